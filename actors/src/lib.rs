@@ -1,0 +1,76 @@
+//! State machines from [`nightdesk_states`] as actors on tokio, in a [`System`] that starts them in
+//! order, stops them in reverse, and turns a panic into a request for that orderly stop.
+//!
+//! ```
+//! use nightdesk_actors::{Reply, System};
+//! use nightdesk_states::prelude::*;
+//! use std::time::Duration;
+//!
+//! struct Tickets;
+//!
+//! #[derive(Debug)]
+//! struct Take(Reply<u32>);
+//!
+//! impl Subsystem for Tickets {
+//!     const NAME: &'static str = "tickets";
+//!     type Message = Take;
+//!     fn initial(&mut self) -> Target<Self> {
+//!         Serving { last: 0 }.into()
+//!     }
+//! }
+//!
+//! #[derive(Debug)]
+//! struct Serving {
+//!     last: u32,
+//! }
+//!
+//! impl State<Tickets> for Serving {
+//!     type Parent = Top;
+//!     fn handle(&mut self, event: Event<Take>, _: &mut Context<Tickets>) -> Outcome<Tickets> {
+//!         let Message(Take(reply)) = event else { return Parent(event) };
+//!         self.last += 1;
+//!         reply.send(self.last);
+//!         Handled
+//!     }
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let system = System::new();
+//! let tickets = system.actor().start(|_| Tickets).await?;
+//! assert_eq!(tickets.ask(Take, Duration::from_secs(1)).await?, 1);
+//! system.stop().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | start, watch and stop actors | [`System`], [`Actor`], [`Policy`], [`Status`] |
+//! | talk to one | [`Address`], [`Reply`] |
+//! | do its I/O | [`Scope`], [`Workers`] |
+
+mod actor;
+mod address;
+mod cell;
+mod clock;
+mod policy;
+mod reply;
+mod runner;
+mod scope;
+mod system;
+mod watch;
+mod workers;
+
+pub use actor::{Actor, StartError};
+pub use address::{Address, AskError, SendError};
+pub use cell::Status;
+pub use policy::Policy;
+pub use reply::{Answer, Reply};
+pub use scope::Scope;
+pub use system::{Failure, System, SystemBuilder};
+pub use workers::Workers;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/framework.md")]
+struct Guide;

@@ -1,0 +1,7 @@
+//! The public API, used as a program would use it.
+
+mod lifecycle;
+mod messages;
+mod panics;
+mod probe;
+mod watch;

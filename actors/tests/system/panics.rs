@@ -1,0 +1,145 @@
+//! Each policy, for each place where a panic can come from.
+
+use std::time::Duration;
+
+use nightdesk_actors::{Address, AskError, Policy, StartError, System};
+use nightdesk_states::prelude::*;
+
+use crate::probe::*;
+
+/// A way to panic, with the state and the activity that its report names.
+type Source = (fn(&Address<Probe>), &'static str, &'static str);
+
+const SOURCES: [Source; 7] = [
+    (|it| _ = it.tell(run(|_| goto(BadEntry))), "Running/BadEntry", "Run"),
+    (|it| _ = it.tell(run(|_| panic!("boom"))), "Running/Idle", "Run"),
+    (|it| _ = it.tell(run(|_| Panic("boom".into()))), "Running/Idle", "Run"),
+    (
+        |it| _ = it.tell(run(|_| goto(BadExit))) && it.tell(run(|_| goto(Idle))),
+        "Running/BadExit",
+        "Run",
+    ),
+    (
+        |it| _ = it.tell(with(|probe| probe.scope.spawn("task", async { panic!("boom") }))),
+        "Running/Idle",
+        "task",
+    ),
+    (
+        |it| _ = it.tell(with(|probe| probe.workers.run(|_| panic!("boom")))),
+        "Running/Idle",
+        "worker",
+    ),
+    (
+        |it| {
+            it.tell(with(|probe| {
+                let build = Probe::builder("child", &Log::default());
+                probe.scope.child(build, with(|_| {})).tell(run(|_| panic!("boom")));
+            }));
+        },
+        "Running/Idle",
+        "Run",
+    ),
+];
+
+async fn three(policy: Policy) -> (System, Address<Probe>, Log) {
+    let (system, log) = (System::builder().policy(policy).build(), Log::default());
+    start(system.actor(), "first", &log).await;
+    let middle = start(system.actor(), "middle", &log).await;
+    start(system.actor(), "last", &log).await;
+    assert_eq!(middle.ask(Order::Count, PATIENCE).await, Ok(1));
+    log.lock().clear();
+    (system, middle, log)
+}
+
+#[tokio::test]
+async fn stop_ends_the_others_in_reverse_and_returns_the_panic() {
+    for (provoke, path, during) in SOURCES {
+        let (system, middle, log) = three(Policy::Stop).await;
+        provoke(&middle);
+        let failure = system.stopped().await.unwrap_err();
+        assert_eq!(failure.to_string(), format!("probe panicked in {path} during {during}: boom"));
+        assert_eq!(*log.lock(), ["last stops", "first stops"]);
+        assert_eq!(middle.ask(Order::Count, PATIENCE).await, Err(AskError::Stopped));
+    }
+}
+
+#[tokio::test]
+async fn keep_going_keeps_the_data_and_the_workers() {
+    for (provoke, ..) in SOURCES {
+        let (system, middle, log) = three(Policy::KeepGoing).await;
+        provoke(&middle);
+        until(async || system.status()[1].panics == 1).await;
+        assert_eq!(middle.ask(Order::Count, PATIENCE).await, Ok(2));
+        let on_worker = |reply: nightdesk_actors::Reply<()>| {
+            with(|probe| probe.workers.run(|_| reply.send(())))
+        };
+        assert_eq!(middle.ask(on_worker, PATIENCE).await, Ok(()));
+        assert_eq!(system.stop().await, Ok(()));
+        assert_eq!(*log.lock(), ["last stops", "middle stops", "first stops"]);
+    }
+}
+
+#[tokio::test]
+async fn restart_builds_it_anew_behind_the_same_address_up_to_the_limit() {
+    for (provoke, path, _) in SOURCES {
+        let backoff = Duration::from_millis(1);
+        let (system, middle, log) =
+            three(Policy::Restart { limit: 2, within: PATIENCE, backoff }).await;
+        for panics in 1..=2 {
+            provoke(&middle);
+            until(async || system.status()[1].panics == panics).await;
+            assert_eq!(middle.ask(Order::Count, PATIENCE).await, Ok(1));
+        }
+        provoke(&middle);
+        assert_eq!(system.stopped().await.unwrap_err().panic.unwrap().path.join("/"), path);
+        assert_eq!(*log.lock(), ["middle starts", "middle starts", "last stops", "first stops"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn messages_wait_out_the_backoff_and_a_stop_does_not() {
+    let backoff = Duration::from_secs(20);
+    let policy = Policy::Restart { limit: 9, within: Duration::MAX, backoff };
+    let system = System::builder().policy(policy).inline_workers().build();
+    let probe = start(system.actor(), "it", &Log::default()).await;
+    probe.tell(run(|_| panic!("boom")));
+    assert_eq!(probe.ask(Order::Count, PATIENCE).await, Ok(1));
+    assert_eq!(system.clock().now(), backoff);
+
+    probe.tell(run(|_| panic!("boom")));
+    until(async || system.status()[0].panics == 2).await;
+    assert_eq!(system.stop().await, Ok(()));
+    assert_eq!(system.clock().now().as_secs(), 20);
+}
+
+#[tokio::test]
+async fn an_actor_may_have_its_own_policy_and_systems_do_not_touch_each_other() {
+    let (other, bystander, _) = three(Policy::Stop).await;
+    let system = System::builder().policy(Policy::KeepGoing).build();
+    let vital = start(system.actor().policy(Policy::Stop), "vital", &Log::default()).await;
+    vital.tell(with(|probe| probe.scope.fail("sync", "the disk is gone")));
+    assert_eq!(system.stopped().await.unwrap_err().panic.unwrap().cause, "the disk is gone");
+    assert_eq!(bystander.ask(Order::Count, PATIENCE).await, Ok(2));
+    assert_eq!(other.stop().await, Ok(()));
+}
+
+#[tokio::test]
+async fn no_job_runs_after_one_that_was_fatal() {
+    let (system, middle, log) = three(Policy::Stop).await;
+    middle.tell(with(|probe| {
+        let log = probe.log.clone();
+        probe.workers.run(|_| panic!("boom"));
+        probe.workers.run(move |_| log.lock().push("the next job ran".into()));
+    }));
+    system.stopped().await.unwrap_err();
+    assert_eq!(*log.lock(), ["last stops", "first stops"]);
+}
+
+#[tokio::test]
+async fn a_subsystem_that_cannot_be_built_stops_the_start_under_any_policy() {
+    let (system, _, log) = three(Policy::KeepGoing).await;
+    let error = system.actor::<Probe>().start(|_| panic!("no parts")).await.unwrap_err();
+    assert!(matches!(&error, StartError::Panicked(panic) if panic.cause == "no parts"), "{error}");
+    system.stopped().await.unwrap_err();
+    assert_eq!(*log.lock(), ["last stops", "middle stops", "first stops"]);
+}

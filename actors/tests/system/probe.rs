@@ -1,0 +1,174 @@
+//! A subsystem that does whatever a test sends it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nightdesk_actors::{Actor, Address, Reply, Scope, Workers};
+use nightdesk_states::prelude::*;
+use parking_lot::Mutex;
+
+/// Long enough that only a hang reaches it.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub type Log = Arc<Mutex<Vec<String>>>;
+
+pub struct Probe {
+    pub label: &'static str,
+    pub log: Log,
+    pub scope: Scope<Probe>,
+    pub workers: Workers<Vec<u32>>,
+    pub count: u32,
+    pub changes: Vec<PathBuf>,
+}
+
+type Script = Box<dyn FnOnce(&mut Context<Probe>) -> Outcome<Probe> + Send>;
+
+pub enum Order {
+    Run(Script),
+    /// Adds one, and answers with the sum.
+    Count(Reply<u32>),
+}
+
+impl std::fmt::Debug for Order {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if matches!(self, Order::Run(_)) { "Run" } else { "Count" })
+    }
+}
+
+pub fn run(script: impl FnOnce(&mut Context<Probe>) -> Outcome<Probe> + Send + 'static) -> Order {
+    Order::Run(Box::new(script))
+}
+
+pub fn with(script: impl FnOnce(&mut Probe) + Send + 'static) -> Order {
+    run(|cx| {
+        script(cx.subsystem);
+        Handled
+    })
+}
+
+impl Subsystem for Probe {
+    const NAME: &'static str = "probe";
+    type Message = Order;
+
+    fn initial(&mut self) -> Target<Self> {
+        if self.label == "slow" { Warming.into() } else { Idle.into() }
+    }
+}
+
+impl Probe {
+    pub fn builder(label: &'static str, log: &Log) -> impl FnMut(&Scope<Probe>) -> Probe + use<> {
+        let log = log.clone();
+        move |scope| Probe {
+            label,
+            log: log.clone(),
+            scope: scope.clone(),
+            workers: scope.workers("worker", [Vec::new()]),
+            count: 0,
+            changes: Vec::new(),
+        }
+    }
+
+    pub fn note(&self, what: &str) {
+        self.log.lock().push(format!("{} {what}", self.label));
+    }
+}
+
+pub async fn start(actor: Actor<Probe>, label: &'static str, log: &Log) -> Address<Probe> {
+    actor.start(Probe::builder(label, log)).await.expect("a probe starts")
+}
+
+pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    let met = async {
+        while !condition().await {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, met).await.expect("the condition is met");
+}
+
+#[derive(Debug, Default)]
+pub struct Running;
+
+impl State<Probe> for Running {
+    type Parent = Top;
+
+    fn enter(&mut self, cx: &mut Context<Probe>) {
+        cx.subsystem.note("starts");
+    }
+
+    fn exit(&mut self, cx: &mut Context<Probe>) {
+        cx.subsystem.note("stops");
+    }
+
+    fn handle(&mut self, event: Event<Order>, cx: &mut Context<Probe>) -> Outcome<Probe> {
+        match event {
+            Message(Order::Run(script)) => return script(cx),
+            Message(Order::Count(reply)) => {
+                cx.subsystem.count += 1;
+                reply.send(cx.subsystem.count);
+            }
+            Timer(name) => cx.subsystem.note(&format!("{name} at {:?}", cx.now())),
+            FileChanged(path) => cx.subsystem.changes.push(path),
+            other => return Parent(other),
+        }
+        Handled
+    }
+}
+
+#[derive(Debug)]
+pub struct Idle;
+
+impl State<Probe> for Idle {
+    type Parent = Running;
+}
+
+/// Not ready for five seconds.
+#[derive(Debug)]
+pub struct Warming;
+
+impl State<Probe> for Warming {
+    type Parent = Running;
+    const READY: bool = false;
+
+    fn enter(&mut self, cx: &mut Context<Probe>) {
+        cx.timeout(Duration::from_secs(5));
+    }
+
+    fn handle(&mut self, event: Event<Order>, _: &mut Context<Probe>) -> Outcome<Probe> {
+        if matches!(event, Timeout) { goto(Idle) } else { Parent(event) }
+    }
+}
+
+#[derive(Debug)]
+pub struct Stubborn;
+
+impl State<Probe> for Stubborn {
+    type Parent = Running;
+
+    fn handle(&mut self, event: Event<Order>, _: &mut Context<Probe>) -> Outcome<Probe> {
+        if matches!(event, Stop) { Handled } else { Parent(event) }
+    }
+}
+
+#[derive(Debug)]
+pub struct BadEntry;
+
+impl State<Probe> for BadEntry {
+    type Parent = Running;
+
+    fn enter(&mut self, _: &mut Context<Probe>) {
+        panic!("boom");
+    }
+}
+
+#[derive(Debug)]
+pub struct BadExit;
+
+impl State<Probe> for BadExit {
+    type Parent = Running;
+
+    fn exit(&mut self, _: &mut Context<Probe>) {
+        panic!("boom");
+    }
+}

@@ -1,0 +1,63 @@
+use std::fs;
+use std::path::Path;
+
+use nightdesk_actors::{Address, Reply, System};
+
+use crate::probe::*;
+
+async fn watching(path: &Path) -> std::io::Result<Address<Probe>> {
+    let (probe, path) =
+        (start(System::new().actor(), "it", &Log::default()).await, path.to_owned());
+    let watch = |reply: Reply<_>| with(|probe| reply.send(probe.scope.watch(path)));
+    probe.ask(watch, PATIENCE).await.expect("the probe answers").map(|()| probe)
+}
+
+async fn hears_of(probe: &Address<Probe>, path: &Path) {
+    let take = |reply: Reply<_>| with(|probe| reply.send(std::mem::take(&mut probe.changes)));
+    until(async || probe.ask(take, PATIENCE).await.is_ok_and(|it| it.contains(&path.into()))).await;
+}
+
+#[tokio::test]
+async fn a_file_is_followed_through_writes_renames_and_removal() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, draft) = (folder.path().join("a.toml"), folder.path().join(".a.toml.swp"));
+    let probe = watching(&file).await.unwrap();
+    for text in ["one", "two"] {
+        fs::write(&file, text).unwrap();
+        hears_of(&probe, &file).await;
+        fs::write(&draft, text).unwrap();
+        fs::rename(&draft, &file).unwrap();
+        hears_of(&probe, &file).await;
+    }
+    fs::remove_file(&file).unwrap();
+    hears_of(&probe, &file).await;
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_file_is_followed_through_the_links_that_kubernetes_turns() {
+    use std::os::unix::fs::symlink;
+    let folder = tempfile::tempdir().unwrap();
+    let at = |name: &str| folder.path().join(name);
+    let publish = |version: &str| {
+        fs::create_dir(at(version)).unwrap();
+        fs::write(at(version).join("tls.crt"), version).unwrap();
+        symlink(version, at("..data_tmp")).unwrap();
+        fs::rename(at("..data_tmp"), at("..data")).unwrap();
+    };
+    publish("..1");
+    symlink("..data/tls.crt", at("tls.crt")).unwrap();
+    let probe = watching(&at("tls.crt")).await.unwrap();
+    for version in ["..2", "..3"] {
+        publish(version);
+        hears_of(&probe, &at("tls.crt")).await;
+    }
+    fs::write(at("..3/tls.crt"), "edited behind the link").unwrap();
+    hears_of(&probe, &at("tls.crt")).await;
+}
+
+#[tokio::test]
+async fn a_missing_folder_is_an_error() {
+    let folder = tempfile::tempdir().unwrap();
+    assert!(watching(&folder.path().join("missing/a.toml")).await.is_err());
+}

@@ -1,0 +1,70 @@
+//! States of different types behind one trait object, so that a machine can stack them.
+
+use std::any::{Any, TypeId, type_name};
+
+use crate::{Context, Event, History, Outcome, State, Subsystem};
+
+pub(crate) type Boxed<S> = Box<dyn Erased<S>>;
+
+pub(crate) trait Erased<S: Subsystem>: Any + Send {
+    fn id(&self) -> TypeId;
+    fn name(&self) -> &'static str;
+    /// 1 for an outermost state.
+    fn depth(&self) -> usize;
+    /// The type of this state or of its ancestor at `depth`.
+    fn id_at(&self, depth: usize) -> TypeId;
+    fn new_parent(&self) -> Boxed<S>;
+    fn history(&self) -> History;
+    fn is_ready(&self) -> bool;
+    fn on_enter(&mut self, cx: &mut Context<S>);
+    fn on_exit(&mut self, cx: &mut Context<S>);
+    fn on_initial(&mut self, cx: &mut Context<S>) -> Option<Boxed<S>>;
+    fn on_event(&mut self, event: Event<S::Message>, cx: &mut Context<S>) -> Outcome<S>;
+}
+
+impl<S: Subsystem, T: State<S>> Erased<S> for T {
+    fn id(&self) -> TypeId {
+        TypeId::of::<T>()
+    }
+    fn name(&self) -> &'static str {
+        name_of::<T>()
+    }
+    fn depth(&self) -> usize {
+        T::DEPTH
+    }
+    fn id_at(&self, depth: usize) -> TypeId {
+        id_at::<S, T>(depth)
+    }
+    fn new_parent(&self) -> Boxed<S> {
+        Box::new(T::Parent::default())
+    }
+    fn history(&self) -> History {
+        T::HISTORY
+    }
+    fn is_ready(&self) -> bool {
+        T::READY
+    }
+    fn on_enter(&mut self, cx: &mut Context<S>) {
+        self.enter(cx);
+    }
+    fn on_exit(&mut self, cx: &mut Context<S>) {
+        self.exit(cx);
+    }
+    fn on_initial(&mut self, cx: &mut Context<S>) -> Option<Boxed<S>> {
+        self.initial(cx).map(|child| child.state)
+    }
+    fn on_event(&mut self, event: Event<S::Message>, cx: &mut Context<S>) -> Outcome<S> {
+        self.handle(event, cx)
+    }
+}
+
+fn id_at<S: Subsystem, T: State<S>>(depth: usize) -> TypeId {
+    if depth >= T::DEPTH { TypeId::of::<T>() } else { id_at::<S, T::Parent>(depth) }
+}
+
+/// A type's name without its module or its parameters.
+pub(crate) fn name_of<T>() -> &'static str {
+    let full = type_name::<T>();
+    let plain = full.split_once('<').map_or(full, |(plain, _)| plain);
+    plain.rsplit_once(':').map_or(plain, |(_, name)| name)
+}

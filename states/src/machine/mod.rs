@@ -1,0 +1,268 @@
+//! Running a machine: which event comes next, and which state gets it.
+
+mod transition;
+
+use std::any::{Any, TypeId};
+use std::collections::{HashMap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::transition::Transition;
+use crate::context::{Active, Agenda};
+use crate::erased::{Boxed, Erased};
+use crate::event::Label;
+use crate::trace::Step;
+use crate::{Ancestors, Clock, Context, Event, Outcome, Panic, State, Subsystem, Target, Trace};
+
+/// A subsystem and its active states. It does nothing by itself: its owner calls
+/// [`dispatch`](Self::dispatch) with events, and [`fire_due`](Self::fire_due) at each
+/// [deadline](Self::next_deadline).
+///
+/// No call unwinds. After one has returned a [`Panic`], either drop the machine or call
+/// [`carry_on`](Self::carry_on).
+pub struct Machine<S: Subsystem> {
+    subsystem: S,
+    /// Outermost first.
+    active: Vec<Active<S>>,
+    agenda: Agenda<S>,
+    /// Kept as data, so that it can be finished after a panic halfway.
+    transition: Option<Transition<S>>,
+    /// For each state that keeps history, or is inside one with deep history: its last child.
+    last_child: HashMap<TypeId, Boxed<S>>,
+    postponed: VecDeque<Event<S::Message>>,
+    /// Postponed events whose change of state has come.
+    released: VecDeque<Event<S::Message>>,
+    label: Label,
+    transitions: u64,
+    unhandled: u64,
+}
+
+/// The cause of a panic that the machine found itself, or that a state returned.
+type Checked = Result<(), String>;
+
+impl<S: Subsystem> Machine<S> {
+    /// A machine that has not been started.
+    pub fn new(subsystem: S, clock: Arc<dyn Clock>) -> Self {
+        Machine {
+            subsystem,
+            active: Vec::new(),
+            agenda: Agenda { clock, timers: Vec::new(), raised: VecDeque::new(), trace: None },
+            transition: None,
+            last_child: HashMap::new(),
+            postponed: VecDeque::new(),
+            released: VecDeque::new(),
+            label: Label::new("start"),
+            transitions: 0,
+            unhandled: 0,
+        }
+    }
+
+    /// Writes everything that happens from now on to `trace`, which grows without bound.
+    pub fn trace_into(&mut self, trace: Trace) {
+        self.agenda.trace = Some(trace);
+    }
+
+    /// Enters the [initial](Subsystem::initial) state.
+    pub fn start(&mut self) -> Result<(), Panic> {
+        self.start_with(S::initial)
+    }
+
+    pub(crate) fn start_with(&mut self, to: impl FnOnce(&mut S) -> Target<S>) -> Result<(), Panic> {
+        self.guarded(|machine| {
+            let target = to(&mut machine.subsystem);
+            machine.plan(None, target)
+        })
+    }
+
+    /// Handles an event, and then whatever it raised or released from being postponed.
+    #[inline]
+    pub fn dispatch(&mut self, event: Event<S::Message>) -> Result<(), Panic> {
+        self.guarded(|machine| machine.deliver(event, ">"))
+    }
+
+    /// When the next timeout or timer is due, on [`Clock::now`].
+    #[inline]
+    pub fn next_deadline(&self) -> Option<Duration> {
+        let timeouts = self.active.iter().filter_map(|active| active.timeout);
+        timeouts.chain(self.agenda.timers.iter().map(|(_, due)| *due)).min()
+    }
+
+    /// Fires the earliest timeout or timer if it is due, and says whether it was.
+    pub fn fire_due(&mut self) -> Result<bool, Panic> {
+        let Some(due) = self.next_deadline().filter(|due| *due <= self.agenda.clock.now()) else {
+            return Ok(false);
+        };
+        if let Some(level) = self.active.iter().rposition(|active| active.timeout == Some(due)) {
+            self.active[level].timeout = None;
+            self.guarded(|machine| machine.time_out(level))?;
+        } else if let Some(at) = self.agenda.timers.iter().position(|timer| timer.1 == due) {
+            let (name, _) = self.agenda.timers.remove(at);
+            self.dispatch(Event::Timer(name))?;
+        }
+        Ok(true)
+    }
+
+    /// Goes on after a panic, as though the code that panicked had returned: its event is gone,
+    /// and a transition under way is finished, so entries and exits still pair up.
+    pub fn carry_on(&mut self) -> Result<(), Panic> {
+        self.guarded(|_| Ok(()))
+    }
+
+    /// The names of the active states, outermost first.
+    pub fn path(&self) -> Vec<&'static str> {
+        self.active.iter().map(|active| active.state.name()).collect()
+    }
+
+    /// The data of state `T`, if it is active.
+    pub fn state<T: State<S>>(&self) -> Option<&T> {
+        self.active.iter().find_map(|active| (&*active.state as &dyn Any).downcast_ref())
+    }
+
+    /// The subsystem.
+    pub fn subsystem(&self) -> &S {
+        &self.subsystem
+    }
+
+    /// The subsystem, to change.
+    pub fn subsystem_mut(&mut self) -> &mut S {
+        &mut self.subsystem
+    }
+
+    /// Whether it is running, and no active state says that it is [not ready](State::READY).
+    pub fn is_ready(&self) -> bool {
+        !self.is_stopped() && self.active.iter().all(|active| active.state.is_ready())
+    }
+
+    /// Whether no state is active.
+    pub fn is_stopped(&self) -> bool {
+        self.active.is_empty()
+    }
+
+    /// How many transitions have begun. While this stands still, so does the path.
+    pub fn transitions(&self) -> u64 {
+        self.transitions
+    }
+
+    /// How many events no state has handled. Each was also logged as a warning.
+    pub fn unhandled(&self) -> u64 {
+        self.unhandled
+    }
+
+    #[inline]
+    fn guarded(&mut self, first: impl FnOnce(&mut Self) -> Checked) -> Result<(), Panic> {
+        match catch_unwind(AssertUnwindSafe(|| first(self).and_then(|()| self.settle()))) {
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(cause)) => Err(self.panic(cause)),
+            Err(payload) => Err(self.panic(Panic::cause_of(payload))),
+        }
+    }
+
+    #[cold]
+    fn panic(&self, cause: String) -> Panic {
+        self.agenda.record(|| Step::Line(format!("panic: {cause}")));
+        Panic::new(S::NAME, self.path(), self.label.as_str(), cause)
+    }
+
+    /// Runs to completion.
+    #[inline]
+    fn settle(&mut self) -> Checked {
+        let mut raised = 0;
+        loop {
+            if self.transition.is_some() {
+                self.step();
+            } else if let Some(message) = self.agenda.raised.pop_front() {
+                raised += 1;
+                if raised > S::MAX_RAISED {
+                    self.unhandled += 1 + self.agenda.raised.drain(..).len() as u64;
+                    return Err(format!("more than {} events were raised in a row", S::MAX_RAISED));
+                }
+                self.deliver(Event::Message(message), "> raised:")?;
+            } else if let Some(event) = self.released.pop_front() {
+                self.deliver(event, "> again:")?;
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    #[inline]
+    fn deliver(&mut self, mut event: Event<S::Message>, source: &str) -> Checked {
+        self.label.take_from(&event);
+        self.agenda.record(|| Step::Heading(format!("{source} {}", event.describe())));
+        for level in (0..self.active.len()).rev() {
+            match self.call(level, |state, cx| state.on_event(event, cx)) {
+                Outcome::Handled => return Ok(()),
+                Outcome::Parent(passed) => event = passed,
+                outcome => return self.conclude(Some(level), outcome),
+            }
+        }
+        let outcome = match event {
+            _ if self.is_stopped() => Outcome::Parent(event),
+            Event::Stop => Outcome::Stopped,
+            Event::FileChanged(path) => self.subsystem.file_changed(&path),
+            other => Outcome::Parent(other),
+        };
+        self.conclude(None, outcome)
+    }
+
+    fn time_out(&mut self, level: usize) -> Checked {
+        self.label = Label::new("Timeout");
+        self.agenda.record(|| Step::Heading(format!("> Timeout of {}", self.name_at(Some(level)))));
+        let outcome = self.call(level, |state, cx| state.on_event(Event::Timeout, cx));
+        self.conclude(Some(level), outcome)
+    }
+
+    /// Acts on the last word about an event. `handler` is `None` for the top.
+    fn conclude(&mut self, handler: Option<usize>, outcome: Outcome<S>) -> Checked {
+        match outcome {
+            Outcome::Handled => {}
+            Outcome::Parent(_) => {
+                self.unhandled += 1;
+                self.agenda.record(|| Step::Line("unhandled".into()));
+                let (state, event) = (self.path().join("/"), self.label.as_str());
+                tracing::warn!(subsystem = S::NAME, state, event, "no state handled an event");
+            }
+            Outcome::Goto(target) => self.plan(handler, target)?,
+            Outcome::Postpone(event) => self.postpone(handler, event)?,
+            Outcome::Stopped => self.plan_stop(handler),
+            Outcome::Panic(cause) => return Err(cause),
+        }
+        Ok(())
+    }
+
+    fn postpone(&mut self, handler: Option<usize>, event: Event<S::Message>) -> Checked {
+        let state = self.name_at(handler);
+        if matches!(event, Event::Timeout) {
+            return Err(format!("{state} postponed its timeout, which no other state can take"));
+        }
+        if self.postponed.len() >= S::MAX_POSTPONED {
+            return Err(format!("{state} postponed more than {} events", S::MAX_POSTPONED));
+        }
+        self.agenda.record(|| Step::Line(format!("postponed by {state}")));
+        self.postponed.push_back(event);
+        Ok(())
+    }
+
+    fn name_at(&self, level: Option<usize>) -> &'static str {
+        level.map_or("Top", |level| self.active[level].state.name())
+    }
+
+    /// Runs code of the active state at `level`.
+    #[inline]
+    fn call<R>(
+        &mut self,
+        level: usize,
+        code: impl FnOnce(&mut dyn Erased<S>, &mut Context<S>) -> R,
+    ) -> R {
+        let (above, rest) = self.active.split_at_mut(level);
+        let Active { state, timeout, .. } = &mut rest[0];
+        let mut cx = Context {
+            subsystem: &mut self.subsystem,
+            ancestors: Ancestors(above),
+            timeout,
+            agenda: &mut self.agenda,
+        };
+        code(&mut **state, &mut cx)
+    }
+}

@@ -1,0 +1,123 @@
+use std::any::TypeId;
+use std::marker::PhantomData;
+
+use crate::erased::{Boxed, name_of};
+use crate::{Event, History, State, Subsystem};
+
+/// A state's answer to an event.
+#[must_use]
+#[non_exhaustive]
+pub enum Outcome<S: Subsystem> {
+    /// Dealt with; the machine stays where it is.
+    Handled,
+    /// Not dealt with; the parent is asked next.
+    Parent(Event<S::Message>),
+    /// A transition. Made by [`goto`], [`back_to`] and [`resume`].
+    Goto(Target<S>),
+    /// Kept, and handled again after the next change of state, before newer events.
+    Postpone(Event<S::Message>),
+    /// Every state is exited and the machine stops.
+    Stopped,
+    /// The subsystem cannot go on, for this cause. It is reported as a Rust panic would be.
+    Panic(String),
+}
+
+/// Where a transition leads. Any state converts into one.
+pub struct Target<S: Subsystem>(pub(crate) Route<S>);
+
+pub(crate) enum Route<S: Subsystem> {
+    To(Boxed<S>, History),
+    Active(TypeId, &'static str),
+}
+
+impl<S: Subsystem, T: State<S>> From<T> for Target<S> {
+    fn from(state: T) -> Self {
+        const { assert!(T::DEPTH > 0, "`Top` cannot be the target of a transition") };
+        Target(Route::To(Box::new(state), History::None))
+    }
+}
+
+/// A transition to `state`.
+///
+/// States are exited up to the deepest one that is or contains both the handling state and the
+/// target, and entered down to the target; then initial transitions are followed. A state that
+/// goes to itself is exited and entered.
+///
+/// The target always ends up holding the data given here, even an ancestor that stays active.
+/// To keep an ancestor's data, use [`back_to`].
+pub fn goto<S: Subsystem, T: State<S>>(state: T) -> Outcome<S> {
+    Outcome::Goto(state.into())
+}
+
+/// A transition to the ancestor `T`, which keeps its data and follows its initial transition.
+/// Write it `back_to::<_, Ancestor>()`.
+///
+/// It is a [`Panic`](crate::Panic) if `T` is not an ancestor of the handling state.
+pub fn back_to<S: Subsystem, T: State<S>>() -> Outcome<S> {
+    Outcome::Goto(Target(Route::Active(TypeId::of::<T>(), name_of::<T>())))
+}
+
+/// Like [`goto`], but goes on to what was active inside `state` when it was last left, as far as
+/// its [`State::HISTORY`] says. With nothing to remember it follows the initial transition.
+pub fn resume<S: Subsystem, T: State<S>>(state: T) -> Outcome<S> {
+    const { assert!(!matches!(T::HISTORY, History::None), "set `HISTORY` on a state to resume it") };
+    Outcome::Goto(Target(Route::To(Box::new(state), T::HISTORY)))
+}
+
+/// The target of an initial transition of `P`. Made by [`child`].
+pub struct Child<S: Subsystem, P> {
+    pub(crate) state: Boxed<S>,
+    parent: PhantomData<fn() -> P>,
+}
+
+/// An initial transition to `state`, which is up to eight levels inside the state that asks.
+///
+/// A target outside that state does not compile, and so neither does a cycle:
+///
+/// ```compile_fail,E0277
+/// # use nightdesk_states::prelude::*;
+/// # struct S;
+/// # impl Subsystem for S {
+/// #     const NAME: &'static str = "s";
+/// #     type Message = ();
+/// #     fn initial(&mut self) -> Target<S> { Outer.into() }
+/// # }
+/// #[derive(Debug, Default)] struct Outer;
+/// #[derive(Debug)] struct Inner;
+/// impl State<S> for Outer {
+///     type Parent = Top;
+///     fn initial(&mut self, _: &mut Context<S>) -> Option<Child<S, Self>> { child(Inner) }
+/// }
+/// impl State<S> for Inner {
+///     type Parent = Outer;
+///     fn initial(&mut self, _: &mut Context<S>) -> Option<Child<S, Self>> { child(Outer) }
+/// }
+/// ```
+pub fn child<S, P, T, const LEVELS: usize>(state: T) -> Option<Child<S, P>>
+where
+    S: Subsystem,
+    T: Inside<S, P, LEVELS>,
+{
+    Some(Child { state: Box::new(state), parent: PhantomData })
+}
+
+/// Holds for a state that is `LEVELS` below `P`. It follows from [`State::Parent`].
+#[diagnostic::on_unimplemented(
+    message = "the initial target `{Self}` is not inside `{P}`",
+    note = "an initial transition leads to a child of its state, or deeper"
+)]
+pub trait Inside<S: Subsystem, P, const LEVELS: usize>: State<S> {}
+
+type Up<S, T> = <T as State<S>>::Parent;
+type Up2<S, T> = Up<S, Up<S, T>>;
+type Up4<S, T> = Up2<S, Up2<S, T>>;
+
+// One impl a level, since a recursive one would never end at `Top`.
+impl<S: Subsystem, T: State<S>> Inside<S, Up<S, T>, 1> for T {}
+impl<S: Subsystem, T: State<S>> Inside<S, Up2<S, T>, 2> for T {}
+impl<S: Subsystem, T: State<S>> Inside<S, Up<S, Up2<S, T>>, 3> for T {}
+impl<S: Subsystem, T: State<S>> Inside<S, Up4<S, T>, 4> for T {}
+impl<S: Subsystem, T: State<S>> Inside<S, Up<S, Up4<S, T>>, 5> for T {}
+impl<S: Subsystem, T: State<S>> Inside<S, Up2<S, Up4<S, T>>, 6> for T {}
+impl<S: Subsystem, T: State<S>> Inside<S, Up<S, Up2<S, Up4<S, T>>>, 7> for T {}
+impl<S: Subsystem, T: State<S>> Inside<S, Up4<S, Up4<S, T>>, 8> for T {}

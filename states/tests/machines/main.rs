@@ -1,0 +1,5 @@
+//! The public API, used as a program would use it.
+
+mod features;
+mod model;
+mod samek;
