@@ -1,5 +1,4 @@
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use nightdesk_states::{Panic, Subsystem};
@@ -52,7 +51,7 @@ impl<S: Subsystem> Actor<S> {
 
     /// How many messages may wait before [`Address::send`] does too: 1,024 unless set, at least 1.
     pub fn capacity(self, messages: usize) -> Self {
-        self.unstarted.address.mailbox.capacity.store(messages.max(1), SeqCst);
+        self.unstarted.address.mailbox.set_capacity(messages.max(1));
         self
     }
 

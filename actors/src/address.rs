@@ -1,21 +1,15 @@
 use std::fmt;
-use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use nightdesk_states::{Event, Subsystem};
-use ractor::{ActorRef, MessagingErr};
-use tokio::sync::Notify;
 
 use crate::Reply;
-use crate::runner::Envelope;
+use crate::mailbox::Mailbox;
 
 /// A way to an actor. It is cheap to clone, and stays good through restarts.
 pub struct Address<S: Subsystem> {
-    pub(crate) actor: ActorRef<Envelope<S>>,
-    pub(crate) mailbox: Arc<Mailbox>,
+    pub(crate) mailbox: Arc<Mailbox<S::Message>>,
 }
 
 /// A message that was not sent, given back.
@@ -48,22 +42,12 @@ pub enum AskError {
 impl<S: Subsystem> Address<S> {
     /// Sends a message, once the mailbox has room.
     pub async fn send(&self, message: S::Message) -> Result<(), SendError<S::Message>> {
-        if self.mailbox.try_reserve() || self.mailbox.reserve().await {
-            self.post(message)
-        } else {
-            Err(SendError::Stopped(message))
-        }
+        self.mailbox.send(message).await
     }
 
     /// Sends a message if the mailbox has room now.
     pub fn try_send(&self, message: S::Message) -> Result<(), SendError<S::Message>> {
-        if self.mailbox.try_reserve() {
-            self.post(message)
-        } else if self.mailbox.closed.load(SeqCst) {
-            Err(SendError::Stopped(message))
-        } else {
-            Err(SendError::Full(message))
-        }
+        self.mailbox.try_send(message)
     }
 
     /// Sends a message that carries a [`Reply`], and waits for the answer. The deadline covers the
@@ -95,24 +79,13 @@ impl<S: Subsystem> Address<S> {
     }
 
     pub(crate) fn deliver(&self, event: Event<S::Message>) -> bool {
-        self.mailbox.queued.fetch_add(1, SeqCst);
-        self.actor.send_message(Envelope::Event(event)).is_ok()
-    }
-
-    fn post(&self, message: S::Message) -> Result<(), SendError<S::Message>> {
-        match self.actor.send_message(Envelope::Event(Event::Message(message))) {
-            Err(MessagingErr::SendErr(Envelope::Event(Event::Message(message)))) => {
-                Err(SendError::Stopped(message))
-            }
-            // ractor's other errors are about a message of the wrong type.
-            _ => Ok(()),
-        }
+        self.mailbox.force(Some(event))
     }
 }
 
 impl<S: Subsystem> Clone for Address<S> {
     fn clone(&self) -> Self {
-        Address { actor: self.actor.clone(), mailbox: self.mailbox.clone() }
+        Address { mailbox: self.mailbox.clone() }
     }
 }
 
@@ -128,73 +101,5 @@ impl<M> fmt::Debug for SendError<M> {
             SendError::Full(_) => "Full(..)",
             SendError::Stopped(_) => "Stopped(..)",
         })
-    }
-}
-
-/// The bound on ractor's unbounded mailbox. A count, since a semaphore takes a lock per message.
-pub(crate) struct Mailbox {
-    pub(crate) capacity: AtomicUsize,
-    queued: AtomicUsize,
-    waiting: AtomicUsize,
-    room: Notify,
-    closed: AtomicBool,
-}
-
-impl Mailbox {
-    pub(crate) fn new(capacity: usize) -> Self {
-        Mailbox {
-            capacity: capacity.into(),
-            queued: 0.into(),
-            waiting: 0.into(),
-            room: Notify::new(),
-            closed: false.into(),
-        }
-    }
-
-    #[inline]
-    fn try_reserve(&self) -> bool {
-        let capacity = self.capacity.load(SeqCst);
-        self.queued.fetch_update(SeqCst, SeqCst, |n| (n < capacity).then_some(n + 1)).is_ok()
-    }
-
-    /// False if the mailbox closed first.
-    async fn reserve(&self) -> bool {
-        struct Waiting<'a>(&'a AtomicUsize);
-        impl Drop for Waiting<'_> {
-            fn drop(&mut self) {
-                self.0.fetch_sub(1, SeqCst);
-            }
-        }
-        self.waiting.fetch_add(1, SeqCst);
-        let _waiting = Waiting(&self.waiting);
-        loop {
-            let mut room = pin!(self.room.notified());
-            room.as_mut().enable();
-            if self.closed.load(SeqCst) {
-                return false;
-            }
-            if self.try_reserve() {
-                // A wake-up that came meanwhile is passed on when `room` is dropped.
-                return true;
-            }
-            room.await;
-        }
-    }
-
-    #[inline]
-    pub(crate) fn release(&self) {
-        let before = self.queued.fetch_sub(1, SeqCst);
-        if self.waiting.load(SeqCst) > 0 && before <= self.capacity.load(SeqCst) {
-            self.room.notify_one();
-        }
-    }
-
-    pub(crate) fn close(&self) {
-        self.closed.store(true, SeqCst);
-        self.room.notify_waiters();
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        if self.closed.load(SeqCst) { 0 } else { self.queued.load(SeqCst) }
     }
 }

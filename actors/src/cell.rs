@@ -10,7 +10,7 @@ use nightdesk_states::Panic;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::address::Mailbox;
+use crate::mailbox::AnyMailbox;
 use crate::policy::Verdict;
 use crate::scope::Resources;
 use crate::{Policy, System};
@@ -49,10 +49,8 @@ pub(crate) struct Cell {
     pub(crate) name: &'static str,
     pub(crate) system: System,
     pub(crate) supervisor: Mutex<Supervisor>,
-    pub(crate) mailbox: Arc<Mailbox>,
+    pub(crate) mailbox: Arc<dyn AnyMailbox>,
     pub(crate) actor: ractor::ActorCell,
-    /// Makes the actor look at its timers and its resources.
-    pub(crate) wake: Box<dyn Fn() + Send + Sync>,
     pub(crate) phase: watch::Sender<Phase>,
     /// Those of the present incarnation.
     pub(crate) resources: Mutex<Option<Arc<Resources>>>,
@@ -101,6 +99,7 @@ impl Cell {
     /// Clears up after the actor's own task has ended.
     pub(crate) async fn end(&self) {
         self.mailbox.close();
+        self.mailbox.clear();
         self.path.lock().clear();
         let resources = self.resources.lock().take();
         if let Some(resources) = resources {

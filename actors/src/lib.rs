@@ -54,6 +54,7 @@ mod actor;
 mod address;
 mod cell;
 mod clock;
+mod mailbox;
 mod policy;
 mod reply;
 mod runner;

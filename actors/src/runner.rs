@@ -12,20 +12,14 @@ use ractor::{ActorProcessingErr, ActorRef, ActorRuntime};
 use tokio::sync::{oneshot, watch};
 use tokio::task::AbortHandle;
 
-use crate::address::Mailbox;
 use crate::cell::{Cell, Phase, Supervisor};
+use crate::mailbox::Mailbox;
 use crate::policy::Verdict;
 use crate::scope::Resources;
 use crate::{Address, Scope, System};
 
-const DEFAULT_CAPACITY: usize = 1024;
-
-pub(crate) enum Envelope<S: Subsystem> {
-    Event(Event<S::Message>),
-    /// A timer may be due, or a task may have panicked. The machine knows which timers still
-    /// count, so a wake-up too many does no harm.
-    Wake,
-}
+/// How many messages an actor handles before it lets the runtime look at other tasks.
+const RUN: usize = 16;
 
 pub(crate) type Factory<S> = Box<dyn FnMut(&Scope<S>) -> S + Send>;
 
@@ -46,15 +40,13 @@ impl<S: Subsystem> Unstarted<S> {
         let (go, runner) = oneshot::channel();
         let (actor, started) = ActorRuntime::spawn_instant(None, Shell(PhantomData), runner)
             .expect("only a name can make ractor refuse an actor, and ours have none");
-        let address = Address { actor, mailbox: Arc::new(Mailbox::new(DEFAULT_CAPACITY)) };
-        let to_wake = address.actor.clone();
+        let address = Address { mailbox: Arc::new(Mailbox::new(actor)) };
         let cell = Arc::new(Cell {
             name: S::NAME,
             system: system.clone(),
             supervisor: Mutex::new(supervisor),
             mailbox: address.mailbox.clone(),
-            actor: address.actor.get_cell(),
-            wake: Box::new(move || _ = to_wake.send_message(Envelope::Wake)),
+            actor: address.mailbox.bell.get_cell(),
             phase: watch::Sender::new(Phase::Starting),
             resources: Mutex::default(),
             path: Mutex::default(),
@@ -82,13 +74,13 @@ impl<S: Subsystem> Unstarted<S> {
 struct Shell<S>(PhantomData<fn() -> S>);
 
 impl<S: Subsystem> ractor::Actor for Shell<S> {
-    type Msg = Envelope<S>;
+    type Msg = ();
     type State = Runner<S>;
     type Arguments = oneshot::Receiver<Runner<S>>;
 
     async fn pre_start(
         &self,
-        _: ActorRef<Envelope<S>>,
+        _: ActorRef<()>,
         runner: Self::Arguments,
     ) -> Result<Runner<S>, ActorProcessingErr> {
         let mut runner = runner.await?;
@@ -98,15 +90,19 @@ impl<S: Subsystem> ractor::Actor for Shell<S> {
 
     async fn handle(
         &self,
-        _: ActorRef<Envelope<S>>,
-        envelope: Envelope<S>,
+        _: ActorRef<()>,
+        (): (),
         runner: &mut Runner<S>,
     ) -> Result<(), ActorProcessingErr> {
-        if runner.resources.is_closed() {
-            // Boxed, so that the rare path does not enlarge the future of every message.
-            Box::pin(runner.restart()).await;
+        for _ in 0..RUN {
+            if runner.resources.is_closed() {
+                // Boxed, so that the rare path does not enlarge the future of every run.
+                Box::pin(runner.restart()).await;
+            }
+            let Some(item) = runner.address.mailbox.take() else { return Ok(()) };
+            runner.receive(item);
         }
-        runner.receive(envelope);
+        runner.address.mailbox.ring();
         Ok(())
     }
 }
@@ -168,14 +164,13 @@ impl<S: Subsystem> Runner<S> {
     }
 
     #[inline]
-    fn receive(&mut self, envelope: Envelope<S>) {
-        match envelope {
-            Envelope::Event(event) => {
-                self.address.mailbox.release();
+    fn receive(&mut self, item: Option<Event<S::Message>>) {
+        match item {
+            Some(event) => {
                 let _span = self.span(|| event.name());
                 self.run(|machine| machine.dispatch(event));
             }
-            Envelope::Wake => {
+            None => {
                 self.alarm = None;
                 let _span = self.span(|| "timer".into());
                 // One at a time, so that a timer which keeps restarting cannot starve the mailbox.
@@ -221,7 +216,7 @@ impl<S: Subsystem> Runner<S> {
             if !wait.is_zero() {
                 sleep.await;
             }
-            (cell.wake)();
+            cell.mailbox.wake();
         });
         self.alarm = Some(Alarm { due, task: task.abort_handle() });
     }

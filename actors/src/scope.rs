@@ -194,7 +194,7 @@ impl Resources {
         if verdict != Verdict::KeepGoing {
             *fatal = Some(verdict);
             self.closed.store(true, Release);
-            if verdict == Verdict::Stop { self.cell.kill() } else { (self.cell.wake)() }
+            if verdict == Verdict::Stop { self.cell.kill() } else { self.cell.mailbox.wake() }
         }
         verdict
     }
