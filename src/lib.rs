@@ -1,1 +1,53 @@
-//! x
+//! A replicated inbox for HTTP requests. A node takes a service's POSTs, PUTs and DELETEs into a
+//! log, and delivers them unchanged when the service is up.
+//!
+//! The `nightdesk` command runs one. This library runs one inside a program of yours:
+//!
+//! ```
+//! use nightdesk::{Config, NewTopic, Node, Offset};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), nightdesk::Error> {
+//! let node = Node::start(Config::in_memory()).await?;
+//! let topics = node.topics();
+//! topics.create(NewTopic::named("orders")).await?;
+//! topics.publish("orders", "two coffees").await?;
+//! let page = topics.read("orders", Offset(0), 100).await?;
+//! assert_eq!(page.events[0].body(), "two coffees");
+//! node.stop().await
+//! # }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | start and stop a node, or some of one | [`Config`], [`Node`] |
+//! | make topics and subscriptions | [`Topics`], [`NewTopic`], [`NewSubscription`] |
+//! | publish and read | [`Topics`], [`Receipt`], [`Page`], [`Event`] |
+//! | add subsystems of your own | [`Node::system`], [`actors`], [`states`] |
+
+// Each imports only from those below it. docs/architecture.md has the map.
+mod node;
+
+mod http;
+
+mod delivery;
+
+mod topics;
+
+mod consensus;
+
+mod storage;
+
+mod catalog;
+
+mod model;
+
+#[cfg(test)]
+mod stories;
+
+pub use model::{Event, EventId, Offset, Page};
+pub use nightdesk_actors as actors;
+pub use nightdesk_states as states;
+pub use node::{Config, Error, ErrorKind, NewSubscription, NewTopic, Node, Topics};
+pub use storage::SyncPolicy;
+pub use topics::Receipt;

@@ -1,0 +1,157 @@
+//! What entries of the log say, and what applying them answers.
+
+use bytes::{Buf, BufMut, Bytes};
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    ClusterId, EventId, LogIndex, Name, NodeId, Offset, SubscriptionSpec, Timestamp, TokenHash,
+    TopicId, TopicSpec,
+};
+
+/// One run of one node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Origin {
+    pub(crate) node: NodeId,
+    pub(crate) boot: u64,
+}
+
+/// Starts the data of an `Events` or `Change` entry, so that one proposed twice counts once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    pub(crate) origin: Origin,
+    pub(crate) sequence: u64,
+    /// The origin waits for no answer below this sequence.
+    pub(crate) settled: u64,
+}
+
+impl Stamp {
+    pub(crate) const BYTES: usize = 32;
+
+    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+        for number in [self.origin.node.0, self.origin.boot, self.sequence, self.settled] {
+            out.put_u64_le(number);
+        }
+    }
+
+    /// The stamp, and what follows it.
+    pub(crate) fn read(data: &[u8]) -> Option<(Stamp, &[u8])> {
+        let (mut stamp, rest) = data.split_at_checked(Self::BYTES)?;
+        let origin = Origin { node: NodeId(stamp.get_u64_le()), boot: stamp.get_u64_le() };
+        Some((Stamp { origin, sequence: stamp.get_u64_le(), settled: stamp.get_u64_le() }, rest))
+    }
+}
+
+/// A change of settings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Change {
+    /// The cluster's first change.
+    Found {
+        cluster: ClusterId,
+        admin: Name,
+        token: TokenHash,
+    },
+    PutTopic {
+        spec: TopicSpec,
+        expect: Expect,
+    },
+    DeleteTopic {
+        name: Name,
+    },
+    PutSubscription {
+        topic: Name,
+        spec: SubscriptionSpec,
+        /// Where a start that is a time falls, since finding that takes a read.
+        start: Option<Offset>,
+        expect: Expect,
+    },
+    DeleteSubscription {
+        topic: Name,
+        name: Name,
+    },
+}
+
+impl Change {
+    /// The name of the topic that it is about, and that of the thing that it changes.
+    pub(crate) fn names(&self) -> (String, String) {
+        let (topic, name) = match self {
+            Change::Found { .. } => return Default::default(),
+            Change::PutTopic { spec: TopicSpec { name, .. }, .. }
+            | Change::DeleteTopic { name } => (name, name),
+            Change::PutSubscription { topic, spec, .. } => (topic, &spec.name),
+            Change::DeleteSubscription { topic, name } => (topic, name),
+        };
+        (topic.to_string(), name.to_string())
+    }
+}
+
+/// What must be there for a put to go ahead.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Expect {
+    Nothing,
+    Anything,
+    /// The settings that this entry put.
+    Revision(LogIndex),
+}
+
+/// Gives up a topic's events below `first`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Trim {
+    pub(crate) topic: TopicId,
+    /// Of the settings whose retention this follows. It does nothing once they have changed.
+    pub(crate) revision: LogIndex,
+    pub(crate) first: Offset,
+    /// The bytes of all of the topic's events before `first`, ever.
+    pub(crate) bytes_before: u64,
+    /// No event from `first` on is older.
+    pub(crate) oldest: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Answer {
+    Done,
+    /// It came too late, and changed nothing.
+    Stale,
+    Events(Vec<Verdict>),
+    Change(Result<Changed, Refusal>),
+}
+
+/// What became of one event of a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Verdict {
+    Stored(Offset),
+    Duplicate(EventId, Offset),
+    KeyReused,
+    NoTopic,
+    Unauthorized,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Changed {
+    Created,
+    Replaced,
+    Removed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Refusal {
+    Exists,
+    NoTopic,
+    NoSubscription,
+    /// The revision that was expected has been replaced.
+    Raced,
+    /// A subscription's `start` was to change.
+    StartIsFixed,
+    /// A subscription was to start past the end of its topic.
+    StartIsAhead,
+}
+
+/// The stored form of every command but a batch of events, and of the catalog itself.
+pub(crate) fn to_json(value: &impl Serialize) -> Bytes {
+    serde_json::to_vec(value).expect("our types have only keys that JSON can hold").into()
+}

@@ -1,0 +1,83 @@
+//! Applying a batch of events: the last checks, duplicates, offsets.
+
+use std::collections::BTreeSet;
+
+use super::{Answer, Catalog, Notice, Row, SealedKeys, Seen, Stamp, Verdict, range_of};
+use crate::model::{Accept, Caller, Entry, FRAME_HEADER_BYTES, LogIndex, Record};
+
+impl Catalog {
+    pub(super) fn store(
+        &mut self,
+        entry: &Entry,
+        records: &[u8],
+        keys: &SealedKeys,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Answer, String> {
+        let records = Record::parse_all(records).ok_or("its events are malformed")?;
+        let (mut slot, mut grown) = (Stamp::BYTES, BTreeSet::new());
+        let verdicts = records.iter().map(|record| {
+            let verdict = self.store_one(record, entry.id.index, slot, keys);
+            slot += record.bytes.len();
+            if let Verdict::Stored(_) = verdict {
+                grown.insert(record.topic);
+            }
+            verdict
+        });
+        let verdicts = verdicts.collect();
+        notices.extend(grown.iter().filter_map(|id| self.topics.get(id)).map(range_of));
+        Ok(Answer::Events(verdicts))
+    }
+
+    fn store_one(
+        &mut self,
+        record: &Record,
+        entry: LogIndex,
+        slot: usize,
+        keys: &SealedKeys,
+    ) -> Verdict {
+        let Some(topic) = self.topics.get_mut(&record.topic) else { return Verdict::NoTopic };
+        let allowed = match topic.spec.accept {
+            Accept::Open {} => true,
+            Accept::Token {} => {
+                record.caller == Caller::HOST
+                    || self.tokens.values().any(|token| token.caller == record.caller)
+            }
+        };
+        if !allowed {
+            return Verdict::Unauthorized;
+        }
+
+        let (now, offset, window) = (self.time, topic.next, topic.spec.dedupe_length());
+        if let Some(dedupe) = record.dedupe.filter(|_| !window.is_zero()) {
+            let seen = self.open.keys.get(&dedupe.key).or_else(|| keys.get(&dedupe.key));
+            // A table may or may not have forgotten what fails this, and all nodes must agree.
+            let holds =
+                |it: &&Seen| it.offset >= topic.first && now < it.expires.min(it.time.plus(window));
+            match seen.filter(holds) {
+                Some(seen) if seen.fingerprint != dedupe.fingerprint => return Verdict::KeyReused,
+                Some(seen) => return Verdict::Duplicate(seen.id, seen.offset),
+                None => {}
+            }
+            let (id, fingerprint, expires) = (record.id, dedupe.fingerprint, now.plus(window));
+            self.open.keys.insert(dedupe.key, Seen { id, fingerprint, offset, time: now, expires });
+        }
+
+        let row = Row {
+            id: record.id,
+            time: now,
+            entry,
+            position: self.open.bytes + (FRAME_HEADER_BYTES + slot) as u64,
+            bytes_before: topic.bytes_ever,
+            slot: slot as u32,
+            len: record.bytes.len() as u32,
+            checksum: record.checksum,
+        };
+        self.open.add(topic.id, offset, row);
+        if topic.first == offset {
+            topic.oldest = now;
+        }
+        topic.next = offset.plus(1);
+        topic.bytes_ever += u64::from(row.len);
+        Verdict::Stored(offset)
+    }
+}

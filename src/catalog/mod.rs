@@ -1,0 +1,248 @@
+//! The replicated state, as a pure function of the log: every node that has applied the same
+//! entries holds the same catalog. It reads no clock and no file.
+
+mod changes;
+mod chunk;
+mod command;
+mod events;
+mod progress;
+#[cfg(test)]
+pub(crate) mod tests;
+mod topic;
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::chunk::{Chunk, Extent, Row, Seen};
+pub(crate) use self::command::{
+    Answer, Change, Changed, Expect, Origin, Refusal, Stamp, Trim, Verdict, to_json,
+};
+pub(crate) use self::progress::{Advance, Progress, Report, Stuck, Unfinished};
+pub(crate) use self::topic::{Subscription, Topic};
+use crate::model::{
+    Caller, ClusterId, DedupeKey, Entry, Kind, LogId, LogIndex, Members, Name, NodeId, Offset,
+    SubscriptionId, Timestamp, TokenHash, TopicId, limits,
+};
+
+/// Its serde form is the checkpoint, which is taken at a seal, when the open chunk is empty.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Catalog {
+    applied: Option<LogId>,
+    /// The latest time of any entry.
+    time: Timestamp,
+    members: Option<(LogId, Members)>,
+    cluster: Option<ClusterId>,
+    tokens: BTreeMap<TokenHash, Token>,
+    topics: BTreeMap<TopicId, Topic>,
+    names: BTreeMap<Name, TopicId>,
+    sessions: BTreeMap<NodeId, BTreeMap<u64, Session>>,
+    #[serde(skip)]
+    open: Chunk,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Token {
+    pub(crate) caller: Caller,
+    pub(crate) user: Name,
+}
+
+/// The answers that one run of one node may still ask for again.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Session {
+    settled: u64,
+    answers: BTreeMap<u64, Answer>,
+    last_used: Timestamp,
+}
+
+/// What an entry changed, for those who follow the catalog.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Notice {
+    /// The offsets that a topic keeps have moved.
+    Range {
+        topic: TopicId,
+        first: Offset,
+        next: Offset,
+        subscribed: bool,
+    },
+    TopicRemoved(TopicId),
+    /// It was made, changed or removed.
+    Subscription(TopicId, SubscriptionId),
+}
+
+#[derive(Debug)]
+pub(crate) struct Applied {
+    pub(crate) answer: Answer,
+    pub(crate) notices: Vec<Notice>,
+    pub(crate) sealed: Option<Chunk>,
+}
+
+/// An entry whose checksum is right, and which this release cannot read.
+#[derive(Debug, thiserror::Error)]
+#[error("entry {0} of the log cannot be read ({1}); was it written by a newer release?")]
+pub(crate) struct Unreadable(LogIndex, String);
+
+/// What sealed chunks hold for the keys of the entry being applied.
+pub(crate) type SealedKeys = HashMap<DedupeKey, Seen>;
+
+impl Catalog {
+    pub(crate) fn apply(
+        &mut self,
+        entry: &Entry,
+        keys: &SealedKeys,
+    ) -> Result<Applied, Unreadable> {
+        self.time = self.time.max(entry.time);
+        if self.open.entries == 0 {
+            self.open.first = entry.id.index;
+        }
+        let mut notices = Vec::new();
+        let answer = self.answer(entry, keys, &mut notices);
+        let answer = answer.map_err(|cause| Unreadable(entry.id.index, cause))?;
+        self.applied = Some(entry.id);
+        self.open.entries += 1;
+        self.open.bytes += entry.framed_len() as u64;
+        let sealed = (entry.kind == Kind::Seal).then(|| self.seal());
+        Ok(Applied { answer, notices, sealed })
+    }
+
+    fn answer(
+        &mut self,
+        entry: &Entry,
+        keys: &SealedKeys,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Answer, String> {
+        match entry.kind {
+            Kind::Blank | Kind::Seal => {}
+            Kind::Members => self.members = Some((entry.id, from_json(&entry.data)?)),
+            Kind::Events => {
+                return self.once(entry, |it, records| it.store(entry, records, keys, notices));
+            }
+            Kind::Change => {
+                return self.once(entry, |it, change| {
+                    Ok(Answer::Change(it.change(entry.id.index, from_json(change)?, notices)))
+                });
+            }
+            Kind::Progress => return Ok(self.report(from_json(&entry.data)?)),
+            Kind::Trim => {
+                let trims: Vec<Trim> = from_json(&entry.data)?;
+                notices.extend(trims.into_iter().filter_map(|trim| self.trim(trim)));
+            }
+        }
+        Ok(Answer::Done)
+    }
+
+    /// Applies a stamped entry unless it has been applied before, and gives the first answer.
+    fn once(
+        &mut self,
+        entry: &Entry,
+        apply: impl FnOnce(&mut Self, &[u8]) -> Result<Answer, String>,
+    ) -> Result<Answer, String> {
+        let (stamp, rest) = Stamp::read(&entry.data).ok_or("it has no stamp")?;
+        let session = self.session(stamp.origin);
+        session.settled = session.settled.max(stamp.settled);
+        session.answers.retain(|sequence, _| *sequence >= session.settled);
+        if stamp.sequence < session.settled {
+            return Ok(Answer::Stale);
+        }
+        if let Some(answer) = session.answers.get(&stamp.sequence) {
+            return Ok(answer.clone());
+        }
+        let answer = apply(self, rest)?;
+        self.session(stamp.origin).answers.insert(stamp.sequence, answer.clone());
+        Ok(answer)
+    }
+
+    fn session(&mut self, origin: Origin) -> &mut Session {
+        let session = self.sessions.entry(origin.node).or_default().entry(origin.boot).or_default();
+        session.last_used = self.time;
+        session
+    }
+
+    fn report(&mut self, report: Report) -> Answer {
+        let Report { topic, subscription, advance } = report;
+        let subscriptions = self.topics.get_mut(&topic).map(|topic| &mut topic.subscriptions);
+        let found = subscriptions.and_then(|all| all.values_mut().find(|it| it.id == subscription));
+        if found.is_some_and(|it| it.progress.advance(advance)) {
+            Answer::Done
+        } else {
+            Answer::Stale
+        }
+    }
+
+    fn trim(&mut self, trim: Trim) -> Option<Notice> {
+        let topic = self.topics.get_mut(&trim.topic)?;
+        if trim.revision != topic.revision || trim.first < topic.first || trim.first > topic.next {
+            return None;
+        }
+        (topic.first, topic.bytes_trimmed, topic.oldest) =
+            (trim.first, trim.bytes_before, trim.oldest);
+        Some(range_of(topic))
+    }
+
+    fn seal(&mut self) -> Chunk {
+        let forgotten = self.time.minus(limits::ANSWER_MEMORY);
+        self.sessions.retain(|_, boots| {
+            boots.retain(|_, session| session.last_used >= forgotten);
+            !boots.is_empty()
+        });
+        std::mem::take(&mut self.open)
+    }
+
+    pub(crate) fn applied(&self) -> Option<LogId> {
+        self.applied
+    }
+
+    pub(crate) fn tip(&self) -> LogIndex {
+        self.applied.map_or(LogIndex(0), |id| id.index)
+    }
+
+    pub(crate) fn time(&self) -> Timestamp {
+        self.time
+    }
+
+    pub(crate) fn members(&self) -> Option<&(LogId, Members)> {
+        self.members.as_ref()
+    }
+
+    pub(crate) fn is_founded(&self) -> bool {
+        self.cluster.is_some()
+    }
+
+    pub(crate) fn token(&self, hash: &TokenHash) -> Option<&Token> {
+        self.tokens.get(hash)
+    }
+
+    pub(crate) fn topic(&self, id: TopicId) -> Option<&Topic> {
+        self.topics.get(&id)
+    }
+
+    pub(crate) fn topic_named(&self, name: &str) -> Option<&Topic> {
+        self.topics.get(self.names.get(name)?)
+    }
+
+    /// By name, from `from` on.
+    pub(crate) fn topics(&self, from: &str) -> impl Iterator<Item = &Topic> {
+        use std::ops::Bound::{Included, Unbounded};
+        let names = self.names.range::<str, _>((Included(from), Unbounded));
+        names.filter_map(|(_, id)| self.topics.get(id))
+    }
+
+    /// Whether each of these topics has given up all of its events before the offset beside it.
+    pub(crate) fn has_dropped(&self, mut ends: impl Iterator<Item = (TopicId, Offset)>) -> bool {
+        ends.all(|(topic, end)| self.topics.get(&topic).is_none_or(|topic| topic.first >= end))
+    }
+
+    pub(crate) fn open_chunk(&self) -> &Chunk {
+        &self.open
+    }
+}
+
+fn range_of(topic: &Topic) -> Notice {
+    let subscribed = !topic.subscriptions.is_empty();
+    Notice::Range { topic: topic.id, first: topic.first, next: topic.next, subscribed }
+}
+
+fn from_json<T: DeserializeOwned>(data: &[u8]) -> Result<T, String> {
+    serde_json::from_slice(data).map_err(|error| error.to_string())
+}

@@ -1,0 +1,164 @@
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::*;
+use crate::model::{Accept, EventId, Method, RecordBuilder, Start, SubscriptionSpec, TopicSpec};
+
+const ORIGIN: Origin = Origin { node: NodeId(1), boot: 1 };
+
+pub(crate) fn entry(index: u64, kind: Kind, data: impl Into<Bytes>) -> Entry {
+    let id = LogId { term: 1, leader: NodeId(1), index: LogIndex(index) };
+    Entry { id, time: Timestamp(index * 1000), kind, data: data.into() }
+}
+
+/// Its sequence is its index, and all before it are settled.
+pub(crate) fn stamped(index: u64, kind: Kind, rest: &[u8]) -> Entry {
+    let mut data = Vec::new();
+    Stamp { origin: ORIGIN, sequence: index, settled: index }.write(&mut data);
+    entry(index, kind, [&data, rest].concat())
+}
+
+pub(crate) fn open_topic(name: &str) -> TopicSpec {
+    TopicSpec { accept: Accept::Open {}, ..TopicSpec::new(name.parse().unwrap()) }
+}
+
+pub(crate) fn put(spec: TopicSpec) -> Change {
+    Change::PutTopic { spec, expect: Expect::Anything }
+}
+
+pub(crate) fn record(topic: u64, id: EventId, body: &[u8], key: Option<u8>) -> Vec<u8> {
+    let mut builder = RecordBuilder::new(TopicId(topic), Caller::ANONYMOUS, Method::Post, "", None);
+    builder.body(body);
+    builder.finish(id, key.map(|key| DedupeKey([key; 16])))
+}
+
+/// A catalog whose topic `a` has the id 0. Each entry comes a second after the last.
+struct Log(Catalog, u64);
+
+impl Log {
+    fn new(spec: TopicSpec) -> Self {
+        let mut log = Log(Catalog::default(), 0);
+        assert_eq!(log.change(put(spec)), Ok(Changed::Created));
+        log
+    }
+
+    fn apply(&mut self, entry: impl FnOnce(u64) -> Entry) -> Applied {
+        self.1 += 1;
+        self.0.apply(&entry(self.1 - 1), &SealedKeys::new()).unwrap()
+    }
+
+    fn change(&mut self, change: Change) -> Result<Changed, Refusal> {
+        match self.apply(|index| stamped(index, Kind::Change, &to_json(&change))).answer {
+            Answer::Change(result) => result,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn publish(&mut self, body: &str, key: Option<u8>) -> Verdict {
+        let record = record(0, EventId::new(self.1, 0), body.as_bytes(), key);
+        match self.apply(|index| stamped(index, Kind::Events, &record)).answer {
+            Answer::Events(verdicts) => verdicts[0],
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn trim(&mut self, revision: u64, first: u64) -> Offset {
+        let (revision, first) = (LogIndex(revision), Offset(first));
+        let trim =
+            Trim { topic: TopicId(0), revision, first, bytes_before: 0, oldest: Timestamp(0) };
+        self.apply(|index| entry(index, Kind::Trim, to_json(&[trim])));
+        self.0.topic(TopicId(0)).unwrap().first
+    }
+
+    fn subscribe(&mut self, start: Start) -> Result<Changed, Refusal> {
+        let mut spec = SubscriptionSpec::new("s".parse().unwrap(), "http://h".parse().unwrap());
+        spec.start = start;
+        self.change(Change::PutSubscription {
+            topic: "a".parse().unwrap(),
+            spec,
+            start: None,
+            expect: Expect::Anything,
+        })
+    }
+}
+
+#[test]
+fn a_key_is_one_event_within_its_window() {
+    let mut log = Log::new(TopicSpec {
+        dedupe_window: Some(Duration::from_secs(3).into()),
+        ..open_topic("a")
+    });
+    assert_eq!(log.publish("x", Some(1)), Verdict::Stored(Offset(0)));
+    assert_eq!(log.publish("x", Some(1)), Verdict::Duplicate(EventId::new(1, 0), Offset(0)));
+    assert_eq!(log.publish("y", Some(1)), Verdict::KeyReused);
+    assert_eq!(log.publish("x", Some(1)), Verdict::Stored(Offset(1)));
+}
+
+#[test]
+fn the_key_of_a_trimmed_event_is_free_whether_or_not_a_table_still_has_it() {
+    let mut log = Log::new(open_topic("a"));
+    log.publish("x", Some(1));
+    log.trim(0, 1);
+    assert_eq!(log.publish("x", Some(1)), Verdict::Stored(Offset(1)));
+}
+
+#[test]
+fn a_batch_proposed_twice_is_stored_once_even_across_a_checkpoint() {
+    let mut log = Log::new(open_topic("a"));
+    let batch = stamped(1, Kind::Events, &record(0, EventId::new(0, 0), b"x", None)).data;
+    let first = log.apply(|index| entry(index, Kind::Events, batch.clone())).answer;
+    log.apply(|index| entry(index, Kind::Seal, ""));
+    log.0 = serde_json::from_slice(&to_json(&log.0)).unwrap();
+    assert_eq!(log.apply(|index| entry(index, Kind::Events, batch.clone())).answer, first);
+    assert_eq!(log.publish("y", None), Verdict::Stored(Offset(1)));
+    assert_eq!(log.apply(|index| entry(index, Kind::Events, batch)).answer, Answer::Stale);
+}
+
+#[test]
+fn topic_and_credential_are_checked_again() {
+    let mut log = Log::new(open_topic("a"));
+    log.change(put(TopicSpec::new("a".parse().unwrap()))).unwrap();
+    assert_eq!(log.publish("x", None), Verdict::Unauthorized);
+    log.change(Change::DeleteTopic { name: "a".parse().unwrap() }).unwrap();
+    log.change(put(open_topic("a"))).unwrap();
+    assert_eq!(log.publish("x", None), Verdict::NoTopic, "the new topic of that name is another");
+}
+
+#[test]
+fn a_trim_by_a_retention_that_has_since_changed_does_nothing() {
+    let mut log = Log::new(open_topic("a"));
+    log.publish("x", None);
+    log.change(put(open_topic("a"))).unwrap();
+    assert_eq!(log.trim(0, 1), Offset(0));
+    assert_eq!(log.trim(2, 2), Offset(0), "past the end");
+    assert_eq!(log.trim(2, 1), Offset(1));
+}
+
+#[test]
+fn a_subscription_starts_within_its_topic_and_its_start_stays() {
+    let mut log = Log::new(open_topic("a"));
+    log.publish("x", None);
+    assert_eq!(log.subscribe(Start::Offset(Offset(2))), Err(Refusal::StartIsAhead));
+    assert_eq!(log.subscribe(Start::Earliest), Ok(Changed::Created));
+    assert_eq!(log.subscribe(Start::Latest), Err(Refusal::StartIsFixed));
+    assert_eq!(log.0.topic_named("a").unwrap().subscriptions["s"].backlog(Offset(1)), 1);
+}
+
+#[test]
+fn time_never_goes_back() {
+    let mut log = Log::new(open_topic("a"));
+    log.publish("x", None);
+    log.apply(|index| Entry { time: Timestamp(5), ..entry(index, Kind::Seal, "") });
+    assert_eq!(log.0.time(), Timestamp(1000));
+}
+
+#[test]
+fn an_entry_that_cannot_be_read_is_an_error_and_is_not_skipped() {
+    let mut catalog = Catalog::default();
+    let error = catalog
+        .apply(&stamped(0, Kind::Change, br#"{"teleport":{}}"#), &SealedKeys::new())
+        .unwrap_err();
+    assert!(error.to_string().contains("newer release"), "{error}");
+    assert_eq!(catalog.applied(), None);
+}

@@ -1,0 +1,185 @@
+//! Calls to a node.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{Method, Request};
+use http_body_util::{BodyExt, Full};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+use serde_json::Value;
+
+use super::settings::DEFAULT_DATA;
+use super::{Failure, Result};
+
+/// Longer than the longest long poll.
+const PATIENCE: Duration = Duration::from_secs(330);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub(super) struct Connection {
+    /// The node to call
+    #[arg(
+        long,
+        global = true,
+        env = "NIGHTDESK_URL",
+        value_name = "URL",
+        default_value = "http://127.0.0.1:7410"
+    )]
+    node: String,
+    /// [default: that in ./nightdesk-data/admin.token]
+    #[arg(long, global = true, env = "NIGHTDESK_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// Trust the authorities in this PEM file, in place of the system's
+    #[arg(long, global = true, env = "NIGHTDESK_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// Print the API's JSON, not a table
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+pub(super) struct Client {
+    http: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    url: String,
+    pub(super) token: Option<String>,
+    pub(super) json: bool,
+}
+
+/// A name as one segment of a path, or one value of a query.
+pub(super) fn escaped(name: &str) -> String {
+    const ESCAPED: &percent_encoding::AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    utf8_percent_encode(name, ESCAPED).to_string()
+}
+
+fn authorities(ca: Option<&Path>, url: &str) -> Result<Vec<CertificateDer<'static>>> {
+    match ca {
+        Some(file) => CertificateDer::pem_file_iter(file)
+            .and_then(Iterator::collect)
+            .map_err(|error| Failure::Usage(format!("{}: {error}", file.display()))),
+        None if url.starts_with("https:") => Ok(rustls_native_certs::load_native_certs().certs),
+        None => Ok(Vec::new()),
+    }
+}
+
+impl Client {
+    pub(super) fn new(Connection { node, token, ca, json }: Connection) -> Result<Self> {
+        if !["http://", "https://"].iter().any(|scheme| node.starts_with(scheme)) {
+            return Err(Failure::Usage(format!(
+                "the node's URL, {node:?}, must start with http:// or https://"
+            )));
+        }
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(authorities(ca.as_deref(), &node)?);
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, and is far quicker to build"
+        )]
+        let tls = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let connector = HttpsConnectorBuilder::new()
+            .with_tls_config(tls)
+            .https_or_http()
+            .enable_http1()
+            .build();
+        let token = token.filter(|token| !token.is_empty());
+        let token = token
+            .or_else(|| std::fs::read_to_string(Path::new(DEFAULT_DATA).join("admin.token")).ok());
+        Ok(Client {
+            http: legacy::Client::builder(TokioExecutor::new()).build(connector),
+            url: node.trim_end_matches('/').into(),
+            token: token.map(|token| token.trim().into()),
+            json,
+        })
+    }
+
+    pub(super) fn request(&self, method: Method, path: &str) -> http::request::Builder {
+        Request::builder().method(method).uri(format!("{}{path}", self.url))
+    }
+
+    /// The body of a 2xx answer.
+    pub(super) async fn send(&self, request: http::request::Builder, body: Bytes) -> Result<Bytes> {
+        let request = request
+            .body(Full::new(body))
+            .map_err(|error| Failure::Usage(format!("no request can be made of this: {error}")))?;
+        let exchange = async {
+            let (head, body) = self.http.request(request).await?.into_parts();
+            Ok::<_, Box<dyn Error>>((head.status, body.collect().await?.to_bytes()))
+        };
+        let answer =
+            tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(|late| Err(late.into()));
+        let (status, body) = answer.map_err(|error| {
+            let cause = std::iter::successors(Some(&*error), |error| (*error).source())
+                .last()
+                .unwrap_or(&*error);
+            Failure::Other(format!(
+                "no answer from {}: {cause}; is a node running, and is NIGHTDESK_URL right?",
+                self.url
+            ))
+        })?;
+        let problem: Value = match status.is_success() {
+            true => return Ok(body),
+            false => serde_json::from_slice(&body).unwrap_or_default(),
+        };
+        let detail = problem
+            .get("detail")
+            .map_or_else(|| format!("the answer was {status}"), super::output::text);
+        Err(match status.as_u16() {
+            400 => Failure::Usage(detail),
+            401 => Failure::Other(format!("{detail}; set NIGHTDESK_TOKEN")),
+            _ => Failure::Other(detail),
+        })
+    }
+
+    /// `path` is under `/api/v1`.
+    pub(super) async fn bytes(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<Bytes> {
+        let mut request = self
+            .request(method, &format!("/api/v1{path}"))
+            .header(CONTENT_TYPE, "application/json");
+        if let Some(token) = &self.token {
+            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+        }
+        self.send(request, body.map(|body| body.to_string()).unwrap_or_default().into()).await
+    }
+
+    pub(super) async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<Value> {
+        let answer = self.bytes(method, path, body).await?;
+        serde_json::from_slice(&answer).map_err(|_| {
+            Failure::Other(format!("{} did not answer in JSON; is it a node?", self.url))
+        })
+    }
+
+    pub(super) async fn get(&self, path: &str) -> Result<Value> {
+        self.call(Method::GET, path, None).await
+    }
+
+    /// Every page of a list by name.
+    pub(super) async fn list(&self, path: &str, key: &str) -> Result<Vec<Value>> {
+        let (mut all, mut from) = (Vec::new(), String::new());
+        loop {
+            let page = self.get(&format!("{path}?limit=500&from={from}")).await?;
+            all.extend(page[key].as_array().into_iter().flatten().cloned());
+            match page["next"].as_str() {
+                Some(next) => from = escaped(next),
+                None => return Ok(all),
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+use std::io::Write;
+use std::path::PathBuf;
+
+use nightdesk::Node;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::Result;
+use super::settings::{Level, Settings};
+
+const OPEN_FILES: u64 = 1 << 16;
+
+#[derive(clap::Args)]
+pub(super) struct Serve {
+    #[command(flatten)]
+    settings: Settings,
+    /// A TOML file with any of these settings, such as forward_to = "http://localhost:3000"
+    #[arg(long, env = "NIGHTDESK_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Serve {
+    pub(super) async fn run(self) -> Result {
+        let file = self.config.as_deref().map(Settings::from_file).transpose()?;
+        let settings = self.settings.over(file.unwrap_or_default());
+        start_logging(settings.log.unwrap_or_default());
+        // The usual soft limit, 1,024, is less than one busy sender's connections.
+        if let Err(error) = rlimit::increase_nofile_limit(OPEN_FILES) {
+            tracing::warn!("the limit on open files stays as it is: {error}");
+        }
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+        let forwards = settings.forward_to.is_some();
+        let node = Node::start(settings.config()?).await?;
+        if let Some(address) = node.address() {
+            let hint = if forwards {
+                format!("post to http://{address}/in/default\n")
+            } else {
+                String::new()
+            };
+            // A node goes on whether or not anyone reads this.
+            let _ = write!(std::io::stdout(), "listening on http://{address}\n{hint}");
+        }
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            failed = node.stopped() => return Ok(failed?),
+        }
+        tracing::info!("stopping");
+        Ok(node.stop().await?)
+    }
+}
+
+/// Libraries are left out: what matters of theirs comes back to us as an error.
+fn start_logging(level: Level) {
+    let level = match level {
+        Level::Error => LevelFilter::ERROR,
+        Level::Warn => LevelFilter::WARN,
+        Level::Info => LevelFilter::INFO,
+        Level::Debug => LevelFilter::DEBUG,
+    };
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target("nightdesk", level))
+        .init();
+}

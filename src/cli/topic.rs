@@ -1,0 +1,92 @@
+use http::Method;
+use serde_json::{Value, json};
+
+use super::client::{Client, escaped};
+use super::{Result, fields, output};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Verb {
+    /// List the topics
+    List,
+    /// Make a topic
+    Create(Settings),
+    /// Show a topic's settings and statistics
+    #[command(visible_alias = "show")]
+    Get { name: String },
+    /// Change some of a topic's settings
+    Update(Settings),
+    /// Remove a topic, with its events and subscriptions
+    Delete { name: String },
+}
+
+#[derive(clap::Args)]
+pub(super) struct Settings {
+    name: String,
+    /// Who may send: token or open [default: token]
+    #[arg(long, value_name = "KIND")]
+    accept: Option<String>,
+    /// When a sender is answered: quorum or received [default: quorum]
+    #[arg(long)]
+    ack: Option<String>,
+    /// How long events are kept [default: 7d]
+    #[arg(long, value_name = "DURATION")]
+    retention: Option<String>,
+    /// [default: 26214400]
+    #[arg(long, value_name = "BYTES")]
+    max_body: Option<u64>,
+    /// How long an Idempotency-Key is remembered [default: 24h]
+    #[arg(long, value_name = "DURATION")]
+    dedupe_window: Option<String>,
+    /// The status that a sender gets [default: 202]
+    #[arg(long, value_name = "STATUS")]
+    reply_status: Option<u16>,
+    /// The body that a sender gets, in place of the event's id and offset
+    #[arg(long, value_name = "TEXT")]
+    reply_body: Option<String>,
+    /// The type of that body
+    #[arg(long, value_name = "TYPE")]
+    reply_content_type: Option<String>,
+}
+
+impl Settings {
+    fn body(&self) -> Option<Value> {
+        Some(fields::given(json!({
+            "name": self.name,
+            "accept": { "kind": self.accept },
+            "ack": self.ack,
+            "retention": self.retention,
+            "max_body": self.max_body,
+            "dedupe_window": self.dedupe_window,
+            "reply": { "status": self.reply_status, "body": self.reply_body, "content_type": self.reply_content_type },
+        })))
+    }
+}
+
+pub(super) fn path(topic: &str) -> String {
+    format!("/topics/{}", escaped(topic))
+}
+
+impl Verb {
+    pub(super) async fn run(self, client: &Client) -> Result {
+        let topic = match self {
+            Verb::List => {
+                let columns = ["name", "events", "bytes", "first", "next", "retention"];
+                return output::list(
+                    "topics",
+                    &columns,
+                    client.list("/topics", "topics").await?,
+                    client.json,
+                );
+            }
+            Verb::Create(settings) => client.call(Method::POST, "/topics", settings.body()).await?,
+            Verb::Get { name } => client.get(&path(&name)).await?,
+            Verb::Update(settings) => {
+                client.call(Method::PATCH, &path(&settings.name), settings.body()).await?
+            }
+            Verb::Delete { name } => {
+                return client.bytes(Method::DELETE, &path(&name), None).await.map(drop);
+            }
+        };
+        output::record(&topic, client.json)
+    }
+}

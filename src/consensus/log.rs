@@ -1,0 +1,111 @@
+//! Our log, as openraft's.
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Bound, Range, RangeBounds};
+
+use futures_util::{Stream, TryStreamExt, stream};
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
+use openraft::{LogState, RaftLogReader};
+
+use super::types::{Types, our_entry, their_entry};
+use crate::model::{LogIndex, limits};
+use crate::storage::Store;
+
+#[derive(Clone)]
+pub(super) struct Log(pub(super) Store);
+
+fn bounded(range: impl RangeBounds<u64>) -> Range<u64> {
+    let start = match range.start_bound() {
+        Bound::Included(first) => *first,
+        Bound::Excluded(before) => before.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    match range.end_bound() {
+        Bound::Included(last) => start..last.saturating_add(1),
+        Bound::Excluded(end) => start..*end,
+        Bound::Unbounded => start..u64::MAX,
+    }
+}
+
+impl Log {
+    async fn get(&self, range: Range<u64>, bytes: usize) -> io::Result<Vec<EntryOf<Types>>> {
+        let entries = self.0.entries(LogIndex(range.start)..LogIndex(range.end), bytes).await?;
+        entries.into_iter().map(their_entry).collect()
+    }
+}
+
+impl RaftLogReader<Types> for Log {
+    async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
+        &mut self,
+        range: R,
+    ) -> io::Result<Vec<EntryOf<Types>>> {
+        self.get(bounded(range), usize::MAX).await
+    }
+
+    // openraft's own limits count entries, and ours can be large. So these two count bytes.
+    async fn limited_get_log_entries(
+        &mut self,
+        start: u64,
+        end: u64,
+    ) -> io::Result<Vec<EntryOf<Types>>> {
+        self.get(start..end, limits::LOG_READ_BYTES).await
+    }
+
+    async fn entries_stream<R: RangeBounds<u64> + Clone + Debug + Send>(
+        &mut self,
+        range: R,
+    ) -> impl Stream<Item = io::Result<EntryOf<Types>>> + Send {
+        let log = &*self;
+        let pages = stream::try_unfold(bounded(range), move |range| async move {
+            let page = log.get(range.clone(), limits::LOG_READ_BYTES).await?;
+            let rest = page.last().map(|last| last.log_id.index + 1..range.end);
+            io::Result::Ok(rest.map(|rest| (stream::iter(page.into_iter().map(Ok)), rest)))
+        });
+        Box::pin(pages.try_flatten())
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
+        Ok(self.0.vote().map(Into::into))
+    }
+}
+
+impl RaftLogStorage<Types> for Log {
+    type LogReader = Log;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let (purged, last) = self.0.bounds();
+        Ok(LogState {
+            last_purged_log_id: purged.map(Into::into),
+            last_log_id: last.map(Into::into),
+        })
+    }
+
+    async fn get_log_reader(&mut self) -> Log {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
+        Ok(self.0.save_vote((*vote).into()).await?)
+    }
+
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = EntryOf<Types>> + Send,
+        I::IntoIter: Send,
+    {
+        let entries = entries.into_iter().map(our_entry).collect();
+        self.0.append(entries, |result| flushed.io_completed(result.map_err(Into::into)));
+        Ok(())
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
+        Ok(self.0.truncate(LogIndex(last.map_or(0, |last| last.index + 1))).await?)
+    }
+
+    async fn purge(&mut self, through: LogIdOf<Types>) -> io::Result<()> {
+        self.0.purge(through.into());
+        Ok(())
+    }
+}

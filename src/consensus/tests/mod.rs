@@ -1,0 +1,2 @@
+pub(crate) mod states;
+mod suite;

@@ -1,0 +1,105 @@
+//! openraft's own tests of a log, on disk and in memory.
+
+use std::io;
+use std::sync::Arc;
+
+use futures_util::Stream;
+use nightdesk_actors::System;
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::testing::log::{StoreBuilder, Suite};
+use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::{RaftSnapshotBuilder, StorageError};
+use parking_lot::Mutex;
+use tempfile::TempDir;
+
+use crate::consensus::log::Log;
+use crate::consensus::machine::Machine;
+use crate::consensus::types::Types;
+use crate::storage::{Disk, MemoryDisk, RealDisk};
+
+type Data = <Machine as RaftStateMachine<Types>>::SnapshotData;
+
+/// Our machine. The suite wants snapshots at any position, and ours are at seals, so those are faked.
+#[derive(Clone)]
+struct AnySnapshot {
+    machine: Machine,
+    snapshot: Arc<Mutex<Option<SnapshotMetaOf<Types>>>>,
+}
+
+impl RaftStateMachine<Types> for AnySnapshot {
+    type SnapshotData = Data;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(
+        &mut self,
+    ) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
+        let applied = self.machine.applied_state().await?;
+        let installed = self.snapshot.lock().clone().filter(|it| it.last_log_id > applied.0);
+        Ok(installed.map_or(applied, |it| (it.last_log_id, it.last_membership)))
+    }
+
+    async fn apply<S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send>(
+        &mut self,
+        entries: S,
+    ) -> io::Result<()> {
+        self.machine.apply(entries).await
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, _: Data) -> io::Result<()> {
+        *self.snapshot.lock() = Some(meta.clone());
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Data>>> {
+        Ok(self
+            .snapshot
+            .lock()
+            .clone()
+            .map(|meta| SnapshotOf::<Types, Data> { meta, snapshot: Data::default() }))
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for AnySnapshot {
+    type SnapshotData = Data;
+
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Data>> {
+        let (last_log_id, last_membership) = self.applied_state().await?;
+        *self.snapshot.lock() = Some(SnapshotMetaOf::<Types> { last_log_id, last_membership });
+        Ok(self.get_current_snapshot().await?.unwrap())
+    }
+}
+
+struct Builder {
+    on_disk: bool,
+}
+
+impl StoreBuilder<Types, Log, AnySnapshot, (System, TempDir)> for Builder {
+    async fn build(&self) -> Result<((System, TempDir), Log, AnySnapshot), StorageError<Types>> {
+        let folder = TempDir::new().unwrap();
+        let disk: Arc<dyn Disk> = if self.on_disk {
+            Arc::new(RealDisk(folder.path().into()))
+        } else {
+            Arc::new(MemoryDisk::default())
+        };
+        let (system, store) = crate::storage::tests::open(disk).await.unwrap();
+        Ok((
+            (system, folder),
+            Log(store.clone()),
+            AnySnapshot { machine: Machine(store), snapshot: Arc::default() },
+        ))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn our_log_passes_on_disk() {
+    Suite::test_all(Builder { on_disk: true }).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn our_log_passes_in_memory() {
+    Suite::test_all(Builder { on_disk: false }).await.unwrap();
+}

@@ -1,0 +1,162 @@
+//! Our types as openraft's, and back.
+
+use std::collections::BTreeMap;
+use std::{fmt, io};
+
+use bytes::Bytes;
+use openraft::errors::ClientWriteError;
+use openraft::impls::leader_id_adv::LeaderId;
+use openraft::raft::ClientWriteResult;
+use openraft::raft::responder::Responder;
+use openraft::type_config::alias::{EntryOf, LogIdOf, StoredMembershipOf, VoteOf};
+use openraft::{EntryPayload, Membership};
+
+use super::Unanswered;
+use crate::catalog::{Answer, to_json};
+use crate::model::{Entry, Kind, LogId, LogIndex, Member, Members, NodeId, Timestamp, Vote};
+
+// By hand, since `declare_raft_types!` cannot set the responder.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Types;
+
+impl openraft::RaftTypeConfig for Types {
+    type D = Command;
+    type R = Answer;
+    type NodeId = NodeId;
+    type Node = Member;
+    type Term = u64;
+    type LeaderId = LeaderId<u64, NodeId>;
+    type Vote = openraft::impls::Vote<Self::LeaderId>;
+    type Payload = EntryPayload<Command, NodeId, Member>;
+    type Entry = openraft::Entry<Self::LeaderId, Self::Payload>;
+    type AsyncRuntime = openraft::impls::TokioRuntime;
+    type Responder<T: Send + 'static> = Callback<T>;
+    type Batch<T: Send + 'static> = openraft::impls::InlineBatch<T>;
+    type ErrorSource = openraft::impls::BoxedErrorSource;
+}
+
+pub(super) type WriteResult = ClientWriteResult<Types>;
+
+/// An entry before it has its place.
+#[derive(Clone)]
+pub(crate) struct Command {
+    pub(super) time: Timestamp,
+    pub(super) kind: Kind,
+    pub(super) data: Bytes,
+}
+
+// openraft logs these, and the data is the users'.
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} of {} bytes", self.kind, self.data.len())
+    }
+}
+
+impl fmt::Debug for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Called with the result, or with `None` if the engine drops it.
+pub(crate) struct Callback<T>(Option<Box<dyn FnOnce(Option<T>) + Send + Sync>>);
+
+impl<T> Callback<T> {
+    pub(super) fn new(callback: impl FnOnce(Option<T>) + Send + Sync + 'static) -> Self {
+        Callback(Some(Box::new(callback)))
+    }
+
+    fn call(&mut self, result: Option<T>) {
+        if let Some(callback) = self.0.take() {
+            callback(result);
+        }
+    }
+}
+
+impl<T: Send + 'static> Responder<Types, T> for Callback<T> {
+    fn on_complete(mut self, result: T) {
+        self.call(Some(result));
+    }
+}
+
+impl<T> Drop for Callback<T> {
+    fn drop(&mut self) {
+        self.call(None);
+    }
+}
+
+pub(super) fn answer_of(result: Option<WriteResult>) -> Result<Answer, Unanswered> {
+    match result {
+        Some(Ok(response)) => Ok(response.data),
+        Some(Err(ClientWriteError::ForwardToLeader(_))) => Err(Unanswered::NotTaken),
+        _ => Err(Unanswered::Unknown),
+    }
+}
+
+impl From<LogId> for LogIdOf<Types> {
+    fn from(id: LogId) -> Self {
+        openraft::LogId::new(LeaderId { term: id.term, node_id: id.leader }, id.index.0)
+    }
+}
+
+impl From<LogIdOf<Types>> for LogId {
+    fn from(id: LogIdOf<Types>) -> Self {
+        LogId { term: id.leader_id.term, leader: id.leader_id.node_id, index: LogIndex(id.index) }
+    }
+}
+
+impl From<Vote> for VoteOf<Types> {
+    fn from(vote: Vote) -> Self {
+        Self {
+            leader_id: LeaderId { term: vote.term, node_id: vote.leader },
+            committed: vote.committed,
+        }
+    }
+}
+
+impl From<VoteOf<Types>> for Vote {
+    fn from(vote: VoteOf<Types>) -> Self {
+        Vote {
+            term: vote.leader_id.term,
+            leader: vote.leader_id.node_id,
+            committed: vote.committed,
+        }
+    }
+}
+
+impl From<&Membership<NodeId, Member>> for Members {
+    fn from(membership: &Membership<NodeId, Member>) -> Self {
+        let nodes: BTreeMap<_, _> =
+            membership.nodes().map(|(id, member)| (*id, member.clone())).collect();
+        Members { voters: membership.get_joint_config().clone(), nodes }
+    }
+}
+
+fn membership(members: Members) -> io::Result<Membership<NodeId, Member>> {
+    Membership::new(members.voters, members.nodes).map_err(io::Error::other)
+}
+
+pub(super) fn stored_membership(
+    members: Option<(LogId, Members)>,
+) -> io::Result<StoredMembershipOf<Types>> {
+    let Some((id, members)) = members else { return Ok(Default::default()) };
+    Ok(StoredMembershipOf::<Types>::new(Some(id.into()), membership(members)?))
+}
+
+pub(super) fn our_entry(entry: EntryOf<Types>) -> Entry {
+    let (time, kind, data) = match entry.payload {
+        EntryPayload::Blank => (Timestamp(0), Kind::Blank, Bytes::new()),
+        EntryPayload::Membership(it) => (Timestamp(0), Kind::Members, to_json(&Members::from(&it))),
+        EntryPayload::Normal(Command { time, kind, data }) => (time, kind, data),
+    };
+    Entry { id: entry.log_id.into(), time, kind, data }
+}
+
+pub(super) fn their_entry(Entry { id, time, kind, data }: Entry) -> io::Result<EntryOf<Types>> {
+    let payload = match kind {
+        Kind::Blank => EntryPayload::Blank,
+        Kind::Members => EntryPayload::Membership(membership(serde_json::from_slice(&data)?)?),
+        _ => EntryPayload::Normal(Command { time, kind, data }),
+    };
+    Ok(openraft::Entry { log_id: id.into(), payload })
+}

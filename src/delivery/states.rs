@@ -1,0 +1,114 @@
+//! Which subscriptions have an actor.
+
+use std::collections::BTreeSet;
+
+use nightdesk_states::prelude::*;
+
+use super::{Delivery, Key, Request};
+use crate::catalog::Notice;
+use crate::consensus::Role;
+
+impl Subsystem for Delivery {
+    const NAME: &'static str = "delivery";
+    type Message = Request;
+
+    fn initial(&mut self) -> Target<Self> {
+        Standby.into()
+    }
+}
+
+/// A subscription never has two actors: the next starts when the last has ended.
+#[derive(Debug, Default)]
+pub(super) struct Running {
+    alive: BTreeSet<Key>,
+}
+
+impl Running {
+    fn start(&mut self, key: Key, delivery: &mut Delivery) {
+        if !self.alive.contains(&key) && delivery.subscribers.start(key) {
+            self.alive.insert(key);
+        }
+    }
+}
+
+impl State<Delivery> for Running {
+    type Parent = Top;
+
+    fn handle(&mut self, event: Event<Request>, _: &mut Context<Delivery>) -> Outcome<Delivery> {
+        match event {
+            Message(Request::Role(Role::Leading { .. })) => return goto(Active),
+            Message(Request::Role(_)) => return goto(Standby),
+            Message(Request::Ended(key)) => _ = self.alive.remove(&key),
+            Message(Request::Notice(_)) => {}
+            Stop => return if self.alive.is_empty() { Stopped } else { goto(Draining) },
+            other => return Parent(other),
+        }
+        Handled
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Standby;
+
+impl State<Delivery> for Standby {
+    type Parent = Running;
+}
+
+#[derive(Debug)]
+pub(super) struct Active;
+
+impl State<Delivery> for Active {
+    type Parent = Running;
+
+    fn enter(&mut self, cx: &mut Context<Delivery>) {
+        let running = cx.ancestors.get::<Running>();
+        cx.subsystem.subscribers.all().into_iter().for_each(|key| running.start(key, cx.subsystem));
+    }
+
+    fn exit(&mut self, cx: &mut Context<Delivery>) {
+        cx.ancestors
+            .get::<Running>()
+            .alive
+            .iter()
+            .for_each(|key| cx.subsystem.subscribers.stop(*key));
+    }
+
+    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Delivery>) -> Outcome<Delivery> {
+        let (running, delivery) = (cx.ancestors.get::<Running>(), &mut *cx.subsystem);
+        match event {
+            Message(Request::Notice(Notice::Range { topic, first, next, .. })) => {
+                delivery.subscribers.range(topic, first, next)
+            }
+            // New settings take effect through a new actor, which goes on from the saved progress.
+            Message(Request::Notice(Notice::Subscription(topic, id)))
+                if running.alive.contains(&(topic, id)) =>
+            {
+                delivery.subscribers.stop((topic, id));
+            }
+            Message(Request::Notice(Notice::Subscription(topic, id))) => {
+                running.start((topic, id), delivery)
+            }
+            Message(Request::Ended(key)) => {
+                running.alive.remove(&key);
+                running.start(key, delivery);
+            }
+            other => return Parent(other),
+        }
+        Handled
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Draining;
+
+impl State<Delivery> for Draining {
+    type Parent = Running;
+
+    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Delivery>) -> Outcome<Delivery> {
+        let alive = &mut cx.ancestors.get::<Running>().alive;
+        if let Message(Request::Ended(key)) = event {
+            alive.remove(&key);
+        }
+        if alive.is_empty() { Stopped } else { Handled }
+    }
+}

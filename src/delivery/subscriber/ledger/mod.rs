@@ -1,0 +1,244 @@
+//! One subscription's books: its progress as it is now, and what follows from that.
+//!
+//! Each unfinished event is in one place: `ready`, `waiting`, `flying`, or behind another in a lane.
+
+mod saving;
+mod scanning;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt;
+
+use self::saving::Unsaved;
+pub(crate) use self::scanning::Scan;
+use crate::catalog::{Progress, Unfinished};
+use crate::model::{Event, Offset, Order, OrderKey, Timestamp, limits};
+
+pub(super) struct Ledger {
+    progress: Progress,
+    order: Order,
+    /// The offsets that the topic keeps.
+    first: Offset,
+    next: Offset,
+    /// With the event, if it has just been read.
+    ready: BTreeMap<Offset, Option<Event>>,
+    waiting: BTreeSet<(Timestamp, Offset)>,
+    flying: BTreeSet<Offset>,
+    flying_bytes: usize,
+    /// Of the events in `ready` that have been read.
+    held_bytes: usize,
+    lanes: BTreeMap<OrderKey, Lane>,
+    unsaved: Unsaved,
+}
+
+/// The unfinished events of one key. Only the first may leave.
+#[derive(Default)]
+struct Lane {
+    queue: VecDeque<Offset>,
+    /// Not even that, since the outcome of the one before is not yet committed.
+    closed: bool,
+}
+
+/// An event on its way out.
+pub(super) struct Parcel {
+    pub(super) offset: Offset,
+    /// From 1.
+    pub(super) attempt: u32,
+    /// `None` if it is still to be read.
+    pub(super) event: Option<Event>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum End {
+    Delivered,
+    Dead,
+    Expired,
+}
+
+impl fmt::Debug for Parcel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, attempt {}", self.offset, self.attempt)
+    }
+}
+
+impl Ledger {
+    pub(super) fn new(progress: Progress, order: Order, first: Offset, next: Offset) -> Self {
+        let known =
+            Vec::from_iter(progress.unfinished.iter().map(|(offset, it)| (*offset, it.key)));
+        let mut ledger = Ledger {
+            progress,
+            order,
+            first: Offset(0),
+            next,
+            ready: BTreeMap::new(),
+            waiting: BTreeSet::new(),
+            flying: BTreeSet::new(),
+            flying_bytes: 0,
+            held_bytes: 0,
+            lanes: BTreeMap::new(),
+            unsaved: Unsaved::default(),
+        };
+        known.into_iter().for_each(|(offset, key)| ledger.line_up(offset, key, None));
+        ledger.keep(first, next);
+        ledger
+    }
+
+    pub(super) fn is_down(&self) -> bool {
+        self.progress.down
+    }
+
+    pub(super) fn set_down(&mut self, down: bool) {
+        self.unsaved.anything |= std::mem::replace(&mut self.progress.down, down) != down;
+        if down {
+            // It may be days until they are wanted.
+            self.ready.values_mut().for_each(|event| *event = None);
+            self.held_bytes = 0;
+        }
+    }
+
+    pub(super) fn flying(&self) -> usize {
+        self.flying.len()
+    }
+
+    pub(super) fn ready(&self) -> impl DoubleEndedIterator<Item = Offset> {
+        self.ready.keys().copied()
+    }
+
+    pub(super) fn ready_after(&self, offset: Offset) -> Option<Offset> {
+        self.ready.range(offset.plus(1)..).next().map(|(offset, _)| *offset)
+    }
+
+    /// Whether the cursor has yet to come to it.
+    pub(super) fn is_ahead(&self, offset: Offset) -> bool {
+        offset >= self.progress.cursor
+    }
+
+    /// The events that have been tried and are not finished.
+    pub(super) fn tried(&self) -> impl Iterator<Item = Offset> {
+        self.progress.unfinished.iter().filter(|(_, it)| it.attempts > 0).map(|(offset, _)| *offset)
+    }
+
+    pub(super) fn unfinished(&self, offset: Offset) -> Option<Unfinished> {
+        self.progress.unfinished.get(&offset).copied()
+    }
+
+    pub(super) fn has_others_to_try(&self) -> bool {
+        !self.ready.is_empty() || !self.flying.is_empty() || self.scan(1).is_some()
+    }
+
+    /// Takes a ready event, unless there is no room for its bytes.
+    pub(super) fn take(&mut self, offset: Offset) -> Option<Parcel> {
+        let Unfinished { size, attempts, .. } = self.unfinished(offset)?;
+        if !self.flying.is_empty() && self.flying_bytes + size > limits::SENDING_BYTES {
+            return None;
+        }
+        let event = self.unready(offset)?;
+        self.flying.insert(offset);
+        self.flying_bytes += size;
+        Some(Parcel { offset, attempt: attempts.saturating_add(1), event })
+    }
+
+    /// Changes an event that has come back or is waiting. It is ready again at its `due`, or now.
+    pub(super) fn put_back(&mut self, offset: Offset, change: impl FnOnce(&mut Unfinished)) {
+        self.land(offset);
+        let Some(mut unfinished) = self.unfinished(offset) else { return };
+        self.unschedule(offset, &unfinished);
+        unfinished.due = None;
+        change(&mut unfinished);
+        self.set(offset, Some(unfinished));
+        self.schedule(offset, None);
+    }
+
+    /// As [`put_back`](Self::put_back), but an event that is on its way stays so.
+    pub(super) fn amend(&mut self, offset: Offset, change: impl FnOnce(&mut Unfinished)) {
+        match self.unfinished(offset).filter(|_| self.flying.contains(&offset)) {
+            Some(mut unfinished) => {
+                change(&mut unfinished);
+                self.set(offset, Some(unfinished));
+            }
+            None => self.put_back(offset, change),
+        }
+    }
+
+    pub(super) fn finish(&mut self, offset: Offset, end: End) {
+        self.land(offset);
+        let Some(unfinished) = self.unfinished(offset) else { return };
+        self.unschedule(offset, &unfinished);
+        self.set(offset, None);
+        let counts = &mut self.progress.counts;
+        match end {
+            End::Delivered => counts.delivered += 1,
+            End::Dead => counts.dead += 1,
+            End::Expired => counts.expired += 1,
+        }
+        if offset >= self.progress.cursor {
+            self.progress.finished_ahead.insert(offset);
+            self.unsaved.finished_ahead.push(offset);
+        }
+        if let Some(key) = unfinished.key
+            && let Some(lane) = self.lanes.get_mut(&key)
+        {
+            let was_first = lane.queue.front() == Some(&offset);
+            lane.queue.retain(|queued| *queued != offset);
+            if was_first {
+                lane.closed = true;
+                self.unsaved.closed_lanes.insert(key);
+                self.unsaved.urgent |=
+                    !lane.queue.is_empty() || self.progress.stuck.contains_key(&key);
+            }
+        }
+    }
+
+    pub(super) fn next_due(&self) -> Option<Timestamp> {
+        self.waiting.first().map(|(due, _)| *due)
+    }
+
+    pub(super) fn wake(&mut self, now: Timestamp) {
+        while let Some(&(due, offset)) = self.waiting.first().filter(|(due, _)| *due <= now) {
+            self.waiting.remove(&(due, offset));
+            self.ready.insert(offset, None);
+        }
+    }
+
+    fn line_up(&mut self, offset: Offset, key: Option<OrderKey>, event: Option<Event>) {
+        if let Some(lane) = key.map(|key| self.lanes.entry(key).or_default()) {
+            lane.queue.push_back(offset);
+            self.unsaved.urgent |= lane.closed;
+            if lane.closed || lane.queue.len() > 1 {
+                return;
+            }
+        }
+        self.schedule(offset, event);
+    }
+
+    fn schedule(&mut self, offset: Offset, event: Option<Event>) {
+        match self.unfinished(offset).and_then(|it| it.due) {
+            Some(due) => _ = self.waiting.insert((due, offset)),
+            None => {
+                let event = event.filter(|it| {
+                    !self.progress.down && self.held_bytes + it.size() <= limits::HELD_BYTES
+                });
+                self.held_bytes += event.as_ref().map_or(0, Event::size);
+                self.ready.insert(offset, event);
+            }
+        }
+    }
+
+    fn unschedule(&mut self, offset: Offset, unfinished: &Unfinished) {
+        self.unready(offset);
+        if let Some(due) = unfinished.due {
+            self.waiting.remove(&(due, offset));
+        }
+    }
+
+    fn unready(&mut self, offset: Offset) -> Option<Option<Event>> {
+        self.ready
+            .remove(&offset)
+            .inspect(|event| self.held_bytes -= event.as_ref().map_or(0, Event::size))
+    }
+
+    fn land(&mut self, offset: Offset) {
+        if self.flying.remove(&offset) {
+            self.flying_bytes -= self.unfinished(offset).map_or(0, |it| it.size);
+        }
+    }
+}

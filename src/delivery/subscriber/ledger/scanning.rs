@@ -1,0 +1,167 @@
+//! Which events the ledger takes in from the topic, and which it loses to retention.
+
+use std::collections::BTreeMap;
+
+use super::{End, Ledger};
+use crate::catalog::{Stuck, Unfinished};
+use crate::model::{Event, Offset, OrderKey, limits};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Scan {
+    /// From the cursor.
+    Onward(Offset),
+    /// Behind it, for events of stuck keys.
+    Again(Offset),
+    /// One event far ahead of it, to probe with.
+    Ahead(Offset),
+}
+
+impl Ledger {
+    /// What to read, if fewer than `wanted` events are ready.
+    pub(in super::super) fn scan(&self, wanted: usize) -> Option<Scan> {
+        let progress = &self.progress;
+        if self.ready.len() >= wanted {
+            return None;
+        }
+        let starved = progress.stuck.iter().filter(|(key, _)| self.queued(**key) == 0);
+        if let Some(from) = starved.map(|(_, stuck)| stuck.from).min() {
+            return Some(Scan::Again(from));
+        }
+        let taken = progress.unfinished.len() + progress.stuck.len() * limits::QUEUED_PER_KEY;
+        (progress.cursor < self.next && taken < limits::UNFINISHED_EVENTS)
+            .then_some(Scan::Onward(progress.cursor))
+    }
+
+    /// The newest event that nothing is known of yet.
+    pub(in super::super) fn scan_ahead(&self) -> Option<Scan> {
+        let progress = &self.progress;
+        let known = |it: &Offset| {
+            progress.unfinished.contains_key(it) || progress.finished_ahead.contains(it)
+        };
+        let newest =
+            (progress.cursor.0..self.next.0).rev().map(Offset).find(|offset| !known(offset));
+        newest.filter(|_| progress.finished_ahead.len() < limits::PROBED_AHEAD).map(Scan::Ahead)
+    }
+
+    pub(in super::super) fn scanned(&mut self, scan: Scan, events: Vec<Event>) {
+        let (Scan::Onward(asked) | Scan::Again(asked) | Scan::Ahead(asked)) = scan;
+        let Some(start) = events.first().map(Event::offset) else { return };
+        if start > asked {
+            self.keep(start, start);
+        }
+        self.next = self.next.max(start.plus(events.len() as u64));
+        match scan {
+            Scan::Onward(_) => events.into_iter().for_each(|event| self.pass(event)),
+            Scan::Again(_) => self.find_again(start, events),
+            Scan::Ahead(_) => events.into_iter().for_each(|event| self.take_ahead(event)),
+        }
+    }
+
+    /// The topic keeps these offsets now.
+    pub(in super::super) fn keep(&mut self, first: Offset, next: Offset) {
+        self.next = self.next.max(next);
+        if first <= self.first {
+            return;
+        }
+        self.first = first;
+        if first > self.progress.cursor {
+            let progress = &mut self.progress;
+            let skipped = progress.cursor..first;
+            let known = progress.unfinished.range(skipped.clone()).count()
+                + progress.finished_ahead.range(skipped).count();
+            progress.counts.expired += first.since(progress.cursor) - known as u64;
+            (progress.cursor, progress.finished_ahead) =
+                (first, progress.finished_ahead.split_off(&first));
+            self.unsaved.anything = true;
+        }
+        let gone = self.progress.unfinished.range(..first).map(|(offset, _)| *offset);
+        let gone: Vec<_> = gone.filter(|offset| !self.flying.contains(offset)).collect();
+        gone.into_iter().for_each(|offset| self.finish(offset, End::Expired));
+        for (key, stuck) in self.stuck_within(Offset(0), first) {
+            self.set_stuck(key, Stuck { from: first, ..stuck });
+        }
+    }
+
+    /// Moves the cursor past one event.
+    fn pass(&mut self, event: Event) {
+        let (offset, progress) = (event.offset(), &mut self.progress);
+        if offset != progress.cursor {
+            return;
+        }
+        progress.cursor = offset.plus(1);
+        self.unsaved.anything = true;
+        if progress.finished_ahead.remove(&offset) || progress.unfinished.contains_key(&offset) {
+            return;
+        }
+        let key = self.order.key_of(&event);
+        match key.map(|key| (key, self.progress.stuck.get(&key).copied())) {
+            Some((key, Some(stuck))) => {
+                self.set_stuck(key, Stuck { count: stuck.count + 1, ..stuck })
+            }
+            Some((key, None)) if self.queued(key) >= limits::QUEUED_PER_KEY => {
+                self.set_stuck(key, Stuck { from: offset, count: 1 })
+            }
+            _ => self.admit(event, key),
+        }
+    }
+
+    /// One page serves every key that is stuck within it.
+    fn find_again(&mut self, start: Offset, events: Vec<Event>) {
+        let end = start.plus(events.len() as u64).min(self.progress.cursor);
+        let mut served = self.stuck_within(start, end);
+        for event in events.into_iter().take_while(|event| event.offset() < end) {
+            let (offset, Some(key)) = (event.offset(), self.order.key_of(&event)) else { continue };
+            let Some(stuck) =
+                served.get_mut(&key).filter(|stuck| stuck.from <= offset && stuck.count > 0)
+            else {
+                continue;
+            };
+            if self.queued(key) < limits::QUEUED_PER_KEY {
+                stuck.count -= 1;
+                self.admit(event, Some(key));
+            } else {
+                self.set_stuck(key, Stuck { from: offset, ..*stuck });
+                served.remove(&key);
+            }
+        }
+        served
+            .into_iter()
+            .for_each(|(key, stuck)| self.set_stuck(key, Stuck { from: end, ..stuck }));
+    }
+
+    /// An event with a key may have to wait for one that has not been read, so it is left.
+    fn take_ahead(&mut self, event: Event) {
+        let (offset, progress) = (event.offset(), &self.progress);
+        let known =
+            progress.unfinished.contains_key(&offset) || progress.finished_ahead.contains(&offset);
+        if offset < progress.cursor || known || self.order.key_of(&event).is_some() {
+            return;
+        }
+        let ahead = progress.unfinished.range(progress.cursor..);
+        let oldest = self.ready.range(progress.cursor..).next().map(|(offset, _)| *offset);
+        if let Some(oldest) = oldest.filter(|_| ahead.count() >= limits::PROBED_AHEAD) {
+            // The cursor will come to it again. Only its count of attempts is lost.
+            self.unready(oldest);
+            self.set(oldest, None);
+        }
+        self.admit(event, None);
+    }
+
+    fn admit(&mut self, event: Event, key: Option<OrderKey>) {
+        self.set(
+            event.offset(),
+            Some(Unfinished { key, size: event.size(), ..Unfinished::default() }),
+        );
+        self.line_up(event.offset(), key, Some(event));
+    }
+
+    fn queued(&self, key: OrderKey) -> usize {
+        self.lanes.get(&key).map_or(0, |lane| lane.queue.len())
+    }
+
+    fn stuck_within(&self, start: Offset, end: Offset) -> BTreeMap<OrderKey, Stuck> {
+        let within =
+            self.progress.stuck.iter().filter(|(_, stuck)| (start..end).contains(&stuck.from));
+        within.map(|(key, stuck)| (*key, *stuck)).collect()
+    }
+}

@@ -1,0 +1,129 @@
+//! Whose fault a failure is: the subscriber's, which costs no event anything, or the event's.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use crate::catalog::Unfinished;
+use crate::delivery::subscriber::ledger::{End, Ledger};
+use crate::delivery::subscriber::{Attempt, Subscriber};
+use crate::model::{Offset, Timestamp, digest, limits};
+
+/// What has failed since the last success.
+#[derive(Debug, Default)]
+pub(super) struct Failures {
+    count: usize,
+    events: BTreeSet<Offset>,
+    /// The events that speak for an outage, and the retries that they get back if it is one.
+    witnesses: BTreeMap<Offset, usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Finding {
+    Up,
+    Down,
+}
+
+impl Failures {
+    /// It is not known whether anything has succeeded since these failed, so none is held to blame.
+    pub(super) fn resumed(ledger: &Ledger) -> Self {
+        Failures { events: ledger.tried().collect(), ..Failures::default() }
+    }
+
+    pub(super) fn judge(
+        &mut self,
+        it: &mut Subscriber,
+        offset: Offset,
+        attempt: Attempt,
+        excused: bool,
+        now: Timestamp,
+    ) -> Option<Finding> {
+        let Subscriber { ledger, spec, topic, .. } = it;
+        let (before, subscription) = (ledger.unfinished(offset)?, &spec.name);
+        let tried = |it: &mut Unfinished| it.attempts = it.attempts.saturating_add(1);
+        let dead = |ledger: &mut Ledger| {
+            tracing::warn!(%topic, %subscription, %offset, ?attempt, "an event has become a dead letter");
+            ledger.finish(offset, End::Dead);
+        };
+        match attempt {
+            Attempt::Answered(200..300) => {
+                ledger.finish(offset, End::Delivered);
+                self.succeeded(ledger);
+                return Some(Finding::Up);
+            }
+            Attempt::Answered(status) if spec.retry.give_up_on.contains(&status) => {
+                dead(ledger);
+                return None;
+            }
+            Attempt::Expired => {
+                ledger.finish(offset, End::Expired);
+                return None;
+            }
+            Attempt::Unreadable => {
+                ledger.put_back(offset, |it| it.due = Some(now.plus(limits::REREAD)));
+                return None;
+            }
+            _ => {}
+        }
+
+        self.count += 1;
+        if self.events.len() >= 2 * limits::UNFINISHED_EVENTS {
+            self.events.retain(|offset| ledger.unfinished(*offset).is_some());
+        }
+        // It failed, then another succeeded, and now it fails again.
+        let to_blame = self.events.insert(offset) && before.attempts > 0;
+        let wait = spec
+            .retry
+            .waits
+            .get(before.refusals)
+            .map(|wait| jittered(wait.length(), offset, before.attempts));
+        // Out of the way for a moment, so that it does not count among the others.
+        ledger.put_back(offset, |it| {
+            tried(it);
+            it.due = Some(now.plus(wait.unwrap_or_default())).filter(|_| !excused);
+        });
+        if excused {
+            return None;
+        }
+        if !to_blame {
+            self.witnesses.entry(offset).or_default();
+        }
+        let down = match attempt {
+            Attempt::NoConnection(_) => true,
+            _ if to_blame => false,
+            Attempt::Answered(429 | 502..=504) if !ledger.has_others_to_try() => true,
+            _ => self.witnesses.len() >= limits::FAILURES_FOR_DOWN,
+        };
+        if down {
+            tracing::warn!(%topic, %subscription, ?attempt, "the subscriber is down; its events wait, and it is probed");
+            self.witnesses.entry(offset).or_default();
+            for (witness, spent) in std::mem::take(&mut self.witnesses) {
+                ledger.amend(witness, |it| it.refusals = it.refusals.saturating_sub(spent));
+            }
+            return Some(Finding::Down);
+        }
+        match wait {
+            Some(wait) => ledger.put_back(offset, |it| {
+                (it.refusals, it.due) = (it.refusals + 1, Some(now.plus(wait)))
+            }),
+            None => dead(ledger),
+        }
+        self.witnesses.entry(offset).and_modify(|spent| *spent += 1);
+        None
+    }
+
+    /// A run of failures may have been an outage too short to be known for one.
+    fn succeeded(&mut self, ledger: &mut Ledger) {
+        let Failures { count, events, .. } = std::mem::take(self);
+        for offset in events.into_iter().filter(|_| count > 1) {
+            if ledger.unfinished(offset).is_some_and(|it| it.due.is_some() && !it.hurried) {
+                ledger.amend(offset, |it| it.hurried = true);
+            }
+        }
+    }
+}
+
+/// Up to a tenth longer, so that events which failed together do not come back together.
+fn jittered(wait: Duration, offset: Offset, attempts: u32) -> Duration {
+    let [luck] = digest(&[&offset.0.to_le_bytes(), &attempts.to_le_bytes()]);
+    wait + wait / 2560 * u32::from(luck)
+}

@@ -1,0 +1,139 @@
+//! Longer runs, judged by what the subscriber got.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use serde_json::json;
+
+use super::{Attempt, Bench, OK, SECOND, refused};
+use crate::model::{Offset, limits};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+#[test]
+fn one_event_that_is_always_refused_gets_its_retries_and_no_more() {
+    let mut bench = Bench::new(json!({ "retry": { "waits": ["1s", "1m", "1h"] } }));
+    assert_eq!(bench.post(1).run(HOUR * 2, |_| Attempt::Answered(403)), [0; 4]);
+    assert_eq!(bench.counts(), (0, 1, 0));
+}
+
+#[test]
+fn six_hours_of_any_failure_cost_no_event_and_cause_no_storm() {
+    for failure in
+        [Attempt::Answered(404), Attempt::Answered(503), Attempt::Broken("late".into()), refused()]
+    {
+        let mut bench = Bench::new(json!({ "retry": { "waits": ["1s"] } }));
+        let probes = bench.post(3000).run(HOUR * 6, |_| failure.clone());
+        assert!(probes.len() < 64 + 6 * 3600 / 5, "{}", probes.len());
+        assert!(probes.windows(2).all(|pair| pair[0] != pair[1]));
+        assert!(bench.progress.down);
+        assert_eq!(bench.run(SECOND * 6, |_| OK).len(), 3000);
+        assert_eq!((bench.counts(), bench.progress.down), ((3000, 0, 0), false));
+    }
+}
+
+#[test]
+fn a_heap_of_poison_at_the_front_does_not_keep_the_rest_back_and_dies() {
+    let mut bench = Bench::new(json!({ "retry": { "waits": ["1s"] } }));
+    let subscriber = |offset: Offset| Attempt::Answered(if offset.0 < 100 { 400 } else { 200 });
+    bench.post(500).run(SECOND * 60, subscriber);
+    assert_eq!(bench.counts().0, 400);
+    for _ in 0..30 {
+        bench.post(1).run(SECOND * 10, subscriber);
+    }
+    assert_eq!(bench.counts(), (430, 100, 0));
+}
+
+#[test]
+fn the_first_success_after_a_run_of_failures_brings_their_retries_forward_once() {
+    let mut bench = Bench::new(json!({ "retry": { "waits": ["1h", "1h", "1h"] } }));
+    let subscriber = |offset: Offset| Attempt::Answered(if offset.0 < 2 { 500 } else { 200 });
+    assert_eq!(bench.post(2).run(SECOND, subscriber), [0, 1]);
+    assert_eq!(bench.post(1).run(SECOND, subscriber), [2, 0, 1]);
+    assert_eq!(bench.post(1).run(SECOND, subscriber), [3]);
+}
+
+#[test]
+fn a_stuck_key_takes_little_room_and_holds_up_no_other() {
+    let mut bench = Bench::new(json!({}));
+    bench.add(["/stuck", "/stuck", "/other"].into_iter().cycle().take(30_000));
+    bench.run(SECOND, |offset| Attempt::Answered(if offset.0 == 0 { 500 } else { 200 }));
+    assert_eq!(
+        (bench.counts().0, bench.progress.unfinished.len()),
+        (10_000, limits::QUEUED_PER_KEY)
+    );
+    let sent = bench.run(SECOND * 10, |_| OK);
+    assert!(sent.is_sorted() && sent.len() == 20_000);
+}
+
+/// Failures, crashes and retention in any order: each event ends once, and each key keeps its order.
+#[test]
+fn the_books_add_up_whatever_happens() {
+    for seed in 0..150 {
+        let mut luck = SmallRng::seed_from_u64(seed);
+        let mut bench = Bench::new(
+            json!({ "concurrency": luck.random_range(1..6), "retry": { "waits": vec!["1s"; 100] } }),
+        );
+        let (mut delivered, mut newest, mut up) = (BTreeSet::new(), BTreeMap::new(), true);
+        let mut subscriber = |bench: &mut Bench, attempt: Attempt| {
+            let offset = bench.answer_with(|_| attempt.clone())?;
+            let path = bench.events[offset.0 as usize].path().to_owned();
+            let before = newest.insert(path.clone(), offset);
+            assert!(
+                path.is_empty() || before <= Some(offset),
+                "seed {seed}: {offset} after {before:?}"
+            );
+            delivered.extend((attempt == OK).then_some(offset));
+            Some(())
+        };
+        for _ in 0..800 {
+            match luck.random_range(0..100) {
+                0..5 => {
+                    _ = bench.add(vec![
+                        ["", "", "/a", "/b"][luck.random_range(0..4)];
+                        luck.random_range(1..40)
+                    ])
+                }
+                5..20 => _ = bench.scan(),
+                20..40 => _ = bench.commit(),
+                40..50 => _ = bench.rig.advance(SECOND / luck.random_range(1..5)),
+                50 => _ = bench.restart(),
+                51 => up = !up,
+                52 if seed % 2 == 0 => {
+                    bench.first = bench
+                        .first
+                        .plus(luck.random_range(0..100))
+                        .min(Offset(bench.events.len() as u64));
+                    bench.add([]);
+                }
+                roll => {
+                    _ = subscriber(
+                        &mut bench,
+                        if !up {
+                            refused()
+                        } else {
+                            Attempt::Answered(if roll < 60 { 500 } else { 200 })
+                        },
+                    )
+                }
+            }
+        }
+        // Retries are due by the wall clock, which a restart of the rig sets back.
+        for _ in 0..200 {
+            while subscriber(bench.settle(), OK).is_some() {}
+            bench.wait(SECOND);
+        }
+        let ((done, dead, expired), total) = (bench.counts(), bench.events.len() as u64);
+        assert_eq!((done + expired, dead), (total, 0), "seed {seed}");
+        assert!(
+            (bench.first.0..total).all(|offset| delivered.contains(&Offset(offset))),
+            "seed {seed}"
+        );
+        assert!(
+            bench.progress.unfinished.is_empty() && bench.progress.stuck.is_empty(),
+            "seed {seed}"
+        );
+    }
+}

@@ -1,0 +1,51 @@
+use nightdesk_states::{Event, Trace};
+use serde_json::json;
+
+use super::{Attempt, Bench, OK, Report, SECOND, refused};
+
+crate::stories::stories!(
+    an_outage_is_probed_and_then_the_pace_rises,
+    the_next_of_a_key_waits_until_the_last_is_committed,
+    a_refused_event_follows_its_schedule_and_ends_as_a_dead_letter,
+    a_503_is_an_outage_when_nothing_else_can_be_tried,
+    a_stop_waits_a_little_for_what_is_under_way,
+    progress_that_is_not_taken_ends_the_actor,
+);
+
+fn an_outage_is_probed_and_then_the_pace_rises() -> Trace {
+    let mut bench = Bench::new(json!({ "concurrency": 3 }));
+    bench.post(6).answer(refused()).answer(refused()).answer(refused());
+    bench.wait(SECOND).answer(refused()).wait(SECOND * 2).answer(OK).answer(OK).rig.trace()
+}
+
+fn the_next_of_a_key_waits_until_the_last_is_committed() -> Trace {
+    Bench::new(json!({})).add(["/a", "/a", "/b", ""]).settle().answer(OK).rig.trace()
+}
+
+fn a_refused_event_follows_its_schedule_and_ends_as_a_dead_letter() -> Trace {
+    let mut bench = Bench::new(json!({ "retry": { "waits": ["10s"] } }));
+    bench.add(["/a", "/a"]).settle().answer(Attempt::Answered(403));
+    bench
+        .wait(SECOND * 11)
+        .answer(Attempt::Answered(302))
+        .answer(Attempt::Answered(410))
+        .wait(SECOND)
+        .rig
+        .trace()
+}
+
+fn a_503_is_an_outage_when_nothing_else_can_be_tried() -> Trace {
+    let mut bench = Bench::new(json!({}));
+    bench.post(2).answer(Attempt::Answered(503)).answer(Attempt::Answered(503));
+    bench.wait(SECOND).answer(OK).answer(refused()).rig.trace()
+}
+
+fn a_stop_waits_a_little_for_what_is_under_way() -> Trace {
+    let mut bench = Bench::new(json!({ "concurrency": 2 }));
+    bench.post(3).rig.dispatch(Event::Stop);
+    bench.answer(OK).wait(SECOND * 2).rig.trace()
+}
+
+fn progress_that_is_not_taken_ends_the_actor() -> Trace {
+    Bench::new(json!({})).post(1).rig.advance(SECOND).send(Report::NotSaved).trace()
+}

@@ -1,0 +1,70 @@
+use nightdesk_states::{Event, Rig, Trace};
+
+pub(crate) use super::subscriber::tests::stories::traces as subscriber_traces;
+use super::{Delivery, Key, MockSubscribers, Request};
+use crate::catalog::Notice;
+use crate::consensus::Role;
+use crate::model::{Offset, SubscriptionId, TopicId};
+
+crate::stories::stories!(
+    only_the_leader_delivers,
+    a_change_replaces_one_actor_and_leaves_the_others,
+    a_stop_waits_for_every_child
+);
+
+const DELETED: Key = key(3);
+
+const fn key(id: u64) -> Key {
+    (TopicId(1), SubscriptionId(id))
+}
+
+fn leading() -> Rig<Delivery> {
+    let (mut subscribers, trace) = (MockSubscribers::new(), Trace::new());
+    let [a, b, c] = std::array::from_fn(|_| trace.clone());
+    let mut lives = 1;
+    subscribers.expect_all().returning(|| vec![key(2), DELETED]);
+    subscribers.expect_start().returning(move |key| {
+        let exists = key != DELETED || std::mem::take(&mut lives) > 0;
+        a.note(format!("start {}{}", key.1, if exists { "" } else { ", which is gone" }));
+        exists
+    });
+    subscribers.expect_stop().returning(move |key| b.note(format!("stop {}", key.1)));
+    subscribers
+        .expect_range()
+        .returning(move |topic, first, next| c.note(format!("topic {topic} has {first}..{next}")));
+    let mut rig = Rig::with_trace(Delivery { subscribers: Box::new(subscribers) }, trace);
+    rig.send(Request::Role(Role::Leading { term: 1 }));
+    rig
+}
+
+fn only_the_leader_delivers() -> Trace {
+    let grown = || {
+        Request::Notice(Notice::Range {
+            topic: TopicId(1),
+            first: Offset(0),
+            next: Offset(5),
+            subscribed: true,
+        })
+    };
+    let mut rig = leading();
+    rig.send(grown())
+        .send(Request::Role(Role::Leaderless))
+        .send(grown())
+        .send(Request::Ended(DELETED));
+    rig.send(Request::Role(Role::Leading { term: 2 })).send(Request::Ended(key(2))).trace()
+}
+
+fn a_change_replaces_one_actor_and_leaves_the_others() -> Trace {
+    let changed = |(topic, id): Key| Request::Notice(Notice::Subscription(topic, id));
+    let mut rig = leading();
+    rig.send(changed(key(2))).send(Request::Ended(key(2)));
+    rig.send(changed(DELETED)).send(Request::Ended(DELETED)).send(changed(key(4))).trace()
+}
+
+fn a_stop_waits_for_every_child() -> Trace {
+    leading()
+        .dispatch(Event::Stop)
+        .send(Request::Ended(key(2)))
+        .send(Request::Ended(DELETED))
+        .trace()
+}

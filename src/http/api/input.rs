@@ -1,0 +1,144 @@
+//! What a call says in its path, query and body, with errors that name the field.
+
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use http::StatusCode;
+use http::request::Parts;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::Answer;
+use crate::http::problem::Problem;
+use crate::model::{Invalid, limits};
+use crate::topics::Consistency;
+
+pub(super) struct Path<T>(pub(super) T);
+pub(super) struct Query<T>(pub(super) T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        Ok(Path(path.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.body_text()))?.0))
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
+        let query = axum::extract::Query::try_from_uri(&parts.uri);
+        Ok(Query(
+            query.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.body_text()))?.0,
+        ))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Read {
+    #[serde(default)]
+    pub(super) consistency: Consistency,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct List {
+    #[serde(default)]
+    pub(super) from: String,
+    #[serde(default)]
+    pub(super) limit: Limit,
+    #[serde(default)]
+    pub(super) consistency: Consistency,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "usize")]
+pub(super) struct Limit(pub(super) usize);
+
+impl Default for Limit {
+    fn default() -> Self {
+        Limit(100)
+    }
+}
+
+impl TryFrom<usize> for Limit {
+    type Error = String;
+
+    fn try_from(limit: usize) -> Result<Self, String> {
+        let most = limits::PAGE_EVENTS;
+        (1..=most)
+            .contains(&limit)
+            .then_some(Limit(limit))
+            .ok_or_else(|| format!("must be 1 to {most}"))
+    }
+}
+
+/// A JSON object, whatever the `Content-Type` says.
+pub(super) struct Object(Map<String, Value>);
+
+impl<S: Send + Sync> FromRequest<S> for Object {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Answer<Self> {
+        let most = limits::API_BODY_BYTES;
+        let body = tokio::time::timeout(
+            limits::BODY_PAUSE,
+            axum::body::to_bytes(request.into_body(), most),
+        )
+        .await;
+        let body = body.map_err(|_| {
+            Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not come in time")
+        })?;
+        let too_large = |_| {
+            Problem::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("the body must be whole, and at most {most} bytes"),
+            )
+        };
+        let body = body.map_err(too_large)?;
+        // Windows tools start a file with this mark.
+        let object =
+            serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body));
+        object.map(Object).map_err(|error| {
+            Problem::new(StatusCode::BAD_REQUEST, format!("the body is not a JSON object: {error}"))
+        })
+    }
+}
+
+impl Object {
+    pub(super) fn parse<T: DeserializeOwned>(self) -> Result<T, Invalid> {
+        serde_path_to_error::deserialize(Value::Object(self.0)).map_err(|error| {
+            let (path, problem) = (error.path().to_string(), error.into_inner().to_string());
+            // A field that is missing has no path, but the message names it.
+            let missing =
+                problem.strip_prefix("missing field `").and_then(|rest| rest.strip_suffix('`'));
+            Invalid::new(missing.filter(|_| path == ".").unwrap_or(&path), &problem)
+        })
+    }
+
+    /// For a PUT. What a GET adds to the settings is left out, so that its answer can be put back.
+    pub(super) fn replacing<T: DeserializeOwned>(
+        mut self,
+        name: &str,
+        facts: &[&str],
+    ) -> Result<T, Invalid> {
+        self.0.retain(|field, _| !facts.contains(&field.as_str()));
+        if self.0.entry("name").or_insert(name.into()) != name {
+            return Err(Invalid::new("name", "must be the name in the path; a name cannot change"));
+        }
+        self.parse()
+    }
+
+    /// For a PATCH, as RFC 7396 has it.
+    pub(super) fn patching<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        old: &T,
+    ) -> Result<T, Invalid> {
+        let mut merged = json!(old);
+        json_patch::merge(&mut merged, &json!(self.0));
+        Object(merged.as_object().cloned().unwrap_or_default()).replacing(name, &[])
+    }
+}

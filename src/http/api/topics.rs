@@ -1,0 +1,107 @@
+use axum::Json;
+use axum::extract::State;
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use super::input::{List, Object, Path, Query, Read};
+use super::{Answer, PATCH_TRIES, Site, listing, resource, status_of};
+use crate::catalog::{Change, Expect, Topic};
+use crate::model::{Name, Period, TopicSpec};
+use crate::topics::{Consistency, Rejection};
+
+const FACTS: &[&str] = &["created_at", "first", "next", "events", "bytes"];
+
+fn view(topic: &Topic) -> Value {
+    let window = topic
+        .spec
+        .dedupe_window
+        .clone()
+        .unwrap_or_else(|| Period::from(topic.spec.dedupe_length()));
+    let facts = json!({
+        "dedupe_window": window,
+        "created_at": topic.created.to_string(),
+        "first": topic.first,
+        "next": topic.next,
+        "events": topic.next.since(topic.first),
+        "bytes": topic.bytes_ever - topic.bytes_trimmed,
+    });
+    resource(&topic.spec, facts)
+}
+
+/// A name that cannot be is of no topic.
+pub(super) fn named(name: &str) -> Result<Name, Rejection> {
+    name.parse().map_err(|_| Rejection::NoTopic(name.into()))
+}
+
+pub(super) async fn list(State(site): State<Site>, Query(query): Query<List>) -> Answer {
+    site.desk.reach(query.consistency).await?;
+    let catalog = site.desk.store.catalog();
+    Ok(Json(listing(
+        "topics",
+        query.limit.0,
+        catalog.topics(&query.from).map(|it| (&it.spec.name, it)),
+        view,
+    )))
+}
+
+pub(super) async fn read(
+    State(site): State<Site>,
+    Path(name): Path<String>,
+    Query(query): Query<Read>,
+) -> Answer {
+    Ok(Json(site.desk.topic(&name, query.consistency, |topic| Ok(view(topic))).await?))
+}
+
+async fn store(
+    site: &Site,
+    spec: TopicSpec,
+    expect: Expect,
+) -> Result<(StatusCode, Json<Value>), Rejection> {
+    let name = spec.name.clone();
+    let changed = site.desk.put_topic(spec, expect).await?;
+    Ok((
+        status_of(changed),
+        Json(site.desk.topic(name.as_str(), Consistency::Strong, |topic| Ok(view(topic))).await?),
+    ))
+}
+
+pub(super) async fn create(
+    State(site): State<Site>,
+    body: Object,
+) -> Answer<(StatusCode, Json<Value>)> {
+    Ok(store(&site, body.parse()?, Expect::Nothing).await?)
+}
+
+pub(super) async fn put(
+    State(site): State<Site>,
+    Path(name): Path<String>,
+    body: Object,
+) -> Answer<(StatusCode, Json<Value>)> {
+    Ok(store(&site, body.replacing(&name, FACTS)?, Expect::Anything).await?)
+}
+
+pub(super) async fn patch(
+    State(site): State<Site>,
+    Path(name): Path<String>,
+    body: Object,
+) -> Answer<(StatusCode, Json<Value>)> {
+    for _ in 0..PATCH_TRIES {
+        let (old, revision) = site
+            .desk
+            .topic(&name, Consistency::Strong, |it| Ok((it.spec.clone(), it.revision)))
+            .await?;
+        match store(&site, body.patching(&name, &*old)?, Expect::Revision(revision)).await {
+            Err(Rejection::Raced) => {}
+            other => return Ok(other?),
+        }
+    }
+    Err(Rejection::Raced.into())
+}
+
+pub(super) async fn delete(
+    State(site): State<Site>,
+    Path(name): Path<String>,
+) -> Answer<StatusCode> {
+    site.desk.change(Change::DeleteTopic { name: named(&name)? }).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,76 @@
+//! `/in/{topic}[/rest]`
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Request, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+
+use super::problem::Problem;
+use crate::model::{TopicSpec, limits};
+use crate::topics::{Desk, Intake, Peer, Receipt};
+
+pub(super) const PREFIX: &str = "/in/";
+
+pub(super) async fn take(desk: &Desk, request: Request<Incoming>, address: &str) -> Response {
+    let stored = async {
+        let (head, body) = request.into_parts();
+        let path = head.uri.path().strip_prefix(PREFIX).unwrap_or_default();
+        let (topic, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+        let mut intake = desk.admit(topic, rest, &head, Peer::Remote { address }).await?;
+        // It holds on to the connection's buffer.
+        drop(head);
+        receive(&mut intake, body).await?;
+        let spec = intake.spec.clone();
+        Ok::<_, Problem>(reply(&spec, intake.submit().await?))
+    };
+    stored.await.into_response()
+}
+
+async fn receive(intake: &mut Intake<'_>, mut body: Incoming) -> Result<(), Problem> {
+    if let Some(len) = body.size_hint().exact() {
+        intake.expect(len).await?;
+    }
+    while !body.is_end_stream() {
+        let stalled = |_| {
+            Problem::new(StatusCode::REQUEST_TIMEOUT, "the body stopped coming; nothing was stored")
+        };
+        let Some(frame) =
+            tokio::time::timeout(limits::BODY_PAUSE, body.frame()).await.map_err(stalled)?
+        else {
+            break;
+        };
+        let cut = |_| {
+            Problem::new(
+                StatusCode::BAD_REQUEST,
+                "the body is cut short or badly chunked; nothing was stored",
+            )
+        };
+        if let Some(piece) = frame.map_err(cut)?.data_ref() {
+            intake.add(piece).await?;
+        }
+    }
+    Ok(())
+}
+
+fn reply(
+    TopicSpec { reply, .. }: &TopicSpec,
+    Receipt { id, offset, duplicate }: Receipt,
+) -> Response {
+    let (usual_type, body) = match (&reply.body, offset) {
+        (Some(body), _) => ("text/plain; charset=utf-8", body.clone()),
+        (None, None) => ("application/json", format!(r#"{{"id":"{id}"}}"#)),
+        (None, Some(offset)) => {
+            let duplicate = if duplicate { r#","duplicate":true"# } else { "" };
+            ("application/json", format!(r#"{{"id":"{id}","offset":{offset}{duplicate}}}"#))
+        }
+    };
+    let mut response = Response::new(Body::from(body));
+    *response.status_mut() = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::ACCEPTED);
+    let chosen_type = reply.content_type.as_ref().and_then(|it| it.parse().ok());
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, chosen_type.unwrap_or(HeaderValue::from_static(usual_type)));
+    response
+}

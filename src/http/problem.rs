@@ -1,0 +1,78 @@
+//! Errors, as RFC 9457 has them.
+
+use axum::response::{IntoResponse, Response};
+use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderValue, StatusCode};
+use serde_json::json;
+
+use crate::model::Invalid;
+use crate::topics::Rejection;
+
+pub(super) struct Problem {
+    status: StatusCode,
+    detail: String,
+    field: Option<String>,
+}
+
+impl Problem {
+    pub(super) fn new(status: StatusCode, detail: impl ToString) -> Self {
+        Problem { status, detail: detail.to_string(), field: None }
+    }
+}
+
+impl From<Invalid> for Problem {
+    fn from(invalid: Invalid) -> Self {
+        Problem {
+            status: StatusCode::BAD_REQUEST,
+            detail: invalid.to_string(),
+            field: Some(invalid.field),
+        }
+    }
+}
+
+impl From<Rejection> for Problem {
+    fn from(rejection: Rejection) -> Self {
+        use Rejection::*;
+        let status = match rejection {
+            Invalid(invalid) => return invalid.into(),
+            Malformed(_) => StatusCode::BAD_REQUEST,
+            Unauthorized => StatusCode::UNAUTHORIZED,
+            NoTopic(_) | NoSubscription(_) | NoEvent(_) => StatusCode::NOT_FOUND,
+            Method => StatusCode::METHOD_NOT_ALLOWED,
+            Exists(_) | Raced => StatusCode::CONFLICT,
+            TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+            Loop(_) => StatusCode::LOOP_DETECTED,
+            Overloaded | Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Unknown => StatusCode::GATEWAY_TIMEOUT,
+            Storage(ref error) => {
+                tracing::error!("{error}");
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
+        };
+        Problem::new(status, rejection)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let Problem { status, detail, field } = self;
+        let mut body = json!({ "type": "about:blank", "title": status.canonical_reason(), "status": status.as_u16(), "detail": detail });
+        if let Some(field) = field {
+            body["field"] = field.into();
+        }
+        let mut response = (status, [(CONTENT_TYPE, "application/problem+json")], body.to_string())
+            .into_response();
+        let advice = match status {
+            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::METHOD_NOT_ALLOWED => Some((ALLOW, "POST, PUT, PATCH, DELETE")),
+            StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
+            _ => None,
+        };
+        response
+            .headers_mut()
+            .extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+}

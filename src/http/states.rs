@@ -1,0 +1,52 @@
+//! How long requests that are under way may hold up a stop.
+
+use nightdesk_states::prelude::*;
+
+use super::{Drained, Http};
+use crate::model::limits;
+
+impl Subsystem for Http {
+    const NAME: &'static str = "http";
+    type Message = Drained;
+
+    fn initial(&mut self) -> Target<Self> {
+        Serving.into()
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Serving;
+
+impl State<Http> for Serving {
+    type Parent = Top;
+
+    fn enter(&mut self, cx: &mut Context<Http>) {
+        cx.subsystem.port.serve();
+    }
+
+    fn handle(&mut self, event: Event<Drained>, _: &mut Context<Http>) -> Outcome<Http> {
+        match event {
+            Stop => goto(Draining),
+            other => Parent(other),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Draining;
+
+impl State<Http> for Draining {
+    type Parent = Top;
+
+    fn enter(&mut self, cx: &mut Context<Http>) {
+        cx.subsystem.port.drain();
+        cx.timeout(limits::DRAIN_CONNECTIONS);
+    }
+
+    fn handle(&mut self, event: Event<Drained>, _: &mut Context<Http>) -> Outcome<Http> {
+        match event {
+            Message(Drained) | Timeout => Stopped,
+            _ => Handled,
+        }
+    }
+}

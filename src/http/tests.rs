@@ -1,0 +1,25 @@
+use std::time::Duration;
+
+use nightdesk_states::{Event, Rig, Trace};
+
+use super::{Drained, Http, MockPort};
+
+crate::stories::stories!(a_stop_waits_for_requests_under_way, but_not_for_long);
+
+fn draining() -> Rig<Http> {
+    let (mut port, trace) = (MockPort::new(), Trace::new());
+    let (a, b) = (trace.clone(), trace.clone());
+    port.expect_serve().once().returning(move || a.note("serve"));
+    port.expect_drain().once().returning(move || b.note("drain"));
+    let mut rig = Rig::with_trace(Http { port: Box::new(port) }, trace);
+    rig.dispatch(Event::Stop);
+    rig
+}
+
+fn a_stop_waits_for_requests_under_way() -> Trace {
+    draining().advance(Duration::from_secs(1)).send(Drained).trace()
+}
+
+fn but_not_for_long() -> Trace {
+    draining().advance(Duration::from_secs(60)).trace()
+}

@@ -1,0 +1,83 @@
+//! The replicated log's own terms, free of the consensus library's types.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{LogIndex, NodeId, Timestamp};
+
+/// What a segment adds to each entry. With this, every node reckons the same positions.
+pub(crate) const FRAME_HEADER_BYTES: usize = 60;
+
+/// Names one entry for good: no two different entries ever have the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct LogId {
+    pub(crate) term: u64,
+    pub(crate) leader: NodeId,
+    pub(crate) index: LogIndex,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Vote {
+    pub(crate) term: u64,
+    pub(crate) leader: NodeId,
+    /// A quorum granted it.
+    pub(crate) committed: bool,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub(crate) id: LogId,
+    /// The leader's clock when it took the entry, or 0 where the entry has no use for one.
+    pub(crate) time: Timestamp,
+    pub(crate) kind: Kind,
+    pub(crate) data: Bytes,
+}
+
+impl Entry {
+    pub(crate) fn framed_len(&self) -> usize {
+        FRAME_HEADER_BYTES + self.data.len()
+    }
+}
+
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}@{}", self.kind, self.id.index)
+    }
+}
+
+/// How an entry's data is to be read. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Blank = 1,
+    Members = 2,
+    Events = 3,
+    Change = 4,
+    Progress = 5,
+    Trim = 6,
+    Seal = 7,
+}
+
+impl Kind {
+    pub(crate) fn from_number(number: u32) -> Option<Self> {
+        use Kind::*;
+        [Blank, Members, Events, Change, Progress, Trim, Seal]
+            .into_iter()
+            .find(|it| *it as u32 == number)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Members {
+    /// One set, or two while the voters are changing. A node in neither is a learner.
+    pub(crate) voters: Vec<BTreeSet<NodeId>>,
+    pub(crate) nodes: BTreeMap<NodeId, Member>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Member {
+    /// Where its peers reach it.
+    pub(crate) address: String,
+}

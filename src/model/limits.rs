@@ -1,0 +1,83 @@
+//! Every bound on a queue, a table, a buffer or a wait. docs/reference.md lists those that users meet.
+
+use std::time::Duration;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+// Requests.
+pub(crate) const HEAD_BYTES: usize = 64 * KIB;
+pub(crate) const HEADERS: usize = 100;
+pub(crate) const DEFAULT_MAX_BODY_BYTES: u64 = 25 * MIB as u64;
+pub(crate) const MAX_BODY_BYTES: u64 = 100 * MIB as u64;
+pub(crate) const API_BODY_BYTES: usize = 64 * KIB;
+pub(crate) const REPLY_BODY_BYTES: usize = 16 * KIB;
+pub(crate) const BACKLOG: u32 = 4096;
+pub(crate) const CONNECTIONS: usize = 16_384;
+/// Longer than the 60 s after which most load balancers give up an idle connection themselves.
+pub(crate) const IDLE_CONNECTION: Duration = Duration::from_secs(75);
+pub(crate) const BODY_PAUSE: Duration = Duration::from_secs(30);
+/// How long the rest of a refused request is read and thrown away, so that its sender sees why.
+pub(crate) const LINGER: Duration = Duration::from_secs(5);
+pub(crate) const DRAIN_CONNECTIONS: Duration = Duration::from_secs(5);
+
+// Events between the door and the log. Large ones have room of their own, and starve no others.
+pub(crate) const SMALL_EVENT_BYTES: usize = 128 * KIB;
+pub(crate) const SMALL_IN_FLIGHT_BYTES: usize = 32 * MIB;
+pub(crate) const LARGE_IN_FLIGHT_BYTES: usize = 256 * MIB;
+pub(crate) const BATCH_BYTES: usize = MIB;
+pub(crate) const BATCHES_IN_FLIGHT: usize = 64;
+/// How long a batch waits for the one before it. Beyond that the wait is distance, not load.
+pub(crate) const BATCH_LINGER: Duration = Duration::from_millis(4);
+pub(crate) const HOLD: Duration = Duration::from_secs(8);
+/// Short of the promised 10 s by more than a sweep for overdue events takes to come round.
+pub(crate) const ANSWER: Duration = Duration::from_millis(9_500);
+/// How long the catalog keeps the answers for a node that has gone quiet.
+pub(crate) const ANSWER_MEMORY: Duration = Duration::from_secs(600);
+
+// Reading.
+pub(crate) const PAGE_EVENTS: usize = 500;
+pub(crate) const PAGE_BYTES: usize = 4 * MIB;
+pub(crate) const LONG_POLL: Duration = Duration::from_secs(300);
+pub(crate) const READ_THREADS: usize = 2;
+
+// The log.
+pub(crate) const CHUNK_BYTES: u64 = 32 * MIB as u64;
+pub(crate) const CHUNK_EVENTS: u64 = 65_536;
+pub(crate) const CHUNK_ENTRIES: u64 = 32_768;
+pub(crate) const CHUNK_AGE: Duration = Duration::from_secs(3600);
+pub(crate) const UNINDEXED_CHUNKS: usize = 2;
+pub(crate) const TAIL_BYTES: usize = 8 * MIB;
+pub(crate) const LOG_READ_BYTES: usize = MIB;
+pub(crate) const KEY_CACHE_BYTES: usize = 8 * MIB;
+/// How long a start may take to apply the log since the last seal.
+pub(crate) const REPLAY: Duration = Duration::from_secs(120);
+pub(crate) const SYNC_PERIOD: Duration = Duration::from_secs(5);
+/// Events may outlast their retention by a hundredth, up to this, so that trims are few.
+pub(crate) const TRIM_SLACK: Duration = Duration::from_secs(60);
+pub(crate) const LONGEST_PERIOD: Duration = Duration::from_secs(100 * 366 * 86_400);
+
+// Delivery, for each subscription.
+pub(crate) const CONCURRENCY: u32 = 1024;
+pub(crate) const RETRY_WAITS: usize = 100;
+pub(crate) const UNFINISHED_EVENTS: usize = 10_000;
+pub(crate) const QUEUED_PER_KEY: usize = 16;
+pub(crate) const PROBED_AHEAD: usize = 1024;
+pub(crate) const SCAN_EVENTS: usize = 256;
+pub(crate) const SCAN_BYTES: usize = 256 * KIB;
+/// Events that have been read and wait their turn. Any more are read again when it comes.
+pub(crate) const HELD_BYTES: usize = MIB;
+/// How long after a failed read it is tried again.
+pub(crate) const REREAD: Duration = Duration::from_secs(10);
+pub(crate) const RAMP_PATIENCE: Duration = Duration::from_secs(1);
+pub(crate) const SENDING_BYTES: usize = 32 * MIB;
+pub(crate) const RESPONSE_BYTES: usize = 64 * KIB;
+/// How long a response's body is awaited, for the sake of using its connection again.
+pub(crate) const RESPONSE_WAIT: Duration = Duration::from_millis(250);
+pub(crate) const CONNECT: Duration = Duration::from_secs(5);
+pub(crate) const IDLE_SUBSCRIBER_CONNECTION: Duration = Duration::from_secs(30);
+pub(crate) const FAILURES_FOR_DOWN: usize = 5;
+pub(crate) const FIRST_PROBE: Duration = Duration::from_secs(1);
+pub(crate) const SLOWEST_PROBE: Duration = Duration::from_secs(5);
+pub(crate) const SAVE_DELAY: Duration = Duration::from_millis(25);
+pub(crate) const FINISH_DELIVERIES: Duration = Duration::from_secs(2);

@@ -1,0 +1,54 @@
+//! Plain data and limits. Nothing here decides or does anything.
+
+mod entry;
+mod event;
+mod ids;
+pub(crate) mod limits;
+mod name;
+mod record;
+mod subscription;
+mod time;
+mod topic;
+
+pub(crate) use entry::{Entry, FRAME_HEADER_BYTES, Kind, LogId, Member, Members, Vote};
+pub use event::{Event, Page};
+pub(crate) use ids::{Caller, ClusterId, LogIndex, NodeId, SubscriptionId, TokenHash, TopicId};
+pub use ids::{EventId, Offset};
+pub(crate) use name::Name;
+pub(crate) use record::{DedupeKey, Method, Record, RecordBuilder};
+pub(crate) use subscription::{Order, OrderKey, Start, SubscriberUrl, SubscriptionSpec};
+pub(crate) use time::{Period, Timestamp};
+pub(crate) use topic::{Accept, Ack, TopicSpec};
+
+/// A setting that cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub(crate) struct Invalid {
+    pub(crate) field: String,
+    pub(crate) problem: String,
+}
+
+impl Invalid {
+    pub(crate) fn new(field: impl Into<String>, problem: impl ToString) -> Self {
+        Invalid { field: field.into(), problem: problem.to_string() }
+    }
+
+    fn unless(fine: bool, field: &str, problem: impl ToString) -> Result<(), Invalid> {
+        if fine { Ok(()) } else { Err(Invalid::new(field, problem)) }
+    }
+}
+
+/// The first `N` bytes of the SHA-256 of `parts`. Each is hashed with its length, so that no two
+/// lists of parts give the same input.
+pub(crate) fn digest<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
+    let mut context = ring::digest::Context::new(&ring::digest::SHA256);
+    for part in parts {
+        context.update(&(part.len() as u64).to_le_bytes());
+        context.update(part);
+    }
+    let full = context.finish();
+    std::array::from_fn(|at| full.as_ref()[at])
+}
+
+/// Where randomness comes from. It is handed in, so that a simulation can repeat a run.
+pub(crate) type Entropy = std::sync::Arc<dyn Fn() -> u64 + Send + Sync>;

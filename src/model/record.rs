@@ -1,0 +1,231 @@
+//! An event as bytes: made once at the door, and the same in a batch, on disk and at delivery.
+//! docs/storage.md has the layout.
+
+use bytes::{Buf, BufMut};
+
+use super::{Caller, EventId, TopicId, digest};
+
+const FIXED_BYTES: usize = 56;
+const DEDUPE_BYTES: usize = 32;
+const HAS_QUERY: u8 = 1;
+const HAS_DEDUPE: u8 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Method {
+    Post = 1,
+    Put = 2,
+    Patch = 3,
+    Delete = 4,
+}
+
+impl Method {
+    const ALL: [Method; 4] = [Method::Post, Method::Put, Method::Patch, Method::Delete];
+
+    pub(crate) fn as_str(self) -> &'static str {
+        ["POST", "PUT", "PATCH", "DELETE"][self as usize - 1]
+    }
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|method| method.as_str() == name)
+    }
+}
+
+/// A hash of the topic, the caller and the caller's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct DedupeKey(pub(crate) [u8; 16]);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Dedupe {
+    pub(crate) key: DedupeKey,
+    /// A hash of method, path, query and body, which tells a repeat from a reuse of the key.
+    pub(crate) fingerprint: [u8; 16],
+}
+
+/// A view of one record.
+#[derive(Clone, Copy)]
+pub(crate) struct Record<'a> {
+    pub(crate) bytes: &'a [u8],
+    pub(crate) checksum: u32,
+    pub(crate) topic: TopicId,
+    pub(crate) id: EventId,
+    pub(crate) caller: Caller,
+    pub(crate) method: Method,
+    pub(crate) path: &'a [u8],
+    pub(crate) query: Option<&'a [u8]>,
+    headers: &'a [u8],
+    pub(crate) body: &'a [u8],
+    pub(crate) dedupe: Option<Dedupe>,
+}
+
+impl<'a> Record<'a> {
+    /// The record that `input` starts with, if its lengths add up. The checksum is not checked.
+    pub(crate) fn parse(input: &'a [u8]) -> Option<Self> {
+        let mut fixed = input.get(..FIXED_BYTES)?;
+        let bytes = input.get(..fixed.get_u32_le() as usize)?;
+        let (checksum, topic) = (fixed.get_u32_le(), TopicId(fixed.get_u64_le()));
+        let id = EventId(fixed.get_u128().to_be_bytes());
+        let caller = Caller(fixed.get_u64_le());
+        let (method, flags, _spare) = (fixed.get_u8(), fixed.get_u8(), fixed.get_u16_le());
+        let mut rest = bytes.get(FIXED_BYTES..)?;
+        let mut part = || rest.split_off(..fixed.get_u32_le() as usize);
+        let (path, query, headers) = (part()?, part()?, part()?);
+        let mut dedupe = None;
+        if flags & HAS_DEDUPE != 0 {
+            let mut trailer = rest.split_off(rest.len().checked_sub(DEDUPE_BYTES)?..)?;
+            let key = DedupeKey(trailer.get_u128().to_be_bytes());
+            dedupe = Some(Dedupe { key, fingerprint: trailer.get_u128().to_be_bytes() });
+        }
+        let method = Method::ALL.into_iter().find(|known| *known as u8 == method)?;
+        let query = (flags & HAS_QUERY != 0).then_some(query);
+        Some(Record {
+            bytes,
+            checksum,
+            topic,
+            id,
+            caller,
+            method,
+            path,
+            query,
+            headers,
+            body: rest,
+            dedupe,
+        })
+    }
+
+    /// The records of a batch, or `None` if anything else is in it.
+    pub(crate) fn parse_all(mut input: &'a [u8]) -> Option<Vec<Self>> {
+        let mut records = Vec::new();
+        while !input.is_empty() {
+            let record = Record::parse(input)?;
+            input = &input[record.bytes.len()..];
+            records.push(record);
+        }
+        Some(records)
+    }
+
+    pub(crate) fn is_intact(&self) -> bool {
+        crc32fast::hash(&self.bytes[8..]) == self.checksum
+    }
+
+    pub(crate) fn headers(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
+        let mut rest = self.headers;
+        std::iter::from_fn(move || {
+            let (name, value) = (rest.try_get_u16_le().ok()?, rest.try_get_u16_le().ok()?);
+            Some((rest.split_off(..name.into())?, rest.split_off(..value.into())?))
+        })
+    }
+}
+
+/// Writes a record as its parts arrive: headers first, then the body.
+pub(crate) struct RecordBuilder {
+    bytes: Vec<u8>,
+    topic: TopicId,
+    caller: Caller,
+    method: Method,
+    path_len: usize,
+    query_len: Option<usize>,
+    body_start: usize,
+}
+
+impl RecordBuilder {
+    pub(crate) fn new(
+        topic: TopicId,
+        caller: Caller,
+        method: Method,
+        path: &str,
+        query: Option<&str>,
+    ) -> Self {
+        let mut bytes = Vec::with_capacity(512);
+        bytes.put_bytes(0, FIXED_BYTES);
+        bytes.put_slice(path.as_bytes());
+        bytes.put_slice(query.unwrap_or_default().as_bytes());
+        let (path_len, query_len, body_start) = (path.len(), query.map(str::len), bytes.len());
+        RecordBuilder { bytes, topic, caller, method, path_len, query_len, body_start }
+    }
+
+    /// Name and value must each be shorter than 64 KiB, as the limit on a request's head ensures.
+    pub(crate) fn header(&mut self, name: &str, value: &[u8]) {
+        self.bytes.put_u16_le(name.len() as u16);
+        self.bytes.put_u16_le(value.len() as u16);
+        self.bytes.put_slice(name.as_bytes());
+        self.bytes.put_slice(value);
+        self.body_start = self.bytes.len();
+    }
+
+    /// Makes room for a body of this length, so that it is not moved as it grows.
+    pub(crate) fn expect_body(&mut self, len: usize) {
+        self.bytes.reserve_exact(len + DEDUPE_BYTES);
+    }
+
+    pub(crate) fn body(&mut self, piece: &[u8]) {
+        self.bytes.put_slice(piece);
+    }
+
+    pub(crate) fn body_len(&self) -> usize {
+        self.bytes.len() - self.body_start
+    }
+
+    pub(crate) fn finish(mut self, id: EventId, key: Option<DedupeKey>) -> Vec<u8> {
+        let query_len = self.query_len.unwrap_or(0);
+        let headers_start = FIXED_BYTES + self.path_len + query_len;
+        let mut flags = if self.query_len.is_some() { HAS_QUERY } else { 0 };
+        if let Some(key) = key {
+            let (path, query) = self.bytes[FIXED_BYTES..headers_start].split_at(self.path_len);
+            let body = &self.bytes[self.body_start..];
+            let fingerprint: [u8; 16] = digest(&[&[self.method as u8, flags], path, query, body]);
+            self.bytes.put_slice(&key.0);
+            self.bytes.put_slice(&fingerprint);
+            flags |= HAS_DEDUPE;
+        }
+        let len = self.bytes.len();
+        let mut fixed = &mut self.bytes[8..FIXED_BYTES];
+        fixed.put_u64_le(self.topic.0);
+        fixed.put_slice(&id.0);
+        fixed.put_u64_le(self.caller.0);
+        fixed.put_slice(&[self.method as u8, flags, 0, 0]);
+        for part in [self.path_len, query_len, self.body_start - headers_start] {
+            fixed.put_u32_le(part as u32);
+        }
+        let checksum = crc32fast::hash(&self.bytes[8..]);
+        let mut front = &mut self.bytes[..8];
+        front.put_u32_le(len as u32);
+        front.put_u32_le(checksum);
+        self.bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample() -> Vec<u8> {
+        let mut builder = RecordBuilder::new(TopicId(3), Caller::HOST, Method::Put, "/a", Some(""));
+        builder.header("x", b"\xe9");
+        builder.header("x", b"");
+        builder.body(b"\0bo");
+        builder.body(b"dy");
+        builder.finish(EventId::new(5, 6), Some(DedupeKey([7; 16])))
+    }
+
+    #[test]
+    fn every_part_comes_back() {
+        let bytes = sample();
+        let it = Record::parse(&bytes).unwrap();
+        assert_eq!((it.topic, it.id, it.caller), (TopicId(3), EventId::new(5, 6), Caller::HOST));
+        assert_eq!((it.method, it.path, it.query), (Method::Put, &b"/a"[..], Some(&b""[..])));
+        assert_eq!(Vec::from_iter(it.headers()), [(&b"x"[..], &b"\xe9"[..]), (b"x", b"")]);
+        assert_eq!((it.body, it.dedupe.unwrap().key), (&b"\0body"[..], DedupeKey([7; 16])));
+        assert!(it.is_intact());
+    }
+
+    #[test]
+    fn no_cut_or_flipped_bit_passes() {
+        let bytes = sample();
+        assert!((0..bytes.len()).all(|len| Record::parse(&bytes[..len]).is_none()));
+        for bit in 0..bytes.len() * 8 {
+            let mut flipped = bytes.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert!(!Record::parse(&flipped).is_some_and(|it| it.is_intact()), "bit {bit}");
+        }
+    }
+}

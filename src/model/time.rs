@@ -1,0 +1,129 @@
+use std::fmt;
+use std::str::FromStr;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::ids::as_text;
+use super::limits;
+
+/// Milliseconds since the Unix epoch. As text it is RFC 3339; in serde it is the number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Timestamp(pub(crate) u64);
+
+impl Timestamp {
+    pub(crate) fn plus(self, span: Duration) -> Self {
+        Timestamp(self.0.saturating_add(span.as_millis() as u64))
+    }
+
+    pub(crate) fn minus(self, span: Duration) -> Self {
+        Timestamp(self.0.saturating_sub(span.as_millis() as u64))
+    }
+
+    pub(crate) fn since(self, earlier: Timestamp) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        Timestamp(0).plus(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+    }
+}
+
+impl From<Timestamp> for SystemTime {
+    fn from(time: Timestamp) -> Self {
+        SystemTime::UNIX_EPOCH + Duration::from_millis(time.0)
+    }
+}
+
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let time = jiff::Timestamp::from_millisecond(self.0 as i64).unwrap_or(jiff::Timestamp::MAX);
+        write!(f, "{time:.3}")
+    }
+}
+
+impl FromStr for Timestamp {
+    type Err = jiff::Error;
+
+    fn from_str(text: &str) -> Result<Self, jiff::Error> {
+        Ok(Timestamp(text.parse::<jiff::Timestamp>()?.as_millisecond().max(0) as u64))
+    }
+}
+
+/// A length of time that keeps the words it was given in, so that `24h` does not come back as `1d`.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Period {
+    length: Duration,
+    text: Box<str>,
+}
+
+impl Period {
+    pub(crate) fn length(&self) -> Duration {
+        self.length
+    }
+}
+
+impl From<Duration> for Period {
+    fn from(length: Duration) -> Self {
+        let millis = length.min(limits::LONGEST_PERIOD).as_millis() as u64;
+        let units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000)];
+        // One day reads better as 24h, and nothing as 0s.
+        let fits = |&(name, unit): &(&str, u64)| {
+            millis.is_multiple_of(unit)
+                && (name == "s" || millis >= unit)
+                && (name, millis) != ("d", unit)
+        };
+        let (name, unit) = units.into_iter().find(fits).unwrap_or(("ms", 1));
+        Period {
+            length: Duration::from_millis(millis),
+            text: format!("{}{name}", millis / unit).into(),
+        }
+    }
+}
+
+impl FromStr for Period {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match humantime::parse_duration(text) {
+            Ok(length) if length <= limits::LONGEST_PERIOD => {
+                Ok(Period { length, text: text.into() })
+            }
+            Ok(_) => Err(format!("{text:?} is longer than 100 years")),
+            Err(_) => Err(format!("{text:?} is not a duration such as 500ms, 10s, 5m, 2h or 7d")),
+        }
+    }
+}
+
+impl fmt::Display for Period {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+as_text!(Period);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_period_is_written_in_its_largest_whole_unit() {
+        for text in ["0s", "500ms", "1500ms", "90s", "5m", "24h", "36h", "7d"] {
+            let period: Period = text.parse().unwrap();
+            assert_eq!(Period::from(period.length()), period);
+        }
+        for text in ["", "7", "-1s", "soon", "200years"] {
+            assert!(text.parse::<Period>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_time_is_read_in_any_zone_and_written_in_utc() {
+        let time: Timestamp = "2026-01-02T05:04:05+02:00".parse().unwrap();
+        assert_eq!(time.to_string(), "2026-01-02T03:04:05.000Z");
+    }
+}

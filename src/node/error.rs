@@ -1,0 +1,102 @@
+use nightdesk_actors::{Failure, StartError};
+use nightdesk_states::Panic;
+
+use crate::model::Invalid;
+use crate::storage::StorageError;
+use crate::topics::Rejection;
+
+/// What went wrong, in words that name the cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    panic: Option<Box<Panic>>,
+}
+
+/// What a program may want to tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting or an event cannot be used as it is.
+    Invalid,
+    /// There is no such topic, subscription or event.
+    NotFound,
+    /// The name is taken, or the `Idempotency-Key` was used for another request.
+    Conflict,
+    /// Nothing was stored, and trying again may work.
+    Unavailable,
+    /// It may or may not have been stored.
+    OutcomeUnknown,
+    /// The address cannot be listened on.
+    Port,
+    /// The data folder is locked, damaged, of a newer format, or cannot be used.
+    Storage,
+    /// A subsystem panicked, or did not stop in time.
+    Failed,
+}
+
+impl Error {
+    pub(super) fn new(kind: ErrorKind, message: impl ToString) -> Self {
+        Error { kind, message: message.to_string(), panic: None }
+    }
+
+    /// Its kind.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The panic that stopped the node, if one did.
+    pub fn panic(&self) -> Option<&Panic> {
+        self.panic.as_deref()
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Error {
+            kind: ErrorKind::Failed,
+            message: failure.to_string(),
+            panic: failure.panic.map(Box::new),
+        }
+    }
+}
+
+impl From<StartError> for Error {
+    fn from(error: StartError) -> Self {
+        let failed = Error::new(ErrorKind::Failed, &error);
+        if let StartError::Panicked(panic) = error {
+            Error { panic: Some(panic.into()), ..failed }
+        } else {
+            failed
+        }
+    }
+}
+
+impl From<StorageError> for Error {
+    fn from(error: StorageError) -> Self {
+        Error::new(ErrorKind::Storage, error)
+    }
+}
+
+impl From<Invalid> for Error {
+    fn from(invalid: Invalid) -> Self {
+        Error::new(ErrorKind::Invalid, invalid)
+    }
+}
+
+impl From<Rejection> for Error {
+    fn from(rejection: Rejection) -> Self {
+        use Rejection::*;
+        let kind = match rejection {
+            Invalid(_) | Malformed(_) | Unauthorized | Method | TooLarge(_) | HeadTooLarge
+            | Loop(_) => ErrorKind::Invalid,
+            NoTopic(_) | NoSubscription(_) | NoEvent(_) => ErrorKind::NotFound,
+            Exists(_) | KeyReused => ErrorKind::Conflict,
+            Raced | Overloaded | Unavailable => ErrorKind::Unavailable,
+            Unknown => ErrorKind::OutcomeUnknown,
+            Storage(_) => ErrorKind::Storage,
+        };
+        Error::new(kind, rejection)
+    }
+}

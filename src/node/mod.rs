@@ -1,0 +1,135 @@
+//! Builds the subsystems and wires them: the one place that knows them all.
+
+mod config;
+mod error;
+mod founding;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+use std::net::SocketAddr;
+
+use nightdesk_actors::System;
+use tokio::net::{TcpListener, TcpSocket};
+
+pub use self::config::Config;
+pub use self::error::{Error, ErrorKind};
+pub use self::topics::{NewSubscription, NewTopic, Topics};
+use crate::model::limits;
+use crate::{consensus, delivery, http, storage};
+
+/// A running node. Dropping it asks its [`System`] to stop; [`stop`](Self::stop) also waits.
+pub struct Node {
+    system: System,
+    topics: Topics,
+    address: Option<SocketAddr>,
+}
+
+impl Node {
+    /// Starts a node in a System of its own, and returns when it takes events.
+    ///
+    /// If it fails, the port and the folder have been let go.
+    pub async fn start(config: Config) -> Result<Node, Error> {
+        Node::start_in(&System::new(), config).await
+    }
+
+    /// Starts a node's subsystems in a System of yours. They stop after the actors that you start
+    /// later, and before those that you have started already.
+    ///
+    /// If it fails, `system` has been stopped.
+    pub async fn start_in(system: &System, config: Config) -> Result<Node, Error> {
+        // A start that is abandoned halfway leaves nothing running either.
+        let mut guard = StopOnDrop(Some(system));
+        match Node::assemble(system, config).await {
+            Ok(node) => {
+                guard.0 = None;
+                Ok(node)
+            }
+            Err(error) => Err(system.stop().await.map_or_else(Error::from, |()| error)),
+        }
+    }
+
+    async fn assemble(system: &System, config: Config) -> Result<Node, Error> {
+        // What can be refused comes before what changes a file.
+        let forward_to = config.check()?;
+        let (listener, address) = config.listen.map(bind).transpose()?.unzip();
+
+        let Config { disk, entropy, sync, chunk_bytes, .. } = config.clone();
+        let store = storage::start(system, disk, sync, entropy.clone()).await?;
+        let group = consensus::start(system, store.clone()).await?;
+        let desk = crate::topics::start(system, store.clone(), group.clone(), entropy, chunk_bytes)
+            .await?;
+        founding::found(&desk, &config).await?;
+        if let Some(url) = forward_to {
+            founding::forward(&desk, url).await?;
+        }
+        if config.delivery {
+            delivery::start(system, store, group).await?;
+        }
+        if let Some(listener) = listener {
+            http::start(system, listener, desk.clone()).await?;
+        }
+        Ok(Node { system: system.clone(), topics: Topics(desk), address })
+    }
+
+    /// Where it listens, if it does. Port 0 has become a real one here.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.address
+    }
+
+    /// The way to its topics.
+    pub fn topics(&self) -> Topics {
+        self.topics.clone()
+    }
+
+    /// Its System. An actor that you start there stops before the node's own do.
+    pub fn system(&self) -> &System {
+        &self.system
+    }
+
+    /// Stops its System in order, and returns when the port and the folder have been let go.
+    pub async fn stop(self) -> Result<(), Error> {
+        Ok(self.system.stop().await?)
+    }
+
+    /// Waits until its System has stopped, as it does by itself after a panic.
+    pub async fn stopped(&self) -> Result<(), Error> {
+        Ok(self.system.stopped().await?)
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.system.request_stop();
+    }
+}
+
+impl std::fmt::Debug for Node {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Node")
+            .field("address", &self.address)
+            .field("system", &self.system)
+            .finish()
+    }
+}
+
+struct StopOnDrop<'a>(Option<&'a System>);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.inspect(|system| system.request_stop());
+    }
+}
+
+fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let listener = socket.listen(limits::BACKLOG)?;
+        listener.local_addr().map(|bound| (listener, bound))
+    };
+    listen().map_err(|error| {
+        Error::new(ErrorKind::Port, format!("cannot listen on {address}: {error}"))
+    })
+}

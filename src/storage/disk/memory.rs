@@ -1,0 +1,103 @@
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::{Disk, File, Lock};
+
+/// Files that last as long as this value.
+#[derive(Default)]
+pub(crate) struct MemoryDisk {
+    files: Mutex<BTreeMap<String, MemoryFile>>,
+    lock: Mutex<Weak<()>>,
+}
+
+#[derive(Clone, Default)]
+struct MemoryFile(Arc<RwLock<Vec<u8>>>);
+
+fn missing(path: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::NotFound, format!("there is no {path}"))
+}
+
+impl Disk for MemoryDisk {
+    fn open(&self, path: &str) -> io::Result<Box<dyn File>> {
+        Ok(Box::new(self.files.lock().get(path).ok_or_else(|| missing(path))?.clone()))
+    }
+
+    fn create(&self, path: &str) -> io::Result<Box<dyn File>> {
+        let file = MemoryFile::default();
+        self.files.lock().insert(path.into(), file.clone());
+        Ok(Box::new(file))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let mut files = self.files.lock();
+        let file = files.remove(from).ok_or_else(|| missing(from))?;
+        files.insert(to.into(), file);
+        Ok(())
+    }
+
+    fn remove(&self, path: &str) -> io::Result<()> {
+        self.files.lock().remove(path).map(drop).ok_or_else(|| missing(path))
+    }
+
+    fn make_folder(&self, _: &str) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        let files = self.files.lock();
+        let split = files.keys().map(|path| path.rsplit_once('/').unwrap_or(("", path)));
+        Ok(split.filter(|(parent, _)| *parent == folder).map(|(_, name)| name.into()).collect())
+    }
+
+    fn sync_folder(&self, _: &str) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn lock(&self) -> io::Result<Option<Lock>> {
+        let mut holder = self.lock.lock();
+        if holder.strong_count() > 0 {
+            return Ok(None);
+        }
+        let lock = Arc::new(());
+        *holder = Arc::downgrade(&lock);
+        Ok(Some(Box::new(lock)))
+    }
+
+    fn describe(&self, path: &str) -> String {
+        format!("memory:{path}")
+    }
+}
+
+impl File for MemoryFile {
+    fn len(&self) -> io::Result<u64> {
+        Ok(self.0.read().len() as u64)
+    }
+
+    fn read(&self, position: u64, out: &mut [u8]) -> io::Result<()> {
+        let bytes = self.0.read();
+        let found = bytes.get(position as usize..).and_then(|rest| rest.get(..out.len()));
+        out.copy_from_slice(found.ok_or(io::ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+
+    fn write(&self, position: u64, new: &[u8]) -> io::Result<()> {
+        let (mut bytes, end) = (self.0.write(), position as usize + new.len());
+        if bytes.len() < end {
+            bytes.resize(end, 0);
+        }
+        bytes[position as usize..end].copy_from_slice(new);
+        Ok(())
+    }
+
+    fn set_len(&self, len: u64) -> io::Result<()> {
+        self.0.write().resize(len as usize, 0);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+}

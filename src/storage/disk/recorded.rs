@@ -1,0 +1,181 @@
+//! A disk that remembers every step, and can show what a power cut after any of them would leave.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use parking_lot::Mutex;
+use rand::{Rng, RngExt};
+
+use super::{Disk, File, Lock, MemoryDisk};
+
+#[derive(Clone, Default)]
+pub(crate) struct RecordedDisk(Arc<Inner>);
+
+#[derive(Default)]
+struct Inner {
+    live: MemoryDisk,
+    steps: Mutex<Vec<Step>>,
+    inodes: Mutex<BTreeMap<String, Inode>>,
+    failing: AtomicBool,
+}
+
+/// The number of the step that made the file.
+type Inode = usize;
+
+enum Step {
+    Link(String, Inode),
+    Rename(String, String, Inode),
+    Unlink(String),
+    SyncFolder(String),
+    Write(Inode, usize, Vec<u8>),
+    SetLen(Inode, usize),
+    Sync(Inode),
+}
+
+impl RecordedDisk {
+    pub(crate) fn steps(&self) -> usize {
+        self.0.steps.lock().len()
+    }
+
+    pub(crate) fn fail_syncs(&self, failing: bool) {
+        self.0.failing.store(failing, SeqCst);
+    }
+
+    /// Of what had not been synced after `steps`, `luck` keeps, drops or tears each piece.
+    pub(crate) fn after_power_cut(&self, steps: usize, luck: &mut impl Rng) -> MemoryDisk {
+        let all = self.0.steps.lock();
+        let steps = &all[..steps];
+        let (mut names, mut files) = (BTreeMap::new(), BTreeMap::<Inode, Vec<u8>>::new());
+        for (at, step) in steps.iter().enumerate() {
+            let synced = steps[at..].iter().any(|later| step.is_synced_by(later));
+            if !synced && luck.random_bool(0.5) {
+                continue;
+            }
+            match step {
+                Step::Link(path, inode) => _ = names.insert(path, *inode),
+                Step::Rename(from, to, inode) => _ = (names.remove(from), names.insert(to, *inode)),
+                Step::Unlink(path) => _ = names.remove(path),
+                Step::SetLen(inode, len) => files.entry(*inode).or_default().resize(*len, 0),
+                Step::Write(inode, position, bytes) => {
+                    let whole = synced || luck.random_bool(0.5);
+                    let len = if whole { bytes.len() } else { luck.random_range(0..=bytes.len()) };
+                    let file = files.entry(*inode).or_default();
+                    file.resize(file.len().max(position + len), 0);
+                    file[*position..][..len].copy_from_slice(&bytes[..len]);
+                }
+                Step::Sync(_) | Step::SyncFolder(_) => {}
+            }
+        }
+        let disk = MemoryDisk::default();
+        for (path, inode) in names {
+            disk.create(path).unwrap().write(0, files.entry(inode).or_default()).unwrap();
+        }
+        disk
+    }
+
+    fn note(&self, step: Step) {
+        self.0.steps.lock().push(step);
+    }
+}
+
+impl Step {
+    fn is_synced_by(&self, later: &Step) -> bool {
+        match (self, later) {
+            (Step::Write(inode, ..) | Step::SetLen(inode, _), Step::Sync(synced)) => {
+                inode == synced
+            }
+            (
+                Step::Link(path, _) | Step::Rename(_, path, _) | Step::Unlink(path),
+                Step::SyncFolder(it),
+            ) => path.rsplit_once('/').unwrap_or_default().0 == it,
+            _ => false,
+        }
+    }
+}
+
+impl Disk for RecordedDisk {
+    fn open(&self, path: &str) -> io::Result<Box<dyn File>> {
+        let inodes = self.0.inodes.lock();
+        let live = self.0.live.open(path)?;
+        Ok(Box::new(RecordedFile { live, inode: inodes[path], disk: self.clone() }))
+    }
+
+    fn create(&self, path: &str) -> io::Result<Box<dyn File>> {
+        let (mut inodes, mut steps) = (self.0.inodes.lock(), self.0.steps.lock());
+        let inode = steps.len();
+        steps.push(Step::Link(path.into(), inode));
+        inodes.insert(path.into(), inode);
+        Ok(Box::new(RecordedFile { live: self.0.live.create(path)?, inode, disk: self.clone() }))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let mut inodes = self.0.inodes.lock();
+        self.0.live.rename(from, to)?;
+        let inode = inodes[from];
+        inodes.insert(to.into(), inode);
+        self.note(Step::Rename(from.into(), to.into(), inode));
+        Ok(())
+    }
+
+    fn remove(&self, path: &str) -> io::Result<()> {
+        self.0.live.remove(path).inspect(|()| self.note(Step::Unlink(path.into())))
+    }
+
+    fn make_folder(&self, _: &str) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        self.0.live.list(folder)
+    }
+
+    fn sync_folder(&self, folder: &str) -> io::Result<()> {
+        self.note(Step::SyncFolder(folder.into()));
+        Ok(())
+    }
+
+    fn lock(&self) -> io::Result<Option<Lock>> {
+        self.0.live.lock()
+    }
+
+    fn describe(&self, path: &str) -> String {
+        self.0.live.describe(path)
+    }
+}
+
+struct RecordedFile {
+    live: Box<dyn File>,
+    inode: Inode,
+    disk: RecordedDisk,
+}
+
+impl File for RecordedFile {
+    fn len(&self) -> io::Result<u64> {
+        self.live.len()
+    }
+
+    fn read(&self, position: u64, out: &mut [u8]) -> io::Result<()> {
+        self.live.read(position, out)
+    }
+
+    fn write(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
+        self.disk.note(Step::Write(self.inode, position as usize, bytes.into()));
+        self.live.write(position, bytes)
+    }
+
+    fn set_len(&self, len: u64) -> io::Result<()> {
+        self.disk.note(Step::SetLen(self.inode, len as usize));
+        self.live.set_len(len)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        if self.disk.0.failing.load(SeqCst) {
+            return Err(io::Error::other("the disk failed to sync"));
+        }
+        self.disk.note(Step::Sync(self.inode));
+        Ok(())
+    }
+}

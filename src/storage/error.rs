@@ -1,0 +1,29 @@
+use std::io;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StorageError {
+    #[error(
+        "the data folder {0} is in use by another node; stop that one, or choose another folder"
+    )]
+    Locked(String),
+    #[error(
+        "{file} is of format {found}, and this release reads only up to {known}; run a newer release"
+    )]
+    Newer { file: String, found: u32, known: u32 },
+    #[error(
+        "{file} is damaged: {problem}. Nothing has been removed; put back a copy of the data folder"
+    )]
+    Damaged { file: String, problem: String },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the node's storage has stopped")]
+    Stopped,
+}
+
+pub(crate) type Result<T, E = StorageError> = std::result::Result<T, E>;
+
+impl From<StorageError> for io::Error {
+    fn from(error: StorageError) -> Self {
+        io::Error::other(error)
+    }
+}

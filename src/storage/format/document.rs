@@ -1,0 +1,27 @@
+//! The small files: JSON, between a mark and a checksum.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::to_json;
+use crate::model::{NodeId, Vote};
+
+const MARK: &[u8] = b"NDDOC001";
+
+/// Who a node is, and what it has promised. Of two copies, that with the higher `serial` holds.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ballot {
+    pub(crate) serial: u64,
+    pub(crate) node: NodeId,
+    pub(crate) vote: Option<Vote>,
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+    let mut out = [MARK, &to_json(value)].concat();
+    super::close(&mut out, 0, 0);
+    out
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    serde_json::from_slice(super::open(bytes, 0)?.0.strip_prefix(MARK)?).ok()
+}

@@ -1,0 +1,158 @@
+//! The commit log, and the only code that touches data files. docs/storage.md has the format.
+//!
+//! Writes go through the actor, which decides when to sync. [`Store`] is the handle that consensus
+//! writes and applies through, and that everyone reads through.
+
+mod archive;
+mod directory;
+mod disk;
+mod error;
+mod files;
+mod folder;
+mod format;
+mod keys;
+mod recovery;
+mod segment;
+mod states;
+mod store;
+mod tail;
+#[cfg(test)]
+pub(crate) mod tests;
+mod writer;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nightdesk_actors::{Policy, Reply, System};
+use serde::Deserialize;
+use tokio::sync::OwnedSemaphorePermit;
+
+pub(crate) use self::archive::Checkpoint;
+use self::directory::Waste;
+#[cfg(test)]
+pub(crate) use self::disk::recorded::RecordedDisk;
+pub(crate) use self::disk::{Disk, MemoryDisk, RealDisk};
+pub(crate) use self::error::StorageError;
+use self::format::frame::Place;
+pub(crate) use self::store::{Fill, Follower, Store, Wanted};
+use crate::catalog::Chunk;
+use crate::model::{Entropy, Entry, Vote};
+
+/// When what has been written is made durable.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum SyncPolicy {
+    /// Before an event is acknowledged.
+    #[default]
+    Always,
+    /// Within 5 s. A power cut can lose that much.
+    Periodic,
+    /// When the operating system sees fit. A power cut can lose more.
+    Os,
+}
+
+struct Storage {
+    log: Box<dyn LogStorage>,
+    policy: SyncPolicy,
+}
+
+#[derive(Debug)]
+enum Request {
+    Write(Job),
+    /// A seal has been applied.
+    Archive(Sealed),
+    /// What has been applied leaves these files unused.
+    Discard(Waste),
+    Recovered,
+    Unusable,
+    Flushed,
+    Closed,
+}
+
+/// Where the log is kept. A call only enqueues; an I/O error ends the subsystem.
+#[cfg_attr(test, mockall::automock)]
+trait LogStorage: Send {
+    /// Answers `Recovered` or `Unusable`.
+    fn recover(&self);
+    /// Does the jobs in order, syncs if asked, calls each job's `done`, and answers `Flushed`.
+    fn flush(&self, jobs: Vec<Job>, sync: bool);
+    fn archive(&self, sealed: Sealed);
+    fn discard(&self, waste: Waste);
+    /// Finishes all that it has been given, syncs, and answers `Closed`.
+    fn close(&self);
+}
+
+struct Job {
+    write: Write,
+    done: Done,
+}
+
+#[derive(Debug)]
+enum Write {
+    Append(Vec<Entry>),
+    Truncate(Place),
+    Vote(Vote),
+}
+
+/// Is told whether a write is as durable as the policy demands. Dropping it says no.
+struct Done(Option<Box<dyn FnOnce(bool) + Send>>);
+
+struct Sealed {
+    chunk: Arc<Chunk>,
+    checkpoint: Checkpoint,
+    /// The checkpoint's file.
+    catalog: Vec<u8>,
+    _room: Option<OwnedSemaphorePermit>,
+}
+
+impl Done {
+    fn new(callback: impl FnOnce(bool) + Send + 'static) -> Self {
+        Done(Some(Box::new(callback)))
+    }
+
+    fn tell(&mut self, written: bool) {
+        if let Some(callback) = self.0.take() {
+            callback(written);
+        }
+    }
+}
+
+impl Drop for Done {
+    fn drop(&mut self) {
+        self.tell(false);
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write.fmt(f)
+    }
+}
+
+impl fmt::Debug for Sealed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "chunk {}", self.chunk.first)
+    }
+}
+
+/// Opens the log on `disk`, which it has to itself until the System stops.
+pub(crate) async fn start(
+    system: &System,
+    disk: Arc<dyn Disk>,
+    policy: SyncPolicy,
+    entropy: Entropy,
+) -> Result<Store, StorageError> {
+    let (reply, opened) = Reply::channel();
+    let mut reply = Some(reply);
+    // Making the table of keys again takes as long as it takes.
+    let actor = system.actor().policy(Policy::Stop).start_deadline(Duration::MAX);
+    let started = actor.stop_deadline(Duration::from_secs(30)).start(move |scope| {
+        let log = files::Files::new(scope, disk.clone(), entropy.clone(), reply.take());
+        Storage { log: Box::new(log), policy }
+    });
+    // The answer says more than a failed start does.
+    let _ = started.await;
+    opened.await.unwrap_or(Err(StorageError::Stopped))
+}

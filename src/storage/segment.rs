@@ -1,0 +1,73 @@
+//! One segment's file.
+
+use std::io;
+
+use super::disk::File;
+use super::error::Result;
+use super::folder::{FileName, Folder};
+use super::format::frame::{self, Header, SEGMENT_HEADER_BYTES, Salt};
+use crate::model::{Entry, FRAME_HEADER_BYTES, LogIndex};
+
+/// Its positions leave out the file's header, as those of a chunk do.
+pub(super) struct Segment {
+    pub(super) first: LogIndex,
+    pub(super) salt: Salt,
+    file: Box<dyn File>,
+}
+
+impl Segment {
+    pub(super) fn create(folder: &Folder, first: LogIndex, salt: Salt) -> Result<Self> {
+        let name = FileName::Segment(first);
+        folder.replace(name, &frame::segment_header(first, salt))?;
+        Ok(Segment { first, salt, file: folder.open(name)? })
+    }
+
+    pub(super) fn open(folder: &Folder, first: LogIndex) -> Result<Self> {
+        let name = FileName::Segment(first);
+        let file = folder.open(name)?;
+        let salt = match file.read_vec(0, SEGMENT_HEADER_BYTES as usize) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => None,
+            header => frame::salt_of(&header?, first),
+        };
+        let salt = salt.ok_or_else(|| folder.damaged(name, "its header is wrong"))?;
+        Ok(Segment { first, salt, file })
+    }
+
+    pub(super) fn len(&self) -> io::Result<u64> {
+        Ok(self.file.len()?.saturating_sub(SEGMENT_HEADER_BYTES))
+    }
+
+    pub(super) fn read(&self, position: u64, len: usize) -> io::Result<Vec<u8>> {
+        self.file.read_vec(SEGMENT_HEADER_BYTES + position, len)
+    }
+
+    pub(super) fn write(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file.write(SEGMENT_HEADER_BYTES + position, bytes)
+    }
+
+    pub(super) fn cut(&self, len: u64) -> io::Result<()> {
+        self.file.set_len(SEGMENT_HEADER_BYTES + len)
+    }
+
+    pub(super) fn sync(&self) -> io::Result<()> {
+        self.file.sync()
+    }
+
+    /// The frame at `position`, if a whole and intact one lies between there and `end`.
+    pub(super) fn frame(&self, position: u64, end: u64) -> io::Result<Option<(Header, Entry)>> {
+        let data_at = position + FRAME_HEADER_BYTES as u64;
+        if data_at > end {
+            return Ok(None);
+        }
+        let header = Header::parse(&self.read(position, FRAME_HEADER_BYTES)?, self.salt);
+        let Some(header) = header.filter(|header| header.len as u64 <= end - data_at) else {
+            return Ok(None);
+        };
+        Ok(header.entry(self.read(data_at, header.len)?.into()).map(|entry| (header, entry)))
+    }
+}
+
+/// How an operator's tools count `position`.
+pub(super) fn byte_of(position: u64) -> u64 {
+    SEGMENT_HEADER_BYTES + position
+}

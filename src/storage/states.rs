@@ -1,0 +1,164 @@
+//! When to write, when to sync, and what must wait for a sync.
+
+use std::mem::take;
+
+use nightdesk_states::prelude::*;
+
+use super::{Job, Request, Sealed, Storage, SyncPolicy, Waste, Write};
+use crate::model::{Kind, limits};
+
+const SYNC: &str = "sync";
+
+impl Subsystem for Storage {
+    const NAME: &'static str = "storage";
+    type Message = Request;
+
+    fn initial(&mut self) -> Target<Self> {
+        Recovering.into()
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Recovering;
+
+impl State<Storage> for Recovering {
+    type Parent = Top;
+    const READY: bool = false;
+
+    fn enter(&mut self, cx: &mut Context<Storage>) {
+        cx.subsystem.log.recover();
+    }
+
+    fn handle(&mut self, event: Event<Request>, _: &mut Context<Storage>) -> Outcome<Storage> {
+        match event {
+            Message(Request::Recovered) => goto(Idle),
+            Message(Request::Unusable) => Stopped,
+            other => Postpone(other),
+        }
+    }
+}
+
+/// What one flush does, and what follows once it has.
+#[derive(Debug, Default)]
+struct Work {
+    jobs: Vec<Job>,
+    /// Applying can run ahead of the local disk, so these two wait for a sync.
+    seals: Vec<Sealed>,
+    waste: Vec<Waste>,
+    sync_is_due: bool,
+}
+
+impl Work {
+    fn is_empty(&self) -> bool {
+        self.jobs.is_empty() && !self.needs_sync()
+    }
+
+    /// Whatever the policy.
+    fn needs_sync(&self) -> bool {
+        let vital = |job: &Job| match &job.write {
+            Write::Append(entries) => {
+                entries.iter().any(|it| matches!(it.kind, Kind::Seal | Kind::Members))
+            }
+            Write::Truncate(_) | Write::Vote(_) => true,
+        };
+        self.sync_is_due
+            || !self.seals.is_empty()
+            || !self.waste.is_empty()
+            || self.jobs.iter().any(vital)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Open {
+    waiting: Work,
+    stopping: bool,
+}
+
+impl Open {
+    /// Gives back an event that brings no work.
+    fn take(&mut self, event: Event<Request>) -> Option<Event<Request>> {
+        match event {
+            Message(Request::Write(job)) => self.waiting.jobs.push(job),
+            Message(Request::Archive(sealed)) => self.waiting.seals.push(sealed),
+            Message(Request::Discard(waste)) => self.waiting.waste.push(waste),
+            Timer(SYNC) => self.waiting.sync_is_due = true,
+            Stop => self.stopping = true,
+            other => return Some(other),
+        }
+        None
+    }
+
+    fn go_on(&mut self) -> Outcome<Storage> {
+        match (self.waiting.is_empty(), self.stopping) {
+            (false, _) => goto(Flushing(take(&mut self.waiting))),
+            (true, false) => goto(Idle),
+            (true, true) => goto(Closing),
+        }
+    }
+}
+
+impl State<Storage> for Open {
+    type Parent = Top;
+
+    fn handle(&mut self, event: Event<Request>, _: &mut Context<Storage>) -> Outcome<Storage> {
+        self.take(event).map_or(Handled, Parent)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Idle;
+
+impl State<Storage> for Idle {
+    type Parent = Open;
+
+    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Storage>) -> Outcome<Storage> {
+        let open = cx.ancestors.get::<Open>();
+        open.take(event).map_or_else(|| open.go_on(), Parent)
+    }
+}
+
+/// One flush is under way. What comes meanwhile shares the next, and so its sync.
+#[derive(Debug)]
+pub(super) struct Flushing(Work);
+
+impl State<Storage> for Flushing {
+    type Parent = Open;
+
+    fn enter(&mut self, cx: &mut Context<Storage>) {
+        let policy = cx.subsystem.policy;
+        let sync = policy == SyncPolicy::Always || self.0.needs_sync();
+        cx.subsystem.log.flush(take(&mut self.0.jobs), sync);
+        if sync {
+            cx.cancel_timer(SYNC);
+        } else if policy == SyncPolicy::Periodic && !cx.timer_is_running(SYNC) {
+            cx.start_timer(SYNC, limits::SYNC_PERIOD);
+        }
+    }
+
+    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Storage>) -> Outcome<Storage> {
+        let Message(Request::Flushed) = event else { return Parent(event) };
+        self.0.seals.drain(..).for_each(|sealed| cx.subsystem.log.archive(sealed));
+        self.0.waste.drain(..).for_each(|waste| cx.subsystem.log.discard(waste));
+        cx.ancestors.get::<Open>().go_on()
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Closing;
+
+impl State<Storage> for Closing {
+    type Parent = Top;
+
+    fn enter(&mut self, cx: &mut Context<Storage>) {
+        cx.cancel_timer(SYNC);
+        cx.subsystem.log.close();
+    }
+
+    fn handle(&mut self, event: Event<Request>, _: &mut Context<Storage>) -> Outcome<Storage> {
+        match event {
+            Message(Request::Closed) => Stopped,
+            // A write that is dropped tells its owner. The rest is done again at the next start.
+            _ => Handled,
+        }
+    }
+}

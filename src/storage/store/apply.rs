@@ -1,0 +1,98 @@
+//! Applying committed entries, and the work on disk that follows from it.
+
+use std::io;
+use std::sync::Arc;
+
+use super::{Applied, Store};
+use crate::catalog::{Answer, Notice, SealedKeys, Stamp};
+use crate::model::{Entry, Kind, Record};
+use crate::storage::archive::{Checkpoint, Checkpoints};
+use crate::storage::error::{Result, StorageError};
+use crate::storage::format::document;
+use crate::storage::format::index::Contents;
+use crate::storage::{Request, Sealed};
+
+impl Store {
+    /// Entries must come in order, one at a time, each after it was appended.
+    pub(crate) async fn apply(&self, entry: &Entry) -> Result<Answer> {
+        let keys = self.sealed_keys(entry).await?;
+        let room = match entry.kind {
+            Kind::Seal => self.0.room_to_seal.clone().acquire_owned().await.ok(),
+            _ => None,
+        };
+        let mut guard = self.0.applied.write();
+        let Applied { catalog, directory } = &mut *guard;
+        let applied = catalog.apply(entry, &keys).map_err(io::Error::other)?;
+        if let Some(chunk) = applied.sealed.map(Arc::new)
+            && let Some(checkpoint) = Checkpoint::of(catalog)
+        {
+            directory.unindexed.push_back(chunk.clone());
+            let sealed =
+                Sealed { chunk, checkpoint, catalog: document::encode(catalog), _room: room };
+            self.0.actor.tell(Request::Archive(sealed));
+        }
+        drop(guard);
+        applied.notices.iter().for_each(|notice| self.announce(*notice));
+        if entry.kind == Kind::Trim
+            || applied.notices.iter().any(|it| matches!(it, Notice::TopicRemoved(_)))
+        {
+            self.sweep();
+        }
+        Ok(applied.answer)
+    }
+
+    fn announce(&self, notice: Notice) {
+        if let Notice::Range { topic, .. } | Notice::TopicRemoved(topic) = notice {
+            // Dropping the sender wakes the readers.
+            self.0.growth.lock().remove(&topic);
+        }
+        self.0.followers.lock().iter().for_each(|follower| follower.notice(notice));
+    }
+
+    /// Looks up ahead what the catalog, which does no I/O, will want to know.
+    async fn sealed_keys(&self, entry: &Entry) -> Result<SealedKeys> {
+        let (mut found, mut sought) = (SealedKeys::new(), Vec::new());
+        {
+            let directory = &self.0.applied.read().directory;
+            if entry.kind != Kind::Events || !directory.has_keys && directory.unindexed.is_empty() {
+                return Ok(found);
+            }
+            let records =
+                Stamp::read(&entry.data).and_then(|(_, records)| Record::parse_all(records));
+            for key in records.iter().flatten().filter_map(|record| Some(record.dedupe?.key)) {
+                match directory.unindexed.iter().rev().find_map(|chunk| chunk.keys.get(&key)) {
+                    Some(seen) => _ = found.insert(key, *seen),
+                    None => sought.extend(directory.has_keys.then_some(key)),
+                }
+            }
+        }
+        if !sought.is_empty() {
+            found.extend(
+                self.0
+                    .keys
+                    .call(move |table| table.find(&sought))
+                    .await
+                    .ok_or(StorageError::Stopped)??,
+            );
+        }
+        Ok(found)
+    }
+
+    pub(in crate::storage) fn archived(&self, contents: Contents, checkpoints: Checkpoints) {
+        self.0.applied.write().directory.add(contents);
+        self.0.checkpoints.send_replace(checkpoints);
+        self.sweep();
+    }
+
+    pub(super) fn sweep(&self) {
+        let older = self.0.checkpoints.borrow().older.as_ref().map(|it| it.seal.index);
+        let Some(unneeded) = older.min(self.0.tail.lock().purged().map(|it| it.index)) else {
+            return;
+        };
+        let Applied { catalog, directory } = &mut *self.0.applied.write();
+        let waste = directory.sweep(catalog, unneeded);
+        if !waste.is_empty() {
+            self.0.actor.tell(Request::Discard(waste));
+        }
+    }
+}

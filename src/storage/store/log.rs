@@ -1,0 +1,110 @@
+//! The log, as consensus uses it. Its writes take effect in the order of the calls.
+
+use std::ops::Range;
+
+use nightdesk_actors::Reply;
+
+use super::Store;
+use crate::model::{Entry, LogId, LogIndex, Vote};
+use crate::storage::error::{Result, StorageError};
+use crate::storage::folder::{FileName, Folder};
+use crate::storage::segment::{Segment, byte_of};
+use crate::storage::tail::Slot;
+use crate::storage::{Done, Job, Request, Write};
+
+impl Store {
+    pub(crate) fn vote(&self) -> Option<Vote> {
+        self.0.tail.lock().vote
+    }
+
+    pub(crate) async fn save_vote(&self, vote: Vote) -> Result<()> {
+        self.write(Write::Vote(vote)).await?;
+        self.0.tail.lock().vote = Some(vote);
+        Ok(())
+    }
+
+    /// The last entry that has been purged, and the last of all.
+    pub(crate) fn bounds(&self) -> (Option<LogId>, Option<LogId>) {
+        let tail = self.0.tail.lock();
+        (tail.purged(), tail.last())
+    }
+
+    /// The entries can be read at once. `done` is called when they are as durable as the sync
+    /// policy demands, or never will be.
+    pub(crate) fn append(
+        &self,
+        entries: Vec<Entry>,
+        done: impl FnOnce(Result<()>) + Send + 'static,
+    ) {
+        let mut tail = self.0.tail.lock();
+        entries.iter().for_each(|entry| tail.push(entry.clone()));
+        drop(tail);
+        let (store, last) = (self.clone(), entries.last().map(|entry| entry.id.index));
+        let done = Done::new(move |written| {
+            if let Some(last) = last.filter(|_| written) {
+                store.0.tail.lock().written_before(last.next());
+            }
+            done(written.then_some(()).ok_or(StorageError::Stopped));
+        });
+        self.0.actor.tell(Request::Write(Job { write: Write::Append(entries), done }));
+    }
+
+    /// Removes the entries from `index` on. Nothing may be appended until it returns.
+    pub(crate) async fn truncate(&self, index: LogIndex) -> Result<()> {
+        let Some(from) = self.0.tail.lock().truncate(index) else { return Ok(()) };
+        self.write(Write::Truncate(from)).await?;
+        self.0.tail.lock().written_before(index);
+        Ok(())
+    }
+
+    /// Only moves a pointer: the files stay for as long as they hold events.
+    pub(crate) fn purge(&self, through: LogId) {
+        self.0.tail.lock().purge(through);
+        self.sweep();
+    }
+
+    /// As much of `range` as there is, up to `bytes` but at least one entry.
+    pub(crate) async fn entries(&self, range: Range<LogIndex>, bytes: usize) -> Result<Vec<Entry>> {
+        loop {
+            let (slots, cached) = self.0.tail.lock().get(range.clone(), bytes);
+            let Some(last) = slots.last().map(|slot| slot.id) else { return Ok(cached) };
+            let first = slots[0].id;
+            match self.on_disk(move |folder| read_entries(folder, &slots)).await {
+                Ok(read) => return Ok(read.into_iter().chain(cached).collect()),
+                // They were purged or truncated meanwhile.
+                Err(_) if !self.holds(first) || !self.holds(last) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn holds(&self, id: LogId) -> bool {
+        let (slots, cached) = self.0.tail.lock().get(id.index..id.index.next(), 0);
+        slots.iter().map(|slot| slot.id).chain(cached.iter().map(|entry| entry.id)).eq([id])
+    }
+
+    async fn write(&self, write: Write) -> Result<()> {
+        let (reply, written) = Reply::channel();
+        self.0
+            .actor
+            .tell(Request::Write(Job { write, done: Done::new(|written| reply.send(written)) }));
+        written.await.filter(|written| *written).map(drop).ok_or(StorageError::Stopped)
+    }
+}
+
+fn read_entries(folder: &Folder, slots: &[Slot]) -> Result<Vec<Entry>> {
+    let mut entries = Vec::with_capacity(slots.len());
+    for slots in slots.chunk_by(|one, other| one.place.chunk == other.place.chunk) {
+        let segment = Segment::open(folder, slots[0].place.chunk)?;
+        for Slot { id, place, framed_len } in slots {
+            let frame = segment.frame(place.position, place.position + *framed_len as u64)?;
+            let Some((_, entry)) = frame.filter(|(header, _)| header.id == *id) else {
+                let problem =
+                    format!("entry {} is not at byte {}", id.index, byte_of(place.position));
+                return Err(folder.damaged(FileName::Segment(place.chunk), problem));
+            };
+            entries.push(entry);
+        }
+    }
+    Ok(entries)
+}

@@ -1,0 +1,137 @@
+//! Reading a topic's events. Each is checked against its checksum.
+
+use bytes::Bytes;
+
+use super::Store;
+use crate::catalog::Row;
+use crate::model::{Event, LogIndex, Offset, Page, TopicId};
+use crate::storage::error::Result;
+use crate::storage::folder::{FileName, Folder};
+use crate::storage::segment::{Segment, byte_of};
+
+/// Records with less than this between them are fetched in one read.
+const GAP_BYTES: u64 = 4096;
+
+/// A page that ends at `events` or at `bytes`. It has at least one event if there is one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Wanted {
+    pub(crate) from: Offset,
+    pub(crate) events: usize,
+    pub(crate) bytes: usize,
+}
+
+impl Wanted {
+    pub(crate) fn only(offset: Offset) -> Self {
+        Wanted { from: offset, events: 1, bytes: 0 }
+    }
+}
+
+impl Store {
+    /// `None` if there is no such topic.
+    pub(crate) async fn page(&self, topic: TopicId, wanted: Wanted) -> Result<Option<Page>> {
+        'anew: loop {
+            let (first, end, tip) = {
+                let catalog = self.catalog();
+                let Some(found) = catalog.topic(topic) else { return Ok(None) };
+                (found.first, found.next, catalog.tip())
+            };
+            let (mut page, mut bytes) =
+                (Page { events: Vec::new(), first, next: wanted.from.max(first), tip }, 0);
+            while page.next < end && page.events.len() < wanted.events {
+                let count = (wanted.events - page.events.len()).min(end.since(page.next) as usize);
+                let (chunk, mut rows) = self.rows(topic, page.next, count).await?;
+                let found = rows.len();
+                rows.retain(|row| {
+                    let is_first = bytes == 0;
+                    bytes += row.len as usize;
+                    is_first || bytes <= wanted.bytes
+                });
+                let fitting = rows.len();
+                let events = self.events(chunk, page.next, rows).await;
+                let events = self.unless_dropped(topic, page.next, events)?;
+                if found == 0 || events.len() < fitting {
+                    continue 'anew;
+                }
+                page.next = page.next.plus(fitting as u64);
+                page.events.extend(events);
+                if fitting < found {
+                    break;
+                }
+            }
+            return Ok(Some(page));
+        }
+    }
+
+    /// Returns when the topic keeps an event at `from` or later, or is gone.
+    pub(crate) async fn reaches(&self, topic: TopicId, from: Offset) {
+        loop {
+            let mut growth = {
+                // Held, so that no change can come between the look and the subscription.
+                let catalog = self.catalog();
+                if catalog.topic(topic).is_none_or(|it| it.next > from.max(it.first)) {
+                    return;
+                }
+                self.0.growth.lock().entry(topic).or_default().subscribe()
+            };
+            let _ = growth.changed().await;
+        }
+    }
+
+    async fn events(
+        &self,
+        chunk: LogIndex,
+        from: Offset,
+        mut rows: Vec<Row>,
+    ) -> Result<Vec<Event>> {
+        // The newest entries come from memory: they may not be on disk yet.
+        let cached: Vec<Bytes> = {
+            let tail = self.0.tail.lock();
+            let record = |row: &Row| {
+                Some(
+                    tail.cached(row.entry)?
+                        .data
+                        .slice(row.slot as usize..)
+                        .split_to(row.len as usize),
+                )
+            };
+            rows.iter().rev().map_while(record).collect()
+        };
+        let recent = rows.split_off(rows.len() - cached.len());
+        let mut events = match rows.is_empty() {
+            true => Vec::new(),
+            false => self.on_disk(move |folder| read_events(folder, chunk, from, &rows)).await?,
+        };
+        for (row, record) in recent.iter().zip(cached.iter().rev()) {
+            let event = event(from.plus(events.len() as u64), row, record);
+            events.push(
+                event.ok_or_else(|| std::io::Error::other("an event has changed in memory"))?,
+            );
+        }
+        Ok(events)
+    }
+}
+
+/// The bytes are copied, so that an event which is kept does not keep its neighbours in memory.
+fn event(offset: Offset, row: &Row, record: &[u8]) -> Option<Event> {
+    Event::new(offset, row.time, Bytes::copy_from_slice(record))
+        .filter(|it| it.record().checksum == row.checksum)
+}
+
+fn read_events(folder: &Folder, chunk: LogIndex, from: Offset, rows: &[Row]) -> Result<Vec<Event>> {
+    let (segment, mut events) = (Segment::open(folder, chunk)?, Vec::with_capacity(rows.len()));
+    let end = |row: &Row| row.position + u64::from(row.len);
+    for near in rows.chunk_by(|one, next| next.position <= end(one) + GAP_BYTES) {
+        let start = near[0].position;
+        let bytes = segment.read(start, (end(&near[near.len() - 1]) - start) as usize)?;
+        for row in near {
+            let offset = from.plus(events.len() as u64);
+            let problem = || {
+                format!("event {offset}, at byte {}, has a wrong checksum", byte_of(row.position))
+            };
+            let event =
+                event(offset, row, &bytes[(row.position - start) as usize..][..row.len as usize]);
+            events.push(event.ok_or_else(|| folder.damaged(FileName::Segment(chunk), problem()))?);
+        }
+    }
+    Ok(events)
+}

@@ -1,0 +1,182 @@
+//! Finding the rows of events, in memory or in an index.
+
+use super::{Applied, Store};
+use crate::catalog::{Extent, Row, Trim};
+use crate::model::{EventId, LogIndex, Offset, Timestamp, TopicId};
+use crate::storage::directory::Stretch;
+use crate::storage::disk::File;
+use crate::storage::error::{Result, StorageError};
+use crate::storage::folder::{FileName, Folder};
+use crate::storage::format::index::{self, ROW_BYTES, Span};
+
+const ROWS_AT_ONCE: usize = 1024;
+
+enum Found<T> {
+    Now(T),
+    In(Span),
+}
+
+impl Store {
+    /// Up to `count` rows from `from` on, all of one chunk. None, if that event is not kept.
+    pub(super) async fn rows(
+        &self,
+        topic: TopicId,
+        from: Offset,
+        count: usize,
+    ) -> Result<(LogIndex, Vec<Row>)> {
+        let found = {
+            let Applied { catalog, directory } = &*self.0.applied.read();
+            let stretch =
+                directory.stretches(catalog.open_chunk(), topic, |it| it.next <= from).next();
+            match stretch.filter(|stretch| stretch.extent().first <= from) {
+                Some(Stretch::Indexed(span)) => Some(Found::In(span)),
+                Some(Stretch::InMemory { chunk, extent, rows }) => {
+                    let rows = rows.iter().skip(from.since(extent.first) as usize).take(count);
+                    Some(Found::Now((chunk, rows.copied().collect())))
+                }
+                None => None,
+            }
+        };
+        let rows = match found {
+            Some(Found::Now(rows)) => Ok(rows),
+            Some(Found::In(span)) => {
+                let count = count.min(span.extent.next.since(from) as usize);
+                self.on_disk(move |folder| {
+                    Ok((span.chunk, Index::open(folder, span)?.rows(from, count)?))
+                })
+                .await
+            }
+            None => {
+                let problem =
+                    format!("no index has event {from} of the topic that entry {topic} made");
+                Err(StorageError::Damaged { file: "the data folder".into(), problem })
+            }
+        };
+        self.unless_dropped(topic, from, rows)
+    }
+
+    /// Retention may take files from under a read, and that is no error.
+    pub(super) fn unless_dropped<T: Default>(
+        &self,
+        topic: TopicId,
+        offset: Offset,
+        read: Result<T>,
+    ) -> Result<T> {
+        match read {
+            Err(_)
+                if self
+                    .catalog()
+                    .topic(topic)
+                    .is_none_or(|it| !(it.first..it.next).contains(&offset)) =>
+            {
+                Ok(T::default())
+            }
+            other => other,
+        }
+    }
+
+    /// The first event that is kept and no older than `time`, or else the topic's end.
+    pub(crate) async fn offset_at(&self, id: TopicId, time: Timestamp) -> Result<Option<Offset>> {
+        loop {
+            let (first, found) = {
+                let Applied { catalog, directory } = &*self.0.applied.read();
+                let Some(topic) = catalog.topic(id) else { return Ok(None) };
+                let passed = |it: &Extent| it.last_time < time || it.next <= topic.first;
+                let found = match directory.stretches(catalog.open_chunk(), id, passed).next() {
+                    Some(Stretch::Indexed(span)) => Found::In(span),
+                    Some(Stretch::InMemory { extent, rows, .. }) => Found::Now(
+                        extent.first.plus(rows.partition_point(|row| row.time < time) as u64),
+                    ),
+                    None => Found::Now(topic.next),
+                };
+                (topic.first, found)
+            };
+            let offset = match found {
+                Found::Now(offset) => Some(offset),
+                Found::In(span) => {
+                    let read = self
+                        .on_disk(move |folder| Index::open(folder, span)?.offset_at(time).map(Some))
+                        .await;
+                    self.unless_dropped(id, span.extent.first.max(first), read)?
+                }
+            };
+            if let Some(offset) = offset {
+                return Ok(Some(offset.max(first)));
+            }
+        }
+    }
+
+    /// An id holds the time at which it was made, so only the events of about that time are read.
+    pub(crate) async fn offset_of(&self, topic: TopicId, id: EventId) -> Result<Option<Offset>> {
+        let candidates: Vec<_> = {
+            let Applied { catalog, directory } = &*self.0.applied.read();
+            let extents =
+                directory.stretches(catalog.open_chunk(), topic, |_| false).map(|it| it.extent());
+            extents.filter_map(|extent| Some((extent, extent.times_for(id)?))).collect()
+        };
+        for (extent, (earliest, latest)) in candidates {
+            let Some(start) = self.offset_at(topic, earliest).await? else { break };
+            let mut from = start.max(extent.first);
+            while from < extent.next {
+                let (_, rows) = self.rows(topic, from, ROWS_AT_ONCE).await?;
+                if let Some(at) = rows.iter().position(|row| row.id == id) {
+                    return Ok(Some(from.plus(at as u64)));
+                }
+                if rows.last().is_none_or(|row| row.time > latest) {
+                    break;
+                }
+                from = from.plus(rows.len() as u64);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The trim that gives up the events before `cutoff`, by the settings of `revision`.
+    pub(crate) async fn trim_to(
+        &self,
+        topic: TopicId,
+        revision: LogIndex,
+        cutoff: Timestamp,
+    ) -> Result<Option<Trim>> {
+        let Some(first) = self.offset_at(topic, cutoff).await? else { return Ok(None) };
+        let trim = |bytes_before, oldest| Trim { topic, revision, first, bytes_before, oldest };
+        {
+            let catalog = self.catalog();
+            if let Some(emptied) = catalog.topic(topic).filter(|it| it.next == first) {
+                return Ok(Some(trim(emptied.bytes_ever, catalog.time())));
+            }
+        }
+        Ok(self.rows(topic, first, 1).await?.1.first().map(|row| trim(row.bytes_before, row.time)))
+    }
+}
+
+struct Index<'a> {
+    folder: &'a Folder,
+    file: Box<dyn File>,
+    span: Span,
+}
+
+impl<'a> Index<'a> {
+    fn open(folder: &'a Folder, span: Span) -> Result<Self> {
+        Ok(Index { folder, file: folder.open(FileName::Index(span.chunk))?, span })
+    }
+
+    fn rows(&self, from: Offset, count: usize) -> Result<Vec<Row>> {
+        let bytes = self.file.read_vec(self.span.position_of(from), count * ROW_BYTES)?;
+        let parse = |(bytes, offset)| {
+            let problem = || format!("the row of event {offset} has a wrong checksum");
+            index::row(bytes, Offset(offset))
+                .ok_or_else(|| self.folder.damaged(FileName::Index(self.span.chunk), problem()))
+        };
+        bytes.chunks(ROW_BYTES).zip(from.0..).map(parse).collect()
+    }
+
+    fn offset_at(&self, time: Timestamp) -> Result<Offset> {
+        let (mut low, mut high) = (self.span.extent.first, self.span.extent.next);
+        while low < high {
+            let middle = low.plus(high.since(low) / 2);
+            if self.rows(middle, 1)?[0].time < time { low = middle.plus(1) } else { high = middle }
+        }
+        Ok(low)
+    }
+}

@@ -1,0 +1,39 @@
+mod reading;
+mod recovering;
+pub(crate) mod states;
+
+use std::sync::Arc;
+
+use nightdesk_actors::{Reply, System};
+
+use super::{Disk, StorageError, Store, SyncPolicy};
+use crate::model::{Entry, LogIndex};
+
+/// Its workers run inline, so that a test knows what has happened when a call returns.
+pub(crate) async fn open(disk: Arc<dyn Disk>) -> Result<(System, Store), StorageError> {
+    let system = System::builder().inline_workers().build();
+    let store = super::start(&system, disk, SyncPolicy::Always, Arc::new(rand::random)).await;
+    if store.is_err() {
+        system.stop().await.unwrap();
+    }
+    Ok((system, store?))
+}
+
+async fn append(store: &Store, entries: &[Entry]) {
+    let (reply, written) = Reply::channel();
+    store.append(entries.into(), |result| reply.send(result));
+    written.await.unwrap().unwrap();
+}
+
+async fn all_entries(store: &Store) -> Vec<Entry> {
+    store.entries(LogIndex(0)..LogIndex(u64::MAX), usize::MAX).await.unwrap()
+}
+
+fn flip(disk: &dyn Disk, path: &str, position: u64) {
+    let file = disk.open(path).unwrap();
+    file.write(position, &[file.read_vec(position, 1).unwrap()[0] ^ 4]).unwrap();
+}
+
+fn named(first: u64, kind: &str) -> String {
+    format!("group-0/{first:020}.{kind}")
+}

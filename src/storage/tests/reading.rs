@@ -1,0 +1,169 @@
+use std::sync::Arc;
+
+use nightdesk_actors::System;
+
+use super::{all_entries, append, flip, named, open};
+use crate::catalog::tests::{entry, open_topic, put, record, stamped};
+use crate::catalog::{Answer, Verdict, to_json};
+use crate::model::{Entry, EventId, Kind, LogIndex, Offset, Timestamp, TopicId};
+use crate::storage::{Disk, MemoryDisk, Store, Wanted};
+
+const A: TopicId = TopicId(0);
+
+struct Log {
+    disk: Arc<MemoryDisk>,
+    system: System,
+    store: Store,
+}
+
+fn id_of(offset: u64) -> EventId {
+    EventId::new(offset * 700_000, offset)
+}
+
+impl Log {
+    /// Topics 0 and 1 have ten events each: four in the chunk at 0, three in that at 7, and three in
+    /// the open one at 11. Event `n` of topic 0 has key `n`.
+    async fn filled() -> Self {
+        let disk = Arc::new(MemoryDisk::default());
+        let (system, store) = open(disk.clone()).await.unwrap();
+        let log = Log { disk, system, store };
+        for name in ["a", "b"] {
+            log.commit(|index| stamped(index, Kind::Change, &to_json(&put(open_topic(name)))))
+                .await;
+        }
+        for n in 0..10 {
+            let pair = [
+                record(0, id_of(n), &[n as u8; 10], Some(n as u8)),
+                record(1, id_of(n + 100), b"b", None),
+            ];
+            log.commit(|index| stamped(index, Kind::Events, &pair.concat())).await;
+            if n == 3 || n == 6 {
+                log.seal().await;
+            }
+        }
+        log
+    }
+
+    async fn commit(&self, entry: impl FnOnce(u64) -> Entry) -> Answer {
+        let entry = entry(self.store.bounds().1.map_or(0, |last| last.index.0 + 1));
+        append(&self.store, std::slice::from_ref(&entry)).await;
+        self.store.apply(&entry).await.unwrap()
+    }
+
+    async fn seal(&self) {
+        let mut checkpoints = self.store.checkpoints();
+        self.commit(|index| entry(index, Kind::Seal, "")).await;
+        checkpoints.changed().await.unwrap();
+    }
+
+    async fn reopened(self, meanwhile: impl FnOnce(&dyn Disk)) -> Self {
+        self.system.stop().await.unwrap();
+        meanwhile(&*self.disk);
+        let (system, store) = open(self.disk.clone()).await.unwrap();
+        for entry in all_entries(&store).await {
+            store.apply(&entry).await.unwrap();
+        }
+        Log { system, store, ..self }
+    }
+
+    async fn bodies(&self, from: u64, events: usize, bytes: usize) -> Vec<u8> {
+        let page = self
+            .store
+            .page(A, Wanted { from: Offset(from), events, bytes })
+            .await
+            .unwrap()
+            .unwrap();
+        page.events.iter().map(|event| event.body()[0]).collect()
+    }
+
+    async fn is_whole(&self) {
+        assert_eq!(self.bodies(0, 100, usize::MAX).await, Vec::from_iter(0..10));
+        for n in 0..10 {
+            assert_eq!(self.store.offset_of(A, id_of(n)).await.unwrap(), Some(Offset(n)));
+            let again = record(0, id_of(50), &[n as u8; 10], Some(n as u8));
+            let answer = self.commit(|index| stamped(index, Kind::Events, &again)).await;
+            assert_eq!(answer, Answer::Events(vec![Verdict::Duplicate(id_of(n), Offset(n))]));
+        }
+    }
+
+    async fn trim(&self, topic: u64, cutoff: u64) {
+        let trim = self
+            .store
+            .trim_to(TopicId(topic), LogIndex(topic), Timestamp(cutoff))
+            .await
+            .unwrap()
+            .unwrap();
+        self.commit(|index| entry(index, Kind::Trim, to_json(&[trim]))).await;
+    }
+
+    fn has(&self, first: u64, kind: &str) -> bool {
+        self.disk.open(&named(first, kind)).is_ok()
+    }
+}
+
+#[tokio::test]
+async fn a_page_runs_across_chunks_and_ends_at_either_limit() {
+    let log = Log::filled().await.reopened(|_| {}).await;
+    assert_eq!(log.bodies(2, 6, usize::MAX).await, [2, 3, 4, 5, 6, 7]);
+    assert_eq!(log.bodies(3, 100, 250).await, [3, 4]);
+    assert_eq!(log.bodies(3, 100, 0).await, [3]);
+    assert_eq!(log.bodies(10, 100, 0).await, [0; 0]);
+    assert_eq!(log.store.offset_of(A, id_of(100)).await.unwrap(), None, "it is of the other topic");
+    for (time, offset) in [(0, 0), (3000, 1), (3001, 2), (5001, 4), (12_000, 8), (99_000, 10)] {
+        assert_eq!(
+            log.store.offset_at(A, Timestamp(time)).await.unwrap(),
+            Some(Offset(offset)),
+            "{time}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_lost_checkpoint_or_table_of_keys_is_made_again() {
+    let harms: [fn(&dyn Disk); _] = [
+        |_| {},
+        |disk| disk.remove("group-0/keys.redb").unwrap(),
+        |disk| disk.open("group-0/keys.redb").unwrap().set_len(100).unwrap(),
+        |disk| flip(disk, &named(10, "checkpoint"), 50),
+        |disk| {
+            [6, 10].into_iter().for_each(|seal| disk.remove(&named(seal, "checkpoint")).unwrap())
+        },
+    ];
+    for harm in harms {
+        Log::filled().await.reopened(harm).await.is_whole().await;
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_event_or_row_is_never_served() {
+    for (file, position) in [("log", 200), ("index", 52 + 2 * 88 + 4 + 30)] {
+        let log = Log::filled().await.reopened(|disk| flip(disk, &named(7, file), position)).await;
+        let error = log.store.page(A, Wanted::only(Offset(4))).await.unwrap_err().to_string();
+        assert!(
+            error.contains(&format!("07.{file} is damaged")) && error.contains("event 4"),
+            "{error}"
+        );
+        assert_eq!(log.bodies(5, 100, usize::MAX).await, [5, 6, 7, 8, 9]);
+    }
+}
+
+#[tokio::test]
+async fn a_chunk_goes_when_every_topic_and_both_checkpoints_have_passed_it() {
+    let log = Log::filled().await.reopened(|_| {}).await;
+    log.trim(0, 99_000).await;
+    log.trim(1, 4000).await;
+    let log = log.reopened(|_| {}).await;
+    assert!(log.has(0, "log"), "the other topic has two events in it");
+    log.trim(1, 99_000).await;
+    let log = log.reopened(|_| {}).await;
+    assert!(!log.has(0, "log") && log.has(7, "log"), "the older checkpoint needs the second chunk");
+    assert!(log.has(0, "index"), "a replay may need its keys");
+    for _ in 0..3 {
+        log.seal().await;
+        log.store.purge(log.store.bounds().1.unwrap());
+    }
+    let log = log.reopened(|_| {}).await;
+    assert!(!log.has(0, "index") && !log.has(7, "log") && !log.has(11, "log"));
+    let page = log.store.page(A, Wanted::only(Offset(0))).await.unwrap().unwrap();
+    assert_eq!((page.events.len(), page.first, page.next), (0, Offset(10), Offset(10)));
+}

@@ -1,0 +1,150 @@
+use std::sync::Arc;
+
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+
+use super::{all_entries, append, flip, named, open};
+use crate::catalog::tests::entry;
+use crate::model::{Entry, Kind, LogIndex, NodeId, Vote};
+use crate::storage::{Disk, MemoryDisk, RecordedDisk, StorageError};
+
+const FRAME: u64 = 60 + 100;
+const HEADER: u64 = 24;
+
+fn plain(index: u64) -> Entry {
+    entry(index, Kind::Events, vec![index as u8 + 1; 100])
+}
+
+fn vote(term: u64) -> Vote {
+    Vote { term, leader: NodeId(1), committed: false }
+}
+
+/// Three entries, each synced by itself.
+async fn written(stopped_cleanly: bool) -> Arc<MemoryDisk> {
+    let disk = Arc::new(MemoryDisk::default());
+    let (system, store) = open(disk.clone()).await.unwrap();
+    store.save_vote(vote(1)).await.unwrap();
+    for index in 0..3 {
+        append(&store, &[plain(index)]).await;
+    }
+    system.stop().await.unwrap();
+    if !stopped_cleanly {
+        disk.remove("group-0/end").unwrap();
+    }
+    disk
+}
+
+async fn refusal(disk: &Arc<MemoryDisk>) -> String {
+    let sizes = || {
+        Vec::from_iter(
+            disk.list("group-0")
+                .unwrap()
+                .iter()
+                .map(|it| disk.open(&format!("group-0/{it}")).unwrap().len().unwrap()),
+        )
+    };
+    let before = sizes();
+    let error = open(disk.clone()).await.err().expect("it opened");
+    assert_eq!(sizes(), before, "a folder that is refused stays as it was");
+    error.to_string()
+}
+
+#[tokio::test]
+async fn a_torn_tail_is_cut_wherever_it_ends_and_the_log_goes_on() {
+    for kept in 0..FRAME {
+        let disk = written(false).await;
+        disk.open(&named(0, "log")).unwrap().set_len(HEADER + 2 * FRAME + kept).unwrap();
+        let (system, store) = open(disk.clone()).await.unwrap();
+        assert_eq!(all_entries(&store).await, [plain(0), plain(1)]);
+        assert_eq!(
+            disk.list("group-0").unwrap().iter().any(|name| name.ends_with(".cut")),
+            kept > 0
+        );
+        append(&store, &[plain(2), plain(3)]).await;
+        system.stop().await.unwrap();
+        assert_eq!(all_entries(&open(disk).await.unwrap().1).await.len(), 4);
+    }
+}
+
+#[tokio::test]
+async fn a_flipped_bit_in_what_was_synced_is_damage_and_nothing_is_cut() {
+    // Without a clean stop, only a later frame can tell that one was synced.
+    for (stopped_cleanly, frames) in [(true, 3), (false, 2)] {
+        for position in (0..HEADER + frames * FRAME).step_by(7) {
+            let disk = written(stopped_cleanly).await;
+            flip(&*disk, &named(0, "log"), position);
+            assert!(refusal(&disk).await.contains("00.log is damaged"), "byte {position}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_segment_that_is_cut_or_gone_after_a_clean_stop_is_damage() {
+    let disk = written(true).await;
+    disk.open(&named(0, "log")).unwrap().set_len(HEADER + 2 * FRAME).unwrap();
+    assert!(refusal(&disk).await.contains("durable at byte 344"));
+    disk.remove(&named(0, "log")).unwrap();
+    assert!(refusal(&disk).await.contains("it is missing"));
+}
+
+#[tokio::test]
+async fn either_copy_of_the_vote_will_do_but_not_neither() {
+    let disk = written(true).await;
+    for copy in ["group-0/vote-a", "group-0/vote-b"] {
+        flip(&*disk, copy, 20);
+        let (system, store) = open(disk.clone()).await.unwrap();
+        assert_eq!(store.vote(), Some(vote(1)));
+        system.stop().await.unwrap();
+    }
+    flip(&*disk, "group-0/vote-a", 20);
+    disk.remove("group-0/vote-b").unwrap();
+    assert!(refusal(&disk).await.contains("vote-b"));
+}
+
+#[tokio::test]
+async fn a_folder_in_use_or_of_a_newer_format_is_refused() {
+    let disk = written(true).await;
+    let (system, _store) = open(disk.clone()).await.unwrap();
+    assert!(matches!(open(disk.clone()).await, Err(StorageError::Locked(_))));
+    system.stop().await.unwrap();
+    disk.create("format").unwrap().write(0, b"2\n").unwrap();
+    assert!(refusal(&disk).await.contains("of format 2"));
+}
+
+#[tokio::test]
+async fn a_power_cut_at_any_step_leaves_the_log_of_before_that_call_or_after_it() {
+    let disk = RecordedDisk::default();
+    let (_system, store) = open(Arc::new(disk.clone())).await.unwrap();
+    let other = |index| entry(index, Kind::Events, "of another leader");
+    // When each call had returned, and the log and the vote then.
+    let mut history = vec![(0, Vec::new(), None)];
+    for call in 0..7 {
+        match call {
+            0 | 3 => store.save_vote(vote(call)).await.unwrap(),
+            1 => append(&store, &[plain(0), plain(1), entry(2, Kind::Seal, ""), plain(3)]).await,
+            2 => append(&store, &[entry(4, Kind::Seal, ""), plain(5)]).await,
+            4 => store.truncate(LogIndex(1)).await.unwrap(),
+            5 => append(&store, &[other(1)]).await,
+            _ => append(&store, &[other(2), entry(3, Kind::Seal, "")]).await,
+        }
+        history.push((disk.steps(), all_entries(&store).await, store.vote()));
+    }
+    let mut luck = SmallRng::seed_from_u64(1);
+    for pair in history.windows(2) {
+        let [(from, before, old_vote), (to, after, new_vote)] = pair else { unreachable!() };
+        let (shorter, longer) =
+            if before.len() < after.len() { (before, after) } else { (after, before) };
+        for step in (*from..=*to).flat_map(|step| [step; 4]) {
+            let opened = open(Arc::new(disk.after_power_cut(step, &mut luck))).await;
+            let (system, store) = opened.unwrap_or_else(|error| panic!("step {step}: {error}"));
+            let (found, vote) = (all_entries(&store).await, store.vote());
+            assert!(
+                found.starts_with(shorter) && longer.starts_with(&found),
+                "step {step}: {found:?}"
+            );
+            assert!(vote == *old_vote || vote == *new_vote, "step {step}");
+            assert!(step < *to || (&found, vote) == (after, *new_vote), "step {step}: {found:?}");
+            system.stop().await.unwrap();
+        }
+    }
+}

@@ -1,0 +1,98 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use nightdesk_states::{Event, Rig, Trace};
+
+use crate::catalog::tests::entry;
+use crate::catalog::{Catalog, SealedKeys};
+use crate::model::{Kind, LogIndex, NodeId, Vote};
+use crate::storage::Request::{self, *};
+use crate::storage::{
+    Checkpoint, Done, Job, MockLogStorage, Sealed, Storage, SyncPolicy, Waste, Write,
+};
+
+crate::stories::stories!(
+    writes_that_come_during_a_flush_share_the_next,
+    periodic_syncs_within_its_period_and_a_vote_at_once,
+    a_seal_and_a_deletion_wait_for_a_sync_under_any_policy,
+    a_stop_writes_all_that_came_before_it,
+    a_folder_that_cannot_be_used_ends_the_subsystem,
+);
+
+fn recovering(policy: SyncPolicy) -> Rig<Storage> {
+    let (mut log, trace) = (MockLogStorage::new(), Trace::new());
+    let [a, b, c, d, e] = std::array::from_fn(|_| trace.clone());
+    log.expect_recover().once().returning(move || a.note("recover"));
+    log.expect_flush().returning(move |jobs, sync| {
+        b.note(format!("flush {jobs:?}{}", if sync { " and sync" } else { "" }))
+    });
+    log.expect_archive().returning(move |sealed| c.note(format!("archive {sealed:?}")));
+    log.expect_discard().returning(move |waste| d.note(format!("discard {waste:?}")));
+    log.expect_close().returning(move || e.note("close"));
+    Rig::with_trace(Storage { log: Box::new(log), policy }, trace)
+}
+
+fn open(policy: SyncPolicy) -> Rig<Storage> {
+    let mut rig = recovering(policy);
+    rig.send(Recovered);
+    rig
+}
+
+fn write(write: Write) -> Request {
+    Request::Write(Job { write, done: Done::new(|_| {}) })
+}
+
+fn events(index: u64) -> Request {
+    write(Write::Append(vec![entry(index, Kind::Events, "")]))
+}
+
+fn writes_that_come_during_a_flush_share_the_next() -> Trace {
+    open(SyncPolicy::Always)
+        .send(events(1))
+        .send(events(2))
+        .send(events(3))
+        .send(Flushed)
+        .send(Flushed)
+        .trace()
+}
+
+fn periodic_syncs_within_its_period_and_a_vote_at_once() -> Trace {
+    let mut rig = open(SyncPolicy::Periodic);
+    rig.send(events(1)).send(Flushed).advance(Duration::from_secs(3));
+    rig.send(events(2)).send(Flushed).advance(Duration::from_secs(2)).send(Flushed);
+    let vote = Vote { term: 2, leader: NodeId(1), committed: false };
+    rig.send(write(Write::Vote(vote))).send(Flushed).advance(Duration::from_secs(60)).trace()
+}
+
+fn a_seal_and_a_deletion_wait_for_a_sync_under_any_policy() -> Trace {
+    let mut catalog = Catalog::default();
+    let chunk = Arc::new(
+        catalog.apply(&entry(0, Kind::Seal, ""), &SealedKeys::new()).unwrap().sealed.unwrap(),
+    );
+    let sealed = Sealed {
+        chunk,
+        checkpoint: Checkpoint::of(&catalog).unwrap(),
+        catalog: Vec::new(),
+        _room: None,
+    };
+    let mut rig = open(SyncPolicy::Os);
+    rig.send(events(1)).send(Archive(sealed)).send(Flushed).send(Flushed);
+    rig.send(Discard(Waste { segments: vec![LogIndex(0)], indexes: Vec::new() }))
+        .send(Flushed)
+        .trace()
+}
+
+fn a_stop_writes_all_that_came_before_it() -> Trace {
+    let mut rig = open(SyncPolicy::Always);
+    rig.send(events(1))
+        .send(events(2))
+        .dispatch(Event::Stop)
+        .send(Flushed)
+        .send(Flushed)
+        .send(Closed)
+        .trace()
+}
+
+fn a_folder_that_cannot_be_used_ends_the_subsystem() -> Trace {
+    recovering(SyncPolicy::Always).dispatch(Event::Stop).send(Unusable).trace()
+}

@@ -1,0 +1,132 @@
+//! The one writer of segments and votes. It blocks, so it lives on a thread of its own.
+
+use super::error::Result;
+use super::folder::{FileName, Folder};
+use super::format::document::{self, Ballot};
+use super::format::frame::{Header, Place, Salt};
+use super::segment::{Segment, byte_of};
+use crate::model::{Entropy, Entry, Kind, LogIndex, Vote};
+
+/// Data of this size is written from where it is, since a copy would cost more than a call.
+const UNCOPIED_BYTES: usize = 64 << 10;
+pub(super) const BALLOTS: [FileName; 2] = [FileName::Vote('a'), FileName::Vote('b')];
+
+pub(super) struct Writer {
+    folder: Folder,
+    entropy: Entropy,
+    ballot: Ballot,
+    segment: Segment,
+    /// The checksum of the last frame's header.
+    chain: u32,
+    synced: u64,
+    written: u64,
+    /// What is to follow `written`.
+    buffer: Vec<u8>,
+}
+
+impl Writer {
+    /// `segment` must be durable up to `end`, and end there.
+    pub(super) fn new(
+        folder: Folder,
+        entropy: Entropy,
+        ballot: Ballot,
+        segment: Segment,
+        end: u64,
+        chain: u32,
+    ) -> Self {
+        Writer {
+            folder,
+            entropy,
+            ballot,
+            segment,
+            chain,
+            synced: end,
+            written: end,
+            buffer: Vec::new(),
+        }
+    }
+
+    pub(super) fn append(&mut self, entry: &Entry) -> Result<()> {
+        self.chain =
+            Header::write(&mut self.buffer, entry, self.synced, self.chain, self.segment.salt);
+        if entry.data.len() >= UNCOPIED_BYTES {
+            self.flush()?;
+            self.segment.write(self.written, &entry.data)?;
+            self.written += entry.data.len() as u64;
+        } else {
+            self.buffer.extend_from_slice(&entry.data);
+        }
+        if entry.kind == Kind::Seal {
+            // Recovery may then take any fault in a segment that has a successor for damage.
+            self.sync()?;
+            self.begin(entry.id.index.next())?;
+        }
+        Ok(())
+    }
+
+    /// Goes on in a new segment.
+    pub(super) fn begin(&mut self, first: LogIndex) -> Result<()> {
+        self.segment = Segment::create(&self.folder, first, Salt((self.entropy)() as u32))?;
+        (self.chain, self.synced, self.written) = (0, 0, 0);
+        Ok(())
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        if !self.buffer.is_empty() {
+            self.segment.write(self.written, &self.buffer)?;
+            self.written += self.buffer.len() as u64;
+            self.buffer.clear();
+        }
+        Ok(())
+    }
+
+    pub(super) fn sync(&mut self) -> Result<()> {
+        self.flush()?;
+        if self.synced < self.written {
+            self.segment.sync()?;
+            self.synced = self.written;
+        }
+        Ok(())
+    }
+
+    /// Durably removes the frame at `from`, and all after it.
+    pub(super) fn truncate(&mut self, from: Place) -> Result<()> {
+        self.flush()?;
+        self.folder.remove(FileName::End)?;
+        self.folder.sync()?;
+        // Newest first and one at a time, so that a crash leaves no gap.
+        for &later in self.folder.list()?.segments.range(from.chunk.next()..).rev() {
+            self.folder.remove(FileName::Segment(later))?;
+            self.folder.sync()?;
+        }
+        self.segment = Segment::open(&self.folder, from.chunk)?;
+        let Some((first_cut, _)) = self.segment.frame(from.position, self.segment.len()?)? else {
+            let problem = format!("no frame starts at byte {}", byte_of(from.position));
+            return Err(self.folder.damaged(FileName::Segment(from.chunk), problem));
+        };
+        self.segment.cut(from.position)?;
+        self.segment.sync()?;
+        (self.chain, self.synced, self.written) = (first_cut.chain, from.position, from.position);
+        Ok(())
+    }
+
+    pub(super) fn vote(&mut self, vote: Vote) -> Result<()> {
+        self.ballot = Ballot { serial: self.ballot.serial + 1, vote: Some(vote), ..self.ballot };
+        let bytes = document::encode(&self.ballot);
+        // In place, which takes fewer syncs than a rename. A crash tears one copy at most.
+        for name in BALLOTS {
+            let file = self.folder.open(name)?;
+            file.write(0, &bytes)?;
+            file.set_len(bytes.len() as u64)?;
+            file.sync()?;
+        }
+        Ok(())
+    }
+
+    /// Records the exact end, so that the next start can tell damage there from a torn write.
+    pub(super) fn close(&mut self) -> Result<()> {
+        self.sync()?;
+        let end = Place { chunk: self.segment.first, position: self.synced };
+        Ok(self.folder.replace(FileName::End, &document::encode(&end))?)
+    }
+}

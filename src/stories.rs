@@ -1,0 +1,55 @@
+//! Tests of states tell stories. Each is kept as a snapshot, and together they draw the charts.
+
+use std::fmt::Write;
+
+use nightdesk_states::{Chart, Trace};
+
+/// Makes a test of each function, which returns a trace, and `traces` to give them all.
+macro_rules! stories {
+    ($($name:ident),+ $(,)?) => {
+        pub(crate) fn traces() -> Vec<nightdesk_states::Trace> {
+            vec![$($name()),+]
+        }
+
+        mod story {
+            $(#[test]
+            fn $name() {
+                insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
+                    insta::assert_snapshot!(stringify!($name), super::$name());
+                });
+            })+
+        }
+    };
+}
+pub(crate) use stories;
+
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/statecharts.md");
+const INTRODUCTION: &str = "# Statecharts
+
+Each subsystem's states, and the transitions that its tests take. An arrow from a state that has children can be
+taken from any of them. A test fails when this page is stale; `UPDATE_CHARTS=1 cargo test charts` writes it anew.
+";
+
+#[test]
+fn the_charts_are_those_of_the_stories() {
+    let subsystems: [(&str, Vec<Trace>); _] = [
+        ("storage", crate::storage::tests::states::traces()),
+        ("consensus", crate::consensus::tests::states::traces()),
+        ("topics", crate::topics::tests::traces()),
+        ("delivery", crate::delivery::tests::traces()),
+        ("subscriber, a child of delivery", crate::delivery::tests::subscriber_traces()),
+        ("http", crate::http::tests::traces()),
+    ];
+    let mut page = String::from(INTRODUCTION);
+    for (name, traces) in subsystems {
+        write!(page, "\n## {name}\n\n```mermaid\n{}```\n", Chart::from_iter(traces)).unwrap();
+    }
+    if std::env::var_os("UPDATE_CHARTS").is_some() {
+        std::fs::write(PAGE, &page).unwrap();
+    }
+    assert_eq!(
+        std::fs::read_to_string(PAGE).unwrap(),
+        page,
+        "run `UPDATE_CHARTS=1 cargo test charts`"
+    );
+}

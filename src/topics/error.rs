@@ -1,0 +1,71 @@
+use crate::consensus::{NoLeader, Unanswered};
+use crate::model::{EventId, Invalid, limits};
+use crate::storage::StorageError;
+
+/// Why an event, a change or a read was turned down.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Rejection {
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error("{0}")]
+    Malformed(&'static str),
+    #[error("this topic needs a valid token, in `Authorization: Bearer` or in `Nightdesk-Token`")]
+    Unauthorized,
+    #[error("there is no topic {0:?}")]
+    NoTopic(String),
+    #[error("the topic has no subscription {0:?}")]
+    NoSubscription(String),
+    #[error("the topic keeps no event {0:?}")]
+    NoEvent(String),
+    #[error("an event is a POST, PUT, PATCH or DELETE")]
+    Method,
+    #[error("the name {0:?} is taken")]
+    Exists(String),
+    #[error("the settings kept changing meanwhile; nothing was changed, so try again")]
+    Raced,
+    #[error("the body is larger than the topic's max_body, {0} bytes")]
+    TooLarge(u64),
+    #[error("the path, query and headers are larger than {} bytes", limits::HEAD_BYTES)]
+    HeadTooLarge,
+    #[error("this Idempotency-Key was used with another method, path, query or body")]
+    KeyReused,
+    #[error("event {0} is of this very topic, so a subscription's URL leads back here")]
+    Loop(EventId),
+    #[error("the node has more under way than it has room for; nothing was stored, so try again")]
+    Overloaded,
+    #[error(
+        "the node is stopping, or has no leader that a majority follows; nothing was stored, so try again"
+    )]
+    Unavailable,
+    #[error(
+        "it is not known whether this was stored; it is safe to send again under the same Idempotency-Key"
+    )]
+    Unknown,
+    #[error(transparent)]
+    Storage(StorageError),
+}
+
+impl From<Unanswered> for Rejection {
+    fn from(why: Unanswered) -> Self {
+        match why {
+            Unanswered::NotTaken => Rejection::Unavailable,
+            Unanswered::Unknown => Rejection::Unknown,
+        }
+    }
+}
+
+impl From<NoLeader> for Rejection {
+    fn from(_: NoLeader) -> Self {
+        Rejection::Unavailable
+    }
+}
+
+impl From<StorageError> for Rejection {
+    fn from(error: StorageError) -> Self {
+        if matches!(error, StorageError::Stopped) {
+            Rejection::Unavailable
+        } else {
+            Rejection::Storage(error)
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Events and changes from their arrival to their answer.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use bytes::Bytes;
+use nightdesk_actors::Reply;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::{Log, Publication, Ticket};
+use crate::catalog::{Answer, Change, Changed, Origin, Refusal, Stamp, Verdict, to_json};
+use crate::consensus::Unanswered;
+use crate::model::{Kind, limits};
+
+type ChangeReply = Reply<Result<Result<Changed, Refusal>, Unanswered>>;
+
+pub(super) struct Outbox {
+    origin: Origin,
+    next_sequence: u64,
+    waiting: VecDeque<Publication>,
+    waiting_bytes: usize,
+    parcels: BTreeMap<u64, Parcel>,
+}
+
+/// A stamped entry. It is proposed until it is answered, and the catalog counts it once.
+struct Parcel {
+    data: Bytes,
+    /// Of its oldest part.
+    since: Duration,
+    askers: Askers,
+    attempts: u32,
+    in_flight: bool,
+    /// An attempt before the one in flight may have reached a log.
+    maybe_taken: bool,
+}
+
+enum Askers {
+    Senders {
+        replies: Vec<Option<Reply<Result<Verdict, Unanswered>>>>,
+        _room: Vec<OwnedSemaphorePermit>,
+    },
+    Changer(ChangeReply),
+}
+
+impl Outbox {
+    pub(super) fn new(origin: Origin) -> Self {
+        Outbox {
+            origin,
+            next_sequence: 0,
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            parcels: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.parcels.is_empty()
+    }
+
+    pub(super) fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    pub(super) fn add_event(&mut self, publication: Publication) {
+        self.waiting_bytes += publication.record.len();
+        self.waiting.push_back(publication);
+    }
+
+    pub(super) fn add_change(&mut self, change: &Change, reply: ChangeReply, now: Duration) {
+        let mut data = self.stamp(0);
+        data.extend_from_slice(&to_json(change));
+        self.add_parcel(data, now, Askers::Changer(reply));
+    }
+
+    /// Proposes what is ready. A batch that is not full waits for the one before it, so that
+    /// batches grow with the load, unless it has `lingered`.
+    pub(super) fn send(&mut self, log: &dyn Log, lingered: bool) {
+        while self.has_waiting()
+            && self.parcels.len() < limits::BATCHES_IN_FLIGHT
+            && (lingered || self.parcels.is_empty() || self.waiting_bytes >= limits::BATCH_BYTES)
+        {
+            self.pack();
+        }
+        self.propose(log, |parcel| parcel.attempts == 0);
+    }
+
+    /// Proposes again what was not taken.
+    pub(super) fn retry(&mut self, log: &dyn Log) {
+        self.propose(log, |parcel| !parcel.in_flight);
+    }
+
+    /// The leader has changed, so what is in flight may never be answered.
+    pub(super) fn recall(&mut self) {
+        for parcel in self.parcels.values_mut() {
+            parcel.maybe_taken |= std::mem::take(&mut parcel.in_flight);
+        }
+    }
+
+    pub(super) fn answered(&mut self, ticket: Ticket, result: Result<Answer, Unanswered>) {
+        match result {
+            Ok(answer) => self
+                .parcels
+                .remove(&ticket.sequence)
+                .into_iter()
+                .for_each(|it| it.askers.answer(answer.clone())),
+            Err(why) => {
+                if let Some(parcel) = self
+                    .parcels
+                    .get_mut(&ticket.sequence)
+                    .filter(|it| it.attempts == ticket.attempt)
+                {
+                    parcel.in_flight = false;
+                    parcel.maybe_taken |= why == Unanswered::Unknown;
+                }
+            }
+        }
+    }
+
+    /// Answers those who have waited as long as they may.
+    pub(super) fn expire(&mut self, now: Duration) {
+        let unsure = |parcel: &Parcel| parcel.in_flight || parcel.maybe_taken;
+        let patience = |parcel: &Parcel| if unsure(parcel) { limits::ANSWER } else { limits::HOLD };
+        for (_, parcel) in self.parcels.extract_if(.., |_, it| it.since + patience(it) <= now) {
+            let why = if unsure(&parcel) { Unanswered::Unknown } else { Unanswered::NotTaken };
+            parcel.askers.fail(why);
+        }
+        let (overdue, waiting): (VecDeque<_>, _) =
+            self.waiting.drain(..).partition(|it| it.since + limits::HOLD <= now);
+        self.waiting = waiting;
+        self.waiting_bytes -= overdue.iter().map(|it| it.record.len()).sum::<usize>();
+        Askers::senders(overdue).fail(Unanswered::NotTaken);
+    }
+
+    fn pack(&mut self) {
+        let mut bytes = 0;
+        let fits = |it: &&Publication| {
+            let fits = bytes == 0 || bytes + it.record.len() <= limits::BATCH_BYTES;
+            bytes += if fits { it.record.len() } else { 0 };
+            fits
+        };
+        let count = self.waiting.iter().take_while(fits).count();
+        let (mut data, mut since) = (self.stamp(bytes), Duration::MAX);
+        let askers = Askers::senders(self.waiting.drain(..count).inspect(|it| {
+            data.extend_from_slice(&it.record);
+            since = since.min(it.since);
+        }));
+        self.waiting_bytes -= bytes;
+        self.add_parcel(data, since, askers);
+    }
+
+    fn stamp(&self, room: usize) -> Vec<u8> {
+        let (mut data, sequence) = (Vec::with_capacity(Stamp::BYTES + room), self.next_sequence);
+        let settled = self.parcels.keys().next().copied().unwrap_or(sequence);
+        Stamp { origin: self.origin, sequence, settled }.write(&mut data);
+        data
+    }
+
+    fn add_parcel(&mut self, data: Vec<u8>, since: Duration, askers: Askers) {
+        let parcel = Parcel {
+            data: data.into(),
+            since,
+            askers,
+            attempts: 0,
+            in_flight: false,
+            maybe_taken: false,
+        };
+        self.parcels.insert(self.next_sequence, parcel);
+        self.next_sequence += 1;
+    }
+
+    fn propose(&mut self, log: &dyn Log, wanted: impl Fn(&Parcel) -> bool) {
+        for (&sequence, parcel) in self.parcels.iter_mut().filter(|(_, parcel)| wanted(parcel)) {
+            (parcel.attempts, parcel.in_flight) = (parcel.attempts + 1, true);
+            let kind = if matches!(parcel.askers, Askers::Changer(_)) {
+                Kind::Change
+            } else {
+                Kind::Events
+            };
+            log.propose(Ticket { sequence, attempt: parcel.attempts }, kind, parcel.data.clone());
+        }
+    }
+}
+
+impl Askers {
+    fn senders(publications: impl IntoIterator<Item = Publication>) -> Self {
+        let mut room = Vec::new();
+        let replies = publications.into_iter().map(|it| {
+            room.extend(it.room);
+            it.reply
+        });
+        Askers::Senders { replies: replies.collect(), _room: room }
+    }
+
+    fn answer(self, answer: Answer) {
+        match (self, answer) {
+            (Askers::Senders { replies, .. }, Answer::Events(verdicts)) => {
+                let asked = replies
+                    .into_iter()
+                    .zip(verdicts)
+                    .filter_map(|(reply, verdict)| Some((reply?, verdict)));
+                asked.for_each(|(reply, verdict)| reply.send(Ok(verdict)));
+            }
+            (Askers::Changer(reply), Answer::Change(result)) => reply.send(Ok(result)),
+            (askers, _) => askers.fail(Unanswered::Unknown),
+        }
+    }
+
+    fn fail(self, why: Unanswered) {
+        match self {
+            Askers::Senders { replies, .. } => {
+                let events = replies.iter().filter(|reply| reply.is_none()).count();
+                if events > 0 {
+                    tracing::warn!(
+                        events,
+                        "events of a topic with `ack: received` found no leader, and may be lost"
+                    );
+                }
+                replies.into_iter().flatten().for_each(|reply| reply.send(Err(why)));
+            }
+            Askers::Changer(reply) => reply.send(Err(why)),
+        }
+    }
+}

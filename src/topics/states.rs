@@ -1,0 +1,184 @@
+//! When a batch leaves, how long a sender waits, and when the log is sealed and trimmed.
+
+use std::time::Duration;
+
+use nightdesk_states::prelude::*;
+
+use super::{Age, Request, Topics};
+use crate::consensus::{Role, Unanswered};
+use crate::model::{Timestamp, limits};
+
+const LINGER: &str = "linger";
+const SWEEP: &str = "sweep";
+const SWEEP_PERIOD: Duration = Duration::from_millis(200);
+const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
+
+type Cx<'a, 'b> = &'a mut Context<'b, Topics>;
+
+impl Subsystem for Topics {
+    const NAME: &'static str = "topics";
+    type Message = Request;
+
+    fn initial(&mut self) -> Target<Self> {
+        AwaitingLeader.into()
+    }
+}
+
+/// Keeps the outbox, with or without a leader. Once told to stop, it goes on until that is empty.
+#[derive(Debug, Default)]
+pub(super) struct Running {
+    draining: bool,
+}
+
+impl Running {
+    fn keep(
+        &mut self,
+        event: Event<Request>,
+        topics: &mut Topics,
+        now: Duration,
+    ) -> Outcome<Topics> {
+        let outbox = &mut topics.outbox;
+        match event {
+            Message(Request::Publish(publication)) if !self.draining => {
+                outbox.add_event(publication)
+            }
+            Message(Request::Change(change, reply)) if !self.draining => {
+                outbox.add_change(&change, reply, now)
+            }
+            Message(Request::Publish(late)) => {
+                late.reply.into_iter().for_each(|it| it.send(Err(Unanswered::NotTaken)))
+            }
+            Message(Request::Change(_, reply)) => reply.send(Err(Unanswered::NotTaken)),
+            Message(Request::Answered(ticket, result)) => outbox.answered(ticket, result),
+            Message(Request::Role(role)) => {
+                outbox.recall();
+                return if matches!(role, Role::Leading { .. }) {
+                    goto(Leading::default())
+                } else {
+                    goto(AwaitingLeader)
+                };
+            }
+            Timer(SWEEP) => outbox.expire(now),
+            Stop => self.draining = true,
+            Message(Request::Sealed | Request::Trimmed) | Timer(LINGER) => {}
+            other => return Parent(other),
+        }
+        if self.draining && outbox.is_empty() { Stopped } else { Handled }
+    }
+}
+
+impl State<Topics> for Running {
+    type Parent = Top;
+}
+
+/// Has [`Running`] deal with an event, so that a child can go on from there.
+fn keep(event: Event<Request>, cx: Cx) -> Outcome<Topics> {
+    let now = cx.now();
+    let outcome = cx.ancestors.get::<Running>().keep(event, cx.subsystem, now);
+    if !cx.subsystem.outbox.is_empty() && !cx.timer_is_running(SWEEP) {
+        cx.start_timer(SWEEP, SWEEP_PERIOD);
+    }
+    outcome
+}
+
+/// Senders are held rather than refused, since some never try twice.
+#[derive(Debug)]
+pub(super) struct AwaitingLeader;
+
+impl State<Topics> for AwaitingLeader {
+    type Parent = Running;
+
+    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Topics> {
+        keep(event, cx)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Accepting;
+
+impl Accepting {
+    /// Everything that has waited goes to a new leader at once.
+    fn begin(cx: Cx) {
+        let Topics { log, outbox, .. } = &mut *cx.subsystem;
+        outbox.retry(&**log);
+        outbox.send(&**log, true);
+    }
+}
+
+impl State<Topics> for Accepting {
+    type Parent = Running;
+
+    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Topics> {
+        let (lingered, swept) = (matches!(event, Timer(LINGER)), matches!(event, Timer(SWEEP)));
+        let outcome = keep(event, cx);
+        if !matches!(outcome, Handled) {
+            return outcome;
+        }
+        let Topics { log, outbox, .. } = &mut *cx.subsystem;
+        if swept {
+            outbox.retry(&**log);
+        }
+        outbox.send(&**log, lingered);
+        if !outbox.has_waiting() {
+            cx.cancel_timer(LINGER);
+        } else if !cx.timer_is_running(LINGER) {
+            cx.start_timer(LINGER, limits::BATCH_LINGER);
+        }
+        Handled
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Leading {
+    sealing: bool,
+    trimming: bool,
+}
+
+impl Leading {
+    fn seal_if_full(&mut self, cx: Cx) {
+        let (fill, now) = (cx.subsystem.log.fill(), Timestamp::from(cx.wall()));
+        let full = fill.bytes >= cx.subsystem.chunk_bytes
+            || fill.events >= limits::CHUNK_EVENTS
+            || fill.entries >= limits::CHUNK_ENTRIES
+            || fill.oldest.is_some_and(|oldest| now.since(oldest) >= limits::CHUNK_AGE);
+        if (full || fill.spent) && !std::mem::replace(&mut self.sealing, true) {
+            cx.subsystem.log.seal();
+        }
+    }
+
+    fn trim_if_old(&mut self, cx: Cx) {
+        let (mut topics, now) = (cx.subsystem.log.ages(), Timestamp::from(cx.wall()));
+        let slack = |age: &Age| limits::TRIM_SLACK.min(age.retention / 100);
+        topics.retain(|age| now.since(age.oldest) > age.retention + slack(age));
+        if !topics.is_empty() && !std::mem::replace(&mut self.trimming, true) {
+            cx.subsystem.log.trim(topics, now);
+        }
+    }
+}
+
+impl State<Topics> for Leading {
+    type Parent = Accepting;
+
+    fn enter(&mut self, cx: Cx) {
+        Accepting::begin(cx);
+        cx.timeout(UPKEEP_PERIOD);
+    }
+
+    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Topics> {
+        match event {
+            Message(Request::Sealed) => self.sealing = false,
+            Message(Request::Trimmed) => self.trimming = false,
+            Timeout => {
+                self.trim_if_old(cx);
+                self.seal_if_full(cx);
+                cx.timeout(UPKEEP_PERIOD);
+            }
+            Message(Request::Answered(..)) => {
+                self.seal_if_full(cx);
+                return Parent(event);
+            }
+            other => return Parent(other),
+        }
+        Handled
+    }
+}

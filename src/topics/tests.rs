@@ -1,0 +1,197 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use nightdesk_actors::Reply;
+use nightdesk_states::{Event, Rig, Trace};
+use parking_lot::Mutex;
+
+use super::{Age, MockLog, Outbox, Publication, Request, Ticket, Topics};
+use crate::catalog::{Answer, Change, Changed, Origin, Stamp, Verdict};
+use crate::consensus::{Role, Unanswered};
+use crate::model::{LogIndex, NodeId, Offset, Timestamp, TopicId};
+use crate::storage::Fill;
+
+crate::stories::stories!(
+    a_batch_gathers_what_came_while_the_last_was_in_flight,
+    a_batch_does_not_wait_for_one_that_is_far_away,
+    events_are_held_for_a_leader_and_proposed_again_to_the_next,
+    a_sender_is_told_in_time_whether_its_event_may_be_stored,
+    a_stop_waits_for_answers_and_takes_nothing_new,
+    the_leader_seals_a_full_chunk_and_trims_an_old_topic,
+);
+
+const SECOND: Duration = Duration::from_secs(1);
+
+struct Bench {
+    rig: Rig<Topics>,
+    world: Arc<Mutex<(Fill, Vec<Age>)>>,
+    senders: Vec<nightdesk_actors::Answer<Result<Verdict, Unanswered>>>,
+}
+
+impl Bench {
+    fn new() -> Self {
+        let (mut log, trace, world) =
+            (MockLog::new(), Trace::new(), Arc::<Mutex<(Fill, Vec<Age>)>>::default());
+        let ([a, b, c], [fill, ages]) =
+            (std::array::from_fn(|_| trace.clone()), [world.clone(), world.clone()]);
+        log.expect_propose().returning(move |ticket, kind, data| {
+            let (stamp, rest) = Stamp::read(&data).unwrap();
+            a.note(format!(
+                "propose {ticket:?} {kind:?} {}, settled {}",
+                rest.escape_ascii(),
+                stamp.settled
+            ));
+        });
+        log.expect_seal().returning(move || b.note("seal"));
+        log.expect_trim().returning(move |topics, _| {
+            c.note(format!("trim {:?}", Vec::from_iter(topics.iter().map(|it| it.topic))))
+        });
+        log.expect_fill().returning(move || fill.lock().0);
+        log.expect_ages().returning(move || ages.lock().1.clone());
+        let outbox = Outbox::new(Origin { node: NodeId(1), boot: 1 });
+        Bench {
+            rig: Rig::with_trace(Topics { log: Box::new(log), outbox, chunk_bytes: 1000 }, trace),
+            world,
+            senders: Vec::new(),
+        }
+    }
+
+    fn role(&mut self, role: Role) -> &mut Self {
+        self.rig.send(Request::Role(role));
+        self
+    }
+
+    fn lead(&mut self, term: u64) -> &mut Self {
+        self.role(Role::Leading { term })
+    }
+
+    fn publish(&mut self, record: &str) -> &mut Self {
+        let (reply, answer) = Reply::channel();
+        self.senders.push(answer);
+        self.rig.send(Request::Publish(Publication {
+            record: record.into(),
+            since: self.rig.now(),
+            reply: Some(reply),
+            room: None,
+        }));
+        self.note_answers()
+    }
+
+    fn answer(
+        &mut self,
+        sequence: u64,
+        attempt: u32,
+        result: Result<std::ops::Range<u64>, Unanswered>,
+    ) -> &mut Self {
+        let result = result
+            .map(|offsets| Answer::Events(offsets.map(Offset).map(Verdict::Stored).collect()));
+        self.rig.send(Request::Answered(Ticket { sequence, attempt }, result));
+        self.note_answers()
+    }
+
+    fn advance(&mut self, by: Duration) -> &mut Self {
+        self.rig.advance(by);
+        self.note_answers()
+    }
+
+    fn note_answers(&mut self) -> &mut Self {
+        for (sender, answer) in self.senders.iter_mut().enumerate() {
+            answer.try_take().inspect(|answer| {
+                self.rig.trace().note(format!("sender {sender} hears {answer:?}"))
+            });
+        }
+        self
+    }
+}
+
+fn a_batch_gathers_what_came_while_the_last_was_in_flight() -> Trace {
+    Bench::new()
+        .lead(1)
+        .publish("a")
+        .publish("b")
+        .publish("c")
+        .answer(0, 1, Ok(0..1))
+        .answer(1, 1, Ok(1..3))
+        .rig
+        .trace()
+}
+
+fn a_batch_does_not_wait_for_one_that_is_far_away() -> Trace {
+    Bench::new().lead(1).publish("a").publish("b").advance(Duration::from_millis(4)).rig.trace()
+}
+
+fn events_are_held_for_a_leader_and_proposed_again_to_the_next() -> Trace {
+    let mut bench = Bench::new();
+    bench.publish("a").lead(1).role(Role::Leaderless).publish("b").lead(2);
+    bench
+        .answer(0, 1, Err(Unanswered::Unknown))
+        .answer(0, 2, Ok(0..1))
+        .answer(1, 1, Ok(1..2))
+        .rig
+        .trace()
+}
+
+fn a_sender_is_told_in_time_whether_its_event_may_be_stored() -> Trace {
+    let mut bench = Bench::new();
+    bench.lead(1).publish("proposed").publish("refused").advance(Duration::from_millis(4));
+    bench.answer(1, 1, Err(Unanswered::NotTaken)).role(Role::Leaderless).publish("held");
+    // The sweeps between say nothing.
+    bench.advance(Duration::from_millis(7900)).rig.trace().clear();
+    bench.advance(Duration::from_millis(300)).advance(Duration::from_millis(1400)).rig.trace()
+}
+
+fn a_stop_waits_for_answers_and_takes_nothing_new() -> Trace {
+    let mut bench = Bench::new();
+    let (reply, mut changed) = Reply::channel();
+    bench
+        .lead(1)
+        .rig
+        .send(Request::Change(Change::DeleteTopic { name: "t".parse().unwrap() }.into(), reply));
+    bench.rig.dispatch(Event::Stop);
+    bench.publish("late").rig.send(Request::Answered(
+        Ticket { sequence: 0, attempt: 1 },
+        Ok(Answer::Change(Ok(Changed::Removed))),
+    ));
+    assert_eq!(changed.try_take(), Some(Ok(Ok(Changed::Removed))));
+    bench.rig.trace()
+}
+
+fn the_leader_seals_a_full_chunk_and_trims_an_old_topic() -> Trace {
+    let age = |topic, seconds| Age {
+        topic: TopicId(topic),
+        revision: LogIndex(0),
+        oldest: Timestamp(0),
+        retention: SECOND * seconds,
+    };
+    let mut bench = Bench::new();
+    *bench.world.lock() = (Fill { bytes: 1000, ..Fill::default() }, vec![age(1, 1), age(2, 60)]);
+    bench.lead(1).publish("a").answer(0, 1, Ok(0..1)).advance(SECOND * 3);
+    *bench.world.lock() = Default::default();
+    bench.rig.send(Request::Sealed).send(Request::Trimmed).advance(SECOND).trace()
+}
+
+#[test]
+fn a_chunk_is_sealed_by_count_by_age_and_to_free_its_room() {
+    let hour_old = Fill { oldest: Some(Timestamp(0)), ..Fill::default() };
+    let counts =
+        [Fill { events: 65_536, ..Fill::default() }, Fill { entries: 32_768, ..Fill::default() }];
+    for (fill, seconds) in [
+        (hour_old, 3600),
+        (counts[0], 1),
+        (counts[1], 1),
+        (Fill { spent: true, ..Fill::default() }, 1),
+    ] {
+        let mut bench = Bench::new();
+        bench.world.lock().0 = fill;
+        assert!(
+            !bench
+                .lead(1)
+                .advance(SECOND * (seconds - 1))
+                .rig
+                .trace()
+                .to_string()
+                .contains("· seal")
+        );
+        assert!(bench.advance(SECOND).rig.trace().to_string().contains("· seal"), "{fill:?}");
+    }
+}

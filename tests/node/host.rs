@@ -1,0 +1,89 @@
+//! The node inside another program.
+
+use nightdesk::actors::System;
+use nightdesk::states::prelude::*;
+use nightdesk::{Config, ErrorKind, NewTopic, Node, Offset};
+use tokio::task::JoinSet;
+
+use crate::support::soon;
+
+struct Faulty;
+
+#[derive(Debug)]
+struct Armed;
+
+impl Subsystem for Faulty {
+    const NAME: &'static str = "faulty";
+    type Message = ();
+
+    fn initial(&mut self) -> Target<Self> {
+        Armed.into()
+    }
+}
+
+impl State<Faulty> for Armed {
+    type Parent = Top;
+
+    fn handle(&mut self, event: Event<()>, _: &mut Context<Faulty>) -> Outcome<Faulty> {
+        if let Message(()) = event { panic!("a bug") } else { Parent(event) }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_panic_under_load_stops_the_node_loses_nothing_and_frees_the_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = Config::on_disk(folder.path()).listen(([127, 0, 0, 1], 0).into());
+    let node = Node::start(config.clone()).await.unwrap();
+    let (topics, faulty) = (node.topics(), node.system().actor().start(|_| Faulty).await.unwrap());
+    topics.create(NewTopic::named("t")).await.unwrap();
+    let mut publishers = JoinSet::new();
+    for topics in vec![topics.clone(); 8] {
+        publishers.spawn(async move {
+            let mut receipts = Vec::new();
+            while let Ok(receipt) = topics.publish("t", "x").await {
+                receipts.push(receipt);
+            }
+            receipts
+        });
+    }
+    soon(topics.wait("t", Offset(100), 1)).await.unwrap();
+    faulty.send(()).await.unwrap();
+
+    let error = soon(node.stopped()).await.unwrap_err();
+    let panic = error.panic().unwrap();
+    assert_eq!(
+        (error.kind(), panic.subsystem, &*panic.path, &*panic.cause),
+        (ErrorKind::Failed, "faulty", &["Armed"][..], "a bug")
+    );
+    assert!(
+        folder.path().join("group-0/end").exists(),
+        "storage, the last to stop, closed its log"
+    );
+    assert_eq!(
+        soon(topics.wait("t", Offset(u64::MAX), 1)).await.unwrap_err().kind(),
+        ErrorKind::Unavailable
+    );
+
+    let again = Node::start(config).await.unwrap();
+    for receipt in soon(publishers.join_all()).await.concat() {
+        assert_eq!(
+            again.topics().read("t", receipt.offset.unwrap(), 1).await.unwrap().events[0].id(),
+            receipt.id
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_host_starts_only_what_it_needs_in_a_system_of_its_own() {
+    let system = System::new();
+    system.actor().start(|_| Faulty).await.unwrap();
+    let node = Node::start_in(&system, Config::in_memory().without_delivery()).await.unwrap();
+    let names = Vec::from_iter(system.status().into_iter().map(|status| status.name));
+    assert_eq!(
+        (&names[..], node.address()),
+        (&["faulty", "storage", "consensus", "topics"][..], None)
+    );
+    assert_eq!(node.topics().publish("t", "x").await.unwrap_err().kind(), ErrorKind::NotFound);
+    drop(node);
+    soon(system.stopped()).await.unwrap();
+}

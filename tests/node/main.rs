@@ -1,0 +1,10 @@
+//! The binary and the library, from outside. One test program, since each takes time to link.
+#![allow(clippy::unwrap_used)]
+
+mod api;
+mod command;
+mod delivering;
+mod host;
+mod relaying;
+mod support;
+mod webhooks;

@@ -1,0 +1,80 @@
+mod process;
+mod subscriber;
+mod wire;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use nightdesk::{Config, Node};
+use serde_json::{Value, json};
+
+pub use self::process::{Process, nightdesk};
+pub use self::subscriber::{Port, Subscriber};
+pub use self::wire::{Message, exchange, request};
+
+pub const TOKEN: &str = "test-token";
+/// Only so that a failure is not a hang.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn soon<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future).await.expect("it never happened")
+}
+
+pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    soon(async {
+        while !condition().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+}
+
+/// A client of one node.
+#[derive(Clone, Copy)]
+pub struct Api(pub SocketAddr);
+
+/// A node in this process, with the open topic `t`.
+pub async fn node() -> (Node, Api) {
+    let node =
+        Node::start(Config::in_memory().listen(([127, 0, 0, 1], 0).into()).admin_token(TOKEN))
+            .await
+            .unwrap();
+    let api = Api(node.address().unwrap());
+    api.create("/topics", json!({ "name": "t", "accept": { "kind": "open" } })).await;
+    (node, api)
+}
+
+impl Api {
+    pub async fn call(self, method: &str, path: &str, body: Value) -> Message {
+        let (authorization, body) = (format!("Authorization: Bearer {TOKEN}"), body.to_string());
+        let body = if body == "null" { "" } else { &body };
+        self.send(&format!("{method} /api/v1{path}"), &[&authorization], body).await
+    }
+
+    pub async fn send(self, line: &str, headers: &[&str], body: impl AsRef<[u8]>) -> Message {
+        exchange(self.0, &request(line, headers, body.as_ref())).await
+    }
+
+    pub async fn get(self, path: &str) -> Value {
+        self.call("GET", path, Value::Null).await.json(200)
+    }
+
+    pub async fn create(self, path: &str, body: Value) -> Value {
+        self.call("POST", path, body).await.json(201)
+    }
+
+    /// Makes the subscription `s` of the topic `t`.
+    pub async fn subscribe(self, url: String, mut settings: Value) {
+        (settings["name"], settings["url"]) = (json!("s"), json!(url));
+        self.create("/topics/t/subscriptions", settings).await;
+    }
+
+    pub async fn until(self, path: &str, field: &str, value: impl Into<Value>) {
+        let value = value.into();
+        until(async || self.get(path).await[field] == value).await;
+    }
+
+    pub async fn stored(self) -> u64 {
+        self.get("/topics/t?consistency=strong").await["next"].as_u64().unwrap()
+    }
+}

@@ -1,0 +1,57 @@
+//! The main job: take events while the service is down, survive a kill, and deliver them.
+
+use std::collections::BTreeMap;
+
+use crate::support::*;
+
+async fn outlive_an_outage_and_a_kill(payloads: BTreeMap<String, Vec<u8>>) {
+    let (folder, port) = (tempfile::tempdir().unwrap(), Port::closed());
+    let arguments = ["--forward-to", &(port.url() + "/hook")];
+    let node = Process::serve(folder.path(), &arguments).await;
+    let mut expected = BTreeMap::new();
+    for ((name, body), method) in
+        payloads.into_iter().zip(["POST", "PUT", "PATCH", "DELETE"].into_iter().cycle())
+    {
+        let (rest, event) = (format!("/github/{name}?a=%20&b"), format!("X-GitHub-Event: {name}"));
+        node.api
+            .send(
+                &format!("{method} /in/default{rest}"),
+                &[&event, "Content-Type: application/json"],
+                &body,
+            )
+            .await
+            .json(202);
+        expected.insert(name, (format!("{method} /hook{rest} HTTP/1.1"), body));
+    }
+    assert_eq!(node.end("KILL").await, None);
+
+    let _node = Process::serve(folder.path(), &arguments).await;
+    let mut subscriber = port.open_healthy();
+    while !expected.is_empty() {
+        let got = subscriber.next().await;
+        let (line, body) = expected.remove(got.header("x-github-event").unwrap()).unwrap();
+        assert_eq!((&got.line, got.header("content-type")), (&line, Some("application/json")));
+        assert!(got.body == body, "{line}");
+    }
+}
+
+#[tokio::test]
+async fn made_up_payloads() {
+    outlive_an_outage_and_a_kill(
+        (0..40).map(|n| (format!("p{n}"), vec![n; usize::from(n) * 5000])).collect(),
+    )
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs GitHub's payloads from octokit/webhooks, in the folder that WEBHOOKS names"]
+async fn real_payloads() {
+    let files = std::fs::read_dir(std::env::var("WEBHOOKS").expect("WEBHOOKS is not set"))
+        .unwrap()
+        .map(Result::unwrap);
+    let payloads = BTreeMap::from_iter(
+        files.map(|it| (it.file_name().into_string().unwrap(), std::fs::read(it.path()).unwrap())),
+    );
+    assert!(!payloads.is_empty());
+    outlive_an_outage_and_a_kill(payloads).await;
+}
