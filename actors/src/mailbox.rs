@@ -88,7 +88,7 @@ impl<M> Mailbox<M> {
 
     #[inline]
     pub(crate) fn try_send(&self, message: M) -> Result<(), SendError<M>> {
-        let mut queue = self.queue.lock();
+        let queue = self.queue.lock();
         if queue.closed {
             return Err(SendError::Stopped(message));
         }

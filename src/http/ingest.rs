@@ -1,11 +1,14 @@
 //! `/in/{topic}[/rest]`
 
+use std::time::Duration;
+
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
+use tokio::time::{Instant, timeout_at};
 
 use super::problem::Problem;
 use crate::model::{TopicSpec, limits};
@@ -32,13 +35,15 @@ async fn receive(intake: &mut Intake<'_>, mut body: Incoming) -> Result<(), Prob
     if let Some(len) = body.size_hint().exact() {
         intake.expect(len).await?;
     }
+    let mut deadline = Instant::now() + limits::BODY_PAUSE;
     while !body.is_end_stream() {
         let stalled = |_| {
-            Problem::new(StatusCode::REQUEST_TIMEOUT, "the body stopped coming; nothing was stored")
+            Problem::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "the body came too slowly; nothing was stored",
+            )
         };
-        let Some(frame) =
-            tokio::time::timeout(limits::BODY_PAUSE, body.frame()).await.map_err(stalled)?
-        else {
+        let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(stalled)? else {
             break;
         };
         let cut = |_| {
@@ -49,6 +54,9 @@ async fn receive(intake: &mut Intake<'_>, mut body: Incoming) -> Result<(), Prob
         };
         if let Some(piece) = frame.map_err(cut)?.data_ref() {
             intake.add(piece).await?;
+            let earned =
+                Duration::from_secs(piece.len() as u64) / limits::SLOWEST_BODY_BYTES_A_SECOND;
+            deadline = (deadline + earned).min(Instant::now() + limits::BODY_PAUSE);
         }
     }
     Ok(())

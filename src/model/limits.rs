@@ -17,6 +17,8 @@ pub(crate) const CONNECTIONS: usize = 16_384;
 /// Longer than the 60 s after which most load balancers give up an idle connection themselves.
 pub(crate) const IDLE_CONNECTION: Duration = Duration::from_secs(75);
 pub(crate) const BODY_PAUSE: Duration = Duration::from_secs(30);
+/// A large body holds room while it comes, so it may not trickle for ever.
+pub(crate) const SLOWEST_BODY_BYTES_A_SECOND: u32 = 4096;
 /// How long the rest of a refused request is read and thrown away, so that its sender sees why.
 pub(crate) const LINGER: Duration = Duration::from_secs(5);
 pub(crate) const DRAIN_CONNECTIONS: Duration = Duration::from_secs(5);

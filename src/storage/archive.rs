@@ -81,9 +81,11 @@ impl Archive {
     }
 
     pub(super) fn discard(&self, waste: &Waste) -> Result<()> {
+        // Those of the indexes again, in case an earlier removal failed.
         waste
             .segments
             .iter()
+            .chain(&waste.indexes)
             .try_for_each(|first| self.folder.remove(FileName::Segment(*first)))?;
         // A segment that has no index counts as damage, so it must be the first to go.
         self.folder.sync()?;

@@ -35,11 +35,21 @@ struct Parcel {
 }
 
 enum Askers {
-    Senders {
-        replies: Vec<Option<Reply<Result<Verdict, Unanswered>>>>,
-        _room: Vec<OwnedSemaphorePermit>,
-    },
+    Senders(Vec<Option<Reply<Result<Verdict, Unanswered>>>>),
     Changer(ChangeReply),
+}
+
+/// The room is given back when the last user of the bytes is done: a disk or a peer that is stuck
+/// may hold them long after their senders have been answered.
+struct Batch {
+    data: Vec<u8>,
+    room: Vec<OwnedSemaphorePermit>,
+}
+
+impl AsRef<[u8]> for Batch {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
 }
 
 impl Outbox {
@@ -69,7 +79,7 @@ impl Outbox {
     pub(super) fn add_change(&mut self, change: &Change, reply: ChangeReply, now: Duration) {
         let mut data = self.stamp(0);
         data.extend_from_slice(&to_json(change));
-        self.add_parcel(data, now, Askers::Changer(reply));
+        self.add_parcel(data.into(), now, Askers::Changer(reply));
     }
 
     /// Proposes what is ready. A batch that is not full waits for the one before it, so that
@@ -128,7 +138,8 @@ impl Outbox {
             self.waiting.drain(..).partition(|it| it.since + limits::HOLD <= now);
         self.waiting = waiting;
         self.waiting_bytes -= overdue.iter().map(|it| it.record.len()).sum::<usize>();
-        Askers::senders(overdue).fail(Unanswered::NotTaken);
+        Askers::Senders(overdue.into_iter().map(|it| it.reply).collect())
+            .fail(Unanswered::NotTaken);
     }
 
     fn pack(&mut self) {
@@ -139,13 +150,16 @@ impl Outbox {
             fits
         };
         let count = self.waiting.iter().take_while(fits).count();
-        let (mut data, mut since) = (self.stamp(bytes), Duration::MAX);
-        let askers = Askers::senders(self.waiting.drain(..count).inspect(|it| {
-            data.extend_from_slice(&it.record);
-            since = since.min(it.since);
-        }));
+        let mut batch = Batch { data: self.stamp(bytes), room: Vec::with_capacity(count) };
+        let (mut replies, mut since) = (Vec::with_capacity(count), Duration::MAX);
+        for publication in self.waiting.drain(..count) {
+            batch.data.extend_from_slice(&publication.record);
+            batch.room.extend(publication.room);
+            replies.push(publication.reply);
+            since = since.min(publication.since);
+        }
         self.waiting_bytes -= bytes;
-        self.add_parcel(data, since, askers);
+        self.add_parcel(Bytes::from_owner(batch), since, Askers::Senders(replies));
     }
 
     fn stamp(&self, room: usize) -> Vec<u8> {
@@ -155,15 +169,9 @@ impl Outbox {
         data
     }
 
-    fn add_parcel(&mut self, data: Vec<u8>, since: Duration, askers: Askers) {
-        let parcel = Parcel {
-            data: data.into(),
-            since,
-            askers,
-            attempts: 0,
-            in_flight: false,
-            maybe_taken: false,
-        };
+    fn add_parcel(&mut self, data: Bytes, since: Duration, askers: Askers) {
+        let parcel =
+            Parcel { data, since, askers, attempts: 0, in_flight: false, maybe_taken: false };
         self.parcels.insert(self.next_sequence, parcel);
         self.next_sequence += 1;
     }
@@ -182,18 +190,9 @@ impl Outbox {
 }
 
 impl Askers {
-    fn senders(publications: impl IntoIterator<Item = Publication>) -> Self {
-        let mut room = Vec::new();
-        let replies = publications.into_iter().map(|it| {
-            room.extend(it.room);
-            it.reply
-        });
-        Askers::Senders { replies: replies.collect(), _room: room }
-    }
-
     fn answer(self, answer: Answer) {
         match (self, answer) {
-            (Askers::Senders { replies, .. }, Answer::Events(verdicts)) => {
+            (Askers::Senders(replies), Answer::Events(verdicts)) => {
                 let asked = replies
                     .into_iter()
                     .zip(verdicts)
@@ -207,7 +206,7 @@ impl Askers {
 
     fn fail(self, why: Unanswered) {
         match self {
-            Askers::Senders { replies, .. } => {
+            Askers::Senders(replies) => {
                 let events = replies.iter().filter(|reply| reply.is_none()).count();
                 if events > 0 {
                     tracing::warn!(

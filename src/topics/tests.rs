@@ -195,3 +195,18 @@ fn a_chunk_is_sealed_by_count_by_age_and_to_free_its_room() {
         assert!(bench.advance(SECOND).rig.trace().to_string().contains("· seal"), "{fill:?}");
     }
 }
+
+#[test]
+fn room_is_not_given_back_while_a_stuck_log_holds_the_bytes() {
+    let (mut log, stuck) = (MockLog::new(), Arc::<Mutex<Vec<_>>>::default());
+    let (queue, pool) = (stuck.clone(), Arc::new(tokio::sync::Semaphore::new(1)));
+    log.expect_propose().returning(move |_, _, data| queue.lock().push(data));
+    let (mut outbox, room) =
+        (Outbox::new(Origin { node: NodeId(1), boot: 1 }), pool.clone().try_acquire_owned().ok());
+    outbox.add_event(Publication { record: vec![0], since: Duration::ZERO, reply: None, room });
+    outbox.send(&log, true);
+    outbox.expire(SECOND * 10);
+    assert_eq!((outbox.is_empty(), pool.available_permits()), (true, 0));
+    stuck.lock().clear();
+    assert_eq!(pool.available_permits(), 1);
+}

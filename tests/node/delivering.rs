@@ -122,3 +122,18 @@ async fn https_is_delivered_to_once_its_authority_is_trusted() {
     .await;
     assert_eq!(subscriber.next().await.text(), "secret");
 }
+
+#[tokio::test]
+async fn a_request_that_has_timed_out_is_not_finished_later() {
+    let ((_node, api), deaf) =
+        (node().await, tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+    api.subscribe(
+        format!("http://{}", deaf.local_addr().unwrap()),
+        json!({ "timeout": "500ms", "retry": { "waits": [] } }),
+    )
+    .await;
+    api.send("PUT /in/t/a", &[], vec![0; 24 << 20]).await.json(202);
+    let (stream, _) = soon(deaf.accept()).await.unwrap();
+    api.until(S, "dead", 1).await;
+    assert!(soon(Message::read(&mut tokio::io::BufReader::new(stream))).await.is_none());
+}

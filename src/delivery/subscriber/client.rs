@@ -2,10 +2,12 @@
 //! tells a failure to connect from a failure to answer.
 
 use std::error::Error;
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::select;
 use http::{Request, Response, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -15,14 +17,21 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use nightdesk_actors::Scope;
 use parking_lot::Mutex;
 use rustls::{ClientConfig, RootCertStore};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout, timeout_at};
 use tower_service::Service;
 
 use super::{Attempt, Subscriber};
 use crate::model::limits;
 
-type Connection = SendRequest<Full<Bytes>>;
 type Failure = Box<dyn Error + Send + Sync>;
+
+struct Connection {
+    sender: SendRequest<Full<Bytes>>,
+    /// Dropping it closes the socket at once. hyper would first send the rest of a request that
+    /// has timed out, which could then arrive after its successor.
+    _open: oneshot::Sender<()>,
+}
 
 /// One for `http` and one for `https`, which alone reads the system's authorities.
 #[derive(Clone, Default)]
@@ -97,11 +106,14 @@ impl Client {
             };
             // One that is still busy with its last request is dropped, as a closed one is.
             if !is_new
-                && !matches!(timeout(limits::RESPONSE_WAIT, connection.ready()).await, Ok(Ok(())))
+                && !matches!(
+                    timeout(limits::RESPONSE_WAIT, connection.sender.ready()).await,
+                    Ok(Ok(()))
+                )
             {
                 continue;
             }
-            match timeout_at(deadline, connection.try_send_request(request)).await {
+            match timeout_at(deadline, connection.sender.try_send_request(request)).await {
                 Ok(Ok(response)) => return self.finish(response, connection).await,
                 Ok(Err(mut error)) => match error.take_message() {
                     Some(unsent) if !is_new => request = unsent,
@@ -115,11 +127,11 @@ impl Client {
 
     async fn connect(&self) -> Result<Connection, Failure> {
         let stream = self.connectors.for_uri(&self.uri).call(self.uri.clone()).await?;
-        let (connection, driver) =
-            Builder::new().title_case_headers(true).handshake(stream).await?;
+        let (sender, driver) = Builder::new().title_case_headers(true).handshake(stream).await?;
+        let (_open, dropped) = oneshot::channel();
         // Its errors reach the request that is under way.
-        self.scope.spawn("connection", async move { _ = driver.await });
-        Ok(connection)
+        self.scope.spawn("connection", async move { _ = select(pin!(driver), dropped).await });
+        Ok(Connection { sender, _open })
     }
 
     /// The status is the answer. The body is read only so that the connection can be used again.

@@ -81,10 +81,12 @@ impl Courier for HttpCourier {
             Scan::Ahead(offset) => Wanted::only(offset),
         };
         self.scope.spawn_for("scan", async move {
-            route
-                .read(wanted)
-                .await
-                .map_or(Report::ScanFailed, |events| Report::Scanned(scan, events))
+            let events = match route.read(wanted).await {
+                // The events before a damaged one still go.
+                None => route.read(Wanted::only(wanted.from)).await,
+                page => page,
+            };
+            events.map_or(Report::ScanFailed, |events| Report::Scanned(scan, events))
         });
     }
 

@@ -107,9 +107,10 @@ impl Ledger {
         self.ready.range(offset.plus(1)..).next().map(|(offset, _)| *offset)
     }
 
-    /// Whether the cursor has yet to come to it.
-    pub(super) fn is_ahead(&self, offset: Offset) -> bool {
-        offset >= self.progress.cursor
+    pub(super) fn newest_untried(&self) -> Option<Offset> {
+        self.ready()
+            .rev()
+            .find(|offset| self.unfinished(*offset).is_some_and(|it| it.attempts == 0))
     }
 
     /// The events that have been tried and are not finished.

@@ -203,25 +203,17 @@ impl Down {
         self.pause = (self.pause * 2).clamp(limits::FIRST_PROBE, limits::SLOWEST_PROBE);
     }
 
-    /// Reads first, if the ready events have all had their turn or the newest is not among them.
+    /// Reads first, for the newest event, or because the ready ones have all had their turn.
     fn prepare(&mut self, cx: Cx) {
         let ledger = &cx.subsystem.ledger;
-        let all_tried = self
-            .last_old
-            .is_some_and(|last| ledger.ready_after(last).is_none_or(|it| ledger.is_ahead(it)));
-        let wanted = if self.new_is_next {
-            ledger.scan_ahead()
-        } else {
-            ledger.scan(usize::MAX).filter(|_| all_tried)
-        };
+        let onward = || ledger.scan(usize::MAX).filter(|_| ledger.newest_untried().is_none());
+        let wanted = if self.new_is_next { ledger.scan_ahead() } else { onward() };
         if scan(wanted, cx) { self.probe = Probe::Reading } else { self.send(cx) }
     }
 
     fn send(&mut self, cx: Cx) {
         let Subscriber { ledger, courier, spec, .. } = &mut *cx.subsystem;
-        let untried =
-            |offset: &Offset| ledger.unfinished(*offset).is_some_and(|it| it.attempts == 0);
-        let new = ledger.ready().rev().find(untried).filter(|_| self.new_is_next);
+        let new = ledger.newest_untried().filter(|_| self.new_is_next);
         let after = |last: Option<Offset>| {
             last.and_then(|it| ledger.ready_after(it)).or_else(|| ledger.ready().next())
         };
@@ -233,7 +225,7 @@ impl Down {
             return self.pause(cx);
         };
         self.last_old = if new.is_some() { self.last_old } else { old };
-        (self.probe, self.new_is_next) = (Probe::Flying(parcel.offset), new.is_none());
+        (self.probe, self.new_is_next) = (Probe::Flying(parcel.offset), !self.new_is_next);
         self.last = Some(parcel.offset);
         courier.send(parcel);
     }

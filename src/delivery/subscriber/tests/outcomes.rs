@@ -137,3 +137,12 @@ fn the_books_add_up_whatever_happens() {
         );
     }
 }
+
+#[test]
+fn events_with_keys_are_found_behind_poison_that_looks_like_an_outage() {
+    let mut bench = Bench::new(json!({ "concurrency": 1 }));
+    let subscriber = |offset: Offset| Attempt::Answered(if offset.0 == 0 { 503 } else { 200 });
+    bench.post(1).run(SECOND * 60, subscriber);
+    bench.add(["/a", "/a", "/b"]).run(SECOND * 20, subscriber);
+    assert_eq!(bench.counts().0, 3);
+}
