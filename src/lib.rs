@@ -32,10 +32,12 @@ mod http;
 
 mod delivery;
 
+mod nodes;
 mod topics;
 
 mod consensus;
 
+mod network;
 mod storage;
 
 mod catalog;

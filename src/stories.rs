@@ -34,7 +34,10 @@ taken from any of them. A test fails when this page is stale; `UPDATE_CHARTS=1 c
 fn the_charts_are_those_of_the_stories() {
     let subsystems: [(&str, Vec<Trace>); _] = [
         ("storage", crate::storage::tests::states::traces()),
+        ("network", crate::network::tests::traces()),
+        ("peer, a child of network", crate::network::tests::peer_traces()),
         ("consensus", crate::consensus::tests::states::traces()),
+        ("nodes", crate::nodes::tests::traces()),
         ("topics", crate::topics::tests::traces()),
         ("delivery", crate::delivery::tests::traces()),
         ("subscriber, a child of delivery", crate::delivery::tests::subscriber_traces()),

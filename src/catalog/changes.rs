@@ -6,8 +6,12 @@ use super::{
     Catalog, Change, Changed, Expect, Notice, Progress, Refusal, Subscription, Token, Topic,
 };
 use crate::model::{
-    Caller, LogIndex, Name, Offset, Start, SubscriptionId, SubscriptionSpec, TopicId, TopicSpec,
+    Caller, LogIndex, Name, Offset, Start, SubscriptionId, SubscriptionSpec, Timestamp, TopicId,
+    TopicSpec,
 };
+
+/// A client that says "now" may be a little ahead.
+const CLOCK_SLACK: std::time::Duration = std::time::Duration::from_secs(60);
 
 type Outcome = Result<Changed, Refusal>;
 
@@ -46,7 +50,7 @@ impl Catalog {
                         (old.id, Changed::Replaced)
                     }
                     None => {
-                        let start = start_of(topic, &spec, start)?;
+                        let start = start_of(topic, &spec, start, now)?;
                         let new = Subscription {
                             id: SubscriptionId(at.0),
                             spec: spec.into(),
@@ -104,11 +108,13 @@ fn start_of(
     topic: &Topic,
     spec: &SubscriptionSpec,
     at_time: Option<Offset>,
+    now: Timestamp,
 ) -> Result<Offset, Refusal> {
     let wanted = match spec.start {
         Start::Latest => topic.next,
         Start::Earliest => topic.first,
         Start::Offset(offset) => offset,
+        Start::Time(time) if time.since(now) > CLOCK_SLACK => return Err(Refusal::StartIsAhead),
         Start::Time(_) => at_time.unwrap_or(topic.first),
     };
     if wanted > topic.next { Err(Refusal::StartIsAhead) } else { Ok(wanted.max(topic.first)) }

@@ -116,6 +116,7 @@ pub(crate) enum Answer {
     Stale,
     Events(Vec<Verdict>),
     Change(Result<Changed, Refusal>),
+    Uninvited(super::Uninvited),
 }
 
 /// What became of one event of a batch.

@@ -3,6 +3,7 @@
 
 mod changes;
 mod chunk;
+mod cluster;
 mod command;
 mod events;
 mod progress;
@@ -16,6 +17,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::chunk::{Chunk, Extent, Row, Seen};
+use self::cluster::Invitation;
+pub(crate) use self::cluster::{ClusterCommand, Uninvited};
 pub(crate) use self::command::{
     Answer, Change, Changed, Expect, Origin, Refusal, Stamp, Trim, Verdict, to_json,
 };
@@ -34,6 +37,10 @@ pub(crate) struct Catalog {
     time: Timestamp,
     members: Option<(LogId, Members)>,
     cluster: Option<ClusterId>,
+    #[serde(default)]
+    level: u32,
+    #[serde(default)]
+    invitations: BTreeMap<TokenHash, Invitation>,
     tokens: BTreeMap<TokenHash, Token>,
     topics: BTreeMap<TopicId, Topic>,
     names: BTreeMap<Name, TopicId>,
@@ -124,6 +131,7 @@ impl Catalog {
                 });
             }
             Kind::Progress => return Ok(self.report(from_json(&entry.data)?)),
+            Kind::Cluster => return self.command(from_json(&entry.data)?),
             Kind::Trim => {
                 let trims: Vec<Trim> = from_json(&entry.data)?;
                 notices.extend(trims.into_iter().filter_map(|trim| self.trim(trim)));

@@ -140,6 +140,7 @@ fn a_subscription_starts_within_its_topic_and_its_start_stays() {
     let mut log = Log::new(open_topic("a"));
     log.publish("x", None);
     assert_eq!(log.subscribe(Start::Offset(Offset(2))), Err(Refusal::StartIsAhead));
+    assert_eq!(log.subscribe(Start::Time(Timestamp(999_000))), Err(Refusal::StartIsAhead));
     assert_eq!(log.subscribe(Start::Earliest), Ok(Changed::Created));
     assert_eq!(log.subscribe(Start::Latest), Err(Refusal::StartIsFixed));
     assert_eq!(log.0.topic_named("a").unwrap().subscriptions["s"].backlog(Offset(1)), 1);
@@ -161,4 +162,35 @@ fn an_entry_that_cannot_be_read_is_an_error_and_is_not_skipped() {
         .unwrap_err();
     assert!(error.to_string().contains("newer release"), "{error}");
     assert_eq!(catalog.applied(), None);
+}
+
+#[test]
+fn a_join_token_is_for_one_node_and_for_a_time() {
+    let mut log = Log::new(open_topic("a"));
+    let mut command =
+        |command| log.apply(|index| entry(index, Kind::Cluster, to_json(&command))).answer;
+    let invite = || ClusterCommand::Invite { token: TokenHash::of(b"t"), expires: Timestamp(7000) };
+    let redeem = |node| ClusterCommand::Redeem { token: TokenHash::of(b"t"), node: NodeId(node) };
+    let answers = [redeem(2), invite(), redeem(2), invite(), redeem(3), redeem(2), redeem(2)]
+        .map(&mut command);
+    let (no, yes) = (Answer::Uninvited, || Answer::Done);
+    assert_eq!(
+        answers,
+        [
+            no(Uninvited::Unknown),
+            yes(),
+            yes(),
+            yes(),
+            no(Uninvited::Used),
+            yes(),
+            no(Uninvited::Expired)
+        ]
+    );
+}
+
+#[test]
+fn a_format_level_beyond_this_release_stops_the_applying() {
+    let level = |level| entry(0, Kind::Cluster, to_json(&ClusterCommand::Level(level)));
+    assert!(Catalog::default().apply(&level(1), &SealedKeys::new()).is_ok());
+    assert!(Catalog::default().apply(&level(2), &SealedKeys::new()).is_err());
 }

@@ -133,7 +133,10 @@ impl Client {
             .map_or_else(|| format!("the answer was {status}"), super::output::text);
         Err(match status.as_u16() {
             400 => Failure::Usage(detail),
-            401 => Failure::Other(format!("{detail}; set NIGHTDESK_TOKEN")),
+            401 if self.token.is_none() => Failure::Other(format!("{detail}; set NIGHTDESK_TOKEN")),
+            401 => {
+                Failure::Other("the node does not know this token; check NIGHTDESK_TOKEN".into())
+            }
             _ => Failure::Other(detail),
         })
     }

@@ -1,6 +1,7 @@
 //! Flags, output and exit codes.
 
 mod client;
+mod cluster;
 mod event;
 mod fields;
 mod output;
@@ -23,13 +24,15 @@ use self::client::{Client, Connection};
 #[command(name = "nightdesk", version)]
 enum Command {
     /// Run a node
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     /// Make, change and look at topics
     Topic(Remote<topic::Verb>),
     /// Make, change and look at a topic's subscriptions
     Subscription(Remote<subscription::Verb>),
     /// Send and read events
     Event(Remote<event::Verb>),
+    /// Add, remove and look at nodes
+    Cluster(Remote<cluster::Verb>),
     /// Show a node's subsystems, and how its subscriptions are doing
     Status(Connection),
 }
@@ -97,6 +100,7 @@ fn execute(command: Command) -> Result {
             Command::Topic(it) => it.verb.run(&Client::new(it.connection)?).await,
             Command::Subscription(it) => it.verb.run(&Client::new(it.connection)?).await,
             Command::Event(it) => it.verb.run(&Client::new(it.connection)?).await,
+            Command::Cluster(it) => it.verb.run(&Client::new(it.connection)?).await,
             Command::Status(connection) => status::run(&Client::new(connection)?).await,
         }
     });

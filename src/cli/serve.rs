@@ -2,6 +2,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use nightdesk::Node;
+use nightdesk::actors::System;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -34,7 +35,21 @@ impl Serve {
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
         let forwards = settings.forward_to.is_some();
-        let node = Node::start(settings.config()?).await?;
+        let mut told_to_stop = std::pin::pin!(async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            tracing::info!("stopping");
+        });
+        let system = System::new();
+        let node = tokio::select! {
+            node = Node::start_in(&system, settings.config()?) => Some(node?),
+            () = &mut told_to_stop => None,
+        };
+        let Some(node) = node else {
+            return Ok(system.stop().await.map_err(nightdesk::Error::from)?);
+        };
         if let Some(address) = node.address() {
             let hint = if forwards {
                 format!("post to http://{address}/in/default\n")
@@ -45,11 +60,9 @@ impl Serve {
             let _ = write!(std::io::stdout(), "listening on http://{address}\n{hint}");
         }
         tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-            failed = node.stopped() => return Ok(failed?),
+                    () = told_to_stop => {}
+        failed = node.stopped() => return Ok(failed?),
         }
-        tracing::info!("stopping");
         Ok(node.stop().await?)
     }
 }

@@ -11,8 +11,7 @@ use serde::Deserialize;
 use super::{Failure, Result};
 
 pub(super) const DEFAULT_DATA: &str = "nightdesk-data";
-const DEFAULT_LISTEN: Address =
-    Address(SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 7410));
+const LOCALHOST: [u8; 4] = [127, 0, 0, 1];
 
 #[derive(clap::Args, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,6 +38,34 @@ pub(super) struct Settings {
     #[arg(long, env = "NIGHTDESK_ADMIN_TOKEN", value_name = "TOKEN", hide_env_values = true)]
     #[serde(alias = "admin-token")]
     admin_token: Option<String>,
+    /// Where to take peers' connections [default: 127.0.0.1:7411, or a free port if that is taken]
+    #[arg(long, env = "NIGHTDESK_PEER_LISTEN", value_name = "ADDR")]
+    #[serde(alias = "peer-listen")]
+    peer_listen: Option<Address>,
+    /// The host and port at which peers reach this node [default: where it listens]
+    #[arg(long, env = "NIGHTDESK_ADVERTISE", value_name = "ADDR")]
+    advertise: Option<String>,
+    /// This node's name; one that comes back empty replaces the member of that name [default: its id]
+    #[arg(long, env = "NIGHTDESK_NAME")]
+    name: Option<String>,
+    /// If the data folder is empty, join the cluster whose `nightdesk cluster invite` printed this
+    #[arg(long, env = "NIGHTDESK_JOIN", value_name = "TOKEN", hide_env_values = true)]
+    join: Option<String>,
+    /// Form a cluster with the nodes at these addresses; each needs the same cluster secret
+    #[arg(long, env = "NIGHTDESK_PEERS", value_name = "ADDR,ADDR,ADDR")]
+    peers: Option<Peers>,
+    /// Long and random; whoever has it can join
+    #[arg(long, env = "NIGHTDESK_CLUSTER_SECRET", value_name = "SECRET", hide_env_values = true)]
+    #[serde(alias = "cluster-secret")]
+    cluster_secret: Option<String>,
+    /// Join as a node that never votes
+    #[arg(long, env = "NIGHTDESK_LEARNER", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
+    learner: Option<bool>,
+    /// How long a silent leader is waited for; more than five round trips [default: 500ms]
+    #[arg(long, env = "NIGHTDESK_ELECTION_TIMEOUT", value_name = "DURATION")]
+    #[serde(alias = "election-timeout")]
+    election_timeout: Option<String>,
     /// How much to log [default: info]
     #[arg(long, env = "NIGHTDESK_LOG", value_name = "LEVEL")]
     pub(super) log: Option<Level>,
@@ -77,6 +104,31 @@ impl TryFrom<String> for Address {
     }
 }
 
+/// In a file, a list or the same text as in the flag.
+#[derive(Clone, Deserialize)]
+#[serde(untagged, expecting = "a list of addresses")]
+enum Peers {
+    Text(String),
+    List(Vec<String>),
+}
+
+impl From<String> for Peers {
+    fn from(text: String) -> Self {
+        Peers::Text(text)
+    }
+}
+
+impl Peers {
+    fn addresses(self) -> Vec<String> {
+        match self {
+            Peers::Text(text) => {
+                text.split([',', ' ']).filter(|it| !it.is_empty()).map(String::from).collect()
+            }
+            Peers::List(list) => Peers::Text(list.join(",")).addresses(),
+        }
+    }
+}
+
 impl Settings {
     pub(super) fn from_file(path: &Path) -> Result<Self> {
         let wrong = |problem: &dyn std::fmt::Display| {
@@ -94,6 +146,14 @@ impl Settings {
             sync: self.sync.or(lower.sync),
             plain_http: self.plain_http.or(lower.plain_http),
             admin_token: self.admin_token.or(lower.admin_token),
+            peer_listen: self.peer_listen.or(lower.peer_listen),
+            advertise: self.advertise.or(lower.advertise),
+            name: self.name.or(lower.name),
+            join: self.join.or(lower.join),
+            peers: self.peers.or(lower.peers),
+            cluster_secret: self.cluster_secret.or(lower.cluster_secret),
+            learner: self.learner.or(lower.learner),
+            election_timeout: self.election_timeout.or(lower.election_timeout),
             log: self.log.or(lower.log),
         }
     }
@@ -103,17 +163,47 @@ impl Settings {
         if data.as_os_str().is_empty() {
             return Err(Failure::Usage("data: must name a folder".into()));
         }
-        let mut config = Config::on_disk(data)
-            .listen(self.listen.unwrap_or(DEFAULT_LISTEN).0)
-            .sync(self.sync.unwrap_or_default());
-        if self.plain_http == Some(true) {
-            config = config.plain_http();
+        let listen = self.listen.map_or(SocketAddr::from((LOCALHOST, 7410)), |it| it.0);
+        let mut config = Config::on_disk(data).listen(listen).sync(self.sync.unwrap_or_default());
+        config = match self.peer_listen {
+            Some(address) => config.peer_listen(address.0),
+            None => config.peer_listen_or_any(
+                (
+                    LOCALHOST,
+                    if listen.port() == 0 && self.peers.is_none() && self.advertise.is_none() {
+                        0
+                    } else {
+                        7411
+                    },
+                )
+                    .into(),
+            ),
+        };
+        config = config.peers(self.peers.map(Peers::addresses).unwrap_or_default());
+        let switches: [(_, fn(Config) -> Config); _] =
+            [(self.plain_http, Config::plain_http), (self.learner, Config::learner)];
+        for (_, switch) in switches.into_iter().filter(|(on, _)| *on == Some(true)) {
+            config = switch(config);
         }
-        if let Some(url) = self.forward_to {
-            config = config.forward_to(url.trim());
+        let texts: [(_, fn(Config, String) -> Config); _] = [
+            (self.forward_to, Config::forward_to),
+            (self.admin_token, Config::admin_token),
+            (self.advertise, Config::advertise),
+            (self.name, Config::name),
+            // A template leaves it empty on the first node.
+            (self.join.filter(|token| !token.is_empty()), Config::join),
+            (self.cluster_secret, Config::cluster_secret),
+        ];
+        for (text, set) in texts {
+            config = text.into_iter().fold(config, |config, text| set(config, text.trim().into()));
         }
-        if let Some(token) = self.admin_token {
-            config = config.admin_token(token.trim());
+        if let Some(text) = self.election_timeout {
+            let unclear = |_| {
+                Failure::Usage(format!(
+                    "election_timeout: {text:?} is not a duration such as 500ms or 2s"
+                ))
+            };
+            config = config.election_timeout(humantime::parse_duration(&text).map_err(unclear)?);
         }
         Ok(config)
     }

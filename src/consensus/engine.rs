@@ -1,56 +1,48 @@
 //! Runs openraft for the states.
 
-use std::collections::BTreeMap;
-use std::error::Error;
 use std::sync::Arc;
+use std::time::Duration;
 
 use nightdesk_actors::{Address, Scope};
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
-use openraft::{Config, ReadPolicy, ServerState, SnapshotPolicy};
-use parking_lot::{Mutex, RwLock};
+use openraft::{Config, ServerState, SnapshotPolicy};
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
+use super::group::Proposal;
 use super::log::Log;
 use super::machine::Machine;
-use super::network::Nobody;
-use super::types::{Callback, Command, Types, WriteResult};
-use super::{Consensus, Engine, NoLeader, Request, Role};
-use crate::model::{LogIndex, Member};
+use super::network::Peers;
+use super::service::Failure;
+use super::types::Types;
+use super::{Consensus, Engine, Group, Request, Role};
+use crate::model::{LogIndex, Members, Vote};
 use crate::storage::Store;
 
-type Raft = openraft::Raft<Types, Machine>;
-type Inbox = mpsc::UnboundedReceiver<(Command, Callback<WriteResult>)>;
-
-/// Holds the engine while it runs.
-#[derive(Clone, Default)]
-pub(super) struct RaftSlot(Arc<RwLock<Option<Raft>>>);
-
-impl RaftSlot {
-    fn get(&self) -> Option<Raft> {
-        self.0.read().clone()
-    }
-
-    /// Asks a quorum, never the lease: a follower that has restarted has forgotten that.
-    pub(super) async fn confirm(&self) -> Result<(), NoLeader> {
-        let confirmed =
-            self.get().ok_or(NoLeader)?.ensure_linearizable(ReadPolicy::ReadIndex).await;
-        confirmed.map(drop).map_err(|_| NoLeader)
-    }
-}
+pub(super) type Raft = openraft::Raft<Types, Machine>;
+type Inbox = mpsc::UnboundedReceiver<Proposal>;
 
 pub(super) struct OpenRaft {
     scope: Scope<Consensus>,
-    store: Store,
-    raft: RaftSlot,
+    group: Group,
     inbox: Mutex<Option<Inbox>>,
     announcer: watch::Sender<Role>,
 }
 
-fn config() -> Config {
+/// A follower stands for election after the lease and a further 0.6 to 1 of it.
+fn config(lease: Duration) -> Config {
+    let lease = lease.as_millis() as u64;
     Config {
+        election_timeout_max: lease,
+        election_timeout_min: lease * 3 / 5,
+        heartbeat_interval: lease / 5,
+        enable_pre_vote: Some(true),
+        backoff: "10ms 20ms 40ms ...200ms".into(),
         // A leader that resumed its term after a restart could give one log id to two entries.
         enable_leader_restore: Some(false),
+        // Or else a follower that lost unsynced entries to a power cut would stop its leader.
+        allow_log_reversion: Some(true),
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
         ..Config::default()
@@ -60,39 +52,40 @@ fn config() -> Config {
 impl OpenRaft {
     pub(super) fn new(
         scope: &Scope<Consensus>,
-        store: Store,
-        raft: RaftSlot,
+        group: Group,
         inbox: Inbox,
         announcer: watch::Sender<Role>,
     ) -> Self {
-        OpenRaft { scope: scope.clone(), store, raft, inbox: Some(inbox).into(), announcer }
+        OpenRaft { scope: scope.clone(), group, inbox: Some(inbox).into(), announcer }
     }
 }
 
 impl Drop for OpenRaft {
-    // After a panic nobody shuts it down, but it ends with its last handle.
+    // After a panic the states have not shut it down, and its own tasks hold handles to it.
     fn drop(&mut self) {
-        self.raft.0.write().take();
+        if let Some((raft, runtime)) =
+            self.group.0.raft.write().take().zip(tokio::runtime::Handle::try_current().ok())
+        {
+            runtime.spawn(async move { raft.shutdown().await });
+        }
     }
 }
 
 impl Engine for OpenRaft {
     fn start(&self) {
-        let (store, slot, address) =
-            (self.store.clone(), self.raft.clone(), self.scope.address().clone());
+        let (group, address) = (self.group.clone(), self.scope.address().clone());
         let Some(inbox) = self.inbox.lock().take() else { return };
         self.scope.spawn_for("engine", async move {
-            let raft = match start(&store).await {
+            let raft = match start(&group).await {
                 Ok(raft) => raft,
                 Err(error) => return Request::Failed(error.to_string()),
             };
-            *slot.0.write() = Some(raft.clone());
             address.tell(Request::Started);
             tokio::select! {
                 biased;
                 () = propose(&raft, inbox) => {}
-                () = observe(&raft, &address) => {}
-                () = follow_checkpoints(&store, &address) => {}
+                () = observe(&raft, &group, &address) => {}
+                () = follow_checkpoints(&group.0.store, &address) => {}
             }
             Request::Failed(
                 raft.with_raft_state(|_| ()).await.err().unwrap_or(Fatal::Stopped).to_string(),
@@ -105,7 +98,7 @@ impl Engine for OpenRaft {
     }
 
     fn compact(&self, snapshot: LogIndex, purge: Option<LogIndex>) {
-        let Some(raft) = self.raft.get() else { return };
+        let Ok(raft) = self.group.raft() else { return };
         self.scope.spawn_for("compaction", async move {
             match compact(&raft, snapshot, purge).await {
                 Ok(()) => Request::Compacted,
@@ -115,7 +108,7 @@ impl Engine for OpenRaft {
     }
 
     fn shut_down(&self) {
-        let raft = self.raft.get();
+        let raft = self.group.0.raft.write().take();
         self.scope.spawn_for("shutdown", async move {
             if let Some(raft) = raft {
                 let _ = raft.shutdown().await;
@@ -125,15 +118,24 @@ impl Engine for OpenRaft {
     }
 }
 
-async fn start(store: &Store) -> Result<Raft, Box<dyn Error + Send + Sync>> {
-    let config = Arc::new(config().validate()?);
-    let raft =
-        Raft::new(store.node(), config, Nobody, Log(store.clone()), Machine(store.clone())).await?;
-    if store.bounds().1.is_none() {
-        raft.initialize(BTreeMap::from([(store.node(), Member::default())])).await?;
-    } else {
+async fn start(group: &Group) -> Result<Raft, Failure> {
+    let (config, store) = (Arc::new(config(group.0.lease).validate()?), &group.0.store);
+    let raft = Raft::new(
+        store.node(),
+        config,
+        Peers(group.clone()),
+        Log(store.clone()),
+        Machine(store.clone()),
+    )
+    .await?;
+    *group.0.raft.write() = Some(raft.clone());
+    let members = raft
+        .with_raft_state(|state| Members::from(state.membership_state.effective().membership()))
+        .await?;
+    if members.has_one_voter() && members.votes(store.node()) {
         raft.trigger().elect(false).await?;
     }
+    group.0.members.send_replace(members);
     Ok(raft)
 }
 
@@ -147,20 +149,34 @@ async fn propose(raft: &Raft, mut inbox: Inbox) {
     std::future::pending().await
 }
 
-async fn observe(raft: &Raft, address: &Address<Consensus>) {
+async fn observe(raft: &Raft, group: &Group, address: &Address<Consensus>) {
     let (mut server, mut data, mut told) =
         (raft.server_metrics(), raft.data_metrics(), Role::Leaderless);
+    let mut known = None;
     loop {
-        let (state, vote, leader) = {
+        let (state, vote, membership) = {
             let it = server.borrow_and_update();
-            (it.state, it.vote, it.current_leader)
+            (it.state, Vote::from(it.vote), it.membership_config.clone())
         };
-        let applied =
-            data.borrow_and_update().last_applied.is_some_and(|it| it.leader_id == vote.leader_id);
-        let term = vote.leader_id.term;
-        let role = match (state, leader) {
-            (ServerState::Leader, _) if applied => Role::Leading { term },
-            (ServerState::Follower | ServerState::Learner, Some(leader)) if applied => {
+        if membership.log_id().is_some()
+            && known.replace(*membership.log_id()) != Some(*membership.log_id())
+        {
+            group.0.members.send_replace(membership.membership().into());
+        }
+        let (Vote { term, leader, .. }, alone) = (vote, group.0.members.borrow().has_one_voter());
+        let applied = data
+            .borrow_and_update()
+            .last_applied
+            .is_some_and(|it| (it.leader_id.term, it.leader_id.node_id) == (term, leader));
+        let heard = group
+            .0
+            .heard
+            .lock()
+            .is_some_and(|(whom, at)| whom == vote && at.elapsed() < group.0.lease);
+        // The engine goes on calling a node the leader when it has long been cut off.
+        let role = match state {
+            ServerState::Leader if applied && !group.has_lapsed() => Role::Leading { term },
+            ServerState::Follower | ServerState::Learner if heard => {
                 Role::Following { leader, term }
             }
             _ => Role::Leaderless,
@@ -169,8 +185,10 @@ async fn observe(raft: &Raft, address: &Address<Consensus>) {
             address.tell(Request::Observed(role));
         }
         let changed = tokio::select! {
+            biased;
             changed = server.changed() => changed,
-            changed = data.changed(), if !applied => changed,
+            changed = data.changed(), if role == Role::Leaderless => changed,
+            () = tokio::time::sleep(group.0.lease / 10), if !alone || state != ServerState::Leader => Ok(()),
         };
         if changed.is_err() {
             return;

@@ -86,6 +86,10 @@ impl RaftLogStorage<Types> for Log {
         self.clone()
     }
 
+    async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<Types>>> {
+        Ok(self.0.committed().map(Into::into))
+    }
+
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
         Ok(self.0.save_vote((*vote).into()).await?)
     }

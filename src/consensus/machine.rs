@@ -8,13 +8,27 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 
 use super::types::{Types, our_entry, stored_membership};
-use crate::storage::{Checkpoint, Store};
+use crate::storage::{Checkpoint, Part, Store};
 
 #[derive(Clone)]
 pub(super) struct Machine(pub(super) Store);
 
+/// A snapshot, with the parts that have been staged for it if it is to be installed.
+#[derive(Default)]
+pub(super) struct History {
+    pub(super) checkpoint: Option<Checkpoint>,
+    pub(super) parts: Vec<Part>,
+}
+
+pub(super) fn meta_of(checkpoint: &Checkpoint) -> io::Result<SnapshotMetaOf<Types>> {
+    Ok(SnapshotMetaOf::<Types> {
+        last_log_id: Some(checkpoint.seal.into()),
+        last_membership: stored_membership(checkpoint.members.clone())?,
+    })
+}
+
 impl RaftStateMachine<Types> for Machine {
-    type SnapshotData = ();
+    type SnapshotData = History;
     type SnapshotBuilder = Machine;
 
     async fn applied_state(
@@ -41,27 +55,31 @@ impl RaftStateMachine<Types> for Machine {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, (): ()) -> io::Result<()> {
-        Err(io::Error::other("a cluster of one has no leader to take a snapshot from"))
+    async fn install_snapshot(
+        &mut self,
+        _: &SnapshotMetaOf<Types>,
+        history: History,
+    ) -> io::Result<()> {
+        let checkpoint = history.checkpoint.filter(|it| !self.0.holds(it.seal));
+        let checkpoint = checkpoint
+            .ok_or_else(|| io::Error::other("a snapshot would replace a log that has its seal"))?;
+        Ok(self.0.install(checkpoint, history.parts).await?)
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, ()>>> {
-        let Some(Checkpoint { seal, members, .. }) = self.0.checkpoints().borrow().newer.clone()
-        else {
-            return Ok(None);
-        };
-        let meta = SnapshotMetaOf::<Types> {
-            last_log_id: Some(seal.into()),
-            last_membership: stored_membership(members)?,
-        };
-        Ok(Some(SnapshotOf::<Types, ()> { meta, snapshot: () }))
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, History>>> {
+        let Some(checkpoint) = self.0.checkpoints().borrow().newer.clone() else { return Ok(None) };
+        let meta = meta_of(&checkpoint)?;
+        Ok(Some(SnapshotOf::<Types, History> {
+            meta,
+            snapshot: History { checkpoint: Some(checkpoint), parts: Vec::new() },
+        }))
     }
 }
 
 impl RaftSnapshotBuilder<Types> for Machine {
-    type SnapshotData = ();
+    type SnapshotData = History;
 
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, ()>> {
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, History>> {
         self.get_current_snapshot().await?.ok_or_else(|| io::Error::other("there is no checkpoint"))
     }
 }

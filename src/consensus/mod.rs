@@ -2,25 +2,31 @@
 //! stored or sent.
 
 mod engine;
+mod group;
 mod log;
 mod machine;
+mod membership;
 mod network;
+mod service;
 mod states;
 #[cfg(test)]
 pub(crate) mod tests;
+mod transfer;
 mod types;
+mod wire;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use bytes::Bytes;
-use nightdesk_actors::{Policy, Scope, StartError, System};
-use nightdesk_states::{Clock, Subsystem};
+use nightdesk_actors::{Policy, StartError, System};
+use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, watch};
 
-use self::engine::{OpenRaft, RaftSlot};
-use self::types::{Callback, Command};
-use crate::catalog::Answer;
-use crate::model::{Kind, LogIndex, NodeId, limits};
+use self::engine::OpenRaft;
+pub(crate) use self::group::Group;
+pub(crate) use self::membership::{Amendment, Pace, secede};
+use crate::model::{LogIndex, NodeId, limits};
+use crate::network::Network;
 use crate::storage::Store;
 
 /// Who takes proposals now.
@@ -28,7 +34,7 @@ use crate::storage::Store;
 pub(crate) enum Role {
     #[default]
     Leaderless,
-    /// This node, which has applied all that earlier terms committed.
+    /// This node, which has applied all that earlier terms committed, and has its lease.
     Leading {
         term: u64,
     },
@@ -39,7 +45,8 @@ pub(crate) enum Role {
 }
 
 /// Why a proposal has no answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Unanswered {
     /// It is in no log, and never will be.
     NotTaken,
@@ -83,82 +90,36 @@ trait Engine: Send {
     fn shut_down(&self);
 }
 
-/// The way to the replicated log for the layers above.
-#[derive(Clone)]
-pub(crate) struct Group {
-    /// Unbounded, since each proposer bounds what it has under way.
-    proposals: mpsc::UnboundedSender<(Command, Callback<types::WriteResult>)>,
-    role: watch::Receiver<Role>,
-    raft: RaftSlot,
-    clock: Arc<dyn Clock>,
-}
-
-impl Group {
-    /// Only a leader takes it. `done` is called once, and must only enqueue.
-    pub(crate) fn propose(
-        &self,
-        kind: Kind,
-        data: Bytes,
-        done: impl FnOnce(Result<Answer, Unanswered>) + Send + Sync + 'static,
-    ) {
-        let command = Command { time: self.clock.wall().into(), kind, data };
-        let _ =
-            self.proposals.send((command, Callback::new(|result| done(types::answer_of(result)))));
-    }
-
-    pub(crate) fn role(&self) -> Role {
-        *self.role.borrow()
-    }
-
-    /// Tells the actor of `scope` the role now, and whenever it has changed.
-    pub(crate) fn report_to<S: Subsystem>(
-        &self,
-        scope: &Scope<S>,
-        message: fn(Role) -> S::Message,
-    ) {
-        let (mut role, address) = (self.role.clone(), scope.address().clone());
-        address.tell(message(*role.borrow_and_update()));
-        scope.spawn("role watch", async move {
-            while role.changed().await.is_ok() {
-                address.tell(message(*role.borrow_and_update()));
-            }
-            address.tell(message(Role::Leaderless));
-        });
-    }
-
-    /// Returns when consensus has stopped.
-    pub(crate) async fn ended(&self) {
-        let _ = self.role.clone().wait_for(|_| false).await;
-    }
-
-    /// Returns once this node has applied everything that was acknowledged before the call.
-    pub(crate) async fn catch_up(&self) -> Result<(), NoLeader> {
-        let mut role = self.role.clone();
-        let attempts = async {
-            loop {
-                role.wait_for(|role| *role != Role::Leaderless).await.map_err(|_| NoLeader)?;
-                if self.raft.confirm().await.is_ok() {
-                    return Ok(());
-                }
-                role.changed().await.map_err(|_| NoLeader)?;
-            }
-        };
-        tokio::time::timeout(limits::HOLD, attempts).await.unwrap_or(Err(NoLeader))
-    }
-}
-
-/// Returns once the node leads, and so has applied its whole log.
-pub(crate) async fn start(system: &System, store: Store) -> Result<Group, StartError> {
+/// `lease` is also how long a silent leader is waited for.
+pub(crate) async fn start(
+    system: &System,
+    store: Store,
+    network: Network,
+    lease: Duration,
+) -> Result<Group, StartError> {
     let ((proposals, inbox), (announcer, role)) =
         (mpsc::unbounded_channel(), watch::channel(Role::Leaderless));
-    let group = Group { proposals, role, raft: RaftSlot::default(), clock: system.clock() };
-    let (raft, mut once) = (group.raft.clone(), Some((inbox, announcer)));
-    let actor = system.actor().policy(Policy::Stop).start_deadline(limits::REPLAY);
+    let (raft, members, heard, reads, transfer) = Default::default();
+    let shared = group::Shared {
+        store,
+        network,
+        clock: system.clock(),
+        lease,
+        raft,
+        proposals,
+        role,
+        members,
+        heard,
+        reads,
+        transfer,
+    };
+    let (group, mut once) = (Group(shared.into()), Some((inbox, announcer)));
+    group.0.network.serve(&service::ROUTES, Arc::new(group.clone()));
+    let (actor, handle) =
+        (system.actor().policy(Policy::Stop).start_deadline(limits::REPLAY), group.clone());
     let started = actor.start(move |scope| {
         let (inbox, announcer) = once.take().expect("consensus is never restarted");
-        Consensus {
-            engine: Box::new(OpenRaft::new(scope, store.clone(), raft.clone(), inbox, announcer)),
-        }
+        Consensus { engine: Box::new(OpenRaft::new(scope, handle.clone(), inbox, announcer)) }
     });
     started.await.map(|_| group)
 }

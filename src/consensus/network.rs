@@ -1,56 +1,206 @@
-//! The peers of a cluster of one: nobody.
+//! Our network, as openraft's: the calling side.
 
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendError,
+    StreamAppendResult, TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
+use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
+use super::Group;
+use super::machine::History;
 use super::types::Types;
-use crate::model::{Member, NodeId};
+use super::wire::{self, Append, Appended, Canvass, pack};
+use crate::model::{Member, NodeId, Vote, limits};
+use crate::network::{Lane, Route};
 
-pub(super) struct Nobody;
+pub(super) struct Peers(pub(super) Group);
 
-fn unreachable() -> Unreachable<Types> {
-    Unreachable::new(&std::io::Error::other("this node has no peers"))
+#[derive(Clone)]
+pub(super) struct Peer {
+    group: Group,
+    id: NodeId,
+    appends: Lane,
 }
 
-impl RaftNetworkFactory<Types> for Nobody {
-    type Network = Nobody;
+impl RaftNetworkFactory<Types> for Peers {
+    type Network = Peer;
 
-    async fn new_client(&mut self, _: NodeId, _: &Member) -> Nobody {
-        Nobody
+    async fn new_client(&mut self, id: NodeId, _: &Member) -> Peer {
+        Peer { group: self.0.clone(), id, appends: Lane::Bulk }
+    }
+
+    async fn new_heartbeat_client(&mut self, id: NodeId, _: &Member) -> Peer {
+        Peer { group: self.0.clone(), id, appends: Lane::Control }
     }
 }
 
-impl RaftNetworkV2<Types> for Nobody {
-    type SnapshotData = ();
+fn unreachable(error: impl std::error::Error + 'static) -> Unreachable<Types> {
+    Unreachable::new(&error)
+}
+
+impl Peer {
+    fn call<T: DeserializeOwned>(
+        &self,
+        lane: Lane,
+        route: Route,
+        parts: Vec<Bytes>,
+    ) -> impl Future<Output = Result<T, Unreachable<Types>>> + use<T> {
+        let answer = self.group.0.network.call(self.id, lane, route, parts);
+        async { serde_json::from_slice(&answer.await.map_err(unreachable)?).map_err(unreachable) }
+    }
+
+    fn append(
+        &self,
+        request: AppendEntriesRequest<Types>,
+    ) -> impl Future<Output = Result<Appended, Unreachable<Types>>> + use<> {
+        self.call(self.appends, Route::Append, Append::pack(request, self.group.has_lapsed()))
+    }
+
+    async fn canvass(
+        &self,
+        route: Route,
+        request: VoteRequest<Types>,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        Ok(self
+            .call::<Canvass>(Lane::Control, route, pack(&Canvass::from(request), []))
+            .await?
+            .into())
+    }
+}
+
+fn size_of(request: &AppendEntriesRequest<Types>) -> usize {
+    let size = |entry: &openraft::Entry<_, _>| {
+        if let openraft::EntryPayload::Normal(super::types::Command { data, .. }) = &entry.payload {
+            data.len()
+        } else {
+            0
+        }
+    };
+    request.entries.iter().map(size).sum()
+}
+
+impl RaftNetworkV2<Types> for Peer {
+    type SnapshotData = History;
 
     async fn append_entries(
         &mut self,
-        _: AppendEntriesRequest<Types>,
+        request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
+        Ok(match self.append(request).await? {
+            Appended::Durably => AppendEntriesResponse::Success,
+            Appended::Conflict => AppendEntriesResponse::Conflict,
+            Appended::HigherVote(vote) => AppendEntriesResponse::HigherVote(vote.into()),
+        })
+    }
+
+    /// Appends leave without waiting for the answers to earlier ones, up to a window. A slow disk is
+    /// no reason to send them again, but the log cannot be purged while one is in flight.
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        _: RPCOption,
+    ) -> BoxFuture<
+        's,
+        Result<BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>, RPCError<Types>>,
+    >
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        let (peer, window) = (&*self, Arc::new(Semaphore::new(limits::APPEND_WINDOW_BYTES)));
+        let admitted = requests.then(move |request| {
+            let room = window
+                .clone()
+                .acquire_many_owned(size_of(&request).min(limits::APPEND_WINDOW_BYTES) as u32);
+            async { (room.await, request) }
+        });
+        let sent = admitted.map(|(room, request)| {
+            let (previous, last) =
+                (request.prev_log_id, request.entries.last().map(|entry| entry.log_id));
+            let appended = peer.append(request);
+            async move {
+                let appended =
+                    timeout(limits::BULK_SILENCE, appended).await.map_err(unreachable)??;
+                drop(room);
+                Ok(match (appended, previous) {
+                    (Appended::Durably, _) => Ok(last.or(previous)),
+                    (Appended::HigherVote(vote), _) => {
+                        Err(StreamAppendError::HigherVote(vote.into()))
+                    }
+                    (Appended::Conflict, Some(previous)) => {
+                        Err(StreamAppendError::Conflict(previous))
+                    }
+                    (Appended::Conflict, None) => {
+                        return Err(unreachable(io::Error::other("a conflict with nothing")).into());
+                    }
+                })
+            }
+        });
+        Box::pin(async { Ok(sent.buffered(limits::APPENDS_IN_FLIGHT).boxed()) })
     }
 
     async fn vote(
         &mut self,
-        _: VoteRequest<Types>,
+        request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
+        self.canvass(Route::Vote, request).await
     }
 
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.canvass(Route::PreVote, request).await
+    }
+
+    /// The peer fetches the chunks itself, and answers when it has them all.
     async fn full_snapshot(
         &mut self,
-        _: VoteOf<Types>,
-        _: SnapshotOf<Types, ()>,
-        _: impl Future<Output = ReplicationClosed> + Send + 'static,
+        vote: VoteOf<Types>,
+        snapshot: SnapshotOf<Types, History>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        Err(unreachable().into())
+        let checkpoint = snapshot
+            .snapshot
+            .checkpoint
+            .ok_or_else(|| unreachable(io::Error::other("there is no checkpoint")))?;
+        let head = wire::Snapshot {
+            vote: vote.into(),
+            chunks: self.group.0.store.manifest(checkpoint.seal.index),
+        };
+        tokio::select! {
+            biased;
+            closed = cancel => Err(closed.into()),
+            vote = self.call::<Vote>(Lane::Bulk, Route::Snapshot, pack(&head, [checkpoint.file])) => Ok(SnapshotResponse { vote: vote?.into() }),
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let head = wire::HandOver {
+            from: (*request.from_leader()).into(),
+            to: *request.to_node_id(),
+            last: request.last_log_id().copied().map(Into::into),
+        };
+        Ok(Ok(self.call(Lane::Control, Route::HandOver, pack(&head, [])).await?))
     }
 }

@@ -74,7 +74,6 @@ pub(super) struct Electing;
 
 impl State<Consensus> for Electing {
     type Parent = Running;
-    const READY: bool = false;
 }
 
 #[derive(Debug)]

@@ -12,6 +12,7 @@ use nightdesk_actors::{StartError, System};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
+use crate::nodes::Office;
 use crate::topics::Desk;
 
 struct Http {
@@ -33,6 +34,7 @@ trait Port: Send {
 #[derive(Clone)]
 struct Site {
     desk: Desk,
+    office: Office,
     system: System,
     draining: watch::Receiver<bool>,
 }
@@ -47,12 +49,14 @@ pub(crate) async fn start(
     system: &System,
     listener: TcpListener,
     desk: Desk,
+    office: Office,
 ) -> Result<(), StartError> {
     let (mut listener, owner) = (Some(listener), system.clone());
     // A port cannot be bound anew, whatever policy a host's System has.
     let started = system.actor().policy(nightdesk_actors::Policy::Stop).start(move |scope| {
         let (drain, draining) = watch::channel(false);
-        let site = Site { desk: desk.clone(), system: owner.clone(), draining };
+        let site =
+            Site { desk: desk.clone(), office: office.clone(), system: owner.clone(), draining };
         Http { port: Box::new(server::Server::new(scope, listener.take(), site, drain)) }
     });
     started.await.map(drop)

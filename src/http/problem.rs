@@ -6,6 +6,7 @@ use http::{HeaderValue, StatusCode};
 use serde_json::json;
 
 use crate::model::Invalid;
+use crate::nodes::Denial;
 use crate::topics::Rejection;
 
 pub(super) struct Problem {
@@ -27,6 +28,17 @@ impl From<Invalid> for Problem {
             detail: invalid.to_string(),
             field: Some(invalid.field),
         }
+    }
+}
+
+impl From<Denial> for Problem {
+    fn from(denial: Denial) -> Self {
+        let status = match denial {
+            Denial::Later(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Denial::Refused(_) => StatusCode::CONFLICT,
+            Denial::NoSuchNode => StatusCode::NOT_FOUND,
+        };
+        Problem::new(status, denial)
     }
 }
 

@@ -11,6 +11,10 @@ use super::{LogIndex, NodeId, Timestamp};
 /// What a segment adds to each entry. With this, every node reckons the same positions.
 pub(crate) const FRAME_HEADER_BYTES: usize = 60;
 
+/// The highest level of commands that this release can apply. A command of a later level may be
+/// proposed only once the catalog's level says that every member can.
+pub(crate) const FORMAT_LEVEL: u32 = 1;
+
 /// Names one entry for good: no two different entries ever have the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct LogId {
@@ -58,12 +62,18 @@ pub(crate) enum Kind {
     Progress = 5,
     Trim = 6,
     Seal = 7,
+    Cluster = 8,
 }
 
 impl Kind {
+    /// The others are a leader's own, and must not outlive its term.
+    pub(crate) fn may_be_forwarded(self) -> bool {
+        matches!(self, Kind::Events | Kind::Change | Kind::Cluster)
+    }
+
     pub(crate) fn from_number(number: u32) -> Option<Self> {
         use Kind::*;
-        [Blank, Members, Events, Change, Progress, Trim, Seal]
+        [Blank, Members, Events, Change, Progress, Trim, Seal, Cluster]
             .into_iter()
             .find(|it| *it as u32 == number)
     }
@@ -80,4 +90,19 @@ pub(crate) struct Members {
 pub(crate) struct Member {
     /// Where its peers reach it.
     pub(crate) address: String,
+    #[serde(default)]
+    pub(crate) name: String,
+    /// It is never to vote.
+    #[serde(default)]
+    pub(crate) learner: bool,
+}
+
+impl Members {
+    pub(crate) fn votes(&self, node: NodeId) -> bool {
+        self.voters.iter().any(|voters| voters.contains(&node))
+    }
+
+    pub(crate) fn has_one_voter(&self) -> bool {
+        matches!(&self.voters[..], [voters] if voters.len() == 1)
+    }
 }

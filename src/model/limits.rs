@@ -81,5 +81,30 @@ pub(crate) const IDLE_SUBSCRIBER_CONNECTION: Duration = Duration::from_secs(30);
 pub(crate) const FAILURES_FOR_DOWN: usize = 5;
 pub(crate) const FIRST_PROBE: Duration = Duration::from_secs(1);
 pub(crate) const SLOWEST_PROBE: Duration = Duration::from_secs(5);
+/// How long a subscriber that refuses events is probed at the first pace.
+pub(crate) const EAGER_PROBES: Duration = Duration::from_secs(300);
 pub(crate) const SAVE_DELAY: Duration = Duration::from_millis(25);
 pub(crate) const FINISH_DELIVERIES: Duration = Duration::from_secs(2);
+
+// Between nodes.
+pub(crate) const ELECTION_TIMEOUT: Duration = Duration::from_millis(500);
+/// Room for the largest event.
+pub(crate) const FRAME_BYTES: usize = 128 * MIB;
+pub(crate) const STRANGER_FRAME_BYTES: usize = 16 * KIB;
+/// Connections that have not shown themselves to be a member's.
+pub(crate) const STRANGERS: usize = 256;
+pub(crate) const CALLS_IN_FLIGHT: usize = 4096;
+pub(crate) const APPENDS_IN_FLIGHT: usize = 1024;
+pub(crate) const APPEND_WINDOW_BYTES: usize = 16 * MIB;
+pub(crate) const PIECE_BYTES: usize = MIB;
+pub(crate) const CHUNKS_AT_ONCE: usize = 4;
+pub(crate) const PEER_CONNECT: Duration = Duration::from_secs(5);
+pub(crate) const CONTROL_SILENCE: Duration = Duration::from_secs(5);
+pub(crate) const BULK_SILENCE: Duration = Duration::from_secs(60);
+/// A connection for one petition.
+pub(crate) const VISIT: Duration = Duration::from_secs(20);
+pub(crate) const JOIN: Duration = Duration::from_secs(30);
+pub(crate) const INVITATION: Duration = Duration::from_secs(3600);
+/// How long one that has expired can still be told from one that never was.
+pub(crate) const INVITATION_MEMORY: Duration = Duration::from_secs(7 * 86_400);
+pub(crate) const HANDOVER: Duration = Duration::from_secs(2);

@@ -2,6 +2,7 @@
 
 mod entry;
 mod event;
+mod identity;
 mod ids;
 pub(crate) mod limits;
 mod name;
@@ -10,8 +11,11 @@ mod subscription;
 mod time;
 mod topic;
 
-pub(crate) use entry::{Entry, FRAME_HEADER_BYTES, Kind, LogId, Member, Members, Vote};
+pub(crate) use entry::{
+    Entry, FORMAT_LEVEL, FRAME_HEADER_BYTES, Kind, LogId, Member, Members, Vote,
+};
 pub use event::{Event, Page};
+pub(crate) use identity::{Authority, Identity};
 pub(crate) use ids::{Caller, ClusterId, LogIndex, NodeId, SubscriptionId, TokenHash, TopicId};
 pub use ids::{EventId, Offset};
 pub(crate) use name::Name;

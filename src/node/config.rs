@@ -2,7 +2,9 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::peering::Peering;
 use super::{Error, ErrorKind};
 use crate::model::{Entropy, SubscriberUrl, limits};
 use crate::storage::{Disk, MemoryDisk, RealDisk, SyncPolicy};
@@ -19,6 +21,7 @@ pub struct Config {
     pub(super) listen: Option<SocketAddr>,
     pub(super) delivery: bool,
     pub(super) admin_token: Option<String>,
+    pub(super) peering: Peering,
     plain_http: bool,
     forward_to: Option<String>,
 }
@@ -43,6 +46,7 @@ impl Config {
             listen: None,
             delivery: true,
             admin_token: None,
+            peering: Peering::default(),
             plain_http: false,
             forward_to: None,
         }
@@ -78,6 +82,64 @@ impl Config {
     /// Leaves the delivery subsystem out. Subscriptions keep their place until a start with it.
     pub fn without_delivery(self) -> Self {
         Config { delivery: false, ..self }
+    }
+
+    /// Takes peers' connections here. Without it the node can have no peers.
+    pub fn peer_listen(mut self, address: SocketAddr) -> Self {
+        self.peering.listen = Some((address, false));
+        self
+    }
+
+    /// As [`peer_listen`](Self::peer_listen), but on a free port if that one is taken and no other
+    /// setting counts on it.
+    pub fn peer_listen_or_any(mut self, address: SocketAddr) -> Self {
+        self.peering.listen = Some((address, true));
+        self
+    }
+
+    /// The host and port at which peers reach it, if that is not where it listens.
+    pub fn advertise(mut self, address: impl Into<String>) -> Self {
+        self.peering.advertise = Some(address.into());
+        self
+    }
+
+    /// Its name, in place of its id. An empty node that joins under the name of a dead member
+    /// replaces that member.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.peering.name = Some(name.into());
+        self
+    }
+
+    /// Joins the cluster that made this token, unless the node is in one already.
+    pub fn join(mut self, token: impl Into<String>) -> Self {
+        self.peering.join = Some(token.into());
+        self
+    }
+
+    /// Forms a cluster with the nodes at these addresses, or joins theirs. Each needs the same
+    /// [`cluster_secret`](Self::cluster_secret).
+    pub fn peers(mut self, addresses: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.peering.peers = addresses.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// What a new cluster's authority is made from. Whoever has it can join.
+    pub fn cluster_secret(mut self, secret: impl Into<String>) -> Self {
+        self.peering.secret = Some(secret.into());
+        self
+    }
+
+    /// Joins as a node that has all the data and never votes.
+    pub fn learner(mut self) -> Self {
+        self.peering.learner = true;
+        self
+    }
+
+    /// How long a silent leader is waited for: 500 ms unless set. It must be more than five round
+    /// trips between any two nodes, and the same on all.
+    pub fn election_timeout(mut self, timeout: Duration) -> Self {
+        self.peering.election_timeout = timeout;
+        self
     }
 
     /// Gives the URL to forward to.

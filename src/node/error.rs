@@ -2,6 +2,7 @@ use nightdesk_actors::{Failure, StartError};
 use nightdesk_states::Panic;
 
 use crate::model::Invalid;
+use crate::nodes::JoinError;
 use crate::storage::StorageError;
 use crate::topics::Rejection;
 
@@ -32,6 +33,8 @@ pub enum ErrorKind {
     Port,
     /// The data folder is locked, damaged, of a newer format, or cannot be used.
     Storage,
+    /// The cluster did not let the node in, or could not be reached.
+    Join,
     /// A subsystem panicked, or did not stop in time.
     Failed,
 }
@@ -69,6 +72,15 @@ impl From<StartError> for Error {
             Error { panic: Some(panic.into()), ..failed }
         } else {
             failed
+        }
+    }
+}
+
+impl From<JoinError> for Error {
+    fn from(error: JoinError) -> Self {
+        match error {
+            JoinError::Start(error) => error.into(),
+            refused => Error::new(ErrorKind::Join, refused),
         }
     }
 }

@@ -1,38 +1,147 @@
-//! The changes that a start makes: a new cluster's admin, and what `forward_to` asks for.
+//! The changes that a start makes once there is a leader: a new cluster's admin, and what
+//! `forward_to` asks for. It is a subsystem, since that leader may come much later.
 
-use super::{Config, Error};
+use std::time::Duration;
+
+use nightdesk_actors::{Scope, StartError, System};
+use nightdesk_states::prelude::*;
+use tokio::sync::watch;
+
+use super::Config;
 use crate::catalog::{Change, Expect};
-use crate::model::{
-    Accept, ClusterId, Name, SubscriberUrl, SubscriptionSpec, TokenHash, TopicSpec,
-};
+use crate::consensus::Role;
+use crate::model::{Accept, Name, SubscriberUrl, SubscriptionSpec, TokenHash, TopicSpec};
 use crate::topics::{Consistency, Desk, Rejection};
+
+const AGAIN: Duration = Duration::from_millis(50);
+
+struct Founding {
+    scope: Scope<Founding>,
+    errand: Errand,
+    done: watch::Sender<bool>,
+}
+
+#[derive(Clone)]
+struct Errand {
+    desk: Desk,
+    config: Config,
+    forward_to: Option<SubscriberUrl>,
+}
+
+#[derive(Debug)]
+struct Tried(Result<(), Rejection>);
+
+impl Subsystem for Founding {
+    const NAME: &'static str = "founding";
+    type Message = Tried;
+
+    fn initial(&mut self) -> Target<Self> {
+        Trying.into()
+    }
+}
+
+#[derive(Debug)]
+struct Trying;
+
+impl State<Founding> for Trying {
+    type Parent = Top;
+
+    fn enter(&mut self, cx: &mut Context<Founding>) {
+        let errand = cx.subsystem.errand.clone();
+        cx.subsystem.scope.spawn_for("founding", async move { Tried(errand.run().await) });
+    }
+
+    fn handle(&mut self, event: Event<Tried>, cx: &mut Context<Founding>) -> Outcome<Founding> {
+        match event {
+            Message(Tried(Ok(()))) => return goto(Done),
+            Message(Tried(Err(Rejection::Storage(error)))) => return Panic(error.to_string()),
+            // No leader yet, or another node came first.
+            Message(Tried(Err(_))) => cx.timeout(AGAIN),
+            Timeout => return goto(Trying),
+            other => return Parent(other),
+        }
+        Handled
+    }
+}
+
+#[derive(Debug)]
+struct Done;
+
+impl State<Founding> for Done {
+    type Parent = Top;
+
+    fn enter(&mut self, cx: &mut Context<Founding>) {
+        cx.subsystem.done.send_replace(true);
+    }
+}
+
+/// Gives a desk that waits for it.
+pub(super) async fn start(
+    system: &System,
+    mut desk: Desk,
+    config: Config,
+    forward_to: Option<SubscriberUrl>,
+) -> Result<Desk, StartError> {
+    let errand = Errand { desk: desk.clone(), config, forward_to };
+    let done = watch::Sender::new(false);
+    desk.founded = done.subscribe();
+    system
+        .actor()
+        .start(move |scope| Founding {
+            scope: scope.clone(),
+            errand: errand.clone(),
+            done: done.clone(),
+        })
+        .await?;
+    Ok(desk)
+}
 
 fn name(text: &'static str) -> Name {
     text.parse().expect("our own names are valid")
 }
 
-pub(super) async fn found(desk: &Desk, config: &Config) -> Result<(), Error> {
-    if desk.store.catalog().is_founded() {
-        return Ok(());
-    }
-    let token = match &config.admin_token {
-        Some(token) => token.clone(),
-        None => {
-            let token = (0..4).fold(String::from("ndt_"), |token, _| {
-                format!("{token}{:016x}", (config.entropy)())
-            });
-            // First, so that no crash leaves a cluster whose token nobody has.
-            let file = desk.store.save_admin_token(token.clone()).await?;
-            tracing::info!("the admin's token is in {file}");
-            token
+impl Errand {
+    async fn run(self) -> Result<(), Rejection> {
+        self.desk.reach(Consistency::Strong).await?;
+        if !self.desk.store.catalog().is_founded() {
+            self.found().await?;
         }
-    };
-    let (cluster, token) = (ClusterId((config.entropy)()), TokenHash::of(token.as_bytes()));
-    desk.change(Change::Found { cluster, admin: name("admin"), token }).await?;
-    Ok(())
+        let token = self.config.admin_token.as_ref().map(|token| TokenHash::of(token.as_bytes()));
+        if token.is_some_and(|token| self.desk.store.catalog().token(&token).is_none()) {
+            tracing::warn!("admin_token is ignored: it counts only at a cluster's first start");
+        }
+        if let Some(url) = self.forward_to { forward(&self.desk, url).await } else { Ok(()) }
+    }
+
+    /// Only the leader, so that only one node makes a token.
+    async fn found(&self) -> Result<(), Rejection> {
+        let Errand { desk, config, .. } = self;
+        let (Role::Leading { .. }, Some(identity)) = (desk.group.role(), desk.store.identity())
+        else {
+            return Err(Rejection::Unavailable);
+        };
+        let token = match &config.admin_token {
+            Some(token) => token.clone(),
+            None => {
+                let token = (0..4).fold(String::from("ndt_"), |token, _| {
+                    format!("{token}{:016x}", (config.entropy)())
+                });
+                // First, so that no crash leaves a cluster whose token nobody has.
+                let file = desk.store.save_admin_token(token.clone()).await?;
+                tracing::info!("the admin's token is in {file}");
+                token
+            }
+        };
+        let found = Change::Found {
+            cluster: identity.cluster,
+            admin: name("admin"),
+            token: TokenHash::of(token.as_bytes()),
+        };
+        desk.change(found).await.map(drop)
+    }
 }
 
-pub(super) async fn forward(desk: &Desk, url: SubscriberUrl) -> Result<(), Rejection> {
+async fn forward(desk: &Desk, url: SubscriberUrl) -> Result<(), Rejection> {
     let default = name("default");
     let existing = desk.topic(default.as_str(), Consistency::Strong, |topic| {
         Ok(topic.subscriptions.get(&default).map(|it| (it.spec.clone(), it.revision)))

@@ -3,6 +3,8 @@
 mod config;
 mod error;
 mod founding;
+mod peering;
+mod recovery;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -16,7 +18,9 @@ pub use self::config::Config;
 pub use self::error::{Error, ErrorKind};
 pub use self::topics::{NewSubscription, NewTopic, Topics};
 use crate::model::limits;
-use crate::{consensus, delivery, http, storage};
+use crate::network::Hello;
+use crate::nodes::Way;
+use crate::{consensus, delivery, http, network, nodes, storage};
 
 /// A running node. Dropping it asks its [`System`] to stop; [`stop`](Self::stop) also waits.
 pub struct Node {
@@ -26,7 +30,8 @@ pub struct Node {
 }
 
 impl Node {
-    /// Starts a node in a System of its own, and returns when it takes events.
+    /// Starts a node in a System of its own. One that is alone takes events when this returns. One
+    /// of several holds them until there is a leader.
     ///
     /// If it fails, the port and the folder have been let go.
     pub async fn start(config: Config) -> Result<Node, Error> {
@@ -52,22 +57,55 @@ impl Node {
     async fn assemble(system: &System, config: Config) -> Result<Node, Error> {
         // What can be refused comes before what changes a file.
         let forward_to = config.check()?;
+        let way = config.peering.check(&config.entropy)?;
         let (listener, address) = config.listen.map(bind).transpose()?.unzip();
+        let (peer_listener, peer_address) = config.peering.bind()?.unzip();
 
-        let Config { disk, entropy, sync, chunk_bytes, .. } = config.clone();
+        let Config { disk, entropy, sync, chunk_bytes, peering, .. } = config.clone();
         let store = storage::start(system, disk, sync, entropy.clone()).await?;
-        let group = consensus::start(system, store.clone()).await?;
+        if matches!(way, Way::Invited(_))
+            && store.identity().is_none()
+            && store.bounds().1.is_some()
+        {
+            return Err(Error::new(
+                ErrorKind::Join,
+                "this node has begun a log of its own; empty its data folder before it joins",
+            ));
+        }
+        let me = peering.member(&store, peer_address);
+        let network = network::start(
+            system,
+            peering.transport,
+            peer_listener,
+            Hello::new(store.node(), me.address.clone()),
+        )
+        .await?;
+        let group =
+            consensus::start(system, store.clone(), network.clone(), peering.election_timeout)
+                .await?;
+        let leads_alone = match store.identity() {
+            Some(_) => group.members().has_one_voter() && group.members().votes(store.node()),
+            None => matches!(way, Way::Alone(_)),
+        };
+        let office =
+            nodes::start(system, store.clone(), group.clone(), network, entropy.clone(), me, way)
+                .await?;
         let desk = crate::topics::start(system, store.clone(), group.clone(), entropy, chunk_bytes)
             .await?;
-        founding::found(&desk, &config).await?;
-        if let Some(url) = forward_to {
-            founding::forward(&desk, url).await?;
+        let mut desk = founding::start(system, desk, config.clone(), forward_to).await?;
+        if leads_alone {
+            // It ends too if the System stops, and what follows then says why.
+            let _ =
+                tokio::time::timeout(limits::JOIN, desk.founded.wait_for(|founded| *founded)).await;
         }
         if config.delivery {
             delivery::start(system, store, group).await?;
         }
         if let Some(listener) = listener {
-            http::start(system, listener, desk.clone()).await?;
+            http::start(system, listener, desk.clone(), office).await?;
+        }
+        if system.is_stopping() {
+            return Err(Error::new(ErrorKind::Failed, "the node was stopped as it started"));
         }
         Ok(Node { system: system.clone(), topics: Topics(desk), address })
     }

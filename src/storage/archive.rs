@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::directory::Waste;
 use super::error::Result;
 use super::folder::{FileName, Folder};
@@ -16,15 +18,21 @@ pub(crate) struct Checkpoint {
     pub(crate) seal: LogId,
     pub(crate) members: Option<(LogId, Members)>,
     time: Timestamp,
+    pub(crate) file: Bytes,
 }
 
 impl Checkpoint {
-    pub(super) fn of(catalog: &Catalog) -> Option<Self> {
+    pub(super) fn of(catalog: &Catalog, file: Bytes) -> Option<Self> {
         Some(Checkpoint {
             seal: catalog.applied()?,
             members: catalog.members().cloned(),
             time: catalog.time(),
+            file,
         })
+    }
+
+    pub(crate) fn parse(file: Bytes) -> Option<Self> {
+        Checkpoint::of(&super::format::document::decode(&file)?, file)
     }
 }
 
@@ -43,14 +51,9 @@ pub(super) struct Archive {
 
 impl Archive {
     /// The chunk's segment must be durable. A crash at any step leaves a replay to do it again.
-    pub(super) fn add(
-        &mut self,
-        chunk: &Chunk,
-        checkpoint: Checkpoint,
-        catalog: &[u8],
-    ) -> Result<Contents> {
+    pub(super) fn add(&mut self, chunk: &Chunk, checkpoint: Checkpoint) -> Result<Contents> {
         self.folder.replace(FileName::Index(chunk.first), &index::encode(chunk))?;
-        self.folder.replace(FileName::Checkpoint(checkpoint.seal.index), catalog)?;
+        self.folder.replace(FileName::Checkpoint(checkpoint.seal.index), &checkpoint.file)?;
         self.checkpoints.older = self.checkpoints.newer.replace(checkpoint);
         if let Some(older) = &self.checkpoints.older {
             for &outdated in self.folder.list()?.checkpoints.range(..older.seal.index) {

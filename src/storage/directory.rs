@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::format::index::{Contents, Span};
+use super::history::Listed;
 use crate::catalog::{Catalog, Chunk, Extent, Row};
 use crate::model::{LogIndex, Offset, TopicId};
 
@@ -110,6 +111,20 @@ impl Directory {
             .indexes
             .extend(self.retired.extract_if(.., |(_, at)| *at <= unneeded).map(|(first, _)| first));
         waste
+    }
+
+    pub(super) fn manifest(&self, seal: LogIndex) -> Vec<Listed> {
+        let retired = self.retired.iter().map(|(first, _)| Listed {
+            first: *first,
+            has_events: false,
+            has_keys: true,
+        });
+        let whole = self.chunks.range(..=seal).map(|(first, it)| Listed {
+            first: *first,
+            has_events: true,
+            has_keys: it.has_keys,
+        });
+        retired.chain(whole).collect()
     }
 
     /// Whether the last sealed chunk had events and has none left. Only a seal can free it.

@@ -7,10 +7,11 @@ use parking_lot::Mutex;
 
 use super::archive::Archive;
 use super::error::Result;
-use super::recovery::{Recovered, recover};
+use super::history::{self, Install};
+use super::recovery::{Recovered, load, recover};
 use super::store::Store;
 use super::writer::Writer;
-use super::{Disk, Job, LogStorage, Request, Sealed, Storage, Waste, Write};
+use super::{Disk, Installation, Job, LogStorage, Request, Sealed, Storage, Waste, Write};
 use crate::model::{Entropy, limits};
 
 pub(super) struct Files {
@@ -24,7 +25,8 @@ pub(super) struct Files {
 /// Indexing has a thread of its own, so that a seal does not hold up the next write.
 struct Crew {
     writer: Workers<Writer>,
-    archive: Workers<Archive>,
+    /// Its archive is shared with the writer during an install.
+    archiver: Workers<Arc<Mutex<Archive>>>,
     store: Store,
 }
 
@@ -50,6 +52,7 @@ impl Crew {
             scope.workers("log reader", vec![archive.folder.clone(); limits::READ_THREADS]);
         let keys = scope.workers("key finder", [archive.keys.clone()]);
         let checkpoints = archive.checkpoints.clone();
+        let archive = Arc::new(Mutex::new(archive));
         let store = Store::new(
             node,
             scope.address().clone(),
@@ -57,11 +60,9 @@ impl Crew {
             readers,
             keys,
         );
-        Crew {
-            writer: scope.workers("log writer", [writer]),
-            archive: scope.workers("archiver", [archive]),
-            store,
-        }
+        let (writer, archiver) =
+            (scope.workers("log writer", [writer]), scope.workers("archiver", [archive]));
+        Crew { writer, archiver, store }
     }
 }
 
@@ -98,9 +99,9 @@ impl LogStorage for Files {
 
     fn archive(&self, sealed: Sealed) {
         let (scope, store) = (self.scope.clone(), self.crew().store.clone());
-        self.crew().archive.run(move |archive| {
-            let sealed = sealed;
-            match archive.add(&sealed.chunk, sealed.checkpoint.clone(), &sealed.catalog) {
+        self.crew().archiver.run(move |archive| {
+            let (sealed, mut archive) = (sealed, archive.lock());
+            match archive.add(&sealed.chunk, sealed.checkpoint.clone()) {
                 Ok(contents) => store.archived(contents, archive.checkpoints.clone()),
                 Err(error) => scope.fail("the indexing of a chunk", error),
             }
@@ -108,20 +109,43 @@ impl LogStorage for Files {
     }
 
     fn discard(&self, waste: Waste) {
-        self.crew().archive.run(move |archive| {
+        self.crew().archiver.run(move |archive| {
             // It costs room and nothing else, and the next start tries again.
-            if let Err(error) = archive.discard(&waste) {
+            if let Err(error) = archive.lock().discard(&waste) {
                 tracing::warn!("expired events are still on disk: {error}");
             }
         });
     }
 
+    fn install(&self, mut installation: Installation) {
+        let (scope, entropy) = (self.scope.clone(), self.entropy.clone());
+        let (writer, store) = (self.crew().writer.clone(), self.crew().store.clone());
+        self.crew().archiver.run(move |archive| {
+            let archive = archive.clone();
+            writer.run(move |writer| {
+                let installed =
+                    install(writer, &mut archive.lock(), &store, &installation, entropy);
+                match installed {
+                    Ok(()) => {
+                        scope.address().tell(Request::Installed);
+                        installation.done.tell(true);
+                    }
+                    Err(error) => scope.fail("the install of a peer's history", error),
+                }
+            });
+        });
+    }
+
     fn close(&self) {
         let (scope, writer) = (self.scope.clone(), self.crew().writer.clone());
-        self.crew().archive.run(move |_| {
-            writer.run(move |writer| match writer.close() {
-                Ok(()) => _ = scope.address().tell(Request::Closed),
-                Err(error) => scope.fail("the closing of the log", error),
+        let applied = self.crew().store.catalog().applied();
+        self.crew().archiver.run(move |_| {
+            writer.run(move |writer| {
+                let hinted = applied.map_or(Ok(()), |it| writer.committed(it));
+                match hinted.and_then(|()| writer.close()) {
+                    Ok(()) => _ = scope.address().tell(Request::Closed),
+                    Err(error) => scope.fail("the closing of the log", error),
+                }
             });
         });
     }
@@ -132,8 +156,30 @@ fn flush(writer: &mut Writer, jobs: &[Job], sync: bool) -> Result<()> {
         match &job.write {
             Write::Append(entries) => entries.iter().try_for_each(|entry| writer.append(entry))?,
             Write::Truncate(from) => writer.truncate(*from)?,
-            Write::Vote(vote) => writer.vote(*vote)?,
+            Write::Vote(vote) => writer.amend_ballot(|it| it.vote = Some(*vote))?,
+            Write::Identity(identity) => {
+                writer.amend_ballot(|it| it.identity = Some(identity.clone()))?
+            }
+            Write::Committed(id) => writer.committed(*id)?,
         }
     }
     if sync { writer.sync() } else { writer.flush() }
+}
+
+/// It goes the way of a start, so that there is one way from files to memory.
+fn install(
+    writer: &mut Writer,
+    archive: &mut Archive,
+    store: &Store,
+    installation: &Installation,
+    entropy: Entropy,
+) -> Result<()> {
+    let Installation { checkpoint, parts, .. } = installation;
+    let intent =
+        Install { seal: checkpoint.seal.index, from: store.unsealed(), parts: parts.clone() };
+    history::begin(&archive.folder, &intent, &checkpoint.file)?;
+    let new = load(archive.folder.clone(), entropy, Some(archive.keys.clone()))?;
+    (*writer, *archive) = (new.writer, new.archive);
+    store.installed((new.catalog, new.directory, new.tail, archive.checkpoints.clone()));
+    Ok(())
 }

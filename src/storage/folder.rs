@@ -11,11 +11,15 @@ use crate::model::LogIndex;
 /// Of everything in a folder. docs/storage.md describes it.
 const FORMAT: u32 = 1;
 const GROUP: &str = "group-0";
+/// What has come from a peer, until it is installed.
+const STAGING: &str = "group-0/staging";
 
 /// A folder that this node has to itself, for as long as any clone lives.
 #[derive(Clone)]
 pub(super) struct Folder {
     disk: Arc<dyn Disk>,
+    /// Where the files of the log are.
+    group: &'static str,
     _lock: Arc<Lock>,
 }
 
@@ -25,6 +29,8 @@ pub(super) enum FileName {
     AdminToken,
     Vote(char),
     End,
+    Commit,
+    Install,
     Keys,
     /// These two are named for their chunk's first entry.
     Segment(LogIndex),
@@ -36,21 +42,19 @@ pub(super) enum FileName {
 }
 
 impl FileName {
-    fn folder(self) -> &'static str {
-        if matches!(self, FileName::Format | FileName::AdminToken) { "" } else { GROUP }
-    }
-
-    fn path(self) -> String {
+    fn path(self, group: &str) -> String {
         match self {
             FileName::Format => "format".into(),
             FileName::AdminToken => "admin.token".into(),
-            FileName::Vote(copy) => format!("{GROUP}/vote-{copy}"),
-            FileName::End => format!("{GROUP}/end"),
-            FileName::Keys => format!("{GROUP}/keys.redb"),
-            FileName::Segment(first) => format!("{GROUP}/{:020}.log", first.0),
-            FileName::Index(first) => format!("{GROUP}/{:020}.index", first.0),
-            FileName::Checkpoint(seal) => format!("{GROUP}/{:020}.checkpoint", seal.0),
-            FileName::Cut(first, position) => format!("{GROUP}/{:020}-{position}.cut", first.0),
+            FileName::Vote(copy) => format!("{group}/vote-{copy}"),
+            FileName::End => format!("{group}/end"),
+            FileName::Commit => format!("{group}/commit"),
+            FileName::Install => format!("{group}/install"),
+            FileName::Keys => format!("{group}/keys.redb"),
+            FileName::Segment(first) => format!("{group}/{:020}.log", first.0),
+            FileName::Index(first) => format!("{group}/{:020}.index", first.0),
+            FileName::Checkpoint(seal) => format!("{group}/{:020}.checkpoint", seal.0),
+            FileName::Cut(first, position) => format!("{group}/{:020}-{position}.cut", first.0),
         }
     }
 }
@@ -69,11 +73,11 @@ impl Folder {
         // Before the lock too, since taking that may make a file.
         has_format(&*disk)?;
         let lock = disk.lock()?.ok_or_else(|| StorageError::Locked(disk.describe("")))?;
-        let folder = Folder { disk, _lock: Arc::new(lock) };
+        let folder = Folder { disk, group: GROUP, _lock: Arc::new(lock) };
         if !has_format(&*folder.disk)? {
             folder.replace(FileName::Format, format!("{FORMAT}\n").as_bytes())?;
         }
-        folder.disk.make_folder(GROUP)?;
+        folder.disk.make_folder(STAGING)?;
         Ok(folder)
     }
 
@@ -96,31 +100,48 @@ impl Folder {
     }
 
     pub(super) fn open(&self, name: FileName) -> io::Result<Box<dyn File>> {
-        self.disk.open(&name.path())
+        self.disk.open(&name.path(self.group))
     }
 
     pub(super) fn create(&self, name: FileName) -> io::Result<Box<dyn File>> {
-        self.disk.create(&name.path())
+        self.disk.create(&name.path(self.group))
     }
 
     /// `None` if there is no such file.
     pub(super) fn read(&self, name: FileName) -> io::Result<Option<Vec<u8>>> {
-        read(&*self.disk, name)
+        read(&*self.disk, &name.path(self.group))
     }
 
     /// Durably, and all at once: a crash leaves the old file or the new.
     pub(super) fn replace(&self, name: FileName, bytes: &[u8]) -> io::Result<()> {
-        let draft = name.path() + ".new";
+        let draft = name.path(self.group) + ".new";
         let file = self.disk.create(&draft)?;
         file.write(0, bytes)?;
         file.sync()?;
-        self.disk.rename(&draft, &name.path())?;
-        self.disk.sync_folder(name.folder())
+        self.disk.rename(&draft, &name.path(self.group))?;
+        self.disk.sync_folder(draft.rsplit_once('/').unwrap_or_default().0)
     }
 
     /// It is no error that the file has gone already.
     pub(super) fn remove(&self, name: FileName) -> io::Result<()> {
-        if_found(self.disk.remove(&name.path())).map(drop)
+        if_found(self.disk.remove(&name.path(self.group))).map(drop)
+    }
+
+    pub(super) fn staging(&self) -> Folder {
+        Folder { group: STAGING, ..self.clone() }
+    }
+
+    /// Moves a staged file into place, unless that has been done.
+    pub(super) fn adopt(&self, name: FileName) -> io::Result<()> {
+        if_found(self.disk.rename(&name.path(STAGING), &name.path(GROUP))).map(drop)
+    }
+
+    pub(super) fn clear_staging(&self) -> Result<()> {
+        Ok(self
+            .disk
+            .list(STAGING)?
+            .iter()
+            .try_for_each(|name| self.disk.remove(&format!("{STAGING}/{name}")))?)
     }
 
     pub(super) fn sync(&self) -> io::Result<()> {
@@ -128,7 +149,7 @@ impl Folder {
     }
 
     pub(super) fn describe(&self, name: FileName) -> String {
-        self.disk.describe(&name.path())
+        self.disk.describe(&name.path(self.group))
     }
 
     pub(super) fn damaged(&self, name: FileName, problem: impl ToString) -> StorageError {
@@ -143,14 +164,18 @@ fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-fn read(disk: &dyn Disk, name: FileName) -> io::Result<Option<Vec<u8>>> {
-    let file = if_found(disk.open(&name.path()))?;
+fn read(disk: &dyn Disk, path: &str) -> io::Result<Option<Vec<u8>>> {
+    let file = if_found(disk.open(path))?;
     file.map(|file| file.read_vec(0, file.len()? as usize)).transpose()
 }
 
+pub(super) fn is_claimed(disk: &dyn Disk) -> bool {
+    disk.open(&FileName::Format.path(GROUP)).is_ok()
+}
+
 fn has_format(disk: &dyn Disk) -> Result<bool> {
-    let Some(bytes) = read(disk, FileName::Format)? else { return Ok(false) };
-    let file = disk.describe(&FileName::Format.path());
+    let Some(bytes) = read(disk, &FileName::Format.path(GROUP))? else { return Ok(false) };
+    let file = disk.describe(&FileName::Format.path(GROUP));
     match String::from_utf8_lossy(&bytes).trim().parse() {
         Ok(FORMAT) => Ok(true),
         Ok(found) if found > FORMAT => Err(StorageError::Newer { file, found, known: FORMAT }),

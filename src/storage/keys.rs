@@ -21,6 +21,8 @@ const STAMP: TableDefinition<(), (u64, [u8; 16])> = TableDefinition::new("stamp"
 const LEAST_SWEEP: usize = 4096;
 
 pub(super) trait KeyTable: Send + Sync {
+    /// The last entry whose keys it has.
+    fn stamp(&self) -> Result<Option<LogIndex>>;
     fn find(&self, keys: &[DedupeKey]) -> Result<SealedKeys>;
     /// Durably adds the keys of the chunk that ends at `last`. It may forget any that had expired
     /// by `forget`.
@@ -33,18 +35,17 @@ pub(super) struct RedbTable {
 }
 
 impl RedbTable {
-    /// The table, and the last entry that it has the keys of. One that is unreadable, or knows
-    /// entries past `checkpoint`, is replaced by an empty one.
-    pub(super) fn open(
-        folder: &Folder,
-        checkpoint: Option<LogIndex>,
-    ) -> Result<(Self, Option<LogIndex>)> {
+    /// One that is unreadable, or knows entries past `checkpoint`, is replaced by an empty one.
+    pub(super) fn open(folder: &Folder, checkpoint: Option<LogIndex>) -> Result<Self> {
         let old = folder.open(FileName::Keys).map_err(redb::Error::from).and_then(open_in);
-        let (database, stamp) = match old.ok().filter(|(_, stamp)| *stamp <= checkpoint) {
+        let database = match old
+            .ok()
+            .filter(|it| stamp_of(it).is_ok_and(|stamp| stamp <= checkpoint))
+        {
             Some(usable) => usable,
             None => open_in(folder.create(FileName::Keys)?).map_err(|it| failure(folder, it))?,
         };
-        Ok((RedbTable { database, folder: folder.clone() }, stamp))
+        Ok(RedbTable { database, folder: folder.clone() })
     }
 
     fn try_find(&self, keys: &[DedupeKey]) -> Result<SealedKeys, redb::Error> {
@@ -95,6 +96,10 @@ impl RedbTable {
 }
 
 impl KeyTable for RedbTable {
+    fn stamp(&self) -> Result<Option<LogIndex>> {
+        stamp_of(&self.database).map_err(|error| failure(&self.folder, error))
+    }
+
     fn find(&self, keys: &[DedupeKey]) -> Result<SealedKeys> {
         self.try_find(keys).map_err(|error| failure(&self.folder, error))
     }
@@ -104,16 +109,20 @@ impl KeyTable for RedbTable {
     }
 }
 
-fn open_in(file: Box<dyn File>) -> Result<(Database, Option<LogIndex>), redb::Error> {
+fn open_in(file: Box<dyn File>) -> Result<Database, redb::Error> {
     let database = Database::builder()
         .set_cache_size(limits::KEY_CACHE_BYTES)
         .create_with_backend(Backend(file))?;
     let mut change = database.begin_write()?;
     change.set_quick_repair(true);
     change.open_table(KEYS)?;
-    let stamp = change.open_table(STAMP)?.get(())?.map(|it| LogIndex(it.value().0));
+    change.open_table(STAMP)?;
     change.commit()?;
-    Ok((database, stamp))
+    Ok(database)
+}
+
+fn stamp_of(database: &Database) -> Result<Option<LogIndex>, redb::Error> {
+    Ok(database.begin_read()?.open_table(STAMP)?.get(())?.map(|it| LogIndex(it.value().0)))
 }
 
 fn failure(folder: &Folder, error: redb::Error) -> StorageError {

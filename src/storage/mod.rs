@@ -10,6 +10,7 @@ mod error;
 mod files;
 mod folder;
 mod format;
+mod history;
 mod keys;
 mod recovery;
 mod segment;
@@ -35,9 +36,10 @@ pub(crate) use self::disk::recorded::RecordedDisk;
 pub(crate) use self::disk::{Disk, MemoryDisk, RealDisk};
 pub(crate) use self::error::StorageError;
 use self::format::frame::Place;
+pub(crate) use self::history::{Listed, Part};
 pub(crate) use self::store::{Fill, Follower, Store, Wanted};
 use crate::catalog::Chunk;
-use crate::model::{Entropy, Entry, Vote};
+use crate::model::{Entropy, Entry, Identity, LogId, Vote};
 
 /// When what has been written is made durable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
@@ -65,6 +67,8 @@ enum Request {
     Archive(Sealed),
     /// What has been applied leaves these files unused.
     Discard(Waste),
+    Install(Installation),
+    Installed,
     Recovered,
     Unusable,
     Flushed,
@@ -80,6 +84,8 @@ trait LogStorage: Send {
     fn flush(&self, jobs: Vec<Job>, sync: bool);
     fn archive(&self, sealed: Sealed);
     fn discard(&self, waste: Waste);
+    /// Waits for what is being archived, and answers `Installed`.
+    fn install(&self, installation: Installation);
     /// Finishes all that it has been given, syncs, and answers `Closed`.
     fn close(&self);
 }
@@ -94,6 +100,8 @@ enum Write {
     Append(Vec<Entry>),
     Truncate(Place),
     Vote(Vote),
+    Identity(Identity),
+    Committed(LogId),
 }
 
 /// Is told whether a write is as durable as the policy demands. Dropping it says no.
@@ -102,9 +110,20 @@ struct Done(Option<Box<dyn FnOnce(bool) + Send>>);
 struct Sealed {
     chunk: Arc<Chunk>,
     checkpoint: Checkpoint,
-    /// The checkpoint's file.
-    catalog: Vec<u8>,
+
     _room: Option<OwnedSemaphorePermit>,
+}
+
+struct Installation {
+    checkpoint: Checkpoint,
+    parts: Vec<Part>,
+    done: Done,
+}
+
+impl fmt::Debug for Installation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "checkpoint {}", self.checkpoint.seal.index)
+    }
 }
 
 impl Done {
@@ -155,4 +174,9 @@ pub(crate) async fn start(
     // The answer says more than a failed start does.
     let _ = started.await;
     opened.await.unwrap_or(Err(StorageError::Stopped))
+}
+
+/// Whether a node has ever been started on `disk`.
+pub(crate) fn exists(disk: &dyn Disk) -> bool {
+    folder::is_claimed(disk)
 }

@@ -9,7 +9,7 @@ use super::error::Result;
 use super::folder::{FileName, Folder, Listing};
 use super::format::document::{self, Ballot};
 use super::format::frame::{Header, Place, Salt};
-use super::keys::RedbTable;
+use super::keys::{KeyTable, RedbTable};
 use super::segment::{Segment, byte_of};
 use super::tail::Tail;
 use super::writer::{BALLOTS, Writer};
@@ -27,7 +27,16 @@ pub(super) struct Recovered {
 }
 
 pub(super) fn recover(disk: Arc<dyn Disk>, entropy: Entropy) -> Result<Recovered> {
-    let folder = Folder::claim(disk)?;
+    load(Folder::claim(disk)?, entropy, None)
+}
+
+/// `keys` is the table, if that is open already.
+pub(super) fn load(
+    folder: Folder,
+    entropy: Entropy,
+    keys: Option<Arc<dyn KeyTable>>,
+) -> Result<Recovered> {
+    super::history::finish(&folder, &entropy)?;
     let mut listing = folder.list()?;
     let ballot = ballot(&folder, &listing, &entropy)?;
     if listing.segments.is_empty() && ballot.vote.is_none() {
@@ -36,7 +45,7 @@ pub(super) fn recover(disk: Arc<dyn Disk>, entropy: Entropy) -> Result<Recovered
     }
     let (catalog, checkpoints) = checkpoints(&folder, &listing)?;
     let mut tail = Tail::after(catalog.applied());
-    tail.vote = ballot.vote;
+    (tail.vote, tail.identity) = (ballot.vote, ballot.identity.clone());
 
     let mut sealed = Vec::new();
     for &first in listing.indexes.union(&listing.segments).take_while(|it| **it < tail.end().chunk)
@@ -51,22 +60,28 @@ pub(super) fn recover(disk: Arc<dyn Disk>, entropy: Entropy) -> Result<Recovered
     // What a killed process left in the operating system's cache is about to be counted on.
     segment.sync()?;
     folder.sync()?;
+    let hint = folder.read(FileName::Commit)?.and_then(|bytes| document::decode(&bytes));
+    tail.committed = hint.filter(|id| tail.holds(*id));
+    let node = ballot.node;
     let ends_in_a_seal = segment.first != tail.end().chunk;
     let mut writer = Writer::new(folder.clone(), entropy, ballot, segment, end, chain);
     if ends_in_a_seal {
         writer.begin(tail.end().chunk)?;
     }
 
-    let (keys, stamp) = RedbTable::open(&folder, catalog.applied().map(|seal| seal.index))?;
-    let (archive, mut directory) =
-        (Archive { keys: Arc::new(keys), checkpoints, folder }, Directory::default());
+    let keys = match keys {
+        Some(open) => open,
+        None => Arc::new(RedbTable::open(&folder, catalog.applied().map(|seal| seal.index))?),
+    };
+    let stamp = keys.stamp()?;
+    let (archive, mut directory) = (Archive { keys, checkpoints, folder }, Directory::default());
     for contents in sealed {
         if contents.keys > 0 && Some(contents.last) > stamp {
             archive.recall_keys(&contents)?;
         }
         directory.add(contents);
     }
-    Ok(Recovered { node: ballot.node, catalog, directory, tail, writer, archive })
+    Ok(Recovered { node, catalog, directory, tail, writer, archive })
 }
 
 /// The newer of the two copies, which then stands in both.
@@ -74,15 +89,17 @@ fn ballot(folder: &Folder, listing: &Listing, entropy: &Entropy) -> Result<Ballo
     let read = |name| Ok(folder.read(name)?.and_then(|bytes| document::decode::<Ballot>(&bytes)));
     let copies = BALLOTS.into_iter().map(read).collect::<Result<Vec<_>>>()?;
     let ballot = match copies.iter().flatten().max_by_key(|copy| copy.serial) {
-        Some(newest) => *newest,
+        Some(newest) => newest.clone(),
         None if listing.segments.is_empty() => {
-            Ballot { serial: 0, node: NodeId(entropy()), vote: None }
+            Ballot { serial: 0, node: NodeId(entropy()), vote: None, identity: None }
         }
         None => {
             return Err(folder.damaged(BALLOTS[0], "neither it nor its copy, vote-b, can be read"));
         }
     };
-    for (name, _) in BALLOTS.into_iter().zip(copies).filter(|(_, copy)| *copy != Some(ballot)) {
+    for (name, _) in
+        BALLOTS.into_iter().zip(copies).filter(|(_, copy)| copy.as_ref() != Some(&ballot))
+    {
         folder.replace(name, &document::encode(&ballot))?;
     }
     Ok(ballot)
@@ -92,9 +109,9 @@ fn checkpoints(folder: &Folder, listing: &Listing) -> Result<(Catalog, Checkpoin
     let (mut intact, mut damage) = (Vec::new(), None);
     for &seal in listing.checkpoints.iter().rev().take(2) {
         let name = FileName::Checkpoint(seal);
-        let catalog = folder.read(name)?.and_then(|bytes| document::decode::<Catalog>(&bytes));
-        match catalog.filter(|catalog| catalog.tip() == seal) {
-            Some(catalog) => intact.push(catalog),
+        let file = folder.read(name)?.unwrap_or_default();
+        match document::decode::<Catalog>(&file).filter(|catalog| catalog.tip() == seal) {
+            Some(catalog) => intact.push((Checkpoint::of(&catalog, file.into()), catalog)),
             None => {
                 tracing::warn!("{} is damaged, and is passed over", folder.describe(name));
                 damage =
@@ -107,8 +124,8 @@ fn checkpoints(folder: &Folder, listing: &Listing) -> Result<(Catalog, Checkpoin
     {
         return Err(damage);
     }
-    let [newer, older] = [0, 1].map(|age| intact.get(age).and_then(Checkpoint::of));
-    Ok((intact.into_iter().next().unwrap_or_default(), Checkpoints { newer, older }))
+    let [newer, older] = [0, 1].map(|age| intact.get(age).and_then(|(it, _)| it.clone()));
+    Ok((intact.into_iter().next().unwrap_or_default().1, Checkpoints { newer, older }))
 }
 
 /// Reads every frame after the checkpoint into `tail`. Gives the last segment, where its frames

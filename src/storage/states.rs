@@ -4,7 +4,7 @@ use std::mem::take;
 
 use nightdesk_states::prelude::*;
 
-use super::{Job, Request, Sealed, Storage, SyncPolicy, Waste, Write};
+use super::{Installation, Job, Request, Sealed, Storage, SyncPolicy, Waste, Write};
 use crate::model::{Kind, limits};
 
 const SYNC: &str = "sync";
@@ -59,7 +59,8 @@ impl Work {
             Write::Append(entries) => {
                 entries.iter().any(|it| matches!(it.kind, Kind::Seal | Kind::Members))
             }
-            Write::Truncate(_) | Write::Vote(_) => true,
+            Write::Truncate(_) | Write::Vote(_) | Write::Identity(_) => true,
+            Write::Committed(_) => false,
         };
         self.sync_is_due
             || !self.seals.is_empty()
@@ -71,6 +72,7 @@ impl Work {
 #[derive(Debug, Default)]
 pub(super) struct Open {
     waiting: Work,
+    installation: Option<Installation>,
     stopping: bool,
 }
 
@@ -81,6 +83,7 @@ impl Open {
             Message(Request::Write(job)) => self.waiting.jobs.push(job),
             Message(Request::Archive(sealed)) => self.waiting.seals.push(sealed),
             Message(Request::Discard(waste)) => self.waiting.waste.push(waste),
+            Message(Request::Install(installation)) => self.installation = Some(installation),
             Timer(SYNC) => self.waiting.sync_is_due = true,
             Stop => self.stopping = true,
             other => return Some(other),
@@ -91,6 +94,7 @@ impl Open {
     fn go_on(&mut self) -> Outcome<Storage> {
         match (self.waiting.is_empty(), self.stopping) {
             (false, _) => goto(Flushing(take(&mut self.waiting))),
+            (true, _) if self.installation.is_some() => goto(Installing),
             (true, false) => goto(Idle),
             (true, true) => goto(Closing),
         }
@@ -139,6 +143,25 @@ impl State<Storage> for Flushing {
         let Message(Request::Flushed) = event else { return Parent(event) };
         self.0.seals.drain(..).for_each(|sealed| cx.subsystem.log.archive(sealed));
         self.0.waste.drain(..).for_each(|waste| cx.subsystem.log.discard(waste));
+        cx.ancestors.get::<Open>().go_on()
+    }
+}
+
+/// History from a peer takes the place of the log. A vote that comes meanwhile waits.
+#[derive(Debug)]
+pub(super) struct Installing;
+
+impl State<Storage> for Installing {
+    type Parent = Open;
+
+    fn enter(&mut self, cx: &mut Context<Storage>) {
+        if let Some(installation) = cx.ancestors.get::<Open>().installation.take() {
+            cx.subsystem.log.install(installation);
+        }
+    }
+
+    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Storage>) -> Outcome<Storage> {
+        let Message(Request::Installed) = event else { return Parent(event) };
         cx.ancestors.get::<Open>().go_on()
     }
 }

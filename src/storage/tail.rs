@@ -4,11 +4,14 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::format::frame::Place;
-use crate::model::{Entry, LogId, LogIndex, Vote, limits};
+use crate::model::{Entry, Identity, LogId, LogIndex, Vote, limits};
 
 #[derive(Default)]
 pub(super) struct Tail {
     pub(super) vote: Option<Vote>,
+    pub(super) identity: Option<Identity>,
+    /// The last entry that the disk knows to be committed.
+    pub(super) committed: Option<LogId>,
     purged: Option<LogId>,
     /// One for each entry after `purged`.
     slots: VecDeque<Slot>,
@@ -82,6 +85,12 @@ impl Tail {
         let gone = self.slots.partition_point(|slot| slot.id.index <= through.index);
         self.slots.drain(..gone);
         while self.evict_before(through.index.next().min(self.unwritten)) {}
+    }
+
+    pub(super) fn holds(&self, id: LogId) -> bool {
+        self.slots
+            .binary_search_by_key(&id.index, |slot| slot.id.index)
+            .is_ok_and(|at| self.slots[at].id == id)
     }
 
     pub(super) fn cached(&self, index: LogIndex) -> Option<&Entry> {

@@ -5,7 +5,7 @@ use super::folder::{FileName, Folder};
 use super::format::document::{self, Ballot};
 use super::format::frame::{Header, Place, Salt};
 use super::segment::{Segment, byte_of};
-use crate::model::{Entropy, Entry, Kind, LogIndex, Vote};
+use crate::model::{Entropy, Entry, Kind, LogId, LogIndex};
 
 /// Data of this size is written from where it is, since a copy would cost more than a call.
 const UNCOPIED_BYTES: usize = 64 << 10;
@@ -110,8 +110,9 @@ impl Writer {
         Ok(())
     }
 
-    pub(super) fn vote(&mut self, vote: Vote) -> Result<()> {
-        self.ballot = Ballot { serial: self.ballot.serial + 1, vote: Some(vote), ..self.ballot };
+    pub(super) fn amend_ballot(&mut self, change: impl FnOnce(&mut Ballot)) -> Result<()> {
+        change(&mut self.ballot);
+        self.ballot.serial += 1;
         let bytes = document::encode(&self.ballot);
         // In place, which takes fewer syncs than a rename. A crash tears one copy at most.
         for name in BALLOTS {
@@ -121,6 +122,11 @@ impl Writer {
             file.sync()?;
         }
         Ok(())
+    }
+
+    /// Only a hint, so it is not synced.
+    pub(super) fn committed(&mut self, id: LogId) -> Result<()> {
+        Ok(self.folder.create(FileName::Commit)?.write(0, &document::encode(&id))?)
     }
 
     /// Records the exact end, so that the next start can tell damage there from a torn write.

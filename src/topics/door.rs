@@ -123,7 +123,9 @@ impl Desk {
         let mut record = RecordBuilder::new(topic.id, caller, method, rest, query);
         for (name, value) in headers::relayed(headers) {
             // One of our tokens was meant for us, whether or not this topic asks for one.
-            if name != AUTHORIZATION || headers::bearer(value).and_then(known).is_none() {
+            if name != AUTHORIZATION
+                || value.as_bytes().rsplit(|byte| *byte == b' ').next().and_then(known).is_none()
+            {
                 record.header(name.as_str(), value.as_bytes());
             }
         }
@@ -200,7 +202,9 @@ impl Intake<'_> {
             Some(mut room) => room.split(record.len()).unwrap_or(room),
             None => take_room(&desk.door.small, record.len() as u64).await?,
         };
-        let (reply, verdict) = (spec.ack != Ack::Received).then(Reply::channel).unzip();
+        // Only the log can say whether a key is a repeat, or a reuse that would be dropped.
+        let (reply, verdict) =
+            (spec.ack != Ack::Received || key.is_some()).then(Reply::channel).unzip();
         if !desk.address.tell(Request::Publish(Publication {
             record,
             since,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use nightdesk_actors::{Address, Reply};
 use nightdesk_states::Clock;
 use serde::Deserialize;
+use tokio::sync::watch;
 
 use super::door::Door;
 use super::{Rejection, Request, Topics};
@@ -12,6 +13,7 @@ use crate::catalog::{Catalog, Change, Changed, Expect, Refusal, Topic};
 use crate::consensus::Group;
 use crate::model::{
     Entropy, Event, Invalid, Name, Offset, Page, Start, SubscriptionSpec, TopicId, TopicSpec,
+    limits,
 };
 use crate::storage::{Store, Wanted};
 
@@ -24,6 +26,8 @@ pub(crate) struct Desk {
     pub(super) clock: Arc<dyn Clock>,
     pub(super) entropy: Entropy,
     pub(super) door: Arc<Door>,
+    /// True once a new cluster has its admin, and the topic that `forward_to` asks for.
+    pub(crate) founded: watch::Receiver<bool>,
 }
 
 /// How new a read must be.
@@ -47,7 +51,15 @@ impl Desk {
         clock: Arc<dyn Clock>,
         entropy: Entropy,
     ) -> Self {
-        Desk { address, store, group, clock, entropy, door: Arc::default() }
+        Desk {
+            address,
+            store,
+            group,
+            clock,
+            entropy,
+            door: Arc::default(),
+            founded: watch::channel(true).1,
+        }
     }
 
     /// Looks something up. This node may lag, so it catches up before it says that a topic or a
@@ -61,7 +73,14 @@ impl Desk {
             return found;
         }
         drop(found);
-        self.group.catch_up().await?;
+        let mut founded = self.founded.clone();
+        let ready = async {
+            founded.wait_for(|founded| *founded).await.is_ok()
+                && self.group.catch_up().await.is_ok()
+        };
+        if !tokio::time::timeout(limits::HOLD, ready).await.unwrap_or(false) {
+            return Err(Rejection::Unavailable);
+        }
         find(&self.store.catalog())
     }
 

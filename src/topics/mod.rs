@@ -41,6 +41,7 @@ enum Request {
     Change(Box<Change>, Reply<Result<Result<Changed, Refusal>, Unanswered>>),
     Role(Role),
     Answered(Ticket, Result<Answer, Unanswered>),
+    Grown,
     Sealed,
     Trimmed,
 }
@@ -107,6 +108,7 @@ pub(crate) async fn start(
         Desk::new(actor.address(), store.clone(), group.clone(), system.clock(), entropy.clone());
     let started = actor.start(move |scope| {
         group.report_to(scope, Request::Role);
+        scope.spawn("growth", proposer::report_growth(store.clone(), scope.address().clone()));
         let log =
             proposer::Proposer { scope: scope.clone(), store: store.clone(), group: group.clone() };
         let outbox = Outbox::new(Origin { node: store.node(), boot: entropy() });

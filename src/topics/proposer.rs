@@ -1,13 +1,15 @@
 //! The states' partner: their calls, made on consensus and the store.
 
 use bytes::Bytes;
-use nightdesk_actors::Scope;
+use nightdesk_actors::{Address, Scope};
 
 use super::{Age, Log, Request, Ticket, Topics};
 use crate::catalog::to_json;
-use crate::consensus::Group;
+use crate::consensus::{Group, Role};
 use crate::model::{Kind, Timestamp};
 use crate::storage::{Fill, Store};
+
+const GROWTH_PERIOD: std::time::Duration = std::time::Duration::from_millis(20);
 
 pub(super) struct Proposer {
     pub(super) scope: Scope<Topics>,
@@ -15,16 +17,32 @@ pub(super) struct Proposer {
     pub(super) group: Group,
 }
 
+/// The log grows by forwarded batches too, which this subsystem never sees.
+pub(super) async fn report_growth(store: Store, address: Address<Topics>) {
+    let mut tip = store.tip();
+    while tip.changed().await.is_ok() && address.tell(Request::Grown) {
+        tokio::time::sleep(GROWTH_PERIOD).await;
+    }
+}
+
 impl Log for Proposer {
     fn propose(&self, ticket: Ticket, kind: Kind, data: Bytes) {
-        let address = self.scope.address().clone();
-        self.group
-            .propose(kind, data, move |result| _ = address.tell(Request::Answered(ticket, result)));
+        if let Role::Following { .. } = self.group.role() {
+            let answer = self.group.submit(kind, data);
+            self.scope
+                .spawn_for("forwarding", async move { Request::Answered(ticket, answer.await) });
+        } else {
+            let address = self.scope.address().clone();
+            self.group.propose_here(kind, data, move |result| {
+                _ = address.tell(Request::Answered(ticket, result))
+            });
+        }
     }
 
     fn seal(&self) {
         let address = self.scope.address().clone();
-        self.group.propose(Kind::Seal, Bytes::new(), move |_| _ = address.tell(Request::Sealed));
+        self.group
+            .propose_here(Kind::Seal, Bytes::new(), move |_| _ = address.tell(Request::Sealed));
     }
 
     fn trim(&self, topics: Vec<Age>, now: Timestamp) {
@@ -41,7 +59,7 @@ impl Log for Proposer {
             if trims.is_empty() {
                 address.tell(Request::Trimmed);
             } else {
-                group.propose(Kind::Trim, to_json(&trims), move |_| {
+                group.propose_here(Kind::Trim, to_json(&trims), move |_| {
                     _ = address.tell(Request::Trimmed)
                 });
             }

@@ -9,6 +9,8 @@ use crate::consensus::{Role, Unanswered};
 use crate::model::{Timestamp, limits};
 
 const LINGER: &str = "linger";
+const RETRY: &str = "retry";
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
 const SWEEP: &str = "sweep";
 const SWEEP_PERIOD: Duration = Duration::from_millis(200);
 const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
@@ -52,15 +54,16 @@ impl Running {
             Message(Request::Answered(ticket, result)) => outbox.answered(ticket, result),
             Message(Request::Role(role)) => {
                 outbox.recall();
-                return if matches!(role, Role::Leading { .. }) {
-                    goto(Leading::default())
-                } else {
-                    goto(AwaitingLeader)
+                return match role {
+                    Role::Leading { .. } => goto(Leading::default()),
+                    Role::Following { .. } => goto(Forwarding),
+                    Role::Leaderless => goto(AwaitingLeader),
                 };
             }
             Timer(SWEEP) => outbox.expire(now),
             Stop => self.draining = true,
-            Message(Request::Sealed | Request::Trimmed) | Timer(LINGER) => {}
+            Message(Request::Grown | Request::Sealed | Request::Trimmed)
+            | Timer(LINGER | RETRY) => {}
             other => return Parent(other),
         }
         if self.draining && outbox.is_empty() { Stopped } else { Handled }
@@ -109,13 +112,16 @@ impl State<Topics> for Accepting {
     type Parent = Running;
 
     fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Topics> {
-        let (lingered, swept) = (matches!(event, Timer(LINGER)), matches!(event, Timer(SWEEP)));
+        let (lingered, retry) = (matches!(event, Timer(LINGER)), matches!(event, Timer(RETRY)));
+        if matches!(event, Message(Request::Answered(_, Err(_)))) && !cx.timer_is_running(RETRY) {
+            cx.start_timer(RETRY, RETRY_PAUSE);
+        }
         let outcome = keep(event, cx);
         if !matches!(outcome, Handled) {
             return outcome;
         }
         let Topics { log, outbox, .. } = &mut *cx.subsystem;
-        if swept {
+        if retry {
             outbox.retry(&**log);
         }
         outbox.send(&**log, lingered);
@@ -125,6 +131,17 @@ impl State<Topics> for Accepting {
             cx.start_timer(LINGER, limits::BATCH_LINGER);
         }
         Handled
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Forwarding;
+
+impl State<Topics> for Forwarding {
+    type Parent = Accepting;
+
+    fn enter(&mut self, cx: Cx) {
+        Accepting::begin(cx);
     }
 }
 
@@ -173,6 +190,7 @@ impl State<Topics> for Leading {
                 self.seal_if_full(cx);
                 cx.timeout(UPKEEP_PERIOD);
             }
+            Message(Request::Grown) => self.seal_if_full(cx),
             Message(Request::Answered(..)) => {
                 self.seal_if_full(cx);
                 return Parent(event);

@@ -16,6 +16,7 @@ crate::stories::stories!(
     a_batch_does_not_wait_for_one_that_is_far_away,
     events_are_held_for_a_leader_and_proposed_again_to_the_next,
     a_sender_is_told_in_time_whether_its_event_may_be_stored,
+    a_follower_forwards_and_tries_again_until_a_leader_takes_it,
     a_stop_waits_for_answers_and_takes_nothing_new,
     the_leader_seals_a_full_chunk_and_trims_an_old_topic,
 );
@@ -209,4 +210,20 @@ fn room_is_not_given_back_while_a_stuck_log_holds_the_bytes() {
     assert_eq!((outbox.is_empty(), pool.available_permits()), (true, 0));
     stuck.lock().clear();
     assert_eq!(pool.available_permits(), 1);
+}
+
+fn a_follower_forwards_and_tries_again_until_a_leader_takes_it() -> Trace {
+    let mut bench = Bench::new();
+    bench.world.lock().0.spent = true;
+    bench.role(Role::Following { leader: NodeId(2), term: 1 }).publish("a").answer(
+        0,
+        1,
+        Err(Unanswered::Unknown),
+    );
+    bench
+        .advance(Duration::from_millis(20))
+        .role(Role::Following { leader: NodeId(3), term: 2 })
+        .answer(0, 3, Ok(0..1))
+        .rig
+        .trace()
 }

@@ -14,13 +14,13 @@ use crate::storage::{Store, Wanted};
 
 pub(super) struct HttpCourier {
     scope: Scope<Subscriber>,
-    group: Group,
     id: SubscriptionId,
     route: Arc<Route>,
 }
 
 struct Route {
     store: Store,
+    group: Group,
     topic: TopicId,
     topic_name: Name,
     spec: Arc<SubscriptionSpec>,
@@ -38,12 +38,13 @@ impl HttpCourier {
         let client = Client::new(scope, brief.spec.url.uri().clone(), connectors.clone());
         let route = Route {
             store,
+            group,
             topic: brief.topic,
             topic_name: brief.topic_name.clone(),
             spec: brief.spec.clone(),
             client,
         };
-        HttpCourier { scope: scope.clone(), group, id: brief.id, route: route.into() }
+        HttpCourier { scope: scope.clone(), id: brief.id, route: route.into() }
     }
 }
 
@@ -64,6 +65,9 @@ impl Route {
                 None => return Attempt::Unreadable,
             },
         };
+        if self.group.has_lapsed() {
+            return Attempt::Withheld;
+        }
         match request::build(&self.spec.url, &self.topic_name, &event, attempt) {
             Ok(request) => self.client.send(request, self.spec.timeout.length()).await,
             Err(error) => Attempt::Broken(format!("no request can be made of it: {error}")),
@@ -100,7 +104,7 @@ impl Courier for HttpCourier {
     fn save(&self, advance: Advance) {
         let report = catalog::Report { topic: self.route.topic, subscription: self.id, advance };
         let address = self.scope.address().clone();
-        self.group.propose(Kind::Progress, to_json(&report), move |answer| {
+        self.route.group.propose_here(Kind::Progress, to_json(&report), move |answer| {
             address.tell(if answer == Ok(Answer::Done) { Report::Saved } else { Report::NotSaved });
         });
     }

@@ -62,9 +62,11 @@ pub(super) enum Attempt {
     NoConnection(String),
     /// There was a connection, but no answer.
     Broken(String),
-    /// These two were not sent.
+    /// The rest were not sent.
     Expired,
     Unreadable,
+    /// Another node may be the leader by now.
+    Withheld,
 }
 
 /// A call only enqueues, and each is answered once.

@@ -1,5 +1,6 @@
 //! Every route but `/in/`. docs/reference.md describes them.
 
+mod cluster;
 mod events;
 mod input;
 mod node;
@@ -9,7 +10,7 @@ mod topics;
 use axum::extract::{Request, State};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use http::StatusCode;
 use http::header::{ALLOW, AUTHORIZATION};
@@ -30,6 +31,9 @@ pub(super) fn router(site: Site) -> Router {
     use {subscriptions as subs, topics as tops};
     let api = Router::new()
         .route("/node", get(node::status))
+        .route("/cluster", get(cluster::status))
+        .route("/cluster/join-tokens", post(cluster::invite))
+        .route("/cluster/nodes/{node}", delete(cluster::remove))
         .route("/topics", get(tops::list).post(tops::create))
         .route(
             "/topics/{topic}",

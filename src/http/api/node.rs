@@ -12,7 +12,7 @@ pub(super) async fn status(State(site): State<Site>) -> Json<Value> {
     let (applied, chunks, bytes) = site.desk.store.size();
     Json(json!({
         "id": site.desk.store.node(),
-        "role": if matches!(site.desk.group.role(), Role::Leading { .. }) { "leader" } else { "follower" },
+        "role": super::cluster::role_of(&site, site.desk.store.node()),
         "version": env!("CARGO_PKG_VERSION"),
         "subsystems": Vec::from_iter(site.system.status().into_iter().map(subsystem)),
         "log": { "applied": applied, "chunks": chunks, "bytes": bytes },
@@ -20,6 +20,8 @@ pub(super) async fn status(State(site): State<Site>) -> Json<Value> {
 }
 
 pub(super) async fn ready(State(site): State<Site>) -> Answer<&'static str> {
-    let ready = site.desk.group.role() != Role::Leaderless && !site.system.is_stopping();
+    let ready = site.desk.group.role() != Role::Leaderless
+        && *site.desk.founded.borrow()
+        && !site.system.is_stopping();
     if ready { Ok("ready\n") } else { Err(Rejection::Unavailable.into()) }
 }

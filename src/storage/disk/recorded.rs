@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 use rand::{Rng, RngExt};
 
 use super::{Disk, File, Lock, MemoryDisk};
@@ -20,6 +20,8 @@ struct Inner {
     steps: Mutex<Vec<Step>>,
     inodes: Mutex<BTreeMap<String, Inode>>,
     failing: AtomicBool,
+    held: Mutex<bool>,
+    released: Condvar,
 }
 
 /// The number of the step that made the file.
@@ -42,6 +44,12 @@ impl RecordedDisk {
 
     pub(crate) fn fail_syncs(&self, failing: bool) {
         self.0.failing.store(failing, SeqCst);
+    }
+
+    /// A sync blocks meanwhile.
+    pub(crate) fn hold_syncs(&self, held: bool) {
+        *self.0.held.lock() = held;
+        self.0.released.notify_all();
     }
 
     /// Of what had not been synced after `steps`, `luck` keeps, drops or tears each piece.
@@ -172,6 +180,7 @@ impl File for RecordedFile {
     }
 
     fn sync(&self) -> io::Result<()> {
+        self.disk.0.released.wait_while(&mut self.disk.0.held.lock(), |held| *held);
         if self.disk.0.failing.load(SeqCst) {
             return Err(io::Error::other("the disk failed to sync"));
         }

@@ -4,16 +4,18 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::to_json;
-use crate::model::{NodeId, Vote};
+use crate::model::{Identity, NodeId, Vote};
 
 const MARK: &[u8] = b"NDDOC001";
 
 /// Who a node is, and what it has promised. Of two copies, that with the higher `serial` holds.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ballot {
     pub(crate) serial: u64,
     pub(crate) node: NodeId,
     pub(crate) vote: Option<Vote>,
+    #[serde(default)]
+    pub(crate) identity: Option<Identity>,
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {

@@ -10,7 +10,7 @@ use crate::storage::archive::{Checkpoint, Checkpoints};
 use crate::storage::error::{Result, StorageError};
 use crate::storage::format::document;
 use crate::storage::format::index::Contents;
-use crate::storage::{Request, Sealed};
+use crate::storage::{Done, Job, Request, Sealed, Write};
 
 impl Store {
     /// Entries must come in order, one at a time, each after it was appended.
@@ -24,14 +24,20 @@ impl Store {
         let Applied { catalog, directory } = &mut *guard;
         let applied = catalog.apply(entry, &keys).map_err(io::Error::other)?;
         if let Some(chunk) = applied.sealed.map(Arc::new)
-            && let Some(checkpoint) = Checkpoint::of(catalog)
+            && let Some(checkpoint) = Checkpoint::of(catalog, document::encode(catalog).into())
         {
             directory.unindexed.push_back(chunk.clone());
-            let sealed =
-                Sealed { chunk, checkpoint, catalog: document::encode(catalog), _room: room };
+            let sealed = Sealed { chunk, checkpoint, _room: room };
             self.0.actor.tell(Request::Archive(sealed));
         }
         drop(guard);
+        self.0.tip.send_replace(entry.id.index);
+        // So that a node which starts with no quorum still knows its topics and tokens.
+        if entry.kind == Kind::Change && self.committed() < Some(entry.id) {
+            self.0
+                .actor
+                .tell(Request::Write(Job { write: Write::Committed(entry.id), done: Done(None) }));
+        }
         applied.notices.iter().for_each(|notice| self.announce(*notice));
         if entry.kind == Kind::Trim
             || applied.notices.iter().any(|it| matches!(it, Notice::TopicRemoved(_)))

@@ -5,7 +5,7 @@ use std::ops::Range;
 use nightdesk_actors::Reply;
 
 use super::Store;
-use crate::model::{Entry, LogId, LogIndex, Vote};
+use crate::model::{Entry, Identity, LogId, LogIndex, Vote};
 use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::{FileName, Folder};
 use crate::storage::segment::{Segment, byte_of};
@@ -21,6 +21,21 @@ impl Store {
         self.write(Write::Vote(vote)).await?;
         self.0.tail.lock().vote = Some(vote);
         Ok(())
+    }
+
+    pub(crate) fn identity(&self) -> Option<Identity> {
+        self.0.tail.lock().identity.clone()
+    }
+
+    pub(crate) async fn save_identity(&self, identity: Identity) -> Result<()> {
+        self.write(Write::Identity(identity.clone())).await?;
+        self.0.tail.lock().identity = Some(identity);
+        Ok(())
+    }
+
+    /// How far a start may apply before it has heard from a leader.
+    pub(crate) fn committed(&self) -> Option<LogId> {
+        self.0.tail.lock().committed
     }
 
     /// The last entry that has been purged, and the last of all.
@@ -78,9 +93,8 @@ impl Store {
         }
     }
 
-    fn holds(&self, id: LogId) -> bool {
-        let (slots, cached) = self.0.tail.lock().get(id.index..id.index.next(), 0);
-        slots.iter().map(|slot| slot.id).chain(cached.iter().map(|entry| entry.id)).eq([id])
+    pub(crate) fn holds(&self, id: LogId) -> bool {
+        self.0.tail.lock().holds(id)
     }
 
     async fn write(&self, write: Write) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The shared handle to the log and to the catalog that applying it has made.
 
 mod apply;
+mod history;
 mod log;
 mod read;
 mod rows;
@@ -32,6 +33,7 @@ struct Shared {
     applied: RwLock<Applied>,
     tail: Mutex<Tail>,
     checkpoints: watch::Sender<Checkpoints>,
+    tip: watch::Sender<LogIndex>,
     /// Applying waits for it, so that unindexed chunks cannot pile up in memory.
     room_to_seal: Arc<Semaphore>,
     readers: Workers<Folder>,
@@ -75,6 +77,7 @@ impl Store {
         Store(Arc::new(Shared {
             node,
             actor,
+            tip: watch::Sender::new(catalog.tip()),
             applied: RwLock::new(Applied { catalog, directory }),
             tail: Mutex::new(tail),
             checkpoints: watch::Sender::new(checkpoints),
@@ -97,6 +100,11 @@ impl Store {
 
     pub(crate) fn follow(&self, follower: impl Follower) {
         self.0.followers.lock().push(Box::new(follower));
+    }
+
+    /// The last entry that has been applied.
+    pub(crate) fn tip(&self) -> watch::Receiver<LogIndex> {
+        self.0.tip.subscribe()
     }
 
     pub(crate) fn checkpoints(&self) -> watch::Receiver<Checkpoints> {

@@ -1,3 +1,4 @@
+mod installing;
 mod reading;
 mod recovering;
 pub(crate) mod states;

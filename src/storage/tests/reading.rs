@@ -10,10 +10,10 @@ use crate::storage::{Disk, MemoryDisk, Store, Wanted};
 
 const A: TopicId = TopicId(0);
 
-struct Log {
+pub(super) struct Log {
     disk: Arc<MemoryDisk>,
     system: System,
-    store: Store,
+    pub(super) store: Store,
 }
 
 fn id_of(offset: u64) -> EventId {
@@ -23,7 +23,7 @@ fn id_of(offset: u64) -> EventId {
 impl Log {
     /// Topics 0 and 1 have ten events each: four in the chunk at 0, three in that at 7, and three in
     /// the open one at 11. Event `n` of topic 0 has key `n`.
-    async fn filled() -> Self {
+    pub(super) async fn filled() -> Self {
         let disk = Arc::new(MemoryDisk::default());
         let (system, store) = open(disk.clone()).await.unwrap();
         let log = Log { disk, system, store };

@@ -8,7 +8,7 @@ use crate::catalog::{Catalog, SealedKeys};
 use crate::model::{Kind, LogIndex, NodeId, Vote};
 use crate::storage::Request::{self, *};
 use crate::storage::{
-    Checkpoint, Done, Job, MockLogStorage, Sealed, Storage, SyncPolicy, Waste, Write,
+    Checkpoint, Done, Installation, Job, MockLogStorage, Sealed, Storage, SyncPolicy, Waste, Write,
 };
 
 crate::stories::stories!(
@@ -16,18 +16,20 @@ crate::stories::stories!(
     periodic_syncs_within_its_period_and_a_vote_at_once,
     a_seal_and_a_deletion_wait_for_a_sync_under_any_policy,
     a_stop_writes_all_that_came_before_it,
+    an_install_has_the_log_to_itself,
     a_folder_that_cannot_be_used_ends_the_subsystem,
 );
 
 fn recovering(policy: SyncPolicy) -> Rig<Storage> {
     let (mut log, trace) = (MockLogStorage::new(), Trace::new());
-    let [a, b, c, d, e] = std::array::from_fn(|_| trace.clone());
+    let [a, b, c, d, e, f] = std::array::from_fn(|_| trace.clone());
     log.expect_recover().once().returning(move || a.note("recover"));
     log.expect_flush().returning(move |jobs, sync| {
         b.note(format!("flush {jobs:?}{}", if sync { " and sync" } else { "" }))
     });
     log.expect_archive().returning(move |sealed| c.note(format!("archive {sealed:?}")));
     log.expect_discard().returning(move |waste| d.note(format!("discard {waste:?}")));
+    log.expect_install().returning(move |it| f.note(format!("install {it:?}")));
     log.expect_close().returning(move || e.note("close"));
     Rig::with_trace(Storage { log: Box::new(log), policy }, trace)
 }
@@ -69,12 +71,8 @@ fn a_seal_and_a_deletion_wait_for_a_sync_under_any_policy() -> Trace {
     let chunk = Arc::new(
         catalog.apply(&entry(0, Kind::Seal, ""), &SealedKeys::new()).unwrap().sealed.unwrap(),
     );
-    let sealed = Sealed {
-        chunk,
-        checkpoint: Checkpoint::of(&catalog).unwrap(),
-        catalog: Vec::new(),
-        _room: None,
-    };
+    let sealed =
+        Sealed { chunk, checkpoint: Checkpoint::of(&catalog, "".into()).unwrap(), _room: None };
     let mut rig = open(SyncPolicy::Os);
     rig.send(events(1)).send(Archive(sealed)).send(Flushed).send(Flushed);
     rig.send(Discard(Waste { segments: vec![LogIndex(0)], indexes: Vec::new() }))
@@ -95,4 +93,22 @@ fn a_stop_writes_all_that_came_before_it() -> Trace {
 
 fn a_folder_that_cannot_be_used_ends_the_subsystem() -> Trace {
     recovering(SyncPolicy::Always).dispatch(Event::Stop).send(Unusable).trace()
+}
+
+fn an_install_has_the_log_to_itself() -> Trace {
+    let mut catalog = Catalog::default();
+    catalog.apply(&entry(9, Kind::Seal, ""), &SealedKeys::new()).unwrap();
+    let installation = Installation {
+        checkpoint: Checkpoint::of(&catalog, "".into()).unwrap(),
+        parts: Vec::new(),
+        done: Done(None),
+    };
+    let vote = write(Write::Vote(Vote { term: 2, leader: NodeId(1), committed: false }));
+    open(SyncPolicy::Always)
+        .send(events(1))
+        .send(Install(installation))
+        .send(Flushed)
+        .send(vote)
+        .send(Installed)
+        .trace()
 }

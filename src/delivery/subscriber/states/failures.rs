@@ -58,8 +58,10 @@ impl Failures {
                 ledger.finish(offset, End::Expired);
                 return None;
             }
-            Attempt::Unreadable => {
-                ledger.put_back(offset, |it| it.due = Some(now.plus(limits::REREAD)));
+            Attempt::Unreadable | Attempt::Withheld => {
+                let pause =
+                    if attempt == Attempt::Withheld { limits::FIRST_PROBE } else { limits::REREAD };
+                ledger.put_back(offset, |it| it.due = Some(now.plus(pause)));
                 return None;
             }
             _ => {}

@@ -8,7 +8,7 @@ use nightdesk_states::prelude::*;
 
 use self::failures::{Failures, Finding};
 use super::ledger::Scan;
-use super::{Report, Subscriber};
+use super::{Attempt, Report, Subscriber};
 use crate::model::{Offset, Timestamp, limits};
 
 const SAVE: &str = "save";
@@ -182,6 +182,7 @@ pub(super) struct Down {
     last: Option<Offset>,
     last_old: Option<Offset>,
     new_is_next: bool,
+    eager_until: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -194,7 +195,14 @@ enum Probe {
 
 impl Down {
     fn new(pause: Duration) -> Self {
-        Down { pause, probe: Probe::Pausing, last: None, last_old: None, new_is_next: false }
+        Down {
+            pause,
+            probe: Probe::Pausing,
+            last: None,
+            last_old: None,
+            new_is_next: false,
+            eager_until: Duration::ZERO,
+        }
     }
 
     fn pause(&mut self, cx: Cx) {
@@ -236,6 +244,7 @@ impl State<Subscriber> for Down {
 
     fn enter(&mut self, cx: Cx) {
         cx.subsystem.ledger.set_down(true);
+        self.eager_until = cx.now() + limits::EAGER_PROBES;
         self.pause(cx);
         work(0, cx);
     }
@@ -250,6 +259,13 @@ impl State<Subscriber> for Down {
             (Message(Report::Sent(offset, _)), Probe::Flying(probe)) => *offset == probe,
             _ => false,
         };
+        // It answers, so the events may be to blame, and a good one may be among the untried.
+        let refuses =
+            matches!(event, Message(Report::Sent(_, Attempt::Answered(..=428 | 430..=501))));
+        if refuses && cx.now() < self.eager_until && cx.subsystem.ledger.newest_untried().is_some()
+        {
+            self.pause = limits::FIRST_PROBE;
+        }
         match book(event, cx, true) {
             Booked::Fine(Some(Finding::Up)) => {
                 let Subscriber { topic, spec, .. } = &*cx.subsystem;

@@ -26,7 +26,7 @@ fn six_hours_of_any_failure_cost_no_event_and_cause_no_storm() {
     {
         let mut bench = Bench::new(json!({ "retry": { "waits": ["1s"] } }));
         let probes = bench.post(3000).run(HOUR * 6, |_| failure.clone());
-        assert!(probes.len() < 64 + 6 * 3600 / 5, "{}", probes.len());
+        assert!(probes.len() < 64 + 300 + 6 * 3600 / 5, "{}", probes.len());
         assert!(probes.windows(2).all(|pair| pair[0] != pair[1]));
         assert!(bench.progress.down);
         assert_eq!(bench.run(SECOND * 6, |_| OK).len(), 3000);
@@ -145,4 +145,13 @@ fn events_with_keys_are_found_behind_poison_that_looks_like_an_outage() {
     bench.post(1).run(SECOND * 60, subscriber);
     bench.add(["/a", "/a", "/b"]).run(SECOND * 20, subscriber);
     assert_eq!(bench.counts().0, 3);
+}
+
+#[test]
+fn a_good_event_in_the_midst_of_refused_ones_is_found_soon() {
+    let mut bench = Bench::new(json!({ "concurrency": 4 }));
+    bench
+        .post(61)
+        .run(SECOND * 70, |offset| Attempt::Answered(if offset.0 == 30 { 200 } else { 400 }));
+    assert_eq!(bench.counts().0, 1);
 }

@@ -1,5 +1,3 @@
-//! Whole nodes, with what the public API does not offer: small chunks, and disks that fail.
-
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -12,11 +10,11 @@ use rand::rngs::SmallRng;
 use crate::storage::RecordedDisk;
 use crate::*;
 
-fn keyed(n: usize) -> ::http::Request<String> {
+pub(super) fn keyed(n: usize) -> ::http::Request<String> {
     ::http::Request::post("/").header("idempotency-key", n).body(format!("{n:0200}")).unwrap()
 }
 
-async fn bodies(node: &Node) -> Vec<usize> {
+pub(super) async fn bodies(node: &Node) -> Vec<usize> {
     let page = node.topics().read("t", Offset(0), 500).await.unwrap();
     page.events
         .iter()

@@ -1,0 +1,88 @@
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use http::Method;
+use nightdesk::{Config, Node};
+
+use super::client::{Client, escaped};
+use super::output::{self, text};
+use super::settings::DEFAULT_DATA;
+use super::{Failure, Result};
+
+const WHAT_IS_LOST: &str = "this makes the node the only member of a new cluster.
+  - Events and changes that the old cluster acknowledged, and this node had not received, are lost.
+    Their offsets will be given to other events.
+  - Events that were delivered lately may be delivered again.
+  - The other nodes must be emptied before they join. Keep copies of their folders.
+Do it only if a majority is gone for good, and on the node whose log goes furthest.";
+
+#[derive(clap::Subcommand)]
+pub(super) enum Verb {
+    /// Show the nodes, and which of them leads
+    Status,
+    /// Print a token with which one node can join, within an hour
+    Invite,
+    /// Remove a member
+    Remove {
+        /// Its id or its name
+        #[arg(id = "member", value_name = "NODE")]
+        node: String,
+    },
+    /// When a majority is lost for good: make a stopped node a cluster of its own
+    Recover {
+        /// That node's data folder
+        #[arg(long, env = "NIGHTDESK_DATA", value_name = "DIR", default_value = DEFAULT_DATA)]
+        data: PathBuf,
+        /// Its name [default: its id]
+        #[arg(long, env = "NIGHTDESK_NAME")]
+        name: Option<String>,
+        /// Go ahead. Without this it only says what may be lost
+        #[arg(long)]
+        accept_loss: bool,
+    },
+}
+
+impl Verb {
+    pub(super) async fn run(self, client: &Client) -> Result {
+        match self {
+            Verb::Status => {
+                let cluster = client.get("/cluster").await?;
+                if client.json {
+                    return output::json(&cluster);
+                }
+                let columns = ["id", "name", "address", "role", "applied", "live"];
+                output::table(&columns, cluster["nodes"].as_array().map_or(&[], Vec::as_slice))?;
+                if cluster["leader"].is_null() {
+                    writeln!(
+                        io::stdout(),
+                        "\nThis node knows of no leader, so it takes no events."
+                    )?;
+                }
+                Ok(())
+            }
+            Verb::Invite => {
+                let invitation = client.call(Method::POST, "/cluster/join-tokens", None).await?;
+                if client.json {
+                    output::json(&invitation)
+                } else {
+                    Ok(writeln!(io::stdout(), "{}", text(&invitation["token"]))?)
+                }
+            }
+            Verb::Remove { node } => client
+                .bytes(Method::DELETE, &format!("/cluster/nodes/{}", escaped(&node)), None)
+                .await
+                .map(drop),
+            Verb::Recover { accept_loss: false, .. } => {
+                Err(Failure::Usage(format!("{WHAT_IS_LOST}\nTo go ahead, add --accept-loss.")))
+            }
+            Verb::Recover { data, name, .. } => {
+                Node::recover_alone(name.into_iter().fold(Config::on_disk(data), Config::name))
+                    .await?;
+                Ok(writeln!(
+                    io::stdout(),
+                    "This node is now a cluster of one. Start it, and let emptied nodes join."
+                )?)
+            }
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! The way to the replicated log for the layers above, from whichever node.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use bytes::Bytes;
+use nightdesk_actors::{Reply, Scope};
+use nightdesk_states::{Clock, Subsystem};
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant as _, ReadPolicy};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::engine::Raft;
+use super::types::{Callback, Command, WriteResult, answer_of};
+use super::wire::pack;
+use super::{NoLeader, Role, Unanswered};
+use crate::catalog::Answer;
+use crate::model::{Kind, LogIndex, Members, Vote, limits};
+use crate::network::{CallError, Lane, Network, Route};
+use crate::storage::Store;
+
+const AGAIN: Duration = Duration::from_millis(20);
+
+#[derive(Clone)]
+pub(crate) struct Group(pub(super) Arc<Shared>);
+
+pub(super) type Proposal = (Command, Callback<WriteResult>);
+type Done = Box<dyn FnOnce(Result<Answer, Unanswered>) + Send + Sync>;
+
+pub(super) struct Shared {
+    pub(super) store: Store,
+    pub(super) network: Network,
+    pub(super) clock: Arc<dyn Clock>,
+    pub(super) lease: Duration,
+    /// While the engine runs.
+    pub(super) raft: RwLock<Option<Raft>>,
+    /// Unbounded, since each proposer bounds what it has under way.
+    pub(super) proposals: mpsc::UnboundedSender<Proposal>,
+    pub(super) role: watch::Receiver<Role>,
+    /// The newest in the log, committed or not.
+    pub(super) members: watch::Sender<Members>,
+    /// When a leader that had its quorum was last heard.
+    pub(super) heard: Mutex<Option<(Vote, Instant)>>,
+    pub(super) reads: SharedRead,
+    pub(super) transfer: tokio::sync::Mutex<()>,
+}
+
+/// Readers who come while a ReadIndex is under way share the next.
+#[derive(Default)]
+pub(super) struct SharedRead {
+    begun: AtomicU64,
+    /// The number of the last that succeeded, and its index.
+    last: tokio::sync::Mutex<(u64, LogIndex)>,
+}
+
+pub(super) async fn awaited(propose: impl FnOnce(Done)) -> Result<Answer, Unanswered> {
+    let (reply, answer) = Reply::channel();
+    propose(Box::new(|result| reply.send(result)));
+    answer.await.unwrap_or(Err(Unanswered::Unknown))
+}
+
+impl Group {
+    /// Only if this node leads. `done` is called once, and must only enqueue.
+    pub(crate) fn propose_here(
+        &self,
+        kind: Kind,
+        data: Bytes,
+        done: impl FnOnce(Result<Answer, Unanswered>) + Send + Sync + 'static,
+    ) {
+        let command = Command { time: self.0.clock.wall().into(), kind, data };
+        let _ = self.0.proposals.send((command, Callback::new(|result| done(answer_of(result)))));
+    }
+
+    /// To the leader, wherever that is. It is on its way before the answer is awaited.
+    pub(crate) fn submit(
+        &self,
+        kind: Kind,
+        data: Bytes,
+    ) -> impl Future<Output = Result<Answer, Unanswered>> + use<> {
+        let Role::Following { leader, .. } = self.role() else {
+            let (reply, answer) = Reply::channel();
+            self.propose_here(kind, data, |result| reply.send(result));
+            return futures_util::future::Either::Left(async {
+                answer.await.unwrap_or(Err(Unanswered::Unknown))
+            });
+        };
+        let answer =
+            self.0.network.call(leader, Lane::Bulk, Route::Propose, pack(&(kind as u32), [data]));
+        futures_util::future::Either::Right(async {
+            match answer.await {
+                Ok(answer) => serde_json::from_slice(&answer).unwrap_or(Err(Unanswered::Unknown)),
+                Err(CallError::NotSent) => Err(Unanswered::NotTaken),
+                Err(_) => Err(Unanswered::Unknown),
+            }
+        })
+    }
+
+    pub(crate) fn role(&self) -> Role {
+        *self.0.role.borrow()
+    }
+
+    /// How long a leader may act without a word from a quorum.
+    pub(crate) fn lease(&self) -> Duration {
+        self.0.lease
+    }
+
+    /// Unlike the role, this is right even just after the process was frozen.
+    pub(crate) fn has_lapsed(&self) -> bool {
+        let Ok(raft) = self.raft() else { return true };
+        let acknowledged = raft.data_metrics().borrow_watched().last_quorum_acked;
+        acknowledged.is_some_and(|at| at.elapsed() >= self.0.lease)
+            && !self.0.members.borrow().has_one_voter()
+    }
+
+    /// Tells the actor of `scope` the role now, and whenever it has changed.
+    pub(crate) fn report_to<S: Subsystem>(
+        &self,
+        scope: &Scope<S>,
+        message: fn(Role) -> S::Message,
+    ) {
+        report(self.0.role.clone(), scope, message);
+    }
+
+    pub(crate) fn report_members_to<S: Subsystem>(
+        &self,
+        scope: &Scope<S>,
+        message: fn(Members) -> S::Message,
+    ) {
+        report(self.0.members.subscribe(), scope, message);
+    }
+
+    /// Returns when consensus has stopped.
+    pub(crate) async fn ended(&self) {
+        let _ = self.0.role.clone().wait_for(|_| false).await;
+    }
+
+    /// Returns when there is a leader.
+    pub(crate) async fn led(&self) -> Result<Role, NoLeader> {
+        self.0
+            .role
+            .clone()
+            .wait_for(|role| *role != Role::Leaderless)
+            .await
+            .map(|role| *role)
+            .map_err(|_| NoLeader)
+    }
+
+    /// Returns once this node has applied everything that was acknowledged before the call.
+    pub(crate) async fn catch_up(&self) -> Result<(), NoLeader> {
+        let attempts = async {
+            let (reads, asked) = (&self.0.reads, self.0.reads.begun.load(SeqCst));
+            let mut last = reads.last.lock().await;
+            while last.0 <= asked {
+                let (role, number) = (self.led().await?, reads.begun.fetch_add(1, SeqCst) + 1);
+                match timeout(self.0.lease * 2, self.read_index(role)).await {
+                    Ok(Ok(index)) => *last = (number, index),
+                    _ => self.raft().map(|_| sleep(AGAIN))?.await,
+                }
+            }
+            let index = last.1;
+            drop(last);
+            self.0.store.tip().wait_for(|tip| *tip >= index).await.map(drop).map_err(|_| NoLeader)
+        };
+        timeout(limits::HOLD, attempts).await.unwrap_or(Err(NoLeader))
+    }
+
+    async fn read_index(&self, role: Role) -> Result<LogIndex, NoLeader> {
+        let Role::Following { leader, .. } = role else { return self.read_index_here().await };
+        let answer = self.0.network.call(leader, Lane::Control, Route::ReadIndex, Vec::new()).await;
+        answer.ok().and_then(|answer| serde_json::from_slice(&answer).ok()).ok_or(NoLeader)
+    }
+
+    /// Asks a quorum, never the lease: a follower that has restarted has forgotten that.
+    pub(super) async fn read_index_here(&self) -> Result<LogIndex, NoLeader> {
+        let confirmed = self.raft()?.get_read_log_id(ReadPolicy::ReadIndex).await;
+        confirmed.map(|(read, _)| LogIndex(read.index())).map_err(|_| NoLeader)
+    }
+
+    pub(super) fn raft(&self) -> Result<Raft, NoLeader> {
+        self.0.raft.read().clone().ok_or(NoLeader)
+    }
+
+    pub(super) fn heard_from(&self, leader: Vote) {
+        let mut heard = self.0.heard.lock();
+        if heard.is_none_or(|(last, _)| (last.term, last.leader) <= (leader.term, leader.leader)) {
+            *heard = Some((leader, Instant::now()));
+        }
+    }
+}
+
+/// When consensus has ended, the last word is the default.
+fn report<S: Subsystem, T: Clone + Default + Send + Sync + 'static>(
+    mut value: watch::Receiver<T>,
+    scope: &Scope<S>,
+    message: fn(T) -> S::Message,
+) {
+    let address = scope.address().clone();
+    address.tell(message(value.borrow_and_update().clone()));
+    scope.spawn("watch on consensus", async move {
+        while value.changed().await.is_ok() {
+            address.tell(message(value.borrow_and_update().clone()));
+        }
+        address.tell(message(T::default()));
+    });
+}

@@ -1,0 +1,187 @@
+//! What nodes send each other about the log: a head in JSON, and then bytes as they are.
+
+use std::io;
+
+use bytes::{Buf, BufMut, Bytes};
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, VoteRequest, VoteResponse};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::types::{Types, our_entry, their_entry};
+use crate::catalog::to_json;
+use crate::model::{Entry, Kind, LogId, NodeId, Timestamp, Vote};
+use crate::storage::{Listed, Part};
+
+pub(super) fn pack(head: &impl Serialize, blobs: impl IntoIterator<Item = Bytes>) -> Vec<Bytes> {
+    let (json, mut front) = (to_json(head), Vec::new());
+    front.put_u32_le(json.len() as u32);
+    [front.into(), json].into_iter().chain(blobs).collect()
+}
+
+/// The head, and what follows it.
+pub(super) fn unpack<T: DeserializeOwned>(mut payload: Bytes) -> io::Result<(T, Bytes)> {
+    let len = payload.try_get_u32_le()? as usize;
+    Ok((serde_json::from_slice(&split(&mut payload, len)?)?, payload))
+}
+
+fn split(bytes: &mut Bytes, len: usize) -> io::Result<Bytes> {
+    (len <= bytes.len())
+        .then(|| bytes.split_to(len))
+        .ok_or_else(|| io::Error::other("a message is cut short"))
+}
+
+/// The entries' data follows.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Append {
+    pub(super) vote: Vote,
+    previous: Option<LogId>,
+    committed: Option<LogId>,
+    /// The leader has not heard from a quorum within its lease.
+    pub(super) lapsed: bool,
+    entries: Vec<(LogId, Timestamp, u32, usize)>,
+}
+
+impl Append {
+    pub(super) fn pack(request: AppendEntriesRequest<Types>, lapsed: bool) -> Vec<Bytes> {
+        let entries = Vec::from_iter(request.entries.into_iter().map(our_entry));
+        let head = Append {
+            vote: request.vote.into(),
+            previous: request.prev_log_id.map(Into::into),
+            committed: request.leader_commit.map(Into::into),
+            lapsed,
+            entries: entries
+                .iter()
+                .map(|it| (it.id, it.time, it.kind as u32, it.data.len()))
+                .collect(),
+        };
+        pack(&head, entries.into_iter().map(|entry| entry.data))
+    }
+
+    pub(super) fn request(self, mut data: Bytes) -> io::Result<AppendEntriesRequest<Types>> {
+        // openraft can give an old term's append a later term's commit, which would commit entries
+        // that the later leader has replaced.
+        if self
+            .committed
+            .is_some_and(|it| (it.term, it.leader) > (self.vote.term, self.vote.leader))
+        {
+            return Err(io::Error::other("an append carries the commit of a later term"));
+        }
+        let entry = |(id, time, kind, len)| {
+            let kind = Kind::from_number(kind)
+                .ok_or_else(|| io::Error::other("an entry is of an unknown kind"))?;
+            their_entry(Entry { id, time, kind, data: split(&mut data, len)? })
+        };
+        Ok(AppendEntriesRequest {
+            vote: self.vote.into(),
+            prev_log_id: self.previous.map(Into::into),
+            leader_commit: self.committed.map(Into::into),
+            entries: self.entries.into_iter().map(entry).collect::<io::Result<_>>()?,
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Appended {
+    Durably,
+    Conflict,
+    HigherVote(Vote),
+}
+
+impl Appended {
+    pub(super) fn of(response: AppendEntriesResponse<Types>) -> io::Result<Self> {
+        match response {
+            AppendEntriesResponse::Success => Ok(Appended::Durably),
+            AppendEntriesResponse::Conflict => Ok(Appended::Conflict),
+            AppendEntriesResponse::HigherVote(vote) => Ok(Appended::HigherVote(vote.into())),
+            AppendEntriesResponse::PartialSuccess(_) => {
+                Err(io::Error::other("only part of an append was taken"))
+            }
+        }
+    }
+}
+
+/// A request for a vote, and its answer.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Canvass {
+    vote: Vote,
+    last: Option<LogId>,
+    /// In a request: the leader has handed over. In an answer: granted.
+    yes: bool,
+}
+
+impl From<VoteRequest<Types>> for Canvass {
+    fn from(it: VoteRequest<Types>) -> Self {
+        Canvass {
+            vote: it.vote.into(),
+            last: it.last_log_id.map(Into::into),
+            yes: it.leadership_transfer,
+        }
+    }
+}
+
+impl From<Canvass> for VoteRequest<Types> {
+    fn from(it: Canvass) -> Self {
+        VoteRequest {
+            vote: it.vote.into(),
+            last_log_id: it.last.map(Into::into),
+            leadership_transfer: it.yes,
+        }
+    }
+}
+
+impl From<VoteResponse<Types>> for Canvass {
+    fn from(it: VoteResponse<Types>) -> Self {
+        Canvass { vote: it.vote.into(), last: it.last_log_id.map(Into::into), yes: it.vote_granted }
+    }
+}
+
+impl From<Canvass> for VoteResponse<Types> {
+    fn from(it: Canvass) -> Self {
+        VoteResponse {
+            vote: it.vote.into(),
+            last_log_id: it.last.map(Into::into),
+            vote_granted: it.yes,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct HandOver {
+    pub(super) from: Vote,
+    pub(super) to: NodeId,
+    pub(super) last: Option<LogId>,
+}
+
+/// A checkpoint's file follows. The answer, which comes once it is installed, is a vote.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Snapshot {
+    pub(super) vote: Vote,
+    pub(super) chunks: Vec<Listed>,
+}
+
+/// The answer is a piece, or the failure [`GONE`].
+#[derive(Serialize, Deserialize)]
+pub(super) struct Fetch {
+    pub(super) part: Part,
+    pub(super) position: u64,
+}
+
+pub(super) const GONE: &str = "gone";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::LogIndex;
+
+    #[test]
+    fn an_append_that_carries_a_later_terms_commit_is_refused() {
+        let vote = Vote { term: 5, leader: NodeId(2), committed: true };
+        for (term, leader, fine) in [(4, 9, true), (5, 2, true), (5, 3, false), (6, 1, false)] {
+            let committed = Some(LogId { term, leader: NodeId(leader), index: LogIndex(7) });
+            let append =
+                Append { vote, previous: None, committed, lapsed: false, entries: Vec::new() };
+            assert_eq!(append.request(Bytes::new()).is_ok(), fine, "{committed:?}");
+        }
+    }
+}

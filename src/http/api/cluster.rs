@@ -1,0 +1,54 @@
+use axum::Json;
+use axum::extract::State;
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use super::input::Path;
+use super::{Answer, Site};
+use crate::consensus::Role;
+use crate::model::NodeId;
+
+fn leader(site: &Site) -> Option<NodeId> {
+    match site.desk.group.role() {
+        Role::Leading { .. } => Some(site.desk.store.node()),
+        Role::Following { leader, .. } => Some(leader),
+        Role::Leaderless => None,
+    }
+}
+
+pub(super) fn role_of(site: &Site, node: NodeId) -> &'static str {
+    match site.desk.group.members().votes(node) {
+        _ if leader(site) == Some(node) => "leader",
+        true => "follower",
+        false => "learner",
+    }
+}
+
+pub(super) async fn status(State(site): State<Site>) -> Json<Value> {
+    let seats = site.office.seats().await;
+    let nodes = seats.iter().map(|it| {
+        let (role, live) = (role_of(&site, it.id), it.applied.is_some());
+        json!({ "id": it.id, "name": it.member.name, "address": it.member.address, "role": role, "applied": it.applied, "live": live })
+    });
+    Json(json!({
+        "id": site.desk.store.identity().map(|it| it.cluster),
+        "leader": leader(&site),
+        "term": site.desk.store.vote().map_or(0, |vote| vote.term),
+        "tip": seats.iter().filter_map(|it| it.applied).min(),
+        "format_level": site.desk.store.catalog().level(),
+        "nodes": Vec::from_iter(nodes),
+    }))
+}
+
+pub(super) async fn invite(State(site): State<Site>) -> Answer<(StatusCode, Json<Value>)> {
+    let (token, expires) = site.office.invite().await?;
+    Ok((StatusCode::CREATED, Json(json!({ "token": token, "expires_at": expires.to_string() }))))
+}
+
+pub(super) async fn remove(
+    State(site): State<Site>,
+    Path(node): Path<String>,
+) -> Answer<StatusCode> {
+    site.office.remove(&node).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,147 @@
+//! What the rest of the node holds in place of sockets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use nightdesk_actors::Address;
+use parking_lot::RwLock;
+
+use super::session::Session;
+use super::transport::Stream;
+use super::{
+    CallError, Credentials, Fault, Hello, News, Request, Route, Service, Switch, Transport,
+};
+use crate::model::{ClusterId, NodeId, limits};
+
+/// Each is a connection of its own, so that a heartbeat never waits behind events.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Lane {
+    Control = 0,
+    Bulk = 1,
+}
+
+#[derive(Clone)]
+pub(crate) struct Network(Arc<Shared>);
+
+type Watcher = Box<dyn Fn(News) + Send + Sync>;
+
+struct Shared {
+    actor: Address<Switch>,
+    transport: Arc<dyn Transport>,
+    me: RwLock<(Hello, Option<Arc<Credentials>>)>,
+    links: RwLock<BTreeMap<NodeId, [Session; 2]>>,
+    services: RwLock<BTreeMap<Route, Arc<dyn Service>>>,
+    watchers: RwLock<Vec<Watcher>>,
+}
+
+impl Network {
+    pub(super) fn new(actor: Address<Switch>, transport: Arc<dyn Transport>, me: Hello) -> Self {
+        let (links, services, watchers) = Default::default();
+        Network(Arc::new(Shared {
+            actor,
+            transport,
+            me: RwLock::new((me, None)),
+            links,
+            services,
+            watchers,
+        }))
+    }
+
+    /// For the connections from now on.
+    pub(crate) fn identify(&self, credentials: Credentials, cluster: Option<ClusterId>) {
+        let mut me = self.0.me.write();
+        (me.0.cluster, me.1) = (cluster, Some(credentials.into()));
+    }
+
+    pub(crate) fn advertise(&self, address: String) {
+        self.0.me.write().0.address = address;
+    }
+
+    pub(crate) fn hello(&self) -> Hello {
+        self.0.me.read().0.clone()
+    }
+
+    pub(crate) fn serve(&self, routes: &[Route], service: Arc<dyn Service>) {
+        self.0.services.write().extend(routes.iter().map(|route| (*route, service.clone())));
+    }
+
+    /// `watcher` must only enqueue.
+    pub(crate) fn watch(&self, watcher: impl Fn(News) + Send + Sync + 'static) {
+        self.0.watchers.write().push(Box::new(watcher));
+    }
+
+    pub(crate) fn listen(&self) {
+        self.0.actor.tell(Request::Listen);
+    }
+
+    /// Keeps connections to these, and to no others.
+    pub(crate) fn keep(&self, peers: BTreeMap<NodeId, String>) {
+        self.0.actor.tell(Request::Peers(peers));
+    }
+
+    /// The call is queued at once, so those on one lane arrive in order. It has no deadline, but
+    /// ends with its connection.
+    pub(crate) fn call(
+        &self,
+        peer: NodeId,
+        lane: Lane,
+        route: Route,
+        parts: Vec<Bytes>,
+    ) -> impl Future<Output = Result<Bytes, CallError>> + use<> {
+        Session::call(
+            self.0.links.read().get(&peer).map(|lanes| &lanes[lane as usize]),
+            route,
+            parts,
+        )
+    }
+
+    /// One petition to whoever is at `address`, on a connection of its own.
+    pub(crate) async fn visit(&self, address: &str, petition: Bytes) -> Result<Bytes, Fault> {
+        let visit = async {
+            let mut stream = self.dial(address).await?;
+            self.hello().exchange(&mut stream).await?;
+            let (session, calls) = Session::new();
+            tokio::select! {
+                biased;
+                answer = Session::call(Some(&session), Route::Petition, vec![petition]) => answer.map_err(|it| Fault::Other(it.to_string())),
+                error = calls.carry(stream) => Err(error.into()),
+            }
+        };
+        tokio::time::timeout(limits::VISIT, visit)
+            .await
+            .unwrap_or_else(|_| Err(Fault::Other("it did not answer in time".into())))
+    }
+
+    pub(super) async fn dial(&self, address: &str) -> Result<Stream, Fault> {
+        let (_, credentials) = self.me()?;
+        credentials.connect(self.0.transport.connect(address).await?, SystemTime::now()).await
+    }
+
+    pub(super) fn me(&self) -> Result<(Hello, Arc<Credentials>), Fault> {
+        let (hello, credentials) = self.0.me.read().clone();
+        Ok((hello, credentials.ok_or_else(|| Fault::Other("this node is still starting".into()))?))
+    }
+
+    pub(super) fn link(&self, peer: NodeId, lanes: Option<[Session; 2]>) {
+        match lanes {
+            Some(lanes) => self.0.links.write().insert(peer, lanes),
+            None => self.0.links.write().remove(&peer),
+        };
+    }
+
+    pub(super) fn service(&self, route: Route) -> Option<Arc<dyn Service>> {
+        self.0.services.read().get(&route).cloned()
+    }
+
+    pub(super) fn announce(&self, news: News) {
+        self.0.watchers.read().iter().for_each(|watcher| watcher(news.clone()));
+    }
+
+    /// Services hold this handle, so they would keep each other alive.
+    pub(super) fn release(&self) {
+        self.0.services.write().clear();
+        self.0.watchers.write().clear();
+    }
+}

@@ -1,0 +1,110 @@
+//! What two nodes first say, and when they will not go on.
+
+use std::io;
+
+use rustls::AlertDescription::{BadCertificate, DecryptError, UnknownCA};
+use rustls::CertificateError::{BadSignature, UnknownIssuer};
+use serde::{Deserialize, Serialize};
+
+use super::Caller;
+use super::frame::{self, Route};
+use super::transport::Stream;
+use crate::catalog::to_json;
+use crate::model::{ClusterId, FORMAT_LEVEL, NodeId, limits};
+
+/// The oldest and the newest protocol that this release speaks. It always has the one before it.
+const PROTOCOLS: (u32, u32) = (1, 1);
+
+/// Later releases may add fields, but these stay.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Hello {
+    pub(super) protocols: (u32, u32),
+    /// The highest format level that it can apply.
+    pub(crate) level: u32,
+    pub(crate) node: NodeId,
+    pub(crate) cluster: Option<ClusterId>,
+    /// Where it can be reached now.
+    pub(crate) address: String,
+}
+
+/// Why there is no connection.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("nothing listens there")]
+    Gone,
+    #[error(
+        "its authority is not ours: it is of another cluster, or has another cluster secret or join token"
+    )]
+    OtherAuthority,
+    #[error("it is of the cluster {theirs}, and this node of {ours}")]
+    OtherCluster { ours: ClusterId, theirs: ClusterId },
+    #[error(
+        "it speaks the protocols {theirs:?}, and this node {ours:?}; upgrade one release at a time"
+    )]
+    OtherVersion { ours: (u32, u32), theirs: (u32, u32) },
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Fault {
+    /// Trying again will not help.
+    pub(crate) fn is_final(&self) -> bool {
+        !matches!(self, Fault::Gone | Fault::Other(_))
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(BadSignature | UnknownIssuer)) => {
+                Fault::OtherAuthority
+            }
+            Some(rustls::Error::AlertReceived(BadCertificate | DecryptError | UnknownCA)) => {
+                Fault::OtherAuthority
+            }
+            _ if error.kind() == io::ErrorKind::ConnectionRefused => Fault::Gone,
+            _ if error.kind() == io::ErrorKind::UnexpectedEof => {
+                Fault::Other("it closed the connection".into())
+            }
+            _ => Fault::Other(error.to_string()),
+        }
+    }
+}
+
+impl Hello {
+    pub(crate) fn new(node: NodeId, address: String) -> Self {
+        Hello { protocols: PROTOCOLS, level: FORMAT_LEVEL, node, cluster: None, address }
+    }
+
+    /// Both sides say theirs at once and judge alike, so both know the reason for a refusal.
+    pub(super) async fn exchange(&self, stream: &mut Stream) -> Result<Hello, Fault> {
+        frame::write(stream, 0, Route::Hello, &[to_json(self)]).await?;
+        tokio::io::AsyncWriteExt::flush(stream).await?;
+        let frame = frame::read(stream, limits::STRANGER_FRAME_BYTES).await?;
+        let theirs = serde_json::from_slice(&frame.payload)
+            .map_err(|_| Fault::Other("it did not say hello".into()))?;
+        self.accepts(&theirs).map(|()| theirs)
+    }
+
+    pub(super) fn accepts(&self, other: &Hello) -> Result<(), Fault> {
+        let (ours, theirs) = (self.protocols, other.protocols);
+        if ours.0.max(theirs.0) > ours.1.min(theirs.1) {
+            return Err(Fault::OtherVersion { ours, theirs });
+        }
+        match self.cluster.zip(other.cluster) {
+            Some((ours, theirs)) if ours != theirs => Err(Fault::OtherCluster { ours, theirs }),
+            _ => Ok(()),
+        }
+    }
+
+    /// What a node that said `other` counts as.
+    pub(super) fn standing_of(&self, other: &Hello, certified: bool) -> Caller {
+        match certified {
+            true if self.cluster.is_some() && self.cluster == other.cluster => {
+                Caller::Member(other.node)
+            }
+            true => Caller::Certified,
+            false => Caller::Stranger,
+        }
+    }
+}

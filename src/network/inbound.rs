@@ -1,0 +1,142 @@
+//! The answering end of connections. Whatever goes wrong on one closes it, and nothing else.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use nightdesk_actors::Scope;
+use tokio::io::{AsyncWriteExt, BufReader, BufWriter};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::unconstrained;
+use tokio::time::timeout;
+
+use super::frame::{self, Frame, Route};
+use super::session::BUFFER_BYTES;
+use super::transport::Stream;
+use super::{Caller, Fault, Listener, Network, News, Request, Switch};
+use crate::model::limits;
+
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) async fn accept(
+    mut listener: Box<dyn Listener>,
+    network: Network,
+    scope: Scope<Switch>,
+) {
+    let room = Arc::new(Semaphore::new(limits::STRANGERS));
+    while let Ok(seat) = room.clone().acquire_owned().await {
+        let Ok((stream, from)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let (network, address) = (network.clone(), scope.address().clone());
+        scope.spawn("peer's connection", async move {
+            let ended = match timeout(limits::PEER_CONNECT, greet(&network, stream)).await {
+                Ok(Ok((stream, caller @ Caller::Member(peer)))) => {
+                    drop(seat);
+                    address.tell(Request::Heard(peer));
+                    answer(&network, stream, caller).await
+                }
+                Ok(Ok((stream, caller))) => {
+                    timeout(limits::VISIT, answer(&network, stream, caller)).await.unwrap_or(Ok(()))
+                }
+                Ok(Err(fault)) => Err(fault),
+                Err(_) => Err(Fault::Other("it said no hello in time".into())),
+            };
+            if let Err(fault) = ended {
+                address.tell(Request::Refused { from, why: fault.to_string() });
+            }
+        });
+    }
+}
+
+async fn greet(network: &Network, stream: Stream) -> Result<(Stream, Caller), Fault> {
+    let (me, credentials) = network.me()?;
+    let (mut stream, certified) = credentials.accept(stream, std::time::SystemTime::now()).await?;
+    let theirs = me.exchange(&mut stream).await?;
+    let caller = me.standing_of(&theirs, certified);
+    if let Caller::Member(_) = caller {
+        network.announce(News::Heard(theirs));
+    }
+    Ok((stream, caller))
+}
+
+/// A connection that merely ends is no fault.
+async fn answer(network: &Network, stream: Stream, caller: Caller) -> Result<(), Fault> {
+    let (from, to) = tokio::io::split(stream);
+    let (mut from, mut to) =
+        (BufReader::with_capacity(BUFFER_BYTES, from), BufWriter::with_capacity(BUFFER_BYTES, to));
+    let (most_bytes, most_calls) = match caller {
+        Caller::Member(_) => (limits::FRAME_BYTES, limits::CALLS_IN_FLIGHT),
+        _ => (limits::STRANGER_FRAME_BYTES, 1),
+    };
+    let (arrived, mut calls) = mpsc::channel(1);
+    let receive = async {
+        // A member pings, so one that is silent has gone without a word.
+        while let Ok(frame) =
+            timeout(limits::BULK_SILENCE * 2, frame::read(&mut from, most_bytes)).await
+        {
+            let _ = arrived.send(frame?).await;
+        }
+        std::io::Result::Ok(())
+    };
+    let serve = async {
+        let mut running = FuturesUnordered::new();
+        loop {
+            let mut done = tokio::select! {
+                biased;
+                Some(done) = running.next() => Some(done),
+                Some(frame) = calls.recv(), if running.len() < most_calls => {
+                    let mut call = Box::pin(dispatch(network, caller, frame));
+                    // Begun here, and with no yield, so that appends reach the engine in order.
+                    let done = unconstrained(&mut call).now_or_never();
+                    running.extend(done.is_none().then_some(call));
+                    done
+                }
+            };
+            let answered = done.is_some();
+            while let Some((number, route, payload)) = done {
+                frame::write(&mut to, number, route, &[payload]).await?;
+                done = running.next().now_or_never().flatten();
+            }
+            if answered {
+                to.flush().await?;
+            }
+        }
+    };
+    let ended: std::io::Result<()> = tokio::select! {
+        biased;
+        ended = receive => ended,
+        ended = serve => ended,
+    };
+    match ended {
+        Err(error)
+            if matches!(
+                error.kind(),
+                std::io::ErrorKind::Other | std::io::ErrorKind::InvalidData
+            ) =>
+        {
+            Err(error.into())
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn dispatch(
+    network: &Network,
+    caller: Caller,
+    Frame { number, route, payload }: Frame,
+) -> (u64, Route, Bytes) {
+    let allowed = |route: &Route| matches!(caller, Caller::Member(_)) || *route == Route::Petition;
+    let answer = match route.filter(allowed).map(|route| (route, network.service(route))) {
+        Some((Route::Ping, _)) => Ok(Bytes::new()),
+        Some((route, Some(service))) => service.call(caller, route, payload).await,
+        _ => Err("this node does not answer that call".into()),
+    };
+    match answer {
+        Ok(payload) => (number, Route::Answer, payload),
+        Err(why) => (number, Route::Failure, why.into()),
+    }
+}

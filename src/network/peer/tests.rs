@@ -1,0 +1,59 @@
+use std::time::Duration;
+
+use nightdesk_states::{Event, Rig, Trace};
+
+use super::Step::*;
+use super::{MockLine, Peer};
+use crate::model::{ClusterId, NodeId};
+use crate::network::{Fault, Hello, News};
+
+crate::stories::stories!(
+    a_peer_is_greeted_and_is_hung_up_on_before_a_stop,
+    one_that_has_died_is_tried_ever_more_slowly,
+    silence_and_the_wrong_node_are_given_up_on
+);
+
+fn dialing() -> Rig<Peer> {
+    let (mut line, trace) = (MockLine::new(), Trace::new());
+    let [a, b, c, d, e] = std::array::from_fn(|_| trace.clone());
+    line.expect_dial().returning(move |attempt| a.note(format!("dial {attempt}")));
+    line.expect_open().returning(move || b.note("open"));
+    line.expect_hang_up().returning(move || c.note("hang up"));
+    line.expect_announce().returning(move |news| {
+        d.note(if let News::Heard(_) = news { "Heard".into() } else { format!("{news:?}") })
+    });
+    line.expect_warn().returning(move |fault| e.note(format!("warn: {fault}")));
+    Rig::with_trace(Peer { line: Box::new(line), id: NodeId(2) }, trace)
+}
+
+fn hello(node: u64) -> Hello {
+    Hello { cluster: Some(ClusterId(9)), ..Hello::new(NodeId(node), "b:1".into()) }
+}
+
+fn a_peer_is_greeted_and_is_hung_up_on_before_a_stop() -> Trace {
+    dialing()
+        .send(Connected(1))
+        .send(Greeted(1, hello(2)))
+        .send(Hurry)
+        .dispatch(Event::Stop)
+        .trace()
+}
+
+fn one_that_has_died_is_tried_ever_more_slowly() -> Trace {
+    let mut rig = dialing();
+    rig.send(Connected(1)).send(Greeted(1, hello(2))).send(Failed(1, Fault::Other("reset".into())));
+    rig.advance(Duration::from_millis(5)).send(Failed(2, Fault::Gone));
+    rig.advance(Duration::from_millis(10))
+        .send(Failed(3, Fault::Gone))
+        .send(Hurry)
+        .send(Failed(3, Fault::Gone))
+        .trace()
+}
+
+fn silence_and_the_wrong_node_are_given_up_on() -> Trace {
+    let mut rig = dialing();
+    rig.advance(Duration::from_millis(5005))
+        .send(Connected(2))
+        .advance(Duration::from_millis(5010));
+    rig.send(Connected(3)).send(Greeted(3, hello(7))).trace()
+}

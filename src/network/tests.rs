@@ -1,0 +1,148 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use nightdesk_actors::System;
+use nightdesk_states::{Event, Rig, Trace};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::mpsc;
+
+pub(crate) use super::peer::tests::traces as peer_traces;
+use super::session::Session;
+use super::*;
+use crate::model::{Authority, ClusterId};
+
+crate::stories::stories!(each_wanted_peer_has_one_actor, a_refusal_is_logged_once_a_minute);
+
+fn listening() -> Rig<Switch> {
+    let (mut board, trace) = (MockBoard::new(), Trace::new());
+    let [a, b, c, d, e] = std::array::from_fn(|_| trace.clone());
+    board.expect_listen().once().returning(move || a.note("listen"));
+    board
+        .expect_connect()
+        .returning(move |peer, address| b.note(format!("connect {} at {address}", peer.0)));
+    board.expect_disconnect().returning(move |peer| c.note(format!("disconnect {}", peer.0)));
+    board.expect_hurry().returning(move |peer| d.note(format!("hurry {}", peer.0)));
+    board.expect_warn().returning(move |from, why| e.note(format!("warn of {from}: {why}")));
+    let mut rig = Rig::with_trace(Switch { board: Box::new(board) }, trace);
+    rig.send(Request::Listen);
+    rig
+}
+
+fn each_wanted_peer_has_one_actor() -> Trace {
+    let peers = |all: &[(u64, &str)]| {
+        Request::Peers(all.iter().map(|(id, at)| (NodeId(*id), at.to_string())).collect())
+    };
+    let mut rig = listening();
+    rig.send(peers(&[(2, "b:1"), (3, "c:1")]))
+        .send(Request::Heard(NodeId(2)))
+        .send(peers(&[(2, "moved:1")]));
+    rig.send(Request::Ended(NodeId(2))).send(Request::Ended(NodeId(3)));
+    rig.dispatch(Event::Stop).send(Request::Ended(NodeId(2))).trace()
+}
+
+fn a_refusal_is_logged_once_a_minute() -> Trace {
+    let refused = || Request::Refused { from: "10.0.0.9".into(), why: "a wrong secret".into() };
+    listening()
+        .send(refused())
+        .send(refused())
+        .advance(Duration::from_secs(60))
+        .send(refused())
+        .trace()
+}
+
+#[test]
+fn both_sides_refuse_another_cluster_and_a_version_too_far_apart() {
+    let hello = |protocols, cluster: Option<u64>| Hello {
+        protocols,
+        cluster: cluster.map(ClusterId),
+        ..Hello::new(NodeId(1), String::new())
+    };
+    let ours = hello((2, 3), Some(1));
+    let cases = [
+        ((1, 2), Some(1), true),
+        ((3, 4), None, true),
+        ((1, 1), Some(1), false),
+        ((4, 5), None, false),
+        ((2, 3), Some(2), false),
+    ];
+    for (protocols, cluster, fine) in cases {
+        let theirs = hello(protocols, cluster);
+        assert_eq!(
+            (ours.accepts(&theirs).is_ok(), theirs.accepts(&ours).is_ok()),
+            (fine, fine),
+            "{theirs:?}"
+        );
+    }
+}
+
+struct Echo;
+
+impl Service for Echo {
+    fn call(
+        self: Arc<Self>,
+        caller: Caller,
+        _: Route,
+        payload: Bytes,
+    ) -> BoxFuture<'static, Result<Bytes, String>> {
+        Box::pin(async move { Ok(format!("{caller:?} sent {}", payload.len()).into()) })
+    }
+}
+
+const AUTHORITY: Authority = Authority([1; 32]);
+
+async fn member(net: &MemoryNet, port: u16) -> Network {
+    let (listener, address) = net.listen(([127, 0, 0, 1], port).into()).unwrap();
+    let hello = Hello::new(NodeId(port.into()), address.to_string());
+    let network =
+        start(&System::new(), Arc::new(net.seen_from(port)), Some(listener), hello).await.unwrap();
+    network.identify(Credentials::member(AUTHORITY), Some(ClusterId(1)));
+    network.serve(&[Route::Append, Route::Petition], Arc::new(Echo));
+    network.listen();
+    network
+}
+
+#[tokio::test(start_paused = true)]
+async fn stray_bytes_and_an_oversized_frame_close_their_own_connection_and_no_other() {
+    let net = MemoryNet::default();
+    let (_one, two, (watcher, mut news)) =
+        (member(&net, 1).await, member(&net, 2).await, mpsc::unbounded_channel());
+    two.watch(move |it| _ = watcher.send(it));
+    two.keep(BTreeMap::from([(NodeId(1), "127.0.0.1:1".into())]));
+    while news.recv().await != Some(News::Up(NodeId(1))) {}
+
+    let mut stray = net.connect("127.0.0.1:1").await.unwrap();
+    stray.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
+    let mut oversized = two.dial("127.0.0.1:1").await.unwrap();
+    two.hello().exchange(&mut oversized).await.unwrap();
+    oversized.write_all(&[0xff; 13]).await.unwrap();
+    for mut stream in [stray, oversized] {
+        assert!(
+            tokio::time::timeout(Duration::from_secs(1), stream.read_to_end(&mut Vec::new()))
+                .await
+                .is_ok()
+        );
+    }
+    let answer = two
+        .call(NodeId(1), Lane::Bulk, Route::Append, vec![vec![0; 100_000].into(), "x".into()])
+        .await;
+    assert_eq!(answer.unwrap(), "Member(0000000000000002) sent 100001");
+    assert!(news.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stranger_can_only_petition_whatever_its_hello_claims() {
+    let net = MemoryNet::default();
+    let (_one, two) = (member(&net, 1).await, member(&net, 2).await);
+    two.identify(Credentials::Pinned(Pin::of(AUTHORITY)), Some(ClusterId(1)));
+    assert_eq!(two.visit("127.0.0.1:1", "x".into()).await.unwrap(), "Stranger sent 1");
+    let (mut stream, (session, calls)) = (two.dial("127.0.0.1:1").await.unwrap(), Session::new());
+    two.hello().exchange(&mut stream).await.unwrap();
+    tokio::spawn(calls.carry(stream));
+    assert!(matches!(
+        Session::call(Some(&session), Route::Append, Vec::new()).await,
+        Err(CallError::Failed(_))
+    ));
+}

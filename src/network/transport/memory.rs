@@ -1,0 +1,109 @@
+//! A network in memory, with a delay, in which hosts can be cut off.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
+
+use super::{Listener, Stream, Transport};
+
+type Incoming = mpsc::UnboundedReceiver<(Stream, String)>;
+
+/// A host is named by its port.
+#[derive(Clone, Default)]
+pub(crate) struct MemoryNet {
+    ports: Arc<Mutex<BTreeMap<u16, mpsc::UnboundedSender<(Stream, String)>>>>,
+    cut: watch::Sender<BTreeSet<u16>>,
+    one_way: Duration,
+    host: u16,
+}
+
+impl MemoryNet {
+    pub(crate) fn with_round_trip(round_trip: Duration) -> Self {
+        MemoryNet { one_way: round_trip / 2, ..MemoryNet::default() }
+    }
+
+    pub(crate) fn seen_from(&self, host: u16) -> Self {
+        MemoryNet { host, ..self.clone() }
+    }
+
+    /// Nothing reaches or leaves these until the next call. Connections hang, and do not end.
+    pub(crate) fn cut_off(&self, hosts: impl IntoIterator<Item = u16>) {
+        self.cut.send_replace(hosts.into_iter().collect());
+    }
+
+    async fn passable(&self, to: u16) {
+        let _ = self
+            .cut
+            .subscribe()
+            .wait_for(|cut| !cut.contains(&self.host) && !cut.contains(&to))
+            .await;
+    }
+
+    async fn carry(
+        self,
+        port: u16,
+        mut from: impl AsyncRead + Unpin,
+        mut to: impl AsyncWrite + Unpin,
+    ) {
+        let (wire, mut arrivals) = mpsc::channel::<(Instant, Vec<u8>)>(1024);
+        let one_way = self.one_way;
+        let send = async move {
+            let mut piece = Vec::with_capacity(1 << 14);
+            while from.read_buf(&mut piece).await.is_ok_and(|len| len > 0) {
+                if wire.send((Instant::now() + one_way, piece.drain(..).collect())).await.is_err() {
+                    break;
+                }
+            }
+        };
+        let receive = async move {
+            while let Some((due, piece)) = arrivals.recv().await {
+                tokio::time::sleep_until(due).await;
+                self.passable(port).await;
+                to.write_all(&piece).await?;
+            }
+            self.passable(port).await;
+            to.shutdown().await
+        };
+        let _ = tokio::join!(send, receive);
+    }
+}
+
+impl Transport for MemoryNet {
+    fn listen(&self, address: SocketAddr) -> io::Result<(Box<dyn Listener>, SocketAddr)> {
+        let (port, incoming) = mpsc::unbounded_channel();
+        self.ports.lock().insert(address.port(), port);
+        Ok((Box::new(incoming), address))
+    }
+
+    fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Stream>> {
+        Box::pin(async move {
+            let port = address.parse::<SocketAddr>().map_err(io::Error::other)?.port();
+            self.passable(port).await;
+            let ((ours, near), (theirs, far)) =
+                (tokio::io::duplex(1 << 16), tokio::io::duplex(1 << 16));
+            let listener = self.ports.lock().get(&port).cloned();
+            listener
+                .and_then(|it| it.send((Box::new(theirs), self.host.to_string())).ok())
+                .ok_or(io::ErrorKind::ConnectionRefused)?;
+            let ((from_us, to_us), (from_them, to_them)) =
+                (tokio::io::split(near), tokio::io::split(far));
+            tokio::spawn(self.clone().carry(port, from_us, to_them));
+            tokio::spawn(self.clone().carry(port, from_them, to_us));
+            Ok(Box::new(ours) as Stream)
+        })
+    }
+}
+
+impl Listener for Incoming {
+    fn accept(&mut self) -> BoxFuture<'_, io::Result<(Stream, String)>> {
+        Box::pin(async { self.recv().await.ok_or(io::ErrorKind::NotConnected.into()) })
+    }
+}

@@ -1,0 +1,139 @@
+//! The settings that make a node one of several.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Error, ErrorKind};
+use crate::model::{Authority, Entropy, Invalid, Member, Name, limits};
+use crate::network::{Listener, Tcp, Transport};
+use crate::nodes::Way;
+use crate::storage::Store;
+
+#[derive(Clone)]
+pub(super) struct Peering {
+    pub(super) transport: Arc<dyn Transport>,
+    /// With whether a free port will do if that one is taken.
+    pub(super) listen: Option<(SocketAddr, bool)>,
+    pub(super) advertise: Option<String>,
+    pub(super) name: Option<String>,
+    pub(super) join: Option<String>,
+    pub(super) peers: Vec<String>,
+    pub(super) secret: Option<String>,
+    pub(super) learner: bool,
+    pub(super) election_timeout: Duration,
+}
+
+impl Default for Peering {
+    fn default() -> Self {
+        let (listen, advertise, name, join, peers, secret, learner) = Default::default();
+        Peering {
+            transport: Arc::new(Tcp),
+            listen,
+            advertise,
+            name,
+            join,
+            peers,
+            secret,
+            learner,
+            election_timeout: limits::ELECTION_TIMEOUT,
+        }
+    }
+}
+
+fn check_address(field: &str, text: &str) -> Result<(), Invalid> {
+    let authority =
+        text.parse::<http::uri::Authority>().ok().filter(|_| !text.contains(['@', ',']));
+    let reachable = |it: &http::uri::Authority| {
+        it.port_u16() > Some(0) && !["", "0.0.0.0", "[::]"].contains(&it.host())
+    };
+    let problem = || {
+        Invalid::new(
+            field,
+            format!(
+                "{text:?} is not a host and port that a peer could reach, such as 10.0.0.1:7411"
+            ),
+        )
+    };
+    authority.filter(reachable).map(drop).ok_or_else(problem)
+}
+
+impl Peering {
+    pub(super) fn check(&self, entropy: &Entropy) -> Result<Way, Invalid> {
+        self.advertise.iter().try_for_each(|address| check_address("advertise", address))?;
+        self.peers.iter().try_for_each(|address| check_address("peers", address))?;
+        self.name.iter().try_for_each(|name| {
+            name.parse::<Name>().map(drop).map_err(|problem| Invalid::new("name", problem))
+        })?;
+        if !(Duration::from_millis(50)..=Duration::from_secs(60)).contains(&self.election_timeout) {
+            return Err(Invalid::new("election_timeout", "must be 50ms to 60s"));
+        }
+        let (alone, wildcard) = (
+            self.join.is_none() && self.peers.is_empty(),
+            self.listen.is_some_and(|(it, _)| it.ip().is_unspecified()),
+        );
+        if !alone && self.listen.is_none() {
+            return Err(Invalid::new("peer_listen", "a node of several needs it"));
+        }
+        if wildcard && self.advertise.is_none() && self.peers.is_empty() {
+            return Err(Invalid::new(
+                "advertise",
+                "peer_listen is a wildcard, so say where peers reach this node",
+            ));
+        }
+        let authority =
+            self.secret.as_deref().filter(|secret| !secret.is_empty()).map(Authority::from_secret);
+        match (&self.join, &self.peers[..], authority) {
+            (Some(_), [_, ..], _) => {
+                Err(Invalid::new("join", "give either this or peers, not both"))
+            }
+            (Some(token), [], _) => {
+                Ok(Way::Invited(token.parse().map_err(|problem| Invalid::new("join", problem))?))
+            }
+            (None, [], _) if self.learner => {
+                Err(Invalid::new("learner", "a learner needs a cluster to join"))
+            }
+            (None, [], authority) => {
+                Ok(Way::Alone(authority.unwrap_or_else(|| Authority::random(entropy))))
+            }
+            (None, _, None) => Err(Invalid::new(
+                "peers",
+                "it needs the same cluster_secret (NIGHTDESK_CLUSTER_SECRET) on each node",
+            )),
+            (None, _, Some(authority)) => Ok(Way::Peers {
+                addresses: self.peers.clone(),
+                authority,
+                advertised: self.advertise.is_some(),
+            }),
+        }
+    }
+
+    pub(super) fn bind(&self) -> Result<Option<(Box<dyn Listener>, SocketAddr)>, Error> {
+        let Some((address, or_any)) = self.listen else { return Ok(None) };
+        let bound = match self.transport.listen(address) {
+            Err(_) if or_any && self.peers.is_empty() && self.advertise.is_none() => {
+                tracing::info!("{address} is taken, so peers get a free port");
+                self.transport.listen(SocketAddr::new(address.ip(), 0))
+            }
+            bound => bound,
+        };
+        bound.map(Some).map_err(|error| {
+            Error::new(ErrorKind::Port, format!("cannot listen for peers on {address}: {error}"))
+        })
+    }
+
+    pub(super) fn member(&self, store: &Store, bound: Option<SocketAddr>) -> Member {
+        let bound = bound.map(|it| it.to_string()).unwrap_or_default();
+        // A list may know the node by another address, which it found out when it joined.
+        let listed = store
+            .identity()
+            .map(|it| it.address)
+            .filter(|_| !self.peers.is_empty() && !self.peers.contains(&bound));
+        let name = self.name.clone().unwrap_or_else(|| store.node().to_string());
+        Member {
+            address: self.advertise.clone().or(listed).unwrap_or(bound),
+            name,
+            learner: self.learner,
+        }
+    }
+}

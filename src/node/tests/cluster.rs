@@ -1,0 +1,131 @@
+//! Several nodes on a network in memory. Node `n` has the port `n + 1`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nightdesk_actors::System;
+
+use super::alone::bodies;
+use crate::consensus::{Group, Role};
+use crate::network::MemoryNet;
+use crate::storage::Disk;
+use crate::*;
+
+pub(super) struct Cluster {
+    pub(super) net: MemoryNet,
+    pub(super) configs: Vec<Config>,
+    pub(super) nodes: Vec<Option<Node>>,
+    /// With the clock paused, a worker thread would let time run away.
+    inline: bool,
+}
+
+pub(super) async fn until(condition: impl Fn() -> bool) {
+    let wait = async {
+        while !condition() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), wait).await.expect("it never happened");
+}
+
+pub(super) fn address(n: usize) -> String {
+    format!("127.0.0.1:{}", n + 1)
+}
+
+impl Cluster {
+    /// Three nodes in memory with the topic `t`, for a test whose clock is paused.
+    pub(super) async fn of_three(round_trip: Duration) -> Self {
+        Cluster::on([(); 3].map(|()| storage::MemoryDisk::default()), round_trip, true).await
+    }
+
+    pub(super) async fn on(disks: [impl Disk; 3], round_trip: Duration, inline: bool) -> Self {
+        let mut cluster = Cluster {
+            net: MemoryNet::with_round_trip(round_trip),
+            configs: Vec::new(),
+            nodes: Vec::new(),
+            inline,
+        };
+        for disk in disks {
+            cluster
+                .add(Config::on(disk), |it| it.peers((0..3).map(address)).cluster_secret("secret"))
+                .await
+                .unwrap();
+        }
+        cluster.leader().await;
+        cluster.node(0).topics().create(NewTopic::named("t")).await.unwrap();
+        cluster
+    }
+
+    pub(super) async fn add(
+        &mut self,
+        mut config: Config,
+        way: impl FnOnce(Config) -> Config,
+    ) -> Result<(), Error> {
+        let n = self.nodes.len();
+        (config.chunk_bytes, config.peering.transport) =
+            (5000, Arc::new(self.net.seen_from(n as u16 + 1)));
+        self.configs
+            .push(way(config.peer_listen(address(n).parse().unwrap()).name(format!("n{n}"))));
+        self.nodes.push(None);
+        self.start(n).await
+    }
+
+    pub(super) async fn start(&mut self, n: usize) -> Result<(), Error> {
+        let system =
+            if self.inline { System::builder().inline_workers().build() } else { System::new() };
+        self.nodes[n] = Some(Node::start_in(&system, self.configs[n].clone()).await?);
+        Ok(())
+    }
+
+    pub(super) async fn stop(&mut self, n: usize) {
+        self.nodes[n].take().unwrap().stop().await.unwrap();
+    }
+
+    pub(super) fn node(&self, n: usize) -> &Node {
+        self.nodes[n].as_ref().unwrap()
+    }
+
+    pub(super) fn group(&self, n: usize) -> &Group {
+        &self.node(n).topics.0.group
+    }
+
+    pub(super) fn running(&self) -> impl Iterator<Item = usize> {
+        (0..self.nodes.len()).filter(|n| self.nodes[*n].is_some())
+    }
+
+    /// Once every running node follows it.
+    pub(super) async fn leader(&self) -> usize {
+        let leads = |n: &usize| matches!(self.group(*n).role(), Role::Leading { .. });
+        until(|| {
+            self.running().filter(leads).count() == 1
+                && self.running().all(|n| self.group(n).role() != Role::Leaderless)
+        })
+        .await;
+        self.running().find(leads).unwrap()
+    }
+
+    pub(super) fn term(&self, n: usize) -> u64 {
+        self.node(n).topics.0.store.vote().unwrap().term
+    }
+
+    pub(super) fn cut_off(&self, nodes: &[usize]) {
+        self.net.cut_off(nodes.iter().map(|n| *n as u16 + 1));
+    }
+
+    pub(super) async fn publish(&self, at: usize, events: std::ops::Range<usize>) {
+        for n in events {
+            self.node(at).topics().publish_request("t", super::alone::keyed(n)).await.unwrap();
+        }
+    }
+
+    /// What every running node has, which must be the same.
+    pub(super) async fn agreed(&self) -> Vec<usize> {
+        let mut all = Vec::new();
+        for n in self.running() {
+            all.push(bodies(self.node(n)).await);
+        }
+        all.dedup();
+        assert_eq!(all.len(), 1, "{all:?}");
+        all.remove(0)
+    }
+}

@@ -1,0 +1,122 @@
+//! Nodes that come, move and go.
+
+use std::time::Duration;
+
+use super::cluster::{Cluster, address, until};
+use crate::model::Members;
+use crate::*;
+
+const LAN: Duration = Duration::from_millis(2);
+
+fn is_in(node: &Node, state: &str) -> bool {
+    node.system().status().iter().any(|it| it.name == "nodes" && it.state.contains(&state))
+}
+
+/// The names of the voters, and of the learners.
+fn seats(members: Members) -> [Vec<String>; 2] {
+    [true, false].map(|votes| {
+        let names = members
+            .nodes
+            .iter()
+            .filter(|(id, _)| members.votes(**id) == votes)
+            .map(|(_, it)| it.name.clone());
+        std::collections::BTreeSet::from_iter(names).into_iter().collect()
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_joiner_votes_once_it_has_caught_up_unless_it_is_to_stay_a_learner() {
+    let mut cluster = Cluster::of_three(LAN).await;
+    cluster.publish(0, 0..80).await;
+    let peers = |config: Config| config.peers((0..3).map(address)).cluster_secret("secret");
+    cluster.add(Config::in_memory(), |it| peers(it).learner()).await.unwrap();
+    cluster.add(Config::in_memory(), peers).await.unwrap();
+    until(|| seats(cluster.group(0).members()) == [vec!["n0", "n1", "n2", "n4"], vec!["n3"]]).await;
+    cluster.publish(3, 80..81).await;
+    assert_eq!(cluster.agreed().await, Vec::from_iter(0..81));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_comes_back_empty_replaces_its_old_member() {
+    let mut cluster = Cluster::of_three(LAN).await;
+    cluster.publish(0, 0..80).await;
+    for _ in 0..3 {
+        let n = cluster.leader().await;
+        cluster.stop(n).await;
+        cluster.configs[n].disk = Config::in_memory().disk;
+        cluster.start(n).await.unwrap();
+        let id = cluster.node(n).topics.0.store.node();
+        until(|| {
+            cluster
+                .running()
+                .map(|n| cluster.group(n).members())
+                .all(|it| it.votes(id) && it.voters.len() == 1)
+        })
+        .await;
+        assert_eq!(seats(cluster.group(n).members()), [vec!["n0", "n1", "n2"], vec![]]);
+    }
+    assert_eq!(cluster.agreed().await, Vec::from_iter(0..80));
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_empty_nodes_found_nothing_while_the_third_is_silent() {
+    let mut cluster = Cluster::of_three(LAN).await;
+    for n in 0..3 {
+        cluster.stop(n).await;
+    }
+    for n in 0..2 {
+        cluster.configs[n].disk = Config::in_memory().disk;
+        cluster.start(n).await.unwrap();
+    }
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    assert!(cluster.running().all(|n| is_in(cluster.node(n), "Surveying")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_nodes_that_move_at_once_are_found_again() {
+    let mut cluster = Cluster::of_three(LAN).await;
+    for n in 0..2 {
+        cluster.stop(n).await;
+    }
+    for n in 0..2 {
+        cluster.configs[n] = cluster.configs[n]
+            .clone()
+            .peer_listen(address(n + 10).parse().unwrap())
+            .advertise(address(n + 10));
+        cluster.start(n).await.unwrap();
+    }
+    let addresses = || {
+        std::collections::BTreeSet::from_iter(
+            cluster.group(2).members().nodes.into_values().map(|it| it.address),
+        )
+    };
+    until(|| addresses() == [10, 11, 2].map(address).into()).await;
+    cluster.publish(0, 0..1).await;
+    assert_eq!(cluster.agreed().await, [0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_forced_recovery_the_old_nodes_are_kept_out_until_they_are_emptied() {
+    let mut cluster = Cluster::of_three(LAN).await;
+    cluster.publish(0, 0..30).await;
+    cluster.agreed().await;
+    for n in 0..3 {
+        cluster.stop(n).await;
+    }
+    tokio::time::resume();
+    Node::recover_alone(cluster.configs[0].clone()).await.unwrap();
+    tokio::time::pause();
+    for n in 0..2 {
+        cluster.start(n).await.unwrap();
+    }
+    cluster.publish(0, 30..31).await;
+    assert_eq!(
+        cluster.node(1).topics().publish("t", "0").await.unwrap_err().kind(),
+        ErrorKind::Unavailable
+    );
+
+    cluster.stop(1).await;
+    cluster.configs[1].disk = Config::in_memory().disk;
+    cluster.start(1).await.unwrap();
+    assert_eq!(cluster.agreed().await, Vec::from_iter(0..31));
+}

@@ -1,0 +1,7 @@
+//! Whole nodes, with what the public API does not offer: small chunks, a network in memory, and
+//! disks that fail.
+
+mod alone;
+mod cluster;
+mod failing;
+mod members;

@@ -1,0 +1,156 @@
+//! Who is in the cluster: founding it, joining it, and changing its members.
+
+mod office;
+mod petition;
+mod registrar;
+mod states;
+#[cfg(test)]
+pub(crate) mod tests;
+mod token;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nightdesk_actors::{Policy, Reply, StartError, System};
+
+pub(crate) use self::office::Office;
+pub(crate) use self::petition::Denial;
+use self::petition::{Motion, Standing};
+pub(crate) use self::token::JoinToken;
+use crate::consensus::{Amendment, Group, Pace, Role};
+use crate::model::{Authority, Entropy, LogIndex, Member, Members, NodeId};
+use crate::network::{Credentials, Hello, Network, News};
+use crate::storage::Store;
+
+/// How a node that is in no cluster gets into one.
+#[derive(Clone)]
+pub(crate) enum Way {
+    /// It founds one of its own.
+    Alone(Authority),
+    Invited(JoinToken),
+    /// `advertised` says that its own address is not to be taken from the list.
+    Peers {
+        addresses: Vec<String>,
+        authority: Authority,
+        advertised: bool,
+    },
+}
+
+struct Nodes {
+    cluster: Box<dyn Cluster>,
+    id: NodeId,
+    me: Member,
+    /// `None` if it is in one.
+    way: Option<Way>,
+    view: View,
+}
+
+/// What this node knows of the others.
+#[derive(Default)]
+struct View {
+    role: Role,
+    members: Members,
+    heard: BTreeMap<NodeId, Hello>,
+    up: BTreeSet<NodeId>,
+}
+
+#[derive(Debug)]
+enum Request {
+    Role(Role),
+    Members(Members),
+    Peer(News),
+    /// What each address of the list said, or why it did not.
+    Surveyed(Vec<(String, Result<Standing, String>)>),
+    Joined,
+    Rebuffed(Denial),
+    /// Only a leader grants one.
+    Motion(Motion, Reply<Result<(), Denial>>),
+    Amended(Result<(), String>),
+    /// Whether a leader was found whose cluster lacks this node.
+    Polled(bool),
+}
+
+/// A call only enqueues, or reads memory.
+#[cfg_attr(test, mockall::automock)]
+trait Cluster: Send {
+    /// Answers `Joined`.
+    fn found(&self, members: Members);
+    /// Answers `Surveyed`.
+    fn survey(&self);
+    fn advertise(&self, address: &str);
+    /// Asks at each address until one answers. Answers `Joined` or `Rebuffed`.
+    fn apply(&self, addresses: Vec<String>, me: Member);
+    /// Fails the node's start.
+    fn give_up(&mut self, why: &str);
+    fn keep(&self, peers: BTreeMap<NodeId, String>);
+    /// Answers `Amended`, and so does the next.
+    fn amend(&self, amendment: Amendment);
+    fn raise_level(&self, level: u32);
+    fn hand_over(&self, to: NodeId);
+    /// Gives up the lease of a leader that is dead, and asks who else has.
+    fn succeed(&self, leader: NodeId);
+    /// Answers `Polled`.
+    fn poll(&self);
+    fn warn(&self, text: &str);
+    fn followers(&self) -> BTreeMap<NodeId, Pace>;
+    /// The members that there were when this node joined.
+    fn contacts(&self) -> BTreeMap<NodeId, String>;
+    fn applied(&self) -> LogIndex;
+    fn level(&self) -> u32;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum JoinError {
+    #[error("this node cannot join: {0}")]
+    Refused(String),
+    #[error(transparent)]
+    Start(#[from] StartError),
+}
+
+/// Returns once the node is in a cluster, unless it is to form one with peers that may start later.
+pub(crate) async fn start(
+    system: &System,
+    store: Store,
+    group: Group,
+    network: Network,
+    entropy: Entropy,
+    me: Member,
+    way: Way,
+) -> Result<Office, JoinError> {
+    let actor = system.actor().policy(Policy::Stop).start_deadline(crate::model::limits::JOIN * 2);
+    let office = Office::new(
+        actor.address(),
+        store.clone(),
+        group.clone(),
+        network.clone(),
+        entropy,
+        system.clock(),
+        me.clone(),
+    );
+    match (store.identity(), &way) {
+        (Some(identity), _) => {
+            network.identify(Credentials::member(identity.authority), Some(identity.cluster))
+        }
+        (None, Way::Invited(token)) => network.identify(Credentials::Pinned(token.pin), None),
+        (None, Way::Alone(authority) | Way::Peers { authority, .. }) => {
+            network.identify(Credentials::member(*authority), None)
+        }
+    }
+    let ((refuse, mut refusal), for_actor) = (Reply::channel(), office.clone());
+    let mut refuse = Some(refuse);
+    let started = actor.start(move |scope| {
+        let cluster =
+            registrar::Registrar::new(scope, for_actor.clone(), way.clone(), refuse.take());
+        let way = store.identity().is_none().then(|| way.clone());
+        Nodes {
+            cluster: Box::new(cluster),
+            id: store.node(),
+            me: me.clone(),
+            way,
+            view: View::default(),
+        }
+    });
+    match started.await {
+        Ok(_) => Ok(office),
+        Err(error) => Err(refusal.try_take().map_or(error.into(), JoinError::Refused)),
+    }
+}

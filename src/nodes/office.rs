@@ -1,0 +1,235 @@
+//! The cluster's business with operators and with other nodes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, join_all};
+use nightdesk_actors::Address;
+use nightdesk_states::Clock;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::petition::{Applicant, Denial, Motion, Petition, Standing, Welcome};
+use super::{JoinToken, Nodes, Request};
+use crate::catalog::{Answer, ClusterCommand, to_json};
+use crate::consensus::{Group, NoLeader, Role};
+use crate::model::{Entropy, Kind, LogIndex, Member, NodeId, Timestamp, TokenHash, limits};
+use crate::network::{Caller, Lane, Network, Pin, Route, Service};
+use crate::storage::Store;
+
+const AGAIN: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub(crate) struct Office {
+    actor: Address<Nodes>,
+    pub(super) store: Store,
+    pub(super) group: Group,
+    pub(super) network: Network,
+    pub(super) entropy: Entropy,
+    clock: Arc<dyn Clock>,
+    me: Member,
+}
+
+/// One member, as this node sees it.
+pub(crate) struct Seat {
+    pub(crate) id: NodeId,
+    pub(crate) member: Member,
+
+    /// `None` if it does not answer.
+    pub(crate) applied: Option<LogIndex>,
+}
+
+pub(super) fn parse<T: DeserializeOwned>(answer: &[u8]) -> Result<T, Denial> {
+    serde_json::from_slice(answer).map_err(Denial::later)?
+}
+
+impl Office {
+    pub(super) fn new(
+        actor: Address<Nodes>,
+        store: Store,
+        group: Group,
+        network: Network,
+        entropy: Entropy,
+        clock: Arc<dyn Clock>,
+        me: Member,
+    ) -> Self {
+        Office { actor, store, group, network, entropy, clock, me }
+    }
+
+    /// Asks each member itself, so it works with no leader too.
+    pub(crate) async fn seats(&self) -> Vec<Seat> {
+        let (members, standings) = (self.group.members(), self.standings().await);
+        let seat = |(id, member): (&NodeId, &Member)| Seat {
+            id: *id,
+            member: member.clone(),
+            applied: standings.get(id).map(|it| it.applied),
+        };
+        members.nodes.iter().map(seat).collect()
+    }
+
+    pub(super) async fn standings(&self) -> BTreeMap<NodeId, Standing> {
+        let others = self.group.members().nodes.into_keys().filter(|id| *id != self.store.node());
+        let asked = others.map(|id| {
+            timeout(self.group.lease() * 2, self.ask::<Standing>(id, &Petition::Standing))
+        });
+        let answers = join_all(asked).await.into_iter().flatten().flatten();
+        answers.chain([self.standing()]).map(|standing| (standing.id, standing)).collect()
+    }
+
+    /// A token for one node, and when it expires.
+    pub(crate) async fn invite(&self) -> Result<(String, Timestamp), Denial> {
+        let identity = self.store.identity().ok_or(Denial::later(NoLeader))?;
+        let secret =
+            (u128::from((self.entropy)()) << 64 | u128::from((self.entropy)())).to_le_bytes();
+        let expires = Timestamp::from(self.clock.wall()).plus(limits::INVITATION);
+        self.command(ClusterCommand::Invite { token: TokenHash::of(&secret), expires }).await?;
+        let others =
+            self.group.members().nodes.into_iter().filter(|(id, _)| *id != self.store.node());
+        let addresses = [self.network.hello().address]
+            .into_iter()
+            .chain(others.map(|(_, it)| it.address))
+            .collect();
+        Ok((JoinToken { pin: Pin::of(identity.authority), secret, addresses }.reveal(), expires))
+    }
+
+    /// `which` is an id or a name.
+    pub(crate) async fn remove(&self, which: &str) -> Result<(), Denial> {
+        self.group.catch_up().await.map_err(Denial::later)?;
+        let nodes = self.group.members().nodes;
+        let by_name = || nodes.iter().find(|(_, it)| it.name == which).map(|(id, _)| *id);
+        let id = nodes
+            .keys()
+            .copied()
+            .find(|id| id.to_string() == which)
+            .or_else(by_name)
+            .ok_or(Denial::NoSuchNode)?;
+        insist(|| self.put(Motion::Remove(id))).await
+    }
+
+    /// Each command is such that it may be applied twice.
+    pub(super) async fn command(&self, command: ClusterCommand) -> Result<Answer, Denial> {
+        let data = to_json(&command);
+        insist(|| async {
+            self.group
+                .submit(Kind::Cluster, data.clone())
+                .await
+                .map_err(|_| Denial::later(NoLeader))
+        })
+        .await
+    }
+
+    /// To the leader, wherever that is.
+    async fn put(&self, motion: Motion) -> Result<(), Denial> {
+        match self.group.role() {
+            Role::Following { leader, .. } => self.ask(leader, &Petition::Motion(motion)).await,
+            _ => self.decide(motion).await,
+        }
+    }
+
+    async fn decide(&self, motion: Motion) -> Result<(), Denial> {
+        self.actor
+            .ask(|reply| Request::Motion(motion, reply), limits::HOLD)
+            .await
+            .map_err(Denial::later)?
+    }
+
+    fn ask<T: DeserializeOwned>(
+        &self,
+        peer: NodeId,
+        petition: &Petition,
+    ) -> impl Future<Output = Result<T, Denial>> + use<T> {
+        let answer =
+            self.network.call(peer, Lane::Control, Route::Petition, vec![to_json(petition)]);
+        async { parse(&answer.await.map_err(Denial::later)?) }
+    }
+
+    fn standing(&self) -> Standing {
+        let leads = matches!(self.group.role(), Role::Leading { .. });
+        Standing {
+            id: self.store.node(),
+            member: Member { address: self.network.hello().address, ..self.me.clone() },
+            founded: self.store.identity().is_some(),
+            applied: self.store.catalog().tip(),
+            members: leads.then(|| self.group.members().nodes.into_keys().collect()),
+        }
+    }
+
+    async fn welcome(
+        &self,
+        caller: Caller,
+        applicant: Applicant,
+        invitation: Option<[u8; 16]>,
+    ) -> Result<Welcome, Denial> {
+        let identity =
+            self.store.identity().ok_or(Denial::later("that node is in no cluster yet"))?;
+        if caller == Caller::Stranger {
+            self.redeem(invitation.unwrap_or_default(), applicant.id).await?;
+        }
+        // One of the founders needs no leader's word, and there may be none before it is in.
+        if !self.group.members().nodes.contains_key(&applicant.id) {
+            self.put(Motion::Admit(applicant)).await?;
+        }
+        let contacts =
+            self.group.members().nodes.into_iter().map(|(id, it)| (id, it.address)).collect();
+        Ok(Welcome { authority: identity.authority, cluster: identity.cluster, contacts })
+    }
+
+    /// It is checked first, so that a stranger cannot make the log grow.
+    async fn redeem(&self, secret: [u8; 16], node: NodeId) -> Result<(), Denial> {
+        let token = TokenHash::of(&secret);
+        self.group.catch_up().await.map_err(Denial::later)?;
+        let refused = |why: crate::catalog::Uninvited| Denial::Refused(why.to_string());
+        self.store.catalog().invitation(&token, node, self.clock.wall().into()).map_err(refused)?;
+        match self.command(ClusterCommand::Redeem { token, node }).await? {
+            Answer::Uninvited(why) => Err(refused(why)),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Tries for as long as a sender is held.
+async fn insist<T, F: Future<Output = Result<T, Denial>>>(
+    attempt: impl Fn() -> F,
+) -> Result<T, Denial> {
+    let deadline = Instant::now() + limits::HOLD;
+    loop {
+        match tokio::time::timeout_at(deadline, attempt())
+            .await
+            .unwrap_or(Err(Denial::later(NoLeader)))
+        {
+            Err(Denial::Later(_)) if Instant::now() + AGAIN < deadline => sleep(AGAIN).await,
+            result => return result,
+        }
+    }
+}
+
+impl Service for Office {
+    fn call(
+        self: Arc<Self>,
+        caller: Caller,
+        _: Route,
+        payload: Bytes,
+    ) -> BoxFuture<'static, Result<Bytes, String>> {
+        Box::pin(async move {
+            match (serde_json::from_slice(&payload).map_err(|error| error.to_string())?, caller) {
+                (Petition::Standing, Caller::Member(_) | Caller::Certified) => {
+                    Ok(to_json(&Ok::<_, Denial>(self.standing())))
+                }
+                (Petition::Motion(motion), Caller::Member(_)) => {
+                    Ok(to_json(&self.decide(motion).await))
+                }
+                (Petition::Join { applicant, invitation }, _) => {
+                    let (node, address) = (applicant.id, applicant.member.address.clone());
+                    let welcome = self.welcome(caller, applicant, invitation).await;
+                    if let Err(Denial::Refused(why)) = &welcome {
+                        tracing::warn!(%node, address, "a node was not let in: {}", why.escape_debug());
+                    }
+                    Ok(to_json(&welcome))
+                }
+                _ => Err("only a member may ask that".into()),
+            }
+        })
+    }
+}

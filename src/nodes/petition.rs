@@ -1,0 +1,68 @@
+//! What nodes ask each other about the cluster. It is sent as JSON.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Authority, ClusterId, LogIndex, Member, NodeId};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Petition {
+    /// Answered with a [`Standing`].
+    Standing,
+    /// From a new node to any member. Answered with a [`Welcome`].
+    Join { applicant: Applicant, invitation: Option<[u8; 16]> },
+    /// From a member to the leader.
+    Motion(Motion),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Applicant {
+    pub(super) id: NodeId,
+    pub(super) member: Member,
+    /// The highest format level that it can apply.
+    pub(super) level: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Motion {
+    Admit(Applicant),
+    Remove(NodeId),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Standing {
+    pub(super) id: NodeId,
+    pub(super) member: Member,
+    pub(super) founded: bool,
+    pub(super) applied: LogIndex,
+    /// Only a leader gives them.
+    pub(super) members: Option<BTreeSet<NodeId>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Welcome {
+    pub(super) authority: Authority,
+    pub(super) cluster: ClusterId,
+    pub(super) contacts: BTreeMap<NodeId, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Denial {
+    /// Asking again may help.
+    #[error("{0}")]
+    Later(String),
+    #[error("{0}")]
+    Refused(String),
+    #[error("the cluster has no such node")]
+    NoSuchNode,
+}
+
+impl Denial {
+    pub(super) fn later(why: impl ToString) -> Self {
+        Denial::Later(why.to_string())
+    }
+}

@@ -1,0 +1,195 @@
+//! The states' partner: their calls, made on consensus, the network and the store.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use nightdesk_actors::{Reply, Scope};
+
+use super::office::parse;
+use super::petition::{Applicant, Denial, Petition, Welcome};
+use super::{Cluster, Nodes, Office, Request, Way};
+use crate::catalog::{ClusterCommand, to_json};
+use crate::consensus::{Amendment, Pace};
+use crate::model::{ClusterId, FORMAT_LEVEL, Identity, LogIndex, Member, Members, NodeId};
+use crate::network::{Credentials, Route};
+
+pub(super) struct Registrar {
+    scope: Scope<Nodes>,
+    office: Office,
+    way: Way,
+    refuse: Option<Reply<String>>,
+}
+
+impl Registrar {
+    pub(super) fn new(
+        scope: &Scope<Nodes>,
+        office: Office,
+        way: Way,
+        refuse: Option<Reply<String>>,
+    ) -> Self {
+        let address = scope.address().clone();
+        office.group.report_members_to(scope, Request::Members);
+        office.group.report_to(scope, Request::Role);
+        office.network.watch(move |news| _ = address.tell(Request::Peer(news)));
+        office.network.serve(&[Route::Petition], Arc::new(office.clone()));
+        office.network.listen();
+        Registrar { scope: scope.clone(), office, way, refuse }
+    }
+
+    fn spawn<F: Future<Output = Request> + Send + 'static>(
+        &self,
+        name: &'static str,
+        task: impl FnOnce(Office) -> F,
+    ) {
+        self.scope.spawn_for(name, task(self.office.clone()));
+    }
+}
+
+/// On disk first, so that no peer deals with a node which may forget what cluster it is of.
+async fn settle(
+    office: &Office,
+    Welcome { authority, cluster, contacts }: Welcome,
+) -> Result<(), Denial> {
+    let identity =
+        Identity { authority, cluster, contacts, address: office.network.hello().address };
+    office
+        .store
+        .save_identity(identity)
+        .await
+        .map_err(|error| Denial::Refused(error.to_string()))?;
+    office.network.identify(Credentials::member(authority), Some(cluster));
+    Ok(())
+}
+
+fn joined(result: Result<(), Denial>) -> Request {
+    result.map_or_else(Request::Rebuffed, |()| Request::Joined)
+}
+
+impl Cluster for Registrar {
+    fn found(&self, members: Members) {
+        let (Way::Alone(authority) | Way::Peers { authority, .. }) = self.way else { return };
+        self.spawn("founding", async move |office| {
+            let welcome = Welcome {
+                authority,
+                cluster: ClusterId((office.entropy)()),
+                contacts: BTreeMap::new(),
+            };
+            match office.group.found(members).await {
+                Ok(()) => joined(settle(&office, welcome).await),
+                Err(why) => Request::Rebuffed(Denial::Refused(why)),
+            }
+        });
+    }
+
+    fn survey(&self) {
+        let Way::Peers { addresses, .. } = self.way.clone() else { return };
+        self.spawn("survey", async |office| {
+            let office = &office;
+            let ask = |address: String| async move {
+                let answer = office
+                    .network
+                    .visit(&address, to_json(&Petition::Standing))
+                    .await
+                    .map_err(Denial::later);
+                (address, answer.and_then(|answer| parse(&answer)).map_err(|why| why.to_string()))
+            };
+            Request::Surveyed(join_all(addresses.into_iter().map(ask)).await)
+        });
+    }
+
+    fn advertise(&self, address: &str) {
+        self.office.network.advertise(address.into());
+    }
+
+    fn apply(&self, addresses: Vec<String>, member: Member) {
+        let invitation =
+            if let Way::Invited(token) = &self.way { Some(token.secret) } else { None };
+        let applicant = Applicant { id: self.office.store.node(), member, level: FORMAT_LEVEL };
+        let petition = to_json(&Petition::Join { applicant, invitation });
+        self.spawn("application", async move |office| {
+            let mut faults = Vec::new();
+            for address in addresses {
+                match office
+                    .network
+                    .visit(&address, petition.clone())
+                    .await
+                    .map(|answer| parse(&answer))
+                {
+                    Ok(Ok(welcome)) => return joined(settle(&office, welcome).await),
+                    Ok(Err(refusal @ Denial::Refused(_))) => return Request::Rebuffed(refusal),
+                    Ok(Err(later)) => faults.push((format!("{address}: {later}"), false)),
+                    Err(fault) => faults.push((format!("{address}: {fault}"), fault.is_final())),
+                }
+            }
+            let (reasons, is_final): (Vec<_>, Vec<_>) = faults.into_iter().unzip();
+            let denial = if is_final.contains(&false) { Denial::Later } else { Denial::Refused };
+            Request::Rebuffed(denial(reasons.join("; ")))
+        });
+    }
+
+    fn give_up(&mut self, why: &str) {
+        self.refuse.take().into_iter().for_each(|refuse| refuse.send(why.into()));
+    }
+
+    fn keep(&self, peers: BTreeMap<NodeId, String>) {
+        self.office.network.keep(peers);
+    }
+
+    fn amend(&self, amendment: Amendment) {
+        tracing::info!("changing the members: {amendment:?}");
+        self.spawn("amendment", async |office| {
+            Request::Amended(office.group.amend(amendment).await)
+        });
+    }
+
+    fn raise_level(&self, level: u32) {
+        self.spawn("format level", async move |office| {
+            Request::Amended(
+                office
+                    .command(ClusterCommand::Level(level))
+                    .await
+                    .map(drop)
+                    .map_err(|why| why.to_string()),
+            )
+        });
+    }
+
+    fn hand_over(&self, to: NodeId) {
+        let group = self.office.group.clone();
+        self.scope.spawn("handover", async move { group.hand_over(to).await });
+    }
+
+    fn succeed(&self, leader: NodeId) {
+        let group = self.office.group.clone();
+        self.scope.spawn("succession", async move { group.succeed(leader).await });
+    }
+
+    fn poll(&self) {
+        self.spawn("poll", async |office| {
+            let mut leaders_lists =
+                office.standings().await.into_values().filter_map(|standing| standing.members);
+            Request::Polled(leaders_lists.any(|members| !members.contains(&office.store.node())))
+        });
+    }
+
+    fn warn(&self, text: &str) {
+        tracing::warn!("{text}");
+    }
+
+    fn followers(&self) -> BTreeMap<NodeId, Pace> {
+        self.office.group.followers()
+    }
+
+    fn contacts(&self) -> BTreeMap<NodeId, String> {
+        self.office.store.identity().map(|it| it.contacts).unwrap_or_default()
+    }
+
+    fn applied(&self) -> LogIndex {
+        self.office.store.catalog().tip()
+    }
+
+    fn level(&self) -> u32 {
+        self.office.store.catalog().level()
+    }
+}

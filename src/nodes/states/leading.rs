@@ -1,0 +1,197 @@
+//! The leader's duties to the members. It makes one change at a time.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use nightdesk_actors::Reply;
+use nightdesk_states::prelude::*;
+
+use super::{Cx, Leaving, Member};
+use crate::consensus::Amendment;
+use crate::model::{self, FORMAT_LEVEL, LogIndex, NodeId};
+use crate::network::News;
+use crate::nodes::petition::{Applicant, Motion};
+use crate::nodes::{Denial, Nodes, Request};
+
+const REVIEW_PERIOD: Duration = Duration::from_millis(200);
+
+#[derive(Debug, Default)]
+pub(in crate::nodes) struct Leading {
+    /// The change that is under way, and who waits for it.
+    amending: Option<Option<Reply<Result<(), Denial>>>>,
+    /// What had been applied at the last review. A learner that has it has caught up.
+    mark: Option<LogIndex>,
+}
+
+impl Nodes {
+    fn live(&self) -> BTreeSet<NodeId> {
+        let answering = self
+            .cluster
+            .followers()
+            .into_iter()
+            .filter(|(id, pace)| pace.answers && self.view.up.contains(id));
+        answering.map(|(id, _)| id).chain([self.id]).collect()
+    }
+
+    /// `None` if nothing needs to change. With `true`, that change is all that was asked.
+    fn weigh(&self, motion: Motion) -> Result<Option<(Amendment, bool)>, Denial> {
+        let members = &self.view.members;
+        let Applicant { id, member, level } = match motion {
+            Motion::Remove(id) if members.nodes.contains_key(&id) => {
+                return self.removal(id).map(|it| Some((it, true)));
+            }
+            Motion::Remove(_) => return Ok(None),
+            Motion::Admit(applicant) if members.nodes.contains_key(&applicant.id) => {
+                return Ok(None);
+            }
+            Motion::Admit(applicant) => applicant,
+        };
+        if level < self.cluster.level() {
+            return Err(Denial::Refused(
+                "its release is older than the cluster's format level; upgrade it".into(),
+            ));
+        }
+        let in_use = |by| {
+            format!(
+                "its name or its address, {}, is that of the node {by}, which is running",
+                member.address
+            )
+        };
+        match members
+            .nodes
+            .iter()
+            .find(|(_, old)| old.name == member.name || old.address == member.address)
+        {
+            None => Ok(Some((Amendment::AddLearner(id, member), true))),
+            Some((old, _)) if *old == self.id => Err(Denial::Refused(in_use(old))),
+            Some((old, _)) if self.live().contains(old) => Err(Denial::Later(in_use(old))),
+            // It has come back empty, so it is another node, and what the old one promised is void.
+            Some((old, _)) => self.removal(*old).map(|it| Some((it, false))),
+        }
+    }
+
+    fn removal(&self, id: NodeId) -> Result<Amendment, Denial> {
+        let voters =
+            self.view.members.nodes.keys().filter(|it| **it != id && self.view.members.votes(**it));
+        let voters: BTreeSet<_> = voters.copied().collect();
+        let (live, all) = (voters.intersection(&self.live()).count(), voters.len());
+        if live * 2 <= all {
+            return Err(Denial::Refused(format!(
+                "without {id} there would be no quorum: {live} of the {all} voters left would be live"
+            )));
+        }
+        Ok(if self.view.members.votes(id) {
+            Amendment::RemoveVoter(id)
+        } else {
+            Amendment::RemoveLearner(id)
+        })
+    }
+
+    fn moved(&self) -> Option<Amendment> {
+        self.view.members.nodes.iter().find_map(|(id, member)| {
+            let address =
+                if *id == self.id { &self.me.address } else { &self.view.heard.get(id)?.address };
+            (*address != member.address).then(|| {
+                Amendment::Move(*id, model::Member { address: address.clone(), ..member.clone() })
+            })
+        })
+    }
+
+    /// The highest that every member can apply, once all have said.
+    fn common_level(&self) -> Option<u32> {
+        let level_of = |id: &NodeId| {
+            if *id == self.id {
+                Some(FORMAT_LEVEL)
+            } else {
+                self.view.heard.get(id).map(|it| it.level)
+            }
+        };
+        self.view.members.nodes.keys().map(level_of).min()?
+    }
+
+    fn heir(&self) -> Option<NodeId> {
+        let (live, followers) = (self.live(), self.cluster.followers());
+        let able = followers
+            .into_iter()
+            .filter(|(id, _)| live.contains(id) && self.view.members.votes(*id));
+        able.max_by_key(|(_, pace)| pace.matched).map(|(id, _)| id)
+    }
+}
+
+impl Leading {
+    fn review(&mut self, cx: Cx) {
+        if self.amending.is_some() {
+            return;
+        }
+        let (nodes, members) = (&*cx.subsystem, &cx.subsystem.view.members);
+        let (followers, mark) =
+            (nodes.cluster.followers(), self.mark.replace(nodes.cluster.applied()));
+        let candidates =
+            members.nodes.iter().filter(|(id, it)| !it.learner && !members.votes(**id));
+        let candidates = Vec::from_iter(candidates.map(|(id, _)| *id));
+        let has_caught_up = |id: &NodeId| {
+            mark.is_some() && followers.get(id).is_some_and(|it| it.answers && it.matched >= mark)
+        };
+        // The last leader may have died between the two steps of a change.
+        let unsettled = (members.voters.len() > 1).then_some(Amendment::Settle);
+        let promotion = candidates.iter().copied().find(has_caught_up).map(Amendment::Promote);
+        if let Some(amendment) = unsettled.or(nodes.moved()).or(promotion) {
+            nodes.cluster.amend(amendment);
+            self.amending = Some(None);
+        } else if let Some(level) =
+            nodes.common_level().filter(|level| *level > nodes.cluster.level())
+        {
+            nodes.cluster.raise_level(level);
+            self.amending = Some(None);
+        } else if !candidates.is_empty() {
+            cx.timeout(REVIEW_PERIOD);
+        }
+    }
+}
+
+impl State<Nodes> for Leading {
+    type Parent = Member;
+
+    fn enter(&mut self, cx: Cx) {
+        self.review(cx);
+    }
+
+    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Nodes> {
+        let busy = || Denial::later("another change of members is under way");
+        match event {
+            Message(Request::Motion(_, reply)) if self.amending.is_some() => {
+                reply.send(Err(busy()))
+            }
+            Message(Request::Motion(motion, reply)) => match cx.subsystem.weigh(motion) {
+                Ok(Some((amendment, is_all))) => {
+                    cx.subsystem.cluster.amend(amendment);
+                    self.amending = Some(None);
+                    if is_all {
+                        self.amending = Some(Some(reply))
+                    } else {
+                        reply.send(Err(Denial::later(
+                            "the member that it replaces is being removed",
+                        )))
+                    }
+                }
+                verdict => reply.send(verdict.map(drop)),
+            },
+            Message(Request::Amended(result)) => {
+                self.amending
+                    .take()
+                    .flatten()
+                    .into_iter()
+                    .for_each(|reply| reply.send(result.clone().map_err(Denial::Later)));
+                cx.timeout(REVIEW_PERIOD);
+            }
+            Message(Request::Members(_) | Request::Peer(News::Heard(_))) => {
+                cx.timeout(REVIEW_PERIOD);
+                return Parent(event);
+            }
+            Timeout => self.review(cx),
+            Stop => return cx.subsystem.heir().map_or(Stopped, |heir| goto(Leaving(heir))),
+            other => return Parent(other),
+        }
+        Handled
+    }
+}

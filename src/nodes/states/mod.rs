@@ -1,0 +1,181 @@
+//! A node's life as a member. [`joining`] comes before it, and [`leading`] has the leader's duties.
+
+mod joining;
+mod leading;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use nightdesk_states::prelude::*;
+
+use self::joining::{Applying, Founding, Surveying};
+use self::leading::Leading;
+use super::{Denial, Nodes, Request, Way};
+use crate::consensus::{NoLeader, Role};
+use crate::model::NodeId;
+use crate::network::News;
+
+const POLL_PERIOD: Duration = Duration::from_secs(2);
+
+type Cx<'a, 'b> = &'a mut Context<'b, Nodes>;
+
+impl Subsystem for Nodes {
+    const NAME: &'static str = "nodes";
+    type Message = Request;
+
+    fn initial(&mut self) -> Target<Self> {
+        match &self.way {
+            None => Electing.into(),
+            Some(Way::Alone(_)) => Founding::among(self, []).into(),
+            Some(Way::Invited(token)) => Applying::at(token.addresses.clone()).into(),
+            Some(Way::Peers { .. }) => Surveying::default().into(),
+        }
+    }
+}
+
+impl Nodes {
+    /// Takes news into the view, and gives back any other event.
+    fn note(&mut self, event: Event<Request>) -> Option<Event<Request>> {
+        let view = &mut self.view;
+        match event {
+            Message(Request::Role(role)) => view.role = role,
+            Message(Request::Members(members)) => view.members = members,
+            Message(Request::Peer(News::Heard(hello))) => _ = view.heard.insert(hello.node, hello),
+            Message(Request::Peer(News::Up(peer))) => _ = view.up.insert(peer),
+            Message(Request::Peer(News::Down(peer))) => _ = view.up.remove(&peer),
+            other => return Some(other),
+        }
+        None
+    }
+
+    /// A node's own word on its address beats the log's, or one that has moved could not be reached
+    /// to change that. A new node knows its leader before it knows the members.
+    fn keep_peers(&self) {
+        let view = &self.view;
+        let logged = view.members.nodes.iter().map(|(id, member)| (*id, member.address.clone()));
+        let mut peers = BTreeMap::from_iter(logged);
+        if !peers.contains_key(&self.id) {
+            peers.extend(self.cluster.contacts());
+        }
+        for (id, hello) in &view.heard {
+            if peers.contains_key(id)
+                || matches!(view.role, Role::Following { leader, .. } if leader == *id)
+            {
+                peers.insert(*id, hello.address.clone());
+            }
+        }
+        peers.remove(&self.id);
+        self.cluster.keep(peers);
+    }
+
+    fn state_of_role(&self) -> Outcome<Nodes> {
+        match self.view.role {
+            Role::Leaderless => goto(Electing),
+            Role::Following { .. } => goto(Following),
+            Role::Leading { .. } => goto(Leading::default()),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Running;
+
+impl State<Nodes> for Running {
+    type Parent = Top;
+
+    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Nodes> {
+        match cx.subsystem.note(event) {
+            Some(Message(Request::Motion(_, reply))) => reply.send(Err(Denial::later(NoLeader))),
+            // Anything else is the answer to what an earlier state asked.
+            Some(Message(_)) | None => {}
+            Some(other) => return Parent(other),
+        }
+        Handled
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Member;
+
+impl State<Nodes> for Member {
+    type Parent = Running;
+
+    fn enter(&mut self, cx: Cx) {
+        cx.subsystem.keep_peers();
+    }
+
+    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Nodes> {
+        let (nodes, role) = (&mut *cx.subsystem, matches!(event, Message(Request::Role(_))));
+        match event {
+            // Sooner than a timeout would, and the engine ignores it unless that node led.
+            Message(Request::Peer(News::Gone(peer))) => nodes.cluster.succeed(peer),
+            Message(Request::Role(_) | Request::Members(_) | Request::Peer(News::Heard(_))) => {
+                nodes.note(event);
+                nodes.keep_peers();
+            }
+            other => return Parent(other),
+        }
+        if role { nodes.state_of_role() } else { Handled }
+    }
+}
+
+/// No leader tells a node that it has been removed, so one that finds none asks around.
+#[derive(Debug)]
+pub(super) struct Electing;
+
+impl State<Nodes> for Electing {
+    type Parent = Member;
+
+    fn enter(&mut self, cx: Cx) {
+        cx.timeout(POLL_PERIOD);
+    }
+
+    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Nodes> {
+        match event {
+            Timeout => cx.subsystem.cluster.poll(),
+            Message(Request::Polled(true)) => return goto(Removed),
+            Message(Request::Polled(false)) => cx.timeout(POLL_PERIOD),
+            other => return Parent(other),
+        }
+        Handled
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Following;
+
+impl State<Nodes> for Following {
+    type Parent = Member;
+}
+
+#[derive(Debug)]
+pub(super) struct Removed;
+
+impl State<Nodes> for Removed {
+    type Parent = Running;
+
+    fn enter(&mut self, cx: Cx) {
+        cx.subsystem.cluster.keep(Default::default());
+        cx.subsystem.cluster.warn("this node has been removed from its cluster; stop it, and empty its data folder before it joins again");
+    }
+}
+
+/// The leader is to stop, and waits for its heir to take over.
+#[derive(Debug)]
+pub(super) struct Leaving(NodeId);
+
+impl State<Nodes> for Leaving {
+    type Parent = Running;
+
+    fn enter(&mut self, cx: Cx) {
+        cx.subsystem.cluster.hand_over(self.0);
+        cx.timeout(crate::model::limits::HANDOVER);
+    }
+
+    fn handle(&mut self, event: Event<Request>, _: Cx) -> Outcome<Nodes> {
+        match event {
+            Message(Request::Role(Role::Following { .. })) | Timeout => Stopped,
+            other => Parent(other),
+        }
+    }
+}

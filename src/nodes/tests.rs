@@ -1,0 +1,185 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use nightdesk_actors::Reply;
+use nightdesk_states::{Event, Rig, Trace};
+
+use super::petition::{Applicant, Motion, Standing};
+use super::{Denial, JoinToken, MockCluster, Nodes, Request, View, Way};
+use crate::consensus::{Pace, Role};
+use crate::model::{Authority, LogIndex, Member, Members, NodeId};
+use crate::network::{Hello, News, Pin};
+
+crate::stories::stories!(
+    a_node_alone_founds_a_cluster,
+    peers_found_one_only_when_all_are_empty,
+    an_invited_node_asks_until_it_is_refused,
+    a_follower_whose_leader_has_died_does_not_wait_for_a_timeout,
+    a_learner_is_admitted_and_votes_once_it_has_caught_up,
+    a_dead_members_name_is_taken_over_and_a_live_ones_is_not,
+    a_removal_that_would_lose_the_quorum_is_refused,
+    a_leader_hands_over_before_it_stops,
+    a_node_finds_out_that_it_was_removed,
+);
+
+const REVIEW: Duration = Duration::from_millis(200);
+
+fn member(id: u64) -> Member {
+    Member { address: format!("n{id}:1"), name: format!("n{id}"), learner: false }
+}
+
+/// Of node 1. Node 3 lags, and the others have all that it has.
+fn rig(way: Option<Way>) -> Rig<Nodes> {
+    let (mut cluster, trace) = (MockCluster::new(), Trace::new());
+    let note = || {
+        let trace = trace.clone();
+        move |text: String| trace.note(text)
+    };
+    let [a, b, c, d, e, f, g, h, i, j, k] = std::array::from_fn(|_| note());
+    cluster
+        .expect_found()
+        .returning(move |members| a(format!("found with {} voters", members.voters[0].len())));
+    cluster.expect_survey().returning(move || b("survey".into()));
+    cluster.expect_advertise().returning(move |address| c(format!("advertise {address}")));
+    cluster.expect_apply().returning(move |addresses, _| d(format!("apply at {addresses:?}")));
+    cluster.expect_give_up().returning(move |why| e(format!("give up: {why}")));
+    cluster.expect_amend().returning(move |amendment| f(format!("{amendment:?}")));
+    cluster.expect_hand_over().returning(move |to| g(format!("hand over to {}", to.0)));
+    cluster.expect_succeed().returning(move |leader| h(format!("succeed {}", leader.0)));
+    cluster.expect_poll().returning(move || i("poll".into()));
+    cluster.expect_warn().returning(move |text| j(format!("warn: {text}")));
+    cluster.expect_keep().returning(move |peers| k(format!("keep {:?}", peers.values())));
+    let pace = |id| {
+        (NodeId(id), Pace { matched: Some(LogIndex(if id == 3 { 5 } else { 9 })), answers: true })
+    };
+    cluster.expect_followers().returning(move || BTreeMap::from([2, 3, 4].map(pace)));
+    cluster.expect_contacts().returning(BTreeMap::new);
+    cluster.expect_applied().return_const(LogIndex(9));
+    cluster.expect_level().return_const(1u32);
+    Rig::with_trace(
+        Nodes {
+            cluster: Box::new(cluster),
+            id: NodeId(1),
+            me: member(1),
+            way,
+            view: View::default(),
+        },
+        trace,
+    )
+}
+
+fn members(voters: &[u64], learners: &[u64]) -> Request {
+    let nodes = voters.iter().chain(learners).map(|id| (NodeId(*id), member(*id))).collect();
+    Request::Members(Members { voters: vec![voters.iter().copied().map(NodeId).collect()], nodes })
+}
+
+/// Of three, and the story starts here.
+fn leading(up: &[u64]) -> Rig<Nodes> {
+    let mut rig = rig(None);
+    rig.send(members(&[1, 2, 3], &[]));
+    up.iter().for_each(|id| _ = rig.send(Request::Peer(News::Up(NodeId(*id)))));
+    rig.send(Request::Role(Role::Leading { term: 1 })).trace().clear();
+    rig
+}
+
+/// Its verdict is noted once the change that it began, if any, has been made.
+fn put(rig: &mut Rig<Nodes>, motion: Motion) {
+    let (reply, mut verdict) = Reply::channel();
+    rig.send(Request::Motion(motion, reply)).send(Request::Amended(Ok(())));
+    rig.trace().note(format!("verdict: {:?}", verdict.try_take().unwrap()));
+}
+
+fn admit(id: u64, member: Member) -> Motion {
+    Motion::Admit(Applicant { id: NodeId(id), member, level: 1 })
+}
+
+fn a_node_alone_founds_a_cluster() -> Trace {
+    rig(Some(Way::Alone(Authority([0; 32]))))
+        .send(Request::Role(Role::Leading { term: 1 }))
+        .send(Request::Joined)
+        .trace()
+}
+
+fn peers_found_one_only_when_all_are_empty() -> Trace {
+    let empty = |id| {
+        Ok(Standing {
+            id: NodeId(id),
+            member: member(id),
+            founded: false,
+            applied: LogIndex(0),
+            members: None,
+        })
+    };
+    let surveyed = |third| {
+        Request::Surveyed(vec![
+            ("me:1".into(), empty(1)),
+            ("b:1".into(), empty(2)),
+            ("c:1".into(), third),
+        ])
+    };
+    let mut rig = rig(Some(Way::Peers {
+        addresses: Vec::new(),
+        authority: Authority([0; 32]),
+        advertised: false,
+    }));
+    rig.send(surveyed(Err("nothing listens there".into()))).advance(REVIEW);
+    rig.send(surveyed(empty(3).map(|it| Standing { founded: true, ..it })))
+        .send(Request::Rebuffed(Denial::later("no leader")));
+    rig.advance(REVIEW).send(surveyed(empty(3))).send(Request::Joined).trace()
+}
+
+fn an_invited_node_asks_until_it_is_refused() -> Trace {
+    let mut rig = rig(Some(Way::Invited(JoinToken {
+        pin: Pin([0; 32]),
+        secret: [0; 16],
+        addresses: vec!["b:1".into()],
+    })));
+    rig.send(Request::Rebuffed(Denial::later("no leader"))).advance(REVIEW);
+    rig.send(Request::Rebuffed(Denial::Refused("the token has been used".into()))).trace()
+}
+
+fn a_follower_whose_leader_has_died_does_not_wait_for_a_timeout() -> Trace {
+    let mut rig = rig(None);
+    rig.send(Request::Peer(News::Heard(Hello::new(NodeId(2), "moved:1".into()))));
+    rig.send(Request::Role(Role::Following { leader: NodeId(2), term: 1 }))
+        .send(Request::Peer(News::Gone(NodeId(2))));
+    rig.send(Request::Role(Role::Leaderless)).send(Request::Role(Role::Leading { term: 2 })).trace()
+}
+
+fn a_learner_is_admitted_and_votes_once_it_has_caught_up() -> Trace {
+    let mut rig = leading(&[2, 3]);
+    put(&mut rig, admit(4, member(4)));
+    rig.send(members(&[1, 2], &[3, 4])).advance(REVIEW).send(Request::Amended(Ok(())));
+    rig.send(members(&[1, 2, 4], &[3])).advance(REVIEW * 2).trace()
+}
+
+fn a_dead_members_name_is_taken_over_and_a_live_ones_is_not() -> Trace {
+    let mut rig = leading(&[2]);
+    for name in ["n1", "n2", "n3"] {
+        put(&mut rig, admit(4, Member { name: name.into(), ..member(4) }));
+    }
+    put(&mut rig, Motion::Admit(Applicant { id: NodeId(4), member: member(4), level: 0 }));
+    rig.trace()
+}
+
+fn a_removal_that_would_lose_the_quorum_is_refused() -> Trace {
+    let mut rig = leading(&[2]);
+    [1, 2, 3].into_iter().for_each(|id| put(&mut rig, Motion::Remove(NodeId(id))));
+    rig.trace()
+}
+
+fn a_leader_hands_over_before_it_stops() -> Trace {
+    let mut rig = leading(&[2, 3]);
+    rig.dispatch(Event::Stop).send(Request::Role(Role::Leaderless));
+    rig.send(Request::Role(Role::Following { leader: NodeId(2), term: 2 })).trace()
+}
+
+fn a_node_finds_out_that_it_was_removed() -> Trace {
+    let poll = Duration::from_secs(2);
+    rig(None)
+        .advance(poll)
+        .send(Request::Polled(false))
+        .advance(poll)
+        .send(Request::Polled(true))
+        .trace()
+}

@@ -1,0 +1,70 @@
+//! All that a new node needs: whom to trust, where to ask, and a secret to ask with.
+
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+
+use crate::network::Pin;
+
+const PREFIX: &str = "ndj_";
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct JoinToken {
+    pub(super) pin: Pin,
+    pub(super) secret: [u8; 16],
+    pub(super) addresses: Vec<String>,
+}
+
+impl JoinToken {
+    /// Not `Display`, so that it cannot slip into a log.
+    pub(super) fn reveal(&self) -> String {
+        let bytes = [&self.pin.0[..], &self.secret, self.addresses.join(",").as_bytes()].concat();
+        format!(
+            "{PREFIX}{}",
+            BASE64.encode([&bytes[..], &crc32fast::hash(&bytes).to_le_bytes()].concat())
+        )
+    }
+}
+
+impl FromStr for JoinToken {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = || {
+            let bytes = BASE64.decode(text.trim().strip_prefix(PREFIX)?).ok()?;
+            let (bytes, _) = bytes
+                .split_last_chunk()
+                .filter(|(it, sum)| crc32fast::hash(it).to_le_bytes() == **sum)?;
+            let (pin, rest) = bytes.split_first_chunk()?;
+            let (secret, addresses) = rest.split_first_chunk()?;
+            let addresses = str::from_utf8(addresses).ok()?.split(',').map(String::from).collect();
+            Some(JoinToken { pin: Pin(*pin), secret: *secret, addresses })
+        };
+        parse().ok_or("the token is mistyped or cut short; copy all of what `nightdesk cluster invite` prints")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_comes_back_unless_it_is_mistyped_or_cut() {
+        let token = JoinToken {
+            pin: Pin([1; 32]),
+            secret: [2; 16],
+            addresses: vec!["a:1".into(), "[::1]:2".into()],
+        };
+        let text = token.reveal();
+        assert!(format!(" {text}\n").parse() == Ok(token));
+        for at in 0..text.len() {
+            let other = if &text[at..=at] == "A" { "B" } else { "A" };
+            assert!(text[..at].parse::<JoinToken>().is_err());
+            assert!(
+                [&text[..at], other, &text[at + 1..]].concat().parse::<JoinToken>().is_err(),
+                "{at}"
+            );
+        }
+    }
+}

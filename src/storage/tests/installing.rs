@@ -1,0 +1,69 @@
+use std::sync::Arc;
+
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+
+use super::reading::Log;
+use super::{all_entries, append, open};
+use crate::catalog::tests::entry;
+use crate::model::{Kind, LogIndex, Offset, TopicId};
+use crate::storage::{MemoryDisk, Part, RecordedDisk, Wanted};
+
+fn parts() -> Vec<Part> {
+    [0, 7]
+        .map(LogIndex)
+        .into_iter()
+        .flat_map(|first| [Part::Index(first), Part::Segment(first)])
+        .collect()
+}
+
+#[tokio::test]
+async fn a_part_that_is_cut_or_changed_is_not_taken() {
+    let (peer, (_system, store)) =
+        (Log::filled().await.store, open(Arc::new(MemoryDisk::default())).await.unwrap());
+    for part in parts() {
+        let whole = peer.piece(part, 0).await.unwrap().unwrap();
+        for at in (0..whole.len()).step_by(5) {
+            let mut changed = whole.to_vec();
+            changed[at] ^= 1;
+            for wrong in [whole.slice(..at), changed.into()] {
+                store.stage(part, 0, wrong).await.unwrap();
+                assert!(store.verify(part).await.is_err(), "{part:?} at {at}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_power_cut_during_an_install_leaves_the_old_log_or_all_of_the_new() {
+    let (peer, disk) = (Log::filled().await.store, RecordedDisk::default());
+    let (_system, store) = open(Arc::new(disk.clone())).await.unwrap();
+    let old = [entry(0, Kind::Blank, ""), entry(1, Kind::Seal, ""), entry(2, Kind::Blank, "")];
+    append(&store, &old).await;
+    let start = disk.steps();
+    for part in parts() {
+        store.stage(part, 0, peer.piece(part, 0).await.unwrap().unwrap()).await.unwrap();
+        store.verify(part).await.unwrap();
+    }
+    let checkpoint = peer.checkpoints().borrow().newer.clone().unwrap();
+    store.install(checkpoint, parts()).await.unwrap();
+
+    let (mut luck, end) = (SmallRng::seed_from_u64(1), disk.steps());
+    for step in (start..=end).flat_map(|step| [step; 4]) {
+        let opened = open(Arc::new(disk.after_power_cut(step, &mut luck))).await;
+        let (system, store) = opened.unwrap_or_else(|error| panic!("step {step}: {error}"));
+        let page = store
+            .page(TopicId(0), Wanted { from: Offset(0), events: 99, bytes: usize::MAX })
+            .await
+            .unwrap();
+        match page {
+            Some(page) => assert_eq!(
+                (page.events.len(), all_entries(&store).await.len()),
+                (7, 0),
+                "step {step}"
+            ),
+            None => assert!(step < end && all_entries(&store).await == old, "step {step}"),
+        }
+        system.stop().await.unwrap();
+    }
+}

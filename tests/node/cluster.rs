@@ -1,0 +1,148 @@
+//! Three processes, joined by tokens.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+
+use crate::support::*;
+
+async fn invite(api: Api) -> String {
+    api.create("/cluster/join-tokens", Value::Null).await["token"].as_str().unwrap().into()
+}
+
+async fn roles(api: Api) -> Vec<String> {
+    let cluster = api.get("/cluster").await;
+    let mut roles = Vec::from_iter(
+        cluster["nodes"].as_array().unwrap().iter().map(|it| it["role"].as_str().unwrap().into()),
+    );
+    roles.sort();
+    roles
+}
+
+/// With the open topic `t`. The first is named `a`, and leads.
+async fn three(folder: &Path) -> Vec<Process> {
+    let mut nodes = vec![Process::serve(folder, &["--data", "a", "--name", "a"]).await];
+    let first = nodes[0].api;
+    first.create("/topics", json!({ "name": "t", "accept": { "kind": "open" } })).await;
+    for name in ["b", "c"] {
+        let token = invite(nodes.last().unwrap().api).await;
+        nodes.push(
+            Process::serve(folder, &["--data", name, "--name", name, "--join", &token]).await,
+        );
+    }
+    for node in &nodes {
+        until(async || roles(node.api).await == ["follower", "follower", "leader"]).await;
+    }
+    // It is answered only when the change of voters is over.
+    assert_eq!(first.call("DELETE", "/cluster/nodes/nobody", Value::Null).await.status(), 404);
+    nodes
+}
+
+#[tokio::test]
+async fn the_leader_is_killed_under_load_and_each_event_is_stored_once_and_delivered() {
+    let (folder, mut subscriber) = (tempfile::tempdir().unwrap(), Port::closed().open_healthy());
+    let mut nodes = three(folder.path()).await;
+    nodes[1].api.subscribe(subscriber.url(), json!({})).await;
+    let send = |sender: usize| {
+        let api = nodes[1 + sender % 2].api;
+        async move {
+            for n in 0..50 {
+                api.send("POST /in/t", &[], format!("{sender}.{n}")).await.json(202);
+            }
+        }
+    };
+    let (senders, mut delivered): (JoinSet<_>, _) = ((0..8).map(send).collect(), BTreeSet::new());
+    while delivered.len() < 400 {
+        delivered.insert(subscriber.next().await.text());
+        if delivered.len() == 50 && nodes.len() == 3 {
+            nodes.remove(0).end("KILL").await;
+        }
+    }
+    senders.join_all().await;
+
+    nodes.push(Process::serve(folder.path(), &["--data", "a"]).await);
+    let page = nodes[0].api.get("/topics/t/events?limit=500&consistency=strong").await;
+    assert_eq!(page["next"], 400);
+    for node in &nodes {
+        assert!(node.api.get("/topics/t/events?limit=500&consistency=strong").await == page);
+    }
+}
+
+#[tokio::test]
+async fn a_token_is_for_one_node_and_a_refusal_names_its_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    let first = Process::serve(folder.path(), &["--data", "a"]).await;
+    let token = invite(first.api).await;
+    let joined =
+        Process::serve(folder.path(), &["--data", "b", "--join", &token, "--learner"]).await;
+    assert_eq!(joined.end("TERM").await, Some(0));
+    let again =
+        Process::serve(folder.path(), &["--data", "b", "--join", &token, "--learner"]).await;
+    until(async || again.api.send("GET /readyz", &[], "").await.status() == 200).await;
+    assert_eq!(roles(first.api).await, ["leader", "learner"]);
+
+    let cases: [(&[&str], i32, &str); _] = [
+        (&["--join", &token], 1, "used by another node"),
+        (&["--join", &token[..token.len() - 3]], 2, "mistyped"),
+        (&["--peers", "127.0.0.1:1"], 2, "NIGHTDESK_CLUSTER_SECRET"),
+        (&["--advertise", "no-port"], 2, "advertise"),
+    ];
+    for (arguments, code, words) in cases {
+        let output = soon(
+            nightdesk(folder.path(), &["serve", "--listen", "127.0.0.1:0", "--data", "c"])
+                .args(arguments)
+                .output(),
+        )
+        .await
+        .unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(code) && said.contains(words), "{said}");
+    }
+}
+
+#[tokio::test]
+async fn a_removal_must_leave_a_quorum_and_a_node_without_one_still_tells_its_state() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut nodes = three(folder.path()).await;
+    let api = nodes[1].api;
+    nodes.pop().unwrap().end("KILL").await;
+    until(async || {
+        nodes[0].api.get("/cluster").await["nodes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|it| it["live"] == false)
+    })
+    .await;
+    assert!(
+        api.call("DELETE", "/cluster/nodes/a", Value::Null).await.json(409)["detail"]
+            .to_string()
+            .contains("no quorum")
+    );
+    assert_eq!(api.call("DELETE", "/cluster/nodes/c", Value::Null).await.status(), 204);
+
+    for node in nodes {
+        node.end("KILL").await;
+    }
+    let alone = Process::serve(folder.path(), &["--data", "b"]).await;
+    assert_eq!(alone.api.send("GET /readyz", &[], "").await.status(), 503);
+    assert_eq!(alone.api.get("/cluster").await["leader"], Value::Null);
+    alone.end("TERM").await;
+
+    for (arguments, code) in [(&[][..], 2), (&["--accept-loss"], 0)] {
+        let output = nightdesk(folder.path(), &["cluster", "recover", "--data", "b"])
+            .args(arguments)
+            .output()
+            .await
+            .unwrap();
+        assert_eq!(output.status.code(), Some(code));
+    }
+    Process::serve(folder.path(), &["--data", "b"])
+        .await
+        .api
+        .send("POST /in/t", &[], "")
+        .await
+        .json(202);
+}
