@@ -129,6 +129,9 @@ impl Peers {
     }
 }
 
+type Switch = fn(Config) -> Config;
+type Setter = fn(Config, String) -> Config;
+
 impl Settings {
     pub(super) fn from_file(path: &Path) -> Result<Self> {
         let wrong = |problem: &dyn std::fmt::Display| {
@@ -180,12 +183,12 @@ impl Settings {
             ),
         };
         config = config.peers(self.peers.map(Peers::addresses).unwrap_or_default());
-        let switches: [(_, fn(Config) -> Config); _] =
+        let switches: [(_, Switch); _] =
             [(self.plain_http, Config::plain_http), (self.learner, Config::learner)];
         for (_, switch) in switches.into_iter().filter(|(on, _)| *on == Some(true)) {
             config = switch(config);
         }
-        let texts: [(_, fn(Config, String) -> Config); _] = [
+        let texts: [(_, Setter); _] = [
             (self.forward_to, Config::forward_to),
             (self.admin_token, Config::admin_token),
             (self.advertise, Config::advertise),

@@ -132,7 +132,7 @@ async fn start(group: &Group) -> Result<Raft, Failure> {
     let members = raft
         .with_raft_state(|state| Members::from(state.membership_state.effective().membership()))
         .await?;
-    if members.has_one_voter() && members.votes(store.node()) {
+    if members.has_only_voter(store.node()) {
         raft.trigger().elect(false).await?;
     }
     group.0.members.send_replace(members);
@@ -163,7 +163,7 @@ async fn observe(raft: &Raft, group: &Group, address: &Address<Consensus>) {
         {
             group.0.members.send_replace(membership.membership().into());
         }
-        let (Vote { term, leader, .. }, alone) = (vote, group.0.members.borrow().has_one_voter());
+        let (Vote { term, leader, .. }, alone) = (vote, group.is_only_voter());
         let applied = data
             .borrow_and_update()
             .last_applied

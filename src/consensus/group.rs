@@ -11,7 +11,7 @@ use nightdesk_states::{Clock, Subsystem};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, ReadPolicy};
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::engine::Raft;
@@ -46,6 +46,8 @@ pub(super) struct Shared {
     /// When a leader that had its quorum was last heard.
     pub(super) heard: Mutex<Option<(Vote, Instant)>>,
     pub(super) reads: SharedRead,
+    /// For what followers have forwarded, until this node's own disk has it.
+    pub(super) forwarded: Arc<Semaphore>,
     pub(super) transfer: tokio::sync::Mutex<()>,
 }
 
@@ -111,9 +113,14 @@ impl Group {
     /// Unlike the role, this is right even just after the process was frozen.
     pub(crate) fn has_lapsed(&self) -> bool {
         let Ok(raft) = self.raft() else { return true };
+        let leads = raft.is_leader();
         let acknowledged = raft.data_metrics().borrow_watched().last_quorum_acked;
-        acknowledged.is_some_and(|at| at.elapsed() >= self.0.lease)
-            && !self.0.members.borrow().has_one_voter()
+        !leads
+            || acknowledged.is_some_and(|at| at.elapsed() >= self.0.lease) && !self.is_only_voter()
+    }
+
+    pub(crate) fn is_only_voter(&self) -> bool {
+        self.0.members.borrow().has_only_voter(self.0.store.node())
     }
 
     /// Tells the actor of `scope` the role now, and whenever it has changed.

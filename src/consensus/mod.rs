@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use nightdesk_actors::{Policy, StartError, System};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 
 use self::engine::OpenRaft;
 pub(crate) use self::group::Group;
@@ -111,6 +111,7 @@ pub(crate) async fn start(
         members,
         heard,
         reads,
+        forwarded: Semaphore::new(limits::FORWARDED_BYTES).into(),
         transfer,
     };
     let (group, mut once) = (Group(shared.into()), Some((inbox, announcer)));

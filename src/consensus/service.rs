@@ -8,9 +8,9 @@ use futures_util::future::BoxFuture;
 use openraft::raft::TransferLeaderRequest;
 
 use super::wire::{Append, Appended, Canvass, Fetch, GONE, HandOver, unpack};
-use super::{Group, transfer};
+use super::{Group, Unanswered, transfer};
 use crate::catalog::to_json;
-use crate::model::{Kind, NodeId};
+use crate::model::{Held, Kind, NodeId};
 use crate::network::{Caller, Route, Service};
 
 pub(super) const ROUTES: [Route; 8] = [
@@ -82,6 +82,11 @@ impl Group {
                 let kind = Kind::from_number(kind)
                     .filter(|kind| kind.may_be_forwarded())
                     .ok_or("only a leader proposes that")?;
+                let Ok(room) = self.0.forwarded.clone().try_acquire_many_owned(data.len() as u32)
+                else {
+                    return Ok(to_json(&Err::<(), _>(Unanswered::NotTaken)));
+                };
+                let data = Bytes::from_owner(Held { data, _room: room });
                 to_json(&super::group::awaited(|done| self.propose_here(kind, data, done)).await)
             }
             Route::ReadIndex => to_json(&self.read_index_here().await?),

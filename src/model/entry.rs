@@ -102,7 +102,11 @@ impl Members {
         self.voters.iter().any(|voters| voters.contains(&node))
     }
 
-    pub(crate) fn has_one_voter(&self) -> bool {
-        matches!(&self.voters[..], [voters] if voters.len() == 1)
+    pub(crate) fn addresses(&self) -> BTreeMap<NodeId, String> {
+        self.nodes.iter().map(|(id, member)| (*id, member.address.clone())).collect()
+    }
+
+    pub(crate) fn has_only_voter(&self, node: NodeId) -> bool {
+        self.voters == [BTreeSet::from([node])]
     }
 }

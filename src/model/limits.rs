@@ -94,6 +94,7 @@ pub(crate) const STRANGER_FRAME_BYTES: usize = 16 * KIB;
 /// Connections that have not shown themselves to be a member's.
 pub(crate) const STRANGERS: usize = 256;
 pub(crate) const CALLS_IN_FLIGHT: usize = 4096;
+pub(crate) const FORWARDED_BYTES: usize = 192 * MIB;
 pub(crate) const APPENDS_IN_FLIGHT: usize = 1024;
 pub(crate) const APPEND_WINDOW_BYTES: usize = 16 * MIB;
 pub(crate) const PIECE_BYTES: usize = MIB;

@@ -2,6 +2,7 @@
 
 mod entry;
 mod event;
+mod held;
 mod identity;
 mod ids;
 pub(crate) mod limits;
@@ -15,6 +16,7 @@ pub(crate) use entry::{
     Entry, FORMAT_LEVEL, FRAME_HEADER_BYTES, Kind, LogId, Member, Members, Vote,
 };
 pub use event::{Event, Page};
+pub(crate) use held::Held;
 pub(crate) use identity::{Authority, Identity};
 pub(crate) use ids::{Caller, ClusterId, LogIndex, NodeId, SubscriptionId, TokenHash, TopicId};
 pub use ids::{EventId, Offset};

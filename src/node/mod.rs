@@ -17,7 +17,7 @@ use tokio::net::{TcpListener, TcpSocket};
 pub use self::config::Config;
 pub use self::error::{Error, ErrorKind};
 pub use self::topics::{NewSubscription, NewTopic, Topics};
-use crate::model::limits;
+use crate::model::{LogId, limits};
 use crate::network::Hello;
 use crate::nodes::Way;
 use crate::{consensus, delivery, http, network, nodes, storage};
@@ -63,16 +63,17 @@ impl Node {
 
         let Config { disk, entropy, sync, chunk_bytes, peering, .. } = config.clone();
         let store = storage::start(system, disk, sync, entropy.clone()).await?;
-        if matches!(way, Way::Invited(_))
-            && store.identity().is_none()
-            && store.bounds().1.is_some()
-        {
+        // A founding that was cut short has one entry, and may be finished.
+        let is_own = |last: LogId| {
+            last.index.0 > 0 && !matches!(way, Way::Alone(_)) || matches!(way, Way::Invited(_))
+        };
+        if store.identity().is_none() && store.bounds().1.is_some_and(is_own) {
             return Err(Error::new(
                 ErrorKind::Join,
                 "this node has begun a log of its own; empty its data folder before it joins",
             ));
         }
-        let me = peering.member(&store, peer_address);
+        let me = peering.member(&store, peer_address)?;
         let network = network::start(
             system,
             peering.transport,
@@ -84,7 +85,7 @@ impl Node {
             consensus::start(system, store.clone(), network.clone(), peering.election_timeout)
                 .await?;
         let leads_alone = match store.identity() {
-            Some(_) => group.members().has_one_voter() && group.members().votes(store.node()),
+            Some(_) => group.is_only_voter(),
             None => matches!(way, Way::Alone(_)),
         };
         let office =

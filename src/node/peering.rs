@@ -10,6 +10,8 @@ use crate::network::{Listener, Tcp, Transport};
 use crate::nodes::Way;
 use crate::storage::Store;
 
+type Bound = (Box<dyn Listener>, SocketAddr);
+
 #[derive(Clone)]
 pub(super) struct Peering {
     pub(super) transport: Arc<dyn Transport>,
@@ -108,7 +110,7 @@ impl Peering {
         }
     }
 
-    pub(super) fn bind(&self) -> Result<Option<(Box<dyn Listener>, SocketAddr)>, Error> {
+    pub(super) fn bind(&self) -> Result<Option<Bound>, Error> {
         let Some((address, or_any)) = self.listen else { return Ok(None) };
         let bound = match self.transport.listen(address) {
             Err(_) if or_any && self.peers.is_empty() && self.advertise.is_none() => {
@@ -122,18 +124,29 @@ impl Peering {
         })
     }
 
-    pub(super) fn member(&self, store: &Store, bound: Option<SocketAddr>) -> Member {
-        let bound = bound.map(|it| it.to_string()).unwrap_or_default();
-        // A list may know the node by another address, which it found out when it joined.
-        let listed = store
-            .identity()
-            .map(|it| it.address)
-            .filter(|_| !self.peers.is_empty() && !self.peers.contains(&bound));
-        let name = self.name.clone().unwrap_or_else(|| store.node().to_string());
-        Member {
-            address: self.advertise.clone().or(listed).unwrap_or(bound),
-            name,
-            learner: self.learner,
-        }
+    pub(super) fn name(&self, store: &Store) -> String {
+        self.name.clone().unwrap_or_else(|| store.node().to_string())
+    }
+
+    pub(super) fn member(
+        &self,
+        store: &Store,
+        bound: Option<SocketAddr>,
+    ) -> Result<Member, Invalid> {
+        let address = match (&self.advertise, bound, store.identity()) {
+            (Some(address), ..) => address.clone(),
+            // It found itself in the list when it joined.
+            (None, Some(bound), Some(identity)) if bound.ip().is_unspecified() => {
+                let unlisted = || {
+                    Invalid::new(
+                        "advertise",
+                        "peers no longer has this node's address, so say where peers reach it",
+                    )
+                };
+                Some(identity.address).filter(|it| self.peers.contains(it)).ok_or_else(unlisted)?
+            }
+            (None, bound, _) => bound.map(|it| it.to_string()).unwrap_or_default(),
+        };
+        Ok(Member { address, name: self.name(store), learner: self.learner })
     }
 }

@@ -3,7 +3,7 @@
 use nightdesk_actors::System;
 
 use super::{Config, Error, ErrorKind, Node};
-use crate::model::{ClusterId, Identity};
+use crate::model::{ClusterId, Identity, Member};
 use crate::{consensus, storage};
 
 impl Node {
@@ -28,9 +28,10 @@ impl Node {
                     .await?;
             let identity =
                 store.identity().filter(|_| store.bounds().1.is_some()).ok_or_else(nothing)?;
-            let member = crate::model::Member {
+            let member = Member {
                 address: identity.address.clone(),
-                ..config.peering.member(&store, None)
+                name: config.peering.name(&store),
+                learner: false,
             };
             // First, so that no old member is ever spoken to again: two histories must not meet.
             store

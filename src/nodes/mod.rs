@@ -50,6 +50,8 @@ struct View {
     role: Role,
     members: Members,
     heard: BTreeMap<NodeId, Hello>,
+    /// Addresses from a peer whose log is ahead.
+    hearsay: BTreeMap<NodeId, String>,
     up: BTreeSet<NodeId>,
 }
 
@@ -65,8 +67,7 @@ enum Request {
     /// Only a leader grants one.
     Motion(Motion, Reply<Result<(), Denial>>),
     Amended(Result<(), String>),
-    /// Whether a leader was found whose cluster lacks this node.
-    Polled(bool),
+    Polled(Vec<Standing>),
 }
 
 /// A call only enqueues, or reads memory.

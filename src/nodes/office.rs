@@ -152,7 +152,8 @@ impl Office {
             member: Member { address: self.network.hello().address, ..self.me.clone() },
             founded: self.store.identity().is_some(),
             applied: self.store.catalog().tip(),
-            members: leads.then(|| self.group.members().nodes.into_keys().collect()),
+            leads,
+            members: self.group.members().addresses(),
         }
     }
 
@@ -168,11 +169,11 @@ impl Office {
             self.redeem(invitation.unwrap_or_default(), applicant.id).await?;
         }
         // One of the founders needs no leader's word, and there may be none before it is in.
-        if !self.group.members().nodes.contains_key(&applicant.id) {
+        let committed = self.store.catalog().members().map(|(_, members)| members.clone());
+        if !committed.unwrap_or_else(|| self.group.members()).nodes.contains_key(&applicant.id) {
             self.put(Motion::Admit(applicant)).await?;
         }
-        let contacts =
-            self.group.members().nodes.into_iter().map(|(id, it)| (id, it.address)).collect();
+        let contacts = self.group.members().addresses();
         Ok(Welcome { authority: identity.authority, cluster: identity.cluster, contacts })
     }
 

@@ -1,6 +1,6 @@
 //! What nodes ask each other about the cluster. It is sent as JSON.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -38,8 +38,9 @@ pub(super) struct Standing {
     pub(super) member: Member,
     pub(super) founded: bool,
     pub(super) applied: LogIndex,
-    /// Only a leader gives them.
-    pub(super) members: Option<BTreeSet<NodeId>>,
+    pub(super) leads: bool,
+    /// With their addresses.
+    pub(super) members: BTreeMap<NodeId, String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -167,9 +167,7 @@ impl Cluster for Registrar {
 
     fn poll(&self) {
         self.spawn("poll", async |office| {
-            let mut leaders_lists =
-                office.standings().await.into_values().filter_map(|standing| standing.members);
-            Request::Polled(leaders_lists.any(|members| !members.contains(&office.store.node())))
+            Request::Polled(office.standings().await.into_values().collect())
         });
     }
 

@@ -13,13 +13,14 @@ use crate::network::{Hello, News, Pin};
 crate::stories::stories!(
     a_node_alone_founds_a_cluster,
     peers_found_one_only_when_all_are_empty,
+    a_node_does_not_join_under_a_wildcard_address,
     an_invited_node_asks_until_it_is_refused,
     a_follower_whose_leader_has_died_does_not_wait_for_a_timeout,
     a_learner_is_admitted_and_votes_once_it_has_caught_up,
     a_dead_members_name_is_taken_over_and_a_live_ones_is_not,
     a_removal_that_would_lose_the_quorum_is_refused,
     a_leader_hands_over_before_it_stops,
-    a_node_finds_out_that_it_was_removed,
+    a_node_with_no_leader_asks_around,
 );
 
 const REVIEW: Duration = Duration::from_millis(200);
@@ -107,7 +108,8 @@ fn peers_found_one_only_when_all_are_empty() -> Trace {
             member: member(id),
             founded: false,
             applied: LogIndex(0),
-            members: None,
+            leads: false,
+            members: BTreeMap::new(),
         })
     };
     let surveyed = |third| {
@@ -174,12 +176,39 @@ fn a_leader_hands_over_before_it_stops() -> Trace {
     rig.send(Request::Role(Role::Following { leader: NodeId(2), term: 2 })).trace()
 }
 
-fn a_node_finds_out_that_it_was_removed() -> Trace {
-    let poll = Duration::from_secs(2);
-    rig(None)
-        .advance(poll)
-        .send(Request::Polled(false))
-        .advance(poll)
-        .send(Request::Polled(true))
-        .trace()
+fn a_node_with_no_leader_asks_around() -> Trace {
+    let (poll, members) = (Duration::from_secs(2), BTreeMap::from([(NodeId(3), "moved:1".into())]));
+    let ahead = Standing {
+        id: NodeId(2),
+        member: member(2),
+        founded: true,
+        applied: LogIndex(99),
+        leads: false,
+        members,
+    };
+    let mut rig = rig(None);
+    rig.advance(poll).send(Request::Polled(vec![ahead.clone()]));
+    rig.advance(poll).send(Request::Polled(vec![Standing { leads: true, ..ahead }])).trace()
+}
+
+fn a_node_does_not_join_under_a_wildcard_address() -> Trace {
+    let mut rig = rig(Some(Way::Peers {
+        addresses: Vec::new(),
+        authority: Authority([0; 32]),
+        advertised: false,
+    }));
+    rig.machine().subsystem_mut().me.address = "0.0.0.0:1".into();
+    let founded = Standing {
+        id: NodeId(2),
+        member: member(2),
+        founded: true,
+        applied: LogIndex(0),
+        leads: false,
+        members: BTreeMap::new(),
+    };
+    rig.send(Request::Surveyed(vec![
+        ("me:1".into(), Err("no such name".into())),
+        ("b:1".into(), Ok(founded)),
+    ]))
+    .trace()
 }

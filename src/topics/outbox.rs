@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use nightdesk_actors::Reply;
-use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Log, Publication, Ticket};
 use crate::catalog::{Answer, Change, Changed, Origin, Refusal, Stamp, Verdict, to_json};
 use crate::consensus::Unanswered;
-use crate::model::{Kind, limits};
+use crate::model::{Held, Kind, limits};
 
 type ChangeReply = Reply<Result<Result<Changed, Refusal>, Unanswered>>;
 
@@ -37,19 +36,6 @@ struct Parcel {
 enum Askers {
     Senders(Vec<Option<Reply<Result<Verdict, Unanswered>>>>),
     Changer(ChangeReply),
-}
-
-/// The room is given back when the last user of the bytes is done: a disk or a peer that is stuck
-/// may hold them long after their senders have been answered.
-struct Batch {
-    data: Vec<u8>,
-    room: Vec<OwnedSemaphorePermit>,
-}
-
-impl AsRef<[u8]> for Batch {
-    fn as_ref(&self) -> &[u8] {
-        &self.data
-    }
 }
 
 impl Outbox {
@@ -150,16 +136,20 @@ impl Outbox {
             fits
         };
         let count = self.waiting.iter().take_while(fits).count();
-        let mut batch = Batch { data: self.stamp(bytes), room: Vec::with_capacity(count) };
+        let (mut data, mut room) = (self.stamp(bytes), Vec::with_capacity(count));
         let (mut replies, mut since) = (Vec::with_capacity(count), Duration::MAX);
         for publication in self.waiting.drain(..count) {
-            batch.data.extend_from_slice(&publication.record);
-            batch.room.extend(publication.room);
+            data.extend_from_slice(&publication.record);
+            room.extend(publication.room);
             replies.push(publication.reply);
             since = since.min(publication.since);
         }
         self.waiting_bytes -= bytes;
-        self.add_parcel(Bytes::from_owner(batch), since, Askers::Senders(replies));
+        self.add_parcel(
+            Bytes::from_owner(Held { data: data.into(), _room: room }),
+            since,
+            Askers::Senders(replies),
+        );
     }
 
     fn stamp(&self, room: usize) -> Vec<u8> {

@@ -14,12 +14,13 @@ use tokio::time::Instant;
 
 use super::{Listener, Stream, Transport};
 
+type Port = mpsc::UnboundedSender<(Stream, String)>;
 type Incoming = mpsc::UnboundedReceiver<(Stream, String)>;
 
 /// A host is named by its port.
 #[derive(Clone, Default)]
 pub(crate) struct MemoryNet {
-    ports: Arc<Mutex<BTreeMap<u16, mpsc::UnboundedSender<(Stream, String)>>>>,
+    ports: Arc<Mutex<BTreeMap<u16, Port>>>,
     cut: watch::Sender<BTreeSet<u16>>,
     one_way: Duration,
     host: u16,
@@ -58,7 +59,7 @@ impl MemoryNet {
         let send = async move {
             let mut piece = Vec::with_capacity(1 << 14);
             while from.read_buf(&mut piece).await.is_ok_and(|len| len > 0) {
-                if wire.send((Instant::now() + one_way, piece.drain(..).collect())).await.is_err() {
+                if wire.send((Instant::now() + one_way, piece.split_off(0))).await.is_err() {
                     break;
                 }
             }

@@ -111,7 +111,7 @@ impl State<Nodes> for Applying {
 
 /// With a list of peers. A cluster is founded only when all of them say that they are in none,
 /// since one that is silent may hold the data of years.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(in crate::nodes) struct Surveying;
 
 impl Surveying {
@@ -130,6 +130,16 @@ impl Surveying {
                 Ok(_) => {}
                 Err(why) => silent.push(format!("{address}: {why}")),
             }
+        }
+        if nodes.me.address.parse::<std::net::SocketAddr>().is_ok_and(|it| it.ip().is_unspecified())
+        {
+            return wait(
+                format!(
+                    "it has not found itself among its peers, and has no advertise. {}",
+                    silent.join("; ")
+                ),
+                cx,
+            );
         }
         let founded = Vec::from_iter(
             others.values().filter(|(_, it)| it.founded).map(|(address, _)| address.clone()),

@@ -28,7 +28,7 @@ impl Subsystem for Nodes {
             None => Electing.into(),
             Some(Way::Alone(_)) => Founding::among(self, []).into(),
             Some(Way::Invited(token)) => Applying::at(token.addresses.clone()).into(),
-            Some(Way::Peers { .. }) => Surveying::default().into(),
+            Some(Way::Peers { .. }) => Surveying.into(),
         }
     }
 }
@@ -39,7 +39,9 @@ impl Nodes {
         let view = &mut self.view;
         match event {
             Message(Request::Role(role)) => view.role = role,
-            Message(Request::Members(members)) => view.members = members,
+            Message(Request::Members(members)) => {
+                (view.members, view.hearsay) = (members, BTreeMap::new())
+            }
             Message(Request::Peer(News::Heard(hello))) => _ = view.heard.insert(hello.node, hello),
             Message(Request::Peer(News::Up(peer))) => _ = view.up.insert(peer),
             Message(Request::Peer(News::Down(peer))) => _ = view.up.remove(&peer),
@@ -52,11 +54,11 @@ impl Nodes {
     /// to change that. A new node knows its leader before it knows the members.
     fn keep_peers(&self) {
         let view = &self.view;
-        let logged = view.members.nodes.iter().map(|(id, member)| (*id, member.address.clone()));
-        let mut peers = BTreeMap::from_iter(logged);
+        let mut peers = view.members.addresses();
         if !peers.contains_key(&self.id) {
             peers.extend(self.cluster.contacts());
         }
+        peers.extend(view.hearsay.clone());
         for (id, hello) in &view.heard {
             if peers.contains_key(id)
                 || matches!(view.role, Role::Following { leader, .. } if leader == *id)
@@ -119,7 +121,7 @@ impl State<Nodes> for Member {
     }
 }
 
-/// No leader tells a node that it has been removed, so one that finds none asks around.
+/// A node that finds no leader asks around: it may have been removed, or both may have moved.
 #[derive(Debug)]
 pub(super) struct Electing;
 
@@ -133,8 +135,19 @@ impl State<Nodes> for Electing {
     fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Nodes> {
         match event {
             Timeout => cx.subsystem.cluster.poll(),
-            Message(Request::Polled(true)) => return goto(Removed),
-            Message(Request::Polled(false)) => cx.timeout(POLL_PERIOD),
+            Message(Request::Polled(standings)) => {
+                let nodes = &mut *cx.subsystem;
+                if standings.iter().any(|it| it.leads && !it.members.contains_key(&nodes.id)) {
+                    return goto(Removed);
+                }
+                let ahead = standings.into_iter().filter(|it| it.applied > nodes.cluster.applied());
+                if let Some(furthest) = ahead.max_by_key(|it| it.applied) {
+                    nodes.view.heard.retain(|id, _| nodes.view.up.contains(id));
+                    nodes.view.hearsay = furthest.members;
+                    nodes.keep_peers();
+                }
+                cx.timeout(POLL_PERIOD);
+            }
             other => return Parent(other),
         }
         Handled
