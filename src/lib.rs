@@ -33,6 +33,7 @@ mod http;
 mod delivery;
 
 mod nodes;
+mod sync;
 mod topics;
 
 mod consensus;
@@ -51,5 +52,5 @@ pub use model::{Event, EventId, Offset, Page};
 pub use nightdesk_actors as actors;
 pub use nightdesk_states as states;
 pub use node::{Config, Error, ErrorKind, NewSubscription, NewTopic, Node, Topics};
-pub use storage::SyncPolicy;
+pub use storage::{Damage, SyncPolicy};
 pub use topics::Receipt;

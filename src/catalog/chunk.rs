@@ -88,6 +88,16 @@ impl Chunk {
     }
 }
 
+impl Run {
+    /// Of its records.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.rows
+            .first()
+            .zip(self.rows.last())
+            .map_or(0, |(first, last)| last.bytes_before + u64::from(last.len) - first.bytes_before)
+    }
+}
+
 impl Extent {
     /// The times, both included, that an event of this id could have here.
     pub(crate) fn times_for(&self, id: EventId) -> Option<(Timestamp, Timestamp)> {

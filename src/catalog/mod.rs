@@ -236,9 +236,9 @@ impl Catalog {
         names.filter_map(|(_, id)| self.topics.get(id))
     }
 
-    /// Whether each of these topics has given up all of its events before the offset beside it.
-    pub(crate) fn has_dropped(&self, mut ends: impl Iterator<Item = (TopicId, Offset)>) -> bool {
-        ends.all(|(topic, end)| self.topics.get(&topic).is_none_or(|topic| topic.first >= end))
+    /// Whether a topic still has an event before `end`.
+    pub(crate) fn keeps(&self, topic: TopicId, end: Offset) -> bool {
+        self.topics.get(&topic).is_some_and(|topic| topic.first < end)
     }
 
     pub(crate) fn open_chunk(&self) -> &Chunk {

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http::{Method, Request};
+use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
@@ -21,7 +22,7 @@ use super::settings::DEFAULT_DATA;
 use super::{Failure, Result};
 
 /// Longer than the longest long poll.
-const PATIENCE: Duration = Duration::from_secs(330);
+pub(super) const PATIENCE: Duration = Duration::from_secs(330);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -104,30 +105,49 @@ impl Client {
         Request::builder().method(method).uri(format!("{}{path}", self.url))
     }
 
-    /// The body of a 2xx answer.
-    pub(super) async fn send(&self, request: http::request::Builder, body: Bytes) -> Result<Bytes> {
-        let request = request
-            .body(Full::new(body))
-            .map_err(|error| Failure::Usage(format!("no request can be made of this: {error}")))?;
-        let exchange = async {
-            let (head, body) = self.http.request(request).await?.into_parts();
-            Ok::<_, Box<dyn Error>>((head.status, body.collect().await?.to_bytes()))
-        };
-        let answer =
-            tokio::time::timeout(PATIENCE, exchange).await.unwrap_or_else(|late| Err(late.into()));
-        let (status, body) = answer.map_err(|error| {
-            let cause = std::iter::successors(Some(&*error), |error| (*error).source())
-                .last()
-                .unwrap_or(&*error);
+    /// Waits for one step of an exchange.
+    async fn step<T, E: Error + 'static>(
+        &self,
+        step: impl Future<Output = std::result::Result<T, E>>,
+    ) -> Result<T> {
+        let silent = |cause: String| {
             Failure::Other(format!(
                 "no answer from {}: {cause}; is a node running, and is NIGHTDESK_URL right?",
                 self.url
             ))
-        })?;
-        let problem: Value = match status.is_success() {
-            true => return Ok(body),
-            false => serde_json::from_slice(&body).unwrap_or_default(),
         };
+        tokio::time::timeout(PATIENCE, step)
+            .await
+            .map_err(|late| silent(late.to_string()))?
+            .map_err(|error| {
+                let causes =
+                    std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+                silent(causes.last().map(ToString::to_string).unwrap_or_default())
+            })
+    }
+
+    /// The body of a 2xx answer.
+    pub(super) async fn send(&self, request: http::request::Builder, body: Bytes) -> Result<Bytes> {
+        Ok(self.step(self.open(request, body).await?.collect()).await?.to_bytes())
+    }
+
+    /// A 2xx answer whose body is still to be read.
+    pub(super) async fn open(
+        &self,
+        request: http::request::Builder,
+        body: Bytes,
+    ) -> Result<Response<Incoming>> {
+        let request = request
+            .body(Full::new(body))
+            .map_err(|error| Failure::Usage(format!("no request can be made of this: {error}")))?;
+        let response = self.step(self.http.request(request)).await?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let problem: Value =
+            serde_json::from_slice(&self.step(response.collect()).await?.to_bytes())
+                .unwrap_or_default();
         let detail = problem
             .get("detail")
             .map_or_else(|| format!("the answer was {status}"), super::output::text);
@@ -142,19 +162,26 @@ impl Client {
     }
 
     /// `path` is under `/api/v1`.
+    pub(super) fn api_request(&self, method: Method, path: &str) -> http::request::Builder {
+        let request = self
+            .request(method, &format!("/api/v1{path}"))
+            .header(CONTENT_TYPE, "application/json");
+        self.token.iter().fold(request, |request, token| {
+            request.header(AUTHORIZATION, format!("Bearer {token}"))
+        })
+    }
+
     pub(super) async fn bytes(
         &self,
         method: Method,
         path: &str,
         body: Option<Value>,
     ) -> Result<Bytes> {
-        let mut request = self
-            .request(method, &format!("/api/v1{path}"))
-            .header(CONTENT_TYPE, "application/json");
-        if let Some(token) = &self.token {
-            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
-        }
-        self.send(request, body.map(|body| body.to_string()).unwrap_or_default().into()).await
+        self.send(
+            self.api_request(method, path),
+            body.map(|body| body.to_string()).unwrap_or_default().into(),
+        )
+        .await
     }
 
     pub(super) async fn call(

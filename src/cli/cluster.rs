@@ -13,7 +13,8 @@ const WHAT_IS_LOST: &str = "this makes the node the only member of a new cluster
   - Events and changes that the old cluster acknowledged, and this node had not received, are lost.
     Their offsets will be given to other events.
   - Events that were delivered lately may be delivered again.
-  - The other nodes must be emptied before they join. Keep copies of their folders.
+  - If the end of its log is damaged, what follows the damage is set aside and lost too.
+  - Other nodes set their logs aside when they next start, and join it.
 Do it only if a majority is gone for good, and on the node whose log goes furthest.";
 
 #[derive(clap::Subcommand)]
@@ -80,7 +81,7 @@ impl Verb {
                     .await?;
                 Ok(writeln!(
                     io::stdout(),
-                    "This node is now a cluster of one. Start it, and let emptied nodes join."
+                    "This node is now a cluster of one. Start it, and then restart the others."
                 )?)
             }
         }

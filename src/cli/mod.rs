@@ -4,6 +4,7 @@ mod client;
 mod cluster;
 mod event;
 mod fields;
+mod folder;
 mod output;
 mod serve;
 mod settings;
@@ -35,6 +36,12 @@ enum Command {
     Cluster(Remote<cluster::Verb>),
     /// Show a node's subsystems, and how its subscriptions are doing
     Status(Connection),
+    /// Read all of a stopped node's folder, and list what is damaged
+    Check(folder::Check),
+    /// Write all that a running node has acknowledged to a file
+    Backup(folder::Backup),
+    /// Make a new cluster of one from a backup
+    Restore(folder::Restore),
 }
 
 #[derive(clap::Args)]
@@ -101,6 +108,9 @@ fn execute(command: Command) -> Result {
             Command::Subscription(it) => it.verb.run(&Client::new(it.connection)?).await,
             Command::Event(it) => it.verb.run(&Client::new(it.connection)?).await,
             Command::Cluster(it) => it.verb.run(&Client::new(it.connection)?).await,
+            Command::Check(check) => check.run().await,
+            Command::Backup(backup) => backup.run().await,
+            Command::Restore(restore) => restore.run().await,
             Command::Status(connection) => status::run(&Client::new(connection)?).await,
         }
     });

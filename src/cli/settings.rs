@@ -66,6 +66,10 @@ pub(super) struct Settings {
     #[arg(long, env = "NIGHTDESK_ELECTION_TIMEOUT", value_name = "DURATION")]
     #[serde(alias = "election-timeout")]
     election_timeout: Option<String>,
+    /// How many bytes a second to give a peer that catches up [default: 268435456]
+    #[arg(long, env = "NIGHTDESK_CATCH_UP_RATE", value_name = "BYTES")]
+    #[serde(alias = "catch-up-rate")]
+    catch_up_rate: Option<u64>,
     /// How much to log [default: info]
     #[arg(long, env = "NIGHTDESK_LOG", value_name = "LEVEL")]
     pub(super) log: Option<Level>,
@@ -157,6 +161,7 @@ impl Settings {
             cluster_secret: self.cluster_secret.or(lower.cluster_secret),
             learner: self.learner.or(lower.learner),
             election_timeout: self.election_timeout.or(lower.election_timeout),
+            catch_up_rate: self.catch_up_rate.or(lower.catch_up_rate),
             log: self.log.or(lower.log),
         }
     }
@@ -208,6 +213,6 @@ impl Settings {
             };
             config = config.election_timeout(humantime::parse_duration(&text).map_err(unclear)?);
         }
-        Ok(config)
+        Ok(self.catch_up_rate.into_iter().fold(config, Config::catch_up_rate))
     }
 }

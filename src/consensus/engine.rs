@@ -31,17 +31,18 @@ pub(super) struct OpenRaft {
 }
 
 /// A follower stands for election after the lease and a further 0.6 to 1 of it.
-fn config(lease: Duration) -> Config {
+fn config(lease: Duration, abstaining: bool) -> Config {
     let lease = lease.as_millis() as u64;
     Config {
         election_timeout_max: lease,
         election_timeout_min: lease * 3 / 5,
         heartbeat_interval: lease / 5,
         enable_pre_vote: Some(true),
+        enable_elect: !abstaining,
         backoff: "10ms 20ms 40ms ...200ms".into(),
         // A leader that resumed its term after a restart could give one log id to two entries.
         enable_leader_restore: Some(false),
-        // Or else a follower that lost unsynced entries to a power cut would stop its leader.
+        // A follower may lose entries to damage, and then abstains until it has them again.
         allow_log_reversion: Some(true),
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
@@ -80,7 +81,7 @@ impl Engine for OpenRaft {
                 Ok(raft) => raft,
                 Err(error) => return Request::Failed(error.to_string()),
             };
-            address.tell(Request::Started);
+            address.tell(Request::Started(group.0.store.is_abstaining()));
             tokio::select! {
                 biased;
                 () = propose(&raft, inbox) => {}
@@ -107,6 +108,26 @@ impl Engine for OpenRaft {
         });
     }
 
+    fn tally(&self) {
+        let group = self.group.clone();
+        self.scope.spawn_for("tally", async move { Request::Tallied(group.tally().await) });
+    }
+
+    fn campaign(&self) {
+        let Ok(raft) = self.group.raft() else { return };
+        self.scope.spawn("campaign", async move { _ = raft.trigger().elect(true).await });
+    }
+
+    fn stop_abstaining(&self) {
+        let (Ok(raft), store) = (self.group.raft(), self.group.0.store.clone()) else { return };
+        self.scope.spawn("end of abstention", async move {
+            if store.stop_abstaining().await.is_ok() {
+                tracing::info!("this node has all that it may have lost, and votes again");
+                raft.runtime_config().elect(true);
+            }
+        });
+    }
+
     fn shut_down(&self) {
         let raft = self.group.0.raft.write().take();
         self.scope.spawn_for("shutdown", async move {
@@ -119,7 +140,10 @@ impl Engine for OpenRaft {
 }
 
 async fn start(group: &Group) -> Result<Raft, Failure> {
-    let (config, store) = (Arc::new(config(group.0.lease).validate()?), &group.0.store);
+    let (config, store) = (
+        Arc::new(config(group.0.lease, group.0.store.is_abstaining()).validate()?),
+        &group.0.store,
+    );
     let raft = Raft::new(
         store.node(),
         config,
@@ -132,10 +156,10 @@ async fn start(group: &Group) -> Result<Raft, Failure> {
     let members = raft
         .with_raft_state(|state| Members::from(state.membership_state.effective().membership()))
         .await?;
-    if members.has_only_voter(store.node()) {
+    group.0.members.send_replace(members);
+    if group.is_only_voter() {
         raft.trigger().elect(false).await?;
     }
-    group.0.members.send_replace(members);
     Ok(raft)
 }
 

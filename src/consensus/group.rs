@@ -48,7 +48,6 @@ pub(super) struct Shared {
     pub(super) reads: SharedRead,
     /// For what followers have forwarded, until this node's own disk has it.
     pub(super) forwarded: Arc<Semaphore>,
-    pub(super) transfer: tokio::sync::Mutex<()>,
 }
 
 /// Readers who come while a ReadIndex is under way share the next.
@@ -120,7 +119,7 @@ impl Group {
     }
 
     pub(crate) fn is_only_voter(&self) -> bool {
-        self.0.members.borrow().has_only_voter(self.0.store.node())
+        self.0.members.borrow().has_only_voter(self.0.store.node()) && !self.0.store.is_abstaining()
     }
 
     /// Tells the actor of `scope` the role now, and whenever it has changed.

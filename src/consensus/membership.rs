@@ -100,7 +100,7 @@ impl Group {
     pub(crate) async fn succeed(&self, dead: NodeId) {
         let Ok(raft) = self.raft() else { return };
         let vote = raft.server_metrics().borrow_watched().vote;
-        if vote.committed && vote.leader_id.node_id == dead {
+        if vote.committed && vote.leader_id.node_id == dead && !self.0.store.is_abstaining() {
             // A handover to another node is the one way to make the engine drop a lease.
             let _ = raft.handle_transfer_leader(TransferLeaderRequest::new(vote, dead, None)).await;
             let _ = raft.trigger().elect(true).await;

@@ -1,6 +1,7 @@
 //! Agreement on the log, by openraft. No other folder names that crate, and none of its types is
 //! stored or sent.
 
+mod abstention;
 mod engine;
 mod group;
 mod log;
@@ -8,10 +9,11 @@ mod machine;
 mod membership;
 mod network;
 mod service;
+mod snapshot;
 mod states;
 #[cfg(test)]
 pub(crate) mod tests;
-mod transfer;
+
 mod types;
 mod wire;
 
@@ -22,9 +24,11 @@ use nightdesk_actors::{Policy, StartError, System};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc, watch};
 
+use self::abstention::Tally;
 use self::engine::OpenRaft;
 pub(crate) use self::group::Group;
 pub(crate) use self::membership::{Amendment, Pace, secede};
+pub(crate) use self::snapshot::Snapshot;
 use crate::model::{LogIndex, NodeId, limits};
 use crate::network::Network;
 use crate::storage::Store;
@@ -64,7 +68,9 @@ struct Consensus {
 
 #[derive(Debug)]
 enum Request {
-    Started,
+    /// With whether the node abstains.
+    Started(bool),
+    Tallied(Tally),
     Observed(Role),
     /// The two newest checkpoints are of these seals.
     Checkpointed {
@@ -86,6 +92,11 @@ trait Engine: Send {
     /// Takes the checkpoint at `snapshot` for its snapshot, purges the log up to `purge`, and
     /// answers `Compacted`.
     fn compact(&self, snapshot: LogIndex, purge: Option<LogIndex>);
+    /// Answers `Tallied`.
+    fn tally(&self);
+    /// Stands for election, which a node that abstains does not do by itself.
+    fn campaign(&self);
+    fn stop_abstaining(&self);
     /// Answers `ShutDown`.
     fn shut_down(&self);
 }
@@ -99,7 +110,7 @@ pub(crate) async fn start(
 ) -> Result<Group, StartError> {
     let ((proposals, inbox), (announcer, role)) =
         (mpsc::unbounded_channel(), watch::channel(Role::Leaderless));
-    let (raft, members, heard, reads, transfer) = Default::default();
+    let (raft, members, heard, reads) = Default::default();
     let shared = group::Shared {
         store,
         network,
@@ -112,7 +123,6 @@ pub(crate) async fn start(
         heard,
         reads,
         forwarded: Semaphore::new(limits::FORWARDED_BYTES).into(),
-        transfer,
     };
     let (group, mut once) = (Group(shared.into()), Some((inbox, announcer)));
     group.0.network.serve(&service::ROUTES, Arc::new(group.clone()));

@@ -182,7 +182,7 @@ impl RaftNetworkV2<Types> for Peer {
             .ok_or_else(|| unreachable(io::Error::other("there is no checkpoint")))?;
         let head = wire::Snapshot {
             vote: vote.into(),
-            chunks: self.group.0.store.manifest(checkpoint.seal.index),
+            chunks: self.group.0.store.listing(checkpoint.seal.index),
         };
         tokio::select! {
             biased;

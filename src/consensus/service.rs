@@ -7,43 +7,39 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use openraft::raft::TransferLeaderRequest;
 
-use super::wire::{Append, Appended, Canvass, Fetch, GONE, HandOver, unpack};
-use super::{Group, Unanswered, transfer};
+use super::wire::{Append, Appended, Canvass, HandOver, unpack};
+use super::{Group, Unanswered};
 use crate::catalog::to_json;
-use crate::model::{Held, Kind, NodeId};
+use crate::model::{Held, Kind};
 use crate::network::{Caller, Route, Service};
 
-pub(super) const ROUTES: [Route; 8] = [
+pub(super) const ROUTES: [Route; 7] = [
     Route::Append,
     Route::Vote,
     Route::PreVote,
     Route::HandOver,
-    Route::Snapshot,
     Route::Propose,
     Route::ReadIndex,
-    Route::Fetch,
+    Route::LastEntry,
 ];
 
-pub(super) type Failure = Box<dyn Error + Send + Sync>;
+pub(crate) type Failure = Box<dyn Error + Send + Sync>;
 
 impl Service for Group {
     fn call(
         self: Arc<Self>,
-        caller: Caller,
+        _: Caller,
         route: Route,
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>> {
-        Box::pin(async move {
-            let Caller::Member(peer) = caller else {
-                return Err("only a member may ask that".into());
-            };
-            self.answer(peer, route, payload).await.map_err(|error| error.to_string())
-        })
+        Box::pin(
+            async move { self.answer(route, payload).await.map_err(|error| error.to_string()) },
+        )
     }
 }
 
 impl Group {
-    async fn answer(&self, peer: NodeId, route: Route, payload: Bytes) -> Result<Bytes, Failure> {
+    async fn answer(&self, route: Route, payload: Bytes) -> Result<Bytes, Failure> {
         let raft = self.raft()?;
         Ok(match route {
             Route::Append => {
@@ -53,11 +49,17 @@ impl Group {
                 }
                 to_json(&Appended::of(raft.append_entries(head.request(data)?).await?)?)
             }
-            Route::Vote => {
-                to_json(&Canvass::from(raft.vote(unpack::<Canvass>(payload)?.0.into()).await?))
-            }
-            Route::PreVote => {
-                to_json(&Canvass::from(raft.pre_vote(unpack::<Canvass>(payload)?.0.into()).await?))
+            Route::Vote | Route::PreVote => {
+                let (canvass, _): (Canvass, _) = unpack(payload)?;
+                if self.0.store.is_abstaining() && !self.tally().await.allows(canvass.last) {
+                    return Err("this node abstains".into());
+                }
+                let answer = if route == Route::Vote {
+                    raft.vote(canvass.into()).await
+                } else {
+                    raft.pre_vote(canvass.into()).await
+                };
+                to_json(&Canvass::from(answer?))
             }
             Route::HandOver => {
                 let (HandOver { from, to, last }, _) = unpack(payload)?;
@@ -70,12 +72,6 @@ impl Group {
                         ))
                         .await??,
                 )
-            }
-            Route::Snapshot => {
-                let installed = Box::pin(transfer::receive(self, peer, payload)).await;
-                to_json(&installed.inspect_err(|error| {
-                    tracing::warn!("catching up from {peer} failed, and is tried again: {error}")
-                })?)
             }
             Route::Propose => {
                 let (kind, data) = unpack(payload)?;
@@ -90,10 +86,7 @@ impl Group {
                 to_json(&super::group::awaited(|done| self.propose_here(kind, data, done)).await)
             }
             Route::ReadIndex => to_json(&self.read_index_here().await?),
-            Route::Fetch => {
-                let (Fetch { part, position }, _) = unpack(payload)?;
-                self.0.store.piece(part, position).await?.ok_or(GONE)?
-            }
+            Route::LastEntry => to_json(&self.0.store.bounds().1),
             _ => return Err("consensus does not answer that".into()),
         })
     }

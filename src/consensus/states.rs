@@ -1,9 +1,15 @@
 //! The engine's life, and when its log is shortened.
 
+use std::time::Duration;
+
 use nightdesk_states::prelude::*;
 
 use super::{Consensus, Request, Role};
-use crate::model::LogIndex;
+use crate::model::{LogId, LogIndex, NodeId};
+
+/// Runs for as long as the node abstains.
+const TALLY: &str = "tally";
+const TALLY_PERIOD: Duration = Duration::from_millis(200);
 
 impl Subsystem for Consensus {
     const NAME: &'static str = "consensus";
@@ -25,9 +31,14 @@ impl State<Consensus> for Starting {
         cx.subsystem.engine.start();
     }
 
-    fn handle(&mut self, event: Event<Request>, _: &mut Context<Consensus>) -> Outcome<Consensus> {
+    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Consensus>) -> Outcome<Consensus> {
         match event {
-            Message(Request::Started) => goto(Electing),
+            Message(Request::Started(abstaining)) => {
+                if abstaining {
+                    cx.start_timer(TALLY, TALLY_PERIOD);
+                }
+                goto(Electing)
+            }
             Message(Request::Failed(cause)) => Panic(cause),
             other => Postpone(other),
         }
@@ -51,10 +62,11 @@ impl State<Consensus> for Running {
                 return match role {
                     Role::Leaderless => goto(Electing),
                     Role::Leading { .. } => goto(Leading),
-                    Role::Following { .. } => goto(Following),
+                    Role::Following { leader, .. } => goto(Following { leader, mark: None }),
                 };
             }
             Message(Request::Checkpointed { newer, older }) => self.pending = Some((newer, older)),
+            Timer(TALLY) => cx.subsystem.engine.tally(),
             Message(Request::Compacted) => self.compacting = false,
             Message(Request::Failed(cause)) => return Panic(cause),
             Stop => return goto(Stopping),
@@ -74,6 +86,15 @@ pub(super) struct Electing;
 
 impl State<Consensus> for Electing {
     type Parent = Running;
+
+    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Consensus>) -> Outcome<Consensus> {
+        let Message(Request::Tallied(tally)) = event else { return Parent(event) };
+        if tally.own.is_some() && tally.allows(tally.own) {
+            cx.subsystem.engine.campaign();
+        }
+        cx.start_timer(TALLY, TALLY_PERIOD);
+        Handled
+    }
 }
 
 #[derive(Debug)]
@@ -81,13 +102,34 @@ pub(super) struct Leading;
 
 impl State<Consensus> for Leading {
     type Parent = Running;
+
+    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Consensus>) -> Outcome<Consensus> {
+        let Message(Request::Tallied(_)) = event else { return Parent(event) };
+        cx.subsystem.engine.stop_abstaining();
+        Handled
+    }
 }
 
 #[derive(Debug)]
-pub(super) struct Following;
+pub(super) struct Following {
+    leader: NodeId,
+    /// Where the leader's log ended when it was first asked. That covers all that was lost.
+    mark: Option<LogId>,
+}
 
 impl State<Consensus> for Following {
     type Parent = Running;
+
+    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Consensus>) -> Outcome<Consensus> {
+        let Message(Request::Tallied(tally)) = event else { return Parent(event) };
+        self.mark = self.mark.or(tally.others.get(&self.leader).copied().flatten());
+        if self.mark.is_some() && tally.own >= self.mark {
+            cx.subsystem.engine.stop_abstaining();
+        } else {
+            cx.start_timer(TALLY, TALLY_PERIOD);
+        }
+        Handled
+    }
 }
 
 #[derive(Debug)]

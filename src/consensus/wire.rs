@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::types::{Types, our_entry, their_entry};
 use crate::catalog::to_json;
 use crate::model::{Entry, Kind, LogId, NodeId, Timestamp, Vote};
-use crate::storage::{Listed, Part};
+use crate::storage::Listed;
 
 pub(super) fn pack(head: &impl Serialize, blobs: impl IntoIterator<Item = Bytes>) -> Vec<Bytes> {
     let (json, mut front) = (to_json(head), Vec::new());
@@ -105,7 +105,7 @@ impl Appended {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Canvass {
     vote: Vote,
-    last: Option<LogId>,
+    pub(super) last: Option<LogId>,
     /// In a request: the leader has handed over. In an answer: granted.
     yes: bool,
 }
@@ -159,15 +159,6 @@ pub(super) struct Snapshot {
     pub(super) vote: Vote,
     pub(super) chunks: Vec<Listed>,
 }
-
-/// The answer is a piece, or the failure [`GONE`].
-#[derive(Serialize, Deserialize)]
-pub(super) struct Fetch {
-    pub(super) part: Part,
-    pub(super) position: u64,
-}
-
-pub(super) const GONE: &str = "gone";
 
 #[cfg(test)]
 mod tests {

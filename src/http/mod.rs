@@ -13,6 +13,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use crate::nodes::Office;
+use crate::sync::Keeper;
 use crate::topics::Desk;
 
 struct Http {
@@ -35,6 +36,7 @@ trait Port: Send {
 struct Site {
     desk: Desk,
     office: Office,
+    keeper: Keeper,
     system: System,
     draining: watch::Receiver<bool>,
 }
@@ -50,13 +52,19 @@ pub(crate) async fn start(
     listener: TcpListener,
     desk: Desk,
     office: Office,
+    keeper: Keeper,
 ) -> Result<(), StartError> {
     let (mut listener, owner) = (Some(listener), system.clone());
     // A port cannot be bound anew, whatever policy a host's System has.
     let started = system.actor().policy(nightdesk_actors::Policy::Stop).start(move |scope| {
         let (drain, draining) = watch::channel(false);
-        let site =
-            Site { desk: desk.clone(), office: office.clone(), system: owner.clone(), draining };
+        let site = Site {
+            desk: desk.clone(),
+            office: office.clone(),
+            keeper: keeper.clone(),
+            system: owner.clone(),
+            draining,
+        };
         Http { port: Box::new(server::Server::new(scope, listener.take(), site, drain)) }
     });
     started.await.map(drop)

@@ -68,7 +68,7 @@ pub(crate) enum Kind {
 impl Kind {
     /// The others are a leader's own, and must not outlive its term.
     pub(crate) fn may_be_forwarded(self) -> bool {
-        matches!(self, Kind::Events | Kind::Change | Kind::Cluster)
+        matches!(self, Kind::Events | Kind::Change | Kind::Cluster | Kind::Seal)
     }
 
     pub(crate) fn from_number(number: u32) -> Option<Self> {

@@ -1,11 +1,11 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::num::NonZeroU32;
 
 use ring::pbkdf2;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Entropy, NodeId};
+use super::{ClusterId, Entropy, Members, NodeId};
 
 /// Whoever answers on a peer port shows the authority's signature, so guessing must be slow.
 const STRETCH: NonZeroU32 = NonZeroU32::new(200_000).unwrap();
@@ -21,9 +21,36 @@ pub(crate) struct Identity {
     pub(crate) cluster: ClusterId,
     /// Where it was reached when it joined.
     pub(crate) address: String,
-    /// The members then, to call until its own log names them.
-    #[serde(default)]
+    /// The members as last known, for when its own log does not name them: it is new, or was cut.
     pub(crate) contacts: BTreeMap<NodeId, String>,
+    pub(crate) voters: BTreeSet<NodeId>,
+    /// The cluster whose majority was lost, and which this one was recovered from.
+    pub(crate) succeeds: Option<ClusterId>,
+    /// It is not a member yet, and asks for the place of this one.
+    pub(crate) replaces: Option<NodeId>,
+}
+
+impl Identity {
+    /// Of a new cluster, whose members are still to be filled in.
+    pub(crate) fn new(authority: Authority, cluster: ClusterId, address: String) -> Self {
+        Identity {
+            authority,
+            cluster,
+            address,
+            contacts: BTreeMap::new(),
+            voters: BTreeSet::new(),
+            succeeds: None,
+            replaces: None,
+        }
+    }
+
+    pub(crate) fn among(self, members: &Members) -> Self {
+        Identity {
+            contacts: members.addresses(),
+            voters: members.voters.iter().flatten().copied().collect(),
+            ..self
+        }
+    }
 }
 
 impl Authority {

@@ -1,6 +1,8 @@
 use std::fmt::{self, Debug, Display};
 use std::str::FromStr;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
 use super::{Timestamp, digest};
@@ -182,7 +184,37 @@ pub(crate) struct TokenHash(String);
 
 impl TokenHash {
     pub(crate) fn of(token: &[u8]) -> Self {
-        use base64::Engine;
-        TokenHash(base64::prelude::BASE64_STANDARD.encode(digest::<32>(&[token])))
+        TokenHash(Digest::of(token).to_string())
     }
 }
+
+/// A SHA-256.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Digest(pub(crate) [u8; 32]);
+
+impl Digest {
+    pub(crate) fn of(bytes: &[u8]) -> Self {
+        Digest(digest(&[bytes]))
+    }
+}
+
+impl Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&BASE64_STANDARD.encode(self.0))
+    }
+}
+
+impl FromStr for Digest {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        BASE64_STANDARD
+            .decode(text)
+            .ok()
+            .and_then(|bytes| bytes.try_into().ok())
+            .map(Digest)
+            .ok_or("not a digest")
+    }
+}
+
+as_text!(Digest);

@@ -98,7 +98,7 @@ pub(crate) const FORWARDED_BYTES: usize = 192 * MIB;
 pub(crate) const APPENDS_IN_FLIGHT: usize = 1024;
 pub(crate) const APPEND_WINDOW_BYTES: usize = 16 * MIB;
 pub(crate) const PIECE_BYTES: usize = MIB;
-pub(crate) const CHUNKS_AT_ONCE: usize = 4;
+
 pub(crate) const PEER_CONNECT: Duration = Duration::from_secs(5);
 pub(crate) const CONTROL_SILENCE: Duration = Duration::from_secs(5);
 pub(crate) const BULK_SILENCE: Duration = Duration::from_secs(60);
@@ -109,3 +109,21 @@ pub(crate) const INVITATION: Duration = Duration::from_secs(3600);
 /// How long one that has expired can still be told from one that never was.
 pub(crate) const INVITATION_MEMORY: Duration = Duration::from_secs(7 * 86_400);
 pub(crate) const HANDOVER: Duration = Duration::from_secs(2);
+
+// Catching up and mending.
+pub(crate) const RANGES: usize = 8;
+pub(crate) const BULK_THREADS: usize = 2;
+/// What a node gives each peer that catches up from it.
+pub(crate) const CATCH_UP_BYTES_A_SECOND: u64 = 256 * MIB as u64;
+pub(crate) const PIECE_SILENCE: Duration = Duration::from_secs(3);
+/// How long all other ranges may wait for the first, before another peer gets it.
+pub(crate) const STARVING: Duration = Duration::from_secs(2);
+pub(crate) const FETCH_TRIES: u32 = 12;
+pub(crate) const BACKTRACK_CHUNKS: usize = 4096;
+/// How long a read waits for the damage that it met to be mended.
+pub(crate) const MENDING_WAIT: Duration = Duration::from_secs(5);
+pub(crate) const SCRUB_BYTES_A_SECOND: u64 = 16 * MIB as u64;
+pub(crate) const SCRUB_PERIOD: Duration = Duration::from_secs(86_400);
+pub(crate) const LEAST_THINNING_BYTES: u64 = 16 * KIB as u64;
+/// A chunk runs over its size by what was in flight when it was sealed.
+pub(crate) const LARGEST_CHUNK_BYTES: u64 = 2048 * MIB as u64;

@@ -18,7 +18,9 @@ pub(crate) use entry::{
 pub use event::{Event, Page};
 pub(crate) use held::Held;
 pub(crate) use identity::{Authority, Identity};
-pub(crate) use ids::{Caller, ClusterId, LogIndex, NodeId, SubscriptionId, TokenHash, TopicId};
+pub(crate) use ids::{
+    Caller, ClusterId, Digest, LogIndex, NodeId, SubscriptionId, TokenHash, TopicId,
+};
 pub use ids::{EventId, Offset};
 pub(crate) use name::Name;
 pub(crate) use record::{DedupeKey, Method, Record, RecordBuilder};

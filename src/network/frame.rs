@@ -24,6 +24,8 @@ pub(crate) enum Route {
     ReadIndex = 11,
     Fetch = 12,
     Petition = 13,
+    Offer = 14,
+    LastEntry = 15,
 }
 
 impl Route {
@@ -31,7 +33,7 @@ impl Route {
         use Route::*;
         let all = [
             Hello, Answer, Failure, Ping, Append, Vote, PreVote, HandOver, Snapshot, Propose,
-            ReadIndex, Fetch, Petition,
+            ReadIndex, Fetch, Petition, Offer, LastEntry,
         ];
         all.into_iter().find(|route| *route as u8 == number)
     }

@@ -13,7 +13,7 @@ use super::transport::Stream;
 use super::{
     CallError, Credentials, Fault, Hello, News, Request, Route, Service, Switch, Transport,
 };
-use crate::model::{ClusterId, NodeId, limits};
+use crate::model::{Identity, NodeId, limits};
 
 /// Each is a connection of its own, so that a heartbeat never waits behind events.
 #[derive(Clone, Copy, Debug)]
@@ -50,9 +50,16 @@ impl Network {
     }
 
     /// For the connections from now on.
-    pub(crate) fn identify(&self, credentials: Credentials, cluster: Option<ClusterId>) {
+    pub(crate) fn identify(&self, credentials: Credentials, identity: Option<&Identity>) {
         let mut me = self.0.me.write();
-        (me.0.cluster, me.1) = (cluster, Some(credentials.into()));
+        (me.0.cluster, me.0.succeeds) =
+            (identity.map(|it| it.cluster), identity.and_then(|it| it.succeeds));
+        me.1 = Some(credentials.into());
+    }
+
+    /// Only says hello.
+    pub(crate) async fn probe(&self, address: &str) -> Result<(), Fault> {
+        self.hello().exchange(&mut self.dial(address).await?).await.map(drop)
     }
 
     pub(crate) fn advertise(&self, address: String) {

@@ -1,6 +1,7 @@
 //! What two nodes first say, and when they will not go on.
 
 use std::io;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
 
 use rustls::AlertDescription::{BadCertificate, DecryptError, UnknownCA};
 use rustls::CertificateError::{BadSignature, UnknownIssuer};
@@ -23,6 +24,8 @@ pub(crate) struct Hello {
     pub(crate) level: u32,
     pub(crate) node: NodeId,
     pub(crate) cluster: Option<ClusterId>,
+    /// The cluster that its own was recovered from.
+    pub(crate) succeeds: Option<ClusterId>,
     /// Where it can be reached now.
     pub(crate) address: String,
 }
@@ -32,12 +35,18 @@ pub(crate) struct Hello {
 pub(crate) enum Fault {
     #[error("nothing listens there")]
     Gone,
+    #[error("it closed the connection")]
+    HungUp,
     #[error(
         "its authority is not ours: it is of another cluster, or has another cluster secret or join token"
     )]
     OtherAuthority,
     #[error("it is of the cluster {theirs}, and this node of {ours}")]
     OtherCluster { ours: ClusterId, theirs: ClusterId },
+    #[error(
+        "it has been recovered without this node, as the cluster {0}; restart this node, and it sets its log aside and joins"
+    )]
+    Superseded(ClusterId),
     #[error(
         "it speaks the protocols {theirs:?}, and this node {ours:?}; upgrade one release at a time"
     )]
@@ -49,7 +58,7 @@ pub(crate) enum Fault {
 impl Fault {
     /// Trying again will not help.
     pub(crate) fn is_final(&self) -> bool {
-        !matches!(self, Fault::Gone | Fault::Other(_))
+        !matches!(self, Fault::Gone | Fault::HungUp | Fault::Other(_))
     }
 }
 
@@ -63,8 +72,8 @@ impl From<io::Error> for Fault {
                 Fault::OtherAuthority
             }
             _ if error.kind() == io::ErrorKind::ConnectionRefused => Fault::Gone,
-            _ if error.kind() == io::ErrorKind::UnexpectedEof => {
-                Fault::Other("it closed the connection".into())
+            _ if matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe) => {
+                Fault::HungUp
             }
             _ => Fault::Other(error.to_string()),
         }
@@ -73,7 +82,14 @@ impl From<io::Error> for Fault {
 
 impl Hello {
     pub(crate) fn new(node: NodeId, address: String) -> Self {
-        Hello { protocols: PROTOCOLS, level: FORMAT_LEVEL, node, cluster: None, address }
+        Hello {
+            protocols: PROTOCOLS,
+            level: FORMAT_LEVEL,
+            node,
+            cluster: None,
+            succeeds: None,
+            address,
+        }
     }
 
     /// Both sides say theirs at once and judge alike, so both know the reason for a refusal.
@@ -92,6 +108,7 @@ impl Hello {
             return Err(Fault::OtherVersion { ours, theirs });
         }
         match self.cluster.zip(other.cluster) {
+            Some((ours, theirs)) if other.succeeds == Some(ours) => Err(Fault::Superseded(theirs)),
             Some((ours, theirs)) if ours != theirs => Err(Fault::OtherCluster { ours, theirs }),
             _ => Ok(()),
         }

@@ -45,7 +45,10 @@ pub(super) async fn accept(
                 Ok(Err(fault)) => Err(fault),
                 Err(_) => Err(Fault::Other("it said no hello in time".into())),
             };
-            if let Err(fault) = ended {
+            // One that hangs up at once was a probe, or gave up waiting for this node to start.
+            if let Err(fault) = ended
+                && fault != Fault::HungUp
+            {
                 address.tell(Request::Refused { from, why: fault.to_string() });
             }
         });

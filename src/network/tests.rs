@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 pub(crate) use super::peer::tests::traces as peer_traces;
 use super::session::Session;
 use super::*;
-use crate::model::{Authority, ClusterId};
+use crate::model::{Authority, ClusterId, Identity};
 
 crate::stories::stories!(each_wanted_peer_has_one_actor, a_refusal_is_logged_once_a_minute);
 
@@ -98,7 +98,10 @@ async fn member(net: &MemoryNet, port: u16) -> Network {
     let hello = Hello::new(NodeId(port.into()), address.to_string());
     let network =
         start(&System::new(), Arc::new(net.seen_from(port)), Some(listener), hello).await.unwrap();
-    network.identify(Credentials::member(AUTHORITY), Some(ClusterId(1)));
+    network.identify(
+        Credentials::member(AUTHORITY),
+        Some(&Identity::new(AUTHORITY, ClusterId(1), String::new())),
+    );
     network.serve(&[Route::Append, Route::Petition], Arc::new(Echo));
     network.listen();
     network
@@ -136,7 +139,10 @@ async fn stray_bytes_and_an_oversized_frame_close_their_own_connection_and_no_ot
 async fn a_stranger_can_only_petition_whatever_its_hello_claims() {
     let net = MemoryNet::default();
     let (_one, two) = (member(&net, 1).await, member(&net, 2).await);
-    two.identify(Credentials::Pinned(Pin::of(AUTHORITY)), Some(ClusterId(1)));
+    two.identify(
+        Credentials::Pinned(Pin::of(AUTHORITY)),
+        Some(&Identity::new(AUTHORITY, ClusterId(1), String::new())),
+    );
     assert_eq!(two.visit("127.0.0.1:1", "x".into()).await.unwrap(), "Stranger sent 1");
     let (mut stream, (session, calls)) = (two.dial("127.0.0.1:1").await.unwrap(), Session::new());
     two.hello().exchange(&mut stream).await.unwrap();

@@ -142,6 +142,12 @@ impl Config {
         self
     }
 
+    /// How many bytes a second it gives a peer that catches up from it: 256 MiB unless set.
+    pub fn catch_up_rate(mut self, bytes_a_second: u64) -> Self {
+        self.peering.catch_up_rate = bytes_a_second;
+        self
+    }
+
     /// Gives the URL to forward to.
     pub(super) fn check(&self) -> Result<Option<SubscriberUrl>, Error> {
         let wrong = |problem: String| Error::new(ErrorKind::Invalid, problem);

@@ -87,7 +87,10 @@ impl From<JoinError> for Error {
 
 impl From<StorageError> for Error {
     fn from(error: StorageError) -> Self {
-        Error::new(ErrorKind::Storage, error)
+        let advice = ". Nothing has been removed, and `nightdesk check` lists the events that this touches. Restore a backup, \
+                      or go on without them by `nightdesk cluster recover`";
+        let advice = if matches!(error, StorageError::Damaged { .. }) { advice } else { "" };
+        Error::new(ErrorKind::Storage, format!("{error}{advice}"))
     }
 }
 

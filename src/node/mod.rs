@@ -3,8 +3,8 @@
 mod config;
 mod error;
 mod founding;
+mod offline;
 mod peering;
-mod recovery;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -62,7 +62,7 @@ impl Node {
         let (peer_listener, peer_address) = config.peering.bind()?.unzip();
 
         let Config { disk, entropy, sync, chunk_bytes, peering, .. } = config.clone();
-        let store = storage::start(system, disk, sync, entropy.clone()).await?;
+        let store = storage::start(system, disk, sync, entropy.clone(), false).await?;
         // A founding that was cut short has one entry, and may be finished.
         let is_own = |last: LogId| {
             last.index.0 > 0 && !matches!(way, Way::Alone(_)) || matches!(way, Way::Invited(_))
@@ -81,6 +81,7 @@ impl Node {
             Hello::new(store.node(), me.address.clone()),
         )
         .await?;
+        nodes::follow_successor(&store, &network, peering.election_timeout).await?;
         let group =
             consensus::start(system, store.clone(), network.clone(), peering.election_timeout)
                 .await?;
@@ -88,6 +89,15 @@ impl Node {
             Some(_) => group.is_only_voter(),
             None => matches!(way, Way::Alone(_)),
         };
+        let keeper = crate::sync::start(
+            system,
+            store.clone(),
+            group.clone(),
+            network.clone(),
+            entropy.clone(),
+            peering.catch_up_rate,
+        )
+        .await?;
         let office =
             nodes::start(system, store.clone(), group.clone(), network, entropy.clone(), me, way)
                 .await?;
@@ -103,7 +113,7 @@ impl Node {
             delivery::start(system, store, group).await?;
         }
         if let Some(listener) = listener {
-            http::start(system, listener, desk.clone(), office).await?;
+            http::start(system, listener, desk.clone(), office, keeper).await?;
         }
         if system.is_stopping() {
             return Err(Error::new(ErrorKind::Failed, "the node was stopped as it started"));

@@ -24,6 +24,7 @@ pub(super) struct Peering {
     pub(super) secret: Option<String>,
     pub(super) learner: bool,
     pub(super) election_timeout: Duration,
+    pub(super) catch_up_rate: u64,
 }
 
 impl Default for Peering {
@@ -39,6 +40,7 @@ impl Default for Peering {
             secret,
             learner,
             election_timeout: limits::ELECTION_TIMEOUT,
+            catch_up_rate: limits::CATCH_UP_BYTES_A_SECOND,
         }
     }
 }
@@ -69,6 +71,12 @@ impl Peering {
         })?;
         if !(Duration::from_millis(50)..=Duration::from_secs(60)).contains(&self.election_timeout) {
             return Err(Invalid::new("election_timeout", "must be 50ms to 60s"));
+        }
+        if self.catch_up_rate < limits::PIECE_BYTES as u64 {
+            return Err(Invalid::new(
+                "catch_up_rate",
+                format!("must be at least {}", limits::PIECE_BYTES),
+            ));
         }
         let (alone, wildcard) = (
             self.join.is_none() && self.peers.is_empty(),

@@ -4,6 +4,7 @@ mod office;
 mod petition;
 mod registrar;
 mod states;
+mod succession;
 #[cfg(test)]
 pub(crate) mod tests;
 mod token;
@@ -15,9 +16,10 @@ use nightdesk_actors::{Policy, Reply, StartError, System};
 pub(crate) use self::office::Office;
 pub(crate) use self::petition::Denial;
 use self::petition::{Motion, Standing};
+pub(crate) use self::succession::follow_successor;
 pub(crate) use self::token::JoinToken;
 use crate::consensus::{Amendment, Group, Pace, Role};
-use crate::model::{Authority, Entropy, LogIndex, Member, Members, NodeId};
+use crate::model::{Authority, Entropy, Identity, LogIndex, Member, Members, NodeId};
 use crate::network::{Credentials, Hello, Network, News};
 use crate::storage::Store;
 
@@ -27,6 +29,8 @@ pub(crate) enum Way {
     /// It founds one of its own.
     Alone(Authority),
     Invited(JoinToken),
+    /// It was a member, and asks at these addresses for a new place.
+    Again(Vec<String>),
     /// `advertised` says that its own address is not to be taken from the list.
     Peers {
         addresses: Vec<String>,
@@ -93,7 +97,10 @@ trait Cluster: Send {
     fn poll(&self);
     fn warn(&self, text: &str);
     fn followers(&self) -> BTreeMap<NodeId, Pace>;
-    /// The members that there were when this node joined.
+    /// Keeps them apart from the log, which may be lost.
+    fn remember(&self, members: Members);
+    fn is_abstaining(&self) -> bool;
+    /// The members that it last remembered.
     fn contacts(&self) -> BTreeMap<NodeId, String>;
     fn applied(&self) -> LogIndex;
     fn level(&self) -> u32;
@@ -129,8 +136,9 @@ pub(crate) async fn start(
     );
     match (store.identity(), &way) {
         (Some(identity), _) => {
-            network.identify(Credentials::member(identity.authority), Some(identity.cluster))
+            network.identify(Credentials::member(identity.authority), Some(&identity))
         }
+        (None, Way::Again(_)) => {}
         (None, Way::Invited(token)) => network.identify(Credentials::Pinned(token.pin), None),
         (None, Way::Alone(authority) | Way::Peers { authority, .. }) => {
             network.identify(Credentials::member(*authority), None)
@@ -141,7 +149,14 @@ pub(crate) async fn start(
     let started = actor.start(move |scope| {
         let cluster =
             registrar::Registrar::new(scope, for_actor.clone(), way.clone(), refuse.take());
-        let way = store.identity().is_none().then(|| way.clone());
+        let way = match store.identity() {
+            Some(Identity { replaces: Some(old), mut contacts, .. }) => {
+                contacts.remove(&old);
+                Some(Way::Again(contacts.into_values().collect()))
+            }
+            Some(_) => None,
+            None => Some(way.clone()),
+        };
         Nodes {
             cluster: Box::new(cluster),
             id: store.node(),

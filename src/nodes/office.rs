@@ -11,11 +11,13 @@ use nightdesk_states::Clock;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::petition::{Applicant, Denial, Motion, Petition, Standing, Welcome};
+use super::petition::{Applicant, Denial, Motion, Petition, Standing};
 use super::{JoinToken, Nodes, Request};
 use crate::catalog::{Answer, ClusterCommand, to_json};
 use crate::consensus::{Group, NoLeader, Role};
-use crate::model::{Entropy, Kind, LogIndex, Member, NodeId, Timestamp, TokenHash, limits};
+use crate::model::{
+    Entropy, Identity, Kind, LogIndex, Member, NodeId, Timestamp, TokenHash, limits,
+};
 use crate::network::{Caller, Lane, Network, Pin, Route, Service};
 use crate::storage::Store;
 
@@ -162,9 +164,12 @@ impl Office {
         caller: Caller,
         applicant: Applicant,
         invitation: Option<[u8; 16]>,
-    ) -> Result<Welcome, Denial> {
-        let identity =
-            self.store.identity().ok_or(Denial::later("that node is in no cluster yet"))?;
+    ) -> Result<Identity, Denial> {
+        let identity = self
+            .store
+            .identity()
+            .filter(|it| it.replaces.is_none())
+            .ok_or(Denial::later("that node is in no cluster yet"))?;
         if caller == Caller::Stranger {
             self.redeem(invitation.unwrap_or_default(), applicant.id).await?;
         }
@@ -173,8 +178,7 @@ impl Office {
         if !committed.unwrap_or_else(|| self.group.members()).nodes.contains_key(&applicant.id) {
             self.put(Motion::Admit(applicant)).await?;
         }
-        let contacts = self.group.members().addresses();
-        Ok(Welcome { authority: identity.authority, cluster: identity.cluster, contacts })
+        Ok(identity.among(&self.group.members()))
     }
 
     /// It is checked first, so that a stranger cannot make the log grow.

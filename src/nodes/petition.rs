@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Authority, ClusterId, LogIndex, Member, NodeId};
+use crate::model::{LogIndex, Member, NodeId};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Petition {
     /// Answered with a [`Standing`].
     Standing,
-    /// From a new node to any member. Answered with a [`Welcome`].
+    /// From a new node to any member. Answered with the identity that it is to have.
     Join { applicant: Applicant, invitation: Option<[u8; 16]> },
     /// From a member to the leader.
     Motion(Motion),
@@ -23,6 +23,8 @@ pub(super) struct Applicant {
     pub(super) member: Member,
     /// The highest format level that it can apply.
     pub(super) level: u32,
+    /// The id that it had before it lost its vote.
+    pub(super) replaces: Option<NodeId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,13 +43,6 @@ pub(super) struct Standing {
     pub(super) leads: bool,
     /// With their addresses.
     pub(super) members: BTreeMap<NodeId, String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) struct Welcome {
-    pub(super) authority: Authority,
-    pub(super) cluster: ClusterId,
-    pub(super) contacts: BTreeMap<NodeId, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use nightdesk_actors::{Reply, Scope};
 
 use super::office::parse;
-use super::petition::{Applicant, Denial, Petition, Welcome};
+use super::petition::{Applicant, Denial, Petition};
 use super::{Cluster, Nodes, Office, Request, Way};
 use crate::catalog::{ClusterCommand, to_json};
 use crate::consensus::{Amendment, Pace};
@@ -47,18 +47,14 @@ impl Registrar {
 }
 
 /// On disk first, so that no peer deals with a node which may forget what cluster it is of.
-async fn settle(
-    office: &Office,
-    Welcome { authority, cluster, contacts }: Welcome,
-) -> Result<(), Denial> {
-    let identity =
-        Identity { authority, cluster, contacts, address: office.network.hello().address };
+async fn settle(office: &Office, identity: Identity) -> Result<(), Denial> {
+    let identity = Identity { address: office.network.hello().address, replaces: None, ..identity };
     office
         .store
-        .save_identity(identity)
+        .save_identity(identity.clone())
         .await
         .map_err(|error| Denial::Refused(error.to_string()))?;
-    office.network.identify(Credentials::member(authority), Some(cluster));
+    office.network.identify(Credentials::member(identity.authority), Some(&identity));
     Ok(())
 }
 
@@ -70,11 +66,8 @@ impl Cluster for Registrar {
     fn found(&self, members: Members) {
         let (Way::Alone(authority) | Way::Peers { authority, .. }) = self.way else { return };
         self.spawn("founding", async move |office| {
-            let welcome = Welcome {
-                authority,
-                cluster: ClusterId((office.entropy)()),
-                contacts: BTreeMap::new(),
-            };
+            let welcome = Identity::new(authority, ClusterId((office.entropy)()), String::new())
+                .among(&members);
             match office.group.found(members).await {
                 Ok(()) => joined(settle(&office, welcome).await),
                 Err(why) => Request::Rebuffed(Denial::Refused(why)),
@@ -105,7 +98,9 @@ impl Cluster for Registrar {
     fn apply(&self, addresses: Vec<String>, member: Member) {
         let invitation =
             if let Way::Invited(token) = &self.way { Some(token.secret) } else { None };
-        let applicant = Applicant { id: self.office.store.node(), member, level: FORMAT_LEVEL };
+        let replaces = self.office.store.identity().and_then(|it| it.replaces);
+        let applicant =
+            Applicant { id: self.office.store.node(), member, level: FORMAT_LEVEL, replaces };
         let petition = to_json(&Petition::Join { applicant, invitation });
         self.spawn("application", async move |office| {
             let mut faults = Vec::new();
@@ -179,8 +174,24 @@ impl Cluster for Registrar {
         self.office.group.followers()
     }
 
+    fn remember(&self, members: Members) {
+        let store = self.office.store.clone();
+        let changed = store
+            .identity()
+            .and_then(|old| Some(old.clone().among(&members)).filter(|new| *new != old));
+        if let Some(identity) = changed {
+            self.scope.spawn("remembering the members", async move {
+                _ = store.save_identity(identity).await
+            });
+        }
+    }
+
     fn contacts(&self) -> BTreeMap<NodeId, String> {
         self.office.store.identity().map(|it| it.contacts).unwrap_or_default()
+    }
+
+    fn is_abstaining(&self) -> bool {
+        self.office.store.is_abstaining()
     }
 
     fn applied(&self) -> LogIndex {

@@ -55,6 +55,8 @@ fn rig(way: Option<Way>) -> Rig<Nodes> {
     };
     cluster.expect_followers().returning(move || BTreeMap::from([2, 3, 4].map(pace)));
     cluster.expect_contacts().returning(BTreeMap::new);
+    cluster.expect_remember().return_const(());
+    cluster.expect_is_abstaining().return_const(false);
     cluster.expect_applied().return_const(LogIndex(9));
     cluster.expect_level().return_const(1u32);
     Rig::with_trace(
@@ -91,7 +93,7 @@ fn put(rig: &mut Rig<Nodes>, motion: Motion) {
 }
 
 fn admit(id: u64, member: Member) -> Motion {
-    Motion::Admit(Applicant { id: NodeId(id), member, level: 1 })
+    Motion::Admit(Applicant { id: NodeId(id), member, level: 1, replaces: None })
 }
 
 fn a_node_alone_founds_a_cluster() -> Trace {
@@ -160,7 +162,10 @@ fn a_dead_members_name_is_taken_over_and_a_live_ones_is_not() -> Trace {
     for name in ["n1", "n2", "n3"] {
         put(&mut rig, admit(4, Member { name: name.into(), ..member(4) }));
     }
-    put(&mut rig, Motion::Admit(Applicant { id: NodeId(4), member: member(4), level: 0 }));
+    put(
+        &mut rig,
+        Motion::Admit(Applicant { id: NodeId(4), member: member(4), level: 0, replaces: None }),
+    );
     rig.trace()
 }
 

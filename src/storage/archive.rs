@@ -4,25 +4,26 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::directory::Waste;
 use super::error::Result;
 use super::folder::{FileName, Folder};
 use super::format::index::{self, Contents};
+use super::history::Part;
 use super::keys::KeyTable;
+use super::records::Records;
 use crate::catalog::{Catalog, Chunk, Seen};
-use crate::model::{DedupeKey, LogId, LogIndex, Members, Timestamp};
+use crate::model::{DedupeKey, LogId, LogIndex, Members, Offset, Timestamp, TopicId};
 
 /// What is remembered of a checkpoint.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Checkpoint {
     pub(crate) seal: LogId,
     pub(crate) members: Option<(LogId, Members)>,
-    time: Timestamp,
+    pub(crate) time: Timestamp,
     pub(crate) file: Bytes,
 }
 
 impl Checkpoint {
-    pub(super) fn of(catalog: &Catalog, file: Bytes) -> Option<Self> {
+    pub(crate) fn of(catalog: &Catalog, file: Bytes) -> Option<Self> {
         Some(Checkpoint {
             seal: catalog.applied()?,
             members: catalog.members().cloned(),
@@ -64,47 +65,85 @@ impl Archive {
         read_contents(&self.folder, chunk.first)
     }
 
-    /// Puts an indexed chunk's keys into the table.
+    /// Puts an indexed chunk's keys into the table, unless that has a later use of one.
     pub(super) fn recall_keys(&self, contents: &Contents) -> Result<()> {
-        let name = FileName::Index(contents.first);
-        let bytes = self
-            .folder
-            .open(name)?
-            .read_vec(contents.keys_at, contents.keys as usize * index::KEY_BYTES)?;
-        let keys: Option<_> = bytes.chunks(index::KEY_BYTES).map(index::key).collect();
-        self.merge(
-            keys.ok_or_else(|| self.folder.damaged(name, "a key's checksum is wrong"))?,
-            contents.last,
+        let (name, Some(section)) = (FileName::Index(contents.first), contents.keys) else {
+            return Ok(());
+        };
+        let bytes = self.folder.open(name)?.read_vec(section.at, section.len as usize)?;
+        let keys: Option<Vec<_>> = bytes.chunks(index::KEY_BYTES).map(index::key).collect();
+        let mut keys =
+            keys.ok_or_else(|| self.folder.damaged(name, "a key's checksum is wrong"))?;
+        let known = self.keys.find(&Vec::from_iter(keys.iter().map(|(key, _)| *key)))?;
+        keys.retain(|(key, seen)| known.get(key).is_none_or(|known| known.offset < seen.offset));
+        self.merge(keys, contents.last)
+    }
+
+    /// Even with no keys, so that a start knows which indexes the table can do without.
+    pub(super) fn merge(&self, keys: Vec<(DedupeKey, Seen)>, last: LogIndex) -> Result<()> {
+        self.keys.merge(
+            keys,
+            last,
+            self.checkpoints.newer.as_ref().map_or(Timestamp(0), |it| it.time),
         )
     }
 
-    fn merge(&self, keys: Vec<(DedupeKey, Seen)>, last: LogIndex) -> Result<()> {
-        let forget = self.checkpoints.newer.as_ref().map_or(Timestamp(0), |it| it.time);
-        if keys.is_empty() { Ok(()) } else { self.keys.merge(keys, last, forget) }
-    }
-
-    pub(super) fn discard(&self, waste: &Waste) -> Result<()> {
-        // Those of the indexes again, in case an earlier removal failed.
-        waste
-            .segments
-            .iter()
-            .chain(&waste.indexes)
-            .try_for_each(|first| self.folder.remove(FileName::Segment(*first)))?;
+    pub(super) fn discard(&self, first: LogIndex) -> Result<()> {
+        self.folder.remove(FileName::Segment(first))?;
         // A segment that has no index counts as damage, so it must be the first to go.
         self.folder.sync()?;
-        Ok(waste
-            .indexes
+        Ok(self.folder.remove(FileName::Index(first))?)
+    }
+
+    /// Writes what is kept into the index. The segment can then go.
+    pub(super) fn thin(&self, first: LogIndex, topics: &[TopicId], keys: bool) -> Result<Contents> {
+        let (name, old) = (FileName::Index(first), read_contents(&self.folder, first)?);
+        let (index, wrong) = (self.folder.read(name)?.unwrap_or_default(), |file| {
+            self.folder.damaged(file, "a checksum is wrong")
+        });
+        let (mut thin, records) = (
+            index::thin(&index, &old, topics, keys),
+            Records::open(&self.folder, first, old.frames.is_none())?,
+        );
+        for (span, _) in
+            old.spans.iter().filter(|(span, _)| topics.binary_search(&span.topic).is_ok())
+        {
+            let rows = index[span.rows()].chunks(index::ROW_BYTES).zip(span.extent.first.0..);
+            let rows: Option<Vec<_>> =
+                rows.map(|(bytes, offset)| span.row(bytes, Offset(offset))).collect();
+            records.read(&rows.ok_or_else(|| wrong(name))?, |_, record| {
+                record.map(|it| thin.extend_from_slice(it)).ok_or_else(|| wrong(records.name))
+            })?;
+        }
+        self.folder.replace(name, &thin)?;
+        read_contents(&self.folder, first)
+    }
+
+    /// Moves a verified chunk into place. A crash between its parts leaves damage, as there was.
+    pub(super) fn mend(&self, first: LogIndex, parts: &[Part]) -> Result<Contents> {
+        parts
             .iter()
-            .try_for_each(|first| self.folder.remove(FileName::Index(*first)))?)
+            .rev()
+            .try_for_each(|part| self.folder.take(&self.folder.staging(), part.name()))?;
+        self.folder.sync()?;
+        let contents = read_contents(&self.folder, first)?;
+        self.recall_keys(&contents)?;
+        Ok(contents)
     }
 }
 
 pub(super) fn read_contents(folder: &Folder, first: LogIndex) -> Result<Contents> {
-    let file = folder.open(FileName::Index(first))?;
+    let name = FileName::Index(first);
+    let file = match folder.open(name) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            return Err(folder.damaged(name, "it is missing"));
+        }
+        file => file?,
+    };
     let len = file.len()?;
     let start = |wanted: usize| file.read_vec(0, wanted.min(len as usize));
     let wanted = index::contents_len(&start(index::HEADER_BYTES)?).unwrap_or(0);
     let contents =
-        index::contents(&start(wanted)?).filter(|it| it.first == first && it.file_len() == len);
-    contents.ok_or_else(|| folder.damaged(FileName::Index(first), "its table of contents is wrong"))
+        index::contents(&start(wanted)?).filter(|it| it.first == first && it.file_len == len);
+    contents.ok_or_else(|| folder.damaged(name, "its table of contents, or its size, is wrong"))
 }

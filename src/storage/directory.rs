@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::format::index::{Contents, Span};
+use super::format::index::{Contents, ROW_BYTES, Span};
 use super::history::Listed;
 use crate::catalog::{Catalog, Chunk, Extent, Row};
-use crate::model::{LogIndex, Offset, TopicId};
+use crate::model::{Digest, LogIndex, Offset, Timestamp, TopicId, limits};
 
 #[derive(Default)]
 pub(super) struct Directory {
@@ -15,18 +15,23 @@ pub(super) struct Directory {
     spans: HashMap<TopicId, VecDeque<Span>>,
     /// Sealed chunks whose index and keys are still being written, oldest first.
     pub(super) unindexed: VecDeque<Arc<Chunk>>,
-    /// Indexes that outlive their segment, and the position of the log at which that went.
-    retired: Vec<(LogIndex, LogIndex)>,
     /// Whether the table of keys can have any.
     pub(super) has_keys: bool,
 }
 
 struct Indexed {
     last: LogIndex,
+    digest: Digest,
+    /// Of its files.
     bytes: u64,
-    has_keys: bool,
-    ends: Vec<(TopicId, Offset)>,
+    shares: Vec<Share>,
+    /// Their size, and when the last expires.
+    keys: Option<(u64, Timestamp)>,
+    thinning: bool,
 }
+
+/// A topic, the offset at which its events in a chunk end, and the room that they take.
+type Share = (TopicId, Offset, u64);
 
 /// One topic's events in one chunk, wherever their rows are.
 pub(super) enum Stretch<'a> {
@@ -34,17 +39,16 @@ pub(super) enum Stretch<'a> {
     InMemory { chunk: LogIndex, extent: Extent, rows: &'a [Row] },
 }
 
-/// Files that nothing needs any more.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Waste {
-    pub(super) segments: Vec<LogIndex>,
-    pub(super) indexes: Vec<LogIndex>,
-}
-
-impl Waste {
-    pub(super) fn is_empty(&self) -> bool {
-        self.segments.is_empty() && self.indexes.is_empty()
-    }
+/// A chunk that is to give room back.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Waste {
+    Whole(LogIndex),
+    /// All but these.
+    Thin {
+        first: LogIndex,
+        topics: Vec<TopicId>,
+        keys: bool,
+    },
 }
 
 impl Stretch<'_> {
@@ -55,16 +59,59 @@ impl Stretch<'_> {
     }
 }
 
+fn live<'a>(shares: &'a [Share], catalog: &'a Catalog) -> impl Iterator<Item = &'a Share> {
+    shares.iter().filter(|(topic, end, _)| catalog.keeps(*topic, *end))
+}
+
+/// A rewrite that frees half costs less, over a chunk's life, than its first writing did.
+fn is_worth_thinning(kept: u64, all: u64) -> bool {
+    kept * 2 <= all && all - kept >= limits::LEAST_THINNING_BYTES
+}
+
 impl Directory {
-    /// Chunks are added in the order of the log.
+    /// In place of what was known of that chunk.
     pub(super) fn add(&mut self, contents: Contents) {
-        let Contents { first, last, bytes, spans, keys, .. } = contents;
+        let Contents { first, last, digest, frames, spans, keys, file_len, .. } = contents;
+        self.remove(first);
         self.unindexed.retain(|chunk| chunk.first != first);
-        self.has_keys |= keys > 0;
-        let ends = spans.iter().map(|(topic, span)| (*topic, span.extent.next)).collect();
-        self.chunks.insert(first, Indexed { last, bytes, has_keys: keys > 0, ends });
-        for (topic, span) in spans {
-            self.spans.entry(topic).or_default().push_back(span);
+        self.has_keys |= keys.is_some();
+        let share = |it: &Span| {
+            (
+                it.topic,
+                it.extent.next,
+                it.bytes + it.extent.next.since(it.extent.first) * ROW_BYTES as u64,
+            )
+        };
+        let (shares, keys) = (
+            spans.iter().map(|(span, _)| share(span)).collect(),
+            keys.map(|it| (it.len, it.expire)),
+        );
+        self.chunks.insert(
+            first,
+            Indexed {
+                last,
+                digest,
+                bytes: file_len + frames.unwrap_or(0),
+                shares,
+                keys,
+                thinning: false,
+            },
+        );
+        for (span, _) in spans {
+            let all = self.spans.entry(span.topic).or_default();
+            all.insert(all.partition_point(|it| it.chunk < first), span);
+        }
+    }
+
+    fn remove(&mut self, first: LogIndex) {
+        for (topic, ..) in self.chunks.remove(&first).into_iter().flat_map(|it| it.shares) {
+            let spans = self.spans.entry(topic).or_default();
+            if let Ok(at) = spans.binary_search_by_key(&first, |span| span.chunk) {
+                spans.remove(at);
+            }
+            if spans.is_empty() {
+                self.spans.remove(&topic);
+            }
         }
     }
 
@@ -86,56 +133,103 @@ impl Directory {
         spans.copied().map(Stretch::Indexed).chain(in_memory)
     }
 
-    /// Forgets the chunks whose events are all gone, up to `unneeded`: the last entry that neither
-    /// consensus nor a replay from the older checkpoint can ask for.
-    pub(super) fn sweep(&mut self, catalog: &Catalog, unneeded: LogIndex) -> Waste {
-        let mut waste = Waste::default();
-        let dead = |_: &LogIndex, it: &mut Indexed| {
-            it.last <= unneeded && catalog.has_dropped(it.ends.iter().copied())
-        };
-        for (first, chunk) in self.chunks.extract_if(..=unneeded, dead) {
-            for (topic, _) in chunk.ends {
-                let spans = self.spans.entry(topic).or_default();
-                if let Ok(at) = spans.binary_search_by_key(&first, |span| span.chunk) {
-                    spans.remove(at);
-                }
-                if spans.is_empty() {
-                    self.spans.remove(&topic);
-                }
+    /// The events that the catalog counts, and that no chunk has.
+    pub(super) fn gaps(&self, catalog: &Catalog) -> Vec<(TopicId, std::ops::Range<Offset>)> {
+        let mut gaps = Vec::new();
+        for topic in catalog.topics("") {
+            let extents = self
+                .stretches(catalog.open_chunk(), topic.id, |it| it.next <= topic.first)
+                .map(|it| it.extent());
+            let mut reached = topic.first;
+            for (first, next) in
+                extents.map(|it| (it.first, it.next)).chain([(topic.next, topic.next)])
+            {
+                gaps.extend((reached < first).then_some((topic.id, reached..first)));
+                reached = next;
             }
-            waste.segments.push(first);
-            // A replay must find the same duplicates again, even with a table of keys made anew.
-            self.retired.push((first, if chunk.has_keys { catalog.tip() } else { unneeded }));
         }
-        waste
-            .indexes
-            .extend(self.retired.extract_if(.., |(_, at)| *at <= unneeded).map(|(first, _)| first));
+        gaps
+    }
+
+    /// Gives up what has expired in the chunks up to `unneeded`: the last entry that neither
+    /// consensus nor a replay can ask for. A replay starts no earlier than `replay`, and must find
+    /// the same duplicates again, even with a table of keys made anew.
+    pub(super) fn sweep(
+        &mut self,
+        catalog: &Catalog,
+        unneeded: LogIndex,
+        replay: Timestamp,
+    ) -> Vec<Waste> {
+        let mut waste = Vec::new();
+        for (&first, chunk) in self
+            .chunks
+            .iter_mut()
+            .take_while(|(_, it)| it.last <= unneeded)
+            .filter(|(_, it)| !it.thinning)
+        {
+            let keys = chunk.keys.filter(|(_, expire)| *expire > replay);
+            let kept = live(&chunk.shares, catalog).map(|it| it.2).sum::<u64>()
+                + keys.map_or(0, |it| it.0);
+            let has_lost =
+                live(&chunk.shares, catalog).count() < chunk.shares.len() || keys != chunk.keys;
+            if kept == 0 {
+                waste.push(Waste::Whole(first));
+            } else if has_lost && is_worth_thinning(kept, chunk.bytes) {
+                chunk.thinning = true;
+                waste.push(Waste::Thin {
+                    first,
+                    topics: live(&chunk.shares, catalog).map(|it| it.0).collect(),
+                    keys: keys.is_some(),
+                });
+            }
+        }
+        waste.iter().for_each(|it| {
+            if let Waste::Whole(first) = it {
+                self.remove(*first)
+            }
+        });
         waste
     }
 
-    pub(super) fn manifest(&self, seal: LogIndex) -> Vec<Listed> {
-        let retired = self.retired.iter().map(|(first, _)| Listed {
-            first: *first,
-            has_events: false,
-            has_keys: true,
-        });
-        let whole = self.chunks.range(..=seal).map(|(first, it)| Listed {
-            first: *first,
-            has_events: true,
-            has_keys: it.has_keys,
-        });
-        retired.chain(whole).collect()
-    }
-
-    /// Whether the last sealed chunk had events and has none left. Only a seal can free it.
-    pub(super) fn newest_is_spent(&self, catalog: &Catalog) -> bool {
-        let newest = self.chunks.last_key_value().filter(|_| self.unindexed.is_empty());
-        newest.is_some_and(|(_, it)| {
-            !it.ends.is_empty() && catalog.has_dropped(it.ends.iter().copied())
+    /// Whether a seal would let room be given back, from the open chunk or from the last sealed one.
+    pub(super) fn is_spent(&self, catalog: &Catalog) -> bool {
+        let open = Vec::from_iter(
+            catalog
+                .open_chunk()
+                .topics
+                .iter()
+                .map(|(topic, run)| (*topic, run.extent.next, run.bytes())),
+        );
+        let newest = self
+            .chunks
+            .last_key_value()
+            .filter(|_| self.unindexed.is_empty())
+            .map_or(&[][..], |(_, it)| &it.shares);
+        [&open[..], newest].into_iter().filter(|shares| !shares.is_empty()).any(|shares| {
+            let kept = live(shares, catalog).map(|it| it.2).sum();
+            kept == 0 || is_worth_thinning(kept, shares.iter().map(|it| it.2).sum())
         })
     }
 
-    /// How many sealed chunks there are, and the size of their frames.
+    /// The chunks up to a seal.
+    pub(super) fn listing(&self, catalog: &Catalog, seal: LogIndex) -> Vec<Listed> {
+        let list = |(first, it): (&LogIndex, &Indexed)| Listed {
+            first: *first,
+            last: it.last,
+            digest: it.digest,
+            bytes: it.bytes,
+            topics: live(&it.shares, catalog).map(|(topic, end, _)| (*topic, *end)).collect(),
+            keys_expire: it.keys.map(|(_, expire)| expire),
+        };
+        self.chunks.range(..=seal).map(list).collect()
+    }
+
+    /// The next sealed chunk, and its size.
+    pub(super) fn first_from(&self, from: LogIndex) -> Option<(LogIndex, u64)> {
+        self.chunks.range(from..).next().map(|(first, it)| (*first, it.bytes))
+    }
+
+    /// How many sealed chunks there are, and their size.
     pub(super) fn size(&self) -> (usize, u64) {
         let sizes =
             self.chunks.values().map(|it| it.bytes).chain(self.unindexed.iter().map(|it| it.bytes));

@@ -10,10 +10,11 @@ pub(crate) enum StorageError {
         "{file} is of format {found}, and this release reads only up to {known}; run a newer release"
     )]
     Newer { file: String, found: u32, known: u32 },
-    #[error(
-        "{file} is damaged: {problem}. Nothing has been removed; put back a copy of the data folder"
-    )]
+    #[error("{file} is damaged: {problem}")]
     Damaged { file: String, problem: String },
+    /// Of a read. `None` is an event that no chunk has.
+    #[error("{problem}")]
+    Unreadable { chunk: Option<crate::model::LogIndex>, problem: String },
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("the node's storage has stopped")]

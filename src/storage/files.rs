@@ -7,17 +7,22 @@ use parking_lot::Mutex;
 
 use super::archive::Archive;
 use super::error::Result;
+use super::folder::{FileName, Folder};
+use super::format::document::Ballot;
 use super::history::{self, Install};
-use super::recovery::{Recovered, load, recover};
+use super::recovery::{Recovered, Recovery};
 use super::store::Store;
 use super::writer::Writer;
-use super::{Disk, Installation, Job, LogStorage, Request, Sealed, Storage, Waste, Write};
+use super::{
+    Chore, Disk, Installation, Job, LogStorage, Replacement, Request, Sealed, Storage, Waste, Write,
+};
 use crate::model::{Entropy, limits};
 
 pub(super) struct Files {
     scope: Scope<Storage>,
     disk: Arc<dyn Disk>,
     entropy: Entropy,
+    forced: bool,
     opened: Mutex<Option<Reply<Result<Store>>>>,
     crew: Arc<OnceLock<Crew>>,
 }
@@ -35,9 +40,17 @@ impl Files {
         scope: &Scope<Storage>,
         disk: Arc<dyn Disk>,
         entropy: Entropy,
+        forced: bool,
         opened: Option<Reply<Result<Store>>>,
     ) -> Self {
-        Files { scope: scope.clone(), disk, entropy, opened: opened.into(), crew: Arc::default() }
+        Files {
+            scope: scope.clone(),
+            disk,
+            entropy,
+            forced,
+            opened: opened.into(),
+            crew: Arc::default(),
+        }
     }
 
     fn crew(&self) -> &Crew {
@@ -47,19 +60,17 @@ impl Files {
 
 impl Crew {
     fn start(scope: &Scope<Storage>, recovered: Recovered) -> Self {
-        let Recovered { node, catalog, directory, tail, writer, archive } = recovered;
-        let readers =
-            scope.workers("log reader", vec![archive.folder.clone(); limits::READ_THREADS]);
-        let keys = scope.workers("key finder", [archive.keys.clone()]);
-        let checkpoints = archive.checkpoints.clone();
-        let archive = Arc::new(Mutex::new(archive));
+        let Recovered { memory, writer, archive } = recovered;
+        let pools = [("log reader", limits::READ_THREADS), ("chunk porter", limits::BULK_THREADS)];
+        let pools =
+            pools.map(|(name, threads)| scope.workers(name, vec![archive.folder.clone(); threads]));
         let store = Store::new(
-            node,
             scope.address().clone(),
-            (catalog, directory, tail, checkpoints),
-            readers,
-            keys,
+            memory,
+            pools,
+            scope.workers("key finder", [archive.keys.clone()]),
         );
+        let archive = Arc::new(Mutex::new(archive));
         let (writer, archiver) =
             (scope.workers("log writer", [writer]), scope.workers("archiver", [archive]));
         Crew { writer, archiver, store }
@@ -69,9 +80,10 @@ impl Crew {
 impl LogStorage for Files {
     fn recover(&self) {
         let (scope, disk, entropy) = (self.scope.clone(), self.disk.clone(), self.entropy.clone());
-        let (opened, crew) = (self.opened.lock().take(), self.crew.clone());
+        let (opened, crew, forced) = (self.opened.lock().take(), self.crew.clone(), self.forced);
         self.scope.workers("recovery", [()]).run(move |()| {
-            let recovered = recover(disk, entropy);
+            let recovered = Folder::claim(disk)
+                .and_then(|folder| Recovery { folder, entropy, keys: None, forced }.run());
             let store =
                 recovered.map(|it| crew.get_or_init(|| Crew::start(&scope, it)).store.clone());
             scope.address().tell(if store.is_ok() {
@@ -108,11 +120,12 @@ impl LogStorage for Files {
         });
     }
 
-    fn discard(&self, waste: Waste) {
+    fn chore(&self, chore: Chore) {
+        let store = self.crew().store.clone();
         self.crew().archiver.run(move |archive| {
-            // It costs room and nothing else, and the next start tries again.
-            if let Err(error) = archive.lock().discard(&waste) {
-                tracing::warn!("expired events are still on disk: {error}");
+            // It costs room or a copy, and nothing else, and it is tried again after the next start.
+            if let Err(error) = do_chore(&archive.lock(), &store, chore) {
+                tracing::warn!("a sealed chunk is left as it is: {error}");
             }
         });
     }
@@ -160,6 +173,7 @@ fn flush(writer: &mut Writer, jobs: &[Job], sync: bool) -> Result<()> {
             Write::Identity(identity) => {
                 writer.amend_ballot(|it| it.identity = Some(identity.clone()))?
             }
+            Write::Whole => writer.amend_ballot(|it| it.abstaining = false)?,
             Write::Committed(id) => writer.committed(*id)?,
         }
     }
@@ -174,12 +188,49 @@ fn install(
     installation: &Installation,
     entropy: Entropy,
 ) -> Result<()> {
-    let Installation { checkpoint, parts, .. } = installation;
-    let intent =
-        Install { seal: checkpoint.seal.index, from: store.unsealed(), parts: parts.clone() };
-    history::begin(&archive.folder, &intent, &checkpoint.file)?;
-    let new = load(archive.folder.clone(), entropy, Some(archive.keys.clone()))?;
+    let recovery = Recovery {
+        folder: archive.folder.clone(),
+        entropy,
+        keys: Some(archive.keys.clone()),
+        forced: false,
+    };
+    match &installation.with {
+        Replacement::History(checkpoint, parts) => {
+            let intent = Install {
+                seal: checkpoint.seal.index,
+                from: store.unsealed(),
+                parts: parts.clone(),
+            };
+            history::begin(&archive.folder, &intent, &checkpoint.file)?;
+        }
+        Replacement::Nothing(identity) => {
+            let mut ballot = writer.ballot();
+            recovery.start_over(&mut ballot)?;
+            // The history that it is about to get may name it as a voter of long ago.
+            let change = |it: &mut Ballot| {
+                (it.identity, it.vote, it.abstaining) = (Some(identity.clone()), None, true)
+            };
+            super::ballot::amend(&archive.folder, &mut ballot, change)?;
+        }
+    }
+    let new = recovery.run()?;
     (*writer, *archive) = (new.writer, new.archive);
-    store.installed((new.catalog, new.directory, new.tail, archive.checkpoints.clone()));
+    store.installed(new.memory);
+    Ok(())
+}
+
+fn do_chore(archive: &Archive, store: &Store, chore: Chore) -> Result<()> {
+    let (contents, done) = match chore {
+        Chore::Free(Waste::Whole(first)) => return archive.discard(first),
+        Chore::Free(Waste::Thin { first, topics, keys }) => {
+            let thinned = archive.thin(first, &topics, keys);
+            (thinned.inspect_err(|error| store.suspect(Some(first), error.to_string()))?, None)
+        }
+        Chore::Mend { first, parts, done } => (archive.mend(first, &parts)?, Some(done)),
+    };
+    let stray = contents.frames.is_none().then_some(FileName::Segment(contents.first));
+    store.rewritten(contents);
+    stray.into_iter().try_for_each(|segment| archive.folder.remove(segment))?;
+    done.into_iter().for_each(|mut done| done.tell(true));
     Ok(())
 }

@@ -19,15 +19,16 @@ const STAGING: &str = "group-0/staging";
 pub(super) struct Folder {
     disk: Arc<dyn Disk>,
     /// Where the files of the log are.
-    group: &'static str,
+    group: Arc<str>,
     _lock: Arc<Lock>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum FileName {
+pub(crate) enum FileName {
     Format,
     AdminToken,
     Vote(char),
+    Identity,
     End,
     Commit,
     Install,
@@ -50,6 +51,7 @@ impl FileName {
             FileName::End => format!("{group}/end"),
             FileName::Commit => format!("{group}/commit"),
             FileName::Install => format!("{group}/install"),
+            FileName::Identity => format!("{group}/identity"),
             FileName::Keys => format!("{group}/keys.redb"),
             FileName::Segment(first) => format!("{group}/{:020}.log", first.0),
             FileName::Index(first) => format!("{group}/{:020}.index", first.0),
@@ -66,6 +68,12 @@ pub(super) struct Listing {
     pub(super) checkpoints: BTreeSet<LogIndex>,
 }
 
+impl Listing {
+    pub(super) fn is_empty(&self) -> bool {
+        self.segments.is_empty() && self.indexes.is_empty() && self.checkpoints.is_empty()
+    }
+}
+
 impl Folder {
     /// A folder that is refused is left exactly as it was.
     pub(super) fn claim(disk: Arc<dyn Disk>) -> Result<Self> {
@@ -73,7 +81,7 @@ impl Folder {
         // Before the lock too, since taking that may make a file.
         has_format(&*disk)?;
         let lock = disk.lock()?.ok_or_else(|| StorageError::Locked(disk.describe("")))?;
-        let folder = Folder { disk, group: GROUP, _lock: Arc::new(lock) };
+        let folder = Folder { disk, group: GROUP.into(), _lock: Arc::new(lock) };
         if !has_format(&*folder.disk)? {
             folder.replace(FileName::Format, format!("{FORMAT}\n").as_bytes())?;
         }
@@ -81,9 +89,20 @@ impl Folder {
         Ok(folder)
     }
 
+    /// To be read only.
+    pub(super) fn borrow(disk: Arc<dyn Disk>) -> Result<Self> {
+        if !has_format(&*disk)? {
+            return Err(
+                io::Error::other(format!("{} is not a data folder", disk.describe(""))).into()
+            );
+        }
+        let lock = disk.lock()?.ok_or_else(|| StorageError::Locked(disk.describe("")))?;
+        Ok(Folder { disk, group: GROUP.into(), _lock: Arc::new(lock) })
+    }
+
     pub(super) fn list(&self) -> Result<Listing> {
         let mut listing = Listing::default();
-        for name in self.disk.list(GROUP)? {
+        for name in self.disk.list(&self.group)? {
             let Some((Ok(number), kind)) =
                 name.split_once('.').map(|(it, kind)| (it.parse(), kind))
             else {
@@ -100,40 +119,53 @@ impl Folder {
     }
 
     pub(super) fn open(&self, name: FileName) -> io::Result<Box<dyn File>> {
-        self.disk.open(&name.path(self.group))
+        self.disk.open(&name.path(&self.group))
     }
 
     pub(super) fn create(&self, name: FileName) -> io::Result<Box<dyn File>> {
-        self.disk.create(&name.path(self.group))
+        self.disk.create(&name.path(&self.group))
     }
 
     /// `None` if there is no such file.
     pub(super) fn read(&self, name: FileName) -> io::Result<Option<Vec<u8>>> {
-        read(&*self.disk, &name.path(self.group))
+        read(&*self.disk, &name.path(&self.group))
     }
 
     /// Durably, and all at once: a crash leaves the old file or the new.
     pub(super) fn replace(&self, name: FileName, bytes: &[u8]) -> io::Result<()> {
-        let draft = name.path(self.group) + ".new";
+        let draft = name.path(&self.group) + ".new";
         let file = self.disk.create(&draft)?;
         file.write(0, bytes)?;
         file.sync()?;
-        self.disk.rename(&draft, &name.path(self.group))?;
+        self.disk.rename(&draft, &name.path(&self.group))?;
         self.disk.sync_folder(draft.rsplit_once('/').unwrap_or_default().0)
     }
 
     /// It is no error that the file has gone already.
     pub(super) fn remove(&self, name: FileName) -> io::Result<()> {
-        if_found(self.disk.remove(&name.path(self.group))).map(drop)
+        if_found(self.disk.remove(&name.path(&self.group))).map(drop)
     }
 
     pub(super) fn staging(&self) -> Folder {
-        Folder { group: STAGING, ..self.clone() }
+        self.beside(STAGING)
     }
 
-    /// Moves a staged file into place, unless that has been done.
-    pub(super) fn adopt(&self, name: FileName) -> io::Result<()> {
-        if_found(self.disk.rename(&name.path(STAGING), &name.path(GROUP))).map(drop)
+    /// Another place for files of the log.
+    pub(super) fn beside(&self, path: &str) -> Folder {
+        Folder { group: path.into(), ..self.clone() }
+    }
+
+    pub(super) fn made(self) -> io::Result<Folder> {
+        self.disk.make_folder(&self.group).map(|()| self)
+    }
+
+    /// Moves a file here, unless that has been done.
+    pub(super) fn take(&self, from: &Folder, name: FileName) -> io::Result<()> {
+        if_found(self.disk.rename(&name.path(&from.group), &name.path(&self.group))).map(drop)
+    }
+
+    pub(super) fn describe_self(&self) -> String {
+        self.disk.describe(&self.group)
     }
 
     pub(super) fn clear_staging(&self) -> Result<()> {
@@ -145,11 +177,11 @@ impl Folder {
     }
 
     pub(super) fn sync(&self) -> io::Result<()> {
-        self.disk.sync_folder(GROUP)
+        self.disk.sync_folder(&self.group)
     }
 
     pub(super) fn describe(&self, name: FileName) -> String {
-        self.disk.describe(&name.path(self.group))
+        self.disk.describe(&name.path(&self.group))
     }
 
     pub(super) fn damaged(&self, name: FileName, problem: impl ToString) -> StorageError {

@@ -3,13 +3,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::archive::read_contents;
 use super::error::Result;
 use super::folder::{FileName, Folder};
+use super::format::document;
 use super::format::frame::Salt;
-use super::format::{document, index};
+use super::format::index::Contents;
 use super::segment::Segment;
-use crate::model::{Entropy, LogIndex, Offset};
+use crate::model::{Digest, Entropy, LogIndex, Offset, Timestamp, TopicId};
 
 /// One of a sealed chunk's two files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -19,13 +19,66 @@ pub(crate) enum Part {
     Index(LogIndex),
 }
 
-/// What a checkpoint counts on.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// What a node says of one of its sealed chunks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Listed {
     pub(crate) first: LogIndex,
-    /// False once its events have expired.
-    pub(crate) has_events: bool,
-    pub(crate) has_keys: bool,
+    pub(crate) last: LogIndex,
+    pub(crate) digest: Digest,
+    pub(crate) bytes: u64,
+    /// Those that still have events in it, and the offsets at which these end.
+    pub(crate) topics: Vec<(TopicId, Offset)>,
+    pub(crate) keys_expire: Option<Timestamp>,
+}
+
+/// What a copy of a chunk must have. Nodes thin theirs at different times.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Need {
+    pub(crate) first: LogIndex,
+    pub(crate) digest: Digest,
+    pub(crate) bytes: u64,
+    pub(crate) topics: Vec<TopicId>,
+    pub(crate) keys: bool,
+    /// Its frames too.
+    pub(crate) whole: bool,
+}
+
+impl Listed {
+    /// For a node that will apply nothing from before `replay`.
+    pub(crate) fn need(&self, replay: Timestamp) -> Need {
+        let (topics, keys) = (
+            self.topics.iter().map(|(topic, _)| *topic).collect(),
+            self.keys_expire > Some(replay),
+        );
+        Need {
+            first: self.first,
+            digest: self.digest,
+            bytes: self.bytes,
+            topics,
+            keys,
+            whole: false,
+        }
+    }
+}
+
+impl Need {
+    pub(crate) fn is_nothing(&self) -> bool {
+        self.topics.is_empty() && !self.keys && !self.whole
+    }
+
+    /// `None` if that copy is of this chunk, but has been thinned too far.
+    pub(super) fn parts_of(&self, folder: &Folder, copy: &Contents) -> Result<Option<Vec<Part>>> {
+        if copy.digest != self.digest {
+            return Err(folder.damaged(FileName::Index(self.first), "it is of another history"));
+        }
+        let has = |topic: &TopicId| {
+            copy.spans.binary_search_by_key(topic, |(span, _)| span.topic).is_ok()
+        };
+        let enough = self.topics.iter().all(has)
+            && (!self.keys || copy.keys.is_some())
+            && (!self.whole || copy.frames.is_some());
+        Ok(enough.then(|| Part::all_of(copy)))
+    }
 }
 
 /// Once this is on disk the install is certain: a start finishes it.
@@ -38,6 +91,13 @@ pub(super) struct Install {
 }
 
 impl Part {
+    pub(super) fn all_of(contents: &Contents) -> Vec<Part> {
+        [Part::Index(contents.first)]
+            .into_iter()
+            .chain(contents.frames.map(|_| Part::Segment(contents.first)))
+            .collect()
+    }
+
     pub(super) fn name(self) -> FileName {
         match self {
             Part::Segment(first) => FileName::Segment(first),
@@ -51,45 +111,9 @@ impl Part {
     }
 }
 
-/// Checks every byte of a part that has arrived, and makes it durable.
-pub(super) fn verify(folder: &Folder, part: Part) -> Result<()> {
-    let (staged, wrong) =
-        (folder.staging(), || folder.staging().damaged(part.name(), "it did not arrive whole"));
-    match part {
-        Part::Segment(first) => {
-            let segment = Segment::open(&staged, first)?;
-            let (len, mut position, mut chain, mut last_kind) = (segment.len()?, 0, 0, None);
-            while position < len {
-                let (header, entry) = segment
-                    .frame(position, len)?
-                    .filter(|(it, _)| it.chain == chain)
-                    .ok_or_else(wrong)?;
-                (position, chain, last_kind) =
-                    (position + entry.framed_len() as u64, header.checksum, Some(entry.kind));
-            }
-            last_kind.filter(|kind| *kind == crate::model::Kind::Seal).ok_or_else(wrong)?;
-        }
-        Part::Index(first) => {
-            let (contents, bytes) =
-                (read_contents(&staged, first)?, staged.read(part.name())?.unwrap_or_default());
-            let offsets = |span: index::Span| {
-                (span.extent.first.0..span.extent.next.0).map(move |it| (span, Offset(it)))
-            };
-            let mut rows = contents.spans.iter().flat_map(|(_, span)| offsets(*span));
-            let rows_fine = rows.all(|(span, offset)| {
-                index::row(&bytes[span.position_of(offset) as usize..], offset).is_some()
-            });
-            let keys_fine = bytes[contents.keys_at as usize..]
-                .chunks(index::KEY_BYTES)
-                .all(|it| index::key(it).is_some());
-            (rows_fine && keys_fine).then_some(()).ok_or_else(wrong)?;
-        }
-    }
-    Ok(staged.open(part.name())?.sync()?)
-}
-
 /// The parts must have been verified.
 pub(super) fn begin(folder: &Folder, install: &Install, checkpoint: &[u8]) -> Result<()> {
+    install.parts.iter().try_for_each(|part| folder.staging().open(part.name()).map(drop))?;
     // Which also syncs the names of the parts.
     folder.staging().replace(FileName::Checkpoint(install.seal), checkpoint)?;
     Ok(folder.replace(FileName::Install, &document::encode(install))?)
@@ -120,7 +144,7 @@ pub(super) fn finish(folder: &Folder, entropy: &Entropy) -> Result<()> {
         .iter()
         .map(|part| part.name())
         .chain([FileName::Checkpoint(seal)])
-        .try_for_each(|name| folder.adopt(name))?;
+        .try_for_each(|name| folder.take(&folder.staging(), name))?;
     Segment::create(folder, seal.next(), Salt(entropy() as u32))?;
     folder.remove(FileName::Install)?;
     folder.sync()?;

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::io;
 use std::ops::Bound;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use redb::{
     BackendError, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,
 };
 
-use super::disk::File;
+use super::disk::{Disk, File, MemoryDisk};
 use super::error::{Result, StorageError};
 use super::folder::{FileName, Folder};
 use super::format::index;
@@ -24,6 +25,7 @@ pub(super) trait KeyTable: Send + Sync {
     /// The last entry whose keys it has.
     fn stamp(&self) -> Result<Option<LogIndex>>;
     fn find(&self, keys: &[DedupeKey]) -> Result<SealedKeys>;
+    fn clear(&self) -> Result<()>;
     /// Durably adds the keys of the chunk that ends at `last`. It may forget any that had expired
     /// by `forget`.
     fn merge(&self, keys: Vec<(DedupeKey, Seen)>, last: LogIndex, forget: Timestamp) -> Result<()>;
@@ -37,11 +39,8 @@ pub(super) struct RedbTable {
 impl RedbTable {
     /// One that is unreadable, or knows entries past `checkpoint`, is replaced by an empty one.
     pub(super) fn open(folder: &Folder, checkpoint: Option<LogIndex>) -> Result<Self> {
-        let old = folder.open(FileName::Keys).map_err(redb::Error::from).and_then(open_in);
-        let database = match old
-            .ok()
-            .filter(|it| stamp_of(it).is_ok_and(|stamp| stamp <= checkpoint))
-        {
+        let old = folder.open(FileName::Keys).ok().and_then(open_if_intact);
+        let database = match old.filter(|it| stamp_of(it).is_ok_and(|stamp| stamp <= checkpoint)) {
             Some(usable) => usable,
             None => open_in(folder.create(FileName::Keys)?).map_err(|it| failure(folder, it))?,
         };
@@ -72,7 +71,7 @@ impl RedbTable {
         {
             let (mut table, mut stamp) = (change.open_table(KEYS)?, change.open_table(STAMP)?);
             // Each merge looks at twice as many keys as it adds, so expired ones cannot pile up.
-            let from = stamp.get(())?.map_or([0; 16], |it| it.value().1);
+            let (stamped, from) = stamp.get(())?.map_or((0, [0; 16]), |it| it.value());
             let stop = table
                 .range(from..)?
                 .nth(LEAST_SWEEP.max(2 * keys.len()))
@@ -89,13 +88,23 @@ impl RedbTable {
                 index::write_key(&mut value, key, &seen);
                 table.insert(key.0, &value[..])?;
             }
-            stamp.insert((), (last.0, stop.unwrap_or_default()))?;
+            stamp.insert((), (last.0.max(stamped), stop.unwrap_or_default()))?;
         }
         Ok(change.commit()?)
     }
 }
 
 impl KeyTable for RedbTable {
+    fn clear(&self) -> Result<()> {
+        let clear = || {
+            let change = self.database.begin_write()?;
+            change.open_table(KEYS)?.retain(|_, _| false)?;
+            change.open_table(STAMP)?.remove(())?;
+            Ok(change.commit()?)
+        };
+        clear().map_err(|error| failure(&self.folder, error))
+    }
+
     fn stamp(&self) -> Result<Option<LogIndex>> {
         stamp_of(&self.database).map_err(|error| failure(&self.folder, error))
     }
@@ -109,9 +118,23 @@ impl KeyTable for RedbTable {
     }
 }
 
+/// redb does not check its pages as it reads them, and may panic at a bad one.
+fn open_if_intact(file: Box<dyn File>) -> Option<Database> {
+    file.len().ok().filter(|len| *len > 0)?;
+    catch_unwind(AssertUnwindSafe(|| open_in(file).ok())).ok()?
+}
+
+/// It looks at a copy, since opening writes.
+pub(super) fn is_intact(folder: &Folder) -> Result<bool> {
+    let copy = MemoryDisk::default().create("copy")?;
+    copy.write(0, &folder.read(FileName::Keys)?.unwrap_or_default())?;
+    Ok(open_if_intact(copy).is_some())
+}
+
 fn open_in(file: Box<dyn File>) -> Result<Database, redb::Error> {
     let database = Database::builder()
         .set_cache_size(limits::KEY_CACHE_BYTES)
+        .set_check_integrity_on_open(true)
         .create_with_backend(Backend(file))?;
     let mut change = database.begin_write()?;
     change.set_quick_repair(true);

@@ -4,6 +4,8 @@
 //! writes and applies through, and that everyone reads through.
 
 mod archive;
+mod audit;
+mod ballot;
 mod directory;
 mod disk;
 mod error;
@@ -11,8 +13,12 @@ mod files;
 mod folder;
 mod format;
 mod history;
+mod inspection;
 mod keys;
+mod records;
 mod recovery;
+mod replay;
+mod restoring;
 mod segment;
 mod states;
 mod store;
@@ -30,16 +36,19 @@ use serde::Deserialize;
 use tokio::sync::OwnedSemaphorePermit;
 
 pub(crate) use self::archive::Checkpoint;
+pub use self::audit::Damage;
+pub(crate) use self::audit::audit;
 use self::directory::Waste;
 #[cfg(test)]
 pub(crate) use self::disk::recorded::RecordedDisk;
 pub(crate) use self::disk::{Disk, MemoryDisk, RealDisk};
 pub(crate) use self::error::StorageError;
 use self::format::frame::Place;
-pub(crate) use self::history::{Listed, Part};
+pub(crate) use self::history::{Listed, Need, Part};
+pub(crate) use self::restoring::{restore, verify_backup};
 pub(crate) use self::store::{Fill, Follower, Store, Wanted};
 use crate::catalog::Chunk;
-use crate::model::{Entropy, Entry, Identity, LogId, Vote};
+use crate::model::{Entropy, Entry, Identity, LogId, LogIndex, Vote};
 
 /// When what has been written is made durable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
@@ -65,8 +74,7 @@ enum Request {
     Write(Job),
     /// A seal has been applied.
     Archive(Sealed),
-    /// What has been applied leaves these files unused.
-    Discard(Waste),
+    Chore(Chore),
     Install(Installation),
     Installed,
     Recovered,
@@ -83,7 +91,7 @@ trait LogStorage: Send {
     /// Does the jobs in order, syncs if asked, calls each job's `done`, and answers `Flushed`.
     fn flush(&self, jobs: Vec<Job>, sync: bool);
     fn archive(&self, sealed: Sealed);
-    fn discard(&self, waste: Waste);
+    fn chore(&self, chore: Chore);
     /// Waits for what is being archived, and answers `Installed`.
     fn install(&self, installation: Installation);
     /// Finishes all that it has been given, syncs, and answers `Closed`.
@@ -102,6 +110,8 @@ enum Write {
     Vote(Vote),
     Identity(Identity),
     Committed(LogId),
+    /// It has all that it may have lost.
+    Whole,
 }
 
 /// Is told whether a write is as durable as the policy demands. Dropping it says no.
@@ -114,15 +124,42 @@ struct Sealed {
     _room: Option<OwnedSemaphorePermit>,
 }
 
+/// Work on sealed chunks.
+#[derive(Debug)]
+enum Chore {
+    /// What has been applied leaves this unused.
+    Free(Waste),
+    Mend {
+        first: LogIndex,
+        parts: Vec<Part>,
+        done: Done,
+    },
+}
+
 struct Installation {
-    checkpoint: Checkpoint,
-    parts: Vec<Part>,
+    with: Replacement,
     done: Done,
+}
+
+enum Replacement {
+    History(Checkpoint, Vec<Part>),
+    Nothing(Identity),
 }
 
 impl fmt::Debug for Installation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "checkpoint {}", self.checkpoint.seal.index)
+        match &self.with {
+            Replacement::History(checkpoint, _) => {
+                write!(f, "checkpoint {}", checkpoint.seal.index)
+            }
+            Replacement::Nothing(_) => f.write_str("an empty log"),
+        }
+    }
+}
+
+impl fmt::Debug for Done {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("_")
     }
 }
 
@@ -156,19 +193,21 @@ impl fmt::Debug for Sealed {
     }
 }
 
-/// Opens the log on `disk`, which it has to itself until the System stops.
+/// Opens the log on `disk`, which it has to itself until the System stops. If `forced`, a log that is
+/// damaged is cut there, even though nobody can fill it again.
 pub(crate) async fn start(
     system: &System,
     disk: Arc<dyn Disk>,
     policy: SyncPolicy,
     entropy: Entropy,
+    forced: bool,
 ) -> Result<Store, StorageError> {
     let (reply, opened) = Reply::channel();
     let mut reply = Some(reply);
     // Making the table of keys again takes as long as it takes.
     let actor = system.actor().policy(Policy::Stop).start_deadline(Duration::MAX);
     let started = actor.stop_deadline(Duration::from_secs(30)).start(move |scope| {
-        let log = files::Files::new(scope, disk.clone(), entropy.clone(), reply.take());
+        let log = files::Files::new(scope, disk.clone(), entropy.clone(), forced, reply.take());
         Storage { log: Box::new(log), policy }
     });
     // The answer says more than a failed start does.

@@ -1,179 +1,264 @@
-//! From a folder as a stop or a crash left it to a log that can be written.
+//! From a folder as a stop, a crash or a bad disk left it to a log that can be written.
+//!
+//! A member keeps what it can read, sets the rest aside, and abstains until its peers have filled
+//! it again. A node that is alone has nobody to do that, so it refuses to start.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::archive::{Archive, Checkpoint, Checkpoints, read_contents};
 use super::directory::Directory;
-use super::disk::Disk;
-use super::error::Result;
+use super::error::{Result, StorageError};
 use super::folder::{FileName, Folder, Listing};
 use super::format::document::{self, Ballot};
-use super::format::frame::{Header, Place, Salt};
+use super::format::frame::{SEGMENT_HEADER_BYTES, Salt};
 use super::keys::{KeyTable, RedbTable};
+use super::replay::{End, replay};
 use super::segment::{Segment, byte_of};
 use super::tail::Tail;
-use super::writer::{BALLOTS, Writer};
+use super::writer::Writer;
+use super::{ballot, history};
 use crate::catalog::Catalog;
-use crate::model::{Entropy, LogIndex, NodeId};
+use crate::model::{Entropy, LogId, LogIndex, Vote};
 
 pub(super) struct Recovered {
-    pub(super) node: NodeId,
-    /// As of the newer checkpoint. Consensus applies the tail again.
-    pub(super) catalog: Catalog,
-    pub(super) directory: Directory,
-    pub(super) tail: Tail,
+    pub(super) memory: Memory,
     pub(super) writer: Writer,
     pub(super) archive: Archive,
 }
 
-pub(super) fn recover(disk: Arc<dyn Disk>, entropy: Entropy) -> Result<Recovered> {
-    load(Folder::claim(disk)?, entropy, None)
+/// What the [`Store`](super::Store) holds.
+pub(super) struct Memory {
+    /// As of the newer checkpoint. Consensus applies the tail again.
+    pub(super) catalog: Catalog,
+    pub(super) directory: Directory,
+    pub(super) tail: Tail,
+    pub(super) checkpoints: Checkpoints,
+    /// Sealed chunks, and what is wrong with each.
+    pub(super) damaged: BTreeMap<LogIndex, String>,
 }
 
-/// `keys` is the table, if that is open already.
-pub(super) fn load(
-    folder: Folder,
-    entropy: Entropy,
-    keys: Option<Arc<dyn KeyTable>>,
-) -> Result<Recovered> {
-    super::history::finish(&folder, &entropy)?;
-    let mut listing = folder.list()?;
-    let ballot = ballot(&folder, &listing, &entropy)?;
-    if listing.segments.is_empty() && ballot.vote.is_none() {
-        Segment::create(&folder, LogIndex(0), Salt(entropy() as u32))?;
-        listing.segments.insert(LogIndex(0));
-    }
-    let (catalog, checkpoints) = checkpoints(&folder, &listing)?;
-    let mut tail = Tail::after(catalog.applied());
-    (tail.vote, tail.identity) = (ballot.vote, ballot.identity.clone());
-
-    let mut sealed = Vec::new();
-    for &first in listing.indexes.union(&listing.segments).take_while(|it| **it < tail.end().chunk)
-    {
-        if !listing.indexes.contains(&first) {
-            return Err(folder.damaged(FileName::Index(first), "it is missing"));
-        }
-        sealed.push(read_contents(&folder, first)?);
-    }
-
-    let (segment, end, chain) = replay(&folder, &listing, &mut tail)?;
-    // What a killed process left in the operating system's cache is about to be counted on.
-    segment.sync()?;
-    folder.sync()?;
-    let hint = folder.read(FileName::Commit)?.and_then(|bytes| document::decode(&bytes));
-    tail.committed = hint.filter(|id| tail.holds(*id));
-    let node = ballot.node;
-    let ends_in_a_seal = segment.first != tail.end().chunk;
-    let mut writer = Writer::new(folder.clone(), entropy, ballot, segment, end, chain);
-    if ends_in_a_seal {
-        writer.begin(tail.end().chunk)?;
-    }
-
-    let keys = match keys {
-        Some(open) => open,
-        None => Arc::new(RedbTable::open(&folder, catalog.applied().map(|seal| seal.index))?),
-    };
-    let stamp = keys.stamp()?;
-    let (archive, mut directory) = (Archive { keys, checkpoints, folder }, Directory::default());
-    for contents in sealed {
-        if contents.keys > 0 && Some(contents.last) > stamp {
-            archive.recall_keys(&contents)?;
-        }
-        directory.add(contents);
-    }
-    Ok(Recovered { node, catalog, directory, tail, writer, archive })
+pub(super) struct Recovery {
+    pub(super) folder: Folder,
+    pub(super) entropy: Entropy,
+    /// The table, if that is open already.
+    pub(super) keys: Option<Arc<dyn KeyTable>>,
+    /// The operator accepts the loss of what follows damage.
+    pub(super) forced: bool,
 }
 
-/// The newer of the two copies, which then stands in both.
-fn ballot(folder: &Folder, listing: &Listing, entropy: &Entropy) -> Result<Ballot> {
-    let read = |name| Ok(folder.read(name)?.and_then(|bytes| document::decode::<Ballot>(&bytes)));
-    let copies = BALLOTS.into_iter().map(read).collect::<Result<Vec<_>>>()?;
-    let ballot = match copies.iter().flatten().max_by_key(|copy| copy.serial) {
-        Some(newest) => newest.clone(),
-        None if listing.segments.is_empty() => {
-            Ballot { serial: 0, node: NodeId(entropy()), vote: None, identity: None }
+impl Recovery {
+    pub(super) fn run(&self) -> Result<Recovered> {
+        history::finish(&self.folder, &self.entropy)?;
+        let mut ballot = ballot::recover(&self.folder, &self.folder.list()?, &self.entropy)?;
+        match self.load(&mut ballot) {
+            Err(damage @ StorageError::Damaged { .. })
+                if ballot.has_other_voters() && !self.forced =>
+            {
+                tracing::warn!("{damage}");
+                self.start_over(&mut ballot)?;
+                self.load(&mut ballot)
+            }
+            loaded => loaded,
         }
-        None => {
-            return Err(folder.damaged(BALLOTS[0], "neither it nor its copy, vote-b, can be read"));
-        }
-    };
-    for (name, _) in
-        BALLOTS.into_iter().zip(copies).filter(|(_, copy)| copy.as_ref() != Some(&ballot))
-    {
-        folder.replace(name, &document::encode(&ballot))?;
     }
-    Ok(ballot)
+
+    /// Sets the whole log aside. Chunks that turn out to be right are taken back from there.
+    pub(super) fn start_over(&self, ballot: &mut Ballot) -> Result<()> {
+        self.set_aside(ballot, LogIndex(0))?;
+        self.keys.iter().try_for_each(|keys| keys.clear())?;
+        Segment::create(&self.folder, LogIndex(0), Salt((self.entropy)() as u32)).map(drop)
+    }
+
+    /// Moves the chunks from `from` on. Nothing that has been set aside is ever removed.
+    fn set_aside(&self, ballot: &mut Ballot, from: LogIndex) -> Result<()> {
+        let (folder, listing) = (&self.folder, self.folder.list()?);
+        let names = listing.checkpoints.range(from..).copied().map(FileName::Checkpoint);
+        let names = names.chain(listing.indexes.range(from..).copied().map(FileName::Index));
+        let names = Vec::from_iter(
+            names.chain(listing.segments.range(from..).rev().copied().map(FileName::Segment)),
+        );
+        let aside = (!names.is_empty()).then(|| format!("aside-{:08x}", (self.entropy)() as u32));
+        ballot::amend(folder, ballot, |it| {
+            (it.abstaining, it.aside) = (it.has_other_voters(), aside.clone().or(it.aside.take()))
+        })?;
+        [FileName::End, FileName::Commit].into_iter().try_for_each(|hint| folder.remove(hint))?;
+        if let Some(aside) = aside {
+            let aside = folder.beside(&aside).made()?;
+            names.into_iter().try_for_each(|name| aside.take(folder, name))?;
+            aside.sync()?;
+            tracing::warn!(
+                folder = aside.describe_self(),
+                "the log from entry {from} on has been set aside"
+            );
+        }
+        Ok(folder.sync()?)
+    }
+
+    fn load(&self, ballot: &mut Ballot) -> Result<Recovered> {
+        let (folder, mut listing) = (&self.folder, self.folder.list()?);
+        if listing.is_empty() && ballot.vote.is_none() && ballot.identity.is_none() {
+            Segment::create(folder, LogIndex(0), Salt((self.entropy)() as u32))?;
+            listing.segments.insert(LogIndex(0));
+        }
+        let (catalog, checkpoints) = checkpoints(folder, &listing)?;
+        let mut tail = Tail::after(catalog.applied());
+        let sealed_end = tail.end().chunk;
+        let end = replay(folder, &listing, sealed_end, |entry| {
+            let next = entry.id.index.next();
+            tail.push(entry);
+            tail.written_before(next);
+        })?;
+        let hint: Option<LogId> =
+            folder.read(FileName::Commit)?.and_then(|bytes| document::decode(&bytes));
+        tail.committed = hint.filter(|id| tail.holds(*id));
+        let mut writer = self.cut(end, ballot, hint > tail.last())?;
+        if writer.chunk() != tail.end().chunk {
+            writer.begin(tail.end().chunk)?;
+        }
+        // After a lost vote. The engine needs one that is no older than the log.
+        let implied =
+            tail.last().map(|last| Vote { term: last.term, leader: last.leader, committed: false });
+        tail.ballot = Ballot { vote: ballot.vote.or(implied), ..ballot.clone() };
+
+        let keys = match self.keys.clone() {
+            Some(open) => open,
+            None => Arc::new(RedbTable::open(folder, catalog.applied().map(|seal| seal.index))?),
+        };
+        let archive = Archive { keys, checkpoints: checkpoints.clone(), folder: folder.clone() };
+        let (directory, damaged) = sealed(&archive, &listing, sealed_end)?;
+        Ok(Recovered {
+            memory: Memory { catalog, directory, tail, checkpoints, damaged },
+            writer,
+            archive,
+        })
+    }
+
+    /// `short` says that the log is known to have gone further.
+    fn cut(
+        &self,
+        End { place, chain, segment, rest, damage }: End,
+        ballot: &mut Ballot,
+        short: bool,
+    ) -> Result<Writer> {
+        let (folder, is_torn) = (&self.folder, rest.iter().any(|byte| *byte != 0));
+        match damage {
+            Some(damage) if !ballot.has_other_voters() && !self.forced => return Err(damage),
+            Some(damage) => {
+                tracing::warn!("{damage}");
+                self.set_aside(
+                    ballot,
+                    if segment.is_some() { place.chunk.next() } else { place.chunk },
+                )?;
+            }
+            // Damage in the last write looks the same, and that write may have been acknowledged.
+            None if (is_torn || short) && ballot.has_other_voters() => {
+                ballot::amend(folder, ballot, |it| it.abstaining = true)?
+            }
+            None => {}
+        }
+        if is_torn {
+            let kept_in = FileName::Cut(place.chunk, byte_of(place.position));
+            folder.replace(kept_in, &rest)?;
+            tracing::warn!(
+                bytes = rest.len(),
+                kept_in = folder.describe(kept_in),
+                "the end of the log cannot be read; going on without it"
+            );
+        }
+        let segment = segment.map_or_else(
+            || Segment::create(folder, place.chunk, Salt((self.entropy)() as u32)),
+            Ok,
+        )?;
+        segment.cut(place.position)?;
+        // What a killed process left in the operating system's cache is about to be counted on.
+        segment.sync()?;
+        folder.sync()?;
+        Ok(Writer::new(
+            folder.clone(),
+            self.entropy.clone(),
+            ballot.clone(),
+            segment,
+            place.position,
+            chain,
+        ))
+    }
+}
+
+/// It reads the tables of contents, and leaves the rest to reads and to the scrub.
+fn sealed(
+    archive: &Archive,
+    listing: &Listing,
+    end: LogIndex,
+) -> Result<(Directory, BTreeMap<LogIndex, String>)> {
+    let (folder, stamp, mut directory, mut damaged) =
+        (&archive.folder, archive.keys.stamp()?, Directory::default(), BTreeMap::new());
+    for &first in listing.indexes.union(&listing.segments).take_while(|it| **it < end) {
+        match read_contents(folder, first) {
+            Ok(contents) => {
+                if Some(contents.last) > stamp && contents.keys.is_some() {
+                    archive.recall_keys(&contents)?;
+                }
+                let name = FileName::Segment(first);
+                match contents.frames.map(|frames| frames + SEGMENT_HEADER_BYTES) {
+                    Some(len) if folder.open(name).and_then(|it| it.len()).ok() != Some(len) => {
+                        damaged.insert(
+                            first,
+                            folder.damaged(name, "it is missing, or of the wrong size").to_string(),
+                        );
+                    }
+                    None if listing.segments.contains(&first) => folder.remove(name)?,
+                    _ => {}
+                }
+                directory.add(contents);
+            }
+            // With its keys in the table, applying can go on while it is mended.
+            Err(damage @ StorageError::Damaged { .. }) if Some(first) <= stamp => {
+                directory.has_keys = true;
+                damaged.insert(first, damage.to_string());
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    if let Some(newer) = archive.checkpoints.newer.as_ref().filter(|it| Some(it.seal.index) > stamp)
+    {
+        archive.merge(Vec::new(), newer.seal.index)?;
+    }
+    Ok((directory, damaged))
+}
+
+pub(super) fn read_checkpoint(
+    folder: &Folder,
+    seal: LogIndex,
+) -> Result<Option<(Checkpoint, Catalog)>> {
+    let file = folder.read(FileName::Checkpoint(seal))?.unwrap_or_default();
+    let catalog = document::decode::<Catalog>(&file).filter(|catalog| catalog.tip() == seal);
+    Ok(catalog.and_then(|catalog| Some((Checkpoint::of(&catalog, file.into())?, catalog))))
 }
 
 fn checkpoints(folder: &Folder, listing: &Listing) -> Result<(Catalog, Checkpoints)> {
-    let (mut intact, mut damage) = (Vec::new(), None);
+    let (mut intact, mut bad) = (Vec::new(), Vec::new());
     for &seal in listing.checkpoints.iter().rev().take(2) {
-        let name = FileName::Checkpoint(seal);
-        let file = folder.read(name)?.unwrap_or_default();
-        match document::decode::<Catalog>(&file).filter(|catalog| catalog.tip() == seal) {
-            Some(catalog) => intact.push((Checkpoint::of(&catalog, file.into()), catalog)),
-            None => {
-                tracing::warn!("{} is damaged, and is passed over", folder.describe(name));
-                damage =
-                    damage.or(Some(folder.damaged(name, "no checkpoint before it can stand in")));
-            }
+        match read_checkpoint(folder, seal)? {
+            Some(read) => intact.push(read),
+            None => bad.push(FileName::Checkpoint(seal)),
         }
     }
-    if let Some(damage) =
-        damage.filter(|_| intact.is_empty() && !listing.segments.contains(&LogIndex(0)))
+    if let Some(name) =
+        bad.first().filter(|_| intact.is_empty() && !listing.segments.contains(&LogIndex(0)))
     {
-        return Err(damage);
+        return Err(folder.damaged(*name, "no checkpoint before it can stand in"));
     }
-    let [newer, older] = [0, 1].map(|age| intact.get(age).and_then(|(it, _)| it.clone()));
-    Ok((intact.into_iter().next().unwrap_or_default().1, Checkpoints { newer, older }))
-}
-
-/// Reads every frame after the checkpoint into `tail`. Gives the last segment, where its frames
-/// end, and the last one's checksum.
-fn replay(folder: &Folder, listing: &Listing, tail: &mut Tail) -> Result<(Segment, u64, u32)> {
-    let known_end = folder.read(FileName::End)?.and_then(|bytes| document::decode::<Place>(&bytes));
-    loop {
-        let first = tail.end().chunk;
-        if !listing.segments.contains(&first) {
-            return Err(folder.damaged(FileName::Segment(first), "it is missing"));
-        }
-        let segment = Segment::open(folder, first)?;
-        let (len, mut end, mut chain) = (segment.len()?, 0, 0);
-        while tail.end().chunk == first
-            && let Some((header, entry)) =
-                segment.frame(end, len)?.filter(|(header, _)| header.chain == chain)
-        {
-            (end, chain) = (end + entry.framed_len() as u64, header.checksum);
-            tail.push(entry);
-            tail.written_before(header.id.index.next());
-        }
-        let (sealed, reached) = (tail.end().chunk != first, Place { chunk: first, position: end });
-        let goes_on =
-            listing.segments.last() > Some(&first) || known_end.is_some_and(|it| it.chunk > first);
-        if sealed && goes_on {
-            continue;
-        }
-        let rest = segment.read(end, (len - end) as usize)?;
-        if goes_on || known_end > Some(reached) || was_synced_past(end, &rest, segment.salt) {
-            let problem = format!("what was durable at byte {} cannot be read", byte_of(end));
-            return Err(folder.damaged(FileName::Segment(first), problem));
-        }
-        if rest.iter().any(|byte| *byte != 0) {
-            let aside = FileName::Cut(first, byte_of(end));
-            folder.replace(aside, &rest)?;
-            let (bytes, kept_in) = (rest.len(), folder.describe(aside));
-            tracing::warn!(
-                bytes,
-                kept_in,
-                "the log ends in a write that was cut short; going on without it"
-            );
-        }
-        segment.cut(end)?;
-        return Ok((segment, end, chain));
+    for name in bad {
+        tracing::warn!(
+            "{} is damaged, and is set aside; the log makes up for it",
+            folder.describe(name)
+        );
+        folder.beside("aside-checkpoints").made()?.take(folder, name)?;
     }
-}
-
-/// Whether a frame in `rest` was written when what lies at `position` was already durable.
-fn was_synced_past(position: u64, rest: &[u8], salt: Salt) -> bool {
-    (0..rest.len()).filter_map(|at| Header::parse(&rest[at..], salt)).any(|it| it.synced > position)
+    let [newer, older] = [0, 1].map(|age| intact.get(age).map(|(it, _)| it.clone()));
+    Ok((
+        intact.into_iter().next().map(|(_, catalog)| catalog).unwrap_or_default(),
+        Checkpoints { newer, older },
+    ))
 }

@@ -4,7 +4,7 @@ use std::mem::take;
 
 use nightdesk_states::prelude::*;
 
-use super::{Installation, Job, Request, Sealed, Storage, SyncPolicy, Waste, Write};
+use super::{Chore, Installation, Job, Request, Sealed, Storage, SyncPolicy, Write};
 use crate::model::{Kind, limits};
 
 const SYNC: &str = "sync";
@@ -44,7 +44,7 @@ struct Work {
     jobs: Vec<Job>,
     /// Applying can run ahead of the local disk, so these two wait for a sync.
     seals: Vec<Sealed>,
-    waste: Vec<Waste>,
+    chores: Vec<Chore>,
     sync_is_due: bool,
 }
 
@@ -59,12 +59,12 @@ impl Work {
             Write::Append(entries) => {
                 entries.iter().any(|it| matches!(it.kind, Kind::Seal | Kind::Members))
             }
-            Write::Truncate(_) | Write::Vote(_) | Write::Identity(_) => true,
+            Write::Truncate(_) | Write::Vote(_) | Write::Identity(_) | Write::Whole => true,
             Write::Committed(_) => false,
         };
         self.sync_is_due
             || !self.seals.is_empty()
-            || !self.waste.is_empty()
+            || !self.chores.is_empty()
             || self.jobs.iter().any(vital)
     }
 }
@@ -82,7 +82,7 @@ impl Open {
         match event {
             Message(Request::Write(job)) => self.waiting.jobs.push(job),
             Message(Request::Archive(sealed)) => self.waiting.seals.push(sealed),
-            Message(Request::Discard(waste)) => self.waiting.waste.push(waste),
+            Message(Request::Chore(chore)) => self.waiting.chores.push(chore),
             Message(Request::Install(installation)) => self.installation = Some(installation),
             Timer(SYNC) => self.waiting.sync_is_due = true,
             Stop => self.stopping = true,
@@ -141,8 +141,9 @@ impl State<Storage> for Flushing {
 
     fn handle(&mut self, event: Event<Request>, cx: &mut Context<Storage>) -> Outcome<Storage> {
         let Message(Request::Flushed) = event else { return Parent(event) };
+        // First, so that no file changes under a backup that has waited for a seal.
+        self.0.chores.drain(..).for_each(|chore| cx.subsystem.log.chore(chore));
         self.0.seals.drain(..).for_each(|sealed| cx.subsystem.log.archive(sealed));
-        self.0.waste.drain(..).for_each(|waste| cx.subsystem.log.discard(waste));
         cx.ancestors.get::<Open>().go_on()
     }
 }

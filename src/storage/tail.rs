@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use super::format::document::Ballot;
 use super::format::frame::Place;
-use crate::model::{Entry, Identity, LogId, LogIndex, Vote, limits};
+use crate::model::{Entry, LogId, LogIndex, limits};
 
 #[derive(Default)]
 pub(super) struct Tail {
-    pub(super) vote: Option<Vote>,
-    pub(super) identity: Option<Identity>,
+    /// As the disk has it.
+    pub(super) ballot: Ballot,
     /// The last entry that the disk knows to be committed.
     pub(super) committed: Option<LogId>,
     purged: Option<LogId>,

@@ -9,7 +9,6 @@ use crate::model::{Entropy, Entry, Kind, LogId, LogIndex};
 
 /// Data of this size is written from where it is, since a copy would cost more than a call.
 const UNCOPIED_BYTES: usize = 64 << 10;
-pub(super) const BALLOTS: [FileName; 2] = [FileName::Vote('a'), FileName::Vote('b')];
 
 pub(super) struct Writer {
     folder: Folder,
@@ -110,18 +109,18 @@ impl Writer {
         Ok(())
     }
 
+    /// After all that has been appended.
     pub(super) fn amend_ballot(&mut self, change: impl FnOnce(&mut Ballot)) -> Result<()> {
-        change(&mut self.ballot);
-        self.ballot.serial += 1;
-        let bytes = document::encode(&self.ballot);
-        // In place, which takes fewer syncs than a rename. A crash tears one copy at most.
-        for name in BALLOTS {
-            let file = self.folder.open(name)?;
-            file.write(0, &bytes)?;
-            file.set_len(bytes.len() as u64)?;
-            file.sync()?;
-        }
-        Ok(())
+        self.sync()?;
+        super::ballot::amend(&self.folder, &mut self.ballot, change)
+    }
+
+    pub(super) fn ballot(&self) -> Ballot {
+        self.ballot.clone()
+    }
+
+    pub(super) fn chunk(&self) -> LogIndex {
+        self.segment.first
     }
 
     /// Only a hint, so it is not synced.

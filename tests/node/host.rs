@@ -81,7 +81,10 @@ async fn a_host_starts_only_what_it_needs_in_a_system_of_its_own() {
     let names = Vec::from_iter(system.status().into_iter().map(|status| status.name));
     assert_eq!(
         (&names[..], node.address()),
-        (&["faulty", "storage", "network", "consensus", "nodes", "topics", "founding"][..], None)
+        (
+            &["faulty", "storage", "network", "consensus", "sync", "nodes", "topics", "founding"][..],
+            None
+        )
     );
     assert_eq!(node.topics().publish("t", "x").await.unwrap_err().kind(), ErrorKind::NotFound);
     drop(node);

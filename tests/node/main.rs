@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod api;
+mod backups;
 mod cluster;
 mod command;
 mod delivering;

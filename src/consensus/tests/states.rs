@@ -1,30 +1,35 @@
 use nightdesk_states::{Event, Rig, Trace};
 
 use crate::consensus::Request::*;
-use crate::consensus::{Consensus, MockEngine, Role};
-use crate::model::{LogIndex, NodeId};
+use crate::consensus::{Consensus, MockEngine, Role, Tally};
+use crate::model::{LogId, LogIndex, NodeId};
 
 crate::stories::stories!(
     it_follows_the_engine_and_stops_it,
+    one_that_abstains_stands_only_with_the_newest_of_all_logs,
+    one_that_abstains_votes_again_once_it_has_its_leaders_log,
     one_compaction_at_a_time_with_the_newest_checkpoints
 );
 
-fn started() -> Rig<Consensus> {
+fn started(abstaining: bool) -> Rig<Consensus> {
     let (mut engine, trace) = (MockEngine::new(), Trace::new());
-    let [a, b, c, d] = std::array::from_fn(|_| trace.clone());
+    let [a, b, c, d, e, f, g] = std::array::from_fn(|_| trace.clone());
     engine.expect_start().once().returning(move || a.note("start"));
     engine.expect_announce().returning(move |role| b.note(format!("announce {role:?}")));
     engine.expect_compact().returning(move |snapshot, purge| {
         c.note(format!("snapshot at {snapshot}, purge to {purge:?}"))
     });
+    engine.expect_tally().returning(move || e.note("tally"));
+    engine.expect_campaign().returning(move || f.note("campaign"));
+    engine.expect_stop_abstaining().returning(move || g.note("stop abstaining"));
     engine.expect_shut_down().returning(move || d.note("shut down"));
     let mut rig = Rig::with_trace(Consensus { engine: Box::new(engine) }, trace);
-    rig.send(Started);
+    rig.send(Started(abstaining));
     rig
 }
 
 fn it_follows_the_engine_and_stops_it() -> Trace {
-    let mut rig = started();
+    let mut rig = started(false);
     rig.send(Observed(Role::Leading { term: 1 })).send(Observed(Role::Leaderless));
     rig.send(Observed(Role::Following { leader: NodeId(2), term: 2 }));
     rig.dispatch(Event::Stop).send(Failed("stopped".into())).send(ShutDown).trace()
@@ -35,7 +40,7 @@ fn one_compaction_at_a_time_with_the_newest_checkpoints() -> Trace {
         newer: LogIndex(newer),
         older: older.map(LogIndex),
     };
-    let mut rig = started();
+    let mut rig = started(false);
     rig.send(checkpointed(10, None))
         .send(checkpointed(20, Some(10)))
         .send(checkpointed(30, Some(20)));
@@ -44,6 +49,28 @@ fn one_compaction_at_a_time_with_the_newest_checkpoints() -> Trace {
 
 #[test]
 fn a_fatal_error_of_the_engine_is_a_panic() {
-    let panic = started().try_dispatch(Event::Message(Failed("no disk".into()))).unwrap_err();
+    let panic = started(false).try_dispatch(Event::Message(Failed("no disk".into()))).unwrap_err();
     assert_eq!((panic.subsystem, &*panic.cause), ("consensus", "no disk"));
+}
+
+fn tallied(own: u64, other: u64, silent: usize) -> crate::consensus::Request {
+    let last = |index| Some(LogId { term: 1, leader: NodeId(2), index: LogIndex(index) });
+    Tallied(Tally { own: last(own), others: [(NodeId(2), last(other))].into(), silent })
+}
+
+fn one_that_abstains_stands_only_with_the_newest_of_all_logs() -> Trace {
+    let mut rig = started(true);
+    rig.advance(std::time::Duration::from_secs(1))
+        .send(tallied(5, 5, 1))
+        .send(tallied(5, 6, 0))
+        .send(tallied(5, 5, 0));
+    rig.send(Observed(Role::Leading { term: 2 })).send(tallied(6, 6, 0)).trace()
+}
+
+fn one_that_abstains_votes_again_once_it_has_its_leaders_log() -> Trace {
+    started(true)
+        .send(Observed(Role::Following { leader: NodeId(2), term: 1 }))
+        .send(tallied(5, 9, 1))
+        .send(tallied(9, 12, 1))
+        .trace()
 }

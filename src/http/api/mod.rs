@@ -1,5 +1,6 @@
 //! Every route but `/in/`. docs/reference.md describes them.
 
+mod backup;
 mod cluster;
 mod events;
 mod input;
@@ -31,6 +32,7 @@ pub(super) fn router(site: Site) -> Router {
     use {subscriptions as subs, topics as tops};
     let api = Router::new()
         .route("/node", get(node::status))
+        .route("/backup", get(backup::download))
         .route("/cluster", get(cluster::status))
         .route("/cluster/join-tokens", post(cluster::invite))
         .route("/cluster/nodes/{node}", delete(cluster::remove))

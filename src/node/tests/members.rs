@@ -94,29 +94,3 @@ async fn two_nodes_that_move_at_once_are_found_again() {
     cluster.publish(0, 0..1).await;
     assert_eq!(cluster.agreed().await, [0]);
 }
-
-#[tokio::test(start_paused = true)]
-async fn after_a_forced_recovery_the_old_nodes_are_kept_out_until_they_are_emptied() {
-    let mut cluster = Cluster::of_three(LAN).await;
-    cluster.publish(0, 0..30).await;
-    cluster.agreed().await;
-    for n in 0..3 {
-        cluster.stop(n).await;
-    }
-    tokio::time::resume();
-    Node::recover_alone(cluster.configs[0].clone()).await.unwrap();
-    tokio::time::pause();
-    for n in 0..2 {
-        cluster.start(n).await.unwrap();
-    }
-    cluster.publish(0, 30..31).await;
-    assert_eq!(
-        cluster.node(1).topics().publish("t", "0").await.unwrap_err().kind(),
-        ErrorKind::Unavailable
-    );
-
-    cluster.stop(1).await;
-    cluster.configs[1].disk = Config::in_memory().disk;
-    cluster.start(1).await.unwrap();
-    assert_eq!(cluster.agreed().await, Vec::from_iter(0..31));
-}

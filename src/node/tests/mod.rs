@@ -5,3 +5,4 @@ mod alone;
 mod cluster;
 mod failing;
 mod members;
+mod mending;

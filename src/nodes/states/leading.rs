@@ -36,7 +36,7 @@ impl Nodes {
     /// `None` if nothing needs to change. With `true`, that change is all that was asked.
     fn weigh(&self, motion: Motion) -> Result<Option<(Amendment, bool)>, Denial> {
         let members = &self.view.members;
-        let Applicant { id, member, level } = match motion {
+        let Applicant { id, member, level, replaces } = match motion {
             Motion::Remove(id) if members.nodes.contains_key(&id) => {
                 return self.removal(id).map(|it| Some((it, true)));
             }
@@ -57,11 +57,9 @@ impl Nodes {
                 member.address
             )
         };
-        match members
-            .nodes
-            .iter()
-            .find(|(_, old)| old.name == member.name || old.address == member.address)
-        {
+        match members.nodes.iter().find(|(id, old)| {
+            Some(**id) == replaces || old.name == member.name || old.address == member.address
+        }) {
             None => Ok(Some((Amendment::AddLearner(id, member), true))),
             Some((old, _)) if *old == self.id => Err(Denial::Refused(in_use(old))),
             Some((old, _)) if self.live().contains(old) => Err(Denial::Later(in_use(old))),

@@ -28,6 +28,7 @@ impl Subsystem for Nodes {
             None => Electing.into(),
             Some(Way::Alone(_)) => Founding::among(self, []).into(),
             Some(Way::Invited(token)) => Applying::at(token.addresses.clone()).into(),
+            Some(Way::Again(addresses)) => Applying::at(addresses.clone()).into(),
             Some(Way::Peers { .. }) => Surveying.into(),
         }
     }
@@ -55,8 +56,11 @@ impl Nodes {
     fn keep_peers(&self) {
         let view = &self.view;
         let mut peers = view.members.addresses();
-        if !peers.contains_key(&self.id) {
+        // The members in a log that is being filled are those of long ago.
+        if !peers.contains_key(&self.id) || self.cluster.is_abstaining() {
             peers.extend(self.cluster.contacts());
+        } else {
+            self.cluster.remember(view.members.clone());
         }
         peers.extend(view.hearsay.clone());
         for (id, hello) in &view.heard {

@@ -9,13 +9,22 @@ use crate::model::{Identity, NodeId, Vote};
 const MARK: &[u8] = b"NDDOC001";
 
 /// Who a node is, and what it has promised. Of two copies, that with the higher `serial` holds.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ballot {
     pub(crate) serial: u64,
     pub(crate) node: NodeId,
     pub(crate) vote: Option<Vote>,
-    #[serde(default)]
     pub(crate) identity: Option<Identity>,
+    /// It may have lost entries that it had acknowledged.
+    pub(crate) abstaining: bool,
+    /// The folder in which part of its log was last set aside.
+    pub(crate) aside: Option<String>,
+}
+
+impl Ballot {
+    pub(crate) fn has_other_voters(&self) -> bool {
+        self.identity.iter().flat_map(|it| &it.voters).any(|voter| *voter != self.node)
+    }
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {

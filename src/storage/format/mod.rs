@@ -1,5 +1,6 @@
 //! The bytes of each kind of file, as docs/storage.md lays them out. Nothing here does I/O.
 
+pub(super) mod backup;
 pub(super) mod document;
 pub(super) mod frame;
 pub(super) mod index;

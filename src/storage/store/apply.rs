@@ -2,15 +2,16 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::{Applied, Store};
 use crate::catalog::{Answer, Notice, SealedKeys, Stamp};
-use crate::model::{Entry, Kind, Record};
+use crate::model::{Entry, Kind, LogIndex, Record};
 use crate::storage::archive::{Checkpoint, Checkpoints};
 use crate::storage::error::{Result, StorageError};
 use crate::storage::format::document;
 use crate::storage::format::index::Contents;
-use crate::storage::{Done, Job, Request, Sealed, Write};
+use crate::storage::{Chore, Done, Job, Request, Sealed, Write};
 
 impl Store {
     /// Entries must come in order, one at a time, each after it was appended.
@@ -21,12 +22,13 @@ impl Store {
             _ => None,
         };
         let mut guard = self.0.applied.write();
-        let Applied { catalog, directory } = &mut *guard;
+        let Applied { catalog, directory, spent } = &mut *guard;
         let applied = catalog.apply(entry, &keys).map_err(io::Error::other)?;
         if let Some(chunk) = applied.sealed.map(Arc::new)
             && let Some(checkpoint) = Checkpoint::of(catalog, document::encode(catalog).into())
         {
             directory.unindexed.push_back(chunk.clone());
+            *spent = false;
             let sealed = Sealed { chunk, checkpoint, _room: room };
             self.0.actor.tell(Request::Archive(sealed));
         }
@@ -90,15 +92,28 @@ impl Store {
         self.sweep();
     }
 
-    pub(super) fn sweep(&self) {
+    /// A sealed chunk has been thinned or mended.
+    pub(in crate::storage) fn rewritten(&self, contents: Contents) {
+        let first = contents.first;
+        self.0.applied.write().directory.add(contents);
+        self.acquit(Some(first));
+    }
+
+    /// The last entry that neither consensus nor a replay can ask for.
+    pub(super) fn unneeded(&self) -> Option<LogIndex> {
         let older = self.0.checkpoints.borrow().older.as_ref().map(|it| it.seal.index);
-        let Some(unneeded) = older.min(self.0.tail.lock().purged().map(|it| it.index)) else {
-            return;
-        };
-        let Applied { catalog, directory } = &mut *self.0.applied.write();
-        let waste = directory.sweep(catalog, unneeded);
-        if !waste.is_empty() {
-            self.0.actor.tell(Request::Discard(waste));
+        older.min(self.0.tail.lock().purged().map(|it| it.index))
+    }
+
+    pub(super) fn sweep(&self) {
+        let replay = self.0.checkpoints.borrow().older.as_ref().map(|it| it.time);
+        let limits = self.unneeded().zip(replay);
+        let Applied { catalog, directory, spent } = &mut *self.0.applied.write();
+        *spent = directory.is_spent(catalog);
+        if let Some((unneeded, replay)) = limits.filter(|_| self.0.pins.load(SeqCst) == 0) {
+            for waste in directory.sweep(catalog, unneeded, replay) {
+                self.0.actor.tell(Request::Chore(Chore::Free(waste)));
+            }
         }
     }
 }

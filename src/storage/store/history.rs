@@ -1,24 +1,30 @@
 //! Giving sealed history to a peer, and taking it from one.
 
 use std::io;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use nightdesk_actors::Reply;
 
 use super::{Applied, Store};
-use crate::catalog::Catalog;
-use crate::model::{LogIndex, limits};
-use crate::storage::archive::{Checkpoint, Checkpoints};
-use crate::storage::directory::Directory;
+use crate::model::{Digest, Identity, LogIndex, Timestamp, limits};
+use crate::storage::archive::{Checkpoint, read_contents};
+use crate::storage::disk::File;
 use crate::storage::error::{Result, StorageError};
-use crate::storage::history::{self, Listed, Part};
-use crate::storage::tail::Tail;
-use crate::storage::{Done, Installation, Request};
+use crate::storage::folder::Folder;
+use crate::storage::history::{Listed, Need, Part};
+use crate::storage::recovery::Memory;
+use crate::storage::{Chore, Done, Installation, Replacement, Request, inspection};
+
+/// A part that is arriving. It is a file of its own, so a fetch that was given up harms no other.
+#[derive(Clone)]
+pub(crate) struct Staged(Arc<dyn File>);
 
 impl Store {
     /// The chunks up to a seal.
-    pub(crate) fn manifest(&self, seal: LogIndex) -> Vec<Listed> {
-        self.0.applied.read().directory.manifest(seal)
+    pub(crate) fn listing(&self, seal: LogIndex) -> Vec<Listed> {
+        let Applied { catalog, directory, .. } = &*self.0.applied.read();
+        directory.listing(catalog, seal)
     }
 
     /// The first chunk that this node has no checkpoint after.
@@ -26,58 +32,162 @@ impl Store {
         self.0.checkpoints.borrow().newer.as_ref().map_or(LogIndex(0), |it| it.seal.index.next())
     }
 
-    /// A piece of a sealed file, which is short at its end. `None` if retention has taken it.
+    /// What this node needs of a chunk from before its own newest checkpoint.
+    pub(crate) fn need_of(&self, listed: &Listed) -> Need {
+        let replay = self.0.checkpoints.borrow().older.as_ref().map_or(Timestamp(0), |it| it.time);
+        let (whole, catalog) = (Some(listed.last) > self.unneeded(), self.catalog());
+        let topics = listed
+            .topics
+            .iter()
+            .filter(|(topic, end)| catalog.keeps(*topic, *end))
+            .map(|(topic, _)| *topic);
+        Need { topics: topics.collect(), whole, ..listed.need(replay) }
+    }
+
+    /// A piece of a sealed file, which is short at its end. `None` if this node has no good one.
     pub(crate) async fn piece(&self, part: Part, position: u64) -> Result<Option<Bytes>> {
-        if part.first() >= self.unsealed() {
-            return Err(io::Error::other("that chunk is not sealed here").into());
+        if part.first() >= self.unsealed()
+            || self.0.damage.borrow().contains_key(&Some(part.first()))
+        {
+            return Ok(None);
         }
-        self.on_disk(move |folder| {
+        self.in_bulk(move |folder| {
             let file = match folder.open(part.name()) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
                 file => file?,
             };
             let len = file.len()?.saturating_sub(position).min(limits::PIECE_BYTES as u64);
-            Ok(Some(file.read_vec(position, len as usize)?.into()))
+            Ok(Some(if len == 0 {
+                Bytes::new()
+            } else {
+                file.read_vec(position, len as usize)?.into()
+            }))
         })
         .await
     }
 
-    /// Pieces must come in order.
-    pub(crate) async fn stage(&self, part: Part, position: u64, piece: Bytes) -> Result<()> {
-        self.on_disk(move |folder| {
-            let (folder, name) = (folder.staging(), part.name());
-            Ok(if position == 0 { folder.create(name) } else { folder.open(name) }?
-                .write(position, &piece)?)
+    pub(crate) async fn stage(&self, part: Part) -> Result<Staged> {
+        self.in_bulk(move |folder| {
+            folder.staging().remove(part.name())?;
+            Ok(Staged(folder.staging().create(part.name())?.into()))
         })
         .await
     }
 
-    /// Succeeds if the whole part has been staged, now or before a restart.
-    pub(crate) async fn verify(&self, part: Part) -> Result<()> {
-        self.on_disk(move |folder| history::verify(folder, part)).await
+    pub(crate) async fn add_piece(
+        &self,
+        Staged(file): Staged,
+        position: u64,
+        piece: Bytes,
+    ) -> Result<()> {
+        self.in_bulk(move |_| Ok(file.write(position, &piece)?)).await
+    }
+
+    /// The parts of the chunk whose index has been staged. `None` if it lacks what is needed.
+    pub(crate) async fn staged_parts(&self, need: Need) -> Result<Option<Vec<Part>>> {
+        self.in_bulk(move |folder| {
+            need.parts_of(&folder.staging(), &read_contents(&folder.staging(), need.first)?)
+        })
+        .await
+    }
+
+    /// Checks every byte of a chunk that was staged, now or before a restart, and makes it durable.
+    pub(crate) async fn verify(&self, need: Need) -> Result<Option<Vec<Part>>> {
+        self.in_bulk(move |folder| durable(&folder.staging(), &need)).await
+    }
+
+    /// The chunks that were last set aside, and their digests.
+    pub(crate) async fn set_aside(&self) -> Result<Vec<(LogIndex, Digest)>> {
+        let Some(aside) = self.0.tail.lock().ballot.aside.clone() else { return Ok(Vec::new()) };
+        self.in_bulk(move |folder| {
+            let aside = folder.beside(&aside);
+            // The operator may have removed it.
+            let chunks = aside.list().unwrap_or_default().indexes.into_iter();
+            Ok(chunks
+                .filter_map(|first| Some((first, read_contents(&aside, first).ok()?.digest)))
+                .collect())
+        })
+        .await
+    }
+
+    /// Stages a chunk from those, if it is right.
+    pub(crate) async fn take_back(&self, need: Need) -> Result<Option<Vec<Part>>> {
+        let Some(aside) = self.0.tail.lock().ballot.aside.clone() else { return Ok(None) };
+        self.in_bulk(move |folder| {
+            let (aside, parts) = (folder.beside(&aside), durable(&folder.beside(&aside), &need)?);
+            parts
+                .iter()
+                .flatten()
+                .try_for_each(|part| folder.staging().take(&aside, part.name()))?;
+            Ok(parts)
+        })
+        .await
+    }
+
+    /// Where the last part of the log that was set aside is, if it is still there.
+    pub(crate) async fn aside_folder(&self) -> Option<String> {
+        let aside = self.0.tail.lock().ballot.aside.clone()?;
+        let find = move |folder: &Folder| {
+            Ok(Some(folder.beside(&aside))
+                .filter(|it| it.list().is_ok_and(|it| !it.is_empty()))
+                .map(|it| it.describe_self()))
+        };
+        self.on_disk(find).await.ok()?
+    }
+
+    /// Puts verified parts in the place of one sealed chunk.
+    pub(crate) async fn mend(&self, first: LogIndex, parts: Vec<Part>) -> Result<()> {
+        self.request(|done| Request::Chore(Chore::Mend { first, parts, done })).await
     }
 
     /// Replaces the catalog and all of the log that is not sealed. Nothing may be appended or
     /// applied until it returns.
     pub(crate) async fn install(&self, checkpoint: Checkpoint, parts: Vec<Part>) -> Result<()> {
-        let (reply, installed) = Reply::channel();
-        self.0.actor.tell(Request::Install(Installation {
-            checkpoint,
-            parts,
-            done: Done::new(|done| reply.send(done)),
-        }));
-        installed.await.filter(|done| *done).map(drop).ok_or(StorageError::Stopped)
+        self.request(|done| {
+            Request::Install(Installation { with: Replacement::History(checkpoint, parts), done })
+        })
+        .await
+    }
+
+    /// Sets the whole log aside, for one of another cluster. Consensus must not be running.
+    pub(crate) async fn start_over(&self, identity: Identity) -> Result<()> {
+        self.request(|done| {
+            Request::Install(Installation { with: Replacement::Nothing(identity), done })
+        })
+        .await
     }
 
     pub(in crate::storage) fn installed(
         &self,
-        (catalog, directory, tail, checkpoints): (Catalog, Directory, Tail, Checkpoints),
+        Memory { catalog, directory, tail, checkpoints, damaged }: Memory,
     ) {
         let tip = catalog.tip();
         *self.0.tail.lock() = tail;
-        *self.0.applied.write() = Applied { catalog, directory };
+        *self.0.applied.write() = Applied { catalog, directory, spent: false };
         self.0.checkpoints.send_replace(checkpoints);
         self.0.tip.send_replace(tip);
         self.0.growth.lock().clear();
+        self.0.damage.send_replace(Default::default());
+        damaged.into_iter().for_each(|(chunk, problem)| self.suspect(Some(chunk), problem));
     }
+
+    pub(super) async fn request(&self, request: impl FnOnce(Done) -> Request) -> Result<()> {
+        let (reply, done) = Reply::channel();
+        self.0.actor.tell(request(Done::new(|done| reply.send(done))));
+        done.await.filter(|done| *done).map(drop).ok_or(StorageError::Stopped)
+    }
+
+    /// On threads of their own, so that reads of events do not wait behind whole chunks.
+    pub(super) async fn in_bulk<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Folder) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.0.porters.call(|folder| job(folder)).await.unwrap_or(Err(StorageError::Stopped))
+    }
+}
+
+fn durable(folder: &Folder, need: &Need) -> Result<Option<Vec<Part>>> {
+    let parts = need.parts_of(folder, &inspection::verify(folder, need.first)?)?;
+    parts.iter().flatten().try_for_each(|part| folder.open(part.name())?.sync())?;
+    Ok(parts)
 }

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use nightdesk_actors::Reply;
-
 use super::Store;
 use crate::model::{Entry, Identity, LogId, LogIndex, Vote};
 use crate::storage::error::{Result, StorageError};
@@ -14,22 +12,34 @@ use crate::storage::{Done, Job, Request, Write};
 
 impl Store {
     pub(crate) fn vote(&self) -> Option<Vote> {
-        self.0.tail.lock().vote
+        self.0.tail.lock().ballot.vote
     }
 
     pub(crate) async fn save_vote(&self, vote: Vote) -> Result<()> {
         self.write(Write::Vote(vote)).await?;
-        self.0.tail.lock().vote = Some(vote);
+        self.0.tail.lock().ballot.vote = Some(vote);
         Ok(())
     }
 
     pub(crate) fn identity(&self) -> Option<Identity> {
-        self.0.tail.lock().identity.clone()
+        self.0.tail.lock().ballot.identity.clone()
     }
 
     pub(crate) async fn save_identity(&self, identity: Identity) -> Result<()> {
         self.write(Write::Identity(identity.clone())).await?;
-        self.0.tail.lock().identity = Some(identity);
+        self.0.tail.lock().ballot.identity = Some(identity);
+        Ok(())
+    }
+
+    /// It may have lost entries that it had acknowledged, so it must not vote as if it had them.
+    pub(crate) fn is_abstaining(&self) -> bool {
+        self.0.tail.lock().ballot.abstaining
+    }
+
+    /// What has been appended so far is synced first.
+    pub(crate) async fn stop_abstaining(&self) -> Result<()> {
+        self.write(Write::Whole).await?;
+        self.0.tail.lock().ballot.abstaining = false;
         Ok(())
     }
 
@@ -98,11 +108,7 @@ impl Store {
     }
 
     async fn write(&self, write: Write) -> Result<()> {
-        let (reply, written) = Reply::channel();
-        self.0
-            .actor
-            .tell(Request::Write(Job { write, done: Done::new(|written| reply.send(written)) }));
-        written.await.filter(|written| *written).map(drop).ok_or(StorageError::Stopped)
+        self.request(|done| Request::Write(Job { write, done })).await
     }
 }
 

@@ -1,6 +1,8 @@
 //! The shared handle to the log and to the catalog that applying it has made.
 
 mod apply;
+mod backup;
+mod damage;
 mod history;
 mod log;
 mod read;
@@ -8,11 +10,13 @@ mod rows;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use nightdesk_actors::{Address, Workers};
 use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::{Semaphore, watch};
 
+use self::damage::Suspects;
 pub(crate) use self::read::Wanted;
 use super::Storage;
 use super::archive::Checkpoints;
@@ -20,6 +24,7 @@ use super::directory::Directory;
 use super::error::{Result, StorageError};
 use super::folder::{FileName, Folder};
 use super::keys::KeyTable;
+use super::recovery::Memory;
 use super::tail::Tail;
 use crate::catalog::{Catalog, Notice};
 use crate::model::{LogIndex, NodeId, Timestamp, TopicId, limits};
@@ -37,6 +42,10 @@ struct Shared {
     /// Applying waits for it, so that unindexed chunks cannot pile up in memory.
     room_to_seal: Arc<Semaphore>,
     readers: Workers<Folder>,
+    porters: Workers<Folder>,
+    damage: watch::Sender<Suspects>,
+    /// Backups that are under way.
+    pins: AtomicUsize,
     keys: Workers<Arc<dyn KeyTable>>,
     /// For topics that a reader waits on.
     growth: Mutex<HashMap<TopicId, watch::Sender<()>>>,
@@ -44,9 +53,12 @@ struct Shared {
 }
 
 /// Under one lock, so that a reader finds every event that the catalog counts.
+#[derive(Default)]
 struct Applied {
     catalog: Catalog,
     directory: Directory,
+    /// As of the last sweep.
+    spent: bool,
 }
 
 /// Is told of each change once it can be read, in order. It must only enqueue.
@@ -68,25 +80,32 @@ pub(crate) struct Fill {
 
 impl Store {
     pub(super) fn new(
-        node: NodeId,
         actor: Address<Storage>,
-        (catalog, directory, tail, checkpoints): (Catalog, Directory, Tail, Checkpoints),
-        readers: Workers<Folder>,
+        memory: Memory,
+        [readers, porters]: [Workers<Folder>; 2],
         keys: Workers<Arc<dyn KeyTable>>,
     ) -> Self {
-        Store(Arc::new(Shared {
+        let (node, room_to_seal) =
+            (memory.tail.ballot.node, Arc::new(Semaphore::new(limits::UNINDEXED_CHUNKS)));
+        let (applied, tail, checkpoints, tip, damage, pins, growth, followers) = Default::default();
+        let store = Store(Arc::new(Shared {
             node,
             actor,
-            tip: watch::Sender::new(catalog.tip()),
-            applied: RwLock::new(Applied { catalog, directory }),
-            tail: Mutex::new(tail),
-            checkpoints: watch::Sender::new(checkpoints),
-            room_to_seal: Arc::new(Semaphore::new(limits::UNINDEXED_CHUNKS)),
+            applied,
+            tail,
+            checkpoints,
+            tip,
+            room_to_seal,
             readers,
+            porters,
+            damage,
+            pins,
             keys,
-            growth: Mutex::default(),
-            followers: Mutex::default(),
-        }))
+            growth,
+            followers,
+        }));
+        store.installed(memory);
+        store
     }
 
     pub(crate) fn node(&self) -> NodeId {
@@ -112,11 +131,8 @@ impl Store {
     }
 
     pub(crate) fn fill(&self) -> Fill {
-        let Applied { catalog, directory } = &*self.0.applied.read();
-        let open = catalog.open_chunk();
-        let ends = open.topics.iter().map(|(topic, run)| (*topic, run.extent.next));
-        let spent =
-            open.events > 0 && catalog.has_dropped(ends) || directory.newest_is_spent(catalog);
+        let applied = self.0.applied.read();
+        let (open, spent) = (applied.catalog.open_chunk(), applied.spent);
         Fill {
             bytes: open.bytes,
             entries: open.entries,
@@ -128,7 +144,7 @@ impl Store {
 
     /// The last applied entry, how many chunks there are, and the size of their frames.
     pub(crate) fn size(&self) -> (LogIndex, usize, u64) {
-        let Applied { catalog, directory } = &*self.0.applied.read();
+        let Applied { catalog, directory, .. } = &*self.0.applied.read();
         let (sealed, bytes) = directory.size();
         (catalog.tip(), sealed + 1, bytes + catalog.open_chunk().bytes)
     }

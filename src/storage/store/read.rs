@@ -3,14 +3,12 @@
 use bytes::Bytes;
 
 use super::Store;
+use super::rows::Home;
 use crate::catalog::Row;
-use crate::model::{Event, LogIndex, Offset, Page, TopicId};
+use crate::model::{Event, Offset, Page, TopicId};
 use crate::storage::error::Result;
-use crate::storage::folder::{FileName, Folder};
-use crate::storage::segment::{Segment, byte_of};
-
-/// Records with less than this between them are fetched in one read.
-const GAP_BYTES: u64 = 4096;
+use crate::storage::folder::Folder;
+use crate::storage::records::Records;
 
 /// A page that ends at `events` or at `bytes`. It has at least one event if there is one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,6 +27,10 @@ impl Wanted {
 impl Store {
     /// `None` if there is no such topic.
     pub(crate) async fn page(&self, topic: TopicId, wanted: Wanted) -> Result<Option<Page>> {
+        self.patiently(|| self.try_page(topic, wanted)).await
+    }
+
+    async fn try_page(&self, topic: TopicId, wanted: Wanted) -> Result<Option<Page>> {
         'anew: loop {
             let (first, end, tip) = {
                 let catalog = self.catalog();
@@ -39,7 +41,7 @@ impl Store {
                 (Page { events: Vec::new(), first, next: wanted.from.max(first), tip }, 0);
             while page.next < end && page.events.len() < wanted.events {
                 let count = (wanted.events - page.events.len()).min(end.since(page.next) as usize);
-                let (chunk, mut rows) = self.rows(topic, page.next, count).await?;
+                let (home, mut rows) = self.rows(topic, page.next, count).await?;
                 let found = rows.len();
                 rows.retain(|row| {
                     let is_first = bytes == 0;
@@ -47,7 +49,7 @@ impl Store {
                     is_first || bytes <= wanted.bytes
                 });
                 let fitting = rows.len();
-                let events = self.events(chunk, page.next, rows).await;
+                let events = self.events(home, page.next, rows).await;
                 let events = self.unless_dropped(topic, page.next, events)?;
                 if found == 0 || events.len() < fitting {
                     continue 'anew;
@@ -77,12 +79,7 @@ impl Store {
         }
     }
 
-    async fn events(
-        &self,
-        chunk: LogIndex,
-        from: Offset,
-        mut rows: Vec<Row>,
-    ) -> Result<Vec<Event>> {
+    async fn events(&self, home: Home, from: Offset, mut rows: Vec<Row>) -> Result<Vec<Event>> {
         // The newest entries come from memory: they may not be on disk yet.
         let cached: Vec<Bytes> = {
             let tail = self.0.tail.lock();
@@ -99,7 +96,10 @@ impl Store {
         let recent = rows.split_off(rows.len() - cached.len());
         let mut events = match rows.is_empty() {
             true => Vec::new(),
-            false => self.on_disk(move |folder| read_events(folder, chunk, from, &rows)).await?,
+            false => {
+                self.in_chunk(home.chunk, move |folder| read_events(folder, home, from, &rows))
+                    .await?
+            }
         };
         for (row, record) in recent.iter().zip(cached.iter().rev()) {
             let event = event(from.plus(events.len() as u64), row, record);
@@ -117,21 +117,23 @@ fn event(offset: Offset, row: &Row, record: &[u8]) -> Option<Event> {
         .filter(|it| it.record().checksum == row.checksum)
 }
 
-fn read_events(folder: &Folder, chunk: LogIndex, from: Offset, rows: &[Row]) -> Result<Vec<Event>> {
-    let (segment, mut events) = (Segment::open(folder, chunk)?, Vec::with_capacity(rows.len()));
-    let end = |row: &Row| row.position + u64::from(row.len);
-    for near in rows.chunk_by(|one, next| next.position <= end(one) + GAP_BYTES) {
-        let start = near[0].position;
-        let bytes = segment.read(start, (end(&near[near.len() - 1]) - start) as usize)?;
-        for row in near {
-            let offset = from.plus(events.len() as u64);
-            let problem = || {
-                format!("event {offset}, at byte {}, has a wrong checksum", byte_of(row.position))
-            };
-            let event =
-                event(offset, row, &bytes[(row.position - start) as usize..][..row.len as usize]);
-            events.push(event.ok_or_else(|| folder.damaged(FileName::Segment(chunk), problem()))?);
-        }
-    }
+fn read_events(folder: &Folder, home: Home, from: Offset, rows: &[Row]) -> Result<Vec<Event>> {
+    let (records, mut events) =
+        (Records::open(folder, home.chunk, home.thin)?, Vec::with_capacity(rows.len()));
+    records.read(rows, |at, record| {
+        let (offset, row) = (from.plus(at as u64), &rows[at]);
+        let problem = || {
+            format!(
+                "the event at offset {offset}, at byte {}, has a wrong checksum",
+                records.skip + row.position
+            )
+        };
+        events.push(
+            record
+                .and_then(|it| event(offset, row, it))
+                .ok_or_else(|| folder.damaged(records.name, problem()))?,
+        );
+        Result::<()>::Ok(())
+    })?;
     Ok(events)
 }

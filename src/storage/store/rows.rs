@@ -7,9 +7,16 @@ use crate::storage::directory::Stretch;
 use crate::storage::disk::File;
 use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::{FileName, Folder};
-use crate::storage::format::index::{self, ROW_BYTES, Span};
+use crate::storage::format::index::{ROW_BYTES, Span};
 
 const ROWS_AT_ONCE: usize = 1024;
+
+/// Which file the records of some rows are in.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Home {
+    pub(super) chunk: LogIndex,
+    pub(super) thin: bool,
+}
 
 enum Found<T> {
     Now(T),
@@ -23,16 +30,16 @@ impl Store {
         topic: TopicId,
         from: Offset,
         count: usize,
-    ) -> Result<(LogIndex, Vec<Row>)> {
+    ) -> Result<(Home, Vec<Row>)> {
         let found = {
-            let Applied { catalog, directory } = &*self.0.applied.read();
+            let Applied { catalog, directory, .. } = &*self.0.applied.read();
             let stretch =
                 directory.stretches(catalog.open_chunk(), topic, |it| it.next <= from).next();
             match stretch.filter(|stretch| stretch.extent().first <= from) {
                 Some(Stretch::Indexed(span)) => Some(Found::In(span)),
                 Some(Stretch::InMemory { chunk, extent, rows }) => {
                     let rows = rows.iter().skip(from.since(extent.first) as usize).take(count);
-                    Some(Found::Now((chunk, rows.copied().collect())))
+                    Some(Found::Now((Home { chunk, thin: false }, rows.copied().collect())))
                 }
                 None => None,
             }
@@ -41,16 +48,18 @@ impl Store {
             Some(Found::Now(rows)) => Ok(rows),
             Some(Found::In(span)) => {
                 let count = count.min(span.extent.next.since(from) as usize);
-                self.on_disk(move |folder| {
-                    Ok((span.chunk, Index::open(folder, span)?.rows(from, count)?))
+                self.in_chunk(span.chunk, move |folder| {
+                    Ok((
+                        Home { chunk: span.chunk, thin: span.is_thin() },
+                        Index::open(folder, span)?.rows(from, count)?,
+                    ))
                 })
                 .await
             }
-            None => {
-                let problem =
-                    format!("no index has event {from} of the topic that entry {topic} made");
-                Err(StorageError::Damaged { file: "the data folder".into(), problem })
-            }
+            None => Err(StorageError::Unreadable {
+                chunk: None,
+                problem: format!("no index has the event at offset {from}"),
+            }),
         };
         self.unless_dropped(topic, from, rows)
     }
@@ -77,9 +86,13 @@ impl Store {
 
     /// The first event that is kept and no older than `time`, or else the topic's end.
     pub(crate) async fn offset_at(&self, id: TopicId, time: Timestamp) -> Result<Option<Offset>> {
+        self.patiently(|| self.try_offset_at(id, time)).await
+    }
+
+    async fn try_offset_at(&self, id: TopicId, time: Timestamp) -> Result<Option<Offset>> {
         loop {
             let (first, found) = {
-                let Applied { catalog, directory } = &*self.0.applied.read();
+                let Applied { catalog, directory, .. } = &*self.0.applied.read();
                 let Some(topic) = catalog.topic(id) else { return Ok(None) };
                 let passed = |it: &Extent| it.last_time < time || it.next <= topic.first;
                 let found = match directory.stretches(catalog.open_chunk(), id, passed).next() {
@@ -95,7 +108,9 @@ impl Store {
                 Found::Now(offset) => Some(offset),
                 Found::In(span) => {
                     let read = self
-                        .on_disk(move |folder| Index::open(folder, span)?.offset_at(time).map(Some))
+                        .in_chunk(span.chunk, move |folder| {
+                            Index::open(folder, span)?.offset_at(time).map(Some)
+                        })
                         .await;
                     self.unless_dropped(id, span.extent.first.max(first), read)?
                 }
@@ -109,7 +124,7 @@ impl Store {
     /// An id holds the time at which it was made, so only the events of about that time are read.
     pub(crate) async fn offset_of(&self, topic: TopicId, id: EventId) -> Result<Option<Offset>> {
         let candidates: Vec<_> = {
-            let Applied { catalog, directory } = &*self.0.applied.read();
+            let Applied { catalog, directory, .. } = &*self.0.applied.read();
             let extents =
                 directory.stretches(catalog.open_chunk(), topic, |_| false).map(|it| it.extent());
             extents.filter_map(|extent| Some((extent, extent.times_for(id)?))).collect()
@@ -118,7 +133,7 @@ impl Store {
             let Some(start) = self.offset_at(topic, earliest).await? else { break };
             let mut from = start.max(extent.first);
             while from < extent.next {
-                let (_, rows) = self.rows(topic, from, ROWS_AT_ONCE).await?;
+                let (_, rows) = self.patiently(|| self.rows(topic, from, ROWS_AT_ONCE)).await?;
                 if let Some(at) = rows.iter().position(|row| row.id == id) {
                     return Ok(Some(from.plus(at as u64)));
                 }
@@ -146,7 +161,12 @@ impl Store {
                 return Ok(Some(trim(emptied.bytes_ever, catalog.time())));
             }
         }
-        Ok(self.rows(topic, first, 1).await?.1.first().map(|row| trim(row.bytes_before, row.time)))
+        Ok(self
+            .patiently(|| self.rows(topic, first, 1))
+            .await?
+            .1
+            .first()
+            .map(|row| trim(row.bytes_before, row.time)))
     }
 }
 
@@ -165,7 +185,8 @@ impl<'a> Index<'a> {
         let bytes = self.file.read_vec(self.span.position_of(from), count * ROW_BYTES)?;
         let parse = |(bytes, offset)| {
             let problem = || format!("the row of event {offset} has a wrong checksum");
-            index::row(bytes, Offset(offset))
+            self.span
+                .row(bytes, Offset(offset))
                 .ok_or_else(|| self.folder.damaged(FileName::Index(self.span.chunk), problem()))
         };
         bytes.chunks(ROW_BYTES).zip(from.0..).map(parse).collect()

@@ -6,8 +6,22 @@ use rand::rngs::SmallRng;
 use super::reading::Log;
 use super::{all_entries, append, open};
 use crate::catalog::tests::entry;
-use crate::model::{Kind, LogIndex, Offset, TopicId};
-use crate::storage::{MemoryDisk, Part, RecordedDisk, Wanted};
+use crate::model::{Kind, LogIndex, Offset, Timestamp, TopicId};
+use crate::storage::{MemoryDisk, Need, Part, RecordedDisk, Store, Wanted};
+
+async fn stage(store: &Store, part: Part, bytes: bytes::Bytes) {
+    store.add_piece(store.stage(part).await.unwrap(), 0, bytes).await.unwrap();
+}
+
+async fn stage_all(store: &Store, peer: &Store) {
+    for part in parts() {
+        stage(store, part, peer.piece(part, 0).await.unwrap().unwrap()).await;
+    }
+}
+
+fn needs(peer: &Store) -> Vec<Need> {
+    peer.listing(LogIndex(10)).iter().map(|it| it.need(Timestamp(0))).collect()
+}
 
 fn parts() -> Vec<Part> {
     [0, 7]
@@ -21,14 +35,17 @@ fn parts() -> Vec<Part> {
 async fn a_part_that_is_cut_or_changed_is_not_taken() {
     let (peer, (_system, store)) =
         (Log::filled().await.store, open(Arc::new(MemoryDisk::default())).await.unwrap());
-    for part in parts() {
+    for (part, need) in parts().into_iter().zip([0, 0, 1, 1].map(|at| needs(&peer).swap_remove(at)))
+    {
+        stage_all(&store, &peer).await;
+        assert!(store.verify(need.clone()).await.unwrap().is_some());
         let whole = peer.piece(part, 0).await.unwrap().unwrap();
         for at in (0..whole.len()).step_by(5) {
             let mut changed = whole.to_vec();
             changed[at] ^= 1;
             for wrong in [whole.slice(..at), changed.into()] {
-                store.stage(part, 0, wrong).await.unwrap();
-                assert!(store.verify(part).await.is_err(), "{part:?} at {at}");
+                stage(&store, part, wrong).await;
+                assert!(store.verify(need.clone()).await.is_err(), "{part:?} at {at}");
             }
         }
     }
@@ -41,9 +58,9 @@ async fn a_power_cut_during_an_install_leaves_the_old_log_or_all_of_the_new() {
     let old = [entry(0, Kind::Blank, ""), entry(1, Kind::Seal, ""), entry(2, Kind::Blank, "")];
     append(&store, &old).await;
     let start = disk.steps();
-    for part in parts() {
-        store.stage(part, 0, peer.piece(part, 0).await.unwrap().unwrap()).await.unwrap();
-        store.verify(part).await.unwrap();
+    stage_all(&store, &peer).await;
+    for need in needs(&peer) {
+        store.verify(need).await.unwrap();
     }
     let checkpoint = peer.checkpoints().borrow().newer.clone().unwrap();
     store.install(checkpoint, parts()).await.unwrap();

@@ -13,7 +13,8 @@ use crate::model::{Entry, LogIndex};
 /// Its workers run inline, so that a test knows what has happened when a call returns.
 pub(crate) async fn open(disk: Arc<dyn Disk>) -> Result<(System, Store), StorageError> {
     let system = System::builder().inline_workers().build();
-    let store = super::start(&system, disk, SyncPolicy::Always, Arc::new(rand::random)).await;
+    let store =
+        super::start(&system, disk, SyncPolicy::Always, Arc::new(rand::random), false).await;
     if store.is_err() {
         system.stop().await.unwrap();
     }

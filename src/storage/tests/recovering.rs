@@ -98,6 +98,7 @@ async fn either_copy_of_the_vote_will_do_but_not_neither() {
     }
     flip(&*disk, "group-0/vote-a", 20);
     disk.remove("group-0/vote-b").unwrap();
+    disk.remove("group-0/identity").unwrap();
     assert!(refusal(&disk).await.contains("vote-b"));
 }
 

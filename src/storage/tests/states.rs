@@ -8,7 +8,8 @@ use crate::catalog::{Catalog, SealedKeys};
 use crate::model::{Kind, LogIndex, NodeId, Vote};
 use crate::storage::Request::{self, *};
 use crate::storage::{
-    Checkpoint, Done, Installation, Job, MockLogStorage, Sealed, Storage, SyncPolicy, Waste, Write,
+    Checkpoint, Chore, Done, Installation, Job, MockLogStorage, Replacement, Sealed, Storage,
+    SyncPolicy, Waste, Write,
 };
 
 crate::stories::stories!(
@@ -28,7 +29,7 @@ fn recovering(policy: SyncPolicy) -> Rig<Storage> {
         b.note(format!("flush {jobs:?}{}", if sync { " and sync" } else { "" }))
     });
     log.expect_archive().returning(move |sealed| c.note(format!("archive {sealed:?}")));
-    log.expect_discard().returning(move |waste| d.note(format!("discard {waste:?}")));
+    log.expect_chore().returning(move |chore| d.note(format!("{chore:?}")));
     log.expect_install().returning(move |it| f.note(format!("install {it:?}")));
     log.expect_close().returning(move || e.note("close"));
     Rig::with_trace(Storage { log: Box::new(log), policy }, trace)
@@ -75,9 +76,7 @@ fn a_seal_and_a_deletion_wait_for_a_sync_under_any_policy() -> Trace {
         Sealed { chunk, checkpoint: Checkpoint::of(&catalog, "".into()).unwrap(), _room: None };
     let mut rig = open(SyncPolicy::Os);
     rig.send(events(1)).send(Archive(sealed)).send(Flushed).send(Flushed);
-    rig.send(Discard(Waste { segments: vec![LogIndex(0)], indexes: Vec::new() }))
-        .send(Flushed)
-        .trace()
+    rig.send(Request::Chore(Chore::Free(Waste::Whole(LogIndex(0))))).send(Flushed).trace()
 }
 
 fn a_stop_writes_all_that_came_before_it() -> Trace {
@@ -99,8 +98,7 @@ fn an_install_has_the_log_to_itself() -> Trace {
     let mut catalog = Catalog::default();
     catalog.apply(&entry(9, Kind::Seal, ""), &SealedKeys::new()).unwrap();
     let installation = Installation {
-        checkpoint: Checkpoint::of(&catalog, "".into()).unwrap(),
-        parts: Vec::new(),
+        with: Replacement::History(Checkpoint::of(&catalog, "".into()).unwrap(), Vec::new()),
         done: Done(None),
     };
     let vote = write(Write::Vote(Vote { term: 2, leader: NodeId(1), committed: false }));

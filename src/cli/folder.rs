@@ -1,0 +1,153 @@
+//! `check`, `backup` and `restore`.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use http::Method;
+use http_body_util::BodyExt;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use nightdesk::{Config, Damage, Node};
+use serde_json::{Value, json};
+
+use super::client::{Client, Connection, PATIENCE};
+use super::settings::DEFAULT_DATA;
+use super::{Failure, Result, output};
+
+const ADVICE: &str = "A member of a cluster mends this from its peers when it starts. For a node that is alone, see \"Damage\" in docs/storage.md.";
+
+#[derive(clap::Args)]
+pub(super) struct Check {
+    /// The data folder of a node that is stopped
+    #[arg(long, env = "NIGHTDESK_DATA", value_name = "DIR", default_value = DEFAULT_DATA)]
+    data: PathBuf,
+    /// Print JSON, not a table
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Backup {
+    /// Where to write it
+    file: PathBuf,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Restore {
+    /// What `nightdesk backup` wrote
+    file: PathBuf,
+    /// The new node's data folder
+    #[arg(long, env = "NIGHTDESK_DATA", value_name = "DIR", default_value = DEFAULT_DATA)]
+    data: PathBuf,
+    /// Its name [default: its id]
+    #[arg(long, env = "NIGHTDESK_NAME")]
+    name: Option<String>,
+    /// So that nodes with --peers and this secret can join it
+    #[arg(long, env = "NIGHTDESK_CLUSTER_SECRET", value_name = "SECRET", hide_env_values = true)]
+    cluster_secret: Option<String>,
+}
+
+/// It is drawn on a terminal only, and goes when it is dropped.
+fn progress_bar() -> impl FnMut(u64, u64) + Send {
+    let style = ProgressStyle::with_template(
+        "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left",
+    );
+    let bar = ProgressBar::new(0)
+        .with_style(style.unwrap_or(ProgressStyle::default_bar()))
+        .with_finish(ProgressFinish::AndClear);
+    move |done, total| {
+        bar.set_length(total.max(done));
+        bar.set_position(done);
+    }
+}
+
+fn view(Damage { file, problem, events, .. }: Damage) -> Value {
+    let (topic, offsets) = events.unzip();
+    let (from, to) =
+        offsets.map(|it| (it.start.0, (it.end.0 != u64::MAX).then(|| it.end.0 - 1))).unzip();
+    json!({ "file": file, "problem": problem, "topic": topic, "from": from, "to": to })
+}
+
+impl Check {
+    pub(super) async fn run(self) -> Result {
+        let found = Vec::from_iter(
+            Node::check(Config::on_disk(self.data), progress_bar()).await?.into_iter().map(view),
+        );
+        let is_whole = found.is_empty();
+        if is_whole && !self.json {
+            return Ok(writeln!(io::stdout(), "Nothing is damaged.")?);
+        }
+        output::list("damage", &["file", "topic", "from", "to", "problem"], found, self.json)?;
+        if is_whole {
+            Ok(())
+        } else {
+            Err(Failure::Other(format!("the folder is damaged. {ADVICE}")))
+        }
+    }
+}
+
+impl Backup {
+    pub(super) async fn run(self) -> Result {
+        let (client, mut draft) =
+            (Client::new(self.connection)?, self.file.clone().into_os_string());
+        draft.push(".part");
+        let written = download(&client, draft.as_ref()).await;
+        // An older backup of this name is replaced only by a whole one.
+        let bytes = written.inspect_err(|_| _ = fs::remove_file(&draft))?;
+        fs::rename(&draft, &self.file)?;
+        output::record(
+            &json!({ "file": self.file.display().to_string(), "bytes": bytes }),
+            client.json,
+        )
+    }
+}
+
+async fn download(client: &Client, to: &Path) -> Result<u64> {
+    let unwritable = |error| Failure::Other(format!("cannot write {}: {error}", to.display()));
+    let mut file = OpenOptions::new()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(to)
+        .map_err(unwritable)?;
+    let (head, mut body) = client
+        .open(client.api_request(Method::GET, "/backup"), Default::default())
+        .await?
+        .into_parts();
+    let total = head
+        .headers
+        .get("nightdesk-bytes")
+        .and_then(|it| it.to_str().ok()?.parse().ok())
+        .unwrap_or(0);
+    let (mut progress, mut done) = (progress_bar(), 0);
+    let cut = || Failure::Other("the backup was cut short; the node's log says why".into());
+    while let Some(frame) = tokio::time::timeout(PATIENCE, body.frame()).await.map_err(|_| cut())? {
+        let piece = frame.map_err(|_| cut())?.into_data().unwrap_or_default();
+        file.write_all(&piece).map_err(unwritable)?;
+        done += piece.len() as u64;
+        progress(done, total);
+    }
+    file.sync_all().map_err(unwritable)?;
+    Ok(done)
+}
+
+impl Restore {
+    pub(super) async fn run(self) -> Result {
+        let config = self.name.into_iter().fold(Config::on_disk(self.data), Config::name);
+        let config = self
+            .cluster_secret
+            .iter()
+            .map(|it| it.trim())
+            .filter(|it| !it.is_empty())
+            .fold(config, Config::cluster_secret);
+        Node::restore(config, self.file, progress_bar()).await?;
+        Ok(writeln!(
+            io::stdout(),
+            "Restored, as a cluster of one with the old tokens. Start it, and let other nodes join."
+        )?)
+    }
+}

@@ -1,0 +1,52 @@
+//! A node that may have lost acknowledged entries cannot tell whether a candidate has them. But the
+//! newest of all the voters' logs does, so it backs that one and no other.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::future::join_all;
+
+use super::Group;
+use crate::model::{LogId, NodeId};
+use crate::network::{Lane, Route};
+
+/// Where the voters' logs end.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Tally {
+    pub(super) own: Option<LogId>,
+    pub(super) others: BTreeMap<NodeId, Option<LogId>>,
+    pub(super) silent: usize,
+}
+
+impl Tally {
+    pub(super) fn allows(&self, candidate: Option<LogId>) -> bool {
+        self.silent == 0 && self.others.values().chain([&self.own]).all(|last| *last <= candidate)
+    }
+}
+
+impl Group {
+    /// Of the voters that it last knew of, and of those in its log, which may be out of date.
+    pub(super) async fn tally(&self) -> Tally {
+        let (store, own) = (&self.0.store, self.0.store.bounds().1);
+        let mut voters: BTreeSet<NodeId> = store.identity().map(|it| it.voters).unwrap_or_default();
+        let remembered = voters.clone();
+        voters.extend(self.members().voters.into_iter().flatten());
+        if let super::Role::Following { leader, .. } = self.role() {
+            voters.insert(leader);
+        }
+        voters.remove(&store.node());
+        let ask = |voter: NodeId| {
+            let answer = tokio::time::timeout(
+                self.0.lease / 2,
+                self.0.network.call(voter, Lane::Control, Route::LastEntry, Vec::new()),
+            );
+            async move { Some((voter, serde_json::from_slice(&answer.await.ok()?.ok()?).ok()?)) }
+        };
+        let others = BTreeMap::from_iter(
+            join_all(voters.iter().copied().map(ask)).await.into_iter().flatten(),
+        );
+        // One that only an old entry names has left for good, and is not waited for.
+        let silent =
+            voters.iter().filter(|it| remembered.contains(it) && !others.contains_key(it)).count();
+        Tally { own, others, silent }
+    }
+}

@@ -1,0 +1,76 @@
+//! A backup of a running node: its newest checkpoint, and the chunks that that counts on.
+
+use std::io;
+use std::sync::atomic::Ordering::SeqCst;
+
+use bytes::Bytes;
+use tokio::sync::mpsc;
+
+use super::Store;
+use crate::model::limits;
+use crate::storage::error::{Result, StorageError};
+use crate::storage::folder::FileName;
+use crate::storage::format::backup::BackupWriter;
+use crate::storage::{Part, inspection};
+
+/// While it lives, retention leaves the files as they are.
+pub(crate) struct Pinned(Store);
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        self.0.0.pins.fetch_sub(1, SeqCst);
+        self.0.sweep();
+    }
+}
+
+impl Store {
+    pub(crate) fn pin(&self) -> Pinned {
+        self.0.pins.fetch_add(1, SeqCst);
+        Pinned(self.clone())
+    }
+}
+
+impl Pinned {
+    /// The newest checkpoint must be from after the pin.
+    pub(crate) async fn write_backup(&self, to: &mpsc::Sender<io::Result<Bytes>>) -> Result<()> {
+        let send = async |bytes: Bytes| {
+            to.send_timeout(Ok(bytes), limits::BULK_SILENCE)
+                .await
+                .map_err(|_| io::Error::other("the reader has gone"))
+        };
+        let (store, (mut writer, mark)) = (&self.0, BackupWriter::new());
+        let checkpoint = store.0.checkpoints.borrow().newer.clone().ok_or(StorageError::Stopped)?;
+        if let Some(problem) = store.gap() {
+            return Err(StorageError::Unreadable { chunk: None, problem });
+        }
+        send(mark).await?;
+        for piece in checkpoint.file.chunks(limits::PIECE_BYTES) {
+            for bytes in writer.piece(
+                FileName::Checkpoint(checkpoint.seal.index),
+                checkpoint.file.slice_ref(piece),
+            ) {
+                send(bytes).await?;
+            }
+        }
+        for first in store.listing(checkpoint.seal.index).into_iter().map(|listed| listed.first) {
+            let verified = store.in_bulk(move |folder| inspection::verify(folder, first)).await;
+            for part in Part::all_of(
+                &verified.inspect_err(|error| store.suspect(Some(first), error.to_string()))?,
+            ) {
+                for position in (0..).step_by(limits::PIECE_BYTES) {
+                    let piece = store
+                        .piece(part, position)
+                        .await?
+                        .ok_or_else(|| io::Error::other("a chunk is being mended"))?;
+                    if piece.is_empty() {
+                        break;
+                    }
+                    for bytes in writer.piece(part.name(), piece) {
+                        send(bytes).await?;
+                    }
+                }
+            }
+        }
+        Ok(send(writer.finish()).await?)
+    }
+}

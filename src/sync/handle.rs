@@ -1,0 +1,135 @@
+//! What peers and operators ask of this node's history.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use nightdesk_actors::{Address, Reply};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use super::{Goal, Progress, Request, Sync};
+use crate::catalog::to_json;
+use crate::consensus::{Group, NoLeader, Snapshot};
+use crate::model::{Kind, LogIndex, limits};
+use crate::network::{Caller, Network, Route, Service};
+use crate::storage::{Listed, Part, Store};
+
+/// The failure with which a [`Fetch`] is answered by a node that has no such part.
+pub(super) const ABSENT: &str = "absent";
+const AGAIN: Duration = Duration::from_millis(100);
+
+/// The answer to [`Route::Offer`], whose payload is the seal to list up to, if any.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Offer {
+    pub(super) bytes_a_second: u64,
+    pub(super) chunks: Vec<Listed>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Fetch {
+    pub(super) part: Part,
+    pub(super) position: u64,
+}
+
+#[derive(Clone)]
+pub(crate) struct Keeper {
+    actor: Address<Sync>,
+    pub(super) store: Store,
+    pub(super) group: Group,
+    pub(super) network: Network,
+    rate: u64,
+    pub(super) progress: Arc<Mutex<Option<Progress>>>,
+}
+
+impl Keeper {
+    pub(super) fn new(
+        actor: Address<Sync>,
+        store: Store,
+        group: Group,
+        network: Network,
+        rate: u64,
+    ) -> Self {
+        Keeper { actor, store, group, network, rate, progress: Arc::default() }
+    }
+
+    /// `None` unless chunks are being fetched.
+    pub(crate) fn progress(&self) -> Option<Progress> {
+        *self.progress.lock()
+    }
+
+    /// Returns when this node has a checkpoint with all that was acknowledged before the call.
+    pub(super) async fn seal(&self) -> Result<(), NoLeader> {
+        let sealed = async {
+            self.group.catch_up().await?;
+            let (tip, mut checkpoints) = (self.store.catalog().tip(), self.store.checkpoints());
+            while self.group.submit(Kind::Seal, Bytes::new()).await.is_err() {
+                sleep(AGAIN).await;
+            }
+            checkpoints
+                .wait_for(|it| it.newer.as_ref().is_some_and(|it| it.seal.index > tip))
+                .await
+                .map(drop)
+                .map_err(|_| NoLeader)
+        };
+        timeout(limits::HOLD, sealed).await.unwrap_or(Err(NoLeader))
+    }
+
+    /// About how large the backup is, and its bytes. An error cuts them short.
+    pub(crate) async fn backup(
+        &self,
+    ) -> Result<(u64, mpsc::Receiver<io::Result<Bytes>>, impl Future<Output = ()> + use<>), NoLeader>
+    {
+        let (pinned, (to, bytes)) = (self.store.pin(), mpsc::channel(4));
+        self.seal().await?;
+        let write = async move {
+            if let Err(error) = pinned.write_backup(&to).await {
+                tracing::warn!("a backup has failed: {error}");
+                let _ = to.send_timeout(Err(error.into()), limits::LINGER).await;
+            }
+        };
+        Ok((self.store.size().2, bytes, write))
+    }
+
+    async fn answer(
+        &self,
+        route: Route,
+        payload: Bytes,
+    ) -> Result<Bytes, Box<dyn std::error::Error + Send + std::marker::Sync>> {
+        match route {
+            Route::Snapshot => {
+                let (snapshot, (reply, answer)) = (Snapshot::parse(payload)?, Reply::channel());
+                self.actor.tell(Request::Begin(Goal::Snapshot(snapshot.into(), reply)));
+                Ok(answer.await.ok_or("a newer snapshot has come")??)
+            }
+            Route::Offer => {
+                let seal: Option<LogIndex> = serde_json::from_slice(&payload)?;
+                Ok(to_json(&Offer {
+                    bytes_a_second: self.rate,
+                    chunks: seal.map(|seal| self.store.listing(seal)).unwrap_or_default(),
+                }))
+            }
+            _ => {
+                let Fetch { part, position } = serde_json::from_slice(&payload)?;
+                Ok(self.store.piece(part, position).await?.ok_or(ABSENT)?)
+            }
+        }
+    }
+}
+
+impl Service for Keeper {
+    fn call(
+        self: Arc<Self>,
+        _: Caller,
+        route: Route,
+        payload: Bytes,
+    ) -> BoxFuture<'static, Result<Bytes, String>> {
+        Box::pin(
+            async move { self.answer(route, payload).await.map_err(|error| error.to_string()) },
+        )
+    }
+}
