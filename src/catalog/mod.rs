@@ -45,6 +45,10 @@ pub(crate) struct Catalog {
     topics: BTreeMap<TopicId, Topic>,
     names: BTreeMap<Name, TopicId>,
     sessions: BTreeMap<NodeId, BTreeMap<u64, Session>>,
+    /// Sealed chunks with dedupe keys, and when the last expires. It tells a lost index from one
+    /// that is needed no more.
+    #[serde(default)]
+    keyed: BTreeMap<LogIndex, Timestamp>,
     #[serde(skip)]
     open: Chunk,
 }
@@ -194,7 +198,15 @@ impl Catalog {
             boots.retain(|_, session| session.last_used >= forgotten);
             !boots.is_empty()
         });
+        let expire = self.open.keys.values().map(|seen| seen.expires).max();
+        self.keyed.extend(expire.map(|expire| (self.open.first, expire)));
+        self.keyed.retain(|_, expire| *expire > self.time);
         std::mem::take(&mut self.open)
+    }
+
+    /// The sealed chunks whose keys can still make a duplicate.
+    pub(crate) fn keyed_chunks(&self) -> impl Iterator<Item = LogIndex> {
+        self.keyed.iter().filter(|(_, expire)| **expire > self.time).map(|(first, _)| *first)
     }
 
     pub(crate) fn applied(&self) -> Option<LogId> {

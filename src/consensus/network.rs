@@ -180,10 +180,10 @@ impl RaftNetworkV2<Types> for Peer {
             .snapshot
             .checkpoint
             .ok_or_else(|| unreachable(io::Error::other("there is no checkpoint")))?;
-        let head = wire::Snapshot {
-            vote: vote.into(),
-            chunks: self.group.0.store.listing(checkpoint.seal.index),
-        };
+        let chunks = self.group.0.store.whole_listing(checkpoint.seal.index);
+        let chunks =
+            chunks.ok_or_else(|| unreachable(io::Error::other("this node lacks a chunk")))?;
+        let head = wire::Snapshot { vote: vote.into(), chunks };
         tokio::select! {
             biased;
             closed = cancel => Err(closed.into()),

@@ -62,7 +62,8 @@ impl Node {
             .secret
             .as_deref()
             .map_or_else(|| Authority::random(&config.entropy), Authority::from_secret);
-        secede(&config, Some(Identity::new(authority, ClusterId(0), String::new()))).await
+        secede(&config, Some(Identity::new(authority, ClusterId(0), String::new()))).await?;
+        blocking(move || Ok(storage::restored(config.disk)?)).await
     }
 
     /// Makes the stopped node of `config` the only member of a new cluster, which has its data.
@@ -90,7 +91,10 @@ async fn secede(config: &Config, fresh: Option<Identity>) -> Result<(), Error> {
             storage::start(&system, config.disk.clone(), config.sync, config.entropy.clone(), true)
                 .await?;
         let old = store.identity();
-        let succeeds = old.as_ref().map(|it| it.cluster);
+        // One with no voters yet is of a recovery that was run before, and perhaps cut short.
+        let succeeds = old
+            .as_ref()
+            .map(|it| it.succeeds.filter(|_| it.voters.is_empty()).unwrap_or(it.cluster));
         let Some(Identity { authority, address, .. }) =
             old.or(fresh).filter(|_| store.bounds().1.is_some())
         else {

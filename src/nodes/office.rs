@@ -175,7 +175,8 @@ impl Office {
         }
         // One of the founders needs no leader's word, and there may be none before it is in.
         let committed = self.store.catalog().members().map(|(_, members)| members.clone());
-        if !committed.unwrap_or_else(|| self.group.members()).nodes.contains_key(&applicant.id) {
+        let members = committed.unwrap_or_else(|| self.group.members());
+        if applicant.replaces.is_some() || !members.nodes.contains_key(&applicant.id) {
             self.put(Motion::Admit(applicant)).await?;
         }
         Ok(identity.among(&self.group.members()))

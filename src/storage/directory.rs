@@ -151,6 +151,10 @@ impl Directory {
         gaps
     }
 
+    pub(super) fn has(&self, first: LogIndex) -> bool {
+        self.chunks.contains_key(&first) || self.unindexed.iter().any(|it| it.first == first)
+    }
+
     /// Gives up what has expired in the chunks up to `unneeded`: the last entry that neither
     /// consensus nor a replay can ask for. A replay starts no earlier than `replay`, and must find
     /// the same duplicates again, even with a table of keys made anew.

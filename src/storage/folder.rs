@@ -27,6 +27,8 @@ pub(super) struct Folder {
 pub(crate) enum FileName {
     Format,
     AdminToken,
+    /// There until a restore is finished.
+    Restoring,
     Vote(char),
     Identity,
     End,
@@ -47,6 +49,7 @@ impl FileName {
         match self {
             FileName::Format => "format".into(),
             FileName::AdminToken => "admin.token".into(),
+            FileName::Restoring => "restoring".into(),
             FileName::Vote(copy) => format!("{group}/vote-{copy}"),
             FileName::End => format!("{group}/end"),
             FileName::Commit => format!("{group}/commit"),
@@ -178,6 +181,10 @@ impl Folder {
 
     pub(super) fn sync(&self) -> io::Result<()> {
         self.disk.sync_folder(&self.group)
+    }
+
+    pub(super) fn sync_root(&self) -> io::Result<()> {
+        self.disk.sync_folder("")
     }
 
     pub(super) fn describe(&self, name: FileName) -> String {

@@ -45,7 +45,7 @@ pub(crate) use self::disk::{Disk, MemoryDisk, RealDisk};
 pub(crate) use self::error::StorageError;
 use self::format::frame::Place;
 pub(crate) use self::history::{Listed, Need, Part};
-pub(crate) use self::restoring::{restore, verify_backup};
+pub(crate) use self::restoring::{restore, restored, verify_backup};
 pub(crate) use self::store::{Fill, Follower, Store, Wanted};
 use crate::catalog::Chunk;
 use crate::model::{Entropy, Entry, Identity, LogId, LogIndex, Vote};

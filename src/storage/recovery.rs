@@ -3,7 +3,7 @@
 //! A member keeps what it can read, sets the rest aside, and abstains until its peers have filled
 //! it again. A node that is alone has nobody to do that, so it refuses to start.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::archive::{Archive, Checkpoint, Checkpoints, read_contents};
@@ -49,6 +49,10 @@ pub(super) struct Recovery {
 
 impl Recovery {
     pub(super) fn run(&self) -> Result<Recovered> {
+        if !self.forced && self.folder.read(FileName::Restoring)?.is_some() {
+            let folder = self.folder.describe(FileName::Restoring);
+            return Err(std::io::Error::other(format!("{folder} shows that a restore was interrupted; remove its folder, and restore again")).into());
+        }
         history::finish(&self.folder, &self.entropy)?;
         let mut ballot = ballot::recover(&self.folder, &self.folder.list()?, &self.entropy)?;
         match self.load(&mut ballot) {
@@ -126,7 +130,7 @@ impl Recovery {
             None => Arc::new(RedbTable::open(folder, catalog.applied().map(|seal| seal.index))?),
         };
         let archive = Archive { keys, checkpoints: checkpoints.clone(), folder: folder.clone() };
-        let (directory, damaged) = sealed(&archive, &listing, sealed_end)?;
+        let (directory, damaged) = sealed(&archive, &listing, &catalog, self.forced)?;
         Ok(Recovered {
             memory: Memory { catalog, directory, tail, checkpoints, damaged },
             writer,
@@ -189,15 +193,23 @@ impl Recovery {
 fn sealed(
     archive: &Archive,
     listing: &Listing,
-    end: LogIndex,
+    catalog: &Catalog,
+    forced: bool,
 ) -> Result<(Directory, BTreeMap<LogIndex, String>)> {
     let (folder, stamp, mut directory, mut damaged) =
         (&archive.folder, archive.keys.stamp()?, Directory::default(), BTreeMap::new());
-    for &first in listing.indexes.union(&listing.segments).take_while(|it| **it < end) {
+    let chunks = listing.indexes.union(&listing.segments).copied().chain(catalog.keyed_chunks());
+    let end = catalog.applied().map_or(LogIndex(0), |seal| seal.index.next());
+    for first in BTreeSet::from_iter(chunks.filter(|it| *it < end)) {
         match read_contents(folder, first) {
             Ok(contents) => {
-                if Some(contents.last) > stamp && contents.keys.is_some() {
-                    archive.recall_keys(&contents)?;
+                if Some(contents.last) > stamp {
+                    match archive.recall_keys(&contents) {
+                        Err(damage @ StorageError::Damaged { .. }) if forced => {
+                            _ = damaged.insert(first, damage.to_string())
+                        }
+                        recalled => recalled?,
+                    }
                 }
                 let name = FileName::Segment(first);
                 match contents.frames.map(|frames| frames + SEGMENT_HEADER_BYTES) {
@@ -213,7 +225,7 @@ fn sealed(
                 directory.add(contents);
             }
             // With its keys in the table, applying can go on while it is mended.
-            Err(damage @ StorageError::Damaged { .. }) if Some(first) <= stamp => {
+            Err(damage @ StorageError::Damaged { .. }) if forced || Some(first) <= stamp => {
                 directory.has_keys = true;
                 damaged.insert(first, damage.to_string());
             }

@@ -27,7 +27,8 @@ pub(crate) fn restore(
     mut progress: impl FnMut(u64),
 ) -> Result<()> {
     let folder = Folder::claim(disk)?;
-    drop(Recovery { folder: folder.clone(), entropy, keys: None, forced: false }.run()?);
+    folder.replace(FileName::Restoring, b"")?;
+    drop(Recovery { folder: folder.clone(), entropy, keys: None, forced: true }.run()?);
     let (staging, mut current, mut names) = (folder.staging(), None, Vec::new());
     backup::read(from, |name, piece| {
         if names.last() != Some(&name) {
@@ -60,4 +61,11 @@ pub(crate) fn restore(
         &Install { seal: checkpoint.seal.index, from: LogIndex(0), parts },
         &checkpoint.file,
     )
+}
+
+/// The folder may be started from now.
+pub(crate) fn restored(disk: Arc<dyn Disk>) -> Result<()> {
+    let folder = Folder::claim(disk)?;
+    folder.remove(FileName::Restoring)?;
+    Ok(folder.sync_root()?)
 }

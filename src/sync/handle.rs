@@ -28,6 +28,8 @@ const AGAIN: Duration = Duration::from_millis(100);
 pub(super) struct Offer {
     pub(super) bytes_a_second: u64,
     pub(super) chunks: Vec<Listed>,
+    /// It lacks none up to that seal.
+    pub(super) whole: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -108,9 +110,12 @@ impl Keeper {
             }
             Route::Offer => {
                 let seal: Option<LogIndex> = serde_json::from_slice(&payload)?;
+                let whole = seal.and_then(|seal| self.store.whole_listing(seal));
+                let partial = || seal.map(|seal| self.store.listing(seal)).unwrap_or_default();
                 Ok(to_json(&Offer {
                     bytes_a_second: self.rate,
-                    chunks: seal.map(|seal| self.store.listing(seal)).unwrap_or_default(),
+                    whole: whole.is_some(),
+                    chunks: whole.unwrap_or_else(partial),
                 }))
             }
             _ => {

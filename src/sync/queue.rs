@@ -83,8 +83,10 @@ impl Queue {
         }
     }
 
-    pub(super) fn is_over(&self) -> bool {
-        self.ranges.is_empty() && self.waiting.is_empty() || self.lost_in_a_row >= limits::RANGES
+    /// A snapshot is no use without all its chunks, so it is given up early.
+    pub(super) fn is_over(&self, is_mending: bool) -> bool {
+        self.ranges.is_empty() && self.waiting.is_empty()
+            || !is_mending && self.lost_in_a_row >= limits::RANGES
     }
 
     pub(super) fn progress(&self, now: Duration) -> Progress {
@@ -100,11 +102,24 @@ impl Queue {
     /// News of a try that has been given up is dropped.
     pub(super) fn tell(&mut self, ticket: Ticket, step: Step, now: Duration) -> Result<(), Panic> {
         *self.clock.0.lock() = now;
-        let range = self
+        let try_of =
+            |range: &Machine<Range>| range.state::<Scheduled>().map(|it| (it.ticket, it.source));
+        let found = self
             .ranges
-            .iter_mut()
-            .find(|range| range.state::<Scheduled>().is_some_and(|it| it.ticket == ticket));
-        range.map_or(Ok(()), |range| range.dispatch(Event::Message(step)))
+            .iter()
+            .enumerate()
+            .find_map(|(at, range)| Some((at, try_of(range).filter(|it| it.0 == ticket)?.1)));
+        let Some((at, source)) = found else { return Ok(()) };
+        if matches!(step, Step::Arriving(1..)) {
+            for range in self
+                .ranges
+                .iter_mut()
+                .filter(|range| try_of(range).is_some_and(|it| it.1 == source))
+            {
+                range.dispatch(Event::Message(Step::Queued))?;
+            }
+        }
+        self.ranges[at].dispatch(Event::Message(step))
     }
 
     /// Forgets the chunks that are needed no more.

@@ -27,6 +27,8 @@ pub(super) struct Range {
 pub(super) enum Step {
     Assign(Ticket, Source),
     Arriving(u64),
+    /// Its peer has sent a piece of another chunk, so the link is slow and not silent.
+    Queued,
     Fetched(Result<Vec<Part>, Miss>),
     HandOn,
 }
@@ -48,7 +50,7 @@ impl State<Range> for New {
 
     fn handle(&mut self, event: Event<Step>, _: &mut Context<Range>) -> Outcome<Range> {
         let Message(Step::Assign(ticket, source)) = event else { return Parent(event) };
-        goto(Scheduled { ticket, source })
+        goto(Scheduled { ticket, source, checking: false })
     }
 }
 
@@ -56,6 +58,7 @@ impl State<Range> for New {
 pub(super) struct Scheduled {
     pub(super) ticket: Ticket,
     pub(super) source: Source,
+    checking: bool,
 }
 
 impl State<Range> for Scheduled {
@@ -72,7 +75,14 @@ impl State<Range> for Scheduled {
         let result = match event {
             // The last piece is followed by a check of our own, which is no silence of the peer's.
             Message(Step::Arriving(0)) => {
+                self.checking = true;
                 cx.cancel_timeout();
+                return Handled;
+            }
+            Message(Step::Queued) => {
+                if !self.checking {
+                    cx.timeout(limits::PIECE_SILENCE);
+                }
                 return Handled;
             }
             Message(Step::Arriving(bytes)) => {

@@ -179,7 +179,7 @@ impl State<Sync> for Fetching {
         }
         match told.and_then(|()| queue.run(cx.subsystem, now)) {
             Err(panic) => Panic(panic.to_string()),
-            Ok(()) if queue.is_over() => goto(Installing(
+            Ok(()) if queue.is_over(cx.ancestors.get::<Syncing>().is_mending) => goto(Installing(
                 (queue.lost > 0)
                     .then(|| format!("no peer has a good copy of {} of the chunks", queue.lost)),
             )),

@@ -78,7 +78,8 @@ impl Keeper {
     /// Only the leader's word counts for what has expired, and the log will bear it out.
     pub(super) async fn relist_with(&self, snapshot: &Snapshot) -> Result<Vec<Need>, String> {
         let offer = self.offer(snapshot.vote.leader, Some(snapshot.checkpoint.seal.index)).await;
-        let needs = self.needs_for(snapshot, &offer.ok_or("the leader does not answer")?.1.chunks);
+        let (_, offer) = offer.filter(|(_, it)| it.whole).ok_or("the leader has no whole list")?;
+        let needs = self.needs_for(snapshot, &offer.chunks);
         let keyed = |needs: &[Need]| needs.iter().filter(|need| need.keys).count();
         if keyed(&needs) < keyed(&self.needs_for(snapshot, &snapshot.chunks)) {
             return Err("keys that this snapshot needs have expired".into());
@@ -122,8 +123,9 @@ impl Keeper {
         let mut wanted = BTreeMap::from_iter(
             offers.values().flat_map(|it| &it.chunks).map(|it| (it.first, self.store.need_of(it))),
         );
-        wanted
-            .retain(|first, need| !need.topics.is_empty() || suspects.contains_key(&Some(*first)));
+        wanted.retain(|first, need| {
+            !need.topics.is_empty() || need.keys || suspects.contains_key(&Some(*first))
+        });
         for own in self.store.listing(seal) {
             wanted.remove(&own.first);
             wanted.extend(

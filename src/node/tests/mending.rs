@@ -187,7 +187,9 @@ async fn a_branch_that_lost_in_a_forced_recovery_is_set_aside_and_the_rest_is_ke
         cluster.stop(n).await;
     }
     tokio::time::resume();
-    Node::recover_alone(cluster.configs[0].clone()).await.unwrap();
+    for _twice in 0..2 {
+        Node::recover_alone(cluster.configs[0].clone()).await.unwrap();
+    }
     tokio::time::pause();
     cluster.start(0).await.unwrap();
     cluster.publish(0, EVENTS..100).await;
@@ -272,4 +274,54 @@ async fn a_small_topic_that_is_kept_long_does_not_pin_the_room_of_a_large_one() 
     assert_eq!(bodies(cluster.node(2)).await, Vec::from_iter(0..20));
     cluster.stop(0).await;
     assert_eq!(Node::check(cluster.configs[0].clone(), |_, _| {}).await.unwrap(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_lacks_a_chunk_fills_nobody_until_it_has_it() {
+    let mut cluster = filled().await;
+    for n in 0..3 {
+        cluster.stop(n).await;
+    }
+    for disk in cluster.configs[..2].iter().map(|it| &*it.disk) {
+        for kind in [".log", ".index"] {
+            harm(disk, &files(disk, kind)[1], Harm::Delete);
+        }
+    }
+    for n in 0..2 {
+        cluster.start(n).await.unwrap();
+    }
+    cluster.leader().await;
+    cluster
+        .add(Config::in_memory(), |it| {
+            it.peers((0..4).map(super::cluster::address)).cluster_secret("secret")
+        })
+        .await
+        .unwrap();
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    assert!(!cluster.node(3).topics.0.store.catalog().is_founded());
+    cluster.start(2).await.unwrap();
+    until(|| (0..4).all(|n| is_whole(cluster.node(n)))).await;
+    assert_eq!(cluster.agreed().await, Vec::from_iter(0..EVENTS));
+}
+
+#[tokio::test]
+async fn a_node_alone_that_has_lost_an_index_and_its_keys_starts_only_once_that_is_accepted() {
+    let mut config = Config::in_memory();
+    config.chunk_bytes = 5000;
+    let node = Node::start(config.clone()).await.unwrap();
+    node.topics().create(NewTopic::named("t")).await.unwrap();
+    for n in 0..EVENTS {
+        node.topics().publish_request("t", keyed(n)).await.unwrap();
+    }
+    node.stop().await.unwrap();
+    for kind in [".log", ".index", "keys"] {
+        harm(&*config.disk, &files(&*config.disk, kind)[0], Harm::Delete);
+    }
+    assert!(Node::start(config.clone()).await.unwrap_err().to_string().contains("cluster recover"));
+    Node::recover_alone(config.clone()).await.unwrap();
+    let last = Offset(EVENTS as u64 - 1);
+    assert_eq!(
+        Node::start(config).await.unwrap().topics().read("t", last, 1).await.unwrap().next,
+        last.plus(1)
+    );
 }

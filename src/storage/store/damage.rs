@@ -52,10 +52,13 @@ impl Store {
         self.in_bulk(move |folder| inspection::verify(folder, first).map(drop)).await
     }
 
-    /// The first events that the catalog counts and no chunk has, in words.
+    /// The first events or keys that the catalog counts and no chunk has, in words.
     pub(crate) fn gap(&self) -> Option<String> {
         let Applied { catalog, directory, .. } = &*self.0.applied.read();
-        let (topic, offsets) = directory.gaps(catalog).into_iter().next()?;
+        let Some((topic, offsets)) = directory.gaps(catalog).into_iter().next() else {
+            let lost = catalog.keyed_chunks().find(|first| !directory.has(*first))?;
+            return Some(format!("no index has the dedupe keys of chunk {lost}"));
+        };
         Some(format!(
             "no index has the events {} to {} of the topic {}",
             offsets.start,

@@ -27,6 +27,11 @@ impl Store {
         directory.listing(catalog, seal)
     }
 
+    /// As [`listing`](Self::listing), if a node may take it for all that there is.
+    pub(crate) fn whole_listing(&self, seal: LogIndex) -> Option<Vec<Listed>> {
+        (seal < self.unsealed() && self.gap().is_none()).then(|| self.listing(seal))
+    }
+
     /// The first chunk that this node has no checkpoint after.
     pub(crate) fn unsealed(&self) -> LogIndex {
         self.0.checkpoints.borrow().newer.as_ref().map_or(LogIndex(0), |it| it.seal.index.next())
@@ -35,7 +40,9 @@ impl Store {
     /// What this node needs of a chunk from before its own newest checkpoint.
     pub(crate) fn need_of(&self, listed: &Listed) -> Need {
         let replay = self.0.checkpoints.borrow().older.as_ref().map_or(Timestamp(0), |it| it.time);
-        let (whole, catalog) = (Some(listed.last) > self.unneeded(), self.catalog());
+        // Just after an install there is one checkpoint, and no log before it.
+        let unneeded = self.unneeded().or(self.bounds().0.map(|purged| purged.index));
+        let (whole, catalog) = (Some(listed.last) > unneeded, self.catalog());
         let topics = listed
             .topics
             .iter()

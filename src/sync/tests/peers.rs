@@ -104,3 +104,20 @@ fn a_chunk_that_nobody_has_fails_the_sync_without_spinning_and_the_rest_is_kept(
     assert_eq!(bench.calls.lock().handed_on.len(), 19);
     assert_eq!(bench.asked_of(0) + bench.asked_of(1), 19 + 12);
 }
+
+#[test]
+fn many_chunks_that_nobody_has_do_not_keep_later_ones_from_being_mended() {
+    let mut bench = Bench::fetching(0..20, &[FAST], Vec::new());
+    assert!(bench.run(|_, chunk| if chunk < 18 { LIE } else { GOOD }).is_some());
+    assert_eq!(bench.calls.lock().handed_on, [18, 19]);
+}
+
+#[test]
+fn ranges_that_wait_their_turn_on_a_slow_link_are_not_given_up() {
+    let (mut bench, mut steps) = (Bench::fetching(0..8, &[FAST], Vec::new()), 0);
+    while bench.calls.lock().finished.is_none() {
+        steps += 1;
+        bench.step(|_, chunk| GOOD.filter(|_| steps >= 20 * (chunk + 1)));
+    }
+    assert_eq!(bench.asked_of(0), 8);
+}
