@@ -23,6 +23,7 @@
 //! | start and stop a node, or some of one | [`Config`], [`Node`] |
 //! | make topics and subscriptions | [`Topics`], [`NewTopic`], [`NewSubscription`] |
 //! | publish and read | [`Topics`], [`Receipt`], [`Page`], [`Event`] |
+//! | make the nodes of another store answer alike | [`fleet`] |
 //! | add subsystems of your own | [`Node::system`], [`actors`], [`states`] |
 
 // Each imports only from those below it. docs/architecture.md has the map.
@@ -32,13 +33,16 @@ mod http;
 
 mod delivery;
 
+mod topics;
+
+pub mod fleet;
 mod nodes;
 mod sync;
-mod topics;
 
 mod consensus;
 
 mod network;
+mod redis_server;
 mod storage;
 
 mod catalog;

@@ -40,6 +40,7 @@ fn the_charts_are_those_of_the_stories() {
         ("nodes", crate::nodes::tests::traces()),
         ("sync", crate::sync::tests::stories::traces()),
         ("range, of which sync drives eight", vec![crate::sync::tests::stories::a_range()]),
+        ("fleet", crate::fleet::tests::stories::traces()),
         ("topics", crate::topics::tests::traces()),
         ("delivery", crate::delivery::tests::traces()),
         ("subscriber, a child of delivery", crate::delivery::tests::subscriber_traces()),

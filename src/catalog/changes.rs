@@ -32,8 +32,8 @@ impl Catalog {
             Change::PutTopic { spec, expect } => self.put_topic(at, spec, expect),
             Change::DeleteTopic { name } => {
                 let id = self.names.remove(&name).ok_or(Refusal::NoTopic)?;
-                let subscriptions =
-                    self.topics.remove(&id).into_iter().flat_map(|it| it.subscriptions);
+                let removed = self.topics.remove(&id).inspect(|it| self.past.remember(at, it));
+                let subscriptions = removed.into_iter().flat_map(|it| it.subscriptions);
                 notices.extend(subscriptions.map(|(_, it)| Notice::Subscription(id, it.id)));
                 notices.push(Notice::TopicRemoved(id));
                 Ok(Changed::Removed)
@@ -75,9 +75,10 @@ impl Catalog {
     }
 
     fn put_topic(&mut self, at: LogIndex, spec: TopicSpec, expect: Expect) -> Outcome {
-        let old = self.topic_mut(&spec.name).ok();
+        let old = self.names.get(&spec.name).and_then(|id| self.topics.get_mut(id));
         expect.check(old.as_ref().map(|topic| topic.revision), Refusal::NoTopic)?;
         if let Some(topic) = old {
+            self.past.remember(at, topic);
             (topic.spec, topic.revision) = (spec.into(), at);
             return Ok(Changed::Replaced);
         }

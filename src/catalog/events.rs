@@ -73,6 +73,7 @@ impl Catalog {
             checksum: record.checksum,
         };
         self.open.add(topic.id, offset, row);
+        self.past.remember(entry, topic);
         if topic.first == offset {
             topic.oldest = now;
         }

@@ -6,6 +6,7 @@ mod chunk;
 mod cluster;
 mod command;
 mod events;
+mod past;
 mod progress;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -22,6 +23,8 @@ pub(crate) use self::cluster::{ClusterCommand, Uninvited};
 pub(crate) use self::command::{
     Answer, Change, Changed, Expect, Origin, Refusal, Stamp, Trim, Verdict, to_json,
 };
+use self::past::Past;
+pub(crate) use self::past::Summary;
 pub(crate) use self::progress::{Advance, Progress, Report, Stuck, Unfinished};
 pub(crate) use self::topic::{Subscription, Topic};
 use crate::model::{
@@ -51,6 +54,8 @@ pub(crate) struct Catalog {
     keyed: BTreeMap<LogIndex, Timestamp>,
     #[serde(skip)]
     open: Chunk,
+    #[serde(skip)]
+    past: Past,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -138,7 +143,8 @@ impl Catalog {
             Kind::Cluster => return self.command(from_json(&entry.data)?),
             Kind::Trim => {
                 let trims: Vec<Trim> = from_json(&entry.data)?;
-                notices.extend(trims.into_iter().filter_map(|trim| self.trim(trim)));
+                notices
+                    .extend(trims.into_iter().filter_map(|trim| self.trim(entry.id.index, trim)));
             }
         }
         Ok(Answer::Done)
@@ -182,11 +188,12 @@ impl Catalog {
         }
     }
 
-    fn trim(&mut self, trim: Trim) -> Option<Notice> {
+    fn trim(&mut self, at: LogIndex, trim: Trim) -> Option<Notice> {
         let topic = self.topics.get_mut(&trim.topic)?;
         if trim.revision != topic.revision || trim.first < topic.first || trim.first > topic.next {
             return None;
         }
+        self.past.remember(at, topic);
         (topic.first, topic.bytes_trimmed, topic.oldest) =
             (trim.first, trim.bytes_before, trim.oldest);
         Some(range_of(topic))

@@ -194,3 +194,23 @@ fn a_format_level_beyond_this_release_stops_the_applying() {
     assert!(Catalog::default().apply(&level(1), &SealedKeys::new()).is_ok());
     assert!(Catalog::default().apply(&level(2), &SealedKeys::new()).is_err());
 }
+
+#[test]
+fn a_topic_reads_as_it_was_until_that_is_forgotten() {
+    let mut log = Log::new(open_topic("a"));
+    log.0.hold_views();
+    log.publish("one", None);
+    log.publish("two", None);
+    log.change(Change::DeleteTopic { name: "a".parse().unwrap() }).unwrap();
+    log.change(put(open_topic("a"))).unwrap();
+    let seen = |at| log.0.topic_at("a", LogIndex(at)).map(|it| (it.id.0, it.next.0));
+    assert_eq!(
+        [0, 1, 2, 3, 4].map(seen),
+        [Some((0, 0)), Some((0, 1)), Some((0, 2)), None, Some((4, 0))]
+    );
+    assert_eq!([2, 3, 4].map(|at| log.0.topics_at("", 9, LogIndex(at), |_| true).len()), [1, 0, 1]);
+
+    log.0.forget_before(LogIndex(2));
+    assert!(log.0.views() == (LogIndex(2)..=LogIndex(4)) && log.0.shows(TopicId(0), Offset(2)));
+    assert!(log.0.forget_before(LogIndex(3)) && !log.0.shows(TopicId(0), Offset(2)));
+}

@@ -51,8 +51,11 @@ impl Verb {
                 if client.json {
                     return output::json(&cluster);
                 }
-                let columns = ["id", "name", "address", "role", "applied", "live"];
+                let columns = ["id", "name", "address", "role", "applied", "lag", "lease", "live"];
                 output::table(&columns, cluster["nodes"].as_array().map_or(&[], Vec::as_slice))?;
+                if let Some(tip) = cluster["tip"].as_u64() {
+                    writeln!(io::stdout(), "\nThe fleet tip is at {tip}.")?;
+                }
                 if cluster["leader"].is_null() {
                     writeln!(
                         io::stdout(),

@@ -70,6 +70,13 @@ pub(super) struct Settings {
     #[arg(long, env = "NIGHTDESK_CATCH_UP_RATE", value_name = "BYTES")]
     #[serde(alias = "catch-up-rate")]
     catch_up_rate: Option<u64>,
+    /// Keep the fleet tip in this Redis, such as redis://:PASSWORD@host:6379
+    #[arg(long, env = "NIGHTDESK_REDIS", value_name = "URL", hide_env_values = true)]
+    redis: Option<String>,
+    /// How long a silent node holds the fleet tip back [default: 2s]
+    #[arg(long, env = "NIGHTDESK_FLEET_LEASE", value_name = "DURATION")]
+    #[serde(alias = "fleet-lease")]
+    fleet_lease: Option<String>,
     /// How much to log [default: info]
     #[arg(long, env = "NIGHTDESK_LOG", value_name = "LEVEL")]
     pub(super) log: Option<Level>,
@@ -134,6 +141,7 @@ impl Peers {
 }
 
 type Switch = fn(Config) -> Config;
+type Timing = fn(Config, std::time::Duration) -> Config;
 type Setter = fn(Config, String) -> Config;
 
 impl Settings {
@@ -162,6 +170,8 @@ impl Settings {
             learner: self.learner.or(lower.learner),
             election_timeout: self.election_timeout.or(lower.election_timeout),
             catch_up_rate: self.catch_up_rate.or(lower.catch_up_rate),
+            redis: self.redis.or(lower.redis),
+            fleet_lease: self.fleet_lease.or(lower.fleet_lease),
             log: self.log.or(lower.log),
         }
     }
@@ -201,17 +211,21 @@ impl Settings {
             // A template leaves it empty on the first node.
             (self.join.filter(|token| !token.is_empty()), Config::join),
             (self.cluster_secret, Config::cluster_secret),
+            (self.redis.filter(|url| !url.is_empty()), Config::redis),
         ];
         for (text, set) in texts {
             config = text.into_iter().fold(config, |config, text| set(config, text.trim().into()));
         }
-        if let Some(text) = self.election_timeout {
+        let durations: [(_, _, Timing); _] = [
+            ("election_timeout", self.election_timeout, Config::election_timeout),
+            ("fleet_lease", self.fleet_lease, Config::fleet_lease),
+        ];
+        for (key, text, set) in durations {
+            let Some(text) = text else { continue };
             let unclear = |_| {
-                Failure::Usage(format!(
-                    "election_timeout: {text:?} is not a duration such as 500ms or 2s"
-                ))
+                Failure::Usage(format!("{key}: {text:?} is not a duration such as 500ms or 2s"))
             };
-            config = config.election_timeout(humantime::parse_duration(&text).map_err(unclear)?);
+            config = set(config, humantime::parse_duration(&text).map_err(unclear)?);
         }
         Ok(self.catch_up_rate.into_iter().fold(config, Config::catch_up_rate))
     }

@@ -25,7 +25,7 @@ pub(super) struct Settings {
     /// Who may send: token or open [default: token]
     #[arg(long, value_name = "KIND")]
     accept: Option<String>,
-    /// When a sender is answered: quorum or received [default: quorum]
+    /// When a sender is answered: quorum, fleet or received [default: quorum]
     #[arg(long)]
     ack: Option<String>,
     /// How long events are kept [default: 7d]

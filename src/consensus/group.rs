@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use nightdesk_actors::{Reply, Scope};
 use nightdesk_states::{Clock, Subsystem};
 use openraft::async_runtime::WatchReceiver;
@@ -17,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::engine::Raft;
 use super::types::{Callback, Command, WriteResult, answer_of};
 use super::wire::pack;
-use super::{NoLeader, Role, Unanswered};
+use super::{NoLeader, Role, SharedRead, Unanswered};
 use crate::catalog::Answer;
 use crate::model::{Kind, LogIndex, Members, Vote, limits};
 use crate::network::{CallError, Lane, Network, Route};
@@ -45,17 +46,11 @@ pub(super) struct Shared {
     pub(super) members: watch::Sender<Members>,
     /// When a leader that had its quorum was last heard.
     pub(super) heard: Mutex<Option<(Vote, Instant)>>,
-    pub(super) reads: SharedRead,
+    /// The last entry that a leader has called committed.
+    pub(super) heard_committed: AtomicU64,
+    pub(super) reads: SharedRead<Result<LogIndex, NoLeader>>,
     /// For what followers have forwarded, until this node's own disk has it.
     pub(super) forwarded: Arc<Semaphore>,
-}
-
-/// Readers who come while a ReadIndex is under way share the next.
-#[derive(Default)]
-pub(super) struct SharedRead {
-    begun: AtomicU64,
-    /// The number of the last that succeeded, and its index.
-    last: tokio::sync::Mutex<(u64, LogIndex)>,
 }
 
 pub(super) async fn awaited(propose: impl FnOnce(Done)) -> Result<Answer, Unanswered> {
@@ -157,21 +152,35 @@ impl Group {
 
     /// Returns once this node has applied everything that was acknowledged before the call.
     pub(crate) async fn catch_up(&self) -> Result<(), NoLeader> {
+        let caught_up = async {
+            self.0.store.reaches_position(self.committed().await?).await;
+            Ok(())
+        };
+        timeout(limits::HOLD, caught_up).await.unwrap_or(Err(NoLeader))
+    }
+
+    /// A position that covers everything that was acknowledged before the call. It waits for a leader.
+    pub(crate) async fn committed(&self) -> Result<LogIndex, NoLeader> {
         let attempts = async {
-            let (reads, asked) = (&self.0.reads, self.0.reads.begun.load(SeqCst));
-            let mut last = reads.last.lock().await;
-            while last.0 <= asked {
-                let (role, number) = (self.led().await?, reads.begun.fetch_add(1, SeqCst) + 1);
+            loop {
+                let role = self.led().await?;
                 match timeout(self.0.lease * 2, self.read_index(role)).await {
-                    Ok(Ok(index)) => *last = (number, index),
+                    Ok(Ok(index)) => return Ok(index),
                     _ => self.raft().map(|_| sleep(AGAIN))?.await,
                 }
             }
-            let index = last.1;
-            drop(last);
-            self.0.store.tip().wait_for(|tip| *tip >= index).await.map(drop).map_err(|_| NoLeader)
         };
-        timeout(limits::HOLD, attempts).await.unwrap_or(Err(NoLeader))
+        // Boxed, so that the engine's futures do not become part of every caller's.
+        let shared: BoxFuture<_> = Box::pin(self.0.reads.share(attempts));
+        shared.await
+    }
+
+    pub(crate) fn heard_committed(&self) -> LogIndex {
+        LogIndex(self.0.heard_committed.load(SeqCst))
+    }
+
+    pub(crate) fn is_only_member(&self) -> bool {
+        self.0.members.borrow().nodes.keys().eq([&self.0.store.node()])
     }
 
     async fn read_index(&self, role: Role) -> Result<LogIndex, NoLeader> {

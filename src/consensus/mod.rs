@@ -9,6 +9,7 @@ mod machine;
 mod membership;
 mod network;
 mod service;
+mod shared_read;
 mod snapshot;
 mod states;
 #[cfg(test)]
@@ -28,6 +29,7 @@ use self::abstention::Tally;
 use self::engine::OpenRaft;
 pub(crate) use self::group::Group;
 pub(crate) use self::membership::{Amendment, Pace, secede};
+pub(crate) use self::shared_read::SharedRead;
 pub(crate) use self::snapshot::Snapshot;
 use crate::model::{LogIndex, NodeId, limits};
 use crate::network::Network;
@@ -110,7 +112,7 @@ pub(crate) async fn start(
 ) -> Result<Group, StartError> {
     let ((proposals, inbox), (announcer, role)) =
         (mpsc::unbounded_channel(), watch::channel(Role::Leaderless));
-    let (raft, members, heard, reads) = Default::default();
+    let (raft, members, heard, heard_committed, reads) = Default::default();
     let shared = group::Shared {
         store,
         network,
@@ -121,6 +123,7 @@ pub(crate) async fn start(
         role,
         members,
         heard,
+        heard_committed,
         reads,
         forwarded: Semaphore::new(limits::FORWARDED_BYTES).into(),
     };

@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -44,6 +45,7 @@ impl Group {
         Ok(match route {
             Route::Append => {
                 let (head, data): (Append, _) = unpack(payload)?;
+                self.0.heard_committed.fetch_max(head.committed.map_or(0, |it| it.index.0), SeqCst);
                 if !head.lapsed {
                     self.heard_from(head.vote);
                 }

@@ -35,7 +35,7 @@ fn split(bytes: &mut Bytes, len: usize) -> io::Result<Bytes> {
 pub(super) struct Append {
     pub(super) vote: Vote,
     previous: Option<LogId>,
-    committed: Option<LogId>,
+    pub(super) committed: Option<LogId>,
     /// The leader has not heard from a quorum within its lease.
     pub(super) lapsed: bool,
     entries: Vec<(LogId, Timestamp, u32, usize)>,

@@ -56,8 +56,8 @@ impl From<Rejection> for Problem {
             HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             Loop(_) => StatusCode::LOOP_DETECTED,
-            Overloaded | Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            Unknown => StatusCode::GATEWAY_TIMEOUT,
+            Overloaded | Unavailable | Fleet(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Unknown | NotReadable(_) => StatusCode::GATEWAY_TIMEOUT,
             Storage(ref error) => {
                 tracing::error!("{error}");
                 StatusCode::INTERNAL_SERVER_ERROR

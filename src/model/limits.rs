@@ -127,3 +127,13 @@ pub(crate) const SCRUB_PERIOD: Duration = Duration::from_secs(86_400);
 pub(crate) const LEAST_THINNING_BYTES: u64 = 16 * KIB as u64;
 /// A chunk runs over its size by what was in flight when it was sealed.
 pub(crate) const LARGEST_CHUNK_BYTES: u64 = 2048 * MIB as u64;
+
+// The fleet tip.
+pub(crate) const FLEET_LEASE: Duration = Duration::from_secs(2);
+/// Under load, a node reports no more often than this.
+pub(crate) const REPORT_GAP: Duration = Duration::from_millis(3);
+/// How long a read waits for this node to reach the tip.
+pub(crate) const BEHIND: Duration = Duration::from_secs(1);
+/// Changes of topics that are remembered while the tip is held.
+pub(crate) const PAST_CHANGES: usize = 262_144;
+pub(crate) const REDIS_SILENCE: Duration = Duration::from_secs(1);

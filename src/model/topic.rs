@@ -48,6 +48,7 @@ pub(crate) enum Ack {
     Received,
     #[default]
     Quorum,
+    Fleet,
 }
 
 /// What a sender is told when its event has been taken.

@@ -26,6 +26,7 @@ pub(crate) enum Route {
     Petition = 13,
     Offer = 14,
     LastEntry = 15,
+    Fleet = 16,
 }
 
 impl Route {
@@ -33,7 +34,7 @@ impl Route {
         use Route::*;
         let all = [
             Hello, Answer, Failure, Ping, Append, Vote, PreVote, HandOver, Snapshot, Propose,
-            ReadIndex, Fetch, Petition, Offer, LastEntry,
+            ReadIndex, Fetch, Petition, Offer, LastEntry, Fleet,
         ];
         all.into_iter().find(|route| *route as u8 == number)
     }

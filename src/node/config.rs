@@ -22,6 +22,7 @@ pub struct Config {
     pub(super) delivery: bool,
     pub(super) admin_token: Option<String>,
     pub(super) peering: Peering,
+    pub(super) redis: Option<String>,
     plain_http: bool,
     forward_to: Option<String>,
 }
@@ -47,6 +48,7 @@ impl Config {
             delivery: true,
             admin_token: None,
             peering: Peering::default(),
+            redis: None,
             plain_http: false,
             forward_to: None,
         }
@@ -145,6 +147,17 @@ impl Config {
     /// How many bytes a second it gives a peer that catches up from it: 256 MiB unless set.
     pub fn catch_up_rate(mut self, bytes_a_second: u64) -> Self {
         self.peering.catch_up_rate = bytes_a_second;
+        self
+    }
+
+    /// Keeps the fleet tip in this Redis, in place of the leader's memory. It must be the same on all nodes.
+    pub fn redis(self, url: impl Into<String>) -> Self {
+        Config { redis: Some(url.into()), ..self }
+    }
+
+    /// How long this node may hold the fleet tip back once it has gone silent: 2 s unless set.
+    pub fn fleet_lease(mut self, lease: Duration) -> Self {
+        self.peering.fleet_lease = lease;
         self
     }
 

@@ -108,8 +108,8 @@ impl From<Rejection> for Error {
             | Loop(_) => ErrorKind::Invalid,
             NoTopic(_) | NoSubscription(_) | NoEvent(_) => ErrorKind::NotFound,
             Exists(_) | KeyReused => ErrorKind::Conflict,
-            Raced | Overloaded | Unavailable => ErrorKind::Unavailable,
-            Unknown => ErrorKind::OutcomeUnknown,
+            Raced | Overloaded | Unavailable | Fleet(_) => ErrorKind::Unavailable,
+            Unknown | NotReadable(_) => ErrorKind::OutcomeUnknown,
             Storage(_) => ErrorKind::Storage,
         };
         Error::new(kind, rejection)

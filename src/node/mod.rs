@@ -20,7 +20,8 @@ pub use self::topics::{NewSubscription, NewTopic, Topics};
 use crate::model::{LogId, limits};
 use crate::network::Hello;
 use crate::nodes::Way;
-use crate::{consensus, delivery, http, network, nodes, storage};
+use crate::redis_server::RedisServer;
+use crate::{consensus, delivery, fleet, http, network, nodes, storage};
 
 /// A running node. Dropping it asks its [`System`] to stop; [`stop`](Self::stop) also waits.
 pub struct Node {
@@ -45,7 +46,7 @@ impl Node {
     pub async fn start_in(system: &System, config: Config) -> Result<Node, Error> {
         // A start that is abandoned halfway leaves nothing running either.
         let mut guard = StopOnDrop(Some(system));
-        match Node::assemble(system, config).await {
+        match Box::pin(Node::assemble(system, config)).await {
             Ok(node) => {
                 guard.0 = None;
                 Ok(node)
@@ -58,6 +59,10 @@ impl Node {
         // What can be refused comes before what changes a file.
         let forward_to = config.check()?;
         let way = config.peering.check(&config.entropy)?;
+        let redis = config.redis.as_deref().map(RedisServer::at).transpose()?;
+        if let Some(redis) = &redis {
+            Box::pin(redis.check()).await?;
+        }
         let (listener, address) = config.listen.map(bind).transpose()?.unzip();
         let (peer_listener, peer_address) = config.peering.bind()?.unzip();
 
@@ -98,11 +103,29 @@ impl Node {
             peering.catch_up_rate,
         )
         .await?;
-        let office =
-            nodes::start(system, store.clone(), group.clone(), network, entropy.clone(), me, way)
+        let office = nodes::start(
+            system,
+            store.clone(),
+            group.clone(),
+            network.clone(),
+            entropy.clone(),
+            me,
+            way,
+        )
+        .await?;
+        let tip = fleet::start(
+            system,
+            store.clone(),
+            group.clone(),
+            network,
+            redis,
+            entropy.clone(),
+            peering.fleet_lease,
+        )
+        .await?;
+        let desk =
+            crate::topics::start(system, store.clone(), group.clone(), tip, entropy, chunk_bytes)
                 .await?;
-        let desk = crate::topics::start(system, store.clone(), group.clone(), entropy, chunk_bytes)
-            .await?;
         let mut desk = founding::start(system, desk, config.clone(), forward_to).await?;
         if leads_alone {
             // It ends too if the System stops, and what follows then says why.

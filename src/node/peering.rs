@@ -25,6 +25,7 @@ pub(super) struct Peering {
     pub(super) learner: bool,
     pub(super) election_timeout: Duration,
     pub(super) catch_up_rate: u64,
+    pub(super) fleet_lease: Duration,
 }
 
 impl Default for Peering {
@@ -41,6 +42,7 @@ impl Default for Peering {
             learner,
             election_timeout: limits::ELECTION_TIMEOUT,
             catch_up_rate: limits::CATCH_UP_BYTES_A_SECOND,
+            fleet_lease: limits::FLEET_LEASE,
         }
     }
 }
@@ -71,6 +73,9 @@ impl Peering {
         })?;
         if !(Duration::from_millis(50)..=Duration::from_secs(60)).contains(&self.election_timeout) {
             return Err(Invalid::new("election_timeout", "must be 50ms to 60s"));
+        }
+        if !(Duration::from_millis(100)..=Duration::from_secs(60)).contains(&self.fleet_lease) {
+            return Err(Invalid::new("fleet_lease", "must be 100ms to 60s"));
         }
         if self.catch_up_rate < limits::PIECE_BYTES as u64 {
             return Err(Invalid::new(

@@ -172,17 +172,17 @@ impl Directory {
             .filter(|(_, it)| !it.thinning)
         {
             let keys = chunk.keys.filter(|(_, expire)| *expire > replay);
-            let kept = live(&chunk.shares, catalog).map(|it| it.2).sum::<u64>()
-                + keys.map_or(0, |it| it.0);
-            let has_lost =
-                live(&chunk.shares, catalog).count() < chunk.shares.len() || keys != chunk.keys;
+            let shown =
+                || chunk.shares.iter().filter(|(topic, end, _)| catalog.shows(*topic, *end));
+            let kept = shown().map(|it| it.2).sum::<u64>() + keys.map_or(0, |it| it.0);
+            let has_lost = shown().count() < chunk.shares.len() || keys != chunk.keys;
             if kept == 0 {
                 waste.push(Waste::Whole(first));
             } else if has_lost && is_worth_thinning(kept, chunk.bytes) {
                 chunk.thinning = true;
                 waste.push(Waste::Thin {
                     first,
-                    topics: live(&chunk.shares, catalog).map(|it| it.0).collect(),
+                    topics: shown().map(|it| it.0).collect(),
                     keys: keys.is_some(),
                 });
             }

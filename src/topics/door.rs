@@ -216,7 +216,12 @@ impl Intake<'_> {
         let Some(verdict) = verdict else {
             return Ok(Receipt { id, offset: None, duplicate: false });
         };
-        match verdict.await.ok_or(Rejection::Unknown)?? {
+        let verdict = verdict.await.ok_or(Rejection::Unknown)??;
+        if spec.ack == Ack::Fleet && matches!(verdict, Verdict::Stored(_) | Verdict::Duplicate(..))
+        {
+            Box::pin(desk.until_readable(since)).await.map_err(Rejection::NotReadable)?;
+        }
+        match verdict {
             Verdict::Stored(offset) => Ok(Receipt { id, offset: Some(offset), duplicate: false }),
             Verdict::Duplicate(id, offset) => {
                 Ok(Receipt { id, offset: Some(offset), duplicate: true })

@@ -1,4 +1,5 @@
 use crate::consensus::{NoLeader, Unanswered};
+use crate::fleet::Trouble;
 use crate::model::{EventId, Invalid, limits};
 use crate::storage::StorageError;
 
@@ -41,6 +42,12 @@ pub(crate) enum Rejection {
         "it is not known whether this was stored; it is safe to send again under the same Idempotency-Key"
     )]
     Unknown,
+    #[error("{0}; try again, or read with consistency=strong")]
+    Fleet(#[from] Trouble),
+    #[error(
+        "the event is stored, but may not be readable on every node: {0}. It is safe to send again under the same Idempotency-Key"
+    )]
+    NotReadable(Trouble),
     #[error(transparent)]
     Storage(StorageError),
 }

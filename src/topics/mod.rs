@@ -6,6 +6,7 @@ mod handle;
 mod headers;
 mod outbox;
 mod proposer;
+mod reading;
 mod states;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -20,11 +21,13 @@ use tokio::sync::OwnedSemaphorePermit;
 pub use self::door::Receipt;
 pub(crate) use self::door::{Intake, Peer};
 pub(crate) use self::error::Rejection;
-pub(crate) use self::handle::{Consistency, Desk};
+pub(crate) use self::handle::Desk;
 pub(crate) use self::headers::bearer;
 use self::outbox::Outbox;
+pub(crate) use self::reading::Consistency;
 use crate::catalog::{Answer, Change, Changed, Origin, Refusal, Verdict};
 use crate::consensus::{Group, Role, Unanswered};
+use crate::fleet::Tip;
 use crate::model::{Entropy, Kind, LogIndex, Timestamp, TopicId, limits};
 use crate::storage::{Fill, Store};
 
@@ -100,12 +103,19 @@ pub(crate) async fn start(
     system: &System,
     store: Store,
     group: Group,
+    tip: Tip,
     entropy: Entropy,
     chunk_bytes: u64,
 ) -> Result<Desk, StartError> {
     let actor = system.actor().stop_deadline(limits::ANSWER * 2);
-    let desk =
-        Desk::new(actor.address(), store.clone(), group.clone(), system.clock(), entropy.clone());
+    let desk = Desk::new(
+        actor.address(),
+        store.clone(),
+        group.clone(),
+        tip,
+        system.clock(),
+        entropy.clone(),
+    );
     let started = actor.start(move |scope| {
         group.report_to(scope, Request::Role);
         scope.spawn("growth", proposer::report_growth(store.clone(), scope.address().clone()));

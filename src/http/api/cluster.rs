@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::input::Path;
 use super::{Answer, Site};
 use crate::consensus::Role;
-use crate::model::NodeId;
+use crate::model::{NodeId, Period};
 
 fn leader(site: &Site) -> Option<NodeId> {
     match site.desk.group.role() {
@@ -25,16 +25,24 @@ pub(super) fn role_of(site: &Site, node: NodeId) -> &'static str {
 }
 
 pub(super) async fn status(State(site): State<Site>) -> Json<Value> {
-    let seats = site.office.seats().await;
+    let sheet = tokio::time::timeout(site.desk.group.lease() * 2, site.desk.tip.sheet());
+    let (seats, sheet) = tokio::join!(site.office.seats(), sheet);
+    let (sheet, furthest) =
+        (sheet.ok().and_then(Result::ok), seats.iter().filter_map(|it| it.applied).max());
     let nodes = seats.iter().map(|it| {
         let (role, live) = (role_of(&site, it.id), it.applied.is_some());
-        json!({ "id": it.id, "name": it.member.name, "address": it.member.address, "role": role, "applied": it.applied, "live": live })
+        let lag = furthest.zip(it.applied).map(|(furthest, own)| furthest.0 - own.0);
+        let lease = sheet.as_ref().and_then(|sheet| sheet.lease_of(it.id)).map(Period::from);
+        json!({
+            "id": it.id, "name": it.member.name, "address": it.member.address, "role": role,
+            "applied": it.applied, "live": live, "lag": lag, "lease": lease,
+        })
     });
     Json(json!({
         "id": site.desk.store.identity().map(|it| it.cluster),
         "leader": leader(&site),
         "term": site.desk.store.vote().map_or(0, |vote| vote.term),
-        "tip": seats.iter().filter_map(|it| it.applied).min(),
+        "tip": site.desk.tip.last_seen(),
         "format_level": site.desk.store.catalog().level(),
         "nodes": Vec::from_iter(nodes),
     }))

@@ -67,7 +67,7 @@ pub(super) async fn list(
     let page = site.desk.page(&topic, consistency, wanted, patience).await?;
     let mut body = json!({ "events": [], "first": page.first, "next": page.next, "skipped": page.first.since(from) });
     body["events"] = page.events.iter().map(view).collect();
-    Ok(([("nightdesk-tip", page.tip.to_string())], Json(body)))
+    Ok(super::at_tip(page.tip, body))
 }
 
 pub(super) async fn read(

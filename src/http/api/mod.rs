@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use super::Site;
 use super::problem::Problem;
 use crate::catalog::Changed;
-use crate::model::{Name, TokenHash};
+use crate::model::{LogIndex, Name, TokenHash};
 use crate::topics::{Rejection, bearer};
 
 type Answer<T = Json<Value>> = Result<T, Problem>;
@@ -98,6 +98,13 @@ async fn authenticate(State(site): State<Site>, request: Request, next: Next) ->
         Err(Rejection::Unauthorized) => Err(refusal()),
         Err(other) => Err(other.into()),
     }
+}
+
+type AtTip = ([(&'static str, String); 1], Json<Value>);
+
+/// An answer, with the position of the log that was read for it.
+fn at_tip(tip: LogIndex, body: Value) -> AtTip {
+    ([("nightdesk-tip", tip.to_string())], Json(body))
 }
 
 fn status_of(changed: Changed) -> StatusCode {

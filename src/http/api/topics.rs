@@ -4,14 +4,14 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::input::{List, Object, Path, Query, Read};
-use super::{Answer, PATCH_TRIES, Site, listing, resource, status_of};
-use crate::catalog::{Change, Expect, Topic};
+use super::{Answer, AtTip, PATCH_TRIES, Site, at_tip, listing, resource, status_of};
+use crate::catalog::{Change, Expect, Summary};
 use crate::model::{Name, Period, TopicSpec};
 use crate::topics::{Consistency, Rejection};
 
 const FACTS: &[&str] = &["created_at", "first", "next", "events", "bytes"];
 
-fn view(topic: &Topic) -> Value {
+fn view(topic: &Summary) -> Value {
     let window = topic
         .spec
         .dedupe_window
@@ -23,7 +23,7 @@ fn view(topic: &Topic) -> Value {
         "first": topic.first,
         "next": topic.next,
         "events": topic.next.since(topic.first),
-        "bytes": topic.bytes_ever - topic.bytes_trimmed,
+        "bytes": topic.bytes,
     });
     resource(&topic.spec, facts)
 }
@@ -33,23 +33,24 @@ pub(super) fn named(name: &str) -> Result<Name, Rejection> {
     name.parse().map_err(|_| Rejection::NoTopic(name.into()))
 }
 
-pub(super) async fn list(State(site): State<Site>, Query(query): Query<List>) -> Answer {
-    site.desk.reach(query.consistency).await?;
-    let catalog = site.desk.store.catalog();
-    Ok(Json(listing(
-        "topics",
-        query.limit.0,
-        catalog.topics(&query.from).map(|it| (&it.spec.name, it)),
-        view,
-    )))
+pub(super) async fn list(State(site): State<Site>, Query(query): Query<List>) -> Answer<AtTip> {
+    let limit = query.limit.0;
+    let (tip, topics) = site
+        .desk
+        .at(query.consistency, |catalog, at| {
+            catalog.topics_at(&query.from, limit + 1, at, |_| true)
+        })
+        .await?;
+    Ok(at_tip(tip, listing("topics", limit, topics.iter().map(|it| (&it.spec.name, it)), view)))
 }
 
 pub(super) async fn read(
     State(site): State<Site>,
     Path(name): Path<String>,
     Query(query): Query<Read>,
-) -> Answer {
-    Ok(Json(site.desk.topic(&name, query.consistency, |topic| Ok(view(topic))).await?))
+) -> Answer<AtTip> {
+    let (tip, topic) = site.desk.summary(&name, query.consistency).await?;
+    Ok(at_tip(tip, view(&topic)))
 }
 
 async fn store(
@@ -61,7 +62,11 @@ async fn store(
     let changed = site.desk.put_topic(spec, expect).await?;
     Ok((
         status_of(changed),
-        Json(site.desk.topic(name.as_str(), Consistency::Strong, |topic| Ok(view(topic))).await?),
+        Json(
+            site.desk
+                .topic(name.as_str(), Consistency::Strong, |topic| Ok(view(&topic.into())))
+                .await?,
+        ),
     ))
 }
 

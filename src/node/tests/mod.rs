@@ -4,5 +4,6 @@
 mod alone;
 mod cluster;
 mod failing;
+mod fleet;
 mod members;
 mod mending;

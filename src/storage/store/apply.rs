@@ -49,6 +49,22 @@ impl Store {
         Ok(applied.answer)
     }
 
+    /// The positions that topics can be read at. Retention leaves their events until they are forgotten.
+    pub(crate) fn hold_views(&self) -> std::ops::RangeInclusive<LogIndex> {
+        self.0.applied.write().catalog.hold_views()
+    }
+
+    pub(crate) fn forget_before(&self, position: LogIndex) {
+        if self.0.applied.write().catalog.forget_before(position) {
+            self.sweep();
+        }
+    }
+
+    /// Returns once this entry has been applied.
+    pub(crate) async fn reaches_position(&self, position: LogIndex) {
+        let _ = self.tip().wait_for(|tip| *tip >= position).await;
+    }
+
     fn announce(&self, notice: Notice) {
         if let Notice::Range { topic, .. } | Notice::TopicRemoved(topic) = notice {
             // Dropping the sender wakes the readers.

@@ -4,8 +4,8 @@ use bytes::Bytes;
 
 use super::Store;
 use super::rows::Home;
-use crate::catalog::Row;
-use crate::model::{Event, Offset, Page, TopicId};
+use crate::catalog::{Row, Summary};
+use crate::model::{Event, LogIndex, Offset, Page, TopicId};
 use crate::storage::error::Result;
 use crate::storage::folder::Folder;
 use crate::storage::records::Records;
@@ -27,41 +27,59 @@ impl Wanted {
 impl Store {
     /// `None` if there is no such topic.
     pub(crate) async fn page(&self, topic: TopicId, wanted: Wanted) -> Result<Option<Page>> {
-        self.patiently(|| self.try_page(topic, wanted)).await
-    }
-
-    async fn try_page(&self, topic: TopicId, wanted: Wanted) -> Result<Option<Page>> {
-        'anew: loop {
-            let (first, end, tip) = {
+        loop {
+            let (summary, tip) = {
                 let catalog = self.catalog();
                 let Some(found) = catalog.topic(topic) else { return Ok(None) };
-                (found.first, found.next, catalog.tip())
+                (Summary::from(found), catalog.tip())
             };
-            let (mut page, mut bytes) =
-                (Page { events: Vec::new(), first, next: wanted.from.max(first), tip }, 0);
-            while page.next < end && page.events.len() < wanted.events {
-                let count = (wanted.events - page.events.len()).min(end.since(page.next) as usize);
-                let (home, mut rows) = self.rows(topic, page.next, count).await?;
-                let found = rows.len();
-                rows.retain(|row| {
-                    let is_first = bytes == 0;
-                    bytes += row.len as usize;
-                    is_first || bytes <= wanted.bytes
-                });
-                let fitting = rows.len();
-                let events = self.events(home, page.next, rows).await;
-                let events = self.unless_dropped(topic, page.next, events)?;
-                if found == 0 || events.len() < fitting {
-                    continue 'anew;
-                }
-                page.next = page.next.plus(fitting as u64);
-                page.events.extend(events);
-                if fitting < found {
-                    break;
-                }
+            if let Some(page) = self.page_at(&summary, tip, wanted).await? {
+                return Ok(Some(page));
             }
-            return Ok(Some(page));
         }
+    }
+
+    /// Of a topic as it was at `tip`. `None` if retention has taken some of that page since.
+    pub(crate) async fn page_at(
+        &self,
+        topic: &Summary,
+        tip: LogIndex,
+        wanted: Wanted,
+    ) -> Result<Option<Page>> {
+        self.patiently(|| self.try_page(topic, tip, wanted)).await
+    }
+
+    async fn try_page(
+        &self,
+        summary: &Summary,
+        tip: LogIndex,
+        wanted: Wanted,
+    ) -> Result<Option<Page>> {
+        let &Summary { id: topic, first, next: end, .. } = summary;
+        let (mut page, mut bytes) =
+            (Page { events: Vec::new(), first, next: wanted.from.max(first), tip }, 0);
+        while page.next < end && page.events.len() < wanted.events {
+            let count = (wanted.events - page.events.len()).min(end.since(page.next) as usize);
+            let (home, mut rows) = self.rows(topic, page.next, count).await?;
+            let found = rows.len();
+            rows.retain(|row| {
+                let is_first = bytes == 0;
+                bytes += row.len as usize;
+                is_first || bytes <= wanted.bytes
+            });
+            let fitting = rows.len();
+            let events = self.events(home, page.next, rows).await;
+            let events = self.unless_dropped(topic, page.next, events)?;
+            if found == 0 || events.len() < fitting {
+                return Ok(None);
+            }
+            page.next = page.next.plus(fitting as u64);
+            page.events.extend(events);
+            if fitting < found {
+                break;
+            }
+        }
+        Ok(Some(page))
     }
 
     /// Returns when the topic keeps an event at `from` or later, or is gone.

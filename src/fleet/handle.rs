@@ -1,0 +1,115 @@
+//! The tip, for those who read at it or wait for it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::register::{Register, Sheet, Step, Trouble};
+use super::{Answer, answer};
+use crate::catalog::Catalog;
+use crate::consensus::{Group, SharedRead};
+use crate::model::{LogIndex, limits};
+use crate::storage::Store;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+
+#[derive(Clone)]
+pub(crate) struct Tip(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub(super) register: Arc<dyn Register>,
+    pub(super) store: Store,
+    pub(super) group: Group,
+    reads: SharedRead<Result<Sheet, Trouble>>,
+    /// The last that a step of any kind has shown.
+    seen: watch::Sender<Option<LogIndex>>,
+}
+
+impl Tip {
+    pub(super) fn new(register: Arc<dyn Register>, store: Store, group: Group) -> Self {
+        let (reads, seen) = Default::default();
+        Tip(Arc::new(Shared { register, store, group, reads, seen }))
+    }
+
+    pub(super) async fn step(&self, step: Step) -> Result<Sheet, Trouble> {
+        let sheet = self.0.register.step(step).await?;
+        self.0.seen.send_if_modified(|seen| seen.replace(sheet.tip()) != Some(sheet.tip()));
+        Ok(sheet)
+    }
+
+    /// For when the register cannot be asked.
+    pub(crate) fn last_seen(&self) -> Option<LogIndex> {
+        *self.0.seen.borrow()
+    }
+
+    /// One try.
+    pub(crate) async fn sheet(&self) -> Result<Sheet, Trouble> {
+        self.0.reads.share(self.step(Step::Read)).await
+    }
+
+    /// It waits through an election, but not for Redis.
+    async fn read(&self) -> Result<LogIndex, Trouble> {
+        let attempts = async {
+            loop {
+                match self.sheet().await {
+                    Err(Trouble::NoLeader) => sleep(LONGEST_PAUSE).await,
+                    other => return other.map(|sheet| sheet.tip()),
+                }
+                self.0.group.led().await.map_err(|_| Trouble::NoLeader)?;
+            }
+        };
+        timeout(limits::HOLD, attempts).await.unwrap_or(Err(Trouble::NoLeader))
+    }
+
+    /// Waits until the tip is at `position` or past it, and gives it.
+    pub(crate) async fn covers(&self, position: LogIndex) -> Result<LogIndex, Trouble> {
+        let (mut seen, mut pause) = (self.0.seen.subscribe(), FIRST_PAUSE);
+        loop {
+            // Another node may be the one to move it, and nobody tells this one.
+            let _ =
+                timeout(pause, async { seen.wait_for(|it| *it >= Some(position)).await.is_ok() })
+                    .await;
+            let tip = self.read().await?;
+            if tip >= position {
+                return Ok(tip);
+            }
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    /// Waits until the tip covers all that this node has applied.
+    pub(crate) async fn covers_own(&self) -> Result<LogIndex, Trouble> {
+        let applied = self.0.store.catalog().tip();
+        self.covers(applied).await
+    }
+
+    /// Has `look` read the catalog as of the tip, and gives that too.
+    pub(crate) async fn look<T>(
+        &self,
+        look: impl Fn(&Catalog, LogIndex) -> T,
+    ) -> Result<(LogIndex, T), Trouble> {
+        // A node that is alone keeps nobody waiting by reading its own writes.
+        let mut tip = match self.0.group.is_only_member() {
+            true => timeout(limits::HOLD, self.covers_own()).await.unwrap_or(Err(Trouble::Held))?,
+            false => self.read().await?,
+        };
+        let patiently = async {
+            loop {
+                self.0.store.reaches_position(tip).await;
+                {
+                    let catalog = self.0.store.catalog();
+                    if let Answer::At(tip) = answer(Some(tip), |tip| catalog.views().contains(tip))
+                    {
+                        return Ok((tip, look(&catalog, tip)));
+                    }
+                }
+                // It has just started or caught up, from a checkpoint that the tip has yet to reach.
+                tip = self.covers(tip.next()).await?;
+            }
+        };
+        timeout_at(Instant::now() + limits::BEHIND, patiently).await.unwrap_or(Err(Trouble::Behind))
+    }
+}

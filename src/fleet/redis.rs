@@ -1,0 +1,122 @@
+//! The register in Redis: one script for each step, on Redis's clock.
+//!
+//! Redis may come back empty, or from an old dump. So a tip counts only once it has been seeded
+//! over the present connection, from a position that was confirmed after the board's epoch began.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use redis::Script;
+
+use super::Board;
+use super::register::{Mandate, Register, Sheet, Step, Trouble};
+use crate::model::{Entropy, LogIndex};
+use crate::redis_server::{Link, RedisServer};
+
+macro_rules! script {
+    ($step:literal) => {
+        LazyLock::new(|| Script::new(concat!(include_str!("board.lua"), $step, "\nreturn sheet()")))
+    };
+}
+
+static READ: LazyLock<Script> = script!("");
+static WITHDRAW: LazyLock<Script> = script!("withdraw(ARGV[2])");
+static REPORT: LazyLock<Script> = script!(
+    "local node, alone = ARGV[2], true
+    local report = { from = tonumber(ARGV[3]), to = tonumber(ARGV[4]), left = tonumber(ARGV[5]) }
+    for other in pairs(live) do alone = alone and other == node end
+    if tip and report.to >= tip and (alone or has(report, tip)) then
+      live[node] = report
+      redis.call('HSET', key, node, string.format('%s %s %.0f', ARGV[3], ARGV[4], now + report.left))
+    end"
+);
+static MOVE: LazyLock<Script> = script!(
+    "local to = tonumber(ARGV[3])
+    local agreed = tip == tonumber(ARGV[2]) and to > tip
+    for _, report in pairs(live) do agreed = agreed and has(report, to) end
+    if agreed then set_tip(ARGV[3]) end"
+);
+static SEED: LazyLock<Script> = script!(
+    "if epoch == ARGV[2] and (not tip or tip < tonumber(ARGV[3])) then
+      set_tip(ARGV[3])
+      for node, report in pairs(live) do
+        if not has(report, tip) then withdraw(node) end
+      end
+    end"
+);
+
+type Raw = (String, Option<u64>, Vec<(String, u64, u64, u64)>);
+
+pub(super) struct InRedis {
+    server: RedisServer,
+    mandate: Arc<dyn Mandate>,
+    entropy: Entropy,
+    /// The number of the connection over which it last seeded.
+    seeded: AtomicU64,
+    /// A proxy can hide that another server has taken over. A lower tip gives it away.
+    highest: AtomicU64,
+}
+
+impl InRedis {
+    pub(super) fn new(server: RedisServer, mandate: Arc<dyn Mandate>, entropy: Entropy) -> Self {
+        InRedis { server, mandate, entropy, seeded: 0.into(), highest: 0.into() }
+    }
+
+    async fn run(
+        &self,
+        link: &Link,
+        script: &Script,
+        arguments: Vec<String>,
+    ) -> Result<Raw, Trouble> {
+        let cluster = self.mandate.cluster().ok_or(Trouble::NoLeader)?;
+        let mut call = script.key(format!("nightdesk:{{{cluster}}}:fleet"));
+        link.run(call.arg((self.entropy)()).arg(arguments)).await.map_err(Trouble::Redis)
+    }
+
+    async fn take(&self, step: Step) -> Result<Sheet, Trouble> {
+        let (script, arguments) = match step {
+            Step::Read => (&READ, Vec::new()),
+            Step::Report(node, views, lease) => (
+                &REPORT,
+                vec![
+                    node.to_string(),
+                    views.start().to_string(),
+                    views.end().to_string(),
+                    lease.as_millis().to_string(),
+                ],
+            ),
+            Step::Move(from, to) => (&MOVE, vec![from.to_string(), to.to_string()]),
+            Step::Withdraw(node) => (&WITHDRAW, vec![node.to_string()]),
+        };
+        let (link, least) =
+            (self.server.link().await.map_err(Trouble::Redis)?, self.highest.load(SeqCst));
+        let (epoch, mut tip, mut reports) = self.run(&link, script, arguments.clone()).await?;
+        if tip < Some(least) || self.seeded.load(SeqCst) != link.number() {
+            let seed = self.mandate.confirm().await?;
+            self.run(&link, &SEED, vec![epoch.clone(), seed.to_string()]).await?;
+            let now;
+            (now, tip, reports) = self.run(&link, script, arguments).await?;
+            if now != epoch {
+                return Err(Trouble::Redis("that was emptied while it was being seeded".into()));
+            }
+            self.seeded.store(link.number(), SeqCst);
+        }
+        self.highest.fetch_max(tip.unwrap_or(0), SeqCst);
+        let report = |(node, from, to, left): (String, _, _, _)| {
+            Some((node.parse().ok()?, (LogIndex(from)..=LogIndex(to), Duration::from_millis(left))))
+        };
+        Ok(Sheet(Board {
+            tip: tip.map(LogIndex),
+            reports: reports.into_iter().filter_map(report).collect(),
+        }))
+    }
+}
+
+impl Register for InRedis {
+    fn step(&self, step: Step) -> BoxFuture<'_, Result<Sheet, Trouble>> {
+        Box::pin(self.take(step))
+    }
+}

@@ -1,0 +1,98 @@
+//! Where the board of a cluster is kept. For a log, the rules alone would let a lone stale node
+//! pull the tip back. So a register refuses a lower tip, and seeds an empty board from the log.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+
+use super::Board;
+use crate::consensus::{Group, NoLeader, Role};
+use crate::model::{ClusterId, LogIndex, NodeId};
+use crate::storage::Store;
+
+pub(super) type Span = RangeInclusive<LogIndex>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Step {
+    /// The one step whose tip is sure to be no lower than any that was read before.
+    Read,
+    Report(NodeId, Span, Duration),
+    Move(LogIndex, LogIndex),
+    Withdraw(NodeId),
+}
+
+/// The board after a step. Its leases count from that moment.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Sheet(pub(super) Board<NodeId, Span>);
+
+/// Why there is no answer at the tip.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Trouble {
+    #[error(
+        "there is no leader that a majority of the nodes follows, so the fleet tip is not known"
+    )]
+    NoLeader,
+    #[error("the fleet tip is kept in Redis, and {0}")]
+    Redis(String),
+    #[error("this node is behind the fleet tip")]
+    Behind,
+    #[error("a node that holds a lease has not caught up")]
+    Held,
+}
+
+pub(super) trait Register: Send + Sync {
+    /// One try, which ends within a second or so.
+    fn step(&self, step: Step) -> BoxFuture<'_, Result<Sheet, Trouble>>;
+}
+
+/// What a register needs of the log.
+pub(super) trait Mandate: Send + Sync {
+    fn cluster(&self) -> Option<ClusterId>;
+    /// If this node leads: its term, and a position no lower than any tip of an earlier term.
+    fn leading(&self) -> Option<(u64, LogIndex)>;
+    /// Asks a quorum, and gives a position no lower than any that was applied before the call.
+    fn confirm(&self) -> BoxFuture<'_, Result<LogIndex, Trouble>>;
+}
+
+impl Mandate for (Store, Group) {
+    fn cluster(&self) -> Option<ClusterId> {
+        self.0.identity().map(|it| it.cluster)
+    }
+
+    fn leading(&self) -> Option<(u64, LogIndex)> {
+        let Role::Leading { term } = self.1.role() else { return None };
+        // The role is told a moment after the vote has changed.
+        self.0.vote().filter(|vote| vote.term == term && vote.leader == self.0.node())?;
+        Some((term, self.0.catalog().tip()))
+    }
+
+    fn confirm(&self) -> BoxFuture<'_, Result<LogIndex, Trouble>> {
+        Box::pin(async {
+            let confirmed = tokio::time::timeout(self.1.lease() * 2, self.1.committed()).await;
+            confirmed.unwrap_or(Err(NoLeader)).map_err(|_| Trouble::NoLeader)
+        })
+    }
+}
+
+impl Sheet {
+    pub(crate) fn tip(&self) -> LogIndex {
+        self.0.tip.unwrap_or_default()
+    }
+
+    /// What is left of it.
+    pub(crate) fn lease_of(&self, node: NodeId) -> Option<Duration> {
+        self.0.reports.get(&node).map(|(_, left)| *left)
+    }
+}
+
+impl std::fmt::Debug for Sheet {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "tip {}", self.tip())?;
+        self.0.reports.iter().try_for_each(|(node, (views, left))| {
+            write!(f, ", {:x} has {views:?} for {left:?}", node.0)
+        })
+    }
+}

@@ -1,0 +1,48 @@
+//! The states' partner: their calls, made on the register and the store.
+
+use nightdesk_actors::Scope;
+
+use super::register::{Span, Step};
+use super::{Fleet, Health, Post, Request, Tip};
+use crate::model::{LogIndex, limits};
+
+pub(super) struct Reporter {
+    scope: Scope<Fleet>,
+    tip: Tip,
+}
+
+impl Reporter {
+    pub(super) fn new(scope: &Scope<Fleet>, tip: Tip) -> Self {
+        let (mut applied, address) = (tip.0.store.tip(), scope.address().clone());
+        scope.spawn("watch on the log", async move {
+            while applied.changed().await.is_ok() && address.tell(Request::Applied) {
+                tokio::time::sleep(limits::REPORT_GAP).await;
+            }
+        });
+        Reporter { scope: scope.clone(), tip }
+    }
+}
+
+impl Post for Reporter {
+    fn ask(&self, step: Step) {
+        let tip = self.tip.clone();
+        self.scope.spawn_for("register", async move { Request::Answered(tip.step(step).await) });
+    }
+
+    fn views(&self) -> Span {
+        self.tip.0.store.hold_views()
+    }
+
+    fn forget_before(&self, position: LogIndex) {
+        self.tip.0.store.forget_before(position);
+    }
+
+    fn health(&self) -> Health {
+        let (store, group) = (&self.tip.0.store, &self.tip.0.group);
+        let mending = store.suspects().borrow().values().any(|it| !it.stubborn);
+        Health {
+            impaired: (mending || store.is_abstaining()) && !group.is_only_member(),
+            committed: group.heard_committed(),
+        }
+    }
+}

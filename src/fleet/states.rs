@@ -1,0 +1,258 @@
+//! When a node reports, when it moves the tip, and what it keeps.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use nightdesk_states::prelude::*;
+
+use super::register::{Sheet, Step, Trouble};
+use super::{Fleet, Request};
+use crate::consensus::Role;
+use crate::model::LogIndex;
+
+const RENEW: &str = "renew";
+const RENEWALS_A_LEASE: usize = 4;
+/// The lease of a node that holds the tip back runs out, or a leader may be there by now.
+const AGAIN: &str = "again";
+const LEADER_PAUSE: Duration = Duration::from_millis(50);
+const FAREWELL: Duration = Duration::from_millis(500);
+
+type Cx<'a, 'b> = &'a mut Context<'b, Fleet>;
+
+impl Subsystem for Fleet {
+    const NAME: &'static str = "fleet";
+    type Message = Request;
+
+    fn initial(&mut self) -> Target<Self> {
+        AwaitingTip.into()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Running {
+    asking: bool,
+    /// There is news for when the register has answered.
+    due: bool,
+    /// `None` while the register does not answer.
+    tip: Option<LogIndex>,
+    /// The tip at the last renewal. A read that is under way may still want it.
+    keeping: LogIndex,
+    led: bool,
+    /// At each renewal of the last lease: whether it had a leader, and what was committed.
+    checks: VecDeque<(bool, LogIndex)>,
+    unfit: bool,
+}
+
+impl std::fmt::Debug for Running {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Running")
+    }
+}
+
+impl Running {
+    fn speak(&mut self, fleet: &Fleet) {
+        self.due = std::mem::replace(&mut self.asking, true);
+        if self.due {
+            return;
+        }
+        let (first, last) = fleet.post.views().into_inner();
+        // The tip never goes back, so nothing before it is of use.
+        let views = self.tip.unwrap_or(first).clamp(first, last)..=last;
+        fleet.post.ask(match self.unfit {
+            true => Step::Withdraw(fleet.node),
+            false => Step::Report(fleet.node, views, fleet.lease),
+        });
+    }
+
+    fn renew(&mut self, fleet: &Fleet) {
+        let (health, applied) = (fleet.post.health(), *fleet.post.views().end());
+        self.checks.push_back((self.led, health.committed));
+        let lease_ago =
+            (self.checks.len() > RENEWALS_A_LEASE).then(|| self.checks.pop_front()).flatten();
+        let cut_off = lease_ago.is_some() && self.checks.iter().all(|(led, _)| !led);
+        self.unfit = health.impaired
+            || cut_off
+            || lease_ago.is_some_and(|(_, committed)| applied < committed);
+        fleet.post.forget_before(
+            std::mem::replace(&mut self.keeping, self.tip.unwrap_or(applied))
+                .min(self.tip.unwrap_or(applied)),
+        );
+        self.speak(fleet);
+    }
+
+    fn heed(&mut self, sheet: &Sheet, cx: Cx) {
+        let (tip, applied) = (sheet.tip(), *cx.subsystem.post.views().end());
+        self.tip = Some(tip);
+        if let Some(agreed) = sheet.0.agreed(Duration::ZERO).filter(|agreed| *agreed > tip) {
+            self.asking = true;
+            return cx.subsystem.post.ask(Step::Move(tip, agreed));
+        }
+        if self.due {
+            return self.speak(cx.subsystem);
+        }
+        let laggards = sheet.0.live(Duration::ZERO).filter(|(_, views, _)| *views.end() < applied);
+        match laggards.map(|(.., left)| left).min() {
+            Some(left) => cx.start_timer(AGAIN, left),
+            None => cx.cancel_timer(AGAIN),
+        }
+    }
+}
+
+impl State<Fleet> for Running {
+    type Parent = Top;
+
+    fn enter(&mut self, cx: Cx) {
+        cx.start_timer(RENEW, Duration::ZERO);
+    }
+
+    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Fleet> {
+        match event {
+            Message(Request::Applied) | Timer(AGAIN) => self.speak(cx.subsystem),
+            Message(Request::Role(role)) => {
+                self.led = role != Role::Leaderless;
+                self.speak(cx.subsystem);
+            }
+            Timer(RENEW) => {
+                self.renew(cx.subsystem);
+                cx.start_timer(RENEW, cx.subsystem.lease / RENEWALS_A_LEASE as u32);
+            }
+            Message(Request::Answered(Ok(sheet))) => {
+                self.asking = false;
+                self.heed(&sheet, cx);
+            }
+            Message(Request::Answered(Err(trouble))) => {
+                if self.tip.take().is_some() && trouble != Trouble::NoLeader {
+                    tracing::warn!("reads at `fleet` cannot be answered: {trouble}");
+                }
+                self.asking = false;
+                if trouble == Trouble::NoLeader && self.led {
+                    cx.start_timer(AGAIN, LEADER_PAUSE);
+                }
+            }
+            Stop => return goto(Leaving { awaited: 1 + usize::from(self.asking) }),
+            other => return Parent(other),
+        }
+        Handled
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    AwaitingTip,
+    Behind,
+    InStep,
+    Unfit,
+}
+
+/// Has [`Running`] deal with an event. What the register says is where the node stands.
+fn follow(present: Standing, event: Event<Request>, cx: Cx) -> Outcome<Fleet> {
+    let Message(Request::Answered(result)) = &event else { return Parent(event) };
+    let standing = match result {
+        Err(_) => Standing::AwaitingTip,
+        Ok(_) if cx.ancestors.get::<Running>().unfit => Standing::Unfit,
+        Ok(sheet) if sheet.lease_of(cx.subsystem.node).is_some() => Standing::InStep,
+        Ok(_) => Standing::Behind,
+    };
+    let Message(answered) = event else { return Handled };
+    if standing == present {
+        return Parent(Message(answered));
+    }
+    cx.raise(answered);
+    match standing {
+        Standing::AwaitingTip => goto(AwaitingTip),
+        Standing::Behind => goto(Behind),
+        Standing::InStep => goto(InStep),
+        Standing::Unfit => goto(Unfit),
+    }
+}
+
+/// The register does not answer, so only a renewal or a new leader is a reason to ask again.
+#[derive(Debug)]
+pub(super) struct AwaitingTip;
+
+impl State<Fleet> for AwaitingTip {
+    type Parent = Running;
+
+    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Fleet> {
+        match event {
+            Message(Request::Applied) if !cx.ancestors.get::<Running>().asking => Handled,
+            other => follow(Standing::AwaitingTip, other, cx),
+        }
+    }
+}
+
+/// It has no lease, and asks for one as soon as it has the tip.
+#[derive(Debug)]
+pub(super) struct Behind;
+
+impl State<Fleet> for Behind {
+    type Parent = Running;
+
+    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Fleet> {
+        let tip = cx.ancestors.get::<Running>().tip;
+        match event {
+            Message(Request::Applied) if Some(*cx.subsystem.post.views().end()) < tip => Handled,
+            other => follow(Standing::Behind, other, cx),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct InStep;
+
+impl State<Fleet> for InStep {
+    type Parent = Running;
+
+    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Fleet> {
+        follow(Standing::InStep, event, cx)
+    }
+}
+
+/// It holds nobody up. It still answers reads at a tip that it has.
+#[derive(Debug)]
+pub(super) struct Unfit;
+
+impl State<Fleet> for Unfit {
+    type Parent = Running;
+
+    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Fleet> {
+        match event {
+            Message(Request::Applied) => Handled,
+            other => follow(Standing::Unfit, other, cx),
+        }
+    }
+}
+
+/// It gives up its lease, so that a restart does not hold the tip.
+#[derive(Debug)]
+pub(super) struct Leaving {
+    /// A report that is under way would undo the withdrawal, so that goes last.
+    awaited: usize,
+}
+
+impl Leaving {
+    fn withdraw_in_turn(&self, fleet: &Fleet) {
+        if self.awaited == 1 {
+            fleet.post.ask(Step::Withdraw(fleet.node));
+        }
+    }
+}
+
+impl State<Fleet> for Leaving {
+    type Parent = Top;
+
+    fn enter(&mut self, cx: Cx) {
+        self.withdraw_in_turn(cx.subsystem);
+        cx.timeout(FAREWELL);
+    }
+
+    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Fleet> {
+        match event {
+            Message(Request::Answered(_)) if self.awaited > 1 => self.awaited -= 1,
+            Message(Request::Answered(_)) | Timeout => return Stopped,
+            _ => return Handled,
+        }
+        self.withdraw_in_turn(cx.subsystem);
+        Handled
+    }
+}

@@ -1,0 +1,3 @@
+mod model;
+mod registers;
+pub(crate) mod stories;

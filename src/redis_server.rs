@@ -1,0 +1,155 @@
+//! The connection to a Redis server. Its errors are words that never hold the password.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use redis::aio::MultiplexedConnection;
+use redis::{
+    AsyncConnectionConfig, Client, ErrorKind, FromRedisValue, RedisError, ScriptInvocation,
+};
+use tokio::sync::Mutex;
+
+use crate::model::{Invalid, limits};
+
+#[derive(Clone)]
+pub(crate) struct RedisServer {
+    client: Client,
+    link: Arc<Mutex<Option<Link>>>,
+}
+
+/// One connection. It is never made anew behind its user's back, who may need to know.
+#[derive(Clone)]
+pub(crate) struct Link {
+    connection: MultiplexedConnection,
+    number: u64,
+    broken: Arc<AtomicBool>,
+}
+
+impl RedisServer {
+    pub(crate) fn at(url: &str) -> Result<Self, Invalid> {
+        let problem = "must be a URL such as redis://:PASSWORD@host:6379/0, or rediss:// for TLS; percent-encode the password";
+        let client = Client::open(url).map_err(|_| Invalid::new("redis", problem))?;
+        Ok(RedisServer { client, link: Arc::default() })
+    }
+
+    /// A server that says no is a wrong setting. One that is away is not, since events must be taken.
+    pub(crate) async fn check(&self) -> Result<(), Invalid> {
+        let ping = async { redis::cmd("PING").exec_async(&mut self.connect().await?).await };
+        match ping.await {
+            Err(error)
+                if error.kind() == ErrorKind::AuthenticationFailed
+                    || error.code() == Some("NOAUTH") =>
+            {
+                Err(Invalid::new(
+                    "redis",
+                    format!("{} does not accept this user and password", self.address()),
+                ))
+            }
+            Err(error) if error.is_io_error() || error.code() == Some("LOADING") => {
+                tracing::warn!("Redis {}", self.unreachable(&error));
+                Ok(())
+            }
+            other => other.map_err(|error| Invalid::new("redis", self.unreachable(&error))),
+        }
+    }
+
+    pub(crate) async fn link(&self) -> Result<Link, String> {
+        let mut link = self.link.lock().await;
+        if let Some(link) = link.as_ref().filter(|it| !it.broken.load(SeqCst)) {
+            return Ok(link.clone());
+        }
+        let connection =
+            self.connect().await.map_err(|error| format!("that {}", self.unreachable(&error)))?;
+        let number = link.as_ref().map_or(1, |old| old.number + 1);
+        Ok(link.insert(Link { connection, number, broken: Arc::default() }).clone())
+    }
+
+    async fn connect(&self) -> Result<MultiplexedConnection, RedisError> {
+        let patience = Some(limits::REDIS_SILENCE);
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(patience)
+            .set_response_timeout(patience);
+        self.client.get_multiplexed_async_connection_with_config(&config).await
+    }
+
+    fn address(&self) -> String {
+        self.client.get_connection_info().addr().to_string()
+    }
+
+    fn unreachable(&self, error: &RedisError) -> String {
+        format!("cannot be used at {}: {error}", self.address())
+    }
+}
+
+impl Link {
+    /// From 1, and higher for each later connection.
+    pub(crate) fn number(&self) -> u64 {
+        self.number
+    }
+
+    pub(crate) async fn run<T: FromRedisValue>(
+        &self,
+        script: &ScriptInvocation<'_>,
+    ) -> Result<T, String> {
+        script.invoke_async(&mut self.connection.clone()).await.map_err(|error| {
+            // Whatever the error: a primary that has become a replica refuses writes for good.
+            self.broken.store(true, SeqCst);
+            format!("that has failed: {error}")
+        })
+    }
+}
+
+/// A real server for a test.
+#[cfg(test)]
+pub(crate) mod process {
+    use std::process::Stdio;
+
+    use tokio::process::{Child, Command};
+
+    /// It listens on a socket in a folder of its own, so it can come back at the same address.
+    pub(crate) struct Redis {
+        folder: tempfile::TempDir,
+        child: Option<Child>,
+    }
+
+    impl Redis {
+        pub(crate) async fn new() -> Self {
+            let mut redis = Redis { folder: tempfile::tempdir().unwrap(), child: None };
+            redis.start().await;
+            redis
+        }
+
+        pub(crate) fn url(&self) -> String {
+            format!("redis+unix://{}/socket", self.folder.path().display())
+        }
+
+        /// With what was last saved.
+        pub(crate) async fn start(&mut self) {
+            let mut command = Command::new("redis-server");
+            command
+                .args(["--port", "0", "--unixsocket", "socket", "--save", ""])
+                .current_dir(&self.folder);
+            self.child = Some(
+                command.stdout(Stdio::null()).kill_on_drop(true).spawn().expect("redis-server"),
+            );
+            while self.command("PING").await.is_err() {
+                assert!(
+                    self.child.as_mut().unwrap().try_wait().unwrap().is_none(),
+                    "redis-server has ended"
+                );
+                tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+            }
+        }
+
+        pub(crate) async fn kill(&mut self) {
+            self.child.take().unwrap().kill().await.unwrap();
+        }
+
+        pub(crate) async fn command(&self, name: &str) -> redis::RedisResult<redis::Value> {
+            redis::cmd(name)
+                .query_async(&mut super::RedisServer::at(&self.url()).unwrap().connect().await?)
+                .await
+        }
+    }
+}
