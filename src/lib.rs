@@ -31,6 +31,7 @@ mod node;
 
 mod http;
 
+mod alerts;
 mod delivery;
 
 mod topics;
@@ -46,6 +47,8 @@ mod redis_server;
 mod storage;
 
 mod catalog;
+
+mod signatures;
 
 mod model;
 

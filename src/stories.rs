@@ -44,6 +44,7 @@ fn the_charts_are_those_of_the_stories() {
         ("topics", crate::topics::tests::traces()),
         ("delivery", crate::delivery::tests::traces()),
         ("subscriber, a child of delivery", crate::delivery::tests::subscriber_traces()),
+        ("alerts", crate::alerts::tests::traces()),
         ("http", crate::http::tests::traces()),
     ];
     let mut page = String::from(INTRODUCTION);

@@ -1,11 +1,13 @@
 //! What entries of the log say, and what applying them answers.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    ClusterId, EventId, LogIndex, Name, NodeId, Offset, SubscriptionSpec, Timestamp, TokenHash,
-    TopicId, TopicSpec,
+    ClusterId, EventId, LogIndex, Name, NodeId, Offset, Period, Secret, SubscriptionSpec,
+    Timestamp, TokenHash, TopicId, TopicSpec,
 };
 
 /// One run of one node.
@@ -63,12 +65,38 @@ pub(crate) enum Change {
         spec: SubscriptionSpec,
         /// Where a start that is a time falls, since finding that takes a read.
         start: Option<Offset>,
+        secret: Secret,
+        /// The secret was not asked for, so one that is there and suits stays.
+        spare: bool,
         expect: Expect,
     },
     DeleteSubscription {
         topic: Name,
         name: Name,
     },
+    Steer {
+        topic: Name,
+        name: Name,
+        errand: Errand,
+    },
+    RotateSecret {
+        topic: Name,
+        name: Name,
+        secret: Secret,
+        overlap: Period,
+        expect: Expect,
+    },
+}
+
+/// What an operator asks of a subscription.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Errand {
+    Pause,
+    Resume,
+    RetryNow,
+    Replay(Vec<Range<Offset>>),
+    ReplayDead,
 }
 
 impl Change {
@@ -79,7 +107,9 @@ impl Change {
             Change::PutTopic { spec: TopicSpec { name, .. }, .. }
             | Change::DeleteTopic { name } => (name, name),
             Change::PutSubscription { topic, spec, .. } => (topic, &spec.name),
-            Change::DeleteSubscription { topic, name } => (topic, name),
+            Change::DeleteSubscription { topic, name }
+            | Change::Steer { topic, name, .. }
+            | Change::RotateSecret { topic, name, .. } => (topic, name),
         };
         (topic.to_string(), name.to_string())
     }
@@ -150,6 +180,8 @@ pub(crate) enum Refusal {
     StartIsFixed,
     /// A subscription was to start past the end of its topic.
     StartIsAhead,
+    /// A subscription has as many actions waiting as it may.
+    Busy,
 }
 
 /// The stored form of every command but a batch of events, and of the catalog itself.

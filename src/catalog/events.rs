@@ -2,19 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use super::{Answer, Catalog, Notice, Row, SealedKeys, Seen, Stamp, Verdict, range_of};
+use super::{Answer, Catalog, Notice, Row, SealedKeys, Seen, Verdict, range_of};
 use crate::model::{Accept, Caller, Entry, FRAME_HEADER_BYTES, LogIndex, Record};
 
 impl Catalog {
+    /// The records start at `slot` of the entry's data.
     pub(super) fn store(
         &mut self,
         entry: &Entry,
-        records: &[u8],
+        mut slot: usize,
         keys: &SealedKeys,
         notices: &mut Vec<Notice>,
     ) -> Result<Answer, String> {
-        let records = Record::parse_all(records).ok_or("its events are malformed")?;
-        let (mut slot, mut grown) = (Stamp::BYTES, BTreeSet::new());
+        let records = Record::parse_all(&entry.data[slot..]).ok_or("its events are malformed")?;
+        let mut grown = BTreeSet::new();
         let verdicts = records.iter().map(|record| {
             let verdict = self.store_one(record, entry.id.index, slot, keys);
             slot += record.bytes.len();
@@ -42,6 +43,7 @@ impl Catalog {
                 record.caller == Caller::HOST
                     || self.tokens.values().any(|token| token.caller == record.caller)
             }
+            _ => matches!(record.caller, Caller::SIGNED | Caller::HOST),
         };
         if !allowed {
             return Verdict::Unauthorized;

@@ -8,6 +8,7 @@ mod command;
 mod events;
 mod past;
 mod progress;
+mod subscriptions;
 #[cfg(test)]
 pub(crate) mod tests;
 mod topic;
@@ -21,11 +22,11 @@ pub(crate) use self::chunk::{Chunk, Extent, Row, Seen};
 use self::cluster::Invitation;
 pub(crate) use self::cluster::{ClusterCommand, Uninvited};
 pub(crate) use self::command::{
-    Answer, Change, Changed, Expect, Origin, Refusal, Stamp, Trim, Verdict, to_json,
+    Answer, Change, Changed, Errand, Expect, Origin, Refusal, Stamp, Trim, Verdict, to_json,
 };
 use self::past::Past;
 pub(crate) use self::past::Summary;
-pub(crate) use self::progress::{Advance, Progress, Report, Stuck, Unfinished};
+pub(crate) use self::progress::{Advance, Halt, Progress, Report, Stuck, Unfinished};
 pub(crate) use self::topic::{Subscription, Topic};
 use crate::model::{
     Caller, ClusterId, DedupeKey, Entry, Kind, LogId, LogIndex, Members, Name, NodeId, Offset,
@@ -85,6 +86,7 @@ pub(crate) enum Notice {
     TopicRemoved(TopicId),
     /// It was made, changed or removed.
     Subscription(TopicId, SubscriptionId),
+    Errand(TopicId, SubscriptionId),
 }
 
 #[derive(Debug)]
@@ -132,14 +134,14 @@ impl Catalog {
             Kind::Blank | Kind::Seal => {}
             Kind::Members => self.members = Some((entry.id, from_json(&entry.data)?)),
             Kind::Events => {
-                return self.once(entry, |it, records| it.store(entry, records, keys, notices));
+                return self.once(entry, |it, _| it.store(entry, Stamp::BYTES, keys, notices));
             }
             Kind::Change => {
                 return self.once(entry, |it, change| {
                     Ok(Answer::Change(it.change(entry.id.index, from_json(change)?, notices)))
                 });
             }
-            Kind::Progress => return Ok(self.report(from_json(&entry.data)?)),
+            Kind::Progress => return self.report(entry, notices),
             Kind::Cluster => return self.command(from_json(&entry.data)?),
             Kind::Trim => {
                 let trims: Vec<Trim> = from_json(&entry.data)?;
@@ -175,17 +177,6 @@ impl Catalog {
         let session = self.sessions.entry(origin.node).or_default().entry(origin.boot).or_default();
         session.last_used = self.time;
         session
-    }
-
-    fn report(&mut self, report: Report) -> Answer {
-        let Report { topic, subscription, advance } = report;
-        let subscriptions = self.topics.get_mut(&topic).map(|topic| &mut topic.subscriptions);
-        let found = subscriptions.and_then(|all| all.values_mut().find(|it| it.id == subscription));
-        if found.is_some_and(|it| it.progress.advance(advance)) {
-            Answer::Done
-        } else {
-            Answer::Stale
-        }
     }
 
     fn trim(&mut self, at: LogIndex, trim: Trim) -> Option<Notice> {
@@ -245,10 +236,10 @@ impl Catalog {
     }
 
     pub(crate) fn topic_named(&self, name: &str) -> Option<&Topic> {
-        self.topics.get(self.names.get(name)?)
+        self.topics.get(self.names.get(name).filter(|id| !id.is_journal())?)
     }
 
-    /// By name, from `from` on.
+    /// By name, from `from` on, with the journals.
     pub(crate) fn topics(&self, from: &str) -> impl Iterator<Item = &Topic> {
         use std::ops::Bound::{Included, Unbounded};
         let names = self.names.range::<str, _>((Included(from), Unbounded));

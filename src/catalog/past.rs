@@ -105,8 +105,7 @@ impl Catalog {
             .and_then(|all| all.get(all.partition_point(|(by, _)| *by <= at)));
         let summary =
             changed.map(|(_, was)| was.clone()).or_else(|| self.topic(id).map(Summary::from));
-        // A topic's id is the entry that made it.
-        summary.filter(|_| id.0 <= at.0)
+        summary.filter(|_| id.is_shown_at(at))
     }
 
     fn removed_since(&self, at: LogIndex) -> impl Iterator<Item = Summary> {

@@ -3,11 +3,14 @@
 //! It lists what is unfinished rather than what is done, so its size depends on the trouble that a
 //! subscription has, and not on its backlog.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Offset, OrderKey, SubscriptionId, Timestamp, TopicId};
+use crate::model::{
+    LogIndex, Offset, Offsets, Order, OrderKey, SubscriptionId, Timestamp, TopicId,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Progress {
@@ -20,7 +23,31 @@ pub(crate) struct Progress {
     /// Events past the cursor that a probe has finished.
     pub(crate) finished_ahead: BTreeSet<Offset>,
     pub(crate) counts: Counts,
+    pub(crate) standing: Standing,
+    /// The dead letters that can be replayed.
+    pub(crate) dead: Offsets,
+    /// What is still to be taken in for replays.
+    pub(crate) replay: VecDeque<Range<Offset>>,
+    /// The last is in force, and stuck keys may need the others.
+    pub(crate) orders: Vec<Order>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Standing {
     pub(crate) down: bool,
+    pub(crate) halt: Option<Halt>,
+    /// Of the last attempt, if that failed.
+    pub(crate) error: Option<String>,
+    /// The last errand that has been taken up.
+    pub(crate) errand: LogIndex,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Halt {
+    Paused,
+    /// By a `disable_on` status.
+    Disabled,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,6 +66,9 @@ pub(crate) struct Unfinished {
     /// A retry of it has been brought forward, which happens once.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) hurried: bool,
+    /// How many deliveries of it are wanted for replays, this one among them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) replays: u32,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -50,6 +80,9 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub(crate) struct Stuck {
     pub(crate) from: Offset,
     pub(crate) count: u64,
+    /// If they were passed over under an earlier order: its place in `orders`, and their key by it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) former: Option<(usize, OrderKey)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,6 +90,7 @@ pub(crate) struct Counts {
     pub(crate) delivered: u64,
     pub(crate) dead: u64,
     pub(crate) expired: u64,
+    pub(crate) filtered: u64,
 }
 
 /// What has changed since `version`. In its lists, `None` removes.
@@ -69,10 +103,17 @@ pub(crate) struct Advance {
     /// To add. Those that the cursor has passed go by themselves.
     pub(crate) finished_ahead: Vec<Offset>,
     pub(crate) counts: Counts,
-    pub(crate) down: bool,
+    pub(crate) standing: Standing,
+    /// With whether it is one now.
+    pub(crate) dead: Vec<(Offset, bool)>,
+    pub(crate) dead_from: Offset,
+    pub(crate) replay_added: Vec<Range<Offset>>,
+    /// How many offsets have left the front.
+    pub(crate) replay_taken: u64,
+    pub(crate) orders: Option<Vec<Order>>,
 }
 
-/// The data of a `Progress` entry.
+/// Starts the data of a `Progress` entry. A line feed and records follow: attempts and alerts.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Report {
     pub(crate) topic: TopicId,
@@ -87,12 +128,66 @@ impl Progress {
             return false;
         }
         self.version += 1;
-        (self.cursor, self.counts, self.down) = (advance.cursor, advance.counts, advance.down);
+        (self.cursor, self.counts, self.standing) =
+            (advance.cursor, advance.counts, advance.standing);
+        advance.dead.into_iter().for_each(|(offset, is_dead)| _ = self.dead.set(offset, is_dead));
+        self.dead.forget_before(advance.dead_from);
+        self.replay.extend(advance.replay_added);
+        self.take_from_replay(advance.replay_taken);
+        if let Some(orders) = advance.orders {
+            self.orders = orders;
+        }
         patch(&mut self.unfinished, advance.unfinished);
         patch(&mut self.stuck, advance.stuck);
         self.finished_ahead.extend(advance.finished_ahead);
         self.finished_ahead = self.finished_ahead.split_off(&self.cursor);
         true
+    }
+
+    pub(crate) fn take_from_replay(&mut self, mut count: u64) {
+        while let Some(front) = self.replay.front_mut().filter(|_| count > 0) {
+            let taken = count.min(front.end.since(front.start));
+            (front.start, count) = (front.start.plus(taken), count - taken);
+            self.replay.pop_front_if(|front| front.is_empty());
+        }
+    }
+
+    /// The record of the stuck key that `event` would be counted in.
+    pub(crate) fn stuck_key_of(&self, event: &crate::model::Event) -> Option<OrderKey> {
+        let keys = Vec::from_iter(
+            self.orders.iter().filter(|_| !self.stuck.is_empty()).map(|it| it.key_of(event)),
+        );
+        let holds = |(key, stuck): &(&OrderKey, &Stuck)| {
+            let (order, own) = stuck.former.unwrap_or((keys.len().saturating_sub(1), **key));
+            stuck.from <= event.offset() && keys.get(order) == Some(&Some(own))
+        };
+        self.stuck.iter().find(holds).map(|(key, _)| *key)
+    }
+
+    /// How many deliveries are still to be made, of a topic that keeps `first..next`. Events that
+    /// have not been read yet count, whether or not the filter will want them.
+    pub(crate) fn backlog(&self, first: Offset, next: Offset) -> u64 {
+        let unread =
+            next.since(self.cursor.max(first)).saturating_sub(self.finished_ahead.len() as u64);
+        let unfinished =
+            self.unfinished.range(..self.cursor).map(|(_, it)| u64::from(it.replays.max(1)));
+        let waiting = self
+            .stuck
+            .values()
+            .map(|it| it.count)
+            .chain(self.replay.iter().map(|it| it.end.since(it.start)));
+        unread + unfinished.chain(waiting).sum::<u64>()
+    }
+
+    /// The first that has not been delivered yet, or else the cursor.
+    pub(crate) fn oldest(&self) -> Offset {
+        self.unfinished
+            .keys()
+            .next()
+            .copied()
+            .into_iter()
+            .chain(self.stuck.values().map(|it| it.from))
+            .fold(self.cursor, Offset::min)
     }
 }
 

@@ -30,7 +30,8 @@ pub(crate) fn put(spec: TopicSpec) -> Change {
 pub(crate) fn record(topic: u64, id: EventId, body: &[u8], key: Option<u8>) -> Vec<u8> {
     let mut builder = RecordBuilder::new(TopicId(topic), Caller::ANONYMOUS, Method::Post, "", None);
     builder.body(body);
-    builder.finish(id, key.map(|key| DedupeKey([key; 16])))
+    let dedupe = key.map(|key| builder.bound_to(DedupeKey([key; 16])));
+    builder.finish(id, dedupe)
 }
 
 /// A catalog whose topic `a` has the id 0. Each entry comes a second after the last.
@@ -78,6 +79,8 @@ impl Log {
             topic: "a".parse().unwrap(),
             spec,
             start: None,
+            secret: crate::model::Secret(String::new()),
+            spare: true,
             expect: Expect::Anything,
         })
     }
@@ -143,7 +146,10 @@ fn a_subscription_starts_within_its_topic_and_its_start_stays() {
     assert_eq!(log.subscribe(Start::Time(Timestamp(999_000))), Err(Refusal::StartIsAhead));
     assert_eq!(log.subscribe(Start::Earliest), Ok(Changed::Created));
     assert_eq!(log.subscribe(Start::Latest), Err(Refusal::StartIsFixed));
-    assert_eq!(log.0.topic_named("a").unwrap().subscriptions["s"].backlog(Offset(1)), 1);
+    assert_eq!(
+        log.0.topic_named("a").unwrap().subscriptions["s"].progress.backlog(Offset(0), Offset(1)),
+        1
+    );
 }
 
 #[test]

@@ -3,9 +3,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Progress;
+use super::{Errand, Halt, Progress};
 use crate::model::{
-    LogIndex, Name, Offset, SubscriptionId, SubscriptionSpec, Timestamp, TopicId, TopicSpec,
+    LogIndex, Name, Offset, Secret, SubscriptionId, SubscriptionSpec, Timestamp, TopicId, TopicSpec,
 };
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -34,18 +34,58 @@ pub(crate) struct Subscription {
     /// The offset that it started at.
     pub(crate) start: Offset,
     pub(crate) progress: Progress,
+    pub(crate) secret: Secret,
+    /// Earlier secrets, and until when each signs too.
+    pub(crate) retired: Vec<(Secret, Timestamp)>,
+    /// What its actor has yet to take up, by the entries that asked for it.
+    pub(crate) errands: Vec<(LogIndex, Errand)>,
 }
 
 impl Topic {
+    pub(super) fn new(id: TopicId, spec: TopicSpec, at: LogIndex, now: Timestamp) -> Self {
+        Topic {
+            id,
+            spec: spec.into(),
+            revision: at,
+            created: now,
+            first: Offset(0),
+            next: Offset(0),
+            oldest: now,
+            bytes_ever: 0,
+            bytes_trimmed: 0,
+            subscriptions: BTreeMap::new(),
+        }
+    }
+
     pub(crate) fn subscription_by_id(&self, id: SubscriptionId) -> Option<&Subscription> {
         self.subscriptions.values().find(|subscription| subscription.id == id)
     }
 }
 
 impl Subscription {
-    /// How many events of a topic that ends at `next` are still to be delivered.
-    pub(crate) fn backlog(&self, next: Offset) -> u64 {
-        let counts = self.progress.counts;
-        next.since(self.start).saturating_sub(counts.delivered + counts.dead + counts.expired)
+    /// As it will be once its errands have been taken up.
+    pub(crate) fn halt(&self) -> Option<Halt> {
+        self.errands.iter().fold(self.progress.standing.halt, |halt, (_, errand)| match errand {
+            Errand::Pause => Some(Halt::Paused),
+            Errand::Resume => None,
+            _ => halt,
+        })
+    }
+
+    pub(crate) fn backlog(&self, topic: &Topic) -> u64 {
+        let asked = self.errands.iter().flat_map(|(_, errand)| {
+            if let Errand::Replay(runs) = errand { &runs[..] } else { &[] }
+        });
+        self.progress.backlog(topic.first, topic.next)
+            + asked.map(|run| run.end.since(run.start)).sum::<u64>()
+    }
+
+    pub(crate) fn state(&self) -> &'static str {
+        match (self.halt(), self.progress.standing.down) {
+            (Some(Halt::Paused), _) => "paused",
+            (Some(Halt::Disabled), _) => "disabled",
+            (None, true) => "down",
+            (None, false) => "delivering",
+        }
     }
 }

@@ -111,7 +111,7 @@ impl Client {
         step: impl Future<Output = std::result::Result<T, E>>,
     ) -> Result<T> {
         let silent = |cause: String| {
-            Failure::Other(format!(
+            Failure::Away(format!(
                 "no answer from {}: {cause}; is a node running, and is NIGHTDESK_URL right?",
                 self.url
             ))
@@ -153,6 +153,7 @@ impl Client {
             .map_or_else(|| format!("the answer was {status}"), super::output::text);
         Err(match status.as_u16() {
             400 => Failure::Usage(detail),
+            502..=504 => Failure::Away(detail),
             401 if self.token.is_none() => Failure::Other(format!("{detail}; set NIGHTDESK_TOKEN")),
             401 => {
                 Failure::Other("the node does not know this token; check NIGHTDESK_TOKEN".into())

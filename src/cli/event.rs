@@ -9,22 +9,21 @@ use super::{Failure, Result, output, topic};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Verb {
-    /// List a page of a topic's events
-    List {
+    /// List or search a page of a topic's events
+    #[command(visible_alias = "search")]
+    List(Listing),
+    /// Print a topic's events as they come, a line each
+    Tail {
         topic: String,
-        /// The first offset
-        #[arg(long, default_value_t = 0, value_name = "OFFSET")]
-        from: u64,
-        /// At most 500
-        #[arg(long, default_value_t = 100, value_name = "N")]
-        limit: u64,
-        /// How long to wait for an event, if there is none
-        #[arg(long, default_value = "0s", value_name = "DURATION")]
-        wait: String,
-        /// fleet, strong or local
-        #[arg(long, default_value = "fleet")]
-        consistency: String,
+        /// The first offset [default: the next event]
+        #[arg(long, value_name = "OFFSET")]
+        from: Option<u64>,
+        /// Stop after so many
+        #[arg(long, value_name = "N")]
+        count: Option<usize>,
     },
+    /// Show what has become of an event at each subscription, with every attempt
+    Deliveries(Which),
     /// Show an event, with its headers
     #[command(visible_alias = "show")]
     Get(Which),
@@ -33,6 +32,92 @@ pub(super) enum Verb {
     /// Send an event
     #[command(visible_alias = "publish")]
     Send(Sending),
+}
+
+#[derive(clap::Args, serde::Serialize)]
+pub(super) struct Listing {
+    #[serde(skip)]
+    topic: String,
+    /// The first offset
+    #[arg(long, value_name = "OFFSET")]
+    from: Option<u64>,
+    /// At most 500 [default: 100]
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
+    /// How long to wait for an event, if there is none
+    #[arg(long, value_name = "DURATION")]
+    wait: Option<String>,
+    /// fleet, strong or local [default: fleet]
+    #[arg(long)]
+    consistency: Option<String>,
+    /// Only those received at this RFC 3339 time or later
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Only those received at this time or earlier
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
+    /// Only those with this text in their path, query, headers or body
+    #[arg(long, value_name = "TEXT")]
+    contains: Option<String>,
+    /// Only those with this path, Idempotency-Key or provider's id
+    #[arg(long)]
+    key: Option<String>,
+    /// asc or desc [default: asc]
+    #[arg(long)]
+    order: Option<String>,
+}
+
+const COLUMNS: [&str; 6] = ["offset", "id", "received_at", "method", "path", "query"];
+
+async fn tail(client: &Client, topic: &str, from: Option<u64>, mut left: usize) -> Result {
+    let path = topic::path(topic);
+    let mut from = from.map_or(
+        client.get(&format!("{path}?consistency=strong")).await?["next"].take(),
+        Value::from,
+    );
+    while left > 0 {
+        let mut page = match client.get(&format!("{path}/events?from={from}&wait=30s")).await {
+            Err(Failure::Away(why)) => {
+                writeln!(io::stderr(), "{why}; trying again")?;
+                tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+                continue;
+            }
+            page => page?,
+        };
+        for event in page["events"].as_array().into_iter().flatten().take(left) {
+            let line = if client.json {
+                event.to_string()
+            } else {
+                COLUMNS.map(|it| output::text(&event[it])).join("  ")
+            };
+            writeln!(io::stdout(), "{}", line.trim_end())?;
+            left -= 1;
+        }
+        from = page["next"].take();
+    }
+    Ok(())
+}
+
+async fn deliveries(client: &Client, which: Which) -> Result {
+    let answer = client.get(&(which.path() + "/deliveries")).await?;
+    if client.json {
+        return output::json(&answer);
+    }
+    let mut rows = Vec::new();
+    for delivery in answer["deliveries"].as_array().into_iter().flatten() {
+        let attempts = delivery["attempts"].as_array().filter(|all| !all.is_empty()).cloned();
+        for mut row in attempts.unwrap_or(vec![Value::Null]) {
+            (row["subscription"], row["state"]) =
+                (delivery["subscription"].clone(), delivery["state"].clone());
+            row["response"] =
+                output::text(&row["response"]).chars().take(60).collect::<String>().into();
+            rows.push(row);
+        }
+    }
+    output::table(
+        &["subscription", "state", "at", "status", "duration_ms", "error", "response"],
+        &rows,
+    )
 }
 
 #[derive(clap::Args)]
@@ -58,8 +143,8 @@ pub(super) struct Sending {
     #[arg(long)]
     path: Option<String>,
     /// A header, as 'Name: value'; give it once for each
-    #[arg(long, short = 'H', value_name = "HEADER")]
-    header: Vec<String>,
+    #[arg(long, short = 'H', value_parser = super::fields::header)]
+    header: Vec<(String, String)>,
 }
 
 impl Which {
@@ -74,12 +159,8 @@ impl Sending {
         let slash = if path.is_empty() || path.starts_with(['/', '?']) { "" } else { "/" };
         let mut request =
             client.request(self.method, &format!("/in/{}{slash}{path}", escaped(&self.topic)));
-        for header in &self.header {
-            let unclear = || {
-                Failure::Usage(format!("the header {header:?} is not of the form 'Name: value'"))
-            };
-            let (name, value) = header.split_once(':').ok_or_else(unclear)?;
-            request = request.header(name.trim(), value.trim());
+        for (name, value) in &self.header {
+            request = request.header(name, value);
         }
         if let Some(token) = &client.token {
             request = request.header("nightdesk-token", token);
@@ -105,16 +186,17 @@ impl Sending {
 impl Verb {
     pub(super) async fn run(self, client: &Client) -> Result {
         match self {
-            Verb::List { topic, from, limit, wait, consistency } => {
-                let (topic, wait, consistency) =
-                    (topic::path(&topic), escaped(&wait), escaped(&consistency));
-                let page = client.get(&format!("{topic}/events?from={from}&limit={limit}&wait={wait}&consistency={consistency}")).await?;
-                if client.json {
-                    return output::json(&page);
-                }
-                let columns = ["offset", "id", "received_at", "method", "path", "query"];
-                output::table(&columns, page["events"].as_array().map_or(&[], Vec::as_slice))
+            Verb::List(listing) => {
+                let query = serde_urlencoded::to_string(&listing)
+                    .map_err(|error| Failure::Usage(error.to_string()))?;
+                let page =
+                    client.get(&format!("{}/events?{query}", topic::path(&listing.topic))).await?;
+                output::page(&page, "events", &COLUMNS, client.json)
             }
+            Verb::Tail { topic, from, count } => {
+                tail(client, &topic, from, count.unwrap_or(usize::MAX)).await
+            }
+            Verb::Deliveries(which) => deliveries(client, which).await,
             Verb::Get(which) => output::record(&client.get(&which.path()).await?, client.json),
             Verb::Body(which) => {
                 let body = client.bytes(Method::GET, &(which.path() + "/body"), None).await?;

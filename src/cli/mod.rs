@@ -58,6 +58,8 @@ enum Failure {
     Usage(String),
     Panic(String),
     Other(String),
+    /// The node does not answer, or says to try again.
+    Away(String),
     /// Whoever read the output has had enough.
     OutputClosed,
 }
@@ -87,7 +89,7 @@ impl From<std::io::Error> for Failure {
 pub(crate) fn run() -> ExitCode {
     let (code, message) = match Command::try_parse().map(execute) {
         Ok(Ok(()) | Err(Failure::OutputClosed)) => return ExitCode::SUCCESS,
-        Ok(Err(Failure::Other(message))) => (1, message),
+        Ok(Err(Failure::Other(message) | Failure::Away(message))) => (1, message),
         Ok(Err(Failure::Usage(message))) => (2, message),
         Ok(Err(Failure::Panic(message))) => (70, message),
         Err(usage) => {

@@ -62,3 +62,15 @@ fn grid(rows: Vec<Vec<String>>) -> Result {
     }
     Ok(())
 }
+
+/// One page of the API's, with a hint if there are more.
+pub(super) fn page(page: &Value, key: &str, columns: &[&str], as_json: bool) -> Result {
+    if as_json {
+        return json(page);
+    }
+    table(columns, page[key].as_array().map_or(&[], Vec::as_slice))?;
+    if page["next"].is_u64() && (page["more"] == true || key != "events") {
+        writeln!(io::stderr(), "There is more: add --from {}", page["next"])?;
+    }
+    Ok(())
+}

@@ -34,6 +34,52 @@ pub(super) enum Verb {
     },
     /// Remove a subscription
     Delete(Which),
+    /// Send nothing until it is resumed; its events wait
+    Pause(Which),
+    /// Go on after a pause, or after it was disabled
+    Resume(Which),
+    /// Try what waits for a retry, or probe, now
+    RetryNow(Which),
+    /// Deliver events again
+    #[command(group = clap::ArgGroup::new("what").required(true))]
+    Replay {
+        #[command(flatten)]
+        which: Which,
+        /// The first offset of a range
+        #[arg(long, value_name = "OFFSET", group = "what")]
+        from: Option<u64>,
+        /// Its last [default: the newest]
+        #[arg(long, value_name = "OFFSET", requires = "from")]
+        to: Option<u64>,
+        /// Events, by their ids
+        #[arg(long, alias = "event", value_name = "IDS", value_delimiter = ',', group = "what")]
+        events: Option<Vec<String>>,
+        /// All of its dead letters
+        #[arg(long, group = "what")]
+        dead_letters: bool,
+    },
+    /// Sign with a new secret, and for a while with the old one too
+    RotateSecret {
+        #[command(flatten)]
+        which: Which,
+        /// [default: a random one]
+        #[arg(long)]
+        secret: Option<String>,
+        /// How long the old one signs too [default: 24h]
+        #[arg(long, value_name = "DURATION")]
+        overlap: Option<String>,
+    },
+    /// List a page of its dead letters
+    DeadLetters {
+        #[command(flatten)]
+        which: Which,
+        /// The first offset
+        #[arg(long, default_value_t = 0, value_name = "OFFSET")]
+        from: u64,
+        /// At most 500
+        #[arg(long, default_value_t = 100, value_name = "N")]
+        limit: u64,
+    },
 }
 
 #[derive(clap::Args)]
@@ -59,9 +105,54 @@ pub(super) struct Settings {
     /// The statuses that make a dead letter at once [default: 410]
     #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
     give_up_on: Option<Vec<u16>>,
+    /// The statuses that disable the subscription until it is resumed
+    #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
+    disable_on: Option<Vec<u16>>,
+    /// The statuses that are a delivery [default: any 2xx]
+    #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
+    success: Option<Vec<u16>>,
+    /// resource, strict, none, header:NAME or json:POINTER [default: resource]
+    #[arg(long)]
+    order: Option<String>,
+    /// The most requests a second
+    #[arg(long, value_name = "N")]
+    rate: Option<serde_json::Number>,
+    /// A header to set, as 'Name: value'; give it once for each
+    #[arg(long, short = 'H', value_parser = fields::header)]
+    header: Vec<(String, String)>,
+    /// standard-webhooks, ed25519, provider or none [default: provider on a provider's topic, else standard-webhooks]
+    #[arg(long, value_name = "KIND")]
+    sign: Option<String>,
+    /// The secret to sign with [default: a random one]
+    #[arg(long)]
+    secret: Option<String>,
+    /// Trust the authorities in this PEM file for the subscriber, in place of the system's
+    #[arg(long, value_name = "FILE", value_parser = fields::file_text)]
+    subscriber_ca: Option<String>,
+    /// Only events with one of these methods
+    #[arg(long, value_name = "METHODS", value_delimiter = ',')]
+    filter_methods: Option<Vec<String>>,
+    /// Only events whose path starts so
+    #[arg(long, value_name = "PATH")]
+    filter_path_prefix: Option<String>,
+    /// Only events with this header, as 'Name: value'; give a name again for another value
+    #[arg(long, value_name = "HEADER", value_parser = fields::header)]
+    filter_header: Vec<(String, String)>,
+    /// Only events with this in their JSON body, as /pointer=value; likewise
+    #[arg(long, value_name = "MATCH", value_parser = fields::json_match)]
+    filter_json: Vec<(String, Value)>,
+    /// Put these fields back to their defaults, such as filter,rate
+    #[arg(long, value_name = "FIELDS", value_delimiter = ',')]
+    unset: Vec<String>,
 }
 
 impl Which {
+    async fn act(&self, client: &Client, action: &str, body: Value) -> Result<Value> {
+        client
+            .call(Method::POST, &format!("{}/{action}", self.path()), Some(fields::given(body)))
+            .await
+    }
+
     fn path(&self) -> String {
         format!("{}/{}", collection(&self.topic), escaped(&self.name))
     }
@@ -69,14 +160,32 @@ impl Which {
 
 impl Settings {
     fn body(self, name: &str, start: Option<String>) -> Option<Value> {
-        Some(fields::given(json!({
+        let order = self.order.map(|order| match order.split_once(':') {
+            Some(("json", pointer)) => json!({ "kind": "json", "pointer": pointer }),
+            Some((kind, name)) => json!({ "kind": kind, "name": name }),
+            None => json!({ "kind": order }),
+        });
+        let mut body = fields::given(json!({
             "name": name,
             "url": self.url,
             "start": start.map(|start| start.parse::<u64>().map_or(json!(start), Value::from)),
             "concurrency": self.concurrency,
             "timeout": self.timeout,
-            "retry": { "waits": self.retry_waits, "give_up_on": self.give_up_on },
-        })))
+            "retry": { "waits": self.retry_waits, "give_up_on": self.give_up_on, "disable_on": self.disable_on },
+            "order": order,
+            "rate": self.rate,
+            "success": self.success,
+            "headers": serde_json::Map::from_iter(self.header.into_iter().map(|(name, value)| (name, value.into()))),
+            "sign": { "kind": self.sign },
+            "secret": self.secret,
+            "ca": self.subscriber_ca,
+            "filter": {
+                "methods": self.filter_methods, "path_prefix": self.filter_path_prefix,
+                "headers": fields::lists(self.filter_header), "json": fields::lists(self.filter_json),
+            },
+        }));
+        self.unset.into_iter().for_each(|field| body[field] = Value::Null);
+        Some(body)
     }
 }
 
@@ -110,6 +219,25 @@ impl Verb {
                         settings.body(&which.name, start),
                     )
                     .await?
+            }
+            Verb::Pause(which) => which.act(client, "pause", json!({})).await?,
+            Verb::Resume(which) => which.act(client, "resume", json!({})).await?,
+            Verb::RetryNow(which) => which.act(client, "retry-now", json!({})).await?,
+            Verb::Replay { which, from, to, events, dead_letters } => {
+                let body = json!({ "from": from, "to": to, "events": events, "dead_letters": dead_letters });
+                which.act(client, "replay", body).await?
+            }
+            Verb::RotateSecret { which, secret, overlap } => {
+                which
+                    .act(client, "rotate-secret", json!({ "secret": secret, "overlap": overlap }))
+                    .await?
+            }
+            Verb::DeadLetters { which, from, limit } => {
+                let page = client
+                    .get(&format!("{}/dead-letters?from={from}&limit={limit}", which.path()))
+                    .await?;
+                let columns = ["offset", "id", "method", "path", "attempts", "at", "error"];
+                return output::page(&page, "dead_letters", &columns, client.json);
             }
             Verb::Get(which) => client.get(&which.path()).await?,
             Verb::Update { which, settings } => {

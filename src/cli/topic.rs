@@ -22,9 +22,21 @@ pub(super) enum Verb {
 #[derive(clap::Args)]
 pub(super) struct Settings {
     name: String,
-    /// Who may send: token or open [default: token]
+    /// Who may send: token, open, github, stripe, slack, shopify, twilio, zoom, meta, standard-webhooks or hmac [default: token]
     #[arg(long, value_name = "KIND")]
     accept: Option<String>,
+    /// A provider's secret; give it once for each, the one that signs first
+    #[arg(long, value_name = "TEXT")]
+    secret: Option<Vec<String>>,
+    /// A further field of the provider, such as header=X-Signature; give it once for each
+    #[arg(long, value_name = "FIELD=VALUE", value_parser = |text: &str| text.split_once('=').map(|(a, b)| (a.to_owned(), b.to_owned())).ok_or("it has no ="))]
+    accept_option: Vec<(String, String)>,
+    /// Answer these too: microsoft-graph, cloudevents
+    #[arg(long, value_delimiter = ',')]
+    handshakes: Option<Vec<String>>,
+    /// How long the record of deliveries is kept [default: 7d]
+    #[arg(long, value_name = "DURATION")]
+    delivery_retention: Option<String>,
     /// When a sender is answered: quorum, fleet or received [default: quorum]
     #[arg(long)]
     ack: Option<String>,
@@ -50,9 +62,13 @@ pub(super) struct Settings {
 
 impl Settings {
     fn body(&self) -> Option<Value> {
+        let mut accept = json!({ "kind": self.accept, "secrets": self.secret });
+        self.accept_option.iter().for_each(|(field, value)| accept[field] = json!(value));
         Some(fields::given(json!({
             "name": self.name,
-            "accept": { "kind": self.accept },
+            "accept": accept,
+            "handshakes": self.handshakes,
+            "delivery_retention": self.delivery_retention,
             "ack": self.ack,
             "retention": self.retention,
             "max_body": self.max_body,

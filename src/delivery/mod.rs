@@ -10,7 +10,7 @@ use nightdesk_actors::{Address, StartError, System};
 
 use crate::catalog::Notice;
 use crate::consensus::{Group, Role};
-use crate::model::{Offset, SubscriptionId, TopicId};
+use crate::model::{Entropy, Offset, SubscriptionId, TopicId};
 use crate::storage::{Follower, Store};
 
 struct Delivery {
@@ -35,24 +35,41 @@ trait Subscribers: Send {
     fn start(&mut self, key: Key) -> bool;
     /// Lets it finish what it is sending, and save its progress.
     fn stop(&mut self, key: Key);
+    /// Hands it what operators have asked of it.
+    fn errands(&self, key: Key);
     /// Tells those of a topic which offsets it keeps.
     fn range(&self, topic: TopicId, first: Offset, next: Offset);
 }
 
 impl Follower for Address<Delivery> {
     fn notice(&self, notice: Notice) {
-        if matches!(notice, Notice::Range { subscribed: true, .. } | Notice::Subscription(..)) {
+        if matches!(
+            notice,
+            Notice::Range { subscribed: true, .. } | Notice::Subscription(..) | Notice::Errand(..)
+        ) {
             self.tell(Request::Notice(notice));
         }
     }
 }
 
-pub(crate) async fn start(system: &System, store: Store, group: Group) -> Result<(), StartError> {
+pub(crate) async fn start(
+    system: &System,
+    store: Store,
+    group: Group,
+    entropy: Entropy,
+) -> Result<(), StartError> {
     let actor = system.actor();
     store.follow(actor.address());
     let started = actor.start(move |scope| {
         group.report_to(scope, Request::Role);
-        Delivery { subscribers: Box::new(roster::Roster::new(scope, store.clone(), group.clone())) }
+        Delivery {
+            subscribers: Box::new(roster::Roster::new(
+                scope,
+                store.clone(),
+                group.clone(),
+                entropy.clone(),
+            )),
+        }
     });
     started.await.map(drop)
 }

@@ -4,35 +4,33 @@ use std::collections::BTreeMap;
 
 use nightdesk_actors::{Address, Scope};
 
-use super::subscriber::{self, Brief, Report, Subscriber};
+use super::subscriber::{Brief, Means, Report, Subscriber};
 use super::{Delivery, Key, Request, Subscribers};
 use crate::consensus::Group;
-use crate::model::{Offset, SubscriptionId, TopicId};
+use crate::model::{Entropy, Offset, SubscriptionId, TopicId};
 use crate::storage::Store;
 
 pub(super) struct Roster {
     scope: Scope<Delivery>,
-    store: Store,
-    group: Group,
-    connectors: subscriber::Connectors,
+    means: Means,
     children: BTreeMap<Key, Address<Subscriber>>,
 }
 
 impl Roster {
-    pub(super) fn new(scope: &Scope<Delivery>, store: Store, group: Group) -> Self {
-        Roster {
-            scope: scope.clone(),
-            store,
-            group,
-            connectors: Default::default(),
-            children: BTreeMap::new(),
-        }
+    pub(super) fn new(
+        scope: &Scope<Delivery>,
+        store: Store,
+        group: Group,
+        entropy: Entropy,
+    ) -> Self {
+        let means = Means { store, group, entropy, connectors: Default::default() };
+        Roster { scope: scope.clone(), means, children: BTreeMap::new() }
     }
 }
 
 impl Subscribers for Roster {
     fn all(&self) -> Vec<Key> {
-        let catalog = self.store.catalog();
+        let catalog = self.means.store.catalog();
         catalog
             .topics("")
             .flat_map(|topic| topic.subscriptions.values().map(|it| (topic.id, it.id)))
@@ -40,7 +38,7 @@ impl Subscribers for Roster {
     }
 
     fn start(&mut self, key: Key) -> bool {
-        let catalog = self.store.catalog();
+        let catalog = self.means.store.catalog();
         let brief = catalog
             .topic(key.0)
             .and_then(|topic| Some(Brief::new(topic, topic.subscription_by_id(key.1)?)));
@@ -48,10 +46,8 @@ impl Subscribers for Roster {
             self.children.remove(&key);
             return false;
         };
-        let (store, group, connectors) =
-            (self.store.clone(), self.group.clone(), self.connectors.clone());
-        let build =
-            move |scope: &_| Subscriber::new(scope, brief.clone(), &store, &group, &connectors);
+        let means = self.means.clone();
+        let build = move |scope: &_| Subscriber::new(scope, brief.clone(), &means);
         self.children.insert(key, self.scope.child(build, Request::Ended(key)));
         true
     }
@@ -59,6 +55,14 @@ impl Subscribers for Roster {
     fn stop(&mut self, key: Key) {
         if let Some(child) = self.children.remove(&key) {
             child.stop();
+        }
+    }
+
+    fn errands(&self, key: Key) {
+        let catalog = self.means.store.catalog();
+        let subscription = catalog.topic(key.0).and_then(|it| it.subscription_by_id(key.1));
+        if let Some((child, subscription)) = self.children.get(&key).zip(subscription) {
+            child.tell(Report::Errands(subscription.errands.clone()));
         }
     }
 

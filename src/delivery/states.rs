@@ -79,6 +79,9 @@ impl State<Delivery> for Active {
             Message(Request::Notice(Notice::Range { topic, first, next, .. })) => {
                 delivery.subscribers.range(topic, first, next)
             }
+            Message(Request::Notice(Notice::Errand(topic, id))) => {
+                delivery.subscribers.errands((topic, id))
+            }
             // New settings take effect through a new actor, which goes on from the saved progress.
             Message(Request::Notice(Notice::Subscription(topic, id)))
                 if running.alive.contains(&(topic, id)) =>

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, Request, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::problem::Problem;
 use crate::model::{TopicSpec, limits};
+use crate::signatures::Greeting;
 use crate::topics::{Desk, Intake, Peer, Receipt};
 
 pub(super) const PREFIX: &str = "/in/";
@@ -21,10 +22,16 @@ pub(super) async fn take(desk: &Desk, request: Request<Incoming>, address: &str)
         let (head, body) = request.into_parts();
         let path = head.uri.path().strip_prefix(PREFIX).unwrap_or_default();
         let (topic, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+        if let Some(greeting) = desk.greet(topic, &head).await? {
+            return Ok(greet(greeting));
+        }
         let mut intake = desk.admit(topic, rest, &head, Peer::Remote { address }).await?;
         // It holds on to the connection's buffer.
         drop(head);
         receive(&mut intake, body).await?;
+        if let Some(greeting) = intake.prove().await? {
+            return Ok(greet(greeting));
+        }
         let spec = intake.spec.clone();
         Ok::<_, Problem>(reply(&spec, intake.submit().await?))
     };
@@ -62,8 +69,23 @@ async fn receive(intake: &mut Intake<'_>, mut body: Incoming) -> Result<(), Prob
     Ok(())
 }
 
+fn greet(greeting: Greeting) -> Response {
+    let typed = |kind, body| {
+        ([(CONTENT_TYPE, kind), (X_CONTENT_TYPE_OPTIONS, "nosniff")], body).into_response()
+    };
+    match greeting {
+        Greeting::Text(text) => typed("text/plain", text),
+        Greeting::Json(json) => typed("application/json", json),
+        Greeting::AllowedOrigin(origin) => {
+            let others =
+                [("webhook-allowed-rate", "*"), ("allow", "OPTIONS, POST, PUT, PATCH, DELETE")];
+            ([("webhook-allowed-origin", origin)], others).into_response()
+        }
+    }
+}
+
 fn reply(
-    TopicSpec { reply, .. }: &TopicSpec,
+    spec @ TopicSpec { reply, .. }: &TopicSpec,
     Receipt { id, offset, duplicate }: Receipt,
 ) -> Response {
     let (usual_type, body) = match (&reply.body, offset) {
@@ -75,7 +97,8 @@ fn reply(
         }
     };
     let mut response = Response::new(Body::from(body));
-    *response.status_mut() = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::ACCEPTED);
+    *response.status_mut() =
+        StatusCode::from_u16(spec.reply_status()).unwrap_or(StatusCode::ACCEPTED);
     let chosen_type = reply.content_type.as_ref().and_then(|it| it.parse().ok());
     response
         .headers_mut()

@@ -48,10 +48,11 @@ impl From<Rejection> for Problem {
         let status = match rejection {
             Invalid(invalid) => return invalid.into(),
             Malformed(_) => StatusCode::BAD_REQUEST,
-            Unauthorized => StatusCode::UNAUTHORIZED,
+            Unauthorized | Forged(_) => StatusCode::UNAUTHORIZED,
+            BuiltIn => StatusCode::FORBIDDEN,
             NoTopic(_) | NoSubscription(_) | NoEvent(_) => StatusCode::NOT_FOUND,
             Method => StatusCode::METHOD_NOT_ALLOWED,
-            Exists(_) | Raced => StatusCode::CONFLICT,
+            Exists(_) | Raced | Busy => StatusCode::CONFLICT,
             TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             KeyReused => StatusCode::UNPROCESSABLE_ENTITY,

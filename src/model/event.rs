@@ -29,6 +29,11 @@ impl Event {
         Record::parse(&self.bytes).expect("it was parsed when the event was made")
     }
 
+    /// Whether the API hides the value of this header.
+    pub(crate) fn is_masked(header: &str) -> bool {
+        matches!(header, "authorization" | "cookie")
+    }
+
     /// The size of its record.
     pub(crate) fn size(&self) -> usize {
         self.bytes.len()

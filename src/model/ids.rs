@@ -114,6 +114,26 @@ impl Offset {
     }
 }
 
+impl TopicId {
+    const BUILT_IN: u64 = 1 << 60;
+    const JOURNALS: [u64; 2] = [1 << 61, 1 << 62];
+    pub(crate) const ALERTS: TopicId = TopicId(Self::BUILT_IN);
+
+    /// The hidden topics that hold its record of deliveries: prompt attempts, and late ones.
+    pub(crate) fn journals(self) -> [TopicId; 2] {
+        Self::JOURNALS.map(|mark| TopicId(self.0 | mark))
+    }
+
+    pub(crate) fn is_journal(self) -> bool {
+        self.0 >= Self::JOURNALS[0]
+    }
+
+    /// Whether users could see it at this position.
+    pub(crate) fn is_shown_at(self, position: LogIndex) -> bool {
+        self.0 & !Self::BUILT_IN <= position.0
+    }
+}
+
 impl LogIndex {
     pub(crate) fn next(self) -> Self {
         LogIndex(self.0 + 1)
@@ -170,6 +190,9 @@ impl Caller {
     pub(crate) const ANONYMOUS: Caller = Caller(u64::MAX);
     /// The program that the node runs in.
     pub(crate) const HOST: Caller = Caller(u64::MAX - 1);
+
+    /// It came with the signature of the topic's provider.
+    pub(crate) const SIGNED: Caller = Caller(u64::MAX - 2);
 
     /// The holder of the token that this entry made.
     pub(crate) fn with_token(made_by: LogIndex) -> Self {

@@ -12,6 +12,8 @@ pub(crate) const DEFAULT_MAX_BODY_BYTES: u64 = 25 * MIB as u64;
 pub(crate) const MAX_BODY_BYTES: u64 = 100 * MIB as u64;
 pub(crate) const API_BODY_BYTES: usize = 64 * KIB;
 pub(crate) const REPLY_BODY_BYTES: usize = 16 * KIB;
+/// How far from now the time in a provider's signature may be.
+pub(crate) const SIGNATURE_AGE: Duration = Duration::from_secs(300);
 pub(crate) const BACKLOG: u32 = 4096;
 pub(crate) const CONNECTIONS: usize = 16_384;
 /// Longer than the 60 s after which most load balancers give up an idle connection themselves.
@@ -41,6 +43,8 @@ pub(crate) const ANSWER_MEMORY: Duration = Duration::from_secs(600);
 pub(crate) const PAGE_EVENTS: usize = 500;
 pub(crate) const PAGE_BYTES: usize = 4 * MIB;
 pub(crate) const LONG_POLL: Duration = Duration::from_secs(300);
+pub(crate) const SEARCH_EVENTS: u64 = 10_000;
+pub(crate) const SEARCH_BYTES: usize = 32 * MIB;
 pub(crate) const READ_THREADS: usize = 2;
 
 // The log.
@@ -83,7 +87,21 @@ pub(crate) const FIRST_PROBE: Duration = Duration::from_secs(1);
 pub(crate) const SLOWEST_PROBE: Duration = Duration::from_secs(5);
 /// How long a subscriber that refuses events is probed at the first pace.
 pub(crate) const EAGER_PROBES: Duration = Duration::from_secs(300);
-pub(crate) const SAVE_DELAY: Duration = Duration::from_millis(25);
+pub(crate) const SAVE_DELAY: Duration = Duration::from_millis(100);
+pub(crate) const RECORDED_RESPONSE_BYTES: usize = KIB;
+pub(crate) const PROMPT_ATTEMPT: Duration = Duration::from_secs(10);
+pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(86_400);
+/// How much of its rate a subscription may make up for at once, since timers are coarse.
+pub(crate) const RATE_SLACK: Duration = Duration::from_millis(5);
+/// Runs of consecutive offsets. Beyond that the oldest leave the list, and stay in the record.
+pub(crate) const DEAD_RUNS: usize = 65_536;
+pub(crate) const REPLAY_RUNS: usize = 131_072;
+pub(crate) const REPLAY_EVENTS: usize = 1000;
+/// Actions that its actor has not taken up yet.
+pub(crate) const ERRANDS: usize = 64;
+pub(crate) const SECRETS: usize = 8;
+pub(crate) const OVERLAP: Duration = Duration::from_secs(86_400);
+pub(crate) const POINTER_STEPS: usize = 32;
 pub(crate) const FINISH_DELIVERIES: Duration = Duration::from_secs(2);
 
 // Between nodes.
@@ -137,3 +155,9 @@ pub(crate) const BEHIND: Duration = Duration::from_secs(1);
 /// Changes of topics that are remembered while the tip is held.
 pub(crate) const PAST_CHANGES: usize = 262_144;
 pub(crate) const REDIS_SILENCE: Duration = Duration::from_secs(1);
+
+// Alerts.
+pub(crate) const LOST_AFTER_SECONDS: u32 = 5;
+/// Or a tenth of the disk, if that is less.
+pub(crate) const LOW_DISK_BYTES: u64 = 10 << 30;
+pub(crate) const ALERT_REPEAT: Duration = Duration::from_secs(3600);

@@ -1,21 +1,32 @@
 //! Plain data and limits. Nothing here decides or does anything.
 
+mod accept;
+mod alert;
+mod attempt;
 mod entry;
 mod event;
+mod filter;
 mod held;
 mod identity;
 mod ids;
 pub(crate) mod limits;
 mod name;
+mod offsets;
+mod order;
 mod record;
+mod secret;
 mod subscription;
 mod time;
 mod topic;
 
+pub(crate) use accept::{Accept, Algorithm, Encoding, Handshake};
+pub(crate) use alert::{Alert, News};
+pub(crate) use attempt::AttemptRecord;
 pub(crate) use entry::{
     Entry, FORMAT_LEVEL, FRAME_HEADER_BYTES, Kind, LogId, Member, Members, Vote,
 };
 pub use event::{Event, Page};
+pub(crate) use filter::{Filter, json_at};
 pub(crate) use held::Held;
 pub(crate) use identity::{Authority, Identity};
 pub(crate) use ids::{
@@ -23,10 +34,13 @@ pub(crate) use ids::{
 };
 pub use ids::{EventId, Offset};
 pub(crate) use name::Name;
-pub(crate) use record::{DedupeKey, Method, Record, RecordBuilder};
-pub(crate) use subscription::{Order, OrderKey, Start, SubscriberUrl, SubscriptionSpec};
+pub(crate) use offsets::Offsets;
+pub(crate) use order::{Order, OrderKey};
+pub(crate) use record::{Dedupe, DedupeKey, Method, Record, RecordBuilder};
+pub(crate) use secret::Secret;
+pub(crate) use subscription::{Sign, Start, SubscriberUrl, SubscriptionSpec};
 pub(crate) use time::{Period, Timestamp};
-pub(crate) use topic::{Accept, Ack, TopicSpec};
+pub(crate) use topic::{Ack, TopicSpec};
 
 /// A setting that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,9 +55,17 @@ impl Invalid {
         Invalid { field: field.into(), problem: problem.to_string() }
     }
 
-    fn unless(fine: bool, field: &str, problem: impl ToString) -> Result<(), Invalid> {
+    pub(crate) fn unless(fine: bool, field: &str, problem: impl ToString) -> Result<(), Invalid> {
         if fine { Ok(()) } else { Err(Invalid::new(field, problem)) }
     }
+}
+
+fn check_header_name(field: &str, name: &str) -> Result<(), Invalid> {
+    Invalid::unless(
+        name.parse::<http::HeaderName>().is_ok(),
+        field,
+        format!("{name:?} is not the name of a header"),
+    )
 }
 
 /// The first `N` bytes of the SHA-256 of `parts`. Each is hashed with its length, so that no two

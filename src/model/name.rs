@@ -3,7 +3,10 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use super::Invalid;
 use super::ids::as_text;
+
+const RULE: &str = "a name has 1 to 128 letters, digits, dots, hyphens and underscores, and starts with a letter or a digit";
 
 /// The name of a topic, a subscription or a user. It is safe in a path and in a header.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,19 +15,28 @@ pub(crate) struct Name(Arc<str>);
 impl FromStr for Name {
     type Err = String;
 
+    /// It takes our own names too. Whatever gives a new thing a name must [`check`](Name::check) it.
     fn from_str(text: &str) -> Result<Self, String> {
-        let fine = text.len() <= 128
-            && text.starts_with(|first: char| first.is_ascii_alphanumeric())
+        let fine = text.len() <= if text.starts_with('_') { 160 } else { 128 }
+            && text.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
             && text.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
-        fine.then(|| Name(text.into())).ok_or_else(|| {
-            "a name has 1 to 128 letters, digits, dots, hyphens and underscores, \
-             and starts with a letter or a digit"
-                .into()
-        })
+        fine.then(|| Name(text.into())).ok_or_else(|| RULE.into())
     }
 }
 
 impl Name {
+    pub(crate) fn own(text: &str) -> Self {
+        Name(text.into())
+    }
+
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.0.starts_with('_')
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Invalid> {
+        Invalid::unless(!self.is_built_in(), "name", RULE)
+    }
+
     pub(crate) fn as_str(&self) -> &str {
         &self.0
     }

@@ -107,6 +107,13 @@ impl<'a> Record<'a> {
         crc32fast::hash(&self.bytes[8..]) == self.checksum
     }
 
+    /// The first of this name.
+    pub(crate) fn header(self, name: &str) -> Option<&'a [u8]> {
+        self.headers()
+            .find(|(it, _)| it.eq_ignore_ascii_case(name.as_bytes()))
+            .map(|(_, value)| value)
+    }
+
     pub(crate) fn headers(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
         let mut rest = self.headers;
         std::iter::from_fn(move || {
@@ -165,14 +172,46 @@ impl RecordBuilder {
         self.bytes.len() - self.body_start
     }
 
-    pub(crate) fn finish(mut self, id: EventId, key: Option<DedupeKey>) -> Vec<u8> {
+    /// What it has so far, with no id.
+    pub(crate) fn view(&self) -> Record<'_> {
+        let (head, body) = self.bytes[FIXED_BYTES..].split_at(self.body_start - FIXED_BYTES);
+        let (path, rest) = head.split_at(self.path_len);
+        let (query, headers) = rest.split_at(self.query_len.unwrap_or(0));
+        let &RecordBuilder { topic, caller, method, .. } = self;
+        Record {
+            bytes: &[],
+            checksum: 0,
+            topic,
+            id: EventId([0; 16]),
+            caller,
+            method,
+            path,
+            query: self.query_len.map(|_| query),
+            headers,
+            body,
+            dedupe: None,
+        }
+    }
+
+    /// For a key that may be used again only with this very request.
+    pub(crate) fn bound_to(&self, key: DedupeKey) -> Dedupe {
+        let Record { method, path, query, body, .. } = self.view();
+        Dedupe {
+            key,
+            fingerprint: digest(&[
+                &[method as u8, query.is_some().into()],
+                path,
+                query.unwrap_or_default(),
+                body,
+            ]),
+        }
+    }
+
+    pub(crate) fn finish(mut self, id: EventId, dedupe: Option<Dedupe>) -> Vec<u8> {
         let query_len = self.query_len.unwrap_or(0);
         let headers_start = FIXED_BYTES + self.path_len + query_len;
         let mut flags = if self.query_len.is_some() { HAS_QUERY } else { 0 };
-        if let Some(key) = key {
-            let (path, query) = self.bytes[FIXED_BYTES..headers_start].split_at(self.path_len);
-            let body = &self.bytes[self.body_start..];
-            let fingerprint: [u8; 16] = digest(&[&[self.method as u8, flags], path, query, body]);
+        if let Some(Dedupe { key, fingerprint }) = dedupe {
             self.bytes.put_slice(&key.0);
             self.bytes.put_slice(&fingerprint);
             flags |= HAS_DEDUPE;
@@ -204,7 +243,8 @@ mod tests {
         builder.header("x", b"");
         builder.body(b"\0bo");
         builder.body(b"dy");
-        builder.finish(EventId::new(5, 6), Some(DedupeKey([7; 16])))
+        let dedupe = builder.bound_to(DedupeKey([7; 16]));
+        builder.finish(EventId::new(5, 6), Some(dedupe))
     }
 
     #[test]

@@ -1,13 +1,14 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
 use http::Uri;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Number, Value};
 
 use super::ids::as_text;
-use super::{Event, Invalid, Method, Name, Offset, Period, Timestamp, digest, limits};
+use super::{Filter, Invalid, Name, Offset, Order, Period, Timestamp, check_header_name, limits};
 
 /// A subscription's settings, the same in the API and in the log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,16 +20,30 @@ pub(crate) struct SubscriptionSpec {
     kind: SubscriptionKind,
     #[serde(default)]
     pub(crate) start: Start,
-    #[serde(default = "default_order")]
+    #[serde(default)]
     pub(crate) order: Order,
     #[serde(default = "default_concurrency")]
     pub(crate) concurrency: u32,
+    /// Requests a second.
+    #[serde(default)]
+    rate: Option<Number>,
     #[serde(default = "default_timeout")]
     pub(crate) timeout: Period,
     #[serde(default)]
     pub(crate) retry: Retry,
-    #[serde(default = "default_sign")]
-    sign: Sign,
+    /// `None` is any 2xx.
+    #[serde(default)]
+    success: Option<Vec<u16>>,
+    #[serde(default)]
+    pub(crate) filter: Option<Filter>,
+    #[serde(default)]
+    pub(crate) headers: BTreeMap<String, String>,
+    /// `None` follows the topic, and is settled before it is stored.
+    #[serde(default)]
+    pub(crate) sign: Option<Sign>,
+    /// Authorities in PEM, to trust in place of the system's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ca: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,30 +55,11 @@ enum SubscriptionKind {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
-enum Sign {
+pub(crate) enum Sign {
+    StandardWebhooks {},
+    Ed25519 {},
+    Provider {},
     None {},
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
-pub(crate) enum Order {
-    Resource {},
-}
-
-/// Events with the same key are delivered one at a time, in order. Two that collide only wait.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(transparent)]
-pub(crate) struct OrderKey(u64);
-
-impl Order {
-    /// `None` for an event that need wait for no other.
-    pub(crate) fn key_of(&self, event: &Event) -> Option<OrderKey> {
-        let record = event.record();
-        match self {
-            Order::Resource {} if record.method == Method::Post => None,
-            Order::Resource {} => Some(OrderKey(u64::from_le_bytes(digest(&[record.path])))),
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +67,7 @@ impl Order {
 pub(crate) struct Retry {
     pub(crate) waits: Vec<Period>,
     pub(crate) give_up_on: Vec<u16>,
+    pub(crate) disable_on: Vec<u16>,
 }
 
 impl Default for Retry {
@@ -78,12 +75,8 @@ impl Default for Retry {
         const HOUR: u64 = 3600;
         let waits = [5, 300, 1800, 2 * HOUR, 5 * HOUR, 10 * HOUR, 14 * HOUR, 20 * HOUR, 24 * HOUR];
         let waits = waits.map(|seconds| Duration::from_secs(seconds).into());
-        Retry { waits: waits.into(), give_up_on: vec![410] }
+        Retry { waits: waits.into(), give_up_on: vec![410], disable_on: Vec::new() }
     }
-}
-
-fn default_order() -> Order {
-    Order::Resource {}
 }
 
 fn default_concurrency() -> u32 {
@@ -94,26 +87,94 @@ fn default_timeout() -> Period {
     Duration::from_secs(30).into()
 }
 
-fn default_sign() -> Sign {
-    Sign::None {}
-}
-
 impl SubscriptionSpec {
+    /// It is not signed.
     pub(crate) fn new(name: Name, url: SubscriberUrl) -> Self {
         SubscriptionSpec {
             name,
             url,
             kind: SubscriptionKind::Push,
             start: Start::Latest,
-            order: default_order(),
+            order: Order::default(),
+            rate: None,
+            success: None,
+            filter: None,
+            headers: BTreeMap::new(),
+            ca: None,
             concurrency: default_concurrency(),
             timeout: default_timeout(),
             retry: Retry::default(),
-            sign: default_sign(),
+            sign: Some(Sign::None {}),
         }
     }
 
+    pub(crate) fn is_success(&self, status: u16) -> bool {
+        self.success.as_ref().map_or((200..300).contains(&status), |all| all.contains(&status))
+    }
+
+    pub(crate) fn wants(&self, event: &super::Event) -> bool {
+        self.filter.as_ref().is_none_or(|it| it.matches(event))
+    }
+
+    /// The least time between two requests.
+    pub(crate) fn interval(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.rate.as_ref()?.as_f64()?.recip()).ok()
+    }
+
+    fn check_headers(&self) -> Result<(), Invalid> {
+        const OURS: [&str; 8] = [
+            "connection",
+            "content-length",
+            "expect",
+            "keep-alive",
+            "te",
+            "trailer",
+            "transfer-encoding",
+            "upgrade",
+        ];
+        let mut seen = Vec::new();
+        for (name, value) in &self.headers {
+            check_header_name("headers", name)?;
+            let lower = name.to_ascii_lowercase();
+            // A token of ours is the one such header that a subscriber, another node, may need.
+            let is_ours = OURS.contains(&&*lower)
+                || lower.starts_with("nightdesk-") && lower != "nightdesk-token";
+            Invalid::unless(!is_ours, "headers", format!("{name} belongs to the delivery itself"))?;
+            Invalid::unless(!seen.contains(&lower), "headers", format!("{name} is there twice"))?;
+            Invalid::unless(
+                value.parse::<http::HeaderValue>().is_ok(),
+                "headers",
+                format!("the value of {name} has a control character"),
+            )?;
+            seen.push(lower);
+        }
+        Ok(())
+    }
+
     pub(crate) fn check(&self) -> Result<(), Invalid> {
+        self.name.check()?;
+        self.order.check()?;
+        self.filter.iter().try_for_each(Filter::check)?;
+        Invalid::unless(
+            self.headers.len() <= limits::HEADERS,
+            "headers",
+            format!("must have at most {}", limits::HEADERS),
+        )?;
+        self.check_headers()?;
+        let paced = self
+            .rate
+            .as_ref()
+            .and_then(Number::as_f64)
+            .is_none_or(|rate| (0.0001..=1e6).contains(&rate));
+        Invalid::unless(paced, "rate", "must be 0.0001 to 1000000 requests a second")?;
+        let counts = |all: &Vec<u16>| {
+            !all.is_empty() && all.iter().all(|it| (200..600).contains(it) && *it != 508)
+        };
+        Invalid::unless(
+            self.success.iter().all(counts),
+            "success",
+            "must list statuses from 200 to 599, and not 508, which is a loop",
+        )?;
         let most = limits::CONCURRENCY;
         let problem = format!("must be 1 to {most}");
         Invalid::unless((1..=most).contains(&self.concurrency), "concurrency", problem)?;
@@ -121,8 +182,17 @@ impl SubscriptionSpec {
         let most = limits::RETRY_WAITS;
         let problem = format!("must have at most {most} waits");
         Invalid::unless(self.retry.waits.len() <= most, "retry.waits", problem)?;
-        let failures = self.retry.give_up_on.iter().all(|status| (300..600).contains(status));
-        Invalid::unless(failures, "retry.give_up_on", "a status here must be 300 to 599")
+        let lists = [
+            ("retry.give_up_on", &self.retry.give_up_on),
+            ("retry.disable_on", &self.retry.disable_on),
+        ];
+        lists.into_iter().try_for_each(|(field, all)| {
+            Invalid::unless(
+                all.iter().all(|it| (300..600).contains(it)),
+                field,
+                "a status here must be 300 to 599",
+            )
+        })
     }
 }
 

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Invalid, Name, Period, limits};
+use super::{Accept, Handshake, Invalid, Name, Period, limits};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -19,6 +19,8 @@ pub(crate) struct TopicSpec {
     pub(crate) ack: Ack,
     #[serde(default = "default_retention")]
     pub(crate) retention: Period,
+    #[serde(default = "default_retention")]
+    pub(crate) delivery_retention: Period,
     #[serde(default = "default_max_body")]
     pub(crate) max_body: u64,
     /// `None` follows the retention.
@@ -26,20 +28,8 @@ pub(crate) struct TopicSpec {
     pub(crate) dedupe_window: Option<Period>,
     #[serde(default)]
     pub(crate) reply: ReplySpec,
-}
-
-// Variants with braces, since serde lets a unit variant have unknown fields.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
-pub(crate) enum Accept {
-    Token {},
-    Open {},
-}
-
-impl Default for Accept {
-    fn default() -> Self {
-        Accept::Token {}
-    }
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) handshakes: Vec<Handshake>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,21 +42,16 @@ pub(crate) enum Ack {
 }
 
 /// What a sender is told when its event has been taken.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ReplySpec {
-    pub(crate) status: u16,
+    /// `None` follows who sends.
+    status: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) content_type: Option<String>,
     /// `None` is the receipt, with the event's id and offset.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) body: Option<String>,
-}
-
-impl Default for ReplySpec {
-    fn default() -> Self {
-        ReplySpec { status: 202, content_type: None, body: None }
-    }
 }
 
 fn default_retention() -> Period {
@@ -84,6 +69,8 @@ impl TopicSpec {
             accept: Accept::default(),
             ack: Ack::default(),
             retention: default_retention(),
+            delivery_retention: default_retention(),
+            handshakes: Vec::new(),
             max_body: default_max_body(),
             dedupe_window: None,
             reply: ReplySpec::default(),
@@ -91,17 +78,34 @@ impl TopicSpec {
     }
 
     pub(crate) fn dedupe_length(&self) -> Duration {
-        self.dedupe_window.as_ref().map_or(self.retention.length().min(DAY), Period::length)
+        // GitHub repeats an event only when someone asks it to.
+        let usual = if let Accept::Github { .. } = self.accept { Duration::ZERO } else { DAY };
+        self.dedupe_window.as_ref().map_or(self.retention.length().min(usual), Period::length)
+    }
+
+    /// Some providers take nothing but 200 for a success.
+    pub(crate) fn reply_status(&self) -> u16 {
+        self.reply.status.unwrap_or(if self.accept.is_provider() { 200 } else { 202 })
     }
 
     pub(crate) fn check(&self) -> Result<(), Invalid> {
         let TopicSpec { retention, max_body, reply, .. } = self;
         Invalid::unless(retention.length().as_secs() >= 1, "retention", "must be at least 1s")?;
+        Invalid::unless(
+            self.delivery_retention.length().as_secs() >= 1,
+            "delivery_retention",
+            "must be at least 1s",
+        )?;
+        self.accept.check()?;
         let most = limits::MAX_BODY_BYTES;
         Invalid::unless(*max_body <= most, "max_body", format!("must be at most {most}"))?;
         let problem = format!("must be at most the retention, {retention}");
         Invalid::unless(self.dedupe_length() <= retention.length(), "dedupe_window", problem)?;
-        Invalid::unless((200..300).contains(&reply.status), "reply.status", "must be 200 to 299")?;
+        Invalid::unless(
+            (200..300).contains(&self.reply_status()),
+            "reply.status",
+            "must be 200 to 299",
+        )?;
         let plain = |text: &String| text.bytes().all(|byte| (b' '..=b'~').contains(&byte));
         let problem = "must be printable ASCII";
         Invalid::unless(reply.content_type.iter().all(plain), "reply.content_type", problem)?;

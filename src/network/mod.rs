@@ -6,6 +6,7 @@ mod handle;
 mod hello;
 mod inbound;
 mod peer;
+mod pem;
 mod session;
 mod states;
 mod switchboard;
@@ -24,6 +25,7 @@ use nightdesk_actors::{Policy, StartError, System};
 pub(crate) use self::frame::Route;
 pub(crate) use self::handle::{Lane, Network};
 pub(crate) use self::hello::{Fault, Hello};
+pub(crate) use self::pem::authorities_in;
 pub(crate) use self::session::CallError;
 pub(crate) use self::tls::{Credentials, Pin};
 #[cfg(test)]

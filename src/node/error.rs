@@ -104,11 +104,11 @@ impl From<Rejection> for Error {
     fn from(rejection: Rejection) -> Self {
         use Rejection::*;
         let kind = match rejection {
-            Invalid(_) | Malformed(_) | Unauthorized | Method | TooLarge(_) | HeadTooLarge
-            | Loop(_) => ErrorKind::Invalid,
+            Invalid(_) | Malformed(_) | Unauthorized | Forged(_) | BuiltIn | Method
+            | TooLarge(_) | HeadTooLarge | Loop(_) => ErrorKind::Invalid,
             NoTopic(_) | NoSubscription(_) | NoEvent(_) => ErrorKind::NotFound,
             Exists(_) | KeyReused => ErrorKind::Conflict,
-            Raced | Overloaded | Unavailable | Fleet(_) => ErrorKind::Unavailable,
+            Raced | Busy | Overloaded | Unavailable | Fleet(_) => ErrorKind::Unavailable,
             Unknown | NotReadable(_) => ErrorKind::OutcomeUnknown,
             Storage(_) => ErrorKind::Storage,
         };

@@ -161,5 +161,5 @@ async fn forward(desk: &Desk, url: SubscriberUrl) -> Result<(), Rejection> {
         }
         Err(other) => return Err(other),
     };
-    desk.put_subscription(default, spec, expect).await.map(drop)
+    desk.put_subscription(default, spec, None, expect).await.map(drop)
 }

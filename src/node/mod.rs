@@ -123,9 +123,15 @@ impl Node {
             peering.fleet_lease,
         )
         .await?;
-        let desk =
-            crate::topics::start(system, store.clone(), group.clone(), tip, entropy, chunk_bytes)
-                .await?;
+        let desk = crate::topics::start(
+            system,
+            store.clone(),
+            group.clone(),
+            tip,
+            entropy.clone(),
+            chunk_bytes,
+        )
+        .await?;
         let mut desk = founding::start(system, desk, config.clone(), forward_to).await?;
         if leads_alone {
             // It ends too if the System stops, and what follows then says why.
@@ -133,7 +139,8 @@ impl Node {
                 tokio::time::timeout(limits::JOIN, desk.founded.wait_for(|founded| *founded)).await;
         }
         if config.delivery {
-            delivery::start(system, store, group).await?;
+            delivery::start(system, store, group, entropy).await?;
+            crate::alerts::start(system, desk.clone()).await?;
         }
         if let Some(listener) = listener {
             http::start(system, listener, desk.clone(), office, keeper).await?;

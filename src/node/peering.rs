@@ -69,7 +69,7 @@ impl Peering {
         self.advertise.iter().try_for_each(|address| check_address("advertise", address))?;
         self.peers.iter().try_for_each(|address| check_address("peers", address))?;
         self.name.iter().try_for_each(|name| {
-            name.parse::<Name>().map(drop).map_err(|problem| Invalid::new("name", problem))
+            name.parse::<Name>().map_err(|problem| Invalid::new("name", problem))?.check()
         })?;
         if !(Duration::from_millis(50)..=Duration::from_secs(60)).contains(&self.election_timeout) {
             return Err(Invalid::new("election_timeout", "must be 50ms to 60s"));

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::Error;
-use crate::catalog::{Change, Expect};
+use crate::catalog::Expect;
 use crate::model::{
-    Accept, Invalid, Name, Offset, Page, Start, SubscriptionSpec, TopicSpec, limits,
+    Accept, Invalid, Name, Offset, Page, Secret, Sign, Start, SubscriptionSpec, TopicSpec, limits,
 };
 use crate::storage::Wanted;
 use crate::topics::{Consistency, Desk, Peer, Receipt};
@@ -23,13 +23,14 @@ pub struct NewTopic {
     retention: Option<Duration>,
 }
 
-/// A subscription to be made. It has the API's defaults, and so starts with the next event.
+/// A subscription to be made. It starts with the next event, and is not signed.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NewSubscription {
     name: String,
     url: String,
     start: Start,
+    secret: Option<Secret>,
 }
 
 impl NewTopic {
@@ -52,7 +53,12 @@ impl NewTopic {
 impl NewSubscription {
     /// Delivers to an `http` or `https` URL.
     pub fn new(name: impl Into<String>, url: impl Into<String>) -> Self {
-        NewSubscription { name: name.into(), url: url.into(), start: Start::Latest }
+        NewSubscription { name: name.into(), url: url.into(), start: Start::Latest, secret: None }
+    }
+
+    /// Signs to Standard Webhooks, with a secret that is `whsec_` and 16 to 64 bytes in base64.
+    pub fn signed_with(self, secret: impl Into<String>) -> Self {
+        NewSubscription { secret: Some(Secret(secret.into())), ..self }
     }
 
     /// Starts with this event, or with the oldest if that one has expired.
@@ -77,7 +83,7 @@ impl Topics {
 
     /// Removes a topic, with its events and subscriptions.
     pub async fn delete(&self, topic: &str) -> Result<(), Error> {
-        Ok(self.0.change(Change::DeleteTopic { name: name("topic", topic)? }).await.map(drop)?)
+        Ok(self.0.delete_topic(name("topic", topic)?).await?)
     }
 
     /// Makes a subscription.
@@ -86,7 +92,14 @@ impl Topics {
             subscription.url.parse().map_err(|problem: String| Invalid::new("url", problem))?;
         let mut spec = SubscriptionSpec::new(name("name", &subscription.name)?, url);
         spec.start = subscription.start;
-        Ok(self.0.put_subscription(name("topic", topic)?, spec, Expect::Nothing).await.map(drop)?)
+        if subscription.secret.is_some() {
+            spec.sign = Some(Sign::StandardWebhooks {});
+        }
+        Ok(self
+            .0
+            .put_subscription(name("topic", topic)?, spec, subscription.secret, Expect::Nothing)
+            .await
+            .map(drop)?)
     }
 
     /// Stores a POST of `body`, with no path and no headers.

@@ -76,7 +76,10 @@ pub(crate) fn audit(
     };
     if let Some(problem) = problem {
         let touched = Vec::from_iter(
-            catalog.topics("").map(|topic| Some((topic.id, topic.next..Offset(u64::MAX)))),
+            catalog
+                .topics("")
+                .filter(|it| !it.spec.name.is_built_in())
+                .map(|topic| Some((topic.id, topic.next..Offset(u64::MAX)))),
         );
         let touched = if touched.is_empty() { vec![None] } else { touched };
         audit.found.extend(touched.into_iter().map(|events| (segment, problem.clone(), events)));

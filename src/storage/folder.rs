@@ -221,3 +221,10 @@ fn has_format(disk: &dyn Disk) -> Result<bool> {
         _ => Err(StorageError::Damaged { file, problem: "it holds no format's number".into() }),
     }
 }
+
+impl Folder {
+    /// See [`Disk::space`].
+    pub(super) fn space(&self) -> Option<(u64, u64)> {
+        self.disk.space()
+    }
+}

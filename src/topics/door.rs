@@ -1,34 +1,23 @@
-//! One event's way in, the same from HTTP and from a host program: checks, room, an id, an answer.
+//! One event's way in, the same from HTTP and from a host program: the checks on its head, and its id.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use http::HeaderMap;
 use http::header::{AUTHORIZATION, HOST};
 use http::request::Parts;
-use nightdesk_actors::Reply;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Desk, Publication, Rejection, Request, headers};
-use crate::catalog::{Catalog, Token, Verdict};
+use tokio::sync::Semaphore;
+
+use super::{Consistency, Desk, Intake, Rejection, headers};
+use crate::catalog::{Catalog, Token};
 use crate::model::{
-    Accept, Ack, Caller, DedupeKey, EventId, Method, Offset, RecordBuilder, TokenHash, TopicId,
-    TopicSpec, digest, limits,
+    Accept, Caller, DedupeKey, EventId, Method, RecordBuilder, TokenHash, TopicId, digest, limits,
 };
 
-/// What a sender is told of an event that was taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Receipt {
-    /// Its id.
-    pub id: EventId,
-    /// Its offset. `None` if the topic acknowledges before it stores.
-    pub offset: Option<Offset>,
-    /// Its `Idempotency-Key` had been seen, and the id and offset are those of the first time.
-    pub duplicate: bool,
-}
+use crate::signatures::{self, Greeting};
 
 /// Where a request comes from.
 #[derive(Clone, Copy)]
@@ -41,8 +30,8 @@ pub(crate) enum Peer<'a> {
 }
 
 pub(super) struct Door {
-    small: Arc<Semaphore>,
-    large: Arc<Semaphore>,
+    pub(super) small: Arc<Semaphore>,
+    pub(super) large: Arc<Semaphore>,
     last_micros: AtomicU64,
 }
 
@@ -55,15 +44,6 @@ impl Default for Door {
             last_micros: 0.into(),
         }
     }
-}
-
-/// An event whose head has been accepted, and whose body is arriving. Dropping it stores nothing.
-pub(crate) struct Intake<'a> {
-    desk: &'a Desk,
-    pub(crate) spec: Arc<TopicSpec>,
-    record: RecordBuilder,
-    key: Option<DedupeKey>,
-    room: Option<OwnedSemaphorePermit>,
 }
 
 impl Desk {
@@ -87,6 +67,24 @@ impl Desk {
         Ok(intake)
     }
 
+    /// The answer, if this is the head of a handshake that needs no signature.
+    pub(crate) async fn greet(
+        &self,
+        topic: &str,
+        head: &Parts,
+    ) -> Result<Option<Greeting>, Rejection> {
+        // Nearly every event is spared the look.
+        if Method::named(head.method.as_str()).is_some()
+            && !head.uri.query().is_some_and(|it| it.contains("validationToken="))
+        {
+            return Ok(None);
+        }
+        match self.topic(topic, Consistency::Local, |it| Ok(it.spec.clone())).await {
+            Ok(spec) => Ok(signatures::unsigned_handshake(&spec, head)?),
+            Err(_) => Ok(None),
+        }
+    }
+
     fn check(
         &self,
         catalog: &Catalog,
@@ -108,16 +106,20 @@ impl Desk {
             return Err(Rejection::Malformed("the path has a `.` or `..` segment"));
         }
         let topic = catalog.topic_named(topic).ok_or_else(|| Rejection::NoTopic(topic.into()))?;
+        if topic.spec.name.is_built_in() && matches!(peer, Peer::Remote { .. }) {
+            return Err(Rejection::BuiltIn);
+        }
         let known = |token: &[u8]| catalog.token(&TokenHash::of(token));
         let token = match headers.get("nightdesk-token") {
             Some(token) => known(token.as_bytes()),
             None => headers.get(AUTHORIZATION).and_then(headers::bearer).and_then(known),
         };
         let caller = match (token, peer, &topic.spec.accept) {
-            (Some(token), ..) => token.caller,
-            (None, Peer::Host, _) => Caller::HOST,
+            (_, Peer::Remote { .. }, accept) if accept.is_provider() => Caller::SIGNED,
+            (Some(token), ..) if !topic.spec.accept.is_provider() => token.caller,
+            (_, Peer::Host, _) => Caller::HOST,
             (None, _, Accept::Open {}) => Caller::ANONYMOUS,
-            (None, _, Accept::Token {}) => return Err(Rejection::Unauthorized),
+            _ => return Err(Rejection::Unauthorized),
         };
 
         let mut record = RecordBuilder::new(topic.id, caller, method, rest, query);
@@ -136,13 +138,15 @@ impl Desk {
             }
             record.header("x-forwarded-proto", b"http");
         }
-        let key =
-            dedupe_key(topic.id, headers, token).filter(|_| !topic.spec.dedupe_length().is_zero());
-        Ok((topic.id, Intake { desk: self, spec: topic.spec.clone(), record, key, room: None }))
+        let (key, unproven) = (dedupe_key(topic.id, headers, token), caller == Caller::SIGNED);
+        Ok((
+            topic.id,
+            Intake { desk: self, spec: topic.spec.clone(), record, key, unproven, room: None },
+        ))
     }
 
     /// Ids from one node never go back, even if its clock does.
-    fn new_id(&self) -> EventId {
+    pub(super) fn new_id(&self) -> EventId {
         let now =
             self.clock.wall().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
         let after = |last: u64| now.max(last + 1);
@@ -157,78 +161,4 @@ fn dedupe_key(topic: TopicId, headers: &HeaderMap, token: Option<&Token>) -> Opt
         None => (b"other", headers.get(AUTHORIZATION).map_or(&[], |value| value.as_bytes())),
     };
     Some(DedupeKey(digest(&[&topic.0.to_le_bytes(), kind, caller, key.as_bytes()])))
-}
-
-async fn take_room(pool: &Arc<Semaphore>, bytes: u64) -> Result<OwnedSemaphorePermit, Rejection> {
-    if let Ok(room) = pool.clone().try_acquire_many_owned(bytes as u32) {
-        return Ok(room);
-    }
-    let room =
-        tokio::time::timeout(limits::HOLD, pool.clone().acquire_many_owned(bytes as u32)).await;
-    room.ok().and_then(Result::ok).ok_or(Rejection::Overloaded)
-}
-
-impl Intake<'_> {
-    /// For a body whose length is known before it comes.
-    pub(crate) async fn expect(&mut self, len: u64) -> Result<(), Rejection> {
-        self.make_room(len, len).await?;
-        self.record.expect_body(len as usize);
-        Ok(())
-    }
-
-    pub(crate) async fn add(&mut self, piece: &[u8]) -> Result<(), Rejection> {
-        self.make_room((self.record.body_len() + piece.len()) as u64, self.spec.max_body).await?;
-        self.record.body(piece);
-        Ok(())
-    }
-
-    /// A large body takes all the room that it may need at once, so that two cannot wait for each
-    /// other. A small one takes none until it is whole, so that a slow sender holds up nobody.
-    async fn make_room(&mut self, len: u64, at_most: u64) -> Result<(), Rejection> {
-        if len > self.spec.max_body {
-            return Err(Rejection::TooLarge(self.spec.max_body));
-        }
-        if len > limits::SMALL_EVENT_BYTES as u64 && self.room.is_none() {
-            self.room = Some(take_room(&self.desk.door.large, at_most).await?);
-        }
-        Ok(())
-    }
-
-    pub(crate) async fn submit(self) -> Result<Receipt, Rejection> {
-        let Intake { desk, spec, record, key, room } = self;
-        let (id, since): (_, Duration) = (desk.new_id(), desk.clock.now());
-        let record = record.finish(id, key);
-        let room = match room {
-            Some(mut room) => room.split(record.len()).unwrap_or(room),
-            None => take_room(&desk.door.small, record.len() as u64).await?,
-        };
-        // Only the log can say whether a key is a repeat, or a reuse that would be dropped.
-        let (reply, verdict) =
-            (spec.ack != Ack::Received || key.is_some()).then(Reply::channel).unzip();
-        if !desk.address.tell(Request::Publish(Publication {
-            record,
-            since,
-            reply,
-            room: Some(room),
-        })) {
-            return Err(Rejection::Unavailable);
-        }
-        let Some(verdict) = verdict else {
-            return Ok(Receipt { id, offset: None, duplicate: false });
-        };
-        let verdict = verdict.await.ok_or(Rejection::Unknown)??;
-        if spec.ack == Ack::Fleet && matches!(verdict, Verdict::Stored(_) | Verdict::Duplicate(..))
-        {
-            Box::pin(desk.until_readable(since)).await.map_err(Rejection::NotReadable)?;
-        }
-        match verdict {
-            Verdict::Stored(offset) => Ok(Receipt { id, offset: Some(offset), duplicate: false }),
-            Verdict::Duplicate(id, offset) => {
-                Ok(Receipt { id, offset: Some(offset), duplicate: true })
-            }
-            Verdict::KeyReused => Err(Rejection::KeyReused),
-            Verdict::NoTopic => Err(Rejection::NoTopic(spec.name.to_string())),
-            Verdict::Unauthorized => Err(Rejection::Unauthorized),
-        }
-    }
 }

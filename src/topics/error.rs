@@ -12,6 +12,12 @@ pub(crate) enum Rejection {
     Malformed(&'static str),
     #[error("this topic needs a valid token, in `Authorization: Bearer` or in `Nightdesk-Token`")]
     Unauthorized,
+    #[error(transparent)]
+    Forged(#[from] crate::signatures::Forgery),
+    #[error("a built-in topic can be read, changed and subscribed to, but not sent to or removed")]
+    BuiltIn,
+    #[error("the subscription has too many replays waiting; try again when it has worked them off")]
+    Busy,
     #[error("there is no topic {0:?}")]
     NoTopic(String),
     #[error("the topic has no subscription {0:?}")]

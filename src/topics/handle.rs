@@ -12,7 +12,7 @@ use super::{Consistency, Rejection, Request, Topics};
 use crate::catalog::{Catalog, Change, Changed, Expect, Refusal};
 use crate::consensus::Group;
 use crate::fleet::Tip;
-use crate::model::{Entropy, Invalid, Name, Start, SubscriptionSpec, TopicSpec, limits};
+use crate::model::{Entropy, Invalid, Name, TopicSpec, limits};
 use crate::storage::Store;
 
 /// The way to the topics subsystem, and to what it has stored.
@@ -74,29 +74,32 @@ impl Desk {
 
     pub(crate) async fn put_topic(
         &self,
-        spec: TopicSpec,
+        mut spec: TopicSpec,
         expect: Expect,
     ) -> Result<Changed, Rejection> {
+        if spec.name.is_built_in() || spec.accept.is_provider() {
+            self.reach(Consistency::Strong).await?;
+        }
+        match self
+            .store
+            .catalog()
+            .topic_named(spec.name.as_str())
+            .filter(|_| expect != Expect::Nothing)
+        {
+            Some(old) => spec.accept.unmask(old.spec.accept.clone()),
+            None => spec.name.check()?,
+        }
         spec.check()?;
+        crate::signatures::check_secrets(&spec.accept)?;
         self.change(Change::PutTopic { spec, expect }).await
     }
 
-    pub(crate) async fn put_subscription(
-        &self,
-        topic: Name,
-        spec: SubscriptionSpec,
-        expect: Expect,
-    ) -> Result<Changed, Rejection> {
-        spec.check()?;
-        let start = match spec.start {
-            Start::Time(time) => {
-                self.store
-                    .offset_at(self.topic_id(topic.as_str(), Consistency::Strong).await?, time)
-                    .await?
-            }
-            _ => None,
-        };
-        self.change(Change::PutSubscription { topic, spec, start, expect }).await
+    pub(crate) async fn delete_topic(&self, name: Name) -> Result<(), Rejection> {
+        if name.is_built_in() {
+            self.topic_id(name.as_str(), Consistency::Strong).await?;
+            return Err(Rejection::BuiltIn);
+        }
+        self.change(Change::DeleteTopic { name }).await.map(drop)
     }
 
     pub(crate) async fn change(&self, change: Change) -> Result<Changed, Rejection> {
@@ -116,6 +119,7 @@ impl Desk {
             Refusal::NoTopic => Rejection::NoTopic(topic),
             Refusal::NoSubscription => Rejection::NoSubscription(name),
             Refusal::Raced => Rejection::Raced,
+            Refusal::Busy => Rejection::Busy,
             Refusal::StartIsFixed => {
                 Invalid::new("start", "cannot change once the subscription is made").into()
             }

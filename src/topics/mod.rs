@@ -1,13 +1,17 @@
 //! Taking events and changes into the log, in batches, and keeping the log in shape.
 
+mod deliveries;
 mod door;
 mod error;
 mod handle;
 mod headers;
+mod intake;
 mod outbox;
 mod proposer;
 mod reading;
+mod search;
 mod states;
+mod steering;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -18,13 +22,17 @@ use bytes::Bytes;
 use nightdesk_actors::{Reply, StartError, System};
 use tokio::sync::OwnedSemaphorePermit;
 
-pub use self::door::Receipt;
-pub(crate) use self::door::{Intake, Peer};
+pub(crate) use self::deliveries::Delivery;
+pub(crate) use self::door::Peer;
 pub(crate) use self::error::Rejection;
 pub(crate) use self::handle::Desk;
 pub(crate) use self::headers::bearer;
+pub(crate) use self::intake::Intake;
+pub use self::intake::Receipt;
 use self::outbox::Outbox;
 pub(crate) use self::reading::Consistency;
+pub(crate) use self::search::Search;
+
 use crate::catalog::{Answer, Change, Changed, Origin, Refusal, Verdict};
 use crate::consensus::{Group, Role, Unanswered};
 use crate::fleet::Tip;

@@ -77,6 +77,39 @@ impl Desk {
         Ok((tip, summary.ok_or_else(|| Rejection::NoTopic(name.into()))?))
     }
 
+    /// Once it has an event at `from` or later, or `patience` has ended.
+    pub(super) async fn summary_reaching(
+        &self,
+        name: &str,
+        consistency: Consistency,
+        from: Offset,
+        patience: impl Future<Output = ()>,
+    ) -> Result<(LogIndex, Summary), Rejection> {
+        let (mut patience, mut asked) = (pin!(patience), consistency);
+        loop {
+            let (tip, topic) = self.summary(name, asked).await?;
+            if topic.next > from.max(topic.first) {
+                return Ok((tip, topic));
+            }
+            let grown = async {
+                self.store.reaches(topic.id, from).await;
+                if consistency == Consistency::Fleet {
+                    self.tip.covers_own().await.map(drop)
+                } else {
+                    Ok(())
+                }
+            };
+            tokio::select! {
+                biased;
+                () = &mut patience => return Ok((tip, topic)),
+                grown = grown => grown?,
+            }
+            // This node has not gone back since it was as new as `Strong` asks.
+            asked =
+                if consistency == Consistency::Fleet { consistency } else { Consistency::Local };
+        }
+    }
+
     /// If the page would be empty, it waits for an event or for `patience` to end.
     pub(crate) async fn page(
         &self,
@@ -85,39 +118,15 @@ impl Desk {
         wanted: Wanted,
         patience: impl Future<Output = ()>,
     ) -> Result<Page, Rejection> {
-        let mut patience = pin!(patience);
-        let (mut is_patient, mut asked) = (true, consistency);
+        let (mut tip, mut topic) =
+            self.summary_reaching(name, consistency, wanted.from, patience).await?;
         loop {
-            let (tip, topic) = self.summary(name, asked).await?;
-            if topic.next <= wanted.from.max(topic.first) && is_patient {
-                let grown = async {
-                    self.store.reaches(topic.id, wanted.from).await;
-                    if consistency == Consistency::Fleet {
-                        self.tip.covers_own().await.map(drop)
-                    } else {
-                        Ok(())
-                    }
-                };
-                tokio::select! {
-                    biased;
-                    () = &mut patience => is_patient = false,
-                    grown = grown => grown?,
-                }
-                if is_patient {
-                    // This node has not gone back since it was as new as `Strong` asks.
-                    asked = if consistency == Consistency::Fleet {
-                        consistency
-                    } else {
-                        Consistency::Local
-                    };
-                    continue;
-                }
-            }
             if let Some(page) = self.store.page_at(&topic, tip, wanted).await? {
                 return Ok(page);
             }
             // Retention has gone on, since the tip has.
             tokio::time::sleep(limits::REPORT_GAP).await;
+            (tip, topic) = self.summary(name, consistency).await?;
         }
     }
 

@@ -39,7 +39,7 @@ async fn a_topic_is_made_changed_listed_and_removed() {
     assert_eq!(api.call("PUT", "/topics/a", made.clone()).await.json(200), made);
     made["created_at"].take();
     let defaults = json!({
-        "name": "a", "accept": { "kind": "token" }, "ack": "quorum", "retention": "7d", "max_body": 26214400, "dedupe_window": "24h",
+        "name": "a", "accept": { "kind": "token" }, "ack": "quorum", "retention": "7d", "delivery_retention": "7d", "max_body": 26214400, "dedupe_window": "24h",
         "reply": { "status": 202 }, "created_at": null, "first": 0, "next": 0, "events": 0, "bytes": 0,
     });
     assert_eq!(made, defaults);
@@ -70,11 +70,34 @@ async fn a_wrong_field_is_named_and_nothing_is_made() {
         (json!({ "retention": "soon" }), "retention"),
         (json!({ "retention": "1h", "dedupe_window": "2h" }), "dedupe_window"),
         (json!({ "max_body": -1 }), "max_body"),
+        (json!({ "accept": { "kind": "github", "secrets": [] } }), "accept.secrets"),
+        (
+            json!({ "accept": { "kind": "standard-webhooks", "secrets": ["whsec_?"] } }),
+            "accept.secrets",
+        ),
+        (
+            json!({ "accept": { "kind": "hmac", "secrets": ["s"], "header": "a b" } }),
+            "accept.header",
+        ),
         (json!({ "accept": { "kind": "anyone" } }), "accept.kind"),
         (json!({ "reply": { "content_type": "a\r\nb" } }), "reply.content_type"),
     ];
     let subscriptions = [
         (json!({}), "url"),
+        (
+            json!({ "url": "http://h", "order": { "kind": "json", "pointer": "id" } }),
+            "order.pointer",
+        ),
+        (json!({ "url": "http://h", "order": { "kind": "header", "name": "" } }), "order.name"),
+        (json!({ "url": "http://h", "filter": { "json": { "a": [1] } } }), "filter.json"),
+        (json!({ "url": "http://h", "filter": { "methods": ["GET"] } }), "filter.methods"),
+        (json!({ "url": "http://h", "headers": { "A": "b\r\nc: d" } }), "headers"),
+        (json!({ "url": "http://h", "headers": { "Content-Length": "1" } }), "headers"),
+        (json!({ "url": "http://h", "rate": 0 }), "rate"),
+        (json!({ "url": "http://h", "success": [508] }), "success"),
+        (json!({ "url": "http://h", "secret": "short" }), "secret"),
+        (json!({ "url": "http://h", "sign": { "kind": "provider" } }), "sign"),
+        (json!({ "url": "http://h", "ca": "none" }), "ca"),
         (json!({ "url": "localhost:3000" }), "url"),
         (json!({ "url": "http://h", "concurrency": 0 }), "concurrency"),
         (json!({ "url": "http://h", "start": 5 }), "start"),

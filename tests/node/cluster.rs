@@ -146,3 +146,50 @@ async fn a_removal_must_leave_a_quorum_and_a_node_without_one_still_tells_its_st
         .await
         .json(202);
 }
+
+#[tokio::test]
+async fn one_paths_changes_keep_their_order_through_retries_a_failover_and_a_restart_of_all() {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    let (folder, allowed) =
+        (tempfile::tempdir().unwrap(), std::sync::Arc::new(AtomicUsize::new(0)));
+    let limit = allowed.clone();
+    let mut subscriber = Port::closed().open(move |it| match it.text().parse::<usize>() {
+        Ok(step) => Some(if step < limit.load(SeqCst) { "200" } else { "500" }.into()),
+        Err(_) => None,
+    });
+    let mut nodes = three(folder.path()).await;
+    let api = nodes[1].api;
+    api.subscribe(subscriber.url(), json!({ "retry": { "waits": vec!["300ms"; 100] } })).await;
+    for (line, body) in [
+        ("PUT /in/t/other", "hangs"),
+        ("PUT /in/t/a", "0"),
+        ("PUT /in/t/a", "1"),
+        ("DELETE /in/t/a", "2"),
+    ] {
+        nodes[2].api.send(line, &[], body).await.json(202);
+    }
+    let (members, mut seen) = (api.get("/cluster").await["nodes"].take(), Vec::<usize>::new());
+    for step in 0..3 {
+        while seen.iter().filter(|it| **it == step).count() < 2 {
+            seen.extend(subscriber.next().await.text().parse::<usize>());
+        }
+        let doomed = Vec::from_iter(nodes.drain(..[1, 2, 0][step]));
+        for node in doomed {
+            node.end("KILL").await;
+        }
+        for member in members.as_array().unwrap().iter().filter(|_| step == 1) {
+            let [name, address] = ["name", "address"].map(|it| member[it].as_str().unwrap());
+            // One that stays where it was is enough for the others to find.
+            let address = if name == "b" { address } else { "127.0.0.1:0" };
+            nodes.push(
+                Process::serve(folder.path(), &["--data", name, "--peer-listen", address]).await,
+            );
+        }
+        allowed.store(step + 1, SeqCst);
+    }
+    nodes[0].api.until("/topics/t/subscriptions/s", "delivered", 3).await;
+    assert!(seen.is_sorted(), "{seen:?}");
+    let record = nodes[2].api.get("/topics/t/events/1/deliveries").await;
+    assert_eq!(record["deliveries"][0]["state"], "delivered");
+}

@@ -82,7 +82,17 @@ async fn a_host_starts_only_what_it_needs_in_a_system_of_its_own() {
     assert_eq!(
         (&names[..], node.address()),
         (
-            &["faulty", "storage", "network", "consensus", "sync", "nodes", "fleet", "topics", "founding"][..],
+            &[
+                "faulty",
+                "storage",
+                "network",
+                "consensus",
+                "sync",
+                "nodes",
+                "fleet",
+                "topics",
+                "founding"
+            ][..],
             None
         )
     );

@@ -7,6 +7,8 @@ mod cluster;
 mod command;
 mod delivering;
 mod host;
+mod providers;
 mod relaying;
+mod steering;
 mod support;
 mod webhooks;

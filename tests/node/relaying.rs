@@ -17,7 +17,7 @@ struct Relay {
 impl Relay {
     async fn to(path: &str) -> Self {
         let ((_node, api), subscriber) = (node().await, Port::closed().open_healthy());
-        api.subscribe(subscriber.url() + path, json!({})).await;
+        api.subscribe(subscriber.url() + path, json!({ "sign": { "kind": "none" } })).await;
         Relay { _node, api, subscriber }
     }
 

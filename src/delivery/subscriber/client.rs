@@ -4,7 +4,6 @@
 use std::error::Error;
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::select;
@@ -22,7 +21,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tower_service::Service;
 
 use super::{Attempt, Subscriber};
-use crate::model::limits;
+use crate::model::{SubscriptionSpec, limits};
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -38,12 +37,17 @@ struct Connection {
 pub(crate) struct Connectors(Arc<[OnceLock<HttpsConnector<HttpConnector>>; 2]>);
 
 impl Connectors {
-    fn for_uri(&self, uri: &Uri) -> HttpsConnector<HttpConnector> {
+    fn for_uri(&self, uri: &Uri, ca: Option<&str>) -> HttpsConnector<HttpConnector> {
         let secure = uri.scheme_str() == Some("https");
         let make = || {
             let mut roots = RootCertStore::empty();
-            if secure {
-                roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            match ca {
+                Some(pem) => roots = crate::network::authorities_in(pem).unwrap_or(roots),
+                None if secure => {
+                    _ = roots
+                        .add_parsable_certificates(rustls_native_certs::load_native_certs().certs)
+                }
+                None => {}
             }
             #[allow(
                 deprecated,
@@ -61,21 +65,32 @@ impl Connectors {
                 .with_tls_config(tls.with_root_certificates(roots).with_no_client_auth());
             tls.https_or_http().enable_http1().wrap_connector(tcp)
         };
-        self.0[usize::from(secure)].get_or_init(make).clone()
+        if ca.is_some() { make() } else { self.0[usize::from(secure)].get_or_init(make).clone() }
     }
+}
+
+pub(super) struct Heard {
+    pub(super) status: u16,
+    pub(super) retry_after: Option<http::HeaderValue>,
+    /// Of the body.
+    pub(super) start: Vec<u8>,
 }
 
 pub(super) struct Client {
     scope: Scope<Subscriber>,
-    uri: Uri,
+    spec: Arc<SubscriptionSpec>,
     connectors: Connectors,
     /// With the time of its last use, newest last.
     idle: Arc<Mutex<Vec<(Connection, Instant)>>>,
 }
 
 impl Client {
-    pub(super) fn new(scope: &Scope<Subscriber>, uri: Uri, connectors: Connectors) -> Self {
-        let client = Client { scope: scope.clone(), uri, connectors, idle: Arc::default() };
+    pub(super) fn new(
+        scope: &Scope<Subscriber>,
+        spec: Arc<SubscriptionSpec>,
+        connectors: Connectors,
+    ) -> Self {
+        let client = Client { scope: scope.clone(), spec, connectors, idle: Arc::default() };
         let idle = client.idle.clone();
         scope.spawn("idle connections", async move {
             loop {
@@ -86,11 +101,8 @@ impl Client {
         client
     }
 
-    pub(super) async fn send(
-        &self,
-        mut request: Request<Full<Bytes>>,
-        patience: Duration,
-    ) -> Attempt {
+    pub(super) async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Heard, Attempt> {
+        let patience = self.spec.timeout.length();
         let deadline = Instant::now() + patience;
         loop {
             let old = self.idle.lock().pop();
@@ -99,8 +111,10 @@ impl Client {
                 None => {
                     match timeout(patience.min(limits::CONNECT), Box::pin(self.connect())).await {
                         Ok(Ok(connection)) => (connection, true),
-                        Ok(Err(error)) => return Attempt::NoConnection(causes(&*error)),
-                        Err(_) => return Attempt::NoConnection("no connection in time".into()),
+                        Ok(Err(error)) => return Err(Attempt::NoConnection(causes(&*error))),
+                        Err(_) => {
+                            return Err(Attempt::NoConnection("no connection in time".into()));
+                        }
                     }
                 }
             };
@@ -114,19 +128,21 @@ impl Client {
                 continue;
             }
             match timeout_at(deadline, connection.sender.try_send_request(request)).await {
-                Ok(Ok(response)) => return self.finish(response, connection).await,
+                Ok(Ok(response)) => return Ok(self.finish(response, connection).await),
                 Ok(Err(mut error)) => match error.take_message() {
                     Some(unsent) if !is_new => request = unsent,
-                    Some(_) => return Attempt::NoConnection(causes(&error.into_error())),
-                    None => return Attempt::Broken(causes(&error.into_error())),
+                    Some(_) => return Err(Attempt::NoConnection(causes(&error.into_error()))),
+                    None => return Err(Attempt::Broken(causes(&error.into_error()))),
                 },
-                Err(_) => return Attempt::Broken(format!("no answer within {patience:?}")),
+                Err(_) => return Err(Attempt::Broken(format!("no answer within {patience:?}"))),
             }
         }
     }
 
     async fn connect(&self) -> Result<Connection, Failure> {
-        let stream = self.connectors.for_uri(&self.uri).call(self.uri.clone()).await?;
+        let uri = self.spec.url.uri();
+        let stream =
+            self.connectors.for_uri(uri, self.spec.ca.as_deref()).call(uri.clone()).await?;
         let (sender, driver) = Builder::new().title_case_headers(true).handshake(stream).await?;
         let (_open, dropped) = oneshot::channel();
         // Its errors reach the request that is under way.
@@ -134,20 +150,26 @@ impl Client {
         Ok(Connection { sender, _open })
     }
 
-    /// The status is the answer. The body is read only so that the connection can be used again.
-    async fn finish(&self, response: Response<Incoming>, connection: Connection) -> Attempt {
-        let (status, mut body) = (
-            response.status().as_u16(),
-            http_body_util::Limited::new(response.into_body(), limits::RESPONSE_BYTES),
-        );
+    /// The status is the answer. The body is read for the record, and so that the connection can be used again.
+    async fn finish(&self, response: Response<Incoming>, connection: Connection) -> Heard {
+        let ((mut head, mut body), mut start, mut read) = (response.into_parts(), Vec::new(), 0);
         let drained = async {
-            while body.frame().await.transpose()?.is_some() {}
-            Ok::<(), Failure>(())
+            while read <= limits::RESPONSE_BYTES {
+                let Some(frame) = body.frame().await else { return Some(()) };
+                let piece = frame.ok()?.into_data().unwrap_or_default();
+                start.extend(piece.iter().take(limits::RECORDED_RESPONSE_BYTES - start.len()));
+                read += piece.len();
+            }
+            None
         };
-        if let Ok(Ok(())) = timeout(limits::RESPONSE_WAIT, drained).await {
+        if let Ok(Some(())) = timeout(limits::RESPONSE_WAIT, drained).await {
             self.idle.lock().push((connection, Instant::now()));
         }
-        Attempt::Answered(status)
+        Heard {
+            status: head.status.as_u16(),
+            retry_after: head.headers.remove(http::header::RETRY_AFTER),
+            start,
+        }
     }
 }
 

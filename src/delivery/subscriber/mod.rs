@@ -10,14 +10,18 @@ mod states;
 pub(crate) mod tests;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use nightdesk_actors::Scope;
 
-pub(super) use self::client::Connectors;
-use self::ledger::{Ledger, Parcel, Scan};
-use crate::catalog::{Advance, Progress, Subscription, Topic};
+use self::client::Connectors;
+use self::ledger::{Ledger, Notes, Parcel, Scan};
+use crate::catalog::{Advance, Errand, Progress, Subscription, Topic};
 use crate::consensus::Group;
-use crate::model::{Event, Name, Offset, SubscriptionId, SubscriptionSpec, TopicId};
+use crate::model::{
+    AttemptRecord, Entropy, Event, LogIndex, Name, Offset, Secret, SubscriptionId,
+    SubscriptionSpec, Timestamp, TopicId,
+};
 use crate::storage::Store;
 
 pub(super) struct Subscriber {
@@ -37,6 +41,18 @@ pub(super) struct Brief {
     id: SubscriptionId,
     spec: Arc<SubscriptionSpec>,
     progress: Progress,
+    errands: Vec<(LogIndex, Errand)>,
+    /// And until when each signs.
+    secrets: Vec<(Secret, Timestamp)>,
+}
+
+/// What all subscriptions share.
+#[derive(Clone)]
+pub(super) struct Means {
+    pub(super) store: Store,
+    pub(super) group: Group,
+    pub(super) entropy: Entropy,
+    pub(super) connectors: Connectors,
 }
 
 #[derive(Debug)]
@@ -49,7 +65,9 @@ pub(super) enum Report {
     /// Consecutive events. They start later than was asked if the first had expired.
     Scanned(Scan, Vec<Event>),
     ScanFailed,
-    Sent(Offset, Attempt),
+    Sent(Offset, Attempt, Remarks),
+    /// Some may have been told before.
+    Errands(Vec<(LogIndex, Errand)>),
     Saved,
     /// Another actor or another leader may have moved the progress.
     NotSaved,
@@ -69,6 +87,22 @@ pub(super) enum Attempt {
     Withheld,
 }
 
+#[derive(Default)]
+pub(super) struct Remarks {
+    retry_after: Option<Duration>,
+    /// If a request was made.
+    record: Option<AttemptRecord>,
+}
+
+impl std::fmt::Debug for Remarks {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.retry_after {
+            Some(wait) => write!(f, "retry after {wait:?}"),
+            None => f.write_str("_"),
+        }
+    }
+}
+
 /// A call only enqueues, and each is answered once.
 #[cfg_attr(test, mockall::automock)]
 trait Courier: Send {
@@ -77,7 +111,7 @@ trait Courier: Send {
     /// Answers `Sent`, within the subscription's timeout.
     fn send(&self, parcel: Parcel);
     /// Answers `Saved` once it is committed, or `NotSaved`.
-    fn save(&self, advance: Advance);
+    fn save(&self, advance: Advance, notes: Notes);
 }
 
 impl Brief {
@@ -90,25 +124,24 @@ impl Brief {
             id: subscription.id,
             spec: subscription.spec.clone(),
             progress: subscription.progress.clone(),
+            errands: subscription.errands.clone(),
+            secrets: [(subscription.secret.clone(), Timestamp(u64::MAX))]
+                .into_iter()
+                .chain(subscription.retired.clone())
+                .collect(),
         }
     }
 }
 
 impl Subscriber {
-    pub(super) fn new(
-        scope: &Scope<Self>,
-        brief: Brief,
-        store: &Store,
-        group: &Group,
-        connectors: &Connectors,
-    ) -> Self {
-        let courier =
-            courier::HttpCourier::new(scope, &brief, store.clone(), group.clone(), connectors);
+    pub(super) fn new(scope: &Scope<Self>, brief: Brief, means: &Means) -> Self {
+        let courier = courier::HttpCourier::new(scope, &brief, means.clone());
         Subscriber::with(brief, courier)
     }
 
     fn with(brief: Brief, courier: impl Courier + 'static) -> Self {
-        let ledger = Ledger::new(brief.progress, brief.spec.order.clone(), brief.first, brief.next);
+        let mut ledger = Ledger::new(brief.progress, brief.spec.clone(), brief.first, brief.next);
+        ledger.take_up(brief.errands);
         Subscriber { courier: Box::new(courier), ledger, spec: brief.spec, topic: brief.topic_name }
     }
 }

@@ -5,28 +5,92 @@ use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderName, Request};
 use http_body_util::Full;
 
-use crate::model::{Event, Name, SubscriberUrl};
+use crate::model::{Event, Sign, SubscriptionSpec, Timestamp, TopicSpec};
+use crate::signatures::{self, Key};
 
+/// `keys` each come with the time at which they stop signing.
 pub(super) fn build(
-    url: &SubscriberUrl,
-    topic: &Name,
+    topic: &TopicSpec,
+    spec: &SubscriptionSpec,
+    keys: &[(Key, Timestamp)],
     event: &Event,
     attempt: u32,
+    now: Timestamp,
 ) -> http::Result<Request<Full<Bytes>>> {
-    let (body, ours) = (event.body(), HeaderName::from_static);
-    let request = Request::builder()
-        .method(event.method())
-        .uri(url.target(event.path(), event.query()))
-        .header(HOST, url.uri().authority().map_or("", |authority| authority.as_str()));
-    event
+    let (body, ours, uri) = (event.body(), HeaderName::from_static, spec.url.uri());
+    let own_host = spec
+        .headers
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case("host"))
+        .map(|(_, host)| host.as_str());
+    let host = own_host.unwrap_or(uri.authority().map_or("", |authority| authority.as_str()));
+    let target = spec.url.target(event.path(), event.query());
+    let signed = match spec.sign {
+        Some(Sign::StandardWebhooks {} | Sign::Ed25519 {}) => {
+            let keys = keys.iter().filter(|(_, until)| now < *until).map(|(key, _)| key);
+            Some(signatures::standard_headers(keys, event.id().to_string(), now, &body))
+        }
+        Some(Sign::Provider {}) => {
+            let url = || format!("{}://{host}{target}", uri.scheme_str().unwrap_or_default());
+            signatures::sign_again(&topic.accept, &event.record(), url, now)
+        }
+        Some(Sign::None {}) | None => None,
+    };
+    let request = Request::builder().method(event.method()).uri(target).header(HOST, host);
+    let mut request = event
         .headers()
         .fold(request, |request, (name, value)| request.header(name, value))
         // hyper would leave it out for an empty body, and some servers insist on it.
         .header(CONTENT_LENGTH, body.len())
         .header(ours("nightdesk-id"), event.id().to_string())
-        .header(ours("nightdesk-topic"), topic.as_str())
+        .header(ours("nightdesk-topic"), topic.name.as_str())
         .header(ours("nightdesk-offset"), event.offset().0)
         .header(ours("nightdesk-attempt"), attempt)
         .header(ours("nightdesk-received-at"), event.time.to_string())
-        .body(Full::new(body))
+        .body(Full::new(body))?;
+    for (name, value) in
+        spec.headers.iter().chain(signed.iter().flatten().map(|(name, value)| (name, value)))
+    {
+        request.headers_mut().insert(HeaderName::try_from(name)?, value.try_into()?);
+    }
+    Ok(request)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::*;
+
+    fn built(accept: serde_json::Value, sign: &str, now_s: u64) -> Request<Full<Bytes>> {
+        let topic = serde_json::from_value(json!({ "name": "t", "accept": accept })).unwrap();
+        let spec = serde_json::from_value(
+            json!({ "name": "s", "url": "http://h", "sign": { "kind": sign } }),
+        )
+        .unwrap();
+        let keys = [("AAAA", u64::MAX), ("BBBB", 100_000)]
+            .map(|(key, until)| (Key::parse(&Secret(key.into())).unwrap(), Timestamp(until)));
+        let mut record = RecordBuilder::new(TopicId(1), Caller::SIGNED, Method::Post, "", None);
+        record.header("stripe-signature", b"t=0,v1=00");
+        let event =
+            Event::new(Offset(0), Timestamp(0), record.finish(EventId::new(0, 0), None).into())
+                .unwrap();
+        build(&topic, &spec, &keys, &event, 1, Timestamp(now_s * 1000)).unwrap()
+    }
+
+    #[test]
+    fn a_rotated_secret_signs_until_its_overlap_ends() {
+        let count = |now| {
+            built(json!({ "kind": "open" }), "standard-webhooks", now).headers()["webhook-signature"].to_str().unwrap().split(' ').count()
+        };
+        assert_eq!([count(99), count(100)], [2, 1]);
+    }
+
+    #[test]
+    fn an_event_that_is_an_hour_late_has_one_signature_and_that_is_fresh() {
+        let request = built(json!({ "kind": "stripe", "secrets": ["s"] }), "provider", 3600);
+        let all = Vec::from_iter(request.headers().get_all("stripe-signature"));
+        assert!(all.len() == 1 && all[0].as_bytes().starts_with(b"t=3600,v1="), "{all:?}");
+    }
 }

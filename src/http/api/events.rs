@@ -11,25 +11,46 @@ use serde_json::{Value, json};
 
 use super::input::{Limit, Path, Query, Read};
 use super::{Answer, Site};
-use crate::model::{Event, Invalid, Offset, Period, limits};
+use crate::model::{AttemptRecord, Event, Invalid, Offset, Period, Secret, Timestamp, limits};
 use crate::storage::Wanted;
-use crate::topics::Consistency;
+use crate::topics::{Consistency, Delivery, Search};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Paging {
-    #[serde(default)]
-    from: Offset,
+    from: Option<Offset>,
     #[serde(default)]
     limit: Limit,
     wait: Option<Period>,
     #[serde(default)]
     consistency: Consistency,
+    since: Option<String>,
+    until: Option<String>,
+    contains: Option<String>,
+    key: Option<String>,
+    #[serde(default)]
+    order: Direction,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Direction {
+    #[default]
+    Asc,
+    Desc,
+}
+
+fn time(field: &str, text: Option<String>) -> Result<Option<Timestamp>, Invalid> {
+    // A plus sign that was not escaped has become a space.
+    let parse = |text: String| text.parse().or_else(|_| text.replace(' ', "+").parse());
+    text.map(parse)
+        .transpose()
+        .map_err(|_| Invalid::new(field, "must be an RFC 3339 time, such as 2026-01-02T03:04:05Z"))
 }
 
 fn view(event: &Event) -> Value {
     let header = |(name, value): (&str, &[u8])| match name {
-        "authorization" | "cookie" => json!([name, "********"]),
+        _ if Event::is_masked(name) => json!([name, Secret::MASK]),
         _ => json!([name, value.iter().copied().map(char::from).collect::<String>()]),
     };
     json!({
@@ -49,7 +70,7 @@ pub(super) async fn list(
     Path(topic): Path<String>,
     Query(query): Query<Paging>,
 ) -> Answer<impl IntoResponse> {
-    let Paging { from, limit, wait, consistency } = query;
+    let Paging { from, limit, wait, consistency, since, until, contains, key, order } = query;
     let wait = wait.map_or(Duration::ZERO, |wait| wait.length());
     if wait > limits::LONG_POLL {
         return Err(Invalid::new(
@@ -63,11 +84,43 @@ pub(super) async fn list(
             let _ = tokio::time::timeout(wait, site.until_draining()).await;
         }
     };
-    let wanted = Wanted { from, events: limit.0, bytes: limits::PAGE_BYTES };
-    let page = site.desk.page(&topic, consistency, wanted, patience).await?;
-    let mut body = json!({ "events": [], "first": page.first, "next": page.next, "skipped": page.first.since(from) });
-    body["events"] = page.events.iter().map(view).collect();
-    Ok(super::at_tip(page.tip, body))
+    let (since, until, newest_first) =
+        (time("since", since)?, time("until", until)?, order == Direction::Desc);
+    let (tip, events, mut body) = if newest_first
+        || since.or(until).is_some()
+        || contains.is_some()
+        || key.is_some()
+    {
+        let search = Search { from, limit: limit.0, since, until, contains, key, newest_first };
+        let found = site.desk.search(&topic, consistency, search, patience).await?;
+        (
+            found.tip,
+            found.events,
+            json!({ "events": [], "first": found.first, "next": found.next, "more": found.more }),
+        )
+    } else {
+        let wanted =
+            Wanted { from: from.unwrap_or_default(), events: limit.0, bytes: limits::PAGE_BYTES };
+        let page = site.desk.page(&topic, consistency, wanted, patience).await?;
+        let skipped = page.first.since(wanted.from);
+        (
+            page.tip,
+            page.events,
+            json!({ "events": [], "first": page.first, "next": page.next, "skipped": skipped }),
+        )
+    };
+    body["events"] = events.iter().map(view).collect();
+    Ok(super::at_tip(tip, body))
+}
+
+pub(super) async fn deliveries(
+    State(site): State<Site>,
+    Path((topic, event)): Path<(String, String)>,
+) -> Answer {
+    let attempt = |it: AttemptRecord| json!({ "at": it.at.to_string(), "status": it.status, "error": it.error, "duration_ms": it.duration_ms, "response": it.response });
+    let delivery = |Delivery { subscription, state, attempts }| json!({ "subscription": subscription, "state": state, "attempts": Vec::from_iter(attempts.into_iter().map(attempt)) });
+    let all = site.desk.deliveries(&topic, &event).await?;
+    Ok(Json(json!({ "deliveries": Vec::from_iter(all.into_iter().map(delivery)) })))
 }
 
 pub(super) async fn read(

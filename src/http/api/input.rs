@@ -28,10 +28,9 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
-        let query = axum::extract::Query::try_from_uri(&parts.uri);
-        Ok(Query(
-            query.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.body_text()))?.0,
-        ))
+        let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        let query = serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs));
+        Ok(Query(query.map_err(|error| Invalid::new(error.path().to_string(), error.inner()))?))
     }
 }
 
@@ -75,7 +74,7 @@ impl TryFrom<usize> for Limit {
     }
 }
 
-/// A JSON object, whatever the `Content-Type` says.
+/// A JSON object, whatever the `Content-Type` says. No body is an empty one.
 pub(super) struct Object(Map<String, Value>);
 
 impl<S: Send + Sync> FromRequest<S> for Object {
@@ -98,6 +97,9 @@ impl<S: Send + Sync> FromRequest<S> for Object {
             )
         };
         let body = body.map_err(too_large)?;
+        if body.trim_ascii().is_empty() {
+            return Ok(Object(Map::new()));
+        }
         // Windows tools start a file with this mark.
         let object =
             serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body));
@@ -116,6 +118,12 @@ impl Object {
                 problem.strip_prefix("missing field `").and_then(|rest| rest.strip_suffix('`'));
             Invalid::new(missing.filter(|_| path == ".").unwrap_or(&path), &problem)
         })
+    }
+
+    /// Takes out a field that is not one of the settings.
+    pub(super) fn take<T: DeserializeOwned>(&mut self, field: &str) -> Result<Option<T>, Invalid> {
+        serde_json::from_value(self.0.remove(field).unwrap_or_default())
+            .map_err(|error| Invalid::new(field, error))
     }
 
     /// For a PUT. What a GET adds to the settings is left out, so that its answer can be put back.
@@ -138,6 +146,10 @@ impl Object {
         old: &T,
     ) -> Result<T, Invalid> {
         let mut merged = json!(old);
+        // The fields of one kind mean nothing to another.
+        for (field, new) in self.0.iter().filter(|(_, new)| new.get("kind").is_some()) {
+            merged.get_mut(field).filter(|old| old["kind"] != new["kind"]).map(Value::take);
+        }
         json_patch::merge(&mut merged, &json!(self.0));
         Object(merged.as_object().cloned().unwrap_or_default()).replacing(name, &[])
     }

@@ -49,6 +49,13 @@ pub(super) fn router(site: Site) -> Router {
             "/topics/{topic}/subscriptions/{name}",
             get(subs::read).put(subs::put).patch(subs::patch).delete(subs::delete),
         )
+        .route("/topics/{topic}/events/{event}/deliveries", get(events::deliveries))
+        .route("/topics/{topic}/subscriptions/{name}/pause", post(subs::pause))
+        .route("/topics/{topic}/subscriptions/{name}/resume", post(subs::resume))
+        .route("/topics/{topic}/subscriptions/{name}/retry-now", post(subs::retry_now))
+        .route("/topics/{topic}/subscriptions/{name}/replay", post(subs::replay))
+        .route("/topics/{topic}/subscriptions/{name}/rotate-secret", post(subs::rotate_secret))
+        .route("/topics/{topic}/subscriptions/{name}/dead-letters", get(subs::dead_letters))
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
         .layer(middleware::from_fn_with_state(site.clone(), authenticate));

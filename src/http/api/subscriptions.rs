@@ -3,36 +3,82 @@ use std::ops::Bound::{Included, Unbounded};
 use axum::Json;
 use axum::extract::State;
 use http::StatusCode;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::input::{List, Object, Path, Query, Read};
+use super::input::{Limit, List, Object, Path, Query, Read};
 use super::topics::named;
 use super::{Answer, PATCH_TRIES, Site, listing, resource, status_of};
-use crate::catalog::{Change, Expect, Subscription, Topic};
-use crate::model::SubscriptionSpec;
+use crate::catalog::{Change, Errand, Expect, Subscription, Topic};
+use crate::model::{AttemptRecord, Event, Offset, Period, Secret, SubscriptionSpec};
+use crate::signatures::Key;
 use crate::topics::{Consistency, Rejection};
 
-const FACTS: &[&str] = &["topic", "created_at", "state", "backlog", "delivered", "dead", "expired"];
+const FACTS: &[&str] = &[
+    "topic",
+    "created_at",
+    "state",
+    "backlog",
+    "delivered",
+    "dead",
+    "expired",
+    "filtered",
+    "last_error",
+    "public_key",
+];
 
 type Names = Path<(String, String)>;
 type Stored = (StatusCode, Json<Value>);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Rotation {
+    secret: Option<Secret>,
+    /// For how long the old one signs too.
+    overlap: Option<Period>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Letters {
+    #[serde(default)]
+    from: Offset,
+    #[serde(default)]
+    limit: Limit,
+}
 
 fn view(topic: &Topic, subscription: &Subscription) -> Value {
     let progress = &subscription.progress;
     let facts = json!({
         "topic": topic.spec.name,
         "created_at": subscription.created.to_string(),
-        "state": if progress.down { "down" } else { "delivering" },
-        "backlog": subscription.backlog(topic.next),
+        "state": subscription.state(),
+        "backlog": subscription.backlog(topic),
         "delivered": progress.counts.delivered,
         "dead": progress.counts.dead,
         "expired": progress.counts.expired,
+        "filtered": progress.counts.filtered,
+        "last_error": progress.standing.error,
+        "public_key": Key::public_of(&subscription.secret),
     });
     resource(&subscription.spec, facts)
 }
 
-fn find<'a>(topic: &'a Topic, name: &str) -> Result<&'a Subscription, Rejection> {
-    topic.subscriptions.get(name).ok_or_else(|| Rejection::NoSubscription(name.into()))
+/// With what its subscriber verifies by, if `secret` is the one that it has just been given.
+async fn view_with(
+    site: &Site,
+    topic: &str,
+    name: &str,
+    secret: &Secret,
+) -> Result<Json<Value>, Rejection> {
+    let shown = site.desk.subscription(topic, name, Consistency::Strong, |topic, it| {
+        let mut view = view(topic, it);
+        if it.secret == *secret {
+            view["secret"] = json!(Key::public_of(secret).unwrap_or(secret.0.clone()));
+        }
+        Json(view)
+    });
+    shown.await
 }
 
 pub(super) async fn list(
@@ -52,49 +98,62 @@ pub(super) async fn read(
     Path((topic, name)): Names,
     Query(query): Query<Read>,
 ) -> Answer {
-    Ok(Json(site.desk.topic(&topic, query.consistency, |it| Ok(view(it, find(it, &name)?))).await?))
+    Ok(Json(site.desk.subscription(&topic, &name, query.consistency, view).await?))
 }
 
 async fn store(
     site: &Site,
     topic: &str,
     spec: SubscriptionSpec,
+    secret: Option<Secret>,
     expect: Expect,
 ) -> Result<Stored, Rejection> {
     let name = spec.name.clone();
-    let changed = site.desk.put_subscription(named(topic)?, spec, expect).await?;
-    let stored = site
-        .desk
-        .topic(topic, Consistency::Strong, |it| Ok(view(it, find(it, name.as_str())?)))
-        .await?;
-    Ok((status_of(changed), Json(stored)))
+    let (changed, secret) = site.desk.put_subscription(named(topic)?, spec, secret, expect).await?;
+    Ok((status_of(changed), view_with(site, topic, name.as_str(), &secret).await?))
 }
 
 pub(super) async fn create(
     State(site): State<Site>,
     Path(topic): Path<String>,
-    body: Object,
+    mut body: Object,
 ) -> Answer<Stored> {
-    Ok(store(&site, &topic, body.parse()?, Expect::Nothing).await?)
+    let secret = body.take("secret")?;
+    Ok(store(&site, &topic, body.parse()?, secret, Expect::Nothing).await?)
 }
 
 pub(super) async fn put(
     State(site): State<Site>,
     Path((topic, name)): Names,
-    body: Object,
+    mut body: Object,
 ) -> Answer<Stored> {
-    Ok(store(&site, &topic, body.replacing(&name, FACTS)?, Expect::Anything).await?)
+    // A public key is what was read being put back.
+    let secret = body.take("secret")?.filter(|it: &Secret| !it.0.starts_with("whpk_"));
+    Ok(store(&site, &topic, body.replacing(&name, FACTS)?, secret, Expect::Anything).await?)
 }
 
 pub(super) async fn patch(
     State(site): State<Site>,
     Path((topic, name)): Names,
-    body: Object,
+    mut body: Object,
 ) -> Answer<Stored> {
+    let secret = body.take("secret")?;
     for _ in 0..PATCH_TRIES {
-        let current = |topic: &Topic| find(topic, &name).map(|it| (it.spec.clone(), it.revision));
-        let (old, revision) = site.desk.topic(&topic, Consistency::Strong, current).await?;
-        match store(&site, &topic, body.patching(&name, &*old)?, Expect::Revision(revision)).await {
+        let (old, revision) = site
+            .desk
+            .subscription(&topic, &name, Consistency::Strong, |_, it| {
+                (it.spec.clone(), it.revision)
+            })
+            .await?;
+        match store(
+            &site,
+            &topic,
+            body.patching(&name, &*old)?,
+            secret.clone(),
+            Expect::Revision(revision),
+        )
+        .await
+        {
             Err(Rejection::Raced) => {}
             other => return Ok(other?),
         }
@@ -109,4 +168,58 @@ pub(super) async fn delete(
     let name = name.parse().map_err(|_| Rejection::NoSubscription(name))?;
     site.desk.change(Change::DeleteSubscription { topic: named(&topic)?, name }).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+async fn steer(site: Site, Path((topic, name)): Names, errand: Errand) -> Answer {
+    site.desk.steer(&topic, &name, errand).await?;
+    Ok(Json(site.desk.subscription(&topic, &name, Consistency::Strong, view).await?))
+}
+
+pub(super) async fn pause(State(site): State<Site>, names: Names) -> Answer {
+    steer(site, names, Errand::Pause).await
+}
+
+pub(super) async fn resume(State(site): State<Site>, names: Names) -> Answer {
+    steer(site, names, Errand::Resume).await
+}
+
+pub(super) async fn retry_now(State(site): State<Site>, names: Names) -> Answer {
+    steer(site, names, Errand::RetryNow).await
+}
+
+pub(super) async fn replay(
+    State(site): State<Site>,
+    Path((topic, name)): Names,
+    body: Object,
+) -> Answer {
+    site.desk.replay(&topic, &name, body.parse()?).await?;
+    Ok(Json(site.desk.subscription(&topic, &name, Consistency::Strong, view).await?))
+}
+
+pub(super) async fn rotate_secret(
+    State(site): State<Site>,
+    Path((topic, name)): Names,
+    body: Object,
+) -> Answer {
+    let Rotation { secret, overlap } = body.parse()?;
+    let secret = site.desk.rotate_secret(&topic, &name, secret, overlap).await?;
+    Ok(view_with(&site, &topic, &name, &secret).await?)
+}
+
+pub(super) async fn dead_letters(
+    State(site): State<Site>,
+    Path((topic, name)): Names,
+    Query(query): Query<Letters>,
+) -> Answer {
+    let view = |event: &Event, attempts: &[AttemptRecord]| {
+        let last = attempts.last();
+        json!({
+            "offset": event.offset(), "id": event.id(), "method": event.method(), "path": event.path(),
+            "attempts": attempts.len(), "at": last.map(|it| it.at.to_string()),
+            "status": last.map(|it| it.status), "error": last.map(|it| &it.error),
+        })
+    };
+    let (letters, next) =
+        site.desk.dead_letters(&topic, &name, query.from, query.limit.0, view).await?;
+    Ok(Json(json!({ "dead_letters": letters, "next": next })))
 }

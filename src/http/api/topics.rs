@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::input::{List, Object, Path, Query, Read};
 use super::{Answer, AtTip, PATCH_TRIES, Site, at_tip, listing, resource, status_of};
-use crate::catalog::{Change, Expect, Summary};
+use crate::catalog::{Expect, Summary};
 use crate::model::{Name, Period, TopicSpec};
 use crate::topics::{Consistency, Rejection};
 
@@ -19,6 +19,8 @@ fn view(topic: &Summary) -> Value {
         .unwrap_or_else(|| Period::from(topic.spec.dedupe_length()));
     let facts = json!({
         "dedupe_window": window,
+        "accept": topic.spec.accept.clone().masked(),
+        "reply": { "status": topic.spec.reply_status() },
         "created_at": topic.created.to_string(),
         "first": topic.first,
         "next": topic.next,
@@ -107,6 +109,6 @@ pub(super) async fn delete(
     State(site): State<Site>,
     Path(name): Path<String>,
 ) -> Answer<StatusCode> {
-    site.desk.change(Change::DeleteTopic { name: named(&name)? }).await?;
+    site.desk.delete_topic(named(&name)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

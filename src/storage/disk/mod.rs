@@ -26,6 +26,10 @@ pub(crate) trait Disk: Send + Sync + 'static {
     fn sync_folder(&self, folder: &str) -> io::Result<()>;
     /// Keeps other nodes out until the result is dropped. `None` if one is in.
     fn lock(&self) -> io::Result<Option<Lock>>;
+    /// The bytes that are free, and all of them. `None` if there is no end to them.
+    fn space(&self) -> Option<(u64, u64)> {
+        None
+    }
     /// The path as an operator would look for it.
     fn describe(&self, path: &str) -> String;
 }

@@ -79,6 +79,11 @@ impl Disk for RealDisk {
         }
     }
 
+    fn space(&self) -> Option<(u64, u64)> {
+        let it = rustix::fs::statvfs(&self.0).ok()?;
+        Some((it.f_bavail * it.f_frsize, it.f_blocks * it.f_frsize))
+    }
+
     fn describe(&self, path: &str) -> String {
         self.path(path).display().to_string()
     }

@@ -149,6 +149,11 @@ impl Store {
         (catalog.tip(), sealed + 1, bytes + catalog.open_chunk().bytes)
     }
 
+    /// The bytes that are free on its disk, and all of them.
+    pub(crate) async fn space(&self) -> Option<(u64, u64)> {
+        self.on_disk(|folder| Ok(folder.space())).await.ok()?
+    }
+
     /// Says where it went.
     pub(crate) async fn save_admin_token(&self, token: String) -> Result<String> {
         self.on_disk(move |folder| {

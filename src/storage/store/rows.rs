@@ -123,6 +123,17 @@ impl Store {
 
     /// An id holds the time at which it was made, so only the events of about that time are read.
     pub(crate) async fn offset_of(&self, topic: TopicId, id: EventId) -> Result<Option<Offset>> {
+        Ok(self.made_with(topic, id, |it| it == id).await?.first().copied())
+    }
+
+    /// The events whose ids are `wanted`, of those that were made in the millisecond of `id`.
+    pub(crate) async fn made_with(
+        &self,
+        topic: TopicId,
+        id: EventId,
+        wanted: impl Fn(EventId) -> bool,
+    ) -> Result<Vec<Offset>> {
+        let mut found = Vec::new();
         let candidates: Vec<_> = {
             let Applied { catalog, directory, .. } = &*self.0.applied.read();
             let extents =
@@ -134,16 +145,18 @@ impl Store {
             let mut from = start.max(extent.first);
             while from < extent.next {
                 let (_, rows) = self.patiently(|| self.rows(topic, from, ROWS_AT_ONCE)).await?;
-                if let Some(at) = rows.iter().position(|row| row.id == id) {
-                    return Ok(Some(from.plus(at as u64)));
-                }
+                let matches = rows
+                    .iter()
+                    .zip(from.0..)
+                    .filter(|(row, _)| row.id.made_at() == id.made_at() && wanted(row.id));
+                found.extend(matches.map(|(_, offset)| Offset(offset)));
                 if rows.last().is_none_or(|row| row.time > latest) {
                     break;
                 }
                 from = from.plus(rows.len() as u64);
             }
         }
-        Ok(None)
+        Ok(found)
     }
 
     /// The trim that gives up the events before `cutoff`, by the settings of `revision`.

@@ -2,20 +2,23 @@
 //!
 //! Each unfinished event is in one place: `ready`, `waiting`, `flying`, or behind another in a lane.
 
+mod errands;
 mod saving;
 mod scanning;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
+use std::sync::Arc;
 
+pub(crate) use self::saving::Notes;
 use self::saving::Unsaved;
 pub(crate) use self::scanning::Scan;
 use crate::catalog::{Progress, Unfinished};
-use crate::model::{Event, Offset, Order, OrderKey, Timestamp, limits};
+use crate::model::{Event, News, Offset, OrderKey, SubscriptionSpec, Timestamp, limits};
 
 pub(super) struct Ledger {
     progress: Progress,
-    order: Order,
+    spec: Arc<SubscriptionSpec>,
     /// The offsets that the topic keeps.
     first: Offset,
     next: Offset,
@@ -28,6 +31,7 @@ pub(super) struct Ledger {
     held_bytes: usize,
     lanes: BTreeMap<OrderKey, Lane>,
     unsaved: Unsaved,
+    replay_is_next: bool,
 }
 
 /// The unfinished events of one key. Only the first may leave.
@@ -61,12 +65,15 @@ impl fmt::Debug for Parcel {
 }
 
 impl Ledger {
-    pub(super) fn new(progress: Progress, order: Order, first: Offset, next: Offset) -> Self {
-        let known =
-            Vec::from_iter(progress.unfinished.iter().map(|(offset, it)| (*offset, it.key)));
+    pub(super) fn new(
+        progress: Progress,
+        spec: Arc<SubscriptionSpec>,
+        first: Offset,
+        next: Offset,
+    ) -> Self {
         let mut ledger = Ledger {
             progress,
-            order,
+            spec,
             first: Offset(0),
             next,
             ready: BTreeMap::new(),
@@ -76,18 +83,28 @@ impl Ledger {
             held_bytes: 0,
             lanes: BTreeMap::new(),
             unsaved: Unsaved::default(),
+            replay_is_next: false,
         };
+        ledger.change_order();
+        let known =
+            Vec::from_iter(ledger.progress.unfinished.iter().map(|(offset, it)| (*offset, it.key)));
         known.into_iter().for_each(|(offset, key)| ledger.line_up(offset, key, None));
         ledger.keep(first, next);
         ledger
     }
 
     pub(super) fn is_down(&self) -> bool {
-        self.progress.down
+        self.progress.standing.down
     }
 
     pub(super) fn set_down(&mut self, down: bool) {
-        self.unsaved.anything |= std::mem::replace(&mut self.progress.down, down) != down;
+        if std::mem::replace(&mut self.progress.standing.down, down) != down {
+            self.tell(if down {
+                News::Down(self.progress.standing.error.clone())
+            } else {
+                News::Back
+            });
+        }
         if down {
             // It may be days until they are wanted.
             self.ready.values_mut().for_each(|event| *event = None);
@@ -164,13 +181,22 @@ impl Ledger {
         self.land(offset);
         let Some(unfinished) = self.unfinished(offset) else { return };
         self.unschedule(offset, &unfinished);
-        self.set(offset, None);
         let counts = &mut self.progress.counts;
         match end {
             End::Delivered => counts.delivered += 1,
-            End::Dead => counts.dead += 1,
+            End::Dead if unfinished.replays > 1 => {}
+            End::Dead => self.set_dead(offset, true),
             End::Expired => counts.expired += 1,
         }
+        if unfinished.replays > 1 && !matches!(end, End::Expired) {
+            let Unfinished { key, size, replays, .. } = unfinished;
+            self.set(
+                offset,
+                Some(Unfinished { key, size, replays: replays - 1, ..Unfinished::default() }),
+            );
+            return self.schedule(offset, None);
+        }
+        self.set(offset, None);
         if offset >= self.progress.cursor {
             self.progress.finished_ahead.insert(offset);
             self.unsaved.finished_ahead.push(offset);
@@ -216,7 +242,7 @@ impl Ledger {
             Some(due) => _ = self.waiting.insert((due, offset)),
             None => {
                 let event = event.filter(|it| {
-                    !self.progress.down && self.held_bytes + it.size() <= limits::HELD_BYTES
+                    !self.is_down() && self.held_bytes + it.size() <= limits::HELD_BYTES
                 });
                 self.held_bytes += event.as_ref().map_or(0, Event::size);
                 self.ready.insert(offset, event);

@@ -5,7 +5,7 @@ use std::mem::take;
 
 use super::Ledger;
 use crate::catalog::{Advance, Stuck, Unfinished};
-use crate::model::{Offset, OrderKey};
+use crate::model::{AttemptRecord, News, Offset, OrderKey, limits};
 
 #[derive(Default)]
 pub(super) struct Unsaved {
@@ -19,6 +19,18 @@ pub(super) struct Unsaved {
     pub(super) closed_lanes: BTreeSet<OrderKey>,
     /// The lanes that the save which is under way will open.
     opening: BTreeSet<OrderKey>,
+    dead: BTreeSet<Offset>,
+    pub(super) replay_added: Vec<std::ops::Range<Offset>>,
+    pub(super) replay_taken: u64,
+    pub(super) orders: bool,
+    notes: Notes,
+}
+
+/// What is committed with an advance.
+#[derive(Debug, Default)]
+pub(crate) struct Notes {
+    pub(crate) attempts: Vec<AttemptRecord>,
+    pub(crate) news: Vec<News>,
 }
 
 impl Ledger {
@@ -31,7 +43,7 @@ impl Ledger {
     }
 
     /// The next must wait for [`saved`](Self::saved).
-    pub(in super::super) fn advance(&mut self) -> Advance {
+    pub(in super::super) fn advance(&mut self) -> (Advance, Notes) {
         let (unsaved, progress) = (take(&mut self.unsaved), &mut self.progress);
         self.unsaved.opening = unsaved.closed_lanes;
         progress.version += 1;
@@ -39,7 +51,15 @@ impl Ledger {
             .events
             .into_iter()
             .map(|(offset, known)| (offset, progress.unfinished.get(&offset), known));
-        Advance {
+        let excess = progress.dead.runs().len().saturating_sub(limits::DEAD_RUNS);
+        let dead_from = progress
+            .dead
+            .runs()
+            .take(excess)
+            .last()
+            .map_or(self.first, |run| run.end.max(self.first));
+        progress.dead.forget_before(dead_from);
+        let advance = Advance {
             version: progress.version - 1,
             cursor: progress.cursor,
             unfinished: events
@@ -53,7 +73,42 @@ impl Ledger {
                 .collect(),
             finished_ahead: unsaved.finished_ahead,
             counts: progress.counts,
-            down: progress.down,
+            standing: progress.standing.clone(),
+            dead: unsaved
+                .dead
+                .into_iter()
+                .map(|offset| (offset, progress.dead.contains(offset)))
+                .collect(),
+            dead_from,
+            replay_added: unsaved.replay_added,
+            replay_taken: unsaved.replay_taken,
+            orders: unsaved.orders.then(|| progress.orders.clone()),
+        };
+        (advance, unsaved.notes)
+    }
+
+    pub(in super::super) fn record(&mut self, attempt: AttemptRecord) {
+        self.progress.standing.error.clone_from(&attempt.error);
+        self.unsaved.notes.attempts.push(attempt);
+        self.unsaved.anything = true;
+    }
+
+    pub(super) fn tell(&mut self, news: News) {
+        self.unsaved.notes.news.push(news);
+        self.unsaved.anything = true;
+    }
+
+    pub(super) fn set_dead(&mut self, offset: Offset, is_dead: bool) {
+        if !self.progress.dead.set(offset, is_dead) {
+            return;
+        }
+        self.unsaved.dead.insert(offset);
+        let count = &mut self.progress.counts.dead;
+        *count = if is_dead { *count + 1 } else { count.saturating_sub(1) };
+        match self.unsaved.notes.news.last_mut() {
+            Some(News::Dead(offsets)) if is_dead => offsets.push(offset),
+            _ if is_dead => self.tell(News::Dead(vec![offset])),
+            _ => {}
         }
     }
 

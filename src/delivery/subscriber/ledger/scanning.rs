@@ -14,6 +14,8 @@ pub(crate) enum Scan {
     Again(Offset),
     /// One event far ahead of it, to probe with.
     Ahead(Offset),
+    /// So many, for a replay.
+    Replay(Offset, usize),
 }
 
 impl Ledger {
@@ -28,8 +30,14 @@ impl Ledger {
             return Some(Scan::Again(from));
         }
         let taken = progress.unfinished.len() + progress.stuck.len() * limits::QUEUED_PER_KEY;
-        (progress.cursor < self.next && taken < limits::UNFINISHED_EVENTS)
-            .then_some(Scan::Onward(progress.cursor))
+        let onward = (progress.cursor < self.next && taken < limits::UNFINISHED_EVENTS)
+            .then_some(Scan::Onward(progress.cursor));
+        // By turns, so that neither starves the other.
+        if self.replay_is_next {
+            self.scan_for_replay().or(onward)
+        } else {
+            onward.or(self.scan_for_replay())
+        }
     }
 
     /// The newest event that nothing is known of yet.
@@ -44,7 +52,11 @@ impl Ledger {
     }
 
     pub(in super::super) fn scanned(&mut self, scan: Scan, events: Vec<Event>) {
-        let (Scan::Onward(asked) | Scan::Again(asked) | Scan::Ahead(asked)) = scan;
+        self.replay_is_next = !matches!(scan, Scan::Replay(..));
+        let asked = match scan {
+            Scan::Replay(from, count) => return self.replay(from, count, events),
+            Scan::Onward(asked) | Scan::Again(asked) | Scan::Ahead(asked) => asked,
+        };
         let Some(start) = events.first().map(Event::offset) else { return };
         if start > asked {
             self.keep(start, start);
@@ -53,7 +65,7 @@ impl Ledger {
         match scan {
             Scan::Onward(_) => events.into_iter().for_each(|event| self.pass(event)),
             Scan::Again(_) => self.find_again(start, events),
-            Scan::Ahead(_) => events.into_iter().for_each(|event| self.take_ahead(event)),
+            _ => events.into_iter().for_each(|event| self.take_ahead(event)),
         }
     }
 
@@ -93,15 +105,17 @@ impl Ledger {
         if progress.finished_ahead.remove(&offset) || progress.unfinished.contains_key(&offset) {
             return;
         }
-        let key = self.order.key_of(&event);
+        let key = self.spec.order.key_of(&event);
         match key.map(|key| (key, self.progress.stuck.get(&key).copied())) {
             Some((key, Some(stuck))) => {
                 self.set_stuck(key, Stuck { count: stuck.count + 1, ..stuck })
             }
+            // The filter has its say on the others when they are found again, as it may have changed.
+            _ if !self.spec.wants(&event) => self.progress.counts.filtered += 1,
             Some((key, None)) if self.queued(key) >= limits::QUEUED_PER_KEY => {
-                self.set_stuck(key, Stuck { from: offset, count: 1 })
+                self.set_stuck(key, Stuck { from: offset, count: 1, former: None })
             }
-            _ => self.admit(event, key),
+            _ => self.admit(key, event, 0),
         }
     }
 
@@ -110,15 +124,28 @@ impl Ledger {
         let end = start.plus(events.len() as u64).min(self.progress.cursor);
         let mut served = self.stuck_within(start, end);
         for event in events.into_iter().take_while(|event| event.offset() < end) {
-            let (offset, Some(key)) = (event.offset(), self.order.key_of(&event)) else { continue };
-            let Some(stuck) =
-                served.get_mut(&key).filter(|stuck| stuck.from <= offset && stuck.count > 0)
-            else {
+            // An event is in the earliest record that still counts on any, since those end where later ones begin.
+            let (offset, orders) = (event.offset(), &self.progress.orders);
+            let wants = |stuck: &Stuck| stuck.from <= offset && stuck.count > 0;
+            let keys = Vec::from_iter(orders.iter().map(|order| order.key_of(&event)));
+            let former = served
+                .iter()
+                .filter(|(_, it)| wants(it))
+                .filter_map(|(key, it)| Some((it.former?, *key)));
+            let former = former
+                .filter(|((order, own), _)| keys.get(*order) == Some(&Some(*own)))
+                .min()
+                .map(|(_, key)| key);
+            let Some(key) = former.or(keys.last().copied().flatten()) else { continue };
+            let Some(stuck) = served.get_mut(&key).filter(|stuck| wants(stuck)) else {
                 continue;
             };
-            if self.queued(key) < limits::QUEUED_PER_KEY {
+            if !self.spec.wants(&event) {
                 stuck.count -= 1;
-                self.admit(event, Some(key));
+                self.progress.counts.filtered += 1;
+            } else if self.queued(key) < limits::QUEUED_PER_KEY {
+                stuck.count -= 1;
+                self.admit(Some(key), event, 0);
             } else {
                 self.set_stuck(key, Stuck { from: offset, ..*stuck });
                 served.remove(&key);
@@ -134,7 +161,11 @@ impl Ledger {
         let (offset, progress) = (event.offset(), &self.progress);
         let known =
             progress.unfinished.contains_key(&offset) || progress.finished_ahead.contains(&offset);
-        if offset < progress.cursor || known || self.order.key_of(&event).is_some() {
+        if offset < progress.cursor
+            || known
+            || self.spec.order.key_of(&event).is_some()
+            || !self.spec.wants(&event)
+        {
             return;
         }
         let ahead = progress.unfinished.range(progress.cursor..);
@@ -144,13 +175,13 @@ impl Ledger {
             self.unready(oldest);
             self.set(oldest, None);
         }
-        self.admit(event, None);
+        self.admit(None, event, 0);
     }
 
-    fn admit(&mut self, event: Event, key: Option<OrderKey>) {
+    pub(super) fn admit(&mut self, key: Option<OrderKey>, event: Event, replays: u32) {
         self.set(
             event.offset(),
-            Some(Unfinished { key, size: event.size(), ..Unfinished::default() }),
+            Some(Unfinished { key, size: event.size(), replays, ..Unfinished::default() }),
         );
         self.line_up(event.offset(), key, Some(event));
     }

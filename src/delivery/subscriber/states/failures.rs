@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::catalog::Unfinished;
 use crate::delivery::subscriber::ledger::{End, Ledger};
-use crate::delivery::subscriber::{Attempt, Subscriber};
+use crate::delivery::subscriber::{Attempt, Remarks, Subscriber};
 use crate::model::{Offset, Timestamp, digest, limits};
 
 /// What has failed since the last success.
@@ -21,6 +21,8 @@ pub(super) struct Failures {
 pub(super) enum Finding {
     Up,
     Down,
+    /// An operator wants a try now.
+    Urged,
 }
 
 impl Failures {
@@ -34,21 +36,30 @@ impl Failures {
         it: &mut Subscriber,
         offset: Offset,
         attempt: Attempt,
+        remarks: Remarks,
         excused: bool,
         now: Timestamp,
     ) -> Option<Finding> {
         let Subscriber { ledger, spec, topic, .. } = it;
         let (before, subscription) = (ledger.unfinished(offset)?, &spec.name);
+        remarks.record.into_iter().for_each(|record| ledger.record(record));
+        let asked = remarks.retry_after.map(|wait| now.plus(wait));
         let tried = |it: &mut Unfinished| it.attempts = it.attempts.saturating_add(1);
         let dead = |ledger: &mut Ledger| {
             tracing::warn!(%topic, %subscription, %offset, ?attempt, "an event has become a dead letter");
             ledger.finish(offset, End::Dead);
         };
         match attempt {
-            Attempt::Answered(200..300) => {
+            Attempt::Answered(status) if spec.is_success(status) => {
                 ledger.finish(offset, End::Delivered);
                 self.succeeded(ledger);
                 return Some(Finding::Up);
+            }
+            Attempt::Answered(status) if spec.retry.disable_on.contains(&status) => {
+                tracing::warn!(%topic, %subscription, status, "the subscription is disabled until it is resumed");
+                ledger.put_back(offset, tried);
+                ledger.disable(status);
+                return None;
             }
             Attempt::Answered(status) if spec.retry.give_up_on.contains(&status) => {
                 dead(ledger);
@@ -81,7 +92,9 @@ impl Failures {
         // Out of the way for a moment, so that it does not count among the others.
         ledger.put_back(offset, |it| {
             tried(it);
-            it.due = Some(now.plus(wait.unwrap_or_default())).filter(|_| !excused);
+            it.due = Some(now.plus(wait.unwrap_or_default())).filter(|_| !excused).max(asked);
+            // A success of another must not bring it forward.
+            it.hurried |= asked.is_some();
         });
         if excused {
             return None;
@@ -101,11 +114,12 @@ impl Failures {
             for (witness, spent) in std::mem::take(&mut self.witnesses) {
                 ledger.amend(witness, |it| it.refusals = it.refusals.saturating_sub(spent));
             }
+            ledger.put_back(offset, |it| it.due = asked);
             return Some(Finding::Down);
         }
         match wait {
             Some(wait) => ledger.put_back(offset, |it| {
-                (it.refusals, it.due) = (it.refusals + 1, Some(now.plus(wait)))
+                (it.refusals, it.due) = (it.refusals + 1, Some(now.plus(wait)).max(asked))
             }),
             None => dead(ledger),
         }

@@ -1,18 +1,21 @@
 //! When to read, send and save, and how fast to send. [`failures`] judges what comes back.
 
+mod down;
 mod failures;
 
 use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
+use self::down::Down;
 use self::failures::{Failures, Finding};
 use super::ledger::Scan;
-use super::{Attempt, Report, Subscriber};
-use crate::model::{Offset, Timestamp, limits};
+use super::{Report, Subscriber};
+use crate::model::{Timestamp, limits};
 
 const SAVE: &str = "save";
 const DUE: &str = "due";
+const PACE: &str = "pace";
 const RESCAN: &str = "rescan";
 const FIRST_WINDOW: usize = 2;
 
@@ -23,7 +26,13 @@ impl Subsystem for Subscriber {
     type Message = Report;
 
     fn initial(&mut self) -> Target<Self> {
-        if self.ledger.is_down() { Down::new(Duration::ZERO).into() } else { Delivering.into() }
+        if self.ledger.halt().is_some() {
+            Halted.into()
+        } else if self.ledger.is_down() {
+            Down::new(Duration::ZERO).into()
+        } else {
+            Delivering.into()
+        }
     }
 }
 
@@ -33,6 +42,10 @@ pub(super) struct Running {
     scanning: bool,
     saving: bool,
     failures: Failures,
+    /// When the subscription's rate allows the next request.
+    next_slot: Duration,
+    /// Until when the subscriber has last asked to be left alone.
+    quiet_until: Duration,
 }
 
 /// Whether the subscription goes on, and what an attempt has shown.
@@ -49,14 +62,31 @@ impl State<Subscriber> for Running {
     }
 }
 
-/// Enters an event in the books.
+/// For the states that send.
 fn book(event: Event<Report>, cx: Cx, excused: bool) -> Booked {
-    let now = Timestamp::from(cx.wall());
+    match enter_in_books(event, cx, excused) {
+        Booked::Fine(_) if cx.subsystem.ledger.halt().is_some() => Booked::Other(goto(Halted)),
+        booked => booked,
+    }
+}
+
+fn enter_in_books(event: Event<Report>, cx: Cx, excused: bool) -> Booked {
+    let (now, moment) = (Timestamp::from(cx.wall()), cx.now());
     let (running, it) = (cx.ancestors.get::<Running>(), &mut *cx.subsystem);
     match event {
-        Message(Report::Sent(offset, attempt)) => {
-            return Booked::Fine(running.failures.judge(it, offset, attempt, excused, now));
+        Message(Report::Sent(offset, attempt, remarks)) => {
+            running.quiet_until =
+                remarks.retry_after.map_or(running.quiet_until, |wait| moment + wait);
+            let finding = running.failures.judge(it, offset, attempt, remarks, excused, now);
+            if finding == Some(Finding::Up) {
+                running.quiet_until = Duration::ZERO;
+            }
+            return Booked::Fine(finding);
         }
+        Message(Report::Errands(errands)) => {
+            return Booked::Fine(it.ledger.take_up(errands).then_some(Finding::Urged));
+        }
+        Timer(PACE) => {}
         Message(Report::Range { first, next }) => it.ledger.keep(first, next),
         Message(Report::Scanned(scan, events)) => {
             running.scanning = false;
@@ -81,7 +111,8 @@ fn book(event: Event<Report>, cx: Cx, excused: bool) -> Booked {
 fn save(cx: Cx) {
     let (running, it) = (cx.ancestors.get::<Running>(), &mut *cx.subsystem);
     if it.ledger.has_unsaved() && !std::mem::replace(&mut running.saving, true) {
-        it.courier.save(it.ledger.advance());
+        let (advance, notes) = it.ledger.advance();
+        it.courier.save(advance, notes);
         cx.cancel_timer(SAVE);
     }
 }
@@ -95,22 +126,40 @@ fn scan(scan: Option<Scan>, cx: Cx) -> bool {
 
 /// Sends until `window` events are on their way, and sets going whatever else is called for.
 fn work(window: usize, cx: Cx) {
-    let Subscriber { ledger, courier, spec, .. } = &mut *cx.subsystem;
+    let now = cx.now();
+    let (next_slot, Subscriber { ledger, courier, spec, .. }) =
+        (&mut cx.ancestors.get::<Running>().next_slot, &mut *cx.subsystem);
+    let mut pause = None;
     while ledger.flying() < window {
-        let oldest = ledger.ready().next();
-        let Some(parcel) = oldest.and_then(|offset| ledger.take(offset)) else { break };
+        let Some(oldest) = ledger.ready().next() else { break };
+        if *next_slot > now {
+            pause = Some(*next_slot - now);
+            break;
+        }
+        let Some(parcel) = ledger.take(oldest) else { break };
         courier.send(parcel);
+        if let Some(interval) = spec.interval() {
+            *next_slot = now.saturating_sub(limits::RATE_SLACK).max(*next_slot) + interval;
+        }
     }
     let (wanted, due) = (spec.concurrency as usize, ledger.next_due());
     scan(ledger.scan(wanted), cx);
+    settle(cx);
+    if let Some(due) = due {
+        cx.start_timer(DUE, due.since(cx.wall().into()));
+    }
+    if let Some(pause) = pause {
+        cx.start_timer(PACE, pause);
+    }
+}
+
+/// Saves now if something waits for that, and else soon.
+fn settle(cx: Cx) {
     if cx.subsystem.ledger.is_held_up_by_unsaved() {
         save(cx);
     }
     if cx.subsystem.ledger.has_unsaved() && !cx.timer_is_running(SAVE) {
         cx.start_timer(SAVE, limits::SAVE_DELAY);
-    }
-    if let Some(due) = due {
-        cx.start_timer(DUE, due.since(cx.wall().into()));
     }
 }
 
@@ -162,7 +211,7 @@ impl State<Subscriber> for Ramping {
             match book(event, cx, false) {
                 Booked::Fine(Some(Finding::Down)) => return goto(Down::new(limits::FIRST_PROBE)),
                 Booked::Fine(Some(Finding::Up)) => self.window += 1,
-                Booked::Fine(None) => {}
+                Booked::Fine(_) => {}
                 Booked::Other(outcome) => return outcome,
             }
         }
@@ -174,110 +223,30 @@ impl State<Subscriber> for Ramping {
     }
 }
 
-/// One probe at a time, with an old event and a new one by turns. No failure costs a retry.
+/// By an operator, or by a `disable_on` status. It sends nothing, and still keeps the books.
 #[derive(Debug)]
-pub(super) struct Down {
-    pause: Duration,
-    probe: Probe,
-    last: Option<Offset>,
-    last_old: Option<Offset>,
-    new_is_next: bool,
-    eager_until: Duration,
-}
+pub(super) struct Halted;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Probe {
-    Pausing,
-    /// For the event to probe with.
-    Reading,
-    Flying(Offset),
-}
-
-impl Down {
-    fn new(pause: Duration) -> Self {
-        Down {
-            pause,
-            probe: Probe::Pausing,
-            last: None,
-            last_old: None,
-            new_is_next: false,
-            eager_until: Duration::ZERO,
-        }
-    }
-
-    fn pause(&mut self, cx: Cx) {
-        self.probe = Probe::Pausing;
-        cx.timeout(self.pause);
-        self.pause = (self.pause * 2).clamp(limits::FIRST_PROBE, limits::SLOWEST_PROBE);
-    }
-
-    /// Reads first, for the newest event, or because the ready ones have all had their turn.
-    fn prepare(&mut self, cx: Cx) {
-        let ledger = &cx.subsystem.ledger;
-        let onward = || ledger.scan(usize::MAX).filter(|_| ledger.newest_untried().is_none());
-        let wanted = if self.new_is_next { ledger.scan_ahead() } else { onward() };
-        if scan(wanted, cx) { self.probe = Probe::Reading } else { self.send(cx) }
-    }
-
-    fn send(&mut self, cx: Cx) {
-        let Subscriber { ledger, courier, spec, .. } = &mut *cx.subsystem;
-        let new = ledger.newest_untried().filter(|_| self.new_is_next);
-        let after = |last: Option<Offset>| {
-            last.and_then(|it| ledger.ready_after(it)).or_else(|| ledger.ready().next())
-        };
-        let old = after(self.last_old);
-        let old = if old == self.last { after(old) } else { old };
-        let has_room = ledger.flying() < spec.concurrency as usize;
-        let Some(parcel) = new.or(old).filter(|_| has_room).and_then(|offset| ledger.take(offset))
-        else {
-            return self.pause(cx);
-        };
-        self.last_old = if new.is_some() { self.last_old } else { old };
-        (self.probe, self.new_is_next) = (Probe::Flying(parcel.offset), !self.new_is_next);
-        self.last = Some(parcel.offset);
-        courier.send(parcel);
-    }
-}
-
-impl State<Subscriber> for Down {
+impl State<Subscriber> for Halted {
     type Parent = Running;
 
     fn enter(&mut self, cx: Cx) {
-        cx.subsystem.ledger.set_down(true);
-        self.eager_until = cx.now() + limits::EAGER_PROBES;
-        self.pause(cx);
-        work(0, cx);
+        settle(cx);
     }
 
     fn handle(&mut self, event: Event<Report>, cx: Cx) -> Outcome<Subscriber> {
-        let awaited = match (&event, self.probe) {
-            (Timeout, _) => {
-                self.prepare(cx);
-                return Handled;
+        let excused = cx.subsystem.ledger.is_down();
+        match enter_in_books(event, cx, excused) {
+            Booked::Fine(Some(finding @ (Finding::Up | Finding::Down))) => {
+                cx.subsystem.ledger.set_down(finding == Finding::Down)
             }
-            (Message(Report::Scanned(..) | Report::ScanFailed), Probe::Reading) => true,
-            (Message(Report::Sent(offset, _)), Probe::Flying(probe)) => *offset == probe,
-            _ => false,
-        };
-        // It answers, so the events may be to blame, and a good one may be among the untried.
-        let refuses =
-            matches!(event, Message(Report::Sent(_, Attempt::Answered(..=428 | 430..=501))));
-        if refuses && cx.now() < self.eager_until && cx.subsystem.ledger.newest_untried().is_some()
-        {
-            self.pause = limits::FIRST_PROBE;
-        }
-        match book(event, cx, true) {
-            Booked::Fine(Some(Finding::Up)) => {
-                let Subscriber { topic, spec, .. } = &*cx.subsystem;
-                tracing::info!(%topic, subscription = %spec.name, "the subscriber is back");
-                return goto(Ramping { window: FIRST_WINDOW });
-            }
-            Booked::Fine(_) if awaited && self.probe == Probe::Reading => self.send(cx),
-            Booked::Fine(_) if awaited => self.pause(cx),
             Booked::Fine(_) => {}
             Booked::Other(outcome) => return outcome,
         }
-        work(0, cx);
+        if cx.subsystem.ledger.halt().is_none() {
+            return Outcome::Goto(cx.subsystem.initial());
+        }
+        settle(cx);
         Handled
     }
 }
@@ -315,11 +284,11 @@ impl State<Subscriber> for Finishing {
                 cx.timeout(limits::FINISH_DELIVERIES);
             }
             Stop => {}
-            other => match book(other, cx, excused) {
-                Booked::Fine(Some(finding)) => {
+            other => match enter_in_books(other, cx, excused) {
+                Booked::Fine(Some(finding @ (Finding::Up | Finding::Down))) => {
                     cx.subsystem.ledger.set_down(finding == Finding::Down)
                 }
-                Booked::Fine(None) => {}
+                Booked::Fine(_) => {}
                 Booked::Other(outcome) => return outcome,
             },
         }

@@ -1,6 +1,7 @@
 //! A subscription's machine, between a topic, a log and a subscriber that are played by the test.
 
 mod outcomes;
+mod steering;
 pub(crate) mod stories;
 
 use std::collections::VecDeque;
@@ -12,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::ledger::Scan;
 use super::{Attempt, Brief, MockCourier, Report, Subscriber};
-use crate::catalog::{Advance, Progress};
+use crate::catalog::{Advance, Errand, Progress};
 use crate::model::*;
 
 const OK: Attempt = Attempt::Answered(200);
@@ -22,7 +23,7 @@ const SECOND: Duration = Duration::from_secs(1);
 struct Calls {
     scans: VecDeque<Scan>,
     sends: VecDeque<(Offset, u32)>,
-    saves: VecDeque<Advance>,
+    saves: VecDeque<(Advance, Vec<News>)>,
 }
 
 struct Bench {
@@ -33,6 +34,8 @@ struct Bench {
     first: Offset,
     /// As the log has it.
     progress: Progress,
+    news: Vec<News>,
+    errands: u64,
 }
 
 fn refused() -> Attempt {
@@ -52,6 +55,8 @@ impl Bench {
             events: Vec::new(),
             first: Offset(0),
             progress: Progress::default(),
+            news: Vec::new(),
+            errands: 0,
         }
     }
 
@@ -72,14 +77,14 @@ impl Bench {
             b.0.note(format!("send {parcel:?}"));
             b.1.lock().sends.push_back((parcel.offset, parcel.attempt));
         });
-        courier.expect_save().returning(move |it| {
+        courier.expect_save().returning(move |it, notes| {
             let (delivered, dead) = (it.counts.delivered, it.counts.dead);
             c.0.note(format!(
                 "save: cursor {}, {delivered} delivered, {dead} dead{}",
                 it.cursor,
-                if it.down { ", down" } else { "" }
+                if it.standing.down { ", down" } else { "" }
             ));
-            c.1.lock().saves.push_back(it);
+            c.1.lock().saves.push_back((it, notes.news));
         });
         let (topic, topic_name, id) = (TopicId(1), "t".parse().unwrap(), SubscriptionId(2));
         let brief = Brief {
@@ -90,6 +95,8 @@ impl Bench {
             id,
             spec: spec.clone(),
             progress,
+            errands: Vec::new(),
+            secrets: Vec::new(),
         };
         (Rig::with_trace(Subscriber::with(brief, courier), trace), calls)
     }
@@ -115,6 +122,20 @@ impl Bench {
         self
     }
 
+    fn ask(&mut self, errand: Errand) -> &mut Self {
+        self.errands += 1;
+        self.rig.send(Report::Errands(vec![(LogIndex(self.errands), errand)]));
+        self
+    }
+
+    /// It starts anew from what is committed.
+    fn change(&mut self, settings: serde_json::Value) -> &mut Self {
+        let mut spec = serde_json::json!(self.spec);
+        json_patch::merge(&mut spec, &settings);
+        self.spec = Arc::new(serde_json::from_value(spec).unwrap());
+        self.restart()
+    }
+
     fn post(&mut self, count: usize) -> &mut Self {
         self.add(vec![""; count]).settle()
     }
@@ -124,6 +145,7 @@ impl Bench {
         let (from, count) = match scan {
             Scan::Onward(from) | Scan::Again(from) => (from, 64),
             Scan::Ahead(offset) => (offset, 1),
+            Scan::Replay(from, count) => (from, count),
         };
         let events =
             self.events.iter().skip(from.max(self.first).0 as usize).take(count).cloned().collect();
@@ -132,8 +154,9 @@ impl Bench {
     }
 
     fn commit(&mut self) -> bool {
-        let Some(advance) = self.calls.lock().saves.pop_front() else { return false };
+        let Some((advance, news)) = self.calls.lock().saves.pop_front() else { return false };
         assert!(self.progress.advance(advance));
+        self.news.extend(news);
         self.rig.send(Report::Saved);
         true
     }
@@ -147,7 +170,7 @@ impl Bench {
     /// Answers the oldest request, and says which it was.
     fn answer_with(&mut self, subscriber: impl FnOnce(Offset) -> Attempt) -> Option<Offset> {
         let (offset, _) = self.calls.lock().sends.pop_front()?;
-        self.rig.send(Report::Sent(offset, subscriber(offset)));
+        self.rig.send(Report::Sent(offset, subscriber(offset), Default::default()));
         Some(offset)
     }
 

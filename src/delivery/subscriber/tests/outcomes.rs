@@ -28,9 +28,9 @@ fn six_hours_of_any_failure_cost_no_event_and_cause_no_storm() {
         let probes = bench.post(3000).run(HOUR * 6, |_| failure.clone());
         assert!(probes.len() < 64 + 300 + 6 * 3600 / 5, "{}", probes.len());
         assert!(probes.windows(2).all(|pair| pair[0] != pair[1]));
-        assert!(bench.progress.down);
+        assert!(bench.progress.standing.down);
         assert_eq!(bench.run(SECOND * 6, |_| OK).len(), 3000);
-        assert_eq!((bench.counts(), bench.progress.down), ((3000, 0, 0), false));
+        assert_eq!((bench.counts(), bench.progress.standing.down), ((3000, 0, 0), false));
     }
 }
 

@@ -10,6 +10,7 @@ crate::stories::stories!(
     a_503_is_an_outage_when_nothing_else_can_be_tried,
     a_stop_waits_a_little_for_what_is_under_way,
     progress_that_is_not_taken_ends_the_actor,
+    it_is_paused_resumed_and_disabled,
 );
 
 fn an_outage_is_probed_and_then_the_pace_rises() -> Trace {
@@ -48,4 +49,21 @@ fn a_stop_waits_a_little_for_what_is_under_way() -> Trace {
 
 fn progress_that_is_not_taken_ends_the_actor() -> Trace {
     Bench::new(json!({})).post(1).rig.advance(SECOND).send(Report::NotSaved).trace()
+}
+
+fn it_is_paused_resumed_and_disabled() -> Trace {
+    use crate::catalog::Errand::*;
+    let mut bench = Bench::new(json!({ "retry": { "disable_on": [401] } }));
+    bench
+        .ask(Pause)
+        .post(1)
+        .ask(Resume)
+        .settle()
+        .answer(refused())
+        .ask(Pause)
+        .ask(Resume)
+        .wait(SECOND)
+        .answer(Attempt::Answered(401))
+        .rig
+        .trace()
 }

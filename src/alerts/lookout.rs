@@ -1,0 +1,95 @@
+//! The states' partner.
+
+use nightdesk_actors::Scope;
+
+use super::{Alerts, Arrears, Lookout, Request, Sight};
+use crate::model::{Alert, Timestamp, TopicId};
+use crate::topics::{Desk, Peer};
+
+pub(super) struct Watch {
+    pub(super) scope: Scope<Alerts>,
+    pub(super) desk: Desk,
+}
+
+/// An event is near its end in the last tenth of its retention.
+async fn arrears(desk: &Desk, now: Timestamp) -> Vec<Arrears> {
+    let mut topics = Vec::new();
+    for topic in desk
+        .store
+        .catalog()
+        .topics("")
+        .filter(|it| it.id != TopicId::ALERTS && !it.subscriptions.is_empty())
+    {
+        let cutoff = Some(now.minus(topic.spec.retention.length() * 9 / 10))
+            .filter(|cutoff| topic.oldest < *cutoff);
+        let all = topic.subscriptions.values().map(|it| Arrears {
+            id: it.id,
+            topic: topic.spec.name.clone(),
+            name: it.spec.name.clone(),
+            expired: it.progress.counts.expired,
+            expiring: cutoff
+                .map(|_| it.progress.oldest().max(topic.first))
+                .filter(|oldest| *oldest < topic.next),
+        });
+        topics.push((
+            topic.id,
+            cutoff,
+            Vec::from_iter(all.filter(|it| it.expired > 0 || it.expiring.is_some())),
+        ));
+    }
+    let mut found = Vec::new();
+    for (topic, cutoff, all) in topics.into_iter().filter(|(.., all)| !all.is_empty()) {
+        let safe = match cutoff {
+            Some(cutoff) => desk.store.offset_at(topic, cutoff).await.ok().flatten(),
+            None => None,
+        };
+        found.extend(all.into_iter().map(|it| Arrears {
+            expiring: it.expiring.filter(|oldest| Some(*oldest) < safe),
+            ..it
+        }));
+    }
+    found
+}
+
+impl Lookout for Watch {
+    fn look(&self, as_leader: bool) {
+        let (desk, now) = (self.desk.clone(), self.scope.clock().wall().into());
+        self.scope.spawn_for("lookout", async move {
+            let mut sight = Sight { space: desk.store.space().await, ..Sight::default() };
+            if as_leader {
+                let (mut members, followers) = (desk.group.members().nodes, desk.group.followers());
+                sight.peers.extend(
+                    followers.into_iter().filter_map(|(id, pace)| {
+                        Some((id, members.remove(&id)?.name, pace.answers))
+                    }),
+                );
+                sight.arrears = arrears(&desk, now).await;
+            }
+            Request::Looked(sight)
+        });
+    }
+
+    fn raise(&self, alert: Alert) {
+        let (desk, address, body) = (
+            self.desk.clone(),
+            self.scope.address().clone(),
+            alert.body(self.scope.clock().wall().into()),
+        );
+        self.scope.spawn("alert", async move {
+            let stored = async {
+                let (head, ()) = http::Request::post("/")
+                    .header("content-type", "application/json")
+                    .body(())
+                    .ok()?
+                    .into_parts();
+                let mut intake = desk.admit("_alerts", "", &head, Peer::Host).await.ok()?;
+                intake.add(body.as_bytes()).await.ok()?;
+                intake.submit().await.ok()
+            };
+            match stored.await {
+                Some(_) => tracing::warn!("alert: {body}"),
+                None => _ = address.tell(Request::Unsent(alert)),
+            }
+        });
+    }
+}

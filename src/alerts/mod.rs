@@ -1,0 +1,65 @@
+//! Alerts about what no single step shows: retention that draws near, a silent node, a full disk.
+//! Those about deliveries are committed by each subscription, with its progress.
+
+mod lookout;
+mod states;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use nightdesk_actors::{StartError, System};
+
+use crate::consensus::Role;
+use crate::model::{Alert, Name, NodeId, Offset, SubscriptionId};
+use crate::topics::Desk;
+
+struct Alerts {
+    lookout: Box<dyn Lookout>,
+    node: NodeId,
+}
+
+#[derive(Debug)]
+enum Request {
+    Role(Role),
+    Looked(Sight),
+    /// It could not be stored.
+    Unsent(Alert),
+}
+
+#[derive(Clone, Debug, Default)]
+struct Sight {
+    /// Free, and in all.
+    space: Option<(u64, u64)>,
+    /// With their names, and whether they answer. Only a leader sees these and the next.
+    peers: Vec<(NodeId, String, bool)>,
+    arrears: Vec<Arrears>,
+}
+
+/// Of a subscription that has lost events to retention, or is about to.
+#[derive(Clone, Debug)]
+struct Arrears {
+    id: SubscriptionId,
+    topic: Name,
+    name: Name,
+    expired: u64,
+    expiring: Option<Offset>,
+}
+
+/// A call only enqueues.
+#[cfg_attr(test, mockall::automock)]
+trait Lookout: Send {
+    /// Answers `Looked`.
+    fn look(&self, as_leader: bool);
+    /// Answers `Unsent` if it fails.
+    fn raise(&self, alert: Alert);
+}
+
+pub(crate) async fn start(system: &System, desk: Desk) -> Result<(), StartError> {
+    let started = system.actor().start(move |scope| {
+        desk.group.report_to(scope, Request::Role);
+        Alerts {
+            node: desk.store.node(),
+            lookout: Box::new(lookout::Watch { scope: scope.clone(), desk: desk.clone() }),
+        }
+    });
+    started.await.map(drop)
+}

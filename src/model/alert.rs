@@ -1,0 +1,103 @@
+//! What an operator should hear of. Each is an event of the topic `_alerts`.
+
+use serde_json::{Value, json};
+
+use super::{Caller, EventId, Method, Name, NodeId, Offset, RecordBuilder, Timestamp, TopicId};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Alert {
+    Subscription { topic: Name, subscription: Name, news: News },
+    NodeLost(NodeId, String),
+    NodeBack(NodeId, String),
+    DiskLow { node: NodeId, free: u64, total: u64 },
+}
+
+/// Of one subscription.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum News {
+    Down(Option<String>),
+    Back,
+    Disabled(u16),
+    Dead(Vec<Offset>),
+    /// The oldest that is undelivered.
+    Expiring(Offset),
+    Expired(u64),
+}
+
+impl Alert {
+    fn describe(&self) -> (&'static str, String, Value) {
+        let Alert::Subscription { topic, subscription, news } = self else {
+            return match self {
+                Alert::NodeLost(node, name) => (
+                    "node.lost",
+                    format!("the node {name} does not answer"),
+                    json!({ "node": node, "name": name }),
+                ),
+                Alert::NodeBack(node, name) => (
+                    "node.back",
+                    format!("the node {name} is back"),
+                    json!({ "node": node, "name": name }),
+                ),
+                Alert::DiskLow { node, free, total } => {
+                    let data = json!({ "node": node, "free_bytes": free, "total_bytes": total });
+                    (
+                        "disk.low",
+                        format!("the disk of the node {node} has {} MiB left", free >> 20),
+                        data,
+                    )
+                }
+                Alert::Subscription { .. } => Default::default(),
+            };
+        };
+        let (kind, text, mut data) = match news {
+            News::Down(error) => {
+                ("subscriber.down", "its subscriber is down".into(), json!({ "error": error }))
+            }
+            News::Back => ("subscriber.back", "its subscriber is back".into(), json!({})),
+            News::Disabled(status) => (
+                "subscription.disabled",
+                format!("it is disabled, by an answer of {status}"),
+                json!({ "status": status }),
+            ),
+            News::Dead(offsets) => (
+                "dead_letter",
+                format!("new dead letters: {}", offsets.len()),
+                json!({ "offsets": offsets }),
+            ),
+            News::Expiring(offset) => (
+                "events.expiring",
+                "undelivered events are near the end of their retention".into(),
+                json!({ "offset": offset }),
+            ),
+            News::Expired(count) => (
+                "events.expired",
+                format!("events that expired undelivered: {count}"),
+                json!({ "count": count }),
+            ),
+        };
+        (data["topic"], data["subscription"]) = (json!(topic), json!(subscription));
+        (kind, format!("{topic}/{subscription}: {text}"), data)
+    }
+
+    /// Chat services show `text`, and the rest is as Standard Webhooks has it.
+    pub(crate) fn body(&self, now: Timestamp) -> String {
+        let (kind, text, data) = self.describe();
+        json!({ "type": kind, "timestamp": now.to_string(), "text": text, "data": data })
+            .to_string()
+    }
+
+    pub(crate) fn record(&self, now: Timestamp, random: u64) -> Vec<u8> {
+        RecordBuilder::of_json(TopicId::ALERTS, &self.body(now))
+            .finish(EventId::new(now.0 * 1000, random), None)
+    }
+}
+
+impl RecordBuilder {
+    /// An event of a built-in topic.
+    pub(crate) fn of_json(topic: TopicId, body: &str) -> Self {
+        let mut record = RecordBuilder::new(topic, Caller::HOST, Method::Post, "", None);
+        record.header("content-type", b"application/json");
+        record.body(body.as_bytes());
+        record
+    }
+}

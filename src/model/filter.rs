@@ -1,0 +1,120 @@
+//! Which events a subscription wants.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{Event, Invalid, Method, check_header_name, limits};
+
+/// Every part must match, by any of its values.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Filter {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    methods: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    path_prefix: String,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    headers: BTreeMap<String, Vec<String>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    json: BTreeMap<String, Vec<Value>>,
+}
+
+impl Filter {
+    pub(crate) fn matches(&self, event: &Event) -> bool {
+        let record = event.record();
+        let has_header = |(name, wanted): (&String, &Vec<String>)| {
+            let mut values =
+                record.headers().filter(|(it, _)| it.eq_ignore_ascii_case(name.as_bytes()));
+            values.any(|(_, value)| wanted.iter().any(|it| it.as_bytes() == value))
+        };
+        let has_value = |(pointer, wanted): (&String, &Vec<Value>)| {
+            json_at(record.body, pointer)
+                .is_some_and(|value| wanted.iter().any(|it| is_same(it, &value)))
+        };
+        self.methods
+            .as_ref()
+            .is_none_or(|all| all.iter().any(|it| it.eq_ignore_ascii_case(record.method.as_str())))
+            && record.path.starts_with(self.path_prefix.as_bytes())
+            && self.headers.iter().all(has_header)
+            && self.json.iter().all(has_value)
+    }
+
+    pub(super) fn check(&self) -> Result<(), Invalid> {
+        const EMPTY: &str = "a list with no values would match no event";
+        if let Some(methods) = &self.methods {
+            let known = methods.iter().all(|it| Method::named(&it.to_ascii_uppercase()).is_some());
+            Invalid::unless(known, "filter.methods", "a method is POST, PUT, PATCH or DELETE")?;
+            Invalid::unless(!methods.is_empty(), "filter.methods", EMPTY)?;
+        }
+        let is_path = self.path_prefix.is_empty() || self.path_prefix.starts_with('/');
+        Invalid::unless(is_path, "filter.path_prefix", "must start with a slash")?;
+        self.headers.keys().try_for_each(|name| check_header_name("filter.headers", name))?;
+        Invalid::unless(!self.headers.values().any(Vec::is_empty), "filter.headers", EMPTY)?;
+        let most = limits::POINTER_STEPS;
+        Invalid::unless(
+            self.json.len() <= most,
+            "filter.json",
+            format!("must have at most {most} pointers"),
+        )?;
+        self.json.keys().try_for_each(|pointer| check_pointer("filter.json", pointer))?;
+        Invalid::unless(!self.json.values().any(Vec::is_empty), "filter.json", EMPTY)
+    }
+}
+
+/// 1 and 1.0 are one number.
+fn is_same(one: &Value, other: &Value) -> bool {
+    one == other || (one.is_f64() || other.is_f64()) && one.as_f64() == other.as_f64()
+}
+
+pub(super) fn check_pointer(field: &str, pointer: &str) -> Result<(), Invalid> {
+    let (escaped, most) =
+        (pointer.split('~').skip(1).all(|it| it.starts_with(['0', '1'])), limits::POINTER_STEPS);
+    let fine = (pointer.is_empty() || pointer.starts_with('/'))
+        && escaped
+        && pointer.matches('/').count() <= most;
+    Invalid::unless(
+        fine,
+        field,
+        format!("{pointer:?} is not a JSON pointer of up to {most} steps, such as /order/id"),
+    )
+}
+
+/// `None` if it is not there, or `body` is not JSON. Only that part is built in memory.
+pub(crate) fn json_at(body: &[u8], pointer: &str) -> Option<Value> {
+    let mut text = str::from_utf8(body).ok()?.trim_start_matches('\u{feff}').trim_start();
+    for step in pointer.split('/').skip(1) {
+        let found: &RawValue = match text.starts_with('[') {
+            true => *serde_json::from_str::<Vec<_>>(text).ok()?.get(step.parse::<usize>().ok()?)?,
+            false => serde_json::from_str::<BTreeMap<String, _>>(text)
+                .ok()?
+                .remove(&step.replace("~1", "/").replace("~0", "~"))?,
+        };
+        text = found.get();
+    }
+    (text.len() <= limits::API_BODY_BYTES).then(|| serde_json::from_str(text).ok())?
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pointer_finds_what_rfc_6901_says() {
+        let body = "\u{feff} {\"a/b\": [1, {\"~\": \"x\"}], \"\\u0069d\": null}".as_bytes();
+        assert_eq!(
+            [json_at(body, "/a~1b/1/~0"), json_at(body, "/id")],
+            [Some(json!("x")), Some(json!(null))]
+        );
+        for (body, pointer) in
+            [(body, "/a~1b/2"), (body, "/id/x"), (b"{\"a\": 1", "/a"), (b"\xff", ""), (b"", "")]
+        {
+            assert_eq!(json_at(body, pointer), None, "{pointer}");
+        }
+        assert_eq!(json_at(&[b'['; 100_000], "/0"), None);
+    }
+}

@@ -1,0 +1,13 @@
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+/// The authorities in a PEM text.
+pub(crate) fn authorities_in(pem: &str) -> Result<rustls::RootCertStore, String> {
+    let mut roots = rustls::RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
+        roots
+            .add(certificate.map_err(|error| format!("it is not PEM: {error}"))?)
+            .map_err(|error| error.to_string())?;
+    }
+    if roots.is_empty() { Err("must hold a certificate, in PEM".into()) } else { Ok(roots) }
+}

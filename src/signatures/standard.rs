@@ -1,0 +1,114 @@
+//! Standard Webhooks: `v1` with a shared secret, and `v1a` with Ed25519.
+
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
+use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+
+use super::{Signed, decode, encode, is_among, mac};
+use crate::model::Encoding::Base64;
+use crate::model::{Algorithm, Entropy, Invalid, Secret, Sign, Timestamp, limits};
+
+pub(crate) enum Key {
+    Shared(Vec<u8>),
+    Private(Ed25519KeyPair),
+    Public(Vec<u8>),
+}
+
+impl Key {
+    pub(crate) fn parse(secret: &Secret) -> Option<Key> {
+        let (kind, text) = secret.0.split_once('_').unwrap_or(("whsec", &secret.0));
+        let bytes = BASE64_STANDARD_NO_PAD.decode(text.trim_end_matches('=')).ok()?;
+        match (kind, bytes.len()) {
+            ("whsec", 1..) => Some(Key::Shared(bytes)),
+            ("whsk", 32) => Ed25519KeyPair::from_seed_unchecked(&bytes).ok().map(Key::Private),
+            ("whsk", 64) => Ed25519KeyPair::from_seed_and_public_key(&bytes[..32], &bytes[32..])
+                .ok()
+                .map(Key::Private),
+            ("whpk", 32) => Some(Key::Public(bytes)),
+            _ => None,
+        }
+    }
+
+    /// The secret for a subscription that signs so: the one given if that suits, or else a new one.
+    pub(crate) fn secret_for(
+        sign: Option<&Sign>,
+        given: Option<Secret>,
+        entropy: &Entropy,
+    ) -> Result<Secret, Invalid> {
+        let is_private = sign == Some(&Sign::Ed25519 {});
+        let Some(given) = given else {
+            let bytes = Vec::from_iter((0..4).flat_map(|_| entropy().to_le_bytes()));
+            return Ok(Secret(format!(
+                "{}_{}",
+                if is_private { "whsk" } else { "whsec" },
+                BASE64_STANDARD.encode(bytes)
+            )));
+        };
+        match (Key::parse(&given), is_private) {
+            (Some(Key::Private(_)), true) => Ok(given),
+            (Some(Key::Shared(bytes)), false) if (16..=64).contains(&bytes.len()) => Ok(given),
+            (_, true) => {
+                Err(Invalid::new("secret", "must be whsk_ and an Ed25519 private key in base64"))
+            }
+            (_, false) => {
+                Err(Invalid::new("secret", "must be whsec_ and 16 to 64 bytes in base64"))
+            }
+        }
+    }
+
+    /// `None` unless `secret` is a private key.
+    pub(crate) fn public_of(secret: &Secret) -> Option<String> {
+        let Key::Private(pair) = Key::parse(secret)? else { return None };
+        Some(format!("whpk_{}", encode(Base64, pair.public_key())))
+    }
+
+    pub(super) fn sign(&self, id: &str, time: &str, body: &[u8]) -> Option<String> {
+        let parts = [id.as_bytes(), b".", time.as_bytes(), b".", body];
+        match self {
+            Key::Shared(key) => {
+                Some(format!("v1,{}", encode(Base64, mac(Algorithm::Sha256, key, &parts))))
+            }
+            Key::Private(pair) => {
+                Some(format!("v1a,{}", encode(Base64, pair.sign(&parts.concat()))))
+            }
+            Key::Public(_) => None,
+        }
+    }
+
+    /// `list` is the value of the header.
+    pub(super) fn verifies(&self, id: &str, time: &str, body: &[u8], list: &str) -> bool {
+        let parts = [id.as_bytes(), b".", time.as_bytes(), b".", body];
+        let given = |version| {
+            list.split(' ').filter_map(move |it| decode(Base64, it.strip_prefix(version)?))
+        };
+        let public = match self {
+            Key::Shared(key) => {
+                return is_among(
+                    mac(Algorithm::Sha256, key, &parts),
+                    &Vec::from_iter(given("v1,")),
+                );
+            }
+            Key::Private(pair) => pair.public_key().as_ref(),
+            Key::Public(bytes) => bytes,
+        };
+        // Each costs a pass over the body.
+        let (public, message) = (UnparsedPublicKey::new(&ED25519, public), parts.concat());
+        given("v1a,").take(limits::SECRETS).any(|it| public.verify(&message, &it).is_ok())
+    }
+}
+
+/// With a signature for each key.
+pub(crate) fn standard_headers<'a>(
+    keys: impl Iterator<Item = &'a Key>,
+    id: String,
+    now: Timestamp,
+    body: &[u8],
+) -> Signed {
+    let time = (now.0 / 1000).to_string();
+    let list = Vec::from_iter(keys.filter_map(|key| key.sign(&id, &time, body))).join(" ");
+    vec![
+        ("webhook-id".into(), id),
+        ("webhook-timestamp".into(), time),
+        ("webhook-signature".into(), list),
+    ]
+}

@@ -1,0 +1,121 @@
+//! Reading the record of deliveries.
+
+use std::collections::BTreeMap;
+
+use super::{Consistency, Desk, Rejection};
+use crate::catalog::{Errand, Subscription};
+use crate::model::{AttemptRecord, Event, EventId, Name, Offset, SubscriptionId, TopicId};
+use crate::storage::Wanted;
+
+/// What has become of one event at one subscription.
+pub(crate) struct Delivery {
+    pub(crate) subscription: Name,
+    pub(crate) state: &'static str,
+    /// Oldest first.
+    pub(crate) attempts: Vec<AttemptRecord>,
+}
+
+/// `None` if it is finished, and not among the dead letters. With `true`, it has yet to be judged by the filter.
+fn open_state(it: &Subscription, event: &Event) -> Option<(&'static str, bool)> {
+    let (progress, offset) = (&it.progress, event.offset());
+    let is_asked_for = |(_, errand): &(_, Errand)| match errand {
+        Errand::Replay(runs) => runs.iter().any(|run| run.contains(&offset)),
+        other => *other == Errand::ReplayDead && progress.dead.contains(offset),
+    };
+    let is_unread = offset >= progress.cursor && !progress.finished_ahead.contains(&offset);
+    let is_replayed = it.errands.iter().any(is_asked_for)
+        || progress.replay.iter().any(|run| run.contains(&offset));
+    if progress.unfinished.contains_key(&offset) {
+        Some(("pending", false))
+    } else if is_unread || is_replayed || progress.stuck_key_of(event).is_some() {
+        Some(("pending", true))
+    } else {
+        progress.dead.contains(offset).then_some(("dead", false))
+    }
+}
+
+impl Desk {
+    async fn attempts(
+        &self,
+        topic: TopicId,
+        event: &Event,
+        only: Option<SubscriptionId>,
+    ) -> Result<BTreeMap<SubscriptionId, Vec<AttemptRecord>>, Rejection> {
+        let (mut all, moment) =
+            (BTreeMap::<_, Vec<AttemptRecord>>::new(), EventId::new(event.time.0 * 1000, 0));
+        let wanted = |id| only.is_none_or(|only| AttemptRecord::subscription_of(id) == only);
+        for journal in topic.journals() {
+            for offset in self.store.made_with(journal, moment, wanted).await? {
+                let page = self.store.page(journal, Wanted::only(offset)).await?;
+                for record in
+                    page.iter().flat_map(|it| &it.events).filter(|it| it.offset() == offset)
+                {
+                    let attempts: Vec<AttemptRecord> =
+                        serde_json::from_slice(&record.body()).unwrap_or_default();
+                    let own = attempts.into_iter().filter(|it| it.offset == event.offset());
+                    all.entry(AttemptRecord::subscription_of(record.id())).or_default().extend(own);
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// At each subscription that has had the event, or will.
+    pub(crate) async fn deliveries(
+        &self,
+        topic: &str,
+        which: &str,
+    ) -> Result<Vec<Delivery>, Rejection> {
+        let event = self.event(topic, which).await?;
+        // The states first, so that none is newer than its attempts.
+        let standing =
+            |it: &Subscription| (it.id, it.spec.clone(), it.start, open_state(it, &event));
+        let states = self.topic(topic, Consistency::Local, |it| {
+            Ok((it.id, Vec::from_iter(it.subscriptions.values().map(standing))))
+        });
+        let (id, states) = states.await?;
+        let mut all = self.attempts(id, &event, None).await?;
+        let deliveries = states.into_iter().filter_map(|(id, spec, start, open)| {
+            let attempts = all.remove(&id).unwrap_or_default();
+            let state = match (open, attempts.last()) {
+                (Some((state, unjudged)), _) if !unjudged || spec.wants(&event) => state,
+                (_, Some(last)) if last.error.is_some() => "dead",
+                (_, Some(_)) => "delivered",
+                // Its record has expired.
+                (_, None) if event.offset() >= start && spec.wants(&event) => "delivered",
+                (_, None) => return None,
+            };
+            Some(Delivery { subscription: spec.name.clone(), state, attempts })
+        });
+        Ok(deliveries.collect())
+    }
+
+    /// What `view` makes of each with its attempts, and where the next page starts.
+    pub(crate) async fn dead_letters<T>(
+        &self,
+        topic: &str,
+        name: &str,
+        from: Offset,
+        limit: usize,
+        view: impl Fn(&Event, &[AttemptRecord]) -> T,
+    ) -> Result<(Vec<T>, Option<Offset>), Rejection> {
+        let listed = self.subscription(topic, name, Consistency::Strong, |topic, it| {
+            (
+                topic.id,
+                it.id,
+                Vec::from_iter(it.progress.dead.starting_at(from.max(topic.first)).take(limit + 1)),
+            )
+        });
+        let ((topic, id, offsets), mut letters) = (listed.await?, Vec::new());
+        for offset in offsets.iter().take(limit) {
+            let page = self.store.page(topic, Wanted::only(*offset)).await?;
+            for event in page.iter().flat_map(|it| &it.events).filter(|it| it.offset() == *offset) {
+                letters.push(view(
+                    event,
+                    &self.attempts(topic, event, Some(id)).await?.remove(&id).unwrap_or_default(),
+                ));
+            }
+        }
+        Ok((letters, offsets.get(limit).copied()))
+    }
+}

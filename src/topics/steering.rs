@@ -1,0 +1,180 @@
+//! Making subscriptions, and what an operator can ask of one.
+
+use serde::Deserialize;
+
+use super::{Consistency, Desk, Rejection};
+use crate::catalog::{Change, Changed, Errand, Expect, Subscription, Topic};
+use crate::model::{
+    EventId, Invalid, Name, Offset, Period, Secret, Sign, Start, SubscriptionSpec, limits,
+};
+use crate::signatures::Key;
+
+/// A range, a list, or the dead letters.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Replay {
+    from: Option<Offset>,
+    /// Included. The newest unless given.
+    to: Option<Offset>,
+    events: Option<Vec<EventId>>,
+    #[serde(default)]
+    dead_letters: bool,
+}
+
+impl Desk {
+    pub(crate) async fn subscription<T>(
+        &self,
+        topic: &str,
+        name: &str,
+        consistency: Consistency,
+        view: impl Fn(&Topic, &Subscription) -> T,
+    ) -> Result<T, Rejection> {
+        let find = |topic: &Topic| {
+            topic
+                .subscriptions
+                .get(name)
+                .map(|it| view(topic, it))
+                .ok_or_else(|| Rejection::NoSubscription(name.into()))
+        };
+        self.topic(topic, consistency, find).await
+    }
+
+    /// With no `secret` it keeps the one that it has, if that suits. It gives the one that it
+    /// takes otherwise.
+    pub(crate) async fn put_subscription(
+        &self,
+        topic: Name,
+        mut spec: SubscriptionSpec,
+        secret: Option<Secret>,
+        expect: Expect,
+    ) -> Result<(Changed, Secret), Rejection> {
+        spec.check()?;
+        spec.ca.iter().try_for_each(|pem| {
+            crate::network::authorities_in(pem).map(drop).map_err(|why| Invalid::new("ca", why))
+        })?;
+        let (id, of_topic) = self
+            .topic(topic.as_str(), Consistency::Strong, |it| Ok((it.id, it.spec.clone())))
+            .await?;
+        let is_provider = of_topic.accept.is_provider();
+        let sign = spec.sign.get_or_insert(if is_provider {
+            Sign::Provider {}
+        } else {
+            Sign::StandardWebhooks {}
+        });
+        Invalid::unless(
+            is_provider || *sign != Sign::Provider {},
+            "sign",
+            "the topic accepts no provider's events",
+        )?;
+        let spare = secret.is_none();
+        let secret = Key::secret_for(Some(sign), secret, &self.entropy)?;
+        let start = match spec.start {
+            Start::Time(time) => self.store.offset_at(id, time).await?,
+            _ => None,
+        };
+        Ok((
+            self.change(Change::PutSubscription {
+                topic,
+                spec,
+                start,
+                secret: secret.clone(),
+                spare,
+                expect,
+            })
+            .await?,
+            secret,
+        ))
+    }
+
+    async fn names(&self, topic: &str, name: &str) -> Result<(Name, Name), Rejection> {
+        self.subscription(topic, name, Consistency::Strong, |topic, it| {
+            (topic.spec.name.clone(), it.spec.name.clone())
+        })
+        .await
+    }
+
+    pub(crate) async fn steer(
+        &self,
+        topic: &str,
+        name: &str,
+        errand: Errand,
+    ) -> Result<(), Rejection> {
+        let (topic, name) = self.names(topic, name).await?;
+        self.change(Change::Steer { topic, name, errand }).await.map(drop)
+    }
+
+    /// Gives the new one.
+    pub(crate) async fn rotate_secret(
+        &self,
+        topic: &str,
+        name: &str,
+        secret: Option<Secret>,
+        overlap: Option<Period>,
+    ) -> Result<Secret, Rejection> {
+        let current = |topic: &Topic, it: &Subscription| {
+            (topic.spec.name.clone(), it.spec.clone(), Expect::Revision(it.revision))
+        };
+        let (topic, spec, expect) =
+            self.subscription(topic, name, Consistency::Strong, current).await?;
+        let (secret, overlap) = (
+            Key::secret_for(spec.sign.as_ref(), secret, &self.entropy)?,
+            overlap.unwrap_or(limits::OVERLAP.into()),
+        );
+        self.change(Change::RotateSecret {
+            topic,
+            name: spec.name.clone(),
+            secret: secret.clone(),
+            overlap,
+            expect,
+        })
+        .await
+        .map(|_| secret)
+    }
+
+    pub(crate) async fn replay(
+        &self,
+        topic: &str,
+        name: &str,
+        replay: Replay,
+    ) -> Result<(), Rejection> {
+        let (id, kept) = self
+            .subscription(topic, name, Consistency::Strong, |it, _| (it.id, it.first..it.next))
+            .await?;
+        let errand = match replay {
+            Replay { from: Some(from), to, events: None, dead_letters: false } => {
+                Invalid::unless(to.is_none_or(|to| from <= to), "to", "must not be before `from`")?;
+                let run = from.max(kept.start)
+                    ..to.map_or(kept.end, |to| kept.end.min(Offset(to.0.saturating_add(1))));
+                Invalid::unless(!run.is_empty(), "from", "the topic keeps no event in this range")?;
+                Errand::Replay(vec![run])
+            }
+            Replay { from: None, to: None, events: Some(events), dead_letters: false } => {
+                let most = limits::REPLAY_EVENTS;
+                Invalid::unless(
+                    (1..=most).contains(&events.len()),
+                    "events",
+                    format!("must have 1 to {most} ids"),
+                )?;
+                let mut runs = Vec::new();
+                for event in events {
+                    let offset = self
+                        .store
+                        .offset_of(id, event)
+                        .await?
+                        .ok_or_else(|| Rejection::NoEvent(event.to_string()))?;
+                    runs.push(offset..offset.plus(1));
+                }
+                Errand::Replay(runs)
+            }
+            Replay { from: None, to: None, events: None, dead_letters: true } => Errand::ReplayDead,
+            _ => {
+                return Err(Invalid::new(
+                    "from",
+                    "give either `from` and perhaps `to`, or `events`, or `dead_letters`",
+                )
+                .into());
+            }
+        };
+        self.steer(topic, name, errand).await
+    }
+}
