@@ -34,6 +34,8 @@ mod http;
 mod alerts;
 mod delivery;
 
+mod users;
+
 mod topics;
 
 pub mod fleet;

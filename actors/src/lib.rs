@@ -73,5 +73,5 @@ pub use system::{Failure, System, SystemBuilder};
 pub use workers::Workers;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/framework.md")]
+#[doc = include_str!("../README.md")]
 struct Guide;

@@ -4,7 +4,7 @@ use nightdesk_actors::Scope;
 
 use super::{Alerts, Arrears, Lookout, Request, Sight};
 use crate::model::{Alert, Timestamp, TopicId};
-use crate::topics::{Desk, Peer};
+use crate::topics::Desk;
 
 pub(super) struct Watch {
     pub(super) scope: Scope<Alerts>,
@@ -76,19 +76,9 @@ impl Lookout for Watch {
             alert.body(self.scope.clock().wall().into()),
         );
         self.scope.spawn("alert", async move {
-            let stored = async {
-                let (head, ()) = http::Request::post("/")
-                    .header("content-type", "application/json")
-                    .body(())
-                    .ok()?
-                    .into_parts();
-                let mut intake = desk.admit("_alerts", "", &head, Peer::Host).await.ok()?;
-                intake.add(body.as_bytes()).await.ok()?;
-                intake.submit().await.ok()
-            };
-            match stored.await {
-                Some(_) => tracing::warn!("alert: {body}"),
-                None => _ = address.tell(Request::Unsent(alert)),
+            match desk.publish_json("_alerts", &body).await {
+                Ok(()) => tracing::warn!("alert: {body}"),
+                Err(_) => _ = address.tell(Request::Unsent(alert)),
             }
         });
     }

@@ -1,28 +1,67 @@
 //! Applying changes of settings.
 
 use super::subscriptions::Put;
-use super::{Catalog, Change, Changed, Expect, Notice, Refusal, Token, Topic};
-use crate::model::{Caller, LogIndex, Name, TopicId, TopicSpec};
+use super::{
+    Answer, Catalog, Change, Changed, Expect, Notice, Refusal, SealedKeys, Topic, from_json,
+};
+use crate::model::{Caller, Entry, LogIndex, Name, Record, TopicId, TopicSpec};
 
 pub(super) type Outcome = Result<Changed, Refusal>;
 
 impl Catalog {
-    pub(super) fn change(
+    pub(super) fn audited(
+        &mut self,
+        entry: &Entry,
+        data: &[u8],
+        notices: &mut Vec<Notice>,
+    ) -> Result<Answer, String> {
+        let (json, rest) =
+            data.split_at(memchr::memchr(b'\n', data).map_or(data.len(), |end| end + 1));
+        let (change, by) =
+            (from_json(json)?, Record::parse(rest).map_or(Caller::HOST, |it| it.caller));
+        let allowed = match self.principal(by, self.time) {
+            Some(who) => self.judge_change(&who, &change),
+            None if by == Caller::HOST => Ok(()),
+            None => Err(Refusal::Unauthorized),
+        };
+        let outcome = allowed.and_then(|()| self.change(entry.id.index, by, change, notices));
+        if outcome.is_ok() {
+            self.store(entry, entry.data.len() - rest.len(), &SealedKeys::new(), notices)?;
+        }
+        Ok(Answer::Change(outcome))
+    }
+
+    fn change(
         &mut self,
         at: LogIndex,
+        by: Caller,
         change: Change,
         notices: &mut Vec<Notice>,
     ) -> Outcome {
         let now = self.time;
+        let (owner, guarded) = self
+            .principal(by, now)
+            .map_or((None, false), |who| (Some(who.user.clone()), !who.is_admin()));
         match change {
             Change::Found { .. } if self.is_founded() => Err(Refusal::Exists),
-            Change::Found { cluster, admin, token } => {
+            Change::Found { cluster, token } => {
                 self.cluster = Some(cluster);
-                self.tokens.insert(token, Token { caller: Caller::with_token(at), user: admin });
                 self.set_topic(TopicId::ALERTS, TopicSpec::new(Name::own("_alerts")), at);
-                Ok(Changed::Created)
+                let mut audit = TopicSpec::new(Name::own("_audit"));
+                audit.retention = std::time::Duration::from_secs(365 * 86_400).into();
+                self.set_topic(TopicId::AUDIT, audit, at);
+                self.enthrone(at, token).map(|_| Changed::Created)
             }
-            Change::PutTopic { spec, expect } => self.put_topic(at, spec, expect),
+            Change::Regain { token } => self.enthrone(at, token),
+            Change::PutUser { spec, password, expect } => {
+                self.put_user(at, by, spec, password, expect, notices)
+            }
+            Change::DeleteUser { name } => self.delete_user(at, &name, notices),
+            Change::MakeToken { hash, token, expect, challenge } => {
+                self.make_token(at, hash, token, expect, challenge)
+            }
+            Change::RevokeToken { id } => self.revoke_token(id),
+            Change::PutTopic { spec, expect } => self.put_topic(at, spec, owner, expect, notices),
             Change::DeleteTopic { name } => {
                 let id = self.topic_mut(&name)?.id;
                 for removed in
@@ -43,7 +82,7 @@ impl Catalog {
                     topic.put_subscription(
                         at,
                         now,
-                        Put { spec, start, secret, spare, expect },
+                        Put { spec, start, secret, spare, expect, owner, guarded },
                         notices,
                     )?,
                     topic.id,
@@ -75,15 +114,37 @@ impl Catalog {
         }
     }
 
-    fn put_topic(&mut self, at: LogIndex, spec: TopicSpec, expect: Expect) -> Outcome {
-        let old = self.topic_named(spec.name.as_str()).map(|it| (it.id, it.revision));
-        expect.check(old.map(|(_, revision)| revision), Refusal::NoTopic)?;
-        let id = old.map_or(TopicId(at.0), |(id, _)| id);
+    fn put_topic(
+        &mut self,
+        at: LogIndex,
+        mut spec: TopicSpec,
+        maker: Option<Name>,
+        expect: Expect,
+        notices: &mut Vec<Notice>,
+    ) -> Outcome {
+        let old = self.topic_named(spec.name.as_str());
+        expect.check(old.map(|it| it.revision), Refusal::NoTopic)?;
+        let mut subscriptions = old.into_iter().flat_map(|it| it.subscriptions.values());
+        if !spec.encrypt_to.is_empty() && subscriptions.any(|it| it.spec.reads_body().is_some()) {
+            return Err(Refusal::NeedsPlainBody);
+        }
+        if spec.owner.as_ref().is_some_and(|it| !self.users().contains_key(it)) {
+            return Err(Refusal::NoUser);
+        }
+        spec.owner = spec.owner.or(old.map_or(maker, |it| it.spec.owner.clone()));
+        let (id, changed) = match old {
+            Some(old) if (&old.spec.owner, &old.spec.grants) != (&spec.owner, &spec.grants) => {
+                (old.id, Changed::Narrowed)
+            }
+            Some(old) => (old.id, Changed::Replaced),
+            None => (TopicId(at.0), Changed::Created),
+        };
         self.set_topic(id, spec, at);
         if self.topics.contains_key(&id.journals()[0]) {
             self.set_journals(id, at);
         }
-        Ok(if old.is_some() { Changed::Replaced } else { Changed::Created })
+        self.review_subscriptions(at, Some(id), notices);
+        Ok(changed)
     }
 
     fn set_topic(&mut self, id: TopicId, spec: TopicSpec, at: LogIndex) {
@@ -101,11 +162,9 @@ impl Catalog {
         let Some(spec) = self.topic(id).map(|it| it.spec.clone()) else { return };
         for (journal, kind) in id.journals().into_iter().zip(["attempts", "late-attempts"]) {
             let name = Name::own(&format!("_{kind}.{}", spec.name));
-            self.set_topic(
-                journal,
-                TopicSpec { retention: spec.delivery_retention.clone(), ..TopicSpec::new(name) },
-                at,
-            );
+            let mut journal_spec = TopicSpec::new(name);
+            journal_spec.retention = spec.delivery_retention.clone();
+            self.set_topic(journal, journal_spec, at);
         }
     }
 

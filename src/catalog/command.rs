@@ -5,9 +5,10 @@ use std::ops::Range;
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
+use super::{Password, Token};
 use crate::model::{
-    ClusterId, EventId, LogIndex, Name, NodeId, Offset, Period, Secret, SubscriptionSpec,
-    Timestamp, TokenHash, TopicId, TopicSpec,
+    Caller, ClusterId, EventId, LogIndex, Name, NodeId, Offset, Period, Secret, SubscriptionSpec,
+    Timestamp, TokenHash, TopicId, TopicSpec, UserSpec,
 };
 
 /// One run of one node.
@@ -43,15 +44,37 @@ impl Stamp {
     }
 }
 
-/// A change of settings.
+/// A change of settings. In an entry, a line feed and its record for the audit topic may follow.
+/// That names who asks; with none, it is the node itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Change {
     /// The cluster's first change.
     Found {
         cluster: ClusterId,
-        admin: Name,
         token: TokenHash,
+    },
+    /// By an operator who can start a node, and has lost the admin's token.
+    Regain {
+        token: TokenHash,
+    },
+    PutUser {
+        spec: UserSpec,
+        password: Password,
+        expect: Expect,
+    },
+    DeleteUser {
+        name: Name,
+    },
+    /// `expect` is of the user, whose password has been checked. A `challenge` is good once.
+    MakeToken {
+        hash: TokenHash,
+        token: Token,
+        expect: Expect,
+        challenge: Option<TokenHash>,
+    },
+    RevokeToken {
+        id: Caller,
     },
     PutTopic {
         spec: TopicSpec,
@@ -103,7 +126,12 @@ impl Change {
     /// The name of the topic that it is about, and that of the thing that it changes.
     pub(crate) fn names(&self) -> (String, String) {
         let (topic, name) = match self {
-            Change::Found { .. } => return Default::default(),
+            Change::Found { .. } | Change::Regain { .. } | Change::RevokeToken { .. } => {
+                return Default::default();
+            }
+            Change::PutUser { spec: UserSpec { name, .. }, .. }
+            | Change::DeleteUser { name }
+            | Change::MakeToken { token: Token { user: name, .. }, .. } => (name, name),
             Change::PutTopic { spec: TopicSpec { name, .. }, .. }
             | Change::DeleteTopic { name } => (name, name),
             Change::PutSubscription { topic, spec, .. } => (topic, &spec.name),
@@ -158,6 +186,8 @@ pub(crate) enum Verdict {
     KeyReused,
     NoTopic,
     Unauthorized,
+    /// It passed the door before its topic was encrypted.
+    Unsealed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -166,6 +196,8 @@ pub(crate) enum Changed {
     Created,
     Replaced,
     Removed,
+    /// Replaced or removed, in a way that may have taken a right away.
+    Narrowed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -182,6 +214,14 @@ pub(crate) enum Refusal {
     StartIsAhead,
     /// A subscription has as many actions waiting as it may.
     Busy,
+    Unauthorized,
+    Forbidden,
+    NoUser,
+    NoToken,
+    LastAdmin,
+    TooManyTokens,
+    /// A subscription would need the plain bodies of an encrypted topic.
+    NeedsPlainBody,
 }
 
 /// The stored form of every command but a batch of events, and of the catalog itself.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Answer, Catalog, Notice, Row, SealedKeys, Seen, Verdict, range_of};
-use crate::model::{Accept, Caller, Entry, FRAME_HEADER_BYTES, LogIndex, Record};
+use crate::model::{Accept, Caller, Entry, FRAME_HEADER_BYTES, LogIndex, Record, Right, TopicId};
 
 impl Catalog {
     /// The records start at `slot` of the entry's data.
@@ -39,12 +39,21 @@ impl Catalog {
         let Some(topic) = self.topics.get_mut(&record.topic) else { return Verdict::NoTopic };
         let allowed = match topic.spec.accept {
             Accept::Open {} => true,
+            // The record of a change, which may have ended the very token that asked for it.
+            _ if topic.id == TopicId::AUDIT => true,
             Accept::Token {} => {
                 record.caller == Caller::HOST
-                    || self.tokens.values().any(|token| token.caller == record.caller)
+                    || self
+                        .accounts
+                        .principal(record.caller, self.time)
+                        .is_some_and(|who| who.may(Right::Publish, &topic.spec))
             }
             _ => matches!(record.caller, Caller::SIGNED | Caller::HOST),
         };
+        let is_sealed = || record.header(crate::model::ENCRYPTED).is_some();
+        if allowed && !topic.spec.encrypt_to.is_empty() && !is_sealed() {
+            return Verdict::Unsealed;
+        }
         if !allowed {
             return Verdict::Unauthorized;
         }

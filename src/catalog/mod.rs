@@ -8,10 +8,12 @@ mod command;
 mod events;
 mod past;
 mod progress;
+mod rights;
 mod subscriptions;
 #[cfg(test)]
 pub(crate) mod tests;
 mod topic;
+mod users;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -27,9 +29,12 @@ pub(crate) use self::command::{
 use self::past::Past;
 pub(crate) use self::past::Summary;
 pub(crate) use self::progress::{Advance, Halt, Progress, Report, Stuck, Unfinished};
+pub(crate) use self::rights::Need;
 pub(crate) use self::topic::{Subscription, Topic};
+use self::users::Accounts;
+pub(crate) use self::users::{Password, Token, User};
 use crate::model::{
-    Caller, ClusterId, DedupeKey, Entry, Kind, LogId, LogIndex, Members, Name, NodeId, Offset,
+    ClusterId, DedupeKey, Entry, Kind, LogId, LogIndex, Members, Name, NodeId, Offset,
     SubscriptionId, Timestamp, TokenHash, TopicId, limits,
 };
 
@@ -45,7 +50,7 @@ pub(crate) struct Catalog {
     level: u32,
     #[serde(default)]
     invitations: BTreeMap<TokenHash, Invitation>,
-    tokens: BTreeMap<TokenHash, Token>,
+    accounts: Accounts,
     topics: BTreeMap<TopicId, Topic>,
     names: BTreeMap<Name, TopicId>,
     sessions: BTreeMap<NodeId, BTreeMap<u64, Session>>,
@@ -57,12 +62,6 @@ pub(crate) struct Catalog {
     open: Chunk,
     #[serde(skip)]
     past: Past,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Token {
-    pub(crate) caller: Caller,
-    pub(crate) user: Name,
 }
 
 /// The answers that one run of one node may still ask for again.
@@ -137,9 +136,7 @@ impl Catalog {
                 return self.once(entry, |it, _| it.store(entry, Stamp::BYTES, keys, notices));
             }
             Kind::Change => {
-                return self.once(entry, |it, change| {
-                    Ok(Answer::Change(it.change(entry.id.index, from_json(change)?, notices)))
-                });
+                return self.once(entry, |it, data| it.audited(entry, data, notices));
             }
             Kind::Progress => return self.report(entry, notices),
             Kind::Cluster => return self.command(from_json(&entry.data)?),
@@ -225,10 +222,6 @@ impl Catalog {
 
     pub(crate) fn is_founded(&self) -> bool {
         self.cluster.is_some()
-    }
-
-    pub(crate) fn token(&self, hash: &TokenHash) -> Option<&Token> {
-        self.tokens.get(hash)
     }
 
     pub(crate) fn topic(&self, id: TopicId) -> Option<&Topic> {

@@ -19,6 +19,9 @@ pub(super) struct Put {
     pub(super) secret: Secret,
     pub(super) spare: bool,
     pub(super) expect: Expect,
+    /// These two count for a new one only.
+    pub(super) owner: Option<Name>,
+    pub(super) guarded: bool,
 }
 
 impl Topic {
@@ -29,7 +32,10 @@ impl Topic {
         put: Put,
         notices: &mut Vec<Notice>,
     ) -> Outcome {
-        let Put { spec, start, secret, spare, expect } = put;
+        let Put { spec, start, secret, spare, expect, owner, guarded } = put;
+        if !self.spec.encrypt_to.is_empty() && spec.reads_body().is_some() {
+            return Err(Refusal::NeedsPlainBody);
+        }
         expect.check(
             self.subscriptions.get(&spec.name).map(|it| it.revision),
             Refusal::NoSubscription,
@@ -46,6 +52,8 @@ impl Topic {
                 start,
                 progress,
                 secret,
+                owner,
+                guarded,
                 retired: Vec::new(),
                 errands: Vec::new(),
             };

@@ -3,7 +3,9 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::*;
-use crate::model::{Accept, EventId, Method, RecordBuilder, Start, SubscriptionSpec, TopicSpec};
+use crate::model::{
+    Accept, Caller, EventId, Method, RecordBuilder, Start, SubscriptionSpec, TopicSpec,
+};
 
 const ORIGIN: Origin = Origin { node: NodeId(1), boot: 1 };
 

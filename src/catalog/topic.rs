@@ -35,6 +35,9 @@ pub(crate) struct Subscription {
     pub(crate) start: Offset,
     pub(crate) progress: Progress,
     pub(crate) secret: Secret,
+    pub(crate) owner: Option<Name>,
+    /// It is a member's, so it may reach only public addresses.
+    pub(crate) guarded: bool,
     /// Earlier secrets, and until when each signs too.
     pub(crate) retired: Vec<(Secret, Timestamp)>,
     /// What its actor has yet to take up, by the entries that asked for it.

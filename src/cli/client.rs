@@ -36,7 +36,7 @@ pub(super) struct Connection {
         default_value = "http://127.0.0.1:7410"
     )]
     node: String,
-    /// [default: that in ./nightdesk-data/admin.token]
+    /// [default: the session from `nightdesk login`, or else that in ./nightdesk-data/admin.token]
     #[arg(long, global = true, env = "NIGHTDESK_TOKEN", hide_env_values = true)]
     token: Option<String>,
     /// Trust the authorities in this PEM file, in place of the system's
@@ -49,7 +49,7 @@ pub(super) struct Connection {
 
 pub(super) struct Client {
     http: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
-    url: String,
+    pub(super) url: String,
     pub(super) token: Option<String>,
     pub(super) json: bool,
 }
@@ -90,7 +90,9 @@ impl Client {
             .https_or_http()
             .enable_http1()
             .build();
-        let token = token.filter(|token| !token.is_empty());
+        let token = token
+            .filter(|token| !token.is_empty())
+            .or_else(|| super::login::saved(node.trim_end_matches('/')));
         let token = token
             .or_else(|| std::fs::read_to_string(Path::new(DEFAULT_DATA).join("admin.token")).ok());
         Ok(Client {
@@ -154,9 +156,10 @@ impl Client {
         Err(match status.as_u16() {
             400 => Failure::Usage(detail),
             502..=504 => Failure::Away(detail),
-            401 if self.token.is_none() => Failure::Other(format!("{detail}; set NIGHTDESK_TOKEN")),
+            401 if detail.starts_with("the ") => Failure::Other(detail),
+401 if self.token.is_none() => Failure::Other(format!("{detail}; set NIGHTDESK_TOKEN")),
             401 => {
-                Failure::Other("the node does not know this token; check NIGHTDESK_TOKEN".into())
+                Failure::Other("the node does not know this token; check NIGHTDESK_TOKEN, or run `nightdesk login`".into())
             }
             _ => Failure::Other(detail),
         })

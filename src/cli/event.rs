@@ -5,6 +5,7 @@ use http::Method;
 use serde_json::Value;
 
 use super::client::{Client, escaped};
+use super::identity::Opener;
 use super::{Failure, Result, output, topic};
 
 #[derive(clap::Subcommand)]
@@ -69,7 +70,13 @@ pub(super) struct Listing {
 
 const COLUMNS: [&str; 6] = ["offset", "id", "received_at", "method", "path", "query"];
 
-async fn tail(client: &Client, topic: &str, from: Option<u64>, mut left: usize) -> Result {
+async fn tail(
+    client: &Client,
+    opener: &Opener,
+    topic: &str,
+    from: Option<u64>,
+    mut left: usize,
+) -> Result {
     let path = topic::path(topic);
     let mut from = from.map_or(
         client.get(&format!("{path}?consistency=strong")).await?["next"].take(),
@@ -82,7 +89,7 @@ async fn tail(client: &Client, topic: &str, from: Option<u64>, mut left: usize) 
                 tokio::time::sleep(std::time::Duration::from_secs(1)).await;
                 continue;
             }
-            page => page?,
+            page => opener.open_page(page?)?,
         };
         for event in page["events"].as_array().into_iter().flatten().take(left) {
             let line = if client.json {
@@ -184,22 +191,26 @@ impl Sending {
 }
 
 impl Verb {
-    pub(super) async fn run(self, client: &Client) -> Result {
+    pub(super) async fn run(self, client: &Client, opener: &Opener) -> Result {
         match self {
             Verb::List(listing) => {
                 let query = serde_urlencoded::to_string(&listing)
                     .map_err(|error| Failure::Usage(error.to_string()))?;
                 let page =
                     client.get(&format!("{}/events?{query}", topic::path(&listing.topic))).await?;
-                output::page(&page, "events", &COLUMNS, client.json)
+                output::page(&opener.open_page(page)?, "events", &COLUMNS, client.json)
             }
             Verb::Tail { topic, from, count } => {
-                tail(client, &topic, from, count.unwrap_or(usize::MAX)).await
+                tail(client, opener, &topic, from, count.unwrap_or(usize::MAX)).await
             }
             Verb::Deliveries(which) => deliveries(client, which).await,
-            Verb::Get(which) => output::record(&client.get(&which.path()).await?, client.json),
+            Verb::Get(which) => {
+                let mut event = client.get(&which.path()).await?;
+                opener.open(&mut event)?;
+                output::record(&event, client.json)
+            }
             Verb::Body(which) => {
-                let body = client.bytes(Method::GET, &(which.path() + "/body"), None).await?;
+                let body = opener.open(&mut client.get(&which.path()).await?)?;
                 Ok(io::stdout().write_all(&body).and_then(|()| io::stdout().flush())?)
             }
             Verb::Send(sending) => sending.run(client).await,

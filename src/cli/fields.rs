@@ -36,3 +36,7 @@ pub(super) fn lists<V: serde::Serialize>(pairs: Vec<(String, V)>) -> Option<Valu
 pub(super) fn file_text(path: &str) -> std::io::Result<String> {
     std::fs::read_to_string(path)
 }
+
+pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("it has no =")
+}

@@ -1,16 +1,21 @@
 //! Flags, output and exit codes.
 
+mod access;
+mod apply;
 mod client;
 mod cluster;
 mod event;
 mod fields;
 mod folder;
+mod identity;
+mod login;
 mod output;
 mod serve;
 mod settings;
 mod status;
 mod subscription;
 mod topic;
+mod values;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -31,7 +36,22 @@ enum Command {
     /// Make, change and look at a topic's subscriptions
     Subscription(Remote<subscription::Verb>),
     /// Send and read events
-    Event(Remote<event::Verb>),
+    Event {
+        #[command(flatten)]
+        remote: Remote<event::Verb>,
+        #[command(flatten)]
+        identity: identity::Identity,
+    },
+    /// Make topics and subscriptions match a file
+    Apply(apply::Apply),
+    /// Make, change and look at users
+    User(Remote<access::UserVerb>),
+    /// Make, list and revoke tokens for programs
+    Token(Remote<access::TokenVerb>),
+    /// Begin a session, which later commands then use
+    Login(login::Login),
+    /// End that session
+    Logout(Connection),
     /// Add, remove and look at nodes
     Cluster(Remote<cluster::Verb>),
     /// Show a node's subsystems, and how its subscriptions are doing
@@ -42,6 +62,8 @@ enum Command {
     Backup(folder::Backup),
     /// Make a new cluster of one from a backup
     Restore(folder::Restore),
+    /// Print what makes a shell complete these commands
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(clap::Args)]
@@ -108,8 +130,25 @@ fn execute(command: Command) -> Result {
             Command::Serve(serve) => serve.run().await,
             Command::Topic(it) => it.verb.run(&Client::new(it.connection)?).await,
             Command::Subscription(it) => it.verb.run(&Client::new(it.connection)?).await,
-            Command::Event(it) => it.verb.run(&Client::new(it.connection)?).await,
+            Command::Event { remote, identity } => {
+                remote.verb.run(&Client::new(remote.connection)?, &identity.load()?).await
+            }
             Command::Cluster(it) => it.verb.run(&Client::new(it.connection)?).await,
+            Command::User(it) => it.verb.run(&Client::new(it.connection)?).await,
+            Command::Token(it) => it.verb.run(&Client::new(it.connection)?).await,
+            Command::Apply(apply) => apply.run().await,
+            Command::Login(login) => login.run().await,
+            Command::Logout(connection) => login::log_out(connection).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(
+                    shell,
+                    &mut <Command as clap::CommandFactory>::command(),
+                    "nightdesk",
+                    &mut script,
+                );
+                Ok(std::io::stdout().write_all(&script)?)
+            }
             Command::Check(check) => check.run().await,
             Command::Backup(backup) => backup.run().await,
             Command::Restore(restore) => restore.run().await,

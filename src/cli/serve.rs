@@ -9,7 +9,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::Result;
-use super::settings::{Level, Settings};
+use super::settings::Settings;
+use super::values::{Level, LogFormat};
 
 const OPEN_FILES: u64 = 1 << 16;
 
@@ -20,13 +21,16 @@ pub(super) struct Serve {
     /// A TOML file with any of these settings, such as forward_to = "http://localhost:3000"
     #[arg(long, env = "NIGHTDESK_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Give the user admin a new token, in DIR/admin.token, and revoke the last one from there
+    #[arg(long)]
+    reset_admin_token: bool,
 }
 
 impl Serve {
     pub(super) async fn run(self) -> Result {
         let file = self.config.as_deref().map(Settings::from_file).transpose()?;
         let settings = self.settings.over(file.unwrap_or_default());
-        start_logging(settings.log.unwrap_or_default());
+        start_logging(settings.log.unwrap_or_default(), settings.log_format.unwrap_or_default());
         // The usual soft limit, 1,024, is less than one busy sender's connections.
         if let Err(error) = rlimit::increase_nofile_limit(OPEN_FILES) {
             tracing::warn!("the limit on open files stays as it is: {error}");
@@ -42,22 +46,19 @@ impl Serve {
             }
             tracing::info!("stopping");
         });
-        let system = System::new();
+        let (system, config) = (System::new(), settings.config()?);
+        let config = if self.reset_admin_token { config.reset_admin_token() } else { config };
         let node = tokio::select! {
-            node = Node::start_in(&system, settings.config()?) => Some(node?),
+            node = Node::start_in(&system, config) => Some(node?),
             () = &mut told_to_stop => None,
         };
         let Some(node) = node else {
             return Ok(system.stop().await.map_err(nightdesk::Error::from)?);
         };
-        if let Some(address) = node.address() {
-            let hint = if forwards {
-                format!("post to http://{address}/in/default\n")
-            } else {
-                String::new()
-            };
+        if let Some(url) = node.url() {
+            let hint = if forwards { format!("post to {url}/in/default\n") } else { String::new() };
             // A node goes on whether or not anyone reads this.
-            let _ = write!(std::io::stdout(), "listening on http://{address}\n{hint}");
+            let _ = write!(std::io::stdout(), "listening on {url}\n{hint}");
         }
         tokio::select! {
                     () = told_to_stop => {}
@@ -68,7 +69,7 @@ impl Serve {
 }
 
 /// Libraries are left out: what matters of theirs comes back to us as an error.
-fn start_logging(level: Level) {
+fn start_logging(level: Level, format: LogFormat) {
     let level = match level {
         Level::Error => LevelFilter::ERROR,
         Level::Warn => LevelFilter::WARN,
@@ -79,6 +80,11 @@ fn start_logging(level: Level) {
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false);
+    let lines = if format == LogFormat::Json {
+        lines.json().flatten_event(true).with_span_list(false).boxed()
+    } else {
+        lines.boxed()
+    };
     tracing_subscriber::registry()
         .with(lines)
         .with(Targets::new().with_target("nightdesk", level))

@@ -1,13 +1,13 @@
 //! A node's settings. A flag beats a variable, which beats the file.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use clap::builder::BoolishValueParser;
 use nightdesk::{Config, SyncPolicy};
 use serde::Deserialize;
 
+use super::values::{Address, Level, List, LogFormat};
 use super::{Failure, Result};
 
 pub(super) const DEFAULT_DATA: &str = "nightdesk-data";
@@ -29,7 +29,7 @@ pub(super) struct Settings {
     /// When events are made durable [default: always]
     #[arg(long, env = "NIGHTDESK_SYNC")]
     sync: Option<SyncPolicy>,
-    /// Allow an address that is not loopback, since a load balancer ends TLS
+    /// Serve plain HTTP on any address, since a load balancer ends TLS
     #[arg(long, env = "NIGHTDESK_PLAIN_HTTP", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
     #[serde(alias = "plain-http")]
@@ -53,7 +53,7 @@ pub(super) struct Settings {
     join: Option<String>,
     /// Form a cluster with the nodes at these addresses; each needs the same cluster secret
     #[arg(long, env = "NIGHTDESK_PEERS", value_name = "ADDR,ADDR,ADDR")]
-    peers: Option<Peers>,
+    peers: Option<List>,
     /// Long and random; whoever has it can join
     #[arg(long, env = "NIGHTDESK_CLUSTER_SECRET", value_name = "SECRET", hide_env_values = true)]
     #[serde(alias = "cluster-secret")]
@@ -77,71 +77,42 @@ pub(super) struct Settings {
     #[arg(long, env = "NIGHTDESK_FLEET_LEASE", value_name = "DURATION")]
     #[serde(alias = "fleet-lease")]
     fleet_lease: Option<String>,
+    /// A certificate chain in PEM, read again when it changes [default: one of the cluster's own, in DIR/ca.pem]
+    #[arg(long, env = "NIGHTDESK_TLS_CERT", value_name = "FILE")]
+    #[serde(alias = "tls-cert")]
+    tls_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, env = "NIGHTDESK_TLS_KEY", value_name = "FILE")]
+    #[serde(alias = "tls-key")]
+    tls_key: Option<PathBuf>,
+    /// Further names for the cluster's own certificate
+    #[arg(long, env = "NIGHTDESK_TLS_NAMES", value_name = "NAME,NAME")]
+    #[serde(alias = "tls-names")]
+    tls_names: Option<List>,
+    /// Believe X-Forwarded-* from these addresses or blocks
+    #[arg(long, env = "NIGHTDESK_TRUSTED_PROXIES", value_name = "CIDR,CIDR")]
+    #[serde(alias = "trusted-proxies")]
+    trusted_proxies: Option<List>,
+    /// Let members' subscriptions reach these too, besides the public internet
+    #[arg(long, env = "NIGHTDESK_MEMBER_NETWORKS", value_name = "CIDR,CIDR")]
+    #[serde(alias = "member-networks")]
+    member_networks: Option<List>,
+    /// Beyond so many, idle connections give way [default: 16384]
+    #[arg(long, env = "NIGHTDESK_MAX_CONNECTIONS", value_name = "N")]
+    #[serde(alias = "max-connections")]
+    max_connections: Option<usize>,
+    /// [default: text]
+    #[arg(long, env = "NIGHTDESK_LOG_FORMAT", value_name = "FORMAT")]
+    #[serde(alias = "log-format")]
+    pub(super) log_format: Option<LogFormat>,
     /// How much to log [default: info]
     #[arg(long, env = "NIGHTDESK_LOG", value_name = "LEVEL")]
     pub(super) log: Option<Level>,
 }
 
-#[derive(Clone, Copy, Default, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Level {
-    Error,
-    Warn,
-    #[default]
-    Info,
-    Debug,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "String")]
-struct Address(SocketAddr);
-
-impl FromStr for Address {
-    type Err = String;
-
-    fn from_str(text: &str) -> std::result::Result<Self, String> {
-        let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
-        found.map(Address).ok_or_else(|| {
-            format!("{text:?} is not an address with a port, such as 127.0.0.1:7410")
-        })
-    }
-}
-
-impl TryFrom<String> for Address {
-    type Error = String;
-
-    fn try_from(text: String) -> std::result::Result<Self, String> {
-        text.parse()
-    }
-}
-
-/// In a file, a list or the same text as in the flag.
-#[derive(Clone, Deserialize)]
-#[serde(untagged, expecting = "a list of addresses")]
-enum Peers {
-    Text(String),
-    List(Vec<String>),
-}
-
-impl From<String> for Peers {
-    fn from(text: String) -> Self {
-        Peers::Text(text)
-    }
-}
-
-impl Peers {
-    fn addresses(self) -> Vec<String> {
-        match self {
-            Peers::Text(text) => {
-                text.split([',', ' ']).filter(|it| !it.is_empty()).map(String::from).collect()
-            }
-            Peers::List(list) => Peers::Text(list.join(",")).addresses(),
-        }
-    }
-}
-
 type Switch = fn(Config) -> Config;
 type Timing = fn(Config, std::time::Duration) -> Config;
+type Lister = fn(Config, Vec<String>) -> Config;
 type Setter = fn(Config, String) -> Config;
 
 impl Settings {
@@ -172,6 +143,13 @@ impl Settings {
             catch_up_rate: self.catch_up_rate.or(lower.catch_up_rate),
             redis: self.redis.or(lower.redis),
             fleet_lease: self.fleet_lease.or(lower.fleet_lease),
+            tls_cert: self.tls_cert.or(lower.tls_cert),
+            tls_key: self.tls_key.or(lower.tls_key),
+            tls_names: self.tls_names.or(lower.tls_names),
+            trusted_proxies: self.trusted_proxies.or(lower.trusted_proxies),
+            member_networks: self.member_networks.or(lower.member_networks),
+            max_connections: self.max_connections.or(lower.max_connections),
+            log_format: self.log_format.or(lower.log_format),
             log: self.log.or(lower.log),
         }
     }
@@ -197,7 +175,21 @@ impl Settings {
                     .into(),
             ),
         };
-        config = config.peers(self.peers.map(Peers::addresses).unwrap_or_default());
+        config = config.peers(self.peers.map(List::items).unwrap_or_default());
+        let lists: [(_, Lister); _] = [
+            (self.tls_names, Config::tls_names),
+            (self.trusted_proxies, Config::trusted_proxies),
+            (self.member_networks, Config::member_networks),
+        ];
+        for (list, set) in lists {
+            config = set(config, list.map(List::items).unwrap_or_default());
+        }
+        config = match (self.tls_cert, self.tls_key) {
+            (Some(chain), Some(key)) => config.certificate(chain, key),
+            (None, None) => config,
+            _ => return Err(Failure::Usage("tls_cert and tls_key go together".into())),
+        };
+        config = self.max_connections.into_iter().fold(config, Config::max_connections);
         let switches: [(_, Switch); _] =
             [(self.plain_http, Config::plain_http), (self.learner, Config::learner)];
         for (_, switch) in switches.into_iter().filter(|(on, _)| *on == Some(true)) {

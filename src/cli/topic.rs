@@ -29,11 +29,26 @@ pub(super) struct Settings {
     #[arg(long, value_name = "TEXT")]
     secret: Option<Vec<String>>,
     /// A further field of the provider, such as header=X-Signature; give it once for each
-    #[arg(long, value_name = "FIELD=VALUE", value_parser = |text: &str| text.split_once('=').map(|(a, b)| (a.to_owned(), b.to_owned())).ok_or("it has no ="))]
+    #[arg(long, value_name = "FIELD=VALUE", value_parser = fields::pair)]
     accept_option: Vec<(String, String)>,
     /// Answer these too: microsoft-graph, cloudevents
     #[arg(long, value_delimiter = ',')]
     handshakes: Option<Vec<String>>,
+    /// Events a second that each node takes
+    #[arg(long, value_name = "N")]
+    rate: Option<serde_json::Number>,
+    /// A public key of age's or OpenSSH's, to encrypt bodies to; give it once for each
+    #[arg(long, value_name = "KEY")]
+    encrypt_to: Option<Vec<String>>,
+    /// [default: whoever makes it]
+    #[arg(long, value_name = "USER")]
+    owner: Option<String>,
+    /// Such as ann=publish,subscribe, or ann= to take that away; give it once for each user
+    #[arg(long, value_name = "USER=RIGHTS", value_parser = fields::pair)]
+    grant: Vec<(String, String)>,
+    /// Put these fields back to their defaults, such as rate,encrypt_to
+    #[arg(long, value_name = "FIELDS", value_delimiter = ',')]
+    unset: Vec<String>,
     /// How long the record of deliveries is kept [default: 7d]
     #[arg(long, value_name = "DURATION")]
     delivery_retention: Option<String>,
@@ -64,8 +79,11 @@ impl Settings {
     fn body(&self) -> Option<Value> {
         let mut accept = json!({ "kind": self.accept, "secrets": self.secret });
         self.accept_option.iter().for_each(|(field, value)| accept[field] = json!(value));
-        Some(fields::given(json!({
+        let mut body = fields::given(json!({
             "name": self.name,
+            "rate": self.rate,
+            "encrypt_to": self.encrypt_to,
+            "owner": self.owner,
             "accept": accept,
             "handshakes": self.handshakes,
             "delivery_retention": self.delivery_retention,
@@ -74,7 +92,13 @@ impl Settings {
             "max_body": self.max_body,
             "dedupe_window": self.dedupe_window,
             "reply": { "status": self.reply_status, "body": self.reply_body, "content_type": self.reply_content_type },
-        })))
+        }));
+        for (user, rights) in &self.grant {
+            body["grants"][user] =
+                json!((!rights.is_empty()).then(|| Vec::from_iter(rights.split(','))));
+        }
+        self.unset.iter().for_each(|field| body[field] = Value::Null);
+        Some(body)
     }
 }
 

@@ -48,6 +48,8 @@ pub(super) struct Shared {
     pub(super) heard: Mutex<Option<(Vote, Instant)>>,
     /// The last entry that a leader has called committed.
     pub(super) heard_committed: AtomicU64,
+    /// When the last catch-up that succeeded began.
+    pub(super) caught_up: Mutex<Option<Instant>>,
     pub(super) reads: SharedRead<Result<LogIndex, NoLeader>>,
     /// For what followers have forwarded, until this node's own disk has it.
     pub(super) forwarded: Arc<Semaphore>,
@@ -153,7 +155,10 @@ impl Group {
     /// Returns once this node has applied everything that was acknowledged before the call.
     pub(crate) async fn catch_up(&self) -> Result<(), NoLeader> {
         let caught_up = async {
+            let began = Instant::now();
             self.0.store.reaches_position(self.committed().await?).await;
+            let mut last = self.0.caught_up.lock();
+            *last = last.max(Some(began));
             Ok(())
         };
         timeout(limits::HOLD, caught_up).await.unwrap_or(Err(NoLeader))
@@ -173,6 +178,28 @@ impl Group {
         // Boxed, so that the engine's futures do not become part of every caller's.
         let shared: BoxFuture<_> = Box::pin(self.0.reads.share(attempts));
         shared.await
+    }
+
+    /// Whether it has every change that has been answered after a wait [`everywhere`](Self::everywhere).
+    pub(crate) fn is_current(&self) -> bool {
+        self.0.caught_up.lock().is_some_and(|it| it.elapsed() < limits::ACCESS_LEASE)
+    }
+
+    /// Returns once each member has applied what was committed before the call, or is no longer current.
+    pub(crate) async fn everywhere(&self) {
+        let all = async {
+            self.catch_up().await.ok()?;
+            let position = crate::catalog::to_json(&self.0.store.catalog().tip());
+            let others = self.members().nodes.into_keys().filter(|it| *it != self.0.store.node());
+            let asked = others.map(|node| {
+                self.0.network.call(node, Lane::Control, Route::Reach, vec![position.clone()])
+            });
+            futures_util::future::try_join_all(asked).await.ok()
+        };
+        let end = Instant::now() + limits::ACCESS_LEASE;
+        if !matches!(tokio::time::timeout_at(end, all).await, Ok(Some(_))) {
+            tokio::time::sleep_until(end).await;
+        }
     }
 
     pub(crate) fn heard_committed(&self) -> LogIndex {

@@ -112,7 +112,7 @@ pub(crate) async fn start(
 ) -> Result<Group, StartError> {
     let ((proposals, inbox), (announcer, role)) =
         (mpsc::unbounded_channel(), watch::channel(Role::Leaderless));
-    let (raft, members, heard, heard_committed, reads) = Default::default();
+    let (raft, members, heard, heard_committed, caught_up, reads) = Default::default();
     let shared = group::Shared {
         store,
         network,
@@ -124,6 +124,7 @@ pub(crate) async fn start(
         members,
         heard,
         heard_committed,
+        caught_up,
         reads,
         forwarded: Semaphore::new(limits::FORWARDED_BYTES).into(),
     };

@@ -14,7 +14,8 @@ use crate::catalog::to_json;
 use crate::model::{Held, Kind};
 use crate::network::{Caller, Route, Service};
 
-pub(super) const ROUTES: [Route; 7] = [
+pub(super) const ROUTES: [Route; 8] = [
+    Route::Reach,
     Route::Append,
     Route::Vote,
     Route::PreVote,
@@ -88,6 +89,12 @@ impl Group {
                 to_json(&super::group::awaited(|done| self.propose_here(kind, data, done)).await)
             }
             Route::ReadIndex => to_json(&self.read_index_here().await?),
+            Route::Reach => {
+                let applied = self.0.store.reaches_position(serde_json::from_slice(&payload)?);
+                tokio::time::timeout(crate::model::limits::ACCESS_LEASE, applied)
+                    .await
+                    .map(|()| Bytes::new())?
+            }
             Route::LastEntry => to_json(&self.0.store.bounds().1),
             _ => return Err("consensus does not answer that".into()),
         })

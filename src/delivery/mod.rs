@@ -10,7 +10,7 @@ use nightdesk_actors::{Address, StartError, System};
 
 use crate::catalog::Notice;
 use crate::consensus::{Group, Role};
-use crate::model::{Entropy, Offset, SubscriptionId, TopicId};
+use crate::model::{Entropy, Networks, Offset, SubscriptionId, TopicId};
 use crate::storage::{Follower, Store};
 
 struct Delivery {
@@ -57,19 +57,19 @@ pub(crate) async fn start(
     store: Store,
     group: Group,
     entropy: Entropy,
+    member_networks: Networks,
 ) -> Result<(), StartError> {
     let actor = system.actor();
     store.follow(actor.address());
+    let means = subscriber::Means {
+        store,
+        group: group.clone(),
+        entropy,
+        connectors: subscriber::Connectors::new(member_networks),
+    };
     let started = actor.start(move |scope| {
         group.report_to(scope, Request::Role);
-        Delivery {
-            subscribers: Box::new(roster::Roster::new(
-                scope,
-                store.clone(),
-                group.clone(),
-                entropy.clone(),
-            )),
-        }
+        Delivery { subscribers: Box::new(roster::Roster::new(scope, means.clone())) }
     });
     started.await.map(drop)
 }

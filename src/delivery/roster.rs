@@ -6,9 +6,8 @@ use nightdesk_actors::{Address, Scope};
 
 use super::subscriber::{Brief, Means, Report, Subscriber};
 use super::{Delivery, Key, Request, Subscribers};
-use crate::consensus::Group;
-use crate::model::{Entropy, Offset, SubscriptionId, TopicId};
-use crate::storage::Store;
+
+use crate::model::{Offset, SubscriptionId, TopicId};
 
 pub(super) struct Roster {
     scope: Scope<Delivery>,
@@ -17,13 +16,7 @@ pub(super) struct Roster {
 }
 
 impl Roster {
-    pub(super) fn new(
-        scope: &Scope<Delivery>,
-        store: Store,
-        group: Group,
-        entropy: Entropy,
-    ) -> Self {
-        let means = Means { store, group, entropy, connectors: Default::default() };
+    pub(super) fn new(scope: &Scope<Delivery>, means: Means) -> Self {
         Roster { scope: scope.clone(), means, children: BTreeMap::new() }
     }
 }

@@ -10,14 +10,17 @@ use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use tokio::time::{Instant, timeout_at};
 
+use super::Site;
+use super::line::Line;
 use super::problem::Problem;
 use crate::model::{TopicSpec, limits};
 use crate::signatures::Greeting;
-use crate::topics::{Desk, Intake, Peer, Receipt};
+use crate::topics::{Intake, Receipt};
 
 pub(super) const PREFIX: &str = "/in/";
 
-pub(super) async fn take(desk: &Desk, request: Request<Incoming>, address: &str) -> Response {
+pub(super) async fn take(site: &Site, request: Request<Incoming>, line: &Line) -> Response {
+    let desk = &site.desk;
     let stored = async {
         let (head, body) = request.into_parts();
         let path = head.uri.path().strip_prefix(PREFIX).unwrap_or_default();
@@ -25,34 +28,49 @@ pub(super) async fn take(desk: &Desk, request: Request<Incoming>, address: &str)
         if let Some(greeting) = desk.greet(topic, &head).await? {
             return Ok(greet(greeting));
         }
-        let mut intake = desk.admit(topic, rest, &head, Peer::Remote { address }).await?;
+        let mut intake = desk.admit(topic, rest, &head, line.peer()).await?;
         // It holds on to the connection's buffer.
         drop(head);
         receive(&mut intake, body).await?;
+        let (_owing, began) = (line.owe(), Instant::now());
         if let Some(greeting) = intake.prove().await? {
             return Ok(greet(greeting));
         }
         let spec = intake.spec.clone();
-        Ok::<_, Problem>(reply(&spec, intake.submit().await?))
+        let receipt = intake.submit().await?;
+        site.meters.acknowledged(began.elapsed());
+        Ok::<_, Problem>(reply(&spec, receipt))
     };
-    stored.await.into_response()
+    stored.await.unwrap_or_else(|problem| {
+        let response = problem.into_response();
+        site.meters.refused(response.status());
+        response
+    })
 }
 
 async fn receive(intake: &mut Intake<'_>, mut body: Incoming) -> Result<(), Problem> {
     if let Some(len) = body.size_hint().exact() {
-        intake.expect(len).await?;
+        intake.expect(len)?;
     }
     let mut deadline = Instant::now() + limits::BODY_PAUSE;
+    // The same at a faster pace, for when others wait for the room that it holds.
+    let mut crowded_deadline = deadline;
     while !body.is_end_stream() {
-        let stalled = |_| {
-            Problem::new(
+        let look_again = intake
+            .is_in_the_way()
+            .map_or(deadline, |_| deadline.min(Instant::now() + limits::GRACE / 4));
+        let frame = timeout_at(look_again, body.frame()).await;
+        let now = Instant::now();
+        if frame.is_err() && now >= deadline
+            || intake.is_in_the_way() == Some(true) && now >= crowded_deadline
+        {
+            return Err(Problem::new(
                 StatusCode::REQUEST_TIMEOUT,
                 "the body came too slowly; nothing was stored",
-            )
-        };
-        let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(stalled)? else {
-            break;
-        };
+            ));
+        }
+        let Ok(frame) = frame else { continue };
+        let Some(frame) = frame else { break };
         let cut = |_| {
             Problem::new(
                 StatusCode::BAD_REQUEST,
@@ -60,10 +78,16 @@ async fn receive(intake: &mut Intake<'_>, mut body: Incoming) -> Result<(), Prob
             )
         };
         if let Some(piece) = frame.map_err(cut)?.data_ref() {
+            let had_room = intake.is_in_the_way().is_some();
             intake.add(piece).await?;
-            let earned =
-                Duration::from_secs(piece.len() as u64) / limits::SLOWEST_BODY_BYTES_A_SECOND;
-            deadline = (deadline + earned).min(Instant::now() + limits::BODY_PAUSE);
+            let (earned, now) = (Duration::from_secs(piece.len() as u64), Instant::now());
+            deadline = (deadline + earned / limits::SLOWEST_BODY_BYTES_A_SECOND)
+                .min(now + limits::BODY_PAUSE);
+            crowded_deadline = if had_room {
+                crowded_deadline + earned / limits::CROWDED_BYTES_A_SECOND
+            } else {
+                now + limits::GRACE
+            };
         }
     }
     Ok(())

@@ -1,20 +1,30 @@
 //! The port that senders and operators use. It turns requests into messages, and nothing more.
 
 mod api;
+mod connection;
+mod console;
 mod ingest;
+mod line;
+mod metrics;
 mod problem;
 mod server;
 mod states;
 #[cfg(test)]
 pub(crate) mod tests;
+mod tls;
+
+use std::sync::Arc;
 
 use nightdesk_actors::{StartError, System};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
+pub(crate) use self::tls::Tls;
+use crate::model::Networks;
 use crate::nodes::Office;
 use crate::sync::Keeper;
 use crate::topics::Desk;
+use crate::users::Registry;
 
 struct Http {
     port: Box<dyn Port>,
@@ -27,6 +37,8 @@ struct Drained;
 #[cfg_attr(test, mockall::automock)]
 trait Port: Send {
     fn serve(&mut self);
+    /// Reads the certificate's files again. If they are bad, the old one stays.
+    fn reload(&self);
     /// Closes the port, releases long polls, and answers `Drained` when the last request is done.
     fn drain(&self);
 }
@@ -34,11 +46,22 @@ trait Port: Send {
 /// What every request can reach.
 #[derive(Clone)]
 struct Site {
+    /// In a handler, it acts for the caller.
     desk: Desk,
     office: Office,
     keeper: Keeper,
+    registry: Registry,
+    front: Arc<Front>,
+    meters: Arc<metrics::Meters>,
     system: System,
     draining: watch::Receiver<bool>,
+}
+
+/// The port's settings.
+pub(crate) struct Front {
+    pub(crate) tls: Option<Tls>,
+    pub(crate) proxies: Networks,
+    pub(crate) connections: usize,
 }
 
 impl Site {
@@ -53,7 +76,10 @@ pub(crate) async fn start(
     desk: Desk,
     office: Office,
     keeper: Keeper,
+    registry: Registry,
+    front: Front,
 ) -> Result<(), StartError> {
+    let front = Arc::new(front);
     let (mut listener, owner) = (Some(listener), system.clone());
     // A port cannot be bound anew, whatever policy a host's System has.
     let started = system.actor().policy(nightdesk_actors::Policy::Stop).start(move |scope| {
@@ -62,6 +88,9 @@ pub(crate) async fn start(
             desk: desk.clone(),
             office: office.clone(),
             keeper: keeper.clone(),
+            registry: registry.clone(),
+            front: front.clone(),
+            meters: Arc::default(),
             system: owner.clone(),
             draining,
         };

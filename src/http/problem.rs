@@ -13,11 +13,12 @@ pub(super) struct Problem {
     status: StatusCode,
     detail: String,
     field: Option<String>,
+    retry_after_s: u64,
 }
 
 impl Problem {
     pub(super) fn new(status: StatusCode, detail: impl ToString) -> Self {
-        Problem { status, detail: detail.to_string(), field: None }
+        Problem { status, detail: detail.to_string(), field: None, retry_after_s: 1 }
     }
 }
 
@@ -27,6 +28,7 @@ impl From<Invalid> for Problem {
             status: StatusCode::BAD_REQUEST,
             detail: invalid.to_string(),
             field: Some(invalid.field),
+            retry_after_s: 1,
         }
     }
 }
@@ -47,12 +49,18 @@ impl From<Rejection> for Problem {
         use Rejection::*;
         let status = match rejection {
             Invalid(invalid) => return invalid.into(),
+            TooOften(_, wait) => {
+                return Problem {
+                    retry_after_s: wait.as_secs() + 1,
+                    ..Problem::new(StatusCode::TOO_MANY_REQUESTS, rejection)
+                };
+            }
             Malformed(_) => StatusCode::BAD_REQUEST,
-            Unauthorized | Forged(_) => StatusCode::UNAUTHORIZED,
-            BuiltIn => StatusCode::FORBIDDEN,
-            NoTopic(_) | NoSubscription(_) | NoEvent(_) => StatusCode::NOT_FOUND,
+            Unauthorized | Forged(_) | BadLogin => StatusCode::UNAUTHORIZED,
+            BuiltIn | Forbidden => StatusCode::FORBIDDEN,
+            NoTopic(_) | NoSubscription(_) | NoEvent(_) | NoUser | NoToken => StatusCode::NOT_FOUND,
             Method => StatusCode::METHOD_NOT_ALLOWED,
-            Exists(_) | Raced | Busy => StatusCode::CONFLICT,
+            Exists(_) | Raced | Busy | Conflict(_) => StatusCode::CONFLICT,
             TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
@@ -70,22 +78,20 @@ impl From<Rejection> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let Problem { status, detail, field } = self;
+        let Problem { status, detail, field, retry_after_s } = self;
         let mut body = json!({ "type": "about:blank", "title": status.canonical_reason(), "status": status.as_u16(), "detail": detail });
         if let Some(field) = field {
             body["field"] = field.into();
         }
         let mut response = (status, [(CONTENT_TYPE, "application/problem+json")], body.to_string())
             .into_response();
-        let advice = match status {
-            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
-            StatusCode::METHOD_NOT_ALLOWED => Some((ALLOW, "POST, PUT, PATCH, DELETE")),
-            StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
+        let advice = match status.as_u16() {
+            401 => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            405 => Some((ALLOW, HeaderValue::from_static("POST, PUT, PATCH, DELETE"))),
+            429 | 503 | 507 => Some((RETRY_AFTER, retry_after_s.into())),
             _ => None,
         };
-        response
-            .headers_mut()
-            .extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response.headers_mut().extend(advice);
         response
     }
 }

@@ -1,40 +1,23 @@
-//! Connections: the states' partner.
+//! The port: the states' partner.
 
-use std::convert::Infallible;
-use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use axum::Router;
-use axum::response::Response;
-use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
 use nightdesk_actors::Scope;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
-use tower_service::Service;
 
-use super::{Drained, Http, Port, Site, api, ingest};
-use crate::model::limits;
+use super::connection::Routes;
+use super::{Drained, Http, Port, Site, api};
 
-/// Out of descriptors, say. Trying again at once would only spin.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// Between two calls on idle connections to make room.
+const SHED_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Server {
-    scope: Scope<Http>,
     listener: Option<TcpListener>,
     routes: Arc<Routes>,
+    /// A change that leaves it false asks idle connections to close.
     drain: watch::Sender<bool>,
-    room: Arc<Semaphore>,
-}
-
-struct Routes {
-    site: Site,
-    api: Router,
 }
 
 impl Server {
@@ -44,100 +27,75 @@ impl Server {
         site: Site,
         drain: watch::Sender<bool>,
     ) -> Self {
-        let routes = Routes { api: api::router(site.clone()), site }.into();
+        let room = Semaphore::new(site.front.connections).into();
         Server {
-            scope: scope.clone(),
             listener,
-            routes,
+            routes: Routes { scope: scope.clone(), api: api::router(site.clone()), site, room }
+                .into(),
             drain,
-            room: Semaphore::new(limits::CONNECTIONS).into(),
         }
+    }
+}
+
+async fn accept(listener: TcpListener, routes: &Arc<Routes>, shed: watch::Sender<bool>) {
+    loop {
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            // Out of descriptors, say.
+            Err(error) => {
+                tracing::warn!("a connection was not accepted: {error}");
+                shed.send_modify(|_| ());
+                tokio::time::sleep(SHED_PAUSE).await;
+                continue;
+            }
+        };
+        let mut seat = routes.room.clone().try_acquire_owned().ok();
+        while seat.is_none() {
+            shed.send_modify(|_| ());
+            seat = tokio::time::timeout(SHED_PAUSE, routes.room.clone().acquire_owned())
+                .await
+                .ok()
+                .and_then(Result::ok);
+        }
+        routes
+            .scope
+            .spawn("connection", routes.clone().converse(stream, peer.ip().to_canonical(), seat));
     }
 }
 
 impl Port for Server {
     fn serve(&mut self) {
-        let Some(listener) = self.listener.take() else { return };
-        let (scope, routes, room) = (self.scope.clone(), self.routes.clone(), self.room.clone());
-        self.scope.spawn("listener", async move {
-            let accept = async {
-                while let Ok(seat) = room.clone().acquire_owned().await {
-                    match listener.accept().await {
-                        Ok((stream, peer)) => {
-                            let routes = routes.clone();
-                            scope.spawn("connection", async move {
-                                routes
-                                    .converse(stream, &peer.ip().to_canonical().to_string())
-                                    .await;
-                                drop(seat);
-                            });
-                        }
-                        Err(error) => {
-                            tracing::warn!("a connection was not accepted: {error}");
-                            tokio::time::sleep(ACCEPT_PAUSE).await;
-                        }
-                    }
-                }
-            };
+        let (Some(listener), routes, shed) =
+            (self.listener.take(), self.routes.clone(), self.drain.clone())
+        else {
+            return;
+        };
+        for file in routes.site.front.tls.iter().flat_map(|it| it.files()) {
+            if let Err(error) = routes.scope.watch(file) {
+                tracing::warn!("a change of {} will take a restart: {error}", file.display());
+            }
+        }
+        self.routes.scope.spawn("listener", async move {
             tokio::select! {
-                () = accept => {}
+                () = accept(listener, &routes, shed) => {}
                 () = routes.site.until_draining() => {}
             }
         });
     }
 
+    fn reload(&self) {
+        match self.routes.site.front.tls.as_ref().map(|it| it.reload()) {
+            Some(Err(why)) => tracing::error!("the old certificate goes on serving: {why}"),
+            _ => tracing::info!("the certificate has been read again"),
+        }
+    }
+
     fn drain(&self) {
         self.drain.send_replace(true);
-        let room = self.room.clone();
-        self.scope.spawn_for("drain", async move {
-            let _ = room.acquire_many(limits::CONNECTIONS as u32).await;
+        let (room, all) = (self.routes.room.clone(), self.routes.site.front.connections);
+        self.routes.scope.spawn_for("drain", async move {
+            let _ = room.acquire_many(all as u32).await;
             Drained
         });
-    }
-}
-
-impl Routes {
-    async fn converse(&self, mut stream: TcpStream, peer: &str) {
-        let _ = stream.set_nodelay(true);
-        let refused = AtomicBool::new(false);
-        let service = service_fn(|request| async {
-            let response = self.answer(request, peer).await;
-            refused.store(!response.status().is_success(), Relaxed);
-            Ok::<_, Infallible>(response)
-        });
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(limits::IDLE_CONNECTION);
-        // Some senders close their half as soon as the request is out.
-        http.half_close(true).max_buf_size(limits::HEAD_BYTES);
-        let unparsed = {
-            let mut connection = pin!(http.serve_connection(TokioIo::new(&mut stream), service));
-            let ended = tokio::select! {
-                biased;
-                ended = connection.as_mut() => ended,
-                () = self.site.until_draining() => {
-                    connection.as_mut().graceful_shutdown();
-                    connection.await
-                }
-            };
-            ended.is_err_and(|error| error.is_parse())
-        };
-        // Closing with bytes unread would reset the connection, and take the answer with it.
-        if unparsed || refused.load(Relaxed) {
-            let mut sink = tokio::io::sink();
-            tokio::select! {
-                _ = tokio::time::timeout(limits::LINGER, tokio::io::copy(&mut stream, &mut sink)) => {}
-                () = self.site.until_draining() => {}
-            }
-        }
-    }
-
-    async fn answer(&self, request: http::Request<Incoming>, peer: &str) -> Response {
-        if request.uri().path().starts_with(ingest::PREFIX) {
-            // Not through the router: an event needs none of it, and pays for all.
-            ingest::take(&self.site.desk, request, peer).await
-        } else {
-            let Ok(response) = self.api.clone().call(request).await;
-            response
-        }
     }
 }

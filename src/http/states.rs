@@ -1,9 +1,11 @@
-//! How long requests that are under way may hold up a stop.
+//! When the certificate is read again, and how long requests that are under way may hold up a stop.
 
 use nightdesk_states::prelude::*;
 
 use super::{Drained, Http};
 use crate::model::limits;
+
+const SETTLE: std::time::Duration = std::time::Duration::from_millis(200);
 
 impl Subsystem for Http {
     const NAME: &'static str = "http";
@@ -24,9 +26,18 @@ impl State<Http> for Serving {
         cx.subsystem.port.serve();
     }
 
-    fn handle(&mut self, event: Event<Drained>, _: &mut Context<Http>) -> Outcome<Http> {
+    fn handle(&mut self, event: Event<Drained>, cx: &mut Context<Http>) -> Outcome<Http> {
         match event {
             Stop => goto(Draining),
+            // A certificate and its key are seldom replaced at the very same moment.
+            FileChanged(_) => {
+                cx.timeout(SETTLE);
+                Handled
+            }
+            Timeout => {
+                cx.subsystem.port.reload();
+                Handled
+            }
             other => Parent(other),
         }
     }

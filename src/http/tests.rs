@@ -23,3 +23,15 @@ fn a_stop_waits_for_requests_under_way() -> Trace {
 fn but_not_for_long() -> Trace {
     draining().advance(Duration::from_secs(60)).trace()
 }
+
+#[test]
+fn a_certificate_and_a_key_that_change_together_are_read_once() {
+    let (mut port, pause) = (MockPort::new(), std::time::Duration::from_millis(150));
+    port.expect_serve().return_const(());
+    port.expect_reload().once().return_const(());
+    let mut rig = Rig::new(Http { port: Box::new(port) });
+    rig.dispatch(Event::FileChanged("cert".into()))
+        .advance(pause)
+        .dispatch(Event::FileChanged("key".into()))
+        .advance(pause * 9);
+}

@@ -1,12 +1,13 @@
 //! Who may send to a topic.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Invalid, Secret, SubscriberUrl, check_header_name, limits};
 
 // Variants with braces, since serde lets a unit variant have unknown fields.
 /// Of a provider's secrets, any verifies and the first signs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
 pub(crate) enum Accept {
     Token {},
@@ -52,7 +53,7 @@ pub(crate) enum Accept {
     },
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Encoding {
     #[default]
@@ -60,7 +61,7 @@ pub(crate) enum Encoding {
     Base64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Algorithm {
     Sha1,
@@ -71,7 +72,7 @@ pub(crate) enum Algorithm {
 }
 
 /// One that proves nothing about its sender, so a topic must ask for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Handshake {
     MicrosoftGraph,

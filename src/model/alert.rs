@@ -87,17 +87,9 @@ impl Alert {
     }
 
     pub(crate) fn record(&self, now: Timestamp, random: u64) -> Vec<u8> {
-        RecordBuilder::of_json(TopicId::ALERTS, &self.body(now))
-            .finish(EventId::new(now.0 * 1000, random), None)
-    }
-}
-
-impl RecordBuilder {
-    /// An event of a built-in topic.
-    pub(crate) fn of_json(topic: TopicId, body: &str) -> Self {
-        let mut record = RecordBuilder::new(topic, Caller::HOST, Method::Post, "", None);
+        let mut record = RecordBuilder::new(TopicId::ALERTS, Caller::HOST, Method::Post, "", None);
         record.header("content-type", b"application/json");
-        record.body(body.as_bytes());
-        record
+        record.body(self.body(now).as_bytes());
+        record.finish(EventId::new(now.0 * 1000, random), None)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -9,7 +10,7 @@ use serde_json::value::RawValue;
 use super::{Event, Invalid, Method, check_header_name, limits};
 
 /// Every part must match, by any of its values.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Filter {
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -40,6 +41,10 @@ impl Filter {
             && record.path.starts_with(self.path_prefix.as_bytes())
             && self.headers.iter().all(has_header)
             && self.json.iter().all(has_value)
+    }
+
+    pub(super) fn reads_body(&self) -> bool {
+        !self.json.is_empty()
     }
 
     pub(super) fn check(&self) -> Result<(), Invalid> {
@@ -87,7 +92,9 @@ pub(crate) fn json_at(body: &[u8], pointer: &str) -> Option<Value> {
     let mut text = str::from_utf8(body).ok()?.trim_start_matches('\u{feff}').trim_start();
     for step in pointer.split('/').skip(1) {
         let found: &RawValue = match text.starts_with('[') {
-            true => *serde_json::from_str::<Vec<_>>(text).ok()?.get(step.parse::<usize>().ok()?)?,
+            true => serde_json::from_str::<Vec<&RawValue>>(text)
+                .ok()?
+                .get(step.parse::<usize>().ok()?)?,
             false => serde_json::from_str::<BTreeMap<String, _>>(text)
                 .ok()?
                 .remove(&step.replace("~1", "/").replace("~0", "~"))?,

@@ -16,6 +16,16 @@ macro_rules! as_text {
             }
         }
 
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": "string" })
+            }
+        }
+
         impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_str(self)
@@ -37,6 +47,7 @@ macro_rules! number {
     ($(#[$doc:meta])* $visibility:vis $name:ident) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(schemars::JsonSchema)]
         #[serde(transparent)]
         $visibility struct $name($visibility u64);
 
@@ -118,6 +129,8 @@ impl TopicId {
     const BUILT_IN: u64 = 1 << 60;
     const JOURNALS: [u64; 2] = [1 << 61, 1 << 62];
     pub(crate) const ALERTS: TopicId = TopicId(Self::BUILT_IN);
+
+    pub(crate) const AUDIT: TopicId = TopicId(Self::BUILT_IN + 1);
 
     /// The hidden topics that hold its record of deliveries: prompt attempts, and late ones.
     pub(crate) fn journals(self) -> [TopicId; 2] {
@@ -206,6 +219,14 @@ impl Caller {
 pub(crate) struct TokenHash(String);
 
 impl TokenHash {
+    /// A new token. `kind` starts it, so that a scanner can know one that has leaked.
+    pub(crate) fn mint(kind: &str, entropy: &super::Entropy) -> (String, Self) {
+        let token =
+            (0..4).fold(format!("{kind}_"), |token, _| format!("{token}{:016x}", entropy()));
+        let hash = TokenHash::of(token.as_bytes());
+        (token, hash)
+    }
+
     pub(crate) fn of(token: &[u8]) -> Self {
         TokenHash(Digest::of(token).to_string())
     }

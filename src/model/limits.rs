@@ -11,6 +11,7 @@ pub(crate) const HEADERS: usize = 100;
 pub(crate) const DEFAULT_MAX_BODY_BYTES: u64 = 25 * MIB as u64;
 pub(crate) const MAX_BODY_BYTES: u64 = 100 * MIB as u64;
 pub(crate) const API_BODY_BYTES: usize = 64 * KIB;
+pub(crate) const APPLY_BYTES: usize = 4 * MIB;
 pub(crate) const REPLY_BODY_BYTES: usize = 16 * KIB;
 /// How far from now the time in a provider's signature may be.
 pub(crate) const SIGNATURE_AGE: Duration = Duration::from_secs(300);
@@ -23,6 +24,11 @@ pub(crate) const BODY_PAUSE: Duration = Duration::from_secs(30);
 pub(crate) const SLOWEST_BODY_BYTES_A_SECOND: u32 = 4096;
 /// How long the rest of a refused request is read and thrown away, so that its sender sees why.
 pub(crate) const LINGER: Duration = Duration::from_secs(5);
+pub(crate) const STREAMS: u32 = 256;
+pub(crate) const TLS_HANDSHAKE: Duration = Duration::from_secs(10);
+/// When others wait for a connection or for room: how long one may be idle, and how slow a large body.
+pub(crate) const GRACE: Duration = Duration::from_secs(2);
+pub(crate) const CROWDED_BYTES_A_SECOND: u32 = MIB as u32;
 pub(crate) const DRAIN_CONNECTIONS: Duration = Duration::from_secs(5);
 
 // Events between the door and the log. Large ones have room of their own, and starve no others.
@@ -161,3 +167,20 @@ pub(crate) const LOST_AFTER_SECONDS: u32 = 5;
 /// Or a tenth of the disk, if that is less.
 pub(crate) const LOW_DISK_BYTES: u64 = 10 << 30;
 pub(crate) const ALERT_REPEAT: Duration = Duration::from_secs(3600);
+
+// Users.
+/// For how long after it has last caught up a node trusts the credentials that it knows.
+pub(crate) const ACCESS_LEASE: Duration = Duration::from_secs(3);
+pub(crate) const SESSION: Duration = Duration::from_secs(12 * 3600);
+pub(crate) const SESSIONS_A_USER: usize = 100;
+pub(crate) const TOKENS_A_USER: usize = 1000;
+pub(crate) const CHALLENGE: Duration = Duration::from_secs(120);
+pub(crate) const PASSWORD_BYTES: std::ops::RangeInclusive<usize> = 8..=1024;
+pub(crate) const HASHING_THREADS: usize = 1;
+pub(crate) const HASHES_WAITING: usize = 64;
+/// Failed logins at once, and how often one more is allowed: for a name from one address, for one
+/// address, and for a name from anywhere.
+pub(crate) const ATTEMPTS: [(u32, Duration); 3] =
+    [(10, Duration::from_secs(12)), (60, Duration::from_secs(1)), (100, Duration::from_secs(2))];
+pub(crate) const ATTEMPT_RECORDS: usize = 100_000;
+pub(crate) const RECIPIENTS: usize = 20;

@@ -1,6 +1,8 @@
 //! Plain data and limits. Nothing here decides or does anything.
 
 mod accept;
+mod access;
+mod addresses;
 mod alert;
 mod attempt;
 mod entry;
@@ -20,6 +22,8 @@ mod time;
 mod topic;
 
 pub(crate) use accept::{Accept, Algorithm, Encoding, Handshake};
+pub(crate) use access::{Principal, Right, Scope, UserRole, UserSpec};
+pub(crate) use addresses::Networks;
 pub(crate) use alert::{Alert, News};
 pub(crate) use attempt::AttemptRecord;
 pub(crate) use entry::{
@@ -41,6 +45,11 @@ pub(crate) use secret::Secret;
 pub(crate) use subscription::{Sign, Start, SubscriberUrl, SubscriptionSpec};
 pub(crate) use time::{Period, Timestamp};
 pub(crate) use topic::{Ack, TopicSpec};
+
+/// The header of an event whose body is an age file.
+pub(crate) const ENCRYPTED: &str = "nightdesk-encrypted";
+/// The cookie that holds a session.
+pub(crate) const COOKIE: &str = "nightdesk_session";
 
 /// A setting that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -193,6 +193,11 @@ impl RecordBuilder {
         }
     }
 
+    /// Gives the body, and goes back to taking headers.
+    pub(crate) fn take_body(&mut self) -> Vec<u8> {
+        self.bytes.split_off(self.body_start)
+    }
+
     /// For a key that may be used again only with this very request.
     pub(crate) fn bound_to(&self, key: DedupeKey) -> Dedupe {
         let Record { method, path, query, body, .. } = self.view();

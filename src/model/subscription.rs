@@ -4,14 +4,17 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use http::Uri;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 
 use super::ids::as_text;
-use super::{Filter, Invalid, Name, Offset, Order, Period, Timestamp, check_header_name, limits};
+use super::{
+    Filter, Invalid, Name, Offset, Order, Period, Timestamp, TopicSpec, check_header_name, limits,
+};
 
 /// A subscription's settings, the same in the API and in the log.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SubscriptionSpec {
     pub(crate) name: Name,
@@ -46,14 +49,14 @@ pub(crate) struct SubscriptionSpec {
     pub(crate) ca: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 enum SubscriptionKind {
     #[default]
     Push,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
 pub(crate) enum Sign {
     StandardWebhooks {},
@@ -62,7 +65,7 @@ pub(crate) enum Sign {
     None {},
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Retry {
     pub(crate) waits: Vec<Period>,
@@ -118,7 +121,35 @@ impl SubscriptionSpec {
 
     /// The least time between two requests.
     pub(crate) fn interval(&self) -> Option<Duration> {
-        Duration::try_from_secs_f64(self.rate.as_ref()?.as_f64()?.recip()).ok()
+        super::time::interval_of(self.rate.as_ref()?)
+    }
+
+    /// The field that needs the plain body, if one does.
+    pub(crate) fn reads_body(&self) -> Option<&'static str> {
+        let fields = [
+            ("order", matches!(self.order, Order::Json { .. })),
+            ("filter.json", self.filter.as_ref().is_some_and(Filter::reads_body)),
+            ("sign", self.sign == Some(Sign::Provider {})),
+        ];
+        fields.into_iter().find(|(_, does)| *does).map(|(field, _)| field)
+    }
+
+    /// Fills in what follows from its topic, and checks it against that.
+    pub(crate) fn settle(&mut self, topic: &TopicSpec) -> Result<(), Invalid> {
+        let (is_provider, is_plain) = (topic.accept.is_provider(), topic.encrypt_to.is_empty());
+        let sign = self.sign.get_or_insert(if is_provider && is_plain {
+            Sign::Provider {}
+        } else {
+            Sign::StandardWebhooks {}
+        });
+        Invalid::unless(
+            is_provider || *sign != Sign::Provider {},
+            "sign",
+            "the topic accepts no provider's events",
+        )?;
+        self.reads_body().filter(|_| !is_plain).map_or(Ok(()), |field| {
+            Err(Invalid::new(field, "needs the plain body, and the topic is encrypted"))
+        })
     }
 
     fn check_headers(&self) -> Result<(), Invalid> {
@@ -161,12 +192,7 @@ impl SubscriptionSpec {
             format!("must have at most {}", limits::HEADERS),
         )?;
         self.check_headers()?;
-        let paced = self
-            .rate
-            .as_ref()
-            .and_then(Number::as_f64)
-            .is_none_or(|rate| (0.0001..=1e6).contains(&rate));
-        Invalid::unless(paced, "rate", "must be 0.0001 to 1000000 requests a second")?;
+        super::time::check_rate(self.rate.as_ref())?;
         let counts = |all: &Vec<u16>| {
             !all.is_empty() && all.iter().all(|it| (200..600).contains(it) && *it != 508)
         };
@@ -197,7 +223,7 @@ impl SubscriptionSpec {
 }
 
 /// The first event that a new subscription gets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Value", into = "Value")]
 pub(crate) enum Start {
     #[default]
@@ -242,6 +268,11 @@ pub(crate) struct SubscriberUrl {
 impl SubscriberUrl {
     pub(crate) fn uri(&self) -> &Uri {
         &self.uri
+    }
+
+    /// Its host, if that is an address and not a name.
+    pub(crate) fn literal(&self) -> Option<std::net::IpAddr> {
+        self.uri.host()?.trim_matches(['[', ']']).parse().ok()
     }
 
     /// The request target for an event: our path, its path, our query, its query.

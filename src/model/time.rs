@@ -106,6 +106,15 @@ impl fmt::Display for Period {
 
 as_text!(Period);
 
+pub(super) fn interval_of(rate: &serde_json::Number) -> Option<Duration> {
+    Duration::try_from_secs_f64(rate.as_f64()?.recip()).ok()
+}
+
+pub(super) fn check_rate(rate: Option<&serde_json::Number>) -> Result<(), super::Invalid> {
+    let fine = rate.and_then(|it| it.as_f64()).is_none_or(|rate| (0.0001..=1e6).contains(&rate));
+    super::Invalid::unless(fine, "rate", "must be 0.0001 to 1000000 a second")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,15 +1,17 @@
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Accept, Handshake, Invalid, Name, Period, limits};
+use super::{Accept, Handshake, Invalid, Name, Period, Right, limits};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
 /// A topic's settings, the same in the API and in the log.
 ///
 /// Stored settings must parse for ever, so ranges are checked by [`check`](Self::check) instead.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TopicSpec {
     pub(crate) name: Name,
@@ -30,9 +32,21 @@ pub(crate) struct TopicSpec {
     pub(crate) reply: ReplySpec,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) handshakes: Vec<Handshake>,
+    /// Whoever made it, unless an admin says otherwise.
+    #[serde(default)]
+    pub(crate) owner: Option<Name>,
+    /// Users, each with `publish`, `subscribe` or both.
+    #[serde(default)]
+    pub(crate) grants: BTreeMap<Name, BTreeSet<Right>>,
+    /// Events a second that each node takes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) rate: Option<serde_json::Number>,
+    /// Public keys of age's or OpenSSH's, which alone can open the bodies.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) encrypt_to: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Ack {
     Received,
@@ -42,7 +56,7 @@ pub(crate) enum Ack {
 }
 
 /// What a sender is told when its event has been taken.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ReplySpec {
     /// `None` follows who sends.
@@ -71,6 +85,10 @@ impl TopicSpec {
             retention: default_retention(),
             delivery_retention: default_retention(),
             handshakes: Vec::new(),
+            owner: None,
+            grants: BTreeMap::new(),
+            rate: None,
+            encrypt_to: Vec::new(),
             max_body: default_max_body(),
             dedupe_window: None,
             reply: ReplySpec::default(),
@@ -81,6 +99,11 @@ impl TopicSpec {
         // GitHub repeats an event only when someone asks it to.
         let usual = if let Accept::Github { .. } = self.accept { Duration::ZERO } else { DAY };
         self.dedupe_window.as_ref().map_or(self.retention.length().min(usual), Period::length)
+    }
+
+    /// The time between two events at its rate.
+    pub(crate) fn interval(&self) -> Option<Duration> {
+        super::time::interval_of(self.rate.as_ref()?)
     }
 
     /// Some providers take nothing but 200 for a success.
@@ -97,6 +120,18 @@ impl TopicSpec {
             "must be at least 1s",
         )?;
         self.accept.check()?;
+        super::time::check_rate(self.rate.as_ref())?;
+        let grantable = self
+            .grants
+            .values()
+            .flatten()
+            .all(|it| matches!(it, Right::Publish | Right::Subscribe));
+        Invalid::unless(grantable, "grants", "a right here is publish or subscribe")?;
+        Invalid::unless(
+            self.encrypt_to.is_empty() || !self.name.is_built_in(),
+            "encrypt_to",
+            "a built-in topic cannot be encrypted",
+        )?;
         let most = limits::MAX_BODY_BYTES;
         Invalid::unless(*max_body <= most, "max_body", format!("must be at most {most}"))?;
         let problem = format!("must be at most the retention, {retention}");

@@ -27,6 +27,7 @@ pub(crate) enum Route {
     Offer = 14,
     LastEntry = 15,
     Fleet = 16,
+    Reach = 17,
 }
 
 impl Route {
@@ -34,7 +35,7 @@ impl Route {
         use Route::*;
         let all = [
             Hello, Answer, Failure, Ping, Append, Vote, PreVote, HandOver, Snapshot, Propose,
-            ReadIndex, Fetch, Petition, Offer, LastEntry, Fleet,
+            ReadIndex, Fetch, Petition, Offer, LastEntry, Fleet, Reach,
         ];
         all.into_iter().find(|route| *route as u8 == number)
     }

@@ -25,9 +25,9 @@ use nightdesk_actors::{Policy, StartError, System};
 pub(crate) use self::frame::Route;
 pub(crate) use self::handle::{Lane, Network};
 pub(crate) use self::hello::{Fault, Hello};
-pub(crate) use self::pem::authorities_in;
+pub(crate) use self::pem::{authorities_in, client_tls};
 pub(crate) use self::session::CallError;
-pub(crate) use self::tls::{Credentials, Pin};
+pub(crate) use self::tls::{Credentials, Pin, provider};
 #[cfg(test)]
 pub(crate) use self::transport::memory::MemoryNet;
 pub(crate) use self::transport::{Listener, Tcp, Transport};

@@ -11,3 +11,12 @@ pub(crate) fn authorities_in(pem: &str) -> Result<rustls::RootCertStore, String>
     }
     if roots.is_empty() { Err("must hold a certificate, in PEM".into()) } else { Ok(roots) }
 }
+
+pub(crate) fn client_tls(roots: rustls::RootCertStore) -> rustls::ClientConfig {
+    let builder = rustls::ClientConfig::builder_with_provider(super::tls::provider())
+        .with_safe_default_protocol_versions();
+    builder
+        .expect("ring has the default versions")
+        .with_root_certificates(roots)
+        .with_no_client_auth()
+}

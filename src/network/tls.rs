@@ -119,7 +119,7 @@ fn roots(pin: Pin) -> Result<Arc<RootCertStore>, Failure> {
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, and is far quicker to build")]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub(crate) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 

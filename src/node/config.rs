@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::facing::Facing;
 use super::peering::Peering;
 use super::{Error, ErrorKind};
 use crate::model::{Entropy, SubscriberUrl, limits};
@@ -18,12 +19,13 @@ pub struct Config {
     pub(super) entropy: Entropy,
     pub(super) chunk_bytes: u64,
     pub(super) sync: SyncPolicy,
-    pub(super) listen: Option<SocketAddr>,
+    pub(super) facing: Facing,
+    pub(super) reset_admin_token: bool,
     pub(super) delivery: bool,
     pub(super) admin_token: Option<String>,
     pub(super) peering: Peering,
     pub(super) redis: Option<String>,
-    plain_http: bool,
+
     forward_to: Option<String>,
 }
 
@@ -44,24 +46,21 @@ impl Config {
             entropy: Arc::new(rand::random),
             chunk_bytes: limits::CHUNK_BYTES,
             sync: SyncPolicy::Always,
-            listen: None,
+            facing: Facing::default(),
+            reset_admin_token: false,
             delivery: true,
             admin_token: None,
             peering: Peering::default(),
             redis: None,
-            plain_http: false,
+
             forward_to: None,
         }
     }
 
-    /// Serves `/in/` and the API here. Port 0 picks a free one.
-    pub fn listen(self, address: SocketAddr) -> Self {
-        Config { listen: Some(address), ..self }
-    }
-
-    /// Allows plain HTTP on an address that is not loopback, since a load balancer ends TLS.
-    pub fn plain_http(self) -> Self {
-        Config { plain_http: true, ..self }
+    /// Gives the user `admin` a new token at this start, as at the first, and revokes the last one
+    /// that was given so. The user is made again if it has been removed.
+    pub fn reset_admin_token(self) -> Self {
+        Config { reset_admin_token: true, ..self }
     }
 
     /// When what has been written is made durable.
@@ -164,12 +163,7 @@ impl Config {
     /// Gives the URL to forward to.
     pub(super) fn check(&self) -> Result<Option<SubscriberUrl>, Error> {
         let wrong = |problem: String| Error::new(ErrorKind::Invalid, problem);
-        if let Some(address) = self.listen.filter(|it| !it.ip().is_loopback() && !self.plain_http) {
-            return Err(wrong(format!(
-                "listen: {address} is not a loopback address, and tokens would cross the network in the clear; \
-                 put a load balancer that ends TLS in front, and say so with --plain-http"
-            )));
-        }
+
         if self
             .admin_token
             .as_ref()
@@ -192,7 +186,7 @@ impl fmt::Debug for Config {
         let mut fields = f.debug_struct("Config");
         fields
             .field("data", &self.disk.describe(""))
-            .field("listen", &self.listen)
+            .field("listen", &self.facing.listen)
             .field("sync", &self.sync)
             .finish_non_exhaustive()
     }

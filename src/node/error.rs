@@ -104,11 +104,13 @@ impl From<Rejection> for Error {
     fn from(rejection: Rejection) -> Self {
         use Rejection::*;
         let kind = match rejection {
-            Invalid(_) | Malformed(_) | Unauthorized | Forged(_) | BuiltIn | Method
-            | TooLarge(_) | HeadTooLarge | Loop(_) => ErrorKind::Invalid,
-            NoTopic(_) | NoSubscription(_) | NoEvent(_) => ErrorKind::NotFound,
-            Exists(_) | KeyReused => ErrorKind::Conflict,
-            Raced | Busy | Overloaded | Unavailable | Fleet(_) => ErrorKind::Unavailable,
+            Invalid(_) | Malformed(_) | Unauthorized | Forged(_) | BuiltIn | BadLogin
+            | Forbidden | Method | TooLarge(_) | HeadTooLarge | Loop(_) => ErrorKind::Invalid,
+            NoTopic(_) | NoSubscription(_) | NoEvent(_) | NoUser | NoToken => ErrorKind::NotFound,
+            Exists(_) | KeyReused | Conflict(_) => ErrorKind::Conflict,
+            Raced | Busy | TooOften(..) | Overloaded | Unavailable | Fleet(_) => {
+                ErrorKind::Unavailable
+            }
             Unknown | NotReadable(_) => ErrorKind::OutcomeUnknown,
             Storage(_) => ErrorKind::Storage,
         };

@@ -1,6 +1,9 @@
 //! The changes that a start makes once there is a leader: a new cluster's admin, and what
 //! `forward_to` asks for. It is a subsystem, since that leader may come much later.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use nightdesk_actors::{Scope, StartError, System};
@@ -26,6 +29,7 @@ struct Errand {
     desk: Desk,
     config: Config,
     forward_to: Option<SubscriberUrl>,
+    has_reset: Arc<AtomicBool>,
 }
 
 #[derive(Debug)]
@@ -54,6 +58,10 @@ impl State<Founding> for Trying {
     fn handle(&mut self, event: Event<Tried>, cx: &mut Context<Founding>) -> Outcome<Founding> {
         match event {
             Message(Tried(Ok(()))) => return goto(Done),
+            Message(Tried(Err(Rejection::Invalid(error)))) => {
+                tracing::error!("forward_to is ignored: {error}");
+                return goto(Done);
+            }
             Message(Tried(Err(Rejection::Storage(error)))) => return Panic(error.to_string()),
             // No leader yet, or another node came first.
             Message(Tried(Err(_))) => cx.timeout(AGAIN),
@@ -82,7 +90,7 @@ pub(super) async fn start(
     config: Config,
     forward_to: Option<SubscriberUrl>,
 ) -> Result<Desk, StartError> {
-    let errand = Errand { desk: desk.clone(), config, forward_to };
+    let errand = Errand { desk: desk.clone(), config, forward_to, has_reset: Arc::default() };
     let done = watch::Sender::new(false);
     desk.founded = done.subscribe();
     system
@@ -96,18 +104,24 @@ pub(super) async fn start(
     Ok(desk)
 }
 
-fn name(text: &'static str) -> Name {
-    text.parse().expect("our own names are valid")
-}
-
 impl Errand {
     async fn run(self) -> Result<(), Rejection> {
         self.desk.reach(Consistency::Strong).await?;
         if !self.desk.store.catalog().is_founded() {
             self.found().await?;
+        } else if self.config.reset_admin_token && !self.has_reset.load(SeqCst) {
+            self.desk.change(Change::Regain { token: self.admin_token().await? }).await?;
+            self.has_reset.store(true, SeqCst);
+            tracing::warn!(
+                "the admin has a new token; start without --reset-admin-token from now on"
+            );
         }
-        let token = self.config.admin_token.as_ref().map(|token| TokenHash::of(token.as_bytes()));
-        if token.is_some_and(|token| self.desk.store.catalog().token(&token).is_none()) {
+        if self
+            .config
+            .admin_token
+            .as_ref()
+            .is_some_and(|token| self.desk.store.catalog().caller(token.as_bytes()).is_none())
+        {
             tracing::warn!("admin_token is ignored: it counts only at a cluster's first start");
         }
         if let Some(url) = self.forward_to { forward(&self.desk, url).await } else { Ok(()) }
@@ -115,34 +129,30 @@ impl Errand {
 
     /// Only the leader, so that only one node makes a token.
     async fn found(&self) -> Result<(), Rejection> {
-        let Errand { desk, config, .. } = self;
+        let desk = &self.desk;
         let (Role::Leading { .. }, Some(identity)) = (desk.group.role(), desk.store.identity())
         else {
             return Err(Rejection::Unavailable);
         };
-        let token = match &config.admin_token {
-            Some(token) => token.clone(),
-            None => {
-                let token = (0..4).fold(String::from("ndt_"), |token, _| {
-                    format!("{token}{:016x}", (config.entropy)())
-                });
-                // First, so that no crash leaves a cluster whose token nobody has.
-                let file = desk.store.save_admin_token(token.clone()).await?;
-                tracing::info!("the admin's token is in {file}");
-                token
-            }
-        };
-        let found = Change::Found {
-            cluster: identity.cluster,
-            admin: name("admin"),
-            token: TokenHash::of(token.as_bytes()),
-        };
-        desk.change(found).await.map(drop)
+        desk.change(Change::Found { cluster: identity.cluster, token: self.admin_token().await? })
+            .await
+            .map(drop)
+    }
+
+    async fn admin_token(&self) -> Result<TokenHash, Rejection> {
+        if let Some(token) = &self.config.admin_token {
+            return Ok(TokenHash::of(token.as_bytes()));
+        }
+        let (token, hash) = TokenHash::mint("ndt", &self.config.entropy);
+        // First, so that no crash leaves a cluster whose token nobody has.
+        let file = self.desk.store.save_admin_token(token).await?;
+        tracing::info!("the admin's token is in {file}");
+        Ok(hash)
     }
 }
 
 async fn forward(desk: &Desk, url: SubscriberUrl) -> Result<(), Rejection> {
-    let default = name("default");
+    let default = Name::own("default");
     let existing = desk.topic(default.as_str(), Consistency::Strong, |topic| {
         Ok(topic.subscriptions.get(&default).map(|it| (it.spec.clone(), it.revision)))
     });

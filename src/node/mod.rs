@@ -2,6 +2,7 @@
 
 mod config;
 mod error;
+mod facing;
 mod founding;
 mod offline;
 mod peering;
@@ -28,6 +29,7 @@ pub struct Node {
     system: System,
     topics: Topics,
     address: Option<SocketAddr>,
+    url: Option<String>,
 }
 
 impl Node {
@@ -59,11 +61,12 @@ impl Node {
         // What can be refused comes before what changes a file.
         let forward_to = config.check()?;
         let way = config.peering.check(&config.entropy)?;
+        let (mut front, member_networks) = config.facing.check()?;
         let redis = config.redis.as_deref().map(RedisServer::at).transpose()?;
         if let Some(redis) = &redis {
             Box::pin(redis.check()).await?;
         }
-        let (listener, address) = config.listen.map(bind).transpose()?.unzip();
+        let (listener, address) = config.facing.listen.map(bind).transpose()?.unzip();
         let (peer_listener, peer_address) = config.peering.bind()?.unzip();
 
         let Config { disk, entropy, sync, chunk_bytes, peering, .. } = config.clone();
@@ -103,6 +106,10 @@ impl Node {
             peering.catch_up_rate,
         )
         .await?;
+        let (peer, authority) = (
+            me.address.clone(),
+            if let Way::Peers { authority, .. } = way { Some(authority) } else { None },
+        );
         let office = nodes::start(
             system,
             store.clone(),
@@ -133,27 +140,38 @@ impl Node {
         )
         .await?;
         let mut desk = founding::start(system, desk, config.clone(), forward_to).await?;
+        desk.member_networks = member_networks.clone();
+        let registry = crate::users::start(system, desk.clone()).await?;
         if leads_alone {
             // It ends too if the System stops, and what follows then says why.
             let _ =
                 tokio::time::timeout(limits::JOIN, desk.founded.wait_for(|founded| *founded)).await;
         }
+        config.facing.certify(&mut front, authority, &peer, &store).await?;
+        let url = address.map(|address| {
+            format!("{}://{address}", if front.tls.is_some() { "https" } else { "http" })
+        });
         if config.delivery {
-            delivery::start(system, store, group, entropy).await?;
+            delivery::start(system, store, group, entropy, member_networks).await?;
             crate::alerts::start(system, desk.clone()).await?;
         }
         if let Some(listener) = listener {
-            http::start(system, listener, desk.clone(), office, keeper).await?;
+            http::start(system, listener, desk.clone(), office, keeper, registry, front).await?;
         }
         if system.is_stopping() {
             return Err(Error::new(ErrorKind::Failed, "the node was stopped as it started"));
         }
-        Ok(Node { system: system.clone(), topics: Topics(desk), address })
+        Ok(Node { system: system.clone(), topics: Topics(desk), address, url })
     }
 
     /// Where it listens, if it does. Port 0 has become a real one here.
     pub fn address(&self) -> Option<SocketAddr> {
         self.address
+    }
+
+    /// The same with its scheme, such as `http://127.0.0.1:7410`.
+    pub fn url(&self) -> Option<&str> {
+        self.url.as_deref()
     }
 
     /// The way to its topics.

@@ -123,7 +123,7 @@ impl Topics {
         };
         let mut intake = self.0.admit(topic, path, &head, Peer::Host).await?;
         let body = body.as_ref();
-        intake.expect(body.len() as u64).await?;
+        intake.expect(body.len() as u64)?;
         intake.add(body).await?;
         Ok(intake.submit().await?)
     }

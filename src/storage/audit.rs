@@ -30,9 +30,11 @@ pub struct Damage {
     pub events: Option<(String, Range<Offset>)>,
 }
 
+type Touched = Option<(TopicId, Range<Offset>)>;
+
 struct Audit {
     folder: Folder,
-    found: Vec<(FileName, String, Option<(TopicId, Range<Offset>)>)>,
+    found: Vec<(FileName, String, Touched)>,
 }
 
 /// `progress` is told how many bytes have been read, and of how many.

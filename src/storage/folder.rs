@@ -27,6 +27,7 @@ pub(super) struct Folder {
 pub(crate) enum FileName {
     Format,
     AdminToken,
+    Authority,
     /// There until a restore is finished.
     Restoring,
     Vote(char),
@@ -49,6 +50,7 @@ impl FileName {
         match self {
             FileName::Format => "format".into(),
             FileName::AdminToken => "admin.token".into(),
+            FileName::Authority => "ca.pem".into(),
             FileName::Restoring => "restoring".into(),
             FileName::Vote(copy) => format!("{group}/vote-{copy}"),
             FileName::End => format!("{group}/end"),

@@ -18,11 +18,13 @@ const LOG_PERIOD: Duration = Duration::from_secs(5);
 const ADVICE: &str = "No peer has mended it so far. It is not served, and nothing is removed. Bring back a peer that has it, or restore a backup. \
     To do without these events, stop the node, have `nightdesk check` list them, and make the subscriptions that wait for them anew with a later `start`";
 
+type Leader = Reply<Result<Bytes, String>>;
+
 pub(super) struct Porter {
     scope: Scope<Sync>,
     keeper: Keeper,
     /// `None` while it mends.
-    snapshot: Option<(Arc<Snapshot>, Reply<Result<Bytes, String>>)>,
+    snapshot: Option<(Arc<Snapshot>, Leader)>,
     handed_on: Vec<(LogIndex, Vec<Part>)>,
     /// Dropping one ends its fetch.
     fetches: BTreeMap<Ticket, oneshot::Sender<()>>,

@@ -70,10 +70,17 @@ impl Desk {
         // The states first, so that none is newer than its attempts.
         let standing =
             |it: &Subscription| (it.id, it.spec.clone(), it.start, open_state(it, &event));
-        let states = self.topic(topic, Consistency::Local, |it| {
-            Ok((it.id, Vec::from_iter(it.subscriptions.values().map(standing))))
+        let id = self.topic_id(topic, Consistency::Local).await?;
+        let states = self.look(|catalog| {
+            let (who, topic) = (
+                self.who(catalog)?,
+                catalog.topic(id).ok_or_else(|| Rejection::NoTopic(topic.into()))?,
+            );
+            Ok(Vec::from_iter(
+                topic.subscriptions.values().filter(|it| it.is_seen_by(&who, topic)).map(standing),
+            ))
         });
-        let (id, states) = states.await?;
+        let states = states.await?;
         let mut all = self.attempts(id, &event, None).await?;
         let deliveries = states.into_iter().filter_map(|(id, spec, start, open)| {
             let attempts = all.remove(&id).unwrap_or_default();

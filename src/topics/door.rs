@@ -6,15 +6,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::UNIX_EPOCH;
 
 use http::HeaderMap;
-use http::header::{AUTHORIZATION, HOST};
+use http::header::AUTHORIZATION;
 use http::request::Parts;
 
 use tokio::sync::Semaphore;
 
 use super::{Consistency, Desk, Intake, Rejection, headers};
-use crate::catalog::{Catalog, Token};
+use crate::catalog::Catalog;
 use crate::model::{
-    Accept, Caller, DedupeKey, EventId, Method, RecordBuilder, TokenHash, TopicId, digest, limits,
+    Accept, Caller, DedupeKey, EventId, Method, Name, RecordBuilder, Right, TopicId, digest, limits,
 };
 
 use crate::signatures::{self, Greeting};
@@ -26,6 +26,9 @@ pub(crate) enum Peer<'a> {
     Host,
     Remote {
         address: &'a str,
+        is_tls: bool,
+        /// Its `X-Forwarded-*` headers are believed.
+        is_proxy: bool,
     },
 }
 
@@ -33,6 +36,8 @@ pub(super) struct Door {
     pub(super) small: Arc<Semaphore>,
     pub(super) large: Arc<Semaphore>,
     last_micros: AtomicU64,
+    /// For topics with a rate: when each will have used up none of it.
+    pub(super) rested: parking_lot::Mutex<std::collections::HashMap<TopicId, std::time::Duration>>,
 }
 
 impl Default for Door {
@@ -42,6 +47,7 @@ impl Default for Door {
             small: room(limits::SMALL_IN_FLIGHT_BYTES),
             large: room(limits::LARGE_IN_FLIGHT_BYTES),
             last_micros: 0.into(),
+            rested: Default::default(),
         }
     }
 }
@@ -109,39 +115,38 @@ impl Desk {
         if topic.spec.name.is_built_in() && matches!(peer, Peer::Remote { .. }) {
             return Err(Rejection::BuiltIn);
         }
-        let known = |token: &[u8]| catalog.token(&TokenHash::of(token));
-        let token = match headers.get("nightdesk-token") {
-            Some(token) => known(token.as_bytes()),
-            None => headers.get(AUTHORIZATION).and_then(headers::bearer).and_then(known),
-        };
-        let caller = match (token, peer, &topic.spec.accept) {
-            (_, Peer::Remote { .. }, accept) if accept.is_provider() => Caller::SIGNED,
-            (Some(token), ..) if !topic.spec.accept.is_provider() => token.caller,
+        let shown = headers
+            .get("nightdesk-token")
+            .map(|it| it.as_bytes())
+            .or_else(|| headers::bearer(headers.get(AUTHORIZATION)?));
+        let who = shown
+            .and_then(|token| catalog.principal(catalog.caller(token)?, self.clock.wall().into()));
+        let caller = match (who, peer, &topic.spec.accept) {
             (_, Peer::Host, _) => Caller::HOST,
-            (None, _, Accept::Open {}) => Caller::ANONYMOUS,
-            _ => return Err(Rejection::Unauthorized),
+            (.., accept) if accept.is_provider() => Caller::SIGNED,
+            (who, _, Accept::Open {}) => who.map_or(Caller::ANONYMOUS, |it| it.caller),
+            (Some(who), ..) if who.may(Right::Publish, &topic.spec) => who.caller,
+            (Some(_), ..) => return Err(Rejection::Forbidden),
+            (None, ..) => return Err(Rejection::Unauthorized),
         };
-
         let mut record = RecordBuilder::new(topic.id, caller, method, rest, query);
-        for (name, value) in headers::relayed(headers) {
-            // One of our tokens was meant for us, whether or not this topic asks for one.
-            if name != AUTHORIZATION
-                || value.as_bytes().rsplit(|byte| *byte == b' ').next().and_then(known).is_none()
-            {
-                record.header(name.as_str(), value.as_bytes());
-            }
+        headers::write_relayed(head, |token| catalog.caller(token).is_some(), &mut record);
+        if let Peer::Remote { address, is_tls, is_proxy } = peer {
+            headers::write_forwarded(head, address, is_tls, is_proxy, &mut record);
         }
-        if let Peer::Remote { address } = peer {
-            record.header("x-forwarded-for", address.as_bytes());
-            if let Some(host) = headers.get(HOST) {
-                record.header("x-forwarded-host", host.as_bytes());
-            }
-            record.header("x-forwarded-proto", b"http");
-        }
-        let (key, unproven) = (dedupe_key(topic.id, headers, token), caller == Caller::SIGNED);
+        let (key, unproven) =
+            (dedupe_key(topic.id, headers, who.map(|it| it.user)), caller == Caller::SIGNED);
         Ok((
             topic.id,
-            Intake { desk: self, spec: topic.spec.clone(), record, key, unproven, room: None },
+            Intake {
+                desk: self,
+                spec: topic.spec.clone(),
+                record,
+                key,
+                unproven,
+                room: None,
+                expected: None,
+            },
         ))
     }
 
@@ -154,10 +159,10 @@ impl Desk {
     }
 }
 
-fn dedupe_key(topic: TopicId, headers: &HeaderMap, token: Option<&Token>) -> Option<DedupeKey> {
+fn dedupe_key(topic: TopicId, headers: &HeaderMap, user: Option<&Name>) -> Option<DedupeKey> {
     let key = headers.get("idempotency-key").filter(|key| !key.is_empty())?;
-    let (kind, caller): (&[u8], &[u8]) = match token {
-        Some(token) => (b"user", token.user.as_str().as_bytes()),
+    let (kind, caller): (&[u8], &[u8]) = match user {
+        Some(user) => (b"user", user.as_str().as_bytes()),
         None => (b"other", headers.get(AUTHORIZATION).map_or(&[], |value| value.as_bytes())),
     };
     Some(DedupeKey(digest(&[&topic.0.to_le_bytes(), kind, caller, key.as_bytes()])))

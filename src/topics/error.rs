@@ -10,8 +10,22 @@ pub(crate) enum Rejection {
     Invalid(#[from] Invalid),
     #[error("{0}")]
     Malformed(&'static str),
-    #[error("this topic needs a valid token, in `Authorization: Bearer` or in `Nightdesk-Token`")]
+    #[error(
+        "this needs a valid token, in `Authorization: Bearer`, or for an event in `Nightdesk-Token`"
+    )]
     Unauthorized,
+    #[error("the user and the password or signature do not match")]
+    BadLogin,
+    #[error("this user or token may not do that")]
+    Forbidden,
+    #[error("there is no such user")]
+    NoUser,
+    #[error("there is no such token")]
+    NoToken,
+    #[error("{0}")]
+    Conflict(&'static str),
+    #[error("{0}; try again in {secs} s", secs = .1.as_secs() + 1)]
+    TooOften(&'static str, std::time::Duration),
     #[error(transparent)]
     Forged(#[from] crate::signatures::Forgery),
     #[error("a built-in topic can be read, changed and subscribed to, but not sent to or removed")]

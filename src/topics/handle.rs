@@ -9,10 +9,10 @@ use tokio::sync::watch;
 
 use super::door::Door;
 use super::{Consistency, Rejection, Request, Topics};
-use crate::catalog::{Catalog, Change, Changed, Expect, Refusal};
+use crate::catalog::{Catalog, Change, Changed, Expect};
 use crate::consensus::Group;
 use crate::fleet::Tip;
-use crate::model::{Entropy, Invalid, Name, TopicSpec, limits};
+use crate::model::{Caller, Entropy, Name, Networks, TopicId, TopicSpec, limits};
 use crate::storage::Store;
 
 /// The way to the topics subsystem, and to what it has stored.
@@ -22,8 +22,14 @@ pub(crate) struct Desk {
     pub(crate) store: Store,
     pub(crate) group: Group,
     pub(crate) tip: Tip,
-    pub(super) clock: Arc<dyn Clock>,
-    pub(super) entropy: Entropy,
+    pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) entropy: Entropy,
+    /// Whom it acts for.
+    pub(crate) by: Caller,
+    /// The one topic that it may find, if a right has been judged on one.
+    pub(super) bound: Option<TopicId>,
+    /// What a member's subscription may reach, besides the public internet.
+    pub(crate) member_networks: Networks,
     pub(super) door: Arc<Door>,
     /// True once a new cluster has its admin, and the topic that `forward_to` asks for.
     pub(crate) founded: watch::Receiver<bool>,
@@ -46,6 +52,9 @@ impl Desk {
             clock,
             entropy,
             door: Arc::default(),
+            by: Caller::HOST,
+            bound: None,
+            member_networks: Networks::default(),
             founded: watch::channel(true).1,
         }
     }
@@ -57,7 +66,11 @@ impl Desk {
         find: impl Fn(&Catalog) -> Result<T, Rejection>,
     ) -> Result<T, Rejection> {
         let found = find(&self.store.catalog());
-        if !matches!(found, Err(Rejection::NoTopic(_) | Rejection::Unauthorized)) {
+        use Rejection::{Forbidden, NoSubscription, NoToken, NoTopic, NoUser, Unauthorized};
+        if !matches!(
+            found,
+            Err(NoTopic(_) | NoSubscription(_) | NoUser | NoToken | Unauthorized | Forbidden)
+        ) {
             return found;
         }
         drop(found);
@@ -72,14 +85,12 @@ impl Desk {
         find(&self.store.catalog())
     }
 
-    pub(crate) async fn put_topic(
+    /// Checks it, and fills in the secrets that are masked.
+    pub(super) fn settle_topic(
         &self,
-        mut spec: TopicSpec,
+        spec: &mut TopicSpec,
         expect: Expect,
-    ) -> Result<Changed, Rejection> {
-        if spec.name.is_built_in() || spec.accept.is_provider() {
-            self.reach(Consistency::Strong).await?;
-        }
+    ) -> Result<(), Rejection> {
         match self
             .store
             .catalog()
@@ -90,7 +101,21 @@ impl Desk {
             None => spec.name.check()?,
         }
         spec.check()?;
-        crate::signatures::check_secrets(&spec.accept)?;
+        if !spec.encrypt_to.is_empty() {
+            super::encryption::encryptor(&spec.encrypt_to)?;
+        }
+        Ok(crate::signatures::check_secrets(&spec.accept)?)
+    }
+
+    pub(crate) async fn put_topic(
+        &self,
+        mut spec: TopicSpec,
+        expect: Expect,
+    ) -> Result<Changed, Rejection> {
+        if spec.name.is_built_in() || spec.accept.is_provider() {
+            self.reach(Consistency::Strong).await?;
+        }
+        self.settle_topic(&mut spec, expect)?;
         self.change(Change::PutTopic { spec, expect }).await
     }
 
@@ -103,27 +128,25 @@ impl Desk {
     }
 
     pub(crate) async fn change(&self, change: Change) -> Result<Changed, Rejection> {
-        let (topic, name) = change.names();
+        let ((topic, name), audit) = (change.names(), self.audit_of(&change));
         let (reply, answer) = Reply::channel();
         self.address
-            .send(Request::Change(change.into(), reply))
+            .send(Request::Change(change.into(), audit, reply))
             .await
             .map_err(|_| Rejection::Unavailable)?;
-        let changed = answer.await.ok_or(Rejection::Unknown)??;
-        if changed.is_ok() {
-            // So that the next read shows it, on any node. It has been made whatever comes of this.
-            let _ = Box::pin(self.until_readable(self.clock.now())).await;
-        }
-        changed.map_err(|refusal| match refusal {
-            Refusal::Exists => Rejection::Exists(name),
-            Refusal::NoTopic => Rejection::NoTopic(topic),
-            Refusal::NoSubscription => Rejection::NoSubscription(name),
-            Refusal::Raced => Rejection::Raced,
-            Refusal::Busy => Rejection::Busy,
-            Refusal::StartIsFixed => {
-                Invalid::new("start", "cannot change once the subscription is made").into()
+        let changed = answer
+            .await
+            .ok_or(Rejection::Unknown)??
+            .map_err(|refusal| Rejection::of(refusal, &topic, &name))?;
+        let revoked = async {
+            if changed == Changed::Narrowed {
+                self.group.everywhere().await
             }
-            Refusal::StartIsAhead => Invalid::new("start", "is past the end of the topic").into(),
-        })
+        };
+        // So that the next read shows it, on any node. It has been made whatever comes of that.
+        let _ =
+            Box::pin(futures_util::future::join(self.until_readable(self.clock.now()), revoked))
+                .await;
+        Ok(changed)
     }
 }

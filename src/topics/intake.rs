@@ -34,6 +34,8 @@ pub(crate) struct Intake<'a> {
     /// It is still to be seen whether the provider has signed it.
     pub(super) unproven: bool,
     pub(super) room: Option<OwnedSemaphorePermit>,
+    /// The length that the body is said to have.
+    pub(super) expected: Option<u64>,
 }
 
 async fn take_room(pool: &Arc<Semaphore>, bytes: u64) -> Result<OwnedSemaphorePermit, Rejection> {
@@ -47,27 +49,59 @@ async fn take_room(pool: &Arc<Semaphore>, bytes: u64) -> Result<OwnedSemaphorePe
 
 impl Intake<'_> {
     /// For a body whose length is known before it comes.
-    pub(crate) async fn expect(&mut self, len: u64) -> Result<(), Rejection> {
-        self.make_room(len, len).await?;
-        self.record.expect_body(len as usize);
+    pub(crate) fn expect(&mut self, len: u64) -> Result<(), Rejection> {
+        self.expected = Some(self.allowed(len)?);
+        self.record.expect_body(limits::SMALL_EVENT_BYTES.min(len as usize));
         Ok(())
     }
 
+    fn allowed(&self, len: u64) -> Result<u64, Rejection> {
+        if len > self.spec.max_body {
+            Err(Rejection::TooLarge(self.spec.max_body))
+        } else {
+            Ok(len)
+        }
+    }
+
+    /// A large body takes all the room that it may need at once, so that two cannot wait for each
+    /// other. It takes none for a mere promise, nor a small one until it is whole, so that a slow
+    /// sender holds up nobody.
     pub(crate) async fn add(&mut self, piece: &[u8]) -> Result<(), Rejection> {
-        self.make_room((self.record.body_len() + piece.len()) as u64, self.spec.max_body).await?;
+        let len = self.allowed((self.record.body_len() + piece.len()) as u64)?;
+        if len > limits::SMALL_EVENT_BYTES as u64 && self.room.is_none() {
+            self.room = Some(
+                take_room(&self.desk.door.large, self.expected.unwrap_or(self.spec.max_body))
+                    .await?,
+            );
+            self.record.expect_body(
+                (self.expected.unwrap_or(0) as usize).saturating_sub(self.record.body_len()),
+            );
+        }
         self.record.body(piece);
         Ok(())
     }
 
-    /// A large body takes all the room that it may need at once, so that two cannot wait for each
-    /// other. A small one takes none until it is whole, so that a slow sender holds up nobody.
-    async fn make_room(&mut self, len: u64, at_most: u64) -> Result<(), Rejection> {
-        if len > self.spec.max_body {
-            return Err(Rejection::TooLarge(self.spec.max_body));
+    /// `None` if it holds no room. Else, whether others are waiting for some.
+    pub(crate) fn is_in_the_way(&self) -> Option<bool> {
+        self.room.as_ref().map(|_| self.desk.door.large.available_permits() == 0)
+    }
+
+    /// A topic may use up a second's worth of its rate at once.
+    fn keep_to_rate(&self, now: Duration) -> Result<(), Rejection> {
+        let Some(interval) = self.spec.interval() else { return Ok(()) };
+        let mut all = self.desk.door.rested.lock();
+        if all.len() == all.capacity() {
+            all.retain(|_, rested| *rested > now);
         }
-        if len > limits::SMALL_EVENT_BYTES as u64 && self.room.is_none() {
-            self.room = Some(take_room(&self.desk.door.large, at_most).await?);
+        let rested = all.entry(self.record.view().topic).or_default();
+        let wait = rested.saturating_sub(now + Duration::from_secs(1).saturating_sub(interval));
+        if !wait.is_zero() {
+            return Err(Rejection::TooOften(
+                "the topic is over its rate; nothing was stored",
+                wait,
+            ));
         }
+        *rested = now.max(*rested) + interval;
         Ok(())
     }
 
@@ -106,15 +140,28 @@ impl Intake<'_> {
             key: DedupeKey(digest(&[&record.topic.0.to_le_bytes(), b"provider", id.as_bytes()])),
             fingerprint: [0; 16],
         });
-        by_provider.or_else(|| Some(self.record.bound_to(self.key?)))
+        let mut dedupe = by_provider.or_else(|| Some(self.record.bound_to(self.key?)))?;
+        if !self.spec.encrypt_to.is_empty() {
+            // Enough to notice a key that is used again, and too little to confirm a guess at the body.
+            dedupe.fingerprint[2..].fill(0);
+        }
+        Some(dedupe)
     }
 
     pub(crate) async fn submit(self) -> Result<Receipt, Rejection> {
+        self.keep_to_rate(self.desk.clock.now())?;
         let key = self.dedupe();
-        let Intake { desk, spec, record, room, unproven: false, .. } = self else {
+        let Intake { desk, spec, mut record, room, unproven: false, .. } = self else {
             return Err(Forgery::Wrong.into());
         };
         let (id, since): (_, Duration) = (desk.new_id(), desk.clock.now());
+        if !spec.encrypt_to.is_empty() {
+            Box::pin(super::encryption::encrypt(&mut record, &spec.encrypt_to)).await?;
+        }
+        // Its token may have been revoked.
+        let doubtful = spec.ack == Ack::Received
+            && spec.accept == (crate::model::Accept::Token {})
+            && !desk.group.is_current();
         let record = record.finish(id, key);
         let room = match room {
             Some(mut room) => room.split(record.len()).unwrap_or(room),
@@ -122,7 +169,7 @@ impl Intake<'_> {
         };
         // Only the log can say whether a key is a repeat, or a reuse that would be dropped.
         let (reply, verdict) =
-            (spec.ack != Ack::Received || key.is_some()).then(Reply::channel).unzip();
+            (spec.ack != Ack::Received || key.is_some() || doubtful).then(Reply::channel).unzip();
         if !desk.address.tell(Request::Publish(Publication {
             record,
             since,
@@ -144,6 +191,7 @@ impl Intake<'_> {
             Verdict::Duplicate(id, offset) => {
                 Ok(Receipt { id, offset: Some(offset), duplicate: true })
             }
+            Verdict::Unsealed => Err(Rejection::Unavailable),
             Verdict::KeyReused => Err(Rejection::KeyReused),
             Verdict::NoTopic => Err(Rejection::NoTopic(spec.name.to_string())),
             Verdict::Unauthorized => Err(Rejection::Unauthorized),

@@ -1,8 +1,12 @@
 //! Taking events and changes into the log, in batches, and keeping the log in shape.
 
+mod applying;
+mod audit;
 mod deliveries;
 mod door;
+mod encryption;
 mod error;
+mod guard;
 mod handle;
 mod headers;
 mod intake;
@@ -22,16 +26,19 @@ use bytes::Bytes;
 use nightdesk_actors::{Reply, StartError, System};
 use tokio::sync::OwnedSemaphorePermit;
 
+pub(crate) use self::applying::Manifest;
+use self::audit::Audit;
 pub(crate) use self::deliveries::Delivery;
 pub(crate) use self::door::Peer;
 pub(crate) use self::error::Rejection;
 pub(crate) use self::handle::Desk;
-pub(crate) use self::headers::bearer;
+pub(crate) use self::headers::{bearer, host, session};
 pub(crate) use self::intake::Intake;
 pub use self::intake::Receipt;
 use self::outbox::Outbox;
 pub(crate) use self::reading::Consistency;
 pub(crate) use self::search::Search;
+pub(crate) use self::steering::Replay;
 
 use crate::catalog::{Answer, Change, Changed, Origin, Refusal, Verdict};
 use crate::consensus::{Group, Role, Unanswered};
@@ -49,7 +56,8 @@ struct Topics {
 #[derive(Debug)]
 enum Request {
     Publish(Publication),
-    Change(Box<Change>, Reply<Result<Result<Changed, Refusal>, Unanswered>>),
+    /// With its record for the audit topic.
+    Change(Box<Change>, Audit, Reply<Result<Result<Changed, Refusal>, Unanswered>>),
     Role(Role),
     Answered(Ticket, Result<Answer, Unanswered>),
     Grown,

@@ -62,9 +62,15 @@ impl Outbox {
         self.waiting.push_back(publication);
     }
 
-    pub(super) fn add_change(&mut self, change: &Change, reply: ChangeReply, now: Duration) {
+    pub(super) fn add_change(
+        &mut self,
+        change: &Change,
+        audit: &[u8],
+        reply: ChangeReply,
+        now: Duration,
+    ) {
         let mut data = self.stamp(0);
-        data.extend_from_slice(&to_json(change));
+        data.extend([&to_json(change), &b"\n"[..], audit].concat());
         self.add_parcel(data.into(), now, Askers::Changer(reply));
     }
 

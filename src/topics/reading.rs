@@ -3,6 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Desk, Rejection};
@@ -11,7 +12,7 @@ use crate::fleet::Trouble;
 use crate::model::{Event, LogIndex, Offset, Page, TopicId, limits};
 use crate::storage::Wanted;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Consistency {
     /// The same from every node.
@@ -38,7 +39,12 @@ impl Desk {
     ) -> Result<T, Rejection> {
         self.reach(consistency).await?;
         self.look(|catalog| {
-            view(catalog.topic_named(name).ok_or_else(|| Rejection::NoTopic(name.into()))?)
+            view(
+                catalog
+                    .topic_named(name)
+                    .filter(|it| self.bound.is_none_or(|id| id == it.id))
+                    .ok_or_else(|| Rejection::NoTopic(name.into()))?,
+            )
         })
         .await
     }
@@ -74,7 +80,12 @@ impl Desk {
             self.topic_id(name, consistency).await?;
         }
         let (tip, summary) = self.at(consistency, |catalog, at| catalog.topic_at(name, at)).await?;
-        Ok((tip, summary.ok_or_else(|| Rejection::NoTopic(name.into()))?))
+        Ok((
+            tip,
+            summary
+                .filter(|it| self.bound.is_none_or(|id| id == it.id))
+                .ok_or_else(|| Rejection::NoTopic(name.into()))?,
+        ))
     }
 
     /// Once it has an event at `from` or later, or `patience` has ended.

@@ -7,7 +7,7 @@ use memchr::memmem;
 
 use super::{Consistency, Desk, Rejection};
 use crate::catalog::Summary;
-use crate::model::{Event, LogIndex, Offset, Timestamp, limits};
+use crate::model::{Event, Invalid, LogIndex, Offset, Timestamp, limits};
 use crate::signatures;
 use crate::storage::Wanted;
 
@@ -86,6 +86,11 @@ impl Desk {
     ) -> Result<Findings, Rejection> {
         let awaited = search.from.filter(|_| !search.newest_first).unwrap_or_default();
         let (tip, topic) = self.summary_reaching(name, consistency, awaited, patience).await?;
+        Invalid::unless(
+            search.contains.is_none() || topic.spec.encrypt_to.is_empty(),
+            "contains",
+            "needs the plain body, and the topic is encrypted",
+        )?;
         let (mut left, mut events) = (self.stretch(&topic, &search).await?, Vec::<Event>::new());
         let (mut stride, mut looked_at, mut read, mut found) = (STRIDE, 0, 0, 0);
         'page: while !left.is_empty()

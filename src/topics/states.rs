@@ -44,13 +44,13 @@ impl Running {
             Message(Request::Publish(publication)) if !self.draining => {
                 outbox.add_event(publication)
             }
-            Message(Request::Change(change, reply)) if !self.draining => {
-                outbox.add_change(&change, reply, now)
+            Message(Request::Change(change, audit, reply)) if !self.draining => {
+                outbox.add_change(&change, &audit.0, reply, now)
             }
             Message(Request::Publish(late)) => {
                 late.reply.into_iter().for_each(|it| it.send(Err(Unanswered::NotTaken)))
             }
-            Message(Request::Change(_, reply)) => reply.send(Err(Unanswered::NotTaken)),
+            Message(Request::Change(.., reply)) => reply.send(Err(Unanswered::NotTaken)),
             Message(Request::Answered(ticket, result)) => outbox.answered(ticket, result),
             Message(Request::Role(role)) => {
                 outbox.recall();

@@ -1,16 +1,17 @@
 //! Making subscriptions, and what an operator can ask of one.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Consistency, Desk, Rejection};
 use crate::catalog::{Change, Changed, Errand, Expect, Subscription, Topic};
 use crate::model::{
-    EventId, Invalid, Name, Offset, Period, Secret, Sign, Start, SubscriptionSpec, limits,
+    EventId, Invalid, Name, Offset, Period, Secret, Start, SubscriptionSpec, TopicSpec, limits,
 };
 use crate::signatures::Key;
 
 /// A range, a list, or the dead letters.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Replay {
     from: Option<Offset>,
@@ -39,6 +40,37 @@ impl Desk {
         self.topic(topic, consistency, find).await
     }
 
+    /// Checks it, and fills in what follows from its topic.
+    pub(super) fn settle_subscription(
+        &self,
+        topic: &TopicSpec,
+        spec: &mut SubscriptionSpec,
+    ) -> Result<(), Invalid> {
+        spec.check()?;
+        spec.ca.iter().try_for_each(|pem| {
+            crate::network::authorities_in(pem).map(drop).map_err(|why| Invalid::new("ca", why))
+        })?;
+        // Only an early word: what counts is the address that is connected to.
+        let catalog = self.store.catalog();
+        let old = catalog
+            .topic_named(topic.name.as_str())
+            .and_then(|it| it.subscriptions.get(&spec.name));
+        let guarded = old.map_or(self.who(&catalog).is_ok_and(|who| !who.is_admin()), |it| {
+            it.guarded && it.spec.url != spec.url
+        });
+        let address = spec
+            .url
+            .literal()
+            .or((spec.url.uri().host() == Some("localhost")).then(|| [127, 0, 0, 1].into()));
+        let problem = "a member's subscription may not reach a loopback, private or other special address, unless member_networks allows it";
+        Invalid::unless(
+            !guarded || address.is_none_or(|it| self.member_networks.let_through(it)),
+            "url",
+            problem,
+        )?;
+        spec.settle(topic)
+    }
+
     /// With no `secret` it keeps the one that it has, if that suits. It gives the one that it
     /// takes otherwise.
     pub(crate) async fn put_subscription(
@@ -48,26 +80,12 @@ impl Desk {
         secret: Option<Secret>,
         expect: Expect,
     ) -> Result<(Changed, Secret), Rejection> {
-        spec.check()?;
-        spec.ca.iter().try_for_each(|pem| {
-            crate::network::authorities_in(pem).map(drop).map_err(|why| Invalid::new("ca", why))
-        })?;
         let (id, of_topic) = self
             .topic(topic.as_str(), Consistency::Strong, |it| Ok((it.id, it.spec.clone())))
             .await?;
-        let is_provider = of_topic.accept.is_provider();
-        let sign = spec.sign.get_or_insert(if is_provider {
-            Sign::Provider {}
-        } else {
-            Sign::StandardWebhooks {}
-        });
-        Invalid::unless(
-            is_provider || *sign != Sign::Provider {},
-            "sign",
-            "the topic accepts no provider's events",
-        )?;
+        self.settle_subscription(&of_topic, &mut spec)?;
         let spare = secret.is_none();
-        let secret = Key::secret_for(Some(sign), secret, &self.entropy)?;
+        let secret = Key::secret_for(spec.sign.as_ref(), secret, &self.entropy)?;
         let start = match spec.start {
             Start::Time(time) => self.store.offset_at(id, time).await?,
             _ => None,

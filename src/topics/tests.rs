@@ -144,10 +144,11 @@ fn a_sender_is_told_in_time_whether_its_event_may_be_stored() -> Trace {
 fn a_stop_waits_for_answers_and_takes_nothing_new() -> Trace {
     let mut bench = Bench::new();
     let (reply, mut changed) = Reply::channel();
-    bench
-        .lead(1)
-        .rig
-        .send(Request::Change(Change::DeleteTopic { name: "t".parse().unwrap() }.into(), reply));
+    bench.lead(1).rig.send(Request::Change(
+        Change::DeleteTopic { name: "t".parse().unwrap() }.into(),
+        super::Audit(Vec::new()),
+        reply,
+    ));
     bench.rig.dispatch(Event::Stop);
     bench.publish("late").rig.send(Request::Answered(
         Ticket { sequence: 0, attempt: 1 },

@@ -193,3 +193,46 @@ async fn one_paths_changes_keep_their_order_through_retries_a_failover_and_a_res
     let record = nodes[2].api.get("/topics/t/events/1/deliveries").await;
     assert_eq!(record["deliveries"][0]["state"], "delivered");
 }
+
+#[tokio::test]
+async fn a_revocation_holds_on_every_node_once_it_is_answered_even_one_that_was_frozen() {
+    let folder = tempfile::tempdir().unwrap();
+    let nodes = three(folder.path()).await;
+    nodes[0]
+        .api
+        .call("PUT", "/topics/t", json!({ "owner": "admin", "ack": "received" }))
+        .await
+        .json(200);
+    for round in 0..6 {
+        let (api, is_frozen) = (nodes[round % 2].api, round == 5);
+        let (token, path) = match round % 3 {
+            0 => (api.member(&format!("user{round}")).await, "/sessions/current".into()),
+            _ => {
+                let made = api.create("/tokens", json!({ "name": "n" })).await;
+                (
+                    made["token"].as_str().unwrap().into(),
+                    format!("/tokens/{}", made["id"].as_str().unwrap()),
+                )
+            }
+        };
+        for node in &nodes {
+            node.api
+                .call_as(&token, "GET", "/topics?consistency=local", Value::Null)
+                .await
+                .json(200);
+        }
+        nodes[2].signal(if is_frozen { "STOP" } else { "CONT" });
+        assert_eq!(api.call_as(&token, "DELETE", &path, Value::Null).await.status(), 204);
+        nodes[2].signal("CONT");
+        for node in nodes.iter().rev() {
+            node.api
+                .call_as(&token, "GET", "/topics?consistency=local", Value::Null)
+                .await
+                .json(401);
+            node.api
+                .send("POST /in/t", &[&format!("Nightdesk-Token: {token}")], "")
+                .await
+                .json(401);
+        }
+    }
+}

@@ -1,28 +1,8 @@
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use tokio::process::Command;
 
 use crate::support::*;
-
-/// Its exit code, and all that it printed.
-async fn run(command: &mut Command) -> (i32, String) {
-    let output = soon(command.output()).await.unwrap();
-    (
-        output.status.code().unwrap(),
-        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into(),
-    )
-}
-
-fn files(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
-    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let mut all = Vec::from_iter(paths.flat_map(|it| {
-        if it.is_dir() { files(&it) } else { vec![(it.clone(), std::fs::read(it).unwrap())] }
-    }));
-    all.sort();
-    all
-}
 
 #[tokio::test]
 async fn a_start_that_is_refused_names_the_cause_and_changes_no_file() {
@@ -35,7 +15,8 @@ async fn a_start_that_is_refused_names_the_cause_and_changes_no_file() {
     let cases: [(&[&str], i32, &[&str]); _] = [
         (&["--sync", "never"], 2, &["--sync", "never"]),
         (&["--listen", "7410"], 2, &["--listen", "with a port"]),
-        (&["--listen", "0.0.0.0:0"], 2, &["--plain-http"]),
+        (&["--tls-cert", "absent.pem", "--tls-key", "typo.toml"], 2, &["tls_cert", "absent.pem"]),
+        (&["--trusted-proxies", "10.0.0.0/8,lb"], 2, &["trusted_proxies", "lb"]),
         (&["--forward-to", "localhost:3000"], 2, &["forward_to", "http://"]),
         (&["--config", "typo.toml"], 2, &["typo.toml", "line 2", "lisen"]),
         (&["--config", "absent.toml"], 2, &["absent.toml"]),

@@ -91,7 +91,8 @@ async fn a_host_starts_only_what_it_needs_in_a_system_of_its_own() {
                 "nodes",
                 "fleet",
                 "topics",
-                "founding"
+                "founding",
+                "users"
             ][..],
             None
         )

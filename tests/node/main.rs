@@ -1,14 +1,20 @@
 //! The binary and the library, from outside. One test program, since each takes time to link.
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod api;
+mod applying;
 mod backups;
 mod cluster;
 mod command;
+mod console;
 mod delivering;
+mod facing;
 mod host;
 mod providers;
 mod relaying;
+mod rights;
+mod secrets;
 mod steering;
 mod support;
 mod webhooks;

@@ -3,70 +3,30 @@
 
 use std::error::Error;
 use std::pin::pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::select;
-use http::{Request, Response, Uri};
+use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::HttpConnector;
+
 use nightdesk_actors::Scope;
 use parking_lot::Mutex;
-use rustls::{ClientConfig, RootCertStore};
+
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout, timeout_at};
-use tower_service::Service;
 
+use super::connector::{Connectors, Failure};
 use super::{Attempt, Subscriber};
 use crate::model::{SubscriptionSpec, limits};
-
-type Failure = Box<dyn Error + Send + Sync>;
 
 struct Connection {
     sender: SendRequest<Full<Bytes>>,
     /// Dropping it closes the socket at once. hyper would first send the rest of a request that
     /// has timed out, which could then arrive after its successor.
     _open: oneshot::Sender<()>,
-}
-
-/// One for `http` and one for `https`, which alone reads the system's authorities.
-#[derive(Clone, Default)]
-pub(crate) struct Connectors(Arc<[OnceLock<HttpsConnector<HttpConnector>>; 2]>);
-
-impl Connectors {
-    fn for_uri(&self, uri: &Uri, ca: Option<&str>) -> HttpsConnector<HttpConnector> {
-        let secure = uri.scheme_str() == Some("https");
-        let make = || {
-            let mut roots = RootCertStore::empty();
-            match ca {
-                Some(pem) => roots = crate::network::authorities_in(pem).unwrap_or(roots),
-                None if secure => {
-                    _ = roots
-                        .add_parsable_certificates(rustls_native_certs::load_native_certs().certs)
-                }
-                None => {}
-            }
-            #[allow(
-                deprecated,
-                reason = "ring lacks post-quantum key exchange, and is far quicker to build"
-            )]
-            let tls = ClientConfig::builder_with_provider(
-                rustls::crypto::ring::default_provider().into(),
-            );
-            let tls =
-                tls.with_safe_default_protocol_versions().expect("ring has the default versions");
-            let mut tcp = HttpConnector::new();
-            tcp.enforce_http(false);
-            tcp.set_nodelay(true);
-            let tls = HttpsConnectorBuilder::new()
-                .with_tls_config(tls.with_root_certificates(roots).with_no_client_auth());
-            tls.https_or_http().enable_http1().wrap_connector(tcp)
-        };
-        if ca.is_some() { make() } else { self.0[usize::from(secure)].get_or_init(make).clone() }
-    }
 }
 
 pub(super) struct Heard {
@@ -79,6 +39,7 @@ pub(super) struct Heard {
 pub(super) struct Client {
     scope: Scope<Subscriber>,
     spec: Arc<SubscriptionSpec>,
+    guarded: bool,
     connectors: Connectors,
     /// With the time of its last use, newest last.
     idle: Arc<Mutex<Vec<(Connection, Instant)>>>,
@@ -88,9 +49,11 @@ impl Client {
     pub(super) fn new(
         scope: &Scope<Subscriber>,
         spec: Arc<SubscriptionSpec>,
+        guarded: bool,
         connectors: Connectors,
     ) -> Self {
-        let client = Client { scope: scope.clone(), spec, connectors, idle: Arc::default() };
+        let client =
+            Client { scope: scope.clone(), spec, guarded, connectors, idle: Arc::default() };
         let idle = client.idle.clone();
         scope.spawn("idle connections", async move {
             loop {
@@ -140,9 +103,7 @@ impl Client {
     }
 
     async fn connect(&self) -> Result<Connection, Failure> {
-        let uri = self.spec.url.uri();
-        let stream =
-            self.connectors.for_uri(uri, self.spec.ca.as_deref()).call(uri.clone()).await?;
+        let stream = self.connectors.connect(&self.spec, self.guarded).await?;
         let (sender, driver) = Builder::new().title_case_headers(true).handshake(stream).await?;
         let (_open, dropped) = oneshot::channel();
         // Its errors reach the request that is under way.

@@ -51,7 +51,7 @@ impl HttpCourier {
                 .iter()
                 .filter_map(|(secret, until)| Some((Key::parse(secret)?, *until)))
                 .collect(),
-            client: Client::new(scope, brief.spec.clone(), connectors),
+            client: Client::new(scope, brief.spec.clone(), brief.guarded, connectors),
         };
         HttpCourier { scope: scope.clone(), id: brief.id, entropy, route: route.into() }
     }

@@ -2,6 +2,7 @@
 //! refused; the [`Ledger`] knows which event may go next.
 
 mod client;
+mod connector;
 mod courier;
 mod ledger;
 mod request;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use nightdesk_actors::Scope;
 
-use self::client::Connectors;
+pub(super) use self::connector::Connectors;
 use self::ledger::{Ledger, Notes, Parcel, Scan};
 use crate::catalog::{Advance, Errand, Progress, Subscription, Topic};
 use crate::consensus::Group;
@@ -44,6 +45,7 @@ pub(super) struct Brief {
     errands: Vec<(LogIndex, Errand)>,
     /// And until when each signs.
     secrets: Vec<(Secret, Timestamp)>,
+    guarded: bool,
 }
 
 /// What all subscriptions share.
@@ -125,6 +127,7 @@ impl Brief {
             spec: subscription.spec.clone(),
             progress: subscription.progress.clone(),
             errands: subscription.errands.clone(),
+            guarded: subscription.guarded,
             secrets: [(subscription.secret.clone(), Timestamp(u64::MAX))]
                 .into_iter()
                 .chain(subscription.retired.clone())

@@ -1,5 +1,5 @@
+use axum::Extension;
 use axum::body::Body;
-use axum::extract::State;
 use axum::response::IntoResponse;
 use futures_util::{FutureExt, StreamExt, stream};
 use http::header::CONTENT_TYPE;
@@ -7,7 +7,8 @@ use http::header::CONTENT_TYPE;
 use super::{Answer, Site};
 use crate::topics::Rejection;
 
-pub(super) async fn download(State(site): State<Site>) -> Answer<impl IntoResponse> {
+pub(super) async fn download(Extension(site): Extension<Site>) -> Answer<impl IntoResponse> {
+    site.desk.audit("backup.read", serde_json::json!({})).await?;
     let (size, mut pieces, write) = site.keeper.backup().await.map_err(Rejection::from)?;
     // The writer runs as part of the body, so it ends with the connection.
     let writer = write.into_stream().filter_map(async |()| None);

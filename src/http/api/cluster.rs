@@ -1,5 +1,5 @@
+use axum::Extension;
 use axum::Json;
-use axum::extract::State;
 use http::StatusCode;
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ pub(super) fn role_of(site: &Site, node: NodeId) -> &'static str {
     }
 }
 
-pub(super) async fn status(State(site): State<Site>) -> Json<Value> {
+pub(super) async fn status(Extension(site): Extension<Site>) -> Json<Value> {
     let sheet = tokio::time::timeout(site.desk.group.lease() * 2, site.desk.tip.sheet());
     let (seats, sheet) = tokio::join!(site.office.seats(), sheet);
     let (sheet, furthest) =
@@ -48,15 +48,18 @@ pub(super) async fn status(State(site): State<Site>) -> Json<Value> {
     }))
 }
 
-pub(super) async fn invite(State(site): State<Site>) -> Answer<(StatusCode, Json<Value>)> {
+pub(super) async fn invite(Extension(site): Extension<Site>) -> Answer<(StatusCode, Json<Value>)> {
     let (token, expires) = site.office.invite().await?;
+    site.desk.audit("node.invite", json!({})).await?;
     Ok((StatusCode::CREATED, Json(json!({ "token": token, "expires_at": expires.to_string() }))))
 }
 
 pub(super) async fn remove(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path(node): Path<String>,
 ) -> Answer<StatusCode> {
+    // First, since a node that has removed itself can store nothing.
+    site.desk.audit("node.remove", json!({ "node": node })).await?;
     site.office.remove(&node).await?;
     Ok(StatusCode::NO_CONTENT)
 }

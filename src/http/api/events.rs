@@ -1,11 +1,12 @@
 use std::time::Duration;
 
+use axum::Extension;
 use axum::Json;
-use axum::extract::State;
 use axum::response::IntoResponse;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -15,7 +16,7 @@ use crate::model::{AttemptRecord, Event, Invalid, Offset, Period, Secret, Timest
 use crate::storage::Wanted;
 use crate::topics::{Consistency, Delivery, Search};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Paging {
     from: Option<Offset>,
@@ -32,7 +33,7 @@ pub(super) struct Paging {
     order: Direction,
 }
 
-#[derive(Default, PartialEq, Deserialize)]
+#[derive(Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Direction {
     #[default]
@@ -66,7 +67,7 @@ fn view(event: &Event) -> Value {
 }
 
 pub(super) async fn list(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path(topic): Path<String>,
     Query(query): Query<Paging>,
 ) -> Answer<impl IntoResponse> {
@@ -114,7 +115,7 @@ pub(super) async fn list(
 }
 
 pub(super) async fn deliveries(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path((topic, event)): Path<(String, String)>,
 ) -> Answer {
     let attempt = |it: AttemptRecord| json!({ "at": it.at.to_string(), "status": it.status, "error": it.error, "duration_ms": it.duration_ms, "response": it.response });
@@ -124,7 +125,7 @@ pub(super) async fn deliveries(
 }
 
 pub(super) async fn read(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path((topic, event)): Path<(String, String)>,
     _: Query<Read>,
 ) -> Answer {
@@ -133,9 +134,9 @@ pub(super) async fn read(
 
 /// Never with the sender's own type, so that a stored body cannot become a page.
 pub(super) async fn body(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path((topic, event)): Path<(String, String)>,
 ) -> Answer<impl IntoResponse> {
-    let headers = [(CONTENT_TYPE, "application/octet-stream"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    let headers = [(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, "attachment")];
     Ok((headers, site.desk.event(&topic, &event).await?.body()))
 }

@@ -3,6 +3,7 @@
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use http::StatusCode;
 use http::request::Parts;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -11,6 +12,9 @@ use super::Answer;
 use crate::http::problem::Problem;
 use crate::model::{Invalid, limits};
 use crate::topics::Consistency;
+
+/// The fields that reading a resource adds to its settings, with their JSON types.
+pub(super) type Facts = &'static [(&'static str, &'static str)];
 
 pub(super) struct Path<T>(pub(super) T);
 pub(super) struct Query<T>(pub(super) T);
@@ -34,14 +38,14 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Read {
     #[serde(default)]
     pub(super) consistency: Consistency,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct List {
     #[serde(default)]
@@ -52,7 +56,7 @@ pub(super) struct List {
     pub(super) consistency: Consistency,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "usize")]
 pub(super) struct Limit(pub(super) usize);
 
@@ -75,13 +79,18 @@ impl TryFrom<usize> for Limit {
 }
 
 /// A JSON object, whatever the `Content-Type` says. No body is an empty one.
-pub(super) struct Object(Map<String, Value>);
+pub(super) struct Object(pub(super) Map<String, Value>);
 
 impl<S: Send + Sync> FromRequest<S> for Object {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Answer<Self> {
-        let most = limits::API_BODY_BYTES;
+        Object::read(request, limits::API_BODY_BYTES).await
+    }
+}
+
+impl Object {
+    pub(super) async fn read(request: Request, most: usize) -> Answer<Self> {
         let body = tokio::time::timeout(
             limits::BODY_PAUSE,
             axum::body::to_bytes(request.into_body(), most),
@@ -107,9 +116,7 @@ impl<S: Send + Sync> FromRequest<S> for Object {
             Problem::new(StatusCode::BAD_REQUEST, format!("the body is not a JSON object: {error}"))
         })
     }
-}
 
-impl Object {
     pub(super) fn parse<T: DeserializeOwned>(self) -> Result<T, Invalid> {
         serde_path_to_error::deserialize(Value::Object(self.0)).map_err(|error| {
             let (path, problem) = (error.path().to_string(), error.into_inner().to_string());
@@ -130,9 +137,9 @@ impl Object {
     pub(super) fn replacing<T: DeserializeOwned>(
         mut self,
         name: &str,
-        facts: &[&str],
+        facts: Facts,
     ) -> Result<T, Invalid> {
-        self.0.retain(|field, _| !facts.contains(&field.as_str()));
+        self.0.retain(|field, _| facts.iter().all(|(fact, _)| fact != field));
         if self.0.entry("name").or_insert(name.into()) != name {
             return Err(Invalid::new("name", "must be the name in the path; a name cannot change"));
         }

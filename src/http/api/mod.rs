@@ -1,27 +1,33 @@
 //! Every route but `/in/`. docs/reference.md describes them.
 
+mod apply;
 mod backup;
 mod cluster;
+mod credentials;
 mod events;
+mod gate;
 mod input;
 mod node;
+mod openapi;
+mod operations;
 mod subscriptions;
 mod topics;
+mod users;
 
-use axum::extract::{Request, State};
-use axum::middleware::{self, Next};
+use axum::middleware;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{delete, get, post};
+use axum::routing::get;
 use axum::{Json, Router};
 use http::StatusCode;
-use http::header::{ALLOW, AUTHORIZATION};
+use http::header::{
+    ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+};
 use serde_json::{Value, json};
 
 use super::Site;
 use super::problem::Problem;
 use crate::catalog::Changed;
-use crate::model::{LogIndex, Name, TokenHash};
-use crate::topics::{Rejection, bearer};
+use crate::model::{LogIndex, Name};
 
 type Answer<T = Json<Value>> = Result<T, Problem>;
 
@@ -29,42 +35,40 @@ type Answer<T = Json<Value>> = Result<T, Problem>;
 const PATCH_TRIES: usize = 8;
 
 pub(super) fn router(site: Site) -> Router {
-    use {subscriptions as subs, topics as tops};
-    let api = Router::new()
-        .route("/node", get(node::status))
-        .route("/backup", get(backup::download))
-        .route("/cluster", get(cluster::status))
-        .route("/cluster/join-tokens", post(cluster::invite))
-        .route("/cluster/nodes/{node}", delete(cluster::remove))
-        .route("/topics", get(tops::list).post(tops::create))
-        .route(
-            "/topics/{topic}",
-            get(tops::read).put(tops::put).patch(tops::patch).delete(tops::delete),
-        )
-        .route("/topics/{topic}/events", get(events::list))
-        .route("/topics/{topic}/events/{event}", get(events::read))
-        .route("/topics/{topic}/events/{event}/body", get(events::body))
-        .route("/topics/{topic}/subscriptions", get(subs::list).post(subs::create))
-        .route(
-            "/topics/{topic}/subscriptions/{name}",
-            get(subs::read).put(subs::put).patch(subs::patch).delete(subs::delete),
-        )
-        .route("/topics/{topic}/events/{event}/deliveries", get(events::deliveries))
-        .route("/topics/{topic}/subscriptions/{name}/pause", post(subs::pause))
-        .route("/topics/{topic}/subscriptions/{name}/resume", post(subs::resume))
-        .route("/topics/{topic}/subscriptions/{name}/retry-now", post(subs::retry_now))
-        .route("/topics/{topic}/subscriptions/{name}/replay", post(subs::replay))
-        .route("/topics/{topic}/subscriptions/{name}/rotate-secret", post(subs::rotate_secret))
-        .route("/topics/{topic}/subscriptions/{name}/dead-letters", get(subs::dead_letters))
-        .fallback(no_route)
-        .method_not_allowed_fallback(no_method)
-        .layer(middleware::from_fn_with_state(site.clone(), authenticate));
-    Router::new()
-        .nest("/api/v1", api)
+    let mut router = super::console::router();
+    for operations::Operation { path, route, rule, .. } in operations::all() {
+        let site = site.clone();
+        router = router.route(
+            &path,
+            route.route_layer(middleware::from_fn(move |request, next| {
+                gate::pass(site.clone(), rule, request, next)
+            })),
+        );
+    }
+    router
+        .route("/openapi.json", get(async || Json(openapi::document())))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(node::ready))
         .fallback(no_route)
+        .method_not_allowed_fallback(no_method)
+        .layer(middleware::map_response(harden))
         .with_state(site)
+}
+
+/// No answer is cached or framed, and none can run anything but the console's own files.
+async fn harden(mut response: Response) -> Response {
+    const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+        base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+    let headers = [
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (CACHE_CONTROL, "no-store"),
+        (REFERRER_POLICY, "same-origin"),
+    ];
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, http::HeaderValue::from_static(value))));
+    response
 }
 
 async fn no_route() -> Problem {
@@ -81,30 +85,6 @@ async fn no_method() -> Response {
     // The router knows which it takes.
     response.headers_mut().remove(ALLOW);
     response
-}
-
-async fn authenticate(State(site): State<Site>, request: Request, next: Next) -> Answer<Response> {
-    let refusal = || {
-        Problem::new(
-            StatusCode::UNAUTHORIZED,
-            "the API needs a valid token, in `Authorization: Bearer`",
-        )
-    };
-    let token = request
-        .headers()
-        .get(AUTHORIZATION)
-        .and_then(bearer)
-        .map(TokenHash::of)
-        .ok_or_else(refusal)?;
-    match site
-        .desk
-        .look(|catalog| catalog.token(&token).map(drop).ok_or(Rejection::Unauthorized))
-        .await
-    {
-        Ok(()) => Ok(next.run(request).await),
-        Err(Rejection::Unauthorized) => Err(refusal()),
-        Err(other) => Err(other.into()),
-    }
 }
 
 type AtTip = ([(&'static str, String); 1], Json<Value>);

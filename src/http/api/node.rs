@@ -1,3 +1,4 @@
+use axum::Extension;
 use axum::Json;
 use axum::extract::State;
 use nightdesk_actors::Status;
@@ -7,7 +8,7 @@ use super::{Answer, Site};
 use crate::consensus::Role;
 use crate::topics::Rejection;
 
-pub(super) async fn status(State(site): State<Site>) -> Json<Value> {
+pub(super) async fn status(Extension(site): Extension<Site>) -> Json<Value> {
     let subsystem = |Status { name, state, queued, unhandled, panics, .. }| json!({ "name": name, "state": state, "queued": queued, "unhandled": unhandled, "panics": panics });
     let (applied, chunks, bytes) = site.desk.store.size();
     let store = &site.desk.store;
@@ -34,4 +35,31 @@ pub(super) async fn ready(State(site): State<Site>) -> Answer<&'static str> {
         && *site.desk.founded.borrow()
         && !site.system.is_stopping();
     if ready { Ok("ready\n") } else { Err(Rejection::Unavailable.into()) }
+}
+
+/// Sums over all that the caller may see, with the subscriptions that are furthest behind.
+pub(super) async fn statistics(Extension(site): Extension<Site>) -> Answer {
+    let catalog = site.desk.store.catalog();
+    let who = site.desk.who(&catalog)?;
+    let topics = Vec::from_iter(
+        catalog.topics("").filter(|it| !it.spec.name.is_built_in() && who.sees(&it.spec)),
+    );
+    let all =
+        topics.iter().flat_map(|topic| topic.subscriptions.values().map(move |it| (*topic, it)));
+    let mut all = Vec::from_iter(
+        all.filter(|(topic, it)| it.is_seen_by(&who, topic))
+            .map(|(topic, it)| (it.backlog(topic), topic, it)),
+    );
+    all.sort_by_key(|(backlog, _, it)| {
+        std::cmp::Reverse((it.state() != "delivering", *backlog, it.progress.counts.dead))
+    });
+    Ok(Json(json!({
+        "topics": topics.len(),
+        "subscriptions": all.len(),
+        "events": topics.iter().map(|it| it.next.0).sum::<u64>(),
+        "backlog": all.iter().map(|(backlog, ..)| backlog).sum::<u64>(),
+        "delivered": all.iter().map(|(.., it)| it.progress.counts.delivered).sum::<u64>(),
+        "dead": all.iter().map(|(.., it)| it.progress.counts.dead).sum::<u64>(),
+        "worst": Vec::from_iter(all.iter().take(10).map(|(_, topic, it)| super::subscriptions::view(topic, it))),
+    })))
 }

@@ -1,12 +1,13 @@
 use std::ops::Bound::{Included, Unbounded};
 
+use axum::Extension;
 use axum::Json;
-use axum::extract::State;
 use http::StatusCode;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::input::{Limit, List, Object, Path, Query, Read};
+use super::input::{Facts, Limit, List, Object, Path, Query, Read};
 use super::topics::named;
 use super::{Answer, PATCH_TRIES, Site, listing, resource, status_of};
 use crate::catalog::{Change, Errand, Expect, Subscription, Topic};
@@ -14,23 +15,24 @@ use crate::model::{AttemptRecord, Event, Offset, Period, Secret, SubscriptionSpe
 use crate::signatures::Key;
 use crate::topics::{Consistency, Rejection};
 
-const FACTS: &[&str] = &[
-    "topic",
-    "created_at",
-    "state",
-    "backlog",
-    "delivered",
-    "dead",
-    "expired",
-    "filtered",
-    "last_error",
-    "public_key",
+pub(super) const FACTS: Facts = &[
+    ("topic", "string"),
+    ("owner", "string"),
+    ("created_at", "string"),
+    ("state", "string"),
+    ("backlog", "integer"),
+    ("delivered", "integer"),
+    ("dead", "integer"),
+    ("expired", "integer"),
+    ("filtered", "integer"),
+    ("last_error", "string"),
+    ("public_key", "string"),
 ];
 
 type Names = Path<(String, String)>;
 type Stored = (StatusCode, Json<Value>);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Rotation {
     secret: Option<Secret>,
@@ -38,7 +40,7 @@ pub(super) struct Rotation {
     overlap: Option<Period>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Letters {
     #[serde(default)]
@@ -47,10 +49,11 @@ pub(super) struct Letters {
     limit: Limit,
 }
 
-fn view(topic: &Topic, subscription: &Subscription) -> Value {
+pub(super) fn view(topic: &Topic, subscription: &Subscription) -> Value {
     let progress = &subscription.progress;
     let facts = json!({
         "topic": topic.spec.name,
+        "owner": subscription.owner,
         "created_at": subscription.created.to_string(),
         "state": subscription.state(),
         "backlog": subscription.backlog(topic),
@@ -82,19 +85,23 @@ async fn view_with(
 }
 
 pub(super) async fn list(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path(topic): Path<String>,
     Query(query): Query<List>,
 ) -> Answer {
-    let page = site.desk.topic(&topic, query.consistency, |topic| {
-        let all = topic.subscriptions.range::<str, _>((Included(&*query.from), Unbounded));
-        Ok(listing("subscriptions", query.limit.0, all, |it| view(topic, it)))
-    });
-    Ok(Json(page.await?))
+    let id = site.desk.topic_id(&topic, query.consistency).await?;
+    let catalog = site.desk.store.catalog();
+    let (who, topic) =
+        (site.desk.who(&catalog)?, catalog.topic(id).ok_or(Rejection::NoTopic(topic))?);
+    let all = topic
+        .subscriptions
+        .range::<str, _>((Included(&*query.from), Unbounded))
+        .filter(|(_, it)| it.is_seen_by(&who, topic));
+    Ok(Json(listing("subscriptions", query.limit.0, all, |it| view(topic, it))))
 }
 
 pub(super) async fn read(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path((topic, name)): Names,
     Query(query): Query<Read>,
 ) -> Answer {
@@ -114,7 +121,7 @@ async fn store(
 }
 
 pub(super) async fn create(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path(topic): Path<String>,
     mut body: Object,
 ) -> Answer<Stored> {
@@ -123,7 +130,7 @@ pub(super) async fn create(
 }
 
 pub(super) async fn put(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path((topic, name)): Names,
     mut body: Object,
 ) -> Answer<Stored> {
@@ -133,7 +140,7 @@ pub(super) async fn put(
 }
 
 pub(super) async fn patch(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path((topic, name)): Names,
     mut body: Object,
 ) -> Answer<Stored> {
@@ -162,7 +169,7 @@ pub(super) async fn patch(
 }
 
 pub(super) async fn delete(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path((topic, name)): Names,
 ) -> Answer<StatusCode> {
     let name = name.parse().map_err(|_| Rejection::NoSubscription(name))?;
@@ -175,20 +182,20 @@ async fn steer(site: Site, Path((topic, name)): Names, errand: Errand) -> Answer
     Ok(Json(site.desk.subscription(&topic, &name, Consistency::Strong, view).await?))
 }
 
-pub(super) async fn pause(State(site): State<Site>, names: Names) -> Answer {
+pub(super) async fn pause(Extension(site): Extension<Site>, names: Names) -> Answer {
     steer(site, names, Errand::Pause).await
 }
 
-pub(super) async fn resume(State(site): State<Site>, names: Names) -> Answer {
+pub(super) async fn resume(Extension(site): Extension<Site>, names: Names) -> Answer {
     steer(site, names, Errand::Resume).await
 }
 
-pub(super) async fn retry_now(State(site): State<Site>, names: Names) -> Answer {
+pub(super) async fn retry_now(Extension(site): Extension<Site>, names: Names) -> Answer {
     steer(site, names, Errand::RetryNow).await
 }
 
 pub(super) async fn replay(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path((topic, name)): Names,
     body: Object,
 ) -> Answer {
@@ -197,7 +204,7 @@ pub(super) async fn replay(
 }
 
 pub(super) async fn rotate_secret(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path((topic, name)): Names,
     body: Object,
 ) -> Answer {
@@ -207,7 +214,7 @@ pub(super) async fn rotate_secret(
 }
 
 pub(super) async fn dead_letters(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path((topic, name)): Names,
     Query(query): Query<Letters>,
 ) -> Answer {

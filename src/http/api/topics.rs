@@ -1,15 +1,21 @@
+use axum::Extension;
 use axum::Json;
-use axum::extract::State;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::input::{List, Object, Path, Query, Read};
+use super::input::{Facts, List, Object, Path, Query, Read};
 use super::{Answer, AtTip, PATCH_TRIES, Site, at_tip, listing, resource, status_of};
 use crate::catalog::{Expect, Summary};
 use crate::model::{Name, Period, TopicSpec};
 use crate::topics::{Consistency, Rejection};
 
-const FACTS: &[&str] = &["created_at", "first", "next", "events", "bytes"];
+pub(super) const FACTS: Facts = &[
+    ("created_at", "string"),
+    ("first", "integer"),
+    ("next", "integer"),
+    ("events", "integer"),
+    ("bytes", "integer"),
+];
 
 fn view(topic: &Summary) -> Value {
     let window = topic
@@ -35,19 +41,27 @@ pub(super) fn named(name: &str) -> Result<Name, Rejection> {
     name.parse().map_err(|_| Rejection::NoTopic(name.into()))
 }
 
-pub(super) async fn list(State(site): State<Site>, Query(query): Query<List>) -> Answer<AtTip> {
+pub(super) async fn list(
+    Extension(site): Extension<Site>,
+    Query(query): Query<List>,
+) -> Answer<AtTip> {
     let limit = query.limit.0;
     let (tip, topics) = site
         .desk
         .at(query.consistency, |catalog, at| {
-            catalog.topics_at(&query.from, limit + 1, at, |_| true)
+            let who = site.desk.who(catalog)?;
+            // A right counts as it is now, and not as it was at the tip.
+            let seen =
+                |it: &Summary| who.sees(catalog.topic(it.id).map_or(&it.spec, |now| &now.spec));
+            Ok::<_, Rejection>(catalog.topics_at(&query.from, limit + 1, at, seen))
         })
         .await?;
+    let topics = topics?;
     Ok(at_tip(tip, listing("topics", limit, topics.iter().map(|it| (&it.spec.name, it)), view)))
 }
 
 pub(super) async fn read(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path(name): Path<String>,
     Query(query): Query<Read>,
 ) -> Answer<AtTip> {
@@ -73,14 +87,14 @@ async fn store(
 }
 
 pub(super) async fn create(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     body: Object,
 ) -> Answer<(StatusCode, Json<Value>)> {
     Ok(store(&site, body.parse()?, Expect::Nothing).await?)
 }
 
 pub(super) async fn put(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path(name): Path<String>,
     body: Object,
 ) -> Answer<(StatusCode, Json<Value>)> {
@@ -88,7 +102,7 @@ pub(super) async fn put(
 }
 
 pub(super) async fn patch(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path(name): Path<String>,
     body: Object,
 ) -> Answer<(StatusCode, Json<Value>)> {
@@ -106,7 +120,7 @@ pub(super) async fn patch(
 }
 
 pub(super) async fn delete(
-    State(site): State<Site>,
+    Extension(site): Extension<Site>,
     Path(name): Path<String>,
 ) -> Answer<StatusCode> {
     site.desk.delete_topic(named(&name)?).await?;

@@ -163,6 +163,15 @@ impl Store {
         .await
     }
 
+    /// The certificate of the authority that clients must trust. It says where it went.
+    pub(crate) async fn save_authority(&self, pem: String) -> Result<String> {
+        self.on_disk(move |folder| {
+            folder.replace(FileName::Authority, pem.as_bytes())?;
+            Ok(folder.describe(FileName::Authority))
+        })
+        .await
+    }
+
     async fn on_disk<T: Send + 'static>(
         &self,
         job: impl FnOnce(&Folder) -> Result<T> + Send + 'static,

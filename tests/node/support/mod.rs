@@ -1,3 +1,4 @@
+mod browser;
 mod process;
 mod subscriber;
 mod wire;
@@ -8,7 +9,8 @@ use std::time::Duration;
 use nightdesk::{Config, Node};
 use serde_json::{Value, json};
 
-pub use self::process::{Process, nightdesk};
+pub use self::browser::Browser;
+pub use self::process::{Process, files, nightdesk, run};
 pub use self::subscriber::{Port, Subscriber};
 pub use self::wire::{Message, exchange, request};
 
@@ -35,10 +37,12 @@ pub struct Api(pub SocketAddr);
 
 /// A node in this process, with the open topic `t`.
 pub async fn node() -> (Node, Api) {
+    node_with(Config::in_memory()).await
+}
+
+pub async fn node_with(config: Config) -> (Node, Api) {
     let node =
-        Node::start(Config::in_memory().listen(([127, 0, 0, 1], 0).into()).admin_token(TOKEN))
-            .await
-            .unwrap();
+        Node::start(config.listen(([127, 0, 0, 1], 0).into()).admin_token(TOKEN)).await.unwrap();
     let api = Api(node.address().unwrap());
     api.create("/topics", json!({ "name": "t", "accept": { "kind": "open" } })).await;
     (node, api)
@@ -46,7 +50,24 @@ pub async fn node() -> (Node, Api) {
 
 impl Api {
     pub async fn call(self, method: &str, path: &str, body: Value) -> Message {
-        let (authorization, body) = (format!("Authorization: Bearer {TOKEN}"), body.to_string());
+        self.call_as(TOKEN, method, path, body).await
+    }
+
+    /// Makes a member whose password is its name twice over, and gives its session.
+    pub async fn member(self, name: &str) -> String {
+        self.create("/users", json!({ "name": name, "password": name.repeat(2) })).await;
+        self.log_in(json!({ "user": name, "password": name.repeat(2) })).await.json(201)["token"]
+            .as_str()
+            .unwrap()
+            .into()
+    }
+
+    pub async fn log_in(self, proof: Value) -> Message {
+        self.send("POST /api/v1/sessions", &[], proof.to_string()).await
+    }
+
+    pub async fn call_as(self, token: &str, method: &str, path: &str, body: Value) -> Message {
+        let (authorization, body) = (format!("Authorization: Bearer {token}"), body.to_string());
         let body = if body == "null" { "" } else { &body };
         self.send(&format!("{method} /api/v1{path}"), &[&authorization], body).await
     }

@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -35,12 +35,7 @@ impl Process {
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
         let line =
             soon(BufReader::new(child.stdout.take().unwrap()).lines().next_line()).await.unwrap();
-        let address = line
-            .expect("it did not start")
-            .strip_prefix("listening on http://")
-            .unwrap()
-            .parse()
-            .unwrap();
+        let address = line.expect("it did not start").split_once("://").unwrap().1.parse().unwrap();
         Process { child, api: Api(address) }
     }
 
@@ -54,4 +49,22 @@ impl Process {
         self.signal(signal);
         soon(self.child.wait()).await.unwrap().code()
     }
+}
+
+/// Its exit code, and all that it printed.
+pub async fn run(command: &mut Command) -> (i32, String) {
+    let output = soon(command.output()).await.unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into(),
+    )
+}
+
+pub fn files(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let mut all = Vec::from_iter(paths.flat_map(|it| {
+        if it.is_dir() { files(&it) } else { vec![(it.clone(), std::fs::read(it).unwrap())] }
+    }));
+    all.sort();
+    all
 }

@@ -97,6 +97,7 @@ impl Bench {
             progress,
             errands: Vec::new(),
             secrets: Vec::new(),
+            guarded: false,
         };
         (Rig::with_trace(Subscriber::with(brief, courier), trace), calls)
     }

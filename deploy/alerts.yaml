@@ -1,0 +1,32 @@
+groups:
+  - name: nightdesk
+    rules:
+      - alert: NightdeskNodeDown
+        expr: up{job="nightdesk"} == 0
+        for: 2m
+        annotations: { summary: "{{ $labels.instance }} does not answer" }
+      - alert: NightdeskNoLeader
+        expr: nightdesk_has_leader == 0
+        for: 30s
+        annotations: { summary: "{{ $labels.instance }} knows of no leader, and refuses events" }
+      - alert: NightdeskRefusesEvents
+        expr: sum by (instance, status) (rate(nightdesk_ingest_refused_total{status=~"5.."}[5m])) > 0
+        annotations: { summary: "{{ $labels.instance }} answers senders with {{ $labels.status }}" }
+      - alert: NightdeskDiskFilling
+        expr: nightdesk_disk_free_bytes / nightdesk_disk_bytes < 0.15
+        for: 5m
+        annotations: { summary: "The disk of {{ $labels.instance }} is nearly full" }
+      - alert: NightdeskDamage
+        expr: nightdesk_damaged_chunks > 0
+        for: 10m
+        annotations: { summary: "{{ $labels.instance }} has damage that no peer has mended" }
+      - alert: NightdeskSubscriberDown
+        expr: max by (topic, subscription) (nightdesk_subscription_state{state=~"down|disabled"}) == 1
+        for: 15m
+        annotations: { summary: "{{ $labels.topic }}/{{ $labels.subscription }} takes no deliveries" }
+      - alert: NightdeskDeadLetters
+        expr: max by (topic, subscription) (delta(nightdesk_subscription_dead[15m])) > 0
+        annotations: { summary: "{{ $labels.topic }}/{{ $labels.subscription }} has new dead letters" }
+      - alert: NightdeskEventsExpired
+        expr: max by (topic, subscription) (increase(nightdesk_subscription_expired_total[15m])) > 0
+        annotations: { summary: "Retention took events that {{ $labels.topic }}/{{ $labels.subscription }} never got" }

@@ -1,0 +1,18 @@
+# Three nodes, at http://127.0.0.1:7410, :7420 and :7430. Set the two variables to long random texts.
+x-node: &node
+  build: { context: .., dockerfile: deploy/Containerfile }
+  restart: on-failure
+  stop_grace_period: 30s
+  environment:
+    NIGHTDESK_CLUSTER_SECRET: ${NIGHTDESK_CLUSTER_SECRET:?}
+    NIGHTDESK_ADMIN_TOKEN: ${NIGHTDESK_ADMIN_TOKEN:?}
+    NIGHTDESK_PEERS: a:7411,b:7411,c:7411
+    NIGHTDESK_PEER_LISTEN: 0.0.0.0:7411
+    NIGHTDESK_PLAIN_HTTP: "true"
+
+services:
+  a: { <<: *node, command: serve --name a, ports: ["127.0.0.1:7410:7410"], volumes: ["a:/data"] }
+  b: { <<: *node, command: serve --name b, ports: ["127.0.0.1:7420:7410"], volumes: ["b:/data"] }
+  c: { <<: *node, command: serve --name c, ports: ["127.0.0.1:7430:7410"], volumes: ["c:/data"] }
+
+volumes: { a: {}, b: {}, c: {} }

@@ -1,0 +1,262 @@
+//! Users and their credentials.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::changes::Outcome;
+use super::{Catalog, Changed, Errand, Expect, Notice, Refusal};
+use crate::model::{
+    Caller, LogIndex, Name, Principal, Right, Scope, Secret, Timestamp, TokenHash, TopicId,
+    UserRole, UserSpec, limits,
+};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Accounts {
+    users: BTreeMap<Name, User>,
+    tokens: BTreeMap<Caller, (TokenHash, Token)>,
+    callers: BTreeMap<TokenHash, Caller>,
+    /// Those that have been used, until they expire.
+    challenges: BTreeMap<TokenHash, Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct User {
+    pub(crate) spec: UserSpec,
+    /// Its hash.
+    pub(crate) password: Option<Secret>,
+    pub(crate) revision: LogIndex,
+    /// The entry that made it. A name can be used again; this cannot.
+    pub(crate) id: LogIndex,
+    pub(crate) created: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Token {
+    pub(crate) user: Name,
+    /// A session has none.
+    pub(crate) name: Option<String>,
+    pub(crate) scope: Option<Scope>,
+    pub(crate) created: Timestamp,
+    pub(crate) expires: Option<Timestamp>,
+}
+
+/// What a change does to a password.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Password {
+    Kept,
+    Removed,
+    Hash(Secret),
+}
+
+impl Accounts {
+    pub(super) fn principal(&self, caller: Caller, now: Timestamp) -> Option<Principal<'_>> {
+        let (_, token) =
+            self.tokens.get(&caller).filter(|(_, it)| it.expires.is_none_or(|end| now < end))?;
+        Some(Principal {
+            caller,
+            user: &token.user,
+            role: self.users.get(&token.user)?.spec.role,
+            scope: token.scope.as_ref(),
+        })
+    }
+
+    fn revoke(&mut self, doomed: impl Fn(Caller, &Token) -> bool) {
+        for (_, (hash, _)) in
+            self.tokens.extract_if(.., |caller, (_, token)| doomed(*caller, token))
+        {
+            self.callers.remove(&hash);
+        }
+    }
+
+    fn is_last_admin(&self, name: &Name) -> bool {
+        self.users
+            .values()
+            .filter(|it| it.spec.role == UserRole::Admin)
+            .map(|it| &it.spec.name)
+            .eq([name])
+    }
+}
+
+impl Catalog {
+    /// Even if it has expired.
+    pub(crate) fn caller(&self, token: &[u8]) -> Option<Caller> {
+        self.accounts.callers.get(&TokenHash::of(token)).copied()
+    }
+
+    pub(crate) fn principal(&self, caller: Caller, now: Timestamp) -> Option<Principal<'_>> {
+        self.accounts.principal(caller, now)
+    }
+
+    pub(crate) fn token(&self, caller: Caller) -> Option<&Token> {
+        self.accounts.tokens.get(&caller).map(|(_, token)| token)
+    }
+
+    pub(crate) fn tokens(&self, from: Caller) -> impl Iterator<Item = (Caller, &Token)> {
+        self.accounts.tokens.range(from..).map(|(caller, (_, token))| (*caller, token))
+    }
+
+    pub(crate) fn users(&self) -> &BTreeMap<Name, User> {
+        &self.accounts.users
+    }
+
+    /// Makes the user `admin` an admin, with this token in place of the last that was made so.
+    pub(super) fn enthrone(&mut self, at: LogIndex, hash: TokenHash) -> Outcome {
+        let (user, name) = (Name::own("admin"), Some("admin.token".to_owned()));
+        let public_key = self.users().get(&user).and_then(|it| it.spec.public_key.clone());
+        let spec = UserSpec { name: user.clone(), role: UserRole::Admin, public_key };
+        self.put_user(at, Caller::HOST, spec, Password::Kept, Expect::Anything, &mut Vec::new())?;
+        let same = self.accounts.callers.get(&hash).copied();
+        self.accounts
+            .revoke(|caller, it| it.user == user && it.name == name || Some(caller) == same);
+        self.add_token(
+            at,
+            hash,
+            Token { user, name, scope: None, created: self.time, expires: None },
+        );
+        Ok(Changed::Narrowed)
+    }
+
+    pub(super) fn put_user(
+        &mut self,
+        at: LogIndex,
+        by: Caller,
+        spec: UserSpec,
+        password: Password,
+        expect: Expect,
+        notices: &mut Vec<Notice>,
+    ) -> Outcome {
+        let (name, old) = (spec.name.clone(), self.users().get(&spec.name).cloned());
+        expect.check(old.as_ref().map(|it| it.revision), Refusal::NoUser)?;
+        if spec.role != UserRole::Admin && self.accounts.is_last_admin(&name) {
+            return Err(Refusal::LastAdmin);
+        }
+        if password != Password::Kept
+            || old.as_ref().is_some_and(|it| it.spec.public_key != spec.public_key)
+        {
+            self.accounts.revoke(|caller, it| it.user == name && it.name.is_none() && caller != by);
+        }
+        let password = match password {
+            Password::Kept => old.as_ref().and_then(|it| it.password.clone()),
+            Password::Removed => None,
+            Password::Hash(hash) => Some(hash),
+        };
+        let (id, created) = old.as_ref().map_or((at, self.time), |it| (it.id, it.created));
+        self.accounts.users.insert(name, User { spec, password, revision: at, id, created });
+        self.review_subscriptions(at, None, notices);
+        Ok(if old.is_some() { Changed::Narrowed } else { Changed::Created })
+    }
+
+    /// What the user owned is left to the admins, and nothing passes to a later user of that name.
+    pub(super) fn delete_user(
+        &mut self,
+        at: LogIndex,
+        name: &Name,
+        notices: &mut Vec<Notice>,
+    ) -> Outcome {
+        if self.accounts.is_last_admin(name) {
+            return Err(Refusal::LastAdmin);
+        }
+        self.accounts.users.remove(name).ok_or(Refusal::NoUser)?;
+        self.accounts.revoke(|_, it| it.user == *name);
+        for topic in self
+            .topics
+            .values_mut()
+            .filter(|it| it.spec.owner.as_ref() == Some(name) || it.spec.grants.contains_key(name))
+        {
+            self.past.remember(at, topic);
+            let spec = std::sync::Arc::make_mut(&mut topic.spec);
+            spec.owner.take_if(|owner| owner == name);
+            spec.grants.remove(name);
+            topic.revision = at;
+        }
+        self.review_subscriptions(at, None, notices);
+        Ok(Changed::Narrowed)
+    }
+
+    /// A subscription goes no further than its owner may. One whose owner may no longer read its
+    /// topic is paused, and left to the admins.
+    pub(super) fn review_subscriptions(
+        &mut self,
+        at: LogIndex,
+        only: Option<TopicId>,
+        notices: &mut Vec<Notice>,
+    ) {
+        let range = only.unwrap_or_default()..=only.unwrap_or(TopicId(u64::MAX));
+        for (id, topic) in self.topics.range_mut(range) {
+            for subscription in topic.subscriptions.values_mut() {
+                let Some(user) = &subscription.owner else { continue };
+                let principal = self.accounts.users.get(user).map(|it| Principal {
+                    caller: Caller::HOST,
+                    user,
+                    role: it.spec.role,
+                    scope: None,
+                });
+                let guarded = principal.map_or(subscription.guarded, |it| !it.is_admin());
+                let (stays, was_guarded) = (
+                    principal.is_some_and(|it| it.may(Right::Subscribe, &topic.spec)),
+                    std::mem::replace(&mut subscription.guarded, guarded),
+                );
+                subscription.owner.take_if(|_| !stays);
+                if !stays && guarded && subscription.add_errand(at, Errand::Pause).is_ok()
+                    || guarded != was_guarded
+                {
+                    notices.push(Notice::Subscription(*id, subscription.id));
+                }
+            }
+        }
+    }
+
+    pub(super) fn make_token(
+        &mut self,
+        at: LogIndex,
+        hash: TokenHash,
+        token: Token,
+        expect: Expect,
+        challenge: Option<TokenHash>,
+    ) -> Outcome {
+        expect.check(
+            Some(self.users().get(&token.user).ok_or(Refusal::NoUser)?.revision),
+            Refusal::NoUser,
+        )?;
+        let (now, accounts) = (self.time, &mut self.accounts);
+        accounts.challenges.retain(|_, until| *until > now);
+        // Twice its life, since the clock that made it may not be the leader's.
+        if challenge.is_some_and(|it| {
+            accounts.challenges.insert(it, now.plus(limits::CHALLENGE * 2)).is_some()
+        }) {
+            return Err(Refusal::Unauthorized);
+        }
+        accounts.revoke(|_, it| it.expires.is_some_and(|end| end <= now));
+        let alike = Vec::from_iter(
+            accounts
+                .tokens
+                .iter()
+                .filter(|(_, (_, it))| {
+                    it.user == token.user && it.name.is_some() == token.name.is_some()
+                })
+                .map(|(caller, _)| *caller),
+        );
+        match token.name {
+            Some(_) if alike.len() >= limits::TOKENS_A_USER => return Err(Refusal::TooManyTokens),
+            None if alike.len() >= limits::SESSIONS_A_USER => {
+                accounts.revoke(|caller, _| caller == alike[0])
+            }
+            _ => {}
+        }
+        self.add_token(at, hash, token);
+        Ok(Changed::Created)
+    }
+
+    fn add_token(&mut self, at: LogIndex, hash: TokenHash, token: Token) {
+        self.accounts.callers.insert(hash.clone(), Caller::with_token(at));
+        self.accounts.tokens.insert(Caller::with_token(at), (hash, token));
+    }
+
+    pub(super) fn revoke_token(&mut self, id: Caller) -> Outcome {
+        self.token(id).ok_or(Refusal::NoToken)?;
+        self.accounts.revoke(|caller, _| caller == id);
+        Ok(Changed::Narrowed)
+    }
+}

@@ -1,0 +1,127 @@
+//! `user` and `token`.
+
+use http::Method;
+use serde_json::{Value, json};
+
+use super::client::{Client, escaped};
+use super::{Result, fields, login, output};
+
+#[derive(clap::Subcommand)]
+pub(super) enum UserVerb {
+    /// List the users
+    List,
+    /// Make a user
+    Create(User),
+    /// Show a user
+    #[command(visible_alias = "show")]
+    Get { name: String },
+    /// Change a user; a new password or key ends the user's other sessions
+    Update(User),
+    /// Remove a user, with all of its sessions and tokens
+    Delete { name: String },
+}
+
+#[derive(clap::Args)]
+pub(super) struct User {
+    name: String,
+    /// admin or member [default: member]
+    #[arg(long)]
+    role: Option<String>,
+    /// Ask for a password, or read it from standard input
+    #[arg(long, alias = "password-stdin")]
+    password: bool,
+    /// An Ed25519 public key to log in by, such as ~/.ssh/id_ed25519.pub
+    #[arg(long, value_name = "FILE", value_parser = fields::file_text)]
+    public_key: Option<String>,
+}
+
+#[derive(clap::Subcommand)]
+pub(super) enum TokenVerb {
+    /// List the tokens
+    List,
+    /// Make a token; it is shown this once
+    Create {
+        /// What it is for
+        name: String,
+        /// Whose it is [default: yours]
+        #[arg(long)]
+        user: Option<String>,
+        /// Narrow it to these: publish, subscribe, manage, monitor
+        #[arg(long, value_delimiter = ',')]
+        rights: Option<Vec<String>>,
+        /// And to these topics
+        #[arg(long, value_delimiter = ',', requires = "rights")]
+        topics: Option<Vec<String>>,
+        /// Narrow it to these subjects of the socket, such as 'hotels/*'
+        #[arg(long, value_delimiter = ',')]
+        subjects: Option<Vec<String>>,
+        /// [default: never]
+        #[arg(long, value_name = "DURATION")]
+        expires_in: Option<String>,
+    },
+    /// Revoke a token, on every node
+    #[command(visible_alias = "delete")]
+    Revoke { id: String },
+}
+
+impl User {
+    fn body(&self) -> Result<Option<Value>> {
+        let password = self.password.then(|| login::secret("New password: ")).transpose()?;
+        let key = self.public_key.as_ref().map(|it| it.trim_start_matches('\u{feff}').trim());
+        Ok(Some(fields::given(
+            json!({ "name": self.name, "role": self.role, "password": password, "public_key": key }),
+        )))
+    }
+}
+
+impl UserVerb {
+    pub(super) async fn run(self, client: &Client) -> Result {
+        let path = |name: &str| format!("/users/{}", escaped(name));
+        let user = match self {
+            UserVerb::List => {
+                return output::list(
+                    "users",
+                    &["name", "role", "has_password", "created_at"],
+                    client.list("/users", "users").await?,
+                    client.json,
+                );
+            }
+            UserVerb::Create(user) => client.call(Method::POST, "/users", user.body()?).await?,
+            UserVerb::Get { name } => client.get(&path(&name)).await?,
+            UserVerb::Update(user) => {
+                client.call(Method::PATCH, &path(&user.name), user.body()?).await?
+            }
+            UserVerb::Delete { name } => {
+                return client.bytes(Method::DELETE, &path(&name), None).await.map(drop);
+            }
+        };
+        output::record(&user, client.json)
+    }
+}
+
+impl TokenVerb {
+    pub(super) async fn run(self, client: &Client) -> Result {
+        match self {
+            TokenVerb::List => output::list(
+                "tokens",
+                &["id", "name", "user", "expires_at", "scope"],
+                client.list("/tokens", "tokens").await?,
+                client.json,
+            ),
+            TokenVerb::Create { name, user, rights, topics, subjects, expires_in } => {
+                let scope = json!({ "rights": rights, "topics": topics, "subjects": subjects });
+                let body = fields::given(
+                    json!({ "name": name, "user": user, "scope": scope, "expires_in": expires_in }),
+                );
+                output::record(
+                    &client.call(Method::POST, "/tokens", Some(body)).await?,
+                    client.json,
+                )
+            }
+            TokenVerb::Revoke { id } => client
+                .bytes(Method::DELETE, &format!("/tokens/{}", escaped(&id)), None)
+                .await
+                .map(drop),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The kinds of value that a setting can have, in a flag or in the file.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::str::FromStr;
+
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Level {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Address(pub(super) SocketAddr);
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+        found.map(Address).ok_or_else(|| {
+            format!("{text:?} is not an address with a port, such as 127.0.0.1:7410")
+        })
+    }
+}
+
+impl TryFrom<String> for Address {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+/// In a file, a list or the same text as in the flag.
+#[derive(Clone, Deserialize)]
+#[serde(untagged, expecting = "a list of texts")]
+pub(super) enum List {
+    Text(String),
+    List(Vec<String>),
+}
+
+impl From<String> for List {
+    fn from(text: String) -> Self {
+        List::Text(text)
+    }
+}
+
+impl List {
+    pub(super) fn items(self) -> Vec<String> {
+        match self {
+            List::Text(text) => {
+                text.split([',', ' ']).filter(|it| !it.is_empty()).map(String::from).collect()
+            }
+            List::List(list) => List::Text(list.join(",")).items(),
+        }
+    }
+}

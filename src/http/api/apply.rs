@@ -1,0 +1,50 @@
+use axum::extract::Request;
+use axum::{Extension, Json};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::input::Object;
+use super::{Answer, Site, subscriptions, topics};
+use crate::model::{Invalid, limits};
+use crate::topics::Manifest;
+
+type ByName = std::collections::BTreeMap<String, Map<String, Value>>;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Wish {
+    /// Each topic's settings by its name, with its `subscriptions` likewise.
+    #[serde(default)]
+    topics: ByName,
+    /// Remove what is not named.
+    #[serde(default)]
+    prune: bool,
+    #[serde(default)]
+    dry_run: bool,
+}
+
+pub(super) async fn apply(Extension(site): Extension<Site>, request: Request) -> Answer {
+    let Wish { topics, prune, dry_run } =
+        Object::read(request, limits::APPLY_BYTES).await?.parse()?;
+    let mut manifest = Manifest { topics: Vec::new(), prune, dry_run };
+    for (name, fields) in topics {
+        let (mut topic, mut all) = (Object(fields), Vec::new());
+        let within = |it: Invalid| Invalid::new(format!("topics.{name}.{}", it.field), it.problem);
+        for (name, fields) in
+            topic.take::<ByName>("subscriptions").map_err(within)?.unwrap_or_default()
+        {
+            let within = |it: Invalid| {
+                within(Invalid::new(format!("subscriptions.{name}.{}", it.field), it.problem))
+            };
+            let mut subscription = Object(fields);
+            let secret = subscription.take("secret").map_err(within)?;
+            all.push((
+                subscription.replacing(&name, subscriptions::FACTS).map_err(within)?,
+                secret,
+            ));
+        }
+        manifest.topics.push((topic.replacing(&name, topics::FACTS).map_err(within)?, all));
+    }
+    Ok(Json(json!({ "changes": site.desk.apply(manifest).await? })))
+}

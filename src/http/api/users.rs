@@ -1,0 +1,113 @@
+use std::ops::Bound::{Included, Unbounded};
+
+use axum::{Extension, Json};
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use super::input::{Facts, List, Object, Path, Query};
+use super::{Answer, PATCH_TRIES, Site, listing, resource, status_of};
+use crate::catalog::{Change, Expect, User};
+use crate::model::{Invalid, Secret, UserSpec};
+use crate::topics::{Consistency, Rejection};
+
+pub(super) const FACTS: Facts = &[("created_at", "string"), ("has_password", "boolean")];
+
+type Stored = (StatusCode, Json<Value>);
+
+fn view(user: &User) -> Value {
+    resource(
+        &user.spec,
+        json!({ "created_at": user.created.to_string(), "has_password": user.password.is_some() }),
+    )
+}
+
+async fn find(site: &Site, name: &str) -> Result<User, Rejection> {
+    site.desk.reach(Consistency::Strong).await?;
+    site.desk.store.catalog().users().get(name).cloned().ok_or(Rejection::NoUser)
+}
+
+/// `None` if the body says nothing of it. The error does not repeat it.
+fn password(body: &mut Object) -> Result<Option<Option<Secret>>, Invalid> {
+    body.0
+        .contains_key("password")
+        .then(|| body.take("password"))
+        .transpose()
+        .map_err(|_| Invalid::new("password", "must be text"))
+}
+
+pub(super) async fn list(Extension(site): Extension<Site>, Query(query): Query<List>) -> Answer {
+    site.desk.reach(query.consistency).await?;
+    let catalog = site.desk.store.catalog();
+    let (who, all) = (
+        site.desk.who(&catalog)?,
+        catalog.users().range::<str, _>((Included(&*query.from), Unbounded)),
+    );
+    Ok(Json(listing(
+        "users",
+        query.limit.0,
+        all.filter(|(name, _)| who.is_admin() || *name == who.user),
+        view,
+    )))
+}
+
+pub(super) async fn read(Extension(site): Extension<Site>, Path(name): Path<String>) -> Answer {
+    Ok(Json(view(&find(&site, &name).await?)))
+}
+
+async fn store(
+    site: &Site,
+    spec: UserSpec,
+    password: Option<Option<Secret>>,
+    expect: Expect,
+) -> Result<Stored, Rejection> {
+    let name = spec.name.clone();
+    let changed = site.registry.put_user(&site.desk, spec, password, expect).await?;
+    Ok((status_of(changed), Json(view(&find(site, name.as_str()).await?))))
+}
+
+pub(super) async fn create(Extension(site): Extension<Site>, mut body: Object) -> Answer<Stored> {
+    let password = password(&mut body)?;
+    Ok(store(&site, body.parse()?, password, Expect::Nothing).await?)
+}
+
+pub(super) async fn put(
+    Extension(site): Extension<Site>,
+    Path(name): Path<String>,
+    mut body: Object,
+) -> Answer<Stored> {
+    let password = password(&mut body)?;
+    Ok(store(&site, body.replacing(&name, FACTS)?, password, Expect::Anything).await?)
+}
+
+pub(super) async fn patch(
+    Extension(site): Extension<Site>,
+    Path(name): Path<String>,
+    mut body: Object,
+) -> Answer<Stored> {
+    let password = password(&mut body)?;
+    for _ in 0..PATCH_TRIES {
+        let old = find(&site, &name).await?;
+        match store(
+            &site,
+            body.patching(&name, &old.spec)?,
+            password.clone(),
+            Expect::Revision(old.revision),
+        )
+        .await
+        {
+            Err(Rejection::Raced) => {}
+            other => return Ok(other?),
+        }
+    }
+    Err(Rejection::Raced.into())
+}
+
+pub(super) async fn delete(
+    Extension(site): Extension<Site>,
+    Path(name): Path<String>,
+) -> Answer<StatusCode> {
+    site.desk
+        .change(Change::DeleteUser { name: name.parse().map_err(|_| Rejection::NoUser)? })
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,191 @@
+//! One connection, from its first byte to its end.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use axum::Router;
+use axum::response::{IntoResponse, Response};
+use hyper::body::{Body, Incoming};
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use nightdesk_actors::Scope;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{sleep, timeout};
+use tower_service::Service;
+
+use super::line::Line;
+use super::problem::Problem;
+use super::{Http, Site, ingest};
+use crate::model::limits;
+use crate::topics::Rejection;
+
+pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
+
+pub(super) struct Routes {
+    pub(super) scope: Scope<Http>,
+    pub(super) site: Site,
+    pub(super) api: Router,
+    /// A seat for each connection, and for each request of HTTP/2.
+    pub(super) room: Arc<Semaphore>,
+}
+
+#[derive(Clone)]
+struct Tasks(Scope<Http>);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Tasks {
+    fn execute(&self, task: F) {
+        self.0.spawn("request", task);
+    }
+}
+
+impl Routes {
+    pub(super) async fn converse(
+        self: Arc<Self>,
+        stream: TcpStream,
+        peer: IpAddr,
+        _seat: Option<OwnedSemaphorePermit>,
+    ) {
+        let _ = stream.set_nodelay(true);
+        let front = &self.site.front;
+        let line = Arc::new(Line::new(peer, front.tls.is_some(), &front.proxies));
+        // Boxed, so that a connection takes the memory of its own protocol only.
+        if let Some(tls) = &front.tls {
+            let Some(acceptor) =
+                stream.local_addr().ok().and_then(|local| tls.acceptor(local.ip()))
+            else {
+                return;
+            };
+            let handshake = Box::pin(timeout(limits::TLS_HANDSHAKE, acceptor.accept(stream)));
+            let Some(Ok(Ok(stream))) = self.unless_unwanted(&line, handshake).await else { return };
+            let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+            self.speak(Box::new(stream), is_h2, line).await;
+        } else {
+            let mut start = [0; 3];
+            if let Some(Ok(Ok(_))) = self
+                .unless_unwanted(&line, timeout(limits::IDLE_CONNECTION, stream.peek(&mut start)))
+                .await
+            {
+                self.speak(stream, &start == b"PRI", line).await;
+            }
+        }
+    }
+
+    async fn speak(self: &Arc<Self>, stream: impl Stream, is_h2: bool, line: Arc<Line>) {
+        if is_h2 {
+            Box::pin(self.speak_http2(stream, line)).await
+        } else {
+            Box::pin(self.speak_http1(stream, &line)).await
+        }
+    }
+
+    /// `None` if the node stops first, or needs the seat.
+    async fn unless_unwanted<T>(&self, line: &Line, work: impl Future<Output = T>) -> Option<T> {
+        let mut draining = self.site.draining.clone();
+        let unwanted = async {
+            while !*draining.borrow_and_update()
+                && draining.changed().await.is_ok()
+                && line.idle_for() < limits::GRACE
+            {}
+        };
+        tokio::select! {
+            biased;
+            done = work => Some(done),
+            () = unwanted => None,
+        }
+    }
+
+    /// A node that stops lets the requests that are under way finish.
+    async fn drive<C: Future>(
+        &self,
+        line: &Line,
+        mut connection: Pin<&mut C>,
+        wind_down: fn(Pin<&mut C>),
+    ) -> Option<C::Output> {
+        let ended = self.unless_unwanted(line, connection.as_mut()).await;
+        if ended.is_some() || !*self.site.draining.borrow() {
+            return ended;
+        }
+        wind_down(connection.as_mut());
+        Some(connection.await)
+    }
+
+    async fn speak_http1(&self, mut stream: impl Stream, line: &Line) {
+        let service =
+            service_fn(|request| async { Ok::<_, Infallible>(self.answer(request, line).await) });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(limits::IDLE_CONNECTION);
+        // Some senders close their half as soon as the request is out.
+        http.half_close(true).max_buf_size(limits::HEAD_BYTES);
+        let Some(ended) = self
+            .drive(line, pin!(http.serve_connection(TokioIo::new(&mut stream), service)), |it| {
+                it.graceful_shutdown()
+            })
+            .await
+        else {
+            return;
+        };
+        // Closing with bytes unread would reset the connection, and take the answer with it.
+        if ended.is_err_and(|error| error.is_parse()) || line.refused.load(Relaxed) {
+            self.unless_unwanted(
+                line,
+                timeout(limits::LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())),
+            )
+            .await;
+        }
+    }
+
+    async fn speak_http2(self: &Arc<Self>, stream: impl Stream, line: Arc<Line>) {
+        let service = service_fn(|request| {
+            let (routes, line) = (self.clone(), line.clone());
+            async move {
+                let Ok(_seat) = routes.room.try_acquire() else {
+                    return Ok::<_, Infallible>(
+                        Problem::from(Rejection::Overloaded).into_response(),
+                    );
+                };
+                Ok(routes.answer(request, &line).await)
+            }
+        });
+        let mut http = http2::Builder::new(Tasks(self.scope.clone()));
+        http.timer(TokioTimer::new()).keep_alive_interval(limits::IDLE_CONNECTION);
+        http.max_concurrent_streams(limits::STREAMS)
+            .max_header_list_size(limits::HEAD_BYTES as u32);
+        let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+        let idle = async {
+            while let Some(left) = limits::IDLE_CONNECTION.checked_sub(line.idle_for()) {
+                sleep(left).await;
+            }
+        };
+        tokio::select! {
+            _ = self.drive(&line, connection.as_mut(), |it| it.graceful_shutdown()) => return,
+            () = idle => connection.as_mut().graceful_shutdown(),
+        }
+        self.unless_unwanted(&line, connection).await;
+    }
+
+    async fn answer(&self, mut request: http::Request<Incoming>, line: &Line) -> Response {
+        line.touch();
+        let response = if request.uri().path().starts_with(ingest::PREFIX) {
+            // Not through the router: an event needs none of it, and pays for all.
+            ingest::take(&self.site, request, line).await
+        } else {
+            let (_owing, client) = (
+                request.body().is_end_stream().then(|| line.owe()),
+                line.client(request.headers(), &self.site.front.proxies),
+            );
+            request.extensions_mut().insert(client);
+            let Ok(response) = self.api.clone().call(request).await;
+            response
+        };
+        line.refused.store(!response.status().is_success(), Relaxed);
+        response
+    }
+}

@@ -1,0 +1,113 @@
+//! What is known of one connection.
+
+use std::net::IpAddr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
+
+use http::HeaderMap;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::model::Networks;
+use crate::topics::Peer;
+
+pub(super) struct Line {
+    ip: IpAddr,
+    address: String,
+    is_tls: bool,
+    is_proxy: bool,
+    active: Mutex<Instant>,
+    /// Requests that wait for us, and not for their senders.
+    owed: AtomicUsize,
+    /// The last answer was not a success, so its request may be unread.
+    pub(super) refused: AtomicBool,
+}
+
+/// Who has made a request, seen through the proxies that are trusted.
+#[derive(Clone, Copy)]
+pub(super) struct Client {
+    pub(super) ip: IpAddr,
+    pub(super) is_tls: bool,
+}
+
+pub(super) struct Owing<'a>(&'a Line);
+
+impl Line {
+    pub(super) fn new(ip: IpAddr, is_tls: bool, proxies: &Networks) -> Self {
+        let (owed, refused) = Default::default();
+        Line {
+            ip,
+            address: ip.to_string(),
+            is_tls,
+            is_proxy: proxies.contains(ip),
+            active: Instant::now().into(),
+            owed,
+            refused,
+        }
+    }
+
+    pub(super) fn peer(&self) -> Peer<'_> {
+        Peer::Remote { address: &self.address, is_tls: self.is_tls, is_proxy: self.is_proxy }
+    }
+
+    pub(super) fn client(&self, headers: &HeaderMap, proxies: &Networks) -> Client {
+        let lists =
+            headers.get_all("x-forwarded-for").iter().rev().filter_map(|it| it.to_str().ok());
+        let mut hops = lists
+            .flat_map(|list| list.rsplit(','))
+            .map_while(|it| it.trim().parse::<IpAddr>().ok());
+        let mut ip = self.ip;
+        while let Some(before) = hops.next().filter(|_| proxies.contains(ip)) {
+            ip = before.to_canonical();
+        }
+        // It only makes a cookie stricter, so it needs no trust.
+        Client {
+            ip,
+            is_tls: self.is_tls || headers.get("x-forwarded-proto").is_some_and(|it| it == "https"),
+        }
+    }
+
+    pub(super) fn touch(&self) {
+        *self.active.lock() = Instant::now();
+    }
+
+    /// Until the result is dropped, the connection does not count as idle.
+    pub(super) fn owe(&self) -> Owing<'_> {
+        self.owed.fetch_add(1, Relaxed);
+        Owing(self)
+    }
+
+    /// Since a request last began or was answered.
+    pub(super) fn idle_for(&self) -> Duration {
+        if self.owed.load(Relaxed) > 0 { Duration::ZERO } else { self.active.lock().elapsed() }
+    }
+}
+
+impl Drop for Owing<'_> {
+    fn drop(&mut self) {
+        self.0.touch();
+        self.0.owed.fetch_sub(1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn the_client_is_the_last_hop_that_is_not_a_trusted_proxy() {
+    let proxies = Networks::parse("", ["10.0.0.0/8"]).unwrap();
+    for (peer, said, client) in [
+        ("10.0.0.1", "6.6.6.6, 1.2.3.4, 10.0.0.2", "1.2.3.4"),
+        ("1.2.3.4", "6.6.6.6", "1.2.3.4"),
+        ("10.0.0.1", "6.6.6.6, what", "10.0.0.1"),
+    ] {
+        let headers =
+            HeaderMap::from_iter([("x-forwarded-for".parse().unwrap(), said.parse().unwrap())]);
+        assert_eq!(
+            Line::new(peer.parse().unwrap(), false, &proxies)
+                .client(&headers, &proxies)
+                .ip
+                .to_string(),
+            client
+        );
+    }
+}

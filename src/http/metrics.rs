@@ -1,0 +1,150 @@
+//! Metrics, in Prometheus's form. docs/operations.md lists them.
+
+use std::time::Duration;
+
+use axum::Extension;
+use axum::response::IntoResponse;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use super::Site;
+use crate::consensus::Role;
+use crate::model::Timestamp;
+
+/// Names are safe as label values, so nothing needs escaping.
+type Labels = Vec<(&'static str, String)>;
+
+pub(super) struct Meters {
+    waits: Histogram,
+    refusals: Family<Labels, Counter>,
+}
+
+impl Default for Meters {
+    fn default() -> Self {
+        Meters {
+            waits: Histogram::new(exponential_buckets(0.0005, 2.0, 15)),
+            refusals: Family::default(),
+        }
+    }
+}
+
+impl Meters {
+    pub(super) fn acknowledged(&self, wait: Duration) {
+        self.waits.observe(wait.as_secs_f64());
+    }
+
+    pub(super) fn refused(&self, status: StatusCode) {
+        self.refusals.get_or_create(&vec![("status", status.as_str().into())]).inc();
+    }
+}
+
+fn family<
+    M: Default + Clone + prometheus_client::metrics::TypedMetric + prometheus_client::registry::Metric,
+>(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+) -> Family<Labels, M> {
+    let family = Family::default();
+    registry.register(name, help, family.clone());
+    family
+}
+
+fn of_topics(site: &Site, registry: &mut Registry) {
+    let [events, delivered, expired] = [
+        ("topic_events", "Events that a topic has ever stored"),
+        ("subscription_delivered", "Deliveries that have succeeded"),
+        ("subscription_expired", "Events that retention took before they were delivered"),
+    ]
+    .map(|(name, help)| family::<Counter>(registry, name, help));
+    let [bytes, backlog, dead, state, age] = [
+        ("topic_bytes", "The size of the events that a topic keeps"),
+        ("subscription_backlog", "Deliveries that are still to be made"),
+        ("subscription_dead", "Dead letters"),
+        ("subscription_state", "1 for the state that a subscription is in"),
+        ("topic_oldest_seconds", "The age of the oldest event that a topic keeps"),
+    ]
+    .map(|(name, help)| family::<Gauge>(registry, name, help));
+    let (catalog, now) = (site.desk.store.catalog(), Timestamp::from(site.desk.clock.wall()));
+    for topic in catalog.topics("").filter(|it| !it.id.is_journal()) {
+        let labels = vec![("topic", topic.spec.name.to_string())];
+        events.get_or_create(&labels).inc_by(topic.next.0);
+        bytes.get_or_create(&labels).set((topic.bytes_ever - topic.bytes_trimmed) as i64);
+        age.get_or_create(&labels).set(if topic.first < topic.next {
+            now.since(topic.oldest).as_secs() as i64
+        } else {
+            0
+        });
+        for (name, it) in &topic.subscriptions {
+            let mut labels = [labels.clone(), vec![("subscription", name.to_string())]].concat();
+            delivered.get_or_create(&labels).inc_by(it.progress.counts.delivered);
+            expired.get_or_create(&labels).inc_by(it.progress.counts.expired);
+            backlog.get_or_create(&labels).set(it.backlog(topic) as i64);
+            dead.get_or_create(&labels).set(it.progress.counts.dead as i64);
+            labels.push(("state", it.state().into()));
+            state.get_or_create(&labels).set(1);
+        }
+    }
+}
+
+pub(super) async fn scrape(Extension(site): Extension<Site>) -> impl IntoResponse {
+    let (mut registry, store, role) =
+        (Registry::with_prefix("nightdesk"), &site.desk.store, site.desk.group.role());
+    registry.register(
+        "ingest_seconds",
+        "From an event's last byte to its acknowledgement",
+        site.meters.waits.clone(),
+    );
+    registry.register(
+        "ingest_refused",
+        "Events that were not acknowledged",
+        site.meters.refusals.clone(),
+    );
+    let (space, (applied, _, bytes)) = (store.space().await, store.size());
+    let gauges = [
+        (
+            "has_leader",
+            "Whether this node knows of a leader",
+            Some(u64::from(role != Role::Leaderless)),
+        ),
+        (
+            "is_leader",
+            "Whether this node leads",
+            Some(u64::from(matches!(role, Role::Leading { .. }))),
+        ),
+        ("term", "The number of the election", store.vote().map(|it| it.term)),
+        ("applied", "The last entry that this node has applied", Some(applied.0)),
+        (
+            "fleet_tip",
+            "The entry that fleet reads are answered at",
+            site.desk.tip.last_seen().map(|it| it.0),
+        ),
+        ("log_bytes", "The size of the log", Some(bytes)),
+        (
+            "damaged_chunks",
+            "Chunks that wait to be mended",
+            Some(store.suspects().borrow().len() as u64),
+        ),
+        ("disk_free_bytes", "What is free on the data folder's disk", space.map(|it| it.0)),
+        ("disk_bytes", "The size of that disk", space.map(|it| it.1)),
+    ];
+    for (name, help, value) in gauges {
+        let (Some(value), gauge) = (value, Gauge::<i64>::default()) else { continue };
+        gauge.set(value as i64);
+        registry.register(name, help, gauge);
+    }
+    let queued =
+        family::<Gauge>(&mut registry, "subsystem_queued", "Messages that wait for a subsystem");
+    for status in site.system.status() {
+        queued.get_or_create(&vec![("subsystem", status.name.into())]).set(status.queued as i64);
+    }
+    of_topics(&site, &mut registry);
+    let mut text = String::new();
+    let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+}

@@ -1,0 +1,209 @@
+//! Making topics and subscriptions match a description. All of it is checked before any is done.
+
+use serde_json::{Value, json};
+
+use super::{Consistency, Desk, Rejection};
+use crate::catalog::{Catalog, Change, Expect};
+use crate::model::{Invalid, Secret, Start, SubscriptionSpec, TopicSpec};
+use crate::signatures::Key;
+
+type WithSecret = (SubscriptionSpec, Option<Secret>);
+
+pub(crate) struct Manifest {
+    pub(crate) topics: Vec<(TopicSpec, Vec<WithSecret>)>,
+    /// What it does not name is removed, as far as it is the caller's to remove.
+    pub(crate) prune: bool,
+    pub(crate) dry_run: bool,
+}
+
+struct Step {
+    action: &'static str,
+    change: Change,
+}
+
+fn within(path: &str, rejection: Rejection) -> Rejection {
+    match rejection {
+        Rejection::Invalid(Invalid { field, problem }) => {
+            Invalid::new(format!("{path}.{field}"), problem).into()
+        }
+        other => Invalid::new(path, other).into(),
+    }
+}
+
+impl Desk {
+    fn plan_subscription(
+        &self,
+        topic: &TopicSpec,
+        mut spec: SubscriptionSpec,
+        given: Option<Secret>,
+    ) -> Result<Step, Rejection> {
+        self.settle_subscription(topic, &mut spec)?;
+        let (catalog, spare) = (self.store.catalog(), given.is_none());
+        let (present, secret) = (
+            catalog.topic_named(topic.name.as_str()),
+            Key::secret_for(spec.sign.as_ref(), given, &self.entropy)?,
+        );
+        let (action, fits) =
+            match (present.and_then(|it| it.subscriptions.get(&spec.name)), spec.start) {
+                (Some(old), _) if *old.spec == spec && (spare || old.secret == secret) => {
+                    ("unchanged", true)
+                }
+                (Some(old), start) => ("update", old.spec.start == start),
+                (None, Start::Offset(offset)) => {
+                    ("create", offset <= present.map(|it| it.next).unwrap_or_default())
+                }
+                (None, Start::Time(time)) => ("create", time <= self.clock.wall().into()),
+                (None, _) => ("create", true),
+            };
+        Invalid::unless(
+            fits,
+            "start",
+            "must be within the topic, and cannot change once the subscription is made",
+        )?;
+        let change = Change::PutSubscription {
+            topic: topic.name.clone(),
+            spec,
+            start: None,
+            secret,
+            spare,
+            expect: Expect::Anything,
+        };
+        if present.is_some() {
+            self.may(&catalog, &change)?;
+        } else {
+            let may = self
+                .who(&catalog)?
+                .scope_has(crate::model::Right::Subscribe, Some(topic.name.as_str()));
+            may.then_some(()).ok_or(Rejection::Forbidden)?;
+        }
+        Ok(Step { action, change })
+    }
+
+    fn may(&self, catalog: &Catalog, change: &Change) -> Result<(), Rejection> {
+        let (topic, name) = change.names();
+        catalog
+            .judge_change(&self.who(catalog)?, change)
+            .map_err(|refusal| Rejection::of(refusal, &topic, &name))
+    }
+
+    fn plan_topic(&self, spec: &mut TopicSpec) -> Result<Step, Rejection> {
+        self.settle_topic(spec, Expect::Anything)?;
+        let catalog = self.store.catalog();
+        let change = Change::PutTopic { spec: spec.clone(), expect: Expect::Anything };
+        self.may(&catalog, &change)?;
+        Invalid::unless(
+            spec.owner.as_ref().is_none_or(|it| catalog.users().contains_key(it)),
+            "owner",
+            "there is no such user",
+        )?;
+        let action = match catalog.topic_named(spec.name.as_str()).map(|it| &*it.spec) {
+            Some(old)
+                if *old
+                    == (TopicSpec {
+                        owner: spec.owner.clone().or(old.owner.clone()),
+                        ..spec.clone()
+                    }) =>
+            {
+                "unchanged"
+            }
+            Some(_) => "update",
+            None => "create",
+        };
+        Ok(Step { action, change })
+    }
+
+    fn plan(&self, Manifest { topics, prune, .. }: Manifest) -> Result<Vec<Step>, Rejection> {
+        let (mut steps, named) = (
+            Vec::new(),
+            std::collections::BTreeSet::from_iter(topics.iter().map(|(it, _)| it.name.clone())),
+        );
+        let extra = |catalog: &Catalog, change| {
+            self.may(catalog, &change)
+                .ok()
+                .map(|()| Step { action: if prune { "delete" } else { "extra" }, change })
+        };
+        for (mut spec, subscriptions) in topics {
+            let path = format!("topics.{}", spec.name);
+            let (own, first) =
+                (self.plan_topic(&mut spec).map_err(|it| within(&path, it))?, steps.len());
+            let catalog = self.store.catalog();
+            let present = catalog
+                .topic_named(spec.name.as_str())
+                .into_iter()
+                .flat_map(|it| it.subscriptions.values());
+            for old in
+                present.filter(|old| subscriptions.iter().all(|(it, _)| it.name != old.spec.name))
+            {
+                let fits = prune || spec.encrypt_to.is_empty() || old.spec.reads_body().is_none();
+                Invalid::unless(
+                    fits,
+                    &format!("{path}.encrypt_to"),
+                    format!("the subscription {} needs the plain body", old.spec.name),
+                )?;
+                steps.extend(extra(
+                    &catalog,
+                    Change::DeleteSubscription {
+                        topic: spec.name.clone(),
+                        name: old.spec.name.clone(),
+                    },
+                ));
+            }
+            drop(catalog);
+            for (subscription, secret) in subscriptions {
+                let path = format!("{path}.subscriptions.{}", subscription.name);
+                steps.push(
+                    self.plan_subscription(&spec, subscription, secret)
+                        .map_err(|it| within(&path, it))?,
+                );
+            }
+            // A topic can be encrypted only once its subscriptions are fit for that.
+            steps.insert(
+                if own.action == "update" && !spec.encrypt_to.is_empty() {
+                    steps.len()
+                } else {
+                    first
+                },
+                own,
+            );
+        }
+        let catalog = self.store.catalog();
+        let unnamed = catalog
+            .topics("")
+            .map(|it| &it.spec.name)
+            .filter(|it| !it.is_built_in() && !named.contains(*it));
+        steps.extend(
+            unnamed.filter_map(|name| extra(&catalog, Change::DeleteTopic { name: name.clone() })),
+        );
+        Ok(steps)
+    }
+
+    /// Says what it has done to each, or would do.
+    pub(crate) async fn apply(&self, manifest: Manifest) -> Result<Vec<Value>, Rejection> {
+        self.reach(Consistency::Strong).await?;
+        let (dry_run, mut report) = (manifest.dry_run, Vec::new());
+        for Step { action, change } in self.plan(manifest)? {
+            let ((topic, name), is_topic) = (
+                change.names(),
+                matches!(change, Change::PutTopic { .. } | Change::DeleteTopic { .. }),
+            );
+            report.push(json!({ "action": action, "topic": topic, "subscription": (!is_topic).then_some(name) }));
+            match change {
+                _ if dry_run || matches!(action, "unchanged" | "extra") => {}
+                Change::PutSubscription { topic, spec, secret, spare, expect, .. } => {
+                    let is_shown = spare
+                        && action == "create"
+                        && spec.sign != Some(crate::model::Sign::None {})
+                        && spec.reads_body() != Some("sign");
+                    let (_, secret) = self
+                        .put_subscription(topic, spec, (!spare).then_some(secret), expect)
+                        .await?;
+                    if let Some(line) = report.last_mut().filter(|_| is_shown) {
+                        line["secret"] = json!(Key::public_of(&secret).unwrap_or(secret.0));
+                    }
+                }
+                change => _ = self.change(change).await?,
+            }
+        }
+        Ok(report)
+    }
+}

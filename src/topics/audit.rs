@@ -1,0 +1,105 @@
+//! What the audit topic is told. Nothing here may hold a secret.
+
+use serde_json::{Value, json};
+
+use super::{Desk, Peer, Rejection};
+use crate::catalog::{Change, Errand, Password};
+use crate::model::{Method, RecordBuilder, Secret, Timestamp, TopicId};
+
+/// A record.
+pub(super) struct Audit(pub(super) Vec<u8>);
+
+impl std::fmt::Debug for Audit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("_")
+    }
+}
+
+fn describe(change: &Change) -> (&'static str, Value) {
+    let of = |topic, name| json!({ "topic": topic, "subscription": name });
+    match change {
+        Change::Found { cluster, .. } => ("cluster.found", json!({ "cluster": cluster })),
+        Change::Regain { .. } => ("admin.regain", json!({})),
+        Change::PutUser { spec, password, .. } => (
+            "user.put",
+            json!({ "settings": spec, "password_changed": *password != Password::Kept }),
+        ),
+        Change::DeleteUser { name } => ("user.delete", json!({ "name": name })),
+        Change::MakeToken { token, .. } if token.name.is_none() => {
+            ("session.create", json!({ "user": token.user }))
+        }
+        Change::MakeToken { token, .. } => (
+            "token.create",
+            json!({ "user": token.user, "name": token.name, "scope": token.scope }),
+        ),
+        Change::RevokeToken { id } => ("token.revoke", json!({ "id": id.0.to_string() })),
+        Change::PutTopic { spec, .. } => {
+            let mut settings = json!(spec);
+            settings["accept"] = json!(spec.accept.clone().masked());
+            ("topic.put", json!({ "topic": spec.name, "settings": settings }))
+        }
+        Change::DeleteTopic { name } => ("topic.delete", json!({ "topic": name })),
+        Change::PutSubscription { topic, spec, .. } => {
+            // A subscriber's credential may be in a header, or anywhere after its host.
+            let (mut shown, uri) = (spec.clone(), spec.url.uri());
+            shown.headers.values_mut().for_each(|value| *value = Secret::MASK.into());
+            let mut settings = json!(shown);
+            settings["url"] = json!(format!(
+                "{}://{}",
+                uri.scheme_str().unwrap_or_default(),
+                uri.authority().map_or("", |it| it.as_str())
+            ));
+            (
+                "subscription.put",
+                json!({ "topic": topic, "subscription": spec.name, "settings": settings }),
+            )
+        }
+        Change::DeleteSubscription { topic, name } => ("subscription.delete", of(topic, name)),
+        Change::RotateSecret { topic, name, .. } => ("subscription.rotate-secret", of(topic, name)),
+        Change::Steer { topic, name, errand } => {
+            let kind = match errand {
+                Errand::Pause => "subscription.pause",
+                Errand::Resume => "subscription.resume",
+                Errand::RetryNow => "subscription.retry-now",
+                Errand::Replay(_) | Errand::ReplayDead => "subscription.replay",
+            };
+            (kind, of(topic, name))
+        }
+    }
+}
+
+impl Desk {
+    fn audit_body(&self, kind: &str, data: Value) -> String {
+        let (user, now) = (
+            self.store.catalog().token(self.by).map(|it| it.user.clone()),
+            Timestamp::from(self.clock.wall()),
+        );
+        let credential = user.as_ref().map(|_| self.by.0.to_string());
+        json!({ "type": kind, "timestamp": now.to_string(), "user": user, "credential": credential, "data": data }).to_string()
+    }
+
+    /// It is stored with the change, or not at all.
+    pub(super) fn audit_of(&self, change: &Change) -> Audit {
+        let ((kind, data), mut record) =
+            (describe(change), RecordBuilder::new(TopicId::AUDIT, self.by, Method::Post, "", None));
+        record.header("content-type", b"application/json");
+        record.body(self.audit_body(kind, data).as_bytes());
+        Audit(record.finish(self.new_id(), None))
+    }
+
+    /// For what is not a change of the catalog.
+    pub(crate) async fn audit(&self, kind: &str, data: Value) -> Result<(), Rejection> {
+        self.publish_json("_audit", &self.audit_body(kind, data)).await
+    }
+
+    /// As the node itself.
+    pub(crate) async fn publish_json(&self, topic: &str, body: &str) -> Result<(), Rejection> {
+        let (mut head, ()) = http::Request::new(()).into_parts();
+        head.method = http::Method::POST;
+        head.headers
+            .insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/json"));
+        let mut intake = self.admit(topic, "", &head, Peer::Host).await?;
+        intake.add(body.as_bytes()).await?;
+        intake.submit().await.map(drop)
+    }
+}

@@ -1,0 +1,72 @@
+//! The states' partner: Argon2id, on a thread of its own.
+
+use std::time::Duration;
+
+use argon2::Argon2;
+use argon2::password_hash::phc::PasswordHash;
+use argon2::password_hash::{PasswordHasher, PasswordVerifier};
+use nightdesk_actors::{Reply, Scope, Workers};
+
+use super::{Attempt, Clerk, Request, Users};
+use crate::model::{Secret, limits};
+use crate::topics::Desk;
+
+pub(super) struct Hashers {
+    scope: Scope<Users>,
+    desk: Desk,
+    workers: Workers<()>,
+}
+
+impl Hashers {
+    pub(super) fn new(scope: &Scope<Users>, desk: Desk) -> Self {
+        Hashers {
+            scope: scope.clone(),
+            desk,
+            workers: scope.workers("password hasher", [(); limits::HASHING_THREADS]),
+        }
+    }
+}
+
+fn hash(password: &Secret, salt: &[u8]) -> Option<Secret> {
+    let hash: PasswordHash =
+        Argon2::default().hash_password_with_salt(password.0.as_bytes(), salt).ok()?;
+    Some(Secret(hash.to_string()))
+}
+
+impl Clerk for Hashers {
+    fn verify(
+        &self,
+        attempt: Attempt,
+        password: Secret,
+        stored: Option<Secret>,
+        reply: Reply<Result<bool, Duration>>,
+    ) {
+        let address = self.scope.address().clone();
+        self.workers.run(move |()| {
+            let matches = match stored.and_then(|it| PasswordHash::new(&it.0).ok()) {
+                Some(stored) => {
+                    Argon2::default().verify_password(password.0.as_bytes(), &stored).is_ok()
+                }
+                None => std::hint::black_box(hash(&password, &[0; 16])).is_some_and(|_| false),
+            };
+            address.tell(Request::Verified(attempt, matches, reply));
+        });
+    }
+
+    fn hash(&self, password: Secret, reply: Reply<Option<Secret>>) {
+        let (address, salt) = (
+            self.scope.address().clone(),
+            [(); 2].map(|()| (self.desk.entropy)().to_le_bytes()).concat(),
+        );
+        self.workers.run(move |()| {
+            reply.send(hash(&password, &salt));
+            address.tell(Request::Hashed);
+        });
+    }
+
+    fn renew(&self) {
+        let group = self.desk.group.clone();
+        self.scope
+            .spawn_for("renewal", async move { Request::Renewed(group.catch_up().await.is_ok()) });
+    }
+}
