@@ -33,6 +33,7 @@ mod http;
 
 mod alerts;
 mod delivery;
+mod market;
 
 mod users;
 

@@ -65,6 +65,18 @@ impl RedisServer {
         Ok(link.insert(Link { connection, number, broken: Arc::default() }).clone())
     }
 
+    /// A connection of its own.
+    pub(crate) async fn subscribe(&self, channel: &str) -> Result<redis::aio::PubSub, String> {
+        let subscribed = async {
+            let mut connection = self.client.get_async_pubsub().await?;
+            connection.subscribe(channel).await.map(|()| connection)
+        };
+        let answer = tokio::time::timeout(limits::REDIS_SILENCE, subscribed)
+            .await
+            .map_err(|_| "that is silent")?;
+        answer.map_err(|error| format!("that {}", self.unreachable(&error)))
+    }
+
     async fn connect(&self) -> Result<MultiplexedConnection, RedisError> {
         let patience = Some(limits::REDIS_SILENCE);
         let config = AsyncConnectionConfig::new()

@@ -45,6 +45,8 @@ fn the_charts_are_those_of_the_stories() {
         ("delivery", crate::delivery::tests::traces()),
         ("subscriber, a child of delivery", crate::delivery::tests::subscriber_traces()),
         ("alerts", crate::alerts::tests::traces()),
+        ("market", crate::market::tests::stories::traces()),
+        ("socket, one for each connection", crate::market::client::tests::traces()),
         ("users", crate::users::tests::traces()),
         ("http", crate::http::tests::traces()),
     ];

@@ -48,10 +48,11 @@
 //! |---|---|
 //! | start, watch and stop actors | [`System`], [`Actor`], [`Policy`], [`Status`] |
 //! | talk to one | [`Address`], [`Reply`] |
-//! | do its I/O | [`Scope`], [`Workers`] |
+//! | do its I/O | [`Scope`], [`Workers`], [`Attended`] |
 
 mod actor;
 mod address;
+mod attended;
 mod cell;
 mod clock;
 mod mailbox;
@@ -65,6 +66,7 @@ mod workers;
 
 pub use actor::{Actor, StartError};
 pub use address::{Address, AskError, SendError};
+pub use attended::Attended;
 pub use cell::Status;
 pub use policy::Policy;
 pub use reply::{Answer, Reply};

@@ -114,6 +114,11 @@ impl<S: Subsystem> Scope<S> {
         address
     }
 
+    /// Starts a machine that the caller drives itself.
+    pub fn attend<C: Subsystem>(&self, subsystem: C) -> crate::Attended<C> {
+        crate::Attended::start(subsystem, self.resources.clone())
+    }
+
     /// Sends the actor [`Event::FileChanged`] with `path` whenever that file is written, removed or
     /// replaced, by a rename or by turning a link beside it too. Its folder must exist.
     pub fn watch(&self, path: impl AsRef<Path>) -> io::Result<()> {

@@ -16,6 +16,8 @@ pub(crate) enum Need<'a> {
     Token(Caller),
     SeeTopic(&'a str),
     Topic(&'a str, Right),
+    /// To read its events with their senders' credentials, as its owner and admins may.
+    Credentials(&'a str),
     /// To make it, or to manage it if it is there.
     PutTopic(&'a str),
     /// To look at it or remove it, as the topic's owner may too.
@@ -68,6 +70,13 @@ impl Catalog {
                 .ok_or(Refusal::NoToken),
             Need::SeeTopic(name) => seen(name).map(drop),
             Need::Topic(name, right) => unless(who.may(right, &seen(name)?.spec)),
+            Need::Credentials(name) => {
+                let topic = &seen(name)?.spec;
+                unless(
+                    who.may(Right::Subscribe, topic)
+                        && (who.is_admin() || topic.owner.as_ref() == Some(who.user)),
+                )
+            }
             Need::PutTopic(name) => unless(
                 self.topic_named(name).map_or(who.scope_has(Right::Manage, Some(name)), |it| {
                     who.may(Right::Manage, &it.spec)

@@ -9,7 +9,7 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -47,6 +47,7 @@ pub(super) struct Connection {
     json: bool,
 }
 
+#[derive(Clone)]
 pub(super) struct Client {
     http: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     pub(super) url: String,
@@ -71,6 +72,19 @@ fn authorities(ca: Option<&Path>, url: &str) -> Result<Vec<CertificateDer<'stati
     }
 }
 
+pub(super) fn connector(ca: Option<&Path>, url: &str) -> Result<HttpsConnector<HttpConnector>> {
+    let (mut roots, mut tcp) = (RootCertStore::empty(), HttpConnector::new());
+    roots.add_parsable_certificates(authorities(ca, url)?);
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, and is far quicker to build"
+    )]
+    let tls = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    Ok((tcp, tls).into())
+}
+
 impl Client {
     pub(super) fn new(Connection { node, token, ca, json }: Connection) -> Result<Self> {
         if !["http://", "https://"].iter().any(|scheme| node.starts_with(scheme)) {
@@ -78,18 +92,7 @@ impl Client {
                 "the node's URL, {node:?}, must start with http:// or https://"
             )));
         }
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(authorities(ca.as_deref(), &node)?);
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, and is far quicker to build"
-        )]
-        let tls = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
-        let connector = HttpsConnectorBuilder::new()
-            .with_tls_config(tls)
-            .https_or_http()
-            .enable_http1()
-            .build();
+        let connector = connector(ca.as_deref(), &node)?;
         let token = token
             .filter(|token| !token.is_empty())
             .or_else(|| super::login::saved(node.trim_end_matches('/')));
@@ -144,7 +147,7 @@ impl Client {
             .map_err(|error| Failure::Usage(format!("no request can be made of this: {error}")))?;
         let response = self.step(self.http.request(request)).await?;
         let status = response.status();
-        if status.is_success() {
+        if status.is_success() || status == http::StatusCode::SWITCHING_PROTOCOLS {
             return Ok(response);
         }
         let problem: Value =

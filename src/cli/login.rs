@@ -24,11 +24,15 @@ pub(super) struct Login {
 
 fn folder() -> Option<PathBuf> {
     let state = std::env::var_os("XDG_STATE_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
-    Some(
-        state
-            .or_else(|| Some(PathBuf::from(std::env::var_os("HOME")?).join(".local/state")))?
-            .join("nightdesk"),
-    )
+    Some(state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("nightdesk"))
+}
+
+pub(super) fn made_folder() -> Result<PathBuf> {
+    let folder = folder().ok_or_else(|| {
+        Failure::Other("there is no HOME to keep anything in; set XDG_STATE_HOME".into())
+    })?;
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+    made.map_err(|error| Failure::Other(format!("{}: {error}", folder.display()))).map(|()| folder)
 }
 
 pub(super) fn saved(url: &str) -> Option<String> {
@@ -70,10 +74,7 @@ impl Login {
         if client.json {
             return output::json(&session);
         }
-        let folder = folder().ok_or_else(|| {
-            Failure::Other("there is no HOME to keep the session in; --json prints it".into())
-        })?;
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+        let folder = made_folder()?;
         let mut file = OpenOptions::new()
             .write(true)
             .create(true)

@@ -2,16 +2,19 @@
 
 mod access;
 mod apply;
+mod bench;
 mod client;
 mod cluster;
 mod event;
 mod fields;
 mod folder;
 mod identity;
+mod listen;
 mod login;
 mod output;
 mod serve;
 mod settings;
+mod socket;
 mod status;
 mod subscription;
 mod topic;
@@ -44,6 +47,10 @@ enum Command {
     },
     /// Make topics and subscriptions match a file
     Apply(apply::Apply),
+    /// Relay a topic's events to a service on this machine
+    Listen(listen::Listen),
+    /// Measure a running node or cluster
+    Bench(Remote<bench::Trial>),
     /// Make, change and look at users
     User(Remote<access::UserVerb>),
     /// Make, list and revoke tokens for programs
@@ -136,6 +143,8 @@ fn execute(command: Command) -> Result {
             Command::Cluster(it) => it.verb.run(&Client::new(it.connection)?).await,
             Command::User(it) => it.verb.run(&Client::new(it.connection)?).await,
             Command::Token(it) => it.verb.run(&Client::new(it.connection)?).await,
+            Command::Listen(listen) => listen.run().await,
+            Command::Bench(it) => it.verb.run(Client::new(it.connection)?).await,
             Command::Apply(apply) => apply.run().await,
             Command::Login(login) => login.run().await,
             Command::Logout(connection) => login::log_out(connection).await,

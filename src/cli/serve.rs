@@ -12,7 +12,7 @@ use super::Result;
 use super::settings::Settings;
 use super::values::{Level, LogFormat};
 
-const OPEN_FILES: u64 = 1 << 16;
+pub(super) const OPEN_FILES: u64 = 1 << 16;
 
 #[derive(clap::Args)]
 pub(super) struct Serve {

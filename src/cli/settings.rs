@@ -70,7 +70,7 @@ pub(super) struct Settings {
     #[arg(long, env = "NIGHTDESK_CATCH_UP_RATE", value_name = "BYTES")]
     #[serde(alias = "catch-up-rate")]
     catch_up_rate: Option<u64>,
-    /// Keep the fleet tip in this Redis, such as redis://:PASSWORD@host:6379
+    /// Keep the fleet tip, requests and offers in this Redis, such as redis://:PASSWORD@host:6379
     #[arg(long, env = "NIGHTDESK_REDIS", value_name = "URL", hide_env_values = true)]
     redis: Option<String>,
     /// How long a silent node holds the fleet tip back [default: 2s]
@@ -101,6 +101,26 @@ pub(super) struct Settings {
     #[arg(long, env = "NIGHTDESK_MAX_CONNECTIONS", value_name = "N")]
     #[serde(alias = "max-connections")]
     max_connections: Option<usize>,
+    /// Let clients of the socket make requests and offers with no credential
+    #[arg(long, env = "NIGHTDESK_ALLOW_ANONYMOUS", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
+    #[serde(alias = "allow-anonymous")]
+    allow_anonymous: Option<bool>,
+    /// Take JWTs on the socket, signed by the keys in this file or at this URL
+    #[arg(long, env = "NIGHTDESK_JWKS", value_name = "FILE|URL")]
+    jwks: Option<String>,
+    /// Their iss
+    #[arg(long, env = "NIGHTDESK_JWT_ISSUER", value_name = "ISSUER")]
+    #[serde(alias = "jwt-issuer")]
+    jwt_issuer: Option<String>,
+    /// Their aud
+    #[arg(long, env = "NIGHTDESK_JWT_AUDIENCE", value_name = "AUDIENCE")]
+    #[serde(alias = "jwt-audience")]
+    jwt_audience: Option<String>,
+    /// The most frames a second from one socket [default: no limit]
+    #[arg(long, env = "NIGHTDESK_SOCKET_RATE", value_name = "N")]
+    #[serde(alias = "socket-rate")]
+    socket_rate: Option<u32>,
     /// [default: text]
     #[arg(long, env = "NIGHTDESK_LOG_FORMAT", value_name = "FORMAT")]
     #[serde(alias = "log-format")]
@@ -150,6 +170,11 @@ impl Settings {
             member_networks: self.member_networks.or(lower.member_networks),
             max_connections: self.max_connections.or(lower.max_connections),
             log_format: self.log_format.or(lower.log_format),
+            allow_anonymous: self.allow_anonymous.or(lower.allow_anonymous),
+            jwks: self.jwks.or(lower.jwks),
+            jwt_issuer: self.jwt_issuer.or(lower.jwt_issuer),
+            jwt_audience: self.jwt_audience.or(lower.jwt_audience),
+            socket_rate: self.socket_rate.or(lower.socket_rate),
             log: self.log.or(lower.log),
         }
     }
@@ -190,8 +215,19 @@ impl Settings {
             _ => return Err(Failure::Usage("tls_cert and tls_key go together".into())),
         };
         config = self.max_connections.into_iter().fold(config, Config::max_connections);
-        let switches: [(_, Switch); _] =
-            [(self.plain_http, Config::plain_http), (self.learner, Config::learner)];
+        config = self.socket_rate.into_iter().fold(config, Config::socket_rate);
+        config = match (self.jwks, self.jwt_issuer, self.jwt_audience) {
+            (Some(keys), Some(issuer), Some(audience)) => config.jwt(keys, issuer, audience),
+            (None, None, None) => config,
+            _ => {
+                return Err(Failure::Usage("jwks, jwt_issuer and jwt_audience go together".into()));
+            }
+        };
+        let switches: [(_, Switch); _] = [
+            (self.plain_http, Config::plain_http),
+            (self.learner, Config::learner),
+            (self.allow_anonymous, Config::allow_anonymous),
+        ];
         for (_, switch) in switches.into_iter().filter(|(on, _)| *on == Some(true)) {
             config = switch(config);
         }

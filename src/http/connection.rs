@@ -21,7 +21,7 @@ use tower_service::Service;
 
 use super::line::Line;
 use super::problem::Problem;
-use super::{Http, Site, ingest};
+use super::{Http, Site, ingest, socket};
 use crate::model::limits;
 use crate::topics::Rejection;
 
@@ -78,11 +78,14 @@ impl Routes {
         }
     }
 
-    async fn speak(self: &Arc<Self>, stream: impl Stream, is_h2: bool, line: Arc<Line>) {
+    async fn speak(self: &Arc<Self>, mut stream: impl Stream, is_h2: bool, line: Arc<Line>) {
         if is_h2 {
-            Box::pin(self.speak_http2(stream, line)).await
-        } else {
-            Box::pin(self.speak_http1(stream, &line)).await
+            return Box::pin(self.speak_http2(stream, line)).await;
+        }
+        Box::pin(self.speak_http1(&mut stream, &line)).await;
+        let ticket = line.ticket.lock().take();
+        if let Some(ticket) = ticket {
+            Box::pin(socket::converse(&self.scope, &self.site, &mut stream, *ticket)).await;
         }
     }
 
@@ -117,7 +120,7 @@ impl Routes {
         Some(connection.await)
     }
 
-    async fn speak_http1(&self, mut stream: impl Stream, line: &Line) {
+    async fn speak_http1(&self, mut stream: &mut impl Stream, line: &Line) {
         let service =
             service_fn(|request| async { Ok::<_, Infallible>(self.answer(request, line).await) });
         let mut http = http1::Builder::new();
@@ -176,6 +179,15 @@ impl Routes {
         let response = if request.uri().path().starts_with(ingest::PREFIX) {
             // Not through the router: an event needs none of it, and pays for all.
             ingest::take(&self.site, request, line).await
+        } else if request.uri().path() == socket::PATH {
+            let _owing = line.owe();
+            match Box::pin(socket::shake_hands(&self.site, request.into_parts().0)).await {
+                Ok((response, ticket)) => {
+                    *line.ticket.lock() = Some(ticket.into());
+                    response
+                }
+                Err(problem) => problem.into_response(),
+            }
         } else {
             let (_owing, client) = (
                 request.body().is_end_stream().then(|| line.owe()),
@@ -185,7 +197,7 @@ impl Routes {
             let Ok(response) = self.api.clone().call(request).await;
             response
         };
-        line.refused.store(!response.status().is_success(), Relaxed);
+        line.refused.store(response.status().as_u16() >= 300, Relaxed);
         response
     }
 }

@@ -22,6 +22,8 @@ pub(super) struct Line {
     owed: AtomicUsize,
     /// The last answer was not a success, so its request may be unread.
     pub(super) refused: AtomicBool,
+    /// It becomes a socket once its last answer has left.
+    pub(super) ticket: Mutex<Option<Box<super::socket::Ticket>>>,
 }
 
 /// Who has made a request, seen through the proxies that are trusted.
@@ -35,7 +37,7 @@ pub(super) struct Owing<'a>(&'a Line);
 
 impl Line {
     pub(super) fn new(ip: IpAddr, is_tls: bool, proxies: &Networks) -> Self {
-        let (owed, refused) = Default::default();
+        let (owed, refused, ticket) = Default::default();
         Line {
             ip,
             address: ip.to_string(),
@@ -44,6 +46,7 @@ impl Line {
             active: Instant::now().into(),
             owed,
             refused,
+            ticket,
         }
     }
 

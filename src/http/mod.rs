@@ -8,6 +8,7 @@ mod line;
 mod metrics;
 mod problem;
 mod server;
+mod socket;
 mod states;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -19,6 +20,7 @@ use nightdesk_actors::{StartError, System};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
+pub(crate) use self::socket::Hall;
 pub(crate) use self::tls::Tls;
 use crate::model::Networks;
 use crate::nodes::Office;
@@ -54,6 +56,7 @@ struct Site {
     front: Arc<Front>,
     meters: Arc<metrics::Meters>,
     system: System,
+    hall: Arc<Hall>,
     draining: watch::Receiver<bool>,
 }
 
@@ -70,16 +73,22 @@ impl Site {
     }
 }
 
+/// The subsystems that requests go to.
+pub(crate) struct Backing {
+    pub(crate) desk: Desk,
+    pub(crate) office: Office,
+    pub(crate) keeper: Keeper,
+    pub(crate) registry: Registry,
+    pub(crate) hall: Hall,
+}
+
 pub(crate) async fn start(
     system: &System,
     listener: TcpListener,
-    desk: Desk,
-    office: Office,
-    keeper: Keeper,
-    registry: Registry,
+    Backing { desk, office, keeper, registry, hall }: Backing,
     front: Front,
 ) -> Result<(), StartError> {
-    let front = Arc::new(front);
+    let (front, hall) = (Arc::new(front), Arc::new(hall));
     let (mut listener, owner) = (Some(listener), system.clone());
     // A port cannot be bound anew, whatever policy a host's System has.
     let started = system.actor().policy(nightdesk_actors::Policy::Stop).start(move |scope| {
@@ -92,6 +101,7 @@ pub(crate) async fn start(
             front: front.clone(),
             meters: Arc::default(),
             system: owner.clone(),
+            hall: hall.clone(),
             draining,
         };
         Http { port: Box::new(server::Server::new(scope, listener.take(), site, drain)) }

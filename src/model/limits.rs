@@ -184,3 +184,29 @@ pub(crate) const ATTEMPTS: [(u32, Duration); 3] =
     [(10, Duration::from_secs(12)), (60, Duration::from_secs(1)), (100, Duration::from_secs(2))];
 pub(crate) const ATTEMPT_RECORDS: usize = 100_000;
 pub(crate) const RECIPIENTS: usize = 20;
+
+// The socket.
+pub(crate) const SOCKET_FRAME_BYTES: usize = 256 * KIB;
+/// A larger frame is not read to its end, so its connection cannot go on.
+pub(crate) const UNREAD_FRAME_BYTES: usize = 2 * MIB;
+pub(crate) const SOCKET_AUTH: Duration = Duration::from_secs(10);
+pub(crate) const SOCKET_SILENCE: Duration = Duration::from_secs(90);
+/// How long a reader may take no byte.
+pub(crate) const SOCKET_STALL: Duration = Duration::from_secs(30);
+pub(crate) const SOCKET_BACKLOG_BYTES: usize = 8 * MIB;
+/// Frames of one connection that the market has not finished with.
+pub(crate) const SOCKET_IN_FLIGHT: usize = 32;
+pub(crate) const SOCKET_CHANNELS: usize = 1024;
+pub(crate) const SOCKET_TOPICS: usize = 16;
+/// Of a subject, an id or a `ref`.
+pub(crate) const LABEL_BYTES: usize = 256;
+pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(60);
+pub(crate) const LONGEST_TTL: Duration = Duration::from_secs(86_400);
+/// An id stays its holder's for this long after its last record, for the offers that are on their way.
+pub(crate) const ID_GRACE: Duration = Duration::from_secs(2);
+pub(crate) const MARKET_BYTES: usize = 512 * MIB;
+pub(crate) const SENDER_BYTES: usize = 128 * MIB;
+/// How long a publisher waits for a peer that has not been given up on yet.
+pub(crate) const MARKET_PEER: Duration = Duration::from_millis(500);
+pub(crate) const JWKS_BYTES: usize = MIB;
+pub(crate) const JWKS_AGE: Duration = Duration::from_secs(300);

@@ -28,6 +28,7 @@ pub(crate) enum Route {
     LastEntry = 15,
     Fleet = 16,
     Reach = 17,
+    Market = 18,
 }
 
 impl Route {
@@ -35,7 +36,7 @@ impl Route {
         use Route::*;
         let all = [
             Hello, Answer, Failure, Ping, Append, Vote, PreVote, HandOver, Snapshot, Propose,
-            ReadIndex, Fetch, Petition, Offer, LastEntry, Fleet, Reach,
+            ReadIndex, Fetch, Petition, Offer, LastEntry, Fleet, Reach, Market,
         ];
         all.into_iter().find(|route| *route as u8 == number)
     }

@@ -20,6 +20,7 @@ pub struct Config {
     pub(super) chunk_bytes: u64,
     pub(super) sync: SyncPolicy,
     pub(super) facing: Facing,
+    pub(super) sockets: super::sockets::Sockets,
     pub(super) reset_admin_token: bool,
     pub(super) delivery: bool,
     pub(super) admin_token: Option<String>,
@@ -47,6 +48,7 @@ impl Config {
             chunk_bytes: limits::CHUNK_BYTES,
             sync: SyncPolicy::Always,
             facing: Facing::default(),
+            sockets: Default::default(),
             reset_admin_token: false,
             delivery: true,
             admin_token: None,
@@ -149,7 +151,7 @@ impl Config {
         self
     }
 
-    /// Keeps the fleet tip in this Redis, in place of the leader's memory. It must be the same on all nodes.
+    /// Keeps the fleet tip, requests and offers in this Redis, in place of memory. It must be the same on all nodes.
     pub fn redis(self, url: impl Into<String>) -> Self {
         Config { redis: Some(url.into()), ..self }
     }

@@ -6,6 +6,7 @@ mod facing;
 mod founding;
 mod offline;
 mod peering;
+mod sockets;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -62,6 +63,7 @@ impl Node {
         let forward_to = config.check()?;
         let way = config.peering.check(&config.entropy)?;
         let (mut front, member_networks) = config.facing.check()?;
+        let issuer = config.sockets.check().await?;
         let redis = config.redis.as_deref().map(RedisServer::at).transpose()?;
         if let Some(redis) = &redis {
             Box::pin(redis.check()).await?;
@@ -89,6 +91,8 @@ impl Node {
             Hello::new(store.node(), me.address.clone()),
         )
         .await?;
+        let exchange =
+            crate::market::start(system, store.clone(), network.clone(), redis.clone()).await?;
         nodes::follow_successor(&store, &network, peering.election_timeout).await?;
         let group =
             consensus::start(system, store.clone(), network.clone(), peering.election_timeout)
@@ -156,7 +160,19 @@ impl Node {
             crate::alerts::start(system, desk.clone()).await?;
         }
         if let Some(listener) = listener {
-            http::start(system, listener, desk.clone(), office, keeper, registry, front).await?;
+            let warden = crate::market::Warden {
+                desk: desk.clone(),
+                issuer,
+                allows_anonymous: config.sockets.anonymous,
+            };
+            let hall = http::Hall::new(exchange, warden, config.sockets.rate, front.connections);
+            http::start(
+                system,
+                listener,
+                http::Backing { desk: desk.clone(), office, keeper, registry, hall },
+                front,
+            )
+            .await?;
         }
         if system.is_stopping() {
             return Err(Error::new(ErrorKind::Failed, "the node was stopped as it started"));

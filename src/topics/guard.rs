@@ -52,7 +52,10 @@ impl Desk {
     /// From now on it finds no other topic than the one that was judged, whatever takes its name.
     pub(crate) async fn require(&mut self, need: Need<'_>) -> Result<(), Rejection> {
         let (topic, name) = match need {
-            Need::SeeTopic(topic) | Need::Topic(topic, _) | Need::PutTopic(topic) => (topic, topic),
+            Need::SeeTopic(topic)
+            | Need::Credentials(topic)
+            | Need::Topic(topic, _)
+            | Need::PutTopic(topic) => (topic, topic),
             Need::SeeSubscription(topic, name)
             | Need::OwnSubscription(topic, name)
             | Need::PutSubscription(topic, name) => (topic, name),

@@ -178,6 +178,15 @@ impl Registry {
             "scope.rights",
             "must have publish, subscribe, manage or monitor, unless there are subjects",
         )?;
+        let are_patterns = scope
+            .iter()
+            .flat_map(|it| &it.subjects)
+            .all(|it| crate::model::Pattern::parse(it).is_some());
+        Invalid::unless(
+            are_patterns,
+            "scope.subjects",
+            "each must be a subject such as hotels/paris, or end in /*",
+        )?;
         let own = desk.who(&desk.store.catalog())?.user.clone();
         let created = Timestamp::from(desk.clock.wall());
         let token = Token {

@@ -96,3 +96,22 @@ async fn no_answer_can_be_run_or_framed_as_a_page() {
         (Some("application/octet-stream"), Some("nosniff"))
     );
 }
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver"]
+async fn the_buyer_in_a_page_has_its_offer_again_after_a_reload() {
+    let ((_node, api), browser) =
+        (node_with(nightdesk::Config::in_memory().allow_anonymous()).await, Browser::new().await);
+    let (mut supplier, page) = (
+        api.socket(TOKEN).await,
+        format!("file://{}/examples/buyer.html?ws://{}/ws", env!("CARGO_MANIFEST_DIR"), api.0),
+    );
+    supplier.subscribe("request/hotels/*").await;
+    browser.call("/url", json!({ "url": page })).await.unwrap();
+    browser.click("Ask for offers").await;
+    let channel = format!("offer/{}", supplier.next().await["id"].as_str().unwrap());
+    supplier.publish(&channel, "o", "9m").await;
+    browser.sees(r#"admin offers "9m""#).await;
+    browser.call("/refresh", json!({})).await.unwrap();
+    browser.sees(r#"admin offers "9m""#).await;
+}

@@ -46,12 +46,5 @@ async fn made_up_payloads() {
 #[tokio::test]
 #[ignore = "needs GitHub's payloads from octokit/webhooks, in the folder that WEBHOOKS names"]
 async fn real_payloads() {
-    let files = std::fs::read_dir(std::env::var("WEBHOOKS").expect("WEBHOOKS is not set"))
-        .unwrap()
-        .map(Result::unwrap);
-    let payloads = BTreeMap::from_iter(
-        files.map(|it| (it.file_name().into_string().unwrap(), std::fs::read(it.path()).unwrap())),
-    );
-    assert!(!payloads.is_empty());
-    outlive_an_outage_and_a_kill(payloads).await;
+    outlive_an_outage_and_a_kill(webhooks()).await;
 }

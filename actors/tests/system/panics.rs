@@ -10,7 +10,19 @@ use crate::probe::*;
 /// A way to panic, with the state and the activity that its report names.
 type Source = (fn(&Address<Probe>), &'static str, &'static str);
 
-const SOURCES: [Source; 7] = [
+const SOURCES: [Source; 8] = [
+    (
+        |it| {
+            it.tell(with(|probe| {
+                let mut attended =
+                    probe.scope.attend(Probe::builder("attended", &Log::default())(&probe.scope));
+                attended.dispatch(Message(run(|_| panic!("boom"))));
+                assert!(attended.has_ended());
+            }));
+        },
+        "Running/Idle",
+        "Run",
+    ),
     (|it| _ = it.tell(run(|_| goto(BadEntry))), "Running/BadEntry", "Run"),
     (|it| _ = it.tell(run(|_| panic!("boom"))), "Running/Idle", "Run"),
     (|it| _ = it.tell(run(|_| Panic("boom".into()))), "Running/Idle", "Run"),

@@ -49,9 +49,10 @@ fn time(field: &str, text: Option<String>) -> Result<Option<Timestamp>, Invalid>
         .map_err(|_| Invalid::new(field, "must be an RFC 3339 time, such as 2026-01-02T03:04:05Z"))
 }
 
-fn view(event: &Event) -> Value {
+/// Unless it is `raw`, credentials are masked.
+pub(in crate::http) fn view(event: &Event, raw: bool) -> Value {
     let header = |(name, value): (&str, &[u8])| match name {
-        _ if Event::is_masked(name) => json!([name, Secret::MASK]),
+        _ if !raw && Event::is_masked(name) => json!([name, Secret::MASK]),
         _ => json!([name, value.iter().copied().map(char::from).collect::<String>()]),
     };
     json!({
@@ -110,7 +111,7 @@ pub(super) async fn list(
             json!({ "events": [], "first": page.first, "next": page.next, "skipped": skipped }),
         )
     };
-    body["events"] = events.iter().map(view).collect();
+    body["events"] = events.iter().map(|event| view(event, false)).collect();
     Ok(super::at_tip(tip, body))
 }
 
@@ -129,7 +130,7 @@ pub(super) async fn read(
     Path((topic, event)): Path<(String, String)>,
     _: Query<Read>,
 ) -> Answer {
-    Ok(Json(view(&site.desk.event(&topic, &event).await?)))
+    Ok(Json(view(&site.desk.event(&topic, &event).await?, false)))
 }
 
 /// Never with the sender's own type, so that a stored body cannot become a page.

@@ -29,6 +29,9 @@ use super::problem::Problem;
 use crate::catalog::Changed;
 use crate::model::{LogIndex, Name};
 
+pub(super) use self::events::view as event_view;
+pub(super) use self::gate::credential;
+
 type Answer<T = Json<Value>> = Result<T, Problem>;
 
 /// How often a PATCH is merged anew when another change comes between its read and its write.

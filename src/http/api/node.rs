@@ -23,6 +23,7 @@ pub(super) async fn status(Extension(site): Extension<Site>) -> Json<Value> {
         "version": env!("CARGO_PKG_VERSION"),
         "subsystems": Vec::from_iter(site.system.status().into_iter().map(subsystem)),
         "log": { "applied": applied, "chunks": chunks, "bytes": bytes },
+        "memory_bytes": resident_bytes(),
         "sync": sync,
         "damage": damage,
         "abstaining": store.is_abstaining(),
@@ -62,4 +63,11 @@ pub(super) async fn statistics(Extension(site): Extension<Site>) -> Answer {
         "dead": all.iter().map(|(.., it)| it.progress.counts.dead).sum::<u64>(),
         "worst": Vec::from_iter(all.iter().take(10).map(|(_, topic, it)| super::subscriptions::view(topic, it))),
     })))
+}
+
+/// `None` where there is no `/proc`.
+fn resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;
+    Some(kib.trim().parse::<u64>().ok()? << 10)
 }

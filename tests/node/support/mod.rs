@@ -1,5 +1,6 @@
 mod browser;
 mod process;
+mod socket;
 mod subscriber;
 mod wire;
 
@@ -98,4 +99,13 @@ impl Api {
     pub async fn stored(self) -> u64 {
         self.get("/topics/t?consistency=strong").await["next"].as_u64().unwrap()
     }
+}
+
+/// Real payloads, by the names of their files.
+pub fn webhooks() -> std::collections::BTreeMap<String, Vec<u8>> {
+    let all = files(std::env::var("WEBHOOKS").expect("WEBHOOKS is not set").as_ref());
+    assert!(!all.is_empty());
+    all.into_iter()
+        .map(|(path, bytes)| (path.file_name().unwrap().to_str().unwrap().into(), bytes))
+        .collect()
 }

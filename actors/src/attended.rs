@@ -1,0 +1,55 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use nightdesk_states::{Event, Machine, Panic, Subsystem};
+
+use crate::scope::Resources;
+
+/// A machine with no mailbox, which one of an actor's tasks drives itself. It suits a connection's
+/// protocol, where a child actor would cost two more tasks and a hop each way. Made by
+/// [`Scope::attend`](crate::Scope::attend).
+///
+/// A panic in it counts as the actor's, and ends the machine.
+pub struct Attended<S: Subsystem> {
+    machine: Machine<S>,
+    resources: Arc<Resources>,
+    failed: bool,
+}
+
+impl<S: Subsystem> Attended<S> {
+    pub(crate) fn start(subsystem: S, resources: Arc<Resources>) -> Self {
+        let machine = Machine::new(subsystem, resources.cell.system.clock());
+        let mut attended = Attended { machine, resources, failed: false };
+        attended.run(Machine::start);
+        attended
+    }
+
+    /// Handles an event, unless the machine has ended.
+    pub fn dispatch(&mut self, event: Event<S::Message>) {
+        self.run(|machine| machine.dispatch(event));
+    }
+
+    /// When [`fire_due`](Self::fire_due) is to be called, on [`Scope::clock`](crate::Scope::clock).
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.machine.next_deadline()
+    }
+
+    /// Fires the earliest timeout or timer, if it is due.
+    pub fn fire_due(&mut self) {
+        self.run(|machine| machine.fire_due().map(drop));
+    }
+
+    /// Whether it has stopped or panicked.
+    pub fn has_ended(&self) -> bool {
+        self.failed || self.machine.is_stopped()
+    }
+
+    fn run(&mut self, step: impl FnOnce(&mut Machine<S>) -> Result<(), Panic>) {
+        if !self.failed
+            && let Err(panic) = step(&mut self.machine)
+        {
+            self.failed = true;
+            self.resources.report(panic, true);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! `bench`. Every trial stops by itself.
+
+mod market;
+mod topics;
+
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::{Value, json};
+
+use super::client::Client;
+use super::{Failure, Result, output};
+
+const LONGEST: Duration = Duration::from_secs(3600);
+
+#[derive(clap::Subcommand)]
+pub(super) enum Trial {
+    /// Send events, each sender waiting for its answer
+    Ingest(topics::Load),
+    /// The same, with a subscriber in this process
+    Delivery(topics::Delivery),
+    /// Send events, and then read pages of them at random
+    #[command(visible_alias = "reads")]
+    Read(topics::Load),
+    /// Requests and offers on the socket: ATT, BCP, SCP, TPS and MEM
+    Market(market::Market),
+}
+
+impl Trial {
+    pub(super) async fn run(self, client: Client) -> Result {
+        rlimit::increase_nofile_limit(super::serve::OPEN_FILES)?;
+        let report = match self {
+            Trial::Ingest(load) => load.run(&client, topics::Then::Nothing).await,
+            Trial::Read(load) => load.run(&client, topics::Then::Read).await,
+            Trial::Delivery(it) => it.load.run(&client, topics::Then::Deliver(it.listen)).await,
+            Trial::Market(market) => market.run(&client).await,
+        };
+        output::record(&report?, client.json)
+    }
+}
+
+fn duration(text: &str) -> std::result::Result<Duration, &'static str> {
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|it| !it.is_zero() && *it <= LONGEST)
+        .ok_or("must be a duration such as 10s, of at most 1h")
+}
+
+/// It shows on a terminal only, and goes by the clock.
+fn progress(what: String, length: Duration) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {elapsed}")
+        .unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = ProgressBar::new(length.as_millis() as u64)
+        .with_style(style)
+        .with_message(what)
+        .with_finish(ProgressFinish::AndClear);
+    let weak = bar.downgrade();
+    tokio::spawn(async move {
+        while weak.upgrade().map(|bar| bar.set_position(bar.elapsed().as_millis() as u64)).is_some()
+        {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    });
+    bar
+}
+
+/// In microseconds.
+struct Waits(Histogram<u64>);
+
+impl Default for Waits {
+    fn default() -> Self {
+        Waits(Histogram::new(3).expect("three digits are within its range"))
+    }
+}
+
+impl Waits {
+    fn add(&mut self, wait: Duration) {
+        let _ = self.0.record(wait.as_micros() as u64);
+    }
+
+    fn mean_ms(&self) -> f64 {
+        self.0.mean().round() / 1000.0
+    }
+
+    fn percentile_ms(&self, percentile: f64) -> f64 {
+        self.0.value_at_percentile(percentile) as f64 / 1000.0
+    }
+
+    fn percentiles(&self) -> Value {
+        json!({ "p50": self.percentile_ms(50.0), "p90": self.percentile_ms(90.0), "p99": self.percentile_ms(99.0), "max": self.percentile_ms(100.0) })
+    }
+}
+
+async fn all<T: 'static>(mut tasks: tokio::task::JoinSet<Result<T>>) -> Result<Vec<T>> {
+    let mut results = Vec::new();
+    while let Some(result) = tasks.join_next().await {
+        results.push(result.map_err(|error| Failure::Panic(error.to_string()))??);
+    }
+    Ok(results)
+}

@@ -1,0 +1,96 @@
+//! A client of `/ws`.
+
+use futures_util::{SinkExt, StreamExt};
+use http::Method;
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::handshake::client::generate_key;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+
+use super::client::Client;
+use super::{Failure, Result};
+
+/// A node pings three times as often.
+const SILENCE: std::time::Duration = std::time::Duration::from_secs(90);
+
+pub(super) struct Socket(WebSocketStream<TokioIo<Upgraded>>);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Frame {
+    op: String,
+    code: String,
+    detail: String,
+    pub(super) channel: String,
+    pub(super) id: String,
+    pub(super) data: Option<Box<RawValue>>,
+}
+
+fn lost(why: impl std::fmt::Display) -> Failure {
+    Failure::Away(format!("the socket has ended: {why}"))
+}
+
+impl Socket {
+    pub(super) async fn open(client: &Client) -> Result<Self> {
+        let request = client
+            .request(Method::GET, "/ws")
+            .header("connection", "Upgrade")
+            .header("upgrade", "websocket")
+            .header("sec-websocket-version", 13)
+            .header("sec-websocket-key", generate_key());
+        let request = client.token.iter().fold(request, |request, token| {
+            request.header("authorization", format!("Bearer {token}"))
+        });
+        let stream = hyper::upgrade::on(client.open(request, Default::default()).await?)
+            .await
+            .map_err(lost)?;
+        let config = WebSocketConfig::default()
+            .read_buffer_size(4096)
+            .max_message_size(None)
+            .max_frame_size(None);
+        let mut socket = Socket(
+            WebSocketStream::from_raw_socket(TokioIo::new(stream), Role::Client, Some(config))
+                .await,
+        );
+        if client.token.is_none() {
+            socket.send(r#"{"op":"auth"}"#.into()).await?;
+        }
+        socket.next().await.map(|_| socket)
+    }
+
+    pub(super) async fn send(&mut self, frame: String) -> Result {
+        self.0.send(Message::text(frame)).await.map_err(lost)
+    }
+
+    /// It returns with the `ok`.
+    pub(super) async fn subscribe(&mut self, mut frame: serde_json::Value) -> Result {
+        (frame["op"], frame["ref"]) = ("subscribe".into(), 0.into());
+        self.send(frame.to_string()).await?;
+        self.next().await.map(drop)
+    }
+
+    /// An error frame is an error.
+    pub(super) async fn next(&mut self) -> Result<Frame> {
+        loop {
+            let frame: Frame = match tokio::time::timeout(SILENCE, self.0.next())
+                .await
+                .map_err(lost)?
+                .ok_or_else(|| lost("it was closed"))?
+                .map_err(lost)?
+            {
+                Message::Text(text) => serde_json::from_str(&text).map_err(lost)?,
+                Message::Close(Some(frame)) => return Err(lost(frame.reason.escape_debug())),
+                _ => continue,
+            };
+            return match (&*frame.op, &*frame.code) {
+                ("error", "unavailable") => Err(Failure::Away(frame.detail)),
+                ("error", _) => Err(Failure::Other(frame.detail)),
+                _ => Ok(frame),
+            };
+        }
+    }
+}

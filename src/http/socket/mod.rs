@@ -1,0 +1,270 @@
+//! `/ws`: the handshake, and then the task that carries one connection's frames.
+
+mod following;
+mod outbox;
+mod venue;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::response::Response;
+use futures_util::{SinkExt, StreamExt};
+use http::StatusCode;
+use nightdesk_actors::{Attended, Scope};
+use nightdesk_states::Event;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::error::ProtocolError::ResetWithoutClosingHandshake;
+use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
+use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::{Error, Message};
+
+use self::outbox::Outbox;
+use self::venue::{Chores, Done, Seat};
+use super::connection::Stream;
+use super::problem::Problem;
+use super::{Http, Site};
+use crate::market::client::{Client, Receipt, Step, parse};
+use crate::market::{Admission, Code, Exchange, Fault, Outgoing, Pass, Standing, Warden};
+use crate::model::{Secret, limits};
+use crate::topics::Rejection;
+
+pub(super) const PATH: &str = "/ws";
+/// Small, since each idle connection has one.
+const BUFFER_BYTES: usize = 2048;
+/// How much is written before the connection is read again.
+const BURST_BYTES: usize = 64 << 10;
+
+/// What all sockets share.
+pub(crate) struct Hall {
+    exchange: Exchange,
+    warden: Warden,
+    rate: Option<u32>,
+    seats: Arc<Semaphore>,
+    numbers: AtomicU64,
+}
+
+impl Hall {
+    /// Sockets are never idle, so they may not take all of `connections` from senders.
+    pub(crate) fn new(
+        exchange: Exchange,
+        warden: Warden,
+        rate: Option<u32>,
+        connections: usize,
+    ) -> Self {
+        Hall {
+            exchange,
+            warden,
+            rate,
+            seats: Semaphore::new(connections - connections / 8).into(),
+            numbers: 0.into(),
+        }
+    }
+}
+
+/// A handshake that has been answered.
+pub(super) struct Ticket {
+    admission: Option<Admission>,
+    _seat: OwnedSemaphorePermit,
+}
+
+pub(super) async fn shake_hands(
+    site: &Site,
+    head: http::request::Parts,
+) -> Result<(Response, Ticket), Problem> {
+    let token = super::api::credential(&head).map(|it| Secret(String::from_utf8_lossy(it).into()));
+    let is_meant = head.headers.contains_key(http::header::AUTHORIZATION);
+    let response = create_response_with_body(&http::Request::from_parts(head, ()), Body::empty)
+        .map_err(|error| {
+            Problem::new(
+                StatusCode::BAD_REQUEST,
+                format!("this is a WebSocket, over HTTP/1.1: {error}"),
+            )
+        })?;
+    let _seat = site.hall.seats.clone().try_acquire_owned().map_err(|_| Rejection::Overloaded)?;
+    let admission = match token {
+        None => None,
+        token => match site.hall.warden.admit(token).await {
+            Ok(admission) => Some(admission),
+            // A browser sends an old cookie unasked, and its page may have a token.
+            Err(_) if !is_meant => None,
+            Err(Fault { code: Code::Unauthorized, detail, .. }) => {
+                return Err(Problem::new(StatusCode::UNAUTHORIZED, detail));
+            }
+            Err(fault) => return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, fault.detail)),
+        },
+    };
+    Ok((response, Ticket { admission, _seat }))
+}
+
+struct Socket<'a, S> {
+    site: &'a Site,
+    wire: WebSocketStream<&'a mut S>,
+    machine: Attended<Client>,
+    outbox: Arc<Outbox>,
+    pass: Option<Pass>,
+}
+
+pub(super) async fn converse(
+    scope: &Scope<Http>,
+    site: &Site,
+    stream: &mut impl Stream,
+    Ticket { admission, _seat }: Ticket,
+) {
+    let most = Some(limits::UNREAD_FRAME_BYTES);
+    let config = WebSocketConfig::default()
+        .read_buffer_size(BUFFER_BYTES)
+        .write_buffer_size(BURST_BYTES / 4)
+        .max_message_size(most)
+        .max_frame_size(most);
+    let (hall, outbox, chores) = (&site.hall, Arc::new(Outbox::default()), Chores::default());
+    let pass = admission.as_ref().map(|it| it.pass.clone());
+    let venue = Box::new(Seat { hall: hall.clone(), chores: chores.clone() });
+    let machine = scope.attend(Client {
+        number: hall.numbers.fetch_add(1, Relaxed),
+        line: outbox.clone(),
+        venue,
+        rate: hall.rate,
+        admission,
+    });
+    let mut socket = Socket {
+        site,
+        wire: WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await,
+        machine,
+        outbox,
+        pass,
+    };
+    socket.carry(&chores).await;
+    socket.machine.dispatch(Event::Stop);
+    socket.outbox.discard();
+    // Closing with bytes unread would reset the connection, and take the reason with it.
+    let stream = socket.wire.into_inner();
+    let linger = async {
+        tokio::io::AsyncWriteExt::shutdown(stream).await?;
+        tokio::io::copy(stream, &mut tokio::io::sink()).await
+    };
+    tokio::select! {
+        _ = Box::pin(timeout(limits::LINGER, linger)) => {}
+        () = site.until_draining() => {}
+    }
+}
+
+impl<S: Stream> Socket<'_, S> {
+    fn tell(&mut self, step: Step) {
+        self.machine.dispatch(Event::Message(step));
+    }
+
+    async fn carry(&mut self, chores: &Chores) -> Option<()> {
+        let (site, outbox, places) =
+            (self.site, self.outbox.clone(), Arc::new(Semaphore::new(limits::SOCKET_IN_FLIGHT)));
+        let (mut draining, mut alarm, mut set_for) =
+            (pin!(site.until_draining()), pin!(sleep(Duration::ZERO)), None);
+        while !self.machine.has_ended() {
+            if !outbox.is_empty() {
+                Box::pin(self.write()).await?;
+            }
+            if let Some(due) =
+                self.machine.next_deadline().filter(|due| set_for.replace(*due) != Some(*due))
+            {
+                alarm.as_mut().reset(Instant::now() + due.saturating_sub(site.desk.clock.now()));
+            }
+            let frame =
+                async { (places.clone().acquire_owned().await.ok(), self.wire.next().await) };
+            tokio::select! {
+                (room, frame) = frame, if !chores.is_admitting() => self.hear(frame?, room).await?,
+                () = outbox.filled() => {}
+                // The next page of a topic is read when the last has left.
+                done = chores.next(), if outbox.is_empty() => match done {
+                    Done::Admitted(admitted) => {
+                        self.pass = admitted.as_ref().ok().map(|it| it.pass.clone());
+                        self.tell(Step::Admitted(admitted));
+                    }
+                    Done::Unfollowed(topic, fault, reference) => self.tell(Step::Unfollowed(topic, fault, Receipt { reference, room: None })),
+                    Done::Frames(frames) => outbox.send_paced(frames),
+                },
+                () = &mut alarm => {
+                    set_for = None;
+                    self.machine.fire_due();
+                }
+                () = &mut draining => {
+                    self.machine.dispatch(Event::Stop);
+                    return timeout(limits::GRACE, Box::pin(self.write())).await.ok()?;
+                }
+            }
+        }
+        None
+    }
+
+    async fn hear(
+        &mut self,
+        frame: Result<Message, Error>,
+        room: Option<OwnedSemaphorePermit>,
+    ) -> Option<()> {
+        let step = match frame {
+            Ok(Message::Text(text)) => {
+                let (reference, command) = parse(&text);
+                Step::Frame(command, Receipt { reference, room })
+            }
+            Ok(Message::Binary(_)) => Step::Frame(
+                Err(Fault::of(Code::Malformed, "frames are JSON, as text")),
+                Receipt::default(),
+            ),
+            // Its answer is sent by the next read. The flush keeps unread ones from piling up.
+            Ok(Message::Ping(_) | Message::Close(_)) => {
+                timeout(limits::SOCKET_STALL, self.wire.flush()).await.ok()?.ok()?;
+                Step::Pong
+            }
+            Ok(_) => Step::Pong,
+            Err(Error::Capacity(_)) => Step::Unreadable(Fault::too_large()),
+            Err(
+                Error::Io(_)
+                | Error::ConnectionClosed
+                | Error::AlreadyClosed
+                | Error::Protocol(ResetWithoutClosingHandshake),
+            ) => return None,
+            Err(error) => Step::Unreadable(Fault::new(Code::Malformed, error)),
+        };
+        self.tell(step);
+        Some(())
+    }
+
+    /// `None` once the connection is over.
+    async fn write(&mut self) -> Option<()> {
+        if self.outbox.has_overflowed() {
+            self.tell(Step::Overflowed);
+        } else if self
+            .pass
+            .as_ref()
+            .is_some_and(|it| self.site.hall.warden.standing(it) == Standing::Ended)
+        {
+            // Nothing goes to a credential that has ended. Any step makes the machine see that.
+            self.outbox.discard();
+            self.tell(Step::Pong);
+        }
+        let (now, mut bytes, mut is_open) = (self.site.desk.clock.wall().into(), 0, true);
+        while let Some(frame) = (bytes < BURST_BYTES).then(|| self.outbox.take()).flatten() {
+            let message = match frame {
+                Outgoing::Text(text) => Message::text(text),
+                Outgoing::Record(record, cached) => match record.frame(cached, now) {
+                    Some(text) => Message::text(text),
+                    None => continue,
+                },
+                Outgoing::Cached(_) => continue,
+                Outgoing::Ping => Message::Ping(Default::default()),
+                Outgoing::Close(code, reason) => {
+                    is_open = false;
+                    Message::Close(Some(CloseFrame { code: code.into(), reason: reason.into() }))
+                }
+            };
+            bytes += message.len();
+            timeout(limits::SOCKET_STALL, self.wire.feed(message)).await.ok()?.ok()?;
+        }
+        let patience = limits::SOCKET_STALL + Duration::from_secs((bytes / BURST_BYTES) as u64);
+        timeout(patience, self.wire.flush()).await.ok()?.ok().filter(|()| is_open)
+    }
+}

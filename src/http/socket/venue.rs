@@ -1,0 +1,101 @@
+//! The protocol's partner. What it has to wait for runs in the connection's own task.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use futures_util::StreamExt;
+use futures_util::stream::{BoxStream, once};
+use parking_lot::Mutex;
+
+use super::Hall;
+use crate::market::client::Venue;
+use crate::market::{Admission, Asker, Fault, Order, Outgoing, Pass, Reference, Standing};
+use crate::model::{Name, Offset, Secret};
+
+pub(super) enum Done {
+    Admitted(Result<Admission, Fault>),
+    Frames(Vec<Outgoing>),
+    Unfollowed(Name, Fault, Reference),
+}
+
+/// Each has its topic, but for an admission.
+type Chore = (Option<Name>, BoxStream<'static, Done>);
+
+#[derive(Clone, Default)]
+pub(super) struct Chores(Arc<Mutex<VecDeque<Chore>>>);
+
+impl Chores {
+    pub(super) fn is_admitting(&self) -> bool {
+        self.0.lock().iter().any(|(topic, _)| topic.is_none())
+    }
+
+    /// They take turns.
+    pub(super) async fn next(&self) -> Done {
+        poll_fn(|cx| {
+            let mut all = self.0.lock();
+            for _ in 0..all.len() {
+                let Some(mut chore) = all.pop_front() else { break };
+                match chore.1.poll_next_unpin(cx) {
+                    Poll::Ready(Some(done)) => {
+                        all.extend(matches!(done, Done::Frames(_)).then_some(chore));
+                        return Poll::Ready(done);
+                    }
+                    Poll::Ready(None) => {}
+                    Poll::Pending => all.push_back(chore),
+                }
+            }
+            Poll::Pending
+        })
+        .await
+    }
+}
+
+pub(super) struct Seat {
+    pub(super) hall: Arc<Hall>,
+    pub(super) chores: Chores,
+}
+
+impl Venue for Seat {
+    fn admit(&self, token: Option<Secret>) {
+        let hall = self.hall.clone();
+        self.chores.0.lock().push_back((
+            None,
+            once(async move { Done::Admitted(hall.warden.admit(token).await) }).boxed(),
+        ));
+    }
+
+    fn standing(&self, pass: &Pass) -> Standing {
+        self.hall.warden.standing(pass)
+    }
+
+    fn order(&self, asker: Asker, order: Order) {
+        self.hall.exchange.order(asker, order);
+    }
+
+    fn leave(&self, member: u64) {
+        self.hall.exchange.leave(member);
+    }
+
+    fn follow(
+        &self,
+        pass: &Pass,
+        topic: Name,
+        from: Option<Offset>,
+        raw: bool,
+        reference: Reference,
+    ) {
+        self.unfollow(&topic);
+        let mut desk = self.hall.warden.desk.clone();
+        desk.by = pass.caller.unwrap_or(crate::model::Caller::ANONYMOUS);
+        self.chores.0.lock().push_back((
+            Some(topic.clone()),
+            super::following::follow(desk, topic, from, raw, reference),
+        ));
+    }
+
+    fn unfollow(&self, topic: &Name) {
+        self.chores.0.lock().retain(|(it, _)| it.as_ref() != Some(topic));
+    }
+}

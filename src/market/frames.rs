@@ -1,0 +1,258 @@
+//! What a client says and is told, as JSON. docs/market.md describes it.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::record::{Draft, Record, Side};
+use super::{Channel, Order};
+use crate::model::subject::{Pattern, is_label, is_subject};
+use crate::model::{Name, Offset, Period, Secret, Timestamp, limits};
+
+/// Any JSON, given back as it came.
+pub(crate) type Reference = Option<Box<RawValue>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Code {
+    Malformed,
+    UnknownOp,
+    UnknownChannel,
+    Unauthorized,
+    Forbidden,
+    NotFound,
+    Conflict,
+    Limit,
+    Unavailable,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Fault {
+    pub(crate) code: Code,
+    pub(crate) detail: Cow<'static, str>,
+    /// The subscription that it ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) channel: Option<String>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Command {
+    Auth(Option<Secret>),
+    Market(Order),
+    /// With no offset, from the next event.
+    Follow {
+        topic: Name,
+        from: Option<Offset>,
+        raw: bool,
+    },
+    Unfollow(Name),
+}
+
+#[derive(Debug)]
+pub(crate) enum Outgoing {
+    Text(String),
+    /// With whether it is old.
+    Record(Arc<Record>, bool),
+    /// Weak, so that a slow reader keeps nothing from expiring.
+    Cached(VecDeque<Weak<Record>>),
+    Ping,
+    Close(u16, &'static str),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object")]
+struct Incoming<'a> {
+    #[serde(borrow)]
+    op: Cow<'a, str>,
+    r#ref: Reference,
+    #[serde(borrow, default)]
+    channel: Cow<'a, str>,
+    #[serde(borrow, default)]
+    id: Cow<'a, str>,
+    ttl: Option<Period>,
+    data: Option<Box<RawValue>>,
+    to: Option<String>,
+    token: Option<Secret>,
+    from: Option<Offset>,
+    #[serde(default)]
+    raw: bool,
+}
+
+impl Fault {
+    pub(crate) const fn of(code: Code, detail: &'static str) -> Self {
+        Fault { code, detail: Cow::Borrowed(detail), channel: None }
+    }
+
+    pub(crate) fn new(code: Code, detail: impl ToString) -> Self {
+        Fault { code, detail: detail.to_string().chars().take(500).collect(), channel: None }
+    }
+
+    pub(crate) fn too_large() -> Self {
+        Fault::new(Code::Limit, format!("a frame has at most {} bytes", limits::SOCKET_FRAME_BYTES))
+    }
+}
+
+/// A frame that is wrong keeps its `ref`, if that can be made out.
+pub(crate) fn parse(text: &str) -> (Reference, Result<Command, Fault>) {
+    #[derive(Deserialize)]
+    struct OnlyRef {
+        r#ref: Reference,
+    }
+
+    let parsed = match text.len() {
+        ..=limits::SOCKET_FRAME_BYTES => serde_json::from_str::<Incoming>(text)
+            .map_err(|error| Fault::new(Code::Malformed, error)),
+        _ => Err(Fault::too_large()),
+    };
+    let (reference, command) = match parsed {
+        Ok(mut frame) => (frame.r#ref.take(), frame.command()),
+        Err(fault) => {
+            (serde_json::from_str::<OnlyRef>(text).ok().and_then(|it| it.r#ref), Err(fault))
+        }
+    };
+    match reference {
+        Some(it) if it.get().len() > limits::LABEL_BYTES => (
+            None,
+            Err(Fault::new(
+                Code::Limit,
+                format!("a ref has at most {} bytes", limits::LABEL_BYTES),
+            )),
+        ),
+        reference => (reference, command),
+    }
+}
+
+impl Incoming<'_> {
+    fn command(self) -> Result<Command, Fault> {
+        const UNKNOWN: Fault = Fault::of(
+            Code::UnknownChannel,
+            "a channel is request/SUBJECT, offer/ID or topic/NAME; only a subscription to requests may end in /*, and a topic takes its events at /in/",
+        );
+        let (kind, rest) = self.channel.split_once('/').unwrap_or_default();
+        let channel = || match kind {
+            "request" => Pattern::parse(rest).map(Channel::Requests).ok_or(UNKNOWN),
+            "offer" if is_label(rest) => Ok(Channel::Offers(rest.into())),
+            _ => Err(UNKNOWN),
+        };
+        let (request, side) = match (&*self.op, kind) {
+            ("auth", _) => return Ok(Command::Auth(self.token)),
+            ("subscribe", "topic") => {
+                return Ok(Command::Follow {
+                    topic: rest.parse().map_err(|_| UNKNOWN)?,
+                    from: self.from,
+                    raw: self.raw,
+                });
+            }
+            ("unsubscribe", "topic") => {
+                return rest.parse().map(Command::Unfollow).map_err(|_| UNKNOWN);
+            }
+            ("subscribe", _) => return channel().map(Order::Subscribe).map(Command::Market),
+            ("unsubscribe", _) => return channel().map(Order::Unsubscribe).map(Command::Market),
+            ("publish", "request") if is_subject(rest) => {
+                (&*self.id, Side::Request { subject: rest.into() })
+            }
+            ("publish", "offer") if is_label(rest) => {
+                (rest, Side::Offer { id: (*self.id).into(), to: self.to })
+            }
+            ("publish", _) => return Err(UNKNOWN),
+            _ => {
+                return Err(Fault::of(
+                    Code::UnknownOp,
+                    "an op is auth, subscribe, unsubscribe or publish",
+                ));
+            }
+        };
+        if !is_label(&self.id) {
+            return Err(Fault::new(
+                Code::Malformed,
+                format!(
+                    "an id has 1 to {} bytes, with no * and no control character",
+                    limits::LABEL_BYTES
+                ),
+            ));
+        }
+        let ttl = self.ttl.map_or(limits::DEFAULT_TTL, |it| it.length());
+        if ttl.as_millis() == 0 || ttl > limits::LONGEST_TTL {
+            return Err(Fault::new(
+                Code::Limit,
+                format!("a ttl is 1ms to {}", Period::from(limits::LONGEST_TTL)),
+            ));
+        }
+        let data = self.data.unwrap_or_else(|| RawValue::NULL.to_owned());
+        Ok(Command::Market(Order::Publish(Draft { request: request.into(), side, ttl, data })))
+    }
+}
+
+/// A frame of the op `message`.
+#[derive(Serialize)]
+pub(crate) struct Delivered<'a, D> {
+    pub(crate) channel: std::fmt::Arguments<'a>,
+    pub(crate) id: &'a str,
+    pub(crate) sender: Option<&'a str>,
+    pub(crate) expires_at: Option<std::fmt::Arguments<'a>>,
+    pub(crate) cached: bool,
+    pub(crate) data: D,
+}
+
+pub(crate) fn frame(op: &str, rest: impl Serialize) -> String {
+    #[derive(Serialize)]
+    struct Frame<'a, T> {
+        op: &'a str,
+        #[serde(flatten)]
+        rest: T,
+    }
+    serde_json::to_string(&Frame { op, rest }).expect("our own frames have only text for keys")
+}
+
+impl Record {
+    /// `None` once it has expired.
+    pub(crate) fn frame(&self, cached: bool, now: Timestamp) -> Option<String> {
+        let (kind, rest, id) = match &self.offer {
+            Some(id) => ("offer", &self.request, &**id),
+            None => ("request", &self.subject, &*self.request),
+        };
+        let (sender, data) = (Some(self.sender.name()), &self.data);
+        self.is_live(now).then(|| {
+            frame(
+                "message",
+                Delivered {
+                    channel: format_args!("{kind}/{rest}"),
+                    id,
+                    sender,
+                    expires_at: Some(format_args!("{}", self.expires)),
+                    cached,
+                    data,
+                },
+            )
+        })
+    }
+}
+
+impl Outgoing {
+    /// What has no `ref` and has gone well needs none.
+    pub(crate) fn answer(reference: Reference, result: Result<(), Fault>) -> Option<Self> {
+        #[derive(Serialize)]
+        struct Answer {
+            #[serde(skip_serializing_if = "Option::is_none")]
+            r#ref: Reference,
+            #[serde(flatten)]
+            fault: Option<Fault>,
+        }
+        let op = if result.is_ok() { reference.as_ref().map(|_| "ok")? } else { "error" };
+        Some(Outgoing::Text(frame(op, Answer { r#ref: reference, fault: result.err() })))
+    }
+
+    /// About the memory that it holds while it waits.
+    pub(crate) fn size(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Outgoing::Text(text) => text.len(),
+                Outgoing::Record(record, _) => record.size(),
+                Outgoing::Cached(all) => all.capacity() * size_of::<usize>(),
+                Outgoing::Ping | Outgoing::Close(..) => 0,
+            }
+    }
+}

@@ -1,0 +1,160 @@
+//! Who is at the other end of a socket, and for how long.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::jwt::Issuer;
+use super::record::Record;
+use super::{Code, Fault};
+use crate::model::subject::Pattern;
+use crate::model::{Caller, Secret, Timestamp, TokenHash, digest};
+use crate::topics::{Desk, Rejection};
+
+const ANONYMOUS: &str = "0 anonymous:";
+
+/// A number, a space and a name. The number sets a user apart from an earlier one of that name.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Identity(Arc<str>);
+
+#[derive(Clone)]
+pub(crate) struct Pass {
+    pub(crate) identity: Identity,
+    /// All, unless given.
+    pub(super) subjects: Option<Vec<Pattern>>,
+    /// If it is a session or a token of ours.
+    pub(crate) caller: Option<Caller>,
+    pub(super) expires: Option<Timestamp>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Admission {
+    pub(crate) pass: Pass,
+    /// For an anonymous client to come back with.
+    pub(super) token: Option<Secret>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Standing {
+    Good,
+    /// This node may have missed a revocation.
+    Unsure,
+    Ended,
+}
+
+pub(crate) struct Warden {
+    pub(crate) desk: Desk,
+    pub(crate) issuer: Option<Issuer>,
+    pub(crate) allows_anonymous: bool,
+}
+
+impl Identity {
+    pub(super) fn new(number: u64, name: impl fmt::Display) -> Self {
+        Identity(format!("{number} {name}").into())
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.0.split_once(' ').unwrap_or_default().1
+    }
+
+    pub(super) fn as_key(&self) -> &str {
+        &self.0
+    }
+
+    /// Whose room its records take. Anonymous identities cost nothing, so they share one.
+    pub(super) fn account(&self) -> Arc<str> {
+        if self.0.starts_with(ANONYMOUS) { Arc::default() } else { self.0.clone() }
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl fmt::Debug for Pass {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.identity.name())
+    }
+}
+
+impl Pass {
+    pub(super) fn new(identity: Identity, subjects: Option<&[String]>) -> Self {
+        let subjects = subjects.map(|all| all.iter().filter_map(|it| Pattern::parse(it)).collect());
+        Pass { identity, subjects, caller: None, expires: None }
+    }
+
+    pub(super) fn may_use(&self, subject: &str) -> bool {
+        self.subjects.as_ref().is_none_or(|all| all.iter().any(|it| it.matches(subject)))
+    }
+
+    /// A wider pattern gives the part that it may use.
+    pub(super) fn may_watch(&self, pattern: &Pattern) -> bool {
+        self.subjects.as_ref().is_none_or(|all| all.iter().any(|it| it.overlaps(pattern)))
+    }
+
+    pub(super) fn may_have(&self, record: &Record) -> bool {
+        self.may_use(&record.subject) && (record.offer.is_none() || record.buyer == self.identity)
+    }
+}
+
+impl From<Rejection> for Fault {
+    fn from(rejection: Rejection) -> Self {
+        let code = match rejection {
+            Rejection::Unauthorized => {
+                return Fault::of(Code::Unauthorized, "this needs a valid session, token or JWT");
+            }
+            Rejection::Forbidden => Code::Forbidden,
+            Rejection::NoTopic(_) => Code::NotFound,
+            _ => Code::Unavailable,
+        };
+        Fault::new(code, rejection)
+    }
+}
+
+impl Warden {
+    pub(crate) async fn admit(&self, token: Option<Secret>) -> Result<Admission, Fault> {
+        let token = token.unwrap_or_else(|| Secret(TokenHash::mint("nda", &self.desk.entropy).0));
+        let is_ours = self.desk.store.catalog().caller(token.0.as_bytes()).is_some();
+        let pass = match &self.issuer {
+            Some(issuer) if !is_ours && token.0.split('.').count() == 3 => {
+                issuer.verify(&token.0).await?
+            }
+            // Its identity follows from it, so no node needs to remember it.
+            _ if !is_ours && self.allows_anonymous && token.0.starts_with("nda_") => {
+                let identity = Identity(
+                    format!("{ANONYMOUS}{}", hex::encode(digest::<16>(&[token.0.as_bytes()])))
+                        .into(),
+                );
+                return Ok(Admission { pass: Pass::new(identity, None), token: Some(token) });
+            }
+            _ => {
+                let desk = self.desk.acting_for(token.0.as_bytes(), false).await?;
+                let catalog = desk.store.catalog();
+                let who = desk.who(&catalog)?;
+                let identity =
+                    Identity::new(catalog.users().get(who.user).map_or(0, |it| it.id.0), who.user);
+                Pass {
+                    caller: Some(who.caller),
+                    ..Pass::new(identity, who.scope.map(|it| &*it.subjects))
+                }
+            }
+        };
+        Ok(Admission { pass, token: None })
+    }
+
+    pub(crate) fn standing(&self, pass: &Pass) -> Standing {
+        let now = self.desk.clock.wall().into();
+        match pass.caller {
+            _ if pass.expires.is_some_and(|end| end <= now) => Standing::Ended,
+            Some(caller) if self.desk.store.catalog().principal(caller, now).is_none() => {
+                Standing::Ended
+            }
+            Some(_) if !self.desk.group.is_current() => Standing::Unsure,
+            _ => Standing::Good,
+        }
+    }
+}

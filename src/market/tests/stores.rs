@@ -1,0 +1,110 @@
+//! One suite for both stores.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures_util::FutureExt;
+use nightdesk_actors::System;
+use serde_json::value::RawValue;
+
+use crate::market::identity::Identity;
+use crate::market::in_memory::InMemory;
+use crate::market::in_redis::InRedis;
+use crate::market::record::Record;
+use crate::market::store::{Put, Store};
+use crate::model::{ClusterId, Timestamp};
+use crate::redis_server::RedisServer;
+use crate::redis_server::process::Redis;
+
+/// `lasts` is how long it holds its id.
+fn record(
+    request: &str,
+    supplier: Option<&str>,
+    buyer: &str,
+    version: u64,
+    lasts: Duration,
+) -> Arc<Record> {
+    Arc::new(Record {
+        request: request.into(),
+        offer: supplier.map(|_| "o".into()),
+        subject: "a".into(),
+        buyer: Identity::new(1, buyer),
+        sender: Identity::new(1, supplier.unwrap_or(buyer)),
+        version,
+        expires: Timestamp::from(SystemTime::now() + lasts - crate::model::limits::ID_GRACE),
+        data: RawValue::from_string("[ 1.0 ]".into()).unwrap(),
+    })
+}
+
+const LONG: Duration = Duration::from_secs(600);
+
+/// It leaves three records under `r`, and one under `r2`.
+async fn suite(store: Arc<dyn Store>) {
+    let put = async |record| store.clone().put(record).await.unwrap();
+    let versions = async |id: &str| {
+        let mut all =
+            Vec::from_iter(store.clone().get(id.into()).await.unwrap().iter().map(|it| it.version));
+        all.sort();
+        all
+    };
+    for (request, supplier, version) in [
+        ("r", None, 1),
+        ("r", Some("x"), 2),
+        ("r", Some("y"), 3),
+        ("r", Some("x"), 5),
+        ("r", Some("x"), 4),
+        ("r2", None, 6),
+    ] {
+        assert_eq!(put(record(request, supplier, "buyer", version, LONG)).await, Put::Stored);
+    }
+    assert_eq!(put(record("r", None, "rival", 7, LONG)).await, Put::Held);
+    assert_eq!(put(record("r", Some("x"), "rival", 8, LONG)).await, Put::Held);
+    assert_eq!(versions("r").await, [1, 3, 5]);
+    assert_eq!(store.clone().get("r2".into()).await.unwrap()[0].data.get(), "[ 1.0 ]");
+
+    for buyer in ["buyer", "rival"] {
+        put(record("r", Some("brief"), "buyer", 9, Duration::from_millis(20))).await;
+        let freed = async {
+            while put(record("brief", None, buyer, 9, Duration::from_millis(20))).await == Put::Held
+            {
+            }
+            while !versions("brief").await.is_empty() || versions("r").await.len() > 3 {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(60), freed).await.unwrap();
+    }
+    assert_eq!(versions("r").await, [1, 3, 5]);
+}
+
+#[tokio::test]
+async fn in_memory() {
+    suite(InMemory::new(System::new().clock(), None)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn in_redis() {
+    let redis = Redis::new().await;
+    let store = Arc::new(InRedis::new(
+        RedisServer::at(&redis.url()).unwrap(),
+        System::new().clock(),
+        || Some(ClusterId(1)),
+    ));
+    suite(store.clone()).await;
+    // Each id has its holder and its set too.
+    while redis.command("DBSIZE").await.unwrap() != redis::Value::Int(4 + 2 * 2) {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    let (told, mut heard) = tokio::sync::mpsc::unbounded_channel();
+    let follower = move |records: Vec<Arc<Record>>, are_old| {
+        records.iter().for_each(|it| told.send((it.version, are_old)).unwrap());
+        async {}.boxed()
+    };
+    let _running = tokio::spawn(store.clone().run(Arc::new(follower)));
+    for _ in 0..4 {
+        assert!(heard.recv().await.unwrap().1);
+    }
+    store.put(record("r3", None, "buyer", 10, LONG)).await.unwrap();
+    assert_eq!(heard.recv().await, Some((10, false)));
+}
