@@ -55,6 +55,9 @@ mod signatures;
 
 mod model;
 
+#[cfg(any(test, feature = "testing"))]
+#[doc(hidden)]
+pub mod parsers;
 #[cfg(test)]
 mod stories;
 

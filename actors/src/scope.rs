@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io;
 use std::panic::AssertUnwindSafe;
@@ -158,7 +158,7 @@ pub(crate) struct Resources {
 struct Owned {
     tasks: JoinSet<()>,
     crews: Vec<Crew>,
-    children: HashMap<ActorId, Arc<Cell>>,
+    children: BTreeMap<ActorId, Arc<Cell>>,
 }
 
 impl Resources {

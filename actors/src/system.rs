@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use crate::cell::{Cell, Phase};
 use crate::clock::{TokioClock, WallClock};
+use crate::workers::Staffing;
 use crate::{Actor, Policy, Status};
 
 /// A group of actors that start in order and stop in reverse. A process may have several.
@@ -19,7 +20,7 @@ pub struct System(Arc<Inner>);
 
 struct Inner {
     policy: Policy,
-    inline_workers: bool,
+    staffing: Staffing,
     clock: Arc<TokioClock>,
     runtime: Handle,
     /// In order of start.
@@ -45,7 +46,7 @@ pub(crate) struct Member {
 #[must_use]
 pub struct SystemBuilder {
     policy: Policy,
-    inline_workers: bool,
+    staffing: Staffing,
     wall: WallClock,
 }
 
@@ -68,7 +69,14 @@ impl SystemBuilder {
     /// Runs each worker's job at once on the caller's thread, so that a simulation can repeat a
     /// run. A job must then not queue another with its own workers.
     pub fn inline_workers(self) -> Self {
-        SystemBuilder { inline_workers: true, ..self }
+        SystemBuilder { staffing: Staffing::Inline, ..self }
+    }
+
+    /// Runs workers as tasks, which wait for as long as `delay` says before each job. On a paused
+    /// clock a job then takes time, and a run can still be repeated.
+    #[cfg(feature = "testing")]
+    pub fn delayed_workers(self, delay: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
+        SystemBuilder { staffing: Staffing::Delayed(Arc::new(delay)), ..self }
     }
 
     /// Where the time of day comes from: the operating system unless set.
@@ -84,7 +92,7 @@ impl SystemBuilder {
     pub fn build(self) -> System {
         System(Arc::new(Inner {
             policy: self.policy,
-            inline_workers: self.inline_workers,
+            staffing: self.staffing,
             clock: Arc::new(TokioClock::new(self.wall)),
             runtime: Handle::current(),
             members: Mutex::default(),
@@ -113,7 +121,7 @@ impl System {
     /// For a System with other settings.
     pub fn builder() -> SystemBuilder {
         let wall = Box::new(SystemTime::now);
-        SystemBuilder { policy: Policy::Stop, inline_workers: false, wall }
+        SystemBuilder { policy: Policy::Stop, staffing: Staffing::Threads, wall }
     }
 
     /// A new actor, to be [started](Actor::start).
@@ -124,6 +132,14 @@ impl System {
     /// Each actor, in order of start. It asks none of them, so it answers however busy they are.
     pub fn status(&self) -> Vec<Status> {
         self.0.members.lock().iter().map(|member| member.cell.status()).collect()
+    }
+
+    /// Acts as if the actor at this place of [`status`](Self::status) had panicked.
+    #[cfg(feature = "testing")]
+    pub fn provoke(&self, actor: usize, cause: &str) {
+        let resources =
+            self.0.members.lock().get(actor).and_then(|it| it.cell.resources.lock().clone());
+        resources.inspect(|it| it.fail("a test", cause.into()));
     }
 
     /// The clock that its machines run on.
@@ -204,8 +220,8 @@ impl System {
         &self.0.runtime
     }
 
-    pub(crate) fn has_inline_workers(&self) -> bool {
-        self.0.inline_workers
+    pub(crate) fn staffing(&self) -> &Staffing {
+        &self.0.staffing
     }
 }
 

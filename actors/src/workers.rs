@@ -25,7 +25,17 @@ struct Pool<T> {
     hands: RwLock<Option<Hands<T>>>,
 }
 
+/// What a System's workers run on.
+pub(crate) enum Staffing {
+    Threads,
+    Inline,
+    #[cfg(feature = "testing")]
+    Delayed(Arc<dyn Fn() -> std::time::Duration + Send + Sync>),
+}
+
 enum Hands<T> {
+    #[cfg(feature = "testing")]
+    Task(mpsc::UnboundedSender<Job<T>>),
     Threads(Sender<Job<T>>),
     Inline(Mutex<T>),
 }
@@ -46,20 +56,36 @@ impl<T: Send + 'static> Workers<T> {
         let mut states = states.into_iter();
         let first = states.next().expect("workers need at least one state");
         let (alive_sender, alive) = mpsc::channel(1);
-        let hands = if resources.cell.system.has_inline_workers() {
-            Hands::Inline(Mutex::new(first))
-        } else {
-            let (sender, jobs) = crossbeam_channel::unbounded();
-            for state in [first].into_iter().chain(states) {
-                let (jobs, resources) = (jobs.clone(), resources.clone());
-                let alive = alive_sender.clone();
-                let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
-                    work(name, state, jobs, &resources);
-                    drop(alive);
+        let hands = match resources.cell.system.staffing() {
+            Staffing::Inline => Hands::Inline(Mutex::new(first)),
+            #[cfg(feature = "testing")]
+            Staffing::Delayed(delay) => {
+                let ((sender, mut jobs), delay, owner, mut state) =
+                    (mpsc::unbounded_channel::<Job<T>>(), delay.clone(), resources.clone(), first);
+                resources.cell.system.runtime().spawn(async move {
+                    while let Some(job) = jobs.recv().await {
+                        if let Some(pause) = Some(delay()).filter(|it| !it.is_zero()) {
+                            tokio::time::sleep(pause).await;
+                        }
+                        guard(name, &owner, || job(&mut state));
+                    }
+                    drop((state, alive_sender));
                 });
-                thread.expect("the operating system refused a worker thread");
+                Hands::Task(sender)
             }
-            Hands::Threads(sender)
+            Staffing::Threads => {
+                let (sender, jobs) = crossbeam_channel::unbounded();
+                for state in [first].into_iter().chain(states) {
+                    let (jobs, resources) = (jobs.clone(), resources.clone());
+                    let alive = alive_sender.clone();
+                    let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
+                        work(name, state, jobs, &resources);
+                        drop(alive);
+                    });
+                    thread.expect("the operating system refused a worker thread");
+                }
+                Hands::Threads(sender)
+            }
         };
         let pool = Arc::new(Pool { name, resources: resources.clone(), hands: Some(hands).into() });
         let owned = pool.clone();
@@ -72,6 +98,8 @@ impl<T: Send + 'static> Workers<T> {
         let Pool { name, resources, hands } = &*self.0;
         match &*hands.read() {
             Some(Hands::Threads(jobs)) => _ = jobs.send(Box::new(job)),
+            #[cfg(feature = "testing")]
+            Some(Hands::Task(jobs)) => _ = jobs.send(Box::new(job)),
             Some(Hands::Inline(state)) => guard(name, resources, || job(&mut state.lock())),
             None => {}
         }

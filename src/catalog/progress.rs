@@ -40,6 +40,9 @@ pub(crate) struct Standing {
     pub(crate) error: Option<String>,
     /// The last errand that has been taken up.
     pub(crate) errand: LogIndex,
+    /// The last reading of the clock that the due times go by.
+    #[serde(default)]
+    pub(crate) clock: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

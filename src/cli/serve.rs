@@ -14,6 +14,8 @@ use super::values::{Level, LogFormat};
 
 pub(super) const OPEN_FILES: u64 = 1 << 16;
 
+const SIGXFSZ: i32 = 25;
+
 #[derive(clap::Args)]
 pub(super) struct Serve {
     #[command(flatten)]
@@ -38,6 +40,8 @@ impl Serve {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
+        // Once it is caught, a limit on the size of files is an error like a full disk, and no death.
+        let _size_limit = signal(SignalKind::from_raw(SIGXFSZ))?;
         let forwards = settings.forward_to.is_some();
         let mut told_to_stop = std::pin::pin!(async {
             tokio::select! {

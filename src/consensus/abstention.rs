@@ -45,8 +45,22 @@ impl Group {
             join_all(voters.iter().copied().map(ask)).await.into_iter().flatten(),
         );
         // One that only an old entry names has left for good, and is not waited for.
-        let silent =
-            voters.iter().filter(|it| remembered.contains(it) && !others.contains_key(it)).count();
-        Tally { own, others, silent }
+        let missing =
+            voters.iter().filter(|it| remembered.contains(it) && !others.contains_key(it));
+        let replaced = join_all(missing.map(|it| self.is_replaced(*it, &voters))).await;
+        Tally { own, others, silent: replaced.into_iter().filter(|it| !it).count() }
+    }
+
+    /// Whether a new node of ours is in a voter's place. Then that one has lost its folder or its
+    /// vote, and will never answer.
+    async fn is_replaced(&self, voter: NodeId, voters: &BTreeSet<NodeId>) -> bool {
+        let Some(address) = self.0.store.identity().and_then(|mut it| it.contacts.remove(&voter))
+        else {
+            return false;
+        };
+        let hello = tokio::time::timeout(self.0.lease, self.0.network.probe(&address)).await;
+        hello.is_ok_and(|it| {
+            it.is_ok_and(|it| !voters.contains(&it.node) && it.node != self.0.store.node())
+        })
     }
 }

@@ -150,8 +150,14 @@ async fn start(group: &Group) -> Result<Raft, Failure> {
         Peers(group.clone()),
         Log(store.clone()),
         Machine(store.clone()),
-    )
-    .await?;
+    );
+    // Its timeouts must follow from a simulation's seed too.
+    #[cfg(test)]
+    let raft = <Types as openraft::RaftTypeConfig>::AsyncRuntime::scope(
+        store.node().0 ^ store.vote().map_or(0, |it| it.term),
+        raft,
+    );
+    let raft = raft.await?;
     *group.0.raft.write() = Some(raft.clone());
     let members = raft
         .with_raft_state(|state| Members::from(state.membership_state.effective().membership()))

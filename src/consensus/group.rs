@@ -20,7 +20,7 @@ use super::types::{Callback, Command, WriteResult, answer_of};
 use super::wire::pack;
 use super::{NoLeader, Role, SharedRead, Unanswered};
 use crate::catalog::Answer;
-use crate::model::{Kind, LogIndex, Members, Vote, limits};
+use crate::model::{Kind, LogIndex, Members, NodeId, Vote, limits};
 use crate::network::{CallError, Lane, Network, Route};
 use crate::storage::Store;
 
@@ -51,6 +51,8 @@ pub(super) struct Shared {
     /// When the last catch-up that succeeded began.
     pub(super) caught_up: Mutex<Option<Instant>>,
     pub(super) reads: SharedRead<Result<LogIndex, NoLeader>>,
+    /// The followers whose last word was that their disks are full.
+    pub(super) full: Mutex<std::collections::BTreeSet<NodeId>>,
     /// For what followers have forwarded, until this node's own disk has it.
     pub(super) forwarded: Arc<Semaphore>,
 }
@@ -69,8 +71,22 @@ impl Group {
         data: Bytes,
         done: impl FnOnce(Result<Answer, Unanswered>) + Send + Sync + 'static,
     ) {
+        if kind == Kind::Events
+            && matches!(self.role(), Role::Leading { .. })
+            && !(self.majority_has_room() && self.0.store.take_room(data.len() as u64))
+        {
+            return done(Err(Unanswered::Full));
+        }
         let command = Command { time: self.0.clock.wall().into(), kind, data };
         let _ = self.0.proposals.send((command, Callback::new(|result| done(answer_of(result)))));
+    }
+
+    fn majority_has_room(&self) -> bool {
+        let full = self.0.full.lock();
+        full.is_empty()
+            || self.0.members.borrow().voters.iter().all(|voters| {
+                2 * voters.iter().filter(|it| full.contains(it)).count() < voters.len()
+            })
     }
 
     /// To the leader, wherever that is. It is on its way before the answer is awaited.

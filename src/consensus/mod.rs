@@ -56,6 +56,8 @@ pub(crate) enum Role {
 pub(crate) enum Unanswered {
     /// It is in no log, and never will be.
     NotTaken,
+    /// Likewise, for lack of room on the leader's disk or on a majority's.
+    Full,
     /// It may have been committed, or be committed yet.
     Unknown,
 }
@@ -112,7 +114,7 @@ pub(crate) async fn start(
 ) -> Result<Group, StartError> {
     let ((proposals, inbox), (announcer, role)) =
         (mpsc::unbounded_channel(), watch::channel(Role::Leaderless));
-    let (raft, members, heard, heard_committed, caught_up, reads) = Default::default();
+    let (raft, members, heard, heard_committed, caught_up, reads, full) = Default::default();
     let shared = group::Shared {
         store,
         network,
@@ -126,6 +128,7 @@ pub(crate) async fn start(
         heard_committed,
         caught_up,
         reads,
+        full,
         forwarded: Semaphore::new(limits::FORWARDED_BYTES).into(),
     };
     let (group, mut once) = (Group(shared.into()), Some((inbox, announcer)));
@@ -137,4 +140,10 @@ pub(crate) async fn start(
         Consensus { engine: Box::new(OpenRaft::new(scope, handle.clone(), inbox, announcer)) }
     });
     started.await.map(|_| group)
+}
+
+#[cfg(any(test, feature = "testing"))]
+pub(crate) fn read_call(payload: bytes::Bytes) {
+    let _ = wire::unpack::<wire::Append>(payload.clone()).map(|(head, data)| head.request(data));
+    _ = (wire::unpack::<wire::Canvass>(payload.clone()), Snapshot::parse(payload));
 }

@@ -66,7 +66,21 @@ impl Peer {
         &self,
         request: AppendEntriesRequest<Types>,
     ) -> impl Future<Output = Result<Appended, Unreachable<Types>>> + use<> {
-        self.call(self.appends, Route::Append, Append::pack(request, self.group.has_lapsed()))
+        let (answer, group, id) = (
+            self.call(self.appends, Route::Append, Append::pack(request, self.group.has_lapsed())),
+            self.group.clone(),
+            self.id,
+        );
+        async move {
+            let appended = answer.await?;
+            let mut full = group.0.full.lock();
+            if matches!(appended, Appended::Barely) {
+                full.insert(id)
+            } else {
+                full.remove(&id)
+            };
+            Ok(appended)
+        }
     }
 
     async fn canvass(
@@ -101,7 +115,7 @@ impl RaftNetworkV2<Types> for Peer {
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
         Ok(match self.append(request).await? {
-            Appended::Durably => AppendEntriesResponse::Success,
+            Appended::Durably | Appended::Barely => AppendEntriesResponse::Success,
             Appended::Conflict => AppendEntriesResponse::Conflict,
             Appended::HigherVote(vote) => AppendEntriesResponse::HigherVote(vote.into()),
         })
@@ -136,7 +150,7 @@ impl RaftNetworkV2<Types> for Peer {
                     timeout(limits::BULK_SILENCE, appended).await.map_err(unreachable)??;
                 drop(room);
                 Ok(match (appended, previous) {
-                    (Appended::Durably, _) => Ok(last.or(previous)),
+                    (Appended::Durably | Appended::Barely, _) => Ok(last.or(previous)),
                     (Appended::HigherVote(vote), _) => {
                         Err(StreamAppendError::HigherVote(vote.into()))
                     }

@@ -50,7 +50,10 @@ impl Group {
                 if !head.lapsed {
                     self.heard_from(head.vote);
                 }
-                to_json(&Appended::of(raft.append_entries(head.request(data)?).await?)?)
+                to_json(&Appended::of(
+                    raft.append_entries(head.request(data)?).await?,
+                    self.0.store.is_full(),
+                )?)
             }
             Route::Vote | Route::PreVote => {
                 let (canvass, _): (Canvass, _) = unpack(payload)?;

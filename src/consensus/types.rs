@@ -29,7 +29,11 @@ impl openraft::RaftTypeConfig for Types {
     type Vote = openraft::impls::Vote<Self::LeaderId>;
     type Payload = EntryPayload<Command, NodeId, Member>;
     type Entry = openraft::Entry<Self::LeaderId, Self::Payload>;
+    #[cfg(not(test))]
     type AsyncRuntime = openraft::impls::TokioRuntime;
+    #[cfg(test)]
+    type AsyncRuntime =
+        openraft::rt::deterministic_rng::DeterministicRng<openraft::impls::TokioRuntime>;
     type Responder<T: Send + 'static> = Callback<T>;
     type Batch<T: Send + 'static> = openraft::impls::InlineBatch<T>;
     type ErrorSource = openraft::impls::BoxedErrorSource;

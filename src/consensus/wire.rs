@@ -84,13 +84,16 @@ impl Append {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Appended {
     Durably,
+    /// As `Durably`, and its disk is full.
+    Barely,
     Conflict,
     HigherVote(Vote),
 }
 
 impl Appended {
-    pub(super) fn of(response: AppendEntriesResponse<Types>) -> io::Result<Self> {
+    pub(super) fn of(response: AppendEntriesResponse<Types>, is_full: bool) -> io::Result<Self> {
         match response {
+            AppendEntriesResponse::Success if is_full => Ok(Appended::Barely),
             AppendEntriesResponse::Success => Ok(Appended::Durably),
             AppendEntriesResponse::Conflict => Ok(Appended::Conflict),
             AppendEntriesResponse::HigherVote(vote) => Ok(Appended::HigherVote(vote.into())),

@@ -10,8 +10,10 @@ use nightdesk_actors::{Address, StartError, System};
 
 use crate::catalog::Notice;
 use crate::consensus::{Group, Role};
-use crate::model::{Entropy, Networks, Offset, SubscriptionId, TopicId};
+use crate::model::{Entropy, Offset, SubscriptionId, TopicId};
 use crate::storage::{Follower, Store};
+
+pub(crate) use self::subscriber::Connectors;
 
 struct Delivery {
     subscribers: Box<dyn Subscribers>,
@@ -57,16 +59,11 @@ pub(crate) async fn start(
     store: Store,
     group: Group,
     entropy: Entropy,
-    member_networks: Networks,
+    connectors: Connectors,
 ) -> Result<(), StartError> {
     let actor = system.actor();
     store.follow(actor.address());
-    let means = subscriber::Means {
-        store,
-        group: group.clone(),
-        entropy,
-        connectors: subscriber::Connectors::new(member_networks),
-    };
+    let means = subscriber::Means { store, group: group.clone(), entropy, connectors };
     let started = actor.start(move |scope| {
         group.report_to(scope, Request::Role);
         Delivery { subscribers: Box::new(roster::Roster::new(scope, means.clone())) }

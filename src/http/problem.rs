@@ -64,6 +64,7 @@ impl From<Rejection> for Problem {
             TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+            Full => StatusCode::INSUFFICIENT_STORAGE,
             Loop(_) => StatusCode::LOOP_DETECTED,
             Overloaded | Unavailable | Fleet(_) => StatusCode::SERVICE_UNAVAILABLE,
             Unknown | NotReadable(_) => StatusCode::GATEWAY_TIMEOUT,

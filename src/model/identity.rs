@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{ClusterId, Entropy, Members, NodeId};
 
 /// Whoever answers on a peer port shows the authority's signature, so guessing must be slow.
-const STRETCH: NonZeroU32 = NonZeroU32::new(200_000).unwrap();
+const STRETCH: NonZeroU32 = NonZeroU32::new(if cfg!(test) { 1 } else { 200_000 }).unwrap();
 
 /// The private key of a cluster's certificate authority.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -67,6 +67,8 @@ pub(crate) const REPLAY: Duration = Duration::from_secs(120);
 pub(crate) const SYNC_PERIOD: Duration = Duration::from_secs(5);
 /// Events may outlast their retention by a hundredth, up to this, so that trims are few.
 pub(crate) const TRIM_SLACK: Duration = Duration::from_secs(60);
+/// Of the clock. Beyond so many, the oldest count as one.
+pub(crate) const LEAPS: usize = 64;
 pub(crate) const LONGEST_PERIOD: Duration = Duration::from_secs(100 * 366 * 86_400);
 
 // Delivery, for each subscription.
@@ -210,3 +212,9 @@ pub(crate) const SENDER_BYTES: usize = 128 * MIB;
 pub(crate) const MARKET_PEER: Duration = Duration::from_millis(500);
 pub(crate) const JWKS_BYTES: usize = MIB;
 pub(crate) const JWKS_AGE: Duration = Duration::from_secs(300);
+
+// A full disk. Each of these is a sixteenth of the disk, if that is less.
+/// Events are refused when no more than this is free, so that the rest can go on.
+pub(crate) const DISK_MARGIN_BYTES: u64 = 64 * MIB as u64;
+/// Held for the case that another program takes the margin.
+pub(crate) const DISK_RESERVE_BYTES: u64 = 16 * MIB as u64;

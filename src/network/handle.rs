@@ -58,8 +58,8 @@ impl Network {
     }
 
     /// Only says hello.
-    pub(crate) async fn probe(&self, address: &str) -> Result<(), Fault> {
-        self.hello().exchange(&mut self.dial(address).await?).await.map(drop)
+    pub(crate) async fn probe(&self, address: &str) -> Result<Hello, Fault> {
+        self.hello().exchange(&mut self.dial(address).await?).await
     }
 
     pub(crate) fn advertise(&self, address: String) {

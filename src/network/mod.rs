@@ -30,7 +30,7 @@ pub(crate) use self::session::CallError;
 pub(crate) use self::tls::{Credentials, Pin, provider};
 #[cfg(test)]
 pub(crate) use self::transport::memory::MemoryNet;
-pub(crate) use self::transport::{Listener, Tcp, Transport};
+pub(crate) use self::transport::{Listener, Stream, Tcp, Transport};
 use crate::model::NodeId;
 
 /// Answers peers' calls. Calls on one lane are first polled in the order in which they were made.
@@ -107,4 +107,9 @@ pub(crate) async fn start(
         board: Box::new(switchboard::Switchboard::new(scope, handle.clone(), listener.take())),
     });
     started.await.map(|_| network)
+}
+
+#[cfg(any(test, feature = "testing"))]
+pub(crate) async fn read_payload(from: &mut &[u8]) -> std::io::Result<Bytes> {
+    frame::read(from, crate::model::limits::STRANGER_FRAME_BYTES).await.map(|it| it.payload)
 }

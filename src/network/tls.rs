@@ -123,10 +123,17 @@ pub(crate) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
+/// Both ends are ours, and this is the quickest to agree by.
+fn between_nodes() -> Arc<rustls::crypto::CryptoProvider> {
+    let mut provider = Arc::unwrap_or_clone(provider());
+    provider.kx_groups.retain(|it| it.name() == rustls::NamedGroup::X25519);
+    provider.into()
+}
+
 fn client(
     pin: Pin,
 ) -> Result<rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert>, Failure> {
-    let builder = ClientConfig::builder_with_provider(provider())
+    let builder = ClientConfig::builder_with_provider(between_nodes())
         .with_protocol_versions(&[&rustls::version::TLS13])?;
     Ok(builder.with_root_certificates(roots(pin)?))
 }
@@ -146,7 +153,7 @@ fn issue(authority: Authority, now: SystemTime) -> Result<Issued, Failure> {
     let callers = WebPkiClientVerifier::builder_with_provider(roots(pin)?, provider())
         .allow_unauthenticated()
         .build()?;
-    let server = ServerConfig::builder_with_provider(provider())
+    let server = ServerConfig::builder_with_provider(between_nodes())
         .with_protocol_versions(&[&rustls::version::TLS13])?;
     let mut server = server
         .with_client_cert_verifier(callers)

@@ -23,6 +23,8 @@ pub struct Config {
     pub(super) sockets: super::sockets::Sockets,
     pub(super) reset_admin_token: bool,
     pub(super) delivery: bool,
+    /// The way to subscribers, if that is not TCP.
+    pub(super) subscribers: Option<Arc<dyn crate::network::Transport>>,
     pub(super) admin_token: Option<String>,
     pub(super) peering: Peering,
     pub(super) redis: Option<String>,
@@ -51,6 +53,7 @@ impl Config {
             sockets: Default::default(),
             reset_admin_token: false,
             delivery: true,
+            subscribers: None,
             admin_token: None,
             peering: Peering::default(),
             redis: None,

@@ -108,7 +108,7 @@ impl From<Rejection> for Error {
             | Forbidden | Method | TooLarge(_) | HeadTooLarge | Loop(_) => ErrorKind::Invalid,
             NoTopic(_) | NoSubscription(_) | NoEvent(_) | NoUser | NoToken => ErrorKind::NotFound,
             Exists(_) | KeyReused | Conflict(_) => ErrorKind::Conflict,
-            Raced | Busy | TooOften(..) | Overloaded | Unavailable | Fleet(_) => {
+            Raced | Busy | TooOften(..) | Overloaded | Full | Unavailable | Fleet(_) => {
                 ErrorKind::Unavailable
             }
             Unknown | NotReadable(_) => ErrorKind::OutcomeUnknown,

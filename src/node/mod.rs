@@ -6,6 +6,8 @@ mod facing;
 mod founding;
 mod offline;
 mod peering;
+#[cfg(test)]
+mod simulation;
 mod sockets;
 #[cfg(test)]
 mod tests;
@@ -31,6 +33,8 @@ pub struct Node {
     topics: Topics,
     address: Option<SocketAddr>,
     url: Option<String>,
+    #[cfg(test)]
+    office: nodes::Office,
 }
 
 impl Node {
@@ -156,7 +160,14 @@ impl Node {
             format!("{}://{address}", if front.tls.is_some() { "https" } else { "http" })
         });
         if config.delivery {
-            delivery::start(system, store, group, entropy, member_networks).await?;
+            delivery::start(
+                system,
+                store,
+                group,
+                entropy,
+                delivery::Connectors::new(member_networks, config.subscribers.clone()),
+            )
+            .await?;
             crate::alerts::start(system, desk.clone()).await?;
         }
         if let Some(listener) = listener {
@@ -169,7 +180,13 @@ impl Node {
             http::start(
                 system,
                 listener,
-                http::Backing { desk: desk.clone(), office, keeper, registry, hall },
+                http::Backing {
+                    desk: desk.clone(),
+                    office: office.clone(),
+                    keeper,
+                    registry,
+                    hall,
+                },
                 front,
             )
             .await?;
@@ -177,7 +194,14 @@ impl Node {
         if system.is_stopping() {
             return Err(Error::new(ErrorKind::Failed, "the node was stopped as it started"));
         }
-        Ok(Node { system: system.clone(), topics: Topics(desk), address, url })
+        Ok(Node {
+            system: system.clone(),
+            topics: Topics(desk),
+            address,
+            url,
+            #[cfg(test)]
+            office,
+        })
     }
 
     /// Where it listens, if it does. Port 0 has become a real one here.

@@ -48,6 +48,8 @@ pub(super) struct Archive {
     pub(super) keys: Arc<dyn KeyTable>,
     pub(super) checkpoints: Checkpoints,
     pub(super) folder: Folder,
+    /// Sealed chunks that there has been no room to index.
+    pub(super) backlog: std::collections::VecDeque<super::Sealed>,
 }
 
 impl Archive {

@@ -21,6 +21,12 @@ pub(crate) enum StorageError {
     Stopped,
 }
 
+impl StorageError {
+    pub(super) fn is_full(&self) -> bool {
+        matches!(self, StorageError::Io(error) if super::disk::is_full(error))
+    }
+}
+
 pub(crate) type Result<T, E = StorageError> = std::result::Result<T, E>;
 
 impl From<StorageError> for io::Error {

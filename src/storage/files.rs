@@ -99,12 +99,13 @@ impl LogStorage for Files {
 
     fn flush(&self, mut jobs: Vec<Job>, sync: bool) {
         let scope = self.scope.clone();
-        self.crew().writer.run(move |writer| match flush(writer, &jobs, sync) {
+        self.crew().writer.run(move |writer| match flush(writer, &mut jobs, sync) {
             Ok(()) => {
                 // Told first, so that what the callbacks set off finds the actor idle.
                 scope.address().tell(Request::Flushed);
                 jobs.iter_mut().for_each(|job| job.done.tell(true));
             }
+            Err(error) if error.is_full() => _ = scope.address().tell(Request::NoRoom(jobs)),
             Err(error) => scope.fail("a write to the log", error),
         });
     }
@@ -112,11 +113,27 @@ impl LogStorage for Files {
     fn archive(&self, sealed: Sealed) {
         let (scope, store) = (self.scope.clone(), self.crew().store.clone());
         self.crew().archiver.run(move |archive| {
-            let (sealed, mut archive) = (sealed, archive.lock());
-            match archive.add(&sealed.chunk, sealed.checkpoint.clone()) {
-                Ok(contents) => store.archived(contents, archive.checkpoints.clone()),
-                Err(error) => scope.fail("the indexing of a chunk", error),
+            let mut archive = archive.lock();
+            archive.backlog.push_back(sealed);
+            work_off(&mut archive, &store, &scope);
+        });
+    }
+
+    fn look(&self) {
+        let (scope, store) = (self.scope.clone(), self.crew().store.clone());
+        self.crew().archiver.run(move |archive| {
+            let mut archive = archive.lock();
+            if work_off(&mut archive, &store, &scope) {
+                store.set_room(archive.folder.room());
             }
+        });
+    }
+
+    fn make_room(&self) {
+        let store = self.crew().store.clone();
+        self.crew().archiver.run(move |archive| {
+            store.set_room(0);
+            archive.lock().folder.release_reserve();
         });
     }
 
@@ -157,6 +174,8 @@ impl LogStorage for Files {
                 let hinted = applied.map_or(Ok(()), |it| writer.committed(it));
                 match hinted.and_then(|()| writer.close()) {
                     Ok(()) => _ = scope.address().tell(Request::Closed),
+                    // What is unwritten has not been acknowledged.
+                    Err(error) if error.is_full() => _ = scope.address().tell(Request::Closed),
                     Err(error) => scope.fail("the closing of the log", error),
                 }
             });
@@ -164,10 +183,17 @@ impl LogStorage for Files {
     }
 }
 
-fn flush(writer: &mut Writer, jobs: &[Job], sync: bool) -> Result<()> {
+/// What has been done is taken out of `jobs`, so that they can be tried again.
+fn flush(writer: &mut Writer, jobs: &mut [Job], sync: bool) -> Result<()> {
     for job in jobs {
-        match &job.write {
-            Write::Append(entries) => entries.iter().try_for_each(|entry| writer.append(entry))?,
+        match &mut job.write {
+            Write::Append(entries) => {
+                let mut taken = 0;
+                let appended =
+                    entries.iter().try_for_each(|entry| writer.append(entry).map(|()| taken += 1));
+                entries.drain(..taken);
+                appended?;
+            }
             Write::Truncate(from) => writer.truncate(*from)?,
             Write::Vote(vote) => writer.amend_ballot(|it| it.vote = Some(*vote))?,
             Write::Identity(identity) => {
@@ -176,8 +202,29 @@ fn flush(writer: &mut Writer, jobs: &[Job], sync: bool) -> Result<()> {
             Write::Whole => writer.amend_ballot(|it| it.abstaining = false)?,
             Write::Committed(id) => writer.committed(*id)?,
         }
+        job.write = Write::Append(Vec::new());
     }
     if sync { writer.sync() } else { writer.flush() }
+}
+
+/// Indexes the chunks that wait, and says whether there was room for all.
+fn work_off(archive: &mut Archive, store: &Store, scope: &Scope<Storage>) -> bool {
+    while let Some(sealed) = archive.backlog.pop_front() {
+        match archive.add(&sealed.chunk, sealed.checkpoint.clone()) {
+            Ok(contents) => store.archived(contents, archive.checkpoints.clone()),
+            Err(error) if error.is_full() => {
+                archive.backlog.push_front(sealed);
+                store.set_room(0);
+                archive.folder.release_reserve();
+                return false;
+            }
+            Err(error) => {
+                scope.fail("the indexing of a chunk", error);
+                return false;
+            }
+        }
+    }
+    true
 }
 
 /// It goes the way of a start, so that there is one way from files to memory.

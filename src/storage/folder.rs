@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::disk::{Disk, File, Lock};
 use super::error::{Result, StorageError};
-use crate::model::LogIndex;
+use crate::model::{LogIndex, limits};
 
 /// Of everything in a folder. docs/storage.md describes it.
 const FORMAT: u32 = 1;
@@ -90,6 +90,8 @@ impl Folder {
         if !has_format(&*folder.disk)? {
             folder.replace(FileName::Format, format!("{FORMAT}\n").as_bytes())?;
         }
+        // A start has to write too.
+        folder.release_reserve();
         folder.disk.make_folder(STAGING)?;
         Ok(folder)
     }
@@ -185,6 +187,32 @@ impl Folder {
         self.disk.sync_folder(&self.group)
     }
 
+    /// See [`Disk::space`].
+    pub(super) fn space(&self) -> Option<(u64, u64)> {
+        self.disk.space()
+    }
+
+    /// How many bytes of events may still come. It takes the reserve again when it can.
+    pub(super) fn room(&self) -> u64 {
+        let Some((free, all)) = self.disk.space() else { return u64::MAX };
+        let room = free.saturating_sub(limits::DISK_MARGIN_BYTES.min(all / 16));
+        // A quota does not show in what is free.
+        let is_over_quota = |error: io::Error| {
+            error.kind() != io::ErrorKind::FileTooLarge && super::disk::is_full(&error)
+        };
+        if room > 0
+            && self.disk.reserve(limits::DISK_RESERVE_BYTES.min(all / 16)).is_err_and(is_over_quota)
+        {
+            self.release_reserve();
+            return 0;
+        }
+        room
+    }
+
+    pub(super) fn release_reserve(&self) {
+        let _ = self.disk.reserve(0);
+    }
+
     pub(super) fn sync_root(&self) -> io::Result<()> {
         self.disk.sync_folder("")
     }
@@ -221,12 +249,5 @@ fn has_format(disk: &dyn Disk) -> Result<bool> {
         Ok(FORMAT) => Ok(true),
         Ok(found) if found > FORMAT => Err(StorageError::Newer { file, found, known: FORMAT }),
         _ => Err(StorageError::Damaged { file, problem: "it holds no format's number".into() }),
-    }
-}
-
-impl Folder {
-    /// See [`Disk::space`].
-    pub(super) fn space(&self) -> Option<(u64, u64)> {
-        self.disk.space()
     }
 }

@@ -135,7 +135,7 @@ fn open_in(file: Box<dyn File>) -> Result<Database, redb::Error> {
     let database = Database::builder()
         .set_cache_size(limits::KEY_CACHE_BYTES)
         .set_check_integrity_on_open(true)
-        .create_with_backend(Backend(file))?;
+        .create_with_backend(Backend(Box::new(super::deferring::Deferring::new(file))))?;
     let mut change = database.begin_write()?;
     change.set_quick_repair(true);
     change.open_table(KEYS)?;

@@ -6,6 +6,7 @@
 mod archive;
 mod audit;
 mod ballot;
+mod deferring;
 mod directory;
 mod disk;
 mod error;
@@ -15,6 +16,8 @@ mod format;
 mod history;
 mod inspection;
 mod keys;
+#[cfg(any(test, feature = "testing"))]
+pub(crate) mod parsers;
 mod records;
 mod recovery;
 mod replay;
@@ -41,6 +44,8 @@ pub(crate) use self::audit::audit;
 use self::directory::Waste;
 #[cfg(test)]
 pub(crate) use self::disk::recorded::RecordedDisk;
+#[cfg(test)]
+pub(crate) use self::disk::simulated::SimulatedDisk;
 pub(crate) use self::disk::{Disk, MemoryDisk, RealDisk};
 pub(crate) use self::error::StorageError;
 use self::format::frame::Place;
@@ -80,18 +85,24 @@ enum Request {
     Recovered,
     Unusable,
     Flushed,
+    /// With the jobs, less what has been done of them.
+    NoRoom(Vec<Job>),
     Closed,
 }
 
-/// Where the log is kept. A call only enqueues; an I/O error ends the subsystem.
+/// Where the log is kept. A call only enqueues; an I/O error but a lack of room ends the subsystem.
 #[cfg_attr(test, mockall::automock)]
 trait LogStorage: Send {
     /// Answers `Recovered` or `Unusable`.
     fn recover(&self);
-    /// Does the jobs in order, syncs if asked, calls each job's `done`, and answers `Flushed`.
+    /// Does the jobs in order, syncs if asked, calls each job's `done`, and answers `Flushed` or `NoRoom`.
     fn flush(&self, jobs: Vec<Job>, sync: bool);
     fn archive(&self, sealed: Sealed);
     fn chore(&self, chore: Chore);
+    /// Finds out how much room there is for events.
+    fn look(&self);
+    /// Has events refused until the next look, and gives the reserve up.
+    fn make_room(&self);
     /// Waits for what is being archived, and answers `Installed`.
     fn install(&self, installation: Installation);
     /// Finishes all that it has been given, syncs, and answers `Closed`.

@@ -57,7 +57,7 @@ impl Recovery {
         let mut ballot = ballot::recover(&self.folder, &self.folder.list()?, &self.entropy)?;
         match self.load(&mut ballot) {
             Err(damage @ StorageError::Damaged { .. })
-                if ballot.has_other_voters() && !self.forced =>
+                if (ballot.has_other_voters() || ballot.is_blank()) && !self.forced =>
             {
                 tracing::warn!("{damage}");
                 self.start_over(&mut ballot)?;
@@ -101,7 +101,7 @@ impl Recovery {
 
     fn load(&self, ballot: &mut Ballot) -> Result<Recovered> {
         let (folder, mut listing) = (&self.folder, self.folder.list()?);
-        if listing.is_empty() && ballot.vote.is_none() && ballot.identity.is_none() {
+        if listing.is_empty() && ballot.is_blank() {
             Segment::create(folder, LogIndex(0), Salt((self.entropy)() as u32))?;
             listing.segments.insert(LogIndex(0));
         }
@@ -116,7 +116,9 @@ impl Recovery {
         let hint: Option<LogId> =
             folder.read(FileName::Commit)?.and_then(|bytes| document::decode(&bytes));
         tail.committed = hint.filter(|id| tail.holds(*id));
-        let mut writer = self.cut(end, ballot, hint > tail.last())?;
+        // The segment after a seal may not have been made yet, but it may also have been lost.
+        let short = hint > tail.last() || end.place.chunk != tail.end().chunk;
+        let mut writer = self.cut(end, ballot, short)?;
         if writer.chunk() != tail.end().chunk {
             writer.begin(tail.end().chunk)?;
         }
@@ -129,7 +131,12 @@ impl Recovery {
             Some(open) => open,
             None => Arc::new(RedbTable::open(folder, catalog.applied().map(|seal| seal.index))?),
         };
-        let archive = Archive { keys, checkpoints: checkpoints.clone(), folder: folder.clone() };
+        let archive = Archive {
+            keys,
+            checkpoints: checkpoints.clone(),
+            folder: folder.clone(),
+            backlog: Default::default(),
+        };
         let (directory, damaged) = sealed(&archive, &listing, &catalog, self.forced)?;
         Ok(Recovered {
             memory: Memory { catalog, directory, tail, checkpoints, damaged },
@@ -138,10 +145,10 @@ impl Recovery {
         })
     }
 
-    /// `short` says that the log is known to have gone further.
+    /// `short` says that the log may have gone further.
     fn cut(
         &self,
-        End { place, chain, segment, rest, damage }: End,
+        End { place, chain, synced, segment, rest, damage }: End,
         ballot: &mut Ballot,
         short: bool,
     ) -> Result<Writer> {
@@ -176,6 +183,11 @@ impl Recovery {
         )?;
         segment.cut(place.position)?;
         // What a killed process left in the operating system's cache is about to be counted on.
+        // After a sync that failed, that cache takes it for written, so it is written again.
+        segment.write(
+            synced,
+            &segment.read(synced, place.position.saturating_sub(synced) as usize)?,
+        )?;
         segment.sync()?;
         folder.sync()?;
         Ok(Writer::new(

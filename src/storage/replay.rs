@@ -12,6 +12,8 @@ pub(super) struct End {
     pub(super) place: Place,
     /// The checksum of the last frame's header.
     pub(super) chain: u32,
+    /// How much of the segment is known to be durable.
+    pub(super) synced: u64,
     /// `None` if it cannot be opened.
     pub(super) segment: Option<Segment>,
     /// What follows in it.
@@ -31,6 +33,7 @@ pub(super) fn replay(
         let mut end = End {
             place: Place { chunk: first, position: 0 },
             chain: 0,
+            synced: 0,
             segment: None,
             rest: Vec::new(),
             damage: None,
@@ -50,7 +53,8 @@ pub(super) fn replay(
             && let Some((header, entry)) =
                 segment.frame(end.place.position, len)?.filter(|(it, _)| it.chain == end.chain)
         {
-            (next, end.chain) = (end.place.after(&entry), header.checksum);
+            (next, end.chain, end.synced) =
+                (end.place.after(&entry), header.checksum, header.synced);
             end.place.position += entry.framed_len() as u64;
             each(entry);
         }

@@ -2,12 +2,17 @@
 
 use std::mem::take;
 
+use std::time::Duration;
+
 use nightdesk_states::prelude::*;
 
 use super::{Chore, Installation, Job, Request, Sealed, Storage, SyncPolicy, Write};
 use crate::model::{Kind, limits};
 
 const SYNC: &str = "sync";
+const LOOK: &str = "look";
+const LOOK_PERIOD: Duration = Duration::from_secs(1);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 impl Subsystem for Storage {
     const NAME: &'static str = "storage";
@@ -53,6 +58,14 @@ impl Work {
         self.jobs.is_empty() && !self.needs_sync()
     }
 
+    fn put_back(&mut self, earlier: Work) {
+        self.jobs.splice(..0, earlier.jobs);
+        self.seals.splice(..0, earlier.seals);
+        self.chores.splice(..0, earlier.chores);
+        // What called for a sync may have been taken out of its job.
+        self.sync_is_due = true;
+    }
+
     /// Whatever the policy.
     fn needs_sync(&self) -> bool {
         let vital = |job: &Job| match &job.write {
@@ -74,6 +87,8 @@ pub(super) struct Open {
     waiting: Work,
     installation: Option<Installation>,
     stopping: bool,
+    /// The last flush found no room.
+    is_stuck: bool,
 }
 
 impl Open {
@@ -104,8 +119,17 @@ impl Open {
 impl State<Storage> for Open {
     type Parent = Top;
 
-    fn handle(&mut self, event: Event<Request>, _: &mut Context<Storage>) -> Outcome<Storage> {
-        self.take(event).map_or(Handled, Parent)
+    fn enter(&mut self, cx: &mut Context<Storage>) {
+        cx.start_timer(LOOK, Duration::ZERO);
+    }
+
+    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Storage>) -> Outcome<Storage> {
+        let Timer(LOOK) = event else { return self.take(event).map_or(Handled, Parent) };
+        if !self.is_stuck {
+            cx.subsystem.log.look();
+        }
+        cx.start_timer(LOOK, LOOK_PERIOD);
+        Handled
     }
 }
 
@@ -140,11 +164,43 @@ impl State<Storage> for Flushing {
     }
 
     fn handle(&mut self, event: Event<Request>, cx: &mut Context<Storage>) -> Outcome<Storage> {
-        let Message(Request::Flushed) = event else { return Parent(event) };
+        let open = cx.ancestors.get::<Open>();
+        match event {
+            Message(Request::Flushed) => open.is_stuck = false,
+            Message(Request::NoRoom(jobs)) => {
+                open.waiting.put_back(Work { jobs, ..take(&mut self.0) });
+                return goto(Full);
+            }
+            other => return Parent(other),
+        }
         // First, so that no file changes under a backup that has waited for a seal.
         self.0.chores.drain(..).for_each(|chore| cx.subsystem.log.chore(chore));
         self.0.seals.drain(..).for_each(|sealed| cx.subsystem.log.archive(sealed));
         cx.ancestors.get::<Open>().go_on()
+    }
+}
+
+/// A write found no room. Nothing is given up: it is tried again, and what comes meanwhile waits.
+#[derive(Debug)]
+pub(super) struct Full;
+
+impl State<Storage> for Full {
+    type Parent = Open;
+
+    fn enter(&mut self, cx: &mut Context<Storage>) {
+        if !std::mem::replace(&mut cx.ancestors.get::<Open>().is_stuck, true) {
+            cx.subsystem.log.make_room();
+        }
+        cx.timeout(RETRY_PAUSE);
+    }
+
+    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Storage>) -> Outcome<Storage> {
+        let open = cx.ancestors.get::<Open>();
+        match event {
+            Timeout if open.stopping => goto(Closing),
+            Timeout => open.go_on(),
+            other => Parent(other),
+        }
     }
 }
 

@@ -54,6 +54,8 @@ pub(crate) enum Rejection {
     Loop(EventId),
     #[error("the node has more under way than it has room for; nothing was stored, so try again")]
     Overloaded,
+    #[error("the disk is full; nothing was stored, so try again later")]
+    Full,
     #[error(
         "the node is stopping, or has no leader that a majority follows; nothing was stored, so try again"
     )]
@@ -76,6 +78,7 @@ impl From<Unanswered> for Rejection {
     fn from(why: Unanswered) -> Self {
         match why {
             Unanswered::NotTaken => Rejection::Unavailable,
+            Unanswered::Full => Rejection::Full,
             Unanswered::Unknown => Rejection::Unknown,
         }
     }

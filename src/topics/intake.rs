@@ -169,7 +169,9 @@ impl Intake<'_> {
         };
         // Only the log can say whether a key is a repeat, or a reuse that would be dropped.
         let (reply, verdict) =
-            (spec.ack != Ack::Received || key.is_some() || doubtful).then(Reply::channel).unzip();
+            (spec.ack != Ack::Received || key.is_some() || doubtful || desk.store.is_full())
+                .then(Reply::channel)
+                .unzip();
         if !desk.address.tell(Request::Publish(Publication {
             record,
             since,

@@ -10,6 +10,7 @@ mod guard;
 mod handle;
 mod headers;
 mod intake;
+mod leaps;
 mod outbox;
 mod proposer;
 mod reading;

@@ -113,6 +113,12 @@ impl Outbox {
                 {
                     parcel.in_flight = false;
                     parcel.maybe_taken |= why == Unanswered::Unknown;
+                    if why == Unanswered::Full && !parcel.maybe_taken {
+                        self.parcels
+                            .remove(&ticket.sequence)
+                            .into_iter()
+                            .for_each(|it| it.askers.fail(why));
+                    }
                 }
             }
         }
@@ -207,7 +213,7 @@ impl Askers {
                 if events > 0 {
                     tracing::warn!(
                         events,
-                        "events of a topic with `ack: received` found no leader, and may be lost"
+                        "events of a topic with `ack: received` found no leader or no room, and may be lost"
                     );
                 }
                 replies.into_iter().flatten().for_each(|reply| reply.send(Err(why)));

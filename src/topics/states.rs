@@ -30,6 +30,7 @@ impl Subsystem for Topics {
 #[derive(Debug, Default)]
 pub(super) struct Running {
     draining: bool,
+    leaps: super::leaps::Leaps,
 }
 
 impl Running {
@@ -72,6 +73,10 @@ impl Running {
 
 impl State<Topics> for Running {
     type Parent = Top;
+
+    fn enter(&mut self, cx: Cx) {
+        self.leaps.look(cx.now(), cx.wall().into());
+    }
 }
 
 /// Has [`Running`] deal with an event, so that a child can go on from there.
@@ -165,6 +170,9 @@ impl Leading {
 
     fn trim_if_old(&mut self, cx: Cx) {
         let (mut topics, now) = (cx.subsystem.log.ages(), Timestamp::from(cx.wall()));
+        let (steady, leaps) = (cx.now(), &mut cx.ancestors.get::<Running>().leaps);
+        leaps.look(steady, now);
+        topics.iter_mut().for_each(|age| age.retention = leaps.stretch(age.retention, steady));
         let slack = |age: &Age| limits::TRIM_SLACK.min(age.retention / 100);
         topics.retain(|age| now.since(age.oldest) > age.retention + slack(age));
         if !topics.is_empty() && !std::mem::replace(&mut self.trimming, true) {

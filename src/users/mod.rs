@@ -68,3 +68,9 @@ pub(crate) async fn start(system: &System, desk: Desk) -> Result<Registry, Start
         .start(move |scope| Users { clerk: Box::new(hashing::Hashers::new(scope, desk.clone())) });
     started.await.map(Registry)
 }
+
+#[cfg(any(test, feature = "testing"))]
+pub(crate) fn read_proof(text: &str) {
+    keys::verify(keys::parse(text).unwrap_or_default(), "", text);
+    keys::is_ours(crate::model::Authority([0; 32]), "", text, Default::default());
+}

@@ -104,7 +104,10 @@ impl Client {
 
     async fn connect(&self) -> Result<Connection, Failure> {
         let stream = self.connectors.connect(&self.spec, self.guarded).await?;
-        let (sender, driver) = Builder::new().title_case_headers(true).handshake(stream).await?;
+        let (sender, driver) = Builder::new()
+            .title_case_headers(true)
+            .handshake(hyper_util::rt::TokioIo::new(stream))
+            .await?;
         let (_open, dropped) = oneshot::channel();
         // Its errors reach the request that is under way.
         self.scope.spawn("connection", async move { _ = select(pin!(driver), dropped).await });

@@ -10,12 +10,11 @@ use futures_util::future::BoxFuture;
 use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::dns::Name;
-use hyper_util::rt::TokioIo;
 use rustls::{ClientConfig, RootCertStore};
-use tokio::net::TcpStream;
 use tower_service::Service;
 
 use crate::model::{Networks, SubscriptionSpec};
+use crate::network::{Stream, Transport};
 
 pub(super) type Failure = Box<dyn Error + Send + Sync>;
 
@@ -24,6 +23,8 @@ pub(crate) struct Connectors {
     /// For `http` and for `https`, which alone reads the system's authorities.
     tls: Arc<[OnceLock<Arc<ClientConfig>>; 2]>,
     member_networks: Networks,
+    /// In place of TCP, for a simulation.
+    transport: Option<Arc<dyn Transport>>,
 }
 
 /// With `None`, every address passes.
@@ -63,15 +64,19 @@ impl Service<Name> for Guard {
 }
 
 impl Connectors {
-    pub(crate) fn new(member_networks: Networks) -> Self {
-        Connectors { tls: Arc::default(), member_networks }
+    pub(crate) fn new(member_networks: Networks, transport: Option<Arc<dyn Transport>>) -> Self {
+        Connectors { tls: Arc::default(), member_networks, transport }
     }
 
     pub(super) async fn connect(
         &self,
         spec: &SubscriptionSpec,
         guarded: bool,
-    ) -> Result<MaybeHttpsStream<TokioIo<TcpStream>>, Failure> {
+    ) -> Result<Stream, Failure> {
+        if let Some((transport, address)) = self.transport.as_ref().zip(spec.url.uri().authority())
+        {
+            return Ok(transport.connect(address.as_str()).await?);
+        }
         let (guard, secure) = (
             Guard(guarded.then(|| self.member_networks.clone())),
             spec.url.uri().scheme_str() == Some("https"),
@@ -96,6 +101,9 @@ impl Connectors {
         let mut tcp = HttpConnector::new_with_resolver(guard);
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        HttpsConnector::from((tcp, tls)).call(spec.url.uri().clone()).await
+        Ok(match HttpsConnector::from((tcp, tls)).call(spec.url.uri().clone()).await? {
+            MaybeHttpsStream::Http(plain) => Box::new(plain.into_inner()),
+            MaybeHttpsStream::Https(tls) => Box::new(tls.into_inner()),
+        })
     }
 }

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use nightdesk_actors::Scope;
 
-pub(super) use self::connector::Connectors;
+pub(crate) use self::connector::Connectors;
 use self::ledger::{Ledger, Notes, Parcel, Scan};
 use crate::catalog::{Advance, Errand, Progress, Subscription, Topic};
 use crate::consensus::Group;

@@ -32,6 +32,9 @@ pub(super) async fn status(Extension(site): Extension<Site>) -> Json<Value> {
 }
 
 pub(super) async fn ready(State(site): State<Site>) -> Answer<&'static str> {
+    if site.desk.store.is_full() && matches!(site.desk.group.role(), Role::Leading { .. }) {
+        return Err(super::Problem::new(http::StatusCode::SERVICE_UNAVAILABLE, Rejection::Full));
+    }
     let ready = site.desk.group.role() != Role::Leaderless
         && *site.desk.founded.borrow()
         && !site.system.is_stopping();

@@ -95,20 +95,22 @@ async fn a_failed_sync_is_a_panic_that_the_host_gets_as_a_value() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn retention_gives_the_room_back_even_when_nothing_more_comes() {
-    let days = Arc::new(AtomicU64::new(0));
-    let clock = days.clone();
-    let now = move || SystemTime::now() + Duration::from_secs(clock.load(SeqCst) * 86_400);
+async fn retention_outlasts_a_leap_of_the_clock_and_then_gives_the_room_back() {
+    let (began, leap) = (tokio::time::Instant::now(), Arc::new(AtomicU64::new(0)));
+    let days = leap.clone();
+    let now = move || {
+        SystemTime::UNIX_EPOCH + began.elapsed() + Duration::from_secs(days.load(SeqCst) * 86_400)
+    };
     let system = System::builder().inline_workers().wall_clock(now).build();
     let mut config = Config::in_memory();
     config.chunk_bytes = 100_000;
     let node = Node::start_in(&system, config.clone()).await.unwrap();
-    node.topics().create(NewTopic::named("t")).await.unwrap();
+    node.topics().create(NewTopic::named("t").retention(Duration::from_secs(15))).await.unwrap();
     for _ in 0..25 {
         node.topics().publish("t", [0; 10_000]).await.unwrap();
     }
     let after = async |passed| {
-        days.store(passed, SeqCst);
+        leap.store(passed, SeqCst);
         tokio::time::sleep(Duration::from_secs(10)).await;
         let files =
             config.disk.list("group-0").unwrap().into_iter().filter(|name| name.ends_with(".log"));
@@ -117,7 +119,7 @@ async fn retention_gives_the_room_back_even_when_nothing_more_comes() {
             .sum();
         (node.topics().read("t", Offset(0), 1).await.unwrap().first, bytes / 10_000)
     };
-    assert_eq!(after(6).await, (Offset(0), 25));
-    assert_eq!(after(8).await, (Offset(25), 0));
+    assert_eq!(after(30).await, (Offset(0), 25));
+    assert_eq!(after(30).await, (Offset(25), 0));
     assert_eq!(node.topics().publish("t", "x").await.unwrap().offset, Some(Offset(25)));
 }

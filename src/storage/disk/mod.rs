@@ -4,6 +4,8 @@ mod memory;
 mod real;
 #[cfg(test)]
 pub(crate) mod recorded;
+#[cfg(test)]
+pub(crate) mod simulated;
 
 use std::io;
 
@@ -30,6 +32,10 @@ pub(crate) trait Disk: Send + Sync + 'static {
     fn space(&self) -> Option<(u64, u64)> {
         None
     }
+    /// Keeps so many bytes from everyone, until a call with 0.
+    fn reserve(&self, _bytes: u64) -> io::Result<()> {
+        Ok(())
+    }
     /// The path as an operator would look for it.
     fn describe(&self, path: &str) -> String;
 }
@@ -49,4 +55,10 @@ pub(crate) trait File: Send + Sync {
         self.read(position, &mut bytes)?;
         Ok(bytes)
     }
+}
+
+/// Whether a step may be tried again once there is room. That never holds for a sync.
+pub(super) fn is_full(error: &io::Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
 }

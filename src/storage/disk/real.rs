@@ -33,6 +33,7 @@ impl RealDisk {
 
 fn sync_names(folder: &Path) -> io::Result<()> {
     named("sync", folder, fs::File::open(folder).and_then(|it| it.sync_all()))
+        .map_err(io::Error::other)
 }
 
 impl Disk for RealDisk {
@@ -84,6 +85,18 @@ impl Disk for RealDisk {
         Some((it.f_bavail * it.f_frsize, it.f_blocks * it.f_frsize))
     }
 
+    fn reserve(&self, bytes: u64) -> io::Result<()> {
+        let RealFile { file, path } = self.file("lock", &mut OpenOptions::new())?;
+        // The lock's blocks, so that it takes no name and shows no size.
+        let done = if bytes == 0 {
+            file.set_len(0)
+        } else {
+            rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, bytes)
+                .map_err(Into::into)
+        };
+        named("keep room in", &path, done)
+    }
+
     fn describe(&self, path: &str) -> String {
         self.path(path).display().to_string()
     }
@@ -116,6 +129,6 @@ impl File for RealFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        named("sync", &self.path, self.file.sync_data())
+        named("sync", &self.path, self.file.sync_data()).map_err(io::Error::other)
     }
 }

@@ -22,6 +22,11 @@ pub(crate) struct Ballot {
 }
 
 impl Ballot {
+    /// Its node has never been in a cluster, so it has nothing to lose.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.vote.is_none() && self.identity.is_none()
+    }
+
     pub(crate) fn has_other_voters(&self) -> bool {
         self.identity.iter().flat_map(|it| &it.voters).any(|voter| *voter != self.node)
     }

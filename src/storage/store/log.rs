@@ -77,6 +77,7 @@ impl Store {
     /// Removes the entries from `index` on. Nothing may be appended until it returns.
     pub(crate) async fn truncate(&self, index: LogIndex) -> Result<()> {
         let Some(from) = self.0.tail.lock().truncate(index) else { return Ok(()) };
+        tracing::info!(from = %index, "entries that were never committed give way to the leader's");
         self.write(Write::Truncate(from)).await?;
         self.0.tail.lock().written_before(index);
         Ok(())

@@ -8,9 +8,10 @@ mod log;
 mod read;
 mod rows;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use nightdesk_actors::{Address, Workers};
 use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
@@ -46,9 +47,13 @@ struct Shared {
     damage: watch::Sender<Suspects>,
     /// Backups that are under way.
     pins: AtomicUsize,
+    /// For events, in bytes: as of the last look, less those that have been let in since.
+    room: AtomicU64,
+    /// That look found none.
+    is_full: AtomicBool,
     keys: Workers<Arc<dyn KeyTable>>,
     /// For topics that a reader waits on.
-    growth: Mutex<HashMap<TopicId, watch::Sender<()>>>,
+    growth: Mutex<BTreeMap<TopicId, watch::Sender<()>>>,
     followers: Mutex<Vec<Box<dyn Follower>>>,
 }
 
@@ -100,6 +105,8 @@ impl Store {
             porters,
             damage,
             pins,
+            room: u64::MAX.into(),
+            is_full: false.into(),
             keys,
             growth,
             followers,
@@ -152,6 +159,26 @@ impl Store {
     /// The bytes that are free on its disk, and all of them.
     pub(crate) async fn space(&self) -> Option<(u64, u64)> {
         self.on_disk(|folder| Ok(folder.space())).await.ok()?
+    }
+
+    /// Whether so many bytes of events may come, which then count as having come.
+    pub(crate) fn take_room(&self, bytes: u64) -> bool {
+        self.0.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(bytes)).is_ok()
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.0.is_full.load(Relaxed)
+    }
+
+    pub(super) fn set_room(&self, bytes: u64) {
+        self.0.room.store(bytes, Relaxed);
+        match (self.0.is_full.swap(bytes == 0, Relaxed), bytes) {
+            (false, 0) => tracing::error!(
+                "the disk is full, so events are refused; make room, or shorten a retention"
+            ),
+            (true, 1..) => tracing::warn!("the disk has room again"),
+            _ => {}
+        }
     }
 
     /// Says where it went.

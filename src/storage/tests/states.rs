@@ -18,12 +18,14 @@ crate::stories::stories!(
     a_seal_and_a_deletion_wait_for_a_sync_under_any_policy,
     a_stop_writes_all_that_came_before_it,
     an_install_has_the_log_to_itself,
+    a_write_that_finds_no_room_is_tried_again_before_later_ones,
     a_folder_that_cannot_be_used_ends_the_subsystem,
 );
 
 fn recovering(policy: SyncPolicy) -> Rig<Storage> {
     let (mut log, trace) = (MockLogStorage::new(), Trace::new());
-    let [a, b, c, d, e, f] = std::array::from_fn(|_| trace.clone());
+    log.expect_look().return_const(());
+    let [a, b, c, d, e, f, g] = std::array::from_fn(|_| trace.clone());
     log.expect_recover().once().returning(move || a.note("recover"));
     log.expect_flush().returning(move |jobs, sync| {
         b.note(format!("flush {jobs:?}{}", if sync { " and sync" } else { "" }))
@@ -31,6 +33,7 @@ fn recovering(policy: SyncPolicy) -> Rig<Storage> {
     log.expect_archive().returning(move |sealed| c.note(format!("archive {sealed:?}")));
     log.expect_chore().returning(move |chore| d.note(format!("{chore:?}")));
     log.expect_install().returning(move |it| f.note(format!("install {it:?}")));
+    log.expect_make_room().returning(move || g.note("make room"));
     log.expect_close().returning(move || e.note("close"));
     Rig::with_trace(Storage { log: Box::new(log), policy }, trace)
 }
@@ -109,4 +112,16 @@ fn an_install_has_the_log_to_itself() -> Trace {
         .send(vote)
         .send(Installed)
         .trace()
+}
+
+fn a_write_that_finds_no_room_is_tried_again_before_later_ones() -> Trace {
+    let (mut rig, pause) = (open(SyncPolicy::Os), Duration::from_millis(100));
+    let left = || {
+        NoRoom(vec![Job {
+            write: Write::Append(vec![entry(1, Kind::Events, "")]),
+            done: Done::new(|_| {}),
+        }])
+    };
+    rig.send(events(1)).send(events(2)).send(left()).advance(pause).send(Flushed);
+    rig.send(events(1)).send(left()).dispatch(Event::Stop).advance(pause).send(Closed).trace()
 }

@@ -8,7 +8,9 @@ use super::{Api, TOKEN, soon};
 
 /// The binary, to be run in `folder`, with none of the caller's variables.
 pub fn nightdesk(folder: &Path, arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_nightdesk"));
+    let mut command = Command::new(
+        std::env::var("NIGHTDESK_BINARY").unwrap_or(env!("CARGO_BIN_EXE_nightdesk").into()),
+    );
     command.args(arguments).current_dir(folder).env_clear().stdin(Stdio::null()).kill_on_drop(true);
     command
 }
@@ -37,6 +39,10 @@ impl Process {
             soon(BufReader::new(child.stdout.take().unwrap()).lines().next_line()).await.unwrap();
         let address = line.expect("it did not start").split_once("://").unwrap().1.parse().unwrap();
         Process { child, api: Api(address) }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id().unwrap()
     }
 
     pub fn signal(&self, name: &str) {

@@ -215,6 +215,24 @@ impl Ledger {
         }
     }
 
+    /// A clock that is set back, or that of another leader, does not make a wait longer.
+    pub(super) fn read_clock(&mut self, now: Timestamp) {
+        let back = std::mem::replace(&mut self.progress.standing.clock, now).since(now);
+        if back.is_zero() {
+            return;
+        }
+        let dues = self
+            .progress
+            .unfinished
+            .iter()
+            .filter_map(|(offset, it)| Some((*offset, *it, it.due?)));
+        for (offset, it, due) in Vec::from_iter(dues) {
+            self.set(offset, Some(Unfinished { due: Some(due.minus(back)), ..it }));
+        }
+        self.waiting =
+            self.waiting.iter().map(|(due, offset)| (due.minus(back), *offset)).collect();
+    }
+
     pub(super) fn next_due(&self) -> Option<Timestamp> {
         self.waiting.first().map(|(due, _)| *due)
     }

@@ -58,6 +58,8 @@ impl State<Subscriber> for Running {
     type Parent = Top;
 
     fn enter(&mut self, cx: Cx) {
+        let now = cx.wall().into();
+        cx.subsystem.ledger.read_clock(now);
         self.failures = Failures::resumed(&cx.subsystem.ledger);
     }
 }
@@ -73,6 +75,7 @@ fn book(event: Event<Report>, cx: Cx, excused: bool) -> Booked {
 fn enter_in_books(event: Event<Report>, cx: Cx, excused: bool) -> Booked {
     let (now, moment) = (Timestamp::from(cx.wall()), cx.now());
     let (running, it) = (cx.ancestors.get::<Running>(), &mut *cx.subsystem);
+    it.ledger.read_clock(now);
     match event {
         Message(Report::Sent(offset, attempt, remarks)) => {
             running.quiet_until =

@@ -1,0 +1,142 @@
+use std::collections::BTreeSet;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+
+use super::checker::{Breach, History, Outcome};
+use super::faults::FAULTS;
+use super::journal::Counts;
+use super::run::{Report, Run};
+use crate::storage::SyncPolicy;
+
+fn run(seed: u64) -> Report {
+    let mut run = Run::new(seed, [3, 3, 5, 1][seed as usize % 4], SyncPolicy::Always);
+    let mix = run.mix();
+    run.go(&mix)
+}
+
+/// On all cores.
+fn run_all(seeds: &[u64]) -> Counts {
+    let (next, counts, failures) = (
+        AtomicUsize::new(0),
+        Mutex::new(Counts::from_iter(FAULTS.map(|(name, _)| (name, 0)))),
+        Mutex::new(BTreeSet::new()),
+    );
+    let slowest = Mutex::new(None);
+    std::thread::scope(|threads| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            threads.spawn(|| {
+                while let Some(&seed) = seeds.get(next.fetch_add(1, Relaxed)) {
+                    let Report { history, troubles, counts: own } = run(seed);
+                    own.into_iter()
+                        .for_each(|(what, count)| *counts.lock().entry(what).or_default() += count);
+                    let findings = history.check();
+                    if !findings.is_empty() || !troubles.is_empty() {
+                        println!("seed {seed}: {findings:?} {troubles:?}");
+                        failures.lock().insert(seed);
+                    }
+                    let mut slowest = slowest.lock();
+                    *slowest = history.recovery_ms.max(*slowest);
+                }
+            });
+        }
+    });
+    println!("{:#?}\nslowest recovery: {:?} ms", counts.lock(), slowest.lock().unwrap_or_default());
+    assert!(
+        failures.lock().is_empty(),
+        "see one with SEEDS=N SIMULATION_LOG=1: {:?}",
+        failures.lock()
+    );
+    counts.into_inner()
+}
+
+/// `SEEDS` is a number, or a range such as `0..2000`.
+#[test]
+fn seeds() {
+    let seeds = std::env::var("SEEDS").unwrap_or("0..12".into());
+    let seeds = Vec::from_iter(match seeds.split_once("..") {
+        Some((from, to)) => from.parse().unwrap()..to.parse().unwrap(),
+        None => seeds.parse().map(|it: u64| it..it + 1).unwrap(),
+    });
+    let counts = run_all(&seeds);
+    assert!(seeds.len() < 200 || counts.values().all(|it| *it > 0), "something never happened");
+}
+
+#[test]
+#[cfg(tokio_unstable)]
+fn a_seed_gives_the_same_run_again() {
+    for seed in [1, 2] {
+        let (one, other) = (run(seed), run(seed));
+        assert!(one.history == other.history && one.counts == other.counts, "{seed}");
+    }
+}
+
+#[test]
+fn with_no_syncs_a_power_loss_is_seen_to_lose_events() {
+    let power =
+        Vec::from_iter(FAULTS.into_iter().filter(|(name, _)| *name == "power loss on all nodes"));
+    let loses =
+        |seed, sync| Run::new(seed, 1, sync).go(&power).history.check().contains_key(&Breach::Lost);
+    let seed = (0..20).find(|seed| loses(*seed, SyncPolicy::Os)).unwrap();
+    assert!(!loses(seed, SyncPolicy::Always));
+}
+
+#[test]
+fn each_kind_of_doctored_history_is_caught() {
+    let sound = Run::new(0, 3, SyncPolicy::Always).go(&[("nothing", |_, _| false)]).history;
+    let caught = |doctor: &dyn Fn(&mut History)| {
+        let mut history = sound.clone();
+        doctor(&mut history);
+        Vec::from_iter(history.check().into_keys())
+    };
+    assert_eq!(caught(&|_| {}), []);
+    let twice = |history: &mut History| {
+        for copy in history.copies.iter_mut().filter_map(|it| it.get_mut("kept")) {
+            copy.events.push(super::checker::Stored {
+                offset: copy.events.len() as u64,
+                ..copy.events[3].clone()
+            });
+        }
+    };
+    assert_eq!(caught(&twice), [Breach::Duplicate, Breach::Undelivered]);
+    let strict = |history: &History, offset| {
+        history
+            .arrivals
+            .iter()
+            .position(|it| it.subscription == "strict" && it.event.offset == offset)
+            .unwrap()
+    };
+    assert_eq!(
+        caught(&|it| it.arrivals.swap(strict(&sound, 4), strict(&sound, 5))),
+        [Breach::Reordered]
+    );
+    let repeat = |it: &mut History| {
+        it.arrivals.push(super::checker::Arrival {
+            since: u64::MAX,
+            ..sound.arrivals[strict(&sound, 4)].clone()
+        })
+    };
+    assert_eq!(caught(&repeat), [Breach::Reordered]);
+    for is_strong in [true, false] {
+        assert_eq!(
+            caught(
+                &|it| it.reads.iter_mut().rfind(|it| it.is_strong == is_strong).unwrap().next = 1
+            ),
+            [Breach::StaleRead]
+        );
+    }
+    assert_eq!(
+        caught(&|it| it.sends.last_mut().unwrap().outcome = Outcome::Refused),
+        [Breach::MadeUp]
+    );
+    assert_eq!(
+        caught(&|it| _ = it.copies[1].get_mut("kept").unwrap().events.pop()),
+        [Breach::Lost, Breach::Disagreement]
+    );
+    assert_eq!(
+        caught(&|it| it.arrivals.retain(|it| it.subscription != "strict")),
+        [Breach::Undelivered]
+    );
+    assert_eq!(caught(&|it| it.recovery_ms = Some(60_000)), [Breach::NoRecovery]);
+}
