@@ -45,11 +45,12 @@ impl<S: Subsystem> Scope<S> {
     /// Runs a task. `name` stands in the report if it panics.
     pub fn spawn(&self, name: &'static str, task: impl Future<Output = ()> + Send + 'static) {
         let resources = self.resources.clone();
-        let guarded = async move {
-            if let Err(payload) = AssertUnwindSafe(task).catch_unwind().await {
+        // Not an async block, which would hold the task twice.
+        let guarded = AssertUnwindSafe(task).catch_unwind().map(move |ended| {
+            if let Err(payload) = ended {
                 resources.fail(name, Panic::cause_of(payload));
             }
-        };
+        });
         let mut owned = self.resources.owned.lock();
         if !self.resources.is_closed() {
             while owned.tasks.try_join_next().is_some() {}
@@ -64,7 +65,7 @@ impl<S: Subsystem> Scope<S> {
         task: impl Future<Output = S::Message> + Send + 'static,
     ) {
         let address = self.address.clone();
-        self.spawn(name, async move { _ = address.tell(task.await) });
+        self.spawn(name, task.map(move |message| _ = address.tell(message)));
     }
 
     /// Starts a thread for each of `states`, for work that blocks. A job gets the state of the

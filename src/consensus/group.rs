@@ -9,12 +9,12 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use nightdesk_actors::{Reply, Scope};
 use nightdesk_states::{Clock, Subsystem};
-use openraft::async_runtime::WatchReceiver;
-use openraft::{Instant as _, ReadPolicy};
+use openraft::ReadPolicy;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::backing::Backing;
 use super::engine::Raft;
 use super::types::{Callback, Command, WriteResult, answer_of};
 use super::wire::pack;
@@ -51,6 +51,7 @@ pub(super) struct Shared {
     /// When the last catch-up that succeeded began.
     pub(super) caught_up: Mutex<Option<Instant>>,
     pub(super) reads: SharedRead<Result<LogIndex, NoLeader>>,
+    pub(super) backing: watch::Sender<Backing>,
     /// The followers whose last word was that their disks are full.
     pub(super) full: Mutex<std::collections::BTreeSet<NodeId>>,
     /// For what followers have forwarded, until this node's own disk has it.
@@ -124,11 +125,13 @@ impl Group {
 
     /// Unlike the role, this is right even just after the process was frozen.
     pub(crate) fn has_lapsed(&self) -> bool {
-        let Ok(raft) = self.raft() else { return true };
-        let leads = raft.is_leader();
-        let acknowledged = raft.data_metrics().borrow_watched().last_quorum_acked;
-        !leads
-            || acknowledged.is_some_and(|at| at.elapsed() >= self.0.lease) && !self.is_only_voter()
+        !self.raft().is_ok_and(|it| it.is_leader())
+            || !self.is_backed(|sent| sent.elapsed() < self.0.lease)
+    }
+
+    fn is_backed(&self, fresh: impl Fn(Instant) -> bool) -> bool {
+        let own = self.0.store.node();
+        self.0.backing.borrow().holds(&self.0.members.borrow(), own, fresh)
     }
 
     pub(crate) fn is_only_voter(&self) -> bool {
@@ -234,8 +237,15 @@ impl Group {
 
     /// Asks a quorum, never the lease: a follower that has restarted has forgotten that.
     pub(super) async fn read_index_here(&self) -> Result<LogIndex, NoLeader> {
-        let confirmed = self.raft()?.get_read_log_id(ReadPolicy::ReadIndex).await;
-        confirmed.map(|(read, _)| LogIndex(read.index())).map_err(|_| NoLeader)
+        let (began, mut backing) = (Instant::now(), self.0.backing.subscribe());
+        let (read, _) =
+            self.raft()?.get_read_log_id(ReadPolicy::ReadIndex).await.map_err(|_| NoLeader)?;
+        while !self.is_backed(|sent| sent >= began) {
+            let _ = tokio::time::timeout_at(began + self.0.lease * 2, backing.changed())
+                .await
+                .map_err(|_| NoLeader)?;
+        }
+        Ok(LogIndex(read.index()))
     }
 
     pub(super) fn raft(&self) -> Result<Raft, NoLeader> {

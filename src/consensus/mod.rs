@@ -2,6 +2,7 @@
 //! stored or sent.
 
 mod abstention;
+mod backing;
 mod engine;
 mod group;
 mod log;
@@ -129,6 +130,7 @@ pub(crate) async fn start(
         caught_up,
         reads,
         full,
+        backing: watch::Sender::default(),
         forwarded: Semaphore::new(limits::FORWARDED_BYTES).into(),
     };
     let (group, mut once) = (Group(shared.into()), Some((inbox, announcer)));

@@ -4,9 +4,9 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Either};
 use futures_util::stream::BoxStream;
-use futures_util::{Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
@@ -16,8 +16,8 @@ use openraft::raft::{
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
-use tokio::sync::Semaphore;
-use tokio::time::timeout;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::{Instant, timeout};
 
 use super::Group;
 use super::machine::History;
@@ -66,6 +66,7 @@ impl Peer {
         &self,
         request: AppendEntriesRequest<Types>,
     ) -> impl Future<Output = Result<Appended, Unreachable<Types>>> + use<> {
+        let sent = Instant::now();
         let (answer, group, id) = (
             self.call(self.appends, Route::Append, Append::pack(request, self.group.has_lapsed())),
             self.group.clone(),
@@ -73,6 +74,9 @@ impl Peer {
         );
         async move {
             let appended = answer.await?;
+            if !matches!(appended, Appended::HigherVote(_)) {
+                group.0.backing.send_modify(|it| it.note(id, sent));
+            }
             let mut full = group.0.full.lock();
             if matches!(appended, Appended::Barely) {
                 full.insert(id)
@@ -141,15 +145,31 @@ impl RaftNetworkV2<Types> for Peer {
                 .acquire_many_owned(size_of(&request).min(limits::APPEND_WINDOW_BYTES) as u32);
             async { (room.await, request) }
         });
-        let sent = admitted.map(|(room, request)| {
+        let (mut last_entries, mut is_busy, mut _latest) = (None::<Instant>, false, None);
+        let sent = admitted.map(move |(room, request)| {
             let (previous, last) =
                 (request.prev_log_id, request.entries.last().map(|entry| entry.log_id));
-            let appended = peer.append(request);
+            if last.is_some() {
+                is_busy = last_entries
+                    .replace(Instant::now())
+                    .is_some_and(|it| it.elapsed() < limits::BUSY_APPENDS);
+            }
+            let (latest, superseded) = oneshot::channel::<()>();
+            _latest = Some(latest);
+            // One with no entries only tells of a commit, and the next does that too.
+            let appended = match last.is_none() && is_busy {
+                true => Either::Left(async move {
+                    timeout(limits::COMMIT_LINGER, superseded).await.err()?;
+                    Some(peer.append(request).await)
+                }),
+                false => Either::Right(peer.append(request).map(Some)),
+            };
             async move {
                 let appended =
-                    timeout(limits::BULK_SILENCE, appended).await.map_err(unreachable)??;
+                    timeout(limits::BULK_SILENCE, appended).await.map_err(unreachable)?;
+                let Some(appended) = appended.transpose()? else { return Ok(None) };
                 drop(room);
-                Ok(match (appended, previous) {
+                Ok(Some(match (appended, previous) {
                     (Appended::Durably | Appended::Barely, _) => Ok(last.or(previous)),
                     (Appended::HigherVote(vote), _) => {
                         Err(StreamAppendError::HigherVote(vote.into()))
@@ -160,10 +180,13 @@ impl RaftNetworkV2<Types> for Peer {
                     (Appended::Conflict, None) => {
                         return Err(unreachable(io::Error::other("a conflict with nothing")).into());
                     }
-                })
+                }))
             }
         });
-        Box::pin(async { Ok(sent.buffered(limits::APPENDS_IN_FLIGHT).boxed()) })
+        let answers = sent
+            .buffered(limits::APPENDS_IN_FLIGHT)
+            .filter_map(|it| std::future::ready(it.transpose()));
+        Box::pin(async { Ok(answers.boxed()) })
     }
 
     async fn vote(

@@ -1,6 +1,7 @@
 //! The register in the leader's memory. Each term starts with a new board.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -11,7 +12,7 @@ use super::register::{Mandate, Register, Sheet, Span, Step, Trouble};
 use super::{Board, Views};
 use crate::catalog::to_json;
 use crate::consensus::{Group, Role};
-use crate::model::NodeId;
+use crate::model::{NodeId, limits};
 use crate::network::{Caller, Lane, Network, Route, Service};
 
 pub(super) struct Memory {
@@ -19,6 +20,7 @@ pub(super) struct Memory {
     clock: Arc<dyn Clock>,
     /// With its term.
     board: Mutex<(Option<u64>, Board<NodeId, Span>)>,
+    last_read: Mutex<Option<Duration>>,
 }
 
 /// Wherever the leader is.
@@ -30,7 +32,7 @@ pub(super) struct AtLeader {
 
 impl Memory {
     pub(super) fn new(mandate: Arc<dyn Mandate>, clock: Arc<dyn Clock>) -> Self {
-        Memory { mandate, clock, board: Mutex::default() }
+        Memory { mandate, clock, board: Mutex::default(), last_read: Mutex::default() }
     }
 
     fn take(&self, step: &Step) -> Result<(u64, Sheet), Trouble> {
@@ -46,10 +48,12 @@ impl Memory {
             }
             Step::Move(from, to) if to > from => _ = board.move_tip(Some(from), *to, now),
             Step::Withdraw(node) => board.withdraw(node),
+            Step::Read => *self.last_read.lock() = Some(now),
             _ => {}
         }
         let reports = board.live(now).map(|(node, views, left)| (*node, (views.clone(), left)));
-        Ok((term, Sheet(Board { tip: board.tip, reports: reports.collect() })))
+        let is_read = self.last_read.lock().is_some_and(|it| now - it < limits::READER_MEMORY);
+        Ok((term, Sheet(Board { tip: board.tip, reports: reports.collect() }, is_read)))
     }
 }
 

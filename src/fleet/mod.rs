@@ -78,6 +78,8 @@ trait Post: Send {
     fn views(&self) -> Span;
     fn forget_before(&self, position: LogIndex);
     fn health(&self) -> Health;
+    /// From now on, `Applied` comes no more often than this.
+    fn pace(&self, gap: Duration);
 }
 
 pub(crate) async fn start(

@@ -108,10 +108,13 @@ impl InRedis {
         let report = |(node, from, to, left): (String, _, _, _)| {
             Some((node.parse().ok()?, (LogIndex(from)..=LogIndex(to), Duration::from_millis(left))))
         };
-        Ok(Sheet(Board {
-            tip: tip.map(LogIndex),
-            reports: reports.into_iter().filter_map(report).collect(),
-        }))
+        Ok(Sheet(
+            Board {
+                tip: tip.map(LogIndex),
+                reports: reports.into_iter().filter_map(report).collect(),
+            },
+            true,
+        ))
     }
 }
 

@@ -24,9 +24,9 @@ pub(super) enum Step {
     Withdraw(NodeId),
 }
 
-/// The board after a step. Its leases count from that moment.
+/// The board after a step. Its leases count from that moment. With it, whether anyone may be reading the tip.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Sheet(pub(super) Board<NodeId, Span>);
+pub(crate) struct Sheet(pub(super) Board<NodeId, Span>, pub(super) bool);
 
 /// Why there is no answer at the tip.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

@@ -1,6 +1,10 @@
 //! The states' partner: their calls, made on the register and the store.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use nightdesk_actors::Scope;
+use parking_lot::Mutex;
 
 use super::register::{Span, Step};
 use super::{Fleet, Health, Post, Request, Tip};
@@ -9,17 +13,21 @@ use crate::model::{LogIndex, limits};
 pub(super) struct Reporter {
     scope: Scope<Fleet>,
     tip: Tip,
+    gap: Arc<Mutex<Duration>>,
 }
 
 impl Reporter {
     pub(super) fn new(scope: &Scope<Fleet>, tip: Tip) -> Self {
         let (mut applied, address) = (tip.0.store.tip(), scope.address().clone());
+        let gap = Arc::new(Mutex::new(limits::REPORT_GAP));
+        let chosen = gap.clone();
         scope.spawn("watch on the log", async move {
             while applied.changed().await.is_ok() && address.tell(Request::Applied) {
-                tokio::time::sleep(limits::REPORT_GAP).await;
+                let gap = *chosen.lock();
+                tokio::time::sleep(gap).await;
             }
         });
-        Reporter { scope: scope.clone(), tip }
+        Reporter { scope: scope.clone(), tip, gap }
     }
 }
 
@@ -35,6 +43,10 @@ impl Post for Reporter {
 
     fn forget_before(&self, position: LogIndex) {
         self.tip.0.store.forget_before(position);
+    }
+
+    fn pace(&self, gap: Duration) {
+        *self.gap.lock() = gap;
     }
 
     fn health(&self) -> Health {

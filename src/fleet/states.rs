@@ -8,7 +8,7 @@ use nightdesk_states::prelude::*;
 use super::register::{Sheet, Step, Trouble};
 use super::{Fleet, Request};
 use crate::consensus::Role;
-use crate::model::LogIndex;
+use crate::model::{LogIndex, limits};
 
 const RENEW: &str = "renew";
 const RENEWALS_A_LEASE: usize = 4;
@@ -41,6 +41,8 @@ pub(super) struct Running {
     /// At each renewal of the last lease: whether it had a leader, and what was committed.
     checks: VecDeque<(bool, LogIndex)>,
     unfit: bool,
+    /// Nobody reads the tip, so reports need not take time from events.
+    unhurried: bool,
 }
 
 impl std::fmt::Debug for Running {
@@ -83,6 +85,13 @@ impl Running {
     fn heed(&mut self, sheet: &Sheet, cx: Cx) {
         let (tip, applied) = (sheet.tip(), *cx.subsystem.post.views().end());
         self.tip = Some(tip);
+        if std::mem::replace(&mut self.unhurried, !sheet.1) != self.unhurried {
+            cx.subsystem.post.pace(if sheet.1 {
+                limits::REPORT_GAP
+            } else {
+                limits::UNREAD_REPORT_GAP
+            });
+        }
         if let Some(agreed) = sheet.0.agreed(Duration::ZERO).filter(|agreed| *agreed > tip) {
             self.asking = true;
             return cx.subsystem.post.ask(Step::Move(tip, agreed));

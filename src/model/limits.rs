@@ -121,6 +121,9 @@ pub(crate) const STRANGER_FRAME_BYTES: usize = 16 * KIB;
 pub(crate) const STRANGERS: usize = 256;
 pub(crate) const CALLS_IN_FLIGHT: usize = 4096;
 pub(crate) const FORWARDED_BYTES: usize = 192 * MIB;
+/// Entries that come this close are a stream, and news of a commit waits a little for the next.
+pub(crate) const BUSY_APPENDS: Duration = Duration::from_millis(4);
+pub(crate) const COMMIT_LINGER: Duration = Duration::from_millis(1);
 pub(crate) const APPENDS_IN_FLIGHT: usize = 1024;
 pub(crate) const APPEND_WINDOW_BYTES: usize = 16 * MIB;
 pub(crate) const PIECE_BYTES: usize = MIB;
@@ -158,6 +161,9 @@ pub(crate) const LARGEST_CHUNK_BYTES: u64 = 2048 * MIB as u64;
 pub(crate) const FLEET_LEASE: Duration = Duration::from_secs(2);
 /// Under load, a node reports no more often than this.
 pub(crate) const REPORT_GAP: Duration = Duration::from_millis(3);
+/// Or than this, if the tip has not been read for `READER_MEMORY`.
+pub(crate) const UNREAD_REPORT_GAP: Duration = Duration::from_millis(40);
+pub(crate) const READER_MEMORY: Duration = Duration::from_secs(10);
 /// How long a read waits for this node to reach the tip.
 pub(crate) const BEHIND: Duration = Duration::from_secs(1);
 /// Changes of topics that are remembered while the tip is held.

@@ -21,6 +21,7 @@ pub(crate) mod subject;
 mod subscription;
 mod time;
 mod topic;
+mod url;
 
 pub(crate) use accept::{Accept, Algorithm, Encoding, Handshake};
 pub(crate) use access::{Principal, Right, Scope, UserRole, UserSpec};
@@ -44,9 +45,10 @@ pub(crate) use order::{Order, OrderKey};
 pub(crate) use record::{Dedupe, DedupeKey, Method, Record, RecordBuilder};
 pub(crate) use secret::Secret;
 pub(crate) use subject::Pattern;
-pub(crate) use subscription::{Sign, Start, SubscriberUrl, SubscriptionSpec};
+pub(crate) use subscription::{Sign, Start, SubscriptionSpec};
 pub(crate) use time::{Period, Timestamp};
 pub(crate) use topic::{Ack, TopicSpec};
+pub(crate) use url::SubscriberUrl;
 
 /// The header of an event whose body is an age file.
 pub(crate) const ENCRYPTED: &str = "nightdesk-encrypted";

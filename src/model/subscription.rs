@@ -1,16 +1,13 @@
 use std::collections::BTreeMap;
-use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
-use http::Uri;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 
-use super::ids::as_text;
 use super::{
-    Filter, Invalid, Name, Offset, Order, Period, Timestamp, TopicSpec, check_header_name, limits,
+    Filter, Invalid, Name, Offset, Order, Period, SubscriberUrl, Timestamp, TopicSpec,
+    check_header_name, limits,
 };
 
 /// A subscription's settings, the same in the API and in the log.
@@ -255,99 +252,5 @@ impl From<Start> for Value {
             Start::Offset(offset) => offset.0.into(),
             Start::Time(time) => time.to_string().into(),
         }
-    }
-}
-
-/// An `http` or `https` URL, kept as typed.
-#[derive(Clone, PartialEq, Eq)]
-pub(crate) struct SubscriberUrl {
-    text: Box<str>,
-    uri: Uri,
-}
-
-impl SubscriberUrl {
-    pub(crate) fn uri(&self) -> &Uri {
-        &self.uri
-    }
-
-    /// Its host, if that is an address and not a name.
-    pub(crate) fn literal(&self) -> Option<std::net::IpAddr> {
-        self.uri.host()?.trim_matches(['[', ']']).parse().ok()
-    }
-
-    /// The request target for an event: our path, its path, our query, its query.
-    pub(crate) fn target(&self, path: &str, query: Option<&str>) -> String {
-        let ours = self.uri.path();
-        let ours = if path.is_empty() { ours } else { ours.strip_suffix('/').unwrap_or(ours) };
-        let mut target = [ours, path].concat();
-        let own_query = self.uri.query().filter(|query| !query.is_empty());
-        let query = query.filter(|query| own_query.is_none() || !query.is_empty());
-        for (mark, query) in ['?', '&'].into_iter().zip(own_query.into_iter().chain(query)) {
-            target.push(mark);
-            target.push_str(query);
-        }
-        target
-    }
-}
-
-impl FromStr for SubscriberUrl {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let uri: Uri = text.parse().map_err(|error| format!("not a URL: {error}"))?;
-        let (authority, host) = uri.authority().map_or(("", ""), |it| (it.as_str(), it.host()));
-        let problem = if !matches!(uri.scheme_str(), Some("http" | "https")) || host.is_empty() {
-            "a URL starts with http:// or https:// and a host, as in http://localhost:3000"
-        } else if authority.contains('@') {
-            "a user or password in the URL would not be sent; leave it out"
-        } else if authority != host && uri.port_u16().is_none_or(|port| port == 0) {
-            "the port must be 1 to 65535"
-        } else if text.contains('#') {
-            "what follows a # would not be sent; leave it out, or write %23"
-        } else {
-            return Ok(SubscriberUrl { text: text.into(), uri });
-        };
-        Err(problem.into())
-    }
-}
-
-impl fmt::Display for SubscriberUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
-
-as_text!(SubscriberUrl);
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_target_joins_both_paths_and_both_queries_as_they_are() {
-        for (url, path, query, target) in [
-            ("http://h", "", None, "/"),
-            ("http://h", "/a//b/", Some(""), "/a//b/?"),
-            ("http://h/", "/a", None, "/a"),
-            ("http://h/hook", "", None, "/hook"),
-            ("http://h/hook/", "", None, "/hook/"),
-            ("http://h/hook", "/%2F", Some("x=+&y"), "/hook/%2F?x=+&y"),
-            ("http://h?k=1", "/a", Some("x"), "/a?k=1&x"),
-            ("http://h/p?k=1", "", Some(""), "/p?k=1"),
-        ] {
-            assert_eq!(url.parse::<SubscriberUrl>().unwrap().target(path, query), target);
-        }
-    }
-
-    #[test]
-    fn a_url_that_would_not_work_as_typed_is_refused() {
-        let urls =
-            ["", "localhost:3000", "/a", "ftp://h", "http://", "http://u:p@h", "http://h/#a"];
-        for url in
-            urls.into_iter().chain(["http://h:99999", "http://h:0", "http://h /", "http://:80"])
-        {
-            assert!(url.parse::<SubscriberUrl>().is_err(), "{url}");
-        }
-        assert!("https://[::1]:8443/a".parse::<SubscriberUrl>().is_ok());
     }
 }

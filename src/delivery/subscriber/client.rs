@@ -2,10 +2,11 @@
 //! tells a failure to connect from a failure to answer.
 
 use std::error::Error;
-use std::pin::pin;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::select;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
@@ -110,7 +111,7 @@ impl Client {
             .await?;
         let (_open, dropped) = oneshot::channel();
         // Its errors reach the request that is under way.
-        self.scope.spawn("connection", async move { _ = select(pin!(driver), dropped).await });
+        self.scope.spawn("connection", select(driver, dropped).map(drop));
         Ok(Connection { sender, _open })
     }
 

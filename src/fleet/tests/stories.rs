@@ -10,6 +10,7 @@ use crate::fleet::{Board, Fleet, Health, MockPost, Request};
 use crate::model::{LogIndex, NodeId};
 
 crate::stories::stories!(
+    reports_are_few_while_nobody_reads,
     the_last_to_report_moves_the_tip,
     a_frozen_node_holds_the_tip_until_its_lease_ends,
     one_that_is_behind_is_silent_until_it_has_the_tip,
@@ -31,6 +32,8 @@ impl Bench {
         post.expect_ask().returning(move |step| a.note(format!("ask {step:?}")));
         post.expect_forget_before()
             .returning(move |position| b.note(format!("forget before {position}")));
+        let e = trace.clone();
+        post.expect_pace().returning(move |gap| e.note(format!("pace {gap:?}")));
         post.expect_views().returning(move || LogIndex(0)..=LogIndex(c.lock().0));
         post.expect_health().returning(move || d.lock().1);
         let mut rig =
@@ -52,7 +55,7 @@ impl Bench {
         };
         let board =
             Board { tip: Some(LogIndex(tip)), reports: reports.iter().map(report).collect() };
-        self.0.send(Request::Answered(Ok(Sheet(board))));
+        self.0.send(Request::Answered(Ok(Sheet(board, true))));
         self
     }
 
@@ -106,4 +109,16 @@ fn a_stop_withdraws_after_the_report_that_is_under_way() -> Trace {
     let mut bench = Bench::new();
     bench.0.dispatch(Event::Stop);
     bench.sheet(5, &[(1, 5, 2000)]).sheet(5, &[]).0.trace()
+}
+
+fn reports_are_few_while_nobody_reads() -> Trace {
+    let mut bench = Bench::new();
+    for is_read in [false, false, true] {
+        let reports = [(NodeId(1), (LogIndex(5)..=LogIndex(5), LEASE))].into();
+        bench
+            .0
+            .send(Request::Answered(Ok(Sheet(Board { tip: Some(LogIndex(5)), reports }, is_read))));
+        bench.apply(5);
+    }
+    bench.0.trace()
 }

@@ -88,7 +88,7 @@ impl World {
                 .filter(|it| it.topic == "kept" && it.number % 2 == 0)
                 .nth((dice >> 8) as usize % 16);
             let (topic, number) = match earlier {
-                Some(it) if self.repeats && dice % 8 == 0 => (it.topic, it.number),
+                Some(it) if self.repeats && dice.is_multiple_of(8) => (it.topic, it.number),
                 _ => (if dice % 8 < 5 { "kept" } else { "brief" }, sends.len() as u64),
             };
             sends.push(checker::Send { topic, number, outcome: Outcome::Unknown });
@@ -118,7 +118,7 @@ impl World {
     }
 
     async fn read(&self, topics: &Topics, alive: &AtomicBool, dice: u64) {
-        let (is_strong, began) = (dice % 2 == 0, self.now());
+        let (is_strong, began) = (dice.is_multiple_of(2), self.now());
         let Ok((tip, topic)) = topics
             .0
             .summary("kept", if is_strong { Consistency::Strong } else { Consistency::Fleet })

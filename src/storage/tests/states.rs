@@ -67,7 +67,7 @@ fn periodic_syncs_within_its_period_and_a_vote_at_once() -> Trace {
     rig.send(events(1)).send(Flushed).advance(Duration::from_secs(3));
     rig.send(events(2)).send(Flushed).advance(Duration::from_secs(2)).send(Flushed);
     let vote = Vote { term: 2, leader: NodeId(1), committed: false };
-    rig.send(write(Write::Vote(vote))).send(Flushed).advance(Duration::from_secs(60)).trace()
+    rig.send(write(Write::Vote(vote))).send(Flushed).advance(Duration::from_secs(6)).trace()
 }
 
 fn a_seal_and_a_deletion_wait_for_a_sync_under_any_policy() -> Trace {

@@ -155,3 +155,12 @@ fn a_good_event_in_the_midst_of_refused_ones_is_found_soon() {
         .run(SECOND * 70, |offset| Attempt::Answered(if offset.0 == 30 { 200 } else { 400 }));
     assert_eq!(bench.counts().0, 1);
 }
+
+#[test]
+fn a_clock_that_goes_back_does_not_put_a_retry_off() {
+    let mut bench = Bench::new(json!({ "retry": { "waits": ["1m"] } }));
+    assert_eq!(bench.wait(HOUR * 100).post(1).run(SECOND, |_| Attempt::Answered(403)), [0]);
+    // The next machine's clock starts at 0.
+    assert!(bench.restart().run(SECOND * 59, |_| OK).is_empty());
+    assert_eq!(bench.run(SECOND * 8, |_| OK), [0]);
+}
