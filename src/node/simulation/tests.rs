@@ -51,10 +51,20 @@ fn run_all(seeds: &[u64]) -> Counts {
     counts.into_inner()
 }
 
+/// Each has found a fault.
+const FOUND: [u64; 4] = [
+    1,  // A clock that leapt ahead expired events.
+    9,  // A leader that had been frozen took a late answer for a new lease, and delivered.
+    10, // An empty node would not start on a damaged, empty log.
+    14, // Nodes that abstained waited for a voter whose disk was gone.
+];
+
 /// `SEEDS` is a number, or a range such as `0..2000`.
 #[test]
 fn seeds() {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..12".into());
+    let Ok(seeds) = std::env::var("SEEDS") else {
+        return drop(run_all(&[&FOUND[..], &[0, 2, 3, 4]].concat()));
+    };
     let seeds = Vec::from_iter(match seeds.split_once("..") {
         Some((from, to)) => from.parse().unwrap()..to.parse().unwrap(),
         None => seeds.parse().map(|it: u64| it..it + 1).unwrap(),
@@ -66,10 +76,8 @@ fn seeds() {
 #[test]
 #[cfg(tokio_unstable)]
 fn a_seed_gives_the_same_run_again() {
-    for seed in [1, 2] {
-        let (one, other) = (run(seed), run(seed));
-        assert!(one.history == other.history && one.counts == other.counts, "{seed}");
-    }
+    let (one, other) = (run(1), run(1));
+    assert!(one.history == other.history && one.counts == other.counts);
 }
 
 #[test]

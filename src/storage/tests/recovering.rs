@@ -5,8 +5,8 @@ use rand::rngs::SmallRng;
 
 use super::{all_entries, append, flip, named, open};
 use crate::catalog::tests::entry;
-use crate::model::{Entry, Kind, LogIndex, NodeId, Vote};
-use crate::storage::{Disk, MemoryDisk, RecordedDisk, StorageError};
+use crate::model::{Authority, ClusterId, Entry, Identity, Kind, LogIndex, NodeId, Vote};
+use crate::storage::{Disk, MemoryDisk, RecordedDisk, SimulatedDisk, StorageError};
 
 const FRAME: u64 = 60 + 100;
 const HEADER: u64 = 24;
@@ -148,4 +148,36 @@ async fn a_power_cut_at_any_step_leaves_the_log_of_before_that_call_or_after_it(
             system.stop().await.unwrap();
         }
     }
+}
+
+#[tokio::test]
+async fn what_a_start_finds_after_a_failed_sync_outlasts_a_power_cut() {
+    let disk = SimulatedDisk::default();
+    let start = async || open(Arc::new(disk.for_process(Arc::new(true.into())))).await.unwrap();
+    let (system, store) = start().await;
+    append(&store, &[plain(0)]).await;
+    disk.platter().fails_next_sync = true;
+    store.append(vec![plain(1)], drop);
+    system.stopped().await.unwrap_err();
+    for _ in 0..2 {
+        let (system, store) = start().await;
+        assert_eq!(all_entries(&store).await, [plain(0), plain(1)]);
+        system.stop().await.unwrap();
+        disk.platter().lose_power(&mut SmallRng::seed_from_u64(0));
+    }
+}
+
+#[tokio::test]
+async fn a_member_that_lacks_the_segment_after_a_seal_abstains() {
+    let disk = written(true).await;
+    let (system, store) = open(disk.clone()).await.unwrap();
+    let alone = Identity::new(Authority([0; 32]), ClusterId(1), String::new());
+    store
+        .save_identity(Identity { voters: [store.node(), NodeId(1)].into(), ..alone })
+        .await
+        .unwrap();
+    append(&store, &[entry(3, Kind::Seal, ""), plain(4)]).await;
+    system.stop().await.unwrap();
+    [named(4, "log"), "group-0/end".into()].iter().for_each(|it| disk.remove(it).unwrap());
+    assert!(open(disk).await.unwrap().1.is_abstaining());
 }
