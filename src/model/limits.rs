@@ -67,6 +67,8 @@ pub(crate) const REPLAY: Duration = Duration::from_secs(120);
 pub(crate) const SYNC_PERIOD: Duration = Duration::from_secs(5);
 /// Events may outlast their retention by a hundredth, up to this, so that trims are few.
 pub(crate) const TRIM_SLACK: Duration = Duration::from_secs(60);
+/// After a start nothing expires for a tenth of its retention, up to this.
+pub(crate) const CLOCK_SETTLING: Duration = Duration::from_secs(900);
 /// Of the clock. Beyond so many, the oldest count as one.
 pub(crate) const LEAPS: usize = 64;
 pub(crate) const LONGEST_PERIOD: Duration = Duration::from_secs(100 * 366 * 86_400);

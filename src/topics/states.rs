@@ -31,6 +31,7 @@ impl Subsystem for Topics {
 pub(super) struct Running {
     draining: bool,
     leaps: super::leaps::Leaps,
+    started: Duration,
 }
 
 impl Running {
@@ -75,6 +76,7 @@ impl State<Topics> for Running {
     type Parent = Top;
 
     fn enter(&mut self, cx: Cx) {
+        self.started = cx.now();
         self.leaps.look(cx.now(), cx.wall().into());
     }
 }
@@ -170,7 +172,9 @@ impl Leading {
 
     fn trim_if_old(&mut self, cx: Cx) {
         let (mut topics, now) = (cx.subsystem.log.ages(), Timestamp::from(cx.wall()));
-        let (steady, leaps) = (cx.now(), &mut cx.ancestors.get::<Running>().leaps);
+        let (steady, Running { leaps, started, .. }) = (cx.now(), cx.ancestors.get::<Running>());
+        // A machine may start with any time on its clock, and be set right a little later.
+        topics.retain(|age| steady - *started >= limits::CLOCK_SETTLING.min(age.retention / 10));
         leaps.look(steady, now);
         topics.iter_mut().for_each(|age| age.retention = leaps.stretch(age.retention, steady));
         let slack = |age: &Age| limits::TRIM_SLACK.min(age.retention / 100);
