@@ -87,7 +87,8 @@ impl From<JoinError> for Error {
 
 impl From<StorageError> for Error {
     fn from(error: StorageError) -> Self {
-        let advice = ". Nothing has been removed, and `nightdesk check` lists the events that this touches. Restore a backup, \
+        let advice = ". Nothing has been removed, and `nightdesk check` lists the events that this touches. If other members of its \
+                      cluster live, move this folder away, and have the node join again. If not, restore a backup, \
                       or go on without them by `nightdesk cluster recover`";
         let advice = if matches!(error, StorageError::Damaged { .. }) { advice } else { "" };
         Error::new(ErrorKind::Storage, format!("{error}{advice}"))

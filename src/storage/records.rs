@@ -40,7 +40,7 @@ impl Records {
     ) -> Result<(), E> {
         let end = |row: &Row| row.position.saturating_add(row.len.into());
         let near = |one: &Row, next: &Row| {
-            next.position <= end(one) + GAP_BYTES
+            next.position <= end(one).saturating_add(GAP_BYTES)
                 && one.position / READ_BYTES == next.position / READ_BYTES
         };
         let mut at = 0;

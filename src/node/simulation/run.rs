@@ -164,6 +164,11 @@ impl Run {
                     || error.panic().is_none() && error.kind() != ErrorKind::Storage
                     || text.contains("storage has stopped");
                 self.troubles.extend((!is_explained).then(|| format!("n{host} at {tick}: {text}")));
+                // With no copy of its identity left, it cannot know that it has peers. An operator does as it says.
+                if it.rots && text.contains("vote-b, can be read") {
+                    journal::count("folders moved away", 1);
+                    self.hosts[host].disk = Default::default();
+                }
             }
             Some(Err(panic)) => self.troubles.push(panic.to_string()),
         }

@@ -13,6 +13,8 @@ const SPAN_BYTES: usize = 104;
 const DIGEST_BYTES: usize = 32;
 pub(crate) const ROW_BYTES: usize = 64;
 pub(crate) const KEY_BYTES: usize = 76;
+/// No true position, offset or size comes near it, so sums of those below it cannot overflow.
+const IMPOSSIBLE: u64 = 1 << 60;
 
 /// What an index says of itself.
 #[derive(Clone, Debug, PartialEq)]
@@ -210,6 +212,11 @@ pub(crate) fn contents(bytes: &[u8]) -> Option<Contents> {
             rows_at: at,
             records_at: None,
         };
+        if extent.first >= extent.next
+            || [extent.next.0, span.bytes, span.bytes_before].iter().any(|it| *it >= IMPOSSIBLE)
+        {
+            return None;
+        }
         topics.push(topic);
         if *has != 0 {
             spans.push((span, Digest(it.try_into().ok()?)));
@@ -227,6 +234,9 @@ pub(crate) fn contents(bytes: &[u8]) -> Option<Contents> {
     for (span, _) in spans.iter_mut().filter(|_| is_thin != 0) {
         span.records_at = Some(at);
         at = at.checked_add(span.bytes)?;
+    }
+    if first > last || last.max(frames).max(at) >= IMPOSSIBLE {
+        return None;
     }
     let frames = (is_thin == 0).then_some(frames);
     Some(Contents {
