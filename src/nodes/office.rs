@@ -179,7 +179,11 @@ impl Office {
         if applicant.replaces.is_some() || !members.nodes.contains_key(&applicant.id) {
             self.put(Motion::Admit(applicant)).await?;
         }
-        Ok(identity.among(&self.group.members()))
+        // A log that is still being filled names no members, or those of long ago.
+        let members = self.group.members();
+        let is_current =
+            members.nodes.contains_key(&self.store.node()) && !self.store.is_abstaining();
+        Ok(if is_current { identity.among(&members) } else { identity })
     }
 
     /// It is checked first, so that a stranger cannot make the log grow.

@@ -52,20 +52,21 @@ fn run_all(seeds: &[u64]) -> Counts {
 }
 
 /// Each has found a fault.
-const FOUND: [u64; 6] = [
-    1,   // A clock that leapt ahead expired events.
-    9,   // A leader that had been frozen took a late answer for a new lease, and delivered.
-    10,  // An empty node would not start on a damaged, empty log.
-    14,  // Nodes that abstained waited for a voter whose disk was gone.
-    651, // A clock that was far ahead at a start expired events.
-    872, // A member with no copy of its identity advised to recover the whole cluster.
+const FOUND: [u64; 7] = [
+    1,    // A clock that leapt ahead expired events.
+    9,    // A leader that had been frozen took a late answer for a new lease, and delivered.
+    10,   // An empty node would not start on a damaged, empty log.
+    14,   // Nodes that abstained waited for a voter whose disk was gone.
+    651,  // A clock that was far ahead at a start expired events.
+    872,  // A member with no copy of its identity advised to recover the whole cluster.
+    1726, // A node that was welcomed by one with no log yet took itself to be alone.
 ];
 
 /// `SEEDS` is a number, or a range such as `0..2000`.
 #[test]
 fn seeds() {
     let Ok(seeds) = std::env::var("SEEDS") else {
-        return drop(run_all(&[&FOUND[..], &[0, 2]].concat()));
+        return drop(run_all(&FOUND));
     };
     let seeds = Vec::from_iter(match seeds.split_once("..") {
         Some((from, to)) => from.parse().unwrap()..to.parse().unwrap(),
