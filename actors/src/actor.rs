@@ -1,4 +1,3 @@
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use nightdesk_states::{Panic, Subsystem};
@@ -36,9 +35,8 @@ pub enum StartError {
 
 impl<S: Subsystem> Actor<S> {
     pub(crate) fn new(system: &System, policy: Policy) -> Self {
-        let supervisor = Supervisor::System { policy, restarts: VecDeque::new() };
         Actor {
-            unstarted: Unstarted::spawn(system, supervisor, |_| {}),
+            unstarted: Unstarted::spawn(system, Supervisor::Policy(policy), None, |_| {}),
             start_deadline: DEFAULT_DEADLINE,
             stop_deadline: DEFAULT_DEADLINE,
         }
@@ -57,8 +55,7 @@ impl<S: Subsystem> Actor<S> {
 
     /// A policy of its own, in place of the System's.
     pub fn policy(self, policy: Policy) -> Self {
-        let supervisor = Supervisor::System { policy, restarts: VecDeque::new() };
-        *self.unstarted.cell.supervisor.lock() = supervisor;
+        *self.unstarted.cell.supervisor.lock() = Supervisor::Policy(policy);
         self
     }
 

@@ -1,25 +1,24 @@
-use std::sync::Arc;
 use std::time::Duration;
 
 use nightdesk_states::{Event, Machine, Panic, Subsystem};
 
-use crate::scope::Resources;
+use crate::resources::Owner;
 
 /// A machine with no mailbox, which one of an actor's tasks drives itself. It suits a connection's
 /// protocol, where a child actor would cost two more tasks and a hop each way. Made by
 /// [`Scope::attend`](crate::Scope::attend).
 ///
-/// A panic in it counts as the actor's, and ends the machine.
+/// A panic in it ends the machine, and is judged as a panic in a task of that scope is.
 pub struct Attended<S: Subsystem> {
     machine: Machine<S>,
-    resources: Arc<Resources>,
+    owner: Owner,
     failed: bool,
 }
 
 impl<S: Subsystem> Attended<S> {
-    pub(crate) fn start(subsystem: S, resources: Arc<Resources>) -> Self {
-        let machine = Machine::new(subsystem, resources.cell.system.clock());
-        let mut attended = Attended { machine, resources, failed: false };
+    pub(crate) fn start(subsystem: S, owner: Owner) -> Self {
+        let machine = Machine::new(subsystem, owner.resources.cell.system.clock());
+        let mut attended = Attended { machine, owner, failed: false };
         attended.run(Machine::start);
         attended
     }
@@ -49,7 +48,7 @@ impl<S: Subsystem> Attended<S> {
             && let Err(panic) = step(&mut self.machine)
         {
             self.failed = true;
-            self.resources.report(panic, true);
+            self.owner.report(panic);
         }
     }
 }

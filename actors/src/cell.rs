@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use crate::mailbox::AnyMailbox;
 use crate::policy::Verdict;
-use crate::scope::Resources;
+use crate::resources::Resources;
 use crate::{Policy, System};
 
 /// An actor at one moment.
@@ -41,7 +41,9 @@ pub(crate) enum Phase {
 
 /// Who judges an actor's panics.
 pub(crate) enum Supervisor {
-    System { policy: Policy, restarts: VecDeque<Duration> },
+    /// It has a policy of its own.
+    Policy(Policy),
+    /// They count as its parent's.
     Parent(Arc<Resources>),
 }
 
@@ -49,6 +51,11 @@ pub(crate) struct Cell {
     pub(crate) name: &'static str,
     pub(crate) system: System,
     pub(crate) supervisor: Mutex<Supervisor>,
+    pub(crate) parent: Option<Arc<Cell>>,
+    /// When its recent restarts were.
+    pub(crate) restarts: Mutex<VecDeque<Duration>>,
+    /// The panic that ended it.
+    pub(crate) fatal_panic: Mutex<Option<Panic>>,
     pub(crate) mailbox: Arc<dyn AnyMailbox>,
     pub(crate) actor: ractor::ActorCell,
     pub(crate) phase: watch::Sender<Phase>,
@@ -60,25 +67,34 @@ pub(crate) struct Cell {
 }
 
 impl Cell {
-    /// Puts a panic to the policy. Unless it is `survivable`, there is nothing to keep going with.
-    pub(crate) fn judge(&self, panic: Panic, survivable: bool) -> Verdict {
+    /// Puts a panic to a policy: that of the task or worker it came from, if `own` gives one, or
+    /// else the actor's. Unless it is `survivable`, there is nothing to keep going with.
+    pub(crate) fn judge(&self, panic: Panic, survivable: bool, own: Option<Policy>) -> Verdict {
         self.panics.fetch_add(1, Relaxed);
-        let verdict = match &mut *self.supervisor.lock() {
-            Supervisor::Parent(parent) => {
-                return match parent.report(panic, true) {
-                    Verdict::KeepGoing if survivable => Verdict::KeepGoing,
-                    _ => Verdict::Stop,
-                };
-            }
-            Supervisor::System { policy, restarts } => {
-                match policy.judge(restarts, self.system.clock().now()) {
-                    Verdict::KeepGoing if !survivable => Verdict::Stop,
-                    Verdict::RestartAfter(_) if self.system.is_stopping() => Verdict::Stop,
-                    verdict => verdict,
+        let policy = match (own, &*self.supervisor.lock()) {
+            // The task has ended already, and that is all that this policy asks.
+            (Some(Policy::Isolate), _) => Policy::KeepGoing,
+            (Some(policy), _) | (None, &Supervisor::Policy(policy)) => policy,
+            (None, Supervisor::Parent(parent)) => {
+                if parent.report(panic.clone(), true, None) == Verdict::KeepGoing && survivable {
+                    return Verdict::KeepGoing;
                 }
+                *self.fatal_panic.lock() = Some(panic);
+                return Verdict::Stop;
             }
         };
+        for ancestor in std::iter::successors(self.parent.as_ref(), |it| it.parent.as_ref()) {
+            ancestor.panics.fetch_add(1, Relaxed);
+        }
+        let verdict = match policy.judge(&mut self.restarts.lock(), self.system.clock().now()) {
+            Verdict::KeepGoing if !survivable => Verdict::Stop,
+            Verdict::RestartAfter(_) if self.system.is_stopping() => Verdict::Stop,
+            verdict => verdict,
+        };
         tracing::error!(then = ?verdict, "{panic}");
+        if matches!(verdict, Verdict::End | Verdict::Stop) {
+            *self.fatal_panic.lock() = Some(panic.clone());
+        }
         if verdict == Verdict::Stop {
             self.system.fail(panic);
         }

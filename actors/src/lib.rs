@@ -58,6 +58,7 @@ mod clock;
 mod mailbox;
 mod policy;
 mod reply;
+mod resources;
 mod runner;
 mod scope;
 mod system;

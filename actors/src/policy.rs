@@ -1,7 +1,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// What follows a panic in an actor, or in one of its tasks, workers or children.
+/// What follows a panic in an actor, or in one of its tasks, workers or children. Those can have a
+/// policy of their own: see [`Scope::with_policy`](crate::Scope::with_policy).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Policy {
@@ -19,6 +20,9 @@ pub enum Policy {
         /// The pause before a restart. It doubles with each earlier restart in the stretch.
         backoff: Duration,
     },
+    /// Only the actor, child or task that has this policy ends. The panic is logged and counted,
+    /// and everything else goes on.
+    Isolate,
 }
 
 /// A policy's answer to one panic.
@@ -26,6 +30,8 @@ pub enum Policy {
 pub(crate) enum Verdict {
     KeepGoing,
     RestartAfter(Duration),
+    /// The actor ends, and the System goes on.
+    End,
     Stop,
 }
 
@@ -35,6 +41,7 @@ impl Policy {
         match self {
             Policy::Stop => Verdict::Stop,
             Policy::KeepGoing => Verdict::KeepGoing,
+            Policy::Isolate => Verdict::End,
             Policy::Restart { limit, within, backoff } => {
                 restarts.retain(|at| now.saturating_sub(*at) < within);
                 if restarts.len() >= limit {

@@ -15,7 +15,7 @@ use tokio::task::AbortHandle;
 use crate::cell::{Cell, Phase, Supervisor};
 use crate::mailbox::Mailbox;
 use crate::policy::Verdict;
-use crate::scope::Resources;
+use crate::resources::Resources;
 use crate::{Address, Scope, System};
 
 /// How many messages an actor handles before it lets the runtime look at other tasks.
@@ -34,6 +34,7 @@ impl<S: Subsystem> Unstarted<S> {
     pub(crate) fn spawn(
         system: &System,
         supervisor: Supervisor,
+        parent: Option<Arc<Cell>>,
         on_end: impl FnOnce(&Arc<Cell>) + Send + 'static,
     ) -> Self {
         let _runtime = system.runtime().enter();
@@ -45,6 +46,9 @@ impl<S: Subsystem> Unstarted<S> {
             name: S::NAME,
             system: system.clone(),
             supervisor: Mutex::new(supervisor),
+            parent,
+            restarts: Mutex::default(),
+            fatal_panic: Mutex::default(),
             mailbox: address.mailbox.clone(),
             actor: address.mailbox.bell.get_cell(),
             phase: watch::Sender::new(Phase::Starting),
@@ -144,7 +148,7 @@ impl<S: Subsystem> Runner<S> {
             }
             Err(payload) => {
                 let panic = Panic::new(S::NAME, Vec::new(), "start", Panic::cause_of(payload));
-                self.resources.report(panic, false);
+                self.resources.report(panic, false, None);
             }
         }
     }
@@ -194,7 +198,8 @@ impl<S: Subsystem> Runner<S> {
         };
         let mut result = step(&mut running.machine);
         while let Err(panic) = result {
-            if self.resources.report(panic, !running.machine.is_stopped()) != Verdict::KeepGoing {
+            let survivable = !running.machine.is_stopped();
+            if self.resources.report(panic, survivable, None) != Verdict::KeepGoing {
                 return;
             }
             result = running.machine.carry_on();

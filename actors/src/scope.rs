@@ -1,35 +1,45 @@
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io;
 use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
 
 use futures_util::FutureExt;
 use nightdesk_states::{Clock, Event, Panic, Subsystem};
-use parking_lot::Mutex;
-use ractor::ActorId;
-use tokio::task::JoinSet;
 
-use crate::cell::{Cell, Phase, Supervisor};
-use crate::policy::Verdict;
+use crate::cell::Supervisor;
+use crate::resources::{Owner, Resources};
 use crate::runner::Unstarted;
 use crate::watch::FileWatch;
-use crate::workers::Crew;
-use crate::{Address, Workers};
+use crate::{Address, Policy, Workers};
 
 /// What an actor's partners use to do its real work: tasks, worker threads, child actors and file
-/// watches. All of these report their panics as the actor's, and end when it stops or restarts.
+/// watches. All of these end when it stops or restarts. Their panics count as the actor's, unless
+/// they have [a policy of their own](Self::with_policy).
 pub struct Scope<S: Subsystem> {
     address: Address<S>,
-    resources: Arc<Resources>,
+    owner: Owner,
 }
 
 impl<S: Subsystem> Scope<S> {
     pub(crate) fn new(address: Address<S>, resources: Arc<Resources>) -> Self {
-        Scope { address, resources }
+        Scope { address, owner: Owner { resources, policy: None } }
+    }
+
+    /// The same scope, except that `policy` judges the panics of whatever is started through it.
+    /// They still count in the actor's [`Status`](crate::Status).
+    ///
+    /// | Policy | A panic in a task, a job or an attended machine | A panic in a child |
+    /// |---|---|---|
+    /// | `Isolate` | ends only that | ends only that child |
+    /// | `KeepGoing` | ends only that | costs the child one message |
+    /// | `Restart` | restarts this actor | restarts that child |
+    /// | `Stop` | stops the System | stops the System |
+    #[must_use]
+    pub fn with_policy(&self, policy: Policy) -> Self {
+        let mut scope = self.clone();
+        scope.owner.policy = Some(policy);
+        scope
     }
 
     /// The actor's own address, for results to come back to.
@@ -39,23 +49,35 @@ impl<S: Subsystem> Scope<S> {
 
     /// The System's clock.
     pub fn clock(&self) -> Arc<dyn Clock> {
-        self.resources.cell.system.clock()
+        self.owner.resources.cell.system.clock()
     }
 
     /// Runs a task. `name` stands in the report if it panics.
     pub fn spawn(&self, name: &'static str, task: impl Future<Output = ()> + Send + 'static) {
-        let resources = self.resources.clone();
+        let owner = self.owner.clone();
         // Not an async block, which would hold the task twice.
         let guarded = AssertUnwindSafe(task).catch_unwind().map(move |ended| {
             if let Err(payload) = ended {
-                resources.fail(name, Panic::cause_of(payload));
+                owner.fail(name, Panic::cause_of(payload));
             }
         });
-        let mut owned = self.resources.owned.lock();
-        if !self.resources.is_closed() {
+        let mut owned = self.owner.resources.owned.lock();
+        if !self.owner.resources.is_closed() {
             while owned.tasks.try_join_next().is_some() {}
-            owned.tasks.spawn_on(guarded, self.resources.cell.system.runtime());
+            owned.tasks.spawn_on(guarded, self.owner.resources.cell.system.runtime());
         }
+    }
+
+    /// Runs `work` in the caller's own task. A panic in it is reported as that of a task named
+    /// `name`, and is also given back, so that the caller can still answer whoever is waiting.
+    pub fn catch<F: Future>(
+        &self,
+        name: &'static str,
+        work: F,
+    ) -> impl Future<Output = Result<F::Output, Panic>> {
+        AssertUnwindSafe(work).catch_unwind().map(move |ended| {
+            ended.map_err(|payload| self.owner.fail(name, Panic::cause_of(payload)))
+        })
     }
 
     /// Runs a task, and tells the actor its result.
@@ -79,9 +101,9 @@ impl<S: Subsystem> Scope<S> {
         name: &'static str,
         states: impl IntoIterator<Item = T>,
     ) -> Workers<T> {
-        let (workers, crew) = Workers::start(name, states, &self.resources);
-        let mut owned = self.resources.owned.lock();
-        if self.resources.is_closed() {
+        let (workers, crew) = Workers::start(name, states, &self.owner);
+        let mut owned = self.owner.resources.owned.lock();
+        if self.owner.resources.is_closed() {
             crew.dismiss();
         }
         owned.crews.push(crew);
@@ -98,17 +120,29 @@ impl<S: Subsystem> Scope<S> {
         build: impl FnMut(&Scope<C>) -> C + Send + 'static,
         ended: S::Message,
     ) -> Address<C> {
-        let (parent, resources) = (self.address.clone(), self.resources.clone());
-        let supervisor = Supervisor::Parent(resources.clone());
-        let child = Unstarted::spawn(&self.resources.cell.system, supervisor, move |cell| {
+        self.supervise(build, |_| ended)
+    }
+
+    /// As [`child`](Self::child), but `ended` is given the panic that ended the child, if one did.
+    /// With [`Policy::Isolate`], this actor's states can then decide whether and when to start another.
+    pub fn supervise<C: Subsystem>(
+        &self,
+        build: impl FnMut(&Scope<C>) -> C + Send + 'static,
+        ended: impl FnOnce(Option<Panic>) -> S::Message + Send + 'static,
+    ) -> Address<C> {
+        let (parent, Owner { resources, policy }) = (self.address.clone(), self.owner.clone());
+        let supervisor =
+            policy.map_or_else(|| Supervisor::Parent(resources.clone()), Supervisor::Policy);
+        let own = resources.cell.clone();
+        let child = Unstarted::spawn(&own.system, supervisor, Some(own.clone()), move |cell| {
             resources.owned.lock().children.remove(&cell.actor.get_id());
             if !resources.is_closed() {
-                parent.tell(ended);
+                parent.tell(ended(cell.fatal_panic.lock().take()));
             }
         });
         let address = child.address.clone();
-        let mut owned = self.resources.owned.lock();
-        if !self.resources.is_closed() {
+        let mut owned = self.owner.resources.owned.lock();
+        if !self.owner.resources.is_closed() {
             owned.children.insert(child.cell.actor.get_id(), child.cell.clone());
             child.run(Box::new(build));
         }
@@ -117,7 +151,7 @@ impl<S: Subsystem> Scope<S> {
 
     /// Starts a machine that the caller drives itself.
     pub fn attend<C: Subsystem>(&self, subsystem: C) -> crate::Attended<C> {
-        crate::Attended::start(subsystem, self.resources.clone())
+        crate::Attended::start(subsystem, self.owner.clone())
     }
 
     /// Sends the actor [`Event::FileChanged`] with `path` whenever that file is written, removed or
@@ -136,87 +170,12 @@ impl<S: Subsystem> Scope<S> {
 
     /// Reports that the subsystem cannot go on, as a panic in `during` would.
     pub fn fail(&self, during: &'static str, cause: impl Display) {
-        self.resources.fail(during, cause.to_string());
+        self.owner.fail(during, cause.to_string());
     }
 }
 
 impl<S: Subsystem> Clone for Scope<S> {
     fn clone(&self) -> Self {
-        Scope { address: self.address.clone(), resources: self.resources.clone() }
-    }
-}
-
-/// Everything that one incarnation of an actor has started.
-pub(crate) struct Resources {
-    pub(crate) cell: Arc<Cell>,
-    closed: AtomicBool,
-    /// The verdict on the panic that ended this incarnation.
-    verdict: Mutex<Option<Verdict>>,
-    owned: Mutex<Owned>,
-}
-
-#[derive(Default)]
-struct Owned {
-    tasks: JoinSet<()>,
-    crews: Vec<Crew>,
-    children: BTreeMap<ActorId, Arc<Cell>>,
-}
-
-impl Resources {
-    pub(crate) fn open(cell: &Arc<Cell>) -> Arc<Self> {
-        let resources = Arc::new(Resources {
-            cell: cell.clone(),
-            closed: false.into(),
-            verdict: Mutex::default(),
-            owned: Mutex::default(),
-        });
-        *cell.resources.lock() = Some(resources.clone());
-        resources
-    }
-
-    #[inline]
-    pub(crate) fn is_closed(&self) -> bool {
-        self.closed.load(Acquire)
-    }
-
-    pub(crate) fn verdict(&self) -> Option<Verdict> {
-        *self.verdict.lock()
-    }
-
-    pub(crate) fn fail(&self, during: &'static str, cause: String) {
-        let path = self.cell.path.lock().clone();
-        self.report(Panic::new(self.cell.name, path, during, cause), true);
-    }
-
-    /// Has a panic judged, and acts on the verdict before it returns: after a fatal one, no further
-    /// message or job is begun.
-    pub(crate) fn report(&self, panic: Panic, survivable: bool) -> Verdict {
-        let mut fatal = self.verdict.lock();
-        if let Some(verdict) = *fatal {
-            tracing::error!("{panic}");
-            return verdict;
-        }
-        let verdict = self.cell.judge(panic, survivable);
-        if verdict != Verdict::KeepGoing {
-            *fatal = Some(verdict);
-            self.closed.store(true, Release);
-            if verdict == Verdict::Stop { self.cell.kill() } else { self.cell.mailbox.wake() }
-        }
-        verdict
-    }
-
-    /// Ends it all, and returns when whatever it held (files, locks, ports) has been let go.
-    pub(crate) async fn release(&self) {
-        self.closed.store(true, Release);
-        let Owned { mut tasks, crews, children } = std::mem::take(&mut *self.owned.lock());
-        children.values().for_each(|child| child.kill());
-        crews.iter().for_each(Crew::dismiss);
-        tasks.shutdown().await;
-        for child in children.into_values() {
-            child.reaches(Phase::Ended).await;
-        }
-        for crew in crews {
-            crew.gone().await;
-        }
+        Scope { address: self.address.clone(), owner: self.owner.clone() }
     }
 }

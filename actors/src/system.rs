@@ -16,12 +16,12 @@ use crate::{Actor, Policy, Status};
 ///
 /// Clones are handles to the same System. Dropping them stops nothing.
 #[derive(Clone)]
-pub struct System(Arc<Inner>);
+pub struct System(Arc<Inner>, Arc<dyn Clock>);
 
 struct Inner {
     policy: Policy,
     staffing: Staffing,
-    clock: Arc<TokioClock>,
+
     runtime: Handle,
     /// In order of start.
     members: Mutex<Vec<Arc<Member>>>,
@@ -90,15 +90,18 @@ impl SystemBuilder {
     ///
     /// Outside a tokio runtime.
     pub fn build(self) -> System {
-        System(Arc::new(Inner {
-            policy: self.policy,
-            staffing: self.staffing,
-            clock: Arc::new(TokioClock::new(self.wall)),
-            runtime: Handle::current(),
-            members: Mutex::default(),
-            failure: Mutex::default(),
-            life: watch::Sender::new(Life::Running),
-        }))
+        System(
+            Arc::new(Inner {
+                policy: self.policy,
+                staffing: self.staffing,
+
+                runtime: Handle::current(),
+                members: Mutex::default(),
+                failure: Mutex::default(),
+                life: watch::Sender::new(Life::Running),
+            }),
+            Arc::new(TokioClock::new(self.wall)),
+        )
     }
 }
 
@@ -139,12 +142,21 @@ impl System {
     pub fn provoke(&self, actor: usize, cause: &str) {
         let resources =
             self.0.members.lock().get(actor).and_then(|it| it.cell.resources.lock().clone());
-        resources.inspect(|it| it.fail("a test", cause.into()));
+        if let Some(resources) = resources {
+            crate::resources::Owner { resources, policy: None }.fail("a test", cause.into());
+        }
     }
 
     /// The clock that its machines run on.
     pub fn clock(&self) -> Arc<dyn Clock> {
-        self.0.clock.clone()
+        self.1.clone()
+    }
+
+    /// A handle to the same System. Actors that are started through it, and their children, run on
+    /// `clock`, whose [`now`](Clock::now) must keep pace with this System's.
+    #[must_use]
+    pub fn with_clock(&self, clock: Arc<dyn Clock>) -> Self {
+        System(self.0.clone(), clock)
     }
 
     /// Begins to stop the actors, last started first, and returns at once.

@@ -7,7 +7,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::mpsc;
 
 use crate::Reply;
-use crate::scope::Resources;
+use crate::resources::Owner;
 
 type Job<T> = Box<dyn FnOnce(&mut T) + Send>;
 
@@ -20,7 +20,7 @@ pub struct Workers<T>(Arc<Pool<T>>);
 
 struct Pool<T> {
     name: &'static str,
-    resources: Arc<Resources>,
+    owner: Owner,
     /// `None` once dismissed.
     hands: RwLock<Option<Hands<T>>>,
 }
@@ -51,18 +51,19 @@ impl<T: Send + 'static> Workers<T> {
     pub(crate) fn start(
         name: &'static str,
         states: impl IntoIterator<Item = T>,
-        resources: &Arc<Resources>,
+        owner: &Owner,
     ) -> (Self, Crew) {
         let mut states = states.into_iter();
         let first = states.next().expect("workers need at least one state");
         let (alive_sender, alive) = mpsc::channel(1);
-        let hands = match resources.cell.system.staffing() {
+        let hands = match owner.resources.cell.system.staffing() {
             Staffing::Inline => Hands::Inline(Mutex::new(first)),
             #[cfg(feature = "testing")]
             Staffing::Delayed(delay) => {
+                let runtime = owner.resources.cell.system.runtime();
                 let ((sender, mut jobs), delay, owner, mut state) =
-                    (mpsc::unbounded_channel::<Job<T>>(), delay.clone(), resources.clone(), first);
-                resources.cell.system.runtime().spawn(async move {
+                    (mpsc::unbounded_channel::<Job<T>>(), delay.clone(), owner.clone(), first);
+                runtime.spawn(async move {
                     while let Some(job) = jobs.recv().await {
                         if let Some(pause) = Some(delay()).filter(|it| !it.is_zero()) {
                             tokio::time::sleep(pause).await;
@@ -76,10 +77,10 @@ impl<T: Send + 'static> Workers<T> {
             Staffing::Threads => {
                 let (sender, jobs) = crossbeam_channel::unbounded();
                 for state in [first].into_iter().chain(states) {
-                    let (jobs, resources) = (jobs.clone(), resources.clone());
+                    let (jobs, owner) = (jobs.clone(), owner.clone());
                     let alive = alive_sender.clone();
                     let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
-                        work(name, state, jobs, &resources);
+                        work(name, state, jobs, &owner);
                         drop(alive);
                     });
                     thread.expect("the operating system refused a worker thread");
@@ -87,7 +88,7 @@ impl<T: Send + 'static> Workers<T> {
                 Hands::Threads(sender)
             }
         };
-        let pool = Arc::new(Pool { name, resources: resources.clone(), hands: Some(hands).into() });
+        let pool = Arc::new(Pool { name, owner: owner.clone(), hands: Some(hands).into() });
         let owned = pool.clone();
         let dismiss = Box::new(move || _ = owned.hands.write().take());
         (Workers(pool), Crew { dismiss, alive })
@@ -95,12 +96,12 @@ impl<T: Send + 'static> Workers<T> {
 
     /// Queues a job. It never waits, unless the System runs its workers inline.
     pub fn run(&self, job: impl FnOnce(&mut T) + Send + 'static) {
-        let Pool { name, resources, hands } = &*self.0;
+        let Pool { name, owner, hands } = &*self.0;
         match &*hands.read() {
             Some(Hands::Threads(jobs)) => _ = jobs.send(Box::new(job)),
             #[cfg(feature = "testing")]
             Some(Hands::Task(jobs)) => _ = jobs.send(Box::new(job)),
-            Some(Hands::Inline(state)) => guard(name, resources, || job(&mut state.lock())),
+            Some(Hands::Inline(state)) => guard(name, owner, || job(&mut state.lock())),
             None => {}
         }
     }
@@ -122,17 +123,17 @@ impl<T> Clone for Workers<T> {
     }
 }
 
-fn work<T>(name: &'static str, mut state: T, jobs: Receiver<Job<T>>, resources: &Resources) {
+fn work<T>(name: &'static str, mut state: T, jobs: Receiver<Job<T>>, owner: &Owner) {
     for job in jobs {
-        guard(name, resources, || job(&mut state));
+        guard(name, owner, || job(&mut state));
     }
 }
 
-fn guard(name: &'static str, resources: &Resources, job: impl FnOnce()) {
-    if !resources.is_closed()
+fn guard(name: &'static str, owner: &Owner, job: impl FnOnce()) {
+    if !owner.resources.is_closed()
         && let Err(payload) = catch_unwind(AssertUnwindSafe(job))
     {
-        resources.fail(name, Panic::cause_of(payload));
+        owner.fail(name, Panic::cause_of(payload));
     }
 }
 
