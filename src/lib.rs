@@ -39,7 +39,9 @@ mod users;
 
 mod topics;
 
+mod clock;
 pub mod fleet;
+
 mod nodes;
 mod sync;
 
@@ -53,11 +55,18 @@ mod catalog;
 
 mod signatures;
 
+mod budget;
+
+mod planted;
+
 mod model;
 
 #[cfg(any(test, feature = "testing"))]
 #[doc(hidden)]
 pub mod parsers;
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub use planted::{Place, plant_panic};
 #[cfg(test)]
 mod stories;
 

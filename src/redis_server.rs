@@ -33,25 +33,27 @@ impl RedisServer {
         Ok(RedisServer { client, link: Arc::default() })
     }
 
-    /// A server that says no is a wrong setting. One that is away is not, since events must be taken.
+    /// Only a wrong URL or password is an error. Events must be taken while Redis is away, busy,
+    /// loading or out of disk.
     pub(crate) async fn check(&self) -> Result<(), Invalid> {
         let ping = async { redis::cmd("PING").exec_async(&mut self.connect().await?).await };
-        match ping.await {
-            Err(error)
-                if error.kind() == ErrorKind::AuthenticationFailed
-                    || error.code() == Some("NOAUTH") =>
-            {
-                Err(Invalid::new(
-                    "redis",
-                    format!("{} does not accept this user and password", self.address()),
-                ))
-            }
-            Err(error) if error.is_io_error() || error.code() == Some("LOADING") => {
-                tracing::warn!("Redis {}", self.unreachable(&error));
-                Ok(())
-            }
-            other => other.map_err(|error| Invalid::new("redis", self.unreachable(&error))),
+        let Err(error) = ping.await else { return Ok(()) };
+        // The client folds the answers to AUTH and SELECT into errors of its own, so only the text tells.
+        let says = |text| error.to_string().contains(text);
+        if error.kind() == ErrorKind::AuthenticationFailed && !says("max number of clients")
+            || matches!(error.code(), Some("NOAUTH" | "NOPERM" | "WRONGPASS"))
+            || says("Authentication required")
+        {
+            let problem = format!("{} does not accept this user and password", self.address());
+            return Err(Invalid::new("redis", problem));
         }
+        let is_not_redis =
+            matches!(error.kind(), ErrorKind::Parse | ErrorKind::InvalidClientConfig);
+        if is_not_redis || says("DB index") {
+            return Err(Invalid::new("redis", self.unreachable(&error)));
+        }
+        tracing::warn!("Redis {}", self.unreachable(&error));
+        Ok(())
     }
 
     pub(crate) async fn link(&self) -> Result<Link, String> {
@@ -162,6 +164,39 @@ pub(crate) mod process {
             redis::cmd(name)
                 .query_async(&mut super::RedisServer::at(&self.url()).unwrap().connect().await?)
                 .await
+        }
+    }
+}
+
+#[cfg(test)]
+#[tokio::test]
+async fn only_a_wrong_url_or_password_stops_a_start() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    for (url, answer, starts) in [
+        ("", "-MISCONF Errors writing to the AOF file", true),
+        ("", "-BUSY Redis is busy running a script", true),
+        ("", "-MASTERDOWN Link with MASTER is down", true),
+        (":password@", "-ERR max number of clients reached", true),
+        ("", "-NOAUTH Authentication required", false),
+        (":password@", "-WRONGPASS invalid username-password pair", false),
+        ("", "-ERR DB index is out of range", false),
+        ("", "HTTP/1.1 400 Bad Request", false),
+    ] {
+        for database in [0, 1] {
+            let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let url = format!("redis://{url}{}/{database}", listener.local_addr().unwrap());
+            tokio::spawn(async move {
+                let mut stream = listener.accept().await.unwrap().0;
+                while let Ok(byte) = stream.read_u8().await {
+                    // Each command starts with one.
+                    if byte == b'*' {
+                        let _ = stream.write_all(format!("{answer}\r\n").as_bytes()).await;
+                    }
+                }
+            });
+            let checked = RedisServer::at(&url).unwrap().check().await;
+            assert_eq!(checked.is_ok(), starts, "{url} {answer}: {checked:?}");
         }
     }
 }

@@ -38,6 +38,7 @@ fn the_charts_are_those_of_the_stories() {
         ("peer, a child of network", crate::network::tests::peer_traces()),
         ("consensus", crate::consensus::tests::states::traces()),
         ("nodes", crate::nodes::tests::traces()),
+        ("clock", crate::clock::tests::traces()),
         ("sync", crate::sync::tests::stories::traces()),
         ("range, of which sync drives eight", vec![crate::sync::tests::stories::a_range()]),
         ("fleet", crate::fleet::tests::stories::traces()),

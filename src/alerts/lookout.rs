@@ -3,7 +3,7 @@
 use nightdesk_actors::Scope;
 
 use super::{Alerts, Arrears, Lookout, Request, Sight};
-use crate::model::{Alert, Timestamp, TopicId};
+use crate::model::{Alert, Timestamp, TopicId, limits};
 use crate::topics::Desk;
 
 pub(super) struct Watch {
@@ -64,6 +64,8 @@ impl Lookout for Watch {
                     }),
                 );
                 sight.arrears = arrears(&desk, now).await;
+                sight.time_ahead = Some(desk.store.catalog().time())
+                    .filter(|time| time.since(now) > limits::LOG_TIME_AHEAD);
             }
             Request::Looked(sight)
         });

@@ -9,7 +9,7 @@ pub(crate) mod tests;
 use nightdesk_actors::{StartError, System};
 
 use crate::consensus::Role;
-use crate::model::{Alert, Name, NodeId, Offset, SubscriptionId};
+use crate::model::{Alert, Name, NodeId, Offset, SubscriptionId, Timestamp};
 use crate::topics::Desk;
 
 struct Alerts {
@@ -32,6 +32,8 @@ struct Sight {
     /// With their names, and whether they answer. Only a leader sees these and the next.
     peers: Vec<(NodeId, String, bool)>,
     arrears: Vec<Arrears>,
+    /// The log's time, if that is far ahead of the leader's clock.
+    time_ahead: Option<Timestamp>,
 }
 
 /// Of a subscription that has lost events to retention, or is about to.

@@ -78,6 +78,8 @@ pub(super) struct Leading {
     silent: BTreeMap<NodeId, u32>,
     /// `None` until the first look, which only learns what had expired before.
     told: Option<BTreeMap<SubscriptionId, Told>>,
+    /// Until when there is no further alert about the log's time.
+    time_quiet_until: Duration,
 }
 
 #[derive(Debug, Default)]
@@ -149,6 +151,10 @@ impl State<Alerts> for Leading {
             Message(Request::Looked(sight)) => {
                 self.review_peers(&sight.peers, cx.subsystem);
                 self.review_arrears(&sight.arrears, cx.subsystem, cx.now());
+                if let Some(time) = sight.time_ahead.filter(|_| cx.now() >= self.time_quiet_until) {
+                    self.time_quiet_until = cx.now() + limits::ALERT_REPEAT;
+                    cx.subsystem.lookout.raise(Alert::LogTimeAhead(time));
+                }
             }
             _ => {}
         }

@@ -1,10 +1,8 @@
 //! Applying changes of settings.
 
 use super::subscriptions::Put;
-use super::{
-    Answer, Catalog, Change, Changed, Expect, Notice, Refusal, SealedKeys, Topic, from_json,
-};
-use crate::model::{Caller, Entry, LogIndex, Name, Record, TopicId, TopicSpec};
+use super::{Answer, Catalog, Change, Changed, Expect, Notice, Refusal, Rules, SealedKeys, Topic};
+use crate::model::{Caller, Entry, LogIndex, Name, Principal, Record, TopicId, TopicSpec};
 
 pub(super) type Outcome = Result<Changed, Refusal>;
 
@@ -15,15 +13,11 @@ impl Catalog {
         data: &[u8],
         notices: &mut Vec<Notice>,
     ) -> Result<Answer, String> {
-        let (json, rest) =
-            data.split_at(memchr::memchr(b'\n', data).map_or(data.len(), |end| end + 1));
-        let (change, by) =
-            (from_json(json)?, Record::parse(rest).map_or(Caller::HOST, |it| it.caller));
-        let allowed = match self.principal(by, self.time) {
-            Some(who) => self.judge_change(&who, &change),
-            None if by == Caller::HOST => Ok(()),
-            None => Err(Refusal::Unauthorized),
-        };
+        let (change, rest) = Change::decode(data)?;
+        // Format 1 took a change that names no caller for the node's own.
+        let unnamed = if self.rules() == Rules::Format1 { Caller::HOST } else { Caller::ANONYMOUS };
+        let by = Record::parse(rest).map_or(unnamed, |it| it.caller);
+        let allowed = self.judge_change_by(self.rules(), by, &change, self.now);
         let outcome = allowed.and_then(|()| self.change(entry.id.index, by, change, notices));
         if outcome.is_ok() {
             self.store(entry, entry.data.len() - rest.len(), &SealedKeys::new(), notices)?;
@@ -38,7 +32,7 @@ impl Catalog {
         change: Change,
         notices: &mut Vec<Notice>,
     ) -> Outcome {
-        let now = self.time;
+        let now = self.now;
         let (owner, guarded) = self
             .principal(by, now)
             .map_or((None, false), |who| (Some(who.user.clone()), !who.is_admin()));
@@ -77,12 +71,19 @@ impl Catalog {
                 Ok(Changed::Removed)
             }
             Change::PutSubscription { topic, spec, start, secret, spare, expect } => {
+                let lacks_manage =
+                    |(who, topic): (Principal, &Topic)| !who.has_full_scope(&topic.spec);
+                let restricted = self.rules() != Rules::Format1
+                    && self
+                        .principal(by, now)
+                        .zip(self.topic_named(topic.as_str()))
+                        .is_some_and(lacks_manage);
                 let topic = self.topic_mut(&topic)?;
                 let (changed, id) = (
                     topic.put_subscription(
                         at,
                         now,
-                        Put { spec, start, secret, spare, expect, owner, guarded },
+                        Put { spec, start, secret, spare, expect, owner, guarded, restricted },
                         notices,
                     )?,
                     topic.id,
@@ -133,7 +134,10 @@ impl Catalog {
         }
         spec.owner = spec.owner.or(old.map_or(maker, |it| it.spec.owner.clone()));
         let (id, changed) = match old {
-            Some(old) if (&old.spec.owner, &old.spec.grants) != (&spec.owner, &spec.grants) => {
+            Some(old)
+                if (&old.spec.owner, &old.spec.grants, old.spec.share_credentials)
+                    != (&spec.owner, &spec.grants, spec.share_credentials) =>
+            {
                 (old.id, Changed::Narrowed)
             }
             Some(old) => (old.id, Changed::Replaced),
@@ -153,7 +157,7 @@ impl Catalog {
             (topic.spec, topic.revision) = (spec.into(), at);
         } else {
             self.names.insert(spec.name.clone(), id);
-            self.topics.insert(id, Topic::new(id, spec, at, self.time));
+            self.topics.insert(id, Topic::new(id, spec, at, self.now));
         }
     }
 

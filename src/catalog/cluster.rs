@@ -39,16 +39,25 @@ pub(crate) enum Uninvited {
     Used,
 }
 
+impl Invitation {
+    /// The log's time has been set `back`, to `now`.
+    pub(super) fn reset_clock(&mut self, now: Timestamp, back: std::time::Duration) {
+        if self.expires.since(now) > limits::INVITATION {
+            self.expires = self.expires.minus(back);
+        }
+    }
+}
+
 impl Catalog {
     pub(super) fn command(&mut self, command: ClusterCommand) -> Result<Answer, String> {
         match command {
             ClusterCommand::Invite { token, expires } => {
                 self.invitations
-                    .retain(|_, it| self.time.since(it.expires) < limits::INVITATION_MEMORY);
+                    .retain(|_, it| self.now.since(it.expires) < limits::INVITATION_MEMORY);
                 self.invitations.entry(token).or_insert(Invitation { expires, used_by: None });
             }
             ClusterCommand::Redeem { token, node } => {
-                match self.invitation(&token, node, self.time) {
+                match self.invitation(&token, node, self.now) {
                     Ok(()) => {
                         _ = self.invitations.entry(token).and_modify(|it| it.used_by = Some(node))
                     }

@@ -44,8 +44,8 @@ impl Stamp {
     }
 }
 
-/// A change of settings. In an entry, a line feed and its record for the audit topic may follow.
-/// That names who asks; with none, it is the node itself.
+/// A change of settings. In an entry, a line feed and its record for the audit topic follow. That
+/// record names who asks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Change {
@@ -123,6 +123,17 @@ pub(crate) enum Errand {
 }
 
 impl Change {
+    /// The data of its entry, after the stamp.
+    pub(crate) fn encode(&self, audit_record: &[u8]) -> Vec<u8> {
+        [&to_json(self), &b"\n"[..], audit_record].concat()
+    }
+
+    /// The change, and the record for the audit topic that follows it.
+    pub(crate) fn decode(data: &[u8]) -> Result<(Change, &[u8]), String> {
+        let end = memchr::memchr(b'\n', data).map_or(data.len(), |end| end + 1);
+        Ok((super::from_json(&data[..end])?, &data[end..]))
+    }
+
     /// The name of the topic that it is about, and that of the thing that it changes.
     pub(crate) fn names(&self) -> (String, String) {
         let (topic, name) = match self {

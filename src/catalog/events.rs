@@ -45,7 +45,7 @@ impl Catalog {
                 record.caller == Caller::HOST
                     || self
                         .accounts
-                        .principal(record.caller, self.time)
+                        .principal(record.caller, self.now)
                         .is_some_and(|who| who.may(Right::Publish, &topic.spec))
             }
             _ => matches!(record.caller, Caller::SIGNED | Caller::HOST),
@@ -62,8 +62,11 @@ impl Catalog {
         if let Some(dedupe) = record.dedupe.filter(|_| !window.is_zero()) {
             let seen = self.open.keys.get(&dedupe.key).or_else(|| keys.get(&dedupe.key));
             // A table may or may not have forgotten what fails this, and all nodes must agree.
-            let holds =
-                |it: &&Seen| it.offset >= topic.first && now < it.expires.min(it.time.plus(window));
+            let holds = |it: &&Seen| {
+                it.offset >= topic.first
+                    && topic.clock_resets.undone(it.offset, now)
+                        < it.expires.min(it.time.plus(window))
+            };
             match seen.filter(holds) {
                 Some(seen) if seen.fingerprint != dedupe.fingerprint => return Verdict::KeyReused,
                 Some(seen) => return Verdict::Duplicate(seen.id, seen.offset),

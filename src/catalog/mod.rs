@@ -3,9 +3,11 @@
 
 mod changes;
 mod chunk;
+mod clock_reset;
 mod cluster;
 mod command;
 mod events;
+mod format;
 mod past;
 mod progress;
 mod rights;
@@ -21,11 +23,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::chunk::{Chunk, Extent, Row, Seen};
+pub(crate) use self::clock_reset::{ClockResets, RESET_CLOCK};
 use self::cluster::Invitation;
 pub(crate) use self::cluster::{ClusterCommand, Uninvited};
 pub(crate) use self::command::{
     Answer, Change, Changed, Errand, Expect, Origin, Refusal, Stamp, Trim, Verdict, to_json,
 };
+use self::format::Rules;
 use self::past::Past;
 pub(crate) use self::past::Summary;
 pub(crate) use self::progress::{Advance, Halt, Progress, Report, Stuck, Unfinished};
@@ -42,8 +46,12 @@ use crate::model::{
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Catalog {
     applied: Option<LogId>,
-    /// The latest time of any entry.
+    /// The log's time: the latest of any entry. Events and dedupe keys go by it.
     time: Timestamp,
+    /// The time that credentials go by, while an entry is being applied. In format 2 it is that
+    /// entry's own, so that a clock which was once ahead does not end every later credential.
+    #[serde(skip)]
+    now: Timestamp,
     members: Option<(LogId, Members)>,
     cluster: Option<ClusterId>,
     #[serde(default)]
@@ -110,6 +118,7 @@ impl Catalog {
         keys: &SealedKeys,
     ) -> Result<Applied, Unreadable> {
         self.time = self.time.max(entry.time);
+        self.now = if self.rules() == Rules::Format1 { self.time } else { entry.time };
         if self.open.entries == 0 {
             self.open.first = entry.id.index;
         }
@@ -120,6 +129,9 @@ impl Catalog {
         self.open.entries += 1;
         self.open.bytes += entry.framed_len() as u64;
         let sealed = (entry.kind == Kind::Seal).then(|| self.seal());
+        if sealed.is_some() && entry.data == RESET_CLOCK && self.rules() != Rules::Format1 {
+            self.reset_clock(entry.time, &mut notices);
+        }
         Ok(Applied { answer, notices, sealed })
     }
 
@@ -182,8 +194,12 @@ impl Catalog {
             return None;
         }
         self.past.remember(at, topic);
-        (topic.first, topic.bytes_trimmed, topic.oldest) =
-            (trim.first, trim.bytes_before, trim.oldest);
+        (topic.first, topic.bytes_trimmed, topic.oldest) = (
+            trim.first,
+            trim.bytes_before,
+            topic.clock_resets.capped(trim.first, trim.oldest).min(self.time),
+        );
+        topic.clock_resets.forget_before(trim.first);
         Some(range_of(topic))
     }
 

@@ -43,6 +43,9 @@ pub(crate) struct Standing {
     /// The last reading of the clock that the due times go by.
     #[serde(default)]
     pub(crate) clock: Timestamp,
+    /// A sender's credential has been left out of a delivery, and an alert has said so.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) credentials_withheld: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,7 +100,7 @@ pub(crate) struct Counts {
 }
 
 /// What has changed since `version`. In its lists, `None` removes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Advance {
     pub(crate) version: u64,
     pub(crate) cursor: Offset,
@@ -125,6 +128,17 @@ pub(crate) struct Report {
 }
 
 impl Progress {
+    /// The advance that changes nothing but the standing.
+    pub(crate) fn with_standing(&self, standing: Standing) -> Advance {
+        Advance {
+            version: self.version,
+            cursor: self.cursor,
+            counts: self.counts,
+            standing,
+            ..Advance::default()
+        }
+    }
+
     /// False, and no change, for an advance from any version but the present one.
     pub(crate) fn advance(&mut self, advance: Advance) -> bool {
         if advance.version != self.version {

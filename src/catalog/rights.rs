@@ -1,7 +1,7 @@
 //! Who may do what. The API asks before it acts, and a change is judged again as it is applied.
 
-use super::{Catalog, Change, Refusal, Subscription, Topic};
-use crate::model::{Caller, Principal, Right, UserRole};
+use super::{Catalog, Change, Refusal, Rules, Subscription, Topic};
+use crate::model::{Caller, Principal, Right, Timestamp, UserRole};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Need<'a> {
@@ -16,24 +16,43 @@ pub(crate) enum Need<'a> {
     Token(Caller),
     SeeTopic(&'a str),
     Topic(&'a str, Right),
-    /// To read its events with their senders' credentials, as its owner and admins may.
-    Credentials(&'a str),
+    /// To read its events with no header masked, as its owner and admins may.
+    RawEvents(&'a str),
     /// To make it, or to manage it if it is there.
     PutTopic(&'a str),
-    /// To look at it or remove it, as the topic's owner may too.
+    /// To look at it, perhaps with its secrets masked.
     SeeSubscription(&'a str, &'a str),
+    /// As whoever manages the topic may too.
+    RemoveSubscription(&'a str, &'a str),
     OwnSubscription(&'a str, &'a str),
     PutSubscription(&'a str, &'a str),
 }
 
 impl Subscription {
-    fn is_of(&self, who: &Principal, topic: &Topic) -> bool {
-        (who.is_admin() || self.owner.as_ref() == Some(who.user))
-            && who.may(Right::Subscribe, &topic.spec)
+    fn is_of(&self, rules: Rules, who: &Principal, topic: &Topic) -> bool {
+        let is_owner = self.owner.as_ref() == Some(who.user);
+        let controls = match who.is_admin() {
+            true if rules == Rules::Format1 || who.has_full_scope(&topic.spec) => true,
+            // The admin's other subscriptions have more reach than this token.
+            true => is_owner && self.restricted,
+            false => is_owner,
+        };
+        controls && who.may(Right::Subscribe, &topic.spec)
     }
 
     pub(crate) fn is_seen_by(&self, who: &Principal, topic: &Topic) -> bool {
-        self.is_of(who, topic) || who.may(Right::Manage, &topic.spec)
+        self.is_of(Rules::Format1, who, topic) || who.may(Right::Manage, &topic.spec)
+    }
+
+    /// Whether `who` may read its headers' values, its whole URL and its subscriber's responses.
+    pub(crate) fn shows_secrets_to(&self, who: &Principal, topic: &Topic) -> bool {
+        self.is_of(Rules::Format2, who, topic)
+    }
+
+    /// Whether senders' `Authorization` and `Cookie` are sent to it.
+    pub(crate) fn gets_credentials(&self, topic: &Topic) -> bool {
+        let is_of_owner = self.owner.is_some() && self.owner == topic.spec.owner;
+        topic.spec.share_credentials || !self.guarded || is_of_owner && !self.restricted
     }
 }
 
@@ -44,6 +63,37 @@ fn unless(may: bool) -> Result<(), Refusal> {
 impl Catalog {
     /// What someone may not see is answered as what is not there.
     pub(crate) fn judge(&self, who: &Principal, need: Need) -> Result<(), Refusal> {
+        self.judge_by(Rules::Format2, who, need)
+    }
+
+    /// By this release's rules, whatever the cluster's format level is.
+    pub(crate) fn judge_change(
+        &self,
+        by: Caller,
+        change: &Change,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        self.judge_change_by(Rules::Format2, by, change, now)
+    }
+
+    pub(super) fn judge_change_by(
+        &self,
+        rules: Rules,
+        by: Caller,
+        change: &Change,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        if by != Caller::HOST {
+            let who = self.principal(by, now).ok_or(Refusal::Unauthorized)?;
+            self.judge_by(rules, &who, self.need_of(&who, change)?)?;
+        }
+        if rules != Rules::Format1 && self.accounts.locks_admins_out(change, now) {
+            return Err(Refusal::LastAdmin);
+        }
+        Ok(())
+    }
+
+    fn judge_by(&self, rules: Rules, who: &Principal, need: Need) -> Result<(), Refusal> {
         let seen =
             |name| self.topic_named(name).filter(|it| who.sees(&it.spec)).ok_or(Refusal::NoTopic);
         let subscription = |topic, name| {
@@ -70,11 +120,11 @@ impl Catalog {
                 .ok_or(Refusal::NoToken),
             Need::SeeTopic(name) => seen(name).map(drop),
             Need::Topic(name, right) => unless(who.may(right, &seen(name)?.spec)),
-            Need::Credentials(name) => {
+            Need::RawEvents(name) => {
                 let topic = &seen(name)?.spec;
                 unless(
                     who.may(Right::Subscribe, topic)
-                        && (who.is_admin() || topic.owner.as_ref() == Some(who.user)),
+                        && (who.is_admin_or_owner(topic) || topic.share_credentials),
                 )
             }
             Need::PutTopic(name) => unless(
@@ -83,29 +133,37 @@ impl Catalog {
                 }),
             ),
             Need::SeeSubscription(topic, name) => subscription(topic, name).map(drop),
-            Need::OwnSubscription(topic, name) => {
-                subscription(topic, name).and_then(|(topic, it)| unless(it.is_of(who, topic)))
+            Need::RemoveSubscription(topic, name) => {
+                subscription(topic, name).and_then(|(topic, it)| {
+                    unless(it.is_of(rules, who, topic) || who.may(Right::Manage, &topic.spec))
+                })
             }
+            Need::OwnSubscription(topic, name) => subscription(topic, name)
+                .and_then(|(topic, it)| unless(it.is_of(rules, who, topic))),
             Need::PutSubscription(topic, name) => {
                 let topic = seen(topic)?;
                 unless(
                     topic
                         .subscriptions
                         .get(name)
-                        .map_or(who.may(Right::Subscribe, &topic.spec), |it| it.is_of(who, topic)),
+                        .map_or(who.may(Right::Subscribe, &topic.spec), |it| {
+                            it.is_of(rules, who, topic)
+                        }),
                 )
             }
         }
     }
 
-    pub(crate) fn judge_change(&self, who: &Principal, change: &Change) -> Result<(), Refusal> {
-        let need = match change {
+    fn need_of<'a>(&self, who: &Principal, change: &'a Change) -> Result<Need<'a>, Refusal> {
+        Ok(match change {
             Change::Found { .. } | Change::Regain { .. } => return Err(Refusal::Forbidden),
             Change::PutTopic { spec, .. } => {
-                let owner = self
-                    .topic_named(spec.name.as_str())
-                    .map_or(Some(who.user), |it| it.spec.owner.as_ref());
-                if spec.owner.is_some() && spec.owner.as_ref() != owner {
+                let old = self.topic_named(spec.name.as_str()).map(|it| &it.spec);
+                let owner = old.map_or(Some(who.user), |it| it.owner.as_ref());
+                // A grant of `manage` must not be a way to the senders' credentials.
+                let starts_sharing =
+                    old.is_some_and(|old| spec.share_credentials && !who.gets_credentials(old));
+                if spec.owner.is_some() && spec.owner.as_ref() != owner || starts_sharing {
                     Need::Admin
                 } else {
                     Need::PutTopic(spec.name.as_str())
@@ -116,7 +174,7 @@ impl Catalog {
                 Need::PutSubscription(topic.as_str(), spec.name.as_str())
             }
             Change::DeleteSubscription { topic, name } => {
-                Need::SeeSubscription(topic.as_str(), name.as_str())
+                Need::RemoveSubscription(topic.as_str(), name.as_str())
             }
             Change::Steer { topic, name, .. } | Change::RotateSecret { topic, name, .. } => {
                 Need::OwnSubscription(topic.as_str(), name.as_str())
@@ -127,7 +185,6 @@ impl Catalog {
             Change::PutUser { .. } | Change::DeleteUser { .. } => Need::Admin,
             Change::MakeToken { token, .. } => Need::User(token.user.as_str()),
             Change::RevokeToken { id } => Need::Token(*id),
-        };
-        self.judge(who, need)
+        })
     }
 }

@@ -22,6 +22,8 @@ pub(super) struct Put {
     /// These two count for a new one only.
     pub(super) owner: Option<Name>,
     pub(super) guarded: bool,
+    /// The token that asks for it lacks `manage`.
+    pub(super) restricted: bool,
 }
 
 impl Topic {
@@ -32,7 +34,7 @@ impl Topic {
         put: Put,
         notices: &mut Vec<Notice>,
     ) -> Outcome {
-        let Put { spec, start, secret, spare, expect, owner, guarded } = put;
+        let Put { spec, start, secret, spare, expect, owner, guarded, restricted } = put;
         if !self.spec.encrypt_to.is_empty() && spec.reads_body().is_some() {
             return Err(Refusal::NeedsPlainBody);
         }
@@ -53,7 +55,8 @@ impl Topic {
                 progress,
                 secret,
                 owner,
-                guarded,
+                guarded: guarded || restricted,
+                restricted,
                 retired: Vec::new(),
                 errands: Vec::new(),
             };
@@ -71,6 +74,9 @@ impl Topic {
         // What the old address has refused, the new one may take.
         if old.spec.url != spec.url {
             old.add_errand(at, Errand::RetryNow)?;
+        }
+        if restricted && !old.spec.has_same_destination(&spec) {
+            (old.restricted, old.guarded) = (true, true);
         }
         (old.spec, old.revision) = (spec.into(), at);
         notices.push(Notice::Subscription(self.id, old.id));

@@ -155,6 +155,64 @@ fn a_subscription_starts_within_its_topic_and_its_start_stays() {
 }
 
 #[test]
+fn each_entry_is_applied_by_the_rules_of_the_level_at_its_place() {
+    let found = Change::Found { cluster: ClusterId(1), token: TokenHash::of(b"t") };
+    let by = |caller, change: &Change| {
+        change.encode(
+            &RecordBuilder::new(TopicId::AUDIT, caller, Method::Post, "", None)
+                .finish(EventId::new(0, 0), None),
+        )
+    };
+    let revoke = Change::RevokeToken { id: Caller(1) };
+    for (level, unnamed, revoked) in [
+        (1, Ok(Changed::Replaced), Ok(Changed::Narrowed)),
+        (2, Err(Refusal::Unauthorized), Err(Refusal::LastAdmin)),
+    ] {
+        let mut log = Log::new(open_topic("a"));
+        log.change(found.clone()).unwrap();
+        log.apply(|index| entry(index, Kind::Cluster, to_json(&ClusterCommand::Level(level))));
+        assert_eq!(log.change(put(open_topic("a"))), unnamed);
+        assert_eq!(
+            log.0.judge_change(Caller(1), &revoke, Timestamp(0)),
+            Err(Refusal::LastAdmin),
+            "for a proposer"
+        );
+        let answer =
+            log.apply(|index| stamped(index, Kind::Change, &by(Caller(1), &revoke))).answer;
+        assert_eq!(answer, Answer::Change(revoked));
+    }
+}
+
+#[test]
+fn a_key_that_expired_before_a_reset_of_the_clock_stays_expired() {
+    let mut log = Log::new(TopicSpec {
+        dedupe_window: Some(Duration::from_secs(60).into()),
+        ..open_topic("a")
+    });
+    log.apply(|index| entry(index, Kind::Cluster, to_json(&ClusterCommand::Level(2))));
+    let keyed = |key| record(0, EventId::new(0, 0), b"x", Some(key));
+    log.apply(|index| stamped(index, Kind::Events, &keyed(1)));
+    log.apply(|index| Entry {
+        time: Timestamp(1_000_000),
+        ..stamped(index, Kind::Events, &keyed(2))
+    });
+    let table = log.apply(|index| entry(index, Kind::Seal, RESET_CLOCK)).sealed.unwrap().keys;
+    assert_eq!(log.0.time(), Timestamp(4000));
+    let answer = log
+        .0
+        .apply(&stamped(5, Kind::Events, &[keyed(1), keyed(2)].concat()), &table)
+        .unwrap()
+        .answer;
+    assert_eq!(
+        answer,
+        Answer::Events(vec![
+            Verdict::Stored(Offset(2)),
+            Verdict::Duplicate(EventId::new(0, 0), Offset(1))
+        ])
+    );
+}
+
+#[test]
 fn time_never_goes_back() {
     let mut log = Log::new(open_topic("a"));
     log.publish("x", None);
@@ -199,8 +257,8 @@ fn a_join_token_is_for_one_node_and_for_a_time() {
 #[test]
 fn a_format_level_beyond_this_release_stops_the_applying() {
     let level = |level| entry(0, Kind::Cluster, to_json(&ClusterCommand::Level(level)));
-    assert!(Catalog::default().apply(&level(1), &SealedKeys::new()).is_ok());
-    assert!(Catalog::default().apply(&level(2), &SealedKeys::new()).is_err());
+    assert!(Catalog::default().apply(&level(2), &SealedKeys::new()).is_ok());
+    assert!(Catalog::default().apply(&level(3), &SealedKeys::new()).is_err());
 }
 
 #[test]

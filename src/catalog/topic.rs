@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Errand, Halt, Progress};
+use super::{ClockResets, Errand, Halt, Progress};
 use crate::model::{
     LogIndex, Name, Offset, Secret, SubscriptionId, SubscriptionSpec, Timestamp, TopicId, TopicSpec,
 };
@@ -23,6 +23,8 @@ pub(crate) struct Topic {
     pub(crate) bytes_ever: u64,
     pub(crate) bytes_trimmed: u64,
     pub(crate) subscriptions: BTreeMap<Name, Subscription>,
+    #[serde(default, skip_serializing_if = "ClockResets::is_empty")]
+    pub(crate) clock_resets: ClockResets,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -36,8 +38,11 @@ pub(crate) struct Subscription {
     pub(crate) progress: Progress,
     pub(crate) secret: Secret,
     pub(crate) owner: Option<Name>,
-    /// It is a member's, so it may reach only public addresses.
+    /// It is a member's, or `restricted`, so it may reach only public addresses.
     pub(crate) guarded: bool,
+    /// A token without `manage` chose its destination, so it has only a member's reach, whoever owns it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) restricted: bool,
     /// Earlier secrets, and until when each signs too.
     pub(crate) retired: Vec<(Secret, Timestamp)>,
     /// What its actor has yet to take up, by the entries that asked for it.
@@ -57,6 +62,7 @@ impl Topic {
             bytes_ever: 0,
             bytes_trimmed: 0,
             subscriptions: BTreeMap::new(),
+            clock_resets: ClockResets::default(),
         }
     }
 

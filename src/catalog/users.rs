@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::changes::Outcome;
-use super::{Catalog, Changed, Errand, Expect, Notice, Refusal};
+use super::{Catalog, Change, Changed, Errand, Expect, Notice, Refusal, Rules};
 use crate::model::{
     Caller, LogIndex, Name, Principal, Right, Scope, Secret, Timestamp, TokenHash, TopicId,
     UserRole, UserSpec, limits,
@@ -70,6 +70,51 @@ impl Accounts {
         }
     }
 
+    /// The log's time has been set `back`, to `now`.
+    pub(super) fn reset_clock(&mut self, now: Timestamp, back: std::time::Duration) {
+        for (_, token) in self.tokens.values_mut().filter(|(_, it)| it.created > now) {
+            (token.created, token.expires) = (now, token.expires.map(|end| end.minus(back)));
+        }
+    }
+
+    /// Whether some admin could still log in once `change` is made. A session does not count,
+    /// since it ends within hours.
+    fn admin_can_log_in(&self, change: Option<&Change>, now: Timestamp) -> bool {
+        let has_token = |user: &Name| {
+            self.tokens.iter().any(|(id, (_, it))| {
+                it.user == *user
+                    && it.name.is_some()
+                    && it.scope.is_none()
+                    && it.expires.is_none_or(|end| now < end)
+                    && change != Some(&Change::RevokeToken { id: *id })
+            })
+        };
+        self.users.iter().any(|(name, user)| {
+            let (spec, password) = match change {
+                Some(Change::DeleteUser { name: removed }) if removed == name => return false,
+                Some(Change::PutUser { spec, password, .. }) if spec.name == *name => {
+                    (spec, password)
+                }
+                _ => (&user.spec, &Password::Kept),
+            };
+            let has_password = match password {
+                Password::Kept => user.password.is_some(),
+                other => *other != Password::Removed,
+            };
+            spec.role == UserRole::Admin
+                && (has_password || spec.public_key.is_some() || has_token(name))
+        })
+    }
+
+    /// Whether `change` takes away the last way to log in as an admin.
+    pub(super) fn locks_admins_out(&self, change: &Change, now: Timestamp) -> bool {
+        matches!(
+            change,
+            Change::RevokeToken { .. } | Change::PutUser { .. } | Change::DeleteUser { .. }
+        ) && !self.admin_can_log_in(Some(change), now)
+            && self.admin_can_log_in(None, now)
+    }
+
     fn is_last_admin(&self, name: &Name) -> bool {
         self.users
             .values()
@@ -113,7 +158,7 @@ impl Catalog {
         self.add_token(
             at,
             hash,
-            Token { user, name, scope: None, created: self.time, expires: None },
+            Token { user, name, scope: None, created: self.now, expires: None },
         );
         Ok(Changed::Narrowed)
     }
@@ -142,7 +187,7 @@ impl Catalog {
             Password::Removed => None,
             Password::Hash(hash) => Some(hash),
         };
-        let (id, created) = old.as_ref().map_or((at, self.time), |it| (it.id, it.created));
+        let (id, created) = old.as_ref().map_or((at, self.now), |it| (it.id, it.created));
         self.accounts.users.insert(name, User { spec, password, revision: at, id, created });
         self.review_subscriptions(at, None, notices);
         Ok(if old.is_some() { Changed::Narrowed } else { Changed::Created })
@@ -183,6 +228,8 @@ impl Catalog {
         only: Option<TopicId>,
         notices: &mut Vec<Notice>,
     ) {
+        // Format 1 let the subscriptions of an admin who was removed go on.
+        let pauses_all = self.rules() != Rules::Format1;
         let range = only.unwrap_or_default()..=only.unwrap_or(TopicId(u64::MAX));
         for (id, topic) in self.topics.range_mut(range) {
             for subscription in topic.subscriptions.values_mut() {
@@ -193,13 +240,16 @@ impl Catalog {
                     role: it.spec.role,
                     scope: None,
                 });
-                let guarded = principal.map_or(subscription.guarded, |it| !it.is_admin());
+                let guarded = principal
+                    .map_or(subscription.guarded, |it| !it.is_admin() || subscription.restricted);
                 let (stays, was_guarded) = (
                     principal.is_some_and(|it| it.may(Right::Subscribe, &topic.spec)),
                     std::mem::replace(&mut subscription.guarded, guarded),
                 );
                 subscription.owner.take_if(|_| !stays);
-                if !stays && guarded && subscription.add_errand(at, Errand::Pause).is_ok()
+                if !stays
+                    && (guarded || pauses_all)
+                    && subscription.add_errand(at, Errand::Pause).is_ok()
                     || guarded != was_guarded
                 {
                     notices.push(Notice::Subscription(*id, subscription.id));
@@ -220,7 +270,7 @@ impl Catalog {
             Some(self.users().get(&token.user).ok_or(Refusal::NoUser)?.revision),
             Refusal::NoUser,
         )?;
-        let (now, accounts) = (self.time, &mut self.accounts);
+        let (now, accounts) = (self.now, &mut self.accounts);
         accounts.challenges.retain(|_, until| *until > now);
         // Twice its life, since the clock that made it may not be the leader's.
         if challenge.is_some_and(|it| {

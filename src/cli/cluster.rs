@@ -29,6 +29,8 @@ pub(super) enum Verb {
         #[arg(id = "member", value_name = "NODE")]
         node: String,
     },
+    /// After a wrong clock has been corrected: set the log's time to the leader's clock
+    ResetClock,
     /// When a majority is lost for good: make a stopped node a cluster of its own
     Recover {
         /// That node's data folder
@@ -76,6 +78,10 @@ impl Verb {
                 .bytes(Method::DELETE, &format!("/cluster/nodes/{}", escaped(&node)), None)
                 .await
                 .map(drop),
+            Verb::ResetClock => {
+                let reset = client.call(Method::POST, "/cluster/reset-clock", None).await?;
+                output::record(&reset, client.json)
+            }
             Verb::Recover { accept_loss: false, .. } => {
                 Err(Failure::Usage(format!("{WHAT_IS_LOST}\nTo go ahead, add --accept-loss.")))
             }

@@ -221,7 +221,12 @@ impl Relay {
             format!("{}://{host}{own}{path}{query}", self.url.scheme_str().unwrap_or_default());
         let mut request =
             Request::builder().method(&*text(&event["method"])).uri(target).header("host", host);
+        let mut hops = 0u32;
         for header in event["headers"].as_array().into_iter().flatten() {
+            if header[0] == "nightdesk-hops" {
+                hops = text(&header[1]).parse().unwrap_or(0);
+                continue;
+            }
             // The API gives each byte as a character.
             request = request.header(
                 text(&header[0]),
@@ -234,6 +239,7 @@ impl Relay {
             .header("nightdesk-topic", &self.topic)
             .header("nightdesk-offset", event["offset"].to_string())
             .header("nightdesk-attempt", attempt)
+            .header("nightdesk-hops", hops.saturating_add(1))
             .header("nightdesk-received-at", text(&event["received_at"]))
             .body(Full::new(body))
     }

@@ -5,6 +5,8 @@ mod apply;
 mod bench;
 mod client;
 mod cluster;
+#[path = "../model/duration.rs"]
+mod duration;
 mod event;
 mod fields;
 mod folder;

@@ -12,7 +12,7 @@ use super::Result;
 use super::settings::Settings;
 use super::values::{Level, LogFormat};
 
-pub(super) const OPEN_FILES: u64 = 1 << 16;
+pub(super) const OPEN_FILES: u64 = 1 << 20;
 
 const SIGXFSZ: i32 = 25;
 
@@ -42,6 +42,8 @@ impl Serve {
 
         // Once it is caught, a limit on the size of files is an error like a full disk, and no death.
         let _size_limit = signal(SignalKind::from_raw(SIGXFSZ))?;
+        // A closed terminal or a log rotation sends this. Nothing needs reloading: certificates are watched.
+        let _hangup = signal(SignalKind::hangup())?;
         let forwards = settings.forward_to.is_some();
         let mut told_to_stop = std::pin::pin!(async {
             tokio::select! {

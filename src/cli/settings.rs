@@ -101,6 +101,30 @@ pub(super) struct Settings {
     #[arg(long, env = "NIGHTDESK_MAX_CONNECTIONS", value_name = "N")]
     #[serde(alias = "max-connections")]
     max_connections: Option<usize>,
+    /// Memory for requests that are still arriving; beyond it the oldest are refused [default: 268435456]
+    #[arg(long, env = "NIGHTDESK_REQUEST_MEMORY", value_name = "BYTES")]
+    #[serde(alias = "request-memory")]
+    request_memory: Option<usize>,
+    /// Memory for responses that clients have yet to read; beyond it the oldest are cut off [default: 536870912]
+    #[arg(long, env = "NIGHTDESK_RESPONSE_MEMORY", value_name = "BYTES")]
+    #[serde(alias = "response-memory")]
+    response_memory: Option<usize>,
+    /// Memory for events on their way to subscribers [default: 268435456]
+    #[arg(long, env = "NIGHTDESK_DELIVERY_MEMORY", value_name = "BYTES")]
+    #[serde(alias = "delivery-memory")]
+    delivery_memory: Option<usize>,
+    /// Connections to subscribers, for all subscriptions together [default: 8192]
+    #[arg(long, env = "NIGHTDESK_DELIVERY_CONNECTIONS", value_name = "N")]
+    #[serde(alias = "delivery-connections")]
+    delivery_connections: Option<usize>,
+    /// How long the reader of a backup may stall [default: 30s]
+    #[arg(long, env = "NIGHTDESK_BACKUP_STALL", value_name = "DURATION")]
+    #[serde(alias = "backup-stall")]
+    backup_stall: Option<String>,
+    /// How many deliveries from topic to topic may lead to an event [default: 16]
+    #[arg(long, env = "NIGHTDESK_MAX_HOPS", value_name = "N")]
+    #[serde(alias = "max-hops")]
+    max_hops: Option<u32>,
     /// Let clients of the socket make requests and offers with no credential
     #[arg(long, env = "NIGHTDESK_ALLOW_ANONYMOUS", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
@@ -131,6 +155,7 @@ pub(super) struct Settings {
 }
 
 type Switch = fn(Config) -> Config;
+type Sizing = fn(Config, usize) -> Config;
 type Timing = fn(Config, std::time::Duration) -> Config;
 type Lister = fn(Config, Vec<String>) -> Config;
 type Setter = fn(Config, String) -> Config;
@@ -169,6 +194,12 @@ impl Settings {
             trusted_proxies: self.trusted_proxies.or(lower.trusted_proxies),
             member_networks: self.member_networks.or(lower.member_networks),
             max_connections: self.max_connections.or(lower.max_connections),
+            request_memory: self.request_memory.or(lower.request_memory),
+            response_memory: self.response_memory.or(lower.response_memory),
+            delivery_memory: self.delivery_memory.or(lower.delivery_memory),
+            delivery_connections: self.delivery_connections.or(lower.delivery_connections),
+            backup_stall: self.backup_stall.or(lower.backup_stall),
+            max_hops: self.max_hops.or(lower.max_hops),
             log_format: self.log_format.or(lower.log_format),
             allow_anonymous: self.allow_anonymous.or(lower.allow_anonymous),
             jwks: self.jwks.or(lower.jwks),
@@ -214,7 +245,17 @@ impl Settings {
             (None, None) => config,
             _ => return Err(Failure::Usage("tls_cert and tls_key go together".into())),
         };
-        config = self.max_connections.into_iter().fold(config, Config::max_connections);
+        let sizes: [(_, Sizing); _] = [
+            (self.max_connections, Config::max_connections),
+            (self.request_memory, Config::request_memory),
+            (self.response_memory, Config::response_memory),
+            (self.delivery_memory, Config::delivery_memory),
+            (self.delivery_connections, Config::delivery_connections),
+        ];
+        for (size, set) in sizes {
+            config = size.into_iter().fold(config, set);
+        }
+        config = self.max_hops.into_iter().fold(config, Config::max_hops);
         config = self.socket_rate.into_iter().fold(config, Config::socket_rate);
         config = match (self.jwks, self.jwt_issuer, self.jwt_audience) {
             (Some(keys), Some(issuer), Some(audience)) => config.jwt(keys, issuer, audience),
@@ -247,13 +288,13 @@ impl Settings {
         let durations: [(_, _, Timing); _] = [
             ("election_timeout", self.election_timeout, Config::election_timeout),
             ("fleet_lease", self.fleet_lease, Config::fleet_lease),
+            ("backup_stall", self.backup_stall, Config::backup_stall),
         ];
         for (key, text, set) in durations {
             let Some(text) = text else { continue };
-            let unclear = |_| {
-                Failure::Usage(format!("{key}: {text:?} is not a duration such as 500ms or 2s"))
-            };
-            config = set(config, humantime::parse_duration(&text).map_err(unclear)?);
+            let unclear =
+                || Failure::Usage(format!("{key}: {text:?} is not a duration such as 500ms or 2s"));
+            config = set(config, super::duration::parse_duration(&text).ok_or_else(unclear)?);
         }
         Ok(self.catch_up_rate.into_iter().fold(config, Config::catch_up_rate))
     }

@@ -46,6 +46,9 @@ pub(super) struct Settings {
     /// Such as ann=publish,subscribe, or ann= to take that away; give it once for each user
     #[arg(long, value_name = "USER=RIGHTS", value_parser = fields::pair)]
     grant: Vec<(String, String)>,
+    /// Send senders' Authorization and Cookie to every subscription, not only an admin's or the owner's [default: false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    share_credentials: Option<bool>,
     /// Put these fields back to their defaults, such as rate,encrypt_to
     #[arg(long, value_name = "FIELDS", value_delimiter = ',')]
     unset: Vec<String>,
@@ -84,6 +87,7 @@ impl Settings {
             "rate": self.rate,
             "encrypt_to": self.encrypt_to,
             "owner": self.owner,
+            "share_credentials": self.share_credentials,
             "accept": accept,
             "handshakes": self.handshakes,
             "delivery_retention": self.delivery_retention,

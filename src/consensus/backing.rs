@@ -25,8 +25,11 @@ impl Backing {
         own: NodeId,
         fresh: impl Fn(Instant) -> bool,
     ) -> bool {
-        let backs = |it: &&NodeId| **it == own || self.0.get(it).copied().is_some_and(&fresh);
-        members.voters.iter().all(|voters| 2 * voters.iter().filter(backs).count() > voters.len())
+        members.has_quorum(|node| node == own || self.last_of(node).is_some_and(&fresh))
+    }
+
+    pub(super) fn last_of(&self, peer: NodeId) -> Option<Instant> {
+        self.0.get(&peer).copied()
     }
 }
 

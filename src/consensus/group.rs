@@ -1,8 +1,8 @@
 //! The way to the replicated log for the layers above, from whichever node.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -54,6 +54,8 @@ pub(super) struct Shared {
     pub(super) backing: watch::Sender<Backing>,
     /// The followers whose last word was that their disks are full.
     pub(super) full: Mutex<std::collections::BTreeSet<NodeId>>,
+    /// The leader's last word was that it refuses events for lack of disk space.
+    pub(super) heard_full: AtomicBool,
     /// For what followers have forwarded, until this node's own disk has it.
     pub(super) forwarded: Arc<Semaphore>,
 }
@@ -72,22 +74,45 @@ impl Group {
         data: Bytes,
         done: impl FnOnce(Result<Answer, Unanswered>) + Send + Sync + 'static,
     ) {
-        if kind == Kind::Events
-            && matches!(self.role(), Role::Leading { .. })
-            && !(self.majority_has_room() && self.0.store.take_room(data.len() as u64))
-        {
-            return done(Err(Unanswered::Full));
+        if kind == Kind::Events && matches!(self.role(), Role::Leading { .. }) {
+            if !self.majority_has_space() {
+                return done(Err(Unanswered::Full));
+            }
+            if !self.0.store.take_room(data.len() as u64) {
+                // A full leader is about to hand over, and the next one will take the batch.
+                let is_handing_over = self.0.store.is_full() && !self.is_only_voter();
+                return done(Err(if is_handing_over {
+                    Unanswered::NotTaken
+                } else {
+                    Unanswered::Full
+                }));
+            }
         }
         let command = Command { time: self.0.clock.wall().into(), kind, data };
         let _ = self.0.proposals.send((command, Callback::new(|result| done(answer_of(result)))));
     }
 
-    fn majority_has_room(&self) -> bool {
-        let full = self.0.full.lock();
-        full.is_empty()
-            || self.0.members.borrow().voters.iter().all(|voters| {
-                2 * voters.iter().filter(|it| full.contains(it)).count() < voters.len()
-            })
+    /// Whether a majority could store events without any node whose disk is full. Only a leader knows.
+    pub(crate) fn majority_has_space(&self) -> bool {
+        let (store, full) = (&self.0.store, self.0.full.lock().clone());
+        if full.is_empty() && !store.is_full() {
+            return true;
+        }
+        let (backing, members) = (self.0.backing.borrow(), self.0.members.borrow());
+        let answers =
+            |peer| backing.last_of(peer).is_some_and(|it| it.elapsed() < self.0.lease * 4);
+        members.has_quorum(|node| match node == store.node() {
+            true => !store.is_full(),
+            false => !full.contains(&node) && answers(node),
+        })
+    }
+
+    /// Whether an event that is sent to this node now would be refused for lack of disk space.
+    pub(crate) fn refuses_events(&self) -> bool {
+        match self.role() {
+            Role::Leading { .. } => !self.majority_has_space(),
+            _ => self.0.heard_full.load(SeqCst),
+        }
     }
 
     /// To the leader, wherever that is. It is on its way before the answer is awaited.

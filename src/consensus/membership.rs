@@ -29,6 +29,8 @@ pub(crate) struct Pace {
     pub(crate) matched: Option<LogIndex>,
     /// It has answered within two leases.
     pub(crate) answers: bool,
+    /// Its last word was that its disk is full.
+    pub(crate) is_full: bool,
 }
 
 impl Group {
@@ -43,7 +45,14 @@ impl Group {
         let answered = |id: &NodeId| *metrics.heartbeat.as_ref()?.get(id)?;
         let pace = |(id, matched): (&NodeId, &Option<openraft::LogId<_>>)| {
             let answers = answered(id).is_some_and(|at| at.elapsed() < self.0.lease * 2);
-            (*id, Pace { matched: matched.map(|it| LogIndex(it.index)), answers })
+            (
+                *id,
+                Pace {
+                    matched: matched.map(|it| LogIndex(it.index)),
+                    answers,
+                    is_full: self.0.full.lock().contains(id),
+                },
+            )
         };
         metrics
             .replication

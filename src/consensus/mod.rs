@@ -130,6 +130,7 @@ pub(crate) async fn start(
         caught_up,
         reads,
         full,
+        heard_full: false.into(),
         backing: watch::Sender::default(),
         forwarded: Semaphore::new(limits::FORWARDED_BYTES).into(),
     };

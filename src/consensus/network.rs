@@ -68,7 +68,11 @@ impl Peer {
     ) -> impl Future<Output = Result<Appended, Unreachable<Types>>> + use<> {
         let sent = Instant::now();
         let (answer, group, id) = (
-            self.call(self.appends, Route::Append, Append::pack(request, self.group.has_lapsed())),
+            self.call(
+                self.appends,
+                Route::Append,
+                Append::pack(request, self.group.has_lapsed(), !self.group.majority_has_space()),
+            ),
             self.group.clone(),
             self.id,
         );

@@ -49,6 +49,7 @@ impl Group {
                 self.0.heard_committed.fetch_max(head.committed.map_or(0, |it| it.index.0), SeqCst);
                 if !head.lapsed {
                     self.heard_from(head.vote);
+                    self.0.heard_full.store(head.full, SeqCst);
                 }
                 to_json(&Appended::of(
                     raft.append_entries(head.request(data)?).await?,

@@ -38,17 +38,25 @@ pub(super) struct Append {
     pub(super) committed: Option<LogId>,
     /// The leader has not heard from a quorum within its lease.
     pub(super) lapsed: bool,
+    /// The leader refuses events for lack of disk space.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) full: bool,
     entries: Vec<(LogId, Timestamp, u32, usize)>,
 }
 
 impl Append {
-    pub(super) fn pack(request: AppendEntriesRequest<Types>, lapsed: bool) -> Vec<Bytes> {
+    pub(super) fn pack(
+        request: AppendEntriesRequest<Types>,
+        lapsed: bool,
+        full: bool,
+    ) -> Vec<Bytes> {
         let entries = Vec::from_iter(request.entries.into_iter().map(our_entry));
         let head = Append {
             vote: request.vote.into(),
             previous: request.prev_log_id.map(Into::into),
             committed: request.leader_commit.map(Into::into),
             lapsed,
+            full,
             entries: entries
                 .iter()
                 .map(|it| (it.id, it.time, it.kind as u32, it.data.len()))
@@ -173,8 +181,14 @@ mod tests {
         let vote = Vote { term: 5, leader: NodeId(2), committed: true };
         for (term, leader, fine) in [(4, 9, true), (5, 2, true), (5, 3, false), (6, 1, false)] {
             let committed = Some(LogId { term, leader: NodeId(leader), index: LogIndex(7) });
-            let append =
-                Append { vote, previous: None, committed, lapsed: false, entries: Vec::new() };
+            let append = Append {
+                vote,
+                previous: None,
+                committed,
+                lapsed: false,
+                full: false,
+                entries: Vec::new(),
+            };
             assert_eq!(append.request(Bytes::new()).is_ok(), fine, "{committed:?}");
         }
     }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use nightdesk_actors::{Address, Scope};
+use nightdesk_actors::{Address, Policy, Scope};
 
-use super::subscriber::{Brief, Means, Report, Subscriber};
+use super::subscriber::{Brief, Means, Report, Subscriber, report_crash};
 use super::{Delivery, Key, Request, Subscribers};
 
 use crate::model::{Offset, SubscriptionId, TopicId};
@@ -17,7 +17,8 @@ pub(super) struct Roster {
 
 impl Roster {
     pub(super) fn new(scope: &Scope<Delivery>, means: Means) -> Self {
-        Roster { scope: scope.clone(), means, children: BTreeMap::new() }
+        // An actor keeps nothing that the log cannot give back, so its panic need stop no other.
+        Roster { scope: scope.with_policy(Policy::Isolate), means, children: BTreeMap::new() }
     }
 }
 
@@ -31,18 +32,23 @@ impl Subscribers for Roster {
     }
 
     fn start(&mut self, key: Key) -> bool {
-        let catalog = self.means.store.catalog();
-        let brief = catalog
-            .topic(key.0)
-            .and_then(|topic| Some(Brief::new(topic, topic.subscription_by_id(key.1)?)));
-        let Some(brief) = brief else {
+        let Some(brief) = Brief::read(&self.means.store, key.0, key.1) else {
             self.children.remove(&key);
             return false;
         };
         let means = self.means.clone();
         let build = move |scope: &_| Subscriber::new(scope, brief.clone(), &means);
-        self.children.insert(key, self.scope.child(build, Request::Ended(key)));
+        let ended = move |panic| match panic {
+            Some(_) => Request::Crashed(key),
+            None => Request::Ended(key),
+        };
+        self.children.insert(key, self.scope.supervise(build, ended));
         true
+    }
+
+    fn report_crash(&self, (topic, id): Key) {
+        let now = self.scope.clock().wall().into();
+        self.scope.spawn("report of a crash", report_crash(self.means.clone(), topic, id, now));
     }
 
     fn stop(&mut self, key: Key) {

@@ -1,12 +1,14 @@
-//! Which subscriptions have an actor.
+//! Which subscriptions have an actor, and when one that has panicked gets another.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
 use super::{Delivery, Key, Request};
 use crate::catalog::Notice;
 use crate::consensus::Role;
+use crate::model::limits;
 
 impl Subsystem for Delivery {
     const NAME: &'static str = "delivery";
@@ -36,9 +38,9 @@ impl State<Delivery> for Running {
 
     fn handle(&mut self, event: Event<Request>, _: &mut Context<Delivery>) -> Outcome<Delivery> {
         match event {
-            Message(Request::Role(Role::Leading { .. })) => return goto(Active),
+            Message(Request::Role(Role::Leading { .. })) => return goto(Active::default()),
             Message(Request::Role(_)) => return goto(Standby),
-            Message(Request::Ended(key)) => _ = self.alive.remove(&key),
+            Message(Request::Ended(key) | Request::Crashed(key)) => _ = self.alive.remove(&key),
             Message(Request::Notice(_)) => {}
             Stop => return if self.alive.is_empty() { Stopped } else { goto(Draining) },
             other => return Parent(other),
@@ -54,8 +56,42 @@ impl State<Delivery> for Standby {
     type Parent = Running;
 }
 
+#[derive(Debug, Default)]
+pub(super) struct Active {
+    crashes: BTreeMap<Key, Crash>,
+}
+
+/// The last panic of one subscription's actor.
 #[derive(Debug)]
-pub(super) struct Active;
+struct Crash {
+    pause: Duration,
+    restart_at: Duration,
+    is_restarted: bool,
+}
+
+impl Active {
+    /// The pause doubles with each panic, unless the actor had run for the longest pause.
+    fn crashed(&mut self, key: Key, now: Duration) {
+        let (first, longest) = limits::RESTART_PAUSE;
+        self.crashes.retain(|_, it| !it.is_restarted || now < it.restart_at + longest);
+        let pause = self.crashes.get(&key).map_or(first, |last| longest.min(last.pause * 2));
+        self.crashes.insert(key, Crash { pause, restart_at: now + pause, is_restarted: false });
+    }
+
+    fn restart_due(&mut self, cx: &mut Context<Delivery>) {
+        let now = cx.now();
+        for (key, crash) in
+            self.crashes.iter_mut().filter(|(_, it)| !it.is_restarted && it.restart_at <= now)
+        {
+            crash.is_restarted = true;
+            cx.ancestors.get::<Running>().start(*key, cx.subsystem);
+        }
+        let waiting = self.crashes.values().filter(|it| !it.is_restarted);
+        if let Some(next) = waiting.map(|it| it.restart_at).min() {
+            cx.timeout(next - now);
+        }
+    }
+}
 
 impl State<Delivery> for Active {
     type Parent = Running;
@@ -95,6 +131,13 @@ impl State<Delivery> for Active {
                 running.alive.remove(&key);
                 running.start(key, delivery);
             }
+            Message(Request::Crashed(key)) => {
+                running.alive.remove(&key);
+                delivery.subscribers.report_crash(key);
+                self.crashed(key, cx.now());
+                self.restart_due(cx);
+            }
+            Timeout => self.restart_due(cx),
             other => return Parent(other),
         }
         Handled
@@ -109,7 +152,7 @@ impl State<Delivery> for Draining {
 
     fn handle(&mut self, event: Event<Request>, cx: &mut Context<Delivery>) -> Outcome<Delivery> {
         let alive = &mut cx.ancestors.get::<Running>().alive;
-        if let Message(Request::Ended(key)) = event {
+        if let Message(Request::Ended(key) | Request::Crashed(key)) = event {
             alive.remove(&key);
         }
         if alive.is_empty() { Stopped } else { Handled }

@@ -9,7 +9,8 @@ use crate::model::{Offset, SubscriptionId, TopicId};
 crate::stories::stories!(
     only_the_leader_delivers,
     a_change_replaces_one_actor_and_leaves_the_others,
-    a_stop_waits_for_every_child
+    a_stop_waits_for_every_child,
+    an_actor_that_keeps_panicking_waits_longer_each_time,
 );
 
 const DELETED: Key = key(3);
@@ -20,7 +21,7 @@ const fn key(id: u64) -> Key {
 
 fn leading() -> Rig<Delivery> {
     let (mut subscribers, trace) = (MockSubscribers::new(), Trace::new());
-    let [a, b, c] = std::array::from_fn(|_| trace.clone());
+    let [a, b, c, d] = std::array::from_fn(|_| trace.clone());
     let mut lives = 1;
     subscribers.expect_all().returning(|| vec![key(2), DELETED]);
     subscribers.expect_start().returning(move |key| {
@@ -32,6 +33,9 @@ fn leading() -> Rig<Delivery> {
     subscribers
         .expect_range()
         .returning(move |topic, first, next| c.note(format!("topic {topic} has {first}..{next}")));
+    subscribers
+        .expect_report_crash()
+        .returning(move |key| d.note(format!("alert: {} has crashed", key.1)));
     let mut rig = Rig::with_trace(Delivery { subscribers: Box::new(subscribers) }, trace);
     rig.send(Request::Role(Role::Leading { term: 1 }));
     rig
@@ -67,4 +71,12 @@ fn a_stop_waits_for_every_child() -> Trace {
         .send(Request::Ended(key(2)))
         .send(Request::Ended(DELETED))
         .trace()
+}
+
+fn an_actor_that_keeps_panicking_waits_longer_each_time() -> Trace {
+    let mut rig = leading();
+    for seconds in [1, 2, 64, 1] {
+        rig.send(Request::Crashed(key(2))).advance(std::time::Duration::from_secs(seconds));
+    }
+    rig.trace()
 }

@@ -8,6 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use axum::Router;
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use http::StatusCode;
+use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -15,14 +18,16 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use nightdesk_actors::Scope;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 use tower_service::Service;
 
 use super::line::Line;
+use super::metered::Metered;
 use super::problem::Problem;
 use super::{Http, Site, ingest, socket};
-use crate::model::limits;
+use crate::model::{Held, limits};
+use crate::planted;
 use crate::topics::Rejection;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
@@ -30,11 +35,8 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
 
 pub(super) struct Routes {
-    pub(super) scope: Scope<Http>,
     pub(super) site: Site,
     pub(super) api: Router,
-    /// A seat for each connection, and for each request of HTTP/2.
-    pub(super) room: Arc<Semaphore>,
 }
 
 #[derive(Clone)]
@@ -51,19 +53,31 @@ impl Routes {
         self: Arc<Self>,
         stream: TcpStream,
         peer: IpAddr,
-        _seat: Option<OwnedSemaphorePermit>,
+        _permits: [OwnedSemaphorePermit; 2],
     ) {
         let _ = stream.set_nodelay(true);
         let front = &self.site.front;
         let line = Arc::new(Line::new(peer, front.tls.is_some(), &front.proxies));
+        tokio::select! {
+            biased;
+            () = line.evicted() => {}
+            () = self.choose_protocol(stream, line.clone()) => {}
+        }
+    }
+
+    async fn choose_protocol(self: &Arc<Self>, stream: TcpStream, line: Arc<Line>) {
+        let front = &self.site.front;
+        let metered = |stream| Metered::new(stream, line.clone(), &front.request_memory);
         // Boxed, so that a connection takes the memory of its own protocol only.
         if let Some(tls) = &front.tls {
+            let now = self.site.desk.clock.wall();
             let Some(acceptor) =
-                stream.local_addr().ok().and_then(|local| tls.acceptor(local.ip()))
+                stream.local_addr().ok().and_then(|local| tls.acceptor(local.ip(), now))
             else {
                 return;
             };
-            let handshake = Box::pin(timeout(limits::TLS_HANDSHAKE, acceptor.accept(stream)));
+            let handshake =
+                Box::pin(timeout(limits::TLS_HANDSHAKE, acceptor.accept(metered(stream))));
             let Some(Ok(Ok(stream))) = self.unless_unwanted(&line, handshake).await else { return };
             let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
             self.speak(Box::new(stream), is_h2, line).await;
@@ -73,7 +87,7 @@ impl Routes {
                 .unless_unwanted(&line, timeout(limits::IDLE_CONNECTION, stream.peek(&mut start)))
                 .await
             {
-                self.speak(stream, &start == b"PRI", line).await;
+                self.speak(metered(stream), &start == b"PRI", line).await;
             }
         }
     }
@@ -85,7 +99,7 @@ impl Routes {
         Box::pin(self.speak_http1(&mut stream, &line)).await;
         let ticket = line.ticket.lock().take();
         if let Some(ticket) = ticket {
-            Box::pin(socket::converse(&self.scope, &self.site, &mut stream, *ticket)).await;
+            Box::pin(socket::converse(&self.site, &line, &mut stream, *ticket)).await;
         }
     }
 
@@ -149,7 +163,7 @@ impl Routes {
         let service = service_fn(|request| {
             let (routes, line) = (self.clone(), line.clone());
             async move {
-                let Ok(_seat) = routes.room.try_acquire() else {
+                let Ok(_seat) = routes.site.seats.try_acquire() else {
                     return Ok::<_, Infallible>(
                         Problem::from(Rejection::Overloaded).into_response(),
                     );
@@ -157,7 +171,7 @@ impl Routes {
                 Ok(routes.answer(request, &line).await)
             }
         });
-        let mut http = http2::Builder::new(Tasks(self.scope.clone()));
+        let mut http = http2::Builder::new(Tasks(self.site.scope.clone()));
         http.timer(TokioTimer::new()).keep_alive_interval(limits::IDLE_CONNECTION);
         http.max_concurrent_streams(limits::STREAMS)
             .max_header_list_size(limits::HEAD_BYTES as u32);
@@ -174,9 +188,36 @@ impl Routes {
         self.unless_unwanted(&line, connection).await;
     }
 
-    async fn answer(&self, mut request: http::Request<Incoming>, line: &Line) -> Response {
+    async fn answer(&self, request: http::Request<Incoming>, line: &Line) -> Response {
         line.touch();
-        let response = if request.uri().path().starts_with(ingest::PREFIX) {
+        let answered = self.site.scope.catch("request", self.route(request, line)).await;
+        let response = answered.unwrap_or_else(|_| {
+   let problem = "the node has failed on this request, and its log says why; what was asked may or may not have been done";
+   Problem::new(StatusCode::INTERNAL_SERVER_ERROR, problem).into_response()
+ });
+        line.refused.store(response.status().as_u16() >= 300, Relaxed);
+        response
+    }
+
+    /// Counts a response's body against the node's budget until its last byte has been written.
+    fn budgeted(&self, response: Response, line: &Line) -> Response {
+        let size =
+            response.body().size_hint().exact().filter(|it| *it > limits::UNCOUNTED_BYTES as u64);
+        let Some(size) = size else { return response };
+        let mut buffer = self.site.front.response_memory.buffer(line.write_eviction.clone());
+        buffer.resize(size as usize);
+        let mut buffer = Some(buffer);
+        let mut hold = move |data| Bytes::from_owner(Held { data, _room: buffer.take() });
+        let (mut head, body) = response.into_parts();
+        // The body that wraps it does not tell its size.
+        head.headers.insert(http::header::CONTENT_LENGTH, size.into());
+        let body = body.map_frame(move |frame| frame.map_data(&mut hold));
+        Response::from_parts(head, axum::body::Body::new(body))
+    }
+
+    async fn route(&self, mut request: http::Request<Incoming>, line: &Line) -> Response {
+        planted::trigger(planted::Place::Request, request.uri().path().as_bytes());
+        if request.uri().path().starts_with(ingest::PREFIX) {
             // Not through the router: an event needs none of it, and pays for all.
             ingest::take(&self.site, request, line).await
         } else if request.uri().path() == socket::PATH {
@@ -195,9 +236,7 @@ impl Routes {
             );
             request.extensions_mut().insert(client);
             let Ok(response) = self.api.clone().call(request).await;
-            response
-        };
-        line.refused.store(response.status().as_u16() >= 300, Relaxed);
-        response
+            self.budgeted(response, line)
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! `/in/{topic}[/rest]`
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -13,9 +14,10 @@ use tokio::time::{Instant, timeout_at};
 use super::Site;
 use super::line::Line;
 use super::problem::Problem;
+use crate::budget::{Buffer, Eviction};
 use crate::model::{TopicSpec, limits};
 use crate::signatures::Greeting;
-use crate::topics::{Intake, Receipt};
+use crate::topics::{Intake, Receipt, Rejection};
 
 pub(super) const PREFIX: &str = "/in/";
 
@@ -31,7 +33,16 @@ pub(super) async fn take(site: &Site, request: Request<Incoming>, line: &Line) -
         let mut intake = desk.admit(topic, rest, &head, line.peer()).await?;
         // It holds on to the connection's buffer.
         drop(head);
-        receive(&mut intake, body).await?;
+        let eviction = Arc::<Eviction>::default();
+        let mut buffer = site.front.request_memory.buffer(eviction.clone());
+        tokio::select! {
+                       biased;
+                       () = eviction.happened() => {}
+                       received = receive(&mut intake, body, &mut buffer) => received?,
+        }
+        if !buffer.pin() {
+            return Err(Rejection::Overloaded.into());
+        }
         let (_owing, began) = (line.owe(), Instant::now());
         if let Some(greeting) = intake.prove().await? {
             return Ok(greet(greeting));
@@ -48,7 +59,12 @@ pub(super) async fn take(site: &Site, request: Request<Incoming>, line: &Line) -
     })
 }
 
-async fn receive(intake: &mut Intake<'_>, mut body: Incoming) -> Result<(), Problem> {
+async fn receive(
+    intake: &mut Intake<'_>,
+    mut body: Incoming,
+    buffer: &mut Buffer,
+) -> Result<(), Problem> {
+    buffer.resize(intake.unbudgeted_bytes());
     if let Some(len) = body.size_hint().exact() {
         intake.expect(len)?;
     }
@@ -80,6 +96,7 @@ async fn receive(intake: &mut Intake<'_>, mut body: Incoming) -> Result<(), Prob
         if let Some(piece) = frame.map_err(cut)?.data_ref() {
             let had_room = intake.is_in_the_way().is_some();
             intake.add(piece).await?;
+            buffer.resize(intake.unbudgeted_bytes());
             let (earned, now) = (Duration::from_secs(piece.len() as u64), Instant::now());
             deadline = (deadline + earned / limits::SLOWEST_BODY_BYTES_A_SECOND)
                 .min(now + limits::BODY_PAUSE);

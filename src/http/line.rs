@@ -1,6 +1,7 @@
 //! What is known of one connection.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
@@ -9,8 +10,11 @@ use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::model::Networks;
+use crate::budget::Eviction;
+use crate::model::{Networks, limits};
 use crate::topics::Peer;
+
+const ANSWER_POLL: Duration = Duration::from_millis(50);
 
 pub(super) struct Line {
     ip: IpAddr,
@@ -24,6 +28,13 @@ pub(super) struct Line {
     pub(super) refused: AtomicBool,
     /// It becomes a socket once its last answer has left.
     pub(super) ticket: Mutex<Option<Box<super::socket::Ticket>>>,
+    /// It changes whenever a request or a frame has been parsed.
+    messages: AtomicUsize,
+    is_socket: AtomicBool,
+    /// The node needs the memory of its read buffer.
+    pub(super) read_eviction: Arc<Eviction>,
+    /// The node needs the memory of what it has not read.
+    pub(super) write_eviction: Arc<Eviction>,
 }
 
 /// Who has made a request, seen through the proxies that are trusted.
@@ -37,7 +48,8 @@ pub(super) struct Owing<'a>(&'a Line);
 
 impl Line {
     pub(super) fn new(ip: IpAddr, is_tls: bool, proxies: &Networks) -> Self {
-        let (owed, refused, ticket) = Default::default();
+        let (owed, refused, ticket, messages, is_socket, read_eviction, write_eviction) =
+            Default::default();
         Line {
             ip,
             address: ip.to_string(),
@@ -47,6 +59,10 @@ impl Line {
             owed,
             refused,
             ticket,
+            messages,
+            is_socket,
+            read_eviction,
+            write_eviction,
         }
     }
 
@@ -73,6 +89,40 @@ impl Line {
 
     pub(super) fn touch(&self) {
         *self.active.lock() = Instant::now();
+        self.messages.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn messages(&self) -> usize {
+        self.messages.load(Relaxed)
+    }
+
+    pub(super) fn become_socket(&self) {
+        self.is_socket.store(true, Relaxed);
+    }
+
+    /// The size that its protocol lets the read buffer grow to.
+    pub(super) fn largest_buffer(&self) -> usize {
+        if self.is_socket.load(Relaxed) { limits::UNREAD_FRAME_BYTES } else { limits::HEAD_BYTES }
+    }
+
+    /// Returns when the connection must close to free memory. An answer that is owed gets its time first.
+    pub(super) async fn evicted(&self) {
+        let for_reading = async {
+            self.read_eviction.happened().await;
+            let deadline = Instant::now() + limits::ANSWER;
+            let mut was_owed = false;
+            // One pause more than it is owed, for the answer to be written.
+            while (std::mem::replace(&mut was_owed, self.owed.load(Relaxed) > 0) || was_owed)
+                && Instant::now() < deadline
+            {
+                tokio::time::sleep(ANSWER_POLL).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.write_eviction.happened() => {}
+            () = for_reading => {}
+        }
     }
 
     /// Until the result is dropped, the connection does not count as idle.

@@ -13,6 +13,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use super::Site;
+use crate::budget::Usage;
 use crate::consensus::Role;
 use crate::model::Timestamp;
 
@@ -92,6 +93,23 @@ fn of_topics(site: &Site, registry: &mut Registry) {
     }
 }
 
+fn of_budgets(site: &Site, registry: &mut Registry) {
+    let used =
+        family::<Gauge>(registry, "budget_used", "How much of a budget of the node is in use");
+    let limit = family::<Gauge>(registry, "budget_limit", "The size of that budget");
+    let front = &site.front;
+    let own = [
+        Usage::of("max_connections", &site.descriptors, front.descriptors),
+        front.request_memory.usage(),
+        front.response_memory.usage(),
+    ];
+    for usage in own.into_iter().chain(front.deliveries.usage()).chain(site.desk.budgets()) {
+        let labels = vec![("budget", usage.name.into())];
+        used.get_or_create(&labels).set(usage.used as i64);
+        limit.get_or_create(&labels).set(usage.limit as i64);
+    }
+}
+
 pub(super) async fn scrape(Extension(site): Extension<Site>) -> impl IntoResponse {
     let (mut registry, store, role) =
         (Registry::with_prefix("nightdesk"), &site.desk.store, site.desk.group.role());
@@ -106,6 +124,8 @@ pub(super) async fn scrape(Extension(site): Extension<Site>) -> impl IntoRespons
         site.meters.refusals.clone(),
     );
     let (space, (applied, _, bytes)) = (store.space().await, store.size());
+    let (now, machine) = (Timestamp::from(site.desk.clock.wall()), site.clocks.machine_time());
+    let log_time = store.catalog().time();
     let gauges = [
         (
             "has_leader",
@@ -126,6 +146,21 @@ pub(super) async fn scrape(Extension(site): Extension<Site>) -> impl IntoRespons
         ),
         ("log_bytes", "The size of the log", Some(bytes)),
         (
+            "backups_running",
+            "Backups that hold retention back",
+            Some(store.backups_running() as u64),
+        ),
+        (
+            "clock_ignored_seconds",
+            "How far this machine's clock is from the time that the node goes by",
+            Some(now.since(machine).max(machine.since(now)).as_secs()),
+        ),
+        (
+            "log_time_ahead_seconds",
+            "How far the log's time is ahead of this node's",
+            Some(log_time.since(now).as_secs()),
+        ),
+        (
             "damaged_chunks",
             "Chunks that wait to be mended",
             Some(store.suspects().borrow().len() as u64),
@@ -140,9 +175,17 @@ pub(super) async fn scrape(Extension(site): Extension<Site>) -> impl IntoRespons
     }
     let queued =
         family::<Gauge>(&mut registry, "subsystem_queued", "Messages that wait for a subsystem");
+    let panics = family::<Counter>(
+        &mut registry,
+        "subsystem_panics",
+        "Panics in a subsystem, its tasks and its children",
+    );
     for status in site.system.status() {
-        queued.get_or_create(&vec![("subsystem", status.name.into())]).set(status.queued as i64);
+        let labels = vec![("subsystem", status.name.into())];
+        queued.get_or_create(&labels).set(status.queued as i64);
+        panics.get_or_create(&labels).inc_by(status.panics);
     }
+    of_budgets(&site, &mut registry);
     of_topics(&site, &mut registry);
     let mut text = String::new();
     let _ = prometheus_client::encoding::text::encode(&mut text, &registry);

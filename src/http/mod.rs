@@ -5,6 +5,7 @@ mod connection;
 mod console;
 mod ingest;
 mod line;
+mod metered;
 mod metrics;
 mod problem;
 mod server;
@@ -16,12 +17,14 @@ mod tls;
 
 use std::sync::Arc;
 
-use nightdesk_actors::{StartError, System};
+use nightdesk_actors::{Policy, Scope, StartError, System};
 use tokio::net::TcpListener;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 pub(crate) use self::socket::Hall;
 pub(crate) use self::tls::Tls;
+use crate::budget::{BufferBudget, DeliveryBudget};
+use crate::clock::ClusterClock;
 use crate::model::Networks;
 use crate::nodes::Office;
 use crate::sync::Keeper;
@@ -48,12 +51,19 @@ trait Port: Send {
 /// What every request can reach.
 #[derive(Clone)]
 struct Site {
-    /// In a handler, it acts for the caller.
+    /// In a handler, it finds only the topic that the caller was judged on.
     desk: Desk,
     office: Office,
     keeper: Keeper,
     registry: Registry,
     front: Arc<Front>,
+    /// A panic in its tasks ends only that task.
+    scope: Scope<Http>,
+    clocks: ClusterClock,
+    /// A seat for each connection, and for each request of HTTP/2.
+    seats: Arc<Semaphore>,
+    /// One for each connection.
+    descriptors: Arc<Semaphore>,
     meters: Arc<metrics::Meters>,
     system: System,
     hall: Arc<Hall>,
@@ -65,6 +75,13 @@ pub(crate) struct Front {
     pub(crate) tls: Option<Tls>,
     pub(crate) proxies: Networks,
     pub(crate) connections: usize,
+    /// How many of those the limit on open files allows.
+    pub(crate) descriptors: usize,
+    pub(crate) request_memory: Arc<BufferBudget>,
+    pub(crate) response_memory: Arc<BufferBudget>,
+    /// Only for the metrics.
+    pub(crate) deliveries: Arc<DeliveryBudget>,
+    pub(crate) backup_stall: std::time::Duration,
 }
 
 impl Site {
@@ -80,18 +97,19 @@ pub(crate) struct Backing {
     pub(crate) keeper: Keeper,
     pub(crate) registry: Registry,
     pub(crate) hall: Hall,
+    pub(crate) clocks: ClusterClock,
 }
 
 pub(crate) async fn start(
     system: &System,
     listener: TcpListener,
-    Backing { desk, office, keeper, registry, hall }: Backing,
+    Backing { desk, office, keeper, registry, hall, clocks }: Backing,
     front: Front,
 ) -> Result<(), StartError> {
     let (front, hall) = (Arc::new(front), Arc::new(hall));
     let (mut listener, owner) = (Some(listener), system.clone());
     // A port cannot be bound anew, whatever policy a host's System has.
-    let started = system.actor().policy(nightdesk_actors::Policy::Stop).start(move |scope| {
+    let started = system.actor().policy(Policy::Stop).start(move |scope| {
         let (drain, draining) = watch::channel(false);
         let site = Site {
             desk: desk.clone(),
@@ -99,6 +117,10 @@ pub(crate) async fn start(
             keeper: keeper.clone(),
             registry: registry.clone(),
             front: front.clone(),
+            scope: scope.with_policy(Policy::Isolate),
+            clocks: clocks.clone(),
+            seats: Semaphore::new(front.connections).into(),
+            descriptors: Semaphore::new(front.descriptors).into(),
             meters: Arc::default(),
             system: owner.clone(),
             hall: hall.clone(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nightdesk_actors::Scope;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use super::connection::Routes;
 use super::{Drained, Http, Port, Site, api};
@@ -14,6 +14,8 @@ use super::{Drained, Http, Port, Site, api};
 const SHED_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Server {
+    /// A panic in its tasks stops the node, since the port would be left deaf.
+    scope: Scope<Http>,
     listener: Option<TcpListener>,
     routes: Arc<Routes>,
     /// A change that leaves it false asks idle connections to close.
@@ -27,13 +29,23 @@ impl Server {
         site: Site,
         drain: watch::Sender<bool>,
     ) -> Self {
-        let room = Semaphore::new(site.front.connections).into();
-        Server {
-            listener,
-            routes: Routes { scope: scope.clone(), api: api::router(site.clone()), site, room }
-                .into(),
-            drain,
+        let routes = Routes { api: api::router(site.clone()), site }.into();
+        Server { scope: scope.clone(), listener, routes, drain }
+    }
+}
+
+/// Asks idle connections to close until `pool` has a permit.
+async fn take(pool: &Arc<Semaphore>, shed: &watch::Sender<bool>) -> OwnedSemaphorePermit {
+    let mut permit = pool.clone().try_acquire_owned().ok();
+    loop {
+        if let Some(permit) = permit {
+            return permit;
         }
+        shed.send_modify(|_| ());
+        permit = tokio::time::timeout(SHED_PAUSE, pool.clone().acquire_owned())
+            .await
+            .ok()
+            .and_then(Result::ok);
     }
 }
 
@@ -49,17 +61,12 @@ async fn accept(listener: TcpListener, routes: &Arc<Routes>, shed: watch::Sender
                 continue;
             }
         };
-        let mut seat = routes.room.clone().try_acquire_owned().ok();
-        while seat.is_none() {
-            shed.send_modify(|_| ());
-            seat = tokio::time::timeout(SHED_PAUSE, routes.room.clone().acquire_owned())
-                .await
-                .ok()
-                .and_then(Result::ok);
-        }
-        routes
-            .scope
-            .spawn("connection", routes.clone().converse(stream, peer.ip().to_canonical(), seat));
+        let site = &routes.site;
+        let permits = [take(&site.descriptors, &shed).await, take(&site.seats, &shed).await];
+        site.scope.spawn(
+            "connection",
+            routes.clone().converse(stream, peer.ip().to_canonical(), permits),
+        );
     }
 }
 
@@ -71,11 +78,11 @@ impl Port for Server {
             return;
         };
         for file in routes.site.front.tls.iter().flat_map(|it| it.files()) {
-            if let Err(error) = routes.scope.watch(file) {
+            if let Err(error) = self.scope.watch(file) {
                 tracing::warn!("a change of {} will take a restart: {error}", file.display());
             }
         }
-        self.routes.scope.spawn("listener", async move {
+        self.scope.spawn("listener", async move {
             tokio::select! {
                 () = accept(listener, &routes, shed) => {}
                 () = routes.site.until_draining() => {}
@@ -92,8 +99,8 @@ impl Port for Server {
 
     fn drain(&self) {
         self.drain.send_replace(true);
-        let (room, all) = (self.routes.room.clone(), self.routes.site.front.connections);
-        self.routes.scope.spawn_for("drain", async move {
+        let (room, all) = (self.routes.site.seats.clone(), self.routes.site.front.connections);
+        self.scope.spawn_for("drain", async move {
             let _ = room.acquire_many(all as u32).await;
             Drained
         });

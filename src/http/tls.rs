@@ -85,7 +85,7 @@ impl Tls {
             (IsCa::Ca(BasicConstraints::Constrained(0)), vec![KeyUsagePurpose::KeyCertSign]);
         let pem = params.self_signed(&key)?.pem();
         let tls = Tls::Issued(Issuer::new(params, key).into(), names, Mutex::default());
-        tls.try_acceptor([127, 0, 0, 1].into())?;
+        tls.try_acceptor([127, 0, 0, 1].into(), SystemTime::now())?;
         Ok((tls, pem))
     }
 
@@ -101,16 +101,16 @@ impl Tls {
         Ok(())
     }
 
-    pub(super) fn acceptor(&self, local: IpAddr) -> Option<TlsAcceptor> {
-        self.try_acceptor(local.to_canonical())
+    pub(super) fn acceptor(&self, local: IpAddr, now: SystemTime) -> Option<TlsAcceptor> {
+        self.try_acceptor(local.to_canonical(), now)
             .inspect_err(|error| tracing::error!("no certificate can be made: {error}"))
             .ok()
     }
 
-    fn try_acceptor(&self, local: IpAddr) -> Result<TlsAcceptor, Failure> {
-        let (issuer, names, mut issued, now) = match self {
+    fn try_acceptor(&self, local: IpAddr, now: SystemTime) -> Result<TlsAcceptor, Failure> {
+        let (issuer, names, mut issued) = match self {
             Tls::Given(_, acceptor) => return Ok(acceptor.lock().clone()),
-            Tls::Issued(issuer, names, issued) => (issuer, names, issued.lock(), SystemTime::now()),
+            Tls::Issued(issuer, names, issued) => (issuer, names, issued.lock()),
         };
         if let Some((_, fresh)) =
             issued.get(&local).filter(|(at, _)| now.duration_since(*at).is_ok_and(|age| age < DAY))

@@ -121,7 +121,7 @@ impl Warden {
         let is_ours = self.desk.store.catalog().caller(token.0.as_bytes()).is_some();
         let pass = match &self.issuer {
             Some(issuer) if !is_ours && token.0.split('.').count() == 3 => {
-                issuer.verify(&token.0).await?
+                issuer.verify(&token.0, self.desk.clock.wall().into()).await?
             }
             // Its identity follows from it, so no node needs to remember it.
             _ if !is_ours && self.allows_anonymous && token.0.starts_with("nda_") => {
@@ -132,9 +132,9 @@ impl Warden {
                 return Ok(Admission { pass: Pass::new(identity, None), token: Some(token) });
             }
             _ => {
-                let desk = self.desk.acting_for(token.0.as_bytes(), false).await?;
-                let catalog = desk.store.catalog();
-                let who = desk.who(&catalog)?;
+                let by = self.desk.authenticate(token.0.as_bytes(), false).await?;
+                let catalog = self.desk.store.catalog();
+                let who = self.desk.who(by, &catalog)?;
                 let identity =
                     Identity::new(catalog.users().get(who.user).map_or(0, |it| it.id.0), who.user);
                 Pass {

@@ -4,6 +4,8 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper_util::client::legacy::Client;
@@ -17,7 +19,7 @@ use tokio::time::Instant;
 
 use super::identity::{Identity, Pass};
 use super::{Code, Fault};
-use crate::model::{Invalid, Timestamp, limits};
+use crate::model::{Invalid, Timestamp, limits, parse_json};
 
 /// None with a shared secret, for which a public key could be passed off.
 const ALGORITHMS: [Algorithm; 9] = [RS256, RS384, RS512, PS256, PS384, PS512, ES256, ES384, EdDSA];
@@ -40,6 +42,7 @@ pub(crate) struct Issuer {
 struct Claims {
     sub: String,
     exp: f64,
+    nbf: Option<f64>,
     subjects: Option<Vec<String>>,
 }
 
@@ -115,16 +118,20 @@ impl Issuer {
         self.keys.lock().0.clone()
     }
 
-    pub(super) async fn verify(&self, token: &str) -> Result<Pass, Fault> {
+    pub(super) async fn verify(&self, token: &str, now: Timestamp) -> Result<Pass, Fault> {
         let refused = |why: &dyn std::fmt::Display| {
             Fault::new(Code::Unauthorized, format!("the JWT is refused: {why}"))
         };
+        // The library parses the header before any signature is checked: see `parse_json`.
+        let header = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').next().unwrap_or_default());
+        parse_json(&header.map_err(|error| refused(&error))?).map_err(|error| refused(&error))?;
         let header = jsonwebtoken::decode_header(token).map_err(|error| refused(&error))?;
         if !ALGORITHMS.contains(&header.alg) {
             return Err(refused(&"its algorithm is not allowed"));
         }
         let mut rules = Validation::new(header.alg);
-        (rules.leeway, rules.validate_nbf) = (0, true);
+        // The times are checked below, by the node's clock, which ignores a jump.
+        (rules.validate_exp, rules.validate_nbf) = (false, false);
         rules.set_issuer(&[&self.name]);
         rules.set_audience(&[&self.audience]);
         rules.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
@@ -146,7 +153,13 @@ impl Issuer {
                 Ok(claims) if !crate::model::subject::is_label(&claims.sub) => {
                     fault = refused(&"its sub is empty, too long, or not plain text")
                 }
-                Ok(Claims { sub, exp, subjects }) => {
+                Ok(claims) if claims.exp * 1000.0 <= now.0 as f64 => {
+                    fault = refused(&"it has expired")
+                }
+                Ok(claims) if claims.nbf.is_some_and(|nbf| nbf.floor() * 1000.0 > now.0 as f64) => {
+                    fault = refused(&"it is not valid yet")
+                }
+                Ok(Claims { sub, exp, subjects, .. }) => {
                     let pass =
                         Pass::new(Identity::new(0, format_args!("jwt:{sub}")), subjects.as_deref());
                     return Ok(Pass { expires: Some(Timestamp((exp * 1000.0) as u64)), ..pass });

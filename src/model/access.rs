@@ -82,6 +82,21 @@ impl Principal<'_> {
             && self.scope_has(right, Some(topic.name.as_str()))
     }
 
+    /// Whether its token has all of its user's powers over this topic. One without `manage` is
+    /// treated as a member's, even if its user is an admin or the topic's owner.
+    pub(crate) fn has_full_scope(&self, topic: &TopicSpec) -> bool {
+        self.scope_has(Right::Manage, Some(topic.name.as_str()))
+    }
+
+    pub(crate) fn is_admin_or_owner(&self, topic: &TopicSpec) -> bool {
+        self.is_admin() || topic.owner.as_ref() == Some(self.user)
+    }
+
+    /// Whether it may have the `Authorization` and `Cookie` of the topic's senders.
+    pub(crate) fn gets_credentials(&self, topic: &TopicSpec) -> bool {
+        topic.share_credentials || self.is_admin_or_owner(topic) && self.has_full_scope(topic)
+    }
+
     pub(crate) fn sees(&self, topic: &TopicSpec) -> bool {
         [Right::Publish, Right::Subscribe, Right::Manage]
             .into_iter()

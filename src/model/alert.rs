@@ -6,10 +6,20 @@ use super::{Caller, EventId, Method, Name, NodeId, Offset, RecordBuilder, Timest
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Alert {
-    Subscription { topic: Name, subscription: Name, news: News },
+    Subscription {
+        topic: Name,
+        subscription: Name,
+        news: News,
+    },
     NodeLost(NodeId, String),
     NodeBack(NodeId, String),
-    DiskLow { node: NodeId, free: u64, total: u64 },
+    DiskLow {
+        node: NodeId,
+        free: u64,
+        total: u64,
+    },
+    /// The log's time, which is far ahead of the leader's clock.
+    LogTimeAhead(Timestamp),
 }
 
 /// Of one subscription.
@@ -22,6 +32,10 @@ pub(crate) enum News {
     /// The oldest that is undelivered.
     Expiring(Offset),
     Expired(u64),
+    /// Its actor has panicked.
+    Crashed,
+    /// A sender's credential was left out of a delivery, for the first time.
+    CredentialsWithheld,
 }
 
 impl Alert {
@@ -46,6 +60,13 @@ impl Alert {
                         data,
                     )
                 }
+                Alert::LogTimeAhead(time) => (
+                    "clock.ahead",
+                    format!(
+                        "the log's time, {time}, is ahead of the leader's clock; if the clock is right, run `nightdesk cluster reset-clock`"
+                    ),
+                    json!({ "log_time": time.to_string() }),
+                ),
                 Alert::Subscription { .. } => Default::default(),
             };
         };
@@ -64,7 +85,9 @@ impl Alert {
                 format!("new dead letters: {}", offsets.len()),
                 json!({ "offsets": offsets }),
             ),
-            News::Expiring(offset) => (
+            News::Crashed => ("subscription.crashed", "its delivery has panicked, and is being restarted".into(), json!({})),
+News::CredentialsWithheld => ("subscription.credentials_withheld", "senders' Authorization and Cookie headers are not sent to it, unless the topic sets share_credentials".into(), json!({})),
+News::Expiring(offset) => (
                 "events.expiring",
                 "undelivered events are near the end of their retention".into(),
                 json!({ "offset": offset }),

@@ -13,7 +13,7 @@ pub(crate) const FRAME_HEADER_BYTES: usize = 60;
 
 /// The highest level of commands that this release can apply. A command of a later level may be
 /// proposed only once the catalog's level says that every member can.
-pub(crate) const FORMAT_LEVEL: u32 = 1;
+pub(crate) const FORMAT_LEVEL: u32 = 2;
 
 /// Names one entry for good: no two different entries ever have the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -100,6 +100,11 @@ pub(crate) struct Member {
 impl Members {
     pub(crate) fn votes(&self, node: NodeId) -> bool {
         self.voters.iter().any(|voters| voters.contains(&node))
+    }
+
+    /// Whether the nodes that `count` are a majority of each set of voters.
+    pub(crate) fn has_quorum(&self, counts: impl Fn(NodeId) -> bool) -> bool {
+        self.voters.iter().all(|set| 2 * set.iter().filter(|it| counts(**it)).count() > set.len())
     }
 
     pub(crate) fn addresses(&self) -> BTreeMap<NodeId, String> {

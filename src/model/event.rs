@@ -29,9 +29,15 @@ impl Event {
         Record::parse(&self.bytes).expect("it was parsed when the event was made")
     }
 
-    /// Whether the API hides the value of this header.
-    pub(crate) fn is_masked(header: &str) -> bool {
+    /// Whether this header holds a sender's credential, which the API masks.
+    pub(crate) fn is_credential(header: &str) -> bool {
         matches!(header, "authorization" | "cookie")
+    }
+
+    /// How many deliveries have led to it.
+    pub(crate) fn hops(&self) -> u32 {
+        let stored = self.record().header(super::HOPS);
+        stored.and_then(|it| text(it).parse().ok()).unwrap_or(0)
     }
 
     /// The size of its record.

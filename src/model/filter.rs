@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Event, Invalid, Method, check_header_name, limits};
+use super::json::depth_of;
+use super::{Event, Invalid, Method, check_header_name, limits, parse_json};
 
 /// Every part must match, by any of its values.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -20,7 +21,21 @@ pub(crate) struct Filter {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     headers: BTreeMap<String, Vec<String>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    json: BTreeMap<String, Vec<Value>>,
+    json: BTreeMap<String, Vec<FilterValue>>,
+}
+
+/// A user's JSON inside our own. It is read as opaque text and then parsed by itself, so that its
+/// depth does not add to that of the entry or checkpoint around it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(transparent)]
+struct FilterValue(Value);
+
+impl<'de> Deserialize<'de> for FilterValue {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let text = Box::<RawValue>::deserialize(from)?;
+        // Format 1 stored values that cannot be parsed at all. They match no event, and stay as text.
+        Ok(FilterValue(parse_json(text.get().as_bytes()).unwrap_or_else(|_| text.get().into())))
+    }
 }
 
 impl Filter {
@@ -31,9 +46,9 @@ impl Filter {
                 record.headers().filter(|(it, _)| it.eq_ignore_ascii_case(name.as_bytes()));
             values.any(|(_, value)| wanted.iter().any(|it| it.as_bytes() == value))
         };
-        let has_value = |(pointer, wanted): (&String, &Vec<Value>)| {
+        let has_value = |(pointer, wanted): (&String, &Vec<FilterValue>)| {
             json_at(record.body, pointer)
-                .is_some_and(|value| wanted.iter().any(|it| is_same(it, &value)))
+                .is_some_and(|value| wanted.iter().any(|it| is_same(&it.0, &value)))
         };
         self.methods
             .as_ref()
@@ -41,6 +56,11 @@ impl Filter {
             && record.path.starts_with(self.path_prefix.as_bytes())
             && self.headers.iter().all(has_header)
             && self.json.iter().all(has_value)
+    }
+
+    /// Whether it tests a header that holds a sender's credential.
+    pub(crate) fn reads_credentials(&self) -> bool {
+        self.headers.keys().any(|name| Event::is_credential(&name.to_ascii_lowercase()))
     }
 
     pub(super) fn reads_body(&self) -> bool {
@@ -65,6 +85,12 @@ impl Filter {
             format!("must have at most {most} pointers"),
         )?;
         self.json.keys().try_for_each(|pointer| check_pointer("filter.json", pointer))?;
+        let most = limits::FILTER_DEPTH;
+        Invalid::unless(
+            self.json.values().flatten().all(|it| depth_of(&it.0) <= most),
+            "filter.json",
+            format!("a value may be nested at most {most} deep"),
+        )?;
         Invalid::unless(!self.json.values().any(Vec::is_empty), "filter.json", EMPTY)
     }
 }
@@ -101,7 +127,7 @@ pub(crate) fn json_at(body: &[u8], pointer: &str) -> Option<Value> {
         };
         text = found.get();
     }
-    (text.len() <= limits::API_BODY_BYTES).then(|| serde_json::from_str(text).ok())?
+    (text.len() <= limits::API_BODY_BYTES).then(|| parse_json(text.as_bytes()).ok())?
 }
 
 #[cfg(test)]

@@ -8,6 +8,12 @@ const MIB: usize = 1 << 20;
 // Requests.
 pub(crate) const HEAD_BYTES: usize = 64 * KIB;
 pub(crate) const HEADERS: usize = 100;
+/// Of an event's path and query, and of a subscription's URL. A delivery joins the two, and the
+/// HTTP client takes no target over 65,534 bytes.
+pub(crate) const TARGET_BYTES: usize = 56 * KIB;
+pub(crate) const URL_BYTES: usize = 8000;
+/// How many deliveries may lead to an event, unless a setting says otherwise.
+pub(crate) const HOPS: u32 = 16;
 pub(crate) const DEFAULT_MAX_BODY_BYTES: u64 = 25 * MIB as u64;
 pub(crate) const MAX_BODY_BYTES: u64 = 100 * MIB as u64;
 pub(crate) const API_BODY_BYTES: usize = 64 * KIB;
@@ -71,6 +77,16 @@ pub(crate) const TRIM_SLACK: Duration = Duration::from_secs(60);
 pub(crate) const CLOCK_SETTLING: Duration = Duration::from_secs(900);
 /// Of the clock. Beyond so many, the oldest count as one.
 pub(crate) const LEAPS: usize = 64;
+/// A clock that moves by less than this at once is being kept right, and has not jumped.
+pub(crate) const CLOCK_STEP: Duration = Duration::from_secs(2);
+/// How long a jump of the clock must last before it is believed.
+pub(crate) const CLOCK_JUMP: Duration = Duration::from_secs(900);
+/// Two nodes' clocks agree if they differ by no more than this.
+pub(crate) const CLOCK_AGREEMENT: Duration = Duration::from_secs(5);
+/// When the log's time is further ahead of the leader's clock, an operator is told.
+pub(crate) const LOG_TIME_AHEAD: Duration = Duration::from_secs(60);
+/// How long a request that needs the next format level waits for it, since it may be about to rise.
+pub(crate) const LEVEL_WAIT: Duration = Duration::from_secs(2);
 pub(crate) const LONGEST_PERIOD: Duration = Duration::from_secs(100 * 366 * 86_400);
 
 // Delivery, for each subscription.
@@ -112,6 +128,11 @@ pub(crate) const ERRANDS: usize = 64;
 pub(crate) const SECRETS: usize = 8;
 pub(crate) const OVERLAP: Duration = Duration::from_secs(86_400);
 pub(crate) const POINTER_STEPS: usize = 32;
+/// Of a value in a filter. Format 1 could not read a checkpoint with one of 119.
+pub(crate) const FILTER_DEPTH: usize = 100;
+/// The first and the longest pause before a subscription's actor is started again after a panic.
+pub(crate) const RESTART_PAUSE: (Duration, Duration) =
+    (Duration::from_secs(1), Duration::from_secs(60));
 pub(crate) const FINISH_DELIVERIES: Duration = Duration::from_secs(2);
 
 // Between nodes.
@@ -226,3 +247,21 @@ pub(crate) const JWKS_AGE: Duration = Duration::from_secs(300);
 pub(crate) const DISK_MARGIN_BYTES: u64 = 64 * MIB as u64;
 /// Held for the case that another program takes the margin.
 pub(crate) const DISK_RESERVE_BYTES: u64 = 16 * MIB as u64;
+
+// Budgets for the whole node. Each is the default of a setting.
+pub(crate) const REQUEST_MEMORY: usize = 256 * MIB;
+pub(crate) const RESPONSE_MEMORY: usize = 512 * MIB;
+pub(crate) const DELIVERY_MEMORY: usize = 256 * MIB;
+pub(crate) const DELIVERY_CONNECTIONS: usize = 8192;
+/// How long the reader of a backup may leave a piece of it unread.
+pub(crate) const BACKUP_STALL: Duration = Duration::from_secs(30);
+/// The least that a budget of memory may be set to.
+pub(crate) const LEAST_MEMORY: usize = 4 * MIB;
+/// A buffer up to this size counts against no budget, since `max_connections` bounds their number.
+pub(crate) const UNCOUNTED_BYTES: usize = 8 * KIB;
+/// Descriptors that are kept for storage, members of the cluster, Redis and the runtime.
+pub(crate) const RESERVED_DESCRIPTORS: usize = 128;
+/// How long a delivery runs before it can be ended to let in that of a subscriber which answers,
+/// and that of any subscriber.
+pub(crate) const PREEMPT_AFTER: (Duration, Duration) =
+    (Duration::from_secs(5), Duration::from_secs(60));

@@ -5,12 +5,14 @@ mod access;
 mod addresses;
 mod alert;
 mod attempt;
+mod duration;
 mod entry;
 mod event;
 mod filter;
 mod held;
 mod identity;
 mod ids;
+mod json;
 pub(crate) mod limits;
 mod name;
 mod offsets;
@@ -39,6 +41,7 @@ pub(crate) use ids::{
     Caller, ClusterId, Digest, LogIndex, NodeId, SubscriptionId, TokenHash, TopicId,
 };
 pub use ids::{EventId, Offset};
+pub(crate) use json::parse_json;
 pub(crate) use name::Name;
 pub(crate) use offsets::Offsets;
 pub(crate) use order::{Order, OrderKey};
@@ -52,6 +55,8 @@ pub(crate) use url::SubscriberUrl;
 
 /// The header of an event whose body is an age file.
 pub(crate) const ENCRYPTED: &str = "nightdesk-encrypted";
+/// The header that counts how many deliveries have led to an event, so that a loop ends.
+pub(crate) const HOPS: &str = "nightdesk-hops";
 /// The cookie that holds a session.
 pub(crate) const COOKIE: &str = "nightdesk_session";
 

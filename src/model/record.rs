@@ -132,6 +132,7 @@ pub(crate) struct RecordBuilder {
     path_len: usize,
     query_len: Option<usize>,
     body_start: usize,
+    has_oversized_header: bool,
 }
 
 impl RecordBuilder {
@@ -147,16 +148,39 @@ impl RecordBuilder {
         bytes.put_slice(path.as_bytes());
         bytes.put_slice(query.unwrap_or_default().as_bytes());
         let (path_len, query_len, body_start) = (path.len(), query.map(str::len), bytes.len());
-        RecordBuilder { bytes, topic, caller, method, path_len, query_len, body_start }
+        RecordBuilder {
+            bytes,
+            topic,
+            caller,
+            method,
+            path_len,
+            query_len,
+            body_start,
+            has_oversized_header: false,
+        }
     }
 
-    /// Name and value must each be shorter than 64 KiB, as the limit on a request's head ensures.
+    /// A name or value of 64 KiB or more is left out: see [`has_oversized_header`](Self::has_oversized_header).
     pub(crate) fn header(&mut self, name: &str, value: &[u8]) {
-        self.bytes.put_u16_le(name.len() as u16);
-        self.bytes.put_u16_le(value.len() as u16);
+        let (Ok(name_len), Ok(value_len)) = (name.len().try_into(), value.len().try_into()) else {
+            self.has_oversized_header = true;
+            return;
+        };
+        self.bytes.put_u16_le(name_len);
+        self.bytes.put_u16_le(value_len);
         self.bytes.put_slice(name.as_bytes());
         self.bytes.put_slice(value);
         self.body_start = self.bytes.len();
+    }
+
+    /// Whether a header did not fit, so that the record must not be stored.
+    pub(crate) fn has_oversized_header(&self) -> bool {
+        self.has_oversized_header
+    }
+
+    /// The bytes that it holds so far.
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len()
     }
 
     /// Makes room for a body of this length, so that it is not moved as it grows.

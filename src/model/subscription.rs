@@ -116,6 +116,11 @@ impl SubscriptionSpec {
         self.filter.as_ref().is_none_or(|it| it.matches(event))
     }
 
+    /// Whether both send to the same place. A `Host` header or another authority can change that too.
+    pub(crate) fn has_same_destination(&self, other: &Self) -> bool {
+        (&self.url, &self.headers, &self.ca) == (&other.url, &other.headers, &other.ca)
+    }
+
     /// The least time between two requests.
     pub(crate) fn interval(&self) -> Option<Duration> {
         super::time::interval_of(self.rate.as_ref()?)
@@ -181,6 +186,8 @@ impl SubscriptionSpec {
 
     pub(crate) fn check(&self) -> Result<(), Invalid> {
         self.name.check()?;
+        let (length, most) = (self.url.to_string().len(), limits::URL_BYTES);
+        Invalid::unless(length <= most, "url", format!("must have at most {most} bytes"))?;
         self.order.check()?;
         self.filter.iter().try_for_each(Filter::check)?;
         Invalid::unless(

@@ -88,12 +88,12 @@ impl FromStr for Period {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match humantime::parse_duration(text) {
-            Ok(length) if length <= limits::LONGEST_PERIOD => {
+        match super::duration::parse_duration(text) {
+            Some(length) if length <= limits::LONGEST_PERIOD => {
                 Ok(Period { length, text: text.into() })
             }
-            Ok(_) => Err(format!("{text:?} is longer than 100 years")),
-            Err(_) => Err(format!("{text:?} is not a duration such as 500ms, 10s, 5m, 2h or 7d")),
+            Some(_) => Err(format!("{text:?} is longer than 100 years")),
+            None => Err(format!("{text:?} is not a duration such as 500ms, 10s, 5m, 2h or 7d")),
         }
     }
 }
@@ -127,6 +127,18 @@ mod tests {
         }
         for text in ["", "7", "-1s", "soon", "200years"] {
             assert!(text.parse::<Period>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn terms_are_added_and_a_sum_that_overflows_is_too_long() {
+        for (text, millis) in
+            [("1h 30m", 5_400_000), (" 1.5 s2ms ", 1502), ("1 000ms", 1000), ("0", 0)]
+        {
+            assert_eq!(text.parse::<Period>().unwrap().length().as_millis(), millis, "{text}");
+        }
+        for text in ["18446744073709551615s1000ms", "500ms 18446744073709551615s 500ms"] {
+            assert!(text.parse::<Period>().unwrap_err().ends_with("longer than 100 years"));
         }
     }
 

@@ -35,7 +35,7 @@ pub(crate) struct TopicSpec {
     /// Whoever made it, unless an admin says otherwise.
     #[serde(default)]
     pub(crate) owner: Option<Name>,
-    /// Users, each with `publish`, `subscribe` or both.
+    /// Users, each with any of `publish`, `subscribe` and `manage`.
     #[serde(default)]
     pub(crate) grants: BTreeMap<Name, BTreeSet<Right>>,
     /// Events a second that each node takes.
@@ -44,6 +44,11 @@ pub(crate) struct TopicSpec {
     /// Public keys of age's or OpenSSH's, which alone can open the bodies.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) encrypt_to: Vec<String>,
+    /// Senders' `Authorization` and `Cookie` go to every subscription, and not only to those of an
+    /// admin or of the owner.
+    // Left out when false, so that format 1 can still hold the topic.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) share_credentials: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -89,6 +94,7 @@ impl TopicSpec {
             grants: BTreeMap::new(),
             rate: None,
             encrypt_to: Vec::new(),
+            share_credentials: false,
             max_body: default_max_body(),
             dedupe_window: None,
             reply: ReplySpec::default(),
@@ -121,12 +127,8 @@ impl TopicSpec {
         )?;
         self.accept.check()?;
         super::time::check_rate(self.rate.as_ref())?;
-        let grantable = self
-            .grants
-            .values()
-            .flatten()
-            .all(|it| matches!(it, Right::Publish | Right::Subscribe));
-        Invalid::unless(grantable, "grants", "a right here is publish or subscribe")?;
+        let grantable = self.grants.values().flatten().all(|it| *it != Right::Monitor);
+        Invalid::unless(grantable, "grants", "a right here is publish, subscribe or manage")?;
         Invalid::unless(
             self.encrypt_to.is_empty() || !self.name.is_built_in(),
             "encrypt_to",

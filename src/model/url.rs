@@ -22,6 +22,20 @@ impl SubscriberUrl {
         self.uri.host()?.trim_matches(['[', ']']).parse().ok()
     }
 
+    /// With a mask in place of its path and query, either of which may hold a credential.
+    pub(crate) fn masked(&self) -> String {
+        match self.uri.path_and_query().map_or("/", |it| it.as_str()) {
+            "/" => self.text.to_string(),
+            _ => format!("{}/{}", self.origin(), super::Secret::MASK),
+        }
+    }
+
+    /// Its scheme, host and port.
+    pub(crate) fn origin(&self) -> String {
+        let authority = self.uri.authority().map_or("", |it| it.as_str());
+        format!("{}://{authority}", self.uri.scheme_str().unwrap_or_default())
+    }
+
     /// The request target for an event: our path, its path, our query, its query.
     pub(crate) fn target(&self, path: &str, query: Option<&str>) -> String {
         let ours = self.uri.path();

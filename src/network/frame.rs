@@ -29,6 +29,7 @@ pub(crate) enum Route {
     Fleet = 16,
     Reach = 17,
     Market = 18,
+    Clock = 19,
 }
 
 impl Route {
@@ -36,7 +37,7 @@ impl Route {
         use Route::*;
         let all = [
             Hello, Answer, Failure, Ping, Append, Vote, PreVote, HandOver, Snapshot, Propose,
-            ReadIndex, Fetch, Petition, Offer, LastEntry, Fleet, Reach, Market,
+            ReadIndex, Fetch, Petition, Offer, LastEntry, Fleet, Reach, Market, Clock,
         ];
         all.into_iter().find(|route| *route as u8 == number)
     }

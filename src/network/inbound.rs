@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use nightdesk_actors::Scope;
+use nightdesk_actors::{Policy, Scope};
 use tokio::io::{AsyncWriteExt, BufReader, BufWriter};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::unconstrained;
@@ -24,23 +24,33 @@ pub(super) async fn accept(
     mut listener: Box<dyn Listener>,
     network: Network,
     scope: Scope<Switch>,
+    strangers: usize,
 ) {
-    let room = Arc::new(Semaphore::new(limits::STRANGERS));
+    let room = Arc::new(Semaphore::new(strangers));
+    // Anyone can send this port anything, so a panic before a member has proved itself costs one connection.
+    let isolated = scope.with_policy(Policy::Isolate);
     while let Ok(seat) = room.clone().acquire_owned().await {
         let Ok((stream, from)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let (network, address) = (network.clone(), scope.address().clone());
+        let (network, address, isolated) =
+            (network.clone(), scope.address().clone(), isolated.clone());
         scope.spawn("peer's connection", async move {
-            let ended = match timeout(limits::PEER_CONNECT, greet(&network, stream)).await {
+            let greeting = timeout(limits::PEER_CONNECT, greet(&network, stream));
+            let Ok(greeted) = isolated.catch("a peer's hello", greeting).await else { return };
+            let ended = match greeted {
                 Ok(Ok((stream, caller @ Caller::Member(peer)))) => {
                     drop(seat);
                     address.tell(Request::Heard(peer));
                     answer(&network, stream, caller).await
                 }
                 Ok(Ok((stream, caller))) => {
-                    timeout(limits::VISIT, answer(&network, stream, caller)).await.unwrap_or(Ok(()))
+                    let visit = timeout(limits::VISIT, answer(&network, stream, caller));
+                    isolated
+                        .catch("a stranger's call", visit)
+                        .await
+                        .map_or(Ok(()), |it| it.unwrap_or(Ok(())))
                 }
                 Ok(Err(fault)) => Err(fault),
                 Err(_) => Err(Fault::Other("it said no hello in time".into())),

@@ -99,12 +99,18 @@ pub(crate) async fn start(
     transport: Arc<dyn Transport>,
     listener: Option<Box<dyn Listener>>,
     me: Hello,
+    strangers: usize,
 ) -> Result<Network, StartError> {
     let actor = system.actor().policy(Policy::Stop);
     let network = Network::new(actor.address(), transport, me);
     let (handle, mut listener) = (network.clone(), listener);
     let started = actor.start(move |scope| Switch {
-        board: Box::new(switchboard::Switchboard::new(scope, handle.clone(), listener.take())),
+        board: Box::new(switchboard::Switchboard::new(
+            scope,
+            handle.clone(),
+            listener.take(),
+            strangers,
+        )),
     });
     started.await.map(|_| network)
 }

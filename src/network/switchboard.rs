@@ -12,6 +12,8 @@ pub(super) struct Switchboard {
     scope: Scope<Switch>,
     network: Network,
     listener: Option<Box<dyn Listener>>,
+    /// How many callers that are not members may be connected.
+    strangers: usize,
     peers: BTreeMap<NodeId, Address<Peer>>,
 }
 
@@ -20,8 +22,9 @@ impl Switchboard {
         scope: &Scope<Switch>,
         network: Network,
         listener: Option<Box<dyn Listener>>,
+        strangers: usize,
     ) -> Self {
-        Switchboard { scope: scope.clone(), network, listener, peers: BTreeMap::new() }
+        Switchboard { scope: scope.clone(), network, listener, strangers, peers: BTreeMap::new() }
     }
 }
 
@@ -36,7 +39,7 @@ impl Board for Switchboard {
         if let Some(listener) = self.listener.take() {
             self.scope.spawn(
                 "listener",
-                inbound::accept(listener, self.network.clone(), self.scope.clone()),
+                inbound::accept(listener, self.network.clone(), self.scope.clone(), self.strangers),
             );
         }
     }

@@ -96,8 +96,15 @@ const AUTHORITY: Authority = Authority([1; 32]);
 async fn member(net: &MemoryNet, port: u16) -> Network {
     let (listener, address) = net.listen(([127, 0, 0, 1], port).into()).unwrap();
     let hello = Hello::new(NodeId(port.into()), address.to_string());
-    let network =
-        start(&System::new(), Arc::new(net.seen_from(port)), Some(listener), hello).await.unwrap();
+    let network = start(
+        &System::new(),
+        Arc::new(net.seen_from(port)),
+        Some(listener),
+        hello,
+        crate::model::limits::STRANGERS,
+    )
+    .await
+    .unwrap();
     network.identify(
         Credentials::member(AUTHORITY),
         Some(&Identity::new(AUTHORITY, ClusterId(1), String::new())),

@@ -106,9 +106,10 @@ impl From<Rejection> for Error {
         use Rejection::*;
         let kind = match rejection {
             Invalid(_) | Malformed(_) | Unauthorized | Forged(_) | BuiltIn | BadLogin
-            | Forbidden | Method | TooLarge(_) | HeadTooLarge | Loop(_) => ErrorKind::Invalid,
+            | Forbidden | Method | TooLarge(_) | HeadTooLarge | TargetTooLong | Loop(_)
+            | TooManyHops(_) => ErrorKind::Invalid,
             NoTopic(_) | NoSubscription(_) | NoEvent(_) | NoUser | NoToken => ErrorKind::NotFound,
-            Exists(_) | KeyReused | Conflict(_) => ErrorKind::Conflict,
+            Exists(_) | KeyReused | Conflict(_) | OldFormat(_) => ErrorKind::Conflict,
             Raced | Busy | TooOften(..) | Overloaded | Full | Unavailable | Fleet(_) => {
                 ErrorKind::Unavailable
             }

@@ -3,12 +3,14 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use super::budgets::Budgets;
 use super::{Config, Error, ErrorKind};
+use crate::budget::{BufferBudget, DeliveryBudget, Descriptors};
 use crate::http::{Front, Tls};
-use crate::model::{Authority, Invalid, Networks, limits};
+use crate::model::{Authority, Invalid, Networks};
 use crate::storage::Store;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Facing {
     pub(super) listen: Option<SocketAddr>,
     plain_http: bool,
@@ -16,23 +18,6 @@ pub(super) struct Facing {
     tls_names: Vec<String>,
     proxies: Vec<String>,
     member_networks: Vec<String>,
-    connections: usize,
-}
-
-impl Default for Facing {
-    fn default() -> Self {
-        let (listen, plain_http, certificate, tls_names, proxies, member_networks) =
-            Default::default();
-        Facing {
-            listen,
-            plain_http,
-            certificate,
-            tls_names,
-            proxies,
-            member_networks,
-            connections: limits::CONNECTIONS,
-        }
-    }
 }
 
 fn texts(all: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
@@ -77,17 +62,15 @@ impl Config {
         self.facing.member_networks = texts(blocks);
         self
     }
-
-    /// How many connections it holds: 16,384 unless set. Beyond that, idle ones give way.
-    pub fn max_connections(mut self, connections: usize) -> Self {
-        self.facing.connections = connections;
-        self
-    }
 }
 
 impl Facing {
     /// With what members may reach.
-    pub(super) fn check(&self) -> Result<(Front, Networks), Invalid> {
+    pub(super) fn check(
+        &self,
+        budgets: &Budgets,
+        descriptors: Descriptors,
+    ) -> Result<(Front, Networks), Invalid> {
         let asks_for_tls = self.certificate.is_some() || !self.tls_names.is_empty();
         Invalid::unless(
             !(self.plain_http && asks_for_tls),
@@ -102,15 +85,15 @@ impl Facing {
             "tls_names",
             "each must be a host's name or an address, with no port",
         )?;
-        Invalid::unless(
-            (1..=1 << 24).contains(&self.connections),
-            "max_connections",
-            "must be 1 to 16777216",
-        )?;
         let front = Front {
             tls: self.certificate.clone().map(Tls::given).transpose()?,
             proxies: Networks::parse("trusted_proxies", self.proxies.iter().map(String::as_str))?,
-            connections: self.connections,
+            connections: budgets.connections,
+            descriptors: descriptors.clients,
+            request_memory: BufferBudget::new("request_memory", budgets.request_memory),
+            response_memory: BufferBudget::new("response_memory", budgets.response_memory),
+            deliveries: DeliveryBudget::new(descriptors.deliveries, budgets.delivery_memory),
+            backup_stall: budgets.backup_stall,
         };
         Ok((
             front,

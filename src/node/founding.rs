@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use super::Config;
 use crate::catalog::{Change, Expect};
 use crate::consensus::Role;
-use crate::model::{Accept, Name, SubscriberUrl, SubscriptionSpec, TokenHash, TopicSpec};
+use crate::model::{Accept, Caller, Name, SubscriberUrl, SubscriptionSpec, TokenHash, TopicSpec};
 use crate::topics::{Consistency, Desk, Rejection};
 
 const AGAIN: Duration = Duration::from_millis(50);
@@ -107,10 +107,16 @@ pub(super) async fn start(
 impl Errand {
     async fn run(self) -> Result<(), Rejection> {
         self.desk.reach(Consistency::Strong).await?;
+        if self.desk.group.is_only_member() {
+            // A lone node raises the level at once, so no request to it meets the old one.
+            self.desk.require_current_level("a start").await?;
+        }
         if !self.desk.store.catalog().is_founded() {
             self.found().await?;
         } else if self.config.reset_admin_token && !self.has_reset.load(SeqCst) {
-            self.desk.change(Change::Regain { token: self.admin_token().await? }).await?;
+            self.desk
+                .change(Caller::HOST, Change::Regain { token: self.admin_token().await? })
+                .await?;
             self.has_reset.store(true, SeqCst);
             tracing::warn!(
                 "the admin has a new token; start without --reset-admin-token from now on"
@@ -134,9 +140,12 @@ impl Errand {
         else {
             return Err(Rejection::Unavailable);
         };
-        desk.change(Change::Found { cluster: identity.cluster, token: self.admin_token().await? })
-            .await
-            .map(drop)
+        desk.change(
+            Caller::HOST,
+            Change::Found { cluster: identity.cluster, token: self.admin_token().await? },
+        )
+        .await
+        .map(drop)
     }
 
     async fn admin_token(&self) -> Result<TokenHash, Rejection> {
@@ -166,10 +175,10 @@ async fn forward(desk: &Desk, url: SubscriberUrl) -> Result<(), Rejection> {
         Ok(None) => (SubscriptionSpec::new(default.clone(), url), Expect::Nothing),
         Err(Rejection::NoTopic(_)) => {
             let topic = TopicSpec { accept: Accept::Open {}, ..TopicSpec::new(default.clone()) };
-            desk.put_topic(topic, Expect::Nothing).await?;
+            desk.put_topic(Caller::HOST, topic, Expect::Nothing).await?;
             (SubscriptionSpec::new(default.clone(), url), Expect::Nothing)
         }
         Err(other) => return Err(other),
     };
-    desk.put_subscription(default, spec, None, expect).await.map(drop)
+    desk.put_subscription(Caller::HOST, default, spec, None, expect).await.map(drop)
 }

@@ -1,5 +1,6 @@
 //! Builds the subsystems and wires them: the one place that knows them all.
 
+mod budgets;
 mod config;
 mod error;
 mod facing;
@@ -35,6 +36,8 @@ pub struct Node {
     url: Option<String>,
     #[cfg(test)]
     office: nodes::Office,
+    #[cfg(test)]
+    clocks: crate::clock::ClusterClock,
 }
 
 impl Node {
@@ -66,7 +69,8 @@ impl Node {
         // What can be refused comes before what changes a file.
         let forward_to = config.check()?;
         let way = config.peering.check(&config.entropy)?;
-        let (mut front, member_networks) = config.facing.check()?;
+        let descriptors = config.budgets.check()?;
+        let (mut front, member_networks) = config.facing.check(&config.budgets, descriptors)?;
         let issuer = config.sockets.check().await?;
         let redis = config.redis.as_deref().map(RedisServer::at).transpose()?;
         if let Some(redis) = &redis {
@@ -76,6 +80,8 @@ impl Node {
         let (peer_listener, peer_address) = config.peering.bind()?.unzip();
 
         let Config { disk, entropy, sync, chunk_bytes, peering, .. } = config.clone();
+        let clock = std::sync::Arc::new(crate::clock::SteadyClock::new(system.clock()));
+        let (host, system) = (system, &system.with_clock(clock.clone()));
         let store = storage::start(system, disk, sync, entropy.clone(), false).await?;
         // A founding that was cut short has one entry, and may be finished.
         let is_own = |last: LogId| {
@@ -93,6 +99,7 @@ impl Node {
             peering.transport,
             peer_listener,
             Hello::new(store.node(), me.address.clone()),
+            descriptors.strangers,
         )
         .await?;
         let exchange =
@@ -101,6 +108,7 @@ impl Node {
         let group =
             consensus::start(system, store.clone(), network.clone(), peering.election_timeout)
                 .await?;
+        let clocks = crate::clock::start(system, clock, group.clone(), network.clone()).await?;
         let leads_alone = match store.identity() {
             Some(_) => group.is_only_voter(),
             None => matches!(way, Way::Alone(_)),
@@ -143,8 +151,9 @@ impl Node {
             store.clone(),
             group.clone(),
             tip,
+            clocks.clone(),
             entropy.clone(),
-            chunk_bytes,
+            crate::topics::Settings { chunk_bytes, max_hops: config.budgets.max_hops },
         )
         .await?;
         let mut desk = founding::start(system, desk, config.clone(), forward_to).await?;
@@ -166,6 +175,7 @@ impl Node {
                 group,
                 entropy,
                 delivery::Connectors::new(member_networks, config.subscribers.clone()),
+                front.deliveries.clone(),
             )
             .await?;
             crate::alerts::start(system, desk.clone()).await?;
@@ -176,7 +186,7 @@ impl Node {
                 issuer,
                 allows_anonymous: config.sockets.anonymous,
             };
-            let hall = http::Hall::new(exchange, warden, config.sockets.rate, front.connections);
+            let hall = http::Hall::new(exchange, warden, config.sockets.rate, front.descriptors);
             http::start(
                 system,
                 listener,
@@ -186,6 +196,7 @@ impl Node {
                     keeper,
                     registry,
                     hall,
+                    clocks: clocks.clone(),
                 },
                 front,
             )
@@ -195,12 +206,14 @@ impl Node {
             return Err(Error::new(ErrorKind::Failed, "the node was stopped as it started"));
         }
         Ok(Node {
-            system: system.clone(),
+            system: host.clone(),
             topics: Topics(desk),
             address,
             url,
             #[cfg(test)]
             office,
+            #[cfg(test)]
+            clocks,
         })
     }
 

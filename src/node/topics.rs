@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::Error;
 use crate::catalog::Expect;
 use crate::model::{
-    Accept, Invalid, Name, Offset, Page, Secret, Sign, Start, SubscriptionSpec, TopicSpec, limits,
+    Accept, Caller, Invalid, Name, Offset, Page, Secret, Sign, Start, SubscriptionSpec, TopicSpec,
+    limits,
 };
 use crate::storage::Wanted;
 use crate::topics::{Consistency, Desk, Peer, Receipt};
@@ -78,12 +79,12 @@ impl Topics {
         let mut spec = TopicSpec::new(name("name", &topic.name)?);
         spec.accept = if topic.open { Accept::Open {} } else { Accept::Token {} };
         spec.retention = topic.retention.map_or(spec.retention, Into::into);
-        Ok(self.0.put_topic(spec, Expect::Nothing).await.map(drop)?)
+        Ok(self.0.put_topic(Caller::HOST, spec, Expect::Nothing).await.map(drop)?)
     }
 
     /// Removes a topic, with its events and subscriptions.
     pub async fn delete(&self, topic: &str) -> Result<(), Error> {
-        Ok(self.0.delete_topic(name("topic", topic)?).await?)
+        Ok(self.0.delete_topic(Caller::HOST, name("topic", topic)?).await?)
     }
 
     /// Makes a subscription.
@@ -97,7 +98,13 @@ impl Topics {
         }
         Ok(self
             .0
-            .put_subscription(name("topic", topic)?, spec, subscription.secret, Expect::Nothing)
+            .put_subscription(
+                Caller::HOST,
+                name("topic", topic)?,
+                spec,
+                subscription.secret,
+                Expect::Nothing,
+            )
             .await
             .map(drop)?)
     }

@@ -57,6 +57,8 @@ struct View {
     /// Addresses from a peer whose log is ahead.
     hearsay: BTreeMap<NodeId, String>,
     up: BTreeSet<NodeId>,
+    /// Before this, on the monotonic clock, it does not hand over again for lack of disk space.
+    next_handover: std::time::Duration,
 }
 
 #[derive(Debug)]
@@ -72,6 +74,8 @@ enum Request {
     Motion(Motion, Reply<Result<(), Denial>>),
     Amended(Result<(), String>),
     Polled(Vec<Standing>),
+    /// This node's disk is full, or too full for a batch of events. It comes again while that lasts.
+    OutOfSpace,
 }
 
 /// A call only enqueues, or reads memory.
@@ -97,6 +101,8 @@ trait Cluster: Send {
     fn poll(&self);
     fn warn(&self, text: &str);
     fn followers(&self) -> BTreeMap<NodeId, Pace>;
+    /// Whether a majority could store events without any node whose disk is full.
+    fn majority_has_space(&self) -> bool;
     /// Keeps them apart from the log, which may be lost.
     fn remember(&self, members: Members);
     fn is_abstaining(&self) -> bool;

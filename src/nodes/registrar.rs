@@ -14,6 +14,8 @@ use crate::consensus::{Amendment, Pace};
 use crate::model::{ClusterId, FORMAT_LEVEL, Identity, LogIndex, Member, Members, NodeId};
 use crate::network::{Credentials, Route};
 
+const OUT_OF_SPACE_PAUSE: std::time::Duration = std::time::Duration::from_millis(100);
+
 pub(super) struct Registrar {
     scope: Scope<Nodes>,
     office: Office,
@@ -34,6 +36,14 @@ impl Registrar {
         office.network.watch(move |news| _ = address.tell(Request::Peer(news)));
         office.network.serve(&[Route::Petition], Arc::new(office.clone()));
         office.network.listen();
+        let (store, address) = (office.store.clone(), scope.address().clone());
+        scope.spawn("watch on disk space", async move {
+            loop {
+                store.out_of_space().await;
+                address.tell(Request::OutOfSpace);
+                tokio::time::sleep(OUT_OF_SPACE_PAUSE).await;
+            }
+        });
         Registrar { scope: scope.clone(), office, way, refuse }
     }
 
@@ -172,6 +182,10 @@ impl Cluster for Registrar {
 
     fn followers(&self) -> BTreeMap<NodeId, Pace> {
         self.office.group.followers()
+    }
+
+    fn majority_has_space(&self) -> bool {
+        self.office.group.majority_has_space()
     }
 
     fn remember(&self, members: Members) {

@@ -20,10 +20,16 @@ crate::stories::stories!(
     a_dead_members_name_is_taken_over_and_a_live_ones_is_not,
     a_removal_that_would_lose_the_quorum_is_refused,
     a_leader_hands_over_before_it_stops,
+    a_leader_that_is_out_of_space_hands_over_if_a_majority_is_not,
     a_node_with_no_leader_asks_around,
 );
 
 const REVIEW: Duration = Duration::from_millis(200);
+
+thread_local! {
+/// Whether the disk of node 2 is full.
+static FULL: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
 
 fn member(id: u64) -> Member {
     Member { address: format!("n{id}:1"), name: format!("n{id}"), learner: false }
@@ -51,14 +57,22 @@ fn rig(way: Option<Way>) -> Rig<Nodes> {
     cluster.expect_warn().returning(move |text| j(format!("warn: {text}")));
     cluster.expect_keep().returning(move |peers| k(format!("keep {:?}", peers.values())));
     let pace = |id| {
-        (NodeId(id), Pace { matched: Some(LogIndex(if id == 3 { 5 } else { 9 })), answers: true })
+        (
+            NodeId(id),
+            Pace {
+                matched: Some(LogIndex(if id == 3 { 5 } else { 9 })),
+                answers: true,
+                is_full: id == 2 && FULL.get(),
+            },
+        )
     };
     cluster.expect_followers().returning(move || BTreeMap::from([2, 3, 4].map(pace)));
     cluster.expect_contacts().returning(BTreeMap::new);
     cluster.expect_remember().return_const(());
     cluster.expect_is_abstaining().return_const(false);
+    cluster.expect_majority_has_space().returning(|| !FULL.get());
     cluster.expect_applied().return_const(LogIndex(9));
-    cluster.expect_level().return_const(1u32);
+    cluster.expect_level().return_const(crate::model::FORMAT_LEVEL);
     Rig::with_trace(
         Nodes {
             cluster: Box::new(cluster),
@@ -93,7 +107,12 @@ fn put(rig: &mut Rig<Nodes>, motion: Motion) {
 }
 
 fn admit(id: u64, member: Member) -> Motion {
-    Motion::Admit(Applicant { id: NodeId(id), member, level: 1, replaces: None })
+    Motion::Admit(Applicant {
+        id: NodeId(id),
+        member,
+        level: crate::model::FORMAT_LEVEL,
+        replaces: None,
+    })
 }
 
 fn a_node_alone_founds_a_cluster() -> Trace {
@@ -216,4 +235,13 @@ fn a_node_does_not_join_under_a_wildcard_address() -> Trace {
         ("b:1".into(), Ok(founded)),
     ]))
     .trace()
+}
+
+fn a_leader_that_is_out_of_space_hands_over_if_a_majority_is_not() -> Trace {
+    let mut rig = leading(&[2, 3]);
+    FULL.set(true);
+    rig.send(Request::OutOfSpace).trace().note("node 2 has space again");
+    FULL.set(false);
+    rig.send(Request::OutOfSpace).send(Request::OutOfSpace).advance(Duration::from_secs(5));
+    rig.send(Request::OutOfSpace).trace()
 }

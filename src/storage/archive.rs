@@ -19,6 +19,8 @@ pub(crate) struct Checkpoint {
     pub(crate) seal: LogId,
     pub(crate) members: Option<(LogId, Members)>,
     pub(crate) time: Timestamp,
+    /// The format level.
+    pub(crate) level: u32,
     pub(crate) file: Bytes,
 }
 
@@ -28,12 +30,14 @@ impl Checkpoint {
             seal: catalog.applied()?,
             members: catalog.members().cloned(),
             time: catalog.time(),
+            level: catalog.level(),
             file,
         })
     }
 
     pub(crate) fn parse(file: Bytes) -> Option<Self> {
         Checkpoint::of(&super::format::document::decode(&file)?, file)
+            .filter(|it| it.level <= crate::model::FORMAT_LEVEL)
     }
 }
 
@@ -55,6 +59,7 @@ pub(super) struct Archive {
 impl Archive {
     /// The chunk's segment must be durable. A crash at any step leaves a replay to do it again.
     pub(super) fn add(&mut self, chunk: &Chunk, checkpoint: Checkpoint) -> Result<Contents> {
+        self.folder.raise_format(checkpoint.level)?;
         self.folder.replace(FileName::Index(chunk.first), &index::encode(chunk))?;
         self.folder.replace(FileName::Checkpoint(checkpoint.seal.index), &checkpoint.file)?;
         self.checkpoints.older = self.checkpoints.newer.replace(checkpoint);

@@ -142,7 +142,7 @@ impl LogStorage for Files {
         self.crew().archiver.run(move |archive| {
             // It costs room or a copy, and nothing else, and it is tried again after the next start.
             if let Err(error) = do_chore(&archive.lock(), &store, chore) {
-                tracing::warn!("a sealed chunk is left as it is: {error}");
+                tracing::warn!("a file is left as it is for now: {error}");
             }
         });
     }
@@ -248,6 +248,7 @@ fn install(
                 from: store.unsealed(),
                 parts: parts.clone(),
             };
+            archive.folder.raise_format(checkpoint.level)?;
             history::begin(&archive.folder, &intent, &checkpoint.file)?;
         }
         Replacement::Nothing(identity) => {
@@ -268,6 +269,7 @@ fn install(
 
 fn do_chore(archive: &Archive, store: &Store, chore: Chore) -> Result<()> {
     let (contents, done) = match chore {
+        Chore::RaiseFormat(level) => return Ok(archive.folder.raise_format(level)?),
         Chore::Free(Waste::Whole(first)) => return archive.discard(first),
         Chore::Free(Waste::Thin { first, topics, keys }) => {
             let thinned = archive.thin(first, &topics, keys);

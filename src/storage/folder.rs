@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::disk::{Disk, File, Lock};
 use super::error::{Result, StorageError};
-use crate::model::{LogIndex, limits};
+use crate::model::{FORMAT_LEVEL, LogIndex, limits};
 
-/// Of everything in a folder. docs/storage.md describes it.
-const FORMAT: u32 = 1;
+/// A new folder's. It may join a cluster that is still at this format, and go back to that release.
+const FIRST_FORMAT: u32 = 1;
 const GROUP: &str = "group-0";
 /// What has come from a peer, until it is installed.
 const STAGING: &str = "group-0/staging";
@@ -84,11 +84,11 @@ impl Folder {
     pub(super) fn claim(disk: Arc<dyn Disk>) -> Result<Self> {
         disk.make_folder("")?;
         // Before the lock too, since taking that may make a file.
-        has_format(&*disk)?;
+        format_of(&*disk)?;
         let lock = disk.lock()?.ok_or_else(|| StorageError::Locked(disk.describe("")))?;
         let folder = Folder { disk, group: GROUP.into(), _lock: Arc::new(lock) };
-        if !has_format(&*folder.disk)? {
-            folder.replace(FileName::Format, format!("{FORMAT}\n").as_bytes())?;
+        if format_of(&*folder.disk)?.is_none() {
+            folder.replace(FileName::Format, format!("{FIRST_FORMAT}\n").as_bytes())?;
         }
         // A start has to write too.
         folder.release_reserve();
@@ -96,9 +96,18 @@ impl Folder {
         Ok(folder)
     }
 
+    /// Makes older releases refuse the folder. It must come before any checkpoint of that level is
+    /// written, since they would read one and miss what is new in it.
+    pub(super) fn raise_format(&self, level: u32) -> io::Result<()> {
+        if level <= FIRST_FORMAT || format_of(&*self.disk).is_ok_and(|it| it >= Some(level)) {
+            return Ok(());
+        }
+        self.replace(FileName::Format, format!("{level}\n").as_bytes())
+    }
+
     /// To be read only.
     pub(super) fn borrow(disk: Arc<dyn Disk>) -> Result<Self> {
-        if !has_format(&*disk)? {
+        if format_of(&*disk)?.is_none() {
             return Err(
                 io::Error::other(format!("{} is not a data folder", disk.describe(""))).into()
             );
@@ -242,12 +251,15 @@ pub(super) fn is_claimed(disk: &dyn Disk) -> bool {
     disk.open(&FileName::Format.path(GROUP)).is_ok()
 }
 
-fn has_format(disk: &dyn Disk) -> Result<bool> {
-    let Some(bytes) = read(disk, &FileName::Format.path(GROUP))? else { return Ok(false) };
+/// `None` if the folder is new.
+fn format_of(disk: &dyn Disk) -> Result<Option<u32>> {
+    let Some(bytes) = read(disk, &FileName::Format.path(GROUP))? else { return Ok(None) };
     let file = disk.describe(&FileName::Format.path(GROUP));
     match String::from_utf8_lossy(&bytes).trim().parse() {
-        Ok(FORMAT) => Ok(true),
-        Ok(found) if found > FORMAT => Err(StorageError::Newer { file, found, known: FORMAT }),
+        Ok(found @ FIRST_FORMAT..=FORMAT_LEVEL) => Ok(Some(found)),
+        Ok(found) if found > FORMAT_LEVEL => {
+            Err(StorageError::Newer { file, found, known: FORMAT_LEVEL })
+        }
         _ => Err(StorageError::Damaged { file, problem: "it holds no format's number".into() }),
     }
 }

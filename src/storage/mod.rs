@@ -135,11 +135,13 @@ struct Sealed {
     _room: Option<OwnedSemaphorePermit>,
 }
 
-/// Work on sealed chunks.
+/// Work on files that waits until what has been applied is on this disk.
 #[derive(Debug)]
 enum Chore {
     /// What has been applied leaves this unused.
     Free(Waste),
+    /// The format level has risen to this.
+    RaiseFormat(u32),
     Mend {
         first: LogIndex,
         parts: Vec<Part>,

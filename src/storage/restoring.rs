@@ -56,6 +56,7 @@ pub(crate) fn restore(
     let (checkpoint, _) = checkpoint.ok_or_else(|| {
         std::io::Error::other("the backup has no checkpoint that this release can read")
     })?;
+    folder.raise_format(checkpoint.level)?;
     history::begin(
         &folder,
         &Install { seal: checkpoint.seal.index, from: LogIndex(0), parts },

@@ -61,6 +61,7 @@ impl Writer {
 
     /// If it fails, the entry has not been taken. Every step here can be tried again.
     pub(super) fn append(&mut self, entry: &Entry) -> Result<()> {
+        crate::planted::trigger(crate::planted::Place::Storage, &entry.data);
         if self.large.is_some() || self.successor.is_some() {
             self.flush()?;
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use futures_util::{Stream, StreamExt, stream};
 use nightdesk_actors::{Address, Reply};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -81,20 +82,30 @@ impl Keeper {
         timeout(limits::HOLD, sealed).await.unwrap_or(Err(NoLeader))
     }
 
-    /// About how large the backup is, and its bytes. An error cuts them short.
+    /// About how large the backup is, its bytes, and the work that makes them. That work must run
+    /// in a task of its own, so that it notices a reader that has stalled.
     pub(crate) async fn backup(
         &self,
-    ) -> Result<(u64, mpsc::Receiver<io::Result<Bytes>>, impl Future<Output = ()> + use<>), NoLeader>
-    {
-        let (pinned, (to, bytes)) = (self.store.pin(), mpsc::channel(4));
+        stall: Duration,
+    ) -> Result<
+        (u64, impl Stream<Item = io::Result<Bytes>> + use<>, impl Future<Output = ()> + use<>),
+        NoLeader,
+    > {
+        let (pinned, (to, mut pieces)) = (self.store.pin(), mpsc::channel(4));
         self.seal().await?;
+        let (finish, finished) = Reply::channel();
         let write = async move {
-            if let Err(error) = pinned.write_backup(&to).await {
-                tracing::warn!("a backup has failed: {error}");
-                let _ = to.send_timeout(Err(error.into()), limits::LINGER).await;
+            match pinned.write_backup(&to, stall).await {
+                Ok(()) => finish.send(()),
+                Err(error) => tracing::warn!("a backup has failed: {error}"),
             }
         };
-        Ok((self.store.size().2, bytes, write))
+        // An error, so that a backup which is cut short does not look like a whole download.
+        let failure = stream::once(finished).filter_map(async |finished| {
+            finished.is_none().then(|| Err(io::Error::other("the backup is cut short")))
+        });
+        let pieces = stream::poll_fn(move |cx| pieces.poll_recv(cx)).map(Ok);
+        Ok((self.store.size().2, pieces.chain(failure), write))
     }
 
     async fn answer(

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Consistency, Desk, Rejection};
 use crate::catalog::{Catalog, Change, Expect};
-use crate::model::{Invalid, Secret, Start, SubscriptionSpec, TopicSpec};
+use crate::model::{Caller, Invalid, Secret, Start, SubscriptionSpec, TopicSpec};
 use crate::signatures::Key;
 
 type WithSecret = (SubscriptionSpec, Option<Secret>);
@@ -33,11 +33,12 @@ fn within(path: &str, rejection: Rejection) -> Rejection {
 impl Desk {
     fn plan_subscription(
         &self,
+        by: Caller,
         topic: &TopicSpec,
         mut spec: SubscriptionSpec,
         given: Option<Secret>,
     ) -> Result<Step, Rejection> {
-        self.settle_subscription(topic, &mut spec)?;
+        self.settle_subscription(by, topic, &mut spec)?;
         let (catalog, spare) = (self.store.catalog(), given.is_none());
         let (present, secret) = (
             catalog.topic_named(topic.name.as_str()),
@@ -55,11 +56,6 @@ impl Desk {
                 (None, Start::Time(time)) => ("create", time <= self.clock.wall().into()),
                 (None, _) => ("create", true),
             };
-        Invalid::unless(
-            fits,
-            "start",
-            "must be within the topic, and cannot change once the subscription is made",
-        )?;
         let change = Change::PutSubscription {
             topic: topic.name.clone(),
             spec,
@@ -69,28 +65,29 @@ impl Desk {
             expect: Expect::Anything,
         };
         if present.is_some() {
-            self.may(&catalog, &change)?;
+            self.may(by, &catalog, &change)?;
         } else {
             let may = self
-                .who(&catalog)?
+                .who(by, &catalog)?
                 .scope_has(crate::model::Right::Subscribe, Some(topic.name.as_str()));
             may.then_some(()).ok_or(Rejection::Forbidden)?;
         }
+        // After the right has been judged, since this tells of the subscription that is there.
+        Invalid::unless(
+            fits,
+            "start",
+            "must be within the topic, and cannot change once the subscription is made",
+        )?;
         Ok(Step { action, change })
     }
 
-    fn may(&self, catalog: &Catalog, change: &Change) -> Result<(), Rejection> {
-        let (topic, name) = change.names();
-        catalog
-            .judge_change(&self.who(catalog)?, change)
-            .map_err(|refusal| Rejection::of(refusal, &topic, &name))
-    }
-
-    fn plan_topic(&self, spec: &mut TopicSpec) -> Result<Step, Rejection> {
+    fn plan_topic(&self, by: Caller, spec: &mut TopicSpec) -> Result<Step, Rejection> {
+        let put =
+            |spec: &TopicSpec| Change::PutTopic { spec: spec.clone(), expect: Expect::Anything };
+        // First, since settling reads the secrets of the topic that is there.
+        self.may(by, &self.store.catalog(), &put(spec))?;
         self.settle_topic(spec, Expect::Anything)?;
-        let catalog = self.store.catalog();
-        let change = Change::PutTopic { spec: spec.clone(), expect: Expect::Anything };
-        self.may(&catalog, &change)?;
+        let (catalog, change) = (self.store.catalog(), put(spec));
         Invalid::unless(
             spec.owner.as_ref().is_none_or(|it| catalog.users().contains_key(it)),
             "owner",
@@ -112,20 +109,24 @@ impl Desk {
         Ok(Step { action, change })
     }
 
-    fn plan(&self, Manifest { topics, prune, .. }: Manifest) -> Result<Vec<Step>, Rejection> {
+    fn plan(
+        &self,
+        by: Caller,
+        Manifest { topics, prune, .. }: Manifest,
+    ) -> Result<Vec<Step>, Rejection> {
         let (mut steps, named) = (
             Vec::new(),
             std::collections::BTreeSet::from_iter(topics.iter().map(|(it, _)| it.name.clone())),
         );
         let extra = |catalog: &Catalog, change| {
-            self.may(catalog, &change)
+            self.may(by, catalog, &change)
                 .ok()
                 .map(|()| Step { action: if prune { "delete" } else { "extra" }, change })
         };
         for (mut spec, subscriptions) in topics {
             let path = format!("topics.{}", spec.name);
             let (own, first) =
-                (self.plan_topic(&mut spec).map_err(|it| within(&path, it))?, steps.len());
+                (self.plan_topic(by, &mut spec).map_err(|it| within(&path, it))?, steps.len());
             let catalog = self.store.catalog();
             let present = catalog
                 .topic_named(spec.name.as_str())
@@ -152,7 +153,7 @@ impl Desk {
             for (subscription, secret) in subscriptions {
                 let path = format!("{path}.subscriptions.{}", subscription.name);
                 steps.push(
-                    self.plan_subscription(&spec, subscription, secret)
+                    self.plan_subscription(by, &spec, subscription, secret)
                         .map_err(|it| within(&path, it))?,
                 );
             }
@@ -178,10 +179,14 @@ impl Desk {
     }
 
     /// Says what it has done to each, or would do.
-    pub(crate) async fn apply(&self, manifest: Manifest) -> Result<Vec<Value>, Rejection> {
+    pub(crate) async fn apply(
+        &self,
+        by: Caller,
+        manifest: Manifest,
+    ) -> Result<Vec<Value>, Rejection> {
         self.reach(Consistency::Strong).await?;
         let (dry_run, mut report) = (manifest.dry_run, Vec::new());
-        for Step { action, change } in self.plan(manifest)? {
+        for Step { action, change } in self.plan(by, manifest)? {
             let ((topic, name), is_topic) = (
                 change.names(),
                 matches!(change, Change::PutTopic { .. } | Change::DeleteTopic { .. }),
@@ -195,13 +200,13 @@ impl Desk {
                         && spec.sign != Some(crate::model::Sign::None {})
                         && spec.reads_body() != Some("sign");
                     let (_, secret) = self
-                        .put_subscription(topic, spec, (!spare).then_some(secret), expect)
+                        .put_subscription(by, topic, spec, (!spare).then_some(secret), expect)
                         .await?;
                     if let Some(line) = report.last_mut().filter(|_| is_shown) {
                         line["secret"] = json!(Key::public_of(&secret).unwrap_or(secret.0));
                     }
                 }
-                change => _ = self.change(change).await?,
+                change => _ = self.change(by, change).await?,
             }
         }
         Ok(report)

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Desk, Peer, Rejection};
 use crate::catalog::{Change, Errand, Password};
-use crate::model::{Method, RecordBuilder, Secret, Timestamp, TopicId};
+use crate::model::{Caller, Method, RecordBuilder, Secret, Timestamp, TopicId};
 
 /// A record.
 pub(super) struct Audit(pub(super) Vec<u8>);
@@ -41,14 +41,10 @@ fn describe(change: &Change) -> (&'static str, Value) {
         Change::DeleteTopic { name } => ("topic.delete", json!({ "topic": name })),
         Change::PutSubscription { topic, spec, .. } => {
             // A subscriber's credential may be in a header, or anywhere after its host.
-            let (mut shown, uri) = (spec.clone(), spec.url.uri());
+            let mut shown = spec.clone();
             shown.headers.values_mut().for_each(|value| *value = Secret::MASK.into());
             let mut settings = json!(shown);
-            settings["url"] = json!(format!(
-                "{}://{}",
-                uri.scheme_str().unwrap_or_default(),
-                uri.authority().map_or("", |it| it.as_str())
-            ));
+            settings["url"] = json!(spec.url.origin());
             (
                 "subscription.put",
                 json!({ "topic": topic, "subscription": spec.name, "settings": settings }),
@@ -69,27 +65,27 @@ fn describe(change: &Change) -> (&'static str, Value) {
 }
 
 impl Desk {
-    fn audit_body(&self, kind: &str, data: Value) -> String {
+    fn audit_body(&self, by: Caller, kind: &str, data: Value) -> String {
         let (user, now) = (
-            self.store.catalog().token(self.by).map(|it| it.user.clone()),
+            self.store.catalog().token(by).map(|it| it.user.clone()),
             Timestamp::from(self.clock.wall()),
         );
-        let credential = user.as_ref().map(|_| self.by.0.to_string());
+        let credential = user.as_ref().map(|_| by.0.to_string());
         json!({ "type": kind, "timestamp": now.to_string(), "user": user, "credential": credential, "data": data }).to_string()
     }
 
     /// It is stored with the change, or not at all.
-    pub(super) fn audit_of(&self, change: &Change) -> Audit {
+    pub(super) fn audit_of(&self, by: Caller, change: &Change) -> Audit {
         let ((kind, data), mut record) =
-            (describe(change), RecordBuilder::new(TopicId::AUDIT, self.by, Method::Post, "", None));
+            (describe(change), RecordBuilder::new(TopicId::AUDIT, by, Method::Post, "", None));
         record.header("content-type", b"application/json");
-        record.body(self.audit_body(kind, data).as_bytes());
+        record.body(self.audit_body(by, kind, data).as_bytes());
         Audit(record.finish(self.new_id(), None))
     }
 
     /// For what is not a change of the catalog.
-    pub(crate) async fn audit(&self, kind: &str, data: Value) -> Result<(), Rejection> {
-        self.publish_json("_audit", &self.audit_body(kind, data)).await
+    pub(crate) async fn audit(&self, by: Caller, kind: &str, data: Value) -> Result<(), Rejection> {
+        self.publish_json("_audit", &self.audit_body(by, kind, data)).await
     }
 
     /// As the node itself.

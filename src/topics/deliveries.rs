@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Consistency, Desk, Rejection};
 use crate::catalog::{Errand, Subscription};
-use crate::model::{AttemptRecord, Event, EventId, Name, Offset, SubscriptionId, TopicId};
+use crate::model::{AttemptRecord, Caller, Event, EventId, Name, Offset, SubscriptionId, TopicId};
 use crate::storage::Wanted;
 
 /// What has become of one event at one subscription.
@@ -63,27 +63,42 @@ impl Desk {
     /// At each subscription that has had the event, or will.
     pub(crate) async fn deliveries(
         &self,
+        by: Caller,
         topic: &str,
         which: &str,
     ) -> Result<Vec<Delivery>, Rejection> {
         let event = self.event(topic, which).await?;
         // The states first, so that none is newer than its attempts.
-        let standing =
-            |it: &Subscription| (it.id, it.spec.clone(), it.start, open_state(it, &event));
+
         let id = self.topic_id(topic, Consistency::Local).await?;
         let states = self.look(|catalog| {
             let (who, topic) = (
-                self.who(catalog)?,
+                self.who(by, catalog)?,
                 catalog.topic(id).ok_or_else(|| Rejection::NoTopic(topic.into()))?,
             );
+            let standing = |it: &Subscription| {
+                (
+                    it.id,
+                    it.spec.clone(),
+                    it.start,
+                    open_state(it, &event),
+                    it.shows_secrets_to(&who, topic),
+                )
+            };
             Ok(Vec::from_iter(
                 topic.subscriptions.values().filter(|it| it.is_seen_by(&who, topic)).map(standing),
             ))
         });
         let states = states.await?;
         let mut all = self.attempts(id, &event, None).await?;
-        let deliveries = states.into_iter().filter_map(|(id, spec, start, open)| {
-            let attempts = all.remove(&id).unwrap_or_default();
+        let deliveries = states.into_iter().filter_map(|(id, spec, start, open, shows_secrets)| {
+            let mut attempts = all.remove(&id).unwrap_or_default();
+            // A subscriber may repeat the request's headers or URL in its response.
+            for attempt in
+                attempts.iter_mut().filter(|it| !shows_secrets && !it.response.is_empty())
+            {
+                attempt.response = crate::model::Secret::MASK.into();
+            }
             let state = match (open, attempts.last()) {
                 (Some((state, unjudged)), _) if !unjudged || spec.wants(&event) => state,
                 (_, Some(last)) if last.error.is_some() => "dead",

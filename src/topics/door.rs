@@ -1,8 +1,8 @@
 //! One event's way in, the same from HTTP and from a host program: the checks on its head, and its id.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::UNIX_EPOCH;
 
 use http::HeaderMap;
@@ -12,9 +12,11 @@ use http::request::Parts;
 use tokio::sync::Semaphore;
 
 use super::{Consistency, Desk, Intake, Rejection, headers};
+use crate::budget::Usage;
 use crate::catalog::Catalog;
 use crate::model::{
-    Accept, Caller, DedupeKey, EventId, Method, Name, RecordBuilder, Right, TopicId, digest, limits,
+    Accept, Caller, DedupeKey, EventId, HOPS, Method, Name, RecordBuilder, Right, TopicId, digest,
+    limits,
 };
 
 use crate::signatures::{self, Greeting};
@@ -38,21 +40,52 @@ pub(super) struct Door {
     last_micros: AtomicU64,
     /// For topics with a rate: when each will have used up none of it.
     pub(super) rested: parking_lot::Mutex<std::collections::HashMap<TopicId, std::time::Duration>>,
+    max_hops: u32,
+    /// The most of any event that has been let in since the start.
+    most_hops: AtomicU32,
 }
 
-impl Default for Door {
-    fn default() -> Self {
+impl Door {
+    pub(super) fn new(max_hops: u32) -> Self {
         let room = |bytes| Arc::new(Semaphore::new(bytes));
         Door {
             small: room(limits::SMALL_IN_FLIGHT_BYTES),
             large: room(limits::LARGE_IN_FLIGHT_BYTES),
             last_micros: 0.into(),
             rested: Default::default(),
+            max_hops,
+            most_hops: 0.into(),
         }
+    }
+
+    /// How many deliveries have led to a request, if that is within the limit.
+    fn hops(&self, headers: &HeaderMap) -> Result<Option<u32>, Rejection> {
+        let Some(value) = headers.get(HOPS) else { return Ok(None) };
+        let hops = value.to_str().ok().and_then(|text| text.parse::<u32>().ok());
+        let hops = hops.ok_or(Rejection::Malformed("nightdesk-hops must be a whole number"))?;
+        if hops > self.max_hops {
+            return Err(Rejection::TooManyHops(self.max_hops));
+        }
+        self.most_hops.fetch_max(hops, Relaxed);
+        Ok(Some(hops))
     }
 }
 
 impl Desk {
+    /// The budgets that apply between an event's arrival and the log.
+    pub(crate) fn budgets(&self) -> [Usage; 3] {
+        let Door { small, large, max_hops, most_hops, .. } = &*self.door;
+        [
+            Usage::of("small_events_memory", small, limits::SMALL_IN_FLIGHT_BYTES),
+            Usage::of("large_events_memory", large, limits::LARGE_IN_FLIGHT_BYTES),
+            Usage {
+                name: "max_hops",
+                used: most_hops.load(Relaxed) as usize,
+                limit: *max_hops as usize,
+            },
+        ]
+    }
+
     /// `rest` is what follows the topic's name in the path.
     pub(crate) async fn admit(
         &self,
@@ -103,10 +136,15 @@ impl Desk {
         let method = Method::named(head.method.as_str()).ok_or(Rejection::Method)?;
         let sizes =
             headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
-        if rest.len() + query.map_or(0, str::len) + sizes.sum::<usize>() >= limits::HEAD_BYTES
+        let authority = head.uri.authority().map_or(0, |it| it.as_str().len());
+        if authority + rest.len() + query.map_or(0, str::len) + sizes.sum::<usize>()
+            >= limits::HEAD_BYTES
             || headers.len() > limits::HEADERS
         {
             return Err(Rejection::HeadTooLarge);
+        }
+        if rest.len() + query.map_or(0, |it| it.len() + 1) > limits::TARGET_BYTES {
+            return Err(Rejection::TargetTooLong);
         }
         if headers::has_dot_segment(rest) {
             return Err(Rejection::Malformed("the path has a `.` or `..` segment"));
@@ -134,6 +172,12 @@ impl Desk {
         if let Peer::Remote { address, is_tls, is_proxy } = peer {
             headers::write_forwarded(head, address, is_tls, is_proxy, &mut record);
         }
+        if let Some(hops) = self.door.hops(headers)? {
+            record.header(HOPS, hops.to_string().as_bytes());
+        }
+        if record.has_oversized_header() {
+            return Err(Rejection::HeadTooLarge);
+        }
         let (key, unproven) =
             (dedupe_key(topic.id, headers, who.map(|it| it.user)), caller == Caller::SIGNED);
         Ok((
@@ -150,11 +194,12 @@ impl Desk {
         ))
     }
 
-    /// Ids from one node never go back, even if its clock does.
+    /// Ids from one node never go back, unless the node's clock has been corrected by over a minute.
     pub(super) fn new_id(&self) -> EventId {
         let now =
             self.clock.wall().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
-        let after = |last: u64| now.max(last + 1);
+        let slack = limits::LOG_TIME_AHEAD.as_micros() as u64;
+        let after = |last: u64| if last > now + slack { now } else { now.max(last + 1) };
         EventId::new(after(self.door.last_micros.update(Relaxed, Relaxed, after)), (self.entropy)())
     }
 }

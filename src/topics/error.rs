@@ -48,6 +48,16 @@ pub(crate) enum Rejection {
     TooLarge(u64),
     #[error("the path, query and headers are larger than {} bytes", limits::HEAD_BYTES)]
     HeadTooLarge,
+    #[error("the path and query are larger than {} bytes", limits::TARGET_BYTES)]
+    TargetTooLong,
+    #[error(
+        "more than {0} deliveries have led to this event, so subscriptions seem to form a loop"
+    )]
+    TooManyHops(u32),
+    #[error(
+        "{0} needs format 2, which the cluster moves to once all of its nodes run this release; upgrade or remove the others"
+    )]
+    OldFormat(&'static str),
     #[error("this Idempotency-Key was used with another method, path, query or body")]
     KeyReused,
     #[error("event {0} is of this very topic, so a subscription's URL leads back here")]

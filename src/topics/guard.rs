@@ -1,8 +1,8 @@
-//! A desk that acts for a user.
+//! Who a caller is, and whether it may do what it asks.
 
 use super::{Desk, Rejection};
-use crate::catalog::{Catalog, Need, Refusal};
-use crate::model::{Invalid, Principal};
+use crate::catalog::{Catalog, Change, Need, Refusal};
+use crate::model::{Caller, Invalid, Principal, limits};
 
 impl Rejection {
     /// `name` is that of what was to be changed or read: the topic, or something of it, or a user.
@@ -17,7 +17,9 @@ impl Rejection {
             Refusal::Busy => Rejection::Busy,
             Refusal::Unauthorized => Rejection::Unauthorized,
             Refusal::Forbidden => Rejection::Forbidden,
-            Refusal::LastAdmin => Rejection::Conflict("that would leave no admin"),
+            Refusal::LastAdmin => Rejection::Conflict(
+                "that would leave no admin who can log in; first give one a password, a key or another token",
+            ),
             Refusal::TooManyTokens => {
                 Rejection::Conflict("the user has as many tokens as it may; revoke some")
             }
@@ -35,35 +37,90 @@ impl Rejection {
 }
 
 impl Desk {
-    /// For the holder of `token`. Unless `stale` will do, the node must be sure that it has every revocation.
-    pub(crate) async fn acting_for(&self, token: &[u8], stale: bool) -> Result<Desk, Rejection> {
+    /// Whose `token` is. Unless `stale` will do, the node must be sure that it has every revocation.
+    pub(crate) async fn authenticate(
+        &self,
+        token: &[u8],
+        stale: bool,
+    ) -> Result<Caller, Rejection> {
         if !stale && !self.group.is_current() {
             self.group.catch_up().await?;
         }
-        let by = self.look(|catalog| catalog.caller(token).ok_or(Rejection::Unauthorized)).await?;
-        Ok(Desk { by, ..self.clone() })
+        self.look(|catalog| catalog.caller(token).ok_or(Rejection::Unauthorized)).await
     }
 
-    /// Whom it acts for.
-    pub(crate) fn who<'a>(&self, catalog: &'a Catalog) -> Result<Principal<'a>, Rejection> {
-        catalog.principal(self.by, self.clock.wall().into()).ok_or(Rejection::Unauthorized)
+    /// The user and the scope of a token that is still good.
+    pub(crate) fn who<'a>(
+        &self,
+        by: Caller,
+        catalog: &'a Catalog,
+    ) -> Result<Principal<'a>, Rejection> {
+        catalog.principal(by, self.clock.wall().into()).ok_or(Rejection::Unauthorized)
+    }
+
+    /// Judges a change before it is proposed. `apply` has the last word.
+    pub(super) fn may(
+        &self,
+        by: Caller,
+        catalog: &Catalog,
+        change: &Change,
+    ) -> Result<(), Rejection> {
+        catalog.judge_change(by, change, self.clock.wall().into()).map_err(|refusal| {
+            let (topic, name) = change.names();
+            Rejection::of(refusal, &topic, &name)
+        })
+    }
+
+    /// While a member runs the older release, `apply` follows that release's rules. So the proposer
+    /// enforces the newer ones, and refuses what only the newer format can do.
+    pub(super) async fn check_at_old_level(
+        &self,
+        by: Caller,
+        change: &Change,
+    ) -> Result<(), Rejection> {
+        self.group.catch_up().await?;
+        let needed = {
+            let catalog = self.store.catalog();
+            self.may(by, &catalog, change)?;
+            catalog.needs_format_2(by, change, self.clock.wall().into())
+        };
+        match needed {
+            Some(feature) => self.require_current_level(feature).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) async fn require_current_level(
+        &self,
+        feature: &'static str,
+    ) -> Result<(), Rejection> {
+        let mut tip = self.store.tip();
+        let raised = async {
+            while !self.store.catalog().is_at_current_level() {
+                tip.changed().await.ok()?;
+            }
+            Some(())
+        };
+        let raised = tokio::time::timeout(limits::LEVEL_WAIT, raised).await;
+        raised.ok().flatten().ok_or(Rejection::OldFormat(feature))
     }
 
     /// From now on it finds no other topic than the one that was judged, whatever takes its name.
-    pub(crate) async fn require(&mut self, need: Need<'_>) -> Result<(), Rejection> {
+    pub(crate) async fn require(&mut self, by: Caller, need: Need<'_>) -> Result<(), Rejection> {
         let (topic, name) = match need {
             Need::SeeTopic(topic)
-            | Need::Credentials(topic)
+            | Need::RawEvents(topic)
             | Need::Topic(topic, _)
             | Need::PutTopic(topic) => (topic, topic),
             Need::SeeSubscription(topic, name)
+            | Need::RemoveSubscription(topic, name)
             | Need::OwnSubscription(topic, name)
             | Need::PutSubscription(topic, name) => (topic, name),
             _ => ("", ""),
         };
         let judged = self.look(|catalog| {
             catalog
-                .judge(&self.who(catalog)?, need)
+                .judge(&self.who(by, catalog)?, need)
                 .map_err(|refusal| Rejection::of(refusal, topic, name))?;
             Ok(catalog.topic_named(topic).map(|it| it.id))
         });

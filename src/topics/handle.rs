@@ -24,8 +24,7 @@ pub(crate) struct Desk {
     pub(crate) tip: Tip,
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) entropy: Entropy,
-    /// Whom it acts for.
-    pub(crate) by: Caller,
+
     /// The one topic that it may find, if a right has been judged on one.
     pub(super) bound: Option<TopicId>,
     /// What a member's subscription may reach, besides the public internet.
@@ -43,6 +42,7 @@ impl Desk {
         tip: Tip,
         clock: Arc<dyn Clock>,
         entropy: Entropy,
+        max_hops: u32,
     ) -> Self {
         Desk {
             address,
@@ -51,8 +51,8 @@ impl Desk {
             tip,
             clock,
             entropy,
-            door: Arc::default(),
-            by: Caller::HOST,
+            door: Arc::new(Door::new(max_hops)),
+
             bound: None,
             member_networks: Networks::default(),
             founded: watch::channel(true).1,
@@ -109,6 +109,7 @@ impl Desk {
 
     pub(crate) async fn put_topic(
         &self,
+        by: Caller,
         mut spec: TopicSpec,
         expect: Expect,
     ) -> Result<Changed, Rejection> {
@@ -116,19 +117,27 @@ impl Desk {
             self.reach(Consistency::Strong).await?;
         }
         self.settle_topic(&mut spec, expect)?;
-        self.change(Change::PutTopic { spec, expect }).await
+        self.change(by, Change::PutTopic { spec, expect }).await
     }
 
-    pub(crate) async fn delete_topic(&self, name: Name) -> Result<(), Rejection> {
+    pub(crate) async fn delete_topic(&self, by: Caller, name: Name) -> Result<(), Rejection> {
         if name.is_built_in() {
             self.topic_id(name.as_str(), Consistency::Strong).await?;
             return Err(Rejection::BuiltIn);
         }
-        self.change(Change::DeleteTopic { name }).await.map(drop)
+        self.change(by, Change::DeleteTopic { name }).await.map(drop)
     }
 
-    pub(crate) async fn change(&self, change: Change) -> Result<Changed, Rejection> {
-        let ((topic, name), audit) = (change.names(), self.audit_of(&change));
+    /// `by` is the token that asks, or `Caller::HOST` for the program that the node runs in.
+    pub(crate) async fn change(&self, by: Caller, change: Change) -> Result<Changed, Rejection> {
+        if !self.store.catalog().is_at_current_level() {
+            Box::pin(self.check_at_old_level(by, &change)).await?;
+        }
+        let ((topic, name), audit) = (change.names(), self.audit_of(by, &change));
+        // An entry that `apply` cannot read would stop every node, at every start.
+        if !Change::decode(&change.encode(&audit.0)).is_ok_and(|(read, _)| read == change) {
+            return Err(Rejection::Malformed("these settings cannot be stored as they are"));
+        }
         let (reply, answer) = Reply::channel();
         self.address
             .send(Request::Change(change.into(), audit, reply))

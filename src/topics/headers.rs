@@ -76,10 +76,24 @@ pub(super) fn write_relayed(
             record.header(name.as_str(), value.as_bytes());
         }
     }
-    let others = Vec::from_iter(cookies(headers).filter(|it| joins && !is_session(it)));
-    if !others.is_empty() {
-        record.header("cookie", &others.join(&b"; "[..]));
+    if joins && let Some(cookie) = joined_cookies(headers) {
+        record.header("cookie", &cookie);
     }
+}
+
+/// All `Cookie` headers as one, less our session. The bytes between two cookies of one header stay
+/// as they are, so the result is never longer than the head that it came in.
+fn joined_cookies(headers: &HeaderMap) -> Option<Vec<u8>> {
+    let without_session = |value: &HeaderValue| {
+        let cookies = value.as_bytes().split(|byte| *byte == b';');
+        Vec::from_iter(cookies.filter(|it| !is_session(it.trim_ascii())))
+            .join(&b';')
+            .trim_ascii()
+            .to_vec()
+    };
+    let all = headers.get_all(http::header::COOKIE).iter().map(without_session);
+    let all = Vec::from_iter(all.filter(|it| !it.is_empty()));
+    (!all.is_empty()).then(|| all.join(&b"; "[..]))
 }
 
 pub(crate) fn host(head: &Parts) -> Option<&[u8]> {

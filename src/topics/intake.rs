@@ -81,6 +81,11 @@ impl Intake<'_> {
         Ok(())
     }
 
+    /// The memory that it holds and that the budget for large events does not cover.
+    pub(crate) fn unbudgeted_bytes(&self) -> usize {
+        if self.room.is_some() { 0 } else { self.record.len() }
+    }
+
     /// `None` if it holds no room. Else, whether others are waiting for some.
     pub(crate) fn is_in_the_way(&self) -> Option<bool> {
         self.room.as_ref().map(|_| self.desk.door.large.available_permits() == 0)
@@ -169,7 +174,7 @@ impl Intake<'_> {
         };
         // Only the log can say whether a key is a repeat, or a reuse that would be dropped.
         let (reply, verdict) =
-            (spec.ack != Ack::Received || key.is_some() || doubtful || desk.store.is_full())
+            (spec.ack != Ack::Received || key.is_some() || doubtful || desk.group.refuses_events())
                 .then(Reply::channel)
                 .unzip();
         if !desk.address.tell(Request::Publish(Publication {

@@ -42,6 +42,7 @@ pub(crate) use self::search::Search;
 pub(crate) use self::steering::Replay;
 
 use crate::catalog::{Answer, Change, Changed, Origin, Refusal, Verdict};
+use crate::clock::ClusterClock;
 use crate::consensus::{Group, Role, Unanswered};
 use crate::fleet::Tip;
 use crate::model::{Entropy, Kind, LogIndex, Timestamp, TopicId, limits};
@@ -116,13 +117,21 @@ trait Log: Send {
     fn ages(&self) -> Vec<Age>;
 }
 
+pub(crate) struct Settings {
+    /// A chunk is sealed once its frames reach this size.
+    pub(crate) chunk_bytes: u64,
+    /// How many deliveries may lead to an event.
+    pub(crate) max_hops: u32,
+}
+
 pub(crate) async fn start(
     system: &System,
     store: Store,
     group: Group,
     tip: Tip,
+    clocks: ClusterClock,
     entropy: Entropy,
-    chunk_bytes: u64,
+    Settings { chunk_bytes, max_hops }: Settings,
 ) -> Result<Desk, StartError> {
     let actor = system.actor().stop_deadline(limits::ANSWER * 2);
     let desk = Desk::new(
@@ -132,12 +141,17 @@ pub(crate) async fn start(
         tip,
         system.clock(),
         entropy.clone(),
+        max_hops,
     );
     let started = actor.start(move |scope| {
         group.report_to(scope, Request::Role);
         scope.spawn("growth", proposer::report_growth(store.clone(), scope.address().clone()));
-        let log =
-            proposer::Proposer { scope: scope.clone(), store: store.clone(), group: group.clone() };
+        let log = proposer::Proposer {
+            scope: scope.clone(),
+            store: store.clone(),
+            group: group.clone(),
+            clocks: clocks.clone(),
+        };
         let outbox = Outbox::new(Origin { node: store.node(), boot: entropy() });
         Topics { log: Box::new(log), outbox, chunk_bytes }
     });

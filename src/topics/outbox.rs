@@ -7,7 +7,7 @@ use bytes::Bytes;
 use nightdesk_actors::Reply;
 
 use super::{Log, Publication, Ticket};
-use crate::catalog::{Answer, Change, Changed, Origin, Refusal, Stamp, Verdict, to_json};
+use crate::catalog::{Answer, Change, Changed, Origin, Refusal, Stamp, Verdict};
 use crate::consensus::Unanswered;
 use crate::model::{Held, Kind, limits};
 
@@ -70,7 +70,7 @@ impl Outbox {
         now: Duration,
     ) {
         let mut data = self.stamp(0);
-        data.extend([&to_json(change), &b"\n"[..], audit].concat());
+        data.extend(change.encode(audit));
         self.add_parcel(data.into(), now, Askers::Changer(reply));
     }
 

@@ -5,6 +5,7 @@ use nightdesk_actors::{Address, Scope};
 
 use super::{Age, Log, Request, Ticket, Topics};
 use crate::catalog::to_json;
+use crate::clock::ClusterClock;
 use crate::consensus::{Group, Role};
 use crate::model::{Kind, Timestamp};
 use crate::storage::{Fill, Store};
@@ -15,6 +16,7 @@ pub(super) struct Proposer {
     pub(super) scope: Scope<Topics>,
     pub(super) store: Store,
     pub(super) group: Group,
+    pub(super) clocks: ClusterClock,
 }
 
 /// The log grows by forwarded batches too, which this subsystem never sees.
@@ -46,6 +48,8 @@ impl Log for Proposer {
     }
 
     fn trim(&self, topics: Vec<Age>, now: Timestamp) {
+        // While the two differ either may be the wrong one, and the earlier loses no event.
+        let now = now.min(self.clocks.machine_time());
         let (address, store, group) =
             (self.scope.address().clone(), self.store.clone(), self.group.clone());
         self.scope.spawn("trim", async move {

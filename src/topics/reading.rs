@@ -38,15 +38,16 @@ impl Desk {
         view: impl Fn(&Topic) -> Result<T, Rejection>,
     ) -> Result<T, Rejection> {
         self.reach(consistency).await?;
-        self.look(|catalog| {
-            view(
-                catalog
-                    .topic_named(name)
-                    .filter(|it| self.bound.is_none_or(|id| id == it.id))
-                    .ok_or_else(|| Rejection::NoTopic(name.into()))?,
-            )
-        })
-        .await
+        self.look(|catalog| view(self.find_topic(catalog, name)?)).await
+    }
+
+    pub(super) fn find_topic<'a>(
+        &self,
+        catalog: &'a Catalog,
+        name: &str,
+    ) -> Result<&'a Topic, Rejection> {
+        let found = catalog.topic_named(name).filter(|it| self.bound.is_none_or(|id| id == it.id));
+        found.ok_or_else(|| Rejection::NoTopic(name.into()))
     }
 
     pub(crate) async fn topic_id(

@@ -40,8 +40,10 @@ impl Search {
         let record = event.record();
         let contains = |text: &String| {
             // What the API masks cannot be searched for either, or it could be guessed bit by bit.
-            let headers =
-                event.headers().filter(|(name, _)| !Event::is_masked(name)).map(|(_, value)| value);
+            let headers = event
+                .headers()
+                .filter(|(name, _)| !Event::is_credential(name))
+                .map(|(_, value)| value);
             let (finder, parts) = (
                 memmem::Finder::new(text),
                 [record.path, record.query.unwrap_or_default(), record.body],

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use super::{Consistency, Desk, Rejection};
 use crate::catalog::{Change, Changed, Errand, Expect, Subscription, Topic};
 use crate::model::{
-    EventId, Invalid, Name, Offset, Period, Secret, Start, SubscriptionSpec, TopicSpec, limits,
+    Caller, EventId, Invalid, Name, Offset, Period, Principal, Secret, Start, SubscriptionSpec,
+    TopicSpec, limits,
 };
 use crate::signatures::Key;
 
@@ -40,41 +41,73 @@ impl Desk {
         self.topic(topic, consistency, find).await
     }
 
+    /// As [`subscription`](Self::subscription), for a view that depends on who looks.
+    pub(crate) async fn subscription_seen_by<T>(
+        &self,
+        by: Caller,
+        topic: &str,
+        name: &str,
+        consistency: Consistency,
+        view: impl Fn(&Principal, &Topic, &Subscription) -> T,
+    ) -> Result<T, Rejection> {
+        self.reach(consistency).await?;
+        self.look(|catalog| {
+            let (who, topic) = (self.who(by, catalog)?, self.find_topic(catalog, topic)?);
+            let found = topic.subscriptions.get(name).filter(|it| it.is_seen_by(&who, topic));
+            Ok(view(&who, topic, found.ok_or_else(|| Rejection::NoSubscription(name.into()))?))
+        })
+        .await
+    }
+
     /// Checks it, and fills in what follows from its topic.
     pub(super) fn settle_subscription(
         &self,
+        by: Caller,
         topic: &TopicSpec,
         spec: &mut SubscriptionSpec,
-    ) -> Result<(), Invalid> {
+    ) -> Result<(), Rejection> {
         spec.check()?;
         spec.ca.iter().try_for_each(|pem| {
             crate::network::authorities_in(pem).map(drop).map_err(|why| Invalid::new("ca", why))
         })?;
-        // Only an early word: what counts is the address that is connected to.
         let catalog = self.store.catalog();
-        let old = catalog
-            .topic_named(topic.name.as_str())
-            .and_then(|it| it.subscriptions.get(&spec.name));
-        let guarded = old.map_or(self.who(&catalog).is_ok_and(|who| !who.is_admin()), |it| {
-            it.guarded && it.spec.url != spec.url
+        let who = (by != Caller::HOST).then(|| self.who(by, &catalog)).transpose()?;
+        // A topic that `apply` has yet to make will be the caller's.
+        let present = catalog.topic_named(topic.name.as_str());
+        let gets_credentials =
+            who.is_none_or(|who| present.is_none_or(|it| who.gets_credentials(&it.spec)));
+        Invalid::unless(
+            gets_credentials || !spec.filter.as_ref().is_some_and(|it| it.reads_credentials()),
+            "filter.headers",
+            "only a subscription that is sent Authorization and Cookie may filter by them",
+        )?;
+        // Only an early word: what counts is the address that is connected to.
+        let is_member = who.is_some_and(|who| !who.is_admin() || !who.has_full_scope(topic));
+        let old = present.and_then(|topic| {
+            topic
+                .subscriptions
+                .get(&spec.name)
+                .filter(|it| who.is_none_or(|who| it.shows_secrets_to(&who, topic)))
         });
+        let guarded = old.map_or(is_member, |it| it.guarded && it.spec.url != spec.url);
         let address = spec
             .url
             .literal()
             .or((spec.url.uri().host() == Some("localhost")).then(|| [127, 0, 0, 1].into()));
-        let problem = "a member's subscription may not reach a loopback, private or other special address, unless member_networks allows it";
+        let problem = "a member's subscription, or one by a token without `manage`, may not reach a loopback, private or other special address, unless member_networks allows it";
         Invalid::unless(
             !guarded || address.is_none_or(|it| self.member_networks.let_through(it)),
             "url",
             problem,
         )?;
-        spec.settle(topic)
+        Ok(spec.settle(topic)?)
     }
 
     /// With no `secret` it keeps the one that it has, if that suits. It gives the one that it
     /// takes otherwise.
     pub(crate) async fn put_subscription(
         &self,
+        by: Caller,
         topic: Name,
         mut spec: SubscriptionSpec,
         secret: Option<Secret>,
@@ -83,7 +116,7 @@ impl Desk {
         let (id, of_topic) = self
             .topic(topic.as_str(), Consistency::Strong, |it| Ok((it.id, it.spec.clone())))
             .await?;
-        self.settle_subscription(&of_topic, &mut spec)?;
+        self.settle_subscription(by, &of_topic, &mut spec)?;
         let spare = secret.is_none();
         let secret = Key::secret_for(spec.sign.as_ref(), secret, &self.entropy)?;
         let start = match spec.start {
@@ -91,14 +124,17 @@ impl Desk {
             _ => None,
         };
         Ok((
-            self.change(Change::PutSubscription {
-                topic,
-                spec,
-                start,
-                secret: secret.clone(),
-                spare,
-                expect,
-            })
+            self.change(
+                by,
+                Change::PutSubscription {
+                    topic,
+                    spec,
+                    start,
+                    secret: secret.clone(),
+                    spare,
+                    expect,
+                },
+            )
             .await?,
             secret,
         ))
@@ -113,17 +149,19 @@ impl Desk {
 
     pub(crate) async fn steer(
         &self,
+        by: Caller,
         topic: &str,
         name: &str,
         errand: Errand,
     ) -> Result<(), Rejection> {
         let (topic, name) = self.names(topic, name).await?;
-        self.change(Change::Steer { topic, name, errand }).await.map(drop)
+        self.change(by, Change::Steer { topic, name, errand }).await.map(drop)
     }
 
     /// Gives the new one.
     pub(crate) async fn rotate_secret(
         &self,
+        by: Caller,
         topic: &str,
         name: &str,
         secret: Option<Secret>,
@@ -138,19 +176,23 @@ impl Desk {
             Key::secret_for(spec.sign.as_ref(), secret, &self.entropy)?,
             overlap.unwrap_or(limits::OVERLAP.into()),
         );
-        self.change(Change::RotateSecret {
-            topic,
-            name: spec.name.clone(),
-            secret: secret.clone(),
-            overlap,
-            expect,
-        })
+        self.change(
+            by,
+            Change::RotateSecret {
+                topic,
+                name: spec.name.clone(),
+                secret: secret.clone(),
+                overlap,
+                expect,
+            },
+        )
         .await
         .map(|_| secret)
     }
 
     pub(crate) async fn replay(
         &self,
+        by: Caller,
         topic: &str,
         name: &str,
         replay: Replay,
@@ -193,6 +235,6 @@ impl Desk {
                 .into());
             }
         };
-        self.steer(topic, name, errand).await
+        self.steer(by, topic, name, errand).await
     }
 }

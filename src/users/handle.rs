@@ -43,13 +43,14 @@ fn authority(desk: &Desk) -> Result<Authority, Rejection> {
 
 async fn make(
     desk: &Desk,
+    by: Caller,
     token: Token,
     expect: Expect,
     challenge: Option<TokenHash>,
 ) -> Result<(Secret, Caller), Rejection> {
     let (text, hash) =
         TokenHash::mint(if token.name.is_some() { "ndt" } else { "nds" }, &desk.entropy);
-    desk.change(Change::MakeToken { hash, token, expect, challenge }).await?;
+    desk.change(by, Change::MakeToken { hash, token, expect, challenge }).await?;
     let id = desk.look(|catalog| catalog.caller(text.as_bytes()).ok_or(Rejection::NoToken)).await?;
     Ok((Secret(text), id))
 }
@@ -59,6 +60,7 @@ impl Registry {
     pub(crate) async fn put_user(
         &self,
         desk: &Desk,
+        by: Caller,
         spec: UserSpec,
         password: Option<Option<Secret>>,
         expect: Expect,
@@ -85,7 +87,7 @@ impl Registry {
             Some(None) => Password::Removed,
             None => Password::Kept,
         };
-        desk.change(Change::PutUser { spec, password, expect }).await
+        desk.change(by, Change::PutUser { spec, password, expect }).await
     }
 
     /// For any name, whether or not it is a user's.
@@ -156,19 +158,21 @@ impl Registry {
             created: now,
             expires: Some(now.plus(limits::SESSION)),
         };
-        make(desk, session, Expect::Revision(user.revision), challenge).await.map_err(|why| {
-            match why {
+        // The node vouches for the login, since the user has no token yet.
+        make(desk, Caller::HOST, session, Expect::Revision(user.revision), challenge).await.map_err(
+            |why| match why {
                 Rejection::Unauthorized | Rejection::NoUser | Rejection::Raced => {
                     Rejection::BadLogin
                 }
                 other => other,
-            }
-        })
+            },
+        )
     }
 
     pub(crate) async fn make_token(
         &self,
         desk: &Desk,
+        by: Caller,
         NewToken { name, user, scope, expires_in }: NewToken,
     ) -> Result<(Secret, Caller), Rejection> {
         Invalid::unless((1..=128).contains(&name.len()), "name", "must have 1 to 128 bytes")?;
@@ -187,7 +191,7 @@ impl Registry {
             "scope.subjects",
             "each must be a subject such as hotels/paris, or end in /*",
         )?;
-        let own = desk.who(&desk.store.catalog())?.user.clone();
+        let own = desk.who(by, &desk.store.catalog())?.user.clone();
         let created = Timestamp::from(desk.clock.wall());
         let token = Token {
             user: user.unwrap_or(own),
@@ -196,6 +200,6 @@ impl Registry {
             created,
             expires: expires_in.map(|it| created.plus(it.length())),
         };
-        make(desk, token, Expect::Anything, None).await
+        make(desk, by, token, Expect::Anything, None).await
     }
 }

@@ -6,7 +6,7 @@ use ring::hmac;
 use ring::signature::{ED25519, UnparsedPublicKey};
 use ssh_key::{PublicKey, SshSig};
 
-use crate::model::{Authority, Timestamp, digest};
+use crate::model::{Authority, Timestamp, digest, limits};
 
 /// What `ssh-keygen -Y sign -n` must be given, so that a signature is good for nothing else.
 const NAMESPACE: &str = "nightdesk";
@@ -46,7 +46,9 @@ pub(super) fn is_ours(authority: Authority, user: &str, text: &str, now: Timesta
         challenge(authority, user, expires, random).as_bytes(),
         text.as_bytes(),
     );
-    (bool::from(same) && now < expires).then_some(())
+    // One from a clock that was far ahead must not last until then.
+    let is_fresh = now < expires && expires.since(now) <= limits::CHALLENGE * 2;
+    (bool::from(same) && is_fresh).then_some(())
 }
 
 /// `signature` is in base64, or what `ssh-keygen -Y sign` writes.

@@ -6,16 +6,12 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// It has a thinned chunk, a whole one and an open one, and its process was killed.
-#[tokio::test]
-async fn a_folder_of_format_1_has_all_that_it_had() {
-    let (folder, fixture) = (
-        tempfile::tempdir().unwrap(),
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1"),
-    );
+/// Starts one node on a copy of the fixture's folder, and one on its backup.
+async fn open(fixture: &Path) -> (tempfile::TempDir, Process, Process) {
+    let folder = tempfile::tempdir().unwrap();
     std::fs::create_dir_all(folder.path().join("data/group-0")).unwrap();
     for (path, bytes) in files(&fixture.join("data")) {
-        std::fs::write(folder.path().join(path.strip_prefix(&fixture).unwrap()), bytes).unwrap();
+        std::fs::write(folder.path().join(path.strip_prefix(fixture).unwrap()), bytes).unwrap();
     }
     let backup = fixture.join("backup");
     for command in [
@@ -24,10 +20,39 @@ async fn a_folder_of_format_1_has_all_that_it_had() {
     ] {
         assert_eq!(run(&mut nightdesk(folder.path(), command)).await.0, 0);
     }
-    let (node, restored) = (
-        Process::serve(folder.path(), &["--data", "data"]).await,
-        Process::serve(folder.path(), &["--data", "restored"]).await,
-    );
+    let node = Process::serve(folder.path(), &["--data", "data"]).await;
+    let restored = Process::serve(folder.path(), &["--data", "restored"]).await;
+    (folder, node, restored)
+}
+
+/// The release that wrote them could start from neither.
+#[tokio::test]
+async fn a_folder_and_a_backup_of_format_1_open_with_a_filter_that_is_too_deep() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1/deep-filter");
+    let (folder, node, restored) = open(&fixture).await;
+    for (api, depth, data) in [(node.api, 122, "data"), (restored.api, 119, "restored")] {
+        for n in 0..3 {
+            let body = api.call("GET", &format!("/topics/t/events/{n}/body"), Value::Null).await;
+            assert_eq!(body.text(), format!("event {n}"));
+        }
+        assert_eq!(
+            api.get("/topics/t/subscriptions/s").await["filter"]["json"]["/a"][0],
+            nested(depth)
+        );
+        assert_eq!(api.get("/cluster").await["format_level"], 2);
+        let format = folder.path().join(data).join("format");
+        until(async || std::fs::read(&format).unwrap() == b"2\n").await;
+        assert!(api.backup().await.starts_with(b"NDBAK002"));
+    }
+    assert_eq!(node.end("TERM").await, Some(0));
+    assert_eq!(Process::serve(folder.path(), &["--data", "data"]).await.api.stored().await, 3);
+}
+
+/// It has a thinned chunk, a whole one and an open one, and its process was killed.
+#[tokio::test]
+async fn a_folder_of_format_1_has_all_that_it_had() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1");
+    let (_folder, node, restored) = open(&fixture).await;
     let answers: Value =
         serde_json::from_slice(&std::fs::read(fixture.join("answers.json")).unwrap()).unwrap();
     for (path, then) in answers.as_object().unwrap() {

@@ -167,6 +167,7 @@ async fn headers_of_one_hop_are_removed_and_ours_are_added() {
         ("Nightdesk-Topic", "t"),
         ("Nightdesk-Offset", "0"),
         ("Nightdesk-Attempt", "1"),
+        ("Nightdesk-Hops", "1"),
         ("Nightdesk-Received-At", event["received_at"].as_str().unwrap()),
     ];
     assert_eq!(got.headers, expected.map(|(name, value)| (name.to_owned(), value.to_owned())));

@@ -41,8 +41,7 @@ impl Trial {
 }
 
 fn duration(text: &str) -> std::result::Result<Duration, &'static str> {
-    humantime::parse_duration(text)
-        .ok()
+    super::duration::parse_duration(text)
         .filter(|it| !it.is_zero() && *it <= LONGEST)
         .ok_or("must be a duration such as 10s, of at most 1h")
 }

@@ -10,17 +10,18 @@ use futures_util::FutureExt;
 use futures_util::future::select;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1::{Builder, SendRequest};
 
 use nightdesk_actors::Scope;
 use parking_lot::Mutex;
 
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::connector::{Connectors, Failure};
 use super::{Attempt, Subscriber};
+use crate::budget::DeliveryBudget;
 use crate::model::{SubscriptionSpec, limits};
 
 struct Connection {
@@ -43,7 +44,8 @@ pub(super) struct Client {
     guarded: bool,
     connectors: Connectors,
     /// With the time of its last use, newest last.
-    idle: Arc<Mutex<Vec<(Connection, Instant)>>>,
+    idle: Arc<Mutex<Vec<(Connection, Instant, OwnedSemaphorePermit)>>>,
+    budget: Arc<DeliveryBudget>,
 }
 
 impl Client {
@@ -52,14 +54,22 @@ impl Client {
         spec: Arc<SubscriptionSpec>,
         guarded: bool,
         connectors: Connectors,
+        budget: Arc<DeliveryBudget>,
     ) -> Self {
-        let client =
-            Client { scope: scope.clone(), spec, guarded, connectors, idle: Arc::default() };
+        let client = Client {
+            scope: scope.clone(),
+            spec,
+            guarded,
+            connectors,
+            idle: Arc::default(),
+            budget,
+        };
         let idle = client.idle.clone();
         scope.spawn("idle connections", async move {
             loop {
                 tokio::time::sleep(limits::IDLE_SUBSCRIBER_CONNECTION).await;
-                idle.lock().retain(|(_, used)| used.elapsed() < limits::IDLE_SUBSCRIBER_CONNECTION);
+                idle.lock()
+                    .retain(|(_, used, _)| used.elapsed() < limits::IDLE_SUBSCRIBER_CONNECTION);
             }
         });
         client
@@ -68,10 +78,11 @@ impl Client {
     pub(super) async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Heard, Attempt> {
         let patience = self.spec.timeout.length();
         let deadline = Instant::now() + patience;
+        let is_large = request.body().size_hint().lower() > limits::SCAN_BYTES as u64;
         loop {
             let old = self.idle.lock().pop();
             let (mut connection, is_new) = match old {
-                Some((connection, _)) => (connection, false),
+                Some((connection, ..)) => (connection, false),
                 None => {
                     match timeout(patience.min(limits::CONNECT), Box::pin(self.connect())).await {
                         Ok(Ok(connection)) => (connection, true),
@@ -92,7 +103,17 @@ impl Client {
                 continue;
             }
             match timeout_at(deadline, connection.sender.try_send_request(request)).await {
-                Ok(Ok(response)) => return Ok(self.finish(response, connection).await),
+                Ok(Ok(response)) => {
+                    let status = response.status().as_u16();
+                    let (heard, is_reusable) = hear(response).await;
+                    if is_reusable
+                        && (!is_large || self.has_sent_all(&mut connection, status, deadline).await)
+                        && let Some(permit) = self.budget.keep_idle()
+                    {
+                        self.idle.lock().push((connection, Instant::now(), permit));
+                    }
+                    return Ok(heard);
+                }
                 Ok(Err(mut error)) => match error.take_message() {
                     Some(unsent) if !is_new => request = unsent,
                     Some(_) => return Err(Attempt::NoConnection(causes(&error.into_error()))),
@@ -107,6 +128,8 @@ impl Client {
         let stream = self.connectors.connect(&self.spec, self.guarded).await?;
         let (sender, driver) = Builder::new()
             .title_case_headers(true)
+            // Or else hyper may copy the body, which many deliveries share.
+            .writev(true)
             .handshake(hyper_util::rt::TokioIo::new(stream))
             .await?;
         let (_open, dropped) = oneshot::channel();
@@ -115,27 +138,39 @@ impl Client {
         Ok(Connection { sender, _open })
     }
 
-    /// The status is the answer. The body is read for the record, and so that the connection can be used again.
-    async fn finish(&self, response: Response<Incoming>, connection: Connection) -> Heard {
-        let ((mut head, mut body), mut start, mut read) = (response.into_parts(), Vec::new(), 0);
-        let drained = async {
-            while read <= limits::RESPONSE_BYTES {
-                let Some(frame) = body.frame().await else { return Some(()) };
-                let piece = frame.ok()?.into_data().unwrap_or_default();
-                start.extend(piece.iter().take(limits::RECORDED_RESPONSE_BYTES - start.len()));
-                read += piece.len();
-            }
-            None
+    /// A subscriber may answer before it has read the body. An idle connection must not go on
+    /// holding a large one, since no budget would count it.
+    async fn has_sent_all(
+        &self,
+        connection: &mut Connection,
+        status: u16,
+        deadline: Instant,
+    ) -> bool {
+        let wanted_by = if self.spec.is_success(status) {
+            deadline
+        } else {
+            Instant::now() + limits::RESPONSE_WAIT
         };
-        if let Ok(Some(())) = timeout(limits::RESPONSE_WAIT, drained).await {
-            self.idle.lock().push((connection, Instant::now()));
-        }
-        Heard {
-            status: head.status.as_u16(),
-            retry_after: head.headers.remove(http::header::RETRY_AFTER),
-            start,
-        }
+        matches!(timeout_at(wanted_by, connection.sender.ready()).await, Ok(Ok(())))
     }
+}
+
+/// The status is the answer. The body is read for the record, and so that the connection can be
+/// used again, which the second value says.
+async fn hear(response: Response<Incoming>) -> (Heard, bool) {
+    let ((mut head, mut body), mut start, mut read) = (response.into_parts(), Vec::new(), 0);
+    let drained = async {
+        while read <= limits::RESPONSE_BYTES {
+            let Some(frame) = body.frame().await else { return Some(()) };
+            let piece = frame.ok()?.into_data().unwrap_or_default();
+            start.extend(piece.iter().take(limits::RECORDED_RESPONSE_BYTES - start.len()));
+            read += piece.len();
+        }
+        None
+    };
+    let is_reusable = timeout(limits::RESPONSE_WAIT, drained).await == Ok(Some(()));
+    let retry_after = head.headers.remove(http::header::RETRY_AFTER);
+    (Heard { status: head.status.as_u16(), retry_after, start }, is_reusable)
 }
 
 fn causes(error: &(dyn Error + 'static)) -> String {

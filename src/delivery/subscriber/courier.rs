@@ -1,143 +1,96 @@
-//! The states' partner: it reads events, sends them and proposes progress.
+//! Runs what a subscription's states ask for as tasks, and proposes its progress.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use nightdesk_actors::Scope;
-use nightdesk_states::Clock;
 
-use super::client::Client;
 use super::ledger::{Notes, Parcel, Scan};
-use super::{Attempt, Brief, Courier, Means, Remarks, Report, Subscriber, request};
+use super::route::Route;
+use super::{Brief, Courier, Means, Remarks, Report, Subscriber};
 use crate::catalog::{self, Advance, Answer, to_json};
-use crate::consensus::Group;
 use crate::model::{
-    Alert, AttemptRecord, Entropy, Event, Kind, Name, SubscriptionId, SubscriptionSpec, Timestamp,
-    TopicId, limits,
+    Alert, AttemptRecord, Kind, Name, News, SubscriptionId, Timestamp, TopicId, limits,
 };
-use crate::signatures::Key;
-use crate::storage::{Store, Wanted};
+use crate::storage::Wanted;
+
+/// A save of the actor that has crashed may still be on its way, and then comes first.
+const CRASH_REPORT_TRIES: usize = 3;
 
 pub(super) struct HttpCourier {
     scope: Scope<Subscriber>,
-    id: SubscriptionId,
-    entropy: Entropy,
+    means: Means,
+    names: Names,
     route: Arc<Route>,
 }
 
-struct Route {
-    store: Store,
-    group: Group,
-    clock: Arc<dyn Clock>,
+/// What an entry of progress calls a subscription.
+struct Names {
     topic: TopicId,
     topic_name: Name,
-    spec: Arc<SubscriptionSpec>,
-    keys: Vec<(Key, Timestamp)>,
-    client: Client,
+    id: SubscriptionId,
+    name: Name,
+}
+
+impl Names {
+    fn of(brief: &Brief) -> Self {
+        Names {
+            topic: brief.topic,
+            topic_name: brief.topic_name.clone(),
+            id: brief.id,
+            name: brief.spec.name.clone(),
+        }
+    }
+
+    /// The data of an entry of progress.
+    fn entry(&self, advance: Advance, notes: Notes, now: Timestamp, means: &Means) -> bytes::Bytes {
+        let report = catalog::Report { topic: self.topic, subscription: self.id, advance };
+        let mut data = [&to_json(&report), &b"\n"[..]].concat();
+        AttemptRecord::write_all(&notes.attempts, self.topic, self.id, &mut data);
+        // Or else a subscriber of alerts that fails would feed itself.
+        for news in notes.news.into_iter().filter(|_| self.topic != TopicId::ALERTS) {
+            let alert = Alert::Subscription {
+                topic: self.topic_name.clone(),
+                subscription: self.name.clone(),
+                news,
+            };
+            data.extend(alert.record(now, (means.entropy)()));
+        }
+        data.into()
+    }
+}
+
+/// Commits an alert, and marks the subscription as down until a delivery succeeds again.
+pub(in crate::delivery) async fn report_crash(
+    means: Means,
+    topic: TopicId,
+    id: SubscriptionId,
+    now: Timestamp,
+) {
+    for _ in 0..CRASH_REPORT_TRIES {
+        let Some(brief) = Brief::read(&means.store, topic, id) else { return };
+        let mut standing = brief.progress.standing.clone();
+        // The panic's own text stays in the node's log, since it may quote what the owner may not read.
+        (standing.down, standing.error) =
+            (true, Some("its delivery has panicked; see the leader's log".into()));
+        let notes = Notes { news: vec![News::Crashed], ..Notes::default() };
+        let data =
+            Names::of(&brief).entry(brief.progress.with_standing(standing), notes, now, &means);
+        if means.group.submit(Kind::Progress, data).await != Ok(Answer::Stale) {
+            return;
+        }
+    }
 }
 
 impl HttpCourier {
     pub(super) fn new(scope: &Scope<Subscriber>, brief: &Brief, means: Means) -> Self {
-        let Means { store, group, entropy, connectors } = means;
-        let route = Route {
-            store,
-            group,
-            clock: scope.clock(),
-            topic: brief.topic,
-            topic_name: brief.topic_name.clone(),
-            spec: brief.spec.clone(),
-            keys: brief
-                .secrets
-                .iter()
-                .filter_map(|(secret, until)| Some((Key::parse(secret)?, *until)))
-                .collect(),
-            client: Client::new(scope, brief.spec.clone(), brief.guarded, connectors),
-        };
-        HttpCourier { scope: scope.clone(), id: brief.id, entropy, route: route.into() }
-    }
-}
-
-/// Seconds, or a date.
-fn wait_of(retry_after: &http::HeaderValue, now: SystemTime) -> Option<Duration> {
-    let text = retry_after.to_str().ok()?;
-    let wait = text
-        .parse()
-        .ok()
-        .map(Duration::from_secs)
-        .or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(now).ok());
-    wait.map(|wait| wait.min(limits::RETRY_AFTER))
-}
-
-impl Route {
-    /// `None` if they cannot be read now.
-    async fn read(&self, wanted: Wanted) -> Option<Vec<Event>> {
-        let page = self.store.page(self.topic, wanted).await;
-        let report = |error: &_| tracing::error!(topic = %self.topic_name, "events cannot be delivered: {error}");
-        Some(page.inspect_err(report).ok()??.events)
-    }
-
-    /// The error is for a try that made no request.
-    async fn send(
-        &self,
-        Parcel { offset, attempt, event }: Parcel,
-    ) -> Result<(Attempt, Remarks), Attempt> {
-        let event = match event {
-            Some(event) => event,
-            None => self
-                .read(Wanted::only(offset))
-                .await
-                .ok_or(Attempt::Unreadable)?
-                .pop()
-                .filter(|it| it.offset() == offset)
-                .ok_or(Attempt::Expired)?,
-        };
-        if self.group.has_lapsed() {
-            return Err(Attempt::Withheld);
-        }
-        // Its provider's secrets may have changed.
-        let topic = self
-            .store
-            .catalog()
-            .topic(self.topic)
-            .map(|it| it.spec.clone())
-            .ok_or(Attempt::Expired)?;
-        let (at, began) = (self.clock.wall().into(), self.clock.now());
-        let heard = match request::build(&topic, &self.spec, &self.keys, &event, attempt, at) {
-            Ok(request) => self.client.send(request).await,
-            Err(error) => Err(Attempt::Broken(format!("no request can be made of it: {error}"))),
-        };
-        let duration_ms = (self.clock.now() - began).as_millis() as u64;
-        let mut record = AttemptRecord {
-            event_time: event.time,
-            offset,
-            at,
-            duration_ms,
-            ..AttemptRecord::default()
-        };
-        let retry_after =
-            heard.as_ref().ok().and_then(|it| wait_of(it.retry_after.as_ref()?, self.clock.wall()));
-        let attempt = heard.map_or_else(
-            |failure| failure,
-            |heard| {
-                (record.status, record.response) =
-                    (Some(heard.status), String::from_utf8_lossy(&heard.start).into());
-                Attempt::Answered(heard.status)
-            },
-        );
-        record.error = match &attempt {
-            Attempt::Answered(status) => {
-                (!self.spec.is_success(*status)).then(|| format!("the answer was {status}"))
-            }
-            Attempt::NoConnection(why) | Attempt::Broken(why) => Some(why.clone()),
-            _ => None,
-        };
-        Ok((attempt, Remarks { retry_after, record: Some(record) }))
+        let route = Route::new(scope, brief, means.clone()).into();
+        HttpCourier { scope: scope.clone(), means, names: Names::of(brief), route }
     }
 }
 
 impl Courier for HttpCourier {
     fn scan(&self, scan: Scan) {
-        let route = self.route.clone();
+        let (route, address) = (self.route.clone(), self.scope.address().clone());
         let wanted = match scan {
             Scan::Onward(from) | Scan::Again(from) => {
                 Wanted { from, events: limits::SCAN_EVENTS, bytes: limits::SCAN_BYTES }
@@ -145,13 +98,13 @@ impl Courier for HttpCourier {
             Scan::Ahead(offset) => Wanted::only(offset),
             Scan::Replay(from, count) => Wanted { from, events: count, bytes: limits::SCAN_BYTES },
         };
-        self.scope.spawn_for("scan", async move {
-            let events = match route.read(wanted).await {
-                // The events before a damaged one still go.
-                None => route.read(Wanted::only(wanted.from)).await,
-                page => page,
+        self.scope.spawn("scan", async move {
+            let Some((events, permit)) = route.scan(wanted).await else {
+                address.tell(Report::ScanFailed);
+                return;
             };
-            events.map_or(Report::ScanFailed, |events| Report::Scanned(scan, events))
+            address.tell(Report::Scanned(scan, events));
+            permit.into_iter().for_each(|permit| _ = address.tell(Report::Release(permit)));
         });
     }
 
@@ -166,30 +119,10 @@ impl Courier for HttpCourier {
     }
 
     fn save(&self, advance: Advance, notes: Notes) {
-        let Route { topic, topic_name, spec, clock, .. } = &*self.route;
-        let report = catalog::Report { topic: *topic, subscription: self.id, advance };
-        let mut data = [&to_json(&report), &b"\n"[..]].concat();
-        AttemptRecord::write_all(&notes.attempts, *topic, self.id, &mut data);
-        // Or else a subscriber of alerts that fails would feed itself.
-        for news in notes.news.into_iter().filter(|_| *topic != TopicId::ALERTS) {
-            let alert = Alert::Subscription {
-                topic: topic_name.clone(),
-                subscription: spec.name.clone(),
-                news,
-            };
-            data.extend(alert.record(clock.wall().into(), (self.entropy)()));
-        }
+        let data = self.names.entry(advance, notes, self.scope.clock().wall().into(), &self.means);
         let address = self.scope.address().clone();
-        self.route.group.propose_here(Kind::Progress, data.into(), move |answer| {
+        self.means.group.propose_here(Kind::Progress, data, move |answer| {
             address.tell(if answer == Ok(Answer::Done) { Report::Saved } else { Report::NotSaved });
         });
     }
-}
-
-#[cfg(test)]
-#[test]
-fn retry_after_is_seconds_or_a_date_and_has_a_limit() {
-    let waits = ["7", "Thu, 01 Jan 1970 00:01:00 GMT", "99999999", "soon"]
-        .map(|text| wait_of(&text.parse().unwrap(), SystemTime::UNIX_EPOCH).map(|it| it.as_secs()));
-    assert_eq!(waits, [Some(7), Some(60), Some(86_400), None]);
 }

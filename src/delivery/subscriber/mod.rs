@@ -6,6 +6,7 @@ mod connector;
 mod courier;
 mod ledger;
 mod request;
+mod route;
 mod states;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -16,7 +17,9 @@ use std::time::Duration;
 use nightdesk_actors::Scope;
 
 pub(crate) use self::connector::Connectors;
+pub(super) use self::courier::report_crash;
 use self::ledger::{Ledger, Notes, Parcel, Scan};
+use crate::budget::{DeliveryBudget, Permit, ReadAhead};
 use crate::catalog::{Advance, Errand, Progress, Subscription, Topic};
 use crate::consensus::Group;
 use crate::model::{
@@ -55,6 +58,7 @@ pub(super) struct Means {
     pub(super) group: Group,
     pub(super) entropy: Entropy,
     pub(super) connectors: Connectors,
+    pub(super) budget: Arc<DeliveryBudget>,
 }
 
 #[derive(Debug)]
@@ -67,6 +71,8 @@ pub(super) enum Report {
     /// Consecutive events. They start later than was asked if the first had expired.
     Scanned(Scan, Vec<Event>),
     ScanFailed,
+    /// Follows the scan of a large event, whose memory counts until the states have seen it.
+    Release(#[expect(dead_code, reason = "dropping it is its purpose")] Permit),
     Sent(Offset, Attempt, Remarks),
     /// Some may have been told before.
     Errands(Vec<(LogIndex, Errand)>),
@@ -85,7 +91,7 @@ pub(super) enum Attempt {
     /// The rest were not sent.
     Expired,
     Unreadable,
-    /// Another node may be the leader by now.
+    /// Another node may be the leader by now, or the subscription was paused while the event waited.
     Withheld,
 }
 
@@ -94,6 +100,8 @@ pub(super) struct Remarks {
     retry_after: Option<Duration>,
     /// If a request was made.
     record: Option<AttemptRecord>,
+    /// The event has a sender's credential, which the request did not carry.
+    credentials_withheld: bool,
 }
 
 impl std::fmt::Debug for Remarks {
@@ -110,14 +118,21 @@ impl std::fmt::Debug for Remarks {
 trait Courier: Send {
     /// Answers `Scanned` or `ScanFailed`.
     fn scan(&self, scan: Scan);
-    /// Answers `Sent`, within the subscription's timeout.
+    /// Answers `Sent`, within the subscription's timeout once the node's budget has let it begin.
     fn send(&self, parcel: Parcel);
     /// Answers `Saved` once it is committed, or `NotSaved`.
     fn save(&self, advance: Advance, notes: Notes);
 }
 
 impl Brief {
-    pub(super) fn new(topic: &Topic, subscription: &Subscription) -> Self {
+    /// `None` if there is no such subscription.
+    pub(super) fn read(store: &Store, topic: TopicId, id: SubscriptionId) -> Option<Self> {
+        let catalog = store.catalog();
+        let topic = catalog.topic(topic)?;
+        Some(Brief::new(topic, topic.subscription_by_id(id)?))
+    }
+
+    fn new(topic: &Topic, subscription: &Subscription) -> Self {
         Brief {
             topic: topic.id,
             topic_name: topic.spec.name.clone(),
@@ -139,11 +154,12 @@ impl Brief {
 impl Subscriber {
     pub(super) fn new(scope: &Scope<Self>, brief: Brief, means: &Means) -> Self {
         let courier = courier::HttpCourier::new(scope, &brief, means.clone());
-        Subscriber::with(brief, courier)
+        Subscriber::with(brief, courier, means.budget.read_ahead())
     }
 
-    fn with(brief: Brief, courier: impl Courier + 'static) -> Self {
-        let mut ledger = Ledger::new(brief.progress, brief.spec.clone(), brief.first, brief.next);
+    fn with(brief: Brief, courier: impl Courier + 'static, read_ahead: ReadAhead) -> Self {
+        let mut ledger =
+            Ledger::new(brief.progress, brief.spec.clone(), brief.first, brief.next, read_ahead);
         ledger.take_up(brief.errands);
         Subscriber { courier: Box::new(courier), ledger, spec: brief.spec, topic: brief.topic_name }
     }

@@ -5,7 +5,7 @@ use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderName, Request};
 use http_body_util::Full;
 
-use crate::model::{Event, Sign, SubscriptionSpec, Timestamp, TopicSpec};
+use crate::model::{Event, HOPS, Sign, SubscriptionSpec, Timestamp, TopicSpec};
 use crate::signatures::{self, Key};
 
 /// `keys` each come with the time at which they stop signing.
@@ -14,6 +14,7 @@ pub(super) fn build(
     spec: &SubscriptionSpec,
     keys: &[(Key, Timestamp)],
     event: &Event,
+    with_credentials: bool,
     attempt: u32,
     now: Timestamp,
 ) -> http::Result<Request<Full<Bytes>>> {
@@ -39,6 +40,7 @@ pub(super) fn build(
     let request = Request::builder().method(event.method()).uri(target).header(HOST, host);
     let mut request = event
         .headers()
+        .filter(|(name, _)| *name != HOPS && (with_credentials || !Event::is_credential(name)))
         .fold(request, |request, (name, value)| request.header(name, value))
         // hyper would leave it out for an empty body, and some servers insist on it.
         .header(CONTENT_LENGTH, body.len())
@@ -46,6 +48,7 @@ pub(super) fn build(
         .header(ours("nightdesk-topic"), topic.name.as_str())
         .header(ours("nightdesk-offset"), event.offset().0)
         .header(ours("nightdesk-attempt"), attempt)
+        .header(ours(HOPS), event.hops().saturating_add(1))
         .header(ours("nightdesk-received-at"), event.time.to_string())
         .body(Full::new(body))?;
     for (name, value) in
@@ -76,7 +79,7 @@ mod tests {
         let event =
             Event::new(Offset(0), Timestamp(0), record.finish(EventId::new(0, 0), None).into())
                 .unwrap();
-        build(&topic, &spec, &keys, &event, 1, Timestamp(now_s * 1000)).unwrap()
+        build(&topic, &spec, &keys, &event, true, 1, Timestamp(now_s * 1000)).unwrap()
     }
 
     #[test]

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::input::Object;
 use super::{Answer, Site, subscriptions, topics};
-use crate::model::{Invalid, limits};
+use crate::model::{Caller, Invalid, limits};
 use crate::topics::Manifest;
 
 type ByName = std::collections::BTreeMap<String, Map<String, Value>>;
@@ -24,7 +24,11 @@ pub(super) struct Wish {
     dry_run: bool,
 }
 
-pub(super) async fn apply(Extension(site): Extension<Site>, request: Request) -> Answer {
+pub(super) async fn apply(
+    Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
+    request: Request,
+) -> Answer {
     let Wish { topics, prune, dry_run } =
         Object::read(request, limits::APPLY_BYTES).await?.parse()?;
     let mut manifest = Manifest { topics: Vec::new(), prune, dry_run };
@@ -46,5 +50,5 @@ pub(super) async fn apply(Extension(site): Extension<Site>, request: Request) ->
         }
         manifest.topics.push((topic.replacing(&name, topics::FACTS).map_err(within)?, all));
     }
-    Ok(Json(json!({ "changes": site.desk.apply(manifest).await? })))
+    Ok(Json(json!({ "changes": site.desk.apply(by, manifest).await? })))
 }

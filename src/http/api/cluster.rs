@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use super::input::Path;
 use super::{Answer, Site};
 use crate::consensus::Role;
-use crate::model::{NodeId, Period};
+use crate::model::{Caller, NodeId, Period};
+use crate::topics::{Consistency, Rejection};
 
 fn leader(site: &Site) -> Option<NodeId> {
     match site.desk.group.role() {
@@ -38,28 +39,51 @@ pub(super) async fn status(Extension(site): Extension<Site>) -> Json<Value> {
             "applied": it.applied, "live": live, "lag": lag, "lease": lease,
         })
     });
+    let level = site.desk.store.catalog().level();
     Json(json!({
         "id": site.desk.store.identity().map(|it| it.cluster),
         "leader": leader(&site),
         "term": site.desk.store.vote().map_or(0, |vote| vote.term),
         "tip": site.desk.tip.last_seen(),
-        "format_level": site.desk.store.catalog().level(),
+        "format_level": level,
+        "log_time": log_time(&site),
         "nodes": Vec::from_iter(nodes),
     }))
 }
 
-pub(super) async fn invite(Extension(site): Extension<Site>) -> Answer<(StatusCode, Json<Value>)> {
+pub(super) async fn invite(
+    Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
+) -> Answer<(StatusCode, Json<Value>)> {
     let (token, expires) = site.office.invite().await?;
-    site.desk.audit("node.invite", json!({})).await?;
+    site.desk.audit(by, "node.invite", json!({})).await?;
     Ok((StatusCode::CREATED, Json(json!({ "token": token, "expires_at": expires.to_string() }))))
 }
 
 pub(super) async fn remove(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path(node): Path<String>,
 ) -> Answer<StatusCode> {
     // First, since a node that has removed itself can store nothing.
-    site.desk.audit("node.remove", json!({ "node": node })).await?;
+    site.desk.audit(by, "node.remove", json!({ "node": node })).await?;
     site.office.remove(&node).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+fn log_time(site: &Site) -> String {
+    site.desk.store.catalog().time().to_string()
+}
+
+pub(super) async fn reset_clock(
+    Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
+) -> Answer {
+    site.desk.reach(Consistency::Strong).await?;
+    site.desk.require_current_level("resetting the clock").await?;
+    let from = log_time(&site);
+    site.clocks.reset().await.map_err(Rejection::from)?;
+    site.desk.audit(by, "cluster.reset-clock", json!({ "from": from })).await?;
+    site.desk.reach(Consistency::Strong).await?;
+    Ok(Json(json!({ "from": from, "to": log_time(&site) })))
 }

@@ -74,37 +74,42 @@ pub(super) async fn log_in(
     ))
 }
 
-pub(super) async fn current(Extension(site): Extension<Site>) -> Answer {
-    shown(&site, site.desk.by, None)
+pub(super) async fn current(
+    Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
+) -> Answer {
+    shown(&site, by, None)
 }
 
 pub(super) async fn log_out(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Extension(client): Extension<Client>,
 ) -> Answer<impl IntoResponse> {
     // Or else a logout could take the only way in.
-    if site.desk.store.catalog().token(site.desk.by).is_some_and(|it| it.name.is_some()) {
+    if site.desk.store.catalog().token(by).is_some_and(|it| it.name.is_some()) {
         return Err(Rejection::Conflict(
             "this is a token and not a session; revoke it under /tokens",
         )
         .into());
     }
-    site.desk.change(Change::RevokeToken { id: site.desk.by }).await?;
+    site.desk.change(by, Change::RevokeToken { id: by }).await?;
     Ok((StatusCode::NO_CONTENT, cookie("", 0, client)))
 }
 
 pub(super) async fn create(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     body: Object,
 ) -> Answer<impl IntoResponse> {
-    let (text, id) = site.registry.make_token(&site.desk, body.parse()?).await?;
+    let (text, id) = site.registry.make_token(&site.desk, by, body.parse()?).await?;
     Ok((StatusCode::CREATED, shown(&site, id, Some(text))?))
 }
 
-async fn list(site: Site, query: List, key: &str) -> Answer {
+async fn list(site: Site, by: Caller, query: List, key: &str) -> Answer {
     site.desk.reach(query.consistency).await?;
     let (catalog, now) = (site.desk.store.catalog(), site.desk.clock.wall().into());
-    let (who, from) = (site.desk.who(&catalog)?, Caller(query.from.parse().unwrap_or(0)));
+    let (who, from) = (site.desk.who(by, &catalog)?, Caller(query.from.parse().unwrap_or(0)));
     let listed = |(id, it): &(Caller, &Token)| {
         (who.is_admin() || it.user == *who.user)
             && it.name.is_some() == (key == "tokens")
@@ -116,15 +121,20 @@ async fn list(site: Site, query: List, key: &str) -> Answer {
     Ok(Json(json!({ key: page, "next": all.next().map(|(id, _)| id.0.to_string()) })))
 }
 
-pub(super) async fn tokens(Extension(site): Extension<Site>, Query(query): Query<List>) -> Answer {
-    list(site, query, "tokens").await
+pub(super) async fn tokens(
+    Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
+    Query(query): Query<List>,
+) -> Answer {
+    list(site, by, query, "tokens").await
 }
 
 pub(super) async fn sessions(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Query(query): Query<List>,
 ) -> Answer {
-    list(site, query, "sessions").await
+    list(site, by, query, "sessions").await
 }
 
 pub(super) async fn read(Extension(site): Extension<Site>, Path(id): Path<String>) -> Answer {
@@ -133,8 +143,9 @@ pub(super) async fn read(Extension(site): Extension<Site>, Path(id): Path<String
 
 pub(super) async fn revoke(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path(id): Path<String>,
 ) -> Answer<StatusCode> {
-    site.desk.change(Change::RevokeToken { id: id_of(&id) }).await?;
+    site.desk.change(by, Change::RevokeToken { id: id_of(&id) }).await?;
     Ok(StatusCode::NO_CONTENT)
 }

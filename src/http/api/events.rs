@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 
 use super::input::{Limit, Path, Query, Read};
 use super::{Answer, Site};
-use crate::model::{AttemptRecord, Event, Invalid, Offset, Period, Secret, Timestamp, limits};
+use crate::model::{
+    AttemptRecord, Caller, Event, Invalid, Offset, Period, Secret, Timestamp, limits,
+};
 use crate::storage::Wanted;
 use crate::topics::{Consistency, Delivery, Search};
 
@@ -49,11 +51,20 @@ fn time(field: &str, text: Option<String>) -> Result<Option<Timestamp>, Invalid>
         .map_err(|_| Invalid::new(field, "must be an RFC 3339 time, such as 2026-01-02T03:04:05Z"))
 }
 
-/// Unless it is `raw`, credentials are masked.
-pub(in crate::http) fn view(event: &Event, raw: bool) -> Value {
-    let header = |(name, value): (&str, &[u8])| match name {
-        _ if !raw && Event::is_masked(name) => json!([name, Secret::MASK]),
-        _ => json!([name, value.iter().copied().map(char::from).collect::<String>()]),
+/// What a reader gets of a sender's `Authorization` and `Cookie`.
+#[derive(Clone, Copy)]
+pub(in crate::http) enum Credentials {
+    Masked,
+    Shown,
+    /// For a reader that relays the event, and must not send a mask on.
+    Removed,
+}
+
+pub(in crate::http) fn view(event: &Event, credentials: Credentials) -> Value {
+    let header = |(name, value): (&str, &[u8])| match credentials {
+        Credentials::Masked if Event::is_credential(name) => Some(json!([name, Secret::MASK])),
+        Credentials::Removed if Event::is_credential(name) => None,
+        _ => Some(json!([name, value.iter().copied().map(char::from).collect::<String>()])),
     };
     json!({
         "id": event.id(),
@@ -62,7 +73,7 @@ pub(in crate::http) fn view(event: &Event, raw: bool) -> Value {
         "method": event.method(),
         "path": event.path(),
         "query": event.query(),
-        "headers": Vec::from_iter(event.headers().map(header)),
+        "headers": Vec::from_iter(event.headers().filter_map(header)),
         "body_base64": BASE64_STANDARD.encode(event.body()),
     })
 }
@@ -111,17 +122,18 @@ pub(super) async fn list(
             json!({ "events": [], "first": page.first, "next": page.next, "skipped": skipped }),
         )
     };
-    body["events"] = events.iter().map(|event| view(event, false)).collect();
+    body["events"] = events.iter().map(|event| view(event, Credentials::Masked)).collect();
     Ok(super::at_tip(tip, body))
 }
 
 pub(super) async fn deliveries(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path((topic, event)): Path<(String, String)>,
 ) -> Answer {
     let attempt = |it: AttemptRecord| json!({ "at": it.at.to_string(), "status": it.status, "error": it.error, "duration_ms": it.duration_ms, "response": it.response });
     let delivery = |Delivery { subscription, state, attempts }| json!({ "subscription": subscription, "state": state, "attempts": Vec::from_iter(attempts.into_iter().map(attempt)) });
-    let all = site.desk.deliveries(&topic, &event).await?;
+    let all = site.desk.deliveries(by, &topic, &event).await?;
     Ok(Json(json!({ "deliveries": Vec::from_iter(all.into_iter().map(delivery)) })))
 }
 
@@ -130,7 +142,7 @@ pub(super) async fn read(
     Path((topic, event)): Path<(String, String)>,
     _: Query<Read>,
 ) -> Answer {
-    Ok(Json(view(&site.desk.event(&topic, &event).await?, false)))
+    Ok(Json(view(&site.desk.event(&topic, &event).await?, Credentials::Masked)))
 }
 
 /// Never with the sender's own type, so that a stored body cannot become a page.

@@ -57,14 +57,15 @@ pub(super) async fn pass(
     let Path(parameters) = Path::<Vec<String>>::from_request_parts(&mut head, &()).await?;
     let need = rule(&parameters);
     // An operator needs these most when there is no quorum.
-    site.desk = site.desk.acting_for(&token, matches!(need, Need::Monitor)).await?;
-    site.desk.require(need).await?;
+    let by = site.desk.authenticate(&token, matches!(need, Need::Monitor)).await?;
+    site.desk.require(by, need).await?;
+    head.extensions.insert(by);
     let (mut desk, is_read) = (site.desk.clone(), head.method == Method::GET);
     head.extensions.insert(site);
     let response = next.run(Request::from_parts(head, body)).await;
     // A long poll can outlast its right.
     if is_read && response.status().is_success() {
-        desk.require(need).await?;
+        desk.require(by, need).await?;
     }
     Ok(response)
 }

@@ -1,17 +1,21 @@
 //! What a call says in its path, query and body, with errors that name the field.
 
+use std::sync::Arc;
+
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use http::StatusCode;
 use http::request::Parts;
+use http_body_util::{BodyExt, Limited};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::Answer;
+use super::{Answer, Site};
+use crate::budget::Eviction;
 use crate::http::problem::Problem;
-use crate::model::{Invalid, limits};
-use crate::topics::Consistency;
+use crate::model::{Invalid, limits, parse_json};
+use crate::topics::{Consistency, Rejection};
 
 /// The fields that reading a resource adds to its settings, with their JSON types.
 pub(super) type Facts = &'static [(&'static str, &'static str)];
@@ -91,11 +95,23 @@ impl<S: Send + Sync> FromRequest<S> for Object {
 
 impl Object {
     pub(super) async fn read(request: Request, most: usize) -> Answer<Self> {
-        let body = tokio::time::timeout(
-            limits::BODY_PAUSE,
-            axum::body::to_bytes(request.into_body(), most),
-        )
-        .await;
+        let (head, body) = request.into_parts();
+        let site = head.extensions.get::<Site>().ok_or(Rejection::Unauthorized)?;
+        let eviction = Arc::<Eviction>::default();
+        let mut buffer = site.front.request_memory.buffer(eviction.clone());
+        let mut bytes =
+            head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+        buffer.resize(bytes);
+        let body = Limited::new(body, most).map_frame(|frame| {
+            bytes += frame.data_ref().map_or(0, |it| it.len());
+            buffer.resize(bytes);
+            // Copied, since a small piece would keep the whole of the connection's buffer alive.
+            frame.map_data(|piece| bytes::Bytes::copy_from_slice(&piece))
+        });
+        let body = tokio::select! {
+                   body = tokio::time::timeout(limits::BODY_PAUSE, body.collect()) => body,
+                   () = eviction.happened() => return Err(Rejection::Overloaded.into()),
+        };
         let body = body.map_err(|_| {
             Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not come in time")
         })?;
@@ -105,16 +121,19 @@ impl Object {
                 format!("the body must be whole, and at most {most} bytes"),
             )
         };
-        let body = body.map_err(too_large)?;
+        let body = body.map_err(too_large)?.to_bytes();
         if body.trim_ascii().is_empty() {
             return Ok(Object(Map::new()));
         }
         // Windows tools start a file with this mark.
-        let object =
-            serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body));
-        object.map(Object).map_err(|error| {
-            Problem::new(StatusCode::BAD_REQUEST, format!("the body is not a JSON object: {error}"))
-        })
+        let problem = match parse_json(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body)) {
+            Ok(Value::Object(fields)) => return Ok(Object(fields)),
+            Ok(_) => "the body is not a JSON object".into(),
+            Err(error) => {
+                format!("the body is not a JSON object nested less than 128 deep: {error}")
+            }
+        };
+        Err(Problem::new(StatusCode::BAD_REQUEST, problem))
     }
 
     pub(super) fn parse<T: DeserializeOwned>(self) -> Result<T, Invalid> {

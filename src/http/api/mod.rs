@@ -29,7 +29,7 @@ use super::problem::Problem;
 use crate::catalog::Changed;
 use crate::model::{LogIndex, Name};
 
-pub(super) use self::events::view as event_view;
+pub(super) use self::events::{Credentials, view as event_view};
 pub(super) use self::gate::credential;
 
 type Answer<T = Json<Value>> = Result<T, Problem>;

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Answer, Site};
 use crate::consensus::Role;
+use crate::model::Caller;
 use crate::topics::Rejection;
 
 pub(super) async fn status(Extension(site): Extension<Site>) -> Json<Value> {
@@ -32,7 +33,7 @@ pub(super) async fn status(Extension(site): Extension<Site>) -> Json<Value> {
 }
 
 pub(super) async fn ready(State(site): State<Site>) -> Answer<&'static str> {
-    if site.desk.store.is_full() && matches!(site.desk.group.role(), Role::Leading { .. }) {
+    if site.desk.group.refuses_events() {
         return Err(super::Problem::new(http::StatusCode::SERVICE_UNAVAILABLE, Rejection::Full));
     }
     let ready = site.desk.group.role() != Role::Leaderless
@@ -42,9 +43,12 @@ pub(super) async fn ready(State(site): State<Site>) -> Answer<&'static str> {
 }
 
 /// Sums over all that the caller may see, with the subscriptions that are furthest behind.
-pub(super) async fn statistics(Extension(site): Extension<Site>) -> Answer {
+pub(super) async fn statistics(
+    Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
+) -> Answer {
     let catalog = site.desk.store.catalog();
-    let who = site.desk.who(&catalog)?;
+    let who = site.desk.who(by, &catalog)?;
     let topics = Vec::from_iter(
         catalog.topics("").filter(|it| !it.spec.name.is_built_in() && who.sees(&it.spec)),
     );
@@ -64,7 +68,7 @@ pub(super) async fn statistics(Extension(site): Extension<Site>) -> Answer {
         "backlog": all.iter().map(|(backlog, ..)| backlog).sum::<u64>(),
         "delivered": all.iter().map(|(.., it)| it.progress.counts.delivered).sum::<u64>(),
         "dead": all.iter().map(|(.., it)| it.progress.counts.dead).sum::<u64>(),
-        "worst": Vec::from_iter(all.iter().take(10).map(|(_, topic, it)| super::subscriptions::view(topic, it))),
+        "worst": Vec::from_iter(all.iter().take(10).map(|(_, topic, it)| super::subscriptions::view(&who, topic, it))),
     })))
 }
 

@@ -110,6 +110,12 @@ fn of_nodes() -> Vec<Operation> {
         }),
         call("POST /cluster/join-tokens", "Invite a node", cluster::invite, |_| Need::Admin)
             .gives(201, Object),
+        call(
+            "POST /cluster/reset-clock",
+            "Set the log's time to the leader's clock",
+            cluster::reset_clock,
+            |_| Need::Admin,
+        ),
         call("DELETE /cluster/nodes/{node}", "Remove a node", cluster::remove, |_| Need::Admin),
     ]
 }
@@ -227,7 +233,9 @@ fn of_subscriptions() -> Vec<Operation> {
         })
         .stores(200, IT),
         call(&at("PATCH", "/{name}"), "Change a subscription", patch, owner).stores(200, IT),
-        call(&at("DELETE", "/{name}"), "Remove a subscription", delete, viewer),
+        call(&at("DELETE", "/{name}"), "Remove a subscription", delete, |it| {
+            Need::RemoveSubscription(&it[0], &it[1])
+        }),
         call(&at("POST", "/{name}/pause"), "Pause it", pause, owner).gives(200, Named(IT)),
         call(&at("POST", "/{name}/resume"), "Resume it", resume, owner).gives(200, Named(IT)),
         call(&at("POST", "/{name}/retry-now"), "Retry or probe now", retry_now, owner)

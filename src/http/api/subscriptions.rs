@@ -11,7 +11,9 @@ use super::input::{Facts, Limit, List, Object, Path, Query, Read};
 use super::topics::named;
 use super::{Answer, PATCH_TRIES, Site, listing, resource, status_of};
 use crate::catalog::{Change, Errand, Expect, Subscription, Topic};
-use crate::model::{AttemptRecord, Event, Offset, Period, Secret, SubscriptionSpec};
+use crate::model::{
+    AttemptRecord, Caller, Event, Offset, Period, Principal, Secret, SubscriptionSpec,
+};
 use crate::signatures::Key;
 use crate::topics::{Consistency, Rejection};
 
@@ -49,7 +51,8 @@ pub(super) struct Letters {
     limit: Limit,
 }
 
-pub(super) fn view(topic: &Topic, subscription: &Subscription) -> Value {
+/// Its secrets are masked, unless `who` may change it.
+pub(super) fn view(who: &Principal, topic: &Topic, subscription: &Subscription) -> Value {
     let progress = &subscription.progress;
     let facts = json!({
         "topic": topic.spec.name,
@@ -64,83 +67,98 @@ pub(super) fn view(topic: &Topic, subscription: &Subscription) -> Value {
         "last_error": progress.standing.error,
         "public_key": Key::public_of(&subscription.secret),
     });
-    resource(&subscription.spec, facts)
+    let mut view = resource(&subscription.spec, facts);
+    if !subscription.shows_secrets_to(who, topic) {
+        view["url"] = subscription.spec.url.masked().into();
+        view["headers"] =
+            subscription.spec.headers.keys().map(|name| (name, Secret::MASK)).collect();
+    }
+    view
 }
 
 /// With what its subscriber verifies by, if `secret` is the one that it has just been given.
 async fn view_with(
     site: &Site,
+    by: Caller,
     topic: &str,
     name: &str,
     secret: &Secret,
 ) -> Result<Json<Value>, Rejection> {
-    let shown = site.desk.subscription(topic, name, Consistency::Strong, |topic, it| {
-        let mut view = view(topic, it);
-        if it.secret == *secret {
-            view["secret"] = json!(Key::public_of(secret).unwrap_or(secret.0.clone()));
-        }
-        Json(view)
-    });
+    let shown =
+        site.desk.subscription_seen_by(by, topic, name, Consistency::Strong, |who, topic, it| {
+            let mut view = view(who, topic, it);
+            if it.secret == *secret {
+                view["secret"] = json!(Key::public_of(secret).unwrap_or(secret.0.clone()));
+            }
+            Json(view)
+        });
     shown.await
 }
 
 pub(super) async fn list(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path(topic): Path<String>,
     Query(query): Query<List>,
 ) -> Answer {
     let id = site.desk.topic_id(&topic, query.consistency).await?;
     let catalog = site.desk.store.catalog();
     let (who, topic) =
-        (site.desk.who(&catalog)?, catalog.topic(id).ok_or(Rejection::NoTopic(topic))?);
+        (site.desk.who(by, &catalog)?, catalog.topic(id).ok_or(Rejection::NoTopic(topic))?);
     let all = topic
         .subscriptions
         .range::<str, _>((Included(&*query.from), Unbounded))
         .filter(|(_, it)| it.is_seen_by(&who, topic));
-    Ok(Json(listing("subscriptions", query.limit.0, all, |it| view(topic, it))))
+    Ok(Json(listing("subscriptions", query.limit.0, all, |it| view(&who, topic, it))))
 }
 
 pub(super) async fn read(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path((topic, name)): Names,
     Query(query): Query<Read>,
 ) -> Answer {
-    Ok(Json(site.desk.subscription(&topic, &name, query.consistency, view).await?))
+    Ok(Json(site.desk.subscription_seen_by(by, &topic, &name, query.consistency, view).await?))
 }
 
 async fn store(
     site: &Site,
+    by: Caller,
     topic: &str,
     spec: SubscriptionSpec,
     secret: Option<Secret>,
     expect: Expect,
 ) -> Result<Stored, Rejection> {
     let name = spec.name.clone();
-    let (changed, secret) = site.desk.put_subscription(named(topic)?, spec, secret, expect).await?;
-    Ok((status_of(changed), view_with(site, topic, name.as_str(), &secret).await?))
+    let (changed, secret) =
+        site.desk.put_subscription(by, named(topic)?, spec, secret, expect).await?;
+    Ok((status_of(changed), view_with(site, by, topic, name.as_str(), &secret).await?))
 }
 
 pub(super) async fn create(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path(topic): Path<String>,
     mut body: Object,
 ) -> Answer<Stored> {
     let secret = body.take("secret")?;
-    Ok(store(&site, &topic, body.parse()?, secret, Expect::Nothing).await?)
+    Ok(store(&site, by, &topic, body.parse()?, secret, Expect::Nothing).await?)
 }
 
 pub(super) async fn put(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path((topic, name)): Names,
     mut body: Object,
 ) -> Answer<Stored> {
     // A public key is what was read being put back.
     let secret = body.take("secret")?.filter(|it: &Secret| !it.0.starts_with("whpk_"));
-    Ok(store(&site, &topic, body.replacing(&name, FACTS)?, secret, Expect::Anything).await?)
+    Ok(store(&site, by, &topic, body.replacing(&name, FACTS)?, secret, Expect::Anything).await?)
 }
 
 pub(super) async fn patch(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path((topic, name)): Names,
     mut body: Object,
 ) -> Answer<Stored> {
@@ -154,6 +172,7 @@ pub(super) async fn patch(
             .await?;
         match store(
             &site,
+            by,
             &topic,
             body.patching(&name, &*old)?,
             secret.clone(),
@@ -170,47 +189,62 @@ pub(super) async fn patch(
 
 pub(super) async fn delete(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path((topic, name)): Names,
 ) -> Answer<StatusCode> {
     let name = name.parse().map_err(|_| Rejection::NoSubscription(name))?;
-    site.desk.change(Change::DeleteSubscription { topic: named(&topic)?, name }).await?;
+    site.desk.change(by, Change::DeleteSubscription { topic: named(&topic)?, name }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn steer(site: Site, Path((topic, name)): Names, errand: Errand) -> Answer {
-    site.desk.steer(&topic, &name, errand).await?;
-    Ok(Json(site.desk.subscription(&topic, &name, Consistency::Strong, view).await?))
+async fn steer(site: Site, by: Caller, Path((topic, name)): Names, errand: Errand) -> Answer {
+    site.desk.steer(by, &topic, &name, errand).await?;
+    Ok(Json(site.desk.subscription_seen_by(by, &topic, &name, Consistency::Strong, view).await?))
 }
 
-pub(super) async fn pause(Extension(site): Extension<Site>, names: Names) -> Answer {
-    steer(site, names, Errand::Pause).await
+pub(super) async fn pause(
+    Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
+    names: Names,
+) -> Answer {
+    steer(site, by, names, Errand::Pause).await
 }
 
-pub(super) async fn resume(Extension(site): Extension<Site>, names: Names) -> Answer {
-    steer(site, names, Errand::Resume).await
+pub(super) async fn resume(
+    Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
+    names: Names,
+) -> Answer {
+    steer(site, by, names, Errand::Resume).await
 }
 
-pub(super) async fn retry_now(Extension(site): Extension<Site>, names: Names) -> Answer {
-    steer(site, names, Errand::RetryNow).await
+pub(super) async fn retry_now(
+    Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
+    names: Names,
+) -> Answer {
+    steer(site, by, names, Errand::RetryNow).await
 }
 
 pub(super) async fn replay(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path((topic, name)): Names,
     body: Object,
 ) -> Answer {
-    site.desk.replay(&topic, &name, body.parse()?).await?;
-    Ok(Json(site.desk.subscription(&topic, &name, Consistency::Strong, view).await?))
+    site.desk.replay(by, &topic, &name, body.parse()?).await?;
+    Ok(Json(site.desk.subscription_seen_by(by, &topic, &name, Consistency::Strong, view).await?))
 }
 
 pub(super) async fn rotate_secret(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path((topic, name)): Names,
     body: Object,
 ) -> Answer {
     let Rotation { secret, overlap } = body.parse()?;
-    let secret = site.desk.rotate_secret(&topic, &name, secret, overlap).await?;
-    Ok(view_with(&site, &topic, &name, &secret).await?)
+    let secret = site.desk.rotate_secret(by, &topic, &name, secret, overlap).await?;
+    Ok(view_with(&site, by, &topic, &name, &secret).await?)
 }
 
 pub(super) async fn dead_letters(

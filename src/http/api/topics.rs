@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::input::{Facts, List, Object, Path, Query, Read};
 use super::{Answer, AtTip, PATCH_TRIES, Site, at_tip, listing, resource, status_of};
 use crate::catalog::{Expect, Summary};
-use crate::model::{Name, Period, TopicSpec};
+use crate::model::{Caller, Name, Period, TopicSpec};
 use crate::topics::{Consistency, Rejection};
 
 pub(super) const FACTS: Facts = &[
@@ -25,6 +25,7 @@ fn view(topic: &Summary) -> Value {
         .unwrap_or_else(|| Period::from(topic.spec.dedupe_length()));
     let facts = json!({
         "dedupe_window": window,
+        "share_credentials": topic.spec.share_credentials,
         "accept": topic.spec.accept.clone().masked(),
         "reply": { "status": topic.spec.reply_status() },
         "created_at": topic.created.to_string(),
@@ -43,13 +44,14 @@ pub(super) fn named(name: &str) -> Result<Name, Rejection> {
 
 pub(super) async fn list(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Query(query): Query<List>,
 ) -> Answer<AtTip> {
     let limit = query.limit.0;
     let (tip, topics) = site
         .desk
         .at(query.consistency, |catalog, at| {
-            let who = site.desk.who(catalog)?;
+            let who = site.desk.who(by, catalog)?;
             // A right counts as it is now, and not as it was at the tip.
             let seen =
                 |it: &Summary| who.sees(catalog.topic(it.id).map_or(&it.spec, |now| &now.spec));
@@ -71,11 +73,12 @@ pub(super) async fn read(
 
 async fn store(
     site: &Site,
+    by: Caller,
     spec: TopicSpec,
     expect: Expect,
 ) -> Result<(StatusCode, Json<Value>), Rejection> {
     let name = spec.name.clone();
-    let changed = site.desk.put_topic(spec, expect).await?;
+    let changed = site.desk.put_topic(by, spec, expect).await?;
     Ok((
         status_of(changed),
         Json(
@@ -88,21 +91,24 @@ async fn store(
 
 pub(super) async fn create(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     body: Object,
 ) -> Answer<(StatusCode, Json<Value>)> {
-    Ok(store(&site, body.parse()?, Expect::Nothing).await?)
+    Ok(store(&site, by, body.parse()?, Expect::Nothing).await?)
 }
 
 pub(super) async fn put(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path(name): Path<String>,
     body: Object,
 ) -> Answer<(StatusCode, Json<Value>)> {
-    Ok(store(&site, body.replacing(&name, FACTS)?, Expect::Anything).await?)
+    Ok(store(&site, by, body.replacing(&name, FACTS)?, Expect::Anything).await?)
 }
 
 pub(super) async fn patch(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path(name): Path<String>,
     body: Object,
 ) -> Answer<(StatusCode, Json<Value>)> {
@@ -111,7 +117,7 @@ pub(super) async fn patch(
             .desk
             .topic(&name, Consistency::Strong, |it| Ok((it.spec.clone(), it.revision)))
             .await?;
-        match store(&site, body.patching(&name, &*old)?, Expect::Revision(revision)).await {
+        match store(&site, by, body.patching(&name, &*old)?, Expect::Revision(revision)).await {
             Err(Rejection::Raced) => {}
             other => return Ok(other?),
         }
@@ -121,8 +127,9 @@ pub(super) async fn patch(
 
 pub(super) async fn delete(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path(name): Path<String>,
 ) -> Answer<StatusCode> {
-    site.desk.delete_topic(named(&name)?).await?;
+    site.desk.delete_topic(by, named(&name)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

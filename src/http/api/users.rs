@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::input::{Facts, List, Object, Path, Query};
 use super::{Answer, PATCH_TRIES, Site, listing, resource, status_of};
 use crate::catalog::{Change, Expect, User};
-use crate::model::{Invalid, Secret, UserSpec};
+use crate::model::{Caller, Invalid, Secret, UserSpec};
 use crate::topics::{Consistency, Rejection};
 
 pub(super) const FACTS: Facts = &[("created_at", "string"), ("has_password", "boolean")];
@@ -35,11 +35,15 @@ fn password(body: &mut Object) -> Result<Option<Option<Secret>>, Invalid> {
         .map_err(|_| Invalid::new("password", "must be text"))
 }
 
-pub(super) async fn list(Extension(site): Extension<Site>, Query(query): Query<List>) -> Answer {
+pub(super) async fn list(
+    Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
+    Query(query): Query<List>,
+) -> Answer {
     site.desk.reach(query.consistency).await?;
     let catalog = site.desk.store.catalog();
     let (who, all) = (
-        site.desk.who(&catalog)?,
+        site.desk.who(by, &catalog)?,
         catalog.users().range::<str, _>((Included(&*query.from), Unbounded)),
     );
     Ok(Json(listing(
@@ -56,31 +60,38 @@ pub(super) async fn read(Extension(site): Extension<Site>, Path(name): Path<Stri
 
 async fn store(
     site: &Site,
+    by: Caller,
     spec: UserSpec,
     password: Option<Option<Secret>>,
     expect: Expect,
 ) -> Result<Stored, Rejection> {
     let name = spec.name.clone();
-    let changed = site.registry.put_user(&site.desk, spec, password, expect).await?;
+    let changed = site.registry.put_user(&site.desk, by, spec, password, expect).await?;
     Ok((status_of(changed), Json(view(&find(site, name.as_str()).await?))))
 }
 
-pub(super) async fn create(Extension(site): Extension<Site>, mut body: Object) -> Answer<Stored> {
+pub(super) async fn create(
+    Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
+    mut body: Object,
+) -> Answer<Stored> {
     let password = password(&mut body)?;
-    Ok(store(&site, body.parse()?, password, Expect::Nothing).await?)
+    Ok(store(&site, by, body.parse()?, password, Expect::Nothing).await?)
 }
 
 pub(super) async fn put(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path(name): Path<String>,
     mut body: Object,
 ) -> Answer<Stored> {
     let password = password(&mut body)?;
-    Ok(store(&site, body.replacing(&name, FACTS)?, password, Expect::Anything).await?)
+    Ok(store(&site, by, body.replacing(&name, FACTS)?, password, Expect::Anything).await?)
 }
 
 pub(super) async fn patch(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path(name): Path<String>,
     mut body: Object,
 ) -> Answer<Stored> {
@@ -89,6 +100,7 @@ pub(super) async fn patch(
         let old = find(&site, &name).await?;
         match store(
             &site,
+            by,
             body.patching(&name, &old.spec)?,
             password.clone(),
             Expect::Revision(old.revision),
@@ -104,10 +116,11 @@ pub(super) async fn patch(
 
 pub(super) async fn delete(
     Extension(site): Extension<Site>,
+    Extension(by): Extension<Caller>,
     Path(name): Path<String>,
 ) -> Answer<StatusCode> {
     site.desk
-        .change(Change::DeleteUser { name: name.parse().map_err(|_| Rejection::NoUser)? })
+        .change(by, Change::DeleteUser { name: name.parse().map_err(|_| Rejection::NoUser)? })
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }

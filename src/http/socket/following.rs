@@ -5,7 +5,7 @@ use futures_util::stream::{BoxStream, unfold};
 
 use super::venue::Done;
 use crate::catalog::Need;
-use crate::http::api::event_view;
+use crate::http::api::{Credentials, event_view};
 use crate::market::client::{Delivered, frame};
 use crate::market::{Outgoing, Reference};
 use crate::model::{Caller, Name, Offset, Right, limits};
@@ -14,6 +14,7 @@ use crate::topics::{Consistency, Desk, Rejection};
 
 struct Following {
     desk: Desk,
+    by: Caller,
     topic: Name,
     from: Option<Offset>,
     raw: bool,
@@ -25,6 +26,7 @@ struct Following {
 
 pub(super) fn follow(
     desk: Desk,
+    by: Caller,
     topic: Name,
     from: Option<Offset>,
     raw: bool,
@@ -37,25 +39,31 @@ pub(super) fn follow(
         };
         Some((done, it))
     };
-    unfold(Following { desk, topic, from, raw, reference, new_from: None }, step).boxed()
+    unfold(Following { desk, by, topic, from, raw, reference, new_from: None }, step).boxed()
 }
 
 impl Following {
-    async fn judge(&self) -> Result<Desk, Rejection> {
+    async fn judge(&self) -> Result<(Desk, Credentials), Rejection> {
         let (mut desk, name) = (self.desk.clone(), self.topic.as_str());
-        if desk.by == Caller::ANONYMOUS {
+        if self.by == Caller::ANONYMOUS {
             return Err(Rejection::Forbidden);
         }
         if !desk.group.is_current() {
             desk.group.catch_up().await?;
         }
-        desk.require(if self.raw {
-            Need::Credentials(name)
-        } else {
-            Need::Topic(name, Right::Subscribe)
-        })
-        .await?;
-        Ok(desk)
+        let need =
+            if self.raw { Need::RawEvents(name) } else { Need::Topic(name, Right::Subscribe) };
+        desk.require(self.by, need).await?;
+        let credentials = {
+            let catalog = desk.store.catalog();
+            let who = desk.who(self.by, &catalog)?;
+            match catalog.topic_named(name).is_some_and(|it| who.gets_credentials(&it.spec)) {
+                _ if !self.raw => Credentials::Masked,
+                true => Credentials::Shown,
+                false => Credentials::Removed,
+            }
+        };
+        Ok((desk, credentials))
     }
 
     /// `ok` first, and then pages.
@@ -63,7 +71,7 @@ impl Following {
         let (name, Some((from, new_from))) = (self.topic.as_str(), self.from.zip(self.new_from))
         else {
             // From now on it is bound to this topic, whatever takes its name.
-            self.desk = self.judge().await?;
+            (self.desk, _) = self.judge().await?;
             let next =
                 self.desk.topic(self.topic.as_str(), Consistency::Strong, |it| Ok(it.next)).await?;
             (self.from, self.new_from) = (self.from.or(Some(next)), Some(next));
@@ -75,11 +83,14 @@ impl Following {
             .desk
             .page(name, Consistency::Local, wanted, tokio::time::sleep(limits::ACCESS_LEASE))
             .await?;
-        self.judge().await?;
+        let (_, credentials) = self.judge().await?;
         self.from = Some(page.next.max(from));
         let message = |event: &crate::Event| {
-            let (id, cached, data) =
-                (&event.id().to_string(), event.offset() < new_from, event_view(event, self.raw));
+            let (id, cached, data) = (
+                &event.id().to_string(),
+                event.offset() < new_from,
+                event_view(event, credentials),
+            );
             Outgoing::Text(frame(
                 "message",
                 Delivered {

@@ -14,7 +14,7 @@ use axum::body::Body;
 use axum::response::Response;
 use futures_util::{SinkExt, StreamExt};
 use http::StatusCode;
-use nightdesk_actors::{Attended, Scope};
+use nightdesk_actors::Attended;
 use nightdesk_states::Event;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
@@ -26,9 +26,10 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 
 use self::outbox::Outbox;
 use self::venue::{Chores, Done, Seat};
+use super::Site;
 use super::connection::Stream;
+use super::line::Line;
 use super::problem::Problem;
-use super::{Http, Site};
 use crate::market::client::{Client, Receipt, Step, parse};
 use crate::market::{Admission, Code, Exchange, Fault, Outgoing, Pass, Standing, Warden};
 use crate::model::{Secret, limits};
@@ -104,6 +105,7 @@ pub(super) async fn shake_hands(
 
 struct Socket<'a, S> {
     site: &'a Site,
+    line: &'a Line,
     wire: WebSocketStream<&'a mut S>,
     machine: Attended<Client>,
     outbox: Arc<Outbox>,
@@ -111,11 +113,12 @@ struct Socket<'a, S> {
 }
 
 pub(super) async fn converse(
-    scope: &Scope<Http>,
     site: &Site,
+    line: &Line,
     stream: &mut impl Stream,
     Ticket { admission, _seat }: Ticket,
 ) {
+    line.become_socket();
     let most = Some(limits::UNREAD_FRAME_BYTES);
     let config = WebSocketConfig::default()
         .read_buffer_size(BUFFER_BYTES)
@@ -125,7 +128,7 @@ pub(super) async fn converse(
     let (hall, outbox, chores) = (&site.hall, Arc::new(Outbox::default()), Chores::default());
     let pass = admission.as_ref().map(|it| it.pass.clone());
     let venue = Box::new(Seat { hall: hall.clone(), chores: chores.clone() });
-    let machine = scope.attend(Client {
+    let machine = site.scope.attend(Client {
         number: hall.numbers.fetch_add(1, Relaxed),
         line: outbox.clone(),
         venue,
@@ -134,6 +137,7 @@ pub(super) async fn converse(
     });
     let mut socket = Socket {
         site,
+        line,
         wire: WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await,
         machine,
         outbox,
@@ -205,8 +209,12 @@ impl<S: Stream> Socket<'_, S> {
         frame: Result<Message, Error>,
         room: Option<OwnedSemaphorePermit>,
     ) -> Option<()> {
+        if let Ok(Message::Text(_) | Message::Binary(_)) = frame {
+            self.line.touch();
+        }
         let step = match frame {
             Ok(Message::Text(text)) => {
+                crate::planted::trigger(crate::planted::Place::Socket, text.as_bytes());
                 let (reference, command) = parse(&text);
                 Step::Frame(command, Receipt { reference, room })
             }
@@ -247,6 +255,7 @@ impl<S: Stream> Socket<'_, S> {
             self.tell(Step::Pong);
         }
         let (now, mut bytes, mut is_open) = (self.site.desk.clock.wall().into(), 0, true);
+        let mut buffer = self.site.front.response_memory.buffer(self.line.write_eviction.clone());
         while let Some(frame) = (bytes < BURST_BYTES).then(|| self.outbox.take()).flatten() {
             let message = match frame {
                 Outgoing::Text(text) => Message::text(text),
@@ -262,6 +271,7 @@ impl<S: Stream> Socket<'_, S> {
                 }
             };
             bytes += message.len();
+            buffer.resize(bytes);
             timeout(limits::SOCKET_STALL, self.wire.feed(message)).await.ok()?.ok()?;
         }
         let patience = limits::SOCKET_STALL + Duration::from_secs((bytes / BURST_BYTES) as u64);

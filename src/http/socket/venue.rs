@@ -87,11 +87,11 @@ impl Venue for Seat {
         reference: Reference,
     ) {
         self.unfollow(&topic);
-        let mut desk = self.hall.warden.desk.clone();
-        desk.by = pass.caller.unwrap_or(crate::model::Caller::ANONYMOUS);
+        let desk = self.hall.warden.desk.clone();
+        let by = pass.caller.unwrap_or(crate::model::Caller::ANONYMOUS);
         self.chores.0.lock().push_back((
             Some(topic.clone()),
-            super::following::follow(desk, topic, from, raw, reference),
+            super::following::follow(desk, by, topic, from, raw, reference),
         ));
     }
 

@@ -82,7 +82,7 @@ pub(super) const FAULTS: [Fault; 20] = [
         let Some(system) = run.hosts[host].process.as_ref().and_then(|it| it.system.clone()) else {
             return false;
         };
-        let (actors, pick) = (system.status().len(), run.dice.random_range(..14usize));
+        let (actors, pick) = (system.status().len(), run.dice.random_range(..15usize));
         run.hosts[host]
             .process
             .as_ref()

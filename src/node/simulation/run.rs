@@ -51,7 +51,11 @@ pub(super) struct Report {
 
 async fn furnish(topics: Topics) -> Option<()> {
     for topic in [json!({ "name": "kept" }), json!({ "name": "brief", "retention": "3s" })] {
-        topics.0.put_topic(from_value(topic).unwrap(), Expect::Anything).await.ok()?;
+        topics
+            .0
+            .put_topic(crate::model::Caller::HOST, from_value(topic).unwrap(), Expect::Anything)
+            .await
+            .ok()?;
     }
     for order in ["strict", "resource"] {
         let url = format!("http://{}/{order}", address(SUBSCRIBER));
@@ -59,6 +63,7 @@ async fn furnish(topics: Topics) -> Option<()> {
         topics
             .0
             .put_subscription(
+                crate::model::Caller::HOST,
                 "kept".parse().unwrap(),
                 from_value(spec).unwrap(),
                 None,

@@ -110,7 +110,10 @@ async fn retention_outlasts_a_leap_of_the_clock_and_then_gives_the_room_back() {
         node.topics().publish("t", [0; 10_000]).await.unwrap();
     }
     let after = async |passed| {
-        leap.store(passed, SeqCst);
+        if leap.swap(passed, SeqCst) != passed {
+            // Or else the node would ignore it for 15 minutes.
+            node.clocks.reset().await.unwrap();
+        }
         tokio::time::sleep(Duration::from_secs(10)).await;
         let files =
             config.disk.list("group-0").unwrap().into_iter().filter(|name| name.ends_with(".log"));

@@ -1,6 +1,7 @@
 //! Several nodes on a network in memory. Node `n` has the port `n + 1`.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
 use std::time::Duration;
 
 use nightdesk_actors::System;
@@ -17,6 +18,9 @@ pub(super) struct Cluster {
     pub(super) nodes: Vec<Option<Node>>,
     /// With the clock paused, a worker thread would let time run away.
     inline: bool,
+    /// With the clock paused: how many seconds each machine's clock is off.
+    pub(super) clock_errors: [Arc<AtomicI64>; 5],
+    began: tokio::time::Instant,
 }
 
 pub(super) async fn until(condition: impl Fn() -> bool) {
@@ -44,6 +48,8 @@ impl Cluster {
             configs: Vec::new(),
             nodes: Vec::new(),
             inline,
+            clock_errors: Default::default(),
+            began: tokio::time::Instant::now(),
         };
         for disk in disks {
             cluster
@@ -71,8 +77,11 @@ impl Cluster {
     }
 
     pub(super) async fn start(&mut self, n: usize) -> Result<(), Error> {
-        let system =
-            if self.inline { System::builder().inline_workers().build() } else { System::new() };
+        let system = if self.inline {
+            super::clocks::system(self.began, self.clock_errors[n].clone())
+        } else {
+            System::new()
+        };
         self.nodes[n] = Some(Node::start_in(&system, self.configs[n].clone()).await?);
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Nodes that stop, are cut off, are far away or are slow. Times here are on the paused clock.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
@@ -8,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::alone::keyed;
 use super::cluster::{Cluster, until};
 use crate::consensus::Role;
-use crate::storage::RecordedDisk;
+use crate::storage::{MemoryDisk, RecordedDisk};
 use crate::*;
 
 const LAN: Duration = Duration::from_millis(2);
@@ -188,4 +189,38 @@ async fn an_event_is_acknowledged_when_two_disks_have_it_and_no_sooner() {
         assert!(early.is_err());
         publishing.await.unwrap();
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_whose_disk_is_full_hands_over_until_a_majority_is() {
+    let disks = [(); 3].map(|()| MemoryDisk::default());
+    let is_full = disks.each_ref().map(|it| it.is_full.clone());
+    let cluster = Cluster::on(disks, LAN, true).await;
+    let refusing = || [0, 1, 2].map(|n| cluster.group(n).refuses_events());
+    let first = cluster.leader().await;
+    let senders = senders(&cluster, &[0, 1, 2], 400);
+    is_full[first].store(true, SeqCst);
+    senders.join_all().await;
+    let second = cluster.leader().await;
+    assert!(second != first && refusing() == [false; 3]);
+
+    is_full[second].store(true, SeqCst);
+    until(|| refusing() == [true; 3]).await;
+    for n in 0..3 {
+        assert!(
+            cluster
+                .node(n)
+                .topics()
+                .publish("t", "x")
+                .await
+                .unwrap_err()
+                .to_string()
+                .contains("disk is full")
+        );
+    }
+    is_full[first].store(false, SeqCst);
+    until(|| refusing() == [false; 3]).await;
+    cluster.node(second).topics().publish("t", "x").await.unwrap();
+    assert_ne!(cluster.leader().await, second);
+    assert_eq!(cluster.node(0).topics().read("t", Offset(1200), 9).await.unwrap().events.len(), 1);
 }

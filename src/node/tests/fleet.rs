@@ -35,7 +35,7 @@ async fn now(node: &Node) -> Result<Page, Rejection> {
 
 async fn ack_fleet(node: &Node) {
     let spec = TopicSpec { ack: Ack::Fleet, ..TopicSpec::new("t".parse().unwrap()) };
-    node.topics.0.put_topic(spec, Expect::Anything).await.unwrap();
+    node.topics.0.put_topic(crate::model::Caller::HOST, spec, Expect::Anything).await.unwrap();
 }
 
 async fn until_in_step(cluster: &Cluster) {

@@ -2,6 +2,7 @@
 //! disks that fail.
 
 mod alone;
+mod clocks;
 mod cluster;
 mod failing;
 mod fleet;

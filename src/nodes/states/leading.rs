@@ -7,13 +7,15 @@ use nightdesk_actors::Reply;
 use nightdesk_states::prelude::*;
 
 use super::{Cx, Leaving, Member};
-use crate::consensus::Amendment;
+use crate::consensus::{Amendment, Pace};
 use crate::model::{self, FORMAT_LEVEL, LogIndex, NodeId};
 use crate::network::News;
 use crate::nodes::petition::{Applicant, Motion};
 use crate::nodes::{Denial, Nodes, Request};
 
 const REVIEW_PERIOD: Duration = Duration::from_millis(200);
+/// So that an event which fits on no disk does not keep the nodes handing over.
+const HANDOVER_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub(in crate::nodes) struct Leading {
@@ -95,24 +97,37 @@ impl Nodes {
         })
     }
 
-    /// The highest that every member can apply, once all have said.
+    /// The highest that every member can apply, once all have said. A member that is away may come
+    /// back with an older release.
     fn common_level(&self) -> Option<u32> {
         let level_of = |id: &NodeId| {
             if *id == self.id {
                 Some(FORMAT_LEVEL)
             } else {
-                self.view.heard.get(id).map(|it| it.level)
+                self.view.heard.get(id).filter(|_| self.view.up.contains(id)).map(|it| it.level)
             }
         };
         self.view.members.nodes.keys().map(level_of).min()?
     }
 
-    fn heir(&self) -> Option<NodeId> {
+    /// The best voter to lead next.
+    fn heir(&self) -> Option<(NodeId, Pace)> {
         let (live, followers) = (self.live(), self.cluster.followers());
         let able = followers
             .into_iter()
             .filter(|(id, _)| live.contains(id) && self.view.members.votes(*id));
-        able.max_by_key(|(_, pace)| pace.matched).map(|(id, _)| id)
+        able.max_by_key(|(_, pace)| (!pace.is_full, pace.matched))
+    }
+
+    fn hand_over_for_space(&mut self, now: Duration) {
+        if now >= self.view.next_handover
+            && self.cluster.majority_has_space()
+            && let Some((heir, Pace { is_full: false, .. })) = self.heir()
+        {
+            self.cluster.warn(&format!("this node is out of disk space, so {heir} is to lead"));
+            self.cluster.hand_over(heir);
+            self.view.next_handover = now + HANDOVER_PAUSE;
+        }
     }
 }
 
@@ -182,12 +197,16 @@ impl State<Nodes> for Leading {
                     .for_each(|reply| reply.send(result.clone().map_err(Denial::Later)));
                 cx.timeout(REVIEW_PERIOD);
             }
-            Message(Request::Members(_) | Request::Peer(News::Heard(_))) => {
+            Message(Request::Members(_) | Request::Peer(News::Heard(_) | News::Up(_))) => {
                 cx.timeout(REVIEW_PERIOD);
                 return Parent(event);
             }
+            Message(Request::OutOfSpace) => {
+                let now = cx.now();
+                cx.subsystem.hand_over_for_space(now)
+            }
             Timeout => self.review(cx),
-            Stop => return cx.subsystem.heir().map_or(Stopped, |heir| goto(Leaving(heir))),
+            Stop => return cx.subsystem.heir().map_or(Stopped, |(heir, _)| goto(Leaving(heir))),
             other => return Parent(other),
         }
         Handled

@@ -9,6 +9,9 @@ use super::{Disk, File, Lock};
 /// Files that last as long as this value.
 #[derive(Default)]
 pub(crate) struct MemoryDisk {
+    /// It says that it has no space left, and takes writes all the same, as within the margin.
+    #[cfg(test)]
+    pub(crate) is_full: Arc<std::sync::atomic::AtomicBool>,
     files: Mutex<BTreeMap<String, MemoryFile>>,
     lock: Mutex<Weak<()>>,
 }
@@ -21,6 +24,11 @@ fn missing(path: &str) -> io::Error {
 }
 
 impl Disk for MemoryDisk {
+    #[cfg(test)]
+    fn space(&self) -> Option<(u64, u64)> {
+        self.is_full.load(std::sync::atomic::Ordering::SeqCst).then_some((0, 1 << 40))
+    }
+
     fn open(&self, path: &str) -> io::Result<Box<dyn File>> {
         Ok(Box::new(self.files.lock().get(path).ok_or_else(|| missing(path))?.clone()))
     }

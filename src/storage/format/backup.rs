@@ -8,17 +8,19 @@ use ring::digest::{Context, SHA256};
 use crate::model::{LogIndex, limits};
 use crate::storage::folder::FileName;
 
-const MARK: &[u8; 8] = b"NDBAK001";
+/// For format 1 and for format 2, which a release that knows only the first must refuse.
+const MARKS: [&[u8; 8]; 2] = [b"NDBAK001", b"NDBAK002"];
 const HEADER_BYTES: usize = 13;
 
 pub(crate) struct BackupWriter(Context);
 
 impl BackupWriter {
     /// With the bytes that a backup starts with.
-    pub(crate) fn new() -> (Self, Bytes) {
+    pub(crate) fn new(level: u32) -> (Self, Bytes) {
+        let mark = MARKS[usize::from(level > 1)];
         let mut writer = BackupWriter(Context::new(&SHA256));
-        writer.0.update(MARK);
-        (writer, Bytes::from_static(MARK))
+        writer.0.update(mark);
+        (writer, Bytes::from_static(mark))
     }
 
     /// The pieces of a file come together, in order.
@@ -58,7 +60,7 @@ pub(crate) fn read<E: From<io::Error>>(
     let (mut hash, mut mark, mut header, mut piece) =
         (Context::new(&SHA256), [0; 8], [0; HEADER_BYTES], Vec::new());
     fill(&mut mark)?;
-    if mark != *MARK {
+    if !MARKS.contains(&&mark) {
         return Err(wrong("it is not a backup that this release can read").into());
     }
     hash.update(&mark);

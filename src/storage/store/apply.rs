@@ -23,7 +23,11 @@ impl Store {
         };
         let mut guard = self.0.applied.write();
         let Applied { catalog, directory, spent } = &mut *guard;
+        let level = catalog.level();
         let applied = catalog.apply(entry, &keys).map_err(io::Error::other)?;
+        if catalog.level() > level {
+            self.0.actor.tell(Request::Chore(Chore::RaiseFormat(catalog.level())));
+        }
         if let Some(chunk) = applied.sealed.map(Arc::new)
             && let Some(checkpoint) = Checkpoint::of(catalog, document::encode(catalog).into())
         {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::mpsc;
@@ -24,6 +25,11 @@ impl Drop for Pinned {
 }
 
 impl Store {
+    /// How many backups are holding retention back.
+    pub(crate) fn backups_running(&self) -> usize {
+        self.0.pins.load(SeqCst)
+    }
+
     pub(crate) fn pin(&self) -> Pinned {
         self.0.pins.fetch_add(1, SeqCst);
         Pinned(self.clone())
@@ -31,18 +37,23 @@ impl Store {
 }
 
 impl Pinned {
-    /// The newest checkpoint must be from after the pin.
-    pub(crate) async fn write_backup(&self, to: &mpsc::Sender<io::Result<Bytes>>) -> Result<()> {
+    /// The newest checkpoint must be from after the pin. It gives up when `to` takes nothing for `stall`.
+    pub(crate) async fn write_backup(
+        &self,
+        to: &mpsc::Sender<Bytes>,
+        stall: Duration,
+    ) -> Result<()> {
         let send = async |bytes: Bytes| {
-            to.send_timeout(Ok(bytes), limits::BULK_SILENCE)
-                .await
-                .map_err(|_| io::Error::other("the reader has gone"))
+            to.send_timeout(bytes, stall).await.map_err(|_| {
+                io::Error::other("its reader has gone, or has read nothing for backup_stall")
+            })
         };
-        let (store, (mut writer, mark)) = (&self.0, BackupWriter::new());
+        let store = &self.0;
         let checkpoint = store.0.checkpoints.borrow().newer.clone().ok_or(StorageError::Stopped)?;
         if let Some(problem) = store.gap() {
             return Err(StorageError::Unreadable { chunk: None, problem });
         }
+        let (mut writer, mark) = BackupWriter::new(checkpoint.level);
         send(mark).await?;
         for piece in checkpoint.file.chunks(limits::PIECE_BYTES) {
             for bytes in writer.piece(

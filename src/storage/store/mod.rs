@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use nightdesk_actors::{Address, Workers};
 use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 
 use self::damage::Suspects;
 pub(crate) use self::read::Wanted;
@@ -51,6 +51,8 @@ struct Shared {
     room: AtomicU64,
     /// That look found none.
     is_full: AtomicBool,
+    /// Rung when the disk is found full, and when it lacks the space for a batch of events.
+    out_of_space: Notify,
     keys: Workers<Arc<dyn KeyTable>>,
     /// For topics that a reader waits on.
     growth: Mutex<BTreeMap<TopicId, watch::Sender<()>>>,
@@ -107,6 +109,7 @@ impl Store {
             pins,
             room: u64::MAX.into(),
             is_full: false.into(),
+            out_of_space: Notify::new(),
             keys,
             growth,
             followers,
@@ -163,7 +166,13 @@ impl Store {
 
     /// Whether so many bytes of events may come, which then count as having come.
     pub(crate) fn take_room(&self, bytes: u64) -> bool {
-        self.0.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(bytes)).is_ok()
+        let taken = self.0.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(bytes));
+        taken.inspect_err(|_| self.0.out_of_space.notify_one()).is_ok()
+    }
+
+    /// Returns once the disk has been found full, or too full for a batch, since the last call.
+    pub(crate) async fn out_of_space(&self) {
+        self.0.out_of_space.notified().await;
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -172,9 +181,12 @@ impl Store {
 
     pub(super) fn set_room(&self, bytes: u64) {
         self.0.room.store(bytes, Relaxed);
+        if bytes == 0 {
+            self.0.out_of_space.notify_one();
+        }
         match (self.0.is_full.swap(bytes == 0, Relaxed), bytes) {
             (false, 0) => tracing::error!(
-                "the disk is full, so events are refused; make room, or shorten a retention"
+                "the disk is full, so this node cannot lead; make room, or shorten a retention"
             ),
             (true, 1..) => tracing::warn!("the disk has room again"),
             _ => {}

@@ -64,6 +64,12 @@ impl Store {
         self.unless_dropped(topic, from, rows)
     }
 
+    /// The size of an event's record, without reading it. `None` if that cannot be had now.
+    pub(crate) async fn size_of(&self, topic: TopicId, offset: Offset) -> Option<usize> {
+        let from = offset.max(self.catalog().topic(topic)?.first);
+        Some(self.rows(topic, from, 1).await.ok()?.1.first()?.len as usize)
+    }
+
     /// Retention may take files from under a read, and that is no error.
     pub(super) fn unless_dropped<T: Default>(
         &self,
@@ -94,7 +100,10 @@ impl Store {
             let (first, found) = {
                 let Applied { catalog, directory, .. } = &*self.0.applied.read();
                 let Some(topic) = catalog.topic(id) else { return Ok(None) };
-                let passed = |it: &Extent| it.last_time < time || it.next <= topic.first;
+                let passed = |it: &Extent| {
+                    topic.clock_resets.capped(it.first, it.last_time) < time
+                        || it.next <= topic.first
+                };
                 let found = match directory.stretches(catalog.open_chunk(), id, passed).next() {
                     Some(Stretch::Indexed(span)) => Found::In(span),
                     Some(Stretch::InMemory { extent, rows, .. }) => Found::Now(
@@ -142,7 +151,13 @@ impl Store {
         };
         for (extent, (earliest, latest)) in candidates {
             let Some(start) = self.offset_at(topic, earliest).await? else { break };
-            let mut from = start.max(extent.first);
+            // A search by time passes over events whose times were reset, so their whole chunk is read.
+            let was_reset = self
+                .catalog()
+                .topic(topic)
+                .filter(|it| it.clock_resets.follow(extent.first))
+                .map(|it| it.first);
+            let mut from = was_reset.unwrap_or(start).max(extent.first);
             while from < extent.next {
                 let (_, rows) = self.patiently(|| self.rows(topic, from, ROWS_AT_ONCE)).await?;
                 let matches = rows

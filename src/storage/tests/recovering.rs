@@ -108,8 +108,8 @@ async fn a_folder_in_use_or_of_a_newer_format_is_refused() {
     let (system, _store) = open(disk.clone()).await.unwrap();
     assert!(matches!(open(disk.clone()).await, Err(StorageError::Locked(_))));
     system.stop().await.unwrap();
-    disk.create("format").unwrap().write(0, b"2\n").unwrap();
-    assert!(refusal(&disk).await.contains("of format 2"));
+    disk.create("format").unwrap().write(0, b"3\n").unwrap();
+    assert!(refusal(&disk).await.contains("of format 3"));
 }
 
 #[tokio::test]

@@ -96,6 +96,51 @@ impl Api {
         until(async || self.get(path).await[field] == value).await;
     }
 
+    /// The value of one series of `/metrics`, named without its prefix.
+    pub async fn metric(self, series: &str) -> u64 {
+        let text = self
+            .send("GET /metrics", &[&format!("Authorization: Bearer {TOKEN}")], "")
+            .await
+            .text();
+        let value = text
+            .lines()
+            .find_map(|it| it.strip_prefix("nightdesk_")?.strip_prefix(series)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("no {series} in {text}")).parse().unwrap()
+    }
+
+    pub async fn used(self, budget: &str) -> u64 {
+        self.metric(&format!("budget_used{{budget=\"{budget}\"}}")).await
+    }
+
+    /// How many panics each subsystem has had, for those that have had any.
+    pub async fn panics(self) -> Value {
+        let node = self.get("/node").await;
+        let all = node["subsystems"].as_array().unwrap().iter().filter(|it| it["panics"] != 0);
+        all.map(|it| (it["name"].as_str().unwrap(), it["panics"].clone())).collect()
+    }
+
+    /// The alerts of this type so far.
+    pub async fn alerts(self, kind: &str) -> usize {
+        let page = self
+            .get(&format!("/topics/_alerts/events?consistency=strong&contains=%22{kind}%22"))
+            .await;
+        page["events"].as_array().unwrap().len()
+    }
+
+    /// By HTTP/1.0, so that the body is not chunked.
+    pub async fn backup(self) -> Vec<u8> {
+        use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
+        let mut stream =
+            tokio::io::BufReader::new(tokio::net::TcpStream::connect(self.0).await.unwrap());
+        let request =
+            format!("GET /api/v1/backup HTTP/1.0\r\nAuthorization: Bearer {TOKEN}\r\n\r\n");
+        stream.write_all(request.as_bytes()).await.unwrap();
+        while stream.read_line(&mut String::new()).await.unwrap() > 2 {}
+        let mut bytes = Vec::new();
+        stream.read_to_end(&mut bytes).await.unwrap();
+        bytes
+    }
+
     pub async fn stored(self) -> u64 {
         self.get("/topics/t?consistency=strong").await["next"].as_u64().unwrap()
     }
@@ -108,4 +153,9 @@ pub fn webhooks() -> std::collections::BTreeMap<String, Vec<u8>> {
     all.into_iter()
         .map(|(path, bytes)| (path.file_name().unwrap().to_str().unwrap().into(), bytes))
         .collect()
+}
+
+/// So many arrays, each inside the last.
+pub fn nested(depth: usize) -> Value {
+    (1..depth).fold(json!([]), |inner, _| json!([inner]))
 }

@@ -13,6 +13,7 @@ use std::sync::Arc;
 pub(crate) use self::saving::Notes;
 use self::saving::Unsaved;
 pub(crate) use self::scanning::Scan;
+use crate::budget::ReadAhead;
 use crate::catalog::{Progress, Unfinished};
 use crate::model::{Event, News, Offset, OrderKey, SubscriptionSpec, Timestamp, limits};
 
@@ -28,7 +29,7 @@ pub(super) struct Ledger {
     flying: BTreeSet<Offset>,
     flying_bytes: usize,
     /// Of the events in `ready` that have been read.
-    held_bytes: usize,
+    read_ahead: ReadAhead,
     lanes: BTreeMap<OrderKey, Lane>,
     unsaved: Unsaved,
     replay_is_next: bool,
@@ -47,6 +48,8 @@ pub(super) struct Parcel {
     pub(super) offset: Offset,
     /// From 1.
     pub(super) attempt: u32,
+    /// Of its record.
+    pub(super) size: usize,
     /// `None` if it is still to be read.
     pub(super) event: Option<Event>,
 }
@@ -70,6 +73,7 @@ impl Ledger {
         spec: Arc<SubscriptionSpec>,
         first: Offset,
         next: Offset,
+        read_ahead: ReadAhead,
     ) -> Self {
         let mut ledger = Ledger {
             progress,
@@ -80,7 +84,7 @@ impl Ledger {
             waiting: BTreeSet::new(),
             flying: BTreeSet::new(),
             flying_bytes: 0,
-            held_bytes: 0,
+            read_ahead,
             lanes: BTreeMap::new(),
             unsaved: Unsaved::default(),
             replay_is_next: false,
@@ -108,7 +112,14 @@ impl Ledger {
         if down {
             // It may be days until they are wanted.
             self.ready.values_mut().for_each(|event| *event = None);
-            self.held_bytes = 0;
+            self.read_ahead.clear();
+        }
+    }
+
+    /// Raises an alert, the first time only.
+    pub(super) fn note_credentials_withheld(&mut self) {
+        if !std::mem::replace(&mut self.progress.standing.credentials_withheld, true) {
+            self.tell(News::CredentialsWithheld);
         }
     }
 
@@ -152,7 +163,7 @@ impl Ledger {
         let event = self.unready(offset)?;
         self.flying.insert(offset);
         self.flying_bytes += size;
-        Some(Parcel { offset, attempt: attempts.saturating_add(1), event })
+        Some(Parcel { offset, attempt: attempts.saturating_add(1), size, event })
     }
 
     /// Changes an event that has come back or is waiting. It is ready again at its `due`, or now.
@@ -259,10 +270,8 @@ impl Ledger {
         match self.unfinished(offset).and_then(|it| it.due) {
             Some(due) => _ = self.waiting.insert((due, offset)),
             None => {
-                let event = event.filter(|it| {
-                    !self.is_down() && self.held_bytes + it.size() <= limits::HELD_BYTES
-                });
-                self.held_bytes += event.as_ref().map_or(0, Event::size);
+                let event =
+                    event.filter(|it| !self.is_down() && self.read_ahead.try_add(it.size()));
                 self.ready.insert(offset, event);
             }
         }
@@ -278,7 +287,7 @@ impl Ledger {
     fn unready(&mut self, offset: Offset) -> Option<Option<Event>> {
         self.ready
             .remove(&offset)
-            .inspect(|event| self.held_bytes -= event.as_ref().map_or(0, Event::size))
+            .inspect(|event| self.read_ahead.remove(event.as_ref().map_or(0, Event::size)))
     }
 
     fn land(&mut self, offset: Offset) {

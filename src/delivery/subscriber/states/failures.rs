@@ -43,6 +43,9 @@ impl Failures {
         let Subscriber { ledger, spec, topic, .. } = it;
         let (before, subscription) = (ledger.unfinished(offset)?, &spec.name);
         remarks.record.into_iter().for_each(|record| ledger.record(record));
+        if remarks.credentials_withheld {
+            ledger.note_credentials_withheld();
+        }
         let asked = remarks.retry_after.map(|wait| now.plus(wait));
         let tried = |it: &mut Unfinished| it.attempts = it.attempts.saturating_add(1);
         let dead = |ledger: &mut Ledger| {

@@ -12,6 +12,7 @@ use self::failures::{Failures, Finding};
 use super::ledger::Scan;
 use super::{Report, Subscriber};
 use crate::model::{Timestamp, limits};
+use crate::planted;
 
 const SAVE: &str = "save";
 const DUE: &str = "due";
@@ -78,6 +79,7 @@ fn enter_in_books(event: Event<Report>, cx: Cx, excused: bool) -> Booked {
     it.ledger.read_clock(now);
     match event {
         Message(Report::Sent(offset, attempt, remarks)) => {
+            planted::trigger(planted::Place::Subscription, it.spec.name.as_str().as_bytes());
             running.quiet_until =
                 remarks.retry_after.map_or(running.quiet_until, |wait| moment + wait);
             let finding = running.failures.judge(it, offset, attempt, remarks, excused, now);
@@ -89,7 +91,7 @@ fn enter_in_books(event: Event<Report>, cx: Cx, excused: bool) -> Booked {
         Message(Report::Errands(errands)) => {
             return Booked::Fine(it.ledger.take_up(errands).then_some(Finding::Urged));
         }
-        Timer(PACE) => {}
+        Timer(PACE) | Message(Report::Release(_)) => {}
         Message(Report::Range { first, next }) => it.ledger.keep(first, next),
         Message(Report::Scanned(scan, events)) => {
             running.scanning = false;

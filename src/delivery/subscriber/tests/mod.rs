@@ -99,7 +99,17 @@ impl Bench {
             secrets: Vec::new(),
             guarded: false,
         };
-        (Rig::with_trace(Subscriber::with(brief, courier), trace), calls)
+        (
+            Rig::with_trace(
+                Subscriber::with(
+                    brief,
+                    courier,
+                    crate::budget::DeliveryBudget::new(8, limits::DELIVERY_MEMORY).read_ahead(),
+                ),
+                trace,
+            ),
+            calls,
+        )
     }
 
     /// As after a crash: what was not committed is forgotten.

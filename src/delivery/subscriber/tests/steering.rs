@@ -35,7 +35,7 @@ fn retry_after_holds_back_a_retry_and_a_probe_until_an_operator_says_now() {
         bench.rig.send(Report::Sent(
             offset,
             Attempt::Answered(status),
-            Remarks { retry_after: Some(HOUR), record: None },
+            Remarks { retry_after: Some(HOUR), ..Remarks::default() },
         ));
         assert!(bench.run(HOUR - SECOND * 10, |_| OK).is_empty());
         let wait = if urged {

@@ -1,0 +1,112 @@
+//! Reads the other members' clocks, answers their calls, and resets the log's time for an operator.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, join_all};
+use nightdesk_actors::Scope;
+use nightdesk_states::Clock;
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use super::{ClockCheck, Clocks, Readings, SteadyClock};
+use crate::catalog::{RESET_CLOCK, to_json};
+use crate::consensus::{Group, Unanswered};
+use crate::model::{Kind, Timestamp, limits};
+use crate::network::{Caller, Lane, Network, Route, Service};
+
+/// A later answer says too little about the time.
+const ANSWER_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(crate) struct ClusterClock {
+    pub(super) clock: Arc<SteadyClock>,
+    pub(super) group: Group,
+    pub(super) network: Network,
+}
+
+/// Each is answered with the time on the machine's clock.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum ClockRequest {
+    Read,
+    /// An operator vouches for the machines' clocks.
+    Adopt,
+}
+
+impl ClusterClock {
+    /// What the machine's clock says, right or wrong.
+    pub(crate) fn machine_time(&self) -> Timestamp {
+        self.clock.machine_time()
+    }
+
+    /// Makes every node that answers go by its machine's clock, and sets the log's time to the leader's.
+    pub(crate) async fn reset(&self) -> Result<(), Unanswered> {
+        self.clock.adopt();
+        self.ask_others(&ClockRequest::Adopt).await;
+        let reset = self.group.submit(Kind::Seal, Bytes::from_static(RESET_CLOCK));
+        timeout(limits::HOLD, reset).await.map_err(|_| Unanswered::Unknown)?.map(drop)
+    }
+
+    /// The time of each that answers, as it is when this returns.
+    async fn ask_others(&self, request: &ClockRequest) -> Vec<Timestamp> {
+        let (own, members) = (self.network.hello().node, self.group.members());
+        let asked = members.nodes.keys().filter(|it| **it != own).map(async |peer| {
+            let answer =
+                self.network.call(*peer, Lane::Control, Route::Clock, vec![to_json(request)]);
+            let answer = timeout(ANSWER_WAIT, answer).await.ok()?.ok()?;
+            Some((serde_json::from_slice::<Timestamp>(&answer).ok()?, self.clock.now()))
+        });
+        let answers = join_all(Vec::from_iter(asked)).await.into_iter().flatten();
+        answers.map(|(time, arrived)| time.plus(self.clock.now() - arrived)).collect()
+    }
+}
+
+impl Service for ClusterClock {
+    fn call(
+        self: Arc<Self>,
+        _: Caller,
+        _: Route,
+        payload: Bytes,
+    ) -> BoxFuture<'static, Result<Bytes, String>> {
+        Box::pin(async move {
+            match serde_json::from_slice(&payload).map_err(|error| error.to_string())? {
+                ClockRequest::Read => {}
+                ClockRequest::Adopt => self.clock.adopt(),
+            }
+            Ok(to_json(&self.machine_time()))
+        })
+    }
+}
+
+pub(super) struct ClockReader {
+    pub(super) scope: Scope<ClockCheck>,
+    pub(super) cluster: ClusterClock,
+}
+
+impl Clocks for ClockReader {
+    fn read(&self) {
+        let cluster = self.cluster.clone();
+        self.scope.spawn_for("reading the clocks", async move {
+            let began = cluster.clock.now();
+            let mut others = cluster.ask_others(&ClockRequest::Read).await;
+            // This process was frozen meanwhile, so the answers are of an unknown age.
+            others.retain(|_| cluster.clock.now() - began <= ANSWER_WAIT * 2);
+            Readings {
+                steady: cluster.clock.wall().into(),
+                own: cluster.machine_time(),
+                others,
+                members: cluster.group.members().nodes.len(),
+            }
+        });
+    }
+
+    fn adopt(&self) {
+        self.cluster.clock.adopt();
+    }
+
+    fn follow(&self, time: Timestamp) {
+        self.cluster.clock.follow(time);
+    }
+}

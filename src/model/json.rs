@@ -1,0 +1,85 @@
+//! Parsing users' JSON into a `Value`.
+//!
+//! `Value`'s own parser must not see users' text. It takes an object with the key [`RESERVED_KEY`]
+//! for a wrapper, and parses the string inside with a fresh depth limit. Wrappers can be nested
+//! until the stack overflows, which ends the process and cannot be caught.
+
+use std::fmt;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
+use serde_json::{Map, Value};
+
+const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+
+/// Refuses JSON that is nested more than 128 deep, or that has [`RESERVED_KEY`] as a key.
+pub(crate) fn parse_json(bytes: &[u8]) -> serde_json::Result<Value> {
+    serde_json::from_slice(bytes).map(|Plain(value)| value)
+}
+
+/// How many arrays and objects enclose its deepest part.
+pub(crate) fn depth_of(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth_of).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth_of).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+struct Plain(Value);
+
+impl<'de> Deserialize<'de> for Plain {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(PlainVisitor).map(Plain)
+    }
+}
+
+struct PlainVisitor;
+
+macro_rules! scalars {
+    ($($method:ident: $type:ty),+) => {
+        $(fn $method<E>(self, value: $type) -> Result<Value, E> {
+            Ok(value.into())
+        })+
+    };
+}
+
+impl<'de> de::Visitor<'de> for PlainVisitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let next = || items.next_element().map(|it| it.map(|Plain(item)| item)).transpose();
+        std::iter::from_fn(next).collect()
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Value, A::Error> {
+        let mut object = Map::new();
+        while let Some((key, Plain(value))) = fields.next_entry::<String, _>()? {
+            if key == RESERVED_KEY {
+                return Err(de::Error::custom(format!("the key {RESERVED_KEY} is reserved")));
+            }
+            object.insert(key, value);
+        }
+        Ok(object.into())
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn it_reads_what_serde_json_reads_but_no_wrapper() {
+    let text = br#"{"b": [1, -2, 0.1, 1e300, "\u00e9", true, null, {}], "a": [[]], "b2": 18446744073709551615}"#;
+    let value = parse_json(text).unwrap();
+    assert_eq!((depth_of(&value), &value), (3, &serde_json::from_slice(text).unwrap()));
+    let wrapper = br#"[{"\u0024serde_json::private::RawValue": "[[1]]"}]"#;
+    assert_eq!(depth_of(&serde_json::from_slice(wrapper).unwrap()), 3, "the reason for this file");
+    assert!(parse_json(wrapper).unwrap_err().to_string().contains("reserved"));
+}

@@ -1,0 +1,191 @@
+//! Secrets stay with their owners, and a token reaches no further than its scope.
+
+use nightdesk::Config;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const ALL: &str = "/topics/t/subscriptions";
+const CREDENTIALS: [&str; 2] = ["Authorization: Basic c2VuZGVy", "Cookie: shop=1"];
+
+async fn token(api: Api, user: &str, rights: &[&str]) -> String {
+    let settings = json!({ "name": "n", "user": user, "scope": { "rights": rights } });
+    api.create("/tokens", settings).await["token"].as_str().unwrap().into()
+}
+
+/// The member `owner` owns the topic, `guest` may subscribe to it, and `manager` may manage it too.
+async fn shared(config: Config) -> (nightdesk::Node, Api, [String; 3]) {
+    let (node, api) = node_with(config).await;
+    let sessions =
+        [api.member("owner").await, api.member("guest").await, api.member("manager").await];
+    let grants = json!({ "guest": ["subscribe"], "manager": ["subscribe", "manage"] });
+    api.call("PATCH", "/topics/t", json!({ "owner": "owner", "grants": grants })).await.json(200);
+    (node, api, sessions)
+}
+
+#[tokio::test]
+async fn senders_credentials_go_to_admins_and_the_owner_unless_the_topic_shares_them() {
+    let (_node, api, [owner, guest, manager]) =
+        shared(Config::in_memory().member_networks(["127.0.0.1"])).await;
+    let callers = [
+        (TOKEN.to_owned(), true),
+        (token(api, "admin", &["subscribe", "manage"]).await, true),
+        (owner.clone(), true),
+        (token(api, "admin", &["subscribe"]).await, false),
+        (token(api, "owner", &["subscribe"]).await, false),
+        (guest.clone(), false),
+        (manager.clone(), false),
+    ];
+    let mut subscribers = Vec::new();
+    for (n, (caller, _)) in callers.iter().enumerate() {
+        subscribers.push(Port::closed().open_healthy());
+        api.call_as(
+            caller,
+            "POST",
+            ALL,
+            json!({ "name": n.to_string(), "url": subscribers[n].url() }),
+        )
+        .await
+        .json(201);
+    }
+    let guess = json!({ "name": "g", "url": subscribers[0].url(), "filter": { "headers": { "Cookie": ["shop=1"] } } });
+    assert_eq!(api.call_as(&guest, "POST", ALL, guess).await.status(), 400);
+    let share = json!({ "share_credentials": true });
+    assert_eq!(api.call_as(&manager, "PATCH", "/topics/t", share.clone()).await.status(), 403);
+    for (round, is_shared) in [false, false, true].into_iter().enumerate() {
+        if is_shared {
+            api.call_as(&owner, "PATCH", "/topics/t", share.clone()).await.json(200);
+        }
+        api.send("POST /in/t", &CREDENTIALS, "x").await.json(202);
+        for (n, (subscriber, (caller, is_entitled))) in
+            subscribers.iter_mut().zip(&callers).enumerate()
+        {
+            let (got, expected) = (subscriber.next().await, *is_entitled || is_shared);
+            assert_eq!(
+                ["authorization", "cookie"].map(|it| got.header(it).is_some()),
+                [expected; 2],
+                "{n}"
+            );
+            api.until(&format!("{ALL}/{n}"), "delivered", round + 1).await;
+            let mut socket = api.socket(caller).await;
+            let follow = json!({ "op": "subscribe", "channel": "topic/t", "from": 0, "raw": true });
+            let sees = socket.ask(follow).await == "ok" && socket.text().await.contains("c2VuZGVy");
+            assert_eq!(sees, expected, "{n} on the socket");
+        }
+    }
+    assert_eq!(api.alerts("subscription.credentials_withheld").await, 4);
+}
+
+#[tokio::test]
+async fn only_whoever_may_change_a_subscription_reads_its_secrets() {
+    let (_node, api, [owner, guest, manager]) =
+        shared(Config::in_memory().member_networks(["127.0.0.1"])).await;
+    let echo = Port::closed().open(|_| Some("200 OK\r\nContent-Length: 7\r\n\r\nhunter2".into()));
+    let settings =
+        json!({ "name": "s", "url": echo.url() + "/hunter2", "headers": { "X-Key": "hunter2" } });
+    api.call_as(&guest, "POST", ALL, settings).await.json(201);
+    api.send("POST /in/t", &[], "x").await.json(202);
+    api.until(&format!("{ALL}/s"), "delivered", 1).await;
+    let reader = token(api, "admin", &["subscribe"]).await;
+    for (caller, reads) in
+        [(TOKEN, true), (&guest, true), (&owner, false), (&manager, false), (&reader, false)]
+    {
+        for path in [ALL, &format!("{ALL}/s"), "/statistics", "/topics/t/events/0/deliveries"] {
+            let text = api.call_as(caller, "GET", path, Value::Null).await.json(200).to_string();
+            assert_eq!(
+                (text.contains("hunter2"), text.contains("********")),
+                (reads, !reads),
+                "{path}: {text}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_admins_token_without_manage_has_a_members_reach() {
+    let (_node, api) = node().await;
+    let (scoped, private) =
+        (token(api, "admin", &["subscribe"]).await, Port::closed().open_healthy());
+    api.subscribe(private.url(), json!({ "headers": { "X-Key": "hunter2" } })).await;
+    let (own, existing) = (json!({ "name": "own", "url": private.url() }), format!("{ALL}/s"));
+    assert_eq!(api.call_as(&scoped, "POST", ALL, own).await.json(400)["field"], "url");
+    let elsewhere = json!({ "url": "http://127.0.0.1:1" });
+    for (method, action) in
+        [("PATCH", ""), ("PUT", ""), ("DELETE", ""), ("POST", "/rotate-secret"), ("POST", "/pause")]
+    {
+        let answer =
+            api.call_as(&scoped, method, &format!("{existing}{action}"), elsewhere.clone()).await;
+        assert_eq!(answer.status(), 403, "{method} {action}");
+    }
+    // A name passes the first check, and is judged when it is connected to.
+    let by_name = json!({ "name": "own", "url": private.url().replace("127.0.0.1", "LOCALHOST") });
+    api.call_as(&scoped, "POST", ALL, by_name).await.json(201);
+    api.call("PATCH", "/topics/t", json!({ "retention": "1d" })).await.json(200);
+    api.send("POST /in/t", &[], "x").await.json(202);
+    api.until(&format!("{ALL}/own"), "state", "down").await;
+    assert!(
+        api.get(&format!("{ALL}/own")).await["last_error"]
+            .as_str()
+            .unwrap()
+            .contains("may not reach")
+    );
+    api.call_as(&scoped, "POST", &format!("{ALL}/own/pause"), Value::Null).await.json(200);
+    let deployer = token(api, "admin", &["subscribe", "manage"]).await;
+    api.call_as(&deployer, "PATCH", &existing, elsewhere).await.json(200);
+}
+
+#[tokio::test]
+async fn a_removed_admins_subscriptions_are_paused() {
+    let (_node, api) = node().await;
+    let session = api.member("second").await;
+    api.call("PATCH", "/users/second", json!({ "role": "admin" })).await.json(200);
+    api.call_as(&session, "POST", ALL, json!({ "name": "s", "url": "http://127.0.0.1:1" }))
+        .await
+        .json(201);
+    assert_eq!(api.call("DELETE", "/users/second", Value::Null).await.status(), 204);
+    assert_eq!(api.get(&format!("{ALL}/s")).await["state"], "paused");
+}
+
+#[tokio::test]
+async fn the_last_way_to_log_in_as_an_admin_cannot_be_taken_away() {
+    let (_node, api) = node().await;
+    let own = format!("/tokens/{}", api.get("/sessions/current").await["id"].as_str().unwrap());
+    token(api, "admin", &["manage", "subscribe", "publish", "monitor"]).await;
+    api.create("/users", json!({ "name": "second", "role": "admin" })).await;
+    for (method, path, body) in [
+        ("DELETE", &*own, Value::Null),
+        ("DELETE", "/users/admin", Value::Null),
+        ("PATCH", "/users/admin", json!({ "role": "member" })),
+    ] {
+        assert_eq!(api.call(method, path, body).await.status(), 409, "{method} {path}");
+    }
+    api.call("PATCH", "/users/admin", json!({ "password": "long enough" })).await.json(200);
+    let session = api.log_in(json!({ "user": "admin", "password": "long enough" })).await.json(201);
+    assert_eq!(api.call("DELETE", &own, Value::Null).await.status(), 204);
+    let answer = api
+        .call_as(
+            session["token"].as_str().unwrap(),
+            "PATCH",
+            "/users/admin",
+            json!({ "password": null }),
+        )
+        .await;
+    assert_eq!(answer.status(), 409);
+}
+
+#[tokio::test]
+async fn a_grant_of_manage_changes_and_removes_the_topic() {
+    let (_node, api, [_, guest, manager]) = shared(Config::in_memory()).await;
+    for (caller, changes, removes) in [(&guest, 403, 403), (&manager, 200, 204)] {
+        let change =
+            async |settings| api.call_as(caller, "PATCH", "/topics/t", settings).await.status();
+        assert_eq!(
+            [
+                change(json!({ "retention": "1d" })).await,
+                change(json!({ "owner": "manager" })).await
+            ],
+            [changes, 403]
+        );
+        assert_eq!(api.call_as(caller, "DELETE", "/topics/t", Value::Null).await.status(), removes);
+    }
+}
