@@ -34,12 +34,14 @@ class Node:
     def __init__(self, folder, name):
         self.data, self.name, self.port, self.peer_port = folder / name, name, free_port(), free_port()
         self.advertised, self.process = self.peer_port, None
+        # The command before `serve`, and further variables for it.
+        self.command, self.variables = [BINARY], {}
 
     async def start(self, peers, *flags):
         self.process = await asyncio.create_subprocess_exec(
-            BINARY, "serve", "--data", self.data, "--name", self.name, "--listen", f"127.0.0.1:{self.port}",
+            *self.command, "serve", "--data", self.data, "--name", self.name, "--listen", f"127.0.0.1:{self.port}",
             "--peer-listen", f"127.0.0.1:{self.peer_port}", "--peers", peers, "--log", os.environ.get("LOG", "error"), *flags,
-            env={"NIGHTDESK_ADMIN_TOKEN": TOKEN, "NIGHTDESK_CLUSTER_SECRET": "bench"}, stdout=asyncio.subprocess.PIPE)
+            env={"NIGHTDESK_ADMIN_TOKEN": TOKEN, "NIGHTDESK_CLUSTER_SECRET": "bench", **self.variables}, stdout=asyncio.subprocess.PIPE)
         await self.process.stdout.readline()
 
     async def end(self, how):

@@ -50,6 +50,14 @@ pub(crate) enum Password {
     Hash(Secret),
 }
 
+/// How an admin can log in. A session does not count, since it ends within hours.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Access {
+    None,
+    Expiring,
+    Lasting,
+}
+
 impl Accounts {
     pub(super) fn principal(&self, caller: Caller, now: Timestamp) -> Option<Principal<'_>> {
         let (_, token) =
@@ -77,21 +85,26 @@ impl Accounts {
         }
     }
 
-    /// Whether some admin could still log in once `change` is made. A session does not count,
-    /// since it ends within hours.
-    fn admin_can_log_in(&self, change: Option<&Change>, now: Timestamp) -> bool {
-        let has_token = |user: &Name| {
-            self.tokens.iter().any(|(id, (_, it))| {
+    /// The best way in that any admin would have once `change` is made.
+    fn admin_access(&self, change: Option<&Change>, now: Timestamp) -> Access {
+        let by_token = |user: &Name| {
+            let usable = self.tokens.iter().filter(|(id, (_, it))| {
                 it.user == *user
                     && it.name.is_some()
                     && it.scope.is_none()
                     && it.expires.is_none_or(|end| now < end)
-                    && change != Some(&Change::RevokeToken { id: *id })
-            })
+                    && change != Some(&Change::RevokeToken { id: **id })
+            });
+            let access = |token: &Token| {
+                if token.expires.is_some() { Access::Expiring } else { Access::Lasting }
+            };
+            usable.map(|(_, (_, token))| access(token)).max().unwrap_or(Access::None)
         };
-        self.users.iter().any(|(name, user)| {
+        let by_user = self.users.iter().map(|(name, user)| {
             let (spec, password) = match change {
-                Some(Change::DeleteUser { name: removed }) if removed == name => return false,
+                Some(Change::DeleteUser { name: removed }) if removed == name => {
+                    return Access::None;
+                }
                 Some(Change::PutUser { spec, password, .. }) if spec.name == *name => {
                     (spec, password)
                 }
@@ -101,18 +114,21 @@ impl Accounts {
                 Password::Kept => user.password.is_some(),
                 other => *other != Password::Removed,
             };
-            spec.role == UserRole::Admin
-                && (has_password || spec.public_key.is_some() || has_token(name))
-        })
+            match spec.role {
+                UserRole::Member => Access::None,
+                UserRole::Admin if has_password || spec.public_key.is_some() => Access::Lasting,
+                UserRole::Admin => by_token(name),
+            }
+        });
+        by_user.max().unwrap_or(Access::None)
     }
 
-    /// Whether `change` takes away the last way to log in as an admin.
+    /// Whether `change` takes away the last way to log in as an admin, or the last that does not expire.
     pub(super) fn locks_admins_out(&self, change: &Change, now: Timestamp) -> bool {
         matches!(
             change,
             Change::RevokeToken { .. } | Change::PutUser { .. } | Change::DeleteUser { .. }
-        ) && !self.admin_can_log_in(Some(change), now)
-            && self.admin_can_log_in(None, now)
+        ) && self.admin_access(Some(change), now) < self.admin_access(None, now)
     }
 
     fn is_last_admin(&self, name: &Name) -> bool {

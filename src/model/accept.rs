@@ -104,6 +104,11 @@ impl Accept {
         !matches!(self, Accept::Token {} | Accept::Open {})
     }
 
+    /// Whether its signature covers a URL, so that a subscription can choose part of what is signed.
+    pub(crate) fn signs_url(&self) -> bool {
+        matches!(self, Accept::Twilio { .. })
+    }
+
     pub(crate) fn secrets(&self) -> &[Secret] {
         secrets_of!(self)
     }

@@ -34,6 +34,18 @@ impl Event {
         matches!(header, "authorization" | "cookie")
     }
 
+    /// A copy that lacks the sender's credentials.
+    pub(crate) fn without_credentials(&self) -> Event {
+        let old = self.record();
+        let mut new =
+            super::RecordBuilder::new(old.topic, old.caller, old.method, self.path(), self.query());
+        for (name, value) in self.headers().filter(|(name, _)| !Event::is_credential(name)) {
+            new.header(name, value);
+        }
+        new.body(old.body);
+        Event { bytes: new.finish(old.id, old.dedupe).into(), ..*self }
+    }
+
     /// How many deliveries have led to it.
     pub(crate) fn hops(&self) -> u32 {
         let stored = self.record().header(super::HOPS);

@@ -63,6 +63,16 @@ impl Filter {
         self.headers.keys().any(|name| Event::is_credential(&name.to_ascii_lowercase()))
     }
 
+    /// With a mask in place of each credential that it tests for.
+    pub(crate) fn masked(mut self) -> Self {
+        let credentials = self
+            .headers
+            .iter_mut()
+            .filter(|(name, _)| Event::is_credential(&name.to_ascii_lowercase()));
+        credentials.for_each(|(_, values)| values.fill(super::Secret::MASK.into()));
+        self
+    }
+
     pub(super) fn reads_body(&self) -> bool {
         !self.json.is_empty()
     }

@@ -116,6 +116,12 @@ impl SubscriptionSpec {
         self.filter.as_ref().is_none_or(|it| it.matches(event))
     }
 
+    /// Whether its filter or its order looks at a sender's credential.
+    pub(crate) fn reads_credentials(&self) -> bool {
+        self.filter.as_ref().is_some_and(Filter::reads_credentials)
+            || matches!(&self.order, Order::Header { name } if super::Event::is_credential(&name.to_ascii_lowercase()))
+    }
+
     /// Whether both send to the same place. A `Host` header or another authority can change that too.
     pub(crate) fn has_same_destination(&self, other: &Self) -> bool {
         (&self.url, &self.headers, &self.ca) == (&other.url, &other.headers, &other.ca)

@@ -39,6 +39,7 @@ impl Desk {
         given: Option<Secret>,
     ) -> Result<Step, Rejection> {
         self.settle_subscription(by, topic, &mut spec)?;
+        self.check_replacement(by, &topic.name, &spec, given.is_some())?;
         let (catalog, spare) = (self.store.catalog(), given.is_none());
         let (present, secret) = (
             catalog.topic_named(topic.name.as_str()),

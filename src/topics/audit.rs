@@ -43,6 +43,7 @@ fn describe(change: &Change) -> (&'static str, Value) {
             // A subscriber's credential may be in a header, or anywhere after its host.
             let mut shown = spec.clone();
             shown.headers.values_mut().for_each(|value| *value = Secret::MASK.into());
+            shown.filter = shown.filter.map(crate::model::Filter::masked);
             let mut settings = json!(shown);
             settings["url"] = json!(spec.url.origin());
             (

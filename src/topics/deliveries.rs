@@ -76,14 +76,14 @@ impl Desk {
                 self.who(by, catalog)?,
                 catalog.topic(id).ok_or_else(|| Rejection::NoTopic(topic.into()))?,
             );
+            let has_credentials = event.headers().any(|(name, _)| Event::is_credential(name));
             let standing = |it: &Subscription| {
-                (
-                    it.id,
-                    it.spec.clone(),
-                    it.start,
-                    open_state(it, &event),
-                    it.shows_secrets_to(&who, topic),
-                )
+                let was_sent_them = has_credentials && it.gets_credentials(topic);
+                let shows_response = it.shows_secrets_to(&who, topic)
+                    && (!was_sent_them || who.gets_credentials(&topic.spec));
+                // A filter that may not see them must not confirm a guess at them here either.
+                let is_blind = it.spec.reads_credentials() && !it.gets_credentials(topic);
+                (it.id, it.spec.clone(), it.start, open_state(it, &event), shows_response, is_blind)
             };
             Ok(Vec::from_iter(
                 topic.subscriptions.values().filter(|it| it.is_seen_by(&who, topic)).map(standing),
@@ -91,24 +91,26 @@ impl Desk {
         });
         let states = states.await?;
         let mut all = self.attempts(id, &event, None).await?;
-        let deliveries = states.into_iter().filter_map(|(id, spec, start, open, shows_secrets)| {
-            let mut attempts = all.remove(&id).unwrap_or_default();
-            // A subscriber may repeat the request's headers or URL in its response.
-            for attempt in
-                attempts.iter_mut().filter(|it| !shows_secrets && !it.response.is_empty())
-            {
-                attempt.response = crate::model::Secret::MASK.into();
-            }
-            let state = match (open, attempts.last()) {
-                (Some((state, unjudged)), _) if !unjudged || spec.wants(&event) => state,
-                (_, Some(last)) if last.error.is_some() => "dead",
-                (_, Some(_)) => "delivered",
-                // Its record has expired.
-                (_, None) if event.offset() >= start && spec.wants(&event) => "delivered",
-                (_, None) => return None,
-            };
-            Some(Delivery { subscription: spec.name.clone(), state, attempts })
-        });
+        let deliveries =
+            states.into_iter().filter_map(|(id, spec, start, open, shows_response, is_blind)| {
+                let event = if is_blind { event.without_credentials() } else { event.clone() };
+                let mut attempts = all.remove(&id).unwrap_or_default();
+                // A subscriber may repeat the request's headers or URL in its response.
+                for attempt in
+                    attempts.iter_mut().filter(|it| !shows_response && !it.response.is_empty())
+                {
+                    attempt.response = crate::model::Secret::MASK.into();
+                }
+                let state = match (open, attempts.last()) {
+                    (Some((state, unjudged)), _) if !unjudged || spec.wants(&event) => state,
+                    (_, Some(last)) if last.error.is_some() => "dead",
+                    (_, Some(_)) => "delivered",
+                    // Its record has expired.
+                    (_, None) if event.offset() >= start && spec.wants(&event) => "delivered",
+                    (_, None) => return None,
+                };
+                Some(Delivery { subscription: spec.name.clone(), state, attempts })
+            });
         Ok(deliveries.collect())
     }
 

@@ -18,7 +18,7 @@ impl Rejection {
             Refusal::Unauthorized => Rejection::Unauthorized,
             Refusal::Forbidden => Rejection::Forbidden,
             Refusal::LastAdmin => Rejection::Conflict(
-                "that would leave no admin who can log in; first give one a password, a key or another token",
+                "that would leave no admin who can log in; first give one a password, a key or another token that does not expire",
             ),
             Refusal::TooManyTokens => {
                 Rejection::Conflict("the user has as many tokens as it may; revoke some")

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use super::{Consistency, Desk, Rejection};
 use crate::catalog::{Change, Changed, Errand, Expect, Subscription, Topic};
 use crate::model::{
-    Caller, EventId, Invalid, Name, Offset, Period, Principal, Secret, Start, SubscriptionSpec,
-    TopicSpec, limits,
+    Caller, EventId, Invalid, Name, Offset, Period, Principal, Secret, Sign, Start,
+    SubscriptionSpec, TopicSpec, limits,
 };
 use crate::signatures::Key;
 
@@ -77,10 +77,19 @@ impl Desk {
         let gets_credentials =
             who.is_none_or(|who| present.is_none_or(|it| who.gets_credentials(&it.spec)));
         Invalid::unless(
-            gets_credentials || !spec.filter.as_ref().is_some_and(|it| it.reads_credentials()),
-            "filter.headers",
-            "only a subscription that is sent Authorization and Cookie may filter by them",
+            gets_credentials || !spec.reads_credentials(),
+            if spec.filter.as_ref().is_some_and(|it| it.reads_credentials()) {
+                "filter.headers"
+            } else {
+                "order.name"
+            },
+            "only a subscription that is sent Authorization and Cookie may filter or order by them",
         )?;
+        if topic.accept.signs_url() && !gets_credentials {
+            let sign = spec.sign.get_or_insert(Sign::StandardWebhooks {});
+            let problem = "this provider's signature would let its receiver forge events, so it needs the topic's share_credentials";
+            Invalid::unless(*sign != Sign::Provider {}, "sign", problem)?;
+        }
         // Only an early word: what counts is the address that is connected to.
         let is_member = who.is_some_and(|who| !who.is_admin() || !who.has_full_scope(topic));
         let old = present.and_then(|topic| {
@@ -103,6 +112,28 @@ impl Desk {
         Ok(spec.settle(topic)?)
     }
 
+    /// A member could take a name in advance, and read the secrets that an admin's PUT or `apply` gives it.
+    pub(super) fn check_replacement(
+        &self,
+        by: Caller,
+        topic: &Name,
+        spec: &SubscriptionSpec,
+        sets_secret: bool,
+    ) -> Result<(), Rejection> {
+        let catalog = self.store.catalog();
+        let old =
+            catalog.topic_named(topic.as_str()).and_then(|it| it.subscriptions.get(&spec.name));
+        let (Some(old), Ok(who)) = (old, self.who(by, &catalog)) else { return Ok(()) };
+        let is_of_another =
+            who.is_admin() && old.guarded && old.owner.as_ref().is_some_and(|it| it != who.user);
+        if is_of_another && (sets_secret || !old.spec.has_same_destination(spec)) {
+            return Err(Rejection::Conflict(
+                "a subscription of that name belongs to another user, who could read the new url, headers or secret; remove it first, or change it by PATCH",
+            ));
+        }
+        Ok(())
+    }
+
     /// With no `secret` it keeps the one that it has, if that suits. It gives the one that it
     /// takes otherwise.
     pub(crate) async fn put_subscription(
@@ -117,6 +148,9 @@ impl Desk {
             .topic(topic.as_str(), Consistency::Strong, |it| Ok((it.id, it.spec.clone())))
             .await?;
         self.settle_subscription(by, &of_topic, &mut spec)?;
+        if expect == Expect::Anything {
+            self.check_replacement(by, &topic, &spec, secret.is_some())?;
+        }
         let spare = secret.is_none();
         let secret = Key::secret_for(spec.sign.as_ref(), secret, &self.entropy)?;
         let start = match spec.start {

@@ -151,6 +151,7 @@ async fn the_last_way_to_log_in_as_an_admin_cannot_be_taken_away() {
     let (_node, api) = node().await;
     let own = format!("/tokens/{}", api.get("/sessions/current").await["id"].as_str().unwrap());
     token(api, "admin", &["manage", "subscribe", "publish", "monitor"]).await;
+    api.create("/tokens", json!({ "name": "brief", "expires_in": "1h" })).await;
     api.create("/users", json!({ "name": "second", "role": "admin" })).await;
     for (method, path, body) in [
         ("DELETE", &*own, Value::Null),
@@ -188,4 +189,49 @@ async fn a_grant_of_manage_changes_and_removes_the_topic() {
         );
         assert_eq!(api.call_as(caller, "DELETE", "/topics/t", Value::Null).await.status(), removes);
     }
+}
+
+#[tokio::test]
+async fn a_credential_does_not_leak_through_a_filter_or_an_echo() {
+    let (_node, api, [owner, guest, manager]) =
+        shared(Config::in_memory().member_networks(["127.0.0.1"])).await;
+    let echo = Port::closed().open(|_| Some("200 OK\r\nContent-Length: 6\r\n\r\nshop=1".into()));
+    let filtered = |name| json!({ "name": name, "url": echo.url(), "filter": { "headers": { "Cookie": ["shop=1"] } } });
+    api.call_as(&owner, "POST", ALL, filtered("own")).await.json(201);
+    api.call("PATCH", "/topics/t", json!({ "share_credentials": true })).await.json(200);
+    api.call_as(&guest, "POST", ALL, filtered("guess")).await.json(201);
+    api.call("PATCH", "/topics/t", json!({ "share_credentials": false })).await.json(200);
+    api.send("POST /in/t", &CREDENTIALS, "x").await.json(202);
+    api.until(&format!("{ALL}/own"), "delivered", 1).await;
+    api.until(&format!("{ALL}/guess"), "filtered", 1).await;
+    let record = "/topics/t/events/0/deliveries";
+    assert_eq!(
+        api.call_as(&guest, "GET", record, Value::Null).await.json(200)["deliveries"],
+        json!([])
+    );
+    let reader = token(api, "owner", &["subscribe"]).await;
+    for (caller, path) in
+        [(&*manager, ALL), (TOKEN, "/topics/_audit/events?contains=shop%3D1"), (&reader, record)]
+    {
+        let text = api.call_as(caller, "GET", path, Value::Null).await.json(200).to_string();
+        assert!(!text.contains("shop=1") && !text.contains("body_base64"), "{path}: {text}");
+    }
+}
+
+#[tokio::test]
+async fn a_member_gets_no_twilio_signature_and_no_secret_of_an_admins_by_taking_a_name() {
+    let (_node, api, [_, guest, _]) =
+        shared(Config::in_memory().member_networks(["127.0.0.1"])).await;
+    api.call("PATCH", "/topics/t", json!({ "accept": { "kind": "twilio", "secrets": ["s"] } }))
+        .await
+        .json(200);
+    let (own, path) = (json!({ "url": "http://127.0.0.1:1" }), format!("{ALL}/s"));
+    assert_eq!(
+        api.call_as(&guest, "PUT", &path, own).await.json(201)["sign"]["kind"],
+        "standard-webhooks"
+    );
+    let by_provider = json!({ "sign": { "kind": "provider" } });
+    assert_eq!(api.call_as(&guest, "PATCH", &path, by_provider).await.json(400)["field"], "sign");
+    let admins = json!({ "url": "http://127.0.0.1:1", "headers": { "X-Key": "hunter2" } });
+    assert_eq!(api.call("PUT", &path, admins).await.status(), 409);
 }

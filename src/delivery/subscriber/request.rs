@@ -31,6 +31,7 @@ pub(super) fn build(
             let keys = keys.iter().filter(|(_, until)| now < *until).map(|(key, _)| key);
             Some(signatures::standard_headers(keys, event.id().to_string(), now, &body))
         }
+        Some(Sign::Provider {}) if topic.accept.signs_url() && !with_credentials => None,
         Some(Sign::Provider {}) => {
             let url = || format!("{}://{host}{target}", uri.scheme_str().unwrap_or_default());
             signatures::sign_again(&topic.accept, &event.record(), url, now)

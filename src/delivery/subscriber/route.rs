@@ -92,6 +92,23 @@ impl Route {
 
     /// A page of small events, or one large event with the permit for its memory.
     pub(super) async fn scan(&self, wanted: Wanted) -> Option<(Vec<Event>, Option<Permit>)> {
+        let (mut events, permit) = self.read_page(wanted).await?;
+        // Its right to them may have ended since the filter or order was set.
+        if self.spec.reads_credentials() && !self.gets_credentials() {
+            events = events.iter().map(Event::without_credentials).collect();
+        }
+        Some((events, permit))
+    }
+
+    fn gets_credentials(&self) -> bool {
+        let catalog = self.store.catalog();
+        let own = catalog
+            .topic(self.topic)
+            .and_then(|topic| Some((topic, topic.subscription_by_id(self.id)?)));
+        own.is_some_and(|(topic, it)| it.gets_credentials(topic))
+    }
+
+    async fn read_page(&self, wanted: Wanted) -> Option<(Vec<Event>, Option<Permit>)> {
         let size = self.store.size_of(self.topic, wanted.from).await;
         if let Some(size) = size.filter(|size| *size > limits::SCAN_BYTES) {
             let permit = self.budget.acquire(&self.share, (self.topic, wanted.from), size).await;

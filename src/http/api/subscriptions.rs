@@ -70,6 +70,7 @@ pub(super) fn view(who: &Principal, topic: &Topic, subscription: &Subscription) 
     let mut view = resource(&subscription.spec, facts);
     if !subscription.shows_secrets_to(who, topic) {
         view["url"] = subscription.spec.url.masked().into();
+        view["filter"] = json!(subscription.spec.filter.clone().map(crate::model::Filter::masked));
         view["headers"] =
             subscription.spec.headers.keys().map(|name| (name, Secret::MASK)).collect();
     }
