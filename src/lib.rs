@@ -27,7 +27,7 @@
 //! | add subsystems of your own | [`Node::system`], [`actors`], [`states`] |
 
 // Each imports only from those below it. docs/architecture.md has the map.
-mod node;
+mod composition;
 
 mod http;
 
@@ -42,8 +42,8 @@ mod topics;
 mod clock;
 pub mod fleet;
 
+mod catchup;
 mod nodes;
-mod sync;
 
 mod consensus;
 
@@ -68,11 +68,11 @@ pub mod parsers;
 #[doc(hidden)]
 pub use planted::{Place, plant_panic};
 #[cfg(test)]
-mod stories;
+mod scenarios;
 
+pub use composition::{Config, Error, ErrorKind, NewSubscription, NewTopic, Node, Topics};
 pub use model::{Event, EventId, Offset, Page};
 pub use nightdesk_actors as actors;
 pub use nightdesk_states as states;
-pub use node::{Config, Error, ErrorKind, NewSubscription, NewTopic, Node, Topics};
 pub use storage::{Damage, SyncPolicy};
 pub use topics::Receipt;

@@ -46,7 +46,7 @@ pub fn tokens(bytes: &[u8]) {
     let encoded =
         base64::Engine::encode(&base64::prelude::BASE64_URL_SAFE_NO_PAD, [bytes, &sum].concat());
     _ = [&*text, &format!("ndj_{encoded}")].map(str::parse::<crate::nodes::JoinToken>);
-    _ = (text.parse::<EventId>(), crate::market::client::parse(&text));
+    _ = (text.parse::<EventId>(), crate::market::protocol::parse(&text));
     crate::users::read_proof(&text);
     if let Ok(value) = http::HeaderValue::from_bytes(bytes) {
         _ = crate::topics::bearer(&value);

@@ -15,12 +15,12 @@ use crate::model::{Invalid, limits};
 #[derive(Clone)]
 pub(crate) struct RedisServer {
     client: Client,
-    link: Arc<Mutex<Option<Link>>>,
+    link: Arc<Mutex<Option<RedisLink>>>,
 }
 
 /// One connection. It is never made anew behind its user's back, who may need to know.
 #[derive(Clone)]
-pub(crate) struct Link {
+pub(crate) struct RedisLink {
     connection: MultiplexedConnection,
     number: u64,
     broken: Arc<AtomicBool>,
@@ -56,7 +56,7 @@ impl RedisServer {
         Ok(())
     }
 
-    pub(crate) async fn link(&self) -> Result<Link, String> {
+    pub(crate) async fn link(&self) -> Result<RedisLink, String> {
         let mut link = self.link.lock().await;
         if let Some(link) = link.as_ref().filter(|it| !it.broken.load(SeqCst)) {
             return Ok(link.clone());
@@ -64,7 +64,7 @@ impl RedisServer {
         let connection =
             self.connect().await.map_err(|error| format!("that {}", self.unreachable(&error)))?;
         let number = link.as_ref().map_or(1, |old| old.number + 1);
-        Ok(link.insert(Link { connection, number, broken: Arc::default() }).clone())
+        Ok(link.insert(RedisLink { connection, number, broken: Arc::default() }).clone())
     }
 
     /// A connection of its own.
@@ -96,7 +96,7 @@ impl RedisServer {
     }
 }
 
-impl Link {
+impl RedisLink {
     /// From 1, and higher for each later connection.
     pub(crate) fn number(&self) -> u64 {
         self.number

@@ -1,7 +1,7 @@
 //! Alerts about what no single step shows: retention that draws near, a silent node, a full disk.
 //! Those about deliveries are committed by each subscription, with its progress.
 
-mod lookout;
+mod publisher;
 mod states;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -13,32 +13,32 @@ use crate::model::{Alert, Name, NodeId, Offset, SubscriptionId, Timestamp};
 use crate::topics::Desk;
 
 struct Alerts {
-    lookout: Box<dyn Lookout>,
+    lookout: Box<dyn AlertsIo>,
     node: NodeId,
 }
 
 #[derive(Debug)]
-enum Request {
+enum AlertsMessage {
     Role(Role),
-    Looked(Sight),
+    Looked(Observation),
     /// It could not be stored.
     Unsent(Alert),
 }
 
 #[derive(Clone, Debug, Default)]
-struct Sight {
+struct Observation {
     /// Free, and in all.
     space: Option<(u64, u64)>,
     /// With their names, and whether they answer. Only a leader sees these and the next.
     peers: Vec<(NodeId, String, bool)>,
-    arrears: Vec<Arrears>,
+    arrears: Vec<ExpiringBacklog>,
     /// The log's time, if that is far ahead of the leader's clock.
     time_ahead: Option<Timestamp>,
 }
 
 /// Of a subscription that has lost events to retention, or is about to.
 #[derive(Clone, Debug)]
-struct Arrears {
+struct ExpiringBacklog {
     id: SubscriptionId,
     topic: Name,
     name: Name,
@@ -48,7 +48,7 @@ struct Arrears {
 
 /// A call only enqueues.
 #[cfg_attr(test, mockall::automock)]
-trait Lookout: Send {
+trait AlertsIo: Send {
     /// Answers `Looked`.
     fn look(&self, as_leader: bool);
     /// Answers `Unsent` if it fails.
@@ -57,10 +57,13 @@ trait Lookout: Send {
 
 pub(crate) async fn start(system: &System, desk: Desk) -> Result<(), StartError> {
     let started = system.actor().start(move |scope| {
-        desk.group.report_to(scope, Request::Role);
+        desk.group.report_to(scope, AlertsMessage::Role);
         Alerts {
             node: desk.store.node(),
-            lookout: Box::new(lookout::Watch { scope: scope.clone(), desk: desk.clone() }),
+            lookout: Box::new(publisher::AlertPublisher {
+                scope: scope.clone(),
+                desk: desk.clone(),
+            }),
         }
     });
     started.await.map(drop)

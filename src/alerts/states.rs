@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
-use super::{Alerts, Arrears, Request};
+use super::{Alerts, AlertsMessage, ExpiringBacklog};
 use crate::consensus::Role;
-use crate::model::{Alert, News, NodeId, SubscriptionId, limits};
+use crate::model::{Alert, NodeId, SubscriptionAlert, SubscriptionId, limits};
 
 const LOOK: &str = "look";
 const PERIOD: Duration = Duration::from_secs(1);
@@ -16,7 +16,7 @@ type Cx<'a, 'b> = &'a mut Context<'b, Alerts>;
 
 impl Subsystem for Alerts {
     const NAME: &'static str = "alerts";
-    type Message = Request;
+    type Message = AlertsMessage;
 
     fn initial(&mut self) -> Target<Self> {
         Following.into()
@@ -37,12 +37,12 @@ impl State<Alerts> for Running {
         cx.start_timer(LOOK, PERIOD);
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Alerts> {
+    fn handle(&mut self, event: Event<AlertsMessage>, cx: Cx) -> Outcome<Alerts> {
         match event {
-            Message(Request::Role(Role::Leading { .. })) => return goto(Leading::default()),
-            Message(Request::Role(_)) => return goto(Following),
-            Message(Request::Unsent(alert)) => self.unsent.push(alert),
-            Message(Request::Looked(sight)) => {
+            Message(AlertsMessage::Role(Role::Leading { .. })) => return goto(Leading::default()),
+            Message(AlertsMessage::Role(_)) => return goto(Following),
+            Message(AlertsMessage::Unsent(alert)) => self.unsent.push(alert),
+            Message(AlertsMessage::Looked(sight)) => {
                 self.unsent.drain(..).for_each(|alert| cx.subsystem.lookout.raise(alert));
                 if let Some((free, total)) = sight.space {
                     let low = limits::LOW_DISK_BYTES.min(total / 10);
@@ -77,13 +77,13 @@ pub(super) struct Leading {
     /// For how many looks in a row.
     silent: BTreeMap<NodeId, u32>,
     /// `None` until the first look, which only learns what had expired before.
-    told: Option<BTreeMap<SubscriptionId, Told>>,
+    told: Option<BTreeMap<SubscriptionId, SentAlerts>>,
     /// Until when there is no further alert about the log's time.
     time_quiet_until: Duration,
 }
 
 #[derive(Debug, Default)]
-struct Told {
+struct SentAlerts {
     expired: u64,
     /// Until when there is no further alert of events that are expiring, and of expired ones.
     quiet_until: [Duration; 2],
@@ -109,20 +109,27 @@ impl Leading {
         }
     }
 
-    fn review_arrears(&mut self, all: &[Arrears], alerts: &Alerts, now: Duration) {
+    fn review_arrears(&mut self, all: &[ExpiringBacklog], alerts: &Alerts, now: Duration) {
         let known = self.told.get_or_insert_with(|| {
-            all.iter().map(|it| (it.id, Told { expired: it.expired, ..Told::default() })).collect()
+            all.iter()
+                .map(|it| (it.id, SentAlerts { expired: it.expired, ..SentAlerts::default() }))
+                .collect()
         });
         let mut before = std::mem::take(known);
         for it in all {
             let told = known.entry(it.id).or_insert(before.remove(&it.id).unwrap_or_default());
-            let lost =
-                (it.expired > told.expired).then(|| News::Expired(it.expired - told.expired));
-            for (news, quiet_until) in
-                [it.expiring.map(News::Expiring), lost].into_iter().zip(&mut told.quiet_until)
+            let lost = (it.expired > told.expired)
+                .then(|| SubscriptionAlert::Expired(it.expired - told.expired));
+            for (news, quiet_until) in [it.expiring.map(SubscriptionAlert::Expiring), lost]
+                .into_iter()
+                .zip(&mut told.quiet_until)
             {
                 let Some(news) = news.filter(|_| now >= *quiet_until) else { continue };
-                told.expired = if let News::Expired(_) = news { it.expired } else { told.expired };
+                told.expired = if let SubscriptionAlert::Expired(_) = news {
+                    it.expired
+                } else {
+                    told.expired
+                };
                 *quiet_until = now + limits::ALERT_REPEAT;
                 alerts.lookout.raise(Alert::Subscription {
                     topic: it.topic.clone(),
@@ -142,13 +149,13 @@ impl State<Alerts> for Leading {
         cx.subsystem.lookout.look(true);
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Alerts> {
+    fn handle(&mut self, event: Event<AlertsMessage>, cx: Cx) -> Outcome<Alerts> {
         match &event {
             Timer(LOOK) => {
                 cx.subsystem.lookout.look(true);
                 return Handled;
             }
-            Message(Request::Looked(sight)) => {
+            Message(AlertsMessage::Looked(sight)) => {
                 self.review_peers(&sight.peers, cx.subsystem);
                 self.review_arrears(&sight.arrears, cx.subsystem, cx.now());
                 if let Some(time) = sight.time_ahead.filter(|_| cx.now() >= self.time_quiet_until) {

@@ -19,11 +19,11 @@ use crate::model::limits;
 pub(crate) struct BufferBudget {
     name: &'static str,
     limit: usize,
-    ledger: Mutex<Ledger>,
+    ledger: Mutex<BufferAccounts>,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct BufferAccounts {
     used: usize,
     last_ticket: u64,
     /// Oldest first, each with its bytes.
@@ -82,7 +82,7 @@ impl BufferBudget {
     }
 }
 
-impl Ledger {
+impl BufferAccounts {
     fn remove(&mut self, counted: Counted) {
         self.used -= match counted {
             Counted::No => 0,

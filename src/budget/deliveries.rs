@@ -36,7 +36,7 @@ pub(crate) struct DeliveryBudget {
     /// The bytes of events that have been read before their turn.
     read_ahead: Arc<AtomicUsize>,
     total: Amount,
-    ledger: Mutex<Ledger>,
+    ledger: Mutex<DeliveryAccounts>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -46,7 +46,7 @@ struct Amount {
 }
 
 #[derive(Default)]
-struct Ledger {
+struct DeliveryAccounts {
     used: Amount,
     last_ticket: u64,
     /// Both are in order of arrival.
@@ -64,7 +64,7 @@ struct Running {
 
 /// What one delivery needs.
 struct Claim {
-    share: Arc<Share>,
+    share: Arc<SubscriptionUsage>,
     bytes: usize,
     /// Only a large event has one.
     key: Option<EventKey>,
@@ -74,7 +74,7 @@ struct Claim {
 
 /// What the budget knows of one subscription.
 #[derive(Default)]
-pub(crate) struct Share {
+pub(crate) struct SubscriptionUsage {
     in_flight: AtomicUsize,
     has_answered: AtomicBool,
     has_hung: AtomicBool,
@@ -89,7 +89,7 @@ pub(crate) struct Permit {
     claim: Arc<Claim>,
 }
 
-impl Share {
+impl SubscriptionUsage {
     /// Records whether its last delivery was answered, and whether it ran out of time.
     pub(crate) fn record(&self, has_answered: bool, has_hung: bool) {
         self.has_answered.store(has_answered, Relaxed);
@@ -100,7 +100,7 @@ impl Share {
 impl Claim {
     /// How many eighths of the budget may be in use once it runs.
     fn eighths(&self) -> usize {
-        let Share { in_flight, has_answered, has_hung, .. } = &*self.share;
+        let SubscriptionUsage { in_flight, has_answered, has_hung, .. } = &*self.share;
         match (in_flight.load(Relaxed), has_hung.load(Relaxed)) {
             (0, false) => 8 - usize::from(self.key.is_some()),
             _ if has_answered.load(Relaxed) => 6,
@@ -109,7 +109,7 @@ impl Claim {
     }
 }
 
-impl Ledger {
+impl DeliveryAccounts {
     fn try_run(&mut self, ticket: u64, claim: &Arc<Claim>, limit: Amount) -> bool {
         let is_in_memory = claim.key.is_some_and(|key| self.shared.contains_key(&key));
         let (bytes, eighths) = (if is_in_memory { 0 } else { claim.bytes }, claim.eighths());
@@ -182,8 +182,8 @@ impl DeliveryBudget {
 
     fn permit(
         self: &Arc<Self>,
-        ledger: &mut Ledger,
-        share: &Arc<Share>,
+        ledger: &mut DeliveryAccounts,
+        share: &Arc<SubscriptionUsage>,
         event: EventKey,
         size: usize,
     ) -> (Permit, bool) {
@@ -204,7 +204,7 @@ impl DeliveryBudget {
     /// `None` if the delivery would have to wait.
     pub(crate) fn try_acquire(
         self: &Arc<Self>,
-        share: &Arc<Share>,
+        share: &Arc<SubscriptionUsage>,
         event: EventKey,
         size: usize,
     ) -> Option<Permit> {
@@ -214,7 +214,7 @@ impl DeliveryBudget {
 
     pub(crate) async fn acquire(
         self: &Arc<Self>,
-        share: &Arc<Share>,
+        share: &Arc<SubscriptionUsage>,
         event: EventKey,
         size: usize,
     ) -> Permit {

@@ -7,7 +7,7 @@ mod descriptors;
 mod tests;
 
 pub(crate) use self::buffers::{Buffer, BufferBudget, Eviction};
-pub(crate) use self::deliveries::{DeliveryBudget, Permit, ReadAhead, Share};
+pub(crate) use self::deliveries::{DeliveryBudget, Permit, ReadAhead, SubscriptionUsage};
 pub(crate) use self::descriptors::Descriptors;
 
 /// How much of one budget is in use, for the metrics.

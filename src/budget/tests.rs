@@ -38,14 +38,18 @@ fn the_oldest_buffer_is_evicted_unless_it_is_pinned_or_renewed() {
     assert_eq!(budget.usage().used, 0);
 }
 
-fn take_all(budget: &Arc<DeliveryBudget>, share: &Arc<Share>, size: usize) -> Vec<Permit> {
+fn take_all(
+    budget: &Arc<DeliveryBudget>,
+    share: &Arc<SubscriptionUsage>,
+    size: usize,
+) -> Vec<Permit> {
     (0..).map_while(|n| budget.try_acquire(share, (TopicId(1), Offset(n)), size)).collect()
 }
 
 #[tokio::test]
 async fn a_subscription_that_answers_has_more_of_the_budget_than_one_that_does_not() {
     let budget = DeliveryBudget::new(32, 8 * MIB);
-    let [unknown, hanging, answering, new]: [Arc<Share>; 4] = Default::default();
+    let [unknown, hanging, answering, new]: [Arc<SubscriptionUsage>; 4] = Default::default();
     hanging.record(false, true);
     answering.record(true, false);
     let held = [unknown, hanging, answering, new].map(|it| take_all(&budget, &it, 1));
@@ -77,7 +81,7 @@ async fn a_subscription_with_nothing_in_flight_preempts_the_oldest_delivery() {
         let mut held = Vec::from_iter(
             (0..connections).map(|_| budget.try_acquire(&Arc::default(), event, 1).unwrap()),
         );
-        let (oldest, share) = (held.remove(0), Arc::<Share>::default());
+        let (oldest, share) = (held.remove(0), Arc::<SubscriptionUsage>::default());
         share.record(false, has_hung);
         let give_way = async move { oldest.preempted().await };
         tokio::join!(budget.acquire(&share, event, 1), give_way);

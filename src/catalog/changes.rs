@@ -1,28 +1,32 @@
 //! Applying changes of settings.
 
-use super::subscriptions::Put;
-use super::{Answer, Catalog, Change, Changed, Expect, Notice, Refusal, Rules, SealedKeys, Topic};
+use super::subscriptions::SubscriptionPut;
+use super::{
+    ApplyResult, Catalog, CatalogUpdate, Change, ChangeRefusal, Changed, FormatRules, Precondition,
+    SealedKeys, Topic,
+};
 use crate::model::{Caller, Entry, LogIndex, Name, Principal, Record, TopicId, TopicSpec};
 
-pub(super) type Outcome = Result<Changed, Refusal>;
+pub(super) type ChangeResult = Result<Changed, ChangeRefusal>;
 
 impl Catalog {
     pub(super) fn audited(
         &mut self,
         entry: &Entry,
         data: &[u8],
-        notices: &mut Vec<Notice>,
-    ) -> Result<Answer, String> {
+        notices: &mut Vec<CatalogUpdate>,
+    ) -> Result<ApplyResult, String> {
         let (change, rest) = Change::decode(data)?;
         // Format 1 took a change that names no caller for the node's own.
-        let unnamed = if self.rules() == Rules::Format1 { Caller::HOST } else { Caller::ANONYMOUS };
+        let unnamed =
+            if self.rules() == FormatRules::Format1 { Caller::HOST } else { Caller::ANONYMOUS };
         let by = Record::parse(rest).map_or(unnamed, |it| it.caller);
         let allowed = self.judge_change_by(self.rules(), by, &change, self.now);
         let outcome = allowed.and_then(|()| self.change(entry.id.index, by, change, notices));
         if outcome.is_ok() {
             self.store(entry, entry.data.len() - rest.len(), &SealedKeys::new(), notices)?;
         }
-        Ok(Answer::Change(outcome))
+        Ok(ApplyResult::Change(outcome))
     }
 
     fn change(
@@ -30,14 +34,14 @@ impl Catalog {
         at: LogIndex,
         by: Caller,
         change: Change,
-        notices: &mut Vec<Notice>,
-    ) -> Outcome {
+        notices: &mut Vec<CatalogUpdate>,
+    ) -> ChangeResult {
         let now = self.now;
         let (owner, guarded) = self
             .principal(by, now)
             .map_or((None, false), |who| (Some(who.user.clone()), !who.is_admin()));
         match change {
-            Change::Found { .. } if self.is_founded() => Err(Refusal::Exists),
+            Change::Found { .. } if self.is_founded() => Err(ChangeRefusal::Exists),
             Change::Found { cluster, token } => {
                 self.cluster = Some(cluster);
                 self.set_topic(TopicId::ALERTS, TopicSpec::new(Name::own("_alerts")), at);
@@ -64,16 +68,19 @@ impl Catalog {
                     self.past.remember(at, &removed);
                     self.names.remove(&removed.spec.name);
                     notices.extend(
-                        removed.subscriptions.values().map(|it| Notice::Subscription(id, it.id)),
+                        removed
+                            .subscriptions
+                            .values()
+                            .map(|it| CatalogUpdate::Subscription(id, it.id)),
                     );
                 }
-                notices.push(Notice::TopicRemoved(id));
+                notices.push(CatalogUpdate::TopicRemoved(id));
                 Ok(Changed::Removed)
             }
             Change::PutSubscription { topic, spec, start, secret, spare, expect } => {
                 let lacks_manage =
                     |(who, topic): (Principal, &Topic)| !who.has_full_scope(&topic.spec);
-                let restricted = self.rules() != Rules::Format1
+                let restricted = self.rules() != FormatRules::Format1
                     && self
                         .principal(by, now)
                         .zip(self.topic_named(topic.as_str()))
@@ -83,7 +90,16 @@ impl Catalog {
                     topic.put_subscription(
                         at,
                         now,
-                        Put { spec, start, secret, spare, expect, owner, guarded, restricted },
+                        SubscriptionPut {
+                            spec,
+                            start,
+                            secret,
+                            spare,
+                            expect,
+                            owner,
+                            guarded,
+                            restricted,
+                        },
                         notices,
                     )?,
                     topic.id,
@@ -93,23 +109,24 @@ impl Catalog {
             }
             Change::DeleteSubscription { topic, name } => {
                 let topic = self.topic_mut(&topic)?;
-                let removed = topic.subscriptions.remove(&name).ok_or(Refusal::NoSubscription)?;
-                notices.push(Notice::Subscription(topic.id, removed.id));
+                let removed =
+                    topic.subscriptions.remove(&name).ok_or(ChangeRefusal::NoSubscription)?;
+                notices.push(CatalogUpdate::Subscription(topic.id, removed.id));
                 Ok(Changed::Removed)
             }
             Change::Steer { topic, name, errand } => {
                 let topic = self.topic_mut(&topic)?;
                 let (id, subscription) = (topic.id, topic.subscription_mut(&name)?);
                 subscription.add_errand(at, errand)?;
-                notices.push(Notice::Errand(id, subscription.id));
+                notices.push(CatalogUpdate::Errand(id, subscription.id));
                 Ok(Changed::Replaced)
             }
             Change::RotateSecret { topic, name, secret, overlap, expect } => {
                 let topic = self.topic_mut(&topic)?;
                 let (id, subscription) = (topic.id, topic.subscription_mut(&name)?);
-                expect.check(Some(subscription.revision), Refusal::NoSubscription)?;
+                expect.check(Some(subscription.revision), ChangeRefusal::NoSubscription)?;
                 subscription.rotate(at, now, secret, now.plus(overlap.length()));
-                notices.push(Notice::Subscription(id, subscription.id));
+                notices.push(CatalogUpdate::Subscription(id, subscription.id));
                 Ok(Changed::Replaced)
             }
         }
@@ -120,17 +137,17 @@ impl Catalog {
         at: LogIndex,
         mut spec: TopicSpec,
         maker: Option<Name>,
-        expect: Expect,
-        notices: &mut Vec<Notice>,
-    ) -> Outcome {
+        expect: Precondition,
+        notices: &mut Vec<CatalogUpdate>,
+    ) -> ChangeResult {
         let old = self.topic_named(spec.name.as_str());
-        expect.check(old.map(|it| it.revision), Refusal::NoTopic)?;
+        expect.check(old.map(|it| it.revision), ChangeRefusal::NoTopic)?;
         let mut subscriptions = old.into_iter().flat_map(|it| it.subscriptions.values());
         if !spec.encrypt_to.is_empty() && subscriptions.any(|it| it.spec.reads_body().is_some()) {
-            return Err(Refusal::NeedsPlainBody);
+            return Err(ChangeRefusal::NeedsPlainBody);
         }
         if spec.owner.as_ref().is_some_and(|it| !self.users().contains_key(it)) {
-            return Err(Refusal::NoUser);
+            return Err(ChangeRefusal::NoUser);
         }
         spec.owner = spec.owner.or(old.map_or(maker, |it| it.spec.owner.clone()));
         let (id, changed) = match old {
@@ -172,21 +189,27 @@ impl Catalog {
         }
     }
 
-    fn topic_mut(&mut self, name: &Name) -> Result<&mut Topic, Refusal> {
+    fn topic_mut(&mut self, name: &Name) -> Result<&mut Topic, ChangeRefusal> {
         self.names
             .get(name)
             .filter(|id| !id.is_journal())
             .and_then(|id| self.topics.get_mut(id))
-            .ok_or(Refusal::NoTopic)
+            .ok_or(ChangeRefusal::NoTopic)
     }
 }
 
-impl Expect {
-    pub(super) fn check(self, found: Option<LogIndex>, missing: Refusal) -> Result<(), Refusal> {
+impl Precondition {
+    pub(super) fn check(
+        self,
+        found: Option<LogIndex>,
+        missing: ChangeRefusal,
+    ) -> Result<(), ChangeRefusal> {
         match (self, found) {
-            (Expect::Nothing, Some(_)) => Err(Refusal::Exists),
-            (Expect::Revision(_), None) => Err(missing),
-            (Expect::Revision(wanted), Some(found)) if wanted != found => Err(Refusal::Raced),
+            (Precondition::Nothing, Some(_)) => Err(ChangeRefusal::Exists),
+            (Precondition::Revision(_), None) => Err(missing),
+            (Precondition::Revision(wanted), Some(found)) if wanted != found => {
+                Err(ChangeRefusal::Raced)
+            }
             _ => Ok(()),
         }
     }

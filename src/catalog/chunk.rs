@@ -13,13 +13,13 @@ pub(crate) struct Chunk {
     pub(crate) bytes: u64,
     pub(crate) events: u64,
     pub(crate) first_event: Option<Timestamp>,
-    pub(crate) topics: BTreeMap<TopicId, Run>,
-    pub(crate) keys: HashMap<DedupeKey, Seen>,
+    pub(crate) topics: BTreeMap<TopicId, TopicRun>,
+    pub(crate) keys: HashMap<DedupeKey, FirstUse>,
 }
 
 /// One topic's events in a chunk.
 #[derive(Debug)]
-pub(crate) struct Run {
+pub(crate) struct TopicRun {
     pub(crate) extent: Extent,
     pub(crate) rows: Vec<Row>,
 }
@@ -53,7 +53,7 @@ pub(crate) struct Row {
 
 /// The event that first used a key.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Seen {
+pub(crate) struct FirstUse {
     pub(crate) id: EventId,
     pub(crate) fingerprint: [u8; 16],
     pub(crate) offset: Offset,
@@ -70,7 +70,7 @@ impl Chunk {
 
     pub(super) fn add(&mut self, topic: TopicId, offset: Offset, row: Row) {
         let lag = row.time.0 as i64 - row.id.made_at().0 as i64;
-        let Run { extent, rows } = self.topics.entry(topic).or_insert_with(|| Run {
+        let TopicRun { extent, rows } = self.topics.entry(topic).or_insert_with(|| TopicRun {
             extent: Extent {
                 first: offset,
                 next: offset,
@@ -88,7 +88,7 @@ impl Chunk {
     }
 }
 
-impl Run {
+impl TopicRun {
     /// Of its records.
     pub(crate) fn bytes(&self) -> u64 {
         self.rows

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Notice};
+use super::{Catalog, CatalogUpdate};
 use crate::model::{Offset, Timestamp};
 
 /// The data of a seal that also sets the log's time back to that of its own entry.
@@ -58,7 +58,7 @@ impl ClockResets {
 
 impl Catalog {
     /// Whatever was made by the wrong clock keeps the time that it had left, and no more.
-    pub(super) fn reset_clock(&mut self, to: Timestamp, notices: &mut Vec<Notice>) {
+    pub(super) fn reset_clock(&mut self, to: Timestamp, notices: &mut Vec<CatalogUpdate>) {
         let from = std::mem::replace(&mut self.time, to);
         let back = from.since(to);
         if back.is_zero() {
@@ -70,7 +70,7 @@ impl Catalog {
             topic.oldest = topic.oldest.min(to);
             for it in topic.subscriptions.values_mut().filter(|it| !it.retired.is_empty()) {
                 it.retired.iter_mut().for_each(|(_, until)| *until = until.minus(back));
-                notices.push(Notice::Subscription(topic.id, it.id));
+                notices.push(CatalogUpdate::Subscription(topic.id, it.id));
             }
         }
         for session in self.sessions.values_mut().flat_map(|boots| boots.values_mut()) {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Catalog};
+use super::{ApplyResult, Catalog};
 use crate::model::{FORMAT_LEVEL, NodeId, Timestamp, TokenHash, limits};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub(super) struct Invitation {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Uninvited {
+pub(crate) enum InvitationError {
     #[error("the cluster does not know this join token; make one with `nightdesk cluster invite`")]
     Unknown,
     #[error("the join token has expired; make another with `nightdesk cluster invite`")]
@@ -49,7 +49,7 @@ impl Invitation {
 }
 
 impl Catalog {
-    pub(super) fn command(&mut self, command: ClusterCommand) -> Result<Answer, String> {
+    pub(super) fn command(&mut self, command: ClusterCommand) -> Result<ApplyResult, String> {
         match command {
             ClusterCommand::Invite { token, expires } => {
                 self.invitations
@@ -61,7 +61,7 @@ impl Catalog {
                     Ok(()) => {
                         _ = self.invitations.entry(token).and_modify(|it| it.used_by = Some(node))
                     }
-                    Err(why) => return Ok(Answer::Uninvited(why)),
+                    Err(why) => return Ok(ApplyResult::Uninvited(why)),
                 }
             }
             ClusterCommand::Level(level) if level > FORMAT_LEVEL => {
@@ -69,7 +69,7 @@ impl Catalog {
             }
             ClusterCommand::Level(level) => self.level = self.level.max(level),
         }
-        Ok(Answer::Done)
+        Ok(ApplyResult::Done)
     }
 
     /// The node that has used a token may ask again, since it may have missed the answer.
@@ -78,10 +78,10 @@ impl Catalog {
         token: &TokenHash,
         node: NodeId,
         now: Timestamp,
-    ) -> Result<(), Uninvited> {
-        match self.invitations.get(token).ok_or(Uninvited::Unknown)? {
-            Invitation { used_by: Some(other), .. } if *other != node => Err(Uninvited::Used),
-            Invitation { expires, .. } if *expires <= now => Err(Uninvited::Expired),
+    ) -> Result<(), InvitationError> {
+        match self.invitations.get(token).ok_or(InvitationError::Unknown)? {
+            Invitation { used_by: Some(other), .. } if *other != node => Err(InvitationError::Used),
+            Invitation { expires, .. } if *expires <= now => Err(InvitationError::Expired),
             _ => Ok(()),
         }
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
-use super::{Password, Token};
+use super::{PasswordChange, Token};
 use crate::model::{
     Caller, ClusterId, EventId, LogIndex, Name, NodeId, Offset, Period, Secret, SubscriptionSpec,
     Timestamp, TokenHash, TopicId, TopicSpec, UserSpec,
@@ -60,8 +60,8 @@ pub(crate) enum Change {
     },
     PutUser {
         spec: UserSpec,
-        password: Password,
-        expect: Expect,
+        password: PasswordChange,
+        expect: Precondition,
     },
     DeleteUser {
         name: Name,
@@ -70,7 +70,7 @@ pub(crate) enum Change {
     MakeToken {
         hash: TokenHash,
         token: Token,
-        expect: Expect,
+        expect: Precondition,
         challenge: Option<TokenHash>,
     },
     RevokeToken {
@@ -78,7 +78,7 @@ pub(crate) enum Change {
     },
     PutTopic {
         spec: TopicSpec,
-        expect: Expect,
+        expect: Precondition,
     },
     DeleteTopic {
         name: Name,
@@ -91,7 +91,7 @@ pub(crate) enum Change {
         secret: Secret,
         /// The secret was not asked for, so one that is there and suits stays.
         spare: bool,
-        expect: Expect,
+        expect: Precondition,
     },
     DeleteSubscription {
         topic: Name,
@@ -100,21 +100,21 @@ pub(crate) enum Change {
     Steer {
         topic: Name,
         name: Name,
-        errand: Errand,
+        errand: SubscriptionAction,
     },
     RotateSecret {
         topic: Name,
         name: Name,
         secret: Secret,
         overlap: Period,
-        expect: Expect,
+        expect: Precondition,
     },
 }
 
 /// What an operator asks of a subscription.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Errand {
+pub(crate) enum SubscriptionAction {
     Pause,
     Resume,
     RetryNow,
@@ -157,7 +157,7 @@ impl Change {
 /// What must be there for a put to go ahead.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Expect {
+pub(crate) enum Precondition {
     Nothing,
     Anything,
     /// The settings that this entry put.
@@ -179,19 +179,19 @@ pub(crate) struct Trim {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Answer {
+pub(crate) enum ApplyResult {
     Done,
     /// It came too late, and changed nothing.
     Stale,
-    Events(Vec<Verdict>),
-    Change(Result<Changed, Refusal>),
-    Uninvited(super::Uninvited),
+    Events(Vec<EventResult>),
+    Change(Result<Changed, ChangeRefusal>),
+    Uninvited(super::InvitationError),
 }
 
 /// What became of one event of a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Verdict {
+pub(crate) enum EventResult {
     Stored(Offset),
     Duplicate(EventId, Offset),
     KeyReused,
@@ -213,7 +213,7 @@ pub(crate) enum Changed {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Refusal {
+pub(crate) enum ChangeRefusal {
     Exists,
     NoTopic,
     NoSubscription,
@@ -233,6 +233,8 @@ pub(crate) enum Refusal {
     TooManyTokens,
     /// A subscription would need the plain bodies of an encrypted topic.
     NeedsPlainBody,
+    /// An admin's PUT would put secrets into a subscription that a caller with less reach can read.
+    NameTaken,
 }
 
 /// The stored form of every command but a batch of events, and of the catalog itself.

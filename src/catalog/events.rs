@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Answer, Catalog, Notice, Row, SealedKeys, Seen, Verdict, range_of};
+use super::{
+    ApplyResult, Catalog, CatalogUpdate, EventResult, FirstUse, Row, SealedKeys, range_of,
+};
 use crate::model::{Accept, Caller, Entry, FRAME_HEADER_BYTES, LogIndex, Record, Right, TopicId};
 
 impl Catalog {
@@ -12,21 +14,21 @@ impl Catalog {
         entry: &Entry,
         mut slot: usize,
         keys: &SealedKeys,
-        notices: &mut Vec<Notice>,
-    ) -> Result<Answer, String> {
+        notices: &mut Vec<CatalogUpdate>,
+    ) -> Result<ApplyResult, String> {
         let records = Record::parse_all(&entry.data[slot..]).ok_or("its events are malformed")?;
         let mut grown = BTreeSet::new();
         let verdicts = records.iter().map(|record| {
             let verdict = self.store_one(record, entry.id.index, slot, keys);
             slot += record.bytes.len();
-            if let Verdict::Stored(_) = verdict {
+            if let EventResult::Stored(_) = verdict {
                 grown.insert(record.topic);
             }
             verdict
         });
         let verdicts = verdicts.collect();
         notices.extend(grown.iter().filter_map(|id| self.topics.get(id)).map(range_of));
-        Ok(Answer::Events(verdicts))
+        Ok(ApplyResult::Events(verdicts))
     }
 
     fn store_one(
@@ -35,8 +37,8 @@ impl Catalog {
         entry: LogIndex,
         slot: usize,
         keys: &SealedKeys,
-    ) -> Verdict {
-        let Some(topic) = self.topics.get_mut(&record.topic) else { return Verdict::NoTopic };
+    ) -> EventResult {
+        let Some(topic) = self.topics.get_mut(&record.topic) else { return EventResult::NoTopic };
         let allowed = match topic.spec.accept {
             Accept::Open {} => true,
             // The record of a change, which may have ended the very token that asked for it.
@@ -52,28 +54,32 @@ impl Catalog {
         };
         let is_sealed = || record.header(crate::model::ENCRYPTED).is_some();
         if allowed && !topic.spec.encrypt_to.is_empty() && !is_sealed() {
-            return Verdict::Unsealed;
+            return EventResult::Unsealed;
         }
         if !allowed {
-            return Verdict::Unauthorized;
+            return EventResult::Unauthorized;
         }
 
         let (now, offset, window) = (self.time, topic.next, topic.spec.dedupe_length());
         if let Some(dedupe) = record.dedupe.filter(|_| !window.is_zero()) {
             let seen = self.open.keys.get(&dedupe.key).or_else(|| keys.get(&dedupe.key));
             // A table may or may not have forgotten what fails this, and all nodes must agree.
-            let holds = |it: &&Seen| {
+            let holds = |it: &&FirstUse| {
                 it.offset >= topic.first
                     && topic.clock_resets.undone(it.offset, now)
                         < it.expires.min(it.time.plus(window))
             };
             match seen.filter(holds) {
-                Some(seen) if seen.fingerprint != dedupe.fingerprint => return Verdict::KeyReused,
-                Some(seen) => return Verdict::Duplicate(seen.id, seen.offset),
+                Some(seen) if seen.fingerprint != dedupe.fingerprint => {
+                    return EventResult::KeyReused;
+                }
+                Some(seen) => return EventResult::Duplicate(seen.id, seen.offset),
                 None => {}
             }
             let (id, fingerprint, expires) = (record.id, dedupe.fingerprint, now.plus(window));
-            self.open.keys.insert(dedupe.key, Seen { id, fingerprint, offset, time: now, expires });
+            self.open
+                .keys
+                .insert(dedupe.key, FirstUse { id, fingerprint, offset, time: now, expires });
         }
 
         let row = Row {
@@ -93,6 +99,6 @@ impl Catalog {
         }
         topic.next = offset.plus(1);
         topic.bytes_ever += u64::from(row.len);
-        Verdict::Stored(offset)
+        EventResult::Stored(offset)
     }
 }

@@ -7,14 +7,14 @@ use super::{Catalog, Change};
 use crate::model::{Caller, Timestamp, UserRole};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Rules {
+pub(super) enum FormatRules {
     Format1,
     Format2,
 }
 
 impl Catalog {
-    pub(super) fn rules(&self) -> Rules {
-        if self.level < 2 { Rules::Format1 } else { Rules::Format2 }
+    pub(super) fn rules(&self) -> FormatRules {
+        if self.level < 2 { FormatRules::Format1 } else { FormatRules::Format2 }
     }
 
     /// Whether every member applies entries as this release does.

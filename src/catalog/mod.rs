@@ -8,8 +8,8 @@ mod cluster;
 mod command;
 mod events;
 mod format;
-mod past;
 mod progress;
+mod recent;
 mod rights;
 mod subscriptions;
 #[cfg(test)]
@@ -22,23 +22,26 @@ use std::collections::{BTreeMap, HashMap};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::chunk::{Chunk, Extent, Row, Seen};
+pub(crate) use self::chunk::{Chunk, Extent, FirstUse, Row};
 pub(crate) use self::clock_reset::{ClockResets, RESET_CLOCK};
 use self::cluster::Invitation;
-pub(crate) use self::cluster::{ClusterCommand, Uninvited};
+pub(crate) use self::cluster::{ClusterCommand, InvitationError};
 pub(crate) use self::command::{
-    Answer, Change, Changed, Errand, Expect, Origin, Refusal, Stamp, Trim, Verdict, to_json,
+    ApplyResult, Change, ChangeRefusal, Changed, EventResult, Origin, Precondition, Stamp,
+    SubscriptionAction, Trim, to_json,
 };
-use self::format::Rules;
-use self::past::Past;
-pub(crate) use self::past::Summary;
-pub(crate) use self::progress::{Advance, Halt, Progress, Report, Stuck, Unfinished};
-pub(crate) use self::rights::Need;
+use self::format::FormatRules;
+pub(crate) use self::progress::{
+    BlockedKey, HaltReason, Progress, ProgressDelta, ProgressReport, UnfinishedEvent,
+};
+use self::recent::RecentSummaries;
+pub(crate) use self::recent::TopicSummary;
+pub(crate) use self::rights::Permission;
 pub(crate) use self::topic::{Subscription, Topic};
 use self::users::Accounts;
-pub(crate) use self::users::{Password, Token, User};
+pub(crate) use self::users::{PasswordChange, Token, User};
 use crate::model::{
-    ClusterId, DedupeKey, Entry, Kind, LogId, LogIndex, Members, Name, NodeId, Offset,
+    ClusterId, DedupeKey, Entry, EntryKind, LogId, LogIndex, Members, Name, NodeId, Offset,
     SubscriptionId, Timestamp, TokenHash, TopicId, limits,
 };
 
@@ -61,7 +64,7 @@ pub(crate) struct Catalog {
     accounts: Accounts,
     topics: BTreeMap<TopicId, Topic>,
     names: BTreeMap<Name, TopicId>,
-    sessions: BTreeMap<NodeId, BTreeMap<u64, Session>>,
+    sessions: BTreeMap<NodeId, BTreeMap<u64, PendingResults>>,
     /// Sealed chunks with dedupe keys, and when the last expires. It tells a lost index from one
     /// that is needed no more.
     #[serde(default)]
@@ -69,20 +72,20 @@ pub(crate) struct Catalog {
     #[serde(skip)]
     open: Chunk,
     #[serde(skip)]
-    past: Past,
+    past: RecentSummaries,
 }
 
 /// The answers that one run of one node may still ask for again.
 #[derive(Debug, Default, Serialize, Deserialize)]
-struct Session {
+struct PendingResults {
     settled: u64,
-    answers: BTreeMap<u64, Answer>,
+    answers: BTreeMap<u64, ApplyResult>,
     last_used: Timestamp,
 }
 
 /// What an entry changed, for those who follow the catalog.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Notice {
+pub(crate) enum CatalogUpdate {
     /// The offsets that a topic keeps have moved.
     Range {
         topic: TopicId,
@@ -97,82 +100,82 @@ pub(crate) enum Notice {
 }
 
 #[derive(Debug)]
-pub(crate) struct Applied {
-    pub(crate) answer: Answer,
-    pub(crate) notices: Vec<Notice>,
+pub(crate) struct AppliedEntry {
+    pub(crate) answer: ApplyResult,
+    pub(crate) notices: Vec<CatalogUpdate>,
     pub(crate) sealed: Option<Chunk>,
 }
 
 /// An entry whose checksum is right, and which this release cannot read.
 #[derive(Debug, thiserror::Error)]
 #[error("entry {0} of the log cannot be read ({1}); was it written by a newer release?")]
-pub(crate) struct Unreadable(LogIndex, String);
+pub(crate) struct UnreadableEntry(LogIndex, String);
 
 /// What sealed chunks hold for the keys of the entry being applied.
-pub(crate) type SealedKeys = HashMap<DedupeKey, Seen>;
+pub(crate) type SealedKeys = HashMap<DedupeKey, FirstUse>;
 
 impl Catalog {
     pub(crate) fn apply(
         &mut self,
         entry: &Entry,
         keys: &SealedKeys,
-    ) -> Result<Applied, Unreadable> {
+    ) -> Result<AppliedEntry, UnreadableEntry> {
         self.time = self.time.max(entry.time);
-        self.now = if self.rules() == Rules::Format1 { self.time } else { entry.time };
+        self.now = if self.rules() == FormatRules::Format1 { self.time } else { entry.time };
         if self.open.entries == 0 {
             self.open.first = entry.id.index;
         }
         let mut notices = Vec::new();
         let answer = self.answer(entry, keys, &mut notices);
-        let answer = answer.map_err(|cause| Unreadable(entry.id.index, cause))?;
+        let answer = answer.map_err(|cause| UnreadableEntry(entry.id.index, cause))?;
         self.applied = Some(entry.id);
         self.open.entries += 1;
         self.open.bytes += entry.framed_len() as u64;
-        let sealed = (entry.kind == Kind::Seal).then(|| self.seal());
-        if sealed.is_some() && entry.data == RESET_CLOCK && self.rules() != Rules::Format1 {
+        let sealed = (entry.kind == EntryKind::Seal).then(|| self.seal());
+        if sealed.is_some() && entry.data == RESET_CLOCK && self.rules() != FormatRules::Format1 {
             self.reset_clock(entry.time, &mut notices);
         }
-        Ok(Applied { answer, notices, sealed })
+        Ok(AppliedEntry { answer, notices, sealed })
     }
 
     fn answer(
         &mut self,
         entry: &Entry,
         keys: &SealedKeys,
-        notices: &mut Vec<Notice>,
-    ) -> Result<Answer, String> {
+        notices: &mut Vec<CatalogUpdate>,
+    ) -> Result<ApplyResult, String> {
         match entry.kind {
-            Kind::Blank | Kind::Seal => {}
-            Kind::Members => self.members = Some((entry.id, from_json(&entry.data)?)),
-            Kind::Events => {
+            EntryKind::Blank | EntryKind::Seal => {}
+            EntryKind::Members => self.members = Some((entry.id, from_json(&entry.data)?)),
+            EntryKind::Events => {
                 return self.once(entry, |it, _| it.store(entry, Stamp::BYTES, keys, notices));
             }
-            Kind::Change => {
+            EntryKind::Change => {
                 return self.once(entry, |it, data| it.audited(entry, data, notices));
             }
-            Kind::Progress => return self.report(entry, notices),
-            Kind::Cluster => return self.command(from_json(&entry.data)?),
-            Kind::Trim => {
+            EntryKind::Progress => return self.report(entry, notices),
+            EntryKind::Cluster => return self.command(from_json(&entry.data)?),
+            EntryKind::Trim => {
                 let trims: Vec<Trim> = from_json(&entry.data)?;
                 notices
                     .extend(trims.into_iter().filter_map(|trim| self.trim(entry.id.index, trim)));
             }
         }
-        Ok(Answer::Done)
+        Ok(ApplyResult::Done)
     }
 
     /// Applies a stamped entry unless it has been applied before, and gives the first answer.
     fn once(
         &mut self,
         entry: &Entry,
-        apply: impl FnOnce(&mut Self, &[u8]) -> Result<Answer, String>,
-    ) -> Result<Answer, String> {
+        apply: impl FnOnce(&mut Self, &[u8]) -> Result<ApplyResult, String>,
+    ) -> Result<ApplyResult, String> {
         let (stamp, rest) = Stamp::read(&entry.data).ok_or("it has no stamp")?;
         let session = self.session(stamp.origin);
         session.settled = session.settled.max(stamp.settled);
         session.answers.retain(|sequence, _| *sequence >= session.settled);
         if stamp.sequence < session.settled {
-            return Ok(Answer::Stale);
+            return Ok(ApplyResult::Stale);
         }
         if let Some(answer) = session.answers.get(&stamp.sequence) {
             return Ok(answer.clone());
@@ -182,13 +185,13 @@ impl Catalog {
         Ok(answer)
     }
 
-    fn session(&mut self, origin: Origin) -> &mut Session {
+    fn session(&mut self, origin: Origin) -> &mut PendingResults {
         let session = self.sessions.entry(origin.node).or_default().entry(origin.boot).or_default();
         session.last_used = self.time;
         session
     }
 
-    fn trim(&mut self, at: LogIndex, trim: Trim) -> Option<Notice> {
+    fn trim(&mut self, at: LogIndex, trim: Trim) -> Option<CatalogUpdate> {
         let topic = self.topics.get_mut(&trim.topic)?;
         if trim.revision != topic.revision || trim.first < topic.first || trim.first > topic.next {
             return None;
@@ -265,9 +268,9 @@ impl Catalog {
     }
 }
 
-fn range_of(topic: &Topic) -> Notice {
+fn range_of(topic: &Topic) -> CatalogUpdate {
     let subscribed = !topic.subscriptions.is_empty();
-    Notice::Range { topic: topic.id, first: topic.first, next: topic.next, subscribed }
+    CatalogUpdate::Range { topic: topic.id, first: topic.first, next: topic.next, subscribed }
 }
 
 fn from_json<T: DeserializeOwned>(data: &[u8]) -> Result<T, String> {

@@ -18,12 +18,12 @@ pub(crate) struct Progress {
     pub(crate) version: u64,
     /// Every event below it is finished, unless it is `unfinished` or held in `stuck`.
     pub(crate) cursor: Offset,
-    pub(crate) unfinished: BTreeMap<Offset, Unfinished>,
-    pub(crate) stuck: BTreeMap<OrderKey, Stuck>,
+    pub(crate) unfinished: BTreeMap<Offset, UnfinishedEvent>,
+    pub(crate) stuck: BTreeMap<OrderKey, BlockedKey>,
     /// Events past the cursor that a probe has finished.
     pub(crate) finished_ahead: BTreeSet<Offset>,
-    pub(crate) counts: Counts,
-    pub(crate) standing: Standing,
+    pub(crate) counts: DeliveryCounts,
+    pub(crate) standing: DeliveryStatus,
     /// The dead letters that can be replayed.
     pub(crate) dead: Offsets,
     /// What is still to be taken in for replays.
@@ -33,9 +33,9 @@ pub(crate) struct Progress {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Standing {
+pub(crate) struct DeliveryStatus {
     pub(crate) down: bool,
-    pub(crate) halt: Option<Halt>,
+    pub(crate) halt: Option<HaltReason>,
     /// Of the last attempt, if that failed.
     pub(crate) error: Option<String>,
     /// The last errand that has been taken up.
@@ -50,7 +50,7 @@ pub(crate) struct Standing {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Halt {
+pub(crate) enum HaltReason {
     Paused,
     /// By a `disable_on` status.
     Disabled,
@@ -58,7 +58,7 @@ pub(crate) enum Halt {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Unfinished {
+pub(crate) struct UnfinishedEvent {
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) key: Option<OrderKey>,
     pub(crate) size: usize,
@@ -83,7 +83,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 /// Events of one key between `from` and the cursor, which were passed over and must be found again.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Stuck {
+pub(crate) struct BlockedKey {
     pub(crate) from: Offset,
     pub(crate) count: u64,
     /// If they were passed over under an earlier order: its place in `orders`, and their key by it.
@@ -92,7 +92,7 @@ pub(crate) struct Stuck {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Counts {
+pub(crate) struct DeliveryCounts {
     pub(crate) delivered: u64,
     pub(crate) dead: u64,
     pub(crate) expired: u64,
@@ -101,15 +101,15 @@ pub(crate) struct Counts {
 
 /// What has changed since `version`. In its lists, `None` removes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Advance {
+pub(crate) struct ProgressDelta {
     pub(crate) version: u64,
     pub(crate) cursor: Offset,
-    pub(crate) unfinished: Vec<(Offset, Option<Unfinished>)>,
-    pub(crate) stuck: Vec<(OrderKey, Option<Stuck>)>,
+    pub(crate) unfinished: Vec<(Offset, Option<UnfinishedEvent>)>,
+    pub(crate) stuck: Vec<(OrderKey, Option<BlockedKey>)>,
     /// To add. Those that the cursor has passed go by themselves.
     pub(crate) finished_ahead: Vec<Offset>,
-    pub(crate) counts: Counts,
-    pub(crate) standing: Standing,
+    pub(crate) counts: DeliveryCounts,
+    pub(crate) standing: DeliveryStatus,
     /// With whether it is one now.
     pub(crate) dead: Vec<(Offset, bool)>,
     pub(crate) dead_from: Offset,
@@ -121,26 +121,26 @@ pub(crate) struct Advance {
 
 /// Starts the data of a `Progress` entry. A line feed and records follow: attempts and alerts.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Report {
+pub(crate) struct ProgressReport {
     pub(crate) topic: TopicId,
     pub(crate) subscription: SubscriptionId,
-    pub(crate) advance: Advance,
+    pub(crate) advance: ProgressDelta,
 }
 
 impl Progress {
     /// The advance that changes nothing but the standing.
-    pub(crate) fn with_standing(&self, standing: Standing) -> Advance {
-        Advance {
+    pub(crate) fn with_standing(&self, standing: DeliveryStatus) -> ProgressDelta {
+        ProgressDelta {
             version: self.version,
             cursor: self.cursor,
             counts: self.counts,
             standing,
-            ..Advance::default()
+            ..ProgressDelta::default()
         }
     }
 
     /// False, and no change, for an advance from any version but the present one.
-    pub(crate) fn advance(&mut self, advance: Advance) -> bool {
+    pub(crate) fn advance(&mut self, advance: ProgressDelta) -> bool {
         if advance.version != self.version {
             return false;
         }
@@ -174,7 +174,7 @@ impl Progress {
         let keys = Vec::from_iter(
             self.orders.iter().filter(|_| !self.stuck.is_empty()).map(|it| it.key_of(event)),
         );
-        let holds = |(key, stuck): &(&OrderKey, &Stuck)| {
+        let holds = |(key, stuck): &(&OrderKey, &BlockedKey)| {
             let (order, own) = stuck.former.unwrap_or((keys.len().saturating_sub(1), **key));
             stuck.from <= event.offset() && keys.get(order) == Some(&Some(own))
         };

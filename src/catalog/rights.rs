@@ -1,10 +1,10 @@
 //! Who may do what. The API asks before it acts, and a change is judged again as it is applied.
 
-use super::{Catalog, Change, Refusal, Rules, Subscription, Topic};
+use super::{Catalog, Change, ChangeRefusal, FormatRules, Precondition, Subscription, Topic};
 use crate::model::{Caller, Principal, Right, Timestamp, UserRole};
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Need<'a> {
+pub(crate) enum Permission<'a> {
     /// Any credential.
     Nothing,
     /// One with no scope.
@@ -29,10 +29,10 @@ pub(crate) enum Need<'a> {
 }
 
 impl Subscription {
-    fn is_of(&self, rules: Rules, who: &Principal, topic: &Topic) -> bool {
+    fn is_of(&self, rules: FormatRules, who: &Principal, topic: &Topic) -> bool {
         let is_owner = self.owner.as_ref() == Some(who.user);
         let controls = match who.is_admin() {
-            true if rules == Rules::Format1 || who.has_full_scope(&topic.spec) => true,
+            true if rules == FormatRules::Format1 || who.has_full_scope(&topic.spec) => true,
             // The admin's other subscriptions have more reach than this token.
             true => is_owner && self.restricted,
             false => is_owner,
@@ -41,12 +41,12 @@ impl Subscription {
     }
 
     pub(crate) fn is_seen_by(&self, who: &Principal, topic: &Topic) -> bool {
-        self.is_of(Rules::Format1, who, topic) || who.may(Right::Manage, &topic.spec)
+        self.is_of(FormatRules::Format1, who, topic) || who.may(Right::Manage, &topic.spec)
     }
 
     /// Whether `who` may read its headers' values, its whole URL and its subscriber's responses.
     pub(crate) fn shows_secrets_to(&self, who: &Principal, topic: &Topic) -> bool {
-        self.is_of(Rules::Format2, who, topic)
+        self.is_of(FormatRules::Format2, who, topic)
     }
 
     /// Whether senders' `Authorization` and `Cookie` are sent to it.
@@ -56,14 +56,14 @@ impl Subscription {
     }
 }
 
-fn unless(may: bool) -> Result<(), Refusal> {
-    if may { Ok(()) } else { Err(Refusal::Forbidden) }
+fn unless(may: bool) -> Result<(), ChangeRefusal> {
+    if may { Ok(()) } else { Err(ChangeRefusal::Forbidden) }
 }
 
 impl Catalog {
     /// What someone may not see is answered as what is not there.
-    pub(crate) fn judge(&self, who: &Principal, need: Need) -> Result<(), Refusal> {
-        self.judge_by(Rules::Format2, who, need)
+    pub(crate) fn judge(&self, who: &Principal, need: Permission) -> Result<(), ChangeRefusal> {
+        self.judge_by(FormatRules::Format2, who, need)
     }
 
     /// By this release's rules, whatever the cluster's format level is.
@@ -72,30 +72,59 @@ impl Catalog {
         by: Caller,
         change: &Change,
         now: Timestamp,
-    ) -> Result<(), Refusal> {
-        self.judge_change_by(Rules::Format2, by, change, now)
+    ) -> Result<(), ChangeRefusal> {
+        self.judge_change_by(FormatRules::Format2, by, change, now)
     }
 
     pub(super) fn judge_change_by(
         &self,
-        rules: Rules,
+        rules: FormatRules,
         by: Caller,
         change: &Change,
         now: Timestamp,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ChangeRefusal> {
         if by != Caller::HOST {
-            let who = self.principal(by, now).ok_or(Refusal::Unauthorized)?;
+            let who = self.principal(by, now).ok_or(ChangeRefusal::Unauthorized)?;
             self.judge_by(rules, &who, self.need_of(&who, change)?)?;
+            if rules != FormatRules::Format1 && self.would_expose_secrets(&who, change) {
+                return Err(ChangeRefusal::NameTaken);
+            }
         }
-        if rules != Rules::Format1 && self.accounts.locks_admins_out(change, now) {
-            return Err(Refusal::LastAdmin);
+        if rules != FormatRules::Format1 && self.accounts.locks_admins_out(change, now) {
+            return Err(ChangeRefusal::LastAdmin);
         }
         Ok(())
     }
 
-    fn judge_by(&self, rules: Rules, who: &Principal, need: Need) -> Result<(), Refusal> {
-        let seen =
-            |name| self.topic_named(name).filter(|it| who.sees(&it.spec)).ok_or(Refusal::NoTopic);
+    /// A member, or a token without `manage`, could create a subscription in advance, and read the
+    /// secrets that an admin's PUT or `apply` later stores under that name. A PATCH is deliberate, so
+    /// it is allowed.
+    fn would_expose_secrets(&self, who: &Principal, change: &Change) -> bool {
+        let Change::PutSubscription { topic, spec, spare, expect: Precondition::Anything, .. } =
+            change
+        else {
+            return false;
+        };
+        let Some(topic) = self.topic_named(topic.as_str()) else { return false };
+        let Some(old) = topic.subscriptions.get(&spec.name) else { return false };
+        let has_lesser_reader = old.owner.as_ref().is_some_and(|owner| {
+            old.guarded && owner != who.user || old.restricted && who.has_full_scope(&topic.spec)
+        });
+        let brings_secrets = !spare
+            || !old.spec.has_same_destination(spec)
+            || spec.reads_credentials() && spec.filter != old.spec.filter;
+        who.is_admin() && has_lesser_reader && brings_secrets
+    }
+
+    fn judge_by(
+        &self,
+        rules: FormatRules,
+        who: &Principal,
+        need: Permission,
+    ) -> Result<(), ChangeRefusal> {
+        let seen = |name| {
+            self.topic_named(name).filter(|it| who.sees(&it.spec)).ok_or(ChangeRefusal::NoTopic)
+        };
         let subscription = |topic, name| {
             let topic = seen(topic)?;
             topic
@@ -103,44 +132,44 @@ impl Catalog {
                 .get(name)
                 .filter(|it: &&Subscription| it.is_seen_by(who, topic))
                 .map(|it| (topic, it))
-                .ok_or(Refusal::NoSubscription)
+                .ok_or(ChangeRefusal::NoSubscription)
         };
         let is_or_rules =
             |user: &str| who.scope.is_none() && (who.is_admin() || who.user.as_str() == user);
         match need {
-            Need::Nothing => Ok(()),
-            Need::Account => unless(who.scope.is_none()),
-            Need::Admin => unless(who.is_admin() && who.scope.is_none()),
-            Need::Monitor => unless(who.is_admin() && who.scope_has(Right::Monitor, None)),
-            Need::User(name) => unless(is_or_rules(name)),
-            Need::Token(id) => self
+            Permission::Nothing => Ok(()),
+            Permission::Account => unless(who.scope.is_none()),
+            Permission::Admin => unless(who.is_admin() && who.scope.is_none()),
+            Permission::Monitor => unless(who.is_admin() && who.scope_has(Right::Monitor, None)),
+            Permission::User(name) => unless(is_or_rules(name)),
+            Permission::Token(id) => self
                 .token(id)
                 .filter(|it| id == who.caller || is_or_rules(it.user.as_str()))
                 .map(drop)
-                .ok_or(Refusal::NoToken),
-            Need::SeeTopic(name) => seen(name).map(drop),
-            Need::Topic(name, right) => unless(who.may(right, &seen(name)?.spec)),
-            Need::RawEvents(name) => {
+                .ok_or(ChangeRefusal::NoToken),
+            Permission::SeeTopic(name) => seen(name).map(drop),
+            Permission::Topic(name, right) => unless(who.may(right, &seen(name)?.spec)),
+            Permission::RawEvents(name) => {
                 let topic = &seen(name)?.spec;
                 unless(
                     who.may(Right::Subscribe, topic)
                         && (who.is_admin_or_owner(topic) || topic.share_credentials),
                 )
             }
-            Need::PutTopic(name) => unless(
+            Permission::PutTopic(name) => unless(
                 self.topic_named(name).map_or(who.scope_has(Right::Manage, Some(name)), |it| {
                     who.may(Right::Manage, &it.spec)
                 }),
             ),
-            Need::SeeSubscription(topic, name) => subscription(topic, name).map(drop),
-            Need::RemoveSubscription(topic, name) => {
+            Permission::SeeSubscription(topic, name) => subscription(topic, name).map(drop),
+            Permission::RemoveSubscription(topic, name) => {
                 subscription(topic, name).and_then(|(topic, it)| {
                     unless(it.is_of(rules, who, topic) || who.may(Right::Manage, &topic.spec))
                 })
             }
-            Need::OwnSubscription(topic, name) => subscription(topic, name)
+            Permission::OwnSubscription(topic, name) => subscription(topic, name)
                 .and_then(|(topic, it)| unless(it.is_of(rules, who, topic))),
-            Need::PutSubscription(topic, name) => {
+            Permission::PutSubscription(topic, name) => {
                 let topic = seen(topic)?;
                 unless(
                     topic
@@ -154,9 +183,13 @@ impl Catalog {
         }
     }
 
-    fn need_of<'a>(&self, who: &Principal, change: &'a Change) -> Result<Need<'a>, Refusal> {
+    fn need_of<'a>(
+        &self,
+        who: &Principal,
+        change: &'a Change,
+    ) -> Result<Permission<'a>, ChangeRefusal> {
         Ok(match change {
-            Change::Found { .. } | Change::Regain { .. } => return Err(Refusal::Forbidden),
+            Change::Found { .. } | Change::Regain { .. } => return Err(ChangeRefusal::Forbidden),
             Change::PutTopic { spec, .. } => {
                 let old = self.topic_named(spec.name.as_str()).map(|it| &it.spec);
                 let owner = old.map_or(Some(who.user), |it| it.owner.as_ref());
@@ -164,27 +197,27 @@ impl Catalog {
                 let starts_sharing =
                     old.is_some_and(|old| spec.share_credentials && !who.gets_credentials(old));
                 if spec.owner.is_some() && spec.owner.as_ref() != owner || starts_sharing {
-                    Need::Admin
+                    Permission::Admin
                 } else {
-                    Need::PutTopic(spec.name.as_str())
+                    Permission::PutTopic(spec.name.as_str())
                 }
             }
-            Change::DeleteTopic { name } => Need::Topic(name.as_str(), Right::Manage),
+            Change::DeleteTopic { name } => Permission::Topic(name.as_str(), Right::Manage),
             Change::PutSubscription { topic, spec, .. } => {
-                Need::PutSubscription(topic.as_str(), spec.name.as_str())
+                Permission::PutSubscription(topic.as_str(), spec.name.as_str())
             }
             Change::DeleteSubscription { topic, name } => {
-                Need::RemoveSubscription(topic.as_str(), name.as_str())
+                Permission::RemoveSubscription(topic.as_str(), name.as_str())
             }
             Change::Steer { topic, name, .. } | Change::RotateSecret { topic, name, .. } => {
-                Need::OwnSubscription(topic.as_str(), name.as_str())
+                Permission::OwnSubscription(topic.as_str(), name.as_str())
             }
             Change::PutUser { spec, .. } if spec.role == UserRole::Member => {
-                Need::User(spec.name.as_str())
+                Permission::User(spec.name.as_str())
             }
-            Change::PutUser { .. } | Change::DeleteUser { .. } => Need::Admin,
-            Change::MakeToken { token, .. } => Need::User(token.user.as_str()),
-            Change::RevokeToken { id } => Need::Token(*id),
+            Change::PutUser { .. } | Change::DeleteUser { .. } => Permission::Admin,
+            Change::MakeToken { token, .. } => Permission::User(token.user.as_str()),
+            Change::RevokeToken { id } => Permission::Token(*id),
         })
     }
 }

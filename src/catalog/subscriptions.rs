@@ -1,9 +1,9 @@
 //! Applying changes of subscriptions, and their progress.
 
-use super::changes::Outcome;
+use super::changes::ChangeResult;
 use super::{
-    Answer, Catalog, Changed, Errand, Expect, Notice, Progress, Refusal, Report, SealedKeys,
-    Subscription, Topic, from_json,
+    ApplyResult, Catalog, CatalogUpdate, ChangeRefusal, Changed, Precondition, Progress,
+    ProgressReport, SealedKeys, Subscription, SubscriptionAction, Topic, from_json,
 };
 use crate::model::{
     Entry, LogIndex, Name, Offset, Secret, Sign, Start, SubscriptionId, SubscriptionSpec,
@@ -13,12 +13,12 @@ use crate::model::{
 /// A client that says "now" may be a little ahead.
 const CLOCK_SLACK: std::time::Duration = std::time::Duration::from_secs(60);
 
-pub(super) struct Put {
+pub(super) struct SubscriptionPut {
     pub(super) spec: SubscriptionSpec,
     pub(super) start: Option<Offset>,
     pub(super) secret: Secret,
     pub(super) spare: bool,
-    pub(super) expect: Expect,
+    pub(super) expect: Precondition,
     /// These two count for a new one only.
     pub(super) owner: Option<Name>,
     pub(super) guarded: bool,
@@ -31,16 +31,17 @@ impl Topic {
         &mut self,
         at: LogIndex,
         now: Timestamp,
-        put: Put,
-        notices: &mut Vec<Notice>,
-    ) -> Outcome {
-        let Put { spec, start, secret, spare, expect, owner, guarded, restricted } = put;
+        put: SubscriptionPut,
+        notices: &mut Vec<CatalogUpdate>,
+    ) -> ChangeResult {
+        let SubscriptionPut { spec, start, secret, spare, expect, owner, guarded, restricted } =
+            put;
         if !self.spec.encrypt_to.is_empty() && spec.reads_body().is_some() {
-            return Err(Refusal::NeedsPlainBody);
+            return Err(ChangeRefusal::NeedsPlainBody);
         }
         expect.check(
             self.subscriptions.get(&spec.name).map(|it| it.revision),
-            Refusal::NoSubscription,
+            ChangeRefusal::NoSubscription,
         )?;
         let Some(old) = self.subscriptions.get_mut(&spec.name) else {
             let (start, id) = (start_of(self, &spec, start, now)?, SubscriptionId(at.0));
@@ -61,11 +62,11 @@ impl Topic {
                 errands: Vec::new(),
             };
             self.subscriptions.insert(new.spec.name.clone(), new);
-            notices.push(Notice::Subscription(self.id, id));
+            notices.push(CatalogUpdate::Subscription(self.id, id));
             return Ok(Changed::Created);
         };
         if old.spec.start != spec.start {
-            return Err(Refusal::StartIsFixed);
+            return Err(ChangeRefusal::StartIsFixed);
         }
         let is_private = |spec: &SubscriptionSpec| spec.sign == Some(Sign::Ed25519 {});
         if !spare && old.secret != secret || is_private(&old.spec) != is_private(&spec) {
@@ -73,32 +74,41 @@ impl Topic {
         }
         // What the old address has refused, the new one may take.
         if old.spec.url != spec.url {
-            old.add_errand(at, Errand::RetryNow)?;
+            old.add_errand(at, SubscriptionAction::RetryNow)?;
         }
         if restricted && !old.spec.has_same_destination(&spec) {
             (old.restricted, old.guarded) = (true, true);
         }
         (old.spec, old.revision) = (spec.into(), at);
-        notices.push(Notice::Subscription(self.id, old.id));
+        notices.push(CatalogUpdate::Subscription(self.id, old.id));
         Ok(Changed::Replaced)
     }
 
-    pub(super) fn subscription_mut(&mut self, name: &Name) -> Result<&mut Subscription, Refusal> {
-        self.subscriptions.get_mut(name).ok_or(Refusal::NoSubscription)
+    pub(super) fn subscription_mut(
+        &mut self,
+        name: &Name,
+    ) -> Result<&mut Subscription, ChangeRefusal> {
+        self.subscriptions.get_mut(name).ok_or(ChangeRefusal::NoSubscription)
     }
 }
 
 impl Subscription {
-    pub(super) fn add_errand(&mut self, at: LogIndex, errand: Errand) -> Result<(), Refusal> {
+    pub(super) fn add_errand(
+        &mut self,
+        at: LogIndex,
+        errand: SubscriptionAction,
+    ) -> Result<(), ChangeRefusal> {
         match errand {
-            Errand::Pause | Errand::Resume => {
-                self.errands.retain(|(_, it)| !matches!(it, Errand::Pause | Errand::Resume))
+            SubscriptionAction::Pause | SubscriptionAction::Resume => {
+                self.errands.retain(|(_, it)| {
+                    !matches!(it, SubscriptionAction::Pause | SubscriptionAction::Resume)
+                })
             }
-            Errand::RetryNow => self.errands.retain(|(_, it)| *it != errand),
+            SubscriptionAction::RetryNow => self.errands.retain(|(_, it)| *it != errand),
             _ if self.errands.len() >= limits::ERRANDS
                 || self.progress.replay.len() >= limits::REPLAY_RUNS =>
             {
-                return Err(Refusal::Busy);
+                return Err(ChangeRefusal::Busy);
             }
             _ => {}
         }
@@ -126,21 +136,21 @@ impl Catalog {
     pub(super) fn report(
         &mut self,
         entry: &Entry,
-        notices: &mut Vec<Notice>,
-    ) -> Result<Answer, String> {
+        notices: &mut Vec<CatalogUpdate>,
+    ) -> Result<ApplyResult, String> {
         let end = memchr::memchr(b'\n', &entry.data).ok_or("its report has no end")?;
-        let Report { topic, subscription, advance } = from_json(&entry.data[..end])?;
+        let ProgressReport { topic, subscription, advance } = from_json(&entry.data[..end])?;
         let subscriptions = self.topics.get_mut(&topic).map(|topic| &mut topic.subscriptions);
         let Some(found) =
             subscriptions.and_then(|all| all.values_mut().find(|it| it.id == subscription))
         else {
-            return Ok(Answer::Stale);
+            return Ok(ApplyResult::Stale);
         };
         if !found.progress.advance(advance) {
-            return Ok(Answer::Stale);
+            return Ok(ApplyResult::Stale);
         }
         found.errands.retain(|(asked, _)| *asked > found.progress.standing.errand);
-        self.store(entry, end + 1, &SealedKeys::new(), notices).map(|_| Answer::Done)
+        self.store(entry, end + 1, &SealedKeys::new(), notices).map(|_| ApplyResult::Done)
     }
 }
 
@@ -149,13 +159,15 @@ fn start_of(
     spec: &SubscriptionSpec,
     at_time: Option<Offset>,
     now: Timestamp,
-) -> Result<Offset, Refusal> {
+) -> Result<Offset, ChangeRefusal> {
     let wanted = match spec.start {
         Start::Latest => topic.next,
         Start::Earliest => topic.first,
         Start::Offset(offset) => offset,
-        Start::Time(time) if time.since(now) > CLOCK_SLACK => return Err(Refusal::StartIsAhead),
+        Start::Time(time) if time.since(now) > CLOCK_SLACK => {
+            return Err(ChangeRefusal::StartIsAhead);
+        }
         Start::Time(_) => at_time.unwrap_or(topic.first),
     };
-    if wanted > topic.next { Err(Refusal::StartIsAhead) } else { Ok(wanted.max(topic.first)) }
+    if wanted > topic.next { Err(ChangeRefusal::StartIsAhead) } else { Ok(wanted.max(topic.first)) }
 }

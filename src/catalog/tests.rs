@@ -9,13 +9,13 @@ use crate::model::{
 
 const ORIGIN: Origin = Origin { node: NodeId(1), boot: 1 };
 
-pub(crate) fn entry(index: u64, kind: Kind, data: impl Into<Bytes>) -> Entry {
+pub(crate) fn entry(index: u64, kind: EntryKind, data: impl Into<Bytes>) -> Entry {
     let id = LogId { term: 1, leader: NodeId(1), index: LogIndex(index) };
     Entry { id, time: Timestamp(index * 1000), kind, data: data.into() }
 }
 
 /// Its sequence is its index, and all before it are settled.
-pub(crate) fn stamped(index: u64, kind: Kind, rest: &[u8]) -> Entry {
+pub(crate) fn stamped(index: u64, kind: EntryKind, rest: &[u8]) -> Entry {
     let mut data = Vec::new();
     Stamp { origin: ORIGIN, sequence: index, settled: index }.write(&mut data);
     entry(index, kind, [&data, rest].concat())
@@ -26,7 +26,7 @@ pub(crate) fn open_topic(name: &str) -> TopicSpec {
 }
 
 pub(crate) fn put(spec: TopicSpec) -> Change {
-    Change::PutTopic { spec, expect: Expect::Anything }
+    Change::PutTopic { spec, expect: Precondition::Anything }
 }
 
 pub(crate) fn record(topic: u64, id: EventId, body: &[u8], key: Option<u8>) -> Vec<u8> {
@@ -46,22 +46,22 @@ impl Log {
         log
     }
 
-    fn apply(&mut self, entry: impl FnOnce(u64) -> Entry) -> Applied {
+    fn apply(&mut self, entry: impl FnOnce(u64) -> Entry) -> AppliedEntry {
         self.1 += 1;
         self.0.apply(&entry(self.1 - 1), &SealedKeys::new()).unwrap()
     }
 
-    fn change(&mut self, change: Change) -> Result<Changed, Refusal> {
-        match self.apply(|index| stamped(index, Kind::Change, &to_json(&change))).answer {
-            Answer::Change(result) => result,
+    fn change(&mut self, change: Change) -> Result<Changed, ChangeRefusal> {
+        match self.apply(|index| stamped(index, EntryKind::Change, &to_json(&change))).answer {
+            ApplyResult::Change(result) => result,
             other => panic!("{other:?}"),
         }
     }
 
-    fn publish(&mut self, body: &str, key: Option<u8>) -> Verdict {
+    fn publish(&mut self, body: &str, key: Option<u8>) -> EventResult {
         let record = record(0, EventId::new(self.1, 0), body.as_bytes(), key);
-        match self.apply(|index| stamped(index, Kind::Events, &record)).answer {
-            Answer::Events(verdicts) => verdicts[0],
+        match self.apply(|index| stamped(index, EntryKind::Events, &record)).answer {
+            ApplyResult::Events(verdicts) => verdicts[0],
             other => panic!("{other:?}"),
         }
     }
@@ -70,11 +70,11 @@ impl Log {
         let (revision, first) = (LogIndex(revision), Offset(first));
         let trim =
             Trim { topic: TopicId(0), revision, first, bytes_before: 0, oldest: Timestamp(0) };
-        self.apply(|index| entry(index, Kind::Trim, to_json(&[trim])));
+        self.apply(|index| entry(index, EntryKind::Trim, to_json(&[trim])));
         self.0.topic(TopicId(0)).unwrap().first
     }
 
-    fn subscribe(&mut self, start: Start) -> Result<Changed, Refusal> {
+    fn subscribe(&mut self, start: Start) -> Result<Changed, ChangeRefusal> {
         let mut spec = SubscriptionSpec::new("s".parse().unwrap(), "http://h".parse().unwrap());
         spec.start = start;
         self.change(Change::PutSubscription {
@@ -83,7 +83,7 @@ impl Log {
             start: None,
             secret: crate::model::Secret(String::new()),
             spare: true,
-            expect: Expect::Anything,
+            expect: Precondition::Anything,
         })
     }
 }
@@ -94,10 +94,10 @@ fn a_key_is_one_event_within_its_window() {
         dedupe_window: Some(Duration::from_secs(3).into()),
         ..open_topic("a")
     });
-    assert_eq!(log.publish("x", Some(1)), Verdict::Stored(Offset(0)));
-    assert_eq!(log.publish("x", Some(1)), Verdict::Duplicate(EventId::new(1, 0), Offset(0)));
-    assert_eq!(log.publish("y", Some(1)), Verdict::KeyReused);
-    assert_eq!(log.publish("x", Some(1)), Verdict::Stored(Offset(1)));
+    assert_eq!(log.publish("x", Some(1)), EventResult::Stored(Offset(0)));
+    assert_eq!(log.publish("x", Some(1)), EventResult::Duplicate(EventId::new(1, 0), Offset(0)));
+    assert_eq!(log.publish("y", Some(1)), EventResult::KeyReused);
+    assert_eq!(log.publish("x", Some(1)), EventResult::Stored(Offset(1)));
 }
 
 #[test]
@@ -105,29 +105,36 @@ fn the_key_of_a_trimmed_event_is_free_whether_or_not_a_table_still_has_it() {
     let mut log = Log::new(open_topic("a"));
     log.publish("x", Some(1));
     log.trim(0, 1);
-    assert_eq!(log.publish("x", Some(1)), Verdict::Stored(Offset(1)));
+    assert_eq!(log.publish("x", Some(1)), EventResult::Stored(Offset(1)));
 }
 
 #[test]
 fn a_batch_proposed_twice_is_stored_once_even_across_a_checkpoint() {
     let mut log = Log::new(open_topic("a"));
-    let batch = stamped(1, Kind::Events, &record(0, EventId::new(0, 0), b"x", None)).data;
-    let first = log.apply(|index| entry(index, Kind::Events, batch.clone())).answer;
-    log.apply(|index| entry(index, Kind::Seal, ""));
+    let batch = stamped(1, EntryKind::Events, &record(0, EventId::new(0, 0), b"x", None)).data;
+    let first = log.apply(|index| entry(index, EntryKind::Events, batch.clone())).answer;
+    log.apply(|index| entry(index, EntryKind::Seal, ""));
     log.0 = serde_json::from_slice(&to_json(&log.0)).unwrap();
-    assert_eq!(log.apply(|index| entry(index, Kind::Events, batch.clone())).answer, first);
-    assert_eq!(log.publish("y", None), Verdict::Stored(Offset(1)));
-    assert_eq!(log.apply(|index| entry(index, Kind::Events, batch)).answer, Answer::Stale);
+    assert_eq!(log.apply(|index| entry(index, EntryKind::Events, batch.clone())).answer, first);
+    assert_eq!(log.publish("y", None), EventResult::Stored(Offset(1)));
+    assert_eq!(
+        log.apply(|index| entry(index, EntryKind::Events, batch)).answer,
+        ApplyResult::Stale
+    );
 }
 
 #[test]
 fn topic_and_credential_are_checked_again() {
     let mut log = Log::new(open_topic("a"));
     log.change(put(TopicSpec::new("a".parse().unwrap()))).unwrap();
-    assert_eq!(log.publish("x", None), Verdict::Unauthorized);
+    assert_eq!(log.publish("x", None), EventResult::Unauthorized);
     log.change(Change::DeleteTopic { name: "a".parse().unwrap() }).unwrap();
     log.change(put(open_topic("a"))).unwrap();
-    assert_eq!(log.publish("x", None), Verdict::NoTopic, "the new topic of that name is another");
+    assert_eq!(
+        log.publish("x", None),
+        EventResult::NoTopic,
+        "the new topic of that name is another"
+    );
 }
 
 #[test]
@@ -144,10 +151,10 @@ fn a_trim_by_a_retention_that_has_since_changed_does_nothing() {
 fn a_subscription_starts_within_its_topic_and_its_start_stays() {
     let mut log = Log::new(open_topic("a"));
     log.publish("x", None);
-    assert_eq!(log.subscribe(Start::Offset(Offset(2))), Err(Refusal::StartIsAhead));
-    assert_eq!(log.subscribe(Start::Time(Timestamp(999_000))), Err(Refusal::StartIsAhead));
+    assert_eq!(log.subscribe(Start::Offset(Offset(2))), Err(ChangeRefusal::StartIsAhead));
+    assert_eq!(log.subscribe(Start::Time(Timestamp(999_000))), Err(ChangeRefusal::StartIsAhead));
     assert_eq!(log.subscribe(Start::Earliest), Ok(Changed::Created));
-    assert_eq!(log.subscribe(Start::Latest), Err(Refusal::StartIsFixed));
+    assert_eq!(log.subscribe(Start::Latest), Err(ChangeRefusal::StartIsFixed));
     assert_eq!(
         log.0.topic_named("a").unwrap().subscriptions["s"].progress.backlog(Offset(0), Offset(1)),
         1
@@ -166,20 +173,20 @@ fn each_entry_is_applied_by_the_rules_of_the_level_at_its_place() {
     let revoke = Change::RevokeToken { id: Caller(1) };
     for (level, unnamed, revoked) in [
         (1, Ok(Changed::Replaced), Ok(Changed::Narrowed)),
-        (2, Err(Refusal::Unauthorized), Err(Refusal::LastAdmin)),
+        (2, Err(ChangeRefusal::Unauthorized), Err(ChangeRefusal::LastAdmin)),
     ] {
         let mut log = Log::new(open_topic("a"));
         log.change(found.clone()).unwrap();
-        log.apply(|index| entry(index, Kind::Cluster, to_json(&ClusterCommand::Level(level))));
+        log.apply(|index| entry(index, EntryKind::Cluster, to_json(&ClusterCommand::Level(level))));
         assert_eq!(log.change(put(open_topic("a"))), unnamed);
         assert_eq!(
             log.0.judge_change(Caller(1), &revoke, Timestamp(0)),
-            Err(Refusal::LastAdmin),
+            Err(ChangeRefusal::LastAdmin),
             "for a proposer"
         );
         let answer =
-            log.apply(|index| stamped(index, Kind::Change, &by(Caller(1), &revoke))).answer;
-        assert_eq!(answer, Answer::Change(revoked));
+            log.apply(|index| stamped(index, EntryKind::Change, &by(Caller(1), &revoke))).answer;
+        assert_eq!(answer, ApplyResult::Change(revoked));
     }
 }
 
@@ -189,25 +196,25 @@ fn a_key_that_expired_before_a_reset_of_the_clock_stays_expired() {
         dedupe_window: Some(Duration::from_secs(60).into()),
         ..open_topic("a")
     });
-    log.apply(|index| entry(index, Kind::Cluster, to_json(&ClusterCommand::Level(2))));
+    log.apply(|index| entry(index, EntryKind::Cluster, to_json(&ClusterCommand::Level(2))));
     let keyed = |key| record(0, EventId::new(0, 0), b"x", Some(key));
-    log.apply(|index| stamped(index, Kind::Events, &keyed(1)));
+    log.apply(|index| stamped(index, EntryKind::Events, &keyed(1)));
     log.apply(|index| Entry {
         time: Timestamp(1_000_000),
-        ..stamped(index, Kind::Events, &keyed(2))
+        ..stamped(index, EntryKind::Events, &keyed(2))
     });
-    let table = log.apply(|index| entry(index, Kind::Seal, RESET_CLOCK)).sealed.unwrap().keys;
+    let table = log.apply(|index| entry(index, EntryKind::Seal, RESET_CLOCK)).sealed.unwrap().keys;
     assert_eq!(log.0.time(), Timestamp(4000));
     let answer = log
         .0
-        .apply(&stamped(5, Kind::Events, &[keyed(1), keyed(2)].concat()), &table)
+        .apply(&stamped(5, EntryKind::Events, &[keyed(1), keyed(2)].concat()), &table)
         .unwrap()
         .answer;
     assert_eq!(
         answer,
-        Answer::Events(vec![
-            Verdict::Stored(Offset(2)),
-            Verdict::Duplicate(EventId::new(0, 0), Offset(1))
+        ApplyResult::Events(vec![
+            EventResult::Stored(Offset(2)),
+            EventResult::Duplicate(EventId::new(0, 0), Offset(1))
         ])
     );
 }
@@ -216,7 +223,7 @@ fn a_key_that_expired_before_a_reset_of_the_clock_stays_expired() {
 fn time_never_goes_back() {
     let mut log = Log::new(open_topic("a"));
     log.publish("x", None);
-    log.apply(|index| Entry { time: Timestamp(5), ..entry(index, Kind::Seal, "") });
+    log.apply(|index| Entry { time: Timestamp(5), ..entry(index, EntryKind::Seal, "") });
     assert_eq!(log.0.time(), Timestamp(1000));
 }
 
@@ -224,7 +231,7 @@ fn time_never_goes_back() {
 fn an_entry_that_cannot_be_read_is_an_error_and_is_not_skipped() {
     let mut catalog = Catalog::default();
     let error = catalog
-        .apply(&stamped(0, Kind::Change, br#"{"teleport":{}}"#), &SealedKeys::new())
+        .apply(&stamped(0, EntryKind::Change, br#"{"teleport":{}}"#), &SealedKeys::new())
         .unwrap_err();
     assert!(error.to_string().contains("newer release"), "{error}");
     assert_eq!(catalog.applied(), None);
@@ -234,29 +241,29 @@ fn an_entry_that_cannot_be_read_is_an_error_and_is_not_skipped() {
 fn a_join_token_is_for_one_node_and_for_a_time() {
     let mut log = Log::new(open_topic("a"));
     let mut command =
-        |command| log.apply(|index| entry(index, Kind::Cluster, to_json(&command))).answer;
+        |command| log.apply(|index| entry(index, EntryKind::Cluster, to_json(&command))).answer;
     let invite = || ClusterCommand::Invite { token: TokenHash::of(b"t"), expires: Timestamp(7000) };
     let redeem = |node| ClusterCommand::Redeem { token: TokenHash::of(b"t"), node: NodeId(node) };
     let answers = [redeem(2), invite(), redeem(2), invite(), redeem(3), redeem(2), redeem(2)]
         .map(&mut command);
-    let (no, yes) = (Answer::Uninvited, || Answer::Done);
+    let (no, yes) = (ApplyResult::Uninvited, || ApplyResult::Done);
     assert_eq!(
         answers,
         [
-            no(Uninvited::Unknown),
+            no(InvitationError::Unknown),
             yes(),
             yes(),
             yes(),
-            no(Uninvited::Used),
+            no(InvitationError::Used),
             yes(),
-            no(Uninvited::Expired)
+            no(InvitationError::Expired)
         ]
     );
 }
 
 #[test]
 fn a_format_level_beyond_this_release_stops_the_applying() {
-    let level = |level| entry(0, Kind::Cluster, to_json(&ClusterCommand::Level(level)));
+    let level = |level| entry(0, EntryKind::Cluster, to_json(&ClusterCommand::Level(level)));
     assert!(Catalog::default().apply(&level(2), &SealedKeys::new()).is_ok());
     assert!(Catalog::default().apply(&level(3), &SealedKeys::new()).is_err());
 }

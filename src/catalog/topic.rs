@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClockResets, Errand, Halt, Progress};
+use super::{ClockResets, HaltReason, Progress, SubscriptionAction};
 use crate::model::{
     LogIndex, Name, Offset, Secret, SubscriptionId, SubscriptionSpec, Timestamp, TopicId, TopicSpec,
 };
@@ -46,7 +46,7 @@ pub(crate) struct Subscription {
     /// Earlier secrets, and until when each signs too.
     pub(crate) retired: Vec<(Secret, Timestamp)>,
     /// What its actor has yet to take up, by the entries that asked for it.
-    pub(crate) errands: Vec<(LogIndex, Errand)>,
+    pub(crate) errands: Vec<(LogIndex, SubscriptionAction)>,
 }
 
 impl Topic {
@@ -73,17 +73,17 @@ impl Topic {
 
 impl Subscription {
     /// As it will be once its errands have been taken up.
-    pub(crate) fn halt(&self) -> Option<Halt> {
+    pub(crate) fn halt(&self) -> Option<HaltReason> {
         self.errands.iter().fold(self.progress.standing.halt, |halt, (_, errand)| match errand {
-            Errand::Pause => Some(Halt::Paused),
-            Errand::Resume => None,
+            SubscriptionAction::Pause => Some(HaltReason::Paused),
+            SubscriptionAction::Resume => None,
             _ => halt,
         })
     }
 
     pub(crate) fn backlog(&self, topic: &Topic) -> u64 {
         let asked = self.errands.iter().flat_map(|(_, errand)| {
-            if let Errand::Replay(runs) = errand { &runs[..] } else { &[] }
+            if let SubscriptionAction::Replay(runs) = errand { &runs[..] } else { &[] }
         });
         self.progress.backlog(topic.first, topic.next)
             + asked.map(|run| run.end.since(run.start)).sum::<u64>()
@@ -91,8 +91,8 @@ impl Subscription {
 
     pub(crate) fn state(&self) -> &'static str {
         match (self.halt(), self.progress.standing.down) {
-            (Some(Halt::Paused), _) => "paused",
-            (Some(Halt::Disabled), _) => "disabled",
+            (Some(HaltReason::Paused), _) => "paused",
+            (Some(HaltReason::Disabled), _) => "disabled",
             (None, true) => "down",
             (None, false) => "delivering",
         }

@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::changes::Outcome;
-use super::{Catalog, Change, Changed, Errand, Expect, Notice, Refusal, Rules};
+use super::changes::ChangeResult;
+use super::{
+    Catalog, CatalogUpdate, Change, ChangeRefusal, Changed, FormatRules, Precondition,
+    SubscriptionAction,
+};
 use crate::model::{
     Caller, LogIndex, Name, Principal, Right, Scope, Secret, Timestamp, TokenHash, TopicId,
     UserRole, UserSpec, limits,
@@ -44,7 +47,7 @@ pub(crate) struct Token {
 /// What a change does to a password.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Password {
+pub(crate) enum PasswordChange {
     Kept,
     Removed,
     Hash(Secret),
@@ -52,7 +55,7 @@ pub(crate) enum Password {
 
 /// How an admin can log in. A session does not count, since it ends within hours.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Access {
+enum LoginAbility {
     None,
     Expiring,
     Lasting,
@@ -86,7 +89,7 @@ impl Accounts {
     }
 
     /// The best way in that any admin would have once `change` is made.
-    fn admin_access(&self, change: Option<&Change>, now: Timestamp) -> Access {
+    fn admin_access(&self, change: Option<&Change>, now: Timestamp) -> LoginAbility {
         let by_token = |user: &Name| {
             let usable = self.tokens.iter().filter(|(id, (_, it))| {
                 it.user == *user
@@ -96,31 +99,33 @@ impl Accounts {
                     && change != Some(&Change::RevokeToken { id: **id })
             });
             let access = |token: &Token| {
-                if token.expires.is_some() { Access::Expiring } else { Access::Lasting }
+                if token.expires.is_some() { LoginAbility::Expiring } else { LoginAbility::Lasting }
             };
-            usable.map(|(_, (_, token))| access(token)).max().unwrap_or(Access::None)
+            usable.map(|(_, (_, token))| access(token)).max().unwrap_or(LoginAbility::None)
         };
         let by_user = self.users.iter().map(|(name, user)| {
             let (spec, password) = match change {
                 Some(Change::DeleteUser { name: removed }) if removed == name => {
-                    return Access::None;
+                    return LoginAbility::None;
                 }
                 Some(Change::PutUser { spec, password, .. }) if spec.name == *name => {
                     (spec, password)
                 }
-                _ => (&user.spec, &Password::Kept),
+                _ => (&user.spec, &PasswordChange::Kept),
             };
             let has_password = match password {
-                Password::Kept => user.password.is_some(),
-                other => *other != Password::Removed,
+                PasswordChange::Kept => user.password.is_some(),
+                other => *other != PasswordChange::Removed,
             };
             match spec.role {
-                UserRole::Member => Access::None,
-                UserRole::Admin if has_password || spec.public_key.is_some() => Access::Lasting,
+                UserRole::Member => LoginAbility::None,
+                UserRole::Admin if has_password || spec.public_key.is_some() => {
+                    LoginAbility::Lasting
+                }
                 UserRole::Admin => by_token(name),
             }
         });
-        by_user.max().unwrap_or(Access::None)
+        by_user.max().unwrap_or(LoginAbility::None)
     }
 
     /// Whether `change` takes away the last way to log in as an admin, or the last that does not expire.
@@ -163,11 +168,18 @@ impl Catalog {
     }
 
     /// Makes the user `admin` an admin, with this token in place of the last that was made so.
-    pub(super) fn enthrone(&mut self, at: LogIndex, hash: TokenHash) -> Outcome {
+    pub(super) fn enthrone(&mut self, at: LogIndex, hash: TokenHash) -> ChangeResult {
         let (user, name) = (Name::own("admin"), Some("admin.token".to_owned()));
         let public_key = self.users().get(&user).and_then(|it| it.spec.public_key.clone());
         let spec = UserSpec { name: user.clone(), role: UserRole::Admin, public_key };
-        self.put_user(at, Caller::HOST, spec, Password::Kept, Expect::Anything, &mut Vec::new())?;
+        self.put_user(
+            at,
+            Caller::HOST,
+            spec,
+            PasswordChange::Kept,
+            Precondition::Anything,
+            &mut Vec::new(),
+        )?;
         let same = self.accounts.callers.get(&hash).copied();
         self.accounts
             .revoke(|caller, it| it.user == user && it.name == name || Some(caller) == same);
@@ -184,24 +196,24 @@ impl Catalog {
         at: LogIndex,
         by: Caller,
         spec: UserSpec,
-        password: Password,
-        expect: Expect,
-        notices: &mut Vec<Notice>,
-    ) -> Outcome {
+        password: PasswordChange,
+        expect: Precondition,
+        notices: &mut Vec<CatalogUpdate>,
+    ) -> ChangeResult {
         let (name, old) = (spec.name.clone(), self.users().get(&spec.name).cloned());
-        expect.check(old.as_ref().map(|it| it.revision), Refusal::NoUser)?;
+        expect.check(old.as_ref().map(|it| it.revision), ChangeRefusal::NoUser)?;
         if spec.role != UserRole::Admin && self.accounts.is_last_admin(&name) {
-            return Err(Refusal::LastAdmin);
+            return Err(ChangeRefusal::LastAdmin);
         }
-        if password != Password::Kept
+        if password != PasswordChange::Kept
             || old.as_ref().is_some_and(|it| it.spec.public_key != spec.public_key)
         {
             self.accounts.revoke(|caller, it| it.user == name && it.name.is_none() && caller != by);
         }
         let password = match password {
-            Password::Kept => old.as_ref().and_then(|it| it.password.clone()),
-            Password::Removed => None,
-            Password::Hash(hash) => Some(hash),
+            PasswordChange::Kept => old.as_ref().and_then(|it| it.password.clone()),
+            PasswordChange::Removed => None,
+            PasswordChange::Hash(hash) => Some(hash),
         };
         let (id, created) = old.as_ref().map_or((at, self.now), |it| (it.id, it.created));
         self.accounts.users.insert(name, User { spec, password, revision: at, id, created });
@@ -214,12 +226,12 @@ impl Catalog {
         &mut self,
         at: LogIndex,
         name: &Name,
-        notices: &mut Vec<Notice>,
-    ) -> Outcome {
+        notices: &mut Vec<CatalogUpdate>,
+    ) -> ChangeResult {
         if self.accounts.is_last_admin(name) {
-            return Err(Refusal::LastAdmin);
+            return Err(ChangeRefusal::LastAdmin);
         }
-        self.accounts.users.remove(name).ok_or(Refusal::NoUser)?;
+        self.accounts.users.remove(name).ok_or(ChangeRefusal::NoUser)?;
         self.accounts.revoke(|_, it| it.user == *name);
         for topic in self
             .topics
@@ -242,10 +254,10 @@ impl Catalog {
         &mut self,
         at: LogIndex,
         only: Option<TopicId>,
-        notices: &mut Vec<Notice>,
+        notices: &mut Vec<CatalogUpdate>,
     ) {
         // Format 1 let the subscriptions of an admin who was removed go on.
-        let pauses_all = self.rules() != Rules::Format1;
+        let pauses_all = self.rules() != FormatRules::Format1;
         let range = only.unwrap_or_default()..=only.unwrap_or(TopicId(u64::MAX));
         for (id, topic) in self.topics.range_mut(range) {
             for subscription in topic.subscriptions.values_mut() {
@@ -265,10 +277,10 @@ impl Catalog {
                 subscription.owner.take_if(|_| !stays);
                 if !stays
                     && (guarded || pauses_all)
-                    && subscription.add_errand(at, Errand::Pause).is_ok()
+                    && subscription.add_errand(at, SubscriptionAction::Pause).is_ok()
                     || guarded != was_guarded
                 {
-                    notices.push(Notice::Subscription(*id, subscription.id));
+                    notices.push(CatalogUpdate::Subscription(*id, subscription.id));
                 }
             }
         }
@@ -279,12 +291,12 @@ impl Catalog {
         at: LogIndex,
         hash: TokenHash,
         token: Token,
-        expect: Expect,
+        expect: Precondition,
         challenge: Option<TokenHash>,
-    ) -> Outcome {
+    ) -> ChangeResult {
         expect.check(
-            Some(self.users().get(&token.user).ok_or(Refusal::NoUser)?.revision),
-            Refusal::NoUser,
+            Some(self.users().get(&token.user).ok_or(ChangeRefusal::NoUser)?.revision),
+            ChangeRefusal::NoUser,
         )?;
         let (now, accounts) = (self.now, &mut self.accounts);
         accounts.challenges.retain(|_, until| *until > now);
@@ -292,7 +304,7 @@ impl Catalog {
         if challenge.is_some_and(|it| {
             accounts.challenges.insert(it, now.plus(limits::CHALLENGE * 2)).is_some()
         }) {
-            return Err(Refusal::Unauthorized);
+            return Err(ChangeRefusal::Unauthorized);
         }
         accounts.revoke(|_, it| it.expires.is_some_and(|end| end <= now));
         let alike = Vec::from_iter(
@@ -305,7 +317,9 @@ impl Catalog {
                 .map(|(caller, _)| *caller),
         );
         match token.name {
-            Some(_) if alike.len() >= limits::TOKENS_A_USER => return Err(Refusal::TooManyTokens),
+            Some(_) if alike.len() >= limits::TOKENS_A_USER => {
+                return Err(ChangeRefusal::TooManyTokens);
+            }
             None if alike.len() >= limits::SESSIONS_A_USER => {
                 accounts.revoke(|caller, _| caller == alike[0])
             }
@@ -320,8 +334,8 @@ impl Catalog {
         self.accounts.tokens.insert(Caller::with_token(at), (hash, token));
     }
 
-    pub(super) fn revoke_token(&mut self, id: Caller) -> Outcome {
-        self.token(id).ok_or(Refusal::NoToken)?;
+    pub(super) fn revoke_token(&mut self, id: Caller) -> ChangeResult {
+        self.token(id).ok_or(ChangeRefusal::NoToken)?;
         self.accounts.revoke(|caller, _| caller == id);
         Ok(Changed::Narrowed)
     }

@@ -3,26 +3,26 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use super::client::{Client, escaped};
+use super::client::{ApiClient, escaped};
 use super::{Result, fields, login, output};
 
 #[derive(clap::Subcommand)]
-pub(super) enum UserVerb {
+pub(super) enum UserCommand {
     /// List the users
     List,
     /// Make a user
-    Create(User),
+    Create(UserFlags),
     /// Show a user
     #[command(visible_alias = "show")]
     Get { name: String },
     /// Change a user; a new password or key ends the user's other sessions
-    Update(User),
+    Update(UserFlags),
     /// Remove a user, with all of its sessions and tokens
     Delete { name: String },
 }
 
 #[derive(clap::Args)]
-pub(super) struct User {
+pub(super) struct UserFlags {
     name: String,
     /// admin or member [default: member]
     #[arg(long)]
@@ -36,7 +36,7 @@ pub(super) struct User {
 }
 
 #[derive(clap::Subcommand)]
-pub(super) enum TokenVerb {
+pub(super) enum TokenCommand {
     /// List the tokens
     List,
     /// Make a token; it is shown this once
@@ -64,7 +64,7 @@ pub(super) enum TokenVerb {
     Revoke { id: String },
 }
 
-impl User {
+impl UserFlags {
     fn body(&self) -> Result<Option<Value>> {
         let password = self.password.then(|| login::secret("New password: ")).transpose()?;
         let key = self.public_key.as_ref().map(|it| it.trim_start_matches('\u{feff}').trim());
@@ -74,11 +74,11 @@ impl User {
     }
 }
 
-impl UserVerb {
-    pub(super) async fn run(self, client: &Client) -> Result {
+impl UserCommand {
+    pub(super) async fn run(self, client: &ApiClient) -> Result {
         let path = |name: &str| format!("/users/{}", escaped(name));
         let user = match self {
-            UserVerb::List => {
+            UserCommand::List => {
                 return output::list(
                     "users",
                     &["name", "role", "has_password", "created_at"],
@@ -86,12 +86,12 @@ impl UserVerb {
                     client.json,
                 );
             }
-            UserVerb::Create(user) => client.call(Method::POST, "/users", user.body()?).await?,
-            UserVerb::Get { name } => client.get(&path(&name)).await?,
-            UserVerb::Update(user) => {
+            UserCommand::Create(user) => client.call(Method::POST, "/users", user.body()?).await?,
+            UserCommand::Get { name } => client.get(&path(&name)).await?,
+            UserCommand::Update(user) => {
                 client.call(Method::PATCH, &path(&user.name), user.body()?).await?
             }
-            UserVerb::Delete { name } => {
+            UserCommand::Delete { name } => {
                 return client.bytes(Method::DELETE, &path(&name), None).await.map(drop);
             }
         };
@@ -99,16 +99,16 @@ impl UserVerb {
     }
 }
 
-impl TokenVerb {
-    pub(super) async fn run(self, client: &Client) -> Result {
+impl TokenCommand {
+    pub(super) async fn run(self, client: &ApiClient) -> Result {
         match self {
-            TokenVerb::List => output::list(
+            TokenCommand::List => output::list(
                 "tokens",
                 &["id", "name", "user", "expires_at", "scope"],
                 client.list("/tokens", "tokens").await?,
                 client.json,
             ),
-            TokenVerb::Create { name, user, rights, topics, subjects, expires_in } => {
+            TokenCommand::Create { name, user, rights, topics, subjects, expires_in } => {
                 let scope = json!({ "rights": rights, "topics": topics, "subjects": subjects });
                 let body = fields::given(
                     json!({ "name": name, "user": user, "scope": scope, "expires_in": expires_in }),
@@ -118,7 +118,7 @@ impl TokenVerb {
                     client.json,
                 )
             }
-            TokenVerb::Revoke { id } => client
+            TokenCommand::Revoke { id } => client
                 .bytes(Method::DELETE, &format!("/tokens/{}", escaped(&id)), None)
                 .await
                 .map(drop),

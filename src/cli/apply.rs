@@ -7,11 +7,11 @@ use serde_json::{Map, Value};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::client::{Client, Connection};
-use super::{Failure, Result, output};
+use super::client::{ApiClient, ConnectionFlags};
+use super::{CliError, Result, output};
 
 #[derive(clap::Args)]
-pub(super) struct Apply {
+pub(super) struct ApplyCommand {
     /// TOML, with [topics.NAME] and [topics.NAME.subscriptions.NAME]; ${NAME} in a text is that variable
     #[arg(long, short)]
     file: PathBuf,
@@ -22,11 +22,11 @@ pub(super) struct Apply {
     #[arg(long)]
     prune: bool,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
 /// At a byte of the file.
-type Mistake = (usize, String);
+type FileError = (usize, String);
 
 /// `$${` stands for `${`.
 fn expand(mut text: &str) -> std::result::Result<String, String> {
@@ -53,7 +53,7 @@ fn convert(
     value: &Spanned<DeValue>,
     path: String,
     places: &mut Vec<(String, usize)>,
-) -> std::result::Result<Value, Mistake> {
+) -> std::result::Result<Value, FileError> {
     let at = value.span().start;
     places.push((path.clone(), at));
     Ok(match value.get_ref() {
@@ -82,19 +82,19 @@ fn convert(
                     convert(it, format!("{path}.{}", key.get_ref()), places)?,
                 ))
             };
-            table.iter().map(field).collect::<std::result::Result<Map<_, _>, Mistake>>()?.into()
+            table.iter().map(field).collect::<std::result::Result<Map<_, _>, FileError>>()?.into()
         }
     })
 }
 
-impl Apply {
+impl ApplyCommand {
     pub(super) async fn run(self) -> Result {
-        let (client, name) = (Client::new(self.connection)?, self.file.display());
+        let (client, name) = (ApiClient::new(self.connection)?, self.file.display());
         let text = std::fs::read_to_string(&self.file)
-            .map_err(|error| Failure::Usage(format!("{name}: {error}")))?;
-        let wrong = |(at, why): Mistake| {
+            .map_err(|error| CliError::Usage(format!("{name}: {error}")))?;
+        let wrong = |(at, why): FileError| {
             let line = text.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
-            Failure::Usage(format!("{name}, line {line}: {why}"))
+            CliError::Usage(format!("{name}, line {line}: {why}"))
         };
         let file = DeTable::parse(&text).map_err(|error| {
             wrong((error.span().map_or(0, |it| it.start), error.message().into()))
@@ -115,7 +115,7 @@ impl Apply {
         }
         let mut report =
             client.call(Method::POST, "/apply", Some(wish)).await.map_err(|failure| {
-                let Failure::Usage(why) = failure else { return failure };
+                let CliError::Usage(why) = failure else { return failure };
                 let leads_to = |(path, _): &&(String, _)| {
                     why.strip_prefix(path).is_some_and(|rest| rest.starts_with(['.', '[', ':']))
                 };

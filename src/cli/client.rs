@@ -19,14 +19,14 @@ use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 
 use super::settings::DEFAULT_DATA;
-use super::{Failure, Result};
+use super::{CliError, Result};
 
 /// Longer than the longest long poll.
 pub(super) const PATIENCE: Duration = Duration::from_secs(330);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
-pub(super) struct Connection {
+pub(super) struct ConnectionFlags {
     /// The node to call
     #[arg(
         long,
@@ -48,7 +48,7 @@ pub(super) struct Connection {
 }
 
 #[derive(Clone)]
-pub(super) struct Client {
+pub(super) struct ApiClient {
     http: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     pub(super) url: String,
     pub(super) token: Option<String>,
@@ -66,7 +66,7 @@ fn authorities(ca: Option<&Path>, url: &str) -> Result<Vec<CertificateDer<'stati
     match ca {
         Some(file) => CertificateDer::pem_file_iter(file)
             .and_then(Iterator::collect)
-            .map_err(|error| Failure::Usage(format!("{}: {error}", file.display()))),
+            .map_err(|error| CliError::Usage(format!("{}: {error}", file.display()))),
         None if url.starts_with("https:") => Ok(rustls_native_certs::load_native_certs().certs),
         None => Ok(Vec::new()),
     }
@@ -85,10 +85,10 @@ pub(super) fn connector(ca: Option<&Path>, url: &str) -> Result<HttpsConnector<H
     Ok((tcp, tls).into())
 }
 
-impl Client {
-    pub(super) fn new(Connection { node, token, ca, json }: Connection) -> Result<Self> {
+impl ApiClient {
+    pub(super) fn new(ConnectionFlags { node, token, ca, json }: ConnectionFlags) -> Result<Self> {
         if !["http://", "https://"].iter().any(|scheme| node.starts_with(scheme)) {
-            return Err(Failure::Usage(format!(
+            return Err(CliError::Usage(format!(
                 "the node's URL, {node:?}, must start with http:// or https://"
             )));
         }
@@ -98,7 +98,7 @@ impl Client {
             .or_else(|| super::login::saved(node.trim_end_matches('/')));
         let token = token
             .or_else(|| std::fs::read_to_string(Path::new(DEFAULT_DATA).join("admin.token")).ok());
-        Ok(Client {
+        Ok(ApiClient {
             http: legacy::Client::builder(TokioExecutor::new()).build(connector),
             url: node.trim_end_matches('/').into(),
             token: token.map(|token| token.trim().into()),
@@ -116,7 +116,7 @@ impl Client {
         step: impl Future<Output = std::result::Result<T, E>>,
     ) -> Result<T> {
         let silent = |cause: String| {
-            Failure::Away(format!(
+            CliError::Away(format!(
                 "no answer from {}: {cause}; is a node running, and is NIGHTDESK_URL right?",
                 self.url
             ))
@@ -144,7 +144,7 @@ impl Client {
     ) -> Result<Response<Incoming>> {
         let request = request
             .body(Full::new(body))
-            .map_err(|error| Failure::Usage(format!("no request can be made of this: {error}")))?;
+            .map_err(|error| CliError::Usage(format!("no request can be made of this: {error}")))?;
         let response = self.step(self.http.request(request)).await?;
         let status = response.status();
         if status.is_success() || status == http::StatusCode::SWITCHING_PROTOCOLS {
@@ -157,14 +157,14 @@ impl Client {
             .get("detail")
             .map_or_else(|| format!("the answer was {status}"), super::output::text);
         Err(match status.as_u16() {
-            400 => Failure::Usage(detail),
-            502..=504 => Failure::Away(detail),
-            401 if detail.starts_with("the ") => Failure::Other(detail),
-401 if self.token.is_none() => Failure::Other(format!("{detail}; set NIGHTDESK_TOKEN")),
+            400 => CliError::Usage(detail),
+            502..=504 => CliError::Away(detail),
+            401 if detail.starts_with("the ") => CliError::Other(detail),
+401 if self.token.is_none() => CliError::Other(format!("{detail}; set NIGHTDESK_TOKEN")),
             401 => {
-                Failure::Other("the node does not know this token; check NIGHTDESK_TOKEN, or run `nightdesk login`".into())
+                CliError::Other("the node does not know this token; check NIGHTDESK_TOKEN, or run `nightdesk login`".into())
             }
-            _ => Failure::Other(detail),
+            _ => CliError::Other(detail),
         })
     }
 
@@ -199,7 +199,7 @@ impl Client {
     ) -> Result<Value> {
         let answer = self.bytes(method, path, body).await?;
         serde_json::from_slice(&answer).map_err(|_| {
-            Failure::Other(format!("{} did not answer in JSON; is it a node?", self.url))
+            CliError::Other(format!("{} did not answer in JSON; is it a node?", self.url))
         })
     }
 

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use http::Method;
 use nightdesk::{Config, Node};
 
-use super::client::{Client, escaped};
+use super::client::{ApiClient, escaped};
 use super::output::{self, text};
 use super::settings::DEFAULT_DATA;
-use super::{Failure, Result};
+use super::{CliError, Result};
 
 const WHAT_IS_LOST: &str = "this makes the node the only member of a new cluster.
   - Events and changes that the old cluster acknowledged, and this node had not received, are lost.
@@ -18,7 +18,7 @@ const WHAT_IS_LOST: &str = "this makes the node the only member of a new cluster
 Do it only if a majority is gone for good, and on the node whose log goes furthest.";
 
 #[derive(clap::Subcommand)]
-pub(super) enum Verb {
+pub(super) enum ClusterSubcommand {
     /// Show the nodes, and which of them leads
     Status,
     /// Print a token with which one node can join, within an hour
@@ -45,10 +45,10 @@ pub(super) enum Verb {
     },
 }
 
-impl Verb {
-    pub(super) async fn run(self, client: &Client) -> Result {
+impl ClusterSubcommand {
+    pub(super) async fn run(self, client: &ApiClient) -> Result {
         match self {
-            Verb::Status => {
+            ClusterSubcommand::Status => {
                 let cluster = client.get("/cluster").await?;
                 if client.json {
                     return output::json(&cluster);
@@ -66,7 +66,7 @@ impl Verb {
                 }
                 Ok(())
             }
-            Verb::Invite => {
+            ClusterSubcommand::Invite => {
                 let invitation = client.call(Method::POST, "/cluster/join-tokens", None).await?;
                 if client.json {
                     output::json(&invitation)
@@ -74,18 +74,18 @@ impl Verb {
                     Ok(writeln!(io::stdout(), "{}", text(&invitation["token"]))?)
                 }
             }
-            Verb::Remove { node } => client
+            ClusterSubcommand::Remove { node } => client
                 .bytes(Method::DELETE, &format!("/cluster/nodes/{}", escaped(&node)), None)
                 .await
                 .map(drop),
-            Verb::ResetClock => {
+            ClusterSubcommand::ResetClock => {
                 let reset = client.call(Method::POST, "/cluster/reset-clock", None).await?;
                 output::record(&reset, client.json)
             }
-            Verb::Recover { accept_loss: false, .. } => {
-                Err(Failure::Usage(format!("{WHAT_IS_LOST}\nTo go ahead, add --accept-loss.")))
+            ClusterSubcommand::Recover { accept_loss: false, .. } => {
+                Err(CliError::Usage(format!("{WHAT_IS_LOST}\nTo go ahead, add --accept-loss.")))
             }
-            Verb::Recover { data, name, .. } => {
+            ClusterSubcommand::Recover { data, name, .. } => {
                 Node::recover_alone(name.into_iter().fold(Config::on_disk(data), Config::name))
                     .await?;
                 Ok(writeln!(

@@ -4,15 +4,15 @@ use std::path::PathBuf;
 use http::Method;
 use serde_json::Value;
 
-use super::client::{Client, escaped};
-use super::identity::Opener;
-use super::{Failure, Result, output, topic};
+use super::client::{ApiClient, escaped};
+use super::identity::BodyDecryptor;
+use super::{CliError, Result, output, topic};
 
 #[derive(clap::Subcommand)]
-pub(super) enum Verb {
+pub(super) enum EventCommand {
     /// List or search a page of a topic's events
     #[command(visible_alias = "search")]
-    List(Listing),
+    List(EventListing),
     /// Print a topic's events as they come, a line each
     Tail {
         topic: String,
@@ -24,19 +24,19 @@ pub(super) enum Verb {
         count: Option<usize>,
     },
     /// Show what has become of an event at each subscription, with every attempt
-    Deliveries(Which),
+    Deliveries(EventRef),
     /// Show an event, with its headers
     #[command(visible_alias = "show")]
-    Get(Which),
+    Get(EventRef),
     /// Write an event's body, byte for byte
-    Body(Which),
+    Body(EventRef),
     /// Send an event
     #[command(visible_alias = "publish")]
-    Send(Sending),
+    Send(SendFlags),
 }
 
 #[derive(clap::Args, serde::Serialize)]
-pub(super) struct Listing {
+pub(super) struct EventListing {
     #[serde(skip)]
     topic: String,
     /// The first offset
@@ -71,8 +71,8 @@ pub(super) struct Listing {
 const COLUMNS: [&str; 6] = ["offset", "id", "received_at", "method", "path", "query"];
 
 async fn tail(
-    client: &Client,
-    opener: &Opener,
+    client: &ApiClient,
+    opener: &BodyDecryptor,
     topic: &str,
     from: Option<u64>,
     mut left: usize,
@@ -84,7 +84,7 @@ async fn tail(
     );
     while left > 0 {
         let mut page = match client.get(&format!("{path}/events?from={from}&wait=30s")).await {
-            Err(Failure::Away(why)) => {
+            Err(CliError::Away(why)) => {
                 writeln!(io::stderr(), "{why}; trying again")?;
                 tokio::time::sleep(std::time::Duration::from_secs(1)).await;
                 continue;
@@ -105,7 +105,7 @@ async fn tail(
     Ok(())
 }
 
-async fn deliveries(client: &Client, which: Which) -> Result {
+async fn deliveries(client: &ApiClient, which: EventRef) -> Result {
     let answer = client.get(&(which.path() + "/deliveries")).await?;
     if client.json {
         return output::json(&answer);
@@ -128,14 +128,14 @@ async fn deliveries(client: &Client, which: Which) -> Result {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Which {
+pub(super) struct EventRef {
     topic: String,
     /// Its offset or its id
     event: String,
 }
 
 #[derive(clap::Args)]
-pub(super) struct Sending {
+pub(super) struct SendFlags {
     topic: String,
     /// The body [default: standard input]
     #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true)]
@@ -154,14 +154,14 @@ pub(super) struct Sending {
     header: Vec<(String, String)>,
 }
 
-impl Which {
+impl EventRef {
     fn path(&self) -> String {
         format!("{}/events/{}", topic::path(&self.topic), escaped(&self.event))
     }
 }
 
-impl Sending {
-    async fn run(self, client: &Client) -> Result {
+impl SendFlags {
+    async fn run(self, client: &ApiClient) -> Result {
         let path = self.path.unwrap_or_default();
         let slash = if path.is_empty() || path.starts_with(['/', '?']) { "" } else { "/" };
         let mut request =
@@ -176,7 +176,7 @@ impl Sending {
         match self.file {
             Some(file) => {
                 body = std::fs::read(&file)
-                    .map_err(|error| Failure::Usage(format!("{}: {error}", file.display())))?
+                    .map_err(|error| CliError::Usage(format!("{}: {error}", file.display())))?
             }
             None if self.data.is_none() => _ = io::stdin().read_to_end(&mut body)?,
             None => {}
@@ -190,30 +190,30 @@ impl Sending {
     }
 }
 
-impl Verb {
-    pub(super) async fn run(self, client: &Client, opener: &Opener) -> Result {
+impl EventCommand {
+    pub(super) async fn run(self, client: &ApiClient, opener: &BodyDecryptor) -> Result {
         match self {
-            Verb::List(listing) => {
+            EventCommand::List(listing) => {
                 let query = serde_urlencoded::to_string(&listing)
-                    .map_err(|error| Failure::Usage(error.to_string()))?;
+                    .map_err(|error| CliError::Usage(error.to_string()))?;
                 let page =
                     client.get(&format!("{}/events?{query}", topic::path(&listing.topic))).await?;
                 output::page(&opener.open_page(page)?, "events", &COLUMNS, client.json)
             }
-            Verb::Tail { topic, from, count } => {
+            EventCommand::Tail { topic, from, count } => {
                 tail(client, opener, &topic, from, count.unwrap_or(usize::MAX)).await
             }
-            Verb::Deliveries(which) => deliveries(client, which).await,
-            Verb::Get(which) => {
+            EventCommand::Deliveries(which) => deliveries(client, which).await,
+            EventCommand::Get(which) => {
                 let mut event = client.get(&which.path()).await?;
                 opener.open(&mut event)?;
                 output::record(&event, client.json)
             }
-            Verb::Body(which) => {
+            EventCommand::Body(which) => {
                 let body = opener.open(&mut client.get(&which.path()).await?)?;
                 Ok(io::stdout().write_all(&body).and_then(|()| io::stdout().flush())?)
             }
-            Verb::Send(sending) => sending.run(client).await,
+            EventCommand::Send(sending) => sending.run(client).await,
         }
     }
 }

@@ -11,14 +11,14 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use nightdesk::{Config, Damage, Node};
 use serde_json::{Value, json};
 
-use super::client::{Client, Connection, PATIENCE};
+use super::client::{ApiClient, ConnectionFlags, PATIENCE};
 use super::settings::DEFAULT_DATA;
-use super::{Failure, Result, output};
+use super::{CliError, Result, output};
 
 const ADVICE: &str = "A member of a cluster mends this from its peers when it starts. For a node that is alone, see \"Damage\" in docs/storage.md.";
 
 #[derive(clap::Args)]
-pub(super) struct Check {
+pub(super) struct CheckCommand {
     /// The data folder of a node that is stopped
     #[arg(long, env = "NIGHTDESK_DATA", value_name = "DIR", default_value = DEFAULT_DATA)]
     data: PathBuf,
@@ -28,15 +28,15 @@ pub(super) struct Check {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Backup {
+pub(super) struct BackupCommand {
     /// Where to write it
     file: PathBuf,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
 #[derive(clap::Args)]
-pub(super) struct Restore {
+pub(super) struct RestoreCommand {
     /// What `nightdesk backup` wrote
     file: PathBuf,
     /// The new node's data folder
@@ -71,7 +71,7 @@ fn view(Damage { file, problem, events, .. }: Damage) -> Value {
     json!({ "file": file, "problem": problem, "topic": topic, "from": from, "to": to })
 }
 
-impl Check {
+impl CheckCommand {
     pub(super) async fn run(self) -> Result {
         let found = Vec::from_iter(
             Node::check(Config::on_disk(self.data), progress_bar()).await?.into_iter().map(view),
@@ -84,15 +84,15 @@ impl Check {
         if is_whole {
             Ok(())
         } else {
-            Err(Failure::Other(format!("the folder is damaged. {ADVICE}")))
+            Err(CliError::Other(format!("the folder is damaged. {ADVICE}")))
         }
     }
 }
 
-impl Backup {
+impl BackupCommand {
     pub(super) async fn run(self) -> Result {
         let (client, mut draft) =
-            (Client::new(self.connection)?, self.file.clone().into_os_string());
+            (ApiClient::new(self.connection)?, self.file.clone().into_os_string());
         draft.push(".part");
         let written = download(&client, draft.as_ref()).await;
         // An older backup of this name is replaced only by a whole one.
@@ -105,8 +105,8 @@ impl Backup {
     }
 }
 
-async fn download(client: &Client, to: &Path) -> Result<u64> {
-    let unwritable = |error| Failure::Other(format!("cannot write {}: {error}", to.display()));
+async fn download(client: &ApiClient, to: &Path) -> Result<u64> {
+    let unwritable = |error| CliError::Other(format!("cannot write {}: {error}", to.display()));
     let mut file = OpenOptions::new()
         .write(true)
         .create(true)
@@ -124,7 +124,7 @@ async fn download(client: &Client, to: &Path) -> Result<u64> {
         .and_then(|it| it.to_str().ok()?.parse().ok())
         .unwrap_or(0);
     let (mut progress, mut done) = (progress_bar(), 0);
-    let cut = || Failure::Other("the backup was cut short; the node's log says why".into());
+    let cut = || CliError::Other("the backup was cut short; the node's log says why".into());
     while let Some(frame) = tokio::time::timeout(PATIENCE, body.frame()).await.map_err(|_| cut())? {
         let piece = frame.map_err(|_| cut())?.into_data().unwrap_or_default();
         file.write_all(&piece).map_err(unwritable)?;
@@ -135,7 +135,7 @@ async fn download(client: &Client, to: &Path) -> Result<u64> {
     Ok(done)
 }
 
-impl Restore {
+impl RestoreCommand {
     pub(super) async fn run(self) -> Result {
         let config = self.name.into_iter().fold(Config::on_disk(self.data), Config::name);
         let config = self

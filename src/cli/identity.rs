@@ -7,24 +7,24 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
-use super::{Failure, Result};
+use super::{CliError, Result};
 
 const MARK: &str = "nightdesk-encrypted";
 
 #[derive(clap::Args)]
-pub(super) struct Identity {
+pub(super) struct IdentityFlags {
     /// Decrypt bodies with this age identity or OpenSSH key
     #[arg(long, short, global = true, value_name = "FILE")]
     identity: Option<PathBuf>,
 }
 
 #[derive(Default)]
-pub(super) struct Opener(Vec<Box<dyn age::Identity>>);
+pub(super) struct BodyDecryptor(Vec<Box<dyn age::Identity>>);
 
 #[derive(Clone)]
-struct Terminal;
+struct PassphrasePrompt;
 
-impl age::Callbacks for Terminal {
+impl age::Callbacks for PassphrasePrompt {
     fn display_message(&self, _: &str) {}
 
     fn confirm(&self, _: &str, _: &str, _: Option<&str>) -> Option<bool> {
@@ -42,17 +42,17 @@ impl age::Callbacks for Terminal {
     }
 }
 
-impl Identity {
-    pub(super) fn load(&self) -> Result<Opener> {
-        let Some(file) = &self.identity else { return Ok(Opener::default()) };
+impl IdentityFlags {
+    pub(super) fn load(&self) -> Result<BodyDecryptor> {
+        let Some(file) = &self.identity else { return Ok(BodyDecryptor::default()) };
         let wrong =
-            |error: &dyn std::fmt::Display| Failure::Usage(format!("{}: {error}", file.display()));
+            |error: &dyn std::fmt::Display| CliError::Usage(format!("{}: {error}", file.display()));
         let text = std::fs::read_to_string(file).map_err(|it| wrong(&it))?;
         let text = text.trim_start_matches('\u{feff}').trim().to_owned() + "\n";
         if text.starts_with("-----BEGIN") {
             let key =
                 age::ssh::Identity::from_buffer(text.as_bytes(), None).map_err(|it| wrong(&it))?;
-            return Ok(Opener(vec![Box::new(key.with_callbacks(Terminal))]));
+            return Ok(BodyDecryptor(vec![Box::new(key.with_callbacks(PassphrasePrompt))]));
         }
         let keys = age::IdentityFile::from_buffer(text.as_bytes())
             .map_err(|it| wrong(&it))?
@@ -61,17 +61,17 @@ impl Identity {
         if keys.is_empty() {
             Err(wrong(&"it holds no key"))
         } else {
-            Ok(Opener(keys.into_iter().map(|it| it as _).collect()))
+            Ok(BodyDecryptor(keys.into_iter().map(|it| it as _).collect()))
         }
     }
 }
 
-impl Opener {
+impl BodyDecryptor {
     /// The body of an event as the API gives it. If it decrypts that, it changes the event to match.
     pub(super) fn open(&self, event: &mut Value) -> Result<Vec<u8>> {
         let offset = event["offset"].clone();
         let failed = |error: &dyn std::fmt::Display| {
-            Failure::Other(format!("the body of event {offset} cannot be opened: {error}"))
+            CliError::Other(format!("the body of event {offset} cannot be opened: {error}"))
         };
         let body = BASE64_STANDARD
             .decode(event["body_base64"].as_str().unwrap_or_default())

@@ -13,17 +13,17 @@ use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::client::{Client, Connection, connector};
-use super::identity::{Identity, Opener};
-use super::socket::Socket;
-use super::{Failure, Result, login, output, topic};
+use super::client::{ApiClient, ConnectionFlags, connector};
+use super::identity::{BodyDecryptor, IdentityFlags};
+use super::socket::SocketClient;
+use super::{CliError, Result, login, output, topic};
 
 const AGAIN: Duration = Duration::from_millis(500);
 /// Someone may be stepping through the service in a debugger.
 const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
-pub(super) struct Listen {
+pub(super) struct ListenCommand {
     topic: String,
     /// The service's URL, such as http://localhost:3000/hooks
     #[arg(long, value_name = "URL")]
@@ -35,14 +35,14 @@ pub(super) struct Listen {
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
     #[command(flatten)]
-    identity: Identity,
+    identity: IdentityFlags,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
 struct Relay {
-    client: Client,
-    opener: Opener,
+    client: ApiClient,
+    opener: BodyDecryptor,
     service: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     url: Uri,
     topic: String,
@@ -52,16 +52,16 @@ struct Relay {
 }
 
 /// How far it has come.
-struct Mark {
+struct SavedPosition {
     file: PathBuf,
     /// A name can be used again, and a cluster has many URLs.
     topic_made: Value,
 }
 
-impl Mark {
+impl SavedPosition {
     fn read(&self) -> Result<Option<u64>> {
         let unusable = |error: &dyn std::fmt::Display| {
-            Failure::Usage(format!("{}: {error}; remove it, or give --from", self.file.display()))
+            CliError::Usage(format!("{}: {error}; remove it, or give --from", self.file.display()))
         };
         let saved: Value = match std::fs::read(&self.file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -78,11 +78,11 @@ impl Mark {
             json!({ "topic_created_at": self.topic_made, "next": next }).to_string(),
         )
         .and_then(|()| std::fs::rename(draft, &self.file));
-        written.map_err(|error| Failure::Other(format!("{}: {error}", self.file.display())))
+        written.map_err(|error| CliError::Other(format!("{}: {error}", self.file.display())))
     }
 }
 
-impl Listen {
+impl ListenCommand {
     pub(super) async fn run(self) -> Result {
         let url = self
             .forward_to
@@ -90,7 +90,9 @@ impl Listen {
             .ok()
             .filter(|it| matches!(it.scheme_str(), Some("http" | "https")));
         let url = url.ok_or_else(|| {
-            Failure::Usage("--forward-to must be a URL that starts with http:// or https://".into())
+            CliError::Usage(
+                "--forward-to must be a URL that starts with http:// or https://".into(),
+            )
         })?;
         // A connection that the service is just closing would make a repeat.
         let service = legacy::Client::builder(TokioExecutor::new())
@@ -98,7 +100,7 @@ impl Listen {
             .pool_idle_timeout(AGAIN)
             .build(connector(None, &self.forward_to)?);
         let (client, opener, mut from) =
-            (Client::new(self.connection)?, self.identity.load()?, self.from);
+            (ApiClient::new(self.connection)?, self.identity.load()?, self.from);
         let mut relay = Relay {
             client,
             opener,
@@ -110,7 +112,7 @@ impl Listen {
         };
         loop {
             match relay.follow(&mut from).await {
-                Err(Failure::Away(why)) => relay.wait(why).await?,
+                Err(CliError::Away(why)) => relay.wait(why).await?,
                 ended => return ended,
             }
         }
@@ -139,14 +141,14 @@ impl Relay {
                 login::made_folder()?.join(format!("listen-{}", hex::encode(&key.as_ref()[..12])))
             }
         };
-        let mark = Mark { file, topic_made: topic["created_at"].clone() };
+        let mark = SavedPosition { file, topic_made: topic["created_at"].clone() };
         let mut next = from
             .take()
             .map_or_else(|| mark.read(), |given| Ok(Some(given)))?
             .or(topic["next"].as_u64())
             .unwrap_or(0);
         mark.write(next)?;
-        let mut socket = Socket::open(&self.client).await?;
+        let mut socket = SocketClient::open(&self.client).await?;
         socket
             .subscribe(
                 json!({ "channel": format!("topic/{}", self.topic), "from": next, "raw": true }),
@@ -180,7 +182,7 @@ impl Relay {
         loop {
             attempt += 1;
             let request = self.request(event, body.clone(), attempt).map_err(|error| {
-                Failure::Other(format!(
+                CliError::Other(format!(
                     "no request can be made of event {}: {error}",
                     event["offset"]
                 ))

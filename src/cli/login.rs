@@ -9,17 +9,17 @@ use http::Method;
 use serde_json::json;
 use ssh_key::{HashAlg, LineEnding, PrivateKey};
 
-use super::client::{Client, Connection, escaped};
-use super::{Failure, Result, output};
+use super::client::{ApiClient, ConnectionFlags, escaped};
+use super::{CliError, Result, output};
 
 #[derive(clap::Args)]
-pub(super) struct Login {
+pub(super) struct LoginCommand {
     user: String,
     /// Sign a challenge with this OpenSSH Ed25519 key, in place of a password
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
 fn folder() -> Option<PathBuf> {
@@ -29,10 +29,10 @@ fn folder() -> Option<PathBuf> {
 
 pub(super) fn made_folder() -> Result<PathBuf> {
     let folder = folder().ok_or_else(|| {
-        Failure::Other("there is no HOME to keep anything in; set XDG_STATE_HOME".into())
+        CliError::Other("there is no HOME to keep anything in; set XDG_STATE_HOME".into())
     })?;
     let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-    made.map_err(|error| Failure::Other(format!("{}: {error}", folder.display()))).map(|()| folder)
+    made.map_err(|error| CliError::Other(format!("{}: {error}", folder.display()))).map(|()| folder)
 }
 
 pub(super) fn saved(url: &str) -> Option<String> {
@@ -56,15 +56,15 @@ fn sign(file: &Path, challenge: &str) -> std::result::Result<String, Box<dyn std
     Ok(key.sign("nightdesk", HashAlg::Sha512, challenge.as_bytes())?.to_pem(LineEnding::LF)?)
 }
 
-impl Login {
+impl LoginCommand {
     pub(super) async fn run(self) -> Result {
-        let (client, mut proof) = (Client::new(self.connection)?, json!({ "user": self.user }));
+        let (client, mut proof) = (ApiClient::new(self.connection)?, json!({ "user": self.user }));
         if let Some(file) = self.key {
             let challenge = output::text(
                 &client.call(Method::POST, "/sessions/challenges", Some(proof.clone())).await?["challenge"],
             );
             proof["signature"] = sign(&file, &challenge)
-                .map_err(|error| Failure::Usage(format!("{}: {error}", file.display())))?
+                .map_err(|error| CliError::Usage(format!("{}: {error}", file.display())))?
                 .into();
             proof["challenge"] = challenge.into();
         } else {
@@ -91,16 +91,16 @@ impl Login {
     }
 }
 
-pub(super) async fn log_out(connection: Connection) -> Result {
-    let mut client = Client::new(connection)?;
+pub(super) async fn log_out(connection: ConnectionFlags) -> Result {
+    let mut client = ApiClient::new(connection)?;
     client.token = Some(
         saved(&client.url)
-            .ok_or_else(|| Failure::Other(format!("there is no session at {}", client.url)))?,
+            .ok_or_else(|| CliError::Other(format!("there is no session at {}", client.url)))?,
     );
     let ended = client.bytes(Method::DELETE, "/sessions/current", None).await;
     // One that has expired is over too.
-    if let Err(Failure::Away(why)) = ended {
-        return Err(Failure::Away(why));
+    if let Err(CliError::Away(why)) = ended {
+        return Err(CliError::Away(why));
     }
     Ok(folder()
         .into_iter()

@@ -28,64 +28,64 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use nightdesk::ErrorKind;
 
-use self::client::{Client, Connection};
+use self::client::{ApiClient, ConnectionFlags};
 
 /// Takes a service's POSTs, PUTs and DELETEs, and delivers them unchanged when it is up.
 #[derive(Parser)]
 #[command(name = "nightdesk", version)]
 enum Command {
     /// Run a node
-    Serve(Box<serve::Serve>),
+    Serve(Box<serve::ServeCommand>),
     /// Make, change and look at topics
-    Topic(Remote<topic::Verb>),
+    Topic(RemoteCommand<topic::TopicCommand>),
     /// Make, change and look at a topic's subscriptions
-    Subscription(Remote<subscription::Verb>),
+    Subscription(RemoteCommand<subscription::SubscriptionCommand>),
     /// Send and read events
     Event {
         #[command(flatten)]
-        remote: Remote<event::Verb>,
+        remote: RemoteCommand<event::EventCommand>,
         #[command(flatten)]
-        identity: identity::Identity,
+        identity: identity::IdentityFlags,
     },
     /// Make topics and subscriptions match a file
-    Apply(apply::Apply),
+    Apply(apply::ApplyCommand),
     /// Relay a topic's events to a service on this machine
-    Listen(listen::Listen),
+    Listen(listen::ListenCommand),
     /// Measure a running node or cluster
-    Bench(Remote<bench::Trial>),
+    Bench(RemoteCommand<bench::BenchCommand>),
     /// Make, change and look at users
-    User(Remote<access::UserVerb>),
+    User(RemoteCommand<access::UserCommand>),
     /// Make, list and revoke tokens for programs
-    Token(Remote<access::TokenVerb>),
+    Token(RemoteCommand<access::TokenCommand>),
     /// Begin a session, which later commands then use
-    Login(login::Login),
+    Login(login::LoginCommand),
     /// End that session
-    Logout(Connection),
+    Logout(ConnectionFlags),
     /// Add, remove and look at nodes
-    Cluster(Remote<cluster::Verb>),
+    Cluster(RemoteCommand<cluster::ClusterSubcommand>),
     /// Show a node's subsystems, and how its subscriptions are doing
-    Status(Connection),
+    Status(ConnectionFlags),
     /// Read all of a stopped node's folder, and list what is damaged
-    Check(folder::Check),
+    Check(folder::CheckCommand),
     /// Write all that a running node has acknowledged to a file
-    Backup(folder::Backup),
+    Backup(folder::BackupCommand),
     /// Make a new cluster of one from a backup
-    Restore(folder::Restore),
+    Restore(folder::RestoreCommand),
     /// Print what makes a shell complete these commands
     Completions { shell: clap_complete::Shell },
 }
 
 #[derive(clap::Args)]
-struct Remote<V: Subcommand> {
+struct RemoteCommand<V: Subcommand> {
     #[command(subcommand)]
     verb: V,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionFlags,
 }
 
 /// Why the command ends with a code other than 0.
 #[derive(Debug)]
-enum Failure {
+enum CliError {
     Usage(String),
     Panic(String),
     Other(String),
@@ -95,34 +95,34 @@ enum Failure {
     OutputClosed,
 }
 
-type Result<T = ()> = std::result::Result<T, Failure>;
+type Result<T = ()> = std::result::Result<T, CliError>;
 
-impl From<nightdesk::Error> for Failure {
+impl From<nightdesk::Error> for CliError {
     fn from(error: nightdesk::Error) -> Self {
         match error.kind() {
-            ErrorKind::Invalid => Failure::Usage(error.to_string()),
-            ErrorKind::Failed => Failure::Panic(error.to_string()),
-            _ => Failure::Other(error.to_string()),
+            ErrorKind::Invalid => CliError::Usage(error.to_string()),
+            ErrorKind::Failed => CliError::Panic(error.to_string()),
+            _ => CliError::Other(error.to_string()),
         }
     }
 }
 
-impl From<std::io::Error> for Failure {
+impl From<std::io::Error> for CliError {
     fn from(error: std::io::Error) -> Self {
         if error.kind() == std::io::ErrorKind::BrokenPipe {
-            Failure::OutputClosed
+            CliError::OutputClosed
         } else {
-            Failure::Other(error.to_string())
+            CliError::Other(error.to_string())
         }
     }
 }
 
 pub(crate) fn run() -> ExitCode {
     let (code, message) = match Command::try_parse().map(execute) {
-        Ok(Ok(()) | Err(Failure::OutputClosed)) => return ExitCode::SUCCESS,
-        Ok(Err(Failure::Other(message) | Failure::Away(message))) => (1, message),
-        Ok(Err(Failure::Usage(message))) => (2, message),
-        Ok(Err(Failure::Panic(message))) => (70, message),
+        Ok(Ok(()) | Err(CliError::OutputClosed)) => return ExitCode::SUCCESS,
+        Ok(Err(CliError::Other(message) | CliError::Away(message))) => (1, message),
+        Ok(Err(CliError::Usage(message))) => (2, message),
+        Ok(Err(CliError::Panic(message))) => (70, message),
         Err(usage) => {
             let _ = usage.print();
             return ExitCode::from(if usage.use_stderr() { 2 } else { 0 });
@@ -137,16 +137,16 @@ fn execute(command: Command) -> Result {
     let result = runtime.block_on(async {
         match command {
             Command::Serve(serve) => serve.run().await,
-            Command::Topic(it) => it.verb.run(&Client::new(it.connection)?).await,
-            Command::Subscription(it) => it.verb.run(&Client::new(it.connection)?).await,
+            Command::Topic(it) => it.verb.run(&ApiClient::new(it.connection)?).await,
+            Command::Subscription(it) => it.verb.run(&ApiClient::new(it.connection)?).await,
             Command::Event { remote, identity } => {
-                remote.verb.run(&Client::new(remote.connection)?, &identity.load()?).await
+                remote.verb.run(&ApiClient::new(remote.connection)?, &identity.load()?).await
             }
-            Command::Cluster(it) => it.verb.run(&Client::new(it.connection)?).await,
-            Command::User(it) => it.verb.run(&Client::new(it.connection)?).await,
-            Command::Token(it) => it.verb.run(&Client::new(it.connection)?).await,
+            Command::Cluster(it) => it.verb.run(&ApiClient::new(it.connection)?).await,
+            Command::User(it) => it.verb.run(&ApiClient::new(it.connection)?).await,
+            Command::Token(it) => it.verb.run(&ApiClient::new(it.connection)?).await,
             Command::Listen(listen) => listen.run().await,
-            Command::Bench(it) => it.verb.run(Client::new(it.connection)?).await,
+            Command::Bench(it) => it.verb.run(ApiClient::new(it.connection)?).await,
             Command::Apply(apply) => apply.run().await,
             Command::Login(login) => login.run().await,
             Command::Logout(connection) => login::log_out(connection).await,
@@ -163,7 +163,7 @@ fn execute(command: Command) -> Result {
             Command::Check(check) => check.run().await,
             Command::Backup(backup) => backup.run().await,
             Command::Restore(restore) => restore.run().await,
-            Command::Status(connection) => status::run(&Client::new(connection)?).await,
+            Command::Status(connection) => status::run(&ApiClient::new(connection)?).await,
         }
     });
     // A name lookup that hangs must not hold up the exit.

@@ -9,7 +9,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::Result;
-use super::settings::Settings;
+use super::settings::NodeSettings;
 use super::values::{Level, LogFormat};
 
 pub(super) const OPEN_FILES: u64 = 1 << 20;
@@ -17,9 +17,9 @@ pub(super) const OPEN_FILES: u64 = 1 << 20;
 const SIGXFSZ: i32 = 25;
 
 #[derive(clap::Args)]
-pub(super) struct Serve {
+pub(super) struct ServeCommand {
     #[command(flatten)]
-    settings: Settings,
+    settings: NodeSettings,
     /// A TOML file with any of these settings, such as forward_to = "http://localhost:3000"
     #[arg(long, env = "NIGHTDESK_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
@@ -28,9 +28,9 @@ pub(super) struct Serve {
     reset_admin_token: bool,
 }
 
-impl Serve {
+impl ServeCommand {
     pub(super) async fn run(self) -> Result {
-        let file = self.config.as_deref().map(Settings::from_file).transpose()?;
+        let file = self.config.as_deref().map(NodeSettings::from_file).transpose()?;
         let settings = self.settings.over(file.unwrap_or_default());
         start_logging(settings.log.unwrap_or_default(), settings.log_format.unwrap_or_default());
         // The usual soft limit, 1,024, is less than one busy sender's connections.

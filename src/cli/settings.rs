@@ -7,21 +7,21 @@ use clap::builder::BoolishValueParser;
 use nightdesk::{Config, SyncPolicy};
 use serde::Deserialize;
 
-use super::values::{Address, Level, List, LogFormat};
-use super::{Failure, Result};
+use super::values::{Level, ListenAddress, LogFormat, TextList};
+use super::{CliError, Result};
 
 pub(super) const DEFAULT_DATA: &str = "nightdesk-data";
 const LOCALHOST: [u8; 4] = [127, 0, 0, 1];
 
 #[derive(clap::Args, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Settings {
+pub(super) struct NodeSettings {
     /// The data folder [default: ./nightdesk-data]
     #[arg(long, env = "NIGHTDESK_DATA", value_name = "DIR")]
     data: Option<PathBuf>,
     /// Where to take events and serve the API; port 0 picks a free one [default: 127.0.0.1:7410]
     #[arg(long, env = "NIGHTDESK_LISTEN", value_name = "ADDR")]
-    listen: Option<Address>,
+    listen: Option<ListenAddress>,
     /// Deliver what is posted to /in/default to this URL
     #[arg(long, env = "NIGHTDESK_FORWARD_TO", value_name = "URL", hide_env_values = true)]
     #[serde(alias = "forward-to")]
@@ -41,7 +41,7 @@ pub(super) struct Settings {
     /// Where to take peers' connections [default: 127.0.0.1:7411, or a free port if that is taken]
     #[arg(long, env = "NIGHTDESK_PEER_LISTEN", value_name = "ADDR")]
     #[serde(alias = "peer-listen")]
-    peer_listen: Option<Address>,
+    peer_listen: Option<ListenAddress>,
     /// The host and port at which peers reach this node [default: where it listens]
     #[arg(long, env = "NIGHTDESK_ADVERTISE", value_name = "ADDR")]
     advertise: Option<String>,
@@ -53,7 +53,7 @@ pub(super) struct Settings {
     join: Option<String>,
     /// Form a cluster with the nodes at these addresses; each needs the same cluster secret
     #[arg(long, env = "NIGHTDESK_PEERS", value_name = "ADDR,ADDR,ADDR")]
-    peers: Option<List>,
+    peers: Option<TextList>,
     /// Long and random; whoever has it can join
     #[arg(long, env = "NIGHTDESK_CLUSTER_SECRET", value_name = "SECRET", hide_env_values = true)]
     #[serde(alias = "cluster-secret")]
@@ -88,15 +88,15 @@ pub(super) struct Settings {
     /// Further names for the cluster's own certificate
     #[arg(long, env = "NIGHTDESK_TLS_NAMES", value_name = "NAME,NAME")]
     #[serde(alias = "tls-names")]
-    tls_names: Option<List>,
+    tls_names: Option<TextList>,
     /// Believe X-Forwarded-* from these addresses or blocks
     #[arg(long, env = "NIGHTDESK_TRUSTED_PROXIES", value_name = "CIDR,CIDR")]
     #[serde(alias = "trusted-proxies")]
-    trusted_proxies: Option<List>,
+    trusted_proxies: Option<TextList>,
     /// Let members' subscriptions reach these too, besides the public internet
     #[arg(long, env = "NIGHTDESK_MEMBER_NETWORKS", value_name = "CIDR,CIDR")]
     #[serde(alias = "member-networks")]
-    member_networks: Option<List>,
+    member_networks: Option<TextList>,
     /// Beyond so many, idle connections give way [default: 16384]
     #[arg(long, env = "NIGHTDESK_MAX_CONNECTIONS", value_name = "N")]
     #[serde(alias = "max-connections")]
@@ -154,23 +154,23 @@ pub(super) struct Settings {
     pub(super) log: Option<Level>,
 }
 
-type Switch = fn(Config) -> Config;
-type Sizing = fn(Config, usize) -> Config;
-type Timing = fn(Config, std::time::Duration) -> Config;
-type Lister = fn(Config, Vec<String>) -> Config;
-type Setter = fn(Config, String) -> Config;
+type BoolSetter = fn(Config) -> Config;
+type SizeSetter = fn(Config, usize) -> Config;
+type DurationSetter = fn(Config, std::time::Duration) -> Config;
+type ListSetter = fn(Config, Vec<String>) -> Config;
+type TextSetter = fn(Config, String) -> Config;
 
-impl Settings {
+impl NodeSettings {
     pub(super) fn from_file(path: &Path) -> Result<Self> {
         let wrong = |problem: &dyn std::fmt::Display| {
-            Failure::Usage(format!("{}: {problem}", path.display()))
+            CliError::Usage(format!("{}: {problem}", path.display()))
         };
         let text = std::fs::read_to_string(path).map_err(|error| wrong(&error))?;
         toml::from_str(&text).map_err(|error| wrong(&error.to_string().trim_end()))
     }
 
-    pub(super) fn over(self, lower: Settings) -> Settings {
-        Settings {
+    pub(super) fn over(self, lower: NodeSettings) -> NodeSettings {
+        NodeSettings {
             data: self.data.or(lower.data),
             listen: self.listen.or(lower.listen),
             forward_to: self.forward_to.or(lower.forward_to),
@@ -213,7 +213,7 @@ impl Settings {
     pub(super) fn config(self) -> Result<Config> {
         let data = self.data.unwrap_or(DEFAULT_DATA.into());
         if data.as_os_str().is_empty() {
-            return Err(Failure::Usage("data: must name a folder".into()));
+            return Err(CliError::Usage("data: must name a folder".into()));
         }
         let listen = self.listen.map_or(SocketAddr::from((LOCALHOST, 7410)), |it| it.0);
         let mut config = Config::on_disk(data).listen(listen).sync(self.sync.unwrap_or_default());
@@ -231,21 +231,21 @@ impl Settings {
                     .into(),
             ),
         };
-        config = config.peers(self.peers.map(List::items).unwrap_or_default());
-        let lists: [(_, Lister); _] = [
+        config = config.peers(self.peers.map(TextList::items).unwrap_or_default());
+        let lists: [(_, ListSetter); _] = [
             (self.tls_names, Config::tls_names),
             (self.trusted_proxies, Config::trusted_proxies),
             (self.member_networks, Config::member_networks),
         ];
         for (list, set) in lists {
-            config = set(config, list.map(List::items).unwrap_or_default());
+            config = set(config, list.map(TextList::items).unwrap_or_default());
         }
         config = match (self.tls_cert, self.tls_key) {
             (Some(chain), Some(key)) => config.certificate(chain, key),
             (None, None) => config,
-            _ => return Err(Failure::Usage("tls_cert and tls_key go together".into())),
+            _ => return Err(CliError::Usage("tls_cert and tls_key go together".into())),
         };
-        let sizes: [(_, Sizing); _] = [
+        let sizes: [(_, SizeSetter); _] = [
             (self.max_connections, Config::max_connections),
             (self.request_memory, Config::request_memory),
             (self.response_memory, Config::response_memory),
@@ -261,10 +261,12 @@ impl Settings {
             (Some(keys), Some(issuer), Some(audience)) => config.jwt(keys, issuer, audience),
             (None, None, None) => config,
             _ => {
-                return Err(Failure::Usage("jwks, jwt_issuer and jwt_audience go together".into()));
+                return Err(CliError::Usage(
+                    "jwks, jwt_issuer and jwt_audience go together".into(),
+                ));
             }
         };
-        let switches: [(_, Switch); _] = [
+        let switches: [(_, BoolSetter); _] = [
             (self.plain_http, Config::plain_http),
             (self.learner, Config::learner),
             (self.allow_anonymous, Config::allow_anonymous),
@@ -272,7 +274,7 @@ impl Settings {
         for (_, switch) in switches.into_iter().filter(|(on, _)| *on == Some(true)) {
             config = switch(config);
         }
-        let texts: [(_, Setter); _] = [
+        let texts: [(_, TextSetter); _] = [
             (self.forward_to, Config::forward_to),
             (self.admin_token, Config::admin_token),
             (self.advertise, Config::advertise),
@@ -285,15 +287,16 @@ impl Settings {
         for (text, set) in texts {
             config = text.into_iter().fold(config, |config, text| set(config, text.trim().into()));
         }
-        let durations: [(_, _, Timing); _] = [
+        let durations: [(_, _, DurationSetter); _] = [
             ("election_timeout", self.election_timeout, Config::election_timeout),
             ("fleet_lease", self.fleet_lease, Config::fleet_lease),
             ("backup_stall", self.backup_stall, Config::backup_stall),
         ];
         for (key, text, set) in durations {
             let Some(text) = text else { continue };
-            let unclear =
-                || Failure::Usage(format!("{key}: {text:?} is not a duration such as 500ms or 2s"));
+            let unclear = || {
+                CliError::Usage(format!("{key}: {text:?} is not a duration such as 500ms or 2s"))
+            };
             config = set(config, super::duration::parse_duration(&text).ok_or_else(unclear)?);
         }
         Ok(self.catch_up_rate.into_iter().fold(config, Config::catch_up_rate))

@@ -11,17 +11,17 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
-use super::client::Client;
-use super::{Failure, Result};
+use super::client::ApiClient;
+use super::{CliError, Result};
 
 /// A node pings three times as often.
 const SILENCE: std::time::Duration = std::time::Duration::from_secs(90);
 
-pub(super) struct Socket(WebSocketStream<TokioIo<Upgraded>>);
+pub(super) struct SocketClient(WebSocketStream<TokioIo<Upgraded>>);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Frame {
+pub(super) struct ServerFrame {
     op: String,
     code: String,
     detail: String,
@@ -30,12 +30,12 @@ pub(super) struct Frame {
     pub(super) data: Option<Box<RawValue>>,
 }
 
-fn lost(why: impl std::fmt::Display) -> Failure {
-    Failure::Away(format!("the socket has ended: {why}"))
+fn lost(why: impl std::fmt::Display) -> CliError {
+    CliError::Away(format!("the socket has ended: {why}"))
 }
 
-impl Socket {
-    pub(super) async fn open(client: &Client) -> Result<Self> {
+impl SocketClient {
+    pub(super) async fn open(client: &ApiClient) -> Result<Self> {
         let request = client
             .request(Method::GET, "/ws")
             .header("connection", "Upgrade")
@@ -52,7 +52,7 @@ impl Socket {
             .read_buffer_size(4096)
             .max_message_size(None)
             .max_frame_size(None);
-        let mut socket = Socket(
+        let mut socket = SocketClient(
             WebSocketStream::from_raw_socket(TokioIo::new(stream), Role::Client, Some(config))
                 .await,
         );
@@ -74,9 +74,9 @@ impl Socket {
     }
 
     /// An error frame is an error.
-    pub(super) async fn next(&mut self) -> Result<Frame> {
+    pub(super) async fn next(&mut self) -> Result<ServerFrame> {
         loop {
-            let frame: Frame = match tokio::time::timeout(SILENCE, self.0.next())
+            let frame: ServerFrame = match tokio::time::timeout(SILENCE, self.0.next())
                 .await
                 .map_err(lost)?
                 .ok_or_else(|| lost("it was closed"))?
@@ -87,8 +87,8 @@ impl Socket {
                 _ => continue,
             };
             return match (&*frame.op, &*frame.code) {
-                ("error", "unavailable") => Err(Failure::Away(frame.detail)),
-                ("error", _) => Err(Failure::Other(frame.detail)),
+                ("error", "unavailable") => Err(CliError::Away(frame.detail)),
+                ("error", _) => Err(CliError::Other(frame.detail)),
                 _ => Ok(frame),
             };
         }

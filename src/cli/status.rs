@@ -2,11 +2,11 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::client::Client;
+use super::client::ApiClient;
 use super::output::{self, text};
 use super::{Result, subscription};
 
-pub(super) async fn run(client: &Client) -> Result {
+pub(super) async fn run(client: &ApiClient) -> Result {
     let mut node = client.get("/node").await?;
     if client.json {
         return output::json(&node);

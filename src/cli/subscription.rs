@@ -1,50 +1,50 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use super::client::{Client, escaped};
+use super::client::{ApiClient, escaped};
 use super::{Result, fields, output, topic};
 
 pub(super) const COLUMNS: [&str; 8] =
     ["topic", "name", "state", "backlog", "delivered", "dead", "expired", "url"];
 
 #[derive(clap::Subcommand)]
-pub(super) enum Verb {
+pub(super) enum SubscriptionCommand {
     /// List the subscriptions of one topic, or of all
     List { topic: Option<String> },
     /// Make a subscription
     #[command(mut_arg("url", |url| url.required(true)))]
     Create {
         #[command(flatten)]
-        which: Which,
+        which: SubscriptionRef,
         /// latest, earliest, an offset or an RFC 3339 time [default: latest]
         #[arg(long)]
         start: Option<String>,
         #[command(flatten)]
-        settings: Settings,
+        settings: SubscriptionFlags,
     },
     /// Show a subscription's settings and progress
     #[command(visible_alias = "show")]
-    Get(Which),
+    Get(SubscriptionRef),
     /// Change some of a subscription's settings; it keeps its progress
     Update {
         #[command(flatten)]
-        which: Which,
+        which: SubscriptionRef,
         #[command(flatten)]
-        settings: Settings,
+        settings: SubscriptionFlags,
     },
     /// Remove a subscription
-    Delete(Which),
+    Delete(SubscriptionRef),
     /// Send nothing until it is resumed; its events wait
-    Pause(Which),
+    Pause(SubscriptionRef),
     /// Go on after a pause, or after it was disabled
-    Resume(Which),
+    Resume(SubscriptionRef),
     /// Try what waits for a retry, or probe, now
-    RetryNow(Which),
+    RetryNow(SubscriptionRef),
     /// Deliver events again
     #[command(group = clap::ArgGroup::new("what").required(true))]
     Replay {
         #[command(flatten)]
-        which: Which,
+        which: SubscriptionRef,
         /// The first offset of a range
         #[arg(long, value_name = "OFFSET", group = "what")]
         from: Option<u64>,
@@ -61,7 +61,7 @@ pub(super) enum Verb {
     /// Sign with a new secret, and for a while with the old one too
     RotateSecret {
         #[command(flatten)]
-        which: Which,
+        which: SubscriptionRef,
         /// [default: a random one]
         #[arg(long)]
         secret: Option<String>,
@@ -72,7 +72,7 @@ pub(super) enum Verb {
     /// List a page of its dead letters
     DeadLetters {
         #[command(flatten)]
-        which: Which,
+        which: SubscriptionRef,
         /// The first offset
         #[arg(long, default_value_t = 0, value_name = "OFFSET")]
         from: u64,
@@ -83,13 +83,13 @@ pub(super) enum Verb {
 }
 
 #[derive(clap::Args)]
-pub(super) struct Which {
+pub(super) struct SubscriptionRef {
     topic: String,
     name: String,
 }
 
 #[derive(clap::Args)]
-pub(super) struct Settings {
+pub(super) struct SubscriptionFlags {
     /// Where to deliver
     #[arg(long)]
     url: Option<String>,
@@ -146,8 +146,8 @@ pub(super) struct Settings {
     unset: Vec<String>,
 }
 
-impl Which {
-    async fn act(&self, client: &Client, action: &str, body: Value) -> Result<Value> {
+impl SubscriptionRef {
+    async fn act(&self, client: &ApiClient, action: &str, body: Value) -> Result<Value> {
         client
             .call(Method::POST, &format!("{}/{action}", self.path()), Some(fields::given(body)))
             .await
@@ -158,7 +158,7 @@ impl Which {
     }
 }
 
-impl Settings {
+impl SubscriptionFlags {
     fn body(self, name: &str, start: Option<String>) -> Option<Value> {
         let order = self.order.map(|order| match order.split_once(':') {
             Some(("json", pointer)) => json!({ "kind": "json", "pointer": pointer }),
@@ -193,7 +193,7 @@ fn collection(topic: &str) -> String {
     topic::path(topic) + "/subscriptions"
 }
 
-pub(super) async fn all(client: &Client) -> Result<Vec<Value>> {
+pub(super) async fn all(client: &ApiClient) -> Result<Vec<Value>> {
     let mut all = Vec::new();
     for topic in client.list("/topics", "topics").await? {
         all.extend(client.list(&collection(&output::text(&topic["name"])), "subscriptions").await?);
@@ -201,17 +201,17 @@ pub(super) async fn all(client: &Client) -> Result<Vec<Value>> {
     Ok(all)
 }
 
-impl Verb {
-    pub(super) async fn run(self, client: &Client) -> Result {
+impl SubscriptionCommand {
+    pub(super) async fn run(self, client: &ApiClient) -> Result {
         let subscription = match self {
-            Verb::List { topic } => {
+            SubscriptionCommand::List { topic } => {
                 let rows = match topic {
                     Some(topic) => client.list(&collection(&topic), "subscriptions").await?,
                     None => all(client).await?,
                 };
                 return output::list("subscriptions", &COLUMNS, rows, client.json);
             }
-            Verb::Create { which, start, settings } => {
+            SubscriptionCommand::Create { which, start, settings } => {
                 client
                     .call(
                         Method::POST,
@@ -220,30 +220,32 @@ impl Verb {
                     )
                     .await?
             }
-            Verb::Pause(which) => which.act(client, "pause", json!({})).await?,
-            Verb::Resume(which) => which.act(client, "resume", json!({})).await?,
-            Verb::RetryNow(which) => which.act(client, "retry-now", json!({})).await?,
-            Verb::Replay { which, from, to, events, dead_letters } => {
+            SubscriptionCommand::Pause(which) => which.act(client, "pause", json!({})).await?,
+            SubscriptionCommand::Resume(which) => which.act(client, "resume", json!({})).await?,
+            SubscriptionCommand::RetryNow(which) => {
+                which.act(client, "retry-now", json!({})).await?
+            }
+            SubscriptionCommand::Replay { which, from, to, events, dead_letters } => {
                 let body = json!({ "from": from, "to": to, "events": events, "dead_letters": dead_letters });
                 which.act(client, "replay", body).await?
             }
-            Verb::RotateSecret { which, secret, overlap } => {
+            SubscriptionCommand::RotateSecret { which, secret, overlap } => {
                 which
                     .act(client, "rotate-secret", json!({ "secret": secret, "overlap": overlap }))
                     .await?
             }
-            Verb::DeadLetters { which, from, limit } => {
+            SubscriptionCommand::DeadLetters { which, from, limit } => {
                 let page = client
                     .get(&format!("{}/dead-letters?from={from}&limit={limit}", which.path()))
                     .await?;
                 let columns = ["offset", "id", "method", "path", "attempts", "at", "error"];
                 return output::page(&page, "dead_letters", &columns, client.json);
             }
-            Verb::Get(which) => client.get(&which.path()).await?,
-            Verb::Update { which, settings } => {
+            SubscriptionCommand::Get(which) => client.get(&which.path()).await?,
+            SubscriptionCommand::Update { which, settings } => {
                 client.call(Method::PATCH, &which.path(), settings.body(&which.name, None)).await?
             }
-            Verb::Delete(which) => {
+            SubscriptionCommand::Delete(which) => {
                 return client.bytes(Method::DELETE, &which.path(), None).await.map(drop);
             }
         };

@@ -1,26 +1,26 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use super::client::{Client, escaped};
+use super::client::{ApiClient, escaped};
 use super::{Result, fields, output};
 
 #[derive(clap::Subcommand)]
-pub(super) enum Verb {
+pub(super) enum TopicCommand {
     /// List the topics
     List,
     /// Make a topic
-    Create(Settings),
+    Create(TopicFlags),
     /// Show a topic's settings and statistics
     #[command(visible_alias = "show")]
     Get { name: String },
     /// Change some of a topic's settings
-    Update(Settings),
+    Update(TopicFlags),
     /// Remove a topic, with its events and subscriptions
     Delete { name: String },
 }
 
 #[derive(clap::Args)]
-pub(super) struct Settings {
+pub(super) struct TopicFlags {
     name: String,
     /// Who may send: token, open, github, stripe, slack, shopify, twilio, zoom, meta, standard-webhooks or hmac [default: token]
     #[arg(long, value_name = "KIND")]
@@ -78,7 +78,7 @@ pub(super) struct Settings {
     reply_content_type: Option<String>,
 }
 
-impl Settings {
+impl TopicFlags {
     fn body(&self) -> Option<Value> {
         let mut accept = json!({ "kind": self.accept, "secrets": self.secret });
         self.accept_option.iter().for_each(|(field, value)| accept[field] = json!(value));
@@ -110,10 +110,10 @@ pub(super) fn path(topic: &str) -> String {
     format!("/topics/{}", escaped(topic))
 }
 
-impl Verb {
-    pub(super) async fn run(self, client: &Client) -> Result {
+impl TopicCommand {
+    pub(super) async fn run(self, client: &ApiClient) -> Result {
         let topic = match self {
-            Verb::List => {
+            TopicCommand::List => {
                 let columns = ["name", "events", "bytes", "first", "next", "retention"];
                 return output::list(
                     "topics",
@@ -122,12 +122,14 @@ impl Verb {
                     client.json,
                 );
             }
-            Verb::Create(settings) => client.call(Method::POST, "/topics", settings.body()).await?,
-            Verb::Get { name } => client.get(&path(&name)).await?,
-            Verb::Update(settings) => {
+            TopicCommand::Create(settings) => {
+                client.call(Method::POST, "/topics", settings.body()).await?
+            }
+            TopicCommand::Get { name } => client.get(&path(&name)).await?,
+            TopicCommand::Update(settings) => {
                 client.call(Method::PATCH, &path(&settings.name), settings.body()).await?
             }
-            Verb::Delete { name } => {
+            TopicCommand::Delete { name } => {
                 return client.bytes(Method::DELETE, &path(&name), None).await.map(drop);
             }
         };

@@ -25,20 +25,20 @@ pub(super) enum Level {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
-pub(super) struct Address(pub(super) SocketAddr);
+pub(super) struct ListenAddress(pub(super) SocketAddr);
 
-impl FromStr for Address {
+impl FromStr for ListenAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
-        found.map(Address).ok_or_else(|| {
+        found.map(ListenAddress).ok_or_else(|| {
             format!("{text:?} is not an address with a port, such as 127.0.0.1:7410")
         })
     }
 }
 
-impl TryFrom<String> for Address {
+impl TryFrom<String> for ListenAddress {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -49,24 +49,24 @@ impl TryFrom<String> for Address {
 /// In a file, a list or the same text as in the flag.
 #[derive(Clone, Deserialize)]
 #[serde(untagged, expecting = "a list of texts")]
-pub(super) enum List {
+pub(super) enum TextList {
     Text(String),
     List(Vec<String>),
 }
 
-impl From<String> for List {
+impl From<String> for TextList {
     fn from(text: String) -> Self {
-        List::Text(text)
+        TextList::Text(text)
     }
 }
 
-impl List {
+impl TextList {
     pub(super) fn items(self) -> Vec<String> {
         match self {
-            List::Text(text) => {
+            TextList::Text(text) => {
                 text.split([',', ' ']).filter(|it| !it.is_empty()).map(String::from).collect()
             }
-            List::List(list) => List::Text(list.join(",")).items(),
+            TextList::List(list) => TextList::Text(list.join(",")).items(),
         }
     }
 }

@@ -15,10 +15,10 @@ pub(crate) use self::peers::ClusterClock;
 pub(crate) use self::steady::SteadyClock;
 use crate::consensus::Group;
 use crate::model::Timestamp;
-use crate::network::{Network, Route};
+use crate::network::{CallKind, PeerNetwork};
 
 struct ClockCheck {
-    clocks: Box<dyn Clocks>,
+    clocks: Box<dyn ClockIo>,
 }
 
 /// The members' clocks at one moment.
@@ -35,7 +35,7 @@ struct Readings {
 
 /// A call only enqueues, or changes memory.
 #[cfg_attr(test, mockall::automock)]
-trait Clocks: Send {
+trait ClockIo: Send {
     /// Answers `Readings`.
     fn read(&self);
     /// Makes the node go by its machine's clock, whatever jump that has made.
@@ -48,10 +48,10 @@ pub(crate) async fn start(
     system: &System,
     clock: Arc<SteadyClock>,
     group: Group,
-    network: Network,
+    network: PeerNetwork,
 ) -> Result<ClusterClock, StartError> {
     let handle = ClusterClock { clock, group, network };
-    handle.network.serve(&[Route::Clock], Arc::new(handle.clone()));
+    handle.network.serve(&[CallKind::Clock], Arc::new(handle.clone()));
     let cluster = handle.clone();
     let started = system.actor().start(move |scope| ClockCheck {
         clocks: Box::new(peers::ClockReader { scope: scope.clone(), cluster: cluster.clone() }),

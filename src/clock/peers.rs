@@ -10,11 +10,11 @@ use nightdesk_states::Clock;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::{ClockCheck, Clocks, Readings, SteadyClock};
+use super::{ClockCheck, ClockIo, Readings, SteadyClock};
 use crate::catalog::{RESET_CLOCK, to_json};
-use crate::consensus::{Group, Unanswered};
-use crate::model::{Kind, Timestamp, limits};
-use crate::network::{Caller, Lane, Network, Route, Service};
+use crate::consensus::{Group, ProposalError};
+use crate::model::{EntryKind, Timestamp, limits};
+use crate::network::{CallKind, Channel, PeerCaller, PeerNetwork, PeerService};
 
 /// A later answer says too little about the time.
 const ANSWER_WAIT: Duration = Duration::from_secs(1);
@@ -23,7 +23,7 @@ const ANSWER_WAIT: Duration = Duration::from_secs(1);
 pub(crate) struct ClusterClock {
     pub(super) clock: Arc<SteadyClock>,
     pub(super) group: Group,
-    pub(super) network: Network,
+    pub(super) network: PeerNetwork,
 }
 
 /// Each is answered with the time on the machine's clock.
@@ -42,11 +42,11 @@ impl ClusterClock {
     }
 
     /// Makes every node that answers go by its machine's clock, and sets the log's time to the leader's.
-    pub(crate) async fn reset(&self) -> Result<(), Unanswered> {
+    pub(crate) async fn reset(&self) -> Result<(), ProposalError> {
         self.clock.adopt();
         self.ask_others(&ClockRequest::Adopt).await;
-        let reset = self.group.submit(Kind::Seal, Bytes::from_static(RESET_CLOCK));
-        timeout(limits::HOLD, reset).await.map_err(|_| Unanswered::Unknown)?.map(drop)
+        let reset = self.group.submit(EntryKind::Seal, Bytes::from_static(RESET_CLOCK));
+        timeout(limits::HOLD, reset).await.map_err(|_| ProposalError::Unknown)?.map(drop)
     }
 
     /// The time of each that answers, as it is when this returns.
@@ -54,7 +54,7 @@ impl ClusterClock {
         let (own, members) = (self.network.hello().node, self.group.members());
         let asked = members.nodes.keys().filter(|it| **it != own).map(async |peer| {
             let answer =
-                self.network.call(*peer, Lane::Control, Route::Clock, vec![to_json(request)]);
+                self.network.call(*peer, Channel::Control, CallKind::Clock, vec![to_json(request)]);
             let answer = timeout(ANSWER_WAIT, answer).await.ok()?.ok()?;
             Some((serde_json::from_slice::<Timestamp>(&answer).ok()?, self.clock.now()))
         });
@@ -63,11 +63,11 @@ impl ClusterClock {
     }
 }
 
-impl Service for ClusterClock {
+impl PeerService for ClusterClock {
     fn call(
         self: Arc<Self>,
-        _: Caller,
-        _: Route,
+        _: PeerCaller,
+        _: CallKind,
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>> {
         Box::pin(async move {
@@ -85,7 +85,7 @@ pub(super) struct ClockReader {
     pub(super) cluster: ClusterClock,
 }
 
-impl Clocks for ClockReader {
+impl ClockIo for ClockReader {
     fn read(&self) {
         let cluster = self.cluster.clone();
         self.scope.spawn_for("reading the clocks", async move {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::model::{Timestamp, limits};
 
 /// A time of day less the monotonic time, in nanoseconds. It stays the same until a clock is set.
-type Offset = i128;
+type WallMinusMonotonic = i128;
 
 /// Follows the machine's clock through small steps. After a jump it goes on by the monotonic clock,
 /// until the jump has lasted 15 minutes or is adopted.
@@ -20,23 +20,23 @@ pub(crate) struct SteadyClock {
 
 #[derive(Debug, Default)]
 struct JumpFilter {
-    accepted: Offset,
+    accepted: WallMinusMonotonic,
     /// What was accepted before the last jump. A return to it is a correction, and is taken at once.
-    previous: Option<Offset>,
+    previous: Option<WallMinusMonotonic>,
     /// The jump that is being ignored, and since when.
-    pending: Option<(Offset, Duration)>,
+    pending: Option<(WallMinusMonotonic, Duration)>,
 }
 
-fn offset_of(wall: SystemTime, now: Duration) -> Offset {
+fn offset_of(wall: SystemTime, now: Duration) -> WallMinusMonotonic {
     wall.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i128 - now.as_nanos() as i128
 }
 
-fn is_near(one: Offset, other: Offset) -> bool {
+fn is_near(one: WallMinusMonotonic, other: WallMinusMonotonic) -> bool {
     one.abs_diff(other) <= limits::CLOCK_STEP.as_nanos()
 }
 
 impl JumpFilter {
-    fn observe(&mut self, offset: Offset, now: Duration) {
+    fn observe(&mut self, offset: WallMinusMonotonic, now: Duration) {
         if is_near(offset, self.accepted) {
             (self.accepted, self.pending) = (offset, None);
             return;

@@ -4,15 +4,15 @@ use std::time::{Duration, SystemTime};
 use nightdesk_states::{Clock, Rig, Trace};
 use parking_lot::Mutex;
 
-use super::{ClockCheck, MockClocks, Readings, SteadyClock};
+use super::{ClockCheck, MockClockIo, Readings, SteadyClock};
 use crate::model::Timestamp;
 
-crate::stories::stories!(a_jump_is_believed_only_when_a_majority_of_three_has_it);
+crate::scenarios::scenarios!(a_jump_is_believed_only_when_a_majority_of_three_has_it);
 
 const DAY: i64 = 86_400;
 
 fn a_jump_is_believed_only_when_a_majority_of_three_has_it() -> Trace {
-    let (mut clocks, trace) = (MockClocks::new(), Trace::new());
+    let (mut clocks, trace) = (MockClockIo::new(), Trace::new());
     let [a, b] = [trace.clone(), trace.clone()];
     clocks.expect_read().return_const(());
     clocks.expect_adopt().returning(move || a.note("adopt"));

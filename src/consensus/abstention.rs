@@ -7,17 +7,17 @@ use futures_util::future::join_all;
 
 use super::Group;
 use crate::model::{LogId, NodeId};
-use crate::network::{Lane, Route};
+use crate::network::{CallKind, Channel};
 
 /// Where the voters' logs end.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Tally {
+pub(super) struct VoterLogEnds {
     pub(super) own: Option<LogId>,
     pub(super) others: BTreeMap<NodeId, Option<LogId>>,
     pub(super) silent: usize,
 }
 
-impl Tally {
+impl VoterLogEnds {
     pub(super) fn allows(&self, candidate: Option<LogId>) -> bool {
         self.silent == 0 && self.others.values().chain([&self.own]).all(|last| *last <= candidate)
     }
@@ -25,7 +25,7 @@ impl Tally {
 
 impl Group {
     /// Of the voters that it last knew of, and of those in its log, which may be out of date.
-    pub(super) async fn tally(&self) -> Tally {
+    pub(super) async fn tally(&self) -> VoterLogEnds {
         let (store, own) = (&self.0.store, self.0.store.bounds().1);
         let mut voters: BTreeSet<NodeId> = store.identity().map(|it| it.voters).unwrap_or_default();
         let remembered = voters.clone();
@@ -37,7 +37,7 @@ impl Group {
         let ask = |voter: NodeId| {
             let answer = tokio::time::timeout(
                 self.0.lease / 2,
-                self.0.network.call(voter, Lane::Control, Route::LastEntry, Vec::new()),
+                self.0.network.call(voter, Channel::Control, CallKind::LastEntry, Vec::new()),
             );
             async move { Some((voter, serde_json::from_slice(&answer.await.ok()?.ok()?).ok()?)) }
         };
@@ -48,7 +48,7 @@ impl Group {
         let missing =
             voters.iter().filter(|it| remembered.contains(it) && !others.contains_key(it));
         let replaced = join_all(missing.map(|it| self.is_replaced(*it, &voters))).await;
-        Tally { own, others, silent: replaced.into_iter().filter(|it| !it).count() }
+        VoterLogEnds { own, others, silent: replaced.into_iter().filter(|it| !it).count() }
     }
 
     /// Whether a new node of ours is in a voter's place. Then that one has lost its folder or its

@@ -11,22 +11,22 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
 use super::group::Proposal;
-use super::log::Log;
-use super::machine::Machine;
-use super::network::Peers;
-use super::service::Failure;
-use super::types::Types;
-use super::{Consensus, Engine, Group, Request, Role};
+use super::log::RaftLog;
+use super::machine::CatalogMachine;
+use super::network::PeerClients;
+use super::service::ServiceError;
+use super::types::RaftTypes;
+use super::{Consensus, ConsensusMessage, Group, RaftEngine, Role};
 use crate::model::{LogIndex, Members, Vote};
 use crate::storage::Store;
 
-pub(super) type Raft = openraft::Raft<Types, Machine>;
-type Inbox = mpsc::UnboundedReceiver<Proposal>;
+pub(super) type Raft = openraft::Raft<RaftTypes, CatalogMachine>;
+type ProposalQueue = mpsc::UnboundedReceiver<Proposal>;
 
 pub(super) struct OpenRaft {
     scope: Scope<Consensus>,
     group: Group,
-    inbox: Mutex<Option<Inbox>>,
+    inbox: Mutex<Option<ProposalQueue>>,
     announcer: watch::Sender<Role>,
 }
 
@@ -54,7 +54,7 @@ impl OpenRaft {
     pub(super) fn new(
         scope: &Scope<Consensus>,
         group: Group,
-        inbox: Inbox,
+        inbox: ProposalQueue,
         announcer: watch::Sender<Role>,
     ) -> Self {
         OpenRaft { scope: scope.clone(), group, inbox: Some(inbox).into(), announcer }
@@ -72,23 +72,23 @@ impl Drop for OpenRaft {
     }
 }
 
-impl Engine for OpenRaft {
+impl RaftEngine for OpenRaft {
     fn start(&self) {
         let (group, address) = (self.group.clone(), self.scope.address().clone());
         let Some(inbox) = self.inbox.lock().take() else { return };
         self.scope.spawn_for("engine", async move {
             let raft = match start(&group).await {
                 Ok(raft) => raft,
-                Err(error) => return Request::Failed(error.to_string()),
+                Err(error) => return ConsensusMessage::Failed(error.to_string()),
             };
-            address.tell(Request::Started(group.0.store.is_abstaining()));
+            address.tell(ConsensusMessage::Started(group.0.store.is_abstaining()));
             tokio::select! {
                 biased;
                 () = propose(&raft, inbox) => {}
                 () = observe(&raft, &group, &address) => {}
                 () = follow_checkpoints(&group.0.store, &address) => {}
             }
-            Request::Failed(
+            ConsensusMessage::Failed(
                 raft.with_raft_state(|_| ()).await.err().unwrap_or(Fatal::Stopped).to_string(),
             )
         });
@@ -102,15 +102,16 @@ impl Engine for OpenRaft {
         let Ok(raft) = self.group.raft() else { return };
         self.scope.spawn_for("compaction", async move {
             match compact(&raft, snapshot, purge).await {
-                Ok(()) => Request::Compacted,
-                Err(fatal) => Request::Failed(fatal.to_string()),
+                Ok(()) => ConsensusMessage::Compacted,
+                Err(fatal) => ConsensusMessage::Failed(fatal.to_string()),
             }
         });
     }
 
     fn tally(&self) {
         let group = self.group.clone();
-        self.scope.spawn_for("tally", async move { Request::Tallied(group.tally().await) });
+        self.scope
+            .spawn_for("tally", async move { ConsensusMessage::Tallied(group.tally().await) });
     }
 
     fn campaign(&self) {
@@ -134,12 +135,12 @@ impl Engine for OpenRaft {
             if let Some(raft) = raft {
                 let _ = raft.shutdown().await;
             }
-            Request::ShutDown
+            ConsensusMessage::ShutDown
         });
     }
 }
 
-async fn start(group: &Group) -> Result<Raft, Failure> {
+async fn start(group: &Group) -> Result<Raft, ServiceError> {
     let (config, store) = (
         Arc::new(config(group.0.lease, group.0.store.is_abstaining()).validate()?),
         &group.0.store,
@@ -147,13 +148,13 @@ async fn start(group: &Group) -> Result<Raft, Failure> {
     let raft = Raft::new(
         store.node(),
         config,
-        Peers(group.clone()),
-        Log(store.clone()),
-        Machine(store.clone()),
+        PeerClients(group.clone()),
+        RaftLog(store.clone()),
+        CatalogMachine(store.clone()),
     );
     // Its timeouts must follow from a simulation's seed too.
     #[cfg(test)]
-    let raft = <Types as openraft::RaftTypeConfig>::AsyncRuntime::scope(
+    let raft = <RaftTypes as openraft::RaftTypeConfig>::AsyncRuntime::scope(
         store.node().0 ^ store.vote().map_or(0, |it| it.term),
         raft,
     );
@@ -170,7 +171,7 @@ async fn start(group: &Group) -> Result<Raft, Failure> {
 }
 
 /// This and the next two return only when the engine has ended.
-async fn propose(raft: &Raft, mut inbox: Inbox) {
+async fn propose(raft: &Raft, mut inbox: ProposalQueue) {
     while let Some((command, callback)) = inbox.recv().await {
         if raft.client_write_ff(command, Some(callback)).await.is_err() {
             return;
@@ -212,7 +213,7 @@ async fn observe(raft: &Raft, group: &Group, address: &Address<Consensus>) {
             _ => Role::Leaderless,
         };
         if std::mem::replace(&mut told, role) != role {
-            address.tell(Request::Observed(role));
+            address.tell(ConsensusMessage::Observed(role));
         }
         let changed = tokio::select! {
             biased;
@@ -231,7 +232,7 @@ async fn follow_checkpoints(store: &Store, address: &Address<Consensus>) {
     loop {
         let it = checkpoints.borrow_and_update().clone();
         if let Some(newer) = it.newer {
-            address.tell(Request::Checkpointed {
+            address.tell(ConsensusMessage::Checkpointed {
                 newer: newer.seal.index,
                 older: it.older.map(|it| it.seal.index),
             });
@@ -246,8 +247,8 @@ async fn compact(
     raft: &Raft,
     snapshot: LogIndex,
     purge: Option<LogIndex>,
-) -> Result<(), Fatal<Types>> {
-    let reached = |id: Option<openraft::type_config::alias::LogIdOf<Types>>| {
+) -> Result<(), Fatal<RaftTypes>> {
+    let reached = |id: Option<openraft::type_config::alias::LogIdOf<RaftTypes>>| {
         id.is_some_and(|id| id.index >= snapshot.0)
     };
     let (mut data, mut asked) = (raft.data_metrics(), false);

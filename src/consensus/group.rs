@@ -14,27 +14,27 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::backing::Backing;
 use super::engine::Raft;
-use super::types::{Callback, Command, WriteResult, answer_of};
+use super::follower_acks::FollowerAcks;
+use super::types::{Callback, ProposedEntry, WriteResult, answer_of};
 use super::wire::pack;
-use super::{NoLeader, Role, SharedRead, Unanswered};
-use crate::catalog::Answer;
-use crate::model::{Kind, LogIndex, Members, NodeId, Vote, limits};
-use crate::network::{CallError, Lane, Network, Route};
+use super::{NoLeader, ProposalError, Role, SharedRead};
+use crate::catalog::ApplyResult;
+use crate::model::{EntryKind, LogIndex, Members, NodeId, Vote, limits};
+use crate::network::{CallError, CallKind, Channel, PeerNetwork};
 use crate::storage::Store;
 
 const AGAIN: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
-pub(crate) struct Group(pub(super) Arc<Shared>);
+pub(crate) struct Group(pub(super) Arc<GroupShared>);
 
-pub(super) type Proposal = (Command, Callback<WriteResult>);
-type Done = Box<dyn FnOnce(Result<Answer, Unanswered>) + Send + Sync>;
+pub(super) type Proposal = (ProposedEntry, Callback<WriteResult>);
+type ProposalCallback = Box<dyn FnOnce(Result<ApplyResult, ProposalError>) + Send + Sync>;
 
-pub(super) struct Shared {
+pub(super) struct GroupShared {
     pub(super) store: Store,
-    pub(super) network: Network,
+    pub(super) network: PeerNetwork,
     pub(super) clock: Arc<dyn Clock>,
     pub(super) lease: Duration,
     /// While the engine runs.
@@ -51,7 +51,7 @@ pub(super) struct Shared {
     /// When the last catch-up that succeeded began.
     pub(super) caught_up: Mutex<Option<Instant>>,
     pub(super) reads: SharedRead<Result<LogIndex, NoLeader>>,
-    pub(super) backing: watch::Sender<Backing>,
+    pub(super) backing: watch::Sender<FollowerAcks>,
     /// The followers whose last word was that their disks are full.
     pub(super) full: Mutex<std::collections::BTreeSet<NodeId>>,
     /// The leader's last word was that it refuses events for lack of disk space.
@@ -60,35 +60,37 @@ pub(super) struct Shared {
     pub(super) forwarded: Arc<Semaphore>,
 }
 
-pub(super) async fn awaited(propose: impl FnOnce(Done)) -> Result<Answer, Unanswered> {
+pub(super) async fn awaited(
+    propose: impl FnOnce(ProposalCallback),
+) -> Result<ApplyResult, ProposalError> {
     let (reply, answer) = Reply::channel();
     propose(Box::new(|result| reply.send(result)));
-    answer.await.unwrap_or(Err(Unanswered::Unknown))
+    answer.await.unwrap_or(Err(ProposalError::Unknown))
 }
 
 impl Group {
     /// Only if this node leads. `done` is called once, and must only enqueue.
     pub(crate) fn propose_here(
         &self,
-        kind: Kind,
+        kind: EntryKind,
         data: Bytes,
-        done: impl FnOnce(Result<Answer, Unanswered>) + Send + Sync + 'static,
+        done: impl FnOnce(Result<ApplyResult, ProposalError>) + Send + Sync + 'static,
     ) {
-        if kind == Kind::Events && matches!(self.role(), Role::Leading { .. }) {
+        if kind == EntryKind::Events && matches!(self.role(), Role::Leading { .. }) {
             if !self.majority_has_space() {
-                return done(Err(Unanswered::Full));
+                return done(Err(ProposalError::Full));
             }
             if !self.0.store.take_room(data.len() as u64) {
                 // A full leader is about to hand over, and the next one will take the batch.
                 let is_handing_over = self.0.store.is_full() && !self.is_only_voter();
                 return done(Err(if is_handing_over {
-                    Unanswered::NotTaken
+                    ProposalError::NotTaken
                 } else {
-                    Unanswered::Full
+                    ProposalError::Full
                 }));
             }
         }
-        let command = Command { time: self.0.clock.wall().into(), kind, data };
+        let command = ProposedEntry { time: self.0.clock.wall().into(), kind, data };
         let _ = self.0.proposals.send((command, Callback::new(|result| done(answer_of(result)))));
     }
 
@@ -118,23 +120,29 @@ impl Group {
     /// To the leader, wherever that is. It is on its way before the answer is awaited.
     pub(crate) fn submit(
         &self,
-        kind: Kind,
+        kind: EntryKind,
         data: Bytes,
-    ) -> impl Future<Output = Result<Answer, Unanswered>> + use<> {
+    ) -> impl Future<Output = Result<ApplyResult, ProposalError>> + use<> {
         let Role::Following { leader, .. } = self.role() else {
             let (reply, answer) = Reply::channel();
             self.propose_here(kind, data, |result| reply.send(result));
             return futures_util::future::Either::Left(async {
-                answer.await.unwrap_or(Err(Unanswered::Unknown))
+                answer.await.unwrap_or(Err(ProposalError::Unknown))
             });
         };
-        let answer =
-            self.0.network.call(leader, Lane::Bulk, Route::Propose, pack(&(kind as u32), [data]));
+        let answer = self.0.network.call(
+            leader,
+            Channel::Bulk,
+            CallKind::Propose,
+            pack(&(kind as u32), [data]),
+        );
         futures_util::future::Either::Right(async {
             match answer.await {
-                Ok(answer) => serde_json::from_slice(&answer).unwrap_or(Err(Unanswered::Unknown)),
-                Err(CallError::NotSent) => Err(Unanswered::NotTaken),
-                Err(_) => Err(Unanswered::Unknown),
+                Ok(answer) => {
+                    serde_json::from_slice(&answer).unwrap_or(Err(ProposalError::Unknown))
+                }
+                Err(CallError::NotSent) => Err(ProposalError::NotTaken),
+                Err(_) => Err(ProposalError::Unknown),
             }
         })
     }
@@ -236,7 +244,7 @@ impl Group {
             let position = crate::catalog::to_json(&self.0.store.catalog().tip());
             let others = self.members().nodes.into_keys().filter(|it| *it != self.0.store.node());
             let asked = others.map(|node| {
-                self.0.network.call(node, Lane::Control, Route::Reach, vec![position.clone()])
+                self.0.network.call(node, Channel::Control, CallKind::Reach, vec![position.clone()])
             });
             futures_util::future::try_join_all(asked).await.ok()
         };
@@ -256,7 +264,8 @@ impl Group {
 
     async fn read_index(&self, role: Role) -> Result<LogIndex, NoLeader> {
         let Role::Following { leader, .. } = role else { return self.read_index_here().await };
-        let answer = self.0.network.call(leader, Lane::Control, Route::ReadIndex, Vec::new()).await;
+        let answer =
+            self.0.network.call(leader, Channel::Control, CallKind::ReadIndex, Vec::new()).await;
         answer.ok().and_then(|answer| serde_json::from_slice(&answer).ok()).ok_or(NoLeader)
     }
 

@@ -9,12 +9,12 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogState, RaftLogReader};
 
-use super::types::{Types, our_entry, their_entry};
+use super::types::{RaftTypes, our_entry, their_entry};
 use crate::model::{LogIndex, limits};
 use crate::storage::Store;
 
 #[derive(Clone)]
-pub(super) struct Log(pub(super) Store);
+pub(super) struct RaftLog(pub(super) Store);
 
 fn bounded(range: impl RangeBounds<u64>) -> Range<u64> {
     let start = match range.start_bound() {
@@ -29,18 +29,18 @@ fn bounded(range: impl RangeBounds<u64>) -> Range<u64> {
     }
 }
 
-impl Log {
-    async fn get(&self, range: Range<u64>, bytes: usize) -> io::Result<Vec<EntryOf<Types>>> {
+impl RaftLog {
+    async fn get(&self, range: Range<u64>, bytes: usize) -> io::Result<Vec<EntryOf<RaftTypes>>> {
         let entries = self.0.entries(LogIndex(range.start)..LogIndex(range.end), bytes).await?;
         entries.into_iter().map(their_entry).collect()
     }
 }
 
-impl RaftLogReader<Types> for Log {
+impl RaftLogReader<RaftTypes> for RaftLog {
     async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,
         range: R,
-    ) -> io::Result<Vec<EntryOf<Types>>> {
+    ) -> io::Result<Vec<EntryOf<RaftTypes>>> {
         self.get(bounded(range), usize::MAX).await
     }
 
@@ -49,14 +49,14 @@ impl RaftLogReader<Types> for Log {
         &mut self,
         start: u64,
         end: u64,
-    ) -> io::Result<Vec<EntryOf<Types>>> {
+    ) -> io::Result<Vec<EntryOf<RaftTypes>>> {
         self.get(start..end, limits::LOG_READ_BYTES).await
     }
 
     async fn entries_stream<R: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,
         range: R,
-    ) -> impl Stream<Item = io::Result<EntryOf<Types>>> + Send {
+    ) -> impl Stream<Item = io::Result<EntryOf<RaftTypes>>> + Send {
         let log = &*self;
         let pages = stream::try_unfold(bounded(range), move |range| async move {
             let page = log.get(range.clone(), limits::LOG_READ_BYTES).await?;
@@ -66,15 +66,15 @@ impl RaftLogReader<Types> for Log {
         Box::pin(pages.try_flatten())
     }
 
-    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
+    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<RaftTypes>>> {
         Ok(self.0.vote().map(Into::into))
     }
 }
 
-impl RaftLogStorage<Types> for Log {
-    type LogReader = Log;
+impl RaftLogStorage<RaftTypes> for RaftLog {
+    type LogReader = RaftLog;
 
-    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+    async fn get_log_state(&mut self) -> io::Result<LogState<RaftTypes>> {
         let (purged, last) = self.0.bounds();
         Ok(LogState {
             last_purged_log_id: purged.map(Into::into),
@@ -82,21 +82,21 @@ impl RaftLogStorage<Types> for Log {
         })
     }
 
-    async fn get_log_reader(&mut self) -> Log {
+    async fn get_log_reader(&mut self) -> RaftLog {
         self.clone()
     }
 
-    async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<Types>>> {
+    async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<RaftTypes>>> {
         Ok(self.0.committed().map(Into::into))
     }
 
-    async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
+    async fn save_vote(&mut self, vote: &VoteOf<RaftTypes>) -> io::Result<()> {
         Ok(self.0.save_vote((*vote).into()).await?)
     }
 
-    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<RaftTypes>) -> io::Result<()>
     where
-        I: IntoIterator<Item = EntryOf<Types>> + Send,
+        I: IntoIterator<Item = EntryOf<RaftTypes>> + Send,
         I::IntoIter: Send,
     {
         let entries = entries.into_iter().map(our_entry).collect();
@@ -104,11 +104,11 @@ impl RaftLogStorage<Types> for Log {
         Ok(())
     }
 
-    async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
+    async fn truncate_after(&mut self, last: Option<LogIdOf<RaftTypes>>) -> io::Result<()> {
         Ok(self.0.truncate(LogIndex(last.map_or(0, |last| last.index + 1))).await?)
     }
 
-    async fn purge(&mut self, through: LogIdOf<Types>) -> io::Result<()> {
+    async fn purge(&mut self, through: LogIdOf<RaftTypes>) -> io::Result<()> {
         self.0.purge(through.into());
         Ok(())
     }

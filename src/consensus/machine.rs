@@ -7,40 +7,40 @@ use openraft::RaftSnapshotBuilder;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 
-use super::types::{Types, our_entry, stored_membership};
-use crate::storage::{Checkpoint, Part, Store};
+use super::types::{RaftTypes, our_entry, stored_membership};
+use crate::storage::{Checkpoint, ChunkFile, Store};
 
 #[derive(Clone)]
-pub(super) struct Machine(pub(super) Store);
+pub(super) struct CatalogMachine(pub(super) Store);
 
 /// A snapshot, with the parts that have been staged for it if it is to be installed.
 #[derive(Default)]
-pub(super) struct History {
+pub(super) struct StagedSnapshot {
     pub(super) checkpoint: Option<Checkpoint>,
-    pub(super) parts: Vec<Part>,
+    pub(super) parts: Vec<ChunkFile>,
 }
 
-pub(super) fn meta_of(checkpoint: &Checkpoint) -> io::Result<SnapshotMetaOf<Types>> {
-    Ok(SnapshotMetaOf::<Types> {
+pub(super) fn meta_of(checkpoint: &Checkpoint) -> io::Result<SnapshotMetaOf<RaftTypes>> {
+    Ok(SnapshotMetaOf::<RaftTypes> {
         last_log_id: Some(checkpoint.seal.into()),
         last_membership: stored_membership(checkpoint.members.clone())?,
     })
 }
 
-impl RaftStateMachine<Types> for Machine {
-    type SnapshotData = History;
-    type SnapshotBuilder = Machine;
+impl RaftStateMachine<RaftTypes> for CatalogMachine {
+    type SnapshotData = StagedSnapshot;
+    type SnapshotBuilder = CatalogMachine;
 
     async fn applied_state(
         &mut self,
-    ) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
+    ) -> io::Result<(Option<LogIdOf<RaftTypes>>, StoredMembershipOf<RaftTypes>)> {
         let catalog = self.0.catalog();
         Ok((catalog.applied().map(Into::into), stored_membership(catalog.members().cloned())?))
     }
 
     async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
     where
-        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+        S: Stream<Item = io::Result<EntryResponder<RaftTypes>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
             let answer = self.0.apply(&our_entry(entry)).await?;
@@ -51,14 +51,14 @@ impl RaftStateMachine<Types> for Machine {
         Ok(())
     }
 
-    async fn get_snapshot_builder(&mut self) -> Machine {
+    async fn get_snapshot_builder(&mut self) -> CatalogMachine {
         self.clone()
     }
 
     async fn install_snapshot(
         &mut self,
-        _: &SnapshotMetaOf<Types>,
-        history: History,
+        _: &SnapshotMetaOf<RaftTypes>,
+        history: StagedSnapshot,
     ) -> io::Result<()> {
         let checkpoint = history.checkpoint.filter(|it| !self.0.holds(it.seal));
         let checkpoint = checkpoint
@@ -66,20 +66,22 @@ impl RaftStateMachine<Types> for Machine {
         Ok(self.0.install(checkpoint, history.parts).await?)
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, History>>> {
+    async fn get_current_snapshot(
+        &mut self,
+    ) -> io::Result<Option<SnapshotOf<RaftTypes, StagedSnapshot>>> {
         let Some(checkpoint) = self.0.checkpoints().borrow().newer.clone() else { return Ok(None) };
         let meta = meta_of(&checkpoint)?;
-        Ok(Some(SnapshotOf::<Types, History> {
+        Ok(Some(SnapshotOf::<RaftTypes, StagedSnapshot> {
             meta,
-            snapshot: History { checkpoint: Some(checkpoint), parts: Vec::new() },
+            snapshot: StagedSnapshot { checkpoint: Some(checkpoint), parts: Vec::new() },
         }))
     }
 }
 
-impl RaftSnapshotBuilder<Types> for Machine {
-    type SnapshotData = History;
+impl RaftSnapshotBuilder<RaftTypes> for CatalogMachine {
+    type SnapshotData = StagedSnapshot;
 
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, History>> {
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<RaftTypes, StagedSnapshot>> {
         self.get_current_snapshot().await?.ok_or_else(|| io::Error::other("there is no checkpoint"))
     }
 }

@@ -8,12 +8,12 @@ use openraft::{ChangeMembers, Instant};
 
 use super::Group;
 use crate::catalog::to_json;
-use crate::model::{Entry, Kind, LogId, LogIndex, Member, Members, NodeId, Timestamp, Vote};
+use crate::model::{Entry, EntryKind, LogId, LogIndex, Member, Members, NodeId, Timestamp, Vote};
 use crate::storage::{StorageError, Store};
 
 /// One change of members.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Amendment {
+pub(crate) enum MembershipChange {
     AddLearner(NodeId, Member),
     Promote(NodeId),
     RemoveVoter(NodeId),
@@ -25,7 +25,7 @@ pub(crate) enum Amendment {
 
 /// How a follower is doing, by its leader's account.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Pace {
+pub(crate) struct FollowerProgress {
     pub(crate) matched: Option<LogIndex>,
     /// It has answered within two leases.
     pub(crate) answers: bool,
@@ -39,7 +39,7 @@ impl Group {
     }
 
     /// Empty unless this node leads.
-    pub(crate) fn followers(&self) -> BTreeMap<NodeId, Pace> {
+    pub(crate) fn followers(&self) -> BTreeMap<NodeId, FollowerProgress> {
         let Ok(raft) = self.raft() else { return BTreeMap::new() };
         let metrics = raft.data_metrics().borrow_watched().clone();
         let answered = |id: &NodeId| *metrics.heartbeat.as_ref()?.get(id)?;
@@ -47,7 +47,7 @@ impl Group {
             let answers = answered(id).is_some_and(|at| at.elapsed() < self.0.lease * 2);
             (
                 *id,
-                Pace {
+                FollowerProgress {
                     matched: matched.map(|it| LogIndex(it.index)),
                     answers,
                     is_full: self.0.full.lock().contains(id),
@@ -83,15 +83,17 @@ impl Group {
             .map_err(|it| it.to_string())
     }
 
-    pub(crate) async fn amend(&self, amendment: Amendment) -> Result<(), String> {
+    pub(crate) async fn amend(&self, amendment: MembershipChange) -> Result<(), String> {
         let change = match amendment {
-            Amendment::AddLearner(id, member) => ChangeMembers::AddNodes([(id, member)].into()),
-            Amendment::Promote(id) => ChangeMembers::AddVoterIds([id].into()),
-            Amendment::RemoveVoter(id) => ChangeMembers::RemoveVoters([id].into()),
-            Amendment::RemoveLearner(id) => ChangeMembers::RemoveNodes([id].into()),
+            MembershipChange::AddLearner(id, member) => {
+                ChangeMembers::AddNodes([(id, member)].into())
+            }
+            MembershipChange::Promote(id) => ChangeMembers::AddVoterIds([id].into()),
+            MembershipChange::RemoveVoter(id) => ChangeMembers::RemoveVoters([id].into()),
+            MembershipChange::RemoveLearner(id) => ChangeMembers::RemoveNodes([id].into()),
             // Safe, since the network checks who answers at an address.
-            Amendment::Move(id, member) => ChangeMembers::SetNodes([(id, member)].into()),
-            Amendment::Settle => ChangeMembers::AddVoterIds(BTreeSet::new()),
+            MembershipChange::Move(id, member) => ChangeMembers::SetNodes([(id, member)].into()),
+            MembershipChange::Settle => ChangeMembers::AddVoterIds(BTreeSet::new()),
         };
         let changed =
             self.raft().map_err(|it| it.to_string())?.change_membership(change, false).await;
@@ -127,7 +129,7 @@ pub(crate) async fn secede(store: &Store, member: Member) -> Result<(), StorageE
         LogId { term, leader: node, index: last.map_or(LogIndex(0), |last| last.index.next()) };
     let (reply, written) = nightdesk_actors::Reply::channel();
     store.append(
-        vec![Entry { id, time: Timestamp(0), kind: Kind::Members, data: to_json(&members) }],
+        vec![Entry { id, time: Timestamp(0), kind: EntryKind::Members, data: to_json(&members) }],
         |it| reply.send(it),
     );
     written.await.unwrap_or(Err(StorageError::Stopped))

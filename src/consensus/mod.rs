@@ -2,8 +2,8 @@
 //! stored or sent.
 
 mod abstention;
-mod backing;
 mod engine;
+mod follower_acks;
 mod group;
 mod log;
 mod machine;
@@ -26,14 +26,14 @@ use nightdesk_actors::{Policy, StartError, System};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc, watch};
 
-use self::abstention::Tally;
+use self::abstention::VoterLogEnds;
 use self::engine::OpenRaft;
 pub(crate) use self::group::Group;
-pub(crate) use self::membership::{Amendment, Pace, secede};
+pub(crate) use self::membership::{FollowerProgress, MembershipChange, secede};
 pub(crate) use self::shared_read::SharedRead;
-pub(crate) use self::snapshot::Snapshot;
+pub(crate) use self::snapshot::OfferedSnapshot;
 use crate::model::{LogIndex, NodeId, limits};
-use crate::network::Network;
+use crate::network::PeerNetwork;
 use crate::storage::Store;
 
 /// Who takes proposals now.
@@ -54,7 +54,7 @@ pub(crate) enum Role {
 /// Why a proposal has no answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Unanswered {
+pub(crate) enum ProposalError {
     /// It is in no log, and never will be.
     NotTaken,
     /// Likewise, for lack of room on the leader's disk or on a majority's.
@@ -68,14 +68,14 @@ pub(crate) enum Unanswered {
 pub(crate) struct NoLeader;
 
 struct Consensus {
-    engine: Box<dyn Engine>,
+    engine: Box<dyn RaftEngine>,
 }
 
 #[derive(Debug)]
-enum Request {
+enum ConsensusMessage {
     /// With whether the node abstains.
     Started(bool),
-    Tallied(Tally),
+    Tallied(VoterLogEnds),
     Observed(Role),
     /// The two newest checkpoints are of these seals.
     Checkpointed {
@@ -89,7 +89,7 @@ enum Request {
 
 /// The Raft engine. A call only enqueues, and `Failed` may come at any time.
 #[cfg_attr(test, mockall::automock)]
-trait Engine: Send {
+trait RaftEngine: Send {
     /// Answers `Started`, and from then on tells of roles and checkpoints.
     fn start(&self);
     /// Lets the rest of the node know.
@@ -110,13 +110,13 @@ trait Engine: Send {
 pub(crate) async fn start(
     system: &System,
     store: Store,
-    network: Network,
+    network: PeerNetwork,
     lease: Duration,
 ) -> Result<Group, StartError> {
     let ((proposals, inbox), (announcer, role)) =
         (mpsc::unbounded_channel(), watch::channel(Role::Leaderless));
     let (raft, members, heard, heard_committed, caught_up, reads, full) = Default::default();
-    let shared = group::Shared {
+    let shared = group::GroupShared {
         store,
         network,
         clock: system.clock(),
@@ -147,6 +147,7 @@ pub(crate) async fn start(
 
 #[cfg(any(test, feature = "testing"))]
 pub(crate) fn read_call(payload: bytes::Bytes) {
-    let _ = wire::unpack::<wire::Append>(payload.clone()).map(|(head, data)| head.request(data));
-    _ = (wire::unpack::<wire::Canvass>(payload.clone()), Snapshot::parse(payload));
+    let _ =
+        wire::unpack::<wire::AppendCall>(payload.clone()).map(|(head, data)| head.request(data));
+    _ = (wire::unpack::<wire::VoteCall>(payload.clone()), OfferedSnapshot::parse(payload));
 }

@@ -20,69 +20,73 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, timeout};
 
 use super::Group;
-use super::machine::History;
-use super::types::Types;
-use super::wire::{self, Append, Appended, Canvass, pack};
+use super::machine::StagedSnapshot;
+use super::types::RaftTypes;
+use super::wire::{self, AppendAnswer, AppendCall, VoteCall, pack};
 use crate::model::{Member, NodeId, Vote, limits};
-use crate::network::{Lane, Route};
+use crate::network::{CallKind, Channel};
 
-pub(super) struct Peers(pub(super) Group);
+pub(super) struct PeerClients(pub(super) Group);
 
 #[derive(Clone)]
-pub(super) struct Peer {
+pub(super) struct PeerClient {
     group: Group,
     id: NodeId,
-    appends: Lane,
+    appends: Channel,
 }
 
-impl RaftNetworkFactory<Types> for Peers {
-    type Network = Peer;
+impl RaftNetworkFactory<RaftTypes> for PeerClients {
+    type Network = PeerClient;
 
-    async fn new_client(&mut self, id: NodeId, _: &Member) -> Peer {
-        Peer { group: self.0.clone(), id, appends: Lane::Bulk }
+    async fn new_client(&mut self, id: NodeId, _: &Member) -> PeerClient {
+        PeerClient { group: self.0.clone(), id, appends: Channel::Bulk }
     }
 
-    async fn new_heartbeat_client(&mut self, id: NodeId, _: &Member) -> Peer {
-        Peer { group: self.0.clone(), id, appends: Lane::Control }
+    async fn new_heartbeat_client(&mut self, id: NodeId, _: &Member) -> PeerClient {
+        PeerClient { group: self.0.clone(), id, appends: Channel::Control }
     }
 }
 
-fn unreachable(error: impl std::error::Error + 'static) -> Unreachable<Types> {
+fn unreachable(error: impl std::error::Error + 'static) -> Unreachable<RaftTypes> {
     Unreachable::new(&error)
 }
 
-impl Peer {
+impl PeerClient {
     fn call<T: DeserializeOwned>(
         &self,
-        lane: Lane,
-        route: Route,
+        lane: Channel,
+        route: CallKind,
         parts: Vec<Bytes>,
-    ) -> impl Future<Output = Result<T, Unreachable<Types>>> + use<T> {
+    ) -> impl Future<Output = Result<T, Unreachable<RaftTypes>>> + use<T> {
         let answer = self.group.0.network.call(self.id, lane, route, parts);
         async { serde_json::from_slice(&answer.await.map_err(unreachable)?).map_err(unreachable) }
     }
 
     fn append(
         &self,
-        request: AppendEntriesRequest<Types>,
-    ) -> impl Future<Output = Result<Appended, Unreachable<Types>>> + use<> {
+        request: AppendEntriesRequest<RaftTypes>,
+    ) -> impl Future<Output = Result<AppendAnswer, Unreachable<RaftTypes>>> + use<> {
         let sent = Instant::now();
         let (answer, group, id) = (
             self.call(
                 self.appends,
-                Route::Append,
-                Append::pack(request, self.group.has_lapsed(), !self.group.majority_has_space()),
+                CallKind::Append,
+                AppendCall::pack(
+                    request,
+                    self.group.has_lapsed(),
+                    !self.group.majority_has_space(),
+                ),
             ),
             self.group.clone(),
             self.id,
         );
         async move {
             let appended = answer.await?;
-            if !matches!(appended, Appended::HigherVote(_)) {
+            if !matches!(appended, AppendAnswer::HigherVote(_)) {
                 group.0.backing.send_modify(|it| it.note(id, sent));
             }
             let mut full = group.0.full.lock();
-            if matches!(appended, Appended::Barely) {
+            if matches!(appended, AppendAnswer::Barely) {
                 full.insert(id)
             } else {
                 full.remove(&id)
@@ -93,19 +97,21 @@ impl Peer {
 
     async fn canvass(
         &self,
-        route: Route,
-        request: VoteRequest<Types>,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        route: CallKind,
+        request: VoteRequest<RaftTypes>,
+    ) -> Result<VoteResponse<RaftTypes>, RPCError<RaftTypes>> {
         Ok(self
-            .call::<Canvass>(Lane::Control, route, pack(&Canvass::from(request), []))
+            .call::<VoteCall>(Channel::Control, route, pack(&VoteCall::from(request), []))
             .await?
             .into())
     }
 }
 
-fn size_of(request: &AppendEntriesRequest<Types>) -> usize {
+fn size_of(request: &AppendEntriesRequest<RaftTypes>) -> usize {
     let size = |entry: &openraft::Entry<_, _>| {
-        if let openraft::EntryPayload::Normal(super::types::Command { data, .. }) = &entry.payload {
+        if let openraft::EntryPayload::Normal(super::types::ProposedEntry { data, .. }) =
+            &entry.payload
+        {
             data.len()
         } else {
             0
@@ -114,18 +120,18 @@ fn size_of(request: &AppendEntriesRequest<Types>) -> usize {
     request.entries.iter().map(size).sum()
 }
 
-impl RaftNetworkV2<Types> for Peer {
-    type SnapshotData = History;
+impl RaftNetworkV2<RaftTypes> for PeerClient {
+    type SnapshotData = StagedSnapshot;
 
     async fn append_entries(
         &mut self,
-        request: AppendEntriesRequest<Types>,
+        request: AppendEntriesRequest<RaftTypes>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+    ) -> Result<AppendEntriesResponse<RaftTypes>, RPCError<RaftTypes>> {
         Ok(match self.append(request).await? {
-            Appended::Durably | Appended::Barely => AppendEntriesResponse::Success,
-            Appended::Conflict => AppendEntriesResponse::Conflict,
-            Appended::HigherVote(vote) => AppendEntriesResponse::HigherVote(vote.into()),
+            AppendAnswer::Durably | AppendAnswer::Barely => AppendEntriesResponse::Success,
+            AppendAnswer::Conflict => AppendEntriesResponse::Conflict,
+            AppendAnswer::HigherVote(vote) => AppendEntriesResponse::HigherVote(vote.into()),
         })
     }
 
@@ -137,10 +143,13 @@ impl RaftNetworkV2<Types> for Peer {
         _: RPCOption,
     ) -> BoxFuture<
         's,
-        Result<BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>, RPCError<Types>>,
+        Result<
+            BoxStream<'s, Result<StreamAppendResult<RaftTypes>, RPCError<RaftTypes>>>,
+            RPCError<RaftTypes>,
+        >,
     >
     where
-        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+        S: Stream<Item = AppendEntriesRequest<RaftTypes>> + Send + Unpin + 'static,
     {
         let (peer, window) = (&*self, Arc::new(Semaphore::new(limits::APPEND_WINDOW_BYTES)));
         let admitted = requests.then(move |request| {
@@ -174,14 +183,14 @@ impl RaftNetworkV2<Types> for Peer {
                 let Some(appended) = appended.transpose()? else { return Ok(None) };
                 drop(room);
                 Ok(Some(match (appended, previous) {
-                    (Appended::Durably | Appended::Barely, _) => Ok(last.or(previous)),
-                    (Appended::HigherVote(vote), _) => {
+                    (AppendAnswer::Durably | AppendAnswer::Barely, _) => Ok(last.or(previous)),
+                    (AppendAnswer::HigherVote(vote), _) => {
                         Err(StreamAppendError::HigherVote(vote.into()))
                     }
-                    (Appended::Conflict, Some(previous)) => {
+                    (AppendAnswer::Conflict, Some(previous)) => {
                         Err(StreamAppendError::Conflict(previous))
                     }
-                    (Appended::Conflict, None) => {
+                    (AppendAnswer::Conflict, None) => {
                         return Err(unreachable(io::Error::other("a conflict with nothing")).into());
                     }
                 }))
@@ -195,28 +204,28 @@ impl RaftNetworkV2<Types> for Peer {
 
     async fn vote(
         &mut self,
-        request: VoteRequest<Types>,
+        request: VoteRequest<RaftTypes>,
         _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.canvass(Route::Vote, request).await
+    ) -> Result<VoteResponse<RaftTypes>, RPCError<RaftTypes>> {
+        self.canvass(CallKind::Vote, request).await
     }
 
     async fn pre_vote(
         &mut self,
-        request: VoteRequest<Types>,
+        request: VoteRequest<RaftTypes>,
         _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.canvass(Route::PreVote, request).await
+    ) -> Result<VoteResponse<RaftTypes>, RPCError<RaftTypes>> {
+        self.canvass(CallKind::PreVote, request).await
     }
 
     /// The peer fetches the chunks itself, and answers when it has them all.
     async fn full_snapshot(
         &mut self,
-        vote: VoteOf<Types>,
-        snapshot: SnapshotOf<Types, History>,
+        vote: VoteOf<RaftTypes>,
+        snapshot: SnapshotOf<RaftTypes, StagedSnapshot>,
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
-    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+    ) -> Result<SnapshotResponse<RaftTypes>, StreamingError<RaftTypes>> {
         let checkpoint = snapshot
             .snapshot
             .checkpoint
@@ -224,24 +233,24 @@ impl RaftNetworkV2<Types> for Peer {
         let chunks = self.group.0.store.whole_listing(checkpoint.seal.index);
         let chunks =
             chunks.ok_or_else(|| unreachable(io::Error::other("this node lacks a chunk")))?;
-        let head = wire::Snapshot { vote: vote.into(), chunks };
+        let head = wire::SnapshotCall { vote: vote.into(), chunks };
         tokio::select! {
             biased;
             closed = cancel => Err(closed.into()),
-            vote = self.call::<Vote>(Lane::Bulk, Route::Snapshot, pack(&head, [checkpoint.file])) => Ok(SnapshotResponse { vote: vote?.into() }),
+            vote = self.call::<Vote>(Channel::Bulk, CallKind::Snapshot, pack(&head, [checkpoint.file])) => Ok(SnapshotResponse { vote: vote?.into() }),
         }
     }
 
     async fn transfer_leader(
         &mut self,
-        request: TransferLeaderRequest<Types>,
+        request: TransferLeaderRequest<RaftTypes>,
         _: RPCOption,
-    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        let head = wire::HandOver {
+    ) -> Result<TransferLeaderResponse<RaftTypes>, RPCError<RaftTypes>> {
+        let head = wire::HandOverCall {
             from: (*request.from_leader()).into(),
             to: *request.to_node_id(),
             last: request.last_log_id().copied().map(Into::into),
         };
-        Ok(Ok(self.call(Lane::Control, Route::HandOver, pack(&head, [])).await?))
+        Ok(Ok(self.call(Channel::Control, CallKind::HandOver, pack(&head, [])).await?))
     }
 }

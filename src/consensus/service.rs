@@ -8,30 +8,30 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use openraft::raft::TransferLeaderRequest;
 
-use super::wire::{Append, Appended, Canvass, HandOver, unpack};
-use super::{Group, Unanswered};
+use super::wire::{AppendAnswer, AppendCall, HandOverCall, VoteCall, unpack};
+use super::{Group, ProposalError};
 use crate::catalog::to_json;
-use crate::model::{Held, Kind};
-use crate::network::{Caller, Route, Service};
+use crate::model::{BudgetedBytes, EntryKind};
+use crate::network::{CallKind, PeerCaller, PeerService};
 
-pub(super) const ROUTES: [Route; 8] = [
-    Route::Reach,
-    Route::Append,
-    Route::Vote,
-    Route::PreVote,
-    Route::HandOver,
-    Route::Propose,
-    Route::ReadIndex,
-    Route::LastEntry,
+pub(super) const ROUTES: [CallKind; 8] = [
+    CallKind::Reach,
+    CallKind::Append,
+    CallKind::Vote,
+    CallKind::PreVote,
+    CallKind::HandOver,
+    CallKind::Propose,
+    CallKind::ReadIndex,
+    CallKind::LastEntry,
 ];
 
-pub(crate) type Failure = Box<dyn Error + Send + Sync>;
+pub(crate) type ServiceError = Box<dyn Error + Send + Sync>;
 
-impl Service for Group {
+impl PeerService for Group {
     fn call(
         self: Arc<Self>,
-        _: Caller,
-        route: Route,
+        _: PeerCaller,
+        route: CallKind,
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>> {
         Box::pin(
@@ -41,35 +41,35 @@ impl Service for Group {
 }
 
 impl Group {
-    async fn answer(&self, route: Route, payload: Bytes) -> Result<Bytes, Failure> {
+    async fn answer(&self, route: CallKind, payload: Bytes) -> Result<Bytes, ServiceError> {
         let raft = self.raft()?;
         Ok(match route {
-            Route::Append => {
-                let (head, data): (Append, _) = unpack(payload)?;
+            CallKind::Append => {
+                let (head, data): (AppendCall, _) = unpack(payload)?;
                 self.0.heard_committed.fetch_max(head.committed.map_or(0, |it| it.index.0), SeqCst);
                 if !head.lapsed {
                     self.heard_from(head.vote);
                     self.0.heard_full.store(head.full, SeqCst);
                 }
-                to_json(&Appended::of(
+                to_json(&AppendAnswer::of(
                     raft.append_entries(head.request(data)?).await?,
                     self.0.store.is_full(),
                 )?)
             }
-            Route::Vote | Route::PreVote => {
-                let (canvass, _): (Canvass, _) = unpack(payload)?;
+            CallKind::Vote | CallKind::PreVote => {
+                let (canvass, _): (VoteCall, _) = unpack(payload)?;
                 if self.0.store.is_abstaining() && !self.tally().await.allows(canvass.last) {
                     return Err("this node abstains".into());
                 }
-                let answer = if route == Route::Vote {
+                let answer = if route == CallKind::Vote {
                     raft.vote(canvass.into()).await
                 } else {
                     raft.pre_vote(canvass.into()).await
                 };
-                to_json(&Canvass::from(answer?))
+                to_json(&VoteCall::from(answer?))
             }
-            Route::HandOver => {
-                let (HandOver { from, to, last }, _) = unpack(payload)?;
+            CallKind::HandOver => {
+                let (HandOverCall { from, to, last }, _) = unpack(payload)?;
                 to_json(
                     &raft
                         .handle_transfer_leader(TransferLeaderRequest::new(
@@ -80,26 +80,26 @@ impl Group {
                         .await??,
                 )
             }
-            Route::Propose => {
+            CallKind::Propose => {
                 let (kind, data) = unpack(payload)?;
-                let kind = Kind::from_number(kind)
+                let kind = EntryKind::from_number(kind)
                     .filter(|kind| kind.may_be_forwarded())
                     .ok_or("only a leader proposes that")?;
                 let Ok(room) = self.0.forwarded.clone().try_acquire_many_owned(data.len() as u32)
                 else {
-                    return Ok(to_json(&Err::<(), _>(Unanswered::NotTaken)));
+                    return Ok(to_json(&Err::<(), _>(ProposalError::NotTaken)));
                 };
-                let data = Bytes::from_owner(Held { data, _room: room });
+                let data = Bytes::from_owner(BudgetedBytes { data, _room: room });
                 to_json(&super::group::awaited(|done| self.propose_here(kind, data, done)).await)
             }
-            Route::ReadIndex => to_json(&self.read_index_here().await?),
-            Route::Reach => {
+            CallKind::ReadIndex => to_json(&self.read_index_here().await?),
+            CallKind::Reach => {
                 let applied = self.0.store.reaches_position(serde_json::from_slice(&payload)?);
                 tokio::time::timeout(crate::model::limits::ACCESS_LEASE, applied)
                     .await
                     .map(|()| Bytes::new())?
             }
-            Route::LastEntry => to_json(&self.0.store.bounds().1),
+            CallKind::LastEntry => to_json(&self.0.store.bounds().1),
             _ => return Err("consensus does not answer that".into()),
         })
     }

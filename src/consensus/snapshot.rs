@@ -5,25 +5,25 @@ use bytes::Bytes;
 use openraft::type_config::alias::SnapshotOf;
 
 use super::Group;
-use super::machine::{History, meta_of};
-use super::service::Failure;
-use super::types::Types;
+use super::machine::{StagedSnapshot, meta_of};
+use super::service::ServiceError;
+use super::types::RaftTypes;
 use super::wire::{self, unpack};
 use crate::catalog::to_json;
 use crate::model::Vote;
-use crate::storage::{Checkpoint, Listed, Part};
+use crate::storage::{Checkpoint, ChunkFile, ChunkSummary};
 
 #[derive(Clone)]
-pub(crate) struct Snapshot {
+pub(crate) struct OfferedSnapshot {
     pub(crate) vote: Vote,
     pub(crate) checkpoint: Checkpoint,
-    pub(crate) chunks: Vec<Listed>,
+    pub(crate) chunks: Vec<ChunkSummary>,
 }
 
-impl Snapshot {
-    pub(crate) fn parse(payload: Bytes) -> Result<Self, Failure> {
-        let (wire::Snapshot { vote, chunks }, file) = unpack(payload)?;
-        Ok(Snapshot {
+impl OfferedSnapshot {
+    pub(crate) fn parse(payload: Bytes) -> Result<Self, ServiceError> {
+        let (wire::SnapshotCall { vote, chunks }, file) = unpack(payload)?;
+        Ok(OfferedSnapshot {
             vote,
             chunks,
             checkpoint: Checkpoint::parse(file).ok_or("the checkpoint cannot be read")?,
@@ -33,7 +33,7 @@ impl Snapshot {
 
 impl Group {
     /// An install replaces the whole tail, and what follows a seal that it has may have been acknowledged.
-    pub(crate) fn lacks(&self, snapshot: &Snapshot) -> bool {
+    pub(crate) fn lacks(&self, snapshot: &OfferedSnapshot) -> bool {
         let (store, seal) = (&self.0.store, snapshot.checkpoint.seal);
         !store.holds(seal) && store.catalog().applied() < Some(seal)
     }
@@ -41,9 +41,9 @@ impl Group {
     /// Gives the answer for the leader.
     pub(crate) async fn install(
         &self,
-        snapshot: Snapshot,
-        parts: Vec<Part>,
-    ) -> Result<Bytes, Failure> {
+        snapshot: OfferedSnapshot,
+        parts: Vec<ChunkFile>,
+    ) -> Result<Bytes, ServiceError> {
         let vote = snapshot.vote;
         if !self.lacks(&snapshot) {
             return Ok(to_json(
@@ -56,9 +56,9 @@ impl Group {
             ));
         }
         let meta = meta_of(&snapshot.checkpoint)?;
-        let snapshot = SnapshotOf::<Types, History> {
+        let snapshot = SnapshotOf::<RaftTypes, StagedSnapshot> {
             meta,
-            snapshot: History { checkpoint: Some(snapshot.checkpoint), parts },
+            snapshot: StagedSnapshot { checkpoint: Some(snapshot.checkpoint), parts },
         };
         Ok(to_json(&Vote::from(
             self.raft()?.install_full_snapshot(vote.into(), snapshot).await?.vote,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
-use super::{Consensus, Request, Role};
+use super::{Consensus, ConsensusMessage, Role};
 use crate::model::{LogId, LogIndex, NodeId};
 
 /// Runs for as long as the node abstains.
@@ -13,7 +13,7 @@ const TALLY_PERIOD: Duration = Duration::from_millis(200);
 
 impl Subsystem for Consensus {
     const NAME: &'static str = "consensus";
-    type Message = Request;
+    type Message = ConsensusMessage;
 
     fn initial(&mut self) -> Target<Self> {
         Starting.into()
@@ -31,15 +31,19 @@ impl State<Consensus> for Starting {
         cx.subsystem.engine.start();
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Consensus>) -> Outcome<Consensus> {
+    fn handle(
+        &mut self,
+        event: Event<ConsensusMessage>,
+        cx: &mut Context<Consensus>,
+    ) -> Outcome<Consensus> {
         match event {
-            Message(Request::Started(abstaining)) => {
+            Message(ConsensusMessage::Started(abstaining)) => {
                 if abstaining {
                     cx.start_timer(TALLY, TALLY_PERIOD);
                 }
                 goto(Electing)
             }
-            Message(Request::Failed(cause)) => Panic(cause),
+            Message(ConsensusMessage::Failed(cause)) => Panic(cause),
             other => Postpone(other),
         }
     }
@@ -55,9 +59,13 @@ pub(super) struct Running {
 impl State<Consensus> for Running {
     type Parent = Top;
 
-    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Consensus>) -> Outcome<Consensus> {
+    fn handle(
+        &mut self,
+        event: Event<ConsensusMessage>,
+        cx: &mut Context<Consensus>,
+    ) -> Outcome<Consensus> {
         match event {
-            Message(Request::Observed(role)) => {
+            Message(ConsensusMessage::Observed(role)) => {
                 cx.subsystem.engine.announce(role);
                 return match role {
                     Role::Leaderless => goto(Electing),
@@ -65,10 +73,12 @@ impl State<Consensus> for Running {
                     Role::Following { leader, .. } => goto(Following { leader, mark: None }),
                 };
             }
-            Message(Request::Checkpointed { newer, older }) => self.pending = Some((newer, older)),
+            Message(ConsensusMessage::Checkpointed { newer, older }) => {
+                self.pending = Some((newer, older))
+            }
             Timer(TALLY) => cx.subsystem.engine.tally(),
-            Message(Request::Compacted) => self.compacting = false,
-            Message(Request::Failed(cause)) => return Panic(cause),
+            Message(ConsensusMessage::Compacted) => self.compacting = false,
+            Message(ConsensusMessage::Failed(cause)) => return Panic(cause),
             Stop => return goto(Stopping),
             other => return Parent(other),
         }
@@ -87,8 +97,12 @@ pub(super) struct Electing;
 impl State<Consensus> for Electing {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Consensus>) -> Outcome<Consensus> {
-        let Message(Request::Tallied(tally)) = event else { return Parent(event) };
+    fn handle(
+        &mut self,
+        event: Event<ConsensusMessage>,
+        cx: &mut Context<Consensus>,
+    ) -> Outcome<Consensus> {
+        let Message(ConsensusMessage::Tallied(tally)) = event else { return Parent(event) };
         if tally.own.is_some() && tally.allows(tally.own) {
             cx.subsystem.engine.campaign();
         }
@@ -103,8 +117,12 @@ pub(super) struct Leading;
 impl State<Consensus> for Leading {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Consensus>) -> Outcome<Consensus> {
-        let Message(Request::Tallied(_)) = event else { return Parent(event) };
+    fn handle(
+        &mut self,
+        event: Event<ConsensusMessage>,
+        cx: &mut Context<Consensus>,
+    ) -> Outcome<Consensus> {
+        let Message(ConsensusMessage::Tallied(_)) = event else { return Parent(event) };
         cx.subsystem.engine.stop_abstaining();
         Handled
     }
@@ -120,8 +138,12 @@ pub(super) struct Following {
 impl State<Consensus> for Following {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Consensus>) -> Outcome<Consensus> {
-        let Message(Request::Tallied(tally)) = event else { return Parent(event) };
+    fn handle(
+        &mut self,
+        event: Event<ConsensusMessage>,
+        cx: &mut Context<Consensus>,
+    ) -> Outcome<Consensus> {
+        let Message(ConsensusMessage::Tallied(tally)) = event else { return Parent(event) };
         self.mark = self.mark.or(tally.others.get(&self.leader).copied().flatten());
         if self.mark.is_some() && tally.own >= self.mark {
             cx.subsystem.engine.stop_abstaining();
@@ -143,9 +165,13 @@ impl State<Consensus> for Stopping {
         cx.subsystem.engine.shut_down();
     }
 
-    fn handle(&mut self, event: Event<Request>, _: &mut Context<Consensus>) -> Outcome<Consensus> {
+    fn handle(
+        &mut self,
+        event: Event<ConsensusMessage>,
+        _: &mut Context<Consensus>,
+    ) -> Outcome<Consensus> {
         match event {
-            Message(Request::ShutDown) => Stopped,
+            Message(ConsensusMessage::ShutDown) => Stopped,
             _ => Handled,
         }
     }

@@ -11,23 +11,23 @@ use openraft::raft::responder::Responder;
 use openraft::type_config::alias::{EntryOf, LogIdOf, StoredMembershipOf, VoteOf};
 use openraft::{EntryPayload, Membership};
 
-use super::Unanswered;
-use crate::catalog::{Answer, to_json};
-use crate::model::{Entry, Kind, LogId, LogIndex, Member, Members, NodeId, Timestamp, Vote};
+use super::ProposalError;
+use crate::catalog::{ApplyResult, to_json};
+use crate::model::{Entry, EntryKind, LogId, LogIndex, Member, Members, NodeId, Timestamp, Vote};
 
 // By hand, since `declare_raft_types!` cannot set the responder.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Types;
+pub(crate) struct RaftTypes;
 
-impl openraft::RaftTypeConfig for Types {
-    type D = Command;
-    type R = Answer;
+impl openraft::RaftTypeConfig for RaftTypes {
+    type D = ProposedEntry;
+    type R = ApplyResult;
     type NodeId = NodeId;
     type Node = Member;
     type Term = u64;
     type LeaderId = LeaderId<u64, NodeId>;
     type Vote = openraft::impls::Vote<Self::LeaderId>;
-    type Payload = EntryPayload<Command, NodeId, Member>;
+    type Payload = EntryPayload<ProposedEntry, NodeId, Member>;
     type Entry = openraft::Entry<Self::LeaderId, Self::Payload>;
     #[cfg(not(test))]
     type AsyncRuntime = openraft::impls::TokioRuntime;
@@ -39,24 +39,24 @@ impl openraft::RaftTypeConfig for Types {
     type ErrorSource = openraft::impls::BoxedErrorSource;
 }
 
-pub(super) type WriteResult = ClientWriteResult<Types>;
+pub(super) type WriteResult = ClientWriteResult<RaftTypes>;
 
 /// An entry before it has its place.
 #[derive(Clone)]
-pub(crate) struct Command {
+pub(crate) struct ProposedEntry {
     pub(super) time: Timestamp,
-    pub(super) kind: Kind,
+    pub(super) kind: EntryKind,
     pub(super) data: Bytes,
 }
 
 // openraft logs these, and the data is the users'.
-impl fmt::Display for Command {
+impl fmt::Display for ProposedEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} of {} bytes", self.kind, self.data.len())
     }
 }
 
-impl fmt::Debug for Command {
+impl fmt::Debug for ProposedEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
@@ -77,7 +77,7 @@ impl<T> Callback<T> {
     }
 }
 
-impl<T: Send + 'static> Responder<Types, T> for Callback<T> {
+impl<T: Send + 'static> Responder<RaftTypes, T> for Callback<T> {
     fn on_complete(mut self, result: T) {
         self.call(Some(result));
     }
@@ -89,27 +89,27 @@ impl<T> Drop for Callback<T> {
     }
 }
 
-pub(super) fn answer_of(result: Option<WriteResult>) -> Result<Answer, Unanswered> {
+pub(super) fn answer_of(result: Option<WriteResult>) -> Result<ApplyResult, ProposalError> {
     match result {
         Some(Ok(response)) => Ok(response.data),
-        Some(Err(ClientWriteError::ForwardToLeader(_))) => Err(Unanswered::NotTaken),
-        _ => Err(Unanswered::Unknown),
+        Some(Err(ClientWriteError::ForwardToLeader(_))) => Err(ProposalError::NotTaken),
+        _ => Err(ProposalError::Unknown),
     }
 }
 
-impl From<LogId> for LogIdOf<Types> {
+impl From<LogId> for LogIdOf<RaftTypes> {
     fn from(id: LogId) -> Self {
         openraft::LogId::new(LeaderId { term: id.term, node_id: id.leader }, id.index.0)
     }
 }
 
-impl From<LogIdOf<Types>> for LogId {
-    fn from(id: LogIdOf<Types>) -> Self {
+impl From<LogIdOf<RaftTypes>> for LogId {
+    fn from(id: LogIdOf<RaftTypes>) -> Self {
         LogId { term: id.leader_id.term, leader: id.leader_id.node_id, index: LogIndex(id.index) }
     }
 }
 
-impl From<Vote> for VoteOf<Types> {
+impl From<Vote> for VoteOf<RaftTypes> {
     fn from(vote: Vote) -> Self {
         Self {
             leader_id: LeaderId { term: vote.term, node_id: vote.leader },
@@ -118,8 +118,8 @@ impl From<Vote> for VoteOf<Types> {
     }
 }
 
-impl From<VoteOf<Types>> for Vote {
-    fn from(vote: VoteOf<Types>) -> Self {
+impl From<VoteOf<RaftTypes>> for Vote {
+    fn from(vote: VoteOf<RaftTypes>) -> Self {
         Vote {
             term: vote.leader_id.term,
             leader: vote.leader_id.node_id,
@@ -142,25 +142,27 @@ fn membership(members: Members) -> io::Result<Membership<NodeId, Member>> {
 
 pub(super) fn stored_membership(
     members: Option<(LogId, Members)>,
-) -> io::Result<StoredMembershipOf<Types>> {
+) -> io::Result<StoredMembershipOf<RaftTypes>> {
     let Some((id, members)) = members else { return Ok(Default::default()) };
-    Ok(StoredMembershipOf::<Types>::new(Some(id.into()), membership(members)?))
+    Ok(StoredMembershipOf::<RaftTypes>::new(Some(id.into()), membership(members)?))
 }
 
-pub(super) fn our_entry(entry: EntryOf<Types>) -> Entry {
+pub(super) fn our_entry(entry: EntryOf<RaftTypes>) -> Entry {
     let (time, kind, data) = match entry.payload {
-        EntryPayload::Blank => (Timestamp(0), Kind::Blank, Bytes::new()),
-        EntryPayload::Membership(it) => (Timestamp(0), Kind::Members, to_json(&Members::from(&it))),
-        EntryPayload::Normal(Command { time, kind, data }) => (time, kind, data),
+        EntryPayload::Blank => (Timestamp(0), EntryKind::Blank, Bytes::new()),
+        EntryPayload::Membership(it) => {
+            (Timestamp(0), EntryKind::Members, to_json(&Members::from(&it)))
+        }
+        EntryPayload::Normal(ProposedEntry { time, kind, data }) => (time, kind, data),
     };
     Entry { id: entry.log_id.into(), time, kind, data }
 }
 
-pub(super) fn their_entry(Entry { id, time, kind, data }: Entry) -> io::Result<EntryOf<Types>> {
+pub(super) fn their_entry(Entry { id, time, kind, data }: Entry) -> io::Result<EntryOf<RaftTypes>> {
     let payload = match kind {
-        Kind::Blank => EntryPayload::Blank,
-        Kind::Members => EntryPayload::Membership(membership(serde_json::from_slice(&data)?)?),
-        _ => EntryPayload::Normal(Command { time, kind, data }),
+        EntryKind::Blank => EntryPayload::Blank,
+        EntryKind::Members => EntryPayload::Membership(membership(serde_json::from_slice(&data)?)?),
+        _ => EntryPayload::Normal(ProposedEntry { time, kind, data }),
     };
     Ok(openraft::Entry { log_id: id.into(), payload })
 }

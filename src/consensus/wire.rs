@@ -7,10 +7,10 @@ use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, VoteRequest, V
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::types::{Types, our_entry, their_entry};
+use super::types::{RaftTypes, our_entry, their_entry};
 use crate::catalog::to_json;
-use crate::model::{Entry, Kind, LogId, NodeId, Timestamp, Vote};
-use crate::storage::Listed;
+use crate::model::{Entry, EntryKind, LogId, NodeId, Timestamp, Vote};
+use crate::storage::ChunkSummary;
 
 pub(super) fn pack(head: &impl Serialize, blobs: impl IntoIterator<Item = Bytes>) -> Vec<Bytes> {
     let (json, mut front) = (to_json(head), Vec::new());
@@ -32,7 +32,7 @@ fn split(bytes: &mut Bytes, len: usize) -> io::Result<Bytes> {
 
 /// The entries' data follows.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Append {
+pub(super) struct AppendCall {
     pub(super) vote: Vote,
     previous: Option<LogId>,
     pub(super) committed: Option<LogId>,
@@ -44,14 +44,14 @@ pub(super) struct Append {
     entries: Vec<(LogId, Timestamp, u32, usize)>,
 }
 
-impl Append {
+impl AppendCall {
     pub(super) fn pack(
-        request: AppendEntriesRequest<Types>,
+        request: AppendEntriesRequest<RaftTypes>,
         lapsed: bool,
         full: bool,
     ) -> Vec<Bytes> {
         let entries = Vec::from_iter(request.entries.into_iter().map(our_entry));
-        let head = Append {
+        let head = AppendCall {
             vote: request.vote.into(),
             previous: request.prev_log_id.map(Into::into),
             committed: request.leader_commit.map(Into::into),
@@ -65,7 +65,7 @@ impl Append {
         pack(&head, entries.into_iter().map(|entry| entry.data))
     }
 
-    pub(super) fn request(self, mut data: Bytes) -> io::Result<AppendEntriesRequest<Types>> {
+    pub(super) fn request(self, mut data: Bytes) -> io::Result<AppendEntriesRequest<RaftTypes>> {
         // openraft can give an old term's append a later term's commit, which would commit entries
         // that the later leader has replaced.
         if self
@@ -75,7 +75,7 @@ impl Append {
             return Err(io::Error::other("an append carries the commit of a later term"));
         }
         let entry = |(id, time, kind, len)| {
-            let kind = Kind::from_number(kind)
+            let kind = EntryKind::from_number(kind)
                 .ok_or_else(|| io::Error::other("an entry is of an unknown kind"))?;
             their_entry(Entry { id, time, kind, data: split(&mut data, len)? })
         };
@@ -90,7 +90,7 @@ impl Append {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Appended {
+pub(super) enum AppendAnswer {
     Durably,
     /// As `Durably`, and its disk is full.
     Barely,
@@ -98,13 +98,16 @@ pub(super) enum Appended {
     HigherVote(Vote),
 }
 
-impl Appended {
-    pub(super) fn of(response: AppendEntriesResponse<Types>, is_full: bool) -> io::Result<Self> {
+impl AppendAnswer {
+    pub(super) fn of(
+        response: AppendEntriesResponse<RaftTypes>,
+        is_full: bool,
+    ) -> io::Result<Self> {
         match response {
-            AppendEntriesResponse::Success if is_full => Ok(Appended::Barely),
-            AppendEntriesResponse::Success => Ok(Appended::Durably),
-            AppendEntriesResponse::Conflict => Ok(Appended::Conflict),
-            AppendEntriesResponse::HigherVote(vote) => Ok(Appended::HigherVote(vote.into())),
+            AppendEntriesResponse::Success if is_full => Ok(AppendAnswer::Barely),
+            AppendEntriesResponse::Success => Ok(AppendAnswer::Durably),
+            AppendEntriesResponse::Conflict => Ok(AppendAnswer::Conflict),
+            AppendEntriesResponse::HigherVote(vote) => Ok(AppendAnswer::HigherVote(vote.into())),
             AppendEntriesResponse::PartialSuccess(_) => {
                 Err(io::Error::other("only part of an append was taken"))
             }
@@ -114,16 +117,16 @@ impl Appended {
 
 /// A request for a vote, and its answer.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Canvass {
+pub(super) struct VoteCall {
     vote: Vote,
     pub(super) last: Option<LogId>,
     /// In a request: the leader has handed over. In an answer: granted.
     yes: bool,
 }
 
-impl From<VoteRequest<Types>> for Canvass {
-    fn from(it: VoteRequest<Types>) -> Self {
-        Canvass {
+impl From<VoteRequest<RaftTypes>> for VoteCall {
+    fn from(it: VoteRequest<RaftTypes>) -> Self {
+        VoteCall {
             vote: it.vote.into(),
             last: it.last_log_id.map(Into::into),
             yes: it.leadership_transfer,
@@ -131,8 +134,8 @@ impl From<VoteRequest<Types>> for Canvass {
     }
 }
 
-impl From<Canvass> for VoteRequest<Types> {
-    fn from(it: Canvass) -> Self {
+impl From<VoteCall> for VoteRequest<RaftTypes> {
+    fn from(it: VoteCall) -> Self {
         VoteRequest {
             vote: it.vote.into(),
             last_log_id: it.last.map(Into::into),
@@ -141,14 +144,18 @@ impl From<Canvass> for VoteRequest<Types> {
     }
 }
 
-impl From<VoteResponse<Types>> for Canvass {
-    fn from(it: VoteResponse<Types>) -> Self {
-        Canvass { vote: it.vote.into(), last: it.last_log_id.map(Into::into), yes: it.vote_granted }
+impl From<VoteResponse<RaftTypes>> for VoteCall {
+    fn from(it: VoteResponse<RaftTypes>) -> Self {
+        VoteCall {
+            vote: it.vote.into(),
+            last: it.last_log_id.map(Into::into),
+            yes: it.vote_granted,
+        }
     }
 }
 
-impl From<Canvass> for VoteResponse<Types> {
-    fn from(it: Canvass) -> Self {
+impl From<VoteCall> for VoteResponse<RaftTypes> {
+    fn from(it: VoteCall) -> Self {
         VoteResponse {
             vote: it.vote.into(),
             last_log_id: it.last.map(Into::into),
@@ -158,7 +165,7 @@ impl From<Canvass> for VoteResponse<Types> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct HandOver {
+pub(super) struct HandOverCall {
     pub(super) from: Vote,
     pub(super) to: NodeId,
     pub(super) last: Option<LogId>,
@@ -166,9 +173,9 @@ pub(super) struct HandOver {
 
 /// A checkpoint's file follows. The answer, which comes once it is installed, is a vote.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Snapshot {
+pub(super) struct SnapshotCall {
     pub(super) vote: Vote,
-    pub(super) chunks: Vec<Listed>,
+    pub(super) chunks: Vec<ChunkSummary>,
 }
 
 #[cfg(test)]
@@ -181,7 +188,7 @@ mod tests {
         let vote = Vote { term: 5, leader: NodeId(2), committed: true };
         for (term, leader, fine) in [(4, 9, true), (5, 2, true), (5, 3, false), (6, 1, false)] {
             let committed = Some(LogId { term, leader: NodeId(leader), index: LogIndex(7) });
-            let append = Append {
+            let append = AppendCall {
                 vote,
                 previous: None,
                 committed,

@@ -1,8 +1,8 @@
 //! Handing events to subscribers. The leader does it, with one child actor for each subscription.
 
-mod roster;
 mod states;
 mod subscriber;
+mod supervisor;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -11,53 +11,55 @@ use std::sync::Arc;
 use nightdesk_actors::{Address, StartError, System};
 
 use crate::budget::DeliveryBudget;
-use crate::catalog::Notice;
+use crate::catalog::CatalogUpdate;
 use crate::consensus::{Group, Role};
 use crate::model::{Entropy, Offset, SubscriptionId, TopicId};
-use crate::storage::{Follower, Store};
+use crate::storage::{CatalogObserver, Store};
 
 pub(crate) use self::subscriber::Connectors;
 
 struct Delivery {
-    subscribers: Box<dyn Subscribers>,
+    subscribers: Box<dyn SubscriberActors>,
 }
 
-type Key = (TopicId, SubscriptionId);
+type SubscriptionKey = (TopicId, SubscriptionId);
 
 #[derive(Debug)]
-enum Request {
+enum DeliveryMessage {
     Role(Role),
-    Notice(Notice),
-    Ended(Key),
+    Notice(CatalogUpdate),
+    Ended(SubscriptionKey),
     /// As `Ended`, by a panic.
-    Crashed(Key),
+    Crashed(SubscriptionKey),
 }
 
 /// The child actors. A call only enqueues, or reads memory.
 #[cfg_attr(test, mockall::automock)]
-trait Subscribers: Send {
+trait SubscriberActors: Send {
     /// Every subscription of the catalog.
-    fn all(&self) -> Vec<Key>;
+    fn all(&self) -> Vec<SubscriptionKey>;
     /// Starts one from its committed settings and progress, if it exists. `Ended` or
     /// `Crashed` follows in time.
-    fn start(&mut self, key: Key) -> bool;
+    fn start(&mut self, key: SubscriptionKey) -> bool;
     /// Lets it finish what it is sending, and save its progress.
-    fn stop(&mut self, key: Key);
+    fn stop(&mut self, key: SubscriptionKey);
     /// Raises an alert, and shows the subscription as down.
-    fn report_crash(&self, key: Key);
+    fn report_crash(&self, key: SubscriptionKey);
     /// Hands it what operators have asked of it.
-    fn errands(&self, key: Key);
+    fn errands(&self, key: SubscriptionKey);
     /// Tells those of a topic which offsets it keeps.
     fn range(&self, topic: TopicId, first: Offset, next: Offset);
 }
 
-impl Follower for Address<Delivery> {
-    fn notice(&self, notice: Notice) {
+impl CatalogObserver for Address<Delivery> {
+    fn notice(&self, notice: CatalogUpdate) {
         if matches!(
             notice,
-            Notice::Range { subscribed: true, .. } | Notice::Subscription(..) | Notice::Errand(..)
+            CatalogUpdate::Range { subscribed: true, .. }
+                | CatalogUpdate::Subscription(..)
+                | CatalogUpdate::Errand(..)
         ) {
-            self.tell(Request::Notice(notice));
+            self.tell(DeliveryMessage::Notice(notice));
         }
     }
 }
@@ -72,10 +74,13 @@ pub(crate) async fn start(
 ) -> Result<(), StartError> {
     let actor = system.actor();
     store.follow(actor.address());
-    let means = subscriber::Means { store, group: group.clone(), entropy, connectors, budget };
+    let means =
+        subscriber::DeliveryResources { store, group: group.clone(), entropy, connectors, budget };
     let started = actor.start(move |scope| {
-        group.report_to(scope, Request::Role);
-        Delivery { subscribers: Box::new(roster::Roster::new(scope, means.clone())) }
+        group.report_to(scope, DeliveryMessage::Role);
+        Delivery {
+            subscribers: Box::new(supervisor::SubscriberSupervisor::new(scope, means.clone())),
+        }
     });
     started.await.map(drop)
 }

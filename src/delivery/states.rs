@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
-use super::{Delivery, Key, Request};
-use crate::catalog::Notice;
+use super::{Delivery, DeliveryMessage, SubscriptionKey};
+use crate::catalog::CatalogUpdate;
 use crate::consensus::Role;
 use crate::model::limits;
 
 impl Subsystem for Delivery {
     const NAME: &'static str = "delivery";
-    type Message = Request;
+    type Message = DeliveryMessage;
 
     fn initial(&mut self) -> Target<Self> {
         Standby.into()
@@ -22,11 +22,11 @@ impl Subsystem for Delivery {
 /// A subscription never has two actors: the next starts when the last has ended.
 #[derive(Debug, Default)]
 pub(super) struct Running {
-    alive: BTreeSet<Key>,
+    alive: BTreeSet<SubscriptionKey>,
 }
 
 impl Running {
-    fn start(&mut self, key: Key, delivery: &mut Delivery) {
+    fn start(&mut self, key: SubscriptionKey, delivery: &mut Delivery) {
         if !self.alive.contains(&key) && delivery.subscribers.start(key) {
             self.alive.insert(key);
         }
@@ -36,12 +36,18 @@ impl Running {
 impl State<Delivery> for Running {
     type Parent = Top;
 
-    fn handle(&mut self, event: Event<Request>, _: &mut Context<Delivery>) -> Outcome<Delivery> {
+    fn handle(
+        &mut self,
+        event: Event<DeliveryMessage>,
+        _: &mut Context<Delivery>,
+    ) -> Outcome<Delivery> {
         match event {
-            Message(Request::Role(Role::Leading { .. })) => return goto(Active::default()),
-            Message(Request::Role(_)) => return goto(Standby),
-            Message(Request::Ended(key) | Request::Crashed(key)) => _ = self.alive.remove(&key),
-            Message(Request::Notice(_)) => {}
+            Message(DeliveryMessage::Role(Role::Leading { .. })) => return goto(Active::default()),
+            Message(DeliveryMessage::Role(_)) => return goto(Standby),
+            Message(DeliveryMessage::Ended(key) | DeliveryMessage::Crashed(key)) => {
+                _ = self.alive.remove(&key)
+            }
+            Message(DeliveryMessage::Notice(_)) => {}
             Stop => return if self.alive.is_empty() { Stopped } else { goto(Draining) },
             other => return Parent(other),
         }
@@ -58,7 +64,7 @@ impl State<Delivery> for Standby {
 
 #[derive(Debug, Default)]
 pub(super) struct Active {
-    crashes: BTreeMap<Key, Crash>,
+    crashes: BTreeMap<SubscriptionKey, Crash>,
 }
 
 /// The last panic of one subscription's actor.
@@ -71,7 +77,7 @@ struct Crash {
 
 impl Active {
     /// The pause doubles with each panic, unless the actor had run for the longest pause.
-    fn crashed(&mut self, key: Key, now: Duration) {
+    fn crashed(&mut self, key: SubscriptionKey, now: Duration) {
         let (first, longest) = limits::RESTART_PAUSE;
         self.crashes.retain(|_, it| !it.is_restarted || now < it.restart_at + longest);
         let pause = self.crashes.get(&key).map_or(first, |last| longest.min(last.pause * 2));
@@ -109,29 +115,33 @@ impl State<Delivery> for Active {
             .for_each(|key| cx.subsystem.subscribers.stop(*key));
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Delivery>) -> Outcome<Delivery> {
+    fn handle(
+        &mut self,
+        event: Event<DeliveryMessage>,
+        cx: &mut Context<Delivery>,
+    ) -> Outcome<Delivery> {
         let (running, delivery) = (cx.ancestors.get::<Running>(), &mut *cx.subsystem);
         match event {
-            Message(Request::Notice(Notice::Range { topic, first, next, .. })) => {
-                delivery.subscribers.range(topic, first, next)
-            }
-            Message(Request::Notice(Notice::Errand(topic, id))) => {
+            Message(DeliveryMessage::Notice(CatalogUpdate::Range {
+                topic, first, next, ..
+            })) => delivery.subscribers.range(topic, first, next),
+            Message(DeliveryMessage::Notice(CatalogUpdate::Errand(topic, id))) => {
                 delivery.subscribers.errands((topic, id))
             }
             // New settings take effect through a new actor, which goes on from the saved progress.
-            Message(Request::Notice(Notice::Subscription(topic, id)))
+            Message(DeliveryMessage::Notice(CatalogUpdate::Subscription(topic, id)))
                 if running.alive.contains(&(topic, id)) =>
             {
                 delivery.subscribers.stop((topic, id));
             }
-            Message(Request::Notice(Notice::Subscription(topic, id))) => {
+            Message(DeliveryMessage::Notice(CatalogUpdate::Subscription(topic, id))) => {
                 running.start((topic, id), delivery)
             }
-            Message(Request::Ended(key)) => {
+            Message(DeliveryMessage::Ended(key)) => {
                 running.alive.remove(&key);
                 running.start(key, delivery);
             }
-            Message(Request::Crashed(key)) => {
+            Message(DeliveryMessage::Crashed(key)) => {
                 running.alive.remove(&key);
                 delivery.subscribers.report_crash(key);
                 self.crashed(key, cx.now());
@@ -150,9 +160,13 @@ pub(super) struct Draining;
 impl State<Delivery> for Draining {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Delivery>) -> Outcome<Delivery> {
+    fn handle(
+        &mut self,
+        event: Event<DeliveryMessage>,
+        cx: &mut Context<Delivery>,
+    ) -> Outcome<Delivery> {
         let alive = &mut cx.ancestors.get::<Running>().alive;
-        if let Message(Request::Ended(key) | Request::Crashed(key)) = event {
+        if let Message(DeliveryMessage::Ended(key) | DeliveryMessage::Crashed(key)) = event {
             alive.remove(&key);
         }
         if alive.is_empty() { Stopped } else { Handled }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::register::{Register, Sheet, Step, Trouble};
+use super::register::{BoardSnapshot, LogRegister, RegisterOp, TipError};
 use super::{Answer, answer};
 use crate::catalog::Catalog;
 use crate::consensus::{Group, SharedRead};
@@ -17,24 +17,24 @@ const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
-pub(crate) struct Tip(pub(super) Arc<Shared>);
+pub(crate) struct LogTip(pub(super) Arc<LogTipShared>);
 
-pub(super) struct Shared {
-    pub(super) register: Arc<dyn Register>,
+pub(super) struct LogTipShared {
+    pub(super) register: Arc<dyn LogRegister>,
     pub(super) store: Store,
     pub(super) group: Group,
-    reads: SharedRead<Result<Sheet, Trouble>>,
+    reads: SharedRead<Result<BoardSnapshot, TipError>>,
     /// The last that a step of any kind has shown.
     seen: watch::Sender<Option<LogIndex>>,
 }
 
-impl Tip {
-    pub(super) fn new(register: Arc<dyn Register>, store: Store, group: Group) -> Self {
+impl LogTip {
+    pub(super) fn new(register: Arc<dyn LogRegister>, store: Store, group: Group) -> Self {
         let (reads, seen) = Default::default();
-        Tip(Arc::new(Shared { register, store, group, reads, seen }))
+        LogTip(Arc::new(LogTipShared { register, store, group, reads, seen }))
     }
 
-    pub(super) async fn step(&self, step: Step) -> Result<Sheet, Trouble> {
+    pub(super) async fn step(&self, step: RegisterOp) -> Result<BoardSnapshot, TipError> {
         let sheet = self.0.register.step(step).await?;
         self.0.seen.send_if_modified(|seen| seen.replace(sheet.tip()) != Some(sheet.tip()));
         Ok(sheet)
@@ -46,26 +46,26 @@ impl Tip {
     }
 
     /// One try.
-    pub(crate) async fn sheet(&self) -> Result<Sheet, Trouble> {
-        self.0.reads.share(self.step(Step::Read)).await
+    pub(crate) async fn sheet(&self) -> Result<BoardSnapshot, TipError> {
+        self.0.reads.share(self.step(RegisterOp::Read)).await
     }
 
     /// It waits through an election, but not for Redis.
-    async fn read(&self) -> Result<LogIndex, Trouble> {
+    async fn read(&self) -> Result<LogIndex, TipError> {
         let attempts = async {
             loop {
                 match self.sheet().await {
-                    Err(Trouble::NoLeader) => sleep(LONGEST_PAUSE).await,
+                    Err(TipError::NoLeader) => sleep(LONGEST_PAUSE).await,
                     other => return other.map(|sheet| sheet.tip()),
                 }
-                self.0.group.led().await.map_err(|_| Trouble::NoLeader)?;
+                self.0.group.led().await.map_err(|_| TipError::NoLeader)?;
             }
         };
-        timeout(limits::HOLD, attempts).await.unwrap_or(Err(Trouble::NoLeader))
+        timeout(limits::HOLD, attempts).await.unwrap_or(Err(TipError::NoLeader))
     }
 
     /// Waits until the tip is at `position` or past it, and gives it.
-    pub(crate) async fn covers(&self, position: LogIndex) -> Result<LogIndex, Trouble> {
+    pub(crate) async fn covers(&self, position: LogIndex) -> Result<LogIndex, TipError> {
         let (mut seen, mut pause) = (self.0.seen.subscribe(), FIRST_PAUSE);
         loop {
             // Another node may be the one to move it, and nobody tells this one.
@@ -81,7 +81,7 @@ impl Tip {
     }
 
     /// Waits until the tip covers all that this node has applied.
-    pub(crate) async fn covers_own(&self) -> Result<LogIndex, Trouble> {
+    pub(crate) async fn covers_own(&self) -> Result<LogIndex, TipError> {
         let applied = self.0.store.catalog().tip();
         self.covers(applied).await
     }
@@ -90,10 +90,12 @@ impl Tip {
     pub(crate) async fn look<T>(
         &self,
         look: impl Fn(&Catalog, LogIndex) -> T,
-    ) -> Result<(LogIndex, T), Trouble> {
+    ) -> Result<(LogIndex, T), TipError> {
         // A node that is alone keeps nobody waiting by reading its own writes.
         let mut tip = match self.0.group.is_only_member() {
-            true => timeout(limits::HOLD, self.covers_own()).await.unwrap_or(Err(Trouble::Held))?,
+            true => {
+                timeout(limits::HOLD, self.covers_own()).await.unwrap_or(Err(TipError::Held))?
+            }
             false => self.read().await?,
         };
         let patiently = async {
@@ -110,6 +112,8 @@ impl Tip {
                 tip = self.covers(tip.next()).await?;
             }
         };
-        timeout_at(Instant::now() + limits::BEHIND, patiently).await.unwrap_or(Err(Trouble::Behind))
+        timeout_at(Instant::now() + limits::BEHIND, patiently)
+            .await
+            .unwrap_or(Err(TipError::Behind))
     }
 }

@@ -37,32 +37,32 @@ use std::time::Duration;
 
 use nightdesk_actors::{StartError, System};
 
-pub(crate) use self::handle::Tip;
-pub(crate) use self::register::Trouble;
-use self::register::{Register, Sheet, Span, Step};
+pub(crate) use self::handle::LogTip;
+pub(crate) use self::register::TipError;
+use self::register::{BoardSnapshot, LogRegister, PositionRange, RegisterOp};
 pub use self::rules::{Answer, Board, Move, Views, answer, keep};
 use crate::consensus::{Group, Role};
 use crate::model::{Entropy, LogIndex, NodeId};
-use crate::network::{Network, Route};
+use crate::network::{CallKind, PeerNetwork};
 use crate::redis_server::RedisServer;
 use crate::storage::Store;
 
 struct Fleet {
-    post: Box<dyn Post>,
+    post: Box<dyn FleetIo>,
     node: NodeId,
     lease: Duration,
 }
 
 #[derive(Debug)]
-enum Request {
+enum FleetMessage {
     /// Entries have been applied.
     Applied,
     Role(Role),
-    Answered(Result<Sheet, Trouble>),
+    Answered(Result<BoardSnapshot, TipError>),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Health {
+struct NodeHealth {
     /// It abstains, or is mending damage.
     impaired: bool,
     /// The last that a leader has called committed.
@@ -71,13 +71,13 @@ struct Health {
 
 /// The register, and this node's log. A call only enqueues, or touches memory.
 #[cfg_attr(test, mockall::automock)]
-trait Post: Send {
+trait FleetIo: Send {
     /// Answers `Answered`.
-    fn ask(&self, step: Step);
+    fn ask(&self, step: RegisterOp);
     /// The positions that this node can answer from, and will until it is told to forget them.
-    fn views(&self) -> Span;
+    fn views(&self) -> PositionRange;
     fn forget_before(&self, position: LogIndex);
-    fn health(&self) -> Health;
+    fn health(&self) -> NodeHealth;
     /// From now on, `Applied` comes no more often than this.
     fn pace(&self, gap: Duration);
 }
@@ -86,23 +86,23 @@ pub(crate) async fn start(
     system: &System,
     store: Store,
     group: Group,
-    network: Network,
+    network: PeerNetwork,
     redis: Option<RedisServer>,
     entropy: Entropy,
     lease: Duration,
-) -> Result<Tip, StartError> {
+) -> Result<LogTip, StartError> {
     let mandate = Arc::new((store.clone(), group.clone()));
-    let memory = Arc::new(leader::Memory::new(mandate.clone(), system.clock()));
+    let memory = Arc::new(leader::LeaderMemory::new(mandate.clone(), system.clock()));
     // Also with Redis, so that the nodes of a cluster can change over one at a time.
-    network.serve(&[Route::Fleet], memory.clone());
-    let register: Arc<dyn Register> = match redis {
-        Some(server) => Arc::new(redis::InRedis::new(server, mandate, entropy)),
-        None => Arc::new(leader::AtLeader { memory, group: group.clone(), network }),
+    network.serve(&[CallKind::Fleet], memory.clone());
+    let register: Arc<dyn LogRegister> = match redis {
+        Some(server) => Arc::new(redis::RedisLogRegister::new(server, mandate, entropy)),
+        None => Arc::new(leader::LeaderRegister { memory, group: group.clone(), network }),
     };
-    let tip = Tip::new(register, store.clone(), group.clone());
+    let tip = LogTip::new(register, store.clone(), group.clone());
     let handle = tip.clone();
     let started = system.actor().start(move |scope| {
-        group.report_to(scope, Request::Role);
+        group.report_to(scope, FleetMessage::Role);
         Fleet {
             post: Box::new(reporter::Reporter::new(scope, handle.clone())),
             node: store.node(),

@@ -12,9 +12,9 @@ use futures_util::future::BoxFuture;
 use redis::Script;
 
 use super::Board;
-use super::register::{Mandate, Register, Sheet, Step, Trouble};
+use super::register::{BoardSnapshot, LogAuthority, LogRegister, RegisterOp, TipError};
 use crate::model::{Entropy, LogIndex};
-use crate::redis_server::{Link, RedisServer};
+use crate::redis_server::{RedisLink, RedisServer};
 
 macro_rules! script {
     ($step:literal) => {
@@ -48,11 +48,11 @@ static SEED: LazyLock<Script> = script!(
     end"
 );
 
-type Raw = (String, Option<u64>, Vec<(String, u64, u64, u64)>);
+type ScriptReply = (String, Option<u64>, Vec<(String, u64, u64, u64)>);
 
-pub(super) struct InRedis {
+pub(super) struct RedisLogRegister {
     server: RedisServer,
-    mandate: Arc<dyn Mandate>,
+    mandate: Arc<dyn LogAuthority>,
     entropy: Entropy,
     /// The number of the connection over which it last seeded.
     seeded: AtomicU64,
@@ -60,26 +60,30 @@ pub(super) struct InRedis {
     highest: AtomicU64,
 }
 
-impl InRedis {
-    pub(super) fn new(server: RedisServer, mandate: Arc<dyn Mandate>, entropy: Entropy) -> Self {
-        InRedis { server, mandate, entropy, seeded: 0.into(), highest: 0.into() }
+impl RedisLogRegister {
+    pub(super) fn new(
+        server: RedisServer,
+        mandate: Arc<dyn LogAuthority>,
+        entropy: Entropy,
+    ) -> Self {
+        RedisLogRegister { server, mandate, entropy, seeded: 0.into(), highest: 0.into() }
     }
 
     async fn run(
         &self,
-        link: &Link,
+        link: &RedisLink,
         script: &Script,
         arguments: Vec<String>,
-    ) -> Result<Raw, Trouble> {
-        let cluster = self.mandate.cluster().ok_or(Trouble::NoLeader)?;
+    ) -> Result<ScriptReply, TipError> {
+        let cluster = self.mandate.cluster().ok_or(TipError::NoLeader)?;
         let mut call = script.key(format!("nightdesk:{{{cluster}}}:fleet"));
-        link.run(call.arg((self.entropy)()).arg(arguments)).await.map_err(Trouble::Redis)
+        link.run(call.arg((self.entropy)()).arg(arguments)).await.map_err(TipError::Redis)
     }
 
-    async fn take(&self, step: Step) -> Result<Sheet, Trouble> {
+    async fn take(&self, step: RegisterOp) -> Result<BoardSnapshot, TipError> {
         let (script, arguments) = match step {
-            Step::Read => (&READ, Vec::new()),
-            Step::Report(node, views, lease) => (
+            RegisterOp::Read => (&READ, Vec::new()),
+            RegisterOp::Report(node, views, lease) => (
                 &REPORT,
                 vec![
                     node.to_string(),
@@ -88,11 +92,11 @@ impl InRedis {
                     lease.as_millis().to_string(),
                 ],
             ),
-            Step::Move(from, to) => (&MOVE, vec![from.to_string(), to.to_string()]),
-            Step::Withdraw(node) => (&WITHDRAW, vec![node.to_string()]),
+            RegisterOp::Move(from, to) => (&MOVE, vec![from.to_string(), to.to_string()]),
+            RegisterOp::Withdraw(node) => (&WITHDRAW, vec![node.to_string()]),
         };
         let (link, least) =
-            (self.server.link().await.map_err(Trouble::Redis)?, self.highest.load(SeqCst));
+            (self.server.link().await.map_err(TipError::Redis)?, self.highest.load(SeqCst));
         let (epoch, mut tip, mut reports) = self.run(&link, script, arguments.clone()).await?;
         if tip < Some(least) || self.seeded.load(SeqCst) != link.number() {
             let seed = self.mandate.confirm().await?;
@@ -100,7 +104,7 @@ impl InRedis {
             let now;
             (now, tip, reports) = self.run(&link, script, arguments).await?;
             if now != epoch {
-                return Err(Trouble::Redis("that was emptied while it was being seeded".into()));
+                return Err(TipError::Redis("that was emptied while it was being seeded".into()));
             }
             self.seeded.store(link.number(), SeqCst);
         }
@@ -108,7 +112,7 @@ impl InRedis {
         let report = |(node, from, to, left): (String, _, _, _)| {
             Some((node.parse().ok()?, (LogIndex(from)..=LogIndex(to), Duration::from_millis(left))))
         };
-        Ok(Sheet(
+        Ok(BoardSnapshot(
             Board {
                 tip: tip.map(LogIndex),
                 reports: reports.into_iter().filter_map(report).collect(),
@@ -118,8 +122,8 @@ impl InRedis {
     }
 }
 
-impl Register for InRedis {
-    fn step(&self, step: Step) -> BoxFuture<'_, Result<Sheet, Trouble>> {
+impl LogRegister for RedisLogRegister {
+    fn step(&self, step: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>> {
         Box::pin(self.take(step))
     }
 }

@@ -12,25 +12,25 @@ use crate::consensus::{Group, NoLeader, Role};
 use crate::model::{ClusterId, LogIndex, NodeId};
 use crate::storage::Store;
 
-pub(super) type Span = RangeInclusive<LogIndex>;
+pub(super) type PositionRange = RangeInclusive<LogIndex>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Step {
+pub(super) enum RegisterOp {
     /// The one step whose tip is sure to be no lower than any that was read before.
     Read,
-    Report(NodeId, Span, Duration),
+    Report(NodeId, PositionRange, Duration),
     Move(LogIndex, LogIndex),
     Withdraw(NodeId),
 }
 
 /// The board after a step. Its leases count from that moment. With it, whether anyone may be reading the tip.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Sheet(pub(super) Board<NodeId, Span>, pub(super) bool);
+pub(crate) struct BoardSnapshot(pub(super) Board<NodeId, PositionRange>, pub(super) bool);
 
 /// Why there is no answer at the tip.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Trouble {
+pub(crate) enum TipError {
     #[error(
         "there is no leader that a majority of the nodes follows, so the fleet tip is not known"
     )]
@@ -43,21 +43,21 @@ pub(crate) enum Trouble {
     Held,
 }
 
-pub(super) trait Register: Send + Sync {
+pub(super) trait LogRegister: Send + Sync {
     /// One try, which ends within a second or so.
-    fn step(&self, step: Step) -> BoxFuture<'_, Result<Sheet, Trouble>>;
+    fn step(&self, step: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>>;
 }
 
 /// What a register needs of the log.
-pub(super) trait Mandate: Send + Sync {
+pub(super) trait LogAuthority: Send + Sync {
     fn cluster(&self) -> Option<ClusterId>;
     /// If this node leads: its term, and a position no lower than any tip of an earlier term.
     fn leading(&self) -> Option<(u64, LogIndex)>;
     /// Asks a quorum, and gives a position no lower than any that was applied before the call.
-    fn confirm(&self) -> BoxFuture<'_, Result<LogIndex, Trouble>>;
+    fn confirm(&self) -> BoxFuture<'_, Result<LogIndex, TipError>>;
 }
 
-impl Mandate for (Store, Group) {
+impl LogAuthority for (Store, Group) {
     fn cluster(&self) -> Option<ClusterId> {
         self.0.identity().map(|it| it.cluster)
     }
@@ -69,15 +69,15 @@ impl Mandate for (Store, Group) {
         Some((term, self.0.catalog().tip()))
     }
 
-    fn confirm(&self) -> BoxFuture<'_, Result<LogIndex, Trouble>> {
+    fn confirm(&self) -> BoxFuture<'_, Result<LogIndex, TipError>> {
         Box::pin(async {
             let confirmed = tokio::time::timeout(self.1.lease() * 2, self.1.committed()).await;
-            confirmed.unwrap_or(Err(NoLeader)).map_err(|_| Trouble::NoLeader)
+            confirmed.unwrap_or(Err(NoLeader)).map_err(|_| TipError::NoLeader)
         })
     }
 }
 
-impl Sheet {
+impl BoardSnapshot {
     pub(crate) fn tip(&self) -> LogIndex {
         self.0.tip.unwrap_or_default()
     }
@@ -88,7 +88,7 @@ impl Sheet {
     }
 }
 
-impl std::fmt::Debug for Sheet {
+impl std::fmt::Debug for BoardSnapshot {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "tip {}", self.tip())?;
         self.0.reports.iter().try_for_each(|(node, (views, left))| {

@@ -6,23 +6,23 @@ use std::time::Duration;
 use nightdesk_actors::Scope;
 use parking_lot::Mutex;
 
-use super::register::{Span, Step};
-use super::{Fleet, Health, Post, Request, Tip};
+use super::register::{PositionRange, RegisterOp};
+use super::{Fleet, FleetIo, FleetMessage, LogTip, NodeHealth};
 use crate::model::{LogIndex, limits};
 
 pub(super) struct Reporter {
     scope: Scope<Fleet>,
-    tip: Tip,
+    tip: LogTip,
     gap: Arc<Mutex<Duration>>,
 }
 
 impl Reporter {
-    pub(super) fn new(scope: &Scope<Fleet>, tip: Tip) -> Self {
+    pub(super) fn new(scope: &Scope<Fleet>, tip: LogTip) -> Self {
         let (mut applied, address) = (tip.0.store.tip(), scope.address().clone());
         let gap = Arc::new(Mutex::new(limits::REPORT_GAP));
         let chosen = gap.clone();
         scope.spawn("watch on the log", async move {
-            while applied.changed().await.is_ok() && address.tell(Request::Applied) {
+            while applied.changed().await.is_ok() && address.tell(FleetMessage::Applied) {
                 let gap = *chosen.lock();
                 tokio::time::sleep(gap).await;
             }
@@ -31,13 +31,14 @@ impl Reporter {
     }
 }
 
-impl Post for Reporter {
-    fn ask(&self, step: Step) {
+impl FleetIo for Reporter {
+    fn ask(&self, step: RegisterOp) {
         let tip = self.tip.clone();
-        self.scope.spawn_for("register", async move { Request::Answered(tip.step(step).await) });
+        self.scope
+            .spawn_for("register", async move { FleetMessage::Answered(tip.step(step).await) });
     }
 
-    fn views(&self) -> Span {
+    fn views(&self) -> PositionRange {
         self.tip.0.store.hold_views()
     }
 
@@ -49,10 +50,10 @@ impl Post for Reporter {
         *self.gap.lock() = gap;
     }
 
-    fn health(&self) -> Health {
+    fn health(&self) -> NodeHealth {
         let (store, group) = (&self.tip.0.store, &self.tip.0.group);
         let mending = store.suspects().borrow().values().any(|it| !it.stubborn);
-        Health {
+        NodeHealth {
             impaired: (mending || store.is_abstaining()) && !group.is_only_member(),
             committed: group.heard_committed(),
         }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
-use super::register::{Sheet, Step, Trouble};
-use super::{Fleet, Request};
+use super::register::{BoardSnapshot, RegisterOp, TipError};
+use super::{Fleet, FleetMessage};
 use crate::consensus::Role;
 use crate::model::{LogIndex, limits};
 
@@ -21,7 +21,7 @@ type Cx<'a, 'b> = &'a mut Context<'b, Fleet>;
 
 impl Subsystem for Fleet {
     const NAME: &'static str = "fleet";
-    type Message = Request;
+    type Message = FleetMessage;
 
     fn initial(&mut self) -> Target<Self> {
         AwaitingTip.into()
@@ -61,8 +61,8 @@ impl Running {
         // The tip never goes back, so nothing before it is of use.
         let views = self.tip.unwrap_or(first).clamp(first, last)..=last;
         fleet.post.ask(match self.unfit {
-            true => Step::Withdraw(fleet.node),
-            false => Step::Report(fleet.node, views, fleet.lease),
+            true => RegisterOp::Withdraw(fleet.node),
+            false => RegisterOp::Report(fleet.node, views, fleet.lease),
         });
     }
 
@@ -82,7 +82,7 @@ impl Running {
         self.speak(fleet);
     }
 
-    fn heed(&mut self, sheet: &Sheet, cx: Cx) {
+    fn heed(&mut self, sheet: &BoardSnapshot, cx: Cx) {
         let (tip, applied) = (sheet.tip(), *cx.subsystem.post.views().end());
         self.tip = Some(tip);
         if std::mem::replace(&mut self.unhurried, !sheet.1) != self.unhurried {
@@ -94,7 +94,7 @@ impl Running {
         }
         if let Some(agreed) = sheet.0.agreed(Duration::ZERO).filter(|agreed| *agreed > tip) {
             self.asking = true;
-            return cx.subsystem.post.ask(Step::Move(tip, agreed));
+            return cx.subsystem.post.ask(RegisterOp::Move(tip, agreed));
         }
         if self.due {
             return self.speak(cx.subsystem);
@@ -114,10 +114,10 @@ impl State<Fleet> for Running {
         cx.start_timer(RENEW, Duration::ZERO);
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Fleet> {
+    fn handle(&mut self, event: Event<FleetMessage>, cx: Cx) -> Outcome<Fleet> {
         match event {
-            Message(Request::Applied) | Timer(AGAIN) => self.speak(cx.subsystem),
-            Message(Request::Role(role)) => {
+            Message(FleetMessage::Applied) | Timer(AGAIN) => self.speak(cx.subsystem),
+            Message(FleetMessage::Role(role)) => {
                 self.led = role != Role::Leaderless;
                 self.speak(cx.subsystem);
             }
@@ -125,16 +125,16 @@ impl State<Fleet> for Running {
                 self.renew(cx.subsystem);
                 cx.start_timer(RENEW, cx.subsystem.lease / RENEWALS_A_LEASE as u32);
             }
-            Message(Request::Answered(Ok(sheet))) => {
+            Message(FleetMessage::Answered(Ok(sheet))) => {
                 self.asking = false;
                 self.heed(&sheet, cx);
             }
-            Message(Request::Answered(Err(trouble))) => {
-                if self.tip.take().is_some() && trouble != Trouble::NoLeader {
+            Message(FleetMessage::Answered(Err(trouble))) => {
+                if self.tip.take().is_some() && trouble != TipError::NoLeader {
                     tracing::warn!("reads at `fleet` cannot be answered: {trouble}");
                 }
                 self.asking = false;
-                if trouble == Trouble::NoLeader && self.led {
+                if trouble == TipError::NoLeader && self.led {
                     cx.start_timer(AGAIN, LEADER_PAUSE);
                 }
             }
@@ -146,7 +146,7 @@ impl State<Fleet> for Running {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum ReportStatus {
     AwaitingTip,
     Behind,
     InStep,
@@ -154,13 +154,13 @@ enum Standing {
 }
 
 /// Has [`Running`] deal with an event. What the register says is where the node stands.
-fn follow(present: Standing, event: Event<Request>, cx: Cx) -> Outcome<Fleet> {
-    let Message(Request::Answered(result)) = &event else { return Parent(event) };
+fn follow(present: ReportStatus, event: Event<FleetMessage>, cx: Cx) -> Outcome<Fleet> {
+    let Message(FleetMessage::Answered(result)) = &event else { return Parent(event) };
     let standing = match result {
-        Err(_) => Standing::AwaitingTip,
-        Ok(_) if cx.ancestors.get::<Running>().unfit => Standing::Unfit,
-        Ok(sheet) if sheet.lease_of(cx.subsystem.node).is_some() => Standing::InStep,
-        Ok(_) => Standing::Behind,
+        Err(_) => ReportStatus::AwaitingTip,
+        Ok(_) if cx.ancestors.get::<Running>().unfit => ReportStatus::Unfit,
+        Ok(sheet) if sheet.lease_of(cx.subsystem.node).is_some() => ReportStatus::InStep,
+        Ok(_) => ReportStatus::Behind,
     };
     let Message(answered) = event else { return Handled };
     if standing == present {
@@ -168,10 +168,10 @@ fn follow(present: Standing, event: Event<Request>, cx: Cx) -> Outcome<Fleet> {
     }
     cx.raise(answered);
     match standing {
-        Standing::AwaitingTip => goto(AwaitingTip),
-        Standing::Behind => goto(Behind),
-        Standing::InStep => goto(InStep),
-        Standing::Unfit => goto(Unfit),
+        ReportStatus::AwaitingTip => goto(AwaitingTip),
+        ReportStatus::Behind => goto(Behind),
+        ReportStatus::InStep => goto(InStep),
+        ReportStatus::Unfit => goto(Unfit),
     }
 }
 
@@ -182,10 +182,10 @@ pub(super) struct AwaitingTip;
 impl State<Fleet> for AwaitingTip {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Fleet> {
+    fn handle(&mut self, event: Event<FleetMessage>, cx: Cx) -> Outcome<Fleet> {
         match event {
-            Message(Request::Applied) if !cx.ancestors.get::<Running>().asking => Handled,
-            other => follow(Standing::AwaitingTip, other, cx),
+            Message(FleetMessage::Applied) if !cx.ancestors.get::<Running>().asking => Handled,
+            other => follow(ReportStatus::AwaitingTip, other, cx),
         }
     }
 }
@@ -197,11 +197,13 @@ pub(super) struct Behind;
 impl State<Fleet> for Behind {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Fleet> {
+    fn handle(&mut self, event: Event<FleetMessage>, cx: Cx) -> Outcome<Fleet> {
         let tip = cx.ancestors.get::<Running>().tip;
         match event {
-            Message(Request::Applied) if Some(*cx.subsystem.post.views().end()) < tip => Handled,
-            other => follow(Standing::Behind, other, cx),
+            Message(FleetMessage::Applied) if Some(*cx.subsystem.post.views().end()) < tip => {
+                Handled
+            }
+            other => follow(ReportStatus::Behind, other, cx),
         }
     }
 }
@@ -212,8 +214,8 @@ pub(super) struct InStep;
 impl State<Fleet> for InStep {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Fleet> {
-        follow(Standing::InStep, event, cx)
+    fn handle(&mut self, event: Event<FleetMessage>, cx: Cx) -> Outcome<Fleet> {
+        follow(ReportStatus::InStep, event, cx)
     }
 }
 
@@ -224,10 +226,10 @@ pub(super) struct Unfit;
 impl State<Fleet> for Unfit {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Fleet> {
+    fn handle(&mut self, event: Event<FleetMessage>, cx: Cx) -> Outcome<Fleet> {
         match event {
-            Message(Request::Applied) => Handled,
-            other => follow(Standing::Unfit, other, cx),
+            Message(FleetMessage::Applied) => Handled,
+            other => follow(ReportStatus::Unfit, other, cx),
         }
     }
 }
@@ -242,7 +244,7 @@ pub(super) struct Leaving {
 impl Leaving {
     fn withdraw_in_turn(&self, fleet: &Fleet) {
         if self.awaited == 1 {
-            fleet.post.ask(Step::Withdraw(fleet.node));
+            fleet.post.ask(RegisterOp::Withdraw(fleet.node));
         }
     }
 }
@@ -255,10 +257,10 @@ impl State<Fleet> for Leaving {
         cx.timeout(FAREWELL);
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Fleet> {
+    fn handle(&mut self, event: Event<FleetMessage>, cx: Cx) -> Outcome<Fleet> {
         match event {
-            Message(Request::Answered(_)) if self.awaited > 1 => self.awaited -= 1,
-            Message(Request::Answered(_)) | Timeout => return Stopped,
+            Message(FleetMessage::Answered(_)) if self.awaited > 1 => self.awaited -= 1,
+            Message(FleetMessage::Answered(_)) | Timeout => return Stopped,
             _ => return Handled,
         }
         self.withdraw_in_turn(cx.subsystem);

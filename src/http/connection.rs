@@ -22,20 +22,20 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 use tower_service::Service;
 
-use super::line::Line;
+use super::connection_info::ConnectionInfo;
 use super::metered::Metered;
 use super::problem::Problem;
-use super::{Http, Site, ingest, socket};
-use crate::model::{Held, limits};
+use super::{AppState, Http, ingest, socket};
+use crate::model::{BudgetedBytes, limits};
 use crate::planted;
 use crate::topics::Rejection;
 
-pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+pub(super) trait ClientStream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> ClientStream for T {}
 
 pub(super) struct Routes {
-    pub(super) site: Site,
+    pub(super) site: AppState,
     pub(super) api: Router,
 }
 
@@ -57,7 +57,7 @@ impl Routes {
     ) {
         let _ = stream.set_nodelay(true);
         let front = &self.site.front;
-        let line = Arc::new(Line::new(peer, front.tls.is_some(), &front.proxies));
+        let line = Arc::new(ConnectionInfo::new(peer, front.tls.is_some(), &front.proxies));
         tokio::select! {
             biased;
             () = line.evicted() => {}
@@ -65,7 +65,7 @@ impl Routes {
         }
     }
 
-    async fn choose_protocol(self: &Arc<Self>, stream: TcpStream, line: Arc<Line>) {
+    async fn choose_protocol(self: &Arc<Self>, stream: TcpStream, line: Arc<ConnectionInfo>) {
         let front = &self.site.front;
         let metered = |stream| Metered::new(stream, line.clone(), &front.request_memory);
         // Boxed, so that a connection takes the memory of its own protocol only.
@@ -92,7 +92,12 @@ impl Routes {
         }
     }
 
-    async fn speak(self: &Arc<Self>, mut stream: impl Stream, is_h2: bool, line: Arc<Line>) {
+    async fn speak(
+        self: &Arc<Self>,
+        mut stream: impl ClientStream,
+        is_h2: bool,
+        line: Arc<ConnectionInfo>,
+    ) {
         if is_h2 {
             return Box::pin(self.speak_http2(stream, line)).await;
         }
@@ -104,7 +109,11 @@ impl Routes {
     }
 
     /// `None` if the node stops first, or needs the seat.
-    async fn unless_unwanted<T>(&self, line: &Line, work: impl Future<Output = T>) -> Option<T> {
+    async fn unless_unwanted<T>(
+        &self,
+        line: &ConnectionInfo,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
         let mut draining = self.site.draining.clone();
         let unwanted = async {
             while !*draining.borrow_and_update()
@@ -122,7 +131,7 @@ impl Routes {
     /// A node that stops lets the requests that are under way finish.
     async fn drive<C: Future>(
         &self,
-        line: &Line,
+        line: &ConnectionInfo,
         mut connection: Pin<&mut C>,
         wind_down: fn(Pin<&mut C>),
     ) -> Option<C::Output> {
@@ -134,7 +143,7 @@ impl Routes {
         Some(connection.await)
     }
 
-    async fn speak_http1(&self, mut stream: &mut impl Stream, line: &Line) {
+    async fn speak_http1(&self, mut stream: &mut impl ClientStream, line: &ConnectionInfo) {
         let service =
             service_fn(|request| async { Ok::<_, Infallible>(self.answer(request, line).await) });
         let mut http = http1::Builder::new();
@@ -159,7 +168,7 @@ impl Routes {
         }
     }
 
-    async fn speak_http2(self: &Arc<Self>, stream: impl Stream, line: Arc<Line>) {
+    async fn speak_http2(self: &Arc<Self>, stream: impl ClientStream, line: Arc<ConnectionInfo>) {
         let service = service_fn(|request| {
             let (routes, line) = (self.clone(), line.clone());
             async move {
@@ -188,7 +197,7 @@ impl Routes {
         self.unless_unwanted(&line, connection).await;
     }
 
-    async fn answer(&self, request: http::Request<Incoming>, line: &Line) -> Response {
+    async fn answer(&self, request: http::Request<Incoming>, line: &ConnectionInfo) -> Response {
         line.touch();
         let answered = self.site.scope.catch("request", self.route(request, line)).await;
         let response = answered.unwrap_or_else(|_| {
@@ -200,14 +209,14 @@ impl Routes {
     }
 
     /// Counts a response's body against the node's budget until its last byte has been written.
-    fn budgeted(&self, response: Response, line: &Line) -> Response {
+    fn budgeted(&self, response: Response, line: &ConnectionInfo) -> Response {
         let size =
             response.body().size_hint().exact().filter(|it| *it > limits::UNCOUNTED_BYTES as u64);
         let Some(size) = size else { return response };
         let mut buffer = self.site.front.response_memory.buffer(line.write_eviction.clone());
         buffer.resize(size as usize);
         let mut buffer = Some(buffer);
-        let mut hold = move |data| Bytes::from_owner(Held { data, _room: buffer.take() });
+        let mut hold = move |data| Bytes::from_owner(BudgetedBytes { data, _room: buffer.take() });
         let (mut head, body) = response.into_parts();
         // The body that wraps it does not tell its size.
         head.headers.insert(http::header::CONTENT_LENGTH, size.into());
@@ -215,7 +224,7 @@ impl Routes {
         Response::from_parts(head, axum::body::Body::new(body))
     }
 
-    async fn route(&self, mut request: http::Request<Incoming>, line: &Line) -> Response {
+    async fn route(&self, mut request: http::Request<Incoming>, line: &ConnectionInfo) -> Response {
         planted::trigger(planted::Place::Request, request.uri().path().as_bytes());
         if request.uri().path().starts_with(ingest::PREFIX) {
             // Not through the router: an event needs none of it, and pays for all.

@@ -11,17 +11,21 @@ use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use tokio::time::{Instant, timeout_at};
 
-use super::Site;
-use super::line::Line;
+use super::AppState;
+use super::connection_info::ConnectionInfo;
 use super::problem::Problem;
 use crate::budget::{Buffer, Eviction};
 use crate::model::{TopicSpec, limits};
-use crate::signatures::Greeting;
-use crate::topics::{Intake, Receipt, Rejection};
+use crate::signatures::HandshakeAnswer;
+use crate::topics::{IncomingEvent, Receipt, Rejection};
 
 pub(super) const PREFIX: &str = "/in/";
 
-pub(super) async fn take(site: &Site, request: Request<Incoming>, line: &Line) -> Response {
+pub(super) async fn take(
+    site: &AppState,
+    request: Request<Incoming>,
+    line: &ConnectionInfo,
+) -> Response {
     let desk = &site.desk;
     let stored = async {
         let (head, body) = request.into_parts();
@@ -60,7 +64,7 @@ pub(super) async fn take(site: &Site, request: Request<Incoming>, line: &Line) -
 }
 
 async fn receive(
-    intake: &mut Intake<'_>,
+    intake: &mut IncomingEvent<'_>,
     mut body: Incoming,
     buffer: &mut Buffer,
 ) -> Result<(), Problem> {
@@ -110,14 +114,14 @@ async fn receive(
     Ok(())
 }
 
-fn greet(greeting: Greeting) -> Response {
+fn greet(greeting: HandshakeAnswer) -> Response {
     let typed = |kind, body| {
         ([(CONTENT_TYPE, kind), (X_CONTENT_TYPE_OPTIONS, "nosniff")], body).into_response()
     };
     match greeting {
-        Greeting::Text(text) => typed("text/plain", text),
-        Greeting::Json(json) => typed("application/json", json),
-        Greeting::AllowedOrigin(origin) => {
+        HandshakeAnswer::Text(text) => typed("text/plain", text),
+        HandshakeAnswer::Json(json) => typed("application/json", json),
+        HandshakeAnswer::AllowedOrigin(origin) => {
             let others =
                 [("webhook-allowed-rate", "*"), ("allow", "OPTIONS, POST, PUT, PATCH, DELETE")];
             ([("webhook-allowed-origin", origin)], others).into_response()

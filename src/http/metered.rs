@@ -11,13 +11,13 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::line::Line;
+use super::connection_info::ConnectionInfo;
 use crate::budget::{Buffer, BufferBudget};
 use crate::model::limits;
 
 pub(super) struct Metered {
     stream: TcpStream,
-    line: Arc<Line>,
+    line: Arc<ConnectionInfo>,
     buffer: Buffer,
     /// The line's count of messages at the last read, and the bytes that have come since it changed.
     messages: usize,
@@ -26,7 +26,11 @@ pub(super) struct Metered {
 }
 
 impl Metered {
-    pub(super) fn new(stream: TcpStream, line: Arc<Line>, budget: &Arc<BufferBudget>) -> Self {
+    pub(super) fn new(
+        stream: TcpStream,
+        line: Arc<ConnectionInfo>,
+        budget: &Arc<BufferBudget>,
+    ) -> Self {
         let buffer = budget.buffer(line.read_eviction.clone());
         Metered { stream, line, buffer, messages: 0, unparsed: 0, largest: 0 }
     }

@@ -12,10 +12,13 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::Site;
+use super::AppState;
+use super::problem::Problem;
 use crate::budget::Usage;
+use crate::catalog::Topic;
 use crate::consensus::Role;
-use crate::model::Timestamp;
+use crate::model::{Caller, Right, Timestamp};
+use crate::topics::Rejection;
 
 /// Names are safe as label values, so nothing needs escaping.
 type Labels = Vec<(&'static str, String)>;
@@ -56,7 +59,7 @@ fn family<
     family
 }
 
-fn of_topics(site: &Site, registry: &mut Registry) {
+fn of_topics(site: &AppState, by: Caller, registry: &mut Registry) -> Result<(), Rejection> {
     let [events, delivered, expired] = [
         ("topic_events", "Events that a topic has ever stored"),
         ("subscription_delivered", "Deliveries that have succeeded"),
@@ -72,7 +75,9 @@ fn of_topics(site: &Site, registry: &mut Registry) {
     ]
     .map(|(name, help)| family::<Gauge>(registry, name, help));
     let (catalog, now) = (site.desk.store.catalog(), Timestamp::from(site.desk.clock.wall()));
-    for topic in catalog.topics("").filter(|it| !it.id.is_journal()) {
+    let who = site.desk.who(by, &catalog)?;
+    let is_in_scope = |topic: &Topic| who.scope_has(Right::Monitor, Some(topic.spec.name.as_str()));
+    for topic in catalog.topics("").filter(|it| !it.id.is_journal() && is_in_scope(it)) {
         let labels = vec![("topic", topic.spec.name.to_string())];
         events.get_or_create(&labels).inc_by(topic.next.0);
         bytes.get_or_create(&labels).set((topic.bytes_ever - topic.bytes_trimmed) as i64);
@@ -91,9 +96,10 @@ fn of_topics(site: &Site, registry: &mut Registry) {
             state.get_or_create(&labels).set(1);
         }
     }
+    Ok(())
 }
 
-fn of_budgets(site: &Site, registry: &mut Registry) {
+fn of_budgets(site: &AppState, registry: &mut Registry) {
     let used =
         family::<Gauge>(registry, "budget_used", "How much of a budget of the node is in use");
     let limit = family::<Gauge>(registry, "budget_limit", "The size of that budget");
@@ -110,7 +116,10 @@ fn of_budgets(site: &Site, registry: &mut Registry) {
     }
 }
 
-pub(super) async fn scrape(Extension(site): Extension<Site>) -> impl IntoResponse {
+pub(super) async fn scrape(
+    Extension(site): Extension<AppState>,
+    Extension(by): Extension<Caller>,
+) -> Result<impl IntoResponse, Problem> {
     let (mut registry, store, role) =
         (Registry::with_prefix("nightdesk"), &site.desk.store, site.desk.group.role());
     registry.register(
@@ -186,8 +195,8 @@ pub(super) async fn scrape(Extension(site): Extension<Site>) -> impl IntoRespons
         panics.get_or_create(&labels).inc_by(status.panics);
     }
     of_budgets(&site, &mut registry);
-    of_topics(&site, &mut registry);
+    of_topics(&site, by, &mut registry)?;
     let mut text = String::new();
     let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
-    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }

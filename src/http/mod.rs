@@ -2,9 +2,9 @@
 
 mod api;
 mod connection;
+mod connection_info;
 mod console;
 mod ingest;
-mod line;
 mod metered;
 mod metrics;
 mod problem;
@@ -21,18 +21,18 @@ use nightdesk_actors::{Policy, Scope, StartError, System};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 
-pub(crate) use self::socket::Hall;
-pub(crate) use self::tls::Tls;
+pub(crate) use self::socket::SocketShared;
+pub(crate) use self::tls::ServerTls;
 use crate::budget::{BufferBudget, DeliveryBudget};
+use crate::catchup::ChunkServer;
 use crate::clock::ClusterClock;
-use crate::model::Networks;
-use crate::nodes::Office;
-use crate::sync::Keeper;
+use crate::model::AllowedNetworks;
+use crate::nodes::Membership;
 use crate::topics::Desk;
-use crate::users::Registry;
+use crate::users::UserAdmin;
 
 struct Http {
-    port: Box<dyn Port>,
+    port: Box<dyn HttpIo>,
 }
 
 #[derive(Debug)]
@@ -40,7 +40,7 @@ struct Drained;
 
 /// A call only enqueues.
 #[cfg_attr(test, mockall::automock)]
-trait Port: Send {
+trait HttpIo: Send {
     fn serve(&mut self);
     /// Reads the certificate's files again. If they are bad, the old one stays.
     fn reload(&self);
@@ -50,13 +50,13 @@ trait Port: Send {
 
 /// What every request can reach.
 #[derive(Clone)]
-struct Site {
+struct AppState {
     /// In a handler, it finds only the topic that the caller was judged on.
     desk: Desk,
-    office: Office,
-    keeper: Keeper,
-    registry: Registry,
-    front: Arc<Front>,
+    office: Membership,
+    keeper: ChunkServer,
+    registry: UserAdmin,
+    front: Arc<HttpConfig>,
     /// A panic in its tasks ends only that task.
     scope: Scope<Http>,
     clocks: ClusterClock,
@@ -66,14 +66,14 @@ struct Site {
     descriptors: Arc<Semaphore>,
     meters: Arc<metrics::Meters>,
     system: System,
-    hall: Arc<Hall>,
+    hall: Arc<SocketShared>,
     draining: watch::Receiver<bool>,
 }
 
 /// The port's settings.
-pub(crate) struct Front {
-    pub(crate) tls: Option<Tls>,
-    pub(crate) proxies: Networks,
+pub(crate) struct HttpConfig {
+    pub(crate) tls: Option<ServerTls>,
+    pub(crate) proxies: AllowedNetworks,
     pub(crate) connections: usize,
     /// How many of those the limit on open files allows.
     pub(crate) descriptors: usize,
@@ -84,34 +84,34 @@ pub(crate) struct Front {
     pub(crate) backup_stall: std::time::Duration,
 }
 
-impl Site {
+impl AppState {
     async fn until_draining(&self) {
         let _ = self.draining.clone().wait_for(|draining| *draining).await;
     }
 }
 
 /// The subsystems that requests go to.
-pub(crate) struct Backing {
+pub(crate) struct HttpHandles {
     pub(crate) desk: Desk,
-    pub(crate) office: Office,
-    pub(crate) keeper: Keeper,
-    pub(crate) registry: Registry,
-    pub(crate) hall: Hall,
+    pub(crate) office: Membership,
+    pub(crate) keeper: ChunkServer,
+    pub(crate) registry: UserAdmin,
+    pub(crate) hall: SocketShared,
     pub(crate) clocks: ClusterClock,
 }
 
 pub(crate) async fn start(
     system: &System,
     listener: TcpListener,
-    Backing { desk, office, keeper, registry, hall, clocks }: Backing,
-    front: Front,
+    HttpHandles { desk, office, keeper, registry, hall, clocks }: HttpHandles,
+    front: HttpConfig,
 ) -> Result<(), StartError> {
     let (front, hall) = (Arc::new(front), Arc::new(hall));
     let (mut listener, owner) = (Some(listener), system.clone());
     // A port cannot be bound anew, whatever policy a host's System has.
     let started = system.actor().policy(Policy::Stop).start(move |scope| {
         let (drain, draining) = watch::channel(false);
-        let site = Site {
+        let site = AppState {
             desk: desk.clone(),
             office: office.clone(),
             keeper: keeper.clone(),

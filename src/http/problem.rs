@@ -6,7 +6,7 @@ use http::{HeaderValue, StatusCode};
 use serde_json::json;
 
 use crate::model::Invalid;
-use crate::nodes::Denial;
+use crate::nodes::MembershipError;
 use crate::topics::Rejection;
 
 pub(super) struct Problem {
@@ -33,12 +33,12 @@ impl From<Invalid> for Problem {
     }
 }
 
-impl From<Denial> for Problem {
-    fn from(denial: Denial) -> Self {
+impl From<MembershipError> for Problem {
+    fn from(denial: MembershipError) -> Self {
         let status = match denial {
-            Denial::Later(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Denial::Refused(_) => StatusCode::CONFLICT,
-            Denial::NoSuchNode => StatusCode::NOT_FOUND,
+            MembershipError::Later(_) => StatusCode::SERVICE_UNAVAILABLE,
+            MembershipError::Refused(_) => StatusCode::CONFLICT,
+            MembershipError::NoSuchNode => StatusCode::NOT_FOUND,
         };
         Problem::new(status, denial)
     }

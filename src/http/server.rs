@@ -8,7 +8,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use super::connection::Routes;
-use super::{Drained, Http, Port, Site, api};
+use super::{AppState, Drained, Http, HttpIo, api};
 
 /// Between two calls on idle connections to make room.
 const SHED_PAUSE: Duration = Duration::from_millis(100);
@@ -26,7 +26,7 @@ impl Server {
     pub(super) fn new(
         scope: &Scope<Http>,
         listener: Option<TcpListener>,
-        site: Site,
+        site: AppState,
         drain: watch::Sender<bool>,
     ) -> Self {
         let routes = Routes { api: api::router(site.clone()), site }.into();
@@ -70,7 +70,7 @@ async fn accept(listener: TcpListener, routes: &Arc<Routes>, shed: watch::Sender
     }
 }
 
-impl Port for Server {
+impl HttpIo for Server {
     fn serve(&mut self) {
         let (Some(listener), routes, shed) =
             (self.listener.take(), self.routes.clone(), self.drain.clone())

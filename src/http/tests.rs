@@ -2,12 +2,12 @@ use std::time::Duration;
 
 use nightdesk_states::{Event, Rig, Trace};
 
-use super::{Drained, Http, MockPort};
+use super::{Drained, Http, MockHttpIo};
 
-crate::stories::stories!(a_stop_waits_for_requests_under_way, but_not_for_long);
+crate::scenarios::scenarios!(a_stop_waits_for_requests_under_way, but_not_for_long);
 
 fn draining() -> Rig<Http> {
-    let (mut port, trace) = (MockPort::new(), Trace::new());
+    let (mut port, trace) = (MockHttpIo::new(), Trace::new());
     let (a, b) = (trace.clone(), trace.clone());
     port.expect_serve().once().returning(move || a.note("serve"));
     port.expect_drain().once().returning(move || b.note("drain"));
@@ -26,7 +26,7 @@ fn but_not_for_long() -> Trace {
 
 #[test]
 fn a_certificate_and_a_key_that_change_together_are_read_once() {
-    let (mut port, pause) = (MockPort::new(), std::time::Duration::from_millis(150));
+    let (mut port, pause) = (MockHttpIo::new(), std::time::Duration::from_millis(150));
     port.expect_serve().return_const(());
     port.expect_reload().once().return_const(());
     let mut rig = Rig::new(Http { port: Box::new(port) });

@@ -25,9 +25,9 @@ const VALIDITY: Duration = Duration::from_secs(30 * 86_400);
 /// A wildcard port can be reached at any address of 127/8.
 const ADDRESSES: usize = 64;
 
-type Failure = Box<dyn Error + Send + Sync>;
+type TlsError = Box<dyn Error + Send + Sync>;
 
-pub(crate) enum Tls {
+pub(crate) enum ServerTls {
     /// The certificate's file and the key's.
     Given([PathBuf; 2], Mutex<TlsAcceptor>),
     /// For some names, and for the address that a client has connected to.
@@ -60,9 +60,9 @@ fn read([chain, key]: &[PathBuf; 2]) -> Result<TlsAcceptor, Invalid> {
     acceptor(certificates, private).map_err(|it| wrong("tls_cert", chain, &it))
 }
 
-impl Tls {
+impl ServerTls {
     pub(crate) fn given(files: [PathBuf; 2]) -> Result<Self, Invalid> {
-        read(&files).map(|acceptor| Tls::Given(files, acceptor.into()))
+        read(&files).map(|acceptor| ServerTls::Given(files, acceptor.into()))
     }
 
     /// With the authority's certificate, in PEM. Its key follows from the one between nodes, which
@@ -70,7 +70,7 @@ impl Tls {
     pub(crate) fn issued(
         authority: Authority,
         names: Vec<String>,
-    ) -> Result<(Self, String), Failure> {
+    ) -> Result<(Self, String), TlsError> {
         let key = p256::SecretKey::from_slice(&digest::<32>(&[b"clients", &authority.0]))?
             .to_pkcs8_der()
             .map_err(|it| it.to_string())?;
@@ -84,18 +84,18 @@ impl Tls {
         (params.is_ca, params.key_usages) =
             (IsCa::Ca(BasicConstraints::Constrained(0)), vec![KeyUsagePurpose::KeyCertSign]);
         let pem = params.self_signed(&key)?.pem();
-        let tls = Tls::Issued(Issuer::new(params, key).into(), names, Mutex::default());
+        let tls = ServerTls::Issued(Issuer::new(params, key).into(), names, Mutex::default());
         tls.try_acceptor([127, 0, 0, 1].into(), SystemTime::now())?;
         Ok((tls, pem))
     }
 
     pub(super) fn files(&self) -> &[PathBuf] {
-        if let Tls::Given(files, _) = self { files } else { &[] }
+        if let ServerTls::Given(files, _) = self { files } else { &[] }
     }
 
     /// Connections that are open keep the old one.
     pub(super) fn reload(&self) -> Result<(), Invalid> {
-        if let Tls::Given(files, acceptor) = self {
+        if let ServerTls::Given(files, acceptor) = self {
             *acceptor.lock() = read(files)?;
         }
         Ok(())
@@ -107,10 +107,10 @@ impl Tls {
             .ok()
     }
 
-    fn try_acceptor(&self, local: IpAddr, now: SystemTime) -> Result<TlsAcceptor, Failure> {
+    fn try_acceptor(&self, local: IpAddr, now: SystemTime) -> Result<TlsAcceptor, TlsError> {
         let (issuer, names, mut issued) = match self {
-            Tls::Given(_, acceptor) => return Ok(acceptor.lock().clone()),
-            Tls::Issued(issuer, names, issued) => (issuer, names, issued.lock()),
+            ServerTls::Given(_, acceptor) => return Ok(acceptor.lock().clone()),
+            ServerTls::Issued(issuer, names, issued) => (issuer, names, issued.lock()),
         };
         if let Some((_, fresh)) =
             issued.get(&local).filter(|(at, _)| now.duration_since(*at).is_ok_and(|age| age < DAY))

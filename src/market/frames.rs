@@ -7,17 +7,17 @@ use std::sync::{Arc, Weak};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::record::{Draft, Record, Side};
-use super::{Channel, Order};
+use super::record::{MarketRecord, RecordDraft, Side};
+use super::{Feed, MarketCommand};
 use crate::model::subject::{Pattern, is_label, is_subject};
 use crate::model::{Name, Offset, Period, Secret, Timestamp, limits};
 
 /// Any JSON, given back as it came.
-pub(crate) type Reference = Option<Box<RawValue>>;
+pub(crate) type FrameRef = Option<Box<RawValue>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Code {
+pub(crate) enum ErrorCode {
     Malformed,
     UnknownOp,
     UnknownChannel,
@@ -30,8 +30,8 @@ pub(crate) enum Code {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub(crate) struct Fault {
-    pub(crate) code: Code,
+pub(crate) struct FrameError {
+    pub(crate) code: ErrorCode,
     pub(crate) detail: Cow<'static, str>,
     /// The subscription that it ends.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,9 +39,9 @@ pub(crate) struct Fault {
 }
 
 #[derive(Debug)]
-pub(crate) enum Command {
+pub(crate) enum ClientCommand {
     Auth(Option<Secret>),
-    Market(Order),
+    Market(MarketCommand),
     /// With no offset, from the next event.
     Follow {
         topic: Name,
@@ -55,9 +55,9 @@ pub(crate) enum Command {
 pub(crate) enum Outgoing {
     Text(String),
     /// With whether it is old.
-    Record(Arc<Record>, bool),
+    Record(Arc<MarketRecord>, bool),
     /// Weak, so that a slow reader keeps nothing from expiring.
-    Cached(VecDeque<Weak<Record>>),
+    Cached(VecDeque<Weak<MarketRecord>>),
     Ping,
     Close(u16, &'static str),
 }
@@ -67,7 +67,7 @@ pub(crate) enum Outgoing {
 struct Incoming<'a> {
     #[serde(borrow)]
     op: Cow<'a, str>,
-    r#ref: Reference,
+    r#ref: FrameRef,
     #[serde(borrow, default)]
     channel: Cow<'a, str>,
     #[serde(borrow, default)]
@@ -81,31 +81,34 @@ struct Incoming<'a> {
     raw: bool,
 }
 
-impl Fault {
-    pub(crate) const fn of(code: Code, detail: &'static str) -> Self {
-        Fault { code, detail: Cow::Borrowed(detail), channel: None }
+impl FrameError {
+    pub(crate) const fn of(code: ErrorCode, detail: &'static str) -> Self {
+        FrameError { code, detail: Cow::Borrowed(detail), channel: None }
     }
 
-    pub(crate) fn new(code: Code, detail: impl ToString) -> Self {
-        Fault { code, detail: detail.to_string().chars().take(500).collect(), channel: None }
+    pub(crate) fn new(code: ErrorCode, detail: impl ToString) -> Self {
+        FrameError { code, detail: detail.to_string().chars().take(500).collect(), channel: None }
     }
 
     pub(crate) fn too_large() -> Self {
-        Fault::new(Code::Limit, format!("a frame has at most {} bytes", limits::SOCKET_FRAME_BYTES))
+        FrameError::new(
+            ErrorCode::Limit,
+            format!("a frame has at most {} bytes", limits::SOCKET_FRAME_BYTES),
+        )
     }
 }
 
 /// A frame that is wrong keeps its `ref`, if that can be made out.
-pub(crate) fn parse(text: &str) -> (Reference, Result<Command, Fault>) {
+pub(crate) fn parse(text: &str) -> (FrameRef, Result<ClientCommand, FrameError>) {
     #[derive(Deserialize)]
     struct OnlyRef {
-        r#ref: Reference,
+        r#ref: FrameRef,
     }
 
     let parsed = match text.len() {
         ..=limits::SOCKET_FRAME_BYTES => serde_json::from_str::<Incoming>(text)
-            .map_err(|error| Fault::new(Code::Malformed, error)),
-        _ => Err(Fault::too_large()),
+            .map_err(|error| FrameError::new(ErrorCode::Malformed, error)),
+        _ => Err(FrameError::too_large()),
     };
     let (reference, command) = match parsed {
         Ok(mut frame) => (frame.r#ref.take(), frame.command()),
@@ -116,8 +119,8 @@ pub(crate) fn parse(text: &str) -> (Reference, Result<Command, Fault>) {
     match reference {
         Some(it) if it.get().len() > limits::LABEL_BYTES => (
             None,
-            Err(Fault::new(
-                Code::Limit,
+            Err(FrameError::new(
+                ErrorCode::Limit,
                 format!("a ref has at most {} bytes", limits::LABEL_BYTES),
             )),
         ),
@@ -126,31 +129,35 @@ pub(crate) fn parse(text: &str) -> (Reference, Result<Command, Fault>) {
 }
 
 impl Incoming<'_> {
-    fn command(self) -> Result<Command, Fault> {
-        const UNKNOWN: Fault = Fault::of(
-            Code::UnknownChannel,
+    fn command(self) -> Result<ClientCommand, FrameError> {
+        const UNKNOWN: FrameError = FrameError::of(
+            ErrorCode::UnknownChannel,
             "a channel is request/SUBJECT, offer/ID or topic/NAME; only a subscription to requests may end in /*, and a topic takes its events at /in/",
         );
         let (kind, rest) = self.channel.split_once('/').unwrap_or_default();
         let channel = || match kind {
-            "request" => Pattern::parse(rest).map(Channel::Requests).ok_or(UNKNOWN),
-            "offer" if is_label(rest) => Ok(Channel::Offers(rest.into())),
+            "request" => Pattern::parse(rest).map(Feed::Requests).ok_or(UNKNOWN),
+            "offer" if is_label(rest) => Ok(Feed::Offers(rest.into())),
             _ => Err(UNKNOWN),
         };
         let (request, side) = match (&*self.op, kind) {
-            ("auth", _) => return Ok(Command::Auth(self.token)),
+            ("auth", _) => return Ok(ClientCommand::Auth(self.token)),
             ("subscribe", "topic") => {
-                return Ok(Command::Follow {
+                return Ok(ClientCommand::Follow {
                     topic: rest.parse().map_err(|_| UNKNOWN)?,
                     from: self.from,
                     raw: self.raw,
                 });
             }
             ("unsubscribe", "topic") => {
-                return rest.parse().map(Command::Unfollow).map_err(|_| UNKNOWN);
+                return rest.parse().map(ClientCommand::Unfollow).map_err(|_| UNKNOWN);
             }
-            ("subscribe", _) => return channel().map(Order::Subscribe).map(Command::Market),
-            ("unsubscribe", _) => return channel().map(Order::Unsubscribe).map(Command::Market),
+            ("subscribe", _) => {
+                return channel().map(MarketCommand::Subscribe).map(ClientCommand::Market);
+            }
+            ("unsubscribe", _) => {
+                return channel().map(MarketCommand::Unsubscribe).map(ClientCommand::Market);
+            }
             ("publish", "request") if is_subject(rest) => {
                 (&*self.id, Side::Request { subject: rest.into() })
             }
@@ -159,15 +166,15 @@ impl Incoming<'_> {
             }
             ("publish", _) => return Err(UNKNOWN),
             _ => {
-                return Err(Fault::of(
-                    Code::UnknownOp,
+                return Err(FrameError::of(
+                    ErrorCode::UnknownOp,
                     "an op is auth, subscribe, unsubscribe or publish",
                 ));
             }
         };
         if !is_label(&self.id) {
-            return Err(Fault::new(
-                Code::Malformed,
+            return Err(FrameError::new(
+                ErrorCode::Malformed,
                 format!(
                     "an id has 1 to {} bytes, with no * and no control character",
                     limits::LABEL_BYTES
@@ -176,13 +183,18 @@ impl Incoming<'_> {
         }
         let ttl = self.ttl.map_or(limits::DEFAULT_TTL, |it| it.length());
         if ttl.as_millis() == 0 || ttl > limits::LONGEST_TTL {
-            return Err(Fault::new(
-                Code::Limit,
+            return Err(FrameError::new(
+                ErrorCode::Limit,
                 format!("a ttl is 1ms to {}", Period::from(limits::LONGEST_TTL)),
             ));
         }
         let data = self.data.unwrap_or_else(|| RawValue::NULL.to_owned());
-        Ok(Command::Market(Order::Publish(Draft { request: request.into(), side, ttl, data })))
+        Ok(ClientCommand::Market(MarketCommand::Publish(RecordDraft {
+            request: request.into(),
+            side,
+            ttl,
+            data,
+        })))
     }
 }
 
@@ -207,7 +219,7 @@ pub(crate) fn frame(op: &str, rest: impl Serialize) -> String {
     serde_json::to_string(&Frame { op, rest }).expect("our own frames have only text for keys")
 }
 
-impl Record {
+impl MarketRecord {
     /// `None` once it has expired.
     pub(crate) fn frame(&self, cached: bool, now: Timestamp) -> Option<String> {
         let (kind, rest, id) = match &self.offer {
@@ -233,13 +245,13 @@ impl Record {
 
 impl Outgoing {
     /// What has no `ref` and has gone well needs none.
-    pub(crate) fn answer(reference: Reference, result: Result<(), Fault>) -> Option<Self> {
+    pub(crate) fn answer(reference: FrameRef, result: Result<(), FrameError>) -> Option<Self> {
         #[derive(Serialize)]
         struct Answer {
             #[serde(skip_serializing_if = "Option::is_none")]
-            r#ref: Reference,
+            r#ref: FrameRef,
             #[serde(flatten)]
-            fault: Option<Fault>,
+            fault: Option<FrameError>,
         }
         let op = if result.is_ok() { reference.as_ref().map(|_| "ok")? } else { "error" };
         Some(Outgoing::Text(frame(op, Answer { r#ref: reference, fault: result.err() })))

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::jwt::Issuer;
-use super::record::Record;
-use super::{Code, Fault};
+use super::jwt::JwtIssuer;
+use super::record::MarketRecord;
+use super::{ErrorCode, FrameError};
 use crate::model::subject::Pattern;
 use crate::model::{Caller, Secret, Timestamp, TokenHash, digest};
 use crate::topics::{Desk, Rejection};
@@ -17,11 +17,11 @@ const ANONYMOUS: &str = "0 anonymous:";
 /// A number, a space and a name. The number sets a user apart from an earlier one of that name.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct Identity(Arc<str>);
+pub(crate) struct SocketIdentity(Arc<str>);
 
 #[derive(Clone)]
-pub(crate) struct Pass {
-    pub(crate) identity: Identity,
+pub(crate) struct SocketGrant {
+    pub(crate) identity: SocketIdentity,
     /// All, unless given.
     pub(super) subjects: Option<Vec<Pattern>>,
     /// If it is a session or a token of ours.
@@ -30,29 +30,29 @@ pub(crate) struct Pass {
 }
 
 #[derive(Debug)]
-pub(crate) struct Admission {
-    pub(crate) pass: Pass,
+pub(crate) struct AuthResult {
+    pub(crate) pass: SocketGrant,
     /// For an anonymous client to come back with.
     pub(super) token: Option<Secret>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Standing {
+pub(crate) enum GrantStatus {
     Good,
     /// This node may have missed a revocation.
     Unsure,
     Ended,
 }
 
-pub(crate) struct Warden {
+pub(crate) struct SocketAuthenticator {
     pub(crate) desk: Desk,
-    pub(crate) issuer: Option<Issuer>,
+    pub(crate) issuer: Option<JwtIssuer>,
     pub(crate) allows_anonymous: bool,
 }
 
-impl Identity {
+impl SocketIdentity {
     pub(super) fn new(number: u64, name: impl fmt::Display) -> Self {
-        Identity(format!("{number} {name}").into())
+        SocketIdentity(format!("{number} {name}").into())
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -69,22 +69,22 @@ impl Identity {
     }
 }
 
-impl fmt::Display for Identity {
+impl fmt::Display for SocketIdentity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl fmt::Debug for Pass {
+impl fmt::Debug for SocketGrant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.identity.name())
     }
 }
 
-impl Pass {
-    pub(super) fn new(identity: Identity, subjects: Option<&[String]>) -> Self {
+impl SocketGrant {
+    pub(super) fn new(identity: SocketIdentity, subjects: Option<&[String]>) -> Self {
         let subjects = subjects.map(|all| all.iter().filter_map(|it| Pattern::parse(it)).collect());
-        Pass { identity, subjects, caller: None, expires: None }
+        SocketGrant { identity, subjects, caller: None, expires: None }
     }
 
     pub(super) fn may_use(&self, subject: &str) -> bool {
@@ -96,27 +96,30 @@ impl Pass {
         self.subjects.as_ref().is_none_or(|all| all.iter().any(|it| it.overlaps(pattern)))
     }
 
-    pub(super) fn may_have(&self, record: &Record) -> bool {
+    pub(super) fn may_have(&self, record: &MarketRecord) -> bool {
         self.may_use(&record.subject) && (record.offer.is_none() || record.buyer == self.identity)
     }
 }
 
-impl From<Rejection> for Fault {
+impl From<Rejection> for FrameError {
     fn from(rejection: Rejection) -> Self {
         let code = match rejection {
             Rejection::Unauthorized => {
-                return Fault::of(Code::Unauthorized, "this needs a valid session, token or JWT");
+                return FrameError::of(
+                    ErrorCode::Unauthorized,
+                    "this needs a valid session, token or JWT",
+                );
             }
-            Rejection::Forbidden => Code::Forbidden,
-            Rejection::NoTopic(_) => Code::NotFound,
-            _ => Code::Unavailable,
+            Rejection::Forbidden => ErrorCode::Forbidden,
+            Rejection::NoTopic(_) => ErrorCode::NotFound,
+            _ => ErrorCode::Unavailable,
         };
-        Fault::new(code, rejection)
+        FrameError::new(code, rejection)
     }
 }
 
-impl Warden {
-    pub(crate) async fn admit(&self, token: Option<Secret>) -> Result<Admission, Fault> {
+impl SocketAuthenticator {
+    pub(crate) async fn admit(&self, token: Option<Secret>) -> Result<AuthResult, FrameError> {
         let token = token.unwrap_or_else(|| Secret(TokenHash::mint("nda", &self.desk.entropy).0));
         let is_ours = self.desk.store.catalog().caller(token.0.as_bytes()).is_some();
         let pass = match &self.issuer {
@@ -125,36 +128,41 @@ impl Warden {
             }
             // Its identity follows from it, so no node needs to remember it.
             _ if !is_ours && self.allows_anonymous && token.0.starts_with("nda_") => {
-                let identity = Identity(
+                let identity = SocketIdentity(
                     format!("{ANONYMOUS}{}", hex::encode(digest::<16>(&[token.0.as_bytes()])))
                         .into(),
                 );
-                return Ok(Admission { pass: Pass::new(identity, None), token: Some(token) });
+                return Ok(AuthResult {
+                    pass: SocketGrant::new(identity, None),
+                    token: Some(token),
+                });
             }
             _ => {
                 let by = self.desk.authenticate(token.0.as_bytes(), false).await?;
                 let catalog = self.desk.store.catalog();
                 let who = self.desk.who(by, &catalog)?;
-                let identity =
-                    Identity::new(catalog.users().get(who.user).map_or(0, |it| it.id.0), who.user);
-                Pass {
+                let identity = SocketIdentity::new(
+                    catalog.users().get(who.user).map_or(0, |it| it.id.0),
+                    who.user,
+                );
+                SocketGrant {
                     caller: Some(who.caller),
-                    ..Pass::new(identity, who.scope.map(|it| &*it.subjects))
+                    ..SocketGrant::new(identity, who.scope.map(|it| &*it.subjects))
                 }
             }
         };
-        Ok(Admission { pass, token: None })
+        Ok(AuthResult { pass, token: None })
     }
 
-    pub(crate) fn standing(&self, pass: &Pass) -> Standing {
+    pub(crate) fn standing(&self, pass: &SocketGrant) -> GrantStatus {
         let now = self.desk.clock.wall().into();
         match pass.caller {
-            _ if pass.expires.is_some_and(|end| end <= now) => Standing::Ended,
+            _ if pass.expires.is_some_and(|end| end <= now) => GrantStatus::Ended,
             Some(caller) if self.desk.store.catalog().principal(caller, now).is_none() => {
-                Standing::Ended
+                GrantStatus::Ended
             }
-            Some(_) if !self.desk.group.is_current() => Standing::Unsure,
-            _ => Standing::Good,
+            Some(_) if !self.desk.group.is_current() => GrantStatus::Unsure,
+            _ => GrantStatus::Good,
         }
     }
 }

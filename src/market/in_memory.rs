@@ -15,40 +15,42 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::book::{Book, Entered};
-use super::record::{Key, Record};
-use super::store::{Follower, Put, Store};
+use super::record::{MarketRecord, RecordKey};
+use super::store::{MarketStore, PutResult, RecordSink};
+use super::table::{Insertion, RecordTable};
 use crate::catalog::to_json;
 use crate::model::{NodeId, limits};
-use crate::network::{CallError, Caller, Lane, Network, News, Route, Service};
+use crate::network::{
+    CallError, CallKind, Channel, PeerCaller, PeerEvent, PeerNetwork, PeerService,
+};
 
 const SWEEP: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Call {
+enum MarketCall {
     Get(Arc<str>),
-    Put(Arc<Record>),
-    Restock(Vec<Arc<Record>>),
+    Put(Arc<MarketRecord>),
+    Restock(Vec<Arc<MarketRecord>>),
 }
 
 /// A peer that has just been connected, and what ends its restocking.
-type Newcomer = (NodeId, futures_util::future::AbortRegistration);
+type NewPeer = (NodeId, futures_util::future::AbortRegistration);
 
-pub(super) struct InMemory {
+pub(super) struct MemoryStore {
     clock: Arc<dyn Clock>,
-    network: Option<Network>,
-    book: Mutex<Book>,
+    network: Option<PeerNetwork>,
+    book: Mutex<RecordTable>,
     peers: Mutex<BTreeMap<NodeId, AbortHandle>>,
-    newcomers: tokio::sync::Mutex<mpsc::UnboundedReceiver<Newcomer>>,
-    follower: OnceLock<Follower>,
+    newcomers: tokio::sync::Mutex<mpsc::UnboundedReceiver<NewPeer>>,
+    follower: OnceLock<RecordSink>,
 }
 
-impl InMemory {
-    pub(super) fn new(clock: Arc<dyn Clock>, network: Option<Network>) -> Arc<Self> {
+impl MemoryStore {
+    pub(super) fn new(clock: Arc<dyn Clock>, network: Option<PeerNetwork>) -> Arc<Self> {
         let ((arrivals, newcomers), (book, peers, follower)) =
             (mpsc::unbounded_channel(), Default::default());
-        let store = Arc::new(InMemory {
+        let store = Arc::new(MemoryStore {
             clock,
             network,
             book,
@@ -57,14 +59,14 @@ impl InMemory {
             follower,
         });
         let (Some(network), watcher) = (&store.network, store.clone()) else { return store };
-        network.serve(&[Route::Market], store.clone());
+        network.serve(&[CallKind::Market], store.clone());
         network.watch(move |news| match news {
-            News::Up(peer) => {
+            PeerEvent::Up(peer) => {
                 let (end, ended) = AbortHandle::new_pair();
                 watcher.peers.lock().insert(peer, end);
                 let _ = arrivals.send((peer, ended));
             }
-            News::Down(peer) => {
+            PeerEvent::Down(peer) => {
                 watcher.peers.lock().remove(&peer).iter().for_each(AbortHandle::abort)
             }
             _ => {}
@@ -72,7 +74,7 @@ impl InMemory {
         store
     }
 
-    fn book(&self) -> parking_lot::MutexGuard<'_, Book> {
+    fn book(&self) -> parking_lot::MutexGuard<'_, RecordTable> {
         let (mut book, now) = (self.book.lock(), self.clock.wall().into());
         while book.expire(now).is_some() {}
         book
@@ -83,11 +85,11 @@ impl InMemory {
         peer: NodeId,
         call: Bytes,
     ) -> Option<impl Future<Output = Result<Bytes, CallError>> + use<>> {
-        Some(self.network.as_ref()?.call(peer, Lane::Bulk, Route::Market, vec![call]))
+        Some(self.network.as_ref()?.call(peer, Channel::Bulk, CallKind::Market, vec![call]))
     }
 
     /// The answers of those that give one in time.
-    async fn ask_peers(&self, call: Call) -> Vec<Bytes> {
+    async fn ask_peers(&self, call: MarketCall) -> Vec<Bytes> {
         let peers = Vec::from_iter(self.peers.lock().keys().copied());
         if peers.is_empty() {
             return Vec::new();
@@ -100,11 +102,13 @@ impl InMemory {
     }
 
     async fn restock(&self, peer: NodeId) {
-        let mut last = Key::default();
+        let mut last = RecordKey::default();
         loop {
             let page = page(self.book().after(&last));
-            let (next, call) =
-                (page.last().map(|it| it.key()), self.call(peer, to_json(&Call::Restock(page))));
+            let (next, call) = (
+                page.last().map(|it| it.key()),
+                self.call(peer, to_json(&MarketCall::Restock(page))),
+            );
             let Some(call) = call else { return };
             match (call.await, next) {
                 (Ok(_), Some(next)) => last = next,
@@ -116,30 +120,37 @@ impl InMemory {
     }
 }
 
-fn page<'a>(records: impl Iterator<Item = &'a Arc<Record>>) -> Vec<Arc<Record>> {
+fn page<'a>(records: impl Iterator<Item = &'a Arc<MarketRecord>>) -> Vec<Arc<MarketRecord>> {
     let mut bytes = 0;
-    let fits = |it: &&Arc<Record>| {
+    let fits = |it: &&Arc<MarketRecord>| {
         bytes += it.size();
         bytes <= limits::PIECE_BYTES
     };
     records.take_while(fits).cloned().collect()
 }
 
-impl Store for InMemory {
-    fn put(self: Arc<Self>, record: Arc<Record>) -> BoxFuture<'static, Result<Put, String>> {
+impl MarketStore for MemoryStore {
+    fn put(
+        self: Arc<Self>,
+        record: Arc<MarketRecord>,
+    ) -> BoxFuture<'static, Result<PutResult, String>> {
         let entered = self.book().enter(&record);
         Box::pin(async move {
-            if let Entered::Held = entered {
-                return Ok(Put::Held);
+            if let Insertion::Held = entered {
+                return Ok(PutResult::Held);
             }
-            self.ask_peers(Call::Put(record)).await;
-            Ok(Put::Stored)
+            self.ask_peers(MarketCall::Put(record)).await;
+            Ok(PutResult::Stored)
         })
     }
 
-    fn get(self: Arc<Self>, id: Arc<str>) -> BoxFuture<'static, Result<Vec<Arc<Record>>, String>> {
+    fn get(
+        self: Arc<Self>,
+        id: Arc<str>,
+    ) -> BoxFuture<'static, Result<Vec<Arc<MarketRecord>>, String>> {
         Box::pin(async move {
-            let (answers, mut book) = (self.ask_peers(Call::Get(id.clone())).await, self.book());
+            let (answers, mut book) =
+                (self.ask_peers(MarketCall::Get(id.clone())).await, self.book());
             for record in answers
                 .iter()
                 .flat_map(|it| serde_json::from_slice::<Vec<_>>(it).unwrap_or_default())
@@ -150,7 +161,7 @@ impl Store for InMemory {
         })
     }
 
-    fn run(self: Arc<Self>, follower: Follower) -> BoxFuture<'static, ()> {
+    fn run(self: Arc<Self>, follower: RecordSink) -> BoxFuture<'static, ()> {
         self.follower.get_or_init(|| follower);
         Box::pin(async move {
             let (mut newcomers, mut restocking) =
@@ -167,20 +178,20 @@ impl Store for InMemory {
     }
 }
 
-impl Service for InMemory {
+impl PeerService for MemoryStore {
     fn call(
         self: Arc<Self>,
-        _: Caller,
-        _: Route,
+        _: PeerCaller,
+        _: CallKind,
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>> {
         async move {
             let (records, are_old) =
                 match serde_json::from_slice(&payload).map_err(|error| error.to_string())? {
                     // The rest comes by itself.
-                    Call::Get(id) => return Ok(to_json(&page(self.book().under(&id)))),
-                    Call::Put(record) => (vec![record], false),
-                    Call::Restock(records) => (records, true),
+                    MarketCall::Get(id) => return Ok(to_json(&page(self.book().under(&id)))),
+                    MarketCall::Put(record) => (vec![record], false),
+                    MarketCall::Restock(records) => (records, true),
                 };
             let follower = self.follower.get().ok_or("this node is starting")?;
             records.iter().for_each(|record| _ = self.book().enter(record));

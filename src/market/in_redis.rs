@@ -11,8 +11,8 @@ use nightdesk_states::Clock;
 use redis::Script;
 use tokio::time::{sleep, timeout};
 
-use super::record::Record;
-use super::store::{Follower, Put, Store};
+use super::record::MarketRecord;
+use super::store::{MarketStore, PutResult, RecordSink};
 use crate::catalog::to_json;
 use crate::model::{ClusterId, digest, limits};
 use crate::redis_server::RedisServer;
@@ -60,23 +60,23 @@ static SCAN: LazyLock<Script> = reading!(
     "local cursor, keys = unpack(redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 100))"
 );
 
-pub(super) struct InRedis {
+pub(super) struct RedisStore {
     server: RedisServer,
     clock: Arc<dyn Clock>,
     cluster: Box<dyn Fn() -> Option<ClusterId> + Send + Sync>,
 }
 
-fn parse(texts: &[Vec<u8>]) -> Vec<Arc<Record>> {
+fn parse(texts: &[Vec<u8>]) -> Vec<Arc<MarketRecord>> {
     texts.iter().filter_map(|it| serde_json::from_slice(it).ok()).collect()
 }
 
-impl InRedis {
+impl RedisStore {
     pub(super) fn new(
         server: RedisServer,
         clock: Arc<dyn Clock>,
         cluster: impl Fn() -> Option<ClusterId> + Send + Sync + 'static,
     ) -> Self {
-        InRedis { server, clock, cluster: Box::new(cluster) }
+        RedisStore { server, clock, cluster: Box::new(cluster) }
     }
 
     /// It is also the channel of new records.
@@ -91,7 +91,7 @@ impl InRedis {
         Ok(format!("{}:{{{}}}:{name}", self.prefix()?, hex::encode(digest::<16>(&[id.as_bytes()]))))
     }
 
-    async fn follow(&self, follower: &Follower) -> Result<Infallible, String> {
+    async fn follow(&self, follower: &RecordSink) -> Result<Infallible, String> {
         let (prefix, mut cursor) = (self.prefix()?, "0".to_owned());
         // First, so that nothing falls between the old and the new.
         let (mut pinger, mut news) = self.server.subscribe(&prefix).await?.split();
@@ -130,8 +130,11 @@ impl InRedis {
     }
 }
 
-impl Store for InRedis {
-    fn put(self: Arc<Self>, record: Arc<Record>) -> BoxFuture<'static, Result<Put, String>> {
+impl MarketStore for RedisStore {
+    fn put(
+        self: Arc<Self>,
+        record: Arc<MarketRecord>,
+    ) -> BoxFuture<'static, Result<PutResult, String>> {
         Box::pin(async move {
             let (id, name) = (
                 &record.request,
@@ -145,11 +148,18 @@ impl Store for InRedis {
                 .arg(ttl)
                 .arg(&to_json(&record)[..])
                 .arg(self.prefix()?);
-            Ok(if self.server.link().await?.run(&call).await? { Put::Stored } else { Put::Held })
+            Ok(if self.server.link().await?.run(&call).await? {
+                PutResult::Stored
+            } else {
+                PutResult::Held
+            })
         })
     }
 
-    fn get(self: Arc<Self>, id: Arc<str>) -> BoxFuture<'static, Result<Vec<Arc<Record>>, String>> {
+    fn get(
+        self: Arc<Self>,
+        id: Arc<str>,
+    ) -> BoxFuture<'static, Result<Vec<Arc<MarketRecord>>, String>> {
         Box::pin(async move {
             let (_, texts): (String, Vec<Vec<u8>>) =
                 self.server.link().await?.run(&GET.key(self.key(&id, "all")?)).await?;
@@ -157,7 +167,7 @@ impl Store for InRedis {
         })
     }
 
-    fn run(self: Arc<Self>, follower: Follower) -> BoxFuture<'static, ()> {
+    fn run(self: Arc<Self>, follower: RecordSink) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             loop {
                 let Err(why) = self.follow(&follower).await;

@@ -17,8 +17,8 @@ use serde::Deserialize;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::identity::{Identity, Pass};
-use super::{Code, Fault};
+use super::identity::{SocketGrant, SocketIdentity};
+use super::{ErrorCode, FrameError};
 use crate::model::{Invalid, Timestamp, limits, parse_json};
 
 /// None with a shared secret, for which a public key could be passed off.
@@ -26,9 +26,9 @@ const ALGORITHMS: [Algorithm; 9] = [RS256, RS384, RS512, PS256, PS384, PS512, ES
 /// So that made-up key ids cannot flood the authority.
 const SHORTEST_AGE: Duration = Duration::from_secs(1);
 
-type Failure = Box<dyn Error + Send + Sync>;
+type JwtError = Box<dyn Error + Send + Sync>;
 
-pub(crate) struct Issuer {
+pub(crate) struct JwtIssuer {
     /// A file or a URL.
     source: String,
     name: String,
@@ -50,7 +50,7 @@ fn is_url(source: &str) -> bool {
     source.starts_with("https://") || source.starts_with("http://")
 }
 
-async fn download(url: &str) -> Result<Bytes, Failure> {
+async fn download(url: &str) -> Result<Bytes, JwtError> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(
         tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await?.certs,
@@ -70,7 +70,7 @@ async fn download(url: &str) -> Result<Bytes, Failure> {
     Ok(Limited::new(response.into_body(), limits::JWKS_BYTES).collect().await?.to_bytes())
 }
 
-async fn load(source: &str) -> Result<JwkSet, Failure> {
+async fn load(source: &str) -> Result<JwkSet, JwtError> {
     let (file, bytes);
     if is_url(source) {
         bytes = tokio::time::timeout(limits::CONNECT, download(source)).await??;
@@ -81,7 +81,7 @@ async fn load(source: &str) -> Result<JwkSet, Failure> {
     Ok(serde_json::from_str(str::from_utf8(&bytes)?.trim_start_matches('\u{feff}'))?)
 }
 
-impl Issuer {
+impl JwtIssuer {
     /// A file must be good. A URL is not called yet, since events must be taken while that is away.
     pub(crate) async fn new([source, name, audience]: [String; 3]) -> Result<Self, Invalid> {
         let keys = if is_url(&source) {
@@ -92,7 +92,7 @@ impl Issuer {
                 .map_err(|error| Invalid::new("jwks", format!("{source}: {error}")))?
         };
         let long_ago = Instant::now().checked_sub(SHORTEST_AGE).unwrap_or_else(Instant::now);
-        Ok(Issuer {
+        Ok(JwtIssuer {
             source,
             name,
             audience,
@@ -118,9 +118,13 @@ impl Issuer {
         self.keys.lock().0.clone()
     }
 
-    pub(super) async fn verify(&self, token: &str, now: Timestamp) -> Result<Pass, Fault> {
+    pub(super) async fn verify(
+        &self,
+        token: &str,
+        now: Timestamp,
+    ) -> Result<SocketGrant, FrameError> {
         let refused = |why: &dyn std::fmt::Display| {
-            Fault::new(Code::Unauthorized, format!("the JWT is refused: {why}"))
+            FrameError::new(ErrorCode::Unauthorized, format!("the JWT is refused: {why}"))
         };
         // The library parses the header before any signature is checked: see `parse_json`.
         let header = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').next().unwrap_or_default());
@@ -138,8 +142,8 @@ impl Issuer {
         let (keys, mut fault) =
             (self.keys(header.kid.as_deref()).await, refused(&"its key is not known"));
         if keys.keys.is_empty() {
-            return Err(Fault::of(
-                Code::Unavailable,
+            return Err(FrameError::of(
+                ErrorCode::Unavailable,
                 "the authority's keys cannot be had; try again",
             ));
         }
@@ -160,9 +164,14 @@ impl Issuer {
                     fault = refused(&"it is not valid yet")
                 }
                 Ok(Claims { sub, exp, subjects, .. }) => {
-                    let pass =
-                        Pass::new(Identity::new(0, format_args!("jwt:{sub}")), subjects.as_deref());
-                    return Ok(Pass { expires: Some(Timestamp((exp * 1000.0) as u64)), ..pass });
+                    let pass = SocketGrant::new(
+                        SocketIdentity::new(0, format_args!("jwt:{sub}")),
+                        subjects.as_deref(),
+                    );
+                    return Ok(SocketGrant {
+                        expires: Some(Timestamp((exp * 1000.0) as u64)),
+                        ..pass
+                    });
                 }
                 Err(error) => fault = refused(&error),
             }

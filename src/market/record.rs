@@ -5,14 +5,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::identity::Identity;
+use super::identity::SocketIdentity;
 use crate::model::{Timestamp, limits};
 
 /// About what it takes to hold one, besides its texts.
 const OVERHEAD_BYTES: usize = 512;
 
 /// What a client has asked to publish.
-pub(crate) struct Draft {
+pub(crate) struct RecordDraft {
     /// The id of the request that it is, or that it answers.
     pub(super) request: Arc<str>,
     pub(super) side: Side,
@@ -33,14 +33,14 @@ pub(super) enum Side {
 
 /// A request or an offer. Its serde form is what goes to peers and to Redis.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Record {
+pub(crate) struct MarketRecord {
     pub(super) request: Arc<str>,
     /// An offer's own id.
     pub(super) offer: Option<Box<str>>,
     /// These two are the request's.
     pub(super) subject: Arc<str>,
-    pub(super) buyer: Identity,
-    pub(super) sender: Identity,
+    pub(super) buyer: SocketIdentity,
+    pub(super) sender: SocketIdentity,
     /// Of two under one key, the higher stays. It is about the time in microseconds.
     pub(super) version: u64,
     pub(super) expires: Timestamp,
@@ -48,17 +48,17 @@ pub(crate) struct Record {
 }
 
 /// A request's sorts just before those of its offers. No supplier can replace another's.
-pub(super) type Key = Arc<str>;
+pub(super) type RecordKey = Arc<str>;
 
-pub(super) fn key(request: &Arc<str>, offer: Option<&str>, sender: &Identity) -> Key {
+pub(super) fn key(request: &Arc<str>, offer: Option<&str>, sender: &SocketIdentity) -> RecordKey {
     offer.map_or_else(
         || request.clone(),
         |offer| [request, offer, sender.as_key()].join("\0").into(),
     )
 }
 
-impl Record {
-    pub(super) fn key(&self) -> Key {
+impl MarketRecord {
+    pub(super) fn key(&self) -> RecordKey {
         key(&self.request, self.offer.as_deref(), &self.sender)
     }
 
@@ -79,7 +79,7 @@ impl Record {
     }
 }
 
-impl fmt::Debug for Record {
+impl fmt::Debug for MarketRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.offer {
             Some(id) => write!(f, "{}'s {id} for {}", self.sender, self.request),
@@ -88,7 +88,7 @@ impl fmt::Debug for Record {
     }
 }
 
-impl fmt::Debug for Draft {
+impl fmt::Debug for RecordDraft {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.side {
             Side::Offer { id, .. } => write!(f, "{id} for {}", self.request),

@@ -7,25 +7,29 @@ use std::time::{Duration, SystemTime};
 
 use nightdesk_states::prelude::*;
 
-use super::audience::Audience;
-use super::book::{Book, Entered};
-use super::record::{Draft, Key, Record, Side, key};
-use super::store::Put;
-use super::{Asker, Channel, Code, Fault, Market, Order, Outgoing, Request};
+use super::listeners::ListenerIndex;
+use super::record::{MarketRecord, RecordDraft, RecordKey, Side, key};
+use super::store::PutResult;
+use super::table::{Insertion, RecordTable};
+use super::{
+    ErrorCode, Feed, FrameError, Market, MarketCommand, MarketMessage, Outgoing, Requester,
+};
 use crate::model::{Timestamp, limits};
 
 const SWEEP: Duration = Duration::from_secs(1);
 const SWEEPING: &str = "sweep";
-const HELD: Fault = Fault::of(Code::Conflict, "another identity holds this id; use random ids");
-const FORBIDDEN: Fault = Fault::of(Code::Forbidden, "this credential is for other subjects");
-const NO_REQUEST: Fault =
-    Fault::of(Code::NotFound, "there is no such request; it may have expired");
+const HELD: FrameError =
+    FrameError::of(ErrorCode::Conflict, "another identity holds this id; use random ids");
+const FORBIDDEN: FrameError =
+    FrameError::of(ErrorCode::Forbidden, "this credential is for other subjects");
+const NO_REQUEST: FrameError =
+    FrameError::of(ErrorCode::NotFound, "there is no such request; it may have expired");
 
 type Cx<'a, 'b> = &'a mut Context<'b, Market>;
 
 impl Subsystem for Market {
     const NAME: &'static str = "market";
-    type Message = Request;
+    type Message = MarketMessage;
 
     fn initial(&mut self) -> Target<Self> {
         Empty.into()
@@ -34,25 +38,25 @@ impl Subsystem for Market {
 
 #[derive(Default)]
 pub(super) struct Open {
-    book: Book,
+    book: RecordTable,
     /// By subject and id.
-    requests: BTreeMap<(Arc<str>, Key), Arc<Record>>,
-    audience: Audience,
+    requests: BTreeMap<(Arc<str>, RecordKey), Arc<MarketRecord>>,
+    audience: ListenerIndex,
     /// In all, and by the account of each sender.
     bytes: usize,
     shares: BTreeMap<Arc<str>, usize>,
     version: u64,
 }
 
-impl Asker {
-    fn answer(&self, result: Result<(), Fault>) {
+impl Requester {
+    fn answer(&self, result: Result<(), FrameError>) {
         Outgoing::answer(self.reference.clone(), result)
             .into_iter()
             .for_each(|frame| self.member.line.send(frame));
     }
 
     /// After `ok`.
-    fn replay<'a>(&self, records: impl Iterator<Item = &'a Arc<Record>>, now: Timestamp) {
+    fn replay<'a>(&self, records: impl Iterator<Item = &'a Arc<MarketRecord>>, now: Timestamp) {
         let mut records =
             Vec::from_iter(records.filter(|it| it.is_live(now) && self.member.pass.may_have(it)));
         records.sort_by_key(|it| it.version);
@@ -66,8 +70,8 @@ impl Asker {
 }
 
 impl Open {
-    fn admit(&mut self, record: &Arc<Record>, is_old: bool, now: Timestamp) {
-        let Entered::New(old) = self.book.enter(record) else { return };
+    fn admit(&mut self, record: &Arc<MarketRecord>, is_old: bool, now: Timestamp) {
+        let Insertion::New(old) = self.book.enter(record) else { return };
         old.inspect(|old| self.release(old));
         self.bytes += record.size();
         *self.shares.entry(record.sender.account()).or_default() += record.size();
@@ -79,7 +83,7 @@ impl Open {
         }
     }
 
-    fn release(&mut self, record: &Record) {
+    fn release(&mut self, record: &MarketRecord) {
         self.bytes -= record.size();
         let account = record.sender.account();
         if self
@@ -103,23 +107,23 @@ impl Open {
         }
     }
 
-    fn subscribe(&mut self, asker: Asker, channel: Channel, now: Timestamp) {
+    fn subscribe(&mut self, asker: Requester, channel: Feed, now: Timestamp) {
         let (member, present) = (&asker.member, self.audience.channels(asker.member.number));
         match &channel {
             _ if present.is_some_and(|all| all.contains(&channel)) => return asker.answer(Ok(())),
             _ if present.is_some_and(|all| all.len() >= limits::SOCKET_CHANNELS) => {
-                return asker.answer(Err(Fault::new(
-                    Code::Limit,
+                return asker.answer(Err(FrameError::new(
+                    ErrorCode::Limit,
                     format!("a connection has at most {} subscriptions", limits::SOCKET_CHANNELS),
                 )));
             }
-            Channel::Requests(pattern) if !member.pass.may_watch(pattern) => {
+            Feed::Requests(pattern) if !member.pass.may_watch(pattern) => {
                 return asker.answer(Err(FORBIDDEN));
             }
-            Channel::Requests(pattern) => {
+            Feed::Requests(pattern) => {
                 let below = self
                     .requests
-                    .range((pattern.stem().clone(), Key::default())..)
+                    .range((pattern.stem().clone(), RecordKey::default())..)
                     .map(|(_, it)| it)
                     .take_while(|it| pattern.matches(&it.subject));
                 asker.replay(
@@ -127,7 +131,7 @@ impl Open {
                     now,
                 );
             }
-            Channel::Offers(id) => {
+            Feed::Offers(id) => {
                 asker.replay(self.book.under(id).filter(|it| it.offer.is_some()), now)
             }
         }
@@ -135,7 +139,12 @@ impl Open {
     }
 
     /// The subject and the buyer of an offer are those of its request, or of the offer that it renews.
-    fn origin_of(&self, asker: &Asker, draft: &Draft, now: Timestamp) -> Option<&Arc<Record>> {
+    fn origin_of(
+        &self,
+        asker: &Requester,
+        draft: &RecordDraft,
+        now: Timestamp,
+    ) -> Option<&Arc<MarketRecord>> {
         let Side::Offer { id, to } = &draft.side else { return None };
         let live = |key: &str| self.book.get(key).filter(|it| it.is_live(now));
         let origin = live(&draft.request)
@@ -146,11 +155,11 @@ impl Open {
     }
 
     /// All that other nodes had under its id is known by now.
-    fn publish(&mut self, asker: Asker, draft: Draft, cx: Cx) {
+    fn publish(&mut self, asker: Requester, draft: RecordDraft, cx: Cx) {
         let (wall, sender) = (cx.wall(), asker.member.pass.identity.clone());
         let (now, origin) =
             (Timestamp::from(wall), self.origin_of(&asker, &draft, wall.into()).cloned());
-        let Draft { request, side, ttl, data } = draft;
+        let RecordDraft { request, side, ttl, data } = draft;
         let (offer, subject, buyer) = match (side, origin) {
             (Side::Offer { id, .. }, Some(origin)) => {
                 (Some(id), origin.subject.clone(), origin.buyer.clone())
@@ -164,7 +173,7 @@ impl Open {
             }
             (Side::Request { subject }, _) => (None, subject, sender.clone()),
         };
-        let mut record = Record {
+        let mut record = MarketRecord {
             request,
             offer,
             subject,
@@ -183,8 +192,8 @@ impl Open {
             && (self.bytes + grows_by > limits::MARKET_BYTES
                 || share + grows_by > limits::SENDER_BYTES)
         {
-            return asker.answer(Err(Fault::of(
-                Code::Limit,
+            return asker.answer(Err(FrameError::of(
+                ErrorCode::Limit,
                 "there is no room for more live records; wait, or give them a shorter ttl",
             )));
         }
@@ -200,52 +209,56 @@ impl Open {
     }
 }
 
-fn unavailable(why: String) -> Fault {
-    Fault::new(Code::Unavailable, format!("records are kept in a Redis {why}; try again"))
+fn unavailable(why: String) -> FrameError {
+    FrameError::new(ErrorCode::Unavailable, format!("records are kept in a Redis {why}; try again"))
 }
 
 impl State<Market> for Open {
     type Parent = Top;
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Market> {
+    fn handle(&mut self, event: Event<MarketMessage>, cx: Cx) -> Outcome<Market> {
         let now = cx.wall().into();
         self.sweep(now);
         match event {
-            Message(Request::Order(asker, Order::Subscribe(channel))) => {
+            Message(MarketMessage::Order(asker, MarketCommand::Subscribe(channel))) => {
                 self.subscribe(asker, channel, now)
             }
-            Message(Request::Order(asker, Order::Unsubscribe(channel))) => {
+            Message(MarketMessage::Order(asker, MarketCommand::Unsubscribe(channel))) => {
                 self.audience.unsubscribe(asker.member.number, &channel);
                 asker.answer(Ok(()));
             }
-            Message(Request::Order(asker, Order::Publish(draft))) => match &draft.side {
-                Side::Request { subject } if !asker.member.pass.may_use(subject) => {
-                    asker.answer(Err(FORBIDDEN))
+            Message(MarketMessage::Order(asker, MarketCommand::Publish(draft))) => {
+                match &draft.side {
+                    Side::Request { subject } if !asker.member.pass.may_use(subject) => {
+                        asker.answer(Err(FORBIDDEN))
+                    }
+                    _ if self.origin_of(&asker, &draft, now).is_some() => {
+                        self.publish(asker, draft, cx)
+                    }
+                    _ => cx.subsystem.ledger.find(asker, draft),
                 }
-                _ if self.origin_of(&asker, &draft, now).is_some() => {
-                    self.publish(asker, draft, cx)
-                }
-                _ => cx.subsystem.ledger.find(asker, draft),
-            },
-            Message(Request::Found(asker, draft, Ok(records))) => {
+            }
+            Message(MarketMessage::Found(asker, draft, Ok(records))) => {
                 records.iter().for_each(|it| self.admit(it, true, now));
                 self.publish(asker, draft, cx);
             }
-            Message(Request::Found(asker, _, Err(why))) => asker.answer(Err(unavailable(why))),
-            Message(Request::Stored(asker, record, Ok(Put::Stored))) => {
+            Message(MarketMessage::Found(asker, _, Err(why))) => {
+                asker.answer(Err(unavailable(why)))
+            }
+            Message(MarketMessage::Stored(asker, record, Ok(PutResult::Stored))) => {
                 asker.answer(Ok(()));
                 self.admit(&record, false, now);
             }
-            Message(Request::Stored(asker, record, refused)) => {
+            Message(MarketMessage::Stored(asker, record, refused)) => {
                 if self.book.under(&record.request).next().is_none() {
                     self.audience.forget(&record.request);
                 }
                 asker.answer(Err(refused.map_or_else(unavailable, |_| HELD)));
             }
-            Message(Request::Arrived(records, are_old)) => {
+            Message(MarketMessage::Arrived(records, are_old)) => {
                 records.iter().for_each(|it| self.admit(it, are_old, now))
             }
-            Message(Request::Left(member)) => self.audience.leave(member),
+            Message(MarketMessage::Left(member)) => self.audience.leave(member),
             Timer(SWEEPING) if self.book.is_empty() => return goto(Empty),
             Timer(SWEEPING) => {}
             other => return Parent(other),

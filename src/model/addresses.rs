@@ -9,17 +9,17 @@ use super::Invalid;
 
 /// IANA's special-purpose blocks that are not the public internet, with multicast and what is
 /// reserved. In IPv6, all outside `2000::/3` is special too.
-static SPECIAL: LazyLock<Networks> = LazyLock::new(|| {
+static SPECIAL: LazyLock<AllowedNetworks> = LazyLock::new(|| {
     let blocks = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
         192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 \
         168.63.129.16 ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 2002::/16 3fff::/20";
-    Networks::parse("", blocks.split_whitespace()).expect("our own blocks are valid")
+    AllowedNetworks::parse("", blocks.split_whitespace()).expect("our own blocks are valid")
 });
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Networks(Arc<[IpNet]>);
+pub(crate) struct AllowedNetworks(Arc<[IpNet]>);
 
-impl Networks {
+impl AllowedNetworks {
     /// Each is a block, or one address.
     pub(crate) fn parse<'a>(
         field: &str,
@@ -34,7 +34,7 @@ impl Networks {
                 )
             })
         };
-        all.into_iter().map(parse).collect::<Result<_, _>>().map(Networks)
+        all.into_iter().map(parse).collect::<Result<_, _>>().map(AllowedNetworks)
     }
 
     pub(crate) fn contains(&self, address: IpAddr) -> bool {
@@ -61,7 +61,9 @@ mod tests {
     #[test]
     fn only_public_addresses_pass_unless_a_setting_says_more() {
         let passes = |allowed: &[&str], text: &str| {
-            Networks::parse("", allowed.iter().copied()).unwrap().let_through(text.parse().unwrap())
+            AllowedNetworks::parse("", allowed.iter().copied())
+                .unwrap()
+                .let_through(text.parse().unwrap())
         };
         let special = "0.0.0.0 127.0.0.1 10.1.2.3 172.31.255.255 192.168.0.1 169.254.169.254 100.100.100.200 198.19.0.1 \
             224.0.0.1 255.255.255.255 :: ::1 ::7f00:1 ::ffff:127.0.0.1 64:ff9b::a00:1 2002:7f00:1:: fe80::1 fd00:ec2::254 ff02::1";

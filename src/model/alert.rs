@@ -9,7 +9,7 @@ pub(crate) enum Alert {
     Subscription {
         topic: Name,
         subscription: Name,
-        news: News,
+        news: SubscriptionAlert,
     },
     NodeLost(NodeId, String),
     NodeBack(NodeId, String),
@@ -24,7 +24,7 @@ pub(crate) enum Alert {
 
 /// Of one subscription.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum News {
+pub(crate) enum SubscriptionAlert {
     Down(Option<String>),
     Back,
     Disabled(u16),
@@ -71,28 +71,28 @@ impl Alert {
             };
         };
         let (kind, text, mut data) = match news {
-            News::Down(error) => {
+            SubscriptionAlert::Down(error) => {
                 ("subscriber.down", "its subscriber is down".into(), json!({ "error": error }))
             }
-            News::Back => ("subscriber.back", "its subscriber is back".into(), json!({})),
-            News::Disabled(status) => (
+            SubscriptionAlert::Back => ("subscriber.back", "its subscriber is back".into(), json!({})),
+            SubscriptionAlert::Disabled(status) => (
                 "subscription.disabled",
                 format!("it is disabled, by an answer of {status}"),
                 json!({ "status": status }),
             ),
-            News::Dead(offsets) => (
+            SubscriptionAlert::Dead(offsets) => (
                 "dead_letter",
                 format!("new dead letters: {}", offsets.len()),
                 json!({ "offsets": offsets }),
             ),
-            News::Crashed => ("subscription.crashed", "its delivery has panicked, and is being restarted".into(), json!({})),
-News::CredentialsWithheld => ("subscription.credentials_withheld", "senders' Authorization and Cookie headers are not sent to it, unless the topic sets share_credentials".into(), json!({})),
-News::Expiring(offset) => (
+            SubscriptionAlert::Crashed => ("subscription.crashed", "its delivery has panicked, and is being restarted".into(), json!({})),
+SubscriptionAlert::CredentialsWithheld => ("subscription.credentials_withheld", "senders' Authorization and Cookie headers are not sent to it, unless the topic sets share_credentials".into(), json!({})),
+SubscriptionAlert::Expiring(offset) => (
                 "events.expiring",
                 "undelivered events are near the end of their retention".into(),
                 json!({ "offset": offset }),
             ),
-            News::Expired(count) => (
+            SubscriptionAlert::Expired(count) => (
                 "events.expired",
                 format!("events that expired undelivered: {count}"),
                 json!({ "count": count }),

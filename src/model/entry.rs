@@ -36,7 +36,7 @@ pub(crate) struct Entry {
     pub(crate) id: LogId,
     /// The leader's clock when it took the entry, or 0 where the entry has no use for one.
     pub(crate) time: Timestamp,
-    pub(crate) kind: Kind,
+    pub(crate) kind: EntryKind,
     pub(crate) data: Bytes,
 }
 
@@ -54,7 +54,7 @@ impl fmt::Debug for Entry {
 
 /// How an entry's data is to be read. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum EntryKind {
     Blank = 1,
     Members = 2,
     Events = 3,
@@ -65,14 +65,14 @@ pub(crate) enum Kind {
     Cluster = 8,
 }
 
-impl Kind {
+impl EntryKind {
     /// The others are a leader's own, and must not outlive its term.
     pub(crate) fn may_be_forwarded(self) -> bool {
-        matches!(self, Kind::Events | Kind::Change | Kind::Cluster | Kind::Seal)
+        matches!(self, EntryKind::Events | EntryKind::Change | EntryKind::Cluster | EntryKind::Seal)
     }
 
     pub(crate) fn from_number(number: u32) -> Option<Self> {
-        use Kind::*;
+        use EntryKind::*;
         [Blank, Members, Events, Change, Progress, Trim, Seal, Cluster]
             .into_iter()
             .find(|it| *it as u32 == number)

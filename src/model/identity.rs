@@ -16,7 +16,7 @@ pub(crate) struct Authority(pub(crate) [u8; 32]);
 
 /// What makes a node one of a cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Identity {
+pub(crate) struct NodeIdentity {
     pub(crate) authority: Authority,
     pub(crate) cluster: ClusterId,
     /// Where it was reached when it joined.
@@ -30,10 +30,10 @@ pub(crate) struct Identity {
     pub(crate) replaces: Option<NodeId>,
 }
 
-impl Identity {
+impl NodeIdentity {
     /// Of a new cluster, whose members are still to be filled in.
     pub(crate) fn new(authority: Authority, cluster: ClusterId, address: String) -> Self {
-        Identity {
+        NodeIdentity {
             authority,
             cluster,
             address,
@@ -45,7 +45,7 @@ impl Identity {
     }
 
     pub(crate) fn among(self, members: &Members) -> Self {
-        Identity {
+        NodeIdentity {
             contacts: members.addresses(),
             voters: members.voters.iter().flatten().copied().collect(),
             ..self

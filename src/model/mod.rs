@@ -5,11 +5,11 @@ mod access;
 mod addresses;
 mod alert;
 mod attempt;
+mod budgeted;
 mod duration;
 mod entry;
 mod event;
 mod filter;
-mod held;
 mod identity;
 mod ids;
 mod json;
@@ -27,16 +27,16 @@ mod url;
 
 pub(crate) use accept::{Accept, Algorithm, Encoding, Handshake};
 pub(crate) use access::{Principal, Right, Scope, UserRole, UserSpec};
-pub(crate) use addresses::Networks;
-pub(crate) use alert::{Alert, News};
+pub(crate) use addresses::AllowedNetworks;
+pub(crate) use alert::{Alert, SubscriptionAlert};
 pub(crate) use attempt::AttemptRecord;
+pub(crate) use budgeted::BudgetedBytes;
 pub(crate) use entry::{
-    Entry, FORMAT_LEVEL, FRAME_HEADER_BYTES, Kind, LogId, Member, Members, Vote,
+    Entry, EntryKind, FORMAT_LEVEL, FRAME_HEADER_BYTES, LogId, Member, Members, Vote,
 };
 pub use event::{Event, Page};
 pub(crate) use filter::{Filter, json_at};
-pub(crate) use held::Held;
-pub(crate) use identity::{Authority, Identity};
+pub(crate) use identity::{Authority, NodeIdentity};
 pub(crate) use ids::{
     Caller, ClusterId, Digest, LogIndex, NodeId, SubscriptionId, TokenHash, TopicId,
 };

@@ -9,7 +9,7 @@ const HEADER_BYTES: usize = 13;
 
 /// What a frame is. The numbers are sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Route {
+pub(crate) enum CallKind {
     Hello = 1,
     Answer = 2,
     /// An answer that is an error's text.
@@ -32,9 +32,9 @@ pub(crate) enum Route {
     Clock = 19,
 }
 
-impl Route {
+impl CallKind {
     fn from_number(number: u8) -> Option<Self> {
-        use Route::*;
+        use CallKind::*;
         let all = [
             Hello, Answer, Failure, Ping, Append, Vote, PreVote, HandOver, Snapshot, Propose,
             ReadIndex, Fetch, Petition, Offer, LastEntry, Fleet, Reach, Market, Clock,
@@ -43,20 +43,23 @@ impl Route {
     }
 }
 
-pub(super) struct Frame {
+pub(super) struct PeerFrame {
     /// An answer has the number of its call.
     pub(super) number: u64,
     /// `None` is one of a later release.
-    pub(super) route: Option<Route>,
+    pub(super) route: Option<CallKind>,
     pub(super) payload: Bytes,
 }
 
-pub(super) async fn read(from: &mut (impl AsyncRead + Unpin), most: usize) -> io::Result<Frame> {
+pub(super) async fn read(
+    from: &mut (impl AsyncRead + Unpin),
+    most: usize,
+) -> io::Result<PeerFrame> {
     let mut header = [0; HEADER_BYTES];
     from.read_exact(&mut header).await?;
     let mut header = &header[..];
     let (len, number, route) =
-        (header.get_u32_le() as usize, header.get_u64_le(), Route::from_number(header.get_u8()));
+        (header.get_u32_le() as usize, header.get_u64_le(), CallKind::from_number(header.get_u8()));
     if len > most {
         return Err(io::Error::other(format!("a frame of {len} bytes is larger than {most}")));
     }
@@ -67,14 +70,14 @@ pub(super) async fn read(from: &mut (impl AsyncRead + Unpin), most: usize) -> io
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
     }
-    Ok(Frame { number, route, payload: payload.into() })
+    Ok(PeerFrame { number, route, payload: payload.into() })
 }
 
 /// The payload is in parts, so that entries need not be copied into one.
 pub(super) async fn write(
     to: &mut (impl AsyncWrite + Unpin),
     number: u64,
-    route: Route,
+    route: CallKind,
     parts: &[Bytes],
 ) -> io::Result<()> {
     let mut header = [0; HEADER_BYTES];

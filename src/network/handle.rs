@@ -8,38 +8,43 @@ use bytes::Bytes;
 use nightdesk_actors::Address;
 use parking_lot::RwLock;
 
-use super::session::Session;
+use super::connection::PeerConnection;
 use super::transport::Stream;
 use super::{
-    CallError, Credentials, Fault, Hello, News, Request, Route, Service, Switch, Transport,
+    CallError, CallKind, ConnectError, Hello, NetworkMessage, NetworkSubsystem, PeerCredentials,
+    PeerEvent, PeerService, Transport,
 };
-use crate::model::{Identity, NodeId, limits};
+use crate::model::{NodeId, NodeIdentity, limits};
 
 /// Each is a connection of its own, so that a heartbeat never waits behind events.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Lane {
+pub(crate) enum Channel {
     Control = 0,
     Bulk = 1,
 }
 
 #[derive(Clone)]
-pub(crate) struct Network(Arc<Shared>);
+pub(crate) struct PeerNetwork(Arc<NetworkShared>);
 
-type Watcher = Box<dyn Fn(News) + Send + Sync>;
+type PeerWatcher = Box<dyn Fn(PeerEvent) + Send + Sync>;
 
-struct Shared {
-    actor: Address<Switch>,
+struct NetworkShared {
+    actor: Address<NetworkSubsystem>,
     transport: Arc<dyn Transport>,
-    me: RwLock<(Hello, Option<Arc<Credentials>>)>,
-    links: RwLock<BTreeMap<NodeId, [Session; 2]>>,
-    services: RwLock<BTreeMap<Route, Arc<dyn Service>>>,
-    watchers: RwLock<Vec<Watcher>>,
+    me: RwLock<(Hello, Option<Arc<PeerCredentials>>)>,
+    links: RwLock<BTreeMap<NodeId, [PeerConnection; 2]>>,
+    services: RwLock<BTreeMap<CallKind, Arc<dyn PeerService>>>,
+    watchers: RwLock<Vec<PeerWatcher>>,
 }
 
-impl Network {
-    pub(super) fn new(actor: Address<Switch>, transport: Arc<dyn Transport>, me: Hello) -> Self {
+impl PeerNetwork {
+    pub(super) fn new(
+        actor: Address<NetworkSubsystem>,
+        transport: Arc<dyn Transport>,
+        me: Hello,
+    ) -> Self {
         let (links, services, watchers) = Default::default();
-        Network(Arc::new(Shared {
+        PeerNetwork(Arc::new(NetworkShared {
             actor,
             transport,
             me: RwLock::new((me, None)),
@@ -50,7 +55,7 @@ impl Network {
     }
 
     /// For the connections from now on.
-    pub(crate) fn identify(&self, credentials: Credentials, identity: Option<&Identity>) {
+    pub(crate) fn identify(&self, credentials: PeerCredentials, identity: Option<&NodeIdentity>) {
         let mut me = self.0.me.write();
         (me.0.cluster, me.0.succeeds) =
             (identity.map(|it| it.cluster), identity.and_then(|it| it.succeeds));
@@ -58,7 +63,7 @@ impl Network {
     }
 
     /// Only says hello.
-    pub(crate) async fn probe(&self, address: &str) -> Result<Hello, Fault> {
+    pub(crate) async fn probe(&self, address: &str) -> Result<Hello, ConnectError> {
         self.hello().exchange(&mut self.dial(address).await?).await
     }
 
@@ -70,22 +75,22 @@ impl Network {
         self.0.me.read().0.clone()
     }
 
-    pub(crate) fn serve(&self, routes: &[Route], service: Arc<dyn Service>) {
+    pub(crate) fn serve(&self, routes: &[CallKind], service: Arc<dyn PeerService>) {
         self.0.services.write().extend(routes.iter().map(|route| (*route, service.clone())));
     }
 
     /// `watcher` must only enqueue.
-    pub(crate) fn watch(&self, watcher: impl Fn(News) + Send + Sync + 'static) {
+    pub(crate) fn watch(&self, watcher: impl Fn(PeerEvent) + Send + Sync + 'static) {
         self.0.watchers.write().push(Box::new(watcher));
     }
 
     pub(crate) fn listen(&self) {
-        self.0.actor.tell(Request::Listen);
+        self.0.actor.tell(NetworkMessage::Listen);
     }
 
     /// Keeps connections to these, and to no others.
     pub(crate) fn keep(&self, peers: BTreeMap<NodeId, String>) {
-        self.0.actor.tell(Request::Peers(peers));
+        self.0.actor.tell(NetworkMessage::Peers(peers));
     }
 
     /// The call is queued at once, so those on one lane arrive in order. It has no deadline, but
@@ -93,11 +98,11 @@ impl Network {
     pub(crate) fn call(
         &self,
         peer: NodeId,
-        lane: Lane,
-        route: Route,
+        lane: Channel,
+        route: CallKind,
         parts: Vec<Bytes>,
     ) -> impl Future<Output = Result<Bytes, CallError>> + use<> {
-        Session::call(
+        PeerConnection::call(
             self.0.links.read().get(&peer).map(|lanes| &lanes[lane as usize]),
             route,
             parts,
@@ -105,44 +110,51 @@ impl Network {
     }
 
     /// One petition to whoever is at `address`, on a connection of its own.
-    pub(crate) async fn visit(&self, address: &str, petition: Bytes) -> Result<Bytes, Fault> {
+    pub(crate) async fn visit(
+        &self,
+        address: &str,
+        petition: Bytes,
+    ) -> Result<Bytes, ConnectError> {
         let visit = async {
             let mut stream = self.dial(address).await?;
             self.hello().exchange(&mut stream).await?;
-            let (session, calls) = Session::new();
+            let (session, calls) = PeerConnection::new();
             tokio::select! {
                 biased;
-                answer = Session::call(Some(&session), Route::Petition, vec![petition]) => answer.map_err(|it| Fault::Other(it.to_string())),
+                answer = PeerConnection::call(Some(&session), CallKind::Petition, vec![petition]) => answer.map_err(|it| ConnectError::Other(it.to_string())),
                 error = calls.carry(stream) => Err(error.into()),
             }
         };
         tokio::time::timeout(limits::VISIT, visit)
             .await
-            .unwrap_or_else(|_| Err(Fault::Other("it did not answer in time".into())))
+            .unwrap_or_else(|_| Err(ConnectError::Other("it did not answer in time".into())))
     }
 
-    pub(super) async fn dial(&self, address: &str) -> Result<Stream, Fault> {
+    pub(super) async fn dial(&self, address: &str) -> Result<Stream, ConnectError> {
         let (_, credentials) = self.me()?;
         credentials.connect(self.0.transport.connect(address).await?, SystemTime::now()).await
     }
 
-    pub(super) fn me(&self) -> Result<(Hello, Arc<Credentials>), Fault> {
+    pub(super) fn me(&self) -> Result<(Hello, Arc<PeerCredentials>), ConnectError> {
         let (hello, credentials) = self.0.me.read().clone();
-        Ok((hello, credentials.ok_or_else(|| Fault::Other("this node is still starting".into()))?))
+        Ok((
+            hello,
+            credentials.ok_or_else(|| ConnectError::Other("this node is still starting".into()))?,
+        ))
     }
 
-    pub(super) fn link(&self, peer: NodeId, lanes: Option<[Session; 2]>) {
+    pub(super) fn link(&self, peer: NodeId, lanes: Option<[PeerConnection; 2]>) {
         match lanes {
             Some(lanes) => self.0.links.write().insert(peer, lanes),
             None => self.0.links.write().remove(&peer),
         };
     }
 
-    pub(super) fn service(&self, route: Route) -> Option<Arc<dyn Service>> {
+    pub(super) fn service(&self, route: CallKind) -> Option<Arc<dyn PeerService>> {
         self.0.services.read().get(&route).cloned()
     }
 
-    pub(super) fn announce(&self, news: News) {
+    pub(super) fn announce(&self, news: PeerEvent) {
         self.0.watchers.read().iter().for_each(|watcher| watcher(news.clone()));
     }
 

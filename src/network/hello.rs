@@ -7,8 +7,8 @@ use rustls::AlertDescription::{BadCertificate, DecryptError, UnknownCA};
 use rustls::CertificateError::{BadSignature, UnknownIssuer};
 use serde::{Deserialize, Serialize};
 
-use super::Caller;
-use super::frame::{self, Route};
+use super::PeerCaller;
+use super::frame::{self, CallKind};
 use super::transport::Stream;
 use crate::catalog::to_json;
 use crate::model::{ClusterId, FORMAT_LEVEL, NodeId, limits};
@@ -32,7 +32,7 @@ pub(crate) struct Hello {
 
 /// Why there is no connection.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum ConnectError {
     #[error("nothing listens there")]
     Gone,
     #[error("it closed the connection")]
@@ -55,27 +55,27 @@ pub(crate) enum Fault {
     Other(String),
 }
 
-impl Fault {
+impl ConnectError {
     /// Trying again will not help.
     pub(crate) fn is_final(&self) -> bool {
-        !matches!(self, Fault::Gone | Fault::HungUp | Fault::Other(_))
+        !matches!(self, ConnectError::Gone | ConnectError::HungUp | ConnectError::Other(_))
     }
 }
 
-impl From<io::Error> for Fault {
+impl From<io::Error> for ConnectError {
     fn from(error: io::Error) -> Self {
         match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(BadSignature | UnknownIssuer)) => {
-                Fault::OtherAuthority
+                ConnectError::OtherAuthority
             }
             Some(rustls::Error::AlertReceived(BadCertificate | DecryptError | UnknownCA)) => {
-                Fault::OtherAuthority
+                ConnectError::OtherAuthority
             }
-            _ if error.kind() == io::ErrorKind::ConnectionRefused => Fault::Gone,
+            _ if error.kind() == io::ErrorKind::ConnectionRefused => ConnectError::Gone,
             _ if matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe) => {
-                Fault::HungUp
+                ConnectError::HungUp
             }
-            _ => Fault::Other(error.to_string()),
+            _ => ConnectError::Other(error.to_string()),
         }
     }
 }
@@ -93,35 +93,39 @@ impl Hello {
     }
 
     /// Both sides say theirs at once and judge alike, so both know the reason for a refusal.
-    pub(super) async fn exchange(&self, stream: &mut Stream) -> Result<Hello, Fault> {
-        frame::write(stream, 0, Route::Hello, &[to_json(self)]).await?;
+    pub(super) async fn exchange(&self, stream: &mut Stream) -> Result<Hello, ConnectError> {
+        frame::write(stream, 0, CallKind::Hello, &[to_json(self)]).await?;
         tokio::io::AsyncWriteExt::flush(stream).await?;
         let frame = frame::read(stream, limits::STRANGER_FRAME_BYTES).await?;
         let theirs = serde_json::from_slice(&frame.payload)
-            .map_err(|_| Fault::Other("it did not say hello".into()))?;
+            .map_err(|_| ConnectError::Other("it did not say hello".into()))?;
         self.accepts(&theirs).map(|()| theirs)
     }
 
-    pub(super) fn accepts(&self, other: &Hello) -> Result<(), Fault> {
+    pub(super) fn accepts(&self, other: &Hello) -> Result<(), ConnectError> {
         let (ours, theirs) = (self.protocols, other.protocols);
         if ours.0.max(theirs.0) > ours.1.min(theirs.1) {
-            return Err(Fault::OtherVersion { ours, theirs });
+            return Err(ConnectError::OtherVersion { ours, theirs });
         }
         match self.cluster.zip(other.cluster) {
-            Some((ours, theirs)) if other.succeeds == Some(ours) => Err(Fault::Superseded(theirs)),
-            Some((ours, theirs)) if ours != theirs => Err(Fault::OtherCluster { ours, theirs }),
+            Some((ours, theirs)) if other.succeeds == Some(ours) => {
+                Err(ConnectError::Superseded(theirs))
+            }
+            Some((ours, theirs)) if ours != theirs => {
+                Err(ConnectError::OtherCluster { ours, theirs })
+            }
             _ => Ok(()),
         }
     }
 
     /// What a node that said `other` counts as.
-    pub(super) fn standing_of(&self, other: &Hello, certified: bool) -> Caller {
+    pub(super) fn standing_of(&self, other: &Hello, certified: bool) -> PeerCaller {
         match certified {
             true if self.cluster.is_some() && self.cluster == other.cluster => {
-                Caller::Member(other.node)
+                PeerCaller::Member(other.node)
             }
-            true => Caller::Certified,
-            false => Caller::Stranger,
+            true => PeerCaller::Certified,
+            false => PeerCaller::Stranger,
         }
     }
 }

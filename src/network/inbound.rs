@@ -12,18 +12,20 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::unconstrained;
 use tokio::time::timeout;
 
-use super::frame::{self, Frame, Route};
-use super::session::BUFFER_BYTES;
+use super::connection::BUFFER_BYTES;
+use super::frame::{self, CallKind, PeerFrame};
 use super::transport::Stream;
-use super::{Caller, Fault, Listener, Network, News, Request, Switch};
+use super::{
+    ConnectError, Listener, NetworkMessage, NetworkSubsystem, PeerCaller, PeerEvent, PeerNetwork,
+};
 use crate::model::limits;
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) async fn accept(
     mut listener: Box<dyn Listener>,
-    network: Network,
-    scope: Scope<Switch>,
+    network: PeerNetwork,
+    scope: Scope<NetworkSubsystem>,
     strangers: usize,
 ) {
     let room = Arc::new(Semaphore::new(strangers));
@@ -40,9 +42,9 @@ pub(super) async fn accept(
             let greeting = timeout(limits::PEER_CONNECT, greet(&network, stream));
             let Ok(greeted) = isolated.catch("a peer's hello", greeting).await else { return };
             let ended = match greeted {
-                Ok(Ok((stream, caller @ Caller::Member(peer)))) => {
+                Ok(Ok((stream, caller @ PeerCaller::Member(peer)))) => {
                     drop(seat);
-                    address.tell(Request::Heard(peer));
+                    address.tell(NetworkMessage::Heard(peer));
                     answer(&network, stream, caller).await
                 }
                 Ok(Ok((stream, caller))) => {
@@ -53,36 +55,43 @@ pub(super) async fn accept(
                         .map_or(Ok(()), |it| it.unwrap_or(Ok(())))
                 }
                 Ok(Err(fault)) => Err(fault),
-                Err(_) => Err(Fault::Other("it said no hello in time".into())),
+                Err(_) => Err(ConnectError::Other("it said no hello in time".into())),
             };
             // One that hangs up at once was a probe, or gave up waiting for this node to start.
             if let Err(fault) = ended
-                && fault != Fault::HungUp
+                && fault != ConnectError::HungUp
             {
-                address.tell(Request::Refused { from, why: fault.to_string() });
+                address.tell(NetworkMessage::Refused { from, why: fault.to_string() });
             }
         });
     }
 }
 
-async fn greet(network: &Network, stream: Stream) -> Result<(Stream, Caller), Fault> {
+async fn greet(
+    network: &PeerNetwork,
+    stream: Stream,
+) -> Result<(Stream, PeerCaller), ConnectError> {
     let (me, credentials) = network.me()?;
     let (mut stream, certified) = credentials.accept(stream, std::time::SystemTime::now()).await?;
     let theirs = me.exchange(&mut stream).await?;
     let caller = me.standing_of(&theirs, certified);
-    if let Caller::Member(_) = caller {
-        network.announce(News::Heard(theirs));
+    if let PeerCaller::Member(_) = caller {
+        network.announce(PeerEvent::Heard(theirs));
     }
     Ok((stream, caller))
 }
 
 /// A connection that merely ends is no fault.
-async fn answer(network: &Network, stream: Stream, caller: Caller) -> Result<(), Fault> {
+async fn answer(
+    network: &PeerNetwork,
+    stream: Stream,
+    caller: PeerCaller,
+) -> Result<(), ConnectError> {
     let (from, to) = tokio::io::split(stream);
     let (mut from, mut to) =
         (BufReader::with_capacity(BUFFER_BYTES, from), BufWriter::with_capacity(BUFFER_BYTES, to));
     let (most_bytes, most_calls) = match caller {
-        Caller::Member(_) => (limits::FRAME_BYTES, limits::CALLS_IN_FLIGHT),
+        PeerCaller::Member(_) => (limits::FRAME_BYTES, limits::CALLS_IN_FLIGHT),
         _ => (limits::STRANGER_FRAME_BYTES, 1),
     };
     let (arrived, mut calls) = mpsc::channel(1);
@@ -138,18 +147,19 @@ async fn answer(network: &Network, stream: Stream, caller: Caller) -> Result<(),
 }
 
 async fn dispatch(
-    network: &Network,
-    caller: Caller,
-    Frame { number, route, payload }: Frame,
-) -> (u64, Route, Bytes) {
-    let allowed = |route: &Route| matches!(caller, Caller::Member(_)) || *route == Route::Petition;
+    network: &PeerNetwork,
+    caller: PeerCaller,
+    PeerFrame { number, route, payload }: PeerFrame,
+) -> (u64, CallKind, Bytes) {
+    let allowed =
+        |route: &CallKind| matches!(caller, PeerCaller::Member(_)) || *route == CallKind::Petition;
     let answer = match route.filter(allowed).map(|route| (route, network.service(route))) {
-        Some((Route::Ping, _)) => Ok(Bytes::new()),
+        Some((CallKind::Ping, _)) => Ok(Bytes::new()),
         Some((route, Some(service))) => service.call(caller, route, payload).await,
         _ => Err("this node does not answer that call".into()),
     };
     match answer {
-        Ok(payload) => (number, Route::Answer, payload),
-        Err(why) => (number, Route::Failure, why.into()),
+        Ok(payload) => (number, CallKind::Answer, payload),
+        Err(why) => (number, CallKind::Failure, why.into()),
     }
 }

@@ -1,15 +1,15 @@
 //! All traffic between nodes, and the only code that touches peers' sockets. Everyone else holds
-//! a [`Network`], and names a peer by its id. docs/cluster.md describes the protocol.
+//! a [`PeerNetwork`], and names a peer by its id. docs/cluster.md describes the protocol.
 
+mod connection;
 mod frame;
 mod handle;
 mod hello;
 mod inbound;
 mod peer;
 mod pem;
-mod session;
 mod states;
-mod switchboard;
+mod supervisor;
 #[cfg(test)]
 pub(crate) mod tests;
 mod tls;
@@ -22,30 +22,30 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use nightdesk_actors::{Policy, StartError, System};
 
-pub(crate) use self::frame::Route;
-pub(crate) use self::handle::{Lane, Network};
-pub(crate) use self::hello::{Fault, Hello};
+pub(crate) use self::connection::CallError;
+pub(crate) use self::frame::CallKind;
+pub(crate) use self::handle::{Channel, PeerNetwork};
+pub(crate) use self::hello::{ConnectError, Hello};
 pub(crate) use self::pem::{authorities_in, client_tls};
-pub(crate) use self::session::CallError;
-pub(crate) use self::tls::{Credentials, Pin, provider};
+pub(crate) use self::tls::{AuthorityPin, PeerCredentials, provider};
 #[cfg(test)]
 pub(crate) use self::transport::memory::MemoryNet;
 pub(crate) use self::transport::{Listener, Stream, Tcp, Transport};
 use crate::model::NodeId;
 
 /// Answers peers' calls. Calls on one lane are first polled in the order in which they were made.
-pub(crate) trait Service: Send + Sync + 'static {
+pub(crate) trait PeerService: Send + Sync + 'static {
     fn call(
         self: Arc<Self>,
-        caller: Caller,
-        route: Route,
+        caller: PeerCaller,
+        route: CallKind,
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>>;
 }
 
-/// What is known of who is calling. Any but a member can call only [`Route::Petition`].
+/// What is known of who is calling. Any but a member can call only [`CallKind::Petition`].
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Caller {
+pub(crate) enum PeerCaller {
     Member(NodeId),
     /// It has the cluster's secret, and is in no cluster yet.
     Certified,
@@ -54,7 +54,7 @@ pub(crate) enum Caller {
 
 /// What the layer above is told of peers.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum News {
+pub(crate) enum PeerEvent {
     /// A node of this cluster has said hello, on its connection or on ours.
     Heard(Hello),
     Up(NodeId),
@@ -63,12 +63,12 @@ pub(crate) enum News {
     Gone(NodeId),
 }
 
-struct Switch {
-    board: Box<dyn Board>,
+struct NetworkSubsystem {
+    board: Box<dyn NetworkIo>,
 }
 
 #[derive(Debug)]
-enum Request {
+enum NetworkMessage {
     /// The services are in place.
     Listen,
     /// Whom to keep connections to, and where.
@@ -83,7 +83,7 @@ enum Request {
 
 /// The port and the peers' actors. A call only enqueues.
 #[cfg_attr(test, mockall::automock)]
-trait Board: Send {
+trait NetworkIo: Send {
     fn listen(&mut self);
     /// `Ended` follows in time.
     fn connect(&mut self, peer: NodeId, address: &str);
@@ -93,19 +93,19 @@ trait Board: Send {
     fn warn(&self, from: &str, why: &str);
 }
 
-/// Peers are not let in before [`Network::listen`].
+/// Peers are not let in before [`PeerNetwork::listen`].
 pub(crate) async fn start(
     system: &System,
     transport: Arc<dyn Transport>,
     listener: Option<Box<dyn Listener>>,
     me: Hello,
     strangers: usize,
-) -> Result<Network, StartError> {
+) -> Result<PeerNetwork, StartError> {
     let actor = system.actor().policy(Policy::Stop);
-    let network = Network::new(actor.address(), transport, me);
+    let network = PeerNetwork::new(actor.address(), transport, me);
     let (handle, mut listener) = (network.clone(), listener);
-    let started = actor.start(move |scope| Switch {
-        board: Box::new(switchboard::Switchboard::new(
+    let started = actor.start(move |scope| NetworkSubsystem {
+        board: Box::new(supervisor::PeerSupervisor::new(
             scope,
             handle.clone(),
             listener.take(),

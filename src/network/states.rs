@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
-use super::{Request, Switch};
+use super::{NetworkMessage, NetworkSubsystem};
 use crate::model::NodeId;
 
 /// A node that is refused keeps trying.
 const QUIET: Duration = Duration::from_secs(60);
 const WARNINGS: usize = 64;
 
-impl Subsystem for Switch {
+impl Subsystem for NetworkSubsystem {
     const NAME: &'static str = "network";
-    type Message = Request;
+    type Message = NetworkMessage;
 
     fn initial(&mut self) -> Target<Self> {
         Bound.into()
@@ -28,20 +28,24 @@ pub(super) struct Running {
     alive: BTreeSet<NodeId>,
 }
 
-impl State<Switch> for Running {
+impl State<NetworkSubsystem> for Running {
     type Parent = Top;
 
-    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Switch>) -> Outcome<Switch> {
+    fn handle(
+        &mut self,
+        event: Event<NetworkMessage>,
+        cx: &mut Context<NetworkSubsystem>,
+    ) -> Outcome<NetworkSubsystem> {
         let board = &mut cx.subsystem.board;
         match event {
-            Message(Request::Peers(wanted)) => {
+            Message(NetworkMessage::Peers(wanted)) => {
                 let outdated =
                     self.wanted.iter().filter(|(id, address)| wanted.get(id) != Some(address));
                 outdated.for_each(|(id, _)| board.disconnect(*id));
                 self.wanted = wanted;
             }
-            Message(Request::Ended(peer)) => _ = self.alive.remove(&peer),
-            Message(Request::Heard(peer)) => board.hurry(peer),
+            Message(NetworkMessage::Ended(peer)) => _ = self.alive.remove(&peer),
+            Message(NetworkMessage::Heard(peer)) => board.hurry(peer),
             Stop => return if self.alive.is_empty() { Stopped } else { goto(Closing) },
             other => return Parent(other),
         }
@@ -56,12 +60,16 @@ impl State<Switch> for Running {
 #[derive(Debug)]
 pub(super) struct Bound;
 
-impl State<Switch> for Bound {
+impl State<NetworkSubsystem> for Bound {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<Request>, _: &mut Context<Switch>) -> Outcome<Switch> {
+    fn handle(
+        &mut self,
+        event: Event<NetworkMessage>,
+        _: &mut Context<NetworkSubsystem>,
+    ) -> Outcome<NetworkSubsystem> {
         match event {
-            Message(Request::Listen) => goto(Listening::default()),
+            Message(NetworkMessage::Listen) => goto(Listening::default()),
             other => Parent(other),
         }
     }
@@ -72,16 +80,20 @@ pub(super) struct Listening {
     warned: BTreeSet<(String, String)>,
 }
 
-impl State<Switch> for Listening {
+impl State<NetworkSubsystem> for Listening {
     type Parent = Running;
 
-    fn enter(&mut self, cx: &mut Context<Switch>) {
+    fn enter(&mut self, cx: &mut Context<NetworkSubsystem>) {
         cx.subsystem.board.listen();
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Switch>) -> Outcome<Switch> {
+    fn handle(
+        &mut self,
+        event: Event<NetworkMessage>,
+        cx: &mut Context<NetworkSubsystem>,
+    ) -> Outcome<NetworkSubsystem> {
         match event {
-            Message(Request::Refused { from, why }) => {
+            Message(NetworkMessage::Refused { from, why }) => {
                 if self.warned.is_empty() {
                     cx.timeout(QUIET);
                 }
@@ -99,10 +111,10 @@ impl State<Switch> for Listening {
 #[derive(Debug)]
 pub(super) struct Closing;
 
-impl State<Switch> for Closing {
+impl State<NetworkSubsystem> for Closing {
     type Parent = Running;
 
-    fn enter(&mut self, cx: &mut Context<Switch>) {
+    fn enter(&mut self, cx: &mut Context<NetworkSubsystem>) {
         cx.ancestors
             .get::<Running>()
             .alive
@@ -110,8 +122,12 @@ impl State<Switch> for Closing {
             .for_each(|peer| cx.subsystem.board.disconnect(*peer));
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Switch>) -> Outcome<Switch> {
-        let Message(Request::Ended(peer)) = event else { return Handled };
+    fn handle(
+        &mut self,
+        event: Event<NetworkMessage>,
+        cx: &mut Context<NetworkSubsystem>,
+    ) -> Outcome<NetworkSubsystem> {
+        let Message(NetworkMessage::Ended(peer)) = event else { return Handled };
         let alive = &mut cx.ancestors.get::<Running>().alive;
         alive.remove(&peer);
         if alive.is_empty() { Stopped } else { Handled }

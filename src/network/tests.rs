@@ -9,15 +9,15 @@ use nightdesk_states::{Event, Rig, Trace};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 
+use super::connection::PeerConnection;
 pub(crate) use super::peer::tests::traces as peer_traces;
-use super::session::Session;
 use super::*;
-use crate::model::{Authority, ClusterId, Identity};
+use crate::model::{Authority, ClusterId, NodeIdentity};
 
-crate::stories::stories!(each_wanted_peer_has_one_actor, a_refusal_is_logged_once_a_minute);
+crate::scenarios::scenarios!(each_wanted_peer_has_one_actor, a_refusal_is_logged_once_a_minute);
 
-fn listening() -> Rig<Switch> {
-    let (mut board, trace) = (MockBoard::new(), Trace::new());
+fn listening() -> Rig<NetworkSubsystem> {
+    let (mut board, trace) = (MockNetworkIo::new(), Trace::new());
     let [a, b, c, d, e] = std::array::from_fn(|_| trace.clone());
     board.expect_listen().once().returning(move || a.note("listen"));
     board
@@ -26,25 +26,26 @@ fn listening() -> Rig<Switch> {
     board.expect_disconnect().returning(move |peer| c.note(format!("disconnect {}", peer.0)));
     board.expect_hurry().returning(move |peer| d.note(format!("hurry {}", peer.0)));
     board.expect_warn().returning(move |from, why| e.note(format!("warn of {from}: {why}")));
-    let mut rig = Rig::with_trace(Switch { board: Box::new(board) }, trace);
-    rig.send(Request::Listen);
+    let mut rig = Rig::with_trace(NetworkSubsystem { board: Box::new(board) }, trace);
+    rig.send(NetworkMessage::Listen);
     rig
 }
 
 fn each_wanted_peer_has_one_actor() -> Trace {
     let peers = |all: &[(u64, &str)]| {
-        Request::Peers(all.iter().map(|(id, at)| (NodeId(*id), at.to_string())).collect())
+        NetworkMessage::Peers(all.iter().map(|(id, at)| (NodeId(*id), at.to_string())).collect())
     };
     let mut rig = listening();
     rig.send(peers(&[(2, "b:1"), (3, "c:1")]))
-        .send(Request::Heard(NodeId(2)))
+        .send(NetworkMessage::Heard(NodeId(2)))
         .send(peers(&[(2, "moved:1")]));
-    rig.send(Request::Ended(NodeId(2))).send(Request::Ended(NodeId(3)));
-    rig.dispatch(Event::Stop).send(Request::Ended(NodeId(2))).trace()
+    rig.send(NetworkMessage::Ended(NodeId(2))).send(NetworkMessage::Ended(NodeId(3)));
+    rig.dispatch(Event::Stop).send(NetworkMessage::Ended(NodeId(2))).trace()
 }
 
 fn a_refusal_is_logged_once_a_minute() -> Trace {
-    let refused = || Request::Refused { from: "10.0.0.9".into(), why: "a wrong secret".into() };
+    let refused =
+        || NetworkMessage::Refused { from: "10.0.0.9".into(), why: "a wrong secret".into() };
     listening()
         .send(refused())
         .send(refused())
@@ -80,11 +81,11 @@ fn both_sides_refuse_another_cluster_and_a_version_too_far_apart() {
 
 struct Echo;
 
-impl Service for Echo {
+impl PeerService for Echo {
     fn call(
         self: Arc<Self>,
-        caller: Caller,
-        _: Route,
+        caller: PeerCaller,
+        _: CallKind,
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>> {
         Box::pin(async move { Ok(format!("{caller:?} sent {}", payload.len()).into()) })
@@ -93,7 +94,7 @@ impl Service for Echo {
 
 const AUTHORITY: Authority = Authority([1; 32]);
 
-async fn member(net: &MemoryNet, port: u16) -> Network {
+async fn member(net: &MemoryNet, port: u16) -> PeerNetwork {
     let (listener, address) = net.listen(([127, 0, 0, 1], port).into()).unwrap();
     let hello = Hello::new(NodeId(port.into()), address.to_string());
     let network = start(
@@ -106,10 +107,10 @@ async fn member(net: &MemoryNet, port: u16) -> Network {
     .await
     .unwrap();
     network.identify(
-        Credentials::member(AUTHORITY),
-        Some(&Identity::new(AUTHORITY, ClusterId(1), String::new())),
+        PeerCredentials::member(AUTHORITY),
+        Some(&NodeIdentity::new(AUTHORITY, ClusterId(1), String::new())),
     );
-    network.serve(&[Route::Append, Route::Petition], Arc::new(Echo));
+    network.serve(&[CallKind::Append, CallKind::Petition], Arc::new(Echo));
     network.listen();
     network
 }
@@ -121,7 +122,7 @@ async fn stray_bytes_and_an_oversized_frame_close_their_own_connection_and_no_ot
         (member(&net, 1).await, member(&net, 2).await, mpsc::unbounded_channel());
     two.watch(move |it| _ = watcher.send(it));
     two.keep(BTreeMap::from([(NodeId(1), "127.0.0.1:1".into())]));
-    while news.recv().await != Some(News::Up(NodeId(1))) {}
+    while news.recv().await != Some(PeerEvent::Up(NodeId(1))) {}
 
     let mut stray = net.connect("127.0.0.1:1").await.unwrap();
     stray.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
@@ -136,7 +137,7 @@ async fn stray_bytes_and_an_oversized_frame_close_their_own_connection_and_no_ot
         );
     }
     let answer = two
-        .call(NodeId(1), Lane::Bulk, Route::Append, vec![vec![0; 100_000].into(), "x".into()])
+        .call(NodeId(1), Channel::Bulk, CallKind::Append, vec![vec![0; 100_000].into(), "x".into()])
         .await;
     assert_eq!(answer.unwrap(), "Member(0000000000000002) sent 100001");
     assert!(news.is_empty());
@@ -147,15 +148,16 @@ async fn a_stranger_can_only_petition_whatever_its_hello_claims() {
     let net = MemoryNet::default();
     let (_one, two) = (member(&net, 1).await, member(&net, 2).await);
     two.identify(
-        Credentials::Pinned(Pin::of(AUTHORITY)),
-        Some(&Identity::new(AUTHORITY, ClusterId(1), String::new())),
+        PeerCredentials::Pinned(AuthorityPin::of(AUTHORITY)),
+        Some(&NodeIdentity::new(AUTHORITY, ClusterId(1), String::new())),
     );
     assert_eq!(two.visit("127.0.0.1:1", "x".into()).await.unwrap(), "Stranger sent 1");
-    let (mut stream, (session, calls)) = (two.dial("127.0.0.1:1").await.unwrap(), Session::new());
+    let (mut stream, (session, calls)) =
+        (two.dial("127.0.0.1:1").await.unwrap(), PeerConnection::new());
     two.hello().exchange(&mut stream).await.unwrap();
     tokio::spawn(calls.carry(stream));
     assert!(matches!(
-        Session::call(Some(&session), Route::Append, Vec::new()).await,
+        PeerConnection::call(Some(&session), CallKind::Append, Vec::new()).await,
         Err(CallError::Failed(_))
     ));
 }

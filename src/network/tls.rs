@@ -11,7 +11,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::Fault;
+use super::ConnectError;
 use super::transport::Stream;
 use crate::model::Authority;
 
@@ -24,40 +24,40 @@ const VALIDITY: Duration = Duration::from_secs(30 * 86_400);
 const PKCS8_PREFIX: [u8; 16] =
     [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+type TlsSetupError = Box<dyn std::error::Error + Send + Sync>;
 
 /// An authority's public key.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Pin(pub(crate) [u8; 32]);
+pub(crate) struct AuthorityPin(pub(crate) [u8; 32]);
 
-pub(crate) enum Credentials {
+pub(crate) enum PeerCredentials {
     /// Of a node that is joining. It knows its cluster, but cannot prove itself.
-    Pinned(Pin),
-    Member(Authority, Mutex<Option<Issued>>),
+    Pinned(AuthorityPin),
+    Member(Authority, Mutex<Option<IssuedCertificate>>),
 }
 
 #[derive(Clone)]
-pub(crate) struct Issued {
+pub(crate) struct IssuedCertificate {
     at: SystemTime,
     connector: TlsConnector,
     acceptor: TlsAcceptor,
 }
 
-impl Pin {
+impl AuthorityPin {
     pub(crate) fn of(authority: Authority) -> Self {
         let key = key_of(authority).expect("any 32 bytes are a key");
-        Pin(std::array::from_fn(|at| key.public_key_raw()[at]))
+        AuthorityPin(std::array::from_fn(|at| key.public_key_raw()[at]))
     }
 }
 
-impl Credentials {
+impl PeerCredentials {
     pub(crate) fn member(authority: Authority) -> Self {
-        Credentials::Member(authority, Mutex::default())
+        PeerCredentials::Member(authority, Mutex::default())
     }
 
     /// A certificate is replaced after a day. Connections that are open keep theirs.
-    fn issued(&self, now: SystemTime) -> Result<Issued, Failure> {
-        let Credentials::Member(authority, issued) = self else {
+    fn issued(&self, now: SystemTime) -> Result<IssuedCertificate, TlsSetupError> {
+        let PeerCredentials::Member(authority, issued) = self else {
             return Err("this node has not joined yet".into());
         };
         let mut issued = issued.lock();
@@ -67,14 +67,21 @@ impl Credentials {
         }
     }
 
-    pub(super) async fn connect(&self, stream: Stream, now: SystemTime) -> Result<Stream, Fault> {
+    pub(super) async fn connect(
+        &self,
+        stream: Stream,
+        now: SystemTime,
+    ) -> Result<Stream, ConnectError> {
         let connector = match self {
-            Credentials::Pinned(pin) => anonymous(*pin),
-            Credentials::Member(..) => self.issued(now).map(|it| it.connector),
+            PeerCredentials::Pinned(pin) => anonymous(*pin),
+            PeerCredentials::Member(..) => self.issued(now).map(|it| it.connector),
         };
         let name = ServerName::try_from(NAME).expect("it is a valid name");
         Ok(Box::new(
-            connector.map_err(|it| Fault::Other(it.to_string()))?.connect(name, stream).await?,
+            connector
+                .map_err(|it| ConnectError::Other(it.to_string()))?
+                .connect(name, stream)
+                .await?,
         ))
     }
 
@@ -83,10 +90,10 @@ impl Credentials {
         &self,
         stream: Stream,
         now: SystemTime,
-    ) -> Result<(Stream, bool), Fault> {
+    ) -> Result<(Stream, bool), ConnectError> {
         let stream = self
             .issued(now)
-            .map_err(|it| Fault::Other(it.to_string()))?
+            .map_err(|it| ConnectError::Other(it.to_string()))?
             .acceptor
             .accept(stream)
             .await?;
@@ -110,7 +117,7 @@ fn authority_params() -> CertificateParams {
 }
 
 /// An anchor is a name and a key, so one that is made for any key will do once it has the pin's.
-fn roots(pin: Pin) -> Result<Arc<RootCertStore>, Failure> {
+fn roots(pin: AuthorityPin) -> Result<Arc<RootCertStore>, TlsSetupError> {
     let mut roots = RootCertStore::empty();
     roots.add(authority_params().self_signed(&key_of(Authority([0; 32]))?)?.into())?;
     let key = &mut roots.roots[0].subject_public_key_info;
@@ -131,19 +138,19 @@ fn between_nodes() -> Arc<rustls::crypto::CryptoProvider> {
 }
 
 fn client(
-    pin: Pin,
-) -> Result<rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert>, Failure> {
+    pin: AuthorityPin,
+) -> Result<rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert>, TlsSetupError> {
     let builder = ClientConfig::builder_with_provider(between_nodes())
         .with_protocol_versions(&[&rustls::version::TLS13])?;
     Ok(builder.with_root_certificates(roots(pin)?))
 }
 
-fn anonymous(pin: Pin) -> Result<TlsConnector, Failure> {
+fn anonymous(pin: AuthorityPin) -> Result<TlsConnector, TlsSetupError> {
     Ok(Arc::new(client(pin)?.with_no_client_auth()).into())
 }
 
-fn issue(authority: Authority, now: SystemTime) -> Result<Issued, Failure> {
-    let (pin, key) = (Pin::of(authority), KeyPair::generate_for(&PKCS_ED25519)?);
+fn issue(authority: Authority, now: SystemTime) -> Result<IssuedCertificate, TlsSetupError> {
+    let (pin, key) = (AuthorityPin::of(authority), KeyPair::generate_for(&PKCS_ED25519)?);
     let mut params = CertificateParams::new([NAME.to_owned()])?;
     (params.not_before, params.not_after) = ((now - VALIDITY).into(), (now + VALIDITY).into());
     let chain =
@@ -160,7 +167,7 @@ fn issue(authority: Authority, now: SystemTime) -> Result<Issued, Failure> {
         .with_single_cert(chain.clone(), key.clone_key())?;
     server.send_tls13_tickets = 0;
     let connector = Arc::new(client(pin)?.with_client_auth_cert(chain, key)?).into();
-    Ok(Issued { at: now, connector, acceptor: Arc::new(server).into() })
+    Ok(IssuedCertificate { at: now, connector, acceptor: Arc::new(server).into() })
 }
 
 #[cfg(test)]
@@ -169,10 +176,10 @@ mod tests {
 
     /// Whether the server saw a certificate, or each side's fault.
     async fn meet(
-        client: &Credentials,
-        server: &Credentials,
+        client: &PeerCredentials,
+        server: &PeerCredentials,
         now: SystemTime,
-    ) -> Result<bool, [Option<Fault>; 2]> {
+    ) -> Result<bool, [Option<ConnectError>; 2]> {
         let (near, far) = tokio::io::duplex(1 << 16);
         match tokio::join!(client.connect(Box::new(near), now), server.accept(Box::new(far), now)) {
             (Ok(_), Ok((_, certified))) => Ok(certified),
@@ -183,20 +190,25 @@ mod tests {
     #[tokio::test]
     async fn only_the_same_authority_is_trusted_and_both_sides_know_why() {
         let (ours, theirs, now) = (Authority([1; 32]), Authority([2; 32]), SystemTime::now());
-        let server = Credentials::member(ours);
-        assert_eq!(meet(&Credentials::member(ours), &server, now).await, Ok(true));
-        assert_eq!(meet(&Credentials::Pinned(Pin::of(ours)), &server, now).await, Ok(false));
-        for stranger in [Credentials::member(theirs), Credentials::Pinned(Pin::of(theirs))] {
+        let server = PeerCredentials::member(ours);
+        assert_eq!(meet(&PeerCredentials::member(ours), &server, now).await, Ok(true));
+        assert_eq!(
+            meet(&PeerCredentials::Pinned(AuthorityPin::of(ours)), &server, now).await,
+            Ok(false)
+        );
+        for stranger in
+            [PeerCredentials::member(theirs), PeerCredentials::Pinned(AuthorityPin::of(theirs))]
+        {
             assert_eq!(
                 meet(&stranger, &server, now).await,
-                Err([Some(Fault::OtherAuthority), Some(Fault::OtherAuthority)])
+                Err([Some(ConnectError::OtherAuthority), Some(ConnectError::OtherAuthority)])
             );
         }
     }
 
     #[tokio::test]
     async fn a_certificate_that_has_run_out_is_replaced() {
-        let [client, server] = [(); 2].map(|()| Credentials::member(Authority([1; 32])));
+        let [client, server] = [(); 2].map(|()| PeerCredentials::member(Authority([1; 32])));
         assert!(meet(&client, &server, SystemTime::now() - VALIDITY * 2).await.is_err());
         assert_eq!(meet(&client, &server, SystemTime::now()).await, Ok(true));
     }

@@ -1,8 +1,8 @@
 //! Who is in the cluster: founding it, joining it, and changing its members.
 
-mod office;
-mod petition;
-mod registrar;
+mod driver;
+mod membership;
+mod request;
 mod states;
 mod succession;
 #[cfg(test)]
@@ -13,19 +13,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nightdesk_actors::{Policy, Reply, StartError, System};
 
-pub(crate) use self::office::Office;
-pub(crate) use self::petition::Denial;
-use self::petition::{Motion, Standing};
+pub(crate) use self::membership::Membership;
+pub(crate) use self::request::MembershipError;
+use self::request::{LeaderRequest, NodeStatus};
 pub(crate) use self::succession::follow_successor;
 pub(crate) use self::token::JoinToken;
-use crate::consensus::{Amendment, Group, Pace, Role};
-use crate::model::{Authority, Entropy, Identity, LogIndex, Member, Members, NodeId};
-use crate::network::{Credentials, Hello, Network, News};
+use crate::consensus::{FollowerProgress, Group, MembershipChange, Role};
+use crate::model::{Authority, Entropy, LogIndex, Member, Members, NodeId, NodeIdentity};
+use crate::network::{Hello, PeerCredentials, PeerEvent, PeerNetwork};
 use crate::storage::Store;
 
 /// How a node that is in no cluster gets into one.
 #[derive(Clone)]
-pub(crate) enum Way {
+pub(crate) enum JoinMethod {
     /// It founds one of its own.
     Alone(Authority),
     Invited(JoinToken),
@@ -39,18 +39,18 @@ pub(crate) enum Way {
     },
 }
 
-struct Nodes {
-    cluster: Box<dyn Cluster>,
+struct NodesSubsystem {
+    cluster: Box<dyn MembershipIo>,
     id: NodeId,
     me: Member,
     /// `None` if it is in one.
-    way: Option<Way>,
-    view: View,
+    way: Option<JoinMethod>,
+    view: PeerView,
 }
 
 /// What this node knows of the others.
 #[derive(Default)]
-struct View {
+struct PeerView {
     role: Role,
     members: Members,
     heard: BTreeMap<NodeId, Hello>,
@@ -62,25 +62,25 @@ struct View {
 }
 
 #[derive(Debug)]
-enum Request {
+enum NodesMessage {
     Role(Role),
     Members(Members),
-    Peer(News),
+    Peer(PeerEvent),
     /// What each address of the list said, or why it did not.
-    Surveyed(Vec<(String, Result<Standing, String>)>),
+    Surveyed(Vec<(String, Result<NodeStatus, String>)>),
     Joined,
-    Rebuffed(Denial),
+    Rebuffed(MembershipError),
     /// Only a leader grants one.
-    Motion(Motion, Reply<Result<(), Denial>>),
+    Motion(LeaderRequest, Reply<Result<(), MembershipError>>),
     Amended(Result<(), String>),
-    Polled(Vec<Standing>),
+    Polled(Vec<NodeStatus>),
     /// This node's disk is full, or too full for a batch of events. It comes again while that lasts.
     OutOfSpace,
 }
 
 /// A call only enqueues, or reads memory.
 #[cfg_attr(test, mockall::automock)]
-trait Cluster: Send {
+trait MembershipIo: Send {
     /// Answers `Joined`.
     fn found(&self, members: Members);
     /// Answers `Surveyed`.
@@ -92,7 +92,7 @@ trait Cluster: Send {
     fn give_up(&mut self, why: &str);
     fn keep(&self, peers: BTreeMap<NodeId, String>);
     /// Answers `Amended`, and so does the next.
-    fn amend(&self, amendment: Amendment);
+    fn amend(&self, amendment: MembershipChange);
     fn raise_level(&self, level: u32);
     fn hand_over(&self, to: NodeId);
     /// Gives up the lease of a leader that is dead, and asks who else has.
@@ -100,7 +100,7 @@ trait Cluster: Send {
     /// Answers `Polled`.
     fn poll(&self);
     fn warn(&self, text: &str);
-    fn followers(&self) -> BTreeMap<NodeId, Pace>;
+    fn followers(&self) -> BTreeMap<NodeId, FollowerProgress>;
     /// Whether a majority could store events without any node whose disk is full.
     fn majority_has_space(&self) -> bool;
     /// Keeps them apart from the log, which may be lost.
@@ -125,13 +125,13 @@ pub(crate) async fn start(
     system: &System,
     store: Store,
     group: Group,
-    network: Network,
+    network: PeerNetwork,
     entropy: Entropy,
     me: Member,
-    way: Way,
-) -> Result<Office, JoinError> {
+    way: JoinMethod,
+) -> Result<Membership, JoinError> {
     let actor = system.actor().policy(Policy::Stop).start_deadline(crate::model::limits::JOIN * 2);
-    let office = Office::new(
+    let office = Membership::new(
         actor.address(),
         store.clone(),
         group.clone(),
@@ -142,33 +142,35 @@ pub(crate) async fn start(
     );
     match (store.identity(), &way) {
         (Some(identity), _) => {
-            network.identify(Credentials::member(identity.authority), Some(&identity))
+            network.identify(PeerCredentials::member(identity.authority), Some(&identity))
         }
-        (None, Way::Again(_)) => {}
-        (None, Way::Invited(token)) => network.identify(Credentials::Pinned(token.pin), None),
-        (None, Way::Alone(authority) | Way::Peers { authority, .. }) => {
-            network.identify(Credentials::member(*authority), None)
+        (None, JoinMethod::Again(_)) => {}
+        (None, JoinMethod::Invited(token)) => {
+            network.identify(PeerCredentials::Pinned(token.pin), None)
+        }
+        (None, JoinMethod::Alone(authority) | JoinMethod::Peers { authority, .. }) => {
+            network.identify(PeerCredentials::member(*authority), None)
         }
     }
     let ((refuse, mut refusal), for_actor) = (Reply::channel(), office.clone());
     let mut refuse = Some(refuse);
     let started = actor.start(move |scope| {
         let cluster =
-            registrar::Registrar::new(scope, for_actor.clone(), way.clone(), refuse.take());
+            driver::MembershipDriver::new(scope, for_actor.clone(), way.clone(), refuse.take());
         let way = match store.identity() {
-            Some(Identity { replaces: Some(old), mut contacts, .. }) => {
+            Some(NodeIdentity { replaces: Some(old), mut contacts, .. }) => {
                 contacts.remove(&old);
-                Some(Way::Again(contacts.into_values().collect()))
+                Some(JoinMethod::Again(contacts.into_values().collect()))
             }
             Some(_) => None,
             None => Some(way.clone()),
         };
-        Nodes {
+        NodesSubsystem {
             cluster: Box::new(cluster),
             id: store.node(),
             me: me.clone(),
             way,
-            view: View::default(),
+            view: PeerView::default(),
         }
     });
     match started.await {

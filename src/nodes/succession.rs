@@ -4,31 +4,30 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use crate::model::Identity;
-use crate::network::{Credentials, Fault, Network};
+use crate::model::NodeIdentity;
+use crate::network::{ConnectError, PeerCredentials, PeerNetwork};
 use crate::storage::{StorageError, Store};
 
 /// If a former peer has been recovered alone, this node's log is a branch that lost. It is set
 /// aside, and the node asks to join. Consensus must not have started.
 pub(crate) async fn follow_successor(
     store: &Store,
-    network: &Network,
+    network: &PeerNetwork,
     patience: Duration,
 ) -> Result<(), StorageError> {
     let Some(identity) = store.identity() else { return Ok(()) };
-    network.identify(Credentials::member(identity.authority), Some(&identity));
+    network.identify(PeerCredentials::member(identity.authority), Some(&identity));
     let others = identity.contacts.iter().filter(|(id, _)| **id != store.node());
     let probes = others.map(|(_, address)| tokio::time::timeout(patience, network.probe(address)));
-    let successor = join_all(probes)
-        .await
-        .into_iter()
-        .find_map(|it| if let Ok(Err(Fault::Superseded(by))) = it { Some(by) } else { None });
+    let successor = join_all(probes).await.into_iter().find_map(|it| {
+        if let Ok(Err(ConnectError::Superseded(by))) = it { Some(by) } else { None }
+    });
     let Some(cluster) = successor else { return Ok(()) };
     tracing::warn!(
         "this node's cluster has been recovered as {cluster} without it, so it sets its log aside and joins that"
     );
     store
-        .start_over(Identity {
+        .start_over(NodeIdentity {
             cluster,
             succeeds: Some(identity.cluster),
             replaces: Some(store.node()),

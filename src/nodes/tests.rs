@@ -4,13 +4,16 @@ use std::time::Duration;
 use nightdesk_actors::Reply;
 use nightdesk_states::{Event, Rig, Trace};
 
-use super::petition::{Applicant, Motion, Standing};
-use super::{Denial, JoinToken, MockCluster, Nodes, Request, View, Way};
-use crate::consensus::{Pace, Role};
+use super::request::{JoinCandidate, LeaderRequest, NodeStatus};
+use super::{
+    JoinMethod, JoinToken, MembershipError, MockMembershipIo, NodesMessage, NodesSubsystem,
+    PeerView,
+};
+use crate::consensus::{FollowerProgress, Role};
 use crate::model::{Authority, LogIndex, Member, Members, NodeId};
-use crate::network::{Hello, News, Pin};
+use crate::network::{AuthorityPin, Hello, PeerEvent};
 
-crate::stories::stories!(
+crate::scenarios::scenarios!(
     a_node_alone_founds_a_cluster,
     peers_found_one_only_when_all_are_empty,
     a_node_does_not_join_under_a_wildcard_address,
@@ -36,8 +39,8 @@ fn member(id: u64) -> Member {
 }
 
 /// Of node 1. Node 3 lags, and the others have all that it has.
-fn rig(way: Option<Way>) -> Rig<Nodes> {
-    let (mut cluster, trace) = (MockCluster::new(), Trace::new());
+fn rig(way: Option<JoinMethod>) -> Rig<NodesSubsystem> {
+    let (mut cluster, trace) = (MockMembershipIo::new(), Trace::new());
     let note = || {
         let trace = trace.clone();
         move |text: String| trace.note(text)
@@ -59,7 +62,7 @@ fn rig(way: Option<Way>) -> Rig<Nodes> {
     let pace = |id| {
         (
             NodeId(id),
-            Pace {
+            FollowerProgress {
                 matched: Some(LogIndex(if id == 3 { 5 } else { 9 })),
                 answers: true,
                 is_full: id == 2 && FULL.get(),
@@ -74,40 +77,43 @@ fn rig(way: Option<Way>) -> Rig<Nodes> {
     cluster.expect_applied().return_const(LogIndex(9));
     cluster.expect_level().return_const(crate::model::FORMAT_LEVEL);
     Rig::with_trace(
-        Nodes {
+        NodesSubsystem {
             cluster: Box::new(cluster),
             id: NodeId(1),
             me: member(1),
             way,
-            view: View::default(),
+            view: PeerView::default(),
         },
         trace,
     )
 }
 
-fn members(voters: &[u64], learners: &[u64]) -> Request {
+fn members(voters: &[u64], learners: &[u64]) -> NodesMessage {
     let nodes = voters.iter().chain(learners).map(|id| (NodeId(*id), member(*id))).collect();
-    Request::Members(Members { voters: vec![voters.iter().copied().map(NodeId).collect()], nodes })
+    NodesMessage::Members(Members {
+        voters: vec![voters.iter().copied().map(NodeId).collect()],
+        nodes,
+    })
 }
 
 /// Of three, and the story starts here.
-fn leading(up: &[u64]) -> Rig<Nodes> {
+fn leading(up: &[u64]) -> Rig<NodesSubsystem> {
     let mut rig = rig(None);
     rig.send(members(&[1, 2, 3], &[]));
-    up.iter().for_each(|id| _ = rig.send(Request::Peer(News::Up(NodeId(*id)))));
-    rig.send(Request::Role(Role::Leading { term: 1 })).trace().clear();
+    up.iter().for_each(|id| _ = rig.send(NodesMessage::Peer(PeerEvent::Up(NodeId(*id)))));
+    rig.send(NodesMessage::Role(Role::Leading { term: 1 })).trace().clear();
     rig
 }
 
 /// Its verdict is noted once the change that it began, if any, has been made.
-fn put(rig: &mut Rig<Nodes>, motion: Motion) {
+fn put(rig: &mut Rig<NodesSubsystem>, motion: LeaderRequest) {
     let (reply, mut verdict) = Reply::channel();
-    rig.send(Request::Motion(motion, reply)).send(Request::Amended(Ok(())));
+    rig.send(NodesMessage::Motion(motion, reply)).send(NodesMessage::Amended(Ok(())));
     rig.trace().note(format!("verdict: {:?}", verdict.try_take().unwrap()));
 }
 
-fn admit(id: u64, member: Member) -> Motion {
-    Motion::Admit(Applicant {
+fn admit(id: u64, member: Member) -> LeaderRequest {
+    LeaderRequest::Admit(JoinCandidate {
         id: NodeId(id),
         member,
         level: crate::model::FORMAT_LEVEL,
@@ -116,15 +122,15 @@ fn admit(id: u64, member: Member) -> Motion {
 }
 
 fn a_node_alone_founds_a_cluster() -> Trace {
-    rig(Some(Way::Alone(Authority([0; 32]))))
-        .send(Request::Role(Role::Leading { term: 1 }))
-        .send(Request::Joined)
+    rig(Some(JoinMethod::Alone(Authority([0; 32]))))
+        .send(NodesMessage::Role(Role::Leading { term: 1 }))
+        .send(NodesMessage::Joined)
         .trace()
 }
 
 fn peers_found_one_only_when_all_are_empty() -> Trace {
     let empty = |id| {
-        Ok(Standing {
+        Ok(NodeStatus {
             id: NodeId(id),
             member: member(id),
             founded: false,
@@ -134,45 +140,48 @@ fn peers_found_one_only_when_all_are_empty() -> Trace {
         })
     };
     let surveyed = |third| {
-        Request::Surveyed(vec![
+        NodesMessage::Surveyed(vec![
             ("me:1".into(), empty(1)),
             ("b:1".into(), empty(2)),
             ("c:1".into(), third),
         ])
     };
-    let mut rig = rig(Some(Way::Peers {
+    let mut rig = rig(Some(JoinMethod::Peers {
         addresses: Vec::new(),
         authority: Authority([0; 32]),
         advertised: false,
     }));
     rig.send(surveyed(Err("nothing listens there".into()))).advance(REVIEW);
-    rig.send(surveyed(empty(3).map(|it| Standing { founded: true, ..it })))
-        .send(Request::Rebuffed(Denial::later("no leader")));
-    rig.advance(REVIEW).send(surveyed(empty(3))).send(Request::Joined).trace()
+    rig.send(surveyed(empty(3).map(|it| NodeStatus { founded: true, ..it })))
+        .send(NodesMessage::Rebuffed(MembershipError::later("no leader")));
+    rig.advance(REVIEW).send(surveyed(empty(3))).send(NodesMessage::Joined).trace()
 }
 
 fn an_invited_node_asks_until_it_is_refused() -> Trace {
-    let mut rig = rig(Some(Way::Invited(JoinToken {
-        pin: Pin([0; 32]),
+    let mut rig = rig(Some(JoinMethod::Invited(JoinToken {
+        pin: AuthorityPin([0; 32]),
         secret: [0; 16],
         addresses: vec!["b:1".into()],
     })));
-    rig.send(Request::Rebuffed(Denial::later("no leader"))).advance(REVIEW);
-    rig.send(Request::Rebuffed(Denial::Refused("the token has been used".into()))).trace()
+    rig.send(NodesMessage::Rebuffed(MembershipError::later("no leader"))).advance(REVIEW);
+    rig.send(NodesMessage::Rebuffed(MembershipError::Refused("the token has been used".into())))
+        .trace()
 }
 
 fn a_follower_whose_leader_has_died_does_not_wait_for_a_timeout() -> Trace {
     let mut rig = rig(None);
-    rig.send(Request::Peer(News::Heard(Hello::new(NodeId(2), "moved:1".into()))));
-    rig.send(Request::Role(Role::Following { leader: NodeId(2), term: 1 }))
-        .send(Request::Peer(News::Gone(NodeId(2))));
-    rig.send(Request::Role(Role::Leaderless)).send(Request::Role(Role::Leading { term: 2 })).trace()
+    rig.send(NodesMessage::Peer(PeerEvent::Heard(Hello::new(NodeId(2), "moved:1".into()))));
+    rig.send(NodesMessage::Role(Role::Following { leader: NodeId(2), term: 1 }))
+        .send(NodesMessage::Peer(PeerEvent::Gone(NodeId(2))));
+    rig.send(NodesMessage::Role(Role::Leaderless))
+        .send(NodesMessage::Role(Role::Leading { term: 2 }))
+        .trace()
 }
 
 fn a_learner_is_admitted_and_votes_once_it_has_caught_up() -> Trace {
     let mut rig = leading(&[2, 3]);
     put(&mut rig, admit(4, member(4)));
-    rig.send(members(&[1, 2], &[3, 4])).advance(REVIEW).send(Request::Amended(Ok(())));
+    rig.send(members(&[1, 2], &[3, 4])).advance(REVIEW).send(NodesMessage::Amended(Ok(())));
     rig.send(members(&[1, 2, 4], &[3])).advance(REVIEW * 2).trace()
 }
 
@@ -183,26 +192,31 @@ fn a_dead_members_name_is_taken_over_and_a_live_ones_is_not() -> Trace {
     }
     put(
         &mut rig,
-        Motion::Admit(Applicant { id: NodeId(4), member: member(4), level: 0, replaces: None }),
+        LeaderRequest::Admit(JoinCandidate {
+            id: NodeId(4),
+            member: member(4),
+            level: 0,
+            replaces: None,
+        }),
     );
     rig.trace()
 }
 
 fn a_removal_that_would_lose_the_quorum_is_refused() -> Trace {
     let mut rig = leading(&[2]);
-    [1, 2, 3].into_iter().for_each(|id| put(&mut rig, Motion::Remove(NodeId(id))));
+    [1, 2, 3].into_iter().for_each(|id| put(&mut rig, LeaderRequest::Remove(NodeId(id))));
     rig.trace()
 }
 
 fn a_leader_hands_over_before_it_stops() -> Trace {
     let mut rig = leading(&[2, 3]);
-    rig.dispatch(Event::Stop).send(Request::Role(Role::Leaderless));
-    rig.send(Request::Role(Role::Following { leader: NodeId(2), term: 2 })).trace()
+    rig.dispatch(Event::Stop).send(NodesMessage::Role(Role::Leaderless));
+    rig.send(NodesMessage::Role(Role::Following { leader: NodeId(2), term: 2 })).trace()
 }
 
 fn a_node_with_no_leader_asks_around() -> Trace {
     let (poll, members) = (Duration::from_secs(2), BTreeMap::from([(NodeId(3), "moved:1".into())]));
-    let ahead = Standing {
+    let ahead = NodeStatus {
         id: NodeId(2),
         member: member(2),
         founded: true,
@@ -211,18 +225,18 @@ fn a_node_with_no_leader_asks_around() -> Trace {
         members,
     };
     let mut rig = rig(None);
-    rig.advance(poll).send(Request::Polled(vec![ahead.clone()]));
-    rig.advance(poll).send(Request::Polled(vec![Standing { leads: true, ..ahead }])).trace()
+    rig.advance(poll).send(NodesMessage::Polled(vec![ahead.clone()]));
+    rig.advance(poll).send(NodesMessage::Polled(vec![NodeStatus { leads: true, ..ahead }])).trace()
 }
 
 fn a_node_does_not_join_under_a_wildcard_address() -> Trace {
-    let mut rig = rig(Some(Way::Peers {
+    let mut rig = rig(Some(JoinMethod::Peers {
         addresses: Vec::new(),
         authority: Authority([0; 32]),
         advertised: false,
     }));
     rig.machine().subsystem_mut().me.address = "0.0.0.0:1".into();
-    let founded = Standing {
+    let founded = NodeStatus {
         id: NodeId(2),
         member: member(2),
         founded: true,
@@ -230,7 +244,7 @@ fn a_node_does_not_join_under_a_wildcard_address() -> Trace {
         leads: false,
         members: BTreeMap::new(),
     };
-    rig.send(Request::Surveyed(vec![
+    rig.send(NodesMessage::Surveyed(vec![
         ("me:1".into(), Err("no such name".into())),
         ("b:1".into(), Ok(founded)),
     ]))
@@ -240,8 +254,10 @@ fn a_node_does_not_join_under_a_wildcard_address() -> Trace {
 fn a_leader_that_is_out_of_space_hands_over_if_a_majority_is_not() -> Trace {
     let mut rig = leading(&[2, 3]);
     FULL.set(true);
-    rig.send(Request::OutOfSpace).trace().note("node 2 has space again");
+    rig.send(NodesMessage::OutOfSpace).trace().note("node 2 has space again");
     FULL.set(false);
-    rig.send(Request::OutOfSpace).send(Request::OutOfSpace).advance(Duration::from_secs(5));
-    rig.send(Request::OutOfSpace).trace()
+    rig.send(NodesMessage::OutOfSpace)
+        .send(NodesMessage::OutOfSpace)
+        .advance(Duration::from_secs(5));
+    rig.send(NodesMessage::OutOfSpace).trace()
 }

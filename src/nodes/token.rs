@@ -5,13 +5,13 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 
-use crate::network::Pin;
+use crate::network::AuthorityPin;
 
 const PREFIX: &str = "ndj_";
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct JoinToken {
-    pub(super) pin: Pin,
+    pub(super) pin: AuthorityPin,
     pub(super) secret: [u8; 16],
     pub(super) addresses: Vec<String>,
 }
@@ -39,7 +39,7 @@ impl FromStr for JoinToken {
             let (pin, rest) = bytes.split_first_chunk()?;
             let (secret, addresses) = rest.split_first_chunk()?;
             let addresses = str::from_utf8(addresses).ok()?.split(',').map(String::from).collect();
-            Some(JoinToken { pin: Pin(*pin), secret: *secret, addresses })
+            Some(JoinToken { pin: AuthorityPin(*pin), secret: *secret, addresses })
         };
         parse().ok_or("the token is mistyped or cut short; copy all of what `nightdesk cluster invite` prints")
     }
@@ -52,7 +52,7 @@ mod tests {
     #[test]
     fn a_token_comes_back_unless_it_is_mistyped_or_cut() {
         let token = JoinToken {
-            pin: Pin([1; 32]),
+            pin: AuthorityPin([1; 32]),
             secret: [2; 16],
             addresses: vec!["a:1".into(), "[::1]:2".into()],
         };

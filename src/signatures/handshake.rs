@@ -4,11 +4,11 @@ use http::request::Parts;
 use http::{HeaderValue, Method};
 use serde_json::json;
 
-use super::{Forgery, encode, is_among, mac};
+use super::{SignatureError, encode, is_among, mac};
 use crate::model::{Accept, Algorithm, Encoding, Handshake, Record, Secret, TopicSpec, json_at};
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Greeting {
+pub(crate) enum HandshakeAnswer {
     Text(String),
     Json(String),
     AllowedOrigin(HeaderValue),
@@ -18,7 +18,7 @@ pub(crate) enum Greeting {
 pub(crate) fn unsigned_handshake(
     spec: &TopicSpec,
     head: &Parts,
-) -> Result<Option<Greeting>, Forgery> {
+) -> Result<Option<HandshakeAnswer>, SignatureError> {
     let parameter = |name: &str| {
         let mut all = form_urlencoded::parse(head.uri.query()?.as_bytes());
         all.find(|(it, _)| it == name).map(|(_, value)| value.into_owned())
@@ -29,14 +29,14 @@ pub(crate) fn unsigned_handshake(
         {
             let given = [parameter("hub.verify_token").unwrap_or_default().into_bytes()];
             let tokens = verify_token.as_ref().map_or(&secrets[..], std::slice::from_ref);
-            tokens.iter().find(|it| is_among(&it.0, &given)).ok_or(Forgery::Wrong)?;
-            parameter("hub.challenge").map(Greeting::Text)
+            tokens.iter().find(|it| is_among(&it.0, &given)).ok_or(SignatureError::Wrong)?;
+            parameter("hub.challenge").map(HandshakeAnswer::Text)
         }
         (&Method::POST, _) if spec.handshakes.contains(&Handshake::MicrosoftGraph) => {
-            parameter("validationToken").map(Greeting::Text)
+            parameter("validationToken").map(HandshakeAnswer::Text)
         }
         (&Method::OPTIONS, _) if spec.handshakes.contains(&Handshake::Cloudevents) => {
-            head.headers.get("webhook-request-origin").cloned().map(Greeting::AllowedOrigin)
+            head.headers.get("webhook-request-origin").cloned().map(HandshakeAnswer::AllowedOrigin)
         }
         _ => None,
     })
@@ -47,11 +47,11 @@ pub(crate) fn signed_handshake(
     accept: &Accept,
     secret: &Secret,
     record: &Record,
-) -> Option<Greeting> {
+) -> Option<HandshakeAnswer> {
     let text = |pointer| json_at(record.body, pointer)?.as_str().map(String::from);
     match accept {
         Accept::Slack { .. } if text("/type")? == "url_verification" => {
-            text("/challenge").map(Greeting::Text)
+            text("/challenge").map(HandshakeAnswer::Text)
         }
         Accept::Zoom { .. } if text("/event")? == "endpoint.url_validation" => {
             let plain = text("/payload/plainToken")?;
@@ -59,7 +59,7 @@ pub(crate) fn signed_handshake(
                 Encoding::Hex,
                 mac(Algorithm::Sha256, secret.0.as_bytes(), &[plain.as_bytes()]),
             );
-            Some(Greeting::Json(
+            Some(HandshakeAnswer::Json(
                 json!({ "plainToken": plain, "encryptedToken": encrypted }).to_string(),
             ))
         }

@@ -11,16 +11,16 @@ use base64::prelude::BASE64_STANDARD;
 use ring::hmac;
 use subtle::ConstantTimeEq;
 
-pub(crate) use self::handshake::{Greeting, signed_handshake, unsigned_handshake};
+pub(crate) use self::handshake::{HandshakeAnswer, signed_handshake, unsigned_handshake};
 pub(crate) use self::providers::{check_secrets, event_id, sign_again, verify};
-pub(crate) use self::standard::{Key, standard_headers};
+pub(crate) use self::standard::{WebhookKey, standard_headers};
 use crate::model::{Algorithm, Encoding, limits};
 
 /// Headers that take the place of any of the same names.
-pub(crate) type Signed = Vec<(String, String)>;
+pub(crate) type SignatureHeaders = Vec<(String, String)>;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Forgery {
+pub(crate) enum SignatureError {
     #[error("this topic takes signed events only, and the header {0} is missing or malformed")]
     Missing(String),
     #[error("the signature matches none of the topic's secrets")]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Forgery, Key, Signed, decode, encode, is_among, mac};
+use super::{SignatureError, SignatureHeaders, WebhookKey, decode, encode, is_among, mac};
 use crate::model::Algorithm::{self, Sha1, Sha256};
 use crate::model::Encoding::{self, Base64, Hex};
 use crate::model::{Accept, Invalid, Record, Secret, Timestamp, json_at, limits};
@@ -50,11 +50,11 @@ fn scheme(accept: &Accept) -> Option<Scheme<'_>> {
     })
 }
 
-fn text<'a>(record: &Record<'a>, name: &str) -> Result<&'a str, Forgery> {
+fn text<'a>(record: &Record<'a>, name: &str) -> Result<&'a str, SignatureError> {
     record
         .header(name)
         .and_then(|it| str::from_utf8(it).ok())
-        .ok_or_else(|| Forgery::Missing(name.into()))
+        .ok_or_else(|| SignatureError::Missing(name.into()))
 }
 
 /// Svix sends the same three under its own name.
@@ -112,7 +112,7 @@ fn twilio_urls(accept: &Accept, topic: &str, record: &Record) -> Vec<String> {
 
 pub(crate) fn check_secrets(accept: &Accept) -> Result<(), Invalid> {
     let fine = !matches!(accept, Accept::StandardWebhooks { .. })
-        || accept.secrets().iter().all(|it| Key::parse(it).is_some());
+        || accept.secrets().iter().all(|it| WebhookKey::parse(it).is_some());
     Invalid::unless(fine, "accept.secrets", "a secret here is whsec_ or whpk_, and then base64")
 }
 
@@ -122,16 +122,16 @@ pub(crate) fn verify<'a>(
     topic: &str,
     record: &Record,
     now: Timestamp,
-) -> Result<&'a Secret, Forgery> {
+) -> Result<&'a Secret, SignatureError> {
     let find = |algorithm, parts: &[&[u8]], given: &[Vec<u8>]| {
         accept.secrets().iter().find(|it| is_among(mac(algorithm, it.0.as_bytes(), parts), given))
     };
     let given = |header: &str, prefix, encoding| {
         let signature =
             text(record, header)?.strip_prefix(prefix).and_then(|it| decode(encoding, it));
-        signature.map(|it| [it]).ok_or_else(|| Forgery::Missing(header.into()))
+        signature.map(|it| [it]).ok_or_else(|| SignatureError::Missing(header.into()))
     };
-    let (secret, time) = match scheme(accept).ok_or(Forgery::Wrong)? {
+    let (secret, time) = match scheme(accept).ok_or(SignatureError::Wrong)? {
         Scheme::Plain { header, prefix, encoding, algorithm } => {
             (find(algorithm, &[record.body], &given(header, prefix, encoding)?), None)
         }
@@ -142,13 +142,13 @@ pub(crate) fn verify<'a>(
         Scheme::Stripe => {
             let list = text(record, STRIPE)?;
             let values = |name| list.split(',').filter_map(move |it| it.trim().strip_prefix(name));
-            let time = values("t=").next().ok_or_else(|| Forgery::Missing(STRIPE.into()))?;
+            let time = values("t=").next().ok_or_else(|| SignatureError::Missing(STRIPE.into()))?;
             let given = Vec::from_iter(values("v1=").filter_map(|it| decode(Hex, it)));
             (find(Sha256, &[time.as_bytes(), b".", record.body], &given), Some(time))
         }
         Scheme::Twilio => {
             let (given, fields) =
-                (given(TWILIO, "", Base64)?, twilio_fields(record).ok_or(Forgery::Wrong)?);
+                (given(TWILIO, "", Base64)?, twilio_fields(record).ok_or(SignatureError::Wrong)?);
             (
                 twilio_urls(accept, topic, record)
                     .iter()
@@ -160,7 +160,7 @@ pub(crate) fn verify<'a>(
             let [id, time, list] = standard_names(record).map(|name| text(record, &name));
             let (list, id, time) = (list?, id?, time?);
             let signed = |it: &&Secret| {
-                Key::parse(it).is_some_and(|key| key.verifies(id, time, record.body, list))
+                WebhookKey::parse(it).is_some_and(|key| key.verifies(id, time, record.body, list))
             };
             (accept.secrets().iter().find(signed), Some(time))
         }
@@ -169,8 +169,8 @@ pub(crate) fn verify<'a>(
         time.parse::<u64>()
             .is_ok_and(|it| it.abs_diff(now.0 / 1000) <= limits::SIGNATURE_AGE.as_secs())
     };
-    let secret = secret.ok_or(Forgery::Wrong)?;
-    if time.is_none_or(is_fresh) { Ok(secret) } else { Err(Forgery::Stale) }
+    let secret = secret.ok_or(SignatureError::Wrong)?;
+    if time.is_none_or(is_fresh) { Ok(secret) } else { Err(SignatureError::Stale) }
 }
 
 /// What the provider calls this event, the same each time that it sends it.
@@ -196,7 +196,7 @@ pub(crate) fn sign_again(
     record: &Record,
     url: impl FnOnce() -> String,
     now: Timestamp,
-) -> Option<Signed> {
+) -> Option<SignatureHeaders> {
     let (secret, time) = (accept.secrets().first()?, (now.0 / 1000).to_string());
     let sign = |algorithm, encoding, parts: &[&[u8]]| {
         encode(encoding, mac(algorithm, secret.0.as_bytes(), parts))
@@ -220,7 +220,10 @@ pub(crate) fn sign_again(
         Scheme::Standard => {
             let [id, time_header, header] = standard_names(record);
             let id = text(record, &id).ok()?;
-            vec![(header, Key::parse(secret)?.sign(id, &time, record.body)?), (time_header, time)]
+            vec![
+                (header, WebhookKey::parse(secret)?.sign(id, &time, record.body)?),
+                (time_header, time),
+            ]
         }
     };
     // Some older handlers check this one, and it must follow a change of secret too.

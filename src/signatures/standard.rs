@@ -4,27 +4,29 @@ use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 
-use super::{Signed, decode, encode, is_among, mac};
+use super::{SignatureHeaders, decode, encode, is_among, mac};
 use crate::model::Encoding::Base64;
 use crate::model::{Algorithm, Entropy, Invalid, Secret, Sign, Timestamp, limits};
 
-pub(crate) enum Key {
+pub(crate) enum WebhookKey {
     Shared(Vec<u8>),
     Private(Ed25519KeyPair),
     Public(Vec<u8>),
 }
 
-impl Key {
-    pub(crate) fn parse(secret: &Secret) -> Option<Key> {
+impl WebhookKey {
+    pub(crate) fn parse(secret: &Secret) -> Option<WebhookKey> {
         let (kind, text) = secret.0.split_once('_').unwrap_or(("whsec", &secret.0));
         let bytes = BASE64_STANDARD_NO_PAD.decode(text.trim_end_matches('=')).ok()?;
         match (kind, bytes.len()) {
-            ("whsec", 1..) => Some(Key::Shared(bytes)),
-            ("whsk", 32) => Ed25519KeyPair::from_seed_unchecked(&bytes).ok().map(Key::Private),
+            ("whsec", 1..) => Some(WebhookKey::Shared(bytes)),
+            ("whsk", 32) => {
+                Ed25519KeyPair::from_seed_unchecked(&bytes).ok().map(WebhookKey::Private)
+            }
             ("whsk", 64) => Ed25519KeyPair::from_seed_and_public_key(&bytes[..32], &bytes[32..])
                 .ok()
-                .map(Key::Private),
-            ("whpk", 32) => Some(Key::Public(bytes)),
+                .map(WebhookKey::Private),
+            ("whpk", 32) => Some(WebhookKey::Public(bytes)),
             _ => None,
         }
     }
@@ -44,9 +46,11 @@ impl Key {
                 BASE64_STANDARD.encode(bytes)
             )));
         };
-        match (Key::parse(&given), is_private) {
-            (Some(Key::Private(_)), true) => Ok(given),
-            (Some(Key::Shared(bytes)), false) if (16..=64).contains(&bytes.len()) => Ok(given),
+        match (WebhookKey::parse(&given), is_private) {
+            (Some(WebhookKey::Private(_)), true) => Ok(given),
+            (Some(WebhookKey::Shared(bytes)), false) if (16..=64).contains(&bytes.len()) => {
+                Ok(given)
+            }
             (_, true) => {
                 Err(Invalid::new("secret", "must be whsk_ and an Ed25519 private key in base64"))
             }
@@ -58,20 +62,20 @@ impl Key {
 
     /// `None` unless `secret` is a private key.
     pub(crate) fn public_of(secret: &Secret) -> Option<String> {
-        let Key::Private(pair) = Key::parse(secret)? else { return None };
+        let WebhookKey::Private(pair) = WebhookKey::parse(secret)? else { return None };
         Some(format!("whpk_{}", encode(Base64, pair.public_key())))
     }
 
     pub(super) fn sign(&self, id: &str, time: &str, body: &[u8]) -> Option<String> {
         let parts = [id.as_bytes(), b".", time.as_bytes(), b".", body];
         match self {
-            Key::Shared(key) => {
+            WebhookKey::Shared(key) => {
                 Some(format!("v1,{}", encode(Base64, mac(Algorithm::Sha256, key, &parts))))
             }
-            Key::Private(pair) => {
+            WebhookKey::Private(pair) => {
                 Some(format!("v1a,{}", encode(Base64, pair.sign(&parts.concat()))))
             }
-            Key::Public(_) => None,
+            WebhookKey::Public(_) => None,
         }
     }
 
@@ -82,14 +86,14 @@ impl Key {
             list.split(' ').filter_map(move |it| decode(Base64, it.strip_prefix(version)?))
         };
         let public = match self {
-            Key::Shared(key) => {
+            WebhookKey::Shared(key) => {
                 return is_among(
                     mac(Algorithm::Sha256, key, &parts),
                     &Vec::from_iter(given("v1,")),
                 );
             }
-            Key::Private(pair) => pair.public_key().as_ref(),
-            Key::Public(bytes) => bytes,
+            WebhookKey::Private(pair) => pair.public_key().as_ref(),
+            WebhookKey::Public(bytes) => bytes,
         };
         // Each costs a pass over the body.
         let (public, message) = (UnparsedPublicKey::new(&ED25519, public), parts.concat());
@@ -99,11 +103,11 @@ impl Key {
 
 /// With a signature for each key.
 pub(crate) fn standard_headers<'a>(
-    keys: impl Iterator<Item = &'a Key>,
+    keys: impl Iterator<Item = &'a WebhookKey>,
     id: String,
     now: Timestamp,
     body: &[u8],
-) -> Signed {
+) -> SignatureHeaders {
     let time = (now.0 / 1000).to_string();
     let list = Vec::from_iter(keys.filter_map(|key| key.sign(&id, &time, body))).join(" ");
     vec![

@@ -13,7 +13,7 @@ fn request(query: Option<&str>, headers: &[(&str, &str)], body: &str) -> RecordB
     record
 }
 
-fn judge(accept: &Value, request: &RecordBuilder, now: Timestamp) -> Result<(), Forgery> {
+fn judge(accept: &Value, request: &RecordBuilder, now: Timestamp) -> Result<(), SignatureError> {
     verify(&serde_json::from_value(accept.clone()).unwrap(), "t", &request.view(), now).map(drop)
 }
 
@@ -62,7 +62,7 @@ fn the_published_vectors_verify() {
         }
         assert_eq!(judge(&accept, &request, THEN), Ok(()), "{secret}");
         accept["secrets"] = json!(["AAAA"]);
-        assert_eq!(judge(&accept, &request, THEN), Err(Forgery::Wrong), "{secret}");
+        assert_eq!(judge(&accept, &request, THEN), Err(SignatureError::Wrong), "{secret}");
     }
 }
 
@@ -102,12 +102,12 @@ fn each_scheme_signs_what_it_verifies_and_nothing_changed_missing_or_old() {
         );
         assert_eq!(
             judge(&accept, &request(None, &headers, "a=2"), THEN),
-            Err(Forgery::Wrong),
+            Err(SignatureError::Wrong),
             "{kind}"
         );
-        assert!(matches!(judge(&accept, &plain, THEN), Err(Forgery::Missing(_))), "{kind}");
+        assert!(matches!(judge(&accept, &plain, THEN), Err(SignatureError::Missing(_))), "{kind}");
         for now in [THEN.0 + 301_000, THEN.0 - 301_000] {
-            let expected = if at >= 5 { Err(Forgery::Stale) } else { Ok(()) };
+            let expected = if at >= 5 { Err(SignatureError::Stale) } else { Ok(()) };
             assert_eq!(
                 judge(&accept, &request(None, &headers, "a=1"), Timestamp(now)),
                 expected,
@@ -144,9 +144,10 @@ fn twilio_covers_a_json_body_only_by_its_hash() {
 #[test]
 fn what_a_private_key_signs_its_public_key_verifies() {
     let entropy: crate::model::Entropy = std::sync::Arc::new(rand::random);
-    let secret = Key::secret_for(Some(&crate::model::Sign::Ed25519 {}), None, &entropy).unwrap();
-    let public = Key::parse(&Secret(Key::public_of(&secret).unwrap())).unwrap();
-    let list = Key::parse(&secret).unwrap().sign("id", "1", b"body").unwrap();
+    let secret =
+        WebhookKey::secret_for(Some(&crate::model::Sign::Ed25519 {}), None, &entropy).unwrap();
+    let public = WebhookKey::parse(&Secret(WebhookKey::public_of(&secret).unwrap())).unwrap();
+    let list = WebhookKey::parse(&secret).unwrap().sign("id", "1", b"body").unwrap();
     assert!(
         public.verifies("id", "1", b"body", &list) && !public.verifies("id", "2", b"body", &list)
     );

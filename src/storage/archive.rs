@@ -6,11 +6,11 @@ use bytes::Bytes;
 
 use super::error::Result;
 use super::folder::{FileName, Folder};
-use super::format::index::{self, Contents};
-use super::history::Part;
+use super::format::index::{self, IndexContents};
+use super::history::ChunkFile;
 use super::keys::KeyTable;
 use super::records::Records;
-use crate::catalog::{Catalog, Chunk, Seen};
+use crate::catalog::{Catalog, Chunk, FirstUse};
 use crate::model::{DedupeKey, LogId, LogIndex, Members, Offset, Timestamp, TopicId};
 
 /// What is remembered of a checkpoint.
@@ -53,12 +53,12 @@ pub(super) struct Archive {
     pub(super) checkpoints: Checkpoints,
     pub(super) folder: Folder,
     /// Sealed chunks that there has been no room to index.
-    pub(super) backlog: std::collections::VecDeque<super::Sealed>,
+    pub(super) backlog: std::collections::VecDeque<super::SealedChunk>,
 }
 
 impl Archive {
     /// The chunk's segment must be durable. A crash at any step leaves a replay to do it again.
-    pub(super) fn add(&mut self, chunk: &Chunk, checkpoint: Checkpoint) -> Result<Contents> {
+    pub(super) fn add(&mut self, chunk: &Chunk, checkpoint: Checkpoint) -> Result<IndexContents> {
         self.folder.raise_format(checkpoint.level)?;
         self.folder.replace(FileName::Index(chunk.first), &index::encode(chunk))?;
         self.folder.replace(FileName::Checkpoint(checkpoint.seal.index), &checkpoint.file)?;
@@ -73,7 +73,7 @@ impl Archive {
     }
 
     /// Puts an indexed chunk's keys into the table, unless that has a later use of one.
-    pub(super) fn recall_keys(&self, contents: &Contents) -> Result<()> {
+    pub(super) fn recall_keys(&self, contents: &IndexContents) -> Result<()> {
         let (name, Some(section)) = (FileName::Index(contents.first), contents.keys) else {
             return Ok(());
         };
@@ -87,7 +87,7 @@ impl Archive {
     }
 
     /// Even with no keys, so that a start knows which indexes the table can do without.
-    pub(super) fn merge(&self, keys: Vec<(DedupeKey, Seen)>, last: LogIndex) -> Result<()> {
+    pub(super) fn merge(&self, keys: Vec<(DedupeKey, FirstUse)>, last: LogIndex) -> Result<()> {
         self.keys.merge(
             keys,
             last,
@@ -103,7 +103,12 @@ impl Archive {
     }
 
     /// Writes what is kept into the index. The segment can then go.
-    pub(super) fn thin(&self, first: LogIndex, topics: &[TopicId], keys: bool) -> Result<Contents> {
+    pub(super) fn thin(
+        &self,
+        first: LogIndex,
+        topics: &[TopicId],
+        keys: bool,
+    ) -> Result<IndexContents> {
         let (name, old) = (FileName::Index(first), read_contents(&self.folder, first)?);
         let (index, wrong) = (self.folder.read(name)?.unwrap_or_default(), |file| {
             self.folder.damaged(file, "a checksum is wrong")
@@ -127,7 +132,7 @@ impl Archive {
     }
 
     /// Moves a verified chunk into place. A crash between its parts leaves damage, as there was.
-    pub(super) fn mend(&self, first: LogIndex, parts: &[Part]) -> Result<Contents> {
+    pub(super) fn mend(&self, first: LogIndex, parts: &[ChunkFile]) -> Result<IndexContents> {
         parts
             .iter()
             .rev()
@@ -139,7 +144,7 @@ impl Archive {
     }
 }
 
-pub(super) fn read_contents(folder: &Folder, first: LogIndex) -> Result<Contents> {
+pub(super) fn read_contents(folder: &Folder, first: LogIndex) -> Result<IndexContents> {
     let name = FileName::Index(first);
     let file = match folder.open(name) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => {

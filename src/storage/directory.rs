@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::format::index::{Contents, ROW_BYTES, Span};
-use super::history::Listed;
+use super::format::index::{IndexContents, ROW_BYTES, TopicSpan};
+use super::history::ChunkSummary;
 use crate::catalog::{Catalog, Chunk, Extent, Row};
 use crate::model::{Digest, LogIndex, Offset, Timestamp, TopicId, limits};
 
@@ -12,7 +12,7 @@ use crate::model::{Digest, LogIndex, Offset, Timestamp, TopicId, limits};
 pub(super) struct Directory {
     chunks: BTreeMap<LogIndex, Indexed>,
     /// In order of offset.
-    spans: HashMap<TopicId, VecDeque<Span>>,
+    spans: HashMap<TopicId, VecDeque<TopicSpan>>,
     /// Sealed chunks whose index and keys are still being written, oldest first.
     pub(super) unindexed: VecDeque<Arc<Chunk>>,
     /// Whether the table of keys can have any.
@@ -24,24 +24,24 @@ struct Indexed {
     digest: Digest,
     /// Of its files.
     bytes: u64,
-    shares: Vec<Share>,
+    shares: Vec<TopicShare>,
     /// Their size, and when the last expires.
     keys: Option<(u64, Timestamp)>,
     thinning: bool,
 }
 
 /// A topic, the offset at which its events in a chunk end, and the room that they take.
-type Share = (TopicId, Offset, u64);
+type TopicShare = (TopicId, Offset, u64);
 
 /// One topic's events in one chunk, wherever their rows are.
-pub(super) enum Stretch<'a> {
-    Indexed(Span),
+pub(super) enum TopicRange<'a> {
+    Indexed(TopicSpan),
     InMemory { chunk: LogIndex, extent: Extent, rows: &'a [Row] },
 }
 
 /// A chunk that is to give room back.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Waste {
+pub(super) enum Reclaim {
     Whole(LogIndex),
     /// All but these.
     Thin {
@@ -51,15 +51,20 @@ pub(super) enum Waste {
     },
 }
 
-impl Stretch<'_> {
+impl TopicRange<'_> {
     pub(super) fn extent(&self) -> Extent {
         match self {
-            Stretch::Indexed(Span { extent, .. }) | Stretch::InMemory { extent, .. } => *extent,
+            TopicRange::Indexed(TopicSpan { extent, .. }) | TopicRange::InMemory { extent, .. } => {
+                *extent
+            }
         }
     }
 }
 
-fn live<'a>(shares: &'a [Share], catalog: &'a Catalog) -> impl Iterator<Item = &'a Share> {
+fn live<'a>(
+    shares: &'a [TopicShare],
+    catalog: &'a Catalog,
+) -> impl Iterator<Item = &'a TopicShare> {
     shares.iter().filter(|(topic, end, _)| catalog.keeps(*topic, *end))
 }
 
@@ -70,12 +75,12 @@ fn is_worth_thinning(kept: u64, all: u64) -> bool {
 
 impl Directory {
     /// In place of what was known of that chunk.
-    pub(super) fn add(&mut self, contents: Contents) {
-        let Contents { first, last, digest, frames, spans, keys, file_len, .. } = contents;
+    pub(super) fn add(&mut self, contents: IndexContents) {
+        let IndexContents { first, last, digest, frames, spans, keys, file_len, .. } = contents;
         self.remove(first);
         self.unindexed.retain(|chunk| chunk.first != first);
         self.has_keys |= keys.is_some();
-        let share = |it: &Span| {
+        let share = |it: &TopicSpan| {
             (
                 it.topic,
                 it.extent.next,
@@ -121,16 +126,20 @@ impl Directory {
         open: &'a Chunk,
         topic: TopicId,
         passed: impl Fn(&Extent) -> bool + Copy + 'a,
-    ) -> impl Iterator<Item = Stretch<'a>> {
+    ) -> impl Iterator<Item = TopicRange<'a>> {
         let spans = self.spans.get(&topic).into_iter();
         let spans =
             spans.flat_map(move |all| all.range(all.partition_point(|it| passed(&it.extent))..));
         let in_memory =
             self.unindexed.iter().map(|it| &**it).chain([open]).filter_map(move |chunk| {
                 let run = chunk.topics.get(&topic).filter(|run| !passed(&run.extent))?;
-                Some(Stretch::InMemory { chunk: chunk.first, extent: run.extent, rows: &run.rows })
+                Some(TopicRange::InMemory {
+                    chunk: chunk.first,
+                    extent: run.extent,
+                    rows: &run.rows,
+                })
             });
-        spans.copied().map(Stretch::Indexed).chain(in_memory)
+        spans.copied().map(TopicRange::Indexed).chain(in_memory)
     }
 
     /// The events that the catalog counts, and that no chunk has.
@@ -163,7 +172,7 @@ impl Directory {
         catalog: &Catalog,
         unneeded: LogIndex,
         replay: Timestamp,
-    ) -> Vec<Waste> {
+    ) -> Vec<Reclaim> {
         let mut waste = Vec::new();
         for (&first, chunk) in self
             .chunks
@@ -177,10 +186,10 @@ impl Directory {
             let kept = shown().map(|it| it.2).sum::<u64>() + keys.map_or(0, |it| it.0);
             let has_lost = shown().count() < chunk.shares.len() || keys != chunk.keys;
             if kept == 0 {
-                waste.push(Waste::Whole(first));
+                waste.push(Reclaim::Whole(first));
             } else if has_lost && is_worth_thinning(kept, chunk.bytes) {
                 chunk.thinning = true;
-                waste.push(Waste::Thin {
+                waste.push(Reclaim::Thin {
                     first,
                     topics: shown().map(|it| it.0).collect(),
                     keys: keys.is_some(),
@@ -188,7 +197,7 @@ impl Directory {
             }
         }
         waste.iter().for_each(|it| {
-            if let Waste::Whole(first) = it {
+            if let Reclaim::Whole(first) = it {
                 self.remove(*first)
             }
         });
@@ -216,8 +225,8 @@ impl Directory {
     }
 
     /// The chunks up to a seal.
-    pub(super) fn listing(&self, catalog: &Catalog, seal: LogIndex) -> Vec<Listed> {
-        let list = |(first, it): (&LogIndex, &Indexed)| Listed {
+    pub(super) fn listing(&self, catalog: &Catalog, seal: LogIndex) -> Vec<ChunkSummary> {
+        let list = |(first, it): (&LogIndex, &Indexed)| ChunkSummary {
             first: *first,
             last: it.last,
             digest: it.digest,

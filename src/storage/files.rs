@@ -8,27 +8,28 @@ use parking_lot::Mutex;
 use super::archive::Archive;
 use super::error::Result;
 use super::folder::{FileName, Folder};
-use super::format::document::Ballot;
-use super::history::{self, Install};
+use super::format::document::StoredVote;
+use super::history::{self, InstallPlan};
 use super::recovery::{Recovered, Recovery};
 use super::store::Store;
 use super::writer::Writer;
 use super::{
-    Chore, Disk, Installation, Job, LogStorage, Replacement, Request, Sealed, Storage, Waste, Write,
+    Disk, Installation, LogStorage, LogWrite, Maintenance, Reclaim, Replacement, SealedChunk,
+    StorageMessage, StorageSubsystem, WriteJob,
 };
 use crate::model::{Entropy, limits};
 
 pub(super) struct Files {
-    scope: Scope<Storage>,
+    scope: Scope<StorageSubsystem>,
     disk: Arc<dyn Disk>,
     entropy: Entropy,
     forced: bool,
     opened: Mutex<Option<Reply<Result<Store>>>>,
-    crew: Arc<OnceLock<Crew>>,
+    crew: Arc<OnceLock<StorageWorkers>>,
 }
 
 /// Indexing has a thread of its own, so that a seal does not hold up the next write.
-struct Crew {
+struct StorageWorkers {
     writer: Workers<Writer>,
     /// Its archive is shared with the writer during an install.
     archiver: Workers<Arc<Mutex<Archive>>>,
@@ -37,7 +38,7 @@ struct Crew {
 
 impl Files {
     pub(super) fn new(
-        scope: &Scope<Storage>,
+        scope: &Scope<StorageSubsystem>,
         disk: Arc<dyn Disk>,
         entropy: Entropy,
         forced: bool,
@@ -53,13 +54,13 @@ impl Files {
         }
     }
 
-    fn crew(&self) -> &Crew {
+    fn crew(&self) -> &StorageWorkers {
         self.crew.get().expect("the states wait for `Recovered`")
     }
 }
 
-impl Crew {
-    fn start(scope: &Scope<Storage>, recovered: Recovered) -> Self {
+impl StorageWorkers {
+    fn start(scope: &Scope<StorageSubsystem>, recovered: Recovered) -> Self {
         let Recovered { memory, writer, archive } = recovered;
         let pools = [("log reader", limits::READ_THREADS), ("chunk porter", limits::BULK_THREADS)];
         let pools =
@@ -73,7 +74,7 @@ impl Crew {
         let archive = Arc::new(Mutex::new(archive));
         let (writer, archiver) =
             (scope.workers("log writer", [writer]), scope.workers("archiver", [archive]));
-        Crew { writer, archiver, store }
+        StorageWorkers { writer, archiver, store }
     }
 }
 
@@ -84,12 +85,12 @@ impl LogStorage for Files {
         self.scope.workers("recovery", [()]).run(move |()| {
             let recovered = Folder::claim(disk)
                 .and_then(|folder| Recovery { folder, entropy, keys: None, forced }.run());
-            let store =
-                recovered.map(|it| crew.get_or_init(|| Crew::start(&scope, it)).store.clone());
+            let store = recovered
+                .map(|it| crew.get_or_init(|| StorageWorkers::start(&scope, it)).store.clone());
             scope.address().tell(if store.is_ok() {
-                Request::Recovered
+                StorageMessage::Recovered
             } else {
-                Request::Unusable
+                StorageMessage::Unusable
             });
             if let Some(opened) = opened {
                 opened.send(store);
@@ -97,20 +98,20 @@ impl LogStorage for Files {
         });
     }
 
-    fn flush(&self, mut jobs: Vec<Job>, sync: bool) {
+    fn flush(&self, mut jobs: Vec<WriteJob>, sync: bool) {
         let scope = self.scope.clone();
         self.crew().writer.run(move |writer| match flush(writer, &mut jobs, sync) {
             Ok(()) => {
                 // Told first, so that what the callbacks set off finds the actor idle.
-                scope.address().tell(Request::Flushed);
+                scope.address().tell(StorageMessage::Flushed);
                 jobs.iter_mut().for_each(|job| job.done.tell(true));
             }
-            Err(error) if error.is_full() => _ = scope.address().tell(Request::NoRoom(jobs)),
+            Err(error) if error.is_full() => _ = scope.address().tell(StorageMessage::NoRoom(jobs)),
             Err(error) => scope.fail("a write to the log", error),
         });
     }
 
-    fn archive(&self, sealed: Sealed) {
+    fn archive(&self, sealed: SealedChunk) {
         let (scope, store) = (self.scope.clone(), self.crew().store.clone());
         self.crew().archiver.run(move |archive| {
             let mut archive = archive.lock();
@@ -137,7 +138,7 @@ impl LogStorage for Files {
         });
     }
 
-    fn chore(&self, chore: Chore) {
+    fn chore(&self, chore: Maintenance) {
         let store = self.crew().store.clone();
         self.crew().archiver.run(move |archive| {
             // It costs room or a copy, and nothing else, and it is tried again after the next start.
@@ -157,7 +158,7 @@ impl LogStorage for Files {
                     install(writer, &mut archive.lock(), &store, &installation, entropy);
                 match installed {
                     Ok(()) => {
-                        scope.address().tell(Request::Installed);
+                        scope.address().tell(StorageMessage::Installed);
                         installation.done.tell(true);
                     }
                     Err(error) => scope.fail("the install of a peer's history", error),
@@ -173,9 +174,11 @@ impl LogStorage for Files {
             writer.run(move |writer| {
                 let hinted = applied.map_or(Ok(()), |it| writer.committed(it));
                 match hinted.and_then(|()| writer.close()) {
-                    Ok(()) => _ = scope.address().tell(Request::Closed),
+                    Ok(()) => _ = scope.address().tell(StorageMessage::Closed),
                     // What is unwritten has not been acknowledged.
-                    Err(error) if error.is_full() => _ = scope.address().tell(Request::Closed),
+                    Err(error) if error.is_full() => {
+                        _ = scope.address().tell(StorageMessage::Closed)
+                    }
                     Err(error) => scope.fail("the closing of the log", error),
                 }
             });
@@ -184,31 +187,31 @@ impl LogStorage for Files {
 }
 
 /// What has been done is taken out of `jobs`, so that they can be tried again.
-fn flush(writer: &mut Writer, jobs: &mut [Job], sync: bool) -> Result<()> {
+fn flush(writer: &mut Writer, jobs: &mut [WriteJob], sync: bool) -> Result<()> {
     for job in jobs {
         match &mut job.write {
-            Write::Append(entries) => {
+            LogWrite::Append(entries) => {
                 let mut taken = 0;
                 let appended =
                     entries.iter().try_for_each(|entry| writer.append(entry).map(|()| taken += 1));
                 entries.drain(..taken);
                 appended?;
             }
-            Write::Truncate(from) => writer.truncate(*from)?,
-            Write::Vote(vote) => writer.amend_ballot(|it| it.vote = Some(*vote))?,
-            Write::Identity(identity) => {
+            LogWrite::Truncate(from) => writer.truncate(*from)?,
+            LogWrite::Vote(vote) => writer.amend_ballot(|it| it.vote = Some(*vote))?,
+            LogWrite::Identity(identity) => {
                 writer.amend_ballot(|it| it.identity = Some(identity.clone()))?
             }
-            Write::Whole => writer.amend_ballot(|it| it.abstaining = false)?,
-            Write::Committed(id) => writer.committed(*id)?,
+            LogWrite::Whole => writer.amend_ballot(|it| it.abstaining = false)?,
+            LogWrite::Committed(id) => writer.committed(*id)?,
         }
-        job.write = Write::Append(Vec::new());
+        job.write = LogWrite::Append(Vec::new());
     }
     if sync { writer.sync() } else { writer.flush() }
 }
 
 /// Indexes the chunks that wait, and says whether there was room for all.
-fn work_off(archive: &mut Archive, store: &Store, scope: &Scope<Storage>) -> bool {
+fn work_off(archive: &mut Archive, store: &Store, scope: &Scope<StorageSubsystem>) -> bool {
     while let Some(sealed) = archive.backlog.pop_front() {
         match archive.add(&sealed.chunk, sealed.checkpoint.clone()) {
             Ok(contents) => store.archived(contents, archive.checkpoints.clone()),
@@ -243,7 +246,7 @@ fn install(
     };
     match &installation.with {
         Replacement::History(checkpoint, parts) => {
-            let intent = Install {
+            let intent = InstallPlan {
                 seal: checkpoint.seal.index,
                 from: store.unsealed(),
                 parts: parts.clone(),
@@ -255,10 +258,10 @@ fn install(
             let mut ballot = writer.ballot();
             recovery.start_over(&mut ballot)?;
             // The history that it is about to get may name it as a voter of long ago.
-            let change = |it: &mut Ballot| {
+            let change = |it: &mut StoredVote| {
                 (it.identity, it.vote, it.abstaining) = (Some(identity.clone()), None, true)
             };
-            super::ballot::amend(&archive.folder, &mut ballot, change)?;
+            super::vote_files::amend(&archive.folder, &mut ballot, change)?;
         }
     }
     let new = recovery.run()?;
@@ -267,15 +270,15 @@ fn install(
     Ok(())
 }
 
-fn do_chore(archive: &Archive, store: &Store, chore: Chore) -> Result<()> {
+fn do_chore(archive: &Archive, store: &Store, chore: Maintenance) -> Result<()> {
     let (contents, done) = match chore {
-        Chore::RaiseFormat(level) => return Ok(archive.folder.raise_format(level)?),
-        Chore::Free(Waste::Whole(first)) => return archive.discard(first),
-        Chore::Free(Waste::Thin { first, topics, keys }) => {
+        Maintenance::RaiseFormat(level) => return Ok(archive.folder.raise_format(level)?),
+        Maintenance::Free(Reclaim::Whole(first)) => return archive.discard(first),
+        Maintenance::Free(Reclaim::Thin { first, topics, keys }) => {
             let thinned = archive.thin(first, &topics, keys);
             (thinned.inspect_err(|error| store.suspect(Some(first), error.to_string()))?, None)
         }
-        Chore::Mend { first, parts, done } => (archive.mend(first, &parts)?, Some(done)),
+        Maintenance::Mend { first, parts, done } => (archive.mend(first, &parts)?, Some(done)),
     };
     let stray = contents.frames.is_none().then_some(FileName::Segment(contents.first));
     store.rewritten(contents);

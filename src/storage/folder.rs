@@ -67,13 +67,13 @@ impl FileName {
 }
 
 #[derive(Default)]
-pub(super) struct Listing {
+pub(super) struct FolderListing {
     pub(super) segments: BTreeSet<LogIndex>,
     pub(super) indexes: BTreeSet<LogIndex>,
     pub(super) checkpoints: BTreeSet<LogIndex>,
 }
 
-impl Listing {
+impl FolderListing {
     pub(super) fn is_empty(&self) -> bool {
         self.segments.is_empty() && self.indexes.is_empty() && self.checkpoints.is_empty()
     }
@@ -116,8 +116,8 @@ impl Folder {
         Ok(Folder { disk, group: GROUP.into(), _lock: Arc::new(lock) })
     }
 
-    pub(super) fn list(&self) -> Result<Listing> {
-        let mut listing = Listing::default();
+    pub(super) fn list(&self) -> Result<FolderListing> {
+        let mut listing = FolderListing::default();
         for name in self.disk.list(&self.group)? {
             let Some((Ok(number), kind)) =
                 name.split_once('.').map(|(it, kind)| (it.parse(), kind))

@@ -7,21 +7,21 @@ use super::error::Result;
 use super::folder::{FileName, Folder};
 use super::format::document;
 use super::format::frame::Salt;
-use super::format::index::Contents;
+use super::format::index::IndexContents;
 use super::segment::Segment;
 use crate::model::{Digest, Entropy, LogIndex, Offset, Timestamp, TopicId};
 
 /// One of a sealed chunk's two files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Part {
+pub(crate) enum ChunkFile {
     Segment(LogIndex),
     Index(LogIndex),
 }
 
 /// What a node says of one of its sealed chunks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Listed {
+pub(crate) struct ChunkSummary {
     pub(crate) first: LogIndex,
     pub(crate) last: LogIndex,
     pub(crate) digest: Digest,
@@ -33,7 +33,7 @@ pub(crate) struct Listed {
 
 /// What a copy of a chunk must have. Nodes thin theirs at different times.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Need {
+pub(crate) struct ChunkRequirement {
     pub(crate) first: LogIndex,
     pub(crate) digest: Digest,
     pub(crate) bytes: u64,
@@ -43,14 +43,14 @@ pub(crate) struct Need {
     pub(crate) whole: bool,
 }
 
-impl Listed {
+impl ChunkSummary {
     /// For a node that will apply nothing from before `replay`.
-    pub(crate) fn need(&self, replay: Timestamp) -> Need {
+    pub(crate) fn need(&self, replay: Timestamp) -> ChunkRequirement {
         let (topics, keys) = (
             self.topics.iter().map(|(topic, _)| *topic).collect(),
             self.keys_expire > Some(replay),
         );
-        Need {
+        ChunkRequirement {
             first: self.first,
             digest: self.digest,
             bytes: self.bytes,
@@ -61,13 +61,17 @@ impl Listed {
     }
 }
 
-impl Need {
+impl ChunkRequirement {
     pub(crate) fn is_nothing(&self) -> bool {
         self.topics.is_empty() && !self.keys && !self.whole
     }
 
     /// `None` if that copy is of this chunk, but has been thinned too far.
-    pub(super) fn parts_of(&self, folder: &Folder, copy: &Contents) -> Result<Option<Vec<Part>>> {
+    pub(super) fn parts_of(
+        &self,
+        folder: &Folder,
+        copy: &IndexContents,
+    ) -> Result<Option<Vec<ChunkFile>>> {
         if copy.digest != self.digest {
             return Err(folder.damaged(FileName::Index(self.first), "it is of another history"));
         }
@@ -77,42 +81,42 @@ impl Need {
         let enough = self.topics.iter().all(has)
             && (!self.keys || copy.keys.is_some())
             && (!self.whole || copy.frames.is_some());
-        Ok(enough.then(|| Part::all_of(copy)))
+        Ok(enough.then(|| ChunkFile::all_of(copy)))
     }
 }
 
 /// Once this is on disk the install is certain: a start finishes it.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Install {
+pub(super) struct InstallPlan {
     pub(super) seal: LogIndex,
     /// The first chunk that the node had not sealed itself.
     pub(super) from: LogIndex,
-    pub(super) parts: Vec<Part>,
+    pub(super) parts: Vec<ChunkFile>,
 }
 
-impl Part {
-    pub(super) fn all_of(contents: &Contents) -> Vec<Part> {
-        [Part::Index(contents.first)]
+impl ChunkFile {
+    pub(super) fn all_of(contents: &IndexContents) -> Vec<ChunkFile> {
+        [ChunkFile::Index(contents.first)]
             .into_iter()
-            .chain(contents.frames.map(|_| Part::Segment(contents.first)))
+            .chain(contents.frames.map(|_| ChunkFile::Segment(contents.first)))
             .collect()
     }
 
     pub(super) fn name(self) -> FileName {
         match self {
-            Part::Segment(first) => FileName::Segment(first),
-            Part::Index(first) => FileName::Index(first),
+            ChunkFile::Segment(first) => FileName::Segment(first),
+            ChunkFile::Index(first) => FileName::Index(first),
         }
     }
 
     pub(super) fn first(self) -> LogIndex {
-        let (Part::Segment(first) | Part::Index(first)) = self;
+        let (ChunkFile::Segment(first) | ChunkFile::Index(first)) = self;
         first
     }
 }
 
 /// The parts must have been verified.
-pub(super) fn begin(folder: &Folder, install: &Install, checkpoint: &[u8]) -> Result<()> {
+pub(super) fn begin(folder: &Folder, install: &InstallPlan, checkpoint: &[u8]) -> Result<()> {
     install.parts.iter().try_for_each(|part| folder.staging().open(part.name()).map(drop))?;
     // Which also syncs the names of the parts.
     folder.staging().replace(FileName::Checkpoint(install.seal), checkpoint)?;
@@ -124,14 +128,14 @@ pub(super) fn finish(folder: &Folder, entropy: &Entropy) -> Result<()> {
     let Some(bytes) = folder.read(FileName::Install)? else { return Ok(()) };
     let install = document::decode(&bytes)
         .ok_or_else(|| folder.damaged(FileName::Install, "its checksum is wrong"));
-    let (Install { seal, from, mut parts }, listing) = (install?, folder.list()?);
+    let (InstallPlan { seal, from, mut parts }, listing) = (install?, folder.list()?);
     parts.sort_unstable();
     let own = listing
         .segments
         .range(from..)
         .copied()
-        .map(Part::Segment)
-        .chain(listing.indexes.range(from..).copied().map(Part::Index));
+        .map(ChunkFile::Segment)
+        .chain(listing.indexes.range(from..).copied().map(ChunkFile::Index));
     own.filter(|part| parts.binary_search(part).is_err())
         .try_for_each(|part| folder.remove(part.name()))?;
     // The log between these and the new one may have gaps.

@@ -6,12 +6,12 @@ use std::ops::Range;
 use super::archive::read_contents;
 use super::error::{Result, StorageError};
 use super::folder::{FileName, Folder};
-use super::format::index::Contents;
+use super::format::index::IndexContents;
 use super::records::Records;
 use super::segment::{Segment, byte_of};
-use crate::model::{Digest, Kind, LogIndex, Offset, TopicId};
+use crate::model::{Digest, EntryKind, LogIndex, Offset, TopicId};
 
-pub(super) struct Flaw {
+pub(super) struct ChunkDefect {
     pub(super) file: FileName,
     pub(super) problem: String,
     /// The events that cannot be read because of it.
@@ -19,19 +19,19 @@ pub(super) struct Flaw {
 }
 
 /// Fails at any flaw.
-pub(super) fn verify(folder: &Folder, first: LogIndex) -> Result<Contents> {
+pub(super) fn verify(folder: &Folder, first: LogIndex) -> Result<IndexContents> {
     let contents = read_contents(folder, first)?;
     match flaws(folder, &contents)?.into_iter().next() {
-        Some(Flaw { file, problem, events: Some((_, offsets)) }) => Err(folder.damaged(
+        Some(ChunkDefect { file, problem, events: Some((_, offsets)) }) => Err(folder.damaged(
             file,
             format!("{problem}, at the offsets {} to {}", offsets.start, offsets.end.0 - 1),
         )),
-        Some(Flaw { file, problem, .. }) => Err(folder.damaged(file, problem)),
+        Some(ChunkDefect { file, problem, .. }) => Err(folder.damaged(file, problem)),
         None => Ok(contents),
     }
 }
 
-pub(super) fn flaws(folder: &Folder, contents: &Contents) -> Result<Vec<Flaw>> {
+pub(super) fn flaws(folder: &Folder, contents: &IndexContents) -> Result<Vec<ChunkDefect>> {
     let (name, mut flaws, mut events) = (FileName::Index(contents.first), Vec::new(), Vec::new());
     let index = folder.read(name)?.filter(|it| it.len() as u64 == contents.file_len);
     let index = index.ok_or_else(|| folder.damaged(name, "it changed while it was read"))?;
@@ -44,7 +44,7 @@ pub(super) fn flaws(folder: &Folder, contents: &Contents) -> Result<Vec<Flaw>> {
             }
         }
         if flaws.len() == known && Digest::of(&index[span.rows()]) != *digest {
-            flaws.push(Flaw {
+            flaws.push(ChunkDefect {
                 file: name,
                 problem: "a digest is wrong".into(),
                 events: Some((span.topic, all)),
@@ -54,7 +54,7 @@ pub(super) fn flaws(folder: &Folder, contents: &Contents) -> Result<Vec<Flaw>> {
     if contents.keys.is_some_and(|keys| {
         Digest::of(&index[keys.at as usize..][..keys.len as usize]) != keys.digest
     }) {
-        flaws.push(Flaw {
+        flaws.push(ChunkDefect {
             file: name,
             problem: "the digest of its keys is wrong".into(),
             events: None,
@@ -64,7 +64,7 @@ pub(super) fn flaws(folder: &Folder, contents: &Contents) -> Result<Vec<Flaw>> {
 
     let records = match Records::open(folder, contents.first, contents.frames.is_none()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            let missing = |events| Flaw {
+            let missing = |events| ChunkDefect {
                 file: FileName::Segment(contents.first),
                 problem: "it is missing".into(),
                 events,
@@ -91,7 +91,7 @@ pub(super) fn flaws(folder: &Folder, contents: &Contents) -> Result<Vec<Flaw>> {
         add(&mut flaws, records.name, "an event's checksum is wrong", *topic, *offset)
     });
     if let Some(frames) = contents.frames.filter(|_| unreadable.is_empty()) {
-        flaws.extend(walk(folder, contents, frames)?.map(|problem| Flaw {
+        flaws.extend(walk(folder, contents, frames)?.map(|problem| ChunkDefect {
             file: records.name,
             problem,
             events: None,
@@ -101,7 +101,13 @@ pub(super) fn flaws(folder: &Folder, contents: &Contents) -> Result<Vec<Flaw>> {
 }
 
 /// Neighbours make one flaw.
-fn add(flaws: &mut Vec<Flaw>, file: FileName, problem: &str, topic: TopicId, offset: Offset) {
+fn add(
+    flaws: &mut Vec<ChunkDefect>,
+    file: FileName,
+    problem: &str,
+    topic: TopicId,
+    offset: Offset,
+) {
     match flaws
         .last_mut()
         .filter(|last| last.problem == problem)
@@ -110,7 +116,7 @@ fn add(flaws: &mut Vec<Flaw>, file: FileName, problem: &str, topic: TopicId, off
         Some((same, offsets)) if *same == topic && offsets.end == offset => {
             offsets.end = offset.plus(1)
         }
-        _ => flaws.push(Flaw {
+        _ => flaws.push(ChunkDefect {
             file,
             problem: problem.into(),
             events: Some((topic, offset..offset.plus(1))),
@@ -119,7 +125,7 @@ fn add(flaws: &mut Vec<Flaw>, file: FileName, problem: &str, topic: TopicId, off
 }
 
 /// What is wrong with the frames, if anything.
-fn walk(folder: &Folder, contents: &Contents, frames: u64) -> Result<Option<String>> {
+fn walk(folder: &Folder, contents: &IndexContents, frames: u64) -> Result<Option<String>> {
     let segment = match Segment::open(folder, contents.first) {
         Err(StorageError::Damaged { problem, .. }) => return Ok(Some(problem)),
         segment => segment?,
@@ -134,6 +140,6 @@ fn walk(folder: &Folder, contents: &Contents, frames: u64) -> Result<Option<Stri
             Some((entry.kind, entry.id.index)),
         );
     }
-    let whole = (position, len, last) == (frames, frames, Some((Kind::Seal, contents.last)));
+    let whole = (position, len, last) == (frames, frames, Some((EntryKind::Seal, contents.last)));
     Ok((!whole).then(|| format!("the frame at byte {} cannot be read", byte_of(position))))
 }

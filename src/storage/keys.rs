@@ -13,7 +13,7 @@ use super::disk::{Disk, File, MemoryDisk};
 use super::error::{Result, StorageError};
 use super::folder::{FileName, Folder};
 use super::format::index;
-use crate::catalog::{SealedKeys, Seen};
+use crate::catalog::{FirstUse, SealedKeys};
 use crate::model::{DedupeKey, LogIndex, Timestamp, limits};
 
 const KEYS: TableDefinition<[u8; 16], &[u8]> = TableDefinition::new("keys");
@@ -28,7 +28,12 @@ pub(super) trait KeyTable: Send + Sync {
     fn clear(&self) -> Result<()>;
     /// Durably adds the keys of the chunk that ends at `last`. It may forget any that had expired
     /// by `forget`.
-    fn merge(&self, keys: Vec<(DedupeKey, Seen)>, last: LogIndex, forget: Timestamp) -> Result<()>;
+    fn merge(
+        &self,
+        keys: Vec<(DedupeKey, FirstUse)>,
+        last: LogIndex,
+        forget: Timestamp,
+    ) -> Result<()>;
 }
 
 pub(super) struct RedbTable {
@@ -62,7 +67,7 @@ impl RedbTable {
 
     fn try_merge(
         &self,
-        mut keys: Vec<(DedupeKey, Seen)>,
+        mut keys: Vec<(DedupeKey, FirstUse)>,
         last: LogIndex,
         forget: Timestamp,
     ) -> Result<(), redb::Error> {
@@ -113,7 +118,12 @@ impl KeyTable for RedbTable {
         self.try_find(keys).map_err(|error| failure(&self.folder, error))
     }
 
-    fn merge(&self, keys: Vec<(DedupeKey, Seen)>, last: LogIndex, forget: Timestamp) -> Result<()> {
+    fn merge(
+        &self,
+        keys: Vec<(DedupeKey, FirstUse)>,
+        last: LogIndex,
+        forget: Timestamp,
+    ) -> Result<()> {
         self.try_merge(keys, last, forget).map_err(|error| failure(&self.folder, error))
     }
 }
@@ -135,7 +145,7 @@ fn open_in(file: Box<dyn File>) -> Result<Database, redb::Error> {
     let database = Database::builder()
         .set_cache_size(limits::KEY_CACHE_BYTES)
         .set_check_integrity_on_open(true)
-        .create_with_backend(Backend(Box::new(super::deferring::Deferring::new(file))))?;
+        .create_with_backend(Backend(Box::new(super::deferred::DeferredFile::new(file))))?;
     let mut change = database.begin_write()?;
     change.set_quick_repair(true);
     change.open_table(KEYS)?;

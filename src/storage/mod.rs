@@ -4,9 +4,8 @@
 //! writes and applies through, and that everyone reads through.
 
 mod archive;
-mod audit;
-mod ballot;
-mod deferring;
+mod check;
+mod deferred;
 mod directory;
 mod disk;
 mod error;
@@ -28,6 +27,7 @@ mod store;
 mod tail;
 #[cfg(test)]
 pub(crate) mod tests;
+mod vote_files;
 mod writer;
 
 use std::fmt;
@@ -39,21 +39,21 @@ use serde::Deserialize;
 use tokio::sync::OwnedSemaphorePermit;
 
 pub(crate) use self::archive::Checkpoint;
-pub use self::audit::Damage;
-pub(crate) use self::audit::audit;
-use self::directory::Waste;
+pub use self::check::Damage;
+pub(crate) use self::check::audit;
+use self::directory::Reclaim;
 #[cfg(test)]
 pub(crate) use self::disk::recorded::RecordedDisk;
 #[cfg(test)]
 pub(crate) use self::disk::simulated::SimulatedDisk;
 pub(crate) use self::disk::{Disk, MemoryDisk, RealDisk};
 pub(crate) use self::error::StorageError;
-use self::format::frame::Place;
-pub(crate) use self::history::{Listed, Need, Part};
+use self::format::frame::FramePosition;
+pub(crate) use self::history::{ChunkFile, ChunkRequirement, ChunkSummary};
 pub(crate) use self::restoring::{restore, restored, verify_backup};
-pub(crate) use self::store::{Fill, Follower, Store, Wanted};
+pub(crate) use self::store::{CatalogObserver, LogFill, PageRequest, Store};
 use crate::catalog::Chunk;
-use crate::model::{Entropy, Entry, Identity, LogId, LogIndex, Vote};
+use crate::model::{Entropy, Entry, LogId, LogIndex, NodeIdentity, Vote};
 
 /// When what has been written is made durable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
@@ -69,24 +69,24 @@ pub enum SyncPolicy {
     Os,
 }
 
-struct Storage {
+struct StorageSubsystem {
     log: Box<dyn LogStorage>,
     policy: SyncPolicy,
 }
 
 #[derive(Debug)]
-enum Request {
-    Write(Job),
+enum StorageMessage {
+    Write(WriteJob),
     /// A seal has been applied.
-    Archive(Sealed),
-    Chore(Chore),
+    Archive(SealedChunk),
+    Chore(Maintenance),
     Install(Installation),
     Installed,
     Recovered,
     Unusable,
     Flushed,
     /// With the jobs, less what has been done of them.
-    NoRoom(Vec<Job>),
+    NoRoom(Vec<WriteJob>),
     Closed,
 }
 
@@ -96,9 +96,9 @@ trait LogStorage: Send {
     /// Answers `Recovered` or `Unusable`.
     fn recover(&self);
     /// Does the jobs in order, syncs if asked, calls each job's `done`, and answers `Flushed` or `NoRoom`.
-    fn flush(&self, jobs: Vec<Job>, sync: bool);
-    fn archive(&self, sealed: Sealed);
-    fn chore(&self, chore: Chore);
+    fn flush(&self, jobs: Vec<WriteJob>, sync: bool);
+    fn archive(&self, sealed: SealedChunk);
+    fn chore(&self, chore: Maintenance);
     /// Finds out how much room there is for events.
     fn look(&self);
     /// Has events refused until the next look, and gives the reserve up.
@@ -109,26 +109,26 @@ trait LogStorage: Send {
     fn close(&self);
 }
 
-struct Job {
-    write: Write,
-    done: Done,
+struct WriteJob {
+    write: LogWrite,
+    done: WriteCallback,
 }
 
 #[derive(Debug)]
-enum Write {
+enum LogWrite {
     Append(Vec<Entry>),
-    Truncate(Place),
+    Truncate(FramePosition),
     Vote(Vote),
-    Identity(Identity),
+    Identity(NodeIdentity),
     Committed(LogId),
     /// It has all that it may have lost.
     Whole,
 }
 
 /// Is told whether a write is as durable as the policy demands. Dropping it says no.
-struct Done(Option<Box<dyn FnOnce(bool) + Send>>);
+struct WriteCallback(Option<Box<dyn FnOnce(bool) + Send>>);
 
-struct Sealed {
+struct SealedChunk {
     chunk: Arc<Chunk>,
     checkpoint: Checkpoint,
 
@@ -137,26 +137,26 @@ struct Sealed {
 
 /// Work on files that waits until what has been applied is on this disk.
 #[derive(Debug)]
-enum Chore {
+enum Maintenance {
     /// What has been applied leaves this unused.
-    Free(Waste),
+    Free(Reclaim),
     /// The format level has risen to this.
     RaiseFormat(u32),
     Mend {
         first: LogIndex,
-        parts: Vec<Part>,
-        done: Done,
+        parts: Vec<ChunkFile>,
+        done: WriteCallback,
     },
 }
 
 struct Installation {
     with: Replacement,
-    done: Done,
+    done: WriteCallback,
 }
 
 enum Replacement {
-    History(Checkpoint, Vec<Part>),
-    Nothing(Identity),
+    History(Checkpoint, Vec<ChunkFile>),
+    Nothing(NodeIdentity),
 }
 
 impl fmt::Debug for Installation {
@@ -170,15 +170,15 @@ impl fmt::Debug for Installation {
     }
 }
 
-impl fmt::Debug for Done {
+impl fmt::Debug for WriteCallback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("_")
     }
 }
 
-impl Done {
+impl WriteCallback {
     fn new(callback: impl FnOnce(bool) + Send + 'static) -> Self {
-        Done(Some(Box::new(callback)))
+        WriteCallback(Some(Box::new(callback)))
     }
 
     fn tell(&mut self, written: bool) {
@@ -188,19 +188,19 @@ impl Done {
     }
 }
 
-impl Drop for Done {
+impl Drop for WriteCallback {
     fn drop(&mut self) {
         self.tell(false);
     }
 }
 
-impl fmt::Debug for Job {
+impl fmt::Debug for WriteJob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.write.fmt(f)
     }
 }
 
-impl fmt::Debug for Sealed {
+impl fmt::Debug for SealedChunk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "chunk {}", self.chunk.first)
     }
@@ -221,7 +221,7 @@ pub(crate) async fn start(
     let actor = system.actor().policy(Policy::Stop).start_deadline(Duration::MAX);
     let started = actor.stop_deadline(Duration::from_secs(30)).start(move |scope| {
         let log = files::Files::new(scope, disk.clone(), entropy.clone(), forced, reply.take());
-        Storage { log: Box::new(log), policy }
+        StorageSubsystem { log: Box::new(log), policy }
     });
     // The answer says more than a failed start does.
     let _ = started.await;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::folder::{FileName, Folder};
-use super::format::frame::{Header, SEGMENT_HEADER_BYTES, Salt, salt_of};
+use super::format::frame::{FrameHeader, SEGMENT_HEADER_BYTES, Salt, salt_of};
 use super::format::{backup, document, index};
 use super::{Checkpoint, MemoryDisk};
 use crate::model::{Entry, FRAME_HEADER_BYTES, LogIndex};
@@ -24,7 +24,7 @@ pub(crate) fn entries(bytes: &[u8]) -> Vec<Entry> {
             rest.split_off(..rest.len().min(u32::from_le_bytes(*header.first_chunk()?) as usize))?;
         header[48..52].copy_from_slice(&crc32fast::hash(data).to_le_bytes());
         mend(&mut header, 0..FRAME_HEADER_BYTES);
-        Header::parse(&header, Salt(0))?.entry(data.to_vec().into())
+        FrameHeader::parse(&header, Salt(0))?.entry(data.to_vec().into())
     };
     std::iter::from_fn(next).collect()
 }
@@ -52,5 +52,5 @@ pub fn checkpoints(bytes: &[u8]) {
     let _ = backup::read(bytes, |_, _| std::io::Result::Ok(()));
     let (len, mut bytes) = (bytes.len(), bytes.to_vec());
     mend(&mut bytes, 0..len);
-    _ = (document::decode::<document::Ballot>(&bytes), Checkpoint::parse(bytes.into()));
+    _ = (document::decode::<document::StoredVote>(&bytes), Checkpoint::parse(bytes.into()));
 }

@@ -9,26 +9,26 @@ use std::sync::Arc;
 use super::archive::{Archive, Checkpoint, Checkpoints, read_contents};
 use super::directory::Directory;
 use super::error::{Result, StorageError};
-use super::folder::{FileName, Folder, Listing};
-use super::format::document::{self, Ballot};
+use super::folder::{FileName, Folder, FolderListing};
+use super::format::document::{self, StoredVote};
 use super::format::frame::{SEGMENT_HEADER_BYTES, Salt};
 use super::keys::{KeyTable, RedbTable};
-use super::replay::{End, replay};
+use super::replay::{ReplayEnd, replay};
 use super::segment::{Segment, byte_of};
 use super::tail::Tail;
 use super::writer::Writer;
-use super::{ballot, history};
+use super::{history, vote_files};
 use crate::catalog::Catalog;
 use crate::model::{Entropy, LogId, LogIndex, Vote};
 
 pub(super) struct Recovered {
-    pub(super) memory: Memory,
+    pub(super) memory: RecoveredState,
     pub(super) writer: Writer,
     pub(super) archive: Archive,
 }
 
 /// What the [`Store`](super::Store) holds.
-pub(super) struct Memory {
+pub(super) struct RecoveredState {
     /// As of the newer checkpoint. Consensus applies the tail again.
     pub(super) catalog: Catalog,
     pub(super) directory: Directory,
@@ -54,7 +54,7 @@ impl Recovery {
             return Err(std::io::Error::other(format!("{folder} shows that a restore was interrupted; remove its folder, and restore again")).into());
         }
         history::finish(&self.folder, &self.entropy)?;
-        let mut ballot = ballot::recover(&self.folder, &self.folder.list()?, &self.entropy)?;
+        let mut ballot = vote_files::recover(&self.folder, &self.folder.list()?, &self.entropy)?;
         match self.load(&mut ballot) {
             Err(damage @ StorageError::Damaged { .. })
                 if (ballot.has_other_voters() || ballot.is_blank()) && !self.forced =>
@@ -68,14 +68,14 @@ impl Recovery {
     }
 
     /// Sets the whole log aside. Chunks that turn out to be right are taken back from there.
-    pub(super) fn start_over(&self, ballot: &mut Ballot) -> Result<()> {
+    pub(super) fn start_over(&self, ballot: &mut StoredVote) -> Result<()> {
         self.set_aside(ballot, LogIndex(0))?;
         self.keys.iter().try_for_each(|keys| keys.clear())?;
         Segment::create(&self.folder, LogIndex(0), Salt((self.entropy)() as u32)).map(drop)
     }
 
     /// Moves the chunks from `from` on. Nothing that has been set aside is ever removed.
-    fn set_aside(&self, ballot: &mut Ballot, from: LogIndex) -> Result<()> {
+    fn set_aside(&self, ballot: &mut StoredVote, from: LogIndex) -> Result<()> {
         let (folder, listing) = (&self.folder, self.folder.list()?);
         let names = listing.checkpoints.range(from..).copied().map(FileName::Checkpoint);
         let names = names.chain(listing.indexes.range(from..).copied().map(FileName::Index));
@@ -83,7 +83,7 @@ impl Recovery {
             names.chain(listing.segments.range(from..).rev().copied().map(FileName::Segment)),
         );
         let aside = (!names.is_empty()).then(|| format!("aside-{:08x}", (self.entropy)() as u32));
-        ballot::amend(folder, ballot, |it| {
+        vote_files::amend(folder, ballot, |it| {
             (it.abstaining, it.aside) = (it.has_other_voters(), aside.clone().or(it.aside.take()))
         })?;
         [FileName::End, FileName::Commit].into_iter().try_for_each(|hint| folder.remove(hint))?;
@@ -99,7 +99,7 @@ impl Recovery {
         Ok(folder.sync()?)
     }
 
-    fn load(&self, ballot: &mut Ballot) -> Result<Recovered> {
+    fn load(&self, ballot: &mut StoredVote) -> Result<Recovered> {
         let (folder, mut listing) = (&self.folder, self.folder.list()?);
         if listing.is_empty() && ballot.is_blank() {
             Segment::create(folder, LogIndex(0), Salt((self.entropy)() as u32))?;
@@ -125,7 +125,7 @@ impl Recovery {
         // After a lost vote. The engine needs one that is no older than the log.
         let implied =
             tail.last().map(|last| Vote { term: last.term, leader: last.leader, committed: false });
-        tail.ballot = Ballot { vote: ballot.vote.or(implied), ..ballot.clone() };
+        tail.ballot = StoredVote { vote: ballot.vote.or(implied), ..ballot.clone() };
 
         let keys = match self.keys.clone() {
             Some(open) => open,
@@ -139,7 +139,7 @@ impl Recovery {
         };
         let (directory, damaged) = sealed(&archive, &listing, &catalog, self.forced)?;
         Ok(Recovered {
-            memory: Memory { catalog, directory, tail, checkpoints, damaged },
+            memory: RecoveredState { catalog, directory, tail, checkpoints, damaged },
             writer,
             archive,
         })
@@ -148,8 +148,8 @@ impl Recovery {
     /// `short` says that the log may have gone further.
     fn cut(
         &self,
-        End { place, chain, synced, segment, rest, damage }: End,
-        ballot: &mut Ballot,
+        ReplayEnd { place, chain, synced, segment, rest, damage }: ReplayEnd,
+        ballot: &mut StoredVote,
         short: bool,
     ) -> Result<Writer> {
         let (folder, is_torn) = (&self.folder, rest.iter().any(|byte| *byte != 0));
@@ -164,7 +164,7 @@ impl Recovery {
             }
             // Damage in the last write looks the same, and that write may have been acknowledged.
             None if (is_torn || short) && ballot.has_other_voters() => {
-                ballot::amend(folder, ballot, |it| it.abstaining = true)?
+                vote_files::amend(folder, ballot, |it| it.abstaining = true)?
             }
             None => {}
         }
@@ -204,7 +204,7 @@ impl Recovery {
 /// It reads the tables of contents, and leaves the rest to reads and to the scrub.
 fn sealed(
     archive: &Archive,
-    listing: &Listing,
+    listing: &FolderListing,
     catalog: &Catalog,
     forced: bool,
 ) -> Result<(Directory, BTreeMap<LogIndex, String>)> {
@@ -260,7 +260,7 @@ pub(super) fn read_checkpoint(
     Ok(catalog.and_then(|catalog| Some((Checkpoint::of(&catalog, file.into())?, catalog))))
 }
 
-fn checkpoints(folder: &Folder, listing: &Listing) -> Result<(Catalog, Checkpoints)> {
+fn checkpoints(folder: &Folder, listing: &FolderListing) -> Result<(Catalog, Checkpoints)> {
     let (mut intact, mut bad) = (Vec::new(), Vec::new());
     for &seal in listing.checkpoints.iter().rev().take(2) {
         match read_checkpoint(folder, seal)? {

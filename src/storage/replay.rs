@@ -1,15 +1,15 @@
 //! Reading the log after a checkpoint, and telling a torn write from damage. It changes nothing.
 
 use super::error::{Result, StorageError};
-use super::folder::{FileName, Folder, Listing};
+use super::folder::{FileName, Folder, FolderListing};
 use super::format::document;
-use super::format::frame::{Header, Place, Salt};
+use super::format::frame::{FrameHeader, FramePosition, Salt};
 use super::segment::{Segment, byte_of};
 use crate::model::{Entry, LogIndex};
 
 /// Where the frames that can be read end.
-pub(super) struct End {
-    pub(super) place: Place,
+pub(super) struct ReplayEnd {
+    pub(super) place: FramePosition,
     /// The checksum of the last frame's header.
     pub(super) chain: u32,
     /// How much of the segment is known to be durable.
@@ -24,14 +24,15 @@ pub(super) struct End {
 
 pub(super) fn replay(
     folder: &Folder,
-    listing: &Listing,
+    listing: &FolderListing,
     mut first: LogIndex,
     mut each: impl FnMut(Entry),
-) -> Result<End> {
-    let known_end = folder.read(FileName::End)?.and_then(|bytes| document::decode::<Place>(&bytes));
+) -> Result<ReplayEnd> {
+    let known_end =
+        folder.read(FileName::End)?.and_then(|bytes| document::decode::<FramePosition>(&bytes));
     loop {
-        let mut end = End {
-            place: Place { chunk: first, position: 0 },
+        let mut end = ReplayEnd {
+            place: FramePosition { chunk: first, position: 0 },
             chain: 0,
             synced: 0,
             segment: None,
@@ -44,7 +45,7 @@ pub(super) fn replay(
         };
         let segment = match opened {
             Err(damage @ StorageError::Damaged { .. }) => {
-                return Ok(End { damage: Some(damage), ..end });
+                return Ok(ReplayEnd { damage: Some(damage), ..end });
             }
             segment => segment?,
         };
@@ -73,11 +74,13 @@ pub(super) fn replay(
             let problem = format!("what was durable at byte {} cannot be read", byte_of(position));
             end.damage = Some(folder.damaged(FileName::Segment(first), problem));
         }
-        return Ok(End { segment: Some(segment), ..end });
+        return Ok(ReplayEnd { segment: Some(segment), ..end });
     }
 }
 
 /// Whether a frame in `rest` was written when what lies at `position` was already durable.
 fn was_synced_past(position: u64, rest: &[u8], salt: Salt) -> bool {
-    (0..rest.len()).filter_map(|at| Header::parse(&rest[at..], salt)).any(|it| it.synced > position)
+    (0..rest.len())
+        .filter_map(|at| FrameHeader::parse(&rest[at..], salt))
+        .any(|it| it.synced > position)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::error::Result;
 use super::folder::{FileName, Folder};
 use super::format::backup;
-use super::history::{self, Install, Part};
+use super::history::{self, ChunkFile, InstallPlan};
 use super::recovery::{Recovery, read_checkpoint};
 use super::{Disk, inspection};
 use crate::model::{Entropy, LogIndex};
@@ -47,7 +47,7 @@ pub(crate) fn restore(
         match name {
             FileName::Checkpoint(seal) => checkpoint = read_checkpoint(&staging, seal)?,
             FileName::Index(first) => {
-                parts.extend(Part::all_of(&inspection::verify(&staging, first)?))
+                parts.extend(ChunkFile::all_of(&inspection::verify(&staging, first)?))
             }
             _ => {}
         }
@@ -59,7 +59,7 @@ pub(crate) fn restore(
     folder.raise_format(checkpoint.level)?;
     history::begin(
         &folder,
-        &Install { seal: checkpoint.seal.index, from: LogIndex(0), parts },
+        &InstallPlan { seal: checkpoint.seal.index, from: LogIndex(0), parts },
         &checkpoint.file,
     )
 }

@@ -5,7 +5,7 @@ use std::io;
 use super::disk::File;
 use super::error::Result;
 use super::folder::{FileName, Folder};
-use super::format::frame::{self, Header, SEGMENT_HEADER_BYTES, Salt};
+use super::format::frame::{self, FrameHeader, SEGMENT_HEADER_BYTES, Salt};
 use crate::model::{Entry, FRAME_HEADER_BYTES, LogIndex};
 
 /// Its positions leave out the file's header, as those of a chunk do.
@@ -54,12 +54,16 @@ impl Segment {
     }
 
     /// The frame at `position`, if a whole and intact one lies between there and `end`.
-    pub(super) fn frame(&self, position: u64, end: u64) -> io::Result<Option<(Header, Entry)>> {
+    pub(super) fn frame(
+        &self,
+        position: u64,
+        end: u64,
+    ) -> io::Result<Option<(FrameHeader, Entry)>> {
         let data_at = position + FRAME_HEADER_BYTES as u64;
         if data_at > end {
             return Ok(None);
         }
-        let header = Header::parse(&self.read(position, FRAME_HEADER_BYTES)?, self.salt);
+        let header = FrameHeader::parse(&self.read(position, FRAME_HEADER_BYTES)?, self.salt);
         let Some(header) = header.filter(|header| header.len as u64 <= end - data_at) else {
             return Ok(None);
         };

@@ -6,17 +6,20 @@ use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
-use super::{Chore, Installation, Job, Request, Sealed, Storage, SyncPolicy, Write};
-use crate::model::{Kind, limits};
+use super::{
+    Installation, LogWrite, Maintenance, SealedChunk, StorageMessage, StorageSubsystem, SyncPolicy,
+    WriteJob,
+};
+use crate::model::{EntryKind, limits};
 
 const SYNC: &str = "sync";
 const LOOK: &str = "look";
 const LOOK_PERIOD: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-impl Subsystem for Storage {
+impl Subsystem for StorageSubsystem {
     const NAME: &'static str = "storage";
-    type Message = Request;
+    type Message = StorageMessage;
 
     fn initial(&mut self) -> Target<Self> {
         Recovering.into()
@@ -26,18 +29,22 @@ impl Subsystem for Storage {
 #[derive(Debug)]
 pub(super) struct Recovering;
 
-impl State<Storage> for Recovering {
+impl State<StorageSubsystem> for Recovering {
     type Parent = Top;
     const READY: bool = false;
 
-    fn enter(&mut self, cx: &mut Context<Storage>) {
+    fn enter(&mut self, cx: &mut Context<StorageSubsystem>) {
         cx.subsystem.log.recover();
     }
 
-    fn handle(&mut self, event: Event<Request>, _: &mut Context<Storage>) -> Outcome<Storage> {
+    fn handle(
+        &mut self,
+        event: Event<StorageMessage>,
+        _: &mut Context<StorageSubsystem>,
+    ) -> Outcome<StorageSubsystem> {
         match event {
-            Message(Request::Recovered) => goto(Idle),
-            Message(Request::Unusable) => Stopped,
+            Message(StorageMessage::Recovered) => goto(Idle),
+            Message(StorageMessage::Unusable) => Stopped,
             other => Postpone(other),
         }
     }
@@ -45,20 +52,20 @@ impl State<Storage> for Recovering {
 
 /// What one flush does, and what follows once it has.
 #[derive(Debug, Default)]
-struct Work {
-    jobs: Vec<Job>,
+struct Flush {
+    jobs: Vec<WriteJob>,
     /// Applying can run ahead of the local disk, so these two wait for a sync.
-    seals: Vec<Sealed>,
-    chores: Vec<Chore>,
+    seals: Vec<SealedChunk>,
+    chores: Vec<Maintenance>,
     sync_is_due: bool,
 }
 
-impl Work {
+impl Flush {
     fn is_empty(&self) -> bool {
         self.jobs.is_empty() && !self.needs_sync()
     }
 
-    fn put_back(&mut self, earlier: Work) {
+    fn put_back(&mut self, earlier: Flush) {
         self.jobs.splice(..0, earlier.jobs);
         self.seals.splice(..0, earlier.seals);
         self.chores.splice(..0, earlier.chores);
@@ -68,12 +75,14 @@ impl Work {
 
     /// Whatever the policy.
     fn needs_sync(&self) -> bool {
-        let vital = |job: &Job| match &job.write {
-            Write::Append(entries) => {
-                entries.iter().any(|it| matches!(it.kind, Kind::Seal | Kind::Members))
+        let vital = |job: &WriteJob| match &job.write {
+            LogWrite::Append(entries) => {
+                entries.iter().any(|it| matches!(it.kind, EntryKind::Seal | EntryKind::Members))
             }
-            Write::Truncate(_) | Write::Vote(_) | Write::Identity(_) | Write::Whole => true,
-            Write::Committed(_) => false,
+            LogWrite::Truncate(_) | LogWrite::Vote(_) | LogWrite::Identity(_) | LogWrite::Whole => {
+                true
+            }
+            LogWrite::Committed(_) => false,
         };
         self.sync_is_due
             || !self.seals.is_empty()
@@ -84,7 +93,7 @@ impl Work {
 
 #[derive(Debug, Default)]
 pub(super) struct Open {
-    waiting: Work,
+    waiting: Flush,
     installation: Option<Installation>,
     stopping: bool,
     /// The last flush found no room.
@@ -93,12 +102,14 @@ pub(super) struct Open {
 
 impl Open {
     /// Gives back an event that brings no work.
-    fn take(&mut self, event: Event<Request>) -> Option<Event<Request>> {
+    fn take(&mut self, event: Event<StorageMessage>) -> Option<Event<StorageMessage>> {
         match event {
-            Message(Request::Write(job)) => self.waiting.jobs.push(job),
-            Message(Request::Archive(sealed)) => self.waiting.seals.push(sealed),
-            Message(Request::Chore(chore)) => self.waiting.chores.push(chore),
-            Message(Request::Install(installation)) => self.installation = Some(installation),
+            Message(StorageMessage::Write(job)) => self.waiting.jobs.push(job),
+            Message(StorageMessage::Archive(sealed)) => self.waiting.seals.push(sealed),
+            Message(StorageMessage::Chore(chore)) => self.waiting.chores.push(chore),
+            Message(StorageMessage::Install(installation)) => {
+                self.installation = Some(installation)
+            }
             Timer(SYNC) => self.waiting.sync_is_due = true,
             Stop => self.stopping = true,
             other => return Some(other),
@@ -106,7 +117,7 @@ impl Open {
         None
     }
 
-    fn go_on(&mut self) -> Outcome<Storage> {
+    fn go_on(&mut self) -> Outcome<StorageSubsystem> {
         match (self.waiting.is_empty(), self.stopping) {
             (false, _) => goto(Flushing(take(&mut self.waiting))),
             (true, _) if self.installation.is_some() => goto(Installing),
@@ -116,14 +127,18 @@ impl Open {
     }
 }
 
-impl State<Storage> for Open {
+impl State<StorageSubsystem> for Open {
     type Parent = Top;
 
-    fn enter(&mut self, cx: &mut Context<Storage>) {
+    fn enter(&mut self, cx: &mut Context<StorageSubsystem>) {
         cx.start_timer(LOOK, Duration::ZERO);
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Storage>) -> Outcome<Storage> {
+    fn handle(
+        &mut self,
+        event: Event<StorageMessage>,
+        cx: &mut Context<StorageSubsystem>,
+    ) -> Outcome<StorageSubsystem> {
         let Timer(LOOK) = event else { return self.take(event).map_or(Handled, Parent) };
         if !self.is_stuck {
             cx.subsystem.log.look();
@@ -136,10 +151,14 @@ impl State<Storage> for Open {
 #[derive(Debug)]
 pub(super) struct Idle;
 
-impl State<Storage> for Idle {
+impl State<StorageSubsystem> for Idle {
     type Parent = Open;
 
-    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Storage>) -> Outcome<Storage> {
+    fn handle(
+        &mut self,
+        event: Event<StorageMessage>,
+        cx: &mut Context<StorageSubsystem>,
+    ) -> Outcome<StorageSubsystem> {
         let open = cx.ancestors.get::<Open>();
         open.take(event).map_or_else(|| open.go_on(), Parent)
     }
@@ -147,12 +166,12 @@ impl State<Storage> for Idle {
 
 /// One flush is under way. What comes meanwhile shares the next, and so its sync.
 #[derive(Debug)]
-pub(super) struct Flushing(Work);
+pub(super) struct Flushing(Flush);
 
-impl State<Storage> for Flushing {
+impl State<StorageSubsystem> for Flushing {
     type Parent = Open;
 
-    fn enter(&mut self, cx: &mut Context<Storage>) {
+    fn enter(&mut self, cx: &mut Context<StorageSubsystem>) {
         let policy = cx.subsystem.policy;
         let sync = policy == SyncPolicy::Always || self.0.needs_sync();
         cx.subsystem.log.flush(take(&mut self.0.jobs), sync);
@@ -163,12 +182,16 @@ impl State<Storage> for Flushing {
         }
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Storage>) -> Outcome<Storage> {
+    fn handle(
+        &mut self,
+        event: Event<StorageMessage>,
+        cx: &mut Context<StorageSubsystem>,
+    ) -> Outcome<StorageSubsystem> {
         let open = cx.ancestors.get::<Open>();
         match event {
-            Message(Request::Flushed) => open.is_stuck = false,
-            Message(Request::NoRoom(jobs)) => {
-                open.waiting.put_back(Work { jobs, ..take(&mut self.0) });
+            Message(StorageMessage::Flushed) => open.is_stuck = false,
+            Message(StorageMessage::NoRoom(jobs)) => {
+                open.waiting.put_back(Flush { jobs, ..take(&mut self.0) });
                 return goto(Full);
             }
             other => return Parent(other),
@@ -184,17 +207,21 @@ impl State<Storage> for Flushing {
 #[derive(Debug)]
 pub(super) struct Full;
 
-impl State<Storage> for Full {
+impl State<StorageSubsystem> for Full {
     type Parent = Open;
 
-    fn enter(&mut self, cx: &mut Context<Storage>) {
+    fn enter(&mut self, cx: &mut Context<StorageSubsystem>) {
         if !std::mem::replace(&mut cx.ancestors.get::<Open>().is_stuck, true) {
             cx.subsystem.log.make_room();
         }
         cx.timeout(RETRY_PAUSE);
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Storage>) -> Outcome<Storage> {
+    fn handle(
+        &mut self,
+        event: Event<StorageMessage>,
+        cx: &mut Context<StorageSubsystem>,
+    ) -> Outcome<StorageSubsystem> {
         let open = cx.ancestors.get::<Open>();
         match event {
             Timeout if open.stopping => goto(Closing),
@@ -208,17 +235,21 @@ impl State<Storage> for Full {
 #[derive(Debug)]
 pub(super) struct Installing;
 
-impl State<Storage> for Installing {
+impl State<StorageSubsystem> for Installing {
     type Parent = Open;
 
-    fn enter(&mut self, cx: &mut Context<Storage>) {
+    fn enter(&mut self, cx: &mut Context<StorageSubsystem>) {
         if let Some(installation) = cx.ancestors.get::<Open>().installation.take() {
             cx.subsystem.log.install(installation);
         }
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: &mut Context<Storage>) -> Outcome<Storage> {
-        let Message(Request::Installed) = event else { return Parent(event) };
+    fn handle(
+        &mut self,
+        event: Event<StorageMessage>,
+        cx: &mut Context<StorageSubsystem>,
+    ) -> Outcome<StorageSubsystem> {
+        let Message(StorageMessage::Installed) = event else { return Parent(event) };
         cx.ancestors.get::<Open>().go_on()
     }
 }
@@ -226,17 +257,21 @@ impl State<Storage> for Installing {
 #[derive(Debug)]
 pub(super) struct Closing;
 
-impl State<Storage> for Closing {
+impl State<StorageSubsystem> for Closing {
     type Parent = Top;
 
-    fn enter(&mut self, cx: &mut Context<Storage>) {
+    fn enter(&mut self, cx: &mut Context<StorageSubsystem>) {
         cx.cancel_timer(SYNC);
         cx.subsystem.log.close();
     }
 
-    fn handle(&mut self, event: Event<Request>, _: &mut Context<Storage>) -> Outcome<Storage> {
+    fn handle(
+        &mut self,
+        event: Event<StorageMessage>,
+        _: &mut Context<StorageSubsystem>,
+    ) -> Outcome<StorageSubsystem> {
         match event {
-            Message(Request::Closed) => Stopped,
+            Message(StorageMessage::Closed) => Stopped,
             // A write that is dropped tells its owner. The rest is done again at the next start.
             _ => Handled,
         }

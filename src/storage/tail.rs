@@ -3,20 +3,20 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::format::document::Ballot;
-use super::format::frame::Place;
+use super::format::document::StoredVote;
+use super::format::frame::FramePosition;
 use crate::model::{Entry, LogId, LogIndex, limits};
 
 #[derive(Default)]
 pub(super) struct Tail {
     /// As the disk has it.
-    pub(super) ballot: Ballot,
+    pub(super) ballot: StoredVote,
     /// The last entry that the disk knows to be committed.
     pub(super) committed: Option<LogId>,
     purged: Option<LogId>,
     /// One for each entry after `purged`.
-    slots: VecDeque<Slot>,
-    end: Place,
+    slots: VecDeque<EntrySlot>,
+    end: FramePosition,
     /// The entries of the last slots.
     cache: VecDeque<Entry>,
     cache_bytes: usize,
@@ -25,9 +25,9 @@ pub(super) struct Tail {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Slot {
+pub(super) struct EntrySlot {
     pub(super) id: LogId,
-    pub(super) place: Place,
+    pub(super) place: FramePosition,
     pub(super) framed_len: usize,
 }
 
@@ -35,7 +35,7 @@ impl Tail {
     /// An empty one, which follows a seal or starts the log.
     pub(super) fn after(seal: Option<LogId>) -> Self {
         let chunk = seal.map_or(LogIndex(0), |seal| seal.index.next());
-        Tail { purged: seal, end: Place { chunk, position: 0 }, ..Tail::default() }
+        Tail { purged: seal, end: FramePosition { chunk, position: 0 }, ..Tail::default() }
     }
 
     pub(super) fn purged(&self) -> Option<LogId> {
@@ -46,12 +46,12 @@ impl Tail {
         self.slots.back().map(|slot| slot.id).or(self.purged)
     }
 
-    pub(super) fn end(&self) -> Place {
+    pub(super) fn end(&self) -> FramePosition {
         self.end
     }
 
     pub(super) fn push(&mut self, entry: Entry) {
-        self.slots.push_back(Slot {
+        self.slots.push_back(EntrySlot {
             id: entry.id,
             place: self.end,
             framed_len: entry.framed_len(),
@@ -72,7 +72,7 @@ impl Tail {
     }
 
     /// Drops the entries from `index` on, and says where they began if there were any.
-    pub(super) fn truncate(&mut self, index: LogIndex) -> Option<Place> {
+    pub(super) fn truncate(&mut self, index: LogIndex) -> Option<FramePosition> {
         let kept = self.slots.partition_point(|slot| slot.id.index < index);
         self.end = self.slots.drain(kept..).next()?.place;
         while let Some(entry) = self.cache.pop_back_if(|newest| newest.id.index >= index) {
@@ -101,7 +101,7 @@ impl Tail {
 
     /// As much of `range` as there is, up to `bytes` but at least one entry: first those that must
     /// be read from disk, and then the rest.
-    pub(super) fn get(&self, range: Range<LogIndex>, bytes: usize) -> (Vec<Slot>, Vec<Entry>) {
+    pub(super) fn get(&self, range: Range<LogIndex>, bytes: usize) -> (Vec<EntrySlot>, Vec<Entry>) {
         let from = self.slots.partition_point(|slot| slot.id.index < range.start);
         let (mut on_disk, mut cached, mut total) = (Vec::new(), Vec::new(), 0);
         for slot in self.slots.range(from..).take_while(|slot| slot.id.index < range.end) {

@@ -2,10 +2,10 @@
 
 use super::error::Result;
 use super::folder::{FileName, Folder};
-use super::format::document::{self, Ballot};
-use super::format::frame::{Header, Place, Salt};
+use super::format::document::{self, StoredVote};
+use super::format::frame::{FrameHeader, FramePosition, Salt};
 use super::segment::{Segment, byte_of};
-use crate::model::{Entropy, Entry, Kind, LogId, LogIndex};
+use crate::model::{Entropy, Entry, EntryKind, LogId, LogIndex};
 
 /// Data of this size is written from where it is, since a copy would cost more than a call.
 const UNCOPIED_BYTES: usize = 64 << 10;
@@ -18,7 +18,7 @@ const ZEROS_BYTES: (u64, u64) = (4 << 10, 1 << 20);
 pub(super) struct Writer {
     folder: Folder,
     entropy: Entropy,
-    ballot: Ballot,
+    ballot: StoredVote,
     segment: Segment,
     /// The checksum of the last frame's header.
     chain: u32,
@@ -39,7 +39,7 @@ impl Writer {
     pub(super) fn new(
         folder: Folder,
         entropy: Entropy,
-        ballot: Ballot,
+        ballot: StoredVote,
         segment: Segment,
         end: u64,
         chain: u32,
@@ -66,13 +66,13 @@ impl Writer {
             self.flush()?;
         }
         self.chain =
-            Header::write(&mut self.buffer, entry, self.synced, self.chain, self.segment.salt);
+            FrameHeader::write(&mut self.buffer, entry, self.synced, self.chain, self.segment.salt);
         if entry.data.len() >= UNCOPIED_BYTES {
             self.large = Some(entry.data.clone());
         } else {
             self.buffer.extend_from_slice(&entry.data);
         }
-        self.successor = (entry.kind == Kind::Seal).then(|| entry.id.index.next());
+        self.successor = (entry.kind == EntryKind::Seal).then(|| entry.id.index.next());
         Ok(())
     }
 
@@ -135,7 +135,7 @@ impl Writer {
     }
 
     /// Durably removes the frame at `from`, and all after it.
-    pub(super) fn truncate(&mut self, from: Place) -> Result<()> {
+    pub(super) fn truncate(&mut self, from: FramePosition) -> Result<()> {
         self.flush()?;
         self.folder.remove(FileName::End)?;
         self.folder.sync()?;
@@ -157,12 +157,12 @@ impl Writer {
     }
 
     /// After all that has been appended.
-    pub(super) fn amend_ballot(&mut self, change: impl FnOnce(&mut Ballot)) -> Result<()> {
+    pub(super) fn amend_ballot(&mut self, change: impl FnOnce(&mut StoredVote)) -> Result<()> {
         self.sync()?;
-        super::ballot::amend(&self.folder, &mut self.ballot, change)
+        super::vote_files::amend(&self.folder, &mut self.ballot, change)
     }
 
-    pub(super) fn ballot(&self) -> Ballot {
+    pub(super) fn ballot(&self) -> StoredVote {
         self.ballot.clone()
     }
 
@@ -186,7 +186,7 @@ impl Writer {
     pub(super) fn close(&mut self) -> Result<()> {
         self.sync()?;
         self.trim()?;
-        let end = Place { chunk: self.segment.first, position: self.synced };
+        let end = FramePosition { chunk: self.segment.first, position: self.synced };
         Ok(self.folder.replace(FileName::End, &document::encode(&end))?)
     }
 }

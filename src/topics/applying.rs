@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{Consistency, Desk, Rejection};
-use crate::catalog::{Catalog, Change, Expect};
+use crate::catalog::{Catalog, Change, Precondition};
 use crate::model::{Caller, Invalid, Secret, Start, SubscriptionSpec, TopicSpec};
-use crate::signatures::Key;
+use crate::signatures::WebhookKey;
 
 type WithSecret = (SubscriptionSpec, Option<Secret>);
 
@@ -16,7 +16,7 @@ pub(crate) struct Manifest {
     pub(crate) dry_run: bool,
 }
 
-struct Step {
+struct PlannedChange {
     action: &'static str,
     change: Change,
 }
@@ -37,13 +37,13 @@ impl Desk {
         topic: &TopicSpec,
         mut spec: SubscriptionSpec,
         given: Option<Secret>,
-    ) -> Result<Step, Rejection> {
+    ) -> Result<PlannedChange, Rejection> {
         self.settle_subscription(by, topic, &mut spec)?;
-        self.check_replacement(by, &topic.name, &spec, given.is_some())?;
+
         let (catalog, spare) = (self.store.catalog(), given.is_none());
         let (present, secret) = (
             catalog.topic_named(topic.name.as_str()),
-            Key::secret_for(spec.sign.as_ref(), given, &self.entropy)?,
+            WebhookKey::secret_for(spec.sign.as_ref(), given, &self.entropy)?,
         );
         let (action, fits) =
             match (present.and_then(|it| it.subscriptions.get(&spec.name)), spec.start) {
@@ -63,7 +63,7 @@ impl Desk {
             start: None,
             secret,
             spare,
-            expect: Expect::Anything,
+            expect: Precondition::Anything,
         };
         if present.is_some() {
             self.may(by, &catalog, &change)?;
@@ -79,15 +79,17 @@ impl Desk {
             "start",
             "must be within the topic, and cannot change once the subscription is made",
         )?;
-        Ok(Step { action, change })
+        Ok(PlannedChange { action, change })
     }
 
-    fn plan_topic(&self, by: Caller, spec: &mut TopicSpec) -> Result<Step, Rejection> {
-        let put =
-            |spec: &TopicSpec| Change::PutTopic { spec: spec.clone(), expect: Expect::Anything };
+    fn plan_topic(&self, by: Caller, spec: &mut TopicSpec) -> Result<PlannedChange, Rejection> {
+        let put = |spec: &TopicSpec| Change::PutTopic {
+            spec: spec.clone(),
+            expect: Precondition::Anything,
+        };
         // First, since settling reads the secrets of the topic that is there.
         self.may(by, &self.store.catalog(), &put(spec))?;
-        self.settle_topic(spec, Expect::Anything)?;
+        self.settle_topic(spec, Precondition::Anything)?;
         let (catalog, change) = (self.store.catalog(), put(spec));
         Invalid::unless(
             spec.owner.as_ref().is_none_or(|it| catalog.users().contains_key(it)),
@@ -107,14 +109,14 @@ impl Desk {
             Some(_) => "update",
             None => "create",
         };
-        Ok(Step { action, change })
+        Ok(PlannedChange { action, change })
     }
 
     fn plan(
         &self,
         by: Caller,
         Manifest { topics, prune, .. }: Manifest,
-    ) -> Result<Vec<Step>, Rejection> {
+    ) -> Result<Vec<PlannedChange>, Rejection> {
         let (mut steps, named) = (
             Vec::new(),
             std::collections::BTreeSet::from_iter(topics.iter().map(|(it, _)| it.name.clone())),
@@ -122,7 +124,7 @@ impl Desk {
         let extra = |catalog: &Catalog, change| {
             self.may(by, catalog, &change)
                 .ok()
-                .map(|()| Step { action: if prune { "delete" } else { "extra" }, change })
+                .map(|()| PlannedChange { action: if prune { "delete" } else { "extra" }, change })
         };
         for (mut spec, subscriptions) in topics {
             let path = format!("topics.{}", spec.name);
@@ -187,7 +189,7 @@ impl Desk {
     ) -> Result<Vec<Value>, Rejection> {
         self.reach(Consistency::Strong).await?;
         let (dry_run, mut report) = (manifest.dry_run, Vec::new());
-        for Step { action, change } in self.plan(by, manifest)? {
+        for PlannedChange { action, change } in self.plan(by, manifest)? {
             let ((topic, name), is_topic) = (
                 change.names(),
                 matches!(change, Change::PutTopic { .. } | Change::DeleteTopic { .. }),
@@ -204,7 +206,7 @@ impl Desk {
                         .put_subscription(by, topic, spec, (!spare).then_some(secret), expect)
                         .await?;
                     if let Some(line) = report.last_mut().filter(|_| is_shown) {
-                        line["secret"] = json!(Key::public_of(&secret).unwrap_or(secret.0));
+                        line["secret"] = json!(WebhookKey::public_of(&secret).unwrap_or(secret.0));
                     }
                 }
                 change => _ = self.change(by, change).await?,

@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{Desk, Peer, Rejection};
-use crate::catalog::{Change, Errand, Password};
+use super::{Desk, EventSource, Rejection};
+use crate::catalog::{Change, PasswordChange, SubscriptionAction};
 use crate::model::{Caller, Method, RecordBuilder, Secret, Timestamp, TopicId};
 
 /// A record.
-pub(super) struct Audit(pub(super) Vec<u8>);
+pub(super) struct AuditRecord(pub(super) Vec<u8>);
 
-impl std::fmt::Debug for Audit {
+impl std::fmt::Debug for AuditRecord {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("_")
     }
@@ -22,7 +22,7 @@ fn describe(change: &Change) -> (&'static str, Value) {
         Change::Regain { .. } => ("admin.regain", json!({})),
         Change::PutUser { spec, password, .. } => (
             "user.put",
-            json!({ "settings": spec, "password_changed": *password != Password::Kept }),
+            json!({ "settings": spec, "password_changed": *password != PasswordChange::Kept }),
         ),
         Change::DeleteUser { name } => ("user.delete", json!({ "name": name })),
         Change::MakeToken { token, .. } if token.name.is_none() => {
@@ -55,10 +55,12 @@ fn describe(change: &Change) -> (&'static str, Value) {
         Change::RotateSecret { topic, name, .. } => ("subscription.rotate-secret", of(topic, name)),
         Change::Steer { topic, name, errand } => {
             let kind = match errand {
-                Errand::Pause => "subscription.pause",
-                Errand::Resume => "subscription.resume",
-                Errand::RetryNow => "subscription.retry-now",
-                Errand::Replay(_) | Errand::ReplayDead => "subscription.replay",
+                SubscriptionAction::Pause => "subscription.pause",
+                SubscriptionAction::Resume => "subscription.resume",
+                SubscriptionAction::RetryNow => "subscription.retry-now",
+                SubscriptionAction::Replay(_) | SubscriptionAction::ReplayDead => {
+                    "subscription.replay"
+                }
             };
             (kind, of(topic, name))
         }
@@ -76,12 +78,12 @@ impl Desk {
     }
 
     /// It is stored with the change, or not at all.
-    pub(super) fn audit_of(&self, by: Caller, change: &Change) -> Audit {
+    pub(super) fn audit_of(&self, by: Caller, change: &Change) -> AuditRecord {
         let ((kind, data), mut record) =
             (describe(change), RecordBuilder::new(TopicId::AUDIT, by, Method::Post, "", None));
         record.header("content-type", b"application/json");
         record.body(self.audit_body(by, kind, data).as_bytes());
-        Audit(record.finish(self.new_id(), None))
+        AuditRecord(record.finish(self.new_id(), None))
     }
 
     /// For what is not a change of the catalog.
@@ -95,7 +97,7 @@ impl Desk {
         head.method = http::Method::POST;
         head.headers
             .insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/json"));
-        let mut intake = self.admit(topic, "", &head, Peer::Host).await?;
+        let mut intake = self.admit(topic, "", &head, EventSource::Host).await?;
         intake.add(body.as_bytes()).await?;
         intake.submit().await.map(drop)
     }

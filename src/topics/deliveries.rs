@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::{Consistency, Desk, Rejection};
-use crate::catalog::{Errand, Subscription};
+use crate::catalog::{Subscription, SubscriptionAction};
 use crate::model::{AttemptRecord, Caller, Event, EventId, Name, Offset, SubscriptionId, TopicId};
-use crate::storage::Wanted;
+use crate::storage::PageRequest;
 
 /// What has become of one event at one subscription.
-pub(crate) struct Delivery {
+pub(crate) struct DeliveryOutcome {
     pub(crate) subscription: Name,
     pub(crate) state: &'static str,
     /// Oldest first.
@@ -18,9 +18,9 @@ pub(crate) struct Delivery {
 /// `None` if it is finished, and not among the dead letters. With `true`, it has yet to be judged by the filter.
 fn open_state(it: &Subscription, event: &Event) -> Option<(&'static str, bool)> {
     let (progress, offset) = (&it.progress, event.offset());
-    let is_asked_for = |(_, errand): &(_, Errand)| match errand {
-        Errand::Replay(runs) => runs.iter().any(|run| run.contains(&offset)),
-        other => *other == Errand::ReplayDead && progress.dead.contains(offset),
+    let is_asked_for = |(_, errand): &(_, SubscriptionAction)| match errand {
+        SubscriptionAction::Replay(runs) => runs.iter().any(|run| run.contains(&offset)),
+        other => *other == SubscriptionAction::ReplayDead && progress.dead.contains(offset),
     };
     let is_unread = offset >= progress.cursor && !progress.finished_ahead.contains(&offset);
     let is_replayed = it.errands.iter().any(is_asked_for)
@@ -46,7 +46,7 @@ impl Desk {
         let wanted = |id| only.is_none_or(|only| AttemptRecord::subscription_of(id) == only);
         for journal in topic.journals() {
             for offset in self.store.made_with(journal, moment, wanted).await? {
-                let page = self.store.page(journal, Wanted::only(offset)).await?;
+                let page = self.store.page(journal, PageRequest::only(offset)).await?;
                 for record in
                     page.iter().flat_map(|it| &it.events).filter(|it| it.offset() == offset)
                 {
@@ -66,7 +66,7 @@ impl Desk {
         by: Caller,
         topic: &str,
         which: &str,
-    ) -> Result<Vec<Delivery>, Rejection> {
+    ) -> Result<Vec<DeliveryOutcome>, Rejection> {
         let event = self.event(topic, which).await?;
         // The states first, so that none is newer than its attempts.
 
@@ -78,7 +78,9 @@ impl Desk {
             );
             let has_credentials = event.headers().any(|(name, _)| Event::is_credential(name));
             let standing = |it: &Subscription| {
-                let was_sent_them = has_credentials && it.gets_credentials(topic);
+                // A scoped token can restrict a subscription that was sent credentials before.
+                let was_sent_them = has_credentials
+                    && (it.gets_credentials(topic) || it.restricted && who.scope.is_some());
                 let shows_response = it.shows_secrets_to(&who, topic)
                     && (!was_sent_them || who.gets_credentials(&topic.spec));
                 // A filter that may not see them must not confirm a guess at them here either.
@@ -109,7 +111,7 @@ impl Desk {
                     (_, None) if event.offset() >= start && spec.wants(&event) => "delivered",
                     (_, None) => return None,
                 };
-                Some(Delivery { subscription: spec.name.clone(), state, attempts })
+                Some(DeliveryOutcome { subscription: spec.name.clone(), state, attempts })
             });
         Ok(deliveries.collect())
     }
@@ -132,7 +134,7 @@ impl Desk {
         });
         let ((topic, id, offsets), mut letters) = (listed.await?, Vec::new());
         for offset in offsets.iter().take(limit) {
-            let page = self.store.page(topic, Wanted::only(*offset)).await?;
+            let page = self.store.page(topic, PageRequest::only(*offset)).await?;
             for event in page.iter().flat_map(|it| &it.events).filter(|it| it.offset() == *offset) {
                 letters.push(view(
                     event,

@@ -47,7 +47,7 @@ pub(super) fn encryptor(keys: &[String]) -> Result<Encryptor, Invalid> {
 pub(super) async fn encrypt(record: &mut RecordBuilder, keys: &[String]) -> Result<(), Invalid> {
     let (plain, failed) = (record.take_body(), |error| Invalid::new("encrypt_to", error));
     record.header(ENCRYPTED, b"age");
-    let mut sealing = encryptor(keys)?.wrap_output(Body(record)).map_err(failed)?;
+    let mut sealing = encryptor(keys)?.wrap_output(EncryptedBody(record)).map_err(failed)?;
     for (at, piece) in plain.chunks(PIECE_BYTES).enumerate() {
         if at > 0 {
             tokio::task::yield_now().await;
@@ -57,9 +57,9 @@ pub(super) async fn encrypt(record: &mut RecordBuilder, keys: &[String]) -> Resu
     sealing.finish().map(drop).map_err(failed)
 }
 
-struct Body<'a>(&'a mut RecordBuilder);
+struct EncryptedBody<'a>(&'a mut RecordBuilder);
 
-impl Write for Body<'_> {
+impl Write for EncryptedBody<'_> {
     fn write(&mut self, piece: &[u8]) -> std::io::Result<usize> {
         self.0.body(piece);
         Ok(piece.len())

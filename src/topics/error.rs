@@ -1,5 +1,5 @@
-use crate::consensus::{NoLeader, Unanswered};
-use crate::fleet::Trouble;
+use crate::consensus::{NoLeader, ProposalError};
+use crate::fleet::TipError;
 use crate::model::{EventId, Invalid, limits};
 use crate::storage::StorageError;
 
@@ -27,7 +27,7 @@ pub(crate) enum Rejection {
     #[error("{0}; try again in {secs} s", secs = .1.as_secs() + 1)]
     TooOften(&'static str, std::time::Duration),
     #[error(transparent)]
-    Forged(#[from] crate::signatures::Forgery),
+    Forged(#[from] crate::signatures::SignatureError),
     #[error("a built-in topic can be read, changed and subscribed to, but not sent to or removed")]
     BuiltIn,
     #[error("the subscription has too many replays waiting; try again when it has worked them off")]
@@ -75,21 +75,21 @@ pub(crate) enum Rejection {
     )]
     Unknown,
     #[error("{0}; try again, or read with consistency=strong")]
-    Fleet(#[from] Trouble),
+    Fleet(#[from] TipError),
     #[error(
         "the event is stored, but may not be readable on every node: {0}. It is safe to send again under the same Idempotency-Key"
     )]
-    NotReadable(Trouble),
+    NotReadable(TipError),
     #[error(transparent)]
     Storage(StorageError),
 }
 
-impl From<Unanswered> for Rejection {
-    fn from(why: Unanswered) -> Self {
+impl From<ProposalError> for Rejection {
+    fn from(why: ProposalError) -> Self {
         match why {
-            Unanswered::NotTaken => Rejection::Unavailable,
-            Unanswered::Full => Rejection::Full,
-            Unanswered::Unknown => Rejection::Unknown,
+            ProposalError::NotTaken => Rejection::Unavailable,
+            ProposalError::Full => Rejection::Full,
+            ProposalError::Unknown => Rejection::Unknown,
         }
     }
 }

@@ -7,39 +7,39 @@ use nightdesk_states::Clock;
 
 use tokio::sync::watch;
 
-use super::door::Door;
-use super::{Consistency, Rejection, Request, Topics};
-use crate::catalog::{Catalog, Change, Changed, Expect};
+use super::ingest::IngestState;
+use super::{Consistency, Rejection, TopicsMessage, TopicsSubsystem};
+use crate::catalog::{Catalog, Change, Changed, Precondition};
 use crate::consensus::Group;
-use crate::fleet::Tip;
-use crate::model::{Caller, Entropy, Name, Networks, TopicId, TopicSpec, limits};
+use crate::fleet::LogTip;
+use crate::model::{AllowedNetworks, Caller, Entropy, Name, TopicId, TopicSpec, limits};
 use crate::storage::Store;
 
 /// The way to the topics subsystem, and to what it has stored.
 #[derive(Clone)]
 pub(crate) struct Desk {
-    pub(super) address: Address<Topics>,
+    pub(super) address: Address<TopicsSubsystem>,
     pub(crate) store: Store,
     pub(crate) group: Group,
-    pub(crate) tip: Tip,
+    pub(crate) tip: LogTip,
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) entropy: Entropy,
 
     /// The one topic that it may find, if a right has been judged on one.
     pub(super) bound: Option<TopicId>,
     /// What a member's subscription may reach, besides the public internet.
-    pub(crate) member_networks: Networks,
-    pub(super) door: Arc<Door>,
+    pub(crate) member_networks: AllowedNetworks,
+    pub(super) door: Arc<IngestState>,
     /// True once a new cluster has its admin, and the topic that `forward_to` asks for.
     pub(crate) founded: watch::Receiver<bool>,
 }
 
 impl Desk {
     pub(super) fn new(
-        address: Address<Topics>,
+        address: Address<TopicsSubsystem>,
         store: Store,
         group: Group,
-        tip: Tip,
+        tip: LogTip,
         clock: Arc<dyn Clock>,
         entropy: Entropy,
         max_hops: u32,
@@ -51,10 +51,10 @@ impl Desk {
             tip,
             clock,
             entropy,
-            door: Arc::new(Door::new(max_hops)),
+            door: Arc::new(IngestState::new(max_hops)),
 
             bound: None,
-            member_networks: Networks::default(),
+            member_networks: AllowedNetworks::default(),
             founded: watch::channel(true).1,
         }
     }
@@ -89,13 +89,13 @@ impl Desk {
     pub(super) fn settle_topic(
         &self,
         spec: &mut TopicSpec,
-        expect: Expect,
+        expect: Precondition,
     ) -> Result<(), Rejection> {
         match self
             .store
             .catalog()
             .topic_named(spec.name.as_str())
-            .filter(|_| expect != Expect::Nothing)
+            .filter(|_| expect != Precondition::Nothing)
         {
             Some(old) => spec.accept.unmask(old.spec.accept.clone()),
             None => spec.name.check()?,
@@ -111,7 +111,7 @@ impl Desk {
         &self,
         by: Caller,
         mut spec: TopicSpec,
-        expect: Expect,
+        expect: Precondition,
     ) -> Result<Changed, Rejection> {
         if spec.name.is_built_in() || spec.accept.is_provider() {
             self.reach(Consistency::Strong).await?;
@@ -140,7 +140,7 @@ impl Desk {
         }
         let (reply, answer) = Reply::channel();
         self.address
-            .send(Request::Change(change.into(), audit, reply))
+            .send(TopicsMessage::Change(change.into(), audit, reply))
             .await
             .map_err(|_| Rejection::Unavailable)?;
         let changed = answer

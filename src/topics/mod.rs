@@ -1,22 +1,22 @@
 //! Taking events and changes into the log, in batches, and keeping the log in shape.
 
+mod access;
 mod applying;
 mod audit;
+mod clock_jumps;
 mod deliveries;
-mod door;
 mod encryption;
 mod error;
-mod guard;
 mod handle;
 mod headers;
-mod intake;
-mod leaps;
-mod outbox;
+mod incoming;
+mod ingest;
+mod proposals;
 mod proposer;
 mod reading;
 mod search;
 mod states;
-mod steering;
+mod subscriptions;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -28,55 +28,55 @@ use nightdesk_actors::{Reply, StartError, System};
 use tokio::sync::OwnedSemaphorePermit;
 
 pub(crate) use self::applying::Manifest;
-use self::audit::Audit;
-pub(crate) use self::deliveries::Delivery;
-pub(crate) use self::door::Peer;
+use self::audit::AuditRecord;
+pub(crate) use self::deliveries::DeliveryOutcome;
 pub(crate) use self::error::Rejection;
 pub(crate) use self::handle::Desk;
 pub(crate) use self::headers::{bearer, host, session};
-pub(crate) use self::intake::Intake;
-pub use self::intake::Receipt;
-use self::outbox::Outbox;
+pub(crate) use self::incoming::IncomingEvent;
+pub use self::incoming::Receipt;
+pub(crate) use self::ingest::EventSource;
+use self::proposals::PendingProposals;
 pub(crate) use self::reading::Consistency;
 pub(crate) use self::search::Search;
-pub(crate) use self::steering::Replay;
+pub(crate) use self::subscriptions::Replay;
 
-use crate::catalog::{Answer, Change, Changed, Origin, Refusal, Verdict};
+use crate::catalog::{ApplyResult, Change, ChangeRefusal, Changed, EventResult, Origin};
 use crate::clock::ClusterClock;
-use crate::consensus::{Group, Role, Unanswered};
-use crate::fleet::Tip;
-use crate::model::{Entropy, Kind, LogIndex, Timestamp, TopicId, limits};
-use crate::storage::{Fill, Store};
+use crate::consensus::{Group, ProposalError, Role};
+use crate::fleet::LogTip;
+use crate::model::{Entropy, EntryKind, LogIndex, Timestamp, TopicId, limits};
+use crate::storage::{LogFill, Store};
 
-struct Topics {
-    log: Box<dyn Log>,
-    outbox: Outbox,
+struct TopicsSubsystem {
+    log: Box<dyn TopicsIo>,
+    outbox: PendingProposals,
     /// A chunk is sealed once its frames reach this size.
     chunk_bytes: u64,
 }
 
 #[derive(Debug)]
-enum Request {
-    Publish(Publication),
+enum TopicsMessage {
+    Publish(QueuedEvent),
     /// With its record for the audit topic.
-    Change(Box<Change>, Audit, Reply<Result<Result<Changed, Refusal>, Unanswered>>),
+    Change(Box<Change>, AuditRecord, Reply<Result<Result<Changed, ChangeRefusal>, ProposalError>>),
     Role(Role),
-    Answered(Ticket, Result<Answer, Unanswered>),
+    Answered(ProposalId, Result<ApplyResult, ProposalError>),
     Grown,
     Sealed,
     Trimmed,
 }
 
-struct Publication {
+struct QueuedEvent {
     record: Vec<u8>,
     /// When its last byte came, on the machine's clock.
     since: Duration,
     /// `None` if its sender has been answered already.
-    reply: Option<Reply<Result<Verdict, Unanswered>>>,
+    reply: Option<Reply<Result<EventResult, ProposalError>>>,
     room: Option<OwnedSemaphorePermit>,
 }
 
-impl fmt::Debug for Publication {
+impl fmt::Debug for QueuedEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} bytes", self.record.len())
     }
@@ -84,12 +84,12 @@ impl fmt::Debug for Publication {
 
 /// Names one proposal of one batch or change.
 #[derive(Clone, Copy, PartialEq)]
-struct Ticket {
+struct ProposalId {
     sequence: u64,
     attempt: u32,
 }
 
-impl fmt::Debug for Ticket {
+impl fmt::Debug for ProposalId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "#{}.{}", self.sequence, self.attempt)
     }
@@ -97,7 +97,7 @@ impl fmt::Debug for Ticket {
 
 /// A topic that has events.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Age {
+struct TopicAge {
     topic: TopicId,
     revision: LogIndex,
     oldest: Timestamp,
@@ -106,15 +106,15 @@ struct Age {
 
 /// The replicated log. The first three only enqueue, and the last two only read memory.
 #[cfg_attr(test, mockall::automock)]
-trait Log: Send {
+trait TopicsIo: Send {
     /// Answers `Answered`, unless the leader is cut off.
-    fn propose(&self, ticket: Ticket, kind: Kind, data: Bytes);
+    fn propose(&self, ticket: ProposalId, kind: EntryKind, data: Bytes);
     /// Answers `Sealed`, whether or not it worked.
     fn seal(&self);
     /// Gives up what was older than its retention at `now`. Answers `Trimmed` likewise.
-    fn trim(&self, topics: Vec<Age>, now: Timestamp);
-    fn fill(&self) -> Fill;
-    fn ages(&self) -> Vec<Age>;
+    fn trim(&self, topics: Vec<TopicAge>, now: Timestamp);
+    fn fill(&self) -> LogFill;
+    fn ages(&self) -> Vec<TopicAge>;
 }
 
 pub(crate) struct Settings {
@@ -128,7 +128,7 @@ pub(crate) async fn start(
     system: &System,
     store: Store,
     group: Group,
-    tip: Tip,
+    tip: LogTip,
     clocks: ClusterClock,
     entropy: Entropy,
     Settings { chunk_bytes, max_hops }: Settings,
@@ -144,7 +144,7 @@ pub(crate) async fn start(
         max_hops,
     );
     let started = actor.start(move |scope| {
-        group.report_to(scope, Request::Role);
+        group.report_to(scope, TopicsMessage::Role);
         scope.spawn("growth", proposer::report_growth(store.clone(), scope.address().clone()));
         let log = proposer::Proposer {
             scope: scope.clone(),
@@ -152,8 +152,8 @@ pub(crate) async fn start(
             group: group.clone(),
             clocks: clocks.clone(),
         };
-        let outbox = Outbox::new(Origin { node: store.node(), boot: entropy() });
-        Topics { log: Box::new(log), outbox, chunk_bytes }
+        let outbox = PendingProposals::new(Origin { node: store.node(), boot: entropy() });
+        TopicsSubsystem { log: Box::new(log), outbox, chunk_bytes }
     });
     started.await.map(|_| desk)
 }

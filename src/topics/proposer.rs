@@ -3,80 +3,82 @@
 use bytes::Bytes;
 use nightdesk_actors::{Address, Scope};
 
-use super::{Age, Log, Request, Ticket, Topics};
+use super::{ProposalId, TopicAge, TopicsIo, TopicsMessage, TopicsSubsystem};
 use crate::catalog::to_json;
 use crate::clock::ClusterClock;
 use crate::consensus::{Group, Role};
-use crate::model::{Kind, Timestamp};
-use crate::storage::{Fill, Store};
+use crate::model::{EntryKind, Timestamp};
+use crate::storage::{LogFill, Store};
 
 const GROWTH_PERIOD: std::time::Duration = std::time::Duration::from_millis(20);
 
 pub(super) struct Proposer {
-    pub(super) scope: Scope<Topics>,
+    pub(super) scope: Scope<TopicsSubsystem>,
     pub(super) store: Store,
     pub(super) group: Group,
     pub(super) clocks: ClusterClock,
 }
 
 /// The log grows by forwarded batches too, which this subsystem never sees.
-pub(super) async fn report_growth(store: Store, address: Address<Topics>) {
+pub(super) async fn report_growth(store: Store, address: Address<TopicsSubsystem>) {
     let mut tip = store.tip();
-    while tip.changed().await.is_ok() && address.tell(Request::Grown) {
+    while tip.changed().await.is_ok() && address.tell(TopicsMessage::Grown) {
         tokio::time::sleep(GROWTH_PERIOD).await;
     }
 }
 
-impl Log for Proposer {
-    fn propose(&self, ticket: Ticket, kind: Kind, data: Bytes) {
+impl TopicsIo for Proposer {
+    fn propose(&self, ticket: ProposalId, kind: EntryKind, data: Bytes) {
         if let Role::Following { .. } = self.group.role() {
             let answer = self.group.submit(kind, data);
-            self.scope
-                .spawn_for("forwarding", async move { Request::Answered(ticket, answer.await) });
+            self.scope.spawn_for("forwarding", async move {
+                TopicsMessage::Answered(ticket, answer.await)
+            });
         } else {
             let address = self.scope.address().clone();
             self.group.propose_here(kind, data, move |result| {
-                _ = address.tell(Request::Answered(ticket, result))
+                _ = address.tell(TopicsMessage::Answered(ticket, result))
             });
         }
     }
 
     fn seal(&self) {
         let address = self.scope.address().clone();
-        self.group
-            .propose_here(Kind::Seal, Bytes::new(), move |_| _ = address.tell(Request::Sealed));
+        self.group.propose_here(EntryKind::Seal, Bytes::new(), move |_| {
+            _ = address.tell(TopicsMessage::Sealed)
+        });
     }
 
-    fn trim(&self, topics: Vec<Age>, now: Timestamp) {
+    fn trim(&self, topics: Vec<TopicAge>, now: Timestamp) {
         // While the two differ either may be the wrong one, and the earlier loses no event.
         let now = now.min(self.clocks.machine_time());
         let (address, store, group) =
             (self.scope.address().clone(), self.store.clone(), self.group.clone());
         self.scope.spawn("trim", async move {
             let mut trims = Vec::new();
-            for Age { topic, revision, retention, .. } in topics {
+            for TopicAge { topic, revision, retention, .. } in topics {
                 match store.trim_to(topic, revision, now.minus(retention)).await {
                     Ok(trim) => trims.extend(trim),
                     Err(error) => tracing::error!("expired events cannot be given up: {error}"),
                 }
             }
             if trims.is_empty() {
-                address.tell(Request::Trimmed);
+                address.tell(TopicsMessage::Trimmed);
             } else {
-                group.propose_here(Kind::Trim, to_json(&trims), move |_| {
-                    _ = address.tell(Request::Trimmed)
+                group.propose_here(EntryKind::Trim, to_json(&trims), move |_| {
+                    _ = address.tell(TopicsMessage::Trimmed)
                 });
             }
         });
     }
 
-    fn fill(&self) -> Fill {
+    fn fill(&self) -> LogFill {
         self.store.fill()
     }
 
-    fn ages(&self) -> Vec<Age> {
+    fn ages(&self) -> Vec<TopicAge> {
         let catalog = self.store.catalog();
-        let age = |it: &crate::catalog::Topic| Age {
+        let age = |it: &crate::catalog::Topic| TopicAge {
             topic: it.id,
             revision: it.revision,
             oldest: it.oldest,

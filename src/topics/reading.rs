@@ -7,10 +7,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Desk, Rejection};
-use crate::catalog::{Catalog, Summary, Topic};
-use crate::fleet::Trouble;
+use crate::catalog::{Catalog, Topic, TopicSummary};
+use crate::fleet::TipError;
 use crate::model::{Event, LogIndex, Offset, Page, TopicId, limits};
-use crate::storage::Wanted;
+use crate::storage::PageRequest;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -76,7 +76,7 @@ impl Desk {
         &self,
         name: &str,
         consistency: Consistency,
-    ) -> Result<(LogIndex, Summary), Rejection> {
+    ) -> Result<(LogIndex, TopicSummary), Rejection> {
         if consistency == Consistency::Local {
             self.topic_id(name, consistency).await?;
         }
@@ -96,7 +96,7 @@ impl Desk {
         consistency: Consistency,
         from: Offset,
         patience: impl Future<Output = ()>,
-    ) -> Result<(LogIndex, Summary), Rejection> {
+    ) -> Result<(LogIndex, TopicSummary), Rejection> {
         let (mut patience, mut asked) = (pin!(patience), consistency);
         loop {
             let (tip, topic) = self.summary(name, asked).await?;
@@ -127,7 +127,7 @@ impl Desk {
         &self,
         name: &str,
         consistency: Consistency,
-        wanted: Wanted,
+        wanted: PageRequest,
         patience: impl Future<Output = ()>,
     ) -> Result<Page, Rejection> {
         let (mut tip, mut topic) =
@@ -150,7 +150,7 @@ impl Desk {
             Err(_) => which.parse().ok().map(Offset),
         };
         let missing = || Rejection::NoEvent(which.into());
-        let page = self.store.page(topic, Wanted::only(offset.ok_or_else(missing)?)).await?;
+        let page = self.store.page(topic, PageRequest::only(offset.ok_or_else(missing)?)).await?;
         page.and_then(|mut page| page.events.pop())
             .filter(|event| Some(event.offset()) == offset)
             .ok_or_else(missing)
@@ -158,13 +158,13 @@ impl Desk {
 
     /// Waits until the tip covers all that was committed before the call, for as long as a sender
     /// that has waited `since` then may.
-    pub(super) async fn until_readable(&self, since: Duration) -> Result<(), Trouble> {
+    pub(super) async fn until_readable(&self, since: Duration) -> Result<(), TipError> {
         let covered = async {
             // A follower hears of its own entry before it applies it.
-            let committed = self.group.committed().await.map_err(|_| Trouble::NoLeader)?;
+            let committed = self.group.committed().await.map_err(|_| TipError::NoLeader)?;
             self.tip.covers(committed).await.map(drop)
         };
         let left = (since + limits::ANSWER).saturating_sub(self.clock.now());
-        tokio::time::timeout(left, covered).await.unwrap_or(Err(Trouble::Held))
+        tokio::time::timeout(left, covered).await.unwrap_or(Err(TipError::Held))
     }
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use memchr::memmem;
 
 use super::{Consistency, Desk, Rejection};
-use crate::catalog::Summary;
+use crate::catalog::TopicSummary;
 use crate::model::{Event, Invalid, LogIndex, Offset, Timestamp, limits};
 use crate::signatures;
-use crate::storage::Wanted;
+use crate::storage::PageRequest;
 
 const STRIDE: u64 = 256;
 
@@ -25,7 +25,7 @@ pub(crate) struct Search {
     pub(crate) newest_first: bool,
 }
 
-pub(crate) struct Findings {
+pub(crate) struct SearchPage {
     pub(crate) events: Vec<Event>,
     pub(crate) first: Offset,
     /// `None` if it has gone back as far as there is.
@@ -36,7 +36,7 @@ pub(crate) struct Findings {
 }
 
 impl Search {
-    fn matches(&self, topic: &Summary, event: &Event) -> bool {
+    fn matches(&self, topic: &TopicSummary, event: &Event) -> bool {
         let record = event.record();
         let contains = |text: &String| {
             // What the API masks cannot be searched for either, or it could be guessed bit by bit.
@@ -59,7 +59,11 @@ impl Search {
 }
 
 impl Desk {
-    async fn stretch(&self, topic: &Summary, search: &Search) -> Result<Range<Offset>, Rejection> {
+    async fn stretch(
+        &self,
+        topic: &TopicSummary,
+        search: &Search,
+    ) -> Result<Range<Offset>, Rejection> {
         let (mut start, mut end) = (topic.first, topic.next);
         if let Some(since) = search.since {
             start = start.max(self.store.offset_at(topic.id, since).await?.unwrap_or(end)).min(end);
@@ -85,7 +89,7 @@ impl Desk {
         consistency: Consistency,
         search: Search,
         patience: impl Future<Output = ()>,
-    ) -> Result<Findings, Rejection> {
+    ) -> Result<SearchPage, Rejection> {
         let awaited = search.from.filter(|_| !search.newest_first).unwrap_or_default();
         let (tip, topic) = self.summary_reaching(name, consistency, awaited, patience).await?;
         Invalid::unless(
@@ -101,7 +105,7 @@ impl Desk {
         {
             let count = stride.min(left.end.since(left.start));
             let from = if search.newest_first { Offset(left.end.0 - count) } else { left.start };
-            let wanted = Wanted { from, events: count as usize, bytes: limits::PAGE_BYTES };
+            let wanted = PageRequest { from, events: count as usize, bytes: limits::PAGE_BYTES };
             // Retention has taken them. The next page starts from a newer tip.
             let Some(mut page) = self.store.page_at(&topic, tip, wanted).await? else { break };
             if search.newest_first && page.next < left.end {
@@ -131,6 +135,6 @@ impl Desk {
         } else {
             Some(left.start)
         };
-        Ok(Findings { events, first: topic.first, next, more, tip })
+        Ok(SearchPage { events, first: topic.first, next, more, tip })
     }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
-use super::{Age, Request, Topics};
-use crate::consensus::{Role, Unanswered};
+use super::{TopicAge, TopicsMessage, TopicsSubsystem};
+use crate::consensus::{ProposalError, Role};
 use crate::model::{Timestamp, limits};
 
 const LINGER: &str = "linger";
@@ -15,11 +15,11 @@ const SWEEP: &str = "sweep";
 const SWEEP_PERIOD: Duration = Duration::from_millis(200);
 const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
 
-type Cx<'a, 'b> = &'a mut Context<'b, Topics>;
+type Cx<'a, 'b> = &'a mut Context<'b, TopicsSubsystem>;
 
-impl Subsystem for Topics {
+impl Subsystem for TopicsSubsystem {
     const NAME: &'static str = "topics";
-    type Message = Request;
+    type Message = TopicsMessage;
 
     fn initial(&mut self) -> Target<Self> {
         AwaitingLeader.into()
@@ -30,31 +30,31 @@ impl Subsystem for Topics {
 #[derive(Debug, Default)]
 pub(super) struct Running {
     draining: bool,
-    leaps: super::leaps::Leaps,
+    leaps: super::clock_jumps::ClockJumps,
     started: Duration,
 }
 
 impl Running {
     fn keep(
         &mut self,
-        event: Event<Request>,
-        topics: &mut Topics,
+        event: Event<TopicsMessage>,
+        topics: &mut TopicsSubsystem,
         now: Duration,
-    ) -> Outcome<Topics> {
+    ) -> Outcome<TopicsSubsystem> {
         let outbox = &mut topics.outbox;
         match event {
-            Message(Request::Publish(publication)) if !self.draining => {
+            Message(TopicsMessage::Publish(publication)) if !self.draining => {
                 outbox.add_event(publication)
             }
-            Message(Request::Change(change, audit, reply)) if !self.draining => {
+            Message(TopicsMessage::Change(change, audit, reply)) if !self.draining => {
                 outbox.add_change(&change, &audit.0, reply, now)
             }
-            Message(Request::Publish(late)) => {
-                late.reply.into_iter().for_each(|it| it.send(Err(Unanswered::NotTaken)))
+            Message(TopicsMessage::Publish(late)) => {
+                late.reply.into_iter().for_each(|it| it.send(Err(ProposalError::NotTaken)))
             }
-            Message(Request::Change(.., reply)) => reply.send(Err(Unanswered::NotTaken)),
-            Message(Request::Answered(ticket, result)) => outbox.answered(ticket, result),
-            Message(Request::Role(role)) => {
+            Message(TopicsMessage::Change(.., reply)) => reply.send(Err(ProposalError::NotTaken)),
+            Message(TopicsMessage::Answered(ticket, result)) => outbox.answered(ticket, result),
+            Message(TopicsMessage::Role(role)) => {
                 outbox.recall();
                 return match role {
                     Role::Leading { .. } => goto(Leading::default()),
@@ -64,7 +64,7 @@ impl Running {
             }
             Timer(SWEEP) => outbox.expire(now),
             Stop => self.draining = true,
-            Message(Request::Grown | Request::Sealed | Request::Trimmed)
+            Message(TopicsMessage::Grown | TopicsMessage::Sealed | TopicsMessage::Trimmed)
             | Timer(LINGER | RETRY) => {}
             other => return Parent(other),
         }
@@ -72,7 +72,7 @@ impl Running {
     }
 }
 
-impl State<Topics> for Running {
+impl State<TopicsSubsystem> for Running {
     type Parent = Top;
 
     fn enter(&mut self, cx: Cx) {
@@ -82,7 +82,7 @@ impl State<Topics> for Running {
 }
 
 /// Has [`Running`] deal with an event, so that a child can go on from there.
-fn keep(event: Event<Request>, cx: Cx) -> Outcome<Topics> {
+fn keep(event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
     let now = cx.now();
     let outcome = cx.ancestors.get::<Running>().keep(event, cx.subsystem, now);
     if !cx.subsystem.outbox.is_empty() && !cx.timer_is_running(SWEEP) {
@@ -95,10 +95,10 @@ fn keep(event: Event<Request>, cx: Cx) -> Outcome<Topics> {
 #[derive(Debug)]
 pub(super) struct AwaitingLeader;
 
-impl State<Topics> for AwaitingLeader {
+impl State<TopicsSubsystem> for AwaitingLeader {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Topics> {
+    fn handle(&mut self, event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
         keep(event, cx)
     }
 }
@@ -109,25 +109,27 @@ pub(super) struct Accepting;
 impl Accepting {
     /// Everything that has waited goes to a new leader at once.
     fn begin(cx: Cx) {
-        let Topics { log, outbox, .. } = &mut *cx.subsystem;
+        let TopicsSubsystem { log, outbox, .. } = &mut *cx.subsystem;
         outbox.retry(&**log);
         outbox.send(&**log, true);
     }
 }
 
-impl State<Topics> for Accepting {
+impl State<TopicsSubsystem> for Accepting {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Topics> {
+    fn handle(&mut self, event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
         let (lingered, retry) = (matches!(event, Timer(LINGER)), matches!(event, Timer(RETRY)));
-        if matches!(event, Message(Request::Answered(_, Err(_)))) && !cx.timer_is_running(RETRY) {
+        if matches!(event, Message(TopicsMessage::Answered(_, Err(_))))
+            && !cx.timer_is_running(RETRY)
+        {
             cx.start_timer(RETRY, RETRY_PAUSE);
         }
         let outcome = keep(event, cx);
         if !matches!(outcome, Handled) {
             return outcome;
         }
-        let Topics { log, outbox, .. } = &mut *cx.subsystem;
+        let TopicsSubsystem { log, outbox, .. } = &mut *cx.subsystem;
         if retry {
             outbox.retry(&**log);
         }
@@ -144,7 +146,7 @@ impl State<Topics> for Accepting {
 #[derive(Debug)]
 pub(super) struct Forwarding;
 
-impl State<Topics> for Forwarding {
+impl State<TopicsSubsystem> for Forwarding {
     type Parent = Accepting;
 
     fn enter(&mut self, cx: Cx) {
@@ -177,7 +179,7 @@ impl Leading {
         topics.retain(|age| steady - *started >= limits::CLOCK_SETTLING.min(age.retention / 10));
         leaps.look(steady, now);
         topics.iter_mut().for_each(|age| age.retention = leaps.stretch(age.retention, steady));
-        let slack = |age: &Age| limits::TRIM_SLACK.min(age.retention / 100);
+        let slack = |age: &TopicAge| limits::TRIM_SLACK.min(age.retention / 100);
         topics.retain(|age| now.since(age.oldest) > age.retention + slack(age));
         if !topics.is_empty() && !std::mem::replace(&mut self.trimming, true) {
             cx.subsystem.log.trim(topics, now);
@@ -185,7 +187,7 @@ impl Leading {
     }
 }
 
-impl State<Topics> for Leading {
+impl State<TopicsSubsystem> for Leading {
     type Parent = Accepting;
 
     fn enter(&mut self, cx: Cx) {
@@ -193,17 +195,17 @@ impl State<Topics> for Leading {
         cx.timeout(UPKEEP_PERIOD);
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Topics> {
+    fn handle(&mut self, event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
         match event {
-            Message(Request::Sealed) => self.sealing = false,
-            Message(Request::Trimmed) => self.trimming = false,
+            Message(TopicsMessage::Sealed) => self.sealing = false,
+            Message(TopicsMessage::Trimmed) => self.trimming = false,
             Timeout => {
                 self.trim_if_old(cx);
                 self.seal_if_full(cx);
                 cx.timeout(UPKEEP_PERIOD);
             }
-            Message(Request::Grown) => self.seal_if_full(cx),
-            Message(Request::Answered(..)) => {
+            Message(TopicsMessage::Grown) => self.seal_if_full(cx),
+            Message(TopicsMessage::Answered(..)) => {
                 self.seal_if_full(cx);
                 return Parent(event);
             }

@@ -5,13 +5,16 @@ use nightdesk_actors::Reply;
 use nightdesk_states::{Event, Rig, Trace};
 use parking_lot::Mutex;
 
-use super::{Age, MockLog, Outbox, Publication, Request, Ticket, Topics};
-use crate::catalog::{Answer, Change, Changed, Origin, Stamp, Verdict};
-use crate::consensus::{Role, Unanswered};
+use super::{
+    MockTopicsIo, PendingProposals, ProposalId, QueuedEvent, TopicAge, TopicsMessage,
+    TopicsSubsystem,
+};
+use crate::catalog::{ApplyResult, Change, Changed, EventResult, Origin, Stamp};
+use crate::consensus::{ProposalError, Role};
 use crate::model::{LogIndex, NodeId, Offset, Timestamp, TopicId};
-use crate::storage::Fill;
+use crate::storage::LogFill;
 
-crate::stories::stories!(
+crate::scenarios::scenarios!(
     a_batch_gathers_what_came_while_the_last_was_in_flight,
     a_batch_does_not_wait_for_one_that_is_far_away,
     events_are_held_for_a_leader_and_proposed_again_to_the_next,
@@ -24,15 +27,15 @@ crate::stories::stories!(
 const SECOND: Duration = Duration::from_secs(1);
 
 struct Bench {
-    rig: Rig<Topics>,
-    world: Arc<Mutex<(Fill, Vec<Age>)>>,
-    senders: Vec<nightdesk_actors::Answer<Result<Verdict, Unanswered>>>,
+    rig: Rig<TopicsSubsystem>,
+    world: Arc<Mutex<(LogFill, Vec<TopicAge>)>>,
+    senders: Vec<nightdesk_actors::Answer<Result<EventResult, ProposalError>>>,
 }
 
 impl Bench {
     fn new() -> Self {
         let (mut log, trace, world) =
-            (MockLog::new(), Trace::new(), Arc::<Mutex<(Fill, Vec<Age>)>>::default());
+            (MockTopicsIo::new(), Trace::new(), Arc::<Mutex<(LogFill, Vec<TopicAge>)>>::default());
         let ([a, b, c], [fill, ages]) =
             (std::array::from_fn(|_| trace.clone()), [world.clone(), world.clone()]);
         log.expect_propose().returning(move |ticket, kind, data| {
@@ -49,16 +52,19 @@ impl Bench {
         });
         log.expect_fill().returning(move || fill.lock().0);
         log.expect_ages().returning(move || ages.lock().1.clone());
-        let outbox = Outbox::new(Origin { node: NodeId(1), boot: 1 });
+        let outbox = PendingProposals::new(Origin { node: NodeId(1), boot: 1 });
         Bench {
-            rig: Rig::with_trace(Topics { log: Box::new(log), outbox, chunk_bytes: 1000 }, trace),
+            rig: Rig::with_trace(
+                TopicsSubsystem { log: Box::new(log), outbox, chunk_bytes: 1000 },
+                trace,
+            ),
             world,
             senders: Vec::new(),
         }
     }
 
     fn role(&mut self, role: Role) -> &mut Self {
-        self.rig.send(Request::Role(role));
+        self.rig.send(TopicsMessage::Role(role));
         self
     }
 
@@ -69,7 +75,7 @@ impl Bench {
     fn publish(&mut self, record: &str) -> &mut Self {
         let (reply, answer) = Reply::channel();
         self.senders.push(answer);
-        self.rig.send(Request::Publish(Publication {
+        self.rig.send(TopicsMessage::Publish(QueuedEvent {
             record: record.into(),
             since: self.rig.now(),
             reply: Some(reply),
@@ -82,11 +88,12 @@ impl Bench {
         &mut self,
         sequence: u64,
         attempt: u32,
-        result: Result<std::ops::Range<u64>, Unanswered>,
+        result: Result<std::ops::Range<u64>, ProposalError>,
     ) -> &mut Self {
-        let result = result
-            .map(|offsets| Answer::Events(offsets.map(Offset).map(Verdict::Stored).collect()));
-        self.rig.send(Request::Answered(Ticket { sequence, attempt }, result));
+        let result = result.map(|offsets| {
+            ApplyResult::Events(offsets.map(Offset).map(EventResult::Stored).collect())
+        });
+        self.rig.send(TopicsMessage::Answered(ProposalId { sequence, attempt }, result));
         self.note_answers()
     }
 
@@ -125,7 +132,7 @@ fn events_are_held_for_a_leader_and_proposed_again_to_the_next() -> Trace {
     let mut bench = Bench::new();
     bench.publish("a").lead(1).role(Role::Leaderless).publish("b").lead(2);
     bench
-        .answer(0, 1, Err(Unanswered::Unknown))
+        .answer(0, 1, Err(ProposalError::Unknown))
         .answer(0, 2, Ok(0..1))
         .answer(1, 1, Ok(1..2))
         .rig
@@ -135,7 +142,7 @@ fn events_are_held_for_a_leader_and_proposed_again_to_the_next() -> Trace {
 fn a_sender_is_told_in_time_whether_its_event_may_be_stored() -> Trace {
     let mut bench = Bench::new();
     bench.lead(1).publish("proposed").publish("refused").advance(Duration::from_millis(4));
-    bench.answer(1, 1, Err(Unanswered::NotTaken)).role(Role::Leaderless).publish("held");
+    bench.answer(1, 1, Err(ProposalError::NotTaken)).role(Role::Leaderless).publish("held");
     // The sweeps between say nothing.
     bench.advance(Duration::from_millis(7900)).rig.trace().clear();
     bench.advance(Duration::from_millis(300)).advance(Duration::from_millis(1400)).rig.trace()
@@ -144,44 +151,47 @@ fn a_sender_is_told_in_time_whether_its_event_may_be_stored() -> Trace {
 fn a_stop_waits_for_answers_and_takes_nothing_new() -> Trace {
     let mut bench = Bench::new();
     let (reply, mut changed) = Reply::channel();
-    bench.lead(1).rig.send(Request::Change(
+    bench.lead(1).rig.send(TopicsMessage::Change(
         Change::DeleteTopic { name: "t".parse().unwrap() }.into(),
-        super::Audit(Vec::new()),
+        super::AuditRecord(Vec::new()),
         reply,
     ));
     bench.rig.dispatch(Event::Stop);
-    bench.publish("late").rig.send(Request::Answered(
-        Ticket { sequence: 0, attempt: 1 },
-        Ok(Answer::Change(Ok(Changed::Removed))),
+    bench.publish("late").rig.send(TopicsMessage::Answered(
+        ProposalId { sequence: 0, attempt: 1 },
+        Ok(ApplyResult::Change(Ok(Changed::Removed))),
     ));
     assert_eq!(changed.try_take(), Some(Ok(Ok(Changed::Removed))));
     bench.rig.trace()
 }
 
 fn the_leader_seals_a_full_chunk_and_trims_an_old_topic() -> Trace {
-    let age = |topic, seconds| Age {
+    let age = |topic, seconds| TopicAge {
         topic: TopicId(topic),
         revision: LogIndex(0),
         oldest: Timestamp(0),
         retention: SECOND * seconds,
     };
     let mut bench = Bench::new();
-    *bench.world.lock() = (Fill { bytes: 1000, ..Fill::default() }, vec![age(1, 1), age(2, 60)]);
+    *bench.world.lock() =
+        (LogFill { bytes: 1000, ..LogFill::default() }, vec![age(1, 1), age(2, 60)]);
     bench.lead(1).publish("a").answer(0, 1, Ok(0..1)).advance(SECOND * 3);
     *bench.world.lock() = Default::default();
-    bench.rig.send(Request::Sealed).send(Request::Trimmed).advance(SECOND).trace()
+    bench.rig.send(TopicsMessage::Sealed).send(TopicsMessage::Trimmed).advance(SECOND).trace()
 }
 
 #[test]
 fn a_chunk_is_sealed_by_count_by_age_and_to_free_its_room() {
-    let hour_old = Fill { oldest: Some(Timestamp(0)), ..Fill::default() };
-    let counts =
-        [Fill { events: 65_536, ..Fill::default() }, Fill { entries: 32_768, ..Fill::default() }];
+    let hour_old = LogFill { oldest: Some(Timestamp(0)), ..LogFill::default() };
+    let counts = [
+        LogFill { events: 65_536, ..LogFill::default() },
+        LogFill { entries: 32_768, ..LogFill::default() },
+    ];
     for (fill, seconds) in [
         (hour_old, 3600),
         (counts[0], 1),
         (counts[1], 1),
-        (Fill { spent: true, ..Fill::default() }, 1),
+        (LogFill { spent: true, ..LogFill::default() }, 1),
     ] {
         let mut bench = Bench::new();
         bench.world.lock().0 = fill;
@@ -200,12 +210,14 @@ fn a_chunk_is_sealed_by_count_by_age_and_to_free_its_room() {
 
 #[test]
 fn room_is_not_given_back_while_a_stuck_log_holds_the_bytes() {
-    let (mut log, stuck) = (MockLog::new(), Arc::<Mutex<Vec<_>>>::default());
+    let (mut log, stuck) = (MockTopicsIo::new(), Arc::<Mutex<Vec<_>>>::default());
     let (queue, pool) = (stuck.clone(), Arc::new(tokio::sync::Semaphore::new(1)));
     log.expect_propose().returning(move |_, _, data| queue.lock().push(data));
-    let (mut outbox, room) =
-        (Outbox::new(Origin { node: NodeId(1), boot: 1 }), pool.clone().try_acquire_owned().ok());
-    outbox.add_event(Publication { record: vec![0], since: Duration::ZERO, reply: None, room });
+    let (mut outbox, room) = (
+        PendingProposals::new(Origin { node: NodeId(1), boot: 1 }),
+        pool.clone().try_acquire_owned().ok(),
+    );
+    outbox.add_event(QueuedEvent { record: vec![0], since: Duration::ZERO, reply: None, room });
     outbox.send(&log, true);
     outbox.expire(SECOND * 10);
     assert_eq!((outbox.is_empty(), pool.available_permits()), (true, 0));
@@ -219,7 +231,7 @@ fn a_follower_forwards_and_tries_again_until_a_leader_takes_it() -> Trace {
     bench.role(Role::Following { leader: NodeId(2), term: 1 }).publish("a").answer(
         0,
         1,
-        Err(Unanswered::Unknown),
+        Err(ProposalError::Unknown),
     );
     bench
         .advance(Duration::from_millis(20))

@@ -6,15 +6,15 @@ use nightdesk_actors::Address;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Attempt, Request, Users, keys};
-use crate::catalog::{Change, Changed, Expect, Password, Token};
+use super::{LoginAttempt, Users, UsersMessage, keys};
+use crate::catalog::{Change, Changed, PasswordChange, Precondition, Token};
 use crate::model::{
     Authority, Caller, Invalid, Name, Period, Scope, Secret, Timestamp, TokenHash, UserSpec, limits,
 };
 use crate::topics::{Consistency, Desk, Rejection};
 
 #[derive(Clone)]
-pub(crate) struct Registry(pub(super) Address<Users>);
+pub(crate) struct UserAdmin(pub(super) Address<Users>);
 
 /// With a password, or with a challenge and its signature.
 #[derive(Deserialize, JsonSchema)]
@@ -45,7 +45,7 @@ async fn make(
     desk: &Desk,
     by: Caller,
     token: Token,
-    expect: Expect,
+    expect: Precondition,
     challenge: Option<TokenHash>,
 ) -> Result<(Secret, Caller), Rejection> {
     let (text, hash) =
@@ -55,7 +55,7 @@ async fn make(
     Ok((Secret(text), id))
 }
 
-impl Registry {
+impl UserAdmin {
     /// With no `password` the user keeps the present one, and with `Some(None)` has none.
     pub(crate) async fn put_user(
         &self,
@@ -63,7 +63,7 @@ impl Registry {
         by: Caller,
         spec: UserSpec,
         password: Option<Option<Secret>>,
-        expect: Expect,
+        expect: Precondition,
     ) -> Result<Changed, Rejection> {
         spec.name.check()?;
         let problem =
@@ -81,11 +81,12 @@ impl Registry {
                     "password",
                     format!("must have {least} to {most} bytes"),
                 )?;
-                let hashed = self.0.ask(|reply| Request::Hash(password, reply), limits::HOLD).await;
-                Password::Hash(hashed.ok().flatten().ok_or(Rejection::Overloaded)?)
+                let hashed =
+                    self.0.ask(|reply| UsersMessage::Hash(password, reply), limits::HOLD).await;
+                PasswordChange::Hash(hashed.ok().flatten().ok_or(Rejection::Overloaded)?)
             }
-            Some(None) => Password::Removed,
-            None => Password::Kept,
+            Some(None) => PasswordChange::Removed,
+            None => PasswordChange::Kept,
         };
         desk.change(by, Change::PutUser { spec, password, expect }).await
     }
@@ -114,12 +115,15 @@ impl Registry {
         let (proven, challenge) = match (login.password, login.challenge, login.signature) {
             (Some(password), None, None) => {
                 let (attempt, hash) = (
-                    Attempt { user: login.user, from },
+                    LoginAttempt { user: login.user, from },
                     user.as_ref().and_then(|it| it.password.clone()),
                 );
                 let asked = self
                     .0
-                    .ask(|reply| Request::Verify { attempt, password, hash, reply }, limits::HOLD)
+                    .ask(
+                        |reply| UsersMessage::Verify { attempt, password, hash, reply },
+                        limits::HOLD,
+                    )
                     .await;
                 (
                     asked.map_err(|_| Rejection::Overloaded)?.map_err(|wait| {
@@ -159,14 +163,14 @@ impl Registry {
             expires: Some(now.plus(limits::SESSION)),
         };
         // The node vouches for the login, since the user has no token yet.
-        make(desk, Caller::HOST, session, Expect::Revision(user.revision), challenge).await.map_err(
-            |why| match why {
+        make(desk, Caller::HOST, session, Precondition::Revision(user.revision), challenge)
+            .await
+            .map_err(|why| match why {
                 Rejection::Unauthorized | Rejection::NoUser | Rejection::Raced => {
                     Rejection::BadLogin
                 }
                 other => other,
-            },
-        )
+            })
     }
 
     pub(crate) async fn make_token(
@@ -200,6 +204,6 @@ impl Registry {
             created,
             expires: expires_in.map(|it| created.plus(it.length())),
         };
-        make(desk, by, token, Expect::Anything, None).await
+        make(desk, by, token, Precondition::Anything, None).await
     }
 }

@@ -7,7 +7,7 @@ use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use nightdesk_actors::{Reply, Scope, Workers};
 
-use super::{Attempt, Clerk, Request, Users};
+use super::{LoginAttempt, Users, UsersIo, UsersMessage};
 use crate::model::{Secret, limits};
 use crate::topics::Desk;
 
@@ -33,10 +33,10 @@ fn hash(password: &Secret, salt: &[u8]) -> Option<Secret> {
     Some(Secret(hash.to_string()))
 }
 
-impl Clerk for Hashers {
+impl UsersIo for Hashers {
     fn verify(
         &self,
-        attempt: Attempt,
+        attempt: LoginAttempt,
         password: Secret,
         stored: Option<Secret>,
         reply: Reply<Result<bool, Duration>>,
@@ -49,7 +49,7 @@ impl Clerk for Hashers {
                 }
                 None => std::hint::black_box(hash(&password, &[0; 16])).is_some_and(|_| false),
             };
-            address.tell(Request::Verified(attempt, matches, reply));
+            address.tell(UsersMessage::Verified(attempt, matches, reply));
         });
     }
 
@@ -60,13 +60,14 @@ impl Clerk for Hashers {
         );
         self.workers.run(move |()| {
             reply.send(hash(&password, &salt));
-            address.tell(Request::Hashed);
+            address.tell(UsersMessage::Hashed);
         });
     }
 
     fn renew(&self) {
         let group = self.desk.group.clone();
-        self.scope
-            .spawn_for("renewal", async move { Request::Renewed(group.catch_up().await.is_ok()) });
+        self.scope.spawn_for("renewal", async move {
+            UsersMessage::Renewed(group.catch_up().await.is_ok())
+        });
     }
 }

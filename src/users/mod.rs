@@ -1,10 +1,10 @@
 //! Logging in, and keeping this node's knowledge of credentials fresh. Who may do what is the
 //! catalog's to say.
 
-mod attempts;
 mod handle;
 mod hashing;
 mod keys;
+mod login_limits;
 mod states;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -14,24 +14,24 @@ use std::time::Duration;
 
 use nightdesk_actors::{Reply, StartError, System};
 
-pub(crate) use self::handle::{Login, NewToken, Registry};
+pub(crate) use self::handle::{Login, NewToken, UserAdmin};
 use crate::model::Secret;
 use crate::topics::Desk;
 
 struct Users {
-    clerk: Box<dyn Clerk>,
+    clerk: Box<dyn UsersIo>,
 }
 
 #[derive(Debug)]
-enum Request {
+enum UsersMessage {
     /// Whether the password is that of the hash. With none it takes as long, and is not.
     Verify {
-        attempt: Attempt,
+        attempt: LoginAttempt,
         password: Secret,
         hash: Option<Secret>,
         reply: Reply<Result<bool, Duration>>,
     },
-    Verified(Attempt, bool, Reply<Result<bool, Duration>>),
+    Verified(LoginAttempt, bool, Reply<Result<bool, Duration>>),
     Hash(Secret, Reply<Option<Secret>>),
     Hashed,
     /// With whether it has caught up.
@@ -39,7 +39,7 @@ enum Request {
 }
 
 #[derive(Clone, Debug)]
-struct Attempt {
+struct LoginAttempt {
     /// As it was typed, so that a limit shows nothing of who exists.
     user: String,
     from: IpAddr,
@@ -47,11 +47,11 @@ struct Attempt {
 
 /// A call only enqueues.
 #[cfg_attr(test, mockall::automock)]
-trait Clerk: Send {
+trait UsersIo: Send {
     /// Answers `Verified`.
     fn verify(
         &self,
-        attempt: Attempt,
+        attempt: LoginAttempt,
         password: Secret,
         hash: Option<Secret>,
         reply: Reply<Result<bool, Duration>>,
@@ -62,11 +62,11 @@ trait Clerk: Send {
     fn renew(&self);
 }
 
-pub(crate) async fn start(system: &System, desk: Desk) -> Result<Registry, StartError> {
+pub(crate) async fn start(system: &System, desk: Desk) -> Result<UserAdmin, StartError> {
     let started = system
         .actor()
         .start(move |scope| Users { clerk: Box::new(hashing::Hashers::new(scope, desk.clone())) });
-    started.await.map(Registry)
+    started.await.map(UserAdmin)
 }
 
 #[cfg(any(test, feature = "testing"))]

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
-use super::attempts::Attempts;
-use super::{Request, Users};
+use super::login_limits::LoginLimiter;
+use super::{Users, UsersMessage};
 use crate::model::limits;
 
 const RENEW: &str = "renew";
@@ -15,7 +15,7 @@ type Cx<'a, 'b> = &'a mut Context<'b, Users>;
 
 impl Subsystem for Users {
     const NAME: &'static str = "users";
-    type Message = Request;
+    type Message = UsersMessage;
 
     fn initial(&mut self) -> Target<Self> {
         Lapsed.into()
@@ -24,7 +24,7 @@ impl Subsystem for Users {
 
 #[derive(Debug, Default)]
 pub(super) struct Running {
-    attempts: Attempts,
+    attempts: LoginLimiter,
     hashing: usize,
 }
 
@@ -35,11 +35,11 @@ impl State<Users> for Running {
         cx.subsystem.clerk.renew();
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Users> {
+    fn handle(&mut self, event: Event<UsersMessage>, cx: Cx) -> Outcome<Users> {
         let (clerk, is_busy) = (&cx.subsystem.clerk, self.hashing >= limits::HASHES_WAITING);
         match event {
-            Message(Request::Verify { reply, .. }) if is_busy => reply.send(Err(BUSY)),
-            Message(Request::Verify { attempt, password, hash, reply }) => {
+            Message(UsersMessage::Verify { reply, .. }) if is_busy => reply.send(Err(BUSY)),
+            Message(UsersMessage::Verify { attempt, password, hash, reply }) => {
                 match self.attempts.begin(&attempt, cx.now()) {
                     Ok(()) => {
                         self.hashing += 1;
@@ -48,7 +48,7 @@ impl State<Users> for Running {
                     Err(wait) => reply.send(Err(wait)),
                 }
             }
-            Message(Request::Verified(attempt, matches, reply)) => {
+            Message(UsersMessage::Verified(attempt, matches, reply)) => {
                 self.hashing -= 1;
                 if matches {
                     self.attempts.succeeded(&attempt);
@@ -56,15 +56,15 @@ impl State<Users> for Running {
                 reply.send(Ok(matches));
             }
             // A flood of logins leaves room for an admin to change a password.
-            Message(Request::Hash(_, reply)) if self.hashing >= 2 * limits::HASHES_WAITING => {
+            Message(UsersMessage::Hash(_, reply)) if self.hashing >= 2 * limits::HASHES_WAITING => {
                 reply.send(None)
             }
-            Message(Request::Hash(password, reply)) => {
+            Message(UsersMessage::Hash(password, reply)) => {
                 self.hashing += 1;
                 clerk.hash(password, reply);
             }
-            Message(Request::Hashed) => self.hashing -= 1,
-            Message(Request::Renewed(caught_up)) => {
+            Message(UsersMessage::Hashed) => self.hashing -= 1,
+            Message(UsersMessage::Renewed(caught_up)) => {
                 cx.start_timer(RENEW, limits::ACCESS_LEASE / 4);
                 if caught_up {
                     return goto(Current);
@@ -95,7 +95,7 @@ impl State<Users> for Current {
         cx.timeout(limits::ACCESS_LEASE);
     }
 
-    fn handle(&mut self, event: Event<Request>, _: Cx) -> Outcome<Users> {
+    fn handle(&mut self, event: Event<UsersMessage>, _: Cx) -> Outcome<Users> {
         match event {
             Timeout => goto(Lapsed),
             other => Parent(other),

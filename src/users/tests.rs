@@ -3,13 +3,13 @@ use std::time::Duration;
 use nightdesk_actors::Reply;
 use nightdesk_states::{Rig, Trace};
 
-use super::{Attempt, MockClerk, Request, Users};
+use super::{LoginAttempt, MockUsersIo, Users, UsersMessage};
 use crate::model::Secret;
 
-crate::stories::stories!(the_lease_is_renewed_and_lapses_when_that_takes_too_long);
+crate::scenarios::scenarios!(the_lease_is_renewed_and_lapses_when_that_takes_too_long);
 
 fn started() -> Rig<Users> {
-    let (mut clerk, trace) = (MockClerk::new(), Trace::new());
+    let (mut clerk, trace) = (MockUsersIo::new(), Trace::new());
     let notes = trace.clone();
     clerk.expect_renew().returning(move || notes.note("renew"));
     clerk.expect_verify().return_const(());
@@ -18,9 +18,9 @@ fn started() -> Rig<Users> {
 
 fn the_lease_is_renewed_and_lapses_when_that_takes_too_long() -> Trace {
     started()
-        .send(Request::Renewed(true))
+        .send(UsersMessage::Renewed(true))
         .advance(Duration::from_secs(3))
-        .send(Request::Renewed(false))
+        .send(UsersMessage::Renewed(false))
         .advance(Duration::from_secs(1))
         .trace()
 }
@@ -28,8 +28,8 @@ fn the_lease_is_renewed_and_lapses_when_that_takes_too_long() -> Trace {
 /// Whether the password is looked at. With `None` the look never ends.
 fn is_tried(rig: &mut Rig<Users>, user: &str, host: u8, matches: Option<bool>) -> bool {
     let (attempt, (reply, mut answer)) =
-        (Attempt { user: user.into(), from: [10, 0, 0, host].into() }, Reply::channel());
-    rig.send(Request::Verify {
+        (LoginAttempt { user: user.into(), from: [10, 0, 0, host].into() }, Reply::channel());
+    rig.send(UsersMessage::Verify {
         attempt: attempt.clone(),
         password: Secret("guess".into()),
         hash: None,
@@ -37,7 +37,7 @@ fn is_tried(rig: &mut Rig<Users>, user: &str, host: u8, matches: Option<bool>) -
     });
     let tried = answer.try_take().is_none();
     if let Some(matches) = matches.filter(|_| tried) {
-        rig.send(Request::Verified(attempt, matches, Reply::channel().0));
+        rig.send(UsersMessage::Verified(attempt, matches, Reply::channel().0));
     }
     tried
 }

@@ -235,3 +235,90 @@ async fn a_member_gets_no_twilio_signature_and_no_secret_of_an_admins_by_taking_
     let admins = json!({ "url": "http://127.0.0.1:1", "headers": { "X-Key": "hunter2" } });
     assert_eq!(api.call("PUT", &path, admins).await.status(), 409);
 }
+
+#[tokio::test]
+async fn a_scoped_token_reads_no_credential_from_a_filter_or_from_responses_that_it_has_restricted()
+{
+    let (_node, api, [owner, ..]) =
+        shared(Config::in_memory().member_networks(["127.0.0.1"])).await;
+    let echo = Port::closed().open(|_| Some("200 OK\r\nContent-Length: 6\r\n\r\nshop=1".into()));
+    let filter = json!({ "headers": { "Cookie": ["shop=1"] } });
+    api.call_as(&owner, "POST", ALL, json!({ "name": "s", "url": echo.url() })).await.json(201);
+    api.call_as(&owner, "POST", ALL, json!({ "name": "f", "url": echo.url(), "filter": filter }))
+        .await
+        .json(201);
+    api.send("POST /in/t", &CREDENTIALS, "x").await.json(202);
+    api.until(&format!("{ALL}/s"), "delivered", 1).await;
+    let reader = token(api, "owner", &["subscribe"]).await;
+    api.call_as(&reader, "PATCH", &format!("{ALL}/s"), json!({ "headers": { "x": "1" } }))
+        .await
+        .json(200);
+    for path in [ALL, "/topics/t/events/0/deliveries"] {
+        let read = async |caller| {
+            api.call_as(caller, "GET", path, Value::Null).await.json(200).to_string()
+        };
+        assert_eq!(
+            [read(&owner).await.contains("shop=1"), read(&reader).await.contains("shop=1")],
+            [true, false],
+            "{path}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_admins_put_never_stores_secrets_where_a_lesser_caller_reads_them() {
+    let (_node, api, [_, guest, _]) = shared(Config::in_memory()).await;
+    let (scoped, url) = (token(api, "admin", &["subscribe"]).await, "http://example.invalid");
+    let with_header = json!({ "url": url, "headers": { "X-Key": "hunter2" } });
+    let with_filter =
+        json!({ "url": url, "filter": { "headers": { "Authorization": ["hunter2"] } } });
+    for (name, lesser) in [("member", &guest), ("scoped", &scoped)] {
+        let path = format!("{ALL}/{name}");
+        api.call_as(lesser, "PUT", &path, json!({ "url": url })).await.json(201);
+        for settings in [&with_header, &with_filter] {
+            assert_eq!(
+                api.call("PUT", &path, settings.clone()).await.status(),
+                409,
+                "{name} {settings}"
+            );
+        }
+    }
+    for round in 0..20 {
+        let path = format!("{ALL}/race{round}");
+        let (member, admin) = tokio::join!(
+            api.call_as(&guest, "PUT", &path, json!({ "url": url })),
+            api.call("PUT", &path, with_header.clone())
+        );
+        let statuses = [member.status(), admin.status()];
+        assert!([[201, 409], [403, 201]].contains(&statuses), "{statuses:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_dry_run_confirms_no_guess_at_another_users_url() {
+    let (_node, api, [_, guest, _]) = shared(Config::in_memory()).await;
+    api.call_as(&guest, "PUT", &format!("{ALL}/s"), json!({ "url": "http://example.invalid/a" }))
+        .await
+        .json(201);
+    let manager = token(api, "admin", &["manage"]).await;
+    let guess = async |url: &str| {
+        let topics = json!({ "t": { "subscriptions": { "s": { "url": url } } } });
+        api.call_as(&manager, "POST", "/apply", json!({ "topics": topics, "dry_run": true }))
+            .await
+            .json(400)
+    };
+    let right = guess("http://example.invalid/a").await;
+    assert_eq!(right["field"], "topics.t.subscriptions.s");
+    assert_eq!(right, guess("http://example.invalid/b").await);
+}
+
+#[tokio::test]
+async fn metrics_show_only_the_topics_in_a_tokens_scope() {
+    let (_node, api) = node().await;
+    api.create("/topics", json!({ "name": "other" })).await;
+    let scope = json!({ "rights": ["monitor"], "topics": ["other"] });
+    let made = api.create("/tokens", json!({ "name": "n", "scope": scope })).await;
+    let text =
+        api.call_as(made["token"].as_str().unwrap(), "GET", "/metrics", Value::Null).await.text();
+    assert!(text.contains("topic=\"other\"") && !text.contains("topic=\"t\""), "{text}");
+}

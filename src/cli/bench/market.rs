@@ -9,16 +9,16 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Waits, all, duration, progress};
-use crate::cli::client::Client;
-use crate::cli::socket::Socket;
-use crate::cli::{Failure, Result};
+use super::{Latencies, all, duration, progress};
+use crate::cli::client::ApiClient;
+use crate::cli::socket::SocketClient;
+use crate::cli::{CliError, Result};
 
 const GROWTH: f64 = 1.5;
 const TTL: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Market {
+pub(in crate::cli) struct MarketBench {
     /// How long each step takes
     #[arg(long, default_value = "3s", value_parser = duration)]
     duration: Duration,
@@ -33,27 +33,27 @@ pub(in crate::cli) struct Market {
     buyers: Option<u32>,
 }
 
-struct Step {
+struct MarketStep {
     clients: u32,
-    waits: Waits,
+    waits: Latencies,
     a_second: u64,
     /// The server's mean, if it says.
     memory_mib: Option<u64>,
 }
 
-async fn memory(client: &Client) -> Option<u64> {
+async fn memory(client: &ApiClient) -> Option<u64> {
     client.get("/node").await.ok()?["memory_bytes"].as_u64()
 }
 
-async fn open(client: &Client, count: u32) -> Result<Vec<Socket>> {
+async fn open(client: &ApiClient, count: u32) -> Result<Vec<SocketClient>> {
     futures_util::stream::iter(0..count)
-        .map(|_| Socket::open(client))
+        .map(|_| SocketClient::open(client))
         .buffer_unordered(64)
         .try_collect()
         .await
 }
 
-async fn supply(mut socket: Socket, number: usize) -> Result {
+async fn supply(mut socket: SocketClient, number: usize) -> Result {
     loop {
         let id = socket.next().await?.id;
         socket.send(format!(r#"{{"op":"publish","channel":"offer/{id}","id":"{number}","ttl":"{TTL:?}","data":{{"price":100}}}}"#)).await?;
@@ -61,22 +61,22 @@ async fn supply(mut socket: Socket, number: usize) -> Result {
 }
 
 /// To its first offer.
-async fn buy(socket: &mut Socket, subject: &str, id: &str) -> Result<Duration> {
+async fn buy(socket: &mut SocketClient, subject: &str, id: &str) -> Result<Duration> {
     let began = Instant::now();
     socket.send(format!(r#"{{"op":"publish","channel":"request/{subject}","id":"{id}","ttl":"{TTL:?}","data":{{"nights":2}}}}"#)).await?;
     while socket.next().await?.channel.strip_prefix("offer/") != Some(id) {}
     Ok(began.elapsed())
 }
 
-impl Market {
+impl MarketBench {
     /// With no `pause`, each buyer asks again as soon as it has an offer.
     async fn step(
         &self,
-        client: &Client,
+        client: &ApiClient,
         buyers: u32,
         suppliers: u32,
         pause: Option<Duration>,
-    ) -> Result<Step> {
+    ) -> Result<MarketStep> {
         let (subject, mut supplying, mut buying) =
             (format!("bench-{:08x}", rand::random::<u32>()), JoinSet::new(), JoinSet::new());
         for (number, mut socket) in open(client, suppliers).await?.into_iter().enumerate() {
@@ -84,7 +84,7 @@ impl Market {
             supplying.spawn(supply(socket, number));
         }
         let (sockets, waits) =
-            (open(client, buyers).await?, Arc::new(Mutex::new(Waits::default())));
+            (open(client, buyers).await?, Arc::new(Mutex::new(Latencies::default())));
         // Few buyers need longer for as many samples.
         let length = self
             .duration
@@ -136,16 +136,16 @@ impl Market {
         .round() as u64;
         let memory_mib =
             samples.iter().sum::<u64>().checked_div(samples.len() as u64).map(|it| it >> 20);
-        Ok(Step { clients: buyers.max(suppliers), waits, a_second, memory_mib })
+        Ok(MarketStep { clients: buyers.max(suppliers), waits, a_second, memory_mib })
     }
 
     /// The largest step within `limit_ms`: by fours until one is over it twice, and then by halves.
     async fn search(
         &self,
-        mut best: Step,
+        mut best: MarketStep,
         limit_ms: f64,
-        step: impl AsyncFn(u32) -> Result<Step>,
-    ) -> Result<Step> {
+        step: impl AsyncFn(u32) -> Result<MarketStep>,
+    ) -> Result<MarketStep> {
         let mut too_many = None;
         loop {
             let clients = too_many
@@ -163,13 +163,13 @@ impl Market {
         }
     }
 
-    pub(super) async fn run(self, client: &Client) -> Result<Value> {
+    pub(super) async fn run(self, client: &ApiClient) -> Result<Value> {
         let pause = Some(Duration::from_secs(1) / self.rate);
         if let Some(buyers) = self.buyers {
             let before = memory(client).await;
             let (idle, after) = (open(client, buyers).await?, memory(client).await);
             drop(idle);
-            let Step { waits, a_second, memory_mib, .. } =
+            let MarketStep { waits, a_second, memory_mib, .. } =
                 self.step(client, buyers, 1, pause).await?;
             let each = before
                 .zip(after)
@@ -184,7 +184,7 @@ impl Market {
             .round()
             / 1000.0;
         if paced_ms >= TTL.as_secs_f64() * 1000.0 {
-            return Err(Failure::Other("no offer has reached the buyer".into()));
+            return Err(CliError::Other("no offer has reached the buyer".into()));
         }
         let scp = self
             .search(one_supplier, paced_ms * GROWTH, async |suppliers| {

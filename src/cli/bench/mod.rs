@@ -9,32 +9,34 @@ use hdrhistogram::Histogram;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
-use super::client::Client;
-use super::{Failure, Result, output};
+use super::client::ApiClient;
+use super::{CliError, Result, output};
 
 const LONGEST: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Subcommand)]
-pub(super) enum Trial {
+pub(super) enum BenchCommand {
     /// Send events, each sender waiting for its answer
-    Ingest(topics::Load),
+    Ingest(topics::IngestBench),
     /// The same, with a subscriber in this process
-    Delivery(topics::Delivery),
+    Delivery(topics::DeliveryBench),
     /// Send events, and then read pages of them at random
     #[command(visible_alias = "reads")]
-    Read(topics::Load),
+    Read(topics::IngestBench),
     /// Requests and offers on the socket: ATT, BCP, SCP, TPS and MEM
-    Market(market::Market),
+    Market(market::MarketBench),
 }
 
-impl Trial {
-    pub(super) async fn run(self, client: Client) -> Result {
+impl BenchCommand {
+    pub(super) async fn run(self, client: ApiClient) -> Result {
         rlimit::increase_nofile_limit(super::serve::OPEN_FILES)?;
         let report = match self {
-            Trial::Ingest(load) => load.run(&client, topics::Then::Nothing).await,
-            Trial::Read(load) => load.run(&client, topics::Then::Read).await,
-            Trial::Delivery(it) => it.load.run(&client, topics::Then::Deliver(it.listen)).await,
-            Trial::Market(market) => market.run(&client).await,
+            BenchCommand::Ingest(load) => load.run(&client, topics::AfterIngest::Nothing).await,
+            BenchCommand::Read(load) => load.run(&client, topics::AfterIngest::Read).await,
+            BenchCommand::Delivery(it) => {
+                it.load.run(&client, topics::AfterIngest::Deliver(it.listen)).await
+            }
+            BenchCommand::Market(market) => market.run(&client).await,
         };
         output::record(&report?, client.json)
     }
@@ -65,15 +67,15 @@ fn progress(what: String, length: Duration) -> ProgressBar {
 }
 
 /// In microseconds.
-struct Waits(Histogram<u64>);
+struct Latencies(Histogram<u64>);
 
-impl Default for Waits {
+impl Default for Latencies {
     fn default() -> Self {
-        Waits(Histogram::new(3).expect("three digits are within its range"))
+        Latencies(Histogram::new(3).expect("three digits are within its range"))
     }
 }
 
-impl Waits {
+impl Latencies {
     fn add(&mut self, wait: Duration) {
         let _ = self.0.record(wait.as_micros() as u64);
     }
@@ -94,7 +96,7 @@ impl Waits {
 async fn all<T: 'static>(mut tasks: tokio::task::JoinSet<Result<T>>) -> Result<Vec<T>> {
     let mut results = Vec::new();
     while let Some(result) = tasks.join_next().await {
-        results.push(result.map_err(|error| Failure::Panic(error.to_string()))??);
+        results.push(result.map_err(|error| CliError::Panic(error.to_string()))??);
     }
     Ok(results)
 }

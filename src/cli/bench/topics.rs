@@ -20,15 +20,15 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::{Waits, all, duration, progress};
-use crate::cli::client::Client;
-use crate::cli::{Failure, Result};
+use super::{Latencies, all, duration, progress};
+use crate::cli::client::ApiClient;
+use crate::cli::{CliError, Result};
 
 /// How long deliveries may stand still.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Load {
+pub(in crate::cli) struct IngestBench {
     /// It stops after this long
     #[arg(long, default_value = "10s", value_parser = duration)]
     duration: Duration,
@@ -47,15 +47,15 @@ pub(in crate::cli) struct Load {
 }
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Delivery {
+pub(in crate::cli) struct DeliveryBench {
     #[command(flatten)]
-    pub(super) load: Load,
+    pub(super) load: IngestBench,
     /// Where the subscriber listens; the nodes must be able to reach it there
     #[arg(long, default_value = "127.0.0.1:0", value_name = "ADDR")]
     pub(super) listen: SocketAddr,
 }
 
-pub(super) enum Then {
+pub(super) enum AfterIngest {
     Nothing,
     Deliver(SocketAddr),
     Read,
@@ -71,12 +71,12 @@ struct Sent {
 }
 
 #[derive(Deserialize)]
-struct Page {
-    events: Vec<Stored>,
+struct PageJson {
+    events: Vec<EventJson>,
 }
 
 #[derive(Deserialize)]
-struct Stored {
+struct EventJson {
     offset: u64,
     #[serde(default)]
     body_base64: String,
@@ -92,7 +92,7 @@ fn body(number: u64, size: u32) -> Vec<u8> {
 
 fn parse<T: serde::de::DeserializeOwned>(answer: &[u8]) -> Result<T> {
     serde_json::from_slice(answer)
-        .map_err(|error| Failure::Other(format!("an answer is not a node's: {error}")))
+        .map_err(|error| CliError::Other(format!("an answer is not a node's: {error}")))
 }
 
 fn rate(count: usize, took: Duration) -> u64 {
@@ -121,8 +121,8 @@ async fn subscriber(listener: TcpListener, arrivals: Arrivals) {
     }
 }
 
-impl Load {
-    pub(super) async fn run(&self, client: &Client, then: Then) -> Result<Value> {
+impl IngestBench {
+    pub(super) async fn run(&self, client: &ApiClient, then: AfterIngest) -> Result<Value> {
         let run = rand::random::<u32>();
         let names: Arc<[String]> =
             (0..self.topics).map(|n| format!("bench-{run:08x}-{n}")).collect();
@@ -139,7 +139,7 @@ impl Load {
         };
         let report = tokio::select! {
             report = trial => report,
-            _ = tokio::signal::ctrl_c() => Err(Failure::Other("it was interrupted".into())),
+            _ = tokio::signal::ctrl_c() => Err(CliError::Other("it was interrupted".into())),
         };
         for name in &names[..made] {
             if let Err(failure) =
@@ -151,9 +151,14 @@ impl Load {
         report
     }
 
-    async fn measure(&self, client: &Client, names: &Arc<[String]>, then: Then) -> Result<Value> {
+    async fn measure(
+        &self,
+        client: &ApiClient,
+        names: &Arc<[String]>,
+        then: AfterIngest,
+    ) -> Result<Value> {
         let (arrivals, mut background) = (Arrivals::default(), JoinSet::new());
-        if let Then::Deliver(address) = then {
+        if let AfterIngest::Deliver(address) = then {
             let listener = TcpListener::bind(address).await?;
             let subscription = json!({ "name": "bench", "url": format!("http://{}", listener.local_addr()?), "concurrency": self.connections.clamp(32, 1024) });
             background.spawn(subscriber(listener, arrivals.clone()));
@@ -171,18 +176,18 @@ impl Load {
         let (sent, waits) = self.send(client, names).await?;
         let mut report = json!({ "events": sent.len(), "events_a_second": rate(sent.len(), began.elapsed()), "wait_ms": waits.percentiles() });
         match then {
-            Then::Nothing => {}
-            Then::Read => {
+            AfterIngest::Nothing => {}
+            AfterIngest::Read => {
                 let (began, (events, waits)) =
                     (Instant::now(), self.read(client, names, &sent).await?);
                 (report["read_a_second"], report["page_ms"]) =
                     (rate(events, began.elapsed()).into(), waits.percentiles());
             }
-            Then::Deliver(_) => {
+            AfterIngest::Deliver(_) => {
                 let last = || arrivals.lock().values().copied().max().unwrap_or(began);
                 while arrivals.lock().len() < sent.len() {
                     if last().elapsed() > PATIENCE {
-                        return Err(Failure::Other(format!(
+                        return Err(CliError::Other(format!(
                             "only {} of {} events were delivered; can the nodes reach --listen?",
                             arrivals.lock().len(),
                             sent.len()
@@ -190,7 +195,7 @@ impl Load {
                     }
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
-                let mut waits = Waits::default();
+                let mut waits = Latencies::default();
                 sent.iter()
                     .filter_map(|it| Some(*arrivals.lock().get(&it.number)? - it.at))
                     .for_each(|wait| waits.add(wait));
@@ -202,14 +207,18 @@ impl Load {
         Ok(report)
     }
 
-    async fn send(&self, client: &Client, names: &Arc<[String]>) -> Result<(Vec<Sent>, Waits)> {
+    async fn send(
+        &self,
+        client: &ApiClient,
+        names: &Arc<[String]>,
+    ) -> Result<(Vec<Sent>, Latencies)> {
         let (_bar, end, mut senders) = (
             progress("sending".into(), self.duration),
             Instant::now() + self.duration,
             JoinSet::new(),
         );
         let (numbers, waits) =
-            (Arc::new(AtomicU64::new(0)), Arc::new(Mutex::new(Waits::default())));
+            (Arc::new(AtomicU64::new(0)), Arc::new(Mutex::new(Latencies::default())));
         let (count, size) = (self.count, self.size);
         for _ in 0..self.connections {
             let (client, names, numbers, waits, mut sent) =
@@ -222,7 +231,7 @@ impl Load {
                     let request = client
                         .request(Method::POST, &format!("/in/{}", names[topic]))
                         .header("nightdesk-token", client.token.as_deref().unwrap_or_default());
-                    let Stored { offset, .. } =
+                    let EventJson { offset, .. } =
                         parse(&client.send(request, body(number, size).into()).await?)?;
                     waits.lock().add(at.elapsed());
                     sent.push(Sent { topic: topic as u32, offset, number, at });
@@ -237,13 +246,13 @@ impl Load {
 
     async fn read(
         &self,
-        client: &Client,
+        client: &ApiClient,
         names: &Arc<[String]>,
         sent: &[Sent],
-    ) -> Result<(usize, Waits)> {
+    ) -> Result<(usize, Latencies)> {
         let (_bar, end) =
             (progress("reading".into(), self.duration), Instant::now() + self.duration);
-        let waits = Mutex::new(Waits::default());
+        let waits = Mutex::new(Latencies::default());
         let reader = async |_| {
             let mut events = 0;
             while let Some(began) =
@@ -253,7 +262,7 @@ impl Load {
                 let path =
                     format!("/topics/{}/events?from={offset}&limit=100", names[topic as usize]);
                 events +=
-                    parse::<Page>(&client.bytes(Method::GET, &path, None).await?)?.events.len();
+                    parse::<PageJson>(&client.bytes(Method::GET, &path, None).await?)?.events.len();
                 waits.lock().add(began.elapsed());
             }
             Result::Ok(events)
@@ -266,7 +275,7 @@ impl Load {
     }
 
     /// Each must be at its offset, with its bytes.
-    async fn verify(&self, client: &Client, names: &[String], sent: &[Sent]) -> Result<usize> {
+    async fn verify(&self, client: &ApiClient, names: &[String], sent: &[Sent]) -> Result<usize> {
         let (bar, mut left) = (
             indicatif::ProgressBar::new(sent.len() as u64)
                 .with_finish(indicatif::ProgressFinish::AndClear),
@@ -274,7 +283,7 @@ impl Load {
         );
         while let Some(first) = left.first() {
             let name = &names[first.topic as usize];
-            let Page { events } = parse(
+            let PageJson { events } = parse(
                 &client
                     .bytes(
                         Method::GET,
@@ -286,14 +295,14 @@ impl Load {
                     )
                     .await?,
             )?;
-            let is_right = |(stored, sent): &(&Stored, &Sent)| {
+            let is_right = |(stored, sent): &(&EventJson, &Sent)| {
                 sent.topic == first.topic
                     && stored.offset == sent.offset
                     && stored.body_base64 == BASE64_STANDARD.encode(body(sent.number, self.size))
             };
             match events.iter().zip(left).take_while(is_right).count() {
                 0 => {
-                    return Err(Failure::Other(format!(
+                    return Err(CliError::Other(format!(
                         "event {} of {name} was acknowledged, and is not stored as it was sent",
                         first.offset
                     )));

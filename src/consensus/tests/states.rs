@@ -1,10 +1,10 @@
 use nightdesk_states::{Event, Rig, Trace};
 
-use crate::consensus::Request::*;
-use crate::consensus::{Consensus, MockEngine, Role, Tally};
+use crate::consensus::ConsensusMessage::*;
+use crate::consensus::{Consensus, MockRaftEngine, Role, VoterLogEnds};
 use crate::model::{LogId, LogIndex, NodeId};
 
-crate::stories::stories!(
+crate::scenarios::scenarios!(
     it_follows_the_engine_and_stops_it,
     one_that_abstains_stands_only_with_the_newest_of_all_logs,
     one_that_abstains_votes_again_once_it_has_its_leaders_log,
@@ -12,7 +12,7 @@ crate::stories::stories!(
 );
 
 fn started(abstaining: bool) -> Rig<Consensus> {
-    let (mut engine, trace) = (MockEngine::new(), Trace::new());
+    let (mut engine, trace) = (MockRaftEngine::new(), Trace::new());
     let [a, b, c, d, e, f, g] = std::array::from_fn(|_| trace.clone());
     engine.expect_start().once().returning(move || a.note("start"));
     engine.expect_announce().returning(move |role| b.note(format!("announce {role:?}")));
@@ -53,9 +53,9 @@ fn a_fatal_error_of_the_engine_is_a_panic() {
     assert_eq!((panic.subsystem, &*panic.cause), ("consensus", "no disk"));
 }
 
-fn tallied(own: u64, other: u64, silent: usize) -> crate::consensus::Request {
+fn tallied(own: u64, other: u64, silent: usize) -> crate::consensus::ConsensusMessage {
     let last = |index| Some(LogId { term: 1, leader: NodeId(2), index: LogIndex(index) });
-    Tallied(Tally { own: last(own), others: [(NodeId(2), last(other))].into(), silent })
+    Tallied(VoterLogEnds { own: last(own), others: [(NodeId(2), last(other))].into(), silent })
 }
 
 fn one_that_abstains_stands_only_with_the_newest_of_all_logs() -> Trace {

@@ -12,33 +12,33 @@ use openraft::{RaftSnapshotBuilder, StorageError};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use crate::consensus::log::Log;
-use crate::consensus::machine::Machine;
-use crate::consensus::types::Types;
+use crate::consensus::log::RaftLog;
+use crate::consensus::machine::CatalogMachine;
+use crate::consensus::types::RaftTypes;
 use crate::storage::{Disk, MemoryDisk, RealDisk};
 
-type Data = <Machine as RaftStateMachine<Types>>::SnapshotData;
+type Data = <CatalogMachine as RaftStateMachine<RaftTypes>>::SnapshotData;
 
 /// Our machine. The suite wants snapshots at any position, and ours are at seals, so those are faked.
 #[derive(Clone)]
 struct AnySnapshot {
-    machine: Machine,
-    snapshot: Arc<Mutex<Option<SnapshotMetaOf<Types>>>>,
+    machine: CatalogMachine,
+    snapshot: Arc<Mutex<Option<SnapshotMetaOf<RaftTypes>>>>,
 }
 
-impl RaftStateMachine<Types> for AnySnapshot {
+impl RaftStateMachine<RaftTypes> for AnySnapshot {
     type SnapshotData = Data;
     type SnapshotBuilder = Self;
 
     async fn applied_state(
         &mut self,
-    ) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
+    ) -> io::Result<(Option<LogIdOf<RaftTypes>>, StoredMembershipOf<RaftTypes>)> {
         let applied = self.machine.applied_state().await?;
         let installed = self.snapshot.lock().clone().filter(|it| it.last_log_id > applied.0);
         Ok(installed.map_or(applied, |it| (it.last_log_id, it.last_membership)))
     }
 
-    async fn apply<S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send>(
+    async fn apply<S: Stream<Item = io::Result<EntryResponder<RaftTypes>>> + Unpin + Send>(
         &mut self,
         entries: S,
     ) -> io::Result<()> {
@@ -49,26 +49,30 @@ impl RaftStateMachine<Types> for AnySnapshot {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, _: Data) -> io::Result<()> {
+    async fn install_snapshot(
+        &mut self,
+        meta: &SnapshotMetaOf<RaftTypes>,
+        _: Data,
+    ) -> io::Result<()> {
         *self.snapshot.lock() = Some(meta.clone());
         Ok(())
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Data>>> {
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<RaftTypes, Data>>> {
         Ok(self
             .snapshot
             .lock()
             .clone()
-            .map(|meta| SnapshotOf::<Types, Data> { meta, snapshot: Data::default() }))
+            .map(|meta| SnapshotOf::<RaftTypes, Data> { meta, snapshot: Data::default() }))
     }
 }
 
-impl RaftSnapshotBuilder<Types> for AnySnapshot {
+impl RaftSnapshotBuilder<RaftTypes> for AnySnapshot {
     type SnapshotData = Data;
 
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Data>> {
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<RaftTypes, Data>> {
         let (last_log_id, last_membership) = self.applied_state().await?;
-        *self.snapshot.lock() = Some(SnapshotMetaOf::<Types> { last_log_id, last_membership });
+        *self.snapshot.lock() = Some(SnapshotMetaOf::<RaftTypes> { last_log_id, last_membership });
         Ok(self.get_current_snapshot().await?.unwrap())
     }
 }
@@ -77,8 +81,10 @@ struct Builder {
     on_disk: bool,
 }
 
-impl StoreBuilder<Types, Log, AnySnapshot, (System, TempDir)> for Builder {
-    async fn build(&self) -> Result<((System, TempDir), Log, AnySnapshot), StorageError<Types>> {
+impl StoreBuilder<RaftTypes, RaftLog, AnySnapshot, (System, TempDir)> for Builder {
+    async fn build(
+        &self,
+    ) -> Result<((System, TempDir), RaftLog, AnySnapshot), StorageError<RaftTypes>> {
         let folder = TempDir::new().unwrap();
         let disk: Arc<dyn Disk> = if self.on_disk {
             Arc::new(RealDisk(folder.path().into()))
@@ -88,8 +94,8 @@ impl StoreBuilder<Types, Log, AnySnapshot, (System, TempDir)> for Builder {
         let (system, store) = crate::storage::tests::open(disk).await.unwrap();
         Ok((
             (system, folder),
-            Log(store.clone()),
-            AnySnapshot { machine: Machine(store), snapshot: Arc::default() },
+            RaftLog(store.clone()),
+            AnySnapshot { machine: CatalogMachine(store), snapshot: Arc::default() },
         ))
     }
 }

@@ -13,25 +13,25 @@ use hyper_util::client::legacy::connect::dns::Name;
 use rustls::{ClientConfig, RootCertStore};
 use tower_service::Service;
 
-use crate::model::{Networks, SubscriptionSpec};
+use crate::model::{AllowedNetworks, SubscriptionSpec};
 use crate::network::{Stream, Transport};
 
-pub(super) type Failure = Box<dyn Error + Send + Sync>;
+pub(super) type DialError = Box<dyn Error + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct Connectors {
     /// For `http` and for `https`, which alone reads the system's authorities.
     tls: Arc<[OnceLock<Arc<ClientConfig>>; 2]>,
-    member_networks: Networks,
+    member_networks: AllowedNetworks,
     /// In place of TCP, for a simulation.
     transport: Option<Arc<dyn Transport>>,
 }
 
 /// With `None`, every address passes.
 #[derive(Clone)]
-struct Guard(Option<Networks>);
+struct AddressGuard(Option<AllowedNetworks>);
 
-impl Guard {
+impl AddressGuard {
     fn judge(&self, address: IpAddr) -> io::Result<()> {
         match &self.0 {
             Some(allowed) if !allowed.let_through(address) => Err(io::Error::other(
@@ -42,7 +42,7 @@ impl Guard {
     }
 }
 
-impl Service<Name> for Guard {
+impl Service<Name> for AddressGuard {
     type Response = std::vec::IntoIter<SocketAddr>;
     type Error = io::Error;
     type Future = BoxFuture<'static, io::Result<Self::Response>>;
@@ -64,7 +64,10 @@ impl Service<Name> for Guard {
 }
 
 impl Connectors {
-    pub(crate) fn new(member_networks: Networks, transport: Option<Arc<dyn Transport>>) -> Self {
+    pub(crate) fn new(
+        member_networks: AllowedNetworks,
+        transport: Option<Arc<dyn Transport>>,
+    ) -> Self {
         Connectors { tls: Arc::default(), member_networks, transport }
     }
 
@@ -72,13 +75,13 @@ impl Connectors {
         &self,
         spec: &SubscriptionSpec,
         guarded: bool,
-    ) -> Result<Stream, Failure> {
+    ) -> Result<Stream, DialError> {
         if let Some((transport, address)) = self.transport.as_ref().zip(spec.url.uri().authority())
         {
             return Ok(transport.connect(address.as_str()).await?);
         }
         let (guard, secure) = (
-            Guard(guarded.then(|| self.member_networks.clone())),
+            AddressGuard(guarded.then(|| self.member_networks.clone())),
             spec.url.uri().scheme_str() == Some("https"),
         );
         // An address is dialled with no lookup.

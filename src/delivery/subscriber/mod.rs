@@ -1,15 +1,15 @@
 //! Delivery for one subscription. Its states tell a subscriber that is down from an event that is
-//! refused; the [`Ledger`] knows which event may go next.
+//! refused; the [`DeliveryTracker`] knows which event may go next.
 
-mod client;
 mod connector;
-mod courier;
-mod ledger;
+mod http_client;
+mod pool;
 mod request;
-mod route;
+mod sender;
 mod states;
 #[cfg(test)]
 pub(crate) mod tests;
+mod tracker;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,10 +17,10 @@ use std::time::Duration;
 use nightdesk_actors::Scope;
 
 pub(crate) use self::connector::Connectors;
-pub(super) use self::courier::report_crash;
-use self::ledger::{Ledger, Notes, Parcel, Scan};
+pub(super) use self::http_client::report_crash;
+use self::tracker::{DeliveryTracker, OutgoingEvent, PendingRecords, Scan};
 use crate::budget::{DeliveryBudget, Permit, ReadAhead};
-use crate::catalog::{Advance, Errand, Progress, Subscription, Topic};
+use crate::catalog::{Progress, ProgressDelta, Subscription, SubscriptionAction, Topic};
 use crate::consensus::Group;
 use crate::model::{
     AttemptRecord, Entropy, Event, LogIndex, Name, Offset, Secret, SubscriptionId,
@@ -29,15 +29,15 @@ use crate::model::{
 use crate::storage::Store;
 
 pub(super) struct Subscriber {
-    courier: Box<dyn Courier>,
-    ledger: Ledger,
+    courier: Box<dyn DeliveryClient>,
+    ledger: DeliveryTracker,
     spec: Arc<SubscriptionSpec>,
     topic: Name,
 }
 
 /// What the catalog says of a subscription when its actor starts.
 #[derive(Clone)]
-pub(super) struct Brief {
+pub(super) struct SubscriptionSnapshot {
     topic: TopicId,
     topic_name: Name,
     first: Offset,
@@ -45,7 +45,7 @@ pub(super) struct Brief {
     id: SubscriptionId,
     spec: Arc<SubscriptionSpec>,
     progress: Progress,
-    errands: Vec<(LogIndex, Errand)>,
+    errands: Vec<(LogIndex, SubscriptionAction)>,
     /// And until when each signs.
     secrets: Vec<(Secret, Timestamp)>,
     guarded: bool,
@@ -53,7 +53,7 @@ pub(super) struct Brief {
 
 /// What all subscriptions share.
 #[derive(Clone)]
-pub(super) struct Means {
+pub(super) struct DeliveryResources {
     pub(super) store: Store,
     pub(super) group: Group,
     pub(super) entropy: Entropy,
@@ -62,7 +62,7 @@ pub(super) struct Means {
 }
 
 #[derive(Debug)]
-pub(super) enum Report {
+pub(super) enum SubscriberMessage {
     /// The offsets that the topic keeps.
     Range {
         first: Offset,
@@ -73,9 +73,9 @@ pub(super) enum Report {
     ScanFailed,
     /// Follows the scan of a large event, whose memory counts until the states have seen it.
     Release(#[expect(dead_code, reason = "dropping it is its purpose")] Permit),
-    Sent(Offset, Attempt, Remarks),
+    Sent(Offset, AttemptResult, AttemptDetails),
     /// Some may have been told before.
-    Errands(Vec<(LogIndex, Errand)>),
+    Errands(Vec<(LogIndex, SubscriptionAction)>),
     Saved,
     /// Another actor or another leader may have moved the progress.
     NotSaved,
@@ -83,7 +83,7 @@ pub(super) enum Report {
 
 /// What came of one try.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Attempt {
+pub(super) enum AttemptResult {
     Answered(u16),
     NoConnection(String),
     /// There was a connection, but no answer.
@@ -96,7 +96,7 @@ pub(super) enum Attempt {
 }
 
 #[derive(Default)]
-pub(super) struct Remarks {
+pub(super) struct AttemptDetails {
     retry_after: Option<Duration>,
     /// If a request was made.
     record: Option<AttemptRecord>,
@@ -104,7 +104,7 @@ pub(super) struct Remarks {
     credentials_withheld: bool,
 }
 
-impl std::fmt::Debug for Remarks {
+impl std::fmt::Debug for AttemptDetails {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.retry_after {
             Some(wait) => write!(f, "retry after {wait:?}"),
@@ -115,25 +115,25 @@ impl std::fmt::Debug for Remarks {
 
 /// A call only enqueues, and each is answered once.
 #[cfg_attr(test, mockall::automock)]
-trait Courier: Send {
+trait DeliveryClient: Send {
     /// Answers `Scanned` or `ScanFailed`.
     fn scan(&self, scan: Scan);
     /// Answers `Sent`, within the subscription's timeout once the node's budget has let it begin.
-    fn send(&self, parcel: Parcel);
+    fn send(&self, parcel: OutgoingEvent);
     /// Answers `Saved` once it is committed, or `NotSaved`.
-    fn save(&self, advance: Advance, notes: Notes);
+    fn save(&self, advance: ProgressDelta, notes: PendingRecords);
 }
 
-impl Brief {
+impl SubscriptionSnapshot {
     /// `None` if there is no such subscription.
     pub(super) fn read(store: &Store, topic: TopicId, id: SubscriptionId) -> Option<Self> {
         let catalog = store.catalog();
         let topic = catalog.topic(topic)?;
-        Some(Brief::new(topic, topic.subscription_by_id(id)?))
+        Some(SubscriptionSnapshot::new(topic, topic.subscription_by_id(id)?))
     }
 
     fn new(topic: &Topic, subscription: &Subscription) -> Self {
-        Brief {
+        SubscriptionSnapshot {
             topic: topic.id,
             topic_name: topic.spec.name.clone(),
             first: topic.first,
@@ -152,14 +152,27 @@ impl Brief {
 }
 
 impl Subscriber {
-    pub(super) fn new(scope: &Scope<Self>, brief: Brief, means: &Means) -> Self {
-        let courier = courier::HttpCourier::new(scope, &brief, means.clone());
+    pub(super) fn new(
+        scope: &Scope<Self>,
+        brief: SubscriptionSnapshot,
+        means: &DeliveryResources,
+    ) -> Self {
+        let courier = http_client::HttpDeliveryClient::new(scope, &brief, means.clone());
         Subscriber::with(brief, courier, means.budget.read_ahead())
     }
 
-    fn with(brief: Brief, courier: impl Courier + 'static, read_ahead: ReadAhead) -> Self {
-        let mut ledger =
-            Ledger::new(brief.progress, brief.spec.clone(), brief.first, brief.next, read_ahead);
+    fn with(
+        brief: SubscriptionSnapshot,
+        courier: impl DeliveryClient + 'static,
+        read_ahead: ReadAhead,
+    ) -> Self {
+        let mut ledger = DeliveryTracker::new(
+            brief.progress,
+            brief.spec.clone(),
+            brief.first,
+            brief.next,
+            read_ahead,
+        );
         ledger.take_up(brief.errands);
         Subscriber { courier: Box::new(courier), ledger, spec: brief.spec, topic: brief.topic_name }
     }

@@ -6,13 +6,13 @@ use http::{HeaderName, Request};
 use http_body_util::Full;
 
 use crate::model::{Event, HOPS, Sign, SubscriptionSpec, Timestamp, TopicSpec};
-use crate::signatures::{self, Key};
+use crate::signatures::{self, WebhookKey};
 
 /// `keys` each come with the time at which they stop signing.
 pub(super) fn build(
     topic: &TopicSpec,
     spec: &SubscriptionSpec,
-    keys: &[(Key, Timestamp)],
+    keys: &[(WebhookKey, Timestamp)],
     event: &Event,
     with_credentials: bool,
     attempt: u32,
@@ -52,9 +52,12 @@ pub(super) fn build(
         .header(ours(HOPS), event.hops().saturating_add(1))
         .header(ours("nightdesk-received-at"), event.time.to_string())
         .body(Full::new(body))?;
-    for (name, value) in
-        spec.headers.iter().chain(signed.iter().flatten().map(|(name, value)| (name, value)))
-    {
+    // An `hmac` topic may keep its signature in `Authorization`.
+    let signed = signed
+        .iter()
+        .flatten()
+        .filter(|(name, _)| with_credentials || !Event::is_credential(&name.to_ascii_lowercase()));
+    for (name, value) in spec.headers.iter().chain(signed.map(|(name, value)| (name, value))) {
         request.headers_mut().insert(HeaderName::try_from(name)?, value.try_into()?);
     }
     Ok(request)
@@ -73,14 +76,32 @@ mod tests {
             json!({ "name": "s", "url": "http://h", "sign": { "kind": sign } }),
         )
         .unwrap();
-        let keys = [("AAAA", u64::MAX), ("BBBB", 100_000)]
-            .map(|(key, until)| (Key::parse(&Secret(key.into())).unwrap(), Timestamp(until)));
+        let keys = [("AAAA", u64::MAX), ("BBBB", 100_000)].map(|(key, until)| {
+            (WebhookKey::parse(&Secret(key.into())).unwrap(), Timestamp(until))
+        });
         let mut record = RecordBuilder::new(TopicId(1), Caller::SIGNED, Method::Post, "", None);
         record.header("stripe-signature", b"t=0,v1=00");
         let event =
             Event::new(Offset(0), Timestamp(0), record.finish(EventId::new(0, 0), None).into())
                 .unwrap();
         build(&topic, &spec, &keys, &event, true, 1, Timestamp(now_s * 1000)).unwrap()
+    }
+
+    #[test]
+    fn a_signature_in_authorization_is_withheld_with_the_other_credentials() {
+        let accept = json!({ "kind": "hmac", "header": "Authorization", "secrets": ["s"] });
+        let topic = serde_json::from_value(json!({ "name": "t", "accept": accept })).unwrap();
+        let spec = json!({ "name": "s", "url": "http://h", "sign": { "kind": "provider" } });
+        let spec = serde_json::from_value(spec).unwrap();
+        let record = RecordBuilder::new(TopicId(1), Caller::SIGNED, Method::Post, "", None);
+        let event =
+            Event::new(Offset(0), Timestamp(0), record.finish(EventId::new(0, 0), None).into())
+                .unwrap();
+        for with_credentials in [true, false] {
+            let request =
+                build(&topic, &spec, &[], &event, with_credentials, 1, Timestamp(0)).unwrap();
+            assert_eq!(request.headers().contains_key("authorization"), with_credentials);
+        }
     }
 
     #[test]

@@ -1,3 +1,3 @@
 mod model;
 mod registers;
-pub(crate) mod stories;
+pub(crate) mod scenarios;

@@ -6,9 +6,9 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
-use crate::fleet::leader::Memory;
-use crate::fleet::redis::InRedis;
-use crate::fleet::register::{Mandate, Register, Step, Trouble};
+use crate::fleet::leader::LeaderMemory;
+use crate::fleet::redis::RedisLogRegister;
+use crate::fleet::register::{LogAuthority, LogRegister, RegisterOp, TipError};
 use crate::model::{ClusterId, LogIndex, NodeId};
 use crate::redis_server::RedisServer;
 use crate::redis_server::process::Redis;
@@ -18,7 +18,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 /// A cluster's id, its term and what it has committed.
 struct Log(u64, Mutex<(u64, u64)>);
 
-impl Mandate for Log {
+impl LogAuthority for Log {
     fn cluster(&self) -> Option<ClusterId> {
         Some(ClusterId(self.0))
     }
@@ -28,7 +28,7 @@ impl Mandate for Log {
         Some((term, LogIndex(committed)))
     }
 
-    fn confirm(&self) -> BoxFuture<'_, Result<LogIndex, Trouble>> {
+    fn confirm(&self) -> BoxFuture<'_, Result<LogIndex, TipError>> {
         Box::pin(async { Ok(LogIndex(self.1.lock().1)) })
     }
 }
@@ -37,28 +37,28 @@ fn log(cluster: u64, committed: u64) -> Arc<Log> {
     Arc::new(Log(cluster, Mutex::new((1, committed))))
 }
 
-fn in_redis(redis: &Redis, log: Arc<Log>) -> InRedis {
-    InRedis::new(RedisServer::at(&redis.url()).unwrap(), log, Arc::new(rand::random))
+fn in_redis(redis: &Redis, log: Arc<Log>) -> RedisLogRegister {
+    RedisLogRegister::new(RedisServer::at(&redis.url()).unwrap(), log, Arc::new(rand::random))
 }
 
-fn report(node: u64, from: u64, to: u64, lease: Duration) -> Step {
-    Step::Report(NodeId(node), LogIndex(from)..=LogIndex(to), lease)
+fn report(node: u64, from: u64, to: u64, lease: Duration) -> RegisterOp {
+    RegisterOp::Report(NodeId(node), LogIndex(from)..=LogIndex(to), lease)
 }
 
-fn moving(from: u64, to: u64) -> Step {
-    Step::Move(LogIndex(from), LogIndex(to))
+fn moving(from: u64, to: u64) -> RegisterOp {
+    RegisterOp::Move(LogIndex(from), LogIndex(to))
 }
 
 /// The tip, and who is live.
-async fn after(register: &dyn Register, step: Step) -> (u64, Vec<u64>) {
+async fn after(register: &dyn LogRegister, step: RegisterOp) -> (u64, Vec<u64>) {
     let sheet = register.step(step).await.unwrap();
     (sheet.tip().0, sheet.0.reports.keys().map(|node| node.0).collect())
 }
 
 /// It starts at 10, and ends at 40.
-async fn suite(register: &dyn Register) {
-    let steps: [(&str, Step, u64, &[u64]); _] = [
-        ("an empty one is seeded", Step::Read, 10, &[]),
+async fn suite(register: &dyn LogRegister) {
+    let steps: [(&str, RegisterOp, u64, &[u64]); _] = [
+        ("an empty one is seeded", RegisterOp::Read, 10, &[]),
         ("a stale node has no say, even alone", report(1, 2, 9, HOUR), 10, &[]),
         ("one that is past the tip has, if alone", report(1, 12, 20, HOUR), 10, &[1]),
         ("but not beside another", report(2, 12, 20, HOUR), 10, &[1]),
@@ -67,14 +67,14 @@ async fn suite(register: &dyn Register) {
         ("no move from a tip that is not", moving(9, 15), 10, &[1, 2]),
         ("a move", moving(10, 15), 15, &[1, 2]),
         ("no move back", moving(15, 13), 15, &[1, 2]),
-        ("a withdrawal", Step::Withdraw(NodeId(2)), 15, &[1]),
+        ("a withdrawal", RegisterOp::Withdraw(NodeId(2)), 15, &[1]),
         ("a new report replaces the old", report(1, 15, 40, HOUR), 15, &[1]),
     ];
     for (what, step, tip, live) in steps {
         assert_eq!(after(register, step).await, (tip, live.into()), "{what}");
     }
     assert_eq!(after(register, report(3, 15, 15, Duration::from_millis(20))).await.1, [1, 3]);
-    while after(register, Step::Read).await.1 != [1] {
+    while after(register, RegisterOp::Read).await.1 != [1] {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
     assert_eq!(after(register, moving(15, 40)).await.0, 40);
@@ -83,10 +83,10 @@ async fn suite(register: &dyn Register) {
 #[tokio::test]
 async fn the_leaders_memory_passes_and_a_new_term_starts_from_the_log() {
     let log = log(1, 10);
-    let register = Memory::new(log.clone(), nightdesk_actors::System::new().clock());
+    let register = LeaderMemory::new(log.clone(), nightdesk_actors::System::new().clock());
     suite(&register).await;
     *log.1.lock() = (2, 44);
-    assert_eq!(after(&register, Step::Read).await, (44, vec![]));
+    assert_eq!(after(&register, RegisterOp::Read).await, (44, vec![]));
 }
 
 #[tokio::test]
@@ -96,7 +96,7 @@ async fn redis_passes_beside_another_cluster() {
     let other = in_redis(&redis, log(2, 7000));
     after(&other, report(1, 7000, 7000, HOUR)).await;
     suite(&in_redis(&redis, log(1, 10))).await;
-    assert_eq!(after(&other, Step::Read).await, (7000, vec![1]));
+    assert_eq!(after(&other, RegisterOp::Read).await, (7000, vec![1]));
 }
 
 #[tokio::test]
@@ -104,17 +104,17 @@ async fn redis_passes_beside_another_cluster() {
 async fn redis_that_comes_back_old_or_empty_moves_no_reader_back() {
     let (mut redis, log) = (Redis::new().await, log(1, 10));
     let (register, idle) = (in_redis(&redis, log.clone()), in_redis(&redis, log.clone()));
-    after(&idle, Step::Read).await;
+    after(&idle, RegisterOp::Read).await;
     redis.command("SAVE").await.unwrap();
     suite(&register).await;
     log.1.lock().1 = 44;
     redis.kill().await;
     for _ in 0..2 {
-        assert!(matches!(idle.step(Step::Read).await, Err(Trouble::Redis(_))));
+        assert!(matches!(idle.step(RegisterOp::Read).await, Err(TipError::Redis(_))));
     }
     redis.start().await;
-    assert_eq!(after(&idle, Step::Read).await.0, 44);
+    assert_eq!(after(&idle, RegisterOp::Read).await.0, 44);
     log.1.lock().1 = 50;
     redis.command("FLUSHALL").await.unwrap();
-    assert_eq!(after(&idle, Step::Read).await.0, 50);
+    assert_eq!(after(&idle, RegisterOp::Read).await.0, 50);
 }

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::input::Object;
-use super::{Answer, Site, subscriptions, topics};
+use super::input::JsonBody;
+use super::{ApiResult, AppState, subscriptions, topics};
 use crate::model::{Caller, Invalid, limits};
 use crate::topics::Manifest;
 
@@ -13,7 +13,7 @@ type ByName = std::collections::BTreeMap<String, Map<String, Value>>;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Wish {
+pub(super) struct ApplyRequest {
     /// Each topic's settings by its name, with its `subscriptions` likewise.
     #[serde(default)]
     topics: ByName,
@@ -25,15 +25,15 @@ pub(super) struct Wish {
 }
 
 pub(super) async fn apply(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
     request: Request,
-) -> Answer {
-    let Wish { topics, prune, dry_run } =
-        Object::read(request, limits::APPLY_BYTES).await?.parse()?;
+) -> ApiResult {
+    let ApplyRequest { topics, prune, dry_run } =
+        JsonBody::read(request, limits::APPLY_BYTES).await?.parse()?;
     let mut manifest = Manifest { topics: Vec::new(), prune, dry_run };
     for (name, fields) in topics {
-        let (mut topic, mut all) = (Object(fields), Vec::new());
+        let (mut topic, mut all) = (JsonBody(fields), Vec::new());
         let within = |it: Invalid| Invalid::new(format!("topics.{name}.{}", it.field), it.problem);
         for (name, fields) in
             topic.take::<ByName>("subscriptions").map_err(within)?.unwrap_or_default()
@@ -41,7 +41,7 @@ pub(super) async fn apply(
             let within = |it: Invalid| {
                 within(Invalid::new(format!("subscriptions.{name}.{}", it.field), it.problem))
             };
-            let mut subscription = Object(fields);
+            let mut subscription = JsonBody(fields);
             let secret = subscription.take("secret").map_err(within)?;
             all.push((
                 subscription.replacing(&name, subscriptions::FACTS).map_err(within)?,

@@ -4,14 +4,14 @@ use axum::response::IntoResponse;
 
 use http::header::CONTENT_TYPE;
 
-use super::{Answer, Site};
+use super::{ApiResult, AppState};
 use crate::model::Caller;
 use crate::topics::Rejection;
 
 pub(super) async fn download(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-) -> Answer<impl IntoResponse> {
+) -> ApiResult<impl IntoResponse> {
     site.desk.audit(by, "backup.read", serde_json::json!({})).await?;
     let backup = site.keeper.backup(site.front.backup_stall).await;
     let (size, pieces, write) = backup.map_err(Rejection::from)?;

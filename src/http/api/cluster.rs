@@ -4,12 +4,12 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::input::Path;
-use super::{Answer, Site};
+use super::{ApiResult, AppState};
 use crate::consensus::Role;
 use crate::model::{Caller, NodeId, Period};
 use crate::topics::{Consistency, Rejection};
 
-fn leader(site: &Site) -> Option<NodeId> {
+fn leader(site: &AppState) -> Option<NodeId> {
     match site.desk.group.role() {
         Role::Leading { .. } => Some(site.desk.store.node()),
         Role::Following { leader, .. } => Some(leader),
@@ -17,7 +17,7 @@ fn leader(site: &Site) -> Option<NodeId> {
     }
 }
 
-pub(super) fn role_of(site: &Site, node: NodeId) -> &'static str {
+pub(super) fn role_of(site: &AppState, node: NodeId) -> &'static str {
     match site.desk.group.members().votes(node) {
         _ if leader(site) == Some(node) => "leader",
         true => "follower",
@@ -25,7 +25,7 @@ pub(super) fn role_of(site: &Site, node: NodeId) -> &'static str {
     }
 }
 
-pub(super) async fn status(Extension(site): Extension<Site>) -> Json<Value> {
+pub(super) async fn status(Extension(site): Extension<AppState>) -> Json<Value> {
     let sheet = tokio::time::timeout(site.desk.group.lease() * 2, site.desk.tip.sheet());
     let (seats, sheet) = tokio::join!(site.office.seats(), sheet);
     let (sheet, furthest) =
@@ -52,33 +52,33 @@ pub(super) async fn status(Extension(site): Extension<Site>) -> Json<Value> {
 }
 
 pub(super) async fn invite(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-) -> Answer<(StatusCode, Json<Value>)> {
+) -> ApiResult<(StatusCode, Json<Value>)> {
     let (token, expires) = site.office.invite().await?;
     site.desk.audit(by, "node.invite", json!({})).await?;
     Ok((StatusCode::CREATED, Json(json!({ "token": token, "expires_at": expires.to_string() }))))
 }
 
 pub(super) async fn remove(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
     Path(node): Path<String>,
-) -> Answer<StatusCode> {
+) -> ApiResult<StatusCode> {
     // First, since a node that has removed itself can store nothing.
     site.desk.audit(by, "node.remove", json!({ "node": node })).await?;
     site.office.remove(&node).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-fn log_time(site: &Site) -> String {
+fn log_time(site: &AppState) -> String {
     site.desk.store.catalog().time().to_string()
 }
 
 pub(super) async fn reset_clock(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-) -> Answer {
+) -> ApiResult {
     site.desk.reach(Consistency::Strong).await?;
     site.desk.require_current_level("resetting the clock").await?;
     let from = log_time(&site);

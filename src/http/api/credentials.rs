@@ -8,16 +8,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::input::{List, Object, Path, Query};
-use super::{Answer, Site};
+use super::input::{JsonBody, ListOptions, Path, Query};
+use super::{ApiResult, AppState};
 use crate::catalog::{Catalog, Change, Token};
-use crate::http::line::Client;
+use crate::http::connection_info::RequestOrigin;
 use crate::model::{COOKIE, Caller, Secret, limits};
 use crate::topics::Rejection;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Claimant {
+pub(super) struct ChallengeRequest {
     user: String,
 }
 
@@ -34,14 +34,14 @@ fn view(catalog: &Catalog, id: Caller, token: &Token) -> Value {
     })
 }
 
-fn shown(site: &Site, id: Caller, text: Option<Secret>) -> Answer {
+fn shown(site: &AppState, id: Caller, text: Option<Secret>) -> ApiResult {
     let catalog = site.desk.store.catalog();
     let mut view = view(&catalog, id, catalog.token(id).ok_or(Rejection::NoToken)?);
     text.into_iter().for_each(|text| view["token"] = json!(text));
     Ok(Json(view))
 }
 
-fn cookie(token: &str, seconds: u64, client: Client) -> [(http::HeaderName, String); 1] {
+fn cookie(token: &str, seconds: u64, client: RequestOrigin) -> [(http::HeaderName, String); 1] {
     let secure = if client.is_tls { "; Secure" } else { "" };
     [(
         SET_COOKIE,
@@ -50,11 +50,11 @@ fn cookie(token: &str, seconds: u64, client: Client) -> [(http::HeaderName, Stri
 }
 
 pub(super) async fn challenge(
-    Extension(site): Extension<Site>,
-    body: Object,
-) -> Answer<impl IntoResponse> {
+    Extension(site): Extension<AppState>,
+    body: JsonBody,
+) -> ApiResult<impl IntoResponse> {
     let (challenge, expires) =
-        site.registry.challenge(&site.desk, &body.parse::<Claimant>()?.user)?;
+        site.registry.challenge(&site.desk, &body.parse::<ChallengeRequest>()?.user)?;
     Ok((
         StatusCode::CREATED,
         Json(json!({ "challenge": challenge, "expires_at": expires.to_string() })),
@@ -62,10 +62,10 @@ pub(super) async fn challenge(
 }
 
 pub(super) async fn log_in(
-    Extension(site): Extension<Site>,
-    Extension(client): Extension<Client>,
-    body: Object,
-) -> Answer<impl IntoResponse> {
+    Extension(site): Extension<AppState>,
+    Extension(client): Extension<RequestOrigin>,
+    body: JsonBody,
+) -> ApiResult<impl IntoResponse> {
     let (text, id) = site.registry.log_in(&site.desk, body.parse()?, client.ip).await?;
     Ok((
         StatusCode::CREATED,
@@ -75,17 +75,17 @@ pub(super) async fn log_in(
 }
 
 pub(super) async fn current(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-) -> Answer {
+) -> ApiResult {
     shown(&site, by, None)
 }
 
 pub(super) async fn log_out(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    Extension(client): Extension<Client>,
-) -> Answer<impl IntoResponse> {
+    Extension(client): Extension<RequestOrigin>,
+) -> ApiResult<impl IntoResponse> {
     // Or else a logout could take the only way in.
     if site.desk.store.catalog().token(by).is_some_and(|it| it.name.is_some()) {
         return Err(Rejection::Conflict(
@@ -98,15 +98,15 @@ pub(super) async fn log_out(
 }
 
 pub(super) async fn create(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    body: Object,
-) -> Answer<impl IntoResponse> {
+    body: JsonBody,
+) -> ApiResult<impl IntoResponse> {
     let (text, id) = site.registry.make_token(&site.desk, by, body.parse()?).await?;
     Ok((StatusCode::CREATED, shown(&site, id, Some(text))?))
 }
 
-async fn list(site: Site, by: Caller, query: List, key: &str) -> Answer {
+async fn list(site: AppState, by: Caller, query: ListOptions, key: &str) -> ApiResult {
     site.desk.reach(query.consistency).await?;
     let (catalog, now) = (site.desk.store.catalog(), site.desk.clock.wall().into());
     let (who, from) = (site.desk.who(by, &catalog)?, Caller(query.from.parse().unwrap_or(0)));
@@ -122,30 +122,33 @@ async fn list(site: Site, by: Caller, query: List, key: &str) -> Answer {
 }
 
 pub(super) async fn tokens(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    Query(query): Query<List>,
-) -> Answer {
+    Query(query): Query<ListOptions>,
+) -> ApiResult {
     list(site, by, query, "tokens").await
 }
 
 pub(super) async fn sessions(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    Query(query): Query<List>,
-) -> Answer {
+    Query(query): Query<ListOptions>,
+) -> ApiResult {
     list(site, by, query, "sessions").await
 }
 
-pub(super) async fn read(Extension(site): Extension<Site>, Path(id): Path<String>) -> Answer {
+pub(super) async fn read(
+    Extension(site): Extension<AppState>,
+    Path(id): Path<String>,
+) -> ApiResult {
     shown(&site, id_of(&id), None)
 }
 
 pub(super) async fn revoke(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
     Path(id): Path<String>,
-) -> Answer<StatusCode> {
+) -> ApiResult<StatusCode> {
     site.desk.change(by, Change::RevokeToken { id: id_of(&id) }).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -10,20 +10,20 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::input::{Limit, Path, Query, Read};
-use super::{Answer, Site};
+use super::input::{LimitOption, Path, Query, ReadOptions};
+use super::{ApiResult, AppState};
 use crate::model::{
     AttemptRecord, Caller, Event, Invalid, Offset, Period, Secret, Timestamp, limits,
 };
-use crate::storage::Wanted;
-use crate::topics::{Consistency, Delivery, Search};
+use crate::storage::PageRequest;
+use crate::topics::{Consistency, DeliveryOutcome, Search};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Paging {
     from: Option<Offset>,
     #[serde(default)]
-    limit: Limit,
+    limit: LimitOption,
     wait: Option<Period>,
     #[serde(default)]
     consistency: Consistency,
@@ -53,17 +53,19 @@ fn time(field: &str, text: Option<String>) -> Result<Option<Timestamp>, Invalid>
 
 /// What a reader gets of a sender's `Authorization` and `Cookie`.
 #[derive(Clone, Copy)]
-pub(in crate::http) enum Credentials {
+pub(in crate::http) enum CredentialMasking {
     Masked,
     Shown,
     /// For a reader that relays the event, and must not send a mask on.
     Removed,
 }
 
-pub(in crate::http) fn view(event: &Event, credentials: Credentials) -> Value {
+pub(in crate::http) fn view(event: &Event, credentials: CredentialMasking) -> Value {
     let header = |(name, value): (&str, &[u8])| match credentials {
-        Credentials::Masked if Event::is_credential(name) => Some(json!([name, Secret::MASK])),
-        Credentials::Removed if Event::is_credential(name) => None,
+        CredentialMasking::Masked if Event::is_credential(name) => {
+            Some(json!([name, Secret::MASK]))
+        }
+        CredentialMasking::Removed if Event::is_credential(name) => None,
         _ => Some(json!([name, value.iter().copied().map(char::from).collect::<String>()])),
     };
     json!({
@@ -79,10 +81,10 @@ pub(in crate::http) fn view(event: &Event, credentials: Credentials) -> Value {
 }
 
 pub(super) async fn list(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Path(topic): Path<String>,
     Query(query): Query<Paging>,
-) -> Answer<impl IntoResponse> {
+) -> ApiResult<impl IntoResponse> {
     let Paging { from, limit, wait, consistency, since, until, contains, key, order } = query;
     let wait = wait.map_or(Duration::ZERO, |wait| wait.length());
     if wait > limits::LONG_POLL {
@@ -112,8 +114,11 @@ pub(super) async fn list(
             json!({ "events": [], "first": found.first, "next": found.next, "more": found.more }),
         )
     } else {
-        let wanted =
-            Wanted { from: from.unwrap_or_default(), events: limit.0, bytes: limits::PAGE_BYTES };
+        let wanted = PageRequest {
+            from: from.unwrap_or_default(),
+            events: limit.0,
+            bytes: limits::PAGE_BYTES,
+        };
         let page = site.desk.page(&topic, consistency, wanted, patience).await?;
         let skipped = page.first.since(wanted.from);
         (
@@ -122,34 +127,34 @@ pub(super) async fn list(
             json!({ "events": [], "first": page.first, "next": page.next, "skipped": skipped }),
         )
     };
-    body["events"] = events.iter().map(|event| view(event, Credentials::Masked)).collect();
+    body["events"] = events.iter().map(|event| view(event, CredentialMasking::Masked)).collect();
     Ok(super::at_tip(tip, body))
 }
 
 pub(super) async fn deliveries(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
     Path((topic, event)): Path<(String, String)>,
-) -> Answer {
+) -> ApiResult {
     let attempt = |it: AttemptRecord| json!({ "at": it.at.to_string(), "status": it.status, "error": it.error, "duration_ms": it.duration_ms, "response": it.response });
-    let delivery = |Delivery { subscription, state, attempts }| json!({ "subscription": subscription, "state": state, "attempts": Vec::from_iter(attempts.into_iter().map(attempt)) });
+    let delivery = |DeliveryOutcome { subscription, state, attempts }| json!({ "subscription": subscription, "state": state, "attempts": Vec::from_iter(attempts.into_iter().map(attempt)) });
     let all = site.desk.deliveries(by, &topic, &event).await?;
     Ok(Json(json!({ "deliveries": Vec::from_iter(all.into_iter().map(delivery)) })))
 }
 
 pub(super) async fn read(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Path((topic, event)): Path<(String, String)>,
-    _: Query<Read>,
-) -> Answer {
-    Ok(Json(view(&site.desk.event(&topic, &event).await?, Credentials::Masked)))
+    _: Query<ReadOptions>,
+) -> ApiResult {
+    Ok(Json(view(&site.desk.event(&topic, &event).await?, CredentialMasking::Masked)))
 }
 
 /// Never with the sender's own type, so that a stored body cannot become a page.
 pub(super) async fn body(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Path((topic, event)): Path<(String, String)>,
-) -> Answer<impl IntoResponse> {
+) -> ApiResult<impl IntoResponse> {
     let headers = [(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, "attachment")];
     Ok((headers, site.desk.event(&topic, &event).await?.body()))
 }

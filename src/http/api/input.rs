@@ -11,14 +11,14 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{Answer, Site};
+use super::{ApiResult, AppState};
 use crate::budget::Eviction;
 use crate::http::problem::Problem;
 use crate::model::{Invalid, limits, parse_json};
 use crate::topics::{Consistency, Rejection};
 
 /// The fields that reading a resource adds to its settings, with their JSON types.
-pub(super) type Facts = &'static [(&'static str, &'static str)];
+pub(super) type ReadOnlyFields = &'static [(&'static str, &'static str)];
 
 pub(super) struct Path<T>(pub(super) T);
 pub(super) struct Query<T>(pub(super) T);
@@ -26,7 +26,7 @@ pub(super) struct Query<T>(pub(super) T);
 impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> ApiResult<Self> {
         let path = axum::extract::Path::from_request_parts(parts, state).await;
         Ok(Path(path.map_err(|error| Problem::new(StatusCode::BAD_REQUEST, error.body_text()))?.0))
     }
@@ -35,7 +35,7 @@ impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T>
 impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> ApiResult<Self> {
         let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
         let query = serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs));
         Ok(Query(query.map_err(|error| Invalid::new(error.path().to_string(), error.inner()))?))
@@ -44,59 +44,59 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Read {
+pub(super) struct ReadOptions {
     #[serde(default)]
     pub(super) consistency: Consistency,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct List {
+pub(super) struct ListOptions {
     #[serde(default)]
     pub(super) from: String,
     #[serde(default)]
-    pub(super) limit: Limit,
+    pub(super) limit: LimitOption,
     #[serde(default)]
     pub(super) consistency: Consistency,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "usize")]
-pub(super) struct Limit(pub(super) usize);
+pub(super) struct LimitOption(pub(super) usize);
 
-impl Default for Limit {
+impl Default for LimitOption {
     fn default() -> Self {
-        Limit(100)
+        LimitOption(100)
     }
 }
 
-impl TryFrom<usize> for Limit {
+impl TryFrom<usize> for LimitOption {
     type Error = String;
 
     fn try_from(limit: usize) -> Result<Self, String> {
         let most = limits::PAGE_EVENTS;
         (1..=most)
             .contains(&limit)
-            .then_some(Limit(limit))
+            .then_some(LimitOption(limit))
             .ok_or_else(|| format!("must be 1 to {most}"))
     }
 }
 
 /// A JSON object, whatever the `Content-Type` says. No body is an empty one.
-pub(super) struct Object(pub(super) Map<String, Value>);
+pub(super) struct JsonBody(pub(super) Map<String, Value>);
 
-impl<S: Send + Sync> FromRequest<S> for Object {
+impl<S: Send + Sync> FromRequest<S> for JsonBody {
     type Rejection = Problem;
 
-    async fn from_request(request: Request, _: &S) -> Answer<Self> {
-        Object::read(request, limits::API_BODY_BYTES).await
+    async fn from_request(request: Request, _: &S) -> ApiResult<Self> {
+        JsonBody::read(request, limits::API_BODY_BYTES).await
     }
 }
 
-impl Object {
-    pub(super) async fn read(request: Request, most: usize) -> Answer<Self> {
+impl JsonBody {
+    pub(super) async fn read(request: Request, most: usize) -> ApiResult<Self> {
         let (head, body) = request.into_parts();
-        let site = head.extensions.get::<Site>().ok_or(Rejection::Unauthorized)?;
+        let site = head.extensions.get::<AppState>().ok_or(Rejection::Unauthorized)?;
         let eviction = Arc::<Eviction>::default();
         let mut buffer = site.front.request_memory.buffer(eviction.clone());
         let mut bytes =
@@ -123,11 +123,11 @@ impl Object {
         };
         let body = body.map_err(too_large)?.to_bytes();
         if body.trim_ascii().is_empty() {
-            return Ok(Object(Map::new()));
+            return Ok(JsonBody(Map::new()));
         }
         // Windows tools start a file with this mark.
         let problem = match parse_json(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body)) {
-            Ok(Value::Object(fields)) => return Ok(Object(fields)),
+            Ok(Value::Object(fields)) => return Ok(JsonBody(fields)),
             Ok(_) => "the body is not a JSON object".into(),
             Err(error) => {
                 format!("the body is not a JSON object nested less than 128 deep: {error}")
@@ -156,7 +156,7 @@ impl Object {
     pub(super) fn replacing<T: DeserializeOwned>(
         mut self,
         name: &str,
-        facts: Facts,
+        facts: ReadOnlyFields,
     ) -> Result<T, Invalid> {
         self.0.retain(|field, _| facts.iter().all(|(fact, _)| fact != field));
         if self.0.entry("name").or_insert(name.into()) != name {
@@ -177,6 +177,6 @@ impl Object {
             merged.get_mut(field).filter(|old| old["kind"] != new["kind"]).map(Value::take);
         }
         json_patch::merge(&mut merged, &json!(self.0));
-        Object(merged.as_object().cloned().unwrap_or_default()).replacing(name, &[])
+        JsonBody(merged.as_object().cloned().unwrap_or_default()).replacing(name, &[])
     }
 }

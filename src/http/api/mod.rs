@@ -1,11 +1,11 @@
 //! Every route but `/in/`. docs/reference.md describes them.
 
 mod apply;
+mod authorize;
 mod backup;
 mod cluster;
 mod credentials;
 mod events;
-mod gate;
 mod input;
 mod node;
 mod openapi;
@@ -24,27 +24,27 @@ use http::header::{
 };
 use serde_json::{Value, json};
 
-use super::Site;
+use super::AppState;
 use super::problem::Problem;
 use crate::catalog::Changed;
 use crate::model::{LogIndex, Name};
 
-pub(super) use self::events::{Credentials, view as event_view};
-pub(super) use self::gate::credential;
+pub(super) use self::authorize::credential;
+pub(super) use self::events::{CredentialMasking, view as event_view};
 
-type Answer<T = Json<Value>> = Result<T, Problem>;
+type ApiResult<T = Json<Value>> = Result<T, Problem>;
 
 /// How often a PATCH is merged anew when another change comes between its read and its write.
 const PATCH_TRIES: usize = 8;
 
-pub(super) fn router(site: Site) -> Router {
+pub(super) fn router(site: AppState) -> Router {
     let mut router = super::console::router();
     for operations::Operation { path, route, rule, .. } in operations::all() {
         let site = site.clone();
         router = router.route(
             &path,
             route.route_layer(middleware::from_fn(move |request, next| {
-                gate::pass(site.clone(), rule, request, next)
+                authorize::pass(site.clone(), rule, request, next)
             })),
         );
     }

@@ -4,12 +4,12 @@ use axum::extract::State;
 use nightdesk_actors::Status;
 use serde_json::{Value, json};
 
-use super::{Answer, Site};
+use super::{ApiResult, AppState};
 use crate::consensus::Role;
 use crate::model::Caller;
 use crate::topics::Rejection;
 
-pub(super) async fn status(Extension(site): Extension<Site>) -> Json<Value> {
+pub(super) async fn status(Extension(site): Extension<AppState>) -> Json<Value> {
     let subsystem = |Status { name, state, queued, unhandled, panics, .. }| json!({ "name": name, "state": state, "queued": queued, "unhandled": unhandled, "panics": panics });
     let (applied, chunks, bytes) = site.desk.store.size();
     let store = &site.desk.store;
@@ -32,7 +32,7 @@ pub(super) async fn status(Extension(site): Extension<Site>) -> Json<Value> {
     }))
 }
 
-pub(super) async fn ready(State(site): State<Site>) -> Answer<&'static str> {
+pub(super) async fn ready(State(site): State<AppState>) -> ApiResult<&'static str> {
     if site.desk.group.refuses_events() {
         return Err(super::Problem::new(http::StatusCode::SERVICE_UNAVAILABLE, Rejection::Full));
     }
@@ -44,9 +44,9 @@ pub(super) async fn ready(State(site): State<Site>) -> Answer<&'static str> {
 
 /// Sums over all that the caller may see, with the subscriptions that are furthest behind.
 pub(super) async fn statistics(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-) -> Answer {
+) -> ApiResult {
     let catalog = site.desk.store.catalog();
     let who = site.desk.who(by, &catalog)?;
     let topics = Vec::from_iter(

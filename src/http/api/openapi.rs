@@ -4,12 +4,12 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use super::input::Facts;
+use super::input::ReadOnlyFields;
 use super::operations::{self, Describe, Operation};
 use super::{subscriptions, topics, users};
 use crate::model::{SubscriptionSpec, TopicSpec, UserSpec};
 
-const EVENT: Facts = &[
+const EVENT: ReadOnlyFields = &[
     ("id", "string"),
     ("offset", "integer"),
     ("received_at", "string"),
@@ -19,7 +19,7 @@ const EVENT: Facts = &[
     ("headers", "array"),
     ("body_base64", "string"),
 ];
-const CREDENTIAL: Facts = &[
+const CREDENTIAL: ReadOnlyFields = &[
     ("id", "string"),
     ("name", "string"),
     ("user", "string"),
@@ -29,7 +29,7 @@ const CREDENTIAL: Facts = &[
     ("expires_at", "string"),
     ("token", "string"),
 ];
-const PROBLEM: Facts = &[
+const PROBLEM: ReadOnlyFields = &[
     ("type", "string"),
     ("title", "string"),
     ("status", "integer"),
@@ -37,7 +37,7 @@ const PROBLEM: Facts = &[
     ("field", "string"),
 ];
 
-pub(super) enum Shape {
+pub(super) enum BodySchema {
     Empty,
     Bytes,
     Object,
@@ -50,22 +50,22 @@ fn named(name: &str) -> Value {
     json!({ "$ref": format!("#/components/schemas/{name}") })
 }
 
-fn content(shape: &Shape, generator: &mut SchemaGenerator) -> Value {
+fn content(shape: &BodySchema, generator: &mut SchemaGenerator) -> Value {
     let schema = match shape {
-        Shape::Empty => return json!({}),
-        Shape::Bytes => return json!({ "*/*": {} }),
-        Shape::Object => json!({ "type": "object" }),
-        Shape::Named(name) => named(name),
-        Shape::Page(key, name) => {
+        BodySchema::Empty => return json!({}),
+        BodySchema::Bytes => return json!({ "*/*": {} }),
+        BodySchema::Object => json!({ "type": "object" }),
+        BodySchema::Named(name) => named(name),
+        BodySchema::Page(key, name) => {
             json!({ "type": "object", "properties": { *key: { "type": "array", "items": named(name) }, "next": {} } })
         }
-        Shape::Of(describe) => describe(generator).into(),
+        BodySchema::Of(describe) => describe(generator).into(),
     };
     json!({ "application/json": { "schema": schema } })
 }
 
 /// Answers may gain fields, so none is closed.
-fn with_facts(mut schema: Value, facts: Facts) -> Value {
+fn with_facts(mut schema: Value, facts: ReadOnlyFields) -> Value {
     for (name, kind) in facts {
         schema["properties"][name] = json!({ "type": [kind, "null"], "readOnly": true });
     }

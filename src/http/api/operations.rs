@@ -6,13 +6,13 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 use http::Method;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
-use super::gate::Rule;
-use super::input::{List, Read};
-use super::openapi::Shape::{self, *};
+use super::authorize::PermissionRule;
+use super::input::{ListOptions, ReadOptions};
+use super::openapi::BodySchema::{self, *};
 use super::{
-    Site, apply, backup, cluster, credentials, events, node, subscriptions, topics, users,
+    AppState, apply, backup, cluster, credentials, events, node, subscriptions, topics, users,
 };
-use crate::catalog::Need;
+use crate::catalog::Permission;
 use crate::model::Right::{Manage, Subscribe};
 use crate::users::{Login, NewToken};
 
@@ -22,19 +22,19 @@ pub(super) struct Operation {
     pub(super) method: Method,
     pub(super) path: String,
     pub(super) summary: &'static str,
-    pub(super) rule: Rule,
-    pub(super) route: MethodRouter<Site>,
+    pub(super) rule: PermissionRule,
+    pub(super) route: MethodRouter<AppState>,
     pub(super) query: Option<Describe>,
-    pub(super) takes: Option<Shape>,
-    pub(super) gives: (u16, Shape),
+    pub(super) takes: Option<BodySchema>,
+    pub(super) gives: (u16, BodySchema),
 }
 
 /// `line` is a method and a path under `/api/v1`.
 fn call<T: 'static>(
     line: &str,
     summary: &'static str,
-    handler: impl Handler<T, Site>,
-    rule: for<'a> fn(&'a [String]) -> Need<'a>,
+    handler: impl Handler<T, AppState>,
+    rule: for<'a> fn(&'a [String]) -> Permission<'a>,
 ) -> Operation {
     let (method, path) = line.split_once(' ').expect("our own lines have both");
     let method: Method = method.parse().expect("our own methods are valid");
@@ -62,7 +62,7 @@ impl Operation {
         Operation { takes: Some(Of(SchemaGenerator::subschema_for::<T>)), ..self }
     }
 
-    fn gives(self, status: u16, shape: Shape) -> Self {
+    fn gives(self, status: u16, shape: BodySchema) -> Self {
         Operation { gives: (status, shape), ..self }
     }
 
@@ -83,7 +83,7 @@ impl Operation {
 pub(super) fn all() -> Vec<Operation> {
     let metrics =
         call("GET /metrics", "Metrics for Prometheus", crate::http::metrics::scrape, |_| {
-            Need::Monitor
+            Permission::Monitor
         })
         .gives(200, Bytes);
     [
@@ -100,94 +100,111 @@ pub(super) fn all() -> Vec<Operation> {
 
 fn of_nodes() -> Vec<Operation> {
     vec![
-        call("GET /node", "This node's state", node::status, |_| Need::Monitor),
+        call("GET /node", "This node's state", node::status, |_| Permission::Monitor),
         call("GET /statistics", "Sums over what the caller may see", node::statistics, |_| {
-            Need::Nothing
+            Permission::Nothing
         }),
-        call("GET /backup", "A backup", backup::download, |_| Need::Admin).gives(200, Bytes),
+        call("GET /backup", "A backup", backup::download, |_| Permission::Admin).gives(200, Bytes),
         call("GET /cluster", "The nodes, the leader and the tip", cluster::status, |_| {
-            Need::Monitor
+            Permission::Monitor
         }),
-        call("POST /cluster/join-tokens", "Invite a node", cluster::invite, |_| Need::Admin)
+        call("POST /cluster/join-tokens", "Invite a node", cluster::invite, |_| Permission::Admin)
             .gives(201, Object),
         call(
             "POST /cluster/reset-clock",
             "Set the log's time to the leader's clock",
             cluster::reset_clock,
-            |_| Need::Admin,
+            |_| Permission::Admin,
         ),
-        call("DELETE /cluster/nodes/{node}", "Remove a node", cluster::remove, |_| Need::Admin),
+        call("DELETE /cluster/nodes/{node}", "Remove a node", cluster::remove, |_| {
+            Permission::Admin
+        }),
     ]
 }
 
 fn of_users() -> Vec<Operation> {
     use credentials::*;
     vec![
-        call("GET /users", "List users", users::list, |_| Need::Account)
-            .query::<List>()
+        call("GET /users", "List users", users::list, |_| Permission::Account)
+            .query::<ListOptions>()
             .lists("users", "User"),
-        call("POST /users", "Make a user", users::create, |_| Need::Admin).stores(201, "User"),
-        call("GET /users/{user}", "Read a user", users::read, |it| Need::User(&it[0]))
+        call("POST /users", "Make a user", users::create, |_| Permission::Admin)
+            .stores(201, "User"),
+        call("GET /users/{user}", "Read a user", users::read, |it| Permission::User(&it[0]))
             .gives(200, Named("User")),
-        call("PUT /users/{user}", "Make or replace a user", users::put, |it| Need::User(&it[0]))
+        call("PUT /users/{user}", "Make or replace a user", users::put, |it| {
+            Permission::User(&it[0])
+        })
+        .stores(200, "User"),
+        call("PATCH /users/{user}", "Change a user", users::patch, |it| Permission::User(&it[0]))
             .stores(200, "User"),
-        call("PATCH /users/{user}", "Change a user", users::patch, |it| Need::User(&it[0]))
-            .stores(200, "User"),
-        call("DELETE /users/{user}", "Remove a user", users::delete, |_| Need::Admin),
-        call("POST /sessions", "Log in", log_in, |_| Need::Nothing)
+        call("DELETE /users/{user}", "Remove a user", users::delete, |_| Permission::Admin),
+        call("POST /sessions", "Log in", log_in, |_| Permission::Nothing)
             .open()
             .takes::<Login>()
             .gives(201, Named("Credential")),
         call("POST /sessions/challenges", "A text to sign, for a login", challenge, |_| {
-            Need::Nothing
+            Permission::Nothing
         })
         .open()
-        .takes::<Claimant>()
+        .takes::<ChallengeRequest>()
         .gives(201, Object),
-        call("GET /sessions", "List sessions", sessions, |_| Need::Account)
-            .query::<List>()
+        call("GET /sessions", "List sessions", sessions, |_| Permission::Account)
+            .query::<ListOptions>()
             .lists("sessions", "Credential"),
-        call("GET /sessions/current", "The caller's own credential", current, |_| Need::Nothing)
-            .gives(200, Named("Credential")),
-        call("DELETE /sessions/current", "Log out", log_out, |_| Need::Account),
-        call("DELETE /sessions/{id}", "End a session", revoke, |it| Need::Token(id_of(&it[0]))),
-        call("GET /tokens", "List tokens", tokens, |_| Need::Account)
-            .query::<List>()
+        call("GET /sessions/current", "The caller's own credential", current, |_| {
+            Permission::Nothing
+        })
+        .gives(200, Named("Credential")),
+        call("DELETE /sessions/current", "Log out", log_out, |_| Permission::Account),
+        call("DELETE /sessions/{id}", "End a session", revoke, |it| {
+            Permission::Token(id_of(&it[0]))
+        }),
+        call("GET /tokens", "List tokens", tokens, |_| Permission::Account)
+            .query::<ListOptions>()
             .lists("tokens", "Credential"),
-        call("POST /tokens", "Make a token", create, |_| Need::Account)
+        call("POST /tokens", "Make a token", create, |_| Permission::Account)
             .takes::<NewToken>()
             .gives(201, Named("Credential")),
-        call("GET /tokens/{id}", "Read a token", read, |it| Need::Token(id_of(&it[0])))
+        call("GET /tokens/{id}", "Read a token", read, |it| Permission::Token(id_of(&it[0])))
             .gives(200, Named("Credential")),
-        call("DELETE /tokens/{id}", "Revoke a token", revoke, |it| Need::Token(id_of(&it[0]))),
+        call("DELETE /tokens/{id}", "Revoke a token", revoke, |it| {
+            Permission::Token(id_of(&it[0]))
+        }),
     ]
 }
 
 fn of_topics() -> Vec<Operation> {
     use topics::*;
-    fn reader(path: &[String]) -> Need<'_> {
-        Need::Topic(&path[0], Subscribe)
+    fn reader(path: &[String]) -> Permission<'_> {
+        Permission::Topic(&path[0], Subscribe)
     }
     vec![
         call(
             "POST /apply",
             "Make topics and subscriptions match a description",
             apply::apply,
-            |_| Need::Nothing,
+            |_| Permission::Nothing,
         )
-        .takes::<apply::Wish>(),
-        call("GET /topics", "List topics", list, |_| Need::Nothing)
-            .query::<List>()
+        .takes::<apply::ApplyRequest>(),
+        call("GET /topics", "List topics", list, |_| Permission::Nothing)
+            .query::<ListOptions>()
             .lists("topics", "Topic"),
-        call("POST /topics", "Make a topic", create, |_| Need::Nothing).stores(201, "Topic"),
-        call("GET /topics/{topic}", "Read a topic", read, |it| Need::SeeTopic(&it[0]))
-            .query::<Read>()
+        call("POST /topics", "Make a topic", create, |_| Permission::Nothing).stores(201, "Topic"),
+        call("GET /topics/{topic}", "Read a topic", read, |it| Permission::SeeTopic(&it[0]))
+            .query::<ReadOptions>()
             .gives(200, Named("Topic")),
-        call("PUT /topics/{topic}", "Make or replace a topic", put, |it| Need::PutTopic(&it[0]))
-            .stores(200, "Topic"),
-        call("PATCH /topics/{topic}", "Change a topic", patch, |it| Need::Topic(&it[0], Manage))
-            .stores(200, "Topic"),
-        call("DELETE /topics/{topic}", "Remove a topic", delete, |it| Need::Topic(&it[0], Manage)),
+        call("PUT /topics/{topic}", "Make or replace a topic", put, |it| {
+            Permission::PutTopic(&it[0])
+        })
+        .stores(200, "Topic"),
+        call("PATCH /topics/{topic}", "Change a topic", patch, |it| {
+            Permission::Topic(&it[0], Manage)
+        })
+        .stores(200, "Topic"),
+        call("DELETE /topics/{topic}", "Remove a topic", delete, |it| {
+            Permission::Topic(&it[0], Manage)
+        }),
         call("GET /topics/{topic}/events", "Read or search events", events::list, reader)
             .query::<events::Paging>()
             .lists("events", "Event"),
@@ -212,29 +229,31 @@ fn of_topics() -> Vec<Operation> {
 fn of_subscriptions() -> Vec<Operation> {
     use subscriptions::*;
     const IT: &str = "Subscription";
-    fn viewer(path: &[String]) -> Need<'_> {
-        Need::SeeSubscription(&path[0], &path[1])
+    fn viewer(path: &[String]) -> Permission<'_> {
+        Permission::SeeSubscription(&path[0], &path[1])
     }
-    fn owner(path: &[String]) -> Need<'_> {
-        Need::OwnSubscription(&path[0], &path[1])
+    fn owner(path: &[String]) -> Permission<'_> {
+        Permission::OwnSubscription(&path[0], &path[1])
     }
     let at = |method, rest| format!("{method} /topics/{{topic}}/subscriptions{rest}");
     vec![
-        call(&at("GET", ""), "List subscriptions", list, |it| Need::SeeTopic(&it[0]))
-            .query::<List>()
+        call(&at("GET", ""), "List subscriptions", list, |it| Permission::SeeTopic(&it[0]))
+            .query::<ListOptions>()
             .lists("subscriptions", IT),
-        call(&at("POST", ""), "Make a subscription", create, |it| Need::Topic(&it[0], Subscribe))
-            .stores(201, IT),
+        call(&at("POST", ""), "Make a subscription", create, |it| {
+            Permission::Topic(&it[0], Subscribe)
+        })
+        .stores(201, IT),
         call(&at("GET", "/{name}"), "Read a subscription", read, viewer)
-            .query::<Read>()
+            .query::<ReadOptions>()
             .gives(200, Named(IT)),
         call(&at("PUT", "/{name}"), "Make or replace a subscription", put, |it| {
-            Need::PutSubscription(&it[0], &it[1])
+            Permission::PutSubscription(&it[0], &it[1])
         })
         .stores(200, IT),
         call(&at("PATCH", "/{name}"), "Change a subscription", patch, owner).stores(200, IT),
         call(&at("DELETE", "/{name}"), "Remove a subscription", delete, |it| {
-            Need::RemoveSubscription(&it[0], &it[1])
+            Permission::RemoveSubscription(&it[0], &it[1])
         }),
         call(&at("POST", "/{name}/pause"), "Pause it", pause, owner).gives(200, Named(IT)),
         call(&at("POST", "/{name}/resume"), "Resume it", resume, owner).gives(200, Named(IT)),
@@ -247,6 +266,6 @@ fn of_subscriptions() -> Vec<Operation> {
             .takes::<Rotation>()
             .gives(200, Named(IT)),
         call(&at("GET", "/{name}/dead-letters"), "List its dead letters", dead_letters, owner)
-            .query::<Letters>(),
+            .query::<DeadLetterQuery>(),
     ]
 }

@@ -7,17 +7,17 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::input::{Facts, Limit, List, Object, Path, Query, Read};
+use super::input::{JsonBody, LimitOption, ListOptions, Path, Query, ReadOnlyFields, ReadOptions};
 use super::topics::named;
-use super::{Answer, PATCH_TRIES, Site, listing, resource, status_of};
-use crate::catalog::{Change, Errand, Expect, Subscription, Topic};
+use super::{ApiResult, AppState, PATCH_TRIES, listing, resource, status_of};
+use crate::catalog::{Change, Precondition, Subscription, SubscriptionAction, Topic};
 use crate::model::{
     AttemptRecord, Caller, Event, Offset, Period, Principal, Secret, SubscriptionSpec,
 };
-use crate::signatures::Key;
+use crate::signatures::WebhookKey;
 use crate::topics::{Consistency, Rejection};
 
-pub(super) const FACTS: Facts = &[
+pub(super) const FACTS: ReadOnlyFields = &[
     ("topic", "string"),
     ("owner", "string"),
     ("created_at", "string"),
@@ -31,8 +31,8 @@ pub(super) const FACTS: Facts = &[
     ("public_key", "string"),
 ];
 
-type Names = Path<(String, String)>;
-type Stored = (StatusCode, Json<Value>);
+type SubscriptionPath = Path<(String, String)>;
+type StoredSubscription = (StatusCode, Json<Value>);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -44,11 +44,11 @@ pub(super) struct Rotation {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Letters {
+pub(super) struct DeadLetterQuery {
     #[serde(default)]
     from: Offset,
     #[serde(default)]
-    limit: Limit,
+    limit: LimitOption,
 }
 
 /// Its secrets are masked, unless `who` may change it.
@@ -65,12 +65,15 @@ pub(super) fn view(who: &Principal, topic: &Topic, subscription: &Subscription) 
         "expired": progress.counts.expired,
         "filtered": progress.counts.filtered,
         "last_error": progress.standing.error,
-        "public_key": Key::public_of(&subscription.secret),
+        "public_key": WebhookKey::public_of(&subscription.secret),
     });
     let mut view = resource(&subscription.spec, facts);
-    if !subscription.shows_secrets_to(who, topic) {
-        view["url"] = subscription.spec.url.masked().into();
+    let shows_secrets = subscription.shows_secrets_to(who, topic);
+    if !shows_secrets || !who.gets_credentials(&topic.spec) {
         view["filter"] = json!(subscription.spec.filter.clone().map(crate::model::Filter::masked));
+    }
+    if !shows_secrets {
+        view["url"] = subscription.spec.url.masked().into();
         view["headers"] =
             subscription.spec.headers.keys().map(|name| (name, Secret::MASK)).collect();
     }
@@ -79,7 +82,7 @@ pub(super) fn view(who: &Principal, topic: &Topic, subscription: &Subscription) 
 
 /// With what its subscriber verifies by, if `secret` is the one that it has just been given.
 async fn view_with(
-    site: &Site,
+    site: &AppState,
     by: Caller,
     topic: &str,
     name: &str,
@@ -89,7 +92,7 @@ async fn view_with(
         site.desk.subscription_seen_by(by, topic, name, Consistency::Strong, |who, topic, it| {
             let mut view = view(who, topic, it);
             if it.secret == *secret {
-                view["secret"] = json!(Key::public_of(secret).unwrap_or(secret.0.clone()));
+                view["secret"] = json!(WebhookKey::public_of(secret).unwrap_or(secret.0.clone()));
             }
             Json(view)
         });
@@ -97,11 +100,11 @@ async fn view_with(
 }
 
 pub(super) async fn list(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
     Path(topic): Path<String>,
-    Query(query): Query<List>,
-) -> Answer {
+    Query(query): Query<ListOptions>,
+) -> ApiResult {
     let id = site.desk.topic_id(&topic, query.consistency).await?;
     let catalog = site.desk.store.catalog();
     let (who, topic) =
@@ -114,22 +117,22 @@ pub(super) async fn list(
 }
 
 pub(super) async fn read(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    Path((topic, name)): Names,
-    Query(query): Query<Read>,
-) -> Answer {
+    Path((topic, name)): SubscriptionPath,
+    Query(query): Query<ReadOptions>,
+) -> ApiResult {
     Ok(Json(site.desk.subscription_seen_by(by, &topic, &name, query.consistency, view).await?))
 }
 
 async fn store(
-    site: &Site,
+    site: &AppState,
     by: Caller,
     topic: &str,
     spec: SubscriptionSpec,
     secret: Option<Secret>,
-    expect: Expect,
-) -> Result<Stored, Rejection> {
+    expect: Precondition,
+) -> Result<StoredSubscription, Rejection> {
     let name = spec.name.clone();
     let (changed, secret) =
         site.desk.put_subscription(by, named(topic)?, spec, secret, expect).await?;
@@ -137,32 +140,33 @@ async fn store(
 }
 
 pub(super) async fn create(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
     Path(topic): Path<String>,
-    mut body: Object,
-) -> Answer<Stored> {
+    mut body: JsonBody,
+) -> ApiResult<StoredSubscription> {
     let secret = body.take("secret")?;
-    Ok(store(&site, by, &topic, body.parse()?, secret, Expect::Nothing).await?)
+    Ok(store(&site, by, &topic, body.parse()?, secret, Precondition::Nothing).await?)
 }
 
 pub(super) async fn put(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    Path((topic, name)): Names,
-    mut body: Object,
-) -> Answer<Stored> {
+    Path((topic, name)): SubscriptionPath,
+    mut body: JsonBody,
+) -> ApiResult<StoredSubscription> {
     // A public key is what was read being put back.
     let secret = body.take("secret")?.filter(|it: &Secret| !it.0.starts_with("whpk_"));
-    Ok(store(&site, by, &topic, body.replacing(&name, FACTS)?, secret, Expect::Anything).await?)
+    Ok(store(&site, by, &topic, body.replacing(&name, FACTS)?, secret, Precondition::Anything)
+        .await?)
 }
 
 pub(super) async fn patch(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    Path((topic, name)): Names,
-    mut body: Object,
-) -> Answer<Stored> {
+    Path((topic, name)): SubscriptionPath,
+    mut body: JsonBody,
+) -> ApiResult<StoredSubscription> {
     let secret = body.take("secret")?;
     for _ in 0..PATCH_TRIES {
         let (old, revision) = site
@@ -177,7 +181,7 @@ pub(super) async fn patch(
             &topic,
             body.patching(&name, &*old)?,
             secret.clone(),
-            Expect::Revision(revision),
+            Precondition::Revision(revision),
         )
         .await
         {
@@ -189,70 +193,75 @@ pub(super) async fn patch(
 }
 
 pub(super) async fn delete(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    Path((topic, name)): Names,
-) -> Answer<StatusCode> {
+    Path((topic, name)): SubscriptionPath,
+) -> ApiResult<StatusCode> {
     let name = name.parse().map_err(|_| Rejection::NoSubscription(name))?;
     site.desk.change(by, Change::DeleteSubscription { topic: named(&topic)?, name }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn steer(site: Site, by: Caller, Path((topic, name)): Names, errand: Errand) -> Answer {
+async fn steer(
+    site: AppState,
+    by: Caller,
+    Path((topic, name)): SubscriptionPath,
+    errand: SubscriptionAction,
+) -> ApiResult {
     site.desk.steer(by, &topic, &name, errand).await?;
     Ok(Json(site.desk.subscription_seen_by(by, &topic, &name, Consistency::Strong, view).await?))
 }
 
 pub(super) async fn pause(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    names: Names,
-) -> Answer {
-    steer(site, by, names, Errand::Pause).await
+    names: SubscriptionPath,
+) -> ApiResult {
+    steer(site, by, names, SubscriptionAction::Pause).await
 }
 
 pub(super) async fn resume(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    names: Names,
-) -> Answer {
-    steer(site, by, names, Errand::Resume).await
+    names: SubscriptionPath,
+) -> ApiResult {
+    steer(site, by, names, SubscriptionAction::Resume).await
 }
 
 pub(super) async fn retry_now(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    names: Names,
-) -> Answer {
-    steer(site, by, names, Errand::RetryNow).await
+    names: SubscriptionPath,
+) -> ApiResult {
+    steer(site, by, names, SubscriptionAction::RetryNow).await
 }
 
 pub(super) async fn replay(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    Path((topic, name)): Names,
-    body: Object,
-) -> Answer {
+    Path((topic, name)): SubscriptionPath,
+    body: JsonBody,
+) -> ApiResult {
     site.desk.replay(by, &topic, &name, body.parse()?).await?;
     Ok(Json(site.desk.subscription_seen_by(by, &topic, &name, Consistency::Strong, view).await?))
 }
 
 pub(super) async fn rotate_secret(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    Path((topic, name)): Names,
-    body: Object,
-) -> Answer {
+    Path((topic, name)): SubscriptionPath,
+    body: JsonBody,
+) -> ApiResult {
     let Rotation { secret, overlap } = body.parse()?;
     let secret = site.desk.rotate_secret(by, &topic, &name, secret, overlap).await?;
     Ok(view_with(&site, by, &topic, &name, &secret).await?)
 }
 
 pub(super) async fn dead_letters(
-    Extension(site): Extension<Site>,
-    Path((topic, name)): Names,
-    Query(query): Query<Letters>,
-) -> Answer {
+    Extension(site): Extension<AppState>,
+    Path((topic, name)): SubscriptionPath,
+    Query(query): Query<DeadLetterQuery>,
+) -> ApiResult {
     let view = |event: &Event, attempts: &[AttemptRecord]| {
         let last = attempts.last();
         json!({

@@ -3,13 +3,13 @@ use axum::Json;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::input::{Facts, List, Object, Path, Query, Read};
-use super::{Answer, AtTip, PATCH_TRIES, Site, at_tip, listing, resource, status_of};
-use crate::catalog::{Expect, Summary};
+use super::input::{JsonBody, ListOptions, Path, Query, ReadOnlyFields, ReadOptions};
+use super::{ApiResult, AppState, AtTip, PATCH_TRIES, at_tip, listing, resource, status_of};
+use crate::catalog::{Precondition, TopicSummary};
 use crate::model::{Caller, Name, Period, TopicSpec};
 use crate::topics::{Consistency, Rejection};
 
-pub(super) const FACTS: Facts = &[
+pub(super) const FACTS: ReadOnlyFields = &[
     ("created_at", "string"),
     ("first", "integer"),
     ("next", "integer"),
@@ -17,7 +17,7 @@ pub(super) const FACTS: Facts = &[
     ("bytes", "integer"),
 ];
 
-fn view(topic: &Summary) -> Value {
+fn view(topic: &TopicSummary) -> Value {
     let window = topic
         .spec
         .dedupe_window
@@ -43,18 +43,19 @@ pub(super) fn named(name: &str) -> Result<Name, Rejection> {
 }
 
 pub(super) async fn list(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    Query(query): Query<List>,
-) -> Answer<AtTip> {
+    Query(query): Query<ListOptions>,
+) -> ApiResult<AtTip> {
     let limit = query.limit.0;
     let (tip, topics) = site
         .desk
         .at(query.consistency, |catalog, at| {
             let who = site.desk.who(by, catalog)?;
             // A right counts as it is now, and not as it was at the tip.
-            let seen =
-                |it: &Summary| who.sees(catalog.topic(it.id).map_or(&it.spec, |now| &now.spec));
+            let seen = |it: &TopicSummary| {
+                who.sees(catalog.topic(it.id).map_or(&it.spec, |now| &now.spec))
+            };
             Ok::<_, Rejection>(catalog.topics_at(&query.from, limit + 1, at, seen))
         })
         .await?;
@@ -63,19 +64,19 @@ pub(super) async fn list(
 }
 
 pub(super) async fn read(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Path(name): Path<String>,
-    Query(query): Query<Read>,
-) -> Answer<AtTip> {
+    Query(query): Query<ReadOptions>,
+) -> ApiResult<AtTip> {
     let (tip, topic) = site.desk.summary(&name, query.consistency).await?;
     Ok(at_tip(tip, view(&topic)))
 }
 
 async fn store(
-    site: &Site,
+    site: &AppState,
     by: Caller,
     spec: TopicSpec,
-    expect: Expect,
+    expect: Precondition,
 ) -> Result<(StatusCode, Json<Value>), Rejection> {
     let name = spec.name.clone();
     let changed = site.desk.put_topic(by, spec, expect).await?;
@@ -90,34 +91,35 @@ async fn store(
 }
 
 pub(super) async fn create(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    body: Object,
-) -> Answer<(StatusCode, Json<Value>)> {
-    Ok(store(&site, by, body.parse()?, Expect::Nothing).await?)
+    body: JsonBody,
+) -> ApiResult<(StatusCode, Json<Value>)> {
+    Ok(store(&site, by, body.parse()?, Precondition::Nothing).await?)
 }
 
 pub(super) async fn put(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
     Path(name): Path<String>,
-    body: Object,
-) -> Answer<(StatusCode, Json<Value>)> {
-    Ok(store(&site, by, body.replacing(&name, FACTS)?, Expect::Anything).await?)
+    body: JsonBody,
+) -> ApiResult<(StatusCode, Json<Value>)> {
+    Ok(store(&site, by, body.replacing(&name, FACTS)?, Precondition::Anything).await?)
 }
 
 pub(super) async fn patch(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
     Path(name): Path<String>,
-    body: Object,
-) -> Answer<(StatusCode, Json<Value>)> {
+    body: JsonBody,
+) -> ApiResult<(StatusCode, Json<Value>)> {
     for _ in 0..PATCH_TRIES {
         let (old, revision) = site
             .desk
             .topic(&name, Consistency::Strong, |it| Ok((it.spec.clone(), it.revision)))
             .await?;
-        match store(&site, by, body.patching(&name, &*old)?, Expect::Revision(revision)).await {
+        match store(&site, by, body.patching(&name, &*old)?, Precondition::Revision(revision)).await
+        {
             Err(Rejection::Raced) => {}
             other => return Ok(other?),
         }
@@ -126,10 +128,10 @@ pub(super) async fn patch(
 }
 
 pub(super) async fn delete(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
     Path(name): Path<String>,
-) -> Answer<StatusCode> {
+) -> ApiResult<StatusCode> {
     site.desk.delete_topic(by, named(&name)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

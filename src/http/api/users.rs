@@ -4,15 +4,15 @@ use axum::{Extension, Json};
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::input::{Facts, List, Object, Path, Query};
-use super::{Answer, PATCH_TRIES, Site, listing, resource, status_of};
-use crate::catalog::{Change, Expect, User};
+use super::input::{JsonBody, ListOptions, Path, Query, ReadOnlyFields};
+use super::{ApiResult, AppState, PATCH_TRIES, listing, resource, status_of};
+use crate::catalog::{Change, Precondition, User};
 use crate::model::{Caller, Invalid, Secret, UserSpec};
 use crate::topics::{Consistency, Rejection};
 
-pub(super) const FACTS: Facts = &[("created_at", "string"), ("has_password", "boolean")];
+pub(super) const FACTS: ReadOnlyFields = &[("created_at", "string"), ("has_password", "boolean")];
 
-type Stored = (StatusCode, Json<Value>);
+type StoredUser = (StatusCode, Json<Value>);
 
 fn view(user: &User) -> Value {
     resource(
@@ -21,13 +21,13 @@ fn view(user: &User) -> Value {
     )
 }
 
-async fn find(site: &Site, name: &str) -> Result<User, Rejection> {
+async fn find(site: &AppState, name: &str) -> Result<User, Rejection> {
     site.desk.reach(Consistency::Strong).await?;
     site.desk.store.catalog().users().get(name).cloned().ok_or(Rejection::NoUser)
 }
 
 /// `None` if the body says nothing of it. The error does not repeat it.
-fn password(body: &mut Object) -> Result<Option<Option<Secret>>, Invalid> {
+fn password(body: &mut JsonBody) -> Result<Option<Option<Secret>>, Invalid> {
     body.0
         .contains_key("password")
         .then(|| body.take("password"))
@@ -36,10 +36,10 @@ fn password(body: &mut Object) -> Result<Option<Option<Secret>>, Invalid> {
 }
 
 pub(super) async fn list(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    Query(query): Query<List>,
-) -> Answer {
+    Query(query): Query<ListOptions>,
+) -> ApiResult {
     site.desk.reach(query.consistency).await?;
     let catalog = site.desk.store.catalog();
     let (who, all) = (
@@ -54,47 +54,50 @@ pub(super) async fn list(
     )))
 }
 
-pub(super) async fn read(Extension(site): Extension<Site>, Path(name): Path<String>) -> Answer {
+pub(super) async fn read(
+    Extension(site): Extension<AppState>,
+    Path(name): Path<String>,
+) -> ApiResult {
     Ok(Json(view(&find(&site, &name).await?)))
 }
 
 async fn store(
-    site: &Site,
+    site: &AppState,
     by: Caller,
     spec: UserSpec,
     password: Option<Option<Secret>>,
-    expect: Expect,
-) -> Result<Stored, Rejection> {
+    expect: Precondition,
+) -> Result<StoredUser, Rejection> {
     let name = spec.name.clone();
     let changed = site.registry.put_user(&site.desk, by, spec, password, expect).await?;
     Ok((status_of(changed), Json(view(&find(site, name.as_str()).await?))))
 }
 
 pub(super) async fn create(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
-    mut body: Object,
-) -> Answer<Stored> {
+    mut body: JsonBody,
+) -> ApiResult<StoredUser> {
     let password = password(&mut body)?;
-    Ok(store(&site, by, body.parse()?, password, Expect::Nothing).await?)
+    Ok(store(&site, by, body.parse()?, password, Precondition::Nothing).await?)
 }
 
 pub(super) async fn put(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
     Path(name): Path<String>,
-    mut body: Object,
-) -> Answer<Stored> {
+    mut body: JsonBody,
+) -> ApiResult<StoredUser> {
     let password = password(&mut body)?;
-    Ok(store(&site, by, body.replacing(&name, FACTS)?, password, Expect::Anything).await?)
+    Ok(store(&site, by, body.replacing(&name, FACTS)?, password, Precondition::Anything).await?)
 }
 
 pub(super) async fn patch(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
     Path(name): Path<String>,
-    mut body: Object,
-) -> Answer<Stored> {
+    mut body: JsonBody,
+) -> ApiResult<StoredUser> {
     let password = password(&mut body)?;
     for _ in 0..PATCH_TRIES {
         let old = find(&site, &name).await?;
@@ -103,7 +106,7 @@ pub(super) async fn patch(
             by,
             body.patching(&name, &old.spec)?,
             password.clone(),
-            Expect::Revision(old.revision),
+            Precondition::Revision(old.revision),
         )
         .await
         {
@@ -115,10 +118,10 @@ pub(super) async fn patch(
 }
 
 pub(super) async fn delete(
-    Extension(site): Extension<Site>,
+    Extension(site): Extension<AppState>,
     Extension(by): Extension<Caller>,
     Path(name): Path<String>,
-) -> Answer<StatusCode> {
+) -> ApiResult<StatusCode> {
     site.desk
         .change(by, Change::DeleteUser { name: name.parse().map_err(|_| Rejection::NoUser)? })
         .await?;

@@ -4,7 +4,7 @@ use axum::Router;
 use axum::routing::get;
 use http::header::CONTENT_TYPE;
 
-use super::Site;
+use super::AppState;
 
 macro_rules! files {
     ($($kind:literal: $($name:literal),+;)+) => {
@@ -12,7 +12,7 @@ macro_rules! files {
     };
 }
 
-pub(super) fn router() -> Router<Site> {
+pub(super) fn router() -> Router<AppState> {
     let files = files! {
         "text/css": "style.css";
         "image/svg+xml": "icon.svg";

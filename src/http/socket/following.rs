@@ -3,23 +3,23 @@
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, unfold};
 
-use super::venue::Done;
-use crate::catalog::Need;
-use crate::http::api::{Credentials, event_view};
-use crate::market::client::{Delivered, frame};
-use crate::market::{Outgoing, Reference};
+use super::services::JobResult;
+use crate::catalog::Permission;
+use crate::http::api::{CredentialMasking, event_view};
+use crate::market::protocol::{Delivered, frame};
+use crate::market::{FrameRef, Outgoing};
 use crate::model::{Caller, Name, Offset, Right, limits};
-use crate::storage::Wanted;
+use crate::storage::PageRequest;
 use crate::topics::{Consistency, Desk, Rejection};
 
-struct Following {
+struct TopicFollower {
     desk: Desk,
     by: Caller,
     topic: Name,
     from: Option<Offset>,
     raw: bool,
     /// Until it has been answered.
-    reference: Reference,
+    reference: FrameRef,
     /// The first offset that came after the subscription.
     new_from: Option<Offset>,
 }
@@ -30,20 +30,20 @@ pub(super) fn follow(
     topic: Name,
     from: Option<Offset>,
     raw: bool,
-    reference: Reference,
-) -> BoxStream<'static, Done> {
-    let step = |mut it: Following| async move {
+    reference: FrameRef,
+) -> BoxStream<'static, JobResult> {
+    let step = |mut it: TopicFollower| async move {
         let done = match it.advance().await {
-            Ok(frames) => Done::Frames(frames),
-            Err(why) => Done::Unfollowed(it.topic.clone(), why.into(), it.reference.take()),
+            Ok(frames) => JobResult::Frames(frames),
+            Err(why) => JobResult::Unfollowed(it.topic.clone(), why.into(), it.reference.take()),
         };
         Some((done, it))
     };
-    unfold(Following { desk, by, topic, from, raw, reference, new_from: None }, step).boxed()
+    unfold(TopicFollower { desk, by, topic, from, raw, reference, new_from: None }, step).boxed()
 }
 
-impl Following {
-    async fn judge(&self) -> Result<(Desk, Credentials), Rejection> {
+impl TopicFollower {
+    async fn judge(&self) -> Result<(Desk, CredentialMasking), Rejection> {
         let (mut desk, name) = (self.desk.clone(), self.topic.as_str());
         if self.by == Caller::ANONYMOUS {
             return Err(Rejection::Forbidden);
@@ -51,16 +51,19 @@ impl Following {
         if !desk.group.is_current() {
             desk.group.catch_up().await?;
         }
-        let need =
-            if self.raw { Need::RawEvents(name) } else { Need::Topic(name, Right::Subscribe) };
+        let need = if self.raw {
+            Permission::RawEvents(name)
+        } else {
+            Permission::Topic(name, Right::Subscribe)
+        };
         desk.require(self.by, need).await?;
         let credentials = {
             let catalog = desk.store.catalog();
             let who = desk.who(self.by, &catalog)?;
             match catalog.topic_named(name).is_some_and(|it| who.gets_credentials(&it.spec)) {
-                _ if !self.raw => Credentials::Masked,
-                true => Credentials::Shown,
-                false => Credentials::Removed,
+                _ if !self.raw => CredentialMasking::Masked,
+                true => CredentialMasking::Shown,
+                false => CredentialMasking::Removed,
             }
         };
         Ok((desk, credentials))
@@ -77,7 +80,7 @@ impl Following {
             (self.from, self.new_from) = (self.from.or(Some(next)), Some(next));
             return Ok(Vec::from_iter(Outgoing::answer(self.reference.take(), Ok(()))));
         };
-        let wanted = Wanted { from, events: limits::SCAN_EVENTS, bytes: limits::SCAN_BYTES };
+        let wanted = PageRequest { from, events: limits::SCAN_EVENTS, bytes: limits::SCAN_BYTES };
         // Any node has the same at an offset, so it need not wait for the tip.
         let page = self
             .desk

@@ -2,7 +2,7 @@
 
 mod following;
 mod outbox;
-mod venue;
+mod services;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -24,14 +24,17 @@ use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
-use self::outbox::Outbox;
-use self::venue::{Chores, Done, Seat};
-use super::Site;
-use super::connection::Stream;
-use super::line::Line;
+use self::outbox::SocketOutbox;
+use self::services::{JobResult, SocketJobs, SocketServices};
+use super::AppState;
+use super::connection::ClientStream;
+use super::connection_info::ConnectionInfo;
 use super::problem::Problem;
-use crate::market::client::{Client, Receipt, Step, parse};
-use crate::market::{Admission, Code, Exchange, Fault, Outgoing, Pass, Standing, Warden};
+use crate::market::protocol::{PageReceipt, ProtocolMessage, SocketProtocol, parse};
+use crate::market::{
+    AuthResult, ErrorCode, FrameError, GrantStatus, MarketHandle, Outgoing, SocketAuthenticator,
+    SocketGrant,
+};
 use crate::model::{Secret, limits};
 use crate::topics::Rejection;
 
@@ -42,23 +45,23 @@ const BUFFER_BYTES: usize = 2048;
 const BURST_BYTES: usize = 64 << 10;
 
 /// What all sockets share.
-pub(crate) struct Hall {
-    exchange: Exchange,
-    warden: Warden,
+pub(crate) struct SocketShared {
+    exchange: MarketHandle,
+    warden: SocketAuthenticator,
     rate: Option<u32>,
     seats: Arc<Semaphore>,
     numbers: AtomicU64,
 }
 
-impl Hall {
+impl SocketShared {
     /// Sockets are never idle, so they may not take all of `connections` from senders.
     pub(crate) fn new(
-        exchange: Exchange,
-        warden: Warden,
+        exchange: MarketHandle,
+        warden: SocketAuthenticator,
         rate: Option<u32>,
         connections: usize,
     ) -> Self {
-        Hall {
+        SocketShared {
             exchange,
             warden,
             rate,
@@ -69,15 +72,15 @@ impl Hall {
 }
 
 /// A handshake that has been answered.
-pub(super) struct Ticket {
-    admission: Option<Admission>,
+pub(super) struct PendingUpgrade {
+    admission: Option<AuthResult>,
     _seat: OwnedSemaphorePermit,
 }
 
 pub(super) async fn shake_hands(
-    site: &Site,
+    site: &AppState,
     head: http::request::Parts,
-) -> Result<(Response, Ticket), Problem> {
+) -> Result<(Response, PendingUpgrade), Problem> {
     let token = super::api::credential(&head).map(|it| Secret(String::from_utf8_lossy(it).into()));
     let is_meant = head.headers.contains_key(http::header::AUTHORIZATION);
     let response = create_response_with_body(&http::Request::from_parts(head, ()), Body::empty)
@@ -94,29 +97,29 @@ pub(super) async fn shake_hands(
             Ok(admission) => Some(admission),
             // A browser sends an old cookie unasked, and its page may have a token.
             Err(_) if !is_meant => None,
-            Err(Fault { code: Code::Unauthorized, detail, .. }) => {
+            Err(FrameError { code: ErrorCode::Unauthorized, detail, .. }) => {
                 return Err(Problem::new(StatusCode::UNAUTHORIZED, detail));
             }
             Err(fault) => return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, fault.detail)),
         },
     };
-    Ok((response, Ticket { admission, _seat }))
+    Ok((response, PendingUpgrade { admission, _seat }))
 }
 
-struct Socket<'a, S> {
-    site: &'a Site,
-    line: &'a Line,
+struct SocketTask<'a, S> {
+    site: &'a AppState,
+    line: &'a ConnectionInfo,
     wire: WebSocketStream<&'a mut S>,
-    machine: Attended<Client>,
-    outbox: Arc<Outbox>,
-    pass: Option<Pass>,
+    machine: Attended<SocketProtocol>,
+    outbox: Arc<SocketOutbox>,
+    pass: Option<SocketGrant>,
 }
 
 pub(super) async fn converse(
-    site: &Site,
-    line: &Line,
-    stream: &mut impl Stream,
-    Ticket { admission, _seat }: Ticket,
+    site: &AppState,
+    line: &ConnectionInfo,
+    stream: &mut impl ClientStream,
+    PendingUpgrade { admission, _seat }: PendingUpgrade,
 ) {
     line.become_socket();
     let most = Some(limits::UNREAD_FRAME_BYTES);
@@ -125,17 +128,18 @@ pub(super) async fn converse(
         .write_buffer_size(BURST_BYTES / 4)
         .max_message_size(most)
         .max_frame_size(most);
-    let (hall, outbox, chores) = (&site.hall, Arc::new(Outbox::default()), Chores::default());
+    let (hall, outbox, chores) =
+        (&site.hall, Arc::new(SocketOutbox::default()), SocketJobs::default());
     let pass = admission.as_ref().map(|it| it.pass.clone());
-    let venue = Box::new(Seat { hall: hall.clone(), chores: chores.clone() });
-    let machine = site.scope.attend(Client {
+    let venue = Box::new(SocketServices { hall: hall.clone(), chores: chores.clone() });
+    let machine = site.scope.attend(SocketProtocol {
         number: hall.numbers.fetch_add(1, Relaxed),
         line: outbox.clone(),
         venue,
         rate: hall.rate,
         admission,
     });
-    let mut socket = Socket {
+    let mut socket = SocketTask {
         site,
         line,
         wire: WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await,
@@ -158,12 +162,12 @@ pub(super) async fn converse(
     }
 }
 
-impl<S: Stream> Socket<'_, S> {
-    fn tell(&mut self, step: Step) {
+impl<S: ClientStream> SocketTask<'_, S> {
+    fn tell(&mut self, step: ProtocolMessage) {
         self.machine.dispatch(Event::Message(step));
     }
 
-    async fn carry(&mut self, chores: &Chores) -> Option<()> {
+    async fn carry(&mut self, chores: &SocketJobs) -> Option<()> {
         let (site, outbox, places) =
             (self.site, self.outbox.clone(), Arc::new(Semaphore::new(limits::SOCKET_IN_FLIGHT)));
         let (mut draining, mut alarm, mut set_for) =
@@ -184,12 +188,12 @@ impl<S: Stream> Socket<'_, S> {
                 () = outbox.filled() => {}
                 // The next page of a topic is read when the last has left.
                 done = chores.next(), if outbox.is_empty() => match done {
-                    Done::Admitted(admitted) => {
+                    JobResult::Admitted(admitted) => {
                         self.pass = admitted.as_ref().ok().map(|it| it.pass.clone());
-                        self.tell(Step::Admitted(admitted));
+                        self.tell(ProtocolMessage::Admitted(admitted));
                     }
-                    Done::Unfollowed(topic, fault, reference) => self.tell(Step::Unfollowed(topic, fault, Receipt { reference, room: None })),
-                    Done::Frames(frames) => outbox.send_paced(frames),
+                    JobResult::Unfollowed(topic, fault, reference) => self.tell(ProtocolMessage::Unfollowed(topic, fault, PageReceipt { reference, room: None })),
+                    JobResult::Frames(frames) => outbox.send_paced(frames),
                 },
                 () = &mut alarm => {
                     set_for = None;
@@ -216,26 +220,26 @@ impl<S: Stream> Socket<'_, S> {
             Ok(Message::Text(text)) => {
                 crate::planted::trigger(crate::planted::Place::Socket, text.as_bytes());
                 let (reference, command) = parse(&text);
-                Step::Frame(command, Receipt { reference, room })
+                ProtocolMessage::Frame(command, PageReceipt { reference, room })
             }
-            Ok(Message::Binary(_)) => Step::Frame(
-                Err(Fault::of(Code::Malformed, "frames are JSON, as text")),
-                Receipt::default(),
+            Ok(Message::Binary(_)) => ProtocolMessage::Frame(
+                Err(FrameError::of(ErrorCode::Malformed, "frames are JSON, as text")),
+                PageReceipt::default(),
             ),
             // Its answer is sent by the next read. The flush keeps unread ones from piling up.
             Ok(Message::Ping(_) | Message::Close(_)) => {
                 timeout(limits::SOCKET_STALL, self.wire.flush()).await.ok()?.ok()?;
-                Step::Pong
+                ProtocolMessage::Pong
             }
-            Ok(_) => Step::Pong,
-            Err(Error::Capacity(_)) => Step::Unreadable(Fault::too_large()),
+            Ok(_) => ProtocolMessage::Pong,
+            Err(Error::Capacity(_)) => ProtocolMessage::Unreadable(FrameError::too_large()),
             Err(
                 Error::Io(_)
                 | Error::ConnectionClosed
                 | Error::AlreadyClosed
                 | Error::Protocol(ResetWithoutClosingHandshake),
             ) => return None,
-            Err(error) => Step::Unreadable(Fault::new(Code::Malformed, error)),
+            Err(error) => ProtocolMessage::Unreadable(FrameError::new(ErrorCode::Malformed, error)),
         };
         self.tell(step);
         Some(())
@@ -244,15 +248,15 @@ impl<S: Stream> Socket<'_, S> {
     /// `None` once the connection is over.
     async fn write(&mut self) -> Option<()> {
         if self.outbox.has_overflowed() {
-            self.tell(Step::Overflowed);
+            self.tell(ProtocolMessage::Overflowed);
         } else if self
             .pass
             .as_ref()
-            .is_some_and(|it| self.site.hall.warden.standing(it) == Standing::Ended)
+            .is_some_and(|it| self.site.hall.warden.standing(it) == GrantStatus::Ended)
         {
             // Nothing goes to a credential that has ended. Any step makes the machine see that.
             self.outbox.discard();
-            self.tell(Step::Pong);
+            self.tell(ProtocolMessage::Pong);
         }
         let (now, mut bytes, mut is_open) = (self.site.desk.clock.wall().into(), 0, true);
         let mut buffer = self.site.front.response_memory.buffer(self.line.write_eviction.clone());

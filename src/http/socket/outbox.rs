@@ -5,17 +5,17 @@ use std::collections::VecDeque;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::market::{Line, Outgoing};
+use crate::market::{FrameSink, Outgoing};
 use crate::model::limits;
 
 #[derive(Default)]
-pub(super) struct Outbox {
-    queue: Mutex<Queue>,
+pub(super) struct SocketOutbox {
+    queue: Mutex<FrameQueue>,
     bell: Notify,
 }
 
 #[derive(Default)]
-struct Queue {
+struct FrameQueue {
     /// With what each counts against the limit.
     frames: VecDeque<(Outgoing, usize)>,
     bytes: usize,
@@ -23,12 +23,12 @@ struct Queue {
     overflowed: bool,
 }
 
-impl Line for Outbox {
+impl FrameSink for SocketOutbox {
     fn send(&self, frame: Outgoing) {
         let (mut queue, size) = (self.queue.lock(), frame.size());
         // One replay may be larger than the limit, since its records are held anyway.
         if queue.bytes > limits::SOCKET_BACKLOG_BYTES {
-            *queue = Queue { overflowed: true, ..Queue::default() };
+            *queue = FrameQueue { overflowed: true, ..FrameQueue::default() };
         }
         if !queue.overflowed || matches!(frame, Outgoing::Close(..)) {
             queue.bytes += size;
@@ -39,7 +39,7 @@ impl Line for Outbox {
     }
 }
 
-impl Outbox {
+impl SocketOutbox {
     /// For what is only made when the reader is ready for it.
     pub(super) fn send_paced(&self, frames: Vec<Outgoing>) {
         self.queue.lock().frames.extend(frames.into_iter().map(|it| (it, 0)));

@@ -1,21 +1,21 @@
+pub(crate) mod scenarios;
 mod stores;
-pub(crate) mod stories;
 
 use std::sync::Arc;
 
 use nightdesk_states::Trace;
 
-use super::identity::Identity;
-use super::{MockLine, Outgoing, Pass};
+use super::identity::SocketIdentity;
+use super::{MockFrameSink, Outgoing, SocketGrant};
 use crate::model::Timestamp;
 
-pub(super) fn pass(name: &str, subjects: Option<&[String]>) -> Pass {
-    Pass::new(Identity::new(1, name), subjects)
+pub(super) fn pass(name: &str, subjects: Option<&[String]>) -> SocketGrant {
+    SocketGrant::new(SocketIdentity::new(1, name), subjects)
 }
 
 /// A connection that notes what it is sent.
-pub(super) fn line(name: &'static str, trace: &Trace) -> Arc<MockLine> {
-    let (mut line, trace) = (MockLine::new(), trace.clone());
+pub(super) fn line(name: &'static str, trace: &Trace) -> Arc<MockFrameSink> {
+    let (mut line, trace) = (MockFrameSink::new(), trace.clone());
     line.expect_send().returning(move |frame| {
         let text = match frame {
             Outgoing::Text(text) => text,

@@ -7,11 +7,11 @@ use futures_util::FutureExt;
 use nightdesk_actors::System;
 use serde_json::value::RawValue;
 
-use crate::market::identity::Identity;
-use crate::market::in_memory::InMemory;
-use crate::market::in_redis::InRedis;
-use crate::market::record::Record;
-use crate::market::store::{Put, Store};
+use crate::market::identity::SocketIdentity;
+use crate::market::in_memory::MemoryStore;
+use crate::market::in_redis::RedisStore;
+use crate::market::record::MarketRecord;
+use crate::market::store::{MarketStore, PutResult};
 use crate::model::{ClusterId, Timestamp};
 use crate::redis_server::RedisServer;
 use crate::redis_server::process::Redis;
@@ -23,13 +23,13 @@ fn record(
     buyer: &str,
     version: u64,
     lasts: Duration,
-) -> Arc<Record> {
-    Arc::new(Record {
+) -> Arc<MarketRecord> {
+    Arc::new(MarketRecord {
         request: request.into(),
         offer: supplier.map(|_| "o".into()),
         subject: "a".into(),
-        buyer: Identity::new(1, buyer),
-        sender: Identity::new(1, supplier.unwrap_or(buyer)),
+        buyer: SocketIdentity::new(1, buyer),
+        sender: SocketIdentity::new(1, supplier.unwrap_or(buyer)),
         version,
         expires: Timestamp::from(SystemTime::now() + lasts - crate::model::limits::ID_GRACE),
         data: RawValue::from_string("[ 1.0 ]".into()).unwrap(),
@@ -39,7 +39,7 @@ fn record(
 const LONG: Duration = Duration::from_secs(600);
 
 /// It leaves three records under `r`, and one under `r2`.
-async fn suite(store: Arc<dyn Store>) {
+async fn suite(store: Arc<dyn MarketStore>) {
     let put = async |record| store.clone().put(record).await.unwrap();
     let versions = async |id: &str| {
         let mut all =
@@ -55,19 +55,19 @@ async fn suite(store: Arc<dyn Store>) {
         ("r", Some("x"), 4),
         ("r2", None, 6),
     ] {
-        assert_eq!(put(record(request, supplier, "buyer", version, LONG)).await, Put::Stored);
+        assert_eq!(put(record(request, supplier, "buyer", version, LONG)).await, PutResult::Stored);
     }
-    assert_eq!(put(record("r", None, "rival", 7, LONG)).await, Put::Held);
-    assert_eq!(put(record("r", Some("x"), "rival", 8, LONG)).await, Put::Held);
+    assert_eq!(put(record("r", None, "rival", 7, LONG)).await, PutResult::Held);
+    assert_eq!(put(record("r", Some("x"), "rival", 8, LONG)).await, PutResult::Held);
     assert_eq!(versions("r").await, [1, 3, 5]);
     assert_eq!(store.clone().get("r2".into()).await.unwrap()[0].data.get(), "[ 1.0 ]");
 
     for buyer in ["buyer", "rival"] {
         put(record("r", Some("brief"), "buyer", 9, Duration::from_millis(20))).await;
         let freed = async {
-            while put(record("brief", None, buyer, 9, Duration::from_millis(20))).await == Put::Held
-            {
-            }
+            while put(record("brief", None, buyer, 9, Duration::from_millis(20))).await
+                == PutResult::Held
+            {}
             while !versions("brief").await.is_empty() || versions("r").await.len() > 3 {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
@@ -79,14 +79,14 @@ async fn suite(store: Arc<dyn Store>) {
 
 #[tokio::test]
 async fn in_memory() {
-    suite(InMemory::new(System::new().clock(), None)).await;
+    suite(MemoryStore::new(System::new().clock(), None)).await;
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn in_redis() {
     let redis = Redis::new().await;
-    let store = Arc::new(InRedis::new(
+    let store = Arc::new(RedisStore::new(
         RedisServer::at(&redis.url()).unwrap(),
         System::new().clock(),
         || Some(ClusterId(1)),
@@ -97,7 +97,7 @@ async fn in_redis() {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
     let (told, mut heard) = tokio::sync::mpsc::unbounded_channel();
-    let follower = move |records: Vec<Arc<Record>>, are_old| {
+    let follower = move |records: Vec<Arc<MarketRecord>>, are_old| {
         records.iter().for_each(|it| told.send((it.version, are_old)).unwrap());
         async {}.boxed()
     };

@@ -7,32 +7,37 @@ use nightdesk_actors::{Address, Scope};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::{Line, Peer, Step};
+use super::{LinkIo, LinkMessage, PeerLink};
 use crate::model::{NodeId, limits};
-use crate::network::session::{Calls, Session};
-use crate::network::{Fault, Network, News, Route};
+use crate::network::connection::{CallQueue, PeerConnection};
+use crate::network::{CallKind, ConnectError, PeerEvent, PeerNetwork};
 
 const PING_PERIOD: Duration = Duration::from_secs(1);
 
 pub(super) struct Dialer {
-    scope: Scope<Peer>,
-    network: Network,
+    scope: Scope<PeerLink>,
+    network: PeerNetwork,
     id: NodeId,
     address: String,
     /// The lanes, and what ends their task when it is dropped.
-    attempt: Option<([Session; 2], oneshot::Sender<()>)>,
+    attempt: Option<([PeerConnection; 2], oneshot::Sender<()>)>,
 }
 
 impl Dialer {
-    pub(super) fn new(scope: &Scope<Peer>, network: Network, id: NodeId, address: String) -> Self {
+    pub(super) fn new(
+        scope: &Scope<PeerLink>,
+        network: PeerNetwork,
+        id: NodeId,
+        address: String,
+    ) -> Self {
         Dialer { scope: scope.clone(), network, id, address, attempt: None }
     }
 }
 
-impl Line for Dialer {
+impl LinkIo for Dialer {
     fn dial(&mut self, attempt: u64) {
         let (control, bulk, (alive, hung_up)) =
-            (Session::new(), Session::new(), oneshot::channel());
+            (PeerConnection::new(), PeerConnection::new(), oneshot::channel());
         self.attempt = Some(([control.0.clone(), bulk.0.clone()], alive));
         let (network, address, actor) =
             (self.network.clone(), self.address.clone(), self.scope.address().clone());
@@ -40,7 +45,7 @@ impl Line for Dialer {
             tokio::select! {
                 biased;
                 _ = hung_up => {}
-                Err(fault) = converse(&network, &address, &actor, attempt, control, bulk) => { actor.tell(Step::Failed(attempt, fault)); }
+                Err(fault) = converse(&network, &address, &actor, attempt, control, bulk) => { actor.tell(LinkMessage::Failed(attempt, fault)); }
             }
         });
     }
@@ -55,33 +60,33 @@ impl Line for Dialer {
         self.attempt = None;
     }
 
-    fn announce(&self, news: News) {
+    fn announce(&self, news: PeerEvent) {
         self.network.announce(news);
     }
 
-    fn warn(&self, fault: &Fault) {
+    fn warn(&self, fault: &ConnectError) {
         tracing::warn!(node = %self.id, address = self.address, "no connection to a peer: {fault}");
     }
 }
 
 async fn converse(
-    network: &Network,
+    network: &PeerNetwork,
     address: &str,
-    actor: &Address<Peer>,
+    actor: &Address<PeerLink>,
     attempt: u64,
-    control: (Session, Calls),
-    bulk: (Session, Calls),
-) -> Result<Infallible, Fault> {
+    control: (PeerConnection, CallQueue),
+    bulk: (PeerConnection, CallQueue),
+) -> Result<Infallible, ConnectError> {
     let (mut one, mut other) = tokio::try_join!(network.dial(address), network.dial(address))?;
-    actor.tell(Step::Connected(attempt));
+    actor.tell(LinkMessage::Connected(attempt));
     let me = network.hello();
     let (hello, again) = tokio::try_join!(me.exchange(&mut one), me.exchange(&mut other))?;
     if hello != again {
-        return Err(Fault::Other(
+        return Err(ConnectError::Other(
             "it said two different hellos; each node needs an address of its own".into(),
         ));
     }
-    actor.tell(Step::Greeted(attempt, hello));
+    actor.tell(LinkMessage::Greeted(attempt, hello));
     Err(tokio::select! {
         biased;
         error = control.1.carry(one) => error.into(),
@@ -91,9 +96,12 @@ async fn converse(
     })
 }
 
-async fn ping(lane: Session, patience: Duration) -> Fault {
-    while timeout(patience, Session::call(Some(&lane), Route::Ping, Vec::new())).await.is_ok() {
+async fn ping(lane: PeerConnection, patience: Duration) -> ConnectError {
+    while timeout(patience, PeerConnection::call(Some(&lane), CallKind::Ping, Vec::new()))
+        .await
+        .is_ok()
+    {
         sleep(PING_PERIOD).await;
     }
-    Fault::Other(format!("it has been silent for {patience:?}"))
+    ConnectError::Other(format!("it has been silent for {patience:?}"))
 }

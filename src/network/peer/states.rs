@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
-use super::{Peer, Step};
+use super::{LinkMessage, PeerLink};
 use crate::model::limits;
-use crate::network::{Fault, News};
+use crate::network::{ConnectError, PeerEvent};
 
 /// Short, since a refusal is how a leader's death is first known.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-impl Subsystem for Peer {
+impl Subsystem for PeerLink {
     const NAME: &'static str = "peer";
-    type Message = Step;
+    type Message = LinkMessage;
 
     fn initial(&mut self) -> Target<Self> {
         Connecting.into()
@@ -26,13 +26,17 @@ pub(super) struct Wanted {
     attempt: u64,
     /// Both are since it was last up.
     failures: u32,
-    warned_of: Option<Fault>,
+    warned_of: Option<ConnectError>,
 }
 
-impl State<Peer> for Wanted {
+impl State<PeerLink> for Wanted {
     type Parent = Top;
 
-    fn handle(&mut self, event: Event<Step>, _: &mut Context<Peer>) -> Outcome<Peer> {
+    fn handle(
+        &mut self,
+        event: Event<LinkMessage>,
+        _: &mut Context<PeerLink>,
+    ) -> Outcome<PeerLink> {
         // Of an attempt that is over, or a hurry that is not needed.
         if let Message(_) = event { Handled } else { Parent(event) }
     }
@@ -42,22 +46,26 @@ impl State<Peer> for Wanted {
 #[derive(Debug, Default)]
 pub(super) struct Dialed;
 
-impl State<Peer> for Dialed {
+impl State<PeerLink> for Dialed {
     type Parent = Wanted;
 
-    fn enter(&mut self, cx: &mut Context<Peer>) {
+    fn enter(&mut self, cx: &mut Context<PeerLink>) {
         let wanted = cx.ancestors.get::<Wanted>();
         wanted.attempt += 1;
         cx.subsystem.line.dial(wanted.attempt);
     }
 
-    fn exit(&mut self, cx: &mut Context<Peer>) {
+    fn exit(&mut self, cx: &mut Context<PeerLink>) {
         cx.subsystem.line.hang_up();
     }
 
-    fn handle(&mut self, event: Event<Step>, cx: &mut Context<Peer>) -> Outcome<Peer> {
+    fn handle(
+        &mut self,
+        event: Event<LinkMessage>,
+        cx: &mut Context<PeerLink>,
+    ) -> Outcome<PeerLink> {
         match event {
-            Message(Step::Failed(attempt, fault)) if is_present(attempt, cx) => {
+            Message(LinkMessage::Failed(attempt, fault)) if is_present(attempt, cx) => {
                 goto(Backoff(fault))
             }
             other => Parent(other),
@@ -65,27 +73,33 @@ impl State<Peer> for Dialed {
     }
 }
 
-fn is_present(attempt: u64, cx: &mut Context<Peer>) -> bool {
+fn is_present(attempt: u64, cx: &mut Context<PeerLink>) -> bool {
     cx.ancestors.get::<Wanted>().attempt == attempt
 }
 
-fn give_up(why: impl Into<String>) -> Outcome<Peer> {
-    goto(Backoff(Fault::Other(why.into())))
+fn give_up(why: impl Into<String>) -> Outcome<PeerLink> {
+    goto(Backoff(ConnectError::Other(why.into())))
 }
 
 #[derive(Debug)]
 pub(super) struct Connecting;
 
-impl State<Peer> for Connecting {
+impl State<PeerLink> for Connecting {
     type Parent = Dialed;
 
-    fn enter(&mut self, cx: &mut Context<Peer>) {
+    fn enter(&mut self, cx: &mut Context<PeerLink>) {
         cx.timeout(limits::PEER_CONNECT);
     }
 
-    fn handle(&mut self, event: Event<Step>, cx: &mut Context<Peer>) -> Outcome<Peer> {
+    fn handle(
+        &mut self,
+        event: Event<LinkMessage>,
+        cx: &mut Context<PeerLink>,
+    ) -> Outcome<PeerLink> {
         match event {
-            Message(Step::Connected(attempt)) if is_present(attempt, cx) => goto(AwaitingHello),
+            Message(LinkMessage::Connected(attempt)) if is_present(attempt, cx) => {
+                goto(AwaitingHello)
+            }
             Timeout => give_up("no connection in time"),
             other => Parent(other),
         }
@@ -95,23 +109,27 @@ impl State<Peer> for Connecting {
 #[derive(Debug)]
 pub(super) struct AwaitingHello;
 
-impl State<Peer> for AwaitingHello {
+impl State<PeerLink> for AwaitingHello {
     type Parent = Dialed;
 
-    fn enter(&mut self, cx: &mut Context<Peer>) {
+    fn enter(&mut self, cx: &mut Context<PeerLink>) {
         cx.timeout(limits::PEER_CONNECT);
     }
 
-    fn handle(&mut self, event: Event<Step>, cx: &mut Context<Peer>) -> Outcome<Peer> {
+    fn handle(
+        &mut self,
+        event: Event<LinkMessage>,
+        cx: &mut Context<PeerLink>,
+    ) -> Outcome<PeerLink> {
         match event {
-            Message(Step::Greeted(attempt, hello)) if is_present(attempt, cx) => {
+            Message(LinkMessage::Greeted(attempt, hello)) if is_present(attempt, cx) => {
                 match hello.cluster {
                     _ if hello.node != cx.subsystem.id => {
                         give_up(format!("another node, {}, is there now", hello.node))
                     }
                     None => give_up("it has not joined yet"),
                     Some(_) => {
-                        cx.subsystem.line.announce(News::Heard(hello));
+                        cx.subsystem.line.announce(PeerEvent::Heard(hello));
                         goto(Up)
                     }
                 }
@@ -125,31 +143,31 @@ impl State<Peer> for AwaitingHello {
 #[derive(Debug)]
 pub(super) struct Up;
 
-impl State<Peer> for Up {
+impl State<PeerLink> for Up {
     type Parent = Dialed;
 
-    fn enter(&mut self, cx: &mut Context<Peer>) {
+    fn enter(&mut self, cx: &mut Context<PeerLink>) {
         let wanted = cx.ancestors.get::<Wanted>();
         (wanted.failures, wanted.warned_of) = (0, None);
         cx.subsystem.line.open();
-        cx.subsystem.line.announce(News::Up(cx.subsystem.id));
+        cx.subsystem.line.announce(PeerEvent::Up(cx.subsystem.id));
     }
 
-    fn exit(&mut self, cx: &mut Context<Peer>) {
-        cx.subsystem.line.announce(News::Down(cx.subsystem.id));
+    fn exit(&mut self, cx: &mut Context<PeerLink>) {
+        cx.subsystem.line.announce(PeerEvent::Down(cx.subsystem.id));
     }
 }
 
 #[derive(Debug)]
-pub(super) struct Backoff(Fault);
+pub(super) struct Backoff(ConnectError);
 
-impl State<Peer> for Backoff {
+impl State<PeerLink> for Backoff {
     type Parent = Wanted;
 
-    fn enter(&mut self, cx: &mut Context<Peer>) {
+    fn enter(&mut self, cx: &mut Context<PeerLink>) {
         let (wanted, peer) = (cx.ancestors.get::<Wanted>(), &*cx.subsystem);
-        if self.0 == Fault::Gone {
-            peer.line.announce(News::Gone(peer.id));
+        if self.0 == ConnectError::Gone {
+            peer.line.announce(PeerEvent::Gone(peer.id));
         }
         if wanted.warned_of.replace(self.0.clone()).as_ref() != Some(&self.0) {
             peer.line.warn(&self.0);
@@ -159,9 +177,13 @@ impl State<Peer> for Backoff {
         cx.timeout(pause);
     }
 
-    fn handle(&mut self, event: Event<Step>, _: &mut Context<Peer>) -> Outcome<Peer> {
+    fn handle(
+        &mut self,
+        event: Event<LinkMessage>,
+        _: &mut Context<PeerLink>,
+    ) -> Outcome<PeerLink> {
         match event {
-            Timeout | Message(Step::Hurry) => goto(Connecting),
+            Timeout | Message(LinkMessage::Hurry) => goto(Connecting),
             other => Parent(other),
         }
     }

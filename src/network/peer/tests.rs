@@ -2,28 +2,28 @@ use std::time::Duration;
 
 use nightdesk_states::{Event, Rig, Trace};
 
-use super::Step::*;
-use super::{MockLine, Peer};
+use super::LinkMessage::*;
+use super::{MockLinkIo, PeerLink};
 use crate::model::{ClusterId, NodeId};
-use crate::network::{Fault, Hello, News};
+use crate::network::{ConnectError, Hello, PeerEvent};
 
-crate::stories::stories!(
+crate::scenarios::scenarios!(
     a_peer_is_greeted_and_is_hung_up_on_before_a_stop,
     one_that_has_died_is_tried_ever_more_slowly,
     silence_and_the_wrong_node_are_given_up_on
 );
 
-fn dialing() -> Rig<Peer> {
-    let (mut line, trace) = (MockLine::new(), Trace::new());
+fn dialing() -> Rig<PeerLink> {
+    let (mut line, trace) = (MockLinkIo::new(), Trace::new());
     let [a, b, c, d, e] = std::array::from_fn(|_| trace.clone());
     line.expect_dial().returning(move |attempt| a.note(format!("dial {attempt}")));
     line.expect_open().returning(move || b.note("open"));
     line.expect_hang_up().returning(move || c.note("hang up"));
     line.expect_announce().returning(move |news| {
-        d.note(if let News::Heard(_) = news { "Heard".into() } else { format!("{news:?}") })
+        d.note(if let PeerEvent::Heard(_) = news { "Heard".into() } else { format!("{news:?}") })
     });
     line.expect_warn().returning(move |fault| e.note(format!("warn: {fault}")));
-    Rig::with_trace(Peer { line: Box::new(line), id: NodeId(2) }, trace)
+    Rig::with_trace(PeerLink { line: Box::new(line), id: NodeId(2) }, trace)
 }
 
 fn hello(node: u64) -> Hello {
@@ -41,12 +41,14 @@ fn a_peer_is_greeted_and_is_hung_up_on_before_a_stop() -> Trace {
 
 fn one_that_has_died_is_tried_ever_more_slowly() -> Trace {
     let mut rig = dialing();
-    rig.send(Connected(1)).send(Greeted(1, hello(2))).send(Failed(1, Fault::Other("reset".into())));
-    rig.advance(Duration::from_millis(5)).send(Failed(2, Fault::Gone));
+    rig.send(Connected(1))
+        .send(Greeted(1, hello(2)))
+        .send(Failed(1, ConnectError::Other("reset".into())));
+    rig.advance(Duration::from_millis(5)).send(Failed(2, ConnectError::Gone));
     rig.advance(Duration::from_millis(10))
-        .send(Failed(3, Fault::Gone))
+        .send(Failed(3, ConnectError::Gone))
         .send(Hurry)
-        .send(Failed(3, Fault::Gone))
+        .send(Failed(3, ConnectError::Gone))
         .trace()
 }
 

@@ -14,13 +14,13 @@ use tokio::time::Instant;
 
 use super::{Listener, Stream, Transport};
 
-type Port = mpsc::UnboundedSender<(Stream, String)>;
-type Incoming = mpsc::UnboundedReceiver<(Stream, String)>;
+type MemoryPort = mpsc::UnboundedSender<(Stream, String)>;
+type IncomingStream = mpsc::UnboundedReceiver<(Stream, String)>;
 
 /// A host is named by its port.
 #[derive(Clone, Default)]
 pub(crate) struct MemoryNet {
-    ports: Arc<Mutex<BTreeMap<u16, Port>>>,
+    ports: Arc<Mutex<BTreeMap<u16, MemoryPort>>>,
     cut: watch::Sender<BTreeSet<u16>>,
     one_way: Duration,
     host: u16,
@@ -103,7 +103,7 @@ impl Transport for MemoryNet {
     }
 }
 
-impl Listener for Incoming {
+impl Listener for IncomingStream {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<(Stream, String)>> {
         Box::pin(async { self.recv().await.ok_or(io::ErrorKind::NotConnected.into()) })
     }

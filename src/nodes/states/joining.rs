@@ -7,8 +7,8 @@ use nightdesk_states::prelude::*;
 
 use super::{Cx, Running};
 use crate::model::{Member, Members, NodeId, limits};
-use crate::nodes::petition::Standing;
-use crate::nodes::{Denial, Nodes, Request, Way};
+use crate::nodes::request::NodeStatus;
+use crate::nodes::{JoinMethod, MembershipError, NodesMessage, NodesSubsystem};
 
 const AGAIN: Duration = Duration::from_millis(200);
 
@@ -17,16 +17,16 @@ pub(in crate::nodes) struct Joining {
     last_warning: String,
 }
 
-impl State<Nodes> for Joining {
+impl State<NodesSubsystem> for Joining {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Nodes> {
+    fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
         match event {
-            Message(Request::Joined) => cx.subsystem.state_of_role(),
-            Message(Request::Rebuffed(why)) => {
+            Message(NodesMessage::Joined) => cx.subsystem.state_of_role(),
+            Message(NodesMessage::Rebuffed(why)) => {
                 cx.subsystem.cluster.give_up(&why.to_string());
                 // With peers, the start is over and nobody waits to hear of it.
-                if let Some(Way::Peers { .. }) = cx.subsystem.way {
+                if let Some(JoinMethod::Peers { .. }) = cx.subsystem.way {
                     Panic(why.to_string())
                 } else {
                     Stopped
@@ -38,7 +38,7 @@ impl State<Nodes> for Joining {
 }
 
 /// Says why, unless it has just said so, and tries again in a moment.
-fn wait(why: String, cx: Cx) -> Outcome<Nodes> {
+fn wait(why: String, cx: Cx) -> Outcome<NodesSubsystem> {
     let joining = cx.ancestors.get::<Joining>();
     if joining.last_warning != why {
         cx.subsystem.cluster.warn(&format!("this node is waiting to join: {why}"));
@@ -52,7 +52,10 @@ fn wait(why: String, cx: Cx) -> Outcome<Nodes> {
 pub(in crate::nodes) struct Founding(Members);
 
 impl Founding {
-    pub(super) fn among(nodes: &Nodes, others: impl IntoIterator<Item = (NodeId, Member)>) -> Self {
+    pub(super) fn among(
+        nodes: &NodesSubsystem,
+        others: impl IntoIterator<Item = (NodeId, Member)>,
+    ) -> Self {
         let all: BTreeMap<_, _> =
             others.into_iter().chain([(nodes.id, nodes.me.clone())]).collect();
         let voters = all.iter().filter(|(_, member)| !member.learner).map(|(id, _)| *id).collect();
@@ -60,7 +63,7 @@ impl Founding {
     }
 }
 
-impl State<Nodes> for Founding {
+impl State<NodesSubsystem> for Founding {
     type Parent = Joining;
     const READY: bool = false;
 
@@ -86,7 +89,7 @@ impl Applying {
     }
 }
 
-impl State<Nodes> for Applying {
+impl State<NodesSubsystem> for Applying {
     type Parent = Joining;
     const READY: bool = false;
 
@@ -95,9 +98,11 @@ impl State<Nodes> for Applying {
         self.apply(cx);
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Nodes> {
+    fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
         match event {
-            Message(Request::Rebuffed(Denial::Later(why))) if cx.now() < self.deadline => {
+            Message(NodesMessage::Rebuffed(MembershipError::Later(why)))
+                if cx.now() < self.deadline =>
+            {
                 wait(why, cx)
             }
             Timeout => {
@@ -115,7 +120,10 @@ impl State<Nodes> for Applying {
 pub(in crate::nodes) struct Surveying;
 
 impl Surveying {
-    fn conclude(answers: Vec<(String, Result<Standing, String>)>, cx: Cx) -> Outcome<Nodes> {
+    fn conclude(
+        answers: Vec<(String, Result<NodeStatus, String>)>,
+        cx: Cx,
+    ) -> Outcome<NodesSubsystem> {
         let nodes = &mut *cx.subsystem;
         let (mut others, mut silent) = (BTreeMap::new(), Vec::new());
         for (address, answer) in answers {
@@ -123,7 +131,7 @@ impl Surveying {
                 Ok(standing) if standing.id != nodes.id => {
                     _ = others.insert(standing.id, (address, standing))
                 }
-                Ok(_) if matches!(nodes.way, Some(Way::Peers { advertised: false, .. })) => {
+                Ok(_) if matches!(nodes.way, Some(JoinMethod::Peers { advertised: false, .. })) => {
                     nodes.cluster.advertise(&address);
                     nodes.me.address = address;
                 }
@@ -171,17 +179,17 @@ impl Surveying {
     }
 }
 
-impl State<Nodes> for Surveying {
+impl State<NodesSubsystem> for Surveying {
     type Parent = Joining;
 
     fn enter(&mut self, cx: Cx) {
         cx.subsystem.cluster.survey();
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Nodes> {
+    fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
         match event {
-            Message(Request::Surveyed(answers)) => Surveying::conclude(answers, cx),
-            Message(Request::Rebuffed(why)) => wait(why.to_string(), cx),
+            Message(NodesMessage::Surveyed(answers)) => Surveying::conclude(answers, cx),
+            Message(NodesMessage::Rebuffed(why)) => wait(why.to_string(), cx),
             Timeout => goto(Surveying),
             other => Parent(other),
         }

@@ -7,11 +7,11 @@ use nightdesk_actors::Reply;
 use nightdesk_states::prelude::*;
 
 use super::{Cx, Leaving, Member};
-use crate::consensus::{Amendment, Pace};
+use crate::consensus::{FollowerProgress, MembershipChange};
 use crate::model::{self, FORMAT_LEVEL, LogIndex, NodeId};
-use crate::network::News;
-use crate::nodes::petition::{Applicant, Motion};
-use crate::nodes::{Denial, Nodes, Request};
+use crate::network::PeerEvent;
+use crate::nodes::request::{JoinCandidate, LeaderRequest};
+use crate::nodes::{MembershipError, NodesMessage, NodesSubsystem};
 
 const REVIEW_PERIOD: Duration = Duration::from_millis(200);
 /// So that an event which fits on no disk does not keep the nodes handing over.
@@ -20,12 +20,12 @@ const HANDOVER_PAUSE: Duration = Duration::from_secs(5);
 #[derive(Debug, Default)]
 pub(in crate::nodes) struct Leading {
     /// The change that is under way, and who waits for it.
-    amending: Option<Option<Reply<Result<(), Denial>>>>,
+    amending: Option<Option<Reply<Result<(), MembershipError>>>>,
     /// What had been applied at the last review. A learner that has it has caught up.
     mark: Option<LogIndex>,
 }
 
-impl Nodes {
+impl NodesSubsystem {
     fn live(&self) -> BTreeSet<NodeId> {
         let answering = self
             .cluster
@@ -36,20 +36,23 @@ impl Nodes {
     }
 
     /// `None` if nothing needs to change. With `true`, that change is all that was asked.
-    fn weigh(&self, motion: Motion) -> Result<Option<(Amendment, bool)>, Denial> {
+    fn weigh(
+        &self,
+        motion: LeaderRequest,
+    ) -> Result<Option<(MembershipChange, bool)>, MembershipError> {
         let members = &self.view.members;
-        let Applicant { id, member, level, replaces } = match motion {
-            Motion::Remove(id) if members.nodes.contains_key(&id) => {
+        let JoinCandidate { id, member, level, replaces } = match motion {
+            LeaderRequest::Remove(id) if members.nodes.contains_key(&id) => {
                 return self.removal(id).map(|it| Some((it, true)));
             }
-            Motion::Remove(_) => return Ok(None),
-            Motion::Admit(applicant) if members.nodes.contains_key(&applicant.id) => {
+            LeaderRequest::Remove(_) => return Ok(None),
+            LeaderRequest::Admit(applicant) if members.nodes.contains_key(&applicant.id) => {
                 return Ok(None);
             }
-            Motion::Admit(applicant) => applicant,
+            LeaderRequest::Admit(applicant) => applicant,
         };
         if level < self.cluster.level() {
-            return Err(Denial::Refused(
+            return Err(MembershipError::Refused(
                 "its release is older than the cluster's format level; upgrade it".into(),
             ));
         }
@@ -62,37 +65,40 @@ impl Nodes {
         match members.nodes.iter().find(|(id, old)| {
             Some(**id) == replaces || old.name == member.name || old.address == member.address
         }) {
-            None => Ok(Some((Amendment::AddLearner(id, member), true))),
-            Some((old, _)) if *old == self.id => Err(Denial::Refused(in_use(old))),
-            Some((old, _)) if self.live().contains(old) => Err(Denial::Later(in_use(old))),
+            None => Ok(Some((MembershipChange::AddLearner(id, member), true))),
+            Some((old, _)) if *old == self.id => Err(MembershipError::Refused(in_use(old))),
+            Some((old, _)) if self.live().contains(old) => Err(MembershipError::Later(in_use(old))),
             // It has come back empty, so it is another node, and what the old one promised is void.
             Some((old, _)) => self.removal(*old).map(|it| Some((it, false))),
         }
     }
 
-    fn removal(&self, id: NodeId) -> Result<Amendment, Denial> {
+    fn removal(&self, id: NodeId) -> Result<MembershipChange, MembershipError> {
         let voters =
             self.view.members.nodes.keys().filter(|it| **it != id && self.view.members.votes(**it));
         let voters: BTreeSet<_> = voters.copied().collect();
         let (live, all) = (voters.intersection(&self.live()).count(), voters.len());
         if live * 2 <= all {
-            return Err(Denial::Refused(format!(
+            return Err(MembershipError::Refused(format!(
                 "without {id} there would be no quorum: {live} of the {all} voters left would be live"
             )));
         }
         Ok(if self.view.members.votes(id) {
-            Amendment::RemoveVoter(id)
+            MembershipChange::RemoveVoter(id)
         } else {
-            Amendment::RemoveLearner(id)
+            MembershipChange::RemoveLearner(id)
         })
     }
 
-    fn moved(&self) -> Option<Amendment> {
+    fn moved(&self) -> Option<MembershipChange> {
         self.view.members.nodes.iter().find_map(|(id, member)| {
             let address =
                 if *id == self.id { &self.me.address } else { &self.view.heard.get(id)?.address };
             (*address != member.address).then(|| {
-                Amendment::Move(*id, model::Member { address: address.clone(), ..member.clone() })
+                MembershipChange::Move(
+                    *id,
+                    model::Member { address: address.clone(), ..member.clone() },
+                )
             })
         })
     }
@@ -111,7 +117,7 @@ impl Nodes {
     }
 
     /// The best voter to lead next.
-    fn heir(&self) -> Option<(NodeId, Pace)> {
+    fn heir(&self) -> Option<(NodeId, FollowerProgress)> {
         let (live, followers) = (self.live(), self.cluster.followers());
         let able = followers
             .into_iter()
@@ -122,7 +128,7 @@ impl Nodes {
     fn hand_over_for_space(&mut self, now: Duration) {
         if now >= self.view.next_handover
             && self.cluster.majority_has_space()
-            && let Some((heir, Pace { is_full: false, .. })) = self.heir()
+            && let Some((heir, FollowerProgress { is_full: false, .. })) = self.heir()
         {
             self.cluster.warn(&format!("this node is out of disk space, so {heir} is to lead"));
             self.cluster.hand_over(heir);
@@ -146,8 +152,9 @@ impl Leading {
             mark.is_some() && followers.get(id).is_some_and(|it| it.answers && it.matched >= mark)
         };
         // The last leader may have died between the two steps of a change.
-        let unsettled = (members.voters.len() > 1).then_some(Amendment::Settle);
-        let promotion = candidates.iter().copied().find(has_caught_up).map(Amendment::Promote);
+        let unsettled = (members.voters.len() > 1).then_some(MembershipChange::Settle);
+        let promotion =
+            candidates.iter().copied().find(has_caught_up).map(MembershipChange::Promote);
         if let Some(amendment) = unsettled.or(nodes.moved()).or(promotion) {
             nodes.cluster.amend(amendment);
             self.amending = Some(None);
@@ -162,46 +169,49 @@ impl Leading {
     }
 }
 
-impl State<Nodes> for Leading {
+impl State<NodesSubsystem> for Leading {
     type Parent = Member;
 
     fn enter(&mut self, cx: Cx) {
         self.review(cx);
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Nodes> {
-        let busy = || Denial::later("another change of members is under way");
+    fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
+        let busy = || MembershipError::later("another change of members is under way");
         match event {
-            Message(Request::Motion(_, reply)) if self.amending.is_some() => {
+            Message(NodesMessage::Motion(_, reply)) if self.amending.is_some() => {
                 reply.send(Err(busy()))
             }
-            Message(Request::Motion(motion, reply)) => match cx.subsystem.weigh(motion) {
+            Message(NodesMessage::Motion(motion, reply)) => match cx.subsystem.weigh(motion) {
                 Ok(Some((amendment, is_all))) => {
                     cx.subsystem.cluster.amend(amendment);
                     self.amending = Some(None);
                     if is_all {
                         self.amending = Some(Some(reply))
                     } else {
-                        reply.send(Err(Denial::later(
+                        reply.send(Err(MembershipError::later(
                             "the member that it replaces is being removed",
                         )))
                     }
                 }
                 verdict => reply.send(verdict.map(drop)),
             },
-            Message(Request::Amended(result)) => {
+            Message(NodesMessage::Amended(result)) => {
                 self.amending
                     .take()
                     .flatten()
                     .into_iter()
-                    .for_each(|reply| reply.send(result.clone().map_err(Denial::Later)));
+                    .for_each(|reply| reply.send(result.clone().map_err(MembershipError::Later)));
                 cx.timeout(REVIEW_PERIOD);
             }
-            Message(Request::Members(_) | Request::Peer(News::Heard(_) | News::Up(_))) => {
+            Message(
+                NodesMessage::Members(_)
+                | NodesMessage::Peer(PeerEvent::Heard(_) | PeerEvent::Up(_)),
+            ) => {
                 cx.timeout(REVIEW_PERIOD);
                 return Parent(event);
             }
-            Message(Request::OutOfSpace) => {
+            Message(NodesMessage::OutOfSpace) => {
                 let now = cx.now();
                 cx.subsystem.hand_over_for_space(now)
             }

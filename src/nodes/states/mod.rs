@@ -10,42 +10,44 @@ use nightdesk_states::prelude::*;
 
 use self::joining::{Applying, Founding, Surveying};
 use self::leading::Leading;
-use super::{Denial, Nodes, Request, Way};
+use super::{JoinMethod, MembershipError, NodesMessage, NodesSubsystem};
 use crate::consensus::{NoLeader, Role};
 use crate::model::NodeId;
-use crate::network::News;
+use crate::network::PeerEvent;
 
 const POLL_PERIOD: Duration = Duration::from_secs(2);
 
-type Cx<'a, 'b> = &'a mut Context<'b, Nodes>;
+type Cx<'a, 'b> = &'a mut Context<'b, NodesSubsystem>;
 
-impl Subsystem for Nodes {
+impl Subsystem for NodesSubsystem {
     const NAME: &'static str = "nodes";
-    type Message = Request;
+    type Message = NodesMessage;
 
     fn initial(&mut self) -> Target<Self> {
         match &self.way {
             None => Electing.into(),
-            Some(Way::Alone(_)) => Founding::among(self, []).into(),
-            Some(Way::Invited(token)) => Applying::at(token.addresses.clone()).into(),
-            Some(Way::Again(addresses)) => Applying::at(addresses.clone()).into(),
-            Some(Way::Peers { .. }) => Surveying.into(),
+            Some(JoinMethod::Alone(_)) => Founding::among(self, []).into(),
+            Some(JoinMethod::Invited(token)) => Applying::at(token.addresses.clone()).into(),
+            Some(JoinMethod::Again(addresses)) => Applying::at(addresses.clone()).into(),
+            Some(JoinMethod::Peers { .. }) => Surveying.into(),
         }
     }
 }
 
-impl Nodes {
+impl NodesSubsystem {
     /// Takes news into the view, and gives back any other event.
-    fn note(&mut self, event: Event<Request>) -> Option<Event<Request>> {
+    fn note(&mut self, event: Event<NodesMessage>) -> Option<Event<NodesMessage>> {
         let view = &mut self.view;
         match event {
-            Message(Request::Role(role)) => view.role = role,
-            Message(Request::Members(members)) => {
+            Message(NodesMessage::Role(role)) => view.role = role,
+            Message(NodesMessage::Members(members)) => {
                 (view.members, view.hearsay) = (members, BTreeMap::new())
             }
-            Message(Request::Peer(News::Heard(hello))) => _ = view.heard.insert(hello.node, hello),
-            Message(Request::Peer(News::Up(peer))) => _ = view.up.insert(peer),
-            Message(Request::Peer(News::Down(peer))) => _ = view.up.remove(&peer),
+            Message(NodesMessage::Peer(PeerEvent::Heard(hello))) => {
+                _ = view.heard.insert(hello.node, hello)
+            }
+            Message(NodesMessage::Peer(PeerEvent::Up(peer))) => _ = view.up.insert(peer),
+            Message(NodesMessage::Peer(PeerEvent::Down(peer))) => _ = view.up.remove(&peer),
             other => return Some(other),
         }
         None
@@ -74,7 +76,7 @@ impl Nodes {
         self.cluster.keep(peers);
     }
 
-    fn state_of_role(&self) -> Outcome<Nodes> {
+    fn state_of_role(&self) -> Outcome<NodesSubsystem> {
         match self.view.role {
             Role::Leaderless => goto(Electing),
             Role::Following { .. } => goto(Following),
@@ -86,12 +88,14 @@ impl Nodes {
 #[derive(Debug, Default)]
 pub(super) struct Running;
 
-impl State<Nodes> for Running {
+impl State<NodesSubsystem> for Running {
     type Parent = Top;
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Nodes> {
+    fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
         match cx.subsystem.note(event) {
-            Some(Message(Request::Motion(_, reply))) => reply.send(Err(Denial::later(NoLeader))),
+            Some(Message(NodesMessage::Motion(_, reply))) => {
+                reply.send(Err(MembershipError::later(NoLeader)))
+            }
             // Anything else is the answer to what an earlier state asked.
             Some(Message(_)) | None => {}
             Some(other) => return Parent(other),
@@ -103,19 +107,23 @@ impl State<Nodes> for Running {
 #[derive(Debug, Default)]
 pub(super) struct Member;
 
-impl State<Nodes> for Member {
+impl State<NodesSubsystem> for Member {
     type Parent = Running;
 
     fn enter(&mut self, cx: Cx) {
         cx.subsystem.keep_peers();
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Nodes> {
-        let (nodes, role) = (&mut *cx.subsystem, matches!(event, Message(Request::Role(_))));
+    fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
+        let (nodes, role) = (&mut *cx.subsystem, matches!(event, Message(NodesMessage::Role(_))));
         match event {
             // Sooner than a timeout would, and the engine ignores it unless that node led.
-            Message(Request::Peer(News::Gone(peer))) => nodes.cluster.succeed(peer),
-            Message(Request::Role(_) | Request::Members(_) | Request::Peer(News::Heard(_))) => {
+            Message(NodesMessage::Peer(PeerEvent::Gone(peer))) => nodes.cluster.succeed(peer),
+            Message(
+                NodesMessage::Role(_)
+                | NodesMessage::Members(_)
+                | NodesMessage::Peer(PeerEvent::Heard(_)),
+            ) => {
                 nodes.note(event);
                 nodes.keep_peers();
             }
@@ -129,17 +137,17 @@ impl State<Nodes> for Member {
 #[derive(Debug)]
 pub(super) struct Electing;
 
-impl State<Nodes> for Electing {
+impl State<NodesSubsystem> for Electing {
     type Parent = Member;
 
     fn enter(&mut self, cx: Cx) {
         cx.timeout(POLL_PERIOD);
     }
 
-    fn handle(&mut self, event: Event<Request>, cx: Cx) -> Outcome<Nodes> {
+    fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
         match event {
             Timeout => cx.subsystem.cluster.poll(),
-            Message(Request::Polled(standings)) => {
+            Message(NodesMessage::Polled(standings)) => {
                 let nodes = &mut *cx.subsystem;
                 if standings.iter().any(|it| it.leads && !it.members.contains_key(&nodes.id)) {
                     return goto(Removed);
@@ -161,14 +169,14 @@ impl State<Nodes> for Electing {
 #[derive(Debug)]
 pub(super) struct Following;
 
-impl State<Nodes> for Following {
+impl State<NodesSubsystem> for Following {
     type Parent = Member;
 }
 
 #[derive(Debug)]
 pub(super) struct Removed;
 
-impl State<Nodes> for Removed {
+impl State<NodesSubsystem> for Removed {
     type Parent = Running;
 
     fn enter(&mut self, cx: Cx) {
@@ -181,7 +189,7 @@ impl State<Nodes> for Removed {
 #[derive(Debug)]
 pub(super) struct Leaving(NodeId);
 
-impl State<Nodes> for Leaving {
+impl State<NodesSubsystem> for Leaving {
     type Parent = Running;
 
     fn enter(&mut self, cx: Cx) {
@@ -189,9 +197,9 @@ impl State<Nodes> for Leaving {
         cx.timeout(crate::model::limits::HANDOVER);
     }
 
-    fn handle(&mut self, event: Event<Request>, _: Cx) -> Outcome<Nodes> {
+    fn handle(&mut self, event: Event<NodesMessage>, _: Cx) -> Outcome<NodesSubsystem> {
         match event {
-            Message(Request::Role(Role::Following { .. })) | Timeout => Stopped,
+            Message(NodesMessage::Role(Role::Following { .. })) | Timeout => Stopped,
             other => Parent(other),
         }
     }

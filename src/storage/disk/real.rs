@@ -74,7 +74,7 @@ impl Disk for RealDisk {
     fn lock(&self) -> io::Result<Option<Lock>> {
         let RealFile { file, path } = self.file("lock", OpenOptions::new().create(true))?;
         match file.try_lock() {
-            Ok(()) => Ok(Some(Box::new(Held(file)))),
+            Ok(()) => Ok(Some(Box::new(FolderLock(file)))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => named("lock", &path, Err(error)),
         }
@@ -102,9 +102,9 @@ impl Disk for RealDisk {
     }
 }
 
-struct Held(fs::File);
+struct FolderLock(fs::File);
 
-impl Drop for Held {
+impl Drop for FolderLock {
     // Closing is not enough while a child that the host is just starting has the file open too.
     fn drop(&mut self) {
         let _ = self.0.unlock();

@@ -12,29 +12,29 @@ use rand::{Rng, RngExt};
 use super::{Disk, File, Lock, MemoryDisk};
 
 #[derive(Clone, Default)]
-pub(crate) struct RecordedDisk(Arc<Inner>);
+pub(crate) struct RecordedDisk(Arc<Recording>);
 
 #[derive(Default)]
-struct Inner {
+struct Recording {
     live: MemoryDisk,
-    steps: Mutex<Vec<Step>>,
-    inodes: Mutex<BTreeMap<String, Inode>>,
+    steps: Mutex<Vec<DiskStep>>,
+    inodes: Mutex<BTreeMap<String, FileNumber>>,
     failing: AtomicBool,
     held: Mutex<bool>,
     released: Condvar,
 }
 
 /// The number of the step that made the file.
-type Inode = usize;
+type FileNumber = usize;
 
-enum Step {
-    Link(String, Inode),
-    Rename(String, String, Inode),
+enum DiskStep {
+    Link(String, FileNumber),
+    Rename(String, String, FileNumber),
     Unlink(String),
     SyncFolder(String),
-    Write(Inode, usize, Vec<u8>),
-    SetLen(Inode, usize),
-    Sync(Inode),
+    Write(FileNumber, usize, Vec<u8>),
+    SetLen(FileNumber, usize),
+    Sync(FileNumber),
 }
 
 impl RecordedDisk {
@@ -56,25 +56,27 @@ impl RecordedDisk {
     pub(crate) fn after_power_cut(&self, steps: usize, luck: &mut impl Rng) -> MemoryDisk {
         let all = self.0.steps.lock();
         let steps = &all[..steps];
-        let (mut names, mut files) = (BTreeMap::new(), BTreeMap::<Inode, Vec<u8>>::new());
+        let (mut names, mut files) = (BTreeMap::new(), BTreeMap::<FileNumber, Vec<u8>>::new());
         for (at, step) in steps.iter().enumerate() {
             let synced = steps[at..].iter().any(|later| step.is_synced_by(later));
             if !synced && luck.random_bool(0.5) {
                 continue;
             }
             match step {
-                Step::Link(path, inode) => _ = names.insert(path, *inode),
-                Step::Rename(from, to, inode) => _ = (names.remove(from), names.insert(to, *inode)),
-                Step::Unlink(path) => _ = names.remove(path),
-                Step::SetLen(inode, len) => files.entry(*inode).or_default().resize(*len, 0),
-                Step::Write(inode, position, bytes) => {
+                DiskStep::Link(path, inode) => _ = names.insert(path, *inode),
+                DiskStep::Rename(from, to, inode) => {
+                    _ = (names.remove(from), names.insert(to, *inode))
+                }
+                DiskStep::Unlink(path) => _ = names.remove(path),
+                DiskStep::SetLen(inode, len) => files.entry(*inode).or_default().resize(*len, 0),
+                DiskStep::Write(inode, position, bytes) => {
                     let whole = synced || luck.random_bool(0.5);
                     let len = if whole { bytes.len() } else { luck.random_range(0..=bytes.len()) };
                     let file = files.entry(*inode).or_default();
                     file.resize(file.len().max(position + len), 0);
                     file[*position..][..len].copy_from_slice(&bytes[..len]);
                 }
-                Step::Sync(_) | Step::SyncFolder(_) => {}
+                DiskStep::Sync(_) | DiskStep::SyncFolder(_) => {}
             }
         }
         let disk = MemoryDisk::default();
@@ -84,20 +86,20 @@ impl RecordedDisk {
         disk
     }
 
-    fn note(&self, step: Step) {
+    fn note(&self, step: DiskStep) {
         self.0.steps.lock().push(step);
     }
 }
 
-impl Step {
-    fn is_synced_by(&self, later: &Step) -> bool {
+impl DiskStep {
+    fn is_synced_by(&self, later: &DiskStep) -> bool {
         match (self, later) {
-            (Step::Write(inode, ..) | Step::SetLen(inode, _), Step::Sync(synced)) => {
+            (DiskStep::Write(inode, ..) | DiskStep::SetLen(inode, _), DiskStep::Sync(synced)) => {
                 inode == synced
             }
             (
-                Step::Link(path, _) | Step::Rename(_, path, _) | Step::Unlink(path),
-                Step::SyncFolder(it),
+                DiskStep::Link(path, _) | DiskStep::Rename(_, path, _) | DiskStep::Unlink(path),
+                DiskStep::SyncFolder(it),
             ) => path.rsplit_once('/').unwrap_or_default().0 == it,
             _ => false,
         }
@@ -114,7 +116,7 @@ impl Disk for RecordedDisk {
     fn create(&self, path: &str) -> io::Result<Box<dyn File>> {
         let (mut inodes, mut steps) = (self.0.inodes.lock(), self.0.steps.lock());
         let inode = steps.len();
-        steps.push(Step::Link(path.into(), inode));
+        steps.push(DiskStep::Link(path.into(), inode));
         inodes.insert(path.into(), inode);
         Ok(Box::new(RecordedFile { live: self.0.live.create(path)?, inode, disk: self.clone() }))
     }
@@ -124,12 +126,12 @@ impl Disk for RecordedDisk {
         self.0.live.rename(from, to)?;
         let inode = inodes[from];
         inodes.insert(to.into(), inode);
-        self.note(Step::Rename(from.into(), to.into(), inode));
+        self.note(DiskStep::Rename(from.into(), to.into(), inode));
         Ok(())
     }
 
     fn remove(&self, path: &str) -> io::Result<()> {
-        self.0.live.remove(path).inspect(|()| self.note(Step::Unlink(path.into())))
+        self.0.live.remove(path).inspect(|()| self.note(DiskStep::Unlink(path.into())))
     }
 
     fn make_folder(&self, _: &str) -> io::Result<()> {
@@ -141,7 +143,7 @@ impl Disk for RecordedDisk {
     }
 
     fn sync_folder(&self, folder: &str) -> io::Result<()> {
-        self.note(Step::SyncFolder(folder.into()));
+        self.note(DiskStep::SyncFolder(folder.into()));
         Ok(())
     }
 
@@ -156,7 +158,7 @@ impl Disk for RecordedDisk {
 
 struct RecordedFile {
     live: Box<dyn File>,
-    inode: Inode,
+    inode: FileNumber,
     disk: RecordedDisk,
 }
 
@@ -170,12 +172,12 @@ impl File for RecordedFile {
     }
 
     fn write(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
-        self.disk.note(Step::Write(self.inode, position as usize, bytes.into()));
+        self.disk.note(DiskStep::Write(self.inode, position as usize, bytes.into()));
         self.live.write(position, bytes)
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {
-        self.disk.note(Step::SetLen(self.inode, len as usize));
+        self.disk.note(DiskStep::SetLen(self.inode, len as usize));
         self.live.set_len(len)
     }
 
@@ -184,7 +186,7 @@ impl File for RecordedFile {
         if self.disk.0.failing.load(SeqCst) {
             return Err(io::Error::other("the disk failed to sync"));
         }
-        self.disk.note(Step::Sync(self.inode));
+        self.disk.note(DiskStep::Sync(self.inode));
         Ok(())
     }
 }

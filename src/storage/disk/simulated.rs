@@ -15,21 +15,21 @@ use super::{Disk, File, Lock};
 const SECTOR_BYTES: usize = 512;
 
 /// With `None`, a removal.
-type Naming = (String, Option<Arc<Mutex<Inode>>>);
+type NameChange = (String, Option<Arc<Mutex<Inode>>>);
 
 /// One process's way to it. Nothing that a dead one does has any effect.
 #[derive(Clone, Default)]
 pub(crate) struct SimulatedDisk {
-    platter: Arc<Mutex<Platter>>,
+    platter: Arc<Mutex<DiskContents>>,
     alive: Arc<AtomicBool>,
 }
 
 #[derive(Default)]
-pub(crate) struct Platter {
+pub(crate) struct DiskContents {
     names: BTreeMap<String, Arc<Mutex<Inode>>>,
     durable_names: BTreeMap<String, Arc<Mutex<Inode>>>,
     /// Those that their folders have not synced.
-    renamings: Vec<Vec<Naming>>,
+    renamings: Vec<Vec<NameChange>>,
     /// The process dies at the change that finds this at 0.
     pub(crate) fuse: Option<u32>,
     pub(crate) fails_next_sync: bool,
@@ -41,19 +41,19 @@ pub(crate) struct Platter {
 struct Inode {
     cached: Vec<u8>,
     durable: Vec<u8>,
-    dirty: Vec<Change>,
+    dirty: Vec<FileChange>,
 }
 
-enum Change {
+enum FileChange {
     Write(usize, Vec<u8>),
     SetLen(usize),
 }
 
-impl Change {
+impl FileChange {
     fn apply(&self, to: &mut Vec<u8>) {
         match self {
-            Change::SetLen(len) => to.resize(*len, 0),
-            Change::Write(at, bytes) => {
+            FileChange::SetLen(len) => to.resize(*len, 0),
+            FileChange::Write(at, bytes) => {
                 to.resize(to.len().max(at + bytes.len()), 0);
                 to[*at..][..bytes.len()].copy_from_slice(bytes);
             }
@@ -61,7 +61,7 @@ impl Change {
     }
 }
 
-fn rename(names: &mut BTreeMap<String, Arc<Mutex<Inode>>>, steps: &[Naming]) {
+fn rename(names: &mut BTreeMap<String, Arc<Mutex<Inode>>>, steps: &[NameChange]) {
     for (path, inode) in steps {
         names.remove(path);
         names.extend(inode.clone().map(|it| (path.clone(), it)));
@@ -72,7 +72,7 @@ fn folder_of(path: &str) -> &str {
     path.rsplit_once('/').unwrap_or_default().0
 }
 
-impl Platter {
+impl DiskContents {
     /// Each sector and name that had not been synced is kept or not, whatever their order.
     pub(crate) fn lose_power(&mut self, luck: &mut SmallRng) {
         let odds = [0.0, 0.5, 0.9][luck.random_range(..3usize)];
@@ -84,7 +84,7 @@ impl Platter {
         for inode in self.names.values() {
             let Inode { cached, durable, dirty } = &mut *inode.lock();
             for change in dirty.drain(..) {
-                let Change::Write(at, bytes) = change else {
+                let FileChange::Write(at, bytes) = change else {
                     luck.random_bool(odds).then(|| change.apply(durable));
                     continue;
                 };
@@ -92,7 +92,8 @@ impl Platter {
                     bytes.split_at(bytes.len().min(SECTOR_BYTES - at % SECTOR_BYTES));
                 let mut at = at;
                 for sector in [head].into_iter().chain(rest.chunks(SECTOR_BYTES)) {
-                    luck.random_bool(odds).then(|| Change::Write(at, sector.into()).apply(durable));
+                    luck.random_bool(odds)
+                        .then(|| FileChange::Write(at, sector.into()).apply(durable));
                     at += sector.len();
                 }
             }
@@ -136,7 +137,7 @@ impl Platter {
             .ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, format!("there is no {path}")))
     }
 
-    fn rename(&mut self, steps: Vec<Naming>) {
+    fn rename(&mut self, steps: Vec<NameChange>) {
         rename(&mut self.names, &steps);
         self.renamings.push(steps);
     }
@@ -147,11 +148,11 @@ impl SimulatedDisk {
         SimulatedDisk { platter: self.platter.clone(), alive }
     }
 
-    pub(crate) fn platter(&self) -> MutexGuard<'_, Platter> {
+    pub(crate) fn platter(&self) -> MutexGuard<'_, DiskContents> {
         self.platter.lock()
     }
 
-    fn changing(&self) -> io::Result<MutexGuard<'_, Platter>> {
+    fn changing(&self) -> io::Result<MutexGuard<'_, DiskContents>> {
         let mut platter = self.platter.lock();
         if self.alive.load(Relaxed)
             && let Some(left) = platter.fuse
@@ -208,7 +209,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn sync_folder(&self, folder: &str) -> io::Result<()> {
-        let Platter { renamings, durable_names, .. } = &mut *self.changing()?;
+        let DiskContents { renamings, durable_names, .. } = &mut *self.changing()?;
         // A step cannot be durable without those that came before it on the same names.
         let (mut paths, mut synced) = (Vec::new(), Vec::new());
         for at in (0..renamings.len()).rev() {
@@ -240,18 +241,18 @@ impl Disk for SimulatedDisk {
 struct SimulatedFile(SimulatedDisk, Arc<Mutex<Inode>>);
 
 impl SimulatedFile {
-    fn change(&self, change: Change) -> io::Result<()> {
+    fn change(&self, change: FileChange) -> io::Result<()> {
         let (is_full, mut inode) = (self.0.changing()?.full.is_some(), self.1.lock());
         let (change, result) = match change {
             // What fits into the last sector is written.
-            Change::Write(at, mut bytes)
+            FileChange::Write(at, mut bytes)
                 if is_full
                     && at + bytes.len() > inode.cached.len().next_multiple_of(SECTOR_BYTES) =>
             {
                 bytes
                     .truncate(inode.cached.len().next_multiple_of(SECTOR_BYTES).saturating_sub(at));
                 (
-                    Change::Write(if bytes.is_empty() { 0 } else { at }, bytes),
+                    FileChange::Write(if bytes.is_empty() { 0 } else { at }, bytes),
                     Err(io::ErrorKind::StorageFull.into()),
                 )
             }
@@ -281,11 +282,11 @@ impl File for SimulatedFile {
     }
 
     fn write(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
-        self.change(Change::Write(position as usize, bytes.into()))
+        self.change(FileChange::Write(position as usize, bytes.into()))
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {
-        self.change(Change::SetLen(len as usize))
+        self.change(FileChange::SetLen(len as usize))
     }
 
     /// After one that fails, as on Linux, the bytes can still be read and are never written out.
@@ -293,7 +294,7 @@ impl File for SimulatedFile {
         let fails = std::mem::take(&mut self.0.changing()?.fails_next_sync);
         let Inode { durable, dirty, .. } = &mut *self.1.lock();
         if fails {
-            dirty.retain(|it| matches!(it, Change::SetLen(_)));
+            dirty.retain(|it| matches!(it, FileChange::SetLen(_)));
             return Err(io::Error::other("an injected failure to sync"));
         }
         dirty.drain(..).for_each(|change| change.apply(durable));

@@ -4,24 +4,24 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::to_json;
-use crate::model::{Identity, NodeId, Vote};
+use crate::model::{NodeId, NodeIdentity, Vote};
 
 const MARK: &[u8] = b"NDDOC001";
 
 /// Who a node is, and what it has promised. Of two copies, that with the higher `serial` holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Ballot {
+pub(crate) struct StoredVote {
     pub(crate) serial: u64,
     pub(crate) node: NodeId,
     pub(crate) vote: Option<Vote>,
-    pub(crate) identity: Option<Identity>,
+    pub(crate) identity: Option<NodeIdentity>,
     /// It may have lost entries that it had acknowledged.
     pub(crate) abstaining: bool,
     /// The folder in which part of its log was last set aside.
     pub(crate) aside: Option<String>,
 }
 
-impl Ballot {
+impl StoredVote {
     /// Its node has never been in a cluster, so it has nothing to lose.
     pub(crate) fn is_blank(&self) -> bool {
         self.vote.is_none() && self.identity.is_none()

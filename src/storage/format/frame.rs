@@ -4,25 +4,25 @@ use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
 use super::{checksum, close, open};
-use crate::model::{Entry, FRAME_HEADER_BYTES, Kind, LogId, LogIndex, NodeId, Timestamp};
+use crate::model::{Entry, EntryKind, FRAME_HEADER_BYTES, LogId, LogIndex, NodeId, Timestamp};
 
 const MARK: &[u8] = b"NDLOG001";
 pub(crate) const SEGMENT_HEADER_BYTES: u64 = 24;
 
 /// Where a frame starts. It is the same on every node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct FramePosition {
     pub(crate) chunk: LogIndex,
     /// Counted from the end of the segment's header.
     pub(crate) position: u64,
 }
 
-impl Place {
+impl FramePosition {
     /// Where the next frame goes, when that of `entry` starts here.
-    pub(crate) fn after(self, entry: &Entry) -> Place {
+    pub(crate) fn after(self, entry: &Entry) -> FramePosition {
         match entry.kind {
-            Kind::Seal => Place { chunk: entry.id.index.next(), position: 0 },
-            _ => Place { position: self.position + entry.framed_len() as u64, ..self },
+            EntryKind::Seal => FramePosition { chunk: entry.id.index.next(), position: 0 },
+            _ => FramePosition { position: self.position + entry.framed_len() as u64, ..self },
         }
     }
 }
@@ -46,10 +46,10 @@ pub(crate) fn salt_of(header: &[u8], first: LogIndex) -> Option<Salt> {
 
 /// A frame's header whose own checksum is right.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Header {
+pub(crate) struct FrameHeader {
     pub(crate) len: usize,
     pub(crate) id: LogId,
-    kind: Kind,
+    kind: EntryKind,
     time: Timestamp,
     /// The segment was durable up to this position when the frame was written.
     pub(crate) synced: u64,
@@ -59,7 +59,7 @@ pub(crate) struct Header {
     pub(crate) checksum: u32,
 }
 
-impl Header {
+impl FrameHeader {
     /// Appends the header of `entry`, and returns its checksum.
     pub(crate) fn write(
         out: &mut Vec<u8>,
@@ -84,7 +84,7 @@ impl Header {
         let bytes = bytes.get(..FRAME_HEADER_BYTES)?;
         let mut it = bytes;
         // The kind is checked first because it is cheap, and a search tries every position.
-        let (len, kind) = (it.get_u32_le() as usize, Kind::from_number(it.get_u32_le())?);
+        let (len, kind) = (it.get_u32_le() as usize, EntryKind::from_number(it.get_u32_le())?);
         let (_, checksum) = open(bytes, salt.0)?;
         let id = LogId {
             term: it.get_u64_le(),
@@ -92,7 +92,7 @@ impl Header {
             index: LogIndex(it.get_u64_le()),
         };
         let (time, synced) = (Timestamp(it.get_u64_le()), it.get_u64_le());
-        Some(Header {
+        Some(FrameHeader {
             len,
             id,
             kind,

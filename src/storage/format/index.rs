@@ -4,7 +4,7 @@
 use bytes::{Buf, BufMut};
 
 use super::{CHECKSUM_BYTES, close, open};
-use crate::catalog::{Chunk, Extent, Row, Seen};
+use crate::catalog::{Chunk, Extent, FirstUse, Row};
 use crate::model::{DedupeKey, Digest, EventId, LogIndex, Offset, Timestamp, TopicId};
 
 const MARK: &[u8] = b"NDIDX001";
@@ -18,7 +18,7 @@ const IMPOSSIBLE: u64 = 1 << 60;
 
 /// What an index says of itself.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Contents {
+pub(crate) struct IndexContents {
     pub(crate) first: LogIndex,
     pub(crate) last: LogIndex,
     /// Of the table of contents, and so of everything.
@@ -26,8 +26,8 @@ pub(crate) struct Contents {
     /// The size of the segment's frames. `None` if it is thin.
     pub(crate) frames: Option<u64>,
     /// Those that it still has, with the digest of their rows.
-    pub(crate) spans: Vec<(Span, Digest)>,
-    pub(crate) keys: Option<Keys>,
+    pub(crate) spans: Vec<(TopicSpan, Digest)>,
+    pub(crate) keys: Option<KeySection>,
     pub(crate) file_len: u64,
     /// All that it ever had.
     topics: Vec<TopicId>,
@@ -35,7 +35,7 @@ pub(crate) struct Contents {
 
 /// One topic's events in one indexed chunk.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Span {
+pub(crate) struct TopicSpan {
     pub(crate) chunk: LogIndex,
     pub(crate) topic: TopicId,
     pub(crate) extent: Extent,
@@ -48,7 +48,7 @@ pub(crate) struct Span {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Keys {
+pub(crate) struct KeySection {
     pub(crate) at: u64,
     pub(crate) len: u64,
     /// When the last of them does.
@@ -56,7 +56,7 @@ pub(crate) struct Keys {
     pub(crate) digest: Digest,
 }
 
-impl Span {
+impl TopicSpan {
     pub(crate) fn position_of(&self, offset: Offset) -> u64 {
         self.rows_at + offset.since(self.extent.first) * ROW_BYTES as u64
     }
@@ -151,7 +151,12 @@ fn write_flags(out: &mut Vec<u8>, flags: impl Iterator<Item = bool>) {
 }
 
 /// A thin index up to its records, which are to follow in the order of their rows.
-pub(crate) fn thin(old: &[u8], contents: &Contents, topics: &[TopicId], keys: bool) -> Vec<u8> {
+pub(crate) fn thin(
+    old: &[u8],
+    contents: &IndexContents,
+    topics: &[TopicId],
+    keys: bool,
+) -> Vec<u8> {
     let mut out = old[..shared_len(contents.topics.len())].to_vec();
     let kept = Vec::from_iter(
         contents
@@ -186,7 +191,7 @@ pub(crate) fn contents_len(header: &[u8]) -> Option<usize> {
     Some(shared_len(topics) + topics + 2 + CHECKSUM_BYTES)
 }
 
-pub(crate) fn contents(bytes: &[u8]) -> Option<Contents> {
+pub(crate) fn contents(bytes: &[u8]) -> Option<IndexContents> {
     let ([first, last, frames, count, keys, expire], len) =
         (numbers_in(bytes)?, contents_len(bytes)?);
     let (shared, flags) = bytes.get(..len)?.split_at(shared_len(count as usize));
@@ -203,7 +208,7 @@ pub(crate) fn contents(bytes: &[u8]) -> Option<Contents> {
             last_time: Timestamp(it.get_u64_le()),
             lag_ms: (it.get_i64_le(), it.get_i64_le()),
         };
-        let span = Span {
+        let span = TopicSpan {
             chunk,
             topic,
             extent,
@@ -223,7 +228,7 @@ pub(crate) fn contents(bytes: &[u8]) -> Option<Contents> {
             at = at.checked_add(extent.next.since(extent.first).checked_mul(ROW_BYTES as u64)?)?;
         }
     }
-    let keys = Keys {
+    let keys = KeySection {
         at,
         len: keys.checked_mul(KEY_BYTES as u64)?,
         expire: Timestamp(expire),
@@ -239,7 +244,7 @@ pub(crate) fn contents(bytes: &[u8]) -> Option<Contents> {
         return None;
     }
     let frames = (is_thin == 0).then_some(frames);
-    Some(Contents {
+    Some(IndexContents {
         first: chunk,
         last: LogIndex(last),
         digest: Digest::of(shared),
@@ -263,7 +268,7 @@ fn write_row(out: &mut Vec<u8>, seed: u32, row: &Row) {
     close(out, from, seed);
 }
 
-pub(crate) fn write_key(out: &mut Vec<u8>, key: DedupeKey, seen: &Seen) {
+pub(crate) fn write_key(out: &mut Vec<u8>, key: DedupeKey, seen: &FirstUse) {
     let from = out.len();
     for bytes in [key.0, seen.id.0, seen.fingerprint] {
         out.put_slice(&bytes);
@@ -274,10 +279,10 @@ pub(crate) fn write_key(out: &mut Vec<u8>, key: DedupeKey, seen: &Seen) {
     close(out, from, 0);
 }
 
-pub(crate) fn key(bytes: &[u8]) -> Option<(DedupeKey, Seen)> {
+pub(crate) fn key(bytes: &[u8]) -> Option<(DedupeKey, FirstUse)> {
     let (mut it, _) = open(bytes.get(..KEY_BYTES)?, 0)?;
     let [key, id, fingerprint] = std::array::from_fn(|_| it.get_u128().to_be_bytes());
     let (offset, time, expires) =
         (Offset(it.get_u64_le()), Timestamp(it.get_u64_le()), Timestamp(it.get_u64_le()));
-    Some((DedupeKey(key), Seen { id: EventId(id), fingerprint, offset, time, expires }))
+    Some((DedupeKey(key), FirstUse { id: EventId(id), fingerprint, offset, time, expires }))
 }

@@ -4,49 +4,50 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::{Applied, Store};
-use crate::catalog::{Answer, Notice, SealedKeys, Stamp};
-use crate::model::{Entry, Kind, LogIndex, Record};
+use super::{AppliedState, Store};
+use crate::catalog::{ApplyResult, CatalogUpdate, SealedKeys, Stamp};
+use crate::model::{Entry, EntryKind, LogIndex, Record};
 use crate::storage::archive::{Checkpoint, Checkpoints};
 use crate::storage::error::{Result, StorageError};
 use crate::storage::format::document;
-use crate::storage::format::index::Contents;
-use crate::storage::{Chore, Done, Job, Request, Sealed, Write};
+use crate::storage::format::index::IndexContents;
+use crate::storage::{LogWrite, Maintenance, SealedChunk, StorageMessage, WriteCallback, WriteJob};
 
 impl Store {
     /// Entries must come in order, one at a time, each after it was appended.
-    pub(crate) async fn apply(&self, entry: &Entry) -> Result<Answer> {
+    pub(crate) async fn apply(&self, entry: &Entry) -> Result<ApplyResult> {
         let keys = self.sealed_keys(entry).await?;
         let room = match entry.kind {
-            Kind::Seal => self.0.room_to_seal.clone().acquire_owned().await.ok(),
+            EntryKind::Seal => self.0.room_to_seal.clone().acquire_owned().await.ok(),
             _ => None,
         };
         let mut guard = self.0.applied.write();
-        let Applied { catalog, directory, spent } = &mut *guard;
+        let AppliedState { catalog, directory, spent } = &mut *guard;
         let level = catalog.level();
         let applied = catalog.apply(entry, &keys).map_err(io::Error::other)?;
         if catalog.level() > level {
-            self.0.actor.tell(Request::Chore(Chore::RaiseFormat(catalog.level())));
+            self.0.actor.tell(StorageMessage::Chore(Maintenance::RaiseFormat(catalog.level())));
         }
         if let Some(chunk) = applied.sealed.map(Arc::new)
             && let Some(checkpoint) = Checkpoint::of(catalog, document::encode(catalog).into())
         {
             directory.unindexed.push_back(chunk.clone());
             *spent = false;
-            let sealed = Sealed { chunk, checkpoint, _room: room };
-            self.0.actor.tell(Request::Archive(sealed));
+            let sealed = SealedChunk { chunk, checkpoint, _room: room };
+            self.0.actor.tell(StorageMessage::Archive(sealed));
         }
         drop(guard);
         self.0.tip.send_replace(entry.id.index);
         // So that a node which starts with no quorum still knows its topics and tokens.
-        if entry.kind == Kind::Change && self.committed() < Some(entry.id) {
-            self.0
-                .actor
-                .tell(Request::Write(Job { write: Write::Committed(entry.id), done: Done(None) }));
+        if entry.kind == EntryKind::Change && self.committed() < Some(entry.id) {
+            self.0.actor.tell(StorageMessage::Write(WriteJob {
+                write: LogWrite::Committed(entry.id),
+                done: WriteCallback(None),
+            }));
         }
         applied.notices.iter().for_each(|notice| self.announce(*notice));
-        if entry.kind == Kind::Trim
-            || applied.notices.iter().any(|it| matches!(it, Notice::TopicRemoved(_)))
+        if entry.kind == EntryKind::Trim
+            || applied.notices.iter().any(|it| matches!(it, CatalogUpdate::TopicRemoved(_)))
         {
             self.sweep();
         }
@@ -69,8 +70,8 @@ impl Store {
         let _ = self.tip().wait_for(|tip| *tip >= position).await;
     }
 
-    fn announce(&self, notice: Notice) {
-        if let Notice::Range { topic, .. } | Notice::TopicRemoved(topic) = notice {
+    fn announce(&self, notice: CatalogUpdate) {
+        if let CatalogUpdate::Range { topic, .. } | CatalogUpdate::TopicRemoved(topic) = notice {
             // Dropping the sender wakes the readers.
             self.0.growth.lock().remove(&topic);
         }
@@ -82,7 +83,9 @@ impl Store {
         let (mut found, mut sought) = (SealedKeys::new(), Vec::new());
         {
             let directory = &self.0.applied.read().directory;
-            if entry.kind != Kind::Events || !directory.has_keys && directory.unindexed.is_empty() {
+            if entry.kind != EntryKind::Events
+                || !directory.has_keys && directory.unindexed.is_empty()
+            {
                 return Ok(found);
             }
             let records =
@@ -106,14 +109,14 @@ impl Store {
         Ok(found)
     }
 
-    pub(in crate::storage) fn archived(&self, contents: Contents, checkpoints: Checkpoints) {
+    pub(in crate::storage) fn archived(&self, contents: IndexContents, checkpoints: Checkpoints) {
         self.0.applied.write().directory.add(contents);
         self.0.checkpoints.send_replace(checkpoints);
         self.sweep();
     }
 
     /// A sealed chunk has been thinned or mended.
-    pub(in crate::storage) fn rewritten(&self, contents: Contents) {
+    pub(in crate::storage) fn rewritten(&self, contents: IndexContents) {
         let first = contents.first;
         self.0.applied.write().directory.add(contents);
         self.acquit(Some(first));
@@ -128,11 +131,11 @@ impl Store {
     pub(super) fn sweep(&self) {
         let replay = self.0.checkpoints.borrow().older.as_ref().map(|it| it.time);
         let limits = self.unneeded().zip(replay);
-        let Applied { catalog, directory, spent } = &mut *self.0.applied.write();
+        let AppliedState { catalog, directory, spent } = &mut *self.0.applied.write();
         *spent = directory.is_spent(catalog);
         if let Some((unneeded, replay)) = limits.filter(|_| self.0.pins.load(SeqCst) == 0) {
             for waste in directory.sweep(catalog, unneeded, replay) {
-                self.0.actor.tell(Request::Chore(Chore::Free(waste)));
+                self.0.actor.tell(StorageMessage::Chore(Maintenance::Free(waste)));
             }
         }
     }

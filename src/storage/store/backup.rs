@@ -12,12 +12,12 @@ use crate::model::limits;
 use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::FileName;
 use crate::storage::format::backup::BackupWriter;
-use crate::storage::{Part, inspection};
+use crate::storage::{ChunkFile, inspection};
 
 /// While it lives, retention leaves the files as they are.
-pub(crate) struct Pinned(Store);
+pub(crate) struct BackupPin(Store);
 
-impl Drop for Pinned {
+impl Drop for BackupPin {
     fn drop(&mut self) {
         self.0.0.pins.fetch_sub(1, SeqCst);
         self.0.sweep();
@@ -30,13 +30,13 @@ impl Store {
         self.0.pins.load(SeqCst)
     }
 
-    pub(crate) fn pin(&self) -> Pinned {
+    pub(crate) fn pin(&self) -> BackupPin {
         self.0.pins.fetch_add(1, SeqCst);
-        Pinned(self.clone())
+        BackupPin(self.clone())
     }
 }
 
-impl Pinned {
+impl BackupPin {
     /// The newest checkpoint must be from after the pin. It gives up when `to` takes nothing for `stall`.
     pub(crate) async fn write_backup(
         &self,
@@ -65,7 +65,7 @@ impl Pinned {
         }
         for first in store.listing(checkpoint.seal.index).into_iter().map(|listed| listed.first) {
             let verified = store.in_bulk(move |folder| inspection::verify(folder, first)).await;
-            for part in Part::all_of(
+            for part in ChunkFile::all_of(
                 &verified.inspect_err(|error| store.suspect(Some(first), error.to_string()))?,
             ) {
                 for position in (0..).step_by(limits::PIECE_BYTES) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tokio::sync::watch;
 
-use super::{Applied, Store};
+use super::{AppliedState, Store};
 use crate::model::{LogIndex, limits};
 use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::Folder;
@@ -54,7 +54,7 @@ impl Store {
 
     /// The first events or keys that the catalog counts and no chunk has, in words.
     pub(crate) fn gap(&self) -> Option<String> {
-        let Applied { catalog, directory, .. } = &*self.0.applied.read();
+        let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
         let Some((topic, offsets)) = directory.gaps(catalog).into_iter().next() else {
             let lost = catalog.keyed_chunks().find(|first| !directory.has(*first))?;
             return Some(format!("no index has the dedupe keys of chunk {lost}"));

@@ -6,29 +6,31 @@ use std::sync::Arc;
 use bytes::Bytes;
 use nightdesk_actors::Reply;
 
-use super::{Applied, Store};
-use crate::model::{Digest, Identity, LogIndex, Timestamp, limits};
+use super::{AppliedState, Store};
+use crate::model::{Digest, LogIndex, NodeIdentity, Timestamp, limits};
 use crate::storage::archive::{Checkpoint, read_contents};
 use crate::storage::disk::File;
 use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::Folder;
-use crate::storage::history::{Listed, Need, Part};
-use crate::storage::recovery::Memory;
-use crate::storage::{Chore, Done, Installation, Replacement, Request, inspection};
+use crate::storage::history::{ChunkFile, ChunkRequirement, ChunkSummary};
+use crate::storage::recovery::RecoveredState;
+use crate::storage::{
+    Installation, Maintenance, Replacement, StorageMessage, WriteCallback, inspection,
+};
 
 /// A part that is arriving. It is a file of its own, so a fetch that was given up harms no other.
 #[derive(Clone)]
-pub(crate) struct Staged(Arc<dyn File>);
+pub(crate) struct StagedFile(Arc<dyn File>);
 
 impl Store {
     /// The chunks up to a seal.
-    pub(crate) fn listing(&self, seal: LogIndex) -> Vec<Listed> {
-        let Applied { catalog, directory, .. } = &*self.0.applied.read();
+    pub(crate) fn listing(&self, seal: LogIndex) -> Vec<ChunkSummary> {
+        let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
         directory.listing(catalog, seal)
     }
 
     /// As [`listing`](Self::listing), if a node may take it for all that there is.
-    pub(crate) fn whole_listing(&self, seal: LogIndex) -> Option<Vec<Listed>> {
+    pub(crate) fn whole_listing(&self, seal: LogIndex) -> Option<Vec<ChunkSummary>> {
         (seal < self.unsealed() && self.gap().is_none()).then(|| self.listing(seal))
     }
 
@@ -38,7 +40,7 @@ impl Store {
     }
 
     /// What this node needs of a chunk from before its own newest checkpoint.
-    pub(crate) fn need_of(&self, listed: &Listed) -> Need {
+    pub(crate) fn need_of(&self, listed: &ChunkSummary) -> ChunkRequirement {
         let replay = self.0.checkpoints.borrow().older.as_ref().map_or(Timestamp(0), |it| it.time);
         // Just after an install there is one checkpoint, and no log before it.
         let unneeded = self.unneeded().or(self.bounds().0.map(|purged| purged.index));
@@ -48,11 +50,11 @@ impl Store {
             .iter()
             .filter(|(topic, end)| catalog.keeps(*topic, *end))
             .map(|(topic, _)| *topic);
-        Need { topics: topics.collect(), whole, ..listed.need(replay) }
+        ChunkRequirement { topics: topics.collect(), whole, ..listed.need(replay) }
     }
 
     /// A piece of a sealed file, which is short at its end. `None` if this node has no good one.
-    pub(crate) async fn piece(&self, part: Part, position: u64) -> Result<Option<Bytes>> {
+    pub(crate) async fn piece(&self, part: ChunkFile, position: u64) -> Result<Option<Bytes>> {
         if part.first() >= self.unsealed()
             || self.0.damage.borrow().contains_key(&Some(part.first()))
         {
@@ -73,17 +75,17 @@ impl Store {
         .await
     }
 
-    pub(crate) async fn stage(&self, part: Part) -> Result<Staged> {
+    pub(crate) async fn stage(&self, part: ChunkFile) -> Result<StagedFile> {
         self.in_bulk(move |folder| {
             folder.staging().remove(part.name())?;
-            Ok(Staged(folder.staging().create(part.name())?.into()))
+            Ok(StagedFile(folder.staging().create(part.name())?.into()))
         })
         .await
     }
 
     pub(crate) async fn add_piece(
         &self,
-        Staged(file): Staged,
+        StagedFile(file): StagedFile,
         position: u64,
         piece: Bytes,
     ) -> Result<()> {
@@ -91,7 +93,10 @@ impl Store {
     }
 
     /// The parts of the chunk whose index has been staged. `None` if it lacks what is needed.
-    pub(crate) async fn staged_parts(&self, need: Need) -> Result<Option<Vec<Part>>> {
+    pub(crate) async fn staged_parts(
+        &self,
+        need: ChunkRequirement,
+    ) -> Result<Option<Vec<ChunkFile>>> {
         self.in_bulk(move |folder| {
             need.parts_of(&folder.staging(), &read_contents(&folder.staging(), need.first)?)
         })
@@ -99,7 +104,7 @@ impl Store {
     }
 
     /// Checks every byte of a chunk that was staged, now or before a restart, and makes it durable.
-    pub(crate) async fn verify(&self, need: Need) -> Result<Option<Vec<Part>>> {
+    pub(crate) async fn verify(&self, need: ChunkRequirement) -> Result<Option<Vec<ChunkFile>>> {
         self.in_bulk(move |folder| durable(&folder.staging(), &need)).await
     }
 
@@ -118,7 +123,7 @@ impl Store {
     }
 
     /// Stages a chunk from those, if it is right.
-    pub(crate) async fn take_back(&self, need: Need) -> Result<Option<Vec<Part>>> {
+    pub(crate) async fn take_back(&self, need: ChunkRequirement) -> Result<Option<Vec<ChunkFile>>> {
         let Some(aside) = self.0.tail.lock().ballot.aside.clone() else { return Ok(None) };
         self.in_bulk(move |folder| {
             let (aside, parts) = (folder.beside(&aside), durable(&folder.beside(&aside), &need)?);
@@ -143,34 +148,41 @@ impl Store {
     }
 
     /// Puts verified parts in the place of one sealed chunk.
-    pub(crate) async fn mend(&self, first: LogIndex, parts: Vec<Part>) -> Result<()> {
-        self.request(|done| Request::Chore(Chore::Mend { first, parts, done })).await
+    pub(crate) async fn mend(&self, first: LogIndex, parts: Vec<ChunkFile>) -> Result<()> {
+        self.request(|done| StorageMessage::Chore(Maintenance::Mend { first, parts, done })).await
     }
 
     /// Replaces the catalog and all of the log that is not sealed. Nothing may be appended or
     /// applied until it returns.
-    pub(crate) async fn install(&self, checkpoint: Checkpoint, parts: Vec<Part>) -> Result<()> {
+    pub(crate) async fn install(
+        &self,
+        checkpoint: Checkpoint,
+        parts: Vec<ChunkFile>,
+    ) -> Result<()> {
         self.request(|done| {
-            Request::Install(Installation { with: Replacement::History(checkpoint, parts), done })
+            StorageMessage::Install(Installation {
+                with: Replacement::History(checkpoint, parts),
+                done,
+            })
         })
         .await
     }
 
     /// Sets the whole log aside, for one of another cluster. Consensus must not be running.
-    pub(crate) async fn start_over(&self, identity: Identity) -> Result<()> {
+    pub(crate) async fn start_over(&self, identity: NodeIdentity) -> Result<()> {
         self.request(|done| {
-            Request::Install(Installation { with: Replacement::Nothing(identity), done })
+            StorageMessage::Install(Installation { with: Replacement::Nothing(identity), done })
         })
         .await
     }
 
     pub(in crate::storage) fn installed(
         &self,
-        Memory { catalog, directory, tail, checkpoints, damaged }: Memory,
+        RecoveredState { catalog, directory, tail, checkpoints, damaged }: RecoveredState,
     ) {
         let tip = catalog.tip();
         *self.0.tail.lock() = tail;
-        *self.0.applied.write() = Applied { catalog, directory, spent: false };
+        *self.0.applied.write() = AppliedState { catalog, directory, spent: false };
         self.0.checkpoints.send_replace(checkpoints);
         self.0.tip.send_replace(tip);
         self.0.growth.lock().clear();
@@ -178,9 +190,12 @@ impl Store {
         damaged.into_iter().for_each(|(chunk, problem)| self.suspect(Some(chunk), problem));
     }
 
-    pub(super) async fn request(&self, request: impl FnOnce(Done) -> Request) -> Result<()> {
+    pub(super) async fn request(
+        &self,
+        request: impl FnOnce(WriteCallback) -> StorageMessage,
+    ) -> Result<()> {
         let (reply, done) = Reply::channel();
-        self.0.actor.tell(request(Done::new(|done| reply.send(done))));
+        self.0.actor.tell(request(WriteCallback::new(|done| reply.send(done))));
         done.await.filter(|done| *done).map(drop).ok_or(StorageError::Stopped)
     }
 
@@ -193,7 +208,7 @@ impl Store {
     }
 }
 
-fn durable(folder: &Folder, need: &Need) -> Result<Option<Vec<Part>>> {
+fn durable(folder: &Folder, need: &ChunkRequirement) -> Result<Option<Vec<ChunkFile>>> {
     let parts = need.parts_of(folder, &inspection::verify(folder, need.first)?)?;
     parts.iter().flatten().try_for_each(|part| folder.open(part.name())?.sync())?;
     Ok(parts)

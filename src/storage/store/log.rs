@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use super::Store;
-use crate::model::{Entry, Identity, LogId, LogIndex, Vote};
+use crate::model::{Entry, LogId, LogIndex, NodeIdentity, Vote};
 use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::{FileName, Folder};
 use crate::storage::segment::{Segment, byte_of};
-use crate::storage::tail::Slot;
-use crate::storage::{Done, Job, Request, Write};
+use crate::storage::tail::EntrySlot;
+use crate::storage::{LogWrite, StorageMessage, WriteCallback, WriteJob};
 
 impl Store {
     pub(crate) fn vote(&self) -> Option<Vote> {
@@ -16,17 +16,17 @@ impl Store {
     }
 
     pub(crate) async fn save_vote(&self, vote: Vote) -> Result<()> {
-        self.write(Write::Vote(vote)).await?;
+        self.write(LogWrite::Vote(vote)).await?;
         self.0.tail.lock().ballot.vote = Some(vote);
         Ok(())
     }
 
-    pub(crate) fn identity(&self) -> Option<Identity> {
+    pub(crate) fn identity(&self) -> Option<NodeIdentity> {
         self.0.tail.lock().ballot.identity.clone()
     }
 
-    pub(crate) async fn save_identity(&self, identity: Identity) -> Result<()> {
-        self.write(Write::Identity(identity.clone())).await?;
+    pub(crate) async fn save_identity(&self, identity: NodeIdentity) -> Result<()> {
+        self.write(LogWrite::Identity(identity.clone())).await?;
         self.0.tail.lock().ballot.identity = Some(identity);
         Ok(())
     }
@@ -38,7 +38,7 @@ impl Store {
 
     /// What has been appended so far is synced first.
     pub(crate) async fn stop_abstaining(&self) -> Result<()> {
-        self.write(Write::Whole).await?;
+        self.write(LogWrite::Whole).await?;
         self.0.tail.lock().ballot.abstaining = false;
         Ok(())
     }
@@ -65,20 +65,22 @@ impl Store {
         entries.iter().for_each(|entry| tail.push(entry.clone()));
         drop(tail);
         let (store, last) = (self.clone(), entries.last().map(|entry| entry.id.index));
-        let done = Done::new(move |written| {
+        let done = WriteCallback::new(move |written| {
             if let Some(last) = last.filter(|_| written) {
                 store.0.tail.lock().written_before(last.next());
             }
             done(written.then_some(()).ok_or(StorageError::Stopped));
         });
-        self.0.actor.tell(Request::Write(Job { write: Write::Append(entries), done }));
+        self.0
+            .actor
+            .tell(StorageMessage::Write(WriteJob { write: LogWrite::Append(entries), done }));
     }
 
     /// Removes the entries from `index` on. Nothing may be appended until it returns.
     pub(crate) async fn truncate(&self, index: LogIndex) -> Result<()> {
         let Some(from) = self.0.tail.lock().truncate(index) else { return Ok(()) };
         tracing::info!(from = %index, "entries that were never committed give way to the leader's");
-        self.write(Write::Truncate(from)).await?;
+        self.write(LogWrite::Truncate(from)).await?;
         self.0.tail.lock().written_before(index);
         Ok(())
     }
@@ -108,16 +110,16 @@ impl Store {
         self.0.tail.lock().holds(id)
     }
 
-    async fn write(&self, write: Write) -> Result<()> {
-        self.request(|done| Request::Write(Job { write, done })).await
+    async fn write(&self, write: LogWrite) -> Result<()> {
+        self.request(|done| StorageMessage::Write(WriteJob { write, done })).await
     }
 }
 
-fn read_entries(folder: &Folder, slots: &[Slot]) -> Result<Vec<Entry>> {
+fn read_entries(folder: &Folder, slots: &[EntrySlot]) -> Result<Vec<Entry>> {
     let mut entries = Vec::with_capacity(slots.len());
     for slots in slots.chunk_by(|one, other| one.place.chunk == other.place.chunk) {
         let segment = Segment::open(folder, slots[0].place.chunk)?;
-        for Slot { id, place, framed_len } in slots {
+        for EntrySlot { id, place, framed_len } in slots {
             let frame = segment.frame(place.position, place.position + *framed_len as u64)?;
             let Some((_, entry)) = frame.filter(|(header, _)| header.id == *id) else {
                 let problem =

@@ -18,25 +18,25 @@ use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::{Notify, Semaphore, watch};
 
 use self::damage::Suspects;
-pub(crate) use self::read::Wanted;
-use super::Storage;
+pub(crate) use self::read::PageRequest;
+use super::StorageSubsystem;
 use super::archive::Checkpoints;
 use super::directory::Directory;
 use super::error::{Result, StorageError};
 use super::folder::{FileName, Folder};
 use super::keys::KeyTable;
-use super::recovery::Memory;
+use super::recovery::RecoveredState;
 use super::tail::Tail;
-use crate::catalog::{Catalog, Notice};
+use crate::catalog::{Catalog, CatalogUpdate};
 use crate::model::{LogIndex, NodeId, Timestamp, TopicId, limits};
 
 #[derive(Clone)]
-pub(crate) struct Store(Arc<Shared>);
+pub(crate) struct Store(Arc<StoreShared>);
 
-struct Shared {
+struct StoreShared {
     node: NodeId,
-    actor: Address<Storage>,
-    applied: RwLock<Applied>,
+    actor: Address<StorageSubsystem>,
+    applied: RwLock<AppliedState>,
     tail: Mutex<Tail>,
     checkpoints: watch::Sender<Checkpoints>,
     tip: watch::Sender<LogIndex>,
@@ -56,12 +56,12 @@ struct Shared {
     keys: Workers<Arc<dyn KeyTable>>,
     /// For topics that a reader waits on.
     growth: Mutex<BTreeMap<TopicId, watch::Sender<()>>>,
-    followers: Mutex<Vec<Box<dyn Follower>>>,
+    followers: Mutex<Vec<Box<dyn CatalogObserver>>>,
 }
 
 /// Under one lock, so that a reader finds every event that the catalog counts.
 #[derive(Default)]
-struct Applied {
+struct AppliedState {
     catalog: Catalog,
     directory: Directory,
     /// As of the last sweep.
@@ -69,13 +69,13 @@ struct Applied {
 }
 
 /// Is told of each change once it can be read, in order. It must only enqueue.
-pub(crate) trait Follower: Send + 'static {
-    fn notice(&self, notice: Notice);
+pub(crate) trait CatalogObserver: Send + 'static {
+    fn notice(&self, notice: CatalogUpdate);
 }
 
 /// How full the log is.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Fill {
+pub(crate) struct LogFill {
     /// These four are of the open chunk.
     pub(crate) bytes: u64,
     pub(crate) entries: u64,
@@ -87,15 +87,15 @@ pub(crate) struct Fill {
 
 impl Store {
     pub(super) fn new(
-        actor: Address<Storage>,
-        memory: Memory,
+        actor: Address<StorageSubsystem>,
+        memory: RecoveredState,
         [readers, porters]: [Workers<Folder>; 2],
         keys: Workers<Arc<dyn KeyTable>>,
     ) -> Self {
         let (node, room_to_seal) =
             (memory.tail.ballot.node, Arc::new(Semaphore::new(limits::UNINDEXED_CHUNKS)));
         let (applied, tail, checkpoints, tip, damage, pins, growth, followers) = Default::default();
-        let store = Store(Arc::new(Shared {
+        let store = Store(Arc::new(StoreShared {
             node,
             actor,
             applied,
@@ -127,7 +127,7 @@ impl Store {
         RwLockReadGuard::map(self.0.applied.read(), |applied| &applied.catalog)
     }
 
-    pub(crate) fn follow(&self, follower: impl Follower) {
+    pub(crate) fn follow(&self, follower: impl CatalogObserver) {
         self.0.followers.lock().push(Box::new(follower));
     }
 
@@ -140,10 +140,10 @@ impl Store {
         self.0.checkpoints.subscribe()
     }
 
-    pub(crate) fn fill(&self) -> Fill {
+    pub(crate) fn fill(&self) -> LogFill {
         let applied = self.0.applied.read();
         let (open, spent) = (applied.catalog.open_chunk(), applied.spent);
-        Fill {
+        LogFill {
             bytes: open.bytes,
             entries: open.entries,
             events: open.events,
@@ -154,7 +154,7 @@ impl Store {
 
     /// The last applied entry, how many chunks there are, and the size of their frames.
     pub(crate) fn size(&self) -> (LogIndex, usize, u64) {
-        let Applied { catalog, directory, .. } = &*self.0.applied.read();
+        let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
         let (sealed, bytes) = directory.size();
         (catalog.tip(), sealed + 1, bytes + catalog.open_chunk().bytes)
     }

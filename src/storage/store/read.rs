@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::Store;
-use super::rows::Home;
-use crate::catalog::{Row, Summary};
+use super::rows::RecordFile;
+use crate::catalog::{Row, TopicSummary};
 use crate::model::{Event, LogIndex, Offset, Page, TopicId};
 use crate::storage::error::Result;
 use crate::storage::folder::Folder;
@@ -12,26 +12,26 @@ use crate::storage::records::Records;
 
 /// A page that ends at `events` or at `bytes`. It has at least one event if there is one.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Wanted {
+pub(crate) struct PageRequest {
     pub(crate) from: Offset,
     pub(crate) events: usize,
     pub(crate) bytes: usize,
 }
 
-impl Wanted {
+impl PageRequest {
     pub(crate) fn only(offset: Offset) -> Self {
-        Wanted { from: offset, events: 1, bytes: 0 }
+        PageRequest { from: offset, events: 1, bytes: 0 }
     }
 }
 
 impl Store {
     /// `None` if there is no such topic.
-    pub(crate) async fn page(&self, topic: TopicId, wanted: Wanted) -> Result<Option<Page>> {
+    pub(crate) async fn page(&self, topic: TopicId, wanted: PageRequest) -> Result<Option<Page>> {
         loop {
             let (summary, tip) = {
                 let catalog = self.catalog();
                 let Some(found) = catalog.topic(topic) else { return Ok(None) };
-                (Summary::from(found), catalog.tip())
+                (TopicSummary::from(found), catalog.tip())
             };
             if let Some(page) = self.page_at(&summary, tip, wanted).await? {
                 return Ok(Some(page));
@@ -42,20 +42,20 @@ impl Store {
     /// Of a topic as it was at `tip`. `None` if retention has taken some of that page since.
     pub(crate) async fn page_at(
         &self,
-        topic: &Summary,
+        topic: &TopicSummary,
         tip: LogIndex,
-        wanted: Wanted,
+        wanted: PageRequest,
     ) -> Result<Option<Page>> {
         self.patiently(|| self.try_page(topic, tip, wanted)).await
     }
 
     async fn try_page(
         &self,
-        summary: &Summary,
+        summary: &TopicSummary,
         tip: LogIndex,
-        wanted: Wanted,
+        wanted: PageRequest,
     ) -> Result<Option<Page>> {
-        let &Summary { id: topic, first, next: end, .. } = summary;
+        let &TopicSummary { id: topic, first, next: end, .. } = summary;
         let (mut page, mut bytes) =
             (Page { events: Vec::new(), first, next: wanted.from.max(first), tip }, 0);
         while page.next < end && page.events.len() < wanted.events {
@@ -97,7 +97,12 @@ impl Store {
         }
     }
 
-    async fn events(&self, home: Home, from: Offset, mut rows: Vec<Row>) -> Result<Vec<Event>> {
+    async fn events(
+        &self,
+        home: RecordFile,
+        from: Offset,
+        mut rows: Vec<Row>,
+    ) -> Result<Vec<Event>> {
         // The newest entries come from memory: they may not be on disk yet.
         let cached: Vec<Bytes> = {
             let tail = self.0.tail.lock();
@@ -135,7 +140,12 @@ fn event(offset: Offset, row: &Row, record: &[u8]) -> Option<Event> {
         .filter(|it| it.record().checksum == row.checksum)
 }
 
-fn read_events(folder: &Folder, home: Home, from: Offset, rows: &[Row]) -> Result<Vec<Event>> {
+fn read_events(
+    folder: &Folder,
+    home: RecordFile,
+    from: Offset,
+    rows: &[Row],
+) -> Result<Vec<Event>> {
     let (records, mut events) =
         (Records::open(folder, home.chunk, home.thin)?, Vec::with_capacity(rows.len()));
     records.read(rows, |at, record| {

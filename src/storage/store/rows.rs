@@ -1,26 +1,26 @@
 //! Finding the rows of events, in memory or in an index.
 
-use super::{Applied, Store};
+use super::{AppliedState, Store};
 use crate::catalog::{Extent, Row, Trim};
 use crate::model::{EventId, LogIndex, Offset, Timestamp, TopicId};
-use crate::storage::directory::Stretch;
+use crate::storage::directory::TopicRange;
 use crate::storage::disk::File;
 use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::{FileName, Folder};
-use crate::storage::format::index::{ROW_BYTES, Span};
+use crate::storage::format::index::{ROW_BYTES, TopicSpan};
 
 const ROWS_AT_ONCE: usize = 1024;
 
 /// Which file the records of some rows are in.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Home {
+pub(super) struct RecordFile {
     pub(super) chunk: LogIndex,
     pub(super) thin: bool,
 }
 
-enum Found<T> {
+enum FoundRows<T> {
     Now(T),
-    In(Span),
+    In(TopicSpan),
 }
 
 impl Store {
@@ -30,28 +30,31 @@ impl Store {
         topic: TopicId,
         from: Offset,
         count: usize,
-    ) -> Result<(Home, Vec<Row>)> {
+    ) -> Result<(RecordFile, Vec<Row>)> {
         let found = {
-            let Applied { catalog, directory, .. } = &*self.0.applied.read();
+            let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
             let stretch =
                 directory.stretches(catalog.open_chunk(), topic, |it| it.next <= from).next();
             match stretch.filter(|stretch| stretch.extent().first <= from) {
-                Some(Stretch::Indexed(span)) => Some(Found::In(span)),
-                Some(Stretch::InMemory { chunk, extent, rows }) => {
+                Some(TopicRange::Indexed(span)) => Some(FoundRows::In(span)),
+                Some(TopicRange::InMemory { chunk, extent, rows }) => {
                     let rows = rows.iter().skip(from.since(extent.first) as usize).take(count);
-                    Some(Found::Now((Home { chunk, thin: false }, rows.copied().collect())))
+                    Some(FoundRows::Now((
+                        RecordFile { chunk, thin: false },
+                        rows.copied().collect(),
+                    )))
                 }
                 None => None,
             }
         };
         let rows = match found {
-            Some(Found::Now(rows)) => Ok(rows),
-            Some(Found::In(span)) => {
+            Some(FoundRows::Now(rows)) => Ok(rows),
+            Some(FoundRows::In(span)) => {
                 let count = count.min(span.extent.next.since(from) as usize);
                 self.in_chunk(span.chunk, move |folder| {
                     Ok((
-                        Home { chunk: span.chunk, thin: span.is_thin() },
-                        Index::open(folder, span)?.rows(from, count)?,
+                        RecordFile { chunk: span.chunk, thin: span.is_thin() },
+                        OpenIndex::open(folder, span)?.rows(from, count)?,
                     ))
                 })
                 .await
@@ -98,27 +101,27 @@ impl Store {
     async fn try_offset_at(&self, id: TopicId, time: Timestamp) -> Result<Option<Offset>> {
         loop {
             let (first, found) = {
-                let Applied { catalog, directory, .. } = &*self.0.applied.read();
+                let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
                 let Some(topic) = catalog.topic(id) else { return Ok(None) };
                 let passed = |it: &Extent| {
                     topic.clock_resets.capped(it.first, it.last_time) < time
                         || it.next <= topic.first
                 };
                 let found = match directory.stretches(catalog.open_chunk(), id, passed).next() {
-                    Some(Stretch::Indexed(span)) => Found::In(span),
-                    Some(Stretch::InMemory { extent, rows, .. }) => Found::Now(
+                    Some(TopicRange::Indexed(span)) => FoundRows::In(span),
+                    Some(TopicRange::InMemory { extent, rows, .. }) => FoundRows::Now(
                         extent.first.plus(rows.partition_point(|row| row.time < time) as u64),
                     ),
-                    None => Found::Now(topic.next),
+                    None => FoundRows::Now(topic.next),
                 };
                 (topic.first, found)
             };
             let offset = match found {
-                Found::Now(offset) => Some(offset),
-                Found::In(span) => {
+                FoundRows::Now(offset) => Some(offset),
+                FoundRows::In(span) => {
                     let read = self
                         .in_chunk(span.chunk, move |folder| {
-                            Index::open(folder, span)?.offset_at(time).map(Some)
+                            OpenIndex::open(folder, span)?.offset_at(time).map(Some)
                         })
                         .await;
                     self.unless_dropped(id, span.extent.first.max(first), read)?
@@ -144,7 +147,7 @@ impl Store {
     ) -> Result<Vec<Offset>> {
         let mut found = Vec::new();
         let candidates: Vec<_> = {
-            let Applied { catalog, directory, .. } = &*self.0.applied.read();
+            let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
             let extents =
                 directory.stretches(catalog.open_chunk(), topic, |_| false).map(|it| it.extent());
             extents.filter_map(|extent| Some((extent, extent.times_for(id)?))).collect()
@@ -198,15 +201,15 @@ impl Store {
     }
 }
 
-struct Index<'a> {
+struct OpenIndex<'a> {
     folder: &'a Folder,
     file: Box<dyn File>,
-    span: Span,
+    span: TopicSpan,
 }
 
-impl<'a> Index<'a> {
-    fn open(folder: &'a Folder, span: Span) -> Result<Self> {
-        Ok(Index { folder, file: folder.open(FileName::Index(span.chunk))?, span })
+impl<'a> OpenIndex<'a> {
+    fn open(folder: &'a Folder, span: TopicSpan) -> Result<Self> {
+        Ok(OpenIndex { folder, file: folder.open(FileName::Index(span.chunk))?, span })
     }
 
     fn rows(&self, from: Offset, count: usize) -> Result<Vec<Row>> {

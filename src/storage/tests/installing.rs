@@ -6,10 +6,10 @@ use rand::rngs::SmallRng;
 use super::reading::Log;
 use super::{all_entries, append, open};
 use crate::catalog::tests::entry;
-use crate::model::{Kind, LogIndex, Offset, Timestamp, TopicId};
-use crate::storage::{MemoryDisk, Need, Part, RecordedDisk, Store, Wanted};
+use crate::model::{EntryKind, LogIndex, Offset, Timestamp, TopicId};
+use crate::storage::{ChunkFile, ChunkRequirement, MemoryDisk, PageRequest, RecordedDisk, Store};
 
-async fn stage(store: &Store, part: Part, bytes: bytes::Bytes) {
+async fn stage(store: &Store, part: ChunkFile, bytes: bytes::Bytes) {
     store.add_piece(store.stage(part).await.unwrap(), 0, bytes).await.unwrap();
 }
 
@@ -19,15 +19,15 @@ async fn stage_all(store: &Store, peer: &Store) {
     }
 }
 
-fn needs(peer: &Store) -> Vec<Need> {
+fn needs(peer: &Store) -> Vec<ChunkRequirement> {
     peer.listing(LogIndex(10)).iter().map(|it| it.need(Timestamp(0))).collect()
 }
 
-fn parts() -> Vec<Part> {
+fn parts() -> Vec<ChunkFile> {
     [0, 7]
         .map(LogIndex)
         .into_iter()
-        .flat_map(|first| [Part::Index(first), Part::Segment(first)])
+        .flat_map(|first| [ChunkFile::Index(first), ChunkFile::Segment(first)])
         .collect()
 }
 
@@ -55,7 +55,11 @@ async fn a_part_that_is_cut_or_changed_is_not_taken() {
 async fn a_power_cut_during_an_install_leaves_the_old_log_or_all_of_the_new() {
     let (peer, disk) = (Log::filled().await.store, RecordedDisk::default());
     let (_system, store) = open(Arc::new(disk.clone())).await.unwrap();
-    let old = [entry(0, Kind::Blank, ""), entry(1, Kind::Seal, ""), entry(2, Kind::Blank, "")];
+    let old = [
+        entry(0, EntryKind::Blank, ""),
+        entry(1, EntryKind::Seal, ""),
+        entry(2, EntryKind::Blank, ""),
+    ];
     append(&store, &old).await;
     let start = disk.steps();
     stage_all(&store, &peer).await;
@@ -70,7 +74,7 @@ async fn a_power_cut_during_an_install_leaves_the_old_log_or_all_of_the_new() {
         let opened = open(Arc::new(disk.after_power_cut(step, &mut luck))).await;
         let (system, store) = opened.unwrap_or_else(|error| panic!("step {step}: {error}"));
         let page = store
-            .page(TopicId(0), Wanted { from: Offset(0), events: 99, bytes: usize::MAX })
+            .page(TopicId(0), PageRequest { from: Offset(0), events: 99, bytes: usize::MAX })
             .await
             .unwrap();
         match page {

@@ -4,9 +4,9 @@ use nightdesk_actors::System;
 
 use super::{all_entries, append, flip, named, open};
 use crate::catalog::tests::{entry, open_topic, put, record, stamped};
-use crate::catalog::{Answer, Verdict, to_json};
-use crate::model::{Entry, EventId, Kind, LogIndex, Offset, Timestamp, TopicId};
-use crate::storage::{Disk, MemoryDisk, Store, Wanted};
+use crate::catalog::{ApplyResult, EventResult, to_json};
+use crate::model::{Entry, EntryKind, EventId, LogIndex, Offset, Timestamp, TopicId};
+use crate::storage::{Disk, MemoryDisk, PageRequest, Store};
 
 const A: TopicId = TopicId(0);
 
@@ -28,7 +28,7 @@ impl Log {
         let (system, store) = open(disk.clone()).await.unwrap();
         let log = Log { disk, system, store };
         for name in ["a", "b"] {
-            log.commit(|index| stamped(index, Kind::Change, &to_json(&put(open_topic(name)))))
+            log.commit(|index| stamped(index, EntryKind::Change, &to_json(&put(open_topic(name)))))
                 .await;
         }
         for n in 0..10 {
@@ -36,7 +36,7 @@ impl Log {
                 record(0, id_of(n), &[n as u8; 10], Some(n as u8)),
                 record(1, id_of(n + 100), b"b", None),
             ];
-            log.commit(|index| stamped(index, Kind::Events, &pair.concat())).await;
+            log.commit(|index| stamped(index, EntryKind::Events, &pair.concat())).await;
             if n == 3 || n == 6 {
                 log.seal().await;
             }
@@ -44,7 +44,7 @@ impl Log {
         log
     }
 
-    async fn commit(&self, entry: impl FnOnce(u64) -> Entry) -> Answer {
+    async fn commit(&self, entry: impl FnOnce(u64) -> Entry) -> ApplyResult {
         let entry = entry(self.store.bounds().1.map_or(0, |last| last.index.0 + 1));
         append(&self.store, std::slice::from_ref(&entry)).await;
         self.store.apply(&entry).await.unwrap()
@@ -52,7 +52,7 @@ impl Log {
 
     async fn seal(&self) {
         let mut checkpoints = self.store.checkpoints();
-        self.commit(|index| entry(index, Kind::Seal, "")).await;
+        self.commit(|index| entry(index, EntryKind::Seal, "")).await;
         checkpoints.changed().await.unwrap();
     }
 
@@ -69,7 +69,7 @@ impl Log {
     async fn bodies(&self, from: u64, events: usize, bytes: usize) -> Vec<u8> {
         let page = self
             .store
-            .page(A, Wanted { from: Offset(from), events, bytes })
+            .page(A, PageRequest { from: Offset(from), events, bytes })
             .await
             .unwrap()
             .unwrap();
@@ -81,8 +81,11 @@ impl Log {
         for n in 0..10 {
             assert_eq!(self.store.offset_of(A, id_of(n)).await.unwrap(), Some(Offset(n)));
             let again = record(0, id_of(50), &[n as u8; 10], Some(n as u8));
-            let answer = self.commit(|index| stamped(index, Kind::Events, &again)).await;
-            assert_eq!(answer, Answer::Events(vec![Verdict::Duplicate(id_of(n), Offset(n))]));
+            let answer = self.commit(|index| stamped(index, EntryKind::Events, &again)).await;
+            assert_eq!(
+                answer,
+                ApplyResult::Events(vec![EventResult::Duplicate(id_of(n), Offset(n))])
+            );
         }
     }
 
@@ -93,7 +96,7 @@ impl Log {
             .await
             .unwrap()
             .unwrap();
-        self.commit(|index| entry(index, Kind::Trim, to_json(&[trim]))).await;
+        self.commit(|index| entry(index, EntryKind::Trim, to_json(&[trim]))).await;
     }
 
     fn has(&self, first: u64, kind: &str) -> bool {
@@ -138,7 +141,7 @@ async fn a_lost_checkpoint_or_table_of_keys_is_made_again() {
 async fn a_damaged_event_or_row_is_never_served() {
     for (file, position) in [("log", 200), ("index", 60 + 2 * 104 + 36 + 8 + 30)] {
         let log = Log::filled().await.reopened(|disk| flip(disk, &named(7, file), position)).await;
-        let error = log.store.page(A, Wanted::only(Offset(4))).await.unwrap_err().to_string();
+        let error = log.store.page(A, PageRequest::only(Offset(4))).await.unwrap_err().to_string();
         assert!(
             error.contains(&format!("07.{file} is damaged")) && error.contains(" 4"),
             "{error}"
@@ -161,7 +164,7 @@ async fn a_chunk_goes_when_every_topic_and_both_checkpoints_have_passed_it() {
     for _ in 0..3 {
         log.commit(|index| Entry {
             time: Timestamp(index + 86_500_000),
-            ..entry(index, Kind::Blank, "")
+            ..entry(index, EntryKind::Blank, "")
         })
         .await;
         log.seal().await;
@@ -171,6 +174,6 @@ async fn a_chunk_goes_when_every_topic_and_both_checkpoints_have_passed_it() {
     assert!(
         !log.has(0, "index") && !log.has(0, "log") && !log.has(7, "log") && !log.has(11, "log")
     );
-    let page = log.store.page(A, Wanted::only(Offset(0))).await.unwrap().unwrap();
+    let page = log.store.page(A, PageRequest::only(Offset(0))).await.unwrap().unwrap();
     assert_eq!((page.events.len(), page.first, page.next), (0, Offset(10), Offset(10)));
 }

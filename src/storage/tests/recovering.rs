@@ -5,14 +5,14 @@ use rand::rngs::SmallRng;
 
 use super::{all_entries, append, flip, named, open};
 use crate::catalog::tests::entry;
-use crate::model::{Authority, ClusterId, Entry, Identity, Kind, LogIndex, NodeId, Vote};
+use crate::model::{Authority, ClusterId, Entry, EntryKind, LogIndex, NodeId, NodeIdentity, Vote};
 use crate::storage::{Disk, MemoryDisk, RecordedDisk, SimulatedDisk, StorageError};
 
 const FRAME: u64 = 60 + 100;
 const HEADER: u64 = 24;
 
 fn plain(index: u64) -> Entry {
-    entry(index, Kind::Events, vec![index as u8 + 1; 100])
+    entry(index, EntryKind::Events, vec![index as u8 + 1; 100])
 }
 
 fn vote(term: u64) -> Vote {
@@ -116,17 +116,19 @@ async fn a_folder_in_use_or_of_a_newer_format_is_refused() {
 async fn a_power_cut_at_any_step_leaves_the_log_of_before_that_call_or_after_it() {
     let disk = RecordedDisk::default();
     let (_system, store) = open(Arc::new(disk.clone())).await.unwrap();
-    let other = |index| entry(index, Kind::Events, "of another leader");
+    let other = |index| entry(index, EntryKind::Events, "of another leader");
     // When each call had returned, and the log and the vote then.
     let mut history = vec![(0, Vec::new(), None)];
     for call in 0..7 {
         match call {
             0 | 3 => store.save_vote(vote(call)).await.unwrap(),
-            1 => append(&store, &[plain(0), plain(1), entry(2, Kind::Seal, ""), plain(3)]).await,
-            2 => append(&store, &[entry(4, Kind::Seal, ""), plain(5)]).await,
+            1 => {
+                append(&store, &[plain(0), plain(1), entry(2, EntryKind::Seal, ""), plain(3)]).await
+            }
+            2 => append(&store, &[entry(4, EntryKind::Seal, ""), plain(5)]).await,
             4 => store.truncate(LogIndex(1)).await.unwrap(),
             5 => append(&store, &[other(1)]).await,
-            _ => append(&store, &[other(2), entry(3, Kind::Seal, "")]).await,
+            _ => append(&store, &[other(2), entry(3, EntryKind::Seal, "")]).await,
         }
         history.push((disk.steps(), all_entries(&store).await, store.vote()));
     }
@@ -171,12 +173,12 @@ async fn what_a_start_finds_after_a_failed_sync_outlasts_a_power_cut() {
 async fn a_member_that_lacks_the_segment_after_a_seal_abstains() {
     let disk = written(true).await;
     let (system, store) = open(disk.clone()).await.unwrap();
-    let alone = Identity::new(Authority([0; 32]), ClusterId(1), String::new());
+    let alone = NodeIdentity::new(Authority([0; 32]), ClusterId(1), String::new());
     store
-        .save_identity(Identity { voters: [store.node(), NodeId(1)].into(), ..alone })
+        .save_identity(NodeIdentity { voters: [store.node(), NodeId(1)].into(), ..alone })
         .await
         .unwrap();
-    append(&store, &[entry(3, Kind::Seal, ""), plain(4)]).await;
+    append(&store, &[entry(3, EntryKind::Seal, ""), plain(4)]).await;
     system.stop().await.unwrap();
     [named(4, "log"), "group-0/end".into()].iter().for_each(|it| disk.remove(it).unwrap());
     assert!(open(disk).await.unwrap().1.is_abstaining());

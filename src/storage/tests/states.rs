@@ -5,14 +5,14 @@ use nightdesk_states::{Event, Rig, Trace};
 
 use crate::catalog::tests::entry;
 use crate::catalog::{Catalog, SealedKeys};
-use crate::model::{Kind, LogIndex, NodeId, Vote};
-use crate::storage::Request::{self, *};
+use crate::model::{EntryKind, LogIndex, NodeId, Vote};
+use crate::storage::StorageMessage::{self, *};
 use crate::storage::{
-    Checkpoint, Chore, Done, Installation, Job, MockLogStorage, Replacement, Sealed, Storage,
-    SyncPolicy, Waste, Write,
+    Checkpoint, Installation, LogWrite, Maintenance, MockLogStorage, Reclaim, Replacement,
+    SealedChunk, StorageSubsystem, SyncPolicy, WriteCallback, WriteJob,
 };
 
-crate::stories::stories!(
+crate::scenarios::scenarios!(
     writes_that_come_during_a_flush_share_the_next,
     periodic_syncs_within_its_period_and_a_vote_at_once,
     a_seal_and_a_deletion_wait_for_a_sync_under_any_policy,
@@ -22,7 +22,7 @@ crate::stories::stories!(
     a_folder_that_cannot_be_used_ends_the_subsystem,
 );
 
-fn recovering(policy: SyncPolicy) -> Rig<Storage> {
+fn recovering(policy: SyncPolicy) -> Rig<StorageSubsystem> {
     let (mut log, trace) = (MockLogStorage::new(), Trace::new());
     log.expect_look().return_const(());
     let [a, b, c, d, e, f, g] = std::array::from_fn(|_| trace.clone());
@@ -35,21 +35,21 @@ fn recovering(policy: SyncPolicy) -> Rig<Storage> {
     log.expect_install().returning(move |it| f.note(format!("install {it:?}")));
     log.expect_make_room().returning(move || g.note("make room"));
     log.expect_close().returning(move || e.note("close"));
-    Rig::with_trace(Storage { log: Box::new(log), policy }, trace)
+    Rig::with_trace(StorageSubsystem { log: Box::new(log), policy }, trace)
 }
 
-fn open(policy: SyncPolicy) -> Rig<Storage> {
+fn open(policy: SyncPolicy) -> Rig<StorageSubsystem> {
     let mut rig = recovering(policy);
     rig.send(Recovered);
     rig
 }
 
-fn write(write: Write) -> Request {
-    Request::Write(Job { write, done: Done::new(|_| {}) })
+fn write(write: LogWrite) -> StorageMessage {
+    StorageMessage::Write(WriteJob { write, done: WriteCallback::new(|_| {}) })
 }
 
-fn events(index: u64) -> Request {
-    write(Write::Append(vec![entry(index, Kind::Events, "")]))
+fn events(index: u64) -> StorageMessage {
+    write(LogWrite::Append(vec![entry(index, EntryKind::Events, "")]))
 }
 
 fn writes_that_come_during_a_flush_share_the_next() -> Trace {
@@ -67,19 +67,24 @@ fn periodic_syncs_within_its_period_and_a_vote_at_once() -> Trace {
     rig.send(events(1)).send(Flushed).advance(Duration::from_secs(3));
     rig.send(events(2)).send(Flushed).advance(Duration::from_secs(2)).send(Flushed);
     let vote = Vote { term: 2, leader: NodeId(1), committed: false };
-    rig.send(write(Write::Vote(vote))).send(Flushed).advance(Duration::from_secs(6)).trace()
+    rig.send(write(LogWrite::Vote(vote))).send(Flushed).advance(Duration::from_secs(6)).trace()
 }
 
 fn a_seal_and_a_deletion_wait_for_a_sync_under_any_policy() -> Trace {
     let mut catalog = Catalog::default();
     let chunk = Arc::new(
-        catalog.apply(&entry(0, Kind::Seal, ""), &SealedKeys::new()).unwrap().sealed.unwrap(),
+        catalog.apply(&entry(0, EntryKind::Seal, ""), &SealedKeys::new()).unwrap().sealed.unwrap(),
     );
-    let sealed =
-        Sealed { chunk, checkpoint: Checkpoint::of(&catalog, "".into()).unwrap(), _room: None };
+    let sealed = SealedChunk {
+        chunk,
+        checkpoint: Checkpoint::of(&catalog, "".into()).unwrap(),
+        _room: None,
+    };
     let mut rig = open(SyncPolicy::Os);
     rig.send(events(1)).send(Archive(sealed)).send(Flushed).send(Flushed);
-    rig.send(Request::Chore(Chore::Free(Waste::Whole(LogIndex(0))))).send(Flushed).trace()
+    rig.send(StorageMessage::Chore(Maintenance::Free(Reclaim::Whole(LogIndex(0)))))
+        .send(Flushed)
+        .trace()
 }
 
 fn a_stop_writes_all_that_came_before_it() -> Trace {
@@ -99,12 +104,12 @@ fn a_folder_that_cannot_be_used_ends_the_subsystem() -> Trace {
 
 fn an_install_has_the_log_to_itself() -> Trace {
     let mut catalog = Catalog::default();
-    catalog.apply(&entry(9, Kind::Seal, ""), &SealedKeys::new()).unwrap();
+    catalog.apply(&entry(9, EntryKind::Seal, ""), &SealedKeys::new()).unwrap();
     let installation = Installation {
         with: Replacement::History(Checkpoint::of(&catalog, "".into()).unwrap(), Vec::new()),
-        done: Done(None),
+        done: WriteCallback(None),
     };
-    let vote = write(Write::Vote(Vote { term: 2, leader: NodeId(1), committed: false }));
+    let vote = write(LogWrite::Vote(Vote { term: 2, leader: NodeId(1), committed: false }));
     open(SyncPolicy::Always)
         .send(events(1))
         .send(Install(installation))
@@ -117,9 +122,9 @@ fn an_install_has_the_log_to_itself() -> Trace {
 fn a_write_that_finds_no_room_is_tried_again_before_later_ones() -> Trace {
     let (mut rig, pause) = (open(SyncPolicy::Os), Duration::from_millis(100));
     let left = || {
-        NoRoom(vec![Job {
-            write: Write::Append(vec![entry(1, Kind::Events, "")]),
-            done: Done::new(|_| {}),
+        NoRoom(vec![WriteJob {
+            write: LogWrite::Append(vec![entry(1, EntryKind::Events, "")]),
+            done: WriteCallback::new(|_| {}),
         }])
     };
     rig.send(events(1)).send(events(2)).send(left()).advance(pause).send(Flushed);

@@ -14,7 +14,7 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use super::checker::{self, Arrival, Copy, History, Outcome, Read, Stored};
+use super::checker::{self, Arrival, NodeCopy, RunHistory, SendOutcome, StoredEvent, TopicRead};
 use crate::support::*;
 
 const ORDERS: [&str; 2] = ["strict", "resource"];
@@ -22,13 +22,13 @@ const ORDERS: [&str; 2] = ["strict", "resource"];
 #[derive(Clone)]
 pub struct World {
     apis: [Api; 3],
-    history: Arc<Mutex<History>>,
+    history: Arc<Mutex<RunHistory>>,
     moments: Arc<AtomicU64>,
     pub is_open: Arc<AtomicBool>,
 }
 
-fn events_of(page: &Value) -> impl Iterator<Item = Stored> {
-    page["events"].as_array().unwrap().iter().map(|it| Stored {
+fn events_of(page: &Value) -> impl Iterator<Item = StoredEvent> {
+    page["events"].as_array().unwrap().iter().map(|it| StoredEvent {
         offset: it["offset"].as_u64().unwrap(),
         id: it["id"].as_str().unwrap().into(),
         number: checker::number_of(
@@ -73,7 +73,7 @@ impl World {
         let mut stream = BufReader::new(stream);
         loop {
             let request = Message::read(&mut stream).await?;
-            let event = Stored {
+            let event = StoredEvent {
                 offset: request.header("nightdesk-offset")?.parse().ok()?,
                 id: request.header("nightdesk-id")?.into(),
                 number: checker::number_of(&request.body),
@@ -172,17 +172,17 @@ impl World {
             )
             .await
         {
-            Some((202, it)) => Outcome::Acknowledged {
+            Some((202, it)) => SendOutcome::Acknowledged {
                 offset: it["offset"].as_u64().unwrap(),
                 id: it["id"].as_str().unwrap().into(),
                 at: self.now(),
             },
-            Some((504, _)) | None => Outcome::Unknown,
-            Some((503, _)) => Outcome::Refused,
+            Some((504, _)) | None => SendOutcome::Unknown,
+            Some((503, _)) => SendOutcome::Refused,
             Some(other) => panic!("{other:?}"),
         };
-        let acknowledged = matches!(outcome, Outcome::Acknowledged { .. });
-        self.history.lock().sends.push(checker::Send { topic, number, outcome });
+        let acknowledged = matches!(outcome, SendOutcome::Acknowledged { .. });
+        self.history.lock().sends.push(checker::SendAttempt { topic, number, outcome });
         acknowledged
     }
 
@@ -197,7 +197,7 @@ impl World {
         let page = self
             .get(node, &format!("/topics/kept/events?limit=5&from={}", random_range(..=next)))
             .await;
-        self.history.lock().reads.push(Read {
+        self.history.lock().reads.push(TopicRead {
             is_strong,
             began,
             ended,
@@ -217,7 +217,7 @@ impl World {
         answer.unwrap()
     }
 
-    pub async fn conclude(&self) -> History {
+    pub async fn conclude(&self) -> RunHistory {
         let (mut dead, mut copies) = (BTreeMap::new(), vec![BTreeMap::new(); 3]);
         for order in ORDERS {
             until(async || {
@@ -238,7 +238,7 @@ impl World {
             );
         }
         for (node, topic) in (0..3).flat_map(|node| [(node, "kept"), (node, "brief")]) {
-            let (copy, mut next): (&mut Copy, _) =
+            let (copy, mut next): (&mut NodeCopy, _) =
                 (copies[node].entry(topic).or_default(), Some(0));
             while let Some(from) = next {
                 let page = self
@@ -255,6 +255,6 @@ impl World {
                 copy.events.extend(events_of(&page));
             }
         }
-        History { dead, copies, ..self.history.lock().clone() }
+        RunHistory { dead, copies, ..self.history.lock().clone() }
     }
 }

@@ -1,6 +1,6 @@
 //! Three real processes under signals and partitions, judged by the simulation's checker.
 
-#[path = "../../../src/node/simulation/checker.rs"]
+#[path = "../../../src/composition/simulation/checker.rs"]
 mod checker;
 mod clients;
 mod proxy;
@@ -118,7 +118,7 @@ async fn no_event_is_lost() {
     until(async || world.send(1, "kept", None).await).await;
     let recovery_ms = Some(healed.elapsed().as_millis() as u64);
     clients.join_all().await;
-    let history = checker::History { recovery_ms, ..world.conclude().await };
+    let history = checker::RunHistory { recovery_ms, ..world.conclude().await };
     let log = std::fs::read_to_string(folder.path().join("log")).unwrap();
     let effects = [
         ("truncations", "give way"),

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
-use super::failures::Finding;
-use super::{Booked, Cx, FIRST_WINDOW, Ramping, Running, book, scan, work};
-use crate::delivery::subscriber::{Attempt, Report, Subscriber};
+use super::failures::FailureCause;
+use super::{Cx, FIRST_WINDOW, Ramping, RecordedAttempt, Running, book, scan, work};
+use crate::delivery::subscriber::{AttemptResult, Subscriber, SubscriberMessage};
 use crate::model::{Offset, limits};
 
 /// One probe at a time, with an old event and a new one by turns. No failure costs a retry.
@@ -90,38 +90,45 @@ impl State<Subscriber> for Down {
         work(0, cx);
     }
 
-    fn handle(&mut self, event: Event<Report>, cx: Cx) -> Outcome<Subscriber> {
+    fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
         let awaited = match (&event, self.probe) {
             (Timeout, _) => {
                 self.prepare(cx);
                 return Handled;
             }
-            (Message(Report::Scanned(..) | Report::ScanFailed), Probe::Reading) => true,
-            (Message(Report::Sent(offset, ..)), Probe::Flying(probe)) => *offset == probe,
+            (
+                Message(SubscriberMessage::Scanned(..) | SubscriberMessage::ScanFailed),
+                Probe::Reading,
+            ) => true,
+            (Message(SubscriberMessage::Sent(offset, ..)), Probe::Flying(probe)) => {
+                *offset == probe
+            }
             _ => false,
         };
         // It answers, so the events may be to blame, and a good one may be among the untried.
-        let refuses =
-            matches!(event, Message(Report::Sent(_, Attempt::Answered(..=428 | 430..=501), _)));
+        let refuses = matches!(
+            event,
+            Message(SubscriberMessage::Sent(_, AttemptResult::Answered(..=428 | 430..=501), _))
+        );
         if refuses && cx.now() < self.eager_until && cx.subsystem.ledger.newest_untried().is_some()
         {
             self.pause = limits::FIRST_PROBE;
         }
         match book(event, cx, true) {
-            Booked::Fine(Some(Finding::Up)) => {
+            RecordedAttempt::Fine(Some(FailureCause::Up)) => {
                 let Subscriber { topic, spec, .. } = &*cx.subsystem;
                 tracing::info!(%topic, subscription = %spec.name, "the subscriber is back");
                 return goto(Ramping { window: FIRST_WINDOW });
             }
-            Booked::Fine(Some(Finding::Urged)) if self.probe == Probe::Pausing => {
+            RecordedAttempt::Fine(Some(FailureCause::Urged)) if self.probe == Probe::Pausing => {
                 cx.ancestors.get::<Running>().quiet_until = Duration::ZERO;
                 self.pause = limits::FIRST_PROBE;
                 cx.timeout(Duration::ZERO);
             }
-            Booked::Fine(_) if awaited && self.probe == Probe::Reading => self.send(cx),
-            Booked::Fine(_) if awaited => self.pause(cx),
-            Booked::Fine(_) => {}
-            Booked::Other(outcome) => return outcome,
+            RecordedAttempt::Fine(_) if awaited && self.probe == Probe::Reading => self.send(cx),
+            RecordedAttempt::Fine(_) if awaited => self.pause(cx),
+            RecordedAttempt::Fine(_) => {}
+            RecordedAttempt::Other(outcome) => return outcome,
         }
         work(0, cx);
         Handled

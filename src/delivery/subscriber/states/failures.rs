@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::catalog::Unfinished;
-use crate::delivery::subscriber::ledger::{End, Ledger};
-use crate::delivery::subscriber::{Attempt, Remarks, Subscriber};
+use crate::catalog::UnfinishedEvent;
+use crate::delivery::subscriber::tracker::{DeliveryTracker, EventEnd};
+use crate::delivery::subscriber::{AttemptDetails, AttemptResult, Subscriber};
 use crate::model::{Offset, Timestamp, digest, limits};
 
 /// What has failed since the last success.
 #[derive(Debug, Default)]
-pub(super) struct Failures {
+pub(super) struct RecentFailures {
     count: usize,
     events: BTreeSet<Offset>,
     /// The events that speak for an outage, and the retries that they get back if it is one.
@@ -18,28 +18,28 @@ pub(super) struct Failures {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Finding {
+pub(super) enum FailureCause {
     Up,
     Down,
     /// An operator wants a try now.
     Urged,
 }
 
-impl Failures {
+impl RecentFailures {
     /// It is not known whether anything has succeeded since these failed, so none is held to blame.
-    pub(super) fn resumed(ledger: &Ledger) -> Self {
-        Failures { events: ledger.tried().collect(), ..Failures::default() }
+    pub(super) fn resumed(ledger: &DeliveryTracker) -> Self {
+        RecentFailures { events: ledger.tried().collect(), ..RecentFailures::default() }
     }
 
     pub(super) fn judge(
         &mut self,
         it: &mut Subscriber,
         offset: Offset,
-        attempt: Attempt,
-        remarks: Remarks,
+        attempt: AttemptResult,
+        remarks: AttemptDetails,
         excused: bool,
         now: Timestamp,
-    ) -> Option<Finding> {
+    ) -> Option<FailureCause> {
         let Subscriber { ledger, spec, topic, .. } = it;
         let (before, subscription) = (ledger.unfinished(offset)?, &spec.name);
         remarks.record.into_iter().for_each(|record| ledger.record(record));
@@ -47,34 +47,37 @@ impl Failures {
             ledger.note_credentials_withheld();
         }
         let asked = remarks.retry_after.map(|wait| now.plus(wait));
-        let tried = |it: &mut Unfinished| it.attempts = it.attempts.saturating_add(1);
-        let dead = |ledger: &mut Ledger| {
+        let tried = |it: &mut UnfinishedEvent| it.attempts = it.attempts.saturating_add(1);
+        let dead = |ledger: &mut DeliveryTracker| {
             tracing::warn!(%topic, %subscription, %offset, ?attempt, "an event has become a dead letter");
-            ledger.finish(offset, End::Dead);
+            ledger.finish(offset, EventEnd::Dead);
         };
         match attempt {
-            Attempt::Answered(status) if spec.is_success(status) => {
-                ledger.finish(offset, End::Delivered);
+            AttemptResult::Answered(status) if spec.is_success(status) => {
+                ledger.finish(offset, EventEnd::Delivered);
                 self.succeeded(ledger);
-                return Some(Finding::Up);
+                return Some(FailureCause::Up);
             }
-            Attempt::Answered(status) if spec.retry.disable_on.contains(&status) => {
+            AttemptResult::Answered(status) if spec.retry.disable_on.contains(&status) => {
                 tracing::warn!(%topic, %subscription, status, "the subscription is disabled until it is resumed");
                 ledger.put_back(offset, tried);
                 ledger.disable(status);
                 return None;
             }
-            Attempt::Answered(status) if spec.retry.give_up_on.contains(&status) => {
+            AttemptResult::Answered(status) if spec.retry.give_up_on.contains(&status) => {
                 dead(ledger);
                 return None;
             }
-            Attempt::Expired => {
-                ledger.finish(offset, End::Expired);
+            AttemptResult::Expired => {
+                ledger.finish(offset, EventEnd::Expired);
                 return None;
             }
-            Attempt::Unreadable | Attempt::Withheld => {
-                let pause =
-                    if attempt == Attempt::Withheld { limits::FIRST_PROBE } else { limits::REREAD };
+            AttemptResult::Unreadable | AttemptResult::Withheld => {
+                let pause = if attempt == AttemptResult::Withheld {
+                    limits::FIRST_PROBE
+                } else {
+                    limits::REREAD
+                };
                 ledger.put_back(offset, |it| it.due = Some(now.plus(pause)));
                 return None;
             }
@@ -106,9 +109,9 @@ impl Failures {
             self.witnesses.entry(offset).or_default();
         }
         let down = match attempt {
-            Attempt::NoConnection(_) => true,
+            AttemptResult::NoConnection(_) => true,
             _ if to_blame => false,
-            Attempt::Answered(429 | 502..=504) if !ledger.has_others_to_try() => true,
+            AttemptResult::Answered(429 | 502..=504) if !ledger.has_others_to_try() => true,
             _ => self.witnesses.len() >= limits::FAILURES_FOR_DOWN,
         };
         if down {
@@ -118,7 +121,7 @@ impl Failures {
                 ledger.amend(witness, |it| it.refusals = it.refusals.saturating_sub(spent));
             }
             ledger.put_back(offset, |it| it.due = asked);
-            return Some(Finding::Down);
+            return Some(FailureCause::Down);
         }
         match wait {
             Some(wait) => ledger.put_back(offset, |it| {
@@ -131,8 +134,8 @@ impl Failures {
     }
 
     /// A run of failures may have been an outage too short to be known for one.
-    fn succeeded(&mut self, ledger: &mut Ledger) {
-        let Failures { count, events, .. } = std::mem::take(self);
+    fn succeeded(&mut self, ledger: &mut DeliveryTracker) {
+        let RecentFailures { count, events, .. } = std::mem::take(self);
         for offset in events.into_iter().filter(|_| count > 1) {
             if ledger.unfinished(offset).is_some_and(|it| it.due.is_some() && !it.hurried) {
                 ledger.amend(offset, |it| it.hurried = true);

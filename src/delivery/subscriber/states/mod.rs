@@ -8,9 +8,9 @@ use std::time::Duration;
 use nightdesk_states::prelude::*;
 
 use self::down::Down;
-use self::failures::{Failures, Finding};
-use super::ledger::Scan;
-use super::{Report, Subscriber};
+use self::failures::{FailureCause, RecentFailures};
+use super::tracker::Scan;
+use super::{Subscriber, SubscriberMessage};
 use crate::model::{Timestamp, limits};
 use crate::planted;
 
@@ -24,7 +24,7 @@ type Cx<'a, 'b> = &'a mut Context<'b, Subscriber>;
 
 impl Subsystem for Subscriber {
     const NAME: &'static str = "subscriber";
-    type Message = Report;
+    type Message = SubscriberMessage;
 
     fn initial(&mut self) -> Target<Self> {
         if self.ledger.halt().is_some() {
@@ -42,7 +42,7 @@ impl Subsystem for Subscriber {
 pub(super) struct Running {
     scanning: bool,
     saving: bool,
-    failures: Failures,
+    failures: RecentFailures,
     /// When the subscription's rate allows the next request.
     next_slot: Duration,
     /// Until when the subscriber has last asked to be left alone.
@@ -50,8 +50,8 @@ pub(super) struct Running {
 }
 
 /// Whether the subscription goes on, and what an attempt has shown.
-enum Booked {
-    Fine(Option<Finding>),
+enum RecordedAttempt {
+    Fine(Option<FailureCause>),
     Other(Outcome<Subscriber>),
 }
 
@@ -61,56 +61,60 @@ impl State<Subscriber> for Running {
     fn enter(&mut self, cx: Cx) {
         let now = cx.wall().into();
         cx.subsystem.ledger.read_clock(now);
-        self.failures = Failures::resumed(&cx.subsystem.ledger);
+        self.failures = RecentFailures::resumed(&cx.subsystem.ledger);
     }
 }
 
 /// For the states that send.
-fn book(event: Event<Report>, cx: Cx, excused: bool) -> Booked {
+fn book(event: Event<SubscriberMessage>, cx: Cx, excused: bool) -> RecordedAttempt {
     match enter_in_books(event, cx, excused) {
-        Booked::Fine(_) if cx.subsystem.ledger.halt().is_some() => Booked::Other(goto(Halted)),
+        RecordedAttempt::Fine(_) if cx.subsystem.ledger.halt().is_some() => {
+            RecordedAttempt::Other(goto(Halted))
+        }
         booked => booked,
     }
 }
 
-fn enter_in_books(event: Event<Report>, cx: Cx, excused: bool) -> Booked {
+fn enter_in_books(event: Event<SubscriberMessage>, cx: Cx, excused: bool) -> RecordedAttempt {
     let (now, moment) = (Timestamp::from(cx.wall()), cx.now());
     let (running, it) = (cx.ancestors.get::<Running>(), &mut *cx.subsystem);
     it.ledger.read_clock(now);
     match event {
-        Message(Report::Sent(offset, attempt, remarks)) => {
+        Message(SubscriberMessage::Sent(offset, attempt, remarks)) => {
             planted::trigger(planted::Place::Subscription, it.spec.name.as_str().as_bytes());
             running.quiet_until =
                 remarks.retry_after.map_or(running.quiet_until, |wait| moment + wait);
             let finding = running.failures.judge(it, offset, attempt, remarks, excused, now);
-            if finding == Some(Finding::Up) {
+            if finding == Some(FailureCause::Up) {
                 running.quiet_until = Duration::ZERO;
             }
-            return Booked::Fine(finding);
+            return RecordedAttempt::Fine(finding);
         }
-        Message(Report::Errands(errands)) => {
-            return Booked::Fine(it.ledger.take_up(errands).then_some(Finding::Urged));
+        Message(SubscriberMessage::Errands(errands)) => {
+            return RecordedAttempt::Fine(
+                it.ledger.take_up(errands).then_some(FailureCause::Urged),
+            );
         }
-        Timer(PACE) | Message(Report::Release(_)) => {}
-        Message(Report::Range { first, next }) => it.ledger.keep(first, next),
-        Message(Report::Scanned(scan, events)) => {
+        Timer(PACE) | Message(SubscriberMessage::Release(_)) => {}
+        Message(SubscriberMessage::Range { first, next }) => it.ledger.keep(first, next),
+        Message(SubscriberMessage::Scanned(scan, events)) => {
             running.scanning = false;
             it.ledger.scanned(scan, events);
         }
-        Message(Report::ScanFailed) => cx.start_timer(RESCAN, limits::REREAD),
+        Message(SubscriberMessage::ScanFailed) => cx.start_timer(RESCAN, limits::REREAD),
         Timer(RESCAN) => running.scanning = false,
-        Message(Report::Saved) => {
+        Message(SubscriberMessage::Saved) => {
             running.saving = false;
             it.ledger.saved();
         }
         // Its successor starts from what the log has.
-        Message(Report::NotSaved) => return Booked::Other(Stopped),
+        Message(SubscriberMessage::NotSaved) => return RecordedAttempt::Other(Stopped),
         Timer(SAVE) => save(cx),
         Timer(DUE) => it.ledger.wake(now),
-        Stop => return Booked::Other(goto(Finishing::default())),
-        other => return Booked::Other(Parent(other)),
+        Stop => return RecordedAttempt::Other(goto(Finishing::default())),
+        other => return RecordedAttempt::Other(Parent(other)),
     }
-    Booked::Fine(None)
+    RecordedAttempt::Fine(None)
 }
 
 fn save(cx: Cx) {
@@ -182,11 +186,13 @@ impl State<Subscriber> for Delivering {
         work(concurrency(cx), cx);
     }
 
-    fn handle(&mut self, event: Event<Report>, cx: Cx) -> Outcome<Subscriber> {
+    fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
         match book(event, cx, false) {
-            Booked::Fine(Some(Finding::Down)) => return goto(Down::new(limits::FIRST_PROBE)),
-            Booked::Fine(_) => work(concurrency(cx), cx),
-            Booked::Other(outcome) => return outcome,
+            RecordedAttempt::Fine(Some(FailureCause::Down)) => {
+                return goto(Down::new(limits::FIRST_PROBE));
+            }
+            RecordedAttempt::Fine(_) => work(concurrency(cx), cx),
+            RecordedAttempt::Other(outcome) => return outcome,
         }
         Handled
     }
@@ -207,17 +213,19 @@ impl State<Subscriber> for Ramping {
         cx.timeout(limits::RAMP_PATIENCE);
     }
 
-    fn handle(&mut self, event: Event<Report>, cx: Cx) -> Outcome<Subscriber> {
+    fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
         if let Timeout = event {
             // Or else a few events that hang would fill the window.
             self.window += 1;
             cx.timeout(limits::RAMP_PATIENCE);
         } else {
             match book(event, cx, false) {
-                Booked::Fine(Some(Finding::Down)) => return goto(Down::new(limits::FIRST_PROBE)),
-                Booked::Fine(Some(Finding::Up)) => self.window += 1,
-                Booked::Fine(_) => {}
-                Booked::Other(outcome) => return outcome,
+                RecordedAttempt::Fine(Some(FailureCause::Down)) => {
+                    return goto(Down::new(limits::FIRST_PROBE));
+                }
+                RecordedAttempt::Fine(Some(FailureCause::Up)) => self.window += 1,
+                RecordedAttempt::Fine(_) => {}
+                RecordedAttempt::Other(outcome) => return outcome,
             }
         }
         if self.window >= concurrency(cx) {
@@ -239,14 +247,14 @@ impl State<Subscriber> for Halted {
         settle(cx);
     }
 
-    fn handle(&mut self, event: Event<Report>, cx: Cx) -> Outcome<Subscriber> {
+    fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
         let excused = cx.subsystem.ledger.is_down();
         match enter_in_books(event, cx, excused) {
-            Booked::Fine(Some(finding @ (Finding::Up | Finding::Down))) => {
-                cx.subsystem.ledger.set_down(finding == Finding::Down)
+            RecordedAttempt::Fine(Some(finding @ (FailureCause::Up | FailureCause::Down))) => {
+                cx.subsystem.ledger.set_down(finding == FailureCause::Down)
             }
-            Booked::Fine(_) => {}
-            Booked::Other(outcome) => return outcome,
+            RecordedAttempt::Fine(_) => {}
+            RecordedAttempt::Other(outcome) => return outcome,
         }
         if cx.subsystem.ledger.halt().is_none() {
             return Outcome::Goto(cx.subsystem.initial());
@@ -280,7 +288,7 @@ impl State<Subscriber> for Finishing {
         cx.timeout(if idle { Duration::ZERO } else { limits::FINISH_DELIVERIES });
     }
 
-    fn handle(&mut self, event: Event<Report>, cx: Cx) -> Outcome<Subscriber> {
+    fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
         let excused = cx.subsystem.ledger.is_down();
         match event {
             Timeout if self.out_of_time => return Stopped,
@@ -290,11 +298,11 @@ impl State<Subscriber> for Finishing {
             }
             Stop => {}
             other => match enter_in_books(other, cx, excused) {
-                Booked::Fine(Some(finding @ (Finding::Up | Finding::Down))) => {
-                    cx.subsystem.ledger.set_down(finding == Finding::Down)
+                RecordedAttempt::Fine(Some(finding @ (FailureCause::Up | FailureCause::Down))) => {
+                    cx.subsystem.ledger.set_down(finding == FailureCause::Down)
                 }
-                Booked::Fine(_) => {}
-                Booked::Other(outcome) => return outcome,
+                RecordedAttempt::Fine(_) => {}
+                RecordedAttempt::Other(outcome) => return outcome,
             },
         }
         self.go_on(cx)

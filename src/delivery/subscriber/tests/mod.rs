@@ -1,8 +1,8 @@
 //! A subscription's machine, between a topic, a log and a subscriber that are played by the test.
 
+mod actions;
 mod outcomes;
-mod steering;
-pub(crate) mod stories;
+pub(crate) mod scenarios;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,19 +11,21 @@ use std::time::Duration;
 use nightdesk_states::{Rig, Trace};
 use parking_lot::Mutex;
 
-use super::ledger::Scan;
-use super::{Attempt, Brief, MockCourier, Report, Subscriber};
-use crate::catalog::{Advance, Errand, Progress};
+use super::tracker::Scan;
+use super::{
+    AttemptResult, MockDeliveryClient, Subscriber, SubscriberMessage, SubscriptionSnapshot,
+};
+use crate::catalog::{Progress, ProgressDelta, SubscriptionAction};
 use crate::model::*;
 
-const OK: Attempt = Attempt::Answered(200);
+const OK: AttemptResult = AttemptResult::Answered(200);
 const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Calls {
     scans: VecDeque<Scan>,
     sends: VecDeque<(Offset, u32)>,
-    saves: VecDeque<(Advance, Vec<News>)>,
+    saves: VecDeque<(ProgressDelta, Vec<SubscriptionAlert>)>,
 }
 
 struct Bench {
@@ -34,12 +36,12 @@ struct Bench {
     first: Offset,
     /// As the log has it.
     progress: Progress,
-    news: Vec<News>,
+    news: Vec<SubscriptionAlert>,
     errands: u64,
 }
 
-fn refused() -> Attempt {
-    Attempt::NoConnection("refused".into())
+fn refused() -> AttemptResult {
+    AttemptResult::NoConnection("refused".into())
 }
 
 impl Bench {
@@ -67,7 +69,7 @@ impl Bench {
         next: usize,
     ) -> (Rig<Subscriber>, Arc<Mutex<Calls>>) {
         let (mut courier, trace, calls) =
-            (MockCourier::new(), Trace::new(), Arc::<Mutex<Calls>>::default());
+            (MockDeliveryClient::new(), Trace::new(), Arc::<Mutex<Calls>>::default());
         let [a, b, c] = std::array::from_fn(|_| (trace.clone(), calls.clone()));
         courier.expect_scan().returning(move |scan| {
             a.0.note(format!("scan {scan:?}"));
@@ -87,7 +89,7 @@ impl Bench {
             c.1.lock().saves.push_back((it, notes.news));
         });
         let (topic, topic_name, id) = (TopicId(1), "t".parse().unwrap(), SubscriptionId(2));
-        let brief = Brief {
+        let brief = SubscriptionSnapshot {
             topic,
             topic_name,
             first,
@@ -129,13 +131,16 @@ impl Bench {
                 Event::new(Offset(self.events.len() as u64), Timestamp(0), record.into()).unwrap(),
             );
         }
-        self.rig.send(Report::Range { first: self.first, next: Offset(self.events.len() as u64) });
+        self.rig.send(SubscriberMessage::Range {
+            first: self.first,
+            next: Offset(self.events.len() as u64),
+        });
         self
     }
 
-    fn ask(&mut self, errand: Errand) -> &mut Self {
+    fn ask(&mut self, errand: SubscriptionAction) -> &mut Self {
         self.errands += 1;
-        self.rig.send(Report::Errands(vec![(LogIndex(self.errands), errand)]));
+        self.rig.send(SubscriberMessage::Errands(vec![(LogIndex(self.errands), errand)]));
         self
     }
 
@@ -160,7 +165,7 @@ impl Bench {
         };
         let events =
             self.events.iter().skip(from.max(self.first).0 as usize).take(count).cloned().collect();
-        self.rig.send(Report::Scanned(scan, events));
+        self.rig.send(SubscriberMessage::Scanned(scan, events));
         true
     }
 
@@ -168,7 +173,7 @@ impl Bench {
         let Some((advance, news)) = self.calls.lock().saves.pop_front() else { return false };
         assert!(self.progress.advance(advance));
         self.news.extend(news);
-        self.rig.send(Report::Saved);
+        self.rig.send(SubscriberMessage::Saved);
         true
     }
 
@@ -179,13 +184,13 @@ impl Bench {
     }
 
     /// Answers the oldest request, and says which it was.
-    fn answer_with(&mut self, subscriber: impl FnOnce(Offset) -> Attempt) -> Option<Offset> {
+    fn answer_with(&mut self, subscriber: impl FnOnce(Offset) -> AttemptResult) -> Option<Offset> {
         let (offset, _) = self.calls.lock().sends.pop_front()?;
-        self.rig.send(Report::Sent(offset, subscriber(offset), Default::default()));
+        self.rig.send(SubscriberMessage::Sent(offset, subscriber(offset), Default::default()));
         Some(offset)
     }
 
-    fn answer(&mut self, attempt: Attempt) -> &mut Self {
+    fn answer(&mut self, attempt: AttemptResult) -> &mut Self {
         self.answer_with(|_| attempt).expect("nothing was sent");
         self.settle()
     }
@@ -196,7 +201,11 @@ impl Bench {
     }
 
     /// Lets time pass with a subscriber that answers at once, and gives what it was sent.
-    fn run(&mut self, time: Duration, mut subscriber: impl FnMut(Offset) -> Attempt) -> Vec<u64> {
+    fn run(
+        &mut self,
+        time: Duration,
+        mut subscriber: impl FnMut(Offset) -> AttemptResult,
+    ) -> Vec<u64> {
         let (end, mut sent) = (self.rig.now() + time, Vec::new());
         loop {
             while let Some(offset) = self.settle().answer_with(&mut subscriber) {

@@ -7,7 +7,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
-use super::{Attempt, Bench, OK, SECOND, refused};
+use super::{AttemptResult, Bench, OK, SECOND, refused};
 use crate::model::{Offset, limits};
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -15,15 +15,18 @@ const HOUR: Duration = Duration::from_secs(3600);
 #[test]
 fn one_event_that_is_always_refused_gets_its_retries_and_no_more() {
     let mut bench = Bench::new(json!({ "retry": { "waits": ["1s", "1m", "1h"] } }));
-    assert_eq!(bench.post(1).run(HOUR * 2, |_| Attempt::Answered(403)), [0; 4]);
+    assert_eq!(bench.post(1).run(HOUR * 2, |_| AttemptResult::Answered(403)), [0; 4]);
     assert_eq!(bench.counts(), (0, 1, 0));
 }
 
 #[test]
 fn six_hours_of_any_failure_cost_no_event_and_cause_no_storm() {
-    for failure in
-        [Attempt::Answered(404), Attempt::Answered(503), Attempt::Broken("late".into()), refused()]
-    {
+    for failure in [
+        AttemptResult::Answered(404),
+        AttemptResult::Answered(503),
+        AttemptResult::Broken("late".into()),
+        refused(),
+    ] {
         let mut bench = Bench::new(json!({ "retry": { "waits": ["1s"] } }));
         let probes = bench.post(3000).run(HOUR * 6, |_| failure.clone());
         assert!(probes.len() < 64 + 300 + 6 * 3600 / 5, "{}", probes.len());
@@ -37,7 +40,8 @@ fn six_hours_of_any_failure_cost_no_event_and_cause_no_storm() {
 #[test]
 fn a_heap_of_poison_at_the_front_does_not_keep_the_rest_back_and_dies() {
     let mut bench = Bench::new(json!({ "retry": { "waits": ["1s"] } }));
-    let subscriber = |offset: Offset| Attempt::Answered(if offset.0 < 100 { 400 } else { 200 });
+    let subscriber =
+        |offset: Offset| AttemptResult::Answered(if offset.0 < 100 { 400 } else { 200 });
     bench.post(500).run(SECOND * 60, subscriber);
     assert_eq!(bench.counts().0, 400);
     for _ in 0..30 {
@@ -49,7 +53,7 @@ fn a_heap_of_poison_at_the_front_does_not_keep_the_rest_back_and_dies() {
 #[test]
 fn the_first_success_after_a_run_of_failures_brings_their_retries_forward_once() {
     let mut bench = Bench::new(json!({ "retry": { "waits": ["1h", "1h", "1h"] } }));
-    let subscriber = |offset: Offset| Attempt::Answered(if offset.0 < 2 { 500 } else { 200 });
+    let subscriber = |offset: Offset| AttemptResult::Answered(if offset.0 < 2 { 500 } else { 200 });
     assert_eq!(bench.post(2).run(SECOND, subscriber), [0, 1]);
     assert_eq!(bench.post(1).run(SECOND, subscriber), [2, 0, 1]);
     assert_eq!(bench.post(1).run(SECOND, subscriber), [3]);
@@ -59,7 +63,7 @@ fn the_first_success_after_a_run_of_failures_brings_their_retries_forward_once()
 fn a_stuck_key_takes_little_room_and_holds_up_no_other() {
     let mut bench = Bench::new(json!({}));
     bench.add(["/stuck", "/stuck", "/other"].into_iter().cycle().take(30_000));
-    bench.run(SECOND, |offset| Attempt::Answered(if offset.0 == 0 { 500 } else { 200 }));
+    bench.run(SECOND, |offset| AttemptResult::Answered(if offset.0 == 0 { 500 } else { 200 }));
     assert_eq!(
         (bench.counts().0, bench.progress.unfinished.len()),
         (10_000, limits::QUEUED_PER_KEY)
@@ -77,7 +81,7 @@ fn the_books_add_up_whatever_happens() {
             json!({ "concurrency": luck.random_range(1..6), "retry": { "waits": vec!["1s"; 100] } }),
         );
         let (mut delivered, mut newest, mut up) = (BTreeSet::new(), BTreeMap::new(), true);
-        let mut subscriber = |bench: &mut Bench, attempt: Attempt| {
+        let mut subscriber = |bench: &mut Bench, attempt: AttemptResult| {
             let offset = bench.answer_with(|_| attempt.clone())?;
             let path = bench.events[offset.0 as usize].path().to_owned();
             let before = newest.insert(path.clone(), offset);
@@ -114,7 +118,7 @@ fn the_books_add_up_whatever_happens() {
                         if !up {
                             refused()
                         } else {
-                            Attempt::Answered(if roll < 60 { 500 } else { 200 })
+                            AttemptResult::Answered(if roll < 60 { 500 } else { 200 })
                         },
                     )
                 }
@@ -141,7 +145,8 @@ fn the_books_add_up_whatever_happens() {
 #[test]
 fn events_with_keys_are_found_behind_poison_that_looks_like_an_outage() {
     let mut bench = Bench::new(json!({ "concurrency": 1 }));
-    let subscriber = |offset: Offset| Attempt::Answered(if offset.0 == 0 { 503 } else { 200 });
+    let subscriber =
+        |offset: Offset| AttemptResult::Answered(if offset.0 == 0 { 503 } else { 200 });
     bench.post(1).run(SECOND * 60, subscriber);
     bench.add(["/a", "/a", "/b"]).run(SECOND * 20, subscriber);
     assert_eq!(bench.counts().0, 3);
@@ -152,14 +157,14 @@ fn a_good_event_in_the_midst_of_refused_ones_is_found_soon() {
     let mut bench = Bench::new(json!({ "concurrency": 4 }));
     bench
         .post(61)
-        .run(SECOND * 70, |offset| Attempt::Answered(if offset.0 == 30 { 200 } else { 400 }));
+        .run(SECOND * 70, |offset| AttemptResult::Answered(if offset.0 == 30 { 200 } else { 400 }));
     assert_eq!(bench.counts().0, 1);
 }
 
 #[test]
 fn a_clock_that_goes_back_does_not_put_a_retry_off() {
     let mut bench = Bench::new(json!({ "retry": { "waits": ["1m"] } }));
-    assert_eq!(bench.wait(HOUR * 100).post(1).run(SECOND, |_| Attempt::Answered(403)), [0]);
+    assert_eq!(bench.wait(HOUR * 100).post(1).run(SECOND, |_| AttemptResult::Answered(403)), [0]);
     // The next machine's clock starts at 0.
     assert!(bench.restart().run(SECOND * 59, |_| OK).is_empty());
     assert_eq!(bench.run(SECOND * 8, |_| OK), [0]);

@@ -1,0 +1,327 @@
+//! Damage to a node's files.
+
+use std::time::Duration;
+
+use super::alone::{bodies, keyed};
+use super::cluster::{Cluster, until};
+use crate::consensus::Role;
+use crate::storage::Disk;
+use crate::*;
+
+const LAN: Duration = Duration::from_millis(2);
+const EVENTS: usize = 60;
+
+#[derive(Clone, Copy, Debug)]
+enum Harm {
+    Flip,
+    Cut,
+    Delete,
+}
+
+fn files(disk: &dyn Disk, with: &str) -> Vec<String> {
+    Vec::from_iter(
+        disk.list("group-0")
+            .unwrap()
+            .into_iter()
+            .filter(|name| name.contains(with))
+            .map(|name| format!("group-0/{name}")),
+    )
+}
+
+fn harm(disk: &dyn Disk, path: &str, harm: Harm) {
+    let file = disk.open(path).unwrap();
+    let middle = file.len().unwrap() / 2;
+    match harm {
+        Harm::Flip => file.write(middle, &[file.read_vec(middle, 1).unwrap()[0] ^ 1]).unwrap(),
+        Harm::Cut => file.set_len(middle).unwrap(),
+        Harm::Delete => disk.remove(path).unwrap(),
+    }
+}
+
+fn is_whole(node: &Node) -> bool {
+    let store = &node.topics.0.store;
+    store.suspects().borrow().is_empty()
+        && !store.is_abstaining()
+        && node.topics.0.group.members().votes(store.node())
+}
+
+/// With several sealed chunks, and events in the open one.
+async fn filled() -> Cluster {
+    let cluster = Cluster::of_three(LAN).await;
+    cluster.publish(0, 0..EVENTS - 3).await;
+    cluster.group(0).submit(model::EntryKind::Seal, "".into()).await.unwrap();
+    cluster.publish(0, EVENTS - 3..EVENTS).await;
+    cluster.agreed().await;
+    cluster
+}
+
+/// With no read to prompt it, and in a way that `check` and a later start agree with.
+async fn is_mended(pick: impl Fn(&dyn Disk) -> Vec<String>) {
+    let mut cluster = filled().await;
+    for how in [Harm::Flip, Harm::Cut, Harm::Delete] {
+        let n = cluster.leader().await;
+        cluster.stop(n).await;
+        pick(&*cluster.configs[n].disk)
+            .iter()
+            .for_each(|path| harm(&*cluster.configs[n].disk, path, how));
+        cluster.start(n).await.unwrap();
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        until(|| is_whole(cluster.node(n))).await;
+        cluster.stop(n).await;
+        assert_eq!(
+            Node::check(cluster.configs[n].clone(), |_, _| {}).await.unwrap(),
+            [],
+            "{how:?}"
+        );
+        cluster.start(n).await.unwrap();
+        cluster.publish(n, 0..EVENTS).await;
+        assert_eq!(cluster.agreed().await, Vec::from_iter(0..EVENTS), "{how:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sealed_segment() {
+    is_mended(|disk| files(disk, ".log")[1..2].into()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_open_segment() {
+    is_mended(|disk| files(disk, ".log").pop().into_iter().collect()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_index() {
+    is_mended(|disk| files(disk, ".index")[1..2].into()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_checkpoint() {
+    is_mended(|disk| files(disk, ".checkpoint").pop().into_iter().collect()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_vote() {
+    is_mended(|disk| files(disk, "vote-a")).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn both_votes() {
+    is_mended(|disk| files(disk, "vote")).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_table_of_keys() {
+    is_mended(|disk| files(disk, "keys")).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_whole_chunk() {
+    is_mended(|disk| [".log", ".index"].map(|kind| files(disk, kind).swap_remove(1)).into()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn nearly_everything() {
+    is_mended(|disk| {
+        [files(disk, ".checkpoint"), files(disk, "keys"), files(disk, ".log")[..1].into()].concat()
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_meets_damage_gets_the_right_event() {
+    let cluster = filled().await;
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    for n in 0..2 {
+        harm(&*cluster.configs[n].disk, &files(&*cluster.configs[n].disk, ".log")[1], Harm::Cut);
+    }
+    assert_eq!(cluster.agreed().await, Vec::from_iter(0..EVENTS));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_lost_an_event_does_not_elect_one_that_never_had_it() {
+    let mut cluster = filled().await;
+    let leader = cluster.leader().await;
+    let (damaged, lagging) = ((leader + 1) % 3, (leader + 2) % 3);
+    cluster.stop(lagging).await;
+    cluster.publish(leader, EVENTS..EVENTS + 1).await;
+    cluster.stop(damaged).await;
+    cluster.stop(leader).await;
+    let disk = cluster.configs[damaged].disk.clone();
+    let open = disk.open(&files(&*disk, ".log").pop().unwrap()).unwrap();
+    open.set_len(open.len().unwrap() - 1).unwrap();
+    // As after a crash, when a cut end looks like a write that was never acknowledged.
+    ["group-0/end", "group-0/commit"].into_iter().for_each(|hint| disk.remove(hint).unwrap());
+    for n in [damaged, lagging] {
+        cluster.start(n).await.unwrap();
+    }
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    assert!(cluster.running().all(|n| cluster.group(n).role() == Role::Leaderless));
+    cluster.start(leader).await.unwrap();
+    assert_eq!(cluster.agreed().await, Vec::from_iter(0..=EVENTS));
+}
+
+#[tokio::test(start_paused = true)]
+async fn when_all_have_a_torn_tail_the_newest_log_wins() {
+    let mut cluster = filled().await;
+    for n in 0..3 {
+        cluster.stop(n).await;
+        let disk = &cluster.configs[n].disk;
+        let open = disk.open(&files(&**disk, ".log").pop().unwrap()).unwrap();
+        open.write(open.len().unwrap(), b"half a frame").unwrap();
+    }
+    for n in 0..3 {
+        cluster.start(n).await.unwrap();
+        assert!(cluster.node(n).topics.0.store.is_abstaining());
+    }
+    assert_eq!(cluster.agreed().await, Vec::from_iter(0..EVENTS));
+    until(|| (0..3).all(|n| is_whole(cluster.node(n)))).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_branch_that_lost_in_a_forced_recovery_is_set_aside_and_the_rest_is_kept() {
+    let mut cluster = filled().await;
+    cluster.stop(0).await;
+    cluster.leader().await;
+    cluster.publish(1, 100..130).await;
+    for n in 1..3 {
+        cluster.stop(n).await;
+    }
+    tokio::time::resume();
+    for _twice in 0..2 {
+        Node::recover_alone(cluster.configs[0].clone()).await.unwrap();
+    }
+    tokio::time::pause();
+    cluster.start(0).await.unwrap();
+    cluster.publish(0, EVENTS..100).await;
+    let disk = cluster.configs[1].disk.clone();
+    let before = files(&*disk, ".log");
+    for n in 1..3 {
+        cluster.start(n).await.unwrap();
+    }
+    assert_eq!(cluster.agreed().await, Vec::from_iter(0..100));
+    until(|| (0..3).all(|n| is_whole(cluster.node(n)))).await;
+
+    let aside = cluster.node(1).topics.0.store.aside_folder().await.unwrap().replace("memory:", "");
+    let left = Vec::from_iter(
+        disk.list(&aside)
+            .unwrap()
+            .into_iter()
+            .filter(|name| name.ends_with(".log"))
+            .map(|name| format!("group-0/{name}")),
+    );
+    assert!(
+        (2..before.len() - 2).contains(&left.len()) && before.ends_with(&left),
+        "{left:?} of {before:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_node_alone_names_the_damage_serves_nothing_wrong_and_removes_nothing() {
+    let mut config = Config::in_memory();
+    config.chunk_bytes = 5000;
+    let node = Node::start(config.clone()).await.unwrap();
+    node.topics().create(NewTopic::named("t")).await.unwrap();
+    for n in 0..EVENTS {
+        node.topics().publish_request("t", keyed(n)).await.unwrap();
+    }
+    node.stop().await.unwrap();
+    let segments = files(&*config.disk, ".log");
+    harm(&*config.disk, &segments[1], Harm::Cut);
+
+    let found = Node::check(config.clone(), |_, _| {}).await.unwrap();
+    let [Damage { file, events: Some((topic, lost)), .. }] = &found[..] else {
+        panic!("{found:?}")
+    };
+    assert!(file.ends_with(&segments[1]) && topic == "t");
+    let node = Node::start(config.clone()).await.unwrap();
+    for offset in (0..EVENTS as u64).map(Offset) {
+        match node.topics().read("t", offset, 1).await {
+            Ok(page) => assert!(
+                !lost.contains(&offset)
+                    && page.events[0].body() == keyed(offset.0 as usize).body().clone()
+            ),
+            Err(error) => {
+                assert!(lost.contains(&offset) && error.to_string().contains(file), "{error}")
+            }
+        }
+    }
+    assert!(files(&*config.disk, ".log").starts_with(&segments));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_small_topic_that_is_kept_long_does_not_pin_the_room_of_a_large_one() {
+    let mut cluster = Cluster::of_three(LAN).await;
+    let topics = cluster.node(0).topics();
+    topics.create(NewTopic::named("large")).await.unwrap();
+    for n in 0..20 {
+        cluster.publish(0, n..n + 1).await;
+        topics.publish("large", vec![0; 100_000]).await.unwrap();
+    }
+    let room = |config: &Config| {
+        files(&*config.disk, "000")
+            .iter()
+            .filter_map(|it| config.disk.open(it).ok()?.len().ok())
+            .sum::<u64>()
+    };
+    assert!(room(&cluster.configs[0]) > 1_900_000);
+    topics.delete("large").await.unwrap();
+    until(|| cluster.configs.iter().all(|config| room(config) < 100_000)).await;
+
+    cluster.stop(2).await;
+    cluster.configs[2].disk = Config::in_memory().disk;
+    cluster.start(2).await.unwrap();
+    cluster.publish(2, 0..20).await;
+    assert_eq!(bodies(cluster.node(2)).await, Vec::from_iter(0..20));
+    cluster.stop(0).await;
+    assert_eq!(Node::check(cluster.configs[0].clone(), |_, _| {}).await.unwrap(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_lacks_a_chunk_fills_nobody_until_it_has_it() {
+    let mut cluster = filled().await;
+    for n in 0..3 {
+        cluster.stop(n).await;
+    }
+    for disk in cluster.configs[..2].iter().map(|it| &*it.disk) {
+        for kind in [".log", ".index"] {
+            harm(disk, &files(disk, kind)[1], Harm::Delete);
+        }
+    }
+    for n in 0..2 {
+        cluster.start(n).await.unwrap();
+    }
+    cluster.leader().await;
+    cluster
+        .add(Config::in_memory(), |it| {
+            it.peers((0..4).map(super::cluster::address)).cluster_secret("secret")
+        })
+        .await
+        .unwrap();
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    assert!(!cluster.node(3).topics.0.store.catalog().is_founded());
+    cluster.start(2).await.unwrap();
+    until(|| (0..4).all(|n| is_whole(cluster.node(n)))).await;
+    assert_eq!(cluster.agreed().await, Vec::from_iter(0..EVENTS));
+}
+
+#[tokio::test]
+async fn a_node_alone_that_has_lost_an_index_and_its_keys_starts_only_once_that_is_accepted() {
+    let mut config = Config::in_memory();
+    config.chunk_bytes = 5000;
+    let node = Node::start(config.clone()).await.unwrap();
+    node.topics().create(NewTopic::named("t")).await.unwrap();
+    for n in 0..EVENTS {
+        node.topics().publish_request("t", keyed(n)).await.unwrap();
+    }
+    node.stop().await.unwrap();
+    for kind in [".log", ".index", "keys"] {
+        harm(&*config.disk, &files(&*config.disk, kind)[0], Harm::Delete);
+    }
+    assert!(Node::start(config.clone()).await.unwrap_err().to_string().contains("cluster recover"));
+    Node::recover_alone(config.clone()).await.unwrap();
+    let last = Offset(EVENTS as u64 - 1);
+    assert_eq!(
+        Node::start(config).await.unwrap().topics().read("t", last, 1).await.unwrap().next,
+        last.plus(1)
+    );
+}

@@ -1,0 +1,132 @@
+//! Settings and actions, judged by what the subscriber got.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use serde_json::json;
+
+use super::{AttemptResult, Bench, OK, SECOND, SubscriberMessage, refused};
+use crate::catalog::SubscriptionAction;
+use crate::delivery::subscriber::AttemptDetails;
+use crate::model::{Offset, SubscriptionAlert};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn range(from: u64, to: u64) -> SubscriptionAction {
+    SubscriptionAction::Replay(vec![Offset(from)..Offset(to + 1)])
+}
+
+#[test]
+fn a_rate_spreads_requests_evenly() {
+    for (rate, seconds, count) in [(json!(10), 3, 31), (json!(0.5), 10, 6), (json!(2000), 1, 2001)]
+    {
+        let sent = Bench::new(json!({ "rate": rate })).post(3000).run(SECOND * seconds, |_| OK);
+        assert_eq!(sent.len(), count, "{rate}");
+    }
+}
+
+#[test]
+fn retry_after_holds_back_a_retry_and_a_probe_until_an_operator_says_now() {
+    for (status, urged) in [(400, false), (503, false), (400, true), (503, true)] {
+        let mut bench = Bench::new(json!({}));
+        let (offset, _) = bench.post(1).calls.lock().sends.pop_front().unwrap();
+        bench.rig.send(SubscriberMessage::Sent(
+            offset,
+            AttemptResult::Answered(status),
+            AttemptDetails { retry_after: Some(HOUR), ..AttemptDetails::default() },
+        ));
+        assert!(bench.run(HOUR - SECOND * 10, |_| OK).is_empty());
+        let wait = if urged {
+            bench.ask(SubscriptionAction::RetryNow);
+            SECOND
+        } else {
+            SECOND * 11
+        };
+        assert_eq!(bench.run(wait, |_| OK), [0], "{status}");
+    }
+}
+
+#[test]
+fn a_redirect_is_a_success_only_if_it_is_listed() {
+    let mut bench = Bench::new(json!({ "success": [302], "retry": { "waits": [] } }));
+    bench.post(2).run(SECOND, |offset| AttemptResult::Answered([302, 200][offset.0 as usize]));
+    assert_eq!(
+        (bench.counts(), &bench.news[..]),
+        ((1, 1, 0), &[SubscriptionAlert::Dead(vec![Offset(1)])][..])
+    );
+}
+
+#[test]
+fn the_same_replay_twice_is_delivered_twice_and_revives_dead_letters() {
+    let mut bench = Bench::new(json!({ "order": { "kind": "strict" } }));
+    bench
+        .post(4)
+        .run(SECOND, |offset| AttemptResult::Answered(if offset.0 == 3 { 410 } else { 200 }));
+    assert_eq!(bench.ask(range(1, 2)).ask(range(1, 2)).run(SECOND, |_| OK), [1, 1, 2, 2]);
+    assert_eq!(bench.counts(), (7, 1, 0));
+    assert_eq!(
+        bench
+            .ask(SubscriptionAction::Pause)
+            .ask(SubscriptionAction::ReplayDead)
+            .settle()
+            .run(HOUR, |_| OK),
+        [0; 0]
+    );
+    assert_eq!(bench.restart().ask(SubscriptionAction::Resume).run(SECOND, |_| OK), [3]);
+    assert_eq!((bench.counts(), bench.progress.backlog(Offset(0), Offset(4))), ((8, 0, 0), 0));
+}
+
+#[test]
+fn an_outage_is_told_once_at_each_end() {
+    let mut bench = Bench::new(json!({}));
+    bench.post(10).run(HOUR, |_| refused());
+    bench.restart().run(HOUR, |_| refused());
+    bench.run(HOUR, |_| OK);
+    assert_eq!(bench.news, [SubscriptionAlert::Down(None), SubscriptionAlert::Back]);
+}
+
+/// No event that every filter wants is lost, and none that no filter wants is sent.
+#[test]
+fn order_and_filter_can_change_while_keys_are_stuck() {
+    for seed in 0..60 {
+        let (mut luck, mut delivered) = (SmallRng::seed_from_u64(seed), BTreeSet::new());
+        let mut bench = Bench::new(
+            json!({ "filter": { "path_prefix": "/a" }, "retry": { "waits": vec!["1s"; 100] } }),
+        );
+        for _ in 0..12 {
+            let paths = Vec::from_iter(
+                (0..90).map(|_| ["/a/1", "/a/2", "/a", "/b"][luck.random_range(0..4)]),
+            );
+            bench.add(paths).settle();
+            for _ in 0..luck.random_range(0..60) {
+                delivered.extend(bench.answer_with(|_| OK));
+                bench.settle();
+            }
+            let (order, prefix) = (
+                ["strict", "resource", "resource", "none"][luck.random_range(0..4)],
+                ["/a", "/a/"][luck.random_range(0..2)],
+            );
+            bench
+                .wait(SECOND)
+                .change(json!({ "order": { "kind": order }, "filter": { "path_prefix": prefix } }));
+            if luck.random_ratio(1, 4) {
+                bench.ask(range(0, 500));
+            }
+        }
+        delivered.extend(bench.run(HOUR, |_| OK).into_iter().map(Offset));
+        for event in &bench.events {
+            assert!(
+                event.path() == "/a"
+                    || delivered.contains(&event.offset()) == (event.path() != "/b"),
+                "seed {seed}: {event:?}"
+            );
+        }
+        assert_eq!(
+            (bench.counts().2, bench.progress.backlog(Offset(0), Offset(1080))),
+            (0, 0),
+            "seed {seed}"
+        );
+    }
+}

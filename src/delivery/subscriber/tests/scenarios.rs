@@ -1,0 +1,69 @@
+use nightdesk_states::{Event, Trace};
+use serde_json::json;
+
+use super::{AttemptResult, Bench, OK, SECOND, SubscriberMessage, refused};
+
+crate::scenarios::scenarios!(
+    an_outage_is_probed_and_then_the_pace_rises,
+    the_next_of_a_key_waits_until_the_last_is_committed,
+    a_refused_event_follows_its_schedule_and_ends_as_a_dead_letter,
+    a_503_is_an_outage_when_nothing_else_can_be_tried,
+    a_stop_waits_a_little_for_what_is_under_way,
+    progress_that_is_not_taken_ends_the_actor,
+    it_is_paused_resumed_and_disabled,
+);
+
+fn an_outage_is_probed_and_then_the_pace_rises() -> Trace {
+    let mut bench = Bench::new(json!({ "concurrency": 3 }));
+    bench.post(6).answer(refused()).answer(refused()).answer(refused());
+    bench.wait(SECOND).answer(refused()).wait(SECOND * 2).answer(OK).answer(OK).rig.trace()
+}
+
+fn the_next_of_a_key_waits_until_the_last_is_committed() -> Trace {
+    Bench::new(json!({})).add(["/a", "/a", "/b", ""]).settle().answer(OK).rig.trace()
+}
+
+fn a_refused_event_follows_its_schedule_and_ends_as_a_dead_letter() -> Trace {
+    let mut bench = Bench::new(json!({ "retry": { "waits": ["10s"] } }));
+    bench.add(["/a", "/a"]).settle().answer(AttemptResult::Answered(403));
+    bench
+        .wait(SECOND * 11)
+        .answer(AttemptResult::Answered(302))
+        .answer(AttemptResult::Answered(410))
+        .wait(SECOND)
+        .rig
+        .trace()
+}
+
+fn a_503_is_an_outage_when_nothing_else_can_be_tried() -> Trace {
+    let mut bench = Bench::new(json!({}));
+    bench.post(2).answer(AttemptResult::Answered(503)).answer(AttemptResult::Answered(503));
+    bench.wait(SECOND).answer(OK).answer(refused()).rig.trace()
+}
+
+fn a_stop_waits_a_little_for_what_is_under_way() -> Trace {
+    let mut bench = Bench::new(json!({ "concurrency": 2 }));
+    bench.post(3).rig.dispatch(Event::Stop);
+    bench.answer(OK).wait(SECOND * 2).rig.trace()
+}
+
+fn progress_that_is_not_taken_ends_the_actor() -> Trace {
+    Bench::new(json!({})).post(1).rig.advance(SECOND).send(SubscriberMessage::NotSaved).trace()
+}
+
+fn it_is_paused_resumed_and_disabled() -> Trace {
+    use crate::catalog::SubscriptionAction::*;
+    let mut bench = Bench::new(json!({ "retry": { "disable_on": [401] } }));
+    bench
+        .ask(Pause)
+        .post(1)
+        .ask(Resume)
+        .settle()
+        .answer(refused())
+        .ask(Pause)
+        .ask(Resume)
+        .wait(SECOND)
+        .answer(AttemptResult::Answered(401))
+        .rig
+        .trace()
+}
