@@ -1,4 +1,5 @@
-# Three nodes, at http://127.0.0.1:7410, :7420 and :7430. Set the two variables to long random texts.
+# Runs three nodes on one machine, at http://127.0.0.1:7410, :7420 and :7430.
+# First set the environment variables NIGHTDESK_CLUSTER_SECRET and NIGHTDESK_ADMIN_TOKEN to long random strings.
 x-node: &node
   build: { context: .., dockerfile: deploy/Containerfile }
   restart: on-failure

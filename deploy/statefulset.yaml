@@ -1,5 +1,7 @@
-# Three nodes, behind an ingress that ends TLS. Push the image, name it below, and make the secret:
-#   kubectl create secret generic nightdesk --from-literal=NIGHTDESK_CLUSTER_SECRET=… --from-literal=NIGHTDESK_ADMIN_TOKEN=…
+# Runs three nodes, behind an ingress that terminates TLS.
+# First push the image, put its name in `image` below, and create the secret:
+#   kubectl create secret generic nightdesk \
+#     --from-literal=NIGHTDESK_CLUSTER_SECRET=… --from-literal=NIGHTDESK_ADMIN_TOKEN=…
 apiVersion: v1
 kind: Service
 metadata: { name: nightdesk }
@@ -12,7 +14,7 @@ kind: Service
 metadata: { name: nightdesk-peers }
 spec:
   clusterIP: None
-  # No node is ready until they have found each other.
+  # Nodes become ready only after they have found each other, so DNS must list them before they are ready.
   publishNotReadyAddresses: true
   selector: { app: nightdesk }
   ports: [{ name: peers, port: 7411 }]
