@@ -318,7 +318,7 @@ async fn metrics_show_only_the_topics_in_a_tokens_scope() {
     api.create("/topics", json!({ "name": "other" })).await;
     let scope = json!({ "rights": ["monitor"], "topics": ["other"] });
     let made = api.create("/tokens", json!({ "name": "n", "scope": scope })).await;
-    let text =
-        api.call_as(made["token"].as_str().unwrap(), "GET", "/metrics", Value::Null).await.text();
+    let bearer = format!("Authorization: Bearer {}", made["token"].as_str().unwrap());
+    let text = api.send("GET /metrics", &[&bearer], "").await.text();
     assert!(text.contains("topic=\"other\"") && !text.contains("topic=\"t\""), "{text}");
 }
