@@ -20,48 +20,72 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | start and stop a node, or some of one | [`Config`], [`Node`] |
+//! | start and stop a whole node | [`Config`], [`Node`] |
 //! | make topics and subscriptions | [`Topics`], [`NewTopic`], [`NewSubscription`] |
 //! | publish and read | [`Topics`], [`Receipt`], [`Page`], [`Event`] |
-//! | make the nodes of another store answer alike | [`fleet`] |
+//! | use only some of a node's subsystems | [`storage`], [`network`], [`nodes`], [`topics`] |
+//! | make the copies of your own store answer alike | [`fleet`] |
 //! | add subsystems of your own | [`Node::system`], [`actors`], [`states`] |
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `server` (default) | the HTTP API, the console, the socket, delivery, encryption, and the `nightdesk` command |
+//! | `redis` (part of `server`) | Redis as the register of the fleet tip |
+//! | `mocks` | the module `mocks`, with a mock of each subsystem's handle and consumer |
 
-// Each imports only from those below it. docs/architecture.md has the map.
+#![cfg_attr(
+    not(feature = "server"),
+    allow(dead_code, unused_imports, reason = "much of the lower layers is there for the server")
+)]
+
+// The modules are in layers, and each imports only from those below it. docs/architecture.md has the map.
+#[cfg(feature = "mocks")]
+pub mod mocks;
+
 mod composition;
 
+#[cfg(feature = "server")]
 mod http;
 
+#[cfg(feature = "server")]
 mod alerts;
+#[cfg(feature = "server")]
 mod delivery;
+#[cfg(feature = "server")]
 mod market;
 
+#[cfg(feature = "server")]
 mod users;
 
-mod topics;
+pub mod topics;
 
-mod clock;
 pub mod fleet;
 
+pub mod nodes;
+
 mod catchup;
-mod nodes;
+mod clock;
 
 mod consensus;
 
-mod network;
+pub mod network;
+
+#[cfg_attr(not(feature = "redis"), path = "no_redis_server.rs")]
 mod redis_server;
-mod storage;
+pub mod storage;
 
 mod catalog;
 
 mod signatures;
 
 mod budget;
-
+mod error;
 mod planted;
+mod steady_clock;
 
 mod model;
 
-#[cfg(any(test, feature = "testing"))]
+#[cfg(feature = "testing")]
 #[doc(hidden)]
 pub mod parsers;
 #[cfg(feature = "testing")]
@@ -70,9 +94,22 @@ pub use planted::{Place, plant_panic};
 #[cfg(test)]
 mod scenarios;
 
-pub use composition::{Config, Error, ErrorKind, NewSubscription, NewTopic, Node, Topics};
-pub use model::{Event, EventId, Offset, Page};
+pub use bytes::Bytes;
+pub use composition::{Config, Node};
+pub use error::{Error, ErrorKind};
+pub use model::{Event, EventId, NodeId, Offset, Page};
 pub use nightdesk_actors as actors;
 pub use nightdesk_states as states;
 pub use storage::{Damage, SyncPolicy};
-pub use topics::Receipt;
+pub use topics::{NewSubscription, NewTopic, Receipt, Topics};
+
+// The Rust in the manual is compiled and run as doctests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/guides/embed.md")]
+    struct Embed;
+    #[doc = include_str!("../docs/guides/subsystem.md")]
+    struct Subsystem;
+    #[doc = include_str!("../docs/composing.md")]
+    struct Composing;
+}

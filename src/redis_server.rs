@@ -12,8 +12,9 @@ use tokio::sync::Mutex;
 
 use crate::model::{Invalid, limits};
 
+/// A Redis server. Clones share one connection, which is opened again after a failure.
 #[derive(Clone)]
-pub(crate) struct RedisServer {
+pub struct RedisServer {
     client: Client,
     link: Arc<Mutex<Option<RedisLink>>>,
 }
@@ -26,7 +27,21 @@ pub(crate) struct RedisLink {
     broken: Arc<AtomicBool>,
 }
 
+impl std::fmt::Debug for RedisServer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("RedisServer").field(&self.address()).finish()
+    }
+}
+
 impl RedisServer {
+    /// Checks a URL such as `redis://:PASSWORD@host:6379/0`, or `rediss://` for TLS. Only a wrong URL
+    /// or password is an error: a server that is down or busy now is tried again at each use.
+    pub async fn connect(url: &str) -> Result<Self, crate::error::Error> {
+        let server = RedisServer::at(url)?;
+        Box::pin(server.check()).await?;
+        Ok(server)
+    }
+
     pub(crate) fn at(url: &str) -> Result<Self, Invalid> {
         let problem = "must be a URL such as redis://:PASSWORD@host:6379/0, or rediss:// for TLS; percent-encode the password";
         let client = Client::open(url).map_err(|_| Invalid::new("redis", problem))?;
@@ -36,7 +51,8 @@ impl RedisServer {
     /// Only a wrong URL or password is an error. Events must be taken while Redis is away, busy,
     /// loading or out of disk.
     pub(crate) async fn check(&self) -> Result<(), Invalid> {
-        let ping = async { redis::cmd("PING").exec_async(&mut self.connect().await?).await };
+        let ping =
+            async { redis::cmd("PING").exec_async(&mut self.open_connection().await?).await };
         let Err(error) = ping.await else { return Ok(()) };
         // The client folds the answers to AUTH and SELECT into errors of its own, so only the text tells.
         let says = |text| error.to_string().contains(text);
@@ -61,8 +77,10 @@ impl RedisServer {
         if let Some(link) = link.as_ref().filter(|it| !it.broken.load(SeqCst)) {
             return Ok(link.clone());
         }
-        let connection =
-            self.connect().await.map_err(|error| format!("that {}", self.unreachable(&error)))?;
+        let connection = self
+            .open_connection()
+            .await
+            .map_err(|error| format!("that {}", self.unreachable(&error)))?;
         let number = link.as_ref().map_or(1, |old| old.number + 1);
         Ok(link.insert(RedisLink { connection, number, broken: Arc::default() }).clone())
     }
@@ -79,7 +97,7 @@ impl RedisServer {
         answer.map_err(|error| format!("that {}", self.unreachable(&error)))
     }
 
-    async fn connect(&self) -> Result<MultiplexedConnection, RedisError> {
+    async fn open_connection(&self) -> Result<MultiplexedConnection, RedisError> {
         let patience = Some(limits::REDIS_SILENCE);
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(patience)
@@ -162,7 +180,9 @@ pub(crate) mod process {
 
         pub(crate) async fn command(&self, name: &str) -> redis::RedisResult<redis::Value> {
             redis::cmd(name)
-                .query_async(&mut super::RedisServer::at(&self.url()).unwrap().connect().await?)
+                .query_async(
+                    &mut super::RedisServer::at(&self.url()).unwrap().open_connection().await?,
+                )
                 .await
         }
     }

@@ -42,6 +42,7 @@ fn the_charts_are_those_of_the_scenarios() {
         ("sync", crate::catchup::tests::scenarios::traces()),
         ("range, of which sync drives eight", vec![crate::catchup::tests::scenarios::a_range()]),
         ("fleet", crate::fleet::tests::scenarios::traces()),
+        ("custom fleet, for a host's store", crate::fleet::custom::tests::traces()),
         ("topics", crate::topics::tests::traces()),
         ("delivery", crate::delivery::tests::traces()),
         ("subscriber, a child of delivery", crate::delivery::tests::subscriber_traces()),

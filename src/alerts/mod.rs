@@ -8,9 +8,9 @@ pub(crate) mod tests;
 
 use nightdesk_actors::{StartError, System};
 
+pub(crate) use self::publisher::AlertSources;
 use crate::consensus::Role;
 use crate::model::{Alert, Name, NodeId, Offset, SubscriptionId, Timestamp};
-use crate::topics::Desk;
 
 struct Alerts {
     lookout: Box<dyn AlertsIo>,
@@ -55,16 +55,16 @@ trait AlertsIo: Send {
     fn raise(&self, alert: Alert);
 }
 
-pub(crate) async fn start(system: &System, desk: Desk) -> Result<(), StartError> {
+pub(crate) async fn start(
+    system: &System,
+    node: NodeId,
+    sources: AlertSources,
+) -> Result<(), StartError> {
     let started = system.actor().start(move |scope| {
-        desk.group.report_to(scope, AlertsMessage::Role);
-        Alerts {
-            node: desk.store.node(),
-            lookout: Box::new(publisher::AlertPublisher {
-                scope: scope.clone(),
-                desk: desk.clone(),
-            }),
-        }
+        sources.cluster.report_to(scope, AlertsMessage::Role);
+        let publisher =
+            publisher::AlertPublisher { scope: scope.clone(), sources: sources.clone() };
+        Alerts { node, lookout: Box::new(publisher) }
     });
     started.await.map(drop)
 }

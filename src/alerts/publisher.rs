@@ -3,20 +3,32 @@
 use nightdesk_actors::Scope;
 
 use super::{Alerts, AlertsIo, AlertsMessage, ExpiringBacklog, Observation};
+use crate::consensus::ClusterStatus;
 use crate::model::{Alert, Timestamp, TopicId, limits};
-use crate::topics::Desk;
+use crate::storage::{CatalogView, DiskSpace, EventStore};
+use crate::topics::Publisher;
+
+/// What alerts are read from, and the handle that publishes them.
+#[derive(Clone)]
+pub(crate) struct AlertSources {
+    pub(crate) catalog: CatalogView,
+    pub(crate) events: EventStore,
+    pub(crate) disk: DiskSpace,
+    pub(crate) cluster: ClusterStatus,
+    pub(crate) publisher: Publisher,
+}
 
 pub(super) struct AlertPublisher {
     pub(super) scope: Scope<Alerts>,
-    pub(super) desk: Desk,
+    pub(super) sources: AlertSources,
 }
 
 /// An event is near its end in the last tenth of its retention.
-async fn arrears(desk: &Desk, now: Timestamp) -> Vec<ExpiringBacklog> {
+async fn arrears(sources: &AlertSources, now: Timestamp) -> Vec<ExpiringBacklog> {
     let mut topics = Vec::new();
-    for topic in desk
-        .store
-        .catalog()
+    for topic in sources
+        .catalog
+        .read()
         .topics("")
         .filter(|it| it.id != TopicId::ALERTS && !it.subscriptions.is_empty())
     {
@@ -40,7 +52,7 @@ async fn arrears(desk: &Desk, now: Timestamp) -> Vec<ExpiringBacklog> {
     let mut found = Vec::new();
     for (topic, cutoff, all) in topics.into_iter().filter(|(.., all)| !all.is_empty()) {
         let safe = match cutoff {
-            Some(cutoff) => desk.store.offset_at(topic, cutoff).await.ok().flatten(),
+            Some(cutoff) => sources.events.offset_at(topic, cutoff).await.ok().flatten(),
             None => None,
         };
         found.extend(all.into_iter().map(|it| ExpiringBacklog {
@@ -53,19 +65,20 @@ async fn arrears(desk: &Desk, now: Timestamp) -> Vec<ExpiringBacklog> {
 
 impl AlertsIo for AlertPublisher {
     fn look(&self, as_leader: bool) {
-        let (desk, now) = (self.desk.clone(), self.scope.clock().wall().into());
+        let (sources, now) = (self.sources.clone(), self.scope.clock().wall().into());
         self.scope.spawn_for("lookout", async move {
             let mut sight =
-                Observation { space: desk.store.space().await, ..Observation::default() };
+                Observation { space: sources.disk.space().await, ..Observation::default() };
             if as_leader {
-                let (mut members, followers) = (desk.group.members().nodes, desk.group.followers());
+                let (mut members, followers) =
+                    (sources.cluster.members().nodes, sources.cluster.followers());
                 sight.peers.extend(
                     followers.into_iter().filter_map(|(id, pace)| {
                         Some((id, members.remove(&id)?.name, pace.answers))
                     }),
                 );
-                sight.arrears = arrears(&desk, now).await;
-                sight.time_ahead = Some(desk.store.catalog().time())
+                sight.arrears = arrears(&sources, now).await;
+                sight.time_ahead = Some(sources.catalog.read().time())
                     .filter(|time| time.since(now) > limits::LOG_TIME_AHEAD);
             }
             AlertsMessage::Looked(sight)
@@ -73,13 +86,13 @@ impl AlertsIo for AlertPublisher {
     }
 
     fn raise(&self, alert: Alert) {
-        let (desk, address, body) = (
-            self.desk.clone(),
+        let (sources, address, body) = (
+            self.sources.clone(),
             self.scope.address().clone(),
             alert.body(self.scope.clock().wall().into()),
         );
         self.scope.spawn("alert", async move {
-            match desk.publish_json("_alerts", &body).await {
+            match sources.publisher.publish_json("_alerts", &body).await {
                 Ok(()) => tracing::warn!("alert: {body}"),
                 Err(_) => _ = address.tell(AlertsMessage::Unsent(alert)),
             }

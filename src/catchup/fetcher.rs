@@ -35,7 +35,7 @@ pub(super) struct ChunkFetcher {
 
 impl ChunkFetcher {
     pub(super) fn new(scope: &Scope<CatchUp>, keeper: ChunkServer) -> Self {
-        let (mut suspects, address) = (keeper.store.suspects(), scope.address().clone());
+        let (mut suspects, address) = (keeper.damage.suspects(), scope.address().clone());
         scope.spawn("watch on damage", async move {
             let mut known = Vec::new();
             loop {
@@ -132,7 +132,7 @@ impl CatchUpIo for ChunkFetcher {
                     .send(install(&keeper, Arc::unwrap_or_clone(snapshot), chunks, failure).await),
                 None => mend(&keeper, chunks).await,
             }
-            CatchUpMessage::Finished(keeper.store.suspects().borrow().is_empty())
+            CatchUpMessage::Finished(keeper.damage.suspects().borrow().is_empty())
         });
     }
 
@@ -157,17 +157,17 @@ impl CatchUpIo for ChunkFetcher {
     }
 
     fn scrub(&self, from: LogIndex) {
-        let ChunkServer { store, group, .. } = self.keeper.clone();
+        let ChunkServer { chunks, damage, cluster, barrier, .. } = self.keeper.clone();
         self.scope.spawn_for("scrub", async move {
-            let next = store.sealed_from(from);
+            let next = chunks.sealed_from(from);
             match next {
-                Some((first, _)) => store
+                Some((first, _)) => chunks
                     .inspect(first)
                     .await
-                    .unwrap_or_else(|error| store.suspect(Some(first), error.to_string())),
+                    .unwrap_or_else(|error| damage.suspect(Some(first), error.to_string())),
                 // Until it has caught up, a gap may be one that retention has left.
-                None if group.led().await.is_ok() && group.catch_up().await.is_ok() => {
-                    store.gap().into_iter().for_each(|gap| store.suspect(None, gap))
+                None if cluster.led().await.is_ok() && barrier.catch_up().await.is_ok() => {
+                    damage.gap().into_iter().for_each(|gap| damage.suspect(None, gap))
                 }
                 None => {}
             }
@@ -184,10 +184,10 @@ async fn install(
 ) -> Result<Bytes, String> {
     let (count, parts) = (chunks.len(), chunks.into_iter().flat_map(|(_, parts)| parts).collect());
     let installed = match failure {
-        None => keeper.group.install(snapshot, parts).await.map_err(|error| error.to_string()),
+        None => keeper.snapshots.install(snapshot, parts).await.map_err(|error| error.to_string()),
         Some(why) => Err(why),
     };
-    match (&installed, keeper.store.aside_folder().await) {
+    match (&installed, keeper.chunks.aside_folder().await) {
         (Err(why), _) => tracing::warn!("catching up has failed, and is tried again: {why}"),
         (Ok(_), None) => tracing::info!(chunks = count, "this node has the sealed history"),
         (Ok(_), Some(folder)) => tracing::warn!(
@@ -199,18 +199,18 @@ async fn install(
 }
 
 async fn mend(keeper: &ChunkServer, chunks: Vec<(LogIndex, Vec<ChunkFile>)>) {
-    let store = &keeper.store;
+    let damage = &keeper.damage;
     for (first, parts) in chunks {
-        if store.mend(first, parts).await.is_ok() {
+        if keeper.chunks.mend(first, parts).await.is_ok() {
             tracing::warn!(chunk = %first, "a damaged or missing chunk has been mended from a peer");
         }
     }
-    if store.gap().is_none() {
-        store.acquit(None);
+    if damage.gap().is_none() {
+        damage.acquit(None);
     }
-    let left = store.suspects().borrow().clone();
+    let left = damage.suspects().borrow().clone();
     for (chunk, suspect) in left.into_iter().filter(|(_, it)| !it.stubborn) {
         tracing::error!("{}. {ADVICE}", suspect.problem);
-        store.give_up_on(chunk);
+        damage.give_up_on(chunk);
     }
 }

@@ -15,10 +15,14 @@ use tokio::time::{sleep, timeout};
 
 use super::{CatchUp, CatchUpGoal, CatchUpMessage, CatchUpProgress};
 use crate::catalog::to_json;
-use crate::consensus::{Group, NoLeader, OfferedSnapshot};
+use crate::consensus::{
+    ClusterStatus, LogWriter, NoLeader, OfferedSnapshot, ReadBarrier, SnapshotInstaller,
+};
 use crate::model::{EntryKind, LogIndex, limits};
 use crate::network::{CallKind, PeerCaller, PeerNetwork, PeerService};
-use crate::storage::{ChunkFile, ChunkSummary, Store};
+use crate::storage::{
+    Backups, CatalogView, ChunkFile, ChunkStore, ChunkSummary, DamageTracker, NodeMetadata,
+};
 
 /// The failure with which a [`FetchRequest`] is answered by a node that has no such part.
 pub(super) const ABSENT: &str = "absent";
@@ -41,25 +45,22 @@ pub(super) struct FetchRequest {
 
 #[derive(Clone)]
 pub(crate) struct ChunkServer {
-    actor: Address<CatchUp>,
-    pub(super) store: Store,
-    pub(super) group: Group,
+    pub(super) actor: Address<CatchUp>,
+    pub(super) metadata: NodeMetadata,
+    pub(super) catalog: CatalogView,
+    pub(super) chunks: ChunkStore,
+    pub(super) damage: DamageTracker,
+    pub(super) backups: Backups,
+    pub(super) cluster: ClusterStatus,
+    pub(super) writer: LogWriter,
+    pub(super) barrier: ReadBarrier,
+    pub(super) snapshots: SnapshotInstaller,
     pub(super) network: PeerNetwork,
-    rate: u64,
+    pub(super) rate: u64,
     pub(super) progress: Arc<Mutex<Option<CatchUpProgress>>>,
 }
 
 impl ChunkServer {
-    pub(super) fn new(
-        actor: Address<CatchUp>,
-        store: Store,
-        group: Group,
-        network: PeerNetwork,
-        rate: u64,
-    ) -> Self {
-        ChunkServer { actor, store, group, network, rate, progress: Arc::default() }
-    }
-
     /// `None` unless chunks are being fetched.
     pub(crate) fn progress(&self) -> Option<CatchUpProgress> {
         *self.progress.lock()
@@ -68,9 +69,9 @@ impl ChunkServer {
     /// Returns when this node has a checkpoint with all that was acknowledged before the call.
     pub(super) async fn seal(&self) -> Result<(), NoLeader> {
         let sealed = async {
-            self.group.catch_up().await?;
-            let (tip, mut checkpoints) = (self.store.catalog().tip(), self.store.checkpoints());
-            while self.group.submit(EntryKind::Seal, Bytes::new()).await.is_err() {
+            self.barrier.catch_up().await?;
+            let (tip, mut checkpoints) = (self.catalog.read().tip(), self.chunks.checkpoints());
+            while self.writer.submit(EntryKind::Seal, Bytes::new()).await.is_err() {
                 sleep(AGAIN).await;
             }
             checkpoints
@@ -91,7 +92,7 @@ impl ChunkServer {
         (u64, impl Stream<Item = io::Result<Bytes>> + use<>, impl Future<Output = ()> + use<>),
         NoLeader,
     > {
-        let (pinned, (to, mut pieces)) = (self.store.pin(), mpsc::channel(4));
+        let (pinned, (to, mut pieces)) = (self.backups.pin(), mpsc::channel(4));
         self.seal().await?;
         let (finish, finished) = Reply::channel();
         let write = async move {
@@ -105,7 +106,7 @@ impl ChunkServer {
             finished.is_none().then(|| Err(io::Error::other("the backup is cut short")))
         });
         let pieces = stream::poll_fn(move |cx| pieces.poll_recv(cx)).map(Ok);
-        Ok((self.store.size().2, pieces.chain(failure), write))
+        Ok((self.catalog.size().2, pieces.chain(failure), write))
     }
 
     async fn answer(
@@ -123,8 +124,8 @@ impl ChunkServer {
             }
             CallKind::Offer => {
                 let seal: Option<LogIndex> = serde_json::from_slice(&payload)?;
-                let whole = seal.and_then(|seal| self.store.whole_listing(seal));
-                let partial = || seal.map(|seal| self.store.listing(seal)).unwrap_or_default();
+                let whole = seal.and_then(|seal| self.chunks.whole_listing(seal));
+                let partial = || seal.map(|seal| self.chunks.listing(seal)).unwrap_or_default();
                 Ok(to_json(&ChunkOffer {
                     bytes_a_second: self.rate,
                     whole: whole.is_some(),
@@ -133,7 +134,7 @@ impl ChunkServer {
             }
             _ => {
                 let FetchRequest { part, position } = serde_json::from_slice(&payload)?;
-                Ok(self.store.piece(part, position).await?.ok_or(ABSENT)?)
+                Ok(self.chunks.piece(part, position).await?.ok_or(ABSENT)?)
             }
         }
     }

@@ -126,14 +126,30 @@ impl fmt::Debug for CatchUpGoal {
 /// `rate` is how many bytes a second this node gives a peer.
 pub(crate) async fn start(
     system: &System,
-    store: Store,
-    group: Group,
+    store: &Store,
+    group: &Group,
     network: PeerNetwork,
     entropy: Entropy,
     rate: u64,
 ) -> Result<ChunkServer, StartError> {
     let actor = system.actor().policy(Policy::Stop);
-    let keeper = ChunkServer::new(actor.address(), store, group, network.clone(), rate);
+    let Store { metadata, catalog, chunks, damage, backups, .. } = store.clone();
+    let Group { status, writer, barrier, snapshots, .. } = group.clone();
+    let keeper = ChunkServer {
+        actor: actor.address(),
+        metadata,
+        catalog,
+        chunks,
+        damage,
+        backups,
+        cluster: status,
+        writer,
+        barrier,
+        snapshots,
+        network: network.clone(),
+        rate,
+        progress: Arc::default(),
+    };
     network
         .serve(&[CallKind::Snapshot, CallKind::Offer, CallKind::Fetch], Arc::new(keeper.clone()));
     let handle = keeper.clone();

@@ -20,7 +20,7 @@ const CONNECTING: [Duration; 3] =
 
 impl ChunkServer {
     async fn offer(&self, peer: NodeId, seal: Option<LogIndex>) -> Option<(NodeId, ChunkOffer)> {
-        let patience = if seal.is_some() { limits::PIECE_SILENCE } else { self.group.lease() };
+        let patience = if seal.is_some() { limits::PIECE_SILENCE } else { self.cluster.lease() };
         for pause in CONNECTING {
             sleep(pause).await;
             if let Ok(answer) = timeout(
@@ -41,9 +41,9 @@ impl ChunkServer {
         also: Option<NodeId>,
         seal: Option<LogIndex>,
     ) -> BTreeMap<NodeId, ChunkOffer> {
-        let known = self.store.identity().into_iter().flat_map(|it| it.contacts.into_keys());
+        let known = self.metadata.identity().into_iter().flat_map(|it| it.contacts.into_keys());
         let peers = std::collections::BTreeSet::from_iter(
-            known.chain(also).filter(|it| *it != self.store.node()),
+            known.chain(also).filter(|it| *it != self.metadata.node()),
         );
         join_all(peers.into_iter().map(|peer| self.offer(peer, seal)))
             .await
@@ -57,7 +57,7 @@ impl ChunkServer {
         snapshot: &OfferedSnapshot,
         chunks: &[ChunkSummary],
     ) -> Vec<ChunkRequirement> {
-        let unsealed = self.store.unsealed();
+        let unsealed = self.chunks.unsealed();
         let missing = chunks
             .iter()
             .filter(|it| it.first >= unsealed)
@@ -69,7 +69,7 @@ impl ChunkServer {
         &self,
         snapshot: &OfferedSnapshot,
     ) -> Result<Comparison, String> {
-        if !self.group.lacks(snapshot) {
+        if !self.snapshots.lacks(snapshot) {
             return Ok(Comparison::default());
         }
         let rates = self
@@ -78,7 +78,7 @@ impl ChunkServer {
             .into_iter()
             .map(|(id, it)| (id, it.bytes_a_second))
             .collect();
-        let aside = self.store.set_aside().await.map_err(|error| error.to_string())?;
+        let aside = self.chunks.set_aside().await.map_err(|error| error.to_string())?;
         Ok(Comparison { needs: self.needs_for(snapshot, &snapshot.chunks), rates, aside })
     }
 
@@ -99,23 +99,23 @@ impl ChunkServer {
 
     /// Looks at each suspect again: a read may only have met a chunk as it was being thinned.
     pub(super) async fn confirm_damage(&self) {
-        let suspects = self.store.suspects().borrow().clone();
+        let suspects = self.damage.suspects().borrow().clone();
         for (chunk, suspect) in suspects {
-            let mut problem = self.store.gap().filter(|_| chunk.is_none());
+            let mut problem = self.damage.gap().filter(|_| chunk.is_none());
             if let Some(first) = chunk {
-                if first >= self.store.unsealed() {
+                if first >= self.chunks.unsealed() {
                     // Only a sealed chunk can be had from a peer.
                     let _ = self.seal().await;
                 }
-                problem = self.store.inspect(first).await.err().map(|error| error.to_string());
+                problem = self.chunks.inspect(first).await.err().map(|error| error.to_string());
                 let is_known =
-                    self.store.sealed_from(first).is_some_and(|(known, _)| known == first);
+                    self.chunks.sealed_from(first).is_some_and(|(known, _)| known == first);
                 problem = problem.filter(|_| {
-                    is_known || first >= self.store.unsealed() || self.store.gap().is_some()
+                    is_known || first >= self.chunks.unsealed() || self.damage.gap().is_some()
                 });
             }
             match problem {
-                None => self.store.acquit(chunk),
+                None => self.damage.acquit(chunk),
                 Some(problem) if !suspect.stubborn => tracing::warn!("{problem}"),
                 Some(_) => {}
             }
@@ -124,24 +124,25 @@ impl ChunkServer {
 
     /// The damaged chunks by this node's own digests, and those that it lacks by its peers'.
     pub(super) async fn compare_for_mending(&self) -> Result<Comparison, String> {
-        let (suspects, unsealed) = (self.store.suspects().borrow().clone(), self.store.unsealed());
+        let (suspects, unsealed) =
+            (self.damage.suspects().borrow().clone(), self.chunks.unsealed());
         let Some(seal) = unsealed.0.checked_sub(1).map(LogIndex).filter(|_| !suspects.is_empty())
         else {
             return Ok(Comparison::default());
         };
         let offers = self.offers(None, Some(seal)).await;
         let mut wanted = BTreeMap::from_iter(
-            offers.values().flat_map(|it| &it.chunks).map(|it| (it.first, self.store.need_of(it))),
+            offers.values().flat_map(|it| &it.chunks).map(|it| (it.first, self.chunks.need_of(it))),
         );
         wanted.retain(|first, need| {
             !need.topics.is_empty() || need.keys || suspects.contains_key(&Some(*first))
         });
-        for own in self.store.listing(seal) {
+        for own in self.chunks.listing(seal) {
             wanted.remove(&own.first);
             wanted.extend(
                 suspects
                     .contains_key(&Some(own.first))
-                    .then(|| (own.first, self.store.need_of(&own))),
+                    .then(|| (own.first, self.chunks.need_of(&own))),
             );
         }
         let rates = offers.into_iter().map(|(id, it)| (id, it.bytes_a_second)).collect();

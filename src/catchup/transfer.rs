@@ -26,21 +26,21 @@ impl ChunkServer {
         need: ChunkRequirement,
         arriving: impl Fn(u64),
     ) -> Result<Vec<ChunkFile>, FetchError> {
-        let peer = match (source, &self.store) {
-            (Source::Peer(peer), _) => peer,
-            (Source::Own(aside), store) => {
-                return match judged(store.verify(need.clone()).await) {
-                    Err(_) if aside => judged(store.take_back(need).await),
+        let peer = match source {
+            Source::Peer(peer) => peer,
+            Source::Own(aside) => {
+                return match judged(self.chunks.verify(need.clone()).await) {
+                    Err(_) if aside => judged(self.chunks.take_back(need).await),
                     staged => staged,
                 };
             }
         };
         self.copy(peer, ChunkFile::Index(need.first), need.bytes, &arriving).await?;
-        for part in judged(self.store.staged_parts(need.clone()).await)?.into_iter().skip(1) {
+        for part in judged(self.chunks.staged_parts(need.clone()).await)?.into_iter().skip(1) {
             self.copy(peer, part, need.bytes, &arriving).await?;
         }
         arriving(0);
-        let verified = judged(self.store.verify(need).await);
+        let verified = judged(self.chunks.verify(need).await);
         verified.inspect_err(
             |miss| tracing::warn!(%peer, ?miss, "a peer's copy of a chunk is not taken"),
         )
@@ -62,7 +62,7 @@ impl ChunkServer {
                 vec![to_json(&FetchRequest { part, position })],
             )
         };
-        let (mut next, staged) = (Some(ask(0)), judged(self.store.stage(part).await.map(Some))?);
+        let (mut next, staged) = (Some(ask(0)), judged(self.chunks.stage(part).await.map(Some))?);
         let mut position = 0;
         while let Some(answer) = next.take() {
             let piece = answer.await.map_err(|error| {
@@ -79,7 +79,7 @@ impl ChunkServer {
             }
             next = (piece.len() == limits::PIECE_BYTES).then(|| ask(position + len));
             arriving(len.max(1));
-            judged(self.store.add_piece(staged.clone(), position, piece).await.map(Some))?;
+            judged(self.chunks.add_piece(staged.clone(), position, piece).await.map(Some))?;
             position += len;
         }
         Ok(())

@@ -3,7 +3,7 @@
 
 mod peers;
 mod states;
-mod steady;
+
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -12,10 +12,10 @@ use std::sync::Arc;
 use nightdesk_actors::{StartError, System};
 
 pub(crate) use self::peers::ClusterClock;
-pub(crate) use self::steady::SteadyClock;
-use crate::consensus::Group;
+use crate::consensus::{ClusterStatus, LogWriter};
 use crate::model::Timestamp;
 use crate::network::{CallKind, PeerNetwork};
+use crate::steady_clock::SteadyClock;
 
 struct ClockCheck {
     clocks: Box<dyn ClockIo>,
@@ -47,14 +47,15 @@ trait ClockIo: Send {
 pub(crate) async fn start(
     system: &System,
     clock: Arc<SteadyClock>,
-    group: Group,
+    cluster: ClusterStatus,
+    writer: LogWriter,
     network: PeerNetwork,
 ) -> Result<ClusterClock, StartError> {
-    let handle = ClusterClock { clock, group, network };
+    let handle = ClusterClock { clock, cluster, writer, network };
     handle.network.serve(&[CallKind::Clock], Arc::new(handle.clone()));
-    let cluster = handle.clone();
+    let clocks = handle.clone();
     let started = system.actor().start(move |scope| ClockCheck {
-        clocks: Box::new(peers::ClockReader { scope: scope.clone(), cluster: cluster.clone() }),
+        clocks: Box::new(peers::ClockReader { scope: scope.clone(), clocks: clocks.clone() }),
     });
     started.await.map(|_| handle)
 }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::{ClockCheck, ClockIo, Readings, SteadyClock};
 use crate::catalog::{RESET_CLOCK, to_json};
-use crate::consensus::{Group, ProposalError};
+use crate::consensus::{ClusterStatus, LogWriter, ProposalError};
 use crate::model::{EntryKind, Timestamp, limits};
 use crate::network::{CallKind, Channel, PeerCaller, PeerNetwork, PeerService};
 
@@ -22,7 +22,8 @@ const ANSWER_WAIT: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub(crate) struct ClusterClock {
     pub(super) clock: Arc<SteadyClock>,
-    pub(super) group: Group,
+    pub(super) cluster: ClusterStatus,
+    pub(super) writer: LogWriter,
     pub(super) network: PeerNetwork,
 }
 
@@ -45,13 +46,13 @@ impl ClusterClock {
     pub(crate) async fn reset(&self) -> Result<(), ProposalError> {
         self.clock.adopt();
         self.ask_others(&ClockRequest::Adopt).await;
-        let reset = self.group.submit(EntryKind::Seal, Bytes::from_static(RESET_CLOCK));
+        let reset = self.writer.submit(EntryKind::Seal, Bytes::from_static(RESET_CLOCK));
         timeout(limits::HOLD, reset).await.map_err(|_| ProposalError::Unknown)?.map(drop)
     }
 
     /// The time of each that answers, as it is when this returns.
     async fn ask_others(&self, request: &ClockRequest) -> Vec<Timestamp> {
-        let (own, members) = (self.network.hello().node, self.group.members());
+        let (own, members) = (self.network.hello().node, self.cluster.members());
         let asked = members.nodes.keys().filter(|it| **it != own).map(async |peer| {
             let answer =
                 self.network.call(*peer, Channel::Control, CallKind::Clock, vec![to_json(request)]);
@@ -82,31 +83,31 @@ impl PeerService for ClusterClock {
 
 pub(super) struct ClockReader {
     pub(super) scope: Scope<ClockCheck>,
-    pub(super) cluster: ClusterClock,
+    pub(super) clocks: ClusterClock,
 }
 
 impl ClockIo for ClockReader {
     fn read(&self) {
-        let cluster = self.cluster.clone();
+        let clocks = self.clocks.clone();
         self.scope.spawn_for("reading the clocks", async move {
-            let began = cluster.clock.now();
-            let mut others = cluster.ask_others(&ClockRequest::Read).await;
+            let began = clocks.clock.now();
+            let mut others = clocks.ask_others(&ClockRequest::Read).await;
             // This process was frozen meanwhile, so the answers are of an unknown age.
-            others.retain(|_| cluster.clock.now() - began <= ANSWER_WAIT * 2);
+            others.retain(|_| clocks.clock.now() - began <= ANSWER_WAIT * 2);
             Readings {
-                steady: cluster.clock.wall().into(),
-                own: cluster.machine_time(),
+                steady: clocks.clock.wall().into(),
+                own: clocks.machine_time(),
                 others,
-                members: cluster.group.members().nodes.len(),
+                members: clocks.cluster.members().nodes.len(),
             }
         });
     }
 
     fn adopt(&self) {
-        self.cluster.clock.adopt();
+        self.clocks.clock.adopt();
     }
 
     fn follow(&self, time: Timestamp) {
-        self.cluster.clock.follow(time);
+        self.clocks.clock.follow(time);
     }
 }

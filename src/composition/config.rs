@@ -1,159 +1,133 @@
+//! The settings of a whole node: those of each subsystem, behind one builder.
+
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::cluster_settings::ClusterSettings;
-use super::http_settings::HttpSettings;
-use super::{Error, ErrorKind};
-use crate::model::{Entropy, SubscriberUrl, limits};
-use crate::storage::{Disk, MemoryDisk, RealDisk, SyncPolicy};
+use crate::error::Error;
+use crate::fleet::FleetConfig;
+use crate::network::NetworkConfig;
+use crate::nodes::NodesConfig;
+use crate::storage::{StorageConfig, SyncPolicy};
+use crate::topics::TopicsConfig;
 
-/// What a [`Node`](crate::Node) is to be. Unless told otherwise it has no port, delivers, and syncs
-/// before it acknowledges.
+/// The settings of a [`Node`](crate::Node). By default it opens no port, delivers events, and syncs
+/// each event to disk before it acknowledges it.
 #[derive(Clone)]
 #[must_use]
 pub struct Config {
-    pub(super) disk: Arc<dyn Disk>,
-    pub(super) entropy: Entropy,
-    pub(super) chunk_bytes: u64,
-    pub(super) sync: SyncPolicy,
-    pub(super) facing: HttpSettings,
-    pub(super) budgets: super::budgets::BudgetSettings,
-    pub(super) sockets: super::socket_settings::SocketSettings,
-    pub(super) reset_admin_token: bool,
-    pub(super) delivery: bool,
-    /// The way to subscribers, if that is not TCP.
-    pub(super) subscribers: Option<Arc<dyn crate::network::Transport>>,
-    pub(super) admin_token: Option<String>,
-    pub(super) peering: ClusterSettings,
+    pub(super) storage: StorageConfig,
+    pub(super) network: NetworkConfig,
+    pub(super) nodes: NodesConfig,
+    pub(super) fleet: FleetConfig,
+    pub(super) topics: TopicsConfig,
     pub(super) redis: Option<String>,
-
-    forward_to: Option<String>,
+    #[cfg(feature = "server")]
+    pub(super) server: super::server::ServerSettings,
 }
 
 impl Config {
-    /// Keeps its data in `folder`, which is made if need be.
+    /// Stores the data in `folder`, which is made if it does not exist.
     pub fn on_disk(folder: impl Into<PathBuf>) -> Self {
-        Config::on(RealDisk(folder.into()))
+        Config::with_storage(StorageConfig::on_disk(folder))
     }
 
-    /// Keeps its data in memory, which clones of this value share.
+    /// Stores the data in memory, which clones of this value share.
     pub fn in_memory() -> Self {
-        Config::on(MemoryDisk::default())
+        Config::with_storage(StorageConfig::in_memory())
     }
 
-    pub(super) fn on(disk: impl Disk) -> Self {
-        Config {
-            disk: Arc::new(disk),
-            entropy: Arc::new(rand::random),
-            chunk_bytes: limits::CHUNK_BYTES,
-            sync: SyncPolicy::Always,
-            facing: HttpSettings::default(),
-            budgets: Default::default(),
-            sockets: Default::default(),
-            reset_admin_token: false,
-            delivery: true,
-            subscribers: None,
-            admin_token: None,
-            peering: ClusterSettings::default(),
-            redis: None,
+    #[cfg(test)]
+    pub(super) fn on(disk: impl crate::storage::Disk) -> Self {
+        Config::with_storage(StorageConfig::on(disk))
+    }
 
-            forward_to: None,
+    fn with_storage(storage: StorageConfig) -> Self {
+        Config {
+            storage,
+            network: NetworkConfig::default(),
+            nodes: NodesConfig::default(),
+            fleet: FleetConfig::default(),
+            topics: TopicsConfig::default(),
+            redis: None,
+            #[cfg(feature = "server")]
+            server: Default::default(),
         }
     }
 
     /// Gives the user `admin` a new token at this start, as at the first, and revokes the last one
     /// that was given so. The user is made again if it has been removed.
-    pub fn reset_admin_token(self) -> Self {
-        Config { reset_admin_token: true, ..self }
+    pub fn reset_admin_token(mut self) -> Self {
+        self.topics.reset_admin_token = true;
+        self
     }
 
     /// When what has been written is made durable.
     pub fn sync(self, sync: SyncPolicy) -> Self {
-        Config { sync, ..self }
+        Config { storage: self.storage.sync(sync), ..self }
     }
 
     /// The token of the user `admin`, if this is the first start. Without it a random one is
     /// written to `admin.token` in the data folder.
     pub fn admin_token(self, token: impl Into<String>) -> Self {
-        Config { admin_token: Some(token.into()), ..self }
-    }
-
-    /// Makes the open topic `default` and its subscription `default` if they are missing, and
-    /// points that subscription at `url`.
-    pub fn forward_to(self, url: impl Into<String>) -> Self {
-        Config { forward_to: Some(url.into()), ..self }
-    }
-
-    /// Leaves the delivery subsystem out. Subscriptions keep their place until a start with it.
-    pub fn without_delivery(self) -> Self {
-        Config { delivery: false, ..self }
+        Config { topics: self.topics.admin_token(token), ..self }
     }
 
     /// Takes peers' connections here. Without it the node can have no peers.
-    pub fn peer_listen(mut self, address: SocketAddr) -> Self {
-        self.peering.listen = Some((address, false));
-        self
+    pub fn peer_listen(self, address: SocketAddr) -> Self {
+        Config { network: self.network.listen(address), ..self }
     }
 
     /// As [`peer_listen`](Self::peer_listen), but on a free port if that one is taken and no other
     /// setting counts on it.
     pub fn peer_listen_or_any(mut self, address: SocketAddr) -> Self {
-        self.peering.listen = Some((address, true));
+        self.network = self.network.listen(address);
+        self.network.or_any_port = true;
         self
     }
 
     /// The host and port at which peers reach it, if that is not where it listens.
-    pub fn advertise(mut self, address: impl Into<String>) -> Self {
-        self.peering.advertise = Some(address.into());
-        self
+    pub fn advertise(self, address: impl Into<String>) -> Self {
+        Config { network: self.network.advertise(address), ..self }
     }
 
     /// Its name, in place of its id. An empty node that joins under the name of a dead member
     /// replaces that member.
-    pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.peering.name = Some(name.into());
-        self
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Config { nodes: self.nodes.name(name), ..self }
     }
 
     /// Joins the cluster that made this token, unless the node is in one already.
-    pub fn join(mut self, token: impl Into<String>) -> Self {
-        self.peering.join = Some(token.into());
-        self
+    pub fn join(self, token: impl Into<String>) -> Self {
+        Config { nodes: self.nodes.join(token), ..self }
     }
 
     /// Forms a cluster with the nodes at these addresses, or joins theirs. Each needs the same
     /// [`cluster_secret`](Self::cluster_secret).
-    pub fn peers(mut self, addresses: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.peering.peers = addresses.into_iter().map(Into::into).collect();
-        self
+    pub fn peers(self, addresses: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Config { nodes: self.nodes.peers(addresses), ..self }
     }
 
     /// What a new cluster's authority is made from. Whoever has it can join.
-    pub fn cluster_secret(mut self, secret: impl Into<String>) -> Self {
-        self.peering.secret = Some(secret.into());
-        self
+    pub fn cluster_secret(self, secret: impl Into<String>) -> Self {
+        Config { nodes: self.nodes.cluster_secret(secret), ..self }
     }
 
     /// Joins as a node that has all the data and never votes.
-    pub fn learner(mut self) -> Self {
-        self.peering.learner = true;
-        self
+    pub fn learner(self) -> Self {
+        Config { nodes: self.nodes.learner(), ..self }
     }
 
     /// How long a silent leader is waited for: 500 ms unless set. It must be more than five round
     /// trips between any two nodes, and the same on all.
-    pub fn election_timeout(mut self, timeout: Duration) -> Self {
-        self.peering.election_timeout = timeout;
-        self
+    pub fn election_timeout(self, timeout: Duration) -> Self {
+        Config { nodes: self.nodes.election_timeout(timeout), ..self }
     }
 
     /// How many bytes a second it gives a peer that catches up from it: 256 MiB unless set.
-    pub fn catch_up_rate(mut self, bytes_a_second: u64) -> Self {
-        self.peering.catch_up_rate = bytes_a_second;
-        self
+    pub fn catch_up_rate(self, bytes_a_second: u64) -> Self {
+        Config { nodes: self.nodes.catch_up_rate(bytes_a_second), ..self }
     }
 
     /// Keeps the fleet tip, requests and offers in this Redis, in place of memory. It must be the same on all nodes.
@@ -162,39 +136,27 @@ impl Config {
     }
 
     /// How long this node may hold the fleet tip back once it has gone silent: 2 s unless set.
-    pub fn fleet_lease(mut self, lease: Duration) -> Self {
-        self.peering.fleet_lease = lease;
-        self
+    pub fn fleet_lease(self, lease: Duration) -> Self {
+        Config { fleet: self.fleet.lease(lease), ..self }
     }
 
-    /// Gives the URL to forward to.
-    pub(super) fn check(&self) -> Result<Option<SubscriberUrl>, Error> {
-        let wrong = |problem: String| Error::new(ErrorKind::Invalid, problem);
-
-        if self
-            .admin_token
-            .as_ref()
-            .is_some_and(|it| it.is_empty() || !it.bytes().all(|byte| byte.is_ascii_graphic()))
-        {
-            return Err(wrong(
-                "admin_token: must be printable ASCII with no spaces, and not empty".into(),
-            ));
-        }
-        self.forward_to
-            .as_deref()
-            .map(str::parse)
-            .transpose()
-            .map_err(|problem| wrong(format!("forward_to: {problem}")))
+    /// Checks the settings of every subsystem, so that a wrong one is refused before a file changes.
+    pub(super) fn check(&mut self) -> Result<(), Error> {
+        // Peers find a node by its address in their list, so another port would not do.
+        self.network.or_any_port &= self.nodes.peers.is_empty();
+        self.topics.check()?;
+        self.network.check()?;
+        self.nodes.check(&self.network, &self.storage.entropy)?;
+        Ok(self.fleet.check()?)
     }
 }
 
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Config");
-        fields
-            .field("data", &self.disk.describe(""))
-            .field("listen", &self.facing.listen)
-            .field("sync", &self.sync)
-            .finish_non_exhaustive()
+        fields.field("data", &self.storage.disk.describe(""));
+        #[cfg(feature = "server")]
+        fields.field("listen", &self.server.http.listen);
+        fields.field("sync", &self.storage.sync).finish_non_exhaustive()
     }
 }

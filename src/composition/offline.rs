@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use nightdesk_actors::System;
 
-use super::{Config, Error, ErrorKind, Node};
+use super::{Config, Node};
+use crate::error::{Error, ErrorKind};
 use crate::model::{Authority, ClusterId, Member, NodeIdentity};
-use crate::storage::{Damage, StorageError};
+use crate::storage::{Damage, StorageConfig, StorageError};
 use crate::{consensus, storage};
 
 async fn blocking<T: Send + 'static>(
@@ -24,7 +25,7 @@ impl Node {
         config: Config,
         progress: impl FnMut(u64, u64) + Send + 'static,
     ) -> Result<Vec<Damage>, Error> {
-        blocking(move || Ok(storage::audit(config.disk, progress)?)).await
+        blocking(move || Ok(storage::audit(config.storage.disk, progress)?)).await
     }
 
     /// Makes the empty folder of `config` the only member of a new cluster, which has what the
@@ -34,7 +35,7 @@ impl Node {
         backup: impl Into<PathBuf>,
         mut progress: impl FnMut(u64, u64) + Send + 'static,
     ) -> Result<(), Error> {
-        let (path, Config { disk, entropy, .. }) = (backup.into(), config.clone());
+        let (path, StorageConfig { disk, entropy, .. }) = (backup.into(), config.storage.clone());
         if storage::exists(&*disk) {
             return Err(Error::new(
                 ErrorKind::Conflict,
@@ -58,12 +59,12 @@ impl Node {
         })
         .await?;
         let authority = config
-            .peering
+            .nodes
             .secret
             .as_deref()
-            .map_or_else(|| Authority::random(&config.entropy), Authority::from_secret);
+            .map_or_else(|| Authority::random(&config.storage.entropy), Authority::from_secret);
         secede(&config, Some(NodeIdentity::new(authority, ClusterId(0), String::new()))).await?;
-        blocking(move || Ok(storage::restored(config.disk)?)).await
+        blocking(move || Ok(storage::restored(config.storage.disk)?)).await
     }
 
     /// Makes the stopped node of `config` the only member of a new cluster, which has its data.
@@ -72,7 +73,7 @@ impl Node {
     /// follows damage in the end of its log. Other nodes set their logs aside when they next start,
     /// and join it.
     pub async fn recover_alone(config: Config) -> Result<(), Error> {
-        if storage::exists(&*config.disk) {
+        if storage::exists(&*config.storage.disk) {
             secede(&config, None).await
         } else {
             Err(nothing_in(&config))
@@ -81,36 +82,48 @@ impl Node {
 }
 
 fn nothing_in(config: &Config) -> Error {
-    Error::new(ErrorKind::Storage, format!("{} holds no cluster's data", config.disk.describe("")))
+    Error::new(
+        ErrorKind::Storage,
+        format!("{} holds no cluster's data", config.storage.disk.describe("")),
+    )
 }
 
 async fn secede(config: &Config, fresh: Option<NodeIdentity>) -> Result<(), Error> {
     let system = System::new();
     let seceded = async {
-        let store =
-            storage::start(&system, config.disk.clone(), config.sync, config.entropy.clone(), true)
-                .await?;
-        let old = store.identity();
+        let store = storage::open(
+            &system,
+            config.storage.disk.clone(),
+            config.storage.sync,
+            config.storage.entropy.clone(),
+            true,
+        )
+        .await?;
+        let old = store.metadata.identity();
         // One with no voters yet is of a recovery that was run before, and perhaps cut short.
         let succeeds = old
             .as_ref()
             .map(|it| it.succeeds.filter(|_| it.voters.is_empty()).unwrap_or(it.cluster));
         let Some(NodeIdentity { authority, address, .. }) =
-            old.or(fresh).filter(|_| store.bounds().1.is_some())
+            old.or(fresh).filter(|_| store.log.bounds().1.is_some())
         else {
             return Ok(false);
         };
-        let member =
-            Member { address: address.clone(), name: config.peering.name(&store), learner: false };
+        let member = Member {
+            address: address.clone(),
+            name: config.nodes.name_or_id(&store.metadata),
+            learner: false,
+        };
         // First, so that no old member is ever spoken to again: two histories must not meet.
         store
+            .metadata
             .save_identity(NodeIdentity {
                 succeeds,
-                ..NodeIdentity::new(authority, ClusterId((config.entropy)()), address)
+                ..NodeIdentity::new(authority, ClusterId((config.storage.entropy)()), address)
             })
             .await?;
         consensus::secede(&store, member).await?;
-        store.stop_abstaining().await.map(|()| true)
+        store.metadata.stop_abstaining().await.map(|()| true)
     };
     let seceded: Result<bool, StorageError> = seceded.await;
     system.stop().await?;

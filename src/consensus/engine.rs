@@ -10,22 +10,24 @@ use openraft::{Config, ServerState, SnapshotPolicy};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
-use super::group::Proposal;
+use super::abstention::poll_voters;
 use super::log::RaftLog;
 use super::machine::CatalogMachine;
 use super::network::PeerClients;
-use super::service::ServiceError;
+use super::shared::{GroupShared, Proposal, Raft};
+use super::states::role_of;
+use super::status::ClusterStatus;
 use super::types::RaftTypes;
-use super::{Consensus, ConsensusMessage, Group, RaftEngine, Role};
+use super::wire::ServiceError;
+use super::{Consensus, ConsensusMessage, EngineState, EngineStatus, RaftEngine, Role};
 use crate::model::{LogIndex, Members, Vote};
-use crate::storage::Store;
+use crate::storage::ChunkStore;
 
-pub(super) type Raft = openraft::Raft<RaftTypes, CatalogMachine>;
 type ProposalQueue = mpsc::UnboundedReceiver<Proposal>;
 
 pub(super) struct OpenRaft {
     scope: Scope<Consensus>,
-    group: Group,
+    group: Arc<GroupShared>,
     inbox: Mutex<Option<ProposalQueue>>,
     announcer: watch::Sender<Role>,
 }
@@ -53,7 +55,7 @@ fn config(lease: Duration, abstaining: bool) -> Config {
 impl OpenRaft {
     pub(super) fn new(
         scope: &Scope<Consensus>,
-        group: Group,
+        group: Arc<GroupShared>,
         inbox: ProposalQueue,
         announcer: watch::Sender<Role>,
     ) -> Self {
@@ -65,7 +67,7 @@ impl Drop for OpenRaft {
     // After a panic the states have not shut it down, and its own tasks hold handles to it.
     fn drop(&mut self) {
         if let Some((raft, runtime)) =
-            self.group.0.raft.write().take().zip(tokio::runtime::Handle::try_current().ok())
+            self.group.raft.write().take().zip(tokio::runtime::Handle::try_current().ok())
         {
             runtime.spawn(async move { raft.shutdown().await });
         }
@@ -81,12 +83,12 @@ impl RaftEngine for OpenRaft {
                 Ok(raft) => raft,
                 Err(error) => return ConsensusMessage::Failed(error.to_string()),
             };
-            address.tell(ConsensusMessage::Started(group.0.store.is_abstaining()));
+            address.tell(ConsensusMessage::Started(group.store.metadata.is_abstaining()));
             tokio::select! {
                 biased;
                 () = propose(&raft, inbox) => {}
                 () = observe(&raft, &group, &address) => {}
-                () = follow_checkpoints(&group.0.store, &address) => {}
+                () = follow_checkpoints(&group.store.chunks, &address) => {}
             }
             ConsensusMessage::Failed(
                 raft.with_raft_state(|_| ()).await.err().unwrap_or(Fatal::Stopped).to_string(),
@@ -110,8 +112,9 @@ impl RaftEngine for OpenRaft {
 
     fn tally(&self) {
         let group = self.group.clone();
-        self.scope
-            .spawn_for("tally", async move { ConsensusMessage::Tallied(group.tally().await) });
+        self.scope.spawn_for("tally", async move {
+            ConsensusMessage::Tallied(poll_voters(&group).await)
+        });
     }
 
     fn campaign(&self) {
@@ -120,9 +123,9 @@ impl RaftEngine for OpenRaft {
     }
 
     fn stop_abstaining(&self) {
-        let (Ok(raft), store) = (self.group.raft(), self.group.0.store.clone()) else { return };
+        let (Ok(raft), store) = (self.group.raft(), self.group.store.clone()) else { return };
         self.scope.spawn("end of abstention", async move {
-            if store.stop_abstaining().await.is_ok() {
+            if store.metadata.stop_abstaining().await.is_ok() {
                 tracing::info!("this node has all that it may have lost, and votes again");
                 raft.runtime_config().elect(true);
             }
@@ -130,7 +133,7 @@ impl RaftEngine for OpenRaft {
     }
 
     fn shut_down(&self) {
-        let raft = self.group.0.raft.write().take();
+        let raft = self.group.raft.write().take();
         self.scope.spawn_for("shutdown", async move {
             if let Some(raft) = raft {
                 let _ = raft.shutdown().await;
@@ -140,31 +143,31 @@ impl RaftEngine for OpenRaft {
     }
 }
 
-async fn start(group: &Group) -> Result<Raft, ServiceError> {
+async fn start(group: &Arc<GroupShared>) -> Result<Raft, ServiceError> {
     let (config, store) = (
-        Arc::new(config(group.0.lease, group.0.store.is_abstaining()).validate()?),
-        &group.0.store,
+        Arc::new(config(group.lease, group.store.metadata.is_abstaining()).validate()?),
+        &group.store,
     );
     let raft = Raft::new(
-        store.node(),
+        store.metadata.node(),
         config,
         PeerClients(group.clone()),
-        RaftLog(store.clone()),
-        CatalogMachine(store.clone()),
+        RaftLog::new(store),
+        CatalogMachine::new(store),
     );
     // Its timeouts must follow from a simulation's seed too.
     #[cfg(test)]
     let raft = <RaftTypes as openraft::RaftTypeConfig>::AsyncRuntime::scope(
-        store.node().0 ^ store.vote().map_or(0, |it| it.term),
+        store.metadata.node().0 ^ store.metadata.vote().map_or(0, |it| it.term),
         raft,
     );
     let raft = raft.await?;
-    *group.0.raft.write() = Some(raft.clone());
+    *group.raft.write() = Some(raft.clone());
     let members = raft
         .with_raft_state(|state| Members::from(state.membership_state.effective().membership()))
         .await?;
-    group.0.members.send_replace(members);
-    if group.is_only_voter() {
+    group.members.send_replace(members);
+    if ClusterStatus(group.clone()).is_only_voter() {
         raft.trigger().elect(false).await?;
     }
     Ok(raft)
@@ -180,46 +183,51 @@ async fn propose(raft: &Raft, mut inbox: ProposalQueue) {
     std::future::pending().await
 }
 
-async fn observe(raft: &Raft, group: &Group, address: &Address<Consensus>) {
-    let (mut server, mut data, mut told) =
-        (raft.server_metrics(), raft.data_metrics(), Role::Leaderless);
-    let mut known = None;
+/// Sends `Sampled` whenever the engine's status has changed, and publishes the members.
+async fn observe(raft: &Raft, group: &Arc<GroupShared>, address: &Address<Consensus>) {
+    let cluster = ClusterStatus(group.clone());
+    let mut server = raft.server_metrics();
+    let mut data = raft.data_metrics();
+    let mut last_status = None;
+    let mut last_membership = None;
     loop {
         let (state, vote, membership) = {
             let it = server.borrow_and_update();
             (it.state, Vote::from(it.vote), it.membership_config.clone())
         };
         if membership.log_id().is_some()
-            && known.replace(*membership.log_id()) != Some(*membership.log_id())
+            && last_membership.replace(*membership.log_id()) != Some(*membership.log_id())
         {
-            group.0.members.send_replace(membership.membership().into());
+            group.members.send_replace(membership.membership().into());
         }
-        let (Vote { term, leader, .. }, alone) = (vote, group.is_only_voter());
-        let applied = data
-            .borrow_and_update()
-            .last_applied
-            .is_some_and(|it| (it.leader_id.term, it.leader_id.node_id) == (term, leader));
-        let heard = group
-            .0
-            .heard
-            .lock()
-            .is_some_and(|(whom, at)| whom == vote && at.elapsed() < group.0.lease);
-        // The engine goes on calling a node the leader when it has long been cut off.
-        let role = match state {
-            ServerState::Leader if applied && !group.has_lapsed() => Role::Leading { term },
-            ServerState::Follower | ServerState::Learner if heard => {
-                Role::Following { leader, term }
-            }
-            _ => Role::Leaderless,
+        let Vote { term, leader, .. } = vote;
+        let last_applied = data.borrow_and_update().last_applied.map(|it| it.leader_id);
+        let heard = *group.heard.lock();
+        let state = match state {
+            ServerState::Leader => EngineState::Leader {
+                has_applied_own_term: last_applied
+                    .is_some_and(|it| (it.term, it.node_id) == (term, leader)),
+                has_lease: !cluster.has_lapsed(),
+            },
+            ServerState::Follower | ServerState::Learner => EngineState::Follower {
+                hears_leader: heard
+                    .is_some_and(|(whom, at)| whom == vote && at.elapsed() < group.lease),
+            },
+            _ => EngineState::Candidate,
         };
-        if std::mem::replace(&mut told, role) != role {
-            address.tell(ConsensusMessage::Observed(role));
+        let status = EngineStatus { term, leader, state };
+        if last_status.replace(status) != Some(status) {
+            address.tell(ConsensusMessage::Sampled(status));
         }
+        // The data metrics change with every entry, so they are watched only while there is no
+        // leader. A lease runs out with no notice, so it is polled, unless it cannot run out.
+        let has_endless_lease =
+            matches!(state, EngineState::Leader { .. }) && cluster.is_only_voter();
         let changed = tokio::select! {
             biased;
             changed = server.changed() => changed,
-            changed = data.changed(), if role == Role::Leaderless => changed,
-            () = tokio::time::sleep(group.0.lease / 10), if !alone || state != ServerState::Leader => Ok(()),
+            changed = data.changed(), if role_of(status) == Role::Leaderless => changed,
+            () = tokio::time::sleep(group.lease / 10), if !has_endless_lease => Ok(()),
         };
         if changed.is_err() {
             return;
@@ -227,8 +235,8 @@ async fn observe(raft: &Raft, group: &Group, address: &Address<Consensus>) {
     }
 }
 
-async fn follow_checkpoints(store: &Store, address: &Address<Consensus>) {
-    let mut checkpoints = store.checkpoints();
+async fn follow_checkpoints(chunks: &ChunkStore, address: &Address<Consensus>) {
+    let mut checkpoints = chunks.checkpoints();
     loop {
         let it = checkpoints.borrow_and_update().clone();
         if let Some(newer) = it.newer {

@@ -11,10 +11,13 @@ use openraft::{LogState, RaftLogReader};
 
 use super::types::{RaftTypes, our_entry, their_entry};
 use crate::model::{LogIndex, limits};
-use crate::storage::Store;
+use crate::storage::{LogStore, NodeMetadata, Store};
 
 #[derive(Clone)]
-pub(super) struct RaftLog(pub(super) Store);
+pub(super) struct RaftLog {
+    log: LogStore,
+    metadata: NodeMetadata,
+}
 
 fn bounded(range: impl RangeBounds<u64>) -> Range<u64> {
     let start = match range.start_bound() {
@@ -30,8 +33,12 @@ fn bounded(range: impl RangeBounds<u64>) -> Range<u64> {
 }
 
 impl RaftLog {
+    pub(super) fn new(store: &Store) -> Self {
+        RaftLog { log: store.log.clone(), metadata: store.metadata.clone() }
+    }
+
     async fn get(&self, range: Range<u64>, bytes: usize) -> io::Result<Vec<EntryOf<RaftTypes>>> {
-        let entries = self.0.entries(LogIndex(range.start)..LogIndex(range.end), bytes).await?;
+        let entries = self.log.entries(LogIndex(range.start)..LogIndex(range.end), bytes).await?;
         entries.into_iter().map(their_entry).collect()
     }
 }
@@ -67,7 +74,7 @@ impl RaftLogReader<RaftTypes> for RaftLog {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<RaftTypes>>> {
-        Ok(self.0.vote().map(Into::into))
+        Ok(self.metadata.vote().map(Into::into))
     }
 }
 
@@ -75,7 +82,7 @@ impl RaftLogStorage<RaftTypes> for RaftLog {
     type LogReader = RaftLog;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<RaftTypes>> {
-        let (purged, last) = self.0.bounds();
+        let (purged, last) = self.log.bounds();
         Ok(LogState {
             last_purged_log_id: purged.map(Into::into),
             last_log_id: last.map(Into::into),
@@ -87,11 +94,11 @@ impl RaftLogStorage<RaftTypes> for RaftLog {
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogIdOf<RaftTypes>>> {
-        Ok(self.0.committed().map(Into::into))
+        Ok(self.log.committed().map(Into::into))
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<RaftTypes>) -> io::Result<()> {
-        Ok(self.0.save_vote((*vote).into()).await?)
+        Ok(self.metadata.save_vote((*vote).into()).await?)
     }
 
     async fn append<I>(&mut self, entries: I, flushed: IOFlushed<RaftTypes>) -> io::Result<()>
@@ -100,16 +107,16 @@ impl RaftLogStorage<RaftTypes> for RaftLog {
         I::IntoIter: Send,
     {
         let entries = entries.into_iter().map(our_entry).collect();
-        self.0.append(entries, |result| flushed.io_completed(result.map_err(Into::into)));
+        self.log.append(entries, |result| flushed.io_completed(result.map_err(Into::into)));
         Ok(())
     }
 
     async fn truncate_after(&mut self, last: Option<LogIdOf<RaftTypes>>) -> io::Result<()> {
-        Ok(self.0.truncate(LogIndex(last.map_or(0, |last| last.index + 1))).await?)
+        Ok(self.log.truncate(LogIndex(last.map_or(0, |last| last.index + 1))).await?)
     }
 
     async fn purge(&mut self, through: LogIdOf<RaftTypes>) -> io::Result<()> {
-        self.0.purge(through.into());
+        self.log.purge(through.into());
         Ok(())
     }
 }

@@ -8,10 +8,22 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 
 use super::types::{RaftTypes, our_entry, stored_membership};
-use crate::storage::{Checkpoint, ChunkFile, Store};
+use crate::storage::{Applier, CatalogView, Checkpoint, ChunkFile, ChunkStore, LogStore, Store};
 
 #[derive(Clone)]
-pub(super) struct CatalogMachine(pub(super) Store);
+pub(super) struct CatalogMachine {
+    applier: Applier,
+    catalog: CatalogView,
+    chunks: ChunkStore,
+    log: LogStore,
+}
+
+impl CatalogMachine {
+    pub(super) fn new(store: &Store) -> Self {
+        let Store { applier, catalog, chunks, log, .. } = store.clone();
+        CatalogMachine { applier, catalog, chunks, log }
+    }
+}
 
 /// A snapshot, with the parts that have been staged for it if it is to be installed.
 #[derive(Default)]
@@ -34,7 +46,7 @@ impl RaftStateMachine<RaftTypes> for CatalogMachine {
     async fn applied_state(
         &mut self,
     ) -> io::Result<(Option<LogIdOf<RaftTypes>>, StoredMembershipOf<RaftTypes>)> {
-        let catalog = self.0.catalog();
+        let catalog = self.catalog.read();
         Ok((catalog.applied().map(Into::into), stored_membership(catalog.members().cloned())?))
     }
 
@@ -43,7 +55,7 @@ impl RaftStateMachine<RaftTypes> for CatalogMachine {
         S: Stream<Item = io::Result<EntryResponder<RaftTypes>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let answer = self.0.apply(&our_entry(entry)).await?;
+            let answer = self.applier.apply(&our_entry(entry)).await?;
             if let Some(responder) = responder {
                 responder.send(answer);
             }
@@ -60,16 +72,18 @@ impl RaftStateMachine<RaftTypes> for CatalogMachine {
         _: &SnapshotMetaOf<RaftTypes>,
         history: StagedSnapshot,
     ) -> io::Result<()> {
-        let checkpoint = history.checkpoint.filter(|it| !self.0.holds(it.seal));
+        let checkpoint = history.checkpoint.filter(|it| !self.log.holds(it.seal));
         let checkpoint = checkpoint
             .ok_or_else(|| io::Error::other("a snapshot would replace a log that has its seal"))?;
-        Ok(self.0.install(checkpoint, history.parts).await?)
+        Ok(self.applier.install(checkpoint, history.parts).await?)
     }
 
     async fn get_current_snapshot(
         &mut self,
     ) -> io::Result<Option<SnapshotOf<RaftTypes, StagedSnapshot>>> {
-        let Some(checkpoint) = self.0.checkpoints().borrow().newer.clone() else { return Ok(None) };
+        let Some(checkpoint) = self.chunks.checkpoints().borrow().newer.clone() else {
+            return Ok(None);
+        };
         let meta = meta_of(&checkpoint)?;
         Ok(Some(SnapshotOf::<RaftTypes, StagedSnapshot> {
             meta,

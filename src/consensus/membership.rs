@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::TransferLeaderRequest;
-use openraft::{ChangeMembers, Instant};
 
-use super::Group;
+use super::shared::GroupShared;
 use crate::catalog::to_json;
 use crate::model::{Entry, EntryKind, LogId, LogIndex, Member, Members, NodeId, Timestamp, Vote};
 use crate::storage::{StorageError, Store};
+use std::sync::Arc;
 
 /// One change of members.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,49 +24,14 @@ pub(crate) enum MembershipChange {
     Settle,
 }
 
-/// How a follower is doing, by its leader's account.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct FollowerProgress {
-    pub(crate) matched: Option<LogIndex>,
-    /// It has answered within two leases.
-    pub(crate) answers: bool,
-    /// Its last word was that its disk is full.
-    pub(crate) is_full: bool,
-}
+/// Founds a cluster, changes its members, and moves its leadership.
+#[derive(Clone)]
+pub(crate) struct MemberControl(pub(super) Arc<GroupShared>);
 
-impl Group {
-    pub(crate) fn members(&self) -> Members {
-        self.0.members.borrow().clone()
-    }
-
-    /// Empty unless this node leads.
-    pub(crate) fn followers(&self) -> BTreeMap<NodeId, FollowerProgress> {
-        let Ok(raft) = self.raft() else { return BTreeMap::new() };
-        let metrics = raft.data_metrics().borrow_watched().clone();
-        let answered = |id: &NodeId| *metrics.heartbeat.as_ref()?.get(id)?;
-        let pace = |(id, matched): (&NodeId, &Option<openraft::LogId<_>>)| {
-            let answers = answered(id).is_some_and(|at| at.elapsed() < self.0.lease * 2);
-            (
-                *id,
-                FollowerProgress {
-                    matched: matched.map(|it| LogIndex(it.index)),
-                    answers,
-                    is_full: self.0.full.lock().contains(id),
-                },
-            )
-        };
-        metrics
-            .replication
-            .iter()
-            .flatten()
-            .filter(|(id, _)| **id != self.0.store.node())
-            .map(pace)
-            .collect()
-    }
-
+impl MemberControl {
     /// Writes a new cluster's first entry, unless a start that was cut short has.
     pub(crate) async fn found(&self, members: Members) -> Result<(), String> {
-        if self.0.store.bounds().1.is_some() {
+        if self.0.store.log.bounds().1.is_some() {
             return Ok(());
         }
         // The engine's first entry can have only voters. The others ask to join.
@@ -76,7 +42,8 @@ impl Group {
                 .filter(|(id, _)| members.votes(**id))
                 .map(|(id, it)| (*id, it.clone())),
         );
-        self.raft()
+        self.0
+            .raft()
             .map_err(|it| it.to_string())?
             .initialize(voters)
             .await
@@ -96,12 +63,12 @@ impl Group {
             MembershipChange::Settle => ChangeMembers::AddVoterIds(BTreeSet::new()),
         };
         let changed =
-            self.raft().map_err(|it| it.to_string())?.change_membership(change, false).await;
+            self.0.raft().map_err(|it| it.to_string())?.change_membership(change, false).await;
         changed.map(drop).map_err(|error| error.to_string())
     }
 
     pub(crate) async fn hand_over(&self, to: NodeId) {
-        if let Ok(raft) = self.raft() {
+        if let Ok(raft) = self.0.raft() {
             let _ = raft.trigger().transfer_leader(to).await;
         }
     }
@@ -109,9 +76,12 @@ impl Group {
     /// If `dead` leads, gives up its lease and asks for pre-votes. Only those who have given it up
     /// too will grant one, so a mistake disturbs nobody.
     pub(crate) async fn succeed(&self, dead: NodeId) {
-        let Ok(raft) = self.raft() else { return };
+        let Ok(raft) = self.0.raft() else { return };
         let vote = raft.server_metrics().borrow_watched().vote;
-        if vote.committed && vote.leader_id.node_id == dead && !self.0.store.is_abstaining() {
+        if vote.committed
+            && vote.leader_id.node_id == dead
+            && !self.0.store.metadata.is_abstaining()
+        {
             // A handover to another node is the one way to make the engine drop a lease.
             let _ = raft.handle_transfer_leader(TransferLeaderRequest::new(vote, dead, None)).await;
             let _ = raft.trigger().elect(true).await;
@@ -121,14 +91,15 @@ impl Group {
 
 /// Makes a node whose engine is not running the only member. All of its log then counts as committed.
 pub(crate) async fn secede(store: &Store, member: Member) -> Result<(), StorageError> {
-    let (node, last) = (store.node(), store.bounds().1);
-    let term = store.vote().map_or(0, |vote| vote.term).max(last.map_or(0, |last| last.term)) + 1;
-    store.save_vote(Vote { term, leader: node, committed: false }).await?;
+    let (node, last) = (store.metadata.node(), store.log.bounds().1);
+    let term =
+        store.metadata.vote().map_or(0, |vote| vote.term).max(last.map_or(0, |last| last.term)) + 1;
+    store.metadata.save_vote(Vote { term, leader: node, committed: false }).await?;
     let members = Members { voters: vec![[node].into()], nodes: [(node, member)].into() };
     let id =
         LogId { term, leader: node, index: last.map_or(LogIndex(0), |last| last.index.next()) };
     let (reply, written) = nightdesk_actors::Reply::channel();
-    store.append(
+    store.log.append(
         vec![Entry { id, time: Timestamp(0), kind: EntryKind::Members, data: to_json(&members) }],
         |it| reply.send(it),
     );

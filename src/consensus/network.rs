@@ -19,18 +19,20 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, timeout};
 
-use super::Group;
 use super::machine::StagedSnapshot;
+use super::shared::GroupShared;
+use super::status::ClusterStatus;
 use super::types::RaftTypes;
 use super::wire::{self, AppendAnswer, AppendCall, VoteCall, pack};
+use super::writer::LogWriter;
 use crate::model::{Member, NodeId, Vote, limits};
 use crate::network::{CallKind, Channel};
 
-pub(super) struct PeerClients(pub(super) Group);
+pub(super) struct PeerClients(pub(super) Arc<GroupShared>);
 
 #[derive(Clone)]
 pub(super) struct PeerClient {
-    group: Group,
+    group: Arc<GroupShared>,
     id: NodeId,
     appends: Channel,
 }
@@ -58,7 +60,7 @@ impl PeerClient {
         route: CallKind,
         parts: Vec<Bytes>,
     ) -> impl Future<Output = Result<T, Unreachable<RaftTypes>>> + use<T> {
-        let answer = self.group.0.network.call(self.id, lane, route, parts);
+        let answer = self.group.network.call(self.id, lane, route, parts);
         async { serde_json::from_slice(&answer.await.map_err(unreachable)?).map_err(unreachable) }
     }
 
@@ -73,8 +75,8 @@ impl PeerClient {
                 CallKind::Append,
                 AppendCall::pack(
                     request,
-                    self.group.has_lapsed(),
-                    !self.group.majority_has_space(),
+                    ClusterStatus(self.group.clone()).has_lapsed(),
+                    !LogWriter(self.group.clone()).majority_has_space(),
                 ),
             ),
             self.group.clone(),
@@ -83,9 +85,9 @@ impl PeerClient {
         async move {
             let appended = answer.await?;
             if !matches!(appended, AppendAnswer::HigherVote(_)) {
-                group.0.backing.send_modify(|it| it.note(id, sent));
+                group.backing.send_modify(|it| it.note(id, sent));
             }
-            let mut full = group.0.full.lock();
+            let mut full = group.full.lock();
             if matches!(appended, AppendAnswer::Barely) {
                 full.insert(id)
             } else {
@@ -230,7 +232,7 @@ impl RaftNetworkV2<RaftTypes> for PeerClient {
             .snapshot
             .checkpoint
             .ok_or_else(|| unreachable(io::Error::other("there is no checkpoint")))?;
-        let chunks = self.group.0.store.whole_listing(checkpoint.seal.index);
+        let chunks = self.group.store.chunks.whole_listing(checkpoint.seal.index);
         let chunks =
             chunks.ok_or_else(|| unreachable(io::Error::other("this node lacks a chunk")))?;
         let head = wire::SnapshotCall { vote: vote.into(), chunks };

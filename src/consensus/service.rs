@@ -1,6 +1,5 @@
 //! The answering side of what peers ask about the log.
 
-use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -8,8 +7,12 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use openraft::raft::TransferLeaderRequest;
 
-use super::wire::{AppendAnswer, AppendCall, HandOverCall, VoteCall, unpack};
-use super::{Group, ProposalError};
+use super::ProposalError;
+use super::abstention::poll_voters;
+use super::barrier::ReadBarrier;
+use super::shared::GroupShared;
+use super::wire::{AppendAnswer, AppendCall, HandOverCall, ServiceError, VoteCall, unpack};
+use super::writer::{LogWriter, awaited};
 use crate::catalog::to_json;
 use crate::model::{BudgetedBytes, EntryKind};
 use crate::network::{CallKind, PeerCaller, PeerService};
@@ -25,9 +28,10 @@ pub(super) const ROUTES: [CallKind; 8] = [
     CallKind::LastEntry,
 ];
 
-pub(crate) type ServiceError = Box<dyn Error + Send + Sync>;
+/// Answers the calls in `ROUTES`.
+pub(super) struct RaftService(pub(super) Arc<GroupShared>);
 
-impl PeerService for Group {
+impl PeerService for RaftService {
     fn call(
         self: Arc<Self>,
         _: PeerCaller,
@@ -40,25 +44,27 @@ impl PeerService for Group {
     }
 }
 
-impl Group {
+impl RaftService {
     async fn answer(&self, route: CallKind, payload: Bytes) -> Result<Bytes, ServiceError> {
-        let raft = self.raft()?;
+        let raft = self.0.raft()?;
         Ok(match route {
             CallKind::Append => {
                 let (head, data): (AppendCall, _) = unpack(payload)?;
                 self.0.heard_committed.fetch_max(head.committed.map_or(0, |it| it.index.0), SeqCst);
                 if !head.lapsed {
-                    self.heard_from(head.vote);
+                    self.0.heard_from(head.vote);
                     self.0.heard_full.store(head.full, SeqCst);
                 }
                 to_json(&AppendAnswer::of(
                     raft.append_entries(head.request(data)?).await?,
-                    self.0.store.is_full(),
+                    self.0.store.disk.is_full(),
                 )?)
             }
             CallKind::Vote | CallKind::PreVote => {
                 let (canvass, _): (VoteCall, _) = unpack(payload)?;
-                if self.0.store.is_abstaining() && !self.tally().await.allows(canvass.last) {
+                if self.0.store.metadata.is_abstaining()
+                    && !poll_voters(&self.0).await.allows(canvass.last)
+                {
                     return Err("this node abstains".into());
                 }
                 let answer = if route == CallKind::Vote {
@@ -90,16 +96,19 @@ impl Group {
                     return Ok(to_json(&Err::<(), _>(ProposalError::NotTaken)));
                 };
                 let data = Bytes::from_owner(BudgetedBytes { data, _room: room });
-                to_json(&super::group::awaited(|done| self.propose_here(kind, data, done)).await)
+                to_json(
+                    &awaited(|done| LogWriter(self.0.clone()).propose_here(kind, data, done)).await,
+                )
             }
-            CallKind::ReadIndex => to_json(&self.read_index_here().await?),
+            CallKind::ReadIndex => to_json(&ReadBarrier(self.0.clone()).read_index_here().await?),
             CallKind::Reach => {
-                let applied = self.0.store.reaches_position(serde_json::from_slice(&payload)?);
+                let applied =
+                    self.0.store.catalog.reaches_position(serde_json::from_slice(&payload)?);
                 tokio::time::timeout(crate::model::limits::ACCESS_LEASE, applied)
                     .await
                     .map(|()| Bytes::new())?
             }
-            CallKind::LastEntry => to_json(&self.0.store.bounds().1),
+            CallKind::LastEntry => to_json(&self.0.store.log.bounds().1),
             _ => return Err("consensus does not answer that".into()),
         })
     }

@@ -4,11 +4,12 @@
 use bytes::Bytes;
 use openraft::type_config::alias::SnapshotOf;
 
-use super::Group;
 use super::machine::{StagedSnapshot, meta_of};
-use super::service::ServiceError;
+use super::shared::GroupShared;
+use std::sync::Arc;
+
 use super::types::RaftTypes;
-use super::wire::{self, unpack};
+use super::wire::{self, ServiceError, unpack};
 use crate::catalog::to_json;
 use crate::model::Vote;
 use crate::storage::{Checkpoint, ChunkFile, ChunkSummary};
@@ -31,11 +32,15 @@ impl OfferedSnapshot {
     }
 }
 
-impl Group {
+/// Installs a leader's snapshot, once its chunks have been fetched.
+#[derive(Clone)]
+pub(crate) struct SnapshotInstaller(pub(super) Arc<GroupShared>);
+
+impl SnapshotInstaller {
     /// An install replaces the whole tail, and what follows a seal that it has may have been acknowledged.
     pub(crate) fn lacks(&self, snapshot: &OfferedSnapshot) -> bool {
         let (store, seal) = (&self.0.store, snapshot.checkpoint.seal);
-        !store.holds(seal) && store.catalog().applied() < Some(seal)
+        !store.log.holds(seal) && store.catalog.read().applied() < Some(seal)
     }
 
     /// Gives the answer for the leader.
@@ -50,6 +55,7 @@ impl Group {
                 &self
                     .0
                     .store
+                    .metadata
                     .vote()
                     .filter(|ours| (ours.term, ours.leader) > (vote.term, vote.leader))
                     .unwrap_or(vote),
@@ -61,7 +67,7 @@ impl Group {
             snapshot: StagedSnapshot { checkpoint: Some(snapshot.checkpoint), parts },
         };
         Ok(to_json(&Vote::from(
-            self.raft()?.install_full_snapshot(vote.into(), snapshot).await?.vote,
+            self.0.raft()?.install_full_snapshot(vote.into(), snapshot).await?.vote,
         )))
     }
 }

@@ -1,10 +1,11 @@
-//! The engine's life, and when its log is shortened.
+//! The decisions of consensus: which role this node has, when a node that abstains may vote again,
+//! and when the Raft log is shortened.
 
 use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
-use super::{Consensus, ConsensusMessage, Role};
+use super::{Consensus, ConsensusMessage, EngineState, EngineStatus, Role};
 use crate::model::{LogId, LogIndex, NodeId};
 
 /// Runs for as long as the node abstains.
@@ -17,6 +18,18 @@ impl Subsystem for Consensus {
 
     fn initial(&mut self) -> Target<Self> {
         Starting.into()
+    }
+}
+
+/// The role that the rest of the node is told. It is stricter than the engine's own, which goes on
+/// calling a node the leader long after it was cut off.
+pub(super) fn role_of(EngineStatus { term, leader, state }: EngineStatus) -> Role {
+    match state {
+        EngineState::Leader { has_applied_own_term: true, has_lease: true } => {
+            Role::Leading { term }
+        }
+        EngineState::Follower { hears_leader: true } => Role::Following { leader, term },
+        _ => Role::Leaderless,
     }
 }
 
@@ -49,11 +62,21 @@ impl State<Consensus> for Starting {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Running {
+    /// The role that was last announced.
+    role: Role,
     compacting: bool,
     /// The checkpoints that have come since.
     pending: Option<(LogIndex, Option<LogIndex>)>,
+}
+
+// The role is left out, because the child state shows it.
+impl std::fmt::Debug for Running {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Running { compacting, pending, .. } = self;
+        f.debug_struct("Running").field("compacting", compacting).field("pending", pending).finish()
+    }
 }
 
 impl State<Consensus> for Running {
@@ -65,7 +88,13 @@ impl State<Consensus> for Running {
         cx: &mut Context<Consensus>,
     ) -> Outcome<Consensus> {
         match event {
+            Message(ConsensusMessage::Sampled(status)) => {
+                if role_of(status) != self.role {
+                    cx.raise(ConsensusMessage::Observed(role_of(status)));
+                }
+            }
             Message(ConsensusMessage::Observed(role)) => {
+                self.role = role;
                 cx.subsystem.engine.announce(role);
                 return match role {
                     Role::Leaderless => goto(Electing),

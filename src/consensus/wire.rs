@@ -12,6 +12,9 @@ use crate::catalog::to_json;
 use crate::model::{Entry, EntryKind, LogId, NodeId, Timestamp, Vote};
 use crate::storage::ChunkSummary;
 
+/// Why a peer's call failed. Its text is sent to the caller.
+pub(crate) type ServiceError = Box<dyn std::error::Error + Send + Sync>;
+
 pub(super) fn pack(head: &impl Serialize, blobs: impl IntoIterator<Item = Bytes>) -> Vec<Bytes> {
     let (json, mut front) = (to_json(head), Vec::new());
     front.put_u32_le(json.len() as u32);

@@ -6,17 +6,14 @@ mod supervisor;
 #[cfg(test)]
 pub(crate) mod tests;
 
-use std::sync::Arc;
-
 use nightdesk_actors::{Address, StartError, System};
 
-use crate::budget::DeliveryBudget;
 use crate::catalog::CatalogUpdate;
-use crate::consensus::{Group, Role};
-use crate::model::{Entropy, Offset, SubscriptionId, TopicId};
-use crate::storage::{CatalogObserver, Store};
+use crate::consensus::Role;
+use crate::model::{Offset, SubscriptionId, TopicId};
+use crate::storage::CatalogObserver;
 
-pub(crate) use self::subscriber::Connectors;
+pub(crate) use self::subscriber::{Connectors, DeliveryResources};
 
 struct Delivery {
     subscribers: Box<dyn SubscriberActors>,
@@ -64,20 +61,11 @@ impl CatalogObserver for Address<Delivery> {
     }
 }
 
-pub(crate) async fn start(
-    system: &System,
-    store: Store,
-    group: Group,
-    entropy: Entropy,
-    connectors: Connectors,
-    budget: Arc<DeliveryBudget>,
-) -> Result<(), StartError> {
+pub(crate) async fn start(system: &System, means: DeliveryResources) -> Result<(), StartError> {
     let actor = system.actor();
-    store.follow(actor.address());
-    let means =
-        subscriber::DeliveryResources { store, group: group.clone(), entropy, connectors, budget };
+    means.catalog.follow(actor.address());
     let started = actor.start(move |scope| {
-        group.report_to(scope, DeliveryMessage::Role);
+        means.cluster.report_to(scope, DeliveryMessage::Role);
         Delivery {
             subscribers: Box::new(supervisor::SubscriberSupervisor::new(scope, means.clone())),
         }

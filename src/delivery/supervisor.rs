@@ -30,7 +30,7 @@ impl SubscriberSupervisor {
 
 impl SubscriberActors for SubscriberSupervisor {
     fn all(&self) -> Vec<SubscriptionKey> {
-        let catalog = self.means.store.catalog();
+        let catalog = self.means.catalog.read();
         catalog
             .topics("")
             .flat_map(|topic| topic.subscriptions.values().map(|it| (topic.id, it.id)))
@@ -38,7 +38,7 @@ impl SubscriberActors for SubscriberSupervisor {
     }
 
     fn start(&mut self, key: SubscriptionKey) -> bool {
-        let Some(brief) = SubscriptionSnapshot::read(&self.means.store, key.0, key.1) else {
+        let Some(brief) = SubscriptionSnapshot::read(&self.means.catalog, key.0, key.1) else {
             self.children.remove(&key);
             return false;
         };
@@ -64,7 +64,7 @@ impl SubscriberActors for SubscriberSupervisor {
     }
 
     fn errands(&self, key: SubscriptionKey) {
-        let catalog = self.means.store.catalog();
+        let catalog = self.means.catalog.read();
         let subscription = catalog.topic(key.0).and_then(|it| it.subscription_by_id(key.1));
         if let Some((child, subscription)) = self.children.get(&key).zip(subscription) {
             child.tell(SubscriberMessage::Errands(subscription.errands.clone()));

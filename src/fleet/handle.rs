@@ -9,29 +9,34 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::register::{BoardSnapshot, LogRegister, RegisterOp, TipError};
 use super::{Answer, answer};
 use crate::catalog::Catalog;
-use crate::consensus::{Group, SharedRead};
+use crate::consensus::{ClusterStatus, SharedRead};
 use crate::model::{LogIndex, limits};
-use crate::storage::Store;
+use crate::storage::CatalogView;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
+/// The fleet tip of the replicated log. Pass it to [`topics::start`](crate::topics::start).
 #[derive(Clone)]
-pub(crate) struct LogTip(pub(super) Arc<LogTipShared>);
+pub struct LogTip(pub(super) Arc<LogTipShared>);
 
 pub(super) struct LogTipShared {
     pub(super) register: Arc<dyn LogRegister>,
-    pub(super) store: Store,
-    pub(super) group: Group,
+    pub(super) catalog: CatalogView,
+    pub(super) cluster: ClusterStatus,
     reads: SharedRead<Result<BoardSnapshot, TipError>>,
     /// The last that a step of any kind has shown.
     seen: watch::Sender<Option<LogIndex>>,
 }
 
 impl LogTip {
-    pub(super) fn new(register: Arc<dyn LogRegister>, store: Store, group: Group) -> Self {
+    pub(super) fn new(
+        register: Arc<dyn LogRegister>,
+        catalog: CatalogView,
+        cluster: ClusterStatus,
+    ) -> Self {
         let (reads, seen) = Default::default();
-        LogTip(Arc::new(LogTipShared { register, store, group, reads, seen }))
+        LogTip(Arc::new(LogTipShared { register, catalog, cluster, reads, seen }))
     }
 
     pub(super) async fn step(&self, step: RegisterOp) -> Result<BoardSnapshot, TipError> {
@@ -58,7 +63,7 @@ impl LogTip {
                     Err(TipError::NoLeader) => sleep(LONGEST_PAUSE).await,
                     other => return other.map(|sheet| sheet.tip()),
                 }
-                self.0.group.led().await.map_err(|_| TipError::NoLeader)?;
+                self.0.cluster.led().await.map_err(|_| TipError::NoLeader)?;
             }
         };
         timeout(limits::HOLD, attempts).await.unwrap_or(Err(TipError::NoLeader))
@@ -82,7 +87,7 @@ impl LogTip {
 
     /// Waits until the tip covers all that this node has applied.
     pub(crate) async fn covers_own(&self) -> Result<LogIndex, TipError> {
-        let applied = self.0.store.catalog().tip();
+        let applied = self.0.catalog.read().tip();
         self.covers(applied).await
     }
 
@@ -92,7 +97,7 @@ impl LogTip {
         look: impl Fn(&Catalog, LogIndex) -> T,
     ) -> Result<(LogIndex, T), TipError> {
         // A node that is alone keeps nobody waiting by reading its own writes.
-        let mut tip = match self.0.group.is_only_member() {
+        let mut tip = match self.0.cluster.is_only_member() {
             true => {
                 timeout(limits::HOLD, self.covers_own()).await.unwrap_or(Err(TipError::Held))?
             }
@@ -100,9 +105,9 @@ impl LogTip {
         };
         let patiently = async {
             loop {
-                self.0.store.reaches_position(tip).await;
+                self.0.catalog.reaches_position(tip).await;
                 {
-                    let catalog = self.0.store.catalog();
+                    let catalog = self.0.catalog.read();
                     if let Answer::At(tip) = answer(Some(tip), |tip| catalog.views().contains(tip))
                     {
                         return Ok((tip, look(&catalog, tip)));
@@ -115,5 +120,11 @@ impl LogTip {
         timeout_at(Instant::now() + limits::BEHIND, patiently)
             .await
             .unwrap_or(Err(TipError::Behind))
+    }
+}
+
+impl std::fmt::Debug for LogTip {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("LogTip").field(&self.last_seen()).finish()
     }
 }

@@ -13,7 +13,7 @@ use super::register::{
 };
 use super::{Board, Views};
 use crate::catalog::to_json;
-use crate::consensus::{Group, Role};
+use crate::consensus::{ClusterStatus, Role};
 use crate::model::{NodeId, limits};
 use crate::network::{CallKind, Channel, PeerCaller, PeerNetwork, PeerService};
 
@@ -28,7 +28,7 @@ pub(super) struct LeaderMemory {
 /// Wherever the leader is.
 pub(super) struct LeaderRegister {
     pub(super) memory: Arc<LeaderMemory>,
-    pub(super) group: Group,
+    pub(super) cluster: ClusterStatus,
     pub(super) network: PeerNetwork,
 }
 
@@ -89,13 +89,13 @@ impl PeerService for LeaderMemory {
 
 impl LogRegister for LeaderRegister {
     fn step(&self, step: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>> {
-        let Role::Following { leader, .. } = self.group.role() else {
+        let Role::Following { leader, .. } = self.cluster.role() else {
             return self.memory.step(step);
         };
         let answer =
             self.network.call(leader, Channel::Control, CallKind::Fleet, vec![to_json(&step)]);
         Box::pin(async {
-            let answer = tokio::time::timeout(self.group.lease(), answer).await;
+            let answer = tokio::time::timeout(self.cluster.lease(), answer).await;
             answer
                 .ok()
                 .and_then(|it| serde_json::from_slice(&it.ok()?).ok())

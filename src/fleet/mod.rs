@@ -9,6 +9,9 @@
 //! 4. A node [keeps](keep) what it needs for its last report, and for the tip that it read after it.
 //! 5. A request is [answered](answer) at the tip, or not at all.
 //!
+//! [`start`] runs these rules for a store of yours, with your own type of position.
+//! [`start_for_log`] runs them for the replicated log. [`Board`] is the rules alone:
+//!
 //! ```
 //! use std::time::Duration;
 //! use nightdesk::fleet::{Answer, Board, Move, answer};
@@ -22,39 +25,45 @@
 //! assert_eq!(answer(board.tip(), |tip| (0..=3).contains(*tip)), Answer::Behind);
 //! ```
 
+mod config;
+pub(crate) mod custom;
 mod handle;
 mod leader;
+#[cfg(feature = "redis")]
 mod redis;
 mod register;
 mod reporter;
 mod rules;
+mod start;
 mod states;
 #[cfg(test)]
 pub(crate) mod tests;
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use nightdesk_actors::{StartError, System};
-
-pub(crate) use self::handle::LogTip;
+pub use self::config::FleetConfig;
+pub use self::custom::{Fleet, FleetConsumer, FleetHandle, Register, start};
+#[cfg(feature = "mocks")]
+#[doc(hidden)]
+pub use self::custom::{MockFleetConsumer, MockFleetHandle};
+pub use self::handle::LogTip;
 pub(crate) use self::register::TipError;
-use self::register::{BoardSnapshot, LogRegister, PositionRange, RegisterOp};
+use self::register::{BoardSnapshot, PositionRange, RegisterOp};
 pub use self::rules::{Answer, Board, Move, Views, answer, keep};
-use crate::consensus::{Group, Role};
-use crate::model::{Entropy, LogIndex, NodeId};
-use crate::network::{CallKind, PeerNetwork};
-use crate::redis_server::RedisServer;
-use crate::storage::Store;
+pub use self::start::start_for_log;
+use crate::consensus::Role;
+use crate::model::{LogIndex, NodeId};
 
-struct Fleet {
-    post: Box<dyn FleetIo>,
+pub use crate::redis_server::RedisServer;
+
+struct LogFleet {
+    post: Box<dyn LogFleetIo>,
     node: NodeId,
     lease: Duration,
 }
 
 #[derive(Debug)]
-enum FleetMessage {
+enum LogFleetMessage {
     /// Entries have been applied.
     Applied,
     Role(Role),
@@ -71,7 +80,7 @@ struct NodeHealth {
 
 /// The register, and this node's log. A call only enqueues, or touches memory.
 #[cfg_attr(test, mockall::automock)]
-trait FleetIo: Send {
+trait LogFleetIo: Send {
     /// Answers `Answered`.
     fn ask(&self, step: RegisterOp);
     /// The positions that this node can answer from, and will until it is told to forget them.
@@ -80,34 +89,4 @@ trait FleetIo: Send {
     fn health(&self) -> NodeHealth;
     /// From now on, `Applied` comes no more often than this.
     fn pace(&self, gap: Duration);
-}
-
-pub(crate) async fn start(
-    system: &System,
-    store: Store,
-    group: Group,
-    network: PeerNetwork,
-    redis: Option<RedisServer>,
-    entropy: Entropy,
-    lease: Duration,
-) -> Result<LogTip, StartError> {
-    let mandate = Arc::new((store.clone(), group.clone()));
-    let memory = Arc::new(leader::LeaderMemory::new(mandate.clone(), system.clock()));
-    // Also with Redis, so that the nodes of a cluster can change over one at a time.
-    network.serve(&[CallKind::Fleet], memory.clone());
-    let register: Arc<dyn LogRegister> = match redis {
-        Some(server) => Arc::new(redis::RedisLogRegister::new(server, mandate, entropy)),
-        None => Arc::new(leader::LeaderRegister { memory, group: group.clone(), network }),
-    };
-    let tip = LogTip::new(register, store.clone(), group.clone());
-    let handle = tip.clone();
-    let started = system.actor().start(move |scope| {
-        group.report_to(scope, FleetMessage::Role);
-        Fleet {
-            post: Box::new(reporter::Reporter::new(scope, handle.clone())),
-            node: store.node(),
-            lease,
-        }
-    });
-    started.await.map(|_| tip)
 }

@@ -8,9 +8,9 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::Board;
-use crate::consensus::{Group, NoLeader, Role};
+use crate::consensus::{ClusterStatus, NoLeader, ReadBarrier, Role};
 use crate::model::{ClusterId, LogIndex, NodeId};
-use crate::storage::Store;
+use crate::storage::{CatalogView, NodeMetadata};
 
 pub(super) type PositionRange = RangeInclusive<LogIndex>;
 
@@ -57,21 +57,32 @@ pub(super) trait LogAuthority: Send + Sync {
     fn confirm(&self) -> BoxFuture<'_, Result<LogIndex, TipError>>;
 }
 
-impl LogAuthority for (Store, Group) {
+/// The [`LogAuthority`] of a running node.
+pub(super) struct ClusterLog {
+    pub(super) metadata: NodeMetadata,
+    pub(super) catalog: CatalogView,
+    pub(super) cluster: ClusterStatus,
+    pub(super) barrier: ReadBarrier,
+}
+
+impl LogAuthority for ClusterLog {
     fn cluster(&self) -> Option<ClusterId> {
-        self.0.identity().map(|it| it.cluster)
+        self.metadata.identity().map(|it| it.cluster)
     }
 
     fn leading(&self) -> Option<(u64, LogIndex)> {
-        let Role::Leading { term } = self.1.role() else { return None };
+        let Role::Leading { term } = self.cluster.role() else { return None };
         // The role is told a moment after the vote has changed.
-        self.0.vote().filter(|vote| vote.term == term && vote.leader == self.0.node())?;
-        Some((term, self.0.catalog().tip()))
+        self.metadata
+            .vote()
+            .filter(|vote| vote.term == term && vote.leader == self.metadata.node())?;
+        Some((term, self.catalog.read().tip()))
     }
 
     fn confirm(&self) -> BoxFuture<'_, Result<LogIndex, TipError>> {
         Box::pin(async {
-            let confirmed = tokio::time::timeout(self.1.lease() * 2, self.1.committed()).await;
+            let confirmed =
+                tokio::time::timeout(self.cluster.lease() * 2, self.barrier.committed()).await;
             confirmed.unwrap_or(Err(NoLeader)).map_err(|_| TipError::NoLeader)
         })
     }

@@ -7,43 +7,51 @@ use nightdesk_actors::Scope;
 use parking_lot::Mutex;
 
 use super::register::{PositionRange, RegisterOp};
-use super::{Fleet, FleetIo, FleetMessage, LogTip, NodeHealth};
+use super::{LogFleet, LogFleetIo, LogFleetMessage, LogTip, NodeHealth};
 use crate::model::{LogIndex, limits};
+use crate::storage::{DamageTracker, NodeMetadata};
 
 pub(super) struct Reporter {
-    scope: Scope<Fleet>,
+    scope: Scope<LogFleet>,
     tip: LogTip,
+    metadata: NodeMetadata,
+    damage: DamageTracker,
     gap: Arc<Mutex<Duration>>,
 }
 
 impl Reporter {
-    pub(super) fn new(scope: &Scope<Fleet>, tip: LogTip) -> Self {
-        let (mut applied, address) = (tip.0.store.tip(), scope.address().clone());
+    pub(super) fn new(
+        scope: &Scope<LogFleet>,
+        tip: LogTip,
+        metadata: NodeMetadata,
+        damage: DamageTracker,
+    ) -> Self {
+        let (mut applied, address) = (tip.0.catalog.tip(), scope.address().clone());
         let gap = Arc::new(Mutex::new(limits::REPORT_GAP));
         let chosen = gap.clone();
         scope.spawn("watch on the log", async move {
-            while applied.changed().await.is_ok() && address.tell(FleetMessage::Applied) {
+            while applied.changed().await.is_ok() && address.tell(LogFleetMessage::Applied) {
                 let gap = *chosen.lock();
                 tokio::time::sleep(gap).await;
             }
         });
-        Reporter { scope: scope.clone(), tip, gap }
+        Reporter { scope: scope.clone(), tip, metadata, damage, gap }
     }
 }
 
-impl FleetIo for Reporter {
+impl LogFleetIo for Reporter {
     fn ask(&self, step: RegisterOp) {
         let tip = self.tip.clone();
         self.scope
-            .spawn_for("register", async move { FleetMessage::Answered(tip.step(step).await) });
+            .spawn_for("register", async move { LogFleetMessage::Answered(tip.step(step).await) });
     }
 
     fn views(&self) -> PositionRange {
-        self.tip.0.store.hold_views()
+        self.tip.0.catalog.hold_views()
     }
 
     fn forget_before(&self, position: LogIndex) {
-        self.tip.0.store.forget_before(position);
+        self.tip.0.catalog.forget_before(position);
     }
 
     fn pace(&self, gap: Duration) {
@@ -51,11 +59,11 @@ impl FleetIo for Reporter {
     }
 
     fn health(&self) -> NodeHealth {
-        let (store, group) = (&self.tip.0.store, &self.tip.0.group);
-        let mending = store.suspects().borrow().values().any(|it| !it.stubborn);
+        let cluster = &self.tip.0.cluster;
+        let mending = self.damage.suspects().borrow().values().any(|it| !it.stubborn);
         NodeHealth {
-            impaired: (mending || store.is_abstaining()) && !group.is_only_member(),
-            committed: group.heard_committed(),
+            impaired: (mending || self.metadata.is_abstaining()) && !cluster.is_only_member(),
+            committed: cluster.heard_committed(),
         }
     }
 }

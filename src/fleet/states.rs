@@ -6,22 +6,21 @@ use std::time::Duration;
 use nightdesk_states::prelude::*;
 
 use super::register::{BoardSnapshot, RegisterOp, TipError};
-use super::{Fleet, FleetMessage};
+use super::{LogFleet, LogFleetMessage};
 use crate::consensus::Role;
 use crate::model::{LogIndex, limits};
 
 const RENEW: &str = "renew";
-const RENEWALS_A_LEASE: usize = 4;
+
 /// The lease of a node that holds the tip back runs out, or a leader may be there by now.
 const AGAIN: &str = "again";
 const LEADER_PAUSE: Duration = Duration::from_millis(50);
-const FAREWELL: Duration = Duration::from_millis(500);
 
-type Cx<'a, 'b> = &'a mut Context<'b, Fleet>;
+type Cx<'a, 'b> = &'a mut Context<'b, LogFleet>;
 
-impl Subsystem for Fleet {
+impl Subsystem for LogFleet {
     const NAME: &'static str = "fleet";
-    type Message = FleetMessage;
+    type Message = LogFleetMessage;
 
     fn initial(&mut self) -> Target<Self> {
         AwaitingTip.into()
@@ -52,7 +51,7 @@ impl std::fmt::Debug for Running {
 }
 
 impl Running {
-    fn speak(&mut self, fleet: &Fleet) {
+    fn speak(&mut self, fleet: &LogFleet) {
         self.due = std::mem::replace(&mut self.asking, true);
         if self.due {
             return;
@@ -66,11 +65,12 @@ impl Running {
         });
     }
 
-    fn renew(&mut self, fleet: &Fleet) {
+    fn renew(&mut self, fleet: &LogFleet) {
         let (health, applied) = (fleet.post.health(), *fleet.post.views().end());
         self.checks.push_back((self.led, health.committed));
-        let lease_ago =
-            (self.checks.len() > RENEWALS_A_LEASE).then(|| self.checks.pop_front()).flatten();
+        let lease_ago = (self.checks.len() > limits::FLEET_RENEWALS_A_LEASE as usize)
+            .then(|| self.checks.pop_front())
+            .flatten();
         let cut_off = lease_ago.is_some() && self.checks.iter().all(|(led, _)| !led);
         self.unfit = health.impaired
             || cut_off
@@ -107,29 +107,29 @@ impl Running {
     }
 }
 
-impl State<Fleet> for Running {
+impl State<LogFleet> for Running {
     type Parent = Top;
 
     fn enter(&mut self, cx: Cx) {
         cx.start_timer(RENEW, Duration::ZERO);
     }
 
-    fn handle(&mut self, event: Event<FleetMessage>, cx: Cx) -> Outcome<Fleet> {
+    fn handle(&mut self, event: Event<LogFleetMessage>, cx: Cx) -> Outcome<LogFleet> {
         match event {
-            Message(FleetMessage::Applied) | Timer(AGAIN) => self.speak(cx.subsystem),
-            Message(FleetMessage::Role(role)) => {
+            Message(LogFleetMessage::Applied) | Timer(AGAIN) => self.speak(cx.subsystem),
+            Message(LogFleetMessage::Role(role)) => {
                 self.led = role != Role::Leaderless;
                 self.speak(cx.subsystem);
             }
             Timer(RENEW) => {
                 self.renew(cx.subsystem);
-                cx.start_timer(RENEW, cx.subsystem.lease / RENEWALS_A_LEASE as u32);
+                cx.start_timer(RENEW, cx.subsystem.lease / limits::FLEET_RENEWALS_A_LEASE);
             }
-            Message(FleetMessage::Answered(Ok(sheet))) => {
+            Message(LogFleetMessage::Answered(Ok(sheet))) => {
                 self.asking = false;
                 self.heed(&sheet, cx);
             }
-            Message(FleetMessage::Answered(Err(trouble))) => {
+            Message(LogFleetMessage::Answered(Err(trouble))) => {
                 if self.tip.take().is_some() && trouble != TipError::NoLeader {
                     tracing::warn!("reads at `fleet` cannot be answered: {trouble}");
                 }
@@ -154,8 +154,8 @@ enum ReportStatus {
 }
 
 /// Has [`Running`] deal with an event. What the register says is where the node stands.
-fn follow(present: ReportStatus, event: Event<FleetMessage>, cx: Cx) -> Outcome<Fleet> {
-    let Message(FleetMessage::Answered(result)) = &event else { return Parent(event) };
+fn follow(present: ReportStatus, event: Event<LogFleetMessage>, cx: Cx) -> Outcome<LogFleet> {
+    let Message(LogFleetMessage::Answered(result)) = &event else { return Parent(event) };
     let standing = match result {
         Err(_) => ReportStatus::AwaitingTip,
         Ok(_) if cx.ancestors.get::<Running>().unfit => ReportStatus::Unfit,
@@ -179,12 +179,12 @@ fn follow(present: ReportStatus, event: Event<FleetMessage>, cx: Cx) -> Outcome<
 #[derive(Debug)]
 pub(super) struct AwaitingTip;
 
-impl State<Fleet> for AwaitingTip {
+impl State<LogFleet> for AwaitingTip {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<FleetMessage>, cx: Cx) -> Outcome<Fleet> {
+    fn handle(&mut self, event: Event<LogFleetMessage>, cx: Cx) -> Outcome<LogFleet> {
         match event {
-            Message(FleetMessage::Applied) if !cx.ancestors.get::<Running>().asking => Handled,
+            Message(LogFleetMessage::Applied) if !cx.ancestors.get::<Running>().asking => Handled,
             other => follow(ReportStatus::AwaitingTip, other, cx),
         }
     }
@@ -194,13 +194,13 @@ impl State<Fleet> for AwaitingTip {
 #[derive(Debug)]
 pub(super) struct Behind;
 
-impl State<Fleet> for Behind {
+impl State<LogFleet> for Behind {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<FleetMessage>, cx: Cx) -> Outcome<Fleet> {
+    fn handle(&mut self, event: Event<LogFleetMessage>, cx: Cx) -> Outcome<LogFleet> {
         let tip = cx.ancestors.get::<Running>().tip;
         match event {
-            Message(FleetMessage::Applied) if Some(*cx.subsystem.post.views().end()) < tip => {
+            Message(LogFleetMessage::Applied) if Some(*cx.subsystem.post.views().end()) < tip => {
                 Handled
             }
             other => follow(ReportStatus::Behind, other, cx),
@@ -211,10 +211,10 @@ impl State<Fleet> for Behind {
 #[derive(Debug)]
 pub(super) struct InStep;
 
-impl State<Fleet> for InStep {
+impl State<LogFleet> for InStep {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<FleetMessage>, cx: Cx) -> Outcome<Fleet> {
+    fn handle(&mut self, event: Event<LogFleetMessage>, cx: Cx) -> Outcome<LogFleet> {
         follow(ReportStatus::InStep, event, cx)
     }
 }
@@ -223,12 +223,12 @@ impl State<Fleet> for InStep {
 #[derive(Debug)]
 pub(super) struct Unfit;
 
-impl State<Fleet> for Unfit {
+impl State<LogFleet> for Unfit {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<FleetMessage>, cx: Cx) -> Outcome<Fleet> {
+    fn handle(&mut self, event: Event<LogFleetMessage>, cx: Cx) -> Outcome<LogFleet> {
         match event {
-            Message(FleetMessage::Applied) => Handled,
+            Message(LogFleetMessage::Applied) => Handled,
             other => follow(ReportStatus::Unfit, other, cx),
         }
     }
@@ -242,25 +242,25 @@ pub(super) struct Leaving {
 }
 
 impl Leaving {
-    fn withdraw_in_turn(&self, fleet: &Fleet) {
+    fn withdraw_in_turn(&self, fleet: &LogFleet) {
         if self.awaited == 1 {
             fleet.post.ask(RegisterOp::Withdraw(fleet.node));
         }
     }
 }
 
-impl State<Fleet> for Leaving {
+impl State<LogFleet> for Leaving {
     type Parent = Top;
 
     fn enter(&mut self, cx: Cx) {
         self.withdraw_in_turn(cx.subsystem);
-        cx.timeout(FAREWELL);
+        cx.timeout(limits::FLEET_WITHDRAWAL_WAIT);
     }
 
-    fn handle(&mut self, event: Event<FleetMessage>, cx: Cx) -> Outcome<Fleet> {
+    fn handle(&mut self, event: Event<LogFleetMessage>, cx: Cx) -> Outcome<LogFleet> {
         match event {
-            Message(FleetMessage::Answered(_)) if self.awaited > 1 => self.awaited -= 1,
-            Message(FleetMessage::Answered(_)) | Timeout => return Stopped,
+            Message(LogFleetMessage::Answered(_)) if self.awaited > 1 => self.awaited -= 1,
+            Message(LogFleetMessage::Answered(_)) | Timeout => return Stopped,
             _ => return Handled,
         }
         self.withdraw_in_turn(cx.subsystem);

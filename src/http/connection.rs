@@ -16,13 +16,13 @@ use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use nightdesk_actors::Scope;
-use tokio::io::{AsyncRead, AsyncWrite};
+
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 use tower_service::Service;
 
-use super::connection_info::ConnectionInfo;
+use super::connection_info::{ClientStream, ConnectionInfo};
 use super::metered::Metered;
 use super::problem::Problem;
 use super::{AppState, Http, ingest, socket};
@@ -30,12 +30,8 @@ use crate::model::{BudgetedBytes, limits};
 use crate::planted;
 use crate::topics::Rejection;
 
-pub(super) trait ClientStream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> ClientStream for T {}
-
 pub(super) struct Routes {
-    pub(super) site: AppState,
+    pub(super) app: AppState,
     pub(super) api: Router,
 }
 
@@ -56,7 +52,7 @@ impl Routes {
         _permits: [OwnedSemaphorePermit; 2],
     ) {
         let _ = stream.set_nodelay(true);
-        let front = &self.site.front;
+        let front = &self.app.config;
         let line = Arc::new(ConnectionInfo::new(peer, front.tls.is_some(), &front.proxies));
         tokio::select! {
             biased;
@@ -66,11 +62,11 @@ impl Routes {
     }
 
     async fn choose_protocol(self: &Arc<Self>, stream: TcpStream, line: Arc<ConnectionInfo>) {
-        let front = &self.site.front;
+        let front = &self.app.config;
         let metered = |stream| Metered::new(stream, line.clone(), &front.request_memory);
         // Boxed, so that a connection takes the memory of its own protocol only.
         if let Some(tls) = &front.tls {
-            let now = self.site.desk.clock.wall();
+            let now = self.app.clock.wall();
             let Some(acceptor) =
                 stream.local_addr().ok().and_then(|local| tls.acceptor(local.ip(), now))
             else {
@@ -104,7 +100,7 @@ impl Routes {
         Box::pin(self.speak_http1(&mut stream, &line)).await;
         let ticket = line.ticket.lock().take();
         if let Some(ticket) = ticket {
-            Box::pin(socket::converse(&self.site, &line, &mut stream, *ticket)).await;
+            Box::pin(socket::converse(&self.app, &line, &mut stream, *ticket)).await;
         }
     }
 
@@ -114,7 +110,7 @@ impl Routes {
         line: &ConnectionInfo,
         work: impl Future<Output = T>,
     ) -> Option<T> {
-        let mut draining = self.site.draining.clone();
+        let mut draining = self.app.draining.clone();
         let unwanted = async {
             while !*draining.borrow_and_update()
                 && draining.changed().await.is_ok()
@@ -136,7 +132,7 @@ impl Routes {
         wind_down: fn(Pin<&mut C>),
     ) -> Option<C::Output> {
         let ended = self.unless_unwanted(line, connection.as_mut()).await;
-        if ended.is_some() || !*self.site.draining.borrow() {
+        if ended.is_some() || !*self.app.draining.borrow() {
             return ended;
         }
         wind_down(connection.as_mut());
@@ -172,7 +168,7 @@ impl Routes {
         let service = service_fn(|request| {
             let (routes, line) = (self.clone(), line.clone());
             async move {
-                let Ok(_seat) = routes.site.seats.try_acquire() else {
+                let Ok(_seat) = routes.app.seats.try_acquire() else {
                     return Ok::<_, Infallible>(
                         Problem::from(Rejection::Overloaded).into_response(),
                     );
@@ -180,7 +176,7 @@ impl Routes {
                 Ok(routes.answer(request, &line).await)
             }
         });
-        let mut http = http2::Builder::new(Tasks(self.site.scope.clone()));
+        let mut http = http2::Builder::new(Tasks(self.app.scope.clone()));
         http.timer(TokioTimer::new()).keep_alive_interval(limits::IDLE_CONNECTION);
         http.max_concurrent_streams(limits::STREAMS)
             .max_header_list_size(limits::HEAD_BYTES as u32);
@@ -199,7 +195,7 @@ impl Routes {
 
     async fn answer(&self, request: http::Request<Incoming>, line: &ConnectionInfo) -> Response {
         line.touch();
-        let answered = self.site.scope.catch("request", self.route(request, line)).await;
+        let answered = self.app.scope.catch("request", self.route(request, line)).await;
         let response = answered.unwrap_or_else(|_| {
    let problem = "the node has failed on this request, and its log says why; what was asked may or may not have been done";
    Problem::new(StatusCode::INTERNAL_SERVER_ERROR, problem).into_response()
@@ -213,7 +209,7 @@ impl Routes {
         let size =
             response.body().size_hint().exact().filter(|it| *it > limits::UNCOUNTED_BYTES as u64);
         let Some(size) = size else { return response };
-        let mut buffer = self.site.front.response_memory.buffer(line.write_eviction.clone());
+        let mut buffer = self.app.config.response_memory.buffer(line.write_eviction.clone());
         buffer.resize(size as usize);
         let mut buffer = Some(buffer);
         let mut hold = move |data| Bytes::from_owner(BudgetedBytes { data, _room: buffer.take() });
@@ -228,10 +224,10 @@ impl Routes {
         planted::trigger(planted::Place::Request, request.uri().path().as_bytes());
         if request.uri().path().starts_with(ingest::PREFIX) {
             // Not through the router: an event needs none of it, and pays for all.
-            ingest::take(&self.site, request, line).await
+            ingest::take(&self.app, request, line).await
         } else if request.uri().path() == socket::PATH {
             let _owing = line.owe();
-            match Box::pin(socket::shake_hands(&self.site, request.into_parts().0)).await {
+            match Box::pin(socket::shake_hands(&self.app, request.into_parts().0)).await {
                 Ok((response, ticket)) => {
                     *line.ticket.lock() = Some(ticket.into());
                     response
@@ -241,7 +237,7 @@ impl Routes {
         } else {
             let (_owing, client) = (
                 request.body().is_end_stream().then(|| line.owe()),
-                line.client(request.headers(), &self.site.front.proxies),
+                line.client(request.headers(), &self.app.config.proxies),
             );
             request.extensions_mut().insert(client);
             let Ok(response) = self.api.clone().call(request).await;

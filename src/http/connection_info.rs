@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::Instant;
 
 use crate::budget::Eviction;
@@ -15,6 +16,11 @@ use crate::model::{AllowedNetworks, limits};
 use crate::topics::EventSource;
 
 const ANSWER_POLL: Duration = Duration::from_millis(50);
+
+/// A client's connection, with or without TLS.
+pub(super) trait ClientStream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> ClientStream for T {}
 
 pub(super) struct ConnectionInfo {
     ip: IpAddr,
@@ -27,7 +33,7 @@ pub(super) struct ConnectionInfo {
     /// The last answer was not a success, so its request may be unread.
     pub(super) refused: AtomicBool,
     /// It becomes a socket once its last answer has left.
-    pub(super) ticket: Mutex<Option<Box<super::socket::PendingUpgrade>>>,
+    pub(super) ticket: Mutex<Option<Box<super::socket_shared::PendingUpgrade>>>,
     /// It changes whenever a request or a frame has been parsed.
     messages: AtomicUsize,
     is_socket: AtomicBool,

@@ -22,23 +22,23 @@ use crate::topics::{IncomingEvent, Receipt, Rejection};
 pub(super) const PREFIX: &str = "/in/";
 
 pub(super) async fn take(
-    site: &AppState,
+    app: &AppState,
     request: Request<Incoming>,
     line: &ConnectionInfo,
 ) -> Response {
-    let desk = &site.desk;
+    let publisher = &app.topics.publisher;
     let stored = async {
         let (head, body) = request.into_parts();
         let path = head.uri.path().strip_prefix(PREFIX).unwrap_or_default();
         let (topic, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
-        if let Some(greeting) = desk.greet(topic, &head).await? {
+        if let Some(greeting) = publisher.greet(topic, &head).await? {
             return Ok(greet(greeting));
         }
-        let mut intake = desk.admit(topic, rest, &head, line.peer()).await?;
+        let mut intake = publisher.admit(topic, rest, &head, line.peer()).await?;
         // It holds on to the connection's buffer.
         drop(head);
         let eviction = Arc::<Eviction>::default();
-        let mut buffer = site.front.request_memory.buffer(eviction.clone());
+        let mut buffer = app.config.request_memory.buffer(eviction.clone());
         tokio::select! {
                        biased;
                        () = eviction.happened() => {}
@@ -53,12 +53,12 @@ pub(super) async fn take(
         }
         let spec = intake.spec.clone();
         let receipt = intake.submit().await?;
-        site.meters.acknowledged(began.elapsed());
+        app.meters.acknowledged(began.elapsed());
         Ok::<_, Problem>(reply(&spec, receipt))
     };
     stored.await.unwrap_or_else(|problem| {
         let response = problem.into_response();
-        site.meters.refused(response.status());
+        app.meters.refused(response.status());
         response
     })
 }

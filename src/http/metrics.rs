@@ -1,15 +1,13 @@
 //! Metrics, in Prometheus's form. docs/operations.md lists them.
 
-use std::time::Duration;
-
 use axum::Extension;
 use axum::response::IntoResponse;
-use http::StatusCode;
+
+use super::meters::Labels;
 use http::header::CONTENT_TYPE;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use super::AppState;
@@ -17,35 +15,8 @@ use super::problem::Problem;
 use crate::budget::Usage;
 use crate::catalog::Topic;
 use crate::consensus::Role;
-use crate::model::{Caller, Right, Timestamp};
+use crate::model::{Caller, Right};
 use crate::topics::Rejection;
-
-/// Names are safe as label values, so nothing needs escaping.
-type Labels = Vec<(&'static str, String)>;
-
-pub(super) struct Meters {
-    waits: Histogram,
-    refusals: Family<Labels, Counter>,
-}
-
-impl Default for Meters {
-    fn default() -> Self {
-        Meters {
-            waits: Histogram::new(exponential_buckets(0.0005, 2.0, 15)),
-            refusals: Family::default(),
-        }
-    }
-}
-
-impl Meters {
-    pub(super) fn acknowledged(&self, wait: Duration) {
-        self.waits.observe(wait.as_secs_f64());
-    }
-
-    pub(super) fn refused(&self, status: StatusCode) {
-        self.refusals.get_or_create(&vec![("status", status.as_str().into())]).inc();
-    }
-}
 
 fn family<
     M: Default + Clone + prometheus_client::metrics::TypedMetric + prometheus_client::registry::Metric,
@@ -59,7 +30,7 @@ fn family<
     family
 }
 
-fn of_topics(site: &AppState, by: Caller, registry: &mut Registry) -> Result<(), Rejection> {
+fn of_topics(app: &AppState, by: Caller, registry: &mut Registry) -> Result<(), Rejection> {
     let [events, delivered, expired] = [
         ("topic_events", "Events that a topic has ever stored"),
         ("subscription_delivered", "Deliveries that have succeeded"),
@@ -74,8 +45,8 @@ fn of_topics(site: &AppState, by: Caller, registry: &mut Registry) -> Result<(),
         ("topic_oldest_seconds", "The age of the oldest event that a topic keeps"),
     ]
     .map(|(name, help)| family::<Gauge>(registry, name, help));
-    let (catalog, now) = (site.desk.store.catalog(), Timestamp::from(site.desk.clock.wall()));
-    let who = site.desk.who(by, &catalog)?;
+    let (catalog, now) = (app.node.catalog.read(), app.topics.reader.now());
+    let who = app.topics.reader.who(by, &catalog)?;
     let is_in_scope = |topic: &Topic| who.scope_has(Right::Monitor, Some(topic.spec.name.as_str()));
     for topic in catalog.topics("").filter(|it| !it.id.is_journal() && is_in_scope(it)) {
         let labels = vec![("topic", topic.spec.name.to_string())];
@@ -99,17 +70,19 @@ fn of_topics(site: &AppState, by: Caller, registry: &mut Registry) -> Result<(),
     Ok(())
 }
 
-fn of_budgets(site: &AppState, registry: &mut Registry) {
+fn of_budgets(app: &AppState, registry: &mut Registry) {
     let used =
         family::<Gauge>(registry, "budget_used", "How much of a budget of the node is in use");
     let limit = family::<Gauge>(registry, "budget_limit", "The size of that budget");
-    let front = &site.front;
+    let front = &app.config;
     let own = [
-        Usage::of("max_connections", &site.descriptors, front.descriptors),
+        Usage::of("max_connections", &app.descriptors, front.descriptors),
         front.request_memory.usage(),
         front.response_memory.usage(),
     ];
-    for usage in own.into_iter().chain(front.deliveries.usage()).chain(site.desk.budgets()) {
+    for usage in
+        own.into_iter().chain(front.deliveries.usage()).chain(app.topics.publisher.budgets())
+    {
         let labels = vec![("budget", usage.name.into())];
         used.get_or_create(&labels).set(usage.used as i64);
         limit.get_or_create(&labels).set(usage.limit as i64);
@@ -117,24 +90,25 @@ fn of_budgets(site: &AppState, registry: &mut Registry) {
 }
 
 pub(super) async fn scrape(
-    Extension(site): Extension<AppState>,
+    Extension(app): Extension<AppState>,
     Extension(by): Extension<Caller>,
 ) -> Result<impl IntoResponse, Problem> {
-    let (mut registry, store, role) =
-        (Registry::with_prefix("nightdesk"), &site.desk.store, site.desk.group.role());
+    let mut registry = Registry::with_prefix("nightdesk");
+    let node = &app.node;
+    let role = node.cluster.role();
     registry.register(
         "ingest_seconds",
         "From an event's last byte to its acknowledgement",
-        site.meters.waits.clone(),
+        app.meters.waits.clone(),
     );
     registry.register(
         "ingest_refused",
         "Events that were not acknowledged",
-        site.meters.refusals.clone(),
+        app.meters.refusals.clone(),
     );
-    let (space, (applied, _, bytes)) = (store.space().await, store.size());
-    let (now, machine) = (Timestamp::from(site.desk.clock.wall()), site.clocks.machine_time());
-    let log_time = store.catalog().time();
+    let (space, (applied, _, bytes)) = (node.disk.space().await, node.catalog.size());
+    let (now, machine) = (app.topics.reader.now(), app.clocks.machine_time());
+    let log_time = node.catalog.read().time();
     let gauges = [
         (
             "has_leader",
@@ -146,18 +120,18 @@ pub(super) async fn scrape(
             "Whether this node leads",
             Some(u64::from(matches!(role, Role::Leading { .. }))),
         ),
-        ("term", "The number of the election", store.vote().map(|it| it.term)),
+        ("term", "The number of the election", node.metadata.vote().map(|it| it.term)),
         ("applied", "The last entry that this node has applied", Some(applied.0)),
         (
             "fleet_tip",
             "The entry that fleet reads are answered at",
-            site.desk.tip.last_seen().map(|it| it.0),
+            app.node.tip.last_seen().map(|it| it.0),
         ),
         ("log_bytes", "The size of the log", Some(bytes)),
         (
             "backups_running",
             "Backups that hold retention back",
-            Some(store.backups_running() as u64),
+            Some(node.backups.backups_running() as u64),
         ),
         (
             "clock_ignored_seconds",
@@ -172,7 +146,7 @@ pub(super) async fn scrape(
         (
             "damaged_chunks",
             "Chunks that wait to be mended",
-            Some(store.suspects().borrow().len() as u64),
+            Some(node.damage.suspects().borrow().len() as u64),
         ),
         ("disk_free_bytes", "What is free on the data folder's disk", space.map(|it| it.0)),
         ("disk_bytes", "The size of that disk", space.map(|it| it.1)),
@@ -189,13 +163,13 @@ pub(super) async fn scrape(
         "subsystem_panics",
         "Panics in a subsystem, its tasks and its children",
     );
-    for status in site.system.status() {
+    for status in app.system.status() {
         let labels = vec![("subsystem", status.name.into())];
         queued.get_or_create(&labels).set(status.queued as i64);
         panics.get_or_create(&labels).inc_by(status.panics);
     }
-    of_budgets(&site, &mut registry);
-    of_topics(&site, by, &mut registry)?;
+    of_budgets(&app, &mut registry);
+    of_topics(&app, by, &mut registry)?;
     let mut text = String::new();
     let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))

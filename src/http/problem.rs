@@ -3,13 +3,31 @@
 use axum::response::{IntoResponse, Response};
 use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::json;
 
 use crate::model::Invalid;
 use crate::nodes::MembershipError;
 use crate::topics::Rejection;
 
-pub(super) struct Problem {
+/// The result of an API handler.
+pub(super) type ApiResult<T = axum::Json<serde_json::Value>> = Result<T, Problem>;
+
+/// The body of an error, as RFC 9457 defines it.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ProblemBody {
+    r#type: &'static str,
+    title: Option<&'static str>,
+    status: u16,
+    detail: String,
+    /// The setting or parameter that is wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    field: Option<String>,
+}
+
+/// An error that becomes a response.
+pub(crate) struct Problem {
     status: StatusCode,
     detail: String,
     field: Option<String>,
@@ -81,12 +99,16 @@ impl From<Rejection> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let Problem { status, detail, field, retry_after_s } = self;
-        let mut body = json!({ "type": "about:blank", "title": status.canonical_reason(), "status": status.as_u16(), "detail": detail });
-        if let Some(field) = field {
-            body["field"] = field.into();
-        }
-        let mut response = (status, [(CONTENT_TYPE, "application/problem+json")], body.to_string())
-            .into_response();
+        let body = ProblemBody {
+            r#type: "about:blank",
+            title: status.canonical_reason(),
+            status: status.as_u16(),
+            detail,
+            field,
+        };
+        let mut response =
+            (status, [(CONTENT_TYPE, "application/problem+json")], json!(body).to_string())
+                .into_response();
         let advice = match status.as_u16() {
             401 => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
             405 => Some((ALLOW, HeaderValue::from_static("POST, PUT, PATCH, DELETE"))),

@@ -26,10 +26,10 @@ impl Server {
     pub(super) fn new(
         scope: &Scope<Http>,
         listener: Option<TcpListener>,
-        site: AppState,
+        app: AppState,
         drain: watch::Sender<bool>,
     ) -> Self {
-        let routes = Routes { api: api::router(site.clone()), site }.into();
+        let routes = Routes { api: api::router(app.clone()), app }.into();
         Server { scope: scope.clone(), listener, routes, drain }
     }
 }
@@ -61,9 +61,9 @@ async fn accept(listener: TcpListener, routes: &Arc<Routes>, shed: watch::Sender
                 continue;
             }
         };
-        let site = &routes.site;
-        let permits = [take(&site.descriptors, &shed).await, take(&site.seats, &shed).await];
-        site.scope.spawn(
+        let app = &routes.app;
+        let permits = [take(&app.descriptors, &shed).await, take(&app.seats, &shed).await];
+        app.scope.spawn(
             "connection",
             routes.clone().converse(stream, peer.ip().to_canonical(), permits),
         );
@@ -77,7 +77,7 @@ impl HttpIo for Server {
         else {
             return;
         };
-        for file in routes.site.front.tls.iter().flat_map(|it| it.files()) {
+        for file in routes.app.config.tls.iter().flat_map(|it| it.files()) {
             if let Err(error) = self.scope.watch(file) {
                 tracing::warn!("a change of {} will take a restart: {error}", file.display());
             }
@@ -85,13 +85,13 @@ impl HttpIo for Server {
         self.scope.spawn("listener", async move {
             tokio::select! {
                 () = accept(listener, &routes, shed) => {}
-                () = routes.site.until_draining() => {}
+                () = routes.app.until_draining() => {}
             }
         });
     }
 
     fn reload(&self) {
-        match self.routes.site.front.tls.as_ref().map(|it| it.reload()) {
+        match self.routes.app.config.tls.as_ref().map(|it| it.reload()) {
             Some(Err(why)) => tracing::error!("the old certificate goes on serving: {why}"),
             _ => tracing::info!("the certificate has been read again"),
         }
@@ -99,7 +99,7 @@ impl HttpIo for Server {
 
     fn drain(&self) {
         self.drain.send_replace(true);
-        let (room, all) = (self.routes.site.seats.clone(), self.routes.site.front.connections);
+        let (room, all) = (self.routes.app.seats.clone(), self.routes.app.config.connections);
         self.scope.spawn_for("drain", async move {
             let _ = room.acquire_many(all as u32).await;
             Drained

@@ -9,8 +9,8 @@ use super::jwt::JwtIssuer;
 use super::record::MarketRecord;
 use super::{ErrorCode, FrameError};
 use crate::model::subject::Pattern;
-use crate::model::{Caller, Secret, Timestamp, TokenHash, digest};
-use crate::topics::{Desk, Rejection};
+use crate::model::{Caller, Entropy, Secret, Timestamp, TokenHash, digest};
+use crate::topics::{AccessControl, CatalogReader, Rejection};
 
 const ANONYMOUS: &str = "0 anonymous:";
 
@@ -45,7 +45,9 @@ pub(crate) enum GrantStatus {
 }
 
 pub(crate) struct SocketAuthenticator {
-    pub(crate) desk: Desk,
+    pub(crate) access: AccessControl,
+    pub(crate) reader: CatalogReader,
+    pub(crate) entropy: Entropy,
     pub(crate) issuer: Option<JwtIssuer>,
     pub(crate) allows_anonymous: bool,
 }
@@ -120,11 +122,11 @@ impl From<Rejection> for FrameError {
 
 impl SocketAuthenticator {
     pub(crate) async fn admit(&self, token: Option<Secret>) -> Result<AuthResult, FrameError> {
-        let token = token.unwrap_or_else(|| Secret(TokenHash::mint("nda", &self.desk.entropy).0));
-        let is_ours = self.desk.store.catalog().caller(token.0.as_bytes()).is_some();
+        let token = token.unwrap_or_else(|| Secret(TokenHash::mint("nda", &self.entropy).0));
+        let is_ours = self.reader.catalog().caller(token.0.as_bytes()).is_some();
         let pass = match &self.issuer {
             Some(issuer) if !is_ours && token.0.split('.').count() == 3 => {
-                issuer.verify(&token.0, self.desk.clock.wall().into()).await?
+                issuer.verify(&token.0, self.reader.now()).await?
             }
             // Its identity follows from it, so no node needs to remember it.
             _ if !is_ours && self.allows_anonymous && token.0.starts_with("nda_") => {
@@ -138,9 +140,9 @@ impl SocketAuthenticator {
                 });
             }
             _ => {
-                let by = self.desk.authenticate(token.0.as_bytes(), false).await?;
-                let catalog = self.desk.store.catalog();
-                let who = self.desk.who(by, &catalog)?;
+                let by = self.access.authenticate(token.0.as_bytes(), false).await?;
+                let catalog = self.reader.catalog();
+                let who = self.reader.who(by, &catalog)?;
                 let identity = SocketIdentity::new(
                     catalog.users().get(who.user).map_or(0, |it| it.id.0),
                     who.user,
@@ -155,13 +157,13 @@ impl SocketAuthenticator {
     }
 
     pub(crate) fn standing(&self, pass: &SocketGrant) -> GrantStatus {
-        let now = self.desk.clock.wall().into();
+        let now = self.reader.now();
         match pass.caller {
             _ if pass.expires.is_some_and(|end| end <= now) => GrantStatus::Ended,
-            Some(caller) if self.desk.store.catalog().principal(caller, now).is_none() => {
+            Some(caller) if self.reader.catalog().principal(caller, now).is_none() => {
                 GrantStatus::Ended
             }
-            Some(_) if !self.desk.group.is_current() => GrantStatus::Unsure,
+            Some(_) if !self.access.is_current() => GrantStatus::Unsure,
             _ => GrantStatus::Good,
         }
     }

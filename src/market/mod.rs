@@ -110,13 +110,13 @@ impl fmt::Debug for Requester {
 /// Before the network has a peer, since records are sent to each as it is connected.
 pub(crate) async fn start(
     system: &System,
-    log: crate::storage::Store,
+    metadata: crate::storage::NodeMetadata,
     network: PeerNetwork,
     redis: Option<RedisServer>,
 ) -> Result<MarketHandle, StartError> {
     let store: Arc<dyn MarketStore> = match redis {
         Some(server) => Arc::new(in_redis::RedisStore::new(server, system.clock(), move || {
-            log.identity().map(|it| it.cluster)
+            metadata.identity().map(|it| it.cluster)
         })),
         None => in_memory::MemoryStore::new(system.clock(), Some(network)),
     };

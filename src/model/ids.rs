@@ -66,10 +66,10 @@ macro_rules! number {
 }
 
 macro_rules! random_id {
-    ($(#[$doc:meta])* $name:ident) => {
+    ($(#[$doc:meta])* $vis:vis $name:ident) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub(crate) struct $name(pub(crate) u64);
+        $vis struct $name(pub(crate) u64);
 
         impl Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -107,11 +107,11 @@ number! {
 }
 random_id! {
     /// Made at a data folder's first start.
-    NodeId
+    pub NodeId
 }
 random_id! {
     /// Made when a cluster is founded.
-    ClusterId
+    pub(crate) ClusterId
 }
 
 impl Offset {

@@ -213,7 +213,6 @@ pub(crate) const HASHES_WAITING: usize = 64;
 /// address, and for a name from anywhere.
 pub(crate) const ATTEMPTS: [(u32, Duration); 3] =
     [(10, Duration::from_secs(12)), (60, Duration::from_secs(1)), (100, Duration::from_secs(2))];
-pub(crate) const ATTEMPT_RECORDS: usize = 100_000;
 pub(crate) const RECIPIENTS: usize = 20;
 
 // The socket.
@@ -265,3 +264,26 @@ pub(crate) const RESERVED_DESCRIPTORS: usize = 128;
 /// and that of any subscriber.
 pub(crate) const PREEMPT_AFTER: (Duration, Duration) =
     (Duration::from_secs(5), Duration::from_secs(60));
+
+// What a host program may have under way.
+/// Calls of one `TopicsClient` that have no result yet.
+pub(crate) const CLIENT_CALLS: usize = 1024;
+/// One message from a host to a peer.
+pub(crate) const HOST_MESSAGE_BYTES: usize = MIB;
+/// A host's messages that are waiting to be written to one peer.
+pub(crate) const HOST_QUEUE_BYTES: usize = 4 * MIB;
+/// What a message counts besides its payload, so that empty messages are bounded too.
+pub(crate) const HOST_MESSAGE_OVERHEAD_BYTES: usize = 256;
+
+// The values that settings may have.
+pub(crate) const ELECTION_TIMEOUTS: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(50)..=Duration::from_secs(60);
+pub(crate) const FLEET_LEASES: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(60);
+
+/// How often a node renews its lease on the fleet tip within one lease.
+pub(crate) const FLEET_RENEWALS_A_LEASE: u32 = 4;
+/// How long a node that stops waits for the register to confirm that its lease has ended.
+pub(crate) const FLEET_WITHDRAWAL_WAIT: Duration = Duration::from_millis(500);
+/// How often a PATCH is merged again when another change comes between its read and its write.
+pub(crate) const PATCH_TRIES: usize = 8;

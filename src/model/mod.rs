@@ -17,6 +17,7 @@ pub(crate) mod limits;
 mod name;
 mod offsets;
 mod order;
+mod rate;
 mod record;
 mod secret;
 pub(crate) mod subject;
@@ -37,14 +38,13 @@ pub(crate) use entry::{
 pub use event::{Event, Page};
 pub(crate) use filter::{Filter, json_at};
 pub(crate) use identity::{Authority, NodeIdentity};
-pub(crate) use ids::{
-    Caller, ClusterId, Digest, LogIndex, NodeId, SubscriptionId, TokenHash, TopicId,
-};
-pub use ids::{EventId, Offset};
+pub(crate) use ids::{Caller, ClusterId, Digest, LogIndex, SubscriptionId, TokenHash, TopicId};
+pub use ids::{EventId, NodeId, Offset};
 pub(crate) use json::parse_json;
 pub(crate) use name::Name;
 pub(crate) use offsets::Offsets;
 pub(crate) use order::{Order, OrderKey};
+pub(crate) use rate::{KeyedRateLimiter, Rate, RateLimiter};
 pub(crate) use record::{Dedupe, DedupeKey, Method, Record, RecordBuilder};
 pub(crate) use secret::Secret;
 pub(crate) use subject::Pattern;
@@ -100,3 +100,7 @@ pub(crate) fn digest<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
 
 /// Where randomness comes from. It is handed in, so that a simulation can repeat a run.
 pub(crate) type Entropy = std::sync::Arc<dyn Fn() -> u64 + Send + Sync>;
+
+/// A supertrait of the public handle traits. Other crates cannot name it, so they cannot implement
+/// those traits, and a later release may add methods to them.
+pub trait Sealed {}

@@ -30,6 +30,8 @@ pub(crate) enum CallKind {
     Reach = 17,
     Market = 18,
     Clock = 19,
+    /// A message from the program that a node runs in.
+    Host = 20,
 }
 
 impl CallKind {
@@ -37,7 +39,7 @@ impl CallKind {
         use CallKind::*;
         let all = [
             Hello, Answer, Failure, Ping, Append, Vote, PreVote, HandOver, Snapshot, Propose,
-            ReadIndex, Fetch, Petition, Offer, LastEntry, Fleet, Reach, Market, Clock,
+            ReadIndex, Fetch, Petition, Offer, LastEntry, Fleet, Reach, Market, Clock, Host,
         ];
         all.into_iter().find(|route| *route as u8 == number)
     }

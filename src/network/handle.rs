@@ -1,12 +1,13 @@
 //! What the rest of the node holds in place of sockets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use nightdesk_actors::Address;
 use parking_lot::RwLock;
+use tokio::sync::watch;
 
 use super::connection::PeerConnection;
 use super::transport::Stream;
@@ -35,6 +36,8 @@ struct NetworkShared {
     links: RwLock<BTreeMap<NodeId, [PeerConnection; 2]>>,
     services: RwLock<BTreeMap<CallKind, Arc<dyn PeerService>>>,
     watchers: RwLock<Vec<PeerWatcher>>,
+    /// The keys of `links`.
+    connected: watch::Sender<BTreeSet<NodeId>>,
 }
 
 impl PeerNetwork {
@@ -51,6 +54,7 @@ impl PeerNetwork {
             links,
             services,
             watchers,
+            connected: Default::default(),
         }))
     }
 
@@ -144,10 +148,18 @@ impl PeerNetwork {
     }
 
     pub(super) fn link(&self, peer: NodeId, lanes: Option<[PeerConnection; 2]>) {
+        let mut links = self.0.links.write();
         match lanes {
-            Some(lanes) => self.0.links.write().insert(peer, lanes),
-            None => self.0.links.write().remove(&peer),
+            Some(lanes) => links.insert(peer, lanes),
+            None => links.remove(&peer),
         };
+        let peers = BTreeSet::from_iter(links.keys().copied());
+        self.0.connected.send_if_modified(|old| std::mem::replace(old, peers) != *old);
+    }
+
+    /// The peers that calls can be sent to.
+    pub(super) fn watch_connected(&self) -> watch::Receiver<BTreeSet<NodeId>> {
+        self.0.connected.subscribe()
     }
 
     pub(super) fn service(&self, route: CallKind) -> Option<Arc<dyn PeerService>> {

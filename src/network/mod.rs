@@ -1,6 +1,11 @@
-//! All traffic between nodes, and the only code that touches peers' sockets. Everyone else holds
-//! a [`PeerNetwork`], and names a peer by its id. docs/cluster.md describes the protocol.
+//! Network: the TLS connections between the nodes of a cluster. docs/cluster.md describes the protocol.
+//!
+//! No other code touches a peer's socket: everyone else names a peer by its [`NodeId`].
+//! [`nodes`](crate::nodes) gives this subsystem its certificate and its list of peers, so nothing
+//! is connected until that has started. A host can then send messages of its own to its peers.
 
+mod api;
+mod config;
 mod connection;
 mod frame;
 mod handle;
@@ -8,6 +13,7 @@ mod hello;
 mod inbound;
 mod peer;
 mod pem;
+mod start;
 mod states;
 mod supervisor;
 #[cfg(test)]
@@ -20,17 +26,23 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use nightdesk_actors::{Policy, StartError, System};
 
+#[cfg(feature = "mocks")]
+#[doc(hidden)]
+pub use self::api::{MockNetworkConsumer, MockNetworkHandle};
+pub use self::api::{Network, NetworkConsumer, NetworkHandle};
+pub use self::config::NetworkConfig;
+pub(crate) use self::config::check_address;
 pub(crate) use self::connection::CallError;
 pub(crate) use self::frame::CallKind;
 pub(crate) use self::handle::{Channel, PeerNetwork};
 pub(crate) use self::hello::{ConnectError, Hello};
 pub(crate) use self::pem::{authorities_in, client_tls};
+pub use self::start::start;
 pub(crate) use self::tls::{AuthorityPin, PeerCredentials, provider};
 #[cfg(test)]
 pub(crate) use self::transport::memory::MemoryNet;
-pub(crate) use self::transport::{Listener, Stream, Tcp, Transport};
+pub(crate) use self::transport::{Listener, Stream, Transport};
 use crate::model::NodeId;
 
 /// Answers peers' calls. Calls on one lane are first polled in the order in which they were made.
@@ -91,28 +103,6 @@ trait NetworkIo: Send {
     /// Has it try now, if it is waiting to.
     fn hurry(&self, peer: NodeId);
     fn warn(&self, from: &str, why: &str);
-}
-
-/// Peers are not let in before [`PeerNetwork::listen`].
-pub(crate) async fn start(
-    system: &System,
-    transport: Arc<dyn Transport>,
-    listener: Option<Box<dyn Listener>>,
-    me: Hello,
-    strangers: usize,
-) -> Result<PeerNetwork, StartError> {
-    let actor = system.actor().policy(Policy::Stop);
-    let network = PeerNetwork::new(actor.address(), transport, me);
-    let (handle, mut listener) = (network.clone(), listener);
-    let started = actor.start(move |scope| NetworkSubsystem {
-        board: Box::new(supervisor::PeerSupervisor::new(
-            scope,
-            handle.clone(),
-            listener.take(),
-            strangers,
-        )),
-    });
-    started.await.map(|_| network)
 }
 
 #[cfg(any(test, feature = "testing"))]

@@ -95,17 +95,11 @@ impl PeerService for Echo {
 const AUTHORITY: Authority = Authority([1; 32]);
 
 async fn member(net: &MemoryNet, port: u16) -> PeerNetwork {
-    let (listener, address) = net.listen(([127, 0, 0, 1], port).into()).unwrap();
-    let hello = Hello::new(NodeId(port.into()), address.to_string());
-    let network = start(
-        &System::new(),
-        Arc::new(net.seen_from(port)),
-        Some(listener),
-        hello,
-        crate::model::limits::STRANGERS,
-    )
-    .await
-    .unwrap();
+    let config =
+        NetworkConfig { transport: Arc::new(net.seen_from(port)), ..NetworkConfig::default() };
+    let config = config.listen(([127, 0, 0, 1], port).into()).bind().unwrap();
+    let hello = Hello::new(NodeId(port.into()), config.local_address().unwrap().to_string());
+    let network = super::start::start_actor(&System::new(), config, hello).await.unwrap().peers;
     network.identify(
         PeerCredentials::member(AUTHORITY),
         Some(&NodeIdentity::new(AUTHORITY, ClusterId(1), String::new())),

@@ -10,15 +10,17 @@ use super::membership::parse;
 use super::request::{JoinCandidate, MembershipError, MembershipRequest};
 use super::{JoinMethod, Membership, MembershipIo, NodesMessage, NodesSubsystem};
 use crate::catalog::{ClusterCommand, to_json};
-use crate::consensus::{FollowerProgress, MembershipChange};
+use crate::consensus::{FollowerProgress, MemberControl, MembershipChange};
 use crate::model::{ClusterId, FORMAT_LEVEL, LogIndex, Member, Members, NodeId, NodeIdentity};
 use crate::network::{CallKind, PeerCredentials};
+use crate::storage::DiskSpace;
 
 const OUT_OF_SPACE_PAUSE: std::time::Duration = std::time::Duration::from_millis(100);
 
 pub(super) struct MembershipDriver {
     scope: Scope<NodesSubsystem>,
     office: Membership,
+    control: MemberControl,
     way: JoinMethod,
     refuse: Option<Reply<String>>,
 }
@@ -27,24 +29,26 @@ impl MembershipDriver {
     pub(super) fn new(
         scope: &Scope<NodesSubsystem>,
         office: Membership,
+        control: MemberControl,
+        disk: DiskSpace,
         way: JoinMethod,
         refuse: Option<Reply<String>>,
     ) -> Self {
         let address = scope.address().clone();
-        office.group.report_members_to(scope, NodesMessage::Members);
-        office.group.report_to(scope, NodesMessage::Role);
+        office.cluster.report_members_to(scope, NodesMessage::Members);
+        office.cluster.report_to(scope, NodesMessage::Role);
         office.network.watch(move |news| _ = address.tell(NodesMessage::Peer(news)));
         office.network.serve(&[CallKind::Petition], Arc::new(office.clone()));
         office.network.listen();
-        let (store, address) = (office.store.clone(), scope.address().clone());
+        let address = scope.address().clone();
         scope.spawn("watch on disk space", async move {
             loop {
-                store.out_of_space().await;
+                disk.out_of_space().await;
                 address.tell(NodesMessage::OutOfSpace);
                 tokio::time::sleep(OUT_OF_SPACE_PAUSE).await;
             }
         });
-        MembershipDriver { scope: scope.clone(), office, way, refuse }
+        MembershipDriver { scope: scope.clone(), office, control, way, refuse }
     }
 
     fn spawn<F: Future<Output = NodesMessage> + Send + 'static>(
@@ -61,7 +65,7 @@ async fn settle(office: &Membership, identity: NodeIdentity) -> Result<(), Membe
     let identity =
         NodeIdentity { address: office.network.hello().address, replaces: None, ..identity };
     office
-        .store
+        .metadata
         .save_identity(identity.clone())
         .await
         .map_err(|error| MembershipError::Refused(error.to_string()))?;
@@ -78,11 +82,12 @@ impl MembershipIo for MembershipDriver {
         let (JoinMethod::Alone(authority) | JoinMethod::Peers { authority, .. }) = self.way else {
             return;
         };
+        let control = self.control.clone();
         self.spawn("founding", async move |office| {
             let welcome =
                 NodeIdentity::new(authority, ClusterId((office.entropy)()), String::new())
                     .among(&members);
-            match office.group.found(members).await {
+            match control.found(members).await {
                 Ok(()) => joined(settle(&office, welcome).await),
                 Err(why) => NodesMessage::Rebuffed(MembershipError::Refused(why)),
             }
@@ -112,9 +117,13 @@ impl MembershipIo for MembershipDriver {
     fn apply(&self, addresses: Vec<String>, member: Member) {
         let invitation =
             if let JoinMethod::Invited(token) = &self.way { Some(token.secret) } else { None };
-        let replaces = self.office.store.identity().and_then(|it| it.replaces);
-        let applicant =
-            JoinCandidate { id: self.office.store.node(), member, level: FORMAT_LEVEL, replaces };
+        let replaces = self.office.metadata.identity().and_then(|it| it.replaces);
+        let applicant = JoinCandidate {
+            id: self.office.metadata.node(),
+            member,
+            level: FORMAT_LEVEL,
+            replaces,
+        };
         let petition = to_json(&MembershipRequest::Join { applicant, invitation });
         self.spawn("application", async move |office| {
             let mut faults = Vec::new();
@@ -153,8 +162,9 @@ impl MembershipIo for MembershipDriver {
 
     fn amend(&self, amendment: MembershipChange) {
         tracing::info!("changing the members: {amendment:?}");
-        self.spawn("amendment", async |office| {
-            NodesMessage::Amended(office.group.amend(amendment).await)
+        let control = self.control.clone();
+        self.spawn("amendment", async move |_| {
+            NodesMessage::Amended(control.amend(amendment).await)
         });
     }
 
@@ -171,13 +181,13 @@ impl MembershipIo for MembershipDriver {
     }
 
     fn hand_over(&self, to: NodeId) {
-        let group = self.office.group.clone();
-        self.scope.spawn("handover", async move { group.hand_over(to).await });
+        let control = self.control.clone();
+        self.scope.spawn("handover", async move { control.hand_over(to).await });
     }
 
     fn succeed(&self, leader: NodeId) {
-        let group = self.office.group.clone();
-        self.scope.spawn("succession", async move { group.succeed(leader).await });
+        let control = self.control.clone();
+        self.scope.spawn("succession", async move { control.succeed(leader).await });
     }
 
     fn poll(&self) {
@@ -191,38 +201,38 @@ impl MembershipIo for MembershipDriver {
     }
 
     fn followers(&self) -> BTreeMap<NodeId, FollowerProgress> {
-        self.office.group.followers()
+        self.office.cluster.followers()
     }
 
     fn majority_has_space(&self) -> bool {
-        self.office.group.majority_has_space()
+        self.office.writer.majority_has_space()
     }
 
     fn remember(&self, members: Members) {
-        let store = self.office.store.clone();
-        let changed = store
+        let metadata = self.office.metadata.clone();
+        let changed = metadata
             .identity()
             .and_then(|old| Some(old.clone().among(&members)).filter(|new| *new != old));
         if let Some(identity) = changed {
             self.scope.spawn("remembering the members", async move {
-                _ = store.save_identity(identity).await
+                _ = metadata.save_identity(identity).await
             });
         }
     }
 
     fn contacts(&self) -> BTreeMap<NodeId, String> {
-        self.office.store.identity().map(|it| it.contacts).unwrap_or_default()
+        self.office.metadata.identity().map(|it| it.contacts).unwrap_or_default()
     }
 
     fn is_abstaining(&self) -> bool {
-        self.office.store.is_abstaining()
+        self.office.metadata.is_abstaining()
     }
 
     fn applied(&self) -> LogIndex {
-        self.office.store.catalog().tip()
+        self.office.catalog.read().tip()
     }
 
     fn level(&self) -> u32 {
-        self.office.store.catalog().level()
+        self.office.catalog.read().level()
     }
 }

@@ -16,24 +16,27 @@ use super::request::{
 };
 use super::{JoinToken, NodesMessage, NodesSubsystem};
 use crate::catalog::{ApplyResult, ClusterCommand, to_json};
-use crate::consensus::{Group, NoLeader, Role};
+use crate::consensus::{ClusterStatus, LogWriter, NoLeader, ReadBarrier, Role};
 use crate::model::{
     Entropy, EntryKind, LogIndex, Member, NodeId, NodeIdentity, Timestamp, TokenHash, limits,
 };
 use crate::network::{AuthorityPin, CallKind, Channel, PeerCaller, PeerNetwork, PeerService};
-use crate::storage::Store;
+use crate::storage::{CatalogView, NodeMetadata};
 
 const AGAIN: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(crate) struct Membership {
-    actor: Address<NodesSubsystem>,
-    pub(super) store: Store,
-    pub(super) group: Group,
+    pub(super) actor: Address<NodesSubsystem>,
+    pub(super) metadata: NodeMetadata,
+    pub(super) catalog: CatalogView,
+    pub(super) cluster: ClusterStatus,
+    pub(super) writer: LogWriter,
+    pub(super) barrier: ReadBarrier,
     pub(super) network: PeerNetwork,
     pub(super) entropy: Entropy,
-    clock: Arc<dyn Clock>,
-    me: Member,
+    pub(super) clock: Arc<dyn Clock>,
+    pub(super) me: Member,
 }
 
 /// One member, as this node sees it.
@@ -50,21 +53,9 @@ pub(super) fn parse<T: DeserializeOwned>(answer: &[u8]) -> Result<T, MembershipE
 }
 
 impl Membership {
-    pub(super) fn new(
-        actor: Address<NodesSubsystem>,
-        store: Store,
-        group: Group,
-        network: PeerNetwork,
-        entropy: Entropy,
-        clock: Arc<dyn Clock>,
-        me: Member,
-    ) -> Self {
-        Membership { actor, store, group, network, entropy, clock, me }
-    }
-
     /// Asks each member itself, so it works with no leader too.
     pub(crate) async fn seats(&self) -> Vec<MemberStatus> {
-        let (members, standings) = (self.group.members(), self.standings().await);
+        let (members, standings) = (self.cluster.members(), self.standings().await);
         let seat = |(id, member): (&NodeId, &Member)| MemberStatus {
             id: *id,
             member: member.clone(),
@@ -74,10 +65,11 @@ impl Membership {
     }
 
     pub(super) async fn standings(&self) -> BTreeMap<NodeId, NodeStatus> {
-        let others = self.group.members().nodes.into_keys().filter(|id| *id != self.store.node());
+        let others =
+            self.cluster.members().nodes.into_keys().filter(|id| *id != self.metadata.node());
         let asked = others.map(|id| {
             timeout(
-                self.group.lease() * 2,
+                self.cluster.lease() * 2,
                 self.ask::<NodeStatus>(id, &MembershipRequest::Standing),
             )
         });
@@ -87,13 +79,13 @@ impl Membership {
 
     /// A token for one node, and when it expires.
     pub(crate) async fn invite(&self) -> Result<(String, Timestamp), MembershipError> {
-        let identity = self.store.identity().ok_or(MembershipError::later(NoLeader))?;
+        let identity = self.metadata.identity().ok_or(MembershipError::later(NoLeader))?;
         let secret =
             (u128::from((self.entropy)()) << 64 | u128::from((self.entropy)())).to_le_bytes();
         let expires = Timestamp::from(self.clock.wall()).plus(limits::INVITATION);
         self.command(ClusterCommand::Invite { token: TokenHash::of(&secret), expires }).await?;
         let others =
-            self.group.members().nodes.into_iter().filter(|(id, _)| *id != self.store.node());
+            self.cluster.members().nodes.into_iter().filter(|(id, _)| *id != self.metadata.node());
         let addresses = [self.network.hello().address]
             .into_iter()
             .chain(others.map(|(_, it)| it.address))
@@ -106,8 +98,8 @@ impl Membership {
 
     /// `which` is an id or a name.
     pub(crate) async fn remove(&self, which: &str) -> Result<(), MembershipError> {
-        self.group.catch_up().await.map_err(MembershipError::later)?;
-        let nodes = self.group.members().nodes;
+        self.barrier.catch_up().await.map_err(MembershipError::later)?;
+        let nodes = self.cluster.members().nodes;
         let by_name = || nodes.iter().find(|(_, it)| it.name == which).map(|(id, _)| *id);
         let id = nodes
             .keys()
@@ -125,7 +117,7 @@ impl Membership {
     ) -> Result<ApplyResult, MembershipError> {
         let data = to_json(&command);
         insist(|| async {
-            self.group
+            self.writer
                 .submit(EntryKind::Cluster, data.clone())
                 .await
                 .map_err(|_| MembershipError::later(NoLeader))
@@ -135,7 +127,7 @@ impl Membership {
 
     /// To the leader, wherever that is.
     async fn put(&self, motion: LeaderRequest) -> Result<(), MembershipError> {
-        match self.group.role() {
+        match self.cluster.role() {
             Role::Following { leader, .. } => {
                 self.ask(leader, &MembershipRequest::Motion(motion)).await
             }
@@ -161,14 +153,14 @@ impl Membership {
     }
 
     fn standing(&self) -> NodeStatus {
-        let leads = matches!(self.group.role(), Role::Leading { .. });
+        let leads = matches!(self.cluster.role(), Role::Leading { .. });
         NodeStatus {
-            id: self.store.node(),
+            id: self.metadata.node(),
             member: Member { address: self.network.hello().address, ..self.me.clone() },
-            founded: self.store.identity().is_some(),
-            applied: self.store.catalog().tip(),
+            founded: self.metadata.identity().is_some(),
+            applied: self.catalog.read().tip(),
             leads,
-            members: self.group.members().addresses(),
+            members: self.cluster.members().addresses(),
         }
     }
 
@@ -179,7 +171,7 @@ impl Membership {
         invitation: Option<[u8; 16]>,
     ) -> Result<NodeIdentity, MembershipError> {
         let identity = self
-            .store
+            .metadata
             .identity()
             .filter(|it| it.replaces.is_none())
             .ok_or(MembershipError::later("that node is in no cluster yet"))?;
@@ -187,25 +179,25 @@ impl Membership {
             self.redeem(invitation.unwrap_or_default(), applicant.id).await?;
         }
         // One of the founders needs no leader's word, and there may be none before it is in.
-        let committed = self.store.catalog().members().map(|(_, members)| members.clone());
-        let members = committed.unwrap_or_else(|| self.group.members());
+        let committed = self.catalog.read().members().map(|(_, members)| members.clone());
+        let members = committed.unwrap_or_else(|| self.cluster.members());
         if applicant.replaces.is_some() || !members.nodes.contains_key(&applicant.id) {
             self.put(LeaderRequest::Admit(applicant)).await?;
         }
         // A log that is still being filled names no members, or those of long ago.
-        let members = self.group.members();
+        let members = self.cluster.members();
         let is_current =
-            members.nodes.contains_key(&self.store.node()) && !self.store.is_abstaining();
+            members.nodes.contains_key(&self.metadata.node()) && !self.metadata.is_abstaining();
         Ok(if is_current { identity.among(&members) } else { identity })
     }
 
     /// It is checked first, so that a stranger cannot make the log grow.
     async fn redeem(&self, secret: [u8; 16], node: NodeId) -> Result<(), MembershipError> {
         let token = TokenHash::of(&secret);
-        self.group.catch_up().await.map_err(MembershipError::later)?;
+        self.barrier.catch_up().await.map_err(MembershipError::later)?;
         let refused =
             |why: crate::catalog::InvitationError| MembershipError::Refused(why.to_string());
-        self.store.catalog().invitation(&token, node, self.clock.wall().into()).map_err(refused)?;
+        self.catalog.read().invitation(&token, node, self.clock.wall().into()).map_err(refused)?;
         match self.command(ClusterCommand::Redeem { token, node }).await? {
             ApplyResult::Uninvited(why) => Err(refused(why)),
             _ => Ok(()),

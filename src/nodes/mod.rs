@@ -1,8 +1,14 @@
-//! Who is in the cluster: founding it, joining it, and changing its members.
+//! Nodes: founds or joins a cluster, changes its members, and elects its leader.
+//!
+//! [`start`] also starts what a member needs: Raft, catch-up from peers, and the comparison of
+//! clocks. A host can ask who leads, and run work of its own on the leader alone.
 
+mod api;
+mod config;
 mod driver;
 mod membership;
 mod request;
+mod start;
 mod states;
 mod succession;
 #[cfg(test)]
@@ -11,17 +17,22 @@ mod token;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nightdesk_actors::{Policy, Reply, StartError, System};
+use nightdesk_actors::Reply;
 
+pub use self::api::{ClusterMember, Nodes, NodesConsumer, NodesHandle};
+#[cfg(feature = "mocks")]
+#[doc(hidden)]
+pub use self::api::{MockNodesConsumer, MockNodesHandle};
+pub use self::config::NodesConfig;
 pub(crate) use self::membership::Membership;
 pub(crate) use self::request::MembershipError;
 use self::request::{LeaderRequest, NodeStatus};
-pub(crate) use self::succession::follow_successor;
+pub use self::start::start;
 pub(crate) use self::token::JoinToken;
-use crate::consensus::{FollowerProgress, Group, MembershipChange, Role};
-use crate::model::{Authority, Entropy, LogIndex, Member, Members, NodeId, NodeIdentity};
-use crate::network::{Hello, PeerCredentials, PeerEvent, PeerNetwork};
-use crate::storage::Store;
+pub use crate::consensus::Role;
+use crate::consensus::{FollowerProgress, MembershipChange};
+use crate::model::{Authority, LogIndex, Member, Members, NodeId};
+use crate::network::{Hello, PeerEvent};
 
 /// How a node that is in no cluster gets into one.
 #[derive(Clone)]
@@ -110,71 +121,4 @@ trait MembershipIo: Send {
     fn contacts(&self) -> BTreeMap<NodeId, String>;
     fn applied(&self) -> LogIndex;
     fn level(&self) -> u32;
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum JoinError {
-    #[error("this node cannot join: {0}")]
-    Refused(String),
-    #[error(transparent)]
-    Start(#[from] StartError),
-}
-
-/// Returns once the node is in a cluster, unless it is to form one with peers that may start later.
-pub(crate) async fn start(
-    system: &System,
-    store: Store,
-    group: Group,
-    network: PeerNetwork,
-    entropy: Entropy,
-    me: Member,
-    way: JoinMethod,
-) -> Result<Membership, JoinError> {
-    let actor = system.actor().policy(Policy::Stop).start_deadline(crate::model::limits::JOIN * 2);
-    let office = Membership::new(
-        actor.address(),
-        store.clone(),
-        group.clone(),
-        network.clone(),
-        entropy,
-        system.clock(),
-        me.clone(),
-    );
-    match (store.identity(), &way) {
-        (Some(identity), _) => {
-            network.identify(PeerCredentials::member(identity.authority), Some(&identity))
-        }
-        (None, JoinMethod::Again(_)) => {}
-        (None, JoinMethod::Invited(token)) => {
-            network.identify(PeerCredentials::Pinned(token.pin), None)
-        }
-        (None, JoinMethod::Alone(authority) | JoinMethod::Peers { authority, .. }) => {
-            network.identify(PeerCredentials::member(*authority), None)
-        }
-    }
-    let ((refuse, mut refusal), for_actor) = (Reply::channel(), office.clone());
-    let mut refuse = Some(refuse);
-    let started = actor.start(move |scope| {
-        let cluster =
-            driver::MembershipDriver::new(scope, for_actor.clone(), way.clone(), refuse.take());
-        let way = match store.identity() {
-            Some(NodeIdentity { replaces: Some(old), mut contacts, .. }) => {
-                contacts.remove(&old);
-                Some(JoinMethod::Again(contacts.into_values().collect()))
-            }
-            Some(_) => None,
-            None => Some(way.clone()),
-        };
-        NodesSubsystem {
-            cluster: Box::new(cluster),
-            id: store.node(),
-            me: me.clone(),
-            way,
-            view: PeerView::default(),
-        }
-    });
-    match started.await {
-        Ok(_) => Ok(office),
-        Err(error) => Err(refusal.try_take().map_or(error.into(), JoinError::Refused)),
-    }
 }

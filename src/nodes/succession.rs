@@ -15,9 +15,9 @@ pub(crate) async fn follow_successor(
     network: &PeerNetwork,
     patience: Duration,
 ) -> Result<(), StorageError> {
-    let Some(identity) = store.identity() else { return Ok(()) };
+    let Some(identity) = store.metadata.identity() else { return Ok(()) };
     network.identify(PeerCredentials::member(identity.authority), Some(&identity));
-    let others = identity.contacts.iter().filter(|(id, _)| **id != store.node());
+    let others = identity.contacts.iter().filter(|(id, _)| **id != store.metadata.node());
     let probes = others.map(|(_, address)| tokio::time::timeout(patience, network.probe(address)));
     let successor = join_all(probes).await.into_iter().find_map(|it| {
         if let Ok(Err(ConnectError::Superseded(by))) = it { Some(by) } else { None }
@@ -27,10 +27,11 @@ pub(crate) async fn follow_successor(
         "this node's cluster has been recovered as {cluster} without it, so it sets its log aside and joins that"
     );
     store
+        .applier
         .start_over(NodeIdentity {
             cluster,
             succeeds: Some(identity.cluster),
-            replaces: Some(store.node()),
+            replaces: Some(store.metadata.node()),
             ..identity
         })
         .await

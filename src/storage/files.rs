@@ -125,7 +125,7 @@ impl LogStorage for Files {
         self.crew().archiver.run(move |archive| {
             let mut archive = archive.lock();
             if work_off(&mut archive, &store, &scope) {
-                store.set_room(archive.folder.room());
+                store.disk.set_room(archive.folder.room());
             }
         });
     }
@@ -133,7 +133,7 @@ impl LogStorage for Files {
     fn make_room(&self) {
         let store = self.crew().store.clone();
         self.crew().archiver.run(move |archive| {
-            store.set_room(0);
+            store.disk.set_room(0);
             archive.lock().folder.release_reserve();
         });
     }
@@ -169,7 +169,7 @@ impl LogStorage for Files {
 
     fn close(&self) {
         let (scope, writer) = (self.scope.clone(), self.crew().writer.clone());
-        let applied = self.crew().store.catalog().applied();
+        let applied = self.crew().store.catalog.read().applied();
         self.crew().archiver.run(move |_| {
             writer.run(move |writer| {
                 let hinted = applied.map_or(Ok(()), |it| writer.committed(it));
@@ -214,10 +214,10 @@ fn flush(writer: &mut Writer, jobs: &mut [WriteJob], sync: bool) -> Result<()> {
 fn work_off(archive: &mut Archive, store: &Store, scope: &Scope<StorageSubsystem>) -> bool {
     while let Some(sealed) = archive.backlog.pop_front() {
         match archive.add(&sealed.chunk, sealed.checkpoint.clone()) {
-            Ok(contents) => store.archived(contents, archive.checkpoints.clone()),
+            Ok(contents) => store.applier.archived(contents, archive.checkpoints.clone()),
             Err(error) if error.is_full() => {
                 archive.backlog.push_front(sealed);
-                store.set_room(0);
+                store.disk.set_room(0);
                 archive.folder.release_reserve();
                 return false;
             }
@@ -248,7 +248,7 @@ fn install(
         Replacement::History(checkpoint, parts) => {
             let intent = InstallPlan {
                 seal: checkpoint.seal.index,
-                from: store.unsealed(),
+                from: store.chunks.unsealed(),
                 parts: parts.clone(),
             };
             archive.folder.raise_format(checkpoint.level)?;
@@ -266,7 +266,7 @@ fn install(
     }
     let new = recovery.run()?;
     (*writer, *archive) = (new.writer, new.archive);
-    store.installed(new.memory);
+    store.applier.installed(new.memory);
     Ok(())
 }
 
@@ -276,12 +276,16 @@ fn do_chore(archive: &Archive, store: &Store, chore: Maintenance) -> Result<()> 
         Maintenance::Free(Reclaim::Whole(first)) => return archive.discard(first),
         Maintenance::Free(Reclaim::Thin { first, topics, keys }) => {
             let thinned = archive.thin(first, &topics, keys);
-            (thinned.inspect_err(|error| store.suspect(Some(first), error.to_string()))?, None)
+            (
+                thinned
+                    .inspect_err(|error| store.damage.suspect(Some(first), error.to_string()))?,
+                None,
+            )
         }
         Maintenance::Mend { first, parts, done } => (archive.mend(first, &parts)?, Some(done)),
     };
     let stray = contents.frames.is_none().then_some(FileName::Segment(contents.first));
-    store.rewritten(contents);
+    store.applier.rewritten(contents);
     stray.into_iter().try_for_each(|segment| archive.folder.remove(segment))?;
     done.into_iter().for_each(|mut done| done.tell(true));
     Ok(())

@@ -1,10 +1,12 @@
-//! The commit log, and the only code that touches data files. docs/storage.md has the format.
+//! Storage: the log and its files in one data folder. docs/storage.md describes the format.
 //!
-//! Writes go through the actor, which decides when to sync. [`Store`] is the handle that consensus
-//! writes and applies through, and that everyone reads through.
+//! Start it first. The other subsystems take its [`Storage`] handle, and no other code touches the
+//! data folder. [`topics`](crate::topics) has an example.
 
+mod api;
 mod archive;
 mod check;
+mod config;
 mod deferred;
 mod directory;
 mod disk;
@@ -22,6 +24,7 @@ mod recovery;
 mod replay;
 mod restoring;
 mod segment;
+mod start;
 mod states;
 mod store;
 mod tail;
@@ -32,15 +35,18 @@ mod writer;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
-use nightdesk_actors::{Policy, Reply, System};
 use serde::Deserialize;
 use tokio::sync::OwnedSemaphorePermit;
 
+#[cfg(feature = "mocks")]
+#[doc(hidden)]
+pub use self::api::{MockStorageConsumer, MockStorageHandle};
+pub use self::api::{Storage, StorageConsumer, StorageHandle};
 pub(crate) use self::archive::Checkpoint;
 pub use self::check::Damage;
 pub(crate) use self::check::audit;
+pub use self::config::StorageConfig;
 use self::directory::Reclaim;
 #[cfg(test)]
 pub(crate) use self::disk::recorded::RecordedDisk;
@@ -51,12 +57,18 @@ pub(crate) use self::error::StorageError;
 use self::format::frame::FramePosition;
 pub(crate) use self::history::{ChunkFile, ChunkRequirement, ChunkSummary};
 pub(crate) use self::restoring::{restore, restored, verify_backup};
-pub(crate) use self::store::{CatalogObserver, LogFill, PageRequest, Store};
+pub use self::start::start;
+pub(crate) use self::start::{exists, open};
+pub(crate) use self::store::{
+    Applier, Backups, CatalogObserver, CatalogView, ChunkStore, DamageTracker, DiskSpace,
+    EventStore, LogFill, LogStore, NodeMetadata, OperatorFiles, PageRequest, Store,
+};
 use crate::catalog::Chunk;
-use crate::model::{Entropy, Entry, LogId, LogIndex, NodeIdentity, Vote};
+use crate::model::{Entry, LogId, LogIndex, NodeIdentity, Vote};
 
 /// When what has been written is made durable.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "server", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum SyncPolicy {
@@ -204,31 +216,4 @@ impl fmt::Debug for SealedChunk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "chunk {}", self.chunk.first)
     }
-}
-
-/// Opens the log on `disk`, which it has to itself until the System stops. If `forced`, a log that is
-/// damaged is cut there, even though nobody can fill it again.
-pub(crate) async fn start(
-    system: &System,
-    disk: Arc<dyn Disk>,
-    policy: SyncPolicy,
-    entropy: Entropy,
-    forced: bool,
-) -> Result<Store, StorageError> {
-    let (reply, opened) = Reply::channel();
-    let mut reply = Some(reply);
-    // Making the table of keys again takes as long as it takes.
-    let actor = system.actor().policy(Policy::Stop).start_deadline(Duration::MAX);
-    let started = actor.stop_deadline(Duration::from_secs(30)).start(move |scope| {
-        let log = files::Files::new(scope, disk.clone(), entropy.clone(), forced, reply.take());
-        StorageSubsystem { log: Box::new(log), policy }
-    });
-    // The answer says more than a failed start does.
-    let _ = started.await;
-    opened.await.unwrap_or(Err(StorageError::Stopped))
-}
-
-/// Whether a node has ever been started on `disk`.
-pub(crate) fn exists(disk: &dyn Disk) -> bool {
-    folder::is_claimed(disk)
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Consistency, Desk, Rejection};
+use super::{CatalogReader, ChangeWriter, Consistency, Rejection, SubscriptionAdmin, TopicAdmin};
 use crate::catalog::{Catalog, Change, Precondition};
 use crate::model::{Caller, Invalid, Secret, Start, SubscriptionSpec, TopicSpec};
 use crate::signatures::WebhookKey;
@@ -30,7 +30,15 @@ fn within(path: &str, rejection: Rejection) -> Rejection {
     }
 }
 
-impl Desk {
+/// Carries out `nightdesk apply`.
+pub(crate) struct ManifestApplier {
+    pub(super) reader: CatalogReader,
+    pub(super) changes: ChangeWriter,
+    pub(super) topics: TopicAdmin,
+    pub(super) subscriptions: SubscriptionAdmin,
+}
+
+impl ManifestApplier {
     fn plan_subscription(
         &self,
         by: Caller,
@@ -38,12 +46,12 @@ impl Desk {
         mut spec: SubscriptionSpec,
         given: Option<Secret>,
     ) -> Result<PlannedChange, Rejection> {
-        self.settle_subscription(by, topic, &mut spec)?;
+        self.subscriptions.settle_subscription(by, topic, &mut spec)?;
 
-        let (catalog, spare) = (self.store.catalog(), given.is_none());
+        let (catalog, spare) = (self.reader.catalog(), given.is_none());
         let (present, secret) = (
             catalog.topic_named(topic.name.as_str()),
-            WebhookKey::secret_for(spec.sign.as_ref(), given, &self.entropy)?,
+            WebhookKey::secret_for(spec.sign.as_ref(), given, &self.subscriptions.entropy)?,
         );
         let (action, fits) =
             match (present.and_then(|it| it.subscriptions.get(&spec.name)), spec.start) {
@@ -54,7 +62,7 @@ impl Desk {
                 (None, Start::Offset(offset)) => {
                     ("create", offset <= present.map(|it| it.next).unwrap_or_default())
                 }
-                (None, Start::Time(time)) => ("create", time <= self.clock.wall().into()),
+                (None, Start::Time(time)) => ("create", time <= self.reader.now()),
                 (None, _) => ("create", true),
             };
         let change = Change::PutSubscription {
@@ -66,9 +74,10 @@ impl Desk {
             expect: Precondition::Anything,
         };
         if present.is_some() {
-            self.may(by, &catalog, &change)?;
+            self.changes.may(by, &catalog, &change)?;
         } else {
             let may = self
+                .reader
                 .who(by, &catalog)?
                 .scope_has(crate::model::Right::Subscribe, Some(topic.name.as_str()));
             may.then_some(()).ok_or(Rejection::Forbidden)?;
@@ -88,9 +97,9 @@ impl Desk {
             expect: Precondition::Anything,
         };
         // First, since settling reads the secrets of the topic that is there.
-        self.may(by, &self.store.catalog(), &put(spec))?;
-        self.settle_topic(spec, Precondition::Anything)?;
-        let (catalog, change) = (self.store.catalog(), put(spec));
+        self.changes.may(by, &self.reader.catalog(), &put(spec))?;
+        self.topics.settle_topic(spec, Precondition::Anything)?;
+        let (catalog, change) = (self.reader.catalog(), put(spec));
         Invalid::unless(
             spec.owner.as_ref().is_none_or(|it| catalog.users().contains_key(it)),
             "owner",
@@ -122,7 +131,8 @@ impl Desk {
             std::collections::BTreeSet::from_iter(topics.iter().map(|(it, _)| it.name.clone())),
         );
         let extra = |catalog: &Catalog, change| {
-            self.may(by, catalog, &change)
+            self.changes
+                .may(by, catalog, &change)
                 .ok()
                 .map(|()| PlannedChange { action: if prune { "delete" } else { "extra" }, change })
         };
@@ -130,7 +140,7 @@ impl Desk {
             let path = format!("topics.{}", spec.name);
             let (own, first) =
                 (self.plan_topic(by, &mut spec).map_err(|it| within(&path, it))?, steps.len());
-            let catalog = self.store.catalog();
+            let catalog = self.reader.catalog();
             let present = catalog
                 .topic_named(spec.name.as_str())
                 .into_iter()
@@ -170,7 +180,7 @@ impl Desk {
                 own,
             );
         }
-        let catalog = self.store.catalog();
+        let catalog = self.reader.catalog();
         let unnamed = catalog
             .topics("")
             .map(|it| &it.spec.name)
@@ -187,7 +197,7 @@ impl Desk {
         by: Caller,
         manifest: Manifest,
     ) -> Result<Vec<Value>, Rejection> {
-        self.reach(Consistency::Strong).await?;
+        self.reader.reach(Consistency::Strong).await?;
         let (dry_run, mut report) = (manifest.dry_run, Vec::new());
         for PlannedChange { action, change } in self.plan(by, manifest)? {
             let ((topic, name), is_topic) = (
@@ -203,13 +213,14 @@ impl Desk {
                         && spec.sign != Some(crate::model::Sign::None {})
                         && spec.reads_body() != Some("sign");
                     let (_, secret) = self
+                        .subscriptions
                         .put_subscription(by, topic, spec, (!spare).then_some(secret), expect)
                         .await?;
                     if let Some(line) = report.last_mut().filter(|_| is_shown) {
                         line["secret"] = json!(WebhookKey::public_of(&secret).unwrap_or(secret.0));
                     }
                 }
-                change => _ = self.change(by, change).await?,
+                change => _ = self.changes.change(by, change).await?,
             }
         }
         Ok(report)

@@ -2,18 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Desk, EventSource, Rejection};
+use super::{AuditRecord, CatalogReader, Publisher, Rejection};
 use crate::catalog::{Change, PasswordChange, SubscriptionAction};
-use crate::model::{Caller, Method, RecordBuilder, Secret, Timestamp, TopicId};
-
-/// A record.
-pub(super) struct AuditRecord(pub(super) Vec<u8>);
-
-impl std::fmt::Debug for AuditRecord {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("_")
-    }
-}
+use crate::model::{Caller, EventId, Method, RecordBuilder, Secret, TopicId};
 
 fn describe(change: &Change) -> (&'static str, Value) {
     let of = |topic, name| json!({ "topic": topic, "subscription": name });
@@ -67,38 +58,41 @@ fn describe(change: &Change) -> (&'static str, Value) {
     }
 }
 
-impl Desk {
-    fn audit_body(&self, by: Caller, kind: &str, data: Value) -> String {
-        let (user, now) = (
-            self.store.catalog().token(by).map(|it| it.user.clone()),
-            Timestamp::from(self.clock.wall()),
-        );
-        let credential = user.as_ref().map(|_| by.0.to_string());
-        json!({ "type": kind, "timestamp": now.to_string(), "user": user, "credential": credential, "data": data }).to_string()
-    }
+fn audit_body(reader: &CatalogReader, by: Caller, kind: &str, data: Value) -> String {
+    let user = reader.catalog().token(by).map(|it| it.user.clone());
+    let credential = user.as_ref().map(|_| by.0.to_string());
+    let now = reader.now().to_string();
+    json!({ "type": kind, "timestamp": now, "user": user, "credential": credential, "data": data })
+        .to_string()
+}
 
-    /// It is stored with the change, or not at all.
-    pub(super) fn audit_of(&self, by: Caller, change: &Change) -> AuditRecord {
-        let ((kind, data), mut record) =
-            (describe(change), RecordBuilder::new(TopicId::AUDIT, by, Method::Post, "", None));
-        record.header("content-type", b"application/json");
-        record.body(self.audit_body(by, kind, data).as_bytes());
-        AuditRecord(record.finish(self.new_id(), None))
-    }
+/// The audit event for a change. It is stored in the same entry as the change, or not at all.
+pub(super) fn audit_record(
+    reader: &CatalogReader,
+    id: EventId,
+    by: Caller,
+    change: &Change,
+) -> AuditRecord {
+    let (kind, data) = describe(change);
+    let mut record = RecordBuilder::new(TopicId::AUDIT, by, Method::Post, "", None);
+    record.header("content-type", b"application/json");
+    record.body(audit_body(reader, by, kind, data).as_bytes());
+    AuditRecord(record.finish(id, None))
+}
 
-    /// For what is not a change of the catalog.
-    pub(crate) async fn audit(&self, by: Caller, kind: &str, data: Value) -> Result<(), Rejection> {
-        self.publish_json("_audit", &self.audit_body(by, kind, data)).await
-    }
+/// Records an operator's actions that do not change the catalog, such as taking a backup.
+pub(crate) struct AuditLog {
+    pub(super) reader: CatalogReader,
+    pub(super) publisher: Publisher,
+}
 
-    /// As the node itself.
-    pub(crate) async fn publish_json(&self, topic: &str, body: &str) -> Result<(), Rejection> {
-        let (mut head, ()) = http::Request::new(()).into_parts();
-        head.method = http::Method::POST;
-        head.headers
-            .insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/json"));
-        let mut intake = self.admit(topic, "", &head, EventSource::Host).await?;
-        intake.add(body.as_bytes()).await?;
-        intake.submit().await.map(drop)
+impl AuditLog {
+    pub(crate) async fn record(
+        &self,
+        by: Caller,
+        kind: &str,
+        data: Value,
+    ) -> Result<(), Rejection> {
+        self.publisher.publish_json("_audit", &audit_body(&self.reader, by, kind, data)).await
     }
 }

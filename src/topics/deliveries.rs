@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Consistency, Desk, Rejection};
+use super::{CatalogReader, Consistency, EventReader, Rejection};
 use crate::catalog::{Subscription, SubscriptionAction};
 use crate::model::{AttemptRecord, Caller, Event, EventId, Name, Offset, SubscriptionId, TopicId};
-use crate::storage::PageRequest;
+use crate::storage::{EventStore, PageRequest};
 
 /// What has become of one event at one subscription.
 pub(crate) struct DeliveryOutcome {
@@ -34,7 +34,13 @@ fn open_state(it: &Subscription, event: &Event) -> Option<(&'static str, bool)> 
     }
 }
 
-impl Desk {
+/// Reads what has become of events at their subscriptions.
+pub(crate) struct DeliveryHistory {
+    pub(super) reader: CatalogReader,
+    pub(super) events: EventStore,
+}
+
+impl DeliveryHistory {
     async fn attempts(
         &self,
         topic: TopicId,
@@ -45,8 +51,8 @@ impl Desk {
             (BTreeMap::<_, Vec<AttemptRecord>>::new(), EventId::new(event.time.0 * 1000, 0));
         let wanted = |id| only.is_none_or(|only| AttemptRecord::subscription_of(id) == only);
         for journal in topic.journals() {
-            for offset in self.store.made_with(journal, moment, wanted).await? {
-                let page = self.store.page(journal, PageRequest::only(offset)).await?;
+            for offset in self.events.made_with(journal, moment, wanted).await? {
+                let page = self.events.page(journal, PageRequest::only(offset)).await?;
                 for record in
                     page.iter().flat_map(|it| &it.events).filter(|it| it.offset() == offset)
                 {
@@ -67,13 +73,14 @@ impl Desk {
         topic: &str,
         which: &str,
     ) -> Result<Vec<DeliveryOutcome>, Rejection> {
-        let event = self.event(topic, which).await?;
+        let events = EventReader { reader: self.reader.clone(), events: self.events.clone() };
+        let event = events.event(topic, which).await?;
         // The states first, so that none is newer than its attempts.
 
-        let id = self.topic_id(topic, Consistency::Local).await?;
-        let states = self.look(|catalog| {
+        let id = self.reader.topic_id(topic, Consistency::Local).await?;
+        let states = self.reader.look(|catalog| {
             let (who, topic) = (
-                self.who(by, catalog)?,
+                self.reader.who(by, catalog)?,
                 catalog.topic(id).ok_or_else(|| Rejection::NoTopic(topic.into()))?,
             );
             let has_credentials = event.headers().any(|(name, _)| Event::is_credential(name));
@@ -125,7 +132,7 @@ impl Desk {
         limit: usize,
         view: impl Fn(&Event, &[AttemptRecord]) -> T,
     ) -> Result<(Vec<T>, Option<Offset>), Rejection> {
-        let listed = self.subscription(topic, name, Consistency::Strong, |topic, it| {
+        let listed = self.reader.subscription(topic, name, Consistency::Strong, |topic, it| {
             (
                 topic.id,
                 it.id,
@@ -134,7 +141,7 @@ impl Desk {
         });
         let ((topic, id, offsets), mut letters) = (listed.await?, Vec::new());
         for offset in offsets.iter().take(limit) {
-            let page = self.store.page(topic, PageRequest::only(*offset)).await?;
+            let page = self.events.page(topic, PageRequest::only(*offset)).await?;
             for event in page.iter().flat_map(|it| &it.events).filter(|it| it.offset() == *offset) {
                 letters.push(view(
                     event,

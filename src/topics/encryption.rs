@@ -22,7 +22,12 @@ fn recipient(text: &str) -> Option<Box<dyn Recipient>> {
     }
 }
 
-pub(super) fn encryptor(keys: &[String]) -> Result<Encryptor, Invalid> {
+/// Checks the keys of an `encrypt_to` setting.
+pub(super) fn check_keys(keys: &[String]) -> Result<(), Invalid> {
+    encryptor(keys).map(drop)
+}
+
+fn encryptor(keys: &[String]) -> Result<Encryptor, Invalid> {
     Invalid::unless(
         keys.len() <= limits::RECIPIENTS,
         "encrypt_to",

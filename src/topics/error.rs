@@ -1,4 +1,8 @@
+//! Why the topics subsystem turns a call down. The HTTP server maps each reason to a status.
+
+use crate::catalog::ChangeRefusal;
 use crate::consensus::{NoLeader, ProposalError};
+use crate::error::{Error, ErrorKind};
 use crate::fleet::TipError;
 use crate::model::{EventId, Invalid, limits};
 use crate::storage::StorageError;
@@ -107,5 +111,61 @@ impl From<StorageError> for Rejection {
         } else {
             Rejection::Storage(error)
         }
+    }
+}
+
+impl Rejection {
+    /// `name` is that of what was to be changed or read: the topic, or something of it, or a user.
+    pub(super) fn of(refusal: ChangeRefusal, topic: &str, name: &str) -> Self {
+        match refusal {
+            ChangeRefusal::Exists => Rejection::Exists(name.into()),
+            ChangeRefusal::NoTopic => Rejection::NoTopic(topic.into()),
+            ChangeRefusal::NoSubscription => Rejection::NoSubscription(name.into()),
+            ChangeRefusal::NoUser => Rejection::NoUser,
+            ChangeRefusal::NoToken => Rejection::NoToken,
+            ChangeRefusal::Raced => Rejection::Raced,
+            ChangeRefusal::Busy => Rejection::Busy,
+            ChangeRefusal::Unauthorized => Rejection::Unauthorized,
+            ChangeRefusal::Forbidden => Rejection::Forbidden,
+            ChangeRefusal::LastAdmin => Rejection::Conflict(
+                "that would leave no admin who can log in; first give one a password, a key or another token that does not expire",
+            ),
+            ChangeRefusal::NameTaken => Rejection::Conflict(
+                "a subscription of that name belongs to another user or to a token without `manage`, which could read the new url, headers, filter or secret; remove it first, or change it by PATCH",
+            ),
+            ChangeRefusal::TooManyTokens => {
+                Rejection::Conflict("the user has as many tokens as it may; revoke some")
+            }
+            ChangeRefusal::NeedsPlainBody => Invalid::new(
+                "encrypt_to",
+                "a subscription's order, filter or sign needs the plain body",
+            )
+            .into(),
+            ChangeRefusal::StartIsFixed => {
+                Invalid::new("start", "cannot change once the subscription is made").into()
+            }
+            ChangeRefusal::StartIsAhead => {
+                Invalid::new("start", "is past the end of the topic").into()
+            }
+        }
+    }
+}
+
+impl From<Rejection> for Error {
+    fn from(rejection: Rejection) -> Self {
+        use Rejection::*;
+        let kind = match rejection {
+            Invalid(_) | Malformed(_) | Unauthorized | Forged(_) | BuiltIn | BadLogin
+            | Forbidden | Method | TooLarge(_) | HeadTooLarge | TargetTooLong | Loop(_)
+            | TooManyHops(_) => ErrorKind::Invalid,
+            NoTopic(_) | NoSubscription(_) | NoEvent(_) | NoUser | NoToken => ErrorKind::NotFound,
+            Exists(_) | KeyReused | Conflict(_) | OldFormat(_) => ErrorKind::Conflict,
+            Raced | Busy | TooOften(..) | Overloaded | Full | Unavailable | Fleet(_) => {
+                ErrorKind::Unavailable
+            }
+            Unknown | NotReadable(_) => ErrorKind::OutcomeUnknown,
+            Storage(_) => ErrorKind::Storage,
+        };
+        Error::new(kind, rejection)
     }
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 use nightdesk_actors::Reply;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Consistency, Desk, QueuedEvent, Rejection, TopicsMessage};
+use super::ingest_state::IngestState;
+use super::{Consistency, QueuedEvent, Rejection, TopicsMessage};
 use crate::catalog::EventResult;
 use crate::model::{
-    Ack, Dedupe, DedupeKey, EventId, Offset, RecordBuilder, TopicSpec, digest, limits,
+    Ack, Dedupe, DedupeKey, EventId, Offset, Rate, RecordBuilder, TopicSpec, digest, limits,
 };
 use crate::signatures::{self, HandshakeAnswer, SignatureError};
 
@@ -27,7 +28,7 @@ pub struct Receipt {
 
 /// An event whose head has been accepted, and whose body is arriving. Dropping it stores nothing.
 pub(crate) struct IncomingEvent<'a> {
-    pub(super) desk: &'a Desk,
+    pub(super) ingest: &'a IngestState,
     pub(crate) spec: Arc<TopicSpec>,
     pub(super) record: RecordBuilder,
     pub(super) key: Option<DedupeKey>,
@@ -70,8 +71,7 @@ impl IncomingEvent<'_> {
         let len = self.allowed((self.record.body_len() + piece.len()) as u64)?;
         if len > limits::SMALL_EVENT_BYTES as u64 && self.room.is_none() {
             self.room = Some(
-                take_room(&self.desk.door.large, self.expected.unwrap_or(self.spec.max_body))
-                    .await?,
+                take_room(&self.ingest.large, self.expected.unwrap_or(self.spec.max_body)).await?,
             );
             self.record.expect_body(
                 (self.expected.unwrap_or(0) as usize).saturating_sub(self.record.body_len()),
@@ -88,26 +88,17 @@ impl IncomingEvent<'_> {
 
     /// `None` if it holds no room. Else, whether others are waiting for some.
     pub(crate) fn is_in_the_way(&self) -> Option<bool> {
-        self.room.as_ref().map(|_| self.desk.door.large.available_permits() == 0)
+        self.room.as_ref().map(|_| self.ingest.large.available_permits() == 0)
     }
 
     /// A topic may use up a second's worth of its rate at once.
     fn keep_to_rate(&self, now: Duration) -> Result<(), Rejection> {
         let Some(interval) = self.spec.interval() else { return Ok(()) };
-        let mut all = self.desk.door.rested.lock();
-        if all.len() == all.capacity() {
-            all.retain(|_, rested| *rested > now);
-        }
-        let rested = all.entry(self.record.view().topic).or_default();
-        let wait = rested.saturating_sub(now + Duration::from_secs(1).saturating_sub(interval));
-        if !wait.is_zero() {
-            return Err(Rejection::TooOften(
-                "the topic is over its rate; nothing was stored",
-                wait,
-            ));
-        }
-        *rested = now.max(*rested) + interval;
-        Ok(())
+        let mut rates = self.ingest.rates.lock();
+        let limiter = rates.entry(self.record.view().topic, now);
+        limiter.try_charge(Rate::with_one_second_burst(interval), now).map_err(|wait| {
+            Rejection::TooOften("the topic is over its rate; nothing was stored", wait)
+        })
     }
 
     /// Checks a provider's signature, once the body is whole. It gives the answer if this is a handshake.
@@ -115,7 +106,7 @@ impl IncomingEvent<'_> {
         if !self.unproven {
             return Ok(None);
         }
-        let (record, now) = (self.record.view(), self.desk.clock.wall().into());
+        let (record, now) = (self.record.view(), self.ingest.reader.now());
         let judge = |spec: &TopicSpec| {
             let secret = signatures::verify(&spec.accept, spec.name.as_str(), &record, now)?;
             Ok(signatures::signed_handshake(&spec.accept, secret, &record))
@@ -124,7 +115,8 @@ impl IncomingEvent<'_> {
         if verdict == Err(SignatureError::Wrong) {
             // This node may not have the newest secret yet.
             let newest = self
-                .desk
+                .ingest
+                .reader
                 .topic(self.spec.name.as_str(), Consistency::Strong, |it| Ok(it.spec.clone()))
                 .await?;
             if newest.accept != self.spec.accept {
@@ -154,30 +146,32 @@ impl IncomingEvent<'_> {
     }
 
     pub(crate) async fn submit(self) -> Result<Receipt, Rejection> {
-        self.keep_to_rate(self.desk.clock.now())?;
+        self.keep_to_rate(self.ingest.reader.sources.clock.now())?;
         let key = self.dedupe();
-        let IncomingEvent { desk, spec, mut record, room, unproven: false, .. } = self else {
+        let IncomingEvent { ingest, spec, mut record, room, unproven: false, .. } = self else {
             return Err(SignatureError::Wrong.into());
         };
-        let (id, since): (_, Duration) = (desk.new_id(), desk.clock.now());
+        let (id, since): (_, Duration) = (ingest.ids.next(), ingest.reader.sources.clock.now());
         if !spec.encrypt_to.is_empty() {
             Box::pin(super::encryption::encrypt(&mut record, &spec.encrypt_to)).await?;
         }
         // Its token may have been revoked.
         let doubtful = spec.ack == Ack::Received
             && spec.accept == (crate::model::Accept::Token {})
-            && !desk.group.is_current();
+            && !ingest.reader.sources.barrier.is_current();
         let record = record.finish(id, key);
         let room = match room {
             Some(mut room) => room.split(record.len()).unwrap_or(room),
-            None => take_room(&desk.door.small, record.len() as u64).await?,
+            None => take_room(&ingest.small, record.len() as u64).await?,
         };
         // Only the log can say whether a key is a repeat, or a reuse that would be dropped.
-        let (reply, verdict) =
-            (spec.ack != Ack::Received || key.is_some() || doubtful || desk.group.refuses_events())
-                .then(Reply::channel)
-                .unzip();
-        if !desk.address.tell(TopicsMessage::Publish(QueuedEvent {
+        let (reply, verdict) = (spec.ack != Ack::Received
+            || key.is_some()
+            || doubtful
+            || ingest.writer.refuses_events())
+        .then(Reply::channel)
+        .unzip();
+        if !ingest.address.tell(TopicsMessage::Publish(QueuedEvent {
             record,
             since,
             reply,
@@ -192,7 +186,7 @@ impl IncomingEvent<'_> {
         if spec.ack == Ack::Fleet
             && matches!(verdict, EventResult::Stored(_) | EventResult::Duplicate(..))
         {
-            Box::pin(desk.until_readable(since)).await.map_err(Rejection::NotReadable)?;
+            Box::pin(ingest.reader.until_readable(since)).await.map_err(Rejection::NotReadable)?;
         }
         match verdict {
             EventResult::Stored(offset) => {

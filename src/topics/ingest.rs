@@ -2,21 +2,17 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::time::UNIX_EPOCH;
 
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use http::request::Parts;
 
-use tokio::sync::Semaphore;
-
-use super::{Consistency, Desk, IncomingEvent, Rejection, headers};
+use super::ingest_state::IngestState;
+use super::{Consistency, IncomingEvent, Rejection, headers};
 use crate::budget::Usage;
 use crate::catalog::Catalog;
 use crate::model::{
-    Accept, Caller, DedupeKey, EventId, HOPS, Method, Name, RecordBuilder, Right, TopicId, digest,
-    limits,
+    Accept, Caller, DedupeKey, HOPS, Method, Name, RecordBuilder, Right, TopicId, digest, limits,
 };
 
 use crate::signatures::{self, HandshakeAnswer};
@@ -34,47 +30,25 @@ pub(crate) enum EventSource<'a> {
     },
 }
 
-pub(super) struct IngestState {
-    pub(super) small: Arc<Semaphore>,
-    pub(super) large: Arc<Semaphore>,
-    last_micros: AtomicU64,
-    /// For topics with a rate: when each will have used up none of it.
-    pub(super) rested: parking_lot::Mutex<std::collections::HashMap<TopicId, std::time::Duration>>,
-    max_hops: u32,
-    /// The most of any event that has been let in since the start.
-    most_hops: AtomicU32,
-}
+/// Takes events into topics.
+#[derive(Clone)]
+pub(crate) struct Publisher(pub(super) Arc<IngestState>);
 
-impl IngestState {
-    pub(super) fn new(max_hops: u32) -> Self {
-        let room = |bytes| Arc::new(Semaphore::new(bytes));
-        IngestState {
-            small: room(limits::SMALL_IN_FLIGHT_BYTES),
-            large: room(limits::LARGE_IN_FLIGHT_BYTES),
-            last_micros: 0.into(),
-            rested: Default::default(),
-            max_hops,
-            most_hops: 0.into(),
-        }
+impl Publisher {
+    /// As the node itself.
+    pub(crate) async fn publish_json(&self, topic: &str, body: &str) -> Result<(), Rejection> {
+        let (mut head, ()) = http::Request::new(()).into_parts();
+        head.method = http::Method::POST;
+        head.headers
+            .insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/json"));
+        let mut intake = self.admit(topic, "", &head, EventSource::Host).await?;
+        intake.add(body.as_bytes()).await?;
+        intake.submit().await.map(drop)
     }
 
-    /// How many deliveries have led to a request, if that is within the limit.
-    fn hops(&self, headers: &HeaderMap) -> Result<Option<u32>, Rejection> {
-        let Some(value) = headers.get(HOPS) else { return Ok(None) };
-        let hops = value.to_str().ok().and_then(|text| text.parse::<u32>().ok());
-        let hops = hops.ok_or(Rejection::Malformed("nightdesk-hops must be a whole number"))?;
-        if hops > self.max_hops {
-            return Err(Rejection::TooManyHops(self.max_hops));
-        }
-        self.most_hops.fetch_max(hops, Relaxed);
-        Ok(Some(hops))
-    }
-}
-
-impl Desk {
     /// The budgets that apply between an event's arrival and the log.
     pub(crate) fn budgets(&self) -> [Usage; 3] {
-        let IngestState { small, large, max_hops, most_hops, .. } = &*self.door;
+        let IngestState { small, large, max_hops, most_hops, .. } = &*self.0;
         [
             Usage::of("small_events_memory", small, limits::SMALL_IN_FLIGHT_BYTES),
             Usage::of("large_events_memory", large, limits::LARGE_IN_FLIGHT_BYTES),
@@ -95,10 +69,10 @@ impl Desk {
         peer: EventSource<'_>,
     ) -> Result<IncomingEvent<'_>, Rejection> {
         let (id, intake) =
-            self.look(|catalog| self.check(catalog, topic, rest, head, peer)).await?;
+            self.0.reader.look(|catalog| self.check(catalog, topic, rest, head, peer)).await?;
         for named in head.headers.get_all("nightdesk-id") {
             if let Some(named) = named.to_str().ok().and_then(|text| text.parse().ok())
-                && self.store.offset_of(id, named).await?.is_some()
+                && self.0.events.offset_of(id, named).await?.is_some()
             {
                 return Err(Rejection::Loop(named));
             }
@@ -118,7 +92,7 @@ impl Desk {
         {
             return Ok(None);
         }
-        match self.topic(topic, Consistency::Local, |it| Ok(it.spec.clone())).await {
+        match self.0.reader.topic(topic, Consistency::Local, |it| Ok(it.spec.clone())).await {
             Ok(spec) => Ok(signatures::unsigned_handshake(&spec, head)?),
             Err(_) => Ok(None),
         }
@@ -157,8 +131,8 @@ impl Desk {
             .get("nightdesk-token")
             .map(|it| it.as_bytes())
             .or_else(|| headers::bearer(headers.get(AUTHORIZATION)?));
-        let who = shown
-            .and_then(|token| catalog.principal(catalog.caller(token)?, self.clock.wall().into()));
+        let who =
+            shown.and_then(|token| catalog.principal(catalog.caller(token)?, self.0.reader.now()));
         let caller = match (who, peer, &topic.spec.accept) {
             (_, EventSource::Host, _) => Caller::HOST,
             (.., accept) if accept.is_provider() => Caller::SIGNED,
@@ -172,7 +146,7 @@ impl Desk {
         if let EventSource::Remote { address, is_tls, is_proxy } = peer {
             headers::write_forwarded(head, address, is_tls, is_proxy, &mut record);
         }
-        if let Some(hops) = self.door.hops(headers)? {
+        if let Some(hops) = self.0.hops(headers)? {
             record.header(HOPS, hops.to_string().as_bytes());
         }
         if record.has_oversized_header() {
@@ -183,7 +157,7 @@ impl Desk {
         Ok((
             topic.id,
             IncomingEvent {
-                desk: self,
+                ingest: &self.0,
                 spec: topic.spec.clone(),
                 record,
                 key,
@@ -192,15 +166,6 @@ impl Desk {
                 expected: None,
             },
         ))
-    }
-
-    /// Ids from one node never go back, unless the node's clock has been corrected by over a minute.
-    pub(super) fn new_id(&self) -> EventId {
-        let now =
-            self.clock.wall().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
-        let slack = limits::LOG_TIME_AHEAD.as_micros() as u64;
-        let after = |last: u64| if last > now + slack { now } else { now.max(last + 1) };
-        EventId::new(after(self.door.last_micros.update(Relaxed, Relaxed, after)), (self.entropy)())
     }
 }
 

@@ -1,52 +1,91 @@
-//! Taking events and changes into the log, in batches, and keeping the log in shape.
+//! Topics: named, ordered lists of events in the replicated log.
+//!
+//! This subsystem checks incoming events and commits them in batches. On the leader it also seals
+//! chunks and removes expired events. It does not deliver events: only a [`Node`](crate::Node) does.
+//!
+//! ```
+//! use nightdesk::actors::System;
+//! use nightdesk::storage::{self, StorageConfig};
+//! use nightdesk::topics::{self, TopicsConfig};
+//! use nightdesk::{NewTopic, Offset};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), nightdesk::Error> {
+//! let system = System::new();
+//! let storage = storage::start(&system, StorageConfig::in_memory()).await?;
+//! let topics = topics::start_alone(&system, &storage, TopicsConfig::default()).await?;
+//! topics.create(NewTopic::named("orders")).await?;
+//! assert_eq!(topics.publish("orders", "two coffees").await?.offset, Some(Offset(0)));
+//! # Ok(system.stop().await?)
+//! # }
+//! ```
 
 mod access;
+mod api;
 mod applying;
 mod audit;
+mod bootstrap;
+mod changes;
+mod client;
 mod clock_jumps;
+mod config;
 mod deliveries;
+#[cfg_attr(not(feature = "server"), path = "no_encryption.rs")]
 mod encryption;
 mod error;
-mod handle;
+mod event_ids;
+mod events;
+mod handles;
 mod headers;
 mod incoming;
 mod ingest;
+mod ingest_state;
 mod proposals;
 mod proposer;
-mod reading;
+mod reader;
 mod search;
+mod start;
 mod states;
 mod subscriptions;
 #[cfg(test)]
 pub(crate) mod tests;
+mod topic_admin;
 
 use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
-use nightdesk_actors::{Reply, StartError, System};
+use nightdesk_actors::Reply;
 use tokio::sync::OwnedSemaphorePermit;
 
-pub(crate) use self::applying::Manifest;
-use self::audit::AuditRecord;
-pub(crate) use self::deliveries::DeliveryOutcome;
+pub(crate) use self::access::AccessControl;
+pub use self::api::{NewSubscription, NewTopic, Topics};
+pub(crate) use self::applying::{Manifest, ManifestApplier};
+pub(crate) use self::audit::AuditLog;
+pub(crate) use self::changes::ChangeWriter;
+#[cfg(feature = "mocks")]
+#[doc(hidden)]
+pub use self::client::{MockTopicsConsumer, MockTopicsHandle};
+pub use self::client::{TopicsClient, TopicsConsumer, TopicsHandle};
+pub use self::config::TopicsConfig;
+pub(crate) use self::deliveries::{DeliveryHistory, DeliveryOutcome};
 pub(crate) use self::error::Rejection;
-pub(crate) use self::handle::Desk;
+pub(crate) use self::events::EventReader;
+pub(crate) use self::handles::TopicHandles;
 pub(crate) use self::headers::{bearer, host, session};
 pub(crate) use self::incoming::IncomingEvent;
 pub use self::incoming::Receipt;
-pub(crate) use self::ingest::EventSource;
+pub(crate) use self::ingest::{EventSource, Publisher};
 use self::proposals::PendingProposals;
-pub(crate) use self::reading::Consistency;
+pub(crate) use self::reader::{CatalogReader, Consistency};
 pub(crate) use self::search::Search;
-pub(crate) use self::subscriptions::Replay;
-
-use crate::catalog::{ApplyResult, Change, ChangeRefusal, Changed, EventResult, Origin};
-use crate::clock::ClusterClock;
-use crate::consensus::{Group, ProposalError, Role};
-use crate::fleet::LogTip;
-use crate::model::{Entropy, EntryKind, LogIndex, Timestamp, TopicId, limits};
-use crate::storage::{LogFill, Store};
+pub use self::start::{start, start_alone};
+pub(crate) use self::subscriptions::{Replay, SubscriptionAdmin};
+pub(crate) use self::topic_admin::TopicAdmin;
+use crate::catalog::{ApplyResult, Change, ChangeRefusal, Changed, EventResult};
+use crate::consensus::{ProposalError, Role};
+use crate::model::{EntryKind, LogIndex, Timestamp, TopicId};
+use crate::storage::LogFill;
 
 struct TopicsSubsystem {
     log: Box<dyn TopicsIo>,
@@ -117,43 +156,11 @@ trait TopicsIo: Send {
     fn ages(&self) -> Vec<TopicAge>;
 }
 
-pub(crate) struct Settings {
-    /// A chunk is sealed once its frames reach this size.
-    pub(crate) chunk_bytes: u64,
-    /// How many deliveries may lead to an event.
-    pub(crate) max_hops: u32,
-}
+/// The encoded event that the audit topic gets for a change.
+struct AuditRecord(Vec<u8>);
 
-pub(crate) async fn start(
-    system: &System,
-    store: Store,
-    group: Group,
-    tip: LogTip,
-    clocks: ClusterClock,
-    entropy: Entropy,
-    Settings { chunk_bytes, max_hops }: Settings,
-) -> Result<Desk, StartError> {
-    let actor = system.actor().stop_deadline(limits::ANSWER * 2);
-    let desk = Desk::new(
-        actor.address(),
-        store.clone(),
-        group.clone(),
-        tip,
-        system.clock(),
-        entropy.clone(),
-        max_hops,
-    );
-    let started = actor.start(move |scope| {
-        group.report_to(scope, TopicsMessage::Role);
-        scope.spawn("growth", proposer::report_growth(store.clone(), scope.address().clone()));
-        let log = proposer::Proposer {
-            scope: scope.clone(),
-            store: store.clone(),
-            group: group.clone(),
-            clocks: clocks.clone(),
-        };
-        let outbox = PendingProposals::new(Origin { node: store.node(), boot: entropy() });
-        TopicsSubsystem { log: Box::new(log), outbox, chunk_bytes }
-    });
-    started.await.map(|_| desk)
+impl std::fmt::Debug for AuditRecord {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("_")
+    }
 }

@@ -6,22 +6,24 @@ use nightdesk_actors::{Address, Scope};
 use super::{ProposalId, TopicAge, TopicsIo, TopicsMessage, TopicsSubsystem};
 use crate::catalog::to_json;
 use crate::clock::ClusterClock;
-use crate::consensus::{Group, Role};
+use crate::consensus::{ClusterStatus, LogWriter, Role};
 use crate::model::{EntryKind, Timestamp};
-use crate::storage::{LogFill, Store};
+use crate::storage::{CatalogView, EventStore, LogFill};
 
 const GROWTH_PERIOD: std::time::Duration = std::time::Duration::from_millis(20);
 
 pub(super) struct Proposer {
     pub(super) scope: Scope<TopicsSubsystem>,
-    pub(super) store: Store,
-    pub(super) group: Group,
+    pub(super) catalog: CatalogView,
+    pub(super) events: EventStore,
+    pub(super) cluster: ClusterStatus,
+    pub(super) writer: LogWriter,
     pub(super) clocks: ClusterClock,
 }
 
 /// The log grows by forwarded batches too, which this subsystem never sees.
-pub(super) async fn report_growth(store: Store, address: Address<TopicsSubsystem>) {
-    let mut tip = store.tip();
+pub(super) async fn report_growth(catalog: CatalogView, address: Address<TopicsSubsystem>) {
+    let mut tip = catalog.tip();
     while tip.changed().await.is_ok() && address.tell(TopicsMessage::Grown) {
         tokio::time::sleep(GROWTH_PERIOD).await;
     }
@@ -29,14 +31,14 @@ pub(super) async fn report_growth(store: Store, address: Address<TopicsSubsystem
 
 impl TopicsIo for Proposer {
     fn propose(&self, ticket: ProposalId, kind: EntryKind, data: Bytes) {
-        if let Role::Following { .. } = self.group.role() {
-            let answer = self.group.submit(kind, data);
+        if let Role::Following { .. } = self.cluster.role() {
+            let answer = self.writer.submit(kind, data);
             self.scope.spawn_for("forwarding", async move {
                 TopicsMessage::Answered(ticket, answer.await)
             });
         } else {
             let address = self.scope.address().clone();
-            self.group.propose_here(kind, data, move |result| {
+            self.writer.propose_here(kind, data, move |result| {
                 _ = address.tell(TopicsMessage::Answered(ticket, result))
             });
         }
@@ -44,7 +46,7 @@ impl TopicsIo for Proposer {
 
     fn seal(&self) {
         let address = self.scope.address().clone();
-        self.group.propose_here(EntryKind::Seal, Bytes::new(), move |_| {
+        self.writer.propose_here(EntryKind::Seal, Bytes::new(), move |_| {
             _ = address.tell(TopicsMessage::Sealed)
         });
     }
@@ -52,12 +54,13 @@ impl TopicsIo for Proposer {
     fn trim(&self, topics: Vec<TopicAge>, now: Timestamp) {
         // While the two differ either may be the wrong one, and the earlier loses no event.
         let now = now.min(self.clocks.machine_time());
-        let (address, store, group) =
-            (self.scope.address().clone(), self.store.clone(), self.group.clone());
+        let address = self.scope.address().clone();
+        let events = self.events.clone();
+        let writer = self.writer.clone();
         self.scope.spawn("trim", async move {
             let mut trims = Vec::new();
             for TopicAge { topic, revision, retention, .. } in topics {
-                match store.trim_to(topic, revision, now.minus(retention)).await {
+                match events.trim_to(topic, revision, now.minus(retention)).await {
                     Ok(trim) => trims.extend(trim),
                     Err(error) => tracing::error!("expired events cannot be given up: {error}"),
                 }
@@ -65,7 +68,7 @@ impl TopicsIo for Proposer {
             if trims.is_empty() {
                 address.tell(TopicsMessage::Trimmed);
             } else {
-                group.propose_here(EntryKind::Trim, to_json(&trims), move |_| {
+                writer.propose_here(EntryKind::Trim, to_json(&trims), move |_| {
                     _ = address.tell(TopicsMessage::Trimmed)
                 });
             }
@@ -73,11 +76,11 @@ impl TopicsIo for Proposer {
     }
 
     fn fill(&self) -> LogFill {
-        self.store.fill()
+        self.catalog.fill()
     }
 
     fn ages(&self) -> Vec<TopicAge> {
-        let catalog = self.store.catalog();
+        let catalog = self.catalog.read();
         let age = |it: &crate::catalog::Topic| TopicAge {
             topic: it.id,
             revision: it.revision,

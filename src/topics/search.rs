@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use memchr::memmem;
 
-use super::{Consistency, Desk, Rejection};
+use super::{Consistency, EventReader, Rejection};
 use crate::catalog::TopicSummary;
 use crate::model::{Event, Invalid, LogIndex, Offset, Timestamp, limits};
 use crate::signatures;
@@ -58,7 +58,7 @@ impl Search {
     }
 }
 
-impl Desk {
+impl EventReader {
     async fn stretch(
         &self,
         topic: &TopicSummary,
@@ -66,11 +66,12 @@ impl Desk {
     ) -> Result<Range<Offset>, Rejection> {
         let (mut start, mut end) = (topic.first, topic.next);
         if let Some(since) = search.since {
-            start = start.max(self.store.offset_at(topic.id, since).await?.unwrap_or(end)).min(end);
+            start =
+                start.max(self.events.offset_at(topic.id, since).await?.unwrap_or(end)).min(end);
         }
         if let Some(until) = search.until {
             end = end.min(
-                self.store
+                self.events
                     .offset_at(topic.id, until.plus(Duration::from_millis(1)))
                     .await?
                     .unwrap_or(end),
@@ -107,7 +108,7 @@ impl Desk {
             let from = if search.newest_first { Offset(left.end.0 - count) } else { left.start };
             let wanted = PageRequest { from, events: count as usize, bytes: limits::PAGE_BYTES };
             // Retention has taken them. The next page starts from a newer tip.
-            let Some(mut page) = self.store.page_at(&topic, tip, wanted).await? else { break };
+            let Some(mut page) = self.events.page_at(&topic, tip, wanted).await? else { break };
             if search.newest_first && page.next < left.end {
                 stride = count / 2;
                 continue;

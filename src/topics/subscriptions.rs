@@ -3,13 +3,14 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Consistency, Desk, Rejection};
+use super::{CatalogReader, ChangeWriter, Consistency, Rejection};
 use crate::catalog::{Change, Changed, Precondition, Subscription, SubscriptionAction, Topic};
 use crate::model::{
-    Caller, EventId, Invalid, Name, Offset, Period, Principal, Secret, Sign, Start,
+    AllowedNetworks, Caller, Entropy, EventId, Invalid, Name, Offset, Period, Secret, Sign, Start,
     SubscriptionSpec, TopicSpec, limits,
 };
 use crate::signatures::WebhookKey;
+use crate::storage::EventStore;
 
 /// A range, a list, or the dead letters.
 #[derive(Deserialize, JsonSchema)]
@@ -23,42 +24,17 @@ pub(crate) struct Replay {
     dead_letters: bool,
 }
 
-impl Desk {
-    pub(crate) async fn subscription<T>(
-        &self,
-        topic: &str,
-        name: &str,
-        consistency: Consistency,
-        view: impl Fn(&Topic, &Subscription) -> T,
-    ) -> Result<T, Rejection> {
-        let find = |topic: &Topic| {
-            topic
-                .subscriptions
-                .get(name)
-                .map(|it| view(topic, it))
-                .ok_or_else(|| Rejection::NoSubscription(name.into()))
-        };
-        self.topic(topic, consistency, find).await
-    }
+/// Makes, changes and controls subscriptions.
+pub(crate) struct SubscriptionAdmin {
+    pub(super) reader: CatalogReader,
+    pub(super) changes: ChangeWriter,
+    pub(super) events: EventStore,
+    pub(super) entropy: Entropy,
+    /// What a member user's subscription may reach, besides the public internet.
+    pub(super) member_networks: AllowedNetworks,
+}
 
-    /// As [`subscription`](Self::subscription), for a view that depends on who looks.
-    pub(crate) async fn subscription_seen_by<T>(
-        &self,
-        by: Caller,
-        topic: &str,
-        name: &str,
-        consistency: Consistency,
-        view: impl Fn(&Principal, &Topic, &Subscription) -> T,
-    ) -> Result<T, Rejection> {
-        self.reach(consistency).await?;
-        self.look(|catalog| {
-            let (who, topic) = (self.who(by, catalog)?, self.find_topic(catalog, topic)?);
-            let found = topic.subscriptions.get(name).filter(|it| it.is_seen_by(&who, topic));
-            Ok(view(&who, topic, found.ok_or_else(|| Rejection::NoSubscription(name.into()))?))
-        })
-        .await
-    }
-
+impl SubscriptionAdmin {
     /// Checks it, and fills in what follows from its topic.
     pub(super) fn settle_subscription(
         &self,
@@ -70,8 +46,8 @@ impl Desk {
         spec.ca.iter().try_for_each(|pem| {
             crate::network::authorities_in(pem).map(drop).map_err(|why| Invalid::new("ca", why))
         })?;
-        let catalog = self.store.catalog();
-        let who = (by != Caller::HOST).then(|| self.who(by, &catalog)).transpose()?;
+        let catalog = self.reader.catalog();
+        let who = (by != Caller::HOST).then(|| self.reader.who(by, &catalog)).transpose()?;
         // A topic that `apply` has yet to make will be the caller's.
         let present = catalog.topic_named(topic.name.as_str());
         let gets_credentials =
@@ -123,6 +99,7 @@ impl Desk {
         expect: Precondition,
     ) -> Result<(Changed, Secret), Rejection> {
         let (id, of_topic) = self
+            .reader
             .topic(topic.as_str(), Consistency::Strong, |it| Ok((it.id, it.spec.clone())))
             .await?;
         self.settle_subscription(by, &of_topic, &mut spec)?;
@@ -130,31 +107,33 @@ impl Desk {
         let spare = secret.is_none();
         let secret = WebhookKey::secret_for(spec.sign.as_ref(), secret, &self.entropy)?;
         let start = match spec.start {
-            Start::Time(time) => self.store.offset_at(id, time).await?,
+            Start::Time(time) => self.events.offset_at(id, time).await?,
             _ => None,
         };
         Ok((
-            self.change(
-                by,
-                Change::PutSubscription {
-                    topic,
-                    spec,
-                    start,
-                    secret: secret.clone(),
-                    spare,
-                    expect,
-                },
-            )
-            .await?,
+            self.changes
+                .change(
+                    by,
+                    Change::PutSubscription {
+                        topic,
+                        spec,
+                        start,
+                        secret: secret.clone(),
+                        spare,
+                        expect,
+                    },
+                )
+                .await?,
             secret,
         ))
     }
 
     async fn names(&self, topic: &str, name: &str) -> Result<(Name, Name), Rejection> {
-        self.subscription(topic, name, Consistency::Strong, |topic, it| {
-            (topic.spec.name.clone(), it.spec.name.clone())
-        })
-        .await
+        self.reader
+            .subscription(topic, name, Consistency::Strong, |topic, it| {
+                (topic.spec.name.clone(), it.spec.name.clone())
+            })
+            .await
     }
 
     pub(crate) async fn steer(
@@ -165,7 +144,7 @@ impl Desk {
         errand: SubscriptionAction,
     ) -> Result<(), Rejection> {
         let (topic, name) = self.names(topic, name).await?;
-        self.change(by, Change::Steer { topic, name, errand }).await.map(drop)
+        self.changes.change(by, Change::Steer { topic, name, errand }).await.map(drop)
     }
 
     /// Gives the new one.
@@ -181,23 +160,24 @@ impl Desk {
             (topic.spec.name.clone(), it.spec.clone(), Precondition::Revision(it.revision))
         };
         let (topic, spec, expect) =
-            self.subscription(topic, name, Consistency::Strong, current).await?;
+            self.reader.subscription(topic, name, Consistency::Strong, current).await?;
         let (secret, overlap) = (
             WebhookKey::secret_for(spec.sign.as_ref(), secret, &self.entropy)?,
             overlap.unwrap_or(limits::OVERLAP.into()),
         );
-        self.change(
-            by,
-            Change::RotateSecret {
-                topic,
-                name: spec.name.clone(),
-                secret: secret.clone(),
-                overlap,
-                expect,
-            },
-        )
-        .await
-        .map(|_| secret)
+        self.changes
+            .change(
+                by,
+                Change::RotateSecret {
+                    topic,
+                    name: spec.name.clone(),
+                    secret: secret.clone(),
+                    overlap,
+                    expect,
+                },
+            )
+            .await
+            .map(|_| secret)
     }
 
     pub(crate) async fn replay(
@@ -208,6 +188,7 @@ impl Desk {
         replay: Replay,
     ) -> Result<(), Rejection> {
         let (id, kept) = self
+            .reader
             .subscription(topic, name, Consistency::Strong, |it, _| (it.id, it.first..it.next))
             .await?;
         let errand = match replay {
@@ -228,7 +209,7 @@ impl Desk {
                 let mut runs = Vec::new();
                 for event in events {
                     let offset = self
-                        .store
+                        .events
                         .offset_of(id, event)
                         .await?
                         .ok_or_else(|| Rejection::NoEvent(event.to_string()))?;

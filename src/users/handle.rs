@@ -6,15 +6,23 @@ use nightdesk_actors::Address;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{LoginAttempt, Users, UsersMessage, keys};
+use super::{KeyProof, LoginAttempt, Users, UsersMessage, keys};
 use crate::catalog::{Change, Changed, PasswordChange, Precondition, Token};
 use crate::model::{
-    Authority, Caller, Invalid, Name, Period, Scope, Secret, Timestamp, TokenHash, UserSpec, limits,
+    Authority, Caller, Entropy, Invalid, Name, Period, Scope, Secret, Timestamp, TokenHash,
+    UserSpec, limits,
 };
-use crate::topics::{Consistency, Desk, Rejection};
+use crate::storage::NodeMetadata;
+use crate::topics::{CatalogReader, ChangeWriter, Consistency, Rejection};
 
 #[derive(Clone)]
-pub(crate) struct UserAdmin(pub(super) Address<Users>);
+pub(crate) struct UserAdmin {
+    pub(super) actor: Address<Users>,
+    pub(super) reader: CatalogReader,
+    pub(super) changes: ChangeWriter,
+    pub(super) metadata: NodeMetadata,
+    pub(super) entropy: Entropy,
+}
 
 /// With a password, or with a challenge and its signature.
 #[derive(Deserialize, JsonSchema)]
@@ -37,29 +45,33 @@ pub(crate) struct NewToken {
     expires_in: Option<Period>,
 }
 
-fn authority(desk: &Desk) -> Result<Authority, Rejection> {
-    desk.store.identity().map(|it| it.authority).ok_or(Rejection::Unavailable)
-}
-
-async fn make(
-    desk: &Desk,
-    by: Caller,
-    token: Token,
-    expect: Precondition,
-    challenge: Option<TokenHash>,
-) -> Result<(Secret, Caller), Rejection> {
-    let (text, hash) =
-        TokenHash::mint(if token.name.is_some() { "ndt" } else { "nds" }, &desk.entropy);
-    desk.change(by, Change::MakeToken { hash, token, expect, challenge }).await?;
-    let id = desk.look(|catalog| catalog.caller(text.as_bytes()).ok_or(Rejection::NoToken)).await?;
-    Ok((Secret(text), id))
-}
-
 impl UserAdmin {
+    fn authority(&self) -> Result<Authority, Rejection> {
+        self.metadata.identity().map(|it| it.authority).ok_or(Rejection::Unavailable)
+    }
+
+    /// Commits `token`, and returns its text and its id.
+    async fn store_token(
+        &self,
+        by: Caller,
+        token: Token,
+        expect: Precondition,
+        challenge: Option<TokenHash>,
+    ) -> Result<(Secret, Caller), Rejection> {
+        let (text, hash) =
+            TokenHash::mint(if token.name.is_some() { "ndt" } else { "nds" }, &self.entropy);
+        self.changes.change(by, Change::MakeToken { hash, token, expect, challenge }).await?;
+        let id = self
+            .reader
+            .look(|catalog| catalog.caller(text.as_bytes()).ok_or(Rejection::NoToken))
+            .await?;
+        Ok((Secret(text), id))
+    }
+
     /// With no `password` the user keeps the present one, and with `Some(None)` has none.
     pub(crate) async fn put_user(
         &self,
-        desk: &Desk,
+
         by: Caller,
         spec: UserSpec,
         password: Option<Option<Secret>>,
@@ -82,36 +94,30 @@ impl UserAdmin {
                     format!("must have {least} to {most} bytes"),
                 )?;
                 let hashed =
-                    self.0.ask(|reply| UsersMessage::Hash(password, reply), limits::HOLD).await;
+                    self.actor.ask(|reply| UsersMessage::Hash(password, reply), limits::HOLD).await;
                 PasswordChange::Hash(hashed.ok().flatten().ok_or(Rejection::Overloaded)?)
             }
             Some(None) => PasswordChange::Removed,
             None => PasswordChange::Kept,
         };
-        desk.change(by, Change::PutUser { spec, password, expect }).await
+        self.changes.change(by, Change::PutUser { spec, password, expect }).await
     }
 
     /// For any name, whether or not it is a user's.
-    pub(crate) fn challenge(
-        &self,
-        desk: &Desk,
-        user: &str,
-    ) -> Result<(String, Timestamp), Rejection> {
-        let expires = Timestamp::from(desk.clock.wall()).plus(limits::CHALLENGE);
-        Ok((keys::challenge(authority(desk)?, user, expires, (desk.entropy)()), expires))
+    pub(crate) fn challenge(&self, user: &str) -> Result<(String, Timestamp), Rejection> {
+        let expires = self.reader.now().plus(limits::CHALLENGE);
+        Ok((keys::challenge(self.authority()?, user, expires, (self.entropy)()), expires))
     }
 
     pub(crate) async fn log_in(
         &self,
-        desk: &Desk,
+
         login: Login,
         from: IpAddr,
     ) -> Result<(Secret, Caller), Rejection> {
-        desk.reach(Consistency::Strong).await?;
-        let (user, now) = (
-            desk.store.catalog().users().get(&*login.user).cloned(),
-            Timestamp::from(desk.clock.wall()),
-        );
+        self.reader.reach(Consistency::Strong).await?;
+        let (user, now) =
+            (self.reader.catalog().users().get(&*login.user).cloned(), self.reader.now());
         let (proven, challenge) = match (login.password, login.challenge, login.signature) {
             (Some(password), None, None) => {
                 let (attempt, hash) = (
@@ -119,7 +125,7 @@ impl UserAdmin {
                     user.as_ref().and_then(|it| it.password.clone()),
                 );
                 let asked = self
-                    .0
+                    .actor
                     .ask(
                         |reply| UsersMessage::Verify { attempt, password, hash, reply },
                         limits::HOLD,
@@ -133,15 +139,18 @@ impl UserAdmin {
                 )
             }
             (None, Some(challenge), Some(signature)) => {
-                let key = user.as_ref().and_then(|it| keys::parse(it.spec.public_key.as_ref()?));
-                // Any point will do to spend the same time on a user who has no key.
-                let signed = keys::verify(key.unwrap_or([0; 32]), &challenge, &signature).and(key);
-                (
-                    signed
-                        .and(keys::is_ours(authority(desk)?, &login.user, &challenge, now))
-                        .is_some(),
-                    Some(TokenHash::of(challenge.as_bytes())),
-                )
+                let spent = TokenHash::of(challenge.as_bytes());
+                let proof = KeyProof {
+                    user: login.user,
+                    key: user.as_ref().and_then(|it| keys::parse(it.spec.public_key.as_ref()?)),
+                    authority: self.authority()?,
+                    challenge,
+                    signature,
+                };
+                let asked = self
+                    .actor
+                    .ask(|reply| UsersMessage::VerifySignature(proof, reply), limits::HOLD);
+                (asked.await.map_err(|_| Rejection::Overloaded)?, Some(spent))
             }
             _ => {
                 return Err(Invalid::new(
@@ -163,7 +172,7 @@ impl UserAdmin {
             expires: Some(now.plus(limits::SESSION)),
         };
         // The node vouches for the login, since the user has no token yet.
-        make(desk, Caller::HOST, session, Precondition::Revision(user.revision), challenge)
+        self.store_token(Caller::HOST, session, Precondition::Revision(user.revision), challenge)
             .await
             .map_err(|why| match why {
                 Rejection::Unauthorized | Rejection::NoUser | Rejection::Raced => {
@@ -175,7 +184,7 @@ impl UserAdmin {
 
     pub(crate) async fn make_token(
         &self,
-        desk: &Desk,
+
         by: Caller,
         NewToken { name, user, scope, expires_in }: NewToken,
     ) -> Result<(Secret, Caller), Rejection> {
@@ -195,8 +204,8 @@ impl UserAdmin {
             "scope.subjects",
             "each must be a subject such as hotels/paris, or end in /*",
         )?;
-        let own = desk.who(by, &desk.store.catalog())?.user.clone();
-        let created = Timestamp::from(desk.clock.wall());
+        let own = self.reader.who(by, &self.reader.catalog())?.user.clone();
+        let created = self.reader.now();
         let token = Token {
             user: user.unwrap_or(own),
             name: Some(name),
@@ -204,6 +213,6 @@ impl UserAdmin {
             created,
             expires: expires_in.map(|it| created.plus(it.length())),
         };
-        make(desk, by, token, Precondition::Anything, None).await
+        self.store_token(by, token, Precondition::Anything, None).await
     }
 }

@@ -8,20 +8,22 @@ use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use nightdesk_actors::{Reply, Scope, Workers};
 
 use super::{LoginAttempt, Users, UsersIo, UsersMessage};
-use crate::model::{Secret, limits};
-use crate::topics::Desk;
+use crate::consensus::ReadBarrier;
+use crate::model::{Entropy, Secret, limits};
 
 pub(super) struct Hashers {
     scope: Scope<Users>,
-    desk: Desk,
+    barrier: ReadBarrier,
+    entropy: Entropy,
     workers: Workers<()>,
 }
 
 impl Hashers {
-    pub(super) fn new(scope: &Scope<Users>, desk: Desk) -> Self {
+    pub(super) fn new(scope: &Scope<Users>, barrier: ReadBarrier, entropy: Entropy) -> Self {
         Hashers {
             scope: scope.clone(),
-            desk,
+            barrier,
+            entropy,
             workers: scope.workers("password hasher", [(); limits::HASHING_THREADS]),
         }
     }
@@ -56,7 +58,7 @@ impl UsersIo for Hashers {
     fn hash(&self, password: Secret, reply: Reply<Option<Secret>>) {
         let (address, salt) = (
             self.scope.address().clone(),
-            [(); 2].map(|()| (self.desk.entropy)().to_le_bytes()).concat(),
+            [(); 2].map(|()| (self.entropy)().to_le_bytes()).concat(),
         );
         self.workers.run(move |()| {
             reply.send(hash(&password, &salt));
@@ -65,9 +67,9 @@ impl UsersIo for Hashers {
     }
 
     fn renew(&self) {
-        let group = self.desk.group.clone();
+        let barrier = self.barrier.clone();
         self.scope.spawn_for("renewal", async move {
-            UsersMessage::Renewed(group.catch_up().await.is_ok())
+            UsersMessage::Renewed(barrier.catch_up().await.is_ok())
         });
     }
 }

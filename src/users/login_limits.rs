@@ -1,52 +1,43 @@
-//! How often a password may be guessed.
+//! Limits how often a password may be guessed: for a user name at one address, for an address, and
+//! for a user name. Only failed attempts count.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use super::LoginAttempt;
-use crate::model::{digest, limits};
+use crate::model::{KeyedRateLimiter, Rate, digest, limits};
 
-/// For each of the three limits: when it will have no failure against it.
+/// A hash of what is limited, so that a long user name takes no more memory than a short one.
+type LimitKey = [u8; 16];
+
 #[derive(Default)]
-pub(super) struct LoginLimiter(HashMap<[u8; 16], Duration>);
+pub(super) struct LoginLimiter(KeyedRateLimiter<LimitKey>);
 
-fn accounts(
-    LoginAttempt { user, from }: &LoginAttempt,
-) -> impl Iterator<Item = ([u8; 16], (u32, Duration))> {
-    // Whoever has one IPv6 address has its whole block.
+/// The three limits that an attempt counts against.
+fn limits_of(LoginAttempt { user, from }: &LoginAttempt) -> impl Iterator<Item = (LimitKey, Rate)> {
+    // Whoever has one IPv6 address has its whole /64.
     let from = match from {
         IpAddr::V4(it) => it.octets().to_vec(),
         IpAddr::V6(it) => it.octets()[..8].to_vec(),
     };
     [digest(&[user.as_bytes(), &from]), digest(&[b"", b"", &from]), digest(&[user.as_bytes()])]
         .into_iter()
-        .zip(limits::ATTEMPTS)
+        .zip(limits::ATTEMPTS.map(|(burst, interval)| Rate::with_burst(interval, burst)))
 }
 
 impl LoginLimiter {
-    /// Counts it as a failure until it is known not to be, or says how long to wait.
+    /// Counts the attempt as a failure until `succeeded` is called. The error is the time to wait.
     pub(super) fn begin(&mut self, attempt: &LoginAttempt, now: Duration) -> Result<(), Duration> {
-        if self.0.len() >= limits::ATTEMPT_RECORDS.min(self.0.capacity()) {
-            self.0.retain(|_, clear| *clear > now);
-        }
-        let wait = |(key, (burst, period)): (_, (u32, Duration))| {
-            self.0.get(&key).copied().unwrap_or(now).saturating_sub(now + period * (burst - 1))
-        };
-        if let Some(wait) = accounts(attempt).map(wait).max().filter(|it| !it.is_zero()) {
+        let longest = limits_of(attempt).map(|(key, rate)| self.0.wait(&key, rate, now)).max();
+        if let Some(wait) = longest.filter(|it| !it.is_zero()) {
             return Err(wait);
         }
-        for (key, (_, period)) in accounts(attempt) {
-            let clear = self.0.entry(key).or_default();
-            *clear = now.max(*clear) + period;
-        }
+        limits_of(attempt).for_each(|(key, rate)| self.0.entry(key, now).charge(rate, now));
         Ok(())
     }
 
     pub(super) fn succeeded(&mut self, attempt: &LoginAttempt) {
-        for (key, (_, period)) in accounts(attempt) {
-            self.0.entry(key).and_modify(|clear| *clear = clear.saturating_sub(period));
-        }
+        limits_of(attempt).for_each(|(key, rate)| self.0.refund(&key, rate));
     }
 }
 

@@ -15,8 +15,10 @@ use std::time::Duration;
 use nightdesk_actors::{Reply, StartError, System};
 
 pub(crate) use self::handle::{Login, NewToken, UserAdmin};
-use crate::model::Secret;
-use crate::topics::Desk;
+use crate::consensus::ReadBarrier;
+use crate::model::{Authority, Entropy, Secret};
+use crate::storage::NodeMetadata;
+use crate::topics::{CatalogReader, ChangeWriter};
 
 struct Users {
     clerk: Box<dyn UsersIo>,
@@ -32,6 +34,8 @@ enum UsersMessage {
         reply: Reply<Result<bool, Duration>>,
     },
     Verified(LoginAttempt, bool, Reply<Result<bool, Duration>>),
+    /// Asks whether a signed challenge proves who the user is.
+    VerifySignature(KeyProof, Reply<bool>),
     Hash(Secret, Reply<Option<Secret>>),
     Hashed,
     /// With whether it has caught up.
@@ -43,6 +47,23 @@ struct LoginAttempt {
     /// As it was typed, so that a limit shows nothing of who exists.
     user: String,
     from: IpAddr,
+}
+
+/// A login with a key.
+struct KeyProof {
+    user: String,
+    /// The user's Ed25519 public key, if there is such a user and it has one.
+    key: Option<[u8; 32]>,
+    /// The cluster's authority, which authenticates the challenges that its nodes make.
+    authority: Authority,
+    challenge: String,
+    signature: String,
+}
+
+impl std::fmt::Debug for KeyProof {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("KeyProof").field("user", &self.user).finish_non_exhaustive()
+    }
 }
 
 /// A call only enqueues.
@@ -62,11 +83,19 @@ trait UsersIo: Send {
     fn renew(&self);
 }
 
-pub(crate) async fn start(system: &System, desk: Desk) -> Result<UserAdmin, StartError> {
-    let started = system
-        .actor()
-        .start(move |scope| Users { clerk: Box::new(hashing::Hashers::new(scope, desk.clone())) });
-    started.await.map(UserAdmin)
+pub(crate) async fn start(
+    system: &System,
+    reader: CatalogReader,
+    changes: ChangeWriter,
+    barrier: ReadBarrier,
+    metadata: NodeMetadata,
+    entropy: Entropy,
+) -> Result<UserAdmin, StartError> {
+    let salts = entropy.clone();
+    let started = system.actor().start(move |scope| Users {
+        clerk: Box::new(hashing::Hashers::new(scope, barrier.clone(), salts.clone())),
+    });
+    Ok(UserAdmin { actor: started.await?, reader, changes, metadata, entropy })
 }
 
 #[cfg(any(test, feature = "testing"))]

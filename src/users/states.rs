@@ -5,8 +5,8 @@ use std::time::Duration;
 use nightdesk_states::prelude::*;
 
 use super::login_limits::LoginLimiter;
-use super::{Users, UsersMessage};
-use crate::model::limits;
+use super::{KeyProof, Users, UsersMessage, keys};
+use crate::model::{Timestamp, limits};
 
 const RENEW: &str = "renew";
 const BUSY: Duration = Duration::from_secs(1);
@@ -26,6 +26,14 @@ impl Subsystem for Users {
 pub(super) struct Running {
     attempts: LoginLimiter,
     hashing: usize,
+}
+
+/// Whether the user's key has signed a challenge that this cluster made for the user, and that has not expired.
+fn is_proven(proof: &KeyProof, now: Timestamp) -> bool {
+    let KeyProof { user, key, authority, challenge, signature } = proof;
+    // A user with no key is checked against a dummy, so that the time does not show who has one.
+    let signed = keys::verify(key.unwrap_or([0; 32]), challenge, signature).and(*key);
+    signed.and(keys::is_ours(*authority, user, challenge, now)).is_some()
 }
 
 impl State<Users> for Running {
@@ -54,6 +62,9 @@ impl State<Users> for Running {
                     self.attempts.succeeded(&attempt);
                 }
                 reply.send(Ok(matches));
+            }
+            Message(UsersMessage::VerifySignature(proof, reply)) => {
+                reply.send(is_proven(&proof, cx.wall().into()))
             }
             // A flood of logins leaves room for an admin to change a password.
             Message(UsersMessage::Hash(_, reply)) if self.hashing >= 2 * limits::HASHES_WAITING => {

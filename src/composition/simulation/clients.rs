@@ -22,7 +22,7 @@ use super::checker::{
 use super::net::{Net, SimulatedTransport};
 use crate::composition::{ErrorKind, Node, Topics};
 use crate::network::Transport;
-use crate::storage::PageRequest;
+use crate::storage::{EventStore, PageRequest};
 use crate::topics::Consistency;
 use crate::{Event, Offset};
 
@@ -60,6 +60,7 @@ impl World {
 
     pub(super) fn serve(&self, node: &Node, alive: &Arc<AtomicBool>, seed: u64) {
         for client in 0..3 {
+            let store = node.nodes.storage.store.events.clone();
             let (world, topics, alive, mut dice) = (
                 self.clone(),
                 node.topics(),
@@ -71,7 +72,7 @@ impl World {
                     pause(&mut dice, 800).await;
                     match client {
                         _ if !world.is_open.load(Relaxed) => {}
-                        0 => world.read(&topics, &alive, dice.random()).await,
+                        0 => world.read(&topics, &store, &alive, dice.random()).await,
                         _ => _ = world.send(&topics, &alive, dice.random()).await,
                     }
                 }
@@ -119,10 +120,11 @@ impl World {
         acknowledged
     }
 
-    async fn read(&self, topics: &Topics, alive: &AtomicBool, dice: u64) {
+    async fn read(&self, topics: &Topics, store: &EventStore, alive: &AtomicBool, dice: u64) {
         let (is_strong, began) = (dice.is_multiple_of(2), self.now());
         let Ok((tip, topic)) = topics
-            .0
+            .handles
+            .reader
             .summary("kept", if is_strong { Consistency::Strong } else { Consistency::Fleet })
             .await
         else {
@@ -136,7 +138,7 @@ impl World {
                 bytes: 1 << 20,
             },
         );
-        let page = topics.0.store.page_at(&topic, tip, wanted).await.ok().flatten();
+        let page = store.page_at(&topic, tip, wanted).await.ok().flatten();
         let events = page.iter().flat_map(|it| &it.events).map(stored).collect();
         self.history.lock().reads.extend(alive.load(Relaxed).then_some(TopicRead {
             is_strong,

@@ -111,7 +111,7 @@ impl Run {
     }
 
     pub(super) fn leader(&self) -> Option<usize> {
-        let term = |host: usize| match self.hosts[host].node()?.topics.0.group.role() {
+        let term = |host: usize| match self.hosts[host].node()?.nodes.group.status.role() {
             Role::Leading { term } => Some((term, host)),
             _ => None,
         };
@@ -167,11 +167,11 @@ impl Run {
             return false;
         };
         if self.leaving.is_some()
-            || node.topics.0.group.members().voters.iter().any(|it| it.len() < self.hosts.len())
+            || node.nodes.group.status.members().voters.iter().any(|it| it.len() < self.hosts.len())
         {
             return false;
         }
-        let office = node.office.clone();
+        let office = node.nodes.membership.clone();
         self.leaving = Some(host);
         self.hosts[leader]
             .process

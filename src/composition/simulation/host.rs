@@ -15,8 +15,8 @@ use tokio::task::JoinHandle;
 use super::clients::World;
 use super::net::SimulatedTransport;
 use super::{TICK, journal};
-use crate::composition::{Config, Error, Node};
 use crate::storage::SimulatedDisk;
+use crate::{Config, Error, Node};
 
 /// The clock at the first tick.
 const DAWN: Duration = Duration::from_secs(1_800_000_000);
@@ -120,9 +120,9 @@ impl Host {
             .peer_listen(address(host).parse().unwrap())
             .name(format!("n{host}"));
         let (entropy, clients) = (dice.clone(), dice.clone());
-        own.entropy = Arc::new(move || entropy.lock().random());
-        own.peering.transport = Arc::new(plug.clone());
-        own.subscribers = Some(Arc::new(plug.clone()));
+        own.storage.entropy = Arc::new(move || entropy.lock().random());
+        own.network.transport = Arc::new(plug.clone());
+        own.server.subscribers = Some(Arc::new(plug.clone()));
         let wall = move || {
             let (now, skew) =
                 (SystemTime::UNIX_EPOCH + DAWN + TICK * net.lock().tick as u32, skew.load(Relaxed));

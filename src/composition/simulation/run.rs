@@ -15,8 +15,8 @@ use super::host::{Host, Process, address};
 use super::journal::{self, LogCounts};
 use super::{TICK, TICKS_A_SECOND};
 use crate::catalog::Precondition;
-use crate::composition::{Config, ErrorKind, Topics};
 use crate::storage::SyncPolicy;
+use crate::{Config, ErrorKind, Topics};
 
 const SUBSCRIBER: usize = 9;
 const FAULTY_SECONDS: u64 = 20;
@@ -133,7 +133,8 @@ impl Run {
                 self.turn(host, tick);
             }
         }
-        let leading = self.leader().and_then(|it| self.hosts[it].node()?.topics.0.store.vote());
+        let leading =
+            self.leader().and_then(|it| self.hosts[it].node()?.nodes.storage.store.metadata.vote());
         if leading.is_some_and(|it| self.terms.insert(it.term)) {
             journal::say(format_args!("n{:?} leads in {leading:?}", self.leader()));
         }
@@ -148,7 +149,7 @@ impl Run {
                 self.chunk_bytes,
             );
             let config = |mut it: Config| {
-                it.chunk_bytes = chunk_bytes;
+                it.topics.chunk_bytes = chunk_bytes;
                 it.sync(sync).peers((0..peers).map(address)).cluster_secret("secret")
             };
             // A start sets the clock.
@@ -249,12 +250,12 @@ impl Run {
                         .filter(|it| ["nodes", "sync"].contains(&it.name))
                         .filter_map(|it| it.state.last().copied()),
                 );
-                let log = host.node().map(|it| it.topics.0.store.clone()).map(|it| {
+                let log = host.node().map(|it| it.nodes.storage.store.clone()).map(|it| {
                     (
-                        it.node(),
-                        it.bounds().1.map(|it| (it.term, it.index)),
-                        it.is_abstaining(),
-                        it.gap(),
+                        it.metadata.node(),
+                        it.log.bounds().1.map(|it| (it.term, it.index)),
+                        it.metadata.is_abstaining(),
+                        it.damage.gap(),
                     )
                 });
                 self.troubles.push(format!("n{n} is left in {states:?} with {log:?}"));
@@ -299,8 +300,8 @@ impl Run {
             .take_while(|_| is_sending())
             .for_each(|_| self.step());
         let dead = self.attempt(SETTLING_SECONDS, Run::leader, async |topics: Topics| {
-            topics.0.group.catch_up().await.ok()?;
-            let catalog = topics.0.store.catalog();
+            topics.handles.reader.reach(crate::topics::Consistency::Strong).await.ok()?;
+            let catalog = topics.handles.reader.catalog();
             let topic = catalog.topic_named("kept")?;
             let dead = |it: &crate::catalog::Subscription| {
                 it.progress.dead.starting_at(crate::Offset(0)).map(|it| it.0).collect()

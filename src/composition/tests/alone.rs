@@ -32,7 +32,7 @@ async fn with_topic(config: Config) -> Node {
 async fn lost_to_power_cuts(sync: SyncPolicy) -> usize {
     let disk = RecordedDisk::default();
     let mut config = Config::on(disk.clone()).sync(sync);
-    config.chunk_bytes = 2000;
+    config.topics.chunk_bytes = 2000;
     let node = with_topic(config).await;
     let (start, mut acknowledged) = (disk.steps(), Vec::new());
     for n in 0..20 {
@@ -103,7 +103,7 @@ async fn retention_outlasts_a_leap_of_the_clock_and_then_gives_the_room_back() {
     };
     let system = System::builder().inline_workers().wall_clock(now).build();
     let mut config = Config::in_memory();
-    config.chunk_bytes = 100_000;
+    config.topics.chunk_bytes = 100_000;
     let node = Node::start_in(&system, config.clone()).await.unwrap();
     node.topics().create(NewTopic::named("t").retention(Duration::from_secs(15))).await.unwrap();
     for _ in 0..25 {
@@ -112,13 +112,20 @@ async fn retention_outlasts_a_leap_of_the_clock_and_then_gives_the_room_back() {
     let after = async |passed| {
         if leap.swap(passed, SeqCst) != passed {
             // Or else the node would ignore it for 15 minutes.
-            node.clocks.reset().await.unwrap();
+            node.nodes.clocks.reset().await.unwrap();
         }
         tokio::time::sleep(Duration::from_secs(10)).await;
-        let files =
-            config.disk.list("group-0").unwrap().into_iter().filter(|name| name.ends_with(".log"));
+        let files = config
+            .storage
+            .disk
+            .list("group-0")
+            .unwrap()
+            .into_iter()
+            .filter(|name| name.ends_with(".log"));
         let bytes: u64 = files
-            .map(|name| config.disk.open(&format!("group-0/{name}")).unwrap().len().unwrap())
+            .map(|name| {
+                config.storage.disk.open(&format!("group-0/{name}")).unwrap().len().unwrap()
+            })
             .sum();
         (node.topics().read("t", Offset(0), 1).await.unwrap().first, bytes / 10_000)
     };

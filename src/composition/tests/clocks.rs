@@ -29,13 +29,13 @@ pub(super) fn system(began: Instant, error: Arc<AtomicI64>) -> System {
 }
 
 fn log_error_days(node: &Node) -> i64 {
-    (node.topics.0.store.catalog().time().0 as i64 / 1000 - START) / DAY
+    (node.nodes.storage.store.catalog.read().time().0 as i64 / 1000 - START) / DAY
 }
 
 async fn token(node: &Node, life: Duration) -> Caller {
-    let desk = &node.topics.0;
+    let topics = &node.topics.handles;
     let (created, (text, hash)) =
-        (Timestamp::from(desk.clock.wall()), TokenHash::mint("ndt", &desk.entropy));
+        (topics.reader.now(), TokenHash::mint("ndt", &node.nodes.storage.entropy));
     let token = Token {
         user: Name::own("admin"),
         name: Some("n".into()),
@@ -43,20 +43,23 @@ async fn token(node: &Node, life: Duration) -> Caller {
         created,
         expires: Some(created.plus(life)),
     };
-    desk.change(
-        Caller::HOST,
-        Change::MakeToken { hash, token, expect: Precondition::Anything, challenge: None },
-    )
-    .await
-    .unwrap();
-    desk.authenticate(text.as_bytes(), false).await.unwrap()
+    topics
+        .changes
+        .change(
+            Caller::HOST,
+            Change::MakeToken { hash, token, expect: Precondition::Anything, challenge: None },
+        )
+        .await
+        .unwrap();
+    topics.access().authenticate(text.as_bytes(), false).await.unwrap()
 }
 
 /// Both when the node checks it and when `apply` does.
 async fn works(node: &Node, token: Caller) -> bool {
-    let desk = &node.topics.0;
-    let at_the_node = desk.who(token, &desk.store.catalog()).is_ok();
-    let in_apply = desk
+    let topics = &node.topics.handles;
+    let at_the_node = topics.reader.who(token, &topics.reader.catalog()).is_ok();
+    let in_apply = topics
+        .topic_admin()
         .put_topic(token, TopicSpec::new(Name::own("other")), Precondition::Anything)
         .await
         .is_ok();
@@ -116,13 +119,16 @@ async fn after_a_wrong_time_was_believed_logins_work_and_an_operator_can_reset_t
     assert_eq!(log_error_days(&node), 365);
     let alerts = node.topics().wait("_alerts", Offset(0), 9).await.unwrap();
     assert!(alerts.events[0].body().starts_with(br#"{"type":"clock.ahead""#));
-    node.clocks.reset().await.unwrap();
+    node.nodes.clocks.reset().await.unwrap();
     node.stop().await.unwrap();
 
     let node = alone(&config, began, &error).await;
     assert_eq!(log_error_days(&node), 0);
     assert!(works(&node, wrong).await && is_duplicate(&node, 1).await);
-    assert_eq!(node.topics.0.event("t", &id.to_string()).await.unwrap().offset(), Offset(1));
+    assert_eq!(
+        node.topics.handles.events().event("t", &id.to_string()).await.unwrap().offset(),
+        Offset(1)
+    );
     sleep(MINUTE * 21 / 10).await;
     assert!(!works(&node, wrong).await && !is_duplicate(&node, 2).await);
     assert_eq!(bodies(&node).await, [0, 1, 2]);
@@ -153,7 +159,7 @@ async fn three_nodes_go_by_the_majority_of_their_clocks() {
     let mut cluster = Cluster::of_three(Duration::from_millis(2)).await;
     let leader = cluster.leader().await;
     let days = |cluster: &Cluster, n| {
-        (Timestamp::from(cluster.node(n).topics.0.clock.wall()).0 as i64 / 1000 - START) / DAY
+        (cluster.node(n).topics.handles.reader.now().0 as i64 / 1000 - START) / DAY
     };
     cluster.clock_errors[leader].store(DAY, SeqCst);
     sleep(Duration::from_secs(5)).await;

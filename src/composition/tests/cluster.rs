@@ -68,7 +68,7 @@ impl Cluster {
         way: impl FnOnce(Config) -> Config,
     ) -> Result<(), Error> {
         let n = self.nodes.len();
-        (config.chunk_bytes, config.peering.transport) =
+        (config.topics.chunk_bytes, config.network.transport) =
             (5000, Arc::new(self.net.seen_from(n as u16 + 1)));
         self.configs
             .push(way(config.peer_listen(address(n).parse().unwrap()).name(format!("n{n}"))));
@@ -95,7 +95,7 @@ impl Cluster {
     }
 
     pub(super) fn group(&self, n: usize) -> &Group {
-        &self.node(n).topics.0.group
+        &self.node(n).nodes.group
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = usize> {
@@ -104,17 +104,17 @@ impl Cluster {
 
     /// Once every running node follows it.
     pub(super) async fn leader(&self) -> usize {
-        let leads = |n: &usize| matches!(self.group(*n).role(), Role::Leading { .. });
+        let leads = |n: &usize| matches!(self.group(*n).status.role(), Role::Leading { .. });
         until(|| {
             self.running().filter(leads).count() == 1
-                && self.running().all(|n| self.group(n).role() != Role::Leaderless)
+                && self.running().all(|n| self.group(n).status.role() != Role::Leaderless)
         })
         .await;
         self.running().find(leads).unwrap()
     }
 
     pub(super) fn term(&self, n: usize) -> u64 {
-        self.node(n).topics.0.store.vote().unwrap().term
+        self.node(n).nodes.storage.store.metadata.vote().unwrap().term
     }
 
     pub(super) fn cut_off(&self, nodes: &[usize]) {

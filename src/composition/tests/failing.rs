@@ -57,7 +57,7 @@ async fn a_leader_that_is_cut_off_acknowledges_nothing_and_says_what_may_be_stor
     cluster.cut_off(&[0, 1, 2]);
     let topics = cluster.node(old).topics();
     let later = async {
-        until(|| cluster.group(old).role() == Role::Leaderless).await;
+        until(|| cluster.group(old).status.role() == Role::Leaderless).await;
         topics.publish_request("t", keyed(1)).await
     };
     let (proposed, held) = tokio::join!(topics.publish_request("t", keyed(0)), later);
@@ -65,7 +65,7 @@ async fn a_leader_that_is_cut_off_acknowledges_nothing_and_says_what_may_be_stor
         (proposed.unwrap_err().kind(), held.unwrap_err().kind()),
         (ErrorKind::OutcomeUnknown, ErrorKind::Unavailable)
     );
-    assert!((0..3).all(|n| cluster.group(n).role() == Role::Leaderless));
+    assert!((0..3).all(|n| cluster.group(n).status.role() == Role::Leaderless));
     cluster.cut_off(&[]);
     cluster.publish(cluster.leader().await, 0..1).await;
     assert_eq!(cluster.agreed().await, [0]);
@@ -76,7 +76,7 @@ async fn a_read_asks_a_quorum_even_while_the_leader_has_its_lease() {
     let cluster = Cluster::of_three(LAN).await;
     let leader = cluster.leader().await;
     cluster.cut_off(&[leader]);
-    assert!(!cluster.group(leader).has_lapsed());
+    assert!(!cluster.group(leader).status.has_lapsed());
     assert_eq!(
         cluster.node(leader).topics().read("t", Offset(0), 1).await.unwrap_err().kind(),
         ErrorKind::Unavailable
@@ -120,14 +120,14 @@ async fn a_leader_that_stops_hands_over_before_any_timeout() {
     assert!(
         cluster
             .running()
-            .any(|n| cluster.term(n) > 1 && cluster.group(n).role() != Role::Leaderless)
+            .any(|n| cluster.term(n) > 1 && cluster.group(n).status.role() != Role::Leaderless)
     );
     assert!(
         senders
             .join_all()
             .await
             .into_iter()
-            .all(|longest| longest < cluster.group((old + 1) % 3).lease())
+            .all(|longest| longest < cluster.group((old + 1) % 3).status.lease())
     );
     cluster.start(old).await.unwrap();
     each_once(&cluster, 200).await;
@@ -157,7 +157,15 @@ async fn a_node_that_has_missed_many_chunks_gets_them_with_their_keys_and_can_le
     cluster.stop(lagging).await;
     cluster.publish(leader, 30..150).await;
     until(|| {
-        cluster.node(leader).topics.0.store.bounds().0.is_some_and(|purged| purged.index.0 > 100)
+        cluster
+            .node(leader)
+            .nodes
+            .storage
+            .store
+            .log
+            .bounds()
+            .0
+            .is_some_and(|purged| purged.index.0 > 100)
     })
     .await;
     cluster.start(lagging).await.unwrap();
@@ -196,7 +204,7 @@ async fn a_leader_whose_disk_is_full_hands_over_until_a_majority_is() {
     let disks = [(); 3].map(|()| MemoryDisk::default());
     let is_full = disks.each_ref().map(|it| it.is_full.clone());
     let cluster = Cluster::on(disks, LAN, true).await;
-    let refusing = || [0, 1, 2].map(|n| cluster.group(n).refuses_events());
+    let refusing = || [0, 1, 2].map(|n| cluster.group(n).writer.refuses_events());
     let first = cluster.leader().await;
     let senders = senders(&cluster, &[0, 1, 2], 400);
     is_full[first].store(true, SeqCst);

@@ -26,7 +26,7 @@ async fn read(
             tokio::time::sleep(wait).await
         }
     };
-    node.topics.0.page("t", consistency, wanted, patience).await
+    node.topics.handles.events().page("t", consistency, wanted, patience).await
 }
 
 async fn now(node: &Node) -> Result<Page, Rejection> {
@@ -36,7 +36,8 @@ async fn now(node: &Node) -> Result<Page, Rejection> {
 async fn ack_fleet(node: &Node) {
     let spec = TopicSpec { ack: Ack::Fleet, ..TopicSpec::new("t".parse().unwrap()) };
     node.topics
-        .0
+        .handles
+        .topic_admin()
         .put_topic(crate::model::Caller::HOST, spec, Precondition::Anything)
         .await
         .unwrap();

@@ -31,7 +31,10 @@ async fn a_joiner_votes_once_it_has_caught_up_unless_it_is_to_stay_a_learner() {
     let peers = |config: Config| config.peers((0..3).map(address)).cluster_secret("secret");
     cluster.add(Config::in_memory(), |it| peers(it).learner()).await.unwrap();
     cluster.add(Config::in_memory(), peers).await.unwrap();
-    until(|| seats(cluster.group(0).members()) == [vec!["n0", "n1", "n2", "n4"], vec!["n3"]]).await;
+    until(|| {
+        seats(cluster.group(0).status.members()) == [vec!["n0", "n1", "n2", "n4"], vec!["n3"]]
+    })
+    .await;
     cluster.publish(3, 80..81).await;
     assert_eq!(cluster.agreed().await, Vec::from_iter(0..81));
 }
@@ -43,17 +46,17 @@ async fn a_name_that_comes_back_empty_replaces_its_old_member() {
     for _ in 0..3 {
         let n = cluster.leader().await;
         cluster.stop(n).await;
-        cluster.configs[n].disk = Config::in_memory().disk;
+        cluster.configs[n].storage.disk = Config::in_memory().storage.disk;
         cluster.start(n).await.unwrap();
-        let id = cluster.node(n).topics.0.store.node();
+        let id = cluster.node(n).nodes.storage.store.metadata.node();
         until(|| {
             cluster
                 .running()
-                .map(|n| cluster.group(n).members())
+                .map(|n| cluster.group(n).status.members())
                 .all(|it| it.votes(id) && it.voters.len() == 1)
         })
         .await;
-        assert_eq!(seats(cluster.group(n).members()), [vec!["n0", "n1", "n2"], vec![]]);
+        assert_eq!(seats(cluster.group(n).status.members()), [vec!["n0", "n1", "n2"], vec![]]);
     }
     assert_eq!(cluster.agreed().await, Vec::from_iter(0..80));
 }
@@ -65,7 +68,7 @@ async fn two_empty_nodes_found_nothing_while_the_third_is_silent() {
         cluster.stop(n).await;
     }
     for n in 0..2 {
-        cluster.configs[n].disk = Config::in_memory().disk;
+        cluster.configs[n].storage.disk = Config::in_memory().storage.disk;
         cluster.start(n).await.unwrap();
     }
     tokio::time::sleep(Duration::from_secs(5)).await;
@@ -87,7 +90,7 @@ async fn two_nodes_that_move_at_once_are_found_again() {
     }
     let addresses = || {
         std::collections::BTreeSet::from_iter(
-            cluster.group(2).members().nodes.into_values().map(|it| it.address),
+            cluster.group(2).status.members().nodes.into_values().map(|it| it.address),
         )
     };
     until(|| addresses() == [10, 11, 2].map(address).into()).await;

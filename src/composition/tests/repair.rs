@@ -39,17 +39,17 @@ fn harm(disk: &dyn Disk, path: &str, harm: Harm) {
 }
 
 fn is_whole(node: &Node) -> bool {
-    let store = &node.topics.0.store;
-    store.suspects().borrow().is_empty()
-        && !store.is_abstaining()
-        && node.topics.0.group.members().votes(store.node())
+    let store = &node.nodes.storage.store;
+    store.damage.suspects().borrow().is_empty()
+        && !store.metadata.is_abstaining()
+        && node.nodes.group.status.members().votes(store.metadata.node())
 }
 
 /// With several sealed chunks, and events in the open one.
 async fn filled() -> Cluster {
     let cluster = Cluster::of_three(LAN).await;
     cluster.publish(0, 0..EVENTS - 3).await;
-    cluster.group(0).submit(model::EntryKind::Seal, "".into()).await.unwrap();
+    cluster.group(0).writer.submit(model::EntryKind::Seal, "".into()).await.unwrap();
     cluster.publish(0, EVENTS - 3..EVENTS).await;
     cluster.agreed().await;
     cluster
@@ -61,9 +61,9 @@ async fn is_mended(pick: impl Fn(&dyn Disk) -> Vec<String>) {
     for how in [Harm::Flip, Harm::Cut, Harm::Delete] {
         let n = cluster.leader().await;
         cluster.stop(n).await;
-        pick(&*cluster.configs[n].disk)
+        pick(&*cluster.configs[n].storage.disk)
             .iter()
-            .for_each(|path| harm(&*cluster.configs[n].disk, path, how));
+            .for_each(|path| harm(&*cluster.configs[n].storage.disk, path, how));
         cluster.start(n).await.unwrap();
         tokio::time::sleep(Duration::from_secs(3)).await;
         until(|| is_whole(cluster.node(n))).await;
@@ -132,7 +132,11 @@ async fn a_read_that_meets_damage_gets_the_right_event() {
     let cluster = filled().await;
     tokio::time::sleep(Duration::from_secs(3)).await;
     for n in 0..2 {
-        harm(&*cluster.configs[n].disk, &files(&*cluster.configs[n].disk, ".log")[1], Harm::Cut);
+        harm(
+            &*cluster.configs[n].storage.disk,
+            &files(&*cluster.configs[n].storage.disk, ".log")[1],
+            Harm::Cut,
+        );
     }
     assert_eq!(cluster.agreed().await, Vec::from_iter(0..EVENTS));
 }
@@ -146,7 +150,7 @@ async fn a_node_that_lost_an_event_does_not_elect_one_that_never_had_it() {
     cluster.publish(leader, EVENTS..EVENTS + 1).await;
     cluster.stop(damaged).await;
     cluster.stop(leader).await;
-    let disk = cluster.configs[damaged].disk.clone();
+    let disk = cluster.configs[damaged].storage.disk.clone();
     let open = disk.open(&files(&*disk, ".log").pop().unwrap()).unwrap();
     open.set_len(open.len().unwrap() - 1).unwrap();
     // As after a crash, when a cut end looks like a write that was never acknowledged.
@@ -155,7 +159,7 @@ async fn a_node_that_lost_an_event_does_not_elect_one_that_never_had_it() {
         cluster.start(n).await.unwrap();
     }
     tokio::time::sleep(Duration::from_secs(10)).await;
-    assert!(cluster.running().all(|n| cluster.group(n).role() == Role::Leaderless));
+    assert!(cluster.running().all(|n| cluster.group(n).status.role() == Role::Leaderless));
     cluster.start(leader).await.unwrap();
     assert_eq!(cluster.agreed().await, Vec::from_iter(0..=EVENTS));
 }
@@ -165,13 +169,13 @@ async fn when_all_have_a_torn_tail_the_newest_log_wins() {
     let mut cluster = filled().await;
     for n in 0..3 {
         cluster.stop(n).await;
-        let disk = &cluster.configs[n].disk;
+        let disk = &cluster.configs[n].storage.disk;
         let open = disk.open(&files(&**disk, ".log").pop().unwrap()).unwrap();
         open.write(open.len().unwrap(), b"half a frame").unwrap();
     }
     for n in 0..3 {
         cluster.start(n).await.unwrap();
-        assert!(cluster.node(n).topics.0.store.is_abstaining());
+        assert!(cluster.node(n).nodes.storage.store.metadata.is_abstaining());
     }
     assert_eq!(cluster.agreed().await, Vec::from_iter(0..EVENTS));
     until(|| (0..3).all(|n| is_whole(cluster.node(n)))).await;
@@ -193,7 +197,7 @@ async fn a_branch_that_lost_in_a_forced_recovery_is_set_aside_and_the_rest_is_ke
     tokio::time::pause();
     cluster.start(0).await.unwrap();
     cluster.publish(0, EVENTS..100).await;
-    let disk = cluster.configs[1].disk.clone();
+    let disk = cluster.configs[1].storage.disk.clone();
     let before = files(&*disk, ".log");
     for n in 1..3 {
         cluster.start(n).await.unwrap();
@@ -201,7 +205,16 @@ async fn a_branch_that_lost_in_a_forced_recovery_is_set_aside_and_the_rest_is_ke
     assert_eq!(cluster.agreed().await, Vec::from_iter(0..100));
     until(|| (0..3).all(|n| is_whole(cluster.node(n)))).await;
 
-    let aside = cluster.node(1).topics.0.store.aside_folder().await.unwrap().replace("memory:", "");
+    let aside = cluster
+        .node(1)
+        .nodes
+        .storage
+        .store
+        .chunks
+        .aside_folder()
+        .await
+        .unwrap()
+        .replace("memory:", "");
     let left = Vec::from_iter(
         disk.list(&aside)
             .unwrap()
@@ -218,15 +231,15 @@ async fn a_branch_that_lost_in_a_forced_recovery_is_set_aside_and_the_rest_is_ke
 #[tokio::test]
 async fn a_node_alone_names_the_damage_serves_nothing_wrong_and_removes_nothing() {
     let mut config = Config::in_memory();
-    config.chunk_bytes = 5000;
+    config.topics.chunk_bytes = 5000;
     let node = Node::start(config.clone()).await.unwrap();
     node.topics().create(NewTopic::named("t")).await.unwrap();
     for n in 0..EVENTS {
         node.topics().publish_request("t", keyed(n)).await.unwrap();
     }
     node.stop().await.unwrap();
-    let segments = files(&*config.disk, ".log");
-    harm(&*config.disk, &segments[1], Harm::Cut);
+    let segments = files(&*config.storage.disk, ".log");
+    harm(&*config.storage.disk, &segments[1], Harm::Cut);
 
     let found = Node::check(config.clone(), |_, _| {}).await.unwrap();
     let [Damage { file, events: Some((topic, lost)), .. }] = &found[..] else {
@@ -245,7 +258,7 @@ async fn a_node_alone_names_the_damage_serves_nothing_wrong_and_removes_nothing(
             }
         }
     }
-    assert!(files(&*config.disk, ".log").starts_with(&segments));
+    assert!(files(&*config.storage.disk, ".log").starts_with(&segments));
 }
 
 #[tokio::test(start_paused = true)]
@@ -258,9 +271,9 @@ async fn a_small_topic_that_is_kept_long_does_not_pin_the_room_of_a_large_one() 
         topics.publish("large", vec![0; 100_000]).await.unwrap();
     }
     let room = |config: &Config| {
-        files(&*config.disk, "000")
+        files(&*config.storage.disk, "000")
             .iter()
-            .filter_map(|it| config.disk.open(it).ok()?.len().ok())
+            .filter_map(|it| config.storage.disk.open(it).ok()?.len().ok())
             .sum::<u64>()
     };
     assert!(room(&cluster.configs[0]) > 1_900_000);
@@ -268,7 +281,7 @@ async fn a_small_topic_that_is_kept_long_does_not_pin_the_room_of_a_large_one() 
     until(|| cluster.configs.iter().all(|config| room(config) < 100_000)).await;
 
     cluster.stop(2).await;
-    cluster.configs[2].disk = Config::in_memory().disk;
+    cluster.configs[2].storage.disk = Config::in_memory().storage.disk;
     cluster.start(2).await.unwrap();
     cluster.publish(2, 0..20).await;
     assert_eq!(bodies(cluster.node(2)).await, Vec::from_iter(0..20));
@@ -282,7 +295,7 @@ async fn a_leader_that_lacks_a_chunk_fills_nobody_until_it_has_it() {
     for n in 0..3 {
         cluster.stop(n).await;
     }
-    for disk in cluster.configs[..2].iter().map(|it| &*it.disk) {
+    for disk in cluster.configs[..2].iter().map(|it| &*it.storage.disk) {
         for kind in [".log", ".index"] {
             harm(disk, &files(disk, kind)[1], Harm::Delete);
         }
@@ -298,7 +311,7 @@ async fn a_leader_that_lacks_a_chunk_fills_nobody_until_it_has_it() {
         .await
         .unwrap();
     tokio::time::sleep(Duration::from_secs(10)).await;
-    assert!(!cluster.node(3).topics.0.store.catalog().is_founded());
+    assert!(!cluster.node(3).nodes.storage.store.catalog.read().is_founded());
     cluster.start(2).await.unwrap();
     until(|| (0..4).all(|n| is_whole(cluster.node(n)))).await;
     assert_eq!(cluster.agreed().await, Vec::from_iter(0..EVENTS));
@@ -307,7 +320,7 @@ async fn a_leader_that_lacks_a_chunk_fills_nobody_until_it_has_it() {
 #[tokio::test]
 async fn a_node_alone_that_has_lost_an_index_and_its_keys_starts_only_once_that_is_accepted() {
     let mut config = Config::in_memory();
-    config.chunk_bytes = 5000;
+    config.topics.chunk_bytes = 5000;
     let node = Node::start(config.clone()).await.unwrap();
     node.topics().create(NewTopic::named("t")).await.unwrap();
     for n in 0..EVENTS {
@@ -315,7 +328,7 @@ async fn a_node_alone_that_has_lost_an_index_and_its_keys_starts_only_once_that_
     }
     node.stop().await.unwrap();
     for kind in [".log", ".index", "keys"] {
-        harm(&*config.disk, &files(&*config.disk, kind)[0], Harm::Delete);
+        harm(&*config.storage.disk, &files(&*config.storage.disk, kind)[0], Harm::Delete);
     }
     assert!(Node::start(config.clone()).await.unwrap_err().to_string().contains("cluster recover"));
     Node::recover_alone(config.clone()).await.unwrap();

@@ -1,11 +1,12 @@
 use nightdesk_states::{Event, Rig, Trace};
 
 use crate::consensus::ConsensusMessage::*;
-use crate::consensus::{Consensus, MockRaftEngine, Role, VoterLogEnds};
+use crate::consensus::{Consensus, EngineState, EngineStatus, MockRaftEngine, Role, VoterLogEnds};
 use crate::model::{LogId, LogIndex, NodeId};
 
 crate::scenarios::scenarios!(
     it_follows_the_engine_and_stops_it,
+    a_node_leads_only_with_its_lease_and_follows_only_a_leader_that_it_hears,
     one_that_abstains_stands_only_with_the_newest_of_all_logs,
     one_that_abstains_votes_again_once_it_has_its_leaders_log,
     one_compaction_at_a_time_with_the_newest_checkpoints
@@ -73,4 +74,20 @@ fn one_that_abstains_votes_again_once_it_has_its_leaders_log() -> Trace {
         .send(tallied(5, 9, 1))
         .send(tallied(9, 12, 1))
         .trace()
+}
+
+fn a_node_leads_only_with_its_lease_and_follows_only_a_leader_that_it_hears() -> Trace {
+    let mut rig = started(false);
+    for (term, leader, state) in [
+        (1, 1, EngineState::Candidate),
+        (1, 1, EngineState::Leader { has_applied_own_term: false, has_lease: true }),
+        (1, 1, EngineState::Leader { has_applied_own_term: true, has_lease: true }),
+        (1, 1, EngineState::Leader { has_applied_own_term: true, has_lease: false }),
+        (2, 2, EngineState::Follower { hears_leader: false }),
+        (2, 2, EngineState::Follower { hears_leader: true }),
+        (2, 2, EngineState::Follower { hears_leader: false }),
+    ] {
+        rig.send(Sampled(EngineStatus { term, leader: NodeId(leader), state }));
+    }
+    rig.trace()
 }

@@ -94,8 +94,8 @@ impl StoreBuilder<RaftTypes, RaftLog, AnySnapshot, (System, TempDir)> for Builde
         let (system, store) = crate::storage::tests::open(disk).await.unwrap();
         Ok((
             (system, folder),
-            RaftLog(store.clone()),
-            AnySnapshot { machine: CatalogMachine(store), snapshot: Arc::default() },
+            RaftLog::new(&store),
+            AnySnapshot { machine: CatalogMachine::new(&store), snapshot: Arc::default() },
         ))
     }
 }

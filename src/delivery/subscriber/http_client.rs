@@ -77,7 +77,7 @@ pub(in crate::delivery) async fn report_crash(
     now: Timestamp,
 ) {
     for _ in 0..CRASH_REPORT_TRIES {
-        let Some(brief) = SubscriptionSnapshot::read(&means.store, topic, id) else { return };
+        let Some(brief) = SubscriptionSnapshot::read(&means.catalog, topic, id) else { return };
         let mut standing = brief.progress.standing.clone();
         // The panic's own text stays in the node's log, since it may quote what the owner may not read.
         (standing.down, standing.error) =
@@ -90,7 +90,7 @@ pub(in crate::delivery) async fn report_crash(
             now,
             &means,
         );
-        if means.group.submit(EntryKind::Progress, data).await != Ok(ApplyResult::Stale) {
+        if means.writer.submit(EntryKind::Progress, data).await != Ok(ApplyResult::Stale) {
             return;
         }
     }
@@ -146,7 +146,7 @@ impl DeliveryClient for HttpDeliveryClient {
     fn save(&self, advance: ProgressDelta, notes: PendingRecords) {
         let data = self.names.entry(advance, notes, self.scope.clock().wall().into(), &self.means);
         let address = self.scope.address().clone();
-        self.means.group.propose_here(EntryKind::Progress, data, move |answer| {
+        self.means.writer.propose_here(EntryKind::Progress, data, move |answer| {
             address.tell(if answer == Ok(ApplyResult::Done) {
                 SubscriberMessage::Saved
             } else {

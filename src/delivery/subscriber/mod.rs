@@ -21,12 +21,12 @@ pub(super) use self::http_client::report_crash;
 use self::tracker::{DeliveryTracker, OutgoingEvent, PendingRecords, Scan};
 use crate::budget::{DeliveryBudget, Permit, ReadAhead};
 use crate::catalog::{Progress, ProgressDelta, Subscription, SubscriptionAction, Topic};
-use crate::consensus::Group;
+use crate::consensus::{ClusterStatus, LogWriter};
 use crate::model::{
     AttemptRecord, Entropy, Event, LogIndex, Name, Offset, Secret, SubscriptionId,
     SubscriptionSpec, Timestamp, TopicId,
 };
-use crate::storage::Store;
+use crate::storage::{CatalogView, EventStore};
 
 pub(super) struct Subscriber {
     courier: Box<dyn DeliveryClient>,
@@ -53,12 +53,14 @@ pub(super) struct SubscriptionSnapshot {
 
 /// What all subscriptions share.
 #[derive(Clone)]
-pub(super) struct DeliveryResources {
-    pub(super) store: Store,
-    pub(super) group: Group,
-    pub(super) entropy: Entropy,
-    pub(super) connectors: Connectors,
-    pub(super) budget: Arc<DeliveryBudget>,
+pub(crate) struct DeliveryResources {
+    pub(crate) catalog: CatalogView,
+    pub(crate) events: EventStore,
+    pub(crate) cluster: ClusterStatus,
+    pub(crate) writer: LogWriter,
+    pub(crate) entropy: Entropy,
+    pub(crate) connectors: Connectors,
+    pub(crate) budget: Arc<DeliveryBudget>,
 }
 
 #[derive(Debug)]
@@ -126,8 +128,8 @@ trait DeliveryClient: Send {
 
 impl SubscriptionSnapshot {
     /// `None` if there is no such subscription.
-    pub(super) fn read(store: &Store, topic: TopicId, id: SubscriptionId) -> Option<Self> {
-        let catalog = store.catalog();
+    pub(super) fn read(catalog: &CatalogView, topic: TopicId, id: SubscriptionId) -> Option<Self> {
+        let catalog = catalog.read();
         let topic = catalog.topic(topic)?;
         Some(SubscriptionSnapshot::new(topic, topic.subscription_by_id(id)?))
     }

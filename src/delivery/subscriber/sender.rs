@@ -12,19 +12,20 @@ use super::{
     AttemptDetails, AttemptResult, DeliveryResources, Subscriber, SubscriptionSnapshot, request,
 };
 use crate::budget::{DeliveryBudget, Permit, SubscriptionUsage};
-use crate::consensus::Group;
+use crate::consensus::ClusterStatus;
 use crate::model::{
     AttemptRecord, Event, Name, Offset, SubscriptionId, SubscriptionSpec, Timestamp, TopicId,
     limits,
 };
 use crate::signatures::WebhookKey;
-use crate::storage::{PageRequest, Store};
+use crate::storage::{CatalogView, EventStore, PageRequest};
 
 const PREEMPTED: &str = "no answer before other subscriptions needed the node's delivery_connections or delivery_memory";
 
 pub(super) struct EventSender {
-    store: Store,
-    group: Group,
+    catalog: CatalogView,
+    events: EventStore,
+    cluster: ClusterStatus,
     clock: Arc<dyn Clock>,
     topic: TopicId,
     topic_name: Name,
@@ -53,14 +54,15 @@ impl EventSender {
         brief: &SubscriptionSnapshot,
         means: DeliveryResources,
     ) -> Self {
-        let DeliveryResources { store, group, connectors, budget, .. } = means;
+        let DeliveryResources { catalog, events, cluster, connectors, budget, .. } = means;
         let keys = brief
             .secrets
             .iter()
             .filter_map(|(secret, until)| Some((WebhookKey::parse(secret)?, *until)));
         EventSender {
-            store,
-            group,
+            catalog,
+            events,
+            cluster,
             clock: scope.clock(),
             topic: brief.topic,
             topic_name: brief.topic_name.clone(),
@@ -81,7 +83,7 @@ impl EventSender {
 
     /// `None` if they cannot be read now.
     async fn read(&self, wanted: PageRequest) -> Option<Vec<Event>> {
-        let page = self.store.page(self.topic, wanted).await;
+        let page = self.events.page(self.topic, wanted).await;
         let report = |error: &_| tracing::error!(topic = %self.topic_name, "events cannot be delivered: {error}");
         Some(page.inspect_err(report).ok()??.events)
     }
@@ -110,7 +112,7 @@ impl EventSender {
     }
 
     fn gets_credentials(&self) -> bool {
-        let catalog = self.store.catalog();
+        let catalog = self.catalog.read();
         let own = catalog
             .topic(self.topic)
             .and_then(|topic| Some((topic, topic.subscription_by_id(self.id)?)));
@@ -118,7 +120,7 @@ impl EventSender {
     }
 
     async fn read_page(&self, wanted: PageRequest) -> Option<(Vec<Event>, Option<Permit>)> {
-        let size = self.store.size_of(self.topic, wanted.from).await;
+        let size = self.events.size_of(self.topic, wanted.from).await;
         if let Some(size) = size.filter(|size| *size > limits::SCAN_BYTES) {
             let permit = self.budget.acquire(&self.share, (self.topic, wanted.from), size).await;
             return match self.read_one(wanted.from, &permit).await {
@@ -154,12 +156,12 @@ impl EventSender {
             Some(event) => event,
             None => Box::pin(self.read_one(offset, &permit)).await?,
         };
-        if self.group.has_lapsed() {
+        if self.cluster.has_lapsed() {
             return Err(AttemptResult::Withheld);
         }
         // The provider's secrets and the owner's rights may have changed since the actor started.
         let (topic, gets_credentials) = {
-            let catalog = self.store.catalog();
+            let catalog = self.catalog.read();
             let topic = catalog.topic(self.topic).ok_or(AttemptResult::Expired)?;
             let own = topic.subscriptions.get(&self.spec.name).filter(|it| it.id == self.id);
             let own = own

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use crate::consensus::Role;
 use crate::fleet::register::{BoardSnapshot, TipError};
-use crate::fleet::{Board, Fleet, FleetMessage, MockFleetIo, NodeHealth};
+use crate::fleet::{Board, LogFleet, LogFleetMessage, MockLogFleetIo, NodeHealth};
 use crate::model::{LogIndex, NodeId};
 
 crate::scenarios::scenarios!(
@@ -21,13 +21,13 @@ crate::scenarios::scenarios!(
 
 const LEASE: Duration = Duration::from_secs(2);
 
-struct Bench(Rig<Fleet>, Arc<Mutex<(u64, NodeHealth)>>);
+struct Bench(Rig<LogFleet>, Arc<Mutex<(u64, NodeHealth)>>);
 
 impl Bench {
     /// Node 1 has applied entry 5, and has made its first report.
     fn new() -> Self {
         let (mut post, trace, log) =
-            (MockFleetIo::new(), Trace::new(), Arc::new(Mutex::new((5, NodeHealth::default()))));
+            (MockLogFleetIo::new(), Trace::new(), Arc::new(Mutex::new((5, NodeHealth::default()))));
         let (a, b, c, d) = (trace.clone(), trace.clone(), log.clone(), log.clone());
         post.expect_ask().returning(move |step| a.note(format!("ask {step:?}")));
         post.expect_forget_before()
@@ -36,15 +36,17 @@ impl Bench {
         post.expect_pace().returning(move |gap| e.note(format!("pace {gap:?}")));
         post.expect_views().returning(move || LogIndex(0)..=LogIndex(c.lock().0));
         post.expect_health().returning(move || d.lock().1);
-        let mut rig =
-            Rig::with_trace(Fleet { post: Box::new(post), node: NodeId(1), lease: LEASE }, trace);
-        rig.send(FleetMessage::Role(Role::Following { leader: NodeId(2), term: 1 }));
+        let mut rig = Rig::with_trace(
+            LogFleet { post: Box::new(post), node: NodeId(1), lease: LEASE },
+            trace,
+        );
+        rig.send(LogFleetMessage::Role(Role::Following { leader: NodeId(2), term: 1 }));
         Bench(rig, log)
     }
 
     fn apply(&mut self, through: u64) -> &mut Self {
         self.1.lock().0 = through;
-        self.0.send(FleetMessage::Applied);
+        self.0.send(LogFleetMessage::Applied);
         self
     }
 
@@ -55,7 +57,7 @@ impl Bench {
         };
         let board =
             Board { tip: Some(LogIndex(tip)), reports: reports.iter().map(report).collect() };
-        self.0.send(FleetMessage::Answered(Ok(BoardSnapshot(board, true))));
+        self.0.send(LogFleetMessage::Answered(Ok(BoardSnapshot(board, true))));
         self
     }
 
@@ -99,7 +101,7 @@ fn one_that_stays_a_lease_behind_the_commits_withdraws() -> Trace {
 
 fn with_no_register_nothing_is_kept_for_long() -> Trace {
     let (mut bench, down) =
-        (Bench::new(), || FleetMessage::Answered(Err(TipError::Redis("that is down".into()))));
+        (Bench::new(), || LogFleetMessage::Answered(Err(TipError::Redis("that is down".into()))));
     bench.sheet(5, &[(1, 5, 2000)]).wait(0).0.send(down());
     bench.apply(20).wait(500).0.send(down());
     bench.wait(500).0.trace()
@@ -115,7 +117,7 @@ fn reports_are_few_while_nobody_reads() -> Trace {
     let mut bench = Bench::new();
     for is_read in [false, false, true] {
         let reports = [(NodeId(1), (LogIndex(5)..=LogIndex(5), LEASE))].into();
-        bench.0.send(FleetMessage::Answered(Ok(BoardSnapshot(
+        bench.0.send(LogFleetMessage::Answered(Ok(BoardSnapshot(
             Board { tip: Some(LogIndex(5)), reports },
             is_read,
         ))));

@@ -5,14 +5,17 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::input::JsonBody;
-use super::{ApiResult, AppState, subscriptions, topics};
+use super::subscriptions::SubscriptionFacts;
+use super::topics::TopicFacts;
+use crate::http::problem::ApiResult;
 use crate::model::{Caller, Invalid, limits};
-use crate::topics::Manifest;
+use crate::topics::{Manifest, ManifestApplier};
 
 type ByName = std::collections::BTreeMap<String, Map<String, Value>>;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "Wish")]
 pub(super) struct ApplyRequest {
     /// Each topic's settings by its name, with its `subscriptions` likewise.
     #[serde(default)]
@@ -25,7 +28,7 @@ pub(super) struct ApplyRequest {
 }
 
 pub(super) async fn apply(
-    Extension(site): Extension<AppState>,
+    manifests: ManifestApplier,
     Extension(by): Extension<Caller>,
     request: Request,
 ) -> ApiResult {
@@ -44,11 +47,11 @@ pub(super) async fn apply(
             let mut subscription = JsonBody(fields);
             let secret = subscription.take("secret").map_err(within)?;
             all.push((
-                subscription.replacing(&name, subscriptions::FACTS).map_err(within)?,
+                subscription.replacing::<_, SubscriptionFacts>(&name).map_err(within)?,
                 secret,
             ));
         }
-        manifest.topics.push((topic.replacing(&name, topics::FACTS).map_err(within)?, all));
+        manifest.topics.push((topic.replacing::<_, TopicFacts>(&name).map_err(within)?, all));
     }
-    Ok(Json(json!({ "changes": site.desk.apply(by, manifest).await? })))
+    Ok(Json(json!({ "changes": manifests.apply(by, manifest).await? })))
 }

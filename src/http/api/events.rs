@@ -1,22 +1,20 @@
 use std::time::Duration;
 
+use crate::http::event_view::{CredentialMasking, EventView};
 use axum::Extension;
 use axum::Json;
 use axum::response::IntoResponse;
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::input::{LimitOption, Path, Query, ReadOptions};
-use super::{ApiResult, AppState};
-use crate::model::{
-    AttemptRecord, Caller, Event, Invalid, Offset, Period, Secret, Timestamp, limits,
-};
+use crate::http::AppState;
+use crate::http::problem::ApiResult;
+use crate::model::{AttemptRecord, Caller, Invalid, Offset, Period, Timestamp, limits};
 use crate::storage::PageRequest;
-use crate::topics::{Consistency, DeliveryOutcome, Search};
+use crate::topics::{Consistency, DeliveryHistory, DeliveryOutcome, EventReader, Search};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -51,37 +49,8 @@ fn time(field: &str, text: Option<String>) -> Result<Option<Timestamp>, Invalid>
         .map_err(|_| Invalid::new(field, "must be an RFC 3339 time, such as 2026-01-02T03:04:05Z"))
 }
 
-/// What a reader gets of a sender's `Authorization` and `Cookie`.
-#[derive(Clone, Copy)]
-pub(in crate::http) enum CredentialMasking {
-    Masked,
-    Shown,
-    /// For a reader that relays the event, and must not send a mask on.
-    Removed,
-}
-
-pub(in crate::http) fn view(event: &Event, credentials: CredentialMasking) -> Value {
-    let header = |(name, value): (&str, &[u8])| match credentials {
-        CredentialMasking::Masked if Event::is_credential(name) => {
-            Some(json!([name, Secret::MASK]))
-        }
-        CredentialMasking::Removed if Event::is_credential(name) => None,
-        _ => Some(json!([name, value.iter().copied().map(char::from).collect::<String>()])),
-    };
-    json!({
-        "id": event.id(),
-        "offset": event.offset(),
-        "received_at": event.time.to_string(),
-        "method": event.method(),
-        "path": event.path(),
-        "query": event.query(),
-        "headers": Vec::from_iter(event.headers().filter_map(header)),
-        "body_base64": BASE64_STANDARD.encode(event.body()),
-    })
-}
-
 pub(super) async fn list(
-    Extension(site): Extension<AppState>,
+    Extension(app): Extension<AppState>,
     Path(topic): Path<String>,
     Query(query): Query<Paging>,
 ) -> ApiResult<impl IntoResponse> {
@@ -96,7 +65,7 @@ pub(super) async fn list(
     }
     let patience = async {
         if !wait.is_zero() {
-            let _ = tokio::time::timeout(wait, site.until_draining()).await;
+            let _ = tokio::time::timeout(wait, app.until_draining()).await;
         }
     };
     let (since, until, newest_first) =
@@ -107,7 +76,7 @@ pub(super) async fn list(
         || key.is_some()
     {
         let search = Search { from, limit: limit.0, since, until, contains, key, newest_first };
-        let found = site.desk.search(&topic, consistency, search, patience).await?;
+        let found = app.topics.events().search(&topic, consistency, search, patience).await?;
         (
             found.tip,
             found.events,
@@ -119,7 +88,7 @@ pub(super) async fn list(
             events: limit.0,
             bytes: limits::PAGE_BYTES,
         };
-        let page = site.desk.page(&topic, consistency, wanted, patience).await?;
+        let page = app.topics.events().page(&topic, consistency, wanted, patience).await?;
         let skipped = page.first.since(wanted.from);
         (
             page.tip,
@@ -127,34 +96,38 @@ pub(super) async fn list(
             json!({ "events": [], "first": page.first, "next": page.next, "skipped": skipped }),
         )
     };
-    body["events"] = events.iter().map(|event| view(event, CredentialMasking::Masked)).collect();
-    Ok(super::at_tip(tip, body))
+    body["events"] = events
+        .iter()
+        .map(|event| json!(EventView::new(event, CredentialMasking::Masked)))
+        .collect();
+    Ok(super::output::at_tip(tip, body))
 }
 
 pub(super) async fn deliveries(
-    Extension(site): Extension<AppState>,
+    history: DeliveryHistory,
     Extension(by): Extension<Caller>,
     Path((topic, event)): Path<(String, String)>,
 ) -> ApiResult {
     let attempt = |it: AttemptRecord| json!({ "at": it.at.to_string(), "status": it.status, "error": it.error, "duration_ms": it.duration_ms, "response": it.response });
     let delivery = |DeliveryOutcome { subscription, state, attempts }| json!({ "subscription": subscription, "state": state, "attempts": Vec::from_iter(attempts.into_iter().map(attempt)) });
-    let all = site.desk.deliveries(by, &topic, &event).await?;
+    let all = history.deliveries(by, &topic, &event).await?;
     Ok(Json(json!({ "deliveries": Vec::from_iter(all.into_iter().map(delivery)) })))
 }
 
 pub(super) async fn read(
-    Extension(site): Extension<AppState>,
+    events: EventReader,
     Path((topic, event)): Path<(String, String)>,
     _: Query<ReadOptions>,
 ) -> ApiResult {
-    Ok(Json(view(&site.desk.event(&topic, &event).await?, CredentialMasking::Masked)))
+    let event = events.event(&topic, &event).await?;
+    Ok(Json(json!(EventView::new(&event, CredentialMasking::Masked))))
 }
 
 /// Never with the sender's own type, so that a stored body cannot become a page.
 pub(super) async fn body(
-    Extension(site): Extension<AppState>,
+    events: EventReader,
     Path((topic, event)): Path<(String, String)>,
 ) -> ApiResult<impl IntoResponse> {
     let headers = [(CONTENT_TYPE, "application/octet-stream"), (CONTENT_DISPOSITION, "attachment")];
-    Ok((headers, site.desk.event(&topic, &event).await?.body()))
+    Ok((headers, events.event(&topic, &event).await?.body()))
 }

@@ -11,14 +11,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::{ApiResult, AppState};
 use crate::budget::Eviction;
+use crate::http::AppState;
+use crate::http::problem::ApiResult;
 use crate::http::problem::Problem;
 use crate::model::{Invalid, limits, parse_json};
 use crate::topics::{Consistency, Rejection};
-
-/// The fields that reading a resource adds to its settings, with their JSON types.
-pub(super) type ReadOnlyFields = &'static [(&'static str, &'static str)];
 
 pub(super) struct Path<T>(pub(super) T);
 pub(super) struct Query<T>(pub(super) T);
@@ -62,6 +60,7 @@ pub(super) struct ListOptions {
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "usize")]
+#[schemars(rename = "Limit")]
 pub(super) struct LimitOption(pub(super) usize);
 
 impl Default for LimitOption {
@@ -96,9 +95,9 @@ impl<S: Send + Sync> FromRequest<S> for JsonBody {
 impl JsonBody {
     pub(super) async fn read(request: Request, most: usize) -> ApiResult<Self> {
         let (head, body) = request.into_parts();
-        let site = head.extensions.get::<AppState>().ok_or(Rejection::Unauthorized)?;
+        let app = head.extensions.get::<AppState>().ok_or(Rejection::Unauthorized)?;
         let eviction = Arc::<Eviction>::default();
-        let mut buffer = site.front.request_memory.buffer(eviction.clone());
+        let mut buffer = app.config.request_memory.buffer(eviction.clone());
         let mut bytes =
             head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
         buffer.resize(bytes);
@@ -152,13 +151,17 @@ impl JsonBody {
             .map_err(|error| Invalid::new(field, error))
     }
 
-    /// For a PUT. What a GET adds to the settings is left out, so that its answer can be put back.
-    pub(super) fn replacing<T: DeserializeOwned>(
+    /// Parses the body of a PUT. The fields of `Facts` are ignored, so that the answer to a GET can be put back.
+    pub(super) fn replacing<T: DeserializeOwned, Facts: JsonSchema>(
         mut self,
         name: &str,
-        facts: ReadOnlyFields,
     ) -> Result<T, Invalid> {
-        self.0.retain(|field, _| facts.iter().all(|(fact, _)| fact != field));
+        let facts = schemars::schema_for!(Facts).to_value();
+        self.0.retain(|field, _| facts["properties"].get(field).is_none());
+        self.parse_named(name)
+    }
+
+    fn parse_named<T: DeserializeOwned>(mut self, name: &str) -> Result<T, Invalid> {
         if self.0.entry("name").or_insert(name.into()) != name {
             return Err(Invalid::new("name", "must be the name in the path; a name cannot change"));
         }
@@ -177,6 +180,6 @@ impl JsonBody {
             merged.get_mut(field).filter(|old| old["kind"] != new["kind"]).map(Value::take);
         }
         json_patch::merge(&mut merged, &json!(self.0));
-        JsonBody(merged.as_object().cloned().unwrap_or_default()).replacing(name, &[])
+        JsonBody(merged.as_object().cloned().unwrap_or_default()).parse_named(name)
     }
 }

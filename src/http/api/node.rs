@@ -4,51 +4,56 @@ use axum::extract::State;
 use nightdesk_actors::Status;
 use serde_json::{Value, json};
 
-use super::{ApiResult, AppState};
 use crate::consensus::Role;
+use crate::http::AppState;
+use crate::http::problem::ApiResult;
 use crate::model::Caller;
 use crate::topics::Rejection;
 
-pub(super) async fn status(Extension(site): Extension<AppState>) -> Json<Value> {
+pub(super) async fn status(Extension(app): Extension<AppState>) -> Json<Value> {
     let subsystem = |Status { name, state, queued, unhandled, panics, .. }| json!({ "name": name, "state": state, "queued": queued, "unhandled": unhandled, "panics": panics });
-    let (applied, chunks, bytes) = site.desk.store.size();
-    let store = &site.desk.store;
-    let sync = site.keeper.progress().map(|it| {
+    let (applied, chunks, bytes) = app.node.catalog.size();
+    let node = &app.node;
+    let sync = app.chunk_server.progress().map(|it| {
         json!({ "bytes": it.bytes, "total_bytes": it.total_bytes, "bytes_a_second": it.bytes_a_second, "seconds_left": it.seconds_left() })
     });
-    let damage = Vec::from_iter(store.suspects().borrow().values().map(|it| it.problem.clone()));
-    let set_aside = store.aside_folder().await;
+    let damage =
+        Vec::from_iter(node.damage.suspects().borrow().values().map(|it| it.problem.clone()));
+    let set_aside = node.chunks.aside_folder().await;
     Json(json!({
-        "id": site.desk.store.node(),
-        "role": super::cluster::role_of(&site, site.desk.store.node()),
+        "id": app.node.metadata.node(),
+        "role": super::cluster::role_of(&app, app.node.metadata.node()),
         "version": env!("CARGO_PKG_VERSION"),
-        "subsystems": Vec::from_iter(site.system.status().into_iter().map(subsystem)),
+        "subsystems": Vec::from_iter(app.system.status().into_iter().map(subsystem)),
         "log": { "applied": applied, "chunks": chunks, "bytes": bytes },
         "memory_bytes": resident_bytes(),
         "sync": sync,
         "damage": damage,
-        "abstaining": store.is_abstaining(),
+        "abstaining": node.metadata.is_abstaining(),
         "set_aside": set_aside,
     }))
 }
 
-pub(super) async fn ready(State(site): State<AppState>) -> ApiResult<&'static str> {
-    if site.desk.group.refuses_events() {
-        return Err(super::Problem::new(http::StatusCode::SERVICE_UNAVAILABLE, Rejection::Full));
+pub(super) async fn ready(State(app): State<AppState>) -> ApiResult<&'static str> {
+    if app.node.writer.refuses_events() {
+        return Err(crate::http::problem::Problem::new(
+            http::StatusCode::SERVICE_UNAVAILABLE,
+            Rejection::Full,
+        ));
     }
-    let ready = site.desk.group.role() != Role::Leaderless
-        && *site.desk.founded.borrow()
-        && !site.system.is_stopping();
+    let ready = app.node.cluster.role() != Role::Leaderless
+        && app.topics.reader.is_founded()
+        && !app.system.is_stopping();
     if ready { Ok("ready\n") } else { Err(Rejection::Unavailable.into()) }
 }
 
 /// Sums over all that the caller may see, with the subscriptions that are furthest behind.
 pub(super) async fn statistics(
-    Extension(site): Extension<AppState>,
+    Extension(app): Extension<AppState>,
     Extension(by): Extension<Caller>,
 ) -> ApiResult {
-    let catalog = site.desk.store.catalog();
-    let who = site.desk.who(by, &catalog)?;
+    let catalog = app.node.catalog.read();
+    let who = app.topics.reader.who(by, &catalog)?;
     let topics = Vec::from_iter(
         catalog.topics("").filter(|it| !it.spec.name.is_built_in() && who.sees(&it.spec)),
     );

@@ -4,47 +4,14 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use super::input::ReadOnlyFields;
-use super::operations::{self, Describe, Operation};
-use super::{subscriptions, topics, users};
+use super::credentials::CredentialView;
+use super::operations::{self, BodySchema, Operation};
+use super::subscriptions::SubscriptionFacts;
+use super::topics::TopicFacts;
+use super::users::UserFacts;
+use crate::http::event_view::EventView;
+use crate::http::problem::ProblemBody;
 use crate::model::{SubscriptionSpec, TopicSpec, UserSpec};
-
-const EVENT: ReadOnlyFields = &[
-    ("id", "string"),
-    ("offset", "integer"),
-    ("received_at", "string"),
-    ("method", "string"),
-    ("path", "string"),
-    ("query", "string"),
-    ("headers", "array"),
-    ("body_base64", "string"),
-];
-const CREDENTIAL: ReadOnlyFields = &[
-    ("id", "string"),
-    ("name", "string"),
-    ("user", "string"),
-    ("role", "string"),
-    ("scope", "object"),
-    ("created_at", "string"),
-    ("expires_at", "string"),
-    ("token", "string"),
-];
-const PROBLEM: ReadOnlyFields = &[
-    ("type", "string"),
-    ("title", "string"),
-    ("status", "integer"),
-    ("detail", "string"),
-    ("field", "string"),
-];
-
-pub(super) enum BodySchema {
-    Empty,
-    Bytes,
-    Object,
-    Named(&'static str),
-    Page(&'static str, &'static str),
-    Of(Describe),
-}
 
 fn named(name: &str) -> Value {
     json!({ "$ref": format!("#/components/schemas/{name}") })
@@ -64,12 +31,16 @@ fn content(shape: &BodySchema, generator: &mut SchemaGenerator) -> Value {
     json!({ "application/json": { "schema": schema } })
 }
 
-/// Answers may gain fields, so none is closed.
-fn with_facts(mut schema: Value, facts: ReadOnlyFields) -> Value {
-    for (name, kind) in facts {
-        schema["properties"][name] = json!({ "type": [kind, "null"], "readOnly": true });
+/// A resource's schema: its `Settings`, and the read-only `Facts` that a GET adds. It allows other
+/// fields, because a later release may add some.
+fn resource<Settings: JsonSchema, Facts: JsonSchema>(generator: &mut SchemaGenerator) -> Value {
+    let mut schema = Settings::json_schema(generator).to_value();
+    let facts = Facts::json_schema(generator).to_value();
+    for (name, fact) in facts["properties"].as_object().into_iter().flatten() {
+        schema["properties"][name] = fact.clone();
+        schema["properties"][name]["readOnly"] = true.into();
     }
-    json_patch::merge(&mut schema, &json!({ "type": "object", "additionalProperties": null }));
+    json_patch::merge(&mut schema, &json!({ "additionalProperties": null }));
     schema
 }
 
@@ -123,20 +94,14 @@ pub(super) fn document() -> Value {
         });
     }
     let resources = [
-        ("Topic", TopicSpec::json_schema(&mut generator).into(), topics::FACTS),
-        (
-            "Subscription",
-            SubscriptionSpec::json_schema(&mut generator).into(),
-            subscriptions::FACTS,
-        ),
-        ("User", UserSpec::json_schema(&mut generator).into(), users::FACTS),
-        ("Event", json!({}), EVENT),
-        ("Credential", json!({}), CREDENTIAL),
-        ("Problem", json!({}), PROBLEM),
+        ("Topic", resource::<TopicSpec, TopicFacts>(&mut generator)),
+        ("Subscription", resource::<SubscriptionSpec, SubscriptionFacts>(&mut generator)),
+        ("User", resource::<UserSpec, UserFacts>(&mut generator)),
+        ("Event", EventView::json_schema(&mut generator).into()),
+        ("Credential", CredentialView::json_schema(&mut generator).into()),
+        ("Problem", ProblemBody::json_schema(&mut generator).into()),
     ];
-    let mut schemas = Map::from_iter(
-        resources.map(|(name, schema, facts)| (name.into(), with_facts(schema, facts))),
-    );
+    let mut schemas = Map::from_iter(resources.map(|(name, schema)| (name.into(), schema)));
     schemas["Subscription"]["properties"]["secret"] =
         json!({ "type": "string", "description": "Shown only by the answer that sets it" });
     schemas["User"]["properties"]["password"] =

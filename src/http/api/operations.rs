@@ -6,17 +6,26 @@ use axum::routing::{MethodFilter, MethodRouter, on};
 use http::Method;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
+use self::BodySchema::*;
 use super::authorize::PermissionRule;
 use super::input::{ListOptions, ReadOptions};
-use super::openapi::BodySchema::{self, *};
-use super::{
-    AppState, apply, backup, cluster, credentials, events, node, subscriptions, topics, users,
-};
+use super::{apply, backup, cluster, credentials, events, node, subscriptions, topics, users};
 use crate::catalog::Permission;
+use crate::http::AppState;
 use crate::model::Right::{Manage, Subscribe};
 use crate::users::{Login, NewToken};
 
 pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
+
+/// The shape of the body of a request or a response.
+pub(super) enum BodySchema {
+    Empty,
+    Bytes,
+    Object,
+    Named(&'static str),
+    Page(&'static str, &'static str),
+    Of(Describe),
+}
 
 pub(super) struct Operation {
     pub(super) method: Method,

@@ -4,32 +4,44 @@ use axum::Extension;
 use axum::Json;
 use http::StatusCode;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::input::{JsonBody, LimitOption, ListOptions, Path, Query, ReadOnlyFields, ReadOptions};
+use super::input::{JsonBody, LimitOption, ListOptions, Path, Query, ReadOptions};
+use super::output::{listing, resource, status_of};
+use super::patch::patch_resource;
 use super::topics::named;
-use super::{ApiResult, AppState, PATCH_TRIES, listing, resource, status_of};
 use crate::catalog::{Change, Precondition, Subscription, SubscriptionAction, Topic};
+use crate::http::problem::ApiResult;
 use crate::model::{
-    AttemptRecord, Caller, Event, Offset, Period, Principal, Secret, SubscriptionSpec,
+    AttemptRecord, Caller, Event, Name, Offset, Period, Principal, Secret, SubscriptionSpec,
 };
 use crate::signatures::WebhookKey;
-use crate::topics::{Consistency, Rejection};
+use crate::topics::{
+    CatalogReader, ChangeWriter, Consistency, DeliveryHistory, Rejection, SubscriptionAdmin,
+};
 
-pub(super) const FACTS: ReadOnlyFields = &[
-    ("topic", "string"),
-    ("owner", "string"),
-    ("created_at", "string"),
-    ("state", "string"),
-    ("backlog", "integer"),
-    ("delivered", "integer"),
-    ("dead", "integer"),
-    ("expired", "integer"),
-    ("filtered", "integer"),
-    ("last_error", "string"),
-    ("public_key", "string"),
-];
+/// What a GET adds to a subscription's settings.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct SubscriptionFacts<'a> {
+    topic: &'a Name,
+    owner: Option<&'a Name>,
+    /// An RFC 3339 time.
+    created_at: String,
+    state: &'a str,
+    /// How many events have yet to be delivered.
+    backlog: u64,
+    delivered: u64,
+    /// How many dead letters there are.
+    dead: u64,
+    /// How many events retention removed before they were delivered.
+    expired: u64,
+    /// How many events the filter has skipped.
+    filtered: u64,
+    last_error: Option<&'a str>,
+    /// The key that verifies its signatures, if it signs with Ed25519.
+    public_key: Option<String>,
+}
 
 type SubscriptionPath = Path<(String, String)>;
 type StoredSubscription = (StatusCode, Json<Value>);
@@ -54,20 +66,20 @@ pub(super) struct DeadLetterQuery {
 /// Its secrets are masked, unless `who` may change it.
 pub(super) fn view(who: &Principal, topic: &Topic, subscription: &Subscription) -> Value {
     let progress = &subscription.progress;
-    let facts = json!({
-        "topic": topic.spec.name,
-        "owner": subscription.owner,
-        "created_at": subscription.created.to_string(),
-        "state": subscription.state(),
-        "backlog": subscription.backlog(topic),
-        "delivered": progress.counts.delivered,
-        "dead": progress.counts.dead,
-        "expired": progress.counts.expired,
-        "filtered": progress.counts.filtered,
-        "last_error": progress.standing.error,
-        "public_key": WebhookKey::public_of(&subscription.secret),
-    });
-    let mut view = resource(&subscription.spec, facts);
+    let facts = SubscriptionFacts {
+        topic: &topic.spec.name,
+        owner: subscription.owner.as_ref(),
+        created_at: subscription.created.to_string(),
+        state: subscription.state(),
+        backlog: subscription.backlog(topic),
+        delivered: progress.counts.delivered,
+        dead: progress.counts.dead,
+        expired: progress.counts.expired,
+        filtered: progress.counts.filtered,
+        last_error: progress.standing.error.as_deref(),
+        public_key: WebhookKey::public_of(&subscription.secret),
+    };
+    let mut view = resource(&subscription.spec, &facts);
     let shows_secrets = subscription.shows_secrets_to(who, topic);
     if !shows_secrets || !who.gets_credentials(&topic.spec) {
         view["filter"] = json!(subscription.spec.filter.clone().map(crate::model::Filter::masked));
@@ -82,14 +94,14 @@ pub(super) fn view(who: &Principal, topic: &Topic, subscription: &Subscription) 
 
 /// With what its subscriber verifies by, if `secret` is the one that it has just been given.
 async fn view_with(
-    site: &AppState,
+    reader: &CatalogReader,
     by: Caller,
     topic: &str,
     name: &str,
     secret: &Secret,
 ) -> Result<Json<Value>, Rejection> {
     let shown =
-        site.desk.subscription_seen_by(by, topic, name, Consistency::Strong, |who, topic, it| {
+        reader.subscription_seen_by(by, topic, name, Consistency::Strong, |who, topic, it| {
             let mut view = view(who, topic, it);
             if it.secret == *secret {
                 view["secret"] = json!(WebhookKey::public_of(secret).unwrap_or(secret.0.clone()));
@@ -100,15 +112,15 @@ async fn view_with(
 }
 
 pub(super) async fn list(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
     Extension(by): Extension<Caller>,
     Path(topic): Path<String>,
     Query(query): Query<ListOptions>,
 ) -> ApiResult {
-    let id = site.desk.topic_id(&topic, query.consistency).await?;
-    let catalog = site.desk.store.catalog();
+    let id = reader.topic_id(&topic, query.consistency).await?;
+    let catalog = reader.catalog();
     let (who, topic) =
-        (site.desk.who(by, &catalog)?, catalog.topic(id).ok_or(Rejection::NoTopic(topic))?);
+        (reader.who(by, &catalog)?, catalog.topic(id).ok_or(Rejection::NoTopic(topic))?);
     let all = topic
         .subscriptions
         .range::<str, _>((Included(&*query.from), Unbounded))
@@ -117,16 +129,17 @@ pub(super) async fn list(
 }
 
 pub(super) async fn read(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
     Extension(by): Extension<Caller>,
     Path((topic, name)): SubscriptionPath,
     Query(query): Query<ReadOptions>,
 ) -> ApiResult {
-    Ok(Json(site.desk.subscription_seen_by(by, &topic, &name, query.consistency, view).await?))
+    Ok(Json(reader.subscription_seen_by(by, &topic, &name, query.consistency, view).await?))
 }
 
 async fn store(
-    site: &AppState,
+    reader: &CatalogReader,
+    subscriptions: &SubscriptionAdmin,
     by: Caller,
     topic: &str,
     spec: SubscriptionSpec,
@@ -135,130 +148,134 @@ async fn store(
 ) -> Result<StoredSubscription, Rejection> {
     let name = spec.name.clone();
     let (changed, secret) =
-        site.desk.put_subscription(by, named(topic)?, spec, secret, expect).await?;
-    Ok((status_of(changed), view_with(site, by, topic, name.as_str(), &secret).await?))
+        subscriptions.put_subscription(by, named(topic)?, spec, secret, expect).await?;
+    Ok((status_of(changed), view_with(reader, by, topic, name.as_str(), &secret).await?))
 }
 
 pub(super) async fn create(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
+    subscriptions: SubscriptionAdmin,
     Extension(by): Extension<Caller>,
     Path(topic): Path<String>,
     mut body: JsonBody,
 ) -> ApiResult<StoredSubscription> {
     let secret = body.take("secret")?;
-    Ok(store(&site, by, &topic, body.parse()?, secret, Precondition::Nothing).await?)
+    Ok(store(&reader, &subscriptions, by, &topic, body.parse()?, secret, Precondition::Nothing)
+        .await?)
 }
 
 pub(super) async fn put(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
+    subscriptions: SubscriptionAdmin,
     Extension(by): Extension<Caller>,
     Path((topic, name)): SubscriptionPath,
     mut body: JsonBody,
 ) -> ApiResult<StoredSubscription> {
     // A public key is what was read being put back.
     let secret = body.take("secret")?.filter(|it: &Secret| !it.0.starts_with("whpk_"));
-    Ok(store(&site, by, &topic, body.replacing(&name, FACTS)?, secret, Precondition::Anything)
-        .await?)
+    Ok(store(
+        &reader,
+        &subscriptions,
+        by,
+        &topic,
+        body.replacing::<_, SubscriptionFacts>(&name)?,
+        secret,
+        Precondition::Anything,
+    )
+    .await?)
 }
 
 pub(super) async fn patch(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
+    subscriptions: SubscriptionAdmin,
     Extension(by): Extension<Caller>,
     Path((topic, name)): SubscriptionPath,
     mut body: JsonBody,
 ) -> ApiResult<StoredSubscription> {
     let secret = body.take("secret")?;
-    for _ in 0..PATCH_TRIES {
-        let (old, revision) = site
-            .desk
-            .subscription(&topic, &name, Consistency::Strong, |_, it| {
-                (it.spec.clone(), it.revision)
-            })
-            .await?;
-        match store(
-            &site,
-            by,
-            &topic,
-            body.patching(&name, &*old)?,
-            secret.clone(),
-            Precondition::Revision(revision),
-        )
-        .await
-        {
-            Err(Rejection::Raced) => {}
-            other => return Ok(other?),
-        }
-    }
-    Err(Rejection::Raced.into())
+    let read = || {
+        reader.subscription(&topic, &name, Consistency::Strong, |_, it| {
+            (it.spec.clone(), it.revision)
+        })
+    };
+    let write =
+        |spec, expect| store(&reader, &subscriptions, by, &topic, spec, secret.clone(), expect);
+    Ok(patch_resource(&name, &body, read, write).await?)
 }
 
 pub(super) async fn delete(
-    Extension(site): Extension<AppState>,
+    changes: ChangeWriter,
     Extension(by): Extension<Caller>,
     Path((topic, name)): SubscriptionPath,
 ) -> ApiResult<StatusCode> {
     let name = name.parse().map_err(|_| Rejection::NoSubscription(name))?;
-    site.desk.change(by, Change::DeleteSubscription { topic: named(&topic)?, name }).await?;
+    changes.change(by, Change::DeleteSubscription { topic: named(&topic)?, name }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 async fn steer(
-    site: AppState,
+    reader: &CatalogReader,
+    subscriptions: &SubscriptionAdmin,
     by: Caller,
     Path((topic, name)): SubscriptionPath,
     errand: SubscriptionAction,
 ) -> ApiResult {
-    site.desk.steer(by, &topic, &name, errand).await?;
-    Ok(Json(site.desk.subscription_seen_by(by, &topic, &name, Consistency::Strong, view).await?))
+    subscriptions.steer(by, &topic, &name, errand).await?;
+    Ok(Json(reader.subscription_seen_by(by, &topic, &name, Consistency::Strong, view).await?))
 }
 
 pub(super) async fn pause(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
+    subscriptions: SubscriptionAdmin,
     Extension(by): Extension<Caller>,
     names: SubscriptionPath,
 ) -> ApiResult {
-    steer(site, by, names, SubscriptionAction::Pause).await
+    steer(&reader, &subscriptions, by, names, SubscriptionAction::Pause).await
 }
 
 pub(super) async fn resume(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
+    subscriptions: SubscriptionAdmin,
     Extension(by): Extension<Caller>,
     names: SubscriptionPath,
 ) -> ApiResult {
-    steer(site, by, names, SubscriptionAction::Resume).await
+    steer(&reader, &subscriptions, by, names, SubscriptionAction::Resume).await
 }
 
 pub(super) async fn retry_now(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
+    subscriptions: SubscriptionAdmin,
     Extension(by): Extension<Caller>,
     names: SubscriptionPath,
 ) -> ApiResult {
-    steer(site, by, names, SubscriptionAction::RetryNow).await
+    steer(&reader, &subscriptions, by, names, SubscriptionAction::RetryNow).await
 }
 
 pub(super) async fn replay(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
+    subscriptions: SubscriptionAdmin,
     Extension(by): Extension<Caller>,
     Path((topic, name)): SubscriptionPath,
     body: JsonBody,
 ) -> ApiResult {
-    site.desk.replay(by, &topic, &name, body.parse()?).await?;
-    Ok(Json(site.desk.subscription_seen_by(by, &topic, &name, Consistency::Strong, view).await?))
+    subscriptions.replay(by, &topic, &name, body.parse()?).await?;
+    Ok(Json(reader.subscription_seen_by(by, &topic, &name, Consistency::Strong, view).await?))
 }
 
 pub(super) async fn rotate_secret(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
+    subscriptions: SubscriptionAdmin,
     Extension(by): Extension<Caller>,
     Path((topic, name)): SubscriptionPath,
     body: JsonBody,
 ) -> ApiResult {
     let Rotation { secret, overlap } = body.parse()?;
-    let secret = site.desk.rotate_secret(by, &topic, &name, secret, overlap).await?;
-    Ok(view_with(&site, by, &topic, &name, &secret).await?)
+    let secret = subscriptions.rotate_secret(by, &topic, &name, secret, overlap).await?;
+    Ok(view_with(&reader, by, &topic, &name, &secret).await?)
 }
 
 pub(super) async fn dead_letters(
-    Extension(site): Extension<AppState>,
+    history: DeliveryHistory,
     Path((topic, name)): SubscriptionPath,
     Query(query): Query<DeadLetterQuery>,
 ) -> ApiResult {
@@ -271,6 +288,6 @@ pub(super) async fn dead_letters(
         })
     };
     let (letters, next) =
-        site.desk.dead_letters(&topic, &name, query.from, query.limit.0, view).await?;
+        history.dead_letters(&topic, &name, query.from, query.limit.0, view).await?;
     Ok(Json(json!({ "dead_letters": letters, "next": next })))
 }

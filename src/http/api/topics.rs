@@ -3,38 +3,51 @@ use axum::Json;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::input::{JsonBody, ListOptions, Path, Query, ReadOnlyFields, ReadOptions};
-use super::{ApiResult, AppState, AtTip, PATCH_TRIES, at_tip, listing, resource, status_of};
+use super::input::{JsonBody, ListOptions, Path, Query, ReadOptions};
+use super::output::{AtTip, at_tip, listing, resource, status_of};
+use super::patch::patch_resource;
 use crate::catalog::{Precondition, TopicSummary};
-use crate::model::{Caller, Name, Period, TopicSpec};
-use crate::topics::{Consistency, Rejection};
+use crate::http::problem::ApiResult;
+use crate::model::{Caller, Name, Offset, Period, TopicSpec};
+use crate::topics::{CatalogReader, Consistency, Rejection, TopicAdmin};
+use schemars::JsonSchema;
+use serde::Serialize;
 
-pub(super) const FACTS: ReadOnlyFields = &[
-    ("created_at", "string"),
-    ("first", "integer"),
-    ("next", "integer"),
-    ("events", "integer"),
-    ("bytes", "integer"),
-];
+/// What a GET adds to a topic's settings.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct TopicFacts {
+    /// An RFC 3339 time.
+    created_at: String,
+    /// The offset of the oldest event that is retained.
+    first: Offset,
+    /// The offset that the next event will get.
+    next: Offset,
+    /// How many events are retained.
+    events: u64,
+    /// The size of those events.
+    bytes: u64,
+}
 
 fn view(topic: &TopicSummary) -> Value {
-    let window = topic
-        .spec
-        .dedupe_window
-        .clone()
-        .unwrap_or_else(|| Period::from(topic.spec.dedupe_length()));
-    let facts = json!({
-        "dedupe_window": window,
-        "share_credentials": topic.spec.share_credentials,
-        "accept": topic.spec.accept.clone().masked(),
-        "reply": { "status": topic.spec.reply_status() },
-        "created_at": topic.created.to_string(),
-        "first": topic.first,
-        "next": topic.next,
-        "events": topic.next.since(topic.first),
-        "bytes": topic.bytes,
-    });
-    resource(&topic.spec, facts)
+    let spec = &topic.spec;
+    // Defaults are shown with their values, and secrets are masked.
+    let settings = resource(
+        spec,
+        &json!({
+            "dedupe_window": spec.dedupe_window.clone().unwrap_or_else(|| Period::from(spec.dedupe_length())),
+            "share_credentials": spec.share_credentials,
+            "accept": spec.accept.clone().masked(),
+            "reply": { "status": spec.reply_status() },
+        }),
+    );
+    let facts = TopicFacts {
+        created_at: topic.created.to_string(),
+        first: topic.first,
+        next: topic.next,
+        events: topic.next.since(topic.first),
+        bytes: topic.bytes,
+    };
+    resource(&settings, &facts)
 }
 
 /// A name that cannot be is of no topic.
@@ -43,15 +56,14 @@ pub(super) fn named(name: &str) -> Result<Name, Rejection> {
 }
 
 pub(super) async fn list(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
     Extension(by): Extension<Caller>,
     Query(query): Query<ListOptions>,
 ) -> ApiResult<AtTip> {
     let limit = query.limit.0;
-    let (tip, topics) = site
-        .desk
+    let (tip, topics) = reader
         .at(query.consistency, |catalog, at| {
-            let who = site.desk.who(by, catalog)?;
+            let who = reader.who(by, catalog)?;
             // A right counts as it is now, and not as it was at the tip.
             let seen = |it: &TopicSummary| {
                 who.sees(catalog.topic(it.id).map_or(&it.spec, |now| &now.spec))
@@ -64,26 +76,27 @@ pub(super) async fn list(
 }
 
 pub(super) async fn read(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
     Path(name): Path<String>,
     Query(query): Query<ReadOptions>,
 ) -> ApiResult<AtTip> {
-    let (tip, topic) = site.desk.summary(&name, query.consistency).await?;
+    let (tip, topic) = reader.summary(&name, query.consistency).await?;
     Ok(at_tip(tip, view(&topic)))
 }
 
 async fn store(
-    site: &AppState,
+    reader: &CatalogReader,
+    topics: &TopicAdmin,
     by: Caller,
     spec: TopicSpec,
     expect: Precondition,
 ) -> Result<(StatusCode, Json<Value>), Rejection> {
     let name = spec.name.clone();
-    let changed = site.desk.put_topic(by, spec, expect).await?;
+    let changed = topics.put_topic(by, spec, expect).await?;
     Ok((
         status_of(changed),
         Json(
-            site.desk
+            reader
                 .topic(name.as_str(), Consistency::Strong, |topic| Ok(view(&topic.into())))
                 .await?,
         ),
@@ -91,47 +104,42 @@ async fn store(
 }
 
 pub(super) async fn create(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
+    topics: TopicAdmin,
     Extension(by): Extension<Caller>,
     body: JsonBody,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
-    Ok(store(&site, by, body.parse()?, Precondition::Nothing).await?)
+    Ok(store(&reader, &topics, by, body.parse()?, Precondition::Nothing).await?)
 }
 
 pub(super) async fn put(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
+    topics: TopicAdmin,
     Extension(by): Extension<Caller>,
     Path(name): Path<String>,
     body: JsonBody,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
-    Ok(store(&site, by, body.replacing(&name, FACTS)?, Precondition::Anything).await?)
+    Ok(store(&reader, &topics, by, body.replacing::<_, TopicFacts>(&name)?, Precondition::Anything)
+        .await?)
 }
 
 pub(super) async fn patch(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
+    topics: TopicAdmin,
     Extension(by): Extension<Caller>,
     Path(name): Path<String>,
     body: JsonBody,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
-    for _ in 0..PATCH_TRIES {
-        let (old, revision) = site
-            .desk
-            .topic(&name, Consistency::Strong, |it| Ok((it.spec.clone(), it.revision)))
-            .await?;
-        match store(&site, by, body.patching(&name, &*old)?, Precondition::Revision(revision)).await
-        {
-            Err(Rejection::Raced) => {}
-            other => return Ok(other?),
-        }
-    }
-    Err(Rejection::Raced.into())
+    let read = || reader.topic(&name, Consistency::Strong, |it| Ok((it.spec.clone(), it.revision)));
+    let write = |spec, expect| store(&reader, &topics, by, spec, expect);
+    Ok(patch_resource(&name, &body, read, write).await?)
 }
 
 pub(super) async fn delete(
-    Extension(site): Extension<AppState>,
+    topics: TopicAdmin,
     Extension(by): Extension<Caller>,
     Path(name): Path<String>,
 ) -> ApiResult<StatusCode> {
-    site.desk.delete_topic(by, named(&name)?).await?;
+    topics.delete_topic(by, named(&name)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

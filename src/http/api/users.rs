@@ -2,28 +2,40 @@ use std::ops::Bound::{Included, Unbounded};
 
 use axum::{Extension, Json};
 use http::StatusCode;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::input::{JsonBody, ListOptions, Path, Query, ReadOnlyFields};
-use super::{ApiResult, AppState, PATCH_TRIES, listing, resource, status_of};
+use super::input::{JsonBody, ListOptions, Path, Query};
+use super::output::{listing, resource, status_of};
+use super::patch::patch_resource;
 use crate::catalog::{Change, Precondition, User};
+use crate::http::problem::ApiResult;
 use crate::model::{Caller, Invalid, Secret, UserSpec};
-use crate::topics::{Consistency, Rejection};
+use crate::topics::{CatalogReader, ChangeWriter, Consistency, Rejection};
+use crate::users::UserAdmin;
+use futures_util::TryFutureExt;
+use schemars::JsonSchema;
+use serde::Serialize;
 
-pub(super) const FACTS: ReadOnlyFields = &[("created_at", "string"), ("has_password", "boolean")];
+/// What a GET adds to a user's settings.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct UserFacts {
+    /// An RFC 3339 time.
+    created_at: String,
+    has_password: bool,
+}
 
 type StoredUser = (StatusCode, Json<Value>);
 
 fn view(user: &User) -> Value {
     resource(
         &user.spec,
-        json!({ "created_at": user.created.to_string(), "has_password": user.password.is_some() }),
+        &UserFacts { created_at: user.created.to_string(), has_password: user.password.is_some() },
     )
 }
 
-async fn find(site: &AppState, name: &str) -> Result<User, Rejection> {
-    site.desk.reach(Consistency::Strong).await?;
-    site.desk.store.catalog().users().get(name).cloned().ok_or(Rejection::NoUser)
+async fn find(reader: &CatalogReader, name: &str) -> Result<User, Rejection> {
+    reader.reach(Consistency::Strong).await?;
+    reader.catalog().users().get(name).cloned().ok_or(Rejection::NoUser)
 }
 
 /// `None` if the body says nothing of it. The error does not repeat it.
@@ -36,14 +48,14 @@ fn password(body: &mut JsonBody) -> Result<Option<Option<Secret>>, Invalid> {
 }
 
 pub(super) async fn list(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
     Extension(by): Extension<Caller>,
     Query(query): Query<ListOptions>,
 ) -> ApiResult {
-    site.desk.reach(query.consistency).await?;
-    let catalog = site.desk.store.catalog();
+    reader.reach(query.consistency).await?;
+    let catalog = reader.catalog();
     let (who, all) = (
-        site.desk.who(by, &catalog)?,
+        reader.who(by, &catalog)?,
         catalog.users().range::<str, _>((Included(&*query.from), Unbounded)),
     );
     Ok(Json(listing(
@@ -54,75 +66,71 @@ pub(super) async fn list(
     )))
 }
 
-pub(super) async fn read(
-    Extension(site): Extension<AppState>,
-    Path(name): Path<String>,
-) -> ApiResult {
-    Ok(Json(view(&find(&site, &name).await?)))
+pub(super) async fn read(reader: CatalogReader, Path(name): Path<String>) -> ApiResult {
+    Ok(Json(view(&find(&reader, &name).await?)))
 }
 
 async fn store(
-    site: &AppState,
+    reader: &CatalogReader,
+    users: &UserAdmin,
     by: Caller,
     spec: UserSpec,
     password: Option<Option<Secret>>,
     expect: Precondition,
 ) -> Result<StoredUser, Rejection> {
     let name = spec.name.clone();
-    let changed = site.registry.put_user(&site.desk, by, spec, password, expect).await?;
-    Ok((status_of(changed), Json(view(&find(site, name.as_str()).await?))))
+    let changed = users.put_user(by, spec, password, expect).await?;
+    Ok((status_of(changed), Json(view(&find(reader, name.as_str()).await?))))
 }
 
 pub(super) async fn create(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
+    users: UserAdmin,
     Extension(by): Extension<Caller>,
     mut body: JsonBody,
 ) -> ApiResult<StoredUser> {
     let password = password(&mut body)?;
-    Ok(store(&site, by, body.parse()?, password, Precondition::Nothing).await?)
+    Ok(store(&reader, &users, by, body.parse()?, password, Precondition::Nothing).await?)
 }
 
 pub(super) async fn put(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
+    users: UserAdmin,
     Extension(by): Extension<Caller>,
     Path(name): Path<String>,
     mut body: JsonBody,
 ) -> ApiResult<StoredUser> {
     let password = password(&mut body)?;
-    Ok(store(&site, by, body.replacing(&name, FACTS)?, password, Precondition::Anything).await?)
+    Ok(store(
+        &reader,
+        &users,
+        by,
+        body.replacing::<_, UserFacts>(&name)?,
+        password,
+        Precondition::Anything,
+    )
+    .await?)
 }
 
 pub(super) async fn patch(
-    Extension(site): Extension<AppState>,
+    reader: CatalogReader,
+    users: UserAdmin,
     Extension(by): Extension<Caller>,
     Path(name): Path<String>,
     mut body: JsonBody,
 ) -> ApiResult<StoredUser> {
     let password = password(&mut body)?;
-    for _ in 0..PATCH_TRIES {
-        let old = find(&site, &name).await?;
-        match store(
-            &site,
-            by,
-            body.patching(&name, &old.spec)?,
-            password.clone(),
-            Precondition::Revision(old.revision),
-        )
-        .await
-        {
-            Err(Rejection::Raced) => {}
-            other => return Ok(other?),
-        }
-    }
-    Err(Rejection::Raced.into())
+    let read = || find(&reader, &name).map_ok(|user| (user.spec.into(), user.revision));
+    let write = |spec, expect| store(&reader, &users, by, spec, password.clone(), expect);
+    Ok(patch_resource(&name, &body, read, write).await?)
 }
 
 pub(super) async fn delete(
-    Extension(site): Extension<AppState>,
+    changes: ChangeWriter,
     Extension(by): Extension<Caller>,
     Path(name): Path<String>,
 ) -> ApiResult<StatusCode> {
-    site.desk
+    changes
         .change(by, Change::DeleteUser { name: name.parse().map_err(|_| Rejection::NoUser)? })
         .await?;
     Ok(StatusCode::NO_CONTENT)

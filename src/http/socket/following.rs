@@ -5,15 +5,15 @@ use futures_util::stream::{BoxStream, unfold};
 
 use super::services::JobResult;
 use crate::catalog::Permission;
-use crate::http::api::{CredentialMasking, event_view};
+use crate::http::event_view::{CredentialMasking, EventView};
 use crate::market::protocol::{Delivered, frame};
 use crate::market::{FrameRef, Outgoing};
 use crate::model::{Caller, Name, Offset, Right, limits};
 use crate::storage::PageRequest;
-use crate::topics::{Consistency, Desk, Rejection};
+use crate::topics::{CatalogReader, Consistency, Rejection, TopicHandles};
 
 struct TopicFollower {
-    desk: Desk,
+    topics: TopicHandles,
     by: Caller,
     topic: Name,
     from: Option<Offset>,
@@ -25,7 +25,7 @@ struct TopicFollower {
 }
 
 pub(super) fn follow(
-    desk: Desk,
+    topics: TopicHandles,
     by: Caller,
     topic: Name,
     from: Option<Offset>,
@@ -39,34 +39,34 @@ pub(super) fn follow(
         };
         Some((done, it))
     };
-    unfold(TopicFollower { desk, by, topic, from, raw, reference, new_from: None }, step).boxed()
+    unfold(TopicFollower { topics, by, topic, from, raw, reference, new_from: None }, step).boxed()
 }
 
 impl TopicFollower {
-    async fn judge(&self) -> Result<(Desk, CredentialMasking), Rejection> {
-        let (mut desk, name) = (self.desk.clone(), self.topic.as_str());
+    /// Checks the caller's permission. It returns a reader that finds only the topic that was checked.
+    async fn judge(&self) -> Result<(CatalogReader, CredentialMasking), Rejection> {
+        let name = self.topic.as_str();
         if self.by == Caller::ANONYMOUS {
             return Err(Rejection::Forbidden);
         }
-        if !desk.group.is_current() {
-            desk.group.catch_up().await?;
-        }
+        let access = self.topics.access();
+        access.make_current().await?;
         let need = if self.raw {
             Permission::RawEvents(name)
         } else {
             Permission::Topic(name, Right::Subscribe)
         };
-        desk.require(self.by, need).await?;
+        let reader = access.require(self.by, need).await?;
         let credentials = {
-            let catalog = desk.store.catalog();
-            let who = desk.who(self.by, &catalog)?;
+            let catalog = reader.catalog();
+            let who = reader.who(self.by, &catalog)?;
             match catalog.topic_named(name).is_some_and(|it| who.gets_credentials(&it.spec)) {
                 _ if !self.raw => CredentialMasking::Masked,
                 true => CredentialMasking::Shown,
                 false => CredentialMasking::Removed,
             }
         };
-        Ok((desk, credentials))
+        Ok((reader, credentials))
     }
 
     /// `ok` first, and then pages.
@@ -74,16 +74,20 @@ impl TopicFollower {
         let (name, Some((from, new_from))) = (self.topic.as_str(), self.from.zip(self.new_from))
         else {
             // From now on it is bound to this topic, whatever takes its name.
-            (self.desk, _) = self.judge().await?;
-            let next =
-                self.desk.topic(self.topic.as_str(), Consistency::Strong, |it| Ok(it.next)).await?;
+            (self.topics.reader, _) = self.judge().await?;
+            let next = self
+                .topics
+                .reader
+                .topic(self.topic.as_str(), Consistency::Strong, |it| Ok(it.next))
+                .await?;
             (self.from, self.new_from) = (self.from.or(Some(next)), Some(next));
             return Ok(Vec::from_iter(Outgoing::answer(self.reference.take(), Ok(()))));
         };
         let wanted = PageRequest { from, events: limits::SCAN_EVENTS, bytes: limits::SCAN_BYTES };
         // Any node has the same at an offset, so it need not wait for the tip.
         let page = self
-            .desk
+            .topics
+            .events()
             .page(name, Consistency::Local, wanted, tokio::time::sleep(limits::ACCESS_LEASE))
             .await?;
         let (_, credentials) = self.judge().await?;
@@ -92,7 +96,7 @@ impl TopicFollower {
             let (id, cached, data) = (
                 &event.id().to_string(),
                 event.offset() < new_from,
-                event_view(event, credentials),
+                EventView::new(event, credentials),
             );
             Outgoing::Text(frame(
                 "message",

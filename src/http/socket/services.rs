@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, once};
 use parking_lot::Mutex;
 
-use super::SocketShared;
+use crate::http::SocketShared;
 use crate::market::protocol::ProtocolIo;
 use crate::market::{
     AuthResult, FrameError, FrameRef, GrantStatus, MarketCommand, Outgoing, Requester, SocketGrant,
@@ -89,11 +89,11 @@ impl ProtocolIo for SocketServices {
         reference: FrameRef,
     ) {
         self.unfollow(&topic);
-        let desk = self.hall.warden.desk.clone();
+        let topics = self.hall.topics.clone();
         let by = pass.caller.unwrap_or(crate::model::Caller::ANONYMOUS);
         self.chores.0.lock().push_back((
             Some(topic.clone()),
-            super::following::follow(desk, by, topic, from, raw, reference),
+            super::following::follow(topics, by, topic, from, raw, reference),
         ));
     }
 

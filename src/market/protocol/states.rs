@@ -11,7 +11,7 @@ use super::{ClientCommand, PageReceipt, ProtocolMessage, SocketProtocol, frame};
 use crate::market::{
     AuthResult, ErrorCode, FrameError, GrantStatus, MarketClient, Outgoing, Requester,
 };
-use crate::model::{Name, limits};
+use crate::model::{Name, Rate, RateLimiter, limits};
 
 /// How often the credential of a quiet connection is looked at.
 const WATCH: Duration = Duration::from_secs(1);
@@ -120,7 +120,7 @@ impl State<SocketProtocol> for AwaitingAuth {
                     topics: BTreeSet::new(),
                     heard: cx.now(),
                     pinged: cx.now(),
-                    spent: Duration::ZERO,
+                    frames: RateLimiter::default(),
                 });
             }
             Timeout => return close(POLICY, "it did not prove who it is in time"),
@@ -135,8 +135,8 @@ pub(super) struct Ready {
     topics: BTreeSet<Name>,
     heard: Duration,
     pinged: Duration,
-    /// When it will have no frame against its rate.
-    spent: Duration,
+    /// Counts the client's frames against the `socket_rate` setting.
+    frames: RateLimiter,
 }
 
 impl std::fmt::Debug for Ready {
@@ -147,10 +147,8 @@ impl std::fmt::Debug for Ready {
 
 impl Ready {
     fn is_over_rate(&mut self, cx: Cx) -> bool {
-        let spent = cx.subsystem.rate.map(|rate| self.spent.max(cx.now()) + SECOND / rate);
-        let is_over = spent.is_some_and(|it| it > cx.now() + SECOND);
-        self.spent = spent.filter(|_| !is_over).unwrap_or(self.spent);
-        is_over
+        let rate = cx.subsystem.rate.map(|frames| Rate::with_one_second_burst(SECOND / frames));
+        rate.is_some_and(|rate| self.frames.try_charge(rate, cx.now()).is_err())
     }
 
     fn obey(&mut self, command: ClientCommand, receipt: PageReceipt, client: &SocketProtocol) {

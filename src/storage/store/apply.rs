@@ -2,18 +2,27 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
-use super::{AppliedState, Store};
+use super::damage::DamageTracker;
+use super::shared::{AppliedState, StoreShared};
 use crate::catalog::{ApplyResult, CatalogUpdate, SealedKeys, Stamp};
-use crate::model::{Entry, EntryKind, LogIndex, Record};
+use crate::model::{Entry, EntryKind, NodeIdentity, Record};
 use crate::storage::archive::{Checkpoint, Checkpoints};
 use crate::storage::error::{Result, StorageError};
 use crate::storage::format::document;
 use crate::storage::format::index::IndexContents;
-use crate::storage::{LogWrite, Maintenance, SealedChunk, StorageMessage, WriteCallback, WriteJob};
+use crate::storage::history::ChunkFile;
+use crate::storage::recovery::RecoveredState;
+use crate::storage::{
+    Installation, LogWrite, Maintenance, Replacement, SealedChunk, StorageMessage, WriteCallback,
+    WriteJob,
+};
 
-impl Store {
+/// Changes the catalog: by applying a committed entry, or by installing a checkpoint.
+#[derive(Clone)]
+pub(crate) struct Applier(pub(super) Arc<StoreShared>);
+
+impl Applier {
     /// Entries must come in order, one at a time, each after it was appended.
     pub(crate) async fn apply(&self, entry: &Entry) -> Result<ApplyResult> {
         let keys = self.sealed_keys(entry).await?;
@@ -39,7 +48,7 @@ impl Store {
         drop(guard);
         self.0.tip.send_replace(entry.id.index);
         // So that a node which starts with no quorum still knows its topics and tokens.
-        if entry.kind == EntryKind::Change && self.committed() < Some(entry.id) {
+        if entry.kind == EntryKind::Change && self.0.tail.lock().committed < Some(entry.id) {
             self.0.actor.tell(StorageMessage::Write(WriteJob {
                 write: LogWrite::Committed(entry.id),
                 done: WriteCallback(None),
@@ -49,25 +58,9 @@ impl Store {
         if entry.kind == EntryKind::Trim
             || applied.notices.iter().any(|it| matches!(it, CatalogUpdate::TopicRemoved(_)))
         {
-            self.sweep();
+            self.0.sweep();
         }
         Ok(applied.answer)
-    }
-
-    /// The positions that topics can be read at. Retention leaves their events until they are forgotten.
-    pub(crate) fn hold_views(&self) -> std::ops::RangeInclusive<LogIndex> {
-        self.0.applied.write().catalog.hold_views()
-    }
-
-    pub(crate) fn forget_before(&self, position: LogIndex) {
-        if self.0.applied.write().catalog.forget_before(position) {
-            self.sweep();
-        }
-    }
-
-    /// Returns once this entry has been applied.
-    pub(crate) async fn reaches_position(&self, position: LogIndex) {
-        let _ = self.tip().wait_for(|tip| *tip >= position).await;
     }
 
     fn announce(&self, notice: CatalogUpdate) {
@@ -112,31 +105,55 @@ impl Store {
     pub(in crate::storage) fn archived(&self, contents: IndexContents, checkpoints: Checkpoints) {
         self.0.applied.write().directory.add(contents);
         self.0.checkpoints.send_replace(checkpoints);
-        self.sweep();
+        self.0.sweep();
     }
 
     /// A sealed chunk has been thinned or mended.
     pub(in crate::storage) fn rewritten(&self, contents: IndexContents) {
         let first = contents.first;
         self.0.applied.write().directory.add(contents);
-        self.acquit(Some(first));
+        DamageTracker(self.0.clone()).acquit(Some(first));
     }
 
-    /// The last entry that neither consensus nor a replay can ask for.
-    pub(super) fn unneeded(&self) -> Option<LogIndex> {
-        let older = self.0.checkpoints.borrow().older.as_ref().map(|it| it.seal.index);
-        older.min(self.0.tail.lock().purged().map(|it| it.index))
+    /// Replaces the catalog and all of the log that is not sealed. Nothing may be appended or
+    /// applied until it returns.
+    pub(crate) async fn install(
+        &self,
+        checkpoint: Checkpoint,
+        parts: Vec<ChunkFile>,
+    ) -> Result<()> {
+        self.0
+            .request(|done| {
+                StorageMessage::Install(Installation {
+                    with: Replacement::History(checkpoint, parts),
+                    done,
+                })
+            })
+            .await
     }
 
-    pub(super) fn sweep(&self) {
-        let replay = self.0.checkpoints.borrow().older.as_ref().map(|it| it.time);
-        let limits = self.unneeded().zip(replay);
-        let AppliedState { catalog, directory, spent } = &mut *self.0.applied.write();
-        *spent = directory.is_spent(catalog);
-        if let Some((unneeded, replay)) = limits.filter(|_| self.0.pins.load(SeqCst) == 0) {
-            for waste in directory.sweep(catalog, unneeded, replay) {
-                self.0.actor.tell(StorageMessage::Chore(Maintenance::Free(waste)));
-            }
-        }
+    /// Sets the whole log aside, for one of another cluster. Consensus must not be running.
+    pub(crate) async fn start_over(&self, identity: NodeIdentity) -> Result<()> {
+        self.0
+            .request(|done| {
+                StorageMessage::Install(Installation { with: Replacement::Nothing(identity), done })
+            })
+            .await
+    }
+
+    pub(in crate::storage) fn installed(
+        &self,
+        RecoveredState { catalog, directory, tail, checkpoints, damaged }: RecoveredState,
+    ) {
+        let tip = catalog.tip();
+        *self.0.tail.lock() = tail;
+        *self.0.applied.write() = AppliedState { catalog, directory, spent: false };
+        self.0.checkpoints.send_replace(checkpoints);
+        self.0.tip.send_replace(tip);
+        self.0.growth.lock().clear();
+        self.0.damage.send_replace(Default::default());
+        damaged.into_iter().for_each(|(chunk, problem)| {
+            DamageTracker(self.0.clone()).suspect(Some(chunk), problem)
+        });
     }
 }

@@ -7,24 +7,31 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::mpsc;
 
-use super::Store;
+use super::damage::DamageTracker;
+use super::history::ChunkStore;
+use super::shared::StoreShared;
 use crate::model::limits;
 use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::FileName;
 use crate::storage::format::backup::BackupWriter;
 use crate::storage::{ChunkFile, inspection};
+use std::sync::Arc;
 
 /// While it lives, retention leaves the files as they are.
-pub(crate) struct BackupPin(Store);
+pub(crate) struct BackupPin(Arc<StoreShared>);
 
 impl Drop for BackupPin {
     fn drop(&mut self) {
-        self.0.0.pins.fetch_sub(1, SeqCst);
+        self.0.pins.fetch_sub(1, SeqCst);
         self.0.sweep();
     }
 }
 
-impl Store {
+/// Starts backups, and counts those that are running.
+#[derive(Clone)]
+pub(crate) struct Backups(pub(super) Arc<StoreShared>);
+
+impl Backups {
     /// How many backups are holding retention back.
     pub(crate) fn backups_running(&self) -> usize {
         self.0.pins.load(SeqCst)
@@ -32,7 +39,7 @@ impl Store {
 
     pub(crate) fn pin(&self) -> BackupPin {
         self.0.pins.fetch_add(1, SeqCst);
-        BackupPin(self.clone())
+        BackupPin(self.0.clone())
     }
 }
 
@@ -48,9 +55,10 @@ impl BackupPin {
                 io::Error::other("its reader has gone, or has read nothing for backup_stall")
             })
         };
-        let store = &self.0;
-        let checkpoint = store.0.checkpoints.borrow().newer.clone().ok_or(StorageError::Stopped)?;
-        if let Some(problem) = store.gap() {
+        let chunks = ChunkStore(self.0.clone());
+        let damage = DamageTracker(self.0.clone());
+        let checkpoint = self.0.checkpoints.borrow().newer.clone().ok_or(StorageError::Stopped)?;
+        if let Some(problem) = damage.gap() {
             return Err(StorageError::Unreadable { chunk: None, problem });
         }
         let (mut writer, mark) = BackupWriter::new(checkpoint.level);
@@ -63,13 +71,13 @@ impl BackupPin {
                 send(bytes).await?;
             }
         }
-        for first in store.listing(checkpoint.seal.index).into_iter().map(|listed| listed.first) {
-            let verified = store.in_bulk(move |folder| inspection::verify(folder, first)).await;
+        for first in chunks.listing(checkpoint.seal.index).into_iter().map(|listed| listed.first) {
+            let verified = self.0.in_bulk(move |folder| inspection::verify(folder, first)).await;
             for part in ChunkFile::all_of(
-                &verified.inspect_err(|error| store.suspect(Some(first), error.to_string()))?,
+                &verified.inspect_err(|error| damage.suspect(Some(first), error.to_string()))?,
             ) {
                 for position in (0..).step_by(limits::PIECE_BYTES) {
-                    let piece = store
+                    let piece = chunks
                         .piece(part, position)
                         .await?
                         .ok_or_else(|| io::Error::other("a chunk is being mended"))?;

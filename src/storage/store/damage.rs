@@ -1,26 +1,17 @@
 //! What is thought to be damaged. Storage only keeps the list; the sync subsystem works it off.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::{AppliedState, Store};
-use crate::model::{LogIndex, limits};
-use crate::storage::error::{Result, StorageError};
-use crate::storage::folder::Folder;
-use crate::storage::inspection;
+use super::shared::{AppliedState, StoreShared, Suspect, Suspects};
+use crate::model::LogIndex;
 
-/// By chunk. `None` stands for events that no chunk has.
-pub(crate) type Suspects = BTreeMap<Option<LogIndex>, Suspect>;
+/// The chunks that a read or a check has found damaged.
+#[derive(Clone)]
+pub(crate) struct DamageTracker(pub(super) Arc<StoreShared>);
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Suspect {
-    pub(crate) problem: String,
-    /// Mending has been tried, so no read waits for it.
-    pub(crate) stubborn: bool,
-}
-
-impl Store {
+impl DamageTracker {
     pub(crate) fn suspects(&self) -> watch::Receiver<Suspects> {
         self.0.damage.subscribe()
     }
@@ -42,16 +33,6 @@ impl Store {
         });
     }
 
-    /// The first sealed chunk from `from` on, and its size.
-    pub(crate) fn sealed_from(&self, from: LogIndex) -> Option<(LogIndex, u64)> {
-        self.0.applied.read().directory.first_from(from)
-    }
-
-    /// Checks every byte of a sealed chunk.
-    pub(crate) async fn inspect(&self, first: LogIndex) -> Result<()> {
-        self.in_bulk(move |folder| inspection::verify(folder, first).map(drop)).await
-    }
-
     /// The first events or keys that the catalog counts and no chunk has, in words.
     pub(crate) fn gap(&self) -> Option<String> {
         let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
@@ -65,43 +46,5 @@ impl Store {
             offsets.end.0 - 1,
             catalog.topic(topic)?.spec.name
         ))
-    }
-
-    pub(super) async fn in_chunk<T: Send + 'static>(
-        &self,
-        chunk: LogIndex,
-        job: impl FnOnce(&Folder) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.on_disk(job).await.map_err(|error| match error {
-            StorageError::Stopped => error,
-            other => StorageError::Unreadable { chunk: Some(chunk), problem: other.to_string() },
-        })
-    }
-
-    /// A read that meets damage reports it, and waits a little for it to be mended.
-    pub(super) async fn patiently<T, F: Future<Output = Result<T>>>(
-        &self,
-        read: impl Fn() -> F,
-    ) -> Result<T> {
-        let deadline = tokio::time::Instant::now() + limits::MENDING_WAIT;
-        loop {
-            let (chunk, problem) = match read().await {
-                Err(StorageError::Unreadable { chunk, problem }) => (chunk, problem),
-                other => return other,
-            };
-            self.suspect(chunk, problem.clone());
-            let mut suspects = self.suspects();
-            let mended = async {
-                suspects
-                    .wait_for(|all| all.get(&chunk).is_none_or(|it| it.stubborn))
-                    .await
-                    .is_ok_and(|all| !all.contains_key(&chunk))
-            };
-            if tokio::time::timeout_at(deadline, mended).await != Ok(true)
-                || tokio::time::Instant::now() >= deadline
-            {
-                return Err(StorageError::Unreadable { chunk, problem });
-            }
-        }
     }
 }

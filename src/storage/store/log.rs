@@ -2,47 +2,20 @@
 
 use std::ops::Range;
 
-use super::Store;
-use crate::model::{Entry, LogId, LogIndex, NodeIdentity, Vote};
+use super::shared::StoreShared;
+use crate::model::{Entry, LogId, LogIndex};
 use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::{FileName, Folder};
 use crate::storage::segment::{Segment, byte_of};
 use crate::storage::tail::EntrySlot;
 use crate::storage::{LogWrite, StorageMessage, WriteCallback, WriteJob};
+use std::sync::Arc;
 
-impl Store {
-    pub(crate) fn vote(&self) -> Option<Vote> {
-        self.0.tail.lock().ballot.vote
-    }
+/// Appends, reads and removes the entries of the Raft log.
+#[derive(Clone)]
+pub(crate) struct LogStore(pub(super) Arc<StoreShared>);
 
-    pub(crate) async fn save_vote(&self, vote: Vote) -> Result<()> {
-        self.write(LogWrite::Vote(vote)).await?;
-        self.0.tail.lock().ballot.vote = Some(vote);
-        Ok(())
-    }
-
-    pub(crate) fn identity(&self) -> Option<NodeIdentity> {
-        self.0.tail.lock().ballot.identity.clone()
-    }
-
-    pub(crate) async fn save_identity(&self, identity: NodeIdentity) -> Result<()> {
-        self.write(LogWrite::Identity(identity.clone())).await?;
-        self.0.tail.lock().ballot.identity = Some(identity);
-        Ok(())
-    }
-
-    /// It may have lost entries that it had acknowledged, so it must not vote as if it had them.
-    pub(crate) fn is_abstaining(&self) -> bool {
-        self.0.tail.lock().ballot.abstaining
-    }
-
-    /// What has been appended so far is synced first.
-    pub(crate) async fn stop_abstaining(&self) -> Result<()> {
-        self.write(LogWrite::Whole).await?;
-        self.0.tail.lock().ballot.abstaining = false;
-        Ok(())
-    }
-
+impl LogStore {
     /// How far a start may apply before it has heard from a leader.
     pub(crate) fn committed(&self) -> Option<LogId> {
         self.0.tail.lock().committed
@@ -80,7 +53,7 @@ impl Store {
     pub(crate) async fn truncate(&self, index: LogIndex) -> Result<()> {
         let Some(from) = self.0.tail.lock().truncate(index) else { return Ok(()) };
         tracing::info!(from = %index, "entries that were never committed give way to the leader's");
-        self.write(LogWrite::Truncate(from)).await?;
+        self.0.write(LogWrite::Truncate(from)).await?;
         self.0.tail.lock().written_before(index);
         Ok(())
     }
@@ -88,7 +61,7 @@ impl Store {
     /// Only moves a pointer: the files stay for as long as they hold events.
     pub(crate) fn purge(&self, through: LogId) {
         self.0.tail.lock().purge(through);
-        self.sweep();
+        self.0.sweep();
     }
 
     /// As much of `range` as there is, up to `bytes` but at least one entry.
@@ -97,7 +70,7 @@ impl Store {
             let (slots, cached) = self.0.tail.lock().get(range.clone(), bytes);
             let Some(last) = slots.last().map(|slot| slot.id) else { return Ok(cached) };
             let first = slots[0].id;
-            match self.on_disk(move |folder| read_entries(folder, &slots)).await {
+            match self.0.on_disk(move |folder| read_entries(folder, &slots)).await {
                 Ok(read) => return Ok(read.into_iter().chain(cached).collect()),
                 // They were purged or truncated meanwhile.
                 Err(_) if !self.holds(first) || !self.holds(last) => {}
@@ -108,10 +81,6 @@ impl Store {
 
     pub(crate) fn holds(&self, id: LogId) -> bool {
         self.0.tail.lock().holds(id)
-    }
-
-    async fn write(&self, write: LogWrite) -> Result<()> {
-        self.request(|done| StorageMessage::Write(WriteJob { write, done })).await
     }
 }
 

@@ -2,8 +2,7 @@
 
 use bytes::Bytes;
 
-use super::Store;
-use super::rows::RecordFile;
+use super::rows::{EventStore, RecordFile};
 use crate::catalog::{Row, TopicSummary};
 use crate::model::{Event, LogIndex, Offset, Page, TopicId};
 use crate::storage::error::Result;
@@ -24,12 +23,12 @@ impl PageRequest {
     }
 }
 
-impl Store {
+impl EventStore {
     /// `None` if there is no such topic.
     pub(crate) async fn page(&self, topic: TopicId, wanted: PageRequest) -> Result<Option<Page>> {
         loop {
             let (summary, tip) = {
-                let catalog = self.catalog();
+                let catalog = self.0.catalog();
                 let Some(found) = catalog.topic(topic) else { return Ok(None) };
                 (TopicSummary::from(found), catalog.tip())
             };
@@ -87,7 +86,7 @@ impl Store {
         loop {
             let mut growth = {
                 // Held, so that no change can come between the look and the subscription.
-                let catalog = self.catalog();
+                let catalog = self.0.catalog();
                 if catalog.topic(topic).is_none_or(|it| it.next > from.max(it.first)) {
                     return;
                 }

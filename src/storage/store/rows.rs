@@ -1,8 +1,11 @@
 //! Finding the rows of events, in memory or in an index.
 
-use super::{AppliedState, Store};
+use std::sync::Arc;
+
+use super::damage::DamageTracker;
+use super::shared::{AppliedState, StoreShared};
 use crate::catalog::{Extent, Row, Trim};
-use crate::model::{EventId, LogIndex, Offset, Timestamp, TopicId};
+use crate::model::{EventId, LogIndex, Offset, Timestamp, TopicId, limits};
 use crate::storage::directory::TopicRange;
 use crate::storage::disk::File;
 use crate::storage::error::{Result, StorageError};
@@ -23,7 +26,49 @@ enum FoundRows<T> {
     In(TopicSpan),
 }
 
-impl Store {
+/// Finds and reads a topic's events. A read that meets damage reports it, and waits for a repair.
+#[derive(Clone)]
+pub(crate) struct EventStore(pub(super) Arc<StoreShared>);
+
+impl EventStore {
+    pub(super) async fn in_chunk<T: Send + 'static>(
+        &self,
+        chunk: LogIndex,
+        job: impl FnOnce(&Folder) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.0.on_disk(job).await.map_err(|error| match error {
+            StorageError::Stopped => error,
+            other => StorageError::Unreadable { chunk: Some(chunk), problem: other.to_string() },
+        })
+    }
+
+    /// A read that meets damage reports it, and waits a little for it to be mended.
+    pub(super) async fn patiently<T, F: Future<Output = Result<T>>>(
+        &self,
+        read: impl Fn() -> F,
+    ) -> Result<T> {
+        let deadline = tokio::time::Instant::now() + limits::MENDING_WAIT;
+        loop {
+            let (chunk, problem) = match read().await {
+                Err(StorageError::Unreadable { chunk, problem }) => (chunk, problem),
+                other => return other,
+            };
+            DamageTracker(self.0.clone()).suspect(chunk, problem.clone());
+            let mut suspects = DamageTracker(self.0.clone()).suspects();
+            let mended = async {
+                suspects
+                    .wait_for(|all| all.get(&chunk).is_none_or(|it| it.stubborn))
+                    .await
+                    .is_ok_and(|all| !all.contains_key(&chunk))
+            };
+            if tokio::time::timeout_at(deadline, mended).await != Ok(true)
+                || tokio::time::Instant::now() >= deadline
+            {
+                return Err(StorageError::Unreadable { chunk, problem });
+            }
+        }
+    }
+
     /// Up to `count` rows from `from` on, all of one chunk. None, if that event is not kept.
     pub(super) async fn rows(
         &self,
@@ -69,7 +114,7 @@ impl Store {
 
     /// The size of an event's record, without reading it. `None` if that cannot be had now.
     pub(crate) async fn size_of(&self, topic: TopicId, offset: Offset) -> Option<usize> {
-        let from = offset.max(self.catalog().topic(topic)?.first);
+        let from = offset.max(self.0.catalog().topic(topic)?.first);
         Some(self.rows(topic, from, 1).await.ok()?.1.first()?.len as usize)
     }
 
@@ -83,6 +128,7 @@ impl Store {
         match read {
             Err(_)
                 if self
+                    .0
                     .catalog()
                     .topic(topic)
                     .is_none_or(|it| !(it.first..it.next).contains(&offset)) =>
@@ -156,6 +202,7 @@ impl Store {
             let Some(start) = self.offset_at(topic, earliest).await? else { break };
             // A search by time passes over events whose times were reset, so their whole chunk is read.
             let was_reset = self
+                .0
                 .catalog()
                 .topic(topic)
                 .filter(|it| it.clock_resets.follow(extent.first))
@@ -187,7 +234,7 @@ impl Store {
         let Some(first) = self.offset_at(topic, cutoff).await? else { return Ok(None) };
         let trim = |bytes_before, oldest| Trim { topic, revision, first, bytes_before, oldest };
         {
-            let catalog = self.catalog();
+            let catalog = self.0.catalog();
             if let Some(emptied) = catalog.topic(topic).filter(|it| it.next == first) {
                 return Ok(Some(trim(emptied.bytes_ever, catalog.time())));
             }

@@ -10,17 +10,17 @@ use crate::model::{EntryKind, LogIndex, Offset, Timestamp, TopicId};
 use crate::storage::{ChunkFile, ChunkRequirement, MemoryDisk, PageRequest, RecordedDisk, Store};
 
 async fn stage(store: &Store, part: ChunkFile, bytes: bytes::Bytes) {
-    store.add_piece(store.stage(part).await.unwrap(), 0, bytes).await.unwrap();
+    store.chunks.add_piece(store.chunks.stage(part).await.unwrap(), 0, bytes).await.unwrap();
 }
 
 async fn stage_all(store: &Store, peer: &Store) {
     for part in parts() {
-        stage(store, part, peer.piece(part, 0).await.unwrap().unwrap()).await;
+        stage(store, part, peer.chunks.piece(part, 0).await.unwrap().unwrap()).await;
     }
 }
 
 fn needs(peer: &Store) -> Vec<ChunkRequirement> {
-    peer.listing(LogIndex(10)).iter().map(|it| it.need(Timestamp(0))).collect()
+    peer.chunks.listing(LogIndex(10)).iter().map(|it| it.need(Timestamp(0))).collect()
 }
 
 fn parts() -> Vec<ChunkFile> {
@@ -38,14 +38,14 @@ async fn a_part_that_is_cut_or_changed_is_not_taken() {
     for (part, need) in parts().into_iter().zip([0, 0, 1, 1].map(|at| needs(&peer).swap_remove(at)))
     {
         stage_all(&store, &peer).await;
-        assert!(store.verify(need.clone()).await.unwrap().is_some());
-        let whole = peer.piece(part, 0).await.unwrap().unwrap();
+        assert!(store.chunks.verify(need.clone()).await.unwrap().is_some());
+        let whole = peer.chunks.piece(part, 0).await.unwrap().unwrap();
         for at in (0..whole.len()).step_by(5) {
             let mut changed = whole.to_vec();
             changed[at] ^= 1;
             for wrong in [whole.slice(..at), changed.into()] {
                 stage(&store, part, wrong).await;
-                assert!(store.verify(need.clone()).await.is_err(), "{part:?} at {at}");
+                assert!(store.chunks.verify(need.clone()).await.is_err(), "{part:?} at {at}");
             }
         }
     }
@@ -64,16 +64,17 @@ async fn a_power_cut_during_an_install_leaves_the_old_log_or_all_of_the_new() {
     let start = disk.steps();
     stage_all(&store, &peer).await;
     for need in needs(&peer) {
-        store.verify(need).await.unwrap();
+        store.chunks.verify(need).await.unwrap();
     }
-    let checkpoint = peer.checkpoints().borrow().newer.clone().unwrap();
-    store.install(checkpoint, parts()).await.unwrap();
+    let checkpoint = peer.chunks.checkpoints().borrow().newer.clone().unwrap();
+    store.applier.install(checkpoint, parts()).await.unwrap();
 
     let (mut luck, end) = (SmallRng::seed_from_u64(1), disk.steps());
     for step in (start..=end).flat_map(|step| [step; 4]) {
         let opened = open(Arc::new(disk.after_power_cut(step, &mut luck))).await;
         let (system, store) = opened.unwrap_or_else(|error| panic!("step {step}: {error}"));
         let page = store
+            .events
             .page(TopicId(0), PageRequest { from: Offset(0), events: 99, bytes: usize::MAX })
             .await
             .unwrap();

@@ -13,8 +13,7 @@ use crate::model::{Entry, LogIndex};
 /// Its workers run inline, so that a test knows what has happened when a call returns.
 pub(crate) async fn open(disk: Arc<dyn Disk>) -> Result<(System, Store), StorageError> {
     let system = System::builder().inline_workers().build();
-    let store =
-        super::start(&system, disk, SyncPolicy::Always, Arc::new(rand::random), false).await;
+    let store = super::open(&system, disk, SyncPolicy::Always, Arc::new(rand::random), false).await;
     if store.is_err() {
         system.stop().await.unwrap();
     }
@@ -23,12 +22,12 @@ pub(crate) async fn open(disk: Arc<dyn Disk>) -> Result<(System, Store), Storage
 
 async fn append(store: &Store, entries: &[Entry]) {
     let (reply, written) = Reply::channel();
-    store.append(entries.into(), |result| reply.send(result));
+    store.log.append(entries.into(), |result| reply.send(result));
     written.await.unwrap().unwrap();
 }
 
 async fn all_entries(store: &Store) -> Vec<Entry> {
-    store.entries(LogIndex(0)..LogIndex(u64::MAX), usize::MAX).await.unwrap()
+    store.log.entries(LogIndex(0)..LogIndex(u64::MAX), usize::MAX).await.unwrap()
 }
 
 fn flip(disk: &dyn Disk, path: &str, position: u64) {

@@ -45,13 +45,13 @@ impl Log {
     }
 
     async fn commit(&self, entry: impl FnOnce(u64) -> Entry) -> ApplyResult {
-        let entry = entry(self.store.bounds().1.map_or(0, |last| last.index.0 + 1));
+        let entry = entry(self.store.log.bounds().1.map_or(0, |last| last.index.0 + 1));
         append(&self.store, std::slice::from_ref(&entry)).await;
-        self.store.apply(&entry).await.unwrap()
+        self.store.applier.apply(&entry).await.unwrap()
     }
 
     async fn seal(&self) {
-        let mut checkpoints = self.store.checkpoints();
+        let mut checkpoints = self.store.chunks.checkpoints();
         self.commit(|index| entry(index, EntryKind::Seal, "")).await;
         checkpoints.changed().await.unwrap();
     }
@@ -61,7 +61,7 @@ impl Log {
         meanwhile(&*self.disk);
         let (system, store) = open(self.disk.clone()).await.unwrap();
         for entry in all_entries(&store).await {
-            store.apply(&entry).await.unwrap();
+            store.applier.apply(&entry).await.unwrap();
         }
         Log { system, store, ..self }
     }
@@ -69,6 +69,7 @@ impl Log {
     async fn bodies(&self, from: u64, events: usize, bytes: usize) -> Vec<u8> {
         let page = self
             .store
+            .events
             .page(A, PageRequest { from: Offset(from), events, bytes })
             .await
             .unwrap()
@@ -79,7 +80,7 @@ impl Log {
     async fn is_whole(&self) {
         assert_eq!(self.bodies(0, 100, usize::MAX).await, Vec::from_iter(0..10));
         for n in 0..10 {
-            assert_eq!(self.store.offset_of(A, id_of(n)).await.unwrap(), Some(Offset(n)));
+            assert_eq!(self.store.events.offset_of(A, id_of(n)).await.unwrap(), Some(Offset(n)));
             let again = record(0, id_of(50), &[n as u8; 10], Some(n as u8));
             let answer = self.commit(|index| stamped(index, EntryKind::Events, &again)).await;
             assert_eq!(
@@ -92,6 +93,7 @@ impl Log {
     async fn trim(&self, topic: u64, cutoff: u64) {
         let trim = self
             .store
+            .events
             .trim_to(TopicId(topic), LogIndex(topic), Timestamp(cutoff))
             .await
             .unwrap()
@@ -111,10 +113,14 @@ async fn a_page_runs_across_chunks_and_ends_at_either_limit() {
     assert_eq!(log.bodies(3, 100, 250).await, [3, 4]);
     assert_eq!(log.bodies(3, 100, 0).await, [3]);
     assert_eq!(log.bodies(10, 100, 0).await, [0; 0]);
-    assert_eq!(log.store.offset_of(A, id_of(100)).await.unwrap(), None, "it is of the other topic");
+    assert_eq!(
+        log.store.events.offset_of(A, id_of(100)).await.unwrap(),
+        None,
+        "it is of the other topic"
+    );
     for (time, offset) in [(0, 0), (3000, 1), (3001, 2), (5001, 4), (12_000, 8), (99_000, 10)] {
         assert_eq!(
-            log.store.offset_at(A, Timestamp(time)).await.unwrap(),
+            log.store.events.offset_at(A, Timestamp(time)).await.unwrap(),
             Some(Offset(offset)),
             "{time}"
         );
@@ -141,7 +147,8 @@ async fn a_lost_checkpoint_or_table_of_keys_is_made_again() {
 async fn a_damaged_event_or_row_is_never_served() {
     for (file, position) in [("log", 200), ("index", 60 + 2 * 104 + 36 + 8 + 30)] {
         let log = Log::filled().await.reopened(|disk| flip(disk, &named(7, file), position)).await;
-        let error = log.store.page(A, PageRequest::only(Offset(4))).await.unwrap_err().to_string();
+        let error =
+            log.store.events.page(A, PageRequest::only(Offset(4))).await.unwrap_err().to_string();
         assert!(
             error.contains(&format!("07.{file} is damaged")) && error.contains(" 4"),
             "{error}"
@@ -168,12 +175,12 @@ async fn a_chunk_goes_when_every_topic_and_both_checkpoints_have_passed_it() {
         })
         .await;
         log.seal().await;
-        log.store.purge(log.store.bounds().1.unwrap());
+        log.store.log.purge(log.store.log.bounds().1.unwrap());
     }
     let log = log.reopened(|_| {}).await;
     assert!(
         !log.has(0, "index") && !log.has(0, "log") && !log.has(7, "log") && !log.has(11, "log")
     );
-    let page = log.store.page(A, PageRequest::only(Offset(0))).await.unwrap().unwrap();
+    let page = log.store.events.page(A, PageRequest::only(Offset(0))).await.unwrap().unwrap();
     assert_eq!((page.events.len(), page.first, page.next), (0, Offset(10), Offset(10)));
 }

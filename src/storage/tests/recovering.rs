@@ -23,7 +23,7 @@ fn vote(term: u64) -> Vote {
 async fn written(stopped_cleanly: bool) -> Arc<MemoryDisk> {
     let disk = Arc::new(MemoryDisk::default());
     let (system, store) = open(disk.clone()).await.unwrap();
-    store.save_vote(vote(1)).await.unwrap();
+    store.metadata.save_vote(vote(1)).await.unwrap();
     for index in 0..3 {
         append(&store, &[plain(index)]).await;
     }
@@ -93,7 +93,7 @@ async fn either_copy_of_the_vote_will_do_but_not_neither() {
     for copy in ["group-0/vote-a", "group-0/vote-b"] {
         flip(&*disk, copy, 20);
         let (system, store) = open(disk.clone()).await.unwrap();
-        assert_eq!(store.vote(), Some(vote(1)));
+        assert_eq!(store.metadata.vote(), Some(vote(1)));
         system.stop().await.unwrap();
     }
     flip(&*disk, "group-0/vote-a", 20);
@@ -121,16 +121,16 @@ async fn a_power_cut_at_any_step_leaves_the_log_of_before_that_call_or_after_it(
     let mut history = vec![(0, Vec::new(), None)];
     for call in 0..7 {
         match call {
-            0 | 3 => store.save_vote(vote(call)).await.unwrap(),
+            0 | 3 => store.metadata.save_vote(vote(call)).await.unwrap(),
             1 => {
                 append(&store, &[plain(0), plain(1), entry(2, EntryKind::Seal, ""), plain(3)]).await
             }
             2 => append(&store, &[entry(4, EntryKind::Seal, ""), plain(5)]).await,
-            4 => store.truncate(LogIndex(1)).await.unwrap(),
+            4 => store.log.truncate(LogIndex(1)).await.unwrap(),
             5 => append(&store, &[other(1)]).await,
             _ => append(&store, &[other(2), entry(3, EntryKind::Seal, "")]).await,
         }
-        history.push((disk.steps(), all_entries(&store).await, store.vote()));
+        history.push((disk.steps(), all_entries(&store).await, store.metadata.vote()));
     }
     let mut luck = SmallRng::seed_from_u64(1);
     for pair in history.windows(2) {
@@ -140,7 +140,7 @@ async fn a_power_cut_at_any_step_leaves_the_log_of_before_that_call_or_after_it(
         for step in (*from..=*to).flat_map(|step| [step; 4]) {
             let opened = open(Arc::new(disk.after_power_cut(step, &mut luck))).await;
             let (system, store) = opened.unwrap_or_else(|error| panic!("step {step}: {error}"));
-            let (found, vote) = (all_entries(&store).await, store.vote());
+            let (found, vote) = (all_entries(&store).await, store.metadata.vote());
             assert!(
                 found.starts_with(shorter) && longer.starts_with(&found),
                 "step {step}: {found:?}"
@@ -159,7 +159,7 @@ async fn what_a_start_finds_after_a_failed_sync_outlasts_a_power_cut() {
     let (system, store) = start().await;
     append(&store, &[plain(0)]).await;
     disk.platter().fails_next_sync = true;
-    store.append(vec![plain(1)], drop);
+    store.log.append(vec![plain(1)], drop);
     system.stopped().await.unwrap_err();
     for _ in 0..2 {
         let (system, store) = start().await;
@@ -175,11 +175,12 @@ async fn a_member_that_lacks_the_segment_after_a_seal_abstains() {
     let (system, store) = open(disk.clone()).await.unwrap();
     let alone = NodeIdentity::new(Authority([0; 32]), ClusterId(1), String::new());
     store
-        .save_identity(NodeIdentity { voters: [store.node(), NodeId(1)].into(), ..alone })
+        .metadata
+        .save_identity(NodeIdentity { voters: [store.metadata.node(), NodeId(1)].into(), ..alone })
         .await
         .unwrap();
     append(&store, &[entry(3, EntryKind::Seal, ""), plain(4)]).await;
     system.stop().await.unwrap();
     [named(4, "log"), "group-0/end".into()].iter().for_each(|it| disk.remove(it).unwrap());
-    assert!(open(disk).await.unwrap().1.is_abstaining());
+    assert!(open(disk).await.unwrap().1.metadata.is_abstaining());
 }

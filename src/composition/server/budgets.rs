@@ -2,19 +2,17 @@
 
 use std::time::Duration;
 
-use super::Config;
 use crate::budget::Descriptors;
 use crate::model::{Invalid, limits};
 
 #[derive(Clone, Copy)]
-pub(super) struct BudgetSettings {
-    pub(super) connections: usize,
-    pub(super) request_memory: usize,
-    pub(super) response_memory: usize,
-    pub(super) delivery_memory: usize,
-    delivery_connections: usize,
-    pub(super) backup_stall: Duration,
-    pub(super) max_hops: u32,
+pub(in crate::composition) struct BudgetSettings {
+    pub(in crate::composition) connections: usize,
+    pub(in crate::composition) request_memory: usize,
+    pub(in crate::composition) response_memory: usize,
+    pub(in crate::composition) delivery_memory: usize,
+    pub(in crate::composition) delivery_connections: usize,
+    pub(in crate::composition) backup_stall: Duration,
 }
 
 impl Default for BudgetSettings {
@@ -26,57 +24,7 @@ impl Default for BudgetSettings {
             delivery_memory: limits::DELIVERY_MEMORY,
             delivery_connections: limits::DELIVERY_CONNECTIONS,
             backup_stall: limits::BACKUP_STALL,
-            max_hops: limits::HOPS,
         }
-    }
-}
-
-impl Config {
-    /// How many connections it holds: 16,384 unless set, and fewer if the limit on open files is low.
-    /// Beyond that, idle ones give way.
-    pub fn max_connections(mut self, connections: usize) -> Self {
-        self.budgets.connections = connections;
-        self
-    }
-
-    /// The memory for requests and frames that are still arriving: 256 MiB unless set. Beyond that,
-    /// the oldest are refused.
-    pub fn request_memory(mut self, bytes: usize) -> Self {
-        self.budgets.request_memory = bytes;
-        self
-    }
-
-    /// The memory for responses and frames that clients have yet to read: 512 MiB unless set. Beyond
-    /// that, the connections of the oldest are closed.
-    pub fn response_memory(mut self, bytes: usize) -> Self {
-        self.budgets.response_memory = bytes;
-        self
-    }
-
-    /// The memory for events on their way to subscribers: 256 MiB unless set.
-    pub fn delivery_memory(mut self, bytes: usize) -> Self {
-        self.budgets.delivery_memory = bytes;
-        self
-    }
-
-    /// How many connections to subscribers it holds: 8,192 unless set, and fewer if the limit on open
-    /// files is low.
-    pub fn delivery_connections(mut self, connections: usize) -> Self {
-        self.budgets.delivery_connections = connections;
-        self
-    }
-
-    /// How long the reader of a backup may leave a piece of it unread: 30 s unless set. A backup holds
-    /// retention back.
-    pub fn backup_stall(mut self, stall: Duration) -> Self {
-        self.budgets.backup_stall = stall;
-        self
-    }
-
-    /// How many deliveries from topic to topic may lead to an event: 16 unless set.
-    pub fn max_hops(mut self, hops: u32) -> Self {
-        self.budgets.max_hops = hops;
-        self
     }
 }
 

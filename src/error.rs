@@ -1,10 +1,9 @@
+//! The one error type of the public API. Each subsystem converts its own errors to it.
+
 use nightdesk_actors::{Failure, StartError};
 use nightdesk_states::Panic;
 
 use crate::model::Invalid;
-use crate::nodes::JoinError;
-use crate::storage::StorageError;
-use crate::topics::Rejection;
 
 /// What went wrong, in words that name the cause.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -40,7 +39,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    pub(super) fn new(kind: ErrorKind, message: impl ToString) -> Self {
+    pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
         Error { kind, message: message.to_string(), panic: None }
     }
 
@@ -76,46 +75,8 @@ impl From<StartError> for Error {
     }
 }
 
-impl From<JoinError> for Error {
-    fn from(error: JoinError) -> Self {
-        match error {
-            JoinError::Start(error) => error.into(),
-            refused => Error::new(ErrorKind::Join, refused),
-        }
-    }
-}
-
-impl From<StorageError> for Error {
-    fn from(error: StorageError) -> Self {
-        let advice = ". Nothing has been removed, and `nightdesk check` lists the events that this touches. If other members of its \
-                      cluster live, move this folder away, and have the node join again. If not, restore a backup, \
-                      or go on without them by `nightdesk cluster recover`";
-        let advice = if matches!(error, StorageError::Damaged { .. }) { advice } else { "" };
-        Error::new(ErrorKind::Storage, format!("{error}{advice}"))
-    }
-}
-
 impl From<Invalid> for Error {
     fn from(invalid: Invalid) -> Self {
         Error::new(ErrorKind::Invalid, invalid)
-    }
-}
-
-impl From<Rejection> for Error {
-    fn from(rejection: Rejection) -> Self {
-        use Rejection::*;
-        let kind = match rejection {
-            Invalid(_) | Malformed(_) | Unauthorized | Forged(_) | BuiltIn | BadLogin
-            | Forbidden | Method | TooLarge(_) | HeadTooLarge | TargetTooLong | Loop(_)
-            | TooManyHops(_) => ErrorKind::Invalid,
-            NoTopic(_) | NoSubscription(_) | NoEvent(_) | NoUser | NoToken => ErrorKind::NotFound,
-            Exists(_) | KeyReused | Conflict(_) | OldFormat(_) => ErrorKind::Conflict,
-            Raced | Busy | TooOften(..) | Overloaded | Full | Unavailable | Fleet(_) => {
-                ErrorKind::Unavailable
-            }
-            Unknown | NotReadable(_) => ErrorKind::OutcomeUnknown,
-            Storage(_) => ErrorKind::Storage,
-        };
-        Error::new(kind, rejection)
     }
 }

@@ -1,19 +1,23 @@
-//! Topics, for the program that a node runs in.
+//! The public, asynchronous handle to topics, for the program that the subsystem runs in.
 
 use std::time::Duration;
 
-use super::Error;
+use super::{Consistency, EventSource, Receipt, TopicHandles};
 use crate::catalog::Precondition;
+use crate::consensus::ClusterStatus;
+use crate::error::Error;
 use crate::model::{
     Accept, Caller, Invalid, Name, Offset, Page, Secret, Sign, Start, SubscriptionSpec, TopicSpec,
     limits,
 };
 use crate::storage::PageRequest;
-use crate::topics::{Consistency, Desk, EventSource, Receipt};
 
 /// The way to a node's topics. It is cheap to clone, and needs no token.
 #[derive(Clone)]
-pub struct Topics(pub(super) Desk);
+pub struct Topics {
+    pub(crate) handles: TopicHandles,
+    pub(super) cluster: ClusterStatus,
+}
 
 /// A topic to be made. It has the API's defaults: a token is needed, and events are kept for a week.
 #[derive(Clone, Debug)]
@@ -79,12 +83,17 @@ impl Topics {
         let mut spec = TopicSpec::new(name("name", &topic.name)?);
         spec.accept = if topic.open { Accept::Open {} } else { Accept::Token {} };
         spec.retention = topic.retention.map_or(spec.retention, Into::into);
-        Ok(self.0.put_topic(Caller::HOST, spec, Precondition::Nothing).await.map(drop)?)
+        Ok(self
+            .handles
+            .topic_admin()
+            .put_topic(Caller::HOST, spec, Precondition::Nothing)
+            .await
+            .map(drop)?)
     }
 
     /// Removes a topic, with its events and subscriptions.
     pub async fn delete(&self, topic: &str) -> Result<(), Error> {
-        Ok(self.0.delete_topic(Caller::HOST, name("topic", topic)?).await?)
+        Ok(self.handles.topic_admin().delete_topic(Caller::HOST, name("topic", topic)?).await?)
     }
 
     /// Makes a subscription.
@@ -97,7 +106,8 @@ impl Topics {
             spec.sign = Some(Sign::StandardWebhooks {});
         }
         Ok(self
-            .0
+            .handles
+            .subscription_admin()
             .put_subscription(
                 Caller::HOST,
                 name("topic", topic)?,
@@ -128,7 +138,8 @@ impl Topics {
             path if path.starts_with('/') => path,
             _ => return Err(Invalid::new("path", "must start with a slash").into()),
         };
-        let mut intake = self.0.admit(topic, path, &head, EventSource::Host).await?;
+        let mut intake =
+            self.handles.publisher.admit(topic, path, &head, EventSource::Host).await?;
         let body = body.as_ref();
         intake.expect(body.len() as u64)?;
         intake.add(body).await?;
@@ -143,10 +154,10 @@ impl Topics {
 
     /// As [`read`](Self::read), but it waits until there is an event, or the node stops.
     pub async fn wait(&self, topic: &str, from: Offset, limit: usize) -> Result<Page, Error> {
-        let page = self.page(topic, from, limit, self.0.group.ended()).await?;
+        let page = self.page(topic, from, limit, self.cluster.ended()).await?;
         if page.events.is_empty() {
             // So that a loop around this call ends with the node.
-            self.0.reach(Consistency::Strong).await?;
+            self.handles.reader.reach(Consistency::Strong).await?;
         }
         Ok(page)
     }
@@ -160,7 +171,7 @@ impl Topics {
     ) -> Result<Page, Error> {
         let wanted =
             PageRequest { from, events: limit.min(limits::PAGE_EVENTS), bytes: limits::PAGE_BYTES };
-        Ok(self.0.page(topic, Consistency::Strong, wanted, patience).await?)
+        Ok(self.handles.events().page(topic, Consistency::Strong, wanted, patience).await?)
     }
 }
 

@@ -72,13 +72,13 @@ impl SteadyClock {
     }
 
     /// Takes the machine's time, whatever jump it has made.
-    pub(super) fn adopt(&self) {
+    pub(crate) fn adopt(&self) {
         self.wall();
         self.filter.lock().adopt();
     }
 
     /// Takes the time of the other nodes. The 15 minutes of the machine's own jump begin again.
-    pub(super) fn follow(&self, time: Timestamp) {
+    pub(crate) fn follow(&self, time: Timestamp) {
         let (offset, mut filter) = (offset_of(time.into(), self.now()), self.filter.lock());
         let agrees = is_near(offset, filter.accepted);
         let accepted = if agrees { filter.accepted } else { offset };

@@ -10,26 +10,31 @@ use nightdesk_actors::{Scope, StartError, System};
 use nightdesk_states::prelude::*;
 use tokio::sync::watch;
 
-use super::Config;
+use super::{Consistency, Rejection, TopicHandles, TopicsConfig};
 use crate::catalog::{Change, Precondition};
-use crate::consensus::Role;
+use crate::consensus::{ClusterStatus, Role};
 use crate::model::{Accept, Caller, Name, SubscriberUrl, SubscriptionSpec, TokenHash, TopicSpec};
-use crate::topics::{Consistency, Desk, Rejection};
+use crate::storage::{NodeMetadata, OperatorFiles};
 
 const AGAIN: Duration = Duration::from_millis(50);
 
 struct Bootstrap {
     scope: Scope<Bootstrap>,
-    errand: BootstrapTask,
+    task: BootstrapTask,
     done: watch::Sender<bool>,
 }
 
+/// One attempt at those changes. It is safe to run again after a failure.
 #[derive(Clone)]
-struct BootstrapTask {
-    desk: Desk,
-    config: Config,
-    forward_to: Option<SubscriberUrl>,
-    has_reset: Arc<AtomicBool>,
+pub(super) struct BootstrapTask {
+    pub(super) topics: TopicHandles,
+    pub(super) cluster: ClusterStatus,
+    pub(super) metadata: NodeMetadata,
+    pub(super) operator_files: OperatorFiles,
+    pub(super) config: TopicsConfig,
+    pub(super) forward_to: Option<SubscriberUrl>,
+    /// The admin's token has been reset at this start, so a retry must not reset it again.
+    pub(super) has_reset: Arc<AtomicBool>,
 }
 
 #[derive(Debug)]
@@ -51,8 +56,8 @@ impl State<Bootstrap> for Trying {
     type Parent = Top;
 
     fn enter(&mut self, cx: &mut Context<Bootstrap>) {
-        let errand = cx.subsystem.errand.clone();
-        cx.subsystem.scope.spawn_for("founding", async move { Tried(errand.run().await) });
+        let task = cx.subsystem.task.clone();
+        cx.subsystem.scope.spawn_for("founding", async move { Tried(task.run().await) });
     }
 
     fn handle(&mut self, event: Event<Tried>, cx: &mut Context<Bootstrap>) -> Outcome<Bootstrap> {
@@ -83,39 +88,32 @@ impl State<Bootstrap> for Done {
     }
 }
 
-/// Gives a desk that waits for it.
+/// Starts the subsystem, which sets `done` once `task` has succeeded.
 pub(super) async fn start(
     system: &System,
-    mut desk: Desk,
-    config: Config,
-    forward_to: Option<SubscriberUrl>,
-) -> Result<Desk, StartError> {
-    let errand =
-        BootstrapTask { desk: desk.clone(), config, forward_to, has_reset: Arc::default() };
-    let done = watch::Sender::new(false);
-    desk.founded = done.subscribe();
-    system
-        .actor()
-        .start(move |scope| Bootstrap {
-            scope: scope.clone(),
-            errand: errand.clone(),
-            done: done.clone(),
-        })
-        .await?;
-    Ok(desk)
+    task: BootstrapTask,
+    done: watch::Sender<bool>,
+) -> Result<(), StartError> {
+    let build = move |scope: &Scope<Bootstrap>| Bootstrap {
+        scope: scope.clone(),
+        task: task.clone(),
+        done: done.clone(),
+    };
+    system.actor().start(build).await.map(drop)
 }
 
 impl BootstrapTask {
     async fn run(self) -> Result<(), Rejection> {
-        self.desk.reach(Consistency::Strong).await?;
-        if self.desk.group.is_only_member() {
+        self.topics.reader.reach(Consistency::Strong).await?;
+        if self.cluster.is_only_member() {
             // A lone node raises the level at once, so no request to it meets the old one.
-            self.desk.require_current_level("a start").await?;
+            self.topics.changes.require_current_level("a start").await?;
         }
-        if !self.desk.store.catalog().is_founded() {
+        if !self.topics.reader.catalog().is_founded() {
             self.found().await?;
         } else if self.config.reset_admin_token && !self.has_reset.load(SeqCst) {
-            self.desk
+            self.topics
+                .changes
                 .change(Caller::HOST, Change::Regain { token: self.admin_token().await? })
                 .await?;
             self.has_reset.store(true, SeqCst);
@@ -127,43 +125,45 @@ impl BootstrapTask {
             .config
             .admin_token
             .as_ref()
-            .is_some_and(|token| self.desk.store.catalog().caller(token.as_bytes()).is_none())
+            .is_some_and(|token| self.topics.reader.catalog().caller(token.as_bytes()).is_none())
         {
             tracing::warn!("admin_token is ignored: it counts only at a cluster's first start");
         }
-        if let Some(url) = self.forward_to { forward(&self.desk, url).await } else { Ok(()) }
+        if let Some(url) = self.forward_to { forward(&self.topics, url).await } else { Ok(()) }
     }
 
     /// Only the leader, so that only one node makes a token.
     async fn found(&self) -> Result<(), Rejection> {
-        let desk = &self.desk;
-        let (Role::Leading { .. }, Some(identity)) = (desk.group.role(), desk.store.identity())
+        let (Role::Leading { .. }, Some(identity)) =
+            (self.cluster.role(), self.metadata.identity())
         else {
             return Err(Rejection::Unavailable);
         };
-        desk.change(
-            Caller::HOST,
-            Change::Found { cluster: identity.cluster, token: self.admin_token().await? },
-        )
-        .await
-        .map(drop)
+        self.topics
+            .changes
+            .change(
+                Caller::HOST,
+                Change::Found { cluster: identity.cluster, token: self.admin_token().await? },
+            )
+            .await
+            .map(drop)
     }
 
     async fn admin_token(&self) -> Result<TokenHash, Rejection> {
         if let Some(token) = &self.config.admin_token {
             return Ok(TokenHash::of(token.as_bytes()));
         }
-        let (token, hash) = TokenHash::mint("ndt", &self.config.entropy);
+        let (token, hash) = TokenHash::mint("ndt", &self.topics.entropy);
         // First, so that no crash leaves a cluster whose token nobody has.
-        let file = self.desk.store.save_admin_token(token).await?;
+        let file = self.operator_files.save_admin_token(token).await?;
         tracing::info!("the admin's token is in {file}");
         Ok(hash)
     }
 }
 
-async fn forward(desk: &Desk, url: SubscriberUrl) -> Result<(), Rejection> {
+async fn forward(topics: &TopicHandles, url: SubscriberUrl) -> Result<(), Rejection> {
     let default = Name::own("default");
-    let existing = desk.topic(default.as_str(), Consistency::Strong, |topic| {
+    let existing = topics.reader.topic(default.as_str(), Consistency::Strong, |topic| {
         Ok(topic.subscriptions.get(&default).map(|it| (it.spec.clone(), it.revision)))
     });
     let (spec, expect) = match existing.await {
@@ -176,10 +176,14 @@ async fn forward(desk: &Desk, url: SubscriberUrl) -> Result<(), Rejection> {
         Ok(None) => (SubscriptionSpec::new(default.clone(), url), Precondition::Nothing),
         Err(Rejection::NoTopic(_)) => {
             let topic = TopicSpec { accept: Accept::Open {}, ..TopicSpec::new(default.clone()) };
-            desk.put_topic(Caller::HOST, topic, Precondition::Nothing).await?;
+            topics.topic_admin().put_topic(Caller::HOST, topic, Precondition::Nothing).await?;
             (SubscriptionSpec::new(default.clone(), url), Precondition::Nothing)
         }
         Err(other) => return Err(other),
     };
-    desk.put_subscription(Caller::HOST, default, spec, None, expect).await.map(drop)
+    topics
+        .subscription_admin()
+        .put_subscription(Caller::HOST, default, spec, None, expect)
+        .await
+        .map(drop)
 }

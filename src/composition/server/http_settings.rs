@@ -1,0 +1,90 @@
+//! The settings of the port that senders and operators use.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use super::budgets::BudgetSettings;
+use crate::budget::{BufferBudget, DeliveryBudget, Descriptors};
+use crate::error::{Error, ErrorKind};
+use crate::http::{HttpConfig, ServerTls};
+use crate::model::{AllowedNetworks, Invalid};
+use crate::nodes::Nodes;
+
+#[derive(Clone, Default)]
+pub(in crate::composition) struct HttpSettings {
+    pub(in crate::composition) listen: Option<SocketAddr>,
+    pub(in crate::composition) plain_http: bool,
+    pub(in crate::composition) certificate: Option<[PathBuf; 2]>,
+    pub(in crate::composition) tls_names: Vec<String>,
+    pub(in crate::composition) proxies: Vec<String>,
+}
+
+impl HttpSettings {
+    /// Checks the settings, and reads the certificate if one is given.
+    pub(super) fn check(
+        &self,
+        budgets: &BudgetSettings,
+        descriptors: Descriptors,
+    ) -> Result<HttpConfig, Invalid> {
+        let asks_for_tls = self.certificate.is_some() || !self.tls_names.is_empty();
+        Invalid::unless(
+            !(self.plain_http && asks_for_tls),
+            "plain_http",
+            "does not go with tls_cert or tls_names",
+        )?;
+        let is_name = |it: &String| {
+            rustls::pki_types::ServerName::try_from(it.strip_prefix("*.").unwrap_or(it)).is_ok()
+        };
+        Invalid::unless(
+            self.tls_names.iter().all(is_name),
+            "tls_names",
+            "each must be a host's name or an address, with no port",
+        )?;
+        let front = HttpConfig {
+            tls: self.certificate.clone().map(ServerTls::given).transpose()?,
+            proxies: AllowedNetworks::parse(
+                "trusted_proxies",
+                self.proxies.iter().map(String::as_str),
+            )?,
+            connections: budgets.connections,
+            descriptors: descriptors.clients,
+            request_memory: BufferBudget::new("request_memory", budgets.request_memory),
+            response_memory: BufferBudget::new("response_memory", budgets.response_memory),
+            deliveries: DeliveryBudget::new(descriptors.deliveries, budgets.delivery_memory),
+            backup_stall: budgets.backup_stall,
+        };
+        Ok(front)
+    }
+
+    /// Gives the port a certificate of the cluster's own, if it needs one.
+    pub(super) async fn certify(&self, front: &mut HttpConfig, nodes: &Nodes) -> Result<(), Error> {
+        let is_exposed = self.listen.is_some_and(|it| !it.ip().is_loopback()) && !self.plain_http;
+        if front.tls.is_some() || !is_exposed && self.tls_names.is_empty() {
+            return Ok(());
+        }
+        let store = &nodes.storage.store;
+        let system = rustix::system::uname();
+        let own = [
+            "localhost",
+            &system.nodename().to_string_lossy(),
+            nodes.address.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']'])),
+        ]
+        .map(String::from);
+        let names = own
+            .into_iter()
+            .filter(|it| rustls::pki_types::ServerName::try_from(it.as_str()).is_ok())
+            .chain(self.tls_names.clone());
+        let authority = store
+            .metadata
+            .identity()
+            .map(|it| it.authority)
+            .or(nodes.authority)
+            .ok_or_else(|| Error::new(ErrorKind::Join, "this node is in no cluster"))?;
+        let (tls, pem) = ServerTls::issued(authority, names.collect())
+            .map_err(|error| Invalid::new("tls_names", error))?;
+        let file = store.operator_files.save_authority(pem).await?;
+        tracing::info!("clients must trust the authority in {file}");
+        front.tls = Some(tls);
+        Ok(())
+    }
+}

@@ -1,0 +1,8 @@
+//! The part of a node that the `server` feature adds: users, delivery, alerts, the market and the HTTP port.
+
+mod budgets;
+mod http_settings;
+mod socket_settings;
+mod start;
+
+pub(super) use self::start::{PendingServer, ServerSettings, start_market};

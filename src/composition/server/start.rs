@@ -1,0 +1,179 @@
+//! Starts the server's subsystems, and hands each the handles that it needs.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use nightdesk_actors::System;
+use tokio::net::{TcpListener, TcpSocket};
+
+use super::budgets::BudgetSettings;
+use super::http_settings::HttpSettings;
+use super::socket_settings::SocketSettings;
+use crate::alerts::{self, AlertSources};
+use crate::delivery::{self, Connectors, DeliveryResources};
+use crate::error::{Error, ErrorKind};
+use crate::fleet::{LogTip, RedisServer};
+use crate::http::{self, HttpConfig, HttpHandles, NodeView, SocketShared};
+use crate::market::{self, JwtIssuer, MarketHandle, SocketAuthenticator};
+use crate::model::limits;
+use crate::network::{Network, NetworkConfig, Transport};
+use crate::nodes::Nodes;
+use crate::storage::Storage;
+use crate::topics::{TopicHandles, Topics};
+use crate::users;
+
+#[derive(Clone)]
+pub(in crate::composition) struct ServerSettings {
+    pub(in crate::composition) http: HttpSettings,
+    pub(in crate::composition) budgets: BudgetSettings,
+    pub(in crate::composition) sockets: SocketSettings,
+    /// False leaves delivery and alerts out.
+    pub(in crate::composition) delivery: bool,
+    /// Replaces TCP for connections to subscribers, in a simulation.
+    pub(in crate::composition) subscribers: Option<Arc<dyn Transport>>,
+}
+
+impl Default for ServerSettings {
+    fn default() -> Self {
+        ServerSettings {
+            http: HttpSettings::default(),
+            budgets: BudgetSettings::default(),
+            sockets: SocketSettings::default(),
+            delivery: true,
+            subscribers: None,
+        }
+    }
+}
+
+/// A server whose settings have been checked and whose port is open, but which does not serve yet.
+pub(in crate::composition) struct PendingServer {
+    settings: ServerSettings,
+    http: HttpConfig,
+    issuer: Option<JwtIssuer>,
+    port: Option<(TcpListener, SocketAddr)>,
+}
+
+/// The market must start before the network has a peer, because it sends its records to each peer
+/// as that connects.
+pub(in crate::composition) async fn start_market(
+    system: &System,
+    storage: &Storage,
+    network: &Network,
+    redis: Option<RedisServer>,
+) -> Result<MarketHandle, Error> {
+    let system = storage.with_node_clock(system);
+    Ok(market::start(&system, storage.store.metadata.clone(), network.peers.clone(), redis).await?)
+}
+
+impl PendingServer {
+    /// Checks the settings and opens the HTTP port. It also gives `network` its share of the
+    /// process's file descriptors.
+    pub(in crate::composition) async fn bind(
+        settings: ServerSettings,
+        network: &mut NetworkConfig,
+    ) -> Result<Self, Error> {
+        let descriptors = settings.budgets.check()?;
+        network.strangers = descriptors.strangers;
+        let http = settings.http.check(&settings.budgets, descriptors)?;
+        let issuer = settings.sockets.check().await?;
+        let port = settings.http.listen.map(bind).transpose()?;
+        Ok(PendingServer { settings, http, issuer, port })
+    }
+
+    /// Returns the address and the URL of the HTTP port, if there is one.
+    pub(in crate::composition) async fn start(
+        mut self,
+        system: &System,
+        nodes: &Nodes,
+        tip: &LogTip,
+        topics: &Topics,
+        market: MarketHandle,
+    ) -> Result<Option<(SocketAddr, String)>, Error> {
+        let system = &nodes.storage.with_node_clock(system);
+        let Storage { store, entropy, .. } = &nodes.storage;
+        let topics = &topics.handles;
+        let users = users::start(
+            system,
+            topics.reader.clone(),
+            topics.changes.clone(),
+            nodes.group.barrier.clone(),
+            store.metadata.clone(),
+            entropy.clone(),
+        )
+        .await?;
+        self.settings.http.certify(&mut self.http, nodes).await?;
+        if self.settings.delivery {
+            self.start_delivery(system, nodes, topics).await?;
+        }
+        let Some((listener, address)) = self.port else { return Ok(None) };
+        let authenticator = SocketAuthenticator {
+            access: topics.access(),
+            reader: topics.reader.clone(),
+            entropy: entropy.clone(),
+            issuer: self.issuer,
+            allows_anonymous: self.settings.sockets.anonymous,
+        };
+        let sockets = SocketShared::new(
+            market,
+            authenticator,
+            topics.clone(),
+            self.settings.sockets.rate,
+            self.http.descriptors,
+        );
+        let handles = HttpHandles {
+            topics: topics.clone(),
+            users,
+            membership: nodes.membership.clone(),
+            chunk_server: nodes.chunk_server.clone(),
+            clocks: nodes.clocks.clone(),
+            node: NodeView::new(store, &nodes.group, tip),
+            sockets,
+        };
+        let scheme = if self.http.tls.is_some() { "https" } else { "http" };
+        http::start(system, listener, handles, self.http).await?;
+        Ok(Some((address, format!("{scheme}://{address}"))))
+    }
+
+    async fn start_delivery(
+        &self,
+        system: &System,
+        nodes: &Nodes,
+        topics: &TopicHandles,
+    ) -> Result<(), Error> {
+        let Storage { store, entropy, .. } = &nodes.storage;
+        let resources = DeliveryResources {
+            catalog: store.catalog.clone(),
+            events: store.events.clone(),
+            cluster: nodes.group.status.clone(),
+            writer: nodes.group.writer.clone(),
+            entropy: entropy.clone(),
+            connectors: Connectors::new(
+                topics.member_networks.clone(),
+                self.settings.subscribers.clone(),
+            ),
+            budget: self.http.deliveries.clone(),
+        };
+        delivery::start(system, resources).await?;
+        let sources = AlertSources {
+            catalog: store.catalog.clone(),
+            events: store.events.clone(),
+            disk: store.disk.clone(),
+            cluster: nodes.group.status.clone(),
+            publisher: topics.publisher.clone(),
+        };
+        Ok(alerts::start(system, store.metadata.node(), sources).await?)
+    }
+}
+
+fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let listener = socket.listen(limits::BACKLOG)?;
+        listener.local_addr().map(|bound| (listener, bound))
+    };
+    listen().map_err(|error| {
+        Error::new(ErrorKind::Port, format!("cannot listen on {address}: {error}"))
+    })
+}

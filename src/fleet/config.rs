@@ -1,0 +1,34 @@
+//! The settings of the fleet tip.
+
+use std::time::Duration;
+
+use crate::model::{Invalid, limits};
+
+/// The settings for [`start`](super::start) and [`start_for_log`](super::start_for_log).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct FleetConfig {
+    pub(super) lease: Duration,
+}
+
+impl Default for FleetConfig {
+    fn default() -> Self {
+        FleetConfig { lease: limits::FLEET_LEASE }
+    }
+}
+
+impl FleetConfig {
+    /// Sets how long this node holds the tip back once it has gone silent. The default is 2 s, and
+    /// it must be 100 ms to 60 s.
+    pub fn lease(self, lease: Duration) -> Self {
+        FleetConfig { lease }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Invalid> {
+        Invalid::unless(
+            limits::FLEET_LEASES.contains(&self.lease),
+            "fleet_lease",
+            "must be 100ms to 60s",
+        )
+    }
+}

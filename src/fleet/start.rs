@@ -1,0 +1,57 @@
+//! Starts the fleet tip of the replicated log.
+
+use std::sync::Arc;
+
+use nightdesk_actors::System;
+
+use super::leader::{LeaderMemory, LeaderRegister};
+#[cfg(feature = "redis")]
+use super::redis::RedisLogRegister;
+use super::register::{ClusterLog, LogRegister};
+use super::reporter::Reporter;
+use super::{FleetConfig, LogFleet, LogFleetMessage, LogTip};
+use crate::consensus::Group;
+use crate::error::Error;
+use crate::network::CallKind;
+use crate::nodes::Nodes;
+use crate::redis_server::RedisServer;
+use crate::storage::Store;
+
+/// Starts the fleet tip of the log that `nodes` replicates, which [`topics::start`](crate::topics::start)
+/// needs. The register is in the leader's memory, or in `redis`, which must then be the same on all
+/// nodes. After an error, stop `system`.
+pub async fn start_for_log(
+    system: &System,
+    nodes: &Nodes,
+    config: FleetConfig,
+    redis: Option<RedisServer>,
+) -> Result<LogTip, Error> {
+    config.check()?;
+    let system = nodes.storage.with_node_clock(system);
+    let Store { metadata, catalog, damage, .. } = nodes.storage.store.clone();
+    let Group { status: cluster, barrier, .. } = nodes.group.clone();
+    let network = nodes.network.clone();
+    let log = Arc::new(ClusterLog {
+        metadata: metadata.clone(),
+        catalog: catalog.clone(),
+        cluster: cluster.clone(),
+        barrier,
+    });
+    let memory = Arc::new(LeaderMemory::new(log.clone(), system.clock()));
+    // This is served with Redis too, so that a cluster can change registers one node at a time.
+    network.serve(&[CallKind::Fleet], memory.clone());
+    let register: Arc<dyn LogRegister> = match redis {
+        #[cfg(feature = "redis")]
+        Some(server) => Arc::new(RedisLogRegister::new(server, log, nodes.storage.entropy.clone())),
+        None => Arc::new(LeaderRegister { memory, cluster: cluster.clone(), network }),
+    };
+    let tip = LogTip::new(register, catalog, cluster.clone());
+    let handle = tip.clone();
+    let started = system.actor().start(move |scope| {
+        cluster.report_to(scope, LogFleetMessage::Role);
+        let reporter = Reporter::new(scope, handle.clone(), metadata.clone(), damage.clone());
+        LogFleet { post: Box::new(reporter), node: metadata.node(), lease: config.lease }
+    });
+    started.await?;
+    Ok(tip)
+}

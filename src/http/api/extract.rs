@@ -1,0 +1,40 @@
+//! Lets a handler name the handles that it needs as its arguments.
+//!
+//! They come from the state that `authorize.rs` puts in the request, so each is confined to the topic
+//! on which the caller's permission was checked. A route that skipped that check gets none.
+
+use axum::extract::FromRequestParts;
+use http::request::Parts;
+
+use crate::http::AppState;
+use crate::http::problem::{ApiResult, Problem};
+use crate::topics::{
+    AuditLog, CatalogReader, ChangeWriter, DeliveryHistory, EventReader, ManifestApplier,
+    Rejection, SubscriptionAdmin, TopicAdmin,
+};
+use crate::users::UserAdmin;
+
+macro_rules! extractors {
+    ($($handle:ty: $pick:expr;)+) => {$(
+        impl<S: Send + Sync> FromRequestParts<S> for $handle {
+            type Rejection = Problem;
+
+            async fn from_request_parts(parts: &mut Parts, _: &S) -> ApiResult<Self> {
+                let pick: fn(&AppState) -> Self = $pick;
+                Ok(parts.extensions.get().map(pick).ok_or(Rejection::Unauthorized)?)
+            }
+        }
+    )+};
+}
+
+extractors! {
+    AuditLog: |app| app.topics.audit();
+    CatalogReader: |app| app.topics.reader.clone();
+    ChangeWriter: |app| app.topics.changes.clone();
+    DeliveryHistory: |app| app.topics.history();
+    EventReader: |app| app.topics.events();
+    ManifestApplier: |app| app.topics.manifest_applier();
+    SubscriptionAdmin: |app| app.topics.subscription_admin();
+    TopicAdmin: |app| app.topics.topic_admin();
+    UserAdmin: |app| app.users.clone();
+}

@@ -1,0 +1,37 @@
+//! PATCH, for topics, subscriptions and users alike.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::input::JsonBody;
+use crate::catalog::Precondition;
+use crate::model::{LogIndex, limits};
+use crate::topics::Rejection;
+
+/// Merges `body` into a resource's settings, and stores the result.
+///
+/// `read` returns the settings and their revision. `write` stores new settings if the revision is
+/// still the same. If another change came between the two, they are tried again.
+pub(super) async fn patch_resource<T, R, Read, Write>(
+    name: &str,
+    body: &JsonBody,
+    read: impl Fn() -> Read,
+    write: impl Fn(T, Precondition) -> Write,
+) -> Result<R, Rejection>
+where
+    T: Serialize + DeserializeOwned,
+    Read: Future<Output = Result<(Arc<T>, LogIndex), Rejection>>,
+    Write: Future<Output = Result<R, Rejection>>,
+{
+    for _ in 0..limits::PATCH_TRIES {
+        let (old, revision) = read().await?;
+        let new = body.patching(name, &*old)?;
+        match write(new, Precondition::Revision(revision)).await {
+            Err(Rejection::Raced) => {}
+            other => return other,
+        }
+    }
+    Err(Rejection::Raced)
+}

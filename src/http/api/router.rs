@@ -1,0 +1,66 @@
+//! Builds the router from the list of operations, and adds the security headers to every response.
+
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router, middleware};
+use http::StatusCode;
+use http::header::{
+    ALLOW, CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+};
+
+use super::{authorize, node, openapi, operations};
+use crate::http::AppState;
+use crate::http::problem::Problem;
+
+pub(in crate::http) fn router(app: AppState) -> Router {
+    let mut router = crate::http::console::router();
+    for operations::Operation { path, route, rule, .. } in operations::all() {
+        let app = app.clone();
+        router = router.route(
+            &path,
+            route.route_layer(middleware::from_fn(move |request, next| {
+                authorize::pass(app.clone(), rule, request, next)
+            })),
+        );
+    }
+    router
+        .route("/openapi.json", get(async || Json(openapi::document())))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(node::ready))
+        .fallback(no_route)
+        .method_not_allowed_fallback(no_method)
+        .layer(middleware::map_response(harden))
+        .with_state(app)
+}
+
+/// No answer is cached or framed, and none can run anything but the console's own files.
+async fn harden(mut response: Response) -> Response {
+    const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+        base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+    let headers = [
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (CACHE_CONTROL, "no-store"),
+        (REFERRER_POLICY, "same-origin"),
+    ];
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, http::HeaderValue::from_static(value))));
+    response
+}
+
+async fn no_route() -> Problem {
+    Problem::new(
+        StatusCode::NOT_FOUND,
+        "there is no such route; events go to /in/{topic}, and the API is under /api/v1",
+    )
+}
+
+async fn no_method() -> Response {
+    let mut response =
+        Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
+            .into_response();
+    // The router knows which it takes.
+    response.headers_mut().remove(ALLOW);
+    response
+}

@@ -1,0 +1,81 @@
+//! What every connection and request can reach.
+
+use std::sync::Arc;
+
+use nightdesk_actors::{Scope, System};
+use nightdesk_states::Clock;
+use tokio::sync::{Semaphore, watch};
+
+use super::meters::Meters;
+use super::{Http, HttpConfig, SocketShared};
+use crate::catchup::ChunkServer;
+use crate::clock::ClusterClock;
+use crate::consensus::{ClusterStatus, Group, LogWriter};
+use crate::fleet::LogTip;
+use crate::nodes::Membership;
+use crate::storage::{
+    Backups, CatalogView, ChunkStore, DamageTracker, DiskSpace, NodeMetadata, Store,
+};
+use crate::topics::TopicHandles;
+use crate::users::UserAdmin;
+
+#[derive(Clone)]
+pub(super) struct AppState {
+    /// In an API handler, these find only the topic on which the caller's permission was checked.
+    pub(super) topics: TopicHandles,
+    pub(super) users: UserAdmin,
+    pub(super) membership: Arc<Membership>,
+    pub(super) chunk_server: Arc<ChunkServer>,
+    pub(super) clocks: ClusterClock,
+    pub(super) node: Arc<NodeView>,
+    pub(super) sockets: Arc<SocketShared>,
+    pub(super) config: Arc<HttpConfig>,
+    /// A panic in one of this scope's tasks ends only that task.
+    pub(super) scope: Scope<Http>,
+    pub(super) clock: Arc<dyn Clock>,
+    /// One permit for each connection, and one for each HTTP/2 request.
+    pub(super) seats: Arc<Semaphore>,
+    /// One permit for each connection's file descriptor.
+    pub(super) descriptors: Arc<Semaphore>,
+    pub(super) meters: Arc<Meters>,
+    pub(super) system: System,
+    /// True once the node is stopping. A change that leaves it false asks idle connections to close.
+    pub(super) draining: watch::Receiver<bool>,
+}
+
+impl AppState {
+    pub(super) async fn until_draining(&self) {
+        let _ = self.draining.clone().wait_for(|draining| *draining).await;
+    }
+}
+
+/// The handles that the status routes and the metrics read.
+pub(crate) struct NodeView {
+    pub(super) metadata: NodeMetadata,
+    pub(super) catalog: CatalogView,
+    pub(super) chunks: ChunkStore,
+    pub(super) damage: DamageTracker,
+    pub(super) disk: DiskSpace,
+    pub(super) backups: Backups,
+    pub(super) cluster: ClusterStatus,
+    pub(super) writer: LogWriter,
+    pub(super) tip: LogTip,
+}
+
+impl NodeView {
+    pub(crate) fn new(store: &Store, group: &Group, tip: &LogTip) -> Self {
+        let Store { metadata, catalog, chunks, damage, disk, backups, .. } = store.clone();
+        let Group { status: cluster, writer, .. } = group.clone();
+        NodeView {
+            metadata,
+            catalog,
+            chunks,
+            damage,
+            disk,
+            backups,
+            cluster,
+            writer,
+            tip: tip.clone(),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! An event as JSON, for the API and for the socket.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::model::{Event, EventId, Offset, Secret};
+
+/// What a reader gets of a sender's `Authorization` and `Cookie`.
+#[derive(Clone, Copy)]
+pub(super) enum CredentialMasking {
+    Masked,
+    Shown,
+    /// For a reader that relays the event, and must not send a mask on.
+    Removed,
+}
+
+/// A stored request.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct EventView<'a> {
+    id: EventId,
+    offset: Offset,
+    /// An RFC 3339 time.
+    received_at: String,
+    method: &'a str,
+    path: &'a str,
+    query: Option<&'a str>,
+    /// Pairs of a name and a value. Each byte of a value is one character, as in ISO 8859-1.
+    headers: Vec<(&'a str, String)>,
+    body_base64: String,
+}
+
+impl<'a> EventView<'a> {
+    pub(super) fn new(event: &'a Event, credentials: CredentialMasking) -> Self {
+        let header = |(name, value): (&'a str, &[u8])| match credentials {
+            CredentialMasking::Masked if Event::is_credential(name) => {
+                Some((name, Secret::MASK.into()))
+            }
+            CredentialMasking::Removed if Event::is_credential(name) => None,
+            _ => Some((name, value.iter().copied().map(char::from).collect())),
+        };
+        EventView {
+            id: event.id(),
+            offset: event.offset(),
+            received_at: event.time.to_string(),
+            method: event.method(),
+            path: event.path(),
+            query: event.query(),
+            headers: event.headers().filter_map(header).collect(),
+            body_base64: BASE64_STANDARD.encode(event.body()),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The counters that ingest updates. `metrics.rs` exports them.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+
+/// Names are safe as label values, so nothing needs escaping.
+pub(super) type Labels = Vec<(&'static str, String)>;
+
+pub(super) struct Meters {
+    pub(super) waits: Histogram,
+    pub(super) refusals: Family<Labels, Counter>,
+}
+
+impl Default for Meters {
+    fn default() -> Self {
+        Meters {
+            waits: Histogram::new(exponential_buckets(0.0005, 2.0, 15)),
+            refusals: Family::default(),
+        }
+    }
+}
+
+impl Meters {
+    pub(super) fn acknowledged(&self, wait: Duration) {
+        self.waits.observe(wait.as_secs_f64());
+    }
+
+    pub(super) fn refused(&self, status: StatusCode) {
+        self.refusals.get_or_create(&vec![("status", status.as_str().into())]).inc();
+    }
+}

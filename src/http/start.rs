@@ -1,0 +1,61 @@
+//! Starts the HTTP subsystem on a port that is already bound.
+
+use std::sync::Arc;
+
+use nightdesk_actors::{Policy, StartError, System};
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, watch};
+
+use super::app_state::AppState;
+use super::server::Server;
+use super::{Http, HttpConfig, NodeView, SocketShared};
+use crate::catchup::ChunkServer;
+use crate::clock::ClusterClock;
+use crate::nodes::Membership;
+use crate::topics::TopicHandles;
+use crate::users::UserAdmin;
+
+/// The subsystems that requests go to.
+pub(crate) struct HttpHandles {
+    pub(crate) topics: TopicHandles,
+    pub(crate) users: UserAdmin,
+    pub(crate) membership: Membership,
+    pub(crate) chunk_server: ChunkServer,
+    pub(crate) clocks: ClusterClock,
+    pub(crate) node: NodeView,
+    pub(crate) sockets: SocketShared,
+}
+
+pub(crate) async fn start(
+    system: &System,
+    listener: TcpListener,
+    handles: HttpHandles,
+    config: HttpConfig,
+) -> Result<(), StartError> {
+    let mut parts = Some((system.clone(), listener, handles, config));
+    // The port cannot be bound again, so the actor must not restart, whatever the host's policy is.
+    let started = system.actor().policy(Policy::Stop).start(move |scope| {
+        let (system, listener, handles, config) =
+            parts.take().expect("its policy never restarts it");
+        let (drain, draining) = watch::channel(false);
+        let app = AppState {
+            topics: handles.topics,
+            users: handles.users,
+            membership: handles.membership.into(),
+            chunk_server: handles.chunk_server.into(),
+            clocks: handles.clocks,
+            node: handles.node.into(),
+            sockets: handles.sockets.into(),
+            scope: scope.with_policy(Policy::Isolate),
+            clock: system.clock(),
+            seats: Semaphore::new(config.connections).into(),
+            descriptors: Semaphore::new(config.descriptors).into(),
+            config: config.into(),
+            meters: Arc::default(),
+            system,
+            draining,
+        };
+        Http { port: Box::new(Server::new(scope, Some(listener), app, drain)) }
+    });
+    started.await.map(drop)
+}

@@ -1,0 +1,60 @@
+//! Starts the storage subsystem.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nightdesk_actors::{Policy, Reply, System};
+
+use super::files::Files;
+use super::{
+    Disk, Storage, StorageConfig, StorageError, StorageSubsystem, Store, SyncPolicy, folder,
+};
+use crate::error::{Error, ErrorKind};
+use crate::model::Entropy;
+use crate::steady_clock::SteadyClock;
+
+/// Opens the data folder, or makes it, and recovers its log. The folder stays locked until `system`
+/// has stopped. After an error, stop `system`.
+pub async fn start(system: &System, config: StorageConfig) -> Result<Storage, Error> {
+    let StorageConfig { disk, entropy, sync } = config;
+    let clock = Arc::new(SteadyClock::new(system.clock()));
+    let store = open(&system.with_clock(clock.clone()), disk, sync, entropy.clone(), false).await?;
+    Ok(Storage { store, clock, entropy })
+}
+
+/// Opens the log on `disk`, which it has to itself until the System stops. If `forced`, a log that is
+/// damaged is cut there, even though nobody can fill it again.
+pub(crate) async fn open(
+    system: &System,
+    disk: Arc<dyn Disk>,
+    policy: SyncPolicy,
+    entropy: Entropy,
+    forced: bool,
+) -> Result<Store, StorageError> {
+    let (reply, opened) = Reply::channel();
+    let mut reply = Some(reply);
+    // Making the table of keys again takes as long as it takes.
+    let actor = system.actor().policy(Policy::Stop).start_deadline(Duration::MAX);
+    let started = actor.stop_deadline(Duration::from_secs(30)).start(move |scope| {
+        let log = Files::new(scope, disk.clone(), entropy.clone(), forced, reply.take());
+        StorageSubsystem { log: Box::new(log), policy }
+    });
+    // The answer says more than a failed start does.
+    let _ = started.await;
+    opened.await.unwrap_or(Err(StorageError::Stopped))
+}
+
+/// Whether a node has ever been started on `disk`.
+pub(crate) fn exists(disk: &dyn Disk) -> bool {
+    folder::is_claimed(disk)
+}
+
+impl From<StorageError> for Error {
+    fn from(error: StorageError) -> Self {
+        let advice = ". Nothing has been removed, and `nightdesk check` lists the events that this touches. If other members of its \
+                      cluster live, move this folder away, and have the node join again. If not, restore a backup, \
+                      or go on without them by `nightdesk cluster recover`";
+        let advice = if matches!(error, StorageError::Damaged { .. }) { advice } else { "" };
+        Error::new(ErrorKind::Storage, format!("{error}{advice}"))
+    }
+}

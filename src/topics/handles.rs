@@ -1,0 +1,61 @@
+//! Builds the handles of the topics subsystem, so that each caller gets only the one that it needs.
+
+use super::{
+    AccessControl, AuditLog, CatalogReader, ChangeWriter, DeliveryHistory, EventReader,
+    ManifestApplier, Publisher, SubscriptionAdmin, TopicAdmin,
+};
+use crate::model::{AllowedNetworks, Entropy};
+use crate::storage::EventStore;
+
+/// Every handle that it builds looks topics up through `reader`. So replacing `reader` with one
+/// from [`AccessControl::require`] confines them all to the topic that was checked.
+#[derive(Clone)]
+pub(crate) struct TopicHandles {
+    pub(crate) reader: CatalogReader,
+    pub(crate) publisher: Publisher,
+    pub(crate) changes: ChangeWriter,
+    pub(super) events: EventStore,
+    pub(super) entropy: Entropy,
+    pub(crate) member_networks: AllowedNetworks,
+}
+
+impl TopicHandles {
+    pub(crate) fn access(&self) -> AccessControl {
+        AccessControl { reader: self.reader.clone() }
+    }
+
+    pub(crate) fn events(&self) -> EventReader {
+        EventReader { reader: self.reader.clone(), events: self.events.clone() }
+    }
+
+    pub(crate) fn history(&self) -> DeliveryHistory {
+        DeliveryHistory { reader: self.reader.clone(), events: self.events.clone() }
+    }
+
+    pub(crate) fn audit(&self) -> AuditLog {
+        AuditLog { reader: self.reader.clone(), publisher: self.publisher.clone() }
+    }
+
+    pub(crate) fn topic_admin(&self) -> TopicAdmin {
+        TopicAdmin { reader: self.reader.clone(), changes: self.changes.clone() }
+    }
+
+    pub(crate) fn subscription_admin(&self) -> SubscriptionAdmin {
+        SubscriptionAdmin {
+            reader: self.reader.clone(),
+            changes: self.changes.clone(),
+            events: self.events.clone(),
+            entropy: self.entropy.clone(),
+            member_networks: self.member_networks.clone(),
+        }
+    }
+
+    pub(crate) fn manifest_applier(&self) -> ManifestApplier {
+        ManifestApplier {
+            reader: self.reader.clone(),
+            changes: self.changes.clone(),
+            topics: self.topic_admin(),
+            subscriptions: self.subscription_admin(),
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! What all incoming events share: the memory budgets, the topics' rate limiters, and the handles
+//! that lead to the log.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::HeaderMap;
+use nightdesk_actors::Address;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::event_ids::EventIds;
+use super::{CatalogReader, Rejection, TopicsSubsystem};
+use crate::consensus::LogWriter;
+use crate::model::{HOPS, KeyedRateLimiter, TopicId};
+use crate::storage::EventStore;
+
+pub(super) struct IngestState {
+    pub(super) address: Address<TopicsSubsystem>,
+    pub(super) reader: CatalogReader,
+    pub(super) events: EventStore,
+    pub(super) writer: LogWriter,
+    pub(super) ids: Arc<EventIds>,
+    /// Memory for small events, in bytes. It is separate, so that large uploads cannot use it up.
+    pub(super) small: Arc<Semaphore>,
+    /// Memory for large events, in bytes.
+    pub(super) large: Arc<Semaphore>,
+    pub(super) rates: Mutex<KeyedRateLimiter<TopicId>>,
+    pub(super) max_hops: u32,
+    /// The highest count of hops that an accepted event has had since the start, for the metrics.
+    pub(super) most_hops: AtomicU32,
+}
+
+impl IngestState {
+    /// How many deliveries have led to a request, if that is within the limit.
+    pub(super) fn hops(&self, headers: &HeaderMap) -> Result<Option<u32>, Rejection> {
+        let Some(value) = headers.get(HOPS) else { return Ok(None) };
+        let hops = value.to_str().ok().and_then(|text| text.parse::<u32>().ok());
+        let hops = hops.ok_or(Rejection::Malformed("nightdesk-hops must be a whole number"))?;
+        if hops > self.max_hops {
+            return Err(Rejection::TooManyHops(self.max_hops));
+        }
+        self.most_hops.fetch_max(hops, Relaxed);
+        Ok(Some(hops))
+    }
+}
