@@ -1,7 +1,13 @@
-//! One client for every server that benches/peers compares, so that each has the same load.
+//! The load generator for benches/peers. One client measures every server, so all get the same load.
 //!
-//! `load PROTOCOL PORT SECONDS CONNECTIONS [TOPICS]`. It sends to loopback only. Each connection
-//! sends 1 KiB and waits for the answer.
+//! Usage: `load PROTOCOL PORT SECONDS CONNECTIONS [TOPICS]`. It uses loopback only, and prints the
+//! rate per second and the latencies in milliseconds as JSON.
+//!
+//! | PROTOCOL | What it does |
+//! |---|---|
+//! | `http`, `nats`, `redis` | Each connection sends 1 KiB, waits for the response, and repeats. |
+//! | `subscriber`, `consumer` | Receives and counts deliveries from Nightdesk, or from NATS. |
+//! | `socket`, `nats-socket` | Times WebSocket round trips through Nightdesk, or through NATS. |
 
 mod sockets;
 
@@ -16,9 +22,12 @@ use tokio::task::{JoinSet, LocalSet};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
+/// Results from this initial period are not counted.
 const WARM_UP: Duration = Duration::from_millis(500);
+/// The command that starts a NATS connection.
 const HELLO: &str = "CONNECT {\"verbose\":false}\r\n";
 
+/// A TCP connection, with the last line and the last body that were read from it.
 struct Wire {
     stream: BufReader<TcpStream>,
     line: String,
@@ -55,7 +64,7 @@ impl Wire {
         Ok(&self.body)
     }
 
-    /// The head of a request or a response, and its body.
+    /// Reads an HTTP request or response. Fails unless its first line begins with `start`.
     async fn http(&mut self, start: &str) -> Result {
         if !self.line().await?.starts_with(start) {
             return Err(self.line.clone().into());
@@ -69,7 +78,7 @@ impl Wire {
         self.bytes(len).await.map(drop)
     }
 
-    /// The next message's body. Its own line stays in `line`.
+    /// Reads the next NATS message and returns its body. Its `MSG` line stays in `self.line`.
     async fn nats(&mut self) -> Result<&[u8]> {
         loop {
             match self.line().await? {
@@ -85,6 +94,7 @@ impl Wire {
     }
 }
 
+/// The latencies of the operations that finish between `from` and `until`. All tasks share them.
 #[derive(Clone)]
 struct Tally {
     from: Instant,
@@ -93,7 +103,7 @@ struct Tally {
 }
 
 impl Tally {
-    /// Whether there is time for another.
+    /// Records an operation that has just finished. Returns whether the run should continue.
     fn note(&self, began: Instant) -> bool {
         let now = Instant::now();
         self.waits.borrow_mut().extend((self.from..self.until).contains(&now).then(|| now - began));
@@ -101,6 +111,7 @@ impl Tally {
     }
 }
 
+/// Sends events on one connection, one at a time. `number` is the index of the connection.
 async fn produce(
     protocol: String,
     port: u16,
@@ -116,7 +127,7 @@ async fn produce(
         }
         _ => format!("POST /in/t{topic} HTTP/1.1\r\nHost: h\r\nContent-Length: 1024\r\n\r\n{body}"),
     };
-    // All together they cover every topic.
+    // Each connection cycles through up to 8 topics, so 125 connections cover 1,000 topics.
     let requests =
         Vec::from_iter((0..topics.min(8)).map(|turn| request((number * 8 + turn) % topics)));
     if protocol == "nats" {
@@ -145,7 +156,7 @@ async fn produce(
     Ok(())
 }
 
-/// A consumer of JetStream's that is pushed to, and acknowledges each message.
+/// Acts as a JetStream push consumer: counts and acknowledges each message.
 async fn consume(port: u16, tally: Tally) -> Result {
     let (mut wire, mut acks) = (Wire::open(port).await?, String::new());
     wire.send(format!("{HELLO}SUB pushed 1\r\n")).await?;
@@ -160,7 +171,7 @@ async fn consume(port: u16, tally: Tally) -> Result {
     }
 }
 
-/// A subscriber.
+/// Acts as an HTTP subscriber: counts each delivery and responds with 200.
 async fn subscribe(port: u16, tally: Tally) -> Result {
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await?;
     loop {

@@ -1,9 +1,12 @@
-//! A request and its reply over WebSocket, with short frames only.
+//! Times a request and its reply over WebSocket.
+//!
+//! The client is minimal: it sends frames of up to 125 bytes, and reads frames of under 64 KiB.
 
 use std::time::Instant;
 
 use crate::{HELLO, Result, Tally, Wire};
 
+/// A WebSocket connection, and the first byte of each frame it sends: binary for NATS, else text.
 struct Socket(Wire, u8);
 
 impl Socket {
@@ -25,7 +28,7 @@ impl Socket {
             .await
     }
 
-    /// The next frame that has `mark`, from there on.
+    /// Reads frames until one contains `mark`, and returns the text that follows `mark`.
     async fn until(&mut self, mark: &str) -> Result<String> {
         loop {
             let len = match self.0.bytes(2).await?[1] {
@@ -44,6 +47,7 @@ impl Socket {
     }
 }
 
+/// Repeats a round trip: a buyer publishes a request, and a supplier replies with an offer.
 pub async fn trade(is_nats: bool, port: u16, tally: Tally) -> Result {
     let (mut buyer, mut supplier) =
         (Socket::open(is_nats, port).await?, Socket::open(is_nats, port).await?);

@@ -1,83 +1,259 @@
+// A topic's searchable list of events, and the page that shows one event with its deliveries.
+
+/** @import { Delivery, EventSearchPage, TopicEvent } from './types.d.ts' */
+
 import { api, get } from './api.js';
-import { badge, button, card, copy, facts, h, heading, link, live, mono, notice, path, size, table, time } from './dom.js';
+import {
+  autoRefreshing,
+  badge,
+  button,
+  card,
+  copyToClipboard,
+  definitionList,
+  formatBytes,
+  h,
+  heading,
+  link,
+  localTime,
+  messageOf,
+  monospace,
+  path,
+  showNotice,
+  table,
+} from './dom.js';
 import { subscriptionPath } from './subscriptions.js';
 
-const SHOWN_BYTES = 256 * 1024;
+const MAX_SHOWN_BODY_BYTES = 256 * 1024;
+/** A longer body is piped to curl, because the operating system limits the length of a program's argument. */
+const MAX_CURL_ARGUMENT_BYTES = 64 * 1024;
+const BODY_PREVIEW_BYTES = 120;
+const MAX_SHOWN_ATTEMPTS = 50;
+/** What the API returns in place of a credential header's value. */
+const MASKED_VALUE = '********';
 
-const target = event => event.path + (event.query == null ? '' : '?' + event.query);
-const sizeOf = ({ body_base64: text }) => text.length / 4 * 3 - text.endsWith('=') - text.endsWith('==');
+/** @param {TopicEvent} event */
+const pathAndQuery = event => event.path + (event.query == null ? '' : '?' + event.query);
+
+/** @param {TopicEvent} event */
 const isEncrypted = event => event.headers.some(([name]) => name === 'nightdesk-encrypted');
 
-/** The start of the body, or null if that is not text. */
-function textOf(event, bytes) {
-  const start = Uint8Array.from(atob(event.body_base64.slice(0, Math.ceil(bytes / 3) * 4)), it => it.charCodeAt(0));
-  try {
-    const text = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true }).decode(start, { stream: start.length < sizeOf(event) });
-    return text.includes('\0') || isEncrypted(event) ? null : text;
-  } catch { return null; }
+/** @param {string} base64 */
+const decodeBase64 = base64 => Uint8Array.from(atob(base64), character => character.charCodeAt(0));
+
+/**
+ * Returns the body's length in bytes, without decoding it.
+ * @param {TopicEvent} event
+ */
+function bodyLength({ body_base64: base64 }) {
+  const padding = Number(base64.endsWith('=')) + Number(base64.endsWith('=='));
+  return (base64.length / 4) * 3 - padding;
 }
 
-/** Every part is quoted for the shell, and none can be taken for an option or a file by curl. */
-function curl(topic, event) {
-  const quote = text => `'${text.replaceAll("'", "'\\''")}'`;
-  const text = textOf(event, SHOWN_BYTES), isPlain = text != null && sizeOf(event) < SHOWN_BYTES / 4 && !/[\0-\x08\x0b-\x1f\x7f]/.test(text);
-  const headers = event.headers.filter(([name, value]) => value !== '********' && !/^(x-forwarded-|nightdesk-|idempotency-key$)/.test(name));
+/**
+ * Returns the start of the body as text, or null if the body is binary or encrypted.
+ * @param {TopicEvent} event
+ * @param {number} maxBytes Rounded up to a whole group of base64.
+ */
+function bodyText(event, maxBytes) {
+  const prefix = decodeBase64(event.body_base64.slice(0, Math.ceil(maxBytes / 3) * 4));
+  // In streaming mode, a character that is cut off at the end of the prefix is not an error.
+  const stream = prefix.length < bodyLength(event);
+  try {
+    const text = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true }).decode(prefix, { stream });
+    return text.includes('\0') || isEncrypted(event) ? null : text;
+  } catch {
+    return null;
+  }
+}
+
+/** @param {string} text */
+const shellQuote = text => `'${text.replaceAll("'", "'\\''")}'`;
+
+/**
+ * Whether `text` has an ASCII control character other than tab and newline. A terminal could act on one when pasted.
+ * @param {string} text
+ */
+const hasControlCharacter = text => /[^\t\n -~\u0080-\uffff]/.test(text);
+
+/**
+ * Returns a shell command that sends the event again.
+ * The sender controls its parts, so each is quoted, and placed where curl cannot read it as an option or a file name.
+ * @param {string} topic
+ * @param {TopicEvent} event
+ */
+function curlCommand(topic, event) {
+  const text = bodyText(event, MAX_SHOWN_BODY_BYTES);
+  const isInline = text != null && bodyLength(event) < MAX_CURL_ARGUMENT_BYTES && !hasControlCharacter(text);
+  // Leave out masked credentials, headers that the node adds, and the key that would make the copy a duplicate.
+  const headers = event.headers.filter(
+    ([name, value]) => value !== MASKED_VALUE && !/^(x-forwarded-|nightdesk-|idempotency-key$)/.test(name),
+  );
+  const bodyPipe = isInline ? '' : `printf %s ${shellQuote(event.body_base64)} | base64 -d | `;
+  const url = location.origin + path`/in/${topic}` + pathAndQuery(event);
   return [
-    `${isPlain ? '' : `printf %s ${quote(event.body_base64)} | base64 -d | `}curl --globoff --path-as-is -X ${event.method} ${quote(location.origin + path`/in/${topic}` + target(event))}`,
-    ...headers.map(([name, value]) => '-H ' + quote(value ? `${name}: ${value}` : `${name};`)),
-    isPlain ? '--data-raw ' + quote(text) : '--data-binary @-',
+    `${bodyPipe}curl --globoff --path-as-is -X ${event.method} ${shellQuote(url)}`,
+    // `name;` is curl's syntax for a header with an empty value.
+    ...headers.map(([name, value]) => '-H ' + shellQuote(value ? `${name}: ${value}` : `${name};`)),
+    isInline ? '--data-raw ' + shellQuote(text) : '--data-binary @-',
   ].join(' \\\n  ');
 }
 
-export async function eventList(topic) {
-  const query = new URLSearchParams({ order: 'desc', limit: 25 });
-  const turn = from => {
-    from == null ? query.delete('from') : query.set('from', from);
+/**
+ * @param {string} topic
+ * @param {TopicEvent[]} events
+ * @param {string} emptyText
+ */
+function eventTable(topic, events, emptyText) {
+  return table(
+    events,
+    {
+      Offset: event => link(path`/topics/${topic}/events/${event.offset}`, `#${event.offset}`),
+      Received: event => localTime(event.received_at),
+      Request: event => [badge(event.method), ' ', monospace(pathAndQuery(event))],
+      Size: event => formatBytes(bodyLength(event)),
+      Body: event =>
+        h('span.mono.muted', bodyText(event, BODY_PREVIEW_BYTES) ?? (isEncrypted(event) ? 'encrypted' : 'binary')),
+    },
+    emptyText,
+  );
+}
+
+/**
+ * A card with a topic's events, newest first, and a search form.
+ * @param {string} topic
+ */
+export async function eventListCard(topic) {
+  const query = new URLSearchParams({ order: 'desc', limit: '25' });
+  const fixedParameterCount = query.size;
+  /**
+   * @param {number | null} [from] The offset to list back from. By default, the newest.
+   * @returns {Promise<void>}
+   */
+  const showPage = from => {
+    if (from == null) query.delete('from');
+    else query.set('from', String(from));
     return list.refresh();
   };
-  const list = await live(async () => {
-    const page = await get(path`/topics/${topic}/events?` + query).catch(error => ({ events: [], trouble: error.message }));
-    const empty = page.trouble ?? (page.more ? 'None in this stretch. Go on with the older ones.' : query.size > 2 ? 'No event matches.' : 'No events yet. They show here as they come.');
-    const buttons = [query.has('from') && button('Newest', () => turn()), page.more && button('Older', () => turn(page.next))].filter(Boolean);
-    return h('div', table(page.events, {
-      Offset: it => link(path`/topics/${topic}/events/${it.offset}`, `#${it.offset}`), Received: it => time(it.received_at),
-      Request: it => [badge(it.method), ' ', mono(target(it))], Size: it => size(sizeOf(it)),
-      Body: it => h('span.mono.soft', textOf(it, 120) ?? (isEncrypted(it) ? 'encrypted' : 'binary')),
-    }, empty), buttons.length > 0 && h('div.pad', h('div.actions', buttons)));
+  const list = await autoRefreshing(async () => {
+    /** @type {EventSearchPage} */
+    let page = { events: [], next: null, more: false };
+    let emptyText = 'No events yet. They show here as they come.';
+    try {
+      page = await get(path`/topics/${topic}/events?` + query);
+      if (page.more) emptyText = 'None in this stretch. Go on with the older ones.';
+      else if (query.size > fixedParameterCount) emptyText = 'No event matches.';
+    } catch (error) {
+      // The rest of the topic's page must still load for a user who may not read its events.
+      emptyText = messageOf(error);
+    }
+    const buttons = [
+      query.has('from') && button('Newest', () => showPage()),
+      page.more && button('Older', () => showPage(page.next)),
+    ].filter(Boolean);
+    return h(
+      'div',
+      eventTable(topic, page.events, emptyText),
+      buttons.length > 0 && h('div.pad', h('div.actions', buttons)),
+    );
   });
-  const inputs = [['contains', 'Search text'], ['key', 'Path or key'], ['since', 'Since', 'datetime-local']]
-    .map(([name, label, type]) => h('input', { name, type: type ?? 'search', placeholder: label, 'aria-label': label }));
-  const onsubmit = event => {
-    event.preventDefault();
-    for (const { name, value } of inputs) value ? query.set(name, name === 'since' ? new Date(value).toISOString() : value) : query.delete(name);
-    turn();
+  const inputs = [
+    ['contains', 'Search text', 'search'],
+    ['key', 'Path or key', 'search'],
+    ['since', 'Since', 'datetime-local'],
+  ].map(([name, label, type]) => h('input', { name, type, placeholder: label, 'aria-label': label }));
+  /** @param {Event} submission */
+  const onsubmit = submission => {
+    submission.preventDefault();
+    for (const { name, value } of inputs) {
+      if (value) query.set(name, name === 'since' ? new Date(value).toISOString() : value);
+      else query.delete(name);
+    }
+    showPage();
   };
   return card('Events', list, h('form.actions', { role: 'search', onsubmit }, inputs, h('button', 'Search')));
 }
 
-export async function eventPage(topic, which) {
-  const at = path`/topics/${topic}/events/${which}`, event = await get(at), text = textOf(event, SHOWN_BYTES);
-  const replay = name => api('POST', subscriptionPath(topic, name) + '/replay', { events: [event.id] }).then(() => notice('Replaying.'));
-  const deliveries = await live(async () => {
-    const { deliveries } = await get(at + '/deliveries');
-    if (!deliveries.length) return h('p.card.empty', 'No subscription takes this event.');
-    return deliveries.map(({ subscription, state, attempts }) => card([link(subscriptionPath(topic, subscription), subscription), ' ', badge(state)],
-      table(attempts.slice(-50).reverse(), {
-        Attempt: it => time(it.at), Result: it => badge(it.status ?? 'no answer', it.error ? 'bad' : 'good'), Took: it => `${it.duration_ms} ms`,
-        Response: it => h('span.mono.wrap', it.status ? it.response : it.error),
-      }, 'No attempt is on record.'), button('Replay', () => replay(subscription))));
-  });
-  const download = () => {
-    const href = URL.createObjectURL(new Blob([Uint8Array.from(atob(event.body_base64), it => it.charCodeAt(0))], { type: 'application/octet-stream' }));
-    h('a', { href, download: event.id }).click();
-    URL.revokeObjectURL(href);
+/**
+ * A card with one subscription's latest attempts to deliver the event.
+ * @param {string} topic
+ * @param {TopicEvent} event
+ * @param {Delivery} delivery
+ */
+function deliveryCard(topic, event, { subscription, state, attempts }) {
+  const replay = async () => {
+    await api('POST', subscriptionPath(topic, subscription) + '/replay', { events: [event.id] });
+    showNotice('Replaying.');
   };
-  const unshown = isEncrypted(event) ? `Encrypted. Open it with: nightdesk event body ${topic} ${event.offset} --identity FILE` : 'It is not text.';
+  const attemptTable = table(
+    attempts.slice(-MAX_SHOWN_ATTEMPTS).reverse(),
+    {
+      Attempt: attempt => localTime(attempt.at),
+      Result: attempt => badge(attempt.status ?? 'no answer', attempt.error ? 'bad' : 'good'),
+      Took: attempt => `${attempt.duration_ms} ms`,
+      Response: attempt => h('span.mono.wrap', attempt.status ? attempt.response : attempt.error),
+    },
+    'No attempt is on record.',
+  );
+  const title = [link(subscriptionPath(topic, subscription), subscription), ' ', badge(state)];
+  return card(title, attemptTable, button('Replay', replay));
+}
+
+/** @param {TopicEvent} event */
+function downloadBody(event) {
+  const href = URL.createObjectURL(new Blob([decodeBase64(event.body_base64)], { type: 'application/octet-stream' }));
+  h('a', { href, download: event.id }).click();
+  URL.revokeObjectURL(href);
+}
+
+/**
+ * @param {string} topic
+ * @param {TopicEvent} event
+ */
+function bodyCard(topic, event) {
+  const text = bodyText(event, MAX_SHOWN_BODY_BYTES);
+  const whyNotShown = isEncrypted(event)
+    ? `Encrypted. Open it with: nightdesk event body ${topic} ${event.offset} --identity FILE`
+    : 'It is not text.';
+  return card(
+    bodyLength(event) > MAX_SHOWN_BODY_BYTES ? 'The start of the body' : 'Body',
+    text ? h('pre', text) : h('p.empty', text == null ? whyNotShown : 'It is empty.'),
+    button('Download', () => downloadBody(event)),
+  );
+}
+
+/**
+ * @param {string} topic
+ * @param {string} offsetOrId
+ */
+export async function eventPage(topic, offsetOrId) {
+  const eventPath = path`/topics/${topic}/events/${offsetOrId}`;
+  /** @type {TopicEvent} */
+  const event = await get(eventPath);
+  const deliveryCards = await autoRefreshing(async () => {
+    /** @type {{ deliveries: Delivery[] }} */
+    const { deliveries } = await get(eventPath + '/deliveries');
+    if (!deliveries.length) return h('p.card.empty', 'No subscription takes this event.');
+    return deliveries.map(delivery => deliveryCard(topic, event, delivery));
+  });
+  const summary = definitionList({
+    Request: [badge(event.method), ' ', monospace(pathAndQuery(event))],
+    Received: localTime(event.received_at),
+    Id: monospace(event.id),
+    Size: formatBytes(bodyLength(event)),
+  });
+  const headerTable = table(
+    event.headers,
+    { Name: ([name]) => monospace(name), Value: ([, value]) => h('span.mono.wrap', value) },
+    'It has none.',
+  );
   return [
-    heading([link(path`/topics/${topic}`, topic), ` / #${event.offset}`], button('Copy as curl', () => copy(curl(topic, event)))),
-    h('section.card', facts({ Request: [badge(event.method), ' ', mono(target(event))], Received: time(event.received_at), Id: mono(event.id), Size: size(sizeOf(event)) })),
-    deliveries,
-    card(sizeOf(event) > SHOWN_BYTES ? 'The start of the body' : 'Body', text ? h('pre', text) : h('p.empty', text == null ? unshown : 'It is empty.'), button('Download', download)),
-    card('Headers', table(event.headers, { Name: it => mono(it[0]), Value: it => h('span.mono.wrap', it[1]) }, 'It has none.')),
+    heading(
+      [link(path`/topics/${topic}`, topic), ` / #${event.offset}`],
+      button('Copy as curl', () => copyToClipboard(curlCommand(topic, event))),
+    ),
+    h('section.card', summary),
+    deliveryCards,
+    bodyCard(topic, event),
+    card('Headers', headerTable),
   ];
 }

@@ -1,61 +1,155 @@
-import { button, copy, h } from './dom.js';
+// Forms and modal dialogs, and the merge patch that an edit form sends.
 
-/** A field has a `name` and a `label`, and may have `value`, `hint`, `options`, `type` and `required`. */
-function control({ name, label, value, hint, options, type, ...rest }) {
-  const input = options ? h('select', { name }, options.map(it => h('option', { selected: it === value }, it)))
-    : type === 'json' ? h('textarea', { name, rows: 3, spellcheck: 'false', ...rest }, value ? JSON.stringify(value) : '')
-    : h('input', { name, type, value, step: type === 'number' && 'any', autocomplete: 'off', autocapitalize: 'none', ...rest });
+/** @import { Content, Field, Json } from './types.d.ts' */
+
+import { RequestError } from './api.js';
+import { button, copyToClipboard, h, isPlainObject, messageOf } from './dom.js';
+
+/** @param {Field} field */
+function labelledInput({ name, label, value, hint, options, type, ...attributes }) {
+  let input;
+  if (options) {
+    const choices = options.map(option => h('option', { selected: option === value }, option));
+    input = h('select', { name }, choices);
+  } else if (type === 'json') {
+    input = h('textarea', { name, rows: 3, spellcheck: 'false', ...attributes }, value ? JSON.stringify(value) : '');
+  } else {
+    const step = type === 'number' && 'any';
+    input = h('input', { name, type, value, step, autocomplete: 'off', autocapitalize: 'none', ...attributes });
+  }
   return h('label', label, input, hint && h('small', hint));
 }
 
-function read({ name, type }, text) {
+/**
+ * Converts a field's text to its value. An empty field gives `undefined`, which leaves it out of the JSON request.
+ * @param {Field} field
+ * @param {string} text
+ * @returns {Json | undefined}
+ */
+function parseField({ name, type }, text) {
   if (!text) return undefined;
-  if (type !== 'json') return type === 'number' ? Number(text) : type === 'password' ? text : text.trim();
-  try { return JSON.parse(text); } catch (error) { throw Object.assign(new Error(`${name}: ${error.message}`), { field: name }); }
+  if (type === 'number') return Number(text);
+  if (type === 'password') return text;
+  if (type !== 'json') return text.trim();
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    throw new RequestError(`${name}: ${messageOf(error)}`, { field: name });
+  }
 }
 
-export function form(fields, verb, submit, ...buttons) {
-  const trouble = h('p.bad', { role: 'alert' }), go = h('button.primary', verb);
-  const node = h('form.fields', fields.map(control), trouble, h('div.actions', buttons, go));
-  const input = name => node.elements.namedItem(name);
-  node.onsubmit = async event => {
+/**
+ * A form that passes its values to `submit`. If that fails, the form shows the error and focuses the invalid field.
+ * @template Values An object with one property for each field, as `submit` declares it.
+ * @param {Field[]} fields
+ * @param {string} submitLabel
+ * @param {(values: Values) => Promise<unknown>} submit
+ * @param {Content[]} otherButtons
+ */
+export function form(fields, submitLabel, submit, ...otherButtons) {
+  const errorMessage = h('p.bad', { role: 'alert' });
+  const submitButton = h('button.primary', submitLabel);
+  const element = h(
+    'form.fields',
+    fields.map(labelledInput),
+    errorMessage,
+    h('div.actions', otherButtons, submitButton),
+  );
+  /** @param {Field} field */
+  const inputOf = field =>
+    /** @type {HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement} */ (element.elements.namedItem(field.name));
+  element.onsubmit = async event => {
     event.preventDefault();
-    go.disabled = true;
-    fields.forEach(it => input(it.name).removeAttribute('aria-invalid'));
+    submitButton.disabled = true;
+    fields.forEach(field => inputOf(field).removeAttribute('aria-invalid'));
     try {
-      await submit(Object.fromEntries(fields.map(it => [it.name, read(it, input(it.name).value)])));
+      const values = Object.fromEntries(fields.map(field => [field.name, parseField(field, inputOf(field).value)]));
+      await submit(/** @type {Values} */ (values));
     } catch (error) {
-      trouble.textContent = error.message;
-      const wrong = input(error.field?.split(/[.[]/)[0]);
-      wrong?.setAttribute('aria-invalid', 'true');
-      (wrong ?? go).focus();
+      errorMessage.textContent = messageOf(error);
+      // The API reports a path such as `accept.secrets[0]`. Its first part is the name of the form's field.
+      const invalidName = error instanceof RequestError ? error.field?.split(/[.[]/)[0] : undefined;
+      const invalidField = fields.find(field => field.name === invalidName);
+      const invalidInput = invalidField && inputOf(invalidField);
+      invalidInput?.setAttribute('aria-invalid', 'true');
+      (invalidInput ?? submitButton).focus();
     }
-    go.disabled = false;
+    submitButton.disabled = false;
   };
-  return node;
+  return element;
 }
 
-function show(title, build) {
-  const node = h('dialog', { 'aria-label': title, onclose: () => node.remove() });
-  node.append(h('div.stack', h('h2', title), build(() => node.close())));
-  document.body.append(node);
-  node.showModal();
+/**
+ * @param {string} title
+ * @param {(close: () => void) => Content} buildContent
+ */
+function showDialog(title, buildContent) {
+  const dialog = h('dialog', { 'aria-label': title, onclose: () => dialog.remove() });
+  const content = buildContent(() => dialog.close());
+  dialog.append(h('div.stack', h('h2', title), content));
+  document.body.append(dialog);
+  dialog.showModal();
 }
 
-export function dialog(title, fields, verb, submit, text) {
-  show(title, close => [text && h('p', text), form(fields, verb, values => submit(values).then(close), button('Cancel', close))]);
+/**
+ * Shows a form in a dialog, which closes when `submit` succeeds.
+ * @template Values
+ * @param {string} title
+ * @param {Field[]} fields
+ * @param {string} submitLabel
+ * @param {(values: Values) => Promise<unknown>} submit
+ * @param {string} [introduction] Text above the form.
+ */
+export function showFormDialog(title, fields, submitLabel, submit, introduction) {
+  showDialog(title, close => {
+    /** @param {Values} values */
+    const submitAndClose = values => submit(values).then(close);
+    return [introduction && h('p', introduction), form(fields, submitLabel, submitAndClose, button('Cancel', close))];
+  });
 }
 
-export const confirm = (title, text, verb, action) => dialog(title, [], verb, action, text);
-
-export function reveal(title, text, secret) {
-  show(title, close => [h('p', text), h('pre.card', secret), h('div.actions', button('Copy', () => copy(secret)), button('Done', close, 'primary'))]);
+/**
+ * Asks for confirmation before running `action`.
+ * @param {string} title
+ * @param {string} consequence
+ * @param {string} confirmLabel
+ * @param {() => Promise<unknown>} action
+ */
+export function showConfirmDialog(title, consequence, confirmLabel, action) {
+  showFormDialog(title, [], confirmLabel, action, consequence);
 }
 
-/** The merge patch that turns the fields of `old` into `fresh`. */
-export function changes(old, fresh, everyKey = false) {
-  const isObject = it => it?.constructor === Object;
-  const keys = Object.keys(everyKey ? { ...old, ...fresh } : fresh).filter(key => JSON.stringify(old[key] ?? null) !== JSON.stringify(fresh[key] ?? null));
-  const nested = key => isObject(old[key]) && isObject(fresh[key]) && old[key].kind === fresh[key].kind;
-  return Object.fromEntries(keys.map(key => [key, nested(key) ? changes(old[key], fresh[key], true) : fresh[key] ?? null]));
+/**
+ * Shows a secret that the API returns only once, with a button to copy it.
+ * @param {string} title
+ * @param {string} explanation
+ * @param {string} secret
+ */
+export function showSecretDialog(title, explanation, secret) {
+  showDialog(title, close => {
+    const copyButton = button('Copy', () => copyToClipboard(secret));
+    return [h('p', explanation), h('pre.card', secret), h('div.actions', copyButton, button('Done', close, 'primary'))];
+  });
+}
+
+/**
+ * Returns the JSON merge patch (RFC 7396) that changes `before` to `after`.
+ * @param {Record<string, unknown>} before
+ * @param {Record<string, unknown>} after
+ * @param {boolean} [removeMissing] Whether to remove keys that `after` lacks. It is off at the top level, because a
+ *   form shows only some of the settings.
+ * @returns {Record<string, unknown>}
+ */
+export function mergePatch(before, after, removeMissing = false) {
+  const changedKeys = Object.keys(removeMissing ? { ...before, ...after } : after).filter(
+    key => JSON.stringify(before[key] ?? null) !== JSON.stringify(after[key] ?? null),
+  );
+  /** @param {string} key */
+  const patchFor = key => {
+    const [oldValue, newValue] = [before[key], after[key]];
+    // An object whose `kind` changes has different fields, so it is sent whole.
+    const isSameKind = isPlainObject(oldValue) && isPlainObject(newValue) && oldValue.kind === newValue.kind;
+    return isSameKind ? mergePatch(oldValue, newValue, true) : (newValue ?? null);
+  };
+  return Object.fromEntries(changedKeys.map(key => [key, patchFor(key)]));
 }
