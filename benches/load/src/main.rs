@@ -25,20 +25,20 @@ type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 /// Results from this initial period are not counted.
 const WARM_UP: Duration = Duration::from_millis(500);
 /// The command that starts a NATS connection.
-const HELLO: &str = "CONNECT {\"verbose\":false}\r\n";
+const NATS_CONNECT: &str = "CONNECT {\"verbose\":false}\r\n";
 
 /// A TCP connection, with the last line and the last body that were read from it.
-struct Wire {
+struct Connection {
     stream: BufReader<TcpStream>,
     line: String,
     body: Vec<u8>,
 }
 
-impl Wire {
+impl Connection {
     async fn open(port: u16) -> Result<Self> {
         let stream = TcpStream::connect(("127.0.0.1", port)).await?;
         stream.set_nodelay(true)?;
-        Ok(Wire {
+        Ok(Connection {
             stream: BufReader::with_capacity(1 << 16, stream),
             line: String::new(),
             body: Vec::new(),
@@ -96,17 +96,19 @@ impl Wire {
 
 /// The latencies of the operations that finish between `from` and `until`. All tasks share them.
 #[derive(Clone)]
-struct Tally {
+struct Recorder {
     from: Instant,
     until: Instant,
-    waits: Rc<RefCell<Vec<Duration>>>,
+    latencies: Rc<RefCell<Vec<Duration>>>,
 }
 
-impl Tally {
+impl Recorder {
     /// Records an operation that has just finished. Returns whether the run should continue.
-    fn note(&self, began: Instant) -> bool {
+    fn record(&self, began: Instant) -> bool {
         let now = Instant::now();
-        self.waits.borrow_mut().extend((self.from..self.until).contains(&now).then(|| now - began));
+        self.latencies
+            .borrow_mut()
+            .extend((self.from..self.until).contains(&now).then(|| now - began));
         now < self.until
     }
 }
@@ -117,9 +119,9 @@ async fn produce(
     port: u16,
     number: usize,
     topics: usize,
-    tally: Tally,
+    recorder: Recorder,
 ) -> Result {
-    let (mut wire, body) = (Wire::open(port).await?, "x".repeat(1024));
+    let (mut connection, body) = (Connection::open(port).await?, "x".repeat(1024));
     let request = |topic| match &*protocol {
         "nats" => format!("PUB t{topic} r{number} 1024\r\n{body}\r\n"),
         "redis" => {
@@ -131,25 +133,25 @@ async fn produce(
     let requests =
         Vec::from_iter((0..topics.min(8)).map(|turn| request((number * 8 + turn) % topics)));
     if protocol == "nats" {
-        wire.send(format!("{HELLO}SUB r{number} 1\r\n")).await?;
+        connection.send(format!("{NATS_CONNECT}SUB r{number} 1\r\n")).await?;
     }
     for request in requests.iter().cycle() {
         let began = Instant::now();
-        wire.send(request).await?;
+        connection.send(request).await?;
         match &*protocol {
-            "nats" if wire.nats().await?.starts_with(b"{\"stream\"") => {}
-            "redis" if wire.line().await?.starts_with('$') => _ = wire.line().await?,
-            "http" => wire.http("HTTP/1.1 202").await?,
+            "nats" if connection.nats().await?.starts_with(b"{\"stream\"") => {}
+            "redis" if connection.line().await?.starts_with('$') => _ = connection.line().await?,
+            "http" => connection.http("HTTP/1.1 202").await?,
             _ => {
                 return Err(format!(
                     "refused: {} {}",
-                    wire.line,
-                    String::from_utf8_lossy(&wire.body)
+                    connection.line,
+                    String::from_utf8_lossy(&connection.body)
                 )
                 .into());
             }
         }
-        if !tally.note(began) {
+        if !recorder.record(began) {
             break;
         }
     }
@@ -157,37 +159,39 @@ async fn produce(
 }
 
 /// Acts as a JetStream push consumer: counts and acknowledges each message.
-async fn consume(port: u16, tally: Tally) -> Result {
-    let (mut wire, mut acks) = (Wire::open(port).await?, String::new());
-    wire.send(format!("{HELLO}SUB pushed 1\r\n")).await?;
+async fn consume(port: u16, recorder: Recorder) -> Result {
+    let (mut connection, mut acks) = (Connection::open(port).await?, String::new());
+    connection.send(format!("{NATS_CONNECT}SUB pushed 1\r\n")).await?;
     loop {
-        wire.nats().await?;
-        acks +=
-            &format!("PUB {} 0\r\n\r\n", wire.line.split(' ').nth(3).ok_or("no reply subject")?);
-        tally.note(Instant::now());
-        if wire.stream.buffer().is_empty() || acks.len() > 16_384 {
-            wire.send(std::mem::take(&mut acks)).await?;
+        connection.nats().await?;
+        acks += &format!(
+            "PUB {} 0\r\n\r\n",
+            connection.line.split(' ').nth(3).ok_or("no reply subject")?
+        );
+        recorder.record(Instant::now());
+        if connection.stream.buffer().is_empty() || acks.len() > 16_384 {
+            connection.send(std::mem::take(&mut acks)).await?;
         }
     }
 }
 
 /// Acts as an HTTP subscriber: counts each delivery and responds with 200.
-async fn subscribe(port: u16, tally: Tally) -> Result {
+async fn subscribe(port: u16, recorder: Recorder) -> Result {
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await?;
     loop {
-        let (mut wire, tally) = (
-            Wire {
+        let (mut connection, recorder) = (
+            Connection {
                 stream: BufReader::new(listener.accept().await?.0),
                 line: String::new(),
                 body: Vec::new(),
             },
-            tally.clone(),
+            recorder.clone(),
         );
         tokio::task::spawn_local(async move {
-            while wire.http("POST").await.is_ok()
-                && wire.send("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").await.is_ok()
+            while connection.http("POST").await.is_ok()
+                && connection.send("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").await.is_ok()
             {
-                tally.note(Instant::now());
+                recorder.record(Instant::now());
             }
         });
     }
@@ -199,36 +203,39 @@ async fn run(arguments: Vec<String>) -> Result {
     };
     let (port, length, from) =
         (port.parse()?, Duration::from_secs(seconds.parse()?), Instant::now() + WARM_UP);
-    let (tally, mut tasks) =
-        (Tally { from, until: from + length, waits: Rc::default() }, JoinSet::new());
+    let (recorder, mut tasks) =
+        (Recorder { from, until: from + length, latencies: Rc::default() }, JoinSet::new());
     for number in 0..connections.parse()? {
         match &**protocol {
-            "consumer" => tasks.spawn_local(consume(port, tally.clone())),
-            "subscriber" => tasks.spawn_local(subscribe(port, tally.clone())),
-            "nats-socket" | "socket" => {
-                tasks.spawn_local(sockets::trade(protocol == "nats-socket", port, tally.clone()))
-            }
+            "consumer" => tasks.spawn_local(consume(port, recorder.clone())),
+            "subscriber" => tasks.spawn_local(subscribe(port, recorder.clone())),
+            "nats-socket" | "socket" => tasks.spawn_local(sockets::round_trips(
+                protocol == "nats-socket",
+                port,
+                recorder.clone(),
+            )),
             _ => tasks.spawn_local(produce(
                 protocol.clone(),
                 port,
                 number,
                 rest.first().map_or(Ok(1), |it| it.parse())?,
-                tally.clone(),
+                recorder.clone(),
             )),
         };
     }
     while let Ok(Some(ended)) =
-        tokio::time::timeout_at((tally.until + WARM_UP).into(), tasks.join_next()).await
+        tokio::time::timeout_at((recorder.until + WARM_UP).into(), tasks.join_next()).await
     {
         ended??;
     }
-    let mut waits = tally.waits.take();
-    waits.sort();
+    let mut latencies = recorder.latencies.take();
+    latencies.sort();
     let ms = |wait: Option<Duration>| wait.unwrap_or_default().as_secs_f64() * 1000.0;
-    let [p50, p99] = [50, 99].map(|percent| ms(waits.get(waits.len() * percent / 100).copied()));
+    let [p50, p99] =
+        [50, 99].map(|percent| ms(latencies.get(latencies.len() * percent / 100).copied()));
     let (rate, mean) = (
-        waits.len() as u64 / length.as_secs(),
-        ms(waits.iter().sum::<Duration>().checked_div(waits.len() as u32)),
+        latencies.len() as u64 / length.as_secs(),
+        ms(latencies.iter().sum::<Duration>().checked_div(latencies.len() as u32)),
     );
     println!(r#"{{"rate": {rate}, "mean": {mean:.3}, "p50": {p50:.2}, "p99": {p99:.2}}}"#);
     Ok(())

@@ -4,21 +4,22 @@
 
 use std::time::Instant;
 
-use crate::{HELLO, Result, Tally, Wire};
+use crate::{Connection, NATS_CONNECT, Recorder, Result};
 
 /// A WebSocket connection, and the first byte of each frame it sends: binary for NATS, else text.
-struct Socket(Wire, u8);
+struct Socket(Connection, u8);
 
 impl Socket {
     async fn open(is_nats: bool, port: u16) -> Result<Self> {
-        let mut wire = Wire::open(port).await?;
+        let mut connection = Connection::open(port).await?;
         let upgrade = "Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";
-        wire.send(format!(
-            "GET /ws HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer bench\r\n{upgrade}\r\n\r\n"
-        ))
-        .await?;
-        wire.http("HTTP/1.1 101").await?;
-        Ok(Socket(wire, if is_nats { 0x82 } else { 0x81 }))
+        connection
+            .send(format!(
+                "GET /ws HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer bench\r\n{upgrade}\r\n\r\n"
+            ))
+            .await?;
+        connection.http("HTTP/1.1 101").await?;
+        Ok(Socket(connection, if is_nats { 0x82 } else { 0x81 }))
     }
 
     async fn send(&mut self, text: &str) -> Result {
@@ -48,13 +49,13 @@ impl Socket {
 }
 
 /// Repeats a round trip: a buyer publishes a request, and a supplier replies with an offer.
-pub async fn trade(is_nats: bool, port: u16, tally: Tally) -> Result {
+pub async fn round_trips(is_nats: bool, port: u16, recorder: Recorder) -> Result {
     let (mut buyer, mut supplier) =
         (Socket::open(is_nats, port).await?, Socket::open(is_nats, port).await?);
     let run = std::process::id();
     if is_nats {
         for (socket, subject) in [(&mut buyer, "offer.*"), (&mut supplier, "request")] {
-            socket.send(&format!("{HELLO}SUB {subject} 1\r\nPING\r\n")).await?;
+            socket.send(&format!("{NATS_CONNECT}SUB {subject} 1\r\nPING\r\n")).await?;
             socket.until("PONG").await?;
         }
     } else {
@@ -76,7 +77,7 @@ pub async fn trade(is_nats: bool, port: u16, tally: Tally) -> Result {
             supplier.send(&format!(r#"{{"op":"publish","channel":"offer/{run}.{id}","id":"o","ttl":"1s","data":{{"price":90}}}}"#)).await?;
             buyer.until("price").await?;
         }
-        if !tally.note(began) {
+        if !recorder.record(began) {
             break;
         }
     }
