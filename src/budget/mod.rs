@@ -1,4 +1,6 @@
-//! Budgets of memory and descriptors that hold for the whole node. docs/reference.md lists them.
+//! Budgets: limits on memory, connections and file descriptors that hold for the whole node. The
+//! HTTP server and the delivery code draw on them, so that slow clients or subscribers cannot
+//! exhaust the node. docs/reference.md lists the budgets.
 
 mod buffers;
 mod deliveries;
@@ -19,7 +21,8 @@ pub(crate) struct Usage {
 }
 
 impl Usage {
-    pub(crate) fn of(name: &'static str, pool: &tokio::sync::Semaphore, limit: usize) -> Self {
-        Usage { name, used: limit.saturating_sub(pool.available_permits()), limit }
+    /// The usage of a budget that is a semaphore with `limit` permits.
+    pub(crate) fn of(name: &'static str, semaphore: &tokio::sync::Semaphore, limit: usize) -> Self {
+        Usage { name, used: limit.saturating_sub(semaphore.available_permits()), limit }
     }
 }

@@ -1,3 +1,5 @@
+//! Tests of the node's budgets for file descriptors, clients' buffers and deliveries.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,12 +40,13 @@ fn the_oldest_buffer_is_evicted_unless_it_is_pinned_or_renewed() {
     assert_eq!(budget.usage().used, 0);
 }
 
-fn take_all(
+/// Acquires permits for events of `size` bytes until the budget refuses this subscription.
+fn acquire_until_refused(
     budget: &Arc<DeliveryBudget>,
-    share: &Arc<SubscriptionUsage>,
+    subscription: &Arc<SubscriptionUsage>,
     size: usize,
 ) -> Vec<Permit> {
-    (0..).map_while(|n| budget.try_acquire(share, (TopicId(1), Offset(n)), size)).collect()
+    (0..).map_while(|n| budget.try_acquire(subscription, (TopicId(1), Offset(n)), size)).collect()
 }
 
 #[tokio::test]
@@ -52,7 +55,7 @@ async fn a_subscription_that_answers_has_more_of_the_budget_than_one_that_does_n
     let [unknown, hanging, answering, new]: [Arc<SubscriptionUsage>; 4] = Default::default();
     hanging.record(false, true);
     answering.record(true, false);
-    let held = [unknown, hanging, answering, new].map(|it| take_all(&budget, &it, 1));
+    let held = [unknown, hanging, answering, new].map(|it| acquire_until_refused(&budget, &it, 1));
     assert_eq!(held.each_ref().map(Vec::len), [12, 0, 6, 1]);
     drop(held);
     assert_eq!(budget.usage().map(|it| it.used), [0, 0]);
@@ -61,14 +64,14 @@ async fn a_subscription_that_answers_has_more_of_the_budget_than_one_that_does_n
 #[tokio::test]
 async fn a_large_event_counts_once_and_leaves_memory_for_small_ones() {
     let budget = DeliveryBudget::new(1000, 256 * MIB);
-    let first =
+    let acquire_first_event =
         |topic, size| budget.try_acquire(&Arc::default(), (TopicId(topic), Offset(0)), size);
-    let same = Vec::from_iter((0..100).map(|_| first(1, 25 * MIB).unwrap()));
+    let same = Vec::from_iter((0..100).map(|_| acquire_first_event(1, 25 * MIB).unwrap()));
     assert!(Arc::ptr_eq(&same[0].shared_event().unwrap(), &same[99].shared_event().unwrap()));
     assert_eq!(budget.usage()[1].used, 25 * MIB);
-    let others = Vec::from_iter((2..).map_while(|topic| first(topic, 25 * MIB)));
+    let others = Vec::from_iter((2..).map_while(|topic| acquire_first_event(topic, 25 * MIB)));
     assert_eq!(others.len(), 6);
-    assert!(first(99, 100 * KIB).is_some());
+    assert!(acquire_first_event(99, 100 * KIB).is_some());
     drop((same, others));
     assert_eq!(budget.usage()[1].used, 0);
 }
@@ -76,15 +79,17 @@ async fn a_large_event_counts_once_and_leaves_memory_for_small_ones() {
 #[tokio::test(start_paused = true)]
 async fn a_subscription_with_nothing_in_flight_preempts_the_oldest_delivery() {
     for (has_hung, connections, seconds) in [(false, 6, 5), (true, 3, 60)] {
-        let (budget, event, began) =
-            (DeliveryBudget::new(8, MIB), (TopicId(1), Offset(0)), Instant::now());
+        let budget = DeliveryBudget::new(8, MIB);
+        let event = (TopicId(1), Offset(0));
+        let began = Instant::now();
         let mut held = Vec::from_iter(
             (0..connections).map(|_| budget.try_acquire(&Arc::default(), event, 1).unwrap()),
         );
-        let (oldest, share) = (held.remove(0), Arc::<SubscriptionUsage>::default());
-        share.record(false, has_hung);
-        let give_way = async move { oldest.preempted().await };
-        tokio::join!(budget.acquire(&share, event, 1), give_way);
+        let oldest = held.remove(0);
+        let subscription = Arc::<SubscriptionUsage>::default();
+        subscription.record(false, has_hung);
+        let release_when_preempted = async move { oldest.preempted().await };
+        tokio::join!(budget.acquire(&subscription, event, 1), release_when_preempted);
         assert_eq!(began.elapsed(), Duration::from_secs(seconds));
         assert!(held.iter().all(|it| it.preempted().now_or_never().is_none()));
     }
@@ -93,8 +98,8 @@ async fn a_subscription_with_nothing_in_flight_preempts_the_oldest_delivery() {
 #[test]
 fn what_is_read_ahead_is_bounded_for_all_subscriptions_together() {
     let budget = DeliveryBudget::new(8, 16 * MIB);
-    let mut all = [(); 3].map(|()| budget.read_ahead());
-    assert_eq!(all.each_mut().map(|it| it.try_add(MIB)), [true, true, false]);
-    all[0].clear();
-    assert_eq!([all[1].try_add(1), all[2].try_add(MIB)], [false, true]);
+    let mut read_aheads = [(); 3].map(|()| budget.read_ahead());
+    assert_eq!(read_aheads.each_mut().map(|it| it.try_add(MIB)), [true, true, false]);
+    read_aheads[0].clear();
+    assert_eq!([read_aheads[1].try_add(1), read_aheads[2].try_add(MIB)], [false, true]);
 }

@@ -1,4 +1,8 @@
-//! Applying changes of settings.
+//! Applies `Change` entries to the catalog: checks the caller's rights, makes the change, and
+//! stores its audit event. Changes of topics are made here, and the others in `users.rs` and
+//! `subscriptions.rs`.
+//!
+//! Throughout the catalog, `at` is the log index of the entry being applied.
 
 use super::subscriptions::SubscriptionPut;
 use super::{
@@ -10,35 +14,41 @@ use crate::model::{Caller, Entry, LogIndex, Name, Principal, Record, TopicId, To
 pub(super) type ChangeResult = Result<Changed, ChangeRefusal>;
 
 impl Catalog {
+    /// Applies the change in `data` if its caller may make it. If the change succeeds, this also
+    /// stores the entry's record in the audit topic.
     pub(super) fn audited(
         &mut self,
         entry: &Entry,
         data: &[u8],
-        notices: &mut Vec<CatalogUpdate>,
+        updates: &mut Vec<CatalogUpdate>,
     ) -> Result<ApplyResult, String> {
-        let (change, rest) = Change::decode(data)?;
-        // Format 1 took a change that names no caller for the node's own.
-        let unnamed =
+        let (change, audit_record) = Change::decode(data)?;
+        // Format level 1 treats a change that names no caller as made by the node itself.
+        let default_caller =
             if self.rules() == FormatRules::Format1 { Caller::HOST } else { Caller::ANONYMOUS };
-        let by = Record::parse(rest).map_or(unnamed, |it| it.caller);
-        let allowed = self.judge_change_by(self.rules(), by, &change, self.now);
-        let outcome = allowed.and_then(|()| self.change(entry.id.index, by, change, notices));
+        let caller = Record::parse(audit_record).map_or(default_caller, |it| it.caller);
+        let allowed = self.judge_change_by(self.rules(), caller, &change, self.now);
+        let outcome =
+            allowed.and_then(|()| self.make_change(entry.id.index, caller, change, updates));
         if outcome.is_ok() {
-            self.store(entry, entry.data.len() - rest.len(), &SealedKeys::new(), notices)?;
+            self.store(entry, entry.data.len() - audit_record.len(), &SealedKeys::new(), updates)?;
         }
         Ok(ApplyResult::Change(outcome))
     }
 
-    fn change(
+    /// Makes a change that has already been authorized.
+    fn make_change(
         &mut self,
         at: LogIndex,
-        by: Caller,
+        caller: Caller,
         change: Change,
-        notices: &mut Vec<CatalogUpdate>,
+        updates: &mut Vec<CatalogUpdate>,
     ) -> ChangeResult {
         let now = self.now;
+        // The caller owns what it creates. A member's subscription is guarded, which means that it
+        // may reach only public addresses.
         let (owner, guarded) = self
-            .principal(by, now)
+            .principal(caller, now)
             .map_or((None, false), |who| (Some(who.user.clone()), !who.is_admin()));
         match change {
             Change::Found { .. } if self.is_founded() => Err(ChangeRefusal::Exists),
@@ -52,14 +62,14 @@ impl Catalog {
             }
             Change::Regain { token } => self.enthrone(at, token),
             Change::PutUser { spec, password, expect } => {
-                self.put_user(at, by, spec, password, expect, notices)
+                self.put_user(at, caller, spec, password, expect, updates)
             }
-            Change::DeleteUser { name } => self.delete_user(at, &name, notices),
+            Change::DeleteUser { name } => self.delete_user(at, &name, updates),
             Change::MakeToken { hash, token, expect, challenge } => {
                 self.make_token(at, hash, token, expect, challenge)
             }
             Change::RevokeToken { id } => self.revoke_token(id),
-            Change::PutTopic { spec, expect } => self.put_topic(at, spec, owner, expect, notices),
+            Change::PutTopic { spec, expect } => self.put_topic(at, spec, owner, expect, updates),
             Change::DeleteTopic { name } => {
                 let id = self.topic_mut(&name)?.id;
                 for removed in
@@ -67,14 +77,14 @@ impl Catalog {
                 {
                     self.past.remember(at, &removed);
                     self.names.remove(&removed.spec.name);
-                    notices.extend(
+                    updates.extend(
                         removed
                             .subscriptions
                             .values()
                             .map(|it| CatalogUpdate::Subscription(id, it.id)),
                     );
                 }
-                notices.push(CatalogUpdate::TopicRemoved(id));
+                updates.push(CatalogUpdate::TopicRemoved(id));
                 Ok(Changed::Removed)
             }
             Change::PutSubscription { topic, spec, start, secret, spare, expect } => {
@@ -82,28 +92,26 @@ impl Catalog {
                     |(who, topic): (Principal, &Topic)| !who.has_full_scope(&topic.spec);
                 let restricted = self.rules() != FormatRules::Format1
                     && self
-                        .principal(by, now)
+                        .principal(caller, now)
                         .zip(self.topic_named(topic.as_str()))
                         .is_some_and(lacks_manage);
                 let topic = self.topic_mut(&topic)?;
-                let (changed, id) = (
-                    topic.put_subscription(
-                        at,
-                        now,
-                        SubscriptionPut {
-                            spec,
-                            start,
-                            secret,
-                            spare,
-                            expect,
-                            owner,
-                            guarded,
-                            restricted,
-                        },
-                        notices,
-                    )?,
-                    topic.id,
-                );
+                let changed = topic.put_subscription(
+                    at,
+                    now,
+                    SubscriptionPut {
+                        spec,
+                        start,
+                        secret,
+                        spare,
+                        expect,
+                        owner,
+                        guarded,
+                        restricted,
+                    },
+                    updates,
+                )?;
+                let id = topic.id;
                 self.set_journals(id, at);
                 Ok(changed)
             }
@@ -111,22 +119,24 @@ impl Catalog {
                 let topic = self.topic_mut(&topic)?;
                 let removed =
                     topic.subscriptions.remove(&name).ok_or(ChangeRefusal::NoSubscription)?;
-                notices.push(CatalogUpdate::Subscription(topic.id, removed.id));
+                updates.push(CatalogUpdate::Subscription(topic.id, removed.id));
                 Ok(Changed::Removed)
             }
-            Change::Steer { topic, name, errand } => {
+            Change::Steer { topic, name, errand: action } => {
                 let topic = self.topic_mut(&topic)?;
-                let (id, subscription) = (topic.id, topic.subscription_mut(&name)?);
-                subscription.add_errand(at, errand)?;
-                notices.push(CatalogUpdate::Errand(id, subscription.id));
+                let id = topic.id;
+                let subscription = topic.subscription_mut(&name)?;
+                subscription.add_errand(at, action)?;
+                updates.push(CatalogUpdate::Errand(id, subscription.id));
                 Ok(Changed::Replaced)
             }
             Change::RotateSecret { topic, name, secret, overlap, expect } => {
                 let topic = self.topic_mut(&topic)?;
-                let (id, subscription) = (topic.id, topic.subscription_mut(&name)?);
+                let id = topic.id;
+                let subscription = topic.subscription_mut(&name)?;
                 expect.check(Some(subscription.revision), ChangeRefusal::NoSubscription)?;
                 subscription.rotate(at, now, secret, now.plus(overlap.length()));
-                notices.push(CatalogUpdate::Subscription(id, subscription.id));
+                updates.push(CatalogUpdate::Subscription(id, subscription.id));
                 Ok(Changed::Replaced)
             }
         }
@@ -136,9 +146,9 @@ impl Catalog {
         &mut self,
         at: LogIndex,
         mut spec: TopicSpec,
-        maker: Option<Name>,
+        creator: Option<Name>,
         expect: Precondition,
-        notices: &mut Vec<CatalogUpdate>,
+        updates: &mut Vec<CatalogUpdate>,
     ) -> ChangeResult {
         let old = self.topic_named(spec.name.as_str());
         expect.check(old.map(|it| it.revision), ChangeRefusal::NoTopic)?;
@@ -149,7 +159,7 @@ impl Catalog {
         if spec.owner.as_ref().is_some_and(|it| !self.users().contains_key(it)) {
             return Err(ChangeRefusal::NoUser);
         }
-        spec.owner = spec.owner.or(old.map_or(maker, |it| it.spec.owner.clone()));
+        spec.owner = spec.owner.or(old.map_or(creator, |it| it.spec.owner.clone()));
         let (id, changed) = match old {
             Some(old)
                 if (&old.spec.owner, &old.spec.grants, old.spec.share_credentials)
@@ -164,10 +174,11 @@ impl Catalog {
         if self.topics.contains_key(&id.journals()[0]) {
             self.set_journals(id, at);
         }
-        self.review_subscriptions(at, Some(id), notices);
+        self.review_subscriptions(at, Some(id), updates);
         Ok(changed)
     }
 
+    /// Creates the topic `id`, or replaces its settings.
     fn set_topic(&mut self, id: TopicId, spec: TopicSpec, at: LogIndex) {
         if let Some(topic) = self.topics.get_mut(&id) {
             self.past.remember(at, topic);
@@ -178,7 +189,8 @@ impl Catalog {
         }
     }
 
-    /// A topic has them from its first subscription on.
+    /// Creates or updates the topic's journals: the two hidden topics that hold its delivery
+    /// history. A topic gets them with its first subscription.
     fn set_journals(&mut self, id: TopicId, at: LogIndex) {
         let Some(spec) = self.topic(id).map(|it| it.spec.clone()) else { return };
         for (journal, kind) in id.journals().into_iter().zip(["attempts", "late-attempts"]) {
@@ -199,15 +211,18 @@ impl Catalog {
 }
 
 impl Precondition {
+    /// Checks the precondition against the current revision, which is `None` if nothing has the
+    /// name. `if_missing` is the error for a revision that was expected of something that does not
+    /// exist.
     pub(super) fn check(
         self,
-        found: Option<LogIndex>,
-        missing: ChangeRefusal,
+        current: Option<LogIndex>,
+        if_missing: ChangeRefusal,
     ) -> Result<(), ChangeRefusal> {
-        match (self, found) {
+        match (self, current) {
             (Precondition::Nothing, Some(_)) => Err(ChangeRefusal::Exists),
-            (Precondition::Revision(_), None) => Err(missing),
-            (Precondition::Revision(wanted), Some(found)) if wanted != found => {
+            (Precondition::Revision(_), None) => Err(if_missing),
+            (Precondition::Revision(expected), Some(current)) if expected != current => {
                 Err(ChangeRefusal::Raced)
             }
             _ => Ok(()),

@@ -1,4 +1,8 @@
-//! What the entries from one seal to the next have stored.
+//! The in-memory index of one chunk of the log: where each event is, and which dedupe keys were
+//! used. A chunk is the run of entries up to and including a seal entry.
+//!
+//! The catalog fills in the open chunk as it applies entries. At a seal, storage writes it out as
+//! the chunk's index file.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -6,12 +10,13 @@ use crate::model::{DedupeKey, EventId, LogIndex, Offset, Timestamp, TopicId};
 
 #[derive(Debug, Default)]
 pub(crate) struct Chunk {
-    /// Its first entry, which also names its files.
+    /// The index of the chunk's first entry, which also names the chunk's files.
     pub(crate) first: LogIndex,
     pub(crate) entries: u64,
-    /// The size of its frames.
+    /// The total size of the entries, with their frame headers.
     pub(crate) bytes: u64,
     pub(crate) events: u64,
+    /// The time of the first event. `None` if the chunk has no events.
     pub(crate) first_event: Option<Timestamp>,
     pub(crate) topics: BTreeMap<TopicId, TopicRun>,
     pub(crate) keys: HashMap<DedupeKey, FirstUse>,
@@ -21,49 +26,54 @@ pub(crate) struct Chunk {
 #[derive(Debug)]
 pub(crate) struct TopicRun {
     pub(crate) extent: Extent,
+    /// One row for each offset of the extent, in order.
     pub(crate) rows: Vec<Row>,
 }
 
-/// Enough about a run to tell, without its rows, whether an offset, a time or an id can be in it.
+/// A summary of a [`TopicRun`]. It shows whether an offset, a time or an id can be in the run,
+/// without reading the rows.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Extent {
     pub(crate) first: Offset,
+    /// One past the last offset.
     pub(crate) next: Offset,
     pub(crate) first_time: Timestamp,
     pub(crate) last_time: Timestamp,
-    /// The least and the most by which an event's time is later than that in its id.
+    /// The least and the greatest difference between an event's log time and the time in its id.
+    /// This bounds where to search for an id.
     pub(crate) lag_ms: (i64, i64),
 }
 
-/// Where one event is.
+/// The location of one event.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Row {
     pub(crate) id: EventId,
     pub(crate) time: Timestamp,
     pub(crate) entry: LogIndex,
-    /// Of its record, within the chunk's frames.
+    /// The byte position of the event's record within the chunk's frames.
     pub(crate) position: u64,
-    /// The bytes of all of the topic's events before it, ever.
+    /// The total size of all events that the topic has ever had before this one.
     pub(crate) bytes_before: u64,
-    /// Of its record, within the entry's data.
+    /// The byte position of the event's record within the entry's data.
     pub(crate) slot: u32,
     pub(crate) len: u32,
     pub(crate) checksum: u32,
 }
 
-/// The event that first used a key.
+/// The event that first used a dedupe key.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct FirstUse {
     pub(crate) id: EventId,
     pub(crate) fingerprint: [u8; 16],
     pub(crate) offset: Offset,
     pub(crate) time: Timestamp,
-    /// By the window of that moment, so that a table may forget it whatever the window becomes.
+    /// When the key expires, by the dedupe window that the topic had when the event was stored. A
+    /// node may drop the key then, even if the window has grown since.
     pub(crate) expires: Timestamp,
 }
 
 impl Chunk {
-    /// Its last entry. It must have one.
+    /// The index of the chunk's last entry. The chunk must not be empty.
     pub(crate) fn last(&self) -> LogIndex {
         LogIndex(self.first.0 + self.entries - 1)
     }
@@ -89,7 +99,7 @@ impl Chunk {
 }
 
 impl TopicRun {
-    /// Of its records.
+    /// The total size of the run's records.
     pub(crate) fn bytes(&self) -> u64 {
         self.rows
             .first()
@@ -99,11 +109,12 @@ impl TopicRun {
 }
 
 impl Extent {
-    /// The times, both included, that an event of this id could have here.
+    /// The inclusive range of log times that an event with this id could have in the run. `None` if
+    /// the event cannot be in the run.
     pub(crate) fn times_for(&self, id: EventId) -> Option<(Timestamp, Timestamp)> {
-        let at = |lag| Timestamp(id.made_at().0.saturating_add_signed(lag));
-        let from = at(self.lag_ms.0).max(self.first_time);
-        let to = at(self.lag_ms.1).min(self.last_time);
+        let with_lag = |lag| Timestamp(id.made_at().0.saturating_add_signed(lag));
+        let from = with_lag(self.lag_ms.0).max(self.first_time);
+        let to = with_lag(self.lag_ms.1).min(self.last_time);
         (from <= to).then_some((from, to))
     }
 }

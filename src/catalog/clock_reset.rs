@@ -1,7 +1,9 @@
-//! Setting the log's time back, after a clock that was far ahead has been believed.
+//! Sets the log's time back, for `nightdesk cluster reset-clock`. The log's time otherwise never
+//! decreases, so a leader whose clock was far ahead leaves it stuck in the future.
 //!
-//! A reset is a seal, so the times within one chunk never decrease. Stored events are not
-//! rewritten: each topic remembers where the reset fell among its offsets.
+//! A reset is carried by a seal, the entry that closes a chunk, so times within one chunk never
+//! decrease. Stored events are not rewritten. Each topic instead records at which offset the reset
+//! happened.
 
 use std::time::Duration;
 
@@ -10,19 +12,22 @@ use serde::{Deserialize, Serialize};
 use super::{Catalog, CatalogUpdate};
 use crate::model::{Offset, Timestamp};
 
-/// The data of a seal that also sets the log's time back to that of its own entry.
+/// The data of a seal entry that also sets the log's time back to the entry's own time.
 pub(crate) const RESET_CLOCK: &[u8] = b"reset-clock";
 
-/// The resets that came after events which a topic still keeps.
+/// One topic's clock resets, oldest first. A reset is listed as long as the topic retains an event
+/// from before it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct ClockResets(Vec<ClockReset>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct ClockReset {
-    /// The topic's first offset after it.
+    /// The topic's first offset after the reset.
     next: Offset,
+    /// The log's time before the reset.
     from: Timestamp,
+    /// The log's time after the reset.
     to: Timestamp,
 }
 
@@ -31,6 +36,7 @@ impl ClockResets {
         self.0.is_empty()
     }
 
+    /// The resets that happened after the event at `offset` was stored.
     fn after(&self, offset: Offset) -> impl Iterator<Item = &ClockReset> {
         self.0.iter().filter(move |it| offset < it.next)
     }
@@ -40,43 +46,51 @@ impl ClockResets {
         self.after(offset).next().is_some()
     }
 
-    /// The time that retention and search count for an event: no later than any reset after it.
+    /// The time that retention and search use for the event at `offset`: its stored `time`, but no
+    /// later than the new time of any reset after it.
     pub(crate) fn capped(&self, offset: Offset, time: Timestamp) -> Timestamp {
         self.after(offset).map(|it| it.to).fold(time, Timestamp::min)
     }
 
-    /// What the log's time would be without the resets since `offset`. A dedupe key expires by
-    /// this, because some nodes have already forgotten the keys that expired before a reset.
+    /// What the log's time `now` would be without the resets since `offset`. Dedupe keys expire by
+    /// this time. An expired key must stay expired after a reset, because some nodes have already
+    /// dropped it.
     pub(super) fn undone(&self, offset: Offset, now: Timestamp) -> Timestamp {
         now.plus(self.after(offset).map(|it| it.from.since(it.to)).sum::<Duration>())
     }
 
+    /// Drops the resets that affect only events below the offset `first`.
     pub(super) fn forget_before(&mut self, first: Offset) {
         self.0.retain(|it| it.next > first);
     }
 }
 
 impl Catalog {
-    /// Whatever was made by the wrong clock keeps the time that it had left, and no more.
-    pub(super) fn reset_clock(&mut self, to: Timestamp, notices: &mut Vec<CatalogUpdate>) {
+    /// Sets the log's time back to `to`. Tokens, join tokens and retired secrets that were dated by
+    /// the wrong clock retain the lifetime that they had left, and gain none.
+    pub(super) fn reset_clock(&mut self, to: Timestamp, updates: &mut Vec<CatalogUpdate>) {
         let from = std::mem::replace(&mut self.time, to);
-        let back = from.since(to);
-        if back.is_zero() {
+        let set_back_by = from.since(to);
+        if set_back_by.is_zero() {
             return;
         }
         for topic in self.topics.values_mut() {
             let reset = ClockReset { next: topic.next, from, to };
             topic.clock_resets.0.extend((topic.first < topic.next).then_some(reset));
             topic.oldest = topic.oldest.min(to);
-            for it in topic.subscriptions.values_mut().filter(|it| !it.retired.is_empty()) {
-                it.retired.iter_mut().for_each(|(_, until)| *until = until.minus(back));
-                notices.push(CatalogUpdate::Subscription(topic.id, it.id));
+            for subscription in topic.subscriptions.values_mut().filter(|it| !it.retired.is_empty())
+            {
+                subscription
+                    .retired
+                    .iter_mut()
+                    .for_each(|(_, until)| *until = until.minus(set_back_by));
+                updates.push(CatalogUpdate::Subscription(topic.id, subscription.id));
             }
         }
-        for session in self.sessions.values_mut().flat_map(|boots| boots.values_mut()) {
-            session.last_used = session.last_used.min(to);
+        for pending in self.sessions.values_mut().flat_map(|boots| boots.values_mut()) {
+            pending.last_used = pending.last_used.min(to);
         }
-        self.invitations.values_mut().for_each(|it| it.reset_clock(to, back));
-        self.accounts.reset_clock(to, back);
+        self.invitations.values_mut().for_each(|it| it.reset_clock(to, set_back_by));
+        self.accounts.reset_clock(to, set_back_by);
     }
 }

@@ -1,4 +1,7 @@
-//! Applying commands about the cluster. Each may be applied twice, so they need no stamp.
+//! Applies `Cluster` entries to the catalog. They create and redeem join tokens, which admit new
+//! nodes, and raise the cluster's format level.
+//!
+//! These commands are idempotent, so they need no `Stamp` to guard against being applied twice.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,18 +11,15 @@ use crate::model::{FORMAT_LEVEL, NodeId, Timestamp, TokenHash, limits};
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ClusterCommand {
-    Invite {
-        token: TokenHash,
-        expires: Timestamp,
-    },
-    Redeem {
-        token: TokenHash,
-        node: NodeId,
-    },
-    /// Every member can apply the commands of this level.
+    /// Creates a join token.
+    Invite { token: TokenHash, expires: Timestamp },
+    /// Marks a join token as used by `node`.
+    Redeem { token: TokenHash, node: NodeId },
+    /// Raises the format level, because every member supports this one.
     Level(u32),
 }
 
+/// The state of one join token.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Invitation {
     expires: Timestamp,
@@ -40,15 +40,17 @@ pub(crate) enum InvitationError {
 }
 
 impl Invitation {
-    /// The log's time has been set `back`, to `now`.
-    pub(super) fn reset_clock(&mut self, now: Timestamp, back: std::time::Duration) {
+    /// Adjusts the expiry after the log's time has been set back to `now`. An expiry that is
+    /// further away than a token's full lifetime must have come from the wrong clock.
+    pub(super) fn reset_clock(&mut self, now: Timestamp, set_back_by: std::time::Duration) {
         if self.expires.since(now) > limits::INVITATION {
-            self.expires = self.expires.minus(back);
+            self.expires = self.expires.minus(set_back_by);
         }
     }
 }
 
 impl Catalog {
+    /// Returns an error if the command needs a newer release.
     pub(super) fn command(&mut self, command: ClusterCommand) -> Result<ApplyResult, String> {
         match command {
             ClusterCommand::Invite { token, expires } => {
@@ -61,7 +63,7 @@ impl Catalog {
                     Ok(()) => {
                         _ = self.invitations.entry(token).and_modify(|it| it.used_by = Some(node))
                     }
-                    Err(why) => return Ok(ApplyResult::Uninvited(why)),
+                    Err(error) => return Ok(ApplyResult::Uninvited(error)),
                 }
             }
             ClusterCommand::Level(level) if level > FORMAT_LEVEL => {
@@ -72,7 +74,8 @@ impl Catalog {
         Ok(ApplyResult::Done)
     }
 
-    /// The node that has used a token may ask again, since it may have missed the answer.
+    /// Checks that `node` may join with `token`. The node that has used a token may use it again,
+    /// because it may have missed the response.
     pub(crate) fn invitation(
         &self,
         token: &TokenHash,
@@ -86,6 +89,7 @@ impl Catalog {
         }
     }
 
+    /// The cluster's format level.
     pub(crate) fn level(&self) -> u32 {
         self.level
     }

@@ -1,4 +1,7 @@
-//! What entries of the log say, and what applying them answers.
+//! The commands that log entries carry, and the results of applying them. Proposers encode these
+//! types, and the catalog decodes them.
+//!
+//! The serde names are stored in the log and in checkpoints, so they must not change.
 
 use std::ops::Range;
 
@@ -11,19 +14,22 @@ use crate::model::{
     Timestamp, TokenHash, TopicId, TopicSpec, UserSpec,
 };
 
-/// One run of one node.
+/// Identifies a proposer: one run of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Origin {
     pub(crate) node: NodeId,
+    /// Differs each time that the node starts.
     pub(crate) boot: u64,
 }
 
-/// Starts the data of an `Events` or `Change` entry, so that one proposed twice counts once.
+/// Identifies a proposal, so that the catalog applies it only once even if it is proposed twice.
+/// The data of an `Events` or `Change` entry starts with a stamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp {
     pub(crate) origin: Origin,
+    /// The proposal's number among those of its origin.
     pub(crate) sequence: u64,
-    /// The origin waits for no answer below this sequence.
+    /// The origin no longer waits for any result with a lower sequence number.
     pub(crate) settled: u64,
 }
 
@@ -36,7 +42,7 @@ impl Stamp {
         }
     }
 
-    /// The stamp, and what follows it.
+    /// Splits `data` into its stamp and the rest.
     pub(crate) fn read(data: &[u8]) -> Option<(Stamp, &[u8])> {
         let (mut stamp, rest) = data.split_at_checked(Self::BYTES)?;
         let origin = Origin { node: NodeId(stamp.get_u64_le()), boot: stamp.get_u64_le() };
@@ -44,17 +50,18 @@ impl Stamp {
     }
 }
 
-/// A change of settings. In an entry, a line feed and its record for the audit topic follow. That
-/// record names who asks.
+/// A change of settings. In an entry, its JSON is followed by a line feed and a record for the
+/// audit topic. That record names the caller who asked for the change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Change {
-    /// The cluster's first change.
+    /// Founds the cluster: creates the built-in topics, and the user `admin` with this token.
     Found {
         cluster: ClusterId,
         token: TokenHash,
     },
-    /// By an operator who can start a node, and has lost the admin's token.
+    /// Gives the user `admin` a new token. It is for an operator who has lost the old one but can
+    /// start a node.
     Regain {
         token: TokenHash,
     },
@@ -66,11 +73,14 @@ pub(crate) enum Change {
     DeleteUser {
         name: Name,
     },
-    /// `expect` is of the user, whose password has been checked. A `challenge` is good once.
+    /// Creates a token or a session.
     MakeToken {
         hash: TokenHash,
         token: Token,
+        /// Refers to the user, so that a login fails if the user has changed since the password was
+        /// checked.
         expect: Precondition,
+        /// The challenge of a login by public key. Each can be used only once.
         challenge: Option<TokenHash>,
     },
     RevokeToken {
@@ -86,10 +96,12 @@ pub(crate) enum Change {
     PutSubscription {
         topic: Name,
         spec: SubscriptionSpec,
-        /// Where a start that is a time falls, since finding that takes a read.
+        /// If `spec.start` is a time, the offset for that time. The proposer finds it, because that
+        /// takes a read from disk.
         start: Option<Offset>,
         secret: Secret,
-        /// The secret was not asked for, so one that is there and suits stays.
+        /// The node generated `secret`, and the caller did not supply one. An existing secret then
+        /// stays, if it suits the signing scheme.
         spare: bool,
         expect: Precondition,
     },
@@ -97,11 +109,13 @@ pub(crate) enum Change {
         topic: Name,
         name: Name,
     },
+    /// Queues an operator's action (`errand`) for the subscription `name`.
     Steer {
         topic: Name,
         name: Name,
         errand: SubscriptionAction,
     },
+    /// Replaces a subscription's secret. The old secret also signs deliveries for `overlap`.
     RotateSecret {
         topic: Name,
         name: Name,
@@ -111,30 +125,34 @@ pub(crate) enum Change {
     },
 }
 
-/// What an operator asks of a subscription.
+/// What an operator can tell a subscription to do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum SubscriptionAction {
     Pause,
     Resume,
+    /// Sends the events that are waiting for a retry at once.
     RetryNow,
+    /// Delivers these offsets again.
     Replay(Vec<Range<Offset>>),
+    /// Delivers the dead letters again.
     ReplayDead,
 }
 
 impl Change {
-    /// The data of its entry, after the stamp.
+    /// Encodes the part of the entry's data that follows the stamp.
     pub(crate) fn encode(&self, audit_record: &[u8]) -> Vec<u8> {
         [&to_json(self), &b"\n"[..], audit_record].concat()
     }
 
-    /// The change, and the record for the audit topic that follows it.
+    /// Returns the change, and the record for the audit topic that follows it.
     pub(crate) fn decode(data: &[u8]) -> Result<(Change, &[u8]), String> {
         let end = memchr::memchr(b'\n', data).map_or(data.len(), |end| end + 1);
         Ok((super::from_json(&data[..end])?, &data[end..]))
     }
 
-    /// The name of the topic that it is about, and that of the thing that it changes.
+    /// The names to use in an error message: the topic, and the thing that is changed. For a change
+    /// of a topic or of a user, both are the same. Both are empty if the change names nothing.
     pub(crate) fn names(&self) -> (String, String) {
         let (topic, name) = match self {
             Change::Found { .. } | Change::Regain { .. } | Change::RevokeToken { .. } => {
@@ -154,90 +172,107 @@ impl Change {
     }
 }
 
-/// What must be there for a put to go ahead.
+/// What must already exist under a name for a change to go ahead.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Precondition {
+    /// The name must be unused.
     Nothing,
+    /// There is no condition.
     Anything,
-    /// The settings that this entry put.
+    /// The current settings must be those that the entry with this index stored.
     Revision(LogIndex),
 }
 
-/// Gives up a topic's events below `first`.
+/// Drops a topic's events below the offset `first`, because their retention has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Trim {
     pub(crate) topic: TopicId,
-    /// Of the settings whose retention this follows. It does nothing once they have changed.
+    /// The revision of the topic's settings from which the trim was computed. If the settings have
+    /// changed since, the trim does nothing.
     pub(crate) revision: LogIndex,
     pub(crate) first: Offset,
-    /// The bytes of all of the topic's events before `first`, ever.
+    /// The total size of all events that the topic has ever had before `first`.
     pub(crate) bytes_before: u64,
-    /// No event from `first` on is older.
+    /// No event from `first` on is older than this.
     pub(crate) oldest: Timestamp,
 }
 
+/// The result of applying an entry, which is returned to its proposer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ApplyResult {
     Done,
-    /// It came too late, and changed nothing.
+    /// The entry was out of date, and changed nothing.
     Stale,
+    /// One result for each event of the batch, in order.
     Events(Vec<EventResult>),
     Change(Result<Changed, ChangeRefusal>),
+    /// A join token was rejected.
     Uninvited(super::InvitationError),
 }
 
-/// What became of one event of a batch.
+/// The result for one event of a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum EventResult {
     Stored(Offset),
+    /// The event repeats an earlier one, which has this id and offset.
     Duplicate(EventId, Offset),
+    /// A different request has already used the event's dedupe key.
     KeyReused,
     NoTopic,
     Unauthorized,
-    /// It passed the door before its topic was encrypted.
+    /// The topic requires encryption and the event is not encrypted, because it passed ingest
+    /// before the setting changed. This has nothing to do with sealing chunks.
     Unsealed,
 }
 
+/// The result of a change that was made.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Changed {
     Created,
     Replaced,
     Removed,
-    /// Replaced or removed, in a way that may have taken a right away.
+    /// Something was replaced or removed in a way that may have taken a right away. The proposer
+    /// waits for such a change to take effect on every node.
     Narrowed,
 }
 
+/// Why a change was not made.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ChangeRefusal {
     Exists,
     NoTopic,
     NoSubscription,
-    /// The revision that was expected has been replaced.
+    /// Another change has replaced the revision that the precondition expected.
     Raced,
-    /// A subscription's `start` was to change.
+    /// The change would alter an existing subscription's `start`.
     StartIsFixed,
-    /// A subscription was to start past the end of its topic.
+    /// The subscription would start past the end of its topic.
     StartIsAhead,
-    /// A subscription has as many actions waiting as it may.
+    /// The subscription has too many actions or replays queued.
     Busy,
+    /// The caller's credential is not valid.
     Unauthorized,
+    /// The caller's credential is valid, but lacks the right.
     Forbidden,
     NoUser,
     NoToken,
+    /// The change would remove the last admin, or the last lasting way to log in as one.
     LastAdmin,
     TooManyTokens,
-    /// A subscription would need the plain bodies of an encrypted topic.
+    /// A subscription would need the unencrypted bodies of an encrypted topic.
     NeedsPlainBody,
-    /// An admin's PUT would put secrets into a subscription that a caller with less reach can read.
+    /// An admin's PUT would store secrets in an existing subscription that a less privileged caller
+    /// can read.
     NameTaken,
 }
 
-/// The stored form of every command but a batch of events, and of the catalog itself.
+/// Serializes a value for storage. The catalog and all commands except batches of events are stored
+/// as JSON.
 pub(crate) fn to_json(value: &impl Serialize) -> Bytes {
     serde_json::to_vec(value).expect("our types have only keys that JSON can hold").into()
 }

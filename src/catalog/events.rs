@@ -1,4 +1,8 @@
-//! Applying a batch of events: the last checks, duplicates, offsets.
+//! Applies a batch of events to the catalog: authorizes each event, detects duplicates, assigns
+//! offsets, and records each event's location in the open chunk.
+//!
+//! Ingest has already checked the events. They are checked again because a topic or a token may
+//! have changed before the batch was committed.
 
 use std::collections::BTreeSet;
 
@@ -8,75 +12,82 @@ use super::{
 use crate::model::{Accept, Caller, Entry, FRAME_HEADER_BYTES, LogIndex, Record, Right, TopicId};
 
 impl Catalog {
-    /// The records start at `slot` of the entry's data.
+    /// Stores the records that start at byte `position` of the entry's data. `keys` has the uses of
+    /// their dedupe keys in sealed chunks.
     pub(super) fn store(
         &mut self,
         entry: &Entry,
-        mut slot: usize,
+        mut position: usize,
         keys: &SealedKeys,
-        notices: &mut Vec<CatalogUpdate>,
+        updates: &mut Vec<CatalogUpdate>,
     ) -> Result<ApplyResult, String> {
-        let records = Record::parse_all(&entry.data[slot..]).ok_or("its events are malformed")?;
-        let mut grown = BTreeSet::new();
-        let verdicts = records.iter().map(|record| {
-            let verdict = self.store_one(record, entry.id.index, slot, keys);
-            slot += record.bytes.len();
-            if let EventResult::Stored(_) = verdict {
-                grown.insert(record.topic);
+        let records =
+            Record::parse_all(&entry.data[position..]).ok_or("the entry's events are malformed")?;
+        let mut grown_topics = BTreeSet::new();
+        let results = records.iter().map(|record| {
+            let result = self.store_one(record, entry.id.index, position, keys);
+            position += record.bytes.len();
+            if let EventResult::Stored(_) = result {
+                grown_topics.insert(record.topic);
             }
-            verdict
+            result
         });
-        let verdicts = verdicts.collect();
-        notices.extend(grown.iter().filter_map(|id| self.topics.get(id)).map(range_of));
-        Ok(ApplyResult::Events(verdicts))
+        let results = results.collect();
+        updates.extend(grown_topics.iter().filter_map(|id| self.topics.get(id)).map(range_of));
+        Ok(ApplyResult::Events(results))
     }
 
     fn store_one(
         &mut self,
         record: &Record,
         entry: LogIndex,
-        slot: usize,
+        position_in_entry: usize,
         keys: &SealedKeys,
     ) -> EventResult {
         let Some(topic) = self.topics.get_mut(&record.topic) else { return EventResult::NoTopic };
         let allowed = match topic.spec.accept {
             Accept::Open {} => true,
-            // The record of a change, which may have ended the very token that asked for it.
+            // An audit record is always stored, even if its change revoked the token that made it.
             _ if topic.id == TopicId::AUDIT => true,
             Accept::Token {} => {
                 record.caller == Caller::HOST
                     || self
                         .accounts
                         .principal(record.caller, self.now)
-                        .is_some_and(|who| who.may(Right::Publish, &topic.spec))
+                        .is_some_and(|principal| principal.may(Right::Publish, &topic.spec))
             }
             _ => matches!(record.caller, Caller::SIGNED | Caller::HOST),
         };
-        let is_sealed = || record.header(crate::model::ENCRYPTED).is_some();
-        if allowed && !topic.spec.encrypt_to.is_empty() && !is_sealed() {
+        let is_encrypted = || record.header(crate::model::ENCRYPTED).is_some();
+        if allowed && !topic.spec.encrypt_to.is_empty() && !is_encrypted() {
             return EventResult::Unsealed;
         }
         if !allowed {
             return EventResult::Unauthorized;
         }
 
-        let (now, offset, window) = (self.time, topic.next, topic.spec.dedupe_length());
+        let now = self.time;
+        let offset = topic.next;
+        let window = topic.spec.dedupe_length();
         if let Some(dedupe) = record.dedupe.filter(|_| !window.is_zero()) {
-            let seen = self.open.keys.get(&dedupe.key).or_else(|| keys.get(&dedupe.key));
-            // A table may or may not have forgotten what fails this, and all nodes must agree.
-            let holds = |it: &&FirstUse| {
+            let first_use = self.open.keys.get(&dedupe.key).or_else(|| keys.get(&dedupe.key));
+            // A node may or may not still have a key that is expired or whose event is trimmed.
+            // Ignore such keys, so that all nodes reach the same result.
+            let is_in_force = |it: &&FirstUse| {
                 it.offset >= topic.first
                     && topic.clock_resets.undone(it.offset, now)
                         < it.expires.min(it.time.plus(window))
             };
-            match seen.filter(holds) {
-                Some(seen) if seen.fingerprint != dedupe.fingerprint => {
+            match first_use.filter(is_in_force) {
+                Some(first_use) if first_use.fingerprint != dedupe.fingerprint => {
                     return EventResult::KeyReused;
                 }
-                Some(seen) => return EventResult::Duplicate(seen.id, seen.offset),
+                Some(first_use) => return EventResult::Duplicate(first_use.id, first_use.offset),
                 None => {}
             }
-            let (id, fingerprint, expires) = (record.id, dedupe.fingerprint, now.plus(window));
+            let id = record.id;
+            let fingerprint = dedupe.fingerprint;
+            let expires = now.plus(window);
             self.open
                 .keys
                 .insert(dedupe.key, FirstUse { id, fingerprint, offset, time: now, expires });
@@ -86,9 +97,9 @@ impl Catalog {
             id: record.id,
             time: now,
             entry,
-            position: self.open.bytes + (FRAME_HEADER_BYTES + slot) as u64,
+            position: self.open.bytes + (FRAME_HEADER_BYTES + position_in_entry) as u64,
             bytes_before: topic.bytes_ever,
-            slot: slot as u32,
+            slot: position_in_entry as u32,
             len: record.bytes.len() as u32,
             checksum: record.checksum,
         };

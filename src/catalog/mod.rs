@@ -1,5 +1,11 @@
-//! The replicated state, as a pure function of the log: every node that has applied the same
-//! entries holds the same catalog. It reads no clock and no file.
+//! The catalog: the state machine that the Raft log drives. It holds the cluster's topics,
+//! subscriptions, delivery progress, users and tokens, but not the events' bytes.
+//!
+//! Storage calls [`Catalog::apply`] for each committed entry, and the other subsystems read the
+//! result. Applying reads no clock and no file, so all nodes that have applied the same entries
+//! hold the same catalog.
+//!
+//! The log is divided into chunks. A seal is the entry that closes the newest, open chunk.
 
 mod changes;
 mod chunk;
@@ -45,76 +51,98 @@ use crate::model::{
     SubscriptionId, Timestamp, TokenHash, TopicId, limits,
 };
 
-/// Its serde form is the checkpoint, which is taken at a seal, when the open chunk is empty.
+/// The cluster's replicated state. Its serde form is the checkpoint file. A checkpoint is taken at
+/// a seal, when the open chunk is empty.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Catalog {
+    /// The last entry that was applied.
     applied: Option<LogId>,
-    /// The log's time: the latest of any entry. Events and dedupe keys go by it.
+    /// The log's time: the latest time of any entry, unless the clock has been reset since. Events
+    /// are stamped with it, and dedupe keys expire by it.
     time: Timestamp,
-    /// The time that credentials go by, while an entry is being applied. In format 2 it is that
-    /// entry's own, so that a clock which was once ahead does not end every later credential.
+    /// The time against which credentials are checked while an entry is applied. At format level 2
+    /// it is that entry's own time, so that a clock which was once ahead does not expire every
+    /// later credential.
     #[serde(skip)]
     now: Timestamp,
+    /// The current membership, with the entry that set it.
     members: Option<(LogId, Members)>,
+    /// `None` until the cluster has been founded.
     cluster: Option<ClusterId>,
+    /// The format level that every member supports. See `format.rs`.
     #[serde(default)]
     level: u32,
+    /// Join tokens for new nodes.
     #[serde(default)]
     invitations: BTreeMap<TokenHash, Invitation>,
     accounts: Accounts,
     topics: BTreeMap<TopicId, Topic>,
     names: BTreeMap<Name, TopicId>,
+    /// The results of recent proposals, by the proposing node and its boot id. These are Raft
+    /// client sessions, which make a retried proposal apply only once. They are not users' logins.
     sessions: BTreeMap<NodeId, BTreeMap<u64, PendingResults>>,
-    /// Sealed chunks with dedupe keys, and when the last expires. It tells a lost index from one
-    /// that is needed no more.
+    /// Maps each sealed chunk that has dedupe keys to when its last key expires. Storage uses this
+    /// to distinguish an index file that is lost from one that is no longer needed.
     #[serde(default)]
     keyed: BTreeMap<LogIndex, Timestamp>,
+    /// What has been stored since the last seal.
     #[serde(skip)]
     open: Chunk,
+    /// Earlier states of topics, for reads at the fleet tip.
     #[serde(skip)]
     past: RecentSummaries,
 }
 
-/// The answers that one run of one node may still ask for again.
+/// The results of the proposals that one run of one node may still retry.
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct PendingResults {
+    /// The node will not retry any proposal with a lower sequence number.
     settled: u64,
+    /// The results, by sequence number.
     answers: BTreeMap<u64, ApplyResult>,
     last_used: Timestamp,
 }
 
-/// What an entry changed, for those who follow the catalog.
+/// Tells the subsystems that watch the catalog what an entry has changed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum CatalogUpdate {
-    /// The offsets that a topic keeps have moved.
+    /// The topic now retains the offsets `first..next`.
     Range {
         topic: TopicId,
         first: Offset,
         next: Offset,
+        /// Whether the topic has any subscription.
         subscribed: bool,
     },
     TopicRemoved(TopicId),
-    /// It was made, changed or removed.
+    /// The subscription was created, changed or removed.
     Subscription(TopicId, SubscriptionId),
+    /// An operator's action was queued for the subscription.
     Errand(TopicId, SubscriptionId),
 }
 
+/// The effects of applying one entry.
 #[derive(Debug)]
 pub(crate) struct AppliedEntry {
+    /// The result for the entry's proposer.
     pub(crate) answer: ApplyResult,
     pub(crate) notices: Vec<CatalogUpdate>,
+    /// The chunk that the entry closed, if it was a seal.
     pub(crate) sealed: Option<Chunk>,
 }
 
-/// An entry whose checksum is right, and which this release cannot read.
+/// An entry that has a correct checksum, but that this release cannot decode or apply.
 #[derive(Debug, thiserror::Error)]
 #[error("entry {0} of the log cannot be read ({1}); was it written by a newer release?")]
 pub(crate) struct UnreadableEntry(LogIndex, String);
 
-/// What sealed chunks hold for the keys of the entry being applied.
+/// The earlier uses, in sealed chunks, of the dedupe keys in the entry being applied. The caller
+/// reads them from disk beforehand, because the catalog does no I/O.
 pub(crate) type SealedKeys = HashMap<DedupeKey, FirstUse>;
 
 impl Catalog {
+    /// Applies the next committed entry. After an error, the caller must not go on to later
+    /// entries, because this node's state would then differ from its peers'.
     pub(crate) fn apply(
         &mut self,
         entry: &Entry,
@@ -125,72 +153,80 @@ impl Catalog {
         if self.open.entries == 0 {
             self.open.first = entry.id.index;
         }
-        let mut notices = Vec::new();
-        let answer = self.answer(entry, keys, &mut notices);
+        let mut updates = Vec::new();
+        let answer = self.apply_by_kind(entry, keys, &mut updates);
         let answer = answer.map_err(|cause| UnreadableEntry(entry.id.index, cause))?;
         self.applied = Some(entry.id);
         self.open.entries += 1;
         self.open.bytes += entry.framed_len() as u64;
         let sealed = (entry.kind == EntryKind::Seal).then(|| self.seal());
         if sealed.is_some() && entry.data == RESET_CLOCK && self.rules() != FormatRules::Format1 {
-            self.reset_clock(entry.time, &mut notices);
+            self.reset_clock(entry.time, &mut updates);
         }
-        Ok(AppliedEntry { answer, notices, sealed })
+        Ok(AppliedEntry { answer, notices: updates, sealed })
     }
 
-    fn answer(
+    fn apply_by_kind(
         &mut self,
         entry: &Entry,
         keys: &SealedKeys,
-        notices: &mut Vec<CatalogUpdate>,
+        updates: &mut Vec<CatalogUpdate>,
     ) -> Result<ApplyResult, String> {
         match entry.kind {
             EntryKind::Blank | EntryKind::Seal => {}
             EntryKind::Members => self.members = Some((entry.id, from_json(&entry.data)?)),
             EntryKind::Events => {
-                return self.once(entry, |it, _| it.store(entry, Stamp::BYTES, keys, notices));
+                return self.apply_once(entry, |catalog, _| {
+                    catalog.store(entry, Stamp::BYTES, keys, updates)
+                });
             }
             EntryKind::Change => {
-                return self.once(entry, |it, data| it.audited(entry, data, notices));
+                return self
+                    .apply_once(entry, |catalog, data| catalog.audited(entry, data, updates));
             }
-            EntryKind::Progress => return self.report(entry, notices),
+            EntryKind::Progress => return self.report(entry, updates),
             EntryKind::Cluster => return self.command(from_json(&entry.data)?),
             EntryKind::Trim => {
                 let trims: Vec<Trim> = from_json(&entry.data)?;
-                notices
+                updates
                     .extend(trims.into_iter().filter_map(|trim| self.trim(entry.id.index, trim)));
             }
         }
         Ok(ApplyResult::Done)
     }
 
-    /// Applies a stamped entry unless it has been applied before, and gives the first answer.
-    fn once(
+    /// Runs `apply` on the data after the entry's [`Stamp`], unless the same proposal has been
+    /// applied before. A repeat gets the original result, or `Stale` if its proposer has stopped
+    /// waiting.
+    fn apply_once(
         &mut self,
         entry: &Entry,
         apply: impl FnOnce(&mut Self, &[u8]) -> Result<ApplyResult, String>,
     ) -> Result<ApplyResult, String> {
-        let (stamp, rest) = Stamp::read(&entry.data).ok_or("it has no stamp")?;
-        let session = self.session(stamp.origin);
-        session.settled = session.settled.max(stamp.settled);
-        session.answers.retain(|sequence, _| *sequence >= session.settled);
-        if stamp.sequence < session.settled {
+        let (stamp, rest) = Stamp::read(&entry.data).ok_or("the entry has no stamp")?;
+        let pending = self.pending_results(stamp.origin);
+        pending.settled = pending.settled.max(stamp.settled);
+        pending.answers.retain(|sequence, _| *sequence >= pending.settled);
+        if stamp.sequence < pending.settled {
             return Ok(ApplyResult::Stale);
         }
-        if let Some(answer) = session.answers.get(&stamp.sequence) {
+        if let Some(answer) = pending.answers.get(&stamp.sequence) {
             return Ok(answer.clone());
         }
         let answer = apply(self, rest)?;
-        self.session(stamp.origin).answers.insert(stamp.sequence, answer.clone());
+        self.pending_results(stamp.origin).answers.insert(stamp.sequence, answer.clone());
         Ok(answer)
     }
 
-    fn session(&mut self, origin: Origin) -> &mut PendingResults {
-        let session = self.sessions.entry(origin.node).or_default().entry(origin.boot).or_default();
-        session.last_used = self.time;
-        session
+    /// The stored results for `origin`, which this marks as recently used.
+    fn pending_results(&mut self, origin: Origin) -> &mut PendingResults {
+        let pending = self.sessions.entry(origin.node).or_default().entry(origin.boot).or_default();
+        pending.last_used = self.time;
+        pending
     }
 
+    /// Drops a topic's oldest events. Returns `None`, and changes nothing, if `trim` is out of date
+    /// or out of range.
     fn trim(&mut self, at: LogIndex, trim: Trim) -> Option<CatalogUpdate> {
         let topic = self.topics.get_mut(&trim.topic)?;
         if trim.revision != topic.revision || trim.first < topic.first || trim.first > topic.next {
@@ -206,31 +242,35 @@ impl Catalog {
         Some(range_of(topic))
     }
 
+    /// Closes the open chunk and returns it. Also drops old proposal results and expired `keyed`
+    /// items.
     fn seal(&mut self) -> Chunk {
-        let forgotten = self.time.minus(limits::ANSWER_MEMORY);
+        let cutoff = self.time.minus(limits::ANSWER_MEMORY);
         self.sessions.retain(|_, boots| {
-            boots.retain(|_, session| session.last_used >= forgotten);
+            boots.retain(|_, pending| pending.last_used >= cutoff);
             !boots.is_empty()
         });
-        let expire = self.open.keys.values().map(|seen| seen.expires).max();
-        self.keyed.extend(expire.map(|expire| (self.open.first, expire)));
-        self.keyed.retain(|_, expire| *expire > self.time);
+        let expiry = self.open.keys.values().map(|first_use| first_use.expires).max();
+        self.keyed.extend(expiry.map(|expiry| (self.open.first, expiry)));
+        self.keyed.retain(|_, expiry| *expiry > self.time);
         std::mem::take(&mut self.open)
     }
 
-    /// The sealed chunks whose keys can still make a duplicate.
+    /// The first log index of each sealed chunk that has unexpired dedupe keys.
     pub(crate) fn keyed_chunks(&self) -> impl Iterator<Item = LogIndex> {
-        self.keyed.iter().filter(|(_, expire)| **expire > self.time).map(|(first, _)| *first)
+        self.keyed.iter().filter(|(_, expiry)| **expiry > self.time).map(|(first, _)| *first)
     }
 
     pub(crate) fn applied(&self) -> Option<LogId> {
         self.applied
     }
 
+    /// The index of the last applied entry, or 0 if there is none.
     pub(crate) fn tip(&self) -> LogIndex {
         self.applied.map_or(LogIndex(0), |id| id.index)
     }
 
+    /// The log's time.
     pub(crate) fn time(&self) -> Timestamp {
         self.time
     }
@@ -247,18 +287,20 @@ impl Catalog {
         self.topics.get(&id)
     }
 
+    /// Finds a topic by name. It never returns a journal, which is a hidden topic of delivery
+    /// history.
     pub(crate) fn topic_named(&self, name: &str) -> Option<&Topic> {
         self.topics.get(self.names.get(name).filter(|id| !id.is_journal())?)
     }
 
-    /// By name, from `from` on, with the journals.
+    /// The topics in order of name, starting at `from`. Journals are included.
     pub(crate) fn topics(&self, from: &str) -> impl Iterator<Item = &Topic> {
         use std::ops::Bound::{Included, Unbounded};
         let names = self.names.range::<str, _>((Included(from), Unbounded));
         names.filter_map(|(_, id)| self.topics.get(id))
     }
 
-    /// Whether a topic still has an event before `end`.
+    /// Whether `topic` still retains an event before the offset `end`.
     pub(crate) fn keeps(&self, topic: TopicId, end: Offset) -> bool {
         self.topics.get(&topic).is_some_and(|topic| topic.first < end)
     }

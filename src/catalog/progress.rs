@@ -1,7 +1,9 @@
-//! How far a subscription has come, in the form that is replicated.
+//! A subscription's delivery progress, in the form that is replicated. The leader's delivery code
+//! writes a [`ProgressDelta`] to the log, and every node applies it to its [`Progress`].
 //!
-//! It lists what is unfinished rather than what is done, so its size depends on the trouble that a
-//! subscription has, and not on its backlog.
+//! An event is finished once it is delivered, filtered out, expired or a dead letter. Progress is a
+//! cursor plus the unfinished events below it. Its size therefore grows with the number of failing
+//! events, and not with the backlog.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
@@ -14,36 +16,45 @@ use crate::model::{
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Progress {
-    /// How many advances have been applied.
+    /// How many deltas have been applied.
     pub(crate) version: u64,
-    /// Every event below it is finished, unless it is `unfinished` or held in `stuck`.
+    /// Every event below this offset is finished, unless it is in `unfinished` or counted in
+    /// `stuck`.
     pub(crate) cursor: Offset,
+    /// Events that have been read and are queued, in flight or waiting for a retry.
     pub(crate) unfinished: BTreeMap<Offset, UnfinishedEvent>,
+    /// The order keys that have more waiting events than are listed in `unfinished`.
     pub(crate) stuck: BTreeMap<OrderKey, BlockedKey>,
-    /// Events past the cursor that a probe has finished.
+    /// Events past the cursor that are finished, because they were used to probe the subscriber.
     pub(crate) finished_ahead: BTreeSet<Offset>,
     pub(crate) counts: DeliveryCounts,
     pub(crate) standing: DeliveryStatus,
     /// The dead letters that can be replayed.
     pub(crate) dead: Offsets,
-    /// What is still to be taken in for replays.
+    /// The offsets that are queued for replay and have not been read yet.
     pub(crate) replay: VecDeque<Range<Offset>>,
-    /// The last is in force, and stuck keys may need the others.
+    /// The subscription's `order` settings, oldest first. The last is in force. Keys in `stuck` may
+    /// refer to earlier ones.
     pub(crate) orders: Vec<Order>,
 }
 
+/// The state of a subscription as a whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct DeliveryStatus {
+    /// The subscriber counts as down.
     pub(crate) down: bool,
+    /// Why delivery is stopped, if it is.
     pub(crate) halt: Option<HaltReason>,
-    /// Of the last attempt, if that failed.
+    /// The last attempt's error, if that attempt failed.
     pub(crate) error: Option<String>,
-    /// The last errand that has been taken up.
+    /// The log index of the last operator's action that has been processed.
     pub(crate) errand: LogIndex,
-    /// The last reading of the clock that the due times go by.
+    /// The last reading of the wall clock to which the events' `due` times refer. If a later
+    /// reading is earlier, those times are moved back to match.
     #[serde(default)]
     pub(crate) clock: Timestamp,
-    /// A sender's credential has been left out of a delivery, and an alert has said so.
+    /// A sender's credential has been left out of a delivery, and the alert for that has been
+    /// raised.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) credentials_withheld: bool,
 }
@@ -52,27 +63,31 @@ pub(crate) struct DeliveryStatus {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum HaltReason {
     Paused,
-    /// By a `disable_on` status.
+    /// The subscriber answered with a status in `retry.disable_on`.
     Disabled,
 }
 
+/// The delivery state of one event that is not finished.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct UnfinishedEvent {
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) key: Option<OrderKey>,
+    /// The size of the event's record, in bytes.
     pub(crate) size: usize,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) attempts: u32,
-    /// The attempts that count against its retries.
+    /// The failed attempts that used up a retry. Failures during an outage do not.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) refusals: usize,
+    /// When the next attempt may be made. `None` if the event is not waiting for a retry.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) due: Option<Timestamp>,
-    /// A retry of it has been brought forward, which happens once.
+    /// The event may not be retried early when the subscriber recovers. It has either had its one
+    /// early retry, or the subscriber has sent `Retry-After`.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) hurried: bool,
-    /// How many deliveries of it are wanted for replays, this one among them.
+    /// How many deliveries of the event replays still require, including the current one.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) replays: u32,
 }
@@ -81,16 +96,20 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Events of one key between `from` and the cursor, which were passed over and must be found again.
+/// Events with one order key that the cursor has passed without listing them, because too many were
+/// already queued for that key. They must be read from the topic again.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct BlockedKey {
+    /// The events lie between this offset and the cursor.
     pub(crate) from: Offset,
     pub(crate) count: u64,
-    /// If they were passed over under an earlier order: its place in `orders`, and their key by it.
+    /// Set if the events were passed under an earlier `order` setting. Holds that setting's index
+    /// in `Progress::orders`, and the events' key under it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) former: Option<(usize, OrderKey)>,
 }
 
+/// How many events have finished in each way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct DeliveryCounts {
     pub(crate) delivered: u64,
@@ -99,27 +118,31 @@ pub(crate) struct DeliveryCounts {
     pub(crate) filtered: u64,
 }
 
-/// What has changed since `version`. In its lists, `None` removes.
+/// The changes to a [`Progress`] since `version`. In `unfinished` and `stuck`, `None` removes an
+/// item.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ProgressDelta {
     pub(crate) version: u64,
     pub(crate) cursor: Offset,
     pub(crate) unfinished: Vec<(Offset, Option<UnfinishedEvent>)>,
     pub(crate) stuck: Vec<(OrderKey, Option<BlockedKey>)>,
-    /// To add. Those that the cursor has passed go by themselves.
+    /// Offsets to add. Those that the cursor has passed are removed automatically.
     pub(crate) finished_ahead: Vec<Offset>,
     pub(crate) counts: DeliveryCounts,
     pub(crate) standing: DeliveryStatus,
-    /// With whether it is one now.
+    /// Offsets to add to the dead letters (`true`) or to remove from them (`false`).
     pub(crate) dead: Vec<(Offset, bool)>,
+    /// Dead letters below this offset are removed.
     pub(crate) dead_from: Offset,
     pub(crate) replay_added: Vec<Range<Offset>>,
-    /// How many offsets have left the front.
+    /// How many offsets to remove from the front of the replay queue.
     pub(crate) replay_taken: u64,
+    /// The new list, or `None` if it is unchanged.
     pub(crate) orders: Option<Vec<Order>>,
 }
 
-/// Starts the data of a `Progress` entry. A line feed and records follow: attempts and alerts.
+/// The JSON at the start of a `Progress` entry. A line feed follows, and then records of attempts
+/// and alerts.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ProgressReport {
     pub(crate) topic: TopicId,
@@ -128,39 +151,40 @@ pub(crate) struct ProgressReport {
 }
 
 impl Progress {
-    /// The advance that changes nothing but the standing.
-    pub(crate) fn with_standing(&self, standing: DeliveryStatus) -> ProgressDelta {
+    /// Builds a delta that changes only the status.
+    pub(crate) fn with_standing(&self, status: DeliveryStatus) -> ProgressDelta {
         ProgressDelta {
             version: self.version,
             cursor: self.cursor,
             counts: self.counts,
-            standing,
+            standing: status,
             ..ProgressDelta::default()
         }
     }
 
-    /// False, and no change, for an advance from any version but the present one.
-    pub(crate) fn advance(&mut self, advance: ProgressDelta) -> bool {
-        if advance.version != self.version {
+    /// Applies `delta`. Returns false, and changes nothing, if it is not based on the current
+    /// version.
+    pub(crate) fn advance(&mut self, delta: ProgressDelta) -> bool {
+        if delta.version != self.version {
             return false;
         }
         self.version += 1;
-        (self.cursor, self.counts, self.standing) =
-            (advance.cursor, advance.counts, advance.standing);
-        advance.dead.into_iter().for_each(|(offset, is_dead)| _ = self.dead.set(offset, is_dead));
-        self.dead.forget_before(advance.dead_from);
-        self.replay.extend(advance.replay_added);
-        self.take_from_replay(advance.replay_taken);
-        if let Some(orders) = advance.orders {
+        (self.cursor, self.counts, self.standing) = (delta.cursor, delta.counts, delta.standing);
+        delta.dead.into_iter().for_each(|(offset, is_dead)| _ = self.dead.set(offset, is_dead));
+        self.dead.forget_before(delta.dead_from);
+        self.replay.extend(delta.replay_added);
+        self.take_from_replay(delta.replay_taken);
+        if let Some(orders) = delta.orders {
             self.orders = orders;
         }
-        patch(&mut self.unfinished, advance.unfinished);
-        patch(&mut self.stuck, advance.stuck);
-        self.finished_ahead.extend(advance.finished_ahead);
+        apply_map_changes(&mut self.unfinished, delta.unfinished);
+        apply_map_changes(&mut self.stuck, delta.stuck);
+        self.finished_ahead.extend(delta.finished_ahead);
         self.finished_ahead = self.finished_ahead.split_off(&self.cursor);
         true
     }
 
+    /// Removes `count` offsets from the front of the replay queue.
     pub(crate) fn take_from_replay(&mut self, mut count: u64) {
         while let Some(front) = self.replay.front_mut().filter(|_| count > 0) {
             let taken = count.min(front.end.since(front.start));
@@ -169,20 +193,20 @@ impl Progress {
         }
     }
 
-    /// The record of the stuck key that `event` would be counted in.
+    /// The key of the item in `stuck` that would count `event`, if there is one.
     pub(crate) fn stuck_key_of(&self, event: &crate::model::Event) -> Option<OrderKey> {
         let keys = Vec::from_iter(
             self.orders.iter().filter(|_| !self.stuck.is_empty()).map(|it| it.key_of(event)),
         );
-        let holds = |(key, stuck): &(&OrderKey, &BlockedKey)| {
-            let (order, own) = stuck.former.unwrap_or((keys.len().saturating_sub(1), **key));
-            stuck.from <= event.offset() && keys.get(order) == Some(&Some(own))
+        let counts_event = |(key, stuck): &(&OrderKey, &BlockedKey)| {
+            let (order, own_key) = stuck.former.unwrap_or((keys.len().saturating_sub(1), **key));
+            stuck.from <= event.offset() && keys.get(order) == Some(&Some(own_key))
         };
-        self.stuck.iter().find(holds).map(|(key, _)| *key)
+        self.stuck.iter().find(counts_event).map(|(key, _)| *key)
     }
 
-    /// How many deliveries are still to be made, of a topic that keeps `first..next`. Events that
-    /// have not been read yet count, whether or not the filter will want them.
+    /// How many deliveries remain, for a topic that retains the offsets `first..next`. Events that
+    /// have not been read yet count, even if the filter will reject them.
     pub(crate) fn backlog(&self, first: Offset, next: Offset) -> u64 {
         let unread =
             next.since(self.cursor.max(first)).saturating_sub(self.finished_ahead.len() as u64);
@@ -196,7 +220,7 @@ impl Progress {
         unread + unfinished.chain(waiting).sum::<u64>()
     }
 
-    /// The first that has not been delivered yet, or else the cursor.
+    /// The lowest offset that is not finished, or the cursor if all below it are.
     pub(crate) fn oldest(&self) -> Offset {
         self.unfinished
             .keys()
@@ -208,7 +232,7 @@ impl Progress {
     }
 }
 
-fn patch<K: Ord, V>(map: &mut BTreeMap<K, V>, changes: Vec<(K, Option<V>)>) {
+fn apply_map_changes<K: Ord, V>(map: &mut BTreeMap<K, V>, changes: Vec<(K, Option<V>)>) {
     for (key, value) in changes {
         match value {
             Some(value) => map.insert(key, value),

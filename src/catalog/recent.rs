@@ -1,4 +1,8 @@
-//! Topics as they were a few entries ago, for reads at the fleet tip.
+//! Lets the catalog answer for topics as they were a few log entries ago.
+//!
+//! Reads are answered at the fleet tip, the log position that every live node has reached, which
+//! can be behind this node's applied index. So before an entry changes a topic, the catalog saves a
+//! summary of the topic. It drops the summary once the tip has reached that entry.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
@@ -15,33 +19,35 @@ pub(crate) struct TopicSummary {
     pub(crate) created: Timestamp,
     pub(crate) first: Offset,
     pub(crate) next: Offset,
+    /// The total size of the retained events.
     pub(crate) bytes: u64,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct RecentSummaries {
-    /// The oldest position that it can show. Nothing is remembered until someone asks for that.
+    /// The oldest log position that can be read. While it is `None`, no summaries are saved.
     floor: Option<LogIndex>,
-    /// What a topic was before each entry that changed it.
+    /// For each topic, the entries that changed it, oldest first, with its state before each.
     before: BTreeMap<TopicId, VecDeque<(LogIndex, TopicSummary)>>,
+    /// All items of `before` in log order, for dropping the oldest.
     order: VecDeque<(LogIndex, TopicId)>,
 }
 
 impl From<&Topic> for TopicSummary {
-    fn from(it: &Topic) -> Self {
+    fn from(topic: &Topic) -> Self {
         TopicSummary {
-            id: it.id,
-            spec: it.spec.clone(),
-            created: it.created,
-            first: it.first,
-            next: it.next,
-            bytes: it.bytes_ever - it.bytes_trimmed,
+            id: topic.id,
+            spec: topic.spec.clone(),
+            created: topic.created,
+            first: topic.first,
+            next: topic.next,
+            bytes: topic.bytes_ever - topic.bytes_trimmed,
         }
     }
 }
 
 impl RecentSummaries {
-    /// The entry `at` is about to change `topic`.
+    /// Saves the state of `topic`. Call it before the entry `at` changes the topic.
     pub(super) fn remember(&mut self, at: LogIndex, topic: &Topic) {
         if self.floor.is_none() {
             return;
@@ -52,11 +58,11 @@ impl RecentSummaries {
             self.order.push_back((at, topic.id));
         }
         if self.order.len() > limits::PAST_CHANGES {
-            self.floor = self.floor.max(self.forget_oldest().map(|(at, _)| at));
+            self.floor = self.floor.max(self.pop_oldest().map(|(at, _)| at));
         }
     }
 
-    fn forget_oldest(&mut self) -> Option<(LogIndex, TopicSummary)> {
+    fn pop_oldest(&mut self) -> Option<(LogIndex, TopicSummary)> {
         let (_, topic) = self.order.pop_front()?;
         let changes = self.before.get_mut(&topic)?;
         let oldest = changes.pop_front();
@@ -68,46 +74,52 @@ impl RecentSummaries {
 }
 
 impl Catalog {
-    /// The positions that topics can be read at.
+    /// The log positions at which topics can be read.
     pub(crate) fn views(&self) -> RangeInclusive<LogIndex> {
         self.past.floor.unwrap_or(self.tip())..=self.tip()
     }
 
-    /// Keeps them from now on, until they are forgotten.
+    /// Starts saving summaries, so that positions stay readable until
+    /// [`forget_before`](Self::forget_before) releases them. Returns the readable positions.
     pub(crate) fn hold_views(&mut self) -> RangeInclusive<LogIndex> {
         self.past.floor = Some(*self.views().start());
         self.views()
     }
 
-    /// Says whether that lets go of events.
+    /// Drops the summaries that only reads before `position` need. Returns whether that releases
+    /// events: ones that were trimmed or deleted, and that only those reads could still see.
     pub(crate) fn forget_before(&mut self, position: LogIndex) -> bool {
-        let (position, mut freed) = (position.min(self.tip()), false);
+        let position = position.min(self.tip());
+        let mut freed = false;
         self.past.floor = self.past.floor.map(|floor| floor.max(position));
         while self.past.order.front().is_some_and(|(at, _)| *at <= position)
-            && let Some((_, was)) = self.past.forget_oldest()
+            && let Some((_, summary)) = self.past.pop_oldest()
         {
-            freed |= self.topics.get(&was.id).is_none_or(|it| it.first > was.first);
+            freed |= self.topics.get(&summary.id).is_none_or(|it| it.first > summary.first);
         }
         freed
     }
 
-    /// Whether a topic has an event before `end` at any position that can be read.
+    /// Whether `topic` has an event before the offset `end` at any readable position.
     pub(crate) fn shows(&self, topic: TopicId, end: Offset) -> bool {
         let oldest = self.past.before.get(&topic).and_then(VecDeque::front);
-        oldest.map_or_else(|| self.keeps(topic, end), |(_, was)| was.first < end)
+        oldest.map_or_else(|| self.keeps(topic, end), |(_, summary)| summary.first < end)
     }
 
+    /// The topic as it was after the entry `at`. `None` if it did not exist then, or is a journal
+    /// (a hidden topic of delivery history).
     fn summary_at(&self, id: TopicId, at: LogIndex) -> Option<TopicSummary> {
-        let changed = self
-            .past
-            .before
-            .get(&id)
-            .and_then(|all| all.get(all.partition_point(|(by, _)| *by <= at)));
-        let summary =
-            changed.map(|(_, was)| was.clone()).or_else(|| self.topic(id).map(TopicSummary::from));
+        let changed =
+            self.past.before.get(&id).and_then(|changes| {
+                changes.get(changes.partition_point(|(index, _)| *index <= at))
+            });
+        let summary = changed
+            .map(|(_, summary)| summary.clone())
+            .or_else(|| self.topic(id).map(TopicSummary::from));
         summary.filter(|_| id.is_shown_at(at))
     }
 
+    /// The topics that existed at `at`, and have been removed since.
     fn removed_since(&self, at: LogIndex) -> impl Iterator<Item = TopicSummary> {
         let removed = self.past.before.keys().filter(|id| !self.topics.contains_key(id));
         removed.filter_map(move |id| self.summary_at(*id, at))
@@ -118,24 +130,25 @@ impl Catalog {
         present.or_else(|| self.removed_since(at).find(|it| it.spec.name.as_str() == name))
     }
 
-    /// The first `count` that are `wanted`, by name, from `from` on.
+    /// The first `count` topics at position `at` for which `is_wanted` is true, in order of name,
+    /// starting at the name `from`.
     pub(crate) fn topics_at(
         &self,
         from: &str,
         count: usize,
         at: LogIndex,
-        wanted: impl Fn(&TopicSummary) -> bool,
+        is_wanted: impl Fn(&TopicSummary) -> bool,
     ) -> Vec<TopicSummary> {
         let present = self
             .topics(from)
             .filter_map(|it| self.summary_at(it.id, at))
-            .filter(&wanted)
+            .filter(&is_wanted)
             .take(count);
         let removed =
-            self.removed_since(at).filter(|it| it.spec.name.as_str() >= from).filter(&wanted);
-        let mut all = Vec::from_iter(present.chain(removed));
-        all.sort_by(|one, other| one.spec.name.cmp(&other.spec.name));
-        all.truncate(count);
-        all
+            self.removed_since(at).filter(|it| it.spec.name.as_str() >= from).filter(&is_wanted);
+        let mut summaries = Vec::from_iter(present.chain(removed));
+        summaries.sort_by(|one, other| one.spec.name.cmp(&other.spec.name));
+        summaries.truncate(count);
+        summaries
     }
 }

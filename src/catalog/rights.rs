@@ -1,92 +1,118 @@
-//! Who may do what. The API asks before it acts, and a change is judged again as it is applied.
+//! Authorization: whether a caller has the [`Permission`] that an operation needs.
+//!
+//! The API checks before it acts. The catalog checks each change again when it applies it, because
+//! rights may have changed in the meantime. That second check follows the rules of the cluster's
+//! format level (see `format.rs`).
 
 use super::{Catalog, Change, ChangeRefusal, FormatRules, Precondition, Subscription, Topic};
 use crate::model::{Caller, Principal, Right, Timestamp, UserRole};
 
+/// What an operation requires of its caller. A pair of strings names a topic and a subscription.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Permission<'a> {
-    /// Any credential.
+    /// Any valid credential.
     Nothing,
-    /// One with no scope.
+    /// A credential that has no scope.
     Account,
+    /// An admin's credential that has no scope.
     Admin,
+    /// An admin's credential whose scope, if it has one, includes `monitor`.
     Monitor,
-    /// To be this user, or an admin.
+    /// A credential with no scope, of this user or of an admin.
     User(&'a str),
+    /// This token itself, or the `User` permission for the token's user.
     Token(Caller),
+    /// Any right on the topic.
     SeeTopic(&'a str),
+    /// This right on the topic.
     Topic(&'a str, Right),
-    /// To read its events with no header masked, as its owner and admins may.
+    /// To read the topic's events with no header masked. Its owner and admins may, and so may every
+    /// reader if the topic sets `share_credentials`.
     RawEvents(&'a str),
-    /// To make it, or to manage it if it is there.
+    /// To create the topic, or to manage it if it exists.
     PutTopic(&'a str),
-    /// To look at it, perhaps with its secrets masked.
+    /// To read the subscription, perhaps with its secrets masked.
     SeeSubscription(&'a str, &'a str),
-    /// As whoever manages the topic may too.
+    /// To control the subscription, or to manage its topic.
     RemoveSubscription(&'a str, &'a str),
+    /// To control the subscription, as its owner or an admin.
     OwnSubscription(&'a str, &'a str),
+    /// To create the subscription, or to control it if it exists.
     PutSubscription(&'a str, &'a str),
 }
 
 impl Subscription {
-    fn is_of(&self, rules: FormatRules, who: &Principal, topic: &Topic) -> bool {
-        let is_owner = self.owner.as_ref() == Some(who.user);
-        let controls = match who.is_admin() {
-            true if rules == FormatRules::Format1 || who.has_full_scope(&topic.spec) => true,
-            // The admin's other subscriptions have more reach than this token.
+    /// Whether `principal` may change this subscription: it is the owner or an admin, and may
+    /// subscribe to the topic.
+    fn is_controlled_by(&self, rules: FormatRules, principal: &Principal, topic: &Topic) -> bool {
+        let is_owner = self.owner.as_ref() == Some(principal.user);
+        let controls = match principal.is_admin() {
+            true if rules == FormatRules::Format1 || principal.has_full_scope(&topic.spec) => true,
+            // An admin's token without `manage` controls only that admin's restricted
+            // subscriptions. The others have more privileges than the token.
             true => is_owner && self.restricted,
             false => is_owner,
         };
-        controls && who.may(Right::Subscribe, &topic.spec)
+        controls && principal.may(Right::Subscribe, &topic.spec)
     }
 
-    pub(crate) fn is_seen_by(&self, who: &Principal, topic: &Topic) -> bool {
-        self.is_of(FormatRules::Format1, who, topic) || who.may(Right::Manage, &topic.spec)
+    /// Whether `principal` may read this subscription, perhaps with its secrets masked. Reading
+    /// uses the laxer rule of level 1, under which an admin's token does not need `manage`.
+    pub(crate) fn is_seen_by(&self, principal: &Principal, topic: &Topic) -> bool {
+        self.is_controlled_by(FormatRules::Format1, principal, topic)
+            || principal.may(Right::Manage, &topic.spec)
     }
 
-    /// Whether `who` may read its headers' values, its whole URL and its subscriber's responses.
-    pub(crate) fn shows_secrets_to(&self, who: &Principal, topic: &Topic) -> bool {
-        self.is_of(FormatRules::Format2, who, topic)
+    /// Whether `principal` may read the values of the subscription's headers, its whole URL and its
+    /// subscriber's responses.
+    pub(crate) fn shows_secrets_to(&self, principal: &Principal, topic: &Topic) -> bool {
+        self.is_controlled_by(FormatRules::Format2, principal, topic)
     }
 
-    /// Whether senders' `Authorization` and `Cookie` are sent to it.
+    /// Whether senders' `Authorization` and `Cookie` headers are included in its deliveries.
     pub(crate) fn gets_credentials(&self, topic: &Topic) -> bool {
-        let is_of_owner = self.owner.is_some() && self.owner == topic.spec.owner;
-        topic.spec.share_credentials || !self.guarded || is_of_owner && !self.restricted
+        let belongs_to_topic_owner = self.owner.is_some() && self.owner == topic.spec.owner;
+        topic.spec.share_credentials || !self.guarded || belongs_to_topic_owner && !self.restricted
     }
 }
 
-fn unless(may: bool) -> Result<(), ChangeRefusal> {
-    if may { Ok(()) } else { Err(ChangeRefusal::Forbidden) }
+fn require(is_allowed: bool) -> Result<(), ChangeRefusal> {
+    if is_allowed { Ok(()) } else { Err(ChangeRefusal::Forbidden) }
 }
 
 impl Catalog {
-    /// What someone may not see is answered as what is not there.
-    pub(crate) fn judge(&self, who: &Principal, need: Permission) -> Result<(), ChangeRefusal> {
-        self.judge_by(FormatRules::Format2, who, need)
+    /// Checks that `principal` has `permission`. Something that it may not see is reported as not
+    /// existing, so that the error does not reveal it.
+    pub(crate) fn judge(
+        &self,
+        principal: &Principal,
+        permission: Permission,
+    ) -> Result<(), ChangeRefusal> {
+        self.authorize_under(FormatRules::Format2, principal, permission)
     }
 
-    /// By this release's rules, whatever the cluster's format level is.
+    /// Checks that `caller` may make `change`, before it is proposed. This uses the rules of this
+    /// release, whatever the cluster's format level is.
     pub(crate) fn judge_change(
         &self,
-        by: Caller,
+        caller: Caller,
         change: &Change,
         now: Timestamp,
     ) -> Result<(), ChangeRefusal> {
-        self.judge_change_by(FormatRules::Format2, by, change, now)
+        self.judge_change_by(FormatRules::Format2, caller, change, now)
     }
 
     pub(super) fn judge_change_by(
         &self,
         rules: FormatRules,
-        by: Caller,
+        caller: Caller,
         change: &Change,
         now: Timestamp,
     ) -> Result<(), ChangeRefusal> {
-        if by != Caller::HOST {
-            let who = self.principal(by, now).ok_or(ChangeRefusal::Unauthorized)?;
-            self.judge_by(rules, &who, self.need_of(&who, change)?)?;
-            if rules != FormatRules::Format1 && self.would_expose_secrets(&who, change) {
+        if caller != Caller::HOST {
+            let principal = self.principal(caller, now).ok_or(ChangeRefusal::Unauthorized)?;
+            self.authorize_under(rules, &principal, self.required_permission(&principal, change)?)?;
+            if rules != FormatRules::Format1 && self.would_expose_secrets(&principal, change) {
                 return Err(ChangeRefusal::NameTaken);
             }
         }
@@ -96,10 +122,13 @@ impl Catalog {
         Ok(())
     }
 
+    /// Whether an admin's unconditional PUT would store secrets where a less privileged caller can
+    /// read them.
+    ///
     /// A member, or a token without `manage`, could create a subscription in advance, and read the
-    /// secrets that an admin's PUT or `apply` later stores under that name. A PATCH is deliberate, so
-    /// it is allowed.
-    fn would_expose_secrets(&self, who: &Principal, change: &Change) -> bool {
+    /// secrets that an admin's PUT or `apply` later stores under that name. A PATCH is allowed,
+    /// because it shows that the admin knows of the existing subscription.
+    fn would_expose_secrets(&self, principal: &Principal, change: &Change) -> bool {
         let Change::PutSubscription { topic, spec, spare, expect: Precondition::Anything, .. } =
             change
         else {
@@ -107,95 +136,109 @@ impl Catalog {
         };
         let Some(topic) = self.topic_named(topic.as_str()) else { return false };
         let Some(old) = topic.subscriptions.get(&spec.name) else { return false };
-        let has_lesser_reader = old.owner.as_ref().is_some_and(|owner| {
-            old.guarded && owner != who.user || old.restricted && who.has_full_scope(&topic.spec)
+        let has_less_privileged_reader = old.owner.as_ref().is_some_and(|owner| {
+            old.guarded && owner != principal.user
+                || old.restricted && principal.has_full_scope(&topic.spec)
         });
         let brings_secrets = !spare
             || !old.spec.has_same_destination(spec)
             || spec.reads_credentials() && spec.filter != old.spec.filter;
-        who.is_admin() && has_lesser_reader && brings_secrets
+        principal.is_admin() && has_less_privileged_reader && brings_secrets
     }
 
-    fn judge_by(
+    fn authorize_under(
         &self,
         rules: FormatRules,
-        who: &Principal,
-        need: Permission,
+        principal: &Principal,
+        permission: Permission,
     ) -> Result<(), ChangeRefusal> {
-        let seen = |name| {
-            self.topic_named(name).filter(|it| who.sees(&it.spec)).ok_or(ChangeRefusal::NoTopic)
+        let visible_topic = |name| {
+            self.topic_named(name)
+                .filter(|it| principal.sees(&it.spec))
+                .ok_or(ChangeRefusal::NoTopic)
         };
         let subscription = |topic, name| {
-            let topic = seen(topic)?;
+            let topic = visible_topic(topic)?;
             topic
                 .subscriptions
                 .get(name)
-                .filter(|it: &&Subscription| it.is_seen_by(who, topic))
+                .filter(|it: &&Subscription| it.is_seen_by(principal, topic))
                 .map(|it| (topic, it))
                 .ok_or(ChangeRefusal::NoSubscription)
         };
-        let is_or_rules =
-            |user: &str| who.scope.is_none() && (who.is_admin() || who.user.as_str() == user);
-        match need {
+        let is_user_or_admin = |user: &str| {
+            principal.scope.is_none() && (principal.is_admin() || principal.user.as_str() == user)
+        };
+        match permission {
             Permission::Nothing => Ok(()),
-            Permission::Account => unless(who.scope.is_none()),
-            Permission::Admin => unless(who.is_admin() && who.scope.is_none()),
-            Permission::Monitor => unless(who.is_admin() && who.scope_has(Right::Monitor, None)),
-            Permission::User(name) => unless(is_or_rules(name)),
+            Permission::Account => require(principal.scope.is_none()),
+            Permission::Admin => require(principal.is_admin() && principal.scope.is_none()),
+            Permission::Monitor => {
+                require(principal.is_admin() && principal.scope_has(Right::Monitor, None))
+            }
+            Permission::User(name) => require(is_user_or_admin(name)),
             Permission::Token(id) => self
                 .token(id)
-                .filter(|it| id == who.caller || is_or_rules(it.user.as_str()))
+                .filter(|it| id == principal.caller || is_user_or_admin(it.user.as_str()))
                 .map(drop)
                 .ok_or(ChangeRefusal::NoToken),
-            Permission::SeeTopic(name) => seen(name).map(drop),
-            Permission::Topic(name, right) => unless(who.may(right, &seen(name)?.spec)),
+            Permission::SeeTopic(name) => visible_topic(name).map(drop),
+            Permission::Topic(name, right) => {
+                require(principal.may(right, &visible_topic(name)?.spec))
+            }
             Permission::RawEvents(name) => {
-                let topic = &seen(name)?.spec;
-                unless(
-                    who.may(Right::Subscribe, topic)
-                        && (who.is_admin_or_owner(topic) || topic.share_credentials),
+                let topic = &visible_topic(name)?.spec;
+                require(
+                    principal.may(Right::Subscribe, topic)
+                        && (principal.is_admin_or_owner(topic) || topic.share_credentials),
                 )
             }
-            Permission::PutTopic(name) => unless(
-                self.topic_named(name).map_or(who.scope_has(Right::Manage, Some(name)), |it| {
-                    who.may(Right::Manage, &it.spec)
-                }),
+            Permission::PutTopic(name) => require(
+                self.topic_named(name)
+                    .map_or(principal.scope_has(Right::Manage, Some(name)), |it| {
+                        principal.may(Right::Manage, &it.spec)
+                    }),
             ),
             Permission::SeeSubscription(topic, name) => subscription(topic, name).map(drop),
             Permission::RemoveSubscription(topic, name) => {
                 subscription(topic, name).and_then(|(topic, it)| {
-                    unless(it.is_of(rules, who, topic) || who.may(Right::Manage, &topic.spec))
+                    require(
+                        it.is_controlled_by(rules, principal, topic)
+                            || principal.may(Right::Manage, &topic.spec),
+                    )
                 })
             }
             Permission::OwnSubscription(topic, name) => subscription(topic, name)
-                .and_then(|(topic, it)| unless(it.is_of(rules, who, topic))),
+                .and_then(|(topic, it)| require(it.is_controlled_by(rules, principal, topic))),
             Permission::PutSubscription(topic, name) => {
-                let topic = seen(topic)?;
-                unless(
+                let topic = visible_topic(topic)?;
+                require(
                     topic
                         .subscriptions
                         .get(name)
-                        .map_or(who.may(Right::Subscribe, &topic.spec), |it| {
-                            it.is_of(rules, who, topic)
+                        .map_or(principal.may(Right::Subscribe, &topic.spec), |it| {
+                            it.is_controlled_by(rules, principal, topic)
                         }),
                 )
             }
         }
     }
 
-    fn need_of<'a>(
+    /// The permission that `change` requires. Only the node itself may make a `Found` or a
+    /// `Regain`.
+    fn required_permission<'a>(
         &self,
-        who: &Principal,
+        principal: &Principal,
         change: &'a Change,
     ) -> Result<Permission<'a>, ChangeRefusal> {
         Ok(match change {
             Change::Found { .. } | Change::Regain { .. } => return Err(ChangeRefusal::Forbidden),
             Change::PutTopic { spec, .. } => {
                 let old = self.topic_named(spec.name.as_str()).map(|it| &it.spec);
-                let owner = old.map_or(Some(who.user), |it| it.owner.as_ref());
-                // A grant of `manage` must not be a way to the senders' credentials.
-                let starts_sharing =
-                    old.is_some_and(|old| spec.share_credentials && !who.gets_credentials(old));
+                let owner = old.map_or(Some(principal.user), |it| it.owner.as_ref());
+                // A grant of `manage` must not give access to the senders' credentials.
+                let starts_sharing = old
+                    .is_some_and(|old| spec.share_credentials && !principal.gets_credentials(old));
                 if spec.owner.is_some() && spec.owner.as_ref() != owner || starts_sharing {
                     Permission::Admin
                 } else {

@@ -1,4 +1,7 @@
-//! Applying changes of subscriptions, and their progress.
+//! Applies entries about subscriptions to the catalog: new settings, operators' actions, secret
+//! rotations and reports of delivery progress.
+//!
+//! In this file, `at` is the log index of the entry being applied.
 
 use super::changes::ChangeResult;
 use super::{
@@ -10,29 +13,36 @@ use crate::model::{
     Timestamp, limits,
 };
 
-/// A client that says "now" may be a little ahead.
+/// How far in the future a start time may be. A client that means "now" may have a clock that is
+/// slightly ahead.
 const CLOCK_SLACK: std::time::Duration = std::time::Duration::from_secs(60);
 
+/// The fields of a `Change::PutSubscription`, and what is known about its caller.
 pub(super) struct SubscriptionPut {
     pub(super) spec: SubscriptionSpec,
+    /// If `spec.start` is a time, the offset for that time.
     pub(super) start: Option<Offset>,
     pub(super) secret: Secret,
+    /// The node generated `secret`. An existing secret then stays, if it suits the signing scheme.
     pub(super) spare: bool,
     pub(super) expect: Precondition,
-    /// These two count for a new one only.
+    /// The caller's user. It is used only for a new subscription.
     pub(super) owner: Option<Name>,
+    /// The caller is not an admin, so the subscription may reach only public addresses. It is used
+    /// only for a new subscription.
     pub(super) guarded: bool,
-    /// The token that asks for it lacks `manage`.
+    /// The caller's token lacks `manage`.
     pub(super) restricted: bool,
 }
 
 impl Topic {
+    /// Creates a subscription, or replaces its settings and retains its progress.
     pub(super) fn put_subscription(
         &mut self,
         at: LogIndex,
         now: Timestamp,
         put: SubscriptionPut,
-        notices: &mut Vec<CatalogUpdate>,
+        updates: &mut Vec<CatalogUpdate>,
     ) -> ChangeResult {
         let SubscriptionPut { spec, start, secret, spare, expect, owner, guarded, restricted } =
             put;
@@ -44,7 +54,8 @@ impl Topic {
             ChangeRefusal::NoSubscription,
         )?;
         let Some(old) = self.subscriptions.get_mut(&spec.name) else {
-            let (start, id) = (start_of(self, &spec, start, now)?, SubscriptionId(at.0));
+            let start = start_offset(self, &spec, start, now)?;
+            let id = SubscriptionId(at.0);
             let progress =
                 Progress { cursor: start, orders: vec![spec.order.clone()], ..Progress::default() };
             let new = Subscription {
@@ -62,17 +73,19 @@ impl Topic {
                 errands: Vec::new(),
             };
             self.subscriptions.insert(new.spec.name.clone(), new);
-            notices.push(CatalogUpdate::Subscription(self.id, id));
+            updates.push(CatalogUpdate::Subscription(self.id, id));
             return Ok(Changed::Created);
         };
         if old.spec.start != spec.start {
             return Err(ChangeRefusal::StartIsFixed);
         }
-        let is_private = |spec: &SubscriptionSpec| spec.sign == Some(Sign::Ed25519 {});
-        if !spare && old.secret != secret || is_private(&old.spec) != is_private(&spec) {
+        let needs_private_key = |spec: &SubscriptionSpec| spec.sign == Some(Sign::Ed25519 {});
+        if !spare && old.secret != secret
+            || needs_private_key(&old.spec) != needs_private_key(&spec)
+        {
             (old.secret, old.retired) = (secret, Vec::new());
         }
-        // What the old address has refused, the new one may take.
+        // Retry at once, because the new URL may accept events that the old one refused.
         if old.spec.url != spec.url {
             old.add_errand(at, SubscriptionAction::RetryNow)?;
         }
@@ -80,7 +93,7 @@ impl Topic {
             (old.restricted, old.guarded) = (true, true);
         }
         (old.spec, old.revision) = (spec.into(), at);
-        notices.push(CatalogUpdate::Subscription(self.id, old.id));
+        updates.push(CatalogUpdate::Subscription(self.id, old.id));
         Ok(Changed::Replaced)
     }
 
@@ -93,18 +106,20 @@ impl Topic {
 }
 
 impl Subscription {
+    /// Queues an action for the subscription's actor. A pause, a resume or a retry replaces a
+    /// pending action of its kind, so only a replay can find the queue full.
     pub(super) fn add_errand(
         &mut self,
         at: LogIndex,
-        errand: SubscriptionAction,
+        action: SubscriptionAction,
     ) -> Result<(), ChangeRefusal> {
-        match errand {
+        match action {
             SubscriptionAction::Pause | SubscriptionAction::Resume => {
                 self.errands.retain(|(_, it)| {
                     !matches!(it, SubscriptionAction::Pause | SubscriptionAction::Resume)
                 })
             }
-            SubscriptionAction::RetryNow => self.errands.retain(|(_, it)| *it != errand),
+            SubscriptionAction::RetryNow => self.errands.retain(|(_, it)| *it != action),
             _ if self.errands.len() >= limits::ERRANDS
                 || self.progress.replay.len() >= limits::REPLAY_RUNS =>
             {
@@ -112,10 +127,12 @@ impl Subscription {
             }
             _ => {}
         }
-        self.errands.push((at, errand));
+        self.errands.push((at, action));
         Ok(())
     }
 
+    /// Makes `secret` the current secret. Earlier secrets also sign deliveries, at most until
+    /// `until`.
     pub(super) fn rotate(
         &mut self,
         at: LogIndex,
@@ -124,7 +141,8 @@ impl Subscription {
         until: Timestamp,
     ) {
         self.retired.insert(0, (std::mem::replace(&mut self.secret, secret), until));
-        // A short overlap means that the old ones have leaked, so it ends the longer ones too.
+        // A short overlap suggests that the old secrets have leaked, so it also shortens the
+        // overlaps of earlier rotations.
         self.retired.iter_mut().for_each(|(_, end)| *end = until.min(*end));
         self.retired.retain(|(_, end)| *end > now);
         self.retired.truncate(limits::SECRETS - 1);
@@ -133,12 +151,16 @@ impl Subscription {
 }
 
 impl Catalog {
+    /// Applies a `Progress` entry: updates the progress, drops the actions that have been
+    /// processed, and stores the entry's attempts and alerts. The result is `Stale` if the
+    /// subscription is gone, or the report is not based on its current progress.
     pub(super) fn report(
         &mut self,
         entry: &Entry,
-        notices: &mut Vec<CatalogUpdate>,
+        updates: &mut Vec<CatalogUpdate>,
     ) -> Result<ApplyResult, String> {
-        let end = memchr::memchr(b'\n', &entry.data).ok_or("its report has no end")?;
+        let end = memchr::memchr(b'\n', &entry.data)
+            .ok_or("the entry's progress report is not terminated")?;
         let ProgressReport { topic, subscription, advance } = from_json(&entry.data[..end])?;
         let subscriptions = self.topics.get_mut(&topic).map(|topic| &mut topic.subscriptions);
         let Some(found) =
@@ -149,15 +171,17 @@ impl Catalog {
         if !found.progress.advance(advance) {
             return Ok(ApplyResult::Stale);
         }
-        found.errands.retain(|(asked, _)| *asked > found.progress.standing.errand);
-        self.store(entry, end + 1, &SealedKeys::new(), notices).map(|_| ApplyResult::Done)
+        found.errands.retain(|(requested_at, _)| *requested_at > found.progress.standing.errand);
+        self.store(entry, end + 1, &SealedKeys::new(), updates).map(|_| ApplyResult::Done)
     }
 }
 
-fn start_of(
+/// The offset at which a new subscription starts. A start before the oldest retained event moves up
+/// to that event.
+fn start_offset(
     topic: &Topic,
     spec: &SubscriptionSpec,
-    at_time: Option<Offset>,
+    offset_at_time: Option<Offset>,
     now: Timestamp,
 ) -> Result<Offset, ChangeRefusal> {
     let wanted = match spec.start {
@@ -167,7 +191,7 @@ fn start_of(
         Start::Time(time) if time.since(now) > CLOCK_SLACK => {
             return Err(ChangeRefusal::StartIsAhead);
         }
-        Start::Time(_) => at_time.unwrap_or(topic.first),
+        Start::Time(_) => offset_at_time.unwrap_or(topic.first),
     };
     if wanted > topic.next { Err(ChangeRefusal::StartIsAhead) } else { Ok(wanted.max(topic.first)) }
 }

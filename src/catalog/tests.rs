@@ -1,3 +1,6 @@
+//! Tests that apply log entries to a catalog. Other modules' tests also use the helpers
+//! that build entries and records.
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,18 +12,21 @@ use crate::model::{
 
 const ORIGIN: Origin = Origin { node: NodeId(1), boot: 1 };
 
+/// An entry whose time is `index` seconds after the epoch.
 pub(crate) fn entry(index: u64, kind: EntryKind, data: impl Into<Bytes>) -> Entry {
     let id = LogId { term: 1, leader: NodeId(1), index: LogIndex(index) };
     Entry { id, time: Timestamp(index * 1000), kind, data: data.into() }
 }
 
-/// Its sequence is its index, and all before it are settled.
+/// An entry whose data is a `Stamp` followed by `rest`. The stamp's sequence number is `index`, and
+/// it marks all earlier proposals as settled.
 pub(crate) fn stamped(index: u64, kind: EntryKind, rest: &[u8]) -> Entry {
     let mut data = Vec::new();
     Stamp { origin: ORIGIN, sequence: index, settled: index }.write(&mut data);
     entry(index, kind, [&data, rest].concat())
 }
 
+/// The settings of a topic that accepts events from anyone.
 pub(crate) fn open_topic(name: &str) -> TopicSpec {
     TopicSpec { accept: Accept::Open {}, ..TopicSpec::new(name.parse().unwrap()) }
 }
@@ -29,6 +35,7 @@ pub(crate) fn put(spec: TopicSpec) -> Change {
     Change::PutTopic { spec, expect: Precondition::Anything }
 }
 
+/// An anonymous POST to `topic`. `key` selects a dedupe key.
 pub(crate) fn record(topic: u64, id: EventId, body: &[u8], key: Option<u8>) -> Vec<u8> {
     let mut builder = RecordBuilder::new(TopicId(topic), Caller::ANONYMOUS, Method::Post, "", None);
     builder.body(body);
@@ -36,7 +43,8 @@ pub(crate) fn record(topic: u64, id: EventId, body: &[u8], key: Option<u8>) -> V
     builder.finish(id, dedupe)
 }
 
-/// A catalog whose topic `a` has the id 0. Each entry comes a second after the last.
+/// A catalog, and the index of the next entry. The first entry creates a topic, which therefore has
+/// the id 0. Each entry is one second later than the one before.
 struct Log(Catalog, u64);
 
 impl Log {
@@ -61,13 +69,15 @@ impl Log {
     fn publish(&mut self, body: &str, key: Option<u8>) -> EventResult {
         let record = record(0, EventId::new(self.1, 0), body.as_bytes(), key);
         match self.apply(|index| stamped(index, EntryKind::Events, &record)).answer {
-            ApplyResult::Events(verdicts) => verdicts[0],
+            ApplyResult::Events(results) => results[0],
             other => panic!("{other:?}"),
         }
     }
 
+    /// Applies a trim, and returns the topic's first offset afterwards.
     fn trim(&mut self, revision: u64, first: u64) -> Offset {
-        let (revision, first) = (LogIndex(revision), Offset(first));
+        let revision = LogIndex(revision);
+        let first = Offset(first);
         let trim =
             Trim { topic: TopicId(0), revision, first, bytes_before: 0, oldest: Timestamp(0) };
         self.apply(|index| entry(index, EntryKind::Trim, to_json(&[trim])));
@@ -89,7 +99,7 @@ impl Log {
 }
 
 #[test]
-fn a_key_is_one_event_within_its_window() {
+fn a_dedupe_key_gives_one_event_within_its_window() {
     let mut log = Log::new(TopicSpec {
         dedupe_window: Some(Duration::from_secs(3).into()),
         ..open_topic("a")
@@ -101,7 +111,7 @@ fn a_key_is_one_event_within_its_window() {
 }
 
 #[test]
-fn the_key_of_a_trimmed_event_is_free_whether_or_not_a_table_still_has_it() {
+fn the_dedupe_key_of_a_trimmed_event_can_be_used_again() {
     let mut log = Log::new(open_topic("a"));
     log.publish("x", Some(1));
     log.trim(0, 1);
@@ -124,7 +134,7 @@ fn a_batch_proposed_twice_is_stored_once_even_across_a_checkpoint() {
 }
 
 #[test]
-fn topic_and_credential_are_checked_again() {
+fn topic_and_credential_are_checked_again_when_an_event_is_applied() {
     let mut log = Log::new(open_topic("a"));
     log.change(put(TopicSpec::new("a".parse().unwrap()))).unwrap();
     assert_eq!(log.publish("x", None), EventResult::Unauthorized);
@@ -148,7 +158,7 @@ fn a_trim_by_a_retention_that_has_since_changed_does_nothing() {
 }
 
 #[test]
-fn a_subscription_starts_within_its_topic_and_its_start_stays() {
+fn a_subscription_starts_within_its_topic_and_its_start_cannot_change() {
     let mut log = Log::new(open_topic("a"));
     log.publish("x", None);
     assert_eq!(log.subscribe(Start::Offset(Offset(2))), Err(ChangeRefusal::StartIsAhead));
@@ -162,31 +172,32 @@ fn a_subscription_starts_within_its_topic_and_its_start_stays() {
 }
 
 #[test]
-fn each_entry_is_applied_by_the_rules_of_the_level_at_its_place() {
+fn each_entry_is_applied_by_the_format_level_at_its_log_position() {
     let found = Change::Found { cluster: ClusterId(1), token: TokenHash::of(b"t") };
-    let by = |caller, change: &Change| {
+    let encode_as = |caller, change: &Change| {
         change.encode(
             &RecordBuilder::new(TopicId::AUDIT, caller, Method::Post, "", None)
                 .finish(EventId::new(0, 0), None),
         )
     };
     let revoke = Change::RevokeToken { id: Caller(1) };
-    for (level, unnamed, revoked) in [
+    for (level, result_without_caller, revoke_result) in [
         (1, Ok(Changed::Replaced), Ok(Changed::Narrowed)),
         (2, Err(ChangeRefusal::Unauthorized), Err(ChangeRefusal::LastAdmin)),
     ] {
         let mut log = Log::new(open_topic("a"));
         log.change(found.clone()).unwrap();
         log.apply(|index| entry(index, EntryKind::Cluster, to_json(&ClusterCommand::Level(level))));
-        assert_eq!(log.change(put(open_topic("a"))), unnamed);
+        assert_eq!(log.change(put(open_topic("a"))), result_without_caller);
         assert_eq!(
             log.0.judge_change(Caller(1), &revoke, Timestamp(0)),
             Err(ChangeRefusal::LastAdmin),
             "for a proposer"
         );
-        let answer =
-            log.apply(|index| stamped(index, EntryKind::Change, &by(Caller(1), &revoke))).answer;
-        assert_eq!(answer, ApplyResult::Change(revoked));
+        let answer = log
+            .apply(|index| stamped(index, EntryKind::Change, &encode_as(Caller(1), &revoke)))
+            .answer;
+        assert_eq!(answer, ApplyResult::Change(revoke_result));
     }
 }
 
@@ -203,11 +214,12 @@ fn a_key_that_expired_before_a_reset_of_the_clock_stays_expired() {
         time: Timestamp(1_000_000),
         ..stamped(index, EntryKind::Events, &keyed(2))
     });
-    let table = log.apply(|index| entry(index, EntryKind::Seal, RESET_CLOCK)).sealed.unwrap().keys;
+    let sealed_keys =
+        log.apply(|index| entry(index, EntryKind::Seal, RESET_CLOCK)).sealed.unwrap().keys;
     assert_eq!(log.0.time(), Timestamp(4000));
     let answer = log
         .0
-        .apply(&stamped(5, EntryKind::Events, &[keyed(1), keyed(2)].concat()), &table)
+        .apply(&stamped(5, EntryKind::Events, &[keyed(1), keyed(2)].concat()), &sealed_keys)
         .unwrap()
         .answer;
     assert_eq!(
@@ -238,7 +250,7 @@ fn an_entry_that_cannot_be_read_is_an_error_and_is_not_skipped() {
 }
 
 #[test]
-fn a_join_token_is_for_one_node_and_for_a_time() {
+fn a_join_token_admits_one_node_until_it_expires() {
     let mut log = Log::new(open_topic("a"));
     let mut command =
         |command| log.apply(|index| entry(index, EntryKind::Cluster, to_json(&command))).answer;
@@ -246,30 +258,31 @@ fn a_join_token_is_for_one_node_and_for_a_time() {
     let redeem = |node| ClusterCommand::Redeem { token: TokenHash::of(b"t"), node: NodeId(node) };
     let answers = [redeem(2), invite(), redeem(2), invite(), redeem(3), redeem(2), redeem(2)]
         .map(&mut command);
-    let (no, yes) = (ApplyResult::Uninvited, || ApplyResult::Done);
+    let rejected = ApplyResult::Uninvited;
+    let done = || ApplyResult::Done;
     assert_eq!(
         answers,
         [
-            no(InvitationError::Unknown),
-            yes(),
-            yes(),
-            yes(),
-            no(InvitationError::Used),
-            yes(),
-            no(InvitationError::Expired)
+            rejected(InvitationError::Unknown),
+            done(),
+            done(),
+            done(),
+            rejected(InvitationError::Used),
+            done(),
+            rejected(InvitationError::Expired)
         ]
     );
 }
 
 #[test]
-fn a_format_level_beyond_this_release_stops_the_applying() {
+fn a_format_level_beyond_this_release_is_an_error() {
     let level = |level| entry(0, EntryKind::Cluster, to_json(&ClusterCommand::Level(level)));
     assert!(Catalog::default().apply(&level(2), &SealedKeys::new()).is_ok());
     assert!(Catalog::default().apply(&level(3), &SealedKeys::new()).is_err());
 }
 
 #[test]
-fn a_topic_reads_as_it_was_until_that_is_forgotten() {
+fn a_topic_can_be_read_at_past_positions_until_they_are_released() {
     let mut log = Log::new(open_topic("a"));
     log.0.hold_views();
     log.publish("one", None);

@@ -1,3 +1,6 @@
+//! The catalog's state for one topic and for each of its subscriptions: their settings, offsets and
+//! delivery progress. These types are stored in checkpoints, so their field names must not change.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -12,15 +15,18 @@ use crate::model::{
 pub(crate) struct Topic {
     pub(crate) id: TopicId,
     pub(crate) spec: Arc<TopicSpec>,
-    /// The entry that put `spec`.
+    /// The index of the entry that last changed `spec`.
     pub(crate) revision: LogIndex,
     pub(crate) created: Timestamp,
+    /// The oldest offset that is retained.
     pub(crate) first: Offset,
+    /// The offset that the next event will get.
     pub(crate) next: Offset,
-    /// No event that is kept is older.
+    /// No retained event is older than this.
     pub(crate) oldest: Timestamp,
-    /// The bytes of all events ever, and of those that have been trimmed.
+    /// The total size of all events that the topic has ever stored.
     pub(crate) bytes_ever: u64,
+    /// The part of `bytes_ever` that retention has dropped.
     pub(crate) bytes_trimmed: u64,
     pub(crate) subscriptions: BTreeMap<Name, Subscription>,
     #[serde(default, skip_serializing_if = "ClockResets::is_empty")]
@@ -31,21 +37,28 @@ pub(crate) struct Topic {
 pub(crate) struct Subscription {
     pub(crate) id: SubscriptionId,
     pub(crate) spec: Arc<SubscriptionSpec>,
+    /// The index of the entry that last changed `spec` or `secret`.
     pub(crate) revision: LogIndex,
     pub(crate) created: Timestamp,
-    /// The offset that it started at.
+    /// The offset at which the subscription started.
     pub(crate) start: Offset,
     pub(crate) progress: Progress,
+    /// The secret or private key that signs deliveries.
     pub(crate) secret: Secret,
+    /// The user who created the subscription. `None` if no user did, or if that user has been
+    /// removed or may no longer read the topic. Admins then control it.
     pub(crate) owner: Option<Name>,
-    /// It is a member's, or `restricted`, so it may reach only public addresses.
+    /// The subscription may reach only public addresses and networks that the operator allows. This
+    /// is set if its owner is not an admin, or if it is `restricted`.
     pub(crate) guarded: bool,
-    /// A token without `manage` chose its destination, so it has only a member's reach, whoever owns it.
+    /// A token without `manage` chose the destination. The subscription then has only a member's
+    /// privileges, whoever owns it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) restricted: bool,
-    /// Earlier secrets, and until when each signs too.
+    /// Earlier secrets, newest first, each with the time until which it also signs deliveries.
     pub(crate) retired: Vec<(Secret, Timestamp)>,
-    /// What its actor has yet to take up, by the entries that asked for it.
+    /// Operators' actions that the subscription's actor has not processed yet, each with the index
+    /// of the entry that requested it.
     pub(crate) errands: Vec<(LogIndex, SubscriptionAction)>,
 }
 
@@ -72,23 +85,25 @@ impl Topic {
 }
 
 impl Subscription {
-    /// As it will be once its errands have been taken up.
+    /// Why delivery will be stopped once the pending actions are processed. `None` if it will run.
     pub(crate) fn halt(&self) -> Option<HaltReason> {
-        self.errands.iter().fold(self.progress.standing.halt, |halt, (_, errand)| match errand {
+        self.errands.iter().fold(self.progress.standing.halt, |halt, (_, action)| match action {
             SubscriptionAction::Pause => Some(HaltReason::Paused),
             SubscriptionAction::Resume => None,
             _ => halt,
         })
     }
 
+    /// How many deliveries remain, including those of pending replay actions.
     pub(crate) fn backlog(&self, topic: &Topic) -> u64 {
-        let asked = self.errands.iter().flat_map(|(_, errand)| {
-            if let SubscriptionAction::Replay(runs) = errand { &runs[..] } else { &[] }
+        let requested = self.errands.iter().flat_map(|(_, action)| {
+            if let SubscriptionAction::Replay(runs) = action { &runs[..] } else { &[] }
         });
         self.progress.backlog(topic.first, topic.next)
-            + asked.map(|run| run.end.since(run.start)).sum::<u64>()
+            + requested.map(|run| run.end.since(run.start)).sum::<u64>()
     }
 
+    /// The subscription's state, as the API names it.
     pub(crate) fn state(&self) -> &'static str {
         match (self.halt(), self.progress.standing.down) {
             (Some(HaltReason::Paused), _) => "paused",

@@ -1,4 +1,7 @@
-//! Users and their credentials.
+//! The catalog's users, tokens and sessions: looking them up for authentication, and applying
+//! changes to them. A session is stored as a token that has no name.
+//!
+//! In this file, `at` is the log index of the entry being applied.
 
 use std::collections::BTreeMap;
 
@@ -17,19 +20,23 @@ use crate::model::{
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Accounts {
     users: BTreeMap<Name, User>,
+    /// Tokens and sessions, by id.
     tokens: BTreeMap<Caller, (TokenHash, Token)>,
+    /// Maps a token's hash to its id.
     callers: BTreeMap<TokenHash, Caller>,
-    /// Those that have been used, until they expire.
+    /// Login challenges that have been used, each with the time until which a second use is
+    /// refused.
     challenges: BTreeMap<TokenHash, Timestamp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct User {
     pub(crate) spec: UserSpec,
-    /// Its hash.
+    /// The password's hash. `None` if the user has no password.
     pub(crate) password: Option<Secret>,
+    /// The index of the entry that last changed the user.
     pub(crate) revision: LogIndex,
-    /// The entry that made it. A name can be used again; this cannot.
+    /// The index of the entry that created the user. Unlike a name, it is never reused.
     pub(crate) id: LogIndex,
     pub(crate) created: Timestamp,
 }
@@ -37,8 +44,9 @@ pub(crate) struct User {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Token {
     pub(crate) user: Name,
-    /// A session has none.
+    /// `None` for a session.
     pub(crate) name: Option<String>,
+    /// `None` if the token has all of its user's rights.
     pub(crate) scope: Option<Scope>,
     pub(crate) created: Timestamp,
     pub(crate) expires: Option<Timestamp>,
@@ -53,15 +61,19 @@ pub(crate) enum PasswordChange {
     Hash(Secret),
 }
 
-/// How an admin can log in. A session does not count, since it ends within hours.
+/// How an admin can log in, from worst to best. A session does not count, because it ends within
+/// hours.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum LoginAbility {
     None,
+    /// Only with a token that will expire.
     Expiring,
+    /// With a password, a public key, or a token that never expires.
     Lasting,
 }
 
 impl Accounts {
+    /// The user and scope behind the token `caller`. `None` if it is unknown or has expired.
     pub(super) fn principal(&self, caller: Caller, now: Timestamp) -> Option<Principal<'_>> {
         let (_, token) =
             self.tokens.get(&caller).filter(|(_, it)| it.expires.is_none_or(|end| now < end))?;
@@ -73,23 +85,24 @@ impl Accounts {
         })
     }
 
-    fn revoke(&mut self, doomed: impl Fn(Caller, &Token) -> bool) {
+    fn revoke(&mut self, should_revoke: impl Fn(Caller, &Token) -> bool) {
         for (_, (hash, _)) in
-            self.tokens.extract_if(.., |caller, (_, token)| doomed(*caller, token))
+            self.tokens.extract_if(.., |caller, (_, token)| should_revoke(*caller, token))
         {
             self.callers.remove(&hash);
         }
     }
 
-    /// The log's time has been set `back`, to `now`.
-    pub(super) fn reset_clock(&mut self, now: Timestamp, back: std::time::Duration) {
+    /// Adjusts tokens that were created by a clock that was ahead, after the log's time has been
+    /// set back to `now`.
+    pub(super) fn reset_clock(&mut self, now: Timestamp, set_back_by: std::time::Duration) {
         for (_, token) in self.tokens.values_mut().filter(|(_, it)| it.created > now) {
-            (token.created, token.expires) = (now, token.expires.map(|end| end.minus(back)));
+            (token.created, token.expires) = (now, token.expires.map(|end| end.minus(set_back_by)));
         }
     }
 
-    /// The best way in that any admin would have once `change` is made.
-    fn admin_access(&self, change: Option<&Change>, now: Timestamp) -> LoginAbility {
+    /// The best way to log in that any admin would have after `change`, or has now if it is `None`.
+    fn best_admin_login(&self, change: Option<&Change>, now: Timestamp) -> LoginAbility {
         let by_token = |user: &Name| {
             let usable = self.tokens.iter().filter(|(id, (_, it))| {
                 it.user == *user
@@ -128,12 +141,13 @@ impl Accounts {
         by_user.max().unwrap_or(LoginAbility::None)
     }
 
-    /// Whether `change` takes away the last way to log in as an admin, or the last that does not expire.
+    /// Whether `change` removes the last way to log in as an admin, or the last that does not
+    /// expire.
     pub(super) fn locks_admins_out(&self, change: &Change, now: Timestamp) -> bool {
         matches!(
             change,
             Change::RevokeToken { .. } | Change::PutUser { .. } | Change::DeleteUser { .. }
-        ) && self.admin_access(Some(change), now) < self.admin_access(None, now)
+        ) && self.best_admin_login(Some(change), now) < self.best_admin_login(None, now)
     }
 
     fn is_last_admin(&self, name: &Name) -> bool {
@@ -146,7 +160,7 @@ impl Accounts {
 }
 
 impl Catalog {
-    /// Even if it has expired.
+    /// Finds a token's id from its text, even if the token has expired.
     pub(crate) fn caller(&self, token: &[u8]) -> Option<Caller> {
         self.accounts.callers.get(&TokenHash::of(token)).copied()
     }
@@ -159,6 +173,7 @@ impl Catalog {
         self.accounts.tokens.get(&caller).map(|(_, token)| token)
     }
 
+    /// The tokens and sessions in order of id, starting at `from`.
     pub(crate) fn tokens(&self, from: Caller) -> impl Iterator<Item = (Caller, &Token)> {
         self.accounts.tokens.range(from..).map(|(caller, (_, token))| (*caller, token))
     }
@@ -167,9 +182,11 @@ impl Catalog {
         &self.accounts.users
     }
 
-    /// Makes the user `admin` an admin, with this token in place of the last that was made so.
+    /// Creates the user `admin` or restores its role, and gives it a token named `admin.token` with
+    /// this hash. Any earlier token of that name is revoked.
     pub(super) fn enthrone(&mut self, at: LogIndex, hash: TokenHash) -> ChangeResult {
-        let (user, name) = (Name::own("admin"), Some("admin.token".to_owned()));
+        let user = Name::own("admin");
+        let name = Some("admin.token".to_owned());
         let public_key = self.users().get(&user).and_then(|it| it.spec.public_key.clone());
         let spec = UserSpec { name: user.clone(), role: UserRole::Admin, public_key };
         self.put_user(
@@ -180,9 +197,10 @@ impl Catalog {
             Precondition::Anything,
             &mut Vec::new(),
         )?;
-        let same = self.accounts.callers.get(&hash).copied();
-        self.accounts
-            .revoke(|caller, it| it.user == user && it.name == name || Some(caller) == same);
+        let token_with_same_hash = self.accounts.callers.get(&hash).copied();
+        self.accounts.revoke(|caller, it| {
+            it.user == user && it.name == name || Some(caller) == token_with_same_hash
+        });
         self.add_token(
             at,
             hash,
@@ -194,21 +212,24 @@ impl Catalog {
     pub(super) fn put_user(
         &mut self,
         at: LogIndex,
-        by: Caller,
+        changed_by: Caller,
         spec: UserSpec,
         password: PasswordChange,
         expect: Precondition,
-        notices: &mut Vec<CatalogUpdate>,
+        updates: &mut Vec<CatalogUpdate>,
     ) -> ChangeResult {
-        let (name, old) = (spec.name.clone(), self.users().get(&spec.name).cloned());
+        let name = spec.name.clone();
+        let old = self.users().get(&spec.name).cloned();
         expect.check(old.as_ref().map(|it| it.revision), ChangeRefusal::NoUser)?;
         if spec.role != UserRole::Admin && self.accounts.is_last_admin(&name) {
             return Err(ChangeRefusal::LastAdmin);
         }
+        // A new password or key ends the user's sessions, except the one that made the change.
         if password != PasswordChange::Kept
             || old.as_ref().is_some_and(|it| it.spec.public_key != spec.public_key)
         {
-            self.accounts.revoke(|caller, it| it.user == name && it.name.is_none() && caller != by);
+            self.accounts
+                .revoke(|caller, it| it.user == name && it.name.is_none() && caller != changed_by);
         }
         let password = match password {
             PasswordChange::Kept => old.as_ref().and_then(|it| it.password.clone()),
@@ -217,16 +238,17 @@ impl Catalog {
         };
         let (id, created) = old.as_ref().map_or((at, self.now), |it| (it.id, it.created));
         self.accounts.users.insert(name, User { spec, password, revision: at, id, created });
-        self.review_subscriptions(at, None, notices);
+        self.review_subscriptions(at, None, updates);
         Ok(if old.is_some() { Changed::Narrowed } else { Changed::Created })
     }
 
-    /// What the user owned is left to the admins, and nothing passes to a later user of that name.
+    /// Removes a user with their tokens and grants. What they owned is left to the admins, so a
+    /// later user with the same name inherits nothing.
     pub(super) fn delete_user(
         &mut self,
         at: LogIndex,
         name: &Name,
-        notices: &mut Vec<CatalogUpdate>,
+        updates: &mut Vec<CatalogUpdate>,
     ) -> ChangeResult {
         if self.accounts.is_last_admin(name) {
             return Err(ChangeRefusal::LastAdmin);
@@ -244,21 +266,24 @@ impl Catalog {
             spec.grants.remove(name);
             topic.revision = at;
         }
-        self.review_subscriptions(at, None, notices);
+        self.review_subscriptions(at, None, updates);
         Ok(Changed::Narrowed)
     }
 
-    /// A subscription goes no further than its owner may. One whose owner may no longer read its
-    /// topic is paused, and left to the admins.
+    /// Brings subscriptions in line with their owners' current rights, in `only_topic` or else in
+    /// all topics.
+    ///
+    /// A subscription is guarded (limited to public addresses) if its owner is not an admin. If its
+    /// owner may no longer read the topic, it is paused and left to the admins.
     pub(super) fn review_subscriptions(
         &mut self,
         at: LogIndex,
-        only: Option<TopicId>,
-        notices: &mut Vec<CatalogUpdate>,
+        only_topic: Option<TopicId>,
+        updates: &mut Vec<CatalogUpdate>,
     ) {
-        // Format 1 let the subscriptions of an admin who was removed go on.
-        let pauses_all = self.rules() != FormatRules::Format1;
-        let range = only.unwrap_or_default()..=only.unwrap_or(TopicId(u64::MAX));
+        // At format level 1, the subscriptions of a removed admin continue to deliver.
+        let pauses_unguarded = self.rules() != FormatRules::Format1;
+        let range = only_topic.unwrap_or_default()..=only_topic.unwrap_or(TopicId(u64::MAX));
         for (id, topic) in self.topics.range_mut(range) {
             for subscription in topic.subscriptions.values_mut() {
                 let Some(user) = &subscription.owner else { continue };
@@ -270,22 +295,23 @@ impl Catalog {
                 });
                 let guarded = principal
                     .map_or(subscription.guarded, |it| !it.is_admin() || subscription.restricted);
-                let (stays, was_guarded) = (
-                    principal.is_some_and(|it| it.may(Right::Subscribe, &topic.spec)),
-                    std::mem::replace(&mut subscription.guarded, guarded),
-                );
-                subscription.owner.take_if(|_| !stays);
-                if !stays
-                    && (guarded || pauses_all)
+                let owner_may_read =
+                    principal.is_some_and(|it| it.may(Right::Subscribe, &topic.spec));
+                let was_guarded = std::mem::replace(&mut subscription.guarded, guarded);
+                subscription.owner.take_if(|_| !owner_may_read);
+                if !owner_may_read
+                    && (guarded || pauses_unguarded)
                     && subscription.add_errand(at, SubscriptionAction::Pause).is_ok()
                     || guarded != was_guarded
                 {
-                    notices.push(CatalogUpdate::Subscription(*id, subscription.id));
+                    updates.push(CatalogUpdate::Subscription(*id, subscription.id));
                 }
             }
         }
     }
 
+    /// Creates a token or a session, and removes expired ones. At the user's limit, a new token is
+    /// refused, and a new session replaces the oldest.
     pub(super) fn make_token(
         &mut self,
         at: LogIndex,
@@ -298,16 +324,18 @@ impl Catalog {
             Some(self.users().get(&token.user).ok_or(ChangeRefusal::NoUser)?.revision),
             ChangeRefusal::NoUser,
         )?;
-        let (now, accounts) = (self.now, &mut self.accounts);
+        let now = self.now;
+        let accounts = &mut self.accounts;
         accounts.challenges.retain(|_, until| *until > now);
-        // Twice its life, since the clock that made it may not be the leader's.
+        // Retain a used challenge for twice its lifetime, because the clock of the node that issued
+        // it may differ from the leader's.
         if challenge.is_some_and(|it| {
             accounts.challenges.insert(it, now.plus(limits::CHALLENGE * 2)).is_some()
         }) {
             return Err(ChangeRefusal::Unauthorized);
         }
         accounts.revoke(|_, it| it.expires.is_some_and(|end| end <= now));
-        let alike = Vec::from_iter(
+        let same_kind = Vec::from_iter(
             accounts
                 .tokens
                 .iter()
@@ -317,11 +345,11 @@ impl Catalog {
                 .map(|(caller, _)| *caller),
         );
         match token.name {
-            Some(_) if alike.len() >= limits::TOKENS_A_USER => {
+            Some(_) if same_kind.len() >= limits::TOKENS_A_USER => {
                 return Err(ChangeRefusal::TooManyTokens);
             }
-            None if alike.len() >= limits::SESSIONS_A_USER => {
-                accounts.revoke(|caller, _| caller == alike[0])
+            None if same_kind.len() >= limits::SESSIONS_A_USER => {
+                accounts.revoke(|caller, _| caller == same_kind[0])
             }
             _ => {}
         }

@@ -1,12 +1,15 @@
-//! Who may send to a topic.
+//! A topic's `accept` setting, which says how ingest authenticates senders. This file defines,
+//! validates and masks the setting. The `signatures` module verifies the signatures.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Invalid, Secret, SubscriberUrl, check_header_name, limits};
 
-// Variants with braces, since serde lets a unit variant have unknown fields.
-/// Of a provider's secrets, any verifies and the first signs.
+// `Token` and `Open` have braces because serde lets a unit variant have unknown fields.
+/// Who may send to a topic: callers with a token (`token`), anyone (`open`), or a provider that
+/// signs its requests. A signature by any of a provider's secrets is accepted. Deliveries are
+/// signed with the first secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
 pub(crate) enum Accept {
@@ -32,15 +35,18 @@ pub(crate) enum Accept {
     },
     Twilio {
         secrets: Vec<Secret>,
-        /// The topic's URL as Twilio knows it, if a proxy changes that.
+        /// The topic's URL as Twilio calls it. It is needed if a proxy changes the URL, because
+        /// Twilio's signature covers the URL.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         url: Option<SubscriberUrl>,
     },
     Meta {
         secrets: Vec<Secret>,
+        /// The token that Meta's handshake must present. If absent, any of the secrets serves.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         verify_token: Option<Secret>,
     },
+    /// Any sender that puts `prefix` and an HMAC of the body in `header`.
     Hmac {
         secrets: Vec<Secret>,
         header: String,
@@ -53,6 +59,7 @@ pub(crate) enum Accept {
     },
 }
 
+/// How a signature is written in its header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Encoding {
@@ -61,6 +68,7 @@ pub(crate) enum Encoding {
     Base64,
 }
 
+/// The hash function of an HMAC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Algorithm {
@@ -71,7 +79,8 @@ pub(crate) enum Algorithm {
     Sha512,
 }
 
-/// One that proves nothing about its sender, so a topic must ask for it.
+/// A kind of request by which a provider tests a URL. These kinds do not authenticate their sender,
+/// so a topic answers them only if its settings list them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Handshake {
@@ -85,6 +94,7 @@ impl Default for Accept {
     }
 }
 
+/// Borrows the secrets of an `Accept`. It is a macro so that it serves both `&` and `&mut`.
 macro_rules! secrets_of {
     ($accept:expr) => {{
         use Accept::*;
@@ -100,11 +110,13 @@ macro_rules! secrets_of {
 }
 
 impl Accept {
+    /// Whether senders authenticate with a signature.
     pub(crate) fn is_provider(&self) -> bool {
         !matches!(self, Accept::Token {} | Accept::Open {})
     }
 
-    /// Whether its signature covers a URL, so that a subscription can choose part of what is signed.
+    /// Whether the provider's signature covers the URL. If so, a subscription's URL chooses part of
+    /// the text that is signed with the topic's secret.
     pub(crate) fn signs_url(&self) -> bool {
         matches!(self, Accept::Twilio { .. })
     }
@@ -121,13 +133,15 @@ impl Accept {
         if let Accept::Meta { verify_token, .. } = self { verify_token.as_mut() } else { None }
     }
 
+    /// Replaces each secret with `Secret::MASK`, for showing in the API.
     pub(crate) fn masked(mut self) -> Self {
         self.secrets_mut().fill(Secret(Secret::MASK.into()));
         self.verify_token().into_iter().for_each(|it| it.0 = Secret::MASK.into());
         self
     }
 
-    /// The masks stand for the secrets of `old`, in order, so that what was read can be put back.
+    /// Replaces the masks with the secrets of `old`, in order. This lets a client write back the
+    /// masked settings that it has read.
     pub(crate) fn unmask(&mut self, mut old: Accept) {
         let masks = self.secrets_mut().iter_mut().filter(|it| it.0 == Secret::MASK);
         masks.zip(old.secrets()).for_each(|(mask, old)| mask.clone_from(old));
@@ -139,12 +153,14 @@ impl Accept {
     }
 
     pub(super) fn check(&self) -> Result<(), Invalid> {
-        let (secrets, most) = (self.secrets(), limits::SECRETS);
-        let counted = !self.is_provider() || (1..=most).contains(&secrets.len());
-        Invalid::unless(counted, "accept.secrets", format!("must have 1 to {most} secrets"))?;
-        let usable = |it: &Secret| !it.0.is_empty() && it.0 != Secret::MASK && it.0.trim() == it.0;
+        let secrets = self.secrets();
+        let max = limits::SECRETS;
+        let is_count_valid = !self.is_provider() || (1..=max).contains(&secrets.len());
+        Invalid::unless(is_count_valid, "accept.secrets", format!("must have 1 to {max} secrets"))?;
+        let is_usable =
+            |it: &Secret| !it.0.is_empty() && it.0 != Secret::MASK && it.0.trim() == it.0;
         let problem = "a secret must not be empty or the mask, nor start or end with white space";
-        Invalid::unless(secrets.iter().all(usable), "accept.secrets", problem)?;
+        Invalid::unless(secrets.iter().all(is_usable), "accept.secrets", problem)?;
         if let Accept::Hmac { header, prefix, .. } = self {
             check_header_name("accept.header", header)?;
             Invalid::unless(

@@ -1,4 +1,7 @@
-//! Which addresses a member's subscription may reach.
+//! Sets of IP networks, and the test of whether an address is public.
+//!
+//! The subscription of a user who is not an admin may deliver only to public addresses and to
+//! networks that the operator allows. This prevents server-side request forgery (SSRF).
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, LazyLock};
@@ -7,23 +10,24 @@ use ipnet::IpNet;
 
 use super::Invalid;
 
-/// IANA's special-purpose blocks that are not the public internet, with multicast and what is
-/// reserved. In IPv6, all outside `2000::/3` is special too.
-static SPECIAL: LazyLock<AllowedNetworks> = LazyLock::new(|| {
+/// The networks that are not the public internet: IANA's special-purpose blocks, multicast and
+/// reserved ranges. In IPv6, that includes everything outside `2000::/3`.
+static NON_PUBLIC: LazyLock<AllowedNetworks> = LazyLock::new(|| {
     let blocks = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
         192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 \
         168.63.129.16 ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 2002::/16 3fff::/20";
     AllowedNetworks::parse("", blocks.split_whitespace()).expect("our own blocks are valid")
 });
 
+/// A set of IP networks.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct AllowedNetworks(Arc<[IpNet]>);
 
 impl AllowedNetworks {
-    /// Each is a block, or one address.
+    /// Parses CIDR blocks and single addresses. `field` names the setting in an error.
     pub(crate) fn parse<'a>(
         field: &str,
-        all: impl IntoIterator<Item = &'a str>,
+        texts: impl IntoIterator<Item = &'a str>,
     ) -> Result<Self, Invalid> {
         let parse = |text: &str| {
             let block = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
@@ -34,23 +38,23 @@ impl AllowedNetworks {
                 )
             })
         };
-        all.into_iter().map(parse).collect::<Result<_, _>>().map(AllowedNetworks)
+        texts.into_iter().map(parse).collect::<Result<_, _>>().map(AllowedNetworks)
     }
 
     pub(crate) fn contains(&self, address: IpAddr) -> bool {
         self.0.iter().any(|block| block.contains(&address.to_canonical()))
     }
 
-    /// Whether `address` is public, or among these.
+    /// Whether `address` is public or is in one of these networks.
     pub(crate) fn let_through(&self, address: IpAddr) -> bool {
         let address = match address {
-            // NAT64 leads to the IPv4 address in its last bytes.
+            // A NAT64 address is routed to the IPv4 address in its last four bytes.
             IpAddr::V6(it) if it.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
                 Ipv4Addr::from(it.to_bits() as u32).into()
             }
             other => other,
         };
-        !SPECIAL.contains(address) || self.contains(address)
+        !NON_PUBLIC.contains(address) || self.contains(address)
     }
 }
 
@@ -59,7 +63,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_public_addresses_pass_unless_a_setting_says_more() {
+    fn only_public_addresses_and_allowed_networks_pass() {
         let passes = |allowed: &[&str], text: &str| {
             AllowedNetworks::parse("", allowed.iter().copied())
                 .unwrap()

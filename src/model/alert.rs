@@ -1,4 +1,5 @@
-//! What an operator should hear of. Each is an event of the topic `_alerts`.
+//! Alerts for operators, and their JSON form. Each alert is stored as an event of the built-in
+//! topic `_alerts`, which operators can subscribe to like any other topic.
 
 use serde_json::{Value, json};
 
@@ -11,34 +12,43 @@ pub(crate) enum Alert {
         subscription: Name,
         news: SubscriptionAlert,
     },
+    /// A node has stopped answering. The string is its name.
     NodeLost(NodeId, String),
+    /// A lost node answers again. The string is its name.
     NodeBack(NodeId, String),
+    /// A node is low on disk space. Both sizes are in bytes.
     DiskLow {
         node: NodeId,
         free: u64,
         total: u64,
     },
-    /// The log's time, which is far ahead of the leader's clock.
+    /// The log's time, given here, is far ahead of the leader's clock.
     LogTimeAhead(Timestamp),
 }
 
-/// Of one subscription.
+/// What happened to one subscription.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum SubscriptionAlert {
+    /// The subscriber is down. Holds the last attempt's error.
     Down(Option<String>),
+    /// The subscriber is up again.
     Back,
+    /// The subscriber answered with this status, which is in `retry.disable_on`.
     Disabled(u16),
+    /// These events have become dead letters.
     Dead(Vec<Offset>),
-    /// The oldest that is undelivered.
+    /// Undelivered events are near the end of their retention. Holds the oldest one's offset.
     Expiring(Offset),
+    /// This many events expired before they were delivered.
     Expired(u64),
-    /// Its actor has panicked.
+    /// The subscription's actor has panicked.
     Crashed,
     /// A sender's credential was left out of a delivery, for the first time.
     CredentialsWithheld,
 }
 
 impl Alert {
+    /// Returns the `type`, `text` and `data` fields of the alert's body.
     fn describe(&self) -> (&'static str, String, Value) {
         let Alert::Subscription { topic, subscription, news } = self else {
             return match self {
@@ -77,7 +87,7 @@ impl Alert {
             SubscriptionAlert::Back => ("subscriber.back", "its subscriber is back".into(), json!({})),
             SubscriptionAlert::Disabled(status) => (
                 "subscription.disabled",
-                format!("it is disabled, by an answer of {status}"),
+                format!("it is disabled, because its subscriber answered {status}"),
                 json!({ "status": status }),
             ),
             SubscriptionAlert::Dead(offsets) => (
@@ -86,8 +96,8 @@ impl Alert {
                 json!({ "offsets": offsets }),
             ),
             SubscriptionAlert::Crashed => ("subscription.crashed", "its delivery has panicked, and is being restarted".into(), json!({})),
-SubscriptionAlert::CredentialsWithheld => ("subscription.credentials_withheld", "senders' Authorization and Cookie headers are not sent to it, unless the topic sets share_credentials".into(), json!({})),
-SubscriptionAlert::Expiring(offset) => (
+            SubscriptionAlert::CredentialsWithheld => ("subscription.credentials_withheld", "senders' Authorization and Cookie headers are not sent to it, unless the topic sets share_credentials".into(), json!({})),
+            SubscriptionAlert::Expiring(offset) => (
                 "events.expiring",
                 "undelivered events are near the end of their retention".into(),
                 json!({ "offset": offset }),
@@ -102,13 +112,15 @@ SubscriptionAlert::Expiring(offset) => (
         (kind, format!("{topic}/{subscription}: {text}"), data)
     }
 
-    /// Chat services show `text`, and the rest is as Standard Webhooks has it.
+    /// The event's JSON body. `type`, `timestamp` and `data` follow Standard Webhooks. Chat
+    /// services display `text`.
     pub(crate) fn body(&self, now: Timestamp) -> String {
         let (kind, text, data) = self.describe();
         json!({ "type": kind, "timestamp": now.to_string(), "text": text, "data": data })
             .to_string()
     }
 
+    /// Encodes the alert as a record for `_alerts`. `random` goes into the event's id.
     pub(crate) fn record(&self, now: Timestamp, random: u64) -> Vec<u8> {
         let mut record = RecordBuilder::new(TopicId::ALERTS, Caller::HOST, Method::Post, "", None);
         record.header("content-type", b"application/json");

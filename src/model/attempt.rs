@@ -1,8 +1,11 @@
-//! The record of deliveries. It is stored as the events of two hidden topics beside each topic, so
-//! it is replicated, mended, backed up and expired as events are.
+//! Encodes the delivery history: the attempts to deliver each event, with their results.
 //!
-//! Each holds the attempts at events of one moment, and has that moment in its id, by which an
-//! index can find it. Late attempts are kept apart, or they would widen every search by days.
+//! The history is stored as the events of two hidden topics, called journals, that accompany each
+//! topic. It is therefore replicated, repaired, backed up and expired like any other events.
+//!
+//! One journal record holds a subscription's attempts for events that were stored at the same time.
+//! The record's id contains that time, so a chunk's index can find it. Late attempts go to the
+//! second journal, because they would otherwise widen every search of the first by days.
 
 use std::collections::BTreeMap;
 
@@ -12,28 +15,33 @@ use super::{
     Caller, EventId, Method, Offset, RecordBuilder, SubscriptionId, Timestamp, TopicId, limits,
 };
 
+/// One attempt to deliver one event. It is stored as JSON with one-letter keys.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct AttemptRecord {
+    /// When the event was stored. It is saved in the journal record's id, and not in the JSON.
     #[serde(skip)]
     pub(crate) event_time: Timestamp,
     #[serde(rename = "o")]
     pub(crate) offset: Offset,
+    /// When the attempt was made.
     #[serde(rename = "t")]
     pub(crate) at: Timestamp,
     #[serde(rename = "d")]
     pub(crate) duration_ms: u64,
+    /// The response's HTTP status. `None` if there was no response.
     #[serde(rename = "s", skip_serializing_if = "Option::is_none")]
     pub(crate) status: Option<u16>,
-    /// `None` if it was a success.
+    /// Why the attempt failed. `None` if it succeeded.
     #[serde(rename = "e", skip_serializing_if = "Option::is_none")]
     pub(crate) error: Option<String>,
+    /// The start of the response's body.
     #[serde(rename = "r", skip_serializing_if = "String::is_empty")]
     pub(crate) response: String,
 }
 
 impl AttemptRecord {
-    /// Appends them as records.
+    /// Encodes `attempts` as records for the journals of `topic`, and appends them to `out`.
     pub(crate) fn write_all(
         attempts: &[AttemptRecord],
         topic: TopicId,
@@ -58,7 +66,7 @@ impl AttemptRecord {
         }
     }
 
-    /// Whose attempts the record of this id holds.
+    /// The subscription whose attempts are in the journal record with this id.
     pub(crate) fn subscription_of(id: EventId) -> SubscriptionId {
         SubscriptionId(u128::from_be_bytes(id.0) as u64)
     }

@@ -1,3 +1,7 @@
+//! `Event`, a stored HTTP request, and `Page`, the result of reading a topic. Both are part of the
+//! library's public API. An event wraps its encoded record (see `record.rs`), and decodes fields on
+//! demand.
+
 use std::fmt;
 use std::time::SystemTime;
 
@@ -5,17 +9,18 @@ use bytes::Bytes;
 
 use super::{EventId, LogIndex, Offset, Record, Timestamp};
 
-/// A request that a topic has stored. It is cheap to clone.
+/// An HTTP request that is stored in a topic. It is cheap to clone.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Event {
     offset: Offset,
+    /// The log's time when the event was stored.
     pub(crate) time: Timestamp,
-    /// One whole record, checked when the event was made.
+    /// Exactly one record, which `new` has validated.
     bytes: Bytes,
 }
 
 impl Event {
-    /// `None` unless `bytes` are exactly one intact record.
+    /// Returns `None` unless `bytes` are exactly one record with a correct checksum.
     pub(crate) fn new(offset: Offset, time: Timestamp, bytes: Bytes) -> Option<Self> {
         let record = Record::parse(&bytes)?;
         (record.bytes.len() == bytes.len() && record.is_intact()).then(|| Event {
@@ -34,7 +39,7 @@ impl Event {
         matches!(header, "authorization" | "cookie")
     }
 
-    /// A copy that lacks the sender's credentials.
+    /// Returns a copy without the headers that hold the sender's credentials.
     pub(crate) fn without_credentials(&self) -> Event {
         let old = self.record();
         let mut new =
@@ -46,28 +51,29 @@ impl Event {
         Event { bytes: new.finish(old.id, old.dedupe).into(), ..*self }
     }
 
-    /// How many deliveries have led to it.
+    /// How many deliveries in a row have led to this event. It is 0 for an ordinary request.
     pub(crate) fn hops(&self) -> u32 {
         let stored = self.record().header(super::HOPS);
         stored.and_then(|it| text(it).parse().ok()).unwrap_or(0)
     }
 
-    /// The size of its record.
+    /// The size of the event's record, in bytes.
     pub(crate) fn size(&self) -> usize {
         self.bytes.len()
     }
 
-    /// Its id.
+    /// The event's unique id.
     pub fn id(&self) -> EventId {
         self.record().id
     }
 
-    /// Its place in its topic.
+    /// The event's position in its topic.
     pub fn offset(&self) -> Offset {
         self.offset
     }
 
-    /// When the log took it. Within a topic this never decreases.
+    /// When the event was added to the log. Within a topic this never decreases, unless an operator
+    /// resets the log's clock.
     pub fn received_at(&self) -> SystemTime {
         self.time.into()
     }
@@ -77,28 +83,29 @@ impl Event {
         self.record().method.as_str()
     }
 
-    /// What followed the topic's name in the path, not decoded. It may be empty.
+    /// The part of the request's path after the topic's name, not percent-decoded. It may be empty.
     pub fn path(&self) -> &str {
         text(self.record().path)
     }
 
-    /// What followed the `?`, not decoded.
+    /// The query string after the `?`, not percent-decoded. `None` if there was no `?`.
     pub fn query(&self) -> Option<&str> {
         self.record().query.map(text)
     }
 
-    /// Its headers, with names in lower case.
+    /// The request's headers, with names in lower case.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
         self.record().headers().map(|(name, value)| (text(name), value))
     }
 
-    /// Its body.
+    /// The request's body.
     pub fn body(&self) -> Bytes {
         self.bytes.slice_ref(self.record().body)
     }
 }
 
-/// These parts were written from text, and the checksum says that they are as written.
+/// Converts a part of a record that was written from a `str`. The record's checksum has been
+/// verified, so the part is still valid UTF-8.
 fn text(bytes: &[u8]) -> &str {
     str::from_utf8(bytes).unwrap_or_default()
 }
@@ -115,10 +122,10 @@ impl fmt::Debug for Event {
 pub struct Page {
     /// The events, in order.
     pub events: Vec<Event>,
-    /// The oldest offset that the topic still keeps.
+    /// The oldest offset that the topic still retains.
     pub first: Offset,
-    /// Where the next page starts.
+    /// The offset at which the next page starts.
     pub next: Offset,
-    /// The position of the log that was read.
+    /// The log position at which the page was read.
     pub(crate) tip: LogIndex,
 }

@@ -1,4 +1,5 @@
-//! Which events a subscription wants.
+//! A subscription's `filter` setting, which selects the events to deliver. This file also has the
+//! JSON pointer lookup (RFC 6901) that filters, order keys and providers' event ids use.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +11,8 @@ use serde_json::value::RawValue;
 use super::json::depth_of;
 use super::{Event, Invalid, Method, check_header_name, limits, parse_json};
 
-/// Every part must match, by any of its values.
+/// Selects events by method, path prefix, headers and values in a JSON body. An event must meet
+/// every condition. A condition with a list of values is met by any one of them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Filter {
@@ -18,14 +20,16 @@ pub(crate) struct Filter {
     methods: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     path_prefix: String,
+    /// Maps a header's name to the accepted values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     headers: BTreeMap<String, Vec<String>>,
+    /// Maps a JSON pointer into the body to the accepted values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     json: BTreeMap<String, Vec<FilterValue>>,
 }
 
-/// A user's JSON inside our own. It is read as opaque text and then parsed by itself, so that its
-/// depth does not add to that of the entry or checkpoint around it.
+/// A JSON value supplied by a user. It is read as raw text and then parsed separately, so that its
+/// depth does not add to that of the log entry or checkpoint that contains it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(transparent)]
 struct FilterValue(Value);
@@ -33,7 +37,8 @@ struct FilterValue(Value);
 impl<'de> Deserialize<'de> for FilterValue {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let text = Box::<RawValue>::deserialize(from)?;
-        // Format 1 stored values that cannot be parsed at all. They match no event, and stay as text.
+        // Format level 1 could store values that do not parse. Such a value is retained as a
+        // string, and matches no event.
         Ok(FilterValue(parse_json(text.get().as_bytes()).unwrap_or_else(|_| text.get().into())))
     }
 }
@@ -48,22 +53,21 @@ impl Filter {
         };
         let has_value = |(pointer, wanted): (&String, &Vec<FilterValue>)| {
             json_at(record.body, pointer)
-                .is_some_and(|value| wanted.iter().any(|it| is_same(&it.0, &value)))
+                .is_some_and(|value| wanted.iter().any(|it| json_equals(&it.0, &value)))
         };
-        self.methods
-            .as_ref()
-            .is_none_or(|all| all.iter().any(|it| it.eq_ignore_ascii_case(record.method.as_str())))
-            && record.path.starts_with(self.path_prefix.as_bytes())
+        self.methods.as_ref().is_none_or(|methods| {
+            methods.iter().any(|it| it.eq_ignore_ascii_case(record.method.as_str()))
+        }) && record.path.starts_with(self.path_prefix.as_bytes())
             && self.headers.iter().all(has_header)
             && self.json.iter().all(has_value)
     }
 
-    /// Whether it tests a header that holds a sender's credential.
+    /// Whether the filter tests a header that holds a sender's credential.
     pub(crate) fn reads_credentials(&self) -> bool {
         self.headers.keys().any(|name| Event::is_credential(&name.to_ascii_lowercase()))
     }
 
-    /// With a mask in place of each credential that it tests for.
+    /// Replaces the accepted values of credential headers with a mask, for showing in the API.
     pub(crate) fn masked(mut self) -> Self {
         let credentials = self
             .headers
@@ -88,42 +92,45 @@ impl Filter {
         Invalid::unless(is_path, "filter.path_prefix", "must start with a slash")?;
         self.headers.keys().try_for_each(|name| check_header_name("filter.headers", name))?;
         Invalid::unless(!self.headers.values().any(Vec::is_empty), "filter.headers", EMPTY)?;
-        let most = limits::POINTER_STEPS;
+        let max = limits::POINTER_STEPS;
         Invalid::unless(
-            self.json.len() <= most,
+            self.json.len() <= max,
             "filter.json",
-            format!("must have at most {most} pointers"),
+            format!("must have at most {max} pointers"),
         )?;
         self.json.keys().try_for_each(|pointer| check_pointer("filter.json", pointer))?;
-        let most = limits::FILTER_DEPTH;
+        let max = limits::FILTER_DEPTH;
         Invalid::unless(
-            self.json.values().flatten().all(|it| depth_of(&it.0) <= most),
+            self.json.values().flatten().all(|it| depth_of(&it.0) <= max),
             "filter.json",
-            format!("a value may be nested at most {most} deep"),
+            format!("a value may be nested at most {max} deep"),
         )?;
         Invalid::unless(!self.json.values().any(Vec::is_empty), "filter.json", EMPTY)
     }
 }
 
-/// 1 and 1.0 are one number.
-fn is_same(one: &Value, other: &Value) -> bool {
+/// JSON equality, except that 1 and 1.0 are equal.
+fn json_equals(one: &Value, other: &Value) -> bool {
     one == other || (one.is_f64() || other.is_f64()) && one.as_f64() == other.as_f64()
 }
 
 pub(super) fn check_pointer(field: &str, pointer: &str) -> Result<(), Invalid> {
-    let (escaped, most) =
-        (pointer.split('~').skip(1).all(|it| it.starts_with(['0', '1'])), limits::POINTER_STEPS);
-    let fine = (pointer.is_empty() || pointer.starts_with('/'))
-        && escaped
-        && pointer.matches('/').count() <= most;
+    let has_valid_escapes = pointer.split('~').skip(1).all(|it| it.starts_with(['0', '1']));
+    let max = limits::POINTER_STEPS;
+    let is_valid = (pointer.is_empty() || pointer.starts_with('/'))
+        && has_valid_escapes
+        && pointer.matches('/').count() <= max;
     Invalid::unless(
-        fine,
+        is_valid,
         field,
-        format!("{pointer:?} is not a JSON pointer of up to {most} steps, such as /order/id"),
+        format!("{pointer:?} is not a JSON pointer of up to {max} steps, such as /order/id"),
     )
 }
 
-/// `None` if it is not there, or `body` is not JSON. Only that part is built in memory.
+/// Returns the value at `pointer` in `body`, without building the rest of the body as a `Value`.
+///
+/// Returns `None` if `body` is not JSON, or the value is missing or is larger than
+/// `limits::API_BODY_BYTES`.
 pub(crate) fn json_at(body: &[u8], pointer: &str) -> Option<Value> {
     let mut text = str::from_utf8(body).ok()?.trim_start_matches('\u{feff}').trim_start();
     for step in pointer.split('/').skip(1) {
@@ -147,7 +154,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pointer_finds_what_rfc_6901_says() {
+    fn json_pointers_follow_rfc_6901() {
         let body = "\u{feff} {\"a/b\": [1, {\"~\": \"x\"}], \"\\u0069d\": null}".as_bytes();
         assert_eq!(
             [json_at(body, "/a~1b/1/~0"), json_at(body, "/id")],

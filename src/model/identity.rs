@@ -1,3 +1,7 @@
+//! What a node stores about the cluster that it belongs to: the cluster's id, the key of its
+//! certificate authority, and the last known members. The node needs these to connect to its peers
+//! over TLS, even when its log is empty.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::num::NonZeroU32;
@@ -7,31 +11,36 @@ use serde::{Deserialize, Serialize};
 
 use super::{ClusterId, Entropy, Members, NodeId};
 
-/// Whoever answers on a peer port shows the authority's signature, so guessing must be slow.
-const STRETCH: NonZeroU32 = NonZeroU32::new(if cfg!(test) { 1 } else { 200_000 }).unwrap();
+/// PBKDF2 iterations for deriving the authority's key from a shared secret. Anyone who connects to
+/// a peer port sees a signature by that key, and can test guesses at the secret against it. Each
+/// guess must therefore be slow.
+const PBKDF2_ITERATIONS: NonZeroU32 =
+    NonZeroU32::new(if cfg!(test) { 1 } else { 200_000 }).unwrap();
 
 /// The private key of a cluster's certificate authority.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Authority(pub(crate) [u8; 32]);
 
-/// What makes a node one of a cluster.
+/// A node's stored credentials and contacts for its cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct NodeIdentity {
     pub(crate) authority: Authority,
     pub(crate) cluster: ClusterId,
-    /// Where it was reached when it joined.
+    /// The node's peer address when it joined.
     pub(crate) address: String,
-    /// The members as last known, for when its own log does not name them: it is new, or was cut.
+    /// The addresses of the members, as last known. They are used when the node's own log names no
+    /// members, because the node is new or its log was truncated.
     pub(crate) contacts: BTreeMap<NodeId, String>,
+    /// The voters, as last known.
     pub(crate) voters: BTreeSet<NodeId>,
-    /// The cluster whose majority was lost, and which this one was recovered from.
+    /// The cluster that this one was recovered from, after that cluster lost its majority.
     pub(crate) succeeds: Option<ClusterId>,
-    /// It is not a member yet, and asks for the place of this one.
+    /// Set while this node is not yet a member, and asks to replace the given member.
     pub(crate) replaces: Option<NodeId>,
 }
 
 impl NodeIdentity {
-    /// Of a new cluster, whose members are still to be filled in.
+    /// Creates an identity with no known members.
     pub(crate) fn new(authority: Authority, cluster: ClusterId, address: String) -> Self {
         NodeIdentity {
             authority,
@@ -44,6 +53,7 @@ impl NodeIdentity {
         }
     }
 
+    /// Sets `contacts` and `voters` from `members`.
     pub(crate) fn among(self, members: &Members) -> Self {
         NodeIdentity {
             contacts: members.addresses(),
@@ -58,11 +68,12 @@ impl Authority {
         Authority(std::array::from_fn(|_| entropy() as u8))
     }
 
+    /// Derives the key from a secret that all nodes of the cluster are configured with.
     pub(crate) fn from_secret(secret: &str) -> Self {
         let mut key = [0; 32];
         pbkdf2::derive(
             pbkdf2::PBKDF2_HMAC_SHA256,
-            STRETCH,
+            PBKDF2_ITERATIONS,
             b"nightdesk cluster",
             secret.as_bytes(),
             &mut key,

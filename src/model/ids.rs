@@ -1,3 +1,6 @@
+//! Newtypes for the ids, positions and hashes that the whole node uses, with their text and serde
+//! forms.
+
 use std::fmt::{self, Debug, Display};
 use std::str::FromStr;
 
@@ -7,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Timestamp, digest};
 
-/// Gives a type that has `Display` and `FromStr` that text as its `Debug` and serde form.
+/// Implements `Debug`, serde and `JsonSchema` for a type, as the string that its `Display` writes
+/// and its `FromStr` parses.
 macro_rules! as_text {
     ($type:ty) => {
         impl std::fmt::Debug for $type {
@@ -43,6 +47,7 @@ macro_rules! as_text {
 }
 pub(super) use as_text;
 
+/// Defines a `u64` newtype that is displayed and serialized as a number.
 macro_rules! number {
     ($(#[$doc:meta])* $visibility:vis $name:ident) => {
         $(#[$doc])*
@@ -65,6 +70,7 @@ macro_rules! number {
     };
 }
 
+/// Defines a `u64` newtype that is displayed and serialized as 16 hex digits.
 macro_rules! random_id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -90,27 +96,28 @@ macro_rules! random_id {
 }
 
 number! {
-    /// An event's place in its topic. Offsets start at 0 and have no holes.
+    /// An event's position in its topic. Offsets start at 0 and have no gaps.
     pub Offset
 }
 number! {
-    /// An entry's place in the replicated log.
+    /// An entry's position in the replicated log.
     pub(crate) LogIndex
 }
 number! {
-    /// The index of the entry that made the topic. A name can be used again; this cannot.
+    /// The log index of the entry that created the topic. Unlike a name, it is never reused. High
+    /// bits mark built-in topics and journals.
     pub(crate) TopicId
 }
 number! {
-    /// The index of the entry that made the subscription.
+    /// The log index of the entry that created the subscription.
     pub(crate) SubscriptionId
 }
 random_id! {
-    /// Made at a data folder's first start.
+    /// A random id, chosen when a node first starts on its data folder.
     NodeId
 }
 random_id! {
-    /// Made when a cluster is founded.
+    /// A random id, chosen when a cluster is founded.
     ClusterId
 }
 
@@ -126,22 +133,26 @@ impl Offset {
 }
 
 impl TopicId {
+    /// The bit that marks `_alerts` and `_audit`.
     const BUILT_IN: u64 = 1 << 60;
+    /// The bits that turn a topic's id into the ids of its two journals.
     const JOURNALS: [u64; 2] = [1 << 61, 1 << 62];
     pub(crate) const ALERTS: TopicId = TopicId(Self::BUILT_IN);
 
     pub(crate) const AUDIT: TopicId = TopicId(Self::BUILT_IN + 1);
 
-    /// The hidden topics that hold its record of deliveries: prompt attempts, and late ones.
+    /// The ids of this topic's journals: the two hidden topics that hold its delivery history. The
+    /// first has the attempts made soon after an event was stored, and the second has later ones.
     pub(crate) fn journals(self) -> [TopicId; 2] {
-        Self::JOURNALS.map(|mark| TopicId(self.0 | mark))
+        Self::JOURNALS.map(|bit| TopicId(self.0 | bit))
     }
 
     pub(crate) fn is_journal(self) -> bool {
         self.0 >= Self::JOURNALS[0]
     }
 
-    /// Whether users could see it at this position.
+    /// Whether the topic had been created by log `position`. It is always false for a journal,
+    /// which users must not see.
     pub(crate) fn is_shown_at(self, position: LogIndex) -> bool {
         self.0 & !Self::BUILT_IN <= position.0
     }
@@ -159,16 +170,17 @@ impl From<u64> for NodeId {
     }
 }
 
-/// An event's name, such as `nde_00065b…`. It is unique, sorts by time, and never changes.
+/// An event's id, such as `nde_00065b…`. It is unique, sorts by time, and never changes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EventId(pub(crate) [u8; 16]);
 
 impl EventId {
+    /// `micros` is the time in microseconds since the Unix epoch.
     pub(crate) fn new(micros: u64, random: u64) -> Self {
         EventId((u128::from(micros) << 64 | u128::from(random)).to_be_bytes())
     }
 
-    /// When it was made, by the clock of the node that took the event.
+    /// When the id was created, by the clock of the node that received the event.
     pub(crate) fn made_at(self) -> Timestamp {
         Timestamp((u128::from_be_bytes(self.0) >> 64) as u64 / 1000)
     }
@@ -194,35 +206,39 @@ impl FromStr for EventId {
 
 as_text!(EventId);
 
-/// What a sender proved at the door. The catalog checks it again when it applies the event.
+/// Who sent an event or asked for a change: the id of a token, or one of the constants below.
+/// Ingest or the API authenticates the caller. The catalog checks its rights again when it applies
+/// the entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Caller(pub(crate) u64);
 
 impl Caller {
+    /// A sender that presented no credential.
     pub(crate) const ANONYMOUS: Caller = Caller(u64::MAX);
-    /// The program that the node runs in.
+    /// The node itself, or the program that embeds it. It has every right.
     pub(crate) const HOST: Caller = Caller(u64::MAX - 1);
 
-    /// It came with the signature of the topic's provider.
+    /// A sender whose request had a valid signature of the topic's provider.
     pub(crate) const SIGNED: Caller = Caller(u64::MAX - 2);
 
-    /// The holder of the token that this entry made.
-    pub(crate) fn with_token(made_by: LogIndex) -> Self {
-        Caller(made_by.0)
+    /// The holder of the token that the log entry `created_by` created.
+    pub(crate) fn with_token(created_by: LogIndex) -> Self {
+        Caller(created_by.0)
     }
 }
 
-/// All that is stored of a token.
+/// The hash of a token. The token itself is never stored.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct TokenHash(String);
 
 impl TokenHash {
-    /// A new token. `kind` starts it, so that a scanner can know one that has leaked.
-    pub(crate) fn mint(kind: &str, entropy: &super::Entropy) -> (String, Self) {
+    /// Generates a token, and returns it with its hash. The token starts with `prefix`, so that a
+    /// secret scanner can recognize one that has leaked.
+    pub(crate) fn mint(prefix: &str, entropy: &super::Entropy) -> (String, Self) {
         let token =
-            (0..4).fold(format!("{kind}_"), |token, _| format!("{token}{:016x}", entropy()));
+            (0..4).fold(format!("{prefix}_"), |token, _| format!("{token}{:016x}", entropy()));
         let hash = TokenHash::of(token.as_bytes());
         (token, hash)
     }
@@ -232,7 +248,7 @@ impl TokenHash {
     }
 }
 
-/// A SHA-256.
+/// A SHA-256 hash. Its text form is base64.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Digest(pub(crate) [u8; 32]);
 

@@ -1,8 +1,8 @@
-//! Parsing users' JSON into a `Value`.
+//! Parses untrusted JSON into a `Value` without the risk of a stack overflow.
 //!
-//! `Value`'s own parser must not see users' text. It takes an object with the key [`RESERVED_KEY`]
-//! for a wrapper, and parses the string inside with a fresh depth limit. Wrappers can be nested
-//! until the stack overflows, which ends the process and cannot be caught.
+//! Never give users' text to `Value`'s own `Deserialize`. It treats an object with the key
+//! [`RESERVED_KEY`] as a wrapper, and parses the string inside with a fresh depth limit. Such
+//! wrappers can be nested until the stack overflows, which aborts the process and cannot be caught.
 
 use std::fmt;
 
@@ -11,12 +11,13 @@ use serde_json::{Map, Value};
 
 const RESERVED_KEY: &str = "$serde_json::private::RawValue";
 
-/// Refuses JSON that is nested more than 128 deep, or that has [`RESERVED_KEY`] as a key.
+/// Parses `bytes`. Rejects JSON that is nested more than 128 deep, or has [`RESERVED_KEY`] as a
+/// key.
 pub(crate) fn parse_json(bytes: &[u8]) -> serde_json::Result<Value> {
-    serde_json::from_slice(bytes).map(|Plain(value)| value)
+    serde_json::from_slice(bytes).map(|PlainValue(value)| value)
 }
 
-/// How many arrays and objects enclose its deepest part.
+/// How many arrays and objects enclose the deepest part of `value`.
 pub(crate) fn depth_of(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(depth_of).max().unwrap_or(0),
@@ -25,11 +26,12 @@ pub(crate) fn depth_of(value: &Value) -> usize {
     }
 }
 
-struct Plain(Value);
+/// A `Value` that is deserialized with no special meaning for any key.
+struct PlainValue(Value);
 
-impl<'de> Deserialize<'de> for Plain {
+impl<'de> Deserialize<'de> for PlainValue {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(PlainVisitor).map(Plain)
+        from.deserialize_any(PlainVisitor).map(PlainValue)
     }
 }
 
@@ -57,13 +59,13 @@ impl<'de> de::Visitor<'de> for PlainVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        let next = || items.next_element().map(|it| it.map(|Plain(item)| item)).transpose();
+        let next = || items.next_element().map(|it| it.map(|PlainValue(item)| item)).transpose();
         std::iter::from_fn(next).collect()
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Value, A::Error> {
         let mut object = Map::new();
-        while let Some((key, Plain(value))) = fields.next_entry::<String, _>()? {
+        while let Some((key, PlainValue(value))) = fields.next_entry::<String, _>()? {
             if key == RESERVED_KEY {
                 return Err(de::Error::custom(format!("the key {RESERVED_KEY} is reserved")));
             }
@@ -75,7 +77,7 @@ impl<'de> de::Visitor<'de> for PlainVisitor {
 
 #[cfg(test)]
 #[test]
-fn it_reads_what_serde_json_reads_but_no_wrapper() {
+fn parses_like_serde_json_but_rejects_raw_value_wrappers() {
     let text = br#"{"b": [1, -2, 0.1, 1e300, "\u00e9", true, null, {}], "a": [[]], "b2": 18446744073709551615}"#;
     let value = parse_json(text).unwrap();
     assert_eq!((depth_of(&value), &value), (3, &serde_json::from_slice(text).unwrap()));

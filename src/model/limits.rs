@@ -1,267 +1,393 @@
-//! Every bound on a queue, a table, a buffer or a wait. docs/reference.md lists those that users meet.
+//! Every limit on a queue, a table, a buffer or a wait. A size or a count is a maximum unless its
+//! comment says otherwise. docs/reference.md lists the limits that users meet, and docs/concepts.md
+//! defines the terms.
 
 use std::time::Duration;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
-// Requests.
+// HTTP requests and connections from clients.
+/// The size of a request's line and headers.
 pub(crate) const HEAD_BYTES: usize = 64 * KIB;
+/// The number of headers in an event, or in a subscription's `headers` setting.
 pub(crate) const HEADERS: usize = 100;
-/// Of an event's path and query, and of a subscription's URL. A delivery joins the two, and the
-/// HTTP client takes no target over 65,534 bytes.
+/// The size of an event's path and query. A delivery appends them to the subscription's URL, and
+/// the HTTP client accepts no request target over 65,534 bytes.
 pub(crate) const TARGET_BYTES: usize = 56 * KIB;
+/// The size of a subscription's URL.
 pub(crate) const URL_BYTES: usize = 8000;
-/// How many deliveries may lead to an event, unless a setting says otherwise.
+/// How many deliveries in a row may lead to an event, by default. This ends delivery loops.
 pub(crate) const HOPS: u32 = 16;
+/// The default of a topic's `max_body`.
 pub(crate) const DEFAULT_MAX_BODY_BYTES: u64 = 25 * MIB as u64;
+/// The highest `max_body` that a topic may set.
 pub(crate) const MAX_BODY_BYTES: u64 = 100 * MIB as u64;
+/// The JSON body of an API request, and a value that a JSON pointer extracts from an event.
 pub(crate) const API_BODY_BYTES: usize = 64 * KIB;
+/// The settings document that `nightdesk apply` sends.
 pub(crate) const APPLY_BYTES: usize = 4 * MIB;
+/// A topic's `reply.body`.
 pub(crate) const REPLY_BODY_BYTES: usize = 16 * KIB;
-/// How far from now the time in a provider's signature may be.
+/// How far the time in a provider's signature may be from now, in either direction.
 pub(crate) const SIGNATURE_AGE: Duration = Duration::from_secs(300);
+/// The backlog of a listening TCP socket.
 pub(crate) const BACKLOG: u32 = 4096;
+/// The default of `max_connections`.
 pub(crate) const CONNECTIONS: usize = 16_384;
-/// Longer than the 60 s after which most load balancers give up an idle connection themselves.
+/// How long a client's connection may be idle. It exceeds the 60 s after which most load balancers
+/// close an idle connection themselves.
 pub(crate) const IDLE_CONNECTION: Duration = Duration::from_secs(75);
+/// How long an event's body may stall, and how long an API request's whole body may take.
 pub(crate) const BODY_PAUSE: Duration = Duration::from_secs(30);
-/// A large body holds room while it comes, so it may not trickle for ever.
+/// The least average rate of an event's upload. A large body holds memory budget while it arrives,
+/// so it must not trickle for ever.
 pub(crate) const SLOWEST_BODY_BYTES_A_SECOND: u32 = 4096;
-/// How long the rest of a refused request is read and thrown away, so that its sender sees why.
+/// How long the rest of a rejected request is read and discarded, so that its sender receives the
+/// error before the connection closes.
 pub(crate) const LINGER: Duration = Duration::from_secs(5);
+/// Concurrent streams on one HTTP/2 connection.
 pub(crate) const STREAMS: u32 = 256;
 pub(crate) const TLS_HANDSHAKE: Duration = Duration::from_secs(10);
-/// When others wait for a connection or for room: how long one may be idle, and how slow a large body.
+/// How long a connection may be idle, or a large upload may lag, while other clients wait for a
+/// connection or for memory. It also bounds a WebSocket's last writes at shutdown.
 pub(crate) const GRACE: Duration = Duration::from_secs(2);
+/// The least rate of a large upload while other uploads wait for memory.
 pub(crate) const CROWDED_BYTES_A_SECOND: u32 = MIB as u32;
+/// How long a stopping node waits for its clients' connections to finish.
 pub(crate) const DRAIN_CONNECTIONS: Duration = Duration::from_secs(5);
 
-// Events between the door and the log. Large ones have room of their own, and starve no others.
+// Events between ingest and the log. Large events have their own memory budget, so that they cannot
+// starve small ones.
+/// An event with a larger body counts as large.
 pub(crate) const SMALL_EVENT_BYTES: usize = 128 * KIB;
+/// The memory budget for small events.
 pub(crate) const SMALL_IN_FLIGHT_BYTES: usize = 32 * MIB;
+/// The memory budget for large events.
 pub(crate) const LARGE_IN_FLIGHT_BYTES: usize = 256 * MIB;
+/// The records in one batch. A larger event gets a batch of its own.
 pub(crate) const BATCH_BYTES: usize = MIB;
+/// Batches that a node has proposed and that have no result yet.
 pub(crate) const BATCHES_IN_FLIGHT: usize = 64;
-/// How long a batch waits for the one before it. Beyond that the wait is distance, not load.
+/// How long a batch waits for the previous one to finish, collecting more events. A longer delay is
+/// due to network latency and not to load, so waiting further would not help.
 pub(crate) const BATCH_LINGER: Duration = Duration::from_millis(4);
+/// How long a request waits for something that it needs, such as a leader or memory budget.
 pub(crate) const HOLD: Duration = Duration::from_secs(8);
-/// Short of the promised 10 s by more than a sweep for overdue events takes to come round.
+/// How long a request waits for the result of an entry that has been proposed. Senders are promised
+/// an answer in 10 s, and the difference covers the period of the check for overdue events.
 pub(crate) const ANSWER: Duration = Duration::from_millis(9_500);
-/// How long the catalog keeps the answers for a node that has gone quiet.
+/// How long the catalog retains the results of a node's proposals after its last one.
 pub(crate) const ANSWER_MEMORY: Duration = Duration::from_secs(600);
 
-// Reading.
+// Reading topics.
+/// The events in one page.
 pub(crate) const PAGE_EVENTS: usize = 500;
+/// The size at which a page is full.
 pub(crate) const PAGE_BYTES: usize = 4 * MIB;
+/// How long a read may ask to wait for new events.
 pub(crate) const LONG_POLL: Duration = Duration::from_secs(300);
+/// How many events one search request examines.
 pub(crate) const SEARCH_EVENTS: u64 = 10_000;
+/// How many bytes one search request reads.
 pub(crate) const SEARCH_BYTES: usize = 32 * MIB;
+/// Threads that read the log's files.
 pub(crate) const READ_THREADS: usize = 2;
 
-// The log.
+// The log and its clock.
+/// The leader seals the open chunk when it reaches this size, or any of the next three limits.
 pub(crate) const CHUNK_BYTES: u64 = 32 * MIB as u64;
 pub(crate) const CHUNK_EVENTS: u64 = 65_536;
 pub(crate) const CHUNK_ENTRIES: u64 = 32_768;
+/// The age of the open chunk's oldest event.
 pub(crate) const CHUNK_AGE: Duration = Duration::from_secs(3600);
+/// Sealed chunks that wait in memory for their index to be written.
 pub(crate) const UNINDEXED_CHUNKS: usize = 2;
+/// The cache of the newest entries. Entries that are not yet on disk are never evicted from it.
 pub(crate) const TAIL_BYTES: usize = 8 * MIB;
+/// How much of the log Raft reads at a time.
 pub(crate) const LOG_READ_BYTES: usize = MIB;
+/// The cache of the on-disk table of dedupe keys.
 pub(crate) const KEY_CACHE_BYTES: usize = 8 * MIB;
-/// How long a start may take to apply the log since the last seal.
+/// How long a starting node may take to apply the entries after the last seal.
 pub(crate) const REPLAY: Duration = Duration::from_secs(120);
+/// How long written entries may stay unsynced under `SyncPolicy::Periodic`.
 pub(crate) const SYNC_PERIOD: Duration = Duration::from_secs(5);
-/// Events may outlast their retention by a hundredth, up to this, so that trims are few.
+/// Events may outlast their retention by 1%, up to this, so that few trim entries are needed.
 pub(crate) const TRIM_SLACK: Duration = Duration::from_secs(60);
-/// After a start nothing expires for a tenth of its retention, up to this.
+/// After a start, no event expires for a tenth of its topic's retention, up to this. The clock may
+/// still be wrong at that point.
 pub(crate) const CLOCK_SETTLING: Duration = Duration::from_secs(900);
-/// Of the clock. Beyond so many, the oldest count as one.
+/// How many clock jumps are tracked separately. Beyond that, the oldest are merged into one.
 pub(crate) const LEAPS: usize = 64;
-/// A clock that moves by less than this at once is being kept right, and has not jumped.
+/// A step of the wall clock up to this size is an ordinary correction, and not a clock jump.
 pub(crate) const CLOCK_STEP: Duration = Duration::from_secs(2);
-/// How long a jump of the clock must last before it is believed.
+/// How long a clock jump must persist before the node adopts the new time.
 pub(crate) const CLOCK_JUMP: Duration = Duration::from_secs(900);
 /// Two nodes' clocks agree if they differ by no more than this.
 pub(crate) const CLOCK_AGREEMENT: Duration = Duration::from_secs(5);
-/// When the log's time is further ahead of the leader's clock, an operator is told.
+/// An alert is raised when the log's time is more than this ahead of the leader's clock.
 pub(crate) const LOG_TIME_AHEAD: Duration = Duration::from_secs(60);
-/// How long a request that needs the next format level waits for it, since it may be about to rise.
+/// How long a request that needs a higher format level waits, in case the level is about to rise.
 pub(crate) const LEVEL_WAIT: Duration = Duration::from_secs(2);
+/// The longest duration in any setting.
 pub(crate) const LONGEST_PERIOD: Duration = Duration::from_secs(100 * 366 * 86_400);
 
 // Delivery, for each subscription.
+/// The highest `concurrency` that a subscription may set.
 pub(crate) const CONCURRENCY: u32 = 1024;
+/// The length of `retry.waits`.
 pub(crate) const RETRY_WAITS: usize = 100;
+/// Events that are tracked individually. At this number, the subscription reads no further.
 pub(crate) const UNFINISHED_EVENTS: usize = 10_000;
+/// Tracked events with the same order key. Further ones are only counted, and are read again later.
 pub(crate) const QUEUED_PER_KEY: usize = 16;
+/// Events past the subscription's cursor that probes have tried, and that are still tracked.
 pub(crate) const PROBED_AHEAD: usize = 1024;
+/// The events in one read of the topic.
 pub(crate) const SCAN_EVENTS: usize = 256;
+/// The size of one read of the topic. A larger event counts as large: it is read alone, and its
+/// deliveries share one copy.
 pub(crate) const SCAN_BYTES: usize = 256 * KIB;
-/// Events that have been read and wait their turn. Any more are read again when it comes.
+/// Events that have been read and wait in memory to be sent. Any more are read again when needed.
 pub(crate) const HELD_BYTES: usize = MIB;
-/// How long after a failed read it is tried again.
+/// The wait before a failed read is tried again.
 pub(crate) const REREAD: Duration = Duration::from_secs(10);
+/// After an outage, concurrency ramps up. It grows by one after this long even without a result, so
+/// that a few deliveries that hang cannot block the rest.
 pub(crate) const RAMP_PATIENCE: Duration = Duration::from_secs(1);
+/// The total size of the events in flight. A larger event is sent alone.
 pub(crate) const SENDING_BYTES: usize = 32 * MIB;
+/// How much of a subscriber's response body is read.
 pub(crate) const RESPONSE_BYTES: usize = 64 * KIB;
-/// How long a response's body is awaited, for the sake of using its connection again.
+/// How long a delivery waits for the response's body, so that the connection can be reused.
 pub(crate) const RESPONSE_WAIT: Duration = Duration::from_millis(250);
+/// How long it may take to connect to a subscriber, or to download a JSON Web Key Set.
 pub(crate) const CONNECT: Duration = Duration::from_secs(5);
 pub(crate) const IDLE_SUBSCRIBER_CONNECTION: Duration = Duration::from_secs(30);
+/// A subscriber counts as down once this many different events have failed with no success between.
 pub(crate) const FAILURES_FOR_DOWN: usize = 5;
+/// The first pause between probes of a subscriber that is down. The pause then doubles.
 pub(crate) const FIRST_PROBE: Duration = Duration::from_secs(1);
+/// The longest pause between probes.
 pub(crate) const SLOWEST_PROBE: Duration = Duration::from_secs(5);
-/// How long a subscriber that refuses events is probed at the first pace.
+/// For how long the pause stays at its minimum, if the subscriber answers but refuses the probes.
 pub(crate) const EAGER_PROBES: Duration = Duration::from_secs(300);
+/// How long changes of progress are collected before they are written to the log.
 pub(crate) const SAVE_DELAY: Duration = Duration::from_millis(100);
+/// How much of a response's body is stored in the delivery history.
 pub(crate) const RECORDED_RESPONSE_BYTES: usize = KIB;
+/// An attempt made more than this after its event was stored goes to the journal of late attempts.
 pub(crate) const PROMPT_ATTEMPT: Duration = Duration::from_secs(10);
+/// The longest wait that a subscriber can ask for with `Retry-After`.
 pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(86_400);
-/// How much of its rate a subscription may make up for at once, since timers are coarse.
+/// A subscription that has fallen behind its `rate` may make up this much time in one burst,
+/// because timers are coarse.
 pub(crate) const RATE_SLACK: Duration = Duration::from_millis(5);
-/// Runs of consecutive offsets. Beyond that the oldest leave the list, and stay in the record.
+/// Runs of consecutive offsets in the list of dead letters. Beyond that, the oldest are dropped
+/// from the list, but stay in the delivery history.
 pub(crate) const DEAD_RUNS: usize = 65_536;
+/// Runs of consecutive offsets that are queued for replay.
 pub(crate) const REPLAY_RUNS: usize = 131_072;
+/// The events that one replay request may list.
 pub(crate) const REPLAY_EVENTS: usize = 1000;
-/// Actions that its actor has not taken up yet.
+/// Operators' actions that the subscription's actor has not processed yet.
 pub(crate) const ERRANDS: usize = 64;
+/// The secrets of one subscription or one topic that are valid at the same time.
 pub(crate) const SECRETS: usize = 8;
+/// For how long an old secret still signs deliveries after a rotation, by default.
 pub(crate) const OVERLAP: Duration = Duration::from_secs(86_400);
+/// The steps in a JSON pointer, and the number of pointers in a filter.
 pub(crate) const POINTER_STEPS: usize = 32;
-/// Of a value in a filter. Format 1 could not read a checkpoint with one of 119.
+/// The nesting depth of a value in a filter. Format level 1 could not read a checkpoint with a
+/// value that was 119 deep.
 pub(crate) const FILTER_DEPTH: usize = 100;
-/// The first and the longest pause before a subscription's actor is started again after a panic.
+/// The first and the longest pause before a subscription's actor is restarted after a panic.
 pub(crate) const RESTART_PAUSE: (Duration, Duration) =
     (Duration::from_secs(1), Duration::from_secs(60));
+/// How long a stopping subscription waits for its deliveries in flight, and then to save progress.
 pub(crate) const FINISH_DELIVERIES: Duration = Duration::from_secs(2);
 
 // Between nodes.
+/// The default Raft election timeout.
 pub(crate) const ELECTION_TIMEOUT: Duration = Duration::from_millis(500);
-/// Room for the largest event.
+/// A frame from a cluster member. It must hold the largest event.
 pub(crate) const FRAME_BYTES: usize = 128 * MIB;
+/// A frame from a caller that has not proved to be a member.
 pub(crate) const STRANGER_FRAME_BYTES: usize = 16 * KIB;
-/// Connections that have not shown themselves to be a member's.
+/// Connections to the peer port whose callers have not proved to be members.
 pub(crate) const STRANGERS: usize = 256;
+/// Calls that are handled at once for one connection from a member.
 pub(crate) const CALLS_IN_FLIGHT: usize = 4096;
+/// The leader's memory budget for proposals that followers forward.
 pub(crate) const FORWARDED_BYTES: usize = 192 * MIB;
-/// Entries that come this close are a stream, and news of a commit waits a little for the next.
+/// Replication to a follower counts as busy when appends are less than this apart.
 pub(crate) const BUSY_APPENDS: Duration = Duration::from_millis(4);
+/// While replication is busy, a message that only announces a commit waits this long. If an append
+/// follows in that time, it announces the commit instead.
 pub(crate) const COMMIT_LINGER: Duration = Duration::from_millis(1);
+/// The number of appends to one follower that have no answer yet.
 pub(crate) const APPENDS_IN_FLIGHT: usize = 1024;
+/// The total size of those appends.
 pub(crate) const APPEND_WINDOW_BYTES: usize = 16 * MIB;
+/// The unit in which files and market records are sent to a peer, and files are put in a backup.
 pub(crate) const PIECE_BYTES: usize = MIB;
 
+/// How long connecting to a peer, or exchanging hellos with it, may take.
 pub(crate) const PEER_CONNECT: Duration = Duration::from_secs(5);
+/// How long a peer may leave a ping on the control connection unanswered.
 pub(crate) const CONTROL_SILENCE: Duration = Duration::from_secs(5);
+/// How long a peer may leave a ping or an append on the bulk connection unanswered.
 pub(crate) const BULK_SILENCE: Duration = Duration::from_secs(60);
-/// A connection for one petition.
+/// The lifetime of a connection that is opened for a single request, such as one to join.
 pub(crate) const VISIT: Duration = Duration::from_secs(20);
+/// How long a node tries to join a cluster.
 pub(crate) const JOIN: Duration = Duration::from_secs(30);
+/// How long a join token is valid.
 pub(crate) const INVITATION: Duration = Duration::from_secs(3600);
-/// How long one that has expired can still be told from one that never was.
+/// For how long an expired join token is still reported as expired, and not as unknown.
 pub(crate) const INVITATION_MEMORY: Duration = Duration::from_secs(7 * 86_400);
+/// How long a leader that is leaving waits for another node to take over.
 pub(crate) const HANDOVER: Duration = Duration::from_secs(2);
 
-// Catching up and mending.
+// Catch-up, repair and compaction.
+/// How many chunks are fetched at once.
 pub(crate) const RANGES: usize = 8;
+/// Threads that do I/O on whole chunks.
 pub(crate) const BULK_THREADS: usize = 2;
-/// What a node gives each peer that catches up from it.
+/// The default rate at which a node sends chunks to each peer that catches up from it.
 pub(crate) const CATCH_UP_BYTES_A_SECOND: u64 = 256 * MIB as u64;
+/// How long a peer may send nothing before the fetch from it fails.
 pub(crate) const PIECE_SILENCE: Duration = Duration::from_secs(3);
-/// How long all other ranges may wait for the first, before another peer gets it.
+/// How long all other fetched chunks may wait for the first, before the first is requested from
+/// another peer.
 pub(crate) const STARVING: Duration = Duration::from_secs(2);
+/// How many times the fetch of one chunk is tried.
 pub(crate) const FETCH_TRIES: u32 = 12;
+/// How many of its own chunks a node searches, newest first, for one that the cluster also has.
 pub(crate) const BACKTRACK_CHUNKS: usize = 4096;
-/// How long a read waits for the damage that it met to be mended.
+/// How long a read that meets a damaged chunk waits for the repair.
 pub(crate) const MENDING_WAIT: Duration = Duration::from_secs(5);
+/// The read rate of the scrub, which is a node's periodic check of its sealed chunks.
 pub(crate) const SCRUB_BYTES_A_SECOND: u64 = 16 * MIB as u64;
 pub(crate) const SCRUB_PERIOD: Duration = Duration::from_secs(86_400);
+/// A chunk is compacted only if that frees at least this much.
 pub(crate) const LEAST_THINNING_BYTES: u64 = 16 * KIB as u64;
-/// A chunk runs over its size by what was in flight when it was sealed.
+/// A bound on a chunk that a peer sends. A chunk exceeds `CHUNK_BYTES` by the entries that were in
+/// flight when its seal was proposed.
 pub(crate) const LARGEST_CHUNK_BYTES: u64 = 2048 * MIB as u64;
 
-// The fleet tip.
+// The fleet tip: the log position that every live node has reached, from which reads are answered.
+/// For how long a node's report of its applied index is valid, by default.
 pub(crate) const FLEET_LEASE: Duration = Duration::from_secs(2);
-/// Under load, a node reports no more often than this.
+/// The least time between two reports of one node.
 pub(crate) const REPORT_GAP: Duration = Duration::from_millis(3);
-/// Or than this, if the tip has not been read for `READER_MEMORY`.
+/// The least time between two reports while the tip has no readers.
 pub(crate) const UNREAD_REPORT_GAP: Duration = Duration::from_millis(40);
+/// The tip counts as having no readers once nobody has read it for this long.
 pub(crate) const READER_MEMORY: Duration = Duration::from_secs(10);
 /// How long a read waits for this node to reach the tip.
 pub(crate) const BEHIND: Duration = Duration::from_secs(1);
-/// Changes of topics that are remembered while the tip is held.
+/// Earlier states of topics that the catalog retains for reads at a tip that lags.
 pub(crate) const PAST_CHANGES: usize = 262_144;
+/// How long Redis may take to answer.
 pub(crate) const REDIS_SILENCE: Duration = Duration::from_secs(1);
 
 // Alerts.
+/// How long a node must be silent before the alert `node.lost`.
 pub(crate) const LOST_AFTER_SECONDS: u32 = 5;
-/// Or a tenth of the disk, if that is less.
+/// The free space at which `disk.low` is raised. A tenth of the disk applies if that is less.
 pub(crate) const LOW_DISK_BYTES: u64 = 10 << 30;
+/// How often an alert is repeated while its cause lasts.
 pub(crate) const ALERT_REPEAT: Duration = Duration::from_secs(3600);
 
 // Users.
-/// For how long after it has last caught up a node trusts the credentials that it knows.
+/// For how long a node trusts its copy of the credentials after it was last known to be up to date.
 pub(crate) const ACCESS_LEASE: Duration = Duration::from_secs(3);
 pub(crate) const SESSION: Duration = Duration::from_secs(12 * 3600);
+/// A further login ends the user's oldest session.
 pub(crate) const SESSIONS_A_USER: usize = 100;
 pub(crate) const TOKENS_A_USER: usize = 1000;
+/// How long the challenge for a login by public key is valid.
 pub(crate) const CHALLENGE: Duration = Duration::from_secs(120);
 pub(crate) const PASSWORD_BYTES: std::ops::RangeInclusive<usize> = 8..=1024;
 pub(crate) const HASHING_THREADS: usize = 1;
+/// Password hashes in the queue at which logins are refused. Changes of passwords may queue twice
+/// as many.
 pub(crate) const HASHES_WAITING: usize = 64;
-/// Failed logins at once, and how often one more is allowed: for a name from one address, for one
-/// address, and for a name from anywhere.
+/// Limits on failed logins, each as a burst size and the interval at which one more is allowed. In
+/// order, they apply to a user name from one address, to one address, and to a user name from
+/// anywhere.
 pub(crate) const ATTEMPTS: [(u32, Duration); 3] =
     [(10, Duration::from_secs(12)), (60, Duration::from_secs(1)), (100, Duration::from_secs(2))];
+/// The names and addresses whose failed logins are tracked.
 pub(crate) const ATTEMPT_RECORDS: usize = 100_000;
+/// The keys in a topic's `encrypt_to`.
 pub(crate) const RECIPIENTS: usize = 20;
 
-// The socket.
+// The WebSocket and the market.
+/// A larger frame from a client is answered with an error.
 pub(crate) const SOCKET_FRAME_BYTES: usize = 256 * KIB;
-/// A larger frame is not read to its end, so its connection cannot go on.
+/// A larger frame is not even read to its end, so its connection is closed.
 pub(crate) const UNREAD_FRAME_BYTES: usize = 2 * MIB;
+/// How long a new connection has to authenticate.
 pub(crate) const SOCKET_AUTH: Duration = Duration::from_secs(10);
+/// How long a client may send nothing. It is pinged three times in this period.
 pub(crate) const SOCKET_SILENCE: Duration = Duration::from_secs(90);
-/// How long a reader may take no byte.
+/// How long a write may wait for a client that is not reading.
 pub(crate) const SOCKET_STALL: Duration = Duration::from_secs(30);
+/// Outgoing frames that are queued for one connection.
 pub(crate) const SOCKET_BACKLOG_BYTES: usize = 8 * MIB;
-/// Frames of one connection that the market has not finished with.
+/// Frames from one connection that the market is still processing.
 pub(crate) const SOCKET_IN_FLIGHT: usize = 32;
+/// The market subscriptions of one connection.
 pub(crate) const SOCKET_CHANNELS: usize = 1024;
+/// The topics that one connection follows.
 pub(crate) const SOCKET_TOPICS: usize = 16;
-/// Of a subject, an id or a `ref`.
+/// The length of a subject, an id or a `ref`.
 pub(crate) const LABEL_BYTES: usize = 256;
+/// How long a market request or offer lives if it has no `ttl`.
 pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(60);
 pub(crate) const LONGEST_TTL: Duration = Duration::from_secs(86_400);
-/// An id stays its holder's for this long after its last record, for the offers that are on their way.
+/// A request's id stays reserved for its buyer this long after the request expires, because offers
+/// may still be on their way.
 pub(crate) const ID_GRACE: Duration = Duration::from_secs(2);
+/// The memory for all requests and offers.
 pub(crate) const MARKET_BYTES: usize = 512 * MIB;
+/// The part of that memory that one sender may use.
 pub(crate) const SENDER_BYTES: usize = 128 * MIB;
-/// How long a publisher waits for a peer that has not been given up on yet.
+/// How long publishing to the market waits for a peer that is not yet known to be down.
 pub(crate) const MARKET_PEER: Duration = Duration::from_millis(500);
+/// The size of a JSON Web Key Set, which holds the keys that verify clients' JWTs.
 pub(crate) const JWKS_BYTES: usize = MIB;
+/// For how long a downloaded key set is used before it is downloaded again.
 pub(crate) const JWKS_AGE: Duration = Duration::from_secs(300);
 
-// A full disk. Each of these is a sixteenth of the disk, if that is less.
-/// Events are refused when no more than this is free, so that the rest can go on.
+// A full disk. Each of these is capped at a sixteenth of the disk.
+/// Events are refused when no more than this is free, so that the node's other writes can continue.
 pub(crate) const DISK_MARGIN_BYTES: u64 = 64 * MIB as u64;
-/// Held for the case that another program takes the margin.
+/// Disk space that the node reserves, in case another program uses up the margin.
 pub(crate) const DISK_RESERVE_BYTES: u64 = 16 * MIB as u64;
 
-// Budgets for the whole node. Each is the default of a setting.
+// Budgets for the whole node. The first five are the defaults of settings.
+/// Bytes of requests that are arriving from clients.
 pub(crate) const REQUEST_MEMORY: usize = 256 * MIB;
+/// Bytes of responses that clients have not read yet.
 pub(crate) const RESPONSE_MEMORY: usize = 512 * MIB;
+/// Bytes of events that have been read for delivery.
 pub(crate) const DELIVERY_MEMORY: usize = 256 * MIB;
 pub(crate) const DELIVERY_CONNECTIONS: usize = 8192;
-/// How long the reader of a backup may leave a piece of it unread.
+/// How long the client that downloads a backup may leave a piece of it unread.
 pub(crate) const BACKUP_STALL: Duration = Duration::from_secs(30);
-/// The least that a budget of memory may be set to.
+/// The least that a memory budget may be set to.
 pub(crate) const LEAST_MEMORY: usize = 4 * MIB;
-/// A buffer up to this size counts against no budget, since `max_connections` bounds their number.
+/// A buffer up to this size counts against no budget, because `max_connections` bounds the number
+/// of such buffers.
 pub(crate) const UNCOUNTED_BYTES: usize = 8 * KIB;
-/// Descriptors that are kept for storage, members of the cluster, Redis and the runtime.
+/// File descriptors that are reserved for storage, cluster members, Redis and the runtime.
 pub(crate) const RESERVED_DESCRIPTORS: usize = 128;
-/// How long a delivery runs before it can be ended to let in that of a subscriber which answers,
-/// and that of any subscriber.
+/// How long a delivery must have run before it can be cancelled in favour of a waiting one. The
+/// first value normally applies. The second applies if the waiting subscription's last delivery
+/// hung.
 pub(crate) const PREEMPT_AFTER: (Duration, Duration) =
     (Duration::from_secs(5), Duration::from_secs(60));

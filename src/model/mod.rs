@@ -1,4 +1,6 @@
-//! Plain data and limits. Nothing here decides or does anything.
+//! The data types that the whole node shares (ids, settings, events, log entries), and its limits.
+//! The types parse and validate themselves, but do no I/O. This module imports no other module of
+//! the crate.
 
 mod accept;
 mod access;
@@ -53,14 +55,15 @@ pub(crate) use time::{Period, Timestamp};
 pub(crate) use topic::{Ack, TopicSpec};
 pub(crate) use url::SubscriberUrl;
 
-/// The header of an event whose body is an age file.
+/// The header that marks an event whose body is encrypted, in the age file format.
 pub(crate) const ENCRYPTED: &str = "nightdesk-encrypted";
-/// The header that counts how many deliveries have led to an event, so that a loop ends.
+/// The header that counts how many deliveries in a row have led to an event. Ingest limits the
+/// count, which ends a loop in which a subscription feeds its own topic.
 pub(crate) const HOPS: &str = "nightdesk-hops";
-/// The cookie that holds a session.
+/// The name of the cookie that holds a session's token.
 pub(crate) const COOKIE: &str = "nightdesk_session";
 
-/// A setting that cannot be used.
+/// A validation error: the setting or field that is invalid, and what is wrong with it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {problem}")]
 pub(crate) struct Invalid {
@@ -73,8 +76,13 @@ impl Invalid {
         Invalid { field: field.into(), problem: problem.to_string() }
     }
 
-    pub(crate) fn unless(fine: bool, field: &str, problem: impl ToString) -> Result<(), Invalid> {
-        if fine { Ok(()) } else { Err(Invalid::new(field, problem)) }
+    /// Returns an error about `field` unless `is_valid`.
+    pub(crate) fn unless(
+        is_valid: bool,
+        field: &str,
+        problem: impl ToString,
+    ) -> Result<(), Invalid> {
+        if is_valid { Ok(()) } else { Err(Invalid::new(field, problem)) }
     }
 }
 
@@ -86,8 +94,8 @@ fn check_header_name(field: &str, name: &str) -> Result<(), Invalid> {
     )
 }
 
-/// The first `N` bytes of the SHA-256 of `parts`. Each is hashed with its length, so that no two
-/// lists of parts give the same input.
+/// Returns the first `N` bytes of the SHA-256 of `parts`. Each part is hashed with its length, so
+/// that two different lists never give the same input.
 pub(crate) fn digest<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
     let mut context = ring::digest::Context::new(&ring::digest::SHA256);
     for part in parts {
@@ -98,5 +106,5 @@ pub(crate) fn digest<const N: usize>(parts: &[&[u8]]) -> [u8; N] {
     std::array::from_fn(|at| full.as_ref()[at])
 }
 
-/// Where randomness comes from. It is handed in, so that a simulation can repeat a run.
+/// A source of random numbers. Callers pass it in, so that a simulation can repeat a run.
 pub(crate) type Entropy = std::sync::Arc<dyn Fn() -> u64 + Send + Sync>;

@@ -1,3 +1,6 @@
+//! Validated names for topics, subscriptions and users. Names that start with an underscore are
+//! reserved for the node's built-in topics, such as `_audit`.
+
 use std::borrow::Borrow;
 use std::fmt;
 use std::str::FromStr;
@@ -15,16 +18,19 @@ pub(crate) struct Name(Arc<str>);
 impl FromStr for Name {
     type Err = String;
 
-    /// It takes our own names too. Whatever gives a new thing a name must [`check`](Name::check) it.
+    /// Also accepts built-in names. Code that creates something under a name from a user must call
+    /// [`check`](Name::check) as well.
     fn from_str(text: &str) -> Result<Self, String> {
-        let fine = text.len() <= if text.starts_with('_') { 160 } else { 128 }
+        // Built-in names may be longer, because some are a prefix followed by a topic's name.
+        let is_valid = text.len() <= if text.starts_with('_') { 160 } else { 128 }
             && text.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
             && text.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
-        fine.then(|| Name(text.into())).ok_or_else(|| RULE.into())
+        is_valid.then(|| Name(text.into())).ok_or_else(|| RULE.into())
     }
 }
 
 impl Name {
+    /// Wraps a name that the node itself chose, without validating it.
     pub(crate) fn own(text: &str) -> Self {
         Name(text.into())
     }
@@ -33,6 +39,7 @@ impl Name {
         self.0.starts_with('_')
     }
 
+    /// Rejects a name that is reserved for built-in topics.
     pub(crate) fn check(&self) -> Result<(), Invalid> {
         Invalid::unless(!self.is_built_in(), "name", RULE)
     }

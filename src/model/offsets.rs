@@ -1,3 +1,6 @@
+//! A compact set of event offsets. A subscription's progress uses it to list dead letters, which
+//! are often consecutive.
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -5,12 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Offset;
 
-/// A set of offsets, as runs from a start to an end.
+/// A set of offsets, stored as runs of consecutive ones. The map goes from a run's start to its
+/// exclusive end. Runs never overlap or touch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Offsets(BTreeMap<Offset, Offset>);
 
 impl Offsets {
+    /// The run that contains `offset`, or that ends just before it.
     fn run_at(&self, offset: Offset) -> Option<Range<Offset>> {
         self.0
             .range(..=offset)
@@ -23,12 +28,13 @@ impl Offsets {
         self.run_at(offset).is_some_and(|run| run.end > offset)
     }
 
-    /// Says whether that changed anything.
+    /// Inserts `offset` if `present`, and otherwise removes it. Returns whether the set changed.
     pub(crate) fn set(&mut self, offset: Offset, present: bool) -> bool {
         if self.contains(offset) == present {
             return false;
         }
-        let (run, next) = (self.run_at(offset).unwrap_or(offset..offset), offset.plus(1));
+        let run = self.run_at(offset).unwrap_or(offset..offset);
+        let next = offset.plus(1);
         if present {
             let end = self.0.remove(&next).unwrap_or(next);
             self.0.insert(run.start, end);
@@ -43,6 +49,7 @@ impl Offsets {
         true
     }
 
+    /// Removes all offsets below `first`.
     pub(crate) fn forget_before(&mut self, first: Offset) {
         while let Some(run) = self.0.first_entry().filter(|run| *run.key() < first) {
             let end = run.remove();
@@ -54,6 +61,7 @@ impl Offsets {
         self.0.iter().map(|(start, end)| *start..*end)
     }
 
+    /// The offsets in the set that are at least `from`, in order.
     pub(crate) fn starting_at(&self, from: Offset) -> impl Iterator<Item = Offset> {
         let runs = self.0.range(self.run_at(from).map_or(from, |run| run.start)..);
         runs.flat_map(move |(start, end)| (start.0.max(from.0)..end.0).map(Offset))
@@ -69,20 +77,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_is_a_set() {
-        let (mut luck, mut runs, mut plain) =
-            (rand::rngs::SmallRng::seed_from_u64(0), Offsets::default(), BTreeSet::new());
+    fn behaves_like_a_btree_set_and_merges_adjacent_runs() {
+        let mut rng = rand::rngs::SmallRng::seed_from_u64(0);
+        let mut runs = Offsets::default();
+        let mut expected = BTreeSet::new();
         for round in 0..5000 {
-            let (offset, present) = (Offset(luck.random_range(0..20)), luck.random());
+            let offset = Offset(rng.random_range(0..20));
+            let present = rng.random();
             assert_eq!(
                 runs.set(offset, present),
-                if present { plain.insert(offset) } else { plain.remove(&offset) }
+                if present { expected.insert(offset) } else { expected.remove(&offset) }
             );
             if round % 50 == 0 {
                 runs.forget_before(Offset(7));
-                plain = plain.split_off(&Offset(7));
+                expected = expected.split_off(&Offset(7));
             }
-            assert!(runs.starting_at(offset).eq(plain.range(offset..).copied()));
+            assert!(runs.starting_at(offset).eq(expected.range(offset..).copied()));
             assert!(runs.runs().zip(runs.runs().skip(1)).all(|(one, next)| one.end < next.start));
         }
     }

@@ -1,21 +1,31 @@
+//! A subscription's `order` setting, which derives an order key from each event. The delivery code
+//! sends events that have the same key one at a time, in offset order.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::filter::{check_pointer, json_at};
 use super::{Event, Invalid, Method, check_header_name, digest};
 
-/// Which events must wait for which.
+/// How an event's order key is chosen. Events with the same key are delivered one at a time, in
+/// order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
 pub(crate) enum Order {
+    /// The key is the path of a PUT, PATCH or DELETE. A POST has no key.
     Resource {},
+    /// All events have the same key.
     Strict {},
+    /// No event has a key.
     None {},
+    /// The key is the value of this header.
     Header { name: String },
+    /// The key is the value at this JSON pointer in the body.
     Json { pointer: String },
 }
 
-/// Events with the same key are delivered one at a time, in order. Two that collide only wait.
+/// The hash of an order key. A collision is harmless: it only makes unrelated events wait for each
+/// other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct OrderKey(u64);
@@ -27,21 +37,22 @@ impl Default for Order {
 }
 
 impl Order {
-    /// `None` for an event that need wait for no other.
+    /// Returns `None` for an event that does not have to wait for any other.
     pub(crate) fn key_of(&self, event: &Event) -> Option<OrderKey> {
-        let (record, key) =
-            (event.record(), |bytes: &[u8]| OrderKey(u64::from_le_bytes(digest(&[bytes]))));
+        let record = event.record();
+        let hash = |bytes: &[u8]| OrderKey(u64::from_le_bytes(digest(&[bytes])));
         match self {
-            Order::Resource {} => (record.method != Method::Post).then(|| key(record.path)),
+            Order::Resource {} => (record.method != Method::Post).then(|| hash(record.path)),
             Order::Strict {} => Some(OrderKey(0)),
             Order::None {} => None,
-            Order::Header { name } => record.header(name).map(key),
-            // 7 and "7" are one key: waiting needlessly does less harm than overtaking.
+            Order::Header { name } => record.header(name).map(hash),
+            // 7 and "7" give the same key, because a needless wait does less harm than reordering.
             Order::Json { pointer } => {
                 json_at(record.body, pointer).filter(|it| !it.is_null()).map(|value| {
-                    value
-                        .as_str()
-                        .map_or_else(|| key(value.to_string().as_bytes()), |it| key(it.as_bytes()))
+                    value.as_str().map_or_else(
+                        || hash(value.to_string().as_bytes()),
+                        |it| hash(it.as_bytes()),
+                    )
                 })
             }
         }
@@ -57,7 +68,8 @@ impl Order {
 }
 
 impl OrderKey {
-    /// One that no event has.
+    /// Derives a key that no event has. When a subscription's order changes, events that are
+    /// blocked under the old order move to such a key, so that later events do not join them.
     pub(crate) fn retired(self, salt: u64) -> Self {
         OrderKey(u64::from_le_bytes(digest(&[&self.0.to_le_bytes(), &salt.to_le_bytes()])))
     }

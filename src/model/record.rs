@@ -1,15 +1,23 @@
-//! An event as bytes: made once at the door, and the same in a batch, on disk and at delivery.
-//! docs/storage.md has the layout.
+//! Encodes and parses a record: the bytes of one event. Ingest builds the record once, and the same
+//! bytes are used in the log entry, on disk and for delivery.
+//!
+//! A record has a fixed-size part, then the path, query, headers and body, and then an optional
+//! dedupe trailer. docs/storage.md has the exact layout.
 
 use bytes::{Buf, BufMut};
 
 use super::{Caller, EventId, TopicId, digest};
 
+/// The size of the fixed part. Its first 8 bytes are the record's length and the checksum of
+/// everything after those 8 bytes.
 const FIXED_BYTES: usize = 56;
+/// The size of the dedupe trailer: a key and a fingerprint.
 const DEDUPE_BYTES: usize = 32;
+// Bits of the flags byte.
 const HAS_QUERY: u8 = 1;
 const HAS_DEDUPE: u8 = 2;
 
+/// The HTTP methods that an event can have. The numbers are stored in records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Method {
     Post = 1,
@@ -30,20 +38,24 @@ impl Method {
     }
 }
 
-/// A hash of the topic, the caller and the caller's key.
+/// Identifies a request that a sender may repeat. It is a hash of the topic, the caller and the
+/// caller's `Idempotency-Key`, or of the topic and a provider's event id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct DedupeKey(pub(crate) [u8; 16]);
 
+/// What the catalog needs to recognize a repeated request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Dedupe {
     pub(crate) key: DedupeKey,
-    /// A hash of method, path, query and body, which tells a repeat from a reuse of the key.
+    /// A hash of the method, path, query and body. It distinguishes a repeat of the request from a
+    /// different request that reuses the key.
     pub(crate) fingerprint: [u8; 16],
 }
 
-/// A view of one record.
+/// A parsed record that borrows its bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'a> {
+    /// The whole encoded record.
     pub(crate) bytes: &'a [u8],
     pub(crate) checksum: u32,
     pub(crate) topic: TopicId,
@@ -58,17 +70,23 @@ pub(crate) struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// The record that `input` starts with, if its lengths add up. The checksum is not checked.
+    /// Parses the record at the start of `input`. Returns `None` if its lengths or its method are
+    /// invalid. The checksum is not verified: call [`is_intact`](Self::is_intact) for that.
     pub(crate) fn parse(input: &'a [u8]) -> Option<Self> {
         let mut fixed = input.get(..FIXED_BYTES)?;
         let bytes = input.get(..fixed.get_u32_le() as usize)?;
-        let (checksum, topic) = (fixed.get_u32_le(), TopicId(fixed.get_u64_le()));
+        let checksum = fixed.get_u32_le();
+        let topic = TopicId(fixed.get_u64_le());
         let id = EventId(fixed.get_u128().to_be_bytes());
         let caller = Caller(fixed.get_u64_le());
-        let (method, flags, _spare) = (fixed.get_u8(), fixed.get_u8(), fixed.get_u16_le());
+        let method = fixed.get_u8();
+        let flags = fixed.get_u8();
+        let _reserved = fixed.get_u16_le();
         let mut rest = bytes.get(FIXED_BYTES..)?;
         let mut part = || rest.split_off(..fixed.get_u32_le() as usize);
-        let (path, query, headers) = (part()?, part()?, part()?);
+        let path = part()?;
+        let query = part()?;
+        let headers = part()?;
         let mut dedupe = None;
         if flags & HAS_DEDUPE != 0 {
             let mut trailer = rest.split_off(rest.len().checked_sub(DEDUPE_BYTES)?..)?;
@@ -92,7 +110,7 @@ impl<'a> Record<'a> {
         })
     }
 
-    /// The records of a batch, or `None` if anything else is in it.
+    /// Parses the records of a batch. Returns `None` unless `input` consists only of whole records.
     pub(crate) fn parse_all(mut input: &'a [u8]) -> Option<Vec<Self>> {
         let mut records = Vec::new();
         while !input.is_empty() {
@@ -103,11 +121,12 @@ impl<'a> Record<'a> {
         Some(records)
     }
 
+    /// Whether the checksum is correct.
     pub(crate) fn is_intact(&self) -> bool {
         crc32fast::hash(&self.bytes[8..]) == self.checksum
     }
 
-    /// The first of this name.
+    /// The value of the first header with this name, ignoring case.
     pub(crate) fn header(self, name: &str) -> Option<&'a [u8]> {
         self.headers()
             .find(|(it, _)| it.eq_ignore_ascii_case(name.as_bytes()))
@@ -117,8 +136,9 @@ impl<'a> Record<'a> {
     pub(crate) fn headers(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
         let mut rest = self.headers;
         std::iter::from_fn(move || {
-            let (name, value) = (rest.try_get_u16_le().ok()?, rest.try_get_u16_le().ok()?);
-            Some((rest.split_off(..name.into())?, rest.split_off(..value.into())?))
+            let name_len = rest.try_get_u16_le().ok()?;
+            let value_len = rest.try_get_u16_le().ok()?;
+            Some((rest.split_off(..name_len.into())?, rest.split_off(..value_len.into())?))
         })
     }
 }
@@ -147,7 +167,9 @@ impl RecordBuilder {
         bytes.put_bytes(0, FIXED_BYTES);
         bytes.put_slice(path.as_bytes());
         bytes.put_slice(query.unwrap_or_default().as_bytes());
-        let (path_len, query_len, body_start) = (path.len(), query.map(str::len), bytes.len());
+        let path_len = path.len();
+        let query_len = query.map(str::len);
+        let body_start = bytes.len();
         RecordBuilder {
             bytes,
             topic,
@@ -160,7 +182,8 @@ impl RecordBuilder {
         }
     }
 
-    /// A name or value of 64 KiB or more is left out: see [`has_oversized_header`](Self::has_oversized_header).
+    /// Appends a header, which must be done before the body is added. A name or value of 64 KiB or
+    /// more is left out: see [`has_oversized_header`](Self::has_oversized_header).
     pub(crate) fn header(&mut self, name: &str, value: &[u8]) {
         let (Ok(name_len), Ok(value_len)) = (name.len().try_into(), value.len().try_into()) else {
             self.has_oversized_header = true;
@@ -173,21 +196,23 @@ impl RecordBuilder {
         self.body_start = self.bytes.len();
     }
 
-    /// Whether a header did not fit, so that the record must not be stored.
+    /// Whether a header was too large to encode. If so, the record must not be stored.
     pub(crate) fn has_oversized_header(&self) -> bool {
         self.has_oversized_header
     }
 
-    /// The bytes that it holds so far.
+    /// The number of bytes written so far.
     pub(crate) fn len(&self) -> usize {
         self.bytes.len()
     }
 
-    /// Makes room for a body of this length, so that it is not moved as it grows.
+    /// Reserves memory for a body of `len` bytes, so that the buffer is not reallocated as it
+    /// grows.
     pub(crate) fn expect_body(&mut self, len: usize) {
         self.bytes.reserve_exact(len + DEDUPE_BYTES);
     }
 
+    /// Appends `piece` to the body.
     pub(crate) fn body(&mut self, piece: &[u8]) {
         self.bytes.put_slice(piece);
     }
@@ -196,7 +221,7 @@ impl RecordBuilder {
         self.bytes.len() - self.body_start
     }
 
-    /// What it has so far, with no id.
+    /// A view of the parts written so far. Its `bytes`, `checksum`, `id` and `dedupe` are not set.
     pub(crate) fn view(&self) -> Record<'_> {
         let (head, body) = self.bytes[FIXED_BYTES..].split_at(self.body_start - FIXED_BYTES);
         let (path, rest) = head.split_at(self.path_len);
@@ -217,12 +242,13 @@ impl RecordBuilder {
         }
     }
 
-    /// Gives the body, and goes back to taking headers.
+    /// Removes the body and returns it. Headers may then be added again.
     pub(crate) fn take_body(&mut self) -> Vec<u8> {
         self.bytes.split_off(self.body_start)
     }
 
-    /// For a key that may be used again only with this very request.
+    /// Pairs `key` with this request's fingerprint, so that only an identical request may use the
+    /// key again.
     pub(crate) fn bound_to(&self, key: DedupeKey) -> Dedupe {
         let Record { method, path, query, body, .. } = self.view();
         Dedupe {
@@ -236,6 +262,7 @@ impl RecordBuilder {
         }
     }
 
+    /// Adds the dedupe trailer, fills in the fixed part, and returns the encoded record.
     pub(crate) fn finish(mut self, id: EventId, dedupe: Option<Dedupe>) -> Vec<u8> {
         let query_len = self.query_len.unwrap_or(0);
         let headers_start = FIXED_BYTES + self.path_len + query_len;
@@ -251,8 +278,8 @@ impl RecordBuilder {
         fixed.put_slice(&id.0);
         fixed.put_u64_le(self.caller.0);
         fixed.put_slice(&[self.method as u8, flags, 0, 0]);
-        for part in [self.path_len, query_len, self.body_start - headers_start] {
-            fixed.put_u32_le(part as u32);
+        for part_len in [self.path_len, query_len, self.body_start - headers_start] {
+            fixed.put_u32_le(part_len as u32);
         }
         let checksum = crc32fast::hash(&self.bytes[8..]);
         let mut front = &mut self.bytes[..8];
@@ -277,7 +304,7 @@ mod tests {
     }
 
     #[test]
-    fn every_part_comes_back() {
+    fn every_field_survives_a_round_trip() {
         let bytes = sample();
         let it = Record::parse(&bytes).unwrap();
         assert_eq!((it.topic, it.id, it.caller), (TopicId(3), EventId::new(5, 6), Caller::HOST));
@@ -288,7 +315,7 @@ mod tests {
     }
 
     #[test]
-    fn no_cut_or_flipped_bit_passes() {
+    fn truncation_and_bit_flips_are_detected() {
         let bytes = sample();
         assert!((0..bytes.len()).all(|len| Record::parse(&bytes[..len]).is_none()));
         for bit in 0..bytes.len() * 8 {

@@ -1,3 +1,5 @@
+//! A string type for signing secrets, tokens and password hashes, which hides its value from logs.
+
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -9,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Secret(pub(crate) String);
 
 impl Secret {
-    /// What the API shows in its place.
+    /// What `Debug` and the API show in place of a secret. Serializing writes the real value.
     pub(crate) const MASK: &str = "********";
 }
 

@@ -1,3 +1,6 @@
+//! A subscription's settings, with their defaults and validation. A subscription delivers one
+//! topic's events to one URL. Its progress is separate, in `catalog/progress.rs`.
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -10,7 +13,7 @@ use super::{
     check_header_name, limits,
 };
 
-/// A subscription's settings, the same in the API and in the log.
+/// A subscription's settings, in the same form in the API and in the log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SubscriptionSpec {
@@ -22,26 +25,30 @@ pub(crate) struct SubscriptionSpec {
     pub(crate) start: Start,
     #[serde(default)]
     pub(crate) order: Order,
+    /// The most deliveries in flight at once.
     #[serde(default = "default_concurrency")]
     pub(crate) concurrency: u32,
-    /// Requests a second.
+    /// The most requests a second. If absent, there is no limit.
     #[serde(default)]
     rate: Option<Number>,
+    /// How long one attempt may take.
     #[serde(default = "default_timeout")]
     pub(crate) timeout: Period,
     #[serde(default)]
     pub(crate) retry: Retry,
-    /// `None` is any 2xx.
+    /// The statuses that count as a success. If absent, any 2xx does.
     #[serde(default)]
     success: Option<Vec<u16>>,
     #[serde(default)]
     pub(crate) filter: Option<Filter>,
+    /// Headers to set on each delivery.
     #[serde(default)]
     pub(crate) headers: BTreeMap<String, String>,
-    /// `None` follows the topic, and is settled before it is stored.
+    /// How deliveries are signed. If absent, a default that suits the topic is filled in before the
+    /// subscription is stored.
     #[serde(default)]
     pub(crate) sign: Option<Sign>,
-    /// Authorities in PEM, to trust in place of the system's.
+    /// Certificate authorities in PEM, to trust in place of the system's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) ca: Option<String>,
 }
@@ -53,20 +60,28 @@ enum SubscriptionKind {
     Push,
 }
 
+/// How deliveries are signed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
 pub(crate) enum Sign {
+    /// The `v1` scheme of Standard Webhooks: an HMAC with the subscription's secret.
     StandardWebhooks {},
+    /// The `v1a` scheme of Standard Webhooks, with the subscription's private key.
     Ed25519 {},
+    /// The scheme of the topic's provider, with the topic's first secret.
     Provider {},
     None {},
 }
 
+/// What happens when a subscriber is up but fails an event.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Retry {
+    /// The wait before each retry. When the list is used up, the event becomes a dead letter.
     pub(crate) waits: Vec<Period>,
+    /// Statuses that make the event a dead letter at once.
     pub(crate) give_up_on: Vec<u16>,
+    /// Statuses that disable the subscription until it is resumed.
     pub(crate) disable_on: Vec<u16>,
 }
 
@@ -88,7 +103,7 @@ fn default_timeout() -> Period {
 }
 
 impl SubscriptionSpec {
-    /// It is not signed.
+    /// Creates settings with the defaults, except that deliveries are not signed.
     pub(crate) fn new(name: Name, url: SubscriberUrl) -> Self {
         SubscriptionSpec {
             name,
@@ -109,42 +124,48 @@ impl SubscriptionSpec {
     }
 
     pub(crate) fn is_success(&self, status: u16) -> bool {
-        self.success.as_ref().map_or((200..300).contains(&status), |all| all.contains(&status))
+        self.success
+            .as_ref()
+            .map_or((200..300).contains(&status), |statuses| statuses.contains(&status))
     }
 
+    /// Whether `event` passes the subscription's filter.
     pub(crate) fn wants(&self, event: &super::Event) -> bool {
         self.filter.as_ref().is_none_or(|it| it.matches(event))
     }
 
-    /// Whether its filter or its order looks at a sender's credential.
+    /// Whether the filter or the order key reads a header that holds a sender's credential.
     pub(crate) fn reads_credentials(&self) -> bool {
         self.filter.as_ref().is_some_and(Filter::reads_credentials)
             || matches!(&self.order, Order::Header { name } if super::Event::is_credential(&name.to_ascii_lowercase()))
     }
 
-    /// Whether both send to the same place. A `Host` header or another authority can change that too.
+    /// Whether both subscriptions deliver to the same server. Besides the URL, a `Host` header or
+    /// another certificate authority can change which server that is.
     pub(crate) fn has_same_destination(&self, other: &Self) -> bool {
         (&self.url, &self.headers, &self.ca) == (&other.url, &other.headers, &other.ca)
     }
 
-    /// The least time between two requests.
+    /// The least time between two requests, or `None` if there is no `rate`.
     pub(crate) fn interval(&self) -> Option<Duration> {
         super::time::interval_of(self.rate.as_ref()?)
     }
 
-    /// The field that needs the plain body, if one does.
+    /// The name of a setting that needs the unencrypted body, if there is one.
     pub(crate) fn reads_body(&self) -> Option<&'static str> {
         let fields = [
             ("order", matches!(self.order, Order::Json { .. })),
             ("filter.json", self.filter.as_ref().is_some_and(Filter::reads_body)),
             ("sign", self.sign == Some(Sign::Provider {})),
         ];
-        fields.into_iter().find(|(_, does)| *does).map(|(field, _)| field)
+        fields.into_iter().find(|(_, needs_body)| *needs_body).map(|(field, _)| field)
     }
 
-    /// Fills in what follows from its topic, and checks it against that.
+    /// Fills in the default for `sign`, which depends on `topic`, and checks that the settings are
+    /// compatible with the topic.
     pub(crate) fn settle(&mut self, topic: &TopicSpec) -> Result<(), Invalid> {
-        let (is_provider, is_plain) = (topic.accept.is_provider(), topic.encrypt_to.is_empty());
+        let is_provider = topic.accept.is_provider();
+        let is_plain = topic.encrypt_to.is_empty();
         let sign = self.sign.get_or_insert(if is_provider && is_plain {
             Sign::Provider {}
         } else {
@@ -153,7 +174,7 @@ impl SubscriptionSpec {
         Invalid::unless(
             is_provider || *sign != Sign::Provider {},
             "sign",
-            "the topic accepts no provider's events",
+            "the kind `provider` needs a topic that accepts a provider's events",
         )?;
         self.reads_body().filter(|_| !is_plain).map_or(Ok(()), |field| {
             Err(Invalid::new(field, "needs the plain body, and the topic is encrypted"))
@@ -161,7 +182,7 @@ impl SubscriptionSpec {
     }
 
     fn check_headers(&self) -> Result<(), Invalid> {
-        const OURS: [&str; 8] = [
+        const RESERVED: [&str; 8] = [
             "connection",
             "content-length",
             "expect",
@@ -175,11 +196,16 @@ impl SubscriptionSpec {
         for (name, value) in &self.headers {
             check_header_name("headers", name)?;
             let lower = name.to_ascii_lowercase();
-            // A token of ours is the one such header that a subscriber, another node, may need.
-            let is_ours = OURS.contains(&&*lower)
+            // `nightdesk-token` is allowed, because the subscriber may be another Nightdesk node
+            // that requires it.
+            let is_reserved = RESERVED.contains(&&*lower)
                 || lower.starts_with("nightdesk-") && lower != "nightdesk-token";
-            Invalid::unless(!is_ours, "headers", format!("{name} belongs to the delivery itself"))?;
-            Invalid::unless(!seen.contains(&lower), "headers", format!("{name} is there twice"))?;
+            Invalid::unless(
+                !is_reserved,
+                "headers",
+                format!("{name} is reserved and cannot be set"),
+            )?;
+            Invalid::unless(!seen.contains(&lower), "headers", format!("{name} is given twice"))?;
             Invalid::unless(
                 value.parse::<http::HeaderValue>().is_ok(),
                 "headers",
@@ -190,10 +216,12 @@ impl SubscriptionSpec {
         Ok(())
     }
 
+    /// Validates the settings that do not depend on the topic.
     pub(crate) fn check(&self) -> Result<(), Invalid> {
         self.name.check()?;
-        let (length, most) = (self.url.to_string().len(), limits::URL_BYTES);
-        Invalid::unless(length <= most, "url", format!("must have at most {most} bytes"))?;
+        let length = self.url.to_string().len();
+        let max = limits::URL_BYTES;
+        Invalid::unless(length <= max, "url", format!("must have at most {max} bytes"))?;
         self.order.check()?;
         self.filter.iter().try_for_each(Filter::check)?;
         Invalid::unless(
@@ -203,36 +231,36 @@ impl SubscriptionSpec {
         )?;
         self.check_headers()?;
         super::time::check_rate(self.rate.as_ref())?;
-        let counts = |all: &Vec<u16>| {
-            !all.is_empty() && all.iter().all(|it| (200..600).contains(it) && *it != 508)
+        let are_valid_statuses = |statuses: &Vec<u16>| {
+            !statuses.is_empty() && statuses.iter().all(|it| (200..600).contains(it) && *it != 508)
         };
         Invalid::unless(
-            self.success.iter().all(counts),
+            self.success.iter().all(are_valid_statuses),
             "success",
-            "must list statuses from 200 to 599, and not 508, which is a loop",
+            "must list statuses from 200 to 599, and not 508, which reports a delivery loop",
         )?;
-        let most = limits::CONCURRENCY;
-        let problem = format!("must be 1 to {most}");
-        Invalid::unless((1..=most).contains(&self.concurrency), "concurrency", problem)?;
+        let max = limits::CONCURRENCY;
+        let problem = format!("must be 1 to {max}");
+        Invalid::unless((1..=max).contains(&self.concurrency), "concurrency", problem)?;
         Invalid::unless(self.timeout.length().as_millis() > 0, "timeout", "must be at least 1ms")?;
-        let most = limits::RETRY_WAITS;
-        let problem = format!("must have at most {most} waits");
-        Invalid::unless(self.retry.waits.len() <= most, "retry.waits", problem)?;
+        let max = limits::RETRY_WAITS;
+        let problem = format!("must have at most {max} waits");
+        Invalid::unless(self.retry.waits.len() <= max, "retry.waits", problem)?;
         let lists = [
             ("retry.give_up_on", &self.retry.give_up_on),
             ("retry.disable_on", &self.retry.disable_on),
         ];
-        lists.into_iter().try_for_each(|(field, all)| {
+        lists.into_iter().try_for_each(|(field, statuses)| {
             Invalid::unless(
-                all.iter().all(|it| (300..600).contains(it)),
+                statuses.iter().all(|it| (300..600).contains(it)),
                 field,
-                "a status here must be 300 to 599",
+                "each status must be 300 to 599",
             )
         })
     }
 }
 
-/// The first event that a new subscription gets.
+/// Where a new subscription starts in its topic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Value", into = "Value")]
 pub(crate) enum Start {

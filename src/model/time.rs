@@ -1,3 +1,6 @@
+//! Wall-clock timestamps, durations in settings, and helpers for the `rate` setting of topics and
+//! subscriptions.
+
 use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
@@ -21,6 +24,7 @@ impl Timestamp {
         Timestamp(self.0.saturating_sub(span.as_millis() as u64))
     }
 
+    /// The time from `earlier` to `self`, or zero if `earlier` is later.
     pub(crate) fn since(self, earlier: Timestamp) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }
@@ -53,7 +57,8 @@ impl FromStr for Timestamp {
     }
 }
 
-/// A length of time that keeps the words it was given in, so that `24h` does not come back as `1d`.
+/// A duration that retains the text it was parsed from, so that the API does not show `24h` as
+/// `1d`.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Period {
     length: Duration,
@@ -70,7 +75,7 @@ impl From<Duration> for Period {
     fn from(length: Duration) -> Self {
         let millis = length.min(limits::LONGEST_PERIOD).as_millis() as u64;
         let units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000)];
-        // One day reads better as 24h, and nothing as 0s.
+        // Use the largest unit that divides evenly, but write one day as `24h` and zero as `0s`.
         let fits = |&(name, unit): &(&str, u64)| {
             millis.is_multiple_of(unit)
                 && (name == "s" || millis >= unit)
@@ -106,13 +111,15 @@ impl fmt::Display for Period {
 
 as_text!(Period);
 
+/// The time between two events at `rate` events a second.
 pub(super) fn interval_of(rate: &serde_json::Number) -> Option<Duration> {
     Duration::try_from_secs_f64(rate.as_f64()?.recip()).ok()
 }
 
 pub(super) fn check_rate(rate: Option<&serde_json::Number>) -> Result<(), super::Invalid> {
-    let fine = rate.and_then(|it| it.as_f64()).is_none_or(|rate| (0.0001..=1e6).contains(&rate));
-    super::Invalid::unless(fine, "rate", "must be 0.0001 to 1000000 a second")
+    let is_valid =
+        rate.and_then(|it| it.as_f64()).is_none_or(|rate| (0.0001..=1e6).contains(&rate));
+    super::Invalid::unless(is_valid, "rate", "must be 0.0001 to 1000000 a second")
 }
 
 #[cfg(test)]

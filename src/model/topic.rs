@@ -1,3 +1,6 @@
+//! A topic's settings, with their defaults and validation. A topic is a named, ordered list of
+//! stored HTTP requests. Its offsets and subscriptions are in `catalog/topic.rs`.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -8,9 +11,7 @@ use super::{Accept, Handshake, Invalid, Name, Period, Right, limits};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
-/// A topic's settings, the same in the API and in the log.
-///
-/// Stored settings must parse for ever, so ranges are checked by [`check`](Self::check) instead.
+/// A topic's settings, in the same form in the API and in the log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TopicSpec {
@@ -19,38 +20,46 @@ pub(crate) struct TopicSpec {
     pub(crate) accept: Accept,
     #[serde(default)]
     pub(crate) ack: Ack,
+    /// How long events are retained.
     #[serde(default = "default_retention")]
     pub(crate) retention: Period,
+    /// How long the delivery history is retained.
     #[serde(default = "default_retention")]
     pub(crate) delivery_retention: Period,
+    /// The largest body that is accepted, in bytes.
     #[serde(default = "default_max_body")]
     pub(crate) max_body: u64,
-    /// `None` follows the retention.
+    /// For how long requests with the same dedupe key count as one event. If absent, it is 24 hours
+    /// or the retention, whichever is shorter. For GitHub it is then zero.
     #[serde(default)]
     pub(crate) dedupe_window: Option<Period>,
     #[serde(default)]
     pub(crate) reply: ReplySpec,
+    /// The unauthenticated handshakes that the topic answers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) handshakes: Vec<Handshake>,
-    /// Whoever made it, unless an admin says otherwise.
+    /// The user who created the topic, unless an admin has set another.
     #[serde(default)]
     pub(crate) owner: Option<Name>,
-    /// Users, each with any of `publish`, `subscribe` and `manage`.
+    /// Maps a user's name to rights on this topic: any of `publish`, `subscribe` and `manage`.
     #[serde(default)]
     pub(crate) grants: BTreeMap<Name, BTreeSet<Right>>,
-    /// Events a second that each node takes.
+    /// The most events a second that each node accepts. If absent, there is no limit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) rate: Option<serde_json::Number>,
-    /// Public keys of age's or OpenSSH's, which alone can open the bodies.
+    /// Public keys, in age or OpenSSH format, to encrypt bodies to. Only the matching private keys
+    /// can decrypt them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) encrypt_to: Vec<String>,
-    /// Senders' `Authorization` and `Cookie` go to every subscription, and not only to those of an
-    /// admin or of the owner.
-    // Left out when false, so that format 1 can still hold the topic.
+    /// Whether senders' `Authorization` and `Cookie` headers go to every subscription, and not only
+    /// to those of an admin or of the owner.
+    // Omitted when false, so that the topic can still be stored at format level 1.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) share_credentials: bool,
 }
 
+/// When a sender gets its 2xx: once the event is in one node's memory (`received`), in the logs of
+/// a majority of the nodes (`quorum`), or also readable on every live node (`fleet`).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Ack {
@@ -60,15 +69,15 @@ pub(crate) enum Ack {
     Fleet,
 }
 
-/// What a sender is told when its event has been taken.
+/// The response that a sender gets when its event is accepted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ReplySpec {
-    /// `None` follows who sends.
+    /// If absent, it is 200 for a provider and 202 for other senders.
     status: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) content_type: Option<String>,
-    /// `None` is the receipt, with the event's id and offset.
+    /// If absent, the body is a receipt with the event's id and offset.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) body: Option<String>,
 }
@@ -101,22 +110,29 @@ impl TopicSpec {
         }
     }
 
+    /// The dedupe window in effect. Zero turns deduplication off.
     pub(crate) fn dedupe_length(&self) -> Duration {
-        // GitHub repeats an event only when someone asks it to.
-        let usual = if let Accept::Github { .. } = self.accept { Duration::ZERO } else { DAY };
-        self.dedupe_window.as_ref().map_or(self.retention.length().min(usual), Period::length)
+        // GitHub resends an event only when someone asks it to, so a repeat is intended.
+        let default_window =
+            if let Accept::Github { .. } = self.accept { Duration::ZERO } else { DAY };
+        self.dedupe_window
+            .as_ref()
+            .map_or(self.retention.length().min(default_window), Period::length)
     }
 
-    /// The time between two events at its rate.
+    /// The time between two events at the topic's `rate`, or `None` if it has none.
     pub(crate) fn interval(&self) -> Option<Duration> {
         super::time::interval_of(self.rate.as_ref()?)
     }
 
-    /// Some providers take nothing but 200 for a success.
+    /// The status of an acknowledgement. The default for providers is 200, because some treat any
+    /// other status as a failure.
     pub(crate) fn reply_status(&self) -> u16 {
         self.reply.status.unwrap_or(if self.accept.is_provider() { 200 } else { 202 })
     }
 
+    /// Validates the settings. Ranges are checked here and not while deserializing, because stored
+    /// settings must always parse.
     pub(crate) fn check(&self) -> Result<(), Invalid> {
         let TopicSpec { retention, max_body, reply, .. } = self;
         Invalid::unless(retention.length().as_secs() >= 1, "retention", "must be at least 1s")?;
@@ -128,14 +144,18 @@ impl TopicSpec {
         self.accept.check()?;
         super::time::check_rate(self.rate.as_ref())?;
         let grantable = self.grants.values().flatten().all(|it| *it != Right::Monitor);
-        Invalid::unless(grantable, "grants", "a right here is publish, subscribe or manage")?;
+        Invalid::unless(
+            grantable,
+            "grants",
+            "a granted right must be publish, subscribe or manage",
+        )?;
         Invalid::unless(
             self.encrypt_to.is_empty() || !self.name.is_built_in(),
             "encrypt_to",
             "a built-in topic cannot be encrypted",
         )?;
-        let most = limits::MAX_BODY_BYTES;
-        Invalid::unless(*max_body <= most, "max_body", format!("must be at most {most}"))?;
+        let max = limits::MAX_BODY_BYTES;
+        Invalid::unless(*max_body <= max, "max_body", format!("must be at most {max}"))?;
         let problem = format!("must be at most the retention, {retention}");
         Invalid::unless(self.dedupe_length() <= retention.length(), "dedupe_window", problem)?;
         Invalid::unless(
@@ -143,11 +163,15 @@ impl TopicSpec {
             "reply.status",
             "must be 200 to 299",
         )?;
-        let plain = |text: &String| text.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+        let is_printable = |text: &String| text.bytes().all(|byte| (b' '..=b'~').contains(&byte));
         let problem = "must be printable ASCII";
-        Invalid::unless(reply.content_type.iter().all(plain), "reply.content_type", problem)?;
-        let most = limits::REPLY_BODY_BYTES;
-        let fits = reply.body.iter().all(|body| body.len() <= most);
-        Invalid::unless(fits, "reply.body", format!("must be at most {most} bytes"))
+        Invalid::unless(
+            reply.content_type.iter().all(is_printable),
+            "reply.content_type",
+            problem,
+        )?;
+        let max = limits::REPLY_BODY_BYTES;
+        let fits = reply.body.iter().all(|body| body.len() <= max);
+        Invalid::unless(fits, "reply.body", format!("must be at most {max} bytes"))
     }
 }

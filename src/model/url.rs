@@ -1,3 +1,6 @@
+//! The URL that a subscription delivers to: its validation, its masking for the API, and how an
+//! event's path and query are appended to it.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -5,7 +8,7 @@ use http::Uri;
 
 use super::ids::as_text;
 
-/// An `http` or `https` URL, kept as typed.
+/// A valid `http` or `https` URL. It displays and serializes exactly as the user typed it.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct SubscriberUrl {
     text: Box<str>,
@@ -17,12 +20,12 @@ impl SubscriberUrl {
         &self.uri
     }
 
-    /// Its host, if that is an address and not a name.
+    /// The host, if it is an IP address and not a name.
     pub(crate) fn literal(&self) -> Option<std::net::IpAddr> {
         self.uri.host()?.trim_matches(['[', ']']).parse().ok()
     }
 
-    /// With a mask in place of its path and query, either of which may hold a credential.
+    /// The URL with a mask in place of its path and query, either of which may hold a credential.
     pub(crate) fn masked(&self) -> String {
         match self.uri.path_and_query().map_or("/", |it| it.as_str()) {
             "/" => self.text.to_string(),
@@ -30,21 +33,23 @@ impl SubscriberUrl {
         }
     }
 
-    /// Its scheme, host and port.
+    /// The scheme, host and port.
     pub(crate) fn origin(&self) -> String {
         let authority = self.uri.authority().map_or("", |it| it.as_str());
         format!("{}://{authority}", self.uri.scheme_str().unwrap_or_default())
     }
 
-    /// The request target for an event: our path, its path, our query, its query.
+    /// The request target for an event with this `path` and `query`. It joins, in order, the URL's
+    /// path, the event's path, the URL's query and the event's query.
     pub(crate) fn target(&self, path: &str, query: Option<&str>) -> String {
-        let ours = self.uri.path();
-        let ours = if path.is_empty() { ours } else { ours.strip_suffix('/').unwrap_or(ours) };
-        let mut target = [ours, path].concat();
+        let own_path = self.uri.path();
+        let own_path =
+            if path.is_empty() { own_path } else { own_path.strip_suffix('/').unwrap_or(own_path) };
+        let mut target = [own_path, path].concat();
         let own_query = self.uri.query().filter(|query| !query.is_empty());
         let query = query.filter(|query| own_query.is_none() || !query.is_empty());
-        for (mark, query) in ['?', '&'].into_iter().zip(own_query.into_iter().chain(query)) {
-            target.push(mark);
+        for (separator, query) in ['?', '&'].into_iter().zip(own_query.into_iter().chain(query)) {
+            target.push(separator);
             target.push_str(query);
         }
         target

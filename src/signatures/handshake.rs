@@ -1,4 +1,5 @@
-//! Requests by which a provider tests an address. They are answered at once, and are not events.
+//! Recognizes and answers handshakes: requests by which a provider tests a webhook URL before it
+//! sends events there. Ingest answers a handshake at once, and does not store it as an event.
 
 use http::request::Parts;
 use http::{HeaderValue, Method};
@@ -9,19 +10,24 @@ use crate::model::{Accept, Algorithm, Encoding, Handshake, Record, Secret, Topic
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum HandshakeAnswer {
+    /// A plain text body.
     Text(String),
+    /// A JSON body.
     Json(String),
+    /// The value for the `WebHook-Allowed-Origin` header of CloudEvents.
     AllowedOrigin(HeaderValue),
 }
 
-/// One that the head of a request is enough for.
+/// Answers a handshake that has no signature and needs no body: that of Meta, Microsoft Graph or
+/// CloudEvents. Returns `Ok(None)` for any other request, and an error if Meta's verify token is
+/// wrong.
 pub(crate) fn unsigned_handshake(
     spec: &TopicSpec,
     head: &Parts,
 ) -> Result<Option<HandshakeAnswer>, SignatureError> {
     let parameter = |name: &str| {
-        let mut all = form_urlencoded::parse(head.uri.query()?.as_bytes());
-        all.find(|(it, _)| it == name).map(|(_, value)| value.into_owned())
+        let mut parameters = form_urlencoded::parse(head.uri.query()?.as_bytes());
+        parameters.find(|(it, _)| it == name).map(|(_, value)| value.into_owned())
     };
     Ok(match (&head.method, &spec.accept) {
         (&Method::GET, Accept::Meta { secrets, verify_token })
@@ -42,7 +48,10 @@ pub(crate) fn unsigned_handshake(
     })
 }
 
-/// Only for a request that `secret` has verified, or else anyone could have any text signed.
+/// Answers a handshake of Slack or Zoom. Returns `None` for any other request.
+///
+/// Call this only after `secret` has verified the request's signature. Zoom's answer is an HMAC of
+/// text from the request, so otherwise anyone could get any text signed.
 pub(crate) fn signed_handshake(
     accept: &Accept,
     secret: &Secret,

@@ -1,4 +1,6 @@
-//! Signing and verifying, as pure functions. docs/providers.md has the schemes.
+//! Webhook signatures, as pure functions. Ingest uses them to verify providers' requests and to
+//! answer their handshakes. Delivery uses them to sign outgoing requests. docs/providers.md
+//! describes the schemes.
 
 mod handshake;
 mod providers;
@@ -16,7 +18,7 @@ pub(crate) use self::providers::{check_secrets, event_id, sign_again, verify};
 pub(crate) use self::standard::{WebhookKey, standard_headers};
 use crate::model::{Algorithm, Encoding, limits};
 
-/// Headers that take the place of any of the same names.
+/// Names and values of headers to set on a delivery. They replace any headers of the same names.
 pub(crate) type SignatureHeaders = Vec<(String, String)>;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -25,10 +27,11 @@ pub(crate) enum SignatureError {
     Missing(String),
     #[error("the signature matches none of the topic's secrets")]
     Wrong,
-    #[error("the signature's time is more than {} s from this node's", limits::SIGNATURE_AGE.as_secs())]
+    #[error("the signature's time is more than {} s from this node's clock", limits::SIGNATURE_AGE.as_secs())]
     Stale,
 }
 
+/// The HMAC of the concatenation of `parts`.
 fn mac(algorithm: Algorithm, key: &[u8], parts: &[&[u8]]) -> hmac::Tag {
     let algorithm = match algorithm {
         Algorithm::Sha1 => hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY,
@@ -55,7 +58,7 @@ fn decode(encoding: Encoding, text: &str) -> Option<Vec<u8>> {
     }
 }
 
-/// In constant time.
+/// Whether any of `given` equals `expected`. Each comparison takes constant time.
 fn is_among(expected: impl AsRef<[u8]>, given: &[Vec<u8>]) -> bool {
     given.iter().any(|it| it.ct_eq(expected.as_ref()).into())
 }

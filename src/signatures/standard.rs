@@ -1,4 +1,6 @@
-//! Standard Webhooks: `v1` with a shared secret, and `v1a` with Ed25519.
+//! Keys and signatures of the Standard Webhooks specification, for signing deliveries and for
+//! verifying providers that follow it. Both of its schemes sign `<id>.<timestamp>.<body>`: `v1`
+//! with HMAC-SHA256 and a shared secret, and `v1a` with Ed25519.
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
@@ -9,12 +11,16 @@ use crate::model::Encoding::Base64;
 use crate::model::{Algorithm, Entropy, Invalid, Secret, Sign, Timestamp, limits};
 
 pub(crate) enum WebhookKey {
+    /// An HMAC secret, written as `whsec_` and base64.
     Shared(Vec<u8>),
+    /// An Ed25519 private key, written as `whsk_` and base64.
     Private(Ed25519KeyPair),
+    /// An Ed25519 public key, written as `whpk_` and base64. It can only verify.
     Public(Vec<u8>),
 }
 
 impl WebhookKey {
+    /// Returns `None` if `secret` is malformed. Text with no prefix is read as a shared secret.
     pub(crate) fn parse(secret: &Secret) -> Option<WebhookKey> {
         let (kind, text) = secret.0.split_once('_').unwrap_or(("whsec", &secret.0));
         let bytes = BASE64_STANDARD_NO_PAD.decode(text.trim_end_matches('=')).ok()?;
@@ -31,7 +37,8 @@ impl WebhookKey {
         }
     }
 
-    /// The secret for a subscription that signs so: the one given if that suits, or else a new one.
+    /// Returns the secret for a subscription that signs as `sign` says. It generates one if none is
+    /// `given`, and fails if the given one does not suit the scheme.
     pub(crate) fn secret_for(
         sign: Option<&Sign>,
         given: Option<Secret>,
@@ -60,12 +67,13 @@ impl WebhookKey {
         }
     }
 
-    /// `None` unless `secret` is a private key.
+    /// The `whpk_` public key for `secret`. `None` unless `secret` is a private key.
     pub(crate) fn public_of(secret: &Secret) -> Option<String> {
         let WebhookKey::Private(pair) = WebhookKey::parse(secret)? else { return None };
         Some(format!("whpk_{}", encode(Base64, pair.public_key())))
     }
 
+    /// Returns one item for the signature header, such as `v1,<base64>`. `None` for a public key.
     pub(super) fn sign(&self, id: &str, time: &str, body: &[u8]) -> Option<String> {
         let parts = [id.as_bytes(), b".", time.as_bytes(), b".", body];
         match self {
@@ -79,11 +87,12 @@ impl WebhookKey {
         }
     }
 
-    /// `list` is the value of the header.
-    pub(super) fn verifies(&self, id: &str, time: &str, body: &[u8], list: &str) -> bool {
+    /// Whether this key made any of `signatures`, which is the signature header's space-separated
+    /// value.
+    pub(super) fn verifies(&self, id: &str, time: &str, body: &[u8], signatures: &str) -> bool {
         let parts = [id.as_bytes(), b".", time.as_bytes(), b".", body];
         let given = |version| {
-            list.split(' ').filter_map(move |it| decode(Base64, it.strip_prefix(version)?))
+            signatures.split(' ').filter_map(move |it| decode(Base64, it.strip_prefix(version)?))
         };
         let public = match self {
             WebhookKey::Shared(key) => {
@@ -95,13 +104,14 @@ impl WebhookKey {
             WebhookKey::Private(pair) => pair.public_key().as_ref(),
             WebhookKey::Public(bytes) => bytes,
         };
-        // Each costs a pass over the body.
-        let (public, message) = (UnparsedPublicKey::new(&ED25519, public), parts.concat());
+        // Check only the first few signatures, because each check hashes the whole body.
+        let public = UnparsedPublicKey::new(&ED25519, public);
+        let message = parts.concat();
         given("v1a,").take(limits::SECRETS).any(|it| public.verify(&message, &it).is_ok())
     }
 }
 
-/// With a signature for each key.
+/// Builds the three Standard Webhooks headers, with one signature for each of `keys`.
 pub(crate) fn standard_headers<'a>(
     keys: impl Iterator<Item = &'a WebhookKey>,
     id: String,
@@ -109,10 +119,10 @@ pub(crate) fn standard_headers<'a>(
     body: &[u8],
 ) -> SignatureHeaders {
     let time = (now.0 / 1000).to_string();
-    let list = Vec::from_iter(keys.filter_map(|key| key.sign(&id, &time, body))).join(" ");
+    let signatures = Vec::from_iter(keys.filter_map(|key| key.sign(&id, &time, body))).join(" ");
     vec![
         ("webhook-id".into(), id),
         ("webhook-timestamp".into(), time),
-        ("webhook-signature".into(), list),
+        ("webhook-signature".into(), signatures),
     ]
 }

@@ -1,9 +1,13 @@
+//! Tests of the signature schemes, against published test vectors and by signing and then
+//! verifying.
+
 use serde_json::{Value, json};
 
 use super::*;
 use crate::model::{Accept, Caller, Method, RecordBuilder, Secret, Timestamp, TopicId};
 
-const THEN: Timestamp = Timestamp(1_614_265_330_000);
+/// The timestamp in the Standard Webhooks test vector.
+const SIGNED_AT: Timestamp = Timestamp(1_614_265_330_000);
 const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded");
 
 fn request(query: Option<&str>, headers: &[(&str, &str)], body: &str) -> RecordBuilder {
@@ -13,7 +17,11 @@ fn request(query: Option<&str>, headers: &[(&str, &str)], body: &str) -> RecordB
     record
 }
 
-fn judge(accept: &Value, request: &RecordBuilder, now: Timestamp) -> Result<(), SignatureError> {
+fn verify_request(
+    accept: &Value,
+    request: &RecordBuilder,
+    now: Timestamp,
+) -> Result<(), SignatureError> {
     verify(&serde_json::from_value(accept.clone()).unwrap(), "t", &request.view(), now).map(drop)
 }
 
@@ -60,14 +68,19 @@ fn the_published_vectors_verify() {
         if kind == "twilio" {
             accept["url"] = json!("https://mycompany.com/myapp.php");
         }
-        assert_eq!(judge(&accept, &request, THEN), Ok(()), "{secret}");
+        assert_eq!(verify_request(&accept, &request, SIGNED_AT), Ok(()), "{secret}");
         accept["secrets"] = json!(["AAAA"]);
-        assert_eq!(judge(&accept, &request, THEN), Err(SignatureError::Wrong), "{secret}");
+        assert_eq!(
+            verify_request(&accept, &request, SIGNED_AT),
+            Err(SignatureError::Wrong),
+            "{secret}"
+        );
     }
 }
 
 #[test]
-fn each_scheme_signs_what_it_verifies_and_nothing_changed_missing_or_old() {
+fn each_scheme_verifies_its_own_signature_and_rejects_altered_unsigned_or_stale_requests() {
+    // The last four kinds sign a timestamp, so only their signatures can be stale.
     let kinds = [
         "github",
         "meta",
@@ -79,7 +92,7 @@ fn each_scheme_signs_what_it_verifies_and_nothing_changed_missing_or_old() {
         "zoom",
         "standard-webhooks",
     ];
-    for (at, kind) in kinds.into_iter().enumerate() {
+    for (index, kind) in kinds.into_iter().enumerate() {
         let mut accept = json!({ "kind": kind, "secrets": ["whsec_AAAA"] });
         if kind == "hmac" {
             json_patch::merge(
@@ -87,29 +100,36 @@ fn each_scheme_signs_what_it_verifies_and_nothing_changed_missing_or_old() {
                 &json!({ "header": "X-Sig", "prefix": "s=", "encoding": "base64", "algorithm": "sha512" }),
             );
         }
-        let (spec, own): (Accept, _) = (
-            serde_json::from_value(accept.clone()).unwrap(),
-            [FORM, ("webhook-id", "1"), ("x-forwarded-host", "h:8080")],
+        let spec: Accept = serde_json::from_value(accept.clone()).unwrap();
+        let other_headers = [FORM, ("webhook-id", "1"), ("x-forwarded-host", "h:8080")];
+        let plain = request(None, &other_headers, "a=1");
+        let signed =
+            sign_again(&spec, &plain.view(), || "https://h/in/t".into(), SIGNED_AT).unwrap();
+        let headers = Vec::from_iter(
+            signed.iter().map(|(name, value)| (&**name, &**value)).chain(other_headers),
         );
-        let plain = request(None, &own, "a=1");
-        let signed = sign_again(&spec, &plain.view(), || "https://h/in/t".into(), THEN).unwrap();
-        let headers =
-            Vec::from_iter(signed.iter().map(|(name, value)| (&**name, &**value)).chain(own));
         assert_eq!(
-            judge(&accept, &request(None, &headers, "a=1"), Timestamp(THEN.0 + 300_000)),
+            verify_request(
+                &accept,
+                &request(None, &headers, "a=1"),
+                Timestamp(SIGNED_AT.0 + 300_000)
+            ),
             Ok(()),
             "{kind}"
         );
         assert_eq!(
-            judge(&accept, &request(None, &headers, "a=2"), THEN),
+            verify_request(&accept, &request(None, &headers, "a=2"), SIGNED_AT),
             Err(SignatureError::Wrong),
             "{kind}"
         );
-        assert!(matches!(judge(&accept, &plain, THEN), Err(SignatureError::Missing(_))), "{kind}");
-        for now in [THEN.0 + 301_000, THEN.0 - 301_000] {
-            let expected = if at >= 5 { Err(SignatureError::Stale) } else { Ok(()) };
+        assert!(
+            matches!(verify_request(&accept, &plain, SIGNED_AT), Err(SignatureError::Missing(_))),
+            "{kind}"
+        );
+        for now in [SIGNED_AT.0 + 301_000, SIGNED_AT.0 - 301_000] {
+            let expected = if index >= 5 { Err(SignatureError::Stale) } else { Ok(()) };
             assert_eq!(
-                judge(&accept, &request(None, &headers, "a=1"), Timestamp(now)),
+                verify_request(&accept, &request(None, &headers, "a=1"), Timestamp(now)),
                 expected,
                 "{kind}"
             );
@@ -121,7 +141,7 @@ fn each_scheme_signs_what_it_verifies_and_nothing_changed_missing_or_old() {
 fn twilio_covers_a_json_body_only_by_its_hash() {
     let accept = json!({ "kind": "twilio", "secrets": ["s"], "url": "https://h/" });
     let hash = "bodySHA256=44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a";
-    for (query, body, fine) in
+    for (query, body, is_valid) in
         [(hash, "{}", true), (hash, "[]", false), ("a", "", true), ("a", "{}", false)]
     {
         let signature = encode(
@@ -129,13 +149,13 @@ fn twilio_covers_a_json_body_only_by_its_hash() {
             mac(Algorithm::Sha1, b"s", &[b"https://h/?", query.as_bytes()]),
         );
         assert_eq!(
-            judge(
+            verify_request(
                 &accept,
                 &request(Some(query), &[("x-twilio-signature", &signature)], body),
-                THEN
+                SIGNED_AT
             )
             .is_ok(),
-            fine,
+            is_valid,
             "{query} {body}"
         );
     }
