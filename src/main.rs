@@ -1,4 +1,4 @@
-//! The `nightdesk` command.
+//! The entry point of the `nightdesk` binary. The `cli` module parses and runs the command.
 
 mod cli;
 

@@ -1,4 +1,5 @@
-//! `user` and `token`.
+//! The `nightdesk user` and `nightdesk token` commands, which manage users and their long-lived
+//! credentials through a node's API.
 
 use http::Method;
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use super::{Result, fields, login, output};
 pub(super) enum UserCommand {
     /// List the users
     List,
-    /// Make a user
+    /// Create a user
     Create(UserFlags),
     /// Show a user
     #[command(visible_alias = "show")]
@@ -30,7 +31,7 @@ pub(super) struct UserFlags {
     /// Ask for a password, or read it from standard input
     #[arg(long, alias = "password-stdin")]
     password: bool,
-    /// An Ed25519 public key to log in by, such as ~/.ssh/id_ed25519.pub
+    /// An Ed25519 public key to log in with, such as ~/.ssh/id_ed25519.pub
     #[arg(long, value_name = "FILE", value_parser = fields::file_text)]
     public_key: Option<String>,
 }
@@ -39,23 +40,23 @@ pub(super) struct UserFlags {
 pub(super) enum TokenCommand {
     /// List the tokens
     List,
-    /// Make a token; it is shown this once
+    /// Create a token; it is shown only once
     Create {
-        /// What it is for
+        /// A name that says what the token is for
         name: String,
-        /// Whose it is [default: yours]
+        /// The user who owns the token [default: you]
         #[arg(long)]
         user: Option<String>,
-        /// Narrow it to these: publish, subscribe, manage, monitor
+        /// Limit the token to these rights: publish, subscribe, manage, monitor
         #[arg(long, value_delimiter = ',')]
         rights: Option<Vec<String>>,
-        /// And to these topics
+        /// Limit the token to these topics
         #[arg(long, value_delimiter = ',', requires = "rights")]
         topics: Option<Vec<String>>,
-        /// Narrow it to these subjects of the socket, such as 'hotels/*'
+        /// Limit the token to these market subjects, such as 'hotels/*'
         #[arg(long, value_delimiter = ',')]
         subjects: Option<Vec<String>>,
-        /// [default: never]
+        /// How long until the token expires [default: never]
         #[arg(long, value_name = "DURATION")]
         expires_in: Option<String>,
     },
@@ -65,8 +66,11 @@ pub(super) enum TokenCommand {
 }
 
 impl UserFlags {
+    /// The JSON body that creates or updates the user. Prompts for a password if `--password` is
+    /// set.
     fn body(&self) -> Result<Option<Value>> {
         let password = self.password.then(|| login::secret("New password: ")).transpose()?;
+        // Some editors start a file with a byte order mark.
         let key = self.public_key.as_ref().map(|it| it.trim_start_matches('\u{feff}').trim());
         Ok(Some(fields::given(
             json!({ "name": self.name, "role": self.role, "password": password, "public_key": key }),

@@ -1,4 +1,6 @@
-//! `apply`: a TOML file as the API's description, and the API's complaint as a line of that file.
+//! The `nightdesk apply` command, which makes topics and subscriptions match a TOML file. It
+//! converts the file to JSON and posts that to the node's `/apply` route. If the node rejects a
+//! field, the error names the field's line in the file.
 
 use std::path::PathBuf;
 
@@ -12,10 +14,11 @@ use super::{CliError, Result, output};
 
 #[derive(clap::Args)]
 pub(super) struct ApplyCommand {
-    /// TOML, with [topics.NAME] and [topics.NAME.subscriptions.NAME]; ${NAME} in a text is that variable
+    /// A TOML file with `[topics.NAME]` and `[topics.NAME.subscriptions.NAME]` tables; ${NAME} in a
+    /// string is replaced by that environment variable
     #[arg(long, short)]
     file: PathBuf,
-    /// Check it, and say what would change
+    /// Validate the file and show what would change, without changing anything
     #[arg(long)]
     dry_run: bool,
     /// Remove the topics and subscriptions that the file does not name, with their events
@@ -25,11 +28,12 @@ pub(super) struct ApplyCommand {
     connection: ConnectionFlags,
 }
 
-/// At a byte of the file.
+/// A byte position in the TOML file, and what is wrong there.
 type FileError = (usize, String);
 
-/// `$${` stands for `${`.
-fn expand(mut text: &str) -> std::result::Result<String, String> {
+/// Replaces each `${NAME}` with that environment variable, which must be set and not empty. `$${`
+/// is the escape for a literal `${`.
+fn expand_variables(mut text: &str) -> std::result::Result<String, String> {
     let mut out = String::new();
     while let Some((before, after)) = text.split_once("${") {
         out += before;
@@ -48,38 +52,41 @@ fn expand(mut text: &str) -> std::result::Result<String, String> {
     Ok(out + text)
 }
 
-/// It notes where the value at each path is.
-fn convert(
+/// Converts a TOML value to JSON, and expands the variables in its strings.
+///
+/// `path` names the value as the API's errors do, such as `topics.orders.handshakes[0]`. The path
+/// and byte position of the value, and of each value inside it, are added to `positions`.
+fn toml_to_json(
     value: &Spanned<DeValue>,
     path: String,
-    places: &mut Vec<(String, usize)>,
+    positions: &mut Vec<(String, usize)>,
 ) -> std::result::Result<Value, FileError> {
-    let at = value.span().start;
-    places.push((path.clone(), at));
+    let position = value.span().start;
+    positions.push((path.clone(), position));
     Ok(match value.get_ref() {
-        DeValue::String(text) => expand(text).map_err(|why| (at, why))?.into(),
+        DeValue::String(text) => expand_variables(text).map_err(|why| (position, why))?.into(),
         DeValue::Integer(it) => i64::from_str_radix(it.as_str(), it.radix())
-            .map_err(|why| (at, why.to_string()))?
+            .map_err(|why| (position, why.to_string()))?
             .into(),
         DeValue::Float(it) => it
             .as_str()
             .parse()
             .ok()
             .and_then(serde_json::Number::from_f64)
-            .ok_or((at, "is not a number".into()))?
+            .ok_or((position, "is not a number".into()))?
             .into(),
         DeValue::Boolean(it) => (*it).into(),
         DeValue::Datetime(it) => it.to_string().into(),
         DeValue::Array(all) => all
             .iter()
             .enumerate()
-            .map(|(n, it)| convert(it, format!("{path}[{n}]"), places))
+            .map(|(n, it)| toml_to_json(it, format!("{path}[{n}]"), positions))
             .collect::<std::result::Result<_, _>>()?,
         DeValue::Table(table) => {
             let field = |(key, it): (&Spanned<toml::de::DeString>, _)| {
                 Ok((
                     key.get_ref().to_string(),
-                    convert(it, format!("{path}.{}", key.get_ref()), places)?,
+                    toml_to_json(it, format!("{path}.{}", key.get_ref()), positions)?,
                 ))
             };
             table.iter().map(field).collect::<std::result::Result<Map<_, _>, FileError>>()?.into()
@@ -89,42 +96,50 @@ fn convert(
 
 impl ApplyCommand {
     pub(super) async fn run(self) -> Result {
-        let (client, name) = (ApiClient::new(self.connection)?, self.file.display());
+        let client = ApiClient::new(self.connection)?;
+        let name = self.file.display();
         let text = std::fs::read_to_string(&self.file)
             .map_err(|error| CliError::Usage(format!("{name}: {error}")))?;
-        let wrong = |(at, why): FileError| {
-            let line = text.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
+        let error_at_line = |(position, why): FileError| {
+            let line = text.bytes().take(position).filter(|byte| *byte == b'\n').count() + 1;
             CliError::Usage(format!("{name}, line {line}: {why}"))
         };
         let file = DeTable::parse(&text).map_err(|error| {
-            wrong((error.span().map_or(0, |it| it.start), error.message().into()))
+            error_at_line((error.span().map_or(0, |it| it.start), error.message().into()))
         })?;
-        let (mut wish, mut places) =
-            (serde_json::json!({ "dry_run": self.dry_run, "prune": self.prune }), Vec::new());
+        let mut request = serde_json::json!({ "dry_run": self.dry_run, "prune": self.prune });
+        let mut positions = Vec::new();
         for (key, value) in file.get_ref() {
             if key.get_ref() != "topics" {
-                return Err(wrong((
+                return Err(error_at_line((
                     key.span().start,
                     format!("{:?} is unknown; a table starts with `topics`", key.get_ref()),
                 )));
             }
-            wish["topics"] = convert(value, "topics".into(), &mut places).map_err(wrong)?;
+            request["topics"] =
+                toml_to_json(value, "topics".into(), &mut positions).map_err(error_at_line)?;
         }
-        if self.prune && places.is_empty() {
-            return Err(wrong((0, "it is empty; to remove every topic, write [topics]".into())));
+        if self.prune && positions.is_empty() {
+            return Err(error_at_line((
+                0,
+                "it is empty; to remove every topic, write [topics]".into(),
+            )));
         }
         let mut report =
-            client.call(Method::POST, "/apply", Some(wish)).await.map_err(|failure| {
+            client.call(Method::POST, "/apply", Some(request)).await.map_err(|failure| {
                 let CliError::Usage(why) = failure else { return failure };
-                let leads_to = |(path, _): &&(String, _)| {
+                // The node's message starts with the path of the rejected field. Report the line of
+                // the longest prefix of that path that the file contains.
+                let is_prefix_of_field = |(path, _): &&(String, _)| {
                     why.strip_prefix(path).is_some_and(|rest| rest.starts_with(['.', '[', ':']))
                 };
-                let nearest = places.iter().filter(leads_to).max_by_key(|(path, _)| path.len());
-                wrong((nearest.map_or(0, |(_, at)| *at), why))
+                let nearest =
+                    positions.iter().filter(is_prefix_of_field).max_by_key(|(path, _)| path.len());
+                error_at_line((nearest.map_or(0, |(_, position)| *position), why))
             })?;
         let Value::Array(changes) = report["changes"].take() else { return output::json(&report) };
         let columns = ["action", "topic", "subscription", "secret"];
-        let shown = if changes.iter().any(|it| it["secret"].is_string()) { 4 } else { 3 };
-        output::list("changes", &columns[..shown], changes, client.json)
+        let column_count = if changes.iter().any(|it| it["secret"].is_string()) { 4 } else { 3 };
+        output::list("changes", &columns[..column_count], changes, client.json)
     }
 }

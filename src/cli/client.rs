@@ -1,4 +1,5 @@
-//! Calls to a node.
+//! The HTTP client through which commands call a node, and the flags that configure it. It chooses
+//! the credential, sets up TLS, applies a timeout, and turns error responses into [`CliError`]s.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -21,7 +22,7 @@ use serde_json::Value;
 use super::settings::DEFAULT_DATA;
 use super::{CliError, Result};
 
-/// Longer than the longest long poll.
+/// How long to wait for a node's response. It is longer than the longest long poll of the API.
 pub(super) const PATIENCE: Duration = Duration::from_secs(330);
 
 #[derive(clap::Args)]
@@ -36,10 +37,11 @@ pub(super) struct ConnectionFlags {
         default_value = "http://127.0.0.1:7410"
     )]
     node: String,
-    /// [default: the session from `nightdesk login`, or else that in ./nightdesk-data/admin.token]
+    /// The credential to use [default: the session from `nightdesk login`, or else the token in
+    /// ./nightdesk-data/admin.token]
     #[arg(long, global = true, env = "NIGHTDESK_TOKEN", hide_env_values = true)]
     token: Option<String>,
-    /// Trust the authorities in this PEM file, in place of the system's
+    /// Trust the certificate authorities in this PEM file, instead of the system's
     #[arg(long, global = true, env = "NIGHTDESK_CA", value_name = "FILE")]
     ca: Option<PathBuf>,
     /// Print the API's JSON, not a table
@@ -47,22 +49,27 @@ pub(super) struct ConnectionFlags {
     json: bool,
 }
 
+/// A client for one node. Clones share a connection pool.
 #[derive(Clone)]
 pub(super) struct ApiClient {
     http: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    /// The node's base URL, without a trailing slash.
     pub(super) url: String,
+    /// The token or session that authenticates calls. `None` if none was found.
     pub(super) token: Option<String>,
+    /// Whether commands print JSON instead of tables.
     pub(super) json: bool,
 }
 
-/// A name as one segment of a path, or one value of a query.
+/// Percent-encodes `name` for use as one path segment or one query value.
 pub(super) fn escaped(name: &str) -> String {
     const ESCAPED: &percent_encoding::AsciiSet =
         &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
     utf8_percent_encode(name, ESCAPED).to_string()
 }
 
-fn authorities(ca: Option<&Path>, url: &str) -> Result<Vec<CertificateDer<'static>>> {
+/// The certificates to trust: those in the file `ca`, or else the system's if `url` needs TLS.
+fn trusted_certificates(ca: Option<&Path>, url: &str) -> Result<Vec<CertificateDer<'static>>> {
     match ca {
         Some(file) => CertificateDer::pem_file_iter(file)
             .and_then(Iterator::collect)
@@ -72,9 +79,11 @@ fn authorities(ca: Option<&Path>, url: &str) -> Result<Vec<CertificateDer<'stati
     }
 }
 
+/// A connector for HTTP and HTTPS. It trusts the PEM file `ca`, or else the system's authorities.
 pub(super) fn connector(ca: Option<&Path>, url: &str) -> Result<HttpsConnector<HttpConnector>> {
-    let (mut roots, mut tcp) = (RootCertStore::empty(), HttpConnector::new());
-    roots.add_parsable_certificates(authorities(ca, url)?);
+    let mut roots = RootCertStore::empty();
+    let mut tcp = HttpConnector::new();
+    roots.add_parsable_certificates(trusted_certificates(ca, url)?);
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     #[allow(
@@ -86,6 +95,8 @@ pub(super) fn connector(ca: Option<&Path>, url: &str) -> Result<HttpsConnector<H
 }
 
 impl ApiClient {
+    /// Uses the first credential that exists: `--token`, the saved session for this URL, or
+    /// `admin.token` in the default data folder.
     pub(super) fn new(ConnectionFlags { node, token, ca, json }: ConnectionFlags) -> Result<Self> {
         if !["http://", "https://"].iter().any(|scheme| node.starts_with(scheme)) {
             return Err(CliError::Usage(format!(
@@ -106,37 +117,39 @@ impl ApiClient {
         })
     }
 
+    /// Starts a request without credentials. `path` is relative to the node's base URL.
     pub(super) fn request(&self, method: Method, path: &str) -> http::request::Builder {
         Request::builder().method(method).uri(format!("{}{path}", self.url))
     }
 
-    /// Waits for one step of an exchange.
-    async fn step<T, E: Error + 'static>(
+    /// Awaits one network operation. A timeout or a transport error becomes `Unavailable`.
+    async fn with_timeout<T, E: Error + 'static>(
         &self,
-        step: impl Future<Output = std::result::Result<T, E>>,
+        operation: impl Future<Output = std::result::Result<T, E>>,
     ) -> Result<T> {
-        let silent = |cause: String| {
+        let no_answer = |cause: String| {
             CliError::Away(format!(
                 "no answer from {}: {cause}; is a node running, and is NIGHTDESK_URL right?",
                 self.url
             ))
         };
-        tokio::time::timeout(PATIENCE, step)
+        tokio::time::timeout(PATIENCE, operation)
             .await
-            .map_err(|late| silent(late.to_string()))?
+            .map_err(|elapsed| no_answer(elapsed.to_string()))?
             .map_err(|error| {
                 let causes =
                     std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
-                silent(causes.last().map(ToString::to_string).unwrap_or_default())
+                no_answer(causes.last().map(ToString::to_string).unwrap_or_default())
             })
     }
 
-    /// The body of a 2xx answer.
+    /// Sends a request, and returns the whole body of its 2xx response. Other statuses are errors.
     pub(super) async fn send(&self, request: http::request::Builder, body: Bytes) -> Result<Bytes> {
-        Ok(self.step(self.open(request, body).await?.collect()).await?.to_bytes())
+        Ok(self.with_timeout(self.open(request, body).await?.collect()).await?.to_bytes())
     }
 
-    /// A 2xx answer whose body is still to be read.
+    /// Sends a request, and returns its 2xx or 101 response with the body unread. Any other status
+    /// becomes an error with the `detail` of the node's problem document.
     pub(super) async fn open(
         &self,
         request: http::request::Builder,
@@ -145,13 +158,13 @@ impl ApiClient {
         let request = request
             .body(Full::new(body))
             .map_err(|error| CliError::Usage(format!("no request can be made of this: {error}")))?;
-        let response = self.step(self.http.request(request)).await?;
+        let response = self.with_timeout(self.http.request(request)).await?;
         let status = response.status();
         if status.is_success() || status == http::StatusCode::SWITCHING_PROTOCOLS {
             return Ok(response);
         }
         let problem: Value =
-            serde_json::from_slice(&self.step(response.collect()).await?.to_bytes())
+            serde_json::from_slice(&self.with_timeout(response.collect()).await?.to_bytes())
                 .unwrap_or_default();
         let detail = problem
             .get("detail")
@@ -159,8 +172,10 @@ impl ApiClient {
         Err(match status.as_u16() {
             400 => CliError::Usage(detail),
             502..=504 => CliError::Away(detail),
+            // A failed login has its own message ("the user and the password ..."), and needs no
+            // hint about tokens.
             401 if detail.starts_with("the ") => CliError::Other(detail),
-401 if self.token.is_none() => CliError::Other(format!("{detail}; set NIGHTDESK_TOKEN")),
+            401 if self.token.is_none() => CliError::Other(format!("{detail}; set NIGHTDESK_TOKEN")),
             401 => {
                 CliError::Other("the node does not know this token; check NIGHTDESK_TOKEN, or run `nightdesk login`".into())
             }
@@ -168,7 +183,7 @@ impl ApiClient {
         })
     }
 
-    /// `path` is under `/api/v1`.
+    /// Starts an authenticated JSON request. `path` is relative to `/api/v1`.
     pub(super) fn api_request(&self, method: Method, path: &str) -> http::request::Builder {
         let request = self
             .request(method, &format!("/api/v1{path}"))
@@ -178,6 +193,7 @@ impl ApiClient {
         })
     }
 
+    /// Calls the API, and returns the response body unparsed.
     pub(super) async fn bytes(
         &self,
         method: Method,
@@ -191,6 +207,7 @@ impl ApiClient {
         .await
     }
 
+    /// Calls the API, and parses the response body as JSON.
     pub(super) async fn call(
         &self,
         method: Method,
@@ -207,9 +224,11 @@ impl ApiClient {
         self.call(Method::GET, path, None).await
     }
 
-    /// Every page of a list by name.
+    /// Fetches every page of a list that is ordered by name. `key` is the field with a page's
+    /// items.
     pub(super) async fn list(&self, path: &str, key: &str) -> Result<Vec<Value>> {
-        let (mut all, mut from) = (Vec::new(), String::new());
+        let mut all = Vec::new();
+        let mut from = String::new();
         loop {
             let page = self.get(&format!("{path}?limit=500&from={from}")).await?;
             all.extend(page[key].as_array().into_iter().flatten().cloned());

@@ -1,3 +1,7 @@
+//! The `nightdesk cluster` commands, which show and change a cluster's members and reset its log
+//! time. All of them call a running node's API, except `recover`, which works on the data folder of
+//! a stopped node.
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 
@@ -9,7 +13,8 @@ use super::output::{self, text};
 use super::settings::DEFAULT_DATA;
 use super::{CliError, Result};
 
-const WHAT_IS_LOST: &str = "this makes the node the only member of a new cluster.
+/// What `recover` prints, instead of running, when `--accept-loss` is missing.
+const DATA_LOSS_WARNING: &str = "this makes the node the only member of a new cluster.
   - Events and changes that the old cluster acknowledged, and this node had not received, are lost.
     Their offsets will be given to other events.
   - Events that were delivered lately may be delivered again.
@@ -19,27 +24,27 @@ Do it only if a majority is gone for good, and on the node whose log goes furthe
 
 #[derive(clap::Subcommand)]
 pub(super) enum ClusterSubcommand {
-    /// Show the nodes, and which of them leads
+    /// Show the nodes, and which one is the leader
     Status,
-    /// Print a token with which one node can join, within an hour
+    /// Print a token that lets one node join within an hour
     Invite,
-    /// Remove a member
+    /// Remove a node from the cluster
     Remove {
-        /// Its id or its name
+        /// The node's id or name
         #[arg(id = "member", value_name = "NODE")]
         node: String,
     },
-    /// After a wrong clock has been corrected: set the log's time to the leader's clock
+    /// Set the log time to the leader's clock, after a wrong clock has been corrected
     ResetClock,
-    /// When a majority is lost for good: make a stopped node a cluster of its own
+    /// Turn a stopped node into a single-node cluster, after a majority is permanently lost
     Recover {
-        /// That node's data folder
+        /// The stopped node's data folder
         #[arg(long, env = "NIGHTDESK_DATA", value_name = "DIR", default_value = DEFAULT_DATA)]
         data: PathBuf,
-        /// Its name [default: its id]
+        /// The node's name [default: its id]
         #[arg(long, env = "NIGHTDESK_NAME")]
         name: Option<String>,
-        /// Go ahead. Without this it only says what may be lost
+        /// Run the recovery. Without this flag, the command only explains what may be lost
         #[arg(long)]
         accept_loss: bool,
     },
@@ -82,9 +87,9 @@ impl ClusterSubcommand {
                 let reset = client.call(Method::POST, "/cluster/reset-clock", None).await?;
                 output::record(&reset, client.json)
             }
-            ClusterSubcommand::Recover { accept_loss: false, .. } => {
-                Err(CliError::Usage(format!("{WHAT_IS_LOST}\nTo go ahead, add --accept-loss.")))
-            }
+            ClusterSubcommand::Recover { accept_loss: false, .. } => Err(CliError::Usage(format!(
+                "{DATA_LOSS_WARNING}\nTo go ahead, add --accept-loss."
+            ))),
             ClusterSubcommand::Recover { data, name, .. } => {
                 Node::recover_alone(name.into_iter().fold(Config::on_disk(data), Config::name))
                     .await?;

@@ -1,3 +1,7 @@
+//! The `nightdesk event` commands, which send events to a topic and read them through a node's API.
+//! An event is one stored HTTP request, and its offset is its position in the topic. With
+//! `--identity`, encrypted bodies are decrypted locally.
+
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
@@ -13,28 +17,29 @@ pub(super) enum EventCommand {
     /// List or search a page of a topic's events
     #[command(visible_alias = "search")]
     List(EventListing),
-    /// Print a topic's events as they come, a line each
+    /// Print a topic's events as they arrive, one per line
     Tail {
         topic: String,
         /// The first offset [default: the next event]
         #[arg(long, value_name = "OFFSET")]
         from: Option<u64>,
-        /// Stop after so many
+        /// Stop after this many events
         #[arg(long, value_name = "N")]
         count: Option<usize>,
     },
-    /// Show what has become of an event at each subscription, with every attempt
+    /// Show an event's delivery state at each subscription, with every attempt
     Deliveries(EventRef),
     /// Show an event, with its headers
     #[command(visible_alias = "show")]
     Get(EventRef),
-    /// Write an event's body, byte for byte
+    /// Write an event's body to standard output, byte for byte
     Body(EventRef),
     /// Send an event
     #[command(visible_alias = "publish")]
     Send(SendFlags),
 }
 
+// The flags of `event list`. They are serialized as the query string of the API call.
 #[derive(clap::Args, serde::Serialize)]
 pub(super) struct EventListing {
     #[serde(skip)]
@@ -42,71 +47,74 @@ pub(super) struct EventListing {
     /// The first offset
     #[arg(long, value_name = "OFFSET")]
     from: Option<u64>,
-    /// At most 500 [default: 100]
+    /// How many events to list, at most 500 [default: 100]
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
     /// How long to wait for an event, if there is none
     #[arg(long, value_name = "DURATION")]
     wait: Option<String>,
-    /// fleet, strong or local [default: fleet]
+    /// The read consistency: fleet, strong or local [default: fleet]
     #[arg(long)]
     consistency: Option<String>,
-    /// Only those received at this RFC 3339 time or later
+    /// Only events received at this RFC 3339 time or later
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
-    /// Only those received at this time or earlier
+    /// Only events received at this time or earlier
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
-    /// Only those with this text in their path, query, headers or body
+    /// Only events with this text in their path, query, headers or body
     #[arg(long, value_name = "TEXT")]
     contains: Option<String>,
-    /// Only those with this path, Idempotency-Key or provider's id
+    /// Only events with this path, Idempotency-Key or provider's id
     #[arg(long)]
     key: Option<String>,
-    /// asc or desc [default: asc]
+    /// The order of offsets: asc or desc [default: asc]
     #[arg(long)]
     order: Option<String>,
 }
 
 const COLUMNS: [&str; 6] = ["offset", "id", "received_at", "method", "path", "query"];
 
+/// Long-polls `topic` and prints `remaining` events, starting at `from` or else at the next new
+/// event. Once polling has begun, it retries for as long as the node is unavailable.
 async fn tail(
     client: &ApiClient,
-    opener: &BodyDecryptor,
+    decryptor: &BodyDecryptor,
     topic: &str,
     from: Option<u64>,
-    mut left: usize,
+    mut remaining: usize,
 ) -> Result {
     let path = topic::path(topic);
     let mut from = from.map_or(
         client.get(&format!("{path}?consistency=strong")).await?["next"].take(),
         Value::from,
     );
-    while left > 0 {
+    while remaining > 0 {
         let mut page = match client.get(&format!("{path}/events?from={from}&wait=30s")).await {
             Err(CliError::Away(why)) => {
                 writeln!(io::stderr(), "{why}; trying again")?;
                 tokio::time::sleep(std::time::Duration::from_secs(1)).await;
                 continue;
             }
-            page => opener.open_page(page?)?,
+            page => decryptor.open_page(page?)?,
         };
-        for event in page["events"].as_array().into_iter().flatten().take(left) {
+        for event in page["events"].as_array().into_iter().flatten().take(remaining) {
             let line = if client.json {
                 event.to_string()
             } else {
                 COLUMNS.map(|it| output::text(&event[it])).join("  ")
             };
             writeln!(io::stdout(), "{}", line.trim_end())?;
-            left -= 1;
+            remaining -= 1;
         }
         from = page["next"].take();
     }
     Ok(())
 }
 
-async fn deliveries(client: &ApiClient, which: EventRef) -> Result {
-    let answer = client.get(&(which.path() + "/deliveries")).await?;
+/// Prints a row for each delivery attempt, and one for each subscription without attempts.
+async fn print_deliveries(client: &ApiClient, event_ref: EventRef) -> Result {
+    let answer = client.get(&(event_ref.path() + "/deliveries")).await?;
     if client.json {
         return output::json(&answer);
     }
@@ -130,7 +138,7 @@ async fn deliveries(client: &ApiClient, which: EventRef) -> Result {
 #[derive(clap::Args)]
 pub(super) struct EventRef {
     topic: String,
-    /// Its offset or its id
+    /// The event's offset or id
     event: String,
 }
 
@@ -146,10 +154,10 @@ pub(super) struct SendFlags {
     /// POST, PUT, PATCH or DELETE
     #[arg(long, short = 'X', default_value = "POST")]
     method: Method,
-    /// What follows the topic's name, such as /orders/7?dry=1
+    /// The path and query after the topic's name, such as /orders/7?dry=1
     #[arg(long)]
     path: Option<String>,
-    /// A header, as 'Name: value'; give it once for each
+    /// A header, as 'Name: value'; repeat the flag for more
     #[arg(long, short = 'H', value_parser = super::fields::header)]
     header: Vec<(String, String)>,
 }
@@ -182,7 +190,8 @@ impl SendFlags {
             None => {}
         }
         let answer = client.send(request, body.into()).await?;
-        // A topic may have a reply of its own in place of the receipt.
+        // The usual answer is a JSON receipt with the event's id and offset, but a topic can be
+        // configured to send any other body.
         let receipt = serde_json::from_slice(&answer).ok().filter(Value::is_object);
         let receipt = receipt
             .unwrap_or_else(|| serde_json::json!({ "reply": String::from_utf8_lossy(&answer) }));
@@ -191,29 +200,29 @@ impl SendFlags {
 }
 
 impl EventCommand {
-    pub(super) async fn run(self, client: &ApiClient, opener: &BodyDecryptor) -> Result {
+    pub(super) async fn run(self, client: &ApiClient, decryptor: &BodyDecryptor) -> Result {
         match self {
             EventCommand::List(listing) => {
                 let query = serde_urlencoded::to_string(&listing)
                     .map_err(|error| CliError::Usage(error.to_string()))?;
                 let page =
                     client.get(&format!("{}/events?{query}", topic::path(&listing.topic))).await?;
-                output::page(&opener.open_page(page)?, "events", &COLUMNS, client.json)
+                output::page(&decryptor.open_page(page)?, "events", &COLUMNS, client.json)
             }
             EventCommand::Tail { topic, from, count } => {
-                tail(client, opener, &topic, from, count.unwrap_or(usize::MAX)).await
+                tail(client, decryptor, &topic, from, count.unwrap_or(usize::MAX)).await
             }
-            EventCommand::Deliveries(which) => deliveries(client, which).await,
-            EventCommand::Get(which) => {
-                let mut event = client.get(&which.path()).await?;
-                opener.open(&mut event)?;
+            EventCommand::Deliveries(event_ref) => print_deliveries(client, event_ref).await,
+            EventCommand::Get(event_ref) => {
+                let mut event = client.get(&event_ref.path()).await?;
+                decryptor.open(&mut event)?;
                 output::record(&event, client.json)
             }
-            EventCommand::Body(which) => {
-                let body = opener.open(&mut client.get(&which.path()).await?)?;
+            EventCommand::Body(event_ref) => {
+                let body = decryptor.open(&mut client.get(&event_ref.path()).await?)?;
                 Ok(io::stdout().write_all(&body).and_then(|()| io::stdout().flush())?)
             }
-            EventCommand::Send(sending) => sending.run(client).await,
+            EventCommand::Send(flags) => flags.run(client).await,
         }
     }
 }

@@ -1,10 +1,12 @@
-//! Flags as the JSON that the API takes. The node checks the values.
+//! Helpers that parse flag values and build the JSON bodies of API calls from them. They check only
+//! syntax: the node validates the values.
 
 use serde_json::{Value, json};
 
-/// `object` without the fields for which no flag was given.
+/// Removes the fields whose flags were not given: nulls at any depth, and then top-level fields
+/// that are empty objects.
 pub(super) fn given(object: Value) -> Value {
-    // A merge patch leaves nulls out, at every depth.
+    // Applying `object` as a merge patch to `{}` drops its nulls at every depth.
     let mut fields = json!({});
     json_patch::merge(&mut fields, &object);
     if let Some(fields) = fields.as_object_mut() {
@@ -13,30 +15,31 @@ pub(super) fn given(object: Value) -> Value {
     fields
 }
 
-/// `Name: value`, as curl has it.
+/// Parses a header in curl's form, `Name: value`.
 pub(super) fn header(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once(':').ok_or("it is not of the form 'Name: value'")?;
     Ok((name.trim().into(), value.trim().into()))
 }
 
-/// `/pointer=value`, where the value is JSON, or else text.
+/// Parses `/pointer=value`. A value that is not valid JSON is taken as a string.
 pub(super) fn json_match(text: &str) -> Result<(String, Value), &'static str> {
     let (pointer, value) = text.split_once('=').ok_or("it is not of the form /pointer=value")?;
     Ok((pointer.into(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
 }
 
-/// Each name with all of its values.
+/// Builds a JSON object that maps each name to the array of its values. `None` if `pairs` is empty.
 pub(super) fn lists<V: serde::Serialize>(pairs: Vec<(String, V)>) -> Option<Value> {
     let mut lists = std::collections::BTreeMap::<_, Vec<_>>::new();
     pairs.into_iter().for_each(|(name, value)| lists.entry(name).or_default().push(value));
     (!lists.is_empty()).then(|| json!(lists))
 }
 
-/// A value that is the text of the file that the flag names.
+/// A clap value parser for a flag that names a file. It returns the file's text.
 pub(super) fn file_text(path: &str) -> std::io::Result<String> {
     std::fs::read_to_string(path)
 }
 
+/// Parses `name=value`.
 pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("it has no =")
 }

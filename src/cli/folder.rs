@@ -1,4 +1,6 @@
-//! `check`, `backup` and `restore`.
+//! The `nightdesk check`, `backup` and `restore` commands. `check` reads a stopped node's data
+//! folder and lists damage. `backup` downloads a backup from a running node, and `restore` creates
+//! a data folder from one.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -15,7 +17,7 @@ use super::client::{ApiClient, ConnectionFlags, PATIENCE};
 use super::settings::DEFAULT_DATA;
 use super::{CliError, Result, output};
 
-const ADVICE: &str = "A member of a cluster mends this from its peers when it starts. For a node that is alone, see \"Damage\" in docs/storage.md.";
+const REPAIR_ADVICE: &str = "A member of a cluster repairs this from its peers when it starts. For a node that is alone, see \"Damage\" in docs/storage.md.";
 
 #[derive(clap::Args)]
 pub(super) struct CheckCommand {
@@ -29,7 +31,7 @@ pub(super) struct CheckCommand {
 
 #[derive(clap::Args)]
 pub(super) struct BackupCommand {
-    /// Where to write it
+    /// The file to write the backup to
     file: PathBuf,
     #[command(flatten)]
     connection: ConnectionFlags,
@@ -37,20 +39,21 @@ pub(super) struct BackupCommand {
 
 #[derive(clap::Args)]
 pub(super) struct RestoreCommand {
-    /// What `nightdesk backup` wrote
+    /// A file that `nightdesk backup` wrote
     file: PathBuf,
     /// The new node's data folder
     #[arg(long, env = "NIGHTDESK_DATA", value_name = "DIR", default_value = DEFAULT_DATA)]
     data: PathBuf,
-    /// Its name [default: its id]
+    /// The new node's name [default: its id]
     #[arg(long, env = "NIGHTDESK_NAME")]
     name: Option<String>,
-    /// So that nodes with --peers and this secret can join it
+    /// The secret with which nodes that use --peers can join the new cluster
     #[arg(long, env = "NIGHTDESK_CLUSTER_SECRET", value_name = "SECRET", hide_env_values = true)]
     cluster_secret: Option<String>,
 }
 
-/// It is drawn on a terminal only, and goes when it is dropped.
+/// Returns a callback that takes the bytes done and the total bytes, and updates a progress bar.
+/// The bar is drawn only on a terminal, and is cleared when the callback is dropped.
 fn progress_bar() -> impl FnMut(u64, u64) + Send {
     let style = ProgressStyle::with_template(
         "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left",
@@ -64,7 +67,9 @@ fn progress_bar() -> impl FnMut(u64, u64) + Send {
     }
 }
 
-fn view(Damage { file, problem, events, .. }: Damage) -> Value {
+/// One row of `check`'s output. `from` and `to` are the first and last affected offsets, inclusive.
+/// `to` is null if the range has no known end.
+fn damage_row(Damage { file, problem, events, .. }: Damage) -> Value {
     let (topic, offsets) = events.unzip();
     let (from, to) =
         offsets.map(|it| (it.start.0, (it.end.0 != u64::MAX).then(|| it.end.0 - 1))).unzip();
@@ -73,31 +78,34 @@ fn view(Damage { file, problem, events, .. }: Damage) -> Value {
 
 impl CheckCommand {
     pub(super) async fn run(self) -> Result {
-        let found = Vec::from_iter(
-            Node::check(Config::on_disk(self.data), progress_bar()).await?.into_iter().map(view),
+        let rows = Vec::from_iter(
+            Node::check(Config::on_disk(self.data), progress_bar())
+                .await?
+                .into_iter()
+                .map(damage_row),
         );
-        let is_whole = found.is_empty();
-        if is_whole && !self.json {
+        let is_intact = rows.is_empty();
+        if is_intact && !self.json {
             return Ok(writeln!(io::stdout(), "Nothing is damaged.")?);
         }
-        output::list("damage", &["file", "topic", "from", "to", "problem"], found, self.json)?;
-        if is_whole {
+        output::list("damage", &["file", "topic", "from", "to", "problem"], rows, self.json)?;
+        if is_intact {
             Ok(())
         } else {
-            Err(CliError::Other(format!("the folder is damaged. {ADVICE}")))
+            Err(CliError::Other(format!("the folder is damaged. {REPAIR_ADVICE}")))
         }
     }
 }
 
 impl BackupCommand {
     pub(super) async fn run(self) -> Result {
-        let (client, mut draft) =
-            (ApiClient::new(self.connection)?, self.file.clone().into_os_string());
-        draft.push(".part");
-        let written = download(&client, draft.as_ref()).await;
-        // An older backup of this name is replaced only by a whole one.
-        let bytes = written.inspect_err(|_| _ = fs::remove_file(&draft))?;
-        fs::rename(&draft, &self.file)?;
+        let client = ApiClient::new(self.connection)?;
+        let mut temp_path = self.file.clone().into_os_string();
+        temp_path.push(".part");
+        let written = download(&client, temp_path.as_ref()).await;
+        // Download to a temporary file, so that only a complete backup replaces an older one.
+        let bytes = written.inspect_err(|_| _ = fs::remove_file(&temp_path))?;
+        fs::rename(&temp_path, &self.file)?;
         output::record(
             &json!({ "file": self.file.display().to_string(), "bytes": bytes }),
             client.json,
@@ -105,15 +113,17 @@ impl BackupCommand {
     }
 }
 
+/// Streams a backup into the file `to` and syncs it. Returns its size in bytes. Only the file's
+/// owner may read it, because a backup holds secrets.
 async fn download(client: &ApiClient, to: &Path) -> Result<u64> {
-    let unwritable = |error| CliError::Other(format!("cannot write {}: {error}", to.display()));
+    let write_error = |error| CliError::Other(format!("cannot write {}: {error}", to.display()));
     let mut file = OpenOptions::new()
         .write(true)
         .create(true)
         .truncate(true)
         .mode(0o600)
         .open(to)
-        .map_err(unwritable)?;
+        .map_err(write_error)?;
     let (head, mut body) = client
         .open(client.api_request(Method::GET, "/backup"), Default::default())
         .await?
@@ -123,15 +133,19 @@ async fn download(client: &ApiClient, to: &Path) -> Result<u64> {
         .get("nightdesk-bytes")
         .and_then(|it| it.to_str().ok()?.parse().ok())
         .unwrap_or(0);
-    let (mut progress, mut done) = (progress_bar(), 0);
-    let cut = || CliError::Other("the backup was cut short; the node's log says why".into());
-    while let Some(frame) = tokio::time::timeout(PATIENCE, body.frame()).await.map_err(|_| cut())? {
-        let piece = frame.map_err(|_| cut())?.into_data().unwrap_or_default();
-        file.write_all(&piece).map_err(unwritable)?;
+    let mut progress = progress_bar();
+    let mut done = 0;
+    let interrupted =
+        || CliError::Other("the backup was cut short; the node's log says why".into());
+    while let Some(frame) =
+        tokio::time::timeout(PATIENCE, body.frame()).await.map_err(|_| interrupted())?
+    {
+        let piece = frame.map_err(|_| interrupted())?.into_data().unwrap_or_default();
+        file.write_all(&piece).map_err(write_error)?;
         done += piece.len() as u64;
         progress(done, total);
     }
-    file.sync_all().map_err(unwritable)?;
+    file.sync_all().map_err(write_error)?;
     Ok(done)
 }
 

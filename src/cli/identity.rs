@@ -1,4 +1,6 @@
-//! Opening the bodies of an encrypted topic.
+//! Decrypts event bodies for the `event` and `listen` commands. A topic can encrypt its bodies to
+//! public keys, in the age format. An identity is the matching private key, which is used only
+//! locally and is never sent to the node.
 
 use std::io::Read;
 use std::path::PathBuf;
@@ -9,7 +11,8 @@ use serde_json::Value;
 
 use super::{CliError, Result};
 
-const MARK: &str = "nightdesk-encrypted";
+/// The header that marks an event whose body is encrypted.
+const ENCRYPTED_HEADER: &str = "nightdesk-encrypted";
 
 #[derive(clap::Args)]
 pub(super) struct IdentityFlags {
@@ -18,9 +21,11 @@ pub(super) struct IdentityFlags {
     identity: Option<PathBuf>,
 }
 
+/// The private keys from `--identity`. If there are none, bodies are left encrypted.
 #[derive(Default)]
 pub(super) struct BodyDecryptor(Vec<Box<dyn age::Identity>>);
 
+/// Asks the user for the passphrase of an encrypted OpenSSH key when age needs it.
 #[derive(Clone)]
 struct PassphrasePrompt;
 
@@ -36,30 +41,31 @@ impl age::Callbacks for PassphrasePrompt {
     }
 
     fn request_passphrase(&self, _: &str) -> Option<age::secrecy::SecretString> {
-        // Once, and not for each event.
+        // age asks again for each event, so cache the answer and prompt only once.
         static PASSPHRASE: std::sync::OnceLock<Option<String>> = std::sync::OnceLock::new();
         PASSPHRASE.get_or_init(|| super::login::secret("Passphrase: ").ok()).clone().map(Into::into)
     }
 }
 
 impl IdentityFlags {
+    /// Reads the keys from the `--identity` file, if one was given.
     pub(super) fn load(&self) -> Result<BodyDecryptor> {
         let Some(file) = &self.identity else { return Ok(BodyDecryptor::default()) };
-        let wrong =
+        let file_error =
             |error: &dyn std::fmt::Display| CliError::Usage(format!("{}: {error}", file.display()));
-        let text = std::fs::read_to_string(file).map_err(|it| wrong(&it))?;
+        let text = std::fs::read_to_string(file).map_err(|it| file_error(&it))?;
         let text = text.trim_start_matches('\u{feff}').trim().to_owned() + "\n";
         if text.starts_with("-----BEGIN") {
-            let key =
-                age::ssh::Identity::from_buffer(text.as_bytes(), None).map_err(|it| wrong(&it))?;
+            let key = age::ssh::Identity::from_buffer(text.as_bytes(), None)
+                .map_err(|it| file_error(&it))?;
             return Ok(BodyDecryptor(vec![Box::new(key.with_callbacks(PassphrasePrompt))]));
         }
         let keys = age::IdentityFile::from_buffer(text.as_bytes())
-            .map_err(|it| wrong(&it))?
+            .map_err(|it| file_error(&it))?
             .into_identities()
-            .map_err(|it| wrong(&it))?;
+            .map_err(|it| file_error(&it))?;
         if keys.is_empty() {
-            Err(wrong(&"it holds no key"))
+            Err(file_error(&"it holds no key"))
         } else {
             Ok(BodyDecryptor(keys.into_iter().map(|it| it as _).collect()))
         }
@@ -67,32 +73,39 @@ impl IdentityFlags {
 }
 
 impl BodyDecryptor {
-    /// The body of an event as the API gives it. If it decrypts that, it changes the event to match.
+    /// Returns the body of `event`, which is in the API's JSON form.
+    ///
+    /// An encrypted body is decrypted if there are keys. `event` is then updated too: it gets the
+    /// plaintext, and loses the header that marks it as encrypted.
     pub(super) fn open(&self, event: &mut Value) -> Result<Vec<u8>> {
         let offset = event["offset"].clone();
-        let failed = |error: &dyn std::fmt::Display| {
-            CliError::Other(format!("the body of event {offset} cannot be opened: {error}"))
+        let body_error = |error: &dyn std::fmt::Display| {
+            CliError::Other(format!(
+                "the body of event {offset} cannot be decoded or decrypted: {error}"
+            ))
         };
         let body = BASE64_STANDARD
             .decode(event["body_base64"].as_str().unwrap_or_default())
-            .map_err(|it| failed(&it))?;
+            .map_err(|it| body_error(&it))?;
         let Some(headers) = event["headers"]
             .as_array_mut()
-            .filter(|all| !self.0.is_empty() && all.iter().any(|it| it[0] == MARK))
+            .filter(|all| !self.0.is_empty() && all.iter().any(|it| it[0] == ENCRYPTED_HEADER))
         else {
             return Ok(body);
         };
-        headers.retain(|it| it[0] != MARK);
-        let (reader, mut plain) = (
-            age::Decryptor::new_buffered(&body[..])
-                .and_then(|it| it.decrypt(self.0.iter().map(|it| &**it))),
-            Vec::new(),
-        );
-        reader.map_err(|it| failed(&it))?.read_to_end(&mut plain).map_err(|it| failed(&it))?;
-        event["body_base64"] = BASE64_STANDARD.encode(&plain).into();
-        Ok(plain)
+        headers.retain(|it| it[0] != ENCRYPTED_HEADER);
+        let reader = age::Decryptor::new_buffered(&body[..])
+            .and_then(|it| it.decrypt(self.0.iter().map(|it| &**it)));
+        let mut plaintext = Vec::new();
+        reader
+            .map_err(|it| body_error(&it))?
+            .read_to_end(&mut plaintext)
+            .map_err(|it| body_error(&it))?;
+        event["body_base64"] = BASE64_STANDARD.encode(&plaintext).into();
+        Ok(plaintext)
     }
 
+    /// Decrypts each event in a page of events from the API.
     pub(super) fn open_page(&self, mut page: Value) -> Result<Value> {
         page["events"]
             .as_array_mut()

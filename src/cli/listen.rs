@@ -1,4 +1,7 @@
-//! `listen`: a topic's events, relayed to a service that the node cannot reach.
+//! The `nightdesk listen` command, which relays a topic's events to a service that the node cannot
+//! reach, such as one on a developer's laptop. It receives the events over the node's WebSocket,
+//! and sends them to the service one at a time, in order. It saves its position in a file after
+//! each event, so that a later run continues from there.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -18,9 +21,12 @@ use super::identity::{BodyDecryptor, IdentityFlags};
 use super::socket::SocketClient;
 use super::{CliError, Result, login, output, topic};
 
-const AGAIN: Duration = Duration::from_millis(500);
-/// Someone may be stepping through the service in a debugger.
-const PATIENCE: Duration = Duration::from_secs(600);
+/// The pause before a retry. It also limits how long a connection to the service may be idle, and
+/// how long reading a response body may take.
+const RETRY_DELAY: Duration = Duration::from_millis(500);
+/// How long the service may take to answer. This is long because a developer may have paused the
+/// service in a debugger.
+const SERVICE_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 pub(super) struct ListenCommand {
@@ -28,10 +34,10 @@ pub(super) struct ListenCommand {
     /// The service's URL, such as http://localhost:3000/hooks
     #[arg(long, value_name = "URL")]
     forward_to: String,
-    /// The first offset [default: where it stopped, or else the next event]
+    /// The first offset [default: the saved position, or else the next event]
     #[arg(long, value_name = "OFFSET")]
     from: Option<u64>,
-    /// Where to note how far it has come [default: under ~/.local/state/nightdesk]
+    /// The file in which to save the position [default: under ~/.local/state/nightdesk]
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
     #[command(flatten)]
@@ -42,42 +48,47 @@ pub(super) struct ListenCommand {
 
 struct Relay {
     client: ApiClient,
-    opener: BodyDecryptor,
+    decryptor: BodyDecryptor,
     service: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    /// The service's URL, from `--forward-to`.
     url: Uri,
     topic: String,
-    state: Option<PathBuf>,
-    /// The last that was said, so that it is not said again and again.
-    trouble: Option<String>,
+    /// The file for the saved position. `None` selects a default in the user's state folder.
+    state_file: Option<PathBuf>,
+    /// The last error that was printed, so that retries do not print it again.
+    last_error: Option<String>,
 }
 
-/// How far it has come.
+/// The file that stores the offset of the next event to relay.
 struct SavedPosition {
     file: PathBuf,
-    /// A name can be used again, and a cluster has many URLs.
-    topic_made: Value,
+    /// The topic's creation time, which identifies the topic. Its name does not, since a name can
+    /// be reused. The node's URL does not either, since a cluster has many URLs.
+    topic_created_at: Value,
 }
 
 impl SavedPosition {
+    /// The saved offset. `None` if the file is missing or belongs to another topic.
     fn read(&self) -> Result<Option<u64>> {
-        let unusable = |error: &dyn std::fmt::Display| {
+        let file_error = |error: &dyn std::fmt::Display| {
             CliError::Usage(format!("{}: {error}; remove it, or give --from", self.file.display()))
         };
         let saved: Value = match std::fs::read(&self.file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            bytes => serde_json::from_slice(&bytes.map_err(|it| unusable(&it))?)
-                .map_err(|it| unusable(&it))?,
+            bytes => serde_json::from_slice(&bytes.map_err(|it| file_error(&it))?)
+                .map_err(|it| file_error(&it))?,
         };
-        Ok(saved["next"].as_u64().filter(|_| saved["topic_created_at"] == self.topic_made))
+        Ok(saved["next"].as_u64().filter(|_| saved["topic_created_at"] == self.topic_created_at))
     }
 
+    /// Replaces the file atomically.
     fn write(&self, next: u64) -> Result {
-        let draft = self.file.with_added_extension("new");
+        let temp_path = self.file.with_added_extension("new");
         let written = std::fs::write(
-            &draft,
-            json!({ "topic_created_at": self.topic_made, "next": next }).to_string(),
+            &temp_path,
+            json!({ "topic_created_at": self.topic_created_at, "next": next }).to_string(),
         )
-        .and_then(|()| std::fs::rename(draft, &self.file));
+        .and_then(|()| std::fs::rename(temp_path, &self.file));
         written.map_err(|error| CliError::Other(format!("{}: {error}", self.file.display())))
     }
 }
@@ -94,25 +105,27 @@ impl ListenCommand {
                 "--forward-to must be a URL that starts with http:// or https://".into(),
             )
         })?;
-        // A connection that the service is just closing would make a repeat.
+        // Drop idle connections early. A request on a connection that the service is just closing
+        // would fail, and its retry could deliver the event twice.
         let service = legacy::Client::builder(TokioExecutor::new())
             .http1_title_case_headers(true)
-            .pool_idle_timeout(AGAIN)
+            .pool_idle_timeout(RETRY_DELAY)
             .build(connector(None, &self.forward_to)?);
-        let (client, opener, mut from) =
-            (ApiClient::new(self.connection)?, self.identity.load()?, self.from);
+        let client = ApiClient::new(self.connection)?;
+        let decryptor = self.identity.load()?;
+        let mut from = self.from;
         let mut relay = Relay {
             client,
-            opener,
+            decryptor,
             service,
             url,
             topic: self.topic,
-            state: self.state,
-            trouble: None,
+            state_file: self.state,
+            last_error: None,
         };
         loop {
             match relay.follow(&mut from).await {
-                Err(CliError::Away(why)) => relay.wait(why).await?,
+                Err(CliError::Away(why)) => relay.pause_before_retry(why).await?,
                 ended => return ended,
             }
         }
@@ -120,18 +133,21 @@ impl ListenCommand {
 }
 
 impl Relay {
-    async fn wait(&mut self, why: String) -> Result {
-        if self.trouble.as_ref() != Some(&why) {
-            writeln!(io::stderr(), "{}; trying again", self.trouble.insert(why))?;
+    /// Prints `why` unless it repeats the last error, and sleeps before the caller's retry.
+    async fn pause_before_retry(&mut self, why: String) -> Result {
+        if self.last_error.as_ref() != Some(&why) {
+            writeln!(io::stderr(), "{}; trying again", self.last_error.insert(why))?;
         }
-        sleep(AGAIN).await;
+        sleep(RETRY_DELAY).await;
         Ok(())
     }
 
+    /// Subscribes to the topic and relays its events until an error occurs. It takes the value out
+    /// of `from`, so that the call after a reconnect continues from the saved position.
     async fn follow(&mut self, from: &mut Option<u64>) -> Result {
         let topic =
             self.client.get(&format!("{}?consistency=strong", topic::path(&self.topic))).await?;
-        let file = match &self.state {
+        let file = match &self.state_file {
             Some(file) => file.clone(),
             None => {
                 let key = ring::digest::digest(
@@ -141,34 +157,32 @@ impl Relay {
                 login::made_folder()?.join(format!("listen-{}", hex::encode(&key.as_ref()[..12])))
             }
         };
-        let mark = SavedPosition { file, topic_made: topic["created_at"].clone() };
+        let position = SavedPosition { file, topic_created_at: topic["created_at"].clone() };
         let mut next = from
             .take()
-            .map_or_else(|| mark.read(), |given| Ok(Some(given)))?
+            .map_or_else(|| position.read(), |given| Ok(Some(given)))?
             .or(topic["next"].as_u64())
             .unwrap_or(0);
-        mark.write(next)?;
+        position.write(next)?;
         let mut socket = SocketClient::open(&self.client).await?;
         socket
             .subscribe(
                 json!({ "channel": format!("topic/{}", self.topic), "from": next, "raw": true }),
             )
             .await?;
-        self.trouble = None;
+        self.last_error = None;
         writeln!(io::stderr(), "listening to {} from offset {next}", self.topic)?;
         loop {
             let data = socket.next().await?.data.unwrap_or_default();
             let mut event: Value = serde_json::from_str(data.get()).map_err(io::Error::other)?;
-            let (offset, body) = (
-                event["offset"].as_u64().unwrap_or(next),
-                Bytes::from(self.opener.open(&mut event)?),
-            );
+            let offset = event["offset"].as_u64().unwrap_or(next);
+            let body = Bytes::from(self.decryptor.open(&mut event)?);
             if offset > next {
                 writeln!(io::stderr(), "{} events had expired", offset - next)?;
             }
             let status = self.deliver(&event, body).await?;
             next = offset + 1;
-            mark.write(next)?;
+            position.write(next)?;
             let line = json!({ "offset": offset, "method": event["method"], "path": event["path"], "status": status });
             let text =
                 ["offset", "status", "method", "path"].map(|it| output::text(&line[it])).join(" ");
@@ -176,7 +190,8 @@ impl Relay {
         }
     }
 
-    /// It waits while the service is down. Any other answer is the last word.
+    /// Sends an event to the service, and returns the response's status. It retries while the
+    /// service is down, which means no answer, 429, or 502 to 504. Any other status is final.
     async fn deliver(&mut self, event: &Value, body: Bytes) -> Result<u16> {
         let mut attempt = 0;
         loop {
@@ -187,22 +202,25 @@ impl Relay {
                     event["offset"]
                 ))
             })?;
-            let why = match timeout(PATIENCE, self.service.request(request)).await {
+            let why = match timeout(SERVICE_TIMEOUT, self.service.request(request)).await {
                 Ok(Ok(response)) if matches!(response.status().as_u16(), 429 | 502..=504) => {
                     format!("the service answers {}", response.status())
                 }
                 Ok(Ok(response)) => {
                     let status = response.status().as_u16();
                     let _ =
-                        timeout(AGAIN, Limited::new(response.into_body(), 1 << 16).collect()).await;
+                        timeout(RETRY_DELAY, Limited::new(response.into_body(), 1 << 16).collect())
+                            .await;
                     return Ok(status);
                 }
                 _ => "the service does not answer".into(),
             };
-            self.wait(why).await?;
+            self.pause_before_retry(why).await?;
         }
     }
 
+    /// Rebuilds the event's original request for the service's URL, and adds the `nightdesk-*`
+    /// headers of a delivery. The event's path and query are appended to those of the URL.
     fn request(
         &self,
         event: &Value,
@@ -210,17 +228,21 @@ impl Relay {
         attempt: u32,
     ) -> http::Result<Request<Full<Bytes>>> {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let (host, path, own) = (
-            self.url.authority().map_or("", |it| it.as_str()),
-            text(&event["path"]),
-            self.url.path(),
-        );
-        let own = if path.is_empty() { own } else { own.strip_suffix('/').unwrap_or(own) };
+        let host = self.url.authority().map_or("", |it| it.as_str());
+        let path = text(&event["path"]);
+        let base_path = self.url.path();
+        let base_path = if path.is_empty() {
+            base_path
+        } else {
+            base_path.strip_suffix('/').unwrap_or(base_path)
+        };
         let queries = Vec::from_iter(self.url.query().into_iter().chain(event["query"].as_str()));
         let query =
             if queries.is_empty() { String::new() } else { format!("?{}", queries.join("&")) };
-        let target =
-            format!("{}://{host}{own}{path}{query}", self.url.scheme_str().unwrap_or_default());
+        let target = format!(
+            "{}://{host}{base_path}{path}{query}",
+            self.url.scheme_str().unwrap_or_default()
+        );
         let mut request =
             Request::builder().method(&*text(&event["method"])).uri(target).header("host", host);
         let mut hops = 0u32;
@@ -229,7 +251,7 @@ impl Relay {
                 hops = text(&header[1]).parse().unwrap_or(0);
                 continue;
             }
-            // The API gives each byte as a character.
+            // The API encodes each byte of a header value as one character (Latin-1).
             request = request.header(
                 text(&header[0]),
                 Vec::from_iter(text(&header[1]).chars().map(|it| it as u8)),

@@ -1,4 +1,5 @@
-//! `login` and `logout`. A session is kept for its node's URL only, and sent nowhere else.
+//! The `nightdesk login` and `logout` commands. `login` saves the session's token in a file that is
+//! named after the node's URL. Later commands send that token only to the same URL.
 
 use std::fs::{DirBuilder, OpenOptions};
 use std::io::{self, IsTerminal, Write};
@@ -15,31 +16,38 @@ use super::{CliError, Result, output};
 #[derive(clap::Args)]
 pub(super) struct LoginCommand {
     user: String,
-    /// Sign a challenge with this OpenSSH Ed25519 key, in place of a password
+    /// Log in by signing a challenge with this OpenSSH Ed25519 key, instead of with a password
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
     #[command(flatten)]
     connection: ConnectionFlags,
 }
 
-fn folder() -> Option<PathBuf> {
+/// The folder for saved sessions and `listen` positions: `nightdesk` in `$XDG_STATE_HOME`, or else
+/// in `~/.local/state`. `None` if there is no home folder either.
+fn state_folder() -> Option<PathBuf> {
     let state = std::env::var_os("XDG_STATE_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
     Some(state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("nightdesk"))
 }
 
+/// Returns the state folder. If it is missing, creates it with access for its owner only.
 pub(super) fn made_folder() -> Result<PathBuf> {
-    let folder = folder().ok_or_else(|| {
-        CliError::Other("there is no HOME to keep anything in; set XDG_STATE_HOME".into())
+    let folder = state_folder().ok_or_else(|| {
+        CliError::Other("there is no HOME to store state in; set XDG_STATE_HOME".into())
     })?;
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-    made.map_err(|error| CliError::Other(format!("{}: {error}", folder.display()))).map(|()| folder)
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+    created
+        .map_err(|error| CliError::Other(format!("{}: {error}", folder.display())))
+        .map(|()| folder)
 }
 
+/// The token of the saved session for the node at `url`, if there is one.
 pub(super) fn saved(url: &str) -> Option<String> {
-    std::fs::read_to_string(folder()?.join(escaped(url))).ok()
+    std::fs::read_to_string(state_folder()?.join(escaped(url))).ok()
 }
 
-/// From the terminal, or else the first line of standard input.
+/// Prompts for a secret without echoing it. If standard input is not a terminal, reads its first
+/// line instead.
 pub(super) fn secret(prompt: &str) -> io::Result<String> {
     if io::stdin().is_terminal() {
         rpassword::prompt_password(prompt)
@@ -48,6 +56,7 @@ pub(super) fn secret(prompt: &str) -> io::Result<String> {
     }
 }
 
+/// Signs a login challenge with the OpenSSH private key in `file`. Returns the signature as PEM.
 fn sign(file: &Path, challenge: &str) -> std::result::Result<String, Box<dyn std::error::Error>> {
     let mut key = PrivateKey::from_openssh(std::fs::read_to_string(file)?.trim())?;
     if key.is_encrypted() {
@@ -58,19 +67,22 @@ fn sign(file: &Path, challenge: &str) -> std::result::Result<String, Box<dyn std
 
 impl LoginCommand {
     pub(super) async fn run(self) -> Result {
-        let (client, mut proof) = (ApiClient::new(self.connection)?, json!({ "user": self.user }));
+        let client = ApiClient::new(self.connection)?;
+        let mut credentials = json!({ "user": self.user });
         if let Some(file) = self.key {
             let challenge = output::text(
-                &client.call(Method::POST, "/sessions/challenges", Some(proof.clone())).await?["challenge"],
+                &client
+                    .call(Method::POST, "/sessions/challenges", Some(credentials.clone()))
+                    .await?["challenge"],
             );
-            proof["signature"] = sign(&file, &challenge)
+            credentials["signature"] = sign(&file, &challenge)
                 .map_err(|error| CliError::Usage(format!("{}: {error}", file.display())))?
                 .into();
-            proof["challenge"] = challenge.into();
+            credentials["challenge"] = challenge.into();
         } else {
-            proof["password"] = secret("Password: ")?.into();
+            credentials["password"] = secret("Password: ")?.into();
         }
-        let session = client.call(Method::POST, "/sessions", Some(proof)).await?;
+        let session = client.call(Method::POST, "/sessions", Some(credentials)).await?;
         if client.json {
             return output::json(&session);
         }
@@ -91,18 +103,20 @@ impl LoginCommand {
     }
 }
 
+/// Ends the saved session on the node, and removes its file.
 pub(super) async fn log_out(connection: ConnectionFlags) -> Result {
     let mut client = ApiClient::new(connection)?;
     client.token = Some(
         saved(&client.url)
             .ok_or_else(|| CliError::Other(format!("there is no session at {}", client.url)))?,
     );
-    let ended = client.bytes(Method::DELETE, "/sessions/current", None).await;
-    // One that has expired is over too.
-    if let Err(CliError::Away(why)) = ended {
+    let result = client.bytes(Method::DELETE, "/sessions/current", None).await;
+    // Keep the file only if the node was unavailable. Ignore other errors: a session that has
+    // expired is refused by the node, and its file must still be removed.
+    if let Err(CliError::Away(why)) = result {
         return Err(CliError::Away(why));
     }
-    Ok(folder()
+    Ok(state_folder()
         .into_iter()
         .try_for_each(|it| std::fs::remove_file(it.join(escaped(&client.url))))?)
 }

@@ -1,4 +1,6 @@
-//! Flags, output and exit codes.
+//! The `nightdesk` command line: parses the arguments, runs the chosen command, and turns its error
+//! into an exit code. `serve` runs a node, and most other commands call a running node's HTTP API.
+//! In this module and its children, doc comments on clap types are the `--help` text.
 
 mod access;
 mod apply;
@@ -30,15 +32,15 @@ use nightdesk::ErrorKind;
 
 use self::client::{ApiClient, ConnectionFlags};
 
-/// Takes a service's POSTs, PUTs and DELETEs, and delivers them unchanged when it is up.
+/// Stores HTTP requests for a service, and delivers them unchanged when the service is up.
 #[derive(Parser)]
 #[command(name = "nightdesk", version)]
 enum Command {
     /// Run a node
     Serve(Box<serve::ServeCommand>),
-    /// Make, change and look at topics
+    /// Create, change and show topics
     Topic(RemoteCommand<topic::TopicCommand>),
-    /// Make, change and look at a topic's subscriptions
+    /// Create, change and show a topic's subscriptions
     Subscription(RemoteCommand<subscription::SubscriptionCommand>),
     /// Send and read events
     Event {
@@ -47,34 +49,35 @@ enum Command {
         #[command(flatten)]
         identity: identity::IdentityFlags,
     },
-    /// Make topics and subscriptions match a file
+    /// Make topics and subscriptions match a TOML file
     Apply(apply::ApplyCommand),
     /// Relay a topic's events to a service on this machine
     Listen(listen::ListenCommand),
-    /// Measure a running node or cluster
+    /// Benchmark a running node or cluster
     Bench(RemoteCommand<bench::BenchCommand>),
-    /// Make, change and look at users
+    /// Create, change and show users
     User(RemoteCommand<access::UserCommand>),
-    /// Make, list and revoke tokens for programs
+    /// Create, list and revoke tokens for programs
     Token(RemoteCommand<access::TokenCommand>),
-    /// Begin a session, which later commands then use
+    /// Log in, and save the session for later commands
     Login(login::LoginCommand),
-    /// End that session
+    /// End the saved session
     Logout(ConnectionFlags),
-    /// Add, remove and look at nodes
+    /// Add, remove and show nodes
     Cluster(RemoteCommand<cluster::ClusterSubcommand>),
-    /// Show a node's subsystems, and how its subscriptions are doing
+    /// Show a node's subsystems, and the progress of all subscriptions
     Status(ConnectionFlags),
-    /// Read all of a stopped node's folder, and list what is damaged
+    /// Check a stopped node's data folder, and list any damage
     Check(folder::CheckCommand),
-    /// Write all that a running node has acknowledged to a file
+    /// Write everything that a running node has acknowledged to a backup file
     Backup(folder::BackupCommand),
-    /// Make a new cluster of one from a backup
+    /// Create a new single-node cluster from a backup
     Restore(folder::RestoreCommand),
-    /// Print what makes a shell complete these commands
+    /// Print a shell completion script
     Completions { shell: clap_complete::Shell },
 }
 
+// A group of subcommands, together with the flags that say which node they call.
 #[derive(clap::Args)]
 struct RemoteCommand<V: Subcommand> {
     #[command(subcommand)]
@@ -83,15 +86,19 @@ struct RemoteCommand<V: Subcommand> {
     connection: ConnectionFlags,
 }
 
-/// Why the command ends with a code other than 0.
+/// Why a command ended early. [`run`] maps each variant to an exit code.
 #[derive(Debug)]
 enum CliError {
+    /// An argument, a setting or an input file is wrong. Exit code 2.
     Usage(String),
+    /// The node or a task panicked, or the node failed to write to its disk. Exit code 70.
     Panic(String),
+    /// Any other failure. Exit code 1.
     Other(String),
-    /// The node does not answer, or says to try again.
+    /// The node does not answer, or says to try again. Commands that follow a topic retry after
+    /// this error. Otherwise, exit code 1.
     Away(String),
-    /// Whoever read the output has had enough.
+    /// The reader of the output closed the pipe, as `head` does. Exit code 0.
     OutputClosed,
 }
 
@@ -117,6 +124,7 @@ impl From<std::io::Error> for CliError {
     }
 }
 
+/// Runs the command in the process's arguments, and prints its error, if any.
 pub(crate) fn run() -> ExitCode {
     let (code, message) = match Command::try_parse().map(execute) {
         Ok(Ok(()) | Err(CliError::OutputClosed)) => return ExitCode::SUCCESS,
@@ -166,7 +174,7 @@ fn execute(command: Command) -> Result {
             Command::Status(connection) => status::run(&ApiClient::new(connection)?).await,
         }
     });
-    // A name lookup that hangs must not hold up the exit.
+    // Do not wait for blocking tasks: a DNS lookup that hangs would delay the exit.
     runtime.shutdown_background();
     result
 }

@@ -1,4 +1,5 @@
-//! Tables for people, JSON for programs.
+//! Prints the API's JSON values for the commands: as aligned text for people, or as JSON when
+//! `--json` is set.
 
 use std::io::{self, Write};
 
@@ -6,7 +7,8 @@ use serde_json::Value;
 
 use super::Result;
 
-/// A value as one line, in which a sender's control characters cannot steer the terminal.
+/// Formats a value as one line. Control characters are escaped, so that text from a sender cannot
+/// inject terminal escape sequences.
 pub(super) fn text(value: &Value) -> String {
     let plain = match value {
         Value::String(text) => text.clone(),
@@ -23,18 +25,19 @@ pub(super) fn json(value: &Value) -> Result {
     Ok(writeln!(io::stdout(), "{value:#}")?)
 }
 
+/// Prints JSON objects as a table. `columns` names the fields to show.
 pub(super) fn table(columns: &[&str], rows: &[Value]) -> Result {
     let heading = columns.iter().map(|column| column.to_uppercase()).collect();
     let rows = rows.iter().map(|row| columns.iter().map(|column| text(&row[column])).collect());
-    grid([heading].into_iter().chain(rows).collect())
+    print_aligned([heading].into_iter().chain(rows).collect())
 }
 
-/// One resource, a field to a line.
+/// Prints one JSON object, with one field per line.
 pub(super) fn record(value: &Value, as_json: bool) -> Result {
     if as_json {
         return json(value);
     }
-    grid(
+    print_aligned(
         value
             .as_object()
             .into_iter()
@@ -44,11 +47,13 @@ pub(super) fn record(value: &Value, as_json: bool) -> Result {
     )
 }
 
+/// Prints `rows` as a table, or as a JSON object that has them in the field `key`.
 pub(super) fn list(key: &str, columns: &[&str], rows: Vec<Value>, as_json: bool) -> Result {
     if as_json { json(&serde_json::json!({ key: rows })) } else { table(columns, &rows) }
 }
 
-fn grid(rows: Vec<Vec<String>>) -> Result {
+/// Prints cells in aligned columns. All rows must have the same length.
+fn print_aligned(rows: Vec<Vec<String>>) -> Result {
     let width =
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
@@ -63,12 +68,14 @@ fn grid(rows: Vec<Vec<String>>) -> Result {
     Ok(())
 }
 
-/// One page of the API's, with a hint if there are more.
+/// Prints one page of an API list, whose items are in the field `key`. After a table, a hint on
+/// standard error says how to get the next page, if there is one.
 pub(super) fn page(page: &Value, key: &str, columns: &[&str], as_json: bool) -> Result {
     if as_json {
         return json(page);
     }
     table(columns, page[key].as_array().map_or(&[], Vec::as_slice))?;
+    // A page of events has a `next` even at the end of the topic, so `more` decides there.
     if page["next"].is_u64() && (page["more"] == true || key != "events") {
         writeln!(io::stderr(), "There is more: add --from {}", page["next"])?;
     }

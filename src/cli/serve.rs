@@ -1,3 +1,6 @@
+//! The `nightdesk serve` command. It merges the settings, sets up logging and signal handlers, and
+//! runs a node until SIGTERM or SIGINT arrives or the node fails.
+
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -12,8 +15,10 @@ use super::Result;
 use super::settings::NodeSettings;
 use super::values::{Level, LogFormat};
 
+/// The soft limit on open files to ask for. The hard limit may cap it.
 pub(super) const OPEN_FILES: u64 = 1 << 20;
 
+/// The signal that a process gets when a write exceeds its file size limit.
 const SIGXFSZ: i32 = 25;
 
 #[derive(clap::Args)]
@@ -23,7 +28,7 @@ pub(super) struct ServeCommand {
     /// A TOML file with any of these settings, such as forward_to = "http://localhost:3000"
     #[arg(long, env = "NIGHTDESK_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Give the user admin a new token, in DIR/admin.token, and revoke the last one from there
+    /// Write a new token for the user admin to DIR/admin.token, and revoke the previous one
     #[arg(long)]
     reset_admin_token: bool,
 }
@@ -33,48 +38,53 @@ impl ServeCommand {
         let file = self.config.as_deref().map(NodeSettings::from_file).transpose()?;
         let settings = self.settings.over(file.unwrap_or_default());
         start_logging(settings.log.unwrap_or_default(), settings.log_format.unwrap_or_default());
-        // The usual soft limit, 1,024, is less than one busy sender's connections.
+        // One busy sender can open more connections than the usual soft limit of 1,024 allows.
         if let Err(error) = rlimit::increase_nofile_limit(OPEN_FILES) {
-            tracing::warn!("the limit on open files stays as it is: {error}");
+            tracing::warn!("cannot raise the limit on open files: {error}");
         }
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
 
-        // Once it is caught, a limit on the size of files is an error like a full disk, and no death.
+        // With a handler installed, exceeding the file size limit fails the write, as a full disk
+        // does, instead of killing the process.
         let _size_limit = signal(SignalKind::from_raw(SIGXFSZ))?;
-        // A closed terminal or a log rotation sends this. Nothing needs reloading: certificates are watched.
+        // Ignore SIGHUP, which a closed terminal or a log rotation sends. There is nothing to
+        // reload: the node already watches its certificate files.
         let _hangup = signal(SignalKind::hangup())?;
-        let forwards = settings.forward_to.is_some();
-        let mut told_to_stop = std::pin::pin!(async {
+        let has_forward_to = settings.forward_to.is_some();
+        let mut stop_signal = std::pin::pin!(async {
             tokio::select! {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
             tracing::info!("stopping");
         });
-        let (system, config) = (System::new(), settings.config()?);
+        let system = System::new();
+        let config = settings.config()?;
         let config = if self.reset_admin_token { config.reset_admin_token() } else { config };
         let node = tokio::select! {
             node = Node::start_in(&system, config) => Some(node?),
-            () = &mut told_to_stop => None,
+            () = &mut stop_signal => None,
         };
         let Some(node) = node else {
             return Ok(system.stop().await.map_err(nightdesk::Error::from)?);
         };
         if let Some(url) = node.url() {
-            let hint = if forwards { format!("post to {url}/in/default\n") } else { String::new() };
-            // A node goes on whether or not anyone reads this.
+            let hint =
+                if has_forward_to { format!("post to {url}/in/default\n") } else { String::new() };
+            // Ignore a write error: the node must keep running if standard output is closed.
             let _ = write!(std::io::stdout(), "listening on {url}\n{hint}");
         }
         tokio::select! {
-                    () = told_to_stop => {}
-        failed = node.stopped() => return Ok(failed?),
+            () = stop_signal => {}
+            failed = node.stopped() => return Ok(failed?),
         }
         Ok(node.stop().await?)
     }
 }
 
-/// Libraries are left out: what matters of theirs comes back to us as an error.
+/// Logs this project's events to standard error. Logs of dependencies are filtered out, because
+/// their important failures reach our code as errors.
 fn start_logging(level: Level, format: LogFormat) {
     let level = match level {
         Level::Error => LevelFilter::ERROR,
@@ -82,17 +92,17 @@ fn start_logging(level: Level, format: LogFormat) {
         Level::Info => LevelFilter::INFO,
         Level::Debug => LevelFilter::DEBUG,
     };
-    let lines = tracing_subscriber::fmt::layer()
+    let log_layer = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false);
-    let lines = if format == LogFormat::Json {
-        lines.json().flatten_event(true).with_span_list(false).boxed()
+    let log_layer = if format == LogFormat::Json {
+        log_layer.json().flatten_event(true).with_span_list(false).boxed()
     } else {
-        lines.boxed()
+        log_layer.boxed()
     };
     tracing_subscriber::registry()
-        .with(lines)
+        .with(log_layer)
         .with(Targets::new().with_target("nightdesk", level))
         .init();
 }

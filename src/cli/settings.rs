@@ -1,4 +1,6 @@
-//! A node's settings. A flag beats a variable, which beats the file.
+//! The settings of `nightdesk serve`, and their conversion to the library's [`Config`]. Each
+//! setting can come from a flag, an environment variable or the TOML file, in that order of
+//! precedence.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -10,51 +12,58 @@ use serde::Deserialize;
 use super::values::{Level, ListenAddress, LogFormat, TextList};
 use super::{CliError, Result};
 
+/// The default data folder, relative to the working directory.
 pub(super) const DEFAULT_DATA: &str = "nightdesk-data";
 const LOCALHOST: [u8; 4] = [127, 0, 0, 1];
 
+// Both clap and the TOML parser fill this struct. `None` means that the source did not set the
+// field, so defaults are applied only in `into_config` or by the library.
 #[derive(clap::Args, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NodeSettings {
     /// The data folder [default: ./nightdesk-data]
     #[arg(long, env = "NIGHTDESK_DATA", value_name = "DIR")]
     data: Option<PathBuf>,
-    /// Where to take events and serve the API; port 0 picks a free one [default: 127.0.0.1:7410]
+    /// The address for senders, the API and the console; port 0 picks a free port [default:
+    /// 127.0.0.1:7410]
     #[arg(long, env = "NIGHTDESK_LISTEN", value_name = "ADDR")]
     listen: Option<ListenAddress>,
     /// Deliver what is posted to /in/default to this URL
     #[arg(long, env = "NIGHTDESK_FORWARD_TO", value_name = "URL", hide_env_values = true)]
     #[serde(alias = "forward-to")]
     pub(super) forward_to: Option<String>,
-    /// When events are made durable [default: always]
+    /// When events are synced to disk [default: always]
     #[arg(long, env = "NIGHTDESK_SYNC")]
     sync: Option<SyncPolicy>,
-    /// Serve plain HTTP on any address, since a load balancer ends TLS
+    /// Serve without TLS on any address, for use behind a load balancer that terminates TLS
     #[arg(long, env = "NIGHTDESK_PLAIN_HTTP", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
     #[serde(alias = "plain-http")]
     plain_http: Option<bool>,
-    /// The admin's token, at the first start [default: a random one, in DIR/admin.token]
+    /// The admin's token; used only at the first start [default: a random one, in DIR/admin.token]
     #[arg(long, env = "NIGHTDESK_ADMIN_TOKEN", value_name = "TOKEN", hide_env_values = true)]
     #[serde(alias = "admin-token")]
     admin_token: Option<String>,
-    /// Where to take peers' connections [default: 127.0.0.1:7411, or a free port if that is taken]
+    /// The address for connections from other nodes [default: 127.0.0.1:7411, or a free port if
+    /// that is taken]
     #[arg(long, env = "NIGHTDESK_PEER_LISTEN", value_name = "ADDR")]
     #[serde(alias = "peer-listen")]
     peer_listen: Option<ListenAddress>,
-    /// The host and port at which peers reach this node [default: where it listens]
+    /// The host and port at which other nodes reach this one [default: the --peer-listen address]
     #[arg(long, env = "NIGHTDESK_ADVERTISE", value_name = "ADDR")]
     advertise: Option<String>,
-    /// This node's name; one that comes back empty replaces the member of that name [default: its id]
+    /// This node's name; a node that joins with an empty data folder replaces the member of the
+    /// same name [default: its id]
     #[arg(long, env = "NIGHTDESK_NAME")]
     name: Option<String>,
-    /// If the data folder is empty, join the cluster whose `nightdesk cluster invite` printed this
+    /// Join a cluster with this token from `nightdesk cluster invite`, if the data folder is empty
     #[arg(long, env = "NIGHTDESK_JOIN", value_name = "TOKEN", hide_env_values = true)]
     join: Option<String>,
     /// Form a cluster with the nodes at these addresses; each needs the same cluster secret
     #[arg(long, env = "NIGHTDESK_PEERS", value_name = "ADDR,ADDR,ADDR")]
     peers: Option<TextList>,
-    /// Long and random; whoever has it can join
+    /// The secret that the nodes in --peers share; make it long and random, since anyone who has it
+    /// can join
     #[arg(long, env = "NIGHTDESK_CLUSTER_SECRET", value_name = "SECRET", hide_env_values = true)]
     #[serde(alias = "cluster-secret")]
     cluster_secret: Option<String>,
@@ -62,82 +71,87 @@ pub(super) struct NodeSettings {
     #[arg(long, env = "NIGHTDESK_LEARNER", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
     learner: Option<bool>,
-    /// How long a silent leader is waited for; more than five round trips [default: 500ms]
+    /// How long to wait for a silent leader before an election; set it above five network round
+    /// trips [default: 500ms]
     #[arg(long, env = "NIGHTDESK_ELECTION_TIMEOUT", value_name = "DURATION")]
     #[serde(alias = "election-timeout")]
     election_timeout: Option<String>,
-    /// How many bytes a second to give a peer that catches up [default: 268435456]
+    /// The most bytes a second to send to a peer that is catching up [default: 268435456]
     #[arg(long, env = "NIGHTDESK_CATCH_UP_RATE", value_name = "BYTES")]
     #[serde(alias = "catch-up-rate")]
     catch_up_rate: Option<u64>,
-    /// Keep the fleet tip, requests and offers in this Redis, such as redis://:PASSWORD@host:6379
+    /// Store the fleet tip and the market's requests and offers in this Redis, such as
+    /// redis://:PASSWORD@host:6379
     #[arg(long, env = "NIGHTDESK_REDIS", value_name = "URL", hide_env_values = true)]
     redis: Option<String>,
     /// How long a silent node holds the fleet tip back [default: 2s]
     #[arg(long, env = "NIGHTDESK_FLEET_LEASE", value_name = "DURATION")]
     #[serde(alias = "fleet-lease")]
     fleet_lease: Option<String>,
-    /// A certificate chain in PEM, read again when it changes [default: one of the cluster's own, in DIR/ca.pem]
+    /// A PEM certificate chain, reloaded when it changes [default: a certificate from the cluster's
+    /// own authority, which is in DIR/ca.pem]
     #[arg(long, env = "NIGHTDESK_TLS_CERT", value_name = "FILE")]
     #[serde(alias = "tls-cert")]
     tls_cert: Option<PathBuf>,
-    /// Its key
+    /// The private key for --tls-cert
     #[arg(long, env = "NIGHTDESK_TLS_KEY", value_name = "FILE")]
     #[serde(alias = "tls-key")]
     tls_key: Option<PathBuf>,
-    /// Further names for the cluster's own certificate
+    /// More host names for the certificate from the cluster's own authority
     #[arg(long, env = "NIGHTDESK_TLS_NAMES", value_name = "NAME,NAME")]
     #[serde(alias = "tls-names")]
     tls_names: Option<TextList>,
-    /// Believe X-Forwarded-* from these addresses or blocks
+    /// Trust X-Forwarded-* headers from these addresses or blocks
     #[arg(long, env = "NIGHTDESK_TRUSTED_PROXIES", value_name = "CIDR,CIDR")]
     #[serde(alias = "trusted-proxies")]
     trusted_proxies: Option<TextList>,
-    /// Let members' subscriptions reach these too, besides the public internet
+    /// Networks that non-admin users' subscriptions may reach, in addition to the public internet
     #[arg(long, env = "NIGHTDESK_MEMBER_NETWORKS", value_name = "CIDR,CIDR")]
     #[serde(alias = "member-networks")]
     member_networks: Option<TextList>,
-    /// Beyond so many, idle connections give way [default: 16384]
+    /// The most client connections; at the limit, idle ones are closed [default: 16384]
     #[arg(long, env = "NIGHTDESK_MAX_CONNECTIONS", value_name = "N")]
     #[serde(alias = "max-connections")]
     max_connections: Option<usize>,
-    /// Memory for requests that are still arriving; beyond it the oldest are refused [default: 268435456]
+    /// Memory for requests that are still arriving; at the limit, the oldest are refused [default:
+    /// 268435456]
     #[arg(long, env = "NIGHTDESK_REQUEST_MEMORY", value_name = "BYTES")]
     #[serde(alias = "request-memory")]
     request_memory: Option<usize>,
-    /// Memory for responses that clients have yet to read; beyond it the oldest are cut off [default: 536870912]
+    /// Memory for responses that clients have not yet read; at the limit, the connections with the
+    /// oldest are closed [default: 536870912]
     #[arg(long, env = "NIGHTDESK_RESPONSE_MEMORY", value_name = "BYTES")]
     #[serde(alias = "response-memory")]
     response_memory: Option<usize>,
-    /// Memory for events on their way to subscribers [default: 268435456]
+    /// Memory for events that are being delivered [default: 268435456]
     #[arg(long, env = "NIGHTDESK_DELIVERY_MEMORY", value_name = "BYTES")]
     #[serde(alias = "delivery-memory")]
     delivery_memory: Option<usize>,
-    /// Connections to subscribers, for all subscriptions together [default: 8192]
+    /// The most connections to subscribers, for all subscriptions together [default: 8192]
     #[arg(long, env = "NIGHTDESK_DELIVERY_CONNECTIONS", value_name = "N")]
     #[serde(alias = "delivery-connections")]
     delivery_connections: Option<usize>,
-    /// How long the reader of a backup may stall [default: 30s]
+    /// How long a backup's download may stall before it is aborted [default: 30s]
     #[arg(long, env = "NIGHTDESK_BACKUP_STALL", value_name = "DURATION")]
     #[serde(alias = "backup-stall")]
     backup_stall: Option<String>,
-    /// How many deliveries from topic to topic may lead to an event [default: 16]
+    /// The longest chain of deliveries from topic to topic; it ends loops [default: 16]
     #[arg(long, env = "NIGHTDESK_MAX_HOPS", value_name = "N")]
     #[serde(alias = "max-hops")]
     max_hops: Option<u32>,
-    /// Let clients of the socket make requests and offers with no credential
+    /// Let WebSocket clients publish market requests and offers without a credential
     #[arg(long, env = "NIGHTDESK_ALLOW_ANONYMOUS", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
     #[serde(alias = "allow-anonymous")]
     allow_anonymous: Option<bool>,
-    /// Take JWTs on the socket, signed by the keys in this file or at this URL
+    /// Accept JWTs on the WebSocket that are signed by the keys in this file or at this URL
     #[arg(long, env = "NIGHTDESK_JWKS", value_name = "FILE|URL")]
     jwks: Option<String>,
-    /// Their iss
+    /// The iss claim that a JWT must have
     #[arg(long, env = "NIGHTDESK_JWT_ISSUER", value_name = "ISSUER")]
     #[serde(alias = "jwt-issuer")]
     jwt_issuer: Option<String>,
-    /// Their aud
+    /// The aud claim that a JWT must have
     #[arg(long, env = "NIGHTDESK_JWT_AUDIENCE", value_name = "AUDIENCE")]
     #[serde(alias = "jwt-audience")]
     jwt_audience: Option<String>,
@@ -145,7 +159,7 @@ pub(super) struct NodeSettings {
     #[arg(long, env = "NIGHTDESK_SOCKET_RATE", value_name = "N")]
     #[serde(alias = "socket-rate")]
     socket_rate: Option<u32>,
-    /// [default: text]
+    /// The format of log lines [default: text]
     #[arg(long, env = "NIGHTDESK_LOG_FORMAT", value_name = "FORMAT")]
     #[serde(alias = "log-format")]
     pub(super) log_format: Option<LogFormat>,
@@ -162,54 +176,57 @@ type TextSetter = fn(Config, String) -> Config;
 
 impl NodeSettings {
     pub(super) fn from_file(path: &Path) -> Result<Self> {
-        let wrong = |problem: &dyn std::fmt::Display| {
+        let file_error = |problem: &dyn std::fmt::Display| {
             CliError::Usage(format!("{}: {problem}", path.display()))
         };
-        let text = std::fs::read_to_string(path).map_err(|error| wrong(&error))?;
-        toml::from_str(&text).map_err(|error| wrong(&error.to_string().trim_end()))
+        let text = std::fs::read_to_string(path).map_err(|error| file_error(&error))?;
+        toml::from_str(&text).map_err(|error| file_error(&error.to_string().trim_end()))
     }
 
-    pub(super) fn over(self, lower: NodeSettings) -> NodeSettings {
+    /// Fills each setting that `self` lacks from `fallback`.
+    pub(super) fn over(self, fallback: NodeSettings) -> NodeSettings {
         NodeSettings {
-            data: self.data.or(lower.data),
-            listen: self.listen.or(lower.listen),
-            forward_to: self.forward_to.or(lower.forward_to),
-            sync: self.sync.or(lower.sync),
-            plain_http: self.plain_http.or(lower.plain_http),
-            admin_token: self.admin_token.or(lower.admin_token),
-            peer_listen: self.peer_listen.or(lower.peer_listen),
-            advertise: self.advertise.or(lower.advertise),
-            name: self.name.or(lower.name),
-            join: self.join.or(lower.join),
-            peers: self.peers.or(lower.peers),
-            cluster_secret: self.cluster_secret.or(lower.cluster_secret),
-            learner: self.learner.or(lower.learner),
-            election_timeout: self.election_timeout.or(lower.election_timeout),
-            catch_up_rate: self.catch_up_rate.or(lower.catch_up_rate),
-            redis: self.redis.or(lower.redis),
-            fleet_lease: self.fleet_lease.or(lower.fleet_lease),
-            tls_cert: self.tls_cert.or(lower.tls_cert),
-            tls_key: self.tls_key.or(lower.tls_key),
-            tls_names: self.tls_names.or(lower.tls_names),
-            trusted_proxies: self.trusted_proxies.or(lower.trusted_proxies),
-            member_networks: self.member_networks.or(lower.member_networks),
-            max_connections: self.max_connections.or(lower.max_connections),
-            request_memory: self.request_memory.or(lower.request_memory),
-            response_memory: self.response_memory.or(lower.response_memory),
-            delivery_memory: self.delivery_memory.or(lower.delivery_memory),
-            delivery_connections: self.delivery_connections.or(lower.delivery_connections),
-            backup_stall: self.backup_stall.or(lower.backup_stall),
-            max_hops: self.max_hops.or(lower.max_hops),
-            log_format: self.log_format.or(lower.log_format),
-            allow_anonymous: self.allow_anonymous.or(lower.allow_anonymous),
-            jwks: self.jwks.or(lower.jwks),
-            jwt_issuer: self.jwt_issuer.or(lower.jwt_issuer),
-            jwt_audience: self.jwt_audience.or(lower.jwt_audience),
-            socket_rate: self.socket_rate.or(lower.socket_rate),
-            log: self.log.or(lower.log),
+            data: self.data.or(fallback.data),
+            listen: self.listen.or(fallback.listen),
+            forward_to: self.forward_to.or(fallback.forward_to),
+            sync: self.sync.or(fallback.sync),
+            plain_http: self.plain_http.or(fallback.plain_http),
+            admin_token: self.admin_token.or(fallback.admin_token),
+            peer_listen: self.peer_listen.or(fallback.peer_listen),
+            advertise: self.advertise.or(fallback.advertise),
+            name: self.name.or(fallback.name),
+            join: self.join.or(fallback.join),
+            peers: self.peers.or(fallback.peers),
+            cluster_secret: self.cluster_secret.or(fallback.cluster_secret),
+            learner: self.learner.or(fallback.learner),
+            election_timeout: self.election_timeout.or(fallback.election_timeout),
+            catch_up_rate: self.catch_up_rate.or(fallback.catch_up_rate),
+            redis: self.redis.or(fallback.redis),
+            fleet_lease: self.fleet_lease.or(fallback.fleet_lease),
+            tls_cert: self.tls_cert.or(fallback.tls_cert),
+            tls_key: self.tls_key.or(fallback.tls_key),
+            tls_names: self.tls_names.or(fallback.tls_names),
+            trusted_proxies: self.trusted_proxies.or(fallback.trusted_proxies),
+            member_networks: self.member_networks.or(fallback.member_networks),
+            max_connections: self.max_connections.or(fallback.max_connections),
+            request_memory: self.request_memory.or(fallback.request_memory),
+            response_memory: self.response_memory.or(fallback.response_memory),
+            delivery_memory: self.delivery_memory.or(fallback.delivery_memory),
+            delivery_connections: self.delivery_connections.or(fallback.delivery_connections),
+            backup_stall: self.backup_stall.or(fallback.backup_stall),
+            max_hops: self.max_hops.or(fallback.max_hops),
+            log_format: self.log_format.or(fallback.log_format),
+            allow_anonymous: self.allow_anonymous.or(fallback.allow_anonymous),
+            jwks: self.jwks.or(fallback.jwks),
+            jwt_issuer: self.jwt_issuer.or(fallback.jwt_issuer),
+            jwt_audience: self.jwt_audience.or(fallback.jwt_audience),
+            socket_rate: self.socket_rate.or(fallback.socket_rate),
+            log: self.log.or(fallback.log),
         }
     }
 
+    /// Builds the node's configuration. Fails if a value is malformed, or if only some of the
+    /// settings that belong together are set.
     pub(super) fn config(self) -> Result<Config> {
         let data = self.data.unwrap_or(DEFAULT_DATA.into());
         if data.as_os_str().is_empty() {
@@ -222,6 +239,8 @@ impl NodeSettings {
             None => config.peer_listen_or_any(
                 (
                     LOCALHOST,
+                    // With an arbitrary HTTP port, and no setting that relies on a known peer port,
+                    // any free peer port will do.
                     if listen.port() == 0 && self.peers.is_none() && self.advertise.is_none() {
                         0
                     } else {
@@ -279,7 +298,8 @@ impl NodeSettings {
             (self.admin_token, Config::admin_token),
             (self.advertise, Config::advertise),
             (self.name, Config::name),
-            // A template leaves it empty on the first node.
+            // An empty token counts as none: a deployment template leaves it empty on the first
+            // node.
             (self.join.filter(|token| !token.is_empty()), Config::join),
             (self.cluster_secret, Config::cluster_secret),
             (self.redis.filter(|url| !url.is_empty()), Config::redis),
@@ -294,10 +314,11 @@ impl NodeSettings {
         ];
         for (key, text, set) in durations {
             let Some(text) = text else { continue };
-            let unclear = || {
+            let invalid_duration = || {
                 CliError::Usage(format!("{key}: {text:?} is not a duration such as 500ms or 2s"))
             };
-            config = set(config, super::duration::parse_duration(&text).ok_or_else(unclear)?);
+            config =
+                set(config, super::duration::parse_duration(&text).ok_or_else(invalid_duration)?);
         }
         Ok(self.catch_up_rate.into_iter().fold(config, Config::catch_up_rate))
     }

@@ -1,4 +1,5 @@
-//! A client of `/ws`.
+//! A client for a node's WebSocket at `/ws`, where every frame is a JSON object. `listen` uses it
+//! to receive a topic's events, and `bench market` to exchange requests and offers.
 
 use futures_util::{SinkExt, StreamExt};
 use http::Method;
@@ -14,27 +15,34 @@ use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use super::client::ApiClient;
 use super::{CliError, Result};
 
-/// A node pings three times as often.
-const SILENCE: std::time::Duration = std::time::Duration::from_secs(90);
+/// The connection counts as lost after this long without a frame. A node pings three times within
+/// this period.
+const IDLE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(90);
 
 pub(super) struct SocketClient(WebSocketStream<TokioIo<Upgraded>>);
 
+/// The fields of a node's frame that the commands use. A field that the frame lacks is empty.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct ServerFrame {
+    /// The kind of frame, such as `ok` or `error`.
     op: String,
+    /// In an error frame, the kind of error.
     code: String,
+    /// In an error frame, the message for the user.
     detail: String,
     pub(super) channel: String,
     pub(super) id: String,
     pub(super) data: Option<Box<RawValue>>,
 }
 
-fn lost(why: impl std::fmt::Display) -> CliError {
+fn connection_lost(why: impl std::fmt::Display) -> CliError {
     CliError::Away(format!("the socket has ended: {why}"))
 }
 
 impl SocketClient {
+    /// Connects with the client's token, or anonymously if it has none. Returns once the node has
+    /// accepted the connection with its first frame.
     pub(super) async fn open(client: &ApiClient) -> Result<Self> {
         let request = client
             .request(Method::GET, "/ws")
@@ -47,7 +55,7 @@ impl SocketClient {
         });
         let stream = hyper::upgrade::on(client.open(request, Default::default()).await?)
             .await
-            .map_err(lost)?;
+            .map_err(connection_lost)?;
         let config = WebSocketConfig::default()
             .read_buffer_size(4096)
             .max_message_size(None)
@@ -63,27 +71,29 @@ impl SocketClient {
     }
 
     pub(super) async fn send(&mut self, frame: String) -> Result {
-        self.0.send(Message::text(frame)).await.map_err(lost)
+        self.0.send(Message::text(frame)).await.map_err(connection_lost)
     }
 
-    /// It returns with the `ok`.
+    /// Sends `frame` as a `subscribe` operation, and waits for the node's `ok`.
     pub(super) async fn subscribe(&mut self, mut frame: serde_json::Value) -> Result {
         (frame["op"], frame["ref"]) = ("subscribe".into(), 0.into());
         self.send(frame.to_string()).await?;
         self.next().await.map(drop)
     }
 
-    /// An error frame is an error.
+    /// Waits for the next text frame. An `error` frame is returned as `Err`.
     pub(super) async fn next(&mut self) -> Result<ServerFrame> {
         loop {
-            let frame: ServerFrame = match tokio::time::timeout(SILENCE, self.0.next())
+            let frame: ServerFrame = match tokio::time::timeout(IDLE_TIMEOUT, self.0.next())
                 .await
-                .map_err(lost)?
-                .ok_or_else(|| lost("it was closed"))?
-                .map_err(lost)?
+                .map_err(connection_lost)?
+                .ok_or_else(|| connection_lost("it was closed"))?
+                .map_err(connection_lost)?
             {
-                Message::Text(text) => serde_json::from_str(&text).map_err(lost)?,
-                Message::Close(Some(frame)) => return Err(lost(frame.reason.escape_debug())),
+                Message::Text(text) => serde_json::from_str(&text).map_err(connection_lost)?,
+                Message::Close(Some(frame)) => {
+                    return Err(connection_lost(frame.reason.escape_debug()));
+                }
                 _ => continue,
             };
             return match (&*frame.op, &*frame.code) {

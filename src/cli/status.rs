@@ -1,3 +1,6 @@
+//! The `nightdesk status` command. It prints a node's role, any warnings about it, the state of
+//! each of its subsystems, and the progress of every subscription.
+
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
@@ -11,7 +14,9 @@ pub(super) async fn run(client: &ApiClient) -> Result {
     if client.json {
         return output::json(&node);
     }
-    let (id, role, version) = (text(&node["id"]), text(&node["role"]), text(&node["version"]));
+    let id = text(&node["id"]);
+    let role = text(&node["role"]);
+    let version = text(&node["version"]);
     let Value::Array(mut subsystems) = node["subsystems"].take() else {
         return output::json(&node);
     };
@@ -20,8 +25,8 @@ pub(super) async fn run(client: &ApiClient) -> Result {
         "node {id}, {role}, version {version}, log of {} bytes\n",
         node["log"]["bytes"]
     )?;
-    for remark in remarks(&node) {
-        writeln!(io::stdout(), "{remark}\n")?;
+    for warning in warnings(&node) {
+        writeln!(io::stdout(), "{warning}\n")?;
     }
     for subsystem in &mut subsystems {
         let path: Vec<String> =
@@ -37,25 +42,29 @@ pub(super) async fn run(client: &ApiClient) -> Result {
     output::table(&subscription::COLUMNS, &subscriptions)
 }
 
-fn remarks(node: &Value) -> Vec<String> {
-    let (sync, size) =
-        (&node["sync"], |it: &Value| indicatif::HumanBytes(it.as_u64().unwrap_or(0)));
-    let left = sync["seconds_left"]
+/// Describes anything unusual in `node`, the response of `GET /node`: a catch-up in progress,
+/// abstention from voting, a part of the log that was set aside, or damaged files.
+fn warnings(node: &Value) -> Vec<String> {
+    // The API's field `sync` is the progress of catch-up: downloading missing data from peers.
+    let catch_up = &node["sync"];
+    let size = |it: &Value| indicatif::HumanBytes(it.as_u64().unwrap_or(0));
+    let time_left = catch_up["seconds_left"]
         .as_u64()
         .map_or(String::new(), |seconds| format!(", {seconds} s left"));
-    let remarks = [
+    let warnings = [
         (
-            sync.is_object(),
+            catch_up.is_object(),
             format!(
-                "Catching up: {} of {}, {} a second{left}.",
-                size(&sync["bytes"]),
-                size(&sync["total_bytes"]),
-                size(&sync["bytes_a_second"])
+                "Catching up: {} of {}, {} a second{time_left}.",
+                size(&catch_up["bytes"]),
+                size(&catch_up["total_bytes"]),
+                size(&catch_up["bytes_a_second"])
             ),
         ),
         (
             node["abstaining"] == true,
-            "It abstains until it has again what it may have lost.".into(),
+            "It abstains from voting until it has received the entries that it may have lost."
+                .into(),
         ),
         (
             node["set_aside"].is_string(),
@@ -63,9 +72,9 @@ fn remarks(node: &Value) -> Vec<String> {
         ),
     ];
     let damage = node["damage"].as_array().into_iter().flatten().map(text);
-    remarks
+    warnings
         .into_iter()
-        .filter_map(|(applies, remark)| applies.then_some(remark))
+        .filter_map(|(applies, warning)| applies.then_some(warning))
         .chain(damage)
         .collect()
 }

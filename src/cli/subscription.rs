@@ -1,9 +1,14 @@
+//! The `nightdesk subscription` commands, which manage subscriptions through a node's API. A
+//! subscription delivers one topic's events to one URL. A dead letter is an event that a
+//! subscription has stopped retrying.
+
 use http::Method;
 use serde_json::{Value, json};
 
 use super::client::{ApiClient, escaped};
 use super::{Result, fields, output, topic};
 
+/// The columns of a table of subscriptions, here and in `nightdesk status`.
 pub(super) const COLUMNS: [&str; 8] =
     ["topic", "name", "state", "backlog", "delivered", "dead", "expired", "url"];
 
@@ -11,12 +16,12 @@ pub(super) const COLUMNS: [&str; 8] =
 pub(super) enum SubscriptionCommand {
     /// List the subscriptions of one topic, or of all
     List { topic: Option<String> },
-    /// Make a subscription
+    /// Create a subscription
     #[command(mut_arg("url", |url| url.required(true)))]
     Create {
         #[command(flatten)]
         which: SubscriptionRef,
-        /// latest, earliest, an offset or an RFC 3339 time [default: latest]
+        /// Where to start: latest, earliest, an offset or an RFC 3339 time [default: latest]
         #[arg(long)]
         start: Option<String>,
         #[command(flatten)]
@@ -34,11 +39,11 @@ pub(super) enum SubscriptionCommand {
     },
     /// Remove a subscription
     Delete(SubscriptionRef),
-    /// Send nothing until it is resumed; its events wait
+    /// Stop deliveries until the subscription is resumed; its events wait
     Pause(SubscriptionRef),
-    /// Go on after a pause, or after it was disabled
+    /// Continue deliveries of a paused or disabled subscription
     Resume(SubscriptionRef),
-    /// Try what waits for a retry, or probe, now
+    /// Retry waiting events now, or probe a subscriber that is down
     RetryNow(SubscriptionRef),
     /// Deliver events again
     #[command(group = clap::ArgGroup::new("what").required(true))]
@@ -48,35 +53,35 @@ pub(super) enum SubscriptionCommand {
         /// The first offset of a range
         #[arg(long, value_name = "OFFSET", group = "what")]
         from: Option<u64>,
-        /// Its last [default: the newest]
+        /// The last offset of the range [default: the newest]
         #[arg(long, value_name = "OFFSET", requires = "from")]
         to: Option<u64>,
-        /// Events, by their ids
+        /// The ids of the events to replay
         #[arg(long, alias = "event", value_name = "IDS", value_delimiter = ',', group = "what")]
         events: Option<Vec<String>>,
-        /// All of its dead letters
+        /// Replay all of the subscription's dead letters
         #[arg(long, group = "what")]
         dead_letters: bool,
     },
-    /// Sign with a new secret, and for a while with the old one too
+    /// Sign deliveries with a new secret, and for a while with the old one too
     RotateSecret {
         #[command(flatten)]
         which: SubscriptionRef,
-        /// [default: a random one]
+        /// The new secret [default: a random one]
         #[arg(long)]
         secret: Option<String>,
-        /// How long the old one signs too [default: 24h]
+        /// How long deliveries are also signed with the old secret [default: 24h]
         #[arg(long, value_name = "DURATION")]
         overlap: Option<String>,
     },
-    /// List a page of its dead letters
+    /// List a page of a subscription's dead letters
     DeadLetters {
         #[command(flatten)]
         which: SubscriptionRef,
         /// The first offset
         #[arg(long, default_value_t = 0, value_name = "OFFSET")]
         from: u64,
-        /// At most 500
+        /// How many dead letters to list, at most 500
         #[arg(long, default_value_t = 100, value_name = "N")]
         limit: u64,
     },
@@ -90,10 +95,10 @@ pub(super) struct SubscriptionRef {
 
 #[derive(clap::Args)]
 pub(super) struct SubscriptionFlags {
-    /// Where to deliver
+    /// The URL to deliver to
     #[arg(long)]
     url: Option<String>,
-    /// How many requests may be under way at once [default: 32]
+    /// How many deliveries may be in flight at once [default: 32]
     #[arg(long, value_name = "N")]
     concurrency: Option<u32>,
     /// How long the subscriber may take to answer [default: 30s]
@@ -102,63 +107,70 @@ pub(super) struct SubscriptionFlags {
     /// The waits before each retry of a refused event [default: 5s,5m,30m,2h,5h,10h,14h,20h,24h]
     #[arg(long, value_name = "DURATIONS", value_delimiter = ',')]
     retry_waits: Option<Vec<String>>,
-    /// The statuses that make a dead letter at once [default: 410]
+    /// The statuses that make an event a dead letter without retries [default: 410]
     #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
     give_up_on: Option<Vec<u16>>,
     /// The statuses that disable the subscription until it is resumed
     #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
     disable_on: Option<Vec<u16>>,
-    /// The statuses that are a delivery [default: any 2xx]
+    /// The statuses that count as a successful delivery [default: any 2xx]
     #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
     success: Option<Vec<u16>>,
-    /// resource, strict, none, header:NAME or json:POINTER [default: resource]
+    /// Which events are delivered in order: resource, strict, none, header:NAME or json:POINTER
+    /// [default: resource]
     #[arg(long)]
     order: Option<String>,
     /// The most requests a second
     #[arg(long, value_name = "N")]
     rate: Option<serde_json::Number>,
-    /// A header to set, as 'Name: value'; give it once for each
+    /// A header to add to deliveries, as 'Name: value'; repeat the flag for more
     #[arg(long, short = 'H', value_parser = fields::header)]
     header: Vec<(String, String)>,
-    /// standard-webhooks, ed25519, provider or none [default: provider on a provider's topic, else standard-webhooks]
+    /// How to sign deliveries: standard-webhooks, ed25519, provider or none [default: provider on a
+    /// provider's topic, else standard-webhooks]
     #[arg(long, value_name = "KIND")]
     sign: Option<String>,
     /// The secret to sign with [default: a random one]
     #[arg(long)]
     secret: Option<String>,
-    /// Trust the authorities in this PEM file for the subscriber, in place of the system's
+    /// Trust the certificate authorities in this PEM file for the subscriber, instead of the
+    /// system's
     #[arg(long, value_name = "FILE", value_parser = fields::file_text)]
     subscriber_ca: Option<String>,
     /// Only events with one of these methods
     #[arg(long, value_name = "METHODS", value_delimiter = ',')]
     filter_methods: Option<Vec<String>>,
-    /// Only events whose path starts so
+    /// Only events whose path starts with this prefix
     #[arg(long, value_name = "PATH")]
     filter_path_prefix: Option<String>,
-    /// Only events with this header, as 'Name: value'; give a name again for another value
+    /// Only events with this header, as 'Name: value'; repeat a name to allow another value
     #[arg(long, value_name = "HEADER", value_parser = fields::header)]
     filter_header: Vec<(String, String)>,
-    /// Only events with this in their JSON body, as /pointer=value; likewise
+    /// Only events with this value in their JSON body, as /pointer=value; repeat a pointer to allow
+    /// another value
     #[arg(long, value_name = "MATCH", value_parser = fields::json_match)]
     filter_json: Vec<(String, Value)>,
-    /// Put these fields back to their defaults, such as filter,rate
+    /// Reset these fields to their defaults, such as filter,rate
     #[arg(long, value_name = "FIELDS", value_delimiter = ',')]
     unset: Vec<String>,
 }
 
 impl SubscriptionRef {
-    async fn act(&self, client: &ApiClient, action: &str, body: Value) -> Result<Value> {
+    /// Runs an action on the subscription, such as `pause`.
+    async fn post_action(&self, client: &ApiClient, action: &str, body: Value) -> Result<Value> {
         client
             .call(Method::POST, &format!("{}/{action}", self.path()), Some(fields::given(body)))
             .await
     }
 
     fn path(&self) -> String {
-        format!("{}/{}", collection(&self.topic), escaped(&self.name))
+        format!("{}/{}", collection_path(&self.topic), escaped(&self.name))
     }
 }
 
 impl SubscriptionFlags {
+    /// The JSON body that creates or updates the subscription. An update is a merge patch, in which
+    /// a null resets a field to its default.
     fn body(self, name: &str, start: Option<String>) -> Option<Value> {
         let order = self.order.map(|order| match order.split_once(':') {
             Some(("json", pointer)) => json!({ "kind": "json", "pointer": pointer }),
@@ -189,14 +201,18 @@ impl SubscriptionFlags {
     }
 }
 
-fn collection(topic: &str) -> String {
+/// The API path of a topic's subscriptions.
+fn collection_path(topic: &str) -> String {
     topic::path(topic) + "/subscriptions"
 }
 
+/// Fetches the subscriptions of every topic.
 pub(super) async fn all(client: &ApiClient) -> Result<Vec<Value>> {
     let mut all = Vec::new();
     for topic in client.list("/topics", "topics").await? {
-        all.extend(client.list(&collection(&output::text(&topic["name"])), "subscriptions").await?);
+        all.extend(
+            client.list(&collection_path(&output::text(&topic["name"])), "subscriptions").await?,
+        );
     }
     Ok(all)
 }
@@ -206,7 +222,7 @@ impl SubscriptionCommand {
         let subscription = match self {
             SubscriptionCommand::List { topic } => {
                 let rows = match topic {
-                    Some(topic) => client.list(&collection(&topic), "subscriptions").await?,
+                    Some(topic) => client.list(&collection_path(&topic), "subscriptions").await?,
                     None => all(client).await?,
                 };
                 return output::list("subscriptions", &COLUMNS, rows, client.json);
@@ -215,23 +231,31 @@ impl SubscriptionCommand {
                 client
                     .call(
                         Method::POST,
-                        &collection(&which.topic),
+                        &collection_path(&which.topic),
                         settings.body(&which.name, start),
                     )
                     .await?
             }
-            SubscriptionCommand::Pause(which) => which.act(client, "pause", json!({})).await?,
-            SubscriptionCommand::Resume(which) => which.act(client, "resume", json!({})).await?,
+            SubscriptionCommand::Pause(which) => {
+                which.post_action(client, "pause", json!({})).await?
+            }
+            SubscriptionCommand::Resume(which) => {
+                which.post_action(client, "resume", json!({})).await?
+            }
             SubscriptionCommand::RetryNow(which) => {
-                which.act(client, "retry-now", json!({})).await?
+                which.post_action(client, "retry-now", json!({})).await?
             }
             SubscriptionCommand::Replay { which, from, to, events, dead_letters } => {
                 let body = json!({ "from": from, "to": to, "events": events, "dead_letters": dead_letters });
-                which.act(client, "replay", body).await?
+                which.post_action(client, "replay", body).await?
             }
             SubscriptionCommand::RotateSecret { which, secret, overlap } => {
                 which
-                    .act(client, "rotate-secret", json!({ "secret": secret, "overlap": overlap }))
+                    .post_action(
+                        client,
+                        "rotate-secret",
+                        json!({ "secret": secret, "overlap": overlap }),
+                    )
                     .await?
             }
             SubscriptionCommand::DeadLetters { which, from, limit } => {

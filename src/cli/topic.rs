@@ -1,3 +1,6 @@
+//! The `nightdesk topic` commands, which manage topics through a node's API. A topic is a named,
+//! ordered list of stored HTTP requests, which are called events.
+
 use http::Method;
 use serde_json::{Value, json};
 
@@ -8,7 +11,7 @@ use super::{Result, fields, output};
 pub(super) enum TopicCommand {
     /// List the topics
     List,
-    /// Make a topic
+    /// Create a topic
     Create(TopicFlags),
     /// Show a topic's settings and statistics
     #[command(visible_alias = "show")]
@@ -22,46 +25,49 @@ pub(super) enum TopicCommand {
 #[derive(clap::Args)]
 pub(super) struct TopicFlags {
     name: String,
-    /// Who may send: token, open, github, stripe, slack, shopify, twilio, zoom, meta, standard-webhooks or hmac [default: token]
+    /// How senders authenticate: token, open, github, stripe, slack, shopify, twilio, zoom, meta,
+    /// standard-webhooks or hmac [default: token]
     #[arg(long, value_name = "KIND")]
     accept: Option<String>,
-    /// A provider's secret; give it once for each, the one that signs first
+    /// A provider's webhook secret; repeat the flag for more, with the one to sign with first
     #[arg(long, value_name = "TEXT")]
     secret: Option<Vec<String>>,
-    /// A further field of the provider, such as header=X-Signature; give it once for each
+    /// Another setting for --accept, such as header=X-Signature; repeat the flag for more
     #[arg(long, value_name = "FIELD=VALUE", value_parser = fields::pair)]
     accept_option: Vec<(String, String)>,
-    /// Answer these too: microsoft-graph, cloudevents
+    /// Extra handshakes to answer: microsoft-graph, cloudevents
     #[arg(long, value_delimiter = ',')]
     handshakes: Option<Vec<String>>,
-    /// Events a second that each node takes
+    /// The most events a second that each node accepts
     #[arg(long, value_name = "N")]
     rate: Option<serde_json::Number>,
-    /// A public key of age's or OpenSSH's, to encrypt bodies to; give it once for each
+    /// An age or OpenSSH public key to encrypt bodies to; repeat the flag for more
     #[arg(long, value_name = "KEY")]
     encrypt_to: Option<Vec<String>>,
-    /// [default: whoever makes it]
+    /// The user who owns the topic [default: its creator]
     #[arg(long, value_name = "USER")]
     owner: Option<String>,
-    /// Such as ann=publish,subscribe, or ann= to take that away; give it once for each user
+    /// Grant rights to a user, as in ann=publish,subscribe, or revoke them with ann=; repeat the
+    /// flag for each user
     #[arg(long, value_name = "USER=RIGHTS", value_parser = fields::pair)]
     grant: Vec<(String, String)>,
-    /// Send senders' Authorization and Cookie to every subscription, not only an admin's or the owner's [default: false]
+    /// Pass senders' Authorization and Cookie headers to every subscription, not only to an admin's
+    /// or the owner's [default: false]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     share_credentials: Option<bool>,
-    /// Put these fields back to their defaults, such as rate,encrypt_to
+    /// Reset these fields to their defaults, such as rate,encrypt_to
     #[arg(long, value_name = "FIELDS", value_delimiter = ',')]
     unset: Vec<String>,
-    /// How long the record of deliveries is kept [default: 7d]
+    /// How long the delivery history is retained [default: 7d]
     #[arg(long, value_name = "DURATION")]
     delivery_retention: Option<String>,
-    /// When a sender is answered: quorum, fleet or received [default: quorum]
+    /// When an event is acknowledged to its sender: quorum, fleet or received [default: quorum]
     #[arg(long)]
     ack: Option<String>,
-    /// How long events are kept [default: 7d]
+    /// How long events are retained [default: 7d]
     #[arg(long, value_name = "DURATION")]
     retention: Option<String>,
-    /// [default: 26214400]
+    /// The largest body that the topic accepts [default: 26214400]
     #[arg(long, value_name = "BYTES")]
     max_body: Option<u64>,
     /// How long an Idempotency-Key is remembered [default: 24h]
@@ -73,12 +79,14 @@ pub(super) struct TopicFlags {
     /// The body that a sender gets, in place of the event's id and offset
     #[arg(long, value_name = "TEXT")]
     reply_body: Option<String>,
-    /// The type of that body
+    /// The Content-Type of --reply-body
     #[arg(long, value_name = "TYPE")]
     reply_content_type: Option<String>,
 }
 
 impl TopicFlags {
+    /// The JSON body that creates or updates the topic. An update is a merge patch, in which a null
+    /// resets a field to its default or removes a user's grant.
     fn body(&self) -> Option<Value> {
         let mut accept = json!({ "kind": self.accept, "secrets": self.secret });
         self.accept_option.iter().for_each(|(field, value)| accept[field] = json!(value));
@@ -106,6 +114,7 @@ impl TopicFlags {
     }
 }
 
+/// The topic's API path, relative to `/api/v1`.
 pub(super) fn path(topic: &str) -> String {
     format!("/topics/{}", escaped(topic))
 }

@@ -1,4 +1,5 @@
-//! The kinds of value that a setting can have, in a flag or in the file.
+//! Value types for the settings of `nightdesk serve`. Each can be parsed both from a flag and from
+//! the TOML settings file.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
@@ -23,6 +24,8 @@ pub(super) enum Level {
     Debug,
 }
 
+/// An address to listen on, parsed from `host:port`. A host name is resolved during parsing, and an
+/// IPv4 address is preferred.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
 pub(super) struct ListenAddress(pub(super) SocketAddr);
@@ -46,7 +49,8 @@ impl TryFrom<String> for ListenAddress {
     }
 }
 
-/// In a file, a list or the same text as in the flag.
+/// A list of strings. A flag gives it as one string, separated by commas or spaces. The settings
+/// file may give either such a string or an array.
 #[derive(Clone, Deserialize)]
 #[serde(untagged, expecting = "a list of texts")]
 pub(super) enum TextList {
@@ -61,6 +65,7 @@ impl From<String> for TextList {
 }
 
 impl TextList {
+    /// The non-empty items. Strings inside an array are split at commas and spaces too.
     pub(super) fn items(self) -> Vec<String> {
         match self {
             TextList::Text(text) => {

@@ -1,4 +1,6 @@
-//! `bench`. Every trial stops by itself.
+//! The `nightdesk bench` commands, which put load on a running node or cluster and print
+//! measurements. This file has the subcommands and the helpers that they share. Every benchmark is
+//! bounded, and stops by itself.
 
 mod market;
 mod topics;
@@ -12,18 +14,20 @@ use serde_json::{Value, json};
 use super::client::ApiClient;
 use super::{CliError, Result, output};
 
-const LONGEST: Duration = Duration::from_secs(3600);
+/// The largest `--duration` that is accepted.
+const MAX_DURATION: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Subcommand)]
 pub(super) enum BenchCommand {
-    /// Send events, each sender waiting for its answer
+    /// Measure ingest: each sender waits for an answer before it sends its next event
     Ingest(topics::IngestBench),
-    /// The same, with a subscriber in this process
+    /// Measure ingest and delivery, with a subscriber in this process
     Delivery(topics::DeliveryBench),
     /// Send events, and then read pages of them at random
     #[command(visible_alias = "reads")]
     Read(topics::IngestBench),
-    /// Requests and offers on the socket: ATT, BCP, SCP, TPS and MEM
+    /// Measure the market: transaction time (ATT), buyer and supplier capacity (BCP, SCP),
+    /// transactions a second (TPS) and memory (MEM)
     Market(market::MarketBench),
 }
 
@@ -42,19 +46,21 @@ impl BenchCommand {
     }
 }
 
+/// Parses a `--duration` flag.
 fn duration(text: &str) -> std::result::Result<Duration, &'static str> {
     super::duration::parse_duration(text)
-        .filter(|it| !it.is_zero() && *it <= LONGEST)
+        .filter(|it| !it.is_zero() && *it <= MAX_DURATION)
         .ok_or("must be a duration such as 10s, of at most 1h")
 }
 
-/// It shows on a terminal only, and goes by the clock.
-fn progress(what: String, length: Duration) -> ProgressBar {
+/// Starts a progress bar that fills over `length` of real time. It is drawn only on a terminal, and
+/// is cleared when dropped.
+fn progress(label: String, length: Duration) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {elapsed}")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::new(length.as_millis() as u64)
         .with_style(style)
-        .with_message(what)
+        .with_message(label)
         .with_finish(ProgressFinish::AndClear);
     let weak = bar.downgrade();
     tokio::spawn(async move {
@@ -66,7 +72,7 @@ fn progress(what: String, length: Duration) -> ProgressBar {
     bar
 }
 
-/// In microseconds.
+/// A histogram of latencies, recorded in microseconds.
 struct Latencies(Histogram<u64>);
 
 impl Default for Latencies {
@@ -76,8 +82,8 @@ impl Default for Latencies {
 }
 
 impl Latencies {
-    fn add(&mut self, wait: Duration) {
-        let _ = self.0.record(wait.as_micros() as u64);
+    fn add(&mut self, latency: Duration) {
+        let _ = self.0.record(latency.as_micros() as u64);
     }
 
     fn mean_ms(&self) -> f64 {
@@ -88,11 +94,14 @@ impl Latencies {
         self.0.value_at_percentile(percentile) as f64 / 1000.0
     }
 
+    /// The percentiles for a report, in milliseconds.
     fn percentiles(&self) -> Value {
         json!({ "p50": self.percentile_ms(50.0), "p90": self.percentile_ms(90.0), "p99": self.percentile_ms(99.0), "max": self.percentile_ms(100.0) })
     }
 }
 
+/// Waits for all tasks, and returns their results in order of completion. The first error aborts
+/// the remaining tasks.
 async fn all<T: 'static>(mut tasks: tokio::task::JoinSet<Result<T>>) -> Result<Vec<T>> {
     let mut results = Vec::new();
     while let Some(result) = tasks.join_next().await {

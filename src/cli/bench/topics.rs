@@ -1,4 +1,6 @@
-//! `bench ingest`, `delivery` and `read`, on topics of their own.
+//! The `nightdesk bench ingest`, `delivery` and `read` commands. Each creates temporary topics,
+//! sends numbered events to them, and may then measure deliveries or reads. Finally it verifies
+//! that every acknowledged event is stored unchanged, and deletes the topics.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -24,24 +26,24 @@ use super::{Latencies, all, duration, progress};
 use crate::cli::client::ApiClient;
 use crate::cli::{CliError, Result};
 
-/// How long deliveries may stand still.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// The benchmark fails if events are outstanding and none is delivered for this long.
+const DELIVERY_STALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct IngestBench {
-    /// It stops after this long
+    /// Stop after this long
     #[arg(long, default_value = "10s", value_parser = duration)]
     duration: Duration,
-    /// Or after so many events
+    /// Stop after this many events, if that comes first
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1..=100_000_000))]
     count: u64,
-    /// How many send, or read, at once
+    /// The number of concurrent senders, or readers
     #[arg(long, alias = "producers", default_value_t = 64, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     connections: u32,
-    /// The bytes of each body
+    /// The size of each body, in bytes
     #[arg(long, default_value_t = 1024, value_parser = clap::value_parser!(u32).range(8..=25 << 20))]
     size: u32,
-    /// How many topics to spread them over
+    /// How many topics to spread the events over
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     topics: u32,
 }
@@ -55,18 +57,24 @@ pub(in crate::cli) struct DeliveryBench {
     pub(super) listen: SocketAddr,
 }
 
+/// What to measure in addition to ingest.
 pub(super) enum AfterIngest {
     Nothing,
+    /// Deliveries to a subscriber that this process runs at this address.
     Deliver(SocketAddr),
+    /// Reads of random pages, after all events are sent.
     Read,
 }
 
-/// An event that was acknowledged. Its body starts with its number.
+/// An event that the node acknowledged. Sorts by topic, and then by offset.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Sent {
+    /// An index into the list of topic names.
     topic: u32,
     offset: u64,
+    /// Unique within the run. The body starts with it, so the subscriber can identify the event.
     number: u64,
+    /// When the request was sent.
     at: Instant,
 }
 
@@ -75,6 +83,7 @@ struct PageJson {
     events: Vec<EventJson>,
 }
 
+/// An event in a page, or the acknowledgement of a sent event, which has no body.
 #[derive(Deserialize)]
 struct EventJson {
     offset: u64,
@@ -82,8 +91,10 @@ struct EventJson {
     body_base64: String,
 }
 
+/// When each event first reached the subscriber, by event number.
 type Arrivals = Arc<Mutex<std::collections::HashMap<u64, Instant>>>;
 
+/// The body of event `number`: that number in 8 bytes, padded to `size` bytes.
 fn body(number: u64, size: u32) -> Vec<u8> {
     let mut body = vec![b'x'; size as usize];
     body[..8].copy_from_slice(&number.to_le_bytes());
@@ -95,16 +106,17 @@ fn parse<T: serde::de::DeserializeOwned>(answer: &[u8]) -> Result<T> {
         .map_err(|error| CliError::Other(format!("an answer is not a node's: {error}")))
 }
 
-fn rate(count: usize, took: Duration) -> u64 {
+fn per_second(count: usize, took: Duration) -> u64 {
     (count as f64 / took.as_secs_f64()) as u64
 }
 
-async fn subscriber(listener: TcpListener, arrivals: Arrivals) {
+/// Serves HTTP as the subscriber. It answers 200 to every delivery, and records the arrival time.
+async fn serve_subscriber(listener: TcpListener, arrivals: Arrivals) {
     let mut connections = JoinSet::new();
     while let Ok((stream, _)) = listener.accept().await {
         let arrivals = arrivals.clone();
         connections.spawn(async move {
-            let take = |request: http::Request<Incoming>| async {
+            let record_arrival = |request: http::Request<Incoming>| async {
                 let body = request.into_body().collect().await.unwrap_or_default().to_bytes();
                 body.first_chunk().inspect(|number| {
                     _ = arrivals
@@ -115,33 +127,36 @@ async fn subscriber(listener: TcpListener, arrivals: Arrivals) {
                 Ok::<_, Infallible>(http::Response::new(Empty::<Bytes>::new()))
             };
             hyper::server::conn::http1::Builder::new()
-                .serve_connection(TokioIo::new(stream), hyper::service::service_fn(take))
+                .serve_connection(TokioIo::new(stream), hyper::service::service_fn(record_arrival))
                 .await
         });
     }
 }
 
 impl IngestBench {
-    pub(super) async fn run(&self, client: &ApiClient, then: AfterIngest) -> Result<Value> {
+    /// Creates the topics, runs the benchmark and returns its report. It deletes the topics
+    /// afterwards, even after an error or Ctrl-C.
+    pub(super) async fn run(&self, client: &ApiClient, after_ingest: AfterIngest) -> Result<Value> {
         let run = rand::random::<u32>();
         let names: Arc<[String]> =
             (0..self.topics).map(|n| format!("bench-{run:08x}-{n}")).collect();
-        let mut made = 0;
-        let trial = async {
+        let mut created_count = 0;
+        let benchmark = async {
             for name in &*names {
-                made += 1;
-                // The retention is for the case that this process is killed.
+                created_count += 1;
+                // A short retention frees the disk space even if this process is killed before it
+                // can delete the topic.
                 client
                     .call(Method::POST, "/topics", Some(json!({ "name": name, "retention": "3h" })))
                     .await?;
             }
-            self.measure(client, &names, then).await
+            self.measure(client, &names, after_ingest).await
         };
         let report = tokio::select! {
-            report = trial => report,
+            report = benchmark => report,
             _ = tokio::signal::ctrl_c() => Err(CliError::Other("it was interrupted".into())),
         };
-        for name in &names[..made] {
+        for name in &names[..created_count] {
             if let Err(failure) =
                 client.bytes(Method::DELETE, &format!("/topics/{name}"), None).await
             {
@@ -155,13 +170,14 @@ impl IngestBench {
         &self,
         client: &ApiClient,
         names: &Arc<[String]>,
-        then: AfterIngest,
+        after_ingest: AfterIngest,
     ) -> Result<Value> {
-        let (arrivals, mut background) = (Arrivals::default(), JoinSet::new());
-        if let AfterIngest::Deliver(address) = then {
+        let arrivals = Arrivals::default();
+        let mut background = JoinSet::new();
+        if let AfterIngest::Deliver(address) = after_ingest {
             let listener = TcpListener::bind(address).await?;
             let subscription = json!({ "name": "bench", "url": format!("http://{}", listener.local_addr()?), "concurrency": self.connections.clamp(32, 1024) });
-            background.spawn(subscriber(listener, arrivals.clone()));
+            background.spawn(serve_subscriber(listener, arrivals.clone()));
             for name in &**names {
                 client
                     .call(
@@ -173,20 +189,20 @@ impl IngestBench {
             }
         }
         let began = Instant::now();
-        let (sent, waits) = self.send(client, names).await?;
-        let mut report = json!({ "events": sent.len(), "events_a_second": rate(sent.len(), began.elapsed()), "wait_ms": waits.percentiles() });
-        match then {
+        let (sent, latencies) = self.send(client, names).await?;
+        let mut report = json!({ "events": sent.len(), "events_a_second": per_second(sent.len(), began.elapsed()), "wait_ms": latencies.percentiles() });
+        match after_ingest {
             AfterIngest::Nothing => {}
             AfterIngest::Read => {
-                let (began, (events, waits)) =
-                    (Instant::now(), self.read(client, names, &sent).await?);
+                let began = Instant::now();
+                let (events, latencies) = self.read(client, names, &sent).await?;
                 (report["read_a_second"], report["page_ms"]) =
-                    (rate(events, began.elapsed()).into(), waits.percentiles());
+                    (per_second(events, began.elapsed()).into(), latencies.percentiles());
             }
             AfterIngest::Deliver(_) => {
-                let last = || arrivals.lock().values().copied().max().unwrap_or(began);
+                let last_arrival = || arrivals.lock().values().copied().max().unwrap_or(began);
                 while arrivals.lock().len() < sent.len() {
-                    if last().elapsed() > PATIENCE {
+                    if last_arrival().elapsed() > DELIVERY_STALL_TIMEOUT {
                         return Err(CliError::Other(format!(
                             "only {} of {} events were delivered; can the nodes reach --listen?",
                             arrivals.lock().len(),
@@ -195,37 +211,44 @@ impl IngestBench {
                     }
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
-                let mut waits = Latencies::default();
+                let mut latencies = Latencies::default();
                 sent.iter()
                     .filter_map(|it| Some(*arrivals.lock().get(&it.number)? - it.at))
-                    .for_each(|wait| waits.add(wait));
-                (report["delivered_a_second"], report["delivery_ms"]) =
-                    (rate(sent.len(), last() - began).into(), waits.percentiles());
+                    .for_each(|latency| latencies.add(latency));
+                (report["delivered_a_second"], report["delivery_ms"]) = (
+                    per_second(sent.len(), last_arrival() - began).into(),
+                    latencies.percentiles(),
+                );
             }
         }
         report["verified"] = self.verify(client, names, &sent).await?.into();
         Ok(report)
     }
 
+    /// Sends events until `--duration` or `--count` is reached. Returns the acknowledged events,
+    /// sorted, and the latencies of their acknowledgements.
     async fn send(
         &self,
         client: &ApiClient,
         names: &Arc<[String]>,
     ) -> Result<(Vec<Sent>, Latencies)> {
-        let (_bar, end, mut senders) = (
-            progress("sending".into(), self.duration),
-            Instant::now() + self.duration,
-            JoinSet::new(),
-        );
-        let (numbers, waits) =
-            (Arc::new(AtomicU64::new(0)), Arc::new(Mutex::new(Latencies::default())));
-        let (count, size) = (self.count, self.size);
+        let _bar = progress("sending".into(), self.duration);
+        let end = Instant::now() + self.duration;
+        let mut senders = JoinSet::new();
+        let next_number = Arc::new(AtomicU64::new(0));
+        let latencies = Arc::new(Mutex::new(Latencies::default()));
+        let count = self.count;
+        let size = self.size;
         for _ in 0..self.connections {
-            let (client, names, numbers, waits, mut sent) =
-                (client.clone(), names.clone(), numbers.clone(), waits.clone(), Vec::new());
+            let client = client.clone();
+            let names = names.clone();
+            let next_number = next_number.clone();
+            let latencies = latencies.clone();
+            let mut sent = Vec::new();
             senders.spawn(async move {
-                while let Some((number, at)) = Some((numbers.fetch_add(1, Relaxed), Instant::now()))
-                    .filter(|(number, at)| *number < count && *at < end)
+                while let Some((number, at)) =
+                    Some((next_number.fetch_add(1, Relaxed), Instant::now()))
+                        .filter(|(number, at)| *number < count && *at < end)
                 {
                     let topic = number as usize % names.len();
                     let request = client
@@ -233,7 +256,7 @@ impl IngestBench {
                         .header("nightdesk-token", client.token.as_deref().unwrap_or_default());
                     let EventJson { offset, .. } =
                         parse(&client.send(request, body(number, size).into()).await?)?;
-                    waits.lock().add(at.elapsed());
+                    latencies.lock().add(at.elapsed());
                     sent.push(Sent { topic: topic as u32, offset, number, at });
                 }
                 Ok(sent)
@@ -241,18 +264,20 @@ impl IngestBench {
         }
         let mut sent = all(senders).await?.concat();
         sent.sort();
-        Ok((sent, std::mem::take(&mut *waits.lock())))
+        Ok((sent, std::mem::take(&mut *latencies.lock())))
     }
 
+    /// Reads pages from random offsets for `--duration`. Returns the number of events read, and the
+    /// latencies of the pages.
     async fn read(
         &self,
         client: &ApiClient,
         names: &Arc<[String]>,
         sent: &[Sent],
     ) -> Result<(usize, Latencies)> {
-        let (_bar, end) =
-            (progress("reading".into(), self.duration), Instant::now() + self.duration);
-        let waits = Mutex::new(Latencies::default());
+        let _bar = progress("reading".into(), self.duration);
+        let end = Instant::now() + self.duration;
+        let latencies = Mutex::new(Latencies::default());
         let reader = async |_| {
             let mut events = 0;
             while let Some(began) =
@@ -263,7 +288,7 @@ impl IngestBench {
                     format!("/topics/{}/events?from={offset}&limit=100", names[topic as usize]);
                 events +=
                     parse::<PageJson>(&client.bytes(Method::GET, &path, None).await?)?.events.len();
-                waits.lock().add(began.elapsed());
+                latencies.lock().add(began.elapsed());
             }
             Result::Ok(events)
         };
@@ -271,17 +296,16 @@ impl IngestBench {
             .await?
             .into_iter()
             .sum();
-        Ok((events, waits.into_inner()))
+        Ok((events, latencies.into_inner()))
     }
 
-    /// Each must be at its offset, with its bytes.
+    /// Checks that every event in `sent`, which must be sorted, is stored at its offset with its
+    /// body unchanged. Returns the number of events checked.
     async fn verify(&self, client: &ApiClient, names: &[String], sent: &[Sent]) -> Result<usize> {
-        let (bar, mut left) = (
-            indicatif::ProgressBar::new(sent.len() as u64)
-                .with_finish(indicatif::ProgressFinish::AndClear),
-            sent,
-        );
-        while let Some(first) = left.first() {
+        let bar = indicatif::ProgressBar::new(sent.len() as u64)
+            .with_finish(indicatif::ProgressFinish::AndClear);
+        let mut unverified = sent;
+        while let Some(first) = unverified.first() {
             let name = &names[first.topic as usize];
             let PageJson { events } = parse(
                 &client
@@ -295,21 +319,21 @@ impl IngestBench {
                     )
                     .await?,
             )?;
-            let is_right = |(stored, sent): &(&EventJson, &Sent)| {
+            let matches_sent = |(stored, sent): &(&EventJson, &Sent)| {
                 sent.topic == first.topic
                     && stored.offset == sent.offset
                     && stored.body_base64 == BASE64_STANDARD.encode(body(sent.number, self.size))
             };
-            match events.iter().zip(left).take_while(is_right).count() {
+            match events.iter().zip(unverified).take_while(matches_sent).count() {
                 0 => {
                     return Err(CliError::Other(format!(
                         "event {} of {name} was acknowledged, and is not stored as it was sent",
                         first.offset
                     )));
                 }
-                right => left = &left[right..],
+                matched => unverified = &unverified[matched..],
             }
-            bar.set_position((sent.len() - left.len()) as u64);
+            bar.set_position((sent.len() - unverified.len()) as u64);
         }
         Ok(sent.len())
     }
