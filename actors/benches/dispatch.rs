@@ -1,5 +1,6 @@
-//! Messages a second through a bare ractor actor, and through ours with three levels of states.
-//! Each message bubbles from the leaf to the outermost state before it is handled.
+//! Measures the framework's overhead per message. It compares a plain actor of the ractor library
+//! with one of this crate's actors that has three levels of states. Each message passes from the
+//! innermost state to the outermost before it is handled.
 
 #![allow(missing_docs)]
 
@@ -11,11 +12,13 @@ use nightdesk_states::prelude::*;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::runtime::Builder;
 
+/// The number of `Add` messages in one iteration.
 const BURST: u64 = 1000;
 
 #[derive(Debug)]
 enum Sum {
     Add(u64),
+    /// Answers with the sum so far, and resets it.
     Total(Reply<u64>),
 }
 
@@ -28,9 +31,9 @@ impl Sum {
     }
 }
 
-struct Bare;
+struct PlainRactor;
 
-impl Actor for Bare {
+impl Actor for PlainRactor {
     type Msg = Sum;
     type State = u64;
     type Arguments = ();
@@ -85,6 +88,7 @@ impl State<Adder> for Leaf {
     type Parent = Middle;
 }
 
+/// Sends one burst of messages, and waits until the actor has handled them all.
 async fn burst(send: impl Fn(Sum) -> bool) {
     let (reply, total) = Reply::channel();
     assert!((0..BURST).all(|_| send(Sum::Add(1))) && send(Sum::Total(reply)));
@@ -98,7 +102,7 @@ fn dispatch(criterion: &mut Criterion) {
     ];
     for (name, mut builder) in builders {
         let runtime = builder.worker_threads(1).enable_time().build().expect("a runtime");
-        let (bare, _) = runtime.block_on(Actor::spawn(None, Bare, ())).expect("an actor");
+        let (bare, _) = runtime.block_on(Actor::spawn(None, PlainRactor, ())).expect("an actor");
         let ours = runtime.block_on(async { System::new().actor().start(|_| Adder).await });
         let ours = ours.expect("an actor");
 

@@ -1,6 +1,7 @@
 //! A service of two subsystems: a thermostat, and a journal that it writes to.
 //!
-//! The journal starts first and so stops last, and the thermostat's last words are not lost.
+//! The journal starts first and therefore stops last. So it still writes the line that the
+//! thermostat sends while stopping.
 
 use std::io::{Stdout, Write};
 use std::time::Duration;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use nightdesk_actors::{Address, Scope, System, Workers};
 use nightdesk_states::prelude::*;
 
-/// Writes on a thread of its own, since that may block.
+/// Prints lines on a worker thread, because writing may block.
 struct Journal {
     out: Workers<Stdout>,
     address: Address<Journal>,
@@ -53,7 +54,7 @@ impl State<Journal> for Writing {
     fn handle(&mut self, event: Event<Note>, _: &mut Context<Journal>) -> Outcome<Journal> {
         match event {
             Message(Note::Written) => goto(Idle),
-            // More lines, and a stop, wait their turn.
+            // Further lines, and a stop, wait until this write has finished.
             other => Postpone(other),
         }
     }
@@ -90,7 +91,7 @@ impl State<Thermostat> for Warm {
     }
 }
 
-/// However this is left, by a stop too, the heater goes off.
+/// The heater is on. `exit` turns it off on every transition out of this state, including a stop.
 #[derive(Debug)]
 struct Heating;
 

@@ -1,3 +1,5 @@
+//! The builder that configures a top-level actor and starts it in a [`System`].
+
 use std::time::Duration;
 
 use nightdesk_states::{Panic, Subsystem};
@@ -9,8 +11,10 @@ use crate::{Address, Policy, Scope, System};
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
 
-/// An actor that has not been started. It has its address already, so that actors can be given
-/// each other's; what is sent to it waits. Made by [`System::actor`].
+/// An actor that has not been started. Made by [`System::actor`].
+///
+/// It already has an address, so that actors can be given each other's addresses before they start.
+/// Messages that are sent to it wait in its mailbox.
 #[must_use]
 pub struct Actor<S: Subsystem> {
     unstarted: Unstarted<S>,
@@ -22,13 +26,14 @@ pub struct Actor<S: Subsystem> {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum StartError {
-    /// A panic, in it or in an actor before it.
+    /// This actor, or one that was started before it, panicked.
     #[error(transparent)]
     Panicked(Panic),
-    /// It was still in a state that is not [ready](nightdesk_states::State::READY).
+    /// At its start deadline, the actor was still in a state that is not
+    /// [ready](nightdesk_states::State::READY).
     #[error("{0} was not ready within {1:?}")]
     TimedOut(&'static str, Duration),
-    /// It stopped by itself, or the System was asked to stop.
+    /// The actor stopped by itself, or the System was asked to stop.
     #[error("{0} was stopped before it was ready")]
     Stopped(&'static str),
 }
@@ -42,41 +47,46 @@ impl<S: Subsystem> Actor<S> {
         }
     }
 
-    /// Its address.
+    /// The actor's address.
     pub fn address(&self) -> Address<S> {
         self.unstarted.address.clone()
     }
 
-    /// How many messages may wait before [`Address::send`] does too: 1,024 unless set, at least 1.
+    /// Sets how many messages the mailbox holds before [`Address::send`] has to wait. The default
+    /// is 1,024, and the minimum is 1.
     pub fn capacity(self, messages: usize) -> Self {
         self.unstarted.address.mailbox.set_capacity(messages.max(1));
         self
     }
 
-    /// A policy of its own, in place of the System's.
+    /// Sets this actor's panic policy, in place of the System's.
     pub fn policy(self, policy: Policy) -> Self {
         *self.unstarted.cell.supervisor.lock() = Supervisor::Policy(policy);
         self
     }
 
-    /// How long it may take to become ready: 10 s unless set.
+    /// Sets how long the actor may take to become ready. The default is 10 s.
     pub fn start_deadline(self, start_deadline: Duration) -> Self {
         Actor { start_deadline, ..self }
     }
 
-    /// How long it may take to stop before it is given up on: 10 s unless set.
+    /// Sets how long the actor may take to stop. After that, the System kills it and stops waiting
+    /// for it. The default is 10 s.
     pub fn stop_deadline(self, stop_deadline: Duration) -> Self {
         Actor { stop_deadline, ..self }
     }
 
-    /// Builds the subsystem, starts its machine and waits until that is ready. It will be stopped
-    /// before every actor that was started earlier. `build` runs again at each restart.
+    /// Builds the subsystem, starts its machine, and waits until the machine is ready. The System
+    /// will stop this actor before every actor that was started earlier. `build` runs again at each
+    /// restart.
     pub async fn start(
         self,
         build: impl FnMut(&Scope<S>) -> S + Send + 'static,
     ) -> Result<Address<S>, StartError> {
-        let (address, cell) = (self.address(), self.unstarted.cell.clone());
-        let (system, to_stop) = (&cell.system, address.clone());
+        let address = self.address();
+        let cell = self.unstarted.cell.clone();
+        let system = &cell.system;
+        let to_stop = address.clone();
         let stop = Box::new(move || to_stop.stop());
         if system.admit(Member { cell: cell.clone(), stop, deadline: self.stop_deadline }) {
             self.unstarted.run(Box::new(build));

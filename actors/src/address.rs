@@ -1,3 +1,5 @@
+//! The handle through which other code sends messages to an actor, and the errors of sending.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,16 +9,17 @@ use nightdesk_states::{Event, Subsystem};
 use crate::Reply;
 use crate::mailbox::Mailbox;
 
-/// A way to an actor. It is cheap to clone, and stays good through restarts.
+/// A handle for sending messages to an actor. It is cheap to clone, and stays valid across
+/// restarts.
 pub struct Address<S: Subsystem> {
     pub(crate) mailbox: Arc<Mailbox<S::Message>>,
 }
 
-/// A message that was not sent, given back.
+/// Why a message was not sent. Each variant returns the message to the caller.
 #[derive(PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SendError<M> {
-    /// Only from [`Address::try_send`].
+    /// The mailbox is full. Only [`Address::try_send`] returns this.
     #[error("the actor's mailbox is full")]
     Full(M),
     /// The actor has ended.
@@ -28,30 +31,31 @@ pub enum SendError<M> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum AskError {
-    /// The message was not sent.
+    /// The actor has ended, so the message was not sent.
     #[error("the actor has stopped")]
     Stopped,
-    /// The message was sent, and its reply dropped: by a state, a panic or the actor's end.
+    /// The message was sent, but its [`Reply`] was dropped: by a state, in a panic, or because the
+    /// actor ended.
     #[error("the actor dropped the message without an answer")]
     Unanswered,
-    /// The message may yet be handled.
+    /// The deadline passed. The actor may still handle the message.
     #[error("the actor did not answer in time")]
     TimedOut,
 }
 
 impl<S: Subsystem> Address<S> {
-    /// Sends a message, once the mailbox has room.
+    /// Sends a message. Waits while the mailbox is full.
     pub async fn send(&self, message: S::Message) -> Result<(), SendError<S::Message>> {
         self.mailbox.send(message).await
     }
 
-    /// Sends a message if the mailbox has room now.
+    /// Sends a message, or fails at once if the mailbox is full.
     pub fn try_send(&self, message: S::Message) -> Result<(), SendError<S::Message>> {
         self.mailbox.try_send(message)
     }
 
-    /// Sends a message that carries a [`Reply`], and waits for the answer. The deadline covers the
-    /// wait for room too.
+    /// Sends a message that carries a [`Reply`], and waits for the answer. `deadline` includes any
+    /// time spent waiting for a full mailbox.
     pub async fn ask<T>(
         &self,
         message: impl FnOnce(Reply<T>) -> S::Message,
@@ -65,10 +69,10 @@ impl<S: Subsystem> Address<S> {
         tokio::time::timeout(deadline, exchange).await.unwrap_or(Err(AskError::TimedOut))
     }
 
-    /// Sends a message however full the mailbox is, and says whether the actor was still there.
+    /// Sends a message even if the mailbox is full. Returns false if the actor has ended.
     ///
-    /// This is for consumers and their results: a state cannot wait, so such work must be bounded
-    /// where it comes in.
+    /// This is for states, which cannot wait, and for the results of the I/O that they ask for.
+    /// Nothing limits these messages here, so limit such work where it enters the program.
     pub fn tell(&self, message: S::Message) -> bool {
         self.deliver(Event::Message(message))
     }
@@ -78,6 +82,7 @@ impl<S: Subsystem> Address<S> {
         self.deliver(Event::Stop);
     }
 
+    /// Like [`tell`](Self::tell), for any event.
     pub(crate) fn deliver(&self, event: Event<S::Message>) -> bool {
         self.mailbox.force(Some(event))
     }

@@ -1,24 +1,27 @@
+//! A state machine that a task drives directly, without a mailbox. Its panics are still reported to
+//! the actor that owns it.
+
 use std::time::Duration;
 
 use nightdesk_states::{Event, Machine, Panic, Subsystem};
 
 use crate::resources::Owner;
 
-/// A machine with no mailbox, which one of an actor's tasks drives itself. It suits a connection's
-/// protocol, where a child actor would cost two more tasks and a hop each way. Made by
-/// [`Scope::attend`](crate::Scope::attend).
+/// A machine with no mailbox, which one of an actor's tasks drives directly. It suits the protocol
+/// of a connection, where a child actor would cost two more tasks, and a message between tasks in
+/// each direction. Made by [`Scope::attend`](crate::Scope::attend).
 ///
-/// A panic in it ends the machine, and is judged as a panic in a task of that scope is.
+/// A panic ends the machine, and is then treated like a panic in a task of that scope.
 pub struct Attended<S: Subsystem> {
     machine: Machine<S>,
     owner: Owner,
-    failed: bool,
+    panicked: bool,
 }
 
 impl<S: Subsystem> Attended<S> {
     pub(crate) fn start(subsystem: S, owner: Owner) -> Self {
         let machine = Machine::new(subsystem, owner.resources.cell.system.clock());
-        let mut attended = Attended { machine, owner, failed: false };
+        let mut attended = Attended { machine, owner, panicked: false };
         attended.run(Machine::start);
         attended
     }
@@ -38,16 +41,16 @@ impl<S: Subsystem> Attended<S> {
         self.run(|machine| machine.fire_due().map(drop));
     }
 
-    /// Whether it has stopped or panicked.
+    /// Whether the machine has stopped or panicked.
     pub fn has_ended(&self) -> bool {
-        self.failed || self.machine.is_stopped()
+        self.panicked || self.machine.is_stopped()
     }
 
     fn run(&mut self, step: impl FnOnce(&mut Machine<S>) -> Result<(), Panic>) {
-        if !self.failed
+        if !self.panicked
             && let Err(panic) = step(&mut self.machine)
         {
-            self.failed = true;
+            self.panicked = true;
             self.owner.report(panic);
         }
     }

@@ -1,4 +1,6 @@
-//! What is known of an actor from outside it, whatever its type.
+//! The [`Cell`]: the shared record of one actor, independent of the actor's type. The System, the
+//! actor's parent and the actor's own tasks use it to read the actor's status, to wait for it, to
+//! kill it, and to decide what follows a panic.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,7 +17,7 @@ use crate::policy::Verdict;
 use crate::resources::Resources;
 use crate::{Policy, System};
 
-/// An actor at one moment.
+/// A snapshot of an actor's state and counters.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
@@ -23,14 +25,15 @@ pub struct Status {
     pub name: &'static str,
     /// The active states, outermost first. Empty once it has stopped.
     pub state: Vec<&'static str>,
-    /// Messages that wait in its mailbox.
+    /// The number of messages in the actor's mailbox.
     pub queued: usize,
-    /// Events that no state handled.
+    /// The number of events that no state handled.
     pub unhandled: u64,
-    /// Panics in it, or in its tasks, workers and children.
+    /// The number of panics in the actor and in its tasks, workers and children.
     pub panics: u64,
 }
 
+/// How far an actor is in its life. It only moves forwards, even across restarts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
     Starting,
@@ -39,40 +42,53 @@ pub(crate) enum Phase {
     Ended,
 }
 
-/// Who judges an actor's panics.
+/// What decides the consequence of an actor's panics.
 pub(crate) enum Supervisor {
-    /// It has a policy of its own.
+    /// The actor's own policy.
     Policy(Policy),
-    /// They count as its parent's.
+    /// The actor is a child with no policy, so its panics are reported as its parent's.
     Parent(Arc<Resources>),
 }
 
+/// The data about an actor that outlives its restarts.
 pub(crate) struct Cell {
     pub(crate) name: &'static str,
     pub(crate) system: System,
     pub(crate) supervisor: Mutex<Supervisor>,
+    /// `None` for a top-level actor.
     pub(crate) parent: Option<Arc<Cell>>,
-    /// When its recent restarts were.
+    /// The times of the actor's recent restarts, on the System's clock.
     pub(crate) restarts: Mutex<VecDeque<Duration>>,
-    /// The panic that ended it.
+    /// The panic that ended the actor, if one did.
     pub(crate) fatal_panic: Mutex<Option<Panic>>,
     pub(crate) mailbox: Arc<dyn AnyMailbox>,
     pub(crate) actor: ractor::ActorCell,
     pub(crate) phase: watch::Sender<Phase>,
-    /// Those of the present incarnation.
+    /// The tasks, workers and children started since the last restart. `None` before the actor
+    /// starts and after it ends.
     pub(crate) resources: Mutex<Option<Arc<Resources>>>,
+    /// The names of the active states, outermost first, as the actor last published them.
     pub(crate) path: Mutex<Vec<&'static str>>,
     pub(crate) unhandled: AtomicU64,
     pub(crate) panics: AtomicU64,
 }
 
 impl Cell {
-    /// Puts a panic to a policy: that of the task or worker it came from, if `own` gives one, or
-    /// else the actor's. Unless it is `survivable`, there is nothing to keep going with.
-    pub(crate) fn judge(&self, panic: Panic, survivable: bool, own: Option<Policy>) -> Verdict {
+    /// Counts and logs a panic, and decides what follows it. Requests the System's stop if that is
+    /// the decision.
+    ///
+    /// `task_policy` is the policy of the task or worker that panicked, if it has one. Otherwise
+    /// the actor's supervisor decides. `survivable` is false if the actor has no running machine
+    /// left, in which case `KeepGoing` becomes `Stop`.
+    pub(crate) fn judge(
+        &self,
+        panic: Panic,
+        survivable: bool,
+        task_policy: Option<Policy>,
+    ) -> Verdict {
         self.panics.fetch_add(1, Relaxed);
-        let policy = match (own, &*self.supervisor.lock()) {
-            // The task has ended already, and that is all that this policy asks.
+        let policy = match (task_policy, &*self.supervisor.lock()) {
+            // `Isolate` ends only the task, and the panic has already done that.
             (Some(Policy::Isolate), _) => Policy::KeepGoing,
             (Some(policy), _) | (None, &Supervisor::Policy(policy)) => policy,
             (None, Supervisor::Parent(parent)) => {
@@ -86,19 +102,19 @@ impl Cell {
         for ancestor in std::iter::successors(self.parent.as_ref(), |it| it.parent.as_ref()) {
             ancestor.panics.fetch_add(1, Relaxed);
         }
-        let verdict = match policy.judge(&mut self.restarts.lock(), self.system.clock().now()) {
+        let action = match policy.judge(&mut self.restarts.lock(), self.system.clock().now()) {
             Verdict::KeepGoing if !survivable => Verdict::Stop,
             Verdict::RestartAfter(_) if self.system.is_stopping() => Verdict::Stop,
-            verdict => verdict,
+            action => action,
         };
-        tracing::error!(then = ?verdict, "{panic}");
-        if matches!(verdict, Verdict::End | Verdict::Stop) {
+        tracing::error!(then = ?action, "{panic}");
+        if matches!(action, Verdict::End | Verdict::Stop) {
             *self.fatal_panic.lock() = Some(panic.clone());
         }
-        if verdict == Verdict::Stop {
+        if action == Verdict::Stop {
             self.system.fail(panic);
         }
-        verdict
+        action
     }
 
     /// Ends the actor without running any more of its states' code.
@@ -107,12 +123,13 @@ impl Cell {
         self.mailbox.close();
     }
 
+    /// Waits until the actor is in `phase` or a later one, and returns the phase that it is in.
     pub(crate) async fn reaches(&self, phase: Phase) -> Phase {
         let mut phases = self.phase.subscribe();
         phases.wait_for(|now| *now >= phase).await.map_or(Phase::Ended, |now| *now)
     }
 
-    /// Clears up after the actor's own task has ended.
+    /// Drops the queued messages and releases the actor's resources, after its own task has ended.
     pub(crate) async fn end(&self) {
         self.mailbox.close();
         self.mailbox.clear();

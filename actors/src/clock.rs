@@ -1,3 +1,5 @@
+//! The default clock of a System, which its actors' state machines read.
+
 use std::time::{Duration, SystemTime};
 
 use nightdesk_states::Clock;
@@ -5,7 +7,7 @@ use tokio::time::Instant;
 
 pub(crate) type WallClock = Box<dyn Fn() -> SystemTime + Send + Sync>;
 
-/// Runs on tokio's time, so it stands still where that is paused.
+/// A clock whose monotonic time is tokio's, so a test that pauses tokio's time pauses it too.
 pub(crate) struct TokioClock {
     origin: Instant,
     wall: WallClock,

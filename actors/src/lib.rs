@@ -1,5 +1,6 @@
-//! State machines from [`nightdesk_states`] as actors on tokio, in a [`System`] that starts them in
-//! order, stops them in reverse, and turns a panic into a request for that orderly stop.
+//! Runs state machines from [`nightdesk_states`] as actors on tokio. A [`System`] starts the actors
+//! in order, and stops them in reverse order. By default, a panic in any actor causes that same
+//! orderly stop.
 //!
 //! ```
 //! use nightdesk_actors::{Reply, System};
@@ -47,8 +48,8 @@
 //! | To | Use |
 //! |---|---|
 //! | start, watch and stop actors | [`System`], [`Actor`], [`Policy`], [`Status`] |
-//! | talk to one | [`Address`], [`Reply`] |
-//! | do its I/O | [`Scope`], [`Workers`], [`Attended`] |
+//! | send messages to an actor | [`Address`], [`Reply`] |
+//! | do an actor's I/O | [`Scope`], [`Workers`], [`Attended`] |
 
 mod actor;
 mod address;
@@ -75,6 +76,7 @@ pub use scope::Scope;
 pub use system::{Failure, System, SystemBuilder};
 pub use workers::Workers;
 
+// Runs the examples in the README as doctests.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Guide;

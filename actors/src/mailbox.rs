@@ -1,5 +1,8 @@
-//! An actor's queue. ractor's own has no bound, and costs an allocation and a round of its select
-//! for each message, so it only rings the bell: once for a run of messages.
+//! An actor's bounded message queue. Addresses push to it, and the actor's runner takes from it.
+//!
+//! Actors run on the ractor library, but do not use its queue for messages. That queue is
+//! unbounded, and costs an allocation and a round of ractor's select loop for each message. ractor
+//! carries only an empty wake-up message, once for a whole run of messages.
 
 use std::collections::VecDeque;
 use std::pin::pin;
@@ -14,46 +17,52 @@ use crate::SendError;
 const DEFAULT_CAPACITY: usize = 1024;
 
 pub(crate) struct Mailbox<M> {
+    /// The ractor actor to wake when the queue has items.
     pub(crate) bell: ActorRef<()>,
     queue: Mutex<Queue<M>>,
-    room: Notify,
+    /// Wakes senders that wait for a full queue.
+    has_capacity: Notify,
 }
 
 struct Queue<M> {
-    /// `None` says that a timer may be due, or a task may have panicked. The machine knows which
-    /// timers still count, so one too many does no harm.
+    /// A `None` item makes the actor check for a due timer, and for a restart after a task's panic.
+    /// A spurious one is harmless, because the machine knows which timers are still running.
     items: VecDeque<Option<Event<M>>>,
+    /// The number of `Some` items. Only these count against `capacity`.
     events: usize,
     capacity: usize,
-    /// The actor will look at the queue without being asked again.
-    rung: bool,
-    /// Senders that wait for room.
+    /// True while the actor has a wake-up pending or is taking items, so a push need not wake it.
+    scheduled: bool,
+    /// The number of senders that wait for the queue to have capacity.
     waiting: usize,
     closed: bool,
 }
 
-struct Waiting<'a, M>(&'a Mutex<Queue<M>>);
+/// Counts a sender in `Queue::waiting` until it is dropped, even if the send is cancelled.
+struct WaitingSender<'a, M>(&'a Mutex<Queue<M>>);
 
-impl<'a, M> Waiting<'a, M> {
+impl<'a, M> WaitingSender<'a, M> {
     fn on(queue: &'a Mutex<Queue<M>>) -> Self {
         queue.lock().waiting += 1;
-        Waiting(queue)
+        WaitingSender(queue)
     }
 }
 
-impl<M> Drop for Waiting<'_, M> {
+impl<M> Drop for WaitingSender<'_, M> {
     fn drop(&mut self) {
         self.0.lock().waiting -= 1;
     }
 }
 
-/// A mailbox, whatever its messages.
+/// The operations on a mailbox that do not depend on its message type.
 pub(crate) trait AnyMailbox: Send + Sync {
+    /// The number of queued events, or 0 once the mailbox is closed.
     fn len(&self) -> usize;
-    /// Makes the actor look at its timers and its resources.
+    /// Makes the actor check for a due timer and for a pending restart.
     fn wake(&self);
+    /// Makes all waiting and later sends fail. The actor takes no more items.
     fn close(&self);
-    /// Drops what is waiting, and with it the replies that it carries.
+    /// Drops the queued messages and the replies in them, so that their askers stop waiting.
     fn clear(&self);
 }
 
@@ -63,18 +72,18 @@ impl<M> Mailbox<M> {
             items: VecDeque::new(),
             events: 0,
             capacity: DEFAULT_CAPACITY,
-            rung: false,
+            scheduled: false,
             waiting: 0,
             closed: false,
         };
-        Mailbox { bell, queue: Mutex::new(queue), room: Notify::new() }
+        Mailbox { bell, queue: Mutex::new(queue), has_capacity: Notify::new() }
     }
 
     pub(crate) fn set_capacity(&self, capacity: usize) {
         self.queue.lock().capacity = capacity;
     }
 
-    /// However full it is. False if it is closed.
+    /// Queues an item even if the mailbox is full. Returns false if the mailbox is closed.
     pub(crate) fn force(&self, item: Option<Event<M>>) -> bool {
         let queue = self.queue.lock();
         let open = !queue.closed;
@@ -102,12 +111,13 @@ impl<M> Mailbox<M> {
     pub(crate) async fn send(&self, message: M) -> Result<(), SendError<M>> {
         let mut sent = self.try_send(message);
         while let Err(SendError::Full(message)) = sent {
-            let _waiting = Waiting::on(&self.queue);
-            let mut room = pin!(self.room.notified());
-            room.as_mut().enable();
+            let _waiting = WaitingSender::on(&self.queue);
+            // Register for the notification before trying again, so that none is missed in between.
+            let mut has_capacity = pin!(self.has_capacity.notified());
+            has_capacity.as_mut().enable();
             sent = self.try_send(message);
             if let Err(SendError::Full(_)) = sent {
-                room.await;
+                has_capacity.await;
             }
         }
         sent
@@ -117,26 +127,30 @@ impl<M> Mailbox<M> {
     fn push(&self, mut queue: MutexGuard<Queue<M>>, item: Option<Event<M>>) {
         queue.events += usize::from(item.is_some());
         queue.items.push_back(item);
-        if !std::mem::replace(&mut queue.rung, true) {
+        if !std::mem::replace(&mut queue.scheduled, true) {
             drop(queue);
             self.ring();
         }
     }
 
-    /// The actor must ring if it stops taking before this is `None`.
+    /// Takes the next item. Returns `None` if the queue is empty or closed.
+    ///
+    /// Pushes do not wake the actor until this has returned `None`. An actor that stops taking
+    /// items before then must call [`ring`](Self::ring).
     #[inline]
     pub(crate) fn take(&self) -> Option<Option<Event<M>>> {
         let mut queue = self.queue.lock();
         let item = if queue.closed { None } else { queue.items.pop_front() };
-        queue.rung = item.is_some();
+        queue.scheduled = item.is_some();
         queue.events -= usize::from(matches!(item, Some(Some(_))));
         if queue.waiting > 0 && queue.events < queue.capacity {
             drop(queue);
-            self.room.notify_one();
+            self.has_capacity.notify_one();
         }
         item
     }
 
+    /// Sends the wake-up message, which makes the actor take items from the queue.
     pub(crate) fn ring(&self) {
         let _ = self.bell.send_message(());
     }
@@ -154,11 +168,11 @@ impl<M: Send> AnyMailbox for Mailbox<M> {
 
     fn close(&self) {
         self.queue.lock().closed = true;
-        self.room.notify_waiters();
+        self.has_capacity.notify_waiters();
     }
 
     fn clear(&self) {
-        // Outside the lock, since dropping a message may send one.
+        // Drop the items outside the lock, because a message's destructor may send to this mailbox.
         let items = std::mem::take(&mut self.queue.lock().items);
         drop(items);
     }

@@ -1,3 +1,6 @@
+//! Panic policies: what happens to an actor and its System after a panic. This file also computes
+//! the limit and the backoff of restarts.
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -9,15 +12,17 @@ pub enum Policy {
     /// The actor ends at once, and the others are stopped in order.
     #[default]
     Stop,
-    /// The panic is logged and counted. The message, task or job that caused it is gone.
+    /// The panic is logged and counted, and the actor continues. The message, task or job that
+    /// caused the panic is lost.
     KeepGoing,
-    /// The subsystem is built anew behind the same address; messages wait in its mailbox.
+    /// The subsystem is built again behind the same address. Meanwhile, messages wait in its
+    /// mailbox.
     Restart {
-        /// How many restarts are allowed `within` a stretch of time. One more is a `Stop`.
+        /// How many restarts are allowed in the period `within`. A further panic acts as `Stop`.
         limit: usize,
-        /// That stretch of time.
+        /// The length of the sliding window in which restarts are counted.
         within: Duration,
-        /// The pause before a restart. It doubles with each earlier restart in the stretch.
+        /// The pause before a restart. It doubles with each earlier restart in the window.
         backoff: Duration,
     },
     /// Only the actor, child or task that has this policy ends. The panic is logged and counted,
@@ -25,18 +30,20 @@ pub enum Policy {
     Isolate,
 }
 
-/// A policy's answer to one panic.
+/// What a policy decides for one panic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     KeepGoing,
     RestartAfter(Duration),
     /// The actor ends, and the System goes on.
     End,
+    /// The actor ends, and the System stops.
     Stop,
 }
 
 impl Policy {
-    /// `restarts` holds the moments of the recent ones, and gains this one.
+    /// Decides what follows a panic at time `now`. `restarts` holds the times of recent restarts.
+    /// `Restart` removes those outside its window, and adds `now` if it allows another.
     pub(crate) fn judge(self, restarts: &mut VecDeque<Duration>, now: Duration) -> Verdict {
         match self {
             Policy::Stop => Verdict::Stop,
@@ -64,8 +71,8 @@ mod tests {
         let seconds = Duration::from_secs;
         let policy = Policy::Restart { limit: 3, within: seconds(60), backoff: seconds(1) };
         let mut restarts = VecDeque::new();
-        let verdicts = [0, 10, 20, 30, 75].map(|at| policy.judge(&mut restarts, seconds(at)));
+        let actions = [0, 10, 20, 30, 75].map(|at| policy.judge(&mut restarts, seconds(at)));
         let after = |pause| Verdict::RestartAfter(seconds(pause));
-        assert_eq!(verdicts, [after(1), after(2), after(4), Verdict::Stop, after(2)]);
+        assert_eq!(actions, [after(1), after(2), after(4), Verdict::Stop, after(2)]);
     }
 }

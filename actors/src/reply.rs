@@ -1,10 +1,14 @@
+//! A one-shot channel for answering a message. The asker puts the [`Reply`] in the message, and
+//! awaits the [`Answer`].
+
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use tokio::sync::oneshot;
 
-/// Where a state puts its answer to a message. It needs no runtime, so states are tested with it.
+/// The sending end, through which a state answers a message. It needs no runtime, so it also works
+/// in tests of states.
 pub struct Reply<T>(oneshot::Sender<T>);
 
 /// The other end of a [`Reply`]. As a future it gives `None` if the reply was dropped.
@@ -12,13 +16,13 @@ pub struct Reply<T>(oneshot::Sender<T>);
 pub struct Answer<T>(oneshot::Receiver<T>);
 
 impl<T> Reply<T> {
-    /// A reply to put in a message, and the answer to wait for.
+    /// Creates a reply to put in a message, and the answer to wait for.
     pub fn channel() -> (Reply<T>, Answer<T>) {
         let (sender, receiver) = oneshot::channel();
         (Reply(sender), Answer(receiver))
     }
 
-    /// Answers. It is no error that the asker has stopped waiting.
+    /// Sends the answer. If the asker has stopped waiting, the value is dropped.
     pub fn send(self, value: T) {
         let _ = self.0.send(value);
     }
@@ -31,7 +35,7 @@ impl<T> fmt::Debug for Reply<T> {
 }
 
 impl<T> Answer<T> {
-    /// The answer, if it has been given.
+    /// Takes the answer without waiting. `None` if it has not been sent, or was already taken.
     pub fn try_take(&mut self) -> Option<T> {
         self.0.try_recv().ok()
     }

@@ -1,4 +1,6 @@
-//! The tasks, workers and children that an actor has started, and where their panics go.
+//! Tracks the tasks, worker threads and child actors that an actor has started. It reports their
+//! panics to the actor's policy, and ends them when the actor stops or restarts. An *incarnation*
+//! is one run of an actor, from a start or restart to the next restart or the end.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,11 +21,12 @@ use crate::workers::Crew;
 #[derive(Clone)]
 pub(crate) struct Owner {
     pub(crate) resources: Arc<Resources>,
-    /// `None` is the actor's own.
+    /// `None` means that the actor's own policy applies.
     pub(crate) policy: Option<Policy>,
 }
 
 impl Owner {
+    /// Reports a panic in work that this owner started.
     pub(crate) fn report(&self, panic: Panic) {
         self.resources.report(panic, true, self.policy);
     }
@@ -40,9 +43,10 @@ impl Owner {
 /// Everything that one incarnation of an actor has started.
 pub(crate) struct Resources {
     pub(crate) cell: Arc<Cell>,
+    /// Set once this incarnation is ending. No message, task or job starts after that.
     closed: AtomicBool,
-    /// The verdict on the panic that ended this incarnation.
-    verdict: Mutex<Option<Verdict>>,
+    /// The action chosen for the panic that ended this incarnation. `None` if no panic has.
+    fatal_action: Mutex<Option<Verdict>>,
     pub(crate) owned: Mutex<Owned>,
 }
 
@@ -54,11 +58,12 @@ pub(crate) struct Owned {
 }
 
 impl Resources {
+    /// Begins a new incarnation, and makes it the current one in `cell`.
     pub(crate) fn open(cell: &Arc<Cell>) -> Arc<Self> {
         let resources = Arc::new(Resources {
             cell: cell.clone(),
             closed: false.into(),
-            verdict: Mutex::default(),
+            fatal_action: Mutex::default(),
             owned: Mutex::default(),
         });
         *cell.resources.lock() = Some(resources.clone());
@@ -71,30 +76,37 @@ impl Resources {
     }
 
     pub(crate) fn verdict(&self) -> Option<Verdict> {
-        *self.verdict.lock()
+        *self.fatal_action.lock()
     }
 
-    /// Has a panic judged, and acts on the verdict before it returns: after a fatal one, no further
-    /// message or job is begun.
-    pub(crate) fn report(&self, panic: Panic, survivable: bool, own: Option<Policy>) -> Verdict {
-        let mut fatal = self.verdict.lock();
-        if let Some(verdict) = *fatal {
+    /// Decides what follows a panic, and acts on that before returning, so that no further message
+    /// or job starts after a fatal panic. Panics after a fatal one are only logged. [`Cell::judge`]
+    /// explains the parameters.
+    pub(crate) fn report(
+        &self,
+        panic: Panic,
+        survivable: bool,
+        task_policy: Option<Policy>,
+    ) -> Verdict {
+        let mut fatal = self.fatal_action.lock();
+        if let Some(action) = *fatal {
             tracing::error!("{panic}");
-            return verdict;
+            return action;
         }
-        let verdict = self.cell.judge(panic, survivable, own);
-        if verdict != Verdict::KeepGoing {
-            *fatal = Some(verdict);
+        let action = self.cell.judge(panic, survivable, task_policy);
+        if action != Verdict::KeepGoing {
+            *fatal = Some(action);
             self.closed.store(true, Release);
-            match verdict {
+            match action {
                 Verdict::RestartAfter(_) => self.cell.mailbox.wake(),
                 _ => self.cell.kill(),
             }
         }
-        verdict
+        action
     }
 
-    /// Ends it all, and returns when whatever it held (files, locks, ports) has been let go.
+    /// Ends all tasks, workers and children. Returns once they have released everything that they
+    /// held, such as files, locks and ports.
     pub(crate) async fn release(&self) {
         self.closed.store(true, Release);
         let Owned { mut tasks, crews, children } = std::mem::take(&mut *self.owned.lock());
@@ -104,8 +116,8 @@ impl Resources {
         for child in children.into_values() {
             child.reaches(Phase::Ended).await;
         }
-        for crew in crews {
-            crew.gone().await;
+        for pool in crews {
+            pool.gone().await;
         }
     }
 }

@@ -1,4 +1,6 @@
-//! A machine as a ractor actor: the one place where states' code is run.
+//! Runs a state machine as an actor of the ractor library. This is the only place where an actor's
+//! states run. The [`Runner`] passes the mailbox's events to the machine, fires its timers,
+//! publishes its status, and rebuilds it when a panic leads to a restart.
 
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -18,19 +20,24 @@ use crate::policy::Verdict;
 use crate::resources::Resources;
 use crate::{Address, Scope, System};
 
-/// How many messages an actor handles before it lets the runtime look at other tasks.
-const RUN: usize = 16;
+/// How many mailbox items an actor handles for one wake-up, before the runtime may run other tasks.
+const MAX_ITEMS_PER_TURN: usize = 16;
 
+/// Builds the subsystem, at the start and at each restart.
 pub(crate) type Factory<S> = Box<dyn FnMut(&Scope<S>) -> S + Send>;
 
-/// An actor whose mailbox is open, and which waits to be given its subsystem.
+/// An actor whose mailbox already accepts messages, but which has no subsystem yet. Dropping it
+/// ends the actor.
 pub(crate) struct Unstarted<S: Subsystem> {
     pub(crate) address: Address<S>,
     pub(crate) cell: Arc<Cell>,
-    go: oneshot::Sender<Runner<S>>,
+    /// Passes the runner to the ractor actor, which waits for it in `pre_start`.
+    runner_sender: oneshot::Sender<Runner<S>>,
 }
 
 impl<S: Subsystem> Unstarted<S> {
+    /// Spawns the actor's task. `on_end` runs after the actor has ended and its resources are
+    /// released.
     pub(crate) fn spawn(
         system: &System,
         supervisor: Supervisor,
@@ -38,9 +45,10 @@ impl<S: Subsystem> Unstarted<S> {
         on_end: impl FnOnce(&Arc<Cell>) + Send + 'static,
     ) -> Self {
         let _runtime = system.runtime().enter();
-        let (go, runner) = oneshot::channel();
-        let (actor, started) = ActorRuntime::spawn_instant(None, Shell(PhantomData), runner)
-            .expect("only a name can make ractor refuse an actor, and ours have none");
+        let (runner_sender, runner) = oneshot::channel();
+        let (actor, started) =
+            ActorRuntime::spawn_instant(None, RactorAdapter(PhantomData), runner)
+                .expect("only a name can make ractor refuse an actor, and ours have none");
         let address = Address { mailbox: Arc::new(Mailbox::new(actor)) };
         let cell = Arc::new(Cell {
             name: S::NAME,
@@ -57,27 +65,36 @@ impl<S: Subsystem> Unstarted<S> {
             unhandled: 0.into(),
             panics: 0.into(),
         });
-        let ending = cell.clone();
+        let cell_to_clean_up = cell.clone();
         tokio::spawn(async move {
             if let Ok(Ok(running)) = started.await {
                 let _ = running.await;
             }
-            ending.end().await;
-            on_end(&ending);
+            cell_to_clean_up.end().await;
+            on_end(&cell_to_clean_up);
         });
-        Unstarted { address, cell, go }
+        Unstarted { address, cell, runner_sender }
     }
 
+    /// Lets the actor build its subsystem and start its machine.
     pub(crate) fn run(self, factory: Factory<S>) {
-        let Unstarted { address, cell, go } = self;
+        let Unstarted { address, cell, runner_sender } = self;
         let resources = Resources::open(&cell);
-        let _ = go.send(Runner { address, cell, factory, resources, running: None, alarm: None });
+        let _ = runner_sender.send(Runner {
+            address,
+            cell,
+            factory,
+            resources,
+            running: None,
+            wake_timer: None,
+        });
     }
 }
 
-struct Shell<S>(PhantomData<fn() -> S>);
+/// The adapter to ractor. Its only message, `()`, says that the mailbox has items.
+struct RactorAdapter<S>(PhantomData<fn() -> S>);
 
-impl<S: Subsystem> ractor::Actor for Shell<S> {
+impl<S: Subsystem> ractor::Actor for RactorAdapter<S> {
     type Msg = ();
     type State = Runner<S>;
     type Arguments = oneshot::Receiver<Runner<S>>;
@@ -98,26 +115,30 @@ impl<S: Subsystem> ractor::Actor for Shell<S> {
         (): (),
         runner: &mut Runner<S>,
     ) -> Result<(), ActorProcessingErr> {
-        for _ in 0..RUN {
+        for _ in 0..MAX_ITEMS_PER_TURN {
             if runner.resources.is_closed() {
-                // Boxed, so that the rare path does not enlarge the future of every run.
+                // Restarts are rare. Boxing keeps their state out of the future of every `handle`
+                // call.
                 Box::pin(runner.restart()).await;
             }
             let Some(item) = runner.address.mailbox.take() else { return Ok(()) };
             runner.receive(item);
         }
+        // The mailbox may have more items, so ask for another turn.
         runner.address.mailbox.ring();
         Ok(())
     }
 }
 
+/// The state of an actor's task.
 pub(crate) struct Runner<S: Subsystem> {
     address: Address<S>,
     cell: Arc<Cell>,
     factory: Factory<S>,
     resources: Arc<Resources>,
+    /// `None` until the subsystem is built, and during a restart.
     running: Option<Running<S>>,
-    alarm: Option<Alarm>,
+    wake_timer: Option<WakeTimer>,
 }
 
 struct Running<S: Subsystem> {
@@ -126,23 +147,26 @@ struct Running<S: Subsystem> {
     published: (u64, u64),
 }
 
-struct Alarm {
+/// A task that wakes the actor at `due`, the machine's next deadline. Dropping this cancels it.
+struct WakeTimer {
     due: Duration,
     task: AbortHandle,
 }
 
-impl Drop for Alarm {
+impl Drop for WakeTimer {
     fn drop(&mut self) {
         self.task.abort();
     }
 }
 
 impl<S: Subsystem> Runner<S> {
+    /// Builds the subsystem and starts its machine.
     fn build(&mut self) {
         let scope = Scope::new(self.address.clone(), self.resources.clone());
         match catch_unwind(AssertUnwindSafe(|| (self.factory)(&scope))) {
             Ok(subsystem) => {
                 let machine = Machine::new(subsystem, self.cell.system.clock());
+                // No real count is `u64::MAX`, so the first status is always published.
                 self.running = Some(Running { machine, published: (u64::MAX, 0) });
                 self.run(Machine::start);
             }
@@ -153,9 +177,12 @@ impl<S: Subsystem> Runner<S> {
         }
     }
 
+    /// If a panic has led to a restart, releases the old resources, waits for the backoff and
+    /// builds the subsystem again. Repeats if that panics too. Ends the actor if the System begins
+    /// to stop during the backoff.
     async fn restart(&mut self) {
         while let Some(Verdict::RestartAfter(pause)) = self.resources.verdict() {
-            (self.running, self.alarm) = (None, None);
+            (self.running, self.wake_timer) = (None, None);
             self.cell.path.lock().clear();
             self.resources.release().await;
             tokio::select! {
@@ -167,6 +194,7 @@ impl<S: Subsystem> Runner<S> {
         }
     }
 
+    /// Handles one mailbox item. `None` is a request to check the timers.
     #[inline]
     fn receive(&mut self, item: Option<Event<S::Message>>) {
         match item {
@@ -175,9 +203,10 @@ impl<S: Subsystem> Runner<S> {
                 self.run(|machine| machine.dispatch(event));
             }
             None => {
-                self.alarm = None;
+                self.wake_timer = None;
                 let _span = self.span(|| "timer".into());
-                // One at a time, so that a timer which keeps restarting cannot starve the mailbox.
+                // Fire only one timer, so that a timer which keeps restarting cannot starve the
+                // mailbox.
                 self.run(|machine| machine.fire_due().map(drop));
             }
         }
@@ -186,11 +215,14 @@ impl<S: Subsystem> Runner<S> {
     #[inline]
     fn span(&self, event: impl FnOnce() -> String) -> Option<tracing::span::EnteredSpan> {
         tracing::enabled!(tracing::Level::DEBUG).then(|| {
-            let (state, event) = (self.cell.path.lock().join("/"), event());
+            let state = self.cell.path.lock().join("/");
+            let event = event();
             tracing::debug_span!("dispatch", subsystem = S::NAME, state, event).entered()
         })
     }
 
+    /// Runs `step` on the machine and reports any panics. Then publishes the status if it has
+    /// changed, and sets a wake-up for the machine's next deadline.
     #[inline]
     fn run(&mut self, step: impl FnOnce(&mut Machine<S>) -> Result<(), Panic>) {
         let Some(running) = self.running.as_mut().filter(|_| !self.resources.is_closed()) else {
@@ -208,14 +240,15 @@ impl<S: Subsystem> Runner<S> {
             running.publish(&self.cell);
         }
         if let Some(due) = running.machine.next_deadline()
-            && self.alarm.as_ref().is_none_or(|alarm| due < alarm.due)
+            && self.wake_timer.as_ref().is_none_or(|wake_timer| due < wake_timer.due)
         {
-            self.set_alarm(due);
+            self.set_wake_timer(due);
         }
     }
 
-    fn set_alarm(&mut self, due: Duration) {
-        let (cell, wait) = (self.cell.clone(), due.saturating_sub(self.cell.system.clock().now()));
+    fn set_wake_timer(&mut self, due: Duration) {
+        let cell = self.cell.clone();
+        let wait = due.saturating_sub(self.cell.system.clock().now());
         let sleep = tokio::time::sleep(wait);
         let task = tokio::spawn(async move {
             if !wait.is_zero() {
@@ -223,11 +256,13 @@ impl<S: Subsystem> Runner<S> {
             }
             cell.mailbox.wake();
         });
-        self.alarm = Some(Alarm { due, task: task.abort_handle() });
+        self.wake_timer = Some(WakeTimer { due, task: task.abort_handle() });
     }
 }
 
 impl<S: Subsystem> Running<S> {
+    /// Copies the machine's status to `cell`. Marks the actor as ready when the machine is, and
+    /// ends the actor if the machine has stopped.
     fn publish(&mut self, cell: &Cell) {
         let machine = &self.machine;
         cell.unhandled.fetch_add(machine.unhandled() - self.published.1, Relaxed);

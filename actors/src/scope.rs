@@ -1,3 +1,7 @@
+//! The [`Scope`], through which an actor starts background work and ties it to its own lifetime.
+//! States do no I/O themselves. They call an *I/O half*, which uses the scope to do the work and
+//! sends the result back as a message.
+
 use std::fmt::Display;
 use std::io;
 use std::panic::AssertUnwindSafe;
@@ -13,9 +17,9 @@ use crate::runner::Unstarted;
 use crate::watch::FileWatch;
 use crate::{Address, Policy, Workers};
 
-/// What an actor's partners use to do its real work: tasks, worker threads, child actors and file
-/// watches. All of these end when it stops or restarts. Their panics count as the actor's, unless
-/// they have [a policy of their own](Self::with_policy).
+/// Starts tasks, worker threads, child actors and file watches for an actor. All of these end when
+/// the actor stops or restarts. Their panics count as the actor's, unless they have [a policy of
+/// their own](Self::with_policy).
 pub struct Scope<S: Subsystem> {
     address: Address<S>,
     owner: Owner,
@@ -26,8 +30,8 @@ impl<S: Subsystem> Scope<S> {
         Scope { address, owner: Owner { resources, policy: None } }
     }
 
-    /// The same scope, except that `policy` judges the panics of whatever is started through it.
-    /// They still count in the actor's [`Status`](crate::Status).
+    /// Returns a copy of this scope in which `policy` applies to the panics of whatever is started
+    /// through it. Those panics still count in the actor's [`Status`](crate::Status).
     ///
     /// | Policy | A panic in a task, a job or an attended machine | A panic in a child |
     /// |---|---|---|
@@ -42,7 +46,7 @@ impl<S: Subsystem> Scope<S> {
         scope
     }
 
-    /// The actor's own address, for results to come back to.
+    /// The actor's own address, to which background work sends its results.
     pub fn address(&self) -> &Address<S> {
         &self.address
     }
@@ -52,10 +56,10 @@ impl<S: Subsystem> Scope<S> {
         self.owner.resources.cell.system.clock()
     }
 
-    /// Runs a task. `name` stands in the report if it panics.
+    /// Spawns a task, unless the actor is ending. `name` identifies the task if it panics.
     pub fn spawn(&self, name: &'static str, task: impl Future<Output = ()> + Send + 'static) {
         let owner = self.owner.clone();
-        // Not an async block, which would hold the task twice.
+        // Use combinators, because an async block would store `task` twice and double its size.
         let guarded = AssertUnwindSafe(task).catch_unwind().map(move |ended| {
             if let Err(payload) = ended {
                 owner.fail(name, Panic::cause_of(payload));
@@ -63,13 +67,14 @@ impl<S: Subsystem> Scope<S> {
         });
         let mut owned = self.owner.resources.owned.lock();
         if !self.owner.resources.is_closed() {
+            // Remove finished tasks, which the `JoinSet` would otherwise accumulate.
             while owned.tasks.try_join_next().is_some() {}
             owned.tasks.spawn_on(guarded, self.owner.resources.cell.system.runtime());
         }
     }
 
-    /// Runs `work` in the caller's own task. A panic in it is reported as that of a task named
-    /// `name`, and is also given back, so that the caller can still answer whoever is waiting.
+    /// Runs `work` in the caller's own task. A panic in it is reported like that of a task named
+    /// `name`. The panic is also returned, so that the caller can still answer whoever is waiting.
     pub fn catch<F: Future>(
         &self,
         name: &'static str,
@@ -80,7 +85,7 @@ impl<S: Subsystem> Scope<S> {
         })
     }
 
-    /// Runs a task, and tells the actor its result.
+    /// Spawns a task, and sends its result to the actor with [`Address::tell`].
     pub fn spawn_for(
         &self,
         name: &'static str,
@@ -90,8 +95,8 @@ impl<S: Subsystem> Scope<S> {
         self.spawn(name, task.map(move |message| _ = address.tell(message)));
     }
 
-    /// Starts a thread for each of `states`, for work that blocks. A job gets the state of the
-    /// thread that takes it.
+    /// Starts one thread for each item of `states`, for work that blocks. Each job gets the item of
+    /// the thread that runs it.
     ///
     /// # Panics
     ///
@@ -101,20 +106,20 @@ impl<S: Subsystem> Scope<S> {
         name: &'static str,
         states: impl IntoIterator<Item = T>,
     ) -> Workers<T> {
-        let (workers, crew) = Workers::start(name, states, &self.owner);
+        let (workers, pool) = Workers::start(name, states, &self.owner);
         let mut owned = self.owner.resources.owned.lock();
         if self.owner.resources.is_closed() {
-            crew.dismiss();
+            pool.dismiss();
         }
-        owned.crews.push(crew);
+        owned.crews.push(pool);
         workers
     }
 
-    /// Starts an actor that belongs to this one, such as one for each connection. Its panics count
-    /// as this actor's, and this actor is told `ended` when it is gone.
+    /// Starts a child actor, such as one for each connection. Its panics count as this actor's.
+    /// This actor gets the message `ended` once the child has ended.
     ///
-    /// To let it finish its work, [stop](Address::stop) it and wait for `ended`. Otherwise it is
-    /// dropped as it stands when this actor ends.
+    /// To let the child finish its work, [stop](Address::stop) it and wait for `ended`. Otherwise
+    /// it is dropped when this actor ends, without exiting its states.
     pub fn child<C: Subsystem>(
         &self,
         build: impl FnMut(&Scope<C>) -> C + Send + 'static,
@@ -123,23 +128,30 @@ impl<S: Subsystem> Scope<S> {
         self.supervise(build, |_| ended)
     }
 
-    /// As [`child`](Self::child), but `ended` is given the panic that ended the child, if one did.
-    /// With [`Policy::Isolate`], this actor's states can then decide whether and when to start another.
+    /// Like [`child`](Self::child), but `ended` gets the panic that ended the child, if one did.
+    /// With [`Policy::Isolate`], this actor's states can then decide whether and when to start
+    /// another.
     pub fn supervise<C: Subsystem>(
         &self,
         build: impl FnMut(&Scope<C>) -> C + Send + 'static,
         ended: impl FnOnce(Option<Panic>) -> S::Message + Send + 'static,
     ) -> Address<C> {
-        let (parent, Owner { resources, policy }) = (self.address.clone(), self.owner.clone());
+        let parent = self.address.clone();
+        let Owner { resources, policy } = self.owner.clone();
         let supervisor =
             policy.map_or_else(|| Supervisor::Parent(resources.clone()), Supervisor::Policy);
-        let own = resources.cell.clone();
-        let child = Unstarted::spawn(&own.system, supervisor, Some(own.clone()), move |cell| {
-            resources.owned.lock().children.remove(&cell.actor.get_id());
-            if !resources.is_closed() {
-                parent.tell(ended(cell.fatal_panic.lock().take()));
-            }
-        });
+        let parent_cell = resources.cell.clone();
+        let child = Unstarted::spawn(
+            &parent_cell.system,
+            supervisor,
+            Some(parent_cell.clone()),
+            move |cell| {
+                resources.owned.lock().children.remove(&cell.actor.get_id());
+                if !resources.is_closed() {
+                    parent.tell(ended(cell.fatal_panic.lock().take()));
+                }
+            },
+        );
         let address = child.address.clone();
         let mut owned = self.owner.resources.owned.lock();
         if !self.owner.resources.is_closed() {
@@ -149,15 +161,17 @@ impl<S: Subsystem> Scope<S> {
         address
     }
 
-    /// Starts a machine that the caller drives itself.
+    /// Starts a machine without a mailbox, which the caller drives directly.
     pub fn attend<C: Subsystem>(&self, subsystem: C) -> crate::Attended<C> {
         crate::Attended::start(subsystem, self.owner.clone())
     }
 
     /// Sends the actor [`Event::FileChanged`] with `path` whenever that file is written, removed or
-    /// replaced, by a rename or by turning a link beside it too. Its folder must exist.
+    /// replaced. Replacing includes a rename, and retargeting a symlink in the file's folder that
+    /// leads to the file. That folder must exist.
     pub fn watch(&self, path: impl AsRef<Path>) -> io::Result<()> {
-        let (path, address) = (path.as_ref().to_owned(), self.address.clone());
+        let path = path.as_ref().to_owned();
+        let address = self.address.clone();
         let mut watch = FileWatch::new(&path)?;
         self.spawn("file watch", async move {
             loop {
@@ -168,7 +182,8 @@ impl<S: Subsystem> Scope<S> {
         Ok(())
     }
 
-    /// Reports that the subsystem cannot go on, as a panic in `during` would.
+    /// Reports that the subsystem cannot continue. The effect is that of a panic in a task named
+    /// `during`.
     pub fn fail(&self, during: &'static str, cause: impl Display) {
         self.owner.fail(during, cause.to_string());
     }

@@ -1,3 +1,7 @@
+//! The [`System`], which supervises a program's top-level actors. It records the order in which
+//! they start, stops them in reverse order, and reports any panic or missed deadline that made the
+//! stop unclean.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -20,25 +24,27 @@ pub struct System(Arc<Inner>, Arc<dyn Clock>);
 
 struct Inner {
     policy: Policy,
-    staffing: Staffing,
-
+    worker_mode: Staffing,
     runtime: Handle,
-    /// In order of start.
-    members: Mutex<Vec<Arc<Member>>>,
+    /// The top-level actors, in the order in which they started.
+    actors: Mutex<Vec<Arc<Member>>>,
     failure: Mutex<Failure>,
-    life: watch::Sender<Life>,
+    phase: watch::Sender<SystemPhase>,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Life {
+enum SystemPhase {
     Running,
     Stopping,
     Stopped,
 }
 
+/// A top-level actor, with what the System needs to stop it.
 pub(crate) struct Member {
     pub(crate) cell: Arc<Cell>,
+    /// Sends the actor `Event::Stop`.
     pub(crate) stop: Box<dyn Fn() + Send + Sync>,
+    /// How long the actor may take to stop before it is killed.
     pub(crate) deadline: Duration,
 }
 
@@ -46,40 +52,42 @@ pub(crate) struct Member {
 #[must_use]
 pub struct SystemBuilder {
     policy: Policy,
-    staffing: Staffing,
+    worker_mode: Staffing,
     wall: WallClock,
 }
 
-/// How a stop fell short of clean.
+/// Why a System did not stop cleanly.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Failure {
-    /// The first panic that ended an actor.
+    /// The first panic that made the System stop, or that ended an actor during the stop.
     pub panic: Option<Panic>,
-    /// The actors that had not stopped at their deadline.
+    /// The names of the actors that were killed because they missed their stop deadline.
     pub abandoned: Vec<&'static str>,
 }
 
 impl SystemBuilder {
-    /// What follows a panic in an actor with no policy of its own: [`Policy::Stop`] unless set.
+    /// Sets the panic policy for actors that have none of their own. The default is
+    /// [`Policy::Stop`].
     pub fn policy(self, policy: Policy) -> Self {
         SystemBuilder { policy, ..self }
     }
 
-    /// Runs each worker's job at once on the caller's thread, so that a simulation can repeat a
-    /// run. A job must then not queue another with its own workers.
+    /// Runs each worker job immediately on the caller's thread, so that a simulation is
+    /// deterministic. A job must then not queue another job on the same workers, which would
+    /// deadlock.
     pub fn inline_workers(self) -> Self {
-        SystemBuilder { staffing: Staffing::Inline, ..self }
+        SystemBuilder { worker_mode: Staffing::Inline, ..self }
     }
 
-    /// Runs workers as tasks, which wait for as long as `delay` says before each job. On a paused
-    /// clock a job then takes time, and a run can still be repeated.
+    /// Runs workers as tokio tasks that sleep for `delay()` before each job. On a paused clock,
+    /// jobs then take simulated time, and a run is still deterministic.
     #[cfg(feature = "testing")]
     pub fn delayed_workers(self, delay: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
-        SystemBuilder { staffing: Staffing::Delayed(Arc::new(delay)), ..self }
+        SystemBuilder { worker_mode: Staffing::Delayed(Arc::new(delay)), ..self }
     }
 
-    /// Where the time of day comes from: the operating system unless set.
+    /// Sets the source of wall-clock time. The default is the operating system.
     pub fn wall_clock(self, now: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
         SystemBuilder { wall: Box::new(now), ..self }
     }
@@ -93,12 +101,11 @@ impl SystemBuilder {
         System(
             Arc::new(Inner {
                 policy: self.policy,
-                staffing: self.staffing,
-
+                worker_mode: self.worker_mode,
                 runtime: Handle::current(),
-                members: Mutex::default(),
+                actors: Mutex::default(),
                 failure: Mutex::default(),
-                life: watch::Sender::new(Life::Running),
+                phase: watch::Sender::new(SystemPhase::Running),
             }),
             Arc::new(TokioClock::new(self.wall)),
         )
@@ -121,10 +128,10 @@ impl System {
         Self::builder().build()
     }
 
-    /// For a System with other settings.
+    /// Returns a builder, for a System with other settings.
     pub fn builder() -> SystemBuilder {
         let wall = Box::new(SystemTime::now);
-        SystemBuilder { policy: Policy::Stop, staffing: Staffing::Threads, wall }
+        SystemBuilder { policy: Policy::Stop, worker_mode: Staffing::Threads, wall }
     }
 
     /// A new actor, to be [started](Actor::start).
@@ -132,28 +139,30 @@ impl System {
         Actor::new(self, self.0.policy)
     }
 
-    /// Each actor, in order of start. It asks none of them, so it answers however busy they are.
+    /// The status of each top-level actor, in order of start. It sends no messages, so it returns
+    /// at once however busy the actors are.
     pub fn status(&self) -> Vec<Status> {
-        self.0.members.lock().iter().map(|member| member.cell.status()).collect()
+        self.0.actors.lock().iter().map(|started| started.cell.status()).collect()
     }
 
-    /// Acts as if the actor at this place of [`status`](Self::status) had panicked.
+    /// Simulates a panic in the actor whose index in [`status`](Self::status) is `actor`.
     #[cfg(feature = "testing")]
     pub fn provoke(&self, actor: usize, cause: &str) {
         let resources =
-            self.0.members.lock().get(actor).and_then(|it| it.cell.resources.lock().clone());
+            self.0.actors.lock().get(actor).and_then(|it| it.cell.resources.lock().clone());
         if let Some(resources) = resources {
             crate::resources::Owner { resources, policy: None }.fail("a test", cause.into());
         }
     }
 
-    /// The clock that its machines run on.
+    /// The clock that this System's machines use.
     pub fn clock(&self) -> Arc<dyn Clock> {
         self.1.clone()
     }
 
-    /// A handle to the same System. Actors that are started through it, and their children, run on
-    /// `clock`, whose [`now`](Clock::now) must keep pace with this System's.
+    /// Returns a handle to the same System with another clock. Actors that are started through it,
+    /// and their children, use `clock`. Its [`now`](Clock::now) must advance at the same rate as
+    /// this System's.
     #[must_use]
     pub fn with_clock(&self, clock: Arc<dyn Clock>) -> Self {
         System(self.0.clone(), clock)
@@ -161,22 +170,22 @@ impl System {
 
     /// Begins to stop the actors, last started first, and returns at once.
     pub fn request_stop(&self) {
-        // Under the lock, so that no actor is admitted after the list has been read.
-        let members = self.0.members.lock();
+        // Hold the lock, so that no actor can register after the list has been copied.
+        let actors = self.0.actors.lock();
         if !self.is_stopping() {
-            self.0.life.send_replace(Life::Stopping);
-            self.0.runtime.spawn(self.clone().stop_in_reverse(members.clone()));
+            self.0.phase.send_replace(SystemPhase::Stopping);
+            self.0.runtime.spawn(self.clone().stop_in_reverse(actors.clone()));
         }
     }
 
     /// Whether a stop has been requested, by a call or by a panic.
     pub fn is_stopping(&self) -> bool {
-        *self.0.life.borrow() >= Life::Stopping
+        *self.0.phase.borrow() >= SystemPhase::Stopping
     }
 
     /// Waits until the System has stopped, for whatever reason.
     pub async fn stopped(&self) -> Result<(), Failure> {
-        self.reaches(Life::Stopped).await;
+        self.wait_for_phase(SystemPhase::Stopped).await;
         let failure = self.0.failure.lock().clone();
         if failure == Failure::default() { Ok(()) } else { Err(failure) }
     }
@@ -187,9 +196,9 @@ impl System {
         self.stopped().await
     }
 
-    async fn stop_in_reverse(self, members: Vec<Arc<Member>>) {
-        for member in members.iter().rev() {
-            let Member { cell, stop, deadline } = &**member;
+    async fn stop_in_reverse(self, actors: Vec<Arc<Member>>) {
+        for started in actors.iter().rev() {
+            let Member { cell, stop, deadline } = &**started;
             stop();
             if tokio::time::timeout(*deadline, cell.reaches(Phase::Ended)).await.is_err() {
                 let state = cell.path.lock().join("/");
@@ -198,27 +207,30 @@ impl System {
                 self.0.failure.lock().abandoned.push(cell.name);
             }
         }
-        // Members refer to the System, so they would keep each other alive.
-        self.0.members.lock().clear();
-        self.0.life.send_replace(Life::Stopped);
+        // Each actor's cell refers to the System, so clear the list to break the reference cycle.
+        self.0.actors.lock().clear();
+        self.0.phase.send_replace(SystemPhase::Stopped);
     }
 
-    async fn reaches(&self, life: Life) {
-        let _ = self.0.life.subscribe().wait_for(|now| *now >= life).await;
+    async fn wait_for_phase(&self, phase: SystemPhase) {
+        let _ = self.0.phase.subscribe().wait_for(|now| *now >= phase).await;
     }
 
+    /// Waits until a stop has been requested.
     pub(crate) async fn stopping(&self) {
-        self.reaches(Life::Stopping).await;
+        self.wait_for_phase(SystemPhase::Stopping).await;
     }
 
-    /// False once the System is stopping.
-    pub(crate) fn admit(&self, member: Member) -> bool {
-        let mut members = self.0.members.lock();
+    /// Adds an actor to the list of those to stop. Returns false, and does not add it, if the
+    /// System is already stopping.
+    pub(crate) fn admit(&self, started: Member) -> bool {
+        let mut actors = self.0.actors.lock();
         let running = !self.is_stopping();
-        members.extend(running.then(|| Arc::new(member)));
+        actors.extend(running.then(|| Arc::new(started)));
         running
     }
 
+    /// Records `panic` unless an earlier one is recorded, and requests a stop.
     pub(crate) fn fail(&self, panic: Panic) {
         self.0.failure.lock().panic.get_or_insert(panic);
         self.request_stop();
@@ -233,7 +245,7 @@ impl System {
     }
 
     pub(crate) fn staffing(&self) -> &Staffing {
-        &self.0.staffing
+        &self.0.worker_mode
     }
 }
 

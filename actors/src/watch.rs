@@ -1,8 +1,9 @@
-//! Noticing that a file has changed.
+//! Detects changes to one file, for [`Scope::watch`](crate::Scope::watch).
 //!
-//! A watch on the file itself would end with its inode, so its folder is watched. Kubernetes
-//! touches neither the file's name nor the file: it turns a link beside it. So whatever happens in
-//! the folder, the file is looked at again.
+//! It watches the file's folder, because a watch on the file itself would end when a rename
+//! replaces its inode. Kubernetes updates a mounted file by retargeting a symlink beside it, so no
+//! event names the file. Any event in the folder therefore causes the file's metadata to be checked
+//! again.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -14,25 +15,30 @@ use std::time::{Duration, SystemTime};
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
 
-/// Lets a save in several steps finish, so that it is one change.
-const SETTLE: Duration = Duration::from_millis(50);
+/// The wait after a file system event, so that a save in several steps counts as one change.
+const DEBOUNCE: Duration = Duration::from_millis(50);
 
 pub(crate) struct FileWatch {
     path: PathBuf,
     watcher: RecommendedWatcher,
-    signs: Arc<Signs>,
-    last: Option<Look>,
+    signals: Arc<Signals>,
+    /// The file as of the last check. `None` if it was missing or its metadata was unreadable.
+    last: Option<Fingerprint>,
 }
 
+/// What the watcher's callback, on its own thread, reports to [`FileWatch::changed`].
 #[derive(Default)]
-struct Signs {
-    stirred: Notify,
-    /// An event named the file. Its times alone may be too coarse to show a quick second write.
-    named: AtomicBool,
+struct Signals {
+    /// Notified of every event in a watched folder, except mere accesses.
+    folder_changed: Notify,
+    /// An event named the file, or the watcher reported an error. This counts as a change even if
+    /// the metadata is the same, since timestamps may be too coarse to show a quick second write.
+    file_named: AtomicBool,
 }
 
+/// The metadata that is compared to detect a change. `real_path` has all symlinks resolved.
 #[derive(PartialEq)]
-struct Look {
+struct Fingerprint {
     real_path: PathBuf,
     len: u64,
     modified: SystemTime,
@@ -44,53 +50,58 @@ impl FileWatch {
         let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else {
             return Err(io::Error::other(format!("{} is not a file", path.display())));
         };
-        let signs = Arc::new(Signs::default());
-        let (told, name) = (signs.clone(), name.to_owned());
+        let signals = Arc::new(Signals::default());
+        let callback_signals = signals.clone();
+        let name = name.to_owned();
         let on_event = move |event: notify::Result<notify::Event>| {
             match event {
                 Ok(event) if event.kind.is_access() => return,
                 Ok(event) if !event.paths.iter().any(|it| it.file_name() == Some(&name)) => {}
-                _ => told.named.store(true, SeqCst),
+                _ => callback_signals.file_named.store(true, SeqCst),
             }
-            told.stirred.notify_one();
+            callback_signals.folder_changed.notify_one();
         };
         let mut watcher = notify::recommended_watcher(on_event).map_err(io::Error::other)?;
         watcher.watch(folder, RecursiveMode::NonRecursive).map_err(io::Error::other)?;
-        let mut watch = FileWatch { path, watcher, signs, last: None };
-        watch.look_again();
+        let mut watch = FileWatch { path, watcher, signals, last: None };
+        watch.refresh_fingerprint();
         Ok(watch)
     }
 
+    /// Waits for the next change to the file.
     pub(crate) async fn changed(&mut self) {
         loop {
-            self.signs.stirred.notified().await;
-            tokio::time::sleep(SETTLE).await;
-            let named = self.signs.named.swap(false, SeqCst);
-            if self.look_again() || named {
+            self.signals.folder_changed.notified().await;
+            tokio::time::sleep(DEBOUNCE).await;
+            let file_named = self.signals.file_named.swap(false, SeqCst);
+            if self.refresh_fingerprint() || file_named {
                 return;
             }
         }
     }
 
-    /// Whether the file looks different from the last time.
-    fn look_again(&mut self) -> bool {
-        let look = look_at(&self.path).ok();
-        if look == self.last {
+    /// Reads the file's metadata again, and returns whether it differs from the last check.
+    fn refresh_fingerprint(&mut self) -> bool {
+        let fingerprint = read_fingerprint(&self.path).ok();
+        if fingerprint == self.last {
             return false;
         }
-        if let Some(folder) = look.as_ref().and_then(|look| look.real_path.parent()) {
-            // Where a link leads elsewhere, writes show only there. If that folder is gone already,
-            // the link has been turned again, which shows in ours.
+        if let Some(folder) =
+            fingerprint.as_ref().and_then(|fingerprint| fingerprint.real_path.parent())
+        {
+            // If the path is a symlink into another folder, writes cause events only there, so
+            // watch that folder too. If it is already gone, the link has been retargeted again,
+            // which causes an event in the original folder.
             let _ = self.watcher.watch(folder, RecursiveMode::NonRecursive);
         }
-        self.last = look;
+        self.last = fingerprint;
         true
     }
 }
 
-fn look_at(path: &Path) -> io::Result<Look> {
+fn read_fingerprint(path: &Path) -> io::Result<Fingerprint> {
     let metadata = path.metadata()?;
-    Ok(Look {
+    Ok(Fingerprint {
         real_path: path.canonicalize()?,
         len: metadata.len(),
         modified: metadata.modified()?,

@@ -1,3 +1,7 @@
+//! Thread pools for an actor's blocking work, such as file I/O. A panic in a job is reported to the
+//! actor that owns the pool. For deterministic simulations, a System can run the jobs inline or on
+//! a tokio task instead.
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -14,36 +18,40 @@ type Job<T> = Box<dyn FnOnce(&mut T) + Send>;
 /// Threads for work that blocks, each with a `T` of its own. Made by
 /// [`Scope::workers`](crate::Scope::workers).
 ///
-/// One thread takes jobs in the order given. Jobs that have not begun when the actor ends are
-/// dropped.
+/// A pool with one thread runs its jobs in the order in which they were queued. Jobs that have not
+/// begun when the actor ends are dropped.
 pub struct Workers<T>(Arc<Pool<T>>);
 
 struct Pool<T> {
     name: &'static str,
     owner: Owner,
-    /// `None` once dismissed.
-    hands: RwLock<Option<Hands<T>>>,
+    /// `None` once the pool is closed. Later jobs are dropped.
+    executor: RwLock<Option<Executor<T>>>,
 }
 
-/// What a System's workers run on.
+/// How a System runs its workers' jobs.
 pub(crate) enum Staffing {
+    /// On operating system threads.
     Threads,
+    /// Immediately, on the caller's thread.
     Inline,
+    /// On a tokio task, which sleeps for the returned duration before each job.
     #[cfg(feature = "testing")]
     Delayed(Arc<dyn Fn() -> std::time::Duration + Send + Sync>),
 }
 
-enum Hands<T> {
+/// Where a pool sends its jobs. `Task` and `Inline` have one worker, which uses the first state.
+enum Executor<T> {
     #[cfg(feature = "testing")]
     Task(mpsc::UnboundedSender<Job<T>>),
     Threads(Sender<Job<T>>),
     Inline(Mutex<T>),
 }
 
-/// The owner's side of a pool.
+/// The handle with which the owning actor closes a pool and waits for its threads.
 pub(crate) struct Crew {
-    dismiss: Box<dyn Fn() + Send>,
-    /// Nothing is ever sent: it closes when the last thread has dropped its state.
+    close_queue: Box<dyn Fn() + Send>,
+    /// Nothing is ever sent on this channel. It closes when the last worker has dropped its state.
     alive: mpsc::Receiver<()>,
 }
 
@@ -56,57 +64,61 @@ impl<T: Send + 'static> Workers<T> {
         let mut states = states.into_iter();
         let first = states.next().expect("workers need at least one state");
         let (alive_sender, alive) = mpsc::channel(1);
-        let hands = match owner.resources.cell.system.staffing() {
-            Staffing::Inline => Hands::Inline(Mutex::new(first)),
+        let executor = match owner.resources.cell.system.staffing() {
+            Staffing::Inline => Executor::Inline(Mutex::new(first)),
             #[cfg(feature = "testing")]
             Staffing::Delayed(delay) => {
                 let runtime = owner.resources.cell.system.runtime();
-                let ((sender, mut jobs), delay, owner, mut state) =
-                    (mpsc::unbounded_channel::<Job<T>>(), delay.clone(), owner.clone(), first);
+                let (sender, mut jobs) = mpsc::unbounded_channel::<Job<T>>();
+                let delay = delay.clone();
+                let owner = owner.clone();
+                let mut state = first;
                 runtime.spawn(async move {
                     while let Some(job) = jobs.recv().await {
                         if let Some(pause) = Some(delay()).filter(|it| !it.is_zero()) {
                             tokio::time::sleep(pause).await;
                         }
-                        guard(name, &owner, || job(&mut state));
+                        run_job(name, &owner, || job(&mut state));
                     }
                     drop((state, alive_sender));
                 });
-                Hands::Task(sender)
+                Executor::Task(sender)
             }
             Staffing::Threads => {
                 let (sender, jobs) = crossbeam_channel::unbounded();
                 for state in [first].into_iter().chain(states) {
-                    let (jobs, owner) = (jobs.clone(), owner.clone());
+                    let jobs = jobs.clone();
+                    let owner = owner.clone();
                     let alive = alive_sender.clone();
                     let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
-                        work(name, state, jobs, &owner);
+                        worker_loop(name, state, jobs, &owner);
                         drop(alive);
                     });
                     thread.expect("the operating system refused a worker thread");
                 }
-                Hands::Threads(sender)
+                Executor::Threads(sender)
             }
         };
-        let pool = Arc::new(Pool { name, owner: owner.clone(), hands: Some(hands).into() });
-        let owned = pool.clone();
-        let dismiss = Box::new(move || _ = owned.hands.write().take());
-        (Workers(pool), Crew { dismiss, alive })
+        let pool = Arc::new(Pool { name, owner: owner.clone(), executor: Some(executor).into() });
+        let pool_to_close = pool.clone();
+        let close_queue = Box::new(move || _ = pool_to_close.executor.write().take());
+        (Workers(pool), Crew { close_queue, alive })
     }
 
     /// Queues a job. It never waits, unless the System runs its workers inline.
     pub fn run(&self, job: impl FnOnce(&mut T) + Send + 'static) {
-        let Pool { name, owner, hands } = &*self.0;
-        match &*hands.read() {
-            Some(Hands::Threads(jobs)) => _ = jobs.send(Box::new(job)),
+        let Pool { name, owner, executor } = &*self.0;
+        match &*executor.read() {
+            Some(Executor::Threads(jobs)) => _ = jobs.send(Box::new(job)),
             #[cfg(feature = "testing")]
-            Some(Hands::Task(jobs)) => _ = jobs.send(Box::new(job)),
-            Some(Hands::Inline(state)) => guard(name, owner, || job(&mut state.lock())),
+            Some(Executor::Task(jobs)) => _ = jobs.send(Box::new(job)),
+            Some(Executor::Inline(state)) => run_job(name, owner, || job(&mut state.lock())),
             None => {}
         }
     }
 
-    /// Queues a job, whose result can be awaited. That is `None` if it panicked or was dropped.
+    /// Queues a job, and returns a future of its result. The result is `None` if the job panicked
+    /// or was dropped.
     pub fn call<R: Send + 'static>(
         &self,
         job: impl FnOnce(&mut T) -> R + Send + 'static,
@@ -123,13 +135,14 @@ impl<T> Clone for Workers<T> {
     }
 }
 
-fn work<T>(name: &'static str, mut state: T, jobs: Receiver<Job<T>>, owner: &Owner) {
+fn worker_loop<T>(name: &'static str, mut state: T, jobs: Receiver<Job<T>>, owner: &Owner) {
     for job in jobs {
-        guard(name, owner, || job(&mut state));
+        run_job(name, owner, || job(&mut state));
     }
 }
 
-fn guard(name: &'static str, owner: &Owner, job: impl FnOnce()) {
+/// Runs `job` and reports a panic to `owner`. Drops the job instead if the actor is ending.
+fn run_job(name: &'static str, owner: &Owner, job: impl FnOnce()) {
     if !owner.resources.is_closed()
         && let Err(payload) = catch_unwind(AssertUnwindSafe(job))
     {
@@ -138,10 +151,12 @@ fn guard(name: &'static str, owner: &Owner, job: impl FnOnce()) {
 }
 
 impl Crew {
+    /// Closes the job queue, so that the workers exit. It does not wait for them.
     pub(crate) fn dismiss(&self) {
-        (self.dismiss)();
+        (self.close_queue)();
     }
 
+    /// Waits until every worker has exited and dropped its state.
     pub(crate) async fn gone(mut self) {
         self.alive.recv().await;
     }

@@ -1,10 +1,12 @@
-//! Testing a state with a mocked consumer, on a clock that moves only when told to.
+//! Shows how to test a state with a mock and a simulated clock. The machine is an alarm that pages
+//! someone every five minutes until it is acknowledged.
 
 use std::time::Duration;
 
 use nightdesk_states::Rig;
 use nightdesk_states::prelude::*;
 
+/// The machine's consumer: the trait that its states call for I/O, and that the test mocks.
 #[mockall::automock]
 trait Pager: Send {
     fn page(&self, who: &str);

@@ -1,10 +1,13 @@
+//! The trait through which a state machine reads the time, so that tests can simulate time.
+
 use std::time::{Duration, SystemTime};
 
-/// The time, handed to a [`Machine`](crate::Machine) by whatever runs it.
+/// A source of time. The code that runs a [`Machine`](crate::Machine) supplies it.
 pub trait Clock: Send + Sync + 'static {
-    /// Time since some fixed moment. It never goes back; timers run on it.
+    /// Monotonic time since an arbitrary fixed moment. It never decreases. Timeouts and timers use
+    /// it.
     fn now(&self) -> Duration;
 
-    /// The time of day. It may jump either way.
+    /// The wall-clock time. It may jump forwards or backwards.
     fn wall(&self) -> SystemTime;
 }

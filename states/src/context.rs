@@ -1,3 +1,6 @@
+//! The [`Context`] that a machine passes to each method of a state. It gives access to shared data
+//! and to the state's ancestors, and lets the state set timers and raise messages.
+
 use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,36 +10,42 @@ use crate::erased::{Boxed, name_of};
 use crate::trace::Step;
 use crate::{Clock, State, Subsystem, Trace};
 
-/// What a state can reach. `subsystem` and `ancestors` are fields so that both can be borrowed
-/// at once.
+/// A state's access to the rest of its machine. `subsystem` and `ancestors` are fields so that both
+/// can be borrowed at once.
 pub struct Context<'a, S: Subsystem> {
-    /// The consumers and data that all states share.
+    /// The data that all states share, and the consumers: the traits that states call for I/O.
     pub subsystem: &'a mut S,
     /// The states that contain this one.
     pub ancestors: Ancestors<'a, S>,
+    /// The deadline of the running state's timeout, on [`Clock::now`].
     pub(crate) timeout: &'a mut Option<Duration>,
     pub(crate) agenda: &'a mut Agenda<S>,
 }
 
-/// The active states above the one whose code is running.
+/// The active states that contain the state whose code is running.
 pub struct Ancestors<'a, S: Subsystem>(pub(crate) &'a mut [Active<S>]);
 
+/// One entry in a machine's stack of active states.
 pub(crate) struct Active<S: Subsystem> {
     pub(crate) state: Boxed<S>,
+    /// The deadline of this state's timeout, on [`Clock::now`]. `None` if it has none.
     pub(crate) timeout: Option<Duration>,
-    /// Set before `exit` runs, so that one which panics is not run again.
+    /// Set before the state's `exit` runs, so that an `exit` which panics is not run again.
     pub(crate) exited: bool,
 }
 
-/// What states have asked of the machine, and what it needs to serve them.
+/// The parts of a machine that states use through their [`Context`].
 pub(crate) struct Agenda<S: Subsystem> {
     pub(crate) clock: Arc<dyn Clock>,
+    /// The name and deadline of each running timer.
     pub(crate) timers: Vec<(&'static str, Duration)>,
+    /// Messages from [`Context::raise`] that have not been handled yet.
     pub(crate) raised: VecDeque<S::Message>,
     pub(crate) trace: Option<Trace>,
 }
 
 impl<S: Subsystem> Agenda<S> {
+    /// Adds a step to the trace. `step` is not called if tracing is off.
     #[inline]
     pub(crate) fn record(&self, step: impl FnOnce() -> Step) {
         if let Some(trace) = &self.trace {
@@ -62,25 +71,25 @@ impl<S: Subsystem> Ancestors<'_, S> {
 }
 
 impl<S: Subsystem> Context<'_, S> {
-    /// Sends this state [`Event::Timeout`](crate::Event::Timeout) after a while, unless it has
-    /// been left by then. It replaces the state's earlier timeout.
+    /// Sends this state [`Event::Timeout`](crate::Event::Timeout) once `after` has passed, unless
+    /// the state has been exited by then. This replaces the state's earlier timeout.
     pub fn timeout(&mut self, after: Duration) {
         *self.timeout = Some(self.now().saturating_add(after));
     }
 
-    /// Withdraws this state's timeout.
+    /// Cancels this state's timeout.
     pub fn cancel_timeout(&mut self) {
         *self.timeout = None;
     }
 
-    /// Sends [`Event::Timer`](crate::Event::Timer) after a while, to whatever state is active
-    /// then. It replaces a running timer of the same name.
+    /// Sends [`Event::Timer`](crate::Event::Timer) once `after` has passed, to whichever state is
+    /// active then. This replaces a running timer of the same name.
     pub fn start_timer(&mut self, name: &'static str, after: Duration) {
         self.cancel_timer(name);
         self.agenda.timers.push((name, self.now().saturating_add(after)));
     }
 
-    /// Withdraws a timer. Its event is never seen, even if it was already due.
+    /// Cancels a timer. Its event is never delivered, even if it was already due.
     pub fn cancel_timer(&mut self, name: &'static str) {
         self.agenda.timers.retain(|(running, _)| *running != name);
     }
@@ -90,8 +99,8 @@ impl<S: Subsystem> Context<'_, S> {
         self.agenda.timers.iter().any(|(running, _)| *running == name)
     }
 
-    /// Sends the machine a message of its own. It is handled once the present event and its
-    /// transition are done, before anything postponed and anything from outside.
+    /// Queues a message for this same machine. It is handled after the current event and its
+    /// transition, and before any postponed or external event.
     pub fn raise(&mut self, message: S::Message) {
         self.agenda.raised.push_back(message);
     }

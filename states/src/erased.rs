@@ -1,4 +1,5 @@
-//! States of different types behind one trait object, so that a machine can stack them.
+//! Type erasure for states. [`State`] is not dyn-compatible, so this file wraps it in a trait that
+//! is. A machine can then hold its active states, which have different types, in one stack.
 
 use std::any::{Any, TypeId, type_name};
 
@@ -6,13 +7,16 @@ use crate::{Context, Event, History, Outcome, State, Subsystem};
 
 pub(crate) type Boxed<S> = Box<dyn Erased<S>>;
 
+/// The dyn-compatible form of [`State`], implemented for every state. Each `on_*` method calls the
+/// corresponding method of `State`.
 pub(crate) trait Erased<S: Subsystem>: Any + Send {
     fn id(&self) -> TypeId;
     fn name(&self) -> &'static str;
-    /// 1 for an outermost state.
+    /// The state's nesting depth, which is 1 for an outermost state.
     fn depth(&self) -> usize;
-    /// The type of this state or of its ancestor at `depth`.
+    /// The type of this state's ancestor at `depth`, or of the state itself if it is no deeper.
     fn id_at(&self, depth: usize) -> TypeId;
+    /// Creates the parent state with `Default`.
     fn new_parent(&self) -> Boxed<S>;
     fn history(&self) -> History;
     fn is_ready(&self) -> bool;

@@ -1,15 +1,18 @@
+//! The inputs of a state machine, and a cheap way to get an input's name for logs and panic
+//! reports.
+
 use std::fmt::{self, Debug, Write};
 use std::path::PathBuf;
 
-/// What a state is asked to handle. Events move, so a message can carry a reply port.
+/// An input to a state machine. Events are passed by value, so a message can carry a reply channel.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Event<M> {
     /// A message from outside, or one that a state [raised](crate::Context::raise).
     Message(M),
-    /// This state's [timeout](crate::Context::timeout) ran out. It never goes to the parent.
+    /// This state's [timeout](crate::Context::timeout) expired. It is never passed to the parent.
     Timeout,
-    /// The [timer](crate::Context::start_timer) of this name ran out.
+    /// The [timer](crate::Context::start_timer) of this name expired.
     Timer(&'static str),
     /// The machine is asked to stop. A state with work to finish handles this, and later returns
     /// [`Outcome::Stopped`](crate::Outcome::Stopped).
@@ -35,28 +38,30 @@ impl<M: Debug> Event<M> {
     }
 }
 
-const LABEL_BYTES: usize = 48;
+const MAX_NAME_BYTES: usize = 48;
 
 /// The name of an event without its contents, which may be large or secret.
 ///
-/// It is taken before every dispatch, since a panic leaves no event to look at. So it allocates
-/// nothing, and ends the formatting after the first piece: a derived `Debug` starts with the name.
+/// The machine stores it before every dispatch, because a handler that panics has consumed the
+/// event. To be cheap, it allocates nothing, and stops formatting after the first string that
+/// `Debug` writes. For a derived `Debug`, that string is the name of the variant or struct.
 pub(crate) struct Label {
-    bytes: [u8; LABEL_BYTES],
+    bytes: [u8; MAX_NAME_BYTES],
     len: usize,
 }
 
 impl Label {
     pub(crate) fn new(text: &str) -> Self {
-        let mut label = Label { bytes: [0; LABEL_BYTES], len: 0 };
+        let mut label = Label { bytes: [0; MAX_NAME_BYTES], len: 0 };
         label.set(text);
         label
     }
 
+    /// Replaces the stored name with that of `event`.
     #[inline]
     pub(crate) fn take_from<M: Debug>(&mut self, event: &Event<M>) {
         self.len = 0;
-        // The error is how `write_str` ends the formatting.
+        // `write_str` below always returns an error, to stop the formatting early.
         let _ = match event {
             Event::Message(message) => write!(self, "{message:?}"),
             Event::Timer(name) => self.write_str(name),
@@ -66,10 +71,11 @@ impl Label {
 
     #[inline]
     fn set(&mut self, text: &str) {
-        self.len = text.floor_char_boundary(LABEL_BYTES);
+        self.len = text.floor_char_boundary(MAX_NAME_BYTES);
         self.bytes[..self.len].copy_from_slice(&text.as_bytes()[..self.len]);
     }
 
+    /// The name. Any contents that a hand-written `Debug` put in its first string are cut off.
     pub(crate) fn as_str(&self) -> &str {
         let text = str::from_utf8(&self.bytes[..self.len]).unwrap_or_default();
         text.split(['(', '{']).next().unwrap_or_default().trim_end()

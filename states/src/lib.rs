@@ -1,5 +1,9 @@
 //! Hierarchical state machines with no runtime, no I/O and no clock of their own.
 //!
+//! A [`Subsystem`] defines a machine, and holds the data that its states share. Each [`State`] is a
+//! type that names its parent, and passes the events that it does not handle to that parent.
+//! This machine turns a porch light on at any motion, and off 30 seconds after the last:
+//!
 //! ```
 //! use nightdesk_states::prelude::*;
 //! use std::time::Duration;
@@ -81,7 +85,7 @@ pub use rig::Rig;
 pub use state::{History, State, Subsystem, Top};
 pub use trace::Trace;
 
-/// What a file of states needs, with the variants of [`Event`] and [`Outcome`] by their bare names.
+/// The imports for a file that defines states, including the variants of [`Event`] and [`Outcome`].
 pub mod prelude {
     pub use crate::Event::{self, FileChanged, Message, Stop, Timeout, Timer};
     pub use crate::Outcome::{self, Handled, Panic, Parent, Postpone, Stopped};

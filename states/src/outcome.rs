@@ -1,24 +1,30 @@
+//! The values that a state returns to its machine: the [`Outcome`] of handling an event, and the
+//! targets of transitions. An initial transition is the one that a state takes into a descendant
+//! when a transition ends in that state.
+
 use std::any::TypeId;
 use std::marker::PhantomData;
 
 use crate::erased::{Boxed, name_of};
 use crate::{Event, History, State, Subsystem};
 
-/// A state's answer to an event.
+/// What the machine does after a state has been given an event.
 #[must_use]
 #[non_exhaustive]
 pub enum Outcome<S: Subsystem> {
-    /// Dealt with; the machine stays where it is.
+    /// The state handled the event, and no transition follows.
     Handled,
-    /// Not dealt with; the parent is asked next.
+    /// The state did not handle the event, so its parent gets it next.
     Parent(Event<S::Message>),
     /// A transition. Made by [`goto`], [`back_to`] and [`resume`].
     Goto(Target<S>),
-    /// Kept, and handled again after the next change of state, before newer events.
+    /// The machine stores the event, and delivers it again once the innermost active state has
+    /// changed, before newer events.
     Postpone(Event<S::Message>),
     /// Every state is exited and the machine stops.
     Stopped,
-    /// The subsystem cannot go on, for this cause. It is reported as a Rust panic would be.
+    /// The subsystem cannot continue, for the given reason. It is reported as a Rust panic would
+    /// be.
     Panic(String),
 }
 
@@ -26,7 +32,9 @@ pub enum Outcome<S: Subsystem> {
 pub struct Target<S: Subsystem>(pub(crate) Route<S>);
 
 pub(crate) enum Route<S: Subsystem> {
+    /// A new value of the target state, and how much history to restore inside it.
     To(Boxed<S>, History),
+    /// The type and name of an active ancestor, which keeps its data.
     Active(TypeId, &'static str),
 }
 
@@ -39,9 +47,9 @@ impl<S: Subsystem, T: State<S>> From<T> for Target<S> {
 
 /// A transition to `state`.
 ///
-/// States are exited up to the deepest one that is or contains both the handling state and the
-/// target, and entered down to the target; then initial transitions are followed. A state that
-/// goes to itself is exited and entered.
+/// The machine exits states up to, but not including, the deepest state that is or contains both
+/// the handling state and the target. It then enters states down to the target, and follows initial
+/// transitions. A state that targets itself is exited and entered again.
 ///
 /// The target always ends up holding the data given here, even an ancestor that stays active.
 /// To keep an ancestor's data, use [`back_to`].
@@ -57,8 +65,9 @@ pub fn back_to<S: Subsystem, T: State<S>>() -> Outcome<S> {
     Outcome::Goto(Target(Route::Active(TypeId::of::<T>(), name_of::<T>())))
 }
 
-/// Like [`goto`], but goes on to what was active inside `state` when it was last left, as far as
-/// its [`State::HISTORY`] says. With nothing to remember it follows the initial transition.
+/// Like [`goto`], but also restores the states that were active inside `state` when it was last
+/// exited. [`State::HISTORY`] says how many levels are restored. If there is no history yet, the
+/// initial transition is followed.
 pub fn resume<S: Subsystem, T: State<S>>(state: T) -> Outcome<S> {
     const { assert!(!matches!(T::HISTORY, History::None), "set `HISTORY` on a state to resume it") };
     Outcome::Goto(Target(Route::To(Box::new(state), T::HISTORY)))
@@ -70,7 +79,8 @@ pub struct Child<S: Subsystem, P> {
     parent: PhantomData<fn() -> P>,
 }
 
-/// An initial transition to `state`, which is up to eight levels inside the state that asks.
+/// An initial transition to `state`, to be returned from [`State::initial`]. `state` may be up to
+/// eight levels inside the state that returns it.
 ///
 /// A target outside that state does not compile, and so neither does a cycle:
 ///
@@ -101,18 +111,19 @@ where
     Some(Child { state: Box::new(state), parent: PhantomData })
 }
 
-/// Holds for a state that is `LEVELS` below `P`. It follows from [`State::Parent`].
+/// Implemented for a state that is `LEVELS` levels inside `P`, according to [`State::Parent`].
 #[diagnostic::on_unimplemented(
     message = "the initial target `{Self}` is not inside `{P}`",
     note = "an initial transition leads to a child of its state, or deeper"
 )]
 pub trait Inside<S: Subsystem, P, const LEVELS: usize>: State<S> {}
 
+/// The parent of `T`. `Up2` and `Up4` are its ancestors two and four levels up.
 type Up<S, T> = <T as State<S>>::Parent;
 type Up2<S, T> = Up<S, Up<S, T>>;
 type Up4<S, T> = Up2<S, Up2<S, T>>;
 
-// One impl a level, since a recursive one would never end at `Top`.
+// One impl for each level. A recursive impl would never terminate, since `Top` is its own parent.
 impl<S: Subsystem, T: State<S>> Inside<S, Up<S, T>, 1> for T {}
 impl<S: Subsystem, T: State<S>> Inside<S, Up2<S, T>, 2> for T {}
 impl<S: Subsystem, T: State<S>> Inside<S, Up<S, Up2<S, T>>, 3> for T {}

@@ -1,7 +1,9 @@
+//! The error that reports a panic in a state machine, with the states and the event involved.
+
 use std::any::Any;
 use std::fmt;
 
-/// A subsystem could not go on: its code panicked, or a state returned
+/// A subsystem could not continue: its code panicked, or a state returned
 /// [`Outcome::Panic`](crate::Outcome::Panic).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -10,14 +12,14 @@ pub struct Panic {
     pub subsystem: &'static str,
     /// The active states, outermost first.
     pub path: Vec<&'static str>,
-    /// What it was busy with: the name of a message, a task or a worker.
+    /// The name of the event that was being handled, or of the task or worker that panicked.
     pub during: String,
     /// What went wrong.
     pub cause: String,
 }
 
 impl Panic {
-    /// A panic in something that works for a machine, such as a task.
+    /// Creates a report, for example of a panic in a task that works for a machine.
     pub fn new(
         subsystem: &'static str,
         path: Vec<&'static str>,
@@ -27,7 +29,7 @@ impl Panic {
         Panic { subsystem, path, during: during.into(), cause: cause.into() }
     }
 
-    /// The text of what `catch_unwind` caught.
+    /// Extracts the panic message from a payload that `catch_unwind` returned.
     pub fn cause_of(payload: Box<dyn Any + Send>) -> String {
         match payload.downcast::<String>() {
             Ok(text) => *text,

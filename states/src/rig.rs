@@ -1,3 +1,5 @@
+//! A test harness that runs one state machine on a simulated clock, and records a trace of the run.
+
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -5,10 +7,10 @@ use crate::erased::name_of;
 use crate::trace::Step;
 use crate::{Clock, Event, Machine, Panic, State, Subsystem, Target, Trace};
 
-/// Runs a machine in a test, with no runtime, on a clock that moves only when told to.
+/// Runs a machine in a test, without a runtime. Its clock moves only in [`advance`](Self::advance).
 ///
-/// A panic in the machine fails the test, unless it comes from [`try_dispatch`](Self::try_dispatch).
-/// The wall clock starts at the Unix epoch.
+/// A panic in the machine fails the test, except in [`try_dispatch`](Self::try_dispatch). The wall
+/// clock starts at the Unix epoch.
 pub struct Rig<S: Subsystem> {
     machine: Machine<S>,
     clock: Arc<VirtualClock>,
@@ -19,14 +21,14 @@ pub struct Rig<S: Subsystem> {
 struct VirtualClock(Mutex<Duration>);
 
 impl VirtualClock {
-    fn hand(&self) -> MutexGuard<'_, Duration> {
+    fn elapsed(&self) -> MutexGuard<'_, Duration> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Clock for VirtualClock {
     fn now(&self) -> Duration {
-        *self.hand()
+        *self.elapsed()
     }
 
     fn wall(&self) -> SystemTime {
@@ -47,7 +49,7 @@ impl<S: Subsystem> Rig<S> {
         Self::start(subsystem, trace, S::initial)
     }
 
-    /// Starts a machine in `state`, to test that state without the way to it.
+    /// Starts a machine directly in `state`, so that a test can skip the events that lead there.
     #[track_caller]
     pub fn starting_in(subsystem: S, state: impl State<S>) -> Self {
         Self::start(subsystem, Trace::new(), |_| state.into())
@@ -58,7 +60,7 @@ impl<S: Subsystem> Rig<S> {
         let clock = Arc::new(VirtualClock::default());
         let mut machine = Machine::new(subsystem, clock.clone());
         machine.trace_into(trace.clone());
-        must(machine.start_with(target));
+        fail_on_panic(machine.start_with(target));
         Rig { machine, clock, trace }
     }
 
@@ -71,40 +73,41 @@ impl<S: Subsystem> Rig<S> {
     /// Sends any event, such as [`Event::Stop`].
     #[track_caller]
     pub fn dispatch(&mut self, event: Event<S::Message>) -> &mut Self {
-        must(self.try_dispatch(event));
+        fail_on_panic(self.try_dispatch(event));
         self
     }
 
-    /// Sends an event that may end in a panic.
+    /// Sends an event, and returns any panic instead of failing the test.
     pub fn try_dispatch(&mut self, event: Event<S::Message>) -> Result<(), Panic> {
         self.machine.dispatch(event)
     }
 
-    /// Moves the clock, and fires each timeout and timer on the way at its own moment.
+    /// Advances the clock. Each timeout and timer that becomes due fires with the clock at its
+    /// deadline.
     #[track_caller]
     pub fn advance(&mut self, by: Duration) -> &mut Self {
         let end = self.now() + by;
         while let Some(due) = self.machine.next_deadline().filter(|due| *due <= end) {
-            self.move_to(due);
-            must(self.machine.fire_due());
+            self.set_time(due);
+            fail_on_panic(self.machine.fire_due());
         }
-        self.move_to(end);
+        self.set_time(end);
         self
     }
 
-    fn move_to(&self, time: Duration) {
-        let before = std::mem::replace(&mut *self.clock.hand(), time);
+    fn set_time(&self, time: Duration) {
+        let before = std::mem::replace(&mut *self.clock.elapsed(), time);
         if time > before {
             self.trace.push(Step::Heading(format!("+ {:?}", time - before)));
         }
     }
 
-    /// How far the clock has moved.
+    /// The simulated time since the rig was created.
     pub fn now(&self) -> Duration {
         self.clock.now()
     }
 
-    /// Fails the test unless `T` is active, as the leaf or above it.
+    /// Fails the test unless `T` is active, as the innermost state or as one of its ancestors.
     #[track_caller]
     pub fn assert_in<T: State<S>>(&mut self) -> &mut Self {
         self.state::<T>();
@@ -117,25 +120,26 @@ impl<S: Subsystem> Rig<S> {
         match self.machine.state() {
             Some(state) => state,
             None => {
-                let (wanted, path) = (name_of::<T>(), self.machine.path());
+                let wanted = name_of::<T>();
+                let path = self.machine.path();
                 panic!("{} is in {path:?}, not in {wanted}, after:\n{}", S::NAME, self.trace)
             }
         }
     }
 
-    /// The machine, for its path, its counts and its subsystem.
+    /// The machine, for access to its active states, its counters and its subsystem.
     pub fn machine(&mut self) -> &mut Machine<S> {
         &mut self.machine
     }
 
-    /// The story so far.
+    /// A handle to the trace of this run.
     pub fn trace(&self) -> Trace {
         self.trace.clone()
     }
 }
 
 #[track_caller]
-fn must<T>(result: Result<T, Panic>) {
+fn fail_on_panic<T>(result: Result<T, Panic>) {
     if let Err(panic) = result {
         panic!("{panic}");
     }

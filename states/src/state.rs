@@ -1,9 +1,14 @@
+//! The two traits that define a state machine: [`Subsystem`] for the machine as a whole, and
+//! [`State`] for each of its states. States form a tree whose root is [`Top`]. While a state is
+//! active, all of its ancestors are active too.
+
 use std::fmt::Debug;
 use std::path::Path;
 
 use crate::{Child, Context, Event, Outcome, Target};
 
-/// What the states of one machine share: its consumers, and data that outlives any state.
+/// Defines one state machine, and holds what its states share: data that outlives any one state,
+/// and the consumers, which are the traits that states call to have I/O done.
 pub trait Subsystem: Sized + Send + 'static {
     /// Names the subsystem in logs, panics and status.
     const NAME: &'static str;
@@ -11,18 +16,19 @@ pub trait Subsystem: Sized + Send + 'static {
     /// How many events may be postponed at once. One more is a [`Panic`](crate::Panic).
     const MAX_POSTPONED: usize = 1024;
 
-    /// How many events may be raised while one outside event is handled. One more is a
+    /// How many events may be raised while one external event is handled. One more is a
     /// [`Panic`](crate::Panic), so that a cycle of raised events cannot hang the machine.
     const MAX_RAISED: usize = 65_536;
 
-    /// What the machine is sent. Logs show only the first word of its `Debug` form.
+    /// The type of the machine's messages. Logs show only the first word of a message's `Debug`
+    /// form.
     type Message: Debug + Send + 'static;
 
     /// The state to start in.
     fn initial(&mut self) -> Target<Self>;
 
-    /// What a changed file means when no active state handles [`Event::FileChanged`].
-    /// By default it means nothing, and counts as unhandled.
+    /// Handles an [`Event::FileChanged`] that no active state handled. By default the event counts
+    /// as unhandled.
     fn file_changed(&mut self, path: &Path) -> Outcome<Self> {
         Outcome::Parent(Event::FileChanged(path.to_owned()))
     }
@@ -47,14 +53,15 @@ pub trait Subsystem: Sized + Send + 'static {
 /// # nightdesk_states::Rig::new(S);
 /// ```
 pub trait State<S: Subsystem>: Debug + Send + Sized + 'static {
-    /// The state that contains this one, or [`Top`]. It is made with `Default` when a transition
-    /// passes through it on the way in.
+    /// The state that contains this one, or [`Top`]. The machine creates it with `Default` when a
+    /// transition has to enter it to reach a state inside it.
     type Parent: State<S> + Default;
 
-    /// What [`resume`](crate::resume) brings back of the states inside this one.
+    /// How much [`resume`](crate::resume) restores of the states inside this one.
     const HISTORY: History = History::None;
 
-    /// False for a state in which the machine is still starting, so that what depends on it waits.
+    /// Set this to false for a state in which the machine is still starting. The machine is not
+    /// [ready](crate::Machine::is_ready) while such a state is active, so its dependents wait.
     const READY: bool = true;
 
     #[doc(hidden)]
@@ -63,15 +70,16 @@ pub trait State<S: Subsystem>: Debug + Send + Sized + 'static {
     /// Runs when the state becomes active, after its parent's `enter`.
     fn enter(&mut self, _: &mut Context<S>) {}
 
-    /// Runs when the state is left, before its parent's `exit`.
+    /// Runs when the state is exited, before its parent's `exit`.
     fn exit(&mut self, _: &mut Context<S>) {}
 
-    /// Where to go on to when a transition ends in this state. See [`child`](crate::child).
+    /// The descendant to enter when a transition ends in this state, made with
+    /// [`child`](crate::child). With `None`, this state becomes the innermost active state.
     fn initial(&mut self, _: &mut Context<S>) -> Option<Child<S, Self>> {
         None
     }
 
-    /// Decides what an event means here. By default everything goes to the parent.
+    /// Handles an event. By default every event is passed to the parent.
     fn handle(&mut self, event: Event<S::Message>, _: &mut Context<S>) -> Outcome<S> {
         Outcome::Parent(event)
     }
@@ -79,8 +87,8 @@ pub trait State<S: Subsystem>: Debug + Send + Sized + 'static {
 
 /// The parent of the outermost states, and the behaviour that every machine shares.
 ///
-/// When [`Event::Stop`] gets this far, every state is exited and the machine stops.
-/// [`Event::FileChanged`] goes to [`Subsystem::file_changed`]. Anything else is unhandled.
+/// If no state handles [`Event::Stop`], every state is exited and the machine stops.
+/// [`Event::FileChanged`] goes to [`Subsystem::file_changed`]. Any other event is unhandled.
 #[derive(Debug, Default)]
 pub struct Top;
 
@@ -89,13 +97,13 @@ impl<S: Subsystem> State<S> for Top {
     const DEPTH: usize = 0;
 }
 
-/// How much a state remembers of what was active inside it when it was last left.
+/// Which of the states that were active inside a state are saved when that state is exited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum History {
-    /// Nothing.
+    /// No state is saved.
     None,
-    /// Its direct child, with that child's data. Initial transitions go on from there.
+    /// The direct child, with its data. Initial transitions continue from that child.
     Shallow,
-    /// Every state down to the leaf, each with its data.
+    /// Every state down to the innermost, each with its data.
     Deep,
 }

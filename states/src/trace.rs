@@ -1,28 +1,28 @@
+//! A readable record of what a state machine did. Tests compare it with snapshots, and
+//! [`Chart`](crate::Chart) draws diagrams from it.
+
 use std::fmt::{self, Display};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// The story of a run: events, transitions, and notes from whoever holds a clone.
+/// The record of a run: its events, its transitions, and notes. Clones share the same record.
 ///
-/// Its `Display` form is made to be read, and to be kept as a snapshot.
+/// Its `Display` form is meant for people to read, and for snapshot tests.
 #[derive(Clone, Debug, Default)]
 pub struct Trace(Arc<Mutex<Vec<Step>>>);
 
 #[derive(Debug)]
 pub(crate) enum Step {
+    /// An unindented line: an event, or an advance of the clock.
     Heading(String),
+    /// An indented line: something that happened under the last heading.
     Line(String),
-    /// A state and its parent.
+    /// A state was entered. Holds its name and its parent's, which is `None` for an outermost
+    /// state.
     Enter(&'static str, Option<&'static str>),
-    Initial {
-        of: Option<&'static str>,
-        to: &'static str,
-    },
-    /// `to` is `None` when the machine stops.
-    Transition {
-        from: &'static str,
-        to: Option<&'static str>,
-        on: String,
-    },
+    /// An initial transition of the state `of`. `of` is `None` when the machine starts.
+    Initial { of: Option<&'static str>, to: &'static str },
+    /// A transition caused by the event named `on`. `to` is `None` when the machine stops.
+    Transition { from: &'static str, to: Option<&'static str>, on: String },
 }
 
 impl Trace {
@@ -31,12 +31,12 @@ impl Trace {
         Self::default()
     }
 
-    /// Adds a line. A mock that notes its calls puts them into the story where they happened.
+    /// Adds a line. Mocks use this to show their calls in order among the machine's steps.
     pub fn note(&self, text: impl Display) {
         self.push(Step::Line(format!("· {text}")));
     }
 
-    /// Forgets everything so far, such as the steps that only set a test up.
+    /// Removes all steps so far, such as those that only set up a test.
     pub fn clear(&self) {
         self.steps().clear();
     }

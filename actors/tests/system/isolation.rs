@@ -1,4 +1,6 @@
-//! Policies for one task or one child, under an actor whose own policy is `Stop`.
+//! Tests panic policies that apply to one task or one child, under an actor whose own policy is
+//! `Stop`. The actors are probes, which run the closures sent to them. A probe's `Count` answer
+//! shows whether it has restarted, because a restart resets the count.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -14,9 +16,11 @@ async fn scope_of(actor: &Address<Probe>) -> Scope<Probe> {
     actor.ask(ask, PATIENCE).await.expect("the probe answers")
 }
 
-/// The parent has counted to one.
-async fn parent(policy: Policy) -> (System, Address<Probe>, Scope<Probe>, Log) {
-    let (system, log) = (System::new(), Log::default());
+/// Starts a parent actor and raises its count to 1. The returned scope is the parent's, with
+/// `policy` applied.
+async fn start_parent(policy: Policy) -> (System, Address<Probe>, Scope<Probe>, Log) {
+    let system = System::new();
+    let log = Log::default();
     let actor = start(system.actor(), "parent", &log).await;
     assert_eq!(actor.ask(Order::Count, PATIENCE).await, Ok(1));
     let scope = scope_of(&actor).await.with_policy(policy);
@@ -25,7 +29,7 @@ async fn parent(policy: Policy) -> (System, Address<Probe>, Scope<Probe>, Log) {
 
 #[tokio::test]
 async fn isolated_work_ends_alone_and_is_counted() {
-    let (system, actor, scope, log) = parent(Policy::Isolate).await;
+    let (system, actor, scope, log) = start_parent(Policy::Isolate).await;
     scope.spawn("task", async { panic!("boom") });
     assert_eq!(scope.workers("job", [()]).call(|()| panic!("boom")).await, None::<()>);
     let mut attended = scope.attend(Probe::builder("attended", &log)(&scope));
@@ -41,8 +45,8 @@ async fn isolated_work_ends_alone_and_is_counted() {
 }
 
 #[tokio::test]
-async fn a_caught_panic_is_still_judged_by_the_actors_policy() {
-    let (system, actor, ..) = parent(Policy::Isolate).await;
+async fn the_actors_policy_still_applies_to_a_caught_panic() {
+    let (system, actor, ..) = start_parent(Policy::Isolate).await;
     let _: Result<(), _> = scope_of(&actor).await.catch("request", async { panic!("boom") }).await;
     assert_eq!(system.stopped().await.unwrap_err().panic.unwrap().during, "request");
 }
@@ -59,7 +63,7 @@ async fn the_parent_of_an_isolated_child_is_told_what_ended_it() {
         (Address::stop, None),
     ];
     for (end, cause) in endings {
-        let (system, actor, scope, log) = parent(Policy::Isolate).await;
+        let (system, actor, scope, log) = start_parent(Policy::Isolate).await;
         let (reply, ended) = Reply::channel();
         let child =
             scope.supervise(Probe::builder("child", &log), |panic| with(|_| reply.send(panic)));
@@ -76,7 +80,8 @@ async fn the_parent_of_an_isolated_child_is_told_what_ended_it() {
 async fn a_child_restarts_without_its_parent_until_it_passes_its_limit() {
     let restart = Policy::Restart { limit: 1, within: PATIENCE, backoff: Duration::from_secs(1) };
     let system = System::builder().inline_workers().build();
-    let (log, actor) = (Log::default(), start(system.actor(), "parent", &Log::default()).await);
+    let log = Log::default();
+    let actor = start(system.actor(), "parent", &Log::default()).await;
     let scope = scope_of(&actor).await.with_policy(restart);
     let child = scope.child(Probe::builder("child", &log), with(|_| {}));
     for it in [&actor, &child] {
@@ -100,7 +105,8 @@ async fn actors_of_one_system_can_run_on_different_clocks() {
             SystemTime::UNIX_EPOCH
         }
     }
-    let (system, log) = (System::new(), Log::default());
+    let system = System::new();
+    let log = Log::default();
     let other = system.with_clock(Arc::new(Epoch(system.clock())));
     for (handle, is_epoch) in [(&system, false), (&other, true)] {
         let scope = scope_of(&start(handle.actor(), "probe", &log).await).await;

@@ -1,3 +1,7 @@
+//! Tests how actors start and stop: readiness, deadlines, and the release of their resources. It
+//! also tests timers and the wall clock. The actors are probes, which run the closures sent to them
+//! and log their starts and stops.
+
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -8,14 +12,16 @@ use crate::probe::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// Threads would let paused time run ahead of them.
+/// A System for tests with paused time. Its workers run inline, because tokio would advance the
+/// paused clock without waiting for worker threads.
 fn simulated() -> System {
     System::builder().inline_workers().build()
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_start_waits_until_the_machine_is_ready() {
-    let (system, log) = (simulated(), Log::default());
+    let system = simulated();
+    let log = Log::default();
     start(system.actor(), "slow", &log).await;
     assert_eq!(system.clock().now(), SECOND * 5);
     assert_eq!(system.status()[0].state, ["Running", "Idle"]);
@@ -29,8 +35,9 @@ async fn a_start_waits_until_the_machine_is_ready() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_actor_that_will_not_stop_is_given_up_on_at_its_deadline() {
-    let (system, log) = (simulated(), Log::default());
+async fn an_actor_that_ignores_stop_is_abandoned_at_its_deadline() {
+    let system = simulated();
+    let log = Log::default();
     start(system.actor(), "first", &log).await;
     start(system.actor().stop_deadline(SECOND * 3), "stubborn", &log)
         .await
@@ -43,8 +50,9 @@ async fn an_actor_that_will_not_stop_is_given_up_on_at_its_deadline() {
 }
 
 #[tokio::test]
-async fn so_is_one_whose_worker_hangs() {
-    let (system, log) = (System::new(), Log::default());
+async fn an_actor_whose_worker_hangs_is_abandoned_at_its_deadline() {
+    let system = System::new();
+    let log = Log::default();
     start(system.actor(), "first", &log).await;
     let stuck = start(system.actor().stop_deadline(SECOND / 20), "stuck", &log).await;
     let (_keeps_it_waiting, never) = std::sync::mpsc::channel::<()>();
@@ -58,7 +66,8 @@ async fn so_is_one_whose_worker_hangs() {
 
 #[tokio::test]
 async fn whatever_an_actor_started_is_gone_when_the_stop_returns() {
-    let (system, held) = (System::new(), Arc::new(()));
+    let system = System::new();
+    let held = Arc::new(());
     let [by_task, by_worker, by_child] = [(); 3].map(|()| held.clone());
     let probe = start(system.actor(), "it", &Log::default()).await;
     probe.tell(with(|probe| {
@@ -74,8 +83,9 @@ async fn whatever_an_actor_started_is_gone_when_the_stop_returns() {
 }
 
 #[tokio::test]
-async fn a_parent_hears_of_the_end_of_its_child() {
-    let (system, log) = (System::new(), Log::default());
+async fn a_parent_is_notified_when_its_child_ends() {
+    let system = System::new();
+    let log = Log::default();
     start(system.actor(), "parent", &log).await.tell(with(|probe| {
         let ended = with(|probe| probe.note("hears"));
         probe.scope.child(Probe::builder("child", &probe.log), ended).stop();
@@ -85,8 +95,9 @@ async fn a_parent_hears_of_the_end_of_its_child() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn timers_fire_on_time_when_moved_either_way() {
-    let (system, log) = (simulated(), Log::default());
+async fn timers_fire_on_time_when_rescheduled_earlier_or_later() {
+    let system = simulated();
+    let log = Log::default();
     let probe = start(system.actor(), "it", &log).await;
     for (name, seconds) in [("a", 9), ("b", 2), ("c", 3), ("c", 1), ("b", 4)] {
         probe.tell(run(move |cx| {
@@ -99,7 +110,7 @@ async fn timers_fire_on_time_when_moved_either_way() {
 }
 
 #[tokio::test]
-async fn the_wall_clock_is_handed_in() {
+async fn states_read_the_wall_clock_that_the_system_was_given() {
     let system = System::builder().wall_clock(|| SystemTime::UNIX_EPOCH + SECOND).build();
     let probe = start(system.actor(), "it", &Log::default()).await;
     let wall = |reply: Reply<SystemTime>| {

@@ -1,4 +1,5 @@
-//! The public API, used as a program would use it.
+//! Tests of the `nightdesk-actors` crate through its public API. The `probe` module has the actor
+//! that they all use.
 
 mod isolation;
 mod lifecycle;

@@ -1,3 +1,7 @@
+//! Tests sending to an actor: mailbox capacity, errors after a stop, and the deadline of an ask. It
+//! also tests an actor's status and the order of worker jobs. The actors are probes, which answer
+//! each `Count` message with the number of those received so far.
+
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -6,23 +10,24 @@ use nightdesk_states::prelude::*;
 
 use crate::probe::*;
 
+/// A `Count` message whose answer is discarded.
 fn count() -> Order {
     Order::Count(Reply::channel().0)
 }
 
 #[tokio::test]
-async fn a_full_mailbox_refuses_holds_or_takes_as_the_sender_chose() {
+async fn a_full_mailbox_fails_try_send_blocks_send_and_accepts_tell() {
     let actor = System::new().actor().capacity(2);
     let probe = actor.address();
     probe.try_send(count()).unwrap();
     probe.send(count()).await.unwrap();
     assert!(matches!(probe.try_send(count()), Err(SendError::Full(Order::Count(_)))));
     assert!(probe.tell(count()));
-    let mut held = Box::pin(probe.send(count()));
-    assert!((&mut held).now_or_never().is_none());
+    let mut blocked_send = Box::pin(probe.send(count()));
+    assert!((&mut blocked_send).now_or_never().is_none());
 
     start(actor, "it", &Log::default()).await;
-    held.await.unwrap();
+    blocked_send.await.unwrap();
     assert_eq!(probe.ask(Order::Count, PATIENCE).await, Ok(5));
 }
 
@@ -41,16 +46,16 @@ async fn many_senders_all_get_through_a_small_mailbox() {
 }
 
 #[tokio::test]
-async fn a_stopped_actor_gives_errors_and_releases_those_who_wait() {
+async fn a_stopped_actor_fails_new_and_waiting_sends() {
     let system = System::new();
     let never_started = system.actor::<Probe>().capacity(1);
     let address = never_started.address();
-    let (mut queued, mut held) =
-        (Box::pin(address.ask(Order::Count, PATIENCE)), Box::pin(address.send(count())));
-    assert!((&mut queued).now_or_never().is_none() && (&mut held).now_or_never().is_none());
+    let mut queued = Box::pin(address.ask(Order::Count, PATIENCE));
+    let mut blocked_send = Box::pin(address.send(count()));
+    assert!((&mut queued).now_or_never().is_none() && (&mut blocked_send).now_or_never().is_none());
     drop(never_started);
     assert_eq!(queued.await, Err(AskError::Unanswered));
-    assert!(matches!(held.await, Err(SendError::Stopped(_))));
+    assert!(matches!(blocked_send.await, Err(SendError::Stopped(_))));
 
     let probe = start(system.actor(), "it", &Log::default()).await;
     system.stop().await.unwrap();
@@ -67,7 +72,7 @@ async fn an_ask_ends_at_its_deadline() {
 }
 
 #[tokio::test]
-async fn status_shows_the_state_the_queue_and_what_nobody_handled() {
+async fn status_shows_the_state_the_queue_length_and_unhandled_events() {
     let system = System::new();
     let probe = start(system.actor(), "it", &Log::default()).await;
     probe.tell(run(|_| goto(Stubborn)));

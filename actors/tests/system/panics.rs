@@ -1,4 +1,6 @@
-//! Each policy, for each place where a panic can come from.
+//! Tests the panic policies against each source of a panic: a state, a task, a worker, a child and
+//! an attended machine. The actors are probes, which run the closures sent to them. A probe's
+//! `Count` answer shows whether it has restarted, because a restart resets the count.
 
 use std::time::Duration;
 
@@ -7,10 +9,10 @@ use nightdesk_states::prelude::*;
 
 use crate::probe::*;
 
-/// A way to panic, with the state and the activity that its report names.
-type Source = (fn(&Address<Probe>), &'static str, &'static str);
+/// A function that makes a probe panic, and the `path` and `during` that the report must have.
+type PanicSource = (fn(&Address<Probe>), &'static str, &'static str);
 
-const SOURCES: [Source; 8] = [
+const PANIC_SOURCES: [PanicSource; 8] = [
     (
         |it| {
             it.tell(with(|probe| {
@@ -53,8 +55,11 @@ const SOURCES: [Source; 8] = [
     ),
 ];
 
-async fn three(policy: Policy) -> (System, Address<Probe>, Log) {
-    let (system, log) = (System::builder().policy(policy).build(), Log::default());
+/// Starts the actors "first", "middle" and "last" under `policy`. Returns the System, the middle
+/// actor with its count at 1, and the cleared log.
+async fn start_three_actors(policy: Policy) -> (System, Address<Probe>, Log) {
+    let system = System::builder().policy(policy).build();
+    let log = Log::default();
     start(system.actor(), "first", &log).await;
     let middle = start(system.actor(), "middle", &log).await;
     start(system.actor(), "last", &log).await;
@@ -65,9 +70,9 @@ async fn three(policy: Policy) -> (System, Address<Probe>, Log) {
 
 #[tokio::test]
 async fn stop_ends_the_others_in_reverse_and_returns_the_panic() {
-    for (provoke, path, during) in SOURCES {
-        let (system, middle, log) = three(Policy::Stop).await;
-        provoke(&middle);
+    for (cause_panic, path, during) in PANIC_SOURCES {
+        let (system, middle, log) = start_three_actors(Policy::Stop).await;
+        cause_panic(&middle);
         let failure = system.stopped().await.unwrap_err();
         assert_eq!(failure.to_string(), format!("probe panicked in {path} during {during}: boom"));
         assert_eq!(*log.lock(), ["last stops", "first stops"]);
@@ -77,9 +82,9 @@ async fn stop_ends_the_others_in_reverse_and_returns_the_panic() {
 
 #[tokio::test]
 async fn keep_going_keeps_the_data_and_the_workers() {
-    for (provoke, ..) in SOURCES {
-        let (system, middle, log) = three(Policy::KeepGoing).await;
-        provoke(&middle);
+    for (cause_panic, ..) in PANIC_SOURCES {
+        let (system, middle, log) = start_three_actors(Policy::KeepGoing).await;
+        cause_panic(&middle);
         until(async || system.status()[1].panics == 1).await;
         assert_eq!(middle.ask(Order::Count, PATIENCE).await, Ok(2));
         let on_worker = |reply: nightdesk_actors::Reply<()>| {
@@ -92,24 +97,24 @@ async fn keep_going_keeps_the_data_and_the_workers() {
 }
 
 #[tokio::test]
-async fn restart_builds_it_anew_behind_the_same_address_up_to_the_limit() {
-    for (provoke, path, _) in SOURCES {
+async fn restart_rebuilds_the_subsystem_behind_the_same_address_up_to_the_limit() {
+    for (cause_panic, path, _) in PANIC_SOURCES {
         let backoff = Duration::from_millis(1);
         let (system, middle, log) =
-            three(Policy::Restart { limit: 2, within: PATIENCE, backoff }).await;
+            start_three_actors(Policy::Restart { limit: 2, within: PATIENCE, backoff }).await;
         for panics in 1..=2 {
-            provoke(&middle);
+            cause_panic(&middle);
             until(async || system.status()[1].panics == panics).await;
             assert_eq!(middle.ask(Order::Count, PATIENCE).await, Ok(1));
         }
-        provoke(&middle);
+        cause_panic(&middle);
         assert_eq!(system.stopped().await.unwrap_err().panic.unwrap().path.join("/"), path);
         assert_eq!(*log.lock(), ["middle starts", "middle starts", "last stops", "first stops"]);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn messages_wait_out_the_backoff_and_a_stop_does_not() {
+async fn messages_wait_for_the_restart_backoff_but_a_stop_does_not() {
     let backoff = Duration::from_secs(20);
     let policy = Policy::Restart { limit: 9, within: Duration::MAX, backoff };
     let system = System::builder().policy(policy).inline_workers().build();
@@ -125,8 +130,8 @@ async fn messages_wait_out_the_backoff_and_a_stop_does_not() {
 }
 
 #[tokio::test]
-async fn an_actor_may_have_its_own_policy_and_systems_do_not_touch_each_other() {
-    let (other, bystander, _) = three(Policy::Stop).await;
+async fn an_actor_may_have_its_own_policy_and_systems_are_independent() {
+    let (other, bystander, _) = start_three_actors(Policy::Stop).await;
     let system = System::builder().policy(Policy::KeepGoing).build();
     let vital = start(system.actor().policy(Policy::Stop), "vital", &Log::default()).await;
     vital.tell(with(|probe| probe.scope.fail("sync", "the disk is gone")));
@@ -137,7 +142,7 @@ async fn an_actor_may_have_its_own_policy_and_systems_do_not_touch_each_other() 
 
 #[tokio::test]
 async fn no_job_runs_after_one_that_was_fatal() {
-    let (system, middle, log) = three(Policy::Stop).await;
+    let (system, middle, log) = start_three_actors(Policy::Stop).await;
     middle.tell(with(|probe| {
         let log = probe.log.clone();
         probe.workers.run(|_| panic!("boom"));
@@ -149,7 +154,7 @@ async fn no_job_runs_after_one_that_was_fatal() {
 
 #[tokio::test]
 async fn a_subsystem_that_cannot_be_built_stops_the_start_under_any_policy() {
-    let (system, _, log) = three(Policy::KeepGoing).await;
+    let (system, _, log) = start_three_actors(Policy::KeepGoing).await;
     let error = system.actor::<Probe>().start(|_| panic!("no parts")).await.unwrap_err();
     assert!(matches!(&error, StartError::Panicked(panic) if panic.cause == "no parts"), "{error}");
     system.stopped().await.unwrap_err();

@@ -1,4 +1,5 @@
-//! A subsystem that does whatever a test sends it.
+//! The `Probe` subsystem that this crate's tests run as an actor, and helpers for it. A probe runs
+//! the closures that a test sends it, and writes its starts, stops and timers to a shared log.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,17 +9,20 @@ use nightdesk_actors::{Actor, Address, Reply, Scope, Workers};
 use nightdesk_states::prelude::*;
 use parking_lot::Mutex;
 
-/// Long enough that only a hang reaches it.
+/// A timeout that is long enough for only a hung test to reach it.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub type Log = Arc<Mutex<Vec<String>>>;
 
 pub struct Probe {
+    /// Starts each of this probe's log lines. The label `"slow"` also makes it start in `Warming`.
     pub label: &'static str,
     pub log: Log,
     pub scope: Scope<Probe>,
     pub workers: Workers<Vec<u32>>,
+    /// The number of `Count` messages since the last start or restart.
     pub count: u32,
+    /// The paths of the `FileChanged` events received.
     pub changes: Vec<PathBuf>,
 }
 
@@ -26,7 +30,7 @@ type Script = Box<dyn FnOnce(&mut Context<Probe>) -> Outcome<Probe> + Send>;
 
 pub enum Order {
     Run(Script),
-    /// Adds one, and answers with the sum.
+    /// Increments the probe's count, and answers with the new value.
     Count(Reply<u32>),
 }
 
@@ -36,10 +40,12 @@ impl std::fmt::Debug for Order {
     }
 }
 
+/// A message that runs `script` as the event handler of the `Running` state.
 pub fn run(script: impl FnOnce(&mut Context<Probe>) -> Outcome<Probe> + Send + 'static) -> Order {
     Order::Run(Box::new(script))
 }
 
+/// A message that runs `script` on the probe's data, with no transition.
 pub fn with(script: impl FnOnce(&mut Probe) + Send + 'static) -> Order {
     run(|cx| {
         script(cx.subsystem);
@@ -78,6 +84,7 @@ pub async fn start(actor: Actor<Probe>, label: &'static str, log: &Log) -> Addre
     actor.start(Probe::builder(label, log)).await.expect("a probe starts")
 }
 
+/// Polls `condition` until it is true, and fails the test on a timeout.
 pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
     let met = async {
         while !condition().await {
@@ -87,6 +94,7 @@ pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
     tokio::time::timeout(PATIENCE, met).await.expect("the condition is met");
 }
 
+/// The parent of all other states. It handles every message.
 #[derive(Debug, Default)]
 pub struct Running;
 
@@ -123,7 +131,7 @@ impl State<Probe> for Idle {
     type Parent = Running;
 }
 
-/// Not ready for five seconds.
+/// A state that is not ready. It moves to `Idle` after five seconds.
 #[derive(Debug)]
 pub struct Warming;
 
@@ -140,6 +148,7 @@ impl State<Probe> for Warming {
     }
 }
 
+/// Ignores `Stop`, so the actor never stops by itself.
 #[derive(Debug)]
 pub struct Stubborn;
 

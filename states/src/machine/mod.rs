@@ -1,4 +1,8 @@
-//! Running a machine: which event comes next, and which state gets it.
+//! The event loop of a state machine: which event is handled next, and which state gets it.
+//!
+//! An event goes to the innermost active state first, and then to each ancestor until one handles
+//! it. A *level* is an index into the stack of active states, where 0 is the outermost. The
+//! `transition` module exits and enters states.
 
 mod transition;
 
@@ -19,26 +23,31 @@ use crate::{Ancestors, Clock, Context, Event, Outcome, Panic, State, Subsystem, 
 /// [`dispatch`](Self::dispatch) with events, and [`fire_due`](Self::fire_due) at each
 /// [deadline](Self::next_deadline).
 ///
-/// No call unwinds. After one has returned a [`Panic`], either drop the machine or call
-/// [`carry_on`](Self::carry_on).
+/// Panics in states are caught and returned as a [`Panic`]. After one, either drop the machine or
+/// call [`carry_on`](Self::carry_on).
 pub struct Machine<S: Subsystem> {
     subsystem: S,
-    /// Outermost first.
+    /// The active states, outermost first.
     active: Vec<Active<S>>,
     agenda: Agenda<S>,
-    /// Kept as data, so that it can be finished after a panic halfway.
+    /// The transition in progress. It is stored so that it can be finished after a state's code
+    /// panics in the middle of it.
     transition: Option<Transition<S>>,
-    /// For each state that keeps history, or is inside one with deep history: its last child.
+    /// The saved history: the last active child of each state that has history, or that is inside a
+    /// state with deep history.
     last_child: HashMap<TypeId, Boxed<S>>,
+    /// Events that wait for the innermost active state to change.
     postponed: VecDeque<Event<S::Message>>,
-    /// Postponed events whose change of state has come.
+    /// Postponed events that are due to be delivered again, because the state has changed.
     released: VecDeque<Event<S::Message>>,
+    /// The name of the event that is being handled, for logs and panic reports.
     label: Label,
     transitions: u64,
     unhandled: u64,
 }
 
-/// The cause of a panic that the machine found itself, or that a state returned.
+/// `Err` holds the cause of a panic that did not unwind: either the machine detected a misuse, or a
+/// state returned [`Outcome::Panic`].
 type Checked = Result<(), String>;
 
 impl<S: Subsystem> Machine<S> {
@@ -69,16 +78,17 @@ impl<S: Subsystem> Machine<S> {
     }
 
     pub(crate) fn start_with(&mut self, to: impl FnOnce(&mut S) -> Target<S>) -> Result<(), Panic> {
-        self.guarded(|machine| {
+        self.run_catching_panics(|machine| {
             let target = to(&mut machine.subsystem);
             machine.plan(None, target)
         })
     }
 
-    /// Handles an event, and then whatever it raised or released from being postponed.
+    /// Handles an event, then the events that it raised, and then any postponed events that its
+    /// transition released.
     #[inline]
     pub fn dispatch(&mut self, event: Event<S::Message>) -> Result<(), Panic> {
-        self.guarded(|machine| machine.deliver(event, ">"))
+        self.run_catching_panics(|machine| machine.deliver(event, ">"))
     }
 
     /// When the next timeout or timer is due, on [`Clock::now`].
@@ -88,14 +98,14 @@ impl<S: Subsystem> Machine<S> {
         timeouts.chain(self.agenda.timers.iter().map(|(_, due)| *due)).min()
     }
 
-    /// Fires the earliest timeout or timer if it is due, and says whether it was.
+    /// Fires the earliest timeout or timer if it is due. Returns whether one fired.
     pub fn fire_due(&mut self) -> Result<bool, Panic> {
         let Some(due) = self.next_deadline().filter(|due| *due <= self.agenda.clock.now()) else {
             return Ok(false);
         };
         if let Some(level) = self.active.iter().rposition(|active| active.timeout == Some(due)) {
             self.active[level].timeout = None;
-            self.guarded(|machine| machine.time_out(level))?;
+            self.run_catching_panics(|machine| machine.deliver_timeout(level))?;
         } else if let Some(at) = self.agenda.timers.iter().position(|timer| timer.1 == due) {
             let (name, _) = self.agenda.timers.remove(at);
             self.dispatch(Event::Timer(name))?;
@@ -103,10 +113,11 @@ impl<S: Subsystem> Machine<S> {
         Ok(true)
     }
 
-    /// Goes on after a panic, as though the code that panicked had returned: its event is gone,
-    /// and a transition under way is finished, so entries and exits still pair up.
+    /// Continues after a panic, as though the code that panicked had returned. The event that
+    /// caused the panic is lost. A transition in progress is finished, so entries and exits still
+    /// pair up.
     pub fn carry_on(&mut self) -> Result<(), Panic> {
-        self.guarded(|_| Ok(()))
+        self.run_catching_panics(|_| Ok(()))
     }
 
     /// The names of the active states, outermost first.
@@ -124,12 +135,12 @@ impl<S: Subsystem> Machine<S> {
         &self.subsystem
     }
 
-    /// The subsystem, to change.
+    /// The subsystem, mutably.
     pub fn subsystem_mut(&mut self) -> &mut S {
         &mut self.subsystem
     }
 
-    /// Whether it is running, and no active state says that it is [not ready](State::READY).
+    /// Whether the machine is running, and all of its active states are [ready](State::READY).
     pub fn is_ready(&self) -> bool {
         !self.is_stopped() && self.active.iter().all(|active| active.state.is_ready())
     }
@@ -139,7 +150,8 @@ impl<S: Subsystem> Machine<S> {
         self.active.is_empty()
     }
 
-    /// How many transitions have begun. While this stands still, so does the path.
+    /// How many transitions have begun. A caller can compare this count to learn cheaply whether
+    /// [`path`](Self::path) may have changed.
     pub fn transitions(&self) -> u64 {
         self.transitions
     }
@@ -149,9 +161,14 @@ impl<S: Subsystem> Machine<S> {
         self.unhandled
     }
 
+    /// Runs `first` and all the work that follows from it, and converts any panic into an error.
     #[inline]
-    fn guarded(&mut self, first: impl FnOnce(&mut Self) -> Checked) -> Result<(), Panic> {
-        match catch_unwind(AssertUnwindSafe(|| first(self).and_then(|()| self.settle()))) {
+    fn run_catching_panics(
+        &mut self,
+        first: impl FnOnce(&mut Self) -> Checked,
+    ) -> Result<(), Panic> {
+        match catch_unwind(AssertUnwindSafe(|| first(self).and_then(|()| self.run_to_completion())))
+        {
             Ok(Ok(())) => Ok(()),
             Ok(Err(cause)) => Err(self.panic(cause)),
             Err(payload) => Err(self.panic(Panic::cause_of(payload))),
@@ -164,9 +181,10 @@ impl<S: Subsystem> Machine<S> {
         Panic::new(S::NAME, self.path(), self.label.as_str(), cause)
     }
 
-    /// Runs to completion.
+    /// Works until nothing is pending. A transition comes first, then raised events, and then
+    /// released events.
     #[inline]
-    fn settle(&mut self) -> Checked {
+    fn run_to_completion(&mut self) -> Checked {
         let mut raised = 0;
         loop {
             if self.transition.is_some() {
@@ -186,15 +204,17 @@ impl<S: Subsystem> Machine<S> {
         }
     }
 
+    /// Offers `event` to the active states, innermost first, and then applies the default handling.
+    /// `trace_prefix` shows in the trace where the event came from.
     #[inline]
-    fn deliver(&mut self, mut event: Event<S::Message>, source: &str) -> Checked {
+    fn deliver(&mut self, mut event: Event<S::Message>, trace_prefix: &str) -> Checked {
         self.label.take_from(&event);
-        self.agenda.record(|| Step::Heading(format!("{source} {}", event.describe())));
+        self.agenda.record(|| Step::Heading(format!("{trace_prefix} {}", event.describe())));
         for level in (0..self.active.len()).rev() {
             match self.call(level, |state, cx| state.on_event(event, cx)) {
                 Outcome::Handled => return Ok(()),
                 Outcome::Parent(passed) => event = passed,
-                outcome => return self.conclude(Some(level), outcome),
+                outcome => return self.apply_outcome(Some(level), outcome),
             }
         }
         let outcome = match event {
@@ -203,24 +223,27 @@ impl<S: Subsystem> Machine<S> {
             Event::FileChanged(path) => self.subsystem.file_changed(&path),
             other => Outcome::Parent(other),
         };
-        self.conclude(None, outcome)
+        self.apply_outcome(None, outcome)
     }
 
-    fn time_out(&mut self, level: usize) -> Checked {
+    /// Delivers a timeout to the state at `level` only. Its ancestors never get it.
+    fn deliver_timeout(&mut self, level: usize) -> Checked {
         self.label = Label::new("Timeout");
         self.agenda.record(|| Step::Heading(format!("> Timeout of {}", self.name_at(Some(level)))));
         let outcome = self.call(level, |state, cx| state.on_event(Event::Timeout, cx));
-        self.conclude(Some(level), outcome)
+        self.apply_outcome(Some(level), outcome)
     }
 
-    /// Acts on the last word about an event. `handler` is `None` for the top.
-    fn conclude(&mut self, handler: Option<usize>, outcome: Outcome<S>) -> Checked {
+    /// Acts on an event's final outcome. `handler` is the level of the state that returned it, or
+    /// `None` if the event passed all states.
+    fn apply_outcome(&mut self, handler: Option<usize>, outcome: Outcome<S>) -> Checked {
         match outcome {
             Outcome::Handled => {}
             Outcome::Parent(_) => {
                 self.unhandled += 1;
                 self.agenda.record(|| Step::Line("unhandled".into()));
-                let (state, event) = (self.path().join("/"), self.label.as_str());
+                let state = self.path().join("/");
+                let event = self.label.as_str();
                 tracing::warn!(subsystem = S::NAME, state, event, "no state handled an event");
             }
             Outcome::Goto(target) => self.plan(handler, target)?,

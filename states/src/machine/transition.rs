@@ -1,4 +1,10 @@
-//! The transition rule: exit up to the common ancestor, enter down, follow initial transitions.
+//! Carries out a machine's transitions. A transition exits states up to the common ancestor of its
+//! source and target, enters states down to the target, and then restores history or follows
+//! initial transitions. It is planned as data and run in steps, so that it can continue after a
+//! state's code panics.
+//!
+//! The *leaf* is the innermost active state. A state's *level* is its index among the active
+//! states, outermost first, and its *depth* is its level plus one.
 
 use std::any::TypeId;
 
@@ -9,23 +15,25 @@ use crate::outcome::Route;
 use crate::trace::Step;
 use crate::{History, Subsystem, Target};
 
-/// What is left to do of a transition.
+/// The remaining work of a transition.
 pub(super) struct Transition<S: Subsystem> {
-    /// How many of the active states stay.
-    keep: usize,
-    /// New data for the target, when it is an ancestor that stays.
+    /// How many active states, from the outermost, are not exited. It grows as states are entered.
+    retained: usize,
+    /// New data for the target, if the target is an ancestor that stays active.
     replacement: Option<Boxed<S>>,
-    /// Innermost first, so that the next to enter is popped.
+    /// The states still to enter, innermost first, so that `pop` gives the next one.
     entering: Vec<Boxed<S>>,
-    /// How much is still to be restored below the target.
+    /// How much history is still to be restored inside the target.
     history: History,
     /// Whether the innermost active state has yet to be asked for its initial transition.
-    descending: bool,
-    /// The leaf before, which tells whether the state has changed.
+    initial_pending: bool,
+    /// The leaf before the transition. Postponed events are released only if the leaf changes.
     from: Option<TypeId>,
 }
 
 impl<S: Subsystem> Machine<S> {
+    /// Plans a transition to `target`, without running any state's code. `handler` is the level of
+    /// the state that asked for it, or `None` if no state did, as at the start.
     pub(super) fn plan(&mut self, handler: Option<usize>, target: Target<S>) -> Checked {
         let handler_depth = handler.map_or(0, |level| level + 1);
         let to = match target.0 {
@@ -38,17 +46,18 @@ impl<S: Subsystem> Machine<S> {
                 name
             }
             Route::To(state, history) => {
-                let (name, depth) = (state.name(), state.depth());
-                let shared = (0..handler_depth.min(depth))
+                let name = state.name();
+                let depth = state.depth();
+                let common_depth = (0..handler_depth.min(depth))
                     .take_while(|level| self.active[*level].state.id() == state.id_at(level + 1))
                     .count();
-                let to_itself = shared == depth && depth == handler_depth;
-                let transition = self.begin(shared - usize::from(to_itself));
+                let to_itself = common_depth == depth && depth == handler_depth;
+                let transition = self.begin(common_depth - usize::from(to_itself));
                 transition.history = history;
-                if transition.keep == depth {
+                if transition.retained == depth {
                     transition.replacement = Some(state);
                 } else {
-                    transition.entering = with_parents(state, transition.keep);
+                    transition.entering = with_parents(state, transition.retained);
                 }
                 name
             }
@@ -57,19 +66,20 @@ impl<S: Subsystem> Machine<S> {
         Ok(())
     }
 
+    /// Plans a transition that exits every state.
     pub(super) fn plan_stop(&mut self, handler: Option<usize>) {
         self.record_transition(handler, None);
-        self.begin(0).descending = false;
+        self.begin(0).initial_pending = false;
     }
 
-    fn begin(&mut self, keep: usize) -> &mut Transition<S> {
+    fn begin(&mut self, retained: usize) -> &mut Transition<S> {
         self.transitions += 1;
         self.transition.insert(Transition {
-            keep,
+            retained,
             replacement: None,
             entering: Vec::new(),
             history: History::None,
-            descending: true,
+            initial_pending: true,
             from: self.leaf(),
         })
     }
@@ -88,17 +98,18 @@ impl<S: Subsystem> Machine<S> {
         self.active.last().map(|active| active.state.id())
     }
 
-    /// Takes one step. Each is struck off before a state's code runs, since that may panic.
+    /// Runs one step of the transition in progress. The step is marked as done before a state's
+    /// code runs, so that it is not repeated if that code panics.
     pub(super) fn step(&mut self) {
         let Some(transition) = &mut self.transition else { return };
         let depth = self.active.len();
-        if depth > transition.keep {
-            let was_leaf = transition.from;
-            self.exit_leaf(was_leaf);
+        if depth > transition.retained {
+            let original_leaf = transition.from;
+            self.exit_leaf(original_leaf);
         } else if let Some(state) = transition.replacement.take() {
             self.active[depth - 1].state = state;
         } else if let Some(state) = transition.entering.pop() {
-            transition.keep += 1;
+            transition.retained += 1;
             let parent = self.active.last();
             self.agenda.record(|| Step::Enter(state.name(), parent.map(|it| it.state.name())));
             self.active.push(Active { state, timeout: None, exited: false });
@@ -109,22 +120,25 @@ impl<S: Subsystem> Machine<S> {
                 transition.history = History::None;
             }
             transition.entering.extend(remembered);
-        } else if std::mem::take(&mut transition.descending) {
-            self.descend();
+        } else if std::mem::take(&mut transition.initial_pending) {
+            self.follow_initial_transition();
         } else {
             let from = transition.from;
             self.finish(from);
         }
     }
 
-    fn exit_leaf(&mut self, was_leaf: Option<TypeId>) {
+    /// Exits the current leaf, and saves it as history if an ancestor needs that. `original_leaf`
+    /// is the leaf from before the transition.
+    fn exit_leaf(&mut self, original_leaf: Option<TypeId>) {
         let level = self.active.len() - 1;
         if !std::mem::replace(&mut self.active[level].exited, true) {
             self.agenda.record(|| Step::Line(format!("exit {}", self.name_at(Some(level)))));
             self.call(level, |state, cx| state.on_exit(cx));
         }
         let Some(Active { state, .. }) = self.active.pop() else { return };
-        if was_leaf == Some(state.id()) && !self.last_child.is_empty() {
+        // The original leaf had no active child, so any child saved for it earlier is out of date.
+        if original_leaf == Some(state.id()) && !self.last_child.is_empty() {
             self.last_child.remove(&state.id());
         }
         let Some(parent) = self.active.last() else { return };
@@ -135,21 +149,23 @@ impl<S: Subsystem> Machine<S> {
         }
     }
 
-    fn descend(&mut self) {
+    /// Asks the leaf for its initial transition, and plans the entries that it needs.
+    fn follow_initial_transition(&mut self) {
         let depth = self.active.len();
         let Some(state) = self.call(depth - 1, |state, cx| state.on_initial(cx)) else { return };
         let of = || Some(self.name_at(Some(depth - 1)));
         self.agenda.record(|| Step::Initial { of: of(), to: state.name() });
         if let Some(transition) = &mut self.transition {
             transition.entering = with_parents(state, depth);
-            transition.descending = true;
+            transition.initial_pending = true;
         }
     }
 
     fn finish(&mut self, from: Option<TypeId>) {
         self.transition = None;
         if self.leaf() != from {
-            // These were postponed before any that are still waiting for their second turn.
+            // Release the postponed events. They go before any events that were released earlier
+            // and are still waiting, because they arrived before those.
             self.postponed.append(&mut self.released);
             std::mem::swap(&mut self.postponed, &mut self.released);
         }
@@ -160,7 +176,7 @@ impl<S: Subsystem> Machine<S> {
     }
 }
 
-/// `state`, then its ancestors that are deeper than `depth`.
+/// Returns `state`, followed by default values of its ancestors that are deeper than `depth`.
 fn with_parents<S: Subsystem>(state: Boxed<S>, depth: usize) -> Vec<Boxed<S>> {
     let parent = |state: &Boxed<S>| (state.depth() > depth + 1).then(|| state.new_parent());
     std::iter::successors(Some(state), parent).collect()

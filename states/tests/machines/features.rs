@@ -1,4 +1,7 @@
-//! One machine whose states do as each message tells them, to try a feature at a time.
+//! Tests each feature of a state machine: history, postponing, timers, panics and traces. All tests
+//! use one machine, a music player, whose states run the closures that the tests send them. Its
+//! states are `Off` and `On`. `On` contains `Radio` and `Disc`, and `Disc` contains `Side`, which
+//! contains `Track`.
 
 use std::fmt;
 use std::path::Path;
@@ -12,23 +15,27 @@ const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Player {
+    /// The notes, timers and other events that the states have handled, in order.
     seen: Vec<&'static str>,
+    /// How often `file_changed` was called.
     reloads: u32,
+    /// The entry or exit that panics, such as `"exit Radio"`.
     panics_on: Option<&'static str>,
 }
 
-enum Order {
-    /// Run by the state of this name.
+enum Command {
+    /// The active state with this name runs the function, and returns its outcome.
     Do(&'static str, fn(&mut Context<Player>) -> Outcome<Player>),
-    /// Postponed while `Off`, and otherwise noted.
+    /// Postponed while `Off`. Otherwise its text is added to `seen`.
     Note(&'static str),
     /// Postponed while `Off`; otherwise it switches off.
     SwitchOff,
+    /// Raises itself again, without end.
     Echo,
 }
-use Order::*;
+use Command::*;
 
-impl fmt::Debug for Order {
+impl fmt::Debug for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Do(..) => write!(f, "Do"),
@@ -43,7 +50,7 @@ impl Subsystem for Player {
     const NAME: &'static str = "player";
     const MAX_POSTPONED: usize = 4;
     const MAX_RAISED: usize = 10;
-    type Message = Order;
+    type Message = Command;
 
     fn initial(&mut self) -> Target<Self> {
         Off.into()
@@ -74,21 +81,27 @@ struct Side {
 #[derive(Debug, Default)]
 struct Track(u8);
 
-fn obey(me: &'static str, event: Event<Order>, cx: &mut Context<Player>) -> Outcome<Player> {
+/// The event handler of every state. `state_name` is the state that is handling the event.
+fn handle_in_state(
+    state_name: &'static str,
+    event: Event<Command>,
+    cx: &mut Context<Player>,
+) -> Outcome<Player> {
     match event {
-        Message(Do(state, act)) if state == me => return act(cx),
-        Message(Note(_) | SwitchOff) if me == "Off" => return Postpone(event),
+        Message(Do(state, act)) if state == state_name => return act(cx),
+        Message(Note(_) | SwitchOff) if state_name == "Off" => return Postpone(event),
         Message(SwitchOff) => return goto(Off),
         Message(Note(text)) | Timer(text) => cx.subsystem.seen.push(text),
         Message(Echo) => cx.raise(Echo),
-        Timeout if me == "On" => cx.subsystem.seen.push("On timed out"),
-        FileChanged(_) if me == "Disc" => cx.subsystem.seen.push("Disc saw the file"),
-        Stop if me == "Disc" => cx.subsystem.seen.push("Disc ejects first"),
+        Timeout if state_name == "On" => cx.subsystem.seen.push("On timed out"),
+        FileChanged(_) if state_name == "Disc" => cx.subsystem.seen.push("Disc saw the file"),
+        Stop if state_name == "Disc" => cx.subsystem.seen.push("Disc ejects first"),
         other => return Parent(other),
     }
     Handled
 }
 
+/// Implements `State`, given the parent, the kind of history and an optional initial child.
 macro_rules! state {
     ($state:ident in $parent:ident, $history:ident $(, starts $initial:expr)?) => {
         impl State<Player> for $state {
@@ -107,8 +120,8 @@ macro_rules! state {
                 child($initial)
             })?
 
-            fn handle(&mut self, event: Event<Order>, cx: &mut Context<Player>) -> Outcome<Player> {
-                obey(stringify!($state), event, cx)
+            fn handle(&mut self, event: Event<Command>, cx: &mut Context<Player>) -> Outcome<Player> {
+                handle_in_state(stringify!($state), event, cx)
             }
         }
     };
@@ -127,12 +140,12 @@ fn playing_track_7_of_side_b() -> Rig<Player> {
     rig
 }
 
-fn seen(rig: &mut Rig<Player>) -> Vec<&'static str> {
+fn take_seen(rig: &mut Rig<Player>) -> Vec<&'static str> {
     std::mem::take(&mut rig.machine().subsystem_mut().seen)
 }
 
 #[test]
-fn deep_history_brings_back_every_level_with_its_data() {
+fn deep_history_restores_every_level_with_its_data() {
     let mut rig = playing_track_7_of_side_b();
     rig.send(SwitchOff).send(Do("Off", |_| resume(On::default())));
     let state = (rig.state::<Disc>().number, rig.state::<Side>().label, rig.state::<Track>().0);
@@ -140,7 +153,7 @@ fn deep_history_brings_back_every_level_with_its_data() {
 }
 
 #[test]
-fn shallow_history_brings_back_one_level() {
+fn shallow_history_restores_one_level() {
     let mut rig = playing_track_7_of_side_b();
     rig.send(Do("On", |_| goto(Radio))).send(Do("Radio", |_| resume(Disc::default())));
     assert_eq!((rig.state::<Side>().label, rig.state::<Track>().0), ('B', 1));
@@ -157,7 +170,8 @@ fn history_is_used_only_when_there_is_some_and_it_is_asked_for() {
 fn a_child_changes_an_ancestor_and_the_subsystem_at_once() {
     let mut rig = playing_track_7_of_side_b();
     rig.send(Do("Track", |cx| {
-        let (on, player) = (cx.ancestors.get::<On>(), &mut *cx.subsystem);
+        let on = cx.ancestors.get::<On>();
+        let player = &mut *cx.subsystem;
         (on.volume, player.reloads) = (11, 3);
         back_to::<_, On>()
     }));
@@ -177,14 +191,14 @@ fn raised_events_come_before_postponed_ones_which_keep_their_order() {
     let mut rig = Rig::new(Player::default());
     rig.send(Note("a")).send(SwitchOff).send(Note("b")).send(Note("c"));
     rig.send(Do("Off", |_| goto(Off)));
-    assert!(seen(&mut rig).is_empty(), "a state that goes to itself is no change of state");
+    assert!(take_seen(&mut rig).is_empty(), "a state that goes to itself is no change of state");
     rig.send(Do("Off", |cx| {
         cx.raise(Note("raised"));
         goto(Radio)
     }));
-    assert_eq!(seen(&mut rig), ["raised", "a"]);
+    assert_eq!(take_seen(&mut rig), ["raised", "a"]);
     rig.send(Do("Off", |_| goto(Radio)));
-    assert_eq!(seen(&mut rig), ["b", "c"]);
+    assert_eq!(take_seen(&mut rig), ["b", "c"]);
 }
 
 #[test]
@@ -195,11 +209,11 @@ fn a_timeout_belongs_to_its_state() {
     }
     let mut rig = Rig::starting_in(Player::default(), Radio);
     rig.send(Do("Radio", wait)).advance(SECOND);
-    assert_eq!((seen(&mut rig), rig.machine().unhandled()), (vec![], 1), "it must not bubble");
+    assert_eq!((take_seen(&mut rig), rig.machine().unhandled()), (vec![], 1), "it must not bubble");
 
     rig.send(Do("On", wait)).send(Do("Radio", wait)).send(Do("Radio", |_| goto(Disc::default())));
     rig.advance(SECOND);
-    assert_eq!((seen(&mut rig), rig.machine().unhandled()), (vec!["On timed out"], 1));
+    assert_eq!((take_seen(&mut rig), rig.machine().unhandled()), (vec!["On timed out"], 1));
 
     rig.send(Do("On", wait)).send(Do("On", |cx| {
         cx.cancel_timeout();
@@ -219,15 +233,15 @@ fn named_timers_outlive_states_and_can_be_replaced_or_cancelled() {
         assert!(cx.timer_is_running("late") && !cx.timer_is_running("never"));
         goto(Radio)
     }));
-    assert_eq!(seen(rig.advance(SECOND * 3)), ["early"]);
-    assert_eq!(seen(rig.advance(SECOND * 9)), ["late"]);
+    assert_eq!(take_seen(rig.advance(SECOND * 3)), ["early"]);
+    assert_eq!(take_seen(rig.advance(SECOND * 9)), ["late"]);
 }
 
 #[test]
-fn stop_and_a_changed_file_are_shared_until_a_child_overrides_them() {
+fn a_state_can_override_the_default_handling_of_stop_and_file_changes() {
     let mut rig = playing_track_7_of_side_b();
     rig.dispatch(FileChanged("a.toml".into())).dispatch(Stop).assert_in::<Track>();
-    assert_eq!(seen(&mut rig), ["Disc saw the file", "Disc ejects first"]);
+    assert_eq!(take_seen(&mut rig), ["Disc saw the file", "Disc ejects first"]);
 
     rig.send(SwitchOff).dispatch(FileChanged("a.toml".into())).dispatch(Stop);
     assert_eq!(rig.machine().subsystem().reloads, 1);
@@ -243,7 +257,7 @@ fn what_is_still_postponed_at_the_end_counts_as_unhandled() {
 
 #[test]
 fn mistakes_are_panics_that_name_the_states() {
-    let fail = |rig: &mut Rig<Player>, order| rig.try_dispatch(Message(order)).unwrap_err();
+    let fail = |rig: &mut Rig<Player>, command| rig.try_dispatch(Message(command)).unwrap_err();
     let mut off = Rig::new(Player::default());
     off.send(Note("1")).send(Note("2")).send(Note("3")).send(Note("4"));
     let mut on = Rig::starting_in(Player::default(), Radio);
@@ -279,7 +293,7 @@ fn a_transition_is_finished_after_a_panic_halfway() {
 }
 
 #[test]
-fn a_trace_tells_the_story_and_a_chart_draws_it() {
+fn a_trace_records_the_run_and_a_chart_draws_it() {
     let mut rig = Rig::new(Player::default());
     rig.send(SwitchOff).advance(SECOND).send(Do("Off", |_| goto(On::default())));
     rig.trace().note("a note");

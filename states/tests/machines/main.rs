@@ -1,4 +1,4 @@
-//! The public API, used as a program would use it.
+//! Tests of the `nightdesk-states` crate through its public API.
 
 mod features;
 mod model;

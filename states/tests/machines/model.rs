@@ -1,7 +1,9 @@
-//! Random hierarchies and events against a plain model of the transition rule.
+//! A property test of transitions. It runs random events through random state hierarchies, and
+//! compares the entries and exits with those of a simple reference model.
 //!
-//! A hierarchy is made of types, so the types form a full tree, three wide and four deep, and each
-//! case draws a random part of it, with random initial transitions and reactions.
+//! States are types, so they cannot be generated at run time. Instead, the types form a full tree
+//! with three children per state and four levels. Each test case uses a random part of that tree,
+//! with random initial transitions and reactions to events.
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
@@ -13,21 +15,24 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
-/// A state, as the branches taken from the top.
+/// Identifies a state by the index of the child to take at each level, from the top.
 type Path = Vec<u8>;
 
 #[derive(Clone, Debug, PartialEq)]
 enum Action {
     Enter(Path),
     Exit(Path),
+    /// This state handled an event.
     React(Path),
 }
 
 #[derive(Clone, Debug)]
 struct Tree {
     start: Path,
+    /// The target of each state's initial transition, if it has one.
     initial: BTreeMap<Path, Path>,
-    /// `None` is a reaction without a transition.
+    /// The transition target for each state and signal. `None` means that the state handles the
+    /// signal without a transition. A signal with no entry goes to the parent.
     reactions: BTreeMap<(Path, u8), Option<Path>>,
     log: Vec<Action>,
 }
@@ -41,10 +46,11 @@ impl Subsystem for Tree {
     }
 }
 
+/// The state that is child number `BRANCH` of the state `P`.
 #[derive(Debug, Default)]
 struct Node<P, const BRANCH: u8>(PhantomData<P>);
 
-trait Place {
+trait HasPath {
     fn path() -> Path;
 }
 
@@ -53,7 +59,8 @@ type L2<const A: u8, const B: u8> = Node<L1<A>, B>;
 type L3<const A: u8, const B: u8, const C: u8> = Node<L2<A, B>, C>;
 type L4<const A: u8, const B: u8, const C: u8, const D: u8> = Node<L3<A, B, C>, D>;
 
-/// Calls `$then` with the state that the branches `$below` lead to from `$from`.
+/// Calls `$then` with the state at the relative path `$below` inside `$from`. The first argument
+/// has one token for each level that remains, which bounds the macro's recursion.
 macro_rules! descend {
     ([], $from:ty, $below:expr, $then:ident) => {
         unreachable!("{:?} is too deep", $below)
@@ -78,9 +85,10 @@ fn target(path: &[u8]) -> Target<Tree> {
     descend!([1 2 3 4], Top, path, into)
 }
 
+/// Implements `State` for all the states at one level of the tree.
 macro_rules! level {
     ($level:ident<$($branch:ident),*> in $parent:ty, $below:tt) => {
-        impl<$(const $branch: u8),*> Place for $level<$($branch),*> {
+        impl<$(const $branch: u8),*> HasPath for $level<$($branch),*> {
             fn path() -> Path {
                 vec![$($branch),*]
             }
@@ -122,7 +130,8 @@ fn react(path: Path, event: Event<u8>, tree: &mut Tree) -> Outcome<Tree> {
     outcome
 }
 
-/// The rule, on paths alone. Gives the actions, and how many events nobody handled.
+/// The reference model, which works on paths instead of types. Returns the expected actions, and
+/// the number of unhandled events.
 fn model(tree: &Tree, signals: &[u8]) -> (Vec<Action>, u64) {
     fn exit_to(leaf: &mut Path, depth: usize, log: &mut Vec<Action>) {
         while leaf.len() > depth {
@@ -139,7 +148,9 @@ fn model(tree: &Tree, signals: &[u8]) -> (Vec<Action>, u64) {
             enter(leaf, next, tree, log);
         }
     }
-    let (mut leaf, mut log, mut unhandled) = (Path::new(), Vec::new(), 0);
+    let mut leaf = Path::new();
+    let mut log = Vec::new();
+    let mut unhandled = 0;
     enter(&mut leaf, &tree.start, tree, &mut log);
     for &signal in signals {
         let mut upwards = (1..=leaf.len()).rev().map(|depth| (leaf[..depth].to_vec(), signal));
@@ -167,7 +178,8 @@ fn trees() -> impl Strategy<Value = Tree> {
             let mut states: Vec<Path> = prefixes.map(<[u8]>::to_vec).collect();
             states.sort();
             states.dedup();
-            let (mut initial, mut reactions) = (BTreeMap::new(), BTreeMap::new());
+            let mut initial = BTreeMap::new();
+            let mut reactions = BTreeMap::new();
             for (state, (first, reacts)) in states.iter().zip(draws) {
                 let inside = |other: &&Path| other.starts_with(state) && *other != state;
                 let inside: Vec<&Path> = states.iter().filter(inside).collect();

@@ -1,4 +1,5 @@
-//! Miro Samek's test machine (QHsmTst, from the QP framework), which has every shape of transition.
+//! Runs Miro Samek's test machine (QHsmTst, from the QP framework), which has every kind of
+//! transition. The order of entries, exits and initial transitions must match QP's output.
 
 use nightdesk_states::Rig;
 use nightdesk_states::prelude::*;
@@ -20,6 +21,8 @@ impl Subsystem for Samek {
     }
 }
 
+/// Defines a state from its name in the log, its parent, an optional initial child, and its
+/// reactions to signals.
 macro_rules! state {
     ($state:ident $name:literal in $parent:ident $(starts $initial:ident)?, |$it:ident| {
         $($signal:literal $(if $guard:expr)? => $reaction:expr,)*
@@ -89,7 +92,7 @@ state!(S211 "s211" in S21, |it| {
     'H' => back_to::<_, S>(),
 });
 
-/// As QP 7.1.3 prints it.
+/// The expected log, as QP 7.1.3 prints it. Each line after the first is for one signal.
 const PUBLISHED: &str = "\
 top-INIT;s-ENTRY;s2-ENTRY;s2-INIT;s21-ENTRY;s211-ENTRY;
 A:s21-A;s211-EXIT;s21-EXIT;s21-ENTRY;s21-INIT;s211-ENTRY;
