@@ -1,4 +1,6 @@
-//! The files of sealed chunks: indexes, checkpoints and the table of keys.
+//! Writes and removes the files of sealed chunks: their indexes, the checkpoints and the table of
+//! dedupe keys. A checkpoint is the catalog as it was at a seal. Apart from recovery, this work
+//! runs on the archiver thread, so that it does not delay writes to the log.
 
 use std::sync::Arc;
 
@@ -13,18 +15,23 @@ use super::records::Records;
 use crate::catalog::{Catalog, Chunk, FirstUse};
 use crate::model::{DedupeKey, LogId, LogIndex, Members, Offset, Timestamp, TopicId};
 
-/// What is remembered of a checkpoint.
+/// A checkpoint's file, with the few fields of its catalog that are needed without parsing it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Checkpoint {
+    /// The seal at which the checkpoint was taken.
     pub(crate) seal: LogId,
+    /// The cluster's members at the seal, and the entry that set them.
     pub(crate) members: Option<(LogId, Members)>,
+    /// The log time at the seal.
     pub(crate) time: Timestamp,
-    /// The format level.
+    /// The cluster's format level at the seal.
     pub(crate) level: u32,
+    /// The contents of the checkpoint file.
     pub(crate) file: Bytes,
 }
 
 impl Checkpoint {
+    /// `file` must be the encoding of `catalog`. `None` if the catalog has applied no entry.
     pub(crate) fn of(catalog: &Catalog, file: Bytes) -> Option<Self> {
         Some(Checkpoint {
             seal: catalog.applied()?,
@@ -35,13 +42,14 @@ impl Checkpoint {
         })
     }
 
+    /// `None` if `file` is damaged, or has a newer format than this release supports.
     pub(crate) fn parse(file: Bytes) -> Option<Self> {
         Checkpoint::of(&super::format::document::decode(&file)?, file)
             .filter(|it| it.level <= crate::model::FORMAT_LEVEL)
     }
 }
 
-/// The two that are on disk.
+/// The newest two checkpoints, which are the ones retained on disk.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Checkpoints {
     pub(crate) newer: Option<Checkpoint>,
@@ -52,12 +60,15 @@ pub(super) struct Archive {
     pub(super) keys: Arc<dyn KeyTable>,
     pub(super) checkpoints: Checkpoints,
     pub(super) folder: Folder,
-    /// Sealed chunks that there has been no room to index.
+    /// Sealed chunks that are waiting to be indexed, oldest first. They stay here while the disk is
+    /// full.
     pub(super) backlog: std::collections::VecDeque<super::SealedChunk>,
 }
 
 impl Archive {
-    /// The chunk's segment must be durable. A crash at any step leaves a replay to do it again.
+    /// Writes a sealed chunk's index, checkpoint and dedupe keys, and removes outdated checkpoints.
+    /// The chunk's segment must already be durable. After a crash at any step, the next start
+    /// redoes what is missing.
     pub(super) fn add(&mut self, chunk: &Chunk, checkpoint: Checkpoint) -> Result<IndexContents> {
         self.folder.raise_format(checkpoint.level)?;
         self.folder.replace(FileName::Index(chunk.first), &index::encode(chunk))?;
@@ -68,11 +79,15 @@ impl Archive {
                 self.folder.remove(FileName::Checkpoint(outdated))?;
             }
         }
-        self.merge(chunk.keys.iter().map(|(key, seen)| (*key, *seen)).collect(), chunk.last())?;
+        self.merge(
+            chunk.keys.iter().map(|(key, first_use)| (*key, *first_use)).collect(),
+            chunk.last(),
+        )?;
         read_contents(&self.folder, chunk.first)
     }
 
-    /// Puts an indexed chunk's keys into the table, unless that has a later use of one.
+    /// Copies the dedupe keys from a chunk's index into the key table. A key is skipped if the
+    /// table already has the same or a later use of it.
     pub(super) fn recall_keys(&self, contents: &IndexContents) -> Result<()> {
         let (name, Some(section)) = (FileName::Index(contents.first), contents.keys) else {
             return Ok(());
@@ -82,11 +97,14 @@ impl Archive {
         let mut keys =
             keys.ok_or_else(|| self.folder.damaged(name, "a key's checksum is wrong"))?;
         let known = self.keys.find(&Vec::from_iter(keys.iter().map(|(key, _)| *key)))?;
-        keys.retain(|(key, seen)| known.get(key).is_none_or(|known| known.offset < seen.offset));
+        keys.retain(|(key, first_use)| {
+            known.get(key).is_none_or(|known| known.offset < first_use.offset)
+        });
         self.merge(keys, contents.last)
     }
 
-    /// Even with no keys, so that a start knows which indexes the table can do without.
+    /// Adds the keys of the chunk that ends at `last` to the key table. Call this even if there are
+    /// no keys: the table records `last`, which tells the next start which indexes it can skip.
     pub(super) fn merge(&self, keys: Vec<(DedupeKey, FirstUse)>, last: LogIndex) -> Result<()> {
         self.keys.merge(
             keys,
@@ -95,48 +113,52 @@ impl Archive {
         )
     }
 
+    /// Removes both files of the chunk that starts at `first`.
     pub(super) fn discard(&self, first: LogIndex) -> Result<()> {
         self.folder.remove(FileName::Segment(first))?;
-        // A segment that has no index counts as damage, so it must be the first to go.
+        // The segment's removal must be durable first, because a segment without an index counts as
+        // damage.
         self.folder.sync()?;
         Ok(self.folder.remove(FileName::Index(first))?)
     }
 
-    /// Writes what is kept into the index. The segment can then go.
+    /// Compacts a chunk: rewrites its index to hold the rows and records of `topics` (which must be
+    /// sorted), and the dedupe keys if `keys` is true. The caller can then remove the segment.
     pub(super) fn thin(
         &self,
         first: LogIndex,
         topics: &[TopicId],
         keys: bool,
     ) -> Result<IndexContents> {
-        let (name, old) = (FileName::Index(first), read_contents(&self.folder, first)?);
-        let (index, wrong) = (self.folder.read(name)?.unwrap_or_default(), |file| {
-            self.folder.damaged(file, "a checksum is wrong")
-        });
-        let (mut thin, records) = (
-            index::thin(&index, &old, topics, keys),
-            Records::open(&self.folder, first, old.frames.is_none())?,
-        );
+        let name = FileName::Index(first);
+        let old = read_contents(&self.folder, first)?;
+        let index = self.folder.read(name)?.unwrap_or_default();
+        let checksum_error = |file| self.folder.damaged(file, "a checksum is wrong");
+        let mut compacted = index::thin(&index, &old, topics, keys);
+        let records = Records::open(&self.folder, first, old.frames.is_none())?;
         for (span, _) in
             old.spans.iter().filter(|(span, _)| topics.binary_search(&span.topic).is_ok())
         {
             let rows = index[span.rows()].chunks(index::ROW_BYTES).zip(span.extent.first.0..);
             let rows: Option<Vec<_>> =
                 rows.map(|(bytes, offset)| span.row(bytes, Offset(offset))).collect();
-            records.read(&rows.ok_or_else(|| wrong(name))?, |_, record| {
-                record.map(|it| thin.extend_from_slice(it)).ok_or_else(|| wrong(records.name))
+            records.read(&rows.ok_or_else(|| checksum_error(name))?, |_, record| {
+                record
+                    .map(|it| compacted.extend_from_slice(it))
+                    .ok_or_else(|| checksum_error(records.name))
             })?;
         }
-        self.folder.replace(name, &thin)?;
+        self.folder.replace(name, &compacted)?;
         read_contents(&self.folder, first)
     }
 
-    /// Moves a verified chunk into place. A crash between its parts leaves damage, as there was.
-    pub(super) fn mend(&self, first: LogIndex, parts: &[ChunkFile]) -> Result<IndexContents> {
-        parts
+    /// Replaces a damaged chunk by the verified copy in the staging folder. A crash between moving
+    /// its two files leaves the chunk damaged, which is no worse than before.
+    pub(super) fn mend(&self, first: LogIndex, files: &[ChunkFile]) -> Result<IndexContents> {
+        files
             .iter()
             .rev()
-            .try_for_each(|part| self.folder.take(&self.folder.staging(), part.name()))?;
+            .try_for_each(|file| self.folder.take(&self.folder.staging(), file.name()))?;
         self.folder.sync()?;
         let contents = read_contents(&self.folder, first)?;
         self.recall_keys(&contents)?;
@@ -144,6 +166,8 @@ impl Archive {
     }
 }
 
+/// Reads the table of contents of a chunk's index, and checks the file's size against it. A missing
+/// or invalid index is a `Damaged` error.
 pub(super) fn read_contents(folder: &Folder, first: LogIndex) -> Result<IndexContents> {
     let name = FileName::Index(first);
     let file = match folder.open(name) {
@@ -153,9 +177,9 @@ pub(super) fn read_contents(folder: &Folder, first: LogIndex) -> Result<IndexCon
         file => file?,
     };
     let len = file.len()?;
-    let start = |wanted: usize| file.read_vec(0, wanted.min(len as usize));
-    let wanted = index::contents_len(&start(index::HEADER_BYTES)?).unwrap_or(0);
-    let contents =
-        index::contents(&start(wanted)?).filter(|it| it.first == first && it.file_len == len);
+    let read_prefix = |prefix_len: usize| file.read_vec(0, prefix_len.min(len as usize));
+    let prefix_len = index::contents_len(&read_prefix(index::HEADER_BYTES)?).unwrap_or(0);
+    let contents = index::contents(&read_prefix(prefix_len)?)
+        .filter(|it| it.first == first && it.file_len == len);
     contents.ok_or_else(|| folder.damaged(name, "its table of contents, or its size, is wrong"))
 }

@@ -1,4 +1,5 @@
-//! What is damaged in a folder that no node is using. It changes nothing.
+//! Implements `nightdesk check`: reads the whole data folder of a stopped node, and lists what is
+//! damaged and which events that affects. It changes nothing.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -17,7 +18,7 @@ use super::{Disk, keys, vote_files};
 use crate::catalog::{Catalog, SealedKeys};
 use crate::model::{LogIndex, Offset, TopicId};
 
-/// Something in a data folder that is not as it was written.
+/// A file in a data folder that is missing, or whose contents are not what was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Damage {
@@ -25,8 +26,9 @@ pub struct Damage {
     pub file: String,
     /// What is wrong with it.
     pub problem: String,
-    /// A topic's name, and the offsets that cannot be read because of this. They end at `u64::MAX`
-    /// if it is not known how many there were.
+    /// The name of an affected topic, and the offsets that the damage makes unreadable. The range
+    /// ends at `u64::MAX` if the number of lost events is unknown. `None` if no retained event is
+    /// known to be affected.
     pub events: Option<(String, Range<Offset>)>,
 }
 
@@ -34,34 +36,40 @@ type AffectedEvents = Option<(TopicId, Range<Offset>)>;
 
 struct FolderCheck {
     folder: Folder,
+    /// The damage found so far: the file, its problem, and the affected events.
     found: Vec<(FileName, String, AffectedEvents)>,
 }
 
-/// `progress` is told how many bytes have been read, and of how many.
+/// Checks the data folder on `disk`, and fails if a node is using it. `progress` is called with the
+/// number of bytes checked so far and the total.
 pub(crate) fn audit(
     disk: Arc<dyn Disk>,
     mut progress: impl FnMut(u64, u64),
 ) -> Result<Vec<Damage>> {
-    let mut audit = FolderCheck { folder: Folder::borrow(disk)?, found: Vec::new() };
-    let listing = audit.folder.list()?;
-    let mut catalog = audit.small_files(listing.checkpoints.iter().copied())?;
+    let mut check = FolderCheck { folder: Folder::borrow(disk)?, found: Vec::new() };
+    let listing = check.folder.list()?;
+    let mut catalog = check.check_small_files(listing.checkpoints.iter().copied())?;
     let sealed_end = catalog.applied().map_or(LogIndex(0), |seal| seal.index.next());
 
-    let len = |name| audit.folder.open(name).and_then(|it| it.len()).unwrap_or(0);
+    let len = |name| check.folder.open(name).and_then(|it| it.len()).unwrap_or(0);
     let chunks = listing
         .indexes
         .union(&listing.segments)
         .map(|it| (*it, len(FileName::Index(*it)) + len(FileName::Segment(*it))));
-    let (sizes, mut done, mut directory) = (BTreeMap::from_iter(chunks), 0, Directory::default());
+    let sizes = BTreeMap::from_iter(chunks);
+    let mut checked_bytes = 0;
+    let mut directory = Directory::default();
     let total = sizes.values().sum();
     for (first, size) in sizes.range(..sealed_end) {
-        audit.chunk(*first, &mut directory)?;
-        done += size;
-        progress(done, total);
+        check.check_chunk(*first, &mut directory)?;
+        checked_bytes += size;
+        progress(checked_bytes, total);
     }
 
-    // Without the sealed keys a duplicate counts as an event, which can only widen what is reported.
-    let end = replay(&audit.folder, &listing, sealed_end, |entry| {
+    // Apply the entries after the checkpoint, to learn each topic's offsets. The dedupe keys of
+    // sealed chunks are not looked up, so a duplicate may count as an event. That can only widen
+    // the reported ranges.
+    let end = replay(&check.folder, &listing, sealed_end, |entry| {
         let sealed =
             catalog.apply(&entry, &SealedKeys::new()).ok().and_then(|applied| applied.sealed);
         directory.unindexed.extend(sealed.map(Arc::new));
@@ -74,50 +82,60 @@ pub(crate) fn audit(
             .rest
             .iter()
             .any(|byte| *byte != 0)
-            .then(|| "its last write is torn or damaged; a start cuts that off".into()),
+            .then(|| "its last write is torn or damaged; the next start cuts that off".into()),
     };
     if let Some(problem) = problem {
-        let touched = Vec::from_iter(
+        // The unreadable end of the log may have held later events of any topic.
+        let affected = Vec::from_iter(
             catalog
                 .topics("")
                 .filter(|it| !it.spec.name.is_built_in())
                 .map(|topic| Some((topic.id, topic.next..Offset(u64::MAX)))),
         );
-        let touched = if touched.is_empty() { vec![None] } else { touched };
-        audit.found.extend(touched.into_iter().map(|events| (segment, problem.clone(), events)));
+        let affected = if affected.is_empty() { vec![None] } else { affected };
+        check.found.extend(affected.into_iter().map(|events| (segment, problem.clone(), events)));
     }
 
     let gaps = directory.gaps(&catalog).into_iter().map(|events| {
-        (audit.folder.describe_self(), "no index has these events".into(), Some(events))
+        (check.folder.describe_self(), "no index has these events".into(), Some(events))
     });
-    let all = audit
+    let all = check
         .found
         .iter()
         .map(|(name, problem, events)| {
-            (audit.folder.describe(*name), problem.clone(), events.clone())
+            (check.folder.describe(*name), problem.clone(), events.clone())
         })
         .chain(gaps);
-    let kept = |(topic, offsets): (TopicId, Range<Offset>)| {
+    // Names the topic, and leaves out events that have expired anyway.
+    let retained_events = |(topic, offsets): (TopicId, Range<Offset>)| {
         let topic = catalog.topic(topic).filter(|it| it.first < offsets.end)?;
         Some((topic.spec.name.to_string(), offsets.start.max(topic.first)..offsets.end))
     };
     Ok(all
-        .map(|(file, problem, events)| Damage { file, problem, events: events.and_then(kept) })
+        .map(|(file, problem, events)| Damage {
+            file,
+            problem,
+            events: events.and_then(retained_events),
+        })
         .collect())
 }
 
 impl FolderCheck {
-    fn note(&mut self, file: FileName, problem: &str) {
+    fn report(&mut self, file: FileName, problem: &str) {
         self.found.push((file, problem.into(), None));
     }
 
-    /// Gives the newest catalog that can be read.
-    fn small_files(&mut self, checkpoints: impl Iterator<Item = LogIndex>) -> Result<Catalog> {
+    /// Checks the vote files, the `end` file, the table of dedupe keys and the checkpoints. Returns
+    /// the catalog of the newest intact checkpoint, or an empty one.
+    fn check_small_files(
+        &mut self,
+        checkpoints: impl Iterator<Item = LogIndex>,
+    ) -> Result<Catalog> {
         for name in vote_files::COPIES.into_iter().chain([FileName::Identity]) {
             if vote_files::read(&self.folder, name)?.is_none() {
-                self.note(
+                self.report(
                     name,
-                    "it is missing, or its checksum is wrong; a start mends it from a copy",
+                    "it is missing, or its checksum is wrong; a start repairs it from a copy",
                 );
             }
         }
@@ -126,22 +144,26 @@ impl FolderCheck {
             .read(FileName::End)?
             .is_some_and(|bytes| document::decode::<FramePosition>(&bytes).is_none())
         {
-            self.note(FileName::End, "its checksum is wrong; a start does without it");
+            self.report(FileName::End, "its checksum is wrong; the next start ignores it");
         }
         if !keys::is_intact(&self.folder)? {
-            self.note(FileName::Keys, "it is missing or cannot be read; a start makes it again");
+            self.report(
+                FileName::Keys,
+                "it is missing or cannot be read; the next start rebuilds it",
+            );
         }
         let mut newest = Catalog::default();
         for seal in checkpoints {
             match read_checkpoint(&self.folder, seal)? {
                 Some((_, catalog)) => newest = catalog,
-                None => self.note(FileName::Checkpoint(seal), "its checksum is wrong"),
+                None => self.report(FileName::Checkpoint(seal), "its checksum is wrong"),
             }
         }
         Ok(newest)
     }
 
-    fn chunk(&mut self, first: LogIndex, directory: &mut Directory) -> Result<()> {
+    /// Checks one sealed chunk, and adds it to `directory` if its table of contents is readable.
+    fn check_chunk(&mut self, first: LogIndex, directory: &mut Directory) -> Result<()> {
         match read_contents(&self.folder, first) {
             Ok(contents) => {
                 self.found.extend(
@@ -152,7 +174,7 @@ impl FolderCheck {
                 directory.add(contents);
             }
             Err(StorageError::Damaged { problem, .. }) => {
-                self.note(FileName::Index(first), &problem)
+                self.report(FileName::Index(first), &problem)
             }
             Err(error) => return Err(error),
         }

@@ -1,5 +1,9 @@
-//! A file that never lacks room: what cannot be written waits in memory, in order, syncs too. So the
-//! disk always has a state that the file once had. That suits a cache, and nothing else.
+//! A file wrapper that never fails for lack of disk space, used for the table of dedupe keys.
+//!
+//! A write, resize or sync that hits a full disk is queued in memory, and is retried in order at
+//! the next such call. The bytes on disk are therefore always an earlier state of the file. A sync
+//! can report success before the data is durable, so this is only safe for a cache that can be
+//! rebuilt.
 
 use std::collections::VecDeque;
 use std::io;
@@ -8,12 +12,15 @@ use parking_lot::Mutex;
 
 use super::disk::{File, is_full};
 
+/// Reads and `len` see the queued operations as if they had been done.
 pub(super) struct DeferredFile {
     file: Box<dyn File>,
-    waiting: Mutex<VecDeque<DeferredWrite>>,
+    /// The operations that have not reached `file` yet, oldest first.
+    queue: Mutex<VecDeque<DeferredWrite>>,
 }
 
 enum DeferredWrite {
+    /// A byte position, and the bytes to write there.
     Write(u64, Vec<u8>),
     SetLen(u64),
     Sync,
@@ -21,23 +28,24 @@ enum DeferredWrite {
 
 impl DeferredFile {
     pub(super) fn new(file: Box<dyn File>) -> Self {
-        DeferredFile { file, waiting: Mutex::default() }
+        DeferredFile { file, queue: Mutex::default() }
     }
 
-    fn take(&self, step: DeferredWrite) -> io::Result<()> {
-        let mut waiting = self.waiting.lock();
-        waiting.push_back(step);
-        while let Some(step) = waiting.front() {
-            let done = match step {
+    /// Queues `operation`, then runs the queue until it is empty or the disk is full.
+    fn submit(&self, operation: DeferredWrite) -> io::Result<()> {
+        let mut queue = self.queue.lock();
+        queue.push_back(operation);
+        while let Some(operation) = queue.front() {
+            let result = match operation {
                 DeferredWrite::Write(position, bytes) => self.file.write(*position, bytes),
                 DeferredWrite::SetLen(len) => self.file.set_len(*len),
                 DeferredWrite::Sync => self.file.sync(),
             };
-            if done.as_ref().is_err_and(is_full) {
+            if result.as_ref().is_err_and(is_full) {
                 break;
             }
-            waiting.pop_front();
-            done?;
+            queue.pop_front();
+            result?;
         }
         Ok(())
     }
@@ -45,8 +53,8 @@ impl DeferredFile {
 
 impl File for DeferredFile {
     fn len(&self) -> io::Result<u64> {
-        let waiting = self.waiting.lock();
-        Ok(waiting.iter().fold(self.file.len()?, |len, step| match step {
+        let queue = self.queue.lock();
+        Ok(queue.iter().fold(self.file.len()?, |len, operation| match operation {
             DeferredWrite::Write(position, bytes) => len.max(position + bytes.len() as u64),
             DeferredWrite::SetLen(len) => *len,
             DeferredWrite::Sync => len,
@@ -54,24 +62,26 @@ impl File for DeferredFile {
     }
 
     fn read(&self, position: u64, out: &mut [u8]) -> io::Result<()> {
-        let (waiting, len) = (self.waiting.lock(), out.len());
-        if waiting.is_empty() {
-            drop(waiting);
+        let queue = self.queue.lock();
+        let len = out.len();
+        if queue.is_empty() {
+            drop(queue);
             return self.file.read(position, out);
         }
-        let place = |at: u64| (at.saturating_sub(position) as usize).min(len);
-        let (there, beyond) = out.split_at_mut(place(self.file.len()?));
-        beyond.fill(0);
-        if !there.is_empty() {
-            self.file.read(position, there)?;
+        // Converts a position in the file to an index into `out`, clamped to its bounds.
+        let index_in_out = |at: u64| (at.saturating_sub(position) as usize).min(len);
+        let (on_disk, past_end) = out.split_at_mut(index_in_out(self.file.len()?));
+        past_end.fill(0);
+        if !on_disk.is_empty() {
+            self.file.read(position, on_disk)?;
         }
-        for step in &*waiting {
-            match step {
+        for operation in &*queue {
+            match operation {
                 DeferredWrite::Write(at, bytes) => {
                     let new = bytes.iter().skip(position.saturating_sub(*at) as usize);
-                    out[place(*at)..].iter_mut().zip(new).for_each(|(old, new)| *old = *new);
+                    out[index_in_out(*at)..].iter_mut().zip(new).for_each(|(old, new)| *old = *new);
                 }
-                DeferredWrite::SetLen(len) => out[place(*len)..].fill(0),
+                DeferredWrite::SetLen(len) => out[index_in_out(*len)..].fill(0),
                 DeferredWrite::Sync => {}
             }
         }
@@ -79,14 +89,14 @@ impl File for DeferredFile {
     }
 
     fn write(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
-        self.take(DeferredWrite::Write(position, bytes.into()))
+        self.submit(DeferredWrite::Write(position, bytes.into()))
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {
-        self.take(DeferredWrite::SetLen(len))
+        self.submit(DeferredWrite::SetLen(len))
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.take(DeferredWrite::Sync)
+        self.submit(DeferredWrite::Sync)
     }
 }

@@ -1,4 +1,7 @@
-//! Which sealed chunks there are, and what each holds. It has no entry for a single event.
+//! The in-memory list of a node's sealed chunks, with the range of offsets that each topic has in
+//! each chunk. Reads use it to find the chunk that holds an event, and retention uses it to choose
+//! chunks to remove or compact. It does no I/O, and holds nothing for each single event of an
+//! indexed chunk.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
@@ -10,45 +13,47 @@ use crate::model::{Digest, LogIndex, Offset, Timestamp, TopicId, limits};
 
 #[derive(Default)]
 pub(super) struct Directory {
-    chunks: BTreeMap<LogIndex, Indexed>,
-    /// In order of offset.
+    /// The chunks that have an index file, by their first log index.
+    chunks: BTreeMap<LogIndex, IndexedChunk>,
+    /// For each topic, its events in each of those chunks, in order of offset.
     spans: HashMap<TopicId, VecDeque<TopicSpan>>,
     /// Sealed chunks whose index and keys are still being written, oldest first.
     pub(super) unindexed: VecDeque<Arc<Chunk>>,
-    /// Whether the table of keys can have any.
+    /// Whether the table of dedupe keys may contain any. If not, lookups are skipped.
     pub(super) has_keys: bool,
 }
 
-struct Indexed {
+/// A sealed chunk that has an index file.
+struct IndexedChunk {
     last: LogIndex,
     digest: Digest,
-    /// Of its files.
+    /// The size of the chunk's files.
     bytes: u64,
     shares: Vec<TopicShare>,
-    /// Their size, and when the last expires.
+    /// The size in bytes of its dedupe keys, and when the last one expires. `None` if it has none.
     keys: Option<(u64, Timestamp)>,
-    thinning: bool,
+    /// Compaction has been requested, so later sweeps skip this chunk.
+    is_compacting: bool,
 }
 
-/// A topic, the offset at which its events in a chunk end, and the room that they take.
+/// One topic's part of a chunk: the topic, the offset after its last event there, and the bytes
+/// that its events use.
 type TopicShare = (TopicId, Offset, u64);
 
-/// One topic's events in one chunk, wherever their rows are.
+/// One topic's events in one chunk. The rows that locate them are in an index file, or still in
+/// memory if the chunk is open or not yet indexed.
 pub(super) enum TopicRange<'a> {
     Indexed(TopicSpan),
     InMemory { chunk: LogIndex, extent: Extent, rows: &'a [Row] },
 }
 
-/// A chunk that is to give room back.
+/// How to free the disk space of a chunk's expired events.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Reclaim {
+    /// Remove the whole chunk that starts at this log index.
     Whole(LogIndex),
-    /// All but these.
-    Thin {
-        first: LogIndex,
-        topics: Vec<TopicId>,
-        keys: bool,
-    },
+    /// Compact the chunk, retaining only `topics`, and the dedupe keys if `keys` is true.
+    Thin { first: LogIndex, topics: Vec<TopicId>, keys: bool },
 }
 
 impl TopicRange<'_> {
@@ -61,20 +66,23 @@ impl TopicRange<'_> {
     }
 }
 
-fn live<'a>(
+/// The shares that still have an unexpired event.
+fn unexpired<'a>(
     shares: &'a [TopicShare],
     catalog: &'a Catalog,
 ) -> impl Iterator<Item = &'a TopicShare> {
     shares.iter().filter(|(topic, end, _)| catalog.keeps(*topic, *end))
 }
 
-/// A rewrite that frees half costs less, over a chunk's life, than its first writing did.
-fn is_worth_thinning(kept: u64, all: u64) -> bool {
-    kept * 2 <= all && all - kept >= limits::LEAST_THINNING_BYTES
+/// Compaction must free at least half of the bytes. All rewrites of a chunk together then cost less
+/// than writing it did in the first place.
+fn is_worth_compacting(retained_bytes: u64, total_bytes: u64) -> bool {
+    retained_bytes * 2 <= total_bytes
+        && total_bytes - retained_bytes >= limits::LEAST_THINNING_BYTES
 }
 
 impl Directory {
-    /// In place of what was known of that chunk.
+    /// Adds an indexed chunk, replacing any earlier information about it.
     pub(super) fn add(&mut self, contents: IndexContents) {
         let IndexContents { first, last, digest, frames, spans, keys, file_len, .. } = contents;
         self.remove(first);
@@ -87,24 +95,22 @@ impl Directory {
                 it.bytes + it.extent.next.since(it.extent.first) * ROW_BYTES as u64,
             )
         };
-        let (shares, keys) = (
-            spans.iter().map(|(span, _)| share(span)).collect(),
-            keys.map(|it| (it.len, it.expire)),
-        );
+        let shares = spans.iter().map(|(span, _)| share(span)).collect();
+        let keys = keys.map(|it| (it.len, it.expire));
         self.chunks.insert(
             first,
-            Indexed {
+            IndexedChunk {
                 last,
                 digest,
                 bytes: file_len + frames.unwrap_or(0),
                 shares,
                 keys,
-                thinning: false,
+                is_compacting: false,
             },
         );
         for (span, _) in spans {
-            let all = self.spans.entry(span.topic).or_default();
-            all.insert(all.partition_point(|it| it.chunk < first), span);
+            let topic_spans = self.spans.entry(span.topic).or_default();
+            topic_spans.insert(topic_spans.partition_point(|it| it.chunk < first), span);
         }
     }
 
@@ -120,19 +126,21 @@ impl Directory {
         }
     }
 
-    /// A topic's stretches in order, from the first that is not `passed`.
+    /// A topic's ranges in order of offset, including the one in the `open` chunk. Ranges for which
+    /// `skip` is true are left out. It must be true only for a prefix of the ranges.
     pub(super) fn stretches<'a>(
         &'a self,
         open: &'a Chunk,
         topic: TopicId,
-        passed: impl Fn(&Extent) -> bool + Copy + 'a,
+        skip: impl Fn(&Extent) -> bool + Copy + 'a,
     ) -> impl Iterator<Item = TopicRange<'a>> {
         let spans = self.spans.get(&topic).into_iter();
-        let spans =
-            spans.flat_map(move |all| all.range(all.partition_point(|it| passed(&it.extent))..));
+        let spans = spans.flat_map(move |topic_spans| {
+            topic_spans.range(topic_spans.partition_point(|it| skip(&it.extent))..)
+        });
         let in_memory =
             self.unindexed.iter().map(|it| &**it).chain([open]).filter_map(move |chunk| {
-                let run = chunk.topics.get(&topic).filter(|run| !passed(&run.extent))?;
+                let run = chunk.topics.get(&topic).filter(|run| !skip(&run.extent))?;
                 Some(TopicRange::InMemory {
                     chunk: chunk.first,
                     extent: run.extent,
@@ -142,7 +150,8 @@ impl Directory {
         spans.copied().map(TopicRange::Indexed).chain(in_memory)
     }
 
-    /// The events that the catalog counts, and that no chunk has.
+    /// The events that the catalog counts but that are in no chunk, which means that files are
+    /// lost.
     pub(super) fn gaps(&self, catalog: &Catalog) -> Vec<(TopicId, std::ops::Range<Offset>)> {
         let mut gaps = Vec::new();
         for topic in catalog.topics("") {
@@ -164,47 +173,54 @@ impl Directory {
         self.chunks.contains_key(&first) || self.unindexed.iter().any(|it| it.first == first)
     }
 
-    /// Gives up what has expired in the chunks up to `unneeded`: the last entry that neither
-    /// consensus nor a replay can ask for. A replay starts no earlier than `replay`, and must find
-    /// the same duplicates again, even with a table of keys made anew.
+    /// Chooses the chunks to remove or compact, and forgets those to remove. The caller changes the
+    /// files.
+    ///
+    /// Only chunks that end at or before `last_unneeded` are considered: neither Raft nor a replay
+    /// at startup can ask for their entries. `replay_from` is the earliest log time at which a
+    /// replay can start. Dedupe keys that expire after it are retained, because the replay must
+    /// detect the same duplicates again, even if the key table has to be rebuilt.
     pub(super) fn sweep(
         &mut self,
         catalog: &Catalog,
-        unneeded: LogIndex,
-        replay: Timestamp,
+        last_unneeded: LogIndex,
+        replay_from: Timestamp,
     ) -> Vec<Reclaim> {
-        let mut waste = Vec::new();
+        let mut reclaims = Vec::new();
         for (&first, chunk) in self
             .chunks
             .iter_mut()
-            .take_while(|(_, it)| it.last <= unneeded)
-            .filter(|(_, it)| !it.thinning)
+            .take_while(|(_, it)| it.last <= last_unneeded)
+            .filter(|(_, it)| !it.is_compacting)
         {
-            let keys = chunk.keys.filter(|(_, expire)| *expire > replay);
-            let shown =
+            let keys = chunk.keys.filter(|(_, expire)| *expire > replay_from);
+            // The topics with events that a reader can still see, possibly at an older log
+            // position.
+            let readable =
                 || chunk.shares.iter().filter(|(topic, end, _)| catalog.shows(*topic, *end));
-            let kept = shown().map(|it| it.2).sum::<u64>() + keys.map_or(0, |it| it.0);
-            let has_lost = shown().count() < chunk.shares.len() || keys != chunk.keys;
-            if kept == 0 {
-                waste.push(Reclaim::Whole(first));
-            } else if has_lost && is_worth_thinning(kept, chunk.bytes) {
-                chunk.thinning = true;
-                waste.push(Reclaim::Thin {
+            let retained_bytes = readable().map(|it| it.2).sum::<u64>() + keys.map_or(0, |it| it.0);
+            let has_expired_data = readable().count() < chunk.shares.len() || keys != chunk.keys;
+            if retained_bytes == 0 {
+                reclaims.push(Reclaim::Whole(first));
+            } else if has_expired_data && is_worth_compacting(retained_bytes, chunk.bytes) {
+                chunk.is_compacting = true;
+                reclaims.push(Reclaim::Thin {
                     first,
-                    topics: shown().map(|it| it.0).collect(),
+                    topics: readable().map(|it| it.0).collect(),
                     keys: keys.is_some(),
                 });
             }
         }
-        waste.iter().for_each(|it| {
+        reclaims.iter().for_each(|it| {
             if let Reclaim::Whole(first) = it {
                 self.remove(*first)
             }
         });
-        waste
+        reclaims
     }
 
-    /// Whether a seal would let room be given back, from the open chunk or from the last sealed one.
+    /// Whether sealing now would let disk space be freed, because enough of the open chunk or of
+    /// the newest sealed chunk has expired. Neither can be reclaimed until further seals follow.
     pub(super) fn is_spent(&self, catalog: &Catalog) -> bool {
         let open = Vec::from_iter(
             catalog
@@ -219,30 +235,32 @@ impl Directory {
             .filter(|_| self.unindexed.is_empty())
             .map_or(&[][..], |(_, it)| &it.shares);
         [&open[..], newest].into_iter().filter(|shares| !shares.is_empty()).any(|shares| {
-            let kept = live(shares, catalog).map(|it| it.2).sum();
-            kept == 0 || is_worth_thinning(kept, shares.iter().map(|it| it.2).sum())
+            let retained_bytes = unexpired(shares, catalog).map(|it| it.2).sum();
+            retained_bytes == 0
+                || is_worth_compacting(retained_bytes, shares.iter().map(|it| it.2).sum())
         })
     }
 
-    /// The chunks up to a seal.
+    /// Summaries of the indexed chunks up to the seal at `seal`.
     pub(super) fn listing(&self, catalog: &Catalog, seal: LogIndex) -> Vec<ChunkSummary> {
-        let list = |(first, it): (&LogIndex, &Indexed)| ChunkSummary {
+        let list = |(first, it): (&LogIndex, &IndexedChunk)| ChunkSummary {
             first: *first,
             last: it.last,
             digest: it.digest,
             bytes: it.bytes,
-            topics: live(&it.shares, catalog).map(|(topic, end, _)| (*topic, *end)).collect(),
+            topics: unexpired(&it.shares, catalog).map(|(topic, end, _)| (*topic, *end)).collect(),
             keys_expire: it.keys.map(|(_, expire)| expire),
         };
         self.chunks.range(..=seal).map(list).collect()
     }
 
-    /// The next sealed chunk, and its size.
+    /// The first log index and the size in bytes of the first indexed chunk that starts at or after
+    /// `from`.
     pub(super) fn first_from(&self, from: LogIndex) -> Option<(LogIndex, u64)> {
         self.chunks.range(from..).next().map(|(first, it)| (*first, it.bytes))
     }
 
-    /// How many sealed chunks there are, and their size.
+    /// The number of sealed chunks, and their total size in bytes.
     pub(super) fn size(&self) -> (usize, u64) {
         let sizes =
             self.chunks.values().map(|it| it.bytes).chain(self.unindexed.iter().map(|it| it.bytes));

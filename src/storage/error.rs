@@ -1,3 +1,5 @@
+//! The error type of every storage operation.
+
 use std::io;
 
 #[derive(Debug, thiserror::Error)]
@@ -9,10 +11,13 @@ pub(crate) enum StorageError {
     #[error(
         "{file} is of format {found}, and this release reads only up to {known}; run a newer release"
     )]
+    /// The data folder has a newer format than this release supports.
     Newer { file: String, found: u32, known: u32 },
+    /// A file is missing, or its contents are not what was written.
     #[error("{file} is damaged: {problem}")]
     Damaged { file: String, problem: String },
-    /// Of a read. `None` is an event that no chunk has.
+    /// A read of events failed. `chunk` is the first log index of the chunk that could not be read,
+    /// or `None` if the catalog counts an event that is in no chunk.
     #[error("{problem}")]
     Unreadable { chunk: Option<crate::model::LogIndex>, problem: String },
     #[error(transparent)]
@@ -22,6 +27,7 @@ pub(crate) enum StorageError {
 }
 
 impl StorageError {
+    /// Whether the operation failed for lack of disk space, and so may be retried.
     pub(super) fn is_full(&self) -> bool {
         matches!(self, StorageError::Io(error) if super::disk::is_full(error))
     }

@@ -1,4 +1,6 @@
-//! The log as files on a [`Disk`]: the states' partner, which hands their calls to threads.
+//! The I/O half of the storage subsystem: [`Files`] implements [`LogStorage`] on a [`Disk`]. Each
+//! call from the state machine queues a job on a worker thread and returns at once. The workers
+//! report results to the state machine as messages.
 
 use std::sync::{Arc, OnceLock};
 
@@ -23,15 +25,19 @@ pub(super) struct Files {
     scope: Scope<StorageSubsystem>,
     disk: Arc<dyn Disk>,
     entropy: Entropy,
+    /// Recovery may discard the log after damage, even if no peer can supply it again.
     forced: bool,
+    /// Receives the result of recovery. `recover` takes it.
     opened: Mutex<Option<Reply<Result<Store>>>>,
-    crew: Arc<OnceLock<StorageWorkers>>,
+    /// Set once recovery has succeeded.
+    workers: Arc<OnceLock<StorageWorkers>>,
 }
 
-/// Indexing has a thread of its own, so that a seal does not hold up the next write.
+/// The worker threads. Indexing has its own thread, so that a seal does not delay the next write.
 struct StorageWorkers {
     writer: Workers<Writer>,
-    /// Its archive is shared with the writer during an install.
+    /// Indexes sealed chunks and does maintenance. The archive is behind a mutex because the writer
+    /// thread also uses it during an install.
     archiver: Workers<Arc<Mutex<Archive>>>,
     store: Store,
 }
@@ -50,43 +56,48 @@ impl Files {
             entropy,
             forced,
             opened: opened.into(),
-            crew: Arc::default(),
+            workers: Arc::default(),
         }
     }
 
-    fn crew(&self) -> &StorageWorkers {
-        self.crew.get().expect("the states wait for `Recovered`")
+    fn workers(&self) -> &StorageWorkers {
+        self.workers.get().expect("the states wait for `Recovered`")
     }
 }
 
 impl StorageWorkers {
     fn start(scope: &Scope<StorageSubsystem>, recovered: Recovered) -> Self {
         let Recovered { memory, writer, archive } = recovered;
-        let pools = [("log reader", limits::READ_THREADS), ("chunk porter", limits::BULK_THREADS)];
+        let pools =
+            [("log reader", limits::READ_THREADS), ("chunk transfer", limits::BULK_THREADS)];
         let pools =
             pools.map(|(name, threads)| scope.workers(name, vec![archive.folder.clone(); threads]));
         let store = Store::new(
             scope.address().clone(),
             memory,
             pools,
-            scope.workers("key finder", [archive.keys.clone()]),
+            scope.workers("key lookup", [archive.keys.clone()]),
         );
         let archive = Arc::new(Mutex::new(archive));
-        let (writer, archiver) =
-            (scope.workers("log writer", [writer]), scope.workers("archiver", [archive]));
+        let writer = scope.workers("log writer", [writer]);
+        let archiver = scope.workers("archiver", [archive]);
         StorageWorkers { writer, archiver, store }
     }
 }
 
 impl LogStorage for Files {
     fn recover(&self) {
-        let (scope, disk, entropy) = (self.scope.clone(), self.disk.clone(), self.entropy.clone());
-        let (opened, crew, forced) = (self.opened.lock().take(), self.crew.clone(), self.forced);
+        let scope = self.scope.clone();
+        let disk = self.disk.clone();
+        let entropy = self.entropy.clone();
+        let opened = self.opened.lock().take();
+        let workers = self.workers.clone();
+        let forced = self.forced;
         self.scope.workers("recovery", [()]).run(move |()| {
             let recovered = Folder::claim(disk)
                 .and_then(|folder| Recovery { folder, entropy, keys: None, forced }.run());
             let store = recovered
-                .map(|it| crew.get_or_init(|| StorageWorkers::start(&scope, it)).store.clone());
+                .map(|it| workers.get_or_init(|| StorageWorkers::start(&scope, it)).store.clone());
             scope.address().tell(if store.is_ok() {
                 StorageMessage::Recovered
             } else {
@@ -100,9 +111,10 @@ impl LogStorage for Files {
 
     fn flush(&self, mut jobs: Vec<WriteJob>, sync: bool) {
         let scope = self.scope.clone();
-        self.crew().writer.run(move |writer| match flush(writer, &mut jobs, sync) {
+        self.workers().writer.run(move |writer| match flush(writer, &mut jobs, sync) {
             Ok(()) => {
-                // Told first, so that what the callbacks set off finds the actor idle.
+                // Notify the state machine before the callbacks run, so that it is idle again by
+                // the time the writes that they trigger arrive.
                 scope.address().tell(StorageMessage::Flushed);
                 jobs.iter_mut().for_each(|job| job.done.tell(true));
             }
@@ -112,46 +124,52 @@ impl LogStorage for Files {
     }
 
     fn archive(&self, sealed: SealedChunk) {
-        let (scope, store) = (self.scope.clone(), self.crew().store.clone());
-        self.crew().archiver.run(move |archive| {
+        let scope = self.scope.clone();
+        let store = self.workers().store.clone();
+        self.workers().archiver.run(move |archive| {
             let mut archive = archive.lock();
             archive.backlog.push_back(sealed);
-            work_off(&mut archive, &store, &scope);
+            index_pending_chunks(&mut archive, &store, &scope);
         });
     }
 
     fn look(&self) {
-        let (scope, store) = (self.scope.clone(), self.crew().store.clone());
-        self.crew().archiver.run(move |archive| {
+        let scope = self.scope.clone();
+        let store = self.workers().store.clone();
+        self.workers().archiver.run(move |archive| {
             let mut archive = archive.lock();
-            if work_off(&mut archive, &store, &scope) {
+            if index_pending_chunks(&mut archive, &store, &scope) {
                 store.set_room(archive.folder.room());
             }
         });
     }
 
     fn make_room(&self) {
-        let store = self.crew().store.clone();
-        self.crew().archiver.run(move |archive| {
+        let store = self.workers().store.clone();
+        self.workers().archiver.run(move |archive| {
             store.set_room(0);
             archive.lock().folder.release_reserve();
         });
     }
 
-    fn chore(&self, chore: Maintenance) {
-        let store = self.crew().store.clone();
-        self.crew().archiver.run(move |archive| {
-            // It costs room or a copy, and nothing else, and it is tried again after the next start.
-            if let Err(error) = do_chore(&archive.lock(), &store, chore) {
-                tracing::warn!("a file is left as it is for now: {error}");
+    fn chore(&self, task: Maintenance) {
+        let store = self.workers().store.clone();
+        self.workers().archiver.run(move |archive| {
+            // Failed maintenance does not stop the node. It only leaves disk space in use or this
+            // node's copy of a chunk unrepaired, and it is retried after the next start.
+            if let Err(error) = run_maintenance(&archive.lock(), &store, task) {
+                tracing::warn!("maintenance of a log file failed, and is postponed: {error}");
             }
         });
     }
 
     fn install(&self, mut installation: Installation) {
-        let (scope, entropy) = (self.scope.clone(), self.entropy.clone());
-        let (writer, store) = (self.crew().writer.clone(), self.crew().store.clone());
-        self.crew().archiver.run(move |archive| {
+        let scope = self.scope.clone();
+        let entropy = self.entropy.clone();
+        let writer = self.workers().writer.clone();
+        let store = self.workers().store.clone();
+        // Queue behind the archiver's jobs, so that they finish before the install.
+        self.workers().archiver.run(move |archive| {
             let archive = archive.clone();
             writer.run(move |writer| {
                 let installed =
@@ -168,14 +186,16 @@ impl LogStorage for Files {
     }
 
     fn close(&self) {
-        let (scope, writer) = (self.scope.clone(), self.crew().writer.clone());
-        let applied = self.crew().store.catalog().applied();
-        self.crew().archiver.run(move |_| {
+        let scope = self.scope.clone();
+        let writer = self.workers().writer.clone();
+        let applied = self.workers().store.catalog().applied();
+        // Queue behind the archiver's jobs, so that they finish before the log is closed.
+        self.workers().archiver.run(move |_| {
             writer.run(move |writer| {
-                let hinted = applied.map_or(Ok(()), |it| writer.committed(it));
-                match hinted.and_then(|()| writer.close()) {
+                let hint_written = applied.map_or(Ok(()), |it| writer.committed(it));
+                match hint_written.and_then(|()| writer.close()) {
                     Ok(()) => _ = scope.address().tell(StorageMessage::Closed),
-                    // What is unwritten has not been acknowledged.
+                    // A full disk is no failure here: unwritten entries were never acknowledged.
                     Err(error) if error.is_full() => {
                         _ = scope.address().tell(StorageMessage::Closed)
                     }
@@ -186,15 +206,17 @@ impl LogStorage for Files {
     }
 }
 
-/// What has been done is taken out of `jobs`, so that they can be tried again.
+/// Performs the writes in order, and then syncs if `sync` is true. Each finished write is replaced
+/// by an empty one, so that after an error the same `jobs` can be retried without repeating any.
 fn flush(writer: &mut Writer, jobs: &mut [WriteJob], sync: bool) -> Result<()> {
     for job in jobs {
         match &mut job.write {
             LogWrite::Append(entries) => {
-                let mut taken = 0;
-                let appended =
-                    entries.iter().try_for_each(|entry| writer.append(entry).map(|()| taken += 1));
-                entries.drain(..taken);
+                let mut appended_count = 0;
+                let appended = entries
+                    .iter()
+                    .try_for_each(|entry| writer.append(entry).map(|()| appended_count += 1));
+                entries.drain(..appended_count);
                 appended?;
             }
             LogWrite::Truncate(from) => writer.truncate(*from)?,
@@ -210,8 +232,13 @@ fn flush(writer: &mut Writer, jobs: &mut [WriteJob], sync: bool) -> Result<()> {
     if sync { writer.sync() } else { writer.flush() }
 }
 
-/// Indexes the chunks that wait, and says whether there was room for all.
-fn work_off(archive: &mut Archive, store: &Store, scope: &Scope<StorageSubsystem>) -> bool {
+/// Indexes the sealed chunks that are waiting. Returns false if the disk is full, in which case the
+/// rest stay queued, or if another error has failed the subsystem.
+fn index_pending_chunks(
+    archive: &mut Archive,
+    store: &Store,
+    scope: &Scope<StorageSubsystem>,
+) -> bool {
     while let Some(sealed) = archive.backlog.pop_front() {
         match archive.add(&sealed.chunk, sealed.checkpoint.clone()) {
             Ok(contents) => store.archived(contents, archive.checkpoints.clone()),
@@ -230,7 +257,8 @@ fn work_off(archive: &mut Archive, store: &Store, scope: &Scope<StorageSubsystem
     true
 }
 
-/// It goes the way of a start, so that there is one way from files to memory.
+/// Replaces the log, by a peer's chunks and checkpoint or by an empty log. It changes the files and
+/// then runs the same recovery as a start does, so that only one code path loads files into memory.
 fn install(
     writer: &mut Writer,
     archive: &mut Archive,
@@ -246,43 +274,45 @@ fn install(
     };
     match &installation.with {
         Replacement::History(checkpoint, parts) => {
-            let intent = InstallPlan {
+            let plan = InstallPlan {
                 seal: checkpoint.seal.index,
                 from: store.unsealed(),
                 parts: parts.clone(),
             };
             archive.folder.raise_format(checkpoint.level)?;
-            history::begin(&archive.folder, &intent, &checkpoint.file)?;
+            history::begin(&archive.folder, &plan, &checkpoint.file)?;
         }
         Replacement::Nothing(identity) => {
-            let mut ballot = writer.ballot();
-            recovery.start_over(&mut ballot)?;
-            // The history that it is about to get may name it as a voter of long ago.
+            let mut stored_vote = writer.ballot();
+            recovery.start_over(&mut stored_vote)?;
+            // Abstain, because the log that this node is about to receive may list it as a voter
+            // from an earlier membership.
             let change = |it: &mut StoredVote| {
                 (it.identity, it.vote, it.abstaining) = (Some(identity.clone()), None, true)
             };
-            super::vote_files::amend(&archive.folder, &mut ballot, change)?;
+            super::vote_files::amend(&archive.folder, &mut stored_vote, change)?;
         }
     }
-    let new = recovery.run()?;
-    (*writer, *archive) = (new.writer, new.archive);
-    store.installed(new.memory);
+    let recovered = recovery.run()?;
+    (*writer, *archive) = (recovered.writer, recovered.archive);
+    store.installed(recovered.memory);
     Ok(())
 }
 
-fn do_chore(archive: &Archive, store: &Store, chore: Maintenance) -> Result<()> {
-    let (contents, done) = match chore {
+fn run_maintenance(archive: &Archive, store: &Store, task: Maintenance) -> Result<()> {
+    let (contents, done) = match task {
         Maintenance::RaiseFormat(level) => return Ok(archive.folder.raise_format(level)?),
         Maintenance::Free(Reclaim::Whole(first)) => return archive.discard(first),
         Maintenance::Free(Reclaim::Thin { first, topics, keys }) => {
-            let thinned = archive.thin(first, &topics, keys);
-            (thinned.inspect_err(|error| store.suspect(Some(first), error.to_string()))?, None)
+            let compacted = archive.thin(first, &topics, keys);
+            (compacted.inspect_err(|error| store.suspect(Some(first), error.to_string()))?, None)
         }
         Maintenance::Mend { first, parts, done } => (archive.mend(first, &parts)?, Some(done)),
     };
-    let stray = contents.frames.is_none().then_some(FileName::Segment(contents.first));
+    // A compacted chunk has its records in its index, so its segment is no longer needed.
+    let obsolete_segment = contents.frames.is_none().then_some(FileName::Segment(contents.first));
     store.rewritten(contents);
-    stray.into_iter().try_for_each(|segment| archive.folder.remove(segment))?;
+    obsolete_segment.into_iter().try_for_each(|segment| archive.folder.remove(segment))?;
     done.into_iter().for_each(|mut done| done.tell(true));
     Ok(())
 }

@@ -1,4 +1,6 @@
-//! The data folder: its lock, its format, and what its files are called.
+//! Access to a node's data folder: its lock, its format number, the names of its files, and its
+//! free space. The rest of storage opens files only through a [`Folder`]. docs/storage.md describes
+//! each file.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -8,64 +10,77 @@ use super::disk::{Disk, File, Lock};
 use super::error::{Result, StorageError};
 use crate::model::{FORMAT_LEVEL, LogIndex, limits};
 
-/// A new folder's. It may join a cluster that is still at this format, and go back to that release.
+/// The format of a new folder. It is the oldest one, because the node may join a cluster that is
+/// still at this format, and may then be downgraded to the release which that cluster runs.
 const FIRST_FORMAT: u32 = 1;
-const GROUP: &str = "group-0";
-/// What has come from a peer, until it is installed.
+/// The subfolder with the files of the Raft log.
+const LOG_PATH: &str = "group-0";
+/// The subfolder that holds chunks from a peer or a backup until they are installed.
 const STAGING: &str = "group-0/staging";
 
-/// A folder that this node has to itself, for as long as any clone lives.
+/// A handle to a locked data folder. The lock is held until the last clone is dropped.
 #[derive(Clone)]
 pub(super) struct Folder {
     disk: Arc<dyn Disk>,
-    /// Where the files of the log are.
-    group: Arc<str>,
+    /// The subfolder in which this handle finds the log's files. It is `GROUP`, except in a handle
+    /// to staged files or to files that recovery has set aside.
+    log_path: Arc<str>,
     _lock: Arc<Lock>,
 }
 
+/// A file in the data folder.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum FileName {
     Format,
     AdminToken,
+    /// The certificate of the cluster's certificate authority.
     Authority,
-    /// There until a restore is finished.
+    /// A marker that exists until a restore has finished.
     Restoring,
+    /// One of the two copies of the stored vote, `'a'` or `'b'`.
     Vote(char),
+    /// A third copy of the node's id and cluster, without the vote.
     Identity,
+    /// Where the log ended at the last clean stop.
     End,
+    /// The id of an entry that is known to be committed.
     Commit,
+    /// The list of staged files that are being moved into the log.
     Install,
+    /// The table of dedupe keys.
     Keys,
-    /// These two are named for their chunk's first entry.
+    /// The entries of the chunk that starts at this log index.
     Segment(LogIndex),
+    /// The positions of the events in the chunk that starts at this log index.
     Index(LogIndex),
-    /// Named for the seal at which it was taken.
+    /// The catalog as it was at the seal with this log index.
     Checkpoint(LogIndex),
-    /// What recovery cut from this position of a segment.
+    /// The bytes that recovery cut off this chunk's segment, from this byte position on.
     Cut(LogIndex, u64),
 }
 
 impl FileName {
-    fn path(self, group: &str) -> String {
+    fn path(self, log_path: &str) -> String {
         match self {
             FileName::Format => "format".into(),
             FileName::AdminToken => "admin.token".into(),
             FileName::Authority => "ca.pem".into(),
             FileName::Restoring => "restoring".into(),
-            FileName::Vote(copy) => format!("{group}/vote-{copy}"),
-            FileName::End => format!("{group}/end"),
-            FileName::Commit => format!("{group}/commit"),
-            FileName::Install => format!("{group}/install"),
-            FileName::Identity => format!("{group}/identity"),
-            FileName::Keys => format!("{group}/keys.redb"),
-            FileName::Segment(first) => format!("{group}/{:020}.log", first.0),
-            FileName::Index(first) => format!("{group}/{:020}.index", first.0),
-            FileName::Checkpoint(seal) => format!("{group}/{:020}.checkpoint", seal.0),
-            FileName::Cut(first, position) => format!("{group}/{:020}-{position}.cut", first.0),
+            FileName::Vote(copy) => format!("{log_path}/vote-{copy}"),
+            FileName::End => format!("{log_path}/end"),
+            FileName::Commit => format!("{log_path}/commit"),
+            FileName::Install => format!("{log_path}/install"),
+            FileName::Identity => format!("{log_path}/identity"),
+            FileName::Keys => format!("{log_path}/keys.redb"),
+            FileName::Segment(first) => format!("{log_path}/{:020}.log", first.0),
+            FileName::Index(first) => format!("{log_path}/{:020}.index", first.0),
+            FileName::Checkpoint(seal) => format!("{log_path}/{:020}.checkpoint", seal.0),
+            FileName::Cut(first, position) => format!("{log_path}/{:020}-{position}.cut", first.0),
         }
     }
 }
 
+/// The segments, indexes and checkpoints in a folder, by the log index in their names.
 #[derive(Default)]
 pub(super) struct FolderListing {
     pub(super) segments: BTreeSet<LogIndex>,
@@ -80,24 +95,26 @@ impl FolderListing {
 }
 
 impl Folder {
-    /// A folder that is refused is left exactly as it was.
+    /// Locks the data folder for writing, and initializes it if it is new. A folder that is
+    /// refused, because of its format or because it is in use, is left unchanged.
     pub(super) fn claim(disk: Arc<dyn Disk>) -> Result<Self> {
         disk.make_folder("")?;
-        // Before the lock too, since taking that may make a file.
+        // Check the format before locking as well as after, because locking may create a file.
         format_of(&*disk)?;
         let lock = disk.lock()?.ok_or_else(|| StorageError::Locked(disk.describe("")))?;
-        let folder = Folder { disk, group: GROUP.into(), _lock: Arc::new(lock) };
+        let folder = Folder { disk, log_path: LOG_PATH.into(), _lock: Arc::new(lock) };
         if format_of(&*folder.disk)?.is_none() {
             folder.replace(FileName::Format, format!("{FIRST_FORMAT}\n").as_bytes())?;
         }
-        // A start has to write too.
+        // Recovery has to write, even if the disk is full.
         folder.release_reserve();
         folder.disk.make_folder(STAGING)?;
         Ok(folder)
     }
 
-    /// Makes older releases refuse the folder. It must come before any checkpoint of that level is
-    /// written, since they would read one and miss what is new in it.
+    /// Raises the folder's format to at least `level`, so that older releases refuse the folder.
+    /// Call this before writing a checkpoint of that level: an older release would read the
+    /// checkpoint and silently ignore its new fields.
     pub(super) fn raise_format(&self, level: u32) -> io::Result<()> {
         if level <= FIRST_FORMAT || format_of(&*self.disk).is_ok_and(|it| it >= Some(level)) {
             return Ok(());
@@ -105,7 +122,7 @@ impl Folder {
         self.replace(FileName::Format, format!("{level}\n").as_bytes())
     }
 
-    /// To be read only.
+    /// Locks an existing data folder without initializing it, for a caller that only reads.
     pub(super) fn borrow(disk: Arc<dyn Disk>) -> Result<Self> {
         if format_of(&*disk)?.is_none() {
             return Err(
@@ -113,12 +130,12 @@ impl Folder {
             );
         }
         let lock = disk.lock()?.ok_or_else(|| StorageError::Locked(disk.describe("")))?;
-        Ok(Folder { disk, group: GROUP.into(), _lock: Arc::new(lock) })
+        Ok(Folder { disk, log_path: LOG_PATH.into(), _lock: Arc::new(lock) })
     }
 
     pub(super) fn list(&self) -> Result<FolderListing> {
         let mut listing = FolderListing::default();
-        for name in self.disk.list(&self.group)? {
+        for name in self.disk.list(&self.log_path)? {
             let Some((Ok(number), kind)) =
                 name.split_once('.').map(|(it, kind)| (it.parse(), kind))
             else {
@@ -135,53 +152,56 @@ impl Folder {
     }
 
     pub(super) fn open(&self, name: FileName) -> io::Result<Box<dyn File>> {
-        self.disk.open(&name.path(&self.group))
+        self.disk.open(&name.path(&self.log_path))
     }
 
     pub(super) fn create(&self, name: FileName) -> io::Result<Box<dyn File>> {
-        self.disk.create(&name.path(&self.group))
+        self.disk.create(&name.path(&self.log_path))
     }
 
-    /// `None` if there is no such file.
+    /// Reads a whole file. `None` if there is no such file.
     pub(super) fn read(&self, name: FileName) -> io::Result<Option<Vec<u8>>> {
-        read(&*self.disk, &name.path(&self.group))
+        read(&*self.disk, &name.path(&self.log_path))
     }
 
-    /// Durably, and all at once: a crash leaves the old file or the new.
+    /// Writes a whole file, durably and atomically: a crash leaves the old file or the new one.
     pub(super) fn replace(&self, name: FileName, bytes: &[u8]) -> io::Result<()> {
-        let draft = name.path(&self.group) + ".new";
-        let file = self.disk.create(&draft)?;
+        let temporary = name.path(&self.log_path) + ".new";
+        let file = self.disk.create(&temporary)?;
         file.write(0, bytes)?;
         file.sync()?;
-        self.disk.rename(&draft, &name.path(&self.group))?;
-        self.disk.sync_folder(draft.rsplit_once('/').unwrap_or_default().0)
+        self.disk.rename(&temporary, &name.path(&self.log_path))?;
+        self.disk.sync_folder(temporary.rsplit_once('/').unwrap_or_default().0)
     }
 
-    /// It is no error that the file has gone already.
+    /// Removes a file, without a sync. Succeeds if the file does not exist.
     pub(super) fn remove(&self, name: FileName) -> io::Result<()> {
-        if_found(self.disk.remove(&name.path(&self.group))).map(drop)
+        if_found(self.disk.remove(&name.path(&self.log_path))).map(drop)
     }
 
     pub(super) fn staging(&self) -> Folder {
         self.beside(STAGING)
     }
 
-    /// Another place for files of the log.
+    /// A handle that finds the log's files in the subfolder `path`, and shares this one's lock.
     pub(super) fn beside(&self, path: &str) -> Folder {
-        Folder { group: path.into(), ..self.clone() }
+        Folder { log_path: path.into(), ..self.clone() }
     }
 
+    /// Creates this handle's subfolder if it does not exist.
     pub(super) fn made(self) -> io::Result<Folder> {
-        self.disk.make_folder(&self.group).map(|()| self)
+        self.disk.make_folder(&self.log_path).map(|()| self)
     }
 
-    /// Moves a file here, unless that has been done.
+    /// Moves a file from the subfolder of `from` to this one, without a sync. Succeeds if the
+    /// source does not exist, so that a move can be repeated after a crash.
     pub(super) fn take(&self, from: &Folder, name: FileName) -> io::Result<()> {
-        if_found(self.disk.rename(&name.path(&from.group), &name.path(&self.group))).map(drop)
+        if_found(self.disk.rename(&name.path(&from.log_path), &name.path(&self.log_path))).map(drop)
     }
 
+    /// The path of this handle's subfolder, for messages.
     pub(super) fn describe_self(&self) -> String {
-        self.disk.describe(&self.group)
+        self.disk.describe(&self.log_path)
     }
 
     pub(super) fn clear_staging(&self) -> Result<()> {
@@ -192,8 +212,9 @@ impl Folder {
             .try_for_each(|name| self.disk.remove(&format!("{STAGING}/{name}")))?)
     }
 
+    /// Makes the creations, renames and removals in this handle's subfolder durable.
     pub(super) fn sync(&self) -> io::Result<()> {
-        self.disk.sync_folder(&self.group)
+        self.disk.sync_folder(&self.log_path)
     }
 
     /// See [`Disk::space`].
@@ -201,40 +222,48 @@ impl Folder {
         self.disk.space()
     }
 
-    /// How many bytes of events may still come. It takes the reserve again when it can.
+    /// How many more bytes of events the disk can accept: its free space, less a safety margin. If
+    /// there is space, this also allocates the reserve again, in case that was released.
     pub(super) fn room(&self) -> u64 {
-        let Some((free, all)) = self.disk.space() else { return u64::MAX };
-        let room = free.saturating_sub(limits::DISK_MARGIN_BYTES.min(all / 16));
-        // A quota does not show in what is free.
+        let Some((free, total)) = self.disk.space() else { return u64::MAX };
+        let available = free.saturating_sub(limits::DISK_MARGIN_BYTES.min(total / 16));
+        // The free space does not reflect a quota, so a quota shows only as a failure to reserve.
         let is_over_quota = |error: io::Error| {
             error.kind() != io::ErrorKind::FileTooLarge && super::disk::is_full(&error)
         };
-        if room > 0
-            && self.disk.reserve(limits::DISK_RESERVE_BYTES.min(all / 16)).is_err_and(is_over_quota)
+        if available > 0
+            && self
+                .disk
+                .reserve(limits::DISK_RESERVE_BYTES.min(total / 16))
+                .is_err_and(is_over_quota)
         {
             self.release_reserve();
             return 0;
         }
-        room
+        available
     }
 
+    /// Frees the disk space that was reserved so that writes can finish on a full disk.
     pub(super) fn release_reserve(&self) {
         let _ = self.disk.reserve(0);
     }
 
+    /// Like [`sync`](Self::sync), for the top level of the data folder.
     pub(super) fn sync_root(&self) -> io::Result<()> {
         self.disk.sync_folder("")
     }
 
     pub(super) fn describe(&self, name: FileName) -> String {
-        self.disk.describe(&name.path(&self.group))
+        self.disk.describe(&name.path(&self.log_path))
     }
 
+    /// Builds the error that reports `name` as damaged.
     pub(super) fn damaged(&self, name: FileName, problem: impl ToString) -> StorageError {
         StorageError::Damaged { file: self.describe(name), problem: problem.to_string() }
     }
 }
 
+/// Turns a `NotFound` error into `Ok(None)`.
 fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -247,19 +276,24 @@ fn read(disk: &dyn Disk, path: &str) -> io::Result<Option<Vec<u8>>> {
     file.map(|file| file.read_vec(0, file.len()? as usize)).transpose()
 }
 
+/// Whether [`Folder::claim`] has ever initialized this data folder.
 pub(super) fn is_claimed(disk: &dyn Disk) -> bool {
-    disk.open(&FileName::Format.path(GROUP)).is_ok()
+    disk.open(&FileName::Format.path(LOG_PATH)).is_ok()
 }
 
-/// `None` if the folder is new.
+/// Reads the folder's format number, and fails if this release does not support it. `None` if the
+/// folder is new.
 fn format_of(disk: &dyn Disk) -> Result<Option<u32>> {
-    let Some(bytes) = read(disk, &FileName::Format.path(GROUP))? else { return Ok(None) };
-    let file = disk.describe(&FileName::Format.path(GROUP));
+    let Some(bytes) = read(disk, &FileName::Format.path(LOG_PATH))? else { return Ok(None) };
+    let file = disk.describe(&FileName::Format.path(LOG_PATH));
     match String::from_utf8_lossy(&bytes).trim().parse() {
         Ok(found @ FIRST_FORMAT..=FORMAT_LEVEL) => Ok(Some(found)),
         Ok(found) if found > FORMAT_LEVEL => {
             Err(StorageError::Newer { file, found, known: FORMAT_LEVEL })
         }
-        _ => Err(StorageError::Damaged { file, problem: "it holds no format's number".into() }),
+        _ => Err(StorageError::Damaged {
+            file,
+            problem: "it does not contain a valid format number".into(),
+        }),
     }
 }

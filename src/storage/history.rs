@@ -1,5 +1,9 @@
-//! Sealed history that comes from a peer. Chunks are staged, verified and synced, and only then
-//! does a checkpoint that counts on them take the place of the node's own log.
+//! Describes sealed chunks to peers, and installs the chunks that a peer or a backup supplies.
+//! "History" here means sealed chunks together with a checkpoint (the catalog at a seal).
+//!
+//! Incoming chunks are written to a staging folder, verified and synced. Only then do they and the
+//! checkpoint that depends on them replace the node's own log, in steps that are safe to repeat
+//! after a crash.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +15,7 @@ use super::format::index::IndexContents;
 use super::segment::Segment;
 use crate::model::{Digest, Entropy, LogIndex, Offset, Timestamp, TopicId};
 
-/// One of a sealed chunk's two files.
+/// One of a sealed chunk's two files. The value is the chunk's first log index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ChunkFile {
@@ -19,37 +23,44 @@ pub(crate) enum ChunkFile {
     Index(LogIndex),
 }
 
-/// What a node says of one of its sealed chunks.
+/// A node's description of one of its sealed chunks, as sent to a peer that is catching up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ChunkSummary {
     pub(crate) first: LogIndex,
     pub(crate) last: LogIndex,
+    /// The hash of the index's table of contents, which is the same for every copy of the chunk.
     pub(crate) digest: Digest,
+    /// The size of the chunk's files on that node.
     pub(crate) bytes: u64,
-    /// Those that still have events in it, and the offsets at which these end.
+    /// The topics that still have unexpired events in the chunk, each with the offset after its
+    /// last event there.
     pub(crate) topics: Vec<(TopicId, Offset)>,
+    /// When the chunk's last dedupe key expires. `None` if this copy has no keys.
     pub(crate) keys_expire: Option<Timestamp>,
 }
 
-/// What a copy of a chunk must have. Nodes thin theirs at different times.
+/// What a copy of a chunk must contain to be of use to this node. Copies differ, because nodes
+/// compact their chunks at different times.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ChunkRequirement {
     pub(crate) first: LogIndex,
     pub(crate) digest: Digest,
+    /// The size of the copy that was listed. Another copy may have a different size.
     pub(crate) bytes: u64,
+    /// The topics whose events are required.
     pub(crate) topics: Vec<TopicId>,
+    /// Whether the dedupe keys are required.
     pub(crate) keys: bool,
-    /// Its frames too.
+    /// Whether the segment is required, which rules out a compacted copy.
     pub(crate) whole: bool,
 }
 
 impl ChunkSummary {
-    /// For a node that will apply nothing from before `replay`.
-    pub(crate) fn need(&self, replay: Timestamp) -> ChunkRequirement {
-        let (topics, keys) = (
-            self.topics.iter().map(|(topic, _)| *topic).collect(),
-            self.keys_expire > Some(replay),
-        );
+    /// What a node requires of this chunk, if it will never apply an entry from before the log time
+    /// `replay_from`. Dedupe keys that have expired by then are not required.
+    pub(crate) fn need(&self, replay_from: Timestamp) -> ChunkRequirement {
+        let topics = self.topics.iter().map(|(topic, _)| *topic).collect();
+        let keys = self.keys_expire > Some(replay_from);
         ChunkRequirement {
             first: self.first,
             digest: self.digest,
@@ -62,39 +73,48 @@ impl ChunkSummary {
 }
 
 impl ChunkRequirement {
+    /// Whether nothing in the chunk is required, so that it need not be fetched.
     pub(crate) fn is_nothing(&self) -> bool {
         self.topics.is_empty() && !self.keys && !self.whole
     }
 
-    /// `None` if that copy is of this chunk, but has been thinned too far.
+    /// The files that make up `copy`, or `None` if compaction has removed something required from
+    /// it. Fails if its digest shows that it is a different chunk.
     pub(super) fn parts_of(
         &self,
         folder: &Folder,
         copy: &IndexContents,
     ) -> Result<Option<Vec<ChunkFile>>> {
         if copy.digest != self.digest {
-            return Err(folder.damaged(FileName::Index(self.first), "it is of another history"));
+            return Err(folder.damaged(
+                FileName::Index(self.first),
+                "its digest shows that it belongs to a different log",
+            ));
         }
-        let has = |topic: &TopicId| {
+        let has_topic = |topic: &TopicId| {
             copy.spans.binary_search_by_key(topic, |(span, _)| span.topic).is_ok()
         };
-        let enough = self.topics.iter().all(has)
+        let is_sufficient = self.topics.iter().all(has_topic)
             && (!self.keys || copy.keys.is_some())
             && (!self.whole || copy.frames.is_some());
-        Ok(enough.then(|| ChunkFile::all_of(copy)))
+        Ok(is_sufficient.then(|| ChunkFile::all_of(copy)))
     }
 }
 
-/// Once this is on disk the install is certain: a start finishes it.
+/// The contents of the `install` file. Once that file is durable the install will happen: if the
+/// node crashes, the next start finishes it.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct InstallPlan {
+    /// The seal of the staged checkpoint.
     pub(super) seal: LogIndex,
-    /// The first chunk that the node had not sealed itself.
+    /// The first chunk that the node had not sealed itself. Its own files from here on are removed.
     pub(super) from: LogIndex,
+    /// The staged files to move into the log.
     pub(super) parts: Vec<ChunkFile>,
 }
 
 impl ChunkFile {
+    /// The files of a chunk: its index, and its segment unless the chunk is compacted.
     pub(super) fn all_of(contents: &IndexContents) -> Vec<ChunkFile> {
         [ChunkFile::Index(contents.first)]
             .into_iter()
@@ -115,30 +135,35 @@ impl ChunkFile {
     }
 }
 
-/// The parts must have been verified.
-pub(super) fn begin(folder: &Folder, install: &InstallPlan, checkpoint: &[u8]) -> Result<()> {
-    install.parts.iter().try_for_each(|part| folder.staging().open(part.name()).map(drop))?;
-    // Which also syncs the names of the parts.
-    folder.staging().replace(FileName::Checkpoint(install.seal), checkpoint)?;
-    Ok(folder.replace(FileName::Install, &document::encode(install))?)
+/// Commits to an install, by staging the checkpoint and writing the plan. The plan's files must
+/// already be staged, verified and synced. [`finish`] moves them into place.
+pub(super) fn begin(folder: &Folder, plan: &InstallPlan, checkpoint: &[u8]) -> Result<()> {
+    plan.parts.iter().try_for_each(|part| folder.staging().open(part.name()).map(drop))?;
+    // This syncs the staging folder, which also makes the names of the staged files durable.
+    folder.staging().replace(FileName::Checkpoint(plan.seal), checkpoint)?;
+    Ok(folder.replace(FileName::Install, &document::encode(plan))?)
 }
 
-/// Finishes an install, if one has begun. Any step may be done twice.
+/// Carries out the plan in the `install` file, if there is one. Every step is safe to repeat.
 pub(super) fn finish(folder: &Folder, entropy: &Entropy) -> Result<()> {
     let Some(bytes) = folder.read(FileName::Install)? else { return Ok(()) };
-    let install = document::decode(&bytes)
+    let plan = document::decode(&bytes)
         .ok_or_else(|| folder.damaged(FileName::Install, "its checksum is wrong"));
-    let (InstallPlan { seal, from, mut parts }, listing) = (install?, folder.list()?);
+    let InstallPlan { seal, from, mut parts } = plan?;
+    let listing = folder.list()?;
     parts.sort_unstable();
-    let own = listing
+    let own_files = listing
         .segments
         .range(from..)
         .copied()
         .map(ChunkFile::Segment)
         .chain(listing.indexes.range(from..).copied().map(ChunkFile::Index));
-    own.filter(|part| parts.binary_search(part).is_err())
+    // Skip the files that the plan lists: an interrupted run may have moved them here already.
+    own_files
+        .filter(|part| parts.binary_search(part).is_err())
         .try_for_each(|part| folder.remove(part.name()))?;
-    // The log between these and the new one may have gaps.
+    // Remove the older checkpoints. The log between them and the new one may have gaps, so it could
+    // not be replayed from them.
     listing
         .checkpoints
         .range(..seal)

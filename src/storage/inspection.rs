@@ -1,4 +1,6 @@
-//! Checking every byte of a sealed chunk, wherever it has come from.
+//! Verifies every byte of a sealed chunk: the rows and keys in its index, the records of its
+//! events, and the frames of its segment. It is used for the node's own chunks (by the scrub,
+//! backups and `nightdesk check`), and for chunks from a peer or a backup.
 
 use std::io;
 use std::ops::Range;
@@ -14,11 +16,12 @@ use crate::model::{Digest, EntryKind, LogIndex, Offset, TopicId};
 pub(super) struct ChunkDefect {
     pub(super) file: FileName,
     pub(super) problem: String,
-    /// The events that cannot be read because of it.
+    /// The events that the defect makes unreadable. `None` if it affects no particular event.
     pub(super) events: Option<(TopicId, Range<Offset>)>,
 }
 
-/// Fails at any flaw.
+/// Verifies the chunk that starts at `first`, and returns its table of contents. The first defect
+/// is returned as a `Damaged` error.
 pub(super) fn verify(folder: &Folder, first: LogIndex) -> Result<IndexContents> {
     let contents = read_contents(folder, first)?;
     match flaws(folder, &contents)?.into_iter().next() {
@@ -31,30 +34,40 @@ pub(super) fn verify(folder: &Folder, first: LogIndex) -> Result<IndexContents> 
     }
 }
 
+/// Lists every defect of the chunk whose table of contents is `contents`.
 pub(super) fn flaws(folder: &Folder, contents: &IndexContents) -> Result<Vec<ChunkDefect>> {
-    let (name, mut flaws, mut events) = (FileName::Index(contents.first), Vec::new(), Vec::new());
+    let name = FileName::Index(contents.first);
+    let mut defects = Vec::new();
+    let mut events = Vec::new();
     let index = folder.read(name)?.filter(|it| it.len() as u64 == contents.file_len);
     let index = index.ok_or_else(|| folder.damaged(name, "it changed while it was read"))?;
     for (span, digest) in &contents.spans {
-        let (known, all) = (flaws.len(), span.extent.first..span.extent.next);
-        for offset in (all.start.0..all.end.0).map(Offset) {
+        let earlier_defects = defects.len();
+        let offsets = span.extent.first..span.extent.next;
+        for offset in (offsets.start.0..offsets.end.0).map(Offset) {
             match span.row(&index[span.position_of(offset) as usize..], offset) {
                 Some(row) => events.push((row, span.topic, offset)),
-                None => add(&mut flaws, name, "a row's checksum is wrong", span.topic, offset),
+                None => add_event_defect(
+                    &mut defects,
+                    name,
+                    "a row's checksum is wrong",
+                    span.topic,
+                    offset,
+                ),
             }
         }
-        if flaws.len() == known && Digest::of(&index[span.rows()]) != *digest {
-            flaws.push(ChunkDefect {
+        if defects.len() == earlier_defects && Digest::of(&index[span.rows()]) != *digest {
+            defects.push(ChunkDefect {
                 file: name,
                 problem: "a digest is wrong".into(),
-                events: Some((span.topic, all)),
+                events: Some((span.topic, offsets)),
             });
         }
     }
     if contents.keys.is_some_and(|keys| {
         Digest::of(&index[keys.at as usize..][..keys.len as usize]) != keys.digest
     }) {
-        flaws.push(ChunkDefect {
+        defects.push(ChunkDefect {
             file: name,
             problem: "the digest of its keys is wrong".into(),
             events: None,
@@ -69,54 +82,63 @@ pub(super) fn flaws(folder: &Folder, contents: &IndexContents) -> Result<Vec<Chu
                 problem: "it is missing".into(),
                 events,
             };
-            flaws.extend(
+            defects.extend(
                 contents
                     .spans
                     .iter()
                     .map(|(it, _)| missing(Some((it.topic, it.extent.first..it.extent.next)))),
             );
-            flaws.extend(contents.spans.is_empty().then(|| missing(None)));
-            return Ok(flaws);
+            defects.extend(contents.spans.is_empty().then(|| missing(None)));
+            return Ok(defects);
         }
         records => records?,
     };
     events.sort_unstable_by_key(|(row, ..)| row.position);
-    let (rows, mut unreadable) = (Vec::from_iter(events.iter().map(|(row, ..)| *row)), Vec::new());
+    let rows = Vec::from_iter(events.iter().map(|(row, ..)| *row));
+    let mut unreadable = Vec::new();
     records.read(&rows, |at, record| {
         unreadable.extend(record.is_none().then_some((events[at].1, events[at].2)));
         io::Result::Ok(())
     })?;
     unreadable.sort_unstable();
     unreadable.iter().for_each(|(topic, offset)| {
-        add(&mut flaws, records.name, "an event's checksum is wrong", *topic, *offset)
+        add_event_defect(
+            &mut defects,
+            records.name,
+            "an event's checksum is wrong",
+            *topic,
+            *offset,
+        )
     });
-    if let Some(frames) = contents.frames.filter(|_| unreadable.is_empty()) {
-        flaws.extend(walk(folder, contents, frames)?.map(|problem| ChunkDefect {
+    // A damaged record also fails its frame's checksum, so skip the frames if one was reported.
+    if let Some(frame_bytes) = contents.frames.filter(|_| unreadable.is_empty()) {
+        defects.extend(check_frames(folder, contents, frame_bytes)?.map(|problem| ChunkDefect {
             file: records.name,
             problem,
             events: None,
         }));
     }
-    Ok(flaws)
+    Ok(defects)
 }
 
-/// Neighbours make one flaw.
-fn add(
-    flaws: &mut Vec<ChunkDefect>,
+/// Records a defect in one event. If the previous defect has the same problem and ends just before
+/// this event, its range is extended instead.
+fn add_event_defect(
+    defects: &mut Vec<ChunkDefect>,
     file: FileName,
     problem: &str,
     topic: TopicId,
     offset: Offset,
 ) {
-    match flaws
+    match defects
         .last_mut()
         .filter(|last| last.problem == problem)
         .and_then(|last| last.events.as_mut())
     {
-        Some((same, offsets)) if *same == topic && offsets.end == offset => {
+        Some((last_topic, offsets)) if *last_topic == topic && offsets.end == offset => {
             offsets.end = offset.plus(1)
         }
-        _ => flaws.push(ChunkDefect {
+        _ => defects.push(ChunkDefect {
             file,
             problem: problem.into(),
             events: Some((topic, offset..offset.plus(1))),
@@ -124,13 +146,21 @@ fn add(
     }
 }
 
-/// What is wrong with the frames, if anything.
-fn walk(folder: &Folder, contents: &IndexContents, frames: u64) -> Result<Option<String>> {
+/// Reads all of a segment's frames, which must total `frame_bytes` and end with the chunk's seal.
+/// Returns the problem, if there is one.
+fn check_frames(
+    folder: &Folder,
+    contents: &IndexContents,
+    frame_bytes: u64,
+) -> Result<Option<String>> {
     let segment = match Segment::open(folder, contents.first) {
         Err(StorageError::Damaged { problem, .. }) => return Ok(Some(problem)),
         segment => segment?,
     };
-    let (len, mut position, mut chain, mut last) = (segment.len()?, 0, 0, None);
+    let len = segment.len()?;
+    let mut position = 0;
+    let mut chain = 0;
+    let mut last = None;
     while let Some((header, entry)) =
         segment.frame(position, len)?.filter(|(it, _)| it.chain == chain)
     {
@@ -140,6 +170,7 @@ fn walk(folder: &Folder, contents: &IndexContents, frames: u64) -> Result<Option
             Some((entry.kind, entry.id.index)),
         );
     }
-    let whole = (position, len, last) == (frames, frames, Some((EntryKind::Seal, contents.last)));
-    Ok((!whole).then(|| format!("the frame at byte {} cannot be read", byte_of(position))))
+    let is_intact =
+        (position, len, last) == (frame_bytes, frame_bytes, Some((EntryKind::Seal, contents.last)));
+    Ok((!is_intact).then(|| format!("the frame at byte {} cannot be read", byte_of(position))))
 }

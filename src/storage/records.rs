@@ -1,4 +1,5 @@
-//! Reading the records that rows point at, from a segment or from a thin index.
+//! Reads and verifies records (the stored bytes of events), given the index rows that locate them.
+//! The records of a chunk are in its segment, or in its index file once the chunk is compacted.
 
 use std::io;
 
@@ -8,21 +9,25 @@ use super::format::frame::SEGMENT_HEADER_BYTES;
 use crate::catalog::Row;
 use crate::model::{LogIndex, Record};
 
-/// Records with less than this between them are fetched in one read, up to the next.
+/// Consecutive records that are at most this far apart are fetched in one read.
 const GAP_BYTES: u64 = 4096;
+/// Records share a read only if they start in the same aligned block of this size.
 const READ_BYTES: u64 = 1 << 20;
 
+/// The open file that holds one chunk's records.
 pub(super) struct Records {
     pub(super) name: FileName,
     file: Box<dyn File>,
+    /// The file's size in bytes when it was opened.
     len: u64,
-    /// What a row's position leaves out.
+    /// The size of the file's header that rows do not count. Add it to a row's position to get the
+    /// position in the file.
     pub(super) skip: u64,
 }
 
 impl Records {
-    pub(super) fn open(folder: &Folder, chunk: LogIndex, thin: bool) -> io::Result<Self> {
-        let (name, skip) = if thin {
+    pub(super) fn open(folder: &Folder, chunk: LogIndex, is_compacted: bool) -> io::Result<Self> {
+        let (name, skip) = if is_compacted {
             (FileName::Index(chunk), 0)
         } else {
             (FileName::Segment(chunk), SEGMENT_HEADER_BYTES)
@@ -31,22 +36,23 @@ impl Records {
         Ok(Records { name, len: file.len()?, file, skip })
     }
 
-    /// Calls `each` with each row's place in `rows`, and its record if that is intact. The rows
-    /// must be in order of position.
+    /// Calls `on_record` for each row, with the row's index in `rows` and its record. The record is
+    /// `None` if it is damaged or missing. `rows` must be sorted by position.
     pub(super) fn read<E: From<io::Error>>(
         &self,
         rows: &[Row],
-        mut each: impl FnMut(usize, Option<&[u8]>) -> Result<(), E>,
+        mut on_record: impl FnMut(usize, Option<&[u8]>) -> Result<(), E>,
     ) -> Result<(), E> {
         let end = |row: &Row| row.position.saturating_add(row.len.into());
-        let near = |one: &Row, next: &Row| {
+        let share_a_read = |one: &Row, next: &Row| {
             next.position <= end(one).saturating_add(GAP_BYTES)
                 && one.position / READ_BYTES == next.position / READ_BYTES
         };
-        let mut at = 0;
-        for rows in rows.chunk_by(near) {
-            let (start, there) = (rows[0].position, self.len.saturating_sub(self.skip));
-            let len = end(&rows[rows.len() - 1]).min(there).saturating_sub(start);
+        let mut row_index = 0;
+        for rows in rows.chunk_by(share_a_read) {
+            let start = rows[0].position;
+            let available = self.len.saturating_sub(self.skip);
+            let len = end(&rows[rows.len() - 1]).min(available).saturating_sub(start);
             let bytes = if len == 0 {
                 Vec::new()
             } else {
@@ -61,8 +67,8 @@ impl Records {
                         && (it.checksum, it.id) == (row.checksum, row.id)
                         && it.is_intact()
                 };
-                each(at, record.filter(intact).map(|it| it.bytes))?;
-                at += 1;
+                on_record(row_index, record.filter(intact).map(|it| it.bytes))?;
+                row_index += 1;
             }
         }
         Ok(())

@@ -1,7 +1,10 @@
-//! From a folder as a stop, a crash or a bad disk left it to a log that can be written.
+//! Loads the log from the data folder, in whatever state a stop, a crash or a faulty disk left it,
+//! and makes it ready for writing. It runs at each start, and after chunks from a peer are
+//! installed.
 //!
-//! A member keeps what it can read, sets the rest aside, and abstains until its peers have filled
-//! it again. A node that is alone has nobody to do that, so it refuses to start.
+//! If the log is damaged, a node whose cluster has other voters uses what it can read, moves the
+//! rest to an `aside-*` folder, and abstains from voting until its peers have re-sent the entries.
+//! A node with no other voters cannot get them back, so it refuses to start unless it is forced.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -27,66 +30,74 @@ pub(super) struct Recovered {
     pub(super) archive: Archive,
 }
 
-/// What the [`Store`](super::Store) holds.
+/// The in-memory state that the [`Store`](super::Store) starts from.
 pub(super) struct RecoveredState {
-    /// As of the newer checkpoint. Consensus applies the tail again.
+    /// The catalog of the newest readable checkpoint. Consensus applies the entries in `tail`
+    /// again.
     pub(super) catalog: Catalog,
     pub(super) directory: Directory,
     pub(super) tail: Tail,
     pub(super) checkpoints: Checkpoints,
-    /// Sealed chunks, and what is wrong with each.
+    /// The sealed chunks found to be damaged, by first log index, each with its problem.
     pub(super) damaged: BTreeMap<LogIndex, String>,
 }
 
 pub(super) struct Recovery {
     pub(super) folder: Folder,
     pub(super) entropy: Entropy,
-    /// The table, if that is open already.
+    /// The table of dedupe keys, if it is already open, as it is during an install.
     pub(super) keys: Option<Arc<dyn KeyTable>>,
-    /// The operator accepts the loss of what follows damage.
+    /// The operator accepts losing the log after any damage. This also lets recovery run in a
+    /// folder whose restore is unfinished.
     pub(super) forced: bool,
 }
 
 impl Recovery {
+    /// Finishes any pending install, and loads the log. If damage prevents loading, and the node
+    /// has other voters or has never been in a cluster, it starts over with an empty log.
     pub(super) fn run(&self) -> Result<Recovered> {
         if !self.forced && self.folder.read(FileName::Restoring)?.is_some() {
             let folder = self.folder.describe(FileName::Restoring);
             return Err(std::io::Error::other(format!("{folder} shows that a restore was interrupted; remove its folder, and restore again")).into());
         }
         history::finish(&self.folder, &self.entropy)?;
-        let mut ballot = vote_files::recover(&self.folder, &self.folder.list()?, &self.entropy)?;
-        match self.load(&mut ballot) {
+        let mut stored_vote =
+            vote_files::recover(&self.folder, &self.folder.list()?, &self.entropy)?;
+        match self.load(&mut stored_vote) {
             Err(damage @ StorageError::Damaged { .. })
-                if (ballot.has_other_voters() || ballot.is_blank()) && !self.forced =>
+                if (stored_vote.has_other_voters() || stored_vote.is_blank()) && !self.forced =>
             {
                 tracing::warn!("{damage}");
-                self.start_over(&mut ballot)?;
-                self.load(&mut ballot)
+                self.start_over(&mut stored_vote)?;
+                self.load(&mut stored_vote)
             }
             loaded => loaded,
         }
     }
 
-    /// Sets the whole log aside. Chunks that turn out to be right are taken back from there.
-    pub(super) fn start_over(&self, ballot: &mut StoredVote) -> Result<()> {
-        self.set_aside(ballot, LogIndex(0))?;
+    /// Sets the whole log aside, and creates an empty one. Catch-up later moves back the chunks
+    /// that turn out to be intact and to match the cluster's.
+    pub(super) fn start_over(&self, stored_vote: &mut StoredVote) -> Result<()> {
+        self.set_aside(stored_vote, LogIndex(0))?;
         self.keys.iter().try_for_each(|keys| keys.clear())?;
         Segment::create(&self.folder, LogIndex(0), Salt((self.entropy)() as u32)).map(drop)
     }
 
-    /// Moves the chunks from `from` on. Nothing that has been set aside is ever removed.
-    fn set_aside(&self, ballot: &mut StoredVote, from: LogIndex) -> Result<()> {
-        let (folder, listing) = (&self.folder, self.folder.list()?);
+    /// Moves the segments, indexes and checkpoints from the log index `from` on to a new `aside-*`
+    /// folder, which the node never removes. If there are other voters, the node starts to abstain.
+    fn set_aside(&self, stored_vote: &mut StoredVote, from: LogIndex) -> Result<()> {
+        let folder = &self.folder;
+        let listing = self.folder.list()?;
         let names = listing.checkpoints.range(from..).copied().map(FileName::Checkpoint);
         let names = names.chain(listing.indexes.range(from..).copied().map(FileName::Index));
         let names = Vec::from_iter(
             names.chain(listing.segments.range(from..).rev().copied().map(FileName::Segment)),
         );
         let aside = (!names.is_empty()).then(|| format!("aside-{:08x}", (self.entropy)() as u32));
-        vote_files::amend(folder, ballot, |it| {
+        vote_files::amend(folder, stored_vote, |it| {
             (it.abstaining, it.aside) = (it.has_other_voters(), aside.clone().or(it.aside.take()))
         })?;
-        [FileName::End, FileName::Commit].into_iter().try_for_each(|hint| folder.remove(hint))?;
+        [FileName::End, FileName::Commit].into_iter().try_for_each(|name| folder.remove(name))?;
         if let Some(aside) = aside {
             let aside = folder.beside(&aside).made()?;
             names.into_iter().try_for_each(|name| aside.take(folder, name))?;
@@ -99,13 +110,15 @@ impl Recovery {
         Ok(folder.sync()?)
     }
 
-    fn load(&self, ballot: &mut StoredVote) -> Result<Recovered> {
-        let (folder, mut listing) = (&self.folder, self.folder.list()?);
-        if listing.is_empty() && ballot.is_blank() {
+    /// Reads the newest checkpoint, the entries after it, and the list of sealed chunks.
+    fn load(&self, stored_vote: &mut StoredVote) -> Result<Recovered> {
+        let folder = &self.folder;
+        let mut listing = self.folder.list()?;
+        if listing.is_empty() && stored_vote.is_blank() {
             Segment::create(folder, LogIndex(0), Salt((self.entropy)() as u32))?;
             listing.segments.insert(LogIndex(0));
         }
-        let (catalog, checkpoints) = checkpoints(folder, &listing)?;
+        let (catalog, checkpoints) = load_checkpoints(folder, &listing)?;
         let mut tail = Tail::after(catalog.applied());
         let sealed_end = tail.end().chunk;
         let end = replay(folder, &listing, sealed_end, |entry| {
@@ -113,19 +126,21 @@ impl Recovery {
             tail.push(entry);
             tail.written_before(next);
         })?;
-        let hint: Option<LogId> =
+        let commit_hint: Option<LogId> =
             folder.read(FileName::Commit)?.and_then(|bytes| document::decode(&bytes));
-        tail.committed = hint.filter(|id| tail.holds(*id));
-        // The segment after a seal may not have been made yet, but it may also have been lost.
-        let short = hint > tail.last() || end.place.chunk != tail.end().chunk;
-        let mut writer = self.cut(end, ballot, short)?;
+        tail.committed = commit_hint.filter(|id| tail.holds(*id));
+        // Entries may be missing if the commit hint is past the end of the log, or if no segment
+        // follows the last seal. That segment may never have been created, but it may also be lost.
+        let may_lack_entries = commit_hint > tail.last() || end.place.chunk != tail.end().chunk;
+        let mut writer = self.open_writer(end, stored_vote, may_lack_entries)?;
         if writer.chunk() != tail.end().chunk {
             writer.begin(tail.end().chunk)?;
         }
-        // After a lost vote. The engine needs one that is no older than the log.
-        let implied =
+        // Raft needs a vote that is no older than the log. If the stored vote was lost, derive one
+        // from the last entry.
+        let implied_vote =
             tail.last().map(|last| Vote { term: last.term, leader: last.leader, committed: false });
-        tail.ballot = StoredVote { vote: ballot.vote.or(implied), ..ballot.clone() };
+        tail.ballot = StoredVote { vote: stored_vote.vote.or(implied_vote), ..stored_vote.clone() };
 
         let keys = match self.keys.clone() {
             Some(open) => open,
@@ -137,7 +152,7 @@ impl Recovery {
             folder: folder.clone(),
             backlog: Default::default(),
         };
-        let (directory, damaged) = sealed(&archive, &listing, &catalog, self.forced)?;
+        let (directory, damaged) = load_sealed_chunks(&archive, &listing, &catalog, self.forced)?;
         Ok(Recovered {
             memory: RecoveredState { catalog, directory, tail, checkpoints, damaged },
             writer,
@@ -145,26 +160,30 @@ impl Recovery {
         })
     }
 
-    /// `short` says that the log may have gone further.
-    fn cut(
+    /// Truncates the log after its last readable frame, and returns a writer that appends there.
+    /// Unreadable bytes are saved in a `.cut` file. `may_lack_entries` means that the log may once
+    /// have been longer, even if replay found no damage.
+    fn open_writer(
         &self,
         ReplayEnd { place, chain, synced, segment, rest, damage }: ReplayEnd,
-        ballot: &mut StoredVote,
-        short: bool,
+        stored_vote: &mut StoredVote,
+        may_lack_entries: bool,
     ) -> Result<Writer> {
-        let (folder, is_torn) = (&self.folder, rest.iter().any(|byte| *byte != 0));
+        let folder = &self.folder;
+        let is_torn = rest.iter().any(|byte| *byte != 0);
         match damage {
-            Some(damage) if !ballot.has_other_voters() && !self.forced => return Err(damage),
+            Some(damage) if !stored_vote.has_other_voters() && !self.forced => return Err(damage),
             Some(damage) => {
                 tracing::warn!("{damage}");
                 self.set_aside(
-                    ballot,
+                    stored_vote,
                     if segment.is_some() { place.chunk.next() } else { place.chunk },
                 )?;
             }
-            // Damage in the last write looks the same, and that write may have been acknowledged.
-            None if (is_torn || short) && ballot.has_other_voters() => {
-                vote_files::amend(folder, ballot, |it| it.abstaining = true)?
+            // A torn write looks the same as damage to the last write, which may have been
+            // acknowledged. The node must therefore abstain.
+            None if (is_torn || may_lack_entries) && stored_vote.has_other_voters() => {
+                vote_files::amend(folder, stored_vote, |it| it.abstaining = true)?
             }
             None => {}
         }
@@ -182,8 +201,9 @@ impl Recovery {
             Ok,
         )?;
         segment.cut(place.position)?;
-        // What a killed process left in the operating system's cache is about to be counted on.
-        // After a sync that failed, that cache takes it for written, so it is written again.
+        // The end of the segment may be only in the page cache, left there by a killed process, and
+        // the node is about to rely on it. Write it again before syncing, because after a failed
+        // sync the kernel treats those pages as already written.
         segment.write(
             synced,
             &segment.read(synced, place.position.saturating_sub(synced) as usize)?,
@@ -193,7 +213,7 @@ impl Recovery {
         Ok(Writer::new(
             folder.clone(),
             self.entropy.clone(),
-            ballot.clone(),
+            stored_vote.clone(),
             segment,
             place.position,
             chain,
@@ -201,26 +221,30 @@ impl Recovery {
     }
 }
 
-/// It reads the tables of contents, and leaves the rest to reads and to the scrub.
-fn sealed(
+/// Builds the list of sealed chunks, and adds any dedupe keys that the key table lacks. It also
+/// returns the damaged chunks, each with its problem. Only tables of contents, file sizes and those
+/// keys are checked here. Reads and the periodic scrub verify the rest.
+fn load_sealed_chunks(
     archive: &Archive,
     listing: &FolderListing,
     catalog: &Catalog,
     forced: bool,
 ) -> Result<(Directory, BTreeMap<LogIndex, String>)> {
-    let (folder, stamp, mut directory, mut damaged) =
-        (&archive.folder, archive.keys.stamp()?, Directory::default(), BTreeMap::new());
+    let folder = &archive.folder;
+    let merged_through = archive.keys.stamp()?;
+    let mut directory = Directory::default();
+    let mut damaged = BTreeMap::new();
     let chunks = listing.indexes.union(&listing.segments).copied().chain(catalog.keyed_chunks());
     let end = catalog.applied().map_or(LogIndex(0), |seal| seal.index.next());
     for first in BTreeSet::from_iter(chunks.filter(|it| *it < end)) {
         match read_contents(folder, first) {
             Ok(contents) => {
-                if Some(contents.last) > stamp {
+                if Some(contents.last) > merged_through {
                     match archive.recall_keys(&contents) {
                         Err(damage @ StorageError::Damaged { .. }) if forced => {
                             _ = damaged.insert(first, damage.to_string())
                         }
-                        recalled => recalled?,
+                        loaded => loaded?,
                     }
                 }
                 let name = FileName::Segment(first);
@@ -231,26 +255,32 @@ fn sealed(
                             folder.damaged(name, "it is missing, or of the wrong size").to_string(),
                         );
                     }
+                    // The chunk was compacted, but the node stopped before it removed the segment.
                     None if listing.segments.contains(&first) => folder.remove(name)?,
                     _ => {}
                 }
                 directory.add(contents);
             }
-            // With its keys in the table, applying can go on while it is mended.
-            Err(damage @ StorageError::Damaged { .. }) if forced || Some(first) <= stamp => {
+            // If the key table already has this chunk's keys, the node can apply entries while the
+            // chunk is being repaired.
+            Err(damage @ StorageError::Damaged { .. })
+                if forced || Some(first) <= merged_through =>
+            {
                 directory.has_keys = true;
                 damaged.insert(first, damage.to_string());
             }
             Err(error) => return Err(error),
         }
     }
-    if let Some(newer) = archive.checkpoints.newer.as_ref().filter(|it| Some(it.seal.index) > stamp)
+    if let Some(newer) =
+        archive.checkpoints.newer.as_ref().filter(|it| Some(it.seal.index) > merged_through)
     {
         archive.merge(Vec::new(), newer.seal.index)?;
     }
     Ok((directory, damaged))
 }
 
+/// Reads the checkpoint taken at `seal`. `None` if it is missing or damaged.
 pub(super) fn read_checkpoint(
     folder: &Folder,
     seal: LogIndex,
@@ -260,22 +290,26 @@ pub(super) fn read_checkpoint(
     Ok(catalog.and_then(|catalog| Some((Checkpoint::of(&catalog, file.into())?, catalog))))
 }
 
-fn checkpoints(folder: &Folder, listing: &FolderListing) -> Result<(Catalog, Checkpoints)> {
-    let (mut intact, mut bad) = (Vec::new(), Vec::new());
+/// Reads the newest two checkpoints, sets damaged ones aside, and returns the newest intact
+/// catalog. If none is intact, the catalog is empty and the log must be replayed from its start, so
+/// this fails if a checkpoint is damaged and the first segment is gone.
+fn load_checkpoints(folder: &Folder, listing: &FolderListing) -> Result<(Catalog, Checkpoints)> {
+    let mut intact = Vec::new();
+    let mut damaged = Vec::new();
     for &seal in listing.checkpoints.iter().rev().take(2) {
         match read_checkpoint(folder, seal)? {
             Some(read) => intact.push(read),
-            None => bad.push(FileName::Checkpoint(seal)),
+            None => damaged.push(FileName::Checkpoint(seal)),
         }
     }
     if let Some(name) =
-        bad.first().filter(|_| intact.is_empty() && !listing.segments.contains(&LogIndex(0)))
+        damaged.first().filter(|_| intact.is_empty() && !listing.segments.contains(&LogIndex(0)))
     {
-        return Err(folder.damaged(*name, "no checkpoint before it can stand in"));
+        return Err(folder.damaged(*name, "there is no older checkpoint to use instead"));
     }
-    for name in bad {
+    for name in damaged {
         tracing::warn!(
-            "{} is damaged, and is set aside; the log makes up for it",
+            "{} is damaged, and is set aside; its contents are rebuilt from the log",
             folder.describe(name)
         );
         folder.beside("aside-checkpoints").made()?.take(folder, name)?;

@@ -1,4 +1,8 @@
-//! Reading the log after a checkpoint, and telling a torn write from damage. It changes nothing.
+//! Reads the log entries after a checkpoint, for recovery and for `nightdesk check`. It writes
+//! nothing.
+//!
+//! Where the entries become unreadable, it distinguishes a torn write, which a crash interrupted
+//! before it was synced, from damage to data that is known to have been durable.
 
 use super::error::{Result, StorageError};
 use super::folder::{FileName, Folder, FolderListing};
@@ -7,27 +11,31 @@ use super::format::frame::{FrameHeader, FramePosition, Salt};
 use super::segment::{Segment, byte_of};
 use crate::model::{Entry, LogIndex};
 
-/// Where the frames that can be read end.
+/// Where the readable part of the log ends, and what follows it.
 pub(super) struct ReplayEnd {
+    /// The position just after the last readable frame, or the start of a segment with none.
     pub(super) place: FramePosition,
-    /// The checksum of the last frame's header.
+    /// The checksum of the last readable frame's header in this segment, or 0 if there is none.
     pub(super) chain: u32,
-    /// How much of the segment is known to be durable.
+    /// The position up to which the segment is known to have been synced.
     pub(super) synced: u64,
-    /// `None` if it cannot be opened.
+    /// The segment in which reading stopped. `None` if it is missing or its header is damaged.
     pub(super) segment: Option<Segment>,
-    /// What follows in it.
+    /// The segment's bytes after the last readable frame. Zeros are normal preallocated space.
+    /// Anything else is a torn write or damage.
     pub(super) rest: Vec<u8>,
-    /// The log is known to have gone further.
+    /// Set if the segment cannot be opened, or if the log is known to have been longer.
     pub(super) damage: Option<StorageError>,
 }
 
+/// Calls `on_entry` with each readable entry in order, starting at the segment `first`.
 pub(super) fn replay(
     folder: &Folder,
     listing: &FolderListing,
     mut first: LogIndex,
-    mut each: impl FnMut(Entry),
+    mut on_entry: impl FnMut(Entry),
 ) -> Result<ReplayEnd> {
+    // Where the log ended at the last clean stop.
     let known_end =
         folder.read(FileName::End)?.and_then(|bytes| document::decode::<FramePosition>(&bytes));
     loop {
@@ -49,7 +57,8 @@ pub(super) fn replay(
             }
             segment => segment?,
         };
-        let (len, mut next) = (segment.len()?, end.place);
+        let len = segment.len()?;
+        let mut next = end.place;
         while next.chunk == first
             && let Some((header, entry)) =
                 segment.frame(end.place.position, len)?.filter(|(it, _)| it.chain == end.chain)
@@ -57,17 +66,18 @@ pub(super) fn replay(
             (next, end.chain, end.synced) =
                 (end.place.after(&entry), header.checksum, header.synced);
             end.place.position += entry.framed_len() as u64;
-            each(entry);
+            on_entry(entry);
         }
-        let goes_on =
+        let has_later_segment =
             listing.segments.last() > Some(&first) || known_end.is_some_and(|it| it.chunk > first);
-        if next.chunk != first && goes_on {
+        // The segment ended with a seal, and the log continues in the next one.
+        if next.chunk != first && has_later_segment {
             first = next.chunk;
             continue;
         }
         let position = end.place.position;
         end.rest = segment.read(position, (len - position) as usize)?;
-        if goes_on
+        if has_later_segment
             || known_end > Some(end.place)
             || was_synced_past(position, &end.rest, segment.salt)
         {
@@ -78,7 +88,8 @@ pub(super) fn replay(
     }
 }
 
-/// Whether a frame in `rest` was written when what lies at `position` was already durable.
+/// Whether `rest` contains a frame header which records that the segment had been synced past
+/// `position`. If so, the unreadable bytes at `position` are damage and not a torn write.
 fn was_synced_past(position: u64, rest: &[u8], salt: Salt) -> bool {
     (0..rest.len())
         .filter_map(|at| FrameHeader::parse(&rest[at..], salt))

@@ -1,4 +1,6 @@
-//! From a backup to a folder.
+//! Restores a backup into a data folder, for `nightdesk restore`. The caller runs [`verify_backup`]
+//! and [`restore`], makes the node the only member of a new cluster, and then runs [`restored`].
+//! Until that last step, a `restoring` marker file prevents a normal start.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -11,26 +13,34 @@ use super::recovery::{Recovery, read_checkpoint};
 use super::{Disk, inspection};
 use crate::model::{Entropy, LogIndex};
 
-/// `progress` is told of each piece's size.
-pub(crate) fn verify_backup(from: impl Read, mut progress: impl FnMut(u64)) -> std::io::Result<()> {
-    backup::read(from, |_, piece| {
+/// Reads a whole backup and checks its hash. `progress` is called with each piece's size in bytes.
+pub(crate) fn verify_backup(
+    source: impl Read,
+    mut progress: impl FnMut(u64),
+) -> std::io::Result<()> {
+    backup::read(source, |_, piece| {
         progress(piece.len() as u64);
         Ok(())
     })
 }
 
-/// The backup should have been verified. The log that it leaves has no member here yet.
+/// Unpacks a backup into the staging folder, verifies its chunks, and records an install, which the
+/// next recovery completes. The backup should already have passed [`verify_backup`]. This node is
+/// not yet a member of the cluster that the restored log describes.
 pub(crate) fn restore(
     disk: Arc<dyn Disk>,
     entropy: Entropy,
-    from: impl Read,
+    source: impl Read,
     mut progress: impl FnMut(u64),
 ) -> Result<()> {
     let folder = Folder::claim(disk)?;
     folder.replace(FileName::Restoring, b"")?;
+    // Recovery creates the vote files and an empty log, for the install to replace.
     drop(Recovery { folder: folder.clone(), entropy, keys: None, forced: true }.run()?);
-    let (staging, mut current, mut names) = (folder.staging(), None, Vec::new());
-    backup::read(from, |name, piece| {
+    let staging = folder.staging();
+    let mut current = None;
+    let mut names = Vec::new();
+    backup::read(source, |name, piece| {
         if names.last() != Some(&name) {
             names.push(name);
             current = Some((staging.create(name)?, 0));
@@ -42,7 +52,8 @@ pub(crate) fn restore(
         progress(piece.len() as u64);
         Result::<()>::Ok(())
     })?;
-    let (mut checkpoint, mut parts) = (None, Vec::new());
+    let mut checkpoint = None;
+    let mut parts = Vec::new();
     for name in names {
         match name {
             FileName::Checkpoint(seal) => checkpoint = read_checkpoint(&staging, seal)?,
@@ -64,7 +75,7 @@ pub(crate) fn restore(
     )
 }
 
-/// The folder may be started from now.
+/// Removes the `restoring` marker, so that a node can start from the folder.
 pub(crate) fn restored(disk: Arc<dyn Disk>) -> Result<()> {
     let folder = Folder::claim(disk)?;
     folder.remove(FileName::Restoring)?;

@@ -1,4 +1,5 @@
-//! One segment's file.
+//! Reads and writes one segment: the file that holds the entries of one chunk of the Raft log, each
+//! as a checksummed frame. The log writer, recovery and the checks for damage use it.
 
 use std::io;
 
@@ -8,14 +9,16 @@ use super::folder::{FileName, Folder};
 use super::format::frame::{self, FrameHeader, SEGMENT_HEADER_BYTES, Salt};
 use crate::model::{Entry, FRAME_HEADER_BYTES, LogIndex};
 
-/// Its positions leave out the file's header, as those of a chunk do.
+/// An open segment. Its positions and lengths are in bytes, and exclude the file's header.
 pub(super) struct Segment {
+    /// The log index of the chunk's first entry, which also names the file.
     pub(super) first: LogIndex,
     pub(super) salt: Salt,
     file: Box<dyn File>,
 }
 
 impl Segment {
+    /// Durably creates an empty segment, replacing any file of the same name.
     pub(super) fn create(folder: &Folder, first: LogIndex, salt: Salt) -> Result<Self> {
         let name = FileName::Segment(first);
         folder.replace(name, &frame::segment_header(first, salt))?;
@@ -45,6 +48,7 @@ impl Segment {
         self.file.write(SEGMENT_HEADER_BYTES + position, bytes)
     }
 
+    /// Sets the segment's length, discarding whatever follows `len`. It does not sync.
     pub(super) fn cut(&self, len: u64) -> io::Result<()> {
         self.file.set_len(SEGMENT_HEADER_BYTES + len)
     }
@@ -53,7 +57,7 @@ impl Segment {
         self.file.sync()
     }
 
-    /// The frame at `position`, if a whole and intact one lies between there and `end`.
+    /// Reads the frame at `position`. `None` if it is damaged or extends past `end`.
     pub(super) fn frame(
         &self,
         position: u64,
@@ -71,7 +75,8 @@ impl Segment {
     }
 }
 
-/// How an operator's tools count `position`.
+/// Converts a position in a segment to one that counts from the start of the file, as an operator's
+/// tools do. It is used in error messages and file names.
 pub(super) fn byte_of(position: u64) -> u64 {
     SEGMENT_HEADER_BYTES + position
 }

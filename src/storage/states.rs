@@ -1,4 +1,10 @@
-//! When to write, when to sync, and what must wait for a sync.
+//! The state machine of the storage subsystem. It decides when to write the log, when to sync
+//! (fsync) it, and which work must wait for a sync. The I/O is done by a `LogStorage`, which
+//! reports each result as a message.
+//!
+//! A flush is one batch of writes, with at most one sync requested at its end. After `Recovering`,
+//! the machine moves between `Idle`, `Flushing`, `Full` and `Installing`, which share the queue in
+//! their parent `Open`, and ends in `Closing`.
 
 use std::mem::take;
 
@@ -12,9 +18,12 @@ use super::{
 };
 use crate::model::{EntryKind, limits};
 
+/// The timer that forces a sync under `SyncPolicy::Periodic`.
 const SYNC: &str = "sync";
-const LOOK: &str = "look";
-const LOOK_PERIOD: Duration = Duration::from_secs(1);
+/// The timer that starts a check of the free disk space.
+const SPACE_CHECK: &str = "look";
+const SPACE_CHECK_PERIOD: Duration = Duration::from_secs(1);
+/// How long to wait before retrying a flush that ran out of disk space.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 impl Subsystem for StorageSubsystem {
@@ -26,6 +35,7 @@ impl Subsystem for StorageSubsystem {
     }
 }
 
+/// The log is being read from the data folder. Other messages are postponed until that succeeds.
 #[derive(Debug)]
 pub(super) struct Recovering;
 
@@ -50,13 +60,14 @@ impl State<StorageSubsystem> for Recovering {
     }
 }
 
-/// What one flush does, and what follows once it has.
+/// The writes of one flush, and the work that starts once the flush has succeeded.
 #[derive(Debug, Default)]
 struct Flush {
     jobs: Vec<WriteJob>,
-    /// Applying can run ahead of the local disk, so these two wait for a sync.
+    /// Sealed chunks to index. A node can apply an entry before the entry is on its own disk, so
+    /// these and `maintenance` must wait for a sync.
     seals: Vec<SealedChunk>,
-    chores: Vec<Maintenance>,
+    maintenance: Vec<Maintenance>,
     sync_is_due: bool,
 }
 
@@ -65,17 +76,18 @@ impl Flush {
         self.jobs.is_empty() && !self.needs_sync()
     }
 
+    /// Requeues a failed flush, ahead of the work that has arrived since.
     fn put_back(&mut self, earlier: Flush) {
         self.jobs.splice(..0, earlier.jobs);
         self.seals.splice(..0, earlier.seals);
-        self.chores.splice(..0, earlier.chores);
-        // What called for a sync may have been taken out of its job.
+        self.maintenance.splice(..0, earlier.maintenance);
+        // The write that required a sync may be done already, and so no longer be among the jobs.
         self.sync_is_due = true;
     }
 
-    /// Whatever the policy.
+    /// Whether this flush must end with a sync under every sync policy.
     fn needs_sync(&self) -> bool {
-        let vital = |job: &WriteJob| match &job.write {
+        let must_be_synced = |job: &WriteJob| match &job.write {
             LogWrite::Append(entries) => {
                 entries.iter().any(|it| matches!(it.kind, EntryKind::Seal | EntryKind::Members))
             }
@@ -86,27 +98,30 @@ impl Flush {
         };
         self.sync_is_due
             || !self.seals.is_empty()
-            || !self.chores.is_empty()
-            || self.jobs.iter().any(vital)
+            || !self.maintenance.is_empty()
+            || self.jobs.iter().any(must_be_synced)
     }
 }
 
+/// The log is open. This parent state queues incoming work while a child state is busy.
 #[derive(Debug, Default)]
 pub(super) struct Open {
+    /// The work for the next flush.
     waiting: Flush,
+    /// A request to replace the log. It starts once `waiting` is empty.
     installation: Option<Installation>,
     stopping: bool,
-    /// The last flush found no room.
-    is_stuck: bool,
+    /// The last flush failed for lack of disk space.
+    is_out_of_space: bool,
 }
 
 impl Open {
-    /// Gives back an event that brings no work.
-    fn take(&mut self, event: Event<StorageMessage>) -> Option<Event<StorageMessage>> {
+    /// Queues the work that `event` asks for. Returns the event if it asks for none.
+    fn enqueue(&mut self, event: Event<StorageMessage>) -> Option<Event<StorageMessage>> {
         match event {
             Message(StorageMessage::Write(job)) => self.waiting.jobs.push(job),
             Message(StorageMessage::Archive(sealed)) => self.waiting.seals.push(sealed),
-            Message(StorageMessage::Chore(chore)) => self.waiting.chores.push(chore),
+            Message(StorageMessage::Chore(task)) => self.waiting.maintenance.push(task),
             Message(StorageMessage::Install(installation)) => {
                 self.installation = Some(installation)
             }
@@ -117,7 +132,8 @@ impl Open {
         None
     }
 
-    fn go_on(&mut self) -> Outcome<StorageSubsystem> {
+    /// Chooses the next state. Flushes come first, then an installation, then a requested stop.
+    fn next_state(&mut self) -> Outcome<StorageSubsystem> {
         match (self.waiting.is_empty(), self.stopping) {
             (false, _) => goto(Flushing(take(&mut self.waiting))),
             (true, _) if self.installation.is_some() => goto(Installing),
@@ -131,7 +147,7 @@ impl State<StorageSubsystem> for Open {
     type Parent = Top;
 
     fn enter(&mut self, cx: &mut Context<StorageSubsystem>) {
-        cx.start_timer(LOOK, Duration::ZERO);
+        cx.start_timer(SPACE_CHECK, Duration::ZERO);
     }
 
     fn handle(
@@ -139,15 +155,16 @@ impl State<StorageSubsystem> for Open {
         event: Event<StorageMessage>,
         cx: &mut Context<StorageSubsystem>,
     ) -> Outcome<StorageSubsystem> {
-        let Timer(LOOK) = event else { return self.take(event).map_or(Handled, Parent) };
-        if !self.is_stuck {
+        let Timer(SPACE_CHECK) = event else { return self.enqueue(event).map_or(Handled, Parent) };
+        if !self.is_out_of_space {
             cx.subsystem.log.look();
         }
-        cx.start_timer(LOOK, LOOK_PERIOD);
+        cx.start_timer(SPACE_CHECK, SPACE_CHECK_PERIOD);
         Handled
     }
 }
 
+/// No work is queued, and no flush is running.
 #[derive(Debug)]
 pub(super) struct Idle;
 
@@ -160,11 +177,12 @@ impl State<StorageSubsystem> for Idle {
         cx: &mut Context<StorageSubsystem>,
     ) -> Outcome<StorageSubsystem> {
         let open = cx.ancestors.get::<Open>();
-        open.take(event).map_or_else(|| open.go_on(), Parent)
+        open.enqueue(event).map_or_else(|| open.next_state(), Parent)
     }
 }
 
-/// One flush is under way. What comes meanwhile shares the next, and so its sync.
+/// One flush is running. Writes that arrive meanwhile go into the next flush together, so that they
+/// share one sync.
 #[derive(Debug)]
 pub(super) struct Flushing(Flush);
 
@@ -189,21 +207,23 @@ impl State<StorageSubsystem> for Flushing {
     ) -> Outcome<StorageSubsystem> {
         let open = cx.ancestors.get::<Open>();
         match event {
-            Message(StorageMessage::Flushed) => open.is_stuck = false,
+            Message(StorageMessage::Flushed) => open.is_out_of_space = false,
             Message(StorageMessage::NoRoom(jobs)) => {
                 open.waiting.put_back(Flush { jobs, ..take(&mut self.0) });
                 return goto(Full);
             }
             other => return Parent(other),
         }
-        // First, so that no file changes under a backup that has waited for a seal.
-        self.0.chores.drain(..).for_each(|chore| cx.subsystem.log.chore(chore));
+        // Maintenance goes before indexing. A backup waits for a seal to be indexed and then reads
+        // the chunks, so earlier maintenance must have finished changing files by then.
+        self.0.maintenance.drain(..).for_each(|task| cx.subsystem.log.chore(task));
         self.0.seals.drain(..).for_each(|sealed| cx.subsystem.log.archive(sealed));
-        cx.ancestors.get::<Open>().go_on()
+        cx.ancestors.get::<Open>().next_state()
     }
 }
 
-/// A write found no room. Nothing is given up: it is tried again, and what comes meanwhile waits.
+/// A flush ran out of disk space. It is retried after a pause, and new writes queue behind it. No
+/// write is dropped unless the node is stopping.
 #[derive(Debug)]
 pub(super) struct Full;
 
@@ -211,7 +231,7 @@ impl State<StorageSubsystem> for Full {
     type Parent = Open;
 
     fn enter(&mut self, cx: &mut Context<StorageSubsystem>) {
-        if !std::mem::replace(&mut cx.ancestors.get::<Open>().is_stuck, true) {
+        if !std::mem::replace(&mut cx.ancestors.get::<Open>().is_out_of_space, true) {
             cx.subsystem.log.make_room();
         }
         cx.timeout(RETRY_PAUSE);
@@ -225,13 +245,14 @@ impl State<StorageSubsystem> for Full {
         let open = cx.ancestors.get::<Open>();
         match event {
             Timeout if open.stopping => goto(Closing),
-            Timeout => open.go_on(),
+            Timeout => open.next_state(),
             other => Parent(other),
         }
     }
 }
 
-/// History from a peer takes the place of the log. A vote that comes meanwhile waits.
+/// The log is being replaced, by chunks and a checkpoint from a peer or by an empty log. Writes
+/// that arrive meanwhile, such as a vote, stay queued.
 #[derive(Debug)]
 pub(super) struct Installing;
 
@@ -250,10 +271,11 @@ impl State<StorageSubsystem> for Installing {
         cx: &mut Context<StorageSubsystem>,
     ) -> Outcome<StorageSubsystem> {
         let Message(StorageMessage::Installed) = event else { return Parent(event) };
-        cx.ancestors.get::<Open>().go_on()
+        cx.ancestors.get::<Open>().next_state()
     }
 }
 
+/// The log is being synced and closed. No new work is accepted.
 #[derive(Debug)]
 pub(super) struct Closing;
 
@@ -272,7 +294,8 @@ impl State<StorageSubsystem> for Closing {
     ) -> Outcome<StorageSubsystem> {
         match event {
             Message(StorageMessage::Closed) => Stopped,
-            // A write that is dropped tells its owner. The rest is done again at the next start.
+            // Dropping a write reports failure through its callback. The next start repeats any
+            // indexing or maintenance that is dropped here.
             _ => Handled,
         }
     }

@@ -1,4 +1,6 @@
-//! The end of the log, as consensus sees it: where each entry is, and the newest ones themselves.
+//! The in-memory view of the tail of the log: the entries that Raft has not purged. It records
+//! where each of them is on disk, and caches the newest ones. The `Store` uses it to serve Raft's
+//! reads, and it does no I/O itself.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -9,30 +11,35 @@ use crate::model::{Entry, LogId, LogIndex, limits};
 
 #[derive(Default)]
 pub(super) struct Tail {
-    /// As the disk has it.
+    /// A copy of what the vote files hold.
     pub(super) ballot: StoredVote,
-    /// The last entry that the disk knows to be committed.
+    /// The entry that the `commit` file named as committed when the log was loaded.
     pub(super) committed: Option<LogId>,
+    /// The last entry before the tail. Raft can no longer read it or any earlier entry.
     purged: Option<LogId>,
-    /// One for each entry after `purged`.
+    /// One slot for each entry after `purged`, in order.
     slots: VecDeque<EntrySlot>,
+    /// Where the next appended entry will be written.
     end: FramePosition,
-    /// The entries of the last slots.
+    /// The newest entries, which correspond to the last slots.
     cache: VecDeque<Entry>,
     cache_bytes: usize,
-    /// The first entry that a read of the segment might not find yet.
+    /// The first entry that may not be in its segment file yet. It and all later entries must stay
+    /// in the cache.
     unwritten: LogIndex,
 }
 
+/// Where one entry is on disk.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct EntrySlot {
     pub(super) id: LogId,
     pub(super) place: FramePosition,
+    /// The entry's size in bytes, including its frame header.
     pub(super) framed_len: usize,
 }
 
 impl Tail {
-    /// An empty one, which follows a seal or starts the log.
+    /// An empty tail that follows `seal`, or starts the log if that is `None`.
     pub(super) fn after(seal: Option<LogId>) -> Self {
         let chunk = seal.map_or(LogIndex(0), |seal| seal.index.next());
         Tail { purged: seal, end: FramePosition { chunk, position: 0 }, ..Tail::default() }
@@ -61,33 +68,39 @@ impl Tail {
         self.cache.push_back(entry);
     }
 
+    /// Records that the entries before `index` are in their segment files, and evicts the oldest of
+    /// them while the cache is over its limit.
     pub(super) fn written_before(&mut self, index: LogIndex) {
         self.unwritten = index;
         while self.cache_bytes > limits::TAIL_BYTES && self.evict_before(self.unwritten) {}
     }
 
+    /// Evicts the oldest cached entry if it is before `index`. Returns whether it did.
     fn evict_before(&mut self, index: LogIndex) -> bool {
         let evicted = self.cache.pop_front_if(|oldest| oldest.id.index < index);
         evicted.inspect(|entry| self.cache_bytes -= entry.framed_len()).is_some()
     }
 
-    /// Drops the entries from `index` on, and says where they began if there were any.
+    /// Drops the entries from `index` on. Returns the position of the first one, or `None` if there
+    /// were none.
     pub(super) fn truncate(&mut self, index: LogIndex) -> Option<FramePosition> {
-        let kept = self.slots.partition_point(|slot| slot.id.index < index);
-        self.end = self.slots.drain(kept..).next()?.place;
+        let retained = self.slots.partition_point(|slot| slot.id.index < index);
+        self.end = self.slots.drain(retained..).next()?.place;
         while let Some(entry) = self.cache.pop_back_if(|newest| newest.id.index >= index) {
             self.cache_bytes -= entry.framed_len();
         }
         Some(self.end)
     }
 
+    /// Drops the entries up to and including `through`. Any that are not written yet stay cached.
     pub(super) fn purge(&mut self, through: LogId) {
         self.purged = self.purged.max(Some(through));
-        let gone = self.slots.partition_point(|slot| slot.id.index <= through.index);
-        self.slots.drain(..gone);
+        let purged_count = self.slots.partition_point(|slot| slot.id.index <= through.index);
+        self.slots.drain(..purged_count);
         while self.evict_before(through.index.next().min(self.unwritten)) {}
     }
 
+    /// Whether the tail has an entry with exactly this id, including its term.
     pub(super) fn holds(&self, id: LogId) -> bool {
         self.slots
             .binary_search_by_key(&id.index, |slot| slot.id.index)
@@ -99,13 +112,20 @@ impl Tail {
         self.cache.get(at as usize).filter(|entry| entry.id.index == index)
     }
 
-    /// As much of `range` as there is, up to `bytes` but at least one entry: first those that must
-    /// be read from disk, and then the rest.
-    pub(super) fn get(&self, range: Range<LogIndex>, bytes: usize) -> (Vec<EntrySlot>, Vec<Entry>) {
+    /// Finds the entries in `range`, up to a total of `max_bytes` but at least one if there is any.
+    /// Returns the slots of the older entries, which the caller must read from disk, and then the
+    /// cached entries that follow them.
+    pub(super) fn get(
+        &self,
+        range: Range<LogIndex>,
+        max_bytes: usize,
+    ) -> (Vec<EntrySlot>, Vec<Entry>) {
         let from = self.slots.partition_point(|slot| slot.id.index < range.start);
-        let (mut on_disk, mut cached, mut total) = (Vec::new(), Vec::new(), 0);
+        let mut on_disk = Vec::new();
+        let mut cached = Vec::new();
+        let mut total = 0;
         for slot in self.slots.range(from..).take_while(|slot| slot.id.index < range.end) {
-            if total > 0 && total + slot.framed_len > bytes {
+            if total > 0 && total + slot.framed_len > max_bytes {
                 break;
             }
             total += slot.framed_len;

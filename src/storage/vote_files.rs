@@ -1,4 +1,6 @@
-//! Who a node is and what it has promised: two copies, and a third with no promises.
+//! Stores a node's id, cluster and Raft vote. The files `vote-a` and `vote-b` are two full copies,
+//! so that one survives a crash in the middle of an update. The file `identity` is a third copy
+//! without the vote, which lets a node rejoin its cluster after it has lost both.
 
 use super::error::Result;
 use super::folder::{FileName, Folder, FolderListing};
@@ -7,24 +9,26 @@ use crate::model::{Entropy, NodeId, NodeIdentity};
 
 pub(super) const COPIES: [FileName; 2] = [FileName::Vote('a'), FileName::Vote('b')];
 
+/// Reads one of the three files. `None` if it is missing or damaged.
 pub(super) fn read(folder: &Folder, name: FileName) -> Result<Option<StoredVote>> {
     Ok(folder.read(name)?.and_then(|bytes| document::decode(&bytes)))
 }
 
-/// The newer of the two copies, which then stands in all.
+/// Returns the newer of the two copies, and rewrites any of the three files that disagrees with it.
+/// A new node gets a random id. Fails if the folder has a log but none of the files is readable.
 pub(super) fn recover(
     folder: &Folder,
     listing: &FolderListing,
     entropy: &Entropy,
 ) -> Result<StoredVote> {
     let copies = [read(folder, COPIES[0])?, read(folder, COPIES[1])?];
-    let (third, new) = (
-        read(folder, FileName::Identity)?,
-        StoredVote { node: NodeId(entropy()), ..StoredVote::default() },
-    );
-    let ballot = match (copies.iter().flatten().max_by_key(|copy| copy.serial), &third) {
+    let identity_file = read(folder, FileName::Identity)?;
+    let new_node = StoredVote { node: NodeId(entropy()), ..StoredVote::default() };
+    let stored_vote = match (copies.iter().flatten().max_by_key(|copy| copy.serial), &identity_file)
+    {
         (Some(newest), _) => newest.clone(),
-        // It may have promised anything, so it cannot be the same member.
+        // Both copies are lost. The node may have voted for anyone, so it must not vote again under
+        // the same id.
         (None, Some(old @ StoredVote { identity: Some(identity), .. }))
             if old.has_other_voters() =>
         {
@@ -34,49 +38,53 @@ pub(super) fn recover(
             StoredVote {
                 identity: Some(NodeIdentity { replaces: Some(old.node), ..identity.clone() }),
                 abstaining: true,
-                ..new
+                ..new_node
             }
         }
-        // Alone it has promised nothing that its log does not show.
+        // With no other voters, the node has cast no vote that its own log does not show.
         (None, Some(old)) => old.clone(),
-        (None, None) if listing.segments.is_empty() && listing.checkpoints.is_empty() => new,
+        (None, None) if listing.segments.is_empty() && listing.checkpoints.is_empty() => new_node,
         (None, None) => {
             return Err(folder.damaged(COPIES[0], "neither it nor its copy, vote-b, can be read"));
         }
     };
     for (name, _) in
-        COPIES.into_iter().zip(copies).filter(|(_, copy)| copy.as_ref() != Some(&ballot))
+        COPIES.into_iter().zip(copies).filter(|(_, copy)| copy.as_ref() != Some(&stored_vote))
     {
-        folder.replace(name, &document::encode(&ballot))?;
+        folder.replace(name, &document::encode(&stored_vote))?;
     }
-    if third.is_none_or(|it| (it.node, it.identity) != (ballot.node, ballot.identity.clone())) {
-        write_identity(folder, &ballot)?;
+    if identity_file
+        .is_none_or(|it| (it.node, it.identity) != (stored_vote.node, stored_vote.identity.clone()))
+    {
+        write_identity(folder, &stored_vote)?;
     }
-    Ok(ballot)
+    Ok(stored_vote)
 }
 
-fn write_identity(folder: &Folder, ballot: &StoredVote) -> Result<()> {
+fn write_identity(folder: &Folder, stored_vote: &StoredVote) -> Result<()> {
     Ok(folder.replace(
         FileName::Identity,
-        &document::encode(&StoredVote { vote: None, ..ballot.clone() }),
+        &document::encode(&StoredVote { vote: None, ..stored_vote.clone() }),
     )?)
 }
 
+/// Applies `change` to `stored_vote`, and durably writes the result.
 pub(super) fn amend(
     folder: &Folder,
-    ballot: &mut StoredVote,
+    stored_vote: &mut StoredVote,
     change: impl FnOnce(&mut StoredVote),
 ) -> Result<()> {
-    let identity = ballot.identity.clone();
-    change(ballot);
-    ballot.serial += 1;
-    let bytes = document::encode(ballot);
-    // In place, which takes fewer syncs than a rename. A crash tears one copy at most.
+    let old_identity = stored_vote.identity.clone();
+    change(stored_vote);
+    stored_vote.serial += 1;
+    let bytes = document::encode(stored_vote);
+    // Overwrite in place, which needs fewer syncs than a rename. Each copy is synced before the
+    // next is written, so a crash tears at most one.
     for name in COPIES {
         let file = folder.open(name)?;
         file.write(0, &bytes)?;
         file.set_len(bytes.len() as u64)?;
         file.sync()?;
     }
-    if identity == ballot.identity { Ok(()) } else { write_identity(folder, ballot) }
+    if old_identity == stored_vote.identity { Ok(()) } else { write_identity(folder, stored_vote) }
 }

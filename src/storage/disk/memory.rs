@@ -1,3 +1,6 @@
+//! A [`Disk`] that holds its files in memory, for a node that runs without a data folder and for
+//! tests. Syncs do nothing.
+
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Weak};
@@ -6,20 +9,22 @@ use parking_lot::{Mutex, RwLock};
 
 use super::{Disk, File, Lock};
 
-/// Files that last as long as this value.
+/// The files are lost when this value is dropped.
 #[derive(Default)]
 pub(crate) struct MemoryDisk {
-    /// It says that it has no space left, and takes writes all the same, as within the margin.
+    /// Makes the disk report no free space while writes still succeed. That imitates a real disk
+    /// whose free space has fallen below the safety margin.
     #[cfg(test)]
     pub(crate) is_full: Arc<std::sync::atomic::AtomicBool>,
     files: Mutex<BTreeMap<String, MemoryFile>>,
+    /// Refers to the lock's guard, so the disk is locked for as long as that guard exists.
     lock: Mutex<Weak<()>>,
 }
 
 #[derive(Clone, Default)]
 struct MemoryFile(Arc<RwLock<Vec<u8>>>);
 
-fn missing(path: &str) -> io::Error {
+fn not_found(path: &str) -> io::Error {
     io::Error::new(io::ErrorKind::NotFound, format!("there is no {path}"))
 }
 
@@ -30,7 +35,7 @@ impl Disk for MemoryDisk {
     }
 
     fn open(&self, path: &str) -> io::Result<Box<dyn File>> {
-        Ok(Box::new(self.files.lock().get(path).ok_or_else(|| missing(path))?.clone()))
+        Ok(Box::new(self.files.lock().get(path).ok_or_else(|| not_found(path))?.clone()))
     }
 
     fn create(&self, path: &str) -> io::Result<Box<dyn File>> {
@@ -41,13 +46,13 @@ impl Disk for MemoryDisk {
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         let mut files = self.files.lock();
-        let file = files.remove(from).ok_or_else(|| missing(from))?;
+        let file = files.remove(from).ok_or_else(|| not_found(from))?;
         files.insert(to.into(), file);
         Ok(())
     }
 
     fn remove(&self, path: &str) -> io::Result<()> {
-        self.files.lock().remove(path).map(drop).ok_or_else(|| missing(path))
+        self.files.lock().remove(path).map(drop).ok_or_else(|| not_found(path))
     }
 
     fn make_folder(&self, _: &str) -> io::Result<()> {
@@ -92,7 +97,8 @@ impl File for MemoryFile {
     }
 
     fn write(&self, position: u64, new: &[u8]) -> io::Result<()> {
-        let (mut bytes, end) = (self.0.write(), position as usize + new.len());
+        let mut bytes = self.0.write();
+        let end = position as usize + new.len();
         if bytes.len() < end {
             bytes.resize(end, 0);
         }

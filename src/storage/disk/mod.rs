@@ -1,4 +1,5 @@
-//! Files, behind a trait, so that a node can live in memory and tests can cut the power.
+//! The file system as storage sees it: the [`Disk`] and [`File`] traits. Besides the real
+//! implementation there is one in memory, and tests have two that simulate power cuts and faults.
 
 mod memory;
 mod real;
@@ -12,42 +13,50 @@ use std::io;
 pub(crate) use memory::MemoryDisk;
 pub(crate) use real::RealDisk;
 
-/// A data folder. Paths are relative to it, and `""` is the folder itself.
+/// A data folder. Paths are relative to it, and `""` is the folder itself. Every call may block.
 ///
-/// Nothing is durable until it has been synced: a file's bytes by [`File::sync`], and its name by
-/// [`sync_folder`](Self::sync_folder). Errors name the path.
+/// Nothing is durable until it has been synced: a file's bytes by [`File::sync`], and its creation,
+/// renaming or removal by [`sync_folder`](Self::sync_folder). Errors name the path.
 pub(crate) trait Disk: Send + Sync + 'static {
+    /// Opens an existing file for reading and writing. Fails with `NotFound` if there is none.
     fn open(&self, path: &str) -> io::Result<Box<dyn File>>;
-    /// An empty file, in place of any that has this name.
+    /// Creates an empty file, replacing any file of the same name.
     fn create(&self, path: &str) -> io::Result<Box<dyn File>>;
+    /// Atomically moves a file, replacing any file at `to`.
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, path: &str) -> io::Result<()>;
-    /// Durable when it returns. It is no error that the folder is there.
+    /// Durably creates a folder and its parents. Succeeds if the folder already exists.
     fn make_folder(&self, path: &str) -> io::Result<()>;
+    /// The names, without their paths, of the files directly in `folder`.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;
     fn sync_folder(&self, folder: &str) -> io::Result<()>;
-    /// Keeps other nodes out until the result is dropped. `None` if one is in.
+    /// Locks the data folder until the result is dropped. `None` if another node has the lock.
     fn lock(&self) -> io::Result<Option<Lock>>;
-    /// The bytes that are free, and all of them. `None` if there is no end to them.
+    /// The free and the total size of the disk, in bytes. `None` if it is unlimited or unknown.
     fn space(&self) -> Option<(u64, u64)> {
         None
     }
-    /// Keeps so many bytes from everyone, until a call with 0.
+    /// Allocates this much disk space so that nothing else can use it. A call with 0 releases it.
     fn reserve(&self, _bytes: u64) -> io::Result<()> {
         Ok(())
     }
-    /// The path as an operator would look for it.
+    /// The form of `path` to show to an operator in a message.
     fn describe(&self, path: &str) -> String;
 }
 
+/// A guard that releases the data folder's lock when it is dropped.
 pub(crate) type Lock = Box<dyn Send + Sync>;
 
+/// An open file, which is read and written at explicit byte positions.
 pub(crate) trait File: Send + Sync {
     fn len(&self) -> io::Result<u64>;
     /// Fills all of `out`, or fails.
     fn read(&self, position: u64, out: &mut [u8]) -> io::Result<()>;
+    /// Writes all of `bytes`, extending the file if needed. A failure may leave part of them
+    /// written.
     fn write(&self, position: u64, bytes: &[u8]) -> io::Result<()>;
     fn set_len(&self, len: u64) -> io::Result<()>;
+    /// Makes the file's contents durable. After a failure, the contents on disk are unknown.
     fn sync(&self) -> io::Result<()>;
 
     fn read_vec(&self, position: u64, len: usize) -> io::Result<Vec<u8>> {
@@ -57,7 +66,8 @@ pub(crate) trait File: Send + Sync {
     }
 }
 
-/// Whether a step may be tried again once there is room. That never holds for a sync.
+/// Whether `error` means a lack of disk space, so that the operation may be retried later. This is
+/// never true for a failed sync, which every `Disk` reports as `ErrorKind::Other`.
 pub(super) fn is_full(error: &io::Error) -> bool {
     use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
     matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)

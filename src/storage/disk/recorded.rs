@@ -1,4 +1,6 @@
-//! A disk that remembers every step, and can show what a power cut after any of them would leave.
+//! A [`Disk`] for tests that records every change and sync as a step. A test runs a workload once,
+//! and can then build the disk that a power cut after any step would have left. It can also make
+//! syncs fail or block.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,28 +18,37 @@ pub(crate) struct RecordedDisk(Arc<Recording>);
 
 #[derive(Default)]
 struct Recording {
+    /// The files as the running node sees them.
     live: MemoryDisk,
     steps: Mutex<Vec<DiskStep>>,
+    /// The file that each path last referred to.
     inodes: Mutex<BTreeMap<String, FileNumber>>,
+    /// While true, syncs of files fail.
     failing: AtomicBool,
+    /// While true, syncs of files wait on `released`.
     held: Mutex<bool>,
     released: Condvar,
 }
 
-/// The number of the step that made the file.
+/// Identifies a file across renames, like an inode number. It is the index of the step that created
+/// the file.
 type FileNumber = usize;
 
 enum DiskStep {
+    /// A file was created at this path.
     Link(String, FileNumber),
+    /// The old path, the new path and the file.
     Rename(String, String, FileNumber),
     Unlink(String),
     SyncFolder(String),
+    /// The file, the byte position and the bytes.
     Write(FileNumber, usize, Vec<u8>),
     SetLen(FileNumber, usize),
     Sync(FileNumber),
 }
 
 impl RecordedDisk {
+    /// The number of steps recorded so far.
     pub(crate) fn steps(&self) -> usize {
         self.0.steps.lock().len()
     }
@@ -46,20 +57,22 @@ impl RecordedDisk {
         self.0.failing.store(failing, SeqCst);
     }
 
-    /// A sync blocks meanwhile.
+    /// While `held` is true, every sync of a file blocks.
     pub(crate) fn hold_syncs(&self, held: bool) {
         *self.0.held.lock() = held;
         self.0.released.notify_all();
     }
 
-    /// Of what had not been synced after `steps`, `luck` keeps, drops or tears each piece.
-    pub(crate) fn after_power_cut(&self, steps: usize, luck: &mut impl Rng) -> MemoryDisk {
+    /// Builds a disk as a power cut after the first `steps` steps might leave it. Each step that
+    /// had not been synced by then is randomly applied or lost, and a write may be applied in part.
+    pub(crate) fn after_power_cut(&self, steps: usize, rng: &mut impl Rng) -> MemoryDisk {
         let all = self.0.steps.lock();
         let steps = &all[..steps];
-        let (mut names, mut files) = (BTreeMap::new(), BTreeMap::<FileNumber, Vec<u8>>::new());
+        let mut names = BTreeMap::new();
+        let mut files = BTreeMap::<FileNumber, Vec<u8>>::new();
         for (at, step) in steps.iter().enumerate() {
             let synced = steps[at..].iter().any(|later| step.is_synced_by(later));
-            if !synced && luck.random_bool(0.5) {
+            if !synced && rng.random_bool(0.5) {
                 continue;
             }
             match step {
@@ -70,8 +83,8 @@ impl RecordedDisk {
                 DiskStep::Unlink(path) => _ = names.remove(path),
                 DiskStep::SetLen(inode, len) => files.entry(*inode).or_default().resize(*len, 0),
                 DiskStep::Write(inode, position, bytes) => {
-                    let whole = synced || luck.random_bool(0.5);
-                    let len = if whole { bytes.len() } else { luck.random_range(0..=bytes.len()) };
+                    let whole = synced || rng.random_bool(0.5);
+                    let len = if whole { bytes.len() } else { rng.random_range(0..=bytes.len()) };
                     let file = files.entry(*inode).or_default();
                     file.resize(file.len().max(position + len), 0);
                     file[*position..][..len].copy_from_slice(&bytes[..len]);
@@ -86,12 +99,13 @@ impl RecordedDisk {
         disk
     }
 
-    fn note(&self, step: DiskStep) {
+    fn record(&self, step: DiskStep) {
         self.0.steps.lock().push(step);
     }
 }
 
 impl DiskStep {
+    /// Whether the step `later` makes this step durable.
     fn is_synced_by(&self, later: &DiskStep) -> bool {
         match (self, later) {
             (DiskStep::Write(inode, ..) | DiskStep::SetLen(inode, _), DiskStep::Sync(synced)) => {
@@ -114,7 +128,8 @@ impl Disk for RecordedDisk {
     }
 
     fn create(&self, path: &str) -> io::Result<Box<dyn File>> {
-        let (mut inodes, mut steps) = (self.0.inodes.lock(), self.0.steps.lock());
+        let mut inodes = self.0.inodes.lock();
+        let mut steps = self.0.steps.lock();
         let inode = steps.len();
         steps.push(DiskStep::Link(path.into(), inode));
         inodes.insert(path.into(), inode);
@@ -126,12 +141,12 @@ impl Disk for RecordedDisk {
         self.0.live.rename(from, to)?;
         let inode = inodes[from];
         inodes.insert(to.into(), inode);
-        self.note(DiskStep::Rename(from.into(), to.into(), inode));
+        self.record(DiskStep::Rename(from.into(), to.into(), inode));
         Ok(())
     }
 
     fn remove(&self, path: &str) -> io::Result<()> {
-        self.0.live.remove(path).inspect(|()| self.note(DiskStep::Unlink(path.into())))
+        self.0.live.remove(path).inspect(|()| self.record(DiskStep::Unlink(path.into())))
     }
 
     fn make_folder(&self, _: &str) -> io::Result<()> {
@@ -143,7 +158,7 @@ impl Disk for RecordedDisk {
     }
 
     fn sync_folder(&self, folder: &str) -> io::Result<()> {
-        self.note(DiskStep::SyncFolder(folder.into()));
+        self.record(DiskStep::SyncFolder(folder.into()));
         Ok(())
     }
 
@@ -172,12 +187,12 @@ impl File for RecordedFile {
     }
 
     fn write(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
-        self.disk.note(DiskStep::Write(self.inode, position as usize, bytes.into()));
+        self.disk.record(DiskStep::Write(self.inode, position as usize, bytes.into()));
         self.live.write(position, bytes)
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {
-        self.disk.note(DiskStep::SetLen(self.inode, len as usize));
+        self.disk.record(DiskStep::SetLen(self.inode, len as usize));
         self.live.set_len(len)
     }
 
@@ -186,7 +201,7 @@ impl File for RecordedFile {
         if self.disk.0.failing.load(SeqCst) {
             return Err(io::Error::other("the disk failed to sync"));
         }
-        self.disk.note(DiskStep::Sync(self.inode));
+        self.disk.record(DiskStep::Sync(self.inode));
         Ok(())
     }
 }

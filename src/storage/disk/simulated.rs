@@ -1,4 +1,6 @@
-//! A disk for the simulation. It keeps apart what a process sees and what is durable.
+//! The [`Disk`] of the cluster simulation tests. It tracks what a process sees separately from what
+//! is durable, so that it can simulate a power cut. It can also inject a crash, a failed sync, a
+//! full disk, a flipped bit and a lost file.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,33 +16,41 @@ use super::{Disk, File, Lock};
 
 const SECTOR_BYTES: usize = 512;
 
-/// With `None`, a removal.
+/// A path and the file that it now refers to. `None` means that the path was removed.
 type NameChange = (String, Option<Arc<Mutex<Inode>>>);
 
-/// One process's way to it. Nothing that a dead one does has any effect.
+/// One simulated process's handle to a disk. Once `alive` is false, every change made through this
+/// handle fails and has no effect.
 #[derive(Clone, Default)]
 pub(crate) struct SimulatedDisk {
-    platter: Arc<Mutex<DiskContents>>,
+    contents: Arc<Mutex<DiskContents>>,
     alive: Arc<AtomicBool>,
 }
 
+/// The state of a disk, which outlives the processes that use it, and the faults to inject.
 #[derive(Default)]
 pub(crate) struct DiskContents {
+    /// The files by path, as a running process sees them.
     names: BTreeMap<String, Arc<Mutex<Inode>>>,
+    /// The files by path, with only those changes of name that have been synced.
     durable_names: BTreeMap<String, Arc<Mutex<Inode>>>,
-    /// Those that their folders have not synced.
-    renamings: Vec<Vec<NameChange>>,
-    /// The process dies at the change that finds this at 0.
+    /// The creations, renames and removals that have not been synced, oldest first. The changes in
+    /// one inner list take effect atomically.
+    unsynced_names: Vec<Vec<NameChange>>,
+    /// How many more changes or syncs succeed before the process crashes. `None` for no crash.
     pub(crate) fuse: Option<u32>,
     pub(crate) fails_next_sync: bool,
-    /// No file can grow. With `true`, that shows in what is free.
+    /// If set, writes cannot grow a file past its last sector. With `Some(true)` the disk also
+    /// reports no free space. With `Some(false)` it still reports some, as it would under a quota.
     pub(crate) full: Option<bool>,
 }
 
 #[derive(Default)]
 struct Inode {
+    /// The contents that reads return, as from the page cache.
     cached: Vec<u8>,
     durable: Vec<u8>,
+    /// The changes that are in `cached` and are waiting to be synced into `durable`.
     dirty: Vec<FileChange>,
 }
 
@@ -61,8 +71,8 @@ impl FileChange {
     }
 }
 
-fn rename(names: &mut BTreeMap<String, Arc<Mutex<Inode>>>, steps: &[NameChange]) {
-    for (path, inode) in steps {
+fn apply_name_changes(names: &mut BTreeMap<String, Arc<Mutex<Inode>>>, changes: &[NameChange]) {
+    for (path, inode) in changes {
         names.remove(path);
         names.extend(inode.clone().map(|it| (path.clone(), it)));
     }
@@ -73,26 +83,27 @@ fn folder_of(path: &str) -> &str {
 }
 
 impl DiskContents {
-    /// Each sector and name that had not been synced is kept or not, whatever their order.
-    pub(crate) fn lose_power(&mut self, luck: &mut SmallRng) {
-        let odds = [0.0, 0.5, 0.9][luck.random_range(..3usize)];
-        self.renamings
+    /// Simulates a power cut. Each unsynced sector, resize and change of name randomly survives or
+    /// is lost, regardless of the order in which they were made.
+    pub(crate) fn lose_power(&mut self, rng: &mut SmallRng) {
+        let survival_chance = [0.0, 0.5, 0.9][rng.random_range(..3usize)];
+        self.unsynced_names
             .drain(..)
-            .filter(|_| luck.random_bool(odds))
-            .for_each(|steps| rename(&mut self.durable_names, &steps));
+            .filter(|_| rng.random_bool(survival_chance))
+            .for_each(|changes| apply_name_changes(&mut self.durable_names, &changes));
         self.names = self.durable_names.clone();
         for inode in self.names.values() {
             let Inode { cached, durable, dirty } = &mut *inode.lock();
             for change in dirty.drain(..) {
                 let FileChange::Write(at, bytes) = change else {
-                    luck.random_bool(odds).then(|| change.apply(durable));
+                    rng.random_bool(survival_chance).then(|| change.apply(durable));
                     continue;
                 };
                 let (head, rest) =
                     bytes.split_at(bytes.len().min(SECTOR_BYTES - at % SECTOR_BYTES));
                 let mut at = at;
                 for sector in [head].into_iter().chain(rest.chunks(SECTOR_BYTES)) {
-                    luck.random_bool(odds)
+                    rng.random_bool(survival_chance)
                         .then(|| FileChange::Write(at, sector.into()).apply(durable));
                     at += sector.len();
                 }
@@ -101,27 +112,31 @@ impl DiskContents {
         }
     }
 
-    /// Flips a bit of a file of the log, or loses that file. It gives the file's path.
-    pub(crate) fn rot(&mut self, loses: bool, luck: &mut SmallRng) -> Option<String> {
+    /// Damages a random file of the log: removes it if `remove_file` is true, and otherwise flips
+    /// one bit. Returns the file's path, or `None` if there is no file to damage.
+    pub(crate) fn rot(&mut self, remove_file: bool, rng: &mut SmallRng) -> Option<String> {
         let files = Vec::from_iter(
             self.names
                 .iter()
                 .filter(|(path, it)| folder_of(path) == "group-0" && !it.lock().cached.is_empty()),
         );
-        // The newest matter most.
+        // Choose the newest segment more often, because damage there matters most.
         let newest = files
             .iter()
             .rfind(|(path, _)| path.ends_with(".log"))
-            .filter(|_| luck.random_bool(0.25));
+            .filter(|_| rng.random_bool(0.25));
         let (path, inode) = newest
-            .or(files.get(luck.random_range(..files.len().max(1))))
+            .or(files.get(rng.random_range(..files.len().max(1))))
             .map(|(path, it)| (path.to_string(), Arc::clone(it)))?;
-        if loses {
-            self.renamings.iter_mut().for_each(|steps| steps.retain(|(it, _)| *it != path));
+        if remove_file {
+            self.unsynced_names
+                .iter_mut()
+                .for_each(|changes| changes.retain(|(it, _)| *it != path));
             _ = (self.names.remove(&path), self.durable_names.remove(&path));
         } else {
             let Inode { cached, durable, .. } = &mut *inode.lock();
-            let (at, bit) = (luck.random_range(..cached.len()), 1 << luck.random_range(0..8));
+            let at = rng.random_range(..cached.len());
+            let bit = 1 << rng.random_range(0..8);
             [cached, durable]
                 .into_iter()
                 .filter_map(|it| it.get_mut(at))
@@ -137,31 +152,34 @@ impl DiskContents {
             .ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, format!("there is no {path}")))
     }
 
-    fn rename(&mut self, steps: Vec<NameChange>) {
-        rename(&mut self.names, &steps);
-        self.renamings.push(steps);
+    fn change_names(&mut self, changes: Vec<NameChange>) {
+        apply_name_changes(&mut self.names, &changes);
+        self.unsynced_names.push(changes);
     }
 }
 
 impl SimulatedDisk {
+    /// A handle to the same disk for a new process, which runs for as long as `alive` is true.
     pub(crate) fn for_process(&self, alive: Arc<AtomicBool>) -> Self {
-        SimulatedDisk { platter: self.platter.clone(), alive }
+        SimulatedDisk { contents: self.contents.clone(), alive }
     }
 
     pub(crate) fn platter(&self) -> MutexGuard<'_, DiskContents> {
-        self.platter.lock()
+        self.contents.lock()
     }
 
-    fn changing(&self) -> io::Result<MutexGuard<'_, DiskContents>> {
-        let mut platter = self.platter.lock();
+    /// Locks the disk for a change, and counts that change towards a planned crash. Fails if the
+    /// process has crashed.
+    fn begin_change(&self) -> io::Result<MutexGuard<'_, DiskContents>> {
+        let mut contents = self.contents.lock();
         if self.alive.load(Relaxed)
-            && let Some(left) = platter.fuse
+            && let Some(left) = contents.fuse
         {
-            platter.fuse = left.checked_sub(1);
+            contents.fuse = left.checked_sub(1);
             self.alive.store(left > 0, Relaxed);
         }
         if self.alive.load(Relaxed) {
-            Ok(platter)
+            Ok(contents)
         } else {
             Err(io::Error::other("the process is dead"))
         }
@@ -177,20 +195,20 @@ impl Disk for SimulatedDisk {
         if let Ok(old) = self.open(path) {
             return old.set_len(0).map(|()| old);
         }
-        self.changing()?.rename(vec![(path.into(), Some(Arc::default()))]);
+        self.begin_change()?.change_names(vec![(path.into(), Some(Arc::default()))]);
         self.open(path)
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        let mut platter = self.changing()?;
-        platter
+        let mut contents = self.begin_change()?;
+        contents
             .find(from)
-            .map(|inode| platter.rename(vec![(from.into(), None), (to.into(), Some(inode))]))
+            .map(|inode| contents.change_names(vec![(from.into(), None), (to.into(), Some(inode))]))
     }
 
     fn remove(&self, path: &str) -> io::Result<()> {
-        let mut platter = self.changing()?;
-        platter.find(path).map(|_| platter.rename(vec![(path.into(), None)]))
+        let mut contents = self.begin_change()?;
+        contents.find(path).map(|_| contents.change_names(vec![(path.into(), None)]))
     }
 
     fn make_folder(&self, _: &str) -> io::Result<()> {
@@ -209,19 +227,21 @@ impl Disk for SimulatedDisk {
     }
 
     fn sync_folder(&self, folder: &str) -> io::Result<()> {
-        let DiskContents { renamings, durable_names, .. } = &mut *self.changing()?;
-        // A step cannot be durable without those that came before it on the same names.
-        let (mut paths, mut synced) = (Vec::new(), Vec::new());
-        for at in (0..renamings.len()).rev() {
-            if renamings[at]
+        let DiskContents { unsynced_names, durable_names, .. } = &mut *self.begin_change()?;
+        // A change of name can be durable only if the earlier changes to the same paths are, so
+        // those are synced too, even if they are in another folder.
+        let mut paths = Vec::new();
+        let mut synced = Vec::new();
+        for at in (0..unsynced_names.len()).rev() {
+            if unsynced_names[at]
                 .iter()
                 .any(|(path, _)| folder_of(path) == folder || paths.contains(path))
             {
-                paths.extend(renamings[at].iter().map(|(path, _)| path.clone()));
-                synced.push(renamings.remove(at));
+                paths.extend(unsynced_names[at].iter().map(|(path, _)| path.clone()));
+                synced.push(unsynced_names.remove(at));
             }
         }
-        synced.iter().rev().for_each(|steps| rename(durable_names, steps));
+        synced.iter().rev().for_each(|changes| apply_name_changes(durable_names, changes));
         Ok(())
     }
 
@@ -242,9 +262,10 @@ struct SimulatedFile(SimulatedDisk, Arc<Mutex<Inode>>);
 
 impl SimulatedFile {
     fn change(&self, change: FileChange) -> io::Result<()> {
-        let (is_full, mut inode) = (self.0.changing()?.full.is_some(), self.1.lock());
+        let is_full = self.0.begin_change()?.full.is_some();
+        let mut inode = self.1.lock();
         let (change, result) = match change {
-            // What fits into the last sector is written.
+            // On a full disk, only the part that fits into the file's last sector is written.
             FileChange::Write(at, mut bytes)
                 if is_full
                     && at + bytes.len() > inode.cached.len().next_multiple_of(SECTOR_BYTES) =>
@@ -289,9 +310,10 @@ impl File for SimulatedFile {
         self.change(FileChange::SetLen(len as usize))
     }
 
-    /// After one that fails, as on Linux, the bytes can still be read and are never written out.
+    /// As on Linux, a failed sync leaves the unsynced bytes readable, but no later sync writes them
+    /// to the disk.
     fn sync(&self) -> io::Result<()> {
-        let fails = std::mem::take(&mut self.0.changing()?.fails_next_sync);
+        let fails = std::mem::take(&mut self.0.begin_change()?.fails_next_sync);
         let Inode { durable, dirty, .. } = &mut *self.1.lock();
         if fails {
             dirty.retain(|it| matches!(it, FileChange::SetLen(_)));

@@ -1,4 +1,5 @@
-//! A backup: a mark, pieces of files, and a SHA-256 of all that.
+//! Encodes and parses a backup. A backup consists of a magic string, pieces of checkpoint, index
+//! and segment files, an all-zero piece header as the end marker, and a SHA-256 of all of that.
 
 use std::io::{self, Read};
 
@@ -8,22 +9,26 @@ use ring::digest::{Context, SHA256};
 use crate::model::{LogIndex, limits};
 use crate::storage::folder::FileName;
 
-/// For format 1 and for format 2, which a release that knows only the first must refuse.
-const MARKS: [&[u8; 8]; 2] = [b"NDBAK001", b"NDBAK002"];
+/// The magic strings of formats 1 and 2. They differ so that a release which knows only format 1
+/// refuses a backup in format 2.
+const MAGICS: [&[u8; 8]; 2] = [b"NDBAK001", b"NDBAK002"];
+/// A piece's header: the kind of file (1 byte), the log index in its name (8), and the length (4).
 const HEADER_BYTES: usize = 13;
 
+/// Produces the bytes of a backup, and hashes them. The caller must output them in order.
 pub(crate) struct BackupWriter(Context);
 
 impl BackupWriter {
-    /// With the bytes that a backup starts with.
+    /// Returns the writer and the first bytes of a backup at the format level `level`.
     pub(crate) fn new(level: u32) -> (Self, Bytes) {
-        let mark = MARKS[usize::from(level > 1)];
+        let magic = MAGICS[usize::from(level > 1)];
         let mut writer = BackupWriter(Context::new(&SHA256));
-        writer.0.update(mark);
-        (writer, Bytes::from_static(mark))
+        writer.0.update(magic);
+        (writer, Bytes::from_static(magic))
     }
 
-    /// The pieces of a file come together, in order.
+    /// Returns the header and the data of the next piece. `file` must be a checkpoint, an index or
+    /// a segment, and the pieces of one file must be passed consecutively and in order.
     pub(crate) fn piece(&mut self, file: FileName, piece: Bytes) -> [Bytes; 2] {
         let (kind, number) = match file {
             FileName::Checkpoint(seal) => (1, seal.0),
@@ -39,37 +44,42 @@ impl BackupWriter {
         [header.into(), piece]
     }
 
+    /// Returns the last bytes of the backup: the end marker and the SHA-256.
     pub(crate) fn finish(mut self) -> Bytes {
         self.0.update(&[0; HEADER_BYTES]);
         [&[0; HEADER_BYTES][..], self.0.finish().as_ref()].concat().into()
     }
 }
 
-/// What `each` has been given is good only once this has succeeded.
+/// Parses a backup, and calls `on_piece` with each piece and the file that it belongs to. The hash
+/// is verified last, so the pieces can be trusted only once this function has returned `Ok`.
 pub(crate) fn read<E: From<io::Error>>(
-    mut from: impl Read,
-    mut each: impl FnMut(FileName, &[u8]) -> Result<(), E>,
+    mut source: impl Read,
+    mut on_piece: impl FnMut(FileName, &[u8]) -> Result<(), E>,
 ) -> Result<(), E> {
-    let wrong = |problem: &str| io::Error::new(io::ErrorKind::InvalidData, problem.to_owned());
-    let mut fill = |out: &mut [u8]| match from.read_exact(out) {
+    let invalid = |problem: &str| io::Error::new(io::ErrorKind::InvalidData, problem.to_owned());
+    let mut read_exact = |out: &mut [u8]| match source.read_exact(out) {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-            Err(wrong("the backup is cut short"))
+            Err(invalid("the backup is cut short"))
         }
         read => read,
     };
-    let (mut hash, mut mark, mut header, mut piece) =
-        (Context::new(&SHA256), [0; 8], [0; HEADER_BYTES], Vec::new());
-    fill(&mut mark)?;
-    if !MARKS.contains(&&mark) {
-        return Err(wrong("it is not a backup that this release can read").into());
+    let mut hash = Context::new(&SHA256);
+    let mut magic = [0; 8];
+    let mut header = [0; HEADER_BYTES];
+    let mut piece = Vec::new();
+    read_exact(&mut magic)?;
+    if !MAGICS.contains(&&magic) {
+        return Err(invalid("it is not a backup that this release can read").into());
     }
-    hash.update(&mark);
+    hash.update(&magic);
     loop {
-        fill(&mut header)?;
+        read_exact(&mut header)?;
         hash.update(&header);
         let mut fields = &header[..];
-        let (kind, number, len) =
-            (fields.get_u8(), LogIndex(fields.get_u64_le()), fields.get_u32_le() as usize);
+        let kind = fields.get_u8();
+        let number = LogIndex(fields.get_u64_le());
+        let len = fields.get_u32_le() as usize;
         let file = match kind {
             0 => break,
             1..=3 if len <= limits::PIECE_BYTES => {
@@ -77,17 +87,18 @@ pub(crate) fn read<E: From<io::Error>>(
                     number,
                 )
             }
-            _ => return Err(wrong("the backup has been altered").into()),
+            _ => return Err(invalid("the backup has been altered").into()),
         };
         piece.resize(len, 0);
-        fill(&mut piece)?;
+        read_exact(&mut piece)?;
         hash.update(&piece);
-        each(file, &piece)?;
+        on_piece(file, &piece)?;
     }
     let mut digest = [0; 32];
-    fill(&mut digest)?;
-    if digest != hash.finish().as_ref() || fill(&mut [0]).is_ok() {
-        return Err(wrong("the backup has been altered").into());
+    read_exact(&mut digest)?;
+    // The second test rejects any bytes after the digest.
+    if digest != hash.finish().as_ref() || read_exact(&mut [0]).is_ok() {
+        return Err(invalid("the backup has been altered").into());
     }
     Ok(())
 }

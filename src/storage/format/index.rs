@@ -1,5 +1,10 @@
-//! A sealed chunk's index: a table of contents that is the same on every node, and then the rows
-//! and keys that this node still has. A thin one also holds the records, and has no segment.
+//! The format of a sealed chunk's index file, which locates the chunk's events and lists its dedupe
+//! keys.
+//!
+//! The file starts with a table of contents that is the same on every node, followed by flags that
+//! say which topics and keys this copy still has. Then come one row (an event's id, time and
+//! position) for each event, grouped by topic, and the keys. A compacted index also holds the
+//! events' records, and its chunk has no segment file.
 
 use bytes::{Buf, BufMut};
 
@@ -7,29 +12,35 @@ use super::{CHECKSUM_BYTES, close, open};
 use crate::catalog::{Chunk, Extent, FirstUse, Row};
 use crate::model::{DedupeKey, Digest, EventId, LogIndex, Offset, Timestamp, TopicId};
 
-const MARK: &[u8] = b"NDIDX001";
+const MAGIC: &[u8] = b"NDIDX001";
 pub(crate) const HEADER_BYTES: usize = 60;
+/// The size of one topic's item in the table of contents.
 const SPAN_BYTES: usize = 104;
 const DIGEST_BYTES: usize = 32;
 pub(crate) const ROW_BYTES: usize = 64;
 pub(crate) const KEY_BYTES: usize = 76;
-/// No true position, offset or size comes near it, so sums of those below it cannot overflow.
-const IMPOSSIBLE: u64 = 1 << 60;
+/// Parsing rejects a position, offset or size at or above this. No real value comes near it, and
+/// sums of smaller values cannot overflow.
+const VALUE_LIMIT: u64 = 1 << 60;
 
-/// What an index says of itself.
+/// An index's table of contents and flags, parsed.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct IndexContents {
+    /// `first` and `last` are the log indexes of the chunk's first entry and of its seal.
     pub(crate) first: LogIndex,
     pub(crate) last: LogIndex,
-    /// Of the table of contents, and so of everything.
+    /// The hash of the table of contents. That includes hashes of the rows and the keys, so the
+    /// digest identifies the whole chunk.
     pub(crate) digest: Digest,
-    /// The size of the segment's frames. `None` if it is thin.
+    /// The size in bytes of the segment's frames. `None` if the chunk is compacted.
     pub(crate) frames: Option<u64>,
-    /// Those that it still has, with the digest of their rows.
+    /// The topics that this copy still has, in order of id, each with the hash of its rows.
     pub(crate) spans: Vec<(TopicSpan, Digest)>,
+    /// `None` if the chunk had no dedupe keys, or if compaction has dropped them.
     pub(crate) keys: Option<KeySection>,
+    /// The size in bytes that the index file must have.
     pub(crate) file_len: u64,
-    /// All that it ever had.
+    /// Every topic that the chunk had when it was sealed, including those dropped by compaction.
     topics: Vec<TopicId>,
 }
 
@@ -39,28 +50,35 @@ pub(crate) struct TopicSpan {
     pub(crate) chunk: LogIndex,
     pub(crate) topic: TopicId,
     pub(crate) extent: Extent,
-    /// Of its records, and of all of the topic's before them.
+    /// The total size of the topic's records in this chunk.
     pub(crate) bytes: u64,
+    /// The total size of the topic's records in all earlier chunks.
     bytes_before: u64,
+    /// The byte position of the topic's first row in the index file.
     rows_at: u64,
-    /// In a thin index.
+    /// The byte position of the topic's first record in the index file, if that is compacted.
     records_at: Option<u64>,
 }
 
+/// The part of an index file that holds the dedupe keys.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct KeySection {
+    /// The section's byte position in the file.
     pub(crate) at: u64,
+    /// The section's size in bytes.
     pub(crate) len: u64,
-    /// When the last of them does.
+    /// When the last of the keys expires.
     pub(crate) expire: Timestamp,
     pub(crate) digest: Digest,
 }
 
 impl TopicSpan {
+    /// The byte position in the index file of the row for the event at `offset`.
     pub(crate) fn position_of(&self, offset: Offset) -> u64 {
         self.rows_at + offset.since(self.extent.first) * ROW_BYTES as u64
     }
 
+    /// The byte range of the topic's rows in the index file.
     pub(crate) fn rows(&self) -> std::ops::Range<usize> {
         self.rows_at as usize..self.position_of(self.extent.next) as usize
     }
@@ -69,18 +87,20 @@ impl TopicSpan {
         self.records_at.is_some()
     }
 
-    /// Its position is that in the index if this is thin, and in the segment if not.
+    /// Parses the row at the start of `bytes`. `None` if it is damaged or is not the row for
+    /// `offset`. The result's `position` refers to the index file if that is compacted, and
+    /// otherwise to the segment.
     pub(crate) fn row(&self, bytes: &[u8], offset: Offset) -> Option<Row> {
-        let (mut it, _) = open(bytes.get(..ROW_BYTES)?, seed(self.topic, offset))?;
+        let (mut fields, _) = open(bytes.get(..ROW_BYTES)?, seed(self.topic, offset))?;
         let mut row = Row {
-            id: EventId(it.get_u128().to_be_bytes()),
-            time: Timestamp(it.get_u64_le()),
-            entry: LogIndex(it.get_u64_le()),
-            position: it.get_u64_le(),
-            bytes_before: it.get_u64_le(),
-            slot: it.get_u32_le(),
-            len: it.get_u32_le(),
-            checksum: it.get_u32_le(),
+            id: EventId(fields.get_u128().to_be_bytes()),
+            time: Timestamp(fields.get_u64_le()),
+            entry: LogIndex(fields.get_u64_le()),
+            position: fields.get_u64_le(),
+            bytes_before: fields.get_u64_le(),
+            slot: fields.get_u32_le(),
+            len: fields.get_u32_le(),
+            checksum: fields.get_u32_le(),
         };
         if let Some(records_at) = self.records_at {
             row.position =
@@ -90,16 +110,17 @@ impl TopicSpan {
     }
 }
 
-/// So that a row which is read from the wrong place fails its checksum.
+/// The seed of a row's checksum. It makes a row that is read from the wrong position fail.
 fn seed(topic: TopicId, offset: Offset) -> u32 {
     (topic.0 as u32).wrapping_mul(0x9e37_79b1) ^ offset.0 as u32
 }
 
-/// The same bytes on every node.
+/// Encodes the index of a sealed chunk. Every node produces the same bytes.
 pub(crate) fn encode(chunk: &Chunk) -> Vec<u8> {
-    let (mut out, mut body) =
-        (MARK.to_vec(), Vec::with_capacity(chunk.events as usize * ROW_BYTES));
-    let expire = chunk.keys.values().map(|seen| seen.expires.0).max().unwrap_or(0);
+    // `out` collects the table of contents and the flags, and `body` the rows and the keys.
+    let mut out = MAGIC.to_vec();
+    let mut body = Vec::with_capacity(chunk.events as usize * ROW_BYTES);
+    let expire = chunk.keys.values().map(|first_use| first_use.expires.0).max().unwrap_or(0);
     for number in [
         chunk.first.0,
         chunk.last().0,
@@ -112,12 +133,13 @@ pub(crate) fn encode(chunk: &Chunk) -> Vec<u8> {
     }
     close(&mut out, 0, 0);
     for (topic, run) in &chunk.topics {
-        let (from, Extent { first, next, first_time, last_time, lag_ms }) =
-            (body.len(), run.extent);
+        let from = body.len();
+        let Extent { first, next, first_time, last_time, lag_ms } = run.extent;
         (first.0..)
             .zip(&run.rows)
             .for_each(|(offset, row)| write_row(&mut body, seed(*topic, Offset(offset)), row));
-        let (bytes, before) = (run.bytes(), run.rows.first().map_or(0, |row| row.bytes_before));
+        let bytes = run.bytes();
+        let before = run.rows.first().map_or(0, |row| row.bytes_before);
         for number in [
             topic.0,
             first.0,
@@ -133,9 +155,10 @@ pub(crate) fn encode(chunk: &Chunk) -> Vec<u8> {
         }
         out.put_slice(&Digest::of(&body[from..]).0);
     }
-    let (from, mut keys) = (body.len(), Vec::from_iter(&chunk.keys));
+    let from = body.len();
+    let mut keys = Vec::from_iter(&chunk.keys);
     keys.sort_unstable_by_key(|(key, _)| **key);
-    keys.into_iter().for_each(|(key, seen)| write_key(&mut body, *key, seen));
+    keys.into_iter().for_each(|(key, first_use)| write_key(&mut body, *key, first_use));
     out.put_slice(&Digest::of(&body[from..]).0);
     close(&mut out, HEADER_BYTES, 0);
     write_flags(&mut out, chunk.topics.keys().map(|_| true).chain([true, false]));
@@ -143,22 +166,25 @@ pub(crate) fn encode(chunk: &Chunk) -> Vec<u8> {
     out
 }
 
-/// Whether it has each topic, whether it has the keys, and whether it is thin.
+/// Appends the flags and their checksum. In order, they say whether this copy has each topic,
+/// whether it has the keys, and whether it is compacted.
 fn write_flags(out: &mut Vec<u8>, flags: impl Iterator<Item = bool>) {
     let from = out.len();
     out.extend(flags.map(u8::from));
     close(out, from, 0);
 }
 
-/// A thin index up to its records, which are to follow in the order of their rows.
+/// Builds a compacted copy of the index file `old`, with only the rows of `topics` (which must be
+/// sorted), and with the dedupe keys if `keys` is true. The caller must append the records, in the
+/// order of their rows.
 pub(crate) fn thin(
     old: &[u8],
     contents: &IndexContents,
     topics: &[TopicId],
     keys: bool,
 ) -> Vec<u8> {
-    let mut out = old[..shared_len(contents.topics.len())].to_vec();
-    let kept = Vec::from_iter(
+    let mut out = old[..table_len(contents.topics.len())].to_vec();
+    let retained = Vec::from_iter(
         contents
             .spans
             .iter()
@@ -169,62 +195,69 @@ pub(crate) fn thin(
     let flags = contents
         .topics
         .iter()
-        .map(|topic| kept.binary_search_by_key(topic, |span| span.topic).is_ok());
+        .map(|topic| retained.binary_search_by_key(topic, |span| span.topic).is_ok());
     write_flags(&mut out, flags.chain([keys.is_some(), true]));
-    kept.iter().for_each(|span| out.extend_from_slice(&old[span.rows()]));
+    retained.iter().for_each(|span| out.extend_from_slice(&old[span.rows()]));
     keys.inspect(|keys| out.extend_from_slice(&old[keys.at as usize..][..keys.len as usize]));
     out
 }
 
-fn shared_len(topics: usize) -> usize {
+/// The size in bytes of the table of contents, including the header, for this many topics.
+fn table_len(topics: usize) -> usize {
     HEADER_BYTES + topics * SPAN_BYTES + DIGEST_BYTES + CHECKSUM_BYTES
 }
 
-fn numbers_in(header: &[u8]) -> Option<[u64; 6]> {
-    let mut fields = open(header.get(..HEADER_BYTES)?, 0)?.0.strip_prefix(MARK)?;
+/// The header's fields: first and last log index, size of the frames, number of topics, number of
+/// keys, and the last key's expiry. `None` if the header is invalid.
+fn header_fields(header: &[u8]) -> Option<[u64; 6]> {
+    let mut fields = open(header.get(..HEADER_BYTES)?, 0)?.0.strip_prefix(MAGIC)?;
     Some(std::array::from_fn(|_| fields.get_u64_le()))
 }
 
-/// How many bytes [`contents`] needs, told from the first [`HEADER_BYTES`].
+/// How many bytes of the file [`contents`] needs, computed from its first [`HEADER_BYTES`].
 pub(crate) fn contents_len(header: &[u8]) -> Option<usize> {
-    let topics = u32::try_from(numbers_in(header)?[3]).ok()? as usize;
-    Some(shared_len(topics) + topics + 2 + CHECKSUM_BYTES)
+    let topics = u32::try_from(header_fields(header)?[3]).ok()? as usize;
+    Some(table_len(topics) + topics + 2 + CHECKSUM_BYTES)
 }
 
+/// Parses the table of contents and the flags at the start of an index file. `None` if they are
+/// damaged or hold impossible values.
 pub(crate) fn contents(bytes: &[u8]) -> Option<IndexContents> {
-    let ([first, last, frames, count, keys, expire], len) =
-        (numbers_in(bytes)?, contents_len(bytes)?);
-    let (shared, flags) = bytes.get(..len)?.split_at(shared_len(count as usize));
-    let (table, keys_digest) = open(&shared[HEADER_BYTES..], 0)?.0.split_last_chunk()?;
-    let (has, &[has_keys, is_thin]) = open(flags, 0)?.0.split_last_chunk()?;
-    let (chunk, mut at, mut spans, mut topics) =
-        (LogIndex(first), len as u64, Vec::new(), Vec::new());
-    for (mut it, has) in table.chunks_exact(SPAN_BYTES).zip(has) {
-        let topic = TopicId(it.get_u64_le());
+    let [first, last, frames, topic_count, keys, expire] = header_fields(bytes)?;
+    let len = contents_len(bytes)?;
+    let (table_with_header, flags) = bytes.get(..len)?.split_at(table_len(topic_count as usize));
+    let (table, keys_digest) = open(&table_with_header[HEADER_BYTES..], 0)?.0.split_last_chunk()?;
+    let (topic_flags, &[has_keys, is_compacted]) = open(flags, 0)?.0.split_last_chunk()?;
+    let chunk = LogIndex(first);
+    let mut at = len as u64;
+    let mut spans = Vec::new();
+    let mut topics = Vec::new();
+    for (mut fields, has_topic) in table.chunks_exact(SPAN_BYTES).zip(topic_flags) {
+        let topic = TopicId(fields.get_u64_le());
         let extent = Extent {
-            first: Offset(it.get_u64_le()),
-            next: Offset(it.get_u64_le()),
-            first_time: Timestamp(it.get_u64_le()),
-            last_time: Timestamp(it.get_u64_le()),
-            lag_ms: (it.get_i64_le(), it.get_i64_le()),
+            first: Offset(fields.get_u64_le()),
+            next: Offset(fields.get_u64_le()),
+            first_time: Timestamp(fields.get_u64_le()),
+            last_time: Timestamp(fields.get_u64_le()),
+            lag_ms: (fields.get_i64_le(), fields.get_i64_le()),
         };
         let span = TopicSpan {
             chunk,
             topic,
             extent,
-            bytes: it.get_u64_le(),
-            bytes_before: it.get_u64_le(),
+            bytes: fields.get_u64_le(),
+            bytes_before: fields.get_u64_le(),
             rows_at: at,
             records_at: None,
         };
         if extent.first >= extent.next
-            || [extent.next.0, span.bytes, span.bytes_before].iter().any(|it| *it >= IMPOSSIBLE)
+            || [extent.next.0, span.bytes, span.bytes_before].iter().any(|it| *it >= VALUE_LIMIT)
         {
             return None;
         }
         topics.push(topic);
-        if *has != 0 {
-            spans.push((span, Digest(it.try_into().ok()?)));
+        if *has_topic != 0 {
+            spans.push((span, Digest(fields.try_into().ok()?)));
             at = at.checked_add(extent.next.since(extent.first).checked_mul(ROW_BYTES as u64)?)?;
         }
     }
@@ -236,18 +269,18 @@ pub(crate) fn contents(bytes: &[u8]) -> Option<IndexContents> {
     };
     let keys = (has_keys != 0 && keys.len > 0).then_some(keys);
     at = at.checked_add(keys.map_or(0, |it| it.len))?;
-    for (span, _) in spans.iter_mut().filter(|_| is_thin != 0) {
+    for (span, _) in spans.iter_mut().filter(|_| is_compacted != 0) {
         span.records_at = Some(at);
         at = at.checked_add(span.bytes)?;
     }
-    if first > last || last.max(frames).max(at) >= IMPOSSIBLE {
+    if first > last || last.max(frames).max(at) >= VALUE_LIMIT {
         return None;
     }
-    let frames = (is_thin == 0).then_some(frames);
+    let frames = (is_compacted == 0).then_some(frames);
     Some(IndexContents {
         first: chunk,
         last: LogIndex(last),
-        digest: Digest::of(shared),
+        digest: Digest::of(table_with_header),
         frames,
         spans,
         keys,
@@ -268,21 +301,24 @@ fn write_row(out: &mut Vec<u8>, seed: u32, row: &Row) {
     close(out, from, seed);
 }
 
-pub(crate) fn write_key(out: &mut Vec<u8>, key: DedupeKey, seen: &FirstUse) {
+/// Appends a dedupe key and its first use. The table of dedupe keys stores the same encoding.
+pub(crate) fn write_key(out: &mut Vec<u8>, key: DedupeKey, first_use: &FirstUse) {
     let from = out.len();
-    for bytes in [key.0, seen.id.0, seen.fingerprint] {
+    for bytes in [key.0, first_use.id.0, first_use.fingerprint] {
         out.put_slice(&bytes);
     }
-    for number in [seen.offset.0, seen.time.0, seen.expires.0] {
+    for number in [first_use.offset.0, first_use.time.0, first_use.expires.0] {
         out.put_u64_le(number);
     }
     close(out, from, 0);
 }
 
+/// The inverse of [`write_key`]. `None` if `bytes` is too short or its checksum is wrong.
 pub(crate) fn key(bytes: &[u8]) -> Option<(DedupeKey, FirstUse)> {
-    let (mut it, _) = open(bytes.get(..KEY_BYTES)?, 0)?;
-    let [key, id, fingerprint] = std::array::from_fn(|_| it.get_u128().to_be_bytes());
-    let (offset, time, expires) =
-        (Offset(it.get_u64_le()), Timestamp(it.get_u64_le()), Timestamp(it.get_u64_le()));
+    let (mut fields, _) = open(bytes.get(..KEY_BYTES)?, 0)?;
+    let [key, id, fingerprint] = std::array::from_fn(|_| fields.get_u128().to_be_bytes());
+    let offset = Offset(fields.get_u64_le());
+    let time = Timestamp(fields.get_u64_le());
+    let expires = Timestamp(fields.get_u64_le());
     Some((DedupeKey(key), FirstUse { id: EventId(id), fingerprint, offset, time, expires }))
 }

@@ -1,4 +1,5 @@
-//! The bytes of each kind of file, as docs/storage.md lays them out. Nothing here does I/O.
+//! Encodes and parses each kind of file in the data folder, as specified in docs/storage.md.
+//! Nothing here opens a file. This module has the checksum helpers that the formats share.
 
 pub(super) mod backup;
 pub(super) mod document;
@@ -9,6 +10,7 @@ use bytes::BufMut;
 
 const CHECKSUM_BYTES: usize = 4;
 
+/// The CRC-32 of `bytes`, with `seed` as its initial value.
 fn checksum(seed: u32, bytes: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new_with_initial(seed);
     hasher.update(bytes);
@@ -22,7 +24,8 @@ fn close(out: &mut Vec<u8>, from: usize, seed: u32) -> u32 {
     sum
 }
 
-/// What [`close`] was given, and the checksum, if that is still right.
+/// The inverse of [`close`]: splits `bytes` into the content and its trailing checksum. Returns
+/// `None` if the checksum does not match.
 fn open(bytes: &[u8], seed: u32) -> Option<(&[u8], u32)> {
     let (content, sum) = bytes.split_last_chunk::<CHECKSUM_BYTES>()?;
     let sum = u32::from_le_bytes(*sum);
