@@ -1,4 +1,6 @@
-//! Probing a subscriber that is down.
+//! The `Down` state of a subscription's actor: the subscriber (the service that receives
+//! deliveries) is in an outage. The state sends one event at a time as a probe, and moves to
+//! `Ramping` when a delivery succeeds.
 
 use std::time::Duration;
 
@@ -9,74 +11,92 @@ use super::{Cx, FIRST_WINDOW, Ramping, RecordedAttempt, Running, book, scan, wor
 use crate::delivery::subscriber::{AttemptResult, Subscriber, SubscriberMessage};
 use crate::model::{Offset, limits};
 
-/// One probe at a time, with an old event and a new one by turns. No failure costs a retry.
+/// Probes alternate between an old event and the newest untried one, so that a few bad events
+/// cannot hide a recovery. A failure in this state uses up none of the event's retries.
 #[derive(Debug)]
 pub(super) struct Down {
-    pause: Duration,
+    /// The next wait between probes. It doubles each time, up to `limits::SLOWEST_PROBE`.
+    delay: Duration,
     probe: Probe,
-    last: Option<Offset>,
+    /// The event of the previous probe, which the next probe avoids if it can.
+    last_probe: Option<Offset>,
+    /// The previous old event that was probed. Old events are tried in rotation, starting after it.
     last_old: Option<Offset>,
+    /// Whether the next probe should use the newest untried event.
     new_is_next: bool,
+    /// Until this time on the actor's clock, a refused probe resets `delay` to its minimum while
+    /// untried events remain.
     eager_until: Duration,
 }
 
+/// The stage that the current probe has reached.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Probe {
-    Pausing,
-    /// For the event to probe with.
+    /// Waiting for the state's timeout, which starts the probe.
+    Waiting,
+    /// Waiting for a scan of the topic to supply an event to probe with.
     Reading,
-    Flying(Offset),
+    /// Waiting for the result of sending this event.
+    InFlight(Offset),
 }
 
 impl Down {
-    pub(super) fn new(pause: Duration) -> Self {
+    /// `delay` is the wait before the first probe.
+    pub(super) fn new(delay: Duration) -> Self {
         Down {
-            pause,
-            probe: Probe::Pausing,
-            last: None,
+            delay,
+            probe: Probe::Waiting,
+            last_probe: None,
             last_old: None,
             new_is_next: false,
             eager_until: Duration::ZERO,
         }
     }
 
-    fn pause(&mut self, cx: Cx) {
-        self.probe = Probe::Pausing;
-        let asked = cx.ancestors.get::<Running>().quiet_until.saturating_sub(cx.now());
-        // The first is at once after a start.
-        let paced =
-            cx.subsystem.spec.interval().filter(|_| !self.pause.is_zero()).unwrap_or_default();
-        cx.timeout(self.pause.max(asked).max(paced));
-        self.pause = (self.pause * 2).clamp(limits::FIRST_PROBE, limits::SLOWEST_PROBE);
+    /// Waits for the longest of the backoff, the subscriber's `Retry-After` and the interval of the
+    /// subscription's rate limit.
+    fn schedule_probe(&mut self, cx: Cx) {
+        self.probe = Probe::Waiting;
+        let retry_after_wait = cx.ancestors.get::<Running>().quiet_until.saturating_sub(cx.now());
+        // A zero delay means that the actor has just started or resumed. The rate limit does not
+        // hold up that first probe.
+        let rate_interval =
+            cx.subsystem.spec.interval().filter(|_| !self.delay.is_zero()).unwrap_or_default();
+        cx.timeout(self.delay.max(retry_after_wait).max(rate_interval));
+        self.delay = (self.delay * 2).clamp(limits::FIRST_PROBE, limits::SLOWEST_PROBE);
     }
 
-    /// Reads first, for the newest event, or because the ready ones have all had their turn.
-    fn prepare(&mut self, cx: Cx) {
+    /// Sends a probe, after a scan of the topic if one is needed. A scan is needed to fetch the
+    /// newest event, or to fetch more events once every ready one has been tried.
+    fn start_probe(&mut self, cx: Cx) {
         let now = cx.wall().into();
         cx.subsystem.ledger.wake(now);
-        let ledger = &cx.subsystem.ledger;
-        let onward = || ledger.scan(usize::MAX).filter(|_| ledger.newest_untried().is_none());
-        let wanted = if self.new_is_next { ledger.scan_ahead() } else { onward() };
+        let tracker = &cx.subsystem.ledger;
+        let scan_for_untried =
+            || tracker.scan(usize::MAX).filter(|_| tracker.newest_untried().is_none());
+        let wanted = if self.new_is_next { tracker.scan_ahead() } else { scan_for_untried() };
         if scan(wanted, cx) { self.probe = Probe::Reading } else { self.send(cx) }
     }
 
+    /// Picks an event and sends it. If none can be sent, waits for the next probe.
     fn send(&mut self, cx: Cx) {
-        let Subscriber { ledger, courier, spec, .. } = &mut *cx.subsystem;
-        let new = ledger.newest_untried().filter(|_| self.new_is_next);
-        let after = |last: Option<Offset>| {
-            last.and_then(|it| ledger.ready_after(it)).or_else(|| ledger.ready().next())
+        let Subscriber { ledger: tracker, courier: client, spec, .. } = &mut *cx.subsystem;
+        let new = tracker.newest_untried().filter(|_| self.new_is_next);
+        let after = |last_probe: Option<Offset>| {
+            last_probe.and_then(|it| tracker.ready_after(it)).or_else(|| tracker.ready().next())
         };
         let old = after(self.last_old);
-        let old = if old == self.last { after(old) } else { old };
-        let has_room = ledger.flying() < spec.concurrency as usize;
-        let Some(parcel) = new.or(old).filter(|_| has_room).and_then(|offset| ledger.take(offset))
+        let old = if old == self.last_probe { after(old) } else { old };
+        let below_concurrency = tracker.flying() < spec.concurrency as usize;
+        let Some(outgoing) =
+            new.or(old).filter(|_| below_concurrency).and_then(|offset| tracker.take(offset))
         else {
-            return self.pause(cx);
+            return self.schedule_probe(cx);
         };
         self.last_old = if new.is_some() { self.last_old } else { old };
-        (self.probe, self.new_is_next) = (Probe::Flying(parcel.offset), !self.new_is_next);
-        self.last = Some(parcel.offset);
-        courier.send(parcel);
+        (self.probe, self.new_is_next) = (Probe::InFlight(outgoing.offset), !self.new_is_next);
+        self.last_probe = Some(outgoing.offset);
+        client.send(outgoing);
     }
 }
 
@@ -86,33 +106,37 @@ impl State<Subscriber> for Down {
     fn enter(&mut self, cx: Cx) {
         cx.subsystem.ledger.set_down(true);
         self.eager_until = cx.now() + limits::EAGER_PROBES;
-        self.pause(cx);
+        self.schedule_probe(cx);
         work(0, cx);
     }
 
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
-        let awaited = match (&event, self.probe) {
+        // Whether this input is the scan result or attempt result that the probe is waiting for.
+        let is_awaited = match (&event, self.probe) {
             (Timeout, _) => {
-                self.prepare(cx);
+                self.start_probe(cx);
                 return Handled;
             }
             (
                 Message(SubscriberMessage::Scanned(..) | SubscriberMessage::ScanFailed),
                 Probe::Reading,
             ) => true,
-            (Message(SubscriberMessage::Sent(offset, ..)), Probe::Flying(probe)) => {
+            (Message(SubscriberMessage::Sent(offset, ..)), Probe::InFlight(probe)) => {
                 *offset == probe
             }
             _ => false,
         };
-        // It answers, so the events may be to blame, and a good one may be among the untried.
-        let refuses = matches!(
+        // A status below 502, other than 429, suggests that the subscriber is running and rejects
+        // particular events. It may accept an untried event, so keep probing quickly.
+        let was_refused = matches!(
             event,
             Message(SubscriberMessage::Sent(_, AttemptResult::Answered(..=428 | 430..=501), _))
         );
-        if refuses && cx.now() < self.eager_until && cx.subsystem.ledger.newest_untried().is_some()
+        if was_refused
+            && cx.now() < self.eager_until
+            && cx.subsystem.ledger.newest_untried().is_some()
         {
-            self.pause = limits::FIRST_PROBE;
+            self.delay = limits::FIRST_PROBE;
         }
         match book(event, cx, true) {
             RecordedAttempt::Fine(Some(FailureCause::Up)) => {
@@ -120,13 +144,13 @@ impl State<Subscriber> for Down {
                 tracing::info!(%topic, subscription = %spec.name, "the subscriber is back");
                 return goto(Ramping { window: FIRST_WINDOW });
             }
-            RecordedAttempt::Fine(Some(FailureCause::Urged)) if self.probe == Probe::Pausing => {
+            RecordedAttempt::Fine(Some(FailureCause::Urged)) if self.probe == Probe::Waiting => {
                 cx.ancestors.get::<Running>().quiet_until = Duration::ZERO;
-                self.pause = limits::FIRST_PROBE;
+                self.delay = limits::FIRST_PROBE;
                 cx.timeout(Duration::ZERO);
             }
-            RecordedAttempt::Fine(_) if awaited && self.probe == Probe::Reading => self.send(cx),
-            RecordedAttempt::Fine(_) if awaited => self.pause(cx),
+            RecordedAttempt::Fine(_) if is_awaited && self.probe == Probe::Reading => self.send(cx),
+            RecordedAttempt::Fine(_) if is_awaited => self.schedule_probe(cx),
             RecordedAttempt::Fine(_) => {}
             RecordedAttempt::Other(outcome) => return outcome,
         }

@@ -1,4 +1,7 @@
-//! Whose fault a failure is: the subscriber's, which costs no event anything, or the event's.
+//! Applies the result of a delivery attempt to the `DeliveryTracker`, for the states of a
+//! subscription's actor. A failure is either part of an outage (the subscriber is down, and no
+//! event uses up a retry) or a refusal of that one event (it uses up a retry, and becomes a dead
+//! letter when none is left).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -8,68 +11,80 @@ use crate::delivery::subscriber::tracker::{DeliveryTracker, EventEnd};
 use crate::delivery::subscriber::{AttemptDetails, AttemptResult, Subscriber};
 use crate::model::{Offset, Timestamp, digest, limits};
 
-/// What has failed since the last success.
+/// The failures since the last successful delivery.
 #[derive(Debug, Default)]
 pub(super) struct RecentFailures {
+    /// The number of failed attempts.
     count: usize,
+    /// The events that have failed.
     events: BTreeSet<Offset>,
-    /// The events that speak for an outage, and the retries that they get back if it is one.
-    witnesses: BTreeMap<Offset, usize>,
+    /// The failed events that count as evidence of an outage, each with the number of retries that
+    /// it has used up since the last success. It gets them back if an outage is declared.
+    outage_evidence: BTreeMap<Offset, usize>,
 }
 
+/// News about the subscriber that may make the actor change state.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum FailureCause {
+    /// A delivery has succeeded.
     Up,
+    /// The failures amount to an outage.
     Down,
-    /// An operator wants a try now.
+    /// An operator's action calls for an attempt now.
     Urged,
 }
 
 impl RecentFailures {
-    /// It is not known whether anything has succeeded since these failed, so none is held to blame.
-    pub(super) fn resumed(ledger: &DeliveryTracker) -> Self {
-        RecentFailures { events: ledger.tried().collect(), ..RecentFailures::default() }
+    /// The value for an actor that has just started. Whether any delivery succeeded after the
+    /// stored failures is unknown, so they all count as recent, and no event is presumed to be at
+    /// fault.
+    pub(super) fn resumed(tracker: &DeliveryTracker) -> Self {
+        RecentFailures { events: tracker.tried().collect(), ..RecentFailures::default() }
     }
 
+    /// Records an attempt, and finishes or reschedules its event. Returns `None` if the attempt
+    /// shows neither a success nor the start of an outage. With `during_outage`, a failure uses up
+    /// no retry.
     pub(super) fn judge(
         &mut self,
-        it: &mut Subscriber,
+        subscriber: &mut Subscriber,
         offset: Offset,
         attempt: AttemptResult,
-        remarks: AttemptDetails,
-        excused: bool,
+        details: AttemptDetails,
+        during_outage: bool,
         now: Timestamp,
     ) -> Option<FailureCause> {
-        let Subscriber { ledger, spec, topic, .. } = it;
-        let (before, subscription) = (ledger.unfinished(offset)?, &spec.name);
-        remarks.record.into_iter().for_each(|record| ledger.record(record));
-        if remarks.credentials_withheld {
-            ledger.note_credentials_withheld();
+        let Subscriber { ledger: tracker, spec, topic, .. } = subscriber;
+        let before = tracker.unfinished(offset)?;
+        let subscription = &spec.name;
+        details.record.into_iter().for_each(|record| tracker.record(record));
+        if details.credentials_withheld {
+            tracker.note_credentials_withheld();
         }
-        let asked = remarks.retry_after.map(|wait| now.plus(wait));
-        let tried = |it: &mut UnfinishedEvent| it.attempts = it.attempts.saturating_add(1);
-        let dead = |ledger: &mut DeliveryTracker| {
+        let retry_after_time = details.retry_after.map(|wait| now.plus(wait));
+        let count_attempt = |it: &mut UnfinishedEvent| it.attempts = it.attempts.saturating_add(1);
+        let make_dead_letter = |tracker: &mut DeliveryTracker| {
             tracing::warn!(%topic, %subscription, %offset, ?attempt, "an event has become a dead letter");
-            ledger.finish(offset, EventEnd::Dead);
+            tracker.finish(offset, EventEnd::Dead);
         };
         match attempt {
             AttemptResult::Answered(status) if spec.is_success(status) => {
-                ledger.finish(offset, EventEnd::Delivered);
-                self.succeeded(ledger);
+                tracker.finish(offset, EventEnd::Delivered);
+                self.succeeded(tracker);
                 return Some(FailureCause::Up);
             }
             AttemptResult::Answered(status) if spec.retry.disable_on.contains(&status) => {
                 tracing::warn!(%topic, %subscription, status, "the subscription is disabled until it is resumed");
-                ledger.put_back(offset, tried);
-                ledger.disable(status);
+                tracker.put_back(offset, count_attempt);
+                tracker.disable(status);
                 return None;
             }
             AttemptResult::Answered(status) if spec.retry.give_up_on.contains(&status) => {
-                dead(ledger);
+                make_dead_letter(tracker);
                 return None;
             }
             AttemptResult::Expired => {
-                ledger.finish(offset, EventEnd::Expired);
+                tracker.finish(offset, EventEnd::Expired);
                 return None;
             }
             AttemptResult::Unreadable | AttemptResult::Withheld => {
@@ -78,7 +93,7 @@ impl RecentFailures {
                 } else {
                     limits::REREAD
                 };
-                ledger.put_back(offset, |it| it.due = Some(now.plus(pause)));
+                tracker.put_back(offset, |it| it.due = Some(now.plus(pause)));
                 return None;
             }
             _ => {}
@@ -86,66 +101,74 @@ impl RecentFailures {
 
         self.count += 1;
         if self.events.len() >= 2 * limits::UNFINISHED_EVENTS {
-            self.events.retain(|offset| ledger.unfinished(*offset).is_some());
+            self.events.retain(|offset| tracker.unfinished(*offset).is_some());
         }
-        // It failed, then another succeeded, and now it fails again.
-        let to_blame = self.events.insert(offset) && before.attempts > 0;
+        // The event is at fault if it failed, then another event succeeded, and now it fails again.
+        let is_at_fault = self.events.insert(offset) && before.attempts > 0;
+        // `None` if the event has no retry left.
         let wait = spec
             .retry
             .waits
             .get(before.refusals)
             .map(|wait| jittered(wait.length(), offset, before.attempts));
-        // Out of the way for a moment, so that it does not count among the others.
-        ledger.put_back(offset, |it| {
-            tried(it);
-            it.due = Some(now.plus(wait.unwrap_or_default())).filter(|_| !excused).max(asked);
-            // A success of another must not bring it forward.
-            it.hurried |= asked.is_some();
+        // Give the event a provisional due time, so that `has_others_to_try` below does not count
+        // it as ready.
+        tracker.put_back(offset, |it| {
+            count_attempt(it);
+            it.due = Some(now.plus(wait.unwrap_or_default()))
+                .filter(|_| !during_outage)
+                .max(retry_after_time);
+            // After a `Retry-After`, another event's success must not bring this retry forward.
+            it.hurried |= retry_after_time.is_some();
         });
-        if excused {
+        if during_outage {
             return None;
         }
-        if !to_blame {
-            self.witnesses.entry(offset).or_default();
+        if !is_at_fault {
+            self.outage_evidence.entry(offset).or_default();
         }
-        let down = match attempt {
+        let is_outage = match attempt {
             AttemptResult::NoConnection(_) => true,
-            _ if to_blame => false,
-            AttemptResult::Answered(429 | 502..=504) if !ledger.has_others_to_try() => true,
-            _ => self.witnesses.len() >= limits::FAILURES_FOR_DOWN,
+            _ if is_at_fault => false,
+            AttemptResult::Answered(429 | 502..=504) if !tracker.has_others_to_try() => true,
+            _ => self.outage_evidence.len() >= limits::FAILURES_FOR_DOWN,
         };
-        if down {
+        if is_outage {
             tracing::warn!(%topic, %subscription, ?attempt, "the subscriber is down; its events wait, and it is probed");
-            self.witnesses.entry(offset).or_default();
-            for (witness, spent) in std::mem::take(&mut self.witnesses) {
-                ledger.amend(witness, |it| it.refusals = it.refusals.saturating_sub(spent));
+            self.outage_evidence.entry(offset).or_default();
+            for (failed, retries_used) in std::mem::take(&mut self.outage_evidence) {
+                tracker.amend(failed, |it| it.refusals = it.refusals.saturating_sub(retries_used));
             }
-            ledger.put_back(offset, |it| it.due = asked);
+            tracker.put_back(offset, |it| it.due = retry_after_time);
             return Some(FailureCause::Down);
         }
         match wait {
-            Some(wait) => ledger.put_back(offset, |it| {
-                (it.refusals, it.due) = (it.refusals + 1, Some(now.plus(wait)).max(asked))
+            Some(wait) => tracker.put_back(offset, |it| {
+                (it.refusals, it.due) =
+                    (it.refusals + 1, Some(now.plus(wait)).max(retry_after_time))
             }),
-            None => dead(ledger),
+            None => make_dead_letter(tracker),
         }
-        self.witnesses.entry(offset).and_modify(|spent| *spent += 1);
+        self.outage_evidence.entry(offset).and_modify(|retries_used| *retries_used += 1);
         None
     }
 
-    /// A run of failures may have been an outage too short to be known for one.
-    fn succeeded(&mut self, ledger: &mut DeliveryTracker) {
+    /// Forgets the failures. Two or more in a row may have been an outage that was too short to
+    /// detect, so their events are retried at once. Each event gets this early retry only once.
+    fn succeeded(&mut self, tracker: &mut DeliveryTracker) {
         let RecentFailures { count, events, .. } = std::mem::take(self);
         for offset in events.into_iter().filter(|_| count > 1) {
-            if ledger.unfinished(offset).is_some_and(|it| it.due.is_some() && !it.hurried) {
-                ledger.amend(offset, |it| it.hurried = true);
+            if tracker.unfinished(offset).is_some_and(|it| it.due.is_some() && !it.hurried) {
+                // `update` also clears the due time of a waiting event.
+                tracker.amend(offset, |it| it.hurried = true);
             }
         }
     }
 }
 
-/// Up to a tenth longer, so that events which failed together do not come back together.
+/// Lengthens `wait` by up to a tenth, so that events which failed together are not retried
+/// together.
 fn jittered(wait: Duration, offset: Offset, attempts: u32) -> Duration {
-    let [luck] = digest(&[&offset.0.to_le_bytes(), &attempts.to_le_bytes()]);
-    wait + wait / 2560 * u32::from(luck)
+    let [hash_byte] = digest(&[&offset.0.to_le_bytes(), &attempts.to_le_bytes()]);
+    wait + wait / 2560 * u32::from(hash_byte)
 }

@@ -1,4 +1,7 @@
-//! When to read, send and save, and how fast to send. [`failures`] judges what comes back.
+//! The states of the actor that delivers one subscription's events. They decide when to scan (read
+//! events from the topic), when and how fast to send, and when to save (commit progress to the Raft
+//! log). `Running` is the parent of `Delivering`, `Down`, `Ramping`, `Halted` and `Finishing`. The
+//! `DeliveryTracker` decides which event may go next, and [`failures`] interprets each attempt.
 
 mod down;
 mod failures;
@@ -14,10 +17,15 @@ use super::{Subscriber, SubscriberMessage};
 use crate::model::{Timestamp, limits};
 use crate::planted;
 
+/// The timer for saving progress that no event is waiting on.
 const SAVE: &str = "save";
+/// The timer for the earliest retry.
 const DUE: &str = "due";
+/// The timer for the next request that the rate limit allows.
 const PACE: &str = "pace";
+/// The timer for the wait after a failed scan.
 const RESCAN: &str = "rescan";
+/// How many deliveries may be in flight just after an outage.
 const FIRST_WINDOW: usize = 2;
 
 type Cx<'a, 'b> = &'a mut Context<'b, Subscriber>;
@@ -37,21 +45,26 @@ impl Subsystem for Subscriber {
     }
 }
 
-/// Keeps the ledger in step with the topic and the log. Its children decide what is sent.
+/// The parent state, which holds the data that outlives a change of child state. Its children
+/// decide what is sent.
 #[derive(Debug, Default)]
 pub(super) struct Running {
+    /// A scan is in progress, or one has failed and the `RESCAN` timer has not fired yet.
     scanning: bool,
+    /// A save is in progress. Only one may be at a time.
     saving: bool,
     failures: RecentFailures,
-    /// When the subscription's rate allows the next request.
-    next_slot: Duration,
-    /// Until when the subscriber has last asked to be left alone.
+    /// When the rate limit allows the next request, on the actor's clock.
+    next_send_at: Duration,
+    /// When the subscriber's latest `Retry-After` ends, on the actor's clock. It delays probes.
     quiet_until: Duration,
 }
 
-/// Whether the subscription goes on, and what an attempt has shown.
+/// What a state must do after the handling that all states share.
 enum RecordedAttempt {
+    /// Carry on, taking account of any news about the subscriber.
     Fine(Option<FailureCause>),
+    /// Return this outcome at once.
     Other(Outcome<Subscriber>),
 }
 
@@ -65,105 +78,119 @@ impl State<Subscriber> for Running {
     }
 }
 
-/// For the states that send.
-fn book(event: Event<SubscriberMessage>, cx: Cx, excused: bool) -> RecordedAttempt {
-    match enter_in_books(event, cx, excused) {
+/// The shared handling for the states that send. It also moves to `Halted` if the subscription is
+/// now paused or disabled.
+fn book(event: Event<SubscriberMessage>, cx: Cx, during_outage: bool) -> RecordedAttempt {
+    match apply_event(event, cx, during_outage) {
         RecordedAttempt::Fine(_) if cx.subsystem.ledger.halt().is_some() => {
             RecordedAttempt::Other(goto(Halted))
         }
-        booked => booked,
+        handled => handled,
     }
 }
 
-fn enter_in_books(event: Event<SubscriberMessage>, cx: Cx, excused: bool) -> RecordedAttempt {
-    let (now, moment) = (Timestamp::from(cx.wall()), cx.now());
-    let (running, it) = (cx.ancestors.get::<Running>(), &mut *cx.subsystem);
-    it.ledger.read_clock(now);
+/// Applies one input to the tracker and to `Running`. Every child state calls this. With
+/// `during_outage`, a failed attempt uses up no retry.
+fn apply_event(event: Event<SubscriberMessage>, cx: Cx, during_outage: bool) -> RecordedAttempt {
+    let now = Timestamp::from(cx.wall());
+    let actor_now = cx.now();
+    let running = cx.ancestors.get::<Running>();
+    let subscriber = &mut *cx.subsystem;
+    subscriber.ledger.read_clock(now);
     match event {
-        Message(SubscriberMessage::Sent(offset, attempt, remarks)) => {
-            planted::trigger(planted::Place::Subscription, it.spec.name.as_str().as_bytes());
+        Message(SubscriberMessage::Sent(offset, attempt, details)) => {
+            planted::trigger(
+                planted::Place::Subscription,
+                subscriber.spec.name.as_str().as_bytes(),
+            );
             running.quiet_until =
-                remarks.retry_after.map_or(running.quiet_until, |wait| moment + wait);
-            let finding = running.failures.judge(it, offset, attempt, remarks, excused, now);
-            if finding == Some(FailureCause::Up) {
+                details.retry_after.map_or(running.quiet_until, |wait| actor_now + wait);
+            let signal =
+                running.failures.judge(subscriber, offset, attempt, details, during_outage, now);
+            if signal == Some(FailureCause::Up) {
                 running.quiet_until = Duration::ZERO;
             }
-            return RecordedAttempt::Fine(finding);
+            return RecordedAttempt::Fine(signal);
         }
-        Message(SubscriberMessage::Errands(errands)) => {
+        Message(SubscriberMessage::Errands(actions)) => {
             return RecordedAttempt::Fine(
-                it.ledger.take_up(errands).then_some(FailureCause::Urged),
+                subscriber.ledger.take_up(actions).then_some(FailureCause::Urged),
             );
         }
         Timer(PACE) | Message(SubscriberMessage::Release(_)) => {}
-        Message(SubscriberMessage::Range { first, next }) => it.ledger.keep(first, next),
+        Message(SubscriberMessage::Range { first, next }) => subscriber.ledger.keep(first, next),
         Message(SubscriberMessage::Scanned(scan, events)) => {
             running.scanning = false;
-            it.ledger.scanned(scan, events);
+            subscriber.ledger.scanned(scan, events);
         }
         Message(SubscriberMessage::ScanFailed) => cx.start_timer(RESCAN, limits::REREAD),
         Timer(RESCAN) => running.scanning = false,
         Message(SubscriberMessage::Saved) => {
             running.saving = false;
-            it.ledger.saved();
+            subscriber.ledger.saved();
         }
-        // Its successor starts from what the log has.
+        // Another actor or leader may have changed the progress, so stop. The actor that replaces
+        // this one starts from the committed progress.
         Message(SubscriberMessage::NotSaved) => return RecordedAttempt::Other(Stopped),
         Timer(SAVE) => save(cx),
-        Timer(DUE) => it.ledger.wake(now),
+        Timer(DUE) => subscriber.ledger.wake(now),
         Stop => return RecordedAttempt::Other(goto(Finishing::default())),
         other => return RecordedAttempt::Other(Parent(other)),
     }
     RecordedAttempt::Fine(None)
 }
 
+/// Starts a save, unless nothing is unsaved or a save is in progress.
 fn save(cx: Cx) {
-    let (running, it) = (cx.ancestors.get::<Running>(), &mut *cx.subsystem);
-    if it.ledger.has_unsaved() && !std::mem::replace(&mut running.saving, true) {
-        let (advance, notes) = it.ledger.advance();
-        it.courier.save(advance, notes);
+    let running = cx.ancestors.get::<Running>();
+    let subscriber = &mut *cx.subsystem;
+    if subscriber.ledger.has_unsaved() && !std::mem::replace(&mut running.saving, true) {
+        let (delta, records) = subscriber.ledger.advance();
+        subscriber.courier.save(delta, records);
         cx.cancel_timer(SAVE);
     }
 }
 
-/// False if there is none, or another is under way.
+/// Starts the scan. Returns false if `scan` is `None` or another scan is in progress.
 fn scan(scan: Option<Scan>, cx: Cx) -> bool {
     let scan =
         scan.filter(|_| !std::mem::replace(&mut cx.ancestors.get::<Running>().scanning, true));
     scan.inspect(|scan| cx.subsystem.courier.scan(*scan)).is_some()
 }
 
-/// Sends until `window` events are on their way, and sets going whatever else is called for.
+/// Sends ready events until `window` are in flight or the rate limit is reached. Then starts any
+/// scan, save and timers that are needed. With a `window` of 0, it does only the latter.
 fn work(window: usize, cx: Cx) {
     let now = cx.now();
-    let (next_slot, Subscriber { ledger, courier, spec, .. }) =
-        (&mut cx.ancestors.get::<Running>().next_slot, &mut *cx.subsystem);
-    let mut pause = None;
-    while ledger.flying() < window {
-        let Some(oldest) = ledger.ready().next() else { break };
-        if *next_slot > now {
-            pause = Some(*next_slot - now);
+    let next_send_at = &mut cx.ancestors.get::<Running>().next_send_at;
+    let Subscriber { ledger: tracker, courier: client, spec, .. } = &mut *cx.subsystem;
+    let mut rate_wait = None;
+    while tracker.flying() < window {
+        let Some(oldest) = tracker.ready().next() else { break };
+        if *next_send_at > now {
+            rate_wait = Some(*next_send_at - now);
             break;
         }
-        let Some(parcel) = ledger.take(oldest) else { break };
-        courier.send(parcel);
+        let Some(outgoing) = tracker.take(oldest) else { break };
+        client.send(outgoing);
         if let Some(interval) = spec.interval() {
-            *next_slot = now.saturating_sub(limits::RATE_SLACK).max(*next_slot) + interval;
+            *next_send_at = now.saturating_sub(limits::RATE_SLACK).max(*next_send_at) + interval;
         }
     }
-    let (wanted, due) = (spec.concurrency as usize, ledger.next_due());
-    scan(ledger.scan(wanted), cx);
-    settle(cx);
+    let wanted = spec.concurrency as usize;
+    let due = tracker.next_due();
+    scan(tracker.scan(wanted), cx);
+    schedule_save(cx);
     if let Some(due) = due {
         cx.start_timer(DUE, due.since(cx.wall().into()));
     }
-    if let Some(pause) = pause {
-        cx.start_timer(PACE, pause);
+    if let Some(rate_wait) = rate_wait {
+        cx.start_timer(PACE, rate_wait);
     }
 }
 
-/// Saves now if something waits for that, and else soon.
-fn settle(cx: Cx) {
+/// Saves now if the save is urgent, and otherwise after `limits::SAVE_DELAY`.
+fn schedule_save(cx: Cx) {
     if cx.subsystem.ledger.is_held_up_by_unsaved() {
         save(cx);
     }
@@ -176,6 +203,7 @@ fn concurrency(cx: Cx) -> usize {
     cx.subsystem.spec.concurrency as usize
 }
 
+/// The normal state: up to the subscription's `concurrency` deliveries are in flight.
 #[derive(Debug)]
 pub(super) struct Delivering;
 
@@ -198,9 +226,10 @@ impl State<Subscriber> for Delivering {
     }
 }
 
-/// The subscriber is just back. Each success widens the window by one, which doubles it each round.
+/// The subscriber has just recovered from an outage, so the load on it rises gradually.
 #[derive(Debug)]
 pub(super) struct Ramping {
+    /// How many deliveries may be in flight. Each success adds one, which doubles it each round.
     window: usize,
 }
 
@@ -215,7 +244,7 @@ impl State<Subscriber> for Ramping {
 
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
         if let Timeout = event {
-            // Or else a few events that hang would fill the window.
+            // Grow with time too, or a few deliveries that hang would fill the window.
             self.window += 1;
             cx.timeout(limits::RAMP_PATIENCE);
         } else {
@@ -236,7 +265,8 @@ impl State<Subscriber> for Ramping {
     }
 }
 
-/// By an operator, or by a `disable_on` status. It sends nothing, and still keeps the books.
+/// An operator has paused the subscription, or a `disable_on` status has disabled it. This state
+/// sends nothing, but still records results and expiries and saves them.
 #[derive(Debug)]
 pub(super) struct Halted;
 
@@ -244,14 +274,14 @@ impl State<Subscriber> for Halted {
     type Parent = Running;
 
     fn enter(&mut self, cx: Cx) {
-        settle(cx);
+        schedule_save(cx);
     }
 
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
-        let excused = cx.subsystem.ledger.is_down();
-        match enter_in_books(event, cx, excused) {
-            RecordedAttempt::Fine(Some(finding @ (FailureCause::Up | FailureCause::Down))) => {
-                cx.subsystem.ledger.set_down(finding == FailureCause::Down)
+        let during_outage = cx.subsystem.ledger.is_down();
+        match apply_event(event, cx, during_outage) {
+            RecordedAttempt::Fine(Some(signal @ (FailureCause::Up | FailureCause::Down))) => {
+                cx.subsystem.ledger.set_down(signal == FailureCause::Down)
             }
             RecordedAttempt::Fine(_) => {}
             RecordedAttempt::Other(outcome) => return outcome,
@@ -259,20 +289,23 @@ impl State<Subscriber> for Halted {
         if cx.subsystem.ledger.halt().is_none() {
             return Outcome::Goto(cx.subsystem.initial());
         }
-        settle(cx);
+        schedule_save(cx);
         Handled
     }
 }
 
-/// Sends nothing more. It waits a little for what is on its way, so that little is sent twice.
+/// The actor is stopping. This state sends nothing more. It waits briefly for the deliveries in
+/// flight and saves their results, so that the next actor repeats few of them.
 #[derive(Debug, Default)]
 pub(super) struct Finishing {
-    out_of_time: bool,
+    /// The wait for deliveries has ended. A second timeout limits the wait for the final save.
+    timed_out: bool,
 }
 
 impl Finishing {
-    fn go_on(&self, cx: Cx) -> Outcome<Subscriber> {
-        if cx.subsystem.ledger.flying() > 0 && !self.out_of_time {
+    /// Saves once the wait for deliveries is over, and stops once that save is committed.
+    fn save_and_stop_if_done(&self, cx: Cx) -> Outcome<Subscriber> {
+        if cx.subsystem.ledger.flying() > 0 && !self.timed_out {
             return Handled;
         }
         save(cx);
@@ -289,22 +322,22 @@ impl State<Subscriber> for Finishing {
     }
 
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
-        let excused = cx.subsystem.ledger.is_down();
+        let during_outage = cx.subsystem.ledger.is_down();
         match event {
-            Timeout if self.out_of_time => return Stopped,
+            Timeout if self.timed_out => return Stopped,
             Timeout => {
-                self.out_of_time = true;
+                self.timed_out = true;
                 cx.timeout(limits::FINISH_DELIVERIES);
             }
             Stop => {}
-            other => match enter_in_books(other, cx, excused) {
-                RecordedAttempt::Fine(Some(finding @ (FailureCause::Up | FailureCause::Down))) => {
-                    cx.subsystem.ledger.set_down(finding == FailureCause::Down)
+            other => match apply_event(other, cx, during_outage) {
+                RecordedAttempt::Fine(Some(signal @ (FailureCause::Up | FailureCause::Down))) => {
+                    cx.subsystem.ledger.set_down(signal == FailureCause::Down)
                 }
                 RecordedAttempt::Fine(_) => {}
                 RecordedAttempt::Other(outcome) => return outcome,
             },
         }
-        self.go_on(cx)
+        self.save_and_stop_if_done(cx)
     }
 }

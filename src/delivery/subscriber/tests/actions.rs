@@ -1,4 +1,6 @@
-//! Settings and actions, judged by what the subscriber got.
+//! Tests of a subscription's settings and of operators' actions on it. Each runs the subscription's
+//! state machine on a simulated clock, and checks which offsets the subscriber receives. `counts()`
+//! is the numbers of delivered, dead and expired events.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -14,7 +16,8 @@ use crate::model::{Offset, SubscriptionAlert};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-fn range(from: u64, to: u64) -> SubscriptionAction {
+/// A replay of the offsets `from..=to`.
+fn replay_range(from: u64, to: u64) -> SubscriptionAction {
     SubscriptionAction::Replay(vec![Offset(from)..Offset(to + 1)])
 }
 
@@ -28,8 +31,8 @@ fn a_rate_spreads_requests_evenly() {
 }
 
 #[test]
-fn retry_after_holds_back_a_retry_and_a_probe_until_an_operator_says_now() {
-    for (status, urged) in [(400, false), (503, false), (400, true), (503, true)] {
+fn retry_after_delays_a_retry_or_a_probe_unless_an_operator_retries_now() {
+    for (status, retry_now) in [(400, false), (503, false), (400, true), (503, true)] {
         let mut bench = Bench::new(json!({}));
         let (offset, _) = bench.post(1).calls.lock().sends.pop_front().unwrap();
         bench.rig.send(SubscriberMessage::Sent(
@@ -38,7 +41,7 @@ fn retry_after_holds_back_a_retry_and_a_probe_until_an_operator_says_now() {
             AttemptDetails { retry_after: Some(HOUR), ..AttemptDetails::default() },
         ));
         assert!(bench.run(HOUR - SECOND * 10, |_| OK).is_empty());
-        let wait = if urged {
+        let wait = if retry_now {
             bench.ask(SubscriptionAction::RetryNow);
             SECOND
         } else {
@@ -64,7 +67,10 @@ fn the_same_replay_twice_is_delivered_twice_and_revives_dead_letters() {
     bench
         .post(4)
         .run(SECOND, |offset| AttemptResult::Answered(if offset.0 == 3 { 410 } else { 200 }));
-    assert_eq!(bench.ask(range(1, 2)).ask(range(1, 2)).run(SECOND, |_| OK), [1, 1, 2, 2]);
+    assert_eq!(
+        bench.ask(replay_range(1, 2)).ask(replay_range(1, 2)).run(SECOND, |_| OK),
+        [1, 1, 2, 2]
+    );
     assert_eq!(bench.counts(), (7, 1, 0));
     assert_eq!(
         bench
@@ -79,7 +85,7 @@ fn the_same_replay_twice_is_delivered_twice_and_revives_dead_letters() {
 }
 
 #[test]
-fn an_outage_is_told_once_at_each_end() {
+fn an_outage_raises_one_alert_at_its_start_and_one_at_its_end() {
     let mut bench = Bench::new(json!({}));
     bench.post(10).run(HOUR, |_| refused());
     bench.restart().run(HOUR, |_| refused());
@@ -87,32 +93,33 @@ fn an_outage_is_told_once_at_each_end() {
     assert_eq!(bench.news, [SubscriptionAlert::Down(None), SubscriptionAlert::Back]);
 }
 
-/// No event that every filter wants is lost, and none that no filter wants is sent.
+/// A key is blocked when it has more events than its queue holds. Both filters match `/a/1` and
+/// `/a/2`, which must be delivered. Neither matches `/b`, which must not be. `/a` may go either
+/// way.
 #[test]
-fn order_and_filter_can_change_while_keys_are_stuck() {
+fn order_and_filter_can_change_while_keys_are_blocked() {
     for seed in 0..60 {
-        let (mut luck, mut delivered) = (SmallRng::seed_from_u64(seed), BTreeSet::new());
+        let mut rng = SmallRng::seed_from_u64(seed);
+        let mut delivered = BTreeSet::new();
         let mut bench = Bench::new(
             json!({ "filter": { "path_prefix": "/a" }, "retry": { "waits": vec!["1s"; 100] } }),
         );
         for _ in 0..12 {
             let paths = Vec::from_iter(
-                (0..90).map(|_| ["/a/1", "/a/2", "/a", "/b"][luck.random_range(0..4)]),
+                (0..90).map(|_| ["/a/1", "/a/2", "/a", "/b"][rng.random_range(0..4)]),
             );
             bench.add(paths).settle();
-            for _ in 0..luck.random_range(0..60) {
+            for _ in 0..rng.random_range(0..60) {
                 delivered.extend(bench.answer_with(|_| OK));
                 bench.settle();
             }
-            let (order, prefix) = (
-                ["strict", "resource", "resource", "none"][luck.random_range(0..4)],
-                ["/a", "/a/"][luck.random_range(0..2)],
-            );
+            let order = ["strict", "resource", "resource", "none"][rng.random_range(0..4)];
+            let prefix = ["/a", "/a/"][rng.random_range(0..2)];
             bench
                 .wait(SECOND)
                 .change(json!({ "order": { "kind": order }, "filter": { "path_prefix": prefix } }));
-            if luck.random_ratio(1, 4) {
-                bench.ask(range(0, 500));
+            if rng.random_ratio(1, 4) {
+                bench.ask(replay_range(0, 500));
             }
         }
         delivered.extend(bench.run(HOUR, |_| OK).into_iter().map(Offset));

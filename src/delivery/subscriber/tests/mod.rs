@@ -1,4 +1,6 @@
-//! A subscription's machine, between a topic, a log and a subscriber that are played by the test.
+//! The fixture for testing one subscription's state machine without I/O, on a simulated clock. The
+//! test plays the topic, the Raft log and the subscriber, by answering the machine's calls to a
+//! mock `DeliveryClient`: scans (reads of the topic), sends, and saves (commits of progress).
 
 mod actions;
 mod outcomes;
@@ -21,9 +23,11 @@ use crate::model::*;
 const OK: AttemptResult = AttemptResult::Answered(200);
 const SECOND: Duration = Duration::from_secs(1);
 
+/// The machine's calls that the test has not answered yet, oldest first.
 #[derive(Default)]
 struct Calls {
     scans: VecDeque<Scan>,
+    /// Each send's offset and attempt number.
     sends: VecDeque<(Offset, u32)>,
     saves: VecDeque<(ProgressDelta, Vec<SubscriptionAlert>)>,
 }
@@ -32,12 +36,16 @@ struct Bench {
     rig: Rig<Subscriber>,
     calls: Arc<Mutex<Calls>>,
     spec: Arc<SubscriptionSpec>,
+    /// Every event ever added to the topic, indexed by offset.
     events: Vec<Event>,
+    /// The first offset that the topic retains.
     first: Offset,
-    /// As the log has it.
+    /// The committed progress.
     progress: Progress,
+    /// The committed alerts.
     news: Vec<SubscriptionAlert>,
-    errands: u64,
+    /// The log index of the latest subscription action.
+    last_action_index: u64,
 }
 
 fn refused() -> AttemptResult {
@@ -45,6 +53,7 @@ fn refused() -> AttemptResult {
 }
 
 impl Bench {
+    /// `settings` is a JSON merge patch over a minimal subscription.
     fn new(settings: serde_json::Value) -> Self {
         let mut spec = serde_json::json!({ "name": "s", "url": "http://h" });
         json_patch::merge(&mut spec, &settings);
@@ -58,7 +67,7 @@ impl Bench {
             first: Offset(0),
             progress: Progress::default(),
             news: Vec::new(),
-            errands: 0,
+            last_action_index: 0,
         }
     }
 
@@ -68,28 +77,32 @@ impl Bench {
         first: Offset,
         next: usize,
     ) -> (Rig<Subscriber>, Arc<Mutex<Calls>>) {
-        let (mut courier, trace, calls) =
-            (MockDeliveryClient::new(), Trace::new(), Arc::<Mutex<Calls>>::default());
-        let [a, b, c] = std::array::from_fn(|_| (trace.clone(), calls.clone()));
-        courier.expect_scan().returning(move |scan| {
-            a.0.note(format!("scan {scan:?}"));
-            a.1.lock().scans.push_back(scan);
+        let mut client = MockDeliveryClient::new();
+        let trace = Trace::new();
+        let calls = Arc::<Mutex<Calls>>::default();
+        let [on_scan, on_send, on_save] = std::array::from_fn(|_| (trace.clone(), calls.clone()));
+        client.expect_scan().returning(move |scan| {
+            on_scan.0.note(format!("scan {scan:?}"));
+            on_scan.1.lock().scans.push_back(scan);
         });
-        courier.expect_send().returning(move |parcel| {
-            b.0.note(format!("send {parcel:?}"));
-            b.1.lock().sends.push_back((parcel.offset, parcel.attempt));
+        client.expect_send().returning(move |outgoing| {
+            on_send.0.note(format!("send {outgoing:?}"));
+            on_send.1.lock().sends.push_back((outgoing.offset, outgoing.attempt));
         });
-        courier.expect_save().returning(move |it, notes| {
-            let (delivered, dead) = (it.counts.delivered, it.counts.dead);
-            c.0.note(format!(
+        client.expect_save().returning(move |delta, records| {
+            let delivered = delta.counts.delivered;
+            let dead = delta.counts.dead;
+            on_save.0.note(format!(
                 "save: cursor {}, {delivered} delivered, {dead} dead{}",
-                it.cursor,
-                if it.standing.down { ", down" } else { "" }
+                delta.cursor,
+                if delta.standing.down { ", down" } else { "" }
             ));
-            c.1.lock().saves.push_back((it, notes.news));
+            on_save.1.lock().saves.push_back((delta, records.news));
         });
-        let (topic, topic_name, id) = (TopicId(1), "t".parse().unwrap(), SubscriptionId(2));
-        let brief = SubscriptionSnapshot {
+        let topic = TopicId(1);
+        let topic_name = "t".parse().unwrap();
+        let id = SubscriptionId(2);
+        let snapshot = SubscriptionSnapshot {
             topic,
             topic_name,
             first,
@@ -104,8 +117,8 @@ impl Bench {
         (
             Rig::with_trace(
                 Subscriber::with(
-                    brief,
-                    courier,
+                    snapshot,
+                    client,
                     crate::budget::DeliveryBudget::new(8, limits::DELIVERY_MEMORY).read_ahead(),
                 ),
                 trace,
@@ -114,14 +127,15 @@ impl Bench {
         )
     }
 
-    /// As after a crash: what was not committed is forgotten.
+    /// Starts a new machine, as after a crash: whatever was not committed is lost.
     fn restart(&mut self) -> &mut Self {
         (self.rig, self.calls) =
             Bench::start(&self.spec, self.progress.clone(), self.first, self.events.len());
         self
     }
 
-    /// An empty path is a POST, and any other a PUT.
+    /// Adds one event to the topic for each path. An empty path makes a POST, which by default has
+    /// no order key. Any other makes a PUT, whose order key is the path.
     fn add<'a>(&mut self, paths: impl IntoIterator<Item = &'a str>) -> &mut Self {
         for path in paths {
             let method = if path.is_empty() { Method::Post } else { Method::Put };
@@ -138,13 +152,13 @@ impl Bench {
         self
     }
 
-    fn ask(&mut self, errand: SubscriptionAction) -> &mut Self {
-        self.errands += 1;
-        self.rig.send(SubscriberMessage::Errands(vec![(LogIndex(self.errands), errand)]));
+    fn ask(&mut self, action: SubscriptionAction) -> &mut Self {
+        self.last_action_index += 1;
+        self.rig.send(SubscriberMessage::Errands(vec![(LogIndex(self.last_action_index), action)]));
         self
     }
 
-    /// It starts anew from what is committed.
+    /// Patches the subscription's settings, and restarts the machine from the committed progress.
     fn change(&mut self, settings: serde_json::Value) -> &mut Self {
         let mut spec = serde_json::json!(self.spec);
         json_patch::merge(&mut spec, &settings);
@@ -152,10 +166,12 @@ impl Bench {
         self.restart()
     }
 
+    /// Adds `count` events without an order key, and answers the resulting scans and saves.
     fn post(&mut self, count: usize) -> &mut Self {
         self.add(vec![""; count]).settle()
     }
 
+    /// Answers the oldest scan. Returns false if there is none.
     fn scan(&mut self) -> bool {
         let Some(scan) = self.calls.lock().scans.pop_front() else { return false };
         let (from, count) = match scan {
@@ -169,10 +185,11 @@ impl Bench {
         true
     }
 
+    /// Commits the oldest save. Returns false if there is none.
     fn commit(&mut self) -> bool {
-        let Some((advance, news)) = self.calls.lock().saves.pop_front() else { return false };
-        assert!(self.progress.advance(advance));
-        self.news.extend(news);
+        let Some((delta, alerts)) = self.calls.lock().saves.pop_front() else { return false };
+        assert!(self.progress.advance(delta));
+        self.news.extend(alerts);
         self.rig.send(SubscriberMessage::Saved);
         true
     }
@@ -183,13 +200,14 @@ impl Bench {
         self
     }
 
-    /// Answers the oldest request, and says which it was.
+    /// Answers the oldest send with the result that `subscriber` gives, and returns its offset.
     fn answer_with(&mut self, subscriber: impl FnOnce(Offset) -> AttemptResult) -> Option<Offset> {
         let (offset, _) = self.calls.lock().sends.pop_front()?;
         self.rig.send(SubscriberMessage::Sent(offset, subscriber(offset), Default::default()));
         Some(offset)
     }
 
+    /// Answers the oldest send, and then every scan and save.
     fn answer(&mut self, attempt: AttemptResult) -> &mut Self {
         self.answer_with(|_| attempt).expect("nothing was sent");
         self.settle()
@@ -200,19 +218,21 @@ impl Bench {
         self.settle()
     }
 
-    /// Lets time pass with a subscriber that answers at once, and gives what it was sent.
+    /// Lets `time` pass with a subscriber that answers at once. Returns the offsets that were sent.
     fn run(
         &mut self,
         time: Duration,
         mut subscriber: impl FnMut(Offset) -> AttemptResult,
     ) -> Vec<u64> {
-        let (end, mut sent) = (self.rig.now() + time, Vec::new());
+        let end = self.rig.now() + time;
+        let mut sent = Vec::new();
         loop {
             while let Some(offset) = self.settle().answer_with(&mut subscriber) {
                 sent.push(offset.0);
             }
             self.rig.trace().clear();
-            let (now, due) = (self.rig.now(), self.rig.machine().next_deadline());
+            let now = self.rig.now();
+            let due = self.rig.machine().next_deadline();
             if now >= end {
                 return sent;
             }
@@ -220,6 +240,7 @@ impl Bench {
         }
     }
 
+    /// The committed numbers of delivered, dead and expired events.
     fn counts(&self) -> (u64, u64, u64) {
         let counts = self.progress.counts;
         (counts.delivered, counts.dead, counts.expired)

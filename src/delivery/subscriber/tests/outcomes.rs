@@ -1,4 +1,6 @@
-//! Longer runs, judged by what the subscriber got.
+//! Long runs of a subscription's state machine on a simulated clock, through outages, refusals and
+//! crashes. Each test checks which offsets the subscriber receives, and `counts()`: the numbers of
+//! delivered, dead and expired events.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -20,7 +22,7 @@ fn one_event_that_is_always_refused_gets_its_retries_and_no_more() {
 }
 
 #[test]
-fn six_hours_of_any_failure_cost_no_event_and_cause_no_storm() {
+fn a_six_hour_outage_of_any_kind_loses_no_event_and_sends_few_probes() {
     for failure in [
         AttemptResult::Answered(404),
         AttemptResult::Answered(503),
@@ -38,7 +40,7 @@ fn six_hours_of_any_failure_cost_no_event_and_cause_no_storm() {
 }
 
 #[test]
-fn a_heap_of_poison_at_the_front_does_not_keep_the_rest_back_and_dies() {
+fn many_refused_events_at_the_front_do_not_block_the_rest_and_become_dead_letters() {
     let mut bench = Bench::new(json!({ "retry": { "waits": ["1s"] } }));
     let subscriber =
         |offset: Offset| AttemptResult::Answered(if offset.0 < 100 { 400 } else { 200 });
@@ -60,7 +62,7 @@ fn the_first_success_after_a_run_of_failures_brings_their_retries_forward_once()
 }
 
 #[test]
-fn a_stuck_key_takes_little_room_and_holds_up_no_other() {
+fn a_blocked_key_tracks_few_events_and_delays_no_other_key() {
     let mut bench = Bench::new(json!({}));
     bench.add(["/stuck", "/stuck", "/other"].into_iter().cycle().take(30_000));
     bench.run(SECOND, |offset| AttemptResult::Answered(if offset.0 == 0 { 500 } else { 200 }));
@@ -72,19 +74,22 @@ fn a_stuck_key_takes_little_room_and_holds_up_no_other() {
     assert!(sent.is_sorted() && sent.len() == 20_000);
 }
 
-/// Failures, crashes and retention in any order: each event ends once, and each key keeps its order.
+/// Mixes failures, crashes and retention at random. Each event must be counted exactly once, and
+/// events with the same order key must be sent in order.
 #[test]
-fn the_books_add_up_whatever_happens() {
+fn counts_and_order_hold_under_random_failures() {
     for seed in 0..150 {
-        let mut luck = SmallRng::seed_from_u64(seed);
+        let mut rng = SmallRng::seed_from_u64(seed);
         let mut bench = Bench::new(
-            json!({ "concurrency": luck.random_range(1..6), "retry": { "waits": vec!["1s"; 100] } }),
+            json!({ "concurrency": rng.random_range(1..6), "retry": { "waits": vec!["1s"; 100] } }),
         );
-        let (mut delivered, mut newest, mut up) = (BTreeSet::new(), BTreeMap::new(), true);
+        let mut delivered = BTreeSet::new();
+        let mut last_sent_by_path = BTreeMap::new();
+        let mut is_up = true;
         let mut subscriber = |bench: &mut Bench, attempt: AttemptResult| {
             let offset = bench.answer_with(|_| attempt.clone())?;
             let path = bench.events[offset.0 as usize].path().to_owned();
-            let before = newest.insert(path.clone(), offset);
+            let before = last_sent_by_path.insert(path.clone(), offset);
             assert!(
                 path.is_empty() || before <= Some(offset),
                 "seed {seed}: {offset} after {before:?}"
@@ -93,29 +98,29 @@ fn the_books_add_up_whatever_happens() {
             Some(())
         };
         for _ in 0..800 {
-            match luck.random_range(0..100) {
+            match rng.random_range(0..100) {
                 0..5 => {
                     _ = bench.add(vec![
-                        ["", "", "/a", "/b"][luck.random_range(0..4)];
-                        luck.random_range(1..40)
+                        ["", "", "/a", "/b"][rng.random_range(0..4)];
+                        rng.random_range(1..40)
                     ])
                 }
                 5..20 => _ = bench.scan(),
                 20..40 => _ = bench.commit(),
-                40..50 => _ = bench.rig.advance(SECOND / luck.random_range(1..5)),
+                40..50 => _ = bench.rig.advance(SECOND / rng.random_range(1..5)),
                 50 => _ = bench.restart(),
-                51 => up = !up,
+                51 => is_up = !is_up,
                 52 if seed % 2 == 0 => {
                     bench.first = bench
                         .first
-                        .plus(luck.random_range(0..100))
+                        .plus(rng.random_range(0..100))
                         .min(Offset(bench.events.len() as u64));
                     bench.add([]);
                 }
                 roll => {
                     _ = subscriber(
                         &mut bench,
-                        if !up {
+                        if !is_up {
                             refused()
                         } else {
                             AttemptResult::Answered(if roll < 60 { 500 } else { 200 })
@@ -124,12 +129,14 @@ fn the_books_add_up_whatever_happens() {
                 }
             }
         }
-        // Retries are due by the wall clock, which a restart of the rig sets back.
+        // Let every remaining retry fall due. Retries follow the wall clock, which a restart of the
+        // rig sets back.
         for _ in 0..200 {
             while subscriber(bench.settle(), OK).is_some() {}
             bench.wait(SECOND);
         }
-        let ((done, dead, expired), total) = (bench.counts(), bench.events.len() as u64);
+        let (done, dead, expired) = bench.counts();
+        let total = bench.events.len() as u64;
         assert_eq!((done + expired, dead), (total, 0), "seed {seed}");
         assert!(
             (bench.first.0..total).all(|offset| delivered.contains(&Offset(offset))),
@@ -143,7 +150,7 @@ fn the_books_add_up_whatever_happens() {
 }
 
 #[test]
-fn events_with_keys_are_found_behind_poison_that_looks_like_an_outage() {
+fn events_with_keys_are_delivered_behind_one_whose_503_looks_like_an_outage() {
     let mut bench = Bench::new(json!({ "concurrency": 1 }));
     let subscriber =
         |offset: Offset| AttemptResult::Answered(if offset.0 == 0 { 503 } else { 200 });
@@ -162,10 +169,10 @@ fn a_good_event_in_the_midst_of_refused_ones_is_found_soon() {
 }
 
 #[test]
-fn a_clock_that_goes_back_does_not_put_a_retry_off() {
+fn a_clock_that_goes_back_does_not_delay_a_retry() {
     let mut bench = Bench::new(json!({ "retry": { "waits": ["1m"] } }));
     assert_eq!(bench.wait(HOUR * 100).post(1).run(SECOND, |_| AttemptResult::Answered(403)), [0]);
-    // The next machine's clock starts at 0.
+    // The restarted machine's clock starts at 0 again.
     assert!(bench.restart().run(SECOND * 59, |_| OK).is_empty());
     assert_eq!(bench.run(SECOND * 8, |_| OK), [0]);
 }

@@ -1,3 +1,7 @@
+//! Short scenarios for a subscription's state machine. Each returns a trace of its inputs,
+//! transitions and calls, which is compared with the file of the same name in `snapshots/`. The
+//! traces also generate the subscriber's chart in docs/statecharts.md.
+
 use nightdesk_states::{Event, Trace};
 use serde_json::json;
 
@@ -19,6 +23,7 @@ fn an_outage_is_probed_and_then_the_pace_rises() -> Trace {
     bench.wait(SECOND).answer(refused()).wait(SECOND * 2).answer(OK).answer(OK).rig.trace()
 }
 
+/// The second event for `/a` is sent only after the first one's result is committed.
 fn the_next_of_a_key_waits_until_the_last_is_committed() -> Trace {
     Bench::new(json!({})).add(["/a", "/a", "/b", ""]).settle().answer(OK).rig.trace()
 }
@@ -47,6 +52,7 @@ fn a_stop_waits_a_little_for_what_is_under_way() -> Trace {
     bench.answer(OK).wait(SECOND * 2).rig.trace()
 }
 
+/// The actor stops when the log does not accept its save.
 fn progress_that_is_not_taken_ends_the_actor() -> Trace {
     Bench::new(json!({})).post(1).rig.advance(SECOND).send(SubscriberMessage::NotSaved).trace()
 }

@@ -1,6 +1,10 @@
-//! One subscription's books: its progress as it is now, and what follows from that.
+//! Tracks one subscription's progress in memory, and tells the states of its actor which events may
+//! be sent. It does no I/O.
 //!
-//! Each unfinished event is in one place: `ready`, `waiting`, `flying`, or behind another in a lane.
+//! An event is *unfinished* from when it is read from the topic until it is delivered, becomes a
+//! dead letter or expires. Each unfinished event is in exactly one place: `ready`, `waiting`,
+//! `in_flight`, or held in the queue of its order key (events that share a key are sent one at a
+//! time, in order).
 
 mod actions;
 mod saving;
@@ -20,42 +24,49 @@ use crate::model::{
 };
 
 pub(super) struct DeliveryTracker {
+    /// The current progress, including changes that are not committed to the log yet.
     progress: Progress,
     spec: Arc<SubscriptionSpec>,
-    /// The offsets that the topic keeps.
+    /// The topic retains the offsets `first..next`.
     first: Offset,
     next: Offset,
-    /// With the event, if it has just been read.
+    /// The events that may be sent now. The value caches an event that has just been read.
     ready: BTreeMap<Offset, Option<Event>>,
+    /// The events that wait for a retry, by due time.
     waiting: BTreeSet<(Timestamp, Offset)>,
+    /// The events that are being sent.
     flying: BTreeSet<Offset>,
     flying_bytes: usize,
-    /// Of the events in `ready` that have been read.
+    /// Counts the events cached in `ready` against the node's memory budget.
     read_ahead: ReadAhead,
     lanes: BTreeMap<OrderKey, KeyQueue>,
+    /// What has changed in `progress` since the last save began.
     unsaved: Unsaved,
+    /// Whether the next scan of the topic should prefer a replay to new events.
     replay_is_next: bool,
 }
 
-/// The unfinished events of one key. Only the first may leave.
+/// The unfinished events of one order key. Only the first may be sent.
 #[derive(Default)]
 struct KeyQueue {
     queue: VecDeque<Offset>,
-    /// Not even that, since the outcome of the one before is not yet committed.
+    /// Even the first event must wait, because the result of the one before it is not committed.
+    /// Otherwise a new leader could send that earlier event again, out of order.
     closed: bool,
 }
 
-/// An event on its way out.
+/// An event that is handed to the `DeliveryClient` for one attempt.
 pub(super) struct OutgoingEvent {
     pub(super) offset: Offset,
-    /// From 1.
+    /// The number of this attempt, from 1.
     pub(super) attempt: u32,
-    /// Of its record.
+    /// The size of the event's record, in bytes.
     pub(super) size: usize,
-    /// `None` if it is still to be read.
+    /// `None` if the client must first read the event from storage.
     pub(super) event: Option<Event>,
 }
 
+/// How an event finishes: delivered, made a dead letter, or removed by retention.
 #[derive(Clone, Copy)]
 pub(super) enum EventEnd {
     Delivered,
@@ -77,7 +88,7 @@ impl DeliveryTracker {
         next: Offset,
         read_ahead: ReadAhead,
     ) -> Self {
-        let mut ledger = DeliveryTracker {
+        let mut tracker = DeliveryTracker {
             progress,
             spec,
             first: Offset(0),
@@ -91,18 +102,20 @@ impl DeliveryTracker {
             unsaved: Unsaved::default(),
             replay_is_next: false,
         };
-        ledger.change_order();
-        let known =
-            Vec::from_iter(ledger.progress.unfinished.iter().map(|(offset, it)| (*offset, it.key)));
-        known.into_iter().for_each(|(offset, key)| ledger.line_up(offset, key, None));
-        ledger.keep(first, next);
-        ledger
+        tracker.change_order();
+        let known = Vec::from_iter(
+            tracker.progress.unfinished.iter().map(|(offset, it)| (*offset, it.key)),
+        );
+        known.into_iter().for_each(|(offset, key)| tracker.line_up(offset, key, None));
+        tracker.keep(first, next);
+        tracker
     }
 
     pub(super) fn is_down(&self) -> bool {
         self.progress.standing.down
     }
 
+    /// Records whether the subscriber is in an outage, and raises an alert if that has changed.
     pub(super) fn set_down(&mut self, down: bool) {
         if std::mem::replace(&mut self.progress.standing.down, down) != down {
             self.tell(if down {
@@ -112,13 +125,14 @@ impl DeliveryTracker {
             });
         }
         if down {
-            // It may be days until they are wanted.
+            // Free the cached events, since an outage may last for days.
             self.ready.values_mut().for_each(|event| *event = None);
             self.read_ahead.clear();
         }
     }
 
-    /// Raises an alert, the first time only.
+    /// Records that a sender's credential was left out of a delivery. Only the first call for a
+    /// subscription raises an alert.
     pub(super) fn note_credentials_withheld(&mut self) {
         if !std::mem::replace(&mut self.progress.standing.credentials_withheld, true) {
             self.tell(SubscriptionAlert::CredentialsWithheld);
@@ -137,6 +151,7 @@ impl DeliveryTracker {
         self.ready.range(offset.plus(1)..).next().map(|(offset, _)| *offset)
     }
 
+    /// The newest ready event that has had no attempt.
     pub(super) fn newest_untried(&self) -> Option<Offset> {
         self.ready()
             .rev()
@@ -152,11 +167,13 @@ impl DeliveryTracker {
         self.progress.unfinished.get(&offset).copied()
     }
 
+    /// Whether any event is ready, in flight, or available to a scan.
     pub(super) fn has_others_to_try(&self) -> bool {
         !self.ready.is_empty() || !self.flying.is_empty() || self.scan(1).is_some()
     }
 
-    /// Takes a ready event, unless there is no room for its bytes.
+    /// Marks a ready event as in flight. Returns `None` if the event is not ready, or would take
+    /// the bytes in flight over `limits::SENDING_BYTES`. A lone event may exceed that limit.
     pub(super) fn take(&mut self, offset: Offset) -> Option<OutgoingEvent> {
         let UnfinishedEvent { size, attempts, .. } = self.unfinished(offset)?;
         if !self.flying.is_empty() && self.flying_bytes + size > limits::SENDING_BYTES {
@@ -168,9 +185,11 @@ impl DeliveryTracker {
         Some(OutgoingEvent { offset, attempt: attempts.saturating_add(1), size, event })
     }
 
-    /// Changes an event that has come back or is waiting. It is ready again at its `due`, or now.
+    /// Clears an event's due time, applies `change`, and schedules the event again. The event
+    /// becomes ready at the `due` that `change` sets, or now if it sets none. It is no longer in
+    /// flight.
     pub(super) fn put_back(&mut self, offset: Offset, change: impl FnOnce(&mut UnfinishedEvent)) {
-        self.land(offset);
+        self.remove_in_flight(offset);
         let Some(mut unfinished) = self.unfinished(offset) else { return };
         self.unschedule(offset, &unfinished);
         unfinished.due = None;
@@ -179,7 +198,7 @@ impl DeliveryTracker {
         self.schedule(offset, None);
     }
 
-    /// As [`put_back`](Self::put_back), but an event that is on its way stays so.
+    /// Like [`put_back`](Self::put_back), except that an event in flight stays in flight.
     pub(super) fn amend(&mut self, offset: Offset, change: impl FnOnce(&mut UnfinishedEvent)) {
         match self.unfinished(offset).filter(|_| self.flying.contains(&offset)) {
             Some(mut unfinished) => {
@@ -190,8 +209,10 @@ impl DeliveryTracker {
         }
     }
 
+    /// Counts an event's result and stops tracking the event. If replays have asked for more
+    /// deliveries of it and it has not expired, it is instead scheduled again from attempt 1.
     pub(super) fn finish(&mut self, offset: Offset, end: EventEnd) {
-        self.land(offset);
+        self.remove_in_flight(offset);
         let Some(unfinished) = self.unfinished(offset) else { return };
         self.unschedule(offset, &unfinished);
         let counts = &mut self.progress.counts;
@@ -220,41 +241,43 @@ impl DeliveryTracker {
             self.unsaved.finished_ahead.push(offset);
         }
         if let Some(key) = unfinished.key
-            && let Some(lane) = self.lanes.get_mut(&key)
+            && let Some(key_queue) = self.lanes.get_mut(&key)
         {
-            let was_first = lane.queue.front() == Some(&offset);
-            lane.queue.retain(|queued| *queued != offset);
+            let was_first = key_queue.queue.front() == Some(&offset);
+            key_queue.queue.retain(|queued| *queued != offset);
             if was_first {
-                lane.closed = true;
+                key_queue.closed = true;
                 self.unsaved.closed_lanes.insert(key);
                 self.unsaved.urgent |=
-                    !lane.queue.is_empty() || self.progress.stuck.contains_key(&key);
+                    !key_queue.queue.is_empty() || self.progress.stuck.contains_key(&key);
             }
         }
     }
 
-    /// A clock that is set back, or that of another leader, does not make a wait longer.
+    /// Records the wall-clock time. If the clock went back, or this leader's clock is behind the
+    /// previous leader's, due times move back by the same amount, so that no wait gets longer.
     pub(super) fn read_clock(&mut self, now: Timestamp) {
-        let back = std::mem::replace(&mut self.progress.standing.clock, now).since(now);
-        if back.is_zero() {
+        let set_back_by = std::mem::replace(&mut self.progress.standing.clock, now).since(now);
+        if set_back_by.is_zero() {
             return;
         }
-        let dues = self
+        let due_times = self
             .progress
             .unfinished
             .iter()
             .filter_map(|(offset, it)| Some((*offset, *it, it.due?)));
-        for (offset, it, due) in Vec::from_iter(dues) {
-            self.set(offset, Some(UnfinishedEvent { due: Some(due.minus(back)), ..it }));
+        for (offset, it, due) in Vec::from_iter(due_times) {
+            self.set(offset, Some(UnfinishedEvent { due: Some(due.minus(set_back_by)), ..it }));
         }
         self.waiting =
-            self.waiting.iter().map(|(due, offset)| (due.minus(back), *offset)).collect();
+            self.waiting.iter().map(|(due, offset)| (due.minus(set_back_by), *offset)).collect();
     }
 
     pub(super) fn next_due(&self) -> Option<Timestamp> {
         self.waiting.first().map(|(due, _)| *due)
     }
 
+    /// Makes ready every event whose retry is due.
     pub(super) fn wake(&mut self, now: Timestamp) {
         while let Some(&(due, offset)) = self.waiting.first().filter(|(due, _)| *due <= now) {
             self.waiting.remove(&(due, offset));
@@ -262,17 +285,20 @@ impl DeliveryTracker {
         }
     }
 
+    /// Adds an event to its key's queue, if it has a key, and schedules it unless it must wait
+    /// there.
     fn line_up(&mut self, offset: Offset, key: Option<OrderKey>, event: Option<Event>) {
-        if let Some(lane) = key.map(|key| self.lanes.entry(key).or_default()) {
-            lane.queue.push_back(offset);
-            self.unsaved.urgent |= lane.closed;
-            if lane.closed || lane.queue.len() > 1 {
+        if let Some(key_queue) = key.map(|key| self.lanes.entry(key).or_default()) {
+            key_queue.queue.push_back(offset);
+            self.unsaved.urgent |= key_queue.closed;
+            if key_queue.closed || key_queue.queue.len() > 1 {
                 return;
             }
         }
         self.schedule(offset, event);
     }
 
+    /// Puts an event in `waiting` if it has a due time, and otherwise in `ready`.
     fn schedule(&mut self, offset: Offset, event: Option<Event>) {
         match self.unfinished(offset).and_then(|it| it.due) {
             Some(due) => _ = self.waiting.insert((due, offset)),
@@ -291,13 +317,14 @@ impl DeliveryTracker {
         }
     }
 
+    /// Returns `None` if the event was not ready, and otherwise its cached copy, if any.
     fn unready(&mut self, offset: Offset) -> Option<Option<Event>> {
         self.ready
             .remove(&offset)
             .inspect(|event| self.read_ahead.remove(event.as_ref().map_or(0, Event::size)))
     }
 
-    fn land(&mut self, offset: Offset) {
+    fn remove_in_flight(&mut self, offset: Offset) {
         if self.flying.remove(&offset) {
             self.flying_bytes -= self.unfinished(offset).map_or(0, |it| it.size);
         }

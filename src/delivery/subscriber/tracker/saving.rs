@@ -1,4 +1,6 @@
-//! What the log has not yet been told.
+//! The part of `DeliveryTracker` that collects changes to a subscription's progress for the next
+//! *save*, which commits them to the Raft log as one `ProgressDelta`. The states of the
+//! subscription's actor decide when to save.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
@@ -7,26 +9,36 @@ use super::DeliveryTracker;
 use crate::catalog::{BlockedKey, ProgressDelta, UnfinishedEvent};
 use crate::model::{AttemptRecord, Offset, OrderKey, SubscriptionAlert, limits};
 
+/// What has changed since the last save began.
 #[derive(Default)]
 pub(super) struct Unsaved {
+    /// There is something to save.
     pub(super) anything: bool,
-    /// An event waits for the save.
+    /// The save should not be delayed: an event or an operator's action is waiting for it.
     pub(super) urgent: bool,
-    /// With whether the log knows of it. Most events come and go between two saves.
+    /// The changed events, each with whether an earlier save lists it as unfinished. Most events
+    /// start and finish between two saves, and so need not be written at all.
     events: BTreeMap<Offset, bool>,
-    stuck: BTreeSet<OrderKey>,
+    /// The keys whose entry in `Progress::stuck` has changed.
+    blocked_keys: BTreeSet<OrderKey>,
+    /// The events at or beyond the cursor (the next offset to read) that have finished.
     pub(super) finished_ahead: Vec<Offset>,
+    /// The order keys whose next event may not be sent until these changes are committed.
     pub(super) closed_lanes: BTreeSet<OrderKey>,
-    /// The lanes that the save which is under way will open.
-    opening: BTreeSet<OrderKey>,
+    /// The order keys that wait for the save that is already in progress.
+    keys_in_current_save: BTreeSet<OrderKey>,
+    /// The events that have become dead letters, or have stopped being dead letters.
     dead: BTreeSet<Offset>,
+    /// The ranges appended to the replay queue.
     pub(super) replay_added: Vec<std::ops::Range<Offset>>,
+    /// How many offsets have left the front of the replay queue.
     pub(super) replay_taken: u64,
+    /// `Progress::orders` has changed.
     pub(super) orders: bool,
-    notes: PendingRecords,
+    records: PendingRecords,
 }
 
-/// What is committed with an advance.
+/// The delivery history and alerts that are committed in the same log entry as a `ProgressDelta`.
 #[derive(Debug, Default)]
 pub(crate) struct PendingRecords {
     pub(crate) attempts: Vec<AttemptRecord>,
@@ -42,15 +54,17 @@ impl DeliveryTracker {
         self.unsaved.anything && self.unsaved.urgent
     }
 
-    /// The next must wait for [`saved`](Self::saved).
+    /// Takes the unsaved changes, for a save. Do not call it again before [`saved`](Self::saved).
     pub(in super::super) fn advance(&mut self) -> (ProgressDelta, PendingRecords) {
-        let (unsaved, progress) = (take(&mut self.unsaved), &mut self.progress);
-        self.unsaved.opening = unsaved.closed_lanes;
+        let unsaved = take(&mut self.unsaved);
+        let progress = &mut self.progress;
+        self.unsaved.keys_in_current_save = unsaved.closed_lanes;
         progress.version += 1;
         let events = unsaved
             .events
             .into_iter()
-            .map(|(offset, known)| (offset, progress.unfinished.get(&offset), known));
+            .map(|(offset, was_saved)| (offset, progress.unfinished.get(&offset), was_saved));
+        // The list of dead letters drops expired events, and its oldest ranges if it has too many.
         let excess = progress.dead.runs().len().saturating_sub(limits::DEAD_RUNS);
         let dead_from = progress
             .dead
@@ -59,15 +73,15 @@ impl DeliveryTracker {
             .last()
             .map_or(self.first, |run| run.end.max(self.first));
         progress.dead.forget_before(dead_from);
-        let advance = ProgressDelta {
+        let delta = ProgressDelta {
             version: progress.version - 1,
             cursor: progress.cursor,
             unfinished: events
-                .filter(|(_, now, known)| *known || now.is_some())
-                .map(|(offset, now, _)| (offset, now.copied()))
+                .filter(|(_, current, was_saved)| *was_saved || current.is_some())
+                .map(|(offset, current, _)| (offset, current.copied()))
                 .collect(),
             stuck: unsaved
-                .stuck
+                .blocked_keys
                 .into_iter()
                 .map(|key| (key, progress.stuck.get(&key).copied()))
                 .collect(),
@@ -84,20 +98,22 @@ impl DeliveryTracker {
             replay_taken: unsaved.replay_taken,
             orders: unsaved.orders.then(|| progress.orders.clone()),
         };
-        (advance, unsaved.notes)
+        (delta, unsaved.records)
     }
 
+    /// Adds an attempt to the delivery history, and makes its error the subscription's last error.
     pub(in super::super) fn record(&mut self, attempt: AttemptRecord) {
         self.progress.standing.error.clone_from(&attempt.error);
-        self.unsaved.notes.attempts.push(attempt);
+        self.unsaved.records.attempts.push(attempt);
         self.unsaved.anything = true;
     }
 
-    pub(super) fn tell(&mut self, news: SubscriptionAlert) {
-        self.unsaved.notes.news.push(news);
+    pub(super) fn tell(&mut self, alert: SubscriptionAlert) {
+        self.unsaved.records.news.push(alert);
         self.unsaved.anything = true;
     }
 
+    /// Adds or removes a dead letter. Dead letters that are added in a row share one alert.
     pub(super) fn set_dead(&mut self, offset: Offset, is_dead: bool) {
         if !self.progress.dead.set(offset, is_dead) {
             return;
@@ -105,29 +121,31 @@ impl DeliveryTracker {
         self.unsaved.dead.insert(offset);
         let count = &mut self.progress.counts.dead;
         *count = if is_dead { *count + 1 } else { count.saturating_sub(1) };
-        match self.unsaved.notes.news.last_mut() {
+        match self.unsaved.records.news.last_mut() {
             Some(SubscriptionAlert::Dead(offsets)) if is_dead => offsets.push(offset),
             _ if is_dead => self.tell(SubscriptionAlert::Dead(vec![offset])),
             _ => {}
         }
     }
 
+    /// Notes that the save in progress is committed, and releases the keys that waited for it.
     pub(in super::super) fn saved(&mut self) {
-        for key in take(&mut self.unsaved.opening) {
-            // A lane whose next event has expired since is closed anew.
-            let Some(lane) =
+        for key in take(&mut self.unsaved.keys_in_current_save) {
+            // If the key's next event expired during the save, the key must wait for another save.
+            let Some(key_queue) =
                 self.lanes.get_mut(&key).filter(|_| !self.unsaved.closed_lanes.contains(&key))
             else {
                 continue;
             };
-            lane.closed = false;
-            match lane.queue.front().copied() {
+            key_queue.closed = false;
+            match key_queue.queue.front().copied() {
                 Some(next) => self.schedule(next, None),
                 None => _ = self.lanes.remove(&key),
             }
         }
     }
 
+    /// Stores an unfinished event, or removes it if `unfinished` is `None`.
     pub(super) fn set(&mut self, offset: Offset, unfinished: Option<UnfinishedEvent>) {
         let before = match unfinished {
             Some(unfinished) => self.progress.unfinished.insert(offset, unfinished),
@@ -137,15 +155,17 @@ impl DeliveryTracker {
         self.unsaved.anything = true;
     }
 
-    /// Those that are still counted when `from` reaches the cursor have expired unseen.
-    pub(super) fn set_stuck(&mut self, key: OrderKey, stuck: BlockedKey) {
-        if stuck.count == 0 || stuck.from >= self.progress.cursor {
-            self.progress.counts.expired += stuck.count;
+    /// Stores the record of a key's events that the cursor skipped because the key's queue was
+    /// full. The record is removed when its count is 0 or its `from` reaches the cursor. Any events
+    /// that it still counts then were never found again, and so count as expired.
+    pub(super) fn set_stuck(&mut self, key: OrderKey, blocked: BlockedKey) {
+        if blocked.count == 0 || blocked.from >= self.progress.cursor {
+            self.progress.counts.expired += blocked.count;
             self.progress.stuck.remove(&key);
         } else {
-            self.progress.stuck.insert(key, stuck);
+            self.progress.stuck.insert(key, blocked);
         }
-        self.unsaved.stuck.insert(key);
+        self.unsaved.blocked_keys.insert(key);
         self.unsaved.anything = true;
     }
 }

@@ -1,4 +1,9 @@
-//! Which events the ledger takes in from the topic, and which it loses to retention.
+//! The part of `DeliveryTracker` that chooses what to *scan* (read from the topic), starts tracking
+//! the events that were read, and expires those that retention has removed.
+//!
+//! The *cursor* is the next offset to read. When an order key already has `limits::QUEUED_PER_KEY`
+//! events queued, the key is *blocked*: the cursor skips its further events and only counts them in
+//! `Progress::stuck`, and a later scan finds them again.
 
 use std::collections::BTreeMap;
 
@@ -6,15 +11,16 @@ use super::{DeliveryTracker, EventEnd};
 use crate::catalog::{BlockedKey, UnfinishedEvent};
 use crate::model::{Event, Offset, OrderKey, limits};
 
+/// A read of the topic that the tracker asks for, with the offset at which it starts.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Scan {
-    /// From the cursor.
+    /// A page of new events, from the cursor.
     Onward(Offset),
-    /// Behind it, for events of stuck keys.
+    /// A page behind the cursor, to find the skipped events of blocked keys.
     Again(Offset),
-    /// One event far ahead of it, to probe with.
+    /// One event at or beyond the cursor, to probe a subscriber that is down.
     Ahead(Offset),
-    /// So many, for a replay.
+    /// Up to this many events, for a replay.
     Replay(Offset, usize),
 }
 
@@ -25,14 +31,16 @@ impl DeliveryTracker {
         if self.ready.len() >= wanted {
             return None;
         }
-        let starved = progress.stuck.iter().filter(|(key, _)| self.queued(**key) == 0);
-        if let Some(from) = starved.map(|(_, stuck)| stuck.from).min() {
+        // A blocked key whose queue has emptied comes first.
+        let drained = progress.stuck.iter().filter(|(key, _)| self.queued(**key) == 0);
+        if let Some(from) = drained.map(|(_, blocked)| blocked.from).min() {
             return Some(Scan::Again(from));
         }
-        let taken = progress.unfinished.len() + progress.stuck.len() * limits::QUEUED_PER_KEY;
-        let onward = (progress.cursor < self.next && taken < limits::UNFINISHED_EVENTS)
+        // Each blocked key reserves enough slots to refill its queue.
+        let slots_used = progress.unfinished.len() + progress.stuck.len() * limits::QUEUED_PER_KEY;
+        let onward = (progress.cursor < self.next && slots_used < limits::UNFINISHED_EVENTS)
             .then_some(Scan::Onward(progress.cursor));
-        // By turns, so that neither starves the other.
+        // Replays and new events alternate, so that neither starves the other.
         if self.replay_is_next {
             self.scan_for_replay().or(onward)
         } else {
@@ -40,7 +48,8 @@ impl DeliveryTracker {
         }
     }
 
-    /// The newest event that nothing is known of yet.
+    /// A scan for the newest event that is neither tracked nor finished. `None` if there is no such
+    /// event, or if too many events beyond the cursor have already finished.
     pub(in super::super) fn scan_ahead(&self) -> Option<Scan> {
         let progress = &self.progress;
         let known = |it: &Offset| {
@@ -51,25 +60,28 @@ impl DeliveryTracker {
         newest.filter(|_| progress.finished_ahead.len() < limits::PROBED_AHEAD).map(Scan::Ahead)
     }
 
+    /// Takes in a scan's result. The events are consecutive, and start later than requested if
+    /// retention has removed the first ones.
     pub(in super::super) fn scanned(&mut self, scan: Scan, events: Vec<Event>) {
         self.replay_is_next = !matches!(scan, Scan::Replay(..));
-        let asked = match scan {
+        let requested = match scan {
             Scan::Replay(from, count) => return self.replay(from, count, events),
-            Scan::Onward(asked) | Scan::Again(asked) | Scan::Ahead(asked) => asked,
+            Scan::Onward(requested) | Scan::Again(requested) | Scan::Ahead(requested) => requested,
         };
         let Some(start) = events.first().map(Event::offset) else { return };
-        if start > asked {
+        if start > requested {
             self.keep(start, start);
         }
         self.next = self.next.max(start.plus(events.len() as u64));
         match scan {
-            Scan::Onward(_) => events.into_iter().for_each(|event| self.pass(event)),
-            Scan::Again(_) => self.find_again(start, events),
-            _ => events.into_iter().for_each(|event| self.take_ahead(event)),
+            Scan::Onward(_) => events.into_iter().for_each(|event| self.advance_cursor(event)),
+            Scan::Again(_) => self.refill_blocked_keys(start, events),
+            _ => events.into_iter().for_each(|event| self.track_for_probe(event)),
         }
     }
 
-    /// The topic keeps these offsets now.
+    /// Notes that the topic now retains `first..next`. Undelivered events before `first` count as
+    /// expired, except those in flight.
     pub(in super::super) fn keep(&mut self, first: Offset, next: Offset) {
         self.next = self.next.max(next);
         if first <= self.first {
@@ -86,17 +98,18 @@ impl DeliveryTracker {
                 (first, progress.finished_ahead.split_off(&first));
             self.unsaved.anything = true;
         }
-        let gone = self.progress.unfinished.range(..first).map(|(offset, _)| *offset);
-        let gone: Vec<_> = gone.filter(|offset| !self.flying.contains(offset)).collect();
-        gone.into_iter().for_each(|offset| self.finish(offset, EventEnd::Expired));
-        for (key, stuck) in self.stuck_within(Offset(0), first) {
-            self.set_stuck(key, BlockedKey { from: first, ..stuck });
+        let expired = self.progress.unfinished.range(..first).map(|(offset, _)| *offset);
+        let expired: Vec<_> = expired.filter(|offset| !self.flying.contains(offset)).collect();
+        expired.into_iter().for_each(|offset| self.finish(offset, EventEnd::Expired));
+        for (key, blocked) in self.blocked_within(Offset(0), first) {
+            self.set_stuck(key, BlockedKey { from: first, ..blocked });
         }
     }
 
-    /// Moves the cursor past one event.
-    fn pass(&mut self, event: Event) {
-        let (offset, progress) = (event.offset(), &mut self.progress);
+    /// Moves the cursor past one event, which is then tracked, filtered out or skipped.
+    fn advance_cursor(&mut self, event: Event) {
+        let offset = event.offset();
+        let progress = &mut self.progress;
         if offset != progress.cursor {
             return;
         }
@@ -107,10 +120,11 @@ impl DeliveryTracker {
         }
         let key = self.spec.order.key_of(&event);
         match key.map(|key| (key, self.progress.stuck.get(&key).copied())) {
-            Some((key, Some(stuck))) => {
-                self.set_stuck(key, BlockedKey { count: stuck.count + 1, ..stuck })
+            Some((key, Some(blocked))) => {
+                self.set_stuck(key, BlockedKey { count: blocked.count + 1, ..blocked })
             }
-            // The filter has its say on the others when they are found again, as it may have changed.
+            // The arm above does not filter. A blocked key's events are filtered when they are
+            // found again, because the filter may have changed by then.
             _ if !self.spec.wants(&event) => self.progress.counts.filtered += 1,
             Some((key, None)) if self.queued(key) >= limits::QUEUED_PER_KEY => {
                 self.set_stuck(key, BlockedKey { from: offset, count: 1, former: None })
@@ -119,46 +133,52 @@ impl DeliveryTracker {
         }
     }
 
-    /// One page serves every key that is stuck within it.
-    fn find_again(&mut self, start: Offset, events: Vec<Event>) {
+    /// Refills the queue of every blocked key whose skipped events start within this page.
+    fn refill_blocked_keys(&mut self, start: Offset, events: Vec<Event>) {
         let end = start.plus(events.len() as u64).min(self.progress.cursor);
-        let mut served = self.stuck_within(start, end);
+        let mut refilling = self.blocked_within(start, end);
         for event in events.into_iter().take_while(|event| event.offset() < end) {
-            // An event is in the earliest record that still counts on any, since those end where later ones begin.
-            let (offset, orders) = (event.offset(), &self.progress.orders);
-            let wants = |stuck: &BlockedKey| stuck.from <= offset && stuck.count > 0;
+            // After a change of the subscription's `order`, an event can match several records. It
+            // belongs to the one with the oldest order whose count is not yet 0, because an older
+            // order's events end where a newer order's begin.
+            let offset = event.offset();
+            let orders = &self.progress.orders;
+            let may_include = |blocked: &BlockedKey| blocked.from <= offset && blocked.count > 0;
             let keys = Vec::from_iter(orders.iter().map(|order| order.key_of(&event)));
-            let former = served
+            let former = refilling
                 .iter()
-                .filter(|(_, it)| wants(it))
+                .filter(|(_, it)| may_include(it))
                 .filter_map(|(key, it)| Some((it.former?, *key)));
             let former = former
-                .filter(|((order, own), _)| keys.get(*order) == Some(&Some(*own)))
+                .filter(|((order, former_key), _)| keys.get(*order) == Some(&Some(*former_key)))
                 .min()
                 .map(|(_, key)| key);
             let Some(key) = former.or(keys.last().copied().flatten()) else { continue };
-            let Some(stuck) = served.get_mut(&key).filter(|stuck| wants(stuck)) else {
+            let Some(blocked) = refilling.get_mut(&key).filter(|blocked| may_include(blocked))
+            else {
                 continue;
             };
             if !self.spec.wants(&event) {
-                stuck.count -= 1;
+                blocked.count -= 1;
                 self.progress.counts.filtered += 1;
             } else if self.queued(key) < limits::QUEUED_PER_KEY {
-                stuck.count -= 1;
+                blocked.count -= 1;
                 self.admit(Some(key), event, 0);
             } else {
-                self.set_stuck(key, BlockedKey { from: offset, ..*stuck });
-                served.remove(&key);
+                self.set_stuck(key, BlockedKey { from: offset, ..*blocked });
+                refilling.remove(&key);
             }
         }
-        served
+        refilling
             .into_iter()
-            .for_each(|(key, stuck)| self.set_stuck(key, BlockedKey { from: end, ..stuck }));
+            .for_each(|(key, blocked)| self.set_stuck(key, BlockedKey { from: end, ..blocked }));
     }
 
-    /// An event with a key may have to wait for one that has not been read, so it is left.
-    fn take_ahead(&mut self, event: Event) {
-        let (offset, progress) = (event.offset(), &self.progress);
+    /// Starts tracking an event beyond the cursor, for a probe. An event with an order key is
+    /// ignored, because an unread event with the same key may have to go first.
+    fn track_for_probe(&mut self, event: Event) {
+        let offset = event.offset();
+        let progress = &self.progress;
         let known =
             progress.unfinished.contains_key(&offset) || progress.finished_ahead.contains(&offset);
         if offset < progress.cursor
@@ -171,13 +191,15 @@ impl DeliveryTracker {
         let ahead = progress.unfinished.range(progress.cursor..);
         let oldest = self.ready.range(progress.cursor..).next().map(|(offset, _)| *offset);
         if let Some(oldest) = oldest.filter(|_| ahead.count() >= limits::PROBED_AHEAD) {
-            // The cursor will come to it again. Only its count of attempts is lost.
+            // Stop tracking the oldest such event, to stay within the limit. The cursor will reach
+            // it later, so only its count of attempts is lost.
             self.unready(oldest);
             self.set(oldest, None);
         }
         self.admit(None, event, 0);
     }
 
+    /// Starts tracking an event. `replays` is how many deliveries of it replays have asked for.
     pub(super) fn admit(&mut self, key: Option<OrderKey>, event: Event, replays: u32) {
         self.set(
             event.offset(),
@@ -192,12 +214,13 @@ impl DeliveryTracker {
     }
 
     fn queued(&self, key: OrderKey) -> usize {
-        self.lanes.get(&key).map_or(0, |lane| lane.queue.len())
+        self.lanes.get(&key).map_or(0, |key_queue| key_queue.queue.len())
     }
 
-    fn stuck_within(&self, start: Offset, end: Offset) -> BTreeMap<OrderKey, BlockedKey> {
+    /// The blocked keys whose skipped events start in `start..end`.
+    fn blocked_within(&self, start: Offset, end: Offset) -> BTreeMap<OrderKey, BlockedKey> {
         let within =
-            self.progress.stuck.iter().filter(|(_, stuck)| (start..end).contains(&stuck.from));
-        within.map(|(key, stuck)| (*key, *stuck)).collect()
+            self.progress.stuck.iter().filter(|(_, blocked)| (start..end).contains(&blocked.from));
+        within.map(|(key, blocked)| (*key, *blocked)).collect()
     }
 }
