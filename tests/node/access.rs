@@ -1,4 +1,5 @@
-//! Logging in, and losing a right.
+//! Tests of logging in (by password, by signed challenge and by cookie), of the addresses that a
+//! member user's subscription may reach, and of what ends when a user loses a right or is removed.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -9,20 +10,20 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 #[tokio::test]
-async fn a_failed_login_shows_nothing_of_who_exists_and_is_limited() {
-    let (_node, api) = node().await;
-    api.member("alice").await;
+async fn a_failed_login_does_not_reveal_whether_the_user_exists_and_is_rate_limited() {
+    let (_node, api) = start_node().await;
+    api.create_member("alice").await;
     let guess = async |user| api.log_in(json!({ "user": user, "password": "a wrong one" })).await;
     assert_eq!(guess("alice").await.json(401), guess("nobody").await.json(401));
     for user in ["alice", "nobody"] {
-        until(async || guess(user).await.status() == 429).await;
+        wait_until(async || guess(user).await.status() == 429).await;
     }
 }
 
 #[tokio::test]
 async fn a_signed_challenge_logs_its_user_in_once() {
-    let ((_node, api), key) =
-        (node().await, Ed25519KeyPair::from_seed_unchecked(&[7; 32]).unwrap());
+    let (_node, api) = start_node().await;
+    let key = Ed25519KeyPair::from_seed_unchecked(&[7; 32]).unwrap();
     for name in ["alice", "twin"] {
         api.create(
             "/users",
@@ -49,9 +50,9 @@ async fn a_signed_challenge_logs_its_user_in_once() {
 }
 
 #[tokio::test]
-async fn a_cookie_counts_from_our_own_pages_only_and_is_never_relayed() {
-    let (_node, api) = node().await;
-    api.member("alice").await;
+async fn a_session_cookie_works_only_from_the_same_origin_and_is_never_relayed() {
+    let (_node, api) = start_node().await;
+    api.create_member("alice").await;
     let answer = api.log_in(json!({ "user": "alice", "password": "alicealice" })).await;
     let (cookie, attributes) = answer.header("set-cookie").unwrap().split_once(';').unwrap();
     assert!(attributes.contains("HttpOnly") && attributes.contains("SameSite=Strict"));
@@ -67,14 +68,15 @@ async fn a_cookie_counts_from_our_own_pages_only_and_is_never_relayed() {
     let mut subscriber = Port::closed().open_healthy();
     api.subscribe(subscriber.url(), json!({})).await;
     api.send("POST /in/t", &[&cookie], "").await.json(202);
-    assert_eq!(subscriber.next().await.all("cookie"), ["theme=dark"]);
+    assert_eq!(subscriber.next().await.header_values("cookie"), ["theme=dark"]);
 }
 
 #[tokio::test]
 async fn a_members_subscription_reaches_loopback_only_where_a_setting_allows_it() {
-    let (config, mut subscriber) = (Config::in_memory(), Port::closed().open_healthy());
-    let (node, api) = node_with(config.clone().member_networks(["127.0.0.0/8", "::1"])).await;
-    let member = api.member("alice").await;
+    let config = Config::in_memory();
+    let mut subscriber = Port::closed().open_healthy();
+    let (node, api) = start_node_with(config.clone().member_networks(["127.0.0.0/8", "::1"])).await;
+    let member = api.create_member("alice").await;
     api.call("PATCH", "/topics/t", json!({ "grants": { "alice": ["subscribe"] } })).await.json(200);
     for (name, host) in [("address", "127.0.0.1"), ("name", "localhost")] {
         api.call_as(
@@ -94,7 +96,7 @@ async fn a_members_subscription_reaches_loopback_only_where_a_setting_allows_it(
     let api = Api(node.address().unwrap());
     api.send("POST /in/t", &[], "refused").await.json(202);
     for name in ["address", "name"] {
-        until(async || {
+        wait_until(async || {
             api.get(&format!("/topics/t/subscriptions/{name}")).await["last_error"]
                 .to_string()
                 .contains("special address")
@@ -116,10 +118,10 @@ async fn a_members_subscription_reaches_loopback_only_where_a_setting_allows_it(
 }
 
 #[tokio::test]
-async fn what_a_user_had_ends_with_the_right_and_passes_to_no_namesake() {
-    let ((_node, api), closed) =
-        (node_with(Config::in_memory().member_networks(["127.0.0.1"])).await, Port::closed());
-    let first = api.member("alice").await;
+async fn access_ends_with_the_right_and_a_new_user_of_the_same_name_inherits_nothing() {
+    let (_node, api) = start_node_with(Config::in_memory().member_networks(["127.0.0.1"])).await;
+    let closed = Port::closed();
+    let first = api.create_member("alice").await;
     api.call("PATCH", "/topics/t", json!({ "grants": { "alice": ["subscribe"] } })).await.json(200);
     api.call_as(&first, "PUT", "/topics/t/subscriptions/s", json!({ "url": closed.url() }))
         .await
@@ -131,7 +133,9 @@ async fn what_a_user_had_ends_with_the_right_and_passes_to_no_namesake() {
     api.call_as(&first, "GET", "/topics", Value::Null).await.json(401);
     assert_eq!(api.call("DELETE", "/users/alice", Value::Null).await.status(), 204);
     assert_eq!(
-        api.call_as(&api.member("alice").await, "GET", "/topics", Value::Null).await.json(200)["topics"],
+        api.call_as(&api.create_member("alice").await, "GET", "/topics", Value::Null)
+            .await
+            .json(200)["topics"],
         json!([])
     );
     api.call("DELETE", "/users/admin", Value::Null).await.json(409);
@@ -147,18 +151,19 @@ async fn what_a_user_had_ends_with_the_right_and_passes_to_no_namesake() {
 #[tokio::test]
 async fn the_command_logs_in_by_password_or_key_and_regains_a_lost_token() {
     let folder = tempfile::tempdir().unwrap();
-    let (node, here) = (Process::serve(folder.path(), &[]).await, folder.path());
+    let node = Process::serve(folder.path(), &[]).await;
+    let dir = folder.path();
     let key = ssh_key::PrivateKey::from(ssh_key::private::Ed25519Keypair::from_seed(&[7; 32]));
-    std::fs::write(here.join("key"), key.to_openssh(ssh_key::LineEnding::CRLF).unwrap()).unwrap();
-    std::fs::write(here.join("key.pub"), key.public_key().to_openssh().unwrap() + " a comment\n")
+    std::fs::write(dir.join("key"), key.to_openssh(ssh_key::LineEnding::CRLF).unwrap()).unwrap();
+    std::fs::write(dir.join("key.pub"), key.public_key().to_openssh().unwrap() + " a comment\n")
         .unwrap();
-    std::fs::write(here.join("typed"), "a password\r\n").unwrap();
+    std::fs::write(dir.join("typed"), "a password\r\n").unwrap();
     let client = async |api: Api, line: &str| {
-        let mut command = nightdesk(here, &Vec::from_iter(line.split(' ')));
+        let mut command = nightdesk(dir, &Vec::from_iter(line.split(' ')));
         run(command
             .env("NIGHTDESK_URL", format!("http://{}", api.0))
-            .env("HOME", here)
-            .stdin(std::fs::File::open(here.join("typed")).unwrap()))
+            .env("HOME", dir)
+            .stdin(std::fs::File::open(dir.join("typed")).unwrap()))
         .await
     };
     assert_eq!(
@@ -178,9 +183,9 @@ async fn the_command_logs_in_by_password_or_key_and_regains_a_lost_token() {
             (0, 1)
         );
     }
-    node.end("TERM").await;
+    node.signal_and_wait("TERM").await;
     let node = Process::start(&mut nightdesk(
-        here,
+        dir,
         &["serve", "--listen", "127.0.0.1:0", "--reset-admin-token"],
     ))
     .await;

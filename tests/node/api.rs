@@ -1,3 +1,6 @@
+//! Tests of the HTTP API on one node: authentication, managing topics, validation errors, reading
+//! events, the replies that senders get, and long polling.
+
 use serde_json::{Value, json};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -5,8 +8,8 @@ use tokio::net::TcpStream;
 use crate::support::*;
 
 #[tokio::test]
-async fn only_the_probes_need_no_token() {
-    let (_node, api) = node().await;
+async fn only_the_health_checks_need_no_token() {
+    let (_node, api) = start_node().await;
     for path in ["/node", "/topics", "/topics/t/events"] {
         for headers in
             [&[][..], &["Authorization: Bearer wrong"], &[&format!("Authorization: Basic {TOKEN}")]]
@@ -34,15 +37,15 @@ async fn only_the_probes_need_no_token() {
 
 #[tokio::test]
 async fn a_topic_is_made_changed_listed_and_removed() {
-    let (_node, api) = node().await;
-    let mut made = api.create("/topics", json!({ "name": "a" })).await;
-    assert_eq!(api.call("PUT", "/topics/a", made.clone()).await.json(200), made);
-    made["created_at"].take();
+    let (_node, api) = start_node().await;
+    let mut created = api.create("/topics", json!({ "name": "a" })).await;
+    assert_eq!(api.call("PUT", "/topics/a", created.clone()).await.json(200), created);
+    created["created_at"].take();
     let defaults = json!({
         "name": "a", "accept": { "kind": "token" }, "ack": "quorum", "retention": "7d", "delivery_retention": "7d", "max_body": 26214400, "dedupe_window": "24h",
         "reply": { "status": 202 }, "owner": "admin", "grants": {}, "share_credentials": false, "created_at": null, "first": 0, "next": 0, "events": 0, "bytes": 0,
     });
-    assert_eq!(made, defaults);
+    assert_eq!(created, defaults);
     api.call("POST", "/topics", json!({ "name": "a" })).await.json(409);
 
     let changed = api
@@ -62,7 +65,7 @@ async fn a_topic_is_made_changed_listed_and_removed() {
 
 #[tokio::test]
 async fn a_wrong_field_is_named_and_nothing_is_made() {
-    let (_node, api) = node().await;
+    let (_node, api) = start_node().await;
     let topics = [
         (json!({ "name": null }), "name"),
         (json!({ "name": "_mine" }), "name"),
@@ -127,7 +130,7 @@ async fn a_wrong_field_is_named_and_nothing_is_made() {
 
 #[tokio::test]
 async fn events_are_read_by_page_offset_and_id_with_secrets_masked() {
-    let (_node, api) = node().await;
+    let (_node, api) = start_node().await;
     api.send("POST /in/t", &[], "").await.json(202);
     let receipt =
         api.send("PUT /in/t/a?b", &["Cookie: secret", "X: \u{e9}"], b"\xff").await.json(202);
@@ -143,25 +146,28 @@ async fn events_are_read_by_page_offset_and_id_with_secrets_masked() {
         json!([event["headers"][0], event["headers"][1], event["body_base64"]]),
         json!([["cookie", "********"], ["x", "\u{e9}"], "/w=="])
     );
-    for which in ["1", receipt["id"].as_str().unwrap()] {
-        assert_eq!(api.get(&format!("/topics/t/events/{which}")).await, *event);
+    for offset_or_id in ["1", receipt["id"].as_str().unwrap()] {
+        assert_eq!(api.get(&format!("/topics/t/events/{offset_or_id}")).await, *event);
         assert_eq!(
-            api.call("GET", &format!("/topics/t/events/{which}/body"), Value::Null).await.body,
+            api.call("GET", &format!("/topics/t/events/{offset_or_id}/body"), Value::Null)
+                .await
+                .body,
             b"\xff"
         );
     }
-    for which in ["2", "nde_00000000000000000000000000000000", "what"] {
-        api.call("GET", &format!("/topics/t/events/{which}"), Value::Null).await.json(404);
+    for offset_or_id in ["2", "nde_00000000000000000000000000000000", "what"] {
+        api.call("GET", &format!("/topics/t/events/{offset_or_id}"), Value::Null).await.json(404);
     }
 }
 
 #[tokio::test]
 async fn expired_events_are_skipped_and_counted() {
-    let ((_node, api), closed) = (node().await, Port::closed());
+    let (_node, api) = start_node().await;
+    let closed = Port::closed();
     api.subscribe(closed.url(), json!({})).await;
     api.send("POST /in/t", &[], "").await.json(202);
     api.call("PATCH", "/topics/t", json!({ "retention": "1s" })).await.json(200);
-    api.until("/topics/t/subscriptions/s", "expired", 1).await;
+    api.wait_for_field("/topics/t/subscriptions/s", "expired", 1).await;
     assert_eq!(
         api.get("/topics/t/events").await,
         json!({ "events": [], "first": 1, "next": 1, "skipped": 1 })
@@ -170,7 +176,7 @@ async fn expired_events_are_skipped_and_counted() {
 
 #[tokio::test]
 async fn a_topic_chooses_when_and_what_a_sender_is_answered() {
-    let (_node, api) = node().await;
+    let (_node, api) = start_node().await;
     api.call("PATCH", "/topics/t", json!({ "ack": "received" })).await.json(200);
     let receipt = api.send("POST /in/t", &[], "").await.json(202);
     assert_eq!(
@@ -193,7 +199,7 @@ async fn a_topic_chooses_when_and_what_a_sender_is_answered() {
 
 #[tokio::test]
 async fn a_long_poll_ends_with_an_event_or_with_the_node() {
-    let (node, api) = node().await;
+    let (node, api) = start_node().await;
     let mut stream = BufReader::new(TcpStream::connect(api.0).await.unwrap());
     let poll = |from| {
         request(
@@ -202,10 +208,13 @@ async fn a_long_poll_ends_with_an_event_or_with_the_node() {
             b"",
         )
     };
-    // Sent together, so that the second is under way as soon as the first is answered.
+    // Pipeline the two polls, so that the second is in progress as soon as the first is answered.
     stream.write_all(&[poll(0), poll(1)].concat()).await.unwrap();
     api.send("POST /in/t", &[], "").await.json(202);
-    assert_eq!(soon(Message::read(&mut stream)).await.unwrap().json(200)["next"], 1);
+    assert_eq!(with_timeout(Message::read(&mut stream)).await.unwrap().json(200)["next"], 1);
     node.stop().await.unwrap();
-    assert_eq!(soon(Message::read(&mut stream)).await.unwrap().json(200)["events"], json!([]));
+    assert_eq!(
+        with_timeout(Message::read(&mut stream)).await.unwrap().json(200)["events"],
+        json!([])
+    );
 }

@@ -1,4 +1,5 @@
-//! Three processes, joined by tokens.
+//! Tests of a cluster of real processes that join by token: failover, removal of nodes, recovery
+//! without a quorum, delivery order, and revocation of credentials.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -8,10 +9,11 @@ use tokio::task::JoinSet;
 
 use crate::support::*;
 
-async fn invite(api: Api) -> String {
+async fn create_join_token(api: Api) -> String {
     api.create("/cluster/join-tokens", Value::Null).await["token"].as_str().unwrap().into()
 }
 
+/// The roles of the cluster's nodes, sorted.
 async fn roles(api: Api) -> Vec<String> {
     let cluster = api.get("/cluster").await;
     let mut roles = Vec::from_iter(
@@ -21,29 +23,30 @@ async fn roles(api: Api) -> Vec<String> {
     roles
 }
 
-/// With the open topic `t`. The first is named `a`, and leads.
-async fn three(folder: &Path) -> Vec<Process> {
+/// Starts the voters `a`, `b` and `c`, with a topic `t` that needs no token. `a` is the leader.
+async fn start_three_nodes(folder: &Path) -> Vec<Process> {
     let mut nodes = vec![Process::serve(folder, &["--data", "a", "--name", "a"]).await];
     let first = nodes[0].api;
     first.create("/topics", json!({ "name": "t", "accept": { "kind": "open" } })).await;
     for name in ["b", "c"] {
-        let token = invite(nodes.last().unwrap().api).await;
+        let token = create_join_token(nodes.last().unwrap().api).await;
         nodes.push(
             Process::serve(folder, &["--data", name, "--name", name, "--join", &token]).await,
         );
     }
     for node in &nodes {
-        until(async || roles(node.api).await == ["follower", "follower", "leader"]).await;
+        wait_until(async || roles(node.api).await == ["follower", "follower", "leader"]).await;
     }
-    // It is answered only when the change of voters is over.
+    // Wait for the change of voters to end: the leader answers a removal only after that.
     assert_eq!(first.call("DELETE", "/cluster/nodes/nobody", Value::Null).await.status(), 404);
     nodes
 }
 
 #[tokio::test]
 async fn the_leader_is_killed_under_load_and_each_event_is_stored_once_and_delivered() {
-    let (folder, mut subscriber) = (tempfile::tempdir().unwrap(), Port::closed().open_healthy());
-    let mut nodes = three(folder.path()).await;
+    let folder = tempfile::tempdir().unwrap();
+    let mut subscriber = Port::closed().open_healthy();
+    let mut nodes = start_three_nodes(folder.path()).await;
     nodes[1].api.subscribe(subscriber.url(), json!({})).await;
     let send = |sender: usize| {
         let api = nodes[1 + sender % 2].api;
@@ -57,7 +60,7 @@ async fn the_leader_is_killed_under_load_and_each_event_is_stored_once_and_deliv
     while delivered.len() < 400 {
         delivered.insert(subscriber.next().await.text());
         if delivered.len() == 50 && nodes.len() == 3 {
-            nodes.remove(0).end("KILL").await;
+            nodes.remove(0).signal_and_wait("KILL").await;
         }
     }
     senders.join_all().await;
@@ -71,16 +74,16 @@ async fn the_leader_is_killed_under_load_and_each_event_is_stored_once_and_deliv
 }
 
 #[tokio::test]
-async fn a_token_is_for_one_node_and_a_refusal_names_its_cause() {
+async fn a_join_token_admits_one_node_and_a_refusal_names_its_cause() {
     let folder = tempfile::tempdir().unwrap();
     let first = Process::serve(folder.path(), &["--data", "a"]).await;
-    let token = invite(first.api).await;
+    let token = create_join_token(first.api).await;
     let joined =
         Process::serve(folder.path(), &["--data", "b", "--join", &token, "--learner"]).await;
-    assert_eq!(joined.end("TERM").await, Some(0));
+    assert_eq!(joined.signal_and_wait("TERM").await, Some(0));
     let again =
         Process::serve(folder.path(), &["--data", "b", "--join", &token, "--learner"]).await;
-    until(async || again.api.send("GET /readyz", &[], "").await.status() == 200).await;
+    wait_until(async || again.api.send("GET /readyz", &[], "").await.status() == 200).await;
     assert_eq!(roles(first.api).await, ["leader", "learner"]);
 
     let cases: [(&[&str], i32, &str); _] = [
@@ -90,25 +93,25 @@ async fn a_token_is_for_one_node_and_a_refusal_names_its_cause() {
         (&["--advertise", "no-port"], 2, "advertise"),
     ];
     for (arguments, code, words) in cases {
-        let output = soon(
+        let output = with_timeout(
             nightdesk(folder.path(), &["serve", "--listen", "127.0.0.1:0", "--data", "c"])
                 .args(arguments)
                 .output(),
         )
         .await
         .unwrap();
-        let said = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code() == Some(code) && said.contains(words), "{said}");
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(code) && stderr.contains(words), "{stderr}");
     }
 }
 
 #[tokio::test]
-async fn a_removal_must_leave_a_quorum_and_a_node_without_one_still_tells_its_state() {
+async fn a_removal_must_leave_a_quorum_and_a_node_without_one_still_reports_its_state() {
     let folder = tempfile::tempdir().unwrap();
-    let mut nodes = three(folder.path()).await;
+    let mut nodes = start_three_nodes(folder.path()).await;
     let api = nodes[1].api;
-    nodes.pop().unwrap().end("KILL").await;
-    until(async || {
+    nodes.pop().unwrap().signal_and_wait("KILL").await;
+    wait_until(async || {
         nodes[0].api.get("/cluster").await["nodes"]
             .as_array()
             .unwrap()
@@ -124,12 +127,12 @@ async fn a_removal_must_leave_a_quorum_and_a_node_without_one_still_tells_its_st
     assert_eq!(api.call("DELETE", "/cluster/nodes/c", Value::Null).await.status(), 204);
 
     for node in nodes {
-        node.end("KILL").await;
+        node.signal_and_wait("KILL").await;
     }
     let alone = Process::serve(folder.path(), &["--data", "b"]).await;
     assert_eq!(alone.api.send("GET /readyz", &[], "").await.status(), 503);
     assert_eq!(alone.api.get("/cluster").await["leader"], Value::Null);
-    alone.end("TERM").await;
+    alone.signal_and_wait("TERM").await;
 
     for (arguments, code) in [(&[][..], 2), (&["--accept-loss"], 0)] {
         let output = nightdesk(folder.path(), &["cluster", "recover", "--data", "b"])
@@ -151,14 +154,14 @@ async fn a_removal_must_leave_a_quorum_and_a_node_without_one_still_tells_its_st
 async fn one_paths_changes_keep_their_order_through_retries_a_failover_and_a_restart_of_all() {
     use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-    let (folder, allowed) =
-        (tempfile::tempdir().unwrap(), std::sync::Arc::new(AtomicUsize::new(0)));
+    let folder = tempfile::tempdir().unwrap();
+    let allowed = std::sync::Arc::new(AtomicUsize::new(0));
     let limit = allowed.clone();
     let mut subscriber = Port::closed().open(move |it| match it.text().parse::<usize>() {
         Ok(step) => Some(if step < limit.load(SeqCst) { "200" } else { "500" }.into()),
         Err(_) => None,
     });
-    let mut nodes = three(folder.path()).await;
+    let mut nodes = start_three_nodes(folder.path()).await;
     let api = nodes[1].api;
     api.subscribe(subscriber.url(), json!({ "retry": { "waits": vec!["300ms"; 100] } })).await;
     for (line, body) in [
@@ -169,18 +172,21 @@ async fn one_paths_changes_keep_their_order_through_retries_a_failover_and_a_res
     ] {
         nodes[2].api.send(line, &[], body).await.json(202);
     }
-    let (members, mut seen) = (api.get("/cluster").await["nodes"].take(), Vec::<usize>::new());
+    let members = api.get("/cluster").await["nodes"].take();
+    let mut seen = Vec::<usize>::new();
     for step in 0..3 {
         while seen.iter().filter(|it| **it == step).count() < 2 {
             seen.extend(subscriber.next().await.text().parse::<usize>());
         }
-        let doomed = Vec::from_iter(nodes.drain(..[1, 2, 0][step]));
-        for node in doomed {
-            node.end("KILL").await;
+        // Step 0 kills the leader. Step 1 kills the other two, and then restarts all three.
+        let to_kill = Vec::from_iter(nodes.drain(..[1, 2, 0][step]));
+        for node in to_kill {
+            node.signal_and_wait("KILL").await;
         }
         for member in members.as_array().unwrap().iter().filter(|_| step == 1) {
             let [name, address] = ["name", "address"].map(|it| member[it].as_str().unwrap());
-            // One that stays where it was is enough for the others to find.
+            // Only `b` keeps its peer address. One unchanged address is enough for the nodes to
+            // find each other.
             let address = if name == "b" { address } else { "127.0.0.1:0" };
             nodes.push(
                 Process::serve(folder.path(), &["--data", name, "--peer-listen", address]).await,
@@ -188,30 +194,31 @@ async fn one_paths_changes_keep_their_order_through_retries_a_failover_and_a_res
         }
         allowed.store(step + 1, SeqCst);
     }
-    nodes[0].api.until("/topics/t/subscriptions/s", "delivered", 3).await;
+    nodes[0].api.wait_for_field("/topics/t/subscriptions/s", "delivered", 3).await;
     assert!(seen.is_sorted(), "{seen:?}");
-    let record = nodes[2].api.get("/topics/t/events/1/deliveries").await;
-    assert_eq!(record["deliveries"][0]["state"], "delivered");
+    let history = nodes[2].api.get("/topics/t/events/1/deliveries").await;
+    assert_eq!(history["deliveries"][0]["state"], "delivered");
 }
 
 #[tokio::test]
 async fn a_revocation_holds_on_every_node_once_it_is_answered_even_one_that_was_frozen() {
     let folder = tempfile::tempdir().unwrap();
-    let nodes = three(folder.path()).await;
+    let nodes = start_three_nodes(folder.path()).await;
     nodes[0]
         .api
         .call("PUT", "/topics/t", json!({ "owner": "admin", "ack": "received" }))
         .await
         .json(200);
     for round in 0..6 {
-        let (api, is_frozen) = (nodes[round % 2].api, round == 5);
+        let api = nodes[round % 2].api;
+        let is_frozen = round == 5;
         let (token, path) = match round % 3 {
-            0 => (api.member(&format!("user{round}")).await, "/sessions/current".into()),
+            0 => (api.create_member(&format!("user{round}")).await, "/sessions/current".into()),
             _ => {
-                let made = api.create("/tokens", json!({ "name": "n" })).await;
+                let created = api.create("/tokens", json!({ "name": "n" })).await;
                 (
-                    made["token"].as_str().unwrap().into(),
-                    format!("/tokens/{}", made["id"].as_str().unwrap()),
+                    created["token"].as_str().unwrap().into(),
+                    format!("/tokens/{}", created["id"].as_str().unwrap()),
                 )
             }
         };

@@ -1,3 +1,6 @@
+//! Tests of the `nightdesk` command line: the settings and start-up errors of `serve`, and the
+//! client commands.
+
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::Value;
@@ -7,11 +10,13 @@ use crate::support::*;
 #[tokio::test]
 async fn a_start_that_is_refused_names_the_cause_and_changes_no_file() {
     let folder = tempfile::tempdir().unwrap();
-    let (running, here) = (Process::serve(folder.path(), &["--data", "busy"]).await, folder.path());
-    std::fs::create_dir(here.join("newer")).unwrap();
-    std::fs::write(here.join("newer/format"), "99\n").unwrap();
-    std::fs::write(here.join("typo.toml"), "sync = \"os\"\nlisen = \"127.0.0.1:0\"\n").unwrap();
-    let (before, taken) = (files(here), running.api.0.to_string());
+    let running = Process::serve(folder.path(), &["--data", "busy"]).await;
+    let dir = folder.path();
+    std::fs::create_dir(dir.join("newer")).unwrap();
+    std::fs::write(dir.join("newer/format"), "99\n").unwrap();
+    std::fs::write(dir.join("typo.toml"), "sync = \"os\"\nlisen = \"127.0.0.1:0\"\n").unwrap();
+    let before = read_files(dir);
+    let used_address = running.api.0.to_string();
     let cases: [(&[&str], i32, &[&str]); _] = [
         (&["--sync", "never"], 2, &["--sync", "never"]),
         (&["--listen", "7410"], 2, &["--listen", "with a port"]),
@@ -20,40 +25,48 @@ async fn a_start_that_is_refused_names_the_cause_and_changes_no_file() {
         (&["--forward-to", "localhost:3000"], 2, &["forward_to", "http://"]),
         (&["--config", "typo.toml"], 2, &["typo.toml", "line 2", "lisen"]),
         (&["--config", "absent.toml"], 2, &["absent.toml"]),
-        (&["--listen", &taken], 1, &[&taken, "in use"]),
+        (&["--listen", &used_address], 1, &[&used_address, "in use"]),
         (&["--data", "busy"], 1, &["busy", "in use by another node"]),
         (&["--data", "newer"], 1, &["format 99"]),
     ];
     for (arguments, expected, words) in cases {
-        let (code, said) =
-            run(nightdesk(here, &["serve"]).args(arguments).env("NIGHTDESK_LISTEN", "127.0.0.1:0"))
+        let (code, output) =
+            run(nightdesk(dir, &["serve"]).args(arguments).env("NIGHTDESK_LISTEN", "127.0.0.1:0"))
                 .await;
         assert!(
-            code == expected && words.iter().all(|word| said.contains(word)),
-            "{arguments:?}: {code}, {said}"
+            code == expected && words.iter().all(|word| output.contains(word)),
+            "{arguments:?}: {code}, {output}"
         );
     }
-    assert!(files(here) == before && !here.join("nightdesk-data").exists());
+    assert!(read_files(dir) == before && !dir.join("nightdesk-data").exists());
 }
 
 #[tokio::test]
-async fn a_flag_beats_a_variable_beats_the_file_and_either_signal_stops_it() {
+async fn flags_override_variables_which_override_the_file_and_term_or_int_stops_the_node() {
     let folder = tempfile::tempdir().unwrap();
-    // As a Windows editor saves it.
+    // The file has a byte order mark and CRLF line ends, as a Windows editor saves it.
     std::fs::write(
         folder.path().join("n.toml"),
         "\u{feff}data = \"file\"\r\nlisten = \"localhost:0\"\r\n",
     )
     .unwrap();
-    for (made, signal) in [("file", "TERM"), ("variable", "INT"), ("flag", "TERM")] {
+    for (data_folder, signal) in [("file", "TERM"), ("variable", "INT"), ("flag", "TERM")] {
         let mut command = nightdesk(folder.path(), &["serve", "--config", "n.toml"]);
         command
             .env("NIGHTDESK_PORT", "tcp://10.0.0.1:7410")
-            .envs((made != "file").then_some(("NIGHTDESK_DATA", "variable")));
-        let node = Process::start(command.args((made == "flag").then_some("--data=flag"))).await;
-        assert_eq!(node.end(signal).await, Some(0));
+            .envs((data_folder != "file").then_some(("NIGHTDESK_DATA", "variable")));
+        let node =
+            Process::start(command.args((data_folder == "flag").then_some("--data=flag"))).await;
+        assert_eq!(node.signal_and_wait(signal).await, Some(0));
         assert_eq!(
-            folder.path().join(made).join("admin.token").metadata().unwrap().permissions().mode()
+            folder
+                .path()
+                .join(data_folder)
+                .join("admin.token")
+                .metadata()
+                .unwrap()
+                .permissions()
+                .mode()
                 & 0o777,
             0o600
         );
@@ -61,15 +74,17 @@ async fn a_flag_beats_a_variable_beats_the_file_and_either_signal_stops_it() {
 }
 
 #[tokio::test]
-async fn forward_to_moves_the_url_and_changes_nothing_else() {
-    let (folder, first, second) = (tempfile::tempdir().unwrap(), Port::closed(), Port::closed());
+async fn a_new_forward_to_changes_only_the_subscriptions_url() {
+    let folder = tempfile::tempdir().unwrap();
+    let first = Port::closed();
+    let second = Port::closed();
     let path = "/topics/default/subscriptions/default";
     let node = Process::serve(folder.path(), &["--forward-to", &first.url()]).await;
     node.api.send("POST /in/default", &[], "").await.json(202);
-    node.api.until(path, "state", "down").await;
+    node.api.wait_for_field(path, "state", "down").await;
     let mut expected =
         node.api.call("PATCH", path, serde_json::json!({ "concurrency": 3 })).await.json(200);
-    node.end("TERM").await;
+    node.signal_and_wait("TERM").await;
     expected["url"] = second.url().into();
     assert_eq!(
         Process::serve(folder.path(), &["--forward-to", &second.url()]).await.api.get(path).await,
@@ -78,8 +93,9 @@ async fn forward_to_moves_the_url_and_changes_nothing_else() {
 }
 
 #[tokio::test]
-async fn the_client_commands_find_the_token_and_do_the_main_job() {
-    let (folder, mut subscriber) = (tempfile::tempdir().unwrap(), Port::closed().open_healthy());
+async fn the_client_commands_find_the_token_and_manage_topics_events_and_subscriptions() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut subscriber = Port::closed().open_healthy();
     let node =
         Process::start(&mut nightdesk(folder.path(), &["serve", "--listen", "127.0.0.1:0"])).await;
     let client = async |line: &str| {
@@ -113,8 +129,8 @@ async fn the_client_commands_find_the_token_and_do_the_main_job() {
         ("event list orders", "/7"),
         ("status", "storage"),
     ] {
-        let (code, said) = client(line).await;
-        assert!(code == 0 && said.contains(word), "{line}: {said}");
+        let (code, output) = client(line).await;
+        assert!(code == 0 && output.contains(word), "{line}: {output}");
     }
     assert_eq!(client("subscription delete orders shop").await, (0, String::new()));
     assert_eq!(client("topic get a/b").await, (1, "error: there is no topic \"a/b\"\n".into()));

@@ -1,16 +1,21 @@
+//! Tests of the web console and of the example buyer page, mostly in a real browser. They also
+//! check that HTML in an event or in a subscriber's response is shown as text, and never run.
+
 use serde_json::json;
 
 use crate::support::*;
 
-fn markup(place: &str) -> String {
-    format!("<img src=x onerror=window.ran=1><script>window.ran=1</script>{place}")
+/// HTML that sets `window.ran` if a browser interprets it. `label` tells the copies apart.
+fn markup(label: &str) -> String {
+    format!("<img src=x onerror=window.ran=1><script>window.ran=1</script>{label}")
 }
 
 #[tokio::test]
 #[ignore = "needs chromium and chromedriver"]
 async fn an_admin_sets_up_a_topic_sees_a_delivery_as_text_and_replays_it() {
-    let ((_node, api), browser, response) =
-        (node().await, Browser::new().await, markup("response"));
+    let (_node, api) = start_node().await;
+    let browser = Browser::new().await;
+    let response = markup("response");
     let mut subscriber = Port::closed().open(move |_| {
         Some(format!("200 OK\r\nContent-Length: {}\r\n\r\n{response}", response.len()))
     });
@@ -18,21 +23,21 @@ async fn an_admin_sets_up_a_topic_sees_a_delivery_as_text_and_replays_it() {
     browser.call("/url", json!({ "url": format!("http://{}/", api.0) })).await.unwrap();
     browser.click("Use a token").await;
     browser.fill(&[("token", TOKEN)]).await;
-    browser.sees("Get started").await;
+    browser.wait_for_text("Get started").await;
     browser.click("Users").await;
     browser.click("New user").await;
     browser.fill(&[("name", "night"), ("role", "admin"), ("password", "a long password")]).await;
-    browser.sees("password\t").await;
+    browser.wait_for_text("password\t").await;
     browser.click("Log out").await;
     browser.fill(&[("user", "night"), ("password", "a long password")]).await;
 
     browser.click("New topic").await;
     browser.fill(&[("name", "orders"), ("kind", "open"), ("retention", "1")]).await;
-    browser.sees("is not a duration").await;
+    browser.wait_for_text("is not a duration").await;
     browser.fill(&[("retention", "d")]).await;
     browser.click("New subscription").await;
     browser.fill(&[("name", "shop"), ("url", &subscriber.url())]).await;
-    browser.sees("whsec_").await;
+    browser.wait_for_text("whsec_").await;
     browser.click("Done").await;
     let path = "/%3Cimg%3E'&lt;b&gt;";
     api.send(
@@ -45,7 +50,7 @@ async fn an_admin_sets_up_a_topic_sees_a_delivery_as_text_and_replays_it() {
     subscriber.next().await;
     browser.click("#0").await;
     for text in ["delivered", path, &markup("header"), &markup("body"), &markup("response")] {
-        browser.sees(text).await;
+        browser.wait_for_text(text).await;
     }
     assert_eq!(browser.evaluate("[window.ran, document.querySelectorAll('main img, main script').length, document.cookie]").await, json!([null, 0, ""]));
     browser.click("Replay").await;
@@ -73,19 +78,17 @@ async fn an_admin_sets_up_a_topic_sees_a_delivery_as_text_and_replays_it() {
     browser.click("shop").await;
     browser.click("Pause").await;
     browser.click("Resume").await;
-    browser.sees("delivering").await;
+    browser.wait_for_text("delivering").await;
     let log = browser.call("/se/log", json!({ "type": "browser" })).await.unwrap();
     assert!(log.as_array().unwrap().iter().all(|it| it["source"] == "network"), "{log}");
 }
 
 #[tokio::test]
-async fn no_answer_can_be_run_or_framed_as_a_page() {
-    let (_node, api) = node().await;
+async fn the_console_has_a_content_security_policy_and_event_bodies_are_not_served_as_html() {
+    let (_node, api) = start_node().await;
     api.send("POST /in/t", &["Content-Type: text/html"], markup("body")).await.json(202);
-    let (page, body) = (
-        api.send("GET /", &[], "").await,
-        api.call("GET", "/topics/t/events/0/body", json!(null)).await,
-    );
+    let page = api.send("GET /", &[], "").await;
+    let body = api.call("GET", "/topics/t/events/0/body", json!(null)).await;
     assert!(
         page.header("content-security-policy")
             .unwrap()
@@ -100,18 +103,17 @@ async fn no_answer_can_be_run_or_framed_as_a_page() {
 #[tokio::test]
 #[ignore = "needs chromium and chromedriver"]
 async fn the_buyer_in_a_page_has_its_offer_again_after_a_reload() {
-    let ((_node, api), browser) =
-        (node_with(nightdesk::Config::in_memory().allow_anonymous()).await, Browser::new().await);
-    let (mut supplier, page) = (
-        api.socket(TOKEN).await,
-        format!("file://{}/examples/buyer.html?ws://{}/ws", env!("CARGO_MANIFEST_DIR"), api.0),
-    );
+    let (_node, api) = start_node_with(nightdesk::Config::in_memory().allow_anonymous()).await;
+    let browser = Browser::new().await;
+    let mut supplier = api.logged_in_socket(TOKEN).await;
+    let page =
+        format!("file://{}/examples/buyer.html?ws://{}/ws", env!("CARGO_MANIFEST_DIR"), api.0);
     supplier.subscribe("request/hotels/*").await;
     browser.call("/url", json!({ "url": page })).await.unwrap();
     browser.click("Ask for offers").await;
     let channel = format!("offer/{}", supplier.next().await["id"].as_str().unwrap());
     supplier.publish(&channel, "o", "9m").await;
-    browser.sees(r#"admin offers "9m""#).await;
+    browser.wait_for_text(r#"admin offers "9m""#).await;
     browser.call("/refresh", json!({})).await.unwrap();
-    browser.sees(r#"admin offers "9m""#).await;
+    browser.wait_for_text(r#"admin offers "9m""#).await;
 }

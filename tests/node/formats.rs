@@ -1,4 +1,5 @@
-//! Data that a release has stored opens in every later one. Never make these folders anew.
+//! Tests that data written by an earlier release still opens. The fixtures in `tests/format-1` were
+//! written in data format 1. Never regenerate them, since the tests would then prove nothing.
 
 use std::path::Path;
 
@@ -6,11 +7,11 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Starts one node on a copy of the fixture's folder, and one on its backup.
+/// Starts one node on a copy of the fixture's data folder, and a second on its restored backup.
 async fn open(fixture: &Path) -> (tempfile::TempDir, Process, Process) {
     let folder = tempfile::tempdir().unwrap();
     std::fs::create_dir_all(folder.path().join("data/group-0")).unwrap();
-    for (path, bytes) in files(&fixture.join("data")) {
+    for (path, bytes) in read_files(&fixture.join("data")) {
         std::fs::write(folder.path().join(path.strip_prefix(fixture).unwrap()), bytes).unwrap();
     }
     let backup = fixture.join("backup");
@@ -25,7 +26,7 @@ async fn open(fixture: &Path) -> (tempfile::TempDir, Process, Process) {
     (folder, node, restored)
 }
 
-/// The release that wrote them could start from neither.
+/// The release that wrote this folder and this backup could not start from either of them.
 #[tokio::test]
 async fn a_folder_and_a_backup_of_format_1_open_with_a_filter_that_is_too_deep() {
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1/deep-filter");
@@ -37,29 +38,33 @@ async fn a_folder_and_a_backup_of_format_1_open_with_a_filter_that_is_too_deep()
         }
         assert_eq!(
             api.get("/topics/t/subscriptions/s").await["filter"]["json"]["/a"][0],
-            nested(depth)
+            nested_arrays(depth)
         );
         assert_eq!(api.get("/cluster").await["format_level"], 2);
         let format = folder.path().join(data).join("format");
-        until(async || std::fs::read(&format).unwrap() == b"2\n").await;
+        wait_until(async || std::fs::read(&format).unwrap() == b"2\n").await;
         assert!(api.backup().await.starts_with(b"NDBAK002"));
     }
-    assert_eq!(node.end("TERM").await, Some(0));
-    assert_eq!(Process::serve(folder.path(), &["--data", "data"]).await.api.stored().await, 3);
+    assert_eq!(node.signal_and_wait("TERM").await, Some(0));
+    assert_eq!(
+        Process::serve(folder.path(), &["--data", "data"]).await.api.stored_count().await,
+        3
+    );
 }
 
-/// It has a thinned chunk, a whole one and an open one, and its process was killed.
+/// The folder has a compacted chunk, a complete sealed chunk and an open chunk. The process that
+/// wrote it was killed. `answers.json` has the API responses that it gave.
 #[tokio::test]
-async fn a_folder_of_format_1_has_all_that_it_had() {
+async fn a_folder_of_format_1_opens_with_all_of_its_data() {
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1");
     let (_folder, node, restored) = open(&fixture).await;
     let answers: Value =
         serde_json::from_slice(&std::fs::read(fixture.join("answers.json")).unwrap()).unwrap();
-    for (path, then) in answers.as_object().unwrap() {
-        assert_has(&node.api.get(path).await, then, path);
+    for (path, expected) in answers.as_object().unwrap() {
+        assert_contains(&node.api.get(path).await, expected, path);
     }
     for (api, events) in [(node.api, 9), (restored.api, 6)] {
-        assert_eq!(api.stored().await, events);
+        assert_eq!(api.stored_count().await, events);
         api.log_in(json!({ "user": "shop", "password": "shopshop" })).await.json(201);
         for n in 0..events {
             let again = api
@@ -75,15 +80,16 @@ async fn a_folder_of_format_1_has_all_that_it_had() {
     }
 }
 
-/// Later releases may add fields.
-fn assert_has(now: &Value, then: &Value, path: &str) {
-    match then {
+/// Asserts that `actual` equals `expected`, except that its objects may have more fields, which
+/// later releases may add.
+fn assert_contains(actual: &Value, expected: &Value, path: &str) {
+    match expected {
         Value::Object(fields) => fields
             .iter()
-            .for_each(|(name, it)| assert_has(&now[name], it, &format!("{path}.{name}"))),
-        Value::Array(all) if now.as_array().map(Vec::len) == Some(all.len()) => {
-            all.iter().enumerate().for_each(|(at, it)| assert_has(&now[at], it, path))
+            .for_each(|(name, it)| assert_contains(&actual[name], it, &format!("{path}.{name}"))),
+        Value::Array(all) if actual.as_array().map(Vec::len) == Some(all.len()) => {
+            all.iter().enumerate().for_each(|(index, it)| assert_contains(&actual[index], it, path))
         }
-        _ => assert_eq!(now, then, "{path}"),
+        _ => assert_eq!(actual, expected, "{path}"),
     }
 }

@@ -1,31 +1,32 @@
-//! The binary and the library, from outside. One test program, since each takes time to link.
+//! Integration tests, which use only the `nightdesk` binary and the library's public API. They are
+//! all modules of one test program, because each program takes time to link.
 #![allow(clippy::unwrap_used)]
 
 mod access;
 mod api;
-mod applying;
+mod apply_command;
 mod backups;
 mod budgets;
 mod cluster;
 mod command;
 mod console;
 mod delivering;
-mod facing;
+mod disk_space;
+mod embedding;
+mod fault_injection;
 mod formats;
-mod host;
-mod listening;
+mod http_server;
+mod listen_command;
 mod market;
-mod mayhem;
 mod panics;
 mod properties;
 mod providers;
 mod relaying;
 mod rights;
-mod room;
 mod scopes;
 mod secrets;
 mod sockets;
-mod steering;
+mod subscription_actions;
 mod support;
 mod untrusted;
 mod webhooks;

@@ -1,4 +1,5 @@
-//! What is accepted can be read back and delivered. Each case comes from a seed.
+//! Property tests: any settings that a node accepts can be read back after a restart or a restore,
+//! and any request that it acknowledges is delivered. Each random case comes from a seed.
 
 use std::collections::BTreeMap;
 
@@ -12,45 +13,45 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn pick<T: Clone>(luck: &mut SmallRng, all: &[T]) -> T {
-    all.choose(luck).unwrap().clone()
+fn pick<T: Clone>(rng: &mut SmallRng, all: &[T]) -> T {
+    all.choose(rng).unwrap().clone()
 }
 
-fn text(luck: &mut SmallRng) -> String {
+fn any_text(rng: &mut SmallRng) -> String {
     let parts =
         ["a", "Z", " ", "\"", "\\", "\n", "\0", "é", "\u{2028}", "😀", "/", "~0", "${x}", "null"];
-    (0..luck.random_range(1..6)).map(|_| pick(luck, &parts)).collect()
+    (0..rng.random_range(1..6)).map(|_| pick(rng, &parts)).collect()
 }
 
-fn any_json(luck: &mut SmallRng, depth: usize) -> Value {
-    match luck.random_range(0..if depth == 0 { 5 } else { 8 }) {
-        0 => pick(luck, &[json!(null), json!(true), json!(u64::MAX), json!(i64::MIN), json!(-0.0)]),
-        1 | 2 => json!(f64::from_bits(luck.random())),
-        3 => text(luck).into(),
-        4 => nested(luck.random_range(90..110)),
-        5 => (0..2).map(|_| any_json(luck, depth - 1)).collect(),
-        _ => (0..2).map(|_| (text(luck), any_json(luck, depth - 1))).collect(),
+fn any_json(rng: &mut SmallRng, depth: usize) -> Value {
+    match rng.random_range(0..if depth == 0 { 5 } else { 8 }) {
+        0 => pick(rng, &[json!(null), json!(true), json!(u64::MAX), json!(i64::MIN), json!(-0.0)]),
+        1 | 2 => json!(f64::from_bits(rng.random())),
+        3 => any_text(rng).into(),
+        4 => nested_arrays(rng.random_range(90..110)),
+        5 => (0..2).map(|_| any_json(rng, depth - 1)).collect(),
+        _ => (0..2).map(|_| (any_text(rng), any_json(rng, depth - 1))).collect(),
     }
 }
 
-fn period(luck: &mut SmallRng) -> &'static str {
-    pick(luck, &["99y", "1.5days", " 1h\t30m ", "86400000000001ns", "1M", "100years", "3 600s"])
+fn any_duration(rng: &mut SmallRng) -> &'static str {
+    pick(rng, &["99y", "1.5days", " 1h\t30m ", "86400000000001ns", "1M", "100years", "3 600s"])
 }
 
-fn any_topic(luck: &mut SmallRng) -> Value {
+fn any_topic(rng: &mut SmallRng) -> Value {
     let accept = [
         json!({ "kind": "open" }),
-        json!({ "kind": "meta", "secrets": [text(luck)], "verify_token": text(luck) }),
-        json!({ "kind": "hmac", "secrets": ["s"], "header": "X-S", "prefix": text(luck), "algorithm": "sha1" }),
+        json!({ "kind": "meta", "secrets": [any_text(rng)], "verify_token": any_text(rng) }),
+        json!({ "kind": "hmac", "secrets": ["s"], "header": "X-S", "prefix": any_text(rng), "algorithm": "sha1" }),
     ];
     json!({
-        "accept": pick(luck, &accept), "retention": period(luck), "delivery_retention": period(luck), "rate": luck.random_range(0.0..1e6),
-        "max_body": luck.random_range(0..110_000_000), "reply": { "body": text(luck) }, "share_credentials": luck.random::<bool>(),
-        "grants": { pick(luck, &["a", "_b", "0"]): ["manage"] },
+        "accept": pick(rng, &accept), "retention": any_duration(rng), "delivery_retention": any_duration(rng), "rate": rng.random_range(0.0..1e6),
+        "max_body": rng.random_range(0..110_000_000), "reply": { "body": any_text(rng) }, "share_credentials": rng.random::<bool>(),
+        "grants": { pick(rng, &["a", "_b", "0"]): ["manage"] },
     })
 }
 
-fn any_subscription(luck: &mut SmallRng) -> Value {
+fn any_subscription(rng: &mut SmallRng) -> Value {
     let start = [
         json!(0),
         json!("earliest"),
@@ -58,23 +59,24 @@ fn any_subscription(luck: &mut SmallRng) -> Value {
         json!("2020-01-01T00:00:00.123456+05:30"),
     ];
     json!({
-        "url": format!("http://127.0.0.1:1{}", pick(luck, &["", "/é?\"", "/{a}|", "?"])), "start": pick(luck, &start),
-        "rate": luck.random::<f64>(), "timeout": period(luck), "retry": { "waits": [period(luck)] },
-        "order": { "kind": "json", "pointer": format!("/{}", text(luck)) }, "headers": { "X-a": pick(luck, &["é", "\t", ""]) },
-        "filter": { "json": { format!("/{}", text(luck)): [any_json(luck, 3)] }, "headers": { "a": [text(luck)] } },
+        "url": format!("http://127.0.0.1:1{}", pick(rng, &["", "/é?\"", "/{a}|", "?"])), "start": pick(rng, &start),
+        "rate": rng.random::<f64>(), "timeout": any_duration(rng), "retry": { "waits": [any_duration(rng)] },
+        "order": { "kind": "json", "pointer": format!("/{}", any_text(rng)) }, "headers": { "X-a": pick(rng, &["é", "\t", ""]) },
+        "filter": { "json": { format!("/{}", any_text(rng)): [any_json(rng, 3)] }, "headers": { "a": [any_text(rng)] } },
     })
 }
 
 #[tokio::test]
 async fn settings_survive_the_log_a_checkpoint_and_a_backup() {
-    let (config, mut stored) = (Config::in_memory(), BTreeMap::new());
-    let (node, api) = node_with(config.clone()).await;
+    let config = Config::in_memory();
+    let mut stored = BTreeMap::new();
+    let (node, api) = start_node_with(config.clone()).await;
     for seed in 0..200 {
-        let mut luck = SmallRng::seed_from_u64(seed);
-        let (topic, subscription) =
-            (format!("/topics/t{seed}"), format!("/topics/t/subscriptions/s{seed}"));
+        let mut rng = SmallRng::seed_from_u64(seed);
+        let topic = format!("/topics/t{seed}");
+        let subscription = format!("/topics/t/subscriptions/s{seed}");
         for (path, settings) in
-            [(topic, any_topic(&mut luck)), (subscription, any_subscription(&mut luck))]
+            [(topic, any_topic(&mut rng)), (subscription, any_subscription(&mut rng))]
         {
             let answer = api.call("PUT", &path, settings.clone()).await;
             assert!([201, 400].contains(&answer.status()), "seed {seed}: {}", answer.text());
@@ -99,21 +101,24 @@ async fn settings_survive_the_log_a_checkpoint_and_a_backup() {
         backup
     };
     node.stop().await.unwrap();
-    // From the log, and then from the checkpoint that the first backup has made.
+    // The first start replays the log. The second loads the checkpoint that the first one's backup
+    // has caused.
     reopen(config.clone()).await;
-    let (file, restored) = (tempfile::NamedTempFile::new().unwrap(), Config::in_memory());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let restored = Config::in_memory();
     std::fs::write(&file, reopen(config).await).unwrap();
     Node::restore(restored.clone(), file.path(), |_, _| {}).await.unwrap();
     reopen(restored).await;
 }
 
-/// A head with one part that is close to a limit, and odd bytes in the others.
-fn any_request(luck: &mut SmallRng, seed: u64) -> http::Request<http_body_util::Full<Bytes>> {
-    let large = pick(luck, &[0, 9000, 44_000, 57_330, 57_350, 60_000, 65_200, 65_400])
-        + luck.random_range(0..20);
-    let (mut path, mut headers) =
-        (pick(luck, &["", "/", "//a", "/%00%", "/a?", "?é=\\", "/{a}|^"]).to_owned(), Vec::new());
-    match luck.random_range(0..6) {
+/// A request whose path, query or headers are close to a size limit, with unusual bytes elsewhere.
+/// Its body is the seed.
+fn any_request(rng: &mut SmallRng, seed: u64) -> http::Request<http_body_util::Full<Bytes>> {
+    let large = pick(rng, &[0, 9000, 44_000, 57_330, 57_350, 60_000, 65_200, 65_400])
+        + rng.random_range(0..20);
+    let mut path = pick(rng, &["", "/", "//a", "/%00%", "/a?", "?é=\\", "/{a}|^"]).to_owned();
+    let mut headers = Vec::new();
+    match rng.random_range(0..6) {
         0 => path = format!("/{}", "p".repeat(large)),
         1 => path = format!("?{}", "q".repeat(large)),
         2 => headers.push((
@@ -122,13 +127,13 @@ fn any_request(luck: &mut SmallRng, seed: u64) -> http::Request<http_body_util::
         )),
         3 => headers.push(("n".repeat(large + 1), Vec::new())),
         4 => headers.extend(
-            (0..luck.random_range(90..101)).map(|_| ("cookie".into(), vec![b'c'; large / 110 + 1])),
+            (0..rng.random_range(90..101)).map(|_| ("cookie".into(), vec![b'c'; large / 110 + 1])),
         ),
         _ => headers.push(("x-forwarded-for".into(), vec![b'1'; large])),
     }
-    for _ in 0..luck.random_range(0..3) {
+    for _ in 0..rng.random_range(0..3) {
         let name = pick(
-            luck,
+            rng,
             &[
                 "!#$%&'*+-.^_`|~",
                 "authorization",
@@ -137,7 +142,7 @@ fn any_request(luck: &mut SmallRng, seed: u64) -> http::Request<http_body_util::
                 "nightdesk-hops",
             ],
         );
-        headers.push((name.into(), pick(luck, &[&b""[..], b"\xff\x80", b"a\tb", b"3"]).into()));
+        headers.push((name.into(), pick(rng, &[&b""[..], b"\xff\x80", b"a\tb", b"3"]).into()));
     }
     let mut request = http::Request::post(format!("http://front.example/in/t{path}"));
     for (name, value) in headers {
@@ -148,8 +153,9 @@ fn any_request(luck: &mut SmallRng, seed: u64) -> http::Request<http_body_util::
 
 #[tokio::test]
 async fn every_request_that_is_acknowledged_is_delivered() {
-    let (_node, api) = node_with(Config::in_memory().trusted_proxies(["127.0.0.1"])).await;
-    let (mut subscriber, mut acknowledged) = (Port::closed().open_healthy(), 0);
+    let (_node, api) = start_node_with(Config::in_memory().trusted_proxies(["127.0.0.1"])).await;
+    let mut subscriber = Port::closed().open_healthy();
+    let mut acknowledged = 0;
     let url = format!("{}/", subscriber.url());
     let url = format!("{url}{}", "u".repeat(8000 - url.len()));
     assert_eq!(
@@ -164,10 +170,10 @@ async fn every_request_that_is_acknowledged_is_delivered() {
     );
     api.subscribe(url, json!({ "retry": { "waits": [] } })).await;
     for seed in 0..400 {
-        let mut luck = SmallRng::seed_from_u64(seed);
-        let request = any_request(&mut luck, seed);
+        let mut rng = SmallRng::seed_from_u64(seed);
+        let request = any_request(&mut rng, seed);
         let stream = TokioIo::new(tokio::net::TcpStream::connect(api.0).await.unwrap());
-        let answer = if luck.random() {
+        let answer = if rng.random() {
             let (mut sender, driver) =
                 hyper::client::conn::http2::handshake(TokioExecutor::new(), stream).await.unwrap();
             tokio::spawn(driver);
@@ -177,7 +183,7 @@ async fn every_request_that_is_acknowledged_is_delivered() {
             tokio::spawn(driver);
             sender.send_request(request).await
         };
-        // A head that is far too large may cost its connection.
+        // The node may close the connection if the request's head is far too large.
         let Ok(answer) = answer else { continue };
         assert!(!answer.status().is_server_error(), "seed {seed}: {answer:?}");
         if answer.status().is_success() {
@@ -186,5 +192,5 @@ async fn every_request_that_is_acknowledged_is_delivered() {
         }
     }
     assert!(acknowledged > 100, "only {acknowledged} were acknowledged");
-    api.until("/topics/t/subscriptions/s", "delivered", acknowledged).await;
+    api.wait_for_field("/topics/t/subscriptions/s", "delivered", acknowledged).await;
 }

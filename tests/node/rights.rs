@@ -1,4 +1,6 @@
-//! Every operation of the OpenAPI document, against a table of who may.
+//! Tests access control by calling every operation of the OpenAPI document as six different
+//! callers, and comparing each status with a table. An operation that the table lacks fails the
+//! test.
 
 use std::collections::BTreeSet;
 
@@ -6,9 +8,10 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// As nobody, as `other` who has been granted nothing, as `guest` who may publish and subscribe, as
-/// the owner's token that may only subscribe to `t`, as `owner`, and as an admin. `+` is a success.
-/// The user, token, session, topic and subscription in a path are the owner's.
+/// Each row has six expected statuses (`+` is a success), a method, a path and an optional body.
+/// The callers are, in order: one with no token; `other`, who has no grant; `guest`, who may
+/// publish and subscribe; a token of the owner's that may only subscribe to `t`; `owner`; and an
+/// admin. The user, token, topic and subscription in a path are the owner's.
 const TABLE: &str = r#"
 401 403 403 403 403  +  GET /metrics
 401 403 403 403 403  +  GET /api/v1/node
@@ -63,18 +66,23 @@ const TABLE: &str = r#"
 401 403  +  403  +   +  DELETE /in/{topic}
 "#;
 
-struct World {
+struct Fixture {
     _node: nightdesk::Node,
     api: Api,
+    /// The bearer token for each column of `TABLE`.
     callers: [String; 6],
+    /// The id of a spare token of the owner's, which replaces `{id}` in a path.
     id: String,
 }
 
-async fn world(url: &str) -> World {
+async fn start_fixture(url: &str) -> Fixture {
     let (node, api) =
-        node_with(nightdesk::Config::in_memory().member_networks(["127.0.0.1"])).await;
-    let [other, guest, owner] =
-        [api.member("other").await, api.member("guest").await, api.member("owner").await];
+        start_node_with(nightdesk::Config::in_memory().member_networks(["127.0.0.1"])).await;
+    let [other, guest, owner] = [
+        api.create_member("other").await,
+        api.create_member("guest").await,
+        api.create_member("owner").await,
+    ];
     api.call(
         "PUT",
         "/topics/t",
@@ -90,7 +98,7 @@ async fn world(url: &str) -> World {
             .await;
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let id = text(&token(json!({ "name": "spare" })).await["id"]);
-    World {
+    Fixture {
         _node: node,
         api,
         callers: [String::new(), other, guest, text(&scoped["token"]), owner, TOKEN.into()],
@@ -99,11 +107,13 @@ async fn world(url: &str) -> World {
 }
 
 #[tokio::test]
-async fn each_operation_lets_in_whom_the_table_says() {
-    let (closed, mut listed) = (Port::closed(), BTreeSet::new());
-    let mut it = world(&closed.url()).await;
+async fn each_operation_gives_each_caller_the_status_in_the_table() {
+    let closed = Port::closed();
+    let mut listed = BTreeSet::new();
+    let mut fixture = start_fixture(&closed.url()).await;
     for row in TABLE.trim().lines().map(|line| Vec::from_iter(line.split_whitespace())) {
-        let (method, body) = (row[6], row.get(8).unwrap_or(&"").replace("URL", &closed.url()));
+        let method = row[6];
+        let body = row.get(8).unwrap_or(&"").replace("URL", &closed.url());
         listed.insert(format!("{method} {}", row[7]));
         for (caller, expected) in row[..6].iter().enumerate() {
             let values = [
@@ -112,33 +122,34 @@ async fn each_operation_lets_in_whom_the_table_says() {
                 ("{event}", "0"),
                 ("{user}", "owner"),
                 ("{node}", "none"),
-                ("{id}", &it.id),
+                ("{id}", &fixture.id),
             ];
             let path = values
                 .iter()
                 .fold(row[7].to_owned(), |path, (name, value)| path.replace(name, value));
-            let answer = it
+            let answer = fixture
                 .api
                 .send(
                     &format!("{method} {path}"),
-                    &[&format!("Authorization: Bearer {}", it.callers[caller])],
+                    &[&format!("Authorization: Bearer {}", fixture.callers[caller])],
                     &body,
                 )
                 .await;
             let status =
                 if answer.status() < 300 { "+".into() } else { answer.status().to_string() };
             assert_eq!(status, *expected, "{row:?}, caller {caller}: {}", answer.text());
+            // Start a fresh node after a call that may have changed what later calls depend on.
             if status == "+"
                 && (method == "DELETE" && !path.starts_with("/in/")
                     || body.contains("fresh")
                     || ["PUT", "PATCH"].contains(&method) && path.matches('/').count() == 4
                     || path.ends_with("apply"))
             {
-                it = world(&closed.url()).await;
+                fixture = start_fixture(&closed.url()).await;
             }
         }
     }
-    let document = it.api.send("GET /openapi.json", &[], "").await.json(200);
+    let document = fixture.api.send("GET /openapi.json", &[], "").await.json(200);
     let paths = document["paths"].as_object().unwrap().iter();
     let operations = paths.flat_map(|(path, all)| {
         all.as_object()
@@ -155,7 +166,8 @@ async fn each_operation_lets_in_whom_the_table_says() {
 #[tokio::test]
 async fn lists_show_a_member_nothing_of_others() {
     let closed = Port::closed();
-    let World { api, callers: [_, other, guest, ..], _node, .. } = world(&closed.url()).await;
+    let Fixture { api, callers: [_, other, guest, ..], _node, .. } =
+        start_fixture(&closed.url()).await;
     for (token, path, key, count) in [
         (&other, "/topics", "topics", 0),
         (&guest, "/topics", "topics", 1),

@@ -1,23 +1,31 @@
-//! Secrets stay with their owners, and a token reaches no further than its scope.
+//! Tests that secrets reach only the callers who are entitled to them, and that a token can do no
+//! more than its scope (its rights and topics) allows. The secrets are senders' `Authorization` and
+//! `Cookie` headers, and a subscription's URL, headers and filter values.
 
 use nightdesk::Config;
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-const ALL: &str = "/topics/t/subscriptions";
+const SUBSCRIPTIONS: &str = "/topics/t/subscriptions";
+/// A sender's own credentials, which are meant for the subscriber.
 const CREDENTIALS: [&str; 2] = ["Authorization: Basic c2VuZGVy", "Cookie: shop=1"];
 
-async fn token(api: Api, user: &str, rights: &[&str]) -> String {
+/// Creates a token for `user` that has only these rights.
+async fn scoped_token(api: Api, user: &str, rights: &[&str]) -> String {
     let settings = json!({ "name": "n", "user": user, "scope": { "rights": rights } });
     api.create("/tokens", settings).await["token"].as_str().unwrap().into()
 }
 
-/// The member `owner` owns the topic, `guest` may subscribe to it, and `manager` may manage it too.
-async fn shared(config: Config) -> (nightdesk::Node, Api, [String; 3]) {
-    let (node, api) = node_with(config).await;
-    let sessions =
-        [api.member("owner").await, api.member("guest").await, api.member("manager").await];
+/// Starts a node whose topic `t` is shared by three member users, and returns their session tokens.
+/// `owner` owns it, `guest` may subscribe to it, and `manager` may subscribe and manage.
+async fn start_with_shared_topic(config: Config) -> (nightdesk::Node, Api, [String; 3]) {
+    let (node, api) = start_node_with(config).await;
+    let sessions = [
+        api.create_member("owner").await,
+        api.create_member("guest").await,
+        api.create_member("manager").await,
+    ];
     let grants = json!({ "guest": ["subscribe"], "manager": ["subscribe", "manage"] });
     api.call("PATCH", "/topics/t", json!({ "owner": "owner", "grants": grants })).await.json(200);
     (node, api, sessions)
@@ -26,13 +34,13 @@ async fn shared(config: Config) -> (nightdesk::Node, Api, [String; 3]) {
 #[tokio::test]
 async fn senders_credentials_go_to_admins_and_the_owner_unless_the_topic_shares_them() {
     let (_node, api, [owner, guest, manager]) =
-        shared(Config::in_memory().member_networks(["127.0.0.1"])).await;
+        start_with_shared_topic(Config::in_memory().member_networks(["127.0.0.1"])).await;
     let callers = [
         (TOKEN.to_owned(), true),
-        (token(api, "admin", &["subscribe", "manage"]).await, true),
+        (scoped_token(api, "admin", &["subscribe", "manage"]).await, true),
         (owner.clone(), true),
-        (token(api, "admin", &["subscribe"]).await, false),
-        (token(api, "owner", &["subscribe"]).await, false),
+        (scoped_token(api, "admin", &["subscribe"]).await, false),
+        (scoped_token(api, "owner", &["subscribe"]).await, false),
         (guest.clone(), false),
         (manager.clone(), false),
     ];
@@ -42,14 +50,14 @@ async fn senders_credentials_go_to_admins_and_the_owner_unless_the_topic_shares_
         api.call_as(
             caller,
             "POST",
-            ALL,
+            SUBSCRIPTIONS,
             json!({ "name": n.to_string(), "url": subscribers[n].url() }),
         )
         .await
         .json(201);
     }
     let guess = json!({ "name": "g", "url": subscribers[0].url(), "filter": { "headers": { "Cookie": ["shop=1"] } } });
-    assert_eq!(api.call_as(&guest, "POST", ALL, guess).await.status(), 400);
+    assert_eq!(api.call_as(&guest, "POST", SUBSCRIPTIONS, guess).await.status(), 400);
     let share = json!({ "share_credentials": true });
     assert_eq!(api.call_as(&manager, "PATCH", "/topics/t", share.clone()).await.status(), 403);
     for (round, is_shared) in [false, false, true].into_iter().enumerate() {
@@ -60,37 +68,44 @@ async fn senders_credentials_go_to_admins_and_the_owner_unless_the_topic_shares_
         for (n, (subscriber, (caller, is_entitled))) in
             subscribers.iter_mut().zip(&callers).enumerate()
         {
-            let (got, expected) = (subscriber.next().await, *is_entitled || is_shared);
+            let got = subscriber.next().await;
+            let expected = *is_entitled || is_shared;
             assert_eq!(
                 ["authorization", "cookie"].map(|it| got.header(it).is_some()),
                 [expected; 2],
                 "{n}"
             );
-            api.until(&format!("{ALL}/{n}"), "delivered", round + 1).await;
-            let mut socket = api.socket(caller).await;
+            api.wait_for_field(&format!("{SUBSCRIPTIONS}/{n}"), "delivered", round + 1).await;
+            let mut socket = api.logged_in_socket(caller).await;
             let follow = json!({ "op": "subscribe", "channel": "topic/t", "from": 0, "raw": true });
-            let sees = socket.ask(follow).await == "ok" && socket.text().await.contains("c2VuZGVy");
-            assert_eq!(sees, expected, "{n} on the socket");
+            let sees_credential = socket.send_for_status(follow).await == "ok"
+                && socket.text().await.contains("c2VuZGVy");
+            assert_eq!(sees_credential, expected, "{n} on the socket");
         }
     }
-    assert_eq!(api.alerts("subscription.credentials_withheld").await, 4);
+    assert_eq!(api.alert_count("subscription.credentials_withheld").await, 4);
 }
 
 #[tokio::test]
 async fn only_whoever_may_change_a_subscription_reads_its_secrets() {
     let (_node, api, [owner, guest, manager]) =
-        shared(Config::in_memory().member_networks(["127.0.0.1"])).await;
+        start_with_shared_topic(Config::in_memory().member_networks(["127.0.0.1"])).await;
     let echo = Port::closed().open(|_| Some("200 OK\r\nContent-Length: 7\r\n\r\nhunter2".into()));
     let settings =
         json!({ "name": "s", "url": echo.url() + "/hunter2", "headers": { "X-Key": "hunter2" } });
-    api.call_as(&guest, "POST", ALL, settings).await.json(201);
+    api.call_as(&guest, "POST", SUBSCRIPTIONS, settings).await.json(201);
     api.send("POST /in/t", &[], "x").await.json(202);
-    api.until(&format!("{ALL}/s"), "delivered", 1).await;
-    let reader = token(api, "admin", &["subscribe"]).await;
+    api.wait_for_field(&format!("{SUBSCRIPTIONS}/s"), "delivered", 1).await;
+    let reader = scoped_token(api, "admin", &["subscribe"]).await;
     for (caller, reads) in
         [(TOKEN, true), (&guest, true), (&owner, false), (&manager, false), (&reader, false)]
     {
-        for path in [ALL, &format!("{ALL}/s"), "/statistics", "/topics/t/events/0/deliveries"] {
+        for path in [
+            SUBSCRIPTIONS,
+            &format!("{SUBSCRIPTIONS}/s"),
+            "/statistics",
+            "/topics/t/events/0/deliveries",
+        ] {
             let text = api.call_as(caller, "GET", path, Value::Null).await.json(200).to_string();
             assert_eq!(
                 (text.contains("hunter2"), text.contains("********")),
@@ -102,13 +117,14 @@ async fn only_whoever_may_change_a_subscription_reads_its_secrets() {
 }
 
 #[tokio::test]
-async fn an_admins_token_without_manage_has_a_members_reach() {
-    let (_node, api) = node().await;
-    let (scoped, private) =
-        (token(api, "admin", &["subscribe"]).await, Port::closed().open_healthy());
+async fn an_admins_token_without_manage_is_restricted_like_a_member() {
+    let (_node, api) = start_node().await;
+    let scoped = scoped_token(api, "admin", &["subscribe"]).await;
+    let private = Port::closed().open_healthy();
     api.subscribe(private.url(), json!({ "headers": { "X-Key": "hunter2" } })).await;
-    let (own, existing) = (json!({ "name": "own", "url": private.url() }), format!("{ALL}/s"));
-    assert_eq!(api.call_as(&scoped, "POST", ALL, own).await.json(400)["field"], "url");
+    let own = json!({ "name": "own", "url": private.url() });
+    let existing = format!("{SUBSCRIPTIONS}/s");
+    assert_eq!(api.call_as(&scoped, "POST", SUBSCRIPTIONS, own).await.json(400)["field"], "url");
     let elsewhere = json!({ "url": "http://127.0.0.1:1" });
     for (method, action) in
         [("PATCH", ""), ("PUT", ""), ("DELETE", ""), ("POST", "/rotate-secret"), ("POST", "/pause")]
@@ -117,40 +133,47 @@ async fn an_admins_token_without_manage_has_a_members_reach() {
             api.call_as(&scoped, method, &format!("{existing}{action}"), elsewhere.clone()).await;
         assert_eq!(answer.status(), 403, "{method} {action}");
     }
-    // A name passes the first check, and is judged when it is connected to.
+    // A host name passes the check at creation. Its address is checked when the node connects.
     let by_name = json!({ "name": "own", "url": private.url().replace("127.0.0.1", "LOCALHOST") });
-    api.call_as(&scoped, "POST", ALL, by_name).await.json(201);
+    api.call_as(&scoped, "POST", SUBSCRIPTIONS, by_name).await.json(201);
     api.call("PATCH", "/topics/t", json!({ "retention": "1d" })).await.json(200);
     api.send("POST /in/t", &[], "x").await.json(202);
-    api.until(&format!("{ALL}/own"), "state", "down").await;
+    api.wait_for_field(&format!("{SUBSCRIPTIONS}/own"), "state", "down").await;
     assert!(
-        api.get(&format!("{ALL}/own")).await["last_error"]
+        api.get(&format!("{SUBSCRIPTIONS}/own")).await["last_error"]
             .as_str()
             .unwrap()
             .contains("may not reach")
     );
-    api.call_as(&scoped, "POST", &format!("{ALL}/own/pause"), Value::Null).await.json(200);
-    let deployer = token(api, "admin", &["subscribe", "manage"]).await;
+    api.call_as(&scoped, "POST", &format!("{SUBSCRIPTIONS}/own/pause"), Value::Null)
+        .await
+        .json(200);
+    let deployer = scoped_token(api, "admin", &["subscribe", "manage"]).await;
     api.call_as(&deployer, "PATCH", &existing, elsewhere).await.json(200);
 }
 
 #[tokio::test]
 async fn a_removed_admins_subscriptions_are_paused() {
-    let (_node, api) = node().await;
-    let session = api.member("second").await;
+    let (_node, api) = start_node().await;
+    let session = api.create_member("second").await;
     api.call("PATCH", "/users/second", json!({ "role": "admin" })).await.json(200);
-    api.call_as(&session, "POST", ALL, json!({ "name": "s", "url": "http://127.0.0.1:1" }))
-        .await
-        .json(201);
+    api.call_as(
+        &session,
+        "POST",
+        SUBSCRIPTIONS,
+        json!({ "name": "s", "url": "http://127.0.0.1:1" }),
+    )
+    .await
+    .json(201);
     assert_eq!(api.call("DELETE", "/users/second", Value::Null).await.status(), 204);
-    assert_eq!(api.get(&format!("{ALL}/s")).await["state"], "paused");
+    assert_eq!(api.get(&format!("{SUBSCRIPTIONS}/s")).await["state"], "paused");
 }
 
 #[tokio::test]
 async fn the_last_way_to_log_in_as_an_admin_cannot_be_taken_away() {
-    let (_node, api) = node().await;
+    let (_node, api) = start_node().await;
     let own = format!("/tokens/{}", api.get("/sessions/current").await["id"].as_str().unwrap());
-    token(api, "admin", &["manage", "subscribe", "publish", "monitor"]).await;
+    scoped_token(api, "admin", &["manage", "subscribe", "publish", "monitor"]).await;
     api.create("/tokens", json!({ "name": "brief", "expires_in": "1h" })).await;
     api.create("/users", json!({ "name": "second", "role": "admin" })).await;
     for (method, path, body) in [
@@ -176,7 +199,7 @@ async fn the_last_way_to_log_in_as_an_admin_cannot_be_taken_away() {
 
 #[tokio::test]
 async fn a_grant_of_manage_changes_and_removes_the_topic() {
-    let (_node, api, [_, guest, manager]) = shared(Config::in_memory()).await;
+    let (_node, api, [_, guest, manager]) = start_with_shared_topic(Config::in_memory()).await;
     for (caller, changes, removes) in [(&guest, 403, 403), (&manager, 200, 204)] {
         let change =
             async |settings| api.call_as(caller, "PATCH", "/topics/t", settings).await.status();
@@ -194,25 +217,27 @@ async fn a_grant_of_manage_changes_and_removes_the_topic() {
 #[tokio::test]
 async fn a_credential_does_not_leak_through_a_filter_or_an_echo() {
     let (_node, api, [owner, guest, manager]) =
-        shared(Config::in_memory().member_networks(["127.0.0.1"])).await;
+        start_with_shared_topic(Config::in_memory().member_networks(["127.0.0.1"])).await;
     let echo = Port::closed().open(|_| Some("200 OK\r\nContent-Length: 6\r\n\r\nshop=1".into()));
     let filtered = |name| json!({ "name": name, "url": echo.url(), "filter": { "headers": { "Cookie": ["shop=1"] } } });
-    api.call_as(&owner, "POST", ALL, filtered("own")).await.json(201);
+    api.call_as(&owner, "POST", SUBSCRIPTIONS, filtered("own")).await.json(201);
     api.call("PATCH", "/topics/t", json!({ "share_credentials": true })).await.json(200);
-    api.call_as(&guest, "POST", ALL, filtered("guess")).await.json(201);
+    api.call_as(&guest, "POST", SUBSCRIPTIONS, filtered("guess")).await.json(201);
     api.call("PATCH", "/topics/t", json!({ "share_credentials": false })).await.json(200);
     api.send("POST /in/t", &CREDENTIALS, "x").await.json(202);
-    api.until(&format!("{ALL}/own"), "delivered", 1).await;
-    api.until(&format!("{ALL}/guess"), "filtered", 1).await;
-    let record = "/topics/t/events/0/deliveries";
+    api.wait_for_field(&format!("{SUBSCRIPTIONS}/own"), "delivered", 1).await;
+    api.wait_for_field(&format!("{SUBSCRIPTIONS}/guess"), "filtered", 1).await;
+    let history_path = "/topics/t/events/0/deliveries";
     assert_eq!(
-        api.call_as(&guest, "GET", record, Value::Null).await.json(200)["deliveries"],
+        api.call_as(&guest, "GET", history_path, Value::Null).await.json(200)["deliveries"],
         json!([])
     );
-    let reader = token(api, "owner", &["subscribe"]).await;
-    for (caller, path) in
-        [(&*manager, ALL), (TOKEN, "/topics/_audit/events?contains=shop%3D1"), (&reader, record)]
-    {
+    let reader = scoped_token(api, "owner", &["subscribe"]).await;
+    for (caller, path) in [
+        (&*manager, SUBSCRIPTIONS),
+        (TOKEN, "/topics/_audit/events?contains=shop%3D1"),
+        (&reader, history_path),
+    ] {
         let text = api.call_as(caller, "GET", path, Value::Null).await.json(200).to_string();
         assert!(!text.contains("shop=1") && !text.contains("body_base64"), "{path}: {text}");
     }
@@ -221,11 +246,12 @@ async fn a_credential_does_not_leak_through_a_filter_or_an_echo() {
 #[tokio::test]
 async fn a_member_gets_no_twilio_signature_and_no_secret_of_an_admins_by_taking_a_name() {
     let (_node, api, [_, guest, _]) =
-        shared(Config::in_memory().member_networks(["127.0.0.1"])).await;
+        start_with_shared_topic(Config::in_memory().member_networks(["127.0.0.1"])).await;
     api.call("PATCH", "/topics/t", json!({ "accept": { "kind": "twilio", "secrets": ["s"] } }))
         .await
         .json(200);
-    let (own, path) = (json!({ "url": "http://127.0.0.1:1" }), format!("{ALL}/s"));
+    let own = json!({ "url": "http://127.0.0.1:1" });
+    let path = format!("{SUBSCRIPTIONS}/s");
     assert_eq!(
         api.call_as(&guest, "PUT", &path, own).await.json(201)["sign"]["kind"],
         "standard-webhooks"
@@ -240,20 +266,32 @@ async fn a_member_gets_no_twilio_signature_and_no_secret_of_an_admins_by_taking_
 async fn a_scoped_token_reads_no_credential_from_a_filter_or_from_responses_that_it_has_restricted()
 {
     let (_node, api, [owner, ..]) =
-        shared(Config::in_memory().member_networks(["127.0.0.1"])).await;
+        start_with_shared_topic(Config::in_memory().member_networks(["127.0.0.1"])).await;
     let echo = Port::closed().open(|_| Some("200 OK\r\nContent-Length: 6\r\n\r\nshop=1".into()));
     let filter = json!({ "headers": { "Cookie": ["shop=1"] } });
-    api.call_as(&owner, "POST", ALL, json!({ "name": "s", "url": echo.url() })).await.json(201);
-    api.call_as(&owner, "POST", ALL, json!({ "name": "f", "url": echo.url(), "filter": filter }))
+    api.call_as(&owner, "POST", SUBSCRIPTIONS, json!({ "name": "s", "url": echo.url() }))
         .await
         .json(201);
+    api.call_as(
+        &owner,
+        "POST",
+        SUBSCRIPTIONS,
+        json!({ "name": "f", "url": echo.url(), "filter": filter }),
+    )
+    .await
+    .json(201);
     api.send("POST /in/t", &CREDENTIALS, "x").await.json(202);
-    api.until(&format!("{ALL}/s"), "delivered", 1).await;
-    let reader = token(api, "owner", &["subscribe"]).await;
-    api.call_as(&reader, "PATCH", &format!("{ALL}/s"), json!({ "headers": { "x": "1" } }))
-        .await
-        .json(200);
-    for path in [ALL, "/topics/t/events/0/deliveries"] {
+    api.wait_for_field(&format!("{SUBSCRIPTIONS}/s"), "delivered", 1).await;
+    let reader = scoped_token(api, "owner", &["subscribe"]).await;
+    api.call_as(
+        &reader,
+        "PATCH",
+        &format!("{SUBSCRIPTIONS}/s"),
+        json!({ "headers": { "x": "1" } }),
+    )
+    .await
+    .json(200);
+    for path in [SUBSCRIPTIONS, "/topics/t/events/0/deliveries"] {
         let read = async |caller| {
             api.call_as(caller, "GET", path, Value::Null).await.json(200).to_string()
         };
@@ -266,15 +304,16 @@ async fn a_scoped_token_reads_no_credential_from_a_filter_or_from_responses_that
 }
 
 #[tokio::test]
-async fn an_admins_put_never_stores_secrets_where_a_lesser_caller_reads_them() {
-    let (_node, api, [_, guest, _]) = shared(Config::in_memory()).await;
-    let (scoped, url) = (token(api, "admin", &["subscribe"]).await, "http://example.invalid");
+async fn an_admins_put_never_stores_secrets_where_a_less_privileged_caller_reads_them() {
+    let (_node, api, [_, guest, _]) = start_with_shared_topic(Config::in_memory()).await;
+    let scoped = scoped_token(api, "admin", &["subscribe"]).await;
+    let url = "http://example.invalid";
     let with_header = json!({ "url": url, "headers": { "X-Key": "hunter2" } });
     let with_filter =
         json!({ "url": url, "filter": { "headers": { "Authorization": ["hunter2"] } } });
-    for (name, lesser) in [("member", &guest), ("scoped", &scoped)] {
-        let path = format!("{ALL}/{name}");
-        api.call_as(lesser, "PUT", &path, json!({ "url": url })).await.json(201);
+    for (name, less_privileged) in [("member", &guest), ("scoped", &scoped)] {
+        let path = format!("{SUBSCRIPTIONS}/{name}");
+        api.call_as(less_privileged, "PUT", &path, json!({ "url": url })).await.json(201);
         for settings in [&with_header, &with_filter] {
             assert_eq!(
                 api.call("PUT", &path, settings.clone()).await.status(),
@@ -284,7 +323,7 @@ async fn an_admins_put_never_stores_secrets_where_a_lesser_caller_reads_them() {
         }
     }
     for round in 0..20 {
-        let path = format!("{ALL}/race{round}");
+        let path = format!("{SUBSCRIPTIONS}/race{round}");
         let (member, admin) = tokio::join!(
             api.call_as(&guest, "PUT", &path, json!({ "url": url })),
             api.call("PUT", &path, with_header.clone())
@@ -296,11 +335,16 @@ async fn an_admins_put_never_stores_secrets_where_a_lesser_caller_reads_them() {
 
 #[tokio::test]
 async fn a_dry_run_confirms_no_guess_at_another_users_url() {
-    let (_node, api, [_, guest, _]) = shared(Config::in_memory()).await;
-    api.call_as(&guest, "PUT", &format!("{ALL}/s"), json!({ "url": "http://example.invalid/a" }))
-        .await
-        .json(201);
-    let manager = token(api, "admin", &["manage"]).await;
+    let (_node, api, [_, guest, _]) = start_with_shared_topic(Config::in_memory()).await;
+    api.call_as(
+        &guest,
+        "PUT",
+        &format!("{SUBSCRIPTIONS}/s"),
+        json!({ "url": "http://example.invalid/a" }),
+    )
+    .await
+    .json(201);
+    let manager = scoped_token(api, "admin", &["manage"]).await;
     let guess = async |url: &str| {
         let topics = json!({ "t": { "subscriptions": { "s": { "url": url } } } });
         api.call_as(&manager, "POST", "/apply", json!({ "topics": topics, "dry_run": true }))
@@ -314,11 +358,13 @@ async fn a_dry_run_confirms_no_guess_at_another_users_url() {
 
 #[tokio::test]
 async fn metrics_show_only_the_topics_in_a_tokens_scope() {
-    let (_node, api) = node().await;
+    let (_node, api) = start_node().await;
     api.create("/topics", json!({ "name": "other" })).await;
     let scope = json!({ "rights": ["monitor"], "topics": ["other"] });
-    let made = api.create("/tokens", json!({ "name": "n", "scope": scope })).await;
-    let text =
-        api.call_as(made["token"].as_str().unwrap(), "GET", "/metrics", Value::Null).await.text();
+    let created = api.create("/tokens", json!({ "name": "n", "scope": scope })).await;
+    let text = api
+        .call_as(created["token"].as_str().unwrap(), "GET", "/metrics", Value::Null)
+        .await
+        .text();
     assert!(text.contains("topic=\"other\"") && !text.contains("topic=\"t\""), "{text}");
 }

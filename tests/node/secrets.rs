@@ -1,4 +1,6 @@
-//! What must be nowhere, and encrypted topics.
+//! Tests that tokens, passwords and the plaintext of an encrypted topic never appear in a node's
+//! files, log output, deliveries or API responses. They also cover the features that an encrypted
+//! topic must refuse because they need the plaintext.
 #![allow(deprecated, reason = "classic age keys are the ones that people have")]
 
 use age::secrecy::ExposeSecret;
@@ -6,14 +8,16 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const PLAIN: &str = "a body for two pairs of eyes";
+const PLAINTEXT: &str = "a body for two pairs of eyes";
 
 #[tokio::test]
 async fn no_credential_or_plain_body_is_in_the_folder_the_log_a_delivery_or_an_answer() {
-    let (folder, mut subscriber) = (tempfile::tempdir().unwrap(), Port::closed().open_healthy());
-    let (here, log) = (folder.path(), std::fs::File::create(folder.path().join("log")).unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let mut subscriber = Port::closed().open_healthy();
+    let dir = folder.path();
+    let log = std::fs::File::create(folder.path().join("log")).unwrap();
     let mut command = nightdesk(
-        here,
+        dir,
         &[
             "serve",
             "--listen",
@@ -27,12 +31,10 @@ async fn no_credential_or_plain_body_is_in_the_folder_the_log_a_delivery_or_an_a
         ],
     );
     let node = Process::start(command.env("NIGHTDESK_ADMIN_TOKEN", TOKEN).stderr(log)).await;
-    let (api, identity, ssh) = (
-        node.api,
-        age::x25519::Identity::generate(),
-        ssh_key::PrivateKey::from(ssh_key::private::Ed25519Keypair::from_seed(&[7; 32])),
-    );
-    let session = api.member("alice").await;
+    let api = node.api;
+    let identity = age::x25519::Identity::generate();
+    let ssh = ssh_key::PrivateKey::from(ssh_key::private::Ed25519Keypair::from_seed(&[7; 32]));
+    let session = api.create_member("alice").await;
     let token =
         api.create("/tokens", json!({ "name": "n" })).await["token"].as_str().unwrap().to_owned();
     api.create("/topics", json!({ "name": "t", "encrypt_to": [identity.to_public().to_string(), ssh.public_key().to_openssh().unwrap()] })).await;
@@ -43,13 +45,13 @@ async fn no_credential_or_plain_body_is_in_the_folder_the_log_a_delivery_or_an_a
         format!("Cookie: nightdesk_session={session}"),
         "Idempotency-Key: k".into(),
     ];
-    for (body, status) in [(PLAIN, 202), (PLAIN, 202), ("another", 422)] {
+    for (body, status) in [(PLAINTEXT, 202), (PLAINTEXT, 202), ("another", 422)] {
         api.send("POST /in/t", &headers.each_ref().map(String::as_str), body).await.json(status);
     }
     api.log_in(json!({ "user": "alicealice", "password": "alicealice!" })).await.json(401);
 
     let delivered = subscriber.next().await;
-    assert_eq!(age::decrypt(&identity, &delivered.body).unwrap(), PLAIN.as_bytes());
+    assert_eq!(age::decrypt(&identity, &delivered.body).unwrap(), PLAINTEXT.as_bytes());
     let mut seen = vec![format!("{delivered:?}").into_bytes(), delivered.body];
     for path in [
         "/users",
@@ -78,21 +80,21 @@ async fn no_credential_or_plain_body_is_in_the_folder_the_log_a_delivery_or_an_a
         );
         assert_eq!(
             run(command.env("NIGHTDESK_URL", format!("http://{}", api.0))).await,
-            (0, PLAIN.into())
+            (0, PLAINTEXT.into())
         );
     }
-    node.end("TERM").await;
-    let log = std::fs::read_to_string(here.join("log")).unwrap();
+    node.signal_and_wait("TERM").await;
+    let log = std::fs::read_to_string(dir.join("log")).unwrap();
     assert!(
         log.contains("a login has failed")
             && log.lines().all(|line| serde_json::from_str::<Value>(line).is_ok())
     );
-    for place in seen.into_iter().chain(files(here).into_iter().map(|(_, bytes)| bytes)) {
-        for secret in [TOKEN, &token, &session, "alicealice", PLAIN] {
+    for contents in seen.into_iter().chain(read_files(dir).into_iter().map(|(_, bytes)| bytes)) {
+        for secret in [TOKEN, &token, &session, "alicealice", PLAINTEXT] {
             assert!(
-                memchr::memmem::find(&place, secret.as_bytes()).is_none(),
+                memchr::memmem::find(&contents, secret.as_bytes()).is_none(),
                 "{secret} is in {:.200}",
-                String::from_utf8_lossy(&place)
+                String::from_utf8_lossy(&contents)
             );
         }
     }
@@ -100,11 +102,10 @@ async fn no_credential_or_plain_body_is_in_the_folder_the_log_a_delivery_or_an_a
 
 #[tokio::test]
 async fn what_needs_the_plain_body_is_refused_on_an_encrypted_topic() {
-    let ((_node, api), closed) = (node().await, Port::closed());
-    let (identity, by_json) = (
-        age::x25519::Identity::generate(),
-        json!({ "order": { "kind": "json", "pointer": "/id" } }),
-    );
+    let (_node, api) = start_node().await;
+    let closed = Port::closed();
+    let identity = age::x25519::Identity::generate();
+    let by_json = json!({ "order": { "kind": "json", "pointer": "/id" } });
     let encrypt =
         async |key: &str| api.call("PATCH", "/topics/t", json!({ "encrypt_to": [key] })).await;
     assert!(

@@ -1,4 +1,5 @@
-//! Chromium, by WebDriver.
+//! Drives headless Chromium through `chromedriver` (the WebDriver protocol), for the tests of the
+//! web console. Dropping a `Browser` kills the driver's process group, which includes Chromium.
 
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
@@ -8,11 +9,12 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::{exchange, soon, until};
+use super::{exchange, wait_until, with_timeout};
 
 pub struct Browser {
     driver: Child,
     address: SocketAddr,
+    /// `/{session id}`, or empty until the WebDriver session exists.
     session: String,
     _profile: tempfile::TempDir,
 }
@@ -27,8 +29,11 @@ impl Browser {
             .expect("chromedriver");
         let mut lines = BufReader::new(driver.stdout.take().unwrap()).lines();
         let port = loop {
-            if let Some((_, port)) =
-                soon(lines.next_line()).await.unwrap().unwrap().split_once("successfully on port ")
+            if let Some((_, port)) = with_timeout(lines.next_line())
+                .await
+                .unwrap()
+                .unwrap()
+                .split_once("successfully on port ")
             {
                 break port.trim_end_matches('.').parse().unwrap();
             }
@@ -46,12 +51,14 @@ impl Browser {
             _profile: profile,
         };
         let options = json!({ "goog:chromeOptions": { "args": flags }, "goog:loggingPrefs": { "browser": "SEVERE" } });
-        let made =
+        let created =
             browser.call("", json!({ "capabilities": { "alwaysMatch": options } })).await.unwrap();
-        browser.session = format!("/{}", made["sessionId"].as_str().unwrap());
+        browser.session = format!("/{}", created["sessionId"].as_str().unwrap());
         browser
     }
 
+    /// Posts a WebDriver command. Returns the response's `value`, as an error unless the status is
+    /// 200.
     pub async fn call(&self, path: &str, body: Value) -> Result<Value, Value> {
         let body = body.to_string();
         let request = format!(
@@ -70,9 +77,9 @@ impl Browser {
             .unwrap()
     }
 
-    /// Once there is such an element, and it can be used.
-    async fn with(&self, xpath: String, action: &str, body: Value) {
-        let done = async || {
+    /// Performs a WebDriver `action` on the element at `xpath`, retrying until that succeeds.
+    async fn act_on_element(&self, xpath: String, action: &str, body: Value) {
+        let try_action = async || {
             let found =
                 self.call("/element", json!({ "using": "xpath", "value": xpath })).await.ok()?;
             self.call(
@@ -83,18 +90,19 @@ impl Browser {
             .ok()
         };
         println!("{action} at {xpath}");
-        until(async || done().await.is_some()).await;
+        wait_until(async || try_action().await.is_some()).await;
     }
 
+    /// Clicks the link or button that has exactly this text.
     pub async fn click(&self, text: &str) {
-        self.with(format!("(//a|//button)[.='{text}']"), "click", json!({})).await;
+        self.act_on_element(format!("(//a|//button)[.='{text}']"), "click", json!({})).await;
     }
 
-    /// By keyboard, with Enter after the last.
+    /// Types each text into the field with that name, and presses Enter in the last field.
     pub async fn fill(&self, fields: &[(&str, &str)]) {
-        for (at, (name, text)) in fields.iter().enumerate() {
-            let enter = if at + 1 == fields.len() { "\u{e007}" } else { "" };
-            self.with(
+        for (index, (name, text)) in fields.iter().enumerate() {
+            let enter = if index + 1 == fields.len() { "\u{e007}" } else { "" };
+            self.act_on_element(
                 format!("//*[@name='{name}']"),
                 "value",
                 json!({ "text": format!("{text}{enter}") }),
@@ -103,9 +111,9 @@ impl Browser {
         }
     }
 
-    pub async fn sees(&self, text: &str) {
+    pub async fn wait_for_text(&self, text: &str) {
         println!("waiting to see {text}");
-        until(async || {
+        wait_until(async || {
             self.evaluate("document.body.innerText").await.as_str().unwrap().contains(text)
         })
         .await;

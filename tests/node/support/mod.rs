@@ -1,8 +1,12 @@
+//! Helpers for the integration tests: starting a node, calling its HTTP API, and waiting for a
+//! condition. The submodules add child processes, raw HTTP, a WebSocket client, a mock subscriber
+//! and a browser.
+
 mod browser;
 mod process;
+mod raw_http;
 mod socket;
 mod subscriber;
-mod wire;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -11,20 +15,24 @@ use nightdesk::{Config, Node};
 use serde_json::{Value, json};
 
 pub use self::browser::Browser;
-pub use self::process::{Process, files, nightdesk, run};
+pub use self::process::{Process, nightdesk, read_files, run};
+pub use self::raw_http::{Message, exchange, request};
 pub use self::subscriber::{Port, Subscriber};
-pub use self::wire::{Message, exchange, request};
 
+/// The admin token of the nodes that the tests start.
 pub const TOKEN: &str = "test-token";
-/// Only so that a failure is not a hang.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// The limit on any wait. It is generous, since it exists only so that a failing test does not
+/// hang.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-pub async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.expect("it never happened")
+/// Awaits `future`, and panics after `TIMEOUT`.
+pub async fn with_timeout<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(TIMEOUT, future).await.expect("the wait timed out")
 }
 
-pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
-    soon(async {
+/// Polls `condition` until it is true, and panics after `TIMEOUT`.
+pub async fn wait_until(mut condition: impl AsyncFnMut() -> bool) {
+    with_timeout(async {
         while !condition().await {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
@@ -32,16 +40,17 @@ pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
     .await;
 }
 
-/// A client of one node.
+/// An HTTP client of the node at this address. It opens a connection for each request.
 #[derive(Clone, Copy)]
 pub struct Api(pub SocketAddr);
 
-/// A node in this process, with the open topic `t`.
-pub async fn node() -> (Node, Api) {
-    node_with(Config::in_memory()).await
+/// Starts an in-memory node in this process, with a topic `t` that accepts events without a token.
+pub async fn start_node() -> (Node, Api) {
+    start_node_with(Config::in_memory()).await
 }
 
-pub async fn node_with(config: Config) -> (Node, Api) {
+/// Like [`start_node`], with the given settings.
+pub async fn start_node_with(config: Config) -> (Node, Api) {
     let node =
         Node::start(config.listen(([127, 0, 0, 1], 0).into()).admin_token(TOKEN)).await.unwrap();
     let api = Api(node.address().unwrap());
@@ -50,12 +59,13 @@ pub async fn node_with(config: Config) -> (Node, Api) {
 }
 
 impl Api {
+    /// Calls `/api/v1{path}` as the admin. A null `body` sends no body.
     pub async fn call(self, method: &str, path: &str, body: Value) -> Message {
         self.call_as(TOKEN, method, path, body).await
     }
 
-    /// Makes a member whose password is its name twice over, and gives its session.
-    pub async fn member(self, name: &str) -> String {
+    /// Creates a member user whose password is its name twice over, and returns a session token.
+    pub async fn create_member(self, name: &str) -> String {
         self.create("/users", json!({ "name": name, "password": name.repeat(2) })).await;
         self.log_in(json!({ "user": name, "password": name.repeat(2) })).await.json(201)["token"]
             .as_str()
@@ -63,16 +73,18 @@ impl Api {
             .into()
     }
 
-    pub async fn log_in(self, proof: Value) -> Message {
-        self.send("POST /api/v1/sessions", &[], proof.to_string()).await
+    pub async fn log_in(self, credentials: Value) -> Message {
+        self.send("POST /api/v1/sessions", &[], credentials.to_string()).await
     }
 
     pub async fn call_as(self, token: &str, method: &str, path: &str, body: Value) -> Message {
-        let (authorization, body) = (format!("Authorization: Bearer {token}"), body.to_string());
+        let authorization = format!("Authorization: Bearer {token}");
+        let body = body.to_string();
         let body = if body == "null" { "" } else { &body };
         self.send(&format!("{method} /api/v1{path}"), &[&authorization], body).await
     }
 
+    /// Sends a request with no credential added. `line` is the method and the target.
     pub async fn send(self, line: &str, headers: &[&str], body: impl AsRef<[u8]>) -> Message {
         exchange(self.0, &request(line, headers, body.as_ref())).await
     }
@@ -85,18 +97,19 @@ impl Api {
         self.call("POST", path, body).await.json(201)
     }
 
-    /// Makes the subscription `s` of the topic `t`.
+    /// Creates the subscription `s` on the topic `t`.
     pub async fn subscribe(self, url: String, mut settings: Value) {
         (settings["name"], settings["url"]) = (json!("s"), json!(url));
         self.create("/topics/t/subscriptions", settings).await;
     }
 
-    pub async fn until(self, path: &str, field: &str, value: impl Into<Value>) {
+    /// Polls the API's `path` until `field` of the response equals `value`.
+    pub async fn wait_for_field(self, path: &str, field: &str, value: impl Into<Value>) {
         let value = value.into();
-        until(async || self.get(path).await[field] == value).await;
+        wait_until(async || self.get(path).await[field] == value).await;
     }
 
-    /// The value of one series of `/metrics`, named without its prefix.
+    /// The value of one series of `/metrics`, named without its `nightdesk_` prefix.
     pub async fn metric(self, series: &str) -> u64 {
         let text = self
             .send("GET /metrics", &[&format!("Authorization: Bearer {TOKEN}")], "")
@@ -108,26 +121,27 @@ impl Api {
         value.unwrap_or_else(|| panic!("no {series} in {text}")).parse().unwrap()
     }
 
-    pub async fn used(self, budget: &str) -> u64 {
+    /// How much of the named node-wide budget is in use.
+    pub async fn budget_used(self, budget: &str) -> u64 {
         self.metric(&format!("budget_used{{budget=\"{budget}\"}}")).await
     }
 
-    /// How many panics each subsystem has had, for those that have had any.
+    /// A JSON object with the number of panics in each subsystem that has had any.
     pub async fn panics(self) -> Value {
         let node = self.get("/node").await;
         let all = node["subsystems"].as_array().unwrap().iter().filter(|it| it["panics"] != 0);
         all.map(|it| (it["name"].as_str().unwrap(), it["panics"].clone())).collect()
     }
 
-    /// The alerts of this type so far.
-    pub async fn alerts(self, kind: &str) -> usize {
+    /// How many alerts of this type have been raised.
+    pub async fn alert_count(self, kind: &str) -> usize {
         let page = self
             .get(&format!("/topics/_alerts/events?consistency=strong&contains=%22{kind}%22"))
             .await;
         page["events"].as_array().unwrap().len()
     }
 
-    /// By HTTP/1.0, so that the body is not chunked.
+    /// Downloads a backup. It uses HTTP/1.0, so that the body is not chunked.
     pub async fn backup(self) -> Vec<u8> {
         use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
         let mut stream =
@@ -141,21 +155,22 @@ impl Api {
         bytes
     }
 
-    pub async fn stored(self) -> u64 {
+    /// How many events the topic `t` has ever stored, read with strong consistency.
+    pub async fn stored_count(self) -> u64 {
         self.get("/topics/t?consistency=strong").await["next"].as_u64().unwrap()
     }
 }
 
-/// Real payloads, by the names of their files.
-pub fn webhooks() -> std::collections::BTreeMap<String, Vec<u8>> {
-    let all = files(std::env::var("WEBHOOKS").expect("WEBHOOKS is not set").as_ref());
+/// Real webhook payloads by file name, from the folder that the variable `WEBHOOKS` names.
+pub fn real_webhooks() -> std::collections::BTreeMap<String, Vec<u8>> {
+    let all = read_files(std::env::var("WEBHOOKS").expect("WEBHOOKS is not set").as_ref());
     assert!(!all.is_empty());
     all.into_iter()
         .map(|(path, bytes)| (path.file_name().unwrap().to_str().unwrap().into(), bytes))
         .collect()
 }
 
-/// So many arrays, each inside the last.
-pub fn nested(depth: usize) -> Value {
+/// `depth` JSON arrays, each inside the previous one.
+pub fn nested_arrays(depth: usize) -> Value {
     (1..depth).fold(json!([]), |inner, _| json!([inner]))
 }

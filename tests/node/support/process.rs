@@ -1,12 +1,15 @@
+//! Runs the `nightdesk` binary as a child process of a test, either as a node or as a command.
+
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::{Api, TOKEN, soon};
+use super::{Api, TOKEN, with_timeout};
 
-/// The binary, to be run in `folder`, with none of the caller's variables.
+/// A command that runs the binary in `folder`, with an empty environment. The variable
+/// `NIGHTDESK_BINARY` selects another binary than the one that cargo built.
 pub fn nightdesk(folder: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(
         std::env::var("NIGHTDESK_BINARY").unwrap_or(env!("CARGO_BIN_EXE_nightdesk").into()),
@@ -15,13 +18,14 @@ pub fn nightdesk(folder: &Path, arguments: &[&str]) -> Command {
     command
 }
 
-/// A node that is killed when this is dropped.
+/// A node in a child process, which is killed when this value is dropped.
 pub struct Process {
     child: Child,
     pub api: Api,
 }
 
 impl Process {
+    /// Runs `nightdesk serve` on a free loopback port, with `TOKEN` as the admin token.
     pub async fn serve(folder: &Path, arguments: &[&str]) -> Self {
         let mut command = nightdesk(folder, &["serve", "--listen", "127.0.0.1:0"]);
         Process::start(
@@ -33,11 +37,14 @@ impl Process {
         .await
     }
 
+    /// Spawns a node, and waits for the first line of its output, which has its address.
     pub async fn start(command: &mut Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
-        let line =
-            soon(BufReader::new(child.stdout.take().unwrap()).lines().next_line()).await.unwrap();
-        let address = line.expect("it did not start").split_once("://").unwrap().1.parse().unwrap();
+        let line = with_timeout(BufReader::new(child.stdout.take().unwrap()).lines().next_line())
+            .await
+            .unwrap();
+        let address =
+            line.expect("the node did not start").split_once("://").unwrap().1.parse().unwrap();
         Process { child, api: Api(address) }
     }
 
@@ -50,26 +57,28 @@ impl Process {
         assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
-    /// Gives its exit code.
-    pub async fn end(mut self, signal: &str) -> Option<i32> {
+    /// Sends a signal and waits for the exit. Returns the exit code, or `None` if a signal killed
+    /// it.
+    pub async fn signal_and_wait(mut self, signal: &str) -> Option<i32> {
         self.signal(signal);
-        soon(self.child.wait()).await.unwrap().code()
+        with_timeout(self.child.wait()).await.unwrap().code()
     }
 }
 
-/// Its exit code, and all that it printed.
+/// Runs a command to its end. Returns its exit code, and its stdout followed by its stderr.
 pub async fn run(command: &mut Command) -> (i32, String) {
-    let output = soon(command.output()).await.unwrap();
+    let output = with_timeout(command.output()).await.unwrap();
     (
         output.status.code().unwrap(),
         String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into(),
     )
 }
 
-pub fn files(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+/// The path and contents of every file under `folder`, sorted by path.
+pub fn read_files(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let mut all = Vec::from_iter(paths.flat_map(|it| {
-        if it.is_dir() { files(&it) } else { vec![(it.clone(), std::fs::read(it).unwrap())] }
+        if it.is_dir() { read_files(&it) } else { vec![(it.clone(), std::fs::read(it).unwrap())] }
     }));
     all.sort();
     all

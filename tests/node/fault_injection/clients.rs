@@ -1,4 +1,6 @@
-//! Senders, readers and the subscriber, over HTTP.
+//! The HTTP workload of the fault injection test: senders, readers and a subscriber. They record
+//! what they observe in a `RunHistory`, which the checker examines afterwards. The topic `kept`
+//! retains its events for the whole run, and `brief` expires them after 5 s.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,14 +19,18 @@ use tokio::task::JoinSet;
 use super::checker::{self, Arrival, NodeCopy, RunHistory, SendOutcome, StoredEvent, TopicRead};
 use crate::support::*;
 
+/// `kept` has one subscription for each of these kinds of `order`, named after it.
 const ORDERS: [&str; 2] = ["strict", "resource"];
 
+/// The state that all clients share.
 #[derive(Clone)]
-pub struct World {
+pub struct Workload {
     apis: [Api; 3],
     history: Arc<Mutex<RunHistory>>,
-    moments: Arc<AtomicU64>,
-    pub is_open: Arc<AtomicBool>,
+    /// A counter that orders observations, and also gives each event a unique number.
+    logical_clock: Arc<AtomicU64>,
+    /// The clients stop when this becomes false.
+    pub is_running: Arc<AtomicBool>,
 }
 
 fn events_of(page: &Value) -> impl Iterator<Item = StoredEvent> {
@@ -37,39 +43,40 @@ fn events_of(page: &Value) -> impl Iterator<Item = StoredEvent> {
     })
 }
 
-impl World {
+impl Workload {
+    /// Creates the topics and subscriptions, and starts the subscriber in `tasks`.
     pub async fn new(apis: [Api; 3], tasks: &mut JoinSet<()>) -> Self {
-        let (world, listener) = (
-            World {
-                apis,
-                history: Arc::default(),
-                moments: Arc::default(),
-                is_open: Arc::new(true.into()),
-            },
-            super::keep_port().listen(128).unwrap(),
-        );
-        until(async || apis[0].send("GET /readyz", &[], "").await.status() == 200).await;
+        let workload = Workload {
+            apis,
+            history: Arc::default(),
+            logical_clock: Arc::default(),
+            is_running: Arc::new(true.into()),
+        };
+        let listener = super::reserve_port().listen(128).unwrap();
+        wait_until(async || apis[0].send("GET /readyz", &[], "").await.status() == 200).await;
         apis[0].create("/topics", json!({ "name": "kept" })).await;
         apis[0].create("/topics", json!({ "name": "brief", "retention": "5s" })).await;
         for order in ORDERS {
             let url = format!("http://{}/{order}", listener.local_addr().unwrap());
             apis[0].create("/topics/kept/subscriptions", json!({ "name": order, "url": url, "order": { "kind": order }, "retry": { "waits": ["20ms", "20ms"] } })).await;
         }
-        let subscriber = world.clone();
+        let subscriber = workload.clone();
         tasks.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
-                connections.spawn(subscriber.clone().subscribe(stream, subscriber.now()));
+                connections.spawn(subscriber.clone().serve_deliveries(stream, subscriber.now()));
             }
         });
-        world
+        workload
     }
 
     fn now(&self) -> u64 {
-        self.moments.fetch_add(1, SeqCst)
+        self.logical_clock.fetch_add(1, SeqCst)
     }
 
-    async fn subscribe(self, stream: TcpStream, mut since: u64) -> Option<()> {
+    /// Answers deliveries on one connection. A few events always get 410, which makes them dead
+    /// letters, and a few attempts get 500 at random. `since` is when the connection was accepted.
+    async fn serve_deliveries(self, stream: TcpStream, mut since: u64) -> Option<()> {
         let mut stream = BufReader::new(stream);
         loop {
             let request = Message::read(&mut stream).await?;
@@ -78,16 +85,14 @@ impl World {
                 id: request.header("nightdesk-id")?.into(),
                 number: checker::number_of(&request.body),
             };
-            let (status, at) = (
-                if event.number? % 601 == 1 {
-                    410
-                } else if random_range(0..200) == 0 {
-                    500
-                } else {
-                    200
-                },
-                self.now(),
-            );
+            let status = if event.number? % 601 == 1 {
+                410
+            } else if random_range(0..200) == 0 {
+                500
+            } else {
+                200
+            };
+            let at = self.now();
             let subscription = request.line.split('/').nth(1)?.into();
             self.history.lock().arrivals.push(Arrival {
                 subscription,
@@ -103,7 +108,9 @@ impl World {
         }
     }
 
-    /// With no connection, the status is 503.
+    /// Sends a request as the admin, with `key` as its `Idempotency-Key`. A failure to connect is
+    /// reported as 503, since nothing was sent. `None` means that the connection broke, so the
+    /// result is unknown.
     pub async fn call(
         &self,
         node: usize,
@@ -122,7 +129,7 @@ impl World {
             ))
             .await
             .ok()?;
-        let answer = soon(Message::read(&mut BufReader::new(stream))).await?;
+        let answer = with_timeout(Message::read(&mut BufReader::new(stream))).await?;
         Some((answer.status(), serde_json::from_slice(&answer.body).unwrap_or_default()))
     }
 
@@ -133,6 +140,7 @@ impl World {
             .map(|it| it.1)
     }
 
+    /// The leader's index, according to node 1.
     pub async fn leader(&self) -> Option<usize> {
         let cluster = self.get(1, "/cluster").await?;
         cluster["nodes"].as_array()?.iter().find(|it| it["role"] == "leader")?["name"].as_str()?
@@ -141,18 +149,21 @@ impl World {
             .ok()
     }
 
-    pub async fn client(self, client: usize) {
-        let mut doubtful = None;
-        while self.is_open.load(SeqCst) {
+    /// Runs one client until the workload stops. Clients 0 to 2 read, 3 to 5 send to `brief`, and 6
+    /// to 8 send to `kept`, each at its own node. The others send to `kept` at any node.
+    pub async fn run_client(self, client: usize) {
+        let mut to_repeat = None;
+        while self.is_running.load(SeqCst) {
             tokio::time::sleep(Duration::from_millis(random_range(0..300))).await;
             match (client / 3, client % 3) {
                 (0, node) => _ = self.read(node).await,
                 (1, node) => _ = self.send(node, "brief", None).await,
                 (2, node) => _ = self.send(node, "kept", None).await,
-                // These have a key, and try again at any node.
+                // These clients use an idempotency key. They repeat every unacknowledged event, and
+                // a tenth of the acknowledged ones.
                 _ => {
-                    let number = doubtful.take().unwrap_or_else(|| self.now());
-                    doubtful = (!self.send(random_range(0..3), "kept", Some(number)).await
+                    let number = to_repeat.take().unwrap_or_else(|| self.now());
+                    to_repeat = (!self.send(random_range(0..3), "kept", Some(number)).await
                         || random_range(0..10) == 0)
                         .then_some(number);
                 }
@@ -160,9 +171,11 @@ impl World {
         }
     }
 
+    /// Sends one event, records the result, and returns whether it was acknowledged. `key` is both
+    /// the event's number and its idempotency key. Without one, the event gets a new number.
     pub async fn send(&self, node: usize, topic: &'static str, key: Option<u64>) -> bool {
-        let (number, key) =
-            (key.unwrap_or_else(|| self.now()), key.map(|it| it.to_string()).unwrap_or_default());
+        let number = key.unwrap_or_else(|| self.now());
+        let key = key.map(|it| it.to_string()).unwrap_or_default();
         let outcome = match self
             .call(
                 node,
@@ -187,13 +200,13 @@ impl World {
     }
 
     async fn read(&self, node: usize) -> Option<()> {
-        let (is_strong, began) = (rand::random(), self.now());
+        let is_strong = rand::random();
+        let began = self.now();
         let consistency = if is_strong { "strong" } else { "fleet" };
-        let (next, ended) = (
+        let next =
             self.get(node, &format!("/topics/kept?consistency={consistency}")).await?["next"]
-                .as_u64()?,
-            self.now(),
-        );
+                .as_u64()?;
+        let ended = self.now();
         let page = self
             .get(node, &format!("/topics/kept/events?limit=5&from={}", random_range(..=next)))
             .await;
@@ -207,9 +220,9 @@ impl World {
         Some(())
     }
 
-    async fn insist(&self, node: usize, path: &str) -> Value {
+    async fn get_until_ok(&self, node: usize, path: &str) -> Value {
         let mut answer = None;
-        until(async || {
+        wait_until(async || {
             answer = self.get(node, path).await;
             answer.is_some()
         })
@@ -217,15 +230,21 @@ impl World {
         answer.unwrap()
     }
 
-    pub async fn conclude(&self) -> RunHistory {
-        let (mut dead, mut copies) = (BTreeMap::new(), vec![BTreeMap::new(); 3]);
+    /// Waits for all deliveries, and returns the history with the dead letters and each node's copy
+    /// of each topic added.
+    pub async fn final_history(&self) -> RunHistory {
+        let mut dead = BTreeMap::new();
+        let mut copies = vec![BTreeMap::new(); 3];
         for order in ORDERS {
-            until(async || {
-                self.insist(1, &format!("/topics/kept/subscriptions/{order}")).await["backlog"] == 0
+            wait_until(async || {
+                self.get_until_ok(1, &format!("/topics/kept/subscriptions/{order}")).await["backlog"] == 0
             })
             .await;
             let letters = self
-                .insist(1, &format!("/topics/kept/subscriptions/{order}/dead-letters?limit=500"))
+                .get_until_ok(
+                    1,
+                    &format!("/topics/kept/subscriptions/{order}/dead-letters?limit=500"),
+                )
                 .await;
             dead.insert(
                 order.into(),
@@ -242,7 +261,7 @@ impl World {
                 (copies[node].entry(topic).or_default(), Some(0));
             while let Some(from) = next {
                 let page = self
-                    .insist(
+                    .get_until_ok(
                         node,
                         &format!("/topics/{topic}/events?consistency=strong&limit=500&from={from}"),
                     )

@@ -1,12 +1,14 @@
-//! The node inside another program.
+//! Tests of a node that is embedded as a library in a host program, and shares a `System` (the
+//! supervisor of actors) with the host's own subsystems.
 
 use nightdesk::actors::System;
 use nightdesk::states::prelude::*;
 use nightdesk::{Config, ErrorKind, NewTopic, Node, Offset};
 use tokio::task::JoinSet;
 
-use crate::support::soon;
+use crate::support::with_timeout;
 
+/// A subsystem of the host's, which panics on its first message.
 struct Faulty;
 
 #[derive(Debug)]
@@ -34,7 +36,8 @@ async fn a_panic_under_load_stops_the_node_loses_nothing_and_frees_the_folder() 
     let folder = tempfile::tempdir().unwrap();
     let config = Config::on_disk(folder.path()).listen(([127, 0, 0, 1], 0).into());
     let node = Node::start(config.clone()).await.unwrap();
-    let (topics, faulty) = (node.topics(), node.system().actor().start(|_| Faulty).await.unwrap());
+    let topics = node.topics();
+    let faulty = node.system().actor().start(|_| Faulty).await.unwrap();
     topics.create(NewTopic::named("t")).await.unwrap();
     let mut publishers = JoinSet::new();
     for topics in vec![topics.clone(); 8] {
@@ -46,10 +49,10 @@ async fn a_panic_under_load_stops_the_node_loses_nothing_and_frees_the_folder() 
             receipts
         });
     }
-    soon(topics.wait("t", Offset(100), 1)).await.unwrap();
+    with_timeout(topics.wait("t", Offset(100), 1)).await.unwrap();
     faulty.send(()).await.unwrap();
 
-    let error = soon(node.stopped()).await.unwrap_err();
+    let error = with_timeout(node.stopped()).await.unwrap_err();
     let panic = error.panic().unwrap();
     assert_eq!(
         (error.kind(), panic.subsystem, &*panic.path, &*panic.cause),
@@ -60,14 +63,14 @@ async fn a_panic_under_load_stops_the_node_loses_nothing_and_frees_the_folder() 
         "storage, the last to stop, closed its log"
     );
     assert_eq!(
-        soon(topics.wait("t", Offset(u64::MAX), 1)).await.unwrap_err().kind(),
+        with_timeout(topics.wait("t", Offset(u64::MAX), 1)).await.unwrap_err().kind(),
         ErrorKind::Unavailable
     );
 
-    let again = Node::start(config).await.unwrap();
-    for receipt in soon(publishers.join_all()).await.concat() {
+    let restarted = Node::start(config).await.unwrap();
+    for receipt in with_timeout(publishers.join_all()).await.concat() {
         assert_eq!(
-            again.topics().read("t", receipt.offset.unwrap(), 1).await.unwrap().events[0].id(),
+            restarted.topics().read("t", receipt.offset.unwrap(), 1).await.unwrap().events[0].id(),
             receipt.id
         );
     }
@@ -101,5 +104,5 @@ async fn a_host_starts_only_what_it_needs_in_a_system_of_its_own() {
     );
     assert_eq!(node.topics().publish("t", "x").await.unwrap_err().kind(), ErrorKind::NotFound);
     drop(node);
-    soon(system.stopped()).await.unwrap();
+    with_timeout(system.stopped()).await.unwrap();
 }

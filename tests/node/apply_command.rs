@@ -1,3 +1,6 @@
+//! Tests `nightdesk apply`, the command that makes a node's topics and subscriptions match a TOML
+//! file.
+
 use serde_json::Value;
 
 use crate::support::*;
@@ -16,9 +19,10 @@ retry.waits = [
 "#;
 
 #[tokio::test]
-async fn a_file_is_applied_whole_or_not_at_all_and_a_mistake_has_its_line() {
-    let ((_node, api), folder, closed) =
-        (node().await, tempfile::tempdir().unwrap(), Port::closed());
+async fn a_file_is_applied_whole_or_not_at_all_and_an_error_names_its_line() {
+    let (_node, api) = start_node().await;
+    let folder = tempfile::tempdir().unwrap();
+    let closed = Port::closed();
     let apply = async |text: String, flags: &[&str]| {
         std::fs::write(folder.path().join("n.toml"), text.replace("URL", &closed.url())).unwrap();
         let mut command =
@@ -30,8 +34,8 @@ async fn a_file_is_applied_whole_or_not_at_all_and_a_mistake_has_its_line() {
         .await
     };
     let actions = async |text: String, flags: &[&str]| {
-        let (_, said) = apply(text, flags).await;
-        let report: Value = serde_json::from_str(&said).expect(&said);
+        let (_, output) = apply(text, flags).await;
+        let report: Value = serde_json::from_str(&output).expect(&output);
         Vec::from_iter(
             report["changes"].as_array().unwrap().iter().map(|it| it["action"].as_str().unwrap()),
         )
@@ -45,8 +49,11 @@ async fn a_file_is_applied_whole_or_not_at_all_and_a_mistake_has_its_line() {
         ("url =", "start = 5\nurl =", 7),
         ("[topics.\"pay.eu\"]", "[topic.a]", 2),
     ] {
-        let (code, said) = apply(FILE.replace(right, wrong), &[]).await;
-        assert!(code == 2 && said.contains(&format!("n.toml, line {line}:")), "{wrong}: {said}");
+        let (code, output) = apply(FILE.replace(right, wrong), &[]).await;
+        assert!(
+            code == 2 && output.contains(&format!("n.toml, line {line}:")),
+            "{wrong}: {output}"
+        );
     }
     assert_eq!(actions(FILE.into(), &["--dry-run", "--prune"]).await, "create create delete");
     assert_eq!(actions(FILE.into(), &[]).await, "create create extra");

@@ -1,4 +1,5 @@
-//! HTTP by hand, so that a test says and sees every byte.
+//! A minimal HTTP/1.1 writer and reader, so that a test controls every byte that it sends and sees
+//! every byte that it receives.
 
 use std::net::SocketAddr;
 
@@ -6,16 +7,18 @@ use serde_json::Value;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-/// A request or a response. Its head is read as Latin-1.
+/// An HTTP request or response. Its start line and headers are decoded as Latin-1.
 #[derive(Clone, Debug)]
 pub struct Message {
+    /// The request line or status line.
     pub line: String,
     pub headers: Vec<(String, String)>,
     pub body: Vec<u8>,
 }
 
 impl Message {
-    /// `None` if the connection ends first.
+    /// Reads one message, or returns `None` if the connection ends first. Only a body with a
+    /// `Content-Length` is read.
     pub async fn read(from: &mut (impl AsyncBufRead + Unpin)) -> Option<Message> {
         let mut lines = Vec::new();
         loop {
@@ -40,7 +43,8 @@ impl Message {
         Some(message)
     }
 
-    pub fn all(&self, name: &str) -> Vec<&str> {
+    /// Every value of the header `name`, in order.
+    pub fn header_values(&self, name: &str) -> Vec<&str> {
         self.headers
             .iter()
             .filter(|(it, _)| it.eq_ignore_ascii_case(name))
@@ -48,8 +52,9 @@ impl Message {
             .collect()
     }
 
+    /// The last value of the header `name`.
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.all(name).pop()
+        self.header_values(name).pop()
     }
 
     pub fn status(&self) -> u16 {
@@ -60,6 +65,7 @@ impl Message {
         String::from_utf8_lossy(&self.body).into()
     }
 
+    /// Asserts that the response has this status, and parses its body.
     #[track_caller]
     pub fn json(&self, status: u16) -> Value {
         assert_eq!(self.status(), status, "{}", self.text());
@@ -67,7 +73,8 @@ impl Message {
     }
 }
 
-/// `line` is the method and the target. The head is written as Latin-1.
+/// Encodes a request, with its head in Latin-1. `line` is the method and the target. It adds
+/// `Host`, and also `Content-Length` unless `headers` has that or `Transfer-Encoding`.
 pub fn request(line: &str, headers: &[&str], body: &[u8]) -> Vec<u8> {
     let mut head = format!("{line} HTTP/1.1\r\nHost: front.example\r\n");
     head.extend(headers.iter().flat_map(|header| [header, "\r\n"]));
@@ -77,8 +84,9 @@ pub fn request(line: &str, headers: &[&str], body: &[u8]) -> Vec<u8> {
     (head + "\r\n").chars().map(|c| c as u8).chain(body.iter().copied()).collect()
 }
 
+/// Sends `request` on a new connection, and reads one response.
 pub async fn exchange(address: SocketAddr, request: &[u8]) -> Message {
     let mut stream = TcpStream::connect(address).await.unwrap();
     stream.write_all(request).await.unwrap();
-    super::soon(Message::read(&mut BufReader::new(stream))).await.expect("no answer")
+    super::with_timeout(Message::read(&mut BufReader::new(stream))).await.expect("no answer")
 }

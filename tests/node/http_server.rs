@@ -1,4 +1,4 @@
-//! TLS, HTTP/2, proxies and limits.
+//! Tests of a node's HTTP server: TLS, HTTP/2, trusted proxies, and limits on rate and connections.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -16,6 +16,8 @@ use tokio_rustls::{TlsConnector, rustls};
 
 use crate::support::*;
 
+/// Opens a TLS connection to the server `name`. It trusts only the PEM certificate `authority`, and
+/// offers only the ALPN `protocol`.
 #[allow(deprecated)]
 async fn connect(
     address: SocketAddr,
@@ -72,11 +74,10 @@ async fn the_clusters_own_certificate_serves_http2() {
 }
 
 #[tokio::test]
-async fn a_new_certificate_drops_no_connection_and_a_bad_one_is_logged_and_left() {
-    let (folder, [old, new]) = (
-        tempfile::tempdir().unwrap(),
-        [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap()),
-    );
+async fn a_new_certificate_drops_no_connection_and_a_bad_one_is_logged_and_ignored() {
+    let folder = tempfile::tempdir().unwrap();
+    let [old, new] =
+        [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
     let write = |name, text: String| std::fs::write(folder.path().join(name), text).unwrap();
     write("cert", old.cert.pem());
     write("key", old.signing_key.serialize_pem());
@@ -88,7 +89,7 @@ async fn a_new_certificate_drops_no_connection_and_a_bad_one_is_logged_and_left(
         Process::start(command.stderr(std::fs::File::create(folder.path().join("log")).unwrap()))
             .await;
     write("cert", new.cert.pem());
-    until(async || {
+    wait_until(async || {
         std::fs::read_to_string(folder.path().join("log"))
             .unwrap()
             .contains("the old certificate goes on serving")
@@ -98,15 +99,17 @@ async fn a_new_certificate_drops_no_connection_and_a_bad_one_is_logged_and_left(
         connect(node.api.0, &old.cert.pem(), "localhost", "http/1.1").await.unwrap(),
     );
     write("key", new.signing_key.serialize_pem());
-    until(async || connect(node.api.0, &new.cert.pem(), "localhost", "http/1.1").await.is_ok())
-        .await;
+    wait_until(async || {
+        connect(node.api.0, &new.cert.pem(), "localhost", "http/1.1").await.is_ok()
+    })
+    .await;
     open.write_all(&request("GET /healthz", &[], b"")).await.unwrap();
-    assert_eq!(soon(Message::read(&mut open)).await.unwrap().status(), 200);
+    assert_eq!(with_timeout(Message::read(&mut open)).await.unwrap().status(), 200);
 }
 
 #[tokio::test]
-async fn a_trusted_proxy_is_believed() {
-    let (_node, api) = node_with(Config::in_memory().trusted_proxies(["127.0.0.0/8"])).await;
+async fn a_trusted_proxys_forwarded_headers_are_kept() {
+    let (_node, api) = start_node_with(Config::in_memory().trusted_proxies(["127.0.0.0/8"])).await;
     api.send("POST /in/t", &["X-Forwarded-For: 203.0.113.9", "X-Forwarded-Proto: https"], "")
         .await
         .json(202);
@@ -119,8 +122,8 @@ async fn a_trusted_proxy_is_believed() {
 }
 
 #[tokio::test]
-async fn a_topic_keeps_to_its_rate_and_the_metrics_show_it() {
-    let (_node, api) = node().await;
+async fn a_topics_rate_limit_is_enforced_and_shown_in_the_metrics() {
+    let (_node, api) = start_node().await;
     api.call("PATCH", "/topics/t", json!({ "rate": 0.001 })).await.json(200);
     api.send("POST /in/t", &[], "").await.json(202);
     let refusal = api.send("POST /in/t", &[], "").await;
@@ -144,20 +147,20 @@ async fn a_topic_keeps_to_its_rate_and_the_metrics_show_it() {
 }
 
 #[tokio::test]
-async fn idle_and_slow_senders_give_way() {
-    let (_node, api) = node_with(Config::in_memory().max_connections(4)).await;
-    let mut squatters = Vec::new();
+async fn idle_and_slow_connections_do_not_block_new_senders() {
+    let (_node, api) = start_node_with(Config::in_memory().max_connections(4)).await;
+    let mut stalled = Vec::new();
     for start in ["", "", "POST /in/t HT", "POST /in/t HTTP/1.1\r\nContent-Length: 9\r\n\r\nx"] {
-        squatters.push(TcpStream::connect(api.0).await.unwrap());
-        squatters.last_mut().unwrap().write_all(start.as_bytes()).await.unwrap();
+        stalled.push(TcpStream::connect(api.0).await.unwrap());
+        stalled.last_mut().unwrap().write_all(start.as_bytes()).await.unwrap();
     }
     assert_eq!(api.send("POST /in/t", &[], "").await.json(202)["offset"], 0);
-    assert_eq!(soon(squatters[0].read(&mut [0])).await.unwrap_or(0), 0);
+    assert_eq!(with_timeout(stalled[0].read(&mut [0])).await.unwrap_or(0), 0);
 
-    let (_node, api) = node().await;
+    let (_node, api) = start_node().await;
     for _ in 0..12 {
-        squatters.push(TcpStream::connect(api.0).await.unwrap());
-        squatters
+        stalled.push(TcpStream::connect(api.0).await.unwrap());
+        stalled
             .last_mut()
             .unwrap()
             .write_all(&request("POST /in/t", &["Content-Length: 26000000"], &[0; 140_000]))

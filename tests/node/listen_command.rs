@@ -1,4 +1,6 @@
-//! `nightdesk listen`.
+//! Tests `nightdesk listen`, the command that follows a topic and forwards its events to a local
+//! URL. It must decrypt the events and forward them in order, across a kill of the node and a kill
+//! of the command itself.
 
 use std::collections::BTreeMap;
 use std::process::Stdio;
@@ -10,18 +12,20 @@ use crate::support::*;
 
 #[allow(deprecated)]
 async fn relay_across_restarts(payloads: BTreeMap<String, Vec<u8>>) {
-    let (folder, port, key) =
-        (tempfile::tempdir().unwrap(), Port::closed(), age::x25519::Identity::generate());
+    let folder = tempfile::tempdir().unwrap();
+    let port = Port::closed();
+    let key = age::x25519::Identity::generate();
     std::fs::write(folder.path().join("key"), key.to_string().expose_secret()).unwrap();
-    let (mut node, target) = (Process::serve(folder.path(), &[]).await, port.url() + "/hook");
+    let mut node = Process::serve(folder.path(), &[]).await;
+    let target = port.url() + "/hook";
     node.api.create("/topics", json!({ "name": "t", "accept": { "kind": "open" }, "encrypt_to": [key.to_public().to_string()] })).await;
-    let listen = |api: Api, more: &[&str]| {
+    let listen = |api: Api, extra_arguments: &[&str]| {
         let mut command = nightdesk(
             folder.path(),
             &["listen", "t", "--forward-to", &target, "--identity", "key", "--token", TOKEN],
         );
         command
-            .args(more)
+            .args(extra_arguments)
             .env("NIGHTDESK_URL", format!("http://{}", api.0))
             .env("HOME", folder.path())
             .stdout(Stdio::null())
@@ -29,23 +33,26 @@ async fn relay_across_restarts(payloads: BTreeMap<String, Vec<u8>>) {
             .spawn()
             .unwrap()
     };
-    let (mut listener, mut subscriber, third) =
-        (listen(node.api, &["--from", "0"]), port.open_healthy(), payloads.len() / 3);
+    let mut listener = listen(node.api, &["--from", "0"]);
+    let mut subscriber = port.open_healthy();
+    let third = payloads.len() / 3;
     for (offset, (name, body)) in payloads.iter().enumerate() {
-        let rest = format!("/a/%2F/{name}?a=%20&b");
+        let path_and_query = format!("/a/%2F/{name}?a=%20&b");
         node.api
             .send(
-                &format!("PUT /in/t{rest}"),
+                &format!("PUT /in/t{path_and_query}"),
                 &["Authorization: Basic abc", "X-Note: caf\u{e9}"],
                 body,
             )
             .await
             .json(202);
         if offset == third {
-            // A socket that is bound and does not listen keeps the port from other tests meanwhile.
-            let (address, keeper) = (node.api.0, tokio::net::TcpSocket::new_v4().unwrap());
-            node.end("KILL").await;
-            keeper.set_reuseaddr(true).and_then(|()| keeper.bind(address)).unwrap();
+            // Reserve the port during the restart with a socket that is bound but not listening, so
+            // that no other test takes it.
+            let address = node.api.0;
+            let reservation = tokio::net::TcpSocket::new_v4().unwrap();
+            node.signal_and_wait("KILL").await;
+            reservation.set_reuseaddr(true).and_then(|()| reservation.bind(address)).unwrap();
             node = Process::start(&mut nightdesk(
                 folder.path(),
                 &[
@@ -64,7 +71,8 @@ async fn relay_across_restarts(payloads: BTreeMap<String, Vec<u8>>) {
             listener = listen(node.api, &[]);
         }
         let mut got = subscriber.next().await;
-        // What was under way when it was killed may come again, and nothing earlier.
+        // The event that was in flight when the listener was killed may arrive again. No earlier
+        // event may.
         while got.header("nightdesk-offset") == Some(&offset.wrapping_sub(1).to_string())
             && offset >= 2 * third
         {
@@ -72,7 +80,7 @@ async fn relay_across_restarts(payloads: BTreeMap<String, Vec<u8>>) {
         }
         assert_eq!(
             (&got.line, got.header("authorization"), got.header("x-note")),
-            (&format!("PUT /hook{rest} HTTP/1.1"), Some("Basic abc"), Some("caf\u{e9}"))
+            (&format!("PUT /hook{path_and_query} HTTP/1.1"), Some("Basic abc"), Some("caf\u{e9}"))
         );
         assert!(got.body == *body, "{name}");
     }
@@ -89,5 +97,5 @@ async fn made_up_payloads() {
 #[tokio::test]
 #[ignore = "needs GitHub's payloads from octokit/webhooks, in the folder that WEBHOOKS names"]
 async fn real_payloads() {
-    relay_across_restarts(webhooks()).await;
+    relay_across_restarts(real_webhooks()).await;
 }

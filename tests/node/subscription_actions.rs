@@ -1,4 +1,5 @@
-//! Actions, the record of deliveries, search and alerts.
+//! Tests of operating a subscription through the API: its actions (pause, resume, retry now, replay
+//! and secret rotation), its delivery history, event search and alerts.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -10,10 +11,11 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const S: &str = "/topics/t/subscriptions/s";
+const SUBSCRIPTION: &str = "/topics/t/subscriptions/s";
 
+/// Performs an action on the subscription `s`, and returns the response.
 async fn act(api: Api, action: &str, body: Value) -> Value {
-    api.call("POST", &format!("{S}/{action}"), body).await.json(200)
+    api.call("POST", &format!("{SUBSCRIPTION}/{action}"), body).await.json(200)
 }
 
 fn offsets(list: &Value) -> Vec<u64> {
@@ -22,11 +24,13 @@ fn offsets(list: &Value) -> Vec<u64> {
 
 #[tokio::test]
 async fn each_subscription_has_its_own_attempts_and_a_dead_letter_can_be_replayed() {
-    let ((_node, api), mended) = (node().await, Arc::new(AtomicBool::new(false)));
-    let (is_mended, refusal) =
-        (mended.clone(), format!("403 No\r\nContent-Length: 5000\r\n\r\n\0{}", "x".repeat(4999)));
-    let subscriber = Port::closed()
-        .open(move |_| Some(if is_mended.load(SeqCst) { "200".into() } else { refusal.clone() }));
+    let (_node, api) = start_node().await;
+    let accepts = Arc::new(AtomicBool::new(false));
+    let subscriber_accepts = accepts.clone();
+    let refusal = format!("403 No\r\nContent-Length: 5000\r\n\r\n\0{}", "x".repeat(4999));
+    let subscriber = Port::closed().open(move |_| {
+        Some(if subscriber_accepts.load(SeqCst) { "200".into() } else { refusal.clone() })
+    });
     api.subscribe(subscriber.url(), json!({ "retry": { "waits": ["1ms", "1ms", "1ms"] } })).await;
     api.create(
         "/topics/t/subscriptions",
@@ -34,12 +38,12 @@ async fn each_subscription_has_its_own_attempts_and_a_dead_letter_can_be_replaye
     )
     .await;
     api.send("POST /in/t", &[], "x").await.json(202);
-    api.until(S, "dead", 1).await;
-    api.until("/topics/t/subscriptions/slow", "last_error", "the answer was 403").await;
-    let record = async || api.get("/topics/t/events/0/deliveries").await["deliveries"].take();
+    api.wait_for_field(SUBSCRIPTION, "dead", 1).await;
+    api.wait_for_field("/topics/t/subscriptions/slow", "last_error", "the answer was 403").await;
+    let history = async || api.get("/topics/t/events/0/deliveries").await["deliveries"].take();
     let states = async || {
         Vec::from_iter(
-            record()
+            history()
                 .await
                 .as_array()
                 .unwrap()
@@ -48,26 +52,33 @@ async fn each_subscription_has_its_own_attempts_and_a_dead_letter_can_be_replaye
         )
     };
     assert_eq!(states().await, [json!(["dead", 4]), json!(["pending", 1])]);
-    let attempt = record().await[0]["attempts"][0].take();
+    let attempt = history().await[0]["attempts"][0].take();
     assert_eq!(
         (&attempt["status"], attempt["response"].as_str().unwrap().len()),
         (&json!(403), 1024)
     );
-    assert_eq!(offsets(&api.get(&format!("{S}/dead-letters")).await["dead_letters"]), [0]);
+    assert_eq!(
+        offsets(&api.get(&format!("{SUBSCRIPTION}/dead-letters")).await["dead_letters"]),
+        [0]
+    );
 
-    mended.store(true, SeqCst);
+    accepts.store(true, SeqCst);
     act(api, "replay", json!({ "dead_letters": true })).await;
     api.call("POST", "/topics/t/subscriptions/slow/retry-now", Value::Null).await.json(200);
-    until(async || states().await == [json!(["delivered", 5]), json!(["delivered", 2])]).await;
+    wait_until(async || states().await == [json!(["delivered", 5]), json!(["delivered", 2])]).await;
     assert_eq!(
-        (&api.get(S).await["dead"], &api.get(&format!("{S}/dead-letters")).await["dead_letters"]),
+        (
+            &api.get(SUBSCRIPTION).await["dead"],
+            &api.get(&format!("{SUBSCRIPTION}/dead-letters")).await["dead_letters"]
+        ),
         (&json!(0), &json!([]))
     );
 }
 
 #[tokio::test]
-async fn a_filter_a_json_key_headers_and_a_pause_all_hold() {
-    let ((_node, api), mut subscriber) = (node().await, Port::closed().open_healthy());
+async fn deliveries_obey_a_filter_a_json_order_key_custom_headers_and_a_pause() {
+    let (_node, api) = start_node().await;
+    let mut subscriber = Port::closed().open_healthy();
     let settings = json!({
         "filter": { "json": { "/kind": ["paid", 1] }, "headers": { "X-Shop": ["a"] } },
         "order": { "kind": "json", "pointer": "/order" },
@@ -99,43 +110,46 @@ async fn a_filter_a_json_key_headers_and_a_pause_all_hold() {
         }
         let got = subscriber.next().await;
         assert_eq!(
-            (got.header("nightdesk-offset"), &*got.headers[0].1, got.all("x-shop")),
+            (got.header("nightdesk-offset"), &*got.headers[0].1, got.header_values("x-shop")),
             (Some(offset), "inside", vec!["ours"])
         );
     }
-    api.until(S, "filtered", 2).await;
+    api.wait_for_field(SUBSCRIPTION, "filtered", 2).await;
     assert_eq!(api.get("/topics/t/events/0/deliveries").await["deliveries"], json!([]));
 }
 
 #[tokio::test]
-async fn a_secret_is_shown_once_and_signs_beside_its_successor() {
-    let ((_node, api), mut subscriber) = (node().await, Port::closed().open_healthy());
+async fn a_secret_is_shown_once_and_still_signs_during_the_rotation_overlap() {
+    let (_node, api) = start_node().await;
+    let mut subscriber = Port::closed().open_healthy();
     let first = api
         .create("/topics/t/subscriptions", json!({ "name": "s", "url": subscriber.url() }))
         .await["secret"]
         .take();
     assert!(
-        api.get(S).await.get("secret").is_none()
-            && api.call("PATCH", S, json!({ "rate": 99 })).await.json(200).get("secret").is_none()
+        api.get(SUBSCRIPTION).await.get("secret").is_none()
+            && api
+                .call("PATCH", SUBSCRIPTION, json!({ "rate": 99 }))
+                .await
+                .json(200)
+                .get("secret")
+                .is_none()
     );
-    let mut verifiers = async |secrets: &[&Value]| {
+    // Sends an event, and returns for each secret whether it verifies a signature of the delivery.
+    let mut verified_by = async |secrets: &[&Value]| {
         api.send("POST /in/t", &["Webhook-Id: theirs"], "x").await.json(202);
         let got = subscriber.next().await;
-        assert_eq!(got.all("webhook-id"), got.all("nightdesk-id"));
+        assert_eq!(got.header_values("webhook-id"), got.header_values("nightdesk-id"));
         let message = format!(
             "{}.{}.x",
             got.header("webhook-id").unwrap(),
             got.header("webhook-timestamp").unwrap()
         );
-        let signs = |secret: &&Value, signature: &str| {
-            let (key, (_, signature)) = (
-                secret.as_str().unwrap().split_once('_').unwrap(),
-                signature.split_once(',').unwrap(),
-            );
-            let (bytes, signature) = (
-                BASE64_STANDARD.decode(key.1).unwrap(),
-                BASE64_STANDARD.decode(signature).unwrap(),
-            );
+        let verify = |secret: &&Value, signature: &str| {
+            let key = secret.as_str().unwrap().split_once('_').unwrap();
+            let (_, signature) = signature.split_once(',').unwrap();
+            let bytes = BASE64_STANDARD.decode(key.1).unwrap();
+            let signature = BASE64_STANDARD.decode(signature).unwrap();
             match key.0 {
                 "whpk" => ring::signature::UnparsedPublicKey::new(&ring::signature::ED25519, bytes)
                     .verify(message.as_bytes(), &signature),
@@ -147,25 +161,27 @@ async fn a_secret_is_shown_once_and_signs_beside_its_successor() {
             }
         };
         Vec::from_iter(secrets.iter().map(|secret| {
-            got.header("webhook-signature").unwrap().split(' ').any(|it| signs(secret, it).is_ok())
+            got.header("webhook-signature").unwrap().split(' ').any(|it| verify(secret, it).is_ok())
         }))
     };
     let second = act(api, "rotate-secret", Value::Null).await["secret"].take();
-    assert_eq!(verifiers(&[&first, &second]).await, [true, true]);
+    assert_eq!(verified_by(&[&first, &second]).await, [true, true]);
     let third = act(api, "rotate-secret", json!({ "overlap": "0s" })).await["secret"].take();
-    assert_eq!(verifiers(&[&first, &second, &third]).await, [false, false, true]);
-    let public =
-        api.call("PATCH", S, json!({ "sign": { "kind": "ed25519" } })).await.json(200)["secret"]
-            .take();
+    assert_eq!(verified_by(&[&first, &second, &third]).await, [false, false, true]);
+    let public = api
+        .call("PATCH", SUBSCRIPTION, json!({ "sign": { "kind": "ed25519" } }))
+        .await
+        .json(200)["secret"]
+        .take();
     assert_eq!(
-        (verifiers(&[&third, &public]).await, &api.get(S).await["public_key"]),
+        (verified_by(&[&third, &public]).await, &api.get(SUBSCRIPTION).await["public_key"]),
         (vec![false, true], &public)
     );
 }
 
 #[tokio::test]
 async fn events_are_found_by_text_key_and_time_in_either_direction() {
-    let (_node, api) = node().await;
+    let (_node, api) = start_node().await;
     for n in 0..6 {
         let body = if n == 3 { "x".repeat(5 << 20) } else { format!("parity {}", n % 2) };
         api.send(
@@ -199,8 +215,9 @@ async fn events_are_found_by_text_key_and_time_in_either_direction() {
 
 #[tokio::test]
 async fn alerts_are_events_and_their_own_subscribers_cause_none() {
-    let ((_node, api), mut pager, closed) =
-        (node().await, Port::closed().open_healthy(), Port::closed());
+    let (_node, api) = start_node().await;
+    let mut pager = Port::closed().open_healthy();
+    let closed = Port::closed();
     api.create(
         "/topics/_alerts/subscriptions",
         json!({ "name": "broken", "url": "http://no-such-host.invalid" }),
@@ -213,7 +230,7 @@ async fn alerts_are_events_and_their_own_subscribers_cause_none() {
     api.send("POST /in/t", &[], "dies").await.json(202);
     api.send("POST /in/t", &[], "lives").await.json(202);
     assert_eq!(next().await, "subscriber.down");
-    api.until("/topics/_alerts/subscriptions/broken", "state", "down").await;
+    api.wait_for_field("/topics/_alerts/subscriptions/broken", "state", "down").await;
     let _subscriber =
         closed.open(|it| Some(if it.text() == "dies" { "410" } else { "200" }.into()));
     let both = [next().await, next().await];
