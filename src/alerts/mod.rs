@@ -3,57 +3,17 @@
 
 mod publisher;
 mod states;
+mod subsystem;
 #[cfg(test)]
 pub(crate) mod tests;
 
 use nightdesk_actors::{StartError, System};
 
 pub(crate) use self::publisher::AlertSources;
-use crate::consensus::Role;
-use crate::model::{Alert, Name, NodeId, Offset, SubscriptionId, Timestamp};
-
-struct Alerts {
-    lookout: Box<dyn AlertsIo>,
-    node: NodeId,
-}
-
-#[derive(Debug)]
-enum AlertsMessage {
-    Role(Role),
-    Looked(Observation),
-    /// It could not be stored.
-    Unsent(Alert),
-}
-
-#[derive(Clone, Debug, Default)]
-struct Observation {
-    /// Free, and in all.
-    space: Option<(u64, u64)>,
-    /// With their names, and whether they answer. Only a leader sees these and the next.
-    peers: Vec<(NodeId, String, bool)>,
-    arrears: Vec<ExpiringBacklog>,
-    /// The log's time, if that is far ahead of the leader's clock.
-    time_ahead: Option<Timestamp>,
-}
-
-/// Of a subscription that has lost events to retention, or is about to.
-#[derive(Clone, Debug)]
-struct ExpiringBacklog {
-    id: SubscriptionId,
-    topic: Name,
-    name: Name,
-    expired: u64,
-    expiring: Option<Offset>,
-}
-
-/// A call only enqueues.
-#[cfg_attr(test, mockall::automock)]
-trait AlertsIo: Send {
-    /// Answers `Looked`.
-    fn look(&self, as_leader: bool);
-    /// Answers `Unsent` if it fails.
-    fn raise(&self, alert: Alert);
-}
+#[cfg(test)]
+use self::subsystem::MockAlertsIo;
+use self::subsystem::{Alerts, AlertsIo, AlertsMessage, ExpiringBacklog, Observation};
+use crate::model::NodeId;
 
 pub(crate) async fn start(
     system: &System,

@@ -10,7 +10,6 @@ use crate::consensus::Role;
 use crate::model::{Alert, NodeId, SubscriptionAlert, SubscriptionId, limits};
 
 const LOOK: &str = "look";
-const PERIOD: Duration = Duration::from_secs(1);
 
 type Cx<'a, 'b> = &'a mut Context<'b, Alerts>;
 
@@ -34,7 +33,7 @@ impl State<Alerts> for Running {
     type Parent = Top;
 
     fn enter(&mut self, cx: Cx) {
-        cx.start_timer(LOOK, PERIOD);
+        cx.start_timer(LOOK, limits::ALERT_CHECK_INTERVAL);
     }
 
     fn handle(&mut self, event: Event<AlertsMessage>, cx: Cx) -> Outcome<Alerts> {
@@ -56,7 +55,7 @@ impl State<Alerts> for Running {
                     // A disk that hovers at the mark is told of once.
                     self.disk_is_low = free < if self.disk_is_low { low + low / 4 } else { low };
                 }
-                cx.start_timer(LOOK, PERIOD);
+                cx.start_timer(LOOK, limits::ALERT_CHECK_INTERVAL);
             }
             Timer(LOOK) => cx.subsystem.lookout.look(false),
             other => return Parent(other),

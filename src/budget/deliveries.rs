@@ -27,9 +27,6 @@ use tokio::time::{Instant, timeout};
 use super::Usage;
 use crate::model::{Event, Offset, TopicId, limits};
 
-/// How often a waiting delivery tries to preempt a running one.
-const PREEMPT_PERIOD: Duration = Duration::from_millis(500);
-
 type EventKey = (TopicId, Offset);
 
 /// The node's budget of connections and memory for deliveries.
@@ -249,7 +246,10 @@ impl DeliveryBudget {
             accounts.waiting.insert(permit.claim_id, permit.claim.clone());
             permit
         };
-        while timeout(PREEMPT_PERIOD, permit.claim.granted.notified()).await.is_err() {
+        while timeout(limits::PREEMPT_CHECK_INTERVAL, permit.claim.granted.notified())
+            .await
+            .is_err()
+        {
             if subscription.in_flight.load(Relaxed) == 0 {
                 let (normal_age, age_if_hung) = limits::PREEMPT_AFTER;
                 self.accounts.lock().preempt(if subscription.has_hung.load(Relaxed) {

@@ -13,10 +13,6 @@ use crate::model::{
     Timestamp, limits,
 };
 
-/// How far in the future a start time may be. A client that means "now" may have a clock that is
-/// slightly ahead.
-const CLOCK_SLACK: std::time::Duration = std::time::Duration::from_secs(60);
-
 /// The fields of a `Change::PutSubscription`, and what is known about its caller.
 pub(super) struct SubscriptionPut {
     pub(super) spec: SubscriptionSpec,
@@ -188,7 +184,7 @@ fn start_offset(
         Start::Latest => topic.next,
         Start::Earliest => topic.first,
         Start::Offset(offset) => offset,
-        Start::Time(time) if time.since(now) > CLOCK_SLACK => {
+        Start::Time(time) if time.since(now) > limits::SUBSCRIPTION_CLOCK_SLACK => {
             return Err(ChangeRefusal::StartIsAhead);
         }
         Start::Time(_) => offset_at_time.unwrap_or(topic.first),

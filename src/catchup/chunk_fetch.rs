@@ -1,14 +1,10 @@
 //! One chunk's way through the queue. It is a machine of its own, which the queue drives.
 
-use std::time::Duration;
-
 use nightdesk_states::prelude::*;
 
 use super::{FetchError, FetchId, Source};
 use crate::model::{NodeId, limits};
 use crate::storage::{ChunkFile, ChunkRequirement};
-
-const PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct ChunkFetch {
     pub(super) need: ChunkRequirement,
@@ -148,7 +144,7 @@ impl State<ChunkFetch> for Skipped {
     type Parent = Top;
 
     fn enter(&mut self, cx: &mut Context<ChunkFetch>) {
-        cx.timeout(PAUSE);
+        cx.timeout(limits::CHUNK_RETRY_DELAY);
     }
 
     fn handle(

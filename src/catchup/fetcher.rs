@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use nightdesk_actors::{Reply, Scope};
@@ -13,10 +12,9 @@ use super::{
     CatchUp, CatchUpGoal, CatchUpIo, CatchUpMessage, CatchUpProgress, ChunkServer, FetchId, Source,
 };
 use crate::consensus::OfferedSnapshot;
-use crate::model::LogIndex;
+use crate::model::{LogIndex, limits};
 use crate::storage::{ChunkFile, ChunkRequirement};
 
-const LOG_PERIOD: Duration = Duration::from_secs(5);
 const ADVICE: &str = "No peer has mended it so far. It is not served, and nothing is removed. Bring back a peer that has it, or restore a backup. \
     To do without these events, stop the node, have `nightdesk check` list them, and make the subscriptions that wait for them anew with a later `start`";
 
@@ -139,7 +137,9 @@ impl CatchUpIo for ChunkFetcher {
     fn report(&mut self, progress: Option<CatchUpProgress>) {
         *self.keeper.progress.lock() = progress;
         match progress {
-            Some(it) if self.logged.is_none_or(|at| at.elapsed() >= LOG_PERIOD) => {
+            Some(it)
+                if self.logged.is_none_or(|at| at.elapsed() >= limits::CATCH_UP_LOG_INTERVAL) =>
+            {
                 let (bytes, total_bytes, bytes_a_second) =
                     (it.bytes, it.total_bytes, it.bytes_a_second);
                 tracing::info!(

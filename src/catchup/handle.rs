@@ -26,7 +26,6 @@ use crate::storage::{
 
 /// The failure with which a [`FetchRequest`] is answered by a node that has no such part.
 pub(super) const ABSENT: &str = "absent";
-const AGAIN: Duration = Duration::from_millis(100);
 
 /// The answer to [`CallKind::Offer`], whose payload is the seal to list up to, if any.
 #[derive(Serialize, Deserialize)]
@@ -72,7 +71,7 @@ impl ChunkServer {
             self.barrier.catch_up().await?;
             let (tip, mut checkpoints) = (self.catalog.read().tip(), self.chunks.checkpoints());
             while self.writer.submit(EntryKind::Seal, Bytes::new()).await.is_err() {
-                sleep(AGAIN).await;
+                sleep(limits::SEAL_RETRY_DELAY).await;
             }
             checkpoints
                 .wait_for(|it| it.newer.as_ref().is_some_and(|it| it.seal.index > tip))

@@ -9,12 +9,8 @@ use super::queue::FetchQueue;
 use super::{CatchUp, CatchUpGoal, CatchUpMessage};
 use crate::model::{LogIndex, limits};
 
-const TICK: Duration = Duration::from_millis(100);
 const SCRUB: &str = "scrub";
 const MEND: &str = "mend";
-const FIRST_SCRUB: Duration = Duration::from_secs(1);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const SLOWEST_RETRY: Duration = Duration::from_secs(60);
 
 type Cx<'a, 'b> = &'a mut Context<'b, CatchUp>;
 
@@ -38,7 +34,7 @@ impl State<CatchUp> for Running {
     type Parent = Top;
 
     fn enter(&mut self, cx: Cx) {
-        cx.start_timer(SCRUB, FIRST_SCRUB);
+        cx.start_timer(SCRUB, limits::FIRST_SCRUB_DELAY);
     }
 
     fn handle(&mut self, event: Event<CatchUpMessage>, cx: Cx) -> Outcome<CatchUp> {
@@ -177,7 +173,7 @@ impl State<CatchUp> for Fetching {
                     cx.subsystem.history.relist(sync);
                 }
                 cx.subsystem.history.report(Some(queue.progress(now)));
-                cx.timeout(TICK);
+                cx.timeout(limits::CATCH_UP_TICK);
             }
             other => return Parent(other),
         }
@@ -208,7 +204,8 @@ impl State<CatchUp> for Installing {
             Message(CatchUpMessage::Finished(whole)) => {
                 let (again, running) =
                     (cx.ancestors.get::<Syncing>().mend_after, cx.ancestors.get::<Running>());
-                let pause = SLOWEST_RETRY.min(FIRST_RETRY * (1 << running.failures.min(8)));
+                let pause = limits::MAX_REPAIR_RETRY_DELAY
+                    .min(limits::MIN_REPAIR_RETRY_DELAY * (1 << running.failures.min(8)));
                 running.failures = if whole { 0 } else { running.failures + 1 };
                 if again || !whole {
                     cx.start_timer(MEND, if again { Duration::ZERO } else { pause });

@@ -1,7 +1,6 @@
 //! Finding out which chunks are needed, and who can give them.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
@@ -14,14 +13,10 @@ use crate::model::{LogIndex, NodeId, limits};
 use crate::network::{CallKind, Channel};
 use crate::storage::{ChunkRequirement, ChunkSummary};
 
-/// A node that has just started or joined has no connections yet.
-const CONNECTING: [Duration; 3] =
-    [Duration::ZERO, Duration::from_millis(20), Duration::from_millis(300)];
-
 impl ChunkServer {
     async fn offer(&self, peer: NodeId, seal: Option<LogIndex>) -> Option<(NodeId, ChunkOffer)> {
         let patience = if seal.is_some() { limits::PIECE_SILENCE } else { self.cluster.lease() };
-        for pause in CONNECTING {
+        for pause in limits::CHUNK_OFFER_DELAYS {
             sleep(pause).await;
             if let Ok(answer) = timeout(
                 patience,

@@ -3,7 +3,6 @@
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
@@ -21,9 +20,7 @@ use serde_json::Value;
 
 use super::settings::DEFAULT_DATA;
 use super::{CliError, Result};
-
-/// How long to wait for a node's response. It is longer than the longest long poll of the API.
-pub(super) const PATIENCE: Duration = Duration::from_secs(330);
+use crate::cli::limits;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -133,7 +130,7 @@ impl ApiClient {
                 self.url
             ))
         };
-        tokio::time::timeout(PATIENCE, operation)
+        tokio::time::timeout(limits::RESPONSE_TIMEOUT, operation)
             .await
             .map_err(|elapsed| no_answer(elapsed.to_string()))?
             .map_err(|error| {

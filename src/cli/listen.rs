@@ -5,7 +5,6 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Uri};
@@ -20,13 +19,7 @@ use super::client::{ApiClient, ConnectionFlags, connector};
 use super::identity::{BodyDecryptor, IdentityFlags};
 use super::socket::SocketClient;
 use super::{CliError, Result, login, output, topic};
-
-/// The pause before a retry. It also limits how long a connection to the service may be idle, and
-/// how long reading a response body may take.
-const RETRY_DELAY: Duration = Duration::from_millis(500);
-/// How long the service may take to answer. This is long because a developer may have paused the
-/// service in a debugger.
-const SERVICE_TIMEOUT: Duration = Duration::from_secs(600);
+use crate::cli::limits;
 
 #[derive(clap::Args)]
 pub(super) struct ListenCommand {
@@ -109,7 +102,7 @@ impl ListenCommand {
         // would fail, and its retry could deliver the event twice.
         let service = legacy::Client::builder(TokioExecutor::new())
             .http1_title_case_headers(true)
-            .pool_idle_timeout(RETRY_DELAY)
+            .pool_idle_timeout(limits::LISTEN_RETRY_DELAY)
             .build(connector(None, &self.forward_to)?);
         let client = ApiClient::new(self.connection)?;
         let decryptor = self.identity.load()?;
@@ -138,7 +131,7 @@ impl Relay {
         if self.last_error.as_ref() != Some(&why) {
             writeln!(io::stderr(), "{}; trying again", self.last_error.insert(why))?;
         }
-        sleep(RETRY_DELAY).await;
+        sleep(limits::LISTEN_RETRY_DELAY).await;
         Ok(())
     }
 
@@ -202,15 +195,17 @@ impl Relay {
                     event["offset"]
                 ))
             })?;
-            let why = match timeout(SERVICE_TIMEOUT, self.service.request(request)).await {
+            let why = match timeout(limits::SERVICE_TIMEOUT, self.service.request(request)).await {
                 Ok(Ok(response)) if matches!(response.status().as_u16(), 429 | 502..=504) => {
                     format!("the service answers {}", response.status())
                 }
                 Ok(Ok(response)) => {
                     let status = response.status().as_u16();
-                    let _ =
-                        timeout(RETRY_DELAY, Limited::new(response.into_body(), 1 << 16).collect())
-                            .await;
+                    let _ = timeout(
+                        limits::LISTEN_RETRY_DELAY,
+                        Limited::new(response.into_body(), 1 << 16).collect(),
+                    )
+                    .await;
                     return Ok(status);
                 }
                 _ => "the service does not answer".into(),

@@ -13,6 +13,7 @@ mod event;
 mod fields;
 mod folder;
 mod identity;
+mod limits;
 mod listen;
 mod login;
 mod output;

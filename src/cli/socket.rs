@@ -14,10 +14,7 @@ use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
 use super::client::ApiClient;
 use super::{CliError, Result};
-
-/// The connection counts as lost after this long without a frame. A node pings three times within
-/// this period.
-const IDLE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(90);
+use crate::cli::limits;
 
 pub(super) struct SocketClient(WebSocketStream<TokioIo<Upgraded>>);
 
@@ -84,18 +81,19 @@ impl SocketClient {
     /// Waits for the next text frame. An `error` frame is returned as `Err`.
     pub(super) async fn next(&mut self) -> Result<ServerFrame> {
         loop {
-            let frame: ServerFrame = match tokio::time::timeout(IDLE_TIMEOUT, self.0.next())
-                .await
-                .map_err(connection_lost)?
-                .ok_or_else(|| connection_lost("it was closed"))?
-                .map_err(connection_lost)?
-            {
-                Message::Text(text) => serde_json::from_str(&text).map_err(connection_lost)?,
-                Message::Close(Some(frame)) => {
-                    return Err(connection_lost(frame.reason.escape_debug()));
-                }
-                _ => continue,
-            };
+            let frame: ServerFrame =
+                match tokio::time::timeout(limits::SOCKET_IDLE_TIMEOUT, self.0.next())
+                    .await
+                    .map_err(connection_lost)?
+                    .ok_or_else(|| connection_lost("it was closed"))?
+                    .map_err(connection_lost)?
+                {
+                    Message::Text(text) => serde_json::from_str(&text).map_err(connection_lost)?,
+                    Message::Close(Some(frame)) => {
+                        return Err(connection_lost(frame.reason.escape_debug()));
+                    }
+                    _ => continue,
+                };
             return match (&*frame.op, &*frame.code) {
                 ("error", "unavailable") => Err(CliError::Away(frame.detail)),
                 ("error", _) => Err(CliError::Other(frame.detail)),

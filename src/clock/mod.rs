@@ -3,6 +3,7 @@
 
 mod peers;
 mod states;
+mod subsystem;
 
 #[cfg(test)]
 pub(crate) mod tests;
@@ -12,37 +13,12 @@ use std::sync::Arc;
 use nightdesk_actors::{StartError, System};
 
 pub(crate) use self::peers::ClusterClock;
+#[cfg(test)]
+use self::subsystem::MockClockIo;
+use self::subsystem::{ClockCheck, ClockIo, Readings};
 use crate::consensus::{ClusterStatus, LogWriter};
-use crate::model::Timestamp;
 use crate::network::{CallKind, PeerNetwork};
 use crate::steady_clock::SteadyClock;
-
-struct ClockCheck {
-    clocks: Box<dyn ClockIo>,
-}
-
-/// The members' clocks at one moment.
-#[derive(Debug)]
-struct Readings {
-    /// The time that this node goes by.
-    steady: Timestamp,
-    /// The clock of this node's machine.
-    own: Timestamp,
-    /// Those of the other members' machines, as far as they have answered.
-    others: Vec<Timestamp>,
-    members: usize,
-}
-
-/// A call only enqueues, or changes memory.
-#[cfg_attr(test, mockall::automock)]
-trait ClockIo: Send {
-    /// Answers `Readings`.
-    fn read(&self);
-    /// Makes the node go by its machine's clock, whatever jump that has made.
-    fn adopt(&self);
-    /// Makes the node go by this time, in place of its machine's.
-    fn follow(&self, time: Timestamp);
-}
 
 pub(crate) async fn start(
     system: &System,

@@ -1,7 +1,6 @@
 //! Reads the other members' clocks, answers their calls, and resets the log's time for an operator.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, join_all};
@@ -15,9 +14,6 @@ use crate::catalog::{RESET_CLOCK, to_json};
 use crate::consensus::{ClusterStatus, LogWriter, ProposalError};
 use crate::model::{EntryKind, Timestamp, limits};
 use crate::network::{CallKind, Channel, PeerCaller, PeerNetwork, PeerService};
-
-/// A later answer says too little about the time.
-const ANSWER_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct ClusterClock {
@@ -56,7 +52,7 @@ impl ClusterClock {
         let asked = members.nodes.keys().filter(|it| **it != own).map(async |peer| {
             let answer =
                 self.network.call(*peer, Channel::Control, CallKind::Clock, vec![to_json(request)]);
-            let answer = timeout(ANSWER_WAIT, answer).await.ok()?.ok()?;
+            let answer = timeout(limits::CLOCK_ANSWER_TIMEOUT, answer).await.ok()?.ok()?;
             Some((serde_json::from_slice::<Timestamp>(&answer).ok()?, self.clock.now()))
         });
         let answers = join_all(Vec::from_iter(asked)).await.into_iter().flatten();
@@ -93,7 +89,7 @@ impl ClockIo for ClockReader {
             let began = clocks.clock.now();
             let mut others = clocks.ask_others(&ClockRequest::Read).await;
             // This process was frozen meanwhile, so the answers are of an unknown age.
-            others.retain(|_| clocks.clock.now() - began <= ANSWER_WAIT * 2);
+            others.retain(|_| clocks.clock.now() - began <= limits::CLOCK_ANSWER_TIMEOUT * 2);
             Readings {
                 steady: clocks.clock.wall().into(),
                 own: clocks.machine_time(),

@@ -8,9 +8,6 @@ use super::{ClockCheck, Readings};
 use crate::model::{Timestamp, limits};
 
 const READ: &str = "read";
-const PERIOD: Duration = Duration::from_secs(1);
-/// For a node that has just started, so that a wrong clock is found before the node can be elected.
-const FIRST_PERIOD: Duration = Duration::from_millis(100);
 const FIRST_READINGS: u32 = 20;
 
 type Cx<'a, 'b> = &'a mut Context<'b, ClockCheck>;
@@ -49,7 +46,11 @@ impl Comparing {
     fn judge(readings: &Readings, cx: Cx) -> bool {
         let count = &mut cx.ancestors.get::<Comparing>().readings;
         *count = count.saturating_add(1);
-        let period = if *count < FIRST_READINGS { FIRST_PERIOD } else { PERIOD };
+        let period = if *count < FIRST_READINGS {
+            limits::FIRST_CLOCK_CHECK_INTERVAL
+        } else {
+            limits::CLOCK_CHECK_INTERVAL
+        };
         cx.start_timer(READ, period);
         let has_jumped = distance(readings.steady, readings.own) > limits::CLOCK_STEP;
         match readings.agreed() {

@@ -1,7 +1,6 @@
 //! Makes reads up to date: waits until this node has applied what the cluster has committed.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use openraft::ReadPolicy;
@@ -12,8 +11,6 @@ use super::status::ClusterStatus;
 use super::{NoLeader, Role};
 use crate::model::{LogIndex, limits};
 use crate::network::{CallKind, Channel};
-
-const AGAIN: Duration = Duration::from_millis(20);
 
 /// Linearizable reads, by Raft's ReadIndex.
 #[derive(Clone)]
@@ -39,7 +36,7 @@ impl ReadBarrier {
                 let role = ClusterStatus(self.0.clone()).led().await?;
                 match timeout(self.0.lease * 2, self.read_index(role)).await {
                     Ok(Ok(index)) => return Ok(index),
-                    _ => self.0.raft().map(|_| sleep(AGAIN))?.await,
+                    _ => self.0.raft().map(|_| sleep(limits::READ_INDEX_RETRY_DELAY))?.await,
                 }
             }
         };

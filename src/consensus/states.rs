@@ -1,16 +1,13 @@
 //! The decisions of consensus: which role this node has, when a node that abstains may vote again,
 //! and when the Raft log is shortened.
 
-use std::time::Duration;
-
 use nightdesk_states::prelude::*;
 
 use super::{Consensus, ConsensusMessage, EngineState, EngineStatus, Role};
-use crate::model::{LogId, LogIndex, NodeId};
+use crate::model::{LogId, LogIndex, NodeId, limits};
 
 /// Runs for as long as the node abstains.
 const TALLY: &str = "tally";
-const TALLY_PERIOD: Duration = Duration::from_millis(200);
 
 impl Subsystem for Consensus {
     const NAME: &'static str = "consensus";
@@ -52,7 +49,7 @@ impl State<Consensus> for Starting {
         match event {
             Message(ConsensusMessage::Started(abstaining)) => {
                 if abstaining {
-                    cx.start_timer(TALLY, TALLY_PERIOD);
+                    cx.start_timer(TALLY, limits::VOTER_POLL_INTERVAL);
                 }
                 goto(Electing)
             }
@@ -135,7 +132,7 @@ impl State<Consensus> for Electing {
         if tally.own.is_some() && tally.allows(tally.own) {
             cx.subsystem.engine.campaign();
         }
-        cx.start_timer(TALLY, TALLY_PERIOD);
+        cx.start_timer(TALLY, limits::VOTER_POLL_INTERVAL);
         Handled
     }
 }
@@ -177,7 +174,7 @@ impl State<Consensus> for Following {
         if self.mark.is_some() && tally.own >= self.mark {
             cx.subsystem.engine.stop_abstaining();
         } else {
-            cx.start_timer(TALLY, TALLY_PERIOD);
+            cx.start_timer(TALLY, limits::VOTER_POLL_INTERVAL);
         }
         Handled
     }

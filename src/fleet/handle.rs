@@ -1,7 +1,6 @@
 //! The tip, for those who read at it or wait for it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -12,9 +11,6 @@ use crate::catalog::Catalog;
 use crate::consensus::{ClusterStatus, SharedRead};
 use crate::model::{LogIndex, limits};
 use crate::storage::CatalogView;
-
-const FIRST_PAUSE: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 /// The fleet tip of the replicated log. Pass it to [`topics::start`](crate::topics::start).
 #[derive(Clone)]
@@ -60,7 +56,7 @@ impl LogTip {
         let attempts = async {
             loop {
                 match self.sheet().await {
-                    Err(TipError::NoLeader) => sleep(LONGEST_PAUSE).await,
+                    Err(TipError::NoLeader) => sleep(limits::MAX_TIP_POLL_INTERVAL).await,
                     other => return other.map(|sheet| sheet.tip()),
                 }
                 self.0.cluster.led().await.map_err(|_| TipError::NoLeader)?;
@@ -71,7 +67,7 @@ impl LogTip {
 
     /// Waits until the tip is at `position` or past it, and gives it.
     pub(crate) async fn covers(&self, position: LogIndex) -> Result<LogIndex, TipError> {
-        let (mut seen, mut pause) = (self.0.seen.subscribe(), FIRST_PAUSE);
+        let (mut seen, mut pause) = (self.0.seen.subscribe(), limits::MIN_TIP_POLL_INTERVAL);
         loop {
             // Another node may be the one to move it, and nobody tells this one.
             let _ =
@@ -81,7 +77,7 @@ impl LogTip {
             if tip >= position {
                 return Ok(tip);
             }
-            pause = LONGEST_PAUSE.min(pause * 2);
+            pause = limits::MAX_TIP_POLL_INTERVAL.min(pause * 2);
         }
     }
 

@@ -36,10 +36,9 @@ mod reporter;
 mod rules;
 mod start;
 mod states;
+mod subsystem;
 #[cfg(test)]
 pub(crate) mod tests;
-
-use std::time::Duration;
 
 pub use self::config::FleetConfig;
 pub use self::custom::{Fleet, FleetConsumer, FleetHandle, Register, start};
@@ -48,45 +47,10 @@ pub use self::custom::{Fleet, FleetConsumer, FleetHandle, Register, start};
 pub use self::custom::{MockFleetConsumer, MockFleetHandle};
 pub use self::handle::LogTip;
 pub(crate) use self::register::TipError;
-use self::register::{BoardSnapshot, PositionRange, RegisterOp};
 pub use self::rules::{Answer, Board, Move, Views, answer, keep};
 pub use self::start::start_for_log;
-use crate::consensus::Role;
-use crate::model::{LogIndex, NodeId};
 
+#[cfg(test)]
+use self::subsystem::MockLogFleetIo;
+use self::subsystem::{LogFleet, LogFleetIo, LogFleetMessage, NodeHealth};
 pub use crate::redis_server::RedisServer;
-
-struct LogFleet {
-    post: Box<dyn LogFleetIo>,
-    node: NodeId,
-    lease: Duration,
-}
-
-#[derive(Debug)]
-enum LogFleetMessage {
-    /// Entries have been applied.
-    Applied,
-    Role(Role),
-    Answered(Result<BoardSnapshot, TipError>),
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct NodeHealth {
-    /// It abstains, or is mending damage.
-    impaired: bool,
-    /// The last that a leader has called committed.
-    committed: LogIndex,
-}
-
-/// The register, and this node's log. A call only enqueues, or touches memory.
-#[cfg_attr(test, mockall::automock)]
-trait LogFleetIo: Send {
-    /// Answers `Answered`.
-    fn ask(&self, step: RegisterOp);
-    /// The positions that this node can answer from, and will until it is told to forget them.
-    fn views(&self) -> PositionRange;
-    fn forget_before(&self, position: LogIndex);
-    fn health(&self) -> NodeHealth;
-    /// From now on, `Applied` comes no more often than this.
-    fn pace(&self, gap: Duration);
-}

@@ -14,7 +14,6 @@ const RENEW: &str = "renew";
 
 /// The lease of a node that holds the tip back runs out, or a leader may be there by now.
 const AGAIN: &str = "again";
-const LEADER_PAUSE: Duration = Duration::from_millis(50);
 
 type Cx<'a, 'b> = &'a mut Context<'b, LogFleet>;
 
@@ -135,7 +134,7 @@ impl State<LogFleet> for Running {
                 }
                 self.asking = false;
                 if trouble == TipError::NoLeader && self.led {
-                    cx.start_timer(AGAIN, LEADER_PAUSE);
+                    cx.start_timer(AGAIN, limits::REGISTER_RETRY_DELAY);
                 }
             }
             Stop => return goto(Leaving { awaited: 1 + usize::from(self.asking) }),

@@ -15,8 +15,6 @@ use crate::budget::Eviction;
 use crate::model::{AllowedNetworks, limits};
 use crate::topics::EventSource;
 
-const ANSWER_POLL: Duration = Duration::from_millis(50);
-
 /// A client's connection, with or without TLS.
 pub(super) trait ClientStream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
@@ -121,7 +119,7 @@ impl ConnectionInfo {
             while (std::mem::replace(&mut was_owed, self.owed.load(Relaxed) > 0) || was_owed)
                 && Instant::now() < deadline
             {
-                tokio::time::sleep(ANSWER_POLL).await;
+                tokio::time::sleep(limits::EVICTION_POLL_INTERVAL).await;
             }
         };
         tokio::select! {

@@ -18,6 +18,7 @@ mod socket;
 mod socket_shared;
 mod start;
 mod states;
+mod subsystem;
 #[cfg(test)]
 pub(crate) mod tests;
 mod tls;
@@ -27,21 +28,7 @@ pub(crate) use self::app_state::NodeView;
 pub(crate) use self::config::HttpConfig;
 pub(crate) use self::socket_shared::SocketShared;
 pub(crate) use self::start::{HttpHandles, start};
+#[cfg(test)]
+use self::subsystem::MockHttpIo;
+use self::subsystem::{Drained, Http, HttpIo};
 pub(crate) use self::tls::ServerTls;
-
-struct Http {
-    port: Box<dyn HttpIo>,
-}
-
-#[derive(Debug)]
-struct Drained;
-
-/// A call only enqueues.
-#[cfg_attr(test, mockall::automock)]
-trait HttpIo: Send {
-    fn serve(&mut self);
-    /// Reads the certificate's files again. If they are bad, the old one stays.
-    fn reload(&self);
-    /// Closes the port, releases long polls, and answers `Drained` when the last request is done.
-    fn drain(&self);
-}

@@ -1,7 +1,6 @@
 //! The port: the states' partner.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use nightdesk_actors::Scope;
 use tokio::net::TcpListener;
@@ -9,9 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use super::connection::Routes;
 use super::{AppState, Drained, Http, HttpIo, api};
-
-/// Between two calls on idle connections to make room.
-const SHED_PAUSE: Duration = Duration::from_millis(100);
+use crate::model::limits;
 
 pub(super) struct Server {
     /// A panic in its tasks stops the node, since the port would be left deaf.
@@ -42,7 +39,7 @@ async fn take(pool: &Arc<Semaphore>, shed: &watch::Sender<bool>) -> OwnedSemapho
             return permit;
         }
         shed.send_modify(|_| ());
-        permit = tokio::time::timeout(SHED_PAUSE, pool.clone().acquire_owned())
+        permit = tokio::time::timeout(limits::SHED_INTERVAL, pool.clone().acquire_owned())
             .await
             .ok()
             .and_then(Result::ok);
@@ -57,7 +54,7 @@ async fn accept(listener: TcpListener, routes: &Arc<Routes>, shed: watch::Sender
             Err(error) => {
                 tracing::warn!("a connection was not accepted: {error}");
                 shed.send_modify(|_| ());
-                tokio::time::sleep(SHED_PAUSE).await;
+                tokio::time::sleep(limits::SHED_INTERVAL).await;
                 continue;
             }
         };

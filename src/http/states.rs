@@ -5,8 +5,6 @@ use nightdesk_states::prelude::*;
 use super::{Drained, Http};
 use crate::model::limits;
 
-const SETTLE: std::time::Duration = std::time::Duration::from_millis(200);
-
 impl Subsystem for Http {
     const NAME: &'static str = "http";
     type Message = Drained;
@@ -31,7 +29,7 @@ impl State<Http> for Serving {
             Stop => goto(Draining),
             // A certificate and its key are seldom replaced at the very same moment.
             FileChanged(_) => {
-                cx.timeout(SETTLE);
+                cx.timeout(limits::CERTIFICATE_RELOAD_DELAY);
                 Handled
             }
             Timeout => {

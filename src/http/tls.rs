@@ -5,7 +5,7 @@ use std::error::Error;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use p256::pkcs8::EncodePrivateKey;
 use parking_lot::Mutex;
@@ -18,10 +18,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use tokio_rustls::TlsAcceptor;
 
-use crate::model::{Authority, Invalid, digest};
+use crate::model::{Authority, Invalid, digest, limits};
 
-const DAY: Duration = Duration::from_secs(86_400);
-const VALIDITY: Duration = Duration::from_secs(30 * 86_400);
 /// A wildcard port can be reached at any address of 127/8.
 const ADDRESSES: usize = 64;
 
@@ -112,8 +110,9 @@ impl ServerTls {
             ServerTls::Given(_, acceptor) => return Ok(acceptor.lock().clone()),
             ServerTls::Issued(issuer, names, issued) => (issuer, names, issued.lock()),
         };
-        if let Some((_, fresh)) =
-            issued.get(&local).filter(|(at, _)| now.duration_since(*at).is_ok_and(|age| age < DAY))
+        if let Some((_, fresh)) = issued
+            .get(&local)
+            .filter(|(at, _)| now.duration_since(*at).is_ok_and(|age| age < limits::DAY))
         {
             return Ok(fresh.clone());
         }
@@ -121,7 +120,10 @@ impl ServerTls {
             CertificateParams::new([&names[..], &[local.to_string()]].concat())?,
             KeyPair::generate()?,
         );
-        (params.not_before, params.not_after) = ((now - VALIDITY).into(), (now + VALIDITY).into());
+        (params.not_before, params.not_after) = (
+            (now - limits::HTTP_CERTIFICATE_LIFETIME).into(),
+            (now + limits::HTTP_CERTIFICATE_LIFETIME).into(),
+        );
         (params.extended_key_usages, params.use_authority_key_identifier_extension) =
             (vec![ExtendedKeyUsagePurpose::ServerAuth], true);
         params.distinguished_name.push(DnType::CommonName, "Nightdesk node");

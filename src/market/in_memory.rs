@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{AbortHandle, Abortable, BoxFuture, join_all};
@@ -23,8 +22,6 @@ use crate::model::{NodeId, limits};
 use crate::network::{
     CallError, CallKind, Channel, PeerCaller, PeerEvent, PeerNetwork, PeerService,
 };
-
-const SWEEP: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -171,7 +168,7 @@ impl MarketStore for MemoryStore {
                     biased;
                     Some((peer, ended)) = newcomers.recv() => restocking.push(Abortable::new(self.restock(peer), ended)),
                     Some(_) = restocking.next() => {}
-                    () = sleep(SWEEP) => drop(self.book()),
+                    () = sleep(limits::MARKET_SWEEP_INTERVAL) => drop(self.book()),
                 }
             }
         })

@@ -3,7 +3,6 @@
 
 use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
@@ -16,8 +15,6 @@ use super::store::{MarketStore, PutResult, RecordSink};
 use crate::catalog::to_json;
 use crate::model::{ClusterId, digest, limits};
 use crate::redis_server::RedisServer;
-
-const AGAIN: Duration = Duration::from_millis(200);
 
 /// The keys are the id's holder, its set of records, and the record.
 static PUT: LazyLock<Script> = LazyLock::new(|| {
@@ -172,7 +169,7 @@ impl MarketStore for RedisStore {
             loop {
                 let Err(why) = self.follow(&follower).await;
                 tracing::debug!("the market follows a Redis {why}");
-                sleep(AGAIN).await;
+                sleep(limits::MARKET_REDIS_RETRY_DELAY).await;
             }
         })
     }

@@ -2,7 +2,6 @@
 
 use std::error::Error;
 use std::sync::Arc;
-use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -23,8 +22,6 @@ use crate::model::{Invalid, Timestamp, limits, parse_json};
 
 /// None with a shared secret, for which a public key could be passed off.
 const ALGORITHMS: [Algorithm; 9] = [RS256, RS384, RS512, PS256, PS384, PS512, ES256, ES384, EdDSA];
-/// So that made-up key ids cannot flood the authority.
-const SHORTEST_AGE: Duration = Duration::from_secs(1);
 
 type JwtError = Box<dyn Error + Send + Sync>;
 
@@ -91,7 +88,9 @@ impl JwtIssuer {
                 .await
                 .map_err(|error| Invalid::new("jwks", format!("{source}: {error}")))?
         };
-        let long_ago = Instant::now().checked_sub(SHORTEST_AGE).unwrap_or_else(Instant::now);
+        let long_ago = Instant::now()
+            .checked_sub(limits::MIN_JWKS_REFRESH_INTERVAL)
+            .unwrap_or_else(Instant::now);
         Ok(JwtIssuer {
             source,
             name,
@@ -109,7 +108,7 @@ impl JwtIssuer {
         }
         let _alone = self.loading.lock().await;
         if self.keys.lock().1 == asked {
-            tokio::time::sleep_until(asked + SHORTEST_AGE).await;
+            tokio::time::sleep_until(asked + limits::MIN_JWKS_REFRESH_INTERVAL).await;
             let fresh = Box::pin(load(&self.source))
                 .await
                 .inspect_err(|error| tracing::warn!("the keys in jwks stay as they were: {error}"));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use nightdesk_states::prelude::*;
 
@@ -16,7 +16,6 @@ use super::{
 };
 use crate::model::{Timestamp, limits};
 
-const SWEEP: Duration = Duration::from_secs(1);
 const SWEEPING: &str = "sweep";
 const HELD: FrameError =
     FrameError::of(ErrorCode::Conflict, "another identity holds this id; use random ids");
@@ -264,7 +263,7 @@ impl State<Market> for Open {
             other => return Parent(other),
         }
         if !self.book.is_empty() && !cx.timer_is_running(SWEEPING) {
-            cx.start_timer(SWEEPING, SWEEP);
+            cx.start_timer(SWEEPING, limits::MARKET_SWEEP_INTERVAL);
             return goto(Trading);
         }
         Handled

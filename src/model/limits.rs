@@ -412,3 +412,126 @@ pub(crate) const FLEET_RENEWALS_A_LEASE: u32 = 4;
 pub(crate) const FLEET_WITHDRAWAL_WAIT: Duration = Duration::from_millis(500);
 /// How often a PATCH is merged again when another change comes between its read and its write.
 pub(crate) const PATCH_TRIES: usize = 8;
+
+// Timers of consensus.
+/// The pause before a node asks the leader again for its commit index.
+pub(crate) const READ_INDEX_RETRY_DELAY: Duration = Duration::from_millis(20);
+/// How often a node that abstains asks the voters where their logs end.
+pub(crate) const VOTER_POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+// Timers of nodes.
+/// The least time between two reports of a full disk to the nodes subsystem.
+pub(crate) const OUT_OF_SPACE_REPORT_INTERVAL: Duration = Duration::from_millis(100);
+/// The pause before a request to change the members is sent again.
+pub(crate) const MEMBERSHIP_RETRY_DELAY: Duration = Duration::from_millis(100);
+/// How often the leader checks whether the members need a change.
+pub(crate) const MEMBERSHIP_REVIEW_INTERVAL: Duration = Duration::from_millis(200);
+/// The least time between two handovers by a leader whose disk is full, so that an event that fits
+/// on no disk does not keep the nodes handing over.
+pub(crate) const FULL_DISK_HANDOVER_INTERVAL: Duration = Duration::from_secs(5);
+/// How often a node with no leader asks its peers for their status.
+pub(crate) const LEADERLESS_POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// The pause before a new node tries again to form or join a cluster.
+pub(crate) const JOIN_RETRY_DELAY: Duration = Duration::from_millis(200);
+
+// Timers of network.
+/// The first pause before a peer is dialled again. It grows after each failure. It is short,
+/// because a refused connection is the first sign that a leader has died.
+pub(crate) const MIN_RECONNECT_DELAY: Duration = Duration::from_millis(5);
+/// The longest such pause.
+pub(crate) const MAX_RECONNECT_DELAY: Duration = Duration::from_secs(1);
+/// The pause between two pings on a connection to a peer.
+pub(crate) const PEER_PING_INTERVAL: Duration = Duration::from_secs(1);
+/// A refused peer keeps trying, so the same refusal is logged only this often.
+pub(crate) const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(60);
+/// The pause after the peer port has failed to accept a connection.
+pub(crate) const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+/// How long the certificate that a node issues itself for its peers is valid, both before and
+/// after the time of issue, so that the nodes' clocks need not agree.
+pub(crate) const PEER_CERTIFICATE_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
+
+// Timers of catch-up.
+/// The pauses before each try to ask a peer for its chunks. A new node has no connections yet.
+pub(crate) const CHUNK_OFFER_DELAYS: [Duration; 3] =
+    [Duration::ZERO, Duration::from_millis(20), Duration::from_millis(300)];
+/// How often the progress of a catch-up is logged.
+pub(crate) const CATCH_UP_LOG_INTERVAL: Duration = Duration::from_secs(5);
+/// How often a running catch-up checks its downloads.
+pub(crate) const CATCH_UP_TICK: Duration = Duration::from_millis(100);
+/// The time from a start to the first scrub.
+pub(crate) const FIRST_SCRUB_DELAY: Duration = Duration::from_secs(1);
+/// The first pause before a failed repair is tried again. It grows after each failure.
+pub(crate) const MIN_REPAIR_RETRY_DELAY: Duration = Duration::from_secs(1);
+/// The longest such pause.
+pub(crate) const MAX_REPAIR_RETRY_DELAY: Duration = Duration::from_secs(60);
+/// The pause before a chunk that could not be fetched is tried again.
+pub(crate) const CHUNK_RETRY_DELAY: Duration = Duration::from_millis(200);
+/// The pause before a seal that a backup or a repair needs is proposed again.
+pub(crate) const SEAL_RETRY_DELAY: Duration = Duration::from_millis(100);
+
+// Timers of storage.
+/// How often the free disk space is measured.
+pub(crate) const SPACE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// The pause before a write that found the disk full is tried again.
+pub(crate) const FULL_DISK_RETRY_DELAY: Duration = Duration::from_millis(100);
+
+// Timers of clocks.
+/// How often a node compares its clock with its peers'.
+pub(crate) const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// The same just after a start, so that a wrong clock is found before the node can be elected.
+pub(crate) const FIRST_CLOCK_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a peer has to report its clock. A later answer says too little about the time.
+pub(crate) const CLOCK_ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+/// How far in the future a start time may be. A client that means "now" may have a clock that is
+/// slightly ahead.
+pub(crate) const SUBSCRIPTION_CLOCK_SLACK: Duration = Duration::from_secs(60);
+/// A smaller step is ordinary clock correction, and does not extend retention.
+pub(crate) const MIN_TRACKED_CLOCK_JUMP: Duration = Duration::from_secs(1);
+
+// Timers of the fleet tip.
+/// The pause before a report is sent again to a leader that did not answer.
+pub(crate) const REGISTER_RETRY_DELAY: Duration = Duration::from_millis(50);
+/// The first pause of a reader that waits for the tip to move. It doubles each time.
+pub(crate) const MIN_TIP_POLL_INTERVAL: Duration = Duration::from_millis(1);
+/// The longest such pause.
+pub(crate) const MAX_TIP_POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+// Timers of topics.
+/// The pause before a start's own changes are tried again.
+pub(crate) const FOUNDING_RETRY_DELAY: Duration = Duration::from_millis(50);
+/// The least time between two checks of whether the open chunk is full.
+pub(crate) const LOG_GROWTH_REPORT_INTERVAL: Duration = Duration::from_millis(20);
+/// The pause before a batch that was not taken is proposed again.
+pub(crate) const PROPOSAL_RETRY_DELAY: Duration = Duration::from_millis(20);
+/// How often waiting senders are checked for a timeout.
+pub(crate) const PROPOSAL_EXPIRY_INTERVAL: Duration = Duration::from_millis(200);
+/// How often the leader looks for expired events and for a chunk to seal.
+pub(crate) const RETENTION_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+// Timers of the server.
+/// The `Retry-After` of a login that found the password hasher's queue full.
+pub(crate) const HASHER_BUSY_RETRY_AFTER: Duration = Duration::from_secs(1);
+/// How often idle connections are asked to close while a new one waits for a slot.
+pub(crate) const SHED_INTERVAL: Duration = Duration::from_millis(100);
+/// How often an evicted connection checks whether its last response has been sent.
+pub(crate) const EVICTION_POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// The time from a change of the certificate's files to their reload.
+pub(crate) const CERTIFICATE_RELOAD_DELAY: Duration = Duration::from_millis(200);
+/// How long the certificate that a node issues itself for its HTTP port is valid.
+pub(crate) const HTTP_CERTIFICATE_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
+/// How often a waiting delivery tries to preempt a running one.
+pub(crate) const PREEMPT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// How often the conditions for alerts are checked.
+pub(crate) const ALERT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// The least time between two downloads of the key set, so that made-up key ids cannot flood its server.
+pub(crate) const MIN_JWKS_REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+/// The pause before the market subscribes to Redis again.
+pub(crate) const MARKET_REDIS_RETRY_DELAY: Duration = Duration::from_millis(200);
+/// How often the credential of a quiet socket is checked.
+pub(crate) const SOCKET_CREDENTIAL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// How often expired requests and offers are removed.
+pub(crate) const MARKET_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+// Units.
+pub(crate) const SECOND: Duration = Duration::from_secs(1);
+pub(crate) const DAY: Duration = Duration::from_secs(86_400);

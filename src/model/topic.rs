@@ -9,8 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{Accept, Handshake, Invalid, Name, Period, Right, limits};
 
-const DAY: Duration = Duration::from_secs(86_400);
-
 /// A topic's settings, in the same form in the API and in the log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -83,7 +81,7 @@ pub(crate) struct ReplySpec {
 }
 
 fn default_retention() -> Period {
-    (DAY * 7).into()
+    (limits::DAY * 7).into()
 }
 
 fn default_max_body() -> u64 {
@@ -114,7 +112,7 @@ impl TopicSpec {
     pub(crate) fn dedupe_length(&self) -> Duration {
         // GitHub resends an event only when someone asks it to, so a repeat is intended.
         let default_window =
-            if let Accept::Github { .. } = self.accept { Duration::ZERO } else { DAY };
+            if let Accept::Github { .. } = self.accept { Duration::ZERO } else { limits::DAY };
         self.dedupe_window
             .as_ref()
             .map_or(self.retention.length().min(default_window), Period::length)

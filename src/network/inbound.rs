@@ -1,7 +1,6 @@
 //! The answering end of connections. Whatever goes wrong on one closes it, and nothing else.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::FuturesUnordered;
@@ -20,8 +19,6 @@ use super::{
 };
 use crate::model::limits;
 
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-
 pub(super) async fn accept(
     mut listener: Box<dyn Listener>,
     network: PeerNetwork,
@@ -33,7 +30,7 @@ pub(super) async fn accept(
     let isolated = scope.with_policy(Policy::Isolate);
     while let Ok(seat) = room.clone().acquire_owned().await {
         let Ok((stream, from)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_PAUSE).await;
+            tokio::time::sleep(limits::ACCEPT_RETRY_DELAY).await;
             continue;
         };
         let (network, address, isolated) =

@@ -1,15 +1,12 @@
 //! Which peers have an actor, and which refusals are worth a line in the log.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
 use super::{NetworkMessage, NetworkSubsystem};
-use crate::model::NodeId;
+use crate::model::{NodeId, limits};
 
-/// A node that is refused keeps trying.
-const QUIET: Duration = Duration::from_secs(60);
 const WARNINGS: usize = 64;
 
 impl Subsystem for NetworkSubsystem {
@@ -95,7 +92,7 @@ impl State<NetworkSubsystem> for Listening {
         match event {
             Message(NetworkMessage::Refused { from, why }) => {
                 if self.warned.is_empty() {
-                    cx.timeout(QUIET);
+                    cx.timeout(limits::REFUSAL_LOG_INTERVAL);
                 }
                 if self.warned.len() < WARNINGS && self.warned.insert((from.clone(), why.clone())) {
                     cx.subsystem.board.warn(&from, &why);

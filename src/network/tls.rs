@@ -2,7 +2,7 @@
 //! own certificates.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, PKCS_ED25519};
@@ -13,13 +13,10 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::ConnectError;
 use super::transport::Stream;
-use crate::model::Authority;
+use crate::model::{Authority, limits};
 
 /// On every node's certificate. Which node it is, the hello says.
 const NAME: &str = "node.nightdesk.invalid";
-const DAY: Duration = Duration::from_secs(86_400);
-/// In both directions, so that clocks need not agree.
-const VALIDITY: Duration = Duration::from_secs(30 * 86_400);
 /// An Ed25519 key in PKCS #8, up to its 32 bytes.
 const PKCS8_PREFIX: [u8; 16] =
     [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
@@ -61,7 +58,10 @@ impl PeerCredentials {
             return Err("this node has not joined yet".into());
         };
         let mut issued = issued.lock();
-        match issued.clone().filter(|it| now.duration_since(it.at).is_ok_and(|age| age < DAY)) {
+        match issued
+            .clone()
+            .filter(|it| now.duration_since(it.at).is_ok_and(|age| age < limits::DAY))
+        {
             Some(fresh) => Ok(fresh),
             None => Ok(issued.insert(issue(*authority, now)?).clone()),
         }
@@ -152,7 +152,10 @@ fn anonymous(pin: AuthorityPin) -> Result<TlsConnector, TlsSetupError> {
 fn issue(authority: Authority, now: SystemTime) -> Result<IssuedCertificate, TlsSetupError> {
     let (pin, key) = (AuthorityPin::of(authority), KeyPair::generate_for(&PKCS_ED25519)?);
     let mut params = CertificateParams::new([NAME.to_owned()])?;
-    (params.not_before, params.not_after) = ((now - VALIDITY).into(), (now + VALIDITY).into());
+    (params.not_before, params.not_after) = (
+        (now - limits::PEER_CERTIFICATE_LIFETIME).into(),
+        (now + limits::PEER_CERTIFICATE_LIFETIME).into(),
+    );
     let chain =
         vec![params.signed_by(&key, &Issuer::new(authority_params(), key_of(authority)?))?.into()];
     let key = PrivateKeyDer::from(PrivatePkcs8KeyDer::from(key.serialize_der()));
@@ -209,7 +212,11 @@ mod tests {
     #[tokio::test]
     async fn a_certificate_that_has_run_out_is_replaced() {
         let [client, server] = [(); 2].map(|()| PeerCredentials::member(Authority([1; 32])));
-        assert!(meet(&client, &server, SystemTime::now() - VALIDITY * 2).await.is_err());
+        assert!(
+            meet(&client, &server, SystemTime::now() - limits::PEER_CERTIFICATE_LIFETIME * 2)
+                .await
+                .is_err()
+        );
         assert_eq!(meet(&client, &server, SystemTime::now()).await, Ok(true));
     }
 }

@@ -11,11 +11,11 @@ use super::request::{JoinCandidate, MembershipError, MembershipRequest};
 use super::{JoinMethod, Membership, MembershipIo, NodesMessage, NodesSubsystem};
 use crate::catalog::{ClusterCommand, to_json};
 use crate::consensus::{FollowerProgress, MemberControl, MembershipChange};
-use crate::model::{ClusterId, FORMAT_LEVEL, LogIndex, Member, Members, NodeId, NodeIdentity};
+use crate::model::{
+    ClusterId, FORMAT_LEVEL, LogIndex, Member, Members, NodeId, NodeIdentity, limits,
+};
 use crate::network::{CallKind, PeerCredentials};
 use crate::storage::DiskSpace;
-
-const OUT_OF_SPACE_PAUSE: std::time::Duration = std::time::Duration::from_millis(100);
 
 pub(super) struct MembershipDriver {
     scope: Scope<NodesSubsystem>,
@@ -45,7 +45,7 @@ impl MembershipDriver {
             loop {
                 disk.out_of_space().await;
                 address.tell(NodesMessage::OutOfSpace);
-                tokio::time::sleep(OUT_OF_SPACE_PAUSE).await;
+                tokio::time::sleep(limits::OUT_OF_SPACE_REPORT_INTERVAL).await;
             }
         });
         MembershipDriver { scope: scope.clone(), office, control, way, refuse }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, join_all};
@@ -22,8 +21,6 @@ use crate::model::{
 };
 use crate::network::{AuthorityPin, CallKind, Channel, PeerCaller, PeerNetwork, PeerService};
 use crate::storage::{CatalogView, NodeMetadata};
-
-const AGAIN: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(crate) struct Membership {
@@ -215,8 +212,10 @@ async fn insist<T, F: Future<Output = Result<T, MembershipError>>>(
             .await
             .unwrap_or(Err(MembershipError::later(NoLeader)))
         {
-            Err(MembershipError::Later(_)) if Instant::now() + AGAIN < deadline => {
-                sleep(AGAIN).await
+            Err(MembershipError::Later(_))
+                if Instant::now() + limits::MEMBERSHIP_RETRY_DELAY < deadline =>
+            {
+                sleep(limits::MEMBERSHIP_RETRY_DELAY).await
             }
             result => return result,
         }

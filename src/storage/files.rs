@@ -305,13 +305,17 @@ fn run_maintenance(archive: &Archive, store: &Store, task: Maintenance) -> Resul
         Maintenance::Free(Reclaim::Whole(first)) => return archive.discard(first),
         Maintenance::Free(Reclaim::Thin { first, topics, keys }) => {
             let compacted = archive.thin(first, &topics, keys);
-            (compacted.inspect_err(|error| store.suspect(Some(first), error.to_string()))?, None)
+            (
+                compacted
+                    .inspect_err(|error| store.damage.suspect(Some(first), error.to_string()))?,
+                None,
+            )
         }
         Maintenance::Mend { first, parts, done } => (archive.mend(first, &parts)?, Some(done)),
     };
     // A compacted chunk has its records in its index, so its segment is no longer needed.
     let obsolete_segment = contents.frames.is_none().then_some(FileName::Segment(contents.first));
-    store.rewritten(contents);
+    store.applier.rewritten(contents);
     obsolete_segment.into_iter().try_for_each(|segment| archive.folder.remove(segment))?;
     done.into_iter().for_each(|mut done| done.tell(true));
     Ok(())

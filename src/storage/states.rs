@@ -22,9 +22,6 @@ use crate::model::{EntryKind, limits};
 const SYNC: &str = "sync";
 /// The timer that starts a check of the free disk space.
 const SPACE_CHECK: &str = "look";
-const SPACE_CHECK_PERIOD: Duration = Duration::from_secs(1);
-/// How long to wait before retrying a flush that ran out of disk space.
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 impl Subsystem for StorageSubsystem {
     const NAME: &'static str = "storage";
@@ -159,7 +156,7 @@ impl State<StorageSubsystem> for Open {
         if !self.is_out_of_space {
             cx.subsystem.log.look();
         }
-        cx.start_timer(SPACE_CHECK, SPACE_CHECK_PERIOD);
+        cx.start_timer(SPACE_CHECK, limits::SPACE_CHECK_INTERVAL);
         Handled
     }
 }
@@ -234,7 +231,7 @@ impl State<StorageSubsystem> for Full {
         if !std::mem::replace(&mut cx.ancestors.get::<Open>().is_out_of_space, true) {
             cx.subsystem.log.make_room();
         }
-        cx.timeout(RETRY_PAUSE);
+        cx.timeout(limits::FULL_DISK_RETRY_DELAY);
     }
 
     fn handle(

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use nightdesk_actors::{Scope, StartError, System};
 use nightdesk_states::prelude::*;
@@ -13,10 +12,10 @@ use tokio::sync::watch;
 use super::{Consistency, Rejection, TopicHandles, TopicsConfig};
 use crate::catalog::{Change, Precondition};
 use crate::consensus::{ClusterStatus, Role};
-use crate::model::{Accept, Caller, Name, SubscriberUrl, SubscriptionSpec, TokenHash, TopicSpec};
+use crate::model::{
+    Accept, Caller, Name, SubscriberUrl, SubscriptionSpec, TokenHash, TopicSpec, limits,
+};
 use crate::storage::{NodeMetadata, OperatorFiles};
-
-const AGAIN: Duration = Duration::from_millis(50);
 
 struct Bootstrap {
     scope: Scope<Bootstrap>,
@@ -69,7 +68,7 @@ impl State<Bootstrap> for Trying {
             }
             Message(Tried(Err(Rejection::Storage(error)))) => return Panic(error.to_string()),
             // No leader yet, or another node came first.
-            Message(Tried(Err(_))) => cx.timeout(AGAIN),
+            Message(Tried(Err(_))) => cx.timeout(limits::FOUNDING_RETRY_DELAY),
             Timeout => return goto(Trying),
             other => return Parent(other),
         }

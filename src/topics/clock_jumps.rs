@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::Timestamp;
-
-/// Less is the clock being kept right.
-const SMALLEST: Duration = Duration::from_secs(1);
+use crate::model::{Timestamp, limits};
 
 #[derive(Debug, Default)]
 pub(super) struct ClockJumps {
@@ -21,7 +18,9 @@ impl ClockJumps {
             .last
             .replace((now, wall))
             .map(|(then, before)| wall.since(before).saturating_sub(now - then));
-        self.seen.extend(leap.filter(|it| *it >= SMALLEST).map(|leap| (now, leap)));
+        self.seen.extend(
+            leap.filter(|it| *it >= limits::MIN_TRACKED_CLOCK_JUMP).map(|leap| (now, leap)),
+        );
         if self.seen.len() > crate::model::limits::LEAPS {
             let (_, oldest) = self.seen.remove(0);
             self.seen[0].1 += oldest;

@@ -47,16 +47,10 @@ mod search;
 mod start;
 mod states;
 mod subscriptions;
+mod subsystem;
 #[cfg(test)]
 pub(crate) mod tests;
 mod topic_admin;
-
-use std::fmt;
-use std::time::Duration;
-
-use bytes::Bytes;
-use nightdesk_actors::Reply;
-use tokio::sync::OwnedSemaphorePermit;
 
 pub(crate) use self::access::AccessControl;
 pub use self::api::{NewSubscription, NewTopic, Topics};
@@ -81,86 +75,9 @@ pub(crate) use self::reader::{CatalogReader, Consistency};
 pub(crate) use self::search::Search;
 pub use self::start::{start, start_alone};
 pub(crate) use self::subscriptions::{Replay, SubscriptionAdmin};
+#[cfg(test)]
+use self::subsystem::MockTopicsIo;
+use self::subsystem::{
+    AuditRecord, ProposalId, QueuedEvent, TopicAge, TopicsIo, TopicsMessage, TopicsSubsystem,
+};
 pub(crate) use self::topic_admin::TopicAdmin;
-use crate::catalog::{ApplyResult, Change, ChangeRefusal, Changed, EventResult};
-use crate::consensus::{ProposalError, Role};
-use crate::model::{EntryKind, LogIndex, Timestamp, TopicId};
-use crate::storage::LogFill;
-
-struct TopicsSubsystem {
-    log: Box<dyn TopicsIo>,
-    outbox: PendingProposals,
-    /// A chunk is sealed once its frames reach this size.
-    chunk_bytes: u64,
-}
-
-#[derive(Debug)]
-enum TopicsMessage {
-    Publish(QueuedEvent),
-    /// With its record for the audit topic.
-    Change(Box<Change>, AuditRecord, Reply<Result<Result<Changed, ChangeRefusal>, ProposalError>>),
-    Role(Role),
-    Answered(ProposalId, Result<ApplyResult, ProposalError>),
-    Grown,
-    Sealed,
-    Trimmed,
-}
-
-struct QueuedEvent {
-    record: Vec<u8>,
-    /// When its last byte came, on the machine's clock.
-    since: Duration,
-    /// `None` if its sender has been answered already.
-    reply: Option<Reply<Result<EventResult, ProposalError>>>,
-    room: Option<OwnedSemaphorePermit>,
-}
-
-impl fmt::Debug for QueuedEvent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} bytes", self.record.len())
-    }
-}
-
-/// Names one proposal of one batch or change.
-#[derive(Clone, Copy, PartialEq)]
-struct ProposalId {
-    sequence: u64,
-    attempt: u32,
-}
-
-impl fmt::Debug for ProposalId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "#{}.{}", self.sequence, self.attempt)
-    }
-}
-
-/// A topic that has events.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct TopicAge {
-    topic: TopicId,
-    revision: LogIndex,
-    oldest: Timestamp,
-    retention: Duration,
-}
-
-/// The replicated log. The first three only enqueue, and the last two only read memory.
-#[cfg_attr(test, mockall::automock)]
-trait TopicsIo: Send {
-    /// Answers `Answered`, unless the leader is cut off.
-    fn propose(&self, ticket: ProposalId, kind: EntryKind, data: Bytes);
-    /// Answers `Sealed`, whether or not it worked.
-    fn seal(&self);
-    /// Gives up what was older than its retention at `now`. Answers `Trimmed` likewise.
-    fn trim(&self, topics: Vec<TopicAge>, now: Timestamp);
-    fn fill(&self) -> LogFill;
-    fn ages(&self) -> Vec<TopicAge>;
-}
-
-/// The encoded event that the audit topic gets for a change.
-struct AuditRecord(Vec<u8>);
-
-impl std::fmt::Debug for AuditRecord {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("_")
-    }
-}

@@ -7,10 +7,8 @@ use super::{ProposalId, TopicAge, TopicsIo, TopicsMessage, TopicsSubsystem};
 use crate::catalog::to_json;
 use crate::clock::ClusterClock;
 use crate::consensus::{ClusterStatus, LogWriter, Role};
-use crate::model::{EntryKind, Timestamp};
+use crate::model::{EntryKind, Timestamp, limits};
 use crate::storage::{CatalogView, EventStore, LogFill};
-
-const GROWTH_PERIOD: std::time::Duration = std::time::Duration::from_millis(20);
 
 pub(super) struct Proposer {
     pub(super) scope: Scope<TopicsSubsystem>,
@@ -25,7 +23,7 @@ pub(super) struct Proposer {
 pub(super) async fn report_growth(catalog: CatalogView, address: Address<TopicsSubsystem>) {
     let mut tip = catalog.tip();
     while tip.changed().await.is_ok() && address.tell(TopicsMessage::Grown) {
-        tokio::time::sleep(GROWTH_PERIOD).await;
+        tokio::time::sleep(limits::LOG_GROWTH_REPORT_INTERVAL).await;
     }
 }
 

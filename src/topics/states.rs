@@ -10,10 +10,7 @@ use crate::model::{Timestamp, limits};
 
 const LINGER: &str = "linger";
 const RETRY: &str = "retry";
-const RETRY_PAUSE: Duration = Duration::from_millis(20);
 const SWEEP: &str = "sweep";
-const SWEEP_PERIOD: Duration = Duration::from_millis(200);
-const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
 
 type Cx<'a, 'b> = &'a mut Context<'b, TopicsSubsystem>;
 
@@ -86,7 +83,7 @@ fn keep(event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
     let now = cx.now();
     let outcome = cx.ancestors.get::<Running>().keep(event, cx.subsystem, now);
     if !cx.subsystem.outbox.is_empty() && !cx.timer_is_running(SWEEP) {
-        cx.start_timer(SWEEP, SWEEP_PERIOD);
+        cx.start_timer(SWEEP, limits::PROPOSAL_EXPIRY_INTERVAL);
     }
     outcome
 }
@@ -123,7 +120,7 @@ impl State<TopicsSubsystem> for Accepting {
         if matches!(event, Message(TopicsMessage::Answered(_, Err(_))))
             && !cx.timer_is_running(RETRY)
         {
-            cx.start_timer(RETRY, RETRY_PAUSE);
+            cx.start_timer(RETRY, limits::PROPOSAL_RETRY_DELAY);
         }
         let outcome = keep(event, cx);
         if !matches!(outcome, Handled) {
@@ -192,7 +189,7 @@ impl State<TopicsSubsystem> for Leading {
 
     fn enter(&mut self, cx: Cx) {
         Accepting::begin(cx);
-        cx.timeout(UPKEEP_PERIOD);
+        cx.timeout(limits::RETENTION_CHECK_INTERVAL);
     }
 
     fn handle(&mut self, event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
@@ -202,7 +199,7 @@ impl State<TopicsSubsystem> for Leading {
             Timeout => {
                 self.trim_if_old(cx);
                 self.seal_if_full(cx);
-                cx.timeout(UPKEEP_PERIOD);
+                cx.timeout(limits::RETENTION_CHECK_INTERVAL);
             }
             Message(TopicsMessage::Grown) => self.seal_if_full(cx),
             Message(TopicsMessage::Answered(..)) => {

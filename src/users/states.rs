@@ -1,7 +1,5 @@
 //! Which passwords are looked at, and when the node renews its lease on credentials.
 
-use std::time::Duration;
-
 use nightdesk_states::prelude::*;
 
 use super::login_limits::LoginLimiter;
@@ -9,7 +7,6 @@ use super::{KeyProof, Users, UsersMessage, keys};
 use crate::model::{Timestamp, limits};
 
 const RENEW: &str = "renew";
-const BUSY: Duration = Duration::from_secs(1);
 
 type Cx<'a, 'b> = &'a mut Context<'b, Users>;
 
@@ -46,7 +43,9 @@ impl State<Users> for Running {
     fn handle(&mut self, event: Event<UsersMessage>, cx: Cx) -> Outcome<Users> {
         let (clerk, is_busy) = (&cx.subsystem.clerk, self.hashing >= limits::HASHES_WAITING);
         match event {
-            Message(UsersMessage::Verify { reply, .. }) if is_busy => reply.send(Err(BUSY)),
+            Message(UsersMessage::Verify { reply, .. }) if is_busy => {
+                reply.send(Err(limits::HASHER_BUSY_RETRY_AFTER))
+            }
             Message(UsersMessage::Verify { attempt, password, hash, reply }) => {
                 match self.attempts.begin(&attempt, cx.now()) {
                     Ok(()) => {

@@ -13,9 +13,7 @@ use serde_json::{Value, json};
 
 use super::client::ApiClient;
 use super::{CliError, Result, output};
-
-/// The largest `--duration` that is accepted.
-const MAX_DURATION: Duration = Duration::from_secs(3600);
+use crate::cli::limits;
 
 #[derive(clap::Subcommand)]
 pub(super) enum BenchCommand {
@@ -49,7 +47,7 @@ impl BenchCommand {
 /// Parses a `--duration` flag.
 fn duration(text: &str) -> std::result::Result<Duration, &'static str> {
     super::duration::parse_duration(text)
-        .filter(|it| !it.is_zero() && *it <= MAX_DURATION)
+        .filter(|it| !it.is_zero() && *it <= limits::MAX_BENCH_DURATION)
         .ok_or("must be a duration such as 10s, of at most 1h")
 }
 

@@ -24,10 +24,8 @@ use tokio::time::Instant;
 
 use super::{Latencies, all, duration, progress};
 use crate::cli::client::ApiClient;
+use crate::cli::limits;
 use crate::cli::{CliError, Result};
-
-/// The benchmark fails if events are outstanding and none is delivered for this long.
-const DELIVERY_STALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct IngestBench {
@@ -202,7 +200,7 @@ impl IngestBench {
             AfterIngest::Deliver(_) => {
                 let last_arrival = || arrivals.lock().values().copied().max().unwrap_or(began);
                 while arrivals.lock().len() < sent.len() {
-                    if last_arrival().elapsed() > DELIVERY_STALL_TIMEOUT {
+                    if last_arrival().elapsed() > limits::DELIVERY_STALL_TIMEOUT {
                         return Err(CliError::Other(format!(
                             "only {} of {} events were delivered; can the nodes reach --listen?",
                             arrivals.lock().len(),

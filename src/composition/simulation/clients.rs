@@ -20,10 +20,10 @@ use super::checker::{
     self, Arrival, Moment, NodeCopy, RunHistory, SendOutcome, StoredEvent, TopicRead,
 };
 use super::net::{Net, SimulatedTransport};
-use crate::composition::{ErrorKind, Node, Topics};
 use crate::network::Transport;
 use crate::storage::{EventStore, PageRequest};
 use crate::topics::Consistency;
+use crate::{ErrorKind, Node, Topics};
 use crate::{Event, Offset};
 
 #[derive(Clone, Default)]

@@ -52,7 +52,8 @@ pub(super) struct RunReport {
 async fn furnish(topics: Topics) -> Option<()> {
     for topic in [json!({ "name": "kept" }), json!({ "name": "brief", "retention": "3s" })] {
         topics
-            .0
+            .handles
+            .topic_admin()
             .put_topic(
                 crate::model::Caller::HOST,
                 from_value(topic).unwrap(),
@@ -65,7 +66,8 @@ async fn furnish(topics: Topics) -> Option<()> {
         let url = format!("http://{}/{order}", address(SUBSCRIBER));
         let spec = json!({ "name": order, "url": url, "order": { "kind": order }, "timeout": "1s", "retry": { "waits": ["100ms", "200ms", "1s"] } });
         topics
-            .0
+            .handles
+            .subscription_admin()
             .put_subscription(
                 crate::model::Caller::HOST,
                 "kept".parse().unwrap(),

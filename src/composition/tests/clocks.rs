@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::alone::{bodies, keyed};
 use super::cluster::Cluster;
 use crate::catalog::{Change, Precondition, Token};
-use crate::model::{Caller, Name, Timestamp, TokenHash, TopicSpec};
+use crate::model::{Caller, Name, TokenHash, TopicSpec};
 use crate::*;
 
 const DAY: i64 = 86_400;

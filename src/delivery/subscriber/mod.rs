@@ -7,151 +7,22 @@ mod pool;
 mod request;
 mod sender;
 mod states;
+mod subsystem;
 #[cfg(test)]
 pub(crate) mod tests;
 mod tracker;
-
-use std::sync::Arc;
-use std::time::Duration;
 
 use nightdesk_actors::Scope;
 
 pub(crate) use self::connector::Connectors;
 pub(super) use self::http_client::report_crash;
-use self::tracker::{DeliveryTracker, OutgoingEvent, PendingRecords, Scan};
-use crate::budget::{DeliveryBudget, Permit, ReadAhead};
-use crate::catalog::{Progress, ProgressDelta, Subscription, SubscriptionAction, Topic};
-use crate::consensus::{ClusterStatus, LogWriter};
-use crate::model::{
-    AttemptRecord, Entropy, Event, LogIndex, Name, Offset, Secret, SubscriptionId,
-    SubscriptionSpec, Timestamp, TopicId,
+use self::subsystem::DeliveryClient;
+pub(crate) use self::subsystem::DeliveryResources;
+#[cfg(test)]
+use self::subsystem::MockDeliveryClient;
+pub(super) use self::subsystem::{
+    AttemptDetails, AttemptResult, Subscriber, SubscriberMessage, SubscriptionSnapshot,
 };
-use crate::storage::{CatalogView, EventStore};
-
-pub(super) struct Subscriber {
-    courier: Box<dyn DeliveryClient>,
-    ledger: DeliveryTracker,
-    spec: Arc<SubscriptionSpec>,
-    topic: Name,
-}
-
-/// What the catalog says of a subscription when its actor starts.
-#[derive(Clone)]
-pub(super) struct SubscriptionSnapshot {
-    topic: TopicId,
-    topic_name: Name,
-    first: Offset,
-    next: Offset,
-    id: SubscriptionId,
-    spec: Arc<SubscriptionSpec>,
-    progress: Progress,
-    errands: Vec<(LogIndex, SubscriptionAction)>,
-    /// And until when each signs.
-    secrets: Vec<(Secret, Timestamp)>,
-    guarded: bool,
-}
-
-/// What all subscriptions share.
-#[derive(Clone)]
-pub(crate) struct DeliveryResources {
-    pub(crate) catalog: CatalogView,
-    pub(crate) events: EventStore,
-    pub(crate) cluster: ClusterStatus,
-    pub(crate) writer: LogWriter,
-    pub(crate) entropy: Entropy,
-    pub(crate) connectors: Connectors,
-    pub(crate) budget: Arc<DeliveryBudget>,
-}
-
-#[derive(Debug)]
-pub(super) enum SubscriberMessage {
-    /// The offsets that the topic keeps.
-    Range {
-        first: Offset,
-        next: Offset,
-    },
-    /// Consecutive events. They start later than was asked if the first had expired.
-    Scanned(Scan, Vec<Event>),
-    ScanFailed,
-    /// Follows the scan of a large event, whose memory counts until the states have seen it.
-    Release(#[expect(dead_code, reason = "dropping it is its purpose")] Permit),
-    Sent(Offset, AttemptResult, AttemptDetails),
-    /// Some may have been told before.
-    Errands(Vec<(LogIndex, SubscriptionAction)>),
-    Saved,
-    /// Another actor or another leader may have moved the progress.
-    NotSaved,
-}
-
-/// What came of one try.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum AttemptResult {
-    Answered(u16),
-    NoConnection(String),
-    /// There was a connection, but no answer.
-    Broken(String),
-    /// The rest were not sent.
-    Expired,
-    Unreadable,
-    /// Another node may be the leader by now, or the subscription was paused while the event waited.
-    Withheld,
-}
-
-#[derive(Default)]
-pub(super) struct AttemptDetails {
-    retry_after: Option<Duration>,
-    /// If a request was made.
-    record: Option<AttemptRecord>,
-    /// The event has a sender's credential, which the request did not carry.
-    credentials_withheld: bool,
-}
-
-impl std::fmt::Debug for AttemptDetails {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.retry_after {
-            Some(wait) => write!(f, "retry after {wait:?}"),
-            None => f.write_str("_"),
-        }
-    }
-}
-
-/// A call only enqueues, and each is answered once.
-#[cfg_attr(test, mockall::automock)]
-trait DeliveryClient: Send {
-    /// Answers `Scanned` or `ScanFailed`.
-    fn scan(&self, scan: Scan);
-    /// Answers `Sent`, within the subscription's timeout once the node's budget has let it begin.
-    fn send(&self, parcel: OutgoingEvent);
-    /// Answers `Saved` once it is committed, or `NotSaved`.
-    fn save(&self, advance: ProgressDelta, notes: PendingRecords);
-}
-
-impl SubscriptionSnapshot {
-    /// `None` if there is no such subscription.
-    pub(super) fn read(catalog: &CatalogView, topic: TopicId, id: SubscriptionId) -> Option<Self> {
-        let catalog = catalog.read();
-        let topic = catalog.topic(topic)?;
-        Some(SubscriptionSnapshot::new(topic, topic.subscription_by_id(id)?))
-    }
-
-    fn new(topic: &Topic, subscription: &Subscription) -> Self {
-        SubscriptionSnapshot {
-            topic: topic.id,
-            topic_name: topic.spec.name.clone(),
-            first: topic.first,
-            next: topic.next,
-            id: subscription.id,
-            spec: subscription.spec.clone(),
-            progress: subscription.progress.clone(),
-            errands: subscription.errands.clone(),
-            guarded: subscription.guarded,
-            secrets: [(subscription.secret.clone(), Timestamp(u64::MAX))]
-                .into_iter()
-                .chain(subscription.retired.clone())
-                .collect(),
-        }
-    }
-}
 
 impl Subscriber {
     pub(super) fn new(
@@ -161,21 +32,5 @@ impl Subscriber {
     ) -> Self {
         let courier = http_client::HttpDeliveryClient::new(scope, &brief, means.clone());
         Subscriber::with(brief, courier, means.budget.read_ahead())
-    }
-
-    fn with(
-        brief: SubscriptionSnapshot,
-        courier: impl DeliveryClient + 'static,
-        read_ahead: ReadAhead,
-    ) -> Self {
-        let mut ledger = DeliveryTracker::new(
-            brief.progress,
-            brief.spec.clone(),
-            brief.first,
-            brief.next,
-            read_ahead,
-        );
-        ledger.take_up(brief.errands);
-        Subscriber { courier: Box::new(courier), ledger, spec: brief.spec, topic: brief.topic_name }
     }
 }

@@ -13,10 +13,6 @@ use crate::market::{
 };
 use crate::model::{Name, Rate, RateLimiter, limits};
 
-/// How often the credential of a quiet connection is looked at.
-const WATCH: Duration = Duration::from_secs(1);
-const SECOND: Duration = Duration::from_secs(1);
-
 // The codes of RFC 6455.
 const GOING_AWAY: u16 = 1001;
 const PROTOCOL: u16 = 1002;
@@ -147,7 +143,8 @@ impl std::fmt::Debug for Ready {
 
 impl Ready {
     fn is_over_rate(&mut self, cx: Cx) -> bool {
-        let rate = cx.subsystem.rate.map(|frames| Rate::with_one_second_burst(SECOND / frames));
+        let rate =
+            cx.subsystem.rate.map(|frames| Rate::with_one_second_burst(limits::SECOND / frames));
         rate.is_some_and(|rate| self.frames.try_charge(rate, cx.now()).is_err())
     }
 
@@ -196,7 +193,7 @@ impl State<SocketProtocol> for Ready {
     type Parent = Connected;
 
     fn enter(&mut self, cx: Cx) {
-        cx.timeout(WATCH);
+        cx.timeout(limits::SOCKET_CREDENTIAL_CHECK_INTERVAL);
     }
 
     fn exit(&mut self, cx: Cx) {
@@ -249,7 +246,7 @@ impl State<SocketProtocol> for Ready {
                     self.pinged = cx.now();
                     cx.subsystem.line.send(Outgoing::Ping);
                 }
-                cx.timeout(WATCH);
+                cx.timeout(limits::SOCKET_CREDENTIAL_CHECK_INTERVAL);
             }
             other => return Parent(other),
         }

@@ -12,8 +12,6 @@ use crate::model::{NodeId, limits};
 use crate::network::connection::{CallQueue, PeerConnection};
 use crate::network::{CallKind, ConnectError, PeerEvent, PeerNetwork};
 
-const PING_PERIOD: Duration = Duration::from_secs(1);
-
 pub(super) struct Dialer {
     scope: Scope<PeerLink>,
     network: PeerNetwork,
@@ -101,7 +99,7 @@ async fn ping(lane: PeerConnection, patience: Duration) -> ConnectError {
         .await
         .is_ok()
     {
-        sleep(PING_PERIOD).await;
+        sleep(limits::PEER_PING_INTERVAL).await;
     }
     ConnectError::Other(format!("it has been silent for {patience:?}"))
 }

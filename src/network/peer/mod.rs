@@ -2,41 +2,18 @@
 
 mod dialer;
 mod states;
+mod subsystem;
 #[cfg(test)]
 pub(crate) mod tests;
 
 use nightdesk_actors::Scope;
 
-use super::{ConnectError, Hello, PeerEvent, PeerNetwork};
+use self::subsystem::LinkIo;
+#[cfg(test)]
+use self::subsystem::MockLinkIo;
+pub(super) use self::subsystem::{LinkMessage, PeerLink};
+use super::PeerNetwork;
 use crate::model::NodeId;
-
-pub(super) struct PeerLink {
-    line: Box<dyn LinkIo>,
-    id: NodeId,
-}
-
-/// The number is that of the attempt.
-#[derive(Debug)]
-pub(super) enum LinkMessage {
-    Connected(u64),
-    Greeted(u64, Hello),
-    Failed(u64, ConnectError),
-    /// It has just called us.
-    Hurry,
-}
-
-/// Both lanes. A call only enqueues.
-#[cfg_attr(test, mockall::automock)]
-trait LinkIo: Send {
-    /// Answers `Connected` and then `Greeted`, and `Failed` at any time.
-    fn dial(&mut self, attempt: u64);
-    /// Lets calls through.
-    fn open(&mut self);
-    /// Calls that are under way fail.
-    fn hang_up(&mut self);
-    fn announce(&self, news: PeerEvent);
-    fn warn(&self, fault: &ConnectError);
-}
 
 impl PeerLink {
     pub(super) fn new(

@@ -1,16 +1,10 @@
 //! When to dial, and when to give up.
 
-use std::time::Duration;
-
 use nightdesk_states::prelude::*;
 
 use super::{LinkMessage, PeerLink};
 use crate::model::limits;
 use crate::network::{ConnectError, PeerEvent};
-
-/// Short, since a refusal is how a leader's death is first known.
-const FIRST_PAUSE: Duration = Duration::from_millis(5);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 impl Subsystem for PeerLink {
     const NAME: &'static str = "peer";
@@ -172,7 +166,8 @@ impl State<PeerLink> for Backoff {
         if wanted.warned_of.replace(self.0.clone()).as_ref() != Some(&self.0) {
             peer.line.warn(&self.0);
         }
-        let pause = LONGEST_PAUSE.min(FIRST_PAUSE * (1 << wanted.failures.min(16)));
+        let pause = limits::MAX_RECONNECT_DELAY
+            .min(limits::MIN_RECONNECT_DELAY * (1 << wanted.failures.min(16)));
         wanted.failures = wanted.failures.saturating_add(1);
         cx.timeout(pause);
     }

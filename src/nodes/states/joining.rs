@@ -10,8 +10,6 @@ use crate::model::{Member, Members, NodeId, limits};
 use crate::nodes::request::NodeStatus;
 use crate::nodes::{JoinMethod, MembershipError, NodesMessage, NodesSubsystem};
 
-const AGAIN: Duration = Duration::from_millis(200);
-
 #[derive(Debug, Default)]
 pub(in crate::nodes) struct Joining {
     last_warning: String,
@@ -44,7 +42,7 @@ fn wait(why: String, cx: Cx) -> Outcome<NodesSubsystem> {
         cx.subsystem.cluster.warn(&format!("this node is waiting to join: {why}"));
         joining.last_warning = why;
     }
-    cx.timeout(AGAIN);
+    cx.timeout(limits::JOIN_RETRY_DELAY);
     Handled
 }
 
@@ -171,7 +169,7 @@ impl Surveying {
             }
             Some(first) if *first == nodes.id => goto(founding),
             Some(_) => {
-                cx.timeout(AGAIN);
+                cx.timeout(limits::JOIN_RETRY_DELAY);
                 Handled
             }
             None => wait("all of the peers are learners".into(), cx),

@@ -8,14 +8,10 @@ use nightdesk_states::prelude::*;
 
 use super::{Cx, Leaving, Member};
 use crate::consensus::{FollowerProgress, MembershipChange};
-use crate::model::{self, FORMAT_LEVEL, LogIndex, NodeId};
+use crate::model::{self, FORMAT_LEVEL, LogIndex, NodeId, limits};
 use crate::network::PeerEvent;
 use crate::nodes::request::{JoinCandidate, LeaderRequest};
 use crate::nodes::{MembershipError, NodesMessage, NodesSubsystem};
-
-const REVIEW_PERIOD: Duration = Duration::from_millis(200);
-/// So that an event which fits on no disk does not keep the nodes handing over.
-const HANDOVER_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 pub(in crate::nodes) struct Leading {
@@ -132,7 +128,7 @@ impl NodesSubsystem {
         {
             self.cluster.warn(&format!("this node is out of disk space, so {heir} is to lead"));
             self.cluster.hand_over(heir);
-            self.view.next_handover = now + HANDOVER_PAUSE;
+            self.view.next_handover = now + limits::FULL_DISK_HANDOVER_INTERVAL;
         }
     }
 }
@@ -164,7 +160,7 @@ impl Leading {
             nodes.cluster.raise_level(level);
             self.amending = Some(None);
         } else if !candidates.is_empty() {
-            cx.timeout(REVIEW_PERIOD);
+            cx.timeout(limits::MEMBERSHIP_REVIEW_INTERVAL);
         }
     }
 }
@@ -202,13 +198,13 @@ impl State<NodesSubsystem> for Leading {
                     .flatten()
                     .into_iter()
                     .for_each(|reply| reply.send(result.clone().map_err(MembershipError::Later)));
-                cx.timeout(REVIEW_PERIOD);
+                cx.timeout(limits::MEMBERSHIP_REVIEW_INTERVAL);
             }
             Message(
                 NodesMessage::Members(_)
                 | NodesMessage::Peer(PeerEvent::Heard(_) | PeerEvent::Up(_)),
             ) => {
-                cx.timeout(REVIEW_PERIOD);
+                cx.timeout(limits::MEMBERSHIP_REVIEW_INTERVAL);
                 return Parent(event);
             }
             Message(NodesMessage::OutOfSpace) => {

@@ -4,7 +4,6 @@ mod joining;
 mod leading;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
@@ -12,10 +11,8 @@ use self::joining::{Applying, Founding, Surveying};
 use self::leading::Leading;
 use super::{JoinMethod, MembershipError, NodesMessage, NodesSubsystem};
 use crate::consensus::{NoLeader, Role};
-use crate::model::NodeId;
+use crate::model::{NodeId, limits};
 use crate::network::PeerEvent;
-
-const POLL_PERIOD: Duration = Duration::from_secs(2);
 
 type Cx<'a, 'b> = &'a mut Context<'b, NodesSubsystem>;
 
@@ -141,7 +138,7 @@ impl State<NodesSubsystem> for Electing {
     type Parent = Member;
 
     fn enter(&mut self, cx: Cx) {
-        cx.timeout(POLL_PERIOD);
+        cx.timeout(limits::LEADERLESS_POLL_INTERVAL);
     }
 
     fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
@@ -158,7 +155,7 @@ impl State<NodesSubsystem> for Electing {
                     nodes.view.hearsay = furthest.members;
                     nodes.keep_peers();
                 }
-                cx.timeout(POLL_PERIOD);
+                cx.timeout(limits::LEADERLESS_POLL_INTERVAL);
             }
             other => return Parent(other),
         }

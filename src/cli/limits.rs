@@ -1,0 +1,21 @@
+//! The command line's timeouts. The node's own are in `model/limits.rs`, which is private to the library.
+
+use std::time::Duration;
+
+/// The pause before a retry. It also limits how long a connection to the service may be idle, and
+/// how long reading a response body may take.
+pub(crate) const LISTEN_RETRY_DELAY: Duration = Duration::from_millis(500);
+/// How long the service may take to answer. This is long because a developer may have paused the
+/// service in a debugger.
+pub(crate) const SERVICE_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long to wait for a node's response. It is longer than the longest long poll of the API.
+pub(crate) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(330);
+/// The connection counts as lost after this long without a frame. A node pings three times within
+/// this period.
+pub(crate) const SOCKET_IDLE_TIMEOUT: Duration = Duration::from_secs(90);
+/// The largest `--duration` that is accepted.
+pub(crate) const MAX_BENCH_DURATION: Duration = Duration::from_secs(3600);
+/// The benchmark fails if events are outstanding and none is delivered for this long.
+pub(crate) const DELIVERY_STALL_TIMEOUT: Duration = Duration::from_secs(20);
+/// The lifetime of requests and offers. A request with no offer by then counts as taking this long.
+pub(crate) const BENCH_RECORD_TTL: Duration = Duration::from_secs(5);
