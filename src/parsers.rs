@@ -9,7 +9,6 @@ use crate::model::{
     Accept, Caller, EventId, Method, Offset, Record, RecordBuilder, Timestamp, TopicId,
 };
 use crate::signatures;
-
 pub use crate::storage::parsers::{checkpoints, indexes};
 
 /// A segment, and the entries in it.

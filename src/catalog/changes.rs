@@ -4,14 +4,13 @@
 //!
 //! Throughout the catalog, `at` is the log index of the entry being applied.
 
+use super::command::ChangeResult;
 use super::subscriptions::SubscriptionPut;
 use super::{
     ApplyResult, Catalog, CatalogUpdate, Change, ChangeRefusal, Changed, FormatRules, Precondition,
     SealedKeys, Topic,
 };
 use crate::model::{Caller, Entry, LogIndex, Name, Principal, Record, TopicId, TopicSpec};
-
-pub(super) type ChangeResult = Result<Changed, ChangeRefusal>;
 
 impl Catalog {
     /// Applies the change in `data` if its caller may make it. If the change succeeds, this also
@@ -207,25 +206,5 @@ impl Catalog {
             .filter(|id| !id.is_journal())
             .and_then(|id| self.topics.get_mut(id))
             .ok_or(ChangeRefusal::NoTopic)
-    }
-}
-
-impl Precondition {
-    /// Checks the precondition against the current revision, which is `None` if nothing has the
-    /// name. `if_missing` is the error for a revision that was expected of something that does not
-    /// exist.
-    pub(super) fn check(
-        self,
-        current: Option<LogIndex>,
-        if_missing: ChangeRefusal,
-    ) -> Result<(), ChangeRefusal> {
-        match (self, current) {
-            (Precondition::Nothing, Some(_)) => Err(ChangeRefusal::Exists),
-            (Precondition::Revision(_), None) => Err(if_missing),
-            (Precondition::Revision(expected), Some(current)) if expected != current => {
-                Err(ChangeRefusal::Raced)
-            }
-            _ => Ok(()),
-        }
     }
 }

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{PasswordChange, Token};
@@ -275,4 +276,30 @@ pub(crate) enum ChangeRefusal {
 /// as JSON.
 pub(crate) fn to_json(value: &impl Serialize) -> Bytes {
     serde_json::to_vec(value).expect("our types have only keys that JSON can hold").into()
+}
+
+pub(super) type ChangeResult = Result<Changed, ChangeRefusal>;
+
+impl Precondition {
+    /// Checks the precondition against the current revision, which is `None` if nothing has the
+    /// name. `if_missing` is the error for a revision that was expected of something that does not
+    /// exist.
+    pub(super) fn check(
+        self,
+        current: Option<LogIndex>,
+        if_missing: ChangeRefusal,
+    ) -> Result<(), ChangeRefusal> {
+        match (self, current) {
+            (Precondition::Nothing, Some(_)) => Err(ChangeRefusal::Exists),
+            (Precondition::Revision(_), None) => Err(if_missing),
+            (Precondition::Revision(expected), Some(current)) if expected != current => {
+                Err(ChangeRefusal::Raced)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(super) fn from_json<T: DeserializeOwned>(data: &[u8]) -> Result<T, String> {
+    serde_json::from_slice(data).map_err(|error| error.to_string())
 }

@@ -4,74 +4,12 @@
 //! can be behind this node's applied index. So before an entry changes a topic, the catalog saves a
 //! summary of the topic. It drops the summary once the tip has reached that entry.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
-use super::{Catalog, Topic};
-use crate::model::{LogIndex, Offset, Timestamp, TopicId, TopicSpec, limits};
-
-/// A topic at one position of the log.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct TopicSummary {
-    pub(crate) id: TopicId,
-    pub(crate) spec: Arc<TopicSpec>,
-    pub(crate) created: Timestamp,
-    pub(crate) first: Offset,
-    pub(crate) next: Offset,
-    /// The total size of the retained events.
-    pub(crate) bytes: u64,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct RecentSummaries {
-    /// The oldest log position that can be read. While it is `None`, no summaries are saved.
-    floor: Option<LogIndex>,
-    /// For each topic, the entries that changed it, oldest first, with its state before each.
-    before: BTreeMap<TopicId, VecDeque<(LogIndex, TopicSummary)>>,
-    /// All items of `before` in log order, for dropping the oldest.
-    order: VecDeque<(LogIndex, TopicId)>,
-}
-
-impl From<&Topic> for TopicSummary {
-    fn from(topic: &Topic) -> Self {
-        TopicSummary {
-            id: topic.id,
-            spec: topic.spec.clone(),
-            created: topic.created,
-            first: topic.first,
-            next: topic.next,
-            bytes: topic.bytes_ever - topic.bytes_trimmed,
-        }
-    }
-}
-
-impl RecentSummaries {
-    /// Saves the state of `topic`. Call it before the entry `at` changes the topic.
-    pub(super) fn remember(&mut self, at: LogIndex, topic: &Topic) {
-        if self.floor.is_none() {
-            return;
-        }
-        let changes = self.before.entry(topic.id).or_default();
-        if changes.back().is_none_or(|(last, _)| *last < at) {
-            changes.push_back((at, topic.into()));
-            self.order.push_back((at, topic.id));
-        }
-        if self.order.len() > limits::PAST_CHANGES {
-            self.floor = self.floor.max(self.pop_oldest().map(|(at, _)| at));
-        }
-    }
-
-    fn pop_oldest(&mut self) -> Option<(LogIndex, TopicSummary)> {
-        let (_, topic) = self.order.pop_front()?;
-        let changes = self.before.get_mut(&topic)?;
-        let oldest = changes.pop_front();
-        if changes.is_empty() {
-            self.before.remove(&topic);
-        }
-        oldest
-    }
-}
+use super::Catalog;
+use super::summary::TopicSummary;
+use crate::model::{LogIndex, Offset, TopicId};
 
 impl Catalog {
     /// The log positions at which topics can be read.

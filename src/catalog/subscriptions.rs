@@ -3,7 +3,7 @@
 //!
 //! In this file, `at` is the log index of the entry being applied.
 
-use super::changes::ChangeResult;
+use super::command::ChangeResult;
 use super::{
     ApplyResult, Catalog, CatalogUpdate, ChangeRefusal, Changed, Precondition, Progress,
     ProgressReport, SealedKeys, Subscription, SubscriptionAction, Topic, from_json,

@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::state::AppliedEntry;
 use super::*;
 use crate::model::{
-    Accept, Caller, EventId, Method, RecordBuilder, Start, SubscriptionSpec, TopicSpec,
+    Accept, Caller, ClusterId, DedupeKey, Entry, EntryKind, EventId, LogId, LogIndex, Method,
+    NodeId, Offset, RecordBuilder, Start, SubscriptionSpec, Timestamp, TokenHash, TopicId,
+    TopicSpec,
 };
 
 const ORIGIN: Origin = Origin { node: NodeId(1), boot: 1 };

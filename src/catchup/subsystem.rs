@@ -1,12 +1,14 @@
 //! The catch-up subsystem's data, its messages, and the trait through which its states do I/O.
 
+use std::collections::BTreeMap;
+use std::fmt;
+
+use bytes::Bytes;
+use nightdesk_actors::Reply;
+
 use crate::consensus::OfferedSnapshot;
 use crate::model::{Digest, Entropy, LogIndex, NodeId};
 use crate::storage::{ChunkFile, ChunkRequirement};
-use bytes::Bytes;
-use nightdesk_actors::Reply;
-use std::collections::BTreeMap;
-use std::fmt;
 
 pub(super) struct CatchUp {
     pub(super) history: Box<dyn CatchUpIo>,

@@ -4,7 +4,8 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use super::client::{ApiClient, escaped};
+use super::client::ApiClient;
+use super::url::escaped;
 use super::{Result, fields, login, output};
 
 #[derive(clap::Subcommand)]

@@ -10,15 +10,16 @@ use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_rustls::HttpsConnector;
-use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::{self};
 use hyper_util::rt::TokioExecutor;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 
 use super::settings::DEFAULT_DATA;
+use super::url::escaped;
 use super::{CliError, Result};
 use crate::cli::limits;
 
@@ -56,13 +57,6 @@ pub(super) struct ApiClient {
     pub(super) token: Option<String>,
     /// Whether commands print JSON instead of tables.
     pub(super) json: bool,
-}
-
-/// Percent-encodes `name` for use as one path segment or one query value.
-pub(super) fn escaped(name: &str) -> String {
-    const ESCAPED: &percent_encoding::AsciiSet =
-        &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    utf8_percent_encode(name, ESCAPED).to_string()
 }
 
 /// The certificates to trust: those in the file `ca`, or else the system's if `url` needs TLS.
@@ -103,7 +97,7 @@ impl ApiClient {
         let connector = connector(ca.as_deref(), &node)?;
         let token = token
             .filter(|token| !token.is_empty())
-            .or_else(|| super::login::saved(node.trim_end_matches('/')));
+            .or_else(|| super::state_folder::saved(node.trim_end_matches('/')));
         let token = token
             .or_else(|| std::fs::read_to_string(Path::new(DEFAULT_DATA).join("admin.token")).ok());
         Ok(ApiClient {

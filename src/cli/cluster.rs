@@ -8,9 +8,10 @@ use std::path::PathBuf;
 use http::Method;
 use nightdesk::{Config, Node};
 
-use super::client::{ApiClient, escaped};
+use super::client::ApiClient;
 use super::output::{self, text};
 use super::settings::DEFAULT_DATA;
+use super::url::escaped;
 use super::{CliError, Result};
 
 /// What `recover` prints, instead of running, when `--accept-loss` is missing.

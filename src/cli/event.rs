@@ -8,8 +8,9 @@ use std::path::PathBuf;
 use http::Method;
 use serde_json::Value;
 
-use super::client::{ApiClient, escaped};
+use super::client::ApiClient;
 use super::identity::BodyDecryptor;
+use super::url::escaped;
 use super::{CliError, Result, output, topic};
 
 #[derive(clap::Subcommand)]

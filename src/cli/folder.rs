@@ -13,9 +13,9 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use nightdesk::{Config, Damage, Node};
 use serde_json::{Value, json};
 
-use super::client::{ApiClient, ConnectionFlags, PATIENCE};
+use super::client::{ApiClient, ConnectionFlags};
 use super::settings::DEFAULT_DATA;
-use super::{CliError, Result, output};
+use super::{CliError, Result, limits, output};
 
 const REPAIR_ADVICE: &str = "A member of a cluster repairs this from its peers when it starts. For a node that is alone, see \"Damage\" in docs/storage.md.";
 
@@ -137,8 +137,9 @@ async fn download(client: &ApiClient, to: &Path) -> Result<u64> {
     let mut done = 0;
     let interrupted =
         || CliError::Other("the backup was cut short; the node's log says why".into());
-    while let Some(frame) =
-        tokio::time::timeout(PATIENCE, body.frame()).await.map_err(|_| interrupted())?
+    while let Some(frame) = tokio::time::timeout(limits::RESPONSE_TIMEOUT, body.frame())
+        .await
+        .map_err(|_| interrupted())?
     {
         let piece = frame.map_err(|_| interrupted())?.into_data().unwrap_or_default();
         file.write_all(&piece).map_err(write_error)?;

@@ -10,7 +10,8 @@ use bytes::Bytes;
 use http::{Request, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::HttpsConnector;
-use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::{self};
 use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
@@ -18,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use super::client::{ApiClient, ConnectionFlags, connector};
 use super::identity::{BodyDecryptor, IdentityFlags};
 use super::socket::SocketClient;
-use super::{CliError, Result, login, output, topic};
+use super::{CliError, Result, output, topic};
 use crate::cli::limits;
 
 #[derive(clap::Args)]
@@ -147,7 +148,8 @@ impl Relay {
                     &ring::digest::SHA256,
                     format!("{} {} {}", self.topic, topic["created_at"], self.url).as_bytes(),
                 );
-                login::made_folder()?.join(format!("listen-{}", hex::encode(&key.as_ref()[..12])))
+                super::state_folder::made_folder()?
+                    .join(format!("listen-{}", hex::encode(&key.as_ref()[..12])))
             }
         };
         let position = SavedPosition { file, topic_created_at: topic["created_at"].clone() };

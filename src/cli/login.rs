@@ -1,16 +1,18 @@
 //! The `nightdesk login` and `logout` commands. `login` saves the session's token in a file that is
 //! named after the node's URL. Later commands send that token only to the same URL.
 
-use std::fs::{DirBuilder, OpenOptions};
+use std::fs::OpenOptions;
 use std::io::{self, IsTerminal, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use http::Method;
 use serde_json::json;
 use ssh_key::{HashAlg, LineEnding, PrivateKey};
 
-use super::client::{ApiClient, ConnectionFlags, escaped};
+use super::client::{ApiClient, ConnectionFlags};
+use super::state_folder::{made_folder, saved, state_folder};
+use super::url::escaped;
 use super::{CliError, Result, output};
 
 #[derive(clap::Args)]
@@ -21,29 +23,6 @@ pub(super) struct LoginCommand {
     key: Option<PathBuf>,
     #[command(flatten)]
     connection: ConnectionFlags,
-}
-
-/// The folder for saved sessions and `listen` positions: `nightdesk` in `$XDG_STATE_HOME`, or else
-/// in `~/.local/state`. `None` if there is no home folder either.
-fn state_folder() -> Option<PathBuf> {
-    let state = std::env::var_os("XDG_STATE_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
-    Some(state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("nightdesk"))
-}
-
-/// Returns the state folder. If it is missing, creates it with access for its owner only.
-pub(super) fn made_folder() -> Result<PathBuf> {
-    let folder = state_folder().ok_or_else(|| {
-        CliError::Other("there is no HOME to store state in; set XDG_STATE_HOME".into())
-    })?;
-    let created = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-    created
-        .map_err(|error| CliError::Other(format!("{}: {error}", folder.display())))
-        .map(|()| folder)
-}
-
-/// The token of the saved session for the node at `url`, if there is one.
-pub(super) fn saved(url: &str) -> Option<String> {
-    std::fs::read_to_string(state_folder()?.join(escaped(url))).ok()
 }
 
 /// Prompts for a secret without echoing it. If standard input is not a terminal, reads its first

@@ -9,6 +9,7 @@ mod client;
 mod cluster;
 #[path = "../model/duration.rs"]
 mod duration;
+mod error;
 mod event;
 mod fields;
 mod folder;
@@ -20,18 +21,20 @@ mod output;
 mod serve;
 mod settings;
 mod socket;
+mod state_folder;
 mod status;
 mod subscription;
 mod topic;
+mod url;
 mod values;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use nightdesk::ErrorKind;
 
 use self::client::{ApiClient, ConnectionFlags};
+use self::error::{CliError, Result};
 
 /// Stores HTTP requests for a service, and delivers them unchanged when the service is up.
 #[derive(Parser)]
@@ -85,44 +88,6 @@ struct RemoteCommand<V: Subcommand> {
     verb: V,
     #[command(flatten)]
     connection: ConnectionFlags,
-}
-
-/// Why a command ended early. [`run`] maps each variant to an exit code.
-#[derive(Debug)]
-enum CliError {
-    /// An argument, a setting or an input file is wrong. Exit code 2.
-    Usage(String),
-    /// The node or a task panicked, or the node failed to write to its disk. Exit code 70.
-    Panic(String),
-    /// Any other failure. Exit code 1.
-    Other(String),
-    /// The node does not answer, or says to try again. Commands that follow a topic retry after
-    /// this error. Otherwise, exit code 1.
-    Away(String),
-    /// The reader of the output closed the pipe, as `head` does. Exit code 0.
-    OutputClosed,
-}
-
-type Result<T = ()> = std::result::Result<T, CliError>;
-
-impl From<nightdesk::Error> for CliError {
-    fn from(error: nightdesk::Error) -> Self {
-        match error.kind() {
-            ErrorKind::Invalid => CliError::Usage(error.to_string()),
-            ErrorKind::Failed => CliError::Panic(error.to_string()),
-            _ => CliError::Other(error.to_string()),
-        }
-    }
-}
-
-impl From<std::io::Error> for CliError {
-    fn from(error: std::io::Error) -> Self {
-        if error.kind() == std::io::ErrorKind::BrokenPipe {
-            CliError::OutputClosed
-        } else {
-            CliError::Other(error.to_string())
-        }
-    }
 }
 
 /// Runs the command in the process's arguments, and prints its error, if any.

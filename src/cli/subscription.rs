@@ -5,7 +5,8 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use super::client::{ApiClient, escaped};
+use super::client::ApiClient;
+use super::url::escaped;
 use super::{Result, fields, output, topic};
 
 /// The columns of a table of subscriptions, here and in `nightdesk status`.

@@ -1,6 +1,7 @@
 //! What the nodes subsystem does to the group.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver;
@@ -10,7 +11,6 @@ use super::shared::GroupShared;
 use crate::catalog::to_json;
 use crate::model::{Entry, EntryKind, LogId, LogIndex, Member, Members, NodeId, Timestamp, Vote};
 use crate::storage::{StorageError, Store};
-use std::sync::Arc;
 
 /// One change of members.
 #[derive(Clone, Debug, PartialEq)]

@@ -5,6 +5,7 @@ mod abstention;
 mod barrier;
 mod engine;
 mod follower_acks;
+mod group;
 mod shared;
 mod status;
 mod writer;
@@ -32,19 +33,19 @@ use tokio::sync::{Semaphore, mpsc, watch};
 
 pub(crate) use self::barrier::ReadBarrier;
 use self::engine::OpenRaft;
-pub(crate) use self::status::{ClusterStatus, FollowerProgress};
-pub(crate) use self::writer::LogWriter;
-
+pub(crate) use self::group::Group;
 pub(crate) use self::membership::{MemberControl, MembershipChange, secede};
 pub(crate) use self::shared_read::SharedRead;
 pub(crate) use self::snapshot::{OfferedSnapshot, SnapshotInstaller};
+pub(crate) use self::status::{ClusterStatus, FollowerProgress};
 #[cfg(test)]
 use self::subsystem::MockRaftEngine;
 pub use self::subsystem::Role;
 use self::subsystem::{
     Consensus, ConsensusMessage, EngineState, EngineStatus, RaftEngine, VoterLogEnds,
 };
-pub(crate) use self::subsystem::{Group, NoLeader, ProposalError};
+pub(crate) use self::subsystem::{NoLeader, ProposalError};
+pub(crate) use self::writer::LogWriter;
 use crate::model::limits;
 use crate::network::PeerNetwork;
 use crate::storage::Store;

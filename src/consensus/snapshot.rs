@@ -1,13 +1,13 @@
 //! A leader's word that its log has moved on. The sync subsystem gets the chunks first, and only
 //! then has this installed: the other order would make a node that can be elected, and has no events.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use openraft::type_config::alias::SnapshotOf;
 
 use super::machine::{StagedSnapshot, meta_of};
 use super::shared::GroupShared;
-use std::sync::Arc;
-
 use super::types::RaftTypes;
 use super::wire::{self, ServiceError, unpack};
 use crate::catalog::to_json;

@@ -1,13 +1,10 @@
 //! The consensus subsystem's data, its messages, and the trait through which its states do I/O.
 
-use super::barrier::ReadBarrier;
-use super::membership::MemberControl;
-use super::snapshot::SnapshotInstaller;
-use super::status::ClusterStatus;
-use super::writer::LogWriter;
-use crate::model::{LogId, LogIndex, NodeId};
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{LogId, LogIndex, NodeId};
 
 /// Who leads the cluster, as this node sees it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -126,14 +123,4 @@ pub(super) trait RaftEngine: Send {
     fn stop_abstaining(&self);
     /// Answers `ShutDown`.
     fn shut_down(&self);
-}
-
-/// One of each handle of consensus, for the code that starts a subsystem to pick from.
-#[derive(Clone)]
-pub(crate) struct Group {
-    pub(crate) status: ClusterStatus,
-    pub(crate) writer: LogWriter,
-    pub(crate) barrier: ReadBarrier,
-    pub(crate) control: MemberControl,
-    pub(crate) snapshots: SnapshotInstaller,
 }

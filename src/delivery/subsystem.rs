@@ -1,10 +1,11 @@
 //! The delivery subsystem's data, its messages, and the trait through which its states do I/O.
 
+use nightdesk_actors::Address;
+
 use crate::catalog::CatalogUpdate;
 use crate::consensus::Role;
 use crate::model::{Offset, SubscriptionId, TopicId};
 use crate::storage::CatalogObserver;
-use nightdesk_actors::Address;
 
 pub(super) struct Delivery {
     pub(super) subscribers: Box<dyn SubscriberActors>,

@@ -8,7 +8,6 @@ use super::subscriber::{
     DeliveryResources, Subscriber, SubscriberMessage, SubscriptionSnapshot, report_crash,
 };
 use super::{Delivery, DeliveryMessage, SubscriberActors, SubscriptionKey};
-
 use crate::model::{Offset, SubscriptionId, TopicId};
 
 pub(super) struct SubscriberSupervisor {

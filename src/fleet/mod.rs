@@ -49,7 +49,6 @@ pub use self::handle::LogTip;
 pub(crate) use self::register::TipError;
 pub use self::rules::{Answer, Board, Move, Views, answer, keep};
 pub use self::start::start_for_log;
-
 #[cfg(test)]
 use self::subsystem::MockLogFleetIo;
 use self::subsystem::{LogFleet, LogFleetIo, LogFleetMessage, NodeHealth};

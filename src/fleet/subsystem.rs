@@ -1,10 +1,10 @@
 //! The log's fleet tip subsystem's data, its messages, and the trait through which its states do I/O.
 
-use super::register::TipError;
-use super::register::{BoardSnapshot, PositionRange, RegisterOp};
+use std::time::Duration;
+
+use super::register::{BoardSnapshot, PositionRange, RegisterOp, TipError};
 use crate::consensus::Role;
 use crate::model::{LogIndex, NodeId};
-use std::time::Duration;
 
 pub(super) struct LogFleet {
     pub(super) post: Box<dyn LogFleetIo>,

@@ -2,8 +2,6 @@
 
 use axum::Extension;
 use axum::response::IntoResponse;
-
-use super::meters::Labels;
 use http::header::CONTENT_TYPE;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -11,6 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::AppState;
+use super::meters::Labels;
 use super::problem::Problem;
 use crate::budget::Usage;
 use crate::catalog::Topic;

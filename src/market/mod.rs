@@ -1,6 +1,8 @@
 //! Requests and offers: short-lived records that never reach the log. Each node has all that are
 //! live, so a subscriber's replay and its first new record have nothing between them.
 
+mod authenticator;
+mod command;
 mod frames;
 mod identity;
 mod in_memory;
@@ -21,17 +23,17 @@ use std::sync::Arc;
 
 use nightdesk_actors::{Policy, StartError, System};
 
+pub(crate) use self::authenticator::SocketAuthenticator;
+pub(crate) use self::command::{Feed, MarketCommand};
 pub(crate) use self::frames::{ErrorCode, FrameError, FrameRef, Outgoing};
-pub(crate) use self::identity::{AuthResult, GrantStatus, SocketAuthenticator, SocketGrant};
+pub(crate) use self::identity::{AuthResult, GrantStatus, SocketGrant};
 pub(crate) use self::jwt::JwtIssuer;
 use self::store::MarketStore;
 #[cfg(test)]
 pub(crate) use self::subsystem::MockFrameSink;
 #[cfg(test)]
 use self::subsystem::MockMarketIo;
-pub(crate) use self::subsystem::{
-    Feed, FrameSink, MarketClient, MarketCommand, MarketHandle, Requester,
-};
+pub(crate) use self::subsystem::{FrameSink, MarketClient, MarketHandle, Requester};
 use self::subsystem::{Market, MarketIo, MarketMessage};
 use crate::network::PeerNetwork;
 use crate::redis_server::RedisServer;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::identity::SocketIdentity;
+use super::identity::{SocketGrant, SocketIdentity};
 use crate::model::{Timestamp, limits};
 
 /// About what it takes to hold one, besides its texts.
@@ -94,5 +94,11 @@ impl fmt::Debug for RecordDraft {
             Side::Offer { id, .. } => write!(f, "{id} for {}", self.request),
             Side::Request { subject } => write!(f, "{} on {subject}", self.request),
         }
+    }
+}
+
+impl SocketGrant {
+    pub(super) fn may_have(&self, record: &MarketRecord) -> bool {
+        self.may_use(&record.subject) && (record.offer.is_none() || record.buyer == self.identity)
     }
 }

@@ -1,14 +1,16 @@
 //! The market subsystem's data, its messages, and the trait through which its states do I/O.
 
+use std::fmt;
+use std::sync::Arc;
+
+use nightdesk_actors::Address;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::command::MarketCommand;
 use super::frames::{FrameRef, Outgoing};
 use super::identity::SocketGrant;
 use super::record::{MarketRecord, RecordDraft};
 use super::store::PutResult;
-use crate::model::subject::Pattern;
-use nightdesk_actors::Address;
-use std::fmt;
-use std::sync::Arc;
-use tokio::sync::OwnedSemaphorePermit;
 
 pub(super) struct Market {
     pub(super) ledger: Box<dyn MarketIo>,
@@ -25,20 +27,6 @@ pub(crate) struct MarketClient {
 #[cfg_attr(test, mockall::automock)]
 pub(crate) trait FrameSink: Send + Sync {
     fn send(&self, frame: Outgoing);
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Feed {
-    Requests(Pattern),
-    /// Those for the request with this id.
-    Offers(Arc<str>),
-}
-
-#[derive(Debug)]
-pub(crate) enum MarketCommand {
-    Subscribe(Feed),
-    Unsubscribe(Feed),
-    Publish(RecordDraft),
 }
 
 /// Who has asked. It holds one of its connection's places until it is dropped.

@@ -161,6 +161,9 @@ impl Accept {
             |it: &Secret| !it.0.is_empty() && it.0 != Secret::MASK && it.0.trim() == it.0;
         let problem = "a secret must not be empty or the mask, nor start or end with white space";
         Invalid::unless(secrets.iter().all(is_usable), "accept.secrets", problem)?;
+        if let Accept::Meta { verify_token: Some(token), .. } = self {
+            Invalid::unless(is_usable(token), "accept.verify_token", problem)?;
+        }
         if let Accept::Hmac { header, prefix, .. } = self {
             check_header_name("accept.header", header)?;
             Invalid::unless(
@@ -170,5 +173,19 @@ impl Accept {
             )?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn a_verify_token_is_checked_like_a_secret() {
+    for (token, is_valid) in [("word", true), ("", false), (Secret::MASK, false), (" word", false)]
+    {
+        let verify_token = Some(Secret(token.into()));
+        let accept = Accept::Meta { secrets: vec![Secret("secret".into())], verify_token };
+        assert_eq!(
+            accept.check().err().map(|it| it.field),
+            (!is_valid).then(|| "accept.verify_token".into())
+        );
     }
 }

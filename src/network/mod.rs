@@ -1,10 +1,11 @@
 //! Network: the TLS connections between the nodes of a cluster. docs/cluster.md describes the protocol.
 //!
-//! No other code touches a peer's socket: everyone else names a peer by its [`NodeId`].
+//! No other code touches a peer's socket: everyone else names a peer by its [`NodeId`](crate::NodeId).
 //! [`nodes`](crate::nodes) gives this subsystem its certificate and its list of peers, so nothing
 //! is connected until that has started. A host can then send messages of its own to its peers.
 
 mod api;
+mod caller;
 mod config;
 mod connection;
 mod frame;
@@ -28,6 +29,7 @@ use bytes::Bytes;
 #[doc(hidden)]
 pub use self::api::{MockNetworkConsumer, MockNetworkHandle};
 pub use self::api::{Network, NetworkConsumer, NetworkHandle};
+pub(crate) use self::caller::PeerCaller;
 pub use self::config::NetworkConfig;
 pub(crate) use self::config::check_address;
 pub(crate) use self::connection::CallError;
@@ -39,12 +41,11 @@ pub use self::start::start;
 #[cfg(test)]
 use self::subsystem::MockNetworkIo;
 use self::subsystem::{NetworkIo, NetworkMessage, NetworkSubsystem};
-pub(crate) use self::subsystem::{PeerCaller, PeerEvent, PeerService};
+pub(crate) use self::subsystem::{PeerEvent, PeerService};
 pub(crate) use self::tls::{AuthorityPin, PeerCredentials, provider};
 #[cfg(test)]
 pub(crate) use self::transport::memory::MemoryNet;
 pub(crate) use self::transport::{Listener, Stream, Transport};
-use crate::model::NodeId;
 
 #[cfg(any(test, feature = "testing"))]
 pub(crate) async fn read_payload(from: &mut &[u8]) -> std::io::Result<Bytes> {

@@ -1,12 +1,15 @@
 //! The network subsystem's data, its messages, and the trait through which its states do I/O.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+
+use super::caller::PeerCaller;
 use super::frame::CallKind;
 use super::hello::Hello;
 use crate::model::NodeId;
-use bytes::Bytes;
-use futures_util::future::BoxFuture;
-use std::collections::BTreeMap;
-use std::sync::Arc;
 
 /// Answers peers' calls. Calls on one lane are first polled in the order in which they were made.
 pub(crate) trait PeerService: Send + Sync + 'static {
@@ -16,15 +19,6 @@ pub(crate) trait PeerService: Send + Sync + 'static {
         route: CallKind,
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>>;
-}
-
-/// What is known of who is calling. Any but a member can call only [`CallKind::Petition`].
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum PeerCaller {
-    Member(NodeId),
-    /// It has the cluster's secret, and is in no cluster yet.
-    Certified,
-    Stranger,
 }
 
 /// What the layer above is told of peers.

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::connection::PeerConnection;
 pub(crate) use super::peer::tests::traces as peer_traces;
 use super::*;
-use crate::model::{Authority, ClusterId, NodeIdentity};
+use crate::model::{Authority, ClusterId, NodeId, NodeIdentity};
 
 crate::scenarios::scenarios!(each_wanted_peer_has_one_actor, a_refusal_is_logged_once_a_minute);
 

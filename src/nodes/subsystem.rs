@@ -1,14 +1,14 @@
 //! The nodes subsystem's data, its messages, and the trait through which its states do I/O.
 
-use super::request::MembershipError;
-use super::request::{LeaderRequest, NodeStatus};
+use std::collections::{BTreeMap, BTreeSet};
+
+use nightdesk_actors::Reply;
+
+use super::request::{LeaderRequest, MembershipError, NodeStatus};
 use super::token::JoinToken;
-use crate::consensus::Role;
-use crate::consensus::{FollowerProgress, MembershipChange};
+use crate::consensus::{FollowerProgress, MembershipChange, Role};
 use crate::model::{Authority, LogIndex, Member, Members, NodeId};
 use crate::network::{Hello, PeerEvent};
-use nightdesk_actors::Reply;
-use std::collections::{BTreeMap, BTreeSet};
 
 /// How a node that is in no cluster gets into one.
 #[derive(Clone)]

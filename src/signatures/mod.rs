@@ -3,62 +3,14 @@
 //! describes the schemes.
 
 mod handshake;
+mod primitives;
 mod providers;
 mod standard;
 #[cfg(test)]
 mod tests;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use ring::hmac;
-use subtle::ConstantTimeEq;
-
 pub(crate) use self::handshake::{HandshakeAnswer, signed_handshake, unsigned_handshake};
+pub(crate) use self::primitives::{SignatureError, SignatureHeaders};
+use self::primitives::{decode, encode, is_among, mac};
 pub(crate) use self::providers::{check_secrets, event_id, sign_again, verify};
 pub(crate) use self::standard::{WebhookKey, standard_headers};
-use crate::model::{Algorithm, Encoding, limits};
-
-/// Names and values of headers to set on a delivery. They replace any headers of the same names.
-pub(crate) type SignatureHeaders = Vec<(String, String)>;
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum SignatureError {
-    #[error("this topic takes signed events only, and the header {0} is missing or malformed")]
-    Missing(String),
-    #[error("the signature matches none of the topic's secrets")]
-    Wrong,
-    #[error("the signature's time is more than {} s from this node's clock", limits::SIGNATURE_AGE.as_secs())]
-    Stale,
-}
-
-/// The HMAC of the concatenation of `parts`.
-fn mac(algorithm: Algorithm, key: &[u8], parts: &[&[u8]]) -> hmac::Tag {
-    let algorithm = match algorithm {
-        Algorithm::Sha1 => hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY,
-        Algorithm::Sha256 => hmac::HMAC_SHA256,
-        Algorithm::Sha384 => hmac::HMAC_SHA384,
-        Algorithm::Sha512 => hmac::HMAC_SHA512,
-    };
-    let mut context = hmac::Context::with_key(&hmac::Key::new(algorithm, key));
-    parts.iter().for_each(|part| context.update(part));
-    context.sign()
-}
-
-fn encode(encoding: Encoding, bytes: impl AsRef<[u8]>) -> String {
-    match encoding {
-        Encoding::Hex => hex::encode(bytes),
-        Encoding::Base64 => BASE64_STANDARD.encode(bytes),
-    }
-}
-
-fn decode(encoding: Encoding, text: &str) -> Option<Vec<u8>> {
-    match encoding {
-        Encoding::Hex => hex::decode(text).ok(),
-        Encoding::Base64 => BASE64_STANDARD.decode(text).ok(),
-    }
-}
-
-/// Whether any of `given` equals `expected`. Each comparison takes constant time.
-fn is_among(expected: impl AsRef<[u8]>, given: &[Vec<u8>]) -> bool {
-    given.iter().any(|it| it.ct_eq(expected.as_ref()).into())
-}

@@ -4,7 +4,9 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::{Accept, Caller, Method, RecordBuilder, Secret, Timestamp, TopicId};
+use crate::model::{
+    Accept, Algorithm, Caller, Encoding, Method, RecordBuilder, Secret, Timestamp, TopicId,
+};
 
 /// The timestamp in the Standard Webhooks test vector.
 const SIGNED_AT: Timestamp = Timestamp(1_614_265_330_000);

@@ -2,9 +2,11 @@
 //! dedupe keys. A checkpoint is the catalog as it was at a seal. Apart from recovery, this work
 //! runs on the archiver thread, so that it does not delay writes to the log.
 
+use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::error::Result;
 use super::folder::{FileName, Folder};
@@ -62,7 +64,7 @@ pub(super) struct Archive {
     pub(super) folder: Folder,
     /// Sealed chunks that are waiting to be indexed, oldest first. They stay here while the disk is
     /// full.
-    pub(super) backlog: std::collections::VecDeque<super::SealedChunk>,
+    pub(super) backlog: std::collections::VecDeque<SealedChunk>,
 }
 
 impl Archive {
@@ -182,4 +184,17 @@ pub(super) fn read_contents(folder: &Folder, first: LogIndex) -> Result<IndexCon
     let contents = index::contents(&read_prefix(prefix_len)?)
         .filter(|it| it.first == first && it.file_len == len);
     contents.ok_or_else(|| folder.damaged(name, "its table of contents, or its size, is wrong"))
+}
+
+pub(super) struct SealedChunk {
+    pub(super) chunk: Arc<Chunk>,
+    pub(super) checkpoint: Checkpoint,
+
+    pub(super) _room: Option<OwnedSemaphorePermit>,
+}
+
+impl fmt::Debug for SealedChunk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "chunk {}", self.chunk.first)
+    }
 }

@@ -2,10 +2,9 @@
 //! an entry looks its keys up here to detect repeated requests. The table is only a cache: recovery
 //! can rebuild it from the chunks' index files.
 
-use std::fmt;
-use std::io;
 use std::ops::Bound;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{fmt, io};
 
 use redb::{
     BackendError, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,

@@ -39,6 +39,7 @@ mod writer;
 pub use self::api::{MockStorageConsumer, MockStorageHandle};
 pub use self::api::{Storage, StorageConsumer, StorageHandle};
 pub(crate) use self::archive::Checkpoint;
+use self::archive::SealedChunk;
 pub use self::check::Damage;
 pub(crate) use self::check::audit;
 pub use self::config::StorageConfig;
@@ -61,6 +62,6 @@ pub(crate) use self::store::{
 use self::subsystem::MockLogStorage;
 pub use self::subsystem::SyncPolicy;
 use self::subsystem::{
-    Installation, LogStorage, LogWrite, Maintenance, Replacement, SealedChunk, StorageMessage,
-    StorageSubsystem, WriteCallback, WriteJob,
+    Installation, LogStorage, LogWrite, Maintenance, Replacement, StorageMessage, StorageSubsystem,
+    WriteCallback, WriteJob,
 };

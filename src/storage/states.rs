@@ -7,7 +7,6 @@
 //! their parent `Open`, and ends in `Closing`.
 
 use std::mem::take;
-
 use std::time::Duration;
 
 use nightdesk_states::prelude::*;

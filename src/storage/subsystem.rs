@@ -1,15 +1,14 @@
 //! The storage subsystem's data, its messages, and the trait through which its states do I/O.
 
-use super::archive::Checkpoint;
+use std::fmt;
+
+use serde::Deserialize;
+
+use super::archive::{Checkpoint, SealedChunk};
 use super::directory::Reclaim;
 use super::format::frame::FramePosition;
 use super::history::ChunkFile;
-use crate::catalog::Chunk;
 use crate::model::{Entry, LogId, LogIndex, NodeIdentity, Vote};
-use serde::Deserialize;
-use std::fmt;
-use std::sync::Arc;
-use tokio::sync::OwnedSemaphorePermit;
 
 /// When what has been written is made durable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -85,13 +84,6 @@ pub(super) enum LogWrite {
 /// Is told whether a write is as durable as the policy demands. Dropping it says no.
 pub(super) struct WriteCallback(pub(super) Option<Box<dyn FnOnce(bool) + Send>>);
 
-pub(super) struct SealedChunk {
-    pub(super) chunk: Arc<Chunk>,
-    pub(super) checkpoint: Checkpoint,
-
-    pub(super) _room: Option<OwnedSemaphorePermit>,
-}
-
 /// Work on files that waits until what has been applied is on this disk.
 #[derive(Debug)]
 pub(super) enum Maintenance {
@@ -154,11 +146,5 @@ impl Drop for WriteCallback {
 impl fmt::Debug for WriteJob {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.write.fmt(f)
-    }
-}
-
-impl fmt::Debug for SealedChunk {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "chunk {}", self.chunk.first)
     }
 }

@@ -77,6 +77,21 @@ pub(super) fn amend(
     let old_identity = stored_vote.identity.clone();
     change(stored_vote);
     stored_vote.serial += 1;
+    let written = write_copies(folder, stored_vote).and_then(|()| {
+        if old_identity == stored_vote.identity {
+            Ok(())
+        } else {
+            write_identity(folder, stored_vote)
+        }
+    });
+    if written.is_err() {
+        // A retry must see the identity change again, or it would skip the identity file.
+        stored_vote.identity = old_identity;
+    }
+    written
+}
+
+fn write_copies(folder: &Folder, stored_vote: &StoredVote) -> Result<()> {
     let bytes = document::encode(stored_vote);
     // Overwrite in place, which needs fewer syncs than a rename. Each copy is synced before the
     // next is written, so a crash tears at most one.
@@ -86,5 +101,26 @@ pub(super) fn amend(
         file.set_len(bytes.len() as u64)?;
         file.sync()?;
     }
-    if old_identity == stored_vote.identity { Ok(()) } else { write_identity(folder, stored_vote) }
+    Ok(())
+}
+
+#[cfg(test)]
+#[test]
+fn a_retry_after_a_failure_still_writes_the_identity_file() {
+    use crate::model::{Authority, ClusterId, NodeIdentity};
+
+    let directory = tempfile::tempdir().unwrap();
+    let folder =
+        Folder::claim(std::sync::Arc::new(super::RealDisk(directory.path().into()))).unwrap();
+    COPIES.into_iter().for_each(|name| drop(folder.create(name).unwrap()));
+    let mut stored_vote = StoredVote::default();
+    let identity = NodeIdentity::new(Authority([1; 32]), ClusterId(1), String::new());
+    let join = |it: &mut StoredVote| it.identity = Some(identity.clone());
+    // A folder in the file's place makes the first try fail.
+    let path = folder.describe(FileName::Identity);
+    std::fs::create_dir_all(&path).unwrap();
+    amend(&folder, &mut stored_vote, join).unwrap_err();
+    std::fs::remove_dir(&path).unwrap();
+    amend(&folder, &mut stored_vote, join).unwrap();
+    assert!(std::path::Path::new(&path).is_file());
 }

@@ -14,7 +14,6 @@ use crate::catalog::Catalog;
 use crate::model::{
     Accept, Caller, DedupeKey, HOPS, Method, Name, RecordBuilder, Right, TopicId, digest, limits,
 };
-
 use crate::signatures::{self, HandshakeAnswer};
 
 /// Where a request comes from.

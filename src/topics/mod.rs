@@ -40,6 +40,7 @@ mod headers;
 mod incoming;
 mod ingest;
 mod ingest_state;
+mod io;
 mod proposals;
 mod proposer;
 mod reader;
@@ -70,14 +71,12 @@ pub(crate) use self::headers::{bearer, host, session};
 pub(crate) use self::incoming::IncomingEvent;
 pub use self::incoming::Receipt;
 pub(crate) use self::ingest::{EventSource, Publisher};
-use self::proposals::PendingProposals;
+#[cfg(test)]
+use self::io::MockTopicsIo;
+use self::io::{ProposalId, QueuedEvent, TopicAge, TopicsIo};
 pub(crate) use self::reader::{CatalogReader, Consistency};
 pub(crate) use self::search::Search;
 pub use self::start::{start, start_alone};
 pub(crate) use self::subscriptions::{Replay, SubscriptionAdmin};
-#[cfg(test)]
-use self::subsystem::MockTopicsIo;
-use self::subsystem::{
-    AuditRecord, ProposalId, QueuedEvent, TopicAge, TopicsIo, TopicsMessage, TopicsSubsystem,
-};
+use self::subsystem::{AuditRecord, TopicsMessage, TopicsSubsystem};
 pub(crate) use self::topic_admin::TopicAdmin;

@@ -5,10 +5,8 @@ use nightdesk_actors::Reply;
 use nightdesk_states::{Event, Rig, Trace};
 use parking_lot::Mutex;
 
-use super::{
-    MockTopicsIo, PendingProposals, ProposalId, QueuedEvent, TopicAge, TopicsMessage,
-    TopicsSubsystem,
-};
+use super::proposals::PendingProposals;
+use super::{MockTopicsIo, ProposalId, QueuedEvent, TopicAge, TopicsMessage, TopicsSubsystem};
 use crate::catalog::{ApplyResult, Change, Changed, EventResult, Origin, Stamp};
 use crate::consensus::{ProposalError, Role};
 use crate::model::{LogIndex, NodeId, Offset, Timestamp, TopicId};

@@ -1,9 +1,11 @@
 //! The users subsystem's data, its messages, and the trait through which its states do I/O.
 
-use crate::model::{Authority, Secret};
-use nightdesk_actors::Reply;
 use std::net::IpAddr;
 use std::time::Duration;
+
+use nightdesk_actors::Reply;
+
+use crate::model::{Authority, Secret};
 
 pub(super) struct Users {
     pub(super) clerk: Box<dyn UsersIo>,

@@ -89,6 +89,7 @@ pub use trace::Trace;
 pub mod prelude {
     pub use crate::Event::{self, FileChanged, Message, Stop, Timeout, Timer};
     pub use crate::Outcome::{self, Handled, Panic, Parent, Postpone, Stopped};
-    pub use crate::{Child, Context, History, State, Subsystem, Target, Top};
-    pub use crate::{back_to, child, goto, resume};
+    pub use crate::{
+        Child, Context, History, State, Subsystem, Target, Top, back_to, child, goto, resume,
+    };
 }

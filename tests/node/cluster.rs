@@ -152,7 +152,8 @@ async fn a_removal_must_leave_a_quorum_and_a_node_without_one_still_reports_its_
 
 #[tokio::test]
 async fn one_paths_changes_keep_their_order_through_retries_a_failover_and_a_restart_of_all() {
-    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::SeqCst;
 
     let folder = tempfile::tempdir().unwrap();
     let allowed = std::sync::Arc::new(AtomicUsize::new(0));

@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Latencies, all, duration, progress};
 use crate::cli::client::ApiClient;
-use crate::cli::limits;
+use crate::cli::limits::BENCH_RECORD_TTL;
 use crate::cli::socket::SocketClient;
 use crate::cli::{CliError, Result};
 
@@ -73,14 +73,14 @@ async fn open_sockets(client: &ApiClient, count: u32) -> Result<Vec<SocketClient
 async fn supply(mut socket: SocketClient, number: usize) -> Result {
     loop {
         let id = socket.next().await?.id;
-        socket.send(format!(r#"{{"op":"publish","channel":"offer/{id}","id":"{number}","ttl":"{limits::BENCH_RECORD_TTL:?}","data":{{"price":100}}}}"#)).await?;
+        socket.send(format!(r#"{{"op":"publish","channel":"offer/{id}","id":"{number}","ttl":"{BENCH_RECORD_TTL:?}","data":{{"price":100}}}}"#)).await?;
     }
 }
 
 /// Publishes one request, and returns the time until its first offer.
 async fn buy(socket: &mut SocketClient, subject: &str, id: &str) -> Result<Duration> {
     let began = Instant::now();
-    socket.send(format!(r#"{{"op":"publish","channel":"request/{subject}","id":"{id}","ttl":"{limits::BENCH_RECORD_TTL:?}","data":{{"nights":2}}}}"#)).await?;
+    socket.send(format!(r#"{{"op":"publish","channel":"request/{subject}","id":"{id}","ttl":"{BENCH_RECORD_TTL:?}","data":{{"nights":2}}}}"#)).await?;
     while socket.next().await?.channel.strip_prefix("offer/") != Some(id) {}
     Ok(began.elapsed())
 }
@@ -129,11 +129,11 @@ impl MarketBench {
                         sleep_until(due).await;
                     }
                     let latency = timeout(
-                        limits::BENCH_RECORD_TTL,
+                        BENCH_RECORD_TTL,
                         buy(&mut socket, &subject, &format!("{subject}-{number}-{turn}")),
                     )
                     .await;
-                    latencies.lock().add(latency.unwrap_or(Ok(limits::BENCH_RECORD_TTL))?);
+                    latencies.lock().add(latency.unwrap_or(Ok(BENCH_RECORD_TTL))?);
                 }
                 Ok(socket)
             });
@@ -221,7 +221,7 @@ impl MarketBench {
             (one_buyer.latencies.mean_ms().midpoint(one_supplier.latencies.mean_ms()) * 1000.0)
                 .round()
                 / 1000.0;
-        if baseline_ms >= limits::BENCH_RECORD_TTL.as_secs_f64() * 1000.0 {
+        if baseline_ms >= BENCH_RECORD_TTL.as_secs_f64() * 1000.0 {
             return Err(CliError::Other("no offer has reached the buyer".into()));
         }
         let scp = self

@@ -24,8 +24,7 @@ use tokio::time::Instant;
 
 use super::{Latencies, all, duration, progress};
 use crate::cli::client::ApiClient;
-use crate::cli::limits;
-use crate::cli::{CliError, Result};
+use crate::cli::{CliError, Result, limits};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct IngestBench {

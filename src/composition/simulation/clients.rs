@@ -23,8 +23,7 @@ use super::net::{Net, SimulatedTransport};
 use crate::network::Transport;
 use crate::storage::{EventStore, PageRequest};
 use crate::topics::Consistency;
-use crate::{ErrorKind, Node, Topics};
-use crate::{Event, Offset};
+use crate::{ErrorKind, Event, Node, Offset, Topics};
 
 #[derive(Clone, Default)]
 pub(super) struct World {

@@ -2,7 +2,6 @@
 //! tells a failure to connect from a failure to answer.
 
 use std::error::Error;
-
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,10 +11,8 @@ use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1::{Builder, SendRequest};
-
 use nightdesk_actors::Scope;
 use parking_lot::Mutex;
-
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 

@@ -1,5 +1,8 @@
 //! The subscriber subsystem's data, its messages, and the trait through which its states do I/O.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use super::connector::Connectors;
 use super::tracker::{DeliveryTracker, OutgoingEvent, PendingRecords, Scan};
 use crate::budget::{DeliveryBudget, Permit, ReadAhead};
@@ -10,8 +13,6 @@ use crate::model::{
     SubscriptionSpec, Timestamp, TopicId,
 };
 use crate::storage::{CatalogView, EventStore};
-use std::sync::Arc;
-use std::time::Duration;
 
 pub(in crate::delivery) struct Subscriber {
     pub(super) courier: Box<dyn DeliveryClient>,

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-
 use tokio::time::Instant;
 
 use crate::error::Error;

@@ -3,15 +3,13 @@
 use axum::extract::{FromRequestParts, Request};
 use axum::middleware::Next;
 use axum::response::Response;
-
 use http::{Method, StatusCode};
 
 use super::input::Path;
 use crate::catalog::Permission;
 use crate::http::AppState;
 use crate::http::credential::{credential, is_from_elsewhere};
-use crate::http::problem::ApiResult;
-use crate::http::problem::Problem;
+use crate::http::problem::{ApiResult, Problem};
 use crate::topics::Rejection;
 
 /// What a call needs, given the parameters in its path. `None` is no credential.

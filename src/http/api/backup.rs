@@ -1,7 +1,6 @@
 use axum::Extension;
 use axum::body::Body;
 use axum::response::IntoResponse;
-
 use http::header::CONTENT_TYPE;
 
 use crate::http::AppState;

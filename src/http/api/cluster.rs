@@ -1,5 +1,4 @@
-use axum::Extension;
-use axum::Json;
+use axum::{Extension, Json};
 use http::StatusCode;
 use serde_json::{Value, json};
 

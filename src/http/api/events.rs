@@ -1,9 +1,7 @@
 use std::time::Duration;
 
-use crate::http::event_view::{CredentialMasking, EventView};
-use axum::Extension;
-use axum::Json;
 use axum::response::IntoResponse;
+use axum::{Extension, Json};
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -11,6 +9,7 @@ use serde_json::json;
 
 use super::input::{LimitOption, Path, Query, ReadOptions};
 use crate::http::AppState;
+use crate::http::event_view::{CredentialMasking, EventView};
 use crate::http::problem::ApiResult;
 use crate::model::{AttemptRecord, Caller, Invalid, Offset, Period, Timestamp, limits};
 use crate::storage::PageRequest;

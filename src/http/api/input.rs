@@ -13,8 +13,7 @@ use serde_json::{Map, Value, json};
 
 use crate::budget::Eviction;
 use crate::http::AppState;
-use crate::http::problem::ApiResult;
-use crate::http::problem::Problem;
+use crate::http::problem::{ApiResult, Problem};
 use crate::model::{Invalid, limits, parse_json};
 use crate::topics::{Consistency, Rejection};
 

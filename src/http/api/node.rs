@@ -1,6 +1,5 @@
-use axum::Extension;
-use axum::Json;
 use axum::extract::State;
+use axum::{Extension, Json};
 use nightdesk_actors::Status;
 use serde_json::{Value, json};
 

@@ -1,7 +1,6 @@
 use std::ops::Bound::{Included, Unbounded};
 
-use axum::Extension;
-use axum::Json;
+use axum::{Extension, Json};
 use http::StatusCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,7 @@
-use axum::Extension;
-use axum::Json;
+use axum::{Extension, Json};
 use http::StatusCode;
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::input::{JsonBody, ListOptions, Path, Query, ReadOptions};
@@ -10,8 +11,6 @@ use crate::catalog::{Precondition, TopicSummary};
 use crate::http::problem::ApiResult;
 use crate::model::{Caller, Name, Offset, Period, TopicSpec};
 use crate::topics::{CatalogReader, Consistency, Rejection, TopicAdmin};
-use schemars::JsonSchema;
-use serde::Serialize;
 
 /// What a GET adds to a topic's settings.
 #[derive(Serialize, JsonSchema)]

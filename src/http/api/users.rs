@@ -1,7 +1,10 @@
 use std::ops::Bound::{Included, Unbounded};
 
 use axum::{Extension, Json};
+use futures_util::TryFutureExt;
 use http::StatusCode;
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::Value;
 
 use super::input::{JsonBody, ListOptions, Path, Query};
@@ -12,9 +15,6 @@ use crate::http::problem::ApiResult;
 use crate::model::{Caller, Invalid, Secret, UserSpec};
 use crate::topics::{CatalogReader, ChangeWriter, Consistency, Rejection};
 use crate::users::UserAdmin;
-use futures_util::TryFutureExt;
-use schemars::JsonSchema;
-use serde::Serialize;
 
 /// What a GET adds to a user's settings.
 #[derive(Serialize, JsonSchema)]

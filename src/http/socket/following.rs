@@ -3,7 +3,7 @@
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, unfold};
 
-use super::services::JobResult;
+use super::job::JobResult;
 use crate::catalog::Permission;
 use crate::http::event_view::{CredentialMasking, EventView};
 use crate::market::protocol::{Delivered, frame};

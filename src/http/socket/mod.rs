@@ -1,6 +1,7 @@
 //! `/ws`, the WebSocket endpoint. The protocol's decisions are in `market/protocol/`.
 
 mod following;
+mod job;
 mod outbox;
 mod services;
 mod task;

@@ -9,18 +9,11 @@ use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, once};
 use parking_lot::Mutex;
 
+use super::job::JobResult;
 use crate::http::SocketShared;
 use crate::market::protocol::ProtocolIo;
-use crate::market::{
-    AuthResult, FrameError, FrameRef, GrantStatus, MarketCommand, Outgoing, Requester, SocketGrant,
-};
+use crate::market::{FrameRef, GrantStatus, MarketCommand, Requester, SocketGrant};
 use crate::model::{Name, Offset, Secret};
-
-pub(super) enum JobResult {
-    Admitted(Result<AuthResult, FrameError>),
-    Frames(Vec<Outgoing>),
-    Unfollowed(Name, FrameError, FrameRef),
-}
 
 /// Each has its topic, but for an admission.
 type SocketJob = (Option<Name>, BoxStream<'static, JobResult>);

@@ -2,7 +2,6 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -20,8 +19,9 @@ use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
+use super::job::JobResult;
 use super::outbox::SocketOutbox;
-use super::services::{JobResult, SocketJobs, SocketServices};
+use super::services::{SocketJobs, SocketServices};
 use crate::http::AppState;
 use crate::http::connection_info::{ClientStream, ConnectionInfo};
 use crate::http::problem::Problem;

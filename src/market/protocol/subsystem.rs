@@ -1,12 +1,14 @@
 //! The socket protocol subsystem's data, its messages, and the trait through which its states do I/O.
 
+use std::sync::Arc;
+
+use tokio::sync::OwnedSemaphorePermit;
+
 use super::super::frames::ClientCommand;
 use super::super::{
     AuthResult, FrameError, FrameRef, FrameSink, GrantStatus, MarketCommand, Requester, SocketGrant,
 };
 use crate::model::{Name, Offset, Secret};
-use std::sync::Arc;
-use tokio::sync::OwnedSemaphorePermit;
 
 pub(crate) struct SocketProtocol {
     pub(crate) number: u64,

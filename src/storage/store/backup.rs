@@ -1,6 +1,7 @@
 //! A backup of a running node: its newest checkpoint, and the chunks that that counts on.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
@@ -15,7 +16,6 @@ use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::FileName;
 use crate::storage::format::backup::BackupWriter;
 use crate::storage::{ChunkFile, inspection};
-use std::sync::Arc;
 
 /// While it lives, retention leaves the files as they are.
 pub(crate) struct BackupPin(Arc<StoreShared>);

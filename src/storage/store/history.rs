@@ -14,7 +14,6 @@ use crate::storage::disk::File;
 use crate::storage::error::Result;
 use crate::storage::folder::Folder;
 use crate::storage::history::{ChunkFile, ChunkRequirement, ChunkSummary};
-
 use crate::storage::{Maintenance, StorageMessage, inspection};
 
 /// A part that is arriving. It is a file of its own, so a fetch that was given up harms no other.

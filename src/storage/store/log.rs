@@ -1,6 +1,7 @@
 //! The log, as consensus uses it. Its writes take effect in the order of the calls.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::shared::StoreShared;
 use crate::model::{Entry, LogId, LogIndex};
@@ -9,7 +10,6 @@ use crate::storage::folder::{FileName, Folder};
 use crate::storage::segment::{Segment, byte_of};
 use crate::storage::tail::EntrySlot;
 use crate::storage::{LogWrite, StorageMessage, WriteCallback, WriteJob};
-use std::sync::Arc;
 
 /// Appends, reads and removes the entries of the Raft log.
 #[derive(Clone)]

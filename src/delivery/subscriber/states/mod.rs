@@ -14,7 +14,7 @@ use self::down::Down;
 use self::failures::{FailureCause, RecentFailures};
 use super::tracker::Scan;
 use super::{Subscriber, SubscriberMessage};
-use crate::model::{Timestamp, limits};
+use crate::model::{Rate, RateLimiter, Timestamp, limits};
 use crate::planted;
 
 /// The timer for saving progress that no event is waiting on.
@@ -54,8 +54,8 @@ pub(super) struct Running {
     /// A save is in progress. Only one may be at a time.
     saving: bool,
     failures: RecentFailures,
-    /// When the rate limit allows the next request, on the actor's clock.
-    next_send_at: Duration,
+    /// Counts requests against the subscription's `rate`.
+    requests: RateLimiter,
     /// When the subscriber's latest `Retry-After` ends, on the actor's clock. It delays probes.
     quiet_until: Duration,
 }
@@ -162,19 +162,20 @@ fn scan(scan: Option<Scan>, cx: Cx) -> bool {
 /// scan, save and timers that are needed. With a `window` of 0, it does only the latter.
 fn work(window: usize, cx: Cx) {
     let now = cx.now();
-    let next_send_at = &mut cx.ancestors.get::<Running>().next_send_at;
+    let requests = &mut cx.ancestors.get::<Running>().requests;
     let Subscriber { ledger: tracker, courier: client, spec, .. } = &mut *cx.subsystem;
+    let rate = spec.interval().map(|interval| Rate { interval, tolerance: limits::RATE_SLACK });
     let mut rate_wait = None;
     while tracker.flying() < window {
         let Some(oldest) = tracker.ready().next() else { break };
-        if *next_send_at > now {
-            rate_wait = Some(*next_send_at - now);
+        rate_wait = rate.map(|rate| requests.wait(rate, now)).filter(|wait| !wait.is_zero());
+        if rate_wait.is_some() {
             break;
         }
         let Some(outgoing) = tracker.take(oldest) else { break };
         client.send(outgoing);
-        if let Some(interval) = spec.interval() {
-            *next_send_at = now.saturating_sub(limits::RATE_SLACK).max(*next_send_at) + interval;
+        if let Some(rate) = rate {
+            requests.charge(rate, now);
         }
     }
     let wanted = spec.concurrency as usize;

@@ -8,15 +8,17 @@
 
 mod actions;
 mod saving;
+mod scan;
 mod scanning;
+mod unsaved;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use self::saving::PendingRecords;
-use self::saving::Unsaved;
-pub(crate) use self::scanning::Scan;
+pub(crate) use self::scan::Scan;
+pub(crate) use self::unsaved::PendingRecords;
+use self::unsaved::Unsaved;
 use crate::budget::ReadAhead;
 use crate::catalog::{Progress, UnfinishedEvent};
 use crate::model::{

@@ -2,48 +2,12 @@
 //! *save*, which commits them to the Raft log as one `ProgressDelta`. The states of the
 //! subscription's actor decide when to save.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
 use super::DeliveryTracker;
+use super::unsaved::PendingRecords;
 use crate::catalog::{BlockedKey, ProgressDelta, UnfinishedEvent};
 use crate::model::{AttemptRecord, Offset, OrderKey, SubscriptionAlert, limits};
-
-/// What has changed since the last save began.
-#[derive(Default)]
-pub(super) struct Unsaved {
-    /// There is something to save.
-    pub(super) anything: bool,
-    /// The save should not be delayed: an event or an operator's action is waiting for it.
-    pub(super) urgent: bool,
-    /// The changed events, each with whether an earlier save lists it as unfinished. Most events
-    /// start and finish between two saves, and so need not be written at all.
-    events: BTreeMap<Offset, bool>,
-    /// The keys whose entry in `Progress::stuck` has changed.
-    blocked_keys: BTreeSet<OrderKey>,
-    /// The events at or beyond the cursor (the next offset to read) that have finished.
-    pub(super) finished_ahead: Vec<Offset>,
-    /// The order keys whose next event may not be sent until these changes are committed.
-    pub(super) closed_lanes: BTreeSet<OrderKey>,
-    /// The order keys that wait for the save that is already in progress.
-    keys_in_current_save: BTreeSet<OrderKey>,
-    /// The events that have become dead letters, or have stopped being dead letters.
-    dead: BTreeSet<Offset>,
-    /// The ranges appended to the replay queue.
-    pub(super) replay_added: Vec<std::ops::Range<Offset>>,
-    /// How many offsets have left the front of the replay queue.
-    pub(super) replay_taken: u64,
-    /// `Progress::orders` has changed.
-    pub(super) orders: bool,
-    records: PendingRecords,
-}
-
-/// The delivery history and alerts that are committed in the same log entry as a `ProgressDelta`.
-#[derive(Debug, Default)]
-pub(crate) struct PendingRecords {
-    pub(crate) attempts: Vec<AttemptRecord>,
-    pub(crate) news: Vec<SubscriptionAlert>,
-}
 
 impl DeliveryTracker {
     pub(in super::super) fn has_unsaved(&self) -> bool {

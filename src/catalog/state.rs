@@ -1,0 +1,110 @@
+//! The catalog's data, and the types that applying an entry takes and returns.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::{Deserialize, Serialize};
+
+use super::accounts::Accounts;
+use super::chunk::{Chunk, FirstUse};
+use super::command::ApplyResult;
+use super::invitation::Invitation;
+use super::summary::RecentSummaries;
+use super::topic::Topic;
+use crate::model::{
+    ClusterId, DedupeKey, LogId, LogIndex, Members, Name, NodeId, Offset, SubscriptionId,
+    Timestamp, TokenHash, TopicId,
+};
+
+/// The cluster's replicated state. Its serde form is the checkpoint file. A checkpoint is taken at
+/// a seal, when the open chunk is empty.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Catalog {
+    /// The last entry that was applied.
+    pub(super) applied: Option<LogId>,
+    /// The log's time: the latest time of any entry, unless the clock has been reset since. Events
+    /// are stamped with it, and dedupe keys expire by it.
+    pub(super) time: Timestamp,
+    /// The time against which credentials are checked while an entry is applied. At format level 2
+    /// it is that entry's own time, so that a clock which was once ahead does not expire every
+    /// later credential.
+    #[serde(skip)]
+    pub(super) now: Timestamp,
+    /// The current membership, with the entry that set it.
+    pub(super) members: Option<(LogId, Members)>,
+    /// `None` until the cluster has been founded.
+    pub(super) cluster: Option<ClusterId>,
+    /// The format level that every member supports. See `format.rs`.
+    #[serde(default)]
+    pub(super) level: u32,
+    /// Join tokens for new nodes.
+    #[serde(default)]
+    pub(super) invitations: BTreeMap<TokenHash, Invitation>,
+    pub(super) accounts: Accounts,
+    pub(super) topics: BTreeMap<TopicId, Topic>,
+    pub(super) names: BTreeMap<Name, TopicId>,
+    /// The results of recent proposals, by the proposing node and its boot id. These are Raft
+    /// client sessions, which make a retried proposal apply only once. They are not users' logins.
+    pub(super) sessions: BTreeMap<NodeId, BTreeMap<u64, PendingResults>>,
+    /// Maps each sealed chunk that has dedupe keys to when its last key expires. Storage uses this
+    /// to distinguish an index file that is lost from one that is no longer needed.
+    #[serde(default)]
+    pub(super) keyed: BTreeMap<LogIndex, Timestamp>,
+    /// What has been stored since the last seal.
+    #[serde(skip)]
+    pub(super) open: Chunk,
+    /// Earlier states of topics, for reads at the fleet tip.
+    #[serde(skip)]
+    pub(super) past: RecentSummaries,
+}
+
+/// The results of the proposals that one run of one node may still retry.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct PendingResults {
+    /// The node will not retry any proposal with a lower sequence number.
+    pub(super) settled: u64,
+    /// The results, by sequence number.
+    pub(super) answers: BTreeMap<u64, ApplyResult>,
+    pub(super) last_used: Timestamp,
+}
+
+/// Tells the subsystems that watch the catalog what an entry has changed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum CatalogUpdate {
+    /// The topic now retains the offsets `first..next`.
+    Range {
+        topic: TopicId,
+        first: Offset,
+        next: Offset,
+        /// Whether the topic has any subscription.
+        subscribed: bool,
+    },
+    TopicRemoved(TopicId),
+    /// The subscription was created, changed or removed.
+    Subscription(TopicId, SubscriptionId),
+    /// An operator's action was queued for the subscription.
+    Errand(TopicId, SubscriptionId),
+}
+
+/// The effects of applying one entry.
+#[derive(Debug)]
+pub(crate) struct AppliedEntry {
+    /// The result for the entry's proposer.
+    pub(crate) answer: ApplyResult,
+    pub(crate) notices: Vec<CatalogUpdate>,
+    /// The chunk that the entry closed, if it was a seal.
+    pub(crate) sealed: Option<Chunk>,
+}
+
+/// An entry that has a correct checksum, but that this release cannot decode or apply.
+#[derive(Debug, thiserror::Error)]
+#[error("entry {0} of the log cannot be read ({1}); was it written by a newer release?")]
+pub(crate) struct UnreadableEntry(pub(super) LogIndex, pub(super) String);
+
+/// The earlier uses, in sealed chunks, of the dedupe keys in the entry being applied. The caller
+/// reads them from disk beforehand, because the catalog does no I/O.
+pub(crate) type SealedKeys = HashMap<DedupeKey, FirstUse>;
+
+pub(super) fn range_of(topic: &Topic) -> CatalogUpdate {
+    let subscribed = !topic.subscriptions.is_empty();
+    CatalogUpdate::Range { topic: topic.id, first: topic.first, next: topic.next, subscribed }
+}
