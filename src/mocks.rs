@@ -58,5 +58,5 @@ pub fn page(from: Offset, bodies: impl IntoIterator<Item = impl AsRef<[u8]>>) ->
         Event::new(Offset(offset), SystemTime::UNIX_EPOCH.into(), record.into())
     });
     let events = Vec::from_iter(events);
-    Page { first: Offset(0), next: from.plus(events.len() as u64), events, tip: LogIndex(0) }
+    Page { first: Offset(0), next: from.plus(events.len() as u64), events, read_at: LogIndex(0) }
 }

@@ -91,14 +91,14 @@ impl RedisServer {
             let mut connection = self.client.get_async_pubsub().await?;
             connection.subscribe(channel).await.map(|()| connection)
         };
-        let answer = tokio::time::timeout(limits::REDIS_SILENCE, subscribed)
+        let answer = tokio::time::timeout(limits::REDIS_TIMEOUT, subscribed)
             .await
             .map_err(|_| "that is silent")?;
         answer.map_err(|error| format!("that {}", self.unreachable(&error)))
     }
 
     async fn open_connection(&self) -> Result<MultiplexedConnection, RedisError> {
-        let patience = Some(limits::REDIS_SILENCE);
+        let patience = Some(limits::REDIS_TIMEOUT);
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(patience)
             .set_response_timeout(patience);

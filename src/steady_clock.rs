@@ -32,7 +32,7 @@ fn offset_of(wall: SystemTime, now: Duration) -> WallMinusMonotonic {
 }
 
 fn is_near(one: WallMinusMonotonic, other: WallMinusMonotonic) -> bool {
-    one.abs_diff(other) <= limits::CLOCK_STEP.as_nanos()
+    one.abs_diff(other) <= limits::CLOCK_JUMP_THRESHOLD.as_nanos()
 }
 
 impl JumpFilter {
@@ -45,7 +45,7 @@ impl JumpFilter {
             self.pending.filter(|(it, _)| is_near(*it, offset)).map_or(now, |(_, since)| since);
         self.pending = Some((offset, since));
         let is_correction = self.previous.is_some_and(|it| is_near(it, offset));
-        if is_correction || now.saturating_sub(since) >= limits::CLOCK_JUMP {
+        if is_correction || now.saturating_sub(since) >= limits::CLOCK_JUMP_ACCEPT_AFTER {
             self.adopt();
             // The time that has just been corrected earns no such trust.
             self.previous.take_if(|_| is_correction);

@@ -6,7 +6,7 @@ use nightdesk_states::{Panic, Subsystem};
 
 use crate::cell::{Phase, Supervisor};
 use crate::runner::Unstarted;
-use crate::system::Member;
+use crate::system::StartedActor;
 use crate::{Address, Policy, Scope, System};
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(10);
@@ -88,9 +88,11 @@ impl<S: Subsystem> Actor<S> {
         let system = &cell.system;
         let to_stop = address.clone();
         let stop = Box::new(move || to_stop.stop());
-        if system.admit(Member { cell: cell.clone(), stop, deadline: self.stop_deadline }) {
+        if system.register(StartedActor { cell: cell.clone(), stop, deadline: self.stop_deadline })
+        {
             self.unstarted.run(Box::new(build));
-            match tokio::time::timeout(self.start_deadline, cell.reaches(Phase::Ready)).await {
+            match tokio::time::timeout(self.start_deadline, cell.wait_for_phase(Phase::Ready)).await
+            {
                 Ok(Phase::Ready) => return Ok(address),
                 Ok(_) => system.request_stop(),
                 Err(_) => {
@@ -99,6 +101,6 @@ impl<S: Subsystem> Actor<S> {
                 }
             }
         }
-        Err(system.panic().map_or(StartError::Stopped(S::NAME), StartError::Panicked))
+        Err(system.first_panic().map_or(StartError::Stopped(S::NAME), StartError::Panicked))
     }
 }

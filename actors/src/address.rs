@@ -84,7 +84,7 @@ impl<S: Subsystem> Address<S> {
 
     /// Like [`tell`](Self::tell), for any event.
     pub(crate) fn deliver(&self, event: Event<S::Message>) -> bool {
-        self.mailbox.force(Some(event))
+        self.mailbox.force_push(Some(event))
     }
 }
 

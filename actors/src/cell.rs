@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::mailbox::AnyMailbox;
-use crate::policy::Verdict;
+use crate::policy::PanicAction;
 use crate::resources::Resources;
 use crate::{Policy, System};
 
@@ -80,38 +80,40 @@ impl Cell {
     /// `task_policy` is the policy of the task or worker that panicked, if it has one. Otherwise
     /// the actor's supervisor decides. `survivable` is false if the actor has no running machine
     /// left, in which case `KeepGoing` becomes `Stop`.
-    pub(crate) fn judge(
+    pub(crate) fn handle_panic(
         &self,
         panic: Panic,
         survivable: bool,
         task_policy: Option<Policy>,
-    ) -> Verdict {
+    ) -> PanicAction {
         self.panics.fetch_add(1, Relaxed);
         let policy = match (task_policy, &*self.supervisor.lock()) {
             // `Isolate` ends only the task, and the panic has already done that.
             (Some(Policy::Isolate), _) => Policy::KeepGoing,
             (Some(policy), _) | (None, &Supervisor::Policy(policy)) => policy,
             (None, Supervisor::Parent(parent)) => {
-                if parent.report(panic.clone(), true, None) == Verdict::KeepGoing && survivable {
-                    return Verdict::KeepGoing;
+                if parent.report(panic.clone(), true, None) == PanicAction::KeepGoing && survivable
+                {
+                    return PanicAction::KeepGoing;
                 }
                 *self.fatal_panic.lock() = Some(panic);
-                return Verdict::Stop;
+                return PanicAction::Stop;
             }
         };
         for ancestor in std::iter::successors(self.parent.as_ref(), |it| it.parent.as_ref()) {
             ancestor.panics.fetch_add(1, Relaxed);
         }
-        let action = match policy.judge(&mut self.restarts.lock(), self.system.clock().now()) {
-            Verdict::KeepGoing if !survivable => Verdict::Stop,
-            Verdict::RestartAfter(_) if self.system.is_stopping() => Verdict::Stop,
-            action => action,
-        };
+        let action =
+            match policy.action_for_panic(&mut self.restarts.lock(), self.system.clock().now()) {
+                PanicAction::KeepGoing if !survivable => PanicAction::Stop,
+                PanicAction::RestartAfter(_) if self.system.is_stopping() => PanicAction::Stop,
+                action => action,
+            };
         tracing::error!(then = ?action, "{panic}");
-        if matches!(action, Verdict::End | Verdict::Stop) {
+        if matches!(action, PanicAction::End | PanicAction::Stop) {
             *self.fatal_panic.lock() = Some(panic.clone());
         }
-        if action == Verdict::Stop {
+        if action == PanicAction::Stop {
             self.system.fail(panic);
         }
         action
@@ -124,13 +126,13 @@ impl Cell {
     }
 
     /// Waits until the actor is in `phase` or a later one, and returns the phase that it is in.
-    pub(crate) async fn reaches(&self, phase: Phase) -> Phase {
+    pub(crate) async fn wait_for_phase(&self, phase: Phase) -> Phase {
         let mut phases = self.phase.subscribe();
         phases.wait_for(|now| *now >= phase).await.map_or(Phase::Ended, |now| *now)
     }
 
     /// Drops the queued messages and releases the actor's resources, after its own task has ended.
-    pub(crate) async fn end(&self) {
+    pub(crate) async fn clean_up(&self) {
         self.mailbox.close();
         self.mailbox.clear();
         self.path.lock().clear();

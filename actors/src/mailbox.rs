@@ -18,7 +18,7 @@ const DEFAULT_CAPACITY: usize = 1024;
 
 pub(crate) struct Mailbox<M> {
     /// The ractor actor to wake when the queue has items.
-    pub(crate) bell: ActorRef<()>,
+    pub(crate) actor: ActorRef<()>,
     queue: Mutex<Queue<M>>,
     /// Wakes senders that wait for a full queue.
     has_capacity: Notify,
@@ -76,7 +76,7 @@ impl<M> Mailbox<M> {
             waiting: 0,
             closed: false,
         };
-        Mailbox { bell, queue: Mutex::new(queue), has_capacity: Notify::new() }
+        Mailbox { actor: bell, queue: Mutex::new(queue), has_capacity: Notify::new() }
     }
 
     pub(crate) fn set_capacity(&self, capacity: usize) {
@@ -84,7 +84,7 @@ impl<M> Mailbox<M> {
     }
 
     /// Queues an item even if the mailbox is full. Returns false if the mailbox is closed.
-    pub(crate) fn force(&self, item: Option<Event<M>>) -> bool {
+    pub(crate) fn force_push(&self, item: Option<Event<M>>) -> bool {
         let queue = self.queue.lock();
         let open = !queue.closed;
         if open {
@@ -129,14 +129,14 @@ impl<M> Mailbox<M> {
         queue.items.push_back(item);
         if !std::mem::replace(&mut queue.scheduled, true) {
             drop(queue);
-            self.ring();
+            self.schedule_actor();
         }
     }
 
     /// Takes the next item. Returns `None` if the queue is empty or closed.
     ///
     /// Pushes do not wake the actor until this has returned `None`. An actor that stops taking
-    /// items before then must call [`ring`](Self::ring).
+    /// items before then must call [`schedule_actor`](Self::schedule_actor).
     #[inline]
     pub(crate) fn take(&self) -> Option<Option<Event<M>>> {
         let mut queue = self.queue.lock();
@@ -151,8 +151,8 @@ impl<M> Mailbox<M> {
     }
 
     /// Sends the wake-up message, which makes the actor take items from the queue.
-    pub(crate) fn ring(&self) {
-        let _ = self.bell.send_message(());
+    pub(crate) fn schedule_actor(&self) {
+        let _ = self.actor.send_message(());
     }
 }
 
@@ -163,7 +163,7 @@ impl<M: Send> AnyMailbox for Mailbox<M> {
     }
 
     fn wake(&self) {
-        self.force(None);
+        self.force_push(None);
     }
 
     fn close(&self) {

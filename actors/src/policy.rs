@@ -32,7 +32,7 @@ pub enum Policy {
 
 /// What a policy decides for one panic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum PanicAction {
     KeepGoing,
     RestartAfter(Duration),
     /// The actor ends, and the System goes on.
@@ -44,19 +44,23 @@ pub(crate) enum Verdict {
 impl Policy {
     /// Decides what follows a panic at time `now`. `restarts` holds the times of recent restarts.
     /// `Restart` removes those outside its window, and adds `now` if it allows another.
-    pub(crate) fn judge(self, restarts: &mut VecDeque<Duration>, now: Duration) -> Verdict {
+    pub(crate) fn action_for_panic(
+        self,
+        restarts: &mut VecDeque<Duration>,
+        now: Duration,
+    ) -> PanicAction {
         match self {
-            Policy::Stop => Verdict::Stop,
-            Policy::KeepGoing => Verdict::KeepGoing,
-            Policy::Isolate => Verdict::End,
+            Policy::Stop => PanicAction::Stop,
+            Policy::KeepGoing => PanicAction::KeepGoing,
+            Policy::Isolate => PanicAction::End,
             Policy::Restart { limit, within, backoff } => {
                 restarts.retain(|at| now.saturating_sub(*at) < within);
                 if restarts.len() >= limit {
-                    return Verdict::Stop;
+                    return PanicAction::Stop;
                 }
                 let pause = backoff.saturating_mul(1 << restarts.len().min(31));
                 restarts.push_back(now);
-                Verdict::RestartAfter(pause)
+                PanicAction::RestartAfter(pause)
             }
         }
     }
@@ -71,8 +75,9 @@ mod tests {
         let seconds = Duration::from_secs;
         let policy = Policy::Restart { limit: 3, within: seconds(60), backoff: seconds(1) };
         let mut restarts = VecDeque::new();
-        let actions = [0, 10, 20, 30, 75].map(|at| policy.judge(&mut restarts, seconds(at)));
-        let after = |pause| Verdict::RestartAfter(seconds(pause));
-        assert_eq!(actions, [after(1), after(2), after(4), Verdict::Stop, after(2)]);
+        let actions =
+            [0, 10, 20, 30, 75].map(|at| policy.action_for_panic(&mut restarts, seconds(at)));
+        let after = |pause| PanicAction::RestartAfter(seconds(pause));
+        assert_eq!(actions, [after(1), after(2), after(4), PanicAction::Stop, after(2)]);
     }
 }

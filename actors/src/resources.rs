@@ -14,8 +14,8 @@ use tokio::task::JoinSet;
 
 use crate::Policy;
 use crate::cell::{Cell, Phase};
-use crate::policy::Verdict;
-use crate::workers::Crew;
+use crate::policy::PanicAction;
+use crate::workers::PoolHandle;
 
 /// The actor that a task or a worker belongs to, and the policy for that work's panics.
 #[derive(Clone)]
@@ -46,14 +46,14 @@ pub(crate) struct Resources {
     /// Set once this incarnation is ending. No message, task or job starts after that.
     closed: AtomicBool,
     /// The action chosen for the panic that ended this incarnation. `None` if no panic has.
-    fatal_action: Mutex<Option<Verdict>>,
+    fatal_action: Mutex<Option<PanicAction>>,
     pub(crate) owned: Mutex<Owned>,
 }
 
 #[derive(Default)]
 pub(crate) struct Owned {
     pub(crate) tasks: JoinSet<()>,
-    pub(crate) crews: Vec<Crew>,
+    pub(crate) pools: Vec<PoolHandle>,
     pub(crate) children: BTreeMap<ActorId, Arc<Cell>>,
 }
 
@@ -75,7 +75,7 @@ impl Resources {
         self.closed.load(Acquire)
     }
 
-    pub(crate) fn verdict(&self) -> Option<Verdict> {
+    pub(crate) fn fatal_action(&self) -> Option<PanicAction> {
         *self.fatal_action.lock()
     }
 
@@ -87,18 +87,18 @@ impl Resources {
         panic: Panic,
         survivable: bool,
         task_policy: Option<Policy>,
-    ) -> Verdict {
+    ) -> PanicAction {
         let mut fatal = self.fatal_action.lock();
         if let Some(action) = *fatal {
             tracing::error!("{panic}");
             return action;
         }
-        let action = self.cell.judge(panic, survivable, task_policy);
-        if action != Verdict::KeepGoing {
+        let action = self.cell.handle_panic(panic, survivable, task_policy);
+        if action != PanicAction::KeepGoing {
             *fatal = Some(action);
             self.closed.store(true, Release);
             match action {
-                Verdict::RestartAfter(_) => self.cell.mailbox.wake(),
+                PanicAction::RestartAfter(_) => self.cell.mailbox.wake(),
                 _ => self.cell.kill(),
             }
         }
@@ -109,15 +109,15 @@ impl Resources {
     /// held, such as files, locks and ports.
     pub(crate) async fn release(&self) {
         self.closed.store(true, Release);
-        let Owned { mut tasks, crews, children } = std::mem::take(&mut *self.owned.lock());
+        let Owned { mut tasks, pools: crews, children } = std::mem::take(&mut *self.owned.lock());
         children.values().for_each(|child| child.kill());
-        crews.iter().for_each(Crew::dismiss);
+        crews.iter().for_each(PoolHandle::close);
         tasks.shutdown().await;
         for child in children.into_values() {
-            child.reaches(Phase::Ended).await;
+            child.wait_for_phase(Phase::Ended).await;
         }
         for pool in crews {
-            pool.gone().await;
+            pool.join().await;
         }
     }
 }

@@ -16,7 +16,7 @@ use tokio::task::AbortHandle;
 
 use crate::cell::{Cell, Phase, Supervisor};
 use crate::mailbox::Mailbox;
-use crate::policy::Verdict;
+use crate::policy::PanicAction;
 use crate::resources::Resources;
 use crate::{Address, Scope, System};
 
@@ -58,7 +58,7 @@ impl<S: Subsystem> Unstarted<S> {
             restarts: Mutex::default(),
             fatal_panic: Mutex::default(),
             mailbox: address.mailbox.clone(),
-            actor: address.mailbox.bell.get_cell(),
+            actor: address.mailbox.actor.get_cell(),
             phase: watch::Sender::new(Phase::Starting),
             resources: Mutex::default(),
             path: Mutex::default(),
@@ -70,7 +70,7 @@ impl<S: Subsystem> Unstarted<S> {
             if let Ok(Ok(running)) = started.await {
                 let _ = running.await;
             }
-            cell_to_clean_up.end().await;
+            cell_to_clean_up.clean_up().await;
             on_end(&cell_to_clean_up);
         });
         Unstarted { address, cell, runner_sender }
@@ -125,7 +125,7 @@ impl<S: Subsystem> ractor::Actor for RactorAdapter<S> {
             runner.receive(item);
         }
         // The mailbox may have more items, so ask for another turn.
-        runner.address.mailbox.ring();
+        runner.address.mailbox.schedule_actor();
         Ok(())
     }
 }
@@ -181,13 +181,13 @@ impl<S: Subsystem> Runner<S> {
     /// builds the subsystem again. Repeats if that panics too. Ends the actor if the System begins
     /// to stop during the backoff.
     async fn restart(&mut self) {
-        while let Some(Verdict::RestartAfter(pause)) = self.resources.verdict() {
+        while let Some(PanicAction::RestartAfter(pause)) = self.resources.fatal_action() {
             (self.running, self.wake_timer) = (None, None);
             self.cell.path.lock().clear();
             self.resources.release().await;
             tokio::select! {
                 () = tokio::time::sleep(pause) => {}
-                () = self.cell.system.stopping() => return self.cell.kill(),
+                () = self.cell.system.wait_until_stopping() => return self.cell.kill(),
             }
             self.resources = Resources::open(&self.cell);
             self.build();
@@ -231,7 +231,7 @@ impl<S: Subsystem> Runner<S> {
         let mut result = step(&mut running.machine);
         while let Err(panic) = result {
             let survivable = !running.machine.is_stopped();
-            if self.resources.report(panic, survivable, None) != Verdict::KeepGoing {
+            if self.resources.report(panic, survivable, None) != PanicAction::KeepGoing {
                 return;
             }
             result = running.machine.carry_on();

@@ -109,9 +109,9 @@ impl<S: Subsystem> Scope<S> {
         let (workers, pool) = Workers::start(name, states, &self.owner);
         let mut owned = self.owner.resources.owned.lock();
         if self.owner.resources.is_closed() {
-            pool.dismiss();
+            pool.close();
         }
-        owned.crews.push(pool);
+        owned.pools.push(pool);
         workers
     }
 

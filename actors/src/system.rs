@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use crate::cell::{Cell, Phase};
 use crate::clock::{TokioClock, WallClock};
-use crate::workers::Staffing;
+use crate::workers::WorkerMode;
 use crate::{Actor, Policy, Status};
 
 /// A group of actors that start in order and stop in reverse. A process may have several.
@@ -24,10 +24,10 @@ pub struct System(Arc<Inner>, Arc<dyn Clock>);
 
 struct Inner {
     policy: Policy,
-    worker_mode: Staffing,
+    worker_mode: WorkerMode,
     runtime: Handle,
     /// The top-level actors, in the order in which they started.
-    actors: Mutex<Vec<Arc<Member>>>,
+    actors: Mutex<Vec<Arc<StartedActor>>>,
     failure: Mutex<Failure>,
     phase: watch::Sender<SystemPhase>,
 }
@@ -40,7 +40,7 @@ enum SystemPhase {
 }
 
 /// A top-level actor, with what the System needs to stop it.
-pub(crate) struct Member {
+pub(crate) struct StartedActor {
     pub(crate) cell: Arc<Cell>,
     /// Sends the actor `Event::Stop`.
     pub(crate) stop: Box<dyn Fn() + Send + Sync>,
@@ -52,7 +52,7 @@ pub(crate) struct Member {
 #[must_use]
 pub struct SystemBuilder {
     policy: Policy,
-    worker_mode: Staffing,
+    worker_mode: WorkerMode,
     wall: WallClock,
 }
 
@@ -77,14 +77,14 @@ impl SystemBuilder {
     /// deterministic. A job must then not queue another job on the same workers, which would
     /// deadlock.
     pub fn inline_workers(self) -> Self {
-        SystemBuilder { worker_mode: Staffing::Inline, ..self }
+        SystemBuilder { worker_mode: WorkerMode::Inline, ..self }
     }
 
     /// Runs workers as tokio tasks that sleep for `delay()` before each job. On a paused clock,
     /// jobs then take simulated time, and a run is still deterministic.
     #[cfg(feature = "testing")]
     pub fn delayed_workers(self, delay: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
-        SystemBuilder { worker_mode: Staffing::Delayed(Arc::new(delay)), ..self }
+        SystemBuilder { worker_mode: WorkerMode::Delayed(Arc::new(delay)), ..self }
     }
 
     /// Sets the source of wall-clock time. The default is the operating system.
@@ -131,7 +131,7 @@ impl System {
     /// Returns a builder, for a System with other settings.
     pub fn builder() -> SystemBuilder {
         let wall = Box::new(SystemTime::now);
-        SystemBuilder { policy: Policy::Stop, worker_mode: Staffing::Threads, wall }
+        SystemBuilder { policy: Policy::Stop, worker_mode: WorkerMode::Threads, wall }
     }
 
     /// A new actor, to be [started](Actor::start).
@@ -196,11 +196,11 @@ impl System {
         self.stopped().await
     }
 
-    async fn stop_in_reverse(self, actors: Vec<Arc<Member>>) {
+    async fn stop_in_reverse(self, actors: Vec<Arc<StartedActor>>) {
         for started in actors.iter().rev() {
-            let Member { cell, stop, deadline } = &**started;
+            let StartedActor { cell, stop, deadline } = &**started;
             stop();
-            if tokio::time::timeout(*deadline, cell.reaches(Phase::Ended)).await.is_err() {
+            if tokio::time::timeout(*deadline, cell.wait_for_phase(Phase::Ended)).await.is_err() {
                 let state = cell.path.lock().join("/");
                 tracing::error!(state, "{} did not stop within {deadline:?}", cell.name);
                 cell.kill();
@@ -217,13 +217,13 @@ impl System {
     }
 
     /// Waits until a stop has been requested.
-    pub(crate) async fn stopping(&self) {
+    pub(crate) async fn wait_until_stopping(&self) {
         self.wait_for_phase(SystemPhase::Stopping).await;
     }
 
     /// Adds an actor to the list of those to stop. Returns false, and does not add it, if the
     /// System is already stopping.
-    pub(crate) fn admit(&self, started: Member) -> bool {
+    pub(crate) fn register(&self, started: StartedActor) -> bool {
         let mut actors = self.0.actors.lock();
         let running = !self.is_stopping();
         actors.extend(running.then(|| Arc::new(started)));
@@ -236,7 +236,7 @@ impl System {
         self.request_stop();
     }
 
-    pub(crate) fn panic(&self) -> Option<Panic> {
+    pub(crate) fn first_panic(&self) -> Option<Panic> {
         self.0.failure.lock().panic.clone()
     }
 
@@ -244,7 +244,7 @@ impl System {
         &self.0.runtime
     }
 
-    pub(crate) fn staffing(&self) -> &Staffing {
+    pub(crate) fn worker_mode(&self) -> &WorkerMode {
         &self.0.worker_mode
     }
 }

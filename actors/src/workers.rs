@@ -30,7 +30,7 @@ struct Pool<T> {
 }
 
 /// How a System runs its workers' jobs.
-pub(crate) enum Staffing {
+pub(crate) enum WorkerMode {
     /// On operating system threads.
     Threads,
     /// Immediately, on the caller's thread.
@@ -49,7 +49,7 @@ enum Executor<T> {
 }
 
 /// The handle with which the owning actor closes a pool and waits for its threads.
-pub(crate) struct Crew {
+pub(crate) struct PoolHandle {
     close_queue: Box<dyn Fn() + Send>,
     /// Nothing is ever sent on this channel. It closes when the last worker has dropped its state.
     alive: mpsc::Receiver<()>,
@@ -60,14 +60,14 @@ impl<T: Send + 'static> Workers<T> {
         name: &'static str,
         states: impl IntoIterator<Item = T>,
         owner: &Owner,
-    ) -> (Self, Crew) {
+    ) -> (Self, PoolHandle) {
         let mut states = states.into_iter();
         let first = states.next().expect("workers need at least one state");
         let (alive_sender, alive) = mpsc::channel(1);
-        let executor = match owner.resources.cell.system.staffing() {
-            Staffing::Inline => Executor::Inline(Mutex::new(first)),
+        let executor = match owner.resources.cell.system.worker_mode() {
+            WorkerMode::Inline => Executor::Inline(Mutex::new(first)),
             #[cfg(feature = "testing")]
-            Staffing::Delayed(delay) => {
+            WorkerMode::Delayed(delay) => {
                 let runtime = owner.resources.cell.system.runtime();
                 let (sender, mut jobs) = mpsc::unbounded_channel::<Job<T>>();
                 let delay = delay.clone();
@@ -84,7 +84,7 @@ impl<T: Send + 'static> Workers<T> {
                 });
                 Executor::Task(sender)
             }
-            Staffing::Threads => {
+            WorkerMode::Threads => {
                 let (sender, jobs) = crossbeam_channel::unbounded();
                 for state in [first].into_iter().chain(states) {
                     let jobs = jobs.clone();
@@ -102,7 +102,7 @@ impl<T: Send + 'static> Workers<T> {
         let pool = Arc::new(Pool { name, owner: owner.clone(), executor: Some(executor).into() });
         let pool_to_close = pool.clone();
         let close_queue = Box::new(move || _ = pool_to_close.executor.write().take());
-        (Workers(pool), Crew { close_queue, alive })
+        (Workers(pool), PoolHandle { close_queue, alive })
     }
 
     /// Queues a job. It never waits, unless the System runs its workers inline.
@@ -150,14 +150,14 @@ fn run_job(name: &'static str, owner: &Owner, job: impl FnOnce()) {
     }
 }
 
-impl Crew {
+impl PoolHandle {
     /// Closes the job queue, so that the workers exit. It does not wait for them.
-    pub(crate) fn dismiss(&self) {
+    pub(crate) fn close(&self) {
         (self.close_queue)();
     }
 
     /// Waits until every worker has exited and dropped its state.
-    pub(crate) async fn gone(mut self) {
+    pub(crate) async fn join(mut self) {
         self.alive.recv().await;
     }
 }

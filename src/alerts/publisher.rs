@@ -40,7 +40,7 @@ async fn arrears(sources: &AlertSources, now: Timestamp) -> Vec<ExpiringBacklog>
             name: it.spec.name.clone(),
             expired: it.progress.counts.expired,
             expiring: cutoff
-                .map(|_| it.progress.oldest().max(topic.first))
+                .map(|_| it.progress.oldest_unfinished().max(topic.first))
                 .filter(|oldest| *oldest < topic.next),
         });
         topics.push((

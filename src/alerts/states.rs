@@ -129,11 +129,11 @@ impl Leading {
                 } else {
                     told.expired
                 };
-                *quiet_until = now + limits::ALERT_REPEAT;
+                *quiet_until = now + limits::ALERT_REPEAT_INTERVAL;
                 alerts.lookout.raise(Alert::Subscription {
                     topic: it.topic.clone(),
                     subscription: it.name.clone(),
-                    news,
+                    alert: news,
                 });
             }
         }
@@ -158,7 +158,7 @@ impl State<Alerts> for Leading {
                 self.review_peers(&sight.peers, cx.subsystem);
                 self.review_arrears(&sight.arrears, cx.subsystem, cx.now());
                 if let Some(time) = sight.time_ahead.filter(|_| cx.now() >= self.time_quiet_until) {
-                    self.time_quiet_until = cx.now() + limits::ALERT_REPEAT;
+                    self.time_quiet_until = cx.now() + limits::ALERT_REPEAT_INTERVAL;
                     cx.subsystem.lookout.raise(Alert::LogTimeAhead(time));
                 }
             }

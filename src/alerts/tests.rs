@@ -49,8 +49,8 @@ fn expiry_is_told_at_most_hourly() -> Trace {
     for (minutes, expired) in [(0, 2), (1, 5), (30, 9), (31, 9)] {
         let arrears = ExpiringBacklog {
             id: SubscriptionId(1),
-            topic: Name::own("t"),
-            name: Name::own("s"),
+            topic: Name::new_unchecked("t"),
+            name: Name::new_unchecked("s"),
             expired,
             expiring: Some(Offset(expired)),
         };

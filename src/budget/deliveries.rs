@@ -98,7 +98,7 @@ pub(crate) struct Permit {
 
 impl SubscriptionUsage {
     /// Records whether the last delivery got a response, and whether it hung.
-    pub(crate) fn record(&self, has_answered: bool, has_hung: bool) {
+    pub(crate) fn record_result(&self, has_answered: bool, has_hung: bool) {
         self.has_answered.store(has_answered, Relaxed);
         self.has_hung.store(has_hung, Relaxed);
     }
@@ -263,7 +263,7 @@ impl DeliveryBudget {
     }
 
     /// Returns a permit to leave one unused connection open, or `None` if too many are idle.
-    pub(crate) fn keep_idle(&self) -> Option<OwnedSemaphorePermit> {
+    pub(crate) fn try_acquire_idle(&self) -> Option<OwnedSemaphorePermit> {
         self.idle.clone().try_acquire_owned().ok()
     }
 
@@ -334,7 +334,7 @@ impl ReadAhead {
     /// they did.
     pub(crate) fn try_add(&mut self, bytes: usize) -> bool {
         let add = |total: usize| Some(total + bytes).filter(|sum| *sum <= self.limit);
-        let fits = self.own + bytes <= limits::HELD_BYTES
+        let fits = self.own + bytes <= limits::READ_AHEAD_BYTES
             && self.total.fetch_update(Relaxed, Relaxed, add).is_ok();
         self.own += if fits { bytes } else { 0 };
         fits

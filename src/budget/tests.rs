@@ -15,10 +15,16 @@ const MIB: usize = 1 << 20;
 #[test]
 fn descriptors_never_add_up_to_the_limit() {
     let divide = |limit| Descriptors::divide(limit, 16_384, 8192);
-    assert_eq!(divide(65_536), Descriptors { clients: 16_384, deliveries: 8192, strangers: 256 });
-    assert_eq!(divide(1024), Descriptors { clients: 555, deliveries: 277, strangers: 64 });
+    assert_eq!(
+        divide(65_536),
+        Descriptors { clients: 16_384, deliveries: 8192, unauthenticated_peers: 256 }
+    );
+    assert_eq!(
+        divide(1024),
+        Descriptors { clients: 555, deliveries: 277, unauthenticated_peers: 64 }
+    );
     for limit in 64..30_000 {
-        let Descriptors { clients, deliveries, strangers } = divide(limit);
+        let Descriptors { clients, deliveries, unauthenticated_peers: strangers } = divide(limit);
         assert!(clients + deliveries + strangers + 128.min(limit / 2) <= limit, "{limit}");
     }
 }
@@ -53,8 +59,8 @@ fn acquire_until_refused(
 async fn a_subscription_that_answers_has_more_of_the_budget_than_one_that_does_not() {
     let budget = DeliveryBudget::new(32, 8 * MIB);
     let [unknown, hanging, answering, new]: [Arc<SubscriptionUsage>; 4] = Default::default();
-    hanging.record(false, true);
-    answering.record(true, false);
+    hanging.record_result(false, true);
+    answering.record_result(true, false);
     let held = [unknown, hanging, answering, new].map(|it| acquire_until_refused(&budget, &it, 1));
     assert_eq!(held.each_ref().map(Vec::len), [12, 0, 6, 1]);
     drop(held);
@@ -87,7 +93,7 @@ async fn a_subscription_with_nothing_in_flight_preempts_the_oldest_delivery() {
         );
         let oldest = held.remove(0);
         let subscription = Arc::<SubscriptionUsage>::default();
-        subscription.record(false, has_hung);
+        subscription.record_result(false, has_hung);
         let release_when_preempted = async move { oldest.preempted().await };
         tokio::join!(budget.acquire(&subscription, event, 1), release_when_preempted);
         assert_eq!(began.elapsed(), Duration::from_secs(seconds));

@@ -5,7 +5,7 @@ use super::clock_reset::RESET_CLOCK;
 use super::command::{ApplyResult, Origin, Stamp, Trim, from_json};
 use super::format::FormatRules;
 use super::state::{
-    AppliedEntry, Catalog, CatalogUpdate, PendingResults, SealedKeys, UnreadableEntry, range_of,
+    AppliedEntry, Catalog, CatalogUpdate, PendingResults, SealedKeys, UnreadableEntry, range_update,
 };
 use super::topic::Topic;
 use crate::model::{
@@ -35,7 +35,7 @@ impl Catalog {
         if sealed.is_some() && entry.data == RESET_CLOCK && self.rules() != FormatRules::Format1 {
             self.reset_clock(entry.time, &mut updates);
         }
-        Ok(AppliedEntry { answer, notices: updates, sealed })
+        Ok(AppliedEntry { result: answer, updates: updates, sealed })
     }
 
     pub(super) fn apply_by_kind(
@@ -49,15 +49,15 @@ impl Catalog {
             EntryKind::Members => self.members = Some((entry.id, from_json(&entry.data)?)),
             EntryKind::Events => {
                 return self.apply_once(entry, |catalog, _| {
-                    catalog.store(entry, Stamp::BYTES, keys, updates)
+                    catalog.store_events(entry, Stamp::BYTES, keys, updates)
                 });
             }
             EntryKind::Change => {
                 return self
-                    .apply_once(entry, |catalog, data| catalog.audited(entry, data, updates));
+                    .apply_once(entry, |catalog, data| catalog.apply_change(entry, data, updates));
             }
-            EntryKind::Progress => return self.report(entry, updates),
-            EntryKind::Cluster => return self.command(from_json(&entry.data)?),
+            EntryKind::Progress => return self.apply_progress_report(entry, updates),
+            EntryKind::Cluster => return self.apply_cluster_command(from_json(&entry.data)?),
             EntryKind::Trim => {
                 let trims: Vec<Trim> = from_json(&entry.data)?;
                 updates
@@ -104,20 +104,20 @@ impl Catalog {
         if trim.revision != topic.revision || trim.first < topic.first || trim.first > topic.next {
             return None;
         }
-        self.past.remember(at, topic);
+        self.past.save(at, topic);
         (topic.first, topic.bytes_trimmed, topic.oldest) = (
             trim.first,
             trim.bytes_before,
-            topic.clock_resets.capped(trim.first, trim.oldest).min(self.time),
+            topic.clock_resets.capped_time(trim.first, trim.oldest).min(self.time),
         );
-        topic.clock_resets.forget_before(trim.first);
-        Some(range_of(topic))
+        topic.clock_resets.remove_before(trim.first);
+        Some(range_update(topic))
     }
 
     /// Closes the open chunk and returns it. Also drops old proposal results and expired `keyed`
     /// items.
     pub(super) fn seal(&mut self) -> Chunk {
-        let cutoff = self.time.minus(limits::ANSWER_MEMORY);
+        let cutoff = self.time.minus(limits::RESULT_RETENTION);
         self.sessions.retain(|_, boots| {
             boots.retain(|_, pending| pending.last_used >= cutoff);
             !boots.is_empty()
@@ -129,7 +129,7 @@ impl Catalog {
     }
 
     /// The first log index of each sealed chunk that has unexpired dedupe keys.
-    pub(crate) fn keyed_chunks(&self) -> impl Iterator<Item = LogIndex> {
+    pub(crate) fn chunks_with_dedupe_keys(&self) -> impl Iterator<Item = LogIndex> {
         self.keyed.iter().filter(|(_, expiry)| **expiry > self.time).map(|(first, _)| *first)
     }
 
@@ -138,7 +138,7 @@ impl Catalog {
     }
 
     /// The index of the last applied entry, or 0 if there is none.
-    pub(crate) fn tip(&self) -> LogIndex {
+    pub(crate) fn applied_index(&self) -> LogIndex {
         self.applied.map_or(LogIndex(0), |id| id.index)
     }
 
@@ -173,7 +173,7 @@ impl Catalog {
     }
 
     /// Whether `topic` still retains an event before the offset `end`.
-    pub(crate) fn keeps(&self, topic: TopicId, end: Offset) -> bool {
+    pub(crate) fn retains_event_before(&self, topic: TopicId, end: Offset) -> bool {
         self.topics.get(&topic).is_some_and(|topic| topic.first < end)
     }
 

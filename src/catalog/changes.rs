@@ -15,7 +15,7 @@ use crate::model::{Caller, Entry, LogIndex, Name, Principal, Record, TopicId, To
 impl Catalog {
     /// Applies the change in `data` if its caller may make it. If the change succeeds, this also
     /// stores the entry's record in the audit topic.
-    pub(super) fn audited(
+    pub(super) fn apply_change(
         &mut self,
         entry: &Entry,
         data: &[u8],
@@ -26,11 +26,16 @@ impl Catalog {
         let default_caller =
             if self.rules() == FormatRules::Format1 { Caller::HOST } else { Caller::ANONYMOUS };
         let caller = Record::parse(audit_record).map_or(default_caller, |it| it.caller);
-        let allowed = self.judge_change_by(self.rules(), caller, &change, self.now);
+        let allowed = self.authorize_change_under(self.rules(), caller, &change, self.now);
         let outcome =
             allowed.and_then(|()| self.make_change(entry.id.index, caller, change, updates));
         if outcome.is_ok() {
-            self.store(entry, entry.data.len() - audit_record.len(), &SealedKeys::new(), updates)?;
+            self.store_events(
+                entry,
+                entry.data.len() - audit_record.len(),
+                &SealedKeys::new(),
+                updates,
+            )?;
         }
         Ok(ApplyResult::Change(outcome))
     }
@@ -53,19 +58,19 @@ impl Catalog {
             Change::Found { .. } if self.is_founded() => Err(ChangeRefusal::Exists),
             Change::Found { cluster, token } => {
                 self.cluster = Some(cluster);
-                self.set_topic(TopicId::ALERTS, TopicSpec::new(Name::own("_alerts")), at);
-                let mut audit = TopicSpec::new(Name::own("_audit"));
+                self.set_topic(TopicId::ALERTS, TopicSpec::new(Name::new_unchecked("_alerts")), at);
+                let mut audit = TopicSpec::new(Name::new_unchecked("_audit"));
                 audit.retention = std::time::Duration::from_secs(365 * 86_400).into();
                 self.set_topic(TopicId::AUDIT, audit, at);
-                self.enthrone(at, token).map(|_| Changed::Created)
+                self.install_admin_token(at, token).map(|_| Changed::Created)
             }
-            Change::Regain { token } => self.enthrone(at, token),
+            Change::Regain { token } => self.install_admin_token(at, token),
             Change::PutUser { spec, password, expect } => {
                 self.put_user(at, caller, spec, password, expect, updates)
             }
             Change::DeleteUser { name } => self.delete_user(at, &name, updates),
             Change::MakeToken { hash, token, expect, challenge } => {
-                self.make_token(at, hash, token, expect, challenge)
+                self.create_token(at, hash, token, expect, challenge)
             }
             Change::RevokeToken { id } => self.revoke_token(id),
             Change::PutTopic { spec, expect } => self.put_topic(at, spec, owner, expect, updates),
@@ -74,7 +79,7 @@ impl Catalog {
                 for removed in
                     id.journals().into_iter().chain([id]).filter_map(|id| self.topics.remove(&id))
                 {
-                    self.past.remember(at, &removed);
+                    self.past.save(at, &removed);
                     self.names.remove(&removed.spec.name);
                     updates.extend(
                         removed
@@ -102,7 +107,7 @@ impl Catalog {
                         spec,
                         start,
                         secret,
-                        spare,
+                        is_secret_generated: spare,
                         expect,
                         owner,
                         guarded,
@@ -125,8 +130,8 @@ impl Catalog {
                 let topic = self.topic_mut(&topic)?;
                 let id = topic.id;
                 let subscription = topic.subscription_mut(&name)?;
-                subscription.add_errand(at, action)?;
-                updates.push(CatalogUpdate::Errand(id, subscription.id));
+                subscription.queue_action(at, action)?;
+                updates.push(CatalogUpdate::ActionQueued(id, subscription.id));
                 Ok(Changed::Replaced)
             }
             Change::RotateSecret { topic, name, secret, overlap, expect } => {
@@ -134,7 +139,7 @@ impl Catalog {
                 let id = topic.id;
                 let subscription = topic.subscription_mut(&name)?;
                 expect.check(Some(subscription.revision), ChangeRefusal::NoSubscription)?;
-                subscription.rotate(at, now, secret, now.plus(overlap.length()));
+                subscription.rotate_secret(at, now, secret, now.plus(overlap.length()));
                 updates.push(CatalogUpdate::Subscription(id, subscription.id));
                 Ok(Changed::Replaced)
             }
@@ -152,7 +157,9 @@ impl Catalog {
         let old = self.topic_named(spec.name.as_str());
         expect.check(old.map(|it| it.revision), ChangeRefusal::NoTopic)?;
         let mut subscriptions = old.into_iter().flat_map(|it| it.subscriptions.values());
-        if !spec.encrypt_to.is_empty() && subscriptions.any(|it| it.spec.reads_body().is_some()) {
+        if !spec.encrypt_to.is_empty()
+            && subscriptions.any(|it| it.spec.setting_that_reads_body().is_some())
+        {
             return Err(ChangeRefusal::NeedsPlainBody);
         }
         if spec.owner.as_ref().is_some_and(|it| !self.users().contains_key(it)) {
@@ -173,14 +180,14 @@ impl Catalog {
         if self.topics.contains_key(&id.journals()[0]) {
             self.set_journals(id, at);
         }
-        self.review_subscriptions(at, Some(id), updates);
+        self.recheck_subscription_owners(at, Some(id), updates);
         Ok(changed)
     }
 
     /// Creates the topic `id`, or replaces its settings.
     fn set_topic(&mut self, id: TopicId, spec: TopicSpec, at: LogIndex) {
         if let Some(topic) = self.topics.get_mut(&id) {
-            self.past.remember(at, topic);
+            self.past.save(at, topic);
             (topic.spec, topic.revision) = (spec.into(), at);
         } else {
             self.names.insert(spec.name.clone(), id);
@@ -193,7 +200,7 @@ impl Catalog {
     fn set_journals(&mut self, id: TopicId, at: LogIndex) {
         let Some(spec) = self.topic(id).map(|it| it.spec.clone()) else { return };
         for (journal, kind) in id.journals().into_iter().zip(["attempts", "late-attempts"]) {
-            let name = Name::own(&format!("_{kind}.{}", spec.name));
+            let name = Name::new_unchecked(&format!("_{kind}.{}", spec.name));
             let mut journal_spec = TopicSpec::new(name);
             journal_spec.retention = spec.delivery_retention.clone();
             self.set_topic(journal, journal_spec, at);

@@ -17,7 +17,7 @@ pub(crate) struct Chunk {
     pub(crate) bytes: u64,
     pub(crate) events: u64,
     /// The time of the first event. `None` if the chunk has no events.
-    pub(crate) first_event: Option<Timestamp>,
+    pub(crate) first_event_time: Option<Timestamp>,
     pub(crate) topics: BTreeMap<TopicId, TopicRun>,
     pub(crate) keys: HashMap<DedupeKey, FirstUse>,
 }
@@ -55,7 +55,7 @@ pub(crate) struct Row {
     /// The total size of all events that the topic has ever had before this one.
     pub(crate) bytes_before: u64,
     /// The byte position of the event's record within the entry's data.
-    pub(crate) slot: u32,
+    pub(crate) position_in_entry: u32,
     pub(crate) len: u32,
     pub(crate) checksum: u32,
 }
@@ -79,7 +79,7 @@ impl Chunk {
     }
 
     pub(super) fn add(&mut self, topic: TopicId, offset: Offset, row: Row) {
-        let lag = row.time.0 as i64 - row.id.made_at().0 as i64;
+        let lag = row.time.0 as i64 - row.id.created_at().0 as i64;
         let TopicRun { extent, rows } = self.topics.entry(topic).or_insert_with(|| TopicRun {
             extent: Extent {
                 first: offset,
@@ -94,7 +94,7 @@ impl Chunk {
         extent.lag_ms = (extent.lag_ms.0.min(lag), extent.lag_ms.1.max(lag));
         rows.push(row);
         self.events += 1;
-        self.first_event.get_or_insert(row.time);
+        self.first_event_time.get_or_insert(row.time);
     }
 }
 
@@ -112,7 +112,7 @@ impl Extent {
     /// The inclusive range of log times that an event with this id could have in the run. `None` if
     /// the event cannot be in the run.
     pub(crate) fn times_for(&self, id: EventId) -> Option<(Timestamp, Timestamp)> {
-        let with_lag = |lag| Timestamp(id.made_at().0.saturating_add_signed(lag));
+        let with_lag = |lag| Timestamp(id.created_at().0.saturating_add_signed(lag));
         let from = with_lag(self.lag_ms.0).max(self.first_time);
         let to = with_lag(self.lag_ms.1).min(self.last_time);
         (from <= to).then_some((from, to))

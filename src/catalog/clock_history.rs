@@ -33,25 +33,25 @@ impl ClockResets {
     }
 
     /// Whether the event at `offset` was stored before a reset.
-    pub(crate) fn follow(&self, offset: Offset) -> bool {
+    pub(crate) fn has_reset_after(&self, offset: Offset) -> bool {
         self.after(offset).next().is_some()
     }
 
     /// The time that retention and search use for the event at `offset`: its stored `time`, but no
     /// later than the new time of any reset after it.
-    pub(crate) fn capped(&self, offset: Offset, time: Timestamp) -> Timestamp {
+    pub(crate) fn capped_time(&self, offset: Offset, time: Timestamp) -> Timestamp {
         self.after(offset).map(|it| it.to).fold(time, Timestamp::min)
     }
 
     /// What the log's time `now` would be without the resets since `offset`. Dedupe keys expire by
     /// this time. An expired key must stay expired after a reset, because some nodes have already
     /// dropped it.
-    pub(super) fn undone(&self, offset: Offset, now: Timestamp) -> Timestamp {
+    pub(super) fn time_without_resets(&self, offset: Offset, now: Timestamp) -> Timestamp {
         now.plus(self.after(offset).map(|it| it.from.since(it.to)).sum::<Duration>())
     }
 
     /// Drops the resets that affect only events below the offset `first`.
-    pub(super) fn forget_before(&mut self, first: Offset) {
+    pub(super) fn remove_before(&mut self, first: Offset) {
         self.0.retain(|it| it.next > first);
     }
 }

@@ -22,15 +22,19 @@ pub(crate) enum ClusterCommand {
 
 impl Catalog {
     /// Returns an error if the command needs a newer release.
-    pub(super) fn command(&mut self, command: ClusterCommand) -> Result<ApplyResult, String> {
+    pub(super) fn apply_cluster_command(
+        &mut self,
+        command: ClusterCommand,
+    ) -> Result<ApplyResult, String> {
         match command {
             ClusterCommand::Invite { token, expires } => {
-                self.invitations
-                    .retain(|_, it| self.now.since(it.expires) < limits::INVITATION_MEMORY);
+                self.invitations.retain(|_, it| {
+                    self.now.since(it.expires) < limits::EXPIRED_JOIN_TOKEN_RETENTION
+                });
                 self.invitations.entry(token).or_insert(Invitation { expires, used_by: None });
             }
             ClusterCommand::Redeem { token, node } => {
-                match self.invitation(&token, node, self.now) {
+                match self.check_join_token(&token, node, self.now) {
                     Ok(()) => {
                         _ = self.invitations.entry(token).and_modify(|it| it.used_by = Some(node))
                     }
@@ -47,7 +51,7 @@ impl Catalog {
 
     /// Checks that `node` may join with `token`. The node that has used a token may use it again,
     /// because it may have missed the response.
-    pub(crate) fn invitation(
+    pub(crate) fn check_join_token(
         &self,
         token: &TokenHash,
         node: NodeId,
@@ -61,7 +65,7 @@ impl Catalog {
     }
 
     /// The cluster's format level.
-    pub(crate) fn level(&self) -> u32 {
+    pub(crate) fn format_level(&self) -> u32 {
         self.level
     }
 }

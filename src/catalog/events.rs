@@ -7,14 +7,14 @@
 use std::collections::BTreeSet;
 
 use super::{
-    ApplyResult, Catalog, CatalogUpdate, EventResult, FirstUse, Row, SealedKeys, range_of,
+    ApplyResult, Catalog, CatalogUpdate, EventResult, FirstUse, Row, SealedKeys, range_update,
 };
 use crate::model::{Accept, Caller, Entry, FRAME_HEADER_BYTES, LogIndex, Record, Right, TopicId};
 
 impl Catalog {
     /// Stores the records that start at byte `position` of the entry's data. `keys` has the uses of
     /// their dedupe keys in sealed chunks.
-    pub(super) fn store(
+    pub(super) fn store_events(
         &mut self,
         entry: &Entry,
         mut position: usize,
@@ -33,7 +33,7 @@ impl Catalog {
             result
         });
         let results = results.collect();
-        updates.extend(grown_topics.iter().filter_map(|id| self.topics.get(id)).map(range_of));
+        updates.extend(grown_topics.iter().filter_map(|id| self.topics.get(id)).map(range_update));
         Ok(ApplyResult::Events(results))
     }
 
@@ -58,7 +58,7 @@ impl Catalog {
             }
             _ => matches!(record.caller, Caller::SIGNED | Caller::HOST),
         };
-        let is_encrypted = || record.header(crate::model::ENCRYPTED).is_some();
+        let is_encrypted = || record.header(crate::model::ENCRYPTED_HEADER).is_some();
         if allowed && !topic.spec.encrypt_to.is_empty() && !is_encrypted() {
             return EventResult::Unsealed;
         }
@@ -68,14 +68,14 @@ impl Catalog {
 
         let now = self.time;
         let offset = topic.next;
-        let window = topic.spec.dedupe_length();
+        let window = topic.spec.effective_dedupe_window();
         if let Some(dedupe) = record.dedupe.filter(|_| !window.is_zero()) {
             let first_use = self.open.keys.get(&dedupe.key).or_else(|| keys.get(&dedupe.key));
             // A node may or may not still have a key that is expired or whose event is trimmed.
             // Ignore such keys, so that all nodes reach the same result.
             let is_in_force = |it: &&FirstUse| {
                 it.offset >= topic.first
-                    && topic.clock_resets.undone(it.offset, now)
+                    && topic.clock_resets.time_without_resets(it.offset, now)
                         < it.expires.min(it.time.plus(window))
             };
             match first_use.filter(is_in_force) {
@@ -99,12 +99,12 @@ impl Catalog {
             entry,
             position: self.open.bytes + (FRAME_HEADER_BYTES + position_in_entry) as u64,
             bytes_before: topic.bytes_ever,
-            slot: position_in_entry as u32,
+            position_in_entry: position_in_entry as u32,
             len: record.bytes.len() as u32,
             checksum: record.checksum,
         };
         self.open.add(topic.id, offset, row);
-        self.past.remember(entry, topic);
+        self.past.save(entry, topic);
         if topic.first == offset {
             topic.oldest = now;
         }

@@ -43,8 +43,8 @@ impl Catalog {
             Change::DeleteUser { name } => {
                 let mut subscriptions =
                     self.topics.values().flat_map(|it| it.subscriptions.values());
-                let has_active_subscription =
-                    subscriptions.any(|it| it.owner.as_ref() == Some(name) && it.halt().is_none());
+                let has_active_subscription = subscriptions
+                    .any(|it| it.owner.as_ref() == Some(name) && it.halt_reason().is_none());
                 (has_active_subscription && self.users().get(name)?.spec.role == UserRole::Admin)
                     .then_some("removing an admin whose subscriptions are not paused")
             }

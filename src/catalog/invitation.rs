@@ -28,7 +28,7 @@ impl Invitation {
     /// Adjusts the expiry after the log's time has been set back to `now`. An expiry that is
     /// further away than a token's full lifetime must have come from the wrong clock.
     pub(super) fn reset_clock(&mut self, now: Timestamp, set_back_by: std::time::Duration) {
-        if self.expires.since(now) > limits::INVITATION {
+        if self.expires.since(now) > limits::JOIN_TOKEN_LIFETIME {
             self.expires = self.expires.minus(set_back_by);
         }
     }

@@ -46,7 +46,7 @@ pub(crate) use self::progress::{
     BlockedKey, HaltReason, Progress, ProgressDelta, ProgressReport, UnfinishedEvent,
 };
 pub(crate) use self::rights::Permission;
-use self::state::range_of;
+use self::state::range_update;
 pub(crate) use self::state::{Catalog, CatalogUpdate, SealedKeys};
 pub(crate) use self::summary::TopicSummary;
 pub(crate) use self::topic::{Subscription, Topic};

@@ -152,7 +152,7 @@ pub(crate) struct ProgressReport {
 
 impl Progress {
     /// Builds a delta that changes only the status.
-    pub(crate) fn with_standing(&self, status: DeliveryStatus) -> ProgressDelta {
+    pub(crate) fn status_delta(&self, status: DeliveryStatus) -> ProgressDelta {
         ProgressDelta {
             version: self.version,
             cursor: self.cursor,
@@ -164,14 +164,14 @@ impl Progress {
 
     /// Applies `delta`. Returns false, and changes nothing, if it is not based on the current
     /// version.
-    pub(crate) fn advance(&mut self, delta: ProgressDelta) -> bool {
+    pub(crate) fn apply_delta(&mut self, delta: ProgressDelta) -> bool {
         if delta.version != self.version {
             return false;
         }
         self.version += 1;
         (self.cursor, self.counts, self.standing) = (delta.cursor, delta.counts, delta.standing);
         delta.dead.into_iter().for_each(|(offset, is_dead)| _ = self.dead.set(offset, is_dead));
-        self.dead.forget_before(delta.dead_from);
+        self.dead.remove_before(delta.dead_from);
         self.replay.extend(delta.replay_added);
         self.take_from_replay(delta.replay_taken);
         if let Some(orders) = delta.orders {
@@ -194,7 +194,7 @@ impl Progress {
     }
 
     /// The key of the item in `stuck` that would count `event`, if there is one.
-    pub(crate) fn stuck_key_of(&self, event: &crate::model::Event) -> Option<OrderKey> {
+    pub(crate) fn blocked_key_of(&self, event: &crate::model::Event) -> Option<OrderKey> {
         let keys = Vec::from_iter(
             self.orders.iter().filter(|_| !self.stuck.is_empty()).map(|it| it.key_of(event)),
         );
@@ -221,7 +221,7 @@ impl Progress {
     }
 
     /// The lowest offset that is not finished, or the cursor if all below it are.
-    pub(crate) fn oldest(&self) -> Offset {
+    pub(crate) fn oldest_unfinished(&self) -> Offset {
         self.unfinished
             .keys()
             .next()

@@ -13,21 +13,21 @@ use crate::model::{LogIndex, Offset, TopicId};
 
 impl Catalog {
     /// The log positions at which topics can be read.
-    pub(crate) fn views(&self) -> RangeInclusive<LogIndex> {
-        self.past.floor.unwrap_or(self.tip())..=self.tip()
+    pub(crate) fn readable_positions(&self) -> RangeInclusive<LogIndex> {
+        self.past.floor.unwrap_or(self.applied_index())..=self.applied_index()
     }
 
     /// Starts saving summaries, so that positions stay readable until
-    /// [`forget_before`](Self::forget_before) releases them. Returns the readable positions.
-    pub(crate) fn hold_views(&mut self) -> RangeInclusive<LogIndex> {
-        self.past.floor = Some(*self.views().start());
-        self.views()
+    /// [`release_positions_before`](Self::release_positions_before) releases them. Returns the readable positions.
+    pub(crate) fn retain_readable_positions(&mut self) -> RangeInclusive<LogIndex> {
+        self.past.floor = Some(*self.readable_positions().start());
+        self.readable_positions()
     }
 
     /// Drops the summaries that only reads before `position` need. Returns whether that releases
     /// events: ones that were trimmed or deleted, and that only those reads could still see.
-    pub(crate) fn forget_before(&mut self, position: LogIndex) -> bool {
-        let position = position.min(self.tip());
+    pub(crate) fn release_positions_before(&mut self, position: LogIndex) -> bool {
+        let position = position.min(self.applied_index());
         let mut freed = false;
         self.past.floor = self.past.floor.map(|floor| floor.max(position));
         while self.past.order.front().is_some_and(|(at, _)| *at <= position)
@@ -39,9 +39,12 @@ impl Catalog {
     }
 
     /// Whether `topic` has an event before the offset `end` at any readable position.
-    pub(crate) fn shows(&self, topic: TopicId, end: Offset) -> bool {
+    pub(crate) fn has_readable_event_before(&self, topic: TopicId, end: Offset) -> bool {
         let oldest = self.past.before.get(&topic).and_then(VecDeque::front);
-        oldest.map_or_else(|| self.keeps(topic, end), |(_, summary)| summary.first < end)
+        oldest.map_or_else(
+            || self.retains_event_before(topic, end),
+            |(_, summary)| summary.first < end,
+        )
     }
 
     /// The topic as it was after the entry `at`. `None` if it did not exist then, or is a journal
@@ -54,7 +57,7 @@ impl Catalog {
         let summary = changed
             .map(|(_, summary)| summary.clone())
             .or_else(|| self.topic(id).map(TopicSummary::from));
-        summary.filter(|_| id.is_shown_at(at))
+        summary.filter(|_| id.is_visible_at(at))
     }
 
     /// The topics that existed at `at`, and have been removed since.

@@ -11,9 +11,9 @@ use crate::model::{Caller, Principal, Right, Timestamp, UserRole};
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Permission<'a> {
     /// Any valid credential.
-    Nothing,
+    Authenticated,
     /// A credential that has no scope.
-    Account,
+    Unscoped,
     /// An admin's credential that has no scope.
     Admin,
     /// An admin's credential whose scope, if it has one, includes `monitor`.
@@ -36,7 +36,7 @@ pub(crate) enum Permission<'a> {
     /// To control the subscription, or to manage its topic.
     RemoveSubscription(&'a str, &'a str),
     /// To control the subscription, as its owner or an admin.
-    OwnSubscription(&'a str, &'a str),
+    ControlSubscription(&'a str, &'a str),
     /// To create the subscription, or to control it if it exists.
     PutSubscription(&'a str, &'a str),
 }
@@ -58,7 +58,7 @@ impl Subscription {
 
     /// Whether `principal` may read this subscription, perhaps with its secrets masked. Reading
     /// uses the laxer rule of level 1, under which an admin's token does not need `manage`.
-    pub(crate) fn is_seen_by(&self, principal: &Principal, topic: &Topic) -> bool {
+    pub(crate) fn is_visible_to(&self, principal: &Principal, topic: &Topic) -> bool {
         self.is_controlled_by(FormatRules::Format1, principal, topic)
             || principal.may(Right::Manage, &topic.spec)
     }
@@ -83,7 +83,7 @@ fn require(is_allowed: bool) -> Result<(), ChangeRefusal> {
 impl Catalog {
     /// Checks that `principal` has `permission`. Something that it may not see is reported as not
     /// existing, so that the error does not reveal it.
-    pub(crate) fn judge(
+    pub(crate) fn authorize(
         &self,
         principal: &Principal,
         permission: Permission,
@@ -93,16 +93,16 @@ impl Catalog {
 
     /// Checks that `caller` may make `change`, before it is proposed. This uses the rules of this
     /// release, whatever the cluster's format level is.
-    pub(crate) fn judge_change(
+    pub(crate) fn authorize_change(
         &self,
         caller: Caller,
         change: &Change,
         now: Timestamp,
     ) -> Result<(), ChangeRefusal> {
-        self.judge_change_by(FormatRules::Format2, caller, change, now)
+        self.authorize_change_under(FormatRules::Format2, caller, change, now)
     }
 
-    pub(super) fn judge_change_by(
+    pub(super) fn authorize_change_under(
         &self,
         rules: FormatRules,
         caller: Caller,
@@ -154,7 +154,7 @@ impl Catalog {
     ) -> Result<(), ChangeRefusal> {
         let visible_topic = |name| {
             self.topic_named(name)
-                .filter(|it| principal.sees(&it.spec))
+                .filter(|it| principal.may_see(&it.spec))
                 .ok_or(ChangeRefusal::NoTopic)
         };
         let subscription = |topic, name| {
@@ -162,7 +162,7 @@ impl Catalog {
             topic
                 .subscriptions
                 .get(name)
-                .filter(|it: &&Subscription| it.is_seen_by(principal, topic))
+                .filter(|it: &&Subscription| it.is_visible_to(principal, topic))
                 .map(|it| (topic, it))
                 .ok_or(ChangeRefusal::NoSubscription)
         };
@@ -170,11 +170,11 @@ impl Catalog {
             principal.scope.is_none() && (principal.is_admin() || principal.user.as_str() == user)
         };
         match permission {
-            Permission::Nothing => Ok(()),
-            Permission::Account => require(principal.scope.is_none()),
+            Permission::Authenticated => Ok(()),
+            Permission::Unscoped => require(principal.scope.is_none()),
             Permission::Admin => require(principal.is_admin() && principal.scope.is_none()),
             Permission::Monitor => {
-                require(principal.is_admin() && principal.scope_has(Right::Monitor, None))
+                require(principal.is_admin() && principal.scope_allows(Right::Monitor, None))
             }
             Permission::User(name) => require(is_user_or_admin(name)),
             Permission::Token(id) => self
@@ -195,7 +195,7 @@ impl Catalog {
             }
             Permission::PutTopic(name) => require(
                 self.topic_named(name)
-                    .map_or(principal.scope_has(Right::Manage, Some(name)), |it| {
+                    .map_or(principal.scope_allows(Right::Manage, Some(name)), |it| {
                         principal.may(Right::Manage, &it.spec)
                     }),
             ),
@@ -208,7 +208,7 @@ impl Catalog {
                     )
                 })
             }
-            Permission::OwnSubscription(topic, name) => subscription(topic, name)
+            Permission::ControlSubscription(topic, name) => subscription(topic, name)
                 .and_then(|(topic, it)| require(it.is_controlled_by(rules, principal, topic))),
             Permission::PutSubscription(topic, name) => {
                 let topic = visible_topic(topic)?;
@@ -253,7 +253,7 @@ impl Catalog {
                 Permission::RemoveSubscription(topic.as_str(), name.as_str())
             }
             Change::Steer { topic, name, .. } | Change::RotateSecret { topic, name, .. } => {
-                Permission::OwnSubscription(topic.as_str(), name.as_str())
+                Permission::ControlSubscription(topic.as_str(), name.as_str())
             }
             Change::PutUser { spec, .. } if spec.role == UserRole::Member => {
                 Permission::User(spec.name.as_str())

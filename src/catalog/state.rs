@@ -82,15 +82,15 @@ pub(crate) enum CatalogUpdate {
     /// The subscription was created, changed or removed.
     Subscription(TopicId, SubscriptionId),
     /// An operator's action was queued for the subscription.
-    Errand(TopicId, SubscriptionId),
+    ActionQueued(TopicId, SubscriptionId),
 }
 
 /// The effects of applying one entry.
 #[derive(Debug)]
 pub(crate) struct AppliedEntry {
     /// The result for the entry's proposer.
-    pub(crate) answer: ApplyResult,
-    pub(crate) notices: Vec<CatalogUpdate>,
+    pub(crate) result: ApplyResult,
+    pub(crate) updates: Vec<CatalogUpdate>,
     /// The chunk that the entry closed, if it was a seal.
     pub(crate) sealed: Option<Chunk>,
 }
@@ -104,7 +104,7 @@ pub(crate) struct UnreadableEntry(pub(super) LogIndex, pub(super) String);
 /// reads them from disk beforehand, because the catalog does no I/O.
 pub(crate) type SealedKeys = HashMap<DedupeKey, FirstUse>;
 
-pub(super) fn range_of(topic: &Topic) -> CatalogUpdate {
+pub(super) fn range_update(topic: &Topic) -> CatalogUpdate {
     let subscribed = !topic.subscriptions.is_empty();
     CatalogUpdate::Range { topic: topic.id, first: topic.first, next: topic.next, subscribed }
 }

@@ -20,7 +20,7 @@ pub(super) struct SubscriptionPut {
     pub(super) start: Option<Offset>,
     pub(super) secret: Secret,
     /// The node generated `secret`. An existing secret then stays, if it suits the signing scheme.
-    pub(super) spare: bool,
+    pub(super) is_secret_generated: bool,
     pub(super) expect: Precondition,
     /// The caller's user. It is used only for a new subscription.
     pub(super) owner: Option<Name>,
@@ -40,9 +40,17 @@ impl Topic {
         put: SubscriptionPut,
         updates: &mut Vec<CatalogUpdate>,
     ) -> ChangeResult {
-        let SubscriptionPut { spec, start, secret, spare, expect, owner, guarded, restricted } =
-            put;
-        if !self.spec.encrypt_to.is_empty() && spec.reads_body().is_some() {
+        let SubscriptionPut {
+            spec,
+            start,
+            secret,
+            is_secret_generated: spare,
+            expect,
+            owner,
+            guarded,
+            restricted,
+        } = put;
+        if !self.spec.encrypt_to.is_empty() && spec.setting_that_reads_body().is_some() {
             return Err(ChangeRefusal::NeedsPlainBody);
         }
         expect.check(
@@ -83,7 +91,7 @@ impl Topic {
         }
         // Retry at once, because the new URL may accept events that the old one refused.
         if old.spec.url != spec.url {
-            old.add_errand(at, SubscriptionAction::RetryNow)?;
+            old.queue_action(at, SubscriptionAction::RetryNow)?;
         }
         if restricted && !old.spec.has_same_destination(&spec) {
             (old.restricted, old.guarded) = (true, true);
@@ -104,7 +112,7 @@ impl Topic {
 impl Subscription {
     /// Queues an action for the subscription's actor. A pause, a resume or a retry replaces a
     /// pending action of its kind, so only a replay can find the queue full.
-    pub(super) fn add_errand(
+    pub(super) fn queue_action(
         &mut self,
         at: LogIndex,
         action: SubscriptionAction,
@@ -116,7 +124,7 @@ impl Subscription {
                 })
             }
             SubscriptionAction::RetryNow => self.errands.retain(|(_, it)| *it != action),
-            _ if self.errands.len() >= limits::ERRANDS
+            _ if self.errands.len() >= limits::PENDING_ACTIONS
                 || self.progress.replay.len() >= limits::REPLAY_RUNS =>
             {
                 return Err(ChangeRefusal::Busy);
@@ -129,7 +137,7 @@ impl Subscription {
 
     /// Makes `secret` the current secret. Earlier secrets also sign deliveries, at most until
     /// `until`.
-    pub(super) fn rotate(
+    pub(super) fn rotate_secret(
         &mut self,
         at: LogIndex,
         now: Timestamp,
@@ -141,7 +149,7 @@ impl Subscription {
         // overlaps of earlier rotations.
         self.retired.iter_mut().for_each(|(_, end)| *end = until.min(*end));
         self.retired.retain(|(_, end)| *end > now);
-        self.retired.truncate(limits::SECRETS - 1);
+        self.retired.truncate(limits::MAX_SECRETS - 1);
         self.revision = at;
     }
 }
@@ -150,7 +158,7 @@ impl Catalog {
     /// Applies a `Progress` entry: updates the progress, drops the actions that have been
     /// processed, and stores the entry's attempts and alerts. The result is `Stale` if the
     /// subscription is gone, or the report is not based on its current progress.
-    pub(super) fn report(
+    pub(super) fn apply_progress_report(
         &mut self,
         entry: &Entry,
         updates: &mut Vec<CatalogUpdate>,
@@ -164,11 +172,11 @@ impl Catalog {
         else {
             return Ok(ApplyResult::Stale);
         };
-        if !found.progress.advance(advance) {
+        if !found.progress.apply_delta(advance) {
             return Ok(ApplyResult::Stale);
         }
         found.errands.retain(|(requested_at, _)| *requested_at > found.progress.standing.errand);
-        self.store(entry, end + 1, &SealedKeys::new(), updates).map(|_| ApplyResult::Done)
+        self.store_events(entry, end + 1, &SealedKeys::new(), updates).map(|_| ApplyResult::Done)
     }
 }
 

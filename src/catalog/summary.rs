@@ -43,7 +43,7 @@ impl From<&Topic> for TopicSummary {
 
 impl RecentSummaries {
     /// Saves the state of `topic`. Call it before the entry `at` changes the topic.
-    pub(super) fn remember(&mut self, at: LogIndex, topic: &Topic) {
+    pub(super) fn save(&mut self, at: LogIndex, topic: &Topic) {
         if self.floor.is_none() {
             return;
         }
@@ -52,7 +52,7 @@ impl RecentSummaries {
             changes.push_back((at, topic.into()));
             self.order.push_back((at, topic.id));
         }
-        if self.order.len() > limits::PAST_CHANGES {
+        if self.order.len() > limits::PAST_TOPIC_SUMMARIES {
             self.floor = self.floor.max(self.pop_oldest().map(|(at, _)| at));
         }
     }

@@ -42,7 +42,7 @@ pub(crate) fn put(spec: TopicSpec) -> Change {
 pub(crate) fn record(topic: u64, id: EventId, body: &[u8], key: Option<u8>) -> Vec<u8> {
     let mut builder = RecordBuilder::new(TopicId(topic), Caller::ANONYMOUS, Method::Post, "", None);
     builder.body(body);
-    let dedupe = key.map(|key| builder.bound_to(DedupeKey([key; 16])));
+    let dedupe = key.map(|key| builder.dedupe_for(DedupeKey([key; 16])));
     builder.finish(id, dedupe)
 }
 
@@ -63,7 +63,7 @@ impl Log {
     }
 
     fn change(&mut self, change: Change) -> Result<Changed, ChangeRefusal> {
-        match self.apply(|index| stamped(index, EntryKind::Change, &to_json(&change))).answer {
+        match self.apply(|index| stamped(index, EntryKind::Change, &to_json(&change))).result {
             ApplyResult::Change(result) => result,
             other => panic!("{other:?}"),
         }
@@ -71,7 +71,7 @@ impl Log {
 
     fn publish(&mut self, body: &str, key: Option<u8>) -> EventResult {
         let record = record(0, EventId::new(self.1, 0), body.as_bytes(), key);
-        match self.apply(|index| stamped(index, EntryKind::Events, &record)).answer {
+        match self.apply(|index| stamped(index, EntryKind::Events, &record)).result {
             ApplyResult::Events(results) => results[0],
             other => panic!("{other:?}"),
         }
@@ -125,13 +125,13 @@ fn the_dedupe_key_of_a_trimmed_event_can_be_used_again() {
 fn a_batch_proposed_twice_is_stored_once_even_across_a_checkpoint() {
     let mut log = Log::new(open_topic("a"));
     let batch = stamped(1, EntryKind::Events, &record(0, EventId::new(0, 0), b"x", None)).data;
-    let first = log.apply(|index| entry(index, EntryKind::Events, batch.clone())).answer;
+    let first = log.apply(|index| entry(index, EntryKind::Events, batch.clone())).result;
     log.apply(|index| entry(index, EntryKind::Seal, ""));
     log.0 = serde_json::from_slice(&to_json(&log.0)).unwrap();
-    assert_eq!(log.apply(|index| entry(index, EntryKind::Events, batch.clone())).answer, first);
+    assert_eq!(log.apply(|index| entry(index, EntryKind::Events, batch.clone())).result, first);
     assert_eq!(log.publish("y", None), EventResult::Stored(Offset(1)));
     assert_eq!(
-        log.apply(|index| entry(index, EntryKind::Events, batch)).answer,
+        log.apply(|index| entry(index, EntryKind::Events, batch)).result,
         ApplyResult::Stale
     );
 }
@@ -193,13 +193,13 @@ fn each_entry_is_applied_by_the_format_level_at_its_log_position() {
         log.apply(|index| entry(index, EntryKind::Cluster, to_json(&ClusterCommand::Level(level))));
         assert_eq!(log.change(put(open_topic("a"))), result_without_caller);
         assert_eq!(
-            log.0.judge_change(Caller(1), &revoke, Timestamp(0)),
+            log.0.authorize_change(Caller(1), &revoke, Timestamp(0)),
             Err(ChangeRefusal::LastAdmin),
             "for a proposer"
         );
         let answer = log
             .apply(|index| stamped(index, EntryKind::Change, &encode_as(Caller(1), &revoke)))
-            .answer;
+            .result;
         assert_eq!(answer, ApplyResult::Change(revoke_result));
     }
 }
@@ -224,7 +224,7 @@ fn a_key_that_expired_before_a_reset_of_the_clock_stays_expired() {
         .0
         .apply(&stamped(5, EntryKind::Events, &[keyed(1), keyed(2)].concat()), &sealed_keys)
         .unwrap()
-        .answer;
+        .result;
     assert_eq!(
         answer,
         ApplyResult::Events(vec![
@@ -256,7 +256,7 @@ fn an_entry_that_cannot_be_read_is_an_error_and_is_not_skipped() {
 fn a_join_token_admits_one_node_until_it_expires() {
     let mut log = Log::new(open_topic("a"));
     let mut command =
-        |command| log.apply(|index| entry(index, EntryKind::Cluster, to_json(&command))).answer;
+        |command| log.apply(|index| entry(index, EntryKind::Cluster, to_json(&command))).result;
     let invite = || ClusterCommand::Invite { token: TokenHash::of(b"t"), expires: Timestamp(7000) };
     let redeem = |node| ClusterCommand::Redeem { token: TokenHash::of(b"t"), node: NodeId(node) };
     let answers = [redeem(2), invite(), redeem(2), invite(), redeem(3), redeem(2), redeem(2)]
@@ -287,7 +287,7 @@ fn a_format_level_beyond_this_release_is_an_error() {
 #[test]
 fn a_topic_can_be_read_at_past_positions_until_they_are_released() {
     let mut log = Log::new(open_topic("a"));
-    log.0.hold_views();
+    log.0.retain_readable_positions();
     log.publish("one", None);
     log.publish("two", None);
     log.change(Change::DeleteTopic { name: "a".parse().unwrap() }).unwrap();
@@ -299,7 +299,13 @@ fn a_topic_can_be_read_at_past_positions_until_they_are_released() {
     );
     assert_eq!([2, 3, 4].map(|at| log.0.topics_at("", 9, LogIndex(at), |_| true).len()), [1, 0, 1]);
 
-    log.0.forget_before(LogIndex(2));
-    assert!(log.0.views() == (LogIndex(2)..=LogIndex(4)) && log.0.shows(TopicId(0), Offset(2)));
-    assert!(log.0.forget_before(LogIndex(3)) && !log.0.shows(TopicId(0), Offset(2)));
+    log.0.release_positions_before(LogIndex(2));
+    assert!(
+        log.0.readable_positions() == (LogIndex(2)..=LogIndex(4))
+            && log.0.has_readable_event_before(TopicId(0), Offset(2))
+    );
+    assert!(
+        log.0.release_positions_before(LogIndex(3))
+            && !log.0.has_readable_event_before(TopicId(0), Offset(2))
+    );
 }

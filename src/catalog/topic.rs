@@ -86,7 +86,7 @@ impl Topic {
 
 impl Subscription {
     /// Why delivery will be stopped once the pending actions are processed. `None` if it will run.
-    pub(crate) fn halt(&self) -> Option<HaltReason> {
+    pub(crate) fn halt_reason(&self) -> Option<HaltReason> {
         self.errands.iter().fold(self.progress.standing.halt, |halt, (_, action)| match action {
             SubscriptionAction::Pause => Some(HaltReason::Paused),
             SubscriptionAction::Resume => None,
@@ -105,7 +105,7 @@ impl Subscription {
 
     /// The subscription's state, as the API names it.
     pub(crate) fn state(&self) -> &'static str {
-        match (self.halt(), self.progress.standing.down) {
+        match (self.halt_reason(), self.progress.standing.down) {
             (Some(HaltReason::Paused), _) => "paused",
             (Some(HaltReason::Disabled), _) => "disabled",
             (None, true) => "down",

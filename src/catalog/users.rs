@@ -40,8 +40,8 @@ impl Catalog {
 
     /// Creates the user `admin` or restores its role, and gives it a token named `admin.token` with
     /// this hash. Any earlier token of that name is revoked.
-    pub(super) fn enthrone(&mut self, at: LogIndex, hash: TokenHash) -> ChangeResult {
-        let user = Name::own("admin");
+    pub(super) fn install_admin_token(&mut self, at: LogIndex, hash: TokenHash) -> ChangeResult {
+        let user = Name::new_unchecked("admin");
         let name = Some("admin.token".to_owned());
         let public_key = self.users().get(&user).and_then(|it| it.spec.public_key.clone());
         let spec = UserSpec { name: user.clone(), role: UserRole::Admin, public_key };
@@ -94,7 +94,7 @@ impl Catalog {
         };
         let (id, created) = old.as_ref().map_or((at, self.now), |it| (it.id, it.created));
         self.accounts.users.insert(name, User { spec, password, revision: at, id, created });
-        self.review_subscriptions(at, None, updates);
+        self.recheck_subscription_owners(at, None, updates);
         Ok(if old.is_some() { Changed::Narrowed } else { Changed::Created })
     }
 
@@ -116,13 +116,13 @@ impl Catalog {
             .values_mut()
             .filter(|it| it.spec.owner.as_ref() == Some(name) || it.spec.grants.contains_key(name))
         {
-            self.past.remember(at, topic);
+            self.past.save(at, topic);
             let spec = std::sync::Arc::make_mut(&mut topic.spec);
             spec.owner.take_if(|owner| owner == name);
             spec.grants.remove(name);
             topic.revision = at;
         }
-        self.review_subscriptions(at, None, updates);
+        self.recheck_subscription_owners(at, None, updates);
         Ok(Changed::Narrowed)
     }
 
@@ -131,7 +131,7 @@ impl Catalog {
     ///
     /// A subscription is guarded (limited to public addresses) if its owner is not an admin. If its
     /// owner may no longer read the topic, it is paused and left to the admins.
-    pub(super) fn review_subscriptions(
+    pub(super) fn recheck_subscription_owners(
         &mut self,
         at: LogIndex,
         only_topic: Option<TopicId>,
@@ -157,7 +157,7 @@ impl Catalog {
                 subscription.owner.take_if(|_| !owner_may_read);
                 if !owner_may_read
                     && (guarded || pauses_unguarded)
-                    && subscription.add_errand(at, SubscriptionAction::Pause).is_ok()
+                    && subscription.queue_action(at, SubscriptionAction::Pause).is_ok()
                     || guarded != was_guarded
                 {
                     updates.push(CatalogUpdate::Subscription(*id, subscription.id));
@@ -168,7 +168,7 @@ impl Catalog {
 
     /// Creates a token or a session, and removes expired ones. At the user's limit, a new token is
     /// refused, and a new session replaces the oldest.
-    pub(super) fn make_token(
+    pub(super) fn create_token(
         &mut self,
         at: LogIndex,
         hash: TokenHash,
@@ -186,7 +186,7 @@ impl Catalog {
         // Retain a used challenge for twice its lifetime, because the clock of the node that issued
         // it may differ from the leader's.
         if challenge.is_some_and(|it| {
-            accounts.challenges.insert(it, now.plus(limits::CHALLENGE * 2)).is_some()
+            accounts.challenges.insert(it, now.plus(limits::CHALLENGE_LIFETIME * 2)).is_some()
         }) {
             return Err(ChangeRefusal::Unauthorized);
         }
@@ -201,10 +201,10 @@ impl Catalog {
                 .map(|(caller, _)| *caller),
         );
         match token.name {
-            Some(_) if same_kind.len() >= limits::TOKENS_A_USER => {
+            Some(_) if same_kind.len() >= limits::TOKENS_PER_USER => {
                 return Err(ChangeRefusal::TooManyTokens);
             }
-            None if same_kind.len() >= limits::SESSIONS_A_USER => {
+            None if same_kind.len() >= limits::SESSIONS_PER_USER => {
                 accounts.revoke(|caller, _| caller == same_kind[0])
             }
             _ => {}

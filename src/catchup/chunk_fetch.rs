@@ -67,7 +67,7 @@ impl State<ChunkFetch> for Scheduled {
     fn enter(&mut self, cx: &mut Context<ChunkFetch>) {
         cx.subsystem.arrived = 0;
         if let Source::Peer(_) = self.source {
-            cx.timeout(limits::PIECE_SILENCE);
+            cx.timeout(limits::PIECE_TIMEOUT);
         }
     }
 
@@ -85,13 +85,13 @@ impl State<ChunkFetch> for Scheduled {
             }
             Message(FetchMessage::Queued) => {
                 if !self.checking {
-                    cx.timeout(limits::PIECE_SILENCE);
+                    cx.timeout(limits::PIECE_TIMEOUT);
                 }
                 return Handled;
             }
             Message(FetchMessage::Arriving(bytes)) => {
                 cx.subsystem.arrived += bytes;
-                cx.timeout(limits::PIECE_SILENCE);
+                cx.timeout(limits::PIECE_TIMEOUT);
                 return Handled;
             }
             Message(FetchMessage::Fetched(result)) => result,

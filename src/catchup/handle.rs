@@ -69,7 +69,8 @@ impl ChunkServer {
     pub(super) async fn seal(&self) -> Result<(), NoLeader> {
         let sealed = async {
             self.barrier.catch_up().await?;
-            let (tip, mut checkpoints) = (self.catalog.read().tip(), self.chunks.checkpoints());
+            let (tip, mut checkpoints) =
+                (self.catalog.read().applied_index(), self.chunks.checkpoints());
             while self.writer.submit(EntryKind::Seal, Bytes::new()).await.is_err() {
                 sleep(limits::SEAL_RETRY_DELAY).await;
             }
@@ -79,7 +80,7 @@ impl ChunkServer {
                 .map(drop)
                 .map_err(|_| NoLeader)
         };
-        timeout(limits::HOLD, sealed).await.unwrap_or(Err(NoLeader))
+        timeout(limits::AVAILABILITY_TIMEOUT, sealed).await.unwrap_or(Err(NoLeader))
     }
 
     /// About how large the backup is, its bytes, and the work that makes them. That work must run

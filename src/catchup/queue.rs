@@ -86,7 +86,7 @@ impl FetchQueue {
     /// A snapshot is no use without all its chunks, so it is given up early.
     pub(super) fn is_over(&self, is_mending: bool) -> bool {
         self.ranges.is_empty() && self.waiting.is_empty()
-            || !is_mending && self.lost_in_a_row >= limits::RANGES
+            || !is_mending && self.lost_in_a_row >= limits::CONCURRENT_CHUNK_FETCHES
     }
 
     pub(super) fn progress(&self, now: Duration) -> CatchUpProgress {
@@ -165,7 +165,7 @@ impl FetchQueue {
             }
         }
         self.hand_on(sync)?;
-        while self.ranges.len() < limits::RANGES
+        while self.ranges.len() < limits::CONCURRENT_CHUNK_FETCHES
             && let Some(need) = self.waiting.pop_front()
         {
             let own = Some(Source::Own(Some(need.first) <= self.agreed));
@@ -192,7 +192,7 @@ impl FetchQueue {
             self.starving = None;
             return Ok(());
         };
-        if now - *self.starving.get_or_insert(now) < limits::STARVING {
+        if now - *self.starving.get_or_insert(now) < limits::HEAD_OF_LINE_TIMEOUT {
             return Ok(());
         }
         first.dispatch(Event::Message(FetchMessage::Fetched(Err(FetchError::Silent))))

@@ -46,7 +46,7 @@ impl State<CatchUp> for Running {
                 self.scrub_from = first.next();
                 cx.start_timer(
                     SCRUB,
-                    Duration::from_millis(bytes * 1000 / limits::SCRUB_BYTES_A_SECOND),
+                    Duration::from_millis(bytes * 1000 / limits::SCRUB_BYTES_PER_SECOND),
                 );
             }
             Message(CatchUpMessage::Scrubbed(None)) => {

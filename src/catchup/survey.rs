@@ -15,7 +15,7 @@ use crate::storage::{ChunkRequirement, ChunkSummary};
 
 impl ChunkServer {
     async fn offer(&self, peer: NodeId, seal: Option<LogIndex>) -> Option<(NodeId, ChunkOffer)> {
-        let patience = if seal.is_some() { limits::PIECE_SILENCE } else { self.cluster.lease() };
+        let patience = if seal.is_some() { limits::PIECE_TIMEOUT } else { self.cluster.lease() };
         for pause in limits::CHUNK_OFFER_DELAYS {
             sleep(pause).await;
             if let Ok(answer) = timeout(
@@ -56,8 +56,8 @@ impl ChunkServer {
         let missing = chunks
             .iter()
             .filter(|it| it.first >= unsealed)
-            .map(|it| it.need(snapshot.checkpoint.time));
-        missing.filter(|need| !need.is_nothing()).collect()
+            .map(|it| it.requirement(snapshot.checkpoint.time));
+        missing.filter(|need| !need.is_empty()).collect()
     }
 
     pub(super) async fn compare_with(

@@ -5,7 +5,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::client::ApiClient;
-use super::url::escaped;
+use super::url::url_encode;
 use super::{Result, fields, login, output};
 
 #[derive(clap::Subcommand)]
@@ -70,10 +70,10 @@ impl UserFlags {
     /// The JSON body that creates or updates the user. Prompts for a password if `--password` is
     /// set.
     fn body(&self) -> Result<Option<Value>> {
-        let password = self.password.then(|| login::secret("New password: ")).transpose()?;
+        let password = self.password.then(|| login::read_secret("New password: ")).transpose()?;
         // Some editors start a file with a byte order mark.
         let key = self.public_key.as_ref().map(|it| it.trim_start_matches('\u{feff}').trim());
-        Ok(Some(fields::given(
+        Ok(Some(fields::without_unset(
             json!({ "name": self.name, "role": self.role, "password": password, "public_key": key }),
         )))
     }
@@ -81,7 +81,7 @@ impl UserFlags {
 
 impl UserCommand {
     pub(super) async fn run(self, client: &ApiClient) -> Result {
-        let path = |name: &str| format!("/users/{}", escaped(name));
+        let path = |name: &str| format!("/users/{}", url_encode(name));
         let user = match self {
             UserCommand::List => {
                 return output::list(
@@ -97,7 +97,7 @@ impl UserCommand {
                 client.call(Method::PATCH, &path(&user.name), user.body()?).await?
             }
             UserCommand::Delete { name } => {
-                return client.bytes(Method::DELETE, &path(&name), None).await.map(drop);
+                return client.call_raw(Method::DELETE, &path(&name), None).await.map(drop);
             }
         };
         output::record(&user, client.json)
@@ -115,7 +115,7 @@ impl TokenCommand {
             ),
             TokenCommand::Create { name, user, rights, topics, subjects, expires_in } => {
                 let scope = json!({ "rights": rights, "topics": topics, "subjects": subjects });
-                let body = fields::given(
+                let body = fields::without_unset(
                     json!({ "name": name, "user": user, "scope": scope, "expires_in": expires_in }),
                 );
                 output::record(
@@ -124,7 +124,7 @@ impl TokenCommand {
                 )
             }
             TokenCommand::Revoke { id } => client
-                .bytes(Method::DELETE, &format!("/tokens/{}", escaped(&id)), None)
+                .call_raw(Method::DELETE, &format!("/tokens/{}", url_encode(&id)), None)
                 .await
                 .map(drop),
         }

@@ -19,7 +19,7 @@ use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 
 use super::settings::DEFAULT_DATA;
-use super::url::escaped;
+use super::url::url_encode;
 use super::{CliError, Result};
 use crate::cli::limits;
 
@@ -97,7 +97,7 @@ impl ApiClient {
         let connector = connector(ca.as_deref(), &node)?;
         let token = token
             .filter(|token| !token.is_empty())
-            .or_else(|| super::state_folder::saved(node.trim_end_matches('/')));
+            .or_else(|| super::state_folder::saved_session(node.trim_end_matches('/')));
         let token = token
             .or_else(|| std::fs::read_to_string(Path::new(DEFAULT_DATA).join("admin.token")).ok());
         Ok(ApiClient {
@@ -119,7 +119,7 @@ impl ApiClient {
         operation: impl Future<Output = std::result::Result<T, E>>,
     ) -> Result<T> {
         let no_answer = |cause: String| {
-            CliError::Away(format!(
+            CliError::Unavailable(format!(
                 "no answer from {}: {cause}; is a node running, and is NIGHTDESK_URL right?",
                 self.url
             ))
@@ -136,12 +136,12 @@ impl ApiClient {
 
     /// Sends a request, and returns the whole body of its 2xx response. Other statuses are errors.
     pub(super) async fn send(&self, request: http::request::Builder, body: Bytes) -> Result<Bytes> {
-        Ok(self.with_timeout(self.open(request, body).await?.collect()).await?.to_bytes())
+        Ok(self.with_timeout(self.send_streaming(request, body).await?.collect()).await?.to_bytes())
     }
 
     /// Sends a request, and returns its 2xx or 101 response with the body unread. Any other status
     /// becomes an error with the `detail` of the node's problem document.
-    pub(super) async fn open(
+    pub(super) async fn send_streaming(
         &self,
         request: http::request::Builder,
         body: Bytes,
@@ -162,7 +162,7 @@ impl ApiClient {
             .map_or_else(|| format!("the answer was {status}"), super::output::text);
         Err(match status.as_u16() {
             400 => CliError::Usage(detail),
-            502..=504 => CliError::Away(detail),
+            502..=504 => CliError::Unavailable(detail),
             // A failed login has its own message ("the user and the password ..."), and needs no
             // hint about tokens.
             401 if detail.starts_with("the ") => CliError::Other(detail),
@@ -185,7 +185,7 @@ impl ApiClient {
     }
 
     /// Calls the API, and returns the response body unparsed.
-    pub(super) async fn bytes(
+    pub(super) async fn call_raw(
         &self,
         method: Method,
         path: &str,
@@ -205,7 +205,7 @@ impl ApiClient {
         path: &str,
         body: Option<Value>,
     ) -> Result<Value> {
-        let answer = self.bytes(method, path, body).await?;
+        let answer = self.call_raw(method, path, body).await?;
         serde_json::from_slice(&answer).map_err(|_| {
             CliError::Other(format!("{} did not answer in JSON; is it a node?", self.url))
         })
@@ -224,7 +224,7 @@ impl ApiClient {
             let page = self.get(&format!("{path}?limit=500&from={from}")).await?;
             all.extend(page[key].as_array().into_iter().flatten().cloned());
             match page["next"].as_str() {
-                Some(next) => from = escaped(next),
+                Some(next) => from = url_encode(next),
                 None => return Ok(all),
             }
         }

@@ -11,7 +11,7 @@ use nightdesk::{Config, Node};
 use super::client::ApiClient;
 use super::output::{self, text};
 use super::settings::DEFAULT_DATA;
-use super::url::escaped;
+use super::url::url_encode;
 use super::{CliError, Result};
 
 /// What `recover` prints, instead of running, when `--accept-loss` is missing.
@@ -81,7 +81,7 @@ impl ClusterSubcommand {
                 }
             }
             ClusterSubcommand::Remove { node } => client
-                .bytes(Method::DELETE, &format!("/cluster/nodes/{}", escaped(&node)), None)
+                .call_raw(Method::DELETE, &format!("/cluster/nodes/{}", url_encode(&node)), None)
                 .await
                 .map(drop),
             ClusterSubcommand::ResetClock => {

@@ -13,7 +13,7 @@ pub(super) enum CliError {
     Other(String),
     /// The node does not answer, or says to try again. Commands that follow a topic retry after
     /// this error. Otherwise, exit code 1.
-    Away(String),
+    Unavailable(String),
     /// The reader of the output closed the pipe, as `head` does. Exit code 0.
     OutputClosed,
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::client::ApiClient;
 use super::identity::BodyDecryptor;
-use super::url::escaped;
+use super::url::url_encode;
 use super::{CliError, Result, output, topic};
 
 #[derive(clap::Subcommand)]
@@ -92,12 +92,12 @@ async fn tail(
     );
     while remaining > 0 {
         let mut page = match client.get(&format!("{path}/events?from={from}&wait=30s")).await {
-            Err(CliError::Away(why)) => {
+            Err(CliError::Unavailable(why)) => {
                 writeln!(io::stderr(), "{why}; trying again")?;
                 tokio::time::sleep(std::time::Duration::from_secs(1)).await;
                 continue;
             }
-            page => decryptor.open_page(page?)?,
+            page => decryptor.decrypt_page(page?)?,
         };
         for event in page["events"].as_array().into_iter().flatten().take(remaining) {
             let line = if client.json {
@@ -165,7 +165,7 @@ pub(super) struct SendFlags {
 
 impl EventRef {
     fn path(&self) -> String {
-        format!("{}/events/{}", topic::path(&self.topic), escaped(&self.event))
+        format!("{}/events/{}", topic::path(&self.topic), url_encode(&self.event))
     }
 }
 
@@ -174,7 +174,7 @@ impl SendFlags {
         let path = self.path.unwrap_or_default();
         let slash = if path.is_empty() || path.starts_with(['/', '?']) { "" } else { "/" };
         let mut request =
-            client.request(self.method, &format!("/in/{}{slash}{path}", escaped(&self.topic)));
+            client.request(self.method, &format!("/in/{}{slash}{path}", url_encode(&self.topic)));
         for (name, value) in &self.header {
             request = request.header(name, value);
         }
@@ -208,7 +208,7 @@ impl EventCommand {
                     .map_err(|error| CliError::Usage(error.to_string()))?;
                 let page =
                     client.get(&format!("{}/events?{query}", topic::path(&listing.topic))).await?;
-                output::page(&decryptor.open_page(page)?, "events", &COLUMNS, client.json)
+                output::page(&decryptor.decrypt_page(page)?, "events", &COLUMNS, client.json)
             }
             EventCommand::Tail { topic, from, count } => {
                 tail(client, decryptor, &topic, from, count.unwrap_or(usize::MAX)).await
@@ -216,11 +216,11 @@ impl EventCommand {
             EventCommand::Deliveries(event_ref) => print_deliveries(client, event_ref).await,
             EventCommand::Get(event_ref) => {
                 let mut event = client.get(&event_ref.path()).await?;
-                decryptor.open(&mut event)?;
+                decryptor.decrypt_event(&mut event)?;
                 output::record(&event, client.json)
             }
             EventCommand::Body(event_ref) => {
-                let body = decryptor.open(&mut client.get(&event_ref.path()).await?)?;
+                let body = decryptor.decrypt_event(&mut client.get(&event_ref.path()).await?)?;
                 Ok(io::stdout().write_all(&body).and_then(|()| io::stdout().flush())?)
             }
             EventCommand::Send(flags) => flags.run(client).await,

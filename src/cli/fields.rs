@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 /// Removes the fields whose flags were not given: nulls at any depth, and then top-level fields
 /// that are empty objects.
-pub(super) fn given(object: Value) -> Value {
+pub(super) fn without_unset(object: Value) -> Value {
     // Applying `object` as a merge patch to `{}` drops its nulls at every depth.
     let mut fields = json!({});
     json_patch::merge(&mut fields, &object);
@@ -22,13 +22,13 @@ pub(super) fn header(text: &str) -> Result<(String, String), &'static str> {
 }
 
 /// Parses `/pointer=value`. A value that is not valid JSON is taken as a string.
-pub(super) fn json_match(text: &str) -> Result<(String, Value), &'static str> {
+pub(super) fn parse_json_match(text: &str) -> Result<(String, Value), &'static str> {
     let (pointer, value) = text.split_once('=').ok_or("it is not of the form /pointer=value")?;
     Ok((pointer.into(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
 }
 
 /// Builds a JSON object that maps each name to the array of its values. `None` if `pairs` is empty.
-pub(super) fn lists<V: serde::Serialize>(pairs: Vec<(String, V)>) -> Option<Value> {
+pub(super) fn group_by_name<V: serde::Serialize>(pairs: Vec<(String, V)>) -> Option<Value> {
     let mut lists = std::collections::BTreeMap::<_, Vec<_>>::new();
     pairs.into_iter().for_each(|(name, value)| lists.entry(name).or_default().push(value));
     (!lists.is_empty()).then(|| json!(lists))
@@ -40,6 +40,6 @@ pub(super) fn file_text(path: &str) -> std::io::Result<String> {
 }
 
 /// Parses `name=value`.
-pub(super) fn pair(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("it has no =")
 }

@@ -125,7 +125,7 @@ async fn download(client: &ApiClient, to: &Path) -> Result<u64> {
         .open(to)
         .map_err(write_error)?;
     let (head, mut body) = client
-        .open(client.api_request(Method::GET, "/backup"), Default::default())
+        .send_streaming(client.api_request(Method::GET, "/backup"), Default::default())
         .await?
         .into_parts();
     let total = head

@@ -43,7 +43,10 @@ impl age::Callbacks for PassphrasePrompt {
     fn request_passphrase(&self, _: &str) -> Option<age::secrecy::SecretString> {
         // age asks again for each event, so cache the answer and prompt only once.
         static PASSPHRASE: std::sync::OnceLock<Option<String>> = std::sync::OnceLock::new();
-        PASSPHRASE.get_or_init(|| super::login::secret("Passphrase: ").ok()).clone().map(Into::into)
+        PASSPHRASE
+            .get_or_init(|| super::login::read_secret("Passphrase: ").ok())
+            .clone()
+            .map(Into::into)
     }
 }
 
@@ -77,7 +80,7 @@ impl BodyDecryptor {
     ///
     /// An encrypted body is decrypted if there are keys. `event` is then updated too: it gets the
     /// plaintext, and loses the header that marks it as encrypted.
-    pub(super) fn open(&self, event: &mut Value) -> Result<Vec<u8>> {
+    pub(super) fn decrypt_event(&self, event: &mut Value) -> Result<Vec<u8>> {
         let offset = event["offset"].clone();
         let body_error = |error: &dyn std::fmt::Display| {
             CliError::Other(format!(
@@ -106,12 +109,12 @@ impl BodyDecryptor {
     }
 
     /// Decrypts each event in a page of events from the API.
-    pub(super) fn open_page(&self, mut page: Value) -> Result<Value> {
+    pub(super) fn decrypt_page(&self, mut page: Value) -> Result<Value> {
         page["events"]
             .as_array_mut()
             .into_iter()
             .flatten()
-            .try_for_each(|event| self.open(event).map(drop))?;
+            .try_for_each(|event| self.decrypt_event(event).map(drop))?;
         Ok(page)
     }
 }

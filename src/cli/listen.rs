@@ -119,7 +119,7 @@ impl ListenCommand {
         };
         loop {
             match relay.follow(&mut from).await {
-                Err(CliError::Away(why)) => relay.pause_before_retry(why).await?,
+                Err(CliError::Unavailable(why)) => relay.pause_before_retry(why).await?,
                 ended => return ended,
             }
         }
@@ -148,7 +148,7 @@ impl Relay {
                     &ring::digest::SHA256,
                     format!("{} {} {}", self.topic, topic["created_at"], self.url).as_bytes(),
                 );
-                super::state_folder::made_folder()?
+                super::state_folder::create_state_folder()?
                     .join(format!("listen-{}", hex::encode(&key.as_ref()[..12])))
             }
         };
@@ -171,7 +171,7 @@ impl Relay {
             let data = socket.next().await?.data.unwrap_or_default();
             let mut event: Value = serde_json::from_str(data.get()).map_err(io::Error::other)?;
             let offset = event["offset"].as_u64().unwrap_or(next);
-            let body = Bytes::from(self.decryptor.open(&mut event)?);
+            let body = Bytes::from(self.decryptor.decrypt_event(&mut event)?);
             if offset > next {
                 writeln!(io::stderr(), "{} events had expired", offset - next)?;
             }

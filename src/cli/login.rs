@@ -11,8 +11,8 @@ use serde_json::json;
 use ssh_key::{HashAlg, LineEnding, PrivateKey};
 
 use super::client::{ApiClient, ConnectionFlags};
-use super::state_folder::{made_folder, saved, state_folder};
-use super::url::escaped;
+use super::state_folder::{create_state_folder, saved_session, state_folder};
+use super::url::url_encode;
 use super::{CliError, Result, output};
 
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ pub(super) struct LoginCommand {
 
 /// Prompts for a secret without echoing it. If standard input is not a terminal, reads its first
 /// line instead.
-pub(super) fn secret(prompt: &str) -> io::Result<String> {
+pub(super) fn read_secret(prompt: &str) -> io::Result<String> {
     if io::stdin().is_terminal() {
         rpassword::prompt_password(prompt)
     } else {
@@ -39,7 +39,7 @@ pub(super) fn secret(prompt: &str) -> io::Result<String> {
 fn sign(file: &Path, challenge: &str) -> std::result::Result<String, Box<dyn std::error::Error>> {
     let mut key = PrivateKey::from_openssh(std::fs::read_to_string(file)?.trim())?;
     if key.is_encrypted() {
-        key = key.decrypt(secret("Passphrase: ")?)?;
+        key = key.decrypt(read_secret("Passphrase: ")?)?;
     }
     Ok(key.sign("nightdesk", HashAlg::Sha512, challenge.as_bytes())?.to_pem(LineEnding::LF)?)
 }
@@ -59,19 +59,19 @@ impl LoginCommand {
                 .into();
             credentials["challenge"] = challenge.into();
         } else {
-            credentials["password"] = secret("Password: ")?.into();
+            credentials["password"] = read_secret("Password: ")?.into();
         }
         let session = client.call(Method::POST, "/sessions", Some(credentials)).await?;
         if client.json {
             return output::json(&session);
         }
-        let folder = made_folder()?;
+        let folder = create_state_folder()?;
         let mut file = OpenOptions::new()
             .write(true)
             .create(true)
             .truncate(true)
             .mode(0o600)
-            .open(folder.join(escaped(&client.url)))?;
+            .open(folder.join(url_encode(&client.url)))?;
         file.write_all(output::text(&session["token"]).as_bytes())?;
         Ok(writeln!(
             io::stdout(),
@@ -86,16 +86,16 @@ impl LoginCommand {
 pub(super) async fn log_out(connection: ConnectionFlags) -> Result {
     let mut client = ApiClient::new(connection)?;
     client.token = Some(
-        saved(&client.url)
+        saved_session(&client.url)
             .ok_or_else(|| CliError::Other(format!("there is no session at {}", client.url)))?,
     );
-    let result = client.bytes(Method::DELETE, "/sessions/current", None).await;
+    let result = client.call_raw(Method::DELETE, "/sessions/current", None).await;
     // Keep the file only if the node was unavailable. Ignore other errors: a session that has
     // expired is refused by the node, and its file must still be removed.
-    if let Err(CliError::Away(why)) = result {
-        return Err(CliError::Away(why));
+    if let Err(CliError::Unavailable(why)) = result {
+        return Err(CliError::Unavailable(why));
     }
     Ok(state_folder()
         .into_iter()
-        .try_for_each(|it| std::fs::remove_file(it.join(escaped(&client.url))))?)
+        .try_for_each(|it| std::fs::remove_file(it.join(url_encode(&client.url))))?)
 }

@@ -94,7 +94,7 @@ struct RemoteCommand<V: Subcommand> {
 pub(crate) fn run() -> ExitCode {
     let (code, message) = match Command::try_parse().map(execute) {
         Ok(Ok(()) | Err(CliError::OutputClosed)) => return ExitCode::SUCCESS,
-        Ok(Err(CliError::Other(message) | CliError::Away(message))) => (1, message),
+        Ok(Err(CliError::Other(message) | CliError::Unavailable(message))) => (1, message),
         Ok(Err(CliError::Usage(message))) => (2, message),
         Ok(Err(CliError::Panic(message))) => (70, message),
         Err(usage) => {

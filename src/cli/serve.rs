@@ -16,7 +16,7 @@ use super::settings::NodeSettings;
 use super::values::{Level, LogFormat};
 
 /// The soft limit on open files to ask for. The hard limit may cap it.
-pub(super) const OPEN_FILES: u64 = 1 << 20;
+pub(super) const MAX_OPEN_FILES: u64 = 1 << 20;
 
 /// The signal that a process gets when a write exceeds its file size limit.
 const SIGXFSZ: i32 = 25;
@@ -36,10 +36,10 @@ pub(super) struct ServeCommand {
 impl ServeCommand {
     pub(super) async fn run(self) -> Result {
         let file = self.config.as_deref().map(NodeSettings::from_file).transpose()?;
-        let settings = self.settings.over(file.unwrap_or_default());
+        let settings = self.settings.with_fallback(file.unwrap_or_default());
         start_logging(settings.log.unwrap_or_default(), settings.log_format.unwrap_or_default());
         // One busy sender can open more connections than the usual soft limit of 1,024 allows.
-        if let Err(error) = rlimit::increase_nofile_limit(OPEN_FILES) {
+        if let Err(error) = rlimit::increase_nofile_limit(MAX_OPEN_FILES) {
             tracing::warn!("cannot raise the limit on open files: {error}");
         }
         let mut terminate = signal(SignalKind::terminate())?;
@@ -60,7 +60,7 @@ impl ServeCommand {
             tracing::info!("stopping");
         });
         let system = System::new();
-        let config = settings.config()?;
+        let config = settings.into_config()?;
         let config = if self.reset_admin_token { config.reset_admin_token() } else { config };
         let node = tokio::select! {
             node = Node::start_in(&system, config) => Some(node?),

@@ -184,7 +184,7 @@ impl NodeSettings {
     }
 
     /// Fills each setting that `self` lacks from `fallback`.
-    pub(super) fn over(self, fallback: NodeSettings) -> NodeSettings {
+    pub(super) fn with_fallback(self, fallback: NodeSettings) -> NodeSettings {
         NodeSettings {
             data: self.data.or(fallback.data),
             listen: self.listen.or(fallback.listen),
@@ -227,7 +227,7 @@ impl NodeSettings {
 
     /// Builds the node's configuration. Fails if a value is malformed, or if only some of the
     /// settings that belong together are set.
-    pub(super) fn config(self) -> Result<Config> {
+    pub(super) fn into_config(self) -> Result<Config> {
         let data = self.data.unwrap_or(DEFAULT_DATA.into());
         if data.as_os_str().is_empty() {
             return Err(CliError::Usage("data: must name a folder".into()));

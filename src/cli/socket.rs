@@ -34,7 +34,7 @@ pub(super) struct ServerFrame {
 }
 
 fn connection_lost(why: impl std::fmt::Display) -> CliError {
-    CliError::Away(format!("the socket has ended: {why}"))
+    CliError::Unavailable(format!("the socket has ended: {why}"))
 }
 
 impl SocketClient {
@@ -50,7 +50,7 @@ impl SocketClient {
         let request = client.token.iter().fold(request, |request, token| {
             request.header("authorization", format!("Bearer {token}"))
         });
-        let stream = hyper::upgrade::on(client.open(request, Default::default()).await?)
+        let stream = hyper::upgrade::on(client.send_streaming(request, Default::default()).await?)
             .await
             .map_err(connection_lost)?;
         let config = WebSocketConfig::default()
@@ -95,7 +95,7 @@ impl SocketClient {
                     _ => continue,
                 };
             return match (&*frame.op, &*frame.code) {
-                ("error", "unavailable") => Err(CliError::Away(frame.detail)),
+                ("error", "unavailable") => Err(CliError::Unavailable(frame.detail)),
                 ("error", _) => Err(CliError::Other(frame.detail)),
                 _ => Ok(frame),
             };

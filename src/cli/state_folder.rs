@@ -4,7 +4,7 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
-use super::url::escaped;
+use super::url::url_encode;
 use super::{CliError, Result};
 
 /// The folder for saved sessions and `listen` positions: `nightdesk` in `$XDG_STATE_HOME`, or else
@@ -15,7 +15,7 @@ pub(super) fn state_folder() -> Option<PathBuf> {
 }
 
 /// Returns the state folder. If it is missing, creates it with access for its owner only.
-pub(super) fn made_folder() -> Result<PathBuf> {
+pub(super) fn create_state_folder() -> Result<PathBuf> {
     let folder = state_folder().ok_or_else(|| {
         CliError::Other("there is no HOME to store state in; set XDG_STATE_HOME".into())
     })?;
@@ -26,6 +26,6 @@ pub(super) fn made_folder() -> Result<PathBuf> {
 }
 
 /// The token of the saved session for the node at `url`, if there is one.
-pub(super) fn saved(url: &str) -> Option<String> {
-    std::fs::read_to_string(state_folder()?.join(escaped(url))).ok()
+pub(super) fn saved_session(url: &str) -> Option<String> {
+    std::fs::read_to_string(state_folder()?.join(url_encode(url))).ok()
 }

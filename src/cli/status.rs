@@ -34,7 +34,7 @@ pub(super) async fn run(client: &ApiClient) -> Result {
         subsystem["state"] = json!(path.join(" / "));
     }
     output::table(&["name", "state", "queued"], &subsystems)?;
-    let subscriptions = subscription::all(client).await?;
+    let subscriptions = subscription::list_all(client).await?;
     if subscriptions.is_empty() {
         return Ok(());
     }

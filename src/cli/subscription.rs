@@ -6,7 +6,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::client::ApiClient;
-use super::url::escaped;
+use super::url::url_encode;
 use super::{Result, fields, output, topic};
 
 /// The columns of a table of subscriptions, here and in `nightdesk status`.
@@ -149,7 +149,7 @@ pub(super) struct SubscriptionFlags {
     filter_header: Vec<(String, String)>,
     /// Only events with this value in their JSON body, as /pointer=value; repeat a pointer to allow
     /// another value
-    #[arg(long, value_name = "MATCH", value_parser = fields::json_match)]
+    #[arg(long, value_name = "MATCH", value_parser = fields::parse_json_match)]
     filter_json: Vec<(String, Value)>,
     /// Reset these fields to their defaults, such as filter,rate
     #[arg(long, value_name = "FIELDS", value_delimiter = ',')]
@@ -160,12 +160,16 @@ impl SubscriptionRef {
     /// Runs an action on the subscription, such as `pause`.
     async fn post_action(&self, client: &ApiClient, action: &str, body: Value) -> Result<Value> {
         client
-            .call(Method::POST, &format!("{}/{action}", self.path()), Some(fields::given(body)))
+            .call(
+                Method::POST,
+                &format!("{}/{action}", self.path()),
+                Some(fields::without_unset(body)),
+            )
             .await
     }
 
     fn path(&self) -> String {
-        format!("{}/{}", collection_path(&self.topic), escaped(&self.name))
+        format!("{}/{}", collection_path(&self.topic), url_encode(&self.name))
     }
 }
 
@@ -178,7 +182,7 @@ impl SubscriptionFlags {
             Some((kind, name)) => json!({ "kind": kind, "name": name }),
             None => json!({ "kind": order }),
         });
-        let mut body = fields::given(json!({
+        let mut body = fields::without_unset(json!({
             "name": name,
             "url": self.url,
             "start": start.map(|start| start.parse::<u64>().map_or(json!(start), Value::from)),
@@ -194,7 +198,7 @@ impl SubscriptionFlags {
             "ca": self.subscriber_ca,
             "filter": {
                 "methods": self.filter_methods, "path_prefix": self.filter_path_prefix,
-                "headers": fields::lists(self.filter_header), "json": fields::lists(self.filter_json),
+                "headers": fields::group_by_name(self.filter_header), "json": fields::group_by_name(self.filter_json),
             },
         }));
         self.unset.into_iter().for_each(|field| body[field] = Value::Null);
@@ -208,7 +212,7 @@ fn collection_path(topic: &str) -> String {
 }
 
 /// Fetches the subscriptions of every topic.
-pub(super) async fn all(client: &ApiClient) -> Result<Vec<Value>> {
+pub(super) async fn list_all(client: &ApiClient) -> Result<Vec<Value>> {
     let mut all = Vec::new();
     for topic in client.list("/topics", "topics").await? {
         all.extend(
@@ -224,7 +228,7 @@ impl SubscriptionCommand {
             SubscriptionCommand::List { topic } => {
                 let rows = match topic {
                     Some(topic) => client.list(&collection_path(&topic), "subscriptions").await?,
-                    None => all(client).await?,
+                    None => list_all(client).await?,
                 };
                 return output::list("subscriptions", &COLUMNS, rows, client.json);
             }
@@ -271,7 +275,7 @@ impl SubscriptionCommand {
                 client.call(Method::PATCH, &which.path(), settings.body(&which.name, None)).await?
             }
             SubscriptionCommand::Delete(which) => {
-                return client.bytes(Method::DELETE, &which.path(), None).await.map(drop);
+                return client.call_raw(Method::DELETE, &which.path(), None).await.map(drop);
             }
         };
         output::record(&subscription, client.json)

@@ -5,7 +5,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::client::ApiClient;
-use super::url::escaped;
+use super::url::url_encode;
 use super::{Result, fields, output};
 
 #[derive(clap::Subcommand)]
@@ -34,7 +34,7 @@ pub(super) struct TopicFlags {
     #[arg(long, value_name = "TEXT")]
     secret: Option<Vec<String>>,
     /// Another setting for --accept, such as header=X-Signature; repeat the flag for more
-    #[arg(long, value_name = "FIELD=VALUE", value_parser = fields::pair)]
+    #[arg(long, value_name = "FIELD=VALUE", value_parser = fields::parse_pair)]
     accept_option: Vec<(String, String)>,
     /// Extra handshakes to answer: microsoft-graph, cloudevents
     #[arg(long, value_delimiter = ',')]
@@ -50,7 +50,7 @@ pub(super) struct TopicFlags {
     owner: Option<String>,
     /// Grant rights to a user, as in ann=publish,subscribe, or revoke them with ann=; repeat the
     /// flag for each user
-    #[arg(long, value_name = "USER=RIGHTS", value_parser = fields::pair)]
+    #[arg(long, value_name = "USER=RIGHTS", value_parser = fields::parse_pair)]
     grant: Vec<(String, String)>,
     /// Pass senders' Authorization and Cookie headers to every subscription, not only to an admin's
     /// or the owner's [default: false]
@@ -91,7 +91,7 @@ impl TopicFlags {
     fn body(&self) -> Option<Value> {
         let mut accept = json!({ "kind": self.accept, "secrets": self.secret });
         self.accept_option.iter().for_each(|(field, value)| accept[field] = json!(value));
-        let mut body = fields::given(json!({
+        let mut body = fields::without_unset(json!({
             "name": self.name,
             "rate": self.rate,
             "encrypt_to": self.encrypt_to,
@@ -117,7 +117,7 @@ impl TopicFlags {
 
 /// The topic's API path, relative to `/api/v1`.
 pub(super) fn path(topic: &str) -> String {
-    format!("/topics/{}", escaped(topic))
+    format!("/topics/{}", url_encode(topic))
 }
 
 impl TopicCommand {
@@ -140,7 +140,7 @@ impl TopicCommand {
                 client.call(Method::PATCH, &path(&settings.name), settings.body()).await?
             }
             TopicCommand::Delete { name } => {
-                return client.bytes(Method::DELETE, &path(&name), None).await.map(drop);
+                return client.call_raw(Method::DELETE, &path(&name), None).await.map(drop);
             }
         };
         output::record(&topic, client.json)

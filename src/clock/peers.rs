@@ -43,7 +43,10 @@ impl ClusterClock {
         self.clock.adopt();
         self.ask_others(&ClockRequest::Adopt).await;
         let reset = self.writer.submit(EntryKind::Seal, Bytes::from_static(RESET_CLOCK));
-        timeout(limits::HOLD, reset).await.map_err(|_| ProposalError::Unknown)?.map(drop)
+        timeout(limits::AVAILABILITY_TIMEOUT, reset)
+            .await
+            .map_err(|_| ProposalError::Unknown)?
+            .map(drop)
     }
 
     /// The time of each that answers, as it is when this returns.

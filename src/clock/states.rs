@@ -52,7 +52,7 @@ impl Comparing {
             limits::CLOCK_CHECK_INTERVAL
         };
         cx.start_timer(READ, period);
-        let has_jumped = distance(readings.steady, readings.own) > limits::CLOCK_STEP;
+        let has_jumped = distance(readings.steady, readings.own) > limits::CLOCK_JUMP_THRESHOLD;
         match readings.agreed() {
             Some(time) if time != readings.own => cx.subsystem.clocks.follow(time),
             _ if !has_jumped => return true,

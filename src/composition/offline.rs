@@ -25,7 +25,7 @@ impl Node {
         config: Config,
         progress: impl FnMut(u64, u64) + Send + 'static,
     ) -> Result<Vec<Damage>, Error> {
-        blocking(move || Ok(storage::audit(config.storage.disk, progress)?)).await
+        blocking(move || Ok(storage::check_folder(config.storage.disk, progress)?)).await
     }
 
     /// Makes the empty folder of `config` the only member of a new cluster, which has what the
@@ -64,7 +64,7 @@ impl Node {
             .as_deref()
             .map_or_else(|| Authority::random(&config.storage.entropy), Authority::from_secret);
         secede(&config, Some(NodeIdentity::new(authority, ClusterId(0), String::new()))).await?;
-        blocking(move || Ok(storage::restored(config.storage.disk)?)).await
+        blocking(move || Ok(storage::finish_restore(config.storage.disk)?)).await
     }
 
     /// Makes the stopped node of `config` the only member of a new cluster, which has its data.

@@ -26,7 +26,7 @@ impl ReadBarrier {
             *last = last.max(Some(began));
             Ok(())
         };
-        timeout(limits::HOLD, caught_up).await.unwrap_or(Err(NoLeader))
+        timeout(limits::AVAILABILITY_TIMEOUT, caught_up).await.unwrap_or(Err(NoLeader))
     }
 
     /// A position that covers everything that was acknowledged before the call. It waits for a leader.
@@ -54,7 +54,7 @@ impl ReadBarrier {
     pub(crate) async fn everywhere(&self) {
         let all = async {
             self.catch_up().await.ok()?;
-            let position = crate::catalog::to_json(&self.0.store.catalog.read().tip());
+            let position = crate::catalog::to_json(&self.0.store.catalog.read().applied_index());
             let others = ClusterStatus(self.0.clone())
                 .members()
                 .nodes

@@ -39,7 +39,7 @@ impl MemberControl {
             members
                 .nodes
                 .iter()
-                .filter(|(id, _)| members.votes(**id))
+                .filter(|(id, _)| members.is_voter(**id))
                 .map(|(id, it)| (*id, it.clone())),
         );
         self.0

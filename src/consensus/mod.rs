@@ -87,7 +87,7 @@ pub(crate) async fn start(
         snapshots: SnapshotInstaller(shared.clone()),
     };
     let mut channels = Some((inbox, announcer));
-    let actor = system.actor().policy(Policy::Stop).start_deadline(limits::REPLAY);
+    let actor = system.actor().policy(Policy::Stop).start_deadline(limits::LOG_REPLAY_TIMEOUT);
     let started = actor.start(move |scope| {
         let (inbox, announcer) = channels.take().expect("consensus is never restarted");
         Consensus { engine: Box::new(OpenRaft::new(scope, shared.clone(), inbox, announcer)) }

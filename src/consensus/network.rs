@@ -167,7 +167,7 @@ impl RaftNetworkV2<RaftTypes> for PeerClient {
             if last.is_some() {
                 is_busy = last_entries
                     .replace(Instant::now())
-                    .is_some_and(|it| it.elapsed() < limits::BUSY_APPENDS);
+                    .is_some_and(|it| it.elapsed() < limits::BUSY_APPEND_INTERVAL);
             }
             let (latest, superseded) = oneshot::channel::<()>();
             _latest = Some(latest);
@@ -181,7 +181,7 @@ impl RaftNetworkV2<RaftTypes> for PeerClient {
             };
             async move {
                 let appended =
-                    timeout(limits::BULK_SILENCE, appended).await.map_err(unreachable)?;
+                    timeout(limits::BULK_CHANNEL_TIMEOUT, appended).await.map_err(unreachable)?;
                 let Some(appended) = appended.transpose()? else { return Ok(None) };
                 drop(room);
                 Ok(Some(match (appended, previous) {

@@ -95,7 +95,7 @@ impl RaftService {
                 else {
                     return Ok(to_json(&Err::<(), _>(ProposalError::NotTaken)));
                 };
-                let data = Bytes::from_owner(BudgetedBytes { data, _room: room });
+                let data = Bytes::from_owner(BudgetedBytes { data, _permit: room });
                 to_json(
                     &awaited(|done| LogWriter(self.0.clone()).propose_here(kind, data, done)).await,
                 )

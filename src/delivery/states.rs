@@ -125,7 +125,7 @@ impl State<Delivery> for Active {
             Message(DeliveryMessage::Notice(CatalogUpdate::Range {
                 topic, first, next, ..
             })) => delivery.subscribers.range(topic, first, next),
-            Message(DeliveryMessage::Notice(CatalogUpdate::Errand(topic, id))) => {
+            Message(DeliveryMessage::Notice(CatalogUpdate::ActionQueued(topic, id))) => {
                 delivery.subscribers.errands((topic, id))
             }
             // New settings take effect through a new actor, which goes on from the saved progress.

@@ -46,7 +46,7 @@ impl CatalogObserver for Address<Delivery> {
             notice,
             CatalogUpdate::Range { subscribed: true, .. }
                 | CatalogUpdate::Subscription(..)
-                | CatalogUpdate::Errand(..)
+                | CatalogUpdate::ActionQueued(..)
         ) {
             self.tell(DeliveryMessage::Notice(notice));
         }

@@ -62,7 +62,7 @@ impl LogTip {
                 self.0.cluster.led().await.map_err(|_| TipError::NoLeader)?;
             }
         };
-        timeout(limits::HOLD, attempts).await.unwrap_or(Err(TipError::NoLeader))
+        timeout(limits::AVAILABILITY_TIMEOUT, attempts).await.unwrap_or(Err(TipError::NoLeader))
     }
 
     /// Waits until the tip is at `position` or past it, and gives it.
@@ -83,7 +83,7 @@ impl LogTip {
 
     /// Waits until the tip covers all that this node has applied.
     pub(crate) async fn covers_own(&self) -> Result<LogIndex, TipError> {
-        let applied = self.0.catalog.read().tip();
+        let applied = self.0.catalog.read().applied_index();
         self.covers(applied).await
     }
 
@@ -94,9 +94,9 @@ impl LogTip {
     ) -> Result<(LogIndex, T), TipError> {
         // A node that is alone keeps nobody waiting by reading its own writes.
         let mut tip = match self.0.cluster.is_only_member() {
-            true => {
-                timeout(limits::HOLD, self.covers_own()).await.unwrap_or(Err(TipError::Held))?
-            }
+            true => timeout(limits::AVAILABILITY_TIMEOUT, self.covers_own())
+                .await
+                .unwrap_or(Err(TipError::Held))?,
             false => self.read().await?,
         };
         let patiently = async {
@@ -104,7 +104,8 @@ impl LogTip {
                 self.0.catalog.reaches_position(tip).await;
                 {
                     let catalog = self.0.catalog.read();
-                    if let Answer::At(tip) = answer(Some(tip), |tip| catalog.views().contains(tip))
+                    if let Answer::At(tip) =
+                        answer(Some(tip), |tip| catalog.readable_positions().contains(tip))
                     {
                         return Ok((tip, look(&catalog, tip)));
                     }
@@ -113,7 +114,7 @@ impl LogTip {
                 tip = self.covers(tip.next()).await?;
             }
         };
-        timeout_at(Instant::now() + limits::BEHIND, patiently)
+        timeout_at(Instant::now() + limits::REACH_TIP_TIMEOUT, patiently)
             .await
             .unwrap_or(Err(TipError::Behind))
     }

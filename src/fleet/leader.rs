@@ -54,7 +54,7 @@ impl LeaderMemory {
             _ => {}
         }
         let reports = board.live(now).map(|(node, views, left)| (*node, (views.clone(), left)));
-        let is_read = self.last_read.lock().is_some_and(|it| now - it < limits::READER_MEMORY);
+        let is_read = self.last_read.lock().is_some_and(|it| now - it < limits::TIP_UNREAD_AFTER);
         Ok((term, BoardSnapshot(Board { tip: board.tip, reports: reports.collect() }, is_read)))
     }
 }

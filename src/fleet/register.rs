@@ -76,7 +76,7 @@ impl LogAuthority for ClusterLog {
         self.metadata
             .vote()
             .filter(|vote| vote.term == term && vote.leader == self.metadata.node())?;
-        Some((term, self.catalog.read().tip()))
+        Some((term, self.catalog.read().applied_index()))
     }
 
     fn confirm(&self) -> BoxFuture<'_, Result<LogIndex, TipError>> {

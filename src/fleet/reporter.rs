@@ -27,7 +27,7 @@ impl Reporter {
         damage: DamageTracker,
     ) -> Self {
         let (mut applied, address) = (tip.0.catalog.tip(), scope.address().clone());
-        let gap = Arc::new(Mutex::new(limits::REPORT_GAP));
+        let gap = Arc::new(Mutex::new(limits::REPORT_INTERVAL));
         let chosen = gap.clone();
         scope.spawn("watch on the log", async move {
             while applied.changed().await.is_ok() && address.tell(LogFleetMessage::Applied) {

@@ -86,9 +86,9 @@ impl Running {
         self.tip = Some(tip);
         if std::mem::replace(&mut self.unhurried, !sheet.1) != self.unhurried {
             cx.subsystem.post.pace(if sheet.1 {
-                limits::REPORT_GAP
+                limits::REPORT_INTERVAL
             } else {
-                limits::UNREAD_REPORT_GAP
+                limits::UNREAD_REPORT_INTERVAL
             });
         }
         if let Some(agreed) = sheet.0.agreed(Duration::ZERO).filter(|agreed| *agreed > tip) {

@@ -72,14 +72,17 @@ impl Routes {
                 return;
             };
             let handshake =
-                Box::pin(timeout(limits::TLS_HANDSHAKE, acceptor.accept(metered(stream))));
+                Box::pin(timeout(limits::TLS_HANDSHAKE_TIMEOUT, acceptor.accept(metered(stream))));
             let Some(Ok(Ok(stream))) = self.unless_unwanted(&line, handshake).await else { return };
             let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
             self.speak(Box::new(stream), is_h2, line).await;
         } else {
             let mut start = [0; 3];
             if let Some(Ok(Ok(_))) = self
-                .unless_unwanted(&line, timeout(limits::IDLE_CONNECTION, stream.peek(&mut start)))
+                .unless_unwanted(
+                    &line,
+                    timeout(limits::IDLE_CONNECTION_TIMEOUT, stream.peek(&mut start)),
+                )
                 .await
             {
                 self.speak(metered(stream), &start == b"PRI", line).await;
@@ -113,7 +116,7 @@ impl Routes {
         let unwanted = async {
             while !*draining.borrow_and_update()
                 && draining.changed().await.is_ok()
-                && line.idle_for() < limits::GRACE
+                && line.idle_for() < limits::GRACE_PERIOD
             {}
         };
         tokio::select! {
@@ -142,7 +145,7 @@ impl Routes {
         let service =
             service_fn(|request| async { Ok::<_, Infallible>(self.answer(request, line).await) });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(limits::IDLE_CONNECTION);
+        http.timer(TokioTimer::new()).header_read_timeout(limits::IDLE_CONNECTION_TIMEOUT);
         // Some senders close their half as soon as the request is out.
         http.half_close(true).max_buf_size(limits::HEAD_BYTES);
         let Some(ended) = self
@@ -157,7 +160,7 @@ impl Routes {
         if ended.is_err_and(|error| error.is_parse()) || line.refused.load(Relaxed) {
             self.unless_unwanted(
                 line,
-                timeout(limits::LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())),
+                timeout(limits::CLOSE_LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())),
             )
             .await;
         }
@@ -176,12 +179,12 @@ impl Routes {
             }
         });
         let mut http = http2::Builder::new(Tasks(self.app.scope.clone()));
-        http.timer(TokioTimer::new()).keep_alive_interval(limits::IDLE_CONNECTION);
-        http.max_concurrent_streams(limits::STREAMS)
+        http.timer(TokioTimer::new()).keep_alive_interval(limits::IDLE_CONNECTION_TIMEOUT);
+        http.max_concurrent_streams(limits::HTTP2_STREAMS)
             .max_header_list_size(limits::HEAD_BYTES as u32);
         let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
         let idle = async {
-            while let Some(left) = limits::IDLE_CONNECTION.checked_sub(line.idle_for()) {
+            while let Some(left) = limits::IDLE_CONNECTION_TIMEOUT.checked_sub(line.idle_for()) {
                 sleep(left).await;
             }
         };
@@ -211,7 +214,8 @@ impl Routes {
         let mut buffer = self.app.config.response_memory.buffer(line.write_eviction.clone());
         buffer.resize(size as usize);
         let mut buffer = Some(buffer);
-        let mut hold = move |data| Bytes::from_owner(BudgetedBytes { data, _room: buffer.take() });
+        let mut hold =
+            move |data| Bytes::from_owner(BudgetedBytes { data, _permit: buffer.take() });
         let (mut head, body) = response.into_parts();
         // The body that wraps it does not tell its size.
         head.headers.insert(http::header::CONTENT_LENGTH, size.into());

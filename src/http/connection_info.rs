@@ -106,14 +106,18 @@ impl ConnectionInfo {
 
     /// The size that its protocol lets the read buffer grow to.
     pub(super) fn largest_buffer(&self) -> usize {
-        if self.is_socket.load(Relaxed) { limits::UNREAD_FRAME_BYTES } else { limits::HEAD_BYTES }
+        if self.is_socket.load(Relaxed) {
+            limits::SOCKET_FRAME_READ_BYTES
+        } else {
+            limits::HEAD_BYTES
+        }
     }
 
     /// Returns when the connection must close to free memory. An answer that is owed gets its time first.
     pub(super) async fn evicted(&self) {
         let for_reading = async {
             self.read_eviction.happened().await;
-            let deadline = Instant::now() + limits::ANSWER;
+            let deadline = Instant::now() + limits::RESPONSE_DEADLINE;
             let mut was_owed = false;
             // One pause more than it is owed, for the answer to be written.
             while (std::mem::replace(&mut was_owed, self.owed.load(Relaxed) > 0) || was_owed)

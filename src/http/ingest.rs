@@ -72,13 +72,13 @@ async fn receive(
     if let Some(len) = body.size_hint().exact() {
         intake.expect(len)?;
     }
-    let mut deadline = Instant::now() + limits::BODY_PAUSE;
+    let mut deadline = Instant::now() + limits::BODY_STALL_TIMEOUT;
     // The same at a faster pace, for when others wait for the room that it holds.
     let mut crowded_deadline = deadline;
     while !body.is_end_stream() {
         let look_again = intake
             .is_in_the_way()
-            .map_or(deadline, |_| deadline.min(Instant::now() + limits::GRACE / 4));
+            .map_or(deadline, |_| deadline.min(Instant::now() + limits::GRACE_PERIOD / 4));
         let frame = timeout_at(look_again, body.frame()).await;
         let now = Instant::now();
         if frame.is_err() && now >= deadline
@@ -102,12 +102,12 @@ async fn receive(
             intake.add(piece).await?;
             buffer.resize(intake.unbudgeted_bytes());
             let (earned, now) = (Duration::from_secs(piece.len() as u64), Instant::now());
-            deadline = (deadline + earned / limits::SLOWEST_BODY_BYTES_A_SECOND)
-                .min(now + limits::BODY_PAUSE);
+            deadline = (deadline + earned / limits::MIN_BODY_BYTES_PER_SECOND)
+                .min(now + limits::BODY_STALL_TIMEOUT);
             crowded_deadline = if had_room {
-                crowded_deadline + earned / limits::CROWDED_BYTES_A_SECOND
+                crowded_deadline + earned / limits::CONTENDED_MIN_BODY_BYTES_PER_SECOND
             } else {
-                now + limits::GRACE
+                now + limits::GRACE_PERIOD
             };
         }
     }

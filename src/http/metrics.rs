@@ -46,7 +46,8 @@ fn of_topics(app: &AppState, by: Caller, registry: &mut Registry) -> Result<(), 
     .map(|(name, help)| family::<Gauge>(registry, name, help));
     let (catalog, now) = (app.node.catalog.read(), app.topics.reader.now());
     let who = app.topics.reader.who(by, &catalog)?;
-    let is_in_scope = |topic: &Topic| who.scope_has(Right::Monitor, Some(topic.spec.name.as_str()));
+    let is_in_scope =
+        |topic: &Topic| who.scope_allows(Right::Monitor, Some(topic.spec.name.as_str()));
     for topic in catalog.topics("").filter(|it| !it.id.is_journal() && is_in_scope(it)) {
         let labels = vec![("topic", topic.spec.name.to_string())];
         events.get_or_create(&labels).inc_by(topic.next.0);

@@ -49,7 +49,7 @@ impl State<Http> for Draining {
 
     fn enter(&mut self, cx: &mut Context<Http>) {
         cx.subsystem.port.drain();
-        cx.timeout(limits::DRAIN_CONNECTIONS);
+        cx.timeout(limits::DRAIN_TIMEOUT);
     }
 
     fn handle(&mut self, event: Event<Drained>, _: &mut Context<Http>) -> Outcome<Http> {

@@ -16,7 +16,7 @@ pub(crate) struct SocketAuthenticator {
 
 impl SocketAuthenticator {
     pub(crate) async fn admit(&self, token: Option<Secret>) -> Result<AuthResult, FrameError> {
-        let token = token.unwrap_or_else(|| Secret(TokenHash::mint("nda", &self.entropy).0));
+        let token = token.unwrap_or_else(|| Secret(TokenHash::generate("nda", &self.entropy).0));
         let is_ours = self.reader.catalog().caller(token.0.as_bytes()).is_some();
         let pass = match &self.issuer {
             Some(issuer) if !is_ours && token.0.split('.').count() == 3 => {

@@ -92,9 +92,9 @@ impl MemoryStore {
             return Vec::new();
         }
         let call = to_json(&call);
-        let calls = peers
-            .into_iter()
-            .filter_map(|peer| Some(timeout(limits::MARKET_PEER, self.call(peer, call.clone())?)));
+        let calls = peers.into_iter().filter_map(|peer| {
+            Some(timeout(limits::MARKET_PEER_TIMEOUT, self.call(peer, call.clone())?))
+        });
         join_all(calls).await.into_iter().flatten().flatten().collect()
     }
 
@@ -111,7 +111,7 @@ impl MemoryStore {
                 (Ok(_), Some(next)) => last = next,
                 (Ok(_), None) => return,
                 // It may be starting, and then it has missed the puts meanwhile too.
-                (Err(_), _) => sleep(limits::MARKET_PEER).await,
+                (Err(_), _) => sleep(limits::MARKET_PEER_TIMEOUT).await,
             }
         }
     }

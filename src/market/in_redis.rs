@@ -106,8 +106,8 @@ impl RedisStore {
                     break;
                 }
             }
-            while let Ok(Ok(())) = timeout(limits::REDIS_SILENCE, pinger.ping()).await {
-                sleep(limits::REDIS_SILENCE).await;
+            while let Ok(Ok(())) = timeout(limits::REDIS_TIMEOUT, pinger.ping()).await {
+                sleep(limits::REDIS_TIMEOUT).await;
             }
             Err("that has gone silent".to_owned())
         };

@@ -70,7 +70,7 @@ async fn download(url: &str) -> Result<Bytes, JwtError> {
 async fn load(source: &str) -> Result<JwkSet, JwtError> {
     let (file, bytes);
     if is_url(source) {
-        bytes = tokio::time::timeout(limits::CONNECT, download(source)).await??;
+        bytes = tokio::time::timeout(limits::CONNECT_TIMEOUT, download(source)).await??;
     } else {
         file = source.to_owned();
         bytes = tokio::task::spawn_blocking(move || std::fs::read(file)).await??.into();
@@ -103,7 +103,7 @@ impl JwtIssuer {
     async fn keys(&self, id: Option<&str>) -> Arc<JwkSet> {
         let has = |keys: &JwkSet| id.map_or(!keys.keys.is_empty(), |id| keys.find(id).is_some());
         let (keys, asked) = self.keys.lock().clone();
-        if has(&keys) && asked.elapsed() < limits::JWKS_AGE {
+        if has(&keys) && asked.elapsed() < limits::JWKS_CACHE_LIFETIME {
             return keys;
         }
         let _alone = self.loading.lock().await;

@@ -110,10 +110,13 @@ impl Open {
         let (member, present) = (&asker.member, self.audience.channels(asker.member.number));
         match &channel {
             _ if present.is_some_and(|all| all.contains(&channel)) => return asker.answer(Ok(())),
-            _ if present.is_some_and(|all| all.len() >= limits::SOCKET_CHANNELS) => {
+            _ if present.is_some_and(|all| all.len() >= limits::SOCKET_SUBSCRIPTIONS) => {
                 return asker.answer(Err(FrameError::new(
                     ErrorCode::Limit,
-                    format!("a connection has at most {} subscriptions", limits::SOCKET_CHANNELS),
+                    format!(
+                        "a connection has at most {} subscriptions",
+                        limits::SOCKET_SUBSCRIPTIONS
+                    ),
                 )));
             }
             Feed::Requests(pattern) if !member.pass.may_watch(pattern) => {
@@ -189,7 +192,7 @@ impl Open {
         );
         if grows_by > 0
             && (self.bytes + grows_by > limits::MARKET_BYTES
-                || share + grows_by > limits::SENDER_BYTES)
+                || share + grows_by > limits::MARKET_BYTES_PER_SENDER)
         {
             return asker.answer(Err(FrameError::of(
                 ErrorCode::Limit,

@@ -154,7 +154,7 @@ impl Accept {
 
     pub(super) fn check(&self) -> Result<(), Invalid> {
         let secrets = self.secrets();
-        let max = limits::SECRETS;
+        let max = limits::MAX_SECRETS;
         let is_count_valid = !self.is_provider() || (1..=max).contains(&secrets.len());
         Invalid::unless(is_count_valid, "accept.secrets", format!("must have 1 to {max} secrets"))?;
         let is_usable =

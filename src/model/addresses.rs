@@ -46,7 +46,7 @@ impl AllowedNetworks {
     }
 
     /// Whether `address` is public or is in one of these networks.
-    pub(crate) fn let_through(&self, address: IpAddr) -> bool {
+    pub(crate) fn is_public_or_allowed(&self, address: IpAddr) -> bool {
         let address = match address {
             // A NAT64 address is routed to the IPv4 address in its last four bytes.
             IpAddr::V6(it) if it.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
@@ -67,7 +67,7 @@ mod tests {
         let passes = |allowed: &[&str], text: &str| {
             AllowedNetworks::parse("", allowed.iter().copied())
                 .unwrap()
-                .let_through(text.parse().unwrap())
+                .is_public_or_allowed(text.parse().unwrap())
         };
         let special = "0.0.0.0 127.0.0.1 10.1.2.3 172.31.255.255 192.168.0.1 169.254.169.254 100.100.100.200 198.19.0.1 \
             224.0.0.1 255.255.255.255 :: ::1 ::7f00:1 ::ffff:127.0.0.1 64:ff9b::a00:1 2002:7f00:1:: fe80::1 fd00:ec2::254 ff02::1";

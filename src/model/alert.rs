@@ -10,7 +10,7 @@ pub(crate) enum Alert {
     Subscription {
         topic: Name,
         subscription: Name,
-        news: SubscriptionAlert,
+        alert: SubscriptionAlert,
     },
     /// A node has stopped answering. The string is its name.
     NodeLost(NodeId, String),
@@ -50,7 +50,7 @@ pub(crate) enum SubscriptionAlert {
 impl Alert {
     /// Returns the `type`, `text` and `data` fields of the alert's body.
     fn describe(&self) -> (&'static str, String, Value) {
-        let Alert::Subscription { topic, subscription, news } = self else {
+        let Alert::Subscription { topic, subscription, alert: news } = self else {
             return match self {
                 Alert::NodeLost(node, name) => (
                     "node.lost",

@@ -50,7 +50,7 @@ impl AttemptRecord {
     ) {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for attempt in attempts {
-            let is_late = attempt.at.since(attempt.event_time) > limits::PROMPT_ATTEMPT;
+            let is_late = attempt.at.since(attempt.event_time) > limits::LATE_ATTEMPT_AFTER;
             groups.entry((is_late, attempt.event_time)).or_default().push(attempt);
         }
         for ((is_late, time), group) in groups {

@@ -8,7 +8,7 @@ use bytes::Bytes;
 /// answered, if a stalled disk or peer still holds the bytes.
 pub(crate) struct BudgetedBytes<Permit> {
     pub(crate) data: Bytes,
-    pub(crate) _room: Permit,
+    pub(crate) _permit: Permit,
 }
 
 impl<Permit> AsRef<[u8]> for BudgetedBytes<Permit> {

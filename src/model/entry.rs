@@ -114,7 +114,7 @@ pub(crate) struct Member {
 }
 
 impl Members {
-    pub(crate) fn votes(&self, node: NodeId) -> bool {
+    pub(crate) fn is_voter(&self, node: NodeId) -> bool {
         self.voters.iter().any(|voters| voters.contains(&node))
     }
 

@@ -53,7 +53,7 @@ impl Event {
 
     /// How many deliveries in a row have led to this event. It is 0 for an ordinary request.
     pub(crate) fn hops(&self) -> u32 {
-        let stored = self.record().header(super::HOPS);
+        let stored = self.record().header(super::HOPS_HEADER);
         stored.and_then(|it| text(it).parse().ok()).unwrap_or(0)
     }
 
@@ -127,5 +127,5 @@ pub struct Page {
     /// The offset at which the next page starts.
     pub next: Offset,
     /// The log position at which the page was read.
-    pub(crate) tip: LogIndex,
+    pub(crate) read_at: LogIndex,
 }

@@ -84,7 +84,8 @@ impl Filter {
     pub(super) fn check(&self) -> Result<(), Invalid> {
         const EMPTY: &str = "a list with no values would match no event";
         if let Some(methods) = &self.methods {
-            let known = methods.iter().all(|it| Method::named(&it.to_ascii_uppercase()).is_some());
+            let known =
+                methods.iter().all(|it| Method::from_name(&it.to_ascii_uppercase()).is_some());
             Invalid::unless(known, "filter.methods", "a method is POST, PUT, PATCH or DELETE")?;
             Invalid::unless(!methods.is_empty(), "filter.methods", EMPTY)?;
         }

@@ -54,7 +54,7 @@ impl NodeIdentity {
     }
 
     /// Sets `contacts` and `voters` from `members`.
-    pub(crate) fn among(self, members: &Members) -> Self {
+    pub(crate) fn with_members(self, members: &Members) -> Self {
         NodeIdentity {
             contacts: members.addresses(),
             voters: members.voters.iter().flatten().copied().collect(),

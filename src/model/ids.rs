@@ -153,7 +153,7 @@ impl TopicId {
 
     /// Whether the topic had been created by log `position`. It is always false for a journal,
     /// which users must not see.
-    pub(crate) fn is_shown_at(self, position: LogIndex) -> bool {
+    pub(crate) fn is_visible_at(self, position: LogIndex) -> bool {
         self.0 & !Self::BUILT_IN <= position.0
     }
 }
@@ -181,7 +181,7 @@ impl EventId {
     }
 
     /// When the id was created, by the clock of the node that received the event.
-    pub(crate) fn made_at(self) -> Timestamp {
+    pub(crate) fn created_at(self) -> Timestamp {
         Timestamp((u128::from_be_bytes(self.0) >> 64) as u64 / 1000)
     }
 }
@@ -236,7 +236,7 @@ pub(crate) struct TokenHash(String);
 impl TokenHash {
     /// Generates a token, and returns it with its hash. The token starts with `prefix`, so that a
     /// secret scanner can recognize one that has leaked.
-    pub(crate) fn mint(prefix: &str, entropy: &super::Entropy) -> (String, Self) {
+    pub(crate) fn generate(prefix: &str, entropy: &super::Entropy) -> (String, Self) {
         let token =
             (0..4).fold(format!("{prefix}_"), |token, _| format!("{token}{:016x}", entropy()));
         let hash = TokenHash::of(token.as_bytes());

@@ -11,14 +11,14 @@ const MIB: usize = 1 << 20;
 /// The size of a request's line and headers.
 pub(crate) const HEAD_BYTES: usize = 64 * KIB;
 /// The number of headers in an event, or in a subscription's `headers` setting.
-pub(crate) const HEADERS: usize = 100;
+pub(crate) const MAX_HEADERS: usize = 100;
 /// The size of an event's path and query. A delivery appends them to the subscription's URL, and
 /// the HTTP client accepts no request target over 65,534 bytes.
 pub(crate) const TARGET_BYTES: usize = 56 * KIB;
 /// The size of a subscription's URL.
 pub(crate) const URL_BYTES: usize = 8000;
 /// How many deliveries in a row may lead to an event, by default. This ends delivery loops.
-pub(crate) const HOPS: u32 = 16;
+pub(crate) const DEFAULT_MAX_HOPS: u32 = 16;
 /// The default of a topic's `max_body`.
 pub(crate) const DEFAULT_MAX_BODY_BYTES: u64 = 25 * MIB as u64;
 /// The highest `max_body` that a topic may set.
@@ -30,32 +30,32 @@ pub(crate) const APPLY_BYTES: usize = 4 * MIB;
 /// A topic's `reply.body`.
 pub(crate) const REPLY_BODY_BYTES: usize = 16 * KIB;
 /// How far the time in a provider's signature may be from now, in either direction.
-pub(crate) const SIGNATURE_AGE: Duration = Duration::from_secs(300);
+pub(crate) const SIGNATURE_TOLERANCE: Duration = Duration::from_secs(300);
 /// The backlog of a listening TCP socket.
-pub(crate) const BACKLOG: u32 = 4096;
+pub(crate) const LISTEN_BACKLOG: u32 = 4096;
 /// The default of `max_connections`.
-pub(crate) const CONNECTIONS: usize = 16_384;
+pub(crate) const CLIENT_CONNECTIONS: usize = 16_384;
 /// How long a client's connection may be idle. It exceeds the 60 s after which most load balancers
 /// close an idle connection themselves.
-pub(crate) const IDLE_CONNECTION: Duration = Duration::from_secs(75);
+pub(crate) const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(75);
 /// How long an event's body may stall, and how long an API request's whole body may take.
-pub(crate) const BODY_PAUSE: Duration = Duration::from_secs(30);
+pub(crate) const BODY_STALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// The least average rate of an event's upload. A large body holds memory budget while it arrives,
 /// so it must not trickle for ever.
-pub(crate) const SLOWEST_BODY_BYTES_A_SECOND: u32 = 4096;
+pub(crate) const MIN_BODY_BYTES_PER_SECOND: u32 = 4096;
 /// How long the rest of a rejected request is read and discarded, so that its sender receives the
 /// error before the connection closes.
-pub(crate) const LINGER: Duration = Duration::from_secs(5);
+pub(crate) const CLOSE_LINGER: Duration = Duration::from_secs(5);
 /// Concurrent streams on one HTTP/2 connection.
-pub(crate) const STREAMS: u32 = 256;
-pub(crate) const TLS_HANDSHAKE: Duration = Duration::from_secs(10);
+pub(crate) const HTTP2_STREAMS: u32 = 256;
+pub(crate) const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection may be idle, or a large upload may lag, while other clients wait for a
 /// connection or for memory. It also bounds a WebSocket's last writes at shutdown.
-pub(crate) const GRACE: Duration = Duration::from_secs(2);
+pub(crate) const GRACE_PERIOD: Duration = Duration::from_secs(2);
 /// The least rate of a large upload while other uploads wait for memory.
-pub(crate) const CROWDED_BYTES_A_SECOND: u32 = MIB as u32;
+pub(crate) const CONTENDED_MIN_BODY_BYTES_PER_SECOND: u32 = MIB as u32;
 /// How long a stopping node waits for its clients' connections to finish.
-pub(crate) const DRAIN_CONNECTIONS: Duration = Duration::from_secs(5);
+pub(crate) const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 // Events between ingest and the log. Large events have their own memory budget, so that they cannot
 // starve small ones.
@@ -73,12 +73,12 @@ pub(crate) const BATCHES_IN_FLIGHT: usize = 64;
 /// due to network latency and not to load, so waiting further would not help.
 pub(crate) const BATCH_LINGER: Duration = Duration::from_millis(4);
 /// How long a request waits for something that it needs, such as a leader or memory budget.
-pub(crate) const HOLD: Duration = Duration::from_secs(8);
+pub(crate) const AVAILABILITY_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long a request waits for the result of an entry that has been proposed. Senders are promised
 /// an answer in 10 s, and the difference covers the period of the check for overdue events.
-pub(crate) const ANSWER: Duration = Duration::from_millis(9_500);
+pub(crate) const RESPONSE_DEADLINE: Duration = Duration::from_millis(9_500);
 /// How long the catalog retains the results of a node's proposals after its last one.
-pub(crate) const ANSWER_MEMORY: Duration = Duration::from_secs(600);
+pub(crate) const RESULT_RETENTION: Duration = Duration::from_secs(600);
 
 // Reading topics.
 /// The events in one page.
@@ -86,7 +86,7 @@ pub(crate) const PAGE_EVENTS: usize = 500;
 /// The size at which a page is full.
 pub(crate) const PAGE_BYTES: usize = 4 * MIB;
 /// How long a read may ask to wait for new events.
-pub(crate) const LONG_POLL: Duration = Duration::from_secs(300);
+pub(crate) const LONG_POLL_MAX_WAIT: Duration = Duration::from_secs(300);
 /// How many events one search request examines.
 pub(crate) const SEARCH_EVENTS: u64 = 10_000;
 /// How many bytes one search request reads.
@@ -104,38 +104,38 @@ pub(crate) const CHUNK_AGE: Duration = Duration::from_secs(3600);
 /// Sealed chunks that wait in memory for their index to be written.
 pub(crate) const UNINDEXED_CHUNKS: usize = 2;
 /// The cache of the newest entries. Entries that are not yet on disk are never evicted from it.
-pub(crate) const TAIL_BYTES: usize = 8 * MIB;
+pub(crate) const LOG_CACHE_BYTES: usize = 8 * MIB;
 /// How much of the log Raft reads at a time.
 pub(crate) const LOG_READ_BYTES: usize = MIB;
 /// The cache of the on-disk table of dedupe keys.
 pub(crate) const KEY_CACHE_BYTES: usize = 8 * MIB;
 /// How long a starting node may take to apply the entries after the last seal.
-pub(crate) const REPLAY: Duration = Duration::from_secs(120);
+pub(crate) const LOG_REPLAY_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long written entries may stay unsynced under `SyncPolicy::Periodic`.
 pub(crate) const SYNC_PERIOD: Duration = Duration::from_secs(5);
 /// Events may outlast their retention by 1%, up to this, so that few trim entries are needed.
 pub(crate) const TRIM_SLACK: Duration = Duration::from_secs(60);
 /// After a start, no event expires for a tenth of its topic's retention, up to this. The clock may
 /// still be wrong at that point.
-pub(crate) const CLOCK_SETTLING: Duration = Duration::from_secs(900);
+pub(crate) const EXPIRY_DELAY_AFTER_START: Duration = Duration::from_secs(900);
 /// How many clock jumps are tracked separately. Beyond that, the oldest are merged into one.
-pub(crate) const LEAPS: usize = 64;
+pub(crate) const TRACKED_CLOCK_JUMPS: usize = 64;
 /// A step of the wall clock up to this size is an ordinary correction, and not a clock jump.
-pub(crate) const CLOCK_STEP: Duration = Duration::from_secs(2);
+pub(crate) const CLOCK_JUMP_THRESHOLD: Duration = Duration::from_secs(2);
 /// How long a clock jump must persist before the node adopts the new time.
-pub(crate) const CLOCK_JUMP: Duration = Duration::from_secs(900);
+pub(crate) const CLOCK_JUMP_ACCEPT_AFTER: Duration = Duration::from_secs(900);
 /// Two nodes' clocks agree if they differ by no more than this.
 pub(crate) const CLOCK_AGREEMENT: Duration = Duration::from_secs(5);
 /// An alert is raised when the log's time is more than this ahead of the leader's clock.
 pub(crate) const LOG_TIME_AHEAD: Duration = Duration::from_secs(60);
 /// How long a request that needs a higher format level waits, in case the level is about to rise.
-pub(crate) const LEVEL_WAIT: Duration = Duration::from_secs(2);
+pub(crate) const FORMAT_LEVEL_WAIT: Duration = Duration::from_secs(2);
 /// The longest duration in any setting.
 pub(crate) const LONGEST_PERIOD: Duration = Duration::from_secs(100 * 366 * 86_400);
 
 // Delivery, for each subscription.
 /// The highest `concurrency` that a subscription may set.
-pub(crate) const CONCURRENCY: u32 = 1024;
+pub(crate) const MAX_CONCURRENCY: u32 = 1024;
 /// The length of `retry.waits`.
 pub(crate) const RETRY_WAITS: usize = 100;
 /// Events that are tracked individually. At this number, the subscription reads no further.
@@ -150,12 +150,12 @@ pub(crate) const SCAN_EVENTS: usize = 256;
 /// deliveries share one copy.
 pub(crate) const SCAN_BYTES: usize = 256 * KIB;
 /// Events that have been read and wait in memory to be sent. Any more are read again when needed.
-pub(crate) const HELD_BYTES: usize = MIB;
+pub(crate) const READ_AHEAD_BYTES: usize = MIB;
 /// The wait before a failed read is tried again.
-pub(crate) const REREAD: Duration = Duration::from_secs(10);
+pub(crate) const READ_RETRY_DELAY: Duration = Duration::from_secs(10);
 /// After an outage, concurrency ramps up. It grows by one after this long even without a result, so
 /// that a few deliveries that hang cannot block the rest.
-pub(crate) const RAMP_PATIENCE: Duration = Duration::from_secs(1);
+pub(crate) const RAMP_STEP_TIMEOUT: Duration = Duration::from_secs(1);
 /// The total size of the events in flight. A larger event is sent alone.
 pub(crate) const SENDING_BYTES: usize = 32 * MIB;
 /// How much of a subscriber's response body is read.
@@ -163,40 +163,40 @@ pub(crate) const RESPONSE_BYTES: usize = 64 * KIB;
 /// How long a delivery waits for the response's body, so that the connection can be reused.
 pub(crate) const RESPONSE_WAIT: Duration = Duration::from_millis(250);
 /// How long it may take to connect to a subscriber, or to download a JSON Web Key Set.
-pub(crate) const CONNECT: Duration = Duration::from_secs(5);
-pub(crate) const IDLE_SUBSCRIBER_CONNECTION: Duration = Duration::from_secs(30);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const IDLE_SUBSCRIBER_CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 /// A subscriber counts as down once this many different events have failed with no success between.
 pub(crate) const FAILURES_FOR_DOWN: usize = 5;
 /// The first pause between probes of a subscriber that is down. The pause then doubles.
-pub(crate) const FIRST_PROBE: Duration = Duration::from_secs(1);
+pub(crate) const MIN_PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// The longest pause between probes.
-pub(crate) const SLOWEST_PROBE: Duration = Duration::from_secs(5);
+pub(crate) const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(5);
 /// For how long the pause stays at its minimum, if the subscriber answers but refuses the probes.
-pub(crate) const EAGER_PROBES: Duration = Duration::from_secs(300);
+pub(crate) const FAST_PROBING_PERIOD: Duration = Duration::from_secs(300);
 /// How long changes of progress are collected before they are written to the log.
 pub(crate) const SAVE_DELAY: Duration = Duration::from_millis(100);
 /// How much of a response's body is stored in the delivery history.
 pub(crate) const RECORDED_RESPONSE_BYTES: usize = KIB;
 /// An attempt made more than this after its event was stored goes to the journal of late attempts.
-pub(crate) const PROMPT_ATTEMPT: Duration = Duration::from_secs(10);
+pub(crate) const LATE_ATTEMPT_AFTER: Duration = Duration::from_secs(10);
 /// The longest wait that a subscriber can ask for with `Retry-After`.
-pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(86_400);
+pub(crate) const MAX_RETRY_AFTER: Duration = Duration::from_secs(86_400);
 /// A subscription that has fallen behind its `rate` may make up this much time in one burst,
 /// because timers are coarse.
 pub(crate) const RATE_SLACK: Duration = Duration::from_millis(5);
 /// Runs of consecutive offsets in the list of dead letters. Beyond that, the oldest are dropped
 /// from the list, but stay in the delivery history.
-pub(crate) const DEAD_RUNS: usize = 65_536;
+pub(crate) const DEAD_LETTER_RUNS: usize = 65_536;
 /// Runs of consecutive offsets that are queued for replay.
 pub(crate) const REPLAY_RUNS: usize = 131_072;
 /// The events that one replay request may list.
 pub(crate) const REPLAY_EVENTS: usize = 1000;
 /// Operators' actions that the subscription's actor has not processed yet.
-pub(crate) const ERRANDS: usize = 64;
+pub(crate) const PENDING_ACTIONS: usize = 64;
 /// The secrets of one subscription or one topic that are valid at the same time.
-pub(crate) const SECRETS: usize = 8;
+pub(crate) const MAX_SECRETS: usize = 8;
 /// For how long an old secret still signs deliveries after a rotation, by default.
-pub(crate) const OVERLAP: Duration = Duration::from_secs(86_400);
+pub(crate) const DEFAULT_SECRET_OVERLAP: Duration = Duration::from_secs(86_400);
 /// The steps in a JSON pointer, and the number of pointers in a filter.
 pub(crate) const POINTER_STEPS: usize = 32;
 /// The nesting depth of a value in a filter. Format level 1 could not read a checkpoint with a
@@ -206,7 +206,7 @@ pub(crate) const FILTER_DEPTH: usize = 100;
 pub(crate) const RESTART_PAUSE: (Duration, Duration) =
     (Duration::from_secs(1), Duration::from_secs(60));
 /// How long a stopping subscription waits for its deliveries in flight, and then to save progress.
-pub(crate) const FINISH_DELIVERIES: Duration = Duration::from_secs(2);
+pub(crate) const FINISH_DELIVERIES_TIMEOUT: Duration = Duration::from_secs(2);
 
 // Between nodes.
 /// The default Raft election timeout.
@@ -214,15 +214,15 @@ pub(crate) const ELECTION_TIMEOUT: Duration = Duration::from_millis(500);
 /// A frame from a cluster member. It must hold the largest event.
 pub(crate) const FRAME_BYTES: usize = 128 * MIB;
 /// A frame from a caller that has not proved to be a member.
-pub(crate) const STRANGER_FRAME_BYTES: usize = 16 * KIB;
+pub(crate) const UNAUTHENTICATED_FRAME_BYTES: usize = 16 * KIB;
 /// Connections to the peer port whose callers have not proved to be members.
-pub(crate) const STRANGERS: usize = 256;
+pub(crate) const UNAUTHENTICATED_PEER_CONNECTIONS: usize = 256;
 /// Calls that are handled at once for one connection from a member.
 pub(crate) const CALLS_IN_FLIGHT: usize = 4096;
 /// The leader's memory budget for proposals that followers forward.
 pub(crate) const FORWARDED_BYTES: usize = 192 * MIB;
 /// Replication to a follower counts as busy when appends are less than this apart.
-pub(crate) const BUSY_APPENDS: Duration = Duration::from_millis(4);
+pub(crate) const BUSY_APPEND_INTERVAL: Duration = Duration::from_millis(4);
 /// While replication is busy, a message that only announces a commit waits this long. If an append
 /// follows in that time, it announces the commit instead.
 pub(crate) const COMMIT_LINGER: Duration = Duration::from_millis(1);
@@ -234,45 +234,45 @@ pub(crate) const APPEND_WINDOW_BYTES: usize = 16 * MIB;
 pub(crate) const PIECE_BYTES: usize = MIB;
 
 /// How long connecting to a peer, or exchanging hellos with it, may take.
-pub(crate) const PEER_CONNECT: Duration = Duration::from_secs(5);
+pub(crate) const PEER_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a peer may leave a ping on the control connection unanswered.
-pub(crate) const CONTROL_SILENCE: Duration = Duration::from_secs(5);
+pub(crate) const CONTROL_CHANNEL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a peer may leave a ping or an append on the bulk connection unanswered.
-pub(crate) const BULK_SILENCE: Duration = Duration::from_secs(60);
+pub(crate) const BULK_CHANNEL_TIMEOUT: Duration = Duration::from_secs(60);
 /// The lifetime of a connection that is opened for a single request, such as one to join.
-pub(crate) const VISIT: Duration = Duration::from_secs(20);
+pub(crate) const ONE_SHOT_CONNECTION_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a node tries to join a cluster.
-pub(crate) const JOIN: Duration = Duration::from_secs(30);
+pub(crate) const JOIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a join token is valid.
-pub(crate) const INVITATION: Duration = Duration::from_secs(3600);
+pub(crate) const JOIN_TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
 /// For how long an expired join token is still reported as expired, and not as unknown.
-pub(crate) const INVITATION_MEMORY: Duration = Duration::from_secs(7 * 86_400);
+pub(crate) const EXPIRED_JOIN_TOKEN_RETENTION: Duration = Duration::from_secs(7 * 86_400);
 /// How long a leader that is leaving waits for another node to take over.
-pub(crate) const HANDOVER: Duration = Duration::from_secs(2);
+pub(crate) const HANDOVER_TIMEOUT: Duration = Duration::from_secs(2);
 
 // Catch-up, repair and compaction.
 /// How many chunks are fetched at once.
-pub(crate) const RANGES: usize = 8;
+pub(crate) const CONCURRENT_CHUNK_FETCHES: usize = 8;
 /// Threads that do I/O on whole chunks.
 pub(crate) const BULK_THREADS: usize = 2;
 /// The default rate at which a node sends chunks to each peer that catches up from it.
-pub(crate) const CATCH_UP_BYTES_A_SECOND: u64 = 256 * MIB as u64;
+pub(crate) const CATCH_UP_BYTES_PER_SECOND: u64 = 256 * MIB as u64;
 /// How long a peer may send nothing before the fetch from it fails.
-pub(crate) const PIECE_SILENCE: Duration = Duration::from_secs(3);
+pub(crate) const PIECE_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long all other fetched chunks may wait for the first, before the first is requested from
 /// another peer.
-pub(crate) const STARVING: Duration = Duration::from_secs(2);
+pub(crate) const HEAD_OF_LINE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many times the fetch of one chunk is tried.
 pub(crate) const FETCH_TRIES: u32 = 12;
 /// How many of its own chunks a node searches, newest first, for one that the cluster also has.
 pub(crate) const BACKTRACK_CHUNKS: usize = 4096;
 /// How long a read that meets a damaged chunk waits for the repair.
-pub(crate) const MENDING_WAIT: Duration = Duration::from_secs(5);
+pub(crate) const REPAIR_WAIT: Duration = Duration::from_secs(5);
 /// The read rate of the scrub, which is a node's periodic check of its sealed chunks.
-pub(crate) const SCRUB_BYTES_A_SECOND: u64 = 16 * MIB as u64;
+pub(crate) const SCRUB_BYTES_PER_SECOND: u64 = 16 * MIB as u64;
 pub(crate) const SCRUB_PERIOD: Duration = Duration::from_secs(86_400);
 /// A chunk is compacted only if that frees at least this much.
-pub(crate) const LEAST_THINNING_BYTES: u64 = 16 * KIB as u64;
+pub(crate) const MIN_COMPACTION_BYTES: u64 = 16 * KIB as u64;
 /// A bound on a chunk that a peer sends. A chunk exceeds `CHUNK_BYTES` by the entries that were in
 /// flight when its seal was proposed.
 pub(crate) const LARGEST_CHUNK_BYTES: u64 = 2048 * MIB as u64;
@@ -281,17 +281,17 @@ pub(crate) const LARGEST_CHUNK_BYTES: u64 = 2048 * MIB as u64;
 /// For how long a node's report of its applied index is valid, by default.
 pub(crate) const FLEET_LEASE: Duration = Duration::from_secs(2);
 /// The least time between two reports of one node.
-pub(crate) const REPORT_GAP: Duration = Duration::from_millis(3);
+pub(crate) const REPORT_INTERVAL: Duration = Duration::from_millis(3);
 /// The least time between two reports while the tip has no readers.
-pub(crate) const UNREAD_REPORT_GAP: Duration = Duration::from_millis(40);
+pub(crate) const UNREAD_REPORT_INTERVAL: Duration = Duration::from_millis(40);
 /// The tip counts as having no readers once nobody has read it for this long.
-pub(crate) const READER_MEMORY: Duration = Duration::from_secs(10);
+pub(crate) const TIP_UNREAD_AFTER: Duration = Duration::from_secs(10);
 /// How long a read waits for this node to reach the tip.
-pub(crate) const BEHIND: Duration = Duration::from_secs(1);
+pub(crate) const REACH_TIP_TIMEOUT: Duration = Duration::from_secs(1);
 /// Earlier states of topics that the catalog retains for reads at a tip that lags.
-pub(crate) const PAST_CHANGES: usize = 262_144;
+pub(crate) const PAST_TOPIC_SUMMARIES: usize = 262_144;
 /// How long Redis may take to answer.
-pub(crate) const REDIS_SILENCE: Duration = Duration::from_secs(1);
+pub(crate) const REDIS_TIMEOUT: Duration = Duration::from_secs(1);
 
 // Alerts.
 /// How long a node must be silent before the alert `node.lost`.
@@ -299,17 +299,17 @@ pub(crate) const LOST_AFTER_SECONDS: u32 = 5;
 /// The free space at which `disk.low` is raised. A tenth of the disk applies if that is less.
 pub(crate) const LOW_DISK_BYTES: u64 = 10 << 30;
 /// How often an alert is repeated while its cause lasts.
-pub(crate) const ALERT_REPEAT: Duration = Duration::from_secs(3600);
+pub(crate) const ALERT_REPEAT_INTERVAL: Duration = Duration::from_secs(3600);
 
 // Users.
 /// For how long a node trusts its copy of the credentials after it was last known to be up to date.
 pub(crate) const ACCESS_LEASE: Duration = Duration::from_secs(3);
-pub(crate) const SESSION: Duration = Duration::from_secs(12 * 3600);
+pub(crate) const SESSION_LIFETIME: Duration = Duration::from_secs(12 * 3600);
 /// A further login ends the user's oldest session.
-pub(crate) const SESSIONS_A_USER: usize = 100;
-pub(crate) const TOKENS_A_USER: usize = 1000;
+pub(crate) const SESSIONS_PER_USER: usize = 100;
+pub(crate) const TOKENS_PER_USER: usize = 1000;
 /// How long the challenge for a login by public key is valid.
-pub(crate) const CHALLENGE: Duration = Duration::from_secs(120);
+pub(crate) const CHALLENGE_LIFETIME: Duration = Duration::from_secs(120);
 pub(crate) const PASSWORD_BYTES: std::ops::RangeInclusive<usize> = 8..=1024;
 pub(crate) const HASHING_THREADS: usize = 1;
 /// Password hashes in the queue at which logins are refused. Changes of passwords may queue twice
@@ -318,28 +318,28 @@ pub(crate) const HASHES_WAITING: usize = 64;
 /// Limits on failed logins, each as a burst size and the interval at which one more is allowed. In
 /// order, they apply to a user name from one address, to one address, and to a user name from
 /// anywhere.
-pub(crate) const ATTEMPTS: [(u32, Duration); 3] =
+pub(crate) const LOGIN_RATE_LIMITS: [(u32, Duration); 3] =
     [(10, Duration::from_secs(12)), (60, Duration::from_secs(1)), (100, Duration::from_secs(2))];
 /// The keys in a topic's `encrypt_to`.
-pub(crate) const RECIPIENTS: usize = 20;
+pub(crate) const ENCRYPTION_RECIPIENTS: usize = 20;
 
 // The WebSocket and the market.
 /// A larger frame from a client is answered with an error.
 pub(crate) const SOCKET_FRAME_BYTES: usize = 256 * KIB;
 /// A larger frame is not even read to its end, so its connection is closed.
-pub(crate) const UNREAD_FRAME_BYTES: usize = 2 * MIB;
+pub(crate) const SOCKET_FRAME_READ_BYTES: usize = 2 * MIB;
 /// How long a new connection has to authenticate.
-pub(crate) const SOCKET_AUTH: Duration = Duration::from_secs(10);
+pub(crate) const SOCKET_AUTH_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a client may send nothing. It is pinged three times in this period.
-pub(crate) const SOCKET_SILENCE: Duration = Duration::from_secs(90);
+pub(crate) const SOCKET_IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// How long a write may wait for a client that is not reading.
-pub(crate) const SOCKET_STALL: Duration = Duration::from_secs(30);
+pub(crate) const SOCKET_WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Outgoing frames that are queued for one connection.
 pub(crate) const SOCKET_BACKLOG_BYTES: usize = 8 * MIB;
 /// Frames from one connection that the market is still processing.
 pub(crate) const SOCKET_IN_FLIGHT: usize = 32;
 /// The market subscriptions of one connection.
-pub(crate) const SOCKET_CHANNELS: usize = 1024;
+pub(crate) const SOCKET_SUBSCRIPTIONS: usize = 1024;
 /// The topics that one connection follows.
 pub(crate) const SOCKET_TOPICS: usize = 16;
 /// The length of a subject, an id or a `ref`.
@@ -353,13 +353,13 @@ pub(crate) const ID_GRACE: Duration = Duration::from_secs(2);
 /// The memory for all requests and offers.
 pub(crate) const MARKET_BYTES: usize = 512 * MIB;
 /// The part of that memory that one sender may use.
-pub(crate) const SENDER_BYTES: usize = 128 * MIB;
+pub(crate) const MARKET_BYTES_PER_SENDER: usize = 128 * MIB;
 /// How long publishing to the market waits for a peer that is not yet known to be down.
-pub(crate) const MARKET_PEER: Duration = Duration::from_millis(500);
+pub(crate) const MARKET_PEER_TIMEOUT: Duration = Duration::from_millis(500);
 /// The size of a JSON Web Key Set, which holds the keys that verify clients' JWTs.
 pub(crate) const JWKS_BYTES: usize = MIB;
 /// For how long a downloaded key set is used before it is downloaded again.
-pub(crate) const JWKS_AGE: Duration = Duration::from_secs(300);
+pub(crate) const JWKS_CACHE_LIFETIME: Duration = Duration::from_secs(300);
 
 // A full disk. Each of these is capped at a sixteenth of the disk.
 /// Events are refused when no more than this is free, so that the node's other writes can continue.
@@ -376,9 +376,9 @@ pub(crate) const RESPONSE_MEMORY: usize = 512 * MIB;
 pub(crate) const DELIVERY_MEMORY: usize = 256 * MIB;
 pub(crate) const DELIVERY_CONNECTIONS: usize = 8192;
 /// How long the client that downloads a backup may leave a piece of it unread.
-pub(crate) const BACKUP_STALL: Duration = Duration::from_secs(30);
+pub(crate) const BACKUP_STALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// The least that a memory budget may be set to.
-pub(crate) const LEAST_MEMORY: usize = 4 * MIB;
+pub(crate) const MIN_MEMORY_BUDGET: usize = 4 * MIB;
 /// A buffer up to this size counts against no budget, because `max_connections` bounds the number
 /// of such buffers.
 pub(crate) const UNCOUNTED_BYTES: usize = 8 * KIB;

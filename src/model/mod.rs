@@ -47,7 +47,7 @@ pub(crate) use entry::{
 pub use event::{Event, Page};
 pub(crate) use filter::{Filter, json_at};
 pub(crate) use hash::digest;
-pub(crate) use header_names::{COOKIE, ENCRYPTED, HOPS};
+pub(crate) use header_names::{ENCRYPTED_HEADER, HOPS_HEADER, SESSION_COOKIE};
 pub(crate) use identity::{Authority, NodeIdentity};
 pub(crate) use ids::{Caller, ClusterId, Digest, LogIndex, SubscriptionId, TokenHash, TopicId};
 pub use ids::{EventId, NodeId, Offset};

@@ -31,7 +31,7 @@ impl FromStr for Name {
 
 impl Name {
     /// Wraps a name that the node itself chose, without validating it.
-    pub(crate) fn own(text: &str) -> Self {
+    pub(crate) fn new_unchecked(text: &str) -> Self {
         Name(text.into())
     }
 

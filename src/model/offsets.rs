@@ -50,7 +50,7 @@ impl Offsets {
     }
 
     /// Removes all offsets below `first`.
-    pub(crate) fn forget_before(&mut self, first: Offset) {
+    pub(crate) fn remove_before(&mut self, first: Offset) {
         while let Some(run) = self.0.first_entry().filter(|run| *run.key() < first) {
             let end = run.remove();
             self.0.extend(Some(end).filter(|end| *end > first).map(|end| (first, end)));
@@ -89,7 +89,7 @@ mod tests {
                 if present { expected.insert(offset) } else { expected.remove(&offset) }
             );
             if round % 50 == 0 {
-                runs.forget_before(Offset(7));
+                runs.remove_before(Offset(7));
                 expected = expected.split_off(&Offset(7));
             }
             assert!(runs.starting_at(offset).eq(expected.range(offset..).copied()));

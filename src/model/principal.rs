@@ -19,7 +19,7 @@ impl Principal<'_> {
 
     /// Whether the token's scope allows `right` on `topic`. It does not check the user's own
     /// rights. Pass `None` for a right that is not about a topic.
-    pub(crate) fn scope_has(&self, right: Right, topic: Option<&str>) -> bool {
+    pub(crate) fn scope_allows(&self, right: Right, topic: Option<&str>) -> bool {
         let covers_topic = |scope: &Scope| {
             scope.topics.as_ref().zip(topic).is_none_or(|(topics, topic)| topics.contains(topic))
         };
@@ -30,13 +30,13 @@ impl Principal<'_> {
     pub(crate) fn may(&self, right: Right, topic: &TopicSpec) -> bool {
         let granted = topic.grants.get(self.user).is_some_and(|rights| rights.contains(&right));
         (self.is_admin() || topic.owner.as_ref() == Some(self.user) || granted)
-            && self.scope_has(right, Some(topic.name.as_str()))
+            && self.scope_allows(right, Some(topic.name.as_str()))
     }
 
     /// Whether the token has all of its user's powers over `topic`. A token without `manage` is
     /// treated as a member's, even if its user is an admin or the topic's owner.
     pub(crate) fn has_full_scope(&self, topic: &TopicSpec) -> bool {
-        self.scope_has(Right::Manage, Some(topic.name.as_str()))
+        self.scope_allows(Right::Manage, Some(topic.name.as_str()))
     }
 
     pub(crate) fn is_admin_or_owner(&self, topic: &TopicSpec) -> bool {
@@ -50,7 +50,7 @@ impl Principal<'_> {
     }
 
     /// Whether this caller has any right on `topic`, and so may know that it exists.
-    pub(crate) fn sees(&self, topic: &TopicSpec) -> bool {
+    pub(crate) fn may_see(&self, topic: &TopicSpec) -> bool {
         [Right::Publish, Right::Subscribe, Right::Manage]
             .into_iter()
             .any(|right| self.may(right, topic))

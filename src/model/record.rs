@@ -33,7 +33,7 @@ impl Method {
         ["POST", "PUT", "PATCH", "DELETE"][self as usize - 1]
     }
 
-    pub(crate) fn named(name: &str) -> Option<Self> {
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|method| method.as_str() == name)
     }
 }
@@ -208,7 +208,7 @@ impl RecordBuilder {
 
     /// Reserves memory for a body of `len` bytes, so that the buffer is not reallocated as it
     /// grows.
-    pub(crate) fn expect_body(&mut self, len: usize) {
+    pub(crate) fn reserve_body(&mut self, len: usize) {
         self.bytes.reserve_exact(len + DEDUPE_BYTES);
     }
 
@@ -249,7 +249,7 @@ impl RecordBuilder {
 
     /// Pairs `key` with this request's fingerprint, so that only an identical request may use the
     /// key again.
-    pub(crate) fn bound_to(&self, key: DedupeKey) -> Dedupe {
+    pub(crate) fn dedupe_for(&self, key: DedupeKey) -> Dedupe {
         let Record { method, path, query, body, .. } = self.view();
         Dedupe {
             key,
@@ -299,7 +299,7 @@ mod tests {
         builder.header("x", b"");
         builder.body(b"\0bo");
         builder.body(b"dy");
-        let dedupe = builder.bound_to(DedupeKey([7; 16]));
+        let dedupe = builder.dedupe_for(DedupeKey([7; 16]));
         builder.finish(EventId::new(5, 6), Some(dedupe))
     }
 

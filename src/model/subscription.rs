@@ -130,7 +130,7 @@ impl SubscriptionSpec {
     }
 
     /// Whether `event` passes the subscription's filter.
-    pub(crate) fn wants(&self, event: &super::Event) -> bool {
+    pub(crate) fn passes_filter(&self, event: &super::Event) -> bool {
         self.filter.as_ref().is_none_or(|it| it.matches(event))
     }
 
@@ -152,7 +152,7 @@ impl SubscriptionSpec {
     }
 
     /// The name of a setting that needs the unencrypted body, if there is one.
-    pub(crate) fn reads_body(&self) -> Option<&'static str> {
+    pub(crate) fn setting_that_reads_body(&self) -> Option<&'static str> {
         let fields = [
             ("order", matches!(self.order, Order::Json { .. })),
             ("filter.json", self.filter.as_ref().is_some_and(Filter::reads_body)),
@@ -163,7 +163,7 @@ impl SubscriptionSpec {
 
     /// Fills in the default for `sign`, which depends on `topic`, and checks that the settings are
     /// compatible with the topic.
-    pub(crate) fn settle(&mut self, topic: &TopicSpec) -> Result<(), Invalid> {
+    pub(crate) fn resolve_for_topic(&mut self, topic: &TopicSpec) -> Result<(), Invalid> {
         let is_provider = topic.accept.is_provider();
         let is_plain = topic.encrypt_to.is_empty();
         let sign = self.sign.get_or_insert(if is_provider && is_plain {
@@ -176,7 +176,7 @@ impl SubscriptionSpec {
             "sign",
             "the kind `provider` needs a topic that accepts a provider's events",
         )?;
-        self.reads_body().filter(|_| !is_plain).map_or(Ok(()), |field| {
+        self.setting_that_reads_body().filter(|_| !is_plain).map_or(Ok(()), |field| {
             Err(Invalid::new(field, "needs the plain body, and the topic is encrypted"))
         })
     }
@@ -225,9 +225,9 @@ impl SubscriptionSpec {
         self.order.check()?;
         self.filter.iter().try_for_each(Filter::check)?;
         Invalid::unless(
-            self.headers.len() <= limits::HEADERS,
+            self.headers.len() <= limits::MAX_HEADERS,
             "headers",
-            format!("must have at most {}", limits::HEADERS),
+            format!("must have at most {}", limits::MAX_HEADERS),
         )?;
         self.check_headers()?;
         super::time::check_rate(self.rate.as_ref())?;
@@ -239,7 +239,7 @@ impl SubscriptionSpec {
             "success",
             "must list statuses from 200 to 599, and not 508, which reports a delivery loop",
         )?;
-        let max = limits::CONCURRENCY;
+        let max = limits::MAX_CONCURRENCY;
         let problem = format!("must be 1 to {max}");
         Invalid::unless((1..=max).contains(&self.concurrency), "concurrency", problem)?;
         Invalid::unless(self.timeout.length().as_millis() > 0, "timeout", "must be at least 1ms")?;

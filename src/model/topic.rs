@@ -109,7 +109,7 @@ impl TopicSpec {
     }
 
     /// The dedupe window in effect. Zero turns deduplication off.
-    pub(crate) fn dedupe_length(&self) -> Duration {
+    pub(crate) fn effective_dedupe_window(&self) -> Duration {
         // GitHub resends an event only when someone asks it to, so a repeat is intended.
         let default_window =
             if let Accept::Github { .. } = self.accept { Duration::ZERO } else { limits::DAY };
@@ -155,7 +155,11 @@ impl TopicSpec {
         let max = limits::MAX_BODY_BYTES;
         Invalid::unless(*max_body <= max, "max_body", format!("must be at most {max}"))?;
         let problem = format!("must be at most the retention, {retention}");
-        Invalid::unless(self.dedupe_length() <= retention.length(), "dedupe_window", problem)?;
+        Invalid::unless(
+            self.effective_dedupe_window() <= retention.length(),
+            "dedupe_window",
+            problem,
+        )?;
         Invalid::unless(
             (200..300).contains(&self.reply_status()),
             "reply.status",

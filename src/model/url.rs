@@ -21,7 +21,7 @@ impl SubscriberUrl {
     }
 
     /// The host, if it is an IP address and not a name.
-    pub(crate) fn literal(&self) -> Option<std::net::IpAddr> {
+    pub(crate) fn host_ip(&self) -> Option<std::net::IpAddr> {
         self.uri.host()?.trim_matches(['[', ']']).parse().ok()
     }
 

@@ -121,7 +121,7 @@ impl NetworkHandle for Network {
         }
         let permit = self.reserve(to, payload.len() + limits::HOST_MESSAGE_OVERHEAD_BYTES)?;
         // The permit is released with the bytes, once they have been written. The answer is empty.
-        let payload = Bytes::from_owner(BudgetedBytes { data: payload, _room: permit });
+        let payload = Bytes::from_owner(BudgetedBytes { data: payload, _permit: permit });
         drop(self.peers.call(to, Channel::Bulk, CallKind::Host, vec![payload]));
         Ok(())
     }

@@ -38,7 +38,7 @@ impl Default for NetworkConfig {
             listen: None,
             or_any_port: false,
             advertise: None,
-            strangers: limits::STRANGERS,
+            strangers: limits::UNAUTHENTICATED_PEER_CONNECTIONS,
             port: None,
         }
     }

@@ -129,7 +129,7 @@ impl PeerNetwork {
                 error = calls.carry(stream) => Err(error.into()),
             }
         };
-        tokio::time::timeout(limits::VISIT, visit)
+        tokio::time::timeout(limits::ONE_SHOT_CONNECTION_TIMEOUT, visit)
             .await
             .unwrap_or_else(|_| Err(ConnectError::Other("it did not answer in time".into())))
     }

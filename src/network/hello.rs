@@ -96,7 +96,7 @@ impl Hello {
     pub(super) async fn exchange(&self, stream: &mut Stream) -> Result<Hello, ConnectError> {
         frame::write(stream, 0, CallKind::Hello, &[to_json(self)]).await?;
         tokio::io::AsyncWriteExt::flush(stream).await?;
-        let frame = frame::read(stream, limits::STRANGER_FRAME_BYTES).await?;
+        let frame = frame::read(stream, limits::UNAUTHENTICATED_FRAME_BYTES).await?;
         let theirs = serde_json::from_slice(&frame.payload)
             .map_err(|_| ConnectError::Other("it did not say hello".into()))?;
         self.accepts(&theirs).map(|()| theirs)

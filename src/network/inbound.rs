@@ -36,7 +36,7 @@ pub(super) async fn accept(
         let (network, address, isolated) =
             (network.clone(), scope.address().clone(), isolated.clone());
         scope.spawn("peer's connection", async move {
-            let greeting = timeout(limits::PEER_CONNECT, greet(&network, stream));
+            let greeting = timeout(limits::PEER_CONNECT_TIMEOUT, greet(&network, stream));
             let Ok(greeted) = isolated.catch("a peer's hello", greeting).await else { return };
             let ended = match greeted {
                 Ok(Ok((stream, caller @ PeerCaller::Member(peer)))) => {
@@ -45,7 +45,10 @@ pub(super) async fn accept(
                     answer(&network, stream, caller).await
                 }
                 Ok(Ok((stream, caller))) => {
-                    let visit = timeout(limits::VISIT, answer(&network, stream, caller));
+                    let visit = timeout(
+                        limits::ONE_SHOT_CONNECTION_TIMEOUT,
+                        answer(&network, stream, caller),
+                    );
                     isolated
                         .catch("a stranger's call", visit)
                         .await
@@ -89,13 +92,13 @@ async fn answer(
         (BufReader::with_capacity(BUFFER_BYTES, from), BufWriter::with_capacity(BUFFER_BYTES, to));
     let (most_bytes, most_calls) = match caller {
         PeerCaller::Member(_) => (limits::FRAME_BYTES, limits::CALLS_IN_FLIGHT),
-        _ => (limits::STRANGER_FRAME_BYTES, 1),
+        _ => (limits::UNAUTHENTICATED_FRAME_BYTES, 1),
     };
     let (arrived, mut calls) = mpsc::channel(1);
     let receive = async {
         // A member pings, so one that is silent has gone without a word.
         while let Ok(frame) =
-            timeout(limits::BULK_SILENCE * 2, frame::read(&mut from, most_bytes)).await
+            timeout(limits::BULK_CHANNEL_TIMEOUT * 2, frame::read(&mut from, most_bytes)).await
         {
             let _ = arrived.send(frame?).await;
         }

@@ -49,5 +49,5 @@ pub(crate) use self::transport::{Listener, Stream, Transport};
 
 #[cfg(any(test, feature = "testing"))]
 pub(crate) async fn read_payload(from: &mut &[u8]) -> std::io::Result<Bytes> {
-    frame::read(from, crate::model::limits::STRANGER_FRAME_BYTES).await.map(|it| it.payload)
+    frame::read(from, crate::model::limits::UNAUTHENTICATED_FRAME_BYTES).await.map(|it| it.payload)
 }

@@ -73,7 +73,7 @@ fn list(members: &Members) -> Vec<ClusterMember> {
         id: *id,
         name: member.name.clone(),
         address: member.address.clone(),
-        is_voter: members.votes(*id),
+        is_voter: members.is_voter(*id),
     });
     all.collect()
 }

@@ -30,7 +30,7 @@ impl Default for NodesConfig {
             secret: None,
             learner: false,
             election_timeout: limits::ELECTION_TIMEOUT,
-            catch_up_rate: limits::CATCH_UP_BYTES_A_SECOND,
+            catch_up_rate: limits::CATCH_UP_BYTES_PER_SECOND,
         }
     }
 }

@@ -86,7 +86,7 @@ impl MembershipIo for MembershipDriver {
         self.spawn("founding", async move |office| {
             let welcome =
                 NodeIdentity::new(authority, ClusterId((office.entropy)()), String::new())
-                    .among(&members);
+                    .with_members(&members);
             match control.found(members).await {
                 Ok(()) => joined(settle(&office, welcome).await),
                 Err(why) => NodesMessage::Rebuffed(MembershipError::Refused(why)),
@@ -212,7 +212,7 @@ impl MembershipIo for MembershipDriver {
         let metadata = self.office.metadata.clone();
         let changed = metadata
             .identity()
-            .and_then(|old| Some(old.clone().among(&members)).filter(|new| *new != old));
+            .and_then(|old| Some(old.clone().with_members(&members)).filter(|new| *new != old));
         if let Some(identity) = changed {
             self.scope.spawn("remembering the members", async move {
                 _ = metadata.save_identity(identity).await
@@ -229,10 +229,10 @@ impl MembershipIo for MembershipDriver {
     }
 
     fn applied(&self) -> LogIndex {
-        self.office.catalog.read().tip()
+        self.office.catalog.read().applied_index()
     }
 
     fn level(&self) -> u32 {
-        self.office.catalog.read().level()
+        self.office.catalog.read().format_level()
     }
 }

@@ -79,7 +79,7 @@ impl Membership {
         let identity = self.metadata.identity().ok_or(MembershipError::later(NoLeader))?;
         let secret =
             (u128::from((self.entropy)()) << 64 | u128::from((self.entropy)())).to_le_bytes();
-        let expires = Timestamp::from(self.clock.wall()).plus(limits::INVITATION);
+        let expires = Timestamp::from(self.clock.wall()).plus(limits::JOIN_TOKEN_LIFETIME);
         self.command(ClusterCommand::Invite { token: TokenHash::of(&secret), expires }).await?;
         let others =
             self.cluster.members().nodes.into_iter().filter(|(id, _)| *id != self.metadata.node());
@@ -134,7 +134,7 @@ impl Membership {
 
     async fn decide(&self, motion: LeaderRequest) -> Result<(), MembershipError> {
         self.actor
-            .ask(|reply| NodesMessage::Motion(motion, reply), limits::HOLD)
+            .ask(|reply| NodesMessage::Motion(motion, reply), limits::AVAILABILITY_TIMEOUT)
             .await
             .map_err(MembershipError::later)?
     }
@@ -155,7 +155,7 @@ impl Membership {
             id: self.metadata.node(),
             member: Member { address: self.network.hello().address, ..self.me.clone() },
             founded: self.metadata.identity().is_some(),
-            applied: self.catalog.read().tip(),
+            applied: self.catalog.read().applied_index(),
             leads,
             members: self.cluster.members().addresses(),
         }
@@ -185,7 +185,7 @@ impl Membership {
         let members = self.cluster.members();
         let is_current =
             members.nodes.contains_key(&self.metadata.node()) && !self.metadata.is_abstaining();
-        Ok(if is_current { identity.among(&members) } else { identity })
+        Ok(if is_current { identity.with_members(&members) } else { identity })
     }
 
     /// It is checked first, so that a stranger cannot make the log grow.
@@ -194,7 +194,10 @@ impl Membership {
         self.barrier.catch_up().await.map_err(MembershipError::later)?;
         let refused =
             |why: crate::catalog::InvitationError| MembershipError::Refused(why.to_string());
-        self.catalog.read().invitation(&token, node, self.clock.wall().into()).map_err(refused)?;
+        self.catalog
+            .read()
+            .check_join_token(&token, node, self.clock.wall().into())
+            .map_err(refused)?;
         match self.command(ClusterCommand::Redeem { token, node }).await? {
             ApplyResult::Uninvited(why) => Err(refused(why)),
             _ => Ok(()),
@@ -206,7 +209,7 @@ impl Membership {
 async fn insist<T, F: Future<Output = Result<T, MembershipError>>>(
     attempt: impl Fn() -> F,
 ) -> Result<T, MembershipError> {
-    let deadline = Instant::now() + limits::HOLD;
+    let deadline = Instant::now() + limits::AVAILABILITY_TIMEOUT;
     loop {
         match tokio::time::timeout_at(deadline, attempt())
             .await

@@ -102,7 +102,7 @@ async fn start_membership(
             network.identify(PeerCredentials::member(*authority), None)
         }
     }
-    let actor = system.actor().policy(Policy::Stop).start_deadline(limits::JOIN * 2);
+    let actor = system.actor().policy(Policy::Stop).start_deadline(limits::JOIN_TIMEOUT * 2);
     let membership = Membership {
         actor: actor.address(),
         metadata: metadata.clone(),

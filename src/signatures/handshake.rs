@@ -5,7 +5,7 @@ use http::request::Parts;
 use http::{HeaderValue, Method};
 use serde_json::json;
 
-use super::{SignatureError, encode, is_among, mac};
+use super::{SignatureError, encode, mac, matches_any};
 use crate::model::{Accept, Algorithm, Encoding, Handshake, Record, Secret, TopicSpec, json_at};
 
 #[derive(Debug, PartialEq)]
@@ -35,7 +35,7 @@ pub(crate) fn unsigned_handshake(
         {
             let given = [parameter("hub.verify_token").unwrap_or_default().into_bytes()];
             let tokens = verify_token.as_ref().map_or(&secrets[..], std::slice::from_ref);
-            tokens.iter().find(|it| is_among(&it.0, &given)).ok_or(SignatureError::Wrong)?;
+            tokens.iter().find(|it| matches_any(&it.0, &given)).ok_or(SignatureError::Wrong)?;
             parameter("hub.challenge").map(HandshakeAnswer::Text)
         }
         (&Method::POST, _) if spec.handshakes.contains(&Handshake::MicrosoftGraph) => {

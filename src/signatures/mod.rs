@@ -11,6 +11,6 @@ mod tests;
 
 pub(crate) use self::handshake::{HandshakeAnswer, signed_handshake, unsigned_handshake};
 pub(crate) use self::primitives::{SignatureError, SignatureHeaders};
-use self::primitives::{decode, encode, is_among, mac};
+use self::primitives::{decode, encode, mac, matches_any};
 pub(crate) use self::providers::{check_secrets, event_id, sign_again, verify};
 pub(crate) use self::standard::{WebhookKey, standard_headers};

@@ -16,7 +16,7 @@ pub(crate) enum SignatureError {
     Missing(String),
     #[error("the signature matches none of the topic's secrets")]
     Wrong,
-    #[error("the signature's time is more than {} s from this node's clock", limits::SIGNATURE_AGE.as_secs())]
+    #[error("the signature's time is more than {} s from this node's clock", limits::SIGNATURE_TOLERANCE.as_secs())]
     Stale,
 }
 
@@ -48,6 +48,6 @@ pub(super) fn decode(encoding: Encoding, text: &str) -> Option<Vec<u8>> {
 }
 
 /// Whether any of `given` equals `expected`. Each comparison takes constant time.
-pub(super) fn is_among(expected: impl AsRef<[u8]>, given: &[Vec<u8>]) -> bool {
+pub(super) fn matches_any(expected: impl AsRef<[u8]>, given: &[Vec<u8>]) -> bool {
     given.iter().any(|it| it.ct_eq(expected.as_ref()).into())
 }

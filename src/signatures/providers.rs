@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{SignatureError, SignatureHeaders, WebhookKey, decode, encode, is_among, mac};
+use super::{SignatureError, SignatureHeaders, WebhookKey, decode, encode, mac, matches_any};
 use crate::model::Algorithm::{self, Sha1, Sha256};
 use crate::model::Encoding::{self, Base64, Hex};
 use crate::model::{Accept, Invalid, Record, Secret, Timestamp, json_at, limits};
@@ -131,7 +131,10 @@ pub(crate) fn verify<'a>(
     now: Timestamp,
 ) -> Result<&'a Secret, SignatureError> {
     let find_secret = |algorithm, parts: &[&[u8]], given: &[Vec<u8>]| {
-        accept.secrets().iter().find(|it| is_among(mac(algorithm, it.0.as_bytes(), parts), given))
+        accept
+            .secrets()
+            .iter()
+            .find(|it| matches_any(mac(algorithm, it.0.as_bytes(), parts), given))
     };
     let read_signature = |header: &str, prefix, encoding| {
         let signature =
@@ -180,7 +183,7 @@ pub(crate) fn verify<'a>(
     };
     let is_fresh = |time: &str| {
         time.parse::<u64>()
-            .is_ok_and(|it| it.abs_diff(now.0 / 1000) <= limits::SIGNATURE_AGE.as_secs())
+            .is_ok_and(|it| it.abs_diff(now.0 / 1000) <= limits::SIGNATURE_TOLERANCE.as_secs())
     };
     let secret = secret.ok_or(SignatureError::Wrong)?;
     if time.is_none_or(is_fresh) { Ok(secret) } else { Err(SignatureError::Stale) }

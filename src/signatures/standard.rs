@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD};
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 
-use super::{SignatureHeaders, decode, encode, is_among, mac};
+use super::{SignatureHeaders, decode, encode, mac, matches_any};
 use crate::model::Encoding::Base64;
 use crate::model::{Algorithm, Entropy, Invalid, Secret, Sign, Timestamp, limits};
 
@@ -96,7 +96,7 @@ impl WebhookKey {
         };
         let public = match self {
             WebhookKey::Shared(key) => {
-                return is_among(
+                return matches_any(
                     mac(Algorithm::Sha256, key, &parts),
                     &Vec::from_iter(given("v1,")),
                 );
@@ -107,7 +107,7 @@ impl WebhookKey {
         // Check only the first few signatures, because each check hashes the whole body.
         let public = UnparsedPublicKey::new(&ED25519, public);
         let message = parts.concat();
-        given("v1a,").take(limits::SECRETS).any(|it| public.verify(&message, &it).is_ok())
+        given("v1a,").take(limits::MAX_SECRETS).any(|it| public.verify(&message, &it).is_ok())
     }
 }
 

@@ -39,7 +39,7 @@ impl Checkpoint {
             seal: catalog.applied()?,
             members: catalog.members().cloned(),
             time: catalog.time(),
-            level: catalog.level(),
+            level: catalog.format_level(),
             file,
         })
     }
@@ -64,7 +64,7 @@ pub(super) struct Archive {
     pub(super) folder: Folder,
     /// Sealed chunks that are waiting to be indexed, oldest first. They stay here while the disk is
     /// full.
-    pub(super) backlog: std::collections::VecDeque<SealedChunk>,
+    pub(super) pending: std::collections::VecDeque<SealedChunk>,
 }
 
 impl Archive {
@@ -81,7 +81,7 @@ impl Archive {
                 self.folder.remove(FileName::Checkpoint(outdated))?;
             }
         }
-        self.merge(
+        self.merge_keys(
             chunk.keys.iter().map(|(key, first_use)| (*key, *first_use)).collect(),
             chunk.last(),
         )?;
@@ -90,24 +90,28 @@ impl Archive {
 
     /// Copies the dedupe keys from a chunk's index into the key table. A key is skipped if the
     /// table already has the same or a later use of it.
-    pub(super) fn recall_keys(&self, contents: &IndexContents) -> Result<()> {
+    pub(super) fn load_keys(&self, contents: &IndexContents) -> Result<()> {
         let (name, Some(section)) = (FileName::Index(contents.first), contents.keys) else {
             return Ok(());
         };
         let bytes = self.folder.open(name)?.read_vec(section.at, section.len as usize)?;
-        let keys: Option<Vec<_>> = bytes.chunks(index::KEY_BYTES).map(index::key).collect();
+        let keys: Option<Vec<_>> = bytes.chunks(index::KEY_BYTES).map(index::parse_key).collect();
         let mut keys =
             keys.ok_or_else(|| self.folder.damaged(name, "a key's checksum is wrong"))?;
         let known = self.keys.find(&Vec::from_iter(keys.iter().map(|(key, _)| *key)))?;
         keys.retain(|(key, first_use)| {
             known.get(key).is_none_or(|known| known.offset < first_use.offset)
         });
-        self.merge(keys, contents.last)
+        self.merge_keys(keys, contents.last)
     }
 
     /// Adds the keys of the chunk that ends at `last` to the key table. Call this even if there are
     /// no keys: the table records `last`, which tells the next start which indexes it can skip.
-    pub(super) fn merge(&self, keys: Vec<(DedupeKey, FirstUse)>, last: LogIndex) -> Result<()> {
+    pub(super) fn merge_keys(
+        &self,
+        keys: Vec<(DedupeKey, FirstUse)>,
+        last: LogIndex,
+    ) -> Result<()> {
         self.keys.merge(
             keys,
             last,
@@ -126,7 +130,7 @@ impl Archive {
 
     /// Compacts a chunk: rewrites its index to hold the rows and records of `topics` (which must be
     /// sorted), and the dedupe keys if `keys` is true. The caller can then remove the segment.
-    pub(super) fn thin(
+    pub(super) fn compact(
         &self,
         first: LogIndex,
         topics: &[TopicId],
@@ -136,14 +140,14 @@ impl Archive {
         let old = read_contents(&self.folder, first)?;
         let index = self.folder.read(name)?.unwrap_or_default();
         let checksum_error = |file| self.folder.damaged(file, "a checksum is wrong");
-        let mut compacted = index::thin(&index, &old, topics, keys);
-        let records = Records::open(&self.folder, first, old.frames.is_none())?;
+        let mut compacted = index::encode_compacted(&index, &old, topics, keys);
+        let records = Records::open(&self.folder, first, old.frame_bytes.is_none())?;
         for (span, _) in
             old.spans.iter().filter(|(span, _)| topics.binary_search(&span.topic).is_ok())
         {
             let rows = index[span.rows()].chunks(index::ROW_BYTES).zip(span.extent.first.0..);
             let rows: Option<Vec<_>> =
-                rows.map(|(bytes, offset)| span.row(bytes, Offset(offset))).collect();
+                rows.map(|(bytes, offset)| span.parse_row(bytes, Offset(offset))).collect();
             records.read(&rows.ok_or_else(|| checksum_error(name))?, |_, record| {
                 record
                     .map(|it| compacted.extend_from_slice(it))
@@ -156,14 +160,14 @@ impl Archive {
 
     /// Replaces a damaged chunk by the verified copy in the staging folder. A crash between moving
     /// its two files leaves the chunk damaged, which is no worse than before.
-    pub(super) fn mend(&self, first: LogIndex, files: &[ChunkFile]) -> Result<IndexContents> {
+    pub(super) fn repair(&self, first: LogIndex, files: &[ChunkFile]) -> Result<IndexContents> {
         files
             .iter()
             .rev()
-            .try_for_each(|file| self.folder.take(&self.folder.staging(), file.name()))?;
+            .try_for_each(|file| self.folder.move_from(&self.folder.staging(), file.name()))?;
         self.folder.sync()?;
         let contents = read_contents(&self.folder, first)?;
-        self.recall_keys(&contents)?;
+        self.load_keys(&contents)?;
         Ok(contents)
     }
 }
@@ -181,7 +185,7 @@ pub(super) fn read_contents(folder: &Folder, first: LogIndex) -> Result<IndexCon
     let len = file.len()?;
     let read_prefix = |prefix_len: usize| file.read_vec(0, prefix_len.min(len as usize));
     let prefix_len = index::contents_len(&read_prefix(index::HEADER_BYTES)?).unwrap_or(0);
-    let contents = index::contents(&read_prefix(prefix_len)?)
+    let contents = index::parse_contents(&read_prefix(prefix_len)?)
         .filter(|it| it.first == first && it.file_len == len);
     contents.ok_or_else(|| folder.damaged(name, "its table of contents, or its size, is wrong"))
 }

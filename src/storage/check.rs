@@ -11,7 +11,7 @@ use super::error::{Result, StorageError};
 use super::folder::{FileName, Folder};
 use super::format::document;
 use super::format::frame::FramePosition;
-use super::inspection::{ChunkDefect, flaws};
+use super::inspection::{ChunkDefect, find_defects};
 use super::recovery::read_checkpoint;
 use super::replay::replay;
 use super::{Disk, keys, vote_files};
@@ -42,11 +42,11 @@ struct FolderCheck {
 
 /// Checks the data folder on `disk`, and fails if a node is using it. `progress` is called with the
 /// number of bytes checked so far and the total.
-pub(crate) fn audit(
+pub(crate) fn check_folder(
     disk: Arc<dyn Disk>,
     mut progress: impl FnMut(u64, u64),
 ) -> Result<Vec<Damage>> {
-    let mut check = FolderCheck { folder: Folder::borrow(disk)?, found: Vec::new() };
+    let mut check = FolderCheck { folder: Folder::open_existing(disk)?, found: Vec::new() };
     let listing = check.folder.list()?;
     let mut catalog = check.check_small_files(listing.checkpoints.iter().copied())?;
     let sealed_end = catalog.applied().map_or(LogIndex(0), |seal| seal.index.next());
@@ -75,7 +75,7 @@ pub(crate) fn audit(
         directory.unindexed.extend(sealed.map(Arc::new));
     })?;
     progress(total, total);
-    let segment = FileName::Segment(end.place.chunk);
+    let segment = FileName::Segment(end.location.chunk);
     let problem = match end.damage {
         Some(StorageError::Damaged { problem, .. }) => Some(problem),
         _ => end
@@ -97,7 +97,7 @@ pub(crate) fn audit(
     }
 
     let gaps = directory.gaps(&catalog).into_iter().map(|events| {
-        (check.folder.describe_self(), "no index has these events".into(), Some(events))
+        (check.folder.describe_subfolder(), "no index has these events".into(), Some(events))
     });
     let all = check
         .found
@@ -167,7 +167,7 @@ impl FolderCheck {
         match read_contents(&self.folder, first) {
             Ok(contents) => {
                 self.found.extend(
-                    flaws(&self.folder, &contents)?
+                    find_defects(&self.folder, &contents)?
                         .into_iter()
                         .map(|ChunkDefect { file, problem, events }| (file, problem, events)),
                 );

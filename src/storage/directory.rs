@@ -53,7 +53,7 @@ pub(super) enum Reclaim {
     /// Remove the whole chunk that starts at this log index.
     Whole(LogIndex),
     /// Compact the chunk, retaining only `topics`, and the dedupe keys if `keys` is true.
-    Thin { first: LogIndex, topics: Vec<TopicId>, keys: bool },
+    Compact { first: LogIndex, topics: Vec<TopicId>, keys: bool },
 }
 
 impl TopicRange<'_> {
@@ -71,20 +71,22 @@ fn unexpired<'a>(
     shares: &'a [TopicShare],
     catalog: &'a Catalog,
 ) -> impl Iterator<Item = &'a TopicShare> {
-    shares.iter().filter(|(topic, end, _)| catalog.keeps(*topic, *end))
+    shares.iter().filter(|(topic, end, _)| catalog.retains_event_before(*topic, *end))
 }
 
 /// Compaction must free at least half of the bytes. All rewrites of a chunk together then cost less
 /// than writing it did in the first place.
 fn is_worth_compacting(retained_bytes: u64, total_bytes: u64) -> bool {
     retained_bytes * 2 <= total_bytes
-        && total_bytes - retained_bytes >= limits::LEAST_THINNING_BYTES
+        && total_bytes - retained_bytes >= limits::MIN_COMPACTION_BYTES
 }
 
 impl Directory {
     /// Adds an indexed chunk, replacing any earlier information about it.
     pub(super) fn add(&mut self, contents: IndexContents) {
-        let IndexContents { first, last, digest, frames, spans, keys, file_len, .. } = contents;
+        let IndexContents {
+            first, last, digest, frame_bytes: frames, spans, keys, file_len, ..
+        } = contents;
         self.remove(first);
         self.unindexed.retain(|chunk| chunk.first != first);
         self.has_keys |= keys.is_some();
@@ -96,7 +98,7 @@ impl Directory {
             )
         };
         let shares = spans.iter().map(|(span, _)| share(span)).collect();
-        let keys = keys.map(|it| (it.len, it.expire));
+        let keys = keys.map(|it| (it.len, it.last_expiry));
         self.chunks.insert(
             first,
             IndexedChunk {
@@ -128,7 +130,7 @@ impl Directory {
 
     /// A topic's ranges in order of offset, including the one in the `open` chunk. Ranges for which
     /// `skip` is true are left out. It must be true only for a prefix of the ranges.
-    pub(super) fn stretches<'a>(
+    pub(super) fn topic_ranges<'a>(
         &'a self,
         open: &'a Chunk,
         topic: TopicId,
@@ -156,7 +158,7 @@ impl Directory {
         let mut gaps = Vec::new();
         for topic in catalog.topics("") {
             let extents = self
-                .stretches(catalog.open_chunk(), topic.id, |it| it.next <= topic.first)
+                .topic_ranges(catalog.open_chunk(), topic.id, |it| it.next <= topic.first)
                 .map(|it| it.extent());
             let mut reached = topic.first;
             for (first, next) in
@@ -196,15 +198,19 @@ impl Directory {
             let keys = chunk.keys.filter(|(_, expire)| *expire > replay_from);
             // The topics with events that a reader can still see, possibly at an older log
             // position.
-            let readable =
-                || chunk.shares.iter().filter(|(topic, end, _)| catalog.shows(*topic, *end));
+            let readable = || {
+                chunk
+                    .shares
+                    .iter()
+                    .filter(|(topic, end, _)| catalog.has_readable_event_before(*topic, *end))
+            };
             let retained_bytes = readable().map(|it| it.2).sum::<u64>() + keys.map_or(0, |it| it.0);
             let has_expired_data = readable().count() < chunk.shares.len() || keys != chunk.keys;
             if retained_bytes == 0 {
                 reclaims.push(Reclaim::Whole(first));
             } else if has_expired_data && is_worth_compacting(retained_bytes, chunk.bytes) {
                 chunk.is_compacting = true;
-                reclaims.push(Reclaim::Thin {
+                reclaims.push(Reclaim::Compact {
                     first,
                     topics: readable().map(|it| it.0).collect(),
                     keys: keys.is_some(),
@@ -221,7 +227,7 @@ impl Directory {
 
     /// Whether sealing now would let disk space be freed, because enough of the open chunk or of
     /// the newest sealed chunk has expired. Neither can be reclaimed until further seals follow.
-    pub(super) fn is_spent(&self, catalog: &Catalog) -> bool {
+    pub(super) fn seal_would_free_space(&self, catalog: &Catalog) -> bool {
         let open = Vec::from_iter(
             catalog
                 .open_chunk()
@@ -242,7 +248,7 @@ impl Directory {
     }
 
     /// Summaries of the indexed chunks up to the seal at `seal`.
-    pub(super) fn listing(&self, catalog: &Catalog, seal: LogIndex) -> Vec<ChunkSummary> {
+    pub(super) fn summaries(&self, catalog: &Catalog, seal: LogIndex) -> Vec<ChunkSummary> {
         let list = |(first, it): (&LogIndex, &IndexedChunk)| ChunkSummary {
             first: *first,
             last: it.last,

@@ -28,7 +28,7 @@ pub(crate) enum StorageError {
 
 impl StorageError {
     /// Whether the operation failed for lack of disk space, and so may be retried.
-    pub(super) fn is_full(&self) -> bool {
+    pub(super) fn is_disk_full(&self) -> bool {
         matches!(self, StorageError::Io(error) if super::disk::is_full(error))
     }
 }

@@ -67,7 +67,7 @@ impl Files {
 
 impl StorageWorkers {
     fn start(scope: &Scope<StorageSubsystem>, recovered: Recovered) -> Self {
-        let Recovered { memory, writer, archive } = recovered;
+        let Recovered { state: memory, writer, archive } = recovered;
         let pools =
             [("log reader", limits::READ_THREADS), ("chunk transfer", limits::BULK_THREADS)];
         let pools =
@@ -118,7 +118,9 @@ impl LogStorage for Files {
                 scope.address().tell(StorageMessage::Flushed);
                 jobs.iter_mut().for_each(|job| job.done.tell(true));
             }
-            Err(error) if error.is_full() => _ = scope.address().tell(StorageMessage::NoRoom(jobs)),
+            Err(error) if error.is_disk_full() => {
+                _ = scope.address().tell(StorageMessage::NoRoom(jobs))
+            }
             Err(error) => scope.fail("a write to the log", error),
         });
     }
@@ -128,7 +130,7 @@ impl LogStorage for Files {
         let store = self.workers().store.clone();
         self.workers().archiver.run(move |archive| {
             let mut archive = archive.lock();
-            archive.backlog.push_back(sealed);
+            archive.pending.push_back(sealed);
             index_pending_chunks(&mut archive, &store, &scope);
         });
     }
@@ -139,7 +141,7 @@ impl LogStorage for Files {
         self.workers().archiver.run(move |archive| {
             let mut archive = archive.lock();
             if index_pending_chunks(&mut archive, &store, &scope) {
-                store.disk.set_room(archive.folder.room());
+                store.disk.set_room(archive.folder.space_for_events());
             }
         });
     }
@@ -192,11 +194,11 @@ impl LogStorage for Files {
         // Queue behind the archiver's jobs, so that they finish before the log is closed.
         self.workers().archiver.run(move |_| {
             writer.run(move |writer| {
-                let hint_written = applied.map_or(Ok(()), |it| writer.committed(it));
+                let hint_written = applied.map_or(Ok(()), |it| writer.write_commit_hint(it));
                 match hint_written.and_then(|()| writer.close()) {
                     Ok(()) => _ = scope.address().tell(StorageMessage::Closed),
                     // A full disk is no failure here: unwritten entries were never acknowledged.
-                    Err(error) if error.is_full() => {
+                    Err(error) if error.is_disk_full() => {
                         _ = scope.address().tell(StorageMessage::Closed)
                     }
                     Err(error) => scope.fail("the closing of the log", error),
@@ -220,12 +222,12 @@ fn flush(writer: &mut Writer, jobs: &mut [WriteJob], sync: bool) -> Result<()> {
                 appended?;
             }
             LogWrite::Truncate(from) => writer.truncate(*from)?,
-            LogWrite::Vote(vote) => writer.amend_ballot(|it| it.vote = Some(*vote))?,
+            LogWrite::Vote(vote) => writer.update_stored_vote(|it| it.vote = Some(*vote))?,
             LogWrite::Identity(identity) => {
-                writer.amend_ballot(|it| it.identity = Some(identity.clone()))?
+                writer.update_stored_vote(|it| it.identity = Some(identity.clone()))?
             }
-            LogWrite::Whole => writer.amend_ballot(|it| it.abstaining = false)?,
-            LogWrite::Committed(id) => writer.committed(*id)?,
+            LogWrite::Whole => writer.update_stored_vote(|it| it.abstaining = false)?,
+            LogWrite::Committed(id) => writer.write_commit_hint(*id)?,
         }
         job.write = LogWrite::Append(Vec::new());
     }
@@ -239,11 +241,11 @@ fn index_pending_chunks(
     store: &Store,
     scope: &Scope<StorageSubsystem>,
 ) -> bool {
-    while let Some(sealed) = archive.backlog.pop_front() {
+    while let Some(sealed) = archive.pending.pop_front() {
         match archive.add(&sealed.chunk, sealed.checkpoint.clone()) {
             Ok(contents) => store.applier.archived(contents, archive.checkpoints.clone()),
-            Err(error) if error.is_full() => {
-                archive.backlog.push_front(sealed);
+            Err(error) if error.is_disk_full() => {
+                archive.pending.push_front(sealed);
                 store.disk.set_room(0);
                 archive.folder.release_reserve();
                 return false;
@@ -280,22 +282,22 @@ fn install(
                 parts: parts.clone(),
             };
             archive.folder.raise_format(checkpoint.level)?;
-            history::begin(&archive.folder, &plan, &checkpoint.file)?;
+            history::begin_install(&archive.folder, &plan, &checkpoint.file)?;
         }
         Replacement::Nothing(identity) => {
-            let mut stored_vote = writer.ballot();
+            let mut stored_vote = writer.stored_vote();
             recovery.start_over(&mut stored_vote)?;
             // Abstain, because the log that this node is about to receive may list it as a voter
             // from an earlier membership.
             let change = |it: &mut StoredVote| {
                 (it.identity, it.vote, it.abstaining) = (Some(identity.clone()), None, true)
             };
-            super::vote_files::amend(&archive.folder, &mut stored_vote, change)?;
+            super::vote_files::update(&archive.folder, &mut stored_vote, change)?;
         }
     }
     let recovered = recovery.run()?;
     (*writer, *archive) = (recovered.writer, recovered.archive);
-    store.applier.installed(recovered.memory);
+    store.applier.installed(recovered.state);
     Ok(())
 }
 
@@ -303,18 +305,19 @@ fn run_maintenance(archive: &Archive, store: &Store, task: Maintenance) -> Resul
     let (contents, done) = match task {
         Maintenance::RaiseFormat(level) => return Ok(archive.folder.raise_format(level)?),
         Maintenance::Free(Reclaim::Whole(first)) => return archive.discard(first),
-        Maintenance::Free(Reclaim::Thin { first, topics, keys }) => {
-            let compacted = archive.thin(first, &topics, keys);
+        Maintenance::Free(Reclaim::Compact { first, topics, keys }) => {
+            let compacted = archive.compact(first, &topics, keys);
             (
                 compacted
                     .inspect_err(|error| store.damage.suspect(Some(first), error.to_string()))?,
                 None,
             )
         }
-        Maintenance::Mend { first, parts, done } => (archive.mend(first, &parts)?, Some(done)),
+        Maintenance::Mend { first, parts, done } => (archive.repair(first, &parts)?, Some(done)),
     };
     // A compacted chunk has its records in its index, so its segment is no longer needed.
-    let obsolete_segment = contents.frames.is_none().then_some(FileName::Segment(contents.first));
+    let obsolete_segment =
+        contents.frame_bytes.is_none().then_some(FileName::Segment(contents.first));
     store.applier.rewritten(contents);
     obsolete_segment.into_iter().try_for_each(|segment| archive.folder.remove(segment))?;
     done.into_iter().for_each(|mut done| done.tell(true));

@@ -123,7 +123,7 @@ impl Folder {
     }
 
     /// Locks an existing data folder without initializing it, for a caller that only reads.
-    pub(super) fn borrow(disk: Arc<dyn Disk>) -> Result<Self> {
+    pub(super) fn open_existing(disk: Arc<dyn Disk>) -> Result<Self> {
         if format_of(&*disk)?.is_none() {
             return Err(
                 io::Error::other(format!("{} is not a data folder", disk.describe(""))).into()
@@ -180,27 +180,27 @@ impl Folder {
     }
 
     pub(super) fn staging(&self) -> Folder {
-        self.beside(STAGING)
+        self.with_log_path(STAGING)
     }
 
     /// A handle that finds the log's files in the subfolder `path`, and shares this one's lock.
-    pub(super) fn beside(&self, path: &str) -> Folder {
+    pub(super) fn with_log_path(&self, path: &str) -> Folder {
         Folder { log_path: path.into(), ..self.clone() }
     }
 
     /// Creates this handle's subfolder if it does not exist.
-    pub(super) fn made(self) -> io::Result<Folder> {
+    pub(super) fn create_subfolder(self) -> io::Result<Folder> {
         self.disk.make_folder(&self.log_path).map(|()| self)
     }
 
     /// Moves a file from the subfolder of `from` to this one, without a sync. Succeeds if the
     /// source does not exist, so that a move can be repeated after a crash.
-    pub(super) fn take(&self, from: &Folder, name: FileName) -> io::Result<()> {
+    pub(super) fn move_from(&self, from: &Folder, name: FileName) -> io::Result<()> {
         if_found(self.disk.rename(&name.path(&from.log_path), &name.path(&self.log_path))).map(drop)
     }
 
     /// The path of this handle's subfolder, for messages.
-    pub(super) fn describe_self(&self) -> String {
+    pub(super) fn describe_subfolder(&self) -> String {
         self.disk.describe(&self.log_path)
     }
 
@@ -224,7 +224,7 @@ impl Folder {
 
     /// How many more bytes of events the disk can accept: its free space, less a safety margin. If
     /// there is space, this also allocates the reserve again, in case that was released.
-    pub(super) fn room(&self) -> u64 {
+    pub(super) fn space_for_events(&self) -> u64 {
         let Some((free, total)) = self.disk.space() else { return u64::MAX };
         let available = free.saturating_sub(limits::DISK_MARGIN_BYTES.min(total / 16));
         // The free space does not reflect a quota, so a quota shows only as a failure to reserve.

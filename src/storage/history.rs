@@ -52,13 +52,13 @@ pub(crate) struct ChunkRequirement {
     /// Whether the dedupe keys are required.
     pub(crate) keys: bool,
     /// Whether the segment is required, which rules out a compacted copy.
-    pub(crate) whole: bool,
+    pub(crate) needs_segment: bool,
 }
 
 impl ChunkSummary {
     /// What a node requires of this chunk, if it will never apply an entry from before the log time
     /// `replay_from`. Dedupe keys that have expired by then are not required.
-    pub(crate) fn need(&self, replay_from: Timestamp) -> ChunkRequirement {
+    pub(crate) fn requirement(&self, replay_from: Timestamp) -> ChunkRequirement {
         let topics = self.topics.iter().map(|(topic, _)| *topic).collect();
         let keys = self.keys_expire > Some(replay_from);
         ChunkRequirement {
@@ -67,20 +67,20 @@ impl ChunkSummary {
             bytes: self.bytes,
             topics,
             keys,
-            whole: false,
+            needs_segment: false,
         }
     }
 }
 
 impl ChunkRequirement {
     /// Whether nothing in the chunk is required, so that it need not be fetched.
-    pub(crate) fn is_nothing(&self) -> bool {
-        self.topics.is_empty() && !self.keys && !self.whole
+    pub(crate) fn is_empty(&self) -> bool {
+        self.topics.is_empty() && !self.keys && !self.needs_segment
     }
 
     /// The files that make up `copy`, or `None` if compaction has removed something required from
     /// it. Fails if its digest shows that it is a different chunk.
-    pub(super) fn parts_of(
+    pub(super) fn files_of(
         &self,
         folder: &Folder,
         copy: &IndexContents,
@@ -96,7 +96,7 @@ impl ChunkRequirement {
         };
         let is_sufficient = self.topics.iter().all(has_topic)
             && (!self.keys || copy.keys.is_some())
-            && (!self.whole || copy.frames.is_some());
+            && (!self.needs_segment || copy.frame_bytes.is_some());
         Ok(is_sufficient.then(|| ChunkFile::all_of(copy)))
     }
 }
@@ -118,7 +118,7 @@ impl ChunkFile {
     pub(super) fn all_of(contents: &IndexContents) -> Vec<ChunkFile> {
         [ChunkFile::Index(contents.first)]
             .into_iter()
-            .chain(contents.frames.map(|_| ChunkFile::Segment(contents.first)))
+            .chain(contents.frame_bytes.map(|_| ChunkFile::Segment(contents.first)))
             .collect()
     }
 
@@ -137,7 +137,7 @@ impl ChunkFile {
 
 /// Commits to an install, by staging the checkpoint and writing the plan. The plan's files must
 /// already be staged, verified and synced. [`finish`] moves them into place.
-pub(super) fn begin(folder: &Folder, plan: &InstallPlan, checkpoint: &[u8]) -> Result<()> {
+pub(super) fn begin_install(folder: &Folder, plan: &InstallPlan, checkpoint: &[u8]) -> Result<()> {
     plan.parts.iter().try_for_each(|part| folder.staging().open(part.name()).map(drop))?;
     // This syncs the staging folder, which also makes the names of the staged files durable.
     folder.staging().replace(FileName::Checkpoint(plan.seal), checkpoint)?;
@@ -145,7 +145,7 @@ pub(super) fn begin(folder: &Folder, plan: &InstallPlan, checkpoint: &[u8]) -> R
 }
 
 /// Carries out the plan in the `install` file, if there is one. Every step is safe to repeat.
-pub(super) fn finish(folder: &Folder, entropy: &Entropy) -> Result<()> {
+pub(super) fn finish_install(folder: &Folder, entropy: &Entropy) -> Result<()> {
     let Some(bytes) = folder.read(FileName::Install)? else { return Ok(()) };
     let plan = document::decode(&bytes)
         .ok_or_else(|| folder.damaged(FileName::Install, "its checksum is wrong"));
@@ -173,7 +173,7 @@ pub(super) fn finish(folder: &Folder, entropy: &Entropy) -> Result<()> {
         .iter()
         .map(|part| part.name())
         .chain([FileName::Checkpoint(seal)])
-        .try_for_each(|name| folder.take(&folder.staging(), name))?;
+        .try_for_each(|name| folder.move_from(&folder.staging(), name))?;
     Segment::create(folder, seal.next(), Salt(entropy() as u32))?;
     folder.remove(FileName::Install)?;
     folder.sync()?;

@@ -10,7 +10,7 @@ use super::error::{Result, StorageError};
 use super::folder::{FileName, Folder};
 use super::format::index::IndexContents;
 use super::records::Records;
-use super::segment::{Segment, byte_of};
+use super::segment::{Segment, file_position};
 use crate::model::{Digest, EntryKind, LogIndex, Offset, TopicId};
 
 pub(super) struct ChunkDefect {
@@ -24,7 +24,7 @@ pub(super) struct ChunkDefect {
 /// is returned as a `Damaged` error.
 pub(super) fn verify(folder: &Folder, first: LogIndex) -> Result<IndexContents> {
     let contents = read_contents(folder, first)?;
-    match flaws(folder, &contents)?.into_iter().next() {
+    match find_defects(folder, &contents)?.into_iter().next() {
         Some(ChunkDefect { file, problem, events: Some((_, offsets)) }) => Err(folder.damaged(
             file,
             format!("{problem}, at the offsets {} to {}", offsets.start, offsets.end.0 - 1),
@@ -35,7 +35,7 @@ pub(super) fn verify(folder: &Folder, first: LogIndex) -> Result<IndexContents> 
 }
 
 /// Lists every defect of the chunk whose table of contents is `contents`.
-pub(super) fn flaws(folder: &Folder, contents: &IndexContents) -> Result<Vec<ChunkDefect>> {
+pub(super) fn find_defects(folder: &Folder, contents: &IndexContents) -> Result<Vec<ChunkDefect>> {
     let name = FileName::Index(contents.first);
     let mut defects = Vec::new();
     let mut events = Vec::new();
@@ -45,7 +45,7 @@ pub(super) fn flaws(folder: &Folder, contents: &IndexContents) -> Result<Vec<Chu
         let earlier_defects = defects.len();
         let offsets = span.extent.first..span.extent.next;
         for offset in (offsets.start.0..offsets.end.0).map(Offset) {
-            match span.row(&index[span.position_of(offset) as usize..], offset) {
+            match span.parse_row(&index[span.position_of(offset) as usize..], offset) {
                 Some(row) => events.push((row, span.topic, offset)),
                 None => add_event_defect(
                     &mut defects,
@@ -75,7 +75,7 @@ pub(super) fn flaws(folder: &Folder, contents: &IndexContents) -> Result<Vec<Chu
     }
     drop(index);
 
-    let records = match Records::open(folder, contents.first, contents.frames.is_none()) {
+    let records = match Records::open(folder, contents.first, contents.frame_bytes.is_none()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             let missing = |events| ChunkDefect {
                 file: FileName::Segment(contents.first),
@@ -111,7 +111,7 @@ pub(super) fn flaws(folder: &Folder, contents: &IndexContents) -> Result<Vec<Chu
         )
     });
     // A damaged record also fails its frame's checksum, so skip the frames if one was reported.
-    if let Some(frame_bytes) = contents.frames.filter(|_| unreadable.is_empty()) {
+    if let Some(frame_bytes) = contents.frame_bytes.filter(|_| unreadable.is_empty()) {
         defects.extend(check_frames(folder, contents, frame_bytes)?.map(|problem| ChunkDefect {
             file: records.name,
             problem,
@@ -162,7 +162,7 @@ fn check_frames(
     let mut chain = 0;
     let mut last = None;
     while let Some((header, entry)) =
-        segment.frame(position, len)?.filter(|(it, _)| it.chain == chain)
+        segment.read_frame(position, len)?.filter(|(it, _)| it.chain == chain)
     {
         (position, chain, last) = (
             position + entry.framed_len() as u64,
@@ -172,5 +172,6 @@ fn check_frames(
     }
     let is_intact =
         (position, len, last) == (frame_bytes, frame_bytes, Some((EntryKind::Seal, contents.last)));
-    Ok((!is_intact).then(|| format!("the frame at byte {} cannot be read", byte_of(position))))
+    Ok((!is_intact)
+        .then(|| format!("the frame at byte {} cannot be read", file_position(position))))
 }

@@ -28,7 +28,7 @@ const MIN_EXPIRY_SCAN_KEYS: usize = 4096;
 /// A persistent map from a dedupe key to the event that first used it. Calls block.
 pub(super) trait KeyTable: Send + Sync {
     /// The highest log index whose chunk has been merged. `None` if none has.
-    fn stamp(&self) -> Result<Option<LogIndex>>;
+    fn merged_through(&self) -> Result<Option<LogIndex>>;
     /// Returns those of `keys` that are in the table. The result may include expired keys.
     fn find(&self, keys: &[DedupeKey]) -> Result<SealedKeys>;
     fn clear(&self) -> Result<()>;
@@ -67,7 +67,7 @@ impl RedbTable {
         let mut found = SealedKeys::new();
         for key in keys {
             if let Some(value) = table.get(key.0)? {
-                let intact = index::key(value.value()).filter(|(stored, _)| stored == key);
+                let intact = index::parse_key(value.value()).filter(|(stored, _)| stored == key);
                 found.extend([
                     intact.ok_or_else(|| redb::Error::Corrupted("a wrong checksum".into()))?
                 ]);
@@ -99,7 +99,7 @@ impl RedbTable {
             let range =
                 (Bound::Included(scan_start), scan_end.map_or(Bound::Unbounded, Bound::Excluded));
             table.retain_in(range, |_, value| {
-                index::key(value).is_none_or(|(_, first_use)| first_use.expires > expired_by)
+                index::parse_key(value).is_none_or(|(_, first_use)| first_use.expires > expired_by)
             })?;
             keys.sort_unstable_by_key(|(key, _)| *key);
             let mut value = Vec::new();
@@ -125,7 +125,7 @@ impl KeyTable for RedbTable {
         clear().map_err(|error| table_error(&self.folder, error))
     }
 
-    fn stamp(&self) -> Result<Option<LogIndex>> {
+    fn merged_through(&self) -> Result<Option<LogIndex>> {
         read_merged_through(&self.database).map_err(|error| table_error(&self.folder, error))
     }
 

@@ -41,7 +41,7 @@ pub use self::api::{Storage, StorageConsumer, StorageHandle};
 pub(crate) use self::archive::Checkpoint;
 use self::archive::SealedChunk;
 pub use self::check::Damage;
-pub(crate) use self::check::audit;
+pub(crate) use self::check::check_folder;
 pub use self::config::StorageConfig;
 use self::directory::Reclaim;
 #[cfg(test)]
@@ -51,7 +51,7 @@ pub(crate) use self::disk::simulated::SimulatedDisk;
 pub(crate) use self::disk::{Disk, MemoryDisk, RealDisk};
 pub(crate) use self::error::StorageError;
 pub(crate) use self::history::{ChunkFile, ChunkRequirement, ChunkSummary};
-pub(crate) use self::restoring::{restore, restored, verify_backup};
+pub(crate) use self::restoring::{finish_restore, restore, verify_backup};
 pub use self::start::start;
 pub(crate) use self::start::{exists, open};
 pub(crate) use self::store::{

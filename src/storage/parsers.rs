@@ -44,13 +44,13 @@ pub fn indexes(bytes: &[u8]) {
     fix_checksum(&mut bytes, index::HEADER_BYTES..flags_start);
     fix_checksum(&mut bytes, flags_start..len);
     let Some((contents, folder)) =
-        index::contents(&bytes).zip(Folder::claim(Arc::new(MemoryDisk::default())).ok())
+        index::parse_contents(&bytes).zip(Folder::claim(Arc::new(MemoryDisk::default())).ok())
     else {
         return;
     };
     _ = folder.replace(FileName::Index(contents.first), &bytes);
     _ = super::inspection::verify(&folder, contents.first);
-    bytes.rchunks(index::KEY_BYTES).for_each(|key| _ = index::key(key));
+    bytes.rchunks(index::KEY_BYTES).for_each(|key| _ = index::parse_key(key));
 }
 
 /// Parses `bytes` as a backup, as a vote file and as a checkpoint.

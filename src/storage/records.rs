@@ -22,7 +22,7 @@ pub(super) struct Records {
     len: u64,
     /// The size of the file's header that rows do not count. Add it to a row's position to get the
     /// position in the file.
-    pub(super) skip: u64,
+    pub(super) header_bytes: u64,
 }
 
 impl Records {
@@ -33,7 +33,7 @@ impl Records {
             (FileName::Segment(chunk), SEGMENT_HEADER_BYTES)
         };
         let file = folder.open(name)?;
-        Ok(Records { name, len: file.len()?, file, skip })
+        Ok(Records { name, len: file.len()?, file, header_bytes: skip })
     }
 
     /// Calls `on_record` for each row, with the row's index in `rows` and its record. The record is
@@ -51,12 +51,12 @@ impl Records {
         let mut row_index = 0;
         for rows in rows.chunk_by(share_a_read) {
             let start = rows[0].position;
-            let available = self.len.saturating_sub(self.skip);
+            let available = self.len.saturating_sub(self.header_bytes);
             let len = end(&rows[rows.len() - 1]).min(available).saturating_sub(start);
             let bytes = if len == 0 {
                 Vec::new()
             } else {
-                self.file.read_vec(self.skip + start, len as usize)?
+                self.file.read_vec(self.header_bytes + start, len as usize)?
             };
             for row in rows {
                 let record = bytes

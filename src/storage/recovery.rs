@@ -17,7 +17,7 @@ use super::format::document::{self, StoredVote};
 use super::format::frame::{SEGMENT_HEADER_BYTES, Salt};
 use super::keys::{KeyTable, RedbTable};
 use super::replay::{ReplayEnd, replay};
-use super::segment::{Segment, byte_of};
+use super::segment::{Segment, file_position};
 use super::tail::Tail;
 use super::writer::Writer;
 use super::{history, vote_files};
@@ -25,7 +25,7 @@ use crate::catalog::Catalog;
 use crate::model::{Entropy, LogId, LogIndex, Vote};
 
 pub(super) struct Recovered {
-    pub(super) memory: RecoveredState,
+    pub(super) state: RecoveredState,
     pub(super) writer: Writer,
     pub(super) archive: Archive,
 }
@@ -60,7 +60,7 @@ impl Recovery {
             let folder = self.folder.describe(FileName::Restoring);
             return Err(std::io::Error::other(format!("{folder} shows that a restore was interrupted; remove its folder, and restore again")).into());
         }
-        history::finish(&self.folder, &self.entropy)?;
+        history::finish_install(&self.folder, &self.entropy)?;
         let mut stored_vote =
             vote_files::recover(&self.folder, &self.folder.list()?, &self.entropy)?;
         match self.load(&mut stored_vote) {
@@ -94,16 +94,16 @@ impl Recovery {
             names.chain(listing.segments.range(from..).rev().copied().map(FileName::Segment)),
         );
         let aside = (!names.is_empty()).then(|| format!("aside-{:08x}", (self.entropy)() as u32));
-        vote_files::amend(folder, stored_vote, |it| {
+        vote_files::update(folder, stored_vote, |it| {
             (it.abstaining, it.aside) = (it.has_other_voters(), aside.clone().or(it.aside.take()))
         })?;
         [FileName::End, FileName::Commit].into_iter().try_for_each(|name| folder.remove(name))?;
         if let Some(aside) = aside {
-            let aside = folder.beside(&aside).made()?;
-            names.into_iter().try_for_each(|name| aside.take(folder, name))?;
+            let aside = folder.with_log_path(&aside).create_subfolder()?;
+            names.into_iter().try_for_each(|name| aside.move_from(folder, name))?;
             aside.sync()?;
             tracing::warn!(
-                folder = aside.describe_self(),
+                folder = aside.describe_subfolder(),
                 "the log from entry {from} on has been set aside"
             );
         }
@@ -124,23 +124,24 @@ impl Recovery {
         let end = replay(folder, &listing, sealed_end, |entry| {
             let next = entry.id.index.next();
             tail.push(entry);
-            tail.written_before(next);
+            tail.mark_written_before(next);
         })?;
         let commit_hint: Option<LogId> =
             folder.read(FileName::Commit)?.and_then(|bytes| document::decode(&bytes));
-        tail.committed = commit_hint.filter(|id| tail.holds(*id));
+        tail.committed = commit_hint.filter(|id| tail.contains(*id));
         // Entries may be missing if the commit hint is past the end of the log, or if no segment
         // follows the last seal. That segment may never have been created, but it may also be lost.
-        let may_lack_entries = commit_hint > tail.last() || end.place.chunk != tail.end().chunk;
+        let may_lack_entries = commit_hint > tail.last() || end.location.chunk != tail.end().chunk;
         let mut writer = self.open_writer(end, stored_vote, may_lack_entries)?;
         if writer.chunk() != tail.end().chunk {
-            writer.begin(tail.end().chunk)?;
+            writer.start_segment(tail.end().chunk)?;
         }
         // Raft needs a vote that is no older than the log. If the stored vote was lost, derive one
         // from the last entry.
         let implied_vote =
             tail.last().map(|last| Vote { term: last.term, leader: last.leader, committed: false });
-        tail.ballot = StoredVote { vote: stored_vote.vote.or(implied_vote), ..stored_vote.clone() };
+        tail.stored_vote =
+            StoredVote { vote: stored_vote.vote.or(implied_vote), ..stored_vote.clone() };
 
         let keys = match self.keys.clone() {
             Some(open) => open,
@@ -150,11 +151,11 @@ impl Recovery {
             keys,
             checkpoints: checkpoints.clone(),
             folder: folder.clone(),
-            backlog: Default::default(),
+            pending: Default::default(),
         };
         let (directory, damaged) = load_sealed_chunks(&archive, &listing, &catalog, self.forced)?;
         Ok(Recovered {
-            memory: RecoveredState { catalog, directory, tail, checkpoints, damaged },
+            state: RecoveredState { catalog, directory, tail, checkpoints, damaged },
             writer,
             archive,
         })
@@ -165,7 +166,7 @@ impl Recovery {
     /// have been longer, even if replay found no damage.
     fn open_writer(
         &self,
-        ReplayEnd { place, chain, synced, segment, rest, damage }: ReplayEnd,
+        ReplayEnd { location: place, chain, synced, segment, rest, damage }: ReplayEnd,
         stored_vote: &mut StoredVote,
         may_lack_entries: bool,
     ) -> Result<Writer> {
@@ -183,12 +184,12 @@ impl Recovery {
             // A torn write looks the same as damage to the last write, which may have been
             // acknowledged. The node must therefore abstain.
             None if (is_torn || may_lack_entries) && stored_vote.has_other_voters() => {
-                vote_files::amend(folder, stored_vote, |it| it.abstaining = true)?
+                vote_files::update(folder, stored_vote, |it| it.abstaining = true)?
             }
             None => {}
         }
         if is_torn {
-            let kept_in = FileName::Cut(place.chunk, byte_of(place.position));
+            let kept_in = FileName::Cut(place.chunk, file_position(place.position));
             folder.replace(kept_in, &rest)?;
             tracing::warn!(
                 bytes = rest.len(),
@@ -200,7 +201,7 @@ impl Recovery {
             || Segment::create(folder, place.chunk, Salt((self.entropy)() as u32)),
             Ok,
         )?;
-        segment.cut(place.position)?;
+        segment.truncate(place.position)?;
         // The end of the segment may be only in the page cache, left there by a killed process, and
         // the node is about to rely on it. Write it again before syncing, because after a failed
         // sync the kernel treats those pages as already written.
@@ -231,16 +232,17 @@ fn load_sealed_chunks(
     forced: bool,
 ) -> Result<(Directory, BTreeMap<LogIndex, String>)> {
     let folder = &archive.folder;
-    let merged_through = archive.keys.stamp()?;
+    let merged_through = archive.keys.merged_through()?;
     let mut directory = Directory::default();
     let mut damaged = BTreeMap::new();
-    let chunks = listing.indexes.union(&listing.segments).copied().chain(catalog.keyed_chunks());
+    let chunks =
+        listing.indexes.union(&listing.segments).copied().chain(catalog.chunks_with_dedupe_keys());
     let end = catalog.applied().map_or(LogIndex(0), |seal| seal.index.next());
     for first in BTreeSet::from_iter(chunks.filter(|it| *it < end)) {
         match read_contents(folder, first) {
             Ok(contents) => {
                 if Some(contents.last) > merged_through {
-                    match archive.recall_keys(&contents) {
+                    match archive.load_keys(&contents) {
                         Err(damage @ StorageError::Damaged { .. }) if forced => {
                             _ = damaged.insert(first, damage.to_string())
                         }
@@ -248,7 +250,7 @@ fn load_sealed_chunks(
                     }
                 }
                 let name = FileName::Segment(first);
-                match contents.frames.map(|frames| frames + SEGMENT_HEADER_BYTES) {
+                match contents.frame_bytes.map(|frames| frames + SEGMENT_HEADER_BYTES) {
                     Some(len) if folder.open(name).and_then(|it| it.len()).ok() != Some(len) => {
                         damaged.insert(
                             first,
@@ -275,7 +277,7 @@ fn load_sealed_chunks(
     if let Some(newer) =
         archive.checkpoints.newer.as_ref().filter(|it| Some(it.seal.index) > merged_through)
     {
-        archive.merge(Vec::new(), newer.seal.index)?;
+        archive.merge_keys(Vec::new(), newer.seal.index)?;
     }
     Ok((directory, damaged))
 }
@@ -286,7 +288,8 @@ pub(super) fn read_checkpoint(
     seal: LogIndex,
 ) -> Result<Option<(Checkpoint, Catalog)>> {
     let file = folder.read(FileName::Checkpoint(seal))?.unwrap_or_default();
-    let catalog = document::decode::<Catalog>(&file).filter(|catalog| catalog.tip() == seal);
+    let catalog =
+        document::decode::<Catalog>(&file).filter(|catalog| catalog.applied_index() == seal);
     Ok(catalog.and_then(|catalog| Some((Checkpoint::of(&catalog, file.into())?, catalog))))
 }
 
@@ -312,7 +315,7 @@ fn load_checkpoints(folder: &Folder, listing: &FolderListing) -> Result<(Catalog
             "{} is damaged, and is set aside; its contents are rebuilt from the log",
             folder.describe(name)
         );
-        folder.beside("aside-checkpoints").made()?.take(folder, name)?;
+        folder.with_log_path("aside-checkpoints").create_subfolder()?.move_from(folder, name)?;
     }
     let [newer, older] = [0, 1].map(|age| intact.get(age).map(|(it, _)| it.clone()));
     Ok((

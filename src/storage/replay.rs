@@ -8,13 +8,13 @@ use super::error::{Result, StorageError};
 use super::folder::{FileName, Folder, FolderListing};
 use super::format::document;
 use super::format::frame::{FrameHeader, FramePosition, Salt};
-use super::segment::{Segment, byte_of};
+use super::segment::{Segment, file_position};
 use crate::model::{Entry, LogIndex};
 
 /// Where the readable part of the log ends, and what follows it.
 pub(super) struct ReplayEnd {
     /// The position just after the last readable frame, or the start of a segment with none.
-    pub(super) place: FramePosition,
+    pub(super) location: FramePosition,
     /// The checksum of the last readable frame's header in this segment, or 0 if there is none.
     pub(super) chain: u32,
     /// The position up to which the segment is known to have been synced.
@@ -40,7 +40,7 @@ pub(super) fn replay(
         folder.read(FileName::End)?.and_then(|bytes| document::decode::<FramePosition>(&bytes));
     loop {
         let mut end = ReplayEnd {
-            place: FramePosition { chunk: first, position: 0 },
+            location: FramePosition { chunk: first, position: 0 },
             chain: 0,
             synced: 0,
             segment: None,
@@ -58,14 +58,15 @@ pub(super) fn replay(
             segment => segment?,
         };
         let len = segment.len()?;
-        let mut next = end.place;
+        let mut next = end.location;
         while next.chunk == first
-            && let Some((header, entry)) =
-                segment.frame(end.place.position, len)?.filter(|(it, _)| it.chain == end.chain)
+            && let Some((header, entry)) = segment
+                .read_frame(end.location.position, len)?
+                .filter(|(it, _)| it.chain == end.chain)
         {
             (next, end.chain, end.synced) =
-                (end.place.after(&entry), header.checksum, header.synced);
-            end.place.position += entry.framed_len() as u64;
+                (end.location.after(&entry), header.checksum, header.synced);
+            end.location.position += entry.framed_len() as u64;
             on_entry(entry);
         }
         let has_later_segment =
@@ -75,13 +76,14 @@ pub(super) fn replay(
             first = next.chunk;
             continue;
         }
-        let position = end.place.position;
+        let position = end.location.position;
         end.rest = segment.read(position, (len - position) as usize)?;
         if has_later_segment
-            || known_end > Some(end.place)
+            || known_end > Some(end.location)
             || was_synced_past(position, &end.rest, segment.salt)
         {
-            let problem = format!("what was durable at byte {} cannot be read", byte_of(position));
+            let problem =
+                format!("what was durable at byte {} cannot be read", file_position(position));
             end.damage = Some(folder.damaged(FileName::Segment(first), problem));
         }
         return Ok(ReplayEnd { segment: Some(segment), ..end });

@@ -68,7 +68,7 @@ pub(crate) fn restore(
         std::io::Error::other("the backup has no checkpoint that this release can read")
     })?;
     folder.raise_format(checkpoint.level)?;
-    history::begin(
+    history::begin_install(
         &folder,
         &InstallPlan { seal: checkpoint.seal.index, from: LogIndex(0), parts },
         &checkpoint.file,
@@ -76,7 +76,7 @@ pub(crate) fn restore(
 }
 
 /// Removes the `restoring` marker, so that a node can start from the folder.
-pub(crate) fn restored(disk: Arc<dyn Disk>) -> Result<()> {
+pub(crate) fn finish_restore(disk: Arc<dyn Disk>) -> Result<()> {
     let folder = Folder::claim(disk)?;
     folder.remove(FileName::Restoring)?;
     Ok(folder.sync_root()?)

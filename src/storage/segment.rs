@@ -49,7 +49,7 @@ impl Segment {
     }
 
     /// Sets the segment's length, discarding whatever follows `len`. It does not sync.
-    pub(super) fn cut(&self, len: u64) -> io::Result<()> {
+    pub(super) fn truncate(&self, len: u64) -> io::Result<()> {
         self.file.set_len(SEGMENT_HEADER_BYTES + len)
     }
 
@@ -58,7 +58,7 @@ impl Segment {
     }
 
     /// Reads the frame at `position`. `None` if it is damaged or extends past `end`.
-    pub(super) fn frame(
+    pub(super) fn read_frame(
         &self,
         position: u64,
         end: u64,
@@ -77,6 +77,6 @@ impl Segment {
 
 /// Converts a position in a segment to one that counts from the start of the file, as an operator's
 /// tools do. It is used in error messages and file names.
-pub(super) fn byte_of(position: u64) -> u64 {
+pub(super) fn file_position(position: u64) -> u64 {
     SEGMENT_HEADER_BYTES + position
 }

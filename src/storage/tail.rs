@@ -12,7 +12,7 @@ use crate::model::{Entry, LogId, LogIndex, limits};
 #[derive(Default)]
 pub(super) struct Tail {
     /// A copy of what the vote files hold.
-    pub(super) ballot: StoredVote,
+    pub(super) stored_vote: StoredVote,
     /// The entry that the `commit` file named as committed when the log was loaded.
     pub(super) committed: Option<LogId>,
     /// The last entry before the tail. Raft can no longer read it or any earlier entry.
@@ -33,7 +33,7 @@ pub(super) struct Tail {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct EntrySlot {
     pub(super) id: LogId,
-    pub(super) place: FramePosition,
+    pub(super) location: FramePosition,
     /// The entry's size in bytes, including its frame header.
     pub(super) framed_len: usize,
 }
@@ -60,7 +60,7 @@ impl Tail {
     pub(super) fn push(&mut self, entry: Entry) {
         self.slots.push_back(EntrySlot {
             id: entry.id,
-            place: self.end,
+            location: self.end,
             framed_len: entry.framed_len(),
         });
         self.end = self.end.after(&entry);
@@ -70,9 +70,9 @@ impl Tail {
 
     /// Records that the entries before `index` are in their segment files, and evicts the oldest of
     /// them while the cache is over its limit.
-    pub(super) fn written_before(&mut self, index: LogIndex) {
+    pub(super) fn mark_written_before(&mut self, index: LogIndex) {
         self.unwritten = index;
-        while self.cache_bytes > limits::TAIL_BYTES && self.evict_before(self.unwritten) {}
+        while self.cache_bytes > limits::LOG_CACHE_BYTES && self.evict_before(self.unwritten) {}
     }
 
     /// Evicts the oldest cached entry if it is before `index`. Returns whether it did.
@@ -85,7 +85,7 @@ impl Tail {
     /// were none.
     pub(super) fn truncate(&mut self, index: LogIndex) -> Option<FramePosition> {
         let retained = self.slots.partition_point(|slot| slot.id.index < index);
-        self.end = self.slots.drain(retained..).next()?.place;
+        self.end = self.slots.drain(retained..).next()?.location;
         while let Some(entry) = self.cache.pop_back_if(|newest| newest.id.index >= index) {
             self.cache_bytes -= entry.framed_len();
         }
@@ -101,7 +101,7 @@ impl Tail {
     }
 
     /// Whether the tail has an entry with exactly this id, including its term.
-    pub(super) fn holds(&self, id: LogId) -> bool {
+    pub(super) fn contains(&self, id: LogId) -> bool {
         self.slots
             .binary_search_by_key(&id.index, |slot| slot.id.index)
             .is_ok_and(|at| self.slots[at].id == id)

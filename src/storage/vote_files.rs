@@ -69,7 +69,7 @@ fn write_identity(folder: &Folder, stored_vote: &StoredVote) -> Result<()> {
 }
 
 /// Applies `change` to `stored_vote`, and durably writes the result.
-pub(super) fn amend(
+pub(super) fn update(
     folder: &Folder,
     stored_vote: &mut StoredVote,
     change: impl FnOnce(&mut StoredVote),
@@ -119,8 +119,8 @@ fn a_retry_after_a_failure_still_writes_the_identity_file() {
     // A folder in the file's place makes the first try fail.
     let path = folder.describe(FileName::Identity);
     std::fs::create_dir_all(&path).unwrap();
-    amend(&folder, &mut stored_vote, join).unwrap_err();
+    update(&folder, &mut stored_vote, join).unwrap_err();
     std::fs::remove_dir(&path).unwrap();
-    amend(&folder, &mut stored_vote, join).unwrap();
+    update(&folder, &mut stored_vote, join).unwrap();
     assert!(std::path::Path::new(&path).is_file());
 }

@@ -8,7 +8,7 @@ use super::error::Result;
 use super::folder::{FileName, Folder};
 use super::format::document::{self, StoredVote};
 use super::format::frame::{FrameHeader, FramePosition, Salt};
-use super::segment::{Segment, byte_of};
+use super::segment::{Segment, file_position};
 use crate::model::{Entropy, Entry, EntryKind, LogId, LogIndex};
 
 /// Entry data of at least this size is not copied into the buffer, because the copy would cost more
@@ -90,7 +90,7 @@ impl Writer {
     }
 
     /// Creates the segment whose first entry will be `first`, and appends to it from now on.
-    pub(super) fn begin(&mut self, first: LogIndex) -> Result<()> {
+    pub(super) fn start_segment(&mut self, first: LogIndex) -> Result<()> {
         self.segment = Segment::create(&self.folder, first, Salt((self.entropy)() as u32))?;
         (self.chain, self.synced, self.written, self.zeroed) = (0, 0, 0, 0);
         Ok(())
@@ -106,7 +106,7 @@ impl Writer {
     /// Shortens the file to `written`, which removes any zeros or partial write after it.
     fn trim_to_written(&mut self) -> Result<()> {
         self.zeroed = self.written;
-        Ok(self.segment.cut(self.written)?)
+        Ok(self.segment.truncate(self.written)?)
     }
 
     /// Extends the file with zeros to speed up later syncs, unless the disk is full.
@@ -134,7 +134,7 @@ impl Writer {
             // Sync before the next segment exists. Recovery can then treat any fault in a segment
             // that has a successor as damage, and not as a torn write.
             self.segment.sync()?;
-            self.begin(first)?;
+            self.start_segment(first)?;
             self.next_segment = None;
         }
         Ok(())
@@ -165,12 +165,13 @@ impl Writer {
             self.folder.sync()?;
         }
         self.segment = Segment::open(&self.folder, from.chunk)?;
-        let Some((first_removed, _)) = self.segment.frame(from.position, self.segment.len()?)?
+        let Some((first_removed, _)) =
+            self.segment.read_frame(from.position, self.segment.len()?)?
         else {
-            let problem = format!("no frame starts at byte {}", byte_of(from.position));
+            let problem = format!("no frame starts at byte {}", file_position(from.position));
             return Err(self.folder.damaged(FileName::Segment(from.chunk), problem));
         };
-        self.segment.cut(from.position)?;
+        self.segment.truncate(from.position)?;
         self.segment.sync()?;
         (self.chain, self.synced, self.written) =
             (first_removed.chain, from.position, from.position);
@@ -179,12 +180,15 @@ impl Writer {
     }
 
     /// Syncs every appended entry, and then durably applies `change` to the vote files.
-    pub(super) fn amend_ballot(&mut self, change: impl FnOnce(&mut StoredVote)) -> Result<()> {
+    pub(super) fn update_stored_vote(
+        &mut self,
+        change: impl FnOnce(&mut StoredVote),
+    ) -> Result<()> {
         self.sync()?;
-        super::vote_files::amend(&self.folder, &mut self.stored_vote, change)
+        super::vote_files::update(&self.folder, &mut self.stored_vote, change)
     }
 
-    pub(super) fn ballot(&self) -> StoredVote {
+    pub(super) fn stored_vote(&self) -> StoredVote {
         self.stored_vote.clone()
     }
 
@@ -195,7 +199,7 @@ impl Writer {
 
     /// Records that the entry `id` is committed. The file is only a hint for the next start, so it
     /// is not synced, and a full disk is ignored.
-    pub(super) fn committed(&mut self, id: LogId) -> Result<()> {
+    pub(super) fn write_commit_hint(&mut self, id: LogId) -> Result<()> {
         match self
             .folder
             .create(FileName::Commit)

@@ -49,13 +49,13 @@ impl AccessControl {
             | Permission::PutTopic(topic) => (topic, topic),
             Permission::SeeSubscription(topic, name)
             | Permission::RemoveSubscription(topic, name)
-            | Permission::OwnSubscription(topic, name)
+            | Permission::ControlSubscription(topic, name)
             | Permission::PutSubscription(topic, name) => (topic, name),
             _ => ("", ""),
         };
         let judged = self.reader.look(|catalog| {
             catalog
-                .judge(&self.reader.who(by, catalog)?, need)
+                .authorize(&self.reader.who(by, catalog)?, need)
                 .map_err(|refusal| Rejection::of(refusal, topic, name))?;
             Ok(catalog.topic_named(topic).map(|it| it.id))
         });

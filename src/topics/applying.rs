@@ -79,7 +79,7 @@ impl ManifestApplier {
             let may = self
                 .reader
                 .who(by, &catalog)?
-                .scope_has(crate::model::Right::Subscribe, Some(topic.name.as_str()));
+                .scope_allows(crate::model::Right::Subscribe, Some(topic.name.as_str()));
             may.then_some(()).ok_or(Rejection::Forbidden)?;
         }
         // After the right has been judged, since this tells of the subscription that is there.
@@ -148,7 +148,9 @@ impl ManifestApplier {
             for old in
                 present.filter(|old| subscriptions.iter().all(|(it, _)| it.name != old.spec.name))
             {
-                let fits = prune || spec.encrypt_to.is_empty() || old.spec.reads_body().is_none();
+                let fits = prune
+                    || spec.encrypt_to.is_empty()
+                    || old.spec.setting_that_reads_body().is_none();
                 Invalid::unless(
                     fits,
                     &format!("{path}.encrypt_to"),
@@ -211,7 +213,7 @@ impl ManifestApplier {
                     let is_shown = spare
                         && action == "create"
                         && spec.sign != Some(crate::model::Sign::None {})
-                        && spec.reads_body() != Some("sign");
+                        && spec.setting_that_reads_body() != Some("sign");
                     let (_, secret) = self
                         .subscriptions
                         .put_subscription(by, topic, spec, (!spare).then_some(secret), expect)

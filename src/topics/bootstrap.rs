@@ -152,7 +152,7 @@ impl BootstrapTask {
         if let Some(token) = &self.config.admin_token {
             return Ok(TokenHash::of(token.as_bytes()));
         }
-        let (token, hash) = TokenHash::mint("ndt", &self.topics.entropy);
+        let (token, hash) = TokenHash::generate("ndt", &self.topics.entropy);
         // First, so that no crash leaves a cluster whose token nobody has.
         let file = self.operator_files.save_admin_token(token).await?;
         tracing::info!("the admin's token is in {file}");
@@ -161,7 +161,7 @@ impl BootstrapTask {
 }
 
 async fn forward(topics: &TopicHandles, url: SubscriberUrl) -> Result<(), Rejection> {
-    let default = Name::own("default");
+    let default = Name::new_unchecked("default");
     let existing = topics.reader.topic(default.as_str(), Consistency::Strong, |topic| {
         Ok(topic.subscriptions.get(&default).map(|it| (it.spec.clone(), it.revision)))
     });

@@ -60,7 +60,7 @@ impl ChangeWriter {
         catalog: &Catalog,
         change: &Change,
     ) -> Result<(), Rejection> {
-        catalog.judge_change(by, change, self.reader.now()).map_err(|refusal| {
+        catalog.authorize_change(by, change, self.reader.now()).map_err(|refusal| {
             let (topic, name) = change.names();
             Rejection::of(refusal, &topic, &name)
         })
@@ -92,7 +92,7 @@ impl ChangeWriter {
             }
             Some(())
         };
-        let raised = tokio::time::timeout(limits::LEVEL_WAIT, raised).await;
+        let raised = tokio::time::timeout(limits::FORMAT_LEVEL_WAIT, raised).await;
         raised.ok().flatten().ok_or(Rejection::OldFormat(feature))
     }
 }

@@ -21,7 +21,7 @@ impl ClockJumps {
         self.seen.extend(
             leap.filter(|it| *it >= limits::MIN_TRACKED_CLOCK_JUMP).map(|leap| (now, leap)),
         );
-        if self.seen.len() > crate::model::limits::LEAPS {
+        if self.seen.len() > crate::model::limits::TRACKED_CLOCK_JUMPS {
             let (_, oldest) = self.seen.remove(0);
             self.seen[0].1 += oldest;
         }

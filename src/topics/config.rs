@@ -21,7 +21,7 @@ impl Default for TopicsConfig {
     fn default() -> Self {
         TopicsConfig {
             chunk_bytes: limits::CHUNK_BYTES,
-            max_hops: limits::HOPS,
+            max_hops: limits::DEFAULT_MAX_HOPS,
             admin_token: None,
             reset_admin_token: false,
             forward_to: None,

@@ -27,7 +27,7 @@ fn open_state(it: &Subscription, event: &Event) -> Option<(&'static str, bool)> 
         || progress.replay.iter().any(|run| run.contains(&offset));
     if progress.unfinished.contains_key(&offset) {
         Some(("pending", false))
-    } else if is_unread || is_replayed || progress.stuck_key_of(event).is_some() {
+    } else if is_unread || is_replayed || progress.blocked_key_of(event).is_some() {
         Some(("pending", true))
     } else {
         progress.dead.contains(offset).then_some(("dead", false))
@@ -95,7 +95,11 @@ impl DeliveryHistory {
                 (it.id, it.spec.clone(), it.start, open_state(it, &event), shows_response, is_blind)
             };
             Ok(Vec::from_iter(
-                topic.subscriptions.values().filter(|it| it.is_seen_by(&who, topic)).map(standing),
+                topic
+                    .subscriptions
+                    .values()
+                    .filter(|it| it.is_visible_to(&who, topic))
+                    .map(standing),
             ))
         });
         let states = states.await?;
@@ -111,11 +115,15 @@ impl DeliveryHistory {
                     attempt.response = crate::model::Secret::MASK.into();
                 }
                 let state = match (open, attempts.last()) {
-                    (Some((state, unjudged)), _) if !unjudged || spec.wants(&event) => state,
+                    (Some((state, unjudged)), _) if !unjudged || spec.passes_filter(&event) => {
+                        state
+                    }
                     (_, Some(last)) if last.error.is_some() => "dead",
                     (_, Some(_)) => "delivered",
                     // Its record has expired.
-                    (_, None) if event.offset() >= start && spec.wants(&event) => "delivered",
+                    (_, None) if event.offset() >= start && spec.passes_filter(&event) => {
+                        "delivered"
+                    }
                     (_, None) => return None,
                 };
                 Some(DeliveryOutcome { subscription: spec.name.clone(), state, attempts })

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use age::{Encryptor, Recipient};
 
-use crate::model::{ENCRYPTED, Invalid, RecordBuilder, limits};
+use crate::model::{ENCRYPTED_HEADER, Invalid, RecordBuilder, limits};
 
 /// Between two of these, other tasks get their turn.
 const PIECE_BYTES: usize = 256 << 10;
@@ -29,9 +29,9 @@ pub(super) fn check_keys(keys: &[String]) -> Result<(), Invalid> {
 
 fn encryptor(keys: &[String]) -> Result<Encryptor, Invalid> {
     Invalid::unless(
-        keys.len() <= limits::RECIPIENTS,
+        keys.len() <= limits::ENCRYPTION_RECIPIENTS,
         "encrypt_to",
-        format!("must have at most {} keys", limits::RECIPIENTS),
+        format!("must have at most {} keys", limits::ENCRYPTION_RECIPIENTS),
     )?;
     // The text is left out, since it may be a private key that was given by mistake.
     let unusable = |at| {
@@ -51,7 +51,7 @@ fn encryptor(keys: &[String]) -> Result<Encryptor, Invalid> {
 
 pub(super) async fn encrypt(record: &mut RecordBuilder, keys: &[String]) -> Result<(), Invalid> {
     let (plain, failed) = (record.take_body(), |error| Invalid::new("encrypt_to", error));
-    record.header(ENCRYPTED, b"age");
+    record.header(ENCRYPTED_HEADER, b"age");
     let mut sealing = encryptor(keys)?.wrap_output(EncryptedBody(record)).map_err(failed)?;
     for (at, piece) in plain.chunks(PIECE_BYTES).enumerate() {
         if at > 0 {

@@ -63,7 +63,7 @@ impl EventReader {
                 return Ok(page);
             }
             // Retention has gone on, since the tip has.
-            tokio::time::sleep(limits::REPORT_GAP).await;
+            tokio::time::sleep(limits::REPORT_INTERVAL).await;
             (tip, topic) = self.reader.summary(name, consistency).await?;
         }
     }

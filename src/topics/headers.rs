@@ -4,7 +4,7 @@ use http::header::{AUTHORIZATION, CONNECTION, HOST};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::model::{COOKIE, RecordBuilder};
+use crate::model::{RecordBuilder, SESSION_COOKIE};
 
 /// The token in an `Authorization` value.
 pub(crate) fn bearer(value: &HeaderValue) -> Option<&[u8]> {
@@ -36,7 +36,7 @@ fn relayed(headers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &HeaderVal
 }
 
 fn is_session(cookie: &[u8]) -> bool {
-    cookie.strip_prefix(COOKIE.as_bytes()).is_some_and(|rest| rest.starts_with(b"="))
+    cookie.strip_prefix(SESSION_COOKIE.as_bytes()).is_some_and(|rest| rest.starts_with(b"="))
 }
 
 fn cookies(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
@@ -49,7 +49,7 @@ fn cookies(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
 
 /// The token in our cookie.
 pub(crate) fn session(headers: &HeaderMap) -> Option<&[u8]> {
-    cookies(headers).find(|it| is_session(it))?.get(COOKIE.len() + 1..)
+    cookies(headers).find(|it| is_session(it))?.get(SESSION_COOKIE.len() + 1..)
 }
 
 /// A credential of ours was meant for us, whether or not the topic asks for one, and even if it has

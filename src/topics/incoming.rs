@@ -43,8 +43,11 @@ async fn take_room(pool: &Arc<Semaphore>, bytes: u64) -> Result<OwnedSemaphorePe
     if let Ok(room) = pool.clone().try_acquire_many_owned(bytes as u32) {
         return Ok(room);
     }
-    let room =
-        tokio::time::timeout(limits::HOLD, pool.clone().acquire_many_owned(bytes as u32)).await;
+    let room = tokio::time::timeout(
+        limits::AVAILABILITY_TIMEOUT,
+        pool.clone().acquire_many_owned(bytes as u32),
+    )
+    .await;
     room.ok().and_then(Result::ok).ok_or(Rejection::Overloaded)
 }
 
@@ -52,7 +55,7 @@ impl IncomingEvent<'_> {
     /// For a body whose length is known before it comes.
     pub(crate) fn expect(&mut self, len: u64) -> Result<(), Rejection> {
         self.expected = Some(self.allowed(len)?);
-        self.record.expect_body(limits::SMALL_EVENT_BYTES.min(len as usize));
+        self.record.reserve_body(limits::SMALL_EVENT_BYTES.min(len as usize));
         Ok(())
     }
 
@@ -73,7 +76,7 @@ impl IncomingEvent<'_> {
             self.room = Some(
                 take_room(&self.ingest.large, self.expected.unwrap_or(self.spec.max_body)).await?,
             );
-            self.record.expect_body(
+            self.record.reserve_body(
                 (self.expected.unwrap_or(0) as usize).saturating_sub(self.record.body_len()),
             );
         }
@@ -128,7 +131,7 @@ impl IncomingEvent<'_> {
     }
 
     fn dedupe(&self) -> Option<Dedupe> {
-        if self.spec.dedupe_length().is_zero() {
+        if self.spec.effective_dedupe_window().is_zero() {
             return None;
         }
         let record = self.record.view();
@@ -137,7 +140,7 @@ impl IncomingEvent<'_> {
             key: DedupeKey(digest(&[&record.topic.0.to_le_bytes(), b"provider", id.as_bytes()])),
             fingerprint: [0; 16],
         });
-        let mut dedupe = by_provider.or_else(|| Some(self.record.bound_to(self.key?)))?;
+        let mut dedupe = by_provider.or_else(|| Some(self.record.dedupe_for(self.key?)))?;
         if !self.spec.encrypt_to.is_empty() {
             // Enough to notice a key that is used again, and too little to confirm a guess at the body.
             dedupe.fingerprint[2..].fill(0);

@@ -12,7 +12,8 @@ use super::{Consistency, IncomingEvent, Rejection, headers};
 use crate::budget::Usage;
 use crate::catalog::Catalog;
 use crate::model::{
-    Accept, Caller, DedupeKey, HOPS, Method, Name, RecordBuilder, Right, TopicId, digest, limits,
+    Accept, Caller, DedupeKey, HOPS_HEADER, Method, Name, RecordBuilder, Right, TopicId, digest,
+    limits,
 };
 use crate::signatures::{self, HandshakeAnswer};
 
@@ -86,7 +87,7 @@ impl Publisher {
         head: &Parts,
     ) -> Result<Option<HandshakeAnswer>, Rejection> {
         // Nearly every event is spared the look.
-        if Method::named(head.method.as_str()).is_some()
+        if Method::from_name(head.method.as_str()).is_some()
             && !head.uri.query().is_some_and(|it| it.contains("validationToken="))
         {
             return Ok(None);
@@ -106,13 +107,13 @@ impl Publisher {
         peer: EventSource,
     ) -> Result<(TopicId, IncomingEvent<'_>), Rejection> {
         let (headers, query) = (&head.headers, head.uri.query());
-        let method = Method::named(head.method.as_str()).ok_or(Rejection::Method)?;
+        let method = Method::from_name(head.method.as_str()).ok_or(Rejection::Method)?;
         let sizes =
             headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
         let authority = head.uri.authority().map_or(0, |it| it.as_str().len());
         if authority + rest.len() + query.map_or(0, str::len) + sizes.sum::<usize>()
             >= limits::HEAD_BYTES
-            || headers.len() > limits::HEADERS
+            || headers.len() > limits::MAX_HEADERS
         {
             return Err(Rejection::HeadTooLarge);
         }
@@ -146,7 +147,7 @@ impl Publisher {
             headers::write_forwarded(head, address, is_tls, is_proxy, &mut record);
         }
         if let Some(hops) = self.0.hops(headers)? {
-            record.header(HOPS, hops.to_string().as_bytes());
+            record.header(HOPS_HEADER, hops.to_string().as_bytes());
         }
         if record.has_oversized_header() {
             return Err(Rejection::HeadTooLarge);

@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use super::event_ids::EventIds;
 use super::{CatalogReader, Rejection, TopicsSubsystem};
 use crate::consensus::LogWriter;
-use crate::model::{HOPS, KeyedRateLimiter, TopicId};
+use crate::model::{HOPS_HEADER, KeyedRateLimiter, TopicId};
 use crate::storage::EventStore;
 
 pub(super) struct IngestState {
@@ -35,7 +35,7 @@ pub(super) struct IngestState {
 impl IngestState {
     /// How many deliveries have led to a request, if that is within the limit.
     pub(super) fn hops(&self, headers: &HeaderMap) -> Result<Option<u32>, Rejection> {
-        let Some(value) = headers.get(HOPS) else { return Ok(None) };
+        let Some(value) = headers.get(HOPS_HEADER) else { return Ok(None) };
         let hops = value.to_str().ok().and_then(|text| text.parse::<u32>().ok());
         let hops = hops.ok_or(Rejection::Malformed("nightdesk-hops must be a whole number"))?;
         if hops > self.max_hops {

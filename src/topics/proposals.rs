@@ -131,15 +131,16 @@ impl PendingProposals {
     /// Answers those who have waited as long as they may.
     pub(super) fn expire(&mut self, now: Duration) {
         let unsure = |parcel: &StampedEntry| parcel.in_flight || parcel.maybe_taken;
-        let patience =
-            |parcel: &StampedEntry| if unsure(parcel) { limits::ANSWER } else { limits::HOLD };
+        let patience = |parcel: &StampedEntry| {
+            if unsure(parcel) { limits::RESPONSE_DEADLINE } else { limits::AVAILABILITY_TIMEOUT }
+        };
         for (_, parcel) in self.parcels.extract_if(.., |_, it| it.since + patience(it) <= now) {
             let why =
                 if unsure(&parcel) { ProposalError::Unknown } else { ProposalError::NotTaken };
             parcel.askers.fail(why);
         }
         let (overdue, waiting): (VecDeque<_>, _) =
-            self.waiting.drain(..).partition(|it| it.since + limits::HOLD <= now);
+            self.waiting.drain(..).partition(|it| it.since + limits::AVAILABILITY_TIMEOUT <= now);
         self.waiting = waiting;
         self.waiting_bytes -= overdue.iter().map(|it| it.record.len()).sum::<usize>();
         Waiters::Senders(overdue.into_iter().map(|it| it.reply).collect())
@@ -164,7 +165,7 @@ impl PendingProposals {
         }
         self.waiting_bytes -= bytes;
         self.add_parcel(
-            Bytes::from_owner(BudgetedBytes { data: data.into(), _room: room }),
+            Bytes::from_owner(BudgetedBytes { data: data.into(), _permit: room }),
             since,
             Waiters::Senders(replies),
         );

@@ -84,7 +84,7 @@ impl CatalogReader {
             (!self.waits_for_founding || founded.wait_for(|founded| *founded).await.is_ok())
                 && self.sources.barrier.catch_up().await.is_ok()
         };
-        if !tokio::time::timeout(limits::HOLD, ready).await.unwrap_or(false) {
+        if !tokio::time::timeout(limits::AVAILABILITY_TIMEOUT, ready).await.unwrap_or(false) {
             return Err(Rejection::Unavailable);
         }
         find(&self.catalog())
@@ -128,7 +128,7 @@ impl CatalogReader {
         self.reach(consistency).await?;
         self.look(|catalog| {
             let (who, topic) = (self.who(by, catalog)?, self.find_topic(catalog, topic)?);
-            let found = topic.subscriptions.get(name).filter(|it| it.is_seen_by(&who, topic));
+            let found = topic.subscriptions.get(name).filter(|it| it.is_visible_to(&who, topic));
             Ok(view(&who, topic, found.ok_or_else(|| Rejection::NoSubscription(name.into()))?))
         })
         .await
@@ -182,7 +182,7 @@ impl CatalogReader {
         }
         self.reach(consistency).await?;
         let catalog = self.catalog();
-        Ok((catalog.tip(), look(&catalog, catalog.tip())))
+        Ok((catalog.applied_index(), look(&catalog, catalog.applied_index())))
     }
 
     pub(crate) async fn summary(
@@ -211,7 +211,7 @@ impl CatalogReader {
                 self.sources.barrier.committed().await.map_err(|_| TipError::NoLeader)?;
             self.sources.tip.covers(committed).await.map(drop)
         };
-        let left = (since + limits::ANSWER).saturating_sub(self.sources.clock.now());
+        let left = (since + limits::RESPONSE_DEADLINE).saturating_sub(self.sources.clock.now());
         tokio::time::timeout(left, covered).await.unwrap_or(Err(TipError::Held))
     }
 }

@@ -60,7 +60,8 @@ pub async fn start(
     bootstrap::start(system, task, founding_done).await?;
     if nodes.leads_alone {
         // The wait also ends if the System stops. The next call on the handle then fails.
-        let _ = tokio::time::timeout(limits::JOIN, founded.wait_for(|founded| *founded)).await;
+        let _ =
+            tokio::time::timeout(limits::JOIN_TIMEOUT, founded.wait_for(|founded| *founded)).await;
     }
     Ok(Topics { handles, cluster: nodes.group.status.clone() })
 }
@@ -86,7 +87,7 @@ async fn start_actor(
     chunk_bytes: u64,
 ) -> Result<Address<TopicsSubsystem>, Error> {
     let Nodes { storage: Storage { store, entropy, .. }, group, clocks, .. } = nodes.clone();
-    let actor = system.actor().stop_deadline(limits::ANSWER * 2);
+    let actor = system.actor().stop_deadline(limits::RESPONSE_DEADLINE * 2);
     let started = actor.start(move |scope| {
         group.status.report_to(scope, TopicsMessage::Role);
         scope.spawn("growth", report_growth(store.catalog.clone(), scope.address().clone()));

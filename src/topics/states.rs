@@ -173,7 +173,9 @@ impl Leading {
         let (mut topics, now) = (cx.subsystem.log.ages(), Timestamp::from(cx.wall()));
         let (steady, Running { leaps, started, .. }) = (cx.now(), cx.ancestors.get::<Running>());
         // A machine may start with any time on its clock, and be set right a little later.
-        topics.retain(|age| steady - *started >= limits::CLOCK_SETTLING.min(age.retention / 10));
+        topics.retain(|age| {
+            steady - *started >= limits::EXPIRY_DELAY_AFTER_START.min(age.retention / 10)
+        });
         leaps.look(steady, now);
         topics.iter_mut().for_each(|age| age.retention = leaps.stretch(age.retention, steady));
         let slack = |age: &TopicAge| limits::TRIM_SLACK.min(age.retention / 100);

@@ -77,15 +77,15 @@ impl SubscriptionAdmin {
         let guarded = old.map_or(is_member, |it| it.guarded && it.spec.url != spec.url);
         let address = spec
             .url
-            .literal()
+            .host_ip()
             .or((spec.url.uri().host() == Some("localhost")).then(|| [127, 0, 0, 1].into()));
         let problem = "a member's subscription, or one by a token without `manage`, may not reach a loopback, private or other special address, unless member_networks allows it";
         Invalid::unless(
-            !guarded || address.is_none_or(|it| self.member_networks.let_through(it)),
+            !guarded || address.is_none_or(|it| self.member_networks.is_public_or_allowed(it)),
             "url",
             problem,
         )?;
-        Ok(spec.settle(topic)?)
+        Ok(spec.resolve_for_topic(topic)?)
     }
 
     /// With no `secret` it keeps the one that it has, if that suits. It gives the one that it
@@ -163,7 +163,7 @@ impl SubscriptionAdmin {
             self.reader.subscription(topic, name, Consistency::Strong, current).await?;
         let (secret, overlap) = (
             WebhookKey::secret_for(spec.sign.as_ref(), secret, &self.entropy)?,
-            overlap.unwrap_or(limits::OVERLAP.into()),
+            overlap.unwrap_or(limits::DEFAULT_SECRET_OVERLAP.into()),
         );
         self.changes
             .change(

@@ -59,7 +59,7 @@ impl UserAdmin {
         challenge: Option<TokenHash>,
     ) -> Result<(Secret, Caller), Rejection> {
         let (text, hash) =
-            TokenHash::mint(if token.name.is_some() { "ndt" } else { "nds" }, &self.entropy);
+            TokenHash::generate(if token.name.is_some() { "ndt" } else { "nds" }, &self.entropy);
         self.changes.change(by, Change::MakeToken { hash, token, expect, challenge }).await?;
         let id = self
             .reader
@@ -93,8 +93,10 @@ impl UserAdmin {
                     "password",
                     format!("must have {least} to {most} bytes"),
                 )?;
-                let hashed =
-                    self.actor.ask(|reply| UsersMessage::Hash(password, reply), limits::HOLD).await;
+                let hashed = self
+                    .actor
+                    .ask(|reply| UsersMessage::Hash(password, reply), limits::AVAILABILITY_TIMEOUT)
+                    .await;
                 PasswordChange::Hash(hashed.ok().flatten().ok_or(Rejection::Overloaded)?)
             }
             Some(None) => PasswordChange::Removed,
@@ -105,7 +107,7 @@ impl UserAdmin {
 
     /// For any name, whether or not it is a user's.
     pub(crate) fn challenge(&self, user: &str) -> Result<(String, Timestamp), Rejection> {
-        let expires = self.reader.now().plus(limits::CHALLENGE);
+        let expires = self.reader.now().plus(limits::CHALLENGE_LIFETIME);
         Ok((keys::challenge(self.authority()?, user, expires, (self.entropy)()), expires))
     }
 
@@ -128,7 +130,7 @@ impl UserAdmin {
                     .actor
                     .ask(
                         |reply| UsersMessage::Verify { attempt, password, hash, reply },
-                        limits::HOLD,
+                        limits::AVAILABILITY_TIMEOUT,
                     )
                     .await;
                 (
@@ -147,9 +149,10 @@ impl UserAdmin {
                     challenge,
                     signature,
                 };
-                let asked = self
-                    .actor
-                    .ask(|reply| UsersMessage::VerifySignature(proof, reply), limits::HOLD);
+                let asked = self.actor.ask(
+                    |reply| UsersMessage::VerifySignature(proof, reply),
+                    limits::AVAILABILITY_TIMEOUT,
+                );
                 (asked.await.map_err(|_| Rejection::Overloaded)?, Some(spent))
             }
             _ => {
@@ -169,7 +172,7 @@ impl UserAdmin {
             name: None,
             scope: None,
             created: now,
-            expires: Some(now.plus(limits::SESSION)),
+            expires: Some(now.plus(limits::SESSION_LIFETIME)),
         };
         // The node vouches for the login, since the user has no token yet.
         self.store_token(Caller::HOST, session, Precondition::Revision(user.revision), challenge)

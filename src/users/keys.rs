@@ -47,7 +47,7 @@ pub(super) fn is_ours(authority: Authority, user: &str, text: &str, now: Timesta
         text.as_bytes(),
     );
     // One from a clock that was far ahead must not last until then.
-    let is_fresh = now < expires && expires.since(now) <= limits::CHALLENGE * 2;
+    let is_fresh = now < expires && expires.since(now) <= limits::CHALLENGE_LIFETIME * 2;
     (bool::from(same) && is_fresh).then_some(())
 }
 

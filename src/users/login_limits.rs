@@ -22,7 +22,7 @@ fn limits_of(LoginAttempt { user, from }: &LoginAttempt) -> impl Iterator<Item =
     };
     [digest(&[user.as_bytes(), &from]), digest(&[b"", b"", &from]), digest(&[user.as_bytes()])]
         .into_iter()
-        .zip(limits::ATTEMPTS.map(|(burst, interval)| Rate::with_burst(interval, burst)))
+        .zip(limits::LOGIN_RATE_LIMITS.map(|(burst, interval)| Rate::with_burst(interval, burst)))
 }
 
 impl LoginLimiter {

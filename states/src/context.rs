@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::erased::{Boxed, name_of};
+use crate::erased::{BoxedState, name_of};
 use crate::trace::Step;
 use crate::{Clock, State, Subsystem, Trace};
 
@@ -19,15 +19,15 @@ pub struct Context<'a, S: Subsystem> {
     pub ancestors: Ancestors<'a, S>,
     /// The deadline of the running state's timeout, on [`Clock::now`].
     pub(crate) timeout: &'a mut Option<Duration>,
-    pub(crate) agenda: &'a mut Agenda<S>,
+    pub(crate) services: &'a mut MachineServices<S>,
 }
 
 /// The active states that contain the state whose code is running.
-pub struct Ancestors<'a, S: Subsystem>(pub(crate) &'a mut [Active<S>]);
+pub struct Ancestors<'a, S: Subsystem>(pub(crate) &'a mut [ActiveState<S>]);
 
 /// One entry in a machine's stack of active states.
-pub(crate) struct Active<S: Subsystem> {
-    pub(crate) state: Boxed<S>,
+pub(crate) struct ActiveState<S: Subsystem> {
+    pub(crate) state: BoxedState<S>,
     /// The deadline of this state's timeout, on [`Clock::now`]. `None` if it has none.
     pub(crate) timeout: Option<Duration>,
     /// Set before the state's `exit` runs, so that an `exit` which panics is not run again.
@@ -35,7 +35,7 @@ pub(crate) struct Active<S: Subsystem> {
 }
 
 /// The parts of a machine that states use through their [`Context`].
-pub(crate) struct Agenda<S: Subsystem> {
+pub(crate) struct MachineServices<S: Subsystem> {
     pub(crate) clock: Arc<dyn Clock>,
     /// The name and deadline of each running timer.
     pub(crate) timers: Vec<(&'static str, Duration)>,
@@ -44,7 +44,7 @@ pub(crate) struct Agenda<S: Subsystem> {
     pub(crate) trace: Option<Trace>,
 }
 
-impl<S: Subsystem> Agenda<S> {
+impl<S: Subsystem> MachineServices<S> {
     /// Adds a step to the trace. `step` is not called if tracing is off.
     #[inline]
     pub(crate) fn record(&self, step: impl FnOnce() -> Step) {
@@ -86,32 +86,32 @@ impl<S: Subsystem> Context<'_, S> {
     /// active then. This replaces a running timer of the same name.
     pub fn start_timer(&mut self, name: &'static str, after: Duration) {
         self.cancel_timer(name);
-        self.agenda.timers.push((name, self.now().saturating_add(after)));
+        self.services.timers.push((name, self.now().saturating_add(after)));
     }
 
     /// Cancels a timer. Its event is never delivered, even if it was already due.
     pub fn cancel_timer(&mut self, name: &'static str) {
-        self.agenda.timers.retain(|(running, _)| *running != name);
+        self.services.timers.retain(|(running, _)| *running != name);
     }
 
     /// Whether a timer of this name has been started and has not yet fired.
     pub fn timer_is_running(&self, name: &'static str) -> bool {
-        self.agenda.timers.iter().any(|(running, _)| *running == name)
+        self.services.timers.iter().any(|(running, _)| *running == name)
     }
 
     /// Queues a message for this same machine. It is handled after the current event and its
     /// transition, and before any postponed or external event.
     pub fn raise(&mut self, message: S::Message) {
-        self.agenda.raised.push_back(message);
+        self.services.raised.push_back(message);
     }
 
     /// See [`Clock::now`].
     pub fn now(&self) -> Duration {
-        self.agenda.clock.now()
+        self.services.clock.now()
     }
 
     /// See [`Clock::wall`].
     pub fn wall(&self) -> SystemTime {
-        self.agenda.clock.wall()
+        self.services.clock.wall()
     }
 }

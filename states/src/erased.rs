@@ -5,11 +5,11 @@ use std::any::{Any, TypeId, type_name};
 
 use crate::{Context, Event, History, Outcome, State, Subsystem};
 
-pub(crate) type Boxed<S> = Box<dyn Erased<S>>;
+pub(crate) type BoxedState<S> = Box<dyn ErasedState<S>>;
 
 /// The dyn-compatible form of [`State`], implemented for every state. Each `on_*` method calls the
 /// corresponding method of `State`.
-pub(crate) trait Erased<S: Subsystem>: Any + Send {
+pub(crate) trait ErasedState<S: Subsystem>: Any + Send {
     fn id(&self) -> TypeId;
     fn name(&self) -> &'static str;
     /// The state's nesting depth, which is 1 for an outermost state.
@@ -17,16 +17,16 @@ pub(crate) trait Erased<S: Subsystem>: Any + Send {
     /// The type of this state's ancestor at `depth`, or of the state itself if it is no deeper.
     fn id_at(&self, depth: usize) -> TypeId;
     /// Creates the parent state with `Default`.
-    fn new_parent(&self) -> Boxed<S>;
+    fn new_parent(&self) -> BoxedState<S>;
     fn history(&self) -> History;
     fn is_ready(&self) -> bool;
     fn on_enter(&mut self, cx: &mut Context<S>);
     fn on_exit(&mut self, cx: &mut Context<S>);
-    fn on_initial(&mut self, cx: &mut Context<S>) -> Option<Boxed<S>>;
+    fn on_initial(&mut self, cx: &mut Context<S>) -> Option<BoxedState<S>>;
     fn on_event(&mut self, event: Event<S::Message>, cx: &mut Context<S>) -> Outcome<S>;
 }
 
-impl<S: Subsystem, T: State<S>> Erased<S> for T {
+impl<S: Subsystem, T: State<S>> ErasedState<S> for T {
     fn id(&self) -> TypeId {
         TypeId::of::<T>()
     }
@@ -39,7 +39,7 @@ impl<S: Subsystem, T: State<S>> Erased<S> for T {
     fn id_at(&self, depth: usize) -> TypeId {
         id_at::<S, T>(depth)
     }
-    fn new_parent(&self) -> Boxed<S> {
+    fn new_parent(&self) -> BoxedState<S> {
         Box::new(T::Parent::default())
     }
     fn history(&self) -> History {
@@ -54,7 +54,7 @@ impl<S: Subsystem, T: State<S>> Erased<S> for T {
     fn on_exit(&mut self, cx: &mut Context<S>) {
         self.exit(cx);
     }
-    fn on_initial(&mut self, cx: &mut Context<S>) -> Option<Boxed<S>> {
+    fn on_initial(&mut self, cx: &mut Context<S>) -> Option<BoxedState<S>> {
         self.initial(cx).map(|child| child.state)
     }
     fn on_event(&mut self, event: Event<S::Message>, cx: &mut Context<S>) -> Outcome<S> {

@@ -24,8 +24,8 @@ pub enum Event<M> {
 impl<M: Debug> Event<M> {
     /// The event's name without its contents: for a message, the first word of its `Debug` form.
     pub fn name(&self) -> String {
-        let mut label = Label::new("");
-        label.take_from(self);
+        let mut label = EventName::new("");
+        label.set_from(self);
         label.as_str().to_owned()
     }
 
@@ -45,21 +45,21 @@ const MAX_NAME_BYTES: usize = 48;
 /// The machine stores it before every dispatch, because a handler that panics has consumed the
 /// event. To be cheap, it allocates nothing, and stops formatting after the first string that
 /// `Debug` writes. For a derived `Debug`, that string is the name of the variant or struct.
-pub(crate) struct Label {
+pub(crate) struct EventName {
     bytes: [u8; MAX_NAME_BYTES],
     len: usize,
 }
 
-impl Label {
+impl EventName {
     pub(crate) fn new(text: &str) -> Self {
-        let mut label = Label { bytes: [0; MAX_NAME_BYTES], len: 0 };
+        let mut label = EventName { bytes: [0; MAX_NAME_BYTES], len: 0 };
         label.set(text);
         label
     }
 
     /// Replaces the stored name with that of `event`.
     #[inline]
-    pub(crate) fn take_from<M: Debug>(&mut self, event: &Event<M>) {
+    pub(crate) fn set_from<M: Debug>(&mut self, event: &Event<M>) {
         self.len = 0;
         // `write_str` below always returns an error, to stop the formatting early.
         let _ = match event {
@@ -82,7 +82,7 @@ impl Label {
     }
 }
 
-impl Write for Label {
+impl Write for EventName {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.set(text);
         Err(fmt::Error)

@@ -5,7 +5,7 @@
 use std::any::TypeId;
 use std::marker::PhantomData;
 
-use crate::erased::{Boxed, name_of};
+use crate::erased::{BoxedState, name_of};
 use crate::{Event, History, State, Subsystem};
 
 /// What the machine does after a state has been given an event.
@@ -33,9 +33,9 @@ pub struct Target<S: Subsystem>(pub(crate) Route<S>);
 
 pub(crate) enum Route<S: Subsystem> {
     /// A new value of the target state, and how much history to restore inside it.
-    To(Boxed<S>, History),
+    To(BoxedState<S>, History),
     /// The type and name of an active ancestor, which keeps its data.
-    Active(TypeId, &'static str),
+    Ancestor(TypeId, &'static str),
 }
 
 impl<S: Subsystem, T: State<S>> From<T> for Target<S> {
@@ -62,7 +62,7 @@ pub fn goto<S: Subsystem, T: State<S>>(state: T) -> Outcome<S> {
 ///
 /// It is a [`Panic`](crate::Panic) if `T` is not an ancestor of the handling state.
 pub fn back_to<S: Subsystem, T: State<S>>() -> Outcome<S> {
-    Outcome::Goto(Target(Route::Active(TypeId::of::<T>(), name_of::<T>())))
+    Outcome::Goto(Target(Route::Ancestor(TypeId::of::<T>(), name_of::<T>())))
 }
 
 /// Like [`goto`], but also restores the states that were active inside `state` when it was last
@@ -75,7 +75,7 @@ pub fn resume<S: Subsystem, T: State<S>>(state: T) -> Outcome<S> {
 
 /// The target of an initial transition of `P`. Made by [`child`].
 pub struct Child<S: Subsystem, P> {
-    pub(crate) state: Boxed<S>,
+    pub(crate) state: BoxedState<S>,
     parent: PhantomData<fn() -> P>,
 }
 

@@ -12,8 +12,8 @@ use nightdesk_states::prelude::*;
 use crate::probe::*;
 
 async fn scope_of(actor: &Address<Probe>) -> Scope<Probe> {
-    let ask = |reply: Reply<_>| with(|probe| reply.send(probe.scope.clone()));
-    actor.ask(ask, PATIENCE).await.expect("the probe answers")
+    let ask = |reply: Reply<_>| with_probe(|probe| reply.send(probe.scope.clone()));
+    actor.ask(ask, TIMEOUT).await.expect("the probe answers")
 }
 
 /// Starts a parent actor and raises its count to 1. The returned scope is the parent's, with
@@ -22,7 +22,7 @@ async fn start_parent(policy: Policy) -> (System, Address<Probe>, Scope<Probe>, 
     let system = System::new();
     let log = Log::default();
     let actor = start(system.actor(), "parent", &log).await;
-    assert_eq!(actor.ask(Order::Count, PATIENCE).await, Ok(1));
+    assert_eq!(actor.ask(Command::Count, TIMEOUT).await, Ok(1));
     let scope = scope_of(&actor).await.with_policy(policy);
     (system, actor, scope, log)
 }
@@ -39,8 +39,8 @@ async fn isolated_work_ends_alone_and_is_counted() {
     assert_eq!((&*panic.during, &*panic.cause), ("request", "boom"));
     assert_eq!(scope.catch("request", async { 7 }).await, Ok(7));
 
-    until(async || system.status()[0].panics == 4).await;
-    assert_eq!(actor.ask(Order::Count, PATIENCE).await, Ok(2));
+    wait_until(async || system.status()[0].panics == 4).await;
+    assert_eq!(actor.ask(Command::Count, TIMEOUT).await, Ok(2));
     assert_eq!(system.stop().await, Ok(()));
 }
 
@@ -57,7 +57,9 @@ async fn the_parent_of_an_isolated_child_is_told_what_ended_it() {
     let endings: [(Ending, _); 3] = [
         (|it| _ = it.tell(run(|_| panic!("in a state"))), Some("in a state")),
         (
-            |it| _ = it.tell(with(|it| it.scope.spawn("task", async { panic!("in a task") }))),
+            |it| {
+                _ = it.tell(with_probe(|it| it.scope.spawn("task", async { panic!("in a task") })))
+            },
             Some("in a task"),
         ),
         (Address::stop, None),
@@ -65,12 +67,12 @@ async fn the_parent_of_an_isolated_child_is_told_what_ended_it() {
     for (end, cause) in endings {
         let (system, actor, scope, log) = start_parent(Policy::Isolate).await;
         let (reply, ended) = Reply::channel();
-        let child =
-            scope.supervise(Probe::builder("child", &log), |panic| with(|_| reply.send(panic)));
+        let child = scope
+            .supervise(Probe::builder("child", &log), |panic| with_probe(|_| reply.send(panic)));
         end(&child);
         assert_eq!(ended.await.unwrap().map(|it| it.cause).as_deref(), cause);
-        assert_eq!(child.ask(Order::Count, PATIENCE).await, Err(AskError::Stopped));
-        assert_eq!(actor.ask(Order::Count, PATIENCE).await, Ok(2));
+        assert_eq!(child.ask(Command::Count, TIMEOUT).await, Err(AskError::Stopped));
+        assert_eq!(actor.ask(Command::Count, TIMEOUT).await, Ok(2));
         assert_eq!(system.status()[0].panics, u64::from(cause.is_some()));
         assert_eq!(system.stop().await, Ok(()));
     }
@@ -78,18 +80,18 @@ async fn the_parent_of_an_isolated_child_is_told_what_ended_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_child_restarts_without_its_parent_until_it_passes_its_limit() {
-    let restart = Policy::Restart { limit: 1, within: PATIENCE, backoff: Duration::from_secs(1) };
+    let restart = Policy::Restart { limit: 1, within: TIMEOUT, backoff: Duration::from_secs(1) };
     let system = System::builder().inline_workers().build();
     let log = Log::default();
     let actor = start(system.actor(), "parent", &Log::default()).await;
     let scope = scope_of(&actor).await.with_policy(restart);
-    let child = scope.child(Probe::builder("child", &log), with(|_| {}));
+    let child = scope.child(Probe::builder("child", &log), with_probe(|_| {}));
     for it in [&actor, &child] {
-        assert_eq!(it.ask(Order::Count, PATIENCE).await, Ok(1));
+        assert_eq!(it.ask(Command::Count, TIMEOUT).await, Ok(1));
     }
     child.tell(run(|_| panic!("first")));
-    assert_eq!(child.ask(Order::Count, PATIENCE).await, Ok(1));
-    assert_eq!(actor.ask(Order::Count, PATIENCE).await, Ok(2));
+    assert_eq!(child.ask(Command::Count, TIMEOUT).await, Ok(1));
+    assert_eq!(actor.ask(Command::Count, TIMEOUT).await, Ok(2));
     child.tell(run(|_| panic!("second")));
     assert_eq!(system.stopped().await.unwrap_err().panic.unwrap().cause, "second");
 }

@@ -57,9 +57,9 @@ async fn an_actor_whose_worker_hangs_is_abandoned_at_its_deadline() {
     let stuck = start(system.actor().stop_deadline(SECOND / 20), "stuck", &log).await;
     let (_keeps_it_waiting, never) = std::sync::mpsc::channel::<()>();
     let hang = |begun: Reply<()>| {
-        with(|probe| probe.workers.run(move |_| _ = (begun.send(()), never.recv())))
+        with_probe(|probe| probe.workers.run(move |_| _ = (begun.send(()), never.recv())))
     };
-    stuck.ask(hang, PATIENCE).await.unwrap();
+    stuck.ask(hang, TIMEOUT).await.unwrap();
     assert_eq!(system.stop().await.unwrap_err().abandoned, ["probe"]);
     assert_eq!(log.lock().last().unwrap(), "first stops");
 }
@@ -70,13 +70,13 @@ async fn whatever_an_actor_started_is_gone_when_the_stop_returns() {
     let held = Arc::new(());
     let [by_task, by_worker, by_child] = [(); 3].map(|()| held.clone());
     let probe = start(system.actor(), "it", &Log::default()).await;
-    probe.tell(with(|probe| {
+    probe.tell(with_probe(|probe| {
         probe
             .scope
             .spawn("endless", async move { _ = (&by_task, std::future::pending::<()>().await) });
         probe.scope.workers("holder", [by_worker]);
-        let child = probe.scope.child(Probe::builder("child", &probe.log), with(|_| {}));
-        child.tell(with(|child| _ = child.scope.workers("holder", [by_child])));
+        let child = probe.scope.child(Probe::builder("child", &probe.log), with_probe(|_| {}));
+        child.tell(with_probe(|child| _ = child.scope.workers("holder", [by_child])));
     }));
     assert_eq!(system.stop().await, Ok(()));
     assert_eq!(Arc::strong_count(&held), 1);
@@ -86,11 +86,11 @@ async fn whatever_an_actor_started_is_gone_when_the_stop_returns() {
 async fn a_parent_is_notified_when_its_child_ends() {
     let system = System::new();
     let log = Log::default();
-    start(system.actor(), "parent", &log).await.tell(with(|probe| {
-        let ended = with(|probe| probe.note("hears"));
+    start(system.actor(), "parent", &log).await.tell(with_probe(|probe| {
+        let ended = with_probe(|probe| probe.note("hears"));
         probe.scope.child(Probe::builder("child", &probe.log), ended).stop();
     }));
-    until(async || log.lock().len() == 4).await;
+    wait_until(async || log.lock().len() == 4).await;
     assert_eq!(*log.lock(), ["parent starts", "child starts", "child stops", "parent hears"]);
 }
 
@@ -119,5 +119,5 @@ async fn states_read_the_wall_clock_that_the_system_was_given() {
             Handled
         })
     };
-    assert_eq!(probe.ask(wall, PATIENCE).await, Ok(SystemTime::UNIX_EPOCH + SECOND));
+    assert_eq!(probe.ask(wall, TIMEOUT).await, Ok(SystemTime::UNIX_EPOCH + SECOND));
 }

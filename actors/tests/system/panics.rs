@@ -15,7 +15,7 @@ type PanicSource = (fn(&Address<Probe>), &'static str, &'static str);
 const PANIC_SOURCES: [PanicSource; 8] = [
     (
         |it| {
-            it.tell(with(|probe| {
+            it.tell(with_probe(|probe| {
                 let mut attended =
                     probe.scope.attend(Probe::builder("attended", &Log::default())(&probe.scope));
                 attended.dispatch(Message(run(|_| panic!("boom"))));
@@ -34,20 +34,20 @@ const PANIC_SOURCES: [PanicSource; 8] = [
         "Run",
     ),
     (
-        |it| _ = it.tell(with(|probe| probe.scope.spawn("task", async { panic!("boom") }))),
+        |it| _ = it.tell(with_probe(|probe| probe.scope.spawn("task", async { panic!("boom") }))),
         "Running/Idle",
         "task",
     ),
     (
-        |it| _ = it.tell(with(|probe| probe.workers.run(|_| panic!("boom")))),
+        |it| _ = it.tell(with_probe(|probe| probe.workers.run(|_| panic!("boom")))),
         "Running/Idle",
         "worker",
     ),
     (
         |it| {
-            it.tell(with(|probe| {
+            it.tell(with_probe(|probe| {
                 let build = Probe::builder("child", &Log::default());
-                probe.scope.child(build, with(|_| {})).tell(run(|_| panic!("boom")));
+                probe.scope.child(build, with_probe(|_| {})).tell(run(|_| panic!("boom")));
             }));
         },
         "Running/Idle",
@@ -63,7 +63,7 @@ async fn start_three_actors(policy: Policy) -> (System, Address<Probe>, Log) {
     start(system.actor(), "first", &log).await;
     let middle = start(system.actor(), "middle", &log).await;
     start(system.actor(), "last", &log).await;
-    assert_eq!(middle.ask(Order::Count, PATIENCE).await, Ok(1));
+    assert_eq!(middle.ask(Command::Count, TIMEOUT).await, Ok(1));
     log.lock().clear();
     (system, middle, log)
 }
@@ -76,7 +76,7 @@ async fn stop_ends_the_others_in_reverse_and_returns_the_panic() {
         let failure = system.stopped().await.unwrap_err();
         assert_eq!(failure.to_string(), format!("probe panicked in {path} during {during}: boom"));
         assert_eq!(*log.lock(), ["last stops", "first stops"]);
-        assert_eq!(middle.ask(Order::Count, PATIENCE).await, Err(AskError::Stopped));
+        assert_eq!(middle.ask(Command::Count, TIMEOUT).await, Err(AskError::Stopped));
     }
 }
 
@@ -85,12 +85,12 @@ async fn keep_going_keeps_the_data_and_the_workers() {
     for (cause_panic, ..) in PANIC_SOURCES {
         let (system, middle, log) = start_three_actors(Policy::KeepGoing).await;
         cause_panic(&middle);
-        until(async || system.status()[1].panics == 1).await;
-        assert_eq!(middle.ask(Order::Count, PATIENCE).await, Ok(2));
+        wait_until(async || system.status()[1].panics == 1).await;
+        assert_eq!(middle.ask(Command::Count, TIMEOUT).await, Ok(2));
         let on_worker = |reply: nightdesk_actors::Reply<()>| {
-            with(|probe| probe.workers.run(|_| reply.send(())))
+            with_probe(|probe| probe.workers.run(|_| reply.send(())))
         };
-        assert_eq!(middle.ask(on_worker, PATIENCE).await, Ok(()));
+        assert_eq!(middle.ask(on_worker, TIMEOUT).await, Ok(()));
         assert_eq!(system.stop().await, Ok(()));
         assert_eq!(*log.lock(), ["last stops", "middle stops", "first stops"]);
     }
@@ -101,11 +101,11 @@ async fn restart_rebuilds_the_subsystem_behind_the_same_address_up_to_the_limit(
     for (cause_panic, path, _) in PANIC_SOURCES {
         let backoff = Duration::from_millis(1);
         let (system, middle, log) =
-            start_three_actors(Policy::Restart { limit: 2, within: PATIENCE, backoff }).await;
+            start_three_actors(Policy::Restart { limit: 2, within: TIMEOUT, backoff }).await;
         for panics in 1..=2 {
             cause_panic(&middle);
-            until(async || system.status()[1].panics == panics).await;
-            assert_eq!(middle.ask(Order::Count, PATIENCE).await, Ok(1));
+            wait_until(async || system.status()[1].panics == panics).await;
+            assert_eq!(middle.ask(Command::Count, TIMEOUT).await, Ok(1));
         }
         cause_panic(&middle);
         assert_eq!(system.stopped().await.unwrap_err().panic.unwrap().path.join("/"), path);
@@ -120,11 +120,11 @@ async fn messages_wait_for_the_restart_backoff_but_a_stop_does_not() {
     let system = System::builder().policy(policy).inline_workers().build();
     let probe = start(system.actor(), "it", &Log::default()).await;
     probe.tell(run(|_| panic!("boom")));
-    assert_eq!(probe.ask(Order::Count, PATIENCE).await, Ok(1));
+    assert_eq!(probe.ask(Command::Count, TIMEOUT).await, Ok(1));
     assert_eq!(system.clock().now(), backoff);
 
     probe.tell(run(|_| panic!("boom")));
-    until(async || system.status()[0].panics == 2).await;
+    wait_until(async || system.status()[0].panics == 2).await;
     assert_eq!(system.stop().await, Ok(()));
     assert_eq!(system.clock().now().as_secs(), 20);
 }
@@ -134,16 +134,16 @@ async fn an_actor_may_have_its_own_policy_and_systems_are_independent() {
     let (other, bystander, _) = start_three_actors(Policy::Stop).await;
     let system = System::builder().policy(Policy::KeepGoing).build();
     let vital = start(system.actor().policy(Policy::Stop), "vital", &Log::default()).await;
-    vital.tell(with(|probe| probe.scope.fail("sync", "the disk is gone")));
+    vital.tell(with_probe(|probe| probe.scope.fail("sync", "the disk is gone")));
     assert_eq!(system.stopped().await.unwrap_err().panic.unwrap().cause, "the disk is gone");
-    assert_eq!(bystander.ask(Order::Count, PATIENCE).await, Ok(2));
+    assert_eq!(bystander.ask(Command::Count, TIMEOUT).await, Ok(2));
     assert_eq!(other.stop().await, Ok(()));
 }
 
 #[tokio::test]
 async fn no_job_runs_after_one_that_was_fatal() {
     let (system, middle, log) = start_three_actors(Policy::Stop).await;
-    middle.tell(with(|probe| {
+    middle.tell(with_probe(|probe| {
         let log = probe.log.clone();
         probe.workers.run(|_| panic!("boom"));
         probe.workers.run(move |_| log.lock().push("the next job ran".into()));

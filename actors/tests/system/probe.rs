@@ -10,7 +10,7 @@ use nightdesk_states::prelude::*;
 use parking_lot::Mutex;
 
 /// A timeout that is long enough for only a hung test to reach it.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub type Log = Arc<Mutex<Vec<String>>>;
 
@@ -28,25 +28,25 @@ pub struct Probe {
 
 type Script = Box<dyn FnOnce(&mut Context<Probe>) -> Outcome<Probe> + Send>;
 
-pub enum Order {
+pub enum Command {
     Run(Script),
     /// Increments the probe's count, and answers with the new value.
     Count(Reply<u32>),
 }
 
-impl std::fmt::Debug for Order {
+impl std::fmt::Debug for Command {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(if matches!(self, Order::Run(_)) { "Run" } else { "Count" })
+        f.write_str(if matches!(self, Command::Run(_)) { "Run" } else { "Count" })
     }
 }
 
 /// A message that runs `script` as the event handler of the `Running` state.
-pub fn run(script: impl FnOnce(&mut Context<Probe>) -> Outcome<Probe> + Send + 'static) -> Order {
-    Order::Run(Box::new(script))
+pub fn run(script: impl FnOnce(&mut Context<Probe>) -> Outcome<Probe> + Send + 'static) -> Command {
+    Command::Run(Box::new(script))
 }
 
 /// A message that runs `script` on the probe's data, with no transition.
-pub fn with(script: impl FnOnce(&mut Probe) + Send + 'static) -> Order {
+pub fn with_probe(script: impl FnOnce(&mut Probe) + Send + 'static) -> Command {
     run(|cx| {
         script(cx.subsystem);
         Handled
@@ -55,7 +55,7 @@ pub fn with(script: impl FnOnce(&mut Probe) + Send + 'static) -> Order {
 
 impl Subsystem for Probe {
     const NAME: &'static str = "probe";
-    type Message = Order;
+    type Message = Command;
 
     fn initial(&mut self) -> Target<Self> {
         if self.label == "slow" { Warming.into() } else { Idle.into() }
@@ -85,13 +85,13 @@ pub async fn start(actor: Actor<Probe>, label: &'static str, log: &Log) -> Addre
 }
 
 /// Polls `condition` until it is true, and fails the test on a timeout.
-pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
+pub async fn wait_until(mut condition: impl AsyncFnMut() -> bool) {
     let met = async {
         while !condition().await {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, met).await.expect("the condition is met");
+    tokio::time::timeout(TIMEOUT, met).await.expect("the condition is met");
 }
 
 /// The parent of all other states. It handles every message.
@@ -109,10 +109,10 @@ impl State<Probe> for Running {
         cx.subsystem.note("stops");
     }
 
-    fn handle(&mut self, event: Event<Order>, cx: &mut Context<Probe>) -> Outcome<Probe> {
+    fn handle(&mut self, event: Event<Command>, cx: &mut Context<Probe>) -> Outcome<Probe> {
         match event {
-            Message(Order::Run(script)) => return script(cx),
-            Message(Order::Count(reply)) => {
+            Message(Command::Run(script)) => return script(cx),
+            Message(Command::Count(reply)) => {
                 cx.subsystem.count += 1;
                 reply.send(cx.subsystem.count);
             }
@@ -143,7 +143,7 @@ impl State<Probe> for Warming {
         cx.timeout(Duration::from_secs(5));
     }
 
-    fn handle(&mut self, event: Event<Order>, _: &mut Context<Probe>) -> Outcome<Probe> {
+    fn handle(&mut self, event: Event<Command>, _: &mut Context<Probe>) -> Outcome<Probe> {
         if matches!(event, Timeout) { goto(Idle) } else { Parent(event) }
     }
 }
@@ -155,7 +155,7 @@ pub struct Stubborn;
 impl State<Probe> for Stubborn {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<Order>, _: &mut Context<Probe>) -> Outcome<Probe> {
+    fn handle(&mut self, event: Event<Command>, _: &mut Context<Probe>) -> Outcome<Probe> {
         if matches!(event, Stop) { Handled } else { Parent(event) }
     }
 }

@@ -11,14 +11,15 @@ use crate::probe::*;
 async fn start_watching(path: &Path) -> std::io::Result<Address<Probe>> {
     let probe = start(System::new().actor(), "it", &Log::default()).await;
     let path = path.to_owned();
-    let watch = |reply: Reply<_>| with(|probe| reply.send(probe.scope.watch(path)));
-    probe.ask(watch, PATIENCE).await.expect("the probe answers").map(|()| probe)
+    let watch = |reply: Reply<_>| with_probe(|probe| reply.send(probe.scope.watch(path)));
+    probe.ask(watch, TIMEOUT).await.expect("the probe answers").map(|()| probe)
 }
 
 /// Waits until the actor has recorded a change to `path`, and clears its recorded changes.
 async fn wait_for_change(probe: &Address<Probe>, path: &Path) {
-    let take = |reply: Reply<_>| with(|probe| reply.send(std::mem::take(&mut probe.changes)));
-    until(async || probe.ask(take, PATIENCE).await.is_ok_and(|it| it.contains(&path.into()))).await;
+    let take = |reply: Reply<_>| with_probe(|probe| reply.send(std::mem::take(&mut probe.changes)));
+    wait_until(async || probe.ask(take, TIMEOUT).await.is_ok_and(|it| it.contains(&path.into())))
+        .await;
 }
 
 #[tokio::test]

@@ -46,7 +46,7 @@ fn need(first: u64) -> ChunkRequirement {
         bytes: CHUNK,
         topics: Vec::new(),
         keys: false,
-        whole: false,
+        needs_segment: false,
     }
 }
 

@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Latencies, all, duration, progress};
+use super::{Latencies, duration, join_all, timed_progress_bar};
 use crate::cli::client::ApiClient;
 use crate::cli::limits::BENCH_RECORD_TTL;
 use crate::cli::socket::SocketClient;
@@ -108,7 +108,7 @@ impl MarketBench {
         let length = self
             .duration
             .max(pause.map_or(Duration::ZERO, |it| (it * 10 / buyers).min(self.duration * 4)));
-        let _bar = progress(format!("{buyers} buyers, {suppliers} suppliers"), length);
+        let _bar = timed_progress_bar(format!("{buyers} buyers, {suppliers} suppliers"), length);
         let began = Instant::now();
         for (number, mut socket) in (0..).zip(sockets) {
             let subject = subject.clone();
@@ -146,7 +146,7 @@ impl MarketBench {
             }
         };
         let _still_open = tokio::select! {
-            sockets = all(buyer_tasks) => sockets?,
+            sockets = join_all(buyer_tasks) => sockets?,
             Some(Ok(Err(failure))) = supplier_tasks.join_next() => return Err(failure),
             () = sampling => Vec::new(),
         };

@@ -18,7 +18,7 @@ pub(super) fn duration(text: &str) -> std::result::Result<Duration, &'static str
 
 /// Starts a progress bar that fills over `length` of real time. It is drawn only on a terminal, and
 /// is cleared when dropped.
-pub(super) fn progress(label: String, length: Duration) -> ProgressBar {
+pub(super) fn timed_progress_bar(label: String, length: Duration) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {elapsed}")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::new(length.as_millis() as u64)
@@ -65,7 +65,9 @@ impl Latencies {
 
 /// Waits for all tasks, and returns their results in order of completion. The first error aborts
 /// the remaining tasks.
-pub(super) async fn all<T: 'static>(mut tasks: tokio::task::JoinSet<Result<T>>) -> Result<Vec<T>> {
+pub(super) async fn join_all<T: 'static>(
+    mut tasks: tokio::task::JoinSet<Result<T>>,
+) -> Result<Vec<T>> {
     let mut results = Vec::new();
     while let Some(result) = tasks.join_next().await {
         results.push(result.map_err(|error| CliError::Panic(error.to_string()))??);

@@ -6,7 +6,7 @@ mod market;
 mod measure;
 mod topics;
 
-use self::measure::{Latencies, all, duration, progress};
+use self::measure::{Latencies, duration, join_all, timed_progress_bar};
 use super::client::ApiClient;
 use super::{Result, output};
 
@@ -26,7 +26,7 @@ pub(super) enum BenchCommand {
 
 impl BenchCommand {
     pub(super) async fn run(self, client: ApiClient) -> Result {
-        rlimit::increase_nofile_limit(super::serve::OPEN_FILES)?;
+        rlimit::increase_nofile_limit(super::serve::MAX_OPEN_FILES)?;
         let report = match self {
             BenchCommand::Ingest(load) => load.run(&client, topics::AfterIngest::Nothing).await,
             BenchCommand::Read(load) => load.run(&client, topics::AfterIngest::Read).await,

@@ -22,7 +22,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::{Latencies, all, duration, progress};
+use super::{Latencies, duration, join_all, timed_progress_bar};
 use crate::cli::client::ApiClient;
 use crate::cli::{CliError, Result, limits};
 
@@ -155,7 +155,7 @@ impl IngestBench {
         };
         for name in &names[..created_count] {
             if let Err(failure) =
-                client.bytes(Method::DELETE, &format!("/topics/{name}"), None).await
+                client.call_raw(Method::DELETE, &format!("/topics/{name}"), None).await
             {
                 return report.and(Err(failure));
             }
@@ -229,7 +229,7 @@ impl IngestBench {
         client: &ApiClient,
         names: &Arc<[String]>,
     ) -> Result<(Vec<Sent>, Latencies)> {
-        let _bar = progress("sending".into(), self.duration);
+        let _bar = timed_progress_bar("sending".into(), self.duration);
         let end = Instant::now() + self.duration;
         let mut senders = JoinSet::new();
         let next_number = Arc::new(AtomicU64::new(0));
@@ -259,7 +259,7 @@ impl IngestBench {
                 Ok(sent)
             });
         }
-        let mut sent = all(senders).await?.concat();
+        let mut sent = join_all(senders).await?.concat();
         sent.sort();
         Ok((sent, std::mem::take(&mut *latencies.lock())))
     }
@@ -272,7 +272,7 @@ impl IngestBench {
         names: &Arc<[String]>,
         sent: &[Sent],
     ) -> Result<(usize, Latencies)> {
-        let _bar = progress("reading".into(), self.duration);
+        let _bar = timed_progress_bar("reading".into(), self.duration);
         let end = Instant::now() + self.duration;
         let latencies = Mutex::new(Latencies::default());
         let reader = async |_| {
@@ -283,8 +283,9 @@ impl IngestBench {
                 let Sent { topic, offset, .. } = sent[rand::random_range(..sent.len())];
                 let path =
                     format!("/topics/{}/events?from={offset}&limit=100", names[topic as usize]);
-                events +=
-                    parse::<PageJson>(&client.bytes(Method::GET, &path, None).await?)?.events.len();
+                events += parse::<PageJson>(&client.call_raw(Method::GET, &path, None).await?)?
+                    .events
+                    .len();
                 latencies.lock().add(began.elapsed());
             }
             Result::Ok(events)
@@ -306,7 +307,7 @@ impl IngestBench {
             let name = &names[first.topic as usize];
             let PageJson { events } = parse(
                 &client
-                    .bytes(
+                    .call_raw(
                         Method::GET,
                         &format!(
                             "/topics/{name}/events?from={}&limit=500&consistency=strong",

@@ -18,12 +18,12 @@ pub(in crate::composition) struct BudgetSettings {
 impl Default for BudgetSettings {
     fn default() -> Self {
         BudgetSettings {
-            connections: limits::CONNECTIONS,
+            connections: limits::CLIENT_CONNECTIONS,
             request_memory: limits::REQUEST_MEMORY,
             response_memory: limits::RESPONSE_MEMORY,
             delivery_memory: limits::DELIVERY_MEMORY,
             delivery_connections: limits::DELIVERY_CONNECTIONS,
-            backup_stall: limits::BACKUP_STALL,
+            backup_stall: limits::BACKUP_STALL_TIMEOUT,
         }
     }
 }
@@ -31,7 +31,7 @@ impl Default for BudgetSettings {
 impl BudgetSettings {
     /// Gives the connections that the process's limit on open files allows.
     pub(super) fn check(&self) -> Result<Descriptors, Invalid> {
-        let (least, most) = (limits::LEAST_MEMORY, usize::MAX / 16);
+        let (least, most) = (limits::MIN_MEMORY_BUDGET, usize::MAX / 16);
         for (field, value, range) in [
             ("max_connections", self.connections, 1..=1 << 24),
             ("delivery_connections", self.delivery_connections, 8..=1 << 24),

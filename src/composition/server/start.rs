@@ -73,7 +73,7 @@ impl PendingServer {
         network: &mut NetworkConfig,
     ) -> Result<Self, Error> {
         let descriptors = settings.budgets.check()?;
-        network.strangers = descriptors.strangers;
+        network.strangers = descriptors.unauthenticated_peers;
         let http = settings.http.check(&settings.budgets, descriptors)?;
         let issuer = settings.sockets.check().await?;
         let port = settings.http.listen.map(bind).transpose()?;
@@ -170,7 +170,7 @@ fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
-        let listener = socket.listen(limits::BACKLOG)?;
+        let listener = socket.listen(limits::LISTEN_BACKLOG)?;
         listener.local_addr().map(|bound| (listener, bound))
     };
     listen().map_err(|error| {

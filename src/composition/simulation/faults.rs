@@ -31,12 +31,12 @@ pub(super) const FAULTS: [FaultKind; 20] = [
         true
     }),
     ("failed sync", |run, host| {
-        run.hosts[host].disk.platter().fails_next_sync = true;
+        run.hosts[host].disk.contents().fails_next_sync = true;
         true
     }),
     ("full disk", |run, host| {
-        run.hosts[host].disk.platter().full = Some(run.dice.random());
-        run.later(move |run| run.hosts[host].disk.platter().full = None)
+        run.hosts[host].disk.contents().full = Some(run.dice.random());
+        run.later(move |run| run.hosts[host].disk.contents().full = None)
     }),
     ("slow disk", |run, host| {
         let usual = run.sloth;
@@ -125,7 +125,7 @@ impl Run {
     }
 
     fn light_fuse(&mut self, host: usize) -> bool {
-        self.hosts[host].disk.platter().fuse = Some(self.dice.random_range(0..30));
+        self.hosts[host].disk.contents().changes_until_crash = Some(self.dice.random_range(0..30));
         true
     }
 
@@ -143,8 +143,8 @@ impl Run {
         }
         self.hosts[host]
             .disk
-            .platter()
-            .rot(loses, &mut self.dice)
+            .contents()
+            .damage_random_file(loses, &mut self.dice)
             .inspect(|path| journal::say(format_args!("{path} of n{host} rots")))
             .is_some()
     }

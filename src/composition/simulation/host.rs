@@ -152,7 +152,7 @@ impl Host {
         if let Some(process) = self.process.take() {
             process.alive.store(false, Relaxed);
         }
-        let mut platter = self.disk.platter();
-        (platter.fuse, platter.fails_next_sync) = (None, false);
+        let mut platter = self.disk.contents();
+        (platter.changes_until_crash, platter.fails_next_sync) = (None, false);
     }
 }

@@ -195,7 +195,7 @@ impl Run {
         }
         for it in doomed {
             journal::say(format_args!("n{it} loses its power"));
-            self.hosts[it].disk.platter().lose_power(&mut self.dice);
+            self.hosts[it].disk.contents().lose_power(&mut self.dice);
             self.world.net.lock().dark.insert(it);
         }
     }
@@ -283,8 +283,8 @@ impl Run {
         self.doomed.clear();
         self.world.is_open.store(false, Relaxed);
         for host in &mut self.hosts {
-            let mut platter = host.disk.platter();
-            (host.wakes, platter.fuse, platter.fails_next_sync) = (0, None, false);
+            let mut platter = host.disk.contents();
+            (host.wakes, platter.changes_until_crash, platter.fails_next_sync) = (0, None, false);
         }
     }
 

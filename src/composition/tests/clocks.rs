@@ -35,9 +35,9 @@ fn log_error_days(node: &Node) -> i64 {
 async fn token(node: &Node, life: Duration) -> Caller {
     let topics = &node.topics.handles;
     let (created, (text, hash)) =
-        (topics.reader.now(), TokenHash::mint("ndt", &node.nodes.storage.entropy));
+        (topics.reader.now(), TokenHash::generate("ndt", &node.nodes.storage.entropy));
     let token = Token {
-        user: Name::own("admin"),
+        user: Name::new_unchecked("admin"),
         name: Some("n".into()),
         scope: None,
         created,
@@ -60,7 +60,7 @@ async fn works(node: &Node, token: Caller) -> bool {
     let at_the_node = topics.reader.who(token, &topics.reader.catalog()).is_ok();
     let in_apply = topics
         .topic_admin()
-        .put_topic(token, TopicSpec::new(Name::own("other")), Precondition::Anything)
+        .put_topic(token, TopicSpec::new(Name::new_unchecked("other")), Precondition::Anything)
         .await
         .is_ok();
     assert_eq!(at_the_node, in_apply);

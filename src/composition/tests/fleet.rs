@@ -65,8 +65,9 @@ async fn a_silent_node_holds_the_tip_for_one_lease_and_never_answers_from_elsewh
     let held = now(cluster.node(other)).await.unwrap();
     assert!(held.events.is_empty() && held == now(cluster.node(leader)).await.unwrap());
 
-    let page = read(cluster.node(other), Consistency::Fleet, 0, limits::LONG_POLL).await.unwrap();
-    assert!(page.next.0 == 3 && page.tip > held.tip);
+    let page =
+        read(cluster.node(other), Consistency::Fleet, 0, limits::LONG_POLL_MAX_WAIT).await.unwrap();
+    assert!(page.next.0 == 3 && page.read_at > held.read_at);
     let lease = limits::FLEET_LEASE;
     assert!(
         (lease * 7 / 10..lease + TRIP * 25).contains(&began.elapsed()),
@@ -90,8 +91,8 @@ async fn an_event_acknowledged_by_the_fleet_is_read_on_every_node_through_a_chan
         cluster.publish(n % 3, n..n + 1).await;
         for node in 0..3 {
             let page = now(cluster.node(node)).await.unwrap();
-            assert!(page.events.len() == n + 1 && page.tip >= tip, "event {n}, node {node}");
-            tip = page.tip;
+            assert!(page.events.len() == n + 1 && page.read_at >= tip, "event {n}, node {node}");
+            tip = page.read_at;
         }
     }
 }
@@ -116,7 +117,7 @@ async fn without_redis_events_are_taken_and_fleet_reads_name_the_cause() {
 
     redis.start().await;
     let after = now(&node).await.unwrap();
-    assert!(after.events.len() == 3 && after.tip > before.tip);
+    assert!(after.events.len() == 3 && after.read_at > before.read_at);
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ fn seats(members: Members) -> [Vec<String>; 2] {
         let names = members
             .nodes
             .iter()
-            .filter(|(id, _)| members.votes(**id) == votes)
+            .filter(|(id, _)| members.is_voter(**id) == votes)
             .map(|(_, it)| it.name.clone());
         std::collections::BTreeSet::from_iter(names).into_iter().collect()
     })
@@ -53,7 +53,7 @@ async fn a_name_that_comes_back_empty_replaces_its_old_member() {
             cluster
                 .running()
                 .map(|n| cluster.group(n).status.members())
-                .all(|it| it.votes(id) && it.voters.len() == 1)
+                .all(|it| it.is_voter(id) && it.voters.len() == 1)
         })
         .await;
         assert_eq!(seats(cluster.group(n).status.members()), [vec!["n0", "n1", "n2"], vec![]]);

@@ -42,7 +42,7 @@ fn is_whole(node: &Node) -> bool {
     let store = &node.nodes.storage.store;
     store.damage.suspects().borrow().is_empty()
         && !store.metadata.is_abstaining()
-        && node.nodes.group.status.members().votes(store.metadata.node())
+        && node.nodes.group.status.members().is_voter(store.metadata.node())
 }
 
 /// With several sealed chunks, and events in the open one.

@@ -34,7 +34,7 @@ struct AddressGuard(Option<AllowedNetworks>);
 impl AddressGuard {
     fn judge(&self, address: IpAddr) -> io::Result<()> {
         match &self.0 {
-            Some(allowed) if !allowed.let_through(address) => Err(io::Error::other(
+            Some(allowed) if !allowed.is_public_or_allowed(address) => Err(io::Error::other(
                 "a member's subscription may not reach a loopback, private or other special address",
             )),
             _ => Ok(()),
@@ -85,7 +85,7 @@ impl Connectors {
             spec.url.uri().scheme_str() == Some("https"),
         );
         // An address is dialled with no lookup.
-        spec.url.literal().into_iter().try_for_each(|address| guard.judge(address))?;
+        spec.url.host_ip().into_iter().try_for_each(|address| guard.judge(address))?;
         let trusting = |roots| crate::network::client_tls(roots).into();
         let system = || {
             let mut roots = RootCertStore::empty();

@@ -57,11 +57,11 @@ impl SubscriptionIds {
         let mut data = [&to_json(&report), &b"\n"[..]].concat();
         AttemptRecord::write_all(&notes.attempts, self.topic, self.id, &mut data);
         // Or else a subscriber of alerts that fails would feed itself.
-        for news in notes.news.into_iter().filter(|_| self.topic != TopicId::ALERTS) {
+        for news in notes.alerts.into_iter().filter(|_| self.topic != TopicId::ALERTS) {
             let alert = Alert::Subscription {
                 topic: self.topic_name.clone(),
                 subscription: self.name.clone(),
-                news,
+                alert: news,
             };
             data.extend(alert.record(now, (means.entropy)()));
         }
@@ -82,10 +82,12 @@ pub(in crate::delivery) async fn report_crash(
         // The panic's own text stays in the node's log, since it may quote what the owner may not read.
         (standing.down, standing.error) =
             (true, Some("its delivery has panicked; see the leader's log".into()));
-        let notes =
-            PendingRecords { news: vec![SubscriptionAlert::Crashed], ..PendingRecords::default() };
+        let notes = PendingRecords {
+            alerts: vec![SubscriptionAlert::Crashed],
+            ..PendingRecords::default()
+        };
         let data = SubscriptionIds::of(&brief).entry(
-            brief.progress.with_standing(standing),
+            brief.progress.status_delta(standing),
             notes,
             now,
             &means,

@@ -64,9 +64,10 @@ impl ConnectionPool {
         let idle = client.idle.clone();
         scope.spawn("idle connections", async move {
             loop {
-                tokio::time::sleep(limits::IDLE_SUBSCRIBER_CONNECTION).await;
-                idle.lock()
-                    .retain(|(_, used, _)| used.elapsed() < limits::IDLE_SUBSCRIBER_CONNECTION);
+                tokio::time::sleep(limits::IDLE_SUBSCRIBER_CONNECTION_TIMEOUT).await;
+                idle.lock().retain(|(_, used, _)| {
+                    used.elapsed() < limits::IDLE_SUBSCRIBER_CONNECTION_TIMEOUT
+                });
             }
         });
         client
@@ -84,7 +85,9 @@ impl ConnectionPool {
             let (mut connection, is_new) = match old {
                 Some((connection, ..)) => (connection, false),
                 None => {
-                    match timeout(patience.min(limits::CONNECT), Box::pin(self.connect())).await {
+                    match timeout(patience.min(limits::CONNECT_TIMEOUT), Box::pin(self.connect()))
+                        .await
+                    {
                         Ok(Ok(connection)) => (connection, true),
                         Ok(Err(error)) => return Err(AttemptResult::NoConnection(causes(&*error))),
                         Err(_) => {
@@ -110,7 +113,7 @@ impl ConnectionPool {
                     let (heard, is_reusable) = hear(response).await;
                     if is_reusable
                         && (!is_large || self.has_sent_all(&mut connection, status, deadline).await)
-                        && let Some(permit) = self.budget.keep_idle()
+                        && let Some(permit) = self.budget.try_acquire_idle()
                     {
                         self.idle.lock().push((connection, Instant::now(), permit));
                     }

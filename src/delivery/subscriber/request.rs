@@ -5,7 +5,7 @@ use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderName, Request};
 use http_body_util::Full;
 
-use crate::model::{Event, HOPS, Sign, SubscriptionSpec, Timestamp, TopicSpec};
+use crate::model::{Event, HOPS_HEADER, Sign, SubscriptionSpec, Timestamp, TopicSpec};
 use crate::signatures::{self, WebhookKey};
 
 /// `keys` each come with the time at which they stop signing.
@@ -41,7 +41,9 @@ pub(super) fn build(
     let request = Request::builder().method(event.method()).uri(target).header(HOST, host);
     let mut request = event
         .headers()
-        .filter(|(name, _)| *name != HOPS && (with_credentials || !Event::is_credential(name)))
+        .filter(|(name, _)| {
+            *name != HOPS_HEADER && (with_credentials || !Event::is_credential(name))
+        })
         .fold(request, |request, (name, value)| request.header(name, value))
         // hyper would leave it out for an empty body, and some servers insist on it.
         .header(CONTENT_LENGTH, body.len())
@@ -49,7 +51,7 @@ pub(super) fn build(
         .header(ours("nightdesk-topic"), topic.name.as_str())
         .header(ours("nightdesk-offset"), event.offset().0)
         .header(ours("nightdesk-attempt"), attempt)
-        .header(ours(HOPS), event.hops().saturating_add(1))
+        .header(ours(HOPS_HEADER), event.hops().saturating_add(1))
         .header(ours("nightdesk-received-at"), event.time.to_string())
         .body(Full::new(body))?;
     // An `hmac` topic may keep its signature in `Authorization`.

@@ -45,7 +45,7 @@ fn wait_of(retry_after: &http::HeaderValue, now: SystemTime) -> Option<Duration>
         .ok()
         .map(Duration::from_secs)
         .or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(now).ok());
-    wait.map(|wait| wait.min(limits::RETRY_AFTER))
+    wait.map(|wait| wait.min(limits::MAX_RETRY_AFTER))
 }
 
 impl EventSender {
@@ -165,7 +165,7 @@ impl EventSender {
             let topic = catalog.topic(self.topic).ok_or(AttemptResult::Expired)?;
             let own = topic.subscriptions.get(&self.spec.name).filter(|it| it.id == self.id);
             let own = own
-                .filter(|it| !has_waited || it.halt().is_none())
+                .filter(|it| !has_waited || it.halt_reason().is_none())
                 .ok_or(AttemptResult::Withheld)?;
             (topic.spec.clone(), own.gets_credentials(topic))
         };
@@ -191,7 +191,8 @@ impl EventSender {
             }
         };
         let patience = limits::PREEMPT_AFTER.0.min(self.spec.timeout.length());
-        self.share.record(heard.is_ok(), heard.is_err() && self.clock.now() - began >= patience);
+        self.share
+            .record_result(heard.is_ok(), heard.is_err() && self.clock.now() - began >= patience);
         let duration_ms = (self.clock.now() - began).as_millis() as u64;
         let mut record = AttemptRecord {
             event_time: event.time,

@@ -156,7 +156,7 @@ impl Subscriber {
             brief.next,
             read_ahead,
         );
-        ledger.take_up(brief.errands);
+        ledger.apply_actions(brief.errands);
         Subscriber { courier: Box::new(courier), ledger, spec: brief.spec, topic: brief.topic_name }
     }
 }

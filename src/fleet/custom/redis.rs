@@ -92,7 +92,7 @@ where
             }
         };
         Box::pin(async {
-            let result = timeout(limits::HOLD, attempts).await;
+            let result = timeout(limits::AVAILABILITY_TIMEOUT, attempts).await;
             result.unwrap_or_else(|_| Err(unavailable("other nodes kept writing first")))
         })
     }

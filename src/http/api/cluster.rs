@@ -18,7 +18,7 @@ fn leader(app: &AppState) -> Option<NodeId> {
 }
 
 pub(super) fn role_of(app: &AppState, node: NodeId) -> &'static str {
-    match app.node.cluster.members().votes(node) {
+    match app.node.cluster.members().is_voter(node) {
         _ if leader(app) == Some(node) => "leader",
         true => "follower",
         false => "learner",
@@ -39,7 +39,7 @@ pub(super) async fn status(Extension(app): Extension<AppState>) -> Json<Value> {
             "applied": it.applied, "live": live, "lag": lag, "lease": lease,
         })
     });
-    let level = app.node.catalog.read().level();
+    let level = app.node.catalog.read().format_level();
     Json(json!({
         "id": app.node.metadata.identity().map(|it| it.cluster),
         "leader": leader(&app),

@@ -12,7 +12,7 @@ use super::input::{JsonBody, ListOptions, Path, Query};
 use crate::catalog::{Catalog, Change, Token};
 use crate::http::connection_info::RequestOrigin;
 use crate::http::problem::ApiResult;
-use crate::model::{COOKIE, Caller, Name, Scope, Secret, UserRole, limits};
+use crate::model::{Caller, Name, SESSION_COOKIE, Scope, Secret, UserRole, limits};
 use crate::topics::{CatalogReader, ChangeWriter, Rejection};
 use crate::users::UserAdmin;
 
@@ -68,7 +68,9 @@ fn cookie(token: &str, seconds: u64, client: RequestOrigin) -> [(http::HeaderNam
     let secure = if client.is_tls { "; Secure" } else { "" };
     [(
         SET_COOKIE,
-        format!("{COOKIE}={token}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Strict{secure}"),
+        format!(
+            "{SESSION_COOKIE}={token}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Strict{secure}"
+        ),
     )]
 }
 
@@ -89,7 +91,7 @@ pub(super) async fn log_in(
     let (text, id) = users.log_in(body.parse()?, client.ip).await?;
     Ok((
         StatusCode::CREATED,
-        cookie(&text.0, limits::SESSION.as_secs(), client),
+        cookie(&text.0, limits::SESSION_LIFETIME.as_secs(), client),
         shown(&reader, id, Some(text))?,
     ))
 }

@@ -55,10 +55,10 @@ pub(super) async fn list(
 ) -> ApiResult<impl IntoResponse> {
     let Paging { from, limit, wait, consistency, since, until, contains, key, order } = query;
     let wait = wait.map_or(Duration::ZERO, |wait| wait.length());
-    if wait > limits::LONG_POLL {
+    if wait > limits::LONG_POLL_MAX_WAIT {
         return Err(Invalid::new(
             "wait",
-            format!("must be at most {}", Period::from(limits::LONG_POLL)),
+            format!("must be at most {}", Period::from(limits::LONG_POLL_MAX_WAIT)),
         )
         .into());
     }
@@ -90,7 +90,7 @@ pub(super) async fn list(
         let page = app.topics.events().page(&topic, consistency, wanted, patience).await?;
         let skipped = page.first.since(wanted.from);
         (
-            page.tip,
+            page.read_at,
             page.events,
             json!({ "events": [], "first": page.first, "next": page.next, "skipped": skipped }),
         )

@@ -107,7 +107,7 @@ impl JsonBody {
             frame.map_data(|piece| bytes::Bytes::copy_from_slice(&piece))
         });
         let body = tokio::select! {
-                   body = tokio::time::timeout(limits::BODY_PAUSE, body.collect()) => body,
+                   body = tokio::time::timeout(limits::BODY_STALL_TIMEOUT, body.collect()) => body,
                    () = eviction.happened() => return Err(Rejection::Overloaded.into()),
         };
         let body = body.map_err(|_| {

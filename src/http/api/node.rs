@@ -54,12 +54,12 @@ pub(super) async fn statistics(
     let catalog = app.node.catalog.read();
     let who = app.topics.reader.who(by, &catalog)?;
     let topics = Vec::from_iter(
-        catalog.topics("").filter(|it| !it.spec.name.is_built_in() && who.sees(&it.spec)),
+        catalog.topics("").filter(|it| !it.spec.name.is_built_in() && who.may_see(&it.spec)),
     );
     let all =
         topics.iter().flat_map(|topic| topic.subscriptions.values().map(move |it| (*topic, it)));
     let mut all = Vec::from_iter(
-        all.filter(|(topic, it)| it.is_seen_by(&who, topic))
+        all.filter(|(topic, it)| it.is_visible_to(&who, topic))
             .map(|(topic, it)| (it.backlog(topic), topic, it)),
     );
     all.sort_by_key(|(backlog, _, it)| {

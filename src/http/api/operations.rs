@@ -111,7 +111,7 @@ fn of_nodes() -> Vec<Operation> {
     vec![
         call("GET /node", "This node's state", node::status, |_| Permission::Monitor),
         call("GET /statistics", "Sums over what the caller may see", node::statistics, |_| {
-            Permission::Nothing
+            Permission::Authenticated
         }),
         call("GET /backup", "A backup", backup::download, |_| Permission::Admin).gives(200, Bytes),
         call("GET /cluster", "The nodes, the leader and the tip", cluster::status, |_| {
@@ -134,7 +134,7 @@ fn of_nodes() -> Vec<Operation> {
 fn of_users() -> Vec<Operation> {
     use credentials::*;
     vec![
-        call("GET /users", "List users", users::list, |_| Permission::Account)
+        call("GET /users", "List users", users::list, |_| Permission::Unscoped)
             .query::<ListOptions>()
             .lists("users", "User"),
         call("POST /users", "Make a user", users::create, |_| Permission::Admin)
@@ -148,31 +148,31 @@ fn of_users() -> Vec<Operation> {
         call("PATCH /users/{user}", "Change a user", users::patch, |it| Permission::User(&it[0]))
             .stores(200, "User"),
         call("DELETE /users/{user}", "Remove a user", users::delete, |_| Permission::Admin),
-        call("POST /sessions", "Log in", log_in, |_| Permission::Nothing)
+        call("POST /sessions", "Log in", log_in, |_| Permission::Authenticated)
             .open()
             .takes::<Login>()
             .gives(201, Named("Credential")),
         call("POST /sessions/challenges", "A text to sign, for a login", challenge, |_| {
-            Permission::Nothing
+            Permission::Authenticated
         })
         .open()
         .takes::<ChallengeRequest>()
         .gives(201, Object),
-        call("GET /sessions", "List sessions", sessions, |_| Permission::Account)
+        call("GET /sessions", "List sessions", sessions, |_| Permission::Unscoped)
             .query::<ListOptions>()
             .lists("sessions", "Credential"),
         call("GET /sessions/current", "The caller's own credential", current, |_| {
-            Permission::Nothing
+            Permission::Authenticated
         })
         .gives(200, Named("Credential")),
-        call("DELETE /sessions/current", "Log out", log_out, |_| Permission::Account),
+        call("DELETE /sessions/current", "Log out", log_out, |_| Permission::Unscoped),
         call("DELETE /sessions/{id}", "End a session", revoke, |it| {
             Permission::Token(id_of(&it[0]))
         }),
-        call("GET /tokens", "List tokens", tokens, |_| Permission::Account)
+        call("GET /tokens", "List tokens", tokens, |_| Permission::Unscoped)
             .query::<ListOptions>()
             .lists("tokens", "Credential"),
-        call("POST /tokens", "Make a token", create, |_| Permission::Account)
+        call("POST /tokens", "Make a token", create, |_| Permission::Unscoped)
             .takes::<NewToken>()
             .gives(201, Named("Credential")),
         call("GET /tokens/{id}", "Read a token", read, |it| Permission::Token(id_of(&it[0])))
@@ -193,13 +193,14 @@ fn of_topics() -> Vec<Operation> {
             "POST /apply",
             "Make topics and subscriptions match a description",
             apply::apply,
-            |_| Permission::Nothing,
+            |_| Permission::Authenticated,
         )
         .takes::<apply::ApplyRequest>(),
-        call("GET /topics", "List topics", list, |_| Permission::Nothing)
+        call("GET /topics", "List topics", list, |_| Permission::Authenticated)
             .query::<ListOptions>()
             .lists("topics", "Topic"),
-        call("POST /topics", "Make a topic", create, |_| Permission::Nothing).stores(201, "Topic"),
+        call("POST /topics", "Make a topic", create, |_| Permission::Authenticated)
+            .stores(201, "Topic"),
         call("GET /topics/{topic}", "Read a topic", read, |it| Permission::SeeTopic(&it[0]))
             .query::<ReadOptions>()
             .gives(200, Named("Topic")),
@@ -242,7 +243,7 @@ fn of_subscriptions() -> Vec<Operation> {
         Permission::SeeSubscription(&path[0], &path[1])
     }
     fn owner(path: &[String]) -> Permission<'_> {
-        Permission::OwnSubscription(&path[0], &path[1])
+        Permission::ControlSubscription(&path[0], &path[1])
     }
     let at = |method, rest| format!("{method} /topics/{{topic}}/subscriptions{rest}");
     vec![

@@ -123,7 +123,7 @@ pub(super) async fn list(
     let all = topic
         .subscriptions
         .range::<str, _>((Included(&*query.from), Unbounded))
-        .filter(|(_, it)| it.is_seen_by(&who, topic));
+        .filter(|(_, it)| it.is_visible_to(&who, topic));
     Ok(Json(listing("subscriptions", query.limit.0, all, |it| view(&who, topic, it))))
 }
 

@@ -33,7 +33,7 @@ fn view(topic: &TopicSummary) -> Value {
     let settings = resource(
         spec,
         &json!({
-            "dedupe_window": spec.dedupe_window.clone().unwrap_or_else(|| Period::from(spec.dedupe_length())),
+            "dedupe_window": spec.dedupe_window.clone().unwrap_or_else(|| Period::from(spec.effective_dedupe_window())),
             "share_credentials": spec.share_credentials,
             "accept": spec.accept.clone().masked(),
             "reply": { "status": spec.reply_status() },
@@ -65,7 +65,7 @@ pub(super) async fn list(
             let who = reader.who(by, catalog)?;
             // A right counts as it is now, and not as it was at the tip.
             let seen = |it: &TopicSummary| {
-                who.sees(catalog.topic(it.id).map_or(&it.spec, |now| &now.spec))
+                who.may_see(catalog.topic(it.id).map_or(&it.spec, |now| &now.spec))
             };
             Ok::<_, Rejection>(catalog.topics_at(&query.from, limit + 1, at, seen))
         })

@@ -83,7 +83,7 @@ pub(in crate::http) async fn converse(
     PendingUpgrade { admission, _seat }: PendingUpgrade,
 ) {
     line.become_socket();
-    let most = Some(limits::UNREAD_FRAME_BYTES);
+    let most = Some(limits::SOCKET_FRAME_READ_BYTES);
     let config = WebSocketConfig::default()
         .read_buffer_size(BUFFER_BYTES)
         .write_buffer_size(BURST_BYTES / 4)
@@ -118,7 +118,7 @@ pub(in crate::http) async fn converse(
         tokio::io::copy(stream, &mut tokio::io::sink()).await
     };
     tokio::select! {
-        _ = Box::pin(timeout(limits::LINGER, linger)) => {}
+        _ = Box::pin(timeout(limits::CLOSE_LINGER, linger)) => {}
         () = app.until_draining() => {}
     }
 }
@@ -162,7 +162,7 @@ impl<S: ClientStream> SocketTask<'_, S> {
                 }
                 () = &mut draining => {
                     self.machine.dispatch(Event::Stop);
-                    return timeout(limits::GRACE, Box::pin(self.write())).await.ok()?;
+                    return timeout(limits::GRACE_PERIOD, Box::pin(self.write())).await.ok()?;
                 }
             }
         }
@@ -189,7 +189,7 @@ impl<S: ClientStream> SocketTask<'_, S> {
             ),
             // Its answer is sent by the next read. The flush keeps unread ones from piling up.
             Ok(Message::Ping(_) | Message::Close(_)) => {
-                timeout(limits::SOCKET_STALL, self.wire.flush()).await.ok()?.ok()?;
+                timeout(limits::SOCKET_WRITE_TIMEOUT, self.wire.flush()).await.ok()?.ok()?;
                 ProtocolMessage::Pong
             }
             Ok(_) => ProtocolMessage::Pong,
@@ -237,9 +237,10 @@ impl<S: ClientStream> SocketTask<'_, S> {
             };
             bytes += message.len();
             buffer.resize(bytes);
-            timeout(limits::SOCKET_STALL, self.wire.feed(message)).await.ok()?.ok()?;
+            timeout(limits::SOCKET_WRITE_TIMEOUT, self.wire.feed(message)).await.ok()?.ok()?;
         }
-        let patience = limits::SOCKET_STALL + Duration::from_secs((bytes / BURST_BYTES) as u64);
+        let patience =
+            limits::SOCKET_WRITE_TIMEOUT + Duration::from_secs((bytes / BURST_BYTES) as u64);
         timeout(patience, self.wire.flush()).await.ok()?.ok().filter(|()| is_open)
     }
 }

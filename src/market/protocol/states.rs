@@ -75,7 +75,7 @@ impl State<SocketProtocol> for AwaitingAuth {
     type Parent = Connected;
 
     fn enter(&mut self, cx: Cx) {
-        cx.timeout(limits::SOCKET_AUTH);
+        cx.timeout(limits::SOCKET_AUTH_TIMEOUT);
         if let Some(admission) = cx.subsystem.admission.take() {
             cx.raise(ProtocolMessage::Admitted(Ok(admission)));
         }
@@ -238,11 +238,11 @@ impl State<SocketProtocol> for Ready {
                     Err(FrameError { channel: Some(format!("topic/{topic}")), ..fault }),
                 );
             }
-            Timeout if cx.now() >= self.heard + limits::SOCKET_SILENCE => {
+            Timeout if cx.now() >= self.heard + limits::SOCKET_IDLE_TIMEOUT => {
                 return close(POLICY, "it has been silent for too long");
             }
             Timeout => {
-                if cx.now() >= self.pinged + limits::SOCKET_SILENCE / 3 {
+                if cx.now() >= self.pinged + limits::SOCKET_IDLE_TIMEOUT / 3 {
                     self.pinged = cx.now();
                     cx.subsystem.line.send(Outgoing::Ping);
                 }

@@ -150,11 +150,11 @@ fn one_that_is_over_its_limits_leaves_room_for_others_and_has_it_back_in_time() 
         floor.answers.try_recv().map(|stored| _ = floor.rig.send(stored)).is_ok()
     };
     let taken = (0..1000).take_while(|id| publish(&mut floor, &greedy, *id)).count();
-    assert_eq!(taken, limits::SENDER_BYTES / 250_520);
+    assert_eq!(taken, limits::MARKET_BYTES_PER_SENDER / 250_520);
     assert!(publish(&mut floor, &other, 1000));
     floor.rig.advance(limits::DEFAULT_TTL * 2);
     assert!(publish(&mut floor, &greedy, 1001));
-    (0..=limits::SOCKET_CHANNELS)
+    (0..=limits::SOCKET_SUBSCRIPTIONS)
         .for_each(|n| _ = floor.subscribe(&greedy, &format!("offer/x{n}")));
     assert_eq!(floor.rig.trace().to_string().matches("at most 1024 subscriptions").count(), 1);
 }

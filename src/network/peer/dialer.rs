@@ -89,8 +89,8 @@ async fn converse(
         biased;
         error = control.1.carry(one) => error.into(),
         error = bulk.1.carry(other) => error.into(),
-        silence = ping(control.0, limits::CONTROL_SILENCE) => silence,
-        silence = ping(bulk.0, limits::BULK_SILENCE) => silence,
+        silence = ping(control.0, limits::CONTROL_CHANNEL_TIMEOUT) => silence,
+        silence = ping(bulk.0, limits::BULK_CHANNEL_TIMEOUT) => silence,
     })
 }
 

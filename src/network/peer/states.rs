@@ -82,7 +82,7 @@ impl State<PeerLink> for Connecting {
     type Parent = Dialed;
 
     fn enter(&mut self, cx: &mut Context<PeerLink>) {
-        cx.timeout(limits::PEER_CONNECT);
+        cx.timeout(limits::PEER_CONNECT_TIMEOUT);
     }
 
     fn handle(
@@ -107,7 +107,7 @@ impl State<PeerLink> for AwaitingHello {
     type Parent = Dialed;
 
     fn enter(&mut self, cx: &mut Context<PeerLink>) {
-        cx.timeout(limits::PEER_CONNECT);
+        cx.timeout(limits::PEER_CONNECT_TIMEOUT);
     }
 
     fn handle(

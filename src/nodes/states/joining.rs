@@ -92,7 +92,7 @@ impl State<NodesSubsystem> for Applying {
     const READY: bool = false;
 
     fn enter(&mut self, cx: Cx) {
-        self.deadline = cx.now() + limits::JOIN;
+        self.deadline = cx.now() + limits::JOIN_TIMEOUT;
         self.apply(cx);
     }
 

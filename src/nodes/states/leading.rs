@@ -70,8 +70,12 @@ impl NodesSubsystem {
     }
 
     fn removal(&self, id: NodeId) -> Result<MembershipChange, MembershipError> {
-        let voters =
-            self.view.members.nodes.keys().filter(|it| **it != id && self.view.members.votes(**it));
+        let voters = self
+            .view
+            .members
+            .nodes
+            .keys()
+            .filter(|it| **it != id && self.view.members.is_voter(**it));
         let voters: BTreeSet<_> = voters.copied().collect();
         let (live, all) = (voters.intersection(&self.live()).count(), voters.len());
         if live * 2 <= all {
@@ -79,7 +83,7 @@ impl NodesSubsystem {
                 "without {id} there would be no quorum: {live} of the {all} voters left would be live"
             )));
         }
-        Ok(if self.view.members.votes(id) {
+        Ok(if self.view.members.is_voter(id) {
             MembershipChange::RemoveVoter(id)
         } else {
             MembershipChange::RemoveLearner(id)
@@ -117,7 +121,7 @@ impl NodesSubsystem {
         let (live, followers) = (self.live(), self.cluster.followers());
         let able = followers
             .into_iter()
-            .filter(|(id, _)| live.contains(id) && self.view.members.votes(*id));
+            .filter(|(id, _)| live.contains(id) && self.view.members.is_voter(*id));
         able.max_by_key(|(_, pace)| (!pace.is_full, pace.matched))
     }
 
@@ -142,7 +146,7 @@ impl Leading {
         let (followers, mark) =
             (nodes.cluster.followers(), self.mark.replace(nodes.cluster.applied()));
         let candidates =
-            members.nodes.iter().filter(|(id, it)| !it.learner && !members.votes(**id));
+            members.nodes.iter().filter(|(id, it)| !it.learner && !members.is_voter(**id));
         let candidates = Vec::from_iter(candidates.map(|(id, _)| *id));
         let has_caught_up = |id: &NodeId| {
             mark.is_some() && followers.get(id).is_some_and(|it| it.answers && it.matched >= mark)

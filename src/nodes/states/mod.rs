@@ -191,7 +191,7 @@ impl State<NodesSubsystem> for Leaving {
 
     fn enter(&mut self, cx: Cx) {
         cx.subsystem.cluster.hand_over(self.0);
-        cx.timeout(crate::model::limits::HANDOVER);
+        cx.timeout(crate::model::limits::HANDOVER_TIMEOUT);
     }
 
     fn handle(&mut self, event: Event<NodesMessage>, _: Cx) -> Outcome<NodesSubsystem> {

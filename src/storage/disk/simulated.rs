@@ -38,7 +38,7 @@ pub(crate) struct DiskContents {
     /// one inner list take effect atomically.
     unsynced_names: Vec<Vec<NameChange>>,
     /// How many more changes or syncs succeed before the process crashes. `None` for no crash.
-    pub(crate) fuse: Option<u32>,
+    pub(crate) changes_until_crash: Option<u32>,
     pub(crate) fails_next_sync: bool,
     /// If set, writes cannot grow a file past its last sector. With `Some(true)` the disk also
     /// reports no free space. With `Some(false)` it still reports some, as it would under a quota.
@@ -114,7 +114,11 @@ impl DiskContents {
 
     /// Damages a random file of the log: removes it if `remove_file` is true, and otherwise flips
     /// one bit. Returns the file's path, or `None` if there is no file to damage.
-    pub(crate) fn rot(&mut self, remove_file: bool, rng: &mut SmallRng) -> Option<String> {
+    pub(crate) fn damage_random_file(
+        &mut self,
+        remove_file: bool,
+        rng: &mut SmallRng,
+    ) -> Option<String> {
         let files = Vec::from_iter(
             self.names
                 .iter()
@@ -164,7 +168,7 @@ impl SimulatedDisk {
         SimulatedDisk { contents: self.contents.clone(), alive }
     }
 
-    pub(crate) fn platter(&self) -> MutexGuard<'_, DiskContents> {
+    pub(crate) fn contents(&self) -> MutexGuard<'_, DiskContents> {
         self.contents.lock()
     }
 
@@ -173,9 +177,9 @@ impl SimulatedDisk {
     fn begin_change(&self) -> io::Result<MutexGuard<'_, DiskContents>> {
         let mut contents = self.contents.lock();
         if self.alive.load(Relaxed)
-            && let Some(left) = contents.fuse
+            && let Some(left) = contents.changes_until_crash
         {
-            contents.fuse = left.checked_sub(1);
+            contents.changes_until_crash = left.checked_sub(1);
             self.alive.store(left > 0, Relaxed);
         }
         if self.alive.load(Relaxed) {
@@ -188,7 +192,7 @@ impl SimulatedDisk {
 
 impl Disk for SimulatedDisk {
     fn open(&self, path: &str) -> io::Result<Box<dyn File>> {
-        Ok(Box::new(SimulatedFile(self.clone(), self.platter().find(path)?)))
+        Ok(Box::new(SimulatedFile(self.clone(), self.contents().find(path)?)))
     }
 
     fn create(&self, path: &str) -> io::Result<Box<dyn File>> {
@@ -217,7 +221,7 @@ impl Disk for SimulatedDisk {
 
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {
         Ok(self
-            .platter()
+            .contents()
             .names
             .keys()
             .filter(|it| folder_of(it) == folder)
@@ -250,7 +254,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn space(&self) -> Option<(u64, u64)> {
-        Some((if self.platter().full == Some(true) { 0 } else { 1 << 39 }, 1 << 40))
+        Some((if self.contents().full == Some(true) { 0 } else { 1 << 39 }, 1 << 40))
     }
 
     fn describe(&self, path: &str) -> String {

@@ -37,11 +37,11 @@ impl StoredVote {
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     let mut out = [MAGIC, &to_json(value)].concat();
-    super::close(&mut out, 0, 0);
+    super::append_checksum(&mut out, 0, 0);
     out
 }
 
 /// Returns `None` if the checksum, the magic string or the JSON is invalid.
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
-    serde_json::from_slice(super::open(bytes, 0)?.0.strip_prefix(MAGIC)?).ok()
+    serde_json::from_slice(super::verify_checksum(bytes, 0)?.0.strip_prefix(MAGIC)?).ok()
 }

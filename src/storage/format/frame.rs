@@ -5,7 +5,7 @@
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
-use super::{checksum, close, open};
+use super::{append_checksum, checksum, verify_checksum};
 use crate::model::{Entry, EntryKind, FRAME_HEADER_BYTES, LogId, LogIndex, NodeId, Timestamp};
 
 const MAGIC: &[u8] = b"NDLOG001";
@@ -40,14 +40,14 @@ pub(crate) fn segment_header(first: LogIndex, salt: Salt) -> Vec<u8> {
     let mut out = MAGIC.to_vec();
     out.put_u64_le(first.0);
     out.put_u32_le(salt.0);
-    close(&mut out, 0, 0);
+    append_checksum(&mut out, 0, 0);
     out
 }
 
 /// Returns the salt in a segment's header. `None` if the header is damaged, or is not that of the
 /// segment which starts at `first`.
 pub(crate) fn salt_of(header: &[u8], first: LogIndex) -> Option<Salt> {
-    let mut fields = open(header, 0)?.0.strip_prefix(MAGIC)?;
+    let mut fields = verify_checksum(header, 0)?.0.strip_prefix(MAGIC)?;
     (fields.try_get_u64_le().ok()? == first.0).then_some(Salt(fields.try_get_u32_le().ok()?))
 }
 
@@ -86,7 +86,7 @@ impl FrameHeader {
         }
         out.put_u32_le(checksum(0, &entry.data));
         out.put_u32_le(chain);
-        close(out, from, salt.0)
+        append_checksum(out, from, salt.0)
     }
 
     /// Parses the header at the start of `bytes`. `None` if no valid header starts there.
@@ -97,7 +97,7 @@ impl FrameHeader {
         // function at every byte position when it searches for frames.
         let len = fields.get_u32_le() as usize;
         let kind = EntryKind::from_number(fields.get_u32_le())?;
-        let (_, checksum) = open(bytes, salt.0)?;
+        let (_, checksum) = verify_checksum(bytes, salt.0)?;
         let id = LogId {
             term: fields.get_u64_le(),
             leader: NodeId(fields.get_u64_le()),

@@ -8,7 +8,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::{CHECKSUM_BYTES, close, open};
+use super::{CHECKSUM_BYTES, append_checksum, verify_checksum};
 use crate::catalog::{Chunk, Extent, FirstUse, Row};
 use crate::model::{DedupeKey, Digest, EventId, LogIndex, Offset, Timestamp, TopicId};
 
@@ -33,7 +33,7 @@ pub(crate) struct IndexContents {
     /// digest identifies the whole chunk.
     pub(crate) digest: Digest,
     /// The size in bytes of the segment's frames. `None` if the chunk is compacted.
-    pub(crate) frames: Option<u64>,
+    pub(crate) frame_bytes: Option<u64>,
     /// The topics that this copy still has, in order of id, each with the hash of its rows.
     pub(crate) spans: Vec<(TopicSpan, Digest)>,
     /// `None` if the chunk had no dedupe keys, or if compaction has dropped them.
@@ -68,7 +68,7 @@ pub(crate) struct KeySection {
     /// The section's size in bytes.
     pub(crate) len: u64,
     /// When the last of the keys expires.
-    pub(crate) expire: Timestamp,
+    pub(crate) last_expiry: Timestamp,
     pub(crate) digest: Digest,
 }
 
@@ -83,22 +83,22 @@ impl TopicSpan {
         self.rows_at as usize..self.position_of(self.extent.next) as usize
     }
 
-    pub(crate) fn is_thin(&self) -> bool {
+    pub(crate) fn is_compacted(&self) -> bool {
         self.records_at.is_some()
     }
 
     /// Parses the row at the start of `bytes`. `None` if it is damaged or is not the row for
     /// `offset`. The result's `position` refers to the index file if that is compacted, and
     /// otherwise to the segment.
-    pub(crate) fn row(&self, bytes: &[u8], offset: Offset) -> Option<Row> {
-        let (mut fields, _) = open(bytes.get(..ROW_BYTES)?, seed(self.topic, offset))?;
+    pub(crate) fn parse_row(&self, bytes: &[u8], offset: Offset) -> Option<Row> {
+        let (mut fields, _) = verify_checksum(bytes.get(..ROW_BYTES)?, seed(self.topic, offset))?;
         let mut row = Row {
             id: EventId(fields.get_u128().to_be_bytes()),
             time: Timestamp(fields.get_u64_le()),
             entry: LogIndex(fields.get_u64_le()),
             position: fields.get_u64_le(),
             bytes_before: fields.get_u64_le(),
-            slot: fields.get_u32_le(),
+            position_in_entry: fields.get_u32_le(),
             len: fields.get_u32_le(),
             checksum: fields.get_u32_le(),
         };
@@ -131,7 +131,7 @@ pub(crate) fn encode(chunk: &Chunk) -> Vec<u8> {
     ] {
         out.put_u64_le(number);
     }
-    close(&mut out, 0, 0);
+    append_checksum(&mut out, 0, 0);
     for (topic, run) in &chunk.topics {
         let from = body.len();
         let Extent { first, next, first_time, last_time, lag_ms } = run.extent;
@@ -160,7 +160,7 @@ pub(crate) fn encode(chunk: &Chunk) -> Vec<u8> {
     keys.sort_unstable_by_key(|(key, _)| **key);
     keys.into_iter().for_each(|(key, first_use)| write_key(&mut body, *key, first_use));
     out.put_slice(&Digest::of(&body[from..]).0);
-    close(&mut out, HEADER_BYTES, 0);
+    append_checksum(&mut out, HEADER_BYTES, 0);
     write_flags(&mut out, chunk.topics.keys().map(|_| true).chain([true, false]));
     out.append(&mut body);
     out
@@ -171,13 +171,13 @@ pub(crate) fn encode(chunk: &Chunk) -> Vec<u8> {
 fn write_flags(out: &mut Vec<u8>, flags: impl Iterator<Item = bool>) {
     let from = out.len();
     out.extend(flags.map(u8::from));
-    close(out, from, 0);
+    append_checksum(out, from, 0);
 }
 
 /// Builds a compacted copy of the index file `old`, with only the rows of `topics` (which must be
 /// sorted), and with the dedupe keys if `keys` is true. The caller must append the records, in the
 /// order of their rows.
-pub(crate) fn thin(
+pub(crate) fn encode_compacted(
     old: &[u8],
     contents: &IndexContents,
     topics: &[TopicId],
@@ -210,7 +210,7 @@ fn table_len(topics: usize) -> usize {
 /// The header's fields: first and last log index, size of the frames, number of topics, number of
 /// keys, and the last key's expiry. `None` if the header is invalid.
 fn header_fields(header: &[u8]) -> Option<[u64; 6]> {
-    let mut fields = open(header.get(..HEADER_BYTES)?, 0)?.0.strip_prefix(MAGIC)?;
+    let mut fields = verify_checksum(header.get(..HEADER_BYTES)?, 0)?.0.strip_prefix(MAGIC)?;
     Some(std::array::from_fn(|_| fields.get_u64_le()))
 }
 
@@ -222,12 +222,14 @@ pub(crate) fn contents_len(header: &[u8]) -> Option<usize> {
 
 /// Parses the table of contents and the flags at the start of an index file. `None` if they are
 /// damaged or hold impossible values.
-pub(crate) fn contents(bytes: &[u8]) -> Option<IndexContents> {
+pub(crate) fn parse_contents(bytes: &[u8]) -> Option<IndexContents> {
     let [first, last, frames, topic_count, keys, expire] = header_fields(bytes)?;
     let len = contents_len(bytes)?;
     let (table_with_header, flags) = bytes.get(..len)?.split_at(table_len(topic_count as usize));
-    let (table, keys_digest) = open(&table_with_header[HEADER_BYTES..], 0)?.0.split_last_chunk()?;
-    let (topic_flags, &[has_keys, is_compacted]) = open(flags, 0)?.0.split_last_chunk()?;
+    let (table, keys_digest) =
+        verify_checksum(&table_with_header[HEADER_BYTES..], 0)?.0.split_last_chunk()?;
+    let (topic_flags, &[has_keys, is_compacted]) =
+        verify_checksum(flags, 0)?.0.split_last_chunk()?;
     let chunk = LogIndex(first);
     let mut at = len as u64;
     let mut spans = Vec::new();
@@ -264,7 +266,7 @@ pub(crate) fn contents(bytes: &[u8]) -> Option<IndexContents> {
     let keys = KeySection {
         at,
         len: keys.checked_mul(KEY_BYTES as u64)?,
-        expire: Timestamp(expire),
+        last_expiry: Timestamp(expire),
         digest: Digest(*keys_digest),
     };
     let keys = (has_keys != 0 && keys.len > 0).then_some(keys);
@@ -281,7 +283,7 @@ pub(crate) fn contents(bytes: &[u8]) -> Option<IndexContents> {
         first: chunk,
         last: LogIndex(last),
         digest: Digest::of(table_with_header),
-        frames,
+        frame_bytes: frames,
         spans,
         keys,
         file_len: at,
@@ -295,10 +297,10 @@ fn write_row(out: &mut Vec<u8>, seed: u32, row: &Row) {
     for number in [row.time.0, row.entry.0, row.position, row.bytes_before] {
         out.put_u64_le(number);
     }
-    for number in [row.slot, row.len, row.checksum] {
+    for number in [row.position_in_entry, row.len, row.checksum] {
         out.put_u32_le(number);
     }
-    close(out, from, seed);
+    append_checksum(out, from, seed);
 }
 
 /// Appends a dedupe key and its first use. The table of dedupe keys stores the same encoding.
@@ -310,12 +312,12 @@ pub(crate) fn write_key(out: &mut Vec<u8>, key: DedupeKey, first_use: &FirstUse)
     for number in [first_use.offset.0, first_use.time.0, first_use.expires.0] {
         out.put_u64_le(number);
     }
-    close(out, from, 0);
+    append_checksum(out, from, 0);
 }
 
 /// The inverse of [`write_key`]. `None` if `bytes` is too short or its checksum is wrong.
-pub(crate) fn key(bytes: &[u8]) -> Option<(DedupeKey, FirstUse)> {
-    let (mut fields, _) = open(bytes.get(..KEY_BYTES)?, 0)?;
+pub(crate) fn parse_key(bytes: &[u8]) -> Option<(DedupeKey, FirstUse)> {
+    let (mut fields, _) = verify_checksum(bytes.get(..KEY_BYTES)?, 0)?;
     let [key, id, fingerprint] = std::array::from_fn(|_| fields.get_u128().to_be_bytes());
     let offset = Offset(fields.get_u64_le());
     let time = Timestamp(fields.get_u64_le());

@@ -18,7 +18,7 @@ fn checksum(seed: u32, bytes: &[u8]) -> u32 {
 }
 
 /// Appends the checksum of `out[from..]`, and returns it.
-fn close(out: &mut Vec<u8>, from: usize, seed: u32) -> u32 {
+fn append_checksum(out: &mut Vec<u8>, from: usize, seed: u32) -> u32 {
     let sum = checksum(seed, &out[from..]);
     out.put_u32_le(sum);
     sum
@@ -26,7 +26,7 @@ fn close(out: &mut Vec<u8>, from: usize, seed: u32) -> u32 {
 
 /// The inverse of [`close`]: splits `bytes` into the content and its trailing checksum. Returns
 /// `None` if the checksum does not match.
-fn open(bytes: &[u8], seed: u32) -> Option<(&[u8], u32)> {
+fn verify_checksum(bytes: &[u8], seed: u32) -> Option<(&[u8], u32)> {
     let (content, sum) = bytes.split_last_chunk::<CHECKSUM_BYTES>()?;
     let sum = u32::from_le_bytes(*sum);
     (checksum(seed, content) == sum).then_some((content, sum))

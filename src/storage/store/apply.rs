@@ -32,10 +32,12 @@ impl Applier {
         };
         let mut guard = self.0.applied.write();
         let AppliedState { catalog, directory, spent } = &mut *guard;
-        let level = catalog.level();
+        let level = catalog.format_level();
         let applied = catalog.apply(entry, &keys).map_err(io::Error::other)?;
-        if catalog.level() > level {
-            self.0.actor.tell(StorageMessage::Chore(Maintenance::RaiseFormat(catalog.level())));
+        if catalog.format_level() > level {
+            self.0
+                .actor
+                .tell(StorageMessage::Chore(Maintenance::RaiseFormat(catalog.format_level())));
         }
         if let Some(chunk) = applied.sealed.map(Arc::new)
             && let Some(checkpoint) = Checkpoint::of(catalog, document::encode(catalog).into())
@@ -54,13 +56,13 @@ impl Applier {
                 done: WriteCallback(None),
             }));
         }
-        applied.notices.iter().for_each(|notice| self.announce(*notice));
+        applied.updates.iter().for_each(|notice| self.announce(*notice));
         if entry.kind == EntryKind::Trim
-            || applied.notices.iter().any(|it| matches!(it, CatalogUpdate::TopicRemoved(_)))
+            || applied.updates.iter().any(|it| matches!(it, CatalogUpdate::TopicRemoved(_)))
         {
             self.0.sweep();
         }
-        Ok(applied.answer)
+        Ok(applied.result)
     }
 
     fn announce(&self, notice: CatalogUpdate) {
@@ -145,7 +147,7 @@ impl Applier {
         &self,
         RecoveredState { catalog, directory, tail, checkpoints, damaged }: RecoveredState,
     ) {
-        let tip = catalog.tip();
+        let tip = catalog.applied_index();
         *self.0.tail.lock() = tail;
         *self.0.applied.write() = AppliedState { catalog, directory, spent: false };
         self.0.checkpoints.send_replace(checkpoints);

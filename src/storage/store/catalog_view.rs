@@ -47,7 +47,7 @@ impl CatalogView {
             bytes: open.bytes,
             entries: open.entries,
             events: open.events,
-            oldest: open.first_event,
+            oldest: open.first_event_time,
             spent,
         }
     }
@@ -56,16 +56,16 @@ impl CatalogView {
     pub(crate) fn size(&self) -> (LogIndex, usize, u64) {
         let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
         let (sealed, bytes) = directory.size();
-        (catalog.tip(), sealed + 1, bytes + catalog.open_chunk().bytes)
+        (catalog.applied_index(), sealed + 1, bytes + catalog.open_chunk().bytes)
     }
 
     /// The positions that topics can be read at. Retention leaves their events until they are forgotten.
     pub(crate) fn hold_views(&self) -> std::ops::RangeInclusive<LogIndex> {
-        self.0.applied.write().catalog.hold_views()
+        self.0.applied.write().catalog.retain_readable_positions()
     }
 
     pub(crate) fn forget_before(&self, position: LogIndex) {
-        if self.0.applied.write().catalog.forget_before(position) {
+        if self.0.applied.write().catalog.release_positions_before(position) {
             self.0.sweep();
         }
     }

@@ -37,7 +37,7 @@ impl DamageTracker {
     pub(crate) fn gap(&self) -> Option<String> {
         let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
         let Some((topic, offsets)) = directory.gaps(catalog).into_iter().next() else {
-            let lost = catalog.keyed_chunks().find(|first| !directory.has(*first))?;
+            let lost = catalog.chunks_with_dedupe_keys().find(|first| !directory.has(*first))?;
             return Some(format!("no index has the dedupe keys of chunk {lost}"));
         };
         Some(format!(

@@ -42,7 +42,7 @@ impl ChunkStore {
     /// The chunks up to a seal.
     pub(crate) fn listing(&self, seal: LogIndex) -> Vec<ChunkSummary> {
         let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
-        directory.listing(catalog, seal)
+        directory.summaries(catalog, seal)
     }
 
     /// As [`listing`](Self::listing), if a node may take it for all that there is.
@@ -65,9 +65,13 @@ impl ChunkStore {
         let topics = listed
             .topics
             .iter()
-            .filter(|(topic, end)| catalog.keeps(*topic, *end))
+            .filter(|(topic, end)| catalog.retains_event_before(*topic, *end))
             .map(|(topic, _)| *topic);
-        ChunkRequirement { topics: topics.collect(), whole, ..listed.need(replay) }
+        ChunkRequirement {
+            topics: topics.collect(),
+            needs_segment: whole,
+            ..listed.requirement(replay)
+        }
     }
 
     /// A piece of a sealed file, which is short at its end. `None` if this node has no good one.
@@ -118,7 +122,7 @@ impl ChunkStore {
     ) -> Result<Option<Vec<ChunkFile>>> {
         self.0
             .in_bulk(move |folder| {
-                need.parts_of(&folder.staging(), &read_contents(&folder.staging(), need.first)?)
+                need.files_of(&folder.staging(), &read_contents(&folder.staging(), need.first)?)
             })
             .await
     }
@@ -130,10 +134,12 @@ impl ChunkStore {
 
     /// The chunks that were last set aside, and their digests.
     pub(crate) async fn set_aside(&self) -> Result<Vec<(LogIndex, Digest)>> {
-        let Some(aside) = self.0.tail.lock().ballot.aside.clone() else { return Ok(Vec::new()) };
+        let Some(aside) = self.0.tail.lock().stored_vote.aside.clone() else {
+            return Ok(Vec::new());
+        };
         self.0
             .in_bulk(move |folder| {
-                let aside = folder.beside(&aside);
+                let aside = folder.with_log_path(&aside);
                 // The operator may have removed it.
                 let chunks = aside.list().unwrap_or_default().indexes.into_iter();
                 Ok(chunks
@@ -145,15 +151,15 @@ impl ChunkStore {
 
     /// Stages a chunk from those, if it is right.
     pub(crate) async fn take_back(&self, need: ChunkRequirement) -> Result<Option<Vec<ChunkFile>>> {
-        let Some(aside) = self.0.tail.lock().ballot.aside.clone() else { return Ok(None) };
+        let Some(aside) = self.0.tail.lock().stored_vote.aside.clone() else { return Ok(None) };
         self.0
             .in_bulk(move |folder| {
                 let (aside, parts) =
-                    (folder.beside(&aside), durable(&folder.beside(&aside), &need)?);
+                    (folder.with_log_path(&aside), durable(&folder.with_log_path(&aside), &need)?);
                 parts
                     .iter()
                     .flatten()
-                    .try_for_each(|part| folder.staging().take(&aside, part.name()))?;
+                    .try_for_each(|part| folder.staging().move_from(&aside, part.name()))?;
                 Ok(parts)
             })
             .await
@@ -161,11 +167,11 @@ impl ChunkStore {
 
     /// Where the last part of the log that was set aside is, if it is still there.
     pub(crate) async fn aside_folder(&self) -> Option<String> {
-        let aside = self.0.tail.lock().ballot.aside.clone()?;
+        let aside = self.0.tail.lock().stored_vote.aside.clone()?;
         let find = move |folder: &Folder| {
-            Ok(Some(folder.beside(&aside))
+            Ok(Some(folder.with_log_path(&aside))
                 .filter(|it| it.list().is_ok_and(|it| !it.is_empty()))
-                .map(|it| it.describe_self()))
+                .map(|it| it.describe_subfolder()))
         };
         self.0.on_disk(find).await.ok()?
     }
@@ -177,7 +183,7 @@ impl ChunkStore {
 }
 
 fn durable(folder: &Folder, need: &ChunkRequirement) -> Result<Option<Vec<ChunkFile>>> {
-    let parts = need.parts_of(folder, &inspection::verify(folder, need.first)?)?;
+    let parts = need.files_of(folder, &inspection::verify(folder, need.first)?)?;
     parts.iter().flatten().try_for_each(|part| folder.open(part.name())?.sync())?;
     Ok(parts)
 }

@@ -7,7 +7,7 @@ use super::shared::StoreShared;
 use crate::model::{Entry, LogId, LogIndex};
 use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::{FileName, Folder};
-use crate::storage::segment::{Segment, byte_of};
+use crate::storage::segment::{Segment, file_position};
 use crate::storage::tail::EntrySlot;
 use crate::storage::{LogWrite, StorageMessage, WriteCallback, WriteJob};
 
@@ -40,7 +40,7 @@ impl LogStore {
         let (store, last) = (self.clone(), entries.last().map(|entry| entry.id.index));
         let done = WriteCallback::new(move |written| {
             if let Some(last) = last.filter(|_| written) {
-                store.0.tail.lock().written_before(last.next());
+                store.0.tail.lock().mark_written_before(last.next());
             }
             done(written.then_some(()).ok_or(StorageError::Stopped));
         });
@@ -54,7 +54,7 @@ impl LogStore {
         let Some(from) = self.0.tail.lock().truncate(index) else { return Ok(()) };
         tracing::info!(from = %index, "entries that were never committed give way to the leader's");
         self.0.write(LogWrite::Truncate(from)).await?;
-        self.0.tail.lock().written_before(index);
+        self.0.tail.lock().mark_written_before(index);
         Ok(())
     }
 
@@ -80,19 +80,19 @@ impl LogStore {
     }
 
     pub(crate) fn holds(&self, id: LogId) -> bool {
-        self.0.tail.lock().holds(id)
+        self.0.tail.lock().contains(id)
     }
 }
 
 fn read_entries(folder: &Folder, slots: &[EntrySlot]) -> Result<Vec<Entry>> {
     let mut entries = Vec::with_capacity(slots.len());
-    for slots in slots.chunk_by(|one, other| one.place.chunk == other.place.chunk) {
-        let segment = Segment::open(folder, slots[0].place.chunk)?;
-        for EntrySlot { id, place, framed_len } in slots {
-            let frame = segment.frame(place.position, place.position + *framed_len as u64)?;
+    for slots in slots.chunk_by(|one, other| one.location.chunk == other.location.chunk) {
+        let segment = Segment::open(folder, slots[0].location.chunk)?;
+        for EntrySlot { id, location: place, framed_len } in slots {
+            let frame = segment.read_frame(place.position, place.position + *framed_len as u64)?;
             let Some((_, entry)) = frame.filter(|(header, _)| header.id == *id) else {
                 let problem =
-                    format!("entry {} is not at byte {}", id.index, byte_of(place.position));
+                    format!("entry {} is not at byte {}", id.index, file_position(place.position));
                 return Err(folder.damaged(FileName::Segment(place.chunk), problem));
             };
             entries.push(entry);

@@ -17,34 +17,34 @@ impl NodeMetadata {
     }
 
     pub(crate) fn vote(&self) -> Option<Vote> {
-        self.0.tail.lock().ballot.vote
+        self.0.tail.lock().stored_vote.vote
     }
 
     pub(crate) async fn save_vote(&self, vote: Vote) -> Result<()> {
         self.0.write(LogWrite::Vote(vote)).await?;
-        self.0.tail.lock().ballot.vote = Some(vote);
+        self.0.tail.lock().stored_vote.vote = Some(vote);
         Ok(())
     }
 
     pub(crate) fn identity(&self) -> Option<NodeIdentity> {
-        self.0.tail.lock().ballot.identity.clone()
+        self.0.tail.lock().stored_vote.identity.clone()
     }
 
     pub(crate) async fn save_identity(&self, identity: NodeIdentity) -> Result<()> {
         self.0.write(LogWrite::Identity(identity.clone())).await?;
-        self.0.tail.lock().ballot.identity = Some(identity);
+        self.0.tail.lock().stored_vote.identity = Some(identity);
         Ok(())
     }
 
     /// It may have lost entries that it had acknowledged, so it must not vote as if it had them.
     pub(crate) fn is_abstaining(&self) -> bool {
-        self.0.tail.lock().ballot.abstaining
+        self.0.tail.lock().stored_vote.abstaining
     }
 
     /// What has been appended so far is synced first.
     pub(crate) async fn stop_abstaining(&self) -> Result<()> {
         self.0.write(LogWrite::Whole).await?;
-        self.0.tail.lock().ballot.abstaining = false;
+        self.0.tail.lock().stored_vote.abstaining = false;
         Ok(())
     }
 }

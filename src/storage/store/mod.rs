@@ -61,7 +61,7 @@ impl Store {
         keys: Workers<Arc<dyn KeyTable>>,
     ) -> Self {
         let shared = Arc::new(StoreShared {
-            node: recovered.tail.ballot.node,
+            node: recovered.tail.stored_vote.node,
             actor,
             applied: Default::default(),
             tail: Default::default(),

@@ -30,7 +30,7 @@ impl EventStore {
             let (summary, tip) = {
                 let catalog = self.0.catalog();
                 let Some(found) = catalog.topic(topic) else { return Ok(None) };
-                (TopicSummary::from(found), catalog.tip())
+                (TopicSummary::from(found), catalog.applied_index())
             };
             if let Some(page) = self.page_at(&summary, tip, wanted).await? {
                 return Ok(Some(page));
@@ -56,7 +56,7 @@ impl EventStore {
     ) -> Result<Option<Page>> {
         let &TopicSummary { id: topic, first, next: end, .. } = summary;
         let (mut page, mut bytes) =
-            (Page { events: Vec::new(), first, next: wanted.from.max(first), tip }, 0);
+            (Page { events: Vec::new(), first, next: wanted.from.max(first), read_at: tip }, 0);
         while page.next < end && page.events.len() < wanted.events {
             let count = (wanted.events - page.events.len()).min(end.since(page.next) as usize);
             let (home, mut rows) = self.rows(topic, page.next, count).await?;
@@ -109,7 +109,7 @@ impl EventStore {
                 Some(
                     tail.cached(row.entry)?
                         .data
-                        .slice(row.slot as usize..)
+                        .slice(row.position_in_entry as usize..)
                         .split_to(row.len as usize),
                 )
             };
@@ -152,7 +152,7 @@ fn read_events(
         let problem = || {
             format!(
                 "the event at offset {offset}, at byte {}, has a wrong checksum",
-                records.skip + row.position
+                records.header_bytes + row.position
             )
         };
         events.push(

@@ -47,7 +47,7 @@ impl EventStore {
         &self,
         read: impl Fn() -> F,
     ) -> Result<T> {
-        let deadline = tokio::time::Instant::now() + limits::MENDING_WAIT;
+        let deadline = tokio::time::Instant::now() + limits::REPAIR_WAIT;
         loop {
             let (chunk, problem) = match read().await {
                 Err(StorageError::Unreadable { chunk, problem }) => (chunk, problem),
@@ -79,7 +79,7 @@ impl EventStore {
         let found = {
             let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
             let stretch =
-                directory.stretches(catalog.open_chunk(), topic, |it| it.next <= from).next();
+                directory.topic_ranges(catalog.open_chunk(), topic, |it| it.next <= from).next();
             match stretch.filter(|stretch| stretch.extent().first <= from) {
                 Some(TopicRange::Indexed(span)) => Some(FoundRows::In(span)),
                 Some(TopicRange::InMemory { chunk, extent, rows }) => {
@@ -98,7 +98,7 @@ impl EventStore {
                 let count = count.min(span.extent.next.since(from) as usize);
                 self.in_chunk(span.chunk, move |folder| {
                     Ok((
-                        RecordFile { chunk: span.chunk, thin: span.is_thin() },
+                        RecordFile { chunk: span.chunk, thin: span.is_compacted() },
                         OpenIndex::open(folder, span)?.rows(from, count)?,
                     ))
                 })
@@ -150,10 +150,10 @@ impl EventStore {
                 let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
                 let Some(topic) = catalog.topic(id) else { return Ok(None) };
                 let passed = |it: &Extent| {
-                    topic.clock_resets.capped(it.first, it.last_time) < time
+                    topic.clock_resets.capped_time(it.first, it.last_time) < time
                         || it.next <= topic.first
                 };
-                let found = match directory.stretches(catalog.open_chunk(), id, passed).next() {
+                let found = match directory.topic_ranges(catalog.open_chunk(), id, passed).next() {
                     Some(TopicRange::Indexed(span)) => FoundRows::In(span),
                     Some(TopicRange::InMemory { extent, rows, .. }) => FoundRows::Now(
                         extent.first.plus(rows.partition_point(|row| row.time < time) as u64),
@@ -194,8 +194,9 @@ impl EventStore {
         let mut found = Vec::new();
         let candidates: Vec<_> = {
             let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
-            let extents =
-                directory.stretches(catalog.open_chunk(), topic, |_| false).map(|it| it.extent());
+            let extents = directory
+                .topic_ranges(catalog.open_chunk(), topic, |_| false)
+                .map(|it| it.extent());
             extents.filter_map(|extent| Some((extent, extent.times_for(id)?))).collect()
         };
         for (extent, (earliest, latest)) in candidates {
@@ -205,7 +206,7 @@ impl EventStore {
                 .0
                 .catalog()
                 .topic(topic)
-                .filter(|it| it.clock_resets.follow(extent.first))
+                .filter(|it| it.clock_resets.has_reset_after(extent.first))
                 .map(|it| it.first);
             let mut from = was_reset.unwrap_or(start).max(extent.first);
             while from < extent.next {
@@ -213,7 +214,7 @@ impl EventStore {
                 let matches = rows
                     .iter()
                     .zip(from.0..)
-                    .filter(|(row, _)| row.id.made_at() == id.made_at() && wanted(row.id));
+                    .filter(|(row, _)| row.id.created_at() == id.created_at() && wanted(row.id));
                 found.extend(matches.map(|(_, offset)| Offset(offset)));
                 if rows.last().is_none_or(|row| row.time > latest) {
                     break;
@@ -264,7 +265,7 @@ impl<'a> OpenIndex<'a> {
         let parse = |(bytes, offset)| {
             let problem = || format!("the row of event {offset} has a wrong checksum");
             self.span
-                .row(bytes, Offset(offset))
+                .parse_row(bytes, Offset(offset))
                 .ok_or_else(|| self.folder.damaged(FileName::Index(self.span.chunk), problem()))
         };
         bytes.chunks(ROW_BYTES).zip(from.0..).map(parse).collect()

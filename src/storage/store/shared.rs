@@ -114,7 +114,7 @@ impl StoreShared {
         let replay = self.checkpoints.borrow().older.as_ref().map(|it| it.time);
         let limits = self.unneeded().zip(replay);
         let AppliedState { catalog, directory, spent } = &mut *self.applied.write();
-        *spent = directory.is_spent(catalog);
+        *spent = directory.seal_would_free_space(catalog);
         if let Some((unneeded, replay)) = limits.filter(|_| self.pins.load(SeqCst) == 0) {
             for waste in directory.sweep(catalog, unneeded, replay) {
                 self.actor.tell(StorageMessage::Chore(Maintenance::Free(waste)));

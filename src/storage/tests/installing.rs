@@ -20,7 +20,7 @@ async fn stage_all(store: &Store, peer: &Store) {
 }
 
 fn needs(peer: &Store) -> Vec<ChunkRequirement> {
-    peer.chunks.listing(LogIndex(10)).iter().map(|it| it.need(Timestamp(0))).collect()
+    peer.chunks.listing(LogIndex(10)).iter().map(|it| it.requirement(Timestamp(0))).collect()
 }
 
 fn parts() -> Vec<ChunkFile> {

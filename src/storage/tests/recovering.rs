@@ -158,14 +158,14 @@ async fn what_a_start_finds_after_a_failed_sync_outlasts_a_power_cut() {
     let start = async || open(Arc::new(disk.for_process(Arc::new(true.into())))).await.unwrap();
     let (system, store) = start().await;
     append(&store, &[plain(0)]).await;
-    disk.platter().fails_next_sync = true;
+    disk.contents().fails_next_sync = true;
     store.log.append(vec![plain(1)], drop);
     system.stopped().await.unwrap_err();
     for _ in 0..2 {
         let (system, store) = start().await;
         assert_eq!(all_entries(&store).await, [plain(0), plain(1)]);
         system.stop().await.unwrap();
-        disk.platter().lose_power(&mut SmallRng::seed_from_u64(0));
+        disk.contents().lose_power(&mut SmallRng::seed_from_u64(0));
     }
 }
 

@@ -13,9 +13,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::transition::Transition;
-use crate::context::{Active, Agenda};
-use crate::erased::{Boxed, Erased};
-use crate::event::Label;
+use crate::context::{ActiveState, MachineServices};
+use crate::erased::{BoxedState, ErasedState};
+use crate::event::EventName;
 use crate::trace::Step;
 use crate::{Ancestors, Clock, Context, Event, Outcome, Panic, State, Subsystem, Target, Trace};
 
@@ -28,27 +28,27 @@ use crate::{Ancestors, Clock, Context, Event, Outcome, Panic, State, Subsystem, 
 pub struct Machine<S: Subsystem> {
     subsystem: S,
     /// The active states, outermost first.
-    active: Vec<Active<S>>,
-    agenda: Agenda<S>,
+    active: Vec<ActiveState<S>>,
+    services: MachineServices<S>,
     /// The transition in progress. It is stored so that it can be finished after a state's code
     /// panics in the middle of it.
     transition: Option<Transition<S>>,
     /// The saved history: the last active child of each state that has history, or that is inside a
     /// state with deep history.
-    last_child: HashMap<TypeId, Boxed<S>>,
+    last_child: HashMap<TypeId, BoxedState<S>>,
     /// Events that wait for the innermost active state to change.
     postponed: VecDeque<Event<S::Message>>,
     /// Postponed events that are due to be delivered again, because the state has changed.
     released: VecDeque<Event<S::Message>>,
     /// The name of the event that is being handled, for logs and panic reports.
-    label: Label,
+    event_name: EventName,
     transitions: u64,
     unhandled: u64,
 }
 
 /// `Err` holds the cause of a panic that did not unwind: either the machine detected a misuse, or a
 /// state returned [`Outcome::Panic`].
-type Checked = Result<(), String>;
+type StepResult = Result<(), String>;
 
 impl<S: Subsystem> Machine<S> {
     /// A machine that has not been started.
@@ -56,12 +56,17 @@ impl<S: Subsystem> Machine<S> {
         Machine {
             subsystem,
             active: Vec::new(),
-            agenda: Agenda { clock, timers: Vec::new(), raised: VecDeque::new(), trace: None },
+            services: MachineServices {
+                clock,
+                timers: Vec::new(),
+                raised: VecDeque::new(),
+                trace: None,
+            },
             transition: None,
             last_child: HashMap::new(),
             postponed: VecDeque::new(),
             released: VecDeque::new(),
-            label: Label::new("start"),
+            event_name: EventName::new("start"),
             transitions: 0,
             unhandled: 0,
         }
@@ -69,7 +74,7 @@ impl<S: Subsystem> Machine<S> {
 
     /// Writes everything that happens from now on to `trace`, which grows without bound.
     pub fn trace_into(&mut self, trace: Trace) {
-        self.agenda.trace = Some(trace);
+        self.services.trace = Some(trace);
     }
 
     /// Enters the [initial](Subsystem::initial) state.
@@ -80,7 +85,7 @@ impl<S: Subsystem> Machine<S> {
     pub(crate) fn start_with(&mut self, to: impl FnOnce(&mut S) -> Target<S>) -> Result<(), Panic> {
         self.run_catching_panics(|machine| {
             let target = to(&mut machine.subsystem);
-            machine.plan(None, target)
+            machine.plan_transition(None, target)
         })
     }
 
@@ -95,19 +100,19 @@ impl<S: Subsystem> Machine<S> {
     #[inline]
     pub fn next_deadline(&self) -> Option<Duration> {
         let timeouts = self.active.iter().filter_map(|active| active.timeout);
-        timeouts.chain(self.agenda.timers.iter().map(|(_, due)| *due)).min()
+        timeouts.chain(self.services.timers.iter().map(|(_, due)| *due)).min()
     }
 
     /// Fires the earliest timeout or timer if it is due. Returns whether one fired.
     pub fn fire_due(&mut self) -> Result<bool, Panic> {
-        let Some(due) = self.next_deadline().filter(|due| *due <= self.agenda.clock.now()) else {
+        let Some(due) = self.next_deadline().filter(|due| *due <= self.services.clock.now()) else {
             return Ok(false);
         };
         if let Some(level) = self.active.iter().rposition(|active| active.timeout == Some(due)) {
             self.active[level].timeout = None;
             self.run_catching_panics(|machine| machine.deliver_timeout(level))?;
-        } else if let Some(at) = self.agenda.timers.iter().position(|timer| timer.1 == due) {
-            let (name, _) = self.agenda.timers.remove(at);
+        } else if let Some(at) = self.services.timers.iter().position(|timer| timer.1 == due) {
+            let (name, _) = self.services.timers.remove(at);
             self.dispatch(Event::Timer(name))?;
         }
         Ok(true)
@@ -165,7 +170,7 @@ impl<S: Subsystem> Machine<S> {
     #[inline]
     fn run_catching_panics(
         &mut self,
-        first: impl FnOnce(&mut Self) -> Checked,
+        first: impl FnOnce(&mut Self) -> StepResult,
     ) -> Result<(), Panic> {
         match catch_unwind(AssertUnwindSafe(|| first(self).and_then(|()| self.run_to_completion())))
         {
@@ -177,22 +182,22 @@ impl<S: Subsystem> Machine<S> {
 
     #[cold]
     fn panic(&self, cause: String) -> Panic {
-        self.agenda.record(|| Step::Line(format!("panic: {cause}")));
-        Panic::new(S::NAME, self.path(), self.label.as_str(), cause)
+        self.services.record(|| Step::Line(format!("panic: {cause}")));
+        Panic::new(S::NAME, self.path(), self.event_name.as_str(), cause)
     }
 
     /// Works until nothing is pending. A transition comes first, then raised events, and then
     /// released events.
     #[inline]
-    fn run_to_completion(&mut self) -> Checked {
+    fn run_to_completion(&mut self) -> StepResult {
         let mut raised = 0;
         loop {
             if self.transition.is_some() {
-                self.step();
-            } else if let Some(message) = self.agenda.raised.pop_front() {
+                self.step_transition();
+            } else if let Some(message) = self.services.raised.pop_front() {
                 raised += 1;
                 if raised > S::MAX_RAISED {
-                    self.unhandled += 1 + self.agenda.raised.drain(..).len() as u64;
+                    self.unhandled += 1 + self.services.raised.drain(..).len() as u64;
                     return Err(format!("more than {} events were raised in a row", S::MAX_RAISED));
                 }
                 self.deliver(Event::Message(message), "> raised:")?;
@@ -207,9 +212,9 @@ impl<S: Subsystem> Machine<S> {
     /// Offers `event` to the active states, innermost first, and then applies the default handling.
     /// `trace_prefix` shows in the trace where the event came from.
     #[inline]
-    fn deliver(&mut self, mut event: Event<S::Message>, trace_prefix: &str) -> Checked {
-        self.label.take_from(&event);
-        self.agenda.record(|| Step::Heading(format!("{trace_prefix} {}", event.describe())));
+    fn deliver(&mut self, mut event: Event<S::Message>, trace_prefix: &str) -> StepResult {
+        self.event_name.set_from(&event);
+        self.services.record(|| Step::Heading(format!("{trace_prefix} {}", event.describe())));
         for level in (0..self.active.len()).rev() {
             match self.call(level, |state, cx| state.on_event(event, cx)) {
                 Outcome::Handled => return Ok(()),
@@ -227,26 +232,27 @@ impl<S: Subsystem> Machine<S> {
     }
 
     /// Delivers a timeout to the state at `level` only. Its ancestors never get it.
-    fn deliver_timeout(&mut self, level: usize) -> Checked {
-        self.label = Label::new("Timeout");
-        self.agenda.record(|| Step::Heading(format!("> Timeout of {}", self.name_at(Some(level)))));
+    fn deliver_timeout(&mut self, level: usize) -> StepResult {
+        self.event_name = EventName::new("Timeout");
+        self.services
+            .record(|| Step::Heading(format!("> Timeout of {}", self.name_at(Some(level)))));
         let outcome = self.call(level, |state, cx| state.on_event(Event::Timeout, cx));
         self.apply_outcome(Some(level), outcome)
     }
 
     /// Acts on an event's final outcome. `handler` is the level of the state that returned it, or
     /// `None` if the event passed all states.
-    fn apply_outcome(&mut self, handler: Option<usize>, outcome: Outcome<S>) -> Checked {
+    fn apply_outcome(&mut self, handler: Option<usize>, outcome: Outcome<S>) -> StepResult {
         match outcome {
             Outcome::Handled => {}
             Outcome::Parent(_) => {
                 self.unhandled += 1;
-                self.agenda.record(|| Step::Line("unhandled".into()));
+                self.services.record(|| Step::Line("unhandled".into()));
                 let state = self.path().join("/");
-                let event = self.label.as_str();
+                let event = self.event_name.as_str();
                 tracing::warn!(subsystem = S::NAME, state, event, "no state handled an event");
             }
-            Outcome::Goto(target) => self.plan(handler, target)?,
+            Outcome::Goto(target) => self.plan_transition(handler, target)?,
             Outcome::Postpone(event) => self.postpone(handler, event)?,
             Outcome::Stopped => self.plan_stop(handler),
             Outcome::Panic(cause) => return Err(cause),
@@ -254,7 +260,7 @@ impl<S: Subsystem> Machine<S> {
         Ok(())
     }
 
-    fn postpone(&mut self, handler: Option<usize>, event: Event<S::Message>) -> Checked {
+    fn postpone(&mut self, handler: Option<usize>, event: Event<S::Message>) -> StepResult {
         let state = self.name_at(handler);
         if matches!(event, Event::Timeout) {
             return Err(format!("{state} postponed its timeout, which no other state can take"));
@@ -262,7 +268,7 @@ impl<S: Subsystem> Machine<S> {
         if self.postponed.len() >= S::MAX_POSTPONED {
             return Err(format!("{state} postponed more than {} events", S::MAX_POSTPONED));
         }
-        self.agenda.record(|| Step::Line(format!("postponed by {state}")));
+        self.services.record(|| Step::Line(format!("postponed by {state}")));
         self.postponed.push_back(event);
         Ok(())
     }
@@ -276,15 +282,15 @@ impl<S: Subsystem> Machine<S> {
     fn call<R>(
         &mut self,
         level: usize,
-        code: impl FnOnce(&mut dyn Erased<S>, &mut Context<S>) -> R,
+        code: impl FnOnce(&mut dyn ErasedState<S>, &mut Context<S>) -> R,
     ) -> R {
         let (above, rest) = self.active.split_at_mut(level);
-        let Active { state, timeout, .. } = &mut rest[0];
+        let ActiveState { state, timeout, .. } = &mut rest[0];
         let mut cx = Context {
             subsystem: &mut self.subsystem,
             ancestors: Ancestors(above),
             timeout,
-            agenda: &mut self.agenda,
+            services: &mut self.services,
         };
         code(&mut **state, &mut cx)
     }

@@ -8,9 +8,9 @@
 
 use std::any::TypeId;
 
-use super::{Checked, Machine};
-use crate::context::Active;
-use crate::erased::Boxed;
+use super::{Machine, StepResult};
+use crate::context::ActiveState;
+use crate::erased::BoxedState;
 use crate::outcome::Route;
 use crate::trace::Step;
 use crate::{History, Subsystem, Target};
@@ -20,9 +20,9 @@ pub(super) struct Transition<S: Subsystem> {
     /// How many active states, from the outermost, are not exited. It grows as states are entered.
     retained: usize,
     /// New data for the target, if the target is an ancestor that stays active.
-    replacement: Option<Boxed<S>>,
+    replacement: Option<BoxedState<S>>,
     /// The states still to enter, innermost first, so that `pop` gives the next one.
-    entering: Vec<Boxed<S>>,
+    entering: Vec<BoxedState<S>>,
     /// How much history is still to be restored inside the target.
     history: History,
     /// Whether the innermost active state has yet to be asked for its initial transition.
@@ -34,10 +34,14 @@ pub(super) struct Transition<S: Subsystem> {
 impl<S: Subsystem> Machine<S> {
     /// Plans a transition to `target`, without running any state's code. `handler` is the level of
     /// the state that asked for it, or `None` if no state did, as at the start.
-    pub(super) fn plan(&mut self, handler: Option<usize>, target: Target<S>) -> Checked {
+    pub(super) fn plan_transition(
+        &mut self,
+        handler: Option<usize>,
+        target: Target<S>,
+    ) -> StepResult {
         let handler_depth = handler.map_or(0, |level| level + 1);
         let to = match target.0 {
-            Route::Active(id, name) => {
+            Route::Ancestor(id, name) => {
                 let ancestors = &self.active[..handler.unwrap_or(0)];
                 let Some(level) = ancestors.iter().position(|it| it.state.id() == id) else {
                     return Err(format!("{name} is not an ancestor of {}", self.name_at(handler)));
@@ -85,11 +89,15 @@ impl<S: Subsystem> Machine<S> {
     }
 
     fn record_transition(&self, handler: Option<usize>, to: Option<&'static str>) {
-        self.agenda.record(|| match (self.active.is_empty(), to) {
+        self.services.record(|| match (self.active.is_empty(), to) {
             (true, Some(to)) => Step::Initial { of: None, to },
             _ => {
                 let level = handler.or((!self.active.is_empty()).then_some(0));
-                Step::Transition { from: self.name_at(level), to, on: self.label.as_str().into() }
+                Step::Transition {
+                    from: self.name_at(level),
+                    to,
+                    on: self.event_name.as_str().into(),
+                }
             }
         });
     }
@@ -100,7 +108,7 @@ impl<S: Subsystem> Machine<S> {
 
     /// Runs one step of the transition in progress. The step is marked as done before a state's
     /// code runs, so that it is not repeated if that code panics.
-    pub(super) fn step(&mut self) {
+    pub(super) fn step_transition(&mut self) {
         let Some(transition) = &mut self.transition else { return };
         let depth = self.active.len();
         if depth > transition.retained {
@@ -111,8 +119,8 @@ impl<S: Subsystem> Machine<S> {
         } else if let Some(state) = transition.entering.pop() {
             transition.retained += 1;
             let parent = self.active.last();
-            self.agenda.record(|| Step::Enter(state.name(), parent.map(|it| it.state.name())));
-            self.active.push(Active { state, timeout: None, exited: false });
+            self.services.record(|| Step::Enter(state.name(), parent.map(|it| it.state.name())));
+            self.active.push(ActiveState { state, timeout: None, exited: false });
             self.call(depth, |state, cx| state.on_enter(cx));
         } else if transition.history != History::None {
             let remembered = self.last_child.remove(&self.active[depth - 1].state.id());
@@ -133,10 +141,10 @@ impl<S: Subsystem> Machine<S> {
     fn exit_leaf(&mut self, original_leaf: Option<TypeId>) {
         let level = self.active.len() - 1;
         if !std::mem::replace(&mut self.active[level].exited, true) {
-            self.agenda.record(|| Step::Line(format!("exit {}", self.name_at(Some(level)))));
+            self.services.record(|| Step::Line(format!("exit {}", self.name_at(Some(level)))));
             self.call(level, |state, cx| state.on_exit(cx));
         }
-        let Some(Active { state, .. }) = self.active.pop() else { return };
+        let Some(ActiveState { state, .. }) = self.active.pop() else { return };
         // The original leaf had no active child, so any child saved for it earlier is out of date.
         if original_leaf == Some(state.id()) && !self.last_child.is_empty() {
             self.last_child.remove(&state.id());
@@ -154,7 +162,7 @@ impl<S: Subsystem> Machine<S> {
         let depth = self.active.len();
         let Some(state) = self.call(depth - 1, |state, cx| state.on_initial(cx)) else { return };
         let of = || Some(self.name_at(Some(depth - 1)));
-        self.agenda.record(|| Step::Initial { of: of(), to: state.name() });
+        self.services.record(|| Step::Initial { of: of(), to: state.name() });
         if let Some(transition) = &mut self.transition {
             transition.entering = with_parents(state, depth);
             transition.initial_pending = true;
@@ -170,14 +178,14 @@ impl<S: Subsystem> Machine<S> {
             std::mem::swap(&mut self.postponed, &mut self.released);
         }
         if self.is_stopped() {
-            self.agenda.timers.clear();
+            self.services.timers.clear();
             self.last_child.clear();
         }
     }
 }
 
 /// Returns `state`, followed by default values of its ancestors that are deeper than `depth`.
-fn with_parents<S: Subsystem>(state: Boxed<S>, depth: usize) -> Vec<Boxed<S>> {
-    let parent = |state: &Boxed<S>| (state.depth() > depth + 1).then(|| state.new_parent());
+fn with_parents<S: Subsystem>(state: BoxedState<S>, depth: usize) -> Vec<BoxedState<S>> {
+    let parent = |state: &BoxedState<S>| (state.depth() > depth + 1).then(|| state.new_parent());
     std::iter::successors(Some(state), parent).collect()
 }

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
-use super::failures::FailureCause;
-use super::{Cx, FIRST_WINDOW, Ramping, RecordedAttempt, Running, book, scan, work};
+use super::failures::SubscriberSignal;
+use super::{
+    Cx, FIRST_WINDOW, NextStep, Ramping, Running, handle_common, send_and_schedule, start_scan,
+};
 use crate::delivery::subscriber::{AttemptResult, Subscriber, SubscriberMessage};
 use crate::model::{Offset, limits};
 
@@ -57,25 +59,26 @@ impl Down {
     /// subscription's rate limit.
     fn schedule_probe(&mut self, cx: Cx) {
         self.probe = Probe::Waiting;
-        let retry_after_wait = cx.ancestors.get::<Running>().quiet_until.saturating_sub(cx.now());
+        let retry_after_wait =
+            cx.ancestors.get::<Running>().retry_after_until.saturating_sub(cx.now());
         // A zero delay means that the actor has just started or resumed. The rate limit does not
         // hold up that first probe.
         let rate_interval =
             cx.subsystem.spec.interval().filter(|_| !self.delay.is_zero()).unwrap_or_default();
         cx.timeout(self.delay.max(retry_after_wait).max(rate_interval));
-        self.delay = (self.delay * 2).clamp(limits::FIRST_PROBE, limits::SLOWEST_PROBE);
+        self.delay = (self.delay * 2).clamp(limits::MIN_PROBE_INTERVAL, limits::MAX_PROBE_INTERVAL);
     }
 
     /// Sends a probe, after a scan of the topic if one is needed. A scan is needed to fetch the
     /// newest event, or to fetch more events once every ready one has been tried.
     fn start_probe(&mut self, cx: Cx) {
         let now = cx.wall().into();
-        cx.subsystem.ledger.wake(now);
+        cx.subsystem.ledger.make_due_events_ready(now);
         let tracker = &cx.subsystem.ledger;
         let scan_for_untried =
-            || tracker.scan(usize::MAX).filter(|_| tracker.newest_untried().is_none());
+            || tracker.next_scan(usize::MAX).filter(|_| tracker.newest_untried().is_none());
         let wanted = if self.new_is_next { tracker.scan_ahead() } else { scan_for_untried() };
-        if scan(wanted, cx) { self.probe = Probe::Reading } else { self.send(cx) }
+        if start_scan(wanted, cx) { self.probe = Probe::Reading } else { self.send(cx) }
     }
 
     /// Picks an event and sends it. If none can be sent, waits for the next probe.
@@ -87,9 +90,11 @@ impl Down {
         };
         let old = after(self.last_old);
         let old = if old == self.last_probe { after(old) } else { old };
-        let below_concurrency = tracker.flying() < spec.concurrency as usize;
-        let Some(outgoing) =
-            new.or(old).filter(|_| below_concurrency).and_then(|offset| tracker.take(offset))
+        let below_concurrency = tracker.in_flight() < spec.concurrency as usize;
+        let Some(outgoing) = new
+            .or(old)
+            .filter(|_| below_concurrency)
+            .and_then(|offset| tracker.start_attempt(offset))
         else {
             return self.schedule_probe(cx);
         };
@@ -105,9 +110,9 @@ impl State<Subscriber> for Down {
 
     fn enter(&mut self, cx: Cx) {
         cx.subsystem.ledger.set_down(true);
-        self.eager_until = cx.now() + limits::EAGER_PROBES;
+        self.eager_until = cx.now() + limits::FAST_PROBING_PERIOD;
         self.schedule_probe(cx);
-        work(0, cx);
+        send_and_schedule(0, cx);
     }
 
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
@@ -136,25 +141,27 @@ impl State<Subscriber> for Down {
             && cx.now() < self.eager_until
             && cx.subsystem.ledger.newest_untried().is_some()
         {
-            self.delay = limits::FIRST_PROBE;
+            self.delay = limits::MIN_PROBE_INTERVAL;
         }
-        match book(event, cx, true) {
-            RecordedAttempt::Fine(Some(FailureCause::Up)) => {
+        match handle_common(event, cx, true) {
+            NextStep::Continue(Some(SubscriberSignal::Up)) => {
                 let Subscriber { topic, spec, .. } = &*cx.subsystem;
                 tracing::info!(%topic, subscription = %spec.name, "the subscriber is back");
                 return goto(Ramping { window: FIRST_WINDOW });
             }
-            RecordedAttempt::Fine(Some(FailureCause::Urged)) if self.probe == Probe::Waiting => {
-                cx.ancestors.get::<Running>().quiet_until = Duration::ZERO;
-                self.delay = limits::FIRST_PROBE;
+            NextStep::Continue(Some(SubscriberSignal::AttemptRequested))
+                if self.probe == Probe::Waiting =>
+            {
+                cx.ancestors.get::<Running>().retry_after_until = Duration::ZERO;
+                self.delay = limits::MIN_PROBE_INTERVAL;
                 cx.timeout(Duration::ZERO);
             }
-            RecordedAttempt::Fine(_) if is_awaited && self.probe == Probe::Reading => self.send(cx),
-            RecordedAttempt::Fine(_) if is_awaited => self.schedule_probe(cx),
-            RecordedAttempt::Fine(_) => {}
-            RecordedAttempt::Other(outcome) => return outcome,
+            NextStep::Continue(_) if is_awaited && self.probe == Probe::Reading => self.send(cx),
+            NextStep::Continue(_) if is_awaited => self.schedule_probe(cx),
+            NextStep::Continue(_) => {}
+            NextStep::Return(outcome) => return outcome,
         }
-        work(0, cx);
+        send_and_schedule(0, cx);
         Handled
     }
 }

@@ -25,13 +25,13 @@ pub(super) struct RecentFailures {
 
 /// News about the subscriber that may make the actor change state.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum FailureCause {
+pub(super) enum SubscriberSignal {
     /// A delivery has succeeded.
     Up,
     /// The failures amount to an outage.
     Down,
     /// An operator's action calls for an attempt now.
-    Urged,
+    AttemptRequested,
 }
 
 impl RecentFailures {
@@ -45,7 +45,7 @@ impl RecentFailures {
     /// Records an attempt, and finishes or reschedules its event. Returns `None` if the attempt
     /// shows neither a success nor the start of an outage. With `during_outage`, a failure uses up
     /// no retry.
-    pub(super) fn judge(
+    pub(super) fn apply_attempt(
         &mut self,
         subscriber: &mut Subscriber,
         offset: Offset,
@@ -53,11 +53,11 @@ impl RecentFailures {
         details: AttemptDetails,
         during_outage: bool,
         now: Timestamp,
-    ) -> Option<FailureCause> {
+    ) -> Option<SubscriberSignal> {
         let Subscriber { ledger: tracker, spec, topic, .. } = subscriber;
         let before = tracker.unfinished(offset)?;
         let subscription = &spec.name;
-        details.record.into_iter().for_each(|record| tracker.record(record));
+        details.record.into_iter().for_each(|record| tracker.record_attempt(record));
         if details.credentials_withheld {
             tracker.note_credentials_withheld();
         }
@@ -71,11 +71,11 @@ impl RecentFailures {
             AttemptResult::Answered(status) if spec.is_success(status) => {
                 tracker.finish(offset, EventEnd::Delivered);
                 self.succeeded(tracker);
-                return Some(FailureCause::Up);
+                return Some(SubscriberSignal::Up);
             }
             AttemptResult::Answered(status) if spec.retry.disable_on.contains(&status) => {
                 tracing::warn!(%topic, %subscription, status, "the subscription is disabled until it is resumed");
-                tracker.put_back(offset, count_attempt);
+                tracker.reschedule(offset, count_attempt);
                 tracker.disable(status);
                 return None;
             }
@@ -89,11 +89,11 @@ impl RecentFailures {
             }
             AttemptResult::Unreadable | AttemptResult::Withheld => {
                 let pause = if attempt == AttemptResult::Withheld {
-                    limits::FIRST_PROBE
+                    limits::MIN_PROBE_INTERVAL
                 } else {
-                    limits::REREAD
+                    limits::READ_RETRY_DELAY
                 };
-                tracker.put_back(offset, |it| it.due = Some(now.plus(pause)));
+                tracker.reschedule(offset, |it| it.due = Some(now.plus(pause)));
                 return None;
             }
             _ => {}
@@ -113,7 +113,7 @@ impl RecentFailures {
             .map(|wait| jittered(wait.length(), offset, before.attempts));
         // Give the event a provisional due time, so that `has_others_to_try` below does not count
         // it as ready.
-        tracker.put_back(offset, |it| {
+        tracker.reschedule(offset, |it| {
             count_attempt(it);
             it.due = Some(now.plus(wait.unwrap_or_default()))
                 .filter(|_| !during_outage)
@@ -137,13 +137,13 @@ impl RecentFailures {
             tracing::warn!(%topic, %subscription, ?attempt, "the subscriber is down; its events wait, and it is probed");
             self.outage_evidence.entry(offset).or_default();
             for (failed, retries_used) in std::mem::take(&mut self.outage_evidence) {
-                tracker.amend(failed, |it| it.refusals = it.refusals.saturating_sub(retries_used));
+                tracker.update(failed, |it| it.refusals = it.refusals.saturating_sub(retries_used));
             }
-            tracker.put_back(offset, |it| it.due = retry_after_time);
-            return Some(FailureCause::Down);
+            tracker.reschedule(offset, |it| it.due = retry_after_time);
+            return Some(SubscriberSignal::Down);
         }
         match wait {
-            Some(wait) => tracker.put_back(offset, |it| {
+            Some(wait) => tracker.reschedule(offset, |it| {
                 (it.refusals, it.due) =
                     (it.refusals + 1, Some(now.plus(wait)).max(retry_after_time))
             }),
@@ -160,7 +160,7 @@ impl RecentFailures {
         for offset in events.into_iter().filter(|_| count > 1) {
             if tracker.unfinished(offset).is_some_and(|it| it.due.is_some() && !it.hurried) {
                 // `update` also clears the due time of a waiting event.
-                tracker.amend(offset, |it| it.hurried = true);
+                tracker.update(offset, |it| it.hurried = true);
             }
         }
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use nightdesk_states::prelude::*;
 
 use self::down::Down;
-use self::failures::{FailureCause, RecentFailures};
+use self::failures::{RecentFailures, SubscriberSignal};
 use super::tracker::Scan;
 use super::{Subscriber, SubscriberMessage};
 use crate::model::{Rate, RateLimiter, Timestamp, limits};
@@ -35,7 +35,7 @@ impl Subsystem for Subscriber {
     type Message = SubscriberMessage;
 
     fn initial(&mut self) -> Target<Self> {
-        if self.ledger.halt().is_some() {
+        if self.ledger.halt_reason().is_some() {
             Halted.into()
         } else if self.ledger.is_down() {
             Down::new(Duration::ZERO).into()
@@ -57,15 +57,15 @@ pub(super) struct Running {
     /// Counts requests against the subscription's `rate`.
     requests: RateLimiter,
     /// When the subscriber's latest `Retry-After` ends, on the actor's clock. It delays probes.
-    quiet_until: Duration,
+    retry_after_until: Duration,
 }
 
 /// What a state must do after the handling that all states share.
-enum RecordedAttempt {
+enum NextStep {
     /// Carry on, taking account of any news about the subscriber.
-    Fine(Option<FailureCause>),
+    Continue(Option<SubscriberSignal>),
     /// Return this outcome at once.
-    Other(Outcome<Subscriber>),
+    Return(Outcome<Subscriber>),
 }
 
 impl State<Subscriber> for Running {
@@ -73,17 +73,17 @@ impl State<Subscriber> for Running {
 
     fn enter(&mut self, cx: Cx) {
         let now = cx.wall().into();
-        cx.subsystem.ledger.read_clock(now);
+        cx.subsystem.ledger.observe_clock(now);
         self.failures = RecentFailures::resumed(&cx.subsystem.ledger);
     }
 }
 
 /// The shared handling for the states that send. It also moves to `Halted` if the subscription is
 /// now paused or disabled.
-fn book(event: Event<SubscriberMessage>, cx: Cx, during_outage: bool) -> RecordedAttempt {
+fn handle_common(event: Event<SubscriberMessage>, cx: Cx, during_outage: bool) -> NextStep {
     match apply_event(event, cx, during_outage) {
-        RecordedAttempt::Fine(_) if cx.subsystem.ledger.halt().is_some() => {
-            RecordedAttempt::Other(goto(Halted))
+        NextStep::Continue(_) if cx.subsystem.ledger.halt_reason().is_some() => {
+            NextStep::Return(goto(Halted))
         }
         handled => handled,
     }
@@ -91,39 +91,50 @@ fn book(event: Event<SubscriberMessage>, cx: Cx, during_outage: bool) -> Recorde
 
 /// Applies one input to the tracker and to `Running`. Every child state calls this. With
 /// `during_outage`, a failed attempt uses up no retry.
-fn apply_event(event: Event<SubscriberMessage>, cx: Cx, during_outage: bool) -> RecordedAttempt {
+fn apply_event(event: Event<SubscriberMessage>, cx: Cx, during_outage: bool) -> NextStep {
     let now = Timestamp::from(cx.wall());
     let actor_now = cx.now();
     let running = cx.ancestors.get::<Running>();
     let subscriber = &mut *cx.subsystem;
-    subscriber.ledger.read_clock(now);
+    subscriber.ledger.observe_clock(now);
     match event {
         Message(SubscriberMessage::Sent(offset, attempt, details)) => {
             planted::trigger(
                 planted::Place::Subscription,
                 subscriber.spec.name.as_str().as_bytes(),
             );
-            running.quiet_until =
-                details.retry_after.map_or(running.quiet_until, |wait| actor_now + wait);
-            let signal =
-                running.failures.judge(subscriber, offset, attempt, details, during_outage, now);
-            if signal == Some(FailureCause::Up) {
-                running.quiet_until = Duration::ZERO;
+            running.retry_after_until =
+                details.retry_after.map_or(running.retry_after_until, |wait| actor_now + wait);
+            let signal = running.failures.apply_attempt(
+                subscriber,
+                offset,
+                attempt,
+                details,
+                during_outage,
+                now,
+            );
+            if signal == Some(SubscriberSignal::Up) {
+                running.retry_after_until = Duration::ZERO;
             }
-            return RecordedAttempt::Fine(signal);
+            return NextStep::Continue(signal);
         }
         Message(SubscriberMessage::Errands(actions)) => {
-            return RecordedAttempt::Fine(
-                subscriber.ledger.take_up(actions).then_some(FailureCause::Urged),
+            return NextStep::Continue(
+                subscriber
+                    .ledger
+                    .apply_actions(actions)
+                    .then_some(SubscriberSignal::AttemptRequested),
             );
         }
         Timer(PACE) | Message(SubscriberMessage::Release(_)) => {}
-        Message(SubscriberMessage::Range { first, next }) => subscriber.ledger.keep(first, next),
+        Message(SubscriberMessage::Range { first, next }) => {
+            subscriber.ledger.set_retained_range(first, next)
+        }
         Message(SubscriberMessage::Scanned(scan, events)) => {
             running.scanning = false;
             subscriber.ledger.scanned(scan, events);
         }
-        Message(SubscriberMessage::ScanFailed) => cx.start_timer(RESCAN, limits::REREAD),
+        Message(SubscriberMessage::ScanFailed) => cx.start_timer(RESCAN, limits::READ_RETRY_DELAY),
         Timer(RESCAN) => running.scanning = false,
         Message(SubscriberMessage::Saved) => {
             running.saving = false;
@@ -131,13 +142,13 @@ fn apply_event(event: Event<SubscriberMessage>, cx: Cx, during_outage: bool) -> 
         }
         // Another actor or leader may have changed the progress, so stop. The actor that replaces
         // this one starts from the committed progress.
-        Message(SubscriberMessage::NotSaved) => return RecordedAttempt::Other(Stopped),
+        Message(SubscriberMessage::NotSaved) => return NextStep::Return(Stopped),
         Timer(SAVE) => save(cx),
-        Timer(DUE) => subscriber.ledger.wake(now),
-        Stop => return RecordedAttempt::Other(goto(Finishing::default())),
-        other => return RecordedAttempt::Other(Parent(other)),
+        Timer(DUE) => subscriber.ledger.make_due_events_ready(now),
+        Stop => return NextStep::Return(goto(Finishing::default())),
+        other => return NextStep::Return(Parent(other)),
     }
-    RecordedAttempt::Fine(None)
+    NextStep::Continue(None)
 }
 
 /// Starts a save, unless nothing is unsaved or a save is in progress.
@@ -145,14 +156,14 @@ fn save(cx: Cx) {
     let running = cx.ancestors.get::<Running>();
     let subscriber = &mut *cx.subsystem;
     if subscriber.ledger.has_unsaved() && !std::mem::replace(&mut running.saving, true) {
-        let (delta, records) = subscriber.ledger.advance();
+        let (delta, records) = subscriber.ledger.take_unsaved();
         subscriber.courier.save(delta, records);
         cx.cancel_timer(SAVE);
     }
 }
 
 /// Starts the scan. Returns false if `scan` is `None` or another scan is in progress.
-fn scan(scan: Option<Scan>, cx: Cx) -> bool {
+fn start_scan(scan: Option<Scan>, cx: Cx) -> bool {
     let scan =
         scan.filter(|_| !std::mem::replace(&mut cx.ancestors.get::<Running>().scanning, true));
     scan.inspect(|scan| cx.subsystem.courier.scan(*scan)).is_some()
@@ -160,19 +171,19 @@ fn scan(scan: Option<Scan>, cx: Cx) -> bool {
 
 /// Sends ready events until `window` are in flight or the rate limit is reached. Then starts any
 /// scan, save and timers that are needed. With a `window` of 0, it does only the latter.
-fn work(window: usize, cx: Cx) {
+fn send_and_schedule(window: usize, cx: Cx) {
     let now = cx.now();
     let requests = &mut cx.ancestors.get::<Running>().requests;
     let Subscriber { ledger: tracker, courier: client, spec, .. } = &mut *cx.subsystem;
     let rate = spec.interval().map(|interval| Rate { interval, tolerance: limits::RATE_SLACK });
     let mut rate_wait = None;
-    while tracker.flying() < window {
+    while tracker.in_flight() < window {
         let Some(oldest) = tracker.ready().next() else { break };
         rate_wait = rate.map(|rate| requests.wait(rate, now)).filter(|wait| !wait.is_zero());
         if rate_wait.is_some() {
             break;
         }
-        let Some(outgoing) = tracker.take(oldest) else { break };
+        let Some(outgoing) = tracker.start_attempt(oldest) else { break };
         client.send(outgoing);
         if let Some(rate) = rate {
             requests.charge(rate, now);
@@ -180,7 +191,7 @@ fn work(window: usize, cx: Cx) {
     }
     let wanted = spec.concurrency as usize;
     let due = tracker.next_due();
-    scan(tracker.scan(wanted), cx);
+    start_scan(tracker.next_scan(wanted), cx);
     schedule_save(cx);
     if let Some(due) = due {
         cx.start_timer(DUE, due.since(cx.wall().into()));
@@ -192,7 +203,7 @@ fn work(window: usize, cx: Cx) {
 
 /// Saves now if the save is urgent, and otherwise after `limits::SAVE_DELAY`.
 fn schedule_save(cx: Cx) {
-    if cx.subsystem.ledger.is_held_up_by_unsaved() {
+    if cx.subsystem.ledger.needs_urgent_save() {
         save(cx);
     }
     if cx.subsystem.ledger.has_unsaved() && !cx.timer_is_running(SAVE) {
@@ -212,16 +223,16 @@ impl State<Subscriber> for Delivering {
     type Parent = Running;
 
     fn enter(&mut self, cx: Cx) {
-        work(concurrency(cx), cx);
+        send_and_schedule(concurrency(cx), cx);
     }
 
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
-        match book(event, cx, false) {
-            RecordedAttempt::Fine(Some(FailureCause::Down)) => {
-                return goto(Down::new(limits::FIRST_PROBE));
+        match handle_common(event, cx, false) {
+            NextStep::Continue(Some(SubscriberSignal::Down)) => {
+                return goto(Down::new(limits::MIN_PROBE_INTERVAL));
             }
-            RecordedAttempt::Fine(_) => work(concurrency(cx), cx),
-            RecordedAttempt::Other(outcome) => return outcome,
+            NextStep::Continue(_) => send_and_schedule(concurrency(cx), cx),
+            NextStep::Return(outcome) => return outcome,
         }
         Handled
     }
@@ -239,29 +250,29 @@ impl State<Subscriber> for Ramping {
 
     fn enter(&mut self, cx: Cx) {
         cx.subsystem.ledger.set_down(false);
-        work(self.window.min(concurrency(cx)), cx);
-        cx.timeout(limits::RAMP_PATIENCE);
+        send_and_schedule(self.window.min(concurrency(cx)), cx);
+        cx.timeout(limits::RAMP_STEP_TIMEOUT);
     }
 
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
         if let Timeout = event {
             // Grow with time too, or a few deliveries that hang would fill the window.
             self.window += 1;
-            cx.timeout(limits::RAMP_PATIENCE);
+            cx.timeout(limits::RAMP_STEP_TIMEOUT);
         } else {
-            match book(event, cx, false) {
-                RecordedAttempt::Fine(Some(FailureCause::Down)) => {
-                    return goto(Down::new(limits::FIRST_PROBE));
+            match handle_common(event, cx, false) {
+                NextStep::Continue(Some(SubscriberSignal::Down)) => {
+                    return goto(Down::new(limits::MIN_PROBE_INTERVAL));
                 }
-                RecordedAttempt::Fine(Some(FailureCause::Up)) => self.window += 1,
-                RecordedAttempt::Fine(_) => {}
-                RecordedAttempt::Other(outcome) => return outcome,
+                NextStep::Continue(Some(SubscriberSignal::Up)) => self.window += 1,
+                NextStep::Continue(_) => {}
+                NextStep::Return(outcome) => return outcome,
             }
         }
         if self.window >= concurrency(cx) {
             return goto(Delivering);
         }
-        work(self.window, cx);
+        send_and_schedule(self.window, cx);
         Handled
     }
 }
@@ -281,13 +292,13 @@ impl State<Subscriber> for Halted {
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
         let during_outage = cx.subsystem.ledger.is_down();
         match apply_event(event, cx, during_outage) {
-            RecordedAttempt::Fine(Some(signal @ (FailureCause::Up | FailureCause::Down))) => {
-                cx.subsystem.ledger.set_down(signal == FailureCause::Down)
+            NextStep::Continue(Some(signal @ (SubscriberSignal::Up | SubscriberSignal::Down))) => {
+                cx.subsystem.ledger.set_down(signal == SubscriberSignal::Down)
             }
-            RecordedAttempt::Fine(_) => {}
-            RecordedAttempt::Other(outcome) => return outcome,
+            NextStep::Continue(_) => {}
+            NextStep::Return(outcome) => return outcome,
         }
-        if cx.subsystem.ledger.halt().is_none() {
+        if cx.subsystem.ledger.halt_reason().is_none() {
             return Outcome::Goto(cx.subsystem.initial());
         }
         schedule_save(cx);
@@ -306,7 +317,7 @@ pub(super) struct Finishing {
 impl Finishing {
     /// Saves once the wait for deliveries is over, and stops once that save is committed.
     fn save_and_stop_if_done(&self, cx: Cx) -> Outcome<Subscriber> {
-        if cx.subsystem.ledger.flying() > 0 && !self.timed_out {
+        if cx.subsystem.ledger.in_flight() > 0 && !self.timed_out {
             return Handled;
         }
         save(cx);
@@ -318,8 +329,8 @@ impl State<Subscriber> for Finishing {
     type Parent = Running;
 
     fn enter(&mut self, cx: Cx) {
-        let idle = cx.subsystem.ledger.flying() == 0;
-        cx.timeout(if idle { Duration::ZERO } else { limits::FINISH_DELIVERIES });
+        let idle = cx.subsystem.ledger.in_flight() == 0;
+        cx.timeout(if idle { Duration::ZERO } else { limits::FINISH_DELIVERIES_TIMEOUT });
     }
 
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
@@ -328,15 +339,15 @@ impl State<Subscriber> for Finishing {
             Timeout if self.timed_out => return Stopped,
             Timeout => {
                 self.timed_out = true;
-                cx.timeout(limits::FINISH_DELIVERIES);
+                cx.timeout(limits::FINISH_DELIVERIES_TIMEOUT);
             }
             Stop => {}
             other => match apply_event(other, cx, during_outage) {
-                RecordedAttempt::Fine(Some(signal @ (FailureCause::Up | FailureCause::Down))) => {
-                    cx.subsystem.ledger.set_down(signal == FailureCause::Down)
-                }
-                RecordedAttempt::Fine(_) => {}
-                RecordedAttempt::Other(outcome) => return outcome,
+                NextStep::Continue(Some(
+                    signal @ (SubscriberSignal::Up | SubscriberSignal::Down),
+                )) => cx.subsystem.ledger.set_down(signal == SubscriberSignal::Down),
+                NextStep::Continue(_) => {}
+                NextStep::Return(outcome) => return outcome,
             },
         }
         self.save_and_stop_if_done(cx)

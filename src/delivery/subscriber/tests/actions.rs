@@ -9,7 +9,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
-use super::{AttemptResult, Bench, OK, SECOND, SubscriberMessage, refused};
+use super::{AttemptResult, Fixture, OK, SECOND, SubscriberMessage, connection_refused};
 use crate::catalog::SubscriptionAction;
 use crate::delivery::subscriber::AttemptDetails;
 use crate::model::{Offset, SubscriptionAlert};
@@ -25,7 +25,7 @@ fn replay_range(from: u64, to: u64) -> SubscriptionAction {
 fn a_rate_spreads_requests_evenly() {
     for (rate, seconds, count) in [(json!(10), 3, 31), (json!(0.5), 10, 6), (json!(2000), 1, 2001)]
     {
-        let sent = Bench::new(json!({ "rate": rate })).post(3000).run(SECOND * seconds, |_| OK);
+        let sent = Fixture::new(json!({ "rate": rate })).post(3000).run(SECOND * seconds, |_| OK);
         assert_eq!(sent.len(), count, "{rate}");
     }
 }
@@ -33,7 +33,7 @@ fn a_rate_spreads_requests_evenly() {
 #[test]
 fn retry_after_delays_a_retry_or_a_probe_unless_an_operator_retries_now() {
     for (status, retry_now) in [(400, false), (503, false), (400, true), (503, true)] {
-        let mut bench = Bench::new(json!({}));
+        let mut bench = Fixture::new(json!({}));
         let (offset, _) = bench.post(1).calls.lock().sends.pop_front().unwrap();
         bench.rig.send(SubscriberMessage::Sent(
             offset,
@@ -42,7 +42,7 @@ fn retry_after_delays_a_retry_or_a_probe_unless_an_operator_retries_now() {
         ));
         assert!(bench.run(HOUR - SECOND * 10, |_| OK).is_empty());
         let wait = if retry_now {
-            bench.ask(SubscriptionAction::RetryNow);
+            bench.apply_action(SubscriptionAction::RetryNow);
             SECOND
         } else {
             SECOND * 11
@@ -53,44 +53,44 @@ fn retry_after_delays_a_retry_or_a_probe_unless_an_operator_retries_now() {
 
 #[test]
 fn a_redirect_is_a_success_only_if_it_is_listed() {
-    let mut bench = Bench::new(json!({ "success": [302], "retry": { "waits": [] } }));
+    let mut bench = Fixture::new(json!({ "success": [302], "retry": { "waits": [] } }));
     bench.post(2).run(SECOND, |offset| AttemptResult::Answered([302, 200][offset.0 as usize]));
     assert_eq!(
-        (bench.counts(), &bench.news[..]),
+        (bench.counts(), &bench.alerts[..]),
         ((1, 1, 0), &[SubscriptionAlert::Dead(vec![Offset(1)])][..])
     );
 }
 
 #[test]
 fn the_same_replay_twice_is_delivered_twice_and_revives_dead_letters() {
-    let mut bench = Bench::new(json!({ "order": { "kind": "strict" } }));
+    let mut bench = Fixture::new(json!({ "order": { "kind": "strict" } }));
     bench
         .post(4)
         .run(SECOND, |offset| AttemptResult::Answered(if offset.0 == 3 { 410 } else { 200 }));
     assert_eq!(
-        bench.ask(replay_range(1, 2)).ask(replay_range(1, 2)).run(SECOND, |_| OK),
+        bench.apply_action(replay_range(1, 2)).apply_action(replay_range(1, 2)).run(SECOND, |_| OK),
         [1, 1, 2, 2]
     );
     assert_eq!(bench.counts(), (7, 1, 0));
     assert_eq!(
         bench
-            .ask(SubscriptionAction::Pause)
-            .ask(SubscriptionAction::ReplayDead)
-            .settle()
+            .apply_action(SubscriptionAction::Pause)
+            .apply_action(SubscriptionAction::ReplayDead)
+            .answer_scans_and_saves()
             .run(HOUR, |_| OK),
         [0; 0]
     );
-    assert_eq!(bench.restart().ask(SubscriptionAction::Resume).run(SECOND, |_| OK), [3]);
+    assert_eq!(bench.restart().apply_action(SubscriptionAction::Resume).run(SECOND, |_| OK), [3]);
     assert_eq!((bench.counts(), bench.progress.backlog(Offset(0), Offset(4))), ((8, 0, 0), 0));
 }
 
 #[test]
 fn an_outage_raises_one_alert_at_its_start_and_one_at_its_end() {
-    let mut bench = Bench::new(json!({}));
-    bench.post(10).run(HOUR, |_| refused());
-    bench.restart().run(HOUR, |_| refused());
+    let mut bench = Fixture::new(json!({}));
+    bench.post(10).run(HOUR, |_| connection_refused());
+    bench.restart().run(HOUR, |_| connection_refused());
     bench.run(HOUR, |_| OK);
-    assert_eq!(bench.news, [SubscriptionAlert::Down(None), SubscriptionAlert::Back]);
+    assert_eq!(bench.alerts, [SubscriptionAlert::Down(None), SubscriptionAlert::Back]);
 }
 
 /// A key is blocked when it has more events than its queue holds. Both filters match `/a/1` and
@@ -101,17 +101,17 @@ fn order_and_filter_can_change_while_keys_are_blocked() {
     for seed in 0..60 {
         let mut rng = SmallRng::seed_from_u64(seed);
         let mut delivered = BTreeSet::new();
-        let mut bench = Bench::new(
+        let mut bench = Fixture::new(
             json!({ "filter": { "path_prefix": "/a" }, "retry": { "waits": vec!["1s"; 100] } }),
         );
         for _ in 0..12 {
             let paths = Vec::from_iter(
                 (0..90).map(|_| ["/a/1", "/a/2", "/a", "/b"][rng.random_range(0..4)]),
             );
-            bench.add(paths).settle();
+            bench.add(paths).answer_scans_and_saves();
             for _ in 0..rng.random_range(0..60) {
                 delivered.extend(bench.answer_with(|_| OK));
-                bench.settle();
+                bench.answer_scans_and_saves();
             }
             let order = ["strict", "resource", "resource", "none"][rng.random_range(0..4)];
             let prefix = ["/a", "/a/"][rng.random_range(0..2)];
@@ -119,7 +119,7 @@ fn order_and_filter_can_change_while_keys_are_blocked() {
                 .wait(SECOND)
                 .change(json!({ "order": { "kind": order }, "filter": { "path_prefix": prefix } }));
             if rng.random_ratio(1, 4) {
-                bench.ask(replay_range(0, 500));
+                bench.apply_action(replay_range(0, 500));
             }
         }
         delivered.extend(bench.run(HOUR, |_| OK).into_iter().map(Offset));

@@ -32,7 +32,7 @@ struct Calls {
     saves: VecDeque<(ProgressDelta, Vec<SubscriptionAlert>)>,
 }
 
-struct Bench {
+struct Fixture {
     rig: Rig<Subscriber>,
     calls: Arc<Mutex<Calls>>,
     spec: Arc<SubscriptionSpec>,
@@ -43,30 +43,30 @@ struct Bench {
     /// The committed progress.
     progress: Progress,
     /// The committed alerts.
-    news: Vec<SubscriptionAlert>,
+    alerts: Vec<SubscriptionAlert>,
     /// The log index of the latest subscription action.
     last_action_index: u64,
 }
 
-fn refused() -> AttemptResult {
+fn connection_refused() -> AttemptResult {
     AttemptResult::NoConnection("refused".into())
 }
 
-impl Bench {
+impl Fixture {
     /// `settings` is a JSON merge patch over a minimal subscription.
     fn new(settings: serde_json::Value) -> Self {
         let mut spec = serde_json::json!({ "name": "s", "url": "http://h" });
         json_patch::merge(&mut spec, &settings);
         let spec = Arc::new(serde_json::from_value(spec).unwrap());
-        let (rig, calls) = Bench::start(&spec, Progress::default(), Offset(0), 0);
-        Bench {
+        let (rig, calls) = Fixture::start(&spec, Progress::default(), Offset(0), 0);
+        Fixture {
             rig,
             calls,
             spec,
             events: Vec::new(),
             first: Offset(0),
             progress: Progress::default(),
-            news: Vec::new(),
+            alerts: Vec::new(),
             last_action_index: 0,
         }
     }
@@ -97,7 +97,7 @@ impl Bench {
                 delta.cursor,
                 if delta.standing.down { ", down" } else { "" }
             ));
-            on_save.1.lock().saves.push_back((delta, records.news));
+            on_save.1.lock().saves.push_back((delta, records.alerts));
         });
         let topic = TopicId(1);
         let topic_name = "t".parse().unwrap();
@@ -130,7 +130,7 @@ impl Bench {
     /// Starts a new machine, as after a crash: whatever was not committed is lost.
     fn restart(&mut self) -> &mut Self {
         (self.rig, self.calls) =
-            Bench::start(&self.spec, self.progress.clone(), self.first, self.events.len());
+            Fixture::start(&self.spec, self.progress.clone(), self.first, self.events.len());
         self
     }
 
@@ -152,7 +152,7 @@ impl Bench {
         self
     }
 
-    fn ask(&mut self, action: SubscriptionAction) -> &mut Self {
+    fn apply_action(&mut self, action: SubscriptionAction) -> &mut Self {
         self.last_action_index += 1;
         self.rig.send(SubscriberMessage::Errands(vec![(LogIndex(self.last_action_index), action)]));
         self
@@ -168,7 +168,7 @@ impl Bench {
 
     /// Adds `count` events without an order key, and answers the resulting scans and saves.
     fn post(&mut self, count: usize) -> &mut Self {
-        self.add(vec![""; count]).settle()
+        self.add(vec![""; count]).answer_scans_and_saves()
     }
 
     /// Answers the oldest scan. Returns false if there is none.
@@ -188,14 +188,14 @@ impl Bench {
     /// Commits the oldest save. Returns false if there is none.
     fn commit(&mut self) -> bool {
         let Some((delta, alerts)) = self.calls.lock().saves.pop_front() else { return false };
-        assert!(self.progress.advance(delta));
-        self.news.extend(alerts);
+        assert!(self.progress.apply_delta(delta));
+        self.alerts.extend(alerts);
         self.rig.send(SubscriberMessage::Saved);
         true
     }
 
     /// Answers every scan and save.
-    fn settle(&mut self) -> &mut Self {
+    fn answer_scans_and_saves(&mut self) -> &mut Self {
         while self.scan() || self.commit() {}
         self
     }
@@ -210,12 +210,12 @@ impl Bench {
     /// Answers the oldest send, and then every scan and save.
     fn answer(&mut self, attempt: AttemptResult) -> &mut Self {
         self.answer_with(|_| attempt).expect("nothing was sent");
-        self.settle()
+        self.answer_scans_and_saves()
     }
 
     fn wait(&mut self, time: Duration) -> &mut Self {
         self.rig.advance(time);
-        self.settle()
+        self.answer_scans_and_saves()
     }
 
     /// Lets `time` pass with a subscriber that answers at once. Returns the offsets that were sent.
@@ -227,7 +227,7 @@ impl Bench {
         let end = self.rig.now() + time;
         let mut sent = Vec::new();
         loop {
-            while let Some(offset) = self.settle().answer_with(&mut subscriber) {
+            while let Some(offset) = self.answer_scans_and_saves().answer_with(&mut subscriber) {
                 sent.push(offset.0);
             }
             self.rig.trace().clear();

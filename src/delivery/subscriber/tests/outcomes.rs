@@ -9,14 +9,14 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
-use super::{AttemptResult, Bench, OK, SECOND, refused};
+use super::{AttemptResult, Fixture, OK, SECOND, connection_refused};
 use crate::model::{Offset, limits};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
 #[test]
 fn one_event_that_is_always_refused_gets_its_retries_and_no_more() {
-    let mut bench = Bench::new(json!({ "retry": { "waits": ["1s", "1m", "1h"] } }));
+    let mut bench = Fixture::new(json!({ "retry": { "waits": ["1s", "1m", "1h"] } }));
     assert_eq!(bench.post(1).run(HOUR * 2, |_| AttemptResult::Answered(403)), [0; 4]);
     assert_eq!(bench.counts(), (0, 1, 0));
 }
@@ -27,9 +27,9 @@ fn a_six_hour_outage_of_any_kind_loses_no_event_and_sends_few_probes() {
         AttemptResult::Answered(404),
         AttemptResult::Answered(503),
         AttemptResult::Broken("late".into()),
-        refused(),
+        connection_refused(),
     ] {
-        let mut bench = Bench::new(json!({ "retry": { "waits": ["1s"] } }));
+        let mut bench = Fixture::new(json!({ "retry": { "waits": ["1s"] } }));
         let probes = bench.post(3000).run(HOUR * 6, |_| failure.clone());
         assert!(probes.len() < 64 + 300 + 6 * 3600 / 5, "{}", probes.len());
         assert!(probes.windows(2).all(|pair| pair[0] != pair[1]));
@@ -41,7 +41,7 @@ fn a_six_hour_outage_of_any_kind_loses_no_event_and_sends_few_probes() {
 
 #[test]
 fn many_refused_events_at_the_front_do_not_block_the_rest_and_become_dead_letters() {
-    let mut bench = Bench::new(json!({ "retry": { "waits": ["1s"] } }));
+    let mut bench = Fixture::new(json!({ "retry": { "waits": ["1s"] } }));
     let subscriber =
         |offset: Offset| AttemptResult::Answered(if offset.0 < 100 { 400 } else { 200 });
     bench.post(500).run(SECOND * 60, subscriber);
@@ -54,7 +54,7 @@ fn many_refused_events_at_the_front_do_not_block_the_rest_and_become_dead_letter
 
 #[test]
 fn the_first_success_after_a_run_of_failures_brings_their_retries_forward_once() {
-    let mut bench = Bench::new(json!({ "retry": { "waits": ["1h", "1h", "1h"] } }));
+    let mut bench = Fixture::new(json!({ "retry": { "waits": ["1h", "1h", "1h"] } }));
     let subscriber = |offset: Offset| AttemptResult::Answered(if offset.0 < 2 { 500 } else { 200 });
     assert_eq!(bench.post(2).run(SECOND, subscriber), [0, 1]);
     assert_eq!(bench.post(1).run(SECOND, subscriber), [2, 0, 1]);
@@ -63,7 +63,7 @@ fn the_first_success_after_a_run_of_failures_brings_their_retries_forward_once()
 
 #[test]
 fn a_blocked_key_tracks_few_events_and_delays_no_other_key() {
-    let mut bench = Bench::new(json!({}));
+    let mut bench = Fixture::new(json!({}));
     bench.add(["/stuck", "/stuck", "/other"].into_iter().cycle().take(30_000));
     bench.run(SECOND, |offset| AttemptResult::Answered(if offset.0 == 0 { 500 } else { 200 }));
     assert_eq!(
@@ -80,13 +80,13 @@ fn a_blocked_key_tracks_few_events_and_delays_no_other_key() {
 fn counts_and_order_hold_under_random_failures() {
     for seed in 0..150 {
         let mut rng = SmallRng::seed_from_u64(seed);
-        let mut bench = Bench::new(
+        let mut bench = Fixture::new(
             json!({ "concurrency": rng.random_range(1..6), "retry": { "waits": vec!["1s"; 100] } }),
         );
         let mut delivered = BTreeSet::new();
         let mut last_sent_by_path = BTreeMap::new();
         let mut is_up = true;
-        let mut subscriber = |bench: &mut Bench, attempt: AttemptResult| {
+        let mut subscriber = |bench: &mut Fixture, attempt: AttemptResult| {
             let offset = bench.answer_with(|_| attempt.clone())?;
             let path = bench.events[offset.0 as usize].path().to_owned();
             let before = last_sent_by_path.insert(path.clone(), offset);
@@ -121,7 +121,7 @@ fn counts_and_order_hold_under_random_failures() {
                     _ = subscriber(
                         &mut bench,
                         if !is_up {
-                            refused()
+                            connection_refused()
                         } else {
                             AttemptResult::Answered(if roll < 60 { 500 } else { 200 })
                         },
@@ -132,7 +132,7 @@ fn counts_and_order_hold_under_random_failures() {
         // Let every remaining retry fall due. Retries follow the wall clock, which a restart of the
         // rig sets back.
         for _ in 0..200 {
-            while subscriber(bench.settle(), OK).is_some() {}
+            while subscriber(bench.answer_scans_and_saves(), OK).is_some() {}
             bench.wait(SECOND);
         }
         let (done, dead, expired) = bench.counts();
@@ -151,7 +151,7 @@ fn counts_and_order_hold_under_random_failures() {
 
 #[test]
 fn events_with_keys_are_delivered_behind_one_whose_503_looks_like_an_outage() {
-    let mut bench = Bench::new(json!({ "concurrency": 1 }));
+    let mut bench = Fixture::new(json!({ "concurrency": 1 }));
     let subscriber =
         |offset: Offset| AttemptResult::Answered(if offset.0 == 0 { 503 } else { 200 });
     bench.post(1).run(SECOND * 60, subscriber);
@@ -161,7 +161,7 @@ fn events_with_keys_are_delivered_behind_one_whose_503_looks_like_an_outage() {
 
 #[test]
 fn a_good_event_in_the_midst_of_refused_ones_is_found_soon() {
-    let mut bench = Bench::new(json!({ "concurrency": 4 }));
+    let mut bench = Fixture::new(json!({ "concurrency": 4 }));
     bench
         .post(61)
         .run(SECOND * 70, |offset| AttemptResult::Answered(if offset.0 == 30 { 200 } else { 400 }));
@@ -170,7 +170,7 @@ fn a_good_event_in_the_midst_of_refused_ones_is_found_soon() {
 
 #[test]
 fn a_clock_that_goes_back_does_not_delay_a_retry() {
-    let mut bench = Bench::new(json!({ "retry": { "waits": ["1m"] } }));
+    let mut bench = Fixture::new(json!({ "retry": { "waits": ["1m"] } }));
     assert_eq!(bench.wait(HOUR * 100).post(1).run(SECOND, |_| AttemptResult::Answered(403)), [0]);
     // The restarted machine's clock starts at 0 again.
     assert!(bench.restart().run(SECOND * 59, |_| OK).is_empty());

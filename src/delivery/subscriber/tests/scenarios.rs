@@ -5,7 +5,7 @@
 use nightdesk_states::{Event, Trace};
 use serde_json::json;
 
-use super::{AttemptResult, Bench, OK, SECOND, SubscriberMessage, refused};
+use super::{AttemptResult, Fixture, OK, SECOND, SubscriberMessage, connection_refused};
 
 crate::scenarios::scenarios!(
     an_outage_is_probed_and_then_the_pace_rises,
@@ -18,19 +18,35 @@ crate::scenarios::scenarios!(
 );
 
 fn an_outage_is_probed_and_then_the_pace_rises() -> Trace {
-    let mut bench = Bench::new(json!({ "concurrency": 3 }));
-    bench.post(6).answer(refused()).answer(refused()).answer(refused());
-    bench.wait(SECOND).answer(refused()).wait(SECOND * 2).answer(OK).answer(OK).rig.trace()
+    let mut bench = Fixture::new(json!({ "concurrency": 3 }));
+    bench
+        .post(6)
+        .answer(connection_refused())
+        .answer(connection_refused())
+        .answer(connection_refused());
+    bench
+        .wait(SECOND)
+        .answer(connection_refused())
+        .wait(SECOND * 2)
+        .answer(OK)
+        .answer(OK)
+        .rig
+        .trace()
 }
 
 /// The second event for `/a` is sent only after the first one's result is committed.
 fn the_next_of_a_key_waits_until_the_last_is_committed() -> Trace {
-    Bench::new(json!({})).add(["/a", "/a", "/b", ""]).settle().answer(OK).rig.trace()
+    Fixture::new(json!({}))
+        .add(["/a", "/a", "/b", ""])
+        .answer_scans_and_saves()
+        .answer(OK)
+        .rig
+        .trace()
 }
 
 fn a_refused_event_follows_its_schedule_and_ends_as_a_dead_letter() -> Trace {
-    let mut bench = Bench::new(json!({ "retry": { "waits": ["10s"] } }));
-    bench.add(["/a", "/a"]).settle().answer(AttemptResult::Answered(403));
+    let mut bench = Fixture::new(json!({ "retry": { "waits": ["10s"] } }));
+    bench.add(["/a", "/a"]).answer_scans_and_saves().answer(AttemptResult::Answered(403));
     bench
         .wait(SECOND * 11)
         .answer(AttemptResult::Answered(302))
@@ -41,33 +57,33 @@ fn a_refused_event_follows_its_schedule_and_ends_as_a_dead_letter() -> Trace {
 }
 
 fn a_503_is_an_outage_when_nothing_else_can_be_tried() -> Trace {
-    let mut bench = Bench::new(json!({}));
+    let mut bench = Fixture::new(json!({}));
     bench.post(2).answer(AttemptResult::Answered(503)).answer(AttemptResult::Answered(503));
-    bench.wait(SECOND).answer(OK).answer(refused()).rig.trace()
+    bench.wait(SECOND).answer(OK).answer(connection_refused()).rig.trace()
 }
 
 fn a_stop_waits_a_little_for_what_is_under_way() -> Trace {
-    let mut bench = Bench::new(json!({ "concurrency": 2 }));
+    let mut bench = Fixture::new(json!({ "concurrency": 2 }));
     bench.post(3).rig.dispatch(Event::Stop);
     bench.answer(OK).wait(SECOND * 2).rig.trace()
 }
 
 /// The actor stops when the log does not accept its save.
 fn progress_that_is_not_taken_ends_the_actor() -> Trace {
-    Bench::new(json!({})).post(1).rig.advance(SECOND).send(SubscriberMessage::NotSaved).trace()
+    Fixture::new(json!({})).post(1).rig.advance(SECOND).send(SubscriberMessage::NotSaved).trace()
 }
 
 fn it_is_paused_resumed_and_disabled() -> Trace {
     use crate::catalog::SubscriptionAction::*;
-    let mut bench = Bench::new(json!({ "retry": { "disable_on": [401] } }));
+    let mut bench = Fixture::new(json!({ "retry": { "disable_on": [401] } }));
     bench
-        .ask(Pause)
+        .apply_action(Pause)
         .post(1)
-        .ask(Resume)
-        .settle()
-        .answer(refused())
-        .ask(Pause)
-        .ask(Resume)
+        .apply_action(Resume)
+        .answer_scans_and_saves()
+        .answer(connection_refused())
+        .apply_action(Pause)
+        .apply_action(Resume)
         .wait(SECOND)
         .answer(AttemptResult::Answered(401))
         .rig

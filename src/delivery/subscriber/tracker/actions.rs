@@ -8,21 +8,21 @@ use crate::model::{Event, LogIndex, Offset, SubscriptionAlert, limits};
 
 impl DeliveryTracker {
     /// Why the subscription is sending nothing, if it is paused or disabled.
-    pub(in super::super) fn halt(&self) -> Option<HaltReason> {
+    pub(in super::super) fn halt_reason(&self) -> Option<HaltReason> {
         self.progress.standing.halt
     }
 
     /// Halts the subscription because the subscriber answered with a `disable_on` status.
     pub(in super::super) fn disable(&mut self, status: u16) {
-        if self.halt().is_none() {
+        if self.halt_reason().is_none() {
             self.progress.standing.halt = Some(HaltReason::Disabled);
-            self.tell(SubscriptionAlert::Disabled(status));
+            self.raise_alert(SubscriptionAlert::Disabled(status));
         }
     }
 
     /// Applies the actions, skipping those whose log index shows that they are already applied.
     /// Returns whether a new one calls for an attempt now, as every action but a pause does.
-    pub(in super::super) fn take_up(
+    pub(in super::super) fn apply_actions(
         &mut self,
         actions: Vec<(LogIndex, SubscriptionAction)>,
     ) -> bool {
@@ -31,7 +31,7 @@ impl DeliveryTracker {
         for (log_index, action) in
             actions.into_iter().filter(|(log_index, _)| *log_index > last_applied)
         {
-            (self.progress.standing.errand, self.unsaved.anything, self.unsaved.urgent) =
+            (self.progress.standing.errand, self.unsaved.has_changes, self.unsaved.urgent) =
                 (log_index, true, true);
             wants_attempt |= action != SubscriptionAction::Pause;
             match action {
@@ -56,7 +56,7 @@ impl DeliveryTracker {
     /// Clears an event's due time. The event becomes ready only if it was in `waiting`: it may
     /// instead be behind another event with the same order key, or not be queued yet.
     fn clear_due_time(&mut self, offset: Offset, unfinished: UnfinishedEvent) {
-        self.set(offset, Some(UnfinishedEvent { due: None, ..unfinished }));
+        self.set_unfinished(offset, Some(UnfinishedEvent { due: None, ..unfinished }));
         if unfinished.due.is_some_and(|due| self.waiting.remove(&(due, offset))) {
             self.schedule(offset, None);
         }
@@ -104,21 +104,27 @@ impl DeliveryTracker {
             .map_or(run.end, |last| last.offset().plus(1))
             .min(from.plus(count as u64));
         self.progress.take_from_replay(end.since(from));
-        (self.unsaved.replay_taken, self.unsaved.anything) =
+        (self.unsaved.replay_taken, self.unsaved.has_changes) =
             (self.unsaved.replay_taken + end.since(from), true);
         for event in events.into_iter().take_while(|it| it.offset() < end) {
             let offset = event.offset();
             match self.unfinished(offset) {
                 // The subscriber may already have received the current attempt, so that attempt
                 // does not satisfy this replay. Ask for one more delivery.
-                Some(it) if it.replays > 0 || self.flying.contains(&offset) => self.set(
-                    offset,
-                    Some(UnfinishedEvent { replays: it.replays.max(1).saturating_add(1), ..it }),
-                ),
+                Some(it) if it.replays > 0 || self.in_flight.contains(&offset) => self
+                    .set_unfinished(
+                        offset,
+                        Some(UnfinishedEvent {
+                            replays: it.replays.max(1).saturating_add(1),
+                            ..it
+                        }),
+                    ),
                 Some(it) => self.clear_due_time(offset, it),
-                None if self.spec.wants(&event) && self.progress.stuck_key_of(&event).is_none() => {
+                None if self.spec.passes_filter(&event)
+                    && self.progress.blocked_key_of(&event).is_none() =>
+                {
                     self.set_dead(offset, false);
-                    self.admit(self.spec.order.key_of(&event), event, 1);
+                    self.track(self.spec.order.key_of(&event), event, 1);
                 }
                 None => {}
             }
@@ -140,17 +146,20 @@ impl DeliveryTracker {
         for (key, blocked) in
             self.progress.stuck.clone().into_iter().filter(|(_, it)| it.former.is_none())
         {
-            self.set_stuck(key, BlockedKey { count: 0, ..blocked });
-            self.set_stuck(
+            self.set_blocked(key, BlockedKey { count: 0, ..blocked });
+            self.set_blocked(
                 key.retired(salt),
                 BlockedKey { former: Some((order_index, key)), ..blocked },
             );
             let same_key = self.progress.unfinished.iter().filter(|(_, it)| it.key == Some(key));
             for (offset, it) in Vec::from_iter(same_key.map(|(offset, it)| (*offset, *it))) {
-                self.set(offset, Some(UnfinishedEvent { key: Some(key.retired(salt)), ..it }));
+                self.set_unfinished(
+                    offset,
+                    Some(UnfinishedEvent { key: Some(key.retired(salt)), ..it }),
+                );
             }
         }
         self.progress.orders.push(self.spec.order.clone());
-        self.unsaved.orders = true;
+        self.unsaved.orders_changed = true;
     }
 }

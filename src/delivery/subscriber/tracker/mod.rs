@@ -37,11 +37,11 @@ pub(super) struct DeliveryTracker {
     /// The events that wait for a retry, by due time.
     waiting: BTreeSet<(Timestamp, Offset)>,
     /// The events that are being sent.
-    flying: BTreeSet<Offset>,
-    flying_bytes: usize,
+    in_flight: BTreeSet<Offset>,
+    in_flight_bytes: usize,
     /// Counts the events cached in `ready` against the node's memory budget.
     read_ahead: ReadAhead,
-    lanes: BTreeMap<OrderKey, KeyQueue>,
+    key_queues: BTreeMap<OrderKey, KeyQueue>,
     /// What has changed in `progress` since the last save began.
     unsaved: Unsaved,
     /// Whether the next scan of the topic should prefer a replay to new events.
@@ -54,7 +54,7 @@ struct KeyQueue {
     queue: VecDeque<Offset>,
     /// Even the first event must wait, because the result of the one before it is not committed.
     /// Otherwise a new leader could send that earlier event again, out of order.
-    closed: bool,
+    awaits_commit: bool,
 }
 
 /// An event that is handed to the `DeliveryClient` for one attempt.
@@ -97,10 +97,10 @@ impl DeliveryTracker {
             next,
             ready: BTreeMap::new(),
             waiting: BTreeSet::new(),
-            flying: BTreeSet::new(),
-            flying_bytes: 0,
+            in_flight: BTreeSet::new(),
+            in_flight_bytes: 0,
             read_ahead,
-            lanes: BTreeMap::new(),
+            key_queues: BTreeMap::new(),
             unsaved: Unsaved::default(),
             replay_is_next: false,
         };
@@ -108,8 +108,8 @@ impl DeliveryTracker {
         let known = Vec::from_iter(
             tracker.progress.unfinished.iter().map(|(offset, it)| (*offset, it.key)),
         );
-        known.into_iter().for_each(|(offset, key)| tracker.line_up(offset, key, None));
-        tracker.keep(first, next);
+        known.into_iter().for_each(|(offset, key)| tracker.enqueue(offset, key, None));
+        tracker.set_retained_range(first, next);
         tracker
     }
 
@@ -120,7 +120,7 @@ impl DeliveryTracker {
     /// Records whether the subscriber is in an outage, and raises an alert if that has changed.
     pub(super) fn set_down(&mut self, down: bool) {
         if std::mem::replace(&mut self.progress.standing.down, down) != down {
-            self.tell(if down {
+            self.raise_alert(if down {
                 SubscriptionAlert::Down(self.progress.standing.error.clone())
             } else {
                 SubscriptionAlert::Back
@@ -137,12 +137,12 @@ impl DeliveryTracker {
     /// subscription raises an alert.
     pub(super) fn note_credentials_withheld(&mut self) {
         if !std::mem::replace(&mut self.progress.standing.credentials_withheld, true) {
-            self.tell(SubscriptionAlert::CredentialsWithheld);
+            self.raise_alert(SubscriptionAlert::CredentialsWithheld);
         }
     }
 
-    pub(super) fn flying(&self) -> usize {
-        self.flying.len()
+    pub(super) fn in_flight(&self) -> usize {
+        self.in_flight.len()
     }
 
     pub(super) fn ready(&self) -> impl DoubleEndedIterator<Item = Offset> {
@@ -171,43 +171,43 @@ impl DeliveryTracker {
 
     /// Whether any event is ready, in flight, or available to a scan.
     pub(super) fn has_others_to_try(&self) -> bool {
-        !self.ready.is_empty() || !self.flying.is_empty() || self.scan(1).is_some()
+        !self.ready.is_empty() || !self.in_flight.is_empty() || self.next_scan(1).is_some()
     }
 
     /// Marks a ready event as in flight. Returns `None` if the event is not ready, or would take
     /// the bytes in flight over `limits::SENDING_BYTES`. A lone event may exceed that limit.
-    pub(super) fn take(&mut self, offset: Offset) -> Option<OutgoingEvent> {
+    pub(super) fn start_attempt(&mut self, offset: Offset) -> Option<OutgoingEvent> {
         let UnfinishedEvent { size, attempts, .. } = self.unfinished(offset)?;
-        if !self.flying.is_empty() && self.flying_bytes + size > limits::SENDING_BYTES {
+        if !self.in_flight.is_empty() && self.in_flight_bytes + size > limits::SENDING_BYTES {
             return None;
         }
-        let event = self.unready(offset)?;
-        self.flying.insert(offset);
-        self.flying_bytes += size;
+        let event = self.remove_ready(offset)?;
+        self.in_flight.insert(offset);
+        self.in_flight_bytes += size;
         Some(OutgoingEvent { offset, attempt: attempts.saturating_add(1), size, event })
     }
 
     /// Clears an event's due time, applies `change`, and schedules the event again. The event
     /// becomes ready at the `due` that `change` sets, or now if it sets none. It is no longer in
     /// flight.
-    pub(super) fn put_back(&mut self, offset: Offset, change: impl FnOnce(&mut UnfinishedEvent)) {
+    pub(super) fn reschedule(&mut self, offset: Offset, change: impl FnOnce(&mut UnfinishedEvent)) {
         self.remove_in_flight(offset);
         let Some(mut unfinished) = self.unfinished(offset) else { return };
         self.unschedule(offset, &unfinished);
         unfinished.due = None;
         change(&mut unfinished);
-        self.set(offset, Some(unfinished));
+        self.set_unfinished(offset, Some(unfinished));
         self.schedule(offset, None);
     }
 
-    /// Like [`put_back`](Self::put_back), except that an event in flight stays in flight.
-    pub(super) fn amend(&mut self, offset: Offset, change: impl FnOnce(&mut UnfinishedEvent)) {
-        match self.unfinished(offset).filter(|_| self.flying.contains(&offset)) {
+    /// Like [`reschedule`](Self::reschedule), except that an event in flight stays in flight.
+    pub(super) fn update(&mut self, offset: Offset, change: impl FnOnce(&mut UnfinishedEvent)) {
+        match self.unfinished(offset).filter(|_| self.in_flight.contains(&offset)) {
             Some(mut unfinished) => {
                 change(&mut unfinished);
-                self.set(offset, Some(unfinished));
+                self.set_unfinished(offset, Some(unfinished));
             }
-            None => self.put_back(offset, change),
+            None => self.reschedule(offset, change),
         }
     }
 
@@ -226,7 +226,7 @@ impl DeliveryTracker {
         }
         if unfinished.replays > 1 && !matches!(end, EventEnd::Expired) {
             let UnfinishedEvent { key, size, replays, .. } = unfinished;
-            self.set(
+            self.set_unfinished(
                 offset,
                 Some(UnfinishedEvent {
                     key,
@@ -237,19 +237,19 @@ impl DeliveryTracker {
             );
             return self.schedule(offset, None);
         }
-        self.set(offset, None);
+        self.set_unfinished(offset, None);
         if offset >= self.progress.cursor {
             self.progress.finished_ahead.insert(offset);
             self.unsaved.finished_ahead.push(offset);
         }
         if let Some(key) = unfinished.key
-            && let Some(key_queue) = self.lanes.get_mut(&key)
+            && let Some(key_queue) = self.key_queues.get_mut(&key)
         {
             let was_first = key_queue.queue.front() == Some(&offset);
             key_queue.queue.retain(|queued| *queued != offset);
             if was_first {
-                key_queue.closed = true;
-                self.unsaved.closed_lanes.insert(key);
+                key_queue.awaits_commit = true;
+                self.unsaved.keys_awaiting_commit.insert(key);
                 self.unsaved.urgent |=
                     !key_queue.queue.is_empty() || self.progress.stuck.contains_key(&key);
             }
@@ -258,7 +258,7 @@ impl DeliveryTracker {
 
     /// Records the wall-clock time. If the clock went back, or this leader's clock is behind the
     /// previous leader's, due times move back by the same amount, so that no wait gets longer.
-    pub(super) fn read_clock(&mut self, now: Timestamp) {
+    pub(super) fn observe_clock(&mut self, now: Timestamp) {
         let set_back_by = std::mem::replace(&mut self.progress.standing.clock, now).since(now);
         if set_back_by.is_zero() {
             return;
@@ -269,7 +269,10 @@ impl DeliveryTracker {
             .iter()
             .filter_map(|(offset, it)| Some((*offset, *it, it.due?)));
         for (offset, it, due) in Vec::from_iter(due_times) {
-            self.set(offset, Some(UnfinishedEvent { due: Some(due.minus(set_back_by)), ..it }));
+            self.set_unfinished(
+                offset,
+                Some(UnfinishedEvent { due: Some(due.minus(set_back_by)), ..it }),
+            );
         }
         self.waiting =
             self.waiting.iter().map(|(due, offset)| (due.minus(set_back_by), *offset)).collect();
@@ -280,7 +283,7 @@ impl DeliveryTracker {
     }
 
     /// Makes ready every event whose retry is due.
-    pub(super) fn wake(&mut self, now: Timestamp) {
+    pub(super) fn make_due_events_ready(&mut self, now: Timestamp) {
         while let Some(&(due, offset)) = self.waiting.first().filter(|(due, _)| *due <= now) {
             self.waiting.remove(&(due, offset));
             self.ready.insert(offset, None);
@@ -289,11 +292,11 @@ impl DeliveryTracker {
 
     /// Adds an event to its key's queue, if it has a key, and schedules it unless it must wait
     /// there.
-    fn line_up(&mut self, offset: Offset, key: Option<OrderKey>, event: Option<Event>) {
-        if let Some(key_queue) = key.map(|key| self.lanes.entry(key).or_default()) {
+    fn enqueue(&mut self, offset: Offset, key: Option<OrderKey>, event: Option<Event>) {
+        if let Some(key_queue) = key.map(|key| self.key_queues.entry(key).or_default()) {
             key_queue.queue.push_back(offset);
-            self.unsaved.urgent |= key_queue.closed;
-            if key_queue.closed || key_queue.queue.len() > 1 {
+            self.unsaved.urgent |= key_queue.awaits_commit;
+            if key_queue.awaits_commit || key_queue.queue.len() > 1 {
                 return;
             }
         }
@@ -313,22 +316,22 @@ impl DeliveryTracker {
     }
 
     fn unschedule(&mut self, offset: Offset, unfinished: &UnfinishedEvent) {
-        self.unready(offset);
+        self.remove_ready(offset);
         if let Some(due) = unfinished.due {
             self.waiting.remove(&(due, offset));
         }
     }
 
     /// Returns `None` if the event was not ready, and otherwise its cached copy, if any.
-    fn unready(&mut self, offset: Offset) -> Option<Option<Event>> {
+    fn remove_ready(&mut self, offset: Offset) -> Option<Option<Event>> {
         self.ready
             .remove(&offset)
             .inspect(|event| self.read_ahead.remove(event.as_ref().map_or(0, Event::size)))
     }
 
     fn remove_in_flight(&mut self, offset: Offset) {
-        if self.flying.remove(&offset) {
-            self.flying_bytes -= self.unfinished(offset).map_or(0, |it| it.size);
+        if self.in_flight.remove(&offset) {
+            self.in_flight_bytes -= self.unfinished(offset).map_or(0, |it| it.size);
         }
     }
 }

@@ -11,32 +11,32 @@ use crate::model::{AttemptRecord, Offset, OrderKey, SubscriptionAlert, limits};
 
 impl DeliveryTracker {
     pub(in super::super) fn has_unsaved(&self) -> bool {
-        self.unsaved.anything
+        self.unsaved.has_changes
     }
 
-    pub(in super::super) fn is_held_up_by_unsaved(&self) -> bool {
-        self.unsaved.anything && self.unsaved.urgent
+    pub(in super::super) fn needs_urgent_save(&self) -> bool {
+        self.unsaved.has_changes && self.unsaved.urgent
     }
 
     /// Takes the unsaved changes, for a save. Do not call it again before [`saved`](Self::saved).
-    pub(in super::super) fn advance(&mut self) -> (ProgressDelta, PendingRecords) {
+    pub(in super::super) fn take_unsaved(&mut self) -> (ProgressDelta, PendingRecords) {
         let unsaved = take(&mut self.unsaved);
         let progress = &mut self.progress;
-        self.unsaved.keys_in_current_save = unsaved.closed_lanes;
+        self.unsaved.keys_in_current_save = unsaved.keys_awaiting_commit;
         progress.version += 1;
         let events = unsaved
             .events
             .into_iter()
             .map(|(offset, was_saved)| (offset, progress.unfinished.get(&offset), was_saved));
         // The list of dead letters drops expired events, and its oldest ranges if it has too many.
-        let excess = progress.dead.runs().len().saturating_sub(limits::DEAD_RUNS);
+        let excess = progress.dead.runs().len().saturating_sub(limits::DEAD_LETTER_RUNS);
         let dead_from = progress
             .dead
             .runs()
             .take(excess)
             .last()
             .map_or(self.first, |run| run.end.max(self.first));
-        progress.dead.forget_before(dead_from);
+        progress.dead.remove_before(dead_from);
         let delta = ProgressDelta {
             version: progress.version - 1,
             cursor: progress.cursor,
@@ -60,21 +60,21 @@ impl DeliveryTracker {
             dead_from,
             replay_added: unsaved.replay_added,
             replay_taken: unsaved.replay_taken,
-            orders: unsaved.orders.then(|| progress.orders.clone()),
+            orders: unsaved.orders_changed.then(|| progress.orders.clone()),
         };
         (delta, unsaved.records)
     }
 
     /// Adds an attempt to the delivery history, and makes its error the subscription's last error.
-    pub(in super::super) fn record(&mut self, attempt: AttemptRecord) {
+    pub(in super::super) fn record_attempt(&mut self, attempt: AttemptRecord) {
         self.progress.standing.error.clone_from(&attempt.error);
         self.unsaved.records.attempts.push(attempt);
-        self.unsaved.anything = true;
+        self.unsaved.has_changes = true;
     }
 
-    pub(super) fn tell(&mut self, alert: SubscriptionAlert) {
-        self.unsaved.records.news.push(alert);
-        self.unsaved.anything = true;
+    pub(super) fn raise_alert(&mut self, alert: SubscriptionAlert) {
+        self.unsaved.records.alerts.push(alert);
+        self.unsaved.has_changes = true;
     }
 
     /// Adds or removes a dead letter. Dead letters that are added in a row share one alert.
@@ -85,9 +85,9 @@ impl DeliveryTracker {
         self.unsaved.dead.insert(offset);
         let count = &mut self.progress.counts.dead;
         *count = if is_dead { *count + 1 } else { count.saturating_sub(1) };
-        match self.unsaved.records.news.last_mut() {
+        match self.unsaved.records.alerts.last_mut() {
             Some(SubscriptionAlert::Dead(offsets)) if is_dead => offsets.push(offset),
-            _ if is_dead => self.tell(SubscriptionAlert::Dead(vec![offset])),
+            _ if is_dead => self.raise_alert(SubscriptionAlert::Dead(vec![offset])),
             _ => {}
         }
     }
@@ -96,33 +96,35 @@ impl DeliveryTracker {
     pub(in super::super) fn saved(&mut self) {
         for key in take(&mut self.unsaved.keys_in_current_save) {
             // If the key's next event expired during the save, the key must wait for another save.
-            let Some(key_queue) =
-                self.lanes.get_mut(&key).filter(|_| !self.unsaved.closed_lanes.contains(&key))
+            let Some(key_queue) = self
+                .key_queues
+                .get_mut(&key)
+                .filter(|_| !self.unsaved.keys_awaiting_commit.contains(&key))
             else {
                 continue;
             };
-            key_queue.closed = false;
+            key_queue.awaits_commit = false;
             match key_queue.queue.front().copied() {
                 Some(next) => self.schedule(next, None),
-                None => _ = self.lanes.remove(&key),
+                None => _ = self.key_queues.remove(&key),
             }
         }
     }
 
     /// Stores an unfinished event, or removes it if `unfinished` is `None`.
-    pub(super) fn set(&mut self, offset: Offset, unfinished: Option<UnfinishedEvent>) {
+    pub(super) fn set_unfinished(&mut self, offset: Offset, unfinished: Option<UnfinishedEvent>) {
         let before = match unfinished {
             Some(unfinished) => self.progress.unfinished.insert(offset, unfinished),
             None => self.progress.unfinished.remove(&offset),
         };
         self.unsaved.events.entry(offset).or_insert(before.is_some());
-        self.unsaved.anything = true;
+        self.unsaved.has_changes = true;
     }
 
     /// Stores the record of a key's events that the cursor skipped because the key's queue was
     /// full. The record is removed when its count is 0 or its `from` reaches the cursor. Any events
     /// that it still counts then were never found again, and so count as expired.
-    pub(super) fn set_stuck(&mut self, key: OrderKey, blocked: BlockedKey) {
+    pub(super) fn set_blocked(&mut self, key: OrderKey, blocked: BlockedKey) {
         if blocked.count == 0 || blocked.from >= self.progress.cursor {
             self.progress.counts.expired += blocked.count;
             self.progress.stuck.remove(&key);
@@ -130,6 +132,6 @@ impl DeliveryTracker {
             self.progress.stuck.insert(key, blocked);
         }
         self.unsaved.blocked_keys.insert(key);
-        self.unsaved.anything = true;
+        self.unsaved.has_changes = true;
     }
 }

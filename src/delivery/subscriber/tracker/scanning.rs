@@ -14,7 +14,7 @@ use crate::model::{Event, Offset, OrderKey, limits};
 
 impl DeliveryTracker {
     /// What to read, if fewer than `wanted` events are ready.
-    pub(in super::super) fn scan(&self, wanted: usize) -> Option<Scan> {
+    pub(in super::super) fn next_scan(&self, wanted: usize) -> Option<Scan> {
         let progress = &self.progress;
         if self.ready.len() >= wanted {
             return None;
@@ -58,7 +58,7 @@ impl DeliveryTracker {
         };
         let Some(start) = events.first().map(Event::offset) else { return };
         if start > requested {
-            self.keep(start, start);
+            self.set_retained_range(start, start);
         }
         self.next = self.next.max(start.plus(events.len() as u64));
         match scan {
@@ -70,7 +70,7 @@ impl DeliveryTracker {
 
     /// Notes that the topic now retains `first..next`. Undelivered events before `first` count as
     /// expired, except those in flight.
-    pub(in super::super) fn keep(&mut self, first: Offset, next: Offset) {
+    pub(in super::super) fn set_retained_range(&mut self, first: Offset, next: Offset) {
         self.next = self.next.max(next);
         if first <= self.first {
             return;
@@ -84,13 +84,13 @@ impl DeliveryTracker {
             progress.counts.expired += first.since(progress.cursor) - known as u64;
             (progress.cursor, progress.finished_ahead) =
                 (first, progress.finished_ahead.split_off(&first));
-            self.unsaved.anything = true;
+            self.unsaved.has_changes = true;
         }
         let expired = self.progress.unfinished.range(..first).map(|(offset, _)| *offset);
-        let expired: Vec<_> = expired.filter(|offset| !self.flying.contains(offset)).collect();
+        let expired: Vec<_> = expired.filter(|offset| !self.in_flight.contains(offset)).collect();
         expired.into_iter().for_each(|offset| self.finish(offset, EventEnd::Expired));
         for (key, blocked) in self.blocked_within(Offset(0), first) {
-            self.set_stuck(key, BlockedKey { from: first, ..blocked });
+            self.set_blocked(key, BlockedKey { from: first, ..blocked });
         }
     }
 
@@ -102,22 +102,22 @@ impl DeliveryTracker {
             return;
         }
         progress.cursor = offset.plus(1);
-        self.unsaved.anything = true;
+        self.unsaved.has_changes = true;
         if progress.finished_ahead.remove(&offset) || progress.unfinished.contains_key(&offset) {
             return;
         }
         let key = self.spec.order.key_of(&event);
         match key.map(|key| (key, self.progress.stuck.get(&key).copied())) {
             Some((key, Some(blocked))) => {
-                self.set_stuck(key, BlockedKey { count: blocked.count + 1, ..blocked })
+                self.set_blocked(key, BlockedKey { count: blocked.count + 1, ..blocked })
             }
             // The arm above does not filter. A blocked key's events are filtered when they are
             // found again, because the filter may have changed by then.
-            _ if !self.spec.wants(&event) => self.progress.counts.filtered += 1,
+            _ if !self.spec.passes_filter(&event) => self.progress.counts.filtered += 1,
             Some((key, None)) if self.queued(key) >= limits::QUEUED_PER_KEY => {
-                self.set_stuck(key, BlockedKey { from: offset, count: 1, former: None })
+                self.set_blocked(key, BlockedKey { from: offset, count: 1, former: None })
             }
-            _ => self.admit(key, event, 0),
+            _ => self.track(key, event, 0),
         }
     }
 
@@ -146,20 +146,20 @@ impl DeliveryTracker {
             else {
                 continue;
             };
-            if !self.spec.wants(&event) {
+            if !self.spec.passes_filter(&event) {
                 blocked.count -= 1;
                 self.progress.counts.filtered += 1;
             } else if self.queued(key) < limits::QUEUED_PER_KEY {
                 blocked.count -= 1;
-                self.admit(Some(key), event, 0);
+                self.track(Some(key), event, 0);
             } else {
-                self.set_stuck(key, BlockedKey { from: offset, ..*blocked });
+                self.set_blocked(key, BlockedKey { from: offset, ..*blocked });
                 refilling.remove(&key);
             }
         }
         refilling
             .into_iter()
-            .for_each(|(key, blocked)| self.set_stuck(key, BlockedKey { from: end, ..blocked }));
+            .for_each(|(key, blocked)| self.set_blocked(key, BlockedKey { from: end, ..blocked }));
     }
 
     /// Starts tracking an event beyond the cursor, for a probe. An event with an order key is
@@ -172,7 +172,7 @@ impl DeliveryTracker {
         if offset < progress.cursor
             || known
             || self.spec.order.key_of(&event).is_some()
-            || !self.spec.wants(&event)
+            || !self.spec.passes_filter(&event)
         {
             return;
         }
@@ -181,15 +181,15 @@ impl DeliveryTracker {
         if let Some(oldest) = oldest.filter(|_| ahead.count() >= limits::PROBED_AHEAD) {
             // Stop tracking the oldest such event, to stay within the limit. The cursor will reach
             // it later, so only its count of attempts is lost.
-            self.unready(oldest);
-            self.set(oldest, None);
+            self.remove_ready(oldest);
+            self.set_unfinished(oldest, None);
         }
-        self.admit(None, event, 0);
+        self.track(None, event, 0);
     }
 
     /// Starts tracking an event. `replays` is how many deliveries of it replays have asked for.
-    pub(super) fn admit(&mut self, key: Option<OrderKey>, event: Event, replays: u32) {
-        self.set(
+    pub(super) fn track(&mut self, key: Option<OrderKey>, event: Event, replays: u32) {
+        self.set_unfinished(
             event.offset(),
             Some(UnfinishedEvent {
                 key,
@@ -198,11 +198,11 @@ impl DeliveryTracker {
                 ..UnfinishedEvent::default()
             }),
         );
-        self.line_up(event.offset(), key, Some(event));
+        self.enqueue(event.offset(), key, Some(event));
     }
 
     fn queued(&self, key: OrderKey) -> usize {
-        self.lanes.get(&key).map_or(0, |key_queue| key_queue.queue.len())
+        self.key_queues.get(&key).map_or(0, |key_queue| key_queue.queue.len())
     }
 
     /// The blocked keys whose skipped events start in `start..end`.

@@ -8,7 +8,7 @@ use crate::model::{AttemptRecord, Offset, OrderKey, SubscriptionAlert};
 #[derive(Default)]
 pub(super) struct Unsaved {
     /// There is something to save.
-    pub(super) anything: bool,
+    pub(super) has_changes: bool,
     /// The save should not be delayed: an event or an operator's action is waiting for it.
     pub(super) urgent: bool,
     /// The changed events, each with whether an earlier save lists it as unfinished. Most events
@@ -19,7 +19,7 @@ pub(super) struct Unsaved {
     /// The events at or beyond the cursor (the next offset to read) that have finished.
     pub(super) finished_ahead: Vec<Offset>,
     /// The order keys whose next event may not be sent until these changes are committed.
-    pub(super) closed_lanes: BTreeSet<OrderKey>,
+    pub(super) keys_awaiting_commit: BTreeSet<OrderKey>,
     /// The order keys that wait for the save that is already in progress.
     pub(super) keys_in_current_save: BTreeSet<OrderKey>,
     /// The events that have become dead letters, or have stopped being dead letters.
@@ -29,7 +29,7 @@ pub(super) struct Unsaved {
     /// How many offsets have left the front of the replay queue.
     pub(super) replay_taken: u64,
     /// `Progress::orders` has changed.
-    pub(super) orders: bool,
+    pub(super) orders_changed: bool,
     pub(super) records: PendingRecords,
 }
 
@@ -37,5 +37,5 @@ pub(super) struct Unsaved {
 #[derive(Debug, Default)]
 pub(crate) struct PendingRecords {
     pub(crate) attempts: Vec<AttemptRecord>,
-    pub(crate) news: Vec<SubscriptionAlert>,
+    pub(crate) alerts: Vec<SubscriptionAlert>,
 }
