@@ -19,6 +19,7 @@ mod http_server;
 mod listen_command;
 mod market;
 mod panics;
+mod parts;
 mod properties;
 mod providers;
 mod relaying;
