@@ -1,4 +1,7 @@
-//! The node's time of day, which ignores a jump of the machine's clock until that is confirmed.
+//! The node's time of day, which ignores a jump of the machine's clock until the jump is confirmed.
+//! Every subsystem reads the time from it, so a clock that is briefly wrong does not expire events
+//! or credentials. The clock subsystem confirms or overrules a jump by comparing the members'
+//! clocks.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -8,11 +11,13 @@ use parking_lot::Mutex;
 
 use crate::model::{Timestamp, limits};
 
-/// A time of day less the monotonic time, in nanoseconds. It stays the same until a clock is set.
+/// A time of day minus the monotonic time, in nanoseconds. This offset stays the same until someone
+/// sets the clock.
 type WallMinusMonotonic = i128;
 
-/// Follows the machine's clock through small steps. After a jump it goes on by the monotonic clock,
-/// until the jump has lasted 15 minutes or is adopted.
+/// Follows the machine's clock through steps of up to `CLOCK_JUMP_THRESHOLD`. After a larger jump
+/// it continues by the monotonic clock, until the jump has lasted `CLOCK_JUMP_ACCEPT_AFTER` or
+/// [`adopt`](Self::adopt) is called.
 pub(crate) struct SteadyClock {
     machine: Arc<dyn Clock>,
     filter: Mutex<JumpFilter>,
@@ -20,10 +25,12 @@ pub(crate) struct SteadyClock {
 
 #[derive(Debug, Default)]
 struct JumpFilter {
+    /// The offset from which the node's time is computed.
     accepted: WallMinusMonotonic,
-    /// What was accepted before the last jump. A return to it is a correction, and is taken at once.
+    /// The offset before the last adopted jump. A jump back to it is a correction, and is accepted
+    /// at once.
     previous: Option<WallMinusMonotonic>,
-    /// The jump that is being ignored, and since when.
+    /// The offset of the jump that is being ignored, and the monotonic time when it was first seen.
     pending: Option<(WallMinusMonotonic, Duration)>,
 }
 
@@ -36,6 +43,7 @@ fn is_near(one: WallMinusMonotonic, other: WallMinusMonotonic) -> bool {
 }
 
 impl JumpFilter {
+    /// Updates the filter with the machine's present `offset`. `now` is the monotonic time.
     fn observe(&mut self, offset: WallMinusMonotonic, now: Duration) {
         if is_near(offset, self.accepted) {
             (self.accepted, self.pending) = (offset, None);
@@ -46,13 +54,13 @@ impl JumpFilter {
         self.pending = Some((offset, since));
         let is_correction = self.previous.is_some_and(|it| is_near(it, offset));
         if is_correction || now.saturating_sub(since) >= limits::CLOCK_JUMP_ACCEPT_AFTER {
-            self.adopt();
-            // The time that has just been corrected earns no such trust.
+            self.accept_pending();
+            // The offset that was just corrected was wrong, so a jump back to it must wait.
             self.previous.take_if(|_| is_correction);
         }
     }
 
-    fn adopt(&mut self) {
+    fn accept_pending(&mut self) {
         if let Some((offset, _)) = self.pending.take() {
             self.previous = Some(std::mem::replace(&mut self.accepted, offset));
         }
@@ -60,26 +68,30 @@ impl JumpFilter {
 }
 
 impl SteadyClock {
-    /// It starts at the machine's time, since a gap before a start cannot be told from an outage.
+    /// Starts at the machine's time, because a jump before the start cannot be told from downtime.
     pub(crate) fn new(machine: Arc<dyn Clock>) -> Self {
         let accepted = offset_of(machine.wall(), machine.now());
         SteadyClock { machine, filter: JumpFilter { accepted, ..JumpFilter::default() }.into() }
     }
 
-    /// What the machine's clock says, right or wrong.
+    /// The time on the machine's clock, unfiltered.
     pub(crate) fn machine_time(&self) -> Timestamp {
         self.machine.wall().into()
     }
 
-    /// Takes the machine's time, whatever jump it has made.
+    /// Accepts the machine's time at once, however far it has jumped.
     pub(crate) fn adopt(&self) {
+        // Reading the time makes the filter notice a jump that has only just happened.
         self.wall();
-        self.filter.lock().adopt();
+        self.filter.lock().accept_pending();
     }
 
-    /// Takes the time of the other nodes. The 15 minutes of the machine's own jump begin again.
+    /// Sets the node's time to `time`, which the other nodes agree on, unless it is already within
+    /// `CLOCK_JUMP_THRESHOLD` of it. A jump of the machine's clock must then last the whole
+    /// `CLOCK_JUMP_ACCEPT_AFTER` again.
     pub(crate) fn follow(&self, time: Timestamp) {
-        let (offset, mut filter) = (offset_of(time.into(), self.now()), self.filter.lock());
+        let offset = offset_of(time.into(), self.now());
+        let mut filter = self.filter.lock();
         let agrees = is_near(offset, filter.accepted);
         let accepted = if agrees { filter.accepted } else { offset };
         *filter = JumpFilter { accepted, ..JumpFilter::default() };
@@ -92,7 +104,8 @@ impl Clock for SteadyClock {
     }
 
     fn wall(&self) -> SystemTime {
-        let (wall, now) = (self.machine.wall(), self.machine.now());
+        let wall = self.machine.wall();
+        let now = self.machine.now();
         let mut filter = self.filter.lock();
         filter.observe(offset_of(wall, now), now);
         UNIX_EPOCH

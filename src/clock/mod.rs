@@ -1,5 +1,7 @@
-//! Decides what time it is. Every subsystem of a node runs on its [`SteadyClock`], and this one
-//! compares the machine's clock with those of the other members.
+//! The clock subsystem compares this machine's clock with those of the other members, and decides
+//! which time the node uses. It acts on the node's [`SteadyClock`], from which every subsystem
+//! reads the time. `states.rs` makes the decisions, and `peers.rs` reads the clocks. See "Clocks"
+//! in docs/guarantees.md.
 
 mod peers;
 mod states;
@@ -20,6 +22,7 @@ use crate::consensus::{ClusterStatus, LogWriter};
 use crate::network::{CallKind, PeerNetwork};
 use crate::steady_clock::SteadyClock;
 
+/// Starts comparing clocks, and answering peers that ask for this machine's time.
 pub(crate) async fn start(
     system: &System,
     clock: Arc<SteadyClock>,

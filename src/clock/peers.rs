@@ -1,4 +1,5 @@
-//! Reads the other members' clocks, answers their calls, and resets the log's time for an operator.
+//! The I/O of the clock subsystem. It reads the other members' clocks for the states, answers their
+//! requests for this machine's time, and carries out `nightdesk cluster reset-clock`.
 
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use crate::consensus::{ClusterStatus, LogWriter, ProposalError};
 use crate::model::{EntryKind, Timestamp, limits};
 use crate::network::{CallKind, Channel, PeerCaller, PeerNetwork, PeerService};
 
+/// The handle to the clock subsystem.
 #[derive(Clone)]
 pub(crate) struct ClusterClock {
     pub(super) clock: Arc<SteadyClock>,
@@ -23,22 +25,23 @@ pub(crate) struct ClusterClock {
     pub(super) network: PeerNetwork,
 }
 
-/// Each is answered with the time on the machine's clock.
+/// A call from a peer. The answer is always the time on this machine's clock.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum ClockRequest {
     Read,
-    /// An operator vouches for the machines' clocks.
+    /// Accept the machine's time even if it has jumped, because an admin says that it is right.
     Adopt,
 }
 
 impl ClusterClock {
-    /// What the machine's clock says, right or wrong.
+    /// The time on the machine's clock, including any jump that the node ignores.
     pub(crate) fn machine_time(&self) -> Timestamp {
         self.clock.machine_time()
     }
 
-    /// Makes every node that answers go by its machine's clock, and sets the log's time to the leader's.
+    /// Makes every node that answers accept its machine's time. Then it sets the log's time, which
+    /// otherwise never goes back, to the leader's time.
     pub(crate) async fn reset(&self) -> Result<(), ProposalError> {
         self.clock.adopt();
         self.ask_others(&ClockRequest::Adopt).await;
@@ -49,16 +52,18 @@ impl ClusterClock {
             .map(drop)
     }
 
-    /// The time of each that answers, as it is when this returns.
+    /// Sends `request` to the other members, and returns the times of those that answer. Each time
+    /// is advanced by the age of its answer, so that all refer to the moment when this returns.
     async fn ask_others(&self, request: &ClockRequest) -> Vec<Timestamp> {
-        let (own, members) = (self.network.hello().node, self.cluster.members());
-        let asked = members.nodes.keys().filter(|it| **it != own).map(async |peer| {
+        let own = self.network.hello().node;
+        let members = self.cluster.members();
+        let calls = members.nodes.keys().filter(|it| **it != own).map(async |peer| {
             let answer =
                 self.network.call(*peer, Channel::Control, CallKind::Clock, vec![to_json(request)]);
             let answer = timeout(limits::CLOCK_ANSWER_TIMEOUT, answer).await.ok()?.ok()?;
             Some((serde_json::from_slice::<Timestamp>(&answer).ok()?, self.clock.now()))
         });
-        let answers = join_all(Vec::from_iter(asked)).await.into_iter().flatten();
+        let answers = join_all(Vec::from_iter(calls)).await.into_iter().flatten();
         answers.map(|(time, arrived)| time.plus(self.clock.now() - arrived)).collect()
     }
 }
@@ -80,6 +85,7 @@ impl PeerService for ClusterClock {
     }
 }
 
+/// The I/O half of the clock subsystem.
 pub(super) struct ClockReader {
     pub(super) scope: Scope<ClockCheck>,
     pub(super) clocks: ClusterClock,
@@ -91,7 +97,8 @@ impl ClockIo for ClockReader {
         self.scope.spawn_for("reading the clocks", async move {
             let began = clocks.clock.now();
             let mut others = clocks.ask_others(&ClockRequest::Read).await;
-            // This process was frozen meanwhile, so the answers are of an unknown age.
+            // If asking took far longer than its timeout, this process was frozen. The answers are
+            // then of unknown age, so they are discarded.
             others.retain(|_| clocks.clock.now() - began <= limits::CLOCK_ANSWER_TIMEOUT * 2);
             Readings {
                 steady: clocks.clock.wall().into(),

@@ -1,4 +1,8 @@
-//! Whether the node believes its machine's clock.
+//! The states of the clock subsystem, which decide whether the node uses its machine's clock.
+//!
+//! In a cluster of three or more, a time on which a majority agrees wins. Without such a majority,
+//! the node's `SteadyClock` ignores a jump of the machine's clock until the jump has lasted 15
+//! minutes, and the states only log that.
 
 use std::time::Duration;
 
@@ -7,7 +11,9 @@ use nightdesk_states::prelude::*;
 use super::{ClockCheck, Readings};
 use crate::model::{Timestamp, limits};
 
+/// The timer for the next reading of the clocks.
 const READ: &str = "read";
+/// This many readings after a start are taken at the shorter `FIRST_CLOCK_CHECK_INTERVAL`.
 const FIRST_READINGS: u32 = 20;
 
 type Cx<'a, 'b> = &'a mut Context<'b, ClockCheck>;
@@ -25,8 +31,9 @@ fn distance(one: Timestamp, other: Timestamp) -> Duration {
 }
 
 impl Readings {
-    /// A time that a majority of three or more members has: this machine's, if that is one.
-    fn agreed(&self) -> Option<Timestamp> {
+    /// A time on which a majority of the members agrees, preferring this machine's own. `None` if
+    /// there is none, or if the cluster has fewer than three members.
+    fn majority_time(&self) -> Option<Timestamp> {
         let all = || [self.own].into_iter().chain(self.others.iter().copied());
         let has_majority = |time: &Timestamp| {
             2 * all().filter(|it| distance(*it, *time) <= limits::CLOCK_AGREEMENT).count()
@@ -36,14 +43,17 @@ impl Readings {
     }
 }
 
+/// The parent state, which reads the clocks periodically.
 #[derive(Debug, Default)]
 pub(super) struct Comparing {
+    /// How many readings have arrived since the start.
     readings: u32,
 }
 
 impl Comparing {
-    /// Acts on the readings, and says whether the node now goes by its machine's clock.
-    fn judge(readings: &Readings, cx: Cx) -> bool {
+    /// Corrects the node's time if the readings call for it, and schedules the next reading.
+    /// Returns whether the node now uses its machine's clock.
+    fn apply_readings(readings: &Readings, cx: Cx) -> bool {
         let count = &mut cx.ancestors.get::<Comparing>().readings;
         *count = count.saturating_add(1);
         let period = if *count < FIRST_READINGS {
@@ -53,7 +63,7 @@ impl Comparing {
         };
         cx.start_timer(READ, period);
         let has_jumped = distance(readings.steady, readings.own) > limits::CLOCK_JUMP_THRESHOLD;
-        match readings.agreed() {
+        match readings.majority_time() {
             Some(time) if time != readings.own => cx.subsystem.clocks.follow(time),
             _ if !has_jumped => return true,
             Some(_) => {
@@ -80,7 +90,7 @@ impl State<ClockCheck> for Comparing {
     }
 }
 
-/// The node goes by its machine's clock.
+/// The node uses its machine's clock.
 #[derive(Debug)]
 pub(super) struct Believed;
 
@@ -89,7 +99,7 @@ impl State<ClockCheck> for Believed {
 
     fn handle(&mut self, event: Event<Readings>, cx: Cx) -> Outcome<ClockCheck> {
         let Message(readings) = event else { return Parent(event) };
-        if Comparing::judge(&readings, cx) {
+        if Comparing::apply_readings(&readings, cx) {
             return Handled;
         }
         tracing::warn!(
@@ -100,7 +110,8 @@ impl State<ClockCheck> for Believed {
     }
 }
 
-/// The node goes by its monotonic clock, or by the majority's time.
+/// The node ignores its machine's clock. It uses the majority's time, or else continues by the
+/// monotonic clock.
 #[derive(Debug)]
 pub(super) struct Ignored;
 
@@ -109,10 +120,10 @@ impl State<ClockCheck> for Ignored {
 
     fn handle(&mut self, event: Event<Readings>, cx: Cx) -> Outcome<ClockCheck> {
         let Message(readings) = event else { return Parent(event) };
-        if !Comparing::judge(&readings, cx) {
+        if !Comparing::apply_readings(&readings, cx) {
             return Handled;
         }
-        tracing::info!(clock = %readings.own, "the node goes by this machine's clock again");
+        tracing::info!(clock = %readings.own, "the node uses this machine's clock again");
         goto(Believed)
     }
 }

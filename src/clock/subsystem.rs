@@ -1,4 +1,5 @@
-//! The clock subsystem's data, its messages, and the trait through which its states do I/O.
+//! The clock subsystem's data, its message, and the trait through which its states do I/O. The
+//! subsystem compares the members' clocks, and decides which time this node uses.
 
 use crate::model::Timestamp;
 
@@ -9,22 +10,23 @@ pub(super) struct ClockCheck {
 /// The members' clocks at one moment.
 #[derive(Debug)]
 pub(super) struct Readings {
-    /// The time that this node goes by.
+    /// The time that this node uses, which ignores unconfirmed clock jumps.
     pub(super) steady: Timestamp,
-    /// The clock of this node's machine.
+    /// The time on this machine's clock.
     pub(super) own: Timestamp,
-    /// Those of the other members' machines, as far as they have answered.
+    /// The times on the machines of the other members that have answered.
     pub(super) others: Vec<Timestamp>,
+    /// The number of members, including this node and those that have not answered.
     pub(super) members: usize,
 }
 
-/// A call only enqueues, or changes memory.
+/// Reads the clocks and sets the node's time. No method blocks.
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait ClockIo: Send {
-    /// Answers `Readings`.
+    /// Reads the members' clocks, and sends `Readings`.
     fn read(&self);
-    /// Makes the node go by its machine's clock, whatever jump that has made.
+    /// Makes the node use its machine's clock, however far that has jumped.
     fn adopt(&self);
-    /// Makes the node go by this time, in place of its machine's.
+    /// Makes the node continue from `time`, instead of its machine's time.
     fn follow(&self, time: Timestamp);
 }

@@ -1,3 +1,6 @@
+//! Tests how a node treats a jump of its machine's clock: the states' majority rule, against a
+//! mock, and the filter in `SteadyClock`, against a fake clock.
+
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -12,12 +15,15 @@ crate::scenarios::scenarios!(a_jump_is_believed_only_when_a_majority_of_three_ha
 const DAY: i64 = 86_400;
 
 fn a_jump_is_believed_only_when_a_majority_of_three_has_it() -> Trace {
-    let (mut clocks, trace) = (MockClockIo::new(), Trace::new());
+    let mut clocks = MockClockIo::new();
+    let trace = Trace::new();
     let [a, b] = [trace.clone(), trace.clone()];
     clocks.expect_read().return_const(());
     clocks.expect_adopt().returning(move || a.note("adopt"));
     clocks.expect_follow().returning(move |time| b.note(format!("follow {}", time.0)));
     let mut rig = Rig::with_trace(ClockCheck { clocks: Box::new(clocks) }, trace);
+    // Each case: its name, this machine's time and the other machines' times in milliseconds, and
+    // the number of members. The node's own time is always 1000.
     let cases: [(&str, u64, &[u64], usize); _] = [
         ("alone", 90_000, &[], 1),
         ("both of two", 90_000, &[90_000], 2),
@@ -34,13 +40,14 @@ fn a_jump_is_believed_only_when_a_majority_of_three_has_it() -> Trace {
     rig.trace()
 }
 
-/// Its monotonic time, and how far its time of day is from the true one, in seconds.
+/// Holds the monotonic time, and how far the time of day is from the true time, both in seconds.
 #[derive(Default)]
-struct Machine(Mutex<(i64, i64)>);
+struct FakeMachineClock(Mutex<(i64, i64)>);
 
+/// The true Unix time, in seconds, at monotonic time 0.
 const START: i64 = 1_800_000_000;
 
-impl Clock for Machine {
+impl Clock for FakeMachineClock {
     fn now(&self) -> Duration {
         Duration::from_secs(self.0.lock().0 as u64)
     }
@@ -51,9 +58,10 @@ impl Clock for Machine {
     }
 }
 
-/// For each moment and error of the machine's clock, the error of the node's.
-fn errors<const N: usize>(moments: [(i64, i64); N]) -> [i64; N] {
-    let machine = Arc::new(Machine::default());
+/// Steps a machine's clock through `moments`, each a monotonic time and the clock's error then.
+/// Returns the error of the node's time at each. All values are in seconds.
+fn node_clock_errors<const N: usize>(moments: [(i64, i64); N]) -> [i64; N] {
+    let machine = Arc::new(FakeMachineClock::default());
     let clock = SteadyClock::new(machine.clone());
     moments.map(|moment| {
         *machine.0.lock() = moment;
@@ -64,16 +72,22 @@ fn errors<const N: usize>(moments: [(i64, i64); N]) -> [i64; N] {
 #[test]
 fn a_jump_that_is_corrected_within_15_minutes_is_never_seen() {
     for jump in [DAY, -DAY, 365 * DAY, -365 * DAY] {
-        assert_eq!(errors([(1, jump), (900, jump), (901, 0), (902, jump), (1801, jump)]), [0; 5]);
+        assert_eq!(
+            node_clock_errors([(1, jump), (900, jump), (901, 0), (902, jump), (1801, jump)]),
+            [0; 5]
+        );
     }
 }
 
 #[test]
 fn a_longer_jump_is_adopted_and_its_correction_is_taken_at_once() {
-    assert_eq!(errors([(1, DAY), (901, DAY), (902, 0), (903, DAY)]), [0, DAY, 0, 0]);
+    assert_eq!(node_clock_errors([(1, DAY), (901, DAY), (902, 0), (903, DAY)]), [0, DAY, 0, 0]);
 }
 
 #[test]
 fn small_steps_are_followed_and_a_second_jump_starts_the_wait_again() {
-    assert_eq!(errors([(1, 2), (2, 4), (3, DAY), (600, 2 * DAY), (903, 2 * DAY)]), [2, 4, 4, 4, 4]);
+    assert_eq!(
+        node_clock_errors([(1, 2), (2, 4), (3, DAY), (600, 2 * DAY), (903, 2 * DAY)]),
+        [2, 4, 4, 4, 4]
+    );
 }

@@ -1,5 +1,8 @@
-//! A node that may have lost acknowledged entries cannot tell whether a candidate has them. But the
-//! newest of all the voters' logs does, so it backs that one and no other.
+//! Finds out where the voters' logs end, for a node that abstains.
+//!
+//! A node abstains while it may have lost acknowledged entries, because it cannot tell from its own
+//! log whether a candidate has them. The newest of all the voters' logs does have them, so the node
+//! votes only for a candidate whose log is the newest.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,12 +13,15 @@ use super::shared::GroupShared;
 use crate::model::NodeId;
 use crate::network::{CallKind, Channel};
 
-/// Of the voters that it last knew of, and of those in its log, which may be out of date.
+/// Asks every other voter for the id of its last entry. It asks the voters in this node's stored
+/// identity, the current leader, and the voters that this node's log names, which may be out of
+/// date.
 pub(super) async fn poll_voters(group: &GroupShared) -> VoterLogEnds {
-    let (store, own) = (&group.store, group.store.log.bounds().1);
+    let store = &group.store;
+    let own = group.store.log.bounds().1;
     let mut voters: BTreeSet<NodeId> =
         store.metadata.identity().map(|it| it.voters).unwrap_or_default();
-    let remembered = voters.clone();
+    let stored_voters = voters.clone();
     voters.extend(group.members.borrow().voters.clone().into_iter().flatten());
     if let super::Role::Following { leader, .. } = group.role() {
         voters.insert(leader);
@@ -30,14 +36,15 @@ pub(super) async fn poll_voters(group: &GroupShared) -> VoterLogEnds {
     };
     let others =
         BTreeMap::from_iter(join_all(voters.iter().copied().map(ask)).await.into_iter().flatten());
-    // One that only an old entry names has left for good, and is not waited for.
-    let missing = voters.iter().filter(|it| remembered.contains(it) && !others.contains_key(it));
+    // Only the stored voters must answer. A voter that only an old log entry names has left the
+    // cluster for good.
+    let missing = voters.iter().filter(|it| stored_voters.contains(it) && !others.contains_key(it));
     let replaced = join_all(missing.map(|it| is_replaced(group, *it, &voters))).await;
     VoterLogEnds { own, others, silent: replaced.into_iter().filter(|it| !it).count() }
 }
 
-/// Whether a new node of ours is in a voter's place. Then that one has lost its folder or its
-/// vote, and will never answer.
+/// Whether a different node, which is not a voter, now answers at `voter`'s address. If so, `voter`
+/// has lost its data folder or its stored vote, and will never answer.
 async fn is_replaced(group: &GroupShared, voter: NodeId, voters: &BTreeSet<NodeId>) -> bool {
     let Some(address) =
         group.store.metadata.identity().and_then(|mut it| it.contacts.remove(&voter))

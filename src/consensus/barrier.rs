@@ -1,4 +1,6 @@
-//! Makes reads up to date: waits until this node has applied what the cluster has committed.
+//! Makes reads up to date, by waiting until this node has applied what the cluster has committed.
+//! It serves `strong` reads. It also keeps each node's copy of the credentials current, so that a
+//! revoked credential stops working on all nodes.
 
 use std::sync::Arc;
 
@@ -12,29 +14,31 @@ use super::{NoLeader, Role};
 use crate::model::{LogIndex, limits};
 use crate::network::{CallKind, Channel};
 
-/// Linearizable reads, by Raft's ReadIndex.
+/// The handle for linearizable reads, which use Raft's ReadIndex protocol.
 #[derive(Clone)]
 pub(crate) struct ReadBarrier(pub(super) Arc<GroupShared>);
 
 impl ReadBarrier {
-    /// Returns once this node has applied everything that was acknowledged before the call.
+    /// Returns once this node has applied everything that was acknowledged before the call. Fails
+    /// if that takes longer than `AVAILABILITY_TIMEOUT`.
     pub(crate) async fn catch_up(&self) -> Result<(), NoLeader> {
-        let caught_up = async {
+        let applied = async {
             let began = Instant::now();
             self.0.store.catalog.reaches_position(self.committed().await?).await;
             let mut last = self.0.caught_up.lock();
             *last = last.max(Some(began));
             Ok(())
         };
-        timeout(limits::AVAILABILITY_TIMEOUT, caught_up).await.unwrap_or(Err(NoLeader))
+        timeout(limits::AVAILABILITY_TIMEOUT, applied).await.unwrap_or(Err(NoLeader))
     }
 
-    /// A position that covers everything that was acknowledged before the call. It waits for a leader.
+    /// Returns a log index that covers everything that was acknowledged before the call. It waits
+    /// for a leader with no time limit, and fails only if the engine is not running.
     pub(crate) async fn committed(&self) -> Result<LogIndex, NoLeader> {
         let attempts = async {
             loop {
                 let role = ClusterStatus(self.0.clone()).led().await?;
-                match timeout(self.0.lease * 2, self.read_index(role)).await {
+                match timeout(self.0.lease * 2, self.request_read_index(role)).await {
                     Ok(Ok(index)) => return Ok(index),
                     _ => self.0.raft().map(|_| sleep(limits::READ_INDEX_RETRY_DELAY))?.await,
                 }
@@ -45,14 +49,18 @@ impl ReadBarrier {
         shared.await
     }
 
-    /// Whether it has every change that has been answered after a wait [`everywhere`](Self::everywhere).
+    /// Whether a successful [`catch_up`](Self::catch_up) began within the last `ACCESS_LEASE`. If
+    /// so, this node has applied every change for which [`everywhere`](Self::everywhere) has
+    /// returned on any node.
     pub(crate) fn is_current(&self) -> bool {
         self.0.caught_up.lock().is_some_and(|it| it.elapsed() < limits::ACCESS_LEASE)
     }
 
-    /// Returns once each member has applied what was committed before the call, or is no longer current.
+    /// Returns once every member has applied what was committed before the call. If a member does
+    /// not confirm that, this waits for a whole `ACCESS_LEASE` instead. By then
+    /// [`is_current`](Self::is_current) is false on any member that has not applied it.
     pub(crate) async fn everywhere(&self) {
-        let all = async {
+        let all_applied = async {
             self.catch_up().await.ok()?;
             let position = crate::catalog::to_json(&self.0.store.catalog.read().applied_index());
             let others = ClusterStatus(self.0.clone())
@@ -60,31 +68,37 @@ impl ReadBarrier {
                 .nodes
                 .into_keys()
                 .filter(|it| *it != self.0.store.metadata.node());
-            let asked = others.map(|node| {
+            let calls = others.map(|node| {
                 self.0.network.call(node, Channel::Control, CallKind::Reach, vec![position.clone()])
             });
-            futures_util::future::try_join_all(asked).await.ok()
+            futures_util::future::try_join_all(calls).await.ok()
         };
-        let end = Instant::now() + limits::ACCESS_LEASE;
-        if !matches!(tokio::time::timeout_at(end, all).await, Ok(Some(_))) {
-            tokio::time::sleep_until(end).await;
+        let deadline = Instant::now() + limits::ACCESS_LEASE;
+        if !matches!(tokio::time::timeout_at(deadline, all_applied).await, Ok(Some(_))) {
+            tokio::time::sleep_until(deadline).await;
         }
     }
 
-    async fn read_index(&self, role: Role) -> Result<LogIndex, NoLeader> {
+    /// Makes one attempt to get the read index from the leader, which may be this node.
+    async fn request_read_index(&self, role: Role) -> Result<LogIndex, NoLeader> {
         let Role::Following { leader, .. } = role else { return self.read_index_here().await };
         let answer =
             self.0.network.call(leader, Channel::Control, CallKind::ReadIndex, Vec::new()).await;
         answer.ok().and_then(|answer| serde_json::from_slice(&answer).ok()).ok_or(NoLeader)
     }
 
-    /// Asks a quorum, never the lease: a follower that has restarted has forgotten that.
+    /// Returns the read index, once a quorum has confirmed that this node still leads. It never
+    /// relies on the leader's lease, because a follower that has restarted has forgotten that
+    /// lease.
     pub(super) async fn read_index_here(&self) -> Result<LogIndex, NoLeader> {
-        let (began, mut backing) = (Instant::now(), self.0.backing.subscribe());
+        let began = Instant::now();
+        let mut acks = self.0.backing.subscribe();
         let (read, _) =
             self.0.raft()?.get_read_log_id(ReadPolicy::ReadIndex).await.map_err(|_| NoLeader)?;
+        // openraft's own confirmation can count a stale answer (see `follower_acks.rs`), so also
+        // wait for a quorum to answer appends that were sent after this read began.
         while !self.0.is_backed(|sent| sent >= began) {
-            let _ = tokio::time::timeout_at(began + self.0.lease * 2, backing.changed())
+            let _ = tokio::time::timeout_at(began + self.0.lease * 2, acks.changed())
                 .await
                 .map_err(|_| NoLeader)?;
         }

@@ -1,4 +1,7 @@
-//! Runs openraft for the states.
+//! Runs openraft (the "engine") for the consensus states, and reports what it does as messages.
+//!
+//! The "lease" is the `election_timeout` setting: how long a leader may act without hearing from a
+//! quorum. A node "abstains" from elections while it may have lost acknowledged entries.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,14 +28,17 @@ use crate::storage::ChunkStore;
 
 type ProposalQueue = mpsc::UnboundedReceiver<Proposal>;
 
+/// The I/O half of the consensus subsystem.
 pub(super) struct OpenRaft {
     scope: Scope<Consensus>,
     group: Arc<GroupShared>,
-    inbox: Mutex<Option<ProposalQueue>>,
-    announcer: watch::Sender<Role>,
+    /// `None` once `start` has taken it.
+    proposal_queue: Mutex<Option<ProposalQueue>>,
+    role_sender: watch::Sender<Role>,
 }
 
-/// A follower stands for election after the lease and a further 0.6 to 1 of it.
+/// openraft's settings. A follower that hears from no leader stands for election after one lease
+/// plus a random 0.6 to 1 lease.
 fn config(lease: Duration, abstaining: bool) -> Config {
     let lease = lease.as_millis() as u64;
     Config {
@@ -46,6 +52,7 @@ fn config(lease: Duration, abstaining: bool) -> Config {
         enable_leader_restore: Some(false),
         // A follower may lose entries to damage, and then abstains until it has them again.
         allow_log_reversion: Some(true),
+        // The states ask for each snapshot and each purge, when storage has written a checkpoint.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
         ..Config::default()
@@ -56,15 +63,21 @@ impl OpenRaft {
     pub(super) fn new(
         scope: &Scope<Consensus>,
         group: Arc<GroupShared>,
-        inbox: ProposalQueue,
-        announcer: watch::Sender<Role>,
+        proposal_queue: ProposalQueue,
+        role_sender: watch::Sender<Role>,
     ) -> Self {
-        OpenRaft { scope: scope.clone(), group, inbox: Some(inbox).into(), announcer }
+        OpenRaft {
+            scope: scope.clone(),
+            group,
+            proposal_queue: Some(proposal_queue).into(),
+            role_sender,
+        }
     }
 }
 
 impl Drop for OpenRaft {
-    // After a panic the states have not shut it down, and its own tasks hold handles to it.
+    // After a panic, the states have not shut the engine down. Dropping our handle would not stop
+    // it, because its own tasks hold handles too.
     fn drop(&mut self) {
         if let Some((raft, runtime)) =
             self.group.raft.write().take().zip(tokio::runtime::Handle::try_current().ok())
@@ -76,19 +89,20 @@ impl Drop for OpenRaft {
 
 impl RaftEngine for OpenRaft {
     fn start(&self) {
-        let (group, address) = (self.group.clone(), self.scope.address().clone());
-        let Some(inbox) = self.inbox.lock().take() else { return };
+        let group = self.group.clone();
+        let address = self.scope.address().clone();
+        let Some(proposal_queue) = self.proposal_queue.lock().take() else { return };
         self.scope.spawn_for("engine", async move {
-            let raft = match start(&group).await {
+            let raft = match start_raft(&group).await {
                 Ok(raft) => raft,
                 Err(error) => return ConsensusMessage::Failed(error.to_string()),
             };
             address.tell(ConsensusMessage::Started(group.store.metadata.is_abstaining()));
             tokio::select! {
                 biased;
-                () = propose(&raft, inbox) => {}
-                () = observe(&raft, &group, &address) => {}
-                () = follow_checkpoints(&group.store.chunks, &address) => {}
+                () = submit_proposals(&raft, proposal_queue) => {}
+                () = report_status(&raft, &group, &address) => {}
+                () = report_checkpoints(&group.store.chunks, &address) => {}
             }
             ConsensusMessage::Failed(
                 raft.with_raft_state(|_| ()).await.err().unwrap_or(Fatal::Stopped).to_string(),
@@ -97,13 +111,13 @@ impl RaftEngine for OpenRaft {
     }
 
     fn announce(&self, role: Role) {
-        self.announcer.send_replace(role);
+        self.role_sender.send_replace(role);
     }
 
     fn compact(&self, snapshot: LogIndex, purge: Option<LogIndex>) {
         let Ok(raft) = self.group.raft() else { return };
         self.scope.spawn_for("compaction", async move {
-            match compact(&raft, snapshot, purge).await {
+            match snapshot_and_purge(&raft, snapshot, purge).await {
                 Ok(()) => ConsensusMessage::Compacted,
                 Err(fatal) => ConsensusMessage::Failed(fatal.to_string()),
             }
@@ -112,7 +126,7 @@ impl RaftEngine for OpenRaft {
 
     fn tally(&self) {
         let group = self.group.clone();
-        self.scope.spawn_for("tally", async move {
+        self.scope.spawn_for("voter poll", async move {
             ConsensusMessage::Tallied(poll_voters(&group).await)
         });
     }
@@ -123,10 +137,13 @@ impl RaftEngine for OpenRaft {
     }
 
     fn stop_abstaining(&self) {
-        let (Ok(raft), store) = (self.group.raft(), self.group.store.clone()) else { return };
+        let Ok(raft) = self.group.raft() else { return };
+        let store = self.group.store.clone();
         self.scope.spawn("end of abstention", async move {
             if store.metadata.stop_abstaining().await.is_ok() {
-                tracing::info!("this node has all that it may have lost, and votes again");
+                tracing::info!(
+                    "this node has every entry that it may have lost, so it votes again"
+                );
                 raft.runtime_config().elect(true);
             }
         });
@@ -143,11 +160,10 @@ impl RaftEngine for OpenRaft {
     }
 }
 
-async fn start(group: &Arc<GroupShared>) -> Result<Raft, ServiceError> {
-    let (config, store) = (
-        Arc::new(config(group.lease, group.store.metadata.is_abstaining()).validate()?),
-        &group.store,
-    );
+/// Starts the engine and stores it in `group`. A cluster's only voter stands for election at once.
+async fn start_raft(group: &Arc<GroupShared>) -> Result<Raft, ServiceError> {
+    let config = Arc::new(config(group.lease, group.store.metadata.is_abstaining()).validate()?);
+    let store = &group.store;
     let raft = Raft::new(
         store.metadata.node(),
         config,
@@ -155,7 +171,7 @@ async fn start(group: &Arc<GroupShared>) -> Result<Raft, ServiceError> {
         RaftLog::new(store),
         CatalogMachine::new(store),
     );
-    // Its timeouts must follow from a simulation's seed too.
+    // Seed openraft's random timeouts, so that a simulation can be repeated from its own seed.
     #[cfg(test)]
     let raft = <RaftTypes as openraft::RaftTypeConfig>::AsyncRuntime::scope(
         store.metadata.node().0 ^ store.metadata.vote().map_or(0, |it| it.term),
@@ -173,9 +189,9 @@ async fn start(group: &Arc<GroupShared>) -> Result<Raft, ServiceError> {
     Ok(raft)
 }
 
-/// This and the next two return only when the engine has ended.
-async fn propose(raft: &Raft, mut inbox: ProposalQueue) {
-    while let Some((command, callback)) = inbox.recv().await {
+/// Passes queued proposals to the engine, in order. Returns only when the engine has stopped.
+async fn submit_proposals(raft: &Raft, mut proposal_queue: ProposalQueue) {
+    while let Some((command, callback)) = proposal_queue.recv().await {
         if raft.client_write_ff(command, Some(callback)).await.is_err() {
             return;
         }
@@ -183,8 +199,9 @@ async fn propose(raft: &Raft, mut inbox: ProposalQueue) {
     std::future::pending().await
 }
 
-/// Sends `Sampled` whenever the engine's status has changed, and publishes the members.
-async fn observe(raft: &Raft, group: &Arc<GroupShared>, address: &Address<Consensus>) {
+/// Sends `StatusChanged` whenever the engine's status has changed, and publishes the members.
+/// Returns only when the engine has stopped.
+async fn report_status(raft: &Raft, group: &Arc<GroupShared>, address: &Address<Consensus>) {
     let cluster = ClusterStatus(group.clone());
     let mut server = raft.server_metrics();
     let mut data = raft.data_metrics();
@@ -202,7 +219,7 @@ async fn observe(raft: &Raft, group: &Arc<GroupShared>, address: &Address<Consen
         }
         let Vote { term, leader, .. } = vote;
         let last_applied = data.borrow_and_update().last_applied.map(|it| it.leader_id);
-        let heard = *group.heard.lock();
+        let last_contact = *group.heard.lock();
         let state = match state {
             ServerState::Leader => EngineState::Leader {
                 has_applied_own_term: last_applied
@@ -210,8 +227,9 @@ async fn observe(raft: &Raft, group: &Arc<GroupShared>, address: &Address<Consen
                 has_lease: !cluster.has_lapsed(),
             },
             ServerState::Follower | ServerState::Learner => EngineState::Follower {
-                hears_leader: heard
-                    .is_some_and(|(whom, at)| whom == vote && at.elapsed() < group.lease),
+                hears_leader: last_contact.is_some_and(|(sender_vote, at)| {
+                    sender_vote == vote && at.elapsed() < group.lease
+                }),
             },
             _ => EngineState::Candidate,
         };
@@ -220,7 +238,8 @@ async fn observe(raft: &Raft, group: &Arc<GroupShared>, address: &Address<Consen
             address.tell(ConsensusMessage::Sampled(status));
         }
         // The data metrics change with every entry, so they are watched only while there is no
-        // leader. A lease runs out with no notice, so it is polled, unless it cannot run out.
+        // leader. Nothing signals that a lease has expired, so it is polled. The exception is the
+        // lease of a cluster's only voter, which cannot expire.
         let has_endless_lease =
             matches!(state, EngineState::Leader { .. }) && cluster.is_only_voter();
         let changed = tokio::select! {
@@ -235,7 +254,8 @@ async fn observe(raft: &Raft, group: &Arc<GroupShared>, address: &Address<Consen
     }
 }
 
-async fn follow_checkpoints(chunks: &ChunkStore, address: &Address<Consensus>) {
+/// Sends `Checkpointed` for the present checkpoints, if any, and again whenever they change.
+async fn report_checkpoints(chunks: &ChunkStore, address: &Address<Consensus>) {
     let mut checkpoints = chunks.checkpoints();
     loop {
         let it = checkpoints.borrow_and_update().clone();
@@ -251,7 +271,9 @@ async fn follow_checkpoints(chunks: &ChunkStore, address: &Address<Consensus>) {
     }
 }
 
-async fn compact(
+/// Makes the engine take the checkpoint at `snapshot` as its snapshot, and then purge the log up to
+/// and including `purge`.
+async fn snapshot_and_purge(
     raft: &Raft,
     snapshot: LogIndex,
     purge: Option<LogIndex>,
@@ -259,17 +281,19 @@ async fn compact(
     let reached = |id: Option<openraft::type_config::alias::LogIdOf<RaftTypes>>| {
         id.is_some_and(|id| id.index >= snapshot.0)
     };
-    let (mut data, mut asked) = (raft.data_metrics(), false);
+    let mut data = raft.data_metrics();
+    let mut is_requested = false;
     loop {
-        let (applied, taken) = {
+        let (applied, has_snapshot) = {
             let it = data.borrow_and_update();
             (reached(it.last_applied), reached(it.snapshot))
         };
-        if taken {
+        if has_snapshot {
             break;
         }
-        // A checkpoint can be on disk before the engine has heard that its seal was applied.
-        if applied && !std::mem::replace(&mut asked, true) {
+        // A checkpoint can be on disk before the engine knows that the checkpoint's last entry was
+        // applied, so wait for that before asking for the snapshot.
+        if applied && !std::mem::replace(&mut is_requested, true) {
             raft.trigger().snapshot().await?;
         }
         data.changed().await.map_err(|_| Fatal::Stopped)?;

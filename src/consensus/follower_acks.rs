@@ -1,7 +1,9 @@
-//! Who has lately taken this node for the leader.
+//! Records which followers have recently accepted this node as their leader. The leader's lease and
+//! linearizable reads depend on this record.
 //!
-//! openraft keeps such a record too, but matches answers to appends by their last entry. So a late
-//! answer counts for a later, empty append, and a leader that was frozen believes that it still leads.
+//! openraft keeps such a record too, but it matches answers to appends by their last entry. So a
+//! late answer counts for a later, empty append, and a leader that was frozen believes that it
+//! still leads.
 
 use std::collections::BTreeMap;
 
@@ -9,23 +11,25 @@ use tokio::time::Instant;
 
 use crate::model::{Members, NodeId};
 
-/// When the last append that each peer has accepted was sent.
+/// For each peer, the time at which this node sent the latest append that the peer has accepted.
 #[derive(Default)]
 pub(super) struct FollowerAcks(BTreeMap<NodeId, Instant>);
 
 impl FollowerAcks {
+    /// Records that `peer` has accepted an append that was sent at `sent`.
     pub(super) fn note(&mut self, peer: NodeId, sent: Instant) {
         self.0.entry(peer).and_modify(|last| *last = sent.max(*last)).or_insert(sent);
     }
 
-    /// Whether a quorum, with `own` in it, has accepted appends that are `fresh`.
+    /// Whether a quorum has accepted appends whose send times satisfy `is_recent`. This node,
+    /// `own`, always counts as having accepted.
     pub(super) fn holds(
         &self,
         members: &Members,
         own: NodeId,
-        fresh: impl Fn(Instant) -> bool,
+        is_recent: impl Fn(Instant) -> bool,
     ) -> bool {
-        members.has_quorum(|node| node == own || self.last_of(node).is_some_and(&fresh))
+        members.has_quorum(|node| node == own || self.last_of(node).is_some_and(&is_recent))
     }
 
     pub(super) fn last_of(&self, peer: NodeId) -> Option<Instant> {
@@ -35,14 +39,16 @@ impl FollowerAcks {
 
 #[cfg(test)]
 #[test]
-fn it_takes_a_fresh_majority_of_both_sets_of_voters() {
-    let (mut backing, then) = (FollowerAcks::default(), Instant::now());
-    let now = then + std::time::Duration::from_secs(1);
+fn a_quorum_needs_recent_acks_from_a_majority_of_both_voter_sets() {
+    let mut acks = FollowerAcks::default();
+    let earlier = Instant::now();
+    let now = earlier + std::time::Duration::from_secs(1);
     let voters = [[1, 2, 3], [3, 4, 5]].map(|set| set.map(NodeId).into()).into();
     let members = Members { voters, ..Members::default() };
-    for (peer, sent, holds) in [(3, now, false), (4, then, false), (4, now, true), (4, then, true)]
+    for (peer, sent, expected) in
+        [(3, now, false), (4, earlier, false), (4, now, true), (4, earlier, true)]
     {
-        backing.note(NodeId(peer), sent);
-        assert_eq!(backing.holds(&members, NodeId(1), |it| it >= now), holds);
+        acks.note(NodeId(peer), sent);
+        assert_eq!(acks.holds(&members, NodeId(1), |it| it >= now), expected);
     }
 }

@@ -1,4 +1,4 @@
-//! The set of handles that consensus returns when it starts.
+//! The set of handles that the consensus subsystem returns when it starts.
 
 use super::barrier::ReadBarrier;
 use super::membership::MemberControl;
@@ -6,7 +6,8 @@ use super::snapshot::SnapshotInstaller;
 use super::status::ClusterStatus;
 use super::writer::LogWriter;
 
-/// One of each handle of consensus, for the code that starts a subsystem to pick from.
+/// The handles to the Raft group, which is the set of nodes that replicate the log. The code that
+/// starts another subsystem gives it only the handles that it needs.
 #[derive(Clone)]
 pub(crate) struct Group {
     pub(crate) status: ClusterStatus,

@@ -1,4 +1,5 @@
-//! Our log, as openraft's.
+//! Implements openraft's log traits on top of this node's storage: [`LogStore`] holds the entries,
+//! and [`NodeMetadata`] holds the vote.
 
 use std::fmt::Debug;
 use std::io;
@@ -19,7 +20,7 @@ pub(super) struct RaftLog {
     metadata: NodeMetadata,
 }
 
-fn bounded(range: impl RangeBounds<u64>) -> Range<u64> {
+fn to_half_open(range: impl RangeBounds<u64>) -> Range<u64> {
     let start = match range.start_bound() {
         Bound::Included(first) => *first,
         Bound::Excluded(before) => before.saturating_add(1),
@@ -37,8 +38,14 @@ impl RaftLog {
         RaftLog { log: store.log.clone(), metadata: store.metadata.clone() }
     }
 
-    async fn get(&self, range: Range<u64>, bytes: usize) -> io::Result<Vec<EntryOf<RaftTypes>>> {
-        let entries = self.log.entries(LogIndex(range.start)..LogIndex(range.end), bytes).await?;
+    /// Reads entries from the start of `range`, up to `max_bytes` but at least one entry.
+    async fn read_entries(
+        &self,
+        range: Range<u64>,
+        max_bytes: usize,
+    ) -> io::Result<Vec<EntryOf<RaftTypes>>> {
+        let entries =
+            self.log.entries(LogIndex(range.start)..LogIndex(range.end), max_bytes).await?;
         entries.into_iter().map(their_entry).collect()
     }
 }
@@ -48,16 +55,17 @@ impl RaftLogReader<RaftTypes> for RaftLog {
         &mut self,
         range: R,
     ) -> io::Result<Vec<EntryOf<RaftTypes>>> {
-        self.get(bounded(range), usize::MAX).await
+        self.read_entries(to_half_open(range), usize::MAX).await
     }
 
-    // openraft's own limits count entries, and ours can be large. So these two count bytes.
+    // openraft's own limits count entries, but one entry can be large. So this method and
+    // `entries_stream` limit each read by bytes.
     async fn limited_get_log_entries(
         &mut self,
         start: u64,
         end: u64,
     ) -> io::Result<Vec<EntryOf<RaftTypes>>> {
-        self.get(start..end, limits::LOG_READ_BYTES).await
+        self.read_entries(start..end, limits::LOG_READ_BYTES).await
     }
 
     async fn entries_stream<R: RangeBounds<u64> + Clone + Debug + Send>(
@@ -65,8 +73,8 @@ impl RaftLogReader<RaftTypes> for RaftLog {
         range: R,
     ) -> impl Stream<Item = io::Result<EntryOf<RaftTypes>>> + Send {
         let log = &*self;
-        let pages = stream::try_unfold(bounded(range), move |range| async move {
-            let page = log.get(range.clone(), limits::LOG_READ_BYTES).await?;
+        let pages = stream::try_unfold(to_half_open(range), move |range| async move {
+            let page = log.read_entries(range.clone(), limits::LOG_READ_BYTES).await?;
             let rest = page.last().map(|last| last.log_id.index + 1..range.end);
             io::Result::Ok(rest.map(|rest| (stream::iter(page.into_iter().map(Ok)), rest)))
         });

@@ -1,4 +1,9 @@
-//! The catalog, as openraft's state machine. Its snapshot is the newest checkpoint.
+//! Implements openraft's state machine on top of the catalog, which is the state that results from
+//! applying the log.
+//!
+//! The Raft snapshot is the newest checkpoint: a file with the catalog as it was at a seal, the
+//! entry that closes a chunk of the log. Storage writes checkpoints by itself, so nothing is built
+//! here.
 
 use std::io;
 
@@ -25,10 +30,13 @@ impl CatalogMachine {
     }
 }
 
-/// A snapshot, with the parts that have been staged for it if it is to be installed.
+/// The data of a Raft snapshot.
 #[derive(Default)]
 pub(super) struct StagedSnapshot {
+    /// `None` only in the default value, which openraft's test suite uses.
     pub(super) checkpoint: Option<Checkpoint>,
+    /// The chunk files that catch-up has downloaded for this snapshot. Empty unless the snapshot is
+    /// about to be installed.
     pub(super) parts: Vec<ChunkFile>,
 }
 
@@ -70,12 +78,14 @@ impl RaftStateMachine<RaftTypes> for CatalogMachine {
     async fn install_snapshot(
         &mut self,
         _: &SnapshotMetaOf<RaftTypes>,
-        history: StagedSnapshot,
+        snapshot: StagedSnapshot,
     ) -> io::Result<()> {
-        let checkpoint = history.checkpoint.filter(|it| !self.log.holds(it.seal));
+        // An install discards the log. If the log has the snapshot's seal, the entries after that
+        // seal may have been acknowledged, so they must not be discarded.
+        let checkpoint = snapshot.checkpoint.filter(|it| !self.log.holds(it.seal));
         let checkpoint = checkpoint
-            .ok_or_else(|| io::Error::other("a snapshot would replace a log that has its seal"))?;
-        Ok(self.applier.install(checkpoint, history.parts).await?)
+            .ok_or_else(|| io::Error::other("the log already has the snapshot's last entry"))?;
+        Ok(self.applier.install(checkpoint, snapshot.parts).await?)
     }
 
     async fn get_current_snapshot(

@@ -1,4 +1,5 @@
-//! What the nodes subsystem does to the group.
+//! Changes the Raft group's members and its leader. The nodes subsystem decides on each change, and
+//! carries it out through [`MemberControl`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,22 +20,24 @@ pub(crate) enum MembershipChange {
     Promote(NodeId),
     RemoveVoter(NodeId),
     RemoveLearner(NodeId),
+    /// Replaces a member's details, such as its address.
     Move(NodeId, Member),
-    /// Finishes a change of voters that was left halfway.
+    /// Completes a change of voters that was interrupted in Raft's joint configuration.
     Settle,
 }
 
-/// Founds a cluster, changes its members, and moves its leadership.
+/// The handle that creates a cluster, changes its members, and moves its leadership.
 #[derive(Clone)]
 pub(crate) struct MemberControl(pub(super) Arc<GroupShared>);
 
 impl MemberControl {
-    /// Writes a new cluster's first entry, unless a start that was cut short has.
+    /// Writes a new cluster's first entry. Does nothing if the log is not empty, because an
+    /// interrupted earlier start has then written that entry.
     pub(crate) async fn found(&self, members: Members) -> Result<(), String> {
         if self.0.store.log.bounds().1.is_some() {
             return Ok(());
         }
-        // The engine's first entry can have only voters. The others ask to join.
+        // openraft's first entry can name only voters. The learners ask to join later.
         let voters = BTreeMap::from_iter(
             members
                 .nodes
@@ -50,15 +53,17 @@ impl MemberControl {
             .map_err(|it| it.to_string())
     }
 
-    pub(crate) async fn amend(&self, amendment: MembershipChange) -> Result<(), String> {
-        let change = match amendment {
+    /// Makes one change, and returns when it is committed. Fails unless this node leads.
+    pub(crate) async fn amend(&self, requested: MembershipChange) -> Result<(), String> {
+        let change = match requested {
             MembershipChange::AddLearner(id, member) => {
                 ChangeMembers::AddNodes([(id, member)].into())
             }
             MembershipChange::Promote(id) => ChangeMembers::AddVoterIds([id].into()),
             MembershipChange::RemoveVoter(id) => ChangeMembers::RemoveVoters([id].into()),
             MembershipChange::RemoveLearner(id) => ChangeMembers::RemoveNodes([id].into()),
-            // Safe, since the network checks who answers at an address.
+            // Changing an address is safe, because the network checks the id of the node that
+            // answers there.
             MembershipChange::Move(id, member) => ChangeMembers::SetNodes([(id, member)].into()),
             MembershipChange::Settle => ChangeMembers::AddVoterIds(BTreeSet::new()),
         };
@@ -67,14 +72,17 @@ impl MemberControl {
         changed.map(drop).map_err(|error| error.to_string())
     }
 
+    /// Starts to transfer leadership to the node `to`, and does not wait for the result.
     pub(crate) async fn hand_over(&self, to: NodeId) {
         if let Ok(raft) = self.0.raft() {
             let _ = raft.trigger().transfer_leader(to).await;
         }
     }
 
-    /// If `dead` leads, gives up its lease and asks for pre-votes. Only those who have given it up
-    /// too will grant one, so a mistake disturbs nobody.
+    /// Starts an election early if the leader is `dead`, a node whose process seems to have ended.
+    ///
+    /// This node stops honouring that leader's lease, and asks for pre-votes. Only nodes that have
+    /// dropped the lease too will grant one, so a wrong guess does not disturb a live leader.
     pub(crate) async fn succeed(&self, dead: NodeId) {
         let Ok(raft) = self.0.raft() else { return };
         let vote = raft.server_metrics().borrow_watched().vote;
@@ -82,16 +90,19 @@ impl MemberControl {
             && vote.leader_id.node_id == dead
             && !self.0.store.metadata.is_abstaining()
         {
-            // A handover to another node is the one way to make the engine drop a lease.
+            // The only way to make openraft drop a lease is to tell it that leadership is being
+            // transferred to another node. So this names `dead` as its own successor.
             let _ = raft.handle_transfer_leader(TransferLeaderRequest::new(vote, dead, None)).await;
             let _ = raft.trigger().elect(true).await;
         }
     }
 }
 
-/// Makes a node whose engine is not running the only member. All of its log then counts as committed.
+/// Makes this node the only member of its cluster, for a recovery or a restore. Its whole log then
+/// counts as committed. The Raft engine must not be running.
 pub(crate) async fn secede(store: &Store, member: Member) -> Result<(), StorageError> {
-    let (node, last) = (store.metadata.node(), store.log.bounds().1);
+    let node = store.metadata.node();
+    let last = store.log.bounds().1;
     let term =
         store.metadata.vote().map_or(0, |vote| vote.term).max(last.map_or(0, |last| last.term)) + 1;
     store.metadata.save_vote(Vote { term, leader: node, committed: false }).await?;

@@ -1,5 +1,16 @@
-//! Agreement on the log, by openraft. No other folder names that crate, and none of its types is
-//! stored or sent.
+//! The consensus subsystem replicates the log with Raft, using the openraft crate (the "engine").
+//! No other folder names that crate, and none of its types is stored or sent. [`start`] returns a
+//! [`Group`], the handles through which the rest of the node uses the Raft group.
+//!
+//! | Files | Purpose |
+//! |---|---|
+//! | `writer`, `barrier`, `status`, `membership`, `snapshot` | One handle each. |
+//! | `shared` | The state that the handles and the engine share. |
+//! | `subsystem`, `states` | The state machine, which decides this node's [`Role`]. |
+//! | `engine` | Runs openraft for that state machine. |
+//! | `log`, `machine`, `network`, `types` | Adapt our storage, network and types to openraft. |
+//! | `service`, `wire` | Answer peers' calls, and define their encoding. |
+//! | `abstention` | Lets a node that may have lost entries vote safely. |
 
 mod abstention;
 mod barrier;
@@ -58,8 +69,8 @@ pub(crate) async fn start(
     network: PeerNetwork,
     lease: Duration,
 ) -> Result<Group, StartError> {
-    let (proposals, inbox) = mpsc::unbounded_channel();
-    let (announcer, role) = watch::channel(Role::Leaderless);
+    let (proposals, proposal_queue) = mpsc::unbounded_channel();
+    let (role_sender, role) = watch::channel(Role::Leaderless);
     let shared = Arc::new(shared::GroupShared {
         store,
         network,
@@ -86,15 +97,18 @@ pub(crate) async fn start(
         control: MemberControl(shared.clone()),
         snapshots: SnapshotInstaller(shared.clone()),
     };
-    let mut channels = Some((inbox, announcer));
+    let mut channels = Some((proposal_queue, role_sender));
     let actor = system.actor().policy(Policy::Stop).start_deadline(limits::LOG_REPLAY_TIMEOUT);
     let started = actor.start(move |scope| {
-        let (inbox, announcer) = channels.take().expect("consensus is never restarted");
-        Consensus { engine: Box::new(OpenRaft::new(scope, shared.clone(), inbox, announcer)) }
+        let (proposal_queue, role_sender) = channels.take().expect("consensus is never restarted");
+        Consensus {
+            engine: Box::new(OpenRaft::new(scope, shared.clone(), proposal_queue, role_sender)),
+        }
     });
     started.await.map(|_| group)
 }
 
+/// Runs the parsers of peers' Raft calls on `payload` and discards the results, for fuzz tests.
 #[cfg(any(test, feature = "testing"))]
 pub(crate) fn read_call(payload: bytes::Bytes) {
     let _ =

@@ -1,4 +1,5 @@
-//! Our network, as openraft's: the calling side.
+//! Sends openraft's calls (appends, votes, snapshots and leadership transfers) to peers over the
+//! peer network. `service.rs` answers them, and `wire.rs` defines their encoding.
 
 use std::io;
 use std::sync::Arc;
@@ -28,24 +29,27 @@ use super::writer::LogWriter;
 use crate::model::{Member, NodeId, Vote, limits};
 use crate::network::{CallKind, Channel};
 
+/// Creates a [`PeerClient`] whenever openraft needs one.
 pub(super) struct PeerClients(pub(super) Arc<GroupShared>);
 
+/// Makes Raft calls to the peer `id`.
 #[derive(Clone)]
 pub(super) struct PeerClient {
     group: Arc<GroupShared>,
     id: NodeId,
-    appends: Channel,
+    /// Heartbeats use the control connection, so that they never wait behind entries.
+    append_channel: Channel,
 }
 
 impl RaftNetworkFactory<RaftTypes> for PeerClients {
     type Network = PeerClient;
 
     async fn new_client(&mut self, id: NodeId, _: &Member) -> PeerClient {
-        PeerClient { group: self.0.clone(), id, appends: Channel::Bulk }
+        PeerClient { group: self.0.clone(), id, append_channel: Channel::Bulk }
     }
 
     async fn new_heartbeat_client(&mut self, id: NodeId, _: &Member) -> PeerClient {
-        PeerClient { group: self.0.clone(), id, appends: Channel::Control }
+        PeerClient { group: self.0.clone(), id, append_channel: Channel::Control }
     }
 }
 
@@ -54,50 +58,51 @@ fn unreachable(error: impl std::error::Error + 'static) -> Unreachable<RaftTypes
 }
 
 impl PeerClient {
+    /// Queues a call at once, and returns a future for its JSON answer.
     fn call<T: DeserializeOwned>(
         &self,
-        lane: Channel,
+        channel: Channel,
         route: CallKind,
         parts: Vec<Bytes>,
     ) -> impl Future<Output = Result<T, Unreachable<RaftTypes>>> + use<T> {
-        let answer = self.group.network.call(self.id, lane, route, parts);
+        let answer = self.group.network.call(self.id, channel, route, parts);
         async { serde_json::from_slice(&answer.await.map_err(unreachable)?).map_err(unreachable) }
     }
 
+    /// Queues an append at once. When the answer arrives, the future records whether the peer still
+    /// accepts this leader, and whether the peer's disk is full.
     fn append(
         &self,
         request: AppendEntriesRequest<RaftTypes>,
     ) -> impl Future<Output = Result<AppendAnswer, Unreachable<RaftTypes>>> + use<> {
         let sent = Instant::now();
-        let (answer, group, id) = (
-            self.call(
-                self.appends,
-                CallKind::Append,
-                AppendCall::pack(
-                    request,
-                    ClusterStatus(self.group.clone()).has_lapsed(),
-                    !LogWriter(self.group.clone()).majority_has_space(),
-                ),
+        let answer = self.call(
+            self.append_channel,
+            CallKind::Append,
+            AppendCall::pack(
+                request,
+                ClusterStatus(self.group.clone()).has_lapsed(),
+                !LogWriter(self.group.clone()).majority_has_space(),
             ),
-            self.group.clone(),
-            self.id,
         );
+        let group = self.group.clone();
+        let id = self.id;
         async move {
             let appended = answer.await?;
             if !matches!(appended, AppendAnswer::HigherVote(_)) {
                 group.backing.send_modify(|it| it.note(id, sent));
             }
-            let mut full = group.full.lock();
+            let mut full_followers = group.full.lock();
             if matches!(appended, AppendAnswer::Barely) {
-                full.insert(id)
+                full_followers.insert(id)
             } else {
-                full.remove(&id)
+                full_followers.remove(&id)
             };
             Ok(appended)
         }
     }
 
-    async fn canvass(
+    async fn request_vote(
         &self,
         route: CallKind,
         request: VoteRequest<RaftTypes>,
@@ -109,7 +114,8 @@ impl PeerClient {
     }
 }
 
-fn size_of(request: &AppendEntriesRequest<RaftTypes>) -> usize {
+/// The total size of the data in the request's entries, not counting membership entries.
+fn data_bytes(request: &AppendEntriesRequest<RaftTypes>) -> usize {
     let size = |entry: &openraft::Entry<_, _>| {
         if let openraft::EntryPayload::Normal(super::types::ProposedEntry { data, .. }) =
             &entry.payload
@@ -137,8 +143,12 @@ impl RaftNetworkV2<RaftTypes> for PeerClient {
         })
     }
 
-    /// Appends leave without waiting for the answers to earlier ones, up to a window. A slow disk is
-    /// no reason to send them again, but the log cannot be purged while one is in flight.
+    /// Pipelines appends: each is sent without waiting for earlier answers, up to
+    /// `APPEND_WINDOW_BYTES` and `APPENDS_IN_FLIGHT`.
+    ///
+    /// The timeout for an answer is long, because a follower's slow disk is no reason to send the
+    /// entries again. There must be a timeout, because the log cannot be purged while an append is
+    /// in flight.
     fn stream_append<'s, S>(
         &'s mut self,
         requests: S,
@@ -153,25 +163,32 @@ impl RaftNetworkV2<RaftTypes> for PeerClient {
     where
         S: Stream<Item = AppendEntriesRequest<RaftTypes>> + Send + Unpin + 'static,
     {
-        let (peer, window) = (&*self, Arc::new(Semaphore::new(limits::APPEND_WINDOW_BYTES)));
+        let peer = &*self;
+        let window = Arc::new(Semaphore::new(limits::APPEND_WINDOW_BYTES));
         let admitted = requests.then(move |request| {
-            let room = window
+            let permit = window
                 .clone()
-                .acquire_many_owned(size_of(&request).min(limits::APPEND_WINDOW_BYTES) as u32);
-            async { (room.await, request) }
+                .acquire_many_owned(data_bytes(&request).min(limits::APPEND_WINDOW_BYTES) as u32);
+            async { (permit.await, request) }
         });
-        let (mut last_entries, mut is_busy, mut _latest) = (None::<Instant>, false, None);
-        let sent = admitted.map(move |(room, request)| {
-            let (previous, last) =
-                (request.prev_log_id, request.entries.last().map(|entry| entry.log_id));
+        let mut entries_sent_at = None::<Instant>;
+        // Whether the last two appends with entries were less than `BUSY_APPEND_INTERVAL` apart.
+        let mut is_busy = false;
+        // Each request replaces this sender, which resolves the previous request's `superseded`.
+        let mut _latest = None;
+        let sent = admitted.map(move |(permit, request)| {
+            let previous = request.prev_log_id;
+            let last = request.entries.last().map(|entry| entry.log_id);
             if last.is_some() {
-                is_busy = last_entries
+                is_busy = entries_sent_at
                     .replace(Instant::now())
                     .is_some_and(|it| it.elapsed() < limits::BUSY_APPEND_INTERVAL);
             }
             let (latest, superseded) = oneshot::channel::<()>();
             _latest = Some(latest);
-            // One with no entries only tells of a commit, and the next does that too.
+            // An append with no entries only announces a commit, and so does the next append. So
+            // while replication is busy, it waits for `COMMIT_LINGER`, and is skipped (`None`) if
+            // another append follows in that time.
             let appended = match last.is_none() && is_busy {
                 true => Either::Left(async move {
                     timeout(limits::COMMIT_LINGER, superseded).await.err()?;
@@ -183,7 +200,7 @@ impl RaftNetworkV2<RaftTypes> for PeerClient {
                 let appended =
                     timeout(limits::BULK_CHANNEL_TIMEOUT, appended).await.map_err(unreachable)?;
                 let Some(appended) = appended.transpose()? else { return Ok(None) };
-                drop(room);
+                drop(permit);
                 Ok(Some(match (appended, previous) {
                     (AppendAnswer::Durably | AppendAnswer::Barely, _) => Ok(last.or(previous)),
                     (AppendAnswer::HigherVote(vote), _) => {
@@ -193,7 +210,10 @@ impl RaftNetworkV2<RaftTypes> for PeerClient {
                         Err(StreamAppendError::Conflict(previous))
                     }
                     (AppendAnswer::Conflict, None) => {
-                        return Err(unreachable(io::Error::other("a conflict with nothing")).into());
+                        return Err(unreachable(io::Error::other(
+                            "a conflict at the start of the log",
+                        ))
+                        .into());
                     }
                 }))
             }
@@ -209,7 +229,7 @@ impl RaftNetworkV2<RaftTypes> for PeerClient {
         request: VoteRequest<RaftTypes>,
         _: RPCOption,
     ) -> Result<VoteResponse<RaftTypes>, RPCError<RaftTypes>> {
-        self.canvass(CallKind::Vote, request).await
+        self.request_vote(CallKind::Vote, request).await
     }
 
     async fn pre_vote(
@@ -217,10 +237,11 @@ impl RaftNetworkV2<RaftTypes> for PeerClient {
         request: VoteRequest<RaftTypes>,
         _: RPCOption,
     ) -> Result<VoteResponse<RaftTypes>, RPCError<RaftTypes>> {
-        self.canvass(CallKind::PreVote, request).await
+        self.request_vote(CallKind::PreVote, request).await
     }
 
-    /// The peer fetches the chunks itself, and answers when it has them all.
+    /// Sends only the checkpoint and the list of chunks. The peer downloads the chunks itself, and
+    /// answers once it has installed the snapshot.
     async fn full_snapshot(
         &mut self,
         vote: VoteOf<RaftTypes>,

@@ -1,4 +1,6 @@
-//! The answering side of what peers ask about the log.
+//! Answers peers' calls about the log: Raft's appends, votes and leadership transfers, proposals
+//! that followers forward, and questions about log positions. Snapshots go to the catch-up
+//! subsystem instead. `wire.rs` defines the encoding.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -17,6 +19,7 @@ use crate::catalog::to_json;
 use crate::model::{BudgetedBytes, EntryKind};
 use crate::network::{CallKind, PeerCaller, PeerService};
 
+/// The kinds of call that [`RaftService`] answers.
 pub(super) const ROUTES: [CallKind; 8] = [
     CallKind::Reach,
     CallKind::Append,
@@ -28,7 +31,7 @@ pub(super) const ROUTES: [CallKind; 8] = [
     CallKind::LastEntry,
 ];
 
-/// Answers the calls in `ROUTES`.
+/// The service that consensus registers with the peer network.
 pub(super) struct RaftService(pub(super) Arc<GroupShared>);
 
 impl PeerService for RaftService {
@@ -51,6 +54,8 @@ impl RaftService {
             CallKind::Append => {
                 let (head, data): (AppendCall, _) = unpack(payload)?;
                 self.0.heard_committed.fetch_max(head.committed.map_or(0, |it| it.index.0), SeqCst);
+                // A leader that has lost its quorum still sends appends. They must not make this
+                // node believe that the cluster has a leader.
                 if !head.lapsed {
                     self.0.heard_from(head.vote);
                     self.0.heard_full.store(head.full, SeqCst);
@@ -61,16 +66,17 @@ impl RaftService {
                 )?)
             }
             CallKind::Vote | CallKind::PreVote => {
-                let (canvass, _): (VoteCall, _) = unpack(payload)?;
+                let (request, _): (VoteCall, _) = unpack(payload)?;
+                // A node that may have lost entries votes only for the newest log of all.
                 if self.0.store.metadata.is_abstaining()
-                    && !poll_voters(&self.0).await.allows(canvass.last)
+                    && !poll_voters(&self.0).await.allows(request.last)
                 {
                     return Err("this node abstains".into());
                 }
                 let answer = if route == CallKind::Vote {
-                    raft.vote(canvass.into()).await
+                    raft.vote(request.into()).await
                 } else {
-                    raft.pre_vote(canvass.into()).await
+                    raft.pre_vote(request.into()).await
                 };
                 to_json(&VoteCall::from(answer?))
             }
@@ -90,12 +96,12 @@ impl RaftService {
                 let (kind, data) = unpack(payload)?;
                 let kind = EntryKind::from_number(kind)
                     .filter(|kind| kind.may_be_forwarded())
-                    .ok_or("only a leader proposes that")?;
-                let Ok(room) = self.0.forwarded.clone().try_acquire_many_owned(data.len() as u32)
+                    .ok_or("a follower may not forward this kind of entry")?;
+                let Ok(permit) = self.0.forwarded.clone().try_acquire_many_owned(data.len() as u32)
                 else {
                     return Ok(to_json(&Err::<(), _>(ProposalError::NotTaken)));
                 };
-                let data = Bytes::from_owner(BudgetedBytes { data, _permit: room });
+                let data = Bytes::from_owner(BudgetedBytes { data, _permit: permit });
                 to_json(
                     &awaited(|done| LogWriter(self.0.clone()).propose_here(kind, data, done)).await,
                 )

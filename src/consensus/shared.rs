@@ -1,4 +1,4 @@
-//! The state that the Raft engine and all the handles of consensus share.
+//! The state that the Raft engine (openraft) and all the handles of the consensus subsystem share.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -18,33 +18,40 @@ use crate::network::PeerNetwork;
 use crate::storage::Store;
 
 pub(super) type Raft = openraft::Raft<RaftTypes, CatalogMachine>;
+/// An entry to append, and the callback for its result.
 pub(super) type Proposal = (ProposedEntry, Callback<WriteResult>);
 
+/// What this node knows of the Raft group, which is the set of nodes that replicate the log.
 pub(super) struct GroupShared {
     pub(super) store: Store,
     pub(super) network: PeerNetwork,
     pub(super) clock: Arc<dyn Clock>,
+    /// How long a leader may act without hearing from a quorum: the `election_timeout` setting.
     pub(super) lease: Duration,
-    /// While the engine runs.
+    /// `None` unless the engine is running.
     pub(super) raft: RwLock<Option<Raft>>,
-    /// Unbounded, since each proposer bounds what it has under way.
+    /// The queue to the engine. It is unbounded, because each proposer limits how much it has in
+    /// flight.
     pub(super) proposals: mpsc::UnboundedSender<Proposal>,
     pub(super) role: watch::Receiver<Role>,
-    /// The newest in the log, committed or not.
+    /// The members that the newest membership entry in the log names, committed or not.
     pub(super) members: watch::Sender<Members>,
-    /// When a leader that had its quorum was last heard.
+    /// The vote and the arrival time of the last append from a leader that had its quorum.
     pub(super) heard: Mutex<Option<(Vote, Instant)>>,
-    /// The last entry that a leader has called committed.
+    /// The highest log index that any leader has announced as committed.
     pub(super) heard_committed: AtomicU64,
-    /// When the last catch-up that succeeded began.
+    /// When the latest successful `ReadBarrier::wait_until_current` began.
     pub(super) caught_up: Mutex<Option<Instant>>,
+    /// Lets concurrent readers share one request for the read index.
     pub(super) reads: SharedRead<Result<LogIndex, NoLeader>>,
+    /// Which followers have accepted this node's appends, and how recently.
     pub(super) backing: watch::Sender<FollowerAcks>,
-    /// The followers whose last word was that their disks are full.
+    /// The followers whose last answer said that their disk is full.
     pub(super) full: Mutex<std::collections::BTreeSet<NodeId>>,
-    /// The leader's last word was that it refuses events for lack of disk space.
+    /// Whether the leader's last append said that it refuses events for lack of disk space.
     pub(super) heard_full: AtomicBool,
-    /// For what followers have forwarded, until this node's own disk has it.
+    /// The memory budget, in bytes, for proposals that followers have forwarded. A proposal counts
+    /// against it until this node has written the proposal to disk.
     pub(super) forwarded: Arc<Semaphore>,
 }
 
@@ -53,19 +60,23 @@ impl GroupShared {
         *self.role.borrow()
     }
 
-    pub(super) fn is_backed(&self, fresh: impl Fn(Instant) -> bool) -> bool {
+    /// Whether a quorum has accepted appends from this node whose send times satisfy `is_recent`.
+    pub(super) fn is_backed(&self, is_recent: impl Fn(Instant) -> bool) -> bool {
         let own = self.store.metadata.node();
-        self.backing.borrow().holds(&self.members.borrow(), own, fresh)
+        self.backing.borrow().holds(&self.members.borrow(), own, is_recent)
     }
 
+    /// Returns the engine, or fails if it is not running.
     pub(super) fn raft(&self) -> Result<Raft, NoLeader> {
         self.raft.read().clone().ok_or(NoLeader)
     }
 
+    /// Records that `leader` has just sent an append, unless a later leader has already done so.
     pub(super) fn heard_from(&self, leader: Vote) {
-        let mut heard = self.heard.lock();
-        if heard.is_none_or(|(last, _)| (last.term, last.leader) <= (leader.term, leader.leader)) {
-            *heard = Some((leader, Instant::now()));
+        let mut contact = self.heard.lock();
+        if contact.is_none_or(|(last, _)| (last.term, last.leader) <= (leader.term, leader.leader))
+        {
+            *contact = Some((leader, Instant::now()));
         }
     }
 }

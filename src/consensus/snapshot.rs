@@ -1,5 +1,8 @@
-//! A leader's word that its log has moved on. The sync subsystem gets the chunks first, and only
-//! then has this installed: the other order would make a node that can be elected, and has no events.
+//! Installs the snapshot that a leader sends to a node that is too far behind for appends.
+//!
+//! The snapshot has a checkpoint of the catalog, but only lists the chunks that hold the events.
+//! The catch-up subsystem downloads those chunks first, and then installs the snapshot. In the
+//! other order, a node could be elected while it has no events.
 
 use std::sync::Arc;
 
@@ -14,10 +17,13 @@ use crate::catalog::to_json;
 use crate::model::Vote;
 use crate::storage::{Checkpoint, ChunkFile, ChunkSummary};
 
+/// A snapshot as the leader has sent it.
 #[derive(Clone)]
 pub(crate) struct OfferedSnapshot {
+    /// The leader's vote, which gives its term and its id.
     pub(crate) vote: Vote,
     pub(crate) checkpoint: Checkpoint,
+    /// The sealed chunks up to the checkpoint.
     pub(crate) chunks: Vec<ChunkSummary>,
 }
 
@@ -37,17 +43,20 @@ impl OfferedSnapshot {
 pub(crate) struct SnapshotInstaller(pub(super) Arc<GroupShared>);
 
 impl SnapshotInstaller {
-    /// An install replaces the whole tail, and what follows a seal that it has may have been acknowledged.
+    /// Whether this node needs the snapshot. It does not if its log has the snapshot's last entry
+    /// (a seal), or if it has applied that far. An install would discard the entries after the
+    /// seal, and they may have been acknowledged.
     pub(crate) fn lacks(&self, snapshot: &OfferedSnapshot) -> bool {
         let (store, seal) = (&self.0.store, snapshot.checkpoint.seal);
         !store.log.holds(seal) && store.catalog.read().applied() < Some(seal)
     }
 
-    /// Gives the answer for the leader.
+    /// Installs the snapshot with its downloaded chunk files, if this node still needs it. Returns
+    /// the answer for the leader, in JSON: the later of this node's vote and the leader's.
     pub(crate) async fn install(
         &self,
         snapshot: OfferedSnapshot,
-        parts: Vec<ChunkFile>,
+        files: Vec<ChunkFile>,
     ) -> Result<Bytes, ServiceError> {
         let vote = snapshot.vote;
         if !self.lacks(&snapshot) {
@@ -64,7 +73,7 @@ impl SnapshotInstaller {
         let meta = meta_of(&snapshot.checkpoint)?;
         let snapshot = SnapshotOf::<RaftTypes, StagedSnapshot> {
             meta,
-            snapshot: StagedSnapshot { checkpoint: Some(snapshot.checkpoint), parts },
+            snapshot: StagedSnapshot { checkpoint: Some(snapshot.checkpoint), parts: files },
         };
         Ok(to_json(&Vote::from(
             self.0.raft()?.install_full_snapshot(vote.into(), snapshot).await?.vote,

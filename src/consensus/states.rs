@@ -1,13 +1,16 @@
-//! The decisions of consensus: which role this node has, when a node that abstains may vote again,
-//! and when the Raft log is shortened.
+//! The states of the consensus subsystem. They decide which role this node has, when a node that
+//! abstains may vote again, and when the Raft log is compacted.
+//!
+//! A node abstains from elections while it may have lost acknowledged entries. Only such a node
+//! polls the voters for where their logs end, so only it gets `VotersPolled`.
 
 use nightdesk_states::prelude::*;
 
 use super::{Consensus, ConsensusMessage, EngineState, EngineStatus, Role};
 use crate::model::{LogId, LogIndex, NodeId, limits};
 
-/// Runs for as long as the node abstains.
-const TALLY: &str = "tally";
+/// The timer for the next poll of the voters. It is restarted for as long as the node abstains.
+const VOTER_POLL: &str = "tally";
 
 impl Subsystem for Consensus {
     const NAME: &'static str = "consensus";
@@ -18,8 +21,8 @@ impl Subsystem for Consensus {
     }
 }
 
-/// The role that the rest of the node is told. It is stricter than the engine's own, which goes on
-/// calling a node the leader long after it was cut off.
+/// The role that is published to the rest of the node. It is stricter than the Raft engine's own
+/// state, in which a node stays the leader long after it was cut off.
 pub(super) fn role_of(EngineStatus { term, leader, state }: EngineStatus) -> Role {
     match state {
         EngineState::Leader { has_applied_own_term: true, has_lease: true } => {
@@ -30,6 +33,7 @@ pub(super) fn role_of(EngineStatus { term, leader, state }: EngineStatus) -> Rol
     }
 }
 
+/// Waits for the Raft engine to start.
 #[derive(Debug)]
 pub(super) struct Starting;
 
@@ -49,7 +53,7 @@ impl State<Consensus> for Starting {
         match event {
             Message(ConsensusMessage::Started(abstaining)) => {
                 if abstaining {
-                    cx.start_timer(TALLY, limits::VOTER_POLL_INTERVAL);
+                    cx.start_timer(VOTER_POLL, limits::VOTER_POLL_INTERVAL);
                 }
                 goto(Electing)
             }
@@ -59,12 +63,14 @@ impl State<Consensus> for Starting {
     }
 }
 
+/// The engine is running. This is the parent of one state for each role.
 #[derive(Default)]
 pub(super) struct Running {
-    /// The role that was last announced.
+    /// The role that was last published.
     role: Role,
+    /// Whether the engine is taking a snapshot and purging its log.
     compacting: bool,
-    /// The checkpoints that have come since.
+    /// The log indexes of the newest checkpoint and the one before it, if they await compaction.
     pending: Option<(LogIndex, Option<LogIndex>)>,
 }
 
@@ -96,19 +102,20 @@ impl State<Consensus> for Running {
                 return match role {
                     Role::Leaderless => goto(Electing),
                     Role::Leading { .. } => goto(Leading),
-                    Role::Following { leader, .. } => goto(Following { leader, mark: None }),
+                    Role::Following { leader, .. } => goto(Following { leader, target: None }),
                 };
             }
             Message(ConsensusMessage::Checkpointed { newer, older }) => {
                 self.pending = Some((newer, older))
             }
-            Timer(TALLY) => cx.subsystem.engine.tally(),
+            Timer(VOTER_POLL) => cx.subsystem.engine.tally(),
             Message(ConsensusMessage::Compacted) => self.compacting = false,
             Message(ConsensusMessage::Failed(cause)) => return Panic(cause),
             Stop => return goto(Stopping),
             other => return Parent(other),
         }
-        // The log between the two stays, so that a follower which lags a little needs no snapshot.
+        // Purge only up to the older checkpoint, so that a follower that lags a little needs no
+        // snapshot.
         if let Some((newer, older)) = self.pending.take_if(|_| !self.compacting) {
             self.compacting = true;
             cx.subsystem.engine.compact(newer, older);
@@ -117,6 +124,7 @@ impl State<Consensus> for Running {
     }
 }
 
+/// There is no leader. A node that abstains stands for election only if no voter has a newer log.
 #[derive(Debug)]
 pub(super) struct Electing;
 
@@ -128,15 +136,16 @@ impl State<Consensus> for Electing {
         event: Event<ConsensusMessage>,
         cx: &mut Context<Consensus>,
     ) -> Outcome<Consensus> {
-        let Message(ConsensusMessage::Tallied(tally)) = event else { return Parent(event) };
-        if tally.own.is_some() && tally.allows(tally.own) {
+        let Message(ConsensusMessage::Tallied(log_ends)) = event else { return Parent(event) };
+        if log_ends.own.is_some() && log_ends.allows(log_ends.own) {
             cx.subsystem.engine.campaign();
         }
-        cx.start_timer(TALLY, limits::VOTER_POLL_INTERVAL);
+        cx.start_timer(VOTER_POLL, limits::VOTER_POLL_INTERVAL);
         Handled
     }
 }
 
+/// This node leads. If it abstains, it stops: it was elected with the newest log of all.
 #[derive(Debug)]
 pub(super) struct Leading;
 
@@ -154,11 +163,13 @@ impl State<Consensus> for Leading {
     }
 }
 
+/// Another node leads. A node that abstains votes again once its log has reached `target`.
 #[derive(Debug)]
 pub(super) struct Following {
     leader: NodeId,
-    /// Where the leader's log ended when it was first asked. That covers all that was lost.
-    mark: Option<LogId>,
+    /// Where the leader's log ended when the leader first answered a poll. Every entry that this
+    /// node may have lost is at or before that position.
+    target: Option<LogId>,
 }
 
 impl State<Consensus> for Following {
@@ -169,17 +180,18 @@ impl State<Consensus> for Following {
         event: Event<ConsensusMessage>,
         cx: &mut Context<Consensus>,
     ) -> Outcome<Consensus> {
-        let Message(ConsensusMessage::Tallied(tally)) = event else { return Parent(event) };
-        self.mark = self.mark.or(tally.others.get(&self.leader).copied().flatten());
-        if self.mark.is_some() && tally.own >= self.mark {
+        let Message(ConsensusMessage::Tallied(log_ends)) = event else { return Parent(event) };
+        self.target = self.target.or(log_ends.others.get(&self.leader).copied().flatten());
+        if self.target.is_some() && log_ends.own >= self.target {
             cx.subsystem.engine.stop_abstaining();
         } else {
-            cx.start_timer(TALLY, limits::VOTER_POLL_INTERVAL);
+            cx.start_timer(VOTER_POLL, limits::VOTER_POLL_INTERVAL);
         }
         Handled
     }
 }
 
+/// Waits for the Raft engine to shut down.
 #[derive(Debug)]
 pub(super) struct Stopping;
 

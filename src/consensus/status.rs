@@ -1,4 +1,5 @@
-//! What this node knows of the cluster: who leads, who the members are, and how far followers are.
+//! What this node knows of the cluster: who leads, who the members are, and how far each follower's
+//! log reaches. Other subsystems read or watch it through [`ClusterStatus`].
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,17 +16,18 @@ use super::shared::GroupShared;
 use super::{NoLeader, Role};
 use crate::model::{LogIndex, Members, NodeId};
 
-/// How a follower is doing, by its leader's account.
+/// A follower's progress, as its leader sees it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct FollowerProgress {
+    /// The last entry that the follower is known to have, if any.
     pub(crate) matched: Option<LogIndex>,
-    /// It has answered within two leases.
+    /// Whether the follower has answered within the last two [leases](ClusterStatus::lease).
     pub(crate) answers: bool,
-    /// Its last word was that its disk is full.
+    /// Whether the follower's last answer said that its disk is full.
     pub(crate) is_full: bool,
 }
 
-/// Read-only. Every method answers from memory, and asks no peer.
+/// A read-only handle to consensus. Every method answers from memory, and asks no peer.
 #[derive(Clone)]
 pub(crate) struct ClusterStatus(pub(super) Arc<GroupShared>);
 
@@ -34,17 +36,20 @@ impl ClusterStatus {
         self.0.role()
     }
 
-    /// How long a leader may act without a word from a quorum.
+    /// How long a leader may act without hearing from a quorum: the `election_timeout` setting.
     pub(crate) fn lease(&self) -> Duration {
         self.0.lease
     }
 
-    /// Unlike the role, this is right even just after the process was frozen.
+    /// True unless this node leads and a quorum has accepted its appends within the last lease.
+    /// Unlike `role`, this is computed at the call, so it is right even just after the process was
+    /// frozen.
     pub(crate) fn has_lapsed(&self) -> bool {
         !self.0.raft().is_ok_and(|it| it.is_leader())
             || !self.0.is_backed(|sent| sent.elapsed() < self.0.lease)
     }
 
+    /// Whether this node is a quorum by itself: it is the only voter, and does not abstain.
     pub(crate) fn is_only_voter(&self) -> bool {
         self.0.members.borrow().has_only_voter(self.0.store.metadata.node())
             && !self.0.store.metadata.is_abstaining()
@@ -54,21 +59,22 @@ impl ClusterStatus {
         self.0.members.borrow().nodes.keys().eq([&self.0.store.metadata.node()])
     }
 
-    /// Tells the actor of `scope` the role now, and whenever it has changed.
+    /// Sends the role to the actor of `scope`, now and after every change.
     pub(crate) fn report_to<S: Subsystem>(
         &self,
         scope: &Scope<S>,
         message: fn(Role) -> S::Message,
     ) {
-        report(self.0.role.clone(), scope, message);
+        forward_changes(self.0.role.clone(), scope, message);
     }
 
+    /// Sends the members to the actor of `scope`, now and after every change.
     pub(crate) fn report_members_to<S: Subsystem>(
         &self,
         scope: &Scope<S>,
         message: fn(Members) -> S::Message,
     ) {
-        report(self.0.members.subscribe(), scope, message);
+        forward_changes(self.0.members.subscribe(), scope, message);
     }
 
     /// Returns when consensus has stopped.
@@ -76,7 +82,7 @@ impl ClusterStatus {
         let _ = self.0.role.clone().wait_for(|_| false).await;
     }
 
-    /// Returns when there is a leader.
+    /// Waits until there is a leader, and returns this node's role. Fails if consensus stops first.
     pub(crate) async fn led(&self) -> Result<Role, NoLeader> {
         self.0
             .role
@@ -87,21 +93,23 @@ impl ClusterStatus {
             .map_err(|_| NoLeader)
     }
 
+    /// The highest log index that a leader has announced to this node as committed.
     pub(crate) fn heard_committed(&self) -> LogIndex {
         LogIndex(self.0.heard_committed.load(SeqCst))
     }
 
+    /// The members that the newest membership entry in the log names, committed or not.
     pub(crate) fn members(&self) -> Members {
         self.0.members.borrow().clone()
     }
 
-    /// Empty unless this node leads.
+    /// The progress of every other member. Empty unless this node leads.
     pub(crate) fn followers(&self) -> BTreeMap<NodeId, FollowerProgress> {
         let Ok(raft) = self.0.raft() else { return BTreeMap::new() };
         let metrics = raft.data_metrics().borrow_watched().clone();
-        let answered = |id: &NodeId| *metrics.heartbeat.as_ref()?.get(id)?;
-        let pace = |(id, matched): (&NodeId, &Option<openraft::LogId<_>>)| {
-            let answers = answered(id).is_some_and(|at| at.elapsed() < self.0.lease * 2);
+        let last_answer_at = |id: &NodeId| *metrics.heartbeat.as_ref()?.get(id)?;
+        let progress = |(id, matched): (&NodeId, &Option<openraft::LogId<_>>)| {
+            let answers = last_answer_at(id).is_some_and(|at| at.elapsed() < self.0.lease * 2);
             (
                 *id,
                 FollowerProgress {
@@ -116,7 +124,7 @@ impl ClusterStatus {
             .iter()
             .flatten()
             .filter(|(id, _)| **id != self.0.store.metadata.node())
-            .map(pace)
+            .map(progress)
             .collect()
     }
 
@@ -130,8 +138,9 @@ impl ClusterStatus {
     }
 }
 
-/// When consensus has ended, the last word is the default.
-fn report<S: Subsystem, T: Clone + Default + Send + Sync + 'static>(
+/// Sends `value` to the actor of `scope`, now and after every change. If the channel closes, it
+/// sends `T::default()` as the last message.
+fn forward_changes<S: Subsystem, T: Clone + Default + Send + Sync + 'static>(
     mut value: watch::Receiver<T>,
     scope: &Scope<S>,
     message: fn(T) -> S::Message,

@@ -1,4 +1,5 @@
-//! The consensus subsystem's data, its messages, and the trait through which its states do I/O.
+//! The consensus subsystem's data, its messages, and the trait through which its states drive the
+//! Raft engine. It also defines the roles and errors that other subsystems see.
 
 use std::collections::BTreeMap;
 
@@ -28,15 +29,15 @@ pub enum Role {
     },
 }
 
-/// Why a proposal has no answer.
+/// Why a proposed log entry has no result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ProposalError {
-    /// It is in no log, and never will be.
+    /// The entry is in no log and never will be, so it is safe to propose it again.
     NotTaken,
-    /// Likewise, for lack of room on the leader's disk or on a majority's.
+    /// Like `NotTaken`, but because the leader or a majority lacks disk space.
     Full,
-    /// It may have been committed, or be committed yet.
+    /// The entry may have been committed, or may still be committed later.
     Unknown,
 }
 
@@ -50,32 +51,40 @@ pub(super) struct Consensus {
 
 #[derive(Debug)]
 pub(super) enum ConsensusMessage {
-    /// With whether the node abstains.
+    /// The engine has started. The value is whether the node abstains from elections, which it does
+    /// while it may have lost acknowledged entries.
     Started(bool),
+    /// The result of [`RaftEngine::tally`].
     Tallied(VoterLogEnds),
     /// The engine's status has changed.
     Sampled(EngineStatus),
     /// The role has changed. The states raise this themselves.
     Observed(Role),
-    /// The two newest checkpoints are of these seals.
+    /// The log indexes of the two newest checkpoints, which are the catalog's snapshots on disk.
     Checkpointed {
         newer: LogIndex,
         older: Option<LogIndex>,
     },
+    /// [`RaftEngine::compact`] has finished.
     Compacted,
+    /// The engine has stopped with this fatal error.
     Failed(String),
     ShutDown,
 }
 
-/// Where the voters' logs end.
+/// The id of the last entry in each voter's log. `None` stands for an empty log.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct VoterLogEnds {
     pub(super) own: Option<LogId>,
+    /// The other voters that have answered.
     pub(super) others: BTreeMap<NodeId, Option<LogId>>,
+    /// How many voters must answer and have not.
     pub(super) silent: usize,
 }
 
 impl VoterLogEnds {
+    /// Whether a node that abstains may vote for a candidate whose log ends at `candidate`. It may
+    /// if all voters have answered, and none has a newer log.
     pub(super) fn allows(&self, candidate: Option<LogId>) -> bool {
         self.silent == 0 && self.others.values().chain([&self.own]).all(|last| *last <= candidate)
     }
@@ -95,32 +104,34 @@ pub(super) enum EngineState {
     Leader {
         /// An entry of this term has been applied, and so has everything from earlier terms.
         has_applied_own_term: bool,
-        /// A quorum has answered within the last lease.
+        /// A quorum has answered within the last election timeout.
         has_lease: bool,
     },
     /// A follower or a learner.
     Follower {
-        /// Within the last lease, a call has come from the leader while it had its quorum.
+        /// Within the last election timeout, an append has come from a leader that had its quorum.
         hears_leader: bool,
     },
     Candidate,
 }
 
-/// The Raft engine. A call only enqueues, and `Failed` may come at any time.
+/// The Raft engine. No method blocks: results arrive as messages, and `Failed` may arrive at any
+/// time.
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait RaftEngine: Send {
-    /// Answers `Started`, and from then on tells of roles and checkpoints.
+    /// Starts the engine. Sends `Started`, and from then on `StatusChanged` and `Checkpointed`.
     fn start(&self);
-    /// Lets the rest of the node know.
+    /// Publishes the role to the rest of the node.
     fn announce(&self, role: Role);
-    /// Takes the checkpoint at `snapshot` for its snapshot, purges the log up to `purge`, and
-    /// answers `Compacted`.
+    /// Takes the checkpoint at `snapshot` as the Raft snapshot, purges the log up to and including
+    /// `purge`, and sends `LogCompacted`.
     fn compact(&self, snapshot: LogIndex, purge: Option<LogIndex>);
-    /// Answers `Tallied`.
+    /// Asks the voters where their logs end, and sends `VotersPolled`.
     fn tally(&self);
     /// Stands for election, which a node that abstains does not do by itself.
     fn campaign(&self);
+    /// Stores that the node no longer abstains, and lets the engine stand for election by itself.
     fn stop_abstaining(&self);
-    /// Answers `ShutDown`.
+    /// Stops the engine, and sends `ShutDown`.
     fn shut_down(&self);
 }

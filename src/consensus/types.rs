@@ -1,4 +1,5 @@
-//! Our types as openraft's, and back.
+//! Declares the types that openraft is instantiated with, and converts between openraft's types and
+//! ours. The conversions keep openraft's types off the disk and off the wire.
 
 use std::collections::BTreeMap;
 use std::{fmt, io};
@@ -15,7 +16,7 @@ use super::ProposalError;
 use crate::catalog::{ApplyResult, to_json};
 use crate::model::{Entry, EntryKind, LogId, LogIndex, Member, Members, NodeId, Timestamp, Vote};
 
-// By hand, since `declare_raft_types!` cannot set the responder.
+// `RaftTypeConfig` is implemented by hand, because `declare_raft_types!` cannot set the responder.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RaftTypes;
 
@@ -41,7 +42,7 @@ impl openraft::RaftTypeConfig for RaftTypes {
 
 pub(super) type WriteResult = ClientWriteResult<RaftTypes>;
 
-/// An entry before it has its place.
+/// A log entry's content, without its term and index.
 #[derive(Clone)]
 pub(crate) struct ProposedEntry {
     pub(super) time: Timestamp,
@@ -49,7 +50,7 @@ pub(crate) struct ProposedEntry {
     pub(super) data: Bytes,
 }
 
-// openraft logs these, and the data is the users'.
+// The data is left out, because openraft logs entries and the data belongs to users.
 impl fmt::Display for ProposedEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} of {} bytes", self.kind, self.data.len())
@@ -62,7 +63,8 @@ impl fmt::Debug for ProposedEntry {
     }
 }
 
-/// Called with the result, or with `None` if the engine drops it.
+/// A function that is called exactly once: with a proposal's result, or with `None` if openraft
+/// drops the proposal.
 pub(crate) struct Callback<T>(Option<Box<dyn FnOnce(Option<T>) + Send + Sync>>);
 
 impl<T> Callback<T> {
@@ -89,6 +91,8 @@ impl<T> Drop for Callback<T> {
     }
 }
 
+/// Converts what a [`Callback`] receives. Only a refusal by a node that does not lead proves that
+/// the entry is in no log.
 pub(super) fn answer_of(result: Option<WriteResult>) -> Result<ApplyResult, ProposalError> {
     match result {
         Some(Ok(response)) => Ok(response.data),
@@ -140,6 +144,7 @@ fn membership(members: Members) -> io::Result<Membership<NodeId, Member>> {
     Membership::new(members.voters, members.nodes).map_err(io::Error::other)
 }
 
+/// Converts a list of members, together with the id of the entry that set it.
 pub(super) fn stored_membership(
     members: Option<(LogId, Members)>,
 ) -> io::Result<StoredMembershipOf<RaftTypes>> {
@@ -147,6 +152,7 @@ pub(super) fn stored_membership(
     Ok(StoredMembershipOf::<RaftTypes>::new(Some(id.into()), membership(members)?))
 }
 
+/// Converts openraft's entry to ours. The entries that openraft makes itself get the time 0.
 pub(super) fn our_entry(entry: EntryOf<RaftTypes>) -> Entry {
     let (time, kind, data) = match entry.payload {
         EntryPayload::Blank => (Timestamp(0), EntryKind::Blank, Bytes::new()),

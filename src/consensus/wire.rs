@@ -1,4 +1,6 @@
-//! What nodes send each other about the log: a head in JSON, and then bytes as they are.
+//! The encoding of the Raft calls between nodes. A call's payload is the length of its head (4
+//! bytes, little-endian), the head in JSON, and then any raw bytes, such as the data of entries. An
+//! answer is plain JSON. The names of fields and variants here are part of the protocol.
 
 use std::io;
 
@@ -15,25 +17,27 @@ use crate::storage::ChunkSummary;
 /// Why a peer's call failed. Its text is sent to the caller.
 pub(crate) type ServiceError = Box<dyn std::error::Error + Send + Sync>;
 
+/// Encodes a payload, as a list of parts so that `blobs` are not copied.
 pub(super) fn pack(head: &impl Serialize, blobs: impl IntoIterator<Item = Bytes>) -> Vec<Bytes> {
-    let (json, mut front) = (to_json(head), Vec::new());
-    front.put_u32_le(json.len() as u32);
-    [front.into(), json].into_iter().chain(blobs).collect()
+    let json = to_json(head);
+    let mut length_prefix = Vec::new();
+    length_prefix.put_u32_le(json.len() as u32);
+    [length_prefix.into(), json].into_iter().chain(blobs).collect()
 }
 
-/// The head, and what follows it.
+/// Decodes a payload into its head and the raw bytes that follow.
 pub(super) fn unpack<T: DeserializeOwned>(mut payload: Bytes) -> io::Result<(T, Bytes)> {
     let len = payload.try_get_u32_le()? as usize;
-    Ok((serde_json::from_slice(&split(&mut payload, len)?)?, payload))
+    Ok((serde_json::from_slice(&take_bytes(&mut payload, len)?)?, payload))
 }
 
-fn split(bytes: &mut Bytes, len: usize) -> io::Result<Bytes> {
+fn take_bytes(bytes: &mut Bytes, len: usize) -> io::Result<Bytes> {
     (len <= bytes.len())
         .then(|| bytes.split_to(len))
         .ok_or_else(|| io::Error::other("a message is cut short"))
 }
 
-/// The entries' data follows.
+/// The head of an AppendEntries call. The data of the entries follows it, in order.
 #[derive(Serialize, Deserialize)]
 pub(super) struct AppendCall {
     pub(super) vote: Vote,
@@ -44,6 +48,7 @@ pub(super) struct AppendCall {
     /// The leader refuses events for lack of disk space.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) full: bool,
+    /// For each entry: its id, its time, the number of its `EntryKind`, and its data's length.
     entries: Vec<(LogId, Timestamp, u32, usize)>,
 }
 
@@ -68,9 +73,10 @@ impl AppendCall {
         pack(&head, entries.into_iter().map(|entry| entry.data))
     }
 
+    /// Rebuilds openraft's request from this head and the `data` that followed it.
     pub(super) fn request(self, mut data: Bytes) -> io::Result<AppendEntriesRequest<RaftTypes>> {
-        // openraft can give an old term's append a later term's commit, which would commit entries
-        // that the later leader has replaced.
+        // openraft can put a later term's commit position into an append of an old term. Accepting
+        // that would commit entries that the later leader has replaced.
         if self
             .committed
             .is_some_and(|it| (it.term, it.leader) > (self.vote.term, self.vote.leader))
@@ -80,7 +86,7 @@ impl AppendCall {
         let entry = |(id, time, kind, len)| {
             let kind = EntryKind::from_number(kind)
                 .ok_or_else(|| io::Error::other("an entry is of an unknown kind"))?;
-            their_entry(Entry { id, time, kind, data: split(&mut data, len)? })
+            their_entry(Entry { id, time, kind, data: take_bytes(&mut data, len)? })
         };
         Ok(AppendEntriesRequest {
             vote: self.vote.into(),
@@ -91,13 +97,17 @@ impl AppendCall {
     }
 }
 
+/// A follower's answer to an [`AppendCall`].
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum AppendAnswer {
+    /// The follower has the entries on disk.
     Durably,
-    /// As `Durably`, and its disk is full.
+    /// The follower has the entries on disk, but its disk is now too full for more events.
     Barely,
+    /// The follower's log does not have the `previous` entry.
     Conflict,
+    /// The follower has seen a later vote, so the caller no longer leads.
     HigherVote(Vote),
 }
 
@@ -118,12 +128,14 @@ impl AppendAnswer {
     }
 }
 
-/// A request for a vote, and its answer.
+/// A request for a vote or a pre-vote. The answer has the same form.
 #[derive(Serialize, Deserialize)]
 pub(super) struct VoteCall {
     vote: Vote,
+    /// The last entry in the sender's log.
     pub(super) last: Option<LogId>,
-    /// In a request: the leader has handed over. In an answer: granted.
+    /// In a request, whether the old leader has handed over to the candidate. In an answer, whether
+    /// the vote is granted.
     yes: bool,
 }
 
@@ -167,14 +179,17 @@ impl From<VoteCall> for VoteResponse<RaftTypes> {
     }
 }
 
+/// Announces that the leader `from` transfers its leadership to the node `to`.
 #[derive(Serialize, Deserialize)]
 pub(super) struct HandOverCall {
     pub(super) from: Vote,
     pub(super) to: NodeId,
+    /// The entry that `to` must have before it stands for election.
     pub(super) last: Option<LogId>,
 }
 
-/// A checkpoint's file follows. The answer, which comes once it is installed, is a vote.
+/// The head of a snapshot. The checkpoint file follows it. The peer answers with a `Vote`, once it
+/// has downloaded `chunks` and installed the snapshot.
 #[derive(Serialize, Deserialize)]
 pub(super) struct SnapshotCall {
     pub(super) vote: Vote,
@@ -189,7 +204,9 @@ mod tests {
     #[test]
     fn an_append_that_carries_a_later_terms_commit_is_refused() {
         let vote = Vote { term: 5, leader: NodeId(2), committed: true };
-        for (term, leader, fine) in [(4, 9, true), (5, 2, true), (5, 3, false), (6, 1, false)] {
+        for (term, leader, is_accepted) in
+            [(4, 9, true), (5, 2, true), (5, 3, false), (6, 1, false)]
+        {
             let committed = Some(LogId { term, leader: NodeId(leader), index: LogIndex(7) });
             let append = AppendCall {
                 vote,
@@ -199,7 +216,7 @@ mod tests {
                 full: false,
                 entries: Vec::new(),
             };
-            assert_eq!(append.request(Bytes::new()).is_ok(), fine, "{committed:?}");
+            assert_eq!(append.request(Bytes::new()).is_ok(), is_accepted, "{committed:?}");
         }
     }
 }

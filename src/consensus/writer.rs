@@ -1,4 +1,5 @@
-//! Proposes entries for the replicated log, on the leader or by way of it.
+//! Proposes entries for the replicated log. A follower forwards its proposals to the leader. The
+//! leader refuses events when it or a majority lacks disk space.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -15,6 +16,7 @@ use crate::catalog::ApplyResult;
 use crate::model::EntryKind;
 use crate::network::{CallError, CallKind, Channel};
 
+/// Calls `propose` with a callback, and waits for the result that the callback receives.
 pub(super) async fn awaited(
     propose: impl FnOnce(ProposalCallback),
 ) -> Result<ApplyResult, ProposalError> {
@@ -30,7 +32,8 @@ type ProposalCallback = Box<dyn FnOnce(Result<ApplyResult, ProposalError>) + Sen
 pub(crate) struct LogWriter(pub(super) Arc<GroupShared>);
 
 impl LogWriter {
-    /// Only if this node leads. `done` is called once, and must only enqueue.
+    /// Proposes an entry without forwarding it, so it fails with `NotTaken` unless this node leads.
+    /// `done` is called exactly once, and must not block.
     pub(crate) fn propose_here(
         &self,
         kind: EntryKind,
@@ -42,7 +45,8 @@ impl LogWriter {
                 return done(Err(ProposalError::Full));
             }
             if !self.0.store.disk.take_room(data.len() as u64) {
-                // A full leader is about to hand over, and the next one will take the batch.
+                // A leader with a full disk is about to hand over leadership. `NotTaken` makes the
+                // proposer try again, and the next leader can then accept the batch.
                 let is_handing_over =
                     self.0.store.disk.is_full() && !ClusterStatus(self.0.clone()).is_only_voter();
                 return done(Err(if is_handing_over {
@@ -52,22 +56,25 @@ impl LogWriter {
                 }));
             }
         }
-        let command = ProposedEntry { time: self.0.clock.wall().into(), kind, data };
-        let _ = self.0.proposals.send((command, Callback::new(|result| done(answer_of(result)))));
+        let entry = ProposedEntry { time: self.0.clock.wall().into(), kind, data };
+        let _ = self.0.proposals.send((entry, Callback::new(|result| done(answer_of(result)))));
     }
 
-    /// Whether a majority could store events without any node whose disk is full. Only a leader knows.
+    /// Whether the nodes that have disk space and still answer form a quorum. Only a leader knows
+    /// this. It is always true while no disk is known to be full.
     pub(crate) fn majority_has_space(&self) -> bool {
-        let (store, full) = (&self.0.store, self.0.full.lock().clone());
-        if full.is_empty() && !store.disk.is_full() {
+        let store = &self.0.store;
+        let full_followers = self.0.full.lock().clone();
+        if full_followers.is_empty() && !store.disk.is_full() {
             return true;
         }
-        let (backing, members) = (self.0.backing.borrow(), self.0.members.borrow());
-        let answers =
-            |peer| backing.last_of(peer).is_some_and(|it| it.elapsed() < self.0.lease * 4);
+        let acks = self.0.backing.borrow();
+        let members = self.0.members.borrow();
+        let is_responsive =
+            |peer| acks.last_of(peer).is_some_and(|it| it.elapsed() < self.0.lease * 4);
         members.has_quorum(|node| match node == store.metadata.node() {
             true => !store.disk.is_full(),
-            false => !full.contains(&node) && answers(node),
+            false => !full_followers.contains(&node) && is_responsive(node),
         })
     }
 
@@ -79,7 +86,8 @@ impl LogWriter {
         }
     }
 
-    /// To the leader, wherever that is. It is on its way before the answer is awaited.
+    /// Proposes an entry from any node, and forwards it if another node leads. The proposal is
+    /// queued before this returns, whether or not the future is awaited.
     pub(crate) fn submit(
         &self,
         kind: EntryKind,

@@ -1,4 +1,5 @@
-//! The public handle to the network, with which a host sends its own messages to its peers.
+//! The public handle to the network. A host, the program that embeds the node, uses it to exchange
+//! its own messages with the hosts of the other nodes.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -30,8 +31,9 @@ pub trait NetworkHandle: Sealed + Send + Sync {
 
     /// Queues a message for every [`NetworkConsumer`] on the node `to`.
     ///
-    /// Messages to one peer arrive in order, and at most once. One is lost if the connection breaks,
-    /// or if the peer has no consumer. Publish to a topic what must not be lost.
+    /// Messages to one peer arrive in order, and at most once. A message is lost if the connection
+    /// breaks, or if the peer has no consumer. If it must not be lost, publish it to a topic
+    /// instead.
     ///
     /// A payload over 1 MiB is [`ErrorKind::Invalid`]. The error is [`ErrorKind::Unavailable`] if
     /// there is no connection to `to`, or if 4 MiB are queued for it already.
@@ -46,8 +48,8 @@ pub trait NetworkConsumer: Send + Sync + 'static {
     /// Lists the members that this node has a connection to: once at the start, and on each change.
     fn peers_changed(&self, connected: &[NodeId]) {}
 
-    /// Delivers a message from [`NetworkHandle::send`]. The sender has shown a certificate from this
-    /// cluster's authority.
+    /// Delivers a message from [`NetworkHandle::send`]. The sender has shown a certificate from
+    /// this cluster's authority.
     fn message_received(&self, from: NodeId, payload: Bytes) {}
 }
 
@@ -56,7 +58,8 @@ pub trait NetworkConsumer: Send + Sync + 'static {
 pub(super) struct HostMessages {
     /// Weak, so that dropping the future of `report_to` removes its consumer.
     consumers: Mutex<Vec<Weak<dyn NetworkConsumer>>>,
-    /// One for each peer, so that a stalled peer cannot hold up messages to the others.
+    /// One budget for each peer, in bytes, so that a stalled peer cannot hold up messages to the
+    /// others.
     budgets: Mutex<BTreeMap<NodeId, Arc<Semaphore>>>,
 }
 
@@ -120,7 +123,8 @@ impl NetworkHandle for Network {
             return Err(Error::new(ErrorKind::Invalid, problem));
         }
         let permit = self.reserve(to, payload.len() + limits::HOST_MESSAGE_OVERHEAD_BYTES)?;
-        // The permit is released with the bytes, once they have been written. The answer is empty.
+        // The permit is released with the bytes, once they have been written. The call's answer is
+        // empty, so it is not awaited.
         let payload = Bytes::from_owner(BudgetedBytes { data: payload, _permit: permit });
         drop(self.peers.call(to, Channel::Bulk, CallKind::Host, vec![payload]));
         Ok(())

@@ -10,24 +10,26 @@ use super::transport::{Listener, Tcp, Transport};
 use crate::error::{Error, ErrorKind};
 use crate::model::{Invalid, limits};
 
-/// The settings for [`start`](super::start). By default there is no port, and so there can be no peers.
+/// The settings for [`start`](super::start). By default there is no port, and so there can be no
+/// peers.
 #[derive(Clone)]
 #[must_use]
 pub struct NetworkConfig {
     pub(crate) transport: Arc<dyn Transport>,
     pub(crate) listen: Option<SocketAddr>,
-    /// If the port is taken, any free one will do.
+    /// Whether to fall back to a free port if `listen` cannot be bound and `advertise` is not set.
     pub(crate) or_any_port: bool,
     pub(crate) advertise: Option<String>,
     /// How many callers that are not members may be connected at once.
     pub(crate) strangers: usize,
+    /// `None` until [`bind`](Self::bind) has opened the port.
     pub(super) port: Option<Arc<BoundPort>>,
 }
 
 /// A port that [`NetworkConfig::bind`] has opened.
 pub(super) struct BoundPort {
     pub(super) address: SocketAddr,
-    /// `None` once a start has taken it.
+    /// `None` once [`start`](super::start) has taken the listener.
     pub(super) listener: Mutex<Option<Box<dyn Listener>>>,
 }
 
@@ -55,13 +57,13 @@ impl NetworkConfig {
         NetworkConfig { advertise: Some(address.into()), ..self }
     }
 
-    /// Opens the port now, and not at the start. This finds a port that is taken before anything
-    /// else has started, and lets you read the [`local_address`](Self::local_address).
+    /// Opens the port now, instead of at the start. You then learn that the port is in use before
+    /// anything else has started, and can read the [`local_address`](Self::local_address).
     pub fn bind(self) -> Result<Self, Error> {
         let Some(wanted) = self.listen.filter(|_| self.port.is_none()) else { return Ok(self) };
         let bound = match self.transport.listen(wanted) {
             Err(_) if self.or_any_port && self.advertise.is_none() => {
-                tracing::info!("{wanted} is taken, so peers get a free port");
+                tracing::info!("{wanted} is in use, so this node listens for peers on a free port");
                 self.transport.listen(SocketAddr::new(wanted.ip(), 0))
             }
             bound => bound,

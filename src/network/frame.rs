@@ -1,4 +1,8 @@
-//! What a connection carries: calls one way, and their answers back.
+//! Reads and writes the frames on a connection between nodes. Calls travel in one direction, and
+//! their answers in the other.
+//!
+//! A frame has a little-endian header, and then its payload. The header holds the payload's length
+//! (4 bytes), the number of the call (8 bytes), and the "route", which is a [`CallKind`] (1 byte).
 
 use std::io;
 
@@ -7,30 +11,45 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 const HEADER_BYTES: usize = 13;
 
-/// What a frame is. The numbers are sent.
+/// What a frame carries. The numbers are part of the protocol, and must not change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum CallKind {
+    /// The first frame in each direction, which identifies the sender.
     Hello = 1,
+    /// The answer to a call that succeeded.
     Answer = 2,
-    /// An answer that is an error's text.
+    /// The answer to a call that failed. The payload is the error's text.
     Failure = 3,
     Ping = 4,
+    /// Raft's AppendEntries.
     Append = 5,
     Vote = 6,
     PreVote = 7,
+    /// A transfer of Raft leadership.
     HandOver = 8,
+    /// The leader's checkpoint and list of chunks, for a node that is far behind.
     Snapshot = 9,
+    /// A log entry that a follower forwards to the leader.
     Propose = 10,
+    /// Asks the leader for the log index that a linearizable read must wait for.
     ReadIndex = 11,
+    /// Downloads a piece of a chunk's file.
     Fetch = 12,
+    /// A membership request, such as one to join. It is the only call that a non-member may make.
     Petition = 13,
+    /// Asks which sealed chunks the peer has.
     Offer = 14,
+    /// Asks where the peer's log ends.
     LastEntry = 15,
+    /// An operation on the fleet tip's register, in the leader's memory.
     Fleet = 16,
+    /// Waits until the peer has applied a given log index.
     Reach = 17,
+    /// Copies the market's in-memory records to the peer.
     Market = 18,
+    /// Asks for the time on the peer's machine.
     Clock = 19,
-    /// A message from the program that a node runs in.
+    /// A message from the program that embeds the node.
     Host = 20,
 }
 
@@ -48,36 +67,41 @@ impl CallKind {
 pub(super) struct PeerFrame {
     /// An answer has the number of its call.
     pub(super) number: u64,
-    /// `None` is one of a later release.
+    /// `None` for a kind that this release does not know, which a later release may send.
     pub(super) route: Option<CallKind>,
     pub(super) payload: Bytes,
 }
 
+/// Reads one frame. An oversized frame is an error, and no memory is allocated for it.
 pub(super) async fn read(
-    from: &mut (impl AsyncRead + Unpin),
-    most: usize,
+    reader: &mut (impl AsyncRead + Unpin),
+    max_payload_bytes: usize,
 ) -> io::Result<PeerFrame> {
     let mut header = [0; HEADER_BYTES];
-    from.read_exact(&mut header).await?;
+    reader.read_exact(&mut header).await?;
     let mut header = &header[..];
-    let (len, number, route) =
-        (header.get_u32_le() as usize, header.get_u64_le(), CallKind::from_number(header.get_u8()));
-    if len > most {
-        return Err(io::Error::other(format!("a frame of {len} bytes is larger than {most}")));
+    let len = header.get_u32_le() as usize;
+    let number = header.get_u64_le();
+    let route = CallKind::from_number(header.get_u8());
+    if len > max_payload_bytes {
+        return Err(io::Error::other(format!(
+            "a frame of {len} bytes is larger than {max_payload_bytes}"
+        )));
     }
     let mut payload = Vec::with_capacity(len);
     while payload.len() < len {
         let missing = len - payload.len();
-        if from.read_buf(&mut (&mut payload).limit(missing)).await? == 0 {
+        if reader.read_buf(&mut (&mut payload).limit(missing)).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
     }
     Ok(PeerFrame { number, route, payload: payload.into() })
 }
 
-/// The payload is in parts, so that entries need not be copied into one.
+/// Writes one frame, and does not flush. The payload is given in parts, so that log entries need
+/// not be copied into one buffer.
 pub(super) async fn write(
-    to: &mut (impl AsyncWrite + Unpin),
+    writer: &mut (impl AsyncWrite + Unpin),
     number: u64,
     route: CallKind,
     parts: &[Bytes],
@@ -87,9 +111,9 @@ pub(super) async fn write(
     fields.put_u32_le(parts.iter().map(Bytes::len).sum::<usize>() as u32);
     fields.put_u64_le(number);
     fields.put_u8(route as u8);
-    to.write_all(&header).await?;
+    writer.write_all(&header).await?;
     for part in parts {
-        to.write_all(part).await?;
+        writer.write_all(part).await?;
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! What the rest of the node holds in place of sockets.
+//! The handle through which other subsystems call peers and answer their calls, without touching a
+//! socket. The network's own actors use it too, to register connections and to find services.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,13 +18,17 @@ use super::{
 };
 use crate::model::{NodeId, NodeIdentity, limits};
 
-/// Each is a connection of its own, so that a heartbeat never waits behind events.
+/// One of the two connections to each peer. They are separate so that a heartbeat never waits
+/// behind events.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Channel {
+    /// For small, urgent calls, such as heartbeats and votes.
     Control = 0,
+    /// For log entries, chunks and other large payloads.
     Bulk = 1,
 }
 
+/// The crate's handle to the network subsystem. It is cheap to clone.
 #[derive(Clone)]
 pub(crate) struct PeerNetwork(Arc<NetworkShared>);
 
@@ -32,11 +37,13 @@ type PeerWatcher = Box<dyn Fn(PeerEvent) + Send + Sync>;
 struct NetworkShared {
     actor: Address<NetworkSubsystem>,
     transport: Arc<dyn Transport>,
-    me: RwLock<(Hello, Option<Arc<PeerCredentials>>)>,
-    links: RwLock<BTreeMap<NodeId, [PeerConnection; 2]>>,
+    /// This node's hello, and its TLS credentials once `set_identity` has supplied them.
+    identity: RwLock<(Hello, Option<Arc<PeerCredentials>>)>,
+    /// The open connections to each peer, indexed by [`Channel`].
+    connections: RwLock<BTreeMap<NodeId, [PeerConnection; 2]>>,
     services: RwLock<BTreeMap<CallKind, Arc<dyn PeerService>>>,
     watchers: RwLock<Vec<PeerWatcher>>,
-    /// The keys of `links`.
+    /// The keys of `connections`.
     connected: watch::Sender<BTreeSet<NodeId>>,
 }
 
@@ -44,116 +51,121 @@ impl PeerNetwork {
     pub(super) fn new(
         actor: Address<NetworkSubsystem>,
         transport: Arc<dyn Transport>,
-        me: Hello,
+        hello: Hello,
     ) -> Self {
-        let (links, services, watchers) = Default::default();
+        let (connections, services, watchers) = Default::default();
         PeerNetwork(Arc::new(NetworkShared {
             actor,
             transport,
-            me: RwLock::new((me, None)),
-            links,
+            identity: RwLock::new((hello, None)),
+            connections,
             services,
             watchers,
             connected: Default::default(),
         }))
     }
 
-    /// For the connections from now on.
+    /// Sets the TLS credentials and the cluster that this node presents on new connections.
+    /// `identity` is `None` while the node is in no cluster.
     pub(crate) fn identify(&self, credentials: PeerCredentials, identity: Option<&NodeIdentity>) {
-        let mut me = self.0.me.write();
-        (me.0.cluster, me.0.succeeds) =
+        let mut own = self.0.identity.write();
+        (own.0.cluster, own.0.succeeds) =
             (identity.map(|it| it.cluster), identity.and_then(|it| it.succeeds));
-        me.1 = Some(credentials.into());
+        own.1 = Some(credentials.into());
     }
 
-    /// Only says hello.
+    /// Connects to `address`, exchanges hellos and disconnects. The caller must set a timeout.
     pub(crate) async fn probe(&self, address: &str) -> Result<Hello, ConnectError> {
         self.hello().exchange(&mut self.dial(address).await?).await
     }
 
+    /// Sets the address that this node gives in its hello.
     pub(crate) fn advertise(&self, address: String) {
-        self.0.me.write().0.address = address;
+        self.0.identity.write().0.address = address;
     }
 
+    /// The first message that this node sends on a connection, with its id, cluster and address.
     pub(crate) fn hello(&self) -> Hello {
-        self.0.me.read().0.clone()
+        self.0.identity.read().0.clone()
     }
 
+    /// Registers `service` to answer incoming calls of the given kinds.
     pub(crate) fn serve(&self, routes: &[CallKind], service: Arc<dyn PeerService>) {
         self.0.services.write().extend(routes.iter().map(|route| (*route, service.clone())));
     }
 
-    /// `watcher` must only enqueue.
+    /// Registers `watcher` for every later [`PeerEvent`]. It must not block.
     pub(crate) fn watch(&self, watcher: impl Fn(PeerEvent) + Send + Sync + 'static) {
         self.0.watchers.write().push(Box::new(watcher));
     }
 
+    /// Starts to accept connections. Register the services first.
     pub(crate) fn listen(&self) {
         self.0.actor.tell(NetworkMessage::Listen);
     }
 
-    /// Keeps connections to these, and to no others.
+    /// Maintains connections to these peers, at these addresses, and closes those to any others.
     pub(crate) fn keep(&self, peers: BTreeMap<NodeId, String>) {
         self.0.actor.tell(NetworkMessage::Peers(peers));
     }
 
-    /// The call is queued at once, so those on one lane arrive in order. It has no deadline, but
-    /// ends with its connection.
+    /// Calls a connected peer. The call is queued at once, so calls on one channel arrive in order.
+    /// It has no timeout, but fails when its connection ends.
     pub(crate) fn call(
         &self,
         peer: NodeId,
-        lane: Channel,
+        channel: Channel,
         route: CallKind,
         parts: Vec<Bytes>,
     ) -> impl Future<Output = Result<Bytes, CallError>> + use<> {
         PeerConnection::call(
-            self.0.links.read().get(&peer).map(|lanes| &lanes[lane as usize]),
+            self.0.connections.read().get(&peer).map(|channels| &channels[channel as usize]),
             route,
             parts,
         )
     }
 
-    /// One petition to whoever is at `address`, on a connection of its own.
-    pub(crate) async fn visit(
-        &self,
-        address: &str,
-        petition: Bytes,
-    ) -> Result<Bytes, ConnectError> {
-        let visit = async {
+    /// Sends one membership request to whichever node is at `address`, on a new connection. This
+    /// works before the node has joined a cluster.
+    pub(crate) async fn visit(&self, address: &str, request: Bytes) -> Result<Bytes, ConnectError> {
+        let call = async {
             let mut stream = self.dial(address).await?;
             self.hello().exchange(&mut stream).await?;
-            let (session, calls) = PeerConnection::new();
+            let (connection, calls) = PeerConnection::new();
             tokio::select! {
                 biased;
-                answer = PeerConnection::call(Some(&session), CallKind::Petition, vec![petition]) => answer.map_err(|it| ConnectError::Other(it.to_string())),
+                answer = PeerConnection::call(Some(&connection), CallKind::Petition, vec![request]) => answer.map_err(|it| ConnectError::Other(it.to_string())),
                 error = calls.carry(stream) => Err(error.into()),
             }
         };
-        tokio::time::timeout(limits::ONE_SHOT_CONNECTION_TIMEOUT, visit)
+        tokio::time::timeout(limits::ONE_SHOT_CONNECTION_TIMEOUT, call)
             .await
             .unwrap_or_else(|_| Err(ConnectError::Other("it did not answer in time".into())))
     }
 
+    /// Opens a TLS connection to `address`. The caller must then exchange hellos.
     pub(super) async fn dial(&self, address: &str) -> Result<Stream, ConnectError> {
         let (_, credentials) = self.me()?;
         credentials.connect(self.0.transport.connect(address).await?, SystemTime::now()).await
     }
 
+    /// Returns this node's hello and TLS credentials. Fails until `set_identity` has been called.
     pub(super) fn me(&self) -> Result<(Hello, Arc<PeerCredentials>), ConnectError> {
-        let (hello, credentials) = self.0.me.read().clone();
+        let (hello, credentials) = self.0.identity.read().clone();
         Ok((
             hello,
             credentials.ok_or_else(|| ConnectError::Other("this node is still starting".into()))?,
         ))
     }
 
-    pub(super) fn link(&self, peer: NodeId, lanes: Option<[PeerConnection; 2]>) {
-        let mut links = self.0.links.write();
-        match lanes {
-            Some(lanes) => links.insert(peer, lanes),
-            None => links.remove(&peer),
+    /// Makes the connections to `peer` available for calls, or with `None` withdraws them.
+    pub(super) fn link(&self, peer: NodeId, channels: Option<[PeerConnection; 2]>) {
+        let mut connections = self.0.connections.write();
+        match channels {
+            Some(channels) => connections.insert(peer, channels),
+            None => connections.remove(&peer),
         };
-        let peers = BTreeSet::from_iter(links.keys().copied());
+        let peers = BTreeSet::from_iter(connections.keys().copied());
         self.0.connected.send_if_modified(|old| std::mem::replace(old, peers) != *old);
     }
 
@@ -166,11 +178,12 @@ impl PeerNetwork {
         self.0.services.read().get(&route).cloned()
     }
 
-    pub(super) fn announce(&self, news: PeerEvent) {
-        self.0.watchers.read().iter().for_each(|watcher| watcher(news.clone()));
+    pub(super) fn announce(&self, event: PeerEvent) {
+        self.0.watchers.read().iter().for_each(|watcher| watcher(event.clone()));
     }
 
-    /// Services hold this handle, so they would keep each other alive.
+    /// Drops the services and watchers. They hold this handle, so the reference cycle would
+    /// otherwise leak them.
     pub(super) fn release(&self) {
         self.0.services.write().clear();
         self.0.watchers.write().clear();

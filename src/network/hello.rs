@@ -1,4 +1,6 @@
-//! What two nodes first say, and when they will not go on.
+//! The hello, which is the first message that each of two nodes sends on a connection, and the
+//! errors that prevent a connection. Nodes refuse each other if they share no protocol version, or
+//! belong to different clusters.
 
 use std::io;
 use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
@@ -13,24 +15,28 @@ use super::transport::Stream;
 use crate::catalog::to_json;
 use crate::model::{ClusterId, FORMAT_LEVEL, NodeId, limits};
 
-/// The oldest and the newest protocol that this release speaks. It always has the one before it.
+/// The oldest and the newest protocol version that this release speaks. The range must include the
+/// previous release's version, so that nodes can be upgraded one at a time.
 const PROTOCOLS: (u32, u32) = (1, 1);
 
-/// Later releases may add fields, but these stay.
+/// A node's description of itself, sent as JSON. Later releases may add fields, but must keep
+/// these.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Hello {
+    /// The oldest and the newest protocol version that the node speaks.
     pub(super) protocols: (u32, u32),
-    /// The highest format level that it can apply.
+    /// The highest format level, or version of the data format, that the node can apply.
     pub(crate) level: u32,
     pub(crate) node: NodeId,
+    /// `None` until the node has joined or created a cluster.
     pub(crate) cluster: Option<ClusterId>,
-    /// The cluster that its own was recovered from.
+    /// The cluster that the node's cluster was recovered from, after a majority was lost.
     pub(crate) succeeds: Option<ClusterId>,
-    /// Where it can be reached now.
+    /// Where peers can reach the node now.
     pub(crate) address: String,
 }
 
-/// Why there is no connection.
+/// Why a connection to another node failed. In the messages, "it" is the other node.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum ConnectError {
     #[error("nothing listens there")]
@@ -38,11 +44,12 @@ pub(crate) enum ConnectError {
     #[error("it closed the connection")]
     HungUp,
     #[error(
-        "its authority is not ours: it is of another cluster, or has another cluster secret or join token"
+        "its certificate authority differs from this node's: it belongs to another cluster, or has another cluster secret or join token"
     )]
     OtherAuthority,
-    #[error("it is of the cluster {theirs}, and this node of {ours}")]
+    #[error("it belongs to the cluster {theirs}, and this node belongs to {ours}")]
     OtherCluster { ours: ClusterId, theirs: ClusterId },
+    /// The other node's cluster, given here, was recovered from this node's cluster.
     #[error(
         "it has been recovered without this node, as the cluster {0}; restart this node, and it sets its log aside and joins"
     )]
@@ -56,7 +63,7 @@ pub(crate) enum ConnectError {
 }
 
 impl ConnectError {
-    /// Trying again will not help.
+    /// Whether the error is permanent, so that trying again will not help.
     pub(crate) fn is_final(&self) -> bool {
         !matches!(self, ConnectError::Gone | ConnectError::HungUp | ConnectError::Other(_))
     }
@@ -92,7 +99,8 @@ impl Hello {
         }
     }
 
-    /// Both sides say theirs at once and judge alike, so both know the reason for a refusal.
+    /// Sends this hello, and returns the other node's if the two are compatible. Both sides send
+    /// before they read and both run the check, so each learns the reason for a refusal.
     pub(super) async fn exchange(&self, stream: &mut Stream) -> Result<Hello, ConnectError> {
         frame::write(stream, 0, CallKind::Hello, &[to_json(self)]).await?;
         tokio::io::AsyncWriteExt::flush(stream).await?;
@@ -102,6 +110,7 @@ impl Hello {
         self.accepts(&theirs).map(|()| theirs)
     }
 
+    /// Checks that the two nodes share a protocol version, and are not in different clusters.
     pub(super) fn accepts(&self, other: &Hello) -> Result<(), ConnectError> {
         let (ours, theirs) = (self.protocols, other.protocols);
         if ours.0.max(theirs.0) > ours.1.min(theirs.1) {
@@ -118,7 +127,8 @@ impl Hello {
         }
     }
 
-    /// What a node that said `other` counts as.
+    /// Classifies the node that sent `other`. `certified` is whether it has shown a certificate
+    /// from this cluster's authority.
     pub(super) fn standing_of(&self, other: &Hello, certified: bool) -> PeerCaller {
         match certified {
             true if self.cluster.is_some() && self.cluster == other.cluster => {

@@ -1,4 +1,6 @@
-//! The answering end of connections. Whatever goes wrong on one closes it, and nothing else.
+//! The answering end of connections between nodes. It accepts connections on the peer port, finds
+//! out who is calling, and passes each call to the service that is registered for its kind. An
+//! error on one connection closes only that connection.
 
 use std::sync::Arc;
 
@@ -19,88 +21,101 @@ use super::{
 };
 use crate::model::limits;
 
+/// Accepts connections, and serves each in its own task. At most `max_non_members` connections may
+/// be open whose callers have not proved to be members.
 pub(super) async fn accept(
     mut listener: Box<dyn Listener>,
     network: PeerNetwork,
     scope: Scope<NetworkSubsystem>,
-    strangers: usize,
+    max_non_members: usize,
 ) {
-    let room = Arc::new(Semaphore::new(strangers));
-    // Anyone can send this port anything, so a panic before a member has proved itself costs one connection.
+    let non_member_slots = Arc::new(Semaphore::new(max_non_members));
+    // Anyone can send anything to this port. So a panic while serving a caller that has not proved
+    // to be a member closes that connection, and does not stop the node.
     let isolated = scope.with_policy(Policy::Isolate);
-    while let Ok(seat) = room.clone().acquire_owned().await {
+    while let Ok(slot) = non_member_slots.clone().acquire_owned().await {
         let Ok((stream, from)) = listener.accept().await else {
             tokio::time::sleep(limits::ACCEPT_RETRY_DELAY).await;
             continue;
         };
-        let (network, address, isolated) =
-            (network.clone(), scope.address().clone(), isolated.clone());
+        let network = network.clone();
+        let address = scope.address().clone();
+        let isolated = isolated.clone();
         scope.spawn("peer's connection", async move {
-            let greeting = timeout(limits::PEER_CONNECT_TIMEOUT, greet(&network, stream));
-            let Ok(greeted) = isolated.catch("a peer's hello", greeting).await else { return };
-            let ended = match greeted {
+            let handshake_in_time =
+                timeout(limits::PEER_CONNECT_TIMEOUT, handshake(&network, stream));
+            let Ok(handshake_result) = isolated.catch("a peer's hello", handshake_in_time).await
+            else {
+                return;
+            };
+            let result = match handshake_result {
                 Ok(Ok((stream, caller @ PeerCaller::Member(peer)))) => {
-                    drop(seat);
+                    drop(slot);
                     address.tell(NetworkMessage::Heard(peer));
-                    answer(&network, stream, caller).await
+                    answer_calls(&network, stream, caller).await
                 }
                 Ok(Ok((stream, caller))) => {
-                    let visit = timeout(
+                    let answering = timeout(
                         limits::ONE_SHOT_CONNECTION_TIMEOUT,
-                        answer(&network, stream, caller),
+                        answer_calls(&network, stream, caller),
                     );
                     isolated
-                        .catch("a stranger's call", visit)
+                        .catch("a non-member's call", answering)
                         .await
                         .map_or(Ok(()), |it| it.unwrap_or(Ok(())))
                 }
-                Ok(Err(fault)) => Err(fault),
+                Ok(Err(error)) => Err(error),
                 Err(_) => Err(ConnectError::Other("it said no hello in time".into())),
             };
-            // One that hangs up at once was a probe, or gave up waiting for this node to start.
-            if let Err(fault) = ended
-                && fault != ConnectError::HungUp
+            // A caller that disconnects at once is not worth a warning. It was only probing, or it
+            // stopped waiting for this node to start.
+            if let Err(error) = result
+                && error != ConnectError::HungUp
             {
-                address.tell(NetworkMessage::Refused { from, why: fault.to_string() });
+                address.tell(NetworkMessage::Refused { from, why: error.to_string() });
             }
         });
     }
 }
 
-async fn greet(
+/// Completes the TLS handshake and the exchange of hellos, which identify the caller.
+async fn handshake(
     network: &PeerNetwork,
     stream: Stream,
 ) -> Result<(Stream, PeerCaller), ConnectError> {
-    let (me, credentials) = network.me()?;
+    let (own_hello, credentials) = network.me()?;
     let (mut stream, certified) = credentials.accept(stream, std::time::SystemTime::now()).await?;
-    let theirs = me.exchange(&mut stream).await?;
-    let caller = me.standing_of(&theirs, certified);
+    let theirs = own_hello.exchange(&mut stream).await?;
+    let caller = own_hello.standing_of(&theirs, certified);
     if let PeerCaller::Member(_) = caller {
         network.announce(PeerEvent::Heard(theirs));
     }
     Ok((stream, caller))
 }
 
-/// A connection that merely ends is no fault.
-async fn answer(
+/// Answers calls concurrently until the connection ends. Returns an error only if the caller sent
+/// invalid data, and not if the connection closed or fell silent.
+async fn answer_calls(
     network: &PeerNetwork,
     stream: Stream,
     caller: PeerCaller,
 ) -> Result<(), ConnectError> {
-    let (from, to) = tokio::io::split(stream);
-    let (mut from, mut to) =
-        (BufReader::with_capacity(BUFFER_BYTES, from), BufWriter::with_capacity(BUFFER_BYTES, to));
-    let (most_bytes, most_calls) = match caller {
+    let (reader, writer) = tokio::io::split(stream);
+    let mut reader = BufReader::with_capacity(BUFFER_BYTES, reader);
+    let mut writer = BufWriter::with_capacity(BUFFER_BYTES, writer);
+    let (max_frame_bytes, max_calls) = match caller {
         PeerCaller::Member(_) => (limits::FRAME_BYTES, limits::CALLS_IN_FLIGHT),
         _ => (limits::UNAUTHENTICATED_FRAME_BYTES, 1),
     };
-    let (arrived, mut calls) = mpsc::channel(1);
+    let (frame_sender, mut calls) = mpsc::channel(1);
     let receive = async {
-        // A member pings, so one that is silent has gone without a word.
+        // A member sends pings, so a long silence means that it is gone without having closed the
+        // connection.
         while let Ok(frame) =
-            timeout(limits::BULK_CHANNEL_TIMEOUT * 2, frame::read(&mut from, most_bytes)).await
+            timeout(limits::BULK_CHANNEL_TIMEOUT * 2, frame::read(&mut reader, max_frame_bytes))
+                .await
         {
-            let _ = arrived.send(frame?).await;
+            let _ = frame_sender.send(frame?).await;
         }
         std::io::Result::Ok(())
     };
@@ -110,9 +125,10 @@ async fn answer(
             let mut done = tokio::select! {
                 biased;
                 Some(done) = running.next() => Some(done),
-                Some(frame) = calls.recv(), if running.len() < most_calls => {
+                Some(frame) = calls.recv(), if running.len() < max_calls => {
                     let mut call = Box::pin(dispatch(network, caller, frame));
-                    // Begun here, and with no yield, so that appends reach the engine in order.
+                    // Poll each call once as it arrives, so that appends reach the Raft engine in
+                    // order. `unconstrained` stops tokio from making that first poll yield early.
                     let done = unconstrained(&mut call).now_or_never();
                     running.extend(done.is_none().then_some(call));
                     done
@@ -120,20 +136,20 @@ async fn answer(
             };
             let answered = done.is_some();
             while let Some((number, route, payload)) = done {
-                frame::write(&mut to, number, route, &[payload]).await?;
+                frame::write(&mut writer, number, route, &[payload]).await?;
                 done = running.next().now_or_never().flatten();
             }
             if answered {
-                to.flush().await?;
+                writer.flush().await?;
             }
         }
     };
-    let ended: std::io::Result<()> = tokio::select! {
+    let result: std::io::Result<()> = tokio::select! {
         biased;
-        ended = receive => ended,
-        ended = serve => ended,
+        result = receive => result,
+        result = serve => result,
     };
-    match ended {
+    match result {
         Err(error)
             if matches!(
                 error.kind(),
@@ -146,6 +162,7 @@ async fn answer(
     }
 }
 
+/// Runs one call, and returns the number, kind and payload of the frame that answers it.
 async fn dispatch(
     network: &PeerNetwork,
     caller: PeerCaller,

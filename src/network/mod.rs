@@ -1,9 +1,15 @@
-//! Network: the TLS connections between the nodes of a cluster. docs/cluster.md describes the protocol.
+//! The network subsystem holds the TLS connections between the nodes of a cluster. docs/cluster.md
+//! describes the protocol.
 //!
-//! No other code touches a peer's socket: everyone else names a peer by its [`NodeId`](crate::NodeId).
+//! No other code touches a peer's socket: callers name a peer by its [`NodeId`](crate::NodeId).
 //! [`nodes`](crate::nodes) gives this subsystem its certificate and its list of peers, so nothing
-//! is connected until that has started. A host can then send messages of its own to its peers.
+//! is connected until that has started. A host, the program that embeds the node, can then send its
+//! own messages to its peers.
 
+// `api`, `config` and `start` are the public API, and `handle` is the API for other subsystems.
+// `states` and `supervisor` run one `peer` actor for each peer, which dials it.
+// `connection` is the calling end of a connection, and `inbound` is the answering end.
+// The protocol's layers, from the bottom, are `transport`, `tls`, `frame` and `hello`.
 mod api;
 mod caller;
 mod config;
@@ -47,6 +53,7 @@ pub(crate) use self::tls::{AuthorityPin, PeerCredentials, provider};
 pub(crate) use self::transport::memory::MemoryNet;
 pub(crate) use self::transport::{Listener, Stream, Transport};
 
+/// Reads one frame and returns its payload, for fuzz tests.
 #[cfg(any(test, feature = "testing"))]
 pub(crate) async fn read_payload(from: &mut &[u8]) -> std::io::Result<Bytes> {
     frame::read(from, crate::model::limits::UNAUTHENTICATED_FRAME_BYTES).await.map(|it| it.payload)

@@ -1,7 +1,10 @@
+//! TLS settings for connections to servers outside the cluster, such as subscribers. Connections
+//! between nodes use `tls.rs` instead.
+
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-/// The authorities in a PEM text.
+/// Parses the CA certificates in a PEM text. It is an error if there are none.
 pub(crate) fn authorities_in(pem: &str) -> Result<rustls::RootCertStore, String> {
     let mut roots = rustls::RootCertStore::empty();
     for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
@@ -12,6 +15,7 @@ pub(crate) fn authorities_in(pem: &str) -> Result<rustls::RootCertStore, String>
     if roots.is_empty() { Err("must hold a certificate, in PEM".into()) } else { Ok(roots) }
 }
 
+/// The settings for a TLS client that trusts `roots` and has no certificate of its own.
 pub(crate) fn client_tls(roots: rustls::RootCertStore) -> rustls::ClientConfig {
     let builder = rustls::ClientConfig::builder_with_provider(super::tls::provider())
         .with_safe_default_protocol_versions();

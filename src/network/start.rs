@@ -1,4 +1,4 @@
-//! Starts the network subsystem.
+//! Starts the network subsystem, which holds the connections between the nodes of a cluster.
 
 use std::sync::Arc;
 
@@ -11,8 +11,8 @@ use super::{CallKind, Hello, Network, NetworkConfig, NetworkSubsystem, PeerNetwo
 use crate::error::{Error, ErrorKind};
 use crate::storage::{Storage, StorageHandle};
 
-/// Opens the peer port, if there is one. No peer is let in before [`nodes::start`](crate::nodes::start).
-/// After an error, stop `system`.
+/// Opens the peer port, if there is one. No connection is accepted before
+/// [`nodes::start`](crate::nodes::start). After an error, stop `system`.
 pub async fn start(
     system: &System,
     storage: &Storage,
@@ -25,7 +25,7 @@ pub async fn start(
     start_actor(&storage.with_node_clock(system), config, hello).await
 }
 
-/// `config` must be bound already.
+/// Starts the subsystem's actor. [`NetworkConfig::bind`] must have been called on `config`.
 pub(super) async fn start_actor(
     system: &System,
     config: NetworkConfig,

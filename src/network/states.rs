@@ -1,4 +1,5 @@
-//! Which peers have an actor, and which refusals are worth a line in the log.
+//! The states of the network subsystem. They keep one child actor running for each peer that this
+//! node should be connected to, and limit how often refused incoming connections are logged.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +8,8 @@ use nightdesk_states::prelude::*;
 use super::{NetworkMessage, NetworkSubsystem};
 use crate::model::{NodeId, limits};
 
-const WARNINGS: usize = 64;
+/// How many different refusals are logged in one `REFUSAL_LOG_INTERVAL`.
+const MAX_WARNINGS_PER_INTERVAL: usize = 64;
 
 impl Subsystem for NetworkSubsystem {
     const NAME: &'static str = "network";
@@ -18,10 +20,13 @@ impl Subsystem for NetworkSubsystem {
     }
 }
 
-/// A peer never has two actors: one for a new address starts when the last has ended.
+/// The parent state, which starts and stops the peers' actors. A peer never has two actors: when
+/// its address changes, the new actor starts only after the old one has ended.
 #[derive(Debug, Default)]
 pub(super) struct Running {
+    /// The peers to be connected to, with their addresses.
     wanted: BTreeMap<NodeId, String>,
+    /// The peers that have an actor, including one that is stopping.
     alive: BTreeSet<NodeId>,
 }
 
@@ -33,27 +38,28 @@ impl State<NetworkSubsystem> for Running {
         event: Event<NetworkMessage>,
         cx: &mut Context<NetworkSubsystem>,
     ) -> Outcome<NetworkSubsystem> {
-        let board = &mut cx.subsystem.board;
+        let io = &mut cx.subsystem.board;
         match event {
             Message(NetworkMessage::Peers(wanted)) => {
                 let outdated =
                     self.wanted.iter().filter(|(id, address)| wanted.get(id) != Some(address));
-                outdated.for_each(|(id, _)| board.disconnect(*id));
+                outdated.for_each(|(id, _)| io.disconnect(*id));
                 self.wanted = wanted;
             }
             Message(NetworkMessage::Ended(peer)) => _ = self.alive.remove(&peer),
-            Message(NetworkMessage::Heard(peer)) => board.hurry(peer),
+            Message(NetworkMessage::Heard(peer)) => io.hurry(peer),
             Stop => return if self.alive.is_empty() { Stopped } else { goto(Closing) },
             other => return Parent(other),
         }
         self.wanted
             .iter()
             .filter(|(id, _)| self.alive.insert(**id))
-            .for_each(|(id, address)| board.connect(*id, address));
+            .for_each(|(id, address)| io.connect(*id, address));
         Handled
     }
 }
 
+/// The peer port is open, if there is one, but connections are not accepted yet.
 #[derive(Debug)]
 pub(super) struct Bound;
 
@@ -72,8 +78,10 @@ impl State<NetworkSubsystem> for Bound {
     }
 }
 
+/// Incoming connections are accepted.
 #[derive(Debug, Default)]
 pub(super) struct Listening {
+    /// The caller's address and the reason, for each refusal that was logged in this interval.
     warned: BTreeSet<(String, String)>,
 }
 
@@ -94,7 +102,9 @@ impl State<NetworkSubsystem> for Listening {
                 if self.warned.is_empty() {
                     cx.timeout(limits::REFUSAL_LOG_INTERVAL);
                 }
-                if self.warned.len() < WARNINGS && self.warned.insert((from.clone(), why.clone())) {
+                if self.warned.len() < MAX_WARNINGS_PER_INTERVAL
+                    && self.warned.insert((from.clone(), why.clone()))
+                {
                     cx.subsystem.board.warn(&from, &why);
                 }
             }
@@ -105,6 +115,7 @@ impl State<NetworkSubsystem> for Listening {
     }
 }
 
+/// Stops the peers' actors, and waits until all have ended.
 #[derive(Debug)]
 pub(super) struct Closing;
 

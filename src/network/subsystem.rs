@@ -1,4 +1,5 @@
-//! The network subsystem's data, its messages, and the trait through which its states do I/O.
+//! The network subsystem's data, its messages, and the trait through which its states do I/O. It
+//! also defines how other subsystems answer peers' calls, and what they are told about peers.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +12,8 @@ use super::frame::CallKind;
 use super::hello::Hello;
 use crate::model::NodeId;
 
-/// Answers peers' calls. Calls on one lane are first polled in the order in which they were made.
+/// Answers peers' calls. Calls on one connection are first polled in the order in which they were
+/// made, and then run concurrently. The text of an error is sent to the caller.
 pub(crate) trait PeerService: Send + Sync + 'static {
     fn call(
         self: Arc<Self>,
@@ -21,14 +23,17 @@ pub(crate) trait PeerService: Send + Sync + 'static {
     ) -> BoxFuture<'static, Result<Bytes, String>>;
 }
 
-/// What the layer above is told of peers.
+/// A change in a peer's state, reported to the subsystems that watch the network.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum PeerEvent {
-    /// A node of this cluster has said hello, on its connection or on ours.
+    /// A node of this cluster has sent its hello, on an incoming or an outgoing connection.
     Heard(Hello),
+    /// This node's connections to the peer are open, so calls can be sent.
     Up(NodeId),
+    /// Those connections have closed.
     Down(NodeId),
-    /// Nothing listens at its address, so its process has ended. Told at each try.
+    /// Nothing listens at the peer's address, so its process has ended. This is reported for every
+    /// refused attempt to connect.
     Gone(NodeId),
 }
 
@@ -38,26 +43,29 @@ pub(super) struct NetworkSubsystem {
 
 #[derive(Debug)]
 pub(super) enum NetworkMessage {
-    /// The services are in place.
+    /// The services are registered, so connections may be accepted.
     Listen,
-    /// Whom to keep connections to, and where.
+    /// The peers to stay connected to, with their addresses.
     Peers(BTreeMap<NodeId, String>),
+    /// This member has connected to this node, so it is probably reachable.
     Heard(NodeId),
-    Refused {
-        from: String,
-        why: String,
-    },
+    /// An incoming connection from the IP address `from` was closed because of an error.
+    Refused { from: String, why: String },
+    /// This peer's actor has ended.
     Ended(NodeId),
 }
 
-/// The port and the peers' actors. A call only enqueues.
+/// Controls the peer port and the peers' actors. No method blocks.
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait NetworkIo: Send {
+    /// Starts to accept connections, if the node has a peer port.
     fn listen(&mut self);
-    /// `Ended` follows in time.
+    /// Starts an actor that stays connected to `peer`. `PeerActorEnded` arrives when it has ended.
     fn connect(&mut self, peer: NodeId, address: &str);
+    /// Asks the peer's actor to stop, if there is one.
     fn disconnect(&mut self, peer: NodeId);
-    /// Has it try now, if it is waiting to.
+    /// Makes the peer's actor reconnect now, if it is waiting between attempts.
     fn hurry(&self, peer: NodeId);
+    /// Logs a refused incoming connection.
     fn warn(&self, from: &str, why: &str);
 }

@@ -1,4 +1,5 @@
-//! The states' partner.
+//! The I/O half of the network subsystem. On the states' orders, it starts the task that accepts
+//! connections, and starts and stops the child actor that dials each peer.
 
 use std::collections::BTreeMap;
 
@@ -11,9 +12,10 @@ use crate::model::NodeId;
 pub(super) struct PeerSupervisor {
     scope: Scope<NetworkSubsystem>,
     network: PeerNetwork,
+    /// `None` if the node has no peer port, or once `listen` has taken it.
     listener: Option<Box<dyn Listener>>,
-    /// How many callers that are not members may be connected.
-    strangers: usize,
+    /// How many callers that are not members may be connected at once.
+    max_non_members: usize,
     peers: BTreeMap<NodeId, Address<PeerLink>>,
 }
 
@@ -22,13 +24,13 @@ impl PeerSupervisor {
         scope: &Scope<NetworkSubsystem>,
         network: PeerNetwork,
         listener: Option<Box<dyn Listener>>,
-        strangers: usize,
+        max_non_members: usize,
     ) -> Self {
         PeerSupervisor {
             scope: scope.clone(),
             network,
             listener,
-            strangers,
+            max_non_members,
             peers: BTreeMap::new(),
         }
     }
@@ -45,13 +47,19 @@ impl NetworkIo for PeerSupervisor {
         if let Some(listener) = self.listener.take() {
             self.scope.spawn(
                 "listener",
-                inbound::accept(listener, self.network.clone(), self.scope.clone(), self.strangers),
+                inbound::accept(
+                    listener,
+                    self.network.clone(),
+                    self.scope.clone(),
+                    self.max_non_members,
+                ),
             );
         }
     }
 
     fn connect(&mut self, peer: NodeId, address: &str) {
-        let (network, address) = (self.network.clone(), address.to_owned());
+        let network = self.network.clone();
+        let address = address.to_owned();
         let build = move |scope: &_| PeerLink::new(scope, network.clone(), peer, address.clone());
         self.peers.insert(peer, self.scope.child(build, NetworkMessage::Ended(peer)));
     }

@@ -1,3 +1,6 @@
+//! Tests of the network subsystem: its states against a mock, the check of hellos, and real TLS
+//! connections over an in-memory transport.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,17 +19,18 @@ use crate::model::{Authority, ClusterId, NodeId, NodeIdentity};
 
 crate::scenarios::scenarios!(each_wanted_peer_has_one_actor, a_refusal_is_logged_once_a_minute);
 
+/// The subsystem in its `Listening` state. The mock notes each call in the trace.
 fn listening() -> Rig<NetworkSubsystem> {
-    let (mut board, trace) = (MockNetworkIo::new(), Trace::new());
+    let mut io = MockNetworkIo::new();
+    let trace = Trace::new();
     let [a, b, c, d, e] = std::array::from_fn(|_| trace.clone());
-    board.expect_listen().once().returning(move || a.note("listen"));
-    board
-        .expect_connect()
+    io.expect_listen().once().returning(move || a.note("listen"));
+    io.expect_connect()
         .returning(move |peer, address| b.note(format!("connect {} at {address}", peer.0)));
-    board.expect_disconnect().returning(move |peer| c.note(format!("disconnect {}", peer.0)));
-    board.expect_hurry().returning(move |peer| d.note(format!("hurry {}", peer.0)));
-    board.expect_warn().returning(move |from, why| e.note(format!("warn of {from}: {why}")));
-    let mut rig = Rig::with_trace(NetworkSubsystem { board: Box::new(board) }, trace);
+    io.expect_disconnect().returning(move |peer| c.note(format!("disconnect {}", peer.0)));
+    io.expect_hurry().returning(move |peer| d.note(format!("hurry {}", peer.0)));
+    io.expect_warn().returning(move |from, why| e.note(format!("warn of {from}: {why}")));
+    let mut rig = Rig::with_trace(NetworkSubsystem { board: Box::new(io) }, trace);
     rig.send(NetworkMessage::Listen);
     rig
 }
@@ -69,16 +73,17 @@ fn both_sides_refuse_another_cluster_and_a_version_too_far_apart() {
         ((4, 5), None, false),
         ((2, 3), Some(2), false),
     ];
-    for (protocols, cluster, fine) in cases {
+    for (protocols, cluster, is_compatible) in cases {
         let theirs = hello(protocols, cluster);
         assert_eq!(
             (ours.accepts(&theirs).is_ok(), theirs.accepts(&ours).is_ok()),
-            (fine, fine),
+            (is_compatible, is_compatible),
             "{theirs:?}"
         );
     }
 }
 
+/// Answers each call with who called, and the length of the payload.
 struct Echo;
 
 impl PeerService for Echo {
@@ -94,7 +99,8 @@ impl PeerService for Echo {
 
 const AUTHORITY: Authority = Authority([1; 32]);
 
-async fn member(net: &MemoryNet, port: u16) -> PeerNetwork {
+/// Starts the network of a member of cluster 1. `port` is also its node id.
+async fn start_member(net: &MemoryNet, port: u16) -> PeerNetwork {
     let config =
         NetworkConfig { transport: Arc::new(net.seen_from(port)), ..NetworkConfig::default() };
     let config = config.listen(([127, 0, 0, 1], port).into()).bind().unwrap();
@@ -112,11 +118,12 @@ async fn member(net: &MemoryNet, port: u16) -> PeerNetwork {
 #[tokio::test(start_paused = true)]
 async fn stray_bytes_and_an_oversized_frame_close_their_own_connection_and_no_other() {
     let net = MemoryNet::default();
-    let (_one, two, (watcher, mut news)) =
-        (member(&net, 1).await, member(&net, 2).await, mpsc::unbounded_channel());
+    let _one = start_member(&net, 1).await;
+    let two = start_member(&net, 2).await;
+    let (watcher, mut events) = mpsc::unbounded_channel();
     two.watch(move |it| _ = watcher.send(it));
     two.keep(BTreeMap::from([(NodeId(1), "127.0.0.1:1".into())]));
-    while news.recv().await != Some(PeerEvent::Up(NodeId(1))) {}
+    while events.recv().await != Some(PeerEvent::Up(NodeId(1))) {}
 
     let mut stray = net.connect("127.0.0.1:1").await.unwrap();
     stray.write_all(b"GET / HTTP/1.1\r\n\r\n").await.unwrap();
@@ -134,24 +141,26 @@ async fn stray_bytes_and_an_oversized_frame_close_their_own_connection_and_no_ot
         .call(NodeId(1), Channel::Bulk, CallKind::Append, vec![vec![0; 100_000].into(), "x".into()])
         .await;
     assert_eq!(answer.unwrap(), "Member(0000000000000002) sent 100001");
-    assert!(news.is_empty());
+    assert!(events.is_empty());
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stranger_can_only_petition_whatever_its_hello_claims() {
+async fn a_caller_without_a_certificate_can_make_only_membership_calls() {
     let net = MemoryNet::default();
-    let (_one, two) = (member(&net, 1).await, member(&net, 2).await);
+    let _one = start_member(&net, 1).await;
+    let two = start_member(&net, 2).await;
+    // Node 2 now shows no certificate, although its hello still names the cluster.
     two.identify(
         PeerCredentials::Pinned(AuthorityPin::of(AUTHORITY)),
         Some(&NodeIdentity::new(AUTHORITY, ClusterId(1), String::new())),
     );
     assert_eq!(two.visit("127.0.0.1:1", "x".into()).await.unwrap(), "Stranger sent 1");
-    let (mut stream, (session, calls)) =
-        (two.dial("127.0.0.1:1").await.unwrap(), PeerConnection::new());
+    let mut stream = two.dial("127.0.0.1:1").await.unwrap();
+    let (connection, calls) = PeerConnection::new();
     two.hello().exchange(&mut stream).await.unwrap();
     tokio::spawn(calls.carry(stream));
     assert!(matches!(
-        PeerConnection::call(Some(&session), CallKind::Append, Vec::new()).await,
+        PeerConnection::call(Some(&connection), CallKind::Append, Vec::new()).await,
         Err(CallError::Failed(_))
     ));
 }

@@ -1,4 +1,5 @@
-//! Streams between nodes, behind a trait, so that tests can cut and slow them.
+//! The byte streams between nodes, below TLS. A real node uses TCP. The [`Transport`] trait lets
+//! tests use an in-memory network instead, which can delay and cut connections.
 
 #[cfg(test)]
 pub(super) mod memory;
@@ -15,24 +16,27 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 pub(crate) type Stream = Box<dyn Duplex>;
 
+/// Opens ports and connections.
 pub(crate) trait Transport: Send + Sync {
-    /// With the address that it really has.
+    /// Opens a port. Also returns the bound address, which differs from `address` for port 0.
     fn listen(
         &self,
         address: std::net::SocketAddr,
     ) -> io::Result<(Box<dyn Listener>, std::net::SocketAddr)>;
-    /// The error's kind is `ConnectionRefused` only if nothing listens there.
+    /// Connects to a host and port. The error's kind is `ConnectionRefused` only if nothing listens
+    /// there, so the caller may conclude that the peer's process has ended.
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Stream>>;
 }
 
 pub(crate) trait Listener: Send {
-    /// With where it comes from, for the log.
+    /// Waits for a connection. Also returns the caller's IP address, for log messages.
     fn accept(&mut self) -> BoxFuture<'_, io::Result<(Stream, String)>>;
 }
 
 pub(crate) struct Tcp;
 
-fn prompt(stream: TcpStream) -> io::Result<Stream> {
+/// Turns off Nagle's algorithm, so that small calls are sent at once.
+fn without_nagle(stream: TcpStream) -> io::Result<Stream> {
     stream.set_nodelay(true)?;
     Ok(Box::new(stream))
 }
@@ -49,7 +53,7 @@ impl Transport for Tcp {
     }
 
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Stream>> {
-        Box::pin(async move { prompt(TcpStream::connect(address).await?) })
+        Box::pin(async move { without_nagle(TcpStream::connect(address).await?) })
     }
 }
 
@@ -57,7 +61,7 @@ impl Listener for TcpListener {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<(Stream, String)>> {
         Box::pin(async {
             let (stream, from) = TcpListener::accept(self).await?;
-            Ok((prompt(stream)?, from.ip().to_string()))
+            Ok((without_nagle(stream)?, from.ip().to_string()))
         })
     }
 }

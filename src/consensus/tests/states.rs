@@ -1,3 +1,6 @@
+//! Tests the consensus states against a mock Raft engine. Each scenario returns a trace of
+//! messages, transitions and engine calls, which is compared with a snapshot.
+
 use nightdesk_states::{Event, Rig, Trace};
 
 use crate::consensus::ConsensusMessage::*;
@@ -12,8 +15,10 @@ crate::scenarios::scenarios!(
     one_compaction_at_a_time_with_the_newest_checkpoints
 );
 
+/// The subsystem just after its engine has started. The mock notes each call in the trace.
 fn started(abstaining: bool) -> Rig<Consensus> {
-    let (mut engine, trace) = (MockRaftEngine::new(), Trace::new());
+    let mut engine = MockRaftEngine::new();
+    let trace = Trace::new();
     let [a, b, c, d, e, f, g] = std::array::from_fn(|_| trace.clone());
     engine.expect_start().once().returning(move || a.note("start"));
     engine.expect_announce().returning(move |role| b.note(format!("announce {role:?}")));
@@ -54,7 +59,9 @@ fn a_fatal_error_of_the_engine_is_a_panic() {
     assert_eq!((panic.subsystem, &*panic.cause), ("consensus", "no disk"));
 }
 
-fn tallied(own: u64, other: u64, silent: usize) -> crate::consensus::ConsensusMessage {
+/// A poll's result: this node's log ends at the index `own`, node 2's ends at `other`, and `silent`
+/// voters have not answered.
+fn voters_polled(own: u64, other: u64, silent: usize) -> crate::consensus::ConsensusMessage {
     let last = |index| Some(LogId { term: 1, leader: NodeId(2), index: LogIndex(index) });
     Tallied(VoterLogEnds { own: last(own), others: [(NodeId(2), last(other))].into(), silent })
 }
@@ -62,17 +69,17 @@ fn tallied(own: u64, other: u64, silent: usize) -> crate::consensus::ConsensusMe
 fn one_that_abstains_stands_only_with_the_newest_of_all_logs() -> Trace {
     let mut rig = started(true);
     rig.advance(std::time::Duration::from_secs(1))
-        .send(tallied(5, 5, 1))
-        .send(tallied(5, 6, 0))
-        .send(tallied(5, 5, 0));
-    rig.send(Observed(Role::Leading { term: 2 })).send(tallied(6, 6, 0)).trace()
+        .send(voters_polled(5, 5, 1))
+        .send(voters_polled(5, 6, 0))
+        .send(voters_polled(5, 5, 0));
+    rig.send(Observed(Role::Leading { term: 2 })).send(voters_polled(6, 6, 0)).trace()
 }
 
 fn one_that_abstains_votes_again_once_it_has_its_leaders_log() -> Trace {
     started(true)
         .send(Observed(Role::Following { leader: NodeId(2), term: 1 }))
-        .send(tallied(5, 9, 1))
-        .send(tallied(9, 12, 1))
+        .send(voters_polled(5, 9, 1))
+        .send(voters_polled(9, 12, 1))
         .trace()
 }
 

@@ -1,4 +1,4 @@
-//! openraft's own tests of a log, on disk and in memory.
+//! Runs openraft's storage test suite against our log and state machine, on disk and in memory.
 
 use std::io;
 use std::sync::Arc;
@@ -19,14 +19,15 @@ use crate::storage::{Disk, MemoryDisk, RealDisk};
 
 type Data = <CatalogMachine as RaftStateMachine<RaftTypes>>::SnapshotData;
 
-/// Our machine. The suite wants snapshots at any position, and ours are at seals, so those are faked.
+/// Our state machine, with fake snapshots. The suite takes snapshots at any log position, but real
+/// ones exist only at the end of a chunk.
 #[derive(Clone)]
-struct AnySnapshot {
+struct FakeSnapshotMachine {
     machine: CatalogMachine,
     snapshot: Arc<Mutex<Option<SnapshotMetaOf<RaftTypes>>>>,
 }
 
-impl RaftStateMachine<RaftTypes> for AnySnapshot {
+impl RaftStateMachine<RaftTypes> for FakeSnapshotMachine {
     type SnapshotData = Data;
     type SnapshotBuilder = Self;
 
@@ -67,7 +68,7 @@ impl RaftStateMachine<RaftTypes> for AnySnapshot {
     }
 }
 
-impl RaftSnapshotBuilder<RaftTypes> for AnySnapshot {
+impl RaftSnapshotBuilder<RaftTypes> for FakeSnapshotMachine {
     type SnapshotData = Data;
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<RaftTypes, Data>> {
@@ -77,14 +78,14 @@ impl RaftSnapshotBuilder<RaftTypes> for AnySnapshot {
     }
 }
 
-struct Builder {
+struct TestStoreBuilder {
     on_disk: bool,
 }
 
-impl StoreBuilder<RaftTypes, RaftLog, AnySnapshot, (System, TempDir)> for Builder {
+impl StoreBuilder<RaftTypes, RaftLog, FakeSnapshotMachine, (System, TempDir)> for TestStoreBuilder {
     async fn build(
         &self,
-    ) -> Result<((System, TempDir), RaftLog, AnySnapshot), StorageError<RaftTypes>> {
+    ) -> Result<((System, TempDir), RaftLog, FakeSnapshotMachine), StorageError<RaftTypes>> {
         let folder = TempDir::new().unwrap();
         let disk: Arc<dyn Disk> = if self.on_disk {
             Arc::new(RealDisk(folder.path().into()))
@@ -95,17 +96,17 @@ impl StoreBuilder<RaftTypes, RaftLog, AnySnapshot, (System, TempDir)> for Builde
         Ok((
             (system, folder),
             RaftLog::new(&store),
-            AnySnapshot { machine: CatalogMachine::new(&store), snapshot: Arc::default() },
+            FakeSnapshotMachine { machine: CatalogMachine::new(&store), snapshot: Arc::default() },
         ))
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn our_log_passes_on_disk() {
-    Suite::test_all(Builder { on_disk: true }).await.unwrap();
+    Suite::test_all(TestStoreBuilder { on_disk: true }).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
 async fn our_log_passes_in_memory() {
-    Suite::test_all(Builder { on_disk: false }).await.unwrap();
+    Suite::test_all(TestStoreBuilder { on_disk: false }).await.unwrap();
 }

@@ -1,4 +1,6 @@
-//! The states' partner: it connects, and finds out when a connection is dead.
+//! The I/O half of a peer's actor. It opens the two connections to the peer (control and bulk),
+//! carries calls over them, and pings on each to detect a dead connection. It reports each step to
+//! the states as a message.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -17,7 +19,7 @@ pub(super) struct Dialer {
     network: PeerNetwork,
     id: NodeId,
     address: String,
-    /// The lanes, and what ends their task when it is dropped.
+    /// The current attempt's control and bulk connections. Dropping the sender ends their task.
     attempt: Option<([PeerConnection; 2], oneshot::Sender<()>)>,
 }
 
@@ -34,23 +36,26 @@ impl Dialer {
 
 impl LinkIo for Dialer {
     fn dial(&mut self, attempt: u64) {
-        let (control, bulk, (alive, hung_up)) =
-            (PeerConnection::new(), PeerConnection::new(), oneshot::channel());
-        self.attempt = Some(([control.0.clone(), bulk.0.clone()], alive));
-        let (network, address, actor) =
-            (self.network.clone(), self.address.clone(), self.scope.address().clone());
+        let control = PeerConnection::new();
+        let bulk = PeerConnection::new();
+        let (cancel_on_drop, cancelled) = oneshot::channel();
+        self.attempt = Some(([control.0.clone(), bulk.0.clone()], cancel_on_drop));
+        let network = self.network.clone();
+        let address = self.address.clone();
+        let actor = self.scope.address().clone();
         self.scope.spawn("connections", async move {
             tokio::select! {
                 biased;
-                _ = hung_up => {}
-                Err(fault) = converse(&network, &address, &actor, attempt, control, bulk) => { actor.tell(LinkMessage::Failed(attempt, fault)); }
+                _ = cancelled => {}
+                Err(error) = run_connections(&network, &address, &actor, attempt, control, bulk) => { actor.tell(LinkMessage::Failed(attempt, error)); }
             }
         });
     }
 
     fn open(&mut self) {
         tracing::info!(node = %self.id, address = self.address, "connected to a peer");
-        self.network.link(self.id, self.attempt.as_ref().map(|(lanes, _)| lanes.clone()));
+        self.network
+            .link(self.id, self.attempt.as_ref().map(|(connections, _)| connections.clone()));
     }
 
     fn hang_up(&mut self) {
@@ -58,16 +63,17 @@ impl LinkIo for Dialer {
         self.attempt = None;
     }
 
-    fn announce(&self, news: PeerEvent) {
-        self.network.announce(news);
+    fn announce(&self, event: PeerEvent) {
+        self.network.announce(event);
     }
 
-    fn warn(&self, fault: &ConnectError) {
-        tracing::warn!(node = %self.id, address = self.address, "no connection to a peer: {fault}");
+    fn warn(&self, error: &ConnectError) {
+        tracing::warn!(node = %self.id, address = self.address, "no connection to a peer: {error}");
     }
 }
 
-async fn converse(
+/// Opens both connections, exchanges hellos on each, and then carries calls until either fails.
+async fn run_connections(
     network: &PeerNetwork,
     address: &str,
     actor: &Address<PeerLink>,
@@ -75,31 +81,40 @@ async fn converse(
     control: (PeerConnection, CallQueue),
     bulk: (PeerConnection, CallQueue),
 ) -> Result<Infallible, ConnectError> {
-    let (mut one, mut other) = tokio::try_join!(network.dial(address), network.dial(address))?;
+    let (mut control_stream, mut bulk_stream) =
+        tokio::try_join!(network.dial(address), network.dial(address))?;
     actor.tell(LinkMessage::Connected(attempt));
-    let me = network.hello();
-    let (hello, again) = tokio::try_join!(me.exchange(&mut one), me.exchange(&mut other))?;
-    if hello != again {
+    let own_hello = network.hello();
+    let (hello, bulk_hello) = tokio::try_join!(
+        own_hello.exchange(&mut control_stream),
+        own_hello.exchange(&mut bulk_stream)
+    )?;
+    if hello != bulk_hello {
         return Err(ConnectError::Other(
-            "it said two different hellos; each node needs an address of its own".into(),
+            "two different nodes answer at this address; each node needs an address of its own"
+                .into(),
         ));
     }
     actor.tell(LinkMessage::Greeted(attempt, hello));
     Err(tokio::select! {
         biased;
-        error = control.1.carry(one) => error.into(),
-        error = bulk.1.carry(other) => error.into(),
-        silence = ping(control.0, limits::CONTROL_CHANNEL_TIMEOUT) => silence,
-        silence = ping(bulk.0, limits::BULK_CHANNEL_TIMEOUT) => silence,
+        error = control.1.carry(control_stream) => error.into(),
+        error = bulk.1.carry(bulk_stream) => error.into(),
+        error = ping_until_silent(control.0, limits::CONTROL_CHANNEL_TIMEOUT) => error,
+        error = ping_until_silent(bulk.0, limits::BULK_CHANNEL_TIMEOUT) => error,
     })
 }
 
-async fn ping(lane: PeerConnection, patience: Duration) -> ConnectError {
-    while timeout(patience, PeerConnection::call(Some(&lane), CallKind::Ping, Vec::new()))
-        .await
-        .is_ok()
+/// Pings periodically, and returns when a ping has had no answer for `answer_timeout`.
+async fn ping_until_silent(connection: PeerConnection, answer_timeout: Duration) -> ConnectError {
+    while timeout(
+        answer_timeout,
+        PeerConnection::call(Some(&connection), CallKind::Ping, Vec::new()),
+    )
+    .await
+    .is_ok()
     {
         sleep(limits::PEER_PING_INTERVAL).await;
     }
-    ConnectError::Other(format!("it has been silent for {patience:?}"))
+    ConnectError::Other(format!("it has been silent for {answer_timeout:?}"))
 }

@@ -1,4 +1,8 @@
-//! Our connections to one peer. Its own to us are separate, and need no machine.
+//! The actor that keeps this node connected to one peer. The network subsystem runs one for each
+//! peer. `states.rs` decides when to dial, and `dialer.rs` does the I/O.
+//!
+//! These connections carry only this node's calls. The peer opens its own connections for its
+//! calls, and `inbound.rs` serves those without a state machine.
 
 mod dialer;
 mod states;

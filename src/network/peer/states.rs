@@ -1,4 +1,6 @@
-//! When to dial, and when to give up.
+//! The states of the actor that keeps this node connected to one peer. An attempt goes through
+//! `Connecting` and `AwaitingHello` to `Up`. After any failure the actor waits in `Backoff`, and
+//! then tries again.
 
 use nightdesk_states::prelude::*;
 
@@ -15,12 +17,15 @@ impl Subsystem for PeerLink {
     }
 }
 
+/// The parent of all other states. It is active for as long as the node wants this peer.
 #[derive(Debug, Default)]
 pub(super) struct Wanted {
+    /// The number of the latest attempt to connect. Messages about earlier attempts are ignored.
     attempt: u64,
-    /// Both are since it was last up.
+    /// How many attempts have failed since the peer was last up.
     failures: u32,
-    warned_of: Option<ConnectError>,
+    /// The last error that was logged since the peer was last up. A repeat of it is not logged.
+    last_logged_error: Option<ConnectError>,
 }
 
 impl State<PeerLink> for Wanted {
@@ -31,12 +36,13 @@ impl State<PeerLink> for Wanted {
         event: Event<LinkMessage>,
         _: &mut Context<PeerLink>,
     ) -> Outcome<PeerLink> {
-        // Of an attempt that is over, or a hurry that is not needed.
+        // A message that gets here is about an earlier attempt, or is a `RetryNow` outside
+        // `Backoff`.
         if let Message(_) = event { Handled } else { Parent(event) }
     }
 }
 
-/// However it is left, by a stop too, the connections are closed.
+/// The parent of the states of one attempt. Leaving it closes the connections, also on a stop.
 #[derive(Debug, Default)]
 pub(super) struct Dialed;
 
@@ -59,22 +65,23 @@ impl State<PeerLink> for Dialed {
         cx: &mut Context<PeerLink>,
     ) -> Outcome<PeerLink> {
         match event {
-            Message(LinkMessage::Failed(attempt, fault)) if is_present(attempt, cx) => {
-                goto(Backoff(fault))
+            Message(LinkMessage::Failed(attempt, error)) if is_current_attempt(attempt, cx) => {
+                goto(Backoff(error))
             }
             other => Parent(other),
         }
     }
 }
 
-fn is_present(attempt: u64, cx: &mut Context<PeerLink>) -> bool {
+fn is_current_attempt(attempt: u64, cx: &mut Context<PeerLink>) -> bool {
     cx.ancestors.get::<Wanted>().attempt == attempt
 }
 
-fn give_up(why: impl Into<String>) -> Outcome<PeerLink> {
+fn fail_attempt(why: impl Into<String>) -> Outcome<PeerLink> {
     goto(Backoff(ConnectError::Other(why.into())))
 }
 
+/// Waits for the TCP connections and their TLS handshakes.
 #[derive(Debug)]
 pub(super) struct Connecting;
 
@@ -91,15 +98,16 @@ impl State<PeerLink> for Connecting {
         cx: &mut Context<PeerLink>,
     ) -> Outcome<PeerLink> {
         match event {
-            Message(LinkMessage::Connected(attempt)) if is_present(attempt, cx) => {
+            Message(LinkMessage::Connected(attempt)) if is_current_attempt(attempt, cx) => {
                 goto(AwaitingHello)
             }
-            Timeout => give_up("no connection in time"),
+            Timeout => fail_attempt("no connection in time"),
             other => Parent(other),
         }
     }
 }
 
+/// Waits for the peer's hello, which must show the expected node and that it is in a cluster.
 #[derive(Debug)]
 pub(super) struct AwaitingHello;
 
@@ -116,24 +124,25 @@ impl State<PeerLink> for AwaitingHello {
         cx: &mut Context<PeerLink>,
     ) -> Outcome<PeerLink> {
         match event {
-            Message(LinkMessage::Greeted(attempt, hello)) if is_present(attempt, cx) => {
+            Message(LinkMessage::Greeted(attempt, hello)) if is_current_attempt(attempt, cx) => {
                 match hello.cluster {
                     _ if hello.node != cx.subsystem.id => {
-                        give_up(format!("another node, {}, is there now", hello.node))
+                        fail_attempt(format!("another node, {}, is there now", hello.node))
                     }
-                    None => give_up("it has not joined yet"),
+                    None => fail_attempt("it has not joined yet"),
                     Some(_) => {
                         cx.subsystem.line.announce(PeerEvent::Heard(hello));
                         goto(Up)
                     }
                 }
             }
-            Timeout => give_up("it said no hello in time"),
+            Timeout => fail_attempt("it said no hello in time"),
             other => Parent(other),
         }
     }
 }
 
+/// The connections are open, and carry calls.
 #[derive(Debug)]
 pub(super) struct Up;
 
@@ -142,7 +151,7 @@ impl State<PeerLink> for Up {
 
     fn enter(&mut self, cx: &mut Context<PeerLink>) {
         let wanted = cx.ancestors.get::<Wanted>();
-        (wanted.failures, wanted.warned_of) = (0, None);
+        (wanted.failures, wanted.last_logged_error) = (0, None);
         cx.subsystem.line.open();
         cx.subsystem.line.announce(PeerEvent::Up(cx.subsystem.id));
     }
@@ -152,6 +161,8 @@ impl State<PeerLink> for Up {
     }
 }
 
+/// Waits after an attempt has failed with this error. The delay doubles with each failure, up to
+/// `MAX_RECONNECT_DELAY`.
 #[derive(Debug)]
 pub(super) struct Backoff(ConnectError);
 
@@ -159,17 +170,18 @@ impl State<PeerLink> for Backoff {
     type Parent = Wanted;
 
     fn enter(&mut self, cx: &mut Context<PeerLink>) {
-        let (wanted, peer) = (cx.ancestors.get::<Wanted>(), &*cx.subsystem);
+        let wanted = cx.ancestors.get::<Wanted>();
+        let peer = &*cx.subsystem;
         if self.0 == ConnectError::Gone {
             peer.line.announce(PeerEvent::Gone(peer.id));
         }
-        if wanted.warned_of.replace(self.0.clone()).as_ref() != Some(&self.0) {
+        if wanted.last_logged_error.replace(self.0.clone()).as_ref() != Some(&self.0) {
             peer.line.warn(&self.0);
         }
-        let pause = limits::MAX_RECONNECT_DELAY
+        let delay = limits::MAX_RECONNECT_DELAY
             .min(limits::MIN_RECONNECT_DELAY * (1 << wanted.failures.min(16)));
         wanted.failures = wanted.failures.saturating_add(1);
-        cx.timeout(pause);
+        cx.timeout(delay);
     }
 
     fn handle(

@@ -1,32 +1,40 @@
-//! The peer subsystem's data, its messages, and the trait through which its states do I/O.
+//! The data and messages of the actor that keeps this node connected to one peer, and the trait
+//! through which its states do I/O.
 
 use super::super::{ConnectError, Hello, PeerEvent};
 use crate::model::NodeId;
 
 pub(in crate::network) struct PeerLink {
     pub(super) line: Box<dyn LinkIo>,
+    /// The peer's id.
     pub(super) id: NodeId,
 }
 
-/// The number is that of the attempt.
+/// Each `u64` is the number of the attempt to connect that the message is about.
 #[derive(Debug)]
 pub(in crate::network) enum LinkMessage {
+    /// Both TLS handshakes have completed.
     Connected(u64),
+    /// The peer has sent the same hello on both connections.
     Greeted(u64, Hello),
+    /// The attempt has failed, or its open connections have.
     Failed(u64, ConnectError),
-    /// It has just called us.
+    /// The peer has just connected to this node, so there is no need to wait before dialling it.
     Hurry,
 }
 
-/// Both lanes. A call only enqueues.
+/// Controls the two connections to the peer, control and bulk. No method blocks.
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait LinkIo: Send {
-    /// Answers `Connected` and then `Greeted`, and `Failed` at any time.
+    /// Starts an attempt to connect. Sends `Connected` and then `HelloReceived`, and may send
+    /// `Failed` at any time.
     fn dial(&mut self, attempt: u64);
-    /// Lets calls through.
+    /// Makes the connections available for other subsystems' calls.
     fn open(&mut self);
-    /// Calls that are under way fail.
+    /// Closes the connections. Calls that are in flight fail.
     fn hang_up(&mut self);
-    fn announce(&self, news: PeerEvent);
-    fn warn(&self, fault: &ConnectError);
+    /// Passes `event` to the subsystems that watch the network.
+    fn announce(&self, event: PeerEvent);
+    /// Logs why there is no connection.
+    fn warn(&self, error: &ConnectError);
 }

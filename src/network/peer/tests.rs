@@ -1,3 +1,6 @@
+//! Tests the states of a peer's actor against mock connections. Each scenario returns a trace of
+//! messages, transitions and I/O calls, which is compared with a snapshot.
+
 use std::time::Duration;
 
 use nightdesk_states::{Event, Rig, Trace};
@@ -13,17 +16,19 @@ crate::scenarios::scenarios!(
     silence_and_the_wrong_node_are_given_up_on
 );
 
+/// The actor for node 2, in its first attempt. The mock notes each call in the trace.
 fn dialing() -> Rig<PeerLink> {
-    let (mut line, trace) = (MockLinkIo::new(), Trace::new());
+    let mut io = MockLinkIo::new();
+    let trace = Trace::new();
     let [a, b, c, d, e] = std::array::from_fn(|_| trace.clone());
-    line.expect_dial().returning(move |attempt| a.note(format!("dial {attempt}")));
-    line.expect_open().returning(move || b.note("open"));
-    line.expect_hang_up().returning(move || c.note("hang up"));
-    line.expect_announce().returning(move |news| {
-        d.note(if let PeerEvent::Heard(_) = news { "Heard".into() } else { format!("{news:?}") })
+    io.expect_dial().returning(move |attempt| a.note(format!("dial {attempt}")));
+    io.expect_open().returning(move || b.note("open"));
+    io.expect_hang_up().returning(move || c.note("hang up"));
+    io.expect_announce().returning(move |event| {
+        d.note(if let PeerEvent::Heard(_) = event { "Heard".into() } else { format!("{event:?}") })
     });
-    line.expect_warn().returning(move |fault| e.note(format!("warn: {fault}")));
-    Rig::with_trace(PeerLink { line: Box::new(line), id: NodeId(2) }, trace)
+    io.expect_warn().returning(move |error| e.note(format!("warn: {error}")));
+    Rig::with_trace(PeerLink { line: Box::new(io), id: NodeId(2) }, trace)
 }
 
 fn hello(node: u64) -> Hello {

@@ -1,4 +1,4 @@
-//! A network in memory, with a delay, in which hosts can be cut off.
+//! An in-memory network for tests of clusters. It can delay all traffic, and cut hosts off.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -14,52 +14,57 @@ use tokio::time::Instant;
 
 use super::{Listener, Stream, Transport};
 
+/// Passes a new connection, with the name of the calling host, to a listener.
 type MemoryPort = mpsc::UnboundedSender<(Stream, String)>;
 type IncomingStream = mpsc::UnboundedReceiver<(Stream, String)>;
 
-/// A host is named by its port.
+/// One host's view of the network. A host is identified by its port number.
 #[derive(Clone, Default)]
 pub(crate) struct MemoryNet {
     ports: Arc<Mutex<BTreeMap<u16, MemoryPort>>>,
-    cut: watch::Sender<BTreeSet<u16>>,
-    one_way: Duration,
+    cut_off_hosts: watch::Sender<BTreeSet<u16>>,
+    one_way_delay: Duration,
+    /// The host that connections come from.
     host: u16,
 }
 
 impl MemoryNet {
     pub(crate) fn with_round_trip(round_trip: Duration) -> Self {
-        MemoryNet { one_way: round_trip / 2, ..MemoryNet::default() }
+        MemoryNet { one_way_delay: round_trip / 2, ..MemoryNet::default() }
     }
 
+    /// The same network, for connections that come from `host`.
     pub(crate) fn seen_from(&self, host: u16) -> Self {
         MemoryNet { host, ..self.clone() }
     }
 
-    /// Nothing reaches or leaves these until the next call. Connections hang, and do not end.
+    /// Blocks all traffic to and from `hosts`, and restores it for all other hosts. Blocked
+    /// connections hang, and do not close.
     pub(crate) fn cut_off(&self, hosts: impl IntoIterator<Item = u16>) {
-        self.cut.send_replace(hosts.into_iter().collect());
+        self.cut_off_hosts.send_replace(hosts.into_iter().collect());
     }
 
-    async fn passable(&self, to: u16) {
+    async fn wait_until_reachable(&self, to: u16) {
         let _ = self
-            .cut
+            .cut_off_hosts
             .subscribe()
             .wait_for(|cut| !cut.contains(&self.host) && !cut.contains(&to))
             .await;
     }
 
-    async fn carry(
+    /// Copies one direction of a connection to the host `port`, with the network's delay.
+    async fn forward(
         self,
         port: u16,
         mut from: impl AsyncRead + Unpin,
         mut to: impl AsyncWrite + Unpin,
     ) {
         let (wire, mut arrivals) = mpsc::channel::<(Instant, Vec<u8>)>(1024);
-        let one_way = self.one_way;
+        let one_way_delay = self.one_way_delay;
         let send = async move {
             let mut piece = Vec::with_capacity(1 << 14);
             while from.read_buf(&mut piece).await.is_ok_and(|len| len > 0) {
-                if wire.send((Instant::now() + one_way, piece.split_off(0))).await.is_err() {
+                if wire.send((Instant::now() + one_way_delay, piece.split_off(0))).await.is_err() {
                     break;
                 }
             }
@@ -67,10 +72,10 @@ impl MemoryNet {
         let receive = async move {
             while let Some((due, piece)) = arrivals.recv().await {
                 tokio::time::sleep_until(due).await;
-                self.passable(port).await;
+                self.wait_until_reachable(port).await;
                 to.write_all(&piece).await?;
             }
-            self.passable(port).await;
+            self.wait_until_reachable(port).await;
             to.shutdown().await
         };
         let _ = tokio::join!(send, receive);
@@ -87,17 +92,17 @@ impl Transport for MemoryNet {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Stream>> {
         Box::pin(async move {
             let port = address.parse::<SocketAddr>().map_err(io::Error::other)?.port();
-            self.passable(port).await;
-            let ((ours, near), (theirs, far)) =
-                (tokio::io::duplex(1 << 16), tokio::io::duplex(1 << 16));
+            self.wait_until_reachable(port).await;
+            let (ours, near) = tokio::io::duplex(1 << 16);
+            let (theirs, far) = tokio::io::duplex(1 << 16);
             let listener = self.ports.lock().get(&port).cloned();
             listener
                 .and_then(|it| it.send((Box::new(theirs), self.host.to_string())).ok())
                 .ok_or(io::ErrorKind::ConnectionRefused)?;
-            let ((from_us, to_us), (from_them, to_them)) =
-                (tokio::io::split(near), tokio::io::split(far));
-            tokio::spawn(self.clone().carry(port, from_us, to_them));
-            tokio::spawn(self.clone().carry(port, from_them, to_us));
+            let (from_us, to_us) = tokio::io::split(near);
+            let (from_them, to_them) = tokio::io::split(far);
+            tokio::spawn(self.clone().forward(port, from_us, to_them));
+            tokio::spawn(self.clone().forward(port, from_them, to_us));
             Ok(Box::new(ours) as Stream)
         })
     }
