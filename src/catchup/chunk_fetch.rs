@@ -1,4 +1,8 @@
-//! One chunk's way through the queue. It is a machine of its own, which the queue drives.
+//! The state machine for fetching one chunk (a closed run of log entries) during a catch-up.
+//! `FetchQueue` runs one such machine for each chunk in progress, and does all of the I/O.
+//!
+//! A successful fetch goes from `New` through `Scheduled` and `Parsed` to `Sent`. A failed attempt
+//! returns to `New`, after a pause in `Skipped` if the source was a peer.
 
 use nightdesk_states::prelude::*;
 
@@ -8,24 +12,30 @@ use crate::storage::{ChunkFile, ChunkRequirement};
 
 pub(super) struct ChunkFetch {
     pub(super) need: ChunkRequirement,
-    /// `None` once it has looked at what this node has.
+    /// The local source to try before any peer. `None` once the first attempt has ended.
     pub(super) own: Option<Source>,
-    /// The peers that have failed at it since all last had their turn.
+    /// The peers that have failed to supply this chunk. The queue clears it once all have failed.
     pub(super) failed: Vec<NodeId>,
+    /// The number of failed attempts at peers.
     pub(super) tries: u32,
-    /// Of the present try.
+    /// The bytes received in the current attempt.
     pub(super) arrived: u64,
-    /// A try that has ended, for the queue to take.
+    /// An attempt that has just ended, with its error if it failed. The queue takes it.
     pub(super) ended: Option<(FetchId, Source, Option<FetchError>)>,
 }
 
 #[derive(Debug)]
 pub(super) enum FetchMessage {
+    /// The queue has started an attempt at this source.
     Assign(FetchId, Source),
+    /// This many more bytes have arrived. 0 means that the download is complete and is being
+    /// verified.
     Arriving(u64),
-    /// Its peer has sent a piece of another chunk, so the link is slow and not silent.
+    /// The same peer has sent a piece of some chunk. The peer is therefore responding, and this
+    /// fetch may only be waiting for its turn on the connection.
     Queued,
     Fetched(Result<Vec<ChunkFile>, FetchError>),
+    /// The chunk has been queued for installation.
     HandOn,
 }
 
@@ -38,6 +48,7 @@ impl Subsystem for ChunkFetch {
     }
 }
 
+/// Waits for the queue to assign a source.
 #[derive(Debug)]
 pub(super) struct New;
 
@@ -50,15 +61,17 @@ impl State<ChunkFetch> for New {
         _: &mut Context<ChunkFetch>,
     ) -> Outcome<ChunkFetch> {
         let Message(FetchMessage::Assign(ticket, source)) = event else { return Parent(event) };
-        goto(Scheduled { ticket, source, checking: false })
+        goto(Scheduled { ticket, source, is_verifying: false })
     }
 }
 
+/// An attempt is running. It fails if a peer sends nothing for `PIECE_TIMEOUT`.
 #[derive(Debug)]
 pub(super) struct Scheduled {
     pub(super) ticket: FetchId,
     pub(super) source: Source,
-    checking: bool,
+    /// The download is complete, and this node is verifying it.
+    is_verifying: bool,
 }
 
 impl State<ChunkFetch> for Scheduled {
@@ -77,14 +90,15 @@ impl State<ChunkFetch> for Scheduled {
         cx: &mut Context<ChunkFetch>,
     ) -> Outcome<ChunkFetch> {
         let result = match event {
-            // The last piece is followed by a check of our own, which is no silence of the peer's.
+            // The peer has sent everything, so the time that verification takes must not count
+            // against it.
             Message(FetchMessage::Arriving(0)) => {
-                self.checking = true;
+                self.is_verifying = true;
                 cx.cancel_timeout();
                 return Handled;
             }
             Message(FetchMessage::Queued) => {
-                if !self.checking {
+                if !self.is_verifying {
                     cx.timeout(limits::PIECE_TIMEOUT);
                 }
                 return Handled;
@@ -98,22 +112,22 @@ impl State<ChunkFetch> for Scheduled {
             Timeout => Err(FetchError::Silent),
             other => return Parent(other),
         };
-        let range = &mut *cx.subsystem;
-        (range.ended, range.own) =
+        let fetch = &mut *cx.subsystem;
+        (fetch.ended, fetch.own) =
             (Some((self.ticket, self.source, result.as_ref().err().copied())), None);
         match (result, self.source) {
             (Ok(parts), _) => goto(Parsed(parts)),
             (Err(_), Source::Own(_)) => goto(New),
             (Err(_), Source::Peer(peer)) => {
-                range.failed.push(peer);
-                range.tries += 1;
+                fetch.failed.push(peer);
+                fetch.tries += 1;
                 goto(Skipped)
             }
         }
     }
 }
 
-/// Verified and durable, and waiting for those before it.
+/// The chunk's files are verified and synced. It waits for the chunks before it.
 #[derive(Debug)]
 pub(super) struct Parsed(pub(super) Vec<ChunkFile>);
 
@@ -129,6 +143,7 @@ impl State<ChunkFetch> for Parsed {
     }
 }
 
+/// The chunk has been queued for installation. This is the final state.
 #[derive(Debug)]
 pub(super) struct Sent;
 
@@ -136,7 +151,7 @@ impl State<ChunkFetch> for Sent {
     type Parent = Top;
 }
 
-/// It rests before it is reset, so that a chunk which nobody has cannot make the queue spin.
+/// Pauses after a failed attempt, so that a chunk which no peer has cannot cause a busy loop.
 #[derive(Debug)]
 pub(super) struct Skipped;
 

@@ -1,4 +1,6 @@
-//! The states' partner.
+//! The I/O half of the catch-up subsystem: `ChunkFetcher` implements `CatchUpIo`. It downloads
+//! sealed chunks (closed runs of log entries) from peers, installs them, and checks this node's own
+//! chunks. The work runs in tasks, which report each result to the state machine as a message.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,41 +17,51 @@ use crate::consensus::OfferedSnapshot;
 use crate::model::{LogIndex, limits};
 use crate::storage::{ChunkFile, ChunkRequirement};
 
-const ADVICE: &str = "No peer has mended it so far. It is not served, and nothing is removed. Bring back a peer that has it, or restore a backup. \
-    To do without these events, stop the node, have `nightdesk check` list them, and make the subscriptions that wait for them anew with a later `start`";
+/// Logged after the description of damage that could not be repaired.
+const UNREPAIRED_ADVICE: &str = "No peer has supplied a good copy so far. The damaged events are not \
+    served, and nothing is removed. Bring back a peer that has them, or restore a backup. To \
+    continue without these events, stop the node, list them with `nightdesk check`, and recreate \
+    the subscriptions that wait for them with a later `start`";
 
-type LeaderSnapshot = Reply<Result<Bytes, String>>;
+/// Answers the leader's call to install a snapshot.
+type SnapshotReply = Reply<Result<Bytes, String>>;
 
 pub(super) struct ChunkFetcher {
     scope: Scope<CatchUp>,
-    keeper: ChunkServer,
-    /// `None` while it mends.
-    snapshot: Option<(Arc<OfferedSnapshot>, LeaderSnapshot)>,
-    handed_on: Vec<(LogIndex, Vec<ChunkFile>)>,
-    /// Dropping one ends its fetch.
+    server: ChunkServer,
+    /// The snapshot that is being caught up to. `None` during a repair, and while idle.
+    snapshot: Option<(Arc<OfferedSnapshot>, SnapshotReply)>,
+    /// The downloaded chunks that `finish` installs: each one's first log index and staged files.
+    chunks_to_install: Vec<(LogIndex, Vec<ChunkFile>)>,
+    /// Dropping a sender cancels its fetch.
     fetches: BTreeMap<FetchId, oneshot::Sender<()>>,
-    logged: Option<Instant>,
+    /// When the progress was last logged.
+    last_logged: Option<Instant>,
 }
 
 impl ChunkFetcher {
-    pub(super) fn new(scope: &Scope<CatchUp>, keeper: ChunkServer) -> Self {
-        let (mut suspects, address) = (keeper.damage.suspects(), scope.address().clone());
-        scope.spawn("watch on damage", async move {
-            let mut known = Vec::new();
+    /// Also starts a task that requests a repair whenever storage reports new damage.
+    pub(super) fn new(scope: &Scope<CatchUp>, server: ChunkServer) -> Self {
+        let mut suspects = server.damage.suspects();
+        let address = scope.address().clone();
+        scope.spawn("damage watcher", async move {
+            let mut previous = Vec::new();
             loop {
-                let fresh = Vec::from_iter(
+                let pending = Vec::from_iter(
                     suspects
                         .borrow_and_update()
                         .iter()
                         .filter(|(_, it)| !it.stubborn)
                         .map(|(chunk, _)| *chunk),
                 );
-                if fresh.iter().any(|chunk| known.binary_search(chunk).is_err())
-                    || fresh == known && !fresh.is_empty()
+                // Request a repair if a chunk is new in the list. An unchanged list counts too,
+                // because a chunk may have been cleared and reported again in between.
+                if pending.iter().any(|chunk| previous.binary_search(chunk).is_err())
+                    || pending == previous && !pending.is_empty()
                 {
                     address.tell(CatchUpMessage::Begin(CatchUpGoal::Mend));
                 }
-                known = fresh;
+                previous = pending;
                 if suspects.changed().await.is_err() {
                     return;
                 }
@@ -57,91 +69,96 @@ impl ChunkFetcher {
         });
         ChunkFetcher {
             scope: scope.clone(),
-            keeper,
+            server,
             snapshot: None,
-            handed_on: Vec::new(),
+            chunks_to_install: Vec::new(),
             fetches: BTreeMap::new(),
-            logged: None,
+            last_logged: None,
         }
     }
 
-    fn context(&self) -> (ChunkServer, Option<Arc<OfferedSnapshot>>) {
-        (self.keeper.clone(), self.snapshot.as_ref().map(|(snapshot, _)| snapshot.clone()))
+    fn server_and_snapshot(&self) -> (ChunkServer, Option<Arc<OfferedSnapshot>>) {
+        (self.server.clone(), self.snapshot.as_ref().map(|(snapshot, _)| snapshot.clone()))
     }
 }
 
 impl CatchUpIo for ChunkFetcher {
-    fn compare(&mut self, sync: u64, goal: CatchUpGoal) {
-        self.handed_on.clear();
+    fn compare(&mut self, run: u64, goal: CatchUpGoal) {
+        self.chunks_to_install.clear();
         self.snapshot = if let CatchUpGoal::Snapshot(snapshot, reply) = goal {
             Some((snapshot.into(), reply))
         } else {
             None
         };
-        let (keeper, snapshot) = self.context();
+        let (server, snapshot) = self.server_and_snapshot();
         self.scope.spawn_for("comparison", async move {
             let Some(snapshot) = snapshot else {
-                keeper.confirm_damage().await;
-                return CatchUpMessage::Compared(sync, keeper.compare_for_mending().await);
+                server.confirm_damage().await;
+                return CatchUpMessage::Compared(run, server.compare_for_mending().await);
             };
-            CatchUpMessage::Compared(sync, keeper.compare_with(&snapshot).await)
+            CatchUpMessage::Compared(run, server.compare_with(&snapshot).await)
         });
     }
 
-    fn relist(&self, sync: u64) {
-        let (keeper, snapshot) = self.context();
+    fn relist(&self, run: u64) {
+        let (server, snapshot) = self.server_and_snapshot();
         self.scope.spawn_for("listing", async move {
-            let needs = match snapshot {
-                Some(snapshot) => keeper.relist_with(&snapshot).await,
-                None => keeper.compare_for_mending().await.map(|it| it.needs),
+            let requirements = match snapshot {
+                Some(snapshot) => server.relist_with(&snapshot).await,
+                None => server.compare_for_mending().await.map(|it| it.needs),
             };
-            CatchUpMessage::Relisted(sync, needs)
+            CatchUpMessage::Relisted(run, requirements)
         });
     }
 
-    fn fetch(&mut self, ticket: FetchId, source: Source, need: ChunkRequirement) {
-        let (keeper, address, (wanted, cancelled)) =
-            (self.keeper.clone(), self.scope.address().clone(), oneshot::channel());
-        self.fetches.insert(ticket, wanted);
+    fn fetch(&mut self, id: FetchId, source: Source, requirement: ChunkRequirement) {
+        let server = self.server.clone();
+        let address = self.scope.address().clone();
+        let (cancel, cancelled) = oneshot::channel();
+        self.fetches.insert(id, cancel);
         self.scope.spawn("fetch", async move {
             let fetched = tokio::select! {
                 biased;
                 _ = cancelled => return,
-                fetched = keeper.fetch(source, need, |bytes| _ = address.tell(CatchUpMessage::Arriving(ticket, bytes))) => fetched,
+                fetched = server.fetch(source, requirement, |bytes| _ = address.tell(CatchUpMessage::Arriving(id, bytes))) => fetched,
             };
-            address.tell(CatchUpMessage::Fetched(ticket, fetched));
+            address.tell(CatchUpMessage::Fetched(id, fetched));
         });
     }
 
-    fn cancel(&mut self, ticket: FetchId) {
-        self.fetches.remove(&ticket);
+    fn cancel(&mut self, id: FetchId) {
+        self.fetches.remove(&id);
     }
 
-    fn hand_on(&mut self, first: LogIndex, parts: Vec<ChunkFile>) {
-        self.handed_on.push((first, parts));
+    fn hand_on(&mut self, first: LogIndex, files: Vec<ChunkFile>) {
+        self.chunks_to_install.push((first, files));
     }
 
     fn finish(&mut self, failure: Option<String>) {
-        let (keeper, snapshot, chunks) =
-            (self.keeper.clone(), self.snapshot.take(), std::mem::take(&mut self.handed_on));
+        let server = self.server.clone();
+        let snapshot = self.snapshot.take();
+        let chunks = std::mem::take(&mut self.chunks_to_install);
         self.scope.spawn_for("install", async move {
             match snapshot {
                 Some((snapshot, reply)) => reply
-                    .send(install(&keeper, Arc::unwrap_or_clone(snapshot), chunks, failure).await),
-                None => mend(&keeper, chunks).await,
+                    .send(install(&server, Arc::unwrap_or_clone(snapshot), chunks, failure).await),
+                None => repair(&server, chunks).await,
             }
-            CatchUpMessage::Finished(keeper.damage.suspects().borrow().is_empty())
+            CatchUpMessage::Finished(server.damage.suspects().borrow().is_empty())
         });
     }
 
     fn report(&mut self, progress: Option<CatchUpProgress>) {
-        *self.keeper.progress.lock() = progress;
+        *self.server.progress.lock() = progress;
         match progress {
             Some(it)
-                if self.logged.is_none_or(|at| at.elapsed() >= limits::CATCH_UP_LOG_INTERVAL) =>
+                if self
+                    .last_logged
+                    .is_none_or(|at| at.elapsed() >= limits::CATCH_UP_LOG_INTERVAL) =>
             {
-                let (bytes, total_bytes, bytes_a_second) =
-                    (it.bytes, it.total_bytes, it.bytes_a_second);
+                let bytes = it.bytes;
+                let total_bytes = it.total_bytes;
+                let bytes_a_second = it.bytes_a_second;
                 tracing::info!(
                     bytes,
                     total_bytes,
@@ -149,15 +166,15 @@ impl CatchUpIo for ChunkFetcher {
                     seconds_left = it.seconds_left(),
                     "fetching chunks from peers"
                 );
-                self.logged = Some(Instant::now());
+                self.last_logged = Some(Instant::now());
             }
             Some(_) => {}
-            None => self.logged = None,
+            None => self.last_logged = None,
         }
     }
 
     fn scrub(&self, from: LogIndex) {
-        let ChunkServer { chunks, damage, cluster, barrier, .. } = self.keeper.clone();
+        let ChunkServer { chunks, damage, cluster, barrier, .. } = self.server.clone();
         self.scope.spawn_for("scrub", async move {
             let next = chunks.sealed_from(from);
             match next {
@@ -165,7 +182,8 @@ impl CatchUpIo for ChunkFetcher {
                     .inspect(first)
                     .await
                     .unwrap_or_else(|error| damage.suspect(Some(first), error.to_string())),
-                // Until it has caught up, a gap may be one that retention has left.
+                // All chunks are checked, so now check for missing ones. Catch up with the log
+                // first: until then, a chunk may be absent only because it has expired.
                 None if cluster.led().await.is_ok() && barrier.catch_up().await.is_ok() => {
                     damage.gap().into_iter().for_each(|gap| damage.suspect(None, gap))
                 }
@@ -176,41 +194,46 @@ impl CatchUpIo for ChunkFetcher {
     }
 }
 
+/// Installs the snapshot with its chunks, unless there is a `failure`. Returns the answer for the
+/// leader.
 async fn install(
-    keeper: &ChunkServer,
+    server: &ChunkServer,
     snapshot: OfferedSnapshot,
     chunks: Vec<(LogIndex, Vec<ChunkFile>)>,
     failure: Option<String>,
 ) -> Result<Bytes, String> {
-    let (count, parts) = (chunks.len(), chunks.into_iter().flat_map(|(_, parts)| parts).collect());
+    let count = chunks.len();
+    let files = chunks.into_iter().flat_map(|(_, files)| files).collect();
     let installed = match failure {
-        None => keeper.snapshots.install(snapshot, parts).await.map_err(|error| error.to_string()),
+        None => server.snapshots.install(snapshot, files).await.map_err(|error| error.to_string()),
         Some(why) => Err(why),
     };
-    match (&installed, keeper.chunks.aside_folder().await) {
+    match (&installed, server.chunks.aside_folder().await) {
         (Err(why), _) => tracing::warn!("catching up has failed, and is tried again: {why}"),
         (Ok(_), None) => tracing::info!(chunks = count, "this node has the sealed history"),
         (Ok(_), Some(folder)) => tracing::warn!(
             folder,
-            "this node has the sealed history; what it had set aside and the cluster lacks is still there"
+            "this node has the sealed history; data that it had set aside, and that the cluster lacks, remains in this folder"
         ),
     }
     installed
 }
 
-async fn mend(keeper: &ChunkServer, chunks: Vec<(LogIndex, Vec<ChunkFile>)>) {
-    let damage = &keeper.damage;
-    for (first, parts) in chunks {
-        if keeper.chunks.mend(first, parts).await.is_ok() {
+/// Replaces damaged chunks by the downloaded copies. Any damage that remains is logged once, and
+/// marked so that reads stop waiting for its repair.
+async fn repair(server: &ChunkServer, chunks: Vec<(LogIndex, Vec<ChunkFile>)>) {
+    let damage = &server.damage;
+    for (first, files) in chunks {
+        if server.chunks.mend(first, files).await.is_ok() {
             tracing::warn!(chunk = %first, "a damaged or missing chunk has been mended from a peer");
         }
     }
     if damage.gap().is_none() {
         damage.acquit(None);
     }
-    let left = damage.suspects().borrow().clone();
-    for (chunk, suspect) in left.into_iter().filter(|(_, it)| !it.stubborn) {
-        tracing::error!("{}. {ADVICE}", suspect.problem);
+    let unrepaired = damage.suspects().borrow().clone();
+    for (chunk, suspect) in unrepaired.into_iter().filter(|(_, it)| !it.stubborn) {
+        tracing::error!("{}. {UNREPAIRED_ADVICE}", suspect.problem);
         damage.give_up_on(chunk);
     }
 }

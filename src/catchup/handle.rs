@@ -1,4 +1,9 @@
-//! What peers and operators ask of this node's history.
+//! Defines `ChunkServer`, the handle to the catch-up subsystem. It answers three calls from peers:
+//! install a snapshot, list this node's sealed chunks, and read a piece of a chunk's file. For
+//! operators, it starts backups and reports the progress of a catch-up.
+//!
+//! A chunk is a run of log entries, and a seal is the entry that closes it. A checkpoint is the
+//! applied state at a seal.
 
 use std::io;
 use std::sync::Arc;
@@ -24,24 +29,28 @@ use crate::storage::{
     Backups, CatalogView, ChunkFile, ChunkStore, ChunkSummary, DamageTracker, NodeMetadata,
 };
 
-/// The failure with which a [`FetchRequest`] is answered by a node that has no such part.
+/// The error with which a node answers a [`FetchRequest`] for a file that it cannot serve.
 pub(super) const ABSENT: &str = "absent";
 
-/// The answer to [`CallKind::Offer`], whose payload is the seal to list up to, if any.
+/// The answer to [`CallKind::Offer`]. The call's payload is the seal up to which to list chunks, or
+/// `null` to ask only for the rate.
 #[derive(Serialize, Deserialize)]
 pub(super) struct ChunkOffer {
+    /// How fast the caller may download. The caller enforces this limit.
     pub(super) bytes_a_second: u64,
     pub(super) chunks: Vec<ChunkSummary>,
-    /// It lacks none up to that seal.
+    /// Whether `chunks` is complete: the answering node is missing no chunk up to that seal.
     pub(super) whole: bool,
 }
 
+/// Asks for one piece of the file `part`, from the byte `position` on.
 #[derive(Serialize, Deserialize)]
 pub(super) struct FetchRequest {
     pub(super) part: ChunkFile,
     pub(super) position: u64,
 }
 
+/// `survey.rs` and `transfer.rs` add the methods that download from peers.
 #[derive(Clone)]
 pub(crate) struct ChunkServer {
     pub(super) actor: Address<CatchUp>,
@@ -55,6 +64,7 @@ pub(crate) struct ChunkServer {
     pub(super) barrier: ReadBarrier,
     pub(super) snapshots: SnapshotInstaller,
     pub(super) network: PeerNetwork,
+    /// How many bytes a second each peer may download from this node.
     pub(super) rate: u64,
     pub(super) progress: Arc<Mutex<Option<CatchUpProgress>>>,
 }
@@ -65,17 +75,18 @@ impl ChunkServer {
         *self.progress.lock()
     }
 
-    /// Returns when this node has a checkpoint with all that was acknowledged before the call.
+    /// Seals the open chunk. Returns once this node has a checkpoint that includes everything that
+    /// was acknowledged before the call.
     pub(super) async fn seal(&self) -> Result<(), NoLeader> {
         let sealed = async {
             self.barrier.catch_up().await?;
-            let (tip, mut checkpoints) =
-                (self.catalog.read().applied_index(), self.chunks.checkpoints());
+            let applied_index = self.catalog.read().applied_index();
+            let mut checkpoints = self.chunks.checkpoints();
             while self.writer.submit(EntryKind::Seal, Bytes::new()).await.is_err() {
                 sleep(limits::SEAL_RETRY_DELAY).await;
             }
             checkpoints
-                .wait_for(|it| it.newer.as_ref().is_some_and(|it| it.seal.index > tip))
+                .wait_for(|it| it.newer.as_ref().is_some_and(|it| it.seal.index > applied_index))
                 .await
                 .map(drop)
                 .map_err(|_| NoLeader)
@@ -83,25 +94,27 @@ impl ChunkServer {
         timeout(limits::AVAILABILITY_TIMEOUT, sealed).await.unwrap_or(Err(NoLeader))
     }
 
-    /// About how large the backup is, its bytes, and the work that makes them. That work must run
-    /// in a task of its own, so that it notices a reader that has stalled.
+    /// Starts a backup. Returns its approximate size, the stream of its bytes, and the future that
+    /// produces them. Run that future in its own task, so that it can fail after `stall_timeout`
+    /// even if nobody polls the stream.
     pub(crate) async fn backup(
         &self,
-        stall: Duration,
+        stall_timeout: Duration,
     ) -> Result<
         (u64, impl Stream<Item = io::Result<Bytes>> + use<>, impl Future<Output = ()> + use<>),
         NoLeader,
     > {
-        let (pinned, (to, mut pieces)) = (self.backups.pin(), mpsc::channel(4));
+        let pin = self.backups.pin();
+        let (sender, mut pieces) = mpsc::channel(4);
         self.seal().await?;
         let (finish, finished) = Reply::channel();
         let write = async move {
-            match pinned.write_backup(&to, stall).await {
+            match pin.write_backup(&sender, stall_timeout).await {
                 Ok(()) => finish.send(()),
                 Err(error) => tracing::warn!("a backup has failed: {error}"),
             }
         };
-        // An error, so that a backup which is cut short does not look like a whole download.
+        // End a failed backup with an error, so that it does not look like a complete download.
         let failure = stream::once(finished).filter_map(async |finished| {
             finished.is_none().then(|| Err(io::Error::other("the backup is cut short")))
         });
@@ -111,25 +124,25 @@ impl ChunkServer {
 
     async fn answer(
         &self,
-        route: CallKind,
+        kind: CallKind,
         payload: Bytes,
     ) -> Result<Bytes, Box<dyn std::error::Error + Send + std::marker::Sync>> {
-        match route {
+        match kind {
             CallKind::Snapshot => {
-                let (snapshot, (reply, answer)) =
-                    (OfferedSnapshot::parse(payload)?, Reply::channel());
+                let snapshot = OfferedSnapshot::parse(payload)?;
+                let (reply, answer) = Reply::channel();
                 self.actor
                     .tell(CatchUpMessage::Begin(CatchUpGoal::Snapshot(snapshot.into(), reply)));
-                Ok(answer.await.ok_or("a newer snapshot has come")??)
+                Ok(answer.await.ok_or("a newer snapshot has replaced this one")??)
             }
             CallKind::Offer => {
                 let seal: Option<LogIndex> = serde_json::from_slice(&payload)?;
-                let whole = seal.and_then(|seal| self.chunks.whole_listing(seal));
+                let complete = seal.and_then(|seal| self.chunks.whole_listing(seal));
                 let partial = || seal.map(|seal| self.chunks.listing(seal)).unwrap_or_default();
                 Ok(to_json(&ChunkOffer {
                     bytes_a_second: self.rate,
-                    whole: whole.is_some(),
-                    chunks: whole.unwrap_or_else(partial),
+                    whole: complete.is_some(),
+                    chunks: complete.unwrap_or_else(partial),
                 }))
             }
             _ => {
@@ -144,11 +157,9 @@ impl PeerService for ChunkServer {
     fn call(
         self: Arc<Self>,
         _: PeerCaller,
-        route: CallKind,
+        kind: CallKind,
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>> {
-        Box::pin(
-            async move { self.answer(route, payload).await.map_err(|error| error.to_string()) },
-        )
+        Box::pin(async move { self.answer(kind, payload).await.map_err(|error| error.to_string()) })
     }
 }

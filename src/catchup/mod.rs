@@ -1,7 +1,13 @@
-//! Making a node whole. Sealed history is final, so any peer can serve it; only the tail needs Raft.
+//! The catch-up subsystem downloads sealed chunks from peers, when this node is too far behind for
+//! Raft's log or when its own copy is damaged. A sealed chunk is a run of log entries that never
+//! changes, so any peer can serve it, and only the entries after the last seal need Raft. The
+//! subsystem also serves chunks to peers, starts backups, and runs the scrub, which is a periodic
+//! check of this node's chunks.
 //!
-//! The [`queue`] decides which chunks are under way, the [`sources`] whom to ask, and the states
-//! when to begin and what comes of it.
+//! `states` decides when to start and to finish, and `fetcher` does its I/O with the help of
+//! `survey` (which chunks are needed) and `transfer` (one download). [`queue`] schedules the
+//! downloads, `chunk_fetch` tracks each one, and [`sources`] chooses the peer. `handle` answers
+//! peers' calls.
 
 mod chunk_fetch;
 mod fetcher;
@@ -31,7 +37,8 @@ use crate::model::Entropy;
 use crate::network::{CallKind, PeerNetwork};
 use crate::storage::Store;
 
-/// `rate` is how many bytes a second this node gives a peer.
+/// Starts the subsystem, and registers its calls with `network`. `rate` is how many bytes a second
+/// each peer may download from this node.
 pub(crate) async fn start(
     system: &System,
     store: &Store,
@@ -43,7 +50,7 @@ pub(crate) async fn start(
     let actor = system.actor().policy(Policy::Stop);
     let Store { metadata, catalog, chunks, damage, backups, .. } = store.clone();
     let Group { status, writer, barrier, snapshots, .. } = group.clone();
-    let keeper = ChunkServer {
+    let server = ChunkServer {
         actor: actor.address(),
         metadata,
         catalog,
@@ -59,13 +66,13 @@ pub(crate) async fn start(
         progress: Arc::default(),
     };
     network
-        .serve(&[CallKind::Snapshot, CallKind::Offer, CallKind::Fetch], Arc::new(keeper.clone()));
-    let handle = keeper.clone();
+        .serve(&[CallKind::Snapshot, CallKind::Offer, CallKind::Fetch], Arc::new(server.clone()));
+    let handle = server.clone();
     actor
         .start(move |scope| CatchUp {
             history: Box::new(fetcher::ChunkFetcher::new(scope, handle.clone())),
             entropy: entropy.clone(),
         })
         .await?;
-    Ok(keeper)
+    Ok(server)
 }

@@ -1,5 +1,7 @@
-//! Eight chunks are fetched at once, and handed on in order. Only listed chunks are ever looked at,
-//! so a gap that retention has left costs nothing, however wide.
+//! Schedules the downloads of one catch-up, for the `Fetching` state. It fetches up to
+//! `CONCURRENT_CHUNK_FETCHES` chunks (closed runs of log entries) at once, and queues them for
+//! installation in log order. It visits only the chunks that were listed as needed, so a gap that
+//! retention has left in the log costs nothing, however wide it is.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -15,25 +17,30 @@ use crate::model::{Digest, LogIndex, limits};
 use crate::storage::ChunkRequirement;
 
 pub(super) struct FetchQueue {
-    fetcher: SourceSelector,
-    ranges: VecDeque<Machine<ChunkFetch>>,
+    sources: SourceSelector,
+    /// One state machine for each chunk in progress, in log order. The first is called the head.
+    active: VecDeque<Machine<ChunkFetch>>,
+    /// The chunks that have not been started, in log order.
     waiting: VecDeque<ChunkRequirement>,
-    /// The last chunk of those set aside that is worth a look.
-    agreed: Option<LogIndex>,
+    /// The newest chunk that this node has set aside from an earlier log, and that matches the
+    /// cluster's. Up to this chunk, the set-aside copy is tried before any peer.
+    last_reusable: Option<LogIndex>,
     clock: Arc<QueueClock>,
-    next_ticket: FetchId,
-    /// Since when all but the first range have been done.
-    starving: Option<Duration>,
-    began: Duration,
-    handed_on_bytes: u64,
-    /// A peer has said that it lacks a chunk, which retention may have taken.
+    last_fetch_id: FetchId,
+    /// Since when every active fetch but the head has been complete.
+    head_blocking_since: Option<Duration>,
+    started_at: Duration,
+    /// The size of the chunks that have been queued for installation.
+    completed_bytes: u64,
+    /// A peer lacked a chunk. The chunk may have expired, so the list should be requested again.
     pub(super) doubts: bool,
-    /// Chunks that nobody could give: all of them, and those since the last that somebody did.
+    /// The number of chunks that no source could supply.
     pub(super) lost: usize,
-    lost_in_a_row: usize,
+    /// The number of such chunks since the last successful one.
+    consecutive_failed_chunks: usize,
 }
 
-/// The ranges' clock, which the queue sets.
+/// The clock of the `ChunkFetch` machines. The queue sets it to the time that its caller passes in.
 #[derive(Default)]
 struct QueueClock(Mutex<Duration>);
 
@@ -49,12 +56,15 @@ impl Clock for QueueClock {
 
 impl std::fmt::Debug for FetchQueue {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_list().entries(self.ranges.iter().map(Machine::path)).finish()
+        f.debug_list().entries(self.active.iter().map(Machine::path)).finish()
     }
 }
 
-/// Goes back from the newest chunk that was set aside to the last that the cluster has too.
-fn last_agreed(aside: &[(LogIndex, Digest)], needs: &[ChunkRequirement]) -> Option<LogIndex> {
+/// The newest set-aside chunk whose digest matches that of a required chunk.
+fn last_matching_chunk(
+    aside: &[(LogIndex, Digest)],
+    needs: &[ChunkRequirement],
+) -> Option<LogIndex> {
     let agrees = |(first, digest): &&(LogIndex, Digest)| {
         needs.binary_search_by_key(first, |it| it.first).is_ok_and(|at| needs[at].digest == *digest)
     };
@@ -63,185 +73,198 @@ fn last_agreed(aside: &[(LogIndex, Digest)], needs: &[ChunkRequirement]) -> Opti
 
 impl FetchQueue {
     pub(super) fn new(
-        sync: u64,
+        run: u64,
         Comparison { needs, rates, aside }: Comparison,
         now: Duration,
     ) -> Self {
         FetchQueue {
-            fetcher: SourceSelector::new(rates, now),
-            ranges: VecDeque::new(),
-            agreed: last_agreed(&aside, &needs),
+            sources: SourceSelector::new(rates, now),
+            active: VecDeque::new(),
+            last_reusable: last_matching_chunk(&aside, &needs),
             waiting: needs.into(),
             clock: Arc::default(),
-            next_ticket: FetchId(sync, 0),
-            starving: None,
-            began: now,
-            handed_on_bytes: 0,
+            last_fetch_id: FetchId(run, 0),
+            head_blocking_since: None,
+            started_at: now,
+            completed_bytes: 0,
             doubts: false,
             lost: 0,
-            lost_in_a_row: 0,
+            consecutive_failed_chunks: 0,
         }
     }
 
-    /// A snapshot is no use without all its chunks, so it is given up early.
-    pub(super) fn is_over(&self, is_mending: bool) -> bool {
-        self.ranges.is_empty() && self.waiting.is_empty()
-            || !is_mending && self.lost_in_a_row >= limits::CONCURRENT_CHUNK_FETCHES
+    /// Whether no chunk is left to fetch. A snapshot is useless without all of its chunks, so
+    /// unless this is a repair, the queue also ends after several chunks in a row have failed.
+    pub(super) fn is_over(&self, is_repair: bool) -> bool {
+        self.active.is_empty() && self.waiting.is_empty()
+            || !is_repair && self.consecutive_failed_chunks >= limits::CONCURRENT_CHUNK_FETCHES
     }
 
     pub(super) fn progress(&self, now: Duration) -> CatchUpProgress {
-        let ranges = || self.ranges.iter().map(Machine::subsystem);
+        let fetches = || self.active.iter().map(Machine::subsystem);
         let bytes =
-            self.handed_on_bytes + ranges().map(|it| it.arrived.min(it.need.bytes)).sum::<u64>();
-        let left: u64 = ranges().map(|it| &it.need).chain(&self.waiting).map(|it| it.bytes).sum();
+            self.completed_bytes + fetches().map(|it| it.arrived.min(it.need.bytes)).sum::<u64>();
+        let left: u64 = fetches().map(|it| &it.need).chain(&self.waiting).map(|it| it.bytes).sum();
         let bytes_a_second =
-            (bytes * 1000).checked_div((now - self.began).as_millis() as u64).unwrap_or(0);
-        CatchUpProgress { bytes, total_bytes: self.handed_on_bytes + left, bytes_a_second }
+            (bytes * 1000).checked_div((now - self.started_at).as_millis() as u64).unwrap_or(0);
+        CatchUpProgress { bytes, total_bytes: self.completed_bytes + left, bytes_a_second }
     }
 
-    /// News of a try that has been given up is dropped.
+    /// Passes `message` to the attempt `id`. It is dropped if that attempt has already ended.
     pub(super) fn tell(
         &mut self,
-        ticket: FetchId,
-        step: FetchMessage,
+        id: FetchId,
+        message: FetchMessage,
         now: Duration,
     ) -> Result<(), Panic> {
         *self.clock.0.lock() = now;
-        let try_of = |range: &Machine<ChunkFetch>| {
-            range.state::<Scheduled>().map(|it| (it.ticket, it.source))
+        let attempt_of = |fetch: &Machine<ChunkFetch>| {
+            fetch.state::<Scheduled>().map(|it| (it.ticket, it.source))
         };
         let found = self
-            .ranges
+            .active
             .iter()
             .enumerate()
-            .find_map(|(at, range)| Some((at, try_of(range).filter(|it| it.0 == ticket)?.1)));
+            .find_map(|(at, fetch)| Some((at, attempt_of(fetch).filter(|it| it.0 == id)?.1)));
         let Some((at, source)) = found else { return Ok(()) };
-        if matches!(step, FetchMessage::Arriving(1..)) {
-            for range in self
-                .ranges
+        if matches!(message, FetchMessage::Arriving(1..)) {
+            for fetch in self
+                .active
                 .iter_mut()
-                .filter(|range| try_of(range).is_some_and(|it| it.1 == source))
+                .filter(|fetch| attempt_of(fetch).is_some_and(|it| it.1 == source))
             {
-                range.dispatch(Event::Message(FetchMessage::Queued))?;
+                fetch.dispatch(Event::Message(FetchMessage::Queued))?;
             }
         }
-        self.ranges[at].dispatch(Event::Message(step))
+        self.active[at].dispatch(Event::Message(message))
     }
 
-    /// Forgets the chunks that are needed no more.
-    pub(super) fn relist(&mut self, needs: Vec<ChunkRequirement>, sync: &mut CatchUp) {
+    /// Drops the chunks that are not in `needs`, and updates what is required of the others.
+    pub(super) fn relist(&mut self, needs: Vec<ChunkRequirement>, catch_up: &mut CatchUp) {
         let mut needs = BTreeMap::from_iter(needs.into_iter().map(|need| (need.first, need)));
-        let mut renew = |need: &mut ChunkRequirement| {
+        let mut update_if_needed = |need: &mut ChunkRequirement| {
             needs.remove(&need.first).map(|new| *need = new).is_some()
         };
-        self.waiting.retain_mut(&mut renew);
-        self.ranges.retain_mut(|range| {
-            let needed = renew(&mut range.subsystem_mut().need);
+        self.waiting.retain_mut(&mut update_if_needed);
+        self.active.retain_mut(|fetch| {
+            let needed = update_if_needed(&mut fetch.subsystem_mut().need);
             if !needed {
-                cancel(range, sync);
+                cancel(fetch, catch_up);
             }
             needed
         });
     }
 
-    pub(super) fn cancel_all(&mut self, sync: &mut CatchUp) {
-        self.ranges.drain(..).for_each(|range| cancel(&range, sync));
+    pub(super) fn cancel_all(&mut self, catch_up: &mut CatchUp) {
+        self.active.drain(..).for_each(|fetch| cancel(&fetch, catch_up));
     }
 
-    /// Does all that can be done now.
-    pub(super) fn run(&mut self, sync: &mut CatchUp, now: Duration) -> Result<(), Panic> {
+    /// Fires due timers, scores the attempts that have ended, queues complete chunks for
+    /// installation, and starts new attempts.
+    pub(super) fn run(&mut self, catch_up: &mut CatchUp, now: Duration) -> Result<(), Panic> {
         *self.clock.0.lock() = now;
-        self.fetcher.advance(now);
-        self.take_from_a_slow_peer(now)?;
-        for range in &mut self.ranges {
-            range.fire_due()?;
-            let range = range.subsystem_mut();
-            if let Some((ticket, source, miss)) = range.ended.take() {
-                sync.history.cancel(ticket);
+        self.sources.advance(now);
+        self.preempt_slow_head(now)?;
+        for fetch in &mut self.active {
+            fetch.fire_due()?;
+            let fetch = fetch.subsystem_mut();
+            if let Some((id, source, error)) = fetch.ended.take() {
+                catch_up.history.cancel(id);
                 if let Source::Peer(peer) = source {
-                    self.fetcher.judge(peer, miss, range.need.bytes.saturating_sub(range.arrived));
-                    self.doubts |= miss == Some(FetchError::Absent);
+                    self.sources.judge(peer, error, fetch.need.bytes.saturating_sub(fetch.arrived));
+                    self.doubts |= error == Some(FetchError::Absent);
                 }
             }
         }
-        self.hand_on(sync)?;
-        while self.ranges.len() < limits::CONCURRENT_CHUNK_FETCHES
+        self.pop_finished(catch_up)?;
+        while self.active.len() < limits::CONCURRENT_CHUNK_FETCHES
             && let Some(need) = self.waiting.pop_front()
         {
-            let own = Some(Source::Own(Some(need.first) <= self.agreed));
-            let mut range = Machine::new(
+            let own = Some(Source::Own(Some(need.first) <= self.last_reusable));
+            let mut machine = Machine::new(
                 ChunkFetch { need, own, failed: Vec::new(), tries: 0, arrived: 0, ended: None },
                 self.clock.clone(),
             );
-            range.start()?;
-            self.ranges.push_back(range);
+            machine.start()?;
+            self.active.push_back(machine);
         }
-        self.assign(sync)
+        self.start_attempts(catch_up)
     }
 
-    fn take_from_a_slow_peer(&mut self, now: Duration) -> Result<(), Panic> {
-        let others_wait = self.ranges.len() > 1
-            && self.ranges.iter().skip(1).all(|it| it.state::<Parsed>().is_some());
-        let at_a_peer = |it: &&mut Machine<ChunkFetch>| {
+    /// Fails the head's attempt if all other active fetches have waited `HEAD_OF_LINE_TIMEOUT` for
+    /// it, so that another peer is asked.
+    fn preempt_slow_head(&mut self, now: Duration) -> Result<(), Panic> {
+        let others_wait = self.active.len() > 1
+            && self.active.iter().skip(1).all(|it| it.state::<Parsed>().is_some());
+        let is_fetching_from_peer = |it: &&mut Machine<ChunkFetch>| {
             it.state::<Scheduled>().is_some_and(|it| matches!(it.source, Source::Peer(_)))
         };
-        // Only once, or a large chunk would be taken from one peer after another for ever.
-        let first =
-            self.ranges.front_mut().filter(at_a_peer).filter(|it| it.subsystem().tries == 0);
-        let Some(first) = first.filter(|_| others_wait && self.fetcher.peers() > 1) else {
-            self.starving = None;
+        // Do this only on the first attempt at a peer. Otherwise a large chunk would move from one
+        // peer to the next for ever.
+        let head = self
+            .active
+            .front_mut()
+            .filter(is_fetching_from_peer)
+            .filter(|it| it.subsystem().tries == 0);
+        let Some(head) = head.filter(|_| others_wait && self.sources.peers() > 1) else {
+            self.head_blocking_since = None;
             return Ok(());
         };
-        if now - *self.starving.get_or_insert(now) < limits::HEAD_OF_LINE_TIMEOUT {
+        if now - *self.head_blocking_since.get_or_insert(now) < limits::HEAD_OF_LINE_TIMEOUT {
             return Ok(());
         }
-        first.dispatch(Event::Message(FetchMessage::Fetched(Err(FetchError::Silent))))
+        head.dispatch(Event::Message(FetchMessage::Fetched(Err(FetchError::Silent))))
     }
 
-    fn hand_on(&mut self, sync: &mut CatchUp) -> Result<(), Panic> {
-        while let Some(first) = self.ranges.front_mut() {
-            let ChunkFetch { need, tries, own, .. } = first.subsystem();
-            let hopeless =
-                *tries >= limits::FETCH_TRIES || own.is_none() && self.fetcher.peers() == 0;
-            if let Some(Parsed(parts)) = first.state() {
-                sync.history.hand_on(need.first, parts.clone());
-                (self.handed_on_bytes, self.lost_in_a_row) = (self.handed_on_bytes + need.bytes, 0);
-                first.dispatch(Event::Message(FetchMessage::HandOn))?;
-            } else if hopeless {
-                (self.lost, self.lost_in_a_row) = (self.lost + 1, self.lost_in_a_row + 1);
+    /// Removes fetches from the front of the queue. A complete chunk is queued for installation,
+    /// and one that has run out of attempts or peers counts as failed.
+    fn pop_finished(&mut self, catch_up: &mut CatchUp) -> Result<(), Panic> {
+        while let Some(head) = self.active.front_mut() {
+            let ChunkFetch { need, tries, own, .. } = head.subsystem();
+            let has_failed =
+                *tries >= limits::FETCH_TRIES || own.is_none() && self.sources.peers() == 0;
+            if let Some(Parsed(files)) = head.state() {
+                catch_up.history.hand_on(need.first, files.clone());
+                (self.completed_bytes, self.consecutive_failed_chunks) =
+                    (self.completed_bytes + need.bytes, 0);
+                head.dispatch(Event::Message(FetchMessage::HandOn))?;
+            } else if has_failed {
+                (self.lost, self.consecutive_failed_chunks) =
+                    (self.lost + 1, self.consecutive_failed_chunks + 1);
             } else {
                 break;
             }
-            self.ranges.pop_front();
+            self.active.pop_front();
         }
         Ok(())
     }
 
-    /// The first range is served first, since the installer waits for that one.
-    fn assign(&mut self, sync: &mut CatchUp) -> Result<(), Panic> {
+    /// Starts an attempt for each chunk that needs one. The head chooses its peer first, because
+    /// all other chunks wait for it.
+    fn start_attempts(&mut self, catch_up: &mut CatchUp) -> Result<(), Panic> {
         for machine in self
-            .ranges
+            .active
             .iter_mut()
             .filter(|it| it.state::<New>().is_some() && it.subsystem().tries < limits::FETCH_TRIES)
         {
-            let range = machine.subsystem_mut();
-            if range.failed.len() >= self.fetcher.peers() {
-                range.failed.clear();
+            let fetch = machine.subsystem_mut();
+            if fetch.failed.len() >= self.sources.peers() {
+                fetch.failed.clear();
             }
             let peer = || {
-                self.fetcher
-                    .pick(range.need.bytes, &range.failed, (sync.entropy)())
+                self.sources
+                    .pick(fetch.need.bytes, &fetch.failed, (catch_up.entropy)())
                     .map(Source::Peer)
             };
-            let Some(source) = range.own.or_else(peer) else { continue };
-            self.next_ticket.1 += 1;
-            sync.history.fetch(self.next_ticket, source, range.need.clone());
-            machine.dispatch(Event::Message(FetchMessage::Assign(self.next_ticket, source)))?;
+            let Some(source) = fetch.own.or_else(peer) else { continue };
+            self.last_fetch_id.1 += 1;
+            catch_up.history.fetch(self.last_fetch_id, source, fetch.need.clone());
+            machine.dispatch(Event::Message(FetchMessage::Assign(self.last_fetch_id, source)))?;
         }
         Ok(())
     }
 }
 
-fn cancel(range: &Machine<ChunkFetch>, sync: &mut CatchUp) {
-    range.state::<Scheduled>().inspect(|it| sync.history.cancel(it.ticket));
+fn cancel(fetch: &Machine<ChunkFetch>, catch_up: &mut CatchUp) {
+    fetch.state::<Scheduled>().inspect(|it| catch_up.history.cancel(it.ticket));
 }

@@ -1,4 +1,6 @@
-//! Whom to ask for a chunk.
+//! Chooses the peer from which `FetchQueue` downloads each chunk during a catch-up. Each peer has a
+//! score, which falls when a download from it fails, and a token bucket, which enforces the
+//! download rate that the peer allows. It does no I/O.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,9 +8,10 @@ use std::time::Duration;
 use super::FetchError;
 use crate::model::NodeId;
 
-/// A peer below this is asked only if there is no better one.
-const TRUSTED: f64 = 0.3;
-const RECOVERY_A_SECOND: f64 = 0.02;
+/// A peer with a lower score is asked only if every eligible peer has a lower score too.
+const MIN_TRUSTED_SCORE: f64 = 0.3;
+/// How much every score rises each second, so that a peer that has failed is tried again.
+const SCORE_RECOVERY_PER_SECOND: f64 = 0.02;
 
 #[derive(Debug, Default)]
 pub(super) struct SourceSelector {
@@ -20,8 +23,10 @@ pub(super) struct SourceSelector {
 struct SourcePeer {
     /// Above 0, and at most 1.
     score: f64,
+    /// The bytes a second that the peer allows.
     rate: f64,
-    /// In bytes, for a second at most. A chunk may overdraw it.
+    /// The token bucket, in bytes. It holds at most one second of `rate`. A chunk can make it
+    /// negative, and the peer is not asked again until it is positive.
     allowance: f64,
 }
 
@@ -42,41 +47,46 @@ impl SourceSelector {
         self.peers.len()
     }
 
+    /// Raises the scores and refills the allowances for the time since the last call.
     pub(super) fn advance(&mut self, now: Duration) {
         let seconds = now.saturating_sub(std::mem::replace(&mut self.now, now)).as_secs_f64();
         for peer in self.peers.values_mut() {
-            peer.score = (peer.score + seconds * RECOVERY_A_SECOND).min(1.0);
+            peer.score = (peer.score + seconds * SCORE_RECOVERY_PER_SECOND).min(1.0);
             peer.allowance = (peer.allowance + seconds * peer.rate).min(peer.rate);
         }
     }
 
-    /// At random, by score and by what is left of the allowance. `None` says to wait. Those that
-    /// have `failed` at this chunk are left out.
-    pub(super) fn pick(&mut self, bytes: u64, failed: &[NodeId], luck: u64) -> Option<NodeId> {
-        let mut able = Vec::from_iter(self.peers.iter_mut().filter(|(id, _)| !failed.contains(id)));
-        if able.iter().any(|(_, peer)| peer.score >= TRUSTED) {
-            able.retain(|(_, peer)| peer.score >= TRUSTED);
+    /// Chooses a peer for a chunk of `bytes`, and subtracts them from its allowance. The choice is
+    /// random, weighted by score and allowance, and excludes the peers in `failed`. `None` means
+    /// that the caller must wait.
+    pub(super) fn pick(&mut self, bytes: u64, failed: &[NodeId], random: u64) -> Option<NodeId> {
+        let mut eligible =
+            Vec::from_iter(self.peers.iter_mut().filter(|(id, _)| !failed.contains(id)));
+        if eligible.iter().any(|(_, peer)| peer.score >= MIN_TRUSTED_SCORE) {
+            eligible.retain(|(_, peer)| peer.score >= MIN_TRUSTED_SCORE);
         }
-        able.retain(|(_, peer)| peer.allowance > 0.0);
+        eligible.retain(|(_, peer)| peer.allowance > 0.0);
         let weight = |peer: &SourcePeer| peer.score * peer.allowance;
-        let mut point = able.iter().map(|(_, peer)| weight(peer)).sum::<f64>()
-            * (luck >> 11) as f64
+        // The top 53 bits of `random` give a uniform fraction from 0 to 1.
+        let mut point = eligible.iter().map(|(_, peer)| weight(peer)).sum::<f64>()
+            * (random >> 11) as f64
             / (1u64 << 53) as f64;
-        let last = able.len().checked_sub(1)?;
-        let passes = |(_, peer): &(&NodeId, &mut SourcePeer)| {
+        let last = eligible.len().checked_sub(1)?;
+        let contains_point = |(_, peer): &(&NodeId, &mut SourcePeer)| {
             point -= weight(peer);
             point < 0.0
         };
-        let at = able.iter().position(passes).unwrap_or(last);
-        able[at].1.allowance -= bytes as f64;
-        Some(*able[at].0)
+        let at = eligible.iter().position(contains_point).unwrap_or(last);
+        eligible[at].1.allowance -= bytes as f64;
+        Some(*eligible[at].0)
     }
 
-    /// `unsent` is what it was asked for and never sent.
-    pub(super) fn judge(&mut self, id: NodeId, miss: Option<FetchError>, unsent: u64) {
+    /// Updates a peer's score after a download, which succeeded if `error` is `None`. The
+    /// `unsent_bytes` that the peer was asked for and never sent go back to its allowance.
+    pub(super) fn judge(&mut self, id: NodeId, error: Option<FetchError>, unsent_bytes: u64) {
         let Some(peer) = self.peers.get_mut(&id) else { return };
-        peer.allowance = (peer.allowance + unsent as f64).min(peer.rate);
-        peer.score = match miss {
+        peer.allowance = (peer.allowance + unsent_bytes as f64).min(peer.rate);
+        peer.score = match error {
             None => peer.score + 0.2,
             Some(FetchError::Absent) => peer.score * 0.9,
             Some(FetchError::Silent) => peer.score * 0.4,

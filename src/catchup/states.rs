@@ -1,4 +1,10 @@
-//! When to sync and to scrub, and what comes of it.
+//! The state machine of the catch-up subsystem. It decides when to fetch sealed chunks (closed runs
+//! of log entries) from peers, and when to scrub, which is to check this node's own chunks for
+//! damage.
+//!
+//! A run goes from `Idle` through `Comparing`, `Fetching` and `Installing`. Its goal is to install
+//! a Raft snapshot from the leader, or to repair damaged chunks. A `CatchUpIo` does the I/O, and
+//! reports each result as a message.
 
 use std::time::Duration;
 
@@ -9,8 +15,10 @@ use super::queue::FetchQueue;
 use super::{CatchUp, CatchUpGoal, CatchUpMessage};
 use crate::model::{LogIndex, limits};
 
+/// The timer that starts the check of the next chunk.
 const SCRUB: &str = "scrub";
-const MEND: &str = "mend";
+/// The timer that starts a repair which was postponed or has failed.
+const REPAIR: &str = "mend";
 
 type Cx<'a, 'b> = &'a mut Context<'b, CatchUp>;
 
@@ -23,10 +31,14 @@ impl Subsystem for CatchUp {
     }
 }
 
+/// The root state. It starts runs, and paces the scrub, which continues during a run.
 #[derive(Debug, Default)]
 pub(super) struct Running {
-    syncs: u64,
+    /// The number of the current or most recent run.
+    run_number: u64,
+    /// How many runs in a row have left damage unrepaired. Each doubles the pause before the next.
     failures: u32,
+    /// The scrub continues with the first chunk at or after this log index.
     scrub_from: LogIndex,
 }
 
@@ -40,7 +52,7 @@ impl State<CatchUp> for Running {
     fn handle(&mut self, event: Event<CatchUpMessage>, cx: Cx) -> Outcome<CatchUp> {
         match event {
             Message(CatchUpMessage::Begin(goal)) => return goto(Comparing(Some(goal))),
-            Timer(MEND) => return goto(Comparing(Some(CatchUpGoal::Mend))),
+            Timer(REPAIR) => return goto(Comparing(Some(CatchUpGoal::Mend))),
             Timer(SCRUB) => cx.subsystem.history.scrub(self.scrub_from),
             Message(CatchUpMessage::Scrubbed(Some((first, bytes)))) => {
                 self.scrub_from = first.next();
@@ -53,7 +65,7 @@ impl State<CatchUp> for Running {
                 self.scrub_from = LogIndex(0);
                 cx.start_timer(SCRUB, limits::SCRUB_PERIOD);
             }
-            // Of a sync that is over.
+            // A late message from a run that has ended.
             Message(_) => {}
             other => return Parent(other),
         }
@@ -61,8 +73,8 @@ impl State<CatchUp> for Running {
     }
 }
 
-fn present(cx: Cx) -> u64 {
-    cx.ancestors.get::<Running>().syncs
+fn current_run(cx: Cx) -> u64 {
+    cx.ancestors.get::<Running>().run_number
 }
 
 #[derive(Debug)]
@@ -72,12 +84,13 @@ impl State<CatchUp> for Idle {
     type Parent = Running;
 }
 
-/// A newer snapshot takes the place of whatever is under way, and keeps what that has staged.
-/// Mending waits.
+/// A run is in progress. A new snapshot replaces the run, and reuses the chunks that it has
+/// downloaded. A request for a repair waits until the run has ended.
 #[derive(Debug, Default)]
 pub(super) struct Syncing {
-    mend_after: bool,
-    is_mending: bool,
+    /// A repair was requested or interrupted, and starts when this run ends.
+    repair_is_pending: bool,
+    is_repair: bool,
 }
 
 impl State<CatchUp> for Syncing {
@@ -89,11 +102,11 @@ impl State<CatchUp> for Syncing {
 
     fn handle(&mut self, event: Event<CatchUpMessage>, _: Cx) -> Outcome<CatchUp> {
         match event {
-            Message(CatchUpMessage::Begin(CatchUpGoal::Mend)) | Timer(MEND) => {
-                self.mend_after = true
+            Message(CatchUpMessage::Begin(CatchUpGoal::Mend)) | Timer(REPAIR) => {
+                self.repair_is_pending = true
             }
             Message(CatchUpMessage::Begin(goal)) => {
-                self.mend_after |= self.is_mending;
+                self.repair_is_pending |= self.is_repair;
                 return goto(Comparing(Some(goal)));
             }
             other => return Parent(other),
@@ -102,6 +115,7 @@ impl State<CatchUp> for Syncing {
     }
 }
 
+/// Waits to learn which chunks are needed, and which peers can serve them. `enter` takes the goal.
 #[derive(Debug)]
 pub(super) struct Comparing(Option<CatchUpGoal>);
 
@@ -110,20 +124,20 @@ impl State<CatchUp> for Comparing {
 
     fn enter(&mut self, cx: Cx) {
         let Some(goal) = self.0.take() else { return };
-        cx.ancestors.get::<Syncing>().is_mending = matches!(goal, CatchUpGoal::Mend);
-        cx.ancestors.get::<Running>().syncs += 1;
-        let sync = present(cx);
-        cx.subsystem.history.compare(sync, goal);
+        cx.ancestors.get::<Syncing>().is_repair = matches!(goal, CatchUpGoal::Mend);
+        cx.ancestors.get::<Running>().run_number += 1;
+        let run = current_run(cx);
+        cx.subsystem.history.compare(run, goal);
     }
 
     fn handle(&mut self, event: Event<CatchUpMessage>, cx: Cx) -> Outcome<CatchUp> {
         match event {
-            Message(CatchUpMessage::Compared(sync, result)) if sync == present(cx) => {
+            Message(CatchUpMessage::Compared(run, result)) if run == current_run(cx) => {
                 match result {
                     Ok(comparison) if comparison.needs.is_empty() => goto(Installing(None)),
                     Ok(comparison) => goto(Fetching {
-                        queue: FetchQueue::new(sync, comparison, cx.now()),
-                        relisting: false,
+                        queue: FetchQueue::new(run, comparison, cx.now()),
+                        is_relisting: false,
                     }),
                     Err(why) => goto(Installing(Some(why))),
                 }
@@ -133,10 +147,12 @@ impl State<CatchUp> for Comparing {
     }
 }
 
+/// Downloads the needed chunks. A periodic timeout drives the queue's timers and reports progress.
 #[derive(Debug)]
 pub(super) struct Fetching {
     queue: FetchQueue,
-    relisting: bool,
+    /// A new list of the needed chunks has been requested, and has not arrived yet.
+    is_relisting: bool,
 }
 
 impl State<CatchUp> for Fetching {
@@ -151,35 +167,37 @@ impl State<CatchUp> for Fetching {
     }
 
     fn handle(&mut self, event: Event<CatchUpMessage>, cx: Cx) -> Outcome<CatchUp> {
-        let (now, sync, queue) = (cx.now(), present(cx), &mut self.queue);
-        let mut told = Ok(());
+        let now = cx.now();
+        let run = current_run(cx);
+        let queue = &mut self.queue;
+        let mut dispatched = Ok(());
         match event {
-            Message(CatchUpMessage::Arriving(ticket, bytes)) => {
-                told = queue.tell(ticket, FetchMessage::Arriving(bytes), now)
+            Message(CatchUpMessage::Arriving(id, bytes)) => {
+                dispatched = queue.tell(id, FetchMessage::Arriving(bytes), now)
             }
-            Message(CatchUpMessage::Fetched(ticket, result)) => {
-                told = queue.tell(ticket, FetchMessage::Fetched(result), now)
+            Message(CatchUpMessage::Fetched(id, result)) => {
+                dispatched = queue.tell(id, FetchMessage::Fetched(result), now)
             }
-            Message(CatchUpMessage::Relisted(number, result)) if number == sync => {
-                self.relisting = false;
+            Message(CatchUpMessage::Relisted(number, result)) if number == run => {
+                self.is_relisting = false;
                 match result {
-                    Ok(needs) => queue.relist(needs, cx.subsystem),
+                    Ok(requirements) => queue.relist(requirements, cx.subsystem),
                     Err(why) => return goto(Installing(Some(why))),
                 }
             }
             Timeout => {
-                if !self.relisting && std::mem::take(&mut queue.doubts) {
-                    self.relisting = true;
-                    cx.subsystem.history.relist(sync);
+                if !self.is_relisting && std::mem::take(&mut queue.doubts) {
+                    self.is_relisting = true;
+                    cx.subsystem.history.relist(run);
                 }
                 cx.subsystem.history.report(Some(queue.progress(now)));
                 cx.timeout(limits::CATCH_UP_TICK);
             }
             other => return Parent(other),
         }
-        match told.and_then(|()| queue.run(cx.subsystem, now)) {
+        match dispatched.and_then(|()| queue.run(cx.subsystem, now)) {
             Err(panic) => Panic(panic.to_string()),
-            Ok(()) if queue.is_over(cx.ancestors.get::<Syncing>().is_mending) => goto(Installing(
+            Ok(()) if queue.is_over(cx.ancestors.get::<Syncing>().is_repair) => goto(Installing(
                 (queue.lost > 0)
                     .then(|| format!("no peer has a good copy of {} of the chunks", queue.lost)),
             )),
@@ -188,7 +206,8 @@ impl State<CatchUp> for Fetching {
     }
 }
 
-/// With why the sync fell short, if it did. Nothing else may touch the staged files meanwhile.
+/// Moves the downloaded chunks into the log. The field says why the run failed, if it did. A new
+/// snapshot is postponed, because nothing else may touch the downloaded files during the install.
 #[derive(Debug)]
 pub(super) struct Installing(Option<String>);
 
@@ -201,14 +220,14 @@ impl State<CatchUp> for Installing {
 
     fn handle(&mut self, event: Event<CatchUpMessage>, cx: Cx) -> Outcome<CatchUp> {
         match event {
-            Message(CatchUpMessage::Finished(whole)) => {
-                let (again, running) =
-                    (cx.ancestors.get::<Syncing>().mend_after, cx.ancestors.get::<Running>());
+            Message(CatchUpMessage::Finished(is_undamaged)) => {
+                let repair_now = cx.ancestors.get::<Syncing>().repair_is_pending;
+                let running = cx.ancestors.get::<Running>();
                 let pause = limits::MAX_REPAIR_RETRY_DELAY
                     .min(limits::MIN_REPAIR_RETRY_DELAY * (1 << running.failures.min(8)));
-                running.failures = if whole { 0 } else { running.failures + 1 };
-                if again || !whole {
-                    cx.start_timer(MEND, if again { Duration::ZERO } else { pause });
+                running.failures = if is_undamaged { 0 } else { running.failures + 1 };
+                if repair_now || !is_undamaged {
+                    cx.start_timer(REPAIR, if repair_now { Duration::ZERO } else { pause });
                 }
                 goto(Idle)
             }

@@ -1,4 +1,10 @@
-//! The catch-up subsystem's data, its messages, and the trait through which its states do I/O.
+//! Defines the catch-up subsystem's data, its messages, and `CatchUpIo`, the trait through which
+//! its states do I/O.
+//!
+//! A run is one attempt to get the sealed chunks that this node needs. It compares the node's
+//! chunks with its peers', fetches the missing ones into a staging folder, and installs them. Runs
+//! are numbered, so that late messages from an earlier run can be ignored. A chunk is named by its
+//! first log index.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,86 +21,103 @@ pub(super) struct CatchUp {
     pub(super) entropy: Entropy,
 }
 
-/// What a sync is for.
+/// The purpose of a run.
 pub(super) enum CatchUpGoal {
-    /// The leader waits for the reply.
+    /// Install a Raft snapshot that the leader has offered. The leader waits for the reply.
     Snapshot(Box<OfferedSnapshot>, Reply<Result<Bytes, String>>),
-    /// The chunks that are damaged or missing.
+    /// Replace the chunks that are damaged or missing.
     Mend,
 }
 
-/// The number is that of the sync.
 #[derive(Debug)]
 pub(super) enum CatchUpMessage {
     Begin(CatchUpGoal),
+    /// The run's number, and the result of `CatchUpIo::compare`.
     Compared(u64, Result<Comparison, String>),
-    /// What is still needed, now that retention has moved on.
+    /// The run's number, and the chunks that are still needed now that more events have expired.
     Relisted(u64, Result<Vec<ChunkRequirement>, String>),
+    /// This many more bytes have arrived. 0 means that the download is complete and is being
+    /// verified.
     Arriving(FetchId, u64),
+    /// A fetch has ended. On success, this lists the chunk's staged files.
     Fetched(FetchId, Result<Vec<ChunkFile>, FetchError>),
-    /// With whether all that was wanted is there now.
+    /// The run has ended. True if the node now has no known damage.
     Finished(bool),
-    /// The chunk that was checked and its size, or `None` if there are no more.
+    /// The chunk that the scrub has checked and its size in bytes, or `None` if no chunk was left.
     Scrubbed(Option<(LogIndex, u64)>),
 }
 
+/// What a run must fetch, and where it can fetch from.
 #[derive(Debug, Default)]
 pub(super) struct Comparison {
-    /// In order.
+    /// The chunks to fetch, in log order.
     pub(super) needs: Vec<ChunkRequirement>,
-    /// The peers that answer, and how many bytes a second each gives.
+    /// The peers that answered, and how many bytes a second each allows.
     pub(super) rates: BTreeMap<NodeId, u64>,
-    /// The chunks that this node has set aside, in order.
+    /// The chunks that this node has moved out of its log into a subfolder, in log order. They can
+    /// be reused if their digests match the cluster's.
     pub(super) aside: Vec<(LogIndex, Digest)>,
 }
 
-/// Names one try at one chunk.
+/// Identifies one attempt to fetch one chunk: the run's number, and a counter within the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct FetchId(pub(super) u64, pub(super) u64);
 
+/// Where a fetch gets its chunk.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Source {
-    /// What an interrupted sync had staged, and if `true` what was set aside too.
+    /// This node's disk: the files that an interrupted run has staged and, if `true`, also the
+    /// chunks that were set aside.
     Own(bool),
     Peer(NodeId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum FetchError {
-    /// Not yet, or no more.
+    /// The source has no usable copy, either not yet or no longer.
     Absent,
+    /// The call to the peer failed, or the peer was too slow.
     Silent,
+    /// The copy failed verification, or was too large.
     Wrong,
 }
 
-/// How far a sync has come.
+/// The progress of a run's downloads.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct CatchUpProgress {
     pub(crate) bytes: u64,
     pub(crate) total_bytes: u64,
+    /// The average since the downloads began.
     pub(crate) bytes_a_second: u64,
 }
 
-/// Chunks, here and at peers. A call only enqueues.
+/// The I/O on this node's chunks and on its peers'. No method blocks, and any result arrives later
+/// as a `CatchUpMessage`.
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait CatchUpIo: Send {
-    /// Drops the last goal, and answers `Compared`.
-    fn compare(&mut self, sync: u64, goal: CatchUpGoal);
-    /// Answers `Relisted`.
-    fn relist(&self, sync: u64);
-    /// Tells of each piece, and answers `Fetched` once the chunk is verified and durable.
-    fn fetch(&mut self, ticket: FetchId, source: Source, need: ChunkRequirement);
-    fn cancel(&mut self, ticket: FetchId);
-    /// Chunks are handed on in order.
-    fn hand_on(&mut self, first: LogIndex, parts: Vec<ChunkFile>);
-    /// Installs what has been handed on, and answers `Finished`. After a failure it installs no snapshot.
+    /// Starts a run, and drops the previous run's goal. Finds the chunks that `goal` needs, and
+    /// answers `Compared`.
+    fn compare(&mut self, run: u64, goal: CatchUpGoal);
+    /// Finds out again which chunks the current goal needs. Answers `Relisted`.
+    fn relist(&self, run: u64);
+    /// Stages one chunk. Sends `BytesReceived` for each piece, and answers `Fetched` once the chunk
+    /// is verified and synced, or the fetch has failed.
+    fn fetch(&mut self, id: FetchId, source: Source, requirement: ChunkRequirement);
+    /// Stops a fetch. It does nothing to one that has already ended.
+    fn cancel(&mut self, id: FetchId);
+    /// Adds a fetched chunk to those that `finish` installs. Chunks must be added in log order.
+    fn hand_on(&mut self, first: LogIndex, files: Vec<ChunkFile>);
+    /// Installs the added chunks, and answers `Finished`. If there is a `failure`, a snapshot is
+    /// not installed, but a repair still uses the chunks that it has.
     fn finish(&mut self, failure: Option<String>);
+    /// Publishes the progress for operators. `None` means that the run is over.
     fn report(&mut self, progress: Option<CatchUpProgress>);
-    /// Checks the first sealed chunk from `from` on, and answers `Scrubbed`.
+    /// Checks the first sealed chunk that starts at or after `from`, and answers `Scrubbed`.
     fn scrub(&self, from: LogIndex);
 }
 
 impl CatchUpProgress {
+    /// `None` while the rate is 0.
     pub(crate) fn seconds_left(&self) -> Option<u64> {
         self.total_bytes.saturating_sub(self.bytes).checked_div(self.bytes_a_second)
     }

@@ -1,4 +1,8 @@
-//! Finding out which chunks are needed, and who can give them.
+//! Finds out which chunks this node must download, and which peers can serve them. `ChunkFetcher`
+//! calls it at the start of a catch-up or a repair, and again if a peer turns out to lack a chunk.
+//!
+//! A chunk is a run of log entries, and a seal is the entry that closes it. A peer's offer is its
+//! list of sealed chunks, with the download rate that it allows.
 
 use std::collections::BTreeMap;
 
@@ -14,12 +18,19 @@ use crate::network::{CallKind, Channel};
 use crate::storage::{ChunkRequirement, ChunkSummary};
 
 impl ChunkServer {
-    async fn offer(&self, peer: NodeId, seal: Option<LogIndex>) -> Option<(NodeId, ChunkOffer)> {
-        let patience = if seal.is_some() { limits::PIECE_TIMEOUT } else { self.cluster.lease() };
+    /// Asks `peer` for its offer, which lists chunks only if `seal` is given. A failed call is
+    /// retried. `None` if the peer times out, or gives no valid answer.
+    async fn request_offer(
+        &self,
+        peer: NodeId,
+        seal: Option<LogIndex>,
+    ) -> Option<(NodeId, ChunkOffer)> {
+        let call_timeout =
+            if seal.is_some() { limits::PIECE_TIMEOUT } else { self.cluster.lease() };
         for pause in limits::CHUNK_OFFER_DELAYS {
             sleep(pause).await;
             if let Ok(answer) = timeout(
-                patience,
+                call_timeout,
                 self.network.call(peer, Channel::Bulk, CallKind::Offer, vec![to_json(&seal)]),
             )
             .await
@@ -31,23 +42,27 @@ impl ChunkServer {
         None
     }
 
-    async fn offers(
+    /// The offers of all last known members, and of `extra_peer`. Peers that do not answer are left
+    /// out.
+    async fn request_offers(
         &self,
-        also: Option<NodeId>,
+        extra_peer: Option<NodeId>,
         seal: Option<LogIndex>,
     ) -> BTreeMap<NodeId, ChunkOffer> {
         let known = self.metadata.identity().into_iter().flat_map(|it| it.contacts.into_keys());
         let peers = std::collections::BTreeSet::from_iter(
-            known.chain(also).filter(|it| *it != self.metadata.node()),
+            known.chain(extra_peer).filter(|it| *it != self.metadata.node()),
         );
-        join_all(peers.into_iter().map(|peer| self.offer(peer, seal)))
+        join_all(peers.into_iter().map(|peer| self.request_offer(peer, seal)))
             .await
             .into_iter()
             .flatten()
             .collect()
     }
 
-    fn needs_for(
+    /// What this node requires of `chunks` in order to install `snapshot`. It leaves out the chunks
+    /// that the node has sealed itself, and those in which everything has expired.
+    fn requirements_for(
         &self,
         snapshot: &OfferedSnapshot,
         chunks: &[ChunkSummary],
@@ -60,6 +75,7 @@ impl ChunkServer {
         missing.filter(|need| !need.is_empty()).collect()
     }
 
+    /// Plans the downloads for `snapshot`. There are none if the node already has its last entry.
     pub(super) async fn compare_with(
         &self,
         snapshot: &OfferedSnapshot,
@@ -68,38 +84,46 @@ impl ChunkServer {
             return Ok(Comparison::default());
         }
         let rates = self
-            .offers(Some(snapshot.vote.leader), None)
+            .request_offers(Some(snapshot.vote.leader), None)
             .await
             .into_iter()
             .map(|(id, it)| (id, it.bytes_a_second))
             .collect();
         let aside = self.chunks.set_aside().await.map_err(|error| error.to_string())?;
-        Ok(Comparison { needs: self.needs_for(snapshot, &snapshot.chunks), rates, aside })
+        Ok(Comparison { needs: self.requirements_for(snapshot, &snapshot.chunks), rates, aside })
     }
 
-    /// Only the leader's word counts for what has expired, and the log will bear it out.
+    /// Asks the leader which of the snapshot's chunks are still needed. Only the leader is trusted
+    /// to say that events have expired, because the log that it sends next has the entries that
+    /// expire them.
     pub(super) async fn relist_with(
         &self,
         snapshot: &OfferedSnapshot,
     ) -> Result<Vec<ChunkRequirement>, String> {
-        let offer = self.offer(snapshot.vote.leader, Some(snapshot.checkpoint.seal.index)).await;
-        let (_, offer) = offer.filter(|(_, it)| it.whole).ok_or("the leader has no whole list")?;
-        let needs = self.needs_for(snapshot, &offer.chunks);
-        let keyed = |needs: &[ChunkRequirement]| needs.iter().filter(|need| need.keys).count();
-        if keyed(&needs) < keyed(&self.needs_for(snapshot, &snapshot.chunks)) {
-            return Err("keys that this snapshot needs have expired".into());
+        let offer =
+            self.request_offer(snapshot.vote.leader, Some(snapshot.checkpoint.seal.index)).await;
+        let (_, offer) =
+            offer.filter(|(_, it)| it.whole).ok_or("the leader has no complete list of chunks")?;
+        let needs = self.requirements_for(snapshot, &offer.chunks);
+        let count_with_keys =
+            |needs: &[ChunkRequirement]| needs.iter().filter(|need| need.keys).count();
+        if count_with_keys(&needs)
+            < count_with_keys(&self.requirements_for(snapshot, &snapshot.chunks))
+        {
+            return Err("dedupe keys that this snapshot needs have expired".into());
         }
         Ok(needs)
     }
 
-    /// Looks at each suspect again: a read may only have met a chunk as it was being thinned.
+    /// Checks each suspect chunk again, and clears those that are intact or no longer needed. A
+    /// read may have failed only because the chunk was being compacted.
     pub(super) async fn confirm_damage(&self) {
         let suspects = self.damage.suspects().borrow().clone();
         for (chunk, suspect) in suspects {
             let mut problem = self.damage.gap().filter(|_| chunk.is_none());
             if let Some(first) = chunk {
                 if first >= self.chunks.unsealed() {
-                    // Only a sealed chunk can be had from a peer.
+                    // Peers serve only sealed chunks, so seal this one.
                     let _ = self.seal().await;
                 }
                 problem = self.chunks.inspect(first).await.err().map(|error| error.to_string());
@@ -117,30 +141,31 @@ impl ChunkServer {
         }
     }
 
-    /// The damaged chunks by this node's own digests, and those that it lacks by its peers'.
+    /// Plans the downloads for a repair. A damaged chunk must match this node's own digest of it. A
+    /// chunk that this node lacks entirely must match the digest in a peer's offer.
     pub(super) async fn compare_for_mending(&self) -> Result<Comparison, String> {
-        let (suspects, unsealed) =
-            (self.damage.suspects().borrow().clone(), self.chunks.unsealed());
+        let suspects = self.damage.suspects().borrow().clone();
+        let unsealed = self.chunks.unsealed();
         let Some(seal) = unsealed.0.checked_sub(1).map(LogIndex).filter(|_| !suspects.is_empty())
         else {
             return Ok(Comparison::default());
         };
-        let offers = self.offers(None, Some(seal)).await;
-        let mut wanted = BTreeMap::from_iter(
+        let offers = self.request_offers(None, Some(seal)).await;
+        let mut required = BTreeMap::from_iter(
             offers.values().flat_map(|it| &it.chunks).map(|it| (it.first, self.chunks.need_of(it))),
         );
-        wanted.retain(|first, need| {
+        required.retain(|first, need| {
             !need.topics.is_empty() || need.keys || suspects.contains_key(&Some(*first))
         });
         for own in self.chunks.listing(seal) {
-            wanted.remove(&own.first);
-            wanted.extend(
+            required.remove(&own.first);
+            required.extend(
                 suspects
                     .contains_key(&Some(own.first))
                     .then(|| (own.first, self.chunks.need_of(&own))),
             );
         }
         let rates = offers.into_iter().map(|(id, it)| (id, it.bytes_a_second)).collect();
-        Ok(Comparison { needs: wanted.into_values().collect(), rates, aside: Vec::new() })
+        Ok(Comparison { needs: required.into_values().collect(), rates, aside: Vec::new() })
     }
 }

@@ -1,4 +1,6 @@
-//! Getting one chunk from one source.
+//! Fetches one chunk (a closed run of log entries) from a peer or from this node's own disk into
+//! the staging folder, and verifies it. A chunk's files are an index and, unless the chunk was
+//! compacted, a segment with its entries. `ChunkFetcher` runs one such fetch for each attempt.
 
 use super::handle::{ABSENT, FetchRequest};
 use super::{ChunkServer, FetchError, Source};
@@ -7,7 +9,9 @@ use crate::model::{NodeId, limits};
 use crate::network::{CallError, CallKind, Channel};
 use crate::storage::{ChunkFile, ChunkRequirement, StorageError};
 
-fn judged<T>(result: Result<Option<T>, StorageError>) -> Result<T, FetchError> {
+/// Converts the result of a storage call, in which `None` means that there is no usable copy. A
+/// local I/O error also counts as `Absent`.
+fn to_fetch_result<T>(result: Result<Option<T>, StorageError>) -> Result<T, FetchError> {
     match result {
         Ok(found) => found.ok_or(FetchError::Absent),
         Err(StorageError::Damaged { .. }) => Err(FetchError::Wrong),
@@ -19,42 +23,55 @@ fn judged<T>(result: Result<Option<T>, StorageError>) -> Result<T, FetchError> {
 }
 
 impl ChunkServer {
-    /// `arriving` is told the size of each piece, and then 0.
+    /// Returns the chunk's staged files, once they are verified and synced. For a download,
+    /// `on_progress` is called with the size of each piece, and then with 0 before verification.
     pub(super) async fn fetch(
         &self,
         source: Source,
-        need: ChunkRequirement,
-        arriving: impl Fn(u64),
+        requirement: ChunkRequirement,
+        on_progress: impl Fn(u64),
     ) -> Result<Vec<ChunkFile>, FetchError> {
         let peer = match source {
             Source::Peer(peer) => peer,
-            Source::Own(aside) => {
-                return match judged(self.chunks.verify(need.clone()).await) {
-                    Err(_) if aside => judged(self.chunks.take_back(need).await),
+            Source::Own(may_use_set_aside) => {
+                return match to_fetch_result(self.chunks.verify(requirement.clone()).await) {
+                    Err(_) if may_use_set_aside => {
+                        to_fetch_result(self.chunks.take_back(requirement).await)
+                    }
                     staged => staged,
                 };
             }
         };
-        self.copy(peer, ChunkFile::Index(need.first), need.bytes, &arriving).await?;
-        for part in judged(self.chunks.staged_parts(need.clone()).await)?.into_iter().skip(1) {
-            self.copy(peer, part, need.bytes, &arriving).await?;
+        // Download the index first, because it says whether this copy also has a segment.
+        self.download_file(
+            peer,
+            ChunkFile::Index(requirement.first),
+            requirement.bytes,
+            &on_progress,
+        )
+        .await?;
+        for part in to_fetch_result(self.chunks.staged_parts(requirement.clone()).await)?
+            .into_iter()
+            .skip(1)
+        {
+            self.download_file(peer, part, requirement.bytes, &on_progress).await?;
         }
-        arriving(0);
-        let verified = judged(self.chunks.verify(need).await);
+        on_progress(0);
+        let verified = to_fetch_result(self.chunks.verify(requirement).await);
         verified.inspect_err(
-            |miss| tracing::warn!(%peer, ?miss, "a peer's copy of a chunk is not taken"),
+            |error| tracing::warn!(%peer, ?error, "a peer's copy of a chunk was rejected"),
         )
     }
 
-    /// The next piece is on its way while the last is written.
-    async fn copy(
+    /// Downloads one file in pieces. It requests the next piece before it writes the current one.
+    async fn download_file(
         &self,
         peer: NodeId,
         part: ChunkFile,
-        expected: u64,
-        arriving: &impl Fn(u64),
+        listed_bytes: u64,
+        on_progress: &impl Fn(u64),
     ) -> Result<(), FetchError> {
-        let ask = |position| {
+        let request_piece = |position| {
             self.network.call(
                 peer,
                 Channel::Bulk,
@@ -62,7 +79,8 @@ impl ChunkServer {
                 vec![to_json(&FetchRequest { part, position })],
             )
         };
-        let (mut next, staged) = (Some(ask(0)), judged(self.chunks.stage(part).await.map(Some))?);
+        let mut next = Some(request_piece(0));
+        let staged = to_fetch_result(self.chunks.stage(part).await.map(Some))?;
         let mut position = 0;
         while let Some(answer) = next.take() {
             let piece = answer.await.map_err(|error| {
@@ -73,13 +91,17 @@ impl ChunkServer {
                 }
             })?;
             let len = piece.len() as u64;
-            // Its copy may be whole where that of the list was thin, but it cannot be endless.
-            if position > expected.max(limits::LARGEST_CHUNK_BYTES) {
+            // The peer's copy may exceed the listed size, if that was the size of a compacted copy.
+            // But a peer must not be able to send data without end.
+            if position > listed_bytes.max(limits::LARGEST_CHUNK_BYTES) {
                 return Err(FetchError::Wrong);
             }
-            next = (piece.len() == limits::PIECE_BYTES).then(|| ask(position + len));
-            arriving(len.max(1));
-            judged(self.chunks.add_piece(staged.clone(), position, piece).await.map(Some))?;
+            next = (piece.len() == limits::PIECE_BYTES).then(|| request_piece(position + len));
+            // Report an empty piece as 1 byte, because 0 means that the whole chunk has arrived.
+            on_progress(len.max(1));
+            to_fetch_result(
+                self.chunks.add_piece(staged.clone(), position, piece).await.map(Some),
+            )?;
             position += len;
         }
         Ok(())

@@ -1,4 +1,6 @@
-//! The public handle to the cluster, and the consumer that is told who leads.
+//! The public API of the nodes subsystem, for a host (a program that embeds a node). `Nodes` says
+//! who leads and who the members are, and invites and removes nodes. A `NodesConsumer` is told when
+//! the leader or the members change.
 
 use std::fmt;
 
@@ -22,7 +24,8 @@ pub struct Nodes {
     pub(crate) membership: Membership,
     /// This node was the only voter at its start, so it will lead without waiting for a peer.
     pub(crate) leads_alone: bool,
-    /// The authority from the cluster secret. It is known before the cluster has formed.
+    /// The certificate authority that is derived from the cluster secret, if the node has a list of
+    /// peers. It is known before the cluster has formed.
     pub(crate) authority: Option<Authority>,
     /// Where peers reach this node.
     pub(crate) address: String,
@@ -32,9 +35,9 @@ pub struct Nodes {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ClusterMember {
-    /// Its id.
+    /// The node's id.
     pub id: NodeId,
-    /// Its name, or else its id as text.
+    /// The node's name, or its id as text if it has no name.
     pub name: String,
     /// The host and port at which peers reach it.
     pub address: String,
@@ -49,7 +52,8 @@ pub trait NodesHandle: Sealed + Send + Sync {
     fn role(&self) -> Role;
 
     /// Whether this node leads and its lease has not run out. Unlike [`role`](Self::role), this is
-    /// right even just after the process was frozen. Call it before work that only the leader may do.
+    /// correct even just after the process was frozen. Call it before work that only the leader may
+    /// do.
     fn is_leader(&self) -> bool;
 
     /// The members, ordered by id. The list is empty until the cluster has formed.
@@ -68,7 +72,7 @@ pub trait NodesConsumer: Send + Sync + 'static {
     fn members_changed(&self, members: &[ClusterMember]) {}
 }
 
-fn list(members: &Members) -> Vec<ClusterMember> {
+fn list_members(members: &Members) -> Vec<ClusterMember> {
     let all = members.nodes.iter().map(|(id, member)| ClusterMember {
         id: *id,
         name: member.name.clone(),
@@ -79,8 +83,8 @@ fn list(members: &Members) -> Vec<ClusterMember> {
 }
 
 impl Nodes {
-    /// Reports to `consumer` until the node stops or the returned future is dropped. Spawn the future
-    /// in your actor's scope, so that it ends with the actor.
+    /// Reports to `consumer` until the node stops or the returned future is dropped. Spawn the
+    /// future in your actor's scope, so that it ends with the actor.
     pub fn report_to<C: NodesConsumer>(
         &self,
         consumer: C,
@@ -94,7 +98,7 @@ impl Nodes {
                 tokio::select! {
                     biased;
                     Ok(()) = members.changed() => {
-                        let all = list(&members.borrow_and_update());
+                        let all = list_members(&members.borrow_and_update());
                         consumer.members_changed(&all);
                     }
                     changed = role.changed() => {
@@ -132,7 +136,7 @@ impl NodesHandle for Nodes {
     }
 
     fn members(&self) -> Vec<ClusterMember> {
-        list(&self.group.status.members())
+        list_members(&self.group.status.members())
     }
 }
 

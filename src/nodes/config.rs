@@ -1,4 +1,5 @@
-//! The settings that say how a node finds its cluster.
+//! The settings that say how a node founds or joins its cluster, and their validation. The caller
+//! of `nodes::start` builds them.
 
 use std::fmt;
 use std::time::Duration;
@@ -64,19 +65,20 @@ impl NodesConfig {
         NodesConfig { learner: true, ..self }
     }
 
-    /// Sets how long followers wait for a silent leader. The default is 500 ms. It must be more than
-    /// five round trips between any two nodes, and the same on all nodes.
+    /// Sets how long followers wait for a silent leader. The default is 500 ms. It must be more
+    /// than five round trips between any two nodes, and the same on all nodes.
     pub fn election_timeout(self, timeout: Duration) -> Self {
         NodesConfig { election_timeout: timeout, ..self }
     }
 
-    /// Sets how fast this node sends chunks to a peer that is catching up. The default is 256 MiB/s.
-    pub fn catch_up_rate(self, bytes_a_second: u64) -> Self {
-        NodesConfig { catch_up_rate: bytes_a_second, ..self }
+    /// Sets how fast this node sends chunks of its log to a peer that is catching up. The default
+    /// is 256 MiB/s.
+    pub fn catch_up_rate(self, bytes_per_second: u64) -> Self {
+        NodesConfig { catch_up_rate: bytes_per_second, ..self }
     }
 
-    /// Checks these settings, alone and against the network's, and says how an empty node gets into
-    /// a cluster.
+    /// Validates these settings, both alone and against the network's. Returns how the node gets
+    /// into a cluster if it is in none.
     pub(crate) fn check(
         &self,
         network: &NetworkConfig,
@@ -100,7 +102,7 @@ impl NodesConfig {
         Invalid::unless(
             is_alone || network.listen.is_some(),
             "peer_listen",
-            "a node of several needs it",
+            "a node that has peers needs it",
         )?;
         let is_wildcard = network.listen.is_some_and(|it| it.ip().is_unspecified());
         Invalid::unless(

@@ -1,4 +1,6 @@
-//! The states' partner: their calls, made on consensus, the network and the store.
+//! The I/O half of the nodes subsystem: `MembershipDriver` implements `MembershipIo` with calls to
+//! Raft, the network and storage. Slow calls run in tasks, which report their results to the state
+//! machine as messages.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,87 +21,96 @@ use crate::storage::DiskSpace;
 
 pub(super) struct MembershipDriver {
     scope: Scope<NodesSubsystem>,
-    office: Membership,
+    membership: Membership,
     control: MemberControl,
-    way: JoinMethod,
-    refuse: Option<Reply<String>>,
+    join_method: JoinMethod,
+    /// Tells `start` why the node could not join. `fail_start` takes it.
+    join_failure: Option<Reply<String>>,
 }
 
 impl MembershipDriver {
+    /// Also forwards changes of the role, the members, the peers and the disk space to the state
+    /// machine, and starts to accept connections from peers.
     pub(super) fn new(
         scope: &Scope<NodesSubsystem>,
-        office: Membership,
+        membership: Membership,
         control: MemberControl,
         disk: DiskSpace,
-        way: JoinMethod,
-        refuse: Option<Reply<String>>,
+        join_method: JoinMethod,
+        join_failure: Option<Reply<String>>,
     ) -> Self {
         let address = scope.address().clone();
-        office.cluster.report_members_to(scope, NodesMessage::Members);
-        office.cluster.report_to(scope, NodesMessage::Role);
-        office.network.watch(move |news| _ = address.tell(NodesMessage::Peer(news)));
-        office.network.serve(&[CallKind::Petition], Arc::new(office.clone()));
-        office.network.listen();
+        membership.cluster.report_members_to(scope, NodesMessage::Members);
+        membership.cluster.report_to(scope, NodesMessage::Role);
+        membership.network.watch(move |event| _ = address.tell(NodesMessage::Peer(event)));
+        membership.network.serve(&[CallKind::Petition], Arc::new(membership.clone()));
+        membership.network.listen();
         let address = scope.address().clone();
-        scope.spawn("watch on disk space", async move {
+        scope.spawn("disk space watcher", async move {
             loop {
                 disk.out_of_space().await;
                 address.tell(NodesMessage::OutOfSpace);
                 tokio::time::sleep(limits::OUT_OF_SPACE_REPORT_INTERVAL).await;
             }
         });
-        MembershipDriver { scope: scope.clone(), office, control, way, refuse }
+        MembershipDriver { scope: scope.clone(), membership, control, join_method, join_failure }
     }
 
+    /// Runs `task`, and sends its result to the state machine.
     fn spawn<F: Future<Output = NodesMessage> + Send + 'static>(
         &self,
         name: &'static str,
         task: impl FnOnce(Membership) -> F,
     ) {
-        self.scope.spawn_for(name, task(self.office.clone()));
+        self.scope.spawn_for(name, task(self.membership.clone()));
     }
 }
 
-/// On disk first, so that no peer deals with a node which may forget what cluster it is of.
-async fn settle(office: &Membership, identity: NodeIdentity) -> Result<(), MembershipError> {
+/// Makes this node a member with `identity`. The identity is saved before the network uses it, so
+/// that no peer deals with a node that could forget its cluster in a crash.
+async fn adopt_identity(
+    membership: &Membership,
+    identity: NodeIdentity,
+) -> Result<(), MembershipError> {
     let identity =
-        NodeIdentity { address: office.network.hello().address, replaces: None, ..identity };
-    office
+        NodeIdentity { address: membership.network.hello().address, replaces: None, ..identity };
+    membership
         .metadata
         .save_identity(identity.clone())
         .await
         .map_err(|error| MembershipError::Refused(error.to_string()))?;
-    office.network.identify(PeerCredentials::member(identity.authority), Some(&identity));
+    membership.network.identify(PeerCredentials::member(identity.authority), Some(&identity));
     Ok(())
 }
 
-fn joined(result: Result<(), MembershipError>) -> NodesMessage {
+fn join_result_message(result: Result<(), MembershipError>) -> NodesMessage {
     result.map_or_else(NodesMessage::Rebuffed, |()| NodesMessage::Joined)
 }
 
 impl MembershipIo for MembershipDriver {
     fn found(&self, members: Members) {
-        let (JoinMethod::Alone(authority) | JoinMethod::Peers { authority, .. }) = self.way else {
+        let (JoinMethod::Alone(authority) | JoinMethod::Peers { authority, .. }) = self.join_method
+        else {
             return;
         };
         let control = self.control.clone();
-        self.spawn("founding", async move |office| {
-            let welcome =
-                NodeIdentity::new(authority, ClusterId((office.entropy)()), String::new())
+        self.spawn("founding", async move |membership| {
+            let identity =
+                NodeIdentity::new(authority, ClusterId((membership.entropy)()), String::new())
                     .with_members(&members);
             match control.found(members).await {
-                Ok(()) => joined(settle(&office, welcome).await),
+                Ok(()) => join_result_message(adopt_identity(&membership, identity).await),
                 Err(why) => NodesMessage::Rebuffed(MembershipError::Refused(why)),
             }
         });
     }
 
     fn survey(&self) {
-        let JoinMethod::Peers { addresses, .. } = self.way.clone() else { return };
-        self.spawn("survey", async |office| {
-            let office = &office;
+        let JoinMethod::Peers { addresses, .. } = self.join_method.clone() else { return };
+        self.spawn("survey", async |membership| {
+            let membership = &membership;
             let ask = |address: String| async move {
-                let answer = office
+                let answer = membership
                     .network
                     .visit(&address, to_json(&MembershipRequest::Standing))
                     .await
@@ -111,67 +122,73 @@ impl MembershipIo for MembershipDriver {
     }
 
     fn advertise(&self, address: &str) {
-        self.office.network.advertise(address.into());
+        self.membership.network.advertise(address.into());
     }
 
     fn apply(&self, addresses: Vec<String>, member: Member) {
-        let invitation =
-            if let JoinMethod::Invited(token) = &self.way { Some(token.secret) } else { None };
-        let replaces = self.office.metadata.identity().and_then(|it| it.replaces);
+        let invitation = if let JoinMethod::Invited(token) = &self.join_method {
+            Some(token.secret)
+        } else {
+            None
+        };
+        let replaces = self.membership.metadata.identity().and_then(|it| it.replaces);
         let applicant = JoinCandidate {
-            id: self.office.metadata.node(),
+            id: self.membership.metadata.node(),
             member,
             level: FORMAT_LEVEL,
             replaces,
         };
-        let petition = to_json(&MembershipRequest::Join { applicant, invitation });
-        self.spawn("application", async move |office| {
-            let mut faults = Vec::new();
+        let request = to_json(&MembershipRequest::Join { applicant, invitation });
+        self.spawn("join request", async move |membership| {
+            // For each address that failed: the reason, and whether the failure is permanent.
+            let mut failures = Vec::new();
             for address in addresses {
-                match office
+                match membership
                     .network
-                    .visit(&address, petition.clone())
+                    .visit(&address, request.clone())
                     .await
                     .map(|answer| parse(&answer))
                 {
-                    Ok(Ok(welcome)) => return joined(settle(&office, welcome).await),
+                    Ok(Ok(identity)) => {
+                        return join_result_message(adopt_identity(&membership, identity).await);
+                    }
                     Ok(Err(refusal @ MembershipError::Refused(_))) => {
                         return NodesMessage::Rebuffed(refusal);
                     }
-                    Ok(Err(later)) => faults.push((format!("{address}: {later}"), false)),
-                    Err(fault) => faults.push((format!("{address}: {fault}"), fault.is_final())),
+                    Ok(Err(later)) => failures.push((format!("{address}: {later}"), false)),
+                    Err(error) => failures.push((format!("{address}: {error}"), error.is_final())),
                 }
             }
-            let (reasons, is_final): (Vec<_>, Vec<_>) = faults.into_iter().unzip();
-            let denial = if is_final.contains(&false) {
+            let (reasons, is_final): (Vec<_>, Vec<_>) = failures.into_iter().unzip();
+            let make_error = if is_final.contains(&false) {
                 MembershipError::Later
             } else {
                 MembershipError::Refused
             };
-            NodesMessage::Rebuffed(denial(reasons.join("; ")))
+            NodesMessage::Rebuffed(make_error(reasons.join("; ")))
         });
     }
 
     fn give_up(&mut self, why: &str) {
-        self.refuse.take().into_iter().for_each(|refuse| refuse.send(why.into()));
+        self.join_failure.take().into_iter().for_each(|reply| reply.send(why.into()));
     }
 
     fn keep(&self, peers: BTreeMap<NodeId, String>) {
-        self.office.network.keep(peers);
+        self.membership.network.keep(peers);
     }
 
-    fn amend(&self, amendment: MembershipChange) {
-        tracing::info!("changing the members: {amendment:?}");
+    fn amend(&self, change: MembershipChange) {
+        tracing::info!("changing the members: {change:?}");
         let control = self.control.clone();
-        self.spawn("amendment", async move |_| {
-            NodesMessage::Amended(control.amend(amendment).await)
+        self.spawn("membership change", async move |_| {
+            NodesMessage::Amended(control.amend(change).await)
         });
     }
 
     fn raise_level(&self, level: u32) {
-        self.spawn("format level", async move |office| {
+        self.spawn("format level", async move |membership| {
             NodesMessage::Amended(
-                office
+                membership
                     .command(ClusterCommand::Level(level))
                     .await
                     .map(drop)
@@ -187,12 +204,12 @@ impl MembershipIo for MembershipDriver {
 
     fn succeed(&self, leader: NodeId) {
         let control = self.control.clone();
-        self.scope.spawn("succession", async move { control.succeed(leader).await });
+        self.scope.spawn("leader replacement", async move { control.succeed(leader).await });
     }
 
     fn poll(&self) {
-        self.spawn("poll", async |office| {
-            NodesMessage::Polled(office.standings().await.into_values().collect())
+        self.spawn("poll", async |membership| {
+            NodesMessage::Polled(membership.standings().await.into_values().collect())
         });
     }
 
@@ -201,38 +218,38 @@ impl MembershipIo for MembershipDriver {
     }
 
     fn followers(&self) -> BTreeMap<NodeId, FollowerProgress> {
-        self.office.cluster.followers()
+        self.membership.cluster.followers()
     }
 
     fn majority_has_space(&self) -> bool {
-        self.office.writer.majority_has_space()
+        self.membership.writer.majority_has_space()
     }
 
     fn remember(&self, members: Members) {
-        let metadata = self.office.metadata.clone();
+        let metadata = self.membership.metadata.clone();
         let changed = metadata
             .identity()
             .and_then(|old| Some(old.clone().with_members(&members)).filter(|new| *new != old));
         if let Some(identity) = changed {
-            self.scope.spawn("remembering the members", async move {
+            self.scope.spawn("saving the contacts", async move {
                 _ = metadata.save_identity(identity).await
             });
         }
     }
 
     fn contacts(&self) -> BTreeMap<NodeId, String> {
-        self.office.metadata.identity().map(|it| it.contacts).unwrap_or_default()
+        self.membership.metadata.identity().map(|it| it.contacts).unwrap_or_default()
     }
 
     fn is_abstaining(&self) -> bool {
-        self.office.metadata.is_abstaining()
+        self.membership.metadata.is_abstaining()
     }
 
     fn applied(&self) -> LogIndex {
-        self.office.catalog.read().applied_index()
+        self.membership.catalog.read().applied_index()
     }
 
     fn level(&self) -> u32 {
-        self.office.catalog.read().format_level()
+        self.membership.catalog.read().format_level()
     }
 }

@@ -1,4 +1,7 @@
-//! The cluster's business with operators and with other nodes.
+//! Defines `Membership`, the handle through which operators list, invite and remove members. It
+//! also answers other nodes' requests to join, to report this node's status, or to change the
+//! members. Any node accepts a change, and forwards it to the leader's state machine, which
+//! decides.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -40,41 +43,44 @@ pub(crate) struct Membership {
 pub(crate) struct MemberStatus {
     pub(crate) id: NodeId,
     pub(crate) member: Member,
-
-    /// `None` if it does not answer.
+    /// The member's applied index. `None` if it does not answer.
     pub(crate) applied: Option<LogIndex>,
 }
 
+/// Decodes a peer's answer, which is a `Result` in JSON. Invalid JSON counts as a temporary
+/// failure.
 pub(super) fn parse<T: DeserializeOwned>(answer: &[u8]) -> Result<T, MembershipError> {
     serde_json::from_slice(answer).map_err(MembershipError::later)?
 }
 
 impl Membership {
-    /// Asks each member itself, so it works with no leader too.
+    /// Lists the members. It asks each member directly, so it works even without a leader.
     pub(crate) async fn seats(&self) -> Vec<MemberStatus> {
-        let (members, standings) = (self.cluster.members(), self.standings().await);
-        let seat = |(id, member): (&NodeId, &Member)| MemberStatus {
+        let members = self.cluster.members();
+        let statuses = self.standings().await;
+        let status_of = |(id, member): (&NodeId, &Member)| MemberStatus {
             id: *id,
             member: member.clone(),
-            applied: standings.get(id).map(|it| it.applied),
+            applied: statuses.get(id).map(|it| it.applied),
         };
-        members.nodes.iter().map(seat).collect()
+        members.nodes.iter().map(status_of).collect()
     }
 
+    /// The status of this node, and of each other member that answers in time.
     pub(super) async fn standings(&self) -> BTreeMap<NodeId, NodeStatus> {
         let others =
             self.cluster.members().nodes.into_keys().filter(|id| *id != self.metadata.node());
         let asked = others.map(|id| {
             timeout(
                 self.cluster.lease() * 2,
-                self.ask::<NodeStatus>(id, &MembershipRequest::Standing),
+                self.ask_peer::<NodeStatus>(id, &MembershipRequest::Standing),
             )
         });
         let answers = join_all(asked).await.into_iter().flatten().flatten();
-        answers.chain([self.standing()]).map(|standing| (standing.id, standing)).collect()
+        answers.chain([self.own_status()]).map(|status| (status.id, status)).collect()
     }
 
-    /// A token for one node, and when it expires.
+    /// Creates a join token that admits one node. Returns its text and its expiry.
     pub(crate) async fn invite(&self) -> Result<(String, Timestamp), MembershipError> {
         let identity = self.metadata.identity().ok_or(MembershipError::later(NoLeader))?;
         let secret =
@@ -93,27 +99,28 @@ impl Membership {
         ))
     }
 
-    /// `which` is an id or a name.
-    pub(crate) async fn remove(&self, which: &str) -> Result<(), MembershipError> {
+    /// Removes the member that has this id or name.
+    pub(crate) async fn remove(&self, id_or_name: &str) -> Result<(), MembershipError> {
         self.barrier.catch_up().await.map_err(MembershipError::later)?;
         let nodes = self.cluster.members().nodes;
-        let by_name = || nodes.iter().find(|(_, it)| it.name == which).map(|(id, _)| *id);
+        let by_name = || nodes.iter().find(|(_, it)| it.name == id_or_name).map(|(id, _)| *id);
         let id = nodes
             .keys()
             .copied()
-            .find(|id| id.to_string() == which)
+            .find(|id| id.to_string() == id_or_name)
             .or_else(by_name)
             .ok_or(MembershipError::NoSuchNode)?;
-        insist(|| self.put(LeaderRequest::Remove(id))).await
+        with_retries(|| self.send_to_leader(LeaderRequest::Remove(id))).await
     }
 
-    /// Each command is such that it may be applied twice.
+    /// Commits `command` to the log, and returns the result of applying it. A retry may commit it
+    /// twice, so every `ClusterCommand` must be idempotent.
     pub(super) async fn command(
         &self,
         command: ClusterCommand,
     ) -> Result<ApplyResult, MembershipError> {
         let data = to_json(&command);
-        insist(|| async {
+        with_retries(|| async {
             self.writer
                 .submit(EntryKind::Cluster, data.clone())
                 .await
@@ -122,34 +129,37 @@ impl Membership {
         .await
     }
 
-    /// To the leader, wherever that is.
-    async fn put(&self, motion: LeaderRequest) -> Result<(), MembershipError> {
+    /// Sends `request` to the leader. If this node follows no leader, its own state machine
+    /// answers.
+    async fn send_to_leader(&self, request: LeaderRequest) -> Result<(), MembershipError> {
         match self.cluster.role() {
             Role::Following { leader, .. } => {
-                self.ask(leader, &MembershipRequest::Motion(motion)).await
+                self.ask_peer(leader, &MembershipRequest::Motion(request)).await
             }
-            _ => self.decide(motion).await,
+            _ => self.send_to_actor(request).await,
         }
     }
 
-    async fn decide(&self, motion: LeaderRequest) -> Result<(), MembershipError> {
+    /// Passes `request` to this node's state machine, which grants it only if the node is the
+    /// leader.
+    async fn send_to_actor(&self, request: LeaderRequest) -> Result<(), MembershipError> {
         self.actor
-            .ask(|reply| NodesMessage::Motion(motion, reply), limits::AVAILABILITY_TIMEOUT)
+            .ask(|reply| NodesMessage::Motion(request, reply), limits::AVAILABILITY_TIMEOUT)
             .await
             .map_err(MembershipError::later)?
     }
 
-    fn ask<T: DeserializeOwned>(
+    fn ask_peer<T: DeserializeOwned>(
         &self,
         peer: NodeId,
-        petition: &MembershipRequest,
+        request: &MembershipRequest,
     ) -> impl Future<Output = Result<T, MembershipError>> + use<T> {
         let answer =
-            self.network.call(peer, Channel::Control, CallKind::Petition, vec![to_json(petition)]);
+            self.network.call(peer, Channel::Control, CallKind::Petition, vec![to_json(request)]);
         async { parse(&answer.await.map_err(MembershipError::later)?) }
     }
 
-    fn standing(&self) -> NodeStatus {
+    fn own_status(&self) -> NodeStatus {
         let leads = matches!(self.cluster.role(), Role::Leading { .. });
         NodeStatus {
             id: self.metadata.node(),
@@ -161,7 +171,9 @@ impl Membership {
         }
     }
 
-    async fn welcome(
+    /// Handles a request to join, and returns the identity that the new node must save. A caller
+    /// without a cluster certificate must present the secret of a join token as `invitation`.
+    async fn handle_join(
         &self,
         caller: PeerCaller,
         applicant: JoinCandidate,
@@ -173,23 +185,30 @@ impl Membership {
             .filter(|it| it.replaces.is_none())
             .ok_or(MembershipError::later("that node is in no cluster yet"))?;
         if caller == PeerCaller::Stranger {
-            self.redeem(invitation.unwrap_or_default(), applicant.id).await?;
+            self.redeem_join_token(invitation.unwrap_or_default(), applicant.id).await?;
         }
-        // One of the founders needs no leader's word, and there may be none before it is in.
+        // A founding member is already in the list, and must not wait for a leader's approval:
+        // there may be no leader until it has joined.
         let committed = self.catalog.read().members().map(|(_, members)| members.clone());
         let members = committed.unwrap_or_else(|| self.cluster.members());
         if applicant.replaces.is_some() || !members.nodes.contains_key(&applicant.id) {
-            self.put(LeaderRequest::Admit(applicant)).await?;
+            self.send_to_leader(LeaderRequest::Admit(applicant)).await?;
         }
-        // A log that is still being filled names no members, or those of long ago.
+        // While this node is still receiving the log, its members are missing or out of date. The
+        // new node then gets the contacts that this node has saved.
         let members = self.cluster.members();
         let is_current =
             members.nodes.contains_key(&self.metadata.node()) && !self.metadata.is_abstaining();
         Ok(if is_current { identity.with_members(&members) } else { identity })
     }
 
-    /// It is checked first, so that a stranger cannot make the log grow.
-    async fn redeem(&self, secret: [u8; 16], node: NodeId) -> Result<(), MembershipError> {
+    /// Uses up a join token for `node`. The token is checked before anything is proposed, so that
+    /// an unauthenticated caller cannot make the log grow.
+    async fn redeem_join_token(
+        &self,
+        secret: [u8; 16],
+        node: NodeId,
+    ) -> Result<(), MembershipError> {
         let token = TokenHash::of(&secret);
         self.barrier.catch_up().await.map_err(MembershipError::later)?;
         let refused =
@@ -205,8 +224,8 @@ impl Membership {
     }
 }
 
-/// Tries for as long as a sender is held.
-async fn insist<T, F: Future<Output = Result<T, MembershipError>>>(
+/// Repeats `attempt` after each temporary failure, for up to `AVAILABILITY_TIMEOUT`.
+async fn with_retries<T, F: Future<Output = Result<T, MembershipError>>>(
     attempt: impl Fn() -> F,
 ) -> Result<T, MembershipError> {
     let deadline = Instant::now() + limits::AVAILABILITY_TIMEOUT;
@@ -235,18 +254,19 @@ impl PeerService for Membership {
         Box::pin(async move {
             match (serde_json::from_slice(&payload).map_err(|error| error.to_string())?, caller) {
                 (MembershipRequest::Standing, PeerCaller::Member(_) | PeerCaller::Certified) => {
-                    Ok(to_json(&Ok::<_, MembershipError>(self.standing())))
+                    Ok(to_json(&Ok::<_, MembershipError>(self.own_status())))
                 }
-                (MembershipRequest::Motion(motion), PeerCaller::Member(_)) => {
-                    Ok(to_json(&self.decide(motion).await))
+                (MembershipRequest::Motion(request), PeerCaller::Member(_)) => {
+                    Ok(to_json(&self.send_to_actor(request).await))
                 }
                 (MembershipRequest::Join { applicant, invitation }, _) => {
-                    let (node, address) = (applicant.id, applicant.member.address.clone());
-                    let welcome = self.welcome(caller, applicant, invitation).await;
-                    if let Err(MembershipError::Refused(why)) = &welcome {
-                        tracing::warn!(%node, address, "a node was not let in: {}", why.escape_debug());
+                    let node = applicant.id;
+                    let address = applicant.member.address.clone();
+                    let result = self.handle_join(caller, applicant, invitation).await;
+                    if let Err(MembershipError::Refused(why)) = &result {
+                        tracing::warn!(%node, address, "a node's request to join was refused: {}", why.escape_debug());
                     }
-                    Ok(to_json(&welcome))
+                    Ok(to_json(&result))
                 }
                 _ => Err("only a member may ask that".into()),
             }

@@ -1,7 +1,12 @@
 //! Nodes: founds or joins a cluster, changes its members, and elects its leader.
 //!
 //! [`start`] also starts what a member needs: Raft, catch-up from peers, and the comparison of
-//! clocks. A host can ask who leads, and run work of its own on the leader alone.
+//! clocks. A host (the program that embeds the node) can ask who leads, and run work of its own on
+//! the leader alone.
+//!
+//! In the source, `states` makes the decisions and `driver` does their I/O. `membership` serves
+//! operators and other nodes, with the messages in `request`. `token` encodes join tokens, and
+//! `succession` moves a node to a cluster that was recovered without it.
 
 mod api;
 mod config;

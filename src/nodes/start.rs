@@ -1,4 +1,5 @@
-//! Starts the subsystems that make a node a member of a cluster.
+//! Starts the subsystems that make a node a member of a cluster: Raft, the comparison of clocks,
+//! catch-up from peers, and last the nodes subsystem, which founds or joins the cluster.
 
 use nightdesk_actors::{Policy, Reply, StartError, System};
 
@@ -25,8 +26,8 @@ pub async fn start(
     let system = &storage.with_node_clock(system);
     let Storage { store, clock, entropy } = storage;
     let peers = &network.peers;
-    let way = config.check(&network.config, entropy)?;
-    refuse_second_log(store, &way)?;
+    let join_method = config.check(&network.config, entropy)?;
+    refuse_second_log(store, &join_method)?;
     let me = config.member(&store.metadata, &network.config)?;
     peers.advertise(me.address.clone());
 
@@ -43,15 +44,15 @@ pub async fn start(
     .await?;
     let leads_alone = match store.metadata.identity() {
         Some(_) => group.status.is_only_voter(),
-        None => matches!(way, JoinMethod::Alone(_)),
+        None => matches!(join_method, JoinMethod::Alone(_)),
     };
     let chunk_server =
         catchup::start(system, store, &group, peers.clone(), entropy.clone(), config.catch_up_rate)
             .await?;
     let authority =
-        if let JoinMethod::Peers { authority, .. } = way { Some(authority) } else { None };
+        if let JoinMethod::Peers { authority, .. } = join_method { Some(authority) } else { None };
     let address = me.address.clone();
-    let membership = start_membership(system, storage, &group, peers, me, way).await?;
+    let membership = start_membership(system, storage, &group, peers, me, join_method).await?;
     Ok(Nodes {
         storage: storage.clone(),
         network: peers.clone(),
@@ -65,12 +66,13 @@ pub async fn start(
     })
 }
 
-/// A node that has entries but no cluster cannot join one, because the two logs would conflict.
-fn refuse_second_log(store: &Store, way: &JoinMethod) -> Result<(), Error> {
-    let conflicts = |last: LogId| match way {
+/// Fails if the node is about to join a cluster but already has log entries, because the two logs
+/// would conflict.
+fn refuse_second_log(store: &Store, join_method: &JoinMethod) -> Result<(), Error> {
+    let conflicts = |last: LogId| match join_method {
         JoinMethod::Alone(_) => false,
         JoinMethod::Invited(_) => true,
-        // A founding that was interrupted has written one entry, and may be finished.
+        // An interrupted founding has written only the entry at index 0, and may be resumed.
         _ => last.index.0 > 0,
     };
     if store.metadata.identity().is_none() && store.log.bounds().1.is_some_and(conflicts) {
@@ -80,17 +82,18 @@ fn refuse_second_log(store: &Store, way: &JoinMethod) -> Result<(), Error> {
     Ok(())
 }
 
+/// Gives the network its credentials, starts the nodes actor, and waits until that is ready.
 async fn start_membership(
     system: &System,
     storage: &Storage,
     group: &Group,
     network: &PeerNetwork,
     me: Member,
-    way: JoinMethod,
+    join_method: JoinMethod,
 ) -> Result<Membership, Error> {
     let Store { metadata, catalog, disk, .. } = storage.store.clone();
     let Group { status, writer, barrier, control, .. } = group.clone();
-    match (metadata.identity(), &way) {
+    match (metadata.identity(), &join_method) {
         (Some(identity), _) => {
             network.identify(PeerCredentials::member(identity.authority), Some(&identity))
         }
@@ -115,8 +118,8 @@ async fn start_membership(
         clock: system.clock(),
         me: me.clone(),
     };
-    let (refuse, mut refusal) = Reply::channel();
-    let mut refuse = Some(refuse);
+    let (failure_reply, mut join_failure) = Reply::channel();
+    let mut failure_reply = Some(failure_reply);
     let handle = membership.clone();
     let started = actor.start(move |scope| {
         let driver = MembershipDriver::new(
@@ -124,27 +127,27 @@ async fn start_membership(
             handle.clone(),
             control.clone(),
             disk.clone(),
-            way.clone(),
-            refuse.take(),
+            join_method.clone(),
+            failure_reply.take(),
         );
-        let way = match metadata.identity() {
+        let join_method = match metadata.identity() {
             Some(NodeIdentity { replaces: Some(old), mut contacts, .. }) => {
                 contacts.remove(&old);
                 Some(JoinMethod::Again(contacts.into_values().collect()))
             }
             Some(_) => None,
-            None => Some(way.clone()),
+            None => Some(join_method.clone()),
         };
         NodesSubsystem {
             cluster: Box::new(driver),
             id: metadata.node(),
             me: me.clone(),
-            way,
+            way: join_method,
             view: PeerView::default(),
         }
     });
-    // The reason for a refusal says more than the failed start that follows from it.
-    let explain = |error: StartError| match refusal.try_take() {
+    // Prefer the reason why the join failed to the generic error of the failed start.
+    let explain = |error: StartError| match join_failure.try_take() {
         Some(why) => Error::new(ErrorKind::Join, format!("this node cannot join: {why}")),
         None => error.into(),
     };

@@ -1,4 +1,6 @@
-//! The nodes subsystem's data, its messages, and the trait through which its states do I/O.
+//! Defines the data and the messages of the nodes subsystem, which founds or joins a cluster and
+//! changes its members. `MembershipIo` is the trait through which its states do I/O, and
+//! `driver.rs` implements it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,41 +12,44 @@ use crate::consensus::{FollowerProgress, MembershipChange, Role};
 use crate::model::{Authority, LogIndex, Member, Members, NodeId};
 use crate::network::{Hello, PeerEvent};
 
-/// How a node that is in no cluster gets into one.
+/// How a node that is not a member of a cluster becomes one.
 #[derive(Clone)]
 pub(crate) enum JoinMethod {
-    /// It founds one of its own.
+    /// It founds a cluster of one, with this certificate authority.
     Alone(Authority),
+    /// It joins with a token that a member has issued.
     Invited(JoinToken),
-    /// It was a member, and asks at these addresses for a new place.
+    /// It was a member, but has lost its vote or set its log aside. It asks the members at these
+    /// addresses to admit it again.
     Again(Vec<String>),
-    /// `advertised` says that its own address is not to be taken from the list.
-    Peers {
-        addresses: Vec<String>,
-        authority: Authority,
-        advertised: bool,
-    },
+    /// It joins the cluster of the nodes at `addresses`, or founds one with them. Unless
+    /// `advertised` says that its own address was configured, it finds that address in the list.
+    Peers { addresses: Vec<String>, authority: Authority, advertised: bool },
 }
 
 pub(super) struct NodesSubsystem {
     pub(super) cluster: Box<dyn MembershipIo>,
     pub(super) id: NodeId,
+    /// This node's name and address, and whether it is a permanent learner.
     pub(super) me: Member,
-    /// `None` if it is in one.
+    /// `None` if the node was already a member when it started.
     pub(super) way: Option<JoinMethod>,
     pub(super) view: PeerView,
 }
 
-/// What this node knows of the others.
+/// What this node knows about the other nodes.
 #[derive(Default)]
 pub(super) struct PeerView {
     pub(super) role: Role,
     pub(super) members: Members,
+    /// The latest hello from each peer, which gives the peer's address and format level.
     pub(super) heard: BTreeMap<NodeId, Hello>,
-    /// Addresses from a peer whose log is ahead.
+    /// The members' addresses according to a peer whose log is ahead of this node's.
     pub(super) hearsay: BTreeMap<NodeId, String>,
+    /// The peers to which this node is connected.
     pub(super) up: BTreeSet<NodeId>,
-    /// Before this, on the monotonic clock, it does not hand over again for lack of disk space.
+    /// The earliest time, on the monotonic clock, at which this node may again hand over leadership
+    /// for lack of disk space.
     pub(super) next_handover: std::time::Duration,
 }
 
@@ -53,48 +58,63 @@ pub(super) enum NodesMessage {
     Role(Role),
     Members(Members),
     Peer(PeerEvent),
-    /// What each address of the list said, or why it did not.
+    /// For each configured peer address, that node's status or why it gave none.
     Surveyed(Vec<(String, Result<NodeStatus, String>)>),
+    /// This node has founded or joined a cluster, and has saved its identity.
     Joined,
+    /// An attempt to found or join a cluster has failed.
     Rebuffed(MembershipError),
-    /// Only a leader grants one.
+    /// A request to admit or remove a node. Only the leader can grant it.
     Motion(LeaderRequest, Reply<Result<(), MembershipError>>),
+    /// A change of the members or of the format level has ended.
     Amended(Result<(), String>),
+    /// The status of each member that answered, including this node.
     Polled(Vec<NodeStatus>),
-    /// This node's disk is full, or too full for a batch of events. It comes again while that lasts.
+    /// This node's disk is full, or too full for a batch of events. The message repeats while that
+    /// lasts.
     OutOfSpace,
 }
 
-/// A call only enqueues, or reads memory.
+/// The states' access to Raft, the network and storage. No method blocks: each either reads memory,
+/// or starts work whose result, if any, arrives as a `NodesMessage`.
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait MembershipIo: Send {
-    /// Answers `Joined`.
+    /// Founds a cluster with these members. Answers `Joined` or `JoinFailed`.
     fn found(&self, members: Members);
-    /// Answers `Surveyed`.
+    /// Asks each configured peer address for its status. Answers `Surveyed`.
     fn survey(&self);
+    /// Sets the address that this node gives its peers.
     fn advertise(&self, address: &str);
-    /// Asks at each address until one answers. Answers `Joined` or `Rebuffed`.
+    /// Asks to join at each address in turn, until one admits or refuses this node. Answers
+    /// `Joined` or `JoinFailed`.
     fn apply(&self, addresses: Vec<String>, me: Member);
-    /// Fails the node's start.
+    /// Gives `why` as the reason that the node's start fails.
     fn give_up(&mut self, why: &str);
+    /// Maintains connections to these peers, and to no others.
     fn keep(&self, peers: BTreeMap<NodeId, String>);
-    /// Answers `Amended`, and so does the next.
-    fn amend(&self, amendment: MembershipChange);
+    /// Proposes a change of the members. Answers `ChangeFinished`.
+    fn amend(&self, change: MembershipChange);
+    /// Proposes a new format level for the cluster. Answers `ChangeFinished`.
     fn raise_level(&self, level: u32);
+    /// Transfers leadership to the node `to`.
     fn hand_over(&self, to: NodeId);
-    /// Gives up the lease of a leader that is dead, and asks who else has.
+    /// If the dead node `leader` is the current leader, ends its lease and starts a pre-vote. Only
+    /// nodes that have also ended the lease grant that vote.
     fn succeed(&self, leader: NodeId);
-    /// Answers `Polled`.
+    /// Asks each member for its status. Answers `Polled`.
     fn poll(&self);
     fn warn(&self, text: &str);
+    /// Each follower's replication progress. Only a leader knows it.
     fn followers(&self) -> BTreeMap<NodeId, FollowerProgress>;
     /// Whether a majority could store events without any node whose disk is full.
     fn majority_has_space(&self) -> bool;
-    /// Keeps them apart from the log, which may be lost.
+    /// Saves the members outside the log, so that the node can find them even if it loses its log.
     fn remember(&self, members: Members);
+    /// Whether this node may have lost entries that it had acknowledged.
     fn is_abstaining(&self) -> bool;
-    /// The members that it last remembered.
+    /// The addresses that `save_contacts` last saved.
     fn contacts(&self) -> BTreeMap<NodeId, String>;
     fn applied(&self) -> LogIndex;
+    /// The cluster's format level, which is the version of the data format that it uses.
     fn level(&self) -> u32;
 }

@@ -1,4 +1,6 @@
-//! A node whose cluster was given up for lost finds its successor.
+//! Moves a node to the successor of its cluster. A successor is the new cluster that `nightdesk
+//! cluster recover` creates from one surviving node, after a majority was lost. Every start checks
+//! for one before Raft runs.
 
 use std::time::Duration;
 
@@ -8,17 +10,19 @@ use crate::model::NodeIdentity;
 use crate::network::{ConnectError, PeerCredentials, PeerNetwork};
 use crate::storage::{StorageError, Store};
 
-/// If a former peer has been recovered alone, this node's log is a branch that lost. It is set
-/// aside, and the node asks to join. Consensus must not have started.
+/// Asks each last known member whether it now belongs to a successor. If one does, this node's log
+/// may have diverged from the successor's. It is then moved to a subfolder, and the node is marked
+/// to ask to join again. Raft must not have started.
 pub(crate) async fn follow_successor(
     store: &Store,
     network: &PeerNetwork,
-    patience: Duration,
+    probe_timeout: Duration,
 ) -> Result<(), StorageError> {
     let Some(identity) = store.metadata.identity() else { return Ok(()) };
     network.identify(PeerCredentials::member(identity.authority), Some(&identity));
     let others = identity.contacts.iter().filter(|(id, _)| **id != store.metadata.node());
-    let probes = others.map(|(_, address)| tokio::time::timeout(patience, network.probe(address)));
+    let probes =
+        others.map(|(_, address)| tokio::time::timeout(probe_timeout, network.probe(address)));
     let successor = join_all(probes).await.into_iter().find_map(|it| {
         if let Ok(Err(ConnectError::Superseded(by))) = it { Some(by) } else { None }
     });

@@ -1,3 +1,7 @@
+//! Tests the state machine of the nodes subsystem, which founds or joins a cluster and changes its
+//! members, against a mock of its I/O. Each scenario sends messages, and returns a trace of the
+//! transitions and I/O calls. The trace is compared with the file of the same name in `snapshots/`.
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -27,61 +31,63 @@ crate::scenarios::scenarios!(
     a_node_with_no_leader_asks_around,
 );
 
-const REVIEW: Duration = Duration::from_millis(200);
+/// Equal to both `MEMBERSHIP_REVIEW_INTERVAL` and `JOIN_RETRY_DELAY`.
+const INTERVAL: Duration = Duration::from_millis(200);
 
 thread_local! {
 /// Whether the disk of node 2 is full.
-static FULL: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+static NODE_2_IS_FULL: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }
 
 fn member(id: u64) -> Member {
     Member { address: format!("n{id}:1"), name: format!("n{id}"), learner: false }
 }
 
-/// Of node 1. Node 3 lags, and the others have all that it has.
-fn rig(way: Option<JoinMethod>) -> Rig<NodesSubsystem> {
-    let (mut cluster, trace) = (MockMembershipIo::new(), Trace::new());
+/// The machine of node 1. Followers 2 and 4 have its whole log, and follower 3 lags. `join_method`
+/// is `None` for a node that is already a member.
+fn rig(join_method: Option<JoinMethod>) -> Rig<NodesSubsystem> {
+    let mut io = MockMembershipIo::new();
+    let trace = Trace::new();
     let note = || {
         let trace = trace.clone();
         move |text: String| trace.note(text)
     };
     let [a, b, c, d, e, f, g, h, i, j, k] = std::array::from_fn(|_| note());
-    cluster
-        .expect_found()
+    io.expect_found()
         .returning(move |members| a(format!("found with {} voters", members.voters[0].len())));
-    cluster.expect_survey().returning(move || b("survey".into()));
-    cluster.expect_advertise().returning(move |address| c(format!("advertise {address}")));
-    cluster.expect_apply().returning(move |addresses, _| d(format!("apply at {addresses:?}")));
-    cluster.expect_give_up().returning(move |why| e(format!("give up: {why}")));
-    cluster.expect_amend().returning(move |amendment| f(format!("{amendment:?}")));
-    cluster.expect_hand_over().returning(move |to| g(format!("hand over to {}", to.0)));
-    cluster.expect_succeed().returning(move |leader| h(format!("succeed {}", leader.0)));
-    cluster.expect_poll().returning(move || i("poll".into()));
-    cluster.expect_warn().returning(move |text| j(format!("warn: {text}")));
-    cluster.expect_keep().returning(move |peers| k(format!("keep {:?}", peers.values())));
-    let pace = |id| {
+    io.expect_survey().returning(move || b("survey".into()));
+    io.expect_advertise().returning(move |address| c(format!("advertise {address}")));
+    io.expect_apply().returning(move |addresses, _| d(format!("apply at {addresses:?}")));
+    io.expect_give_up().returning(move |why| e(format!("give up: {why}")));
+    io.expect_amend().returning(move |change| f(format!("{change:?}")));
+    io.expect_hand_over().returning(move |to| g(format!("hand over to {}", to.0)));
+    io.expect_succeed().returning(move |leader| h(format!("succeed {}", leader.0)));
+    io.expect_poll().returning(move || i("poll".into()));
+    io.expect_warn().returning(move |text| j(format!("warn: {text}")));
+    io.expect_keep().returning(move |peers| k(format!("keep {:?}", peers.values())));
+    let progress = |id| {
         (
             NodeId(id),
             FollowerProgress {
                 matched: Some(LogIndex(if id == 3 { 5 } else { 9 })),
                 answers: true,
-                is_full: id == 2 && FULL.get(),
+                is_full: id == 2 && NODE_2_IS_FULL.get(),
             },
         )
     };
-    cluster.expect_followers().returning(move || BTreeMap::from([2, 3, 4].map(pace)));
-    cluster.expect_contacts().returning(BTreeMap::new);
-    cluster.expect_remember().return_const(());
-    cluster.expect_is_abstaining().return_const(false);
-    cluster.expect_majority_has_space().returning(|| !FULL.get());
-    cluster.expect_applied().return_const(LogIndex(9));
-    cluster.expect_level().return_const(crate::model::FORMAT_LEVEL);
+    io.expect_followers().returning(move || BTreeMap::from([2, 3, 4].map(progress)));
+    io.expect_contacts().returning(BTreeMap::new);
+    io.expect_remember().return_const(());
+    io.expect_is_abstaining().return_const(false);
+    io.expect_majority_has_space().returning(|| !NODE_2_IS_FULL.get());
+    io.expect_applied().return_const(LogIndex(9));
+    io.expect_level().return_const(crate::model::FORMAT_LEVEL);
     Rig::with_trace(
         NodesSubsystem {
-            cluster: Box::new(cluster),
+            cluster: Box::new(io),
             id: NodeId(1),
             me: member(1),
-            way,
+            way: join_method,
             view: PeerView::default(),
         },
         trace,
@@ -96,20 +102,21 @@ fn members(voters: &[u64], learners: &[u64]) -> NodesMessage {
     })
 }
 
-/// Of three, and the story starts here.
-fn leading(up: &[u64]) -> Rig<NodesSubsystem> {
+/// Node 1 as the leader of three voters, connected to the nodes in `connected`. The trace starts
+/// empty.
+fn leading(connected: &[u64]) -> Rig<NodesSubsystem> {
     let mut rig = rig(None);
     rig.send(members(&[1, 2, 3], &[]));
-    up.iter().for_each(|id| _ = rig.send(NodesMessage::Peer(PeerEvent::Up(NodeId(*id)))));
+    connected.iter().for_each(|id| _ = rig.send(NodesMessage::Peer(PeerEvent::Up(NodeId(*id)))));
     rig.send(NodesMessage::Role(Role::Leading { term: 1 })).trace().clear();
     rig
 }
 
-/// Its verdict is noted once the change that it began, if any, has been made.
-fn put(rig: &mut Rig<NodesSubsystem>, motion: LeaderRequest) {
-    let (reply, mut verdict) = Reply::channel();
-    rig.send(NodesMessage::Motion(motion, reply)).send(NodesMessage::Amended(Ok(())));
-    rig.trace().note(format!("verdict: {:?}", verdict.try_take().unwrap()));
+/// Sends `request`, completes any change that it starts, and notes the reply in the trace.
+fn request_change(rig: &mut Rig<NodesSubsystem>, request: LeaderRequest) {
+    let (reply, mut result) = Reply::channel();
+    rig.send(NodesMessage::Motion(request, reply)).send(NodesMessage::Amended(Ok(())));
+    rig.trace().note(format!("verdict: {:?}", result.try_take().unwrap()));
 }
 
 fn admit(id: u64, member: Member) -> LeaderRequest {
@@ -151,10 +158,10 @@ fn peers_found_one_only_when_all_are_empty() -> Trace {
         authority: Authority([0; 32]),
         advertised: false,
     }));
-    rig.send(surveyed(Err("nothing listens there".into()))).advance(REVIEW);
+    rig.send(surveyed(Err("nothing listens there".into()))).advance(INTERVAL);
     rig.send(surveyed(empty(3).map(|it| NodeStatus { founded: true, ..it })))
         .send(NodesMessage::Rebuffed(MembershipError::later("no leader")));
-    rig.advance(REVIEW).send(surveyed(empty(3))).send(NodesMessage::Joined).trace()
+    rig.advance(INTERVAL).send(surveyed(empty(3))).send(NodesMessage::Joined).trace()
 }
 
 fn an_invited_node_asks_until_it_is_refused() -> Trace {
@@ -163,7 +170,7 @@ fn an_invited_node_asks_until_it_is_refused() -> Trace {
         secret: [0; 16],
         addresses: vec!["b:1".into()],
     })));
-    rig.send(NodesMessage::Rebuffed(MembershipError::later("no leader"))).advance(REVIEW);
+    rig.send(NodesMessage::Rebuffed(MembershipError::later("no leader"))).advance(INTERVAL);
     rig.send(NodesMessage::Rebuffed(MembershipError::Refused("the token has been used".into())))
         .trace()
 }
@@ -180,17 +187,17 @@ fn a_follower_whose_leader_has_died_does_not_wait_for_a_timeout() -> Trace {
 
 fn a_learner_is_admitted_and_votes_once_it_has_caught_up() -> Trace {
     let mut rig = leading(&[2, 3]);
-    put(&mut rig, admit(4, member(4)));
-    rig.send(members(&[1, 2], &[3, 4])).advance(REVIEW).send(NodesMessage::Amended(Ok(())));
-    rig.send(members(&[1, 2, 4], &[3])).advance(REVIEW * 2).trace()
+    request_change(&mut rig, admit(4, member(4)));
+    rig.send(members(&[1, 2], &[3, 4])).advance(INTERVAL).send(NodesMessage::Amended(Ok(())));
+    rig.send(members(&[1, 2, 4], &[3])).advance(INTERVAL * 2).trace()
 }
 
 fn a_dead_members_name_is_taken_over_and_a_live_ones_is_not() -> Trace {
     let mut rig = leading(&[2]);
     for name in ["n1", "n2", "n3"] {
-        put(&mut rig, admit(4, Member { name: name.into(), ..member(4) }));
+        request_change(&mut rig, admit(4, Member { name: name.into(), ..member(4) }));
     }
-    put(
+    request_change(
         &mut rig,
         LeaderRequest::Admit(JoinCandidate {
             id: NodeId(4),
@@ -204,7 +211,9 @@ fn a_dead_members_name_is_taken_over_and_a_live_ones_is_not() -> Trace {
 
 fn a_removal_that_would_lose_the_quorum_is_refused() -> Trace {
     let mut rig = leading(&[2]);
-    [1, 2, 3].into_iter().for_each(|id| put(&mut rig, LeaderRequest::Remove(NodeId(id))));
+    [1, 2, 3]
+        .into_iter()
+        .for_each(|id| request_change(&mut rig, LeaderRequest::Remove(NodeId(id))));
     rig.trace()
 }
 
@@ -215,7 +224,8 @@ fn a_leader_hands_over_before_it_stops() -> Trace {
 }
 
 fn a_node_with_no_leader_asks_around() -> Trace {
-    let (poll, members) = (Duration::from_secs(2), BTreeMap::from([(NodeId(3), "moved:1".into())]));
+    let poll = Duration::from_secs(2);
+    let members = BTreeMap::from([(NodeId(3), "moved:1".into())]);
     let ahead = NodeStatus {
         id: NodeId(2),
         member: member(2),
@@ -253,9 +263,9 @@ fn a_node_does_not_join_under_a_wildcard_address() -> Trace {
 
 fn a_leader_that_is_out_of_space_hands_over_if_a_majority_is_not() -> Trace {
     let mut rig = leading(&[2, 3]);
-    FULL.set(true);
+    NODE_2_IS_FULL.set(true);
     rig.send(NodesMessage::OutOfSpace).trace().note("node 2 has space again");
-    FULL.set(false);
+    NODE_2_IS_FULL.set(false);
     rig.send(NodesMessage::OutOfSpace)
         .send(NodesMessage::OutOfSpace)
         .advance(Duration::from_secs(5));

@@ -1,4 +1,5 @@
-//! All that a new node needs: whom to trust, where to ask, and a secret to ask with.
+//! The join token that `nightdesk cluster invite` prints, and that a new node is started with. Its
+//! text is `ndj_` followed by the URL-safe base64 of the fields of `JoinToken` and a CRC-32.
 
 use std::str::FromStr;
 
@@ -11,13 +12,17 @@ const PREFIX: &str = "ndj_";
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct JoinToken {
+    /// Identifies the cluster's certificate authority, so that the new node can authenticate
+    /// members.
     pub(super) pin: AuthorityPin,
+    /// Proves to the cluster that the new node was invited.
     pub(super) secret: [u8; 16],
+    /// The members that the new node can ask to admit it.
     pub(super) addresses: Vec<String>,
 }
 
 impl JoinToken {
-    /// Not `Display`, so that it cannot slip into a log.
+    /// The token as text. This is not `Display`, so that the secret is not logged by accident.
     pub(super) fn reveal(&self) -> String {
         let bytes = [&self.pin.0[..], &self.secret, self.addresses.join(",").as_bytes()].concat();
         format!(
@@ -50,7 +55,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_token_comes_back_unless_it_is_mistyped_or_cut() {
+    fn a_token_round_trips_unless_it_is_mistyped_or_truncated() {
         let token = JoinToken {
             pin: AuthorityPin([1; 32]),
             secret: [2; 16],

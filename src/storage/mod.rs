@@ -1,7 +1,11 @@
-//! Storage: the log and its files in one data folder. docs/storage.md describes the format.
+//! Storage: the Raft log and its files in one data folder. docs/storage.md describes the format.
 //!
 //! Start it first. The other subsystems take its [`Storage`] handle, and no other code touches the
 //! data folder. [`topics`](crate::topics) has an example.
+//!
+//! In the source, `states` decides when to write and to sync, and `files` does that I/O on worker
+//! threads. `writer` appends to the log, `archive` indexes sealed chunks, and `recovery` loads the
+//! folder at a start. `store` has the handles through which the rest of the crate reads and writes.
 
 mod api;
 mod archive;

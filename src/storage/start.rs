@@ -1,4 +1,5 @@
-//! Starts the storage subsystem.
+//! Starts the storage subsystem, which locks a data folder and recovers the log in it. `start` is
+//! the public entry point, and `open` is the part that offline commands and tests also use.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use crate::error::{Error, ErrorKind};
 use crate::model::Entropy;
 use crate::steady_clock::SteadyClock;
 
-/// Opens the data folder, or makes it, and recovers its log. The folder stays locked until `system`
+/// Opens or creates the data folder, and recovers its log. The folder stays locked until `system`
 /// has stopped. After an error, stop `system`.
 pub async fn start(system: &System, config: StorageConfig) -> Result<Storage, Error> {
     let StorageConfig { disk, entropy, sync } = config;
@@ -22,8 +23,8 @@ pub async fn start(system: &System, config: StorageConfig) -> Result<Storage, Er
     Ok(Storage { store, clock, entropy })
 }
 
-/// Opens the log on `disk`, which it has to itself until the System stops. If `forced`, a log that is
-/// damaged is cut there, even though nobody can fill it again.
+/// Opens the log on `disk`, and locks it until `system` stops. If `forced` is true, a damaged log
+/// is truncated at the damage, even if no peer can supply the lost entries again.
 pub(crate) async fn open(
     system: &System,
     disk: Arc<dyn Disk>,
@@ -33,13 +34,13 @@ pub(crate) async fn open(
 ) -> Result<Store, StorageError> {
     let (reply, opened) = Reply::channel();
     let mut reply = Some(reply);
-    // Making the table of keys again takes as long as it takes.
+    // There is no deadline, because rebuilding the table of dedupe keys can take arbitrarily long.
     let actor = system.actor().policy(Policy::Stop).start_deadline(Duration::MAX);
     let started = actor.stop_deadline(Duration::from_secs(30)).start(move |scope| {
         let log = Files::new(scope, disk.clone(), entropy.clone(), forced, reply.take());
         StorageSubsystem { log: Box::new(log), policy }
     });
-    // The answer says more than a failed start does.
+    // Ignore a failed start: `opened` carries a more specific error.
     let _ = started.await;
     opened.await.unwrap_or(Err(StorageError::Stopped))
 }
@@ -51,9 +52,10 @@ pub(crate) fn exists(disk: &dyn Disk) -> bool {
 
 impl From<StorageError> for Error {
     fn from(error: StorageError) -> Self {
-        let advice = ". Nothing has been removed, and `nightdesk check` lists the events that this touches. If other members of its \
-                      cluster live, move this folder away, and have the node join again. If not, restore a backup, \
-                      or go on without them by `nightdesk cluster recover`";
+        let advice = ". Nothing has been removed, and `nightdesk check` lists the affected events. \
+                      If other members of the cluster are running, move this folder away, and \
+                      have the node join again. If not, restore a backup, or continue without \
+                      those events by running `nightdesk cluster recover`";
         let advice = if matches!(error, StorageError::Damaged { .. }) { advice } else { "" };
         Error::new(ErrorKind::Storage, format!("{error}{advice}"))
     }

@@ -1,4 +1,9 @@
-//! The storage subsystem's data, its messages, and the trait through which its states do I/O.
+//! Defines the storage subsystem's data, its messages, and `LogStorage`, the trait through which
+//! its states do I/O. The handles in `store` send the requests, `states` puts them in order, and
+//! `files` implements the trait.
+//!
+//! A chunk is a run of log entries, and a seal is the entry that closes it. The catalog is the
+//! state that results from applying the log, and a checkpoint is the catalog as it was at a seal.
 
 use std::fmt;
 
@@ -10,7 +15,8 @@ use super::format::frame::FramePosition;
 use super::history::ChunkFile;
 use crate::model::{Entry, LogId, LogIndex, NodeIdentity, Vote};
 
-/// When what has been written is made durable.
+/// When written events are synced to disk. Votes, truncations, seals and changes of membership are
+/// synced at once under every policy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[cfg_attr(feature = "server", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
@@ -21,7 +27,7 @@ pub enum SyncPolicy {
     Always,
     /// Within 5 s. A power cut can lose that much.
     Periodic,
-    /// When the operating system sees fit. A power cut can lose more.
+    /// When the operating system chooses. A power cut can lose more than under `Periodic`.
     Os,
 }
 
@@ -32,36 +38,49 @@ pub(super) struct StorageSubsystem {
 
 #[derive(Debug)]
 pub(super) enum StorageMessage {
+    /// Asks for a write to the log or to the vote files.
     Write(WriteJob),
-    /// A seal has been applied.
+    /// A seal has been applied, so its chunk needs an index and a checkpoint.
     Archive(SealedChunk),
     Chore(Maintenance),
     Install(Installation),
+    /// The last installation has finished.
     Installed,
+    /// The log has been loaded from the data folder.
     Recovered,
+    /// The data folder could not be opened or recovered.
     Unusable,
+    /// Every write of the last flush has succeeded.
     Flushed,
-    /// With the jobs, less what has been done of them.
+    /// The last flush ran out of disk space. This returns its jobs for a retry. The writes that
+    /// succeeded have been emptied, so a retry does not repeat them.
     NoRoom(Vec<WriteJob>),
     Closed,
 }
 
-/// Where the log is kept. A call only enqueues; an I/O error but a lack of room ends the subsystem.
+/// The I/O on the data folder. Each method only queues work, and any result arrives later as a
+/// `StorageMessage`. An I/O error on the log fails the subsystem, unless the cause is a full disk.
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait LogStorage: Send {
-    /// Answers `Recovered` or `Unusable`.
+    /// Loads the log from the data folder. Answers `Recovered` or `Unusable`. No other method may
+    /// be called before `Recovered`.
     fn recover(&self);
-    /// Does the jobs in order, syncs if asked, calls each job's `done`, and answers `Flushed` or `NoRoom`.
+    /// Performs the jobs in order, and then syncs if `sync` is true. On success it answers
+    /// `Flushed` and calls each job's `done`. If the disk is full, it answers `DiskFull`.
     fn flush(&self, jobs: Vec<WriteJob>, sync: bool);
+    /// Writes a sealed chunk's index, checkpoint and dedupe keys. The chunk must already be synced.
     fn archive(&self, sealed: SealedChunk);
-    fn chore(&self, chore: Maintenance);
-    /// Finds out how much room there is for events.
+    /// Runs `task`. A failure is logged, and does not fail the subsystem.
+    fn chore(&self, task: Maintenance);
+    /// Measures the disk space that is left for events, and stores it in `DiskSpace`. It first
+    /// retries any indexing that a full disk has delayed.
     fn look(&self);
-    /// Has events refused until the next look, and gives the reserve up.
+    /// Makes the node refuse events until the next `check_disk_space`, and releases the node's
+    /// reserve of disk space.
     fn make_room(&self);
-    /// Waits for what is being archived, and answers `Installed`.
+    /// Waits for queued indexing and maintenance, replaces the log, and answers `Installed`.
     fn install(&self, installation: Installation);
-    /// Finishes all that it has been given, syncs, and answers `Closed`.
+    /// Finishes all queued work, syncs, and answers `Closed`.
     fn close(&self);
 }
 
@@ -73,38 +92,43 @@ pub(super) struct WriteJob {
 #[derive(Debug)]
 pub(super) enum LogWrite {
     Append(Vec<Entry>),
+    /// Removes the entry at this position, and all later entries.
     Truncate(FramePosition),
     Vote(Vote),
     Identity(NodeIdentity),
+    /// Records that this entry is committed, as a hint for the next start.
     Committed(LogId),
-    /// It has all that it may have lost.
+    /// Records that the leader has re-sent every entry that this node may have lost, so the node
+    /// may vote normally again.
     Whole,
 }
 
-/// Is told whether a write is as durable as the policy demands. Dropping it says no.
+/// Called once, with `true` when a write is as durable as the sync policy requires. If it is
+/// dropped first, it is called with `false`. It holds `None` once called, or if nobody waits.
 pub(super) struct WriteCallback(pub(super) Option<Box<dyn FnOnce(bool) + Send>>);
 
-/// Work on files that waits until what has been applied is on this disk.
+/// Work on files that must wait until every applied entry has been synced to this node's disk.
 #[derive(Debug)]
 pub(super) enum Maintenance {
-    /// What has been applied leaves this unused.
+    /// Removes or compacts a chunk whose events have expired.
     Free(Reclaim),
-    /// The format level has risen to this.
+    /// Writes the cluster's new format level to the `format` file.
     RaiseFormat(u32),
-    Mend {
-        first: LogIndex,
-        parts: Vec<ChunkFile>,
-        done: WriteCallback,
-    },
+    /// Replaces the chunk that starts at `first` by its verified copy in the staging folder.
+    Mend { first: LogIndex, parts: Vec<ChunkFile>, done: WriteCallback },
 }
 
+/// A request to replace the log.
 pub(super) struct Installation {
     pub(super) with: Replacement,
     pub(super) done: WriteCallback,
 }
 
 pub(super) enum Replacement {
+    /// A peer's checkpoint, and the files of the sealed chunks that it needs. The files are already
+    /// in the staging folder.
     History(Checkpoint, Vec<ChunkFile>),
+    /// An empty log, for a node that joins another cluster with this identity.
     Nothing(NodeIdentity),
 }
 
@@ -130,6 +154,7 @@ impl WriteCallback {
         WriteCallback(Some(Box::new(callback)))
     }
 
+    /// Runs the callback, unless it has already run.
     pub(super) fn tell(&mut self, written: bool) {
         if let Some(callback) = self.0.take() {
             callback(written);

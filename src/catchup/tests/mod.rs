@@ -1,4 +1,6 @@
-//! The sync machine, among peers that are played by the test.
+//! The test harness for the catch-up state machine. It mocks the machine's I/O and runs it on a
+//! simulated clock, while each test decides how the peers answer. `peers` tests the choice of peers
+//! and the handling of failures, and `scenarios` compares traces with snapshots.
 
 mod peers;
 pub(crate) mod scenarios;
@@ -18,24 +20,31 @@ use super::{
 use crate::model::{Digest, LogIndex, NodeId};
 use crate::storage::ChunkRequirement;
 
-const CHUNK: u64 = 1000;
+/// The size of every chunk, in bytes.
+const CHUNK_BYTES: u64 = 1000;
 const STEP: Duration = Duration::from_millis(50);
 
+/// What the machine has asked of the mock. A chunk is named by its first log index.
 #[derive(Default)]
 struct Calls {
+    /// The running fetches, each with its source and its chunk.
     fetching: BTreeMap<FetchId, (Source, u64)>,
-    /// Every fetch: from where, and of which chunk.
+    /// The source and the chunk of every fetch so far.
     asked: Vec<(Source, u64)>,
+    /// The chunks that were queued for installation.
     handed_on: Vec<u64>,
+    /// The machine is waiting for a new list of the needed chunks.
     relisting: bool,
+    /// Set when the machine finishes the run. The inner value says why the run failed, if it did.
     finished: Option<Option<String>>,
 }
 
 struct Bench {
     rig: Rig<CatchUp>,
     calls: Arc<Mutex<Calls>>,
-    /// What a new listing would have.
+    /// The chunks that are needed if the machine asks for the list again.
     listed: Vec<u64>,
+    /// The highest number of fetches that have run at the same time.
     most_at_once: usize,
 }
 
@@ -43,7 +52,7 @@ fn need(first: u64) -> ChunkRequirement {
     ChunkRequirement {
         first: LogIndex(first),
         digest: Digest::of(&first.to_le_bytes()),
-        bytes: CHUNK,
+        bytes: CHUNK_BYTES,
         topics: Vec::new(),
         keys: false,
         needs_segment: false,
@@ -52,44 +61,46 @@ fn need(first: u64) -> ChunkRequirement {
 
 impl Bench {
     fn idle() -> Self {
-        let (mut history, trace, calls) =
-            (MockCatchUpIo::new(), Trace::new(), Arc::<Mutex<Calls>>::default());
+        let mut io = MockCatchUpIo::new();
+        let trace = Trace::new();
+        let calls = Arc::<Mutex<Calls>>::default();
         let [a, b, c, d, e, f, g] = std::array::from_fn(|_| (trace.clone(), calls.clone()));
-        history
-            .expect_compare()
-            .returning(move |sync, goal| a.0.note(format!("compare {sync} for {goal:?}")));
-        history.expect_relist().returning(move |_| b.1.lock().relisting = true);
-        history.expect_fetch().returning(move |ticket, source, need| {
+        io.expect_compare()
+            .returning(move |run, goal| a.0.note(format!("compare {run} for {goal:?}")));
+        io.expect_relist().returning(move |_| b.1.lock().relisting = true);
+        io.expect_fetch().returning(move |fetch_id, source, need| {
             c.0.note(format!("fetch chunk {} from {source:?}", need.first));
             let mut calls = c.1.lock();
-            calls.fetching.insert(ticket, (source, need.first.0));
+            calls.fetching.insert(fetch_id, (source, need.first.0));
             calls.asked.push((source, need.first.0));
         });
-        history.expect_cancel().returning(move |ticket| _ = d.1.lock().fetching.remove(&ticket));
-        history.expect_hand_on().returning(move |first, _| {
+        io.expect_cancel().returning(move |fetch_id| _ = d.1.lock().fetching.remove(&fetch_id));
+        io.expect_hand_on().returning(move |first, _| {
             e.0.note(format!("hand on chunk {first}"));
             e.1.lock().handed_on.push(first.0);
         });
-        history.expect_finish().returning(move |failure| {
+        io.expect_finish().returning(move |failure| {
             f.0.note(format!("finish, with the failure {failure:?}"));
             f.1.lock().finished = Some(failure);
         });
-        history.expect_scrub().returning(move |from| g.0.note(format!("scrub from {from}")));
-        history.expect_report().return_const(());
-        let luck = Mutex::new(SmallRng::seed_from_u64(1));
-        let sync =
-            CatchUp { history: Box::new(history), entropy: Arc::new(move || luck.lock().random()) };
-        Bench { rig: Rig::with_trace(sync, trace), calls, listed: Vec::new(), most_at_once: 0 }
+        io.expect_scrub().returning(move |from| g.0.note(format!("scrub from {from}")));
+        io.expect_report().return_const(());
+        let rng = Mutex::new(SmallRng::seed_from_u64(1));
+        let catch_up =
+            CatchUp { history: Box::new(io), entropy: Arc::new(move || rng.lock().random()) };
+        Bench { rig: Rig::with_trace(catch_up, trace), calls, listed: Vec::new(), most_at_once: 0 }
     }
 
-    /// Peer `n` gives `rates[n]` chunks a second.
+    /// A machine that has started to fetch `chunks` for a repair. Peer `n` allows `rates[n]` chunks
+    /// a second. `aside` lists the chunks that the node has set aside from an earlier log.
     fn fetching(
         chunks: impl IntoIterator<Item = u64>,
         rates: &[u64],
         aside: Vec<(LogIndex, Digest)>,
     ) -> Self {
         let mut bench = Bench { listed: chunks.into_iter().collect(), ..Bench::idle() };
-        let rates = (0..).map(NodeId).zip(rates.iter().map(|chunks| chunks * CHUNK)).collect();
+        let rates =
+            (0..).map(NodeId).zip(rates.iter().map(|chunks| chunks * CHUNK_BYTES)).collect();
         let comparison =
             Comparison { needs: bench.listed.iter().copied().map(need).collect(), rates, aside };
         bench
@@ -99,21 +110,24 @@ impl Bench {
         bench
     }
 
-    /// Each fetch takes one step. `peer` is asked for its answer, and `None` is silence.
+    /// Advances the clock by `STEP`, and answers each running fetch. `peer` is called with the
+    /// peer's id and the chunk, and returns the result, or `None` to leave the fetch unanswered.
     fn step(&mut self, mut peer: impl FnMut(u64, u64) -> Option<Result<(), FetchError>>) {
         self.rig.advance(STEP);
         let fetching = self.calls.lock().fetching.clone();
         self.most_at_once = self.most_at_once.max(fetching.len());
-        for (ticket, (source, chunk)) in fetching {
+        for (fetch_id, (source, chunk)) in fetching {
             let answer = match source {
-                Source::Own(agreed) => Some(agreed.then_some(()).ok_or(FetchError::Absent)),
+                Source::Own(has_local_copy) => {
+                    Some(has_local_copy.then_some(()).ok_or(FetchError::Absent))
+                }
                 Source::Peer(id) => peer(id.0, chunk),
             };
             if let Some(answer) = answer {
                 if answer != Err(FetchError::Absent) {
-                    self.rig.send(CatchUpMessage::Arriving(ticket, CHUNK));
+                    self.rig.send(CatchUpMessage::Arriving(fetch_id, CHUNK_BYTES));
                 }
-                self.rig.send(CatchUpMessage::Fetched(ticket, answer.map(|()| Vec::new())));
+                self.rig.send(CatchUpMessage::Fetched(fetch_id, answer.map(|()| Vec::new())));
             }
         }
         if std::mem::take(&mut self.calls.lock().relisting) {
@@ -124,7 +138,7 @@ impl Bench {
         }
     }
 
-    /// To its end. Gives why it failed, if it did.
+    /// Steps until the run finishes. Returns why it failed, if it did.
     fn run(
         &mut self,
         mut peer: impl FnMut(u64, u64) -> Option<Result<(), FetchError>>,
@@ -137,12 +151,13 @@ impl Bench {
         self.calls.lock().finished.clone().flatten()
     }
 
-    /// With every chunk handed on, in order.
+    /// Like `run`, and asserts that every listed chunk was queued for installation, in order.
     fn run_whole(&mut self, peer: impl FnMut(u64, u64) -> Option<Result<(), FetchError>>) {
         assert_eq!(self.run(peer), None);
         assert_eq!(self.calls.lock().handed_on, self.listed);
     }
 
+    /// The number of fetches that were started at `peer`.
     fn asked_of(&self, peer: u64) -> usize {
         self.calls
             .lock()

@@ -1,37 +1,43 @@
+//! Tests how a catch-up spreads its downloads of chunks over peers that are fast, slow,
+//! unresponsive or corrupt. Each test passes a closure that takes a peer's id and a chunk, and
+//! returns that peer's answer, or `None` for no answer.
+
 use std::time::Duration;
 
 use super::{Bench, CatchUpMessage, FetchError, Source, need};
 use crate::model::{Digest, LogIndex, NodeId};
 
+/// A peer's rate limit, in chunks a second, that is too high to matter.
 const FAST: u64 = 1000;
 const GOOD: Option<Result<(), FetchError>> = Some(Ok(()));
-const LIE: Option<Result<(), FetchError>> = Some(Err(FetchError::Wrong));
+const CORRUPT: Option<Result<(), FetchError>> = Some(Err(FetchError::Wrong));
 
-fn among(peers: &[u64]) -> Bench {
-    Bench::fetching(0..400, peers, Vec::new())
+/// A catch-up of 400 chunks, from one peer for each rate.
+fn catch_up_from(rates: &[u64]) -> Bench {
+    Bench::fetching(0..400, rates, Vec::new())
 }
 
 #[test]
 fn eight_chunks_come_at_once_from_all_peers() {
-    let mut bench = among(&[FAST; 2]);
+    let mut bench = catch_up_from(&[FAST; 2]);
     bench.run_whole(|_, _| GOOD);
     assert_eq!((bench.most_at_once, bench.asked_of(0) + bench.asked_of(1)), (8, 400));
     assert!((150..250).contains(&bench.asked_of(0)));
 }
 
 #[test]
-fn a_silent_peer_and_a_lying_one_lose_their_ranges_and_are_seldom_asked() {
-    for bad in [None, LIE] {
-        let mut bench = among(&[FAST; 2]);
+fn an_unresponsive_or_corrupt_peer_is_seldom_asked_again() {
+    for bad in [None, CORRUPT] {
+        let mut bench = catch_up_from(&[FAST; 2]);
         bench.run_whole(|peer, _| if peer == 0 { bad } else { GOOD });
         assert!((1..20).contains(&bench.asked_of(0)), "{}", bench.asked_of(0));
     }
 }
 
 #[test]
-fn a_peer_is_asked_for_no_more_than_it_has_said_that_it_gives() {
+fn downloads_stay_within_the_rate_that_a_peer_allows() {
     for rates in [&[5, FAST][..], &[5]] {
-        let mut bench = among(rates);
+        let mut bench = catch_up_from(rates);
         bench.run_whole(|_, _| GOOD);
         let allowed = 5.0 * (bench.rig.now().as_secs_f64() + 1.0) + 1.0;
         assert!(bench.asked_of(0) as f64 <= allowed, "{} of {allowed}", bench.asked_of(0));
@@ -40,27 +46,30 @@ fn a_peer_is_asked_for_no_more_than_it_has_said_that_it_gives() {
 
 #[test]
 fn one_good_peer_is_enough() {
-    let mut bench = among(&[FAST; 5]);
-    bench.run_whole(|peer, _| [None, LIE, Some(Err(FetchError::Absent)), LIE, GOOD][peer as usize]);
+    let mut bench = catch_up_from(&[FAST; 5]);
+    bench.run_whole(|peer, _| {
+        [None, CORRUPT, Some(Err(FetchError::Absent)), CORRUPT, GOOD][peer as usize]
+    });
 }
 
 #[test]
 fn a_bad_peer_that_turns_good_is_trusted_again() {
-    let mut bench = among(&[FAST, 10]);
-    (0..60).for_each(|_| bench.step(|peer, _| if peer == 0 { LIE } else { GOOD }));
+    let mut bench = catch_up_from(&[FAST, 10]);
+    (0..60).for_each(|_| bench.step(|peer, _| if peer == 0 { CORRUPT } else { GOOD }));
     let before = bench.asked_of(0);
     bench.run_whole(|_, _| GOOD);
     assert!(bench.asked_of(0) - before > 100);
 }
 
 #[test]
-fn a_slow_peer_loses_the_range_that_all_others_wait_for() {
-    let (mut bench, mut slow) = (Bench::fetching(0..8, &[FAST; 2], Vec::new()), None);
+fn a_slow_chunk_that_blocks_all_others_moves_to_another_peer() {
+    let mut bench = Bench::fetching(0..8, &[FAST; 2], Vec::new());
+    let mut slow = None;
     while bench.calls.lock().finished.is_none() {
         assert!(bench.rig.now() < Duration::from_secs(10));
         bench.step(|peer, chunk| GOOD.filter(|_| chunk > 0 || *slow.get_or_insert(peer) != peer));
         let trickling = bench.calls.lock().fetching.keys().next().copied();
-        trickling.inspect(|ticket| _ = bench.rig.send(CatchUpMessage::Arriving(*ticket, 1)));
+        trickling.inspect(|fetch_id| _ = bench.rig.send(CatchUpMessage::Arriving(*fetch_id, 1)));
     }
     assert_eq!(bench.calls.lock().handed_on, bench.listed);
 }
@@ -83,14 +92,14 @@ fn after_a_fork_only_what_follows_the_last_agreeing_chunk_is_fetched() {
 }
 
 #[test]
-fn a_gap_of_fifty_thousand_chunks_is_jumped() {
+fn a_gap_of_fifty_thousand_chunks_is_skipped() {
     let mut bench = Bench::fetching([0, 1, 50_002, 50_003], &[FAST], Vec::new());
     bench.run_whole(|_, _| GOOD);
     assert_eq!(bench.asked_of(0), 4);
 }
 
 #[test]
-fn what_retention_takes_while_it_is_in_flight_is_left_out() {
+fn chunks_that_expire_during_the_catch_up_are_skipped() {
     let mut bench = Bench::fetching(0..50_020, &[FAST; 2], Vec::new());
     bench.listed = Vec::from_iter(50_000..50_020);
     bench.run_whole(|_, chunk| if chunk < 50_000 { Some(Err(FetchError::Absent)) } else { GOOD });
@@ -98,23 +107,25 @@ fn what_retention_takes_while_it_is_in_flight_is_left_out() {
 }
 
 #[test]
-fn a_chunk_that_nobody_has_fails_the_sync_without_spinning_and_the_rest_is_kept() {
+fn an_unavailable_chunk_fails_after_limited_attempts_and_the_rest_are_installed() {
     let mut bench = Bench::fetching(0..20, &[FAST; 2], Vec::new());
-    assert!(bench.run(|_, chunk| if chunk == 3 { LIE } else { GOOD }).is_some());
+    assert!(bench.run(|_, chunk| if chunk == 3 { CORRUPT } else { GOOD }).is_some());
     assert_eq!(bench.calls.lock().handed_on.len(), 19);
+    // One fetch for each good chunk, and `FETCH_TRIES` for the corrupt one.
     assert_eq!(bench.asked_of(0) + bench.asked_of(1), 19 + 12);
 }
 
 #[test]
-fn many_chunks_that_nobody_has_do_not_keep_later_ones_from_being_mended() {
+fn many_unavailable_chunks_do_not_prevent_the_repair_of_later_ones() {
     let mut bench = Bench::fetching(0..20, &[FAST], Vec::new());
-    assert!(bench.run(|_, chunk| if chunk < 18 { LIE } else { GOOD }).is_some());
+    assert!(bench.run(|_, chunk| if chunk < 18 { CORRUPT } else { GOOD }).is_some());
     assert_eq!(bench.calls.lock().handed_on, [18, 19]);
 }
 
 #[test]
-fn ranges_that_wait_their_turn_on_a_slow_link_are_not_given_up() {
-    let (mut bench, mut steps) = (Bench::fetching(0..8, &[FAST], Vec::new()), 0);
+fn fetches_that_wait_their_turn_on_a_slow_link_do_not_time_out() {
+    let mut bench = Bench::fetching(0..8, &[FAST], Vec::new());
+    let mut steps = 0;
     while bench.calls.lock().finished.is_none() {
         steps += 1;
         bench.step(|_, chunk| GOOD.filter(|_| steps >= 20 * (chunk + 1)));

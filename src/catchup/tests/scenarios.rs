@@ -1,3 +1,7 @@
+//! Scenarios for the catch-up state machine, and for the machine that fetches one chunk. Each
+//! returns a trace of the transitions and I/O calls, which is compared with a file in `snapshots/`.
+//! The traces also generate the charts in docs/statecharts.md.
+
 use std::time::Duration;
 
 use nightdesk_actors::Reply;
@@ -20,6 +24,7 @@ crate::scenarios::scenarios!(
 
 const SECOND: Duration = Duration::from_secs(1);
 
+/// The message for a snapshot that the leader offers.
 fn snapshot() -> CatchUpMessage {
     let mut catalog = Catalog::default();
     catalog.apply(&entry(9, EntryKind::Seal, ""), &SealedKeys::new()).unwrap();
@@ -41,27 +46,32 @@ fn chunks_are_handed_on_in_order() -> Trace {
 }
 
 fn a_snapshot_comes_before_mending_but_never_into_an_install() -> Trace {
-    let (mut bench, nothing) =
-        (Bench::idle(), |sync| CatchUpMessage::Compared(sync, Ok(Comparison::default())));
+    let mut bench = Bench::idle();
+    let nothing_needed = |run| CatchUpMessage::Compared(run, Ok(Comparison::default()));
     bench
         .rig
         .send(CatchUpMessage::Begin(CatchUpGoal::Mend))
         .send(snapshot())
-        .send(nothing(1))
-        .send(nothing(2));
+        .send(nothing_needed(1))
+        .send(nothing_needed(2));
     bench.rig.send(snapshot()).send(CatchUpMessage::Finished(true)).advance(Duration::ZERO);
-    bench.rig.send(nothing(3)).send(CatchUpMessage::Finished(true)).advance(Duration::ZERO).trace()
+    bench
+        .rig
+        .send(nothing_needed(3))
+        .send(CatchUpMessage::Finished(true))
+        .advance(Duration::ZERO)
+        .trace()
 }
 
 fn mending_that_fails_is_tried_ever_more_slowly() -> Trace {
     let mut bench = Bench::idle();
     bench.rig.send(CatchUpMessage::Begin(CatchUpGoal::Mend));
-    for sync in 1..3 {
+    for run in 1..3 {
         bench
             .rig
-            .send(CatchUpMessage::Compared(sync, Err("no peers".into())))
+            .send(CatchUpMessage::Compared(run, Err("no peers".into())))
             .send(CatchUpMessage::Finished(false))
-            .advance(SECOND * sync as u32);
+            .advance(SECOND * run as u32);
     }
     bench.rig.trace()
 }
@@ -76,6 +86,8 @@ fn the_scrub_keeps_its_pace() -> Trace {
     bench.rig.send(CatchUpMessage::Scrubbed(None)).advance(SECOND * 86_400).trace()
 }
 
+/// One chunk's fetch: the node has no local copy, the first peer times out, and the second peer
+/// succeeds although verification is slow.
 pub(crate) fn a_range() -> Trace {
     let mut rig = Rig::new(ChunkFetch {
         need: need(0),

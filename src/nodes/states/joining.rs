@@ -1,4 +1,6 @@
-//! From an empty folder to a place in a cluster.
+//! The states in which a node that is not yet a member gets into a cluster. `Founding` creates a
+//! new cluster, `Applying` asks an existing one to admit the node, and `Surveying` chooses between
+//! founding and joining from a configured list of peers.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,8 +12,11 @@ use crate::model::{Member, Members, NodeId, limits};
 use crate::nodes::request::NodeStatus;
 use crate::nodes::{JoinMethod, MembershipError, NodesMessage, NodesSubsystem};
 
+/// The parent of the three states. It handles success, and any failure that its child does not
+/// retry.
 #[derive(Debug, Default)]
 pub(in crate::nodes) struct Joining {
+    /// The last logged reason for waiting, so that it is not logged at every retry.
     last_warning: String,
 }
 
@@ -23,7 +28,8 @@ impl State<NodesSubsystem> for Joining {
             Message(NodesMessage::Joined) => cx.subsystem.state_of_role(),
             Message(NodesMessage::Rebuffed(why)) => {
                 cx.subsystem.cluster.give_up(&why.to_string());
-                // With peers, the start is over and nobody waits to hear of it.
+                // With a list of peers, `start` has already returned and cannot report the error.
+                // So fail the actor.
                 if let Some(JoinMethod::Peers { .. }) = cx.subsystem.way {
                     Panic(why.to_string())
                 } else {
@@ -35,8 +41,8 @@ impl State<NodesSubsystem> for Joining {
     }
 }
 
-/// Says why, unless it has just said so, and tries again in a moment.
-fn wait(why: String, cx: Cx) -> Outcome<NodesSubsystem> {
+/// Logs `why` unless it was also the last reason, and sets the timeout for a retry.
+fn retry_later(why: String, cx: Cx) -> Outcome<NodesSubsystem> {
     let joining = cx.ancestors.get::<Joining>();
     if joining.last_warning != why {
         cx.subsystem.cluster.warn(&format!("this node is waiting to join: {why}"));
@@ -46,10 +52,12 @@ fn wait(why: String, cx: Cx) -> Outcome<NodesSubsystem> {
     Handled
 }
 
+/// Writes the first entry of a new cluster with these members.
 #[derive(Debug)]
 pub(in crate::nodes) struct Founding(Members);
 
 impl Founding {
+    /// The members are this node and `others`. All are voters, except those configured as learners.
     pub(super) fn among(
         nodes: &NodesSubsystem,
         others: impl IntoIterator<Item = (NodeId, Member)>,
@@ -70,7 +78,8 @@ impl State<NodesSubsystem> for Founding {
     }
 }
 
-/// With a token.
+/// Asks the members at `addresses` to admit this node, which has a join token or is a former
+/// member. Temporary failures are retried until `deadline`.
 #[derive(Debug)]
 pub(in crate::nodes) struct Applying {
     addresses: Vec<String>,
@@ -82,7 +91,7 @@ impl Applying {
         Applying { addresses, deadline: Duration::ZERO }
     }
 
-    fn apply(&self, cx: Cx) {
+    fn send_request(&self, cx: Cx) {
         cx.subsystem.cluster.apply(self.addresses.clone(), cx.subsystem.me.clone());
     }
 }
@@ -93,7 +102,7 @@ impl State<NodesSubsystem> for Applying {
 
     fn enter(&mut self, cx: Cx) {
         self.deadline = cx.now() + limits::JOIN_TIMEOUT;
-        self.apply(cx);
+        self.send_request(cx);
     }
 
     fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
@@ -101,10 +110,10 @@ impl State<NodesSubsystem> for Applying {
             Message(NodesMessage::Rebuffed(MembershipError::Later(why)))
                 if cx.now() < self.deadline =>
             {
-                wait(why, cx)
+                retry_later(why, cx)
             }
             Timeout => {
-                self.apply(cx);
+                self.send_request(cx);
                 Handled
             }
             other => Parent(other),
@@ -112,50 +121,54 @@ impl State<NodesSubsystem> for Applying {
     }
 }
 
-/// With a list of peers. A cluster is founded only when all of them say that they are in none,
-/// since one that is silent may hold the data of years.
+/// Asks each configured peer for its status, and joins if any is in a cluster. A new cluster is
+/// founded only when every peer says that it is in none, because a peer that does not answer may
+/// hold an existing cluster's data.
 #[derive(Debug)]
 pub(in crate::nodes) struct Surveying;
 
 impl Surveying {
-    fn conclude(
+    /// Decides from the peers' answers whether to join, to found a cluster, or to wait.
+    fn handle_answers(
         answers: Vec<(String, Result<NodeStatus, String>)>,
         cx: Cx,
     ) -> Outcome<NodesSubsystem> {
         let nodes = &mut *cx.subsystem;
-        let (mut others, mut silent) = (BTreeMap::new(), Vec::new());
+        let mut others = BTreeMap::new();
+        let mut failures = Vec::new();
         for (address, answer) in answers {
             match answer {
-                Ok(standing) if standing.id != nodes.id => {
-                    _ = others.insert(standing.id, (address, standing))
+                Ok(status) if status.id != nodes.id => {
+                    _ = others.insert(status.id, (address, status))
                 }
+                // This node has reached itself, so it now knows its own address.
                 Ok(_) if matches!(nodes.way, Some(JoinMethod::Peers { advertised: false, .. })) => {
                     nodes.cluster.advertise(&address);
                     nodes.me.address = address;
                 }
                 Ok(_) => {}
-                Err(why) => silent.push(format!("{address}: {why}")),
+                Err(why) => failures.push(format!("{address}: {why}")),
             }
         }
         if nodes.me.address.parse::<std::net::SocketAddr>().is_ok_and(|it| it.ip().is_unspecified())
         {
-            return wait(
+            return retry_later(
                 format!(
                     "it has not found itself among its peers, and has no advertise. {}",
-                    silent.join("; ")
+                    failures.join("; ")
                 ),
                 cx,
             );
         }
-        let founded = Vec::from_iter(
+        let member_addresses = Vec::from_iter(
             others.values().filter(|(_, it)| it.founded).map(|(address, _)| address.clone()),
         );
-        if !founded.is_empty() {
-            nodes.cluster.apply(founded, nodes.me.clone());
+        if !member_addresses.is_empty() {
+            nodes.cluster.apply(member_addresses, nodes.me.clone());
             return Handled;
         }
-        if !silent.is_empty() {
-            return wait(silent.join("; "), cx);
+        if !failures.is_empty() {
+            return retry_later(failures.join("; "), cx);
         }
         let founding = Founding::among(
             nodes,
@@ -165,14 +178,15 @@ impl Surveying {
             std::collections::BTreeSet::from_iter(founding.0.nodes.values().map(|it| &it.name));
         match founding.0.voters[0].first() {
             _ if names.len() < founding.0.nodes.len() => {
-                wait("two of the peers have the same name".into(), cx)
+                retry_later("two of the peers have the same name".into(), cx)
             }
+            // The voter with the lowest id founds the cluster. The others join at a later survey.
             Some(first) if *first == nodes.id => goto(founding),
             Some(_) => {
                 cx.timeout(limits::JOIN_RETRY_DELAY);
                 Handled
             }
-            None => wait("all of the peers are learners".into(), cx),
+            None => retry_later("all of the peers are learners".into(), cx),
         }
     }
 }
@@ -186,8 +200,8 @@ impl State<NodesSubsystem> for Surveying {
 
     fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
         match event {
-            Message(NodesMessage::Surveyed(answers)) => Surveying::conclude(answers, cx),
-            Message(NodesMessage::Rebuffed(why)) => wait(why.to_string(), cx),
+            Message(NodesMessage::Surveyed(answers)) => Surveying::handle_answers(answers, cx),
+            Message(NodesMessage::Rebuffed(why)) => retry_later(why.to_string(), cx),
             Timeout => goto(Surveying),
             other => Parent(other),
         }

@@ -1,4 +1,7 @@
-//! The leader's duties to the members. It makes one change at a time.
+//! The `Leading` state, in which the leader manages the cluster's members, one change at a time. It
+//! admits and removes nodes on request. By itself it promotes learners that have caught up, records
+//! changed addresses, and raises the format level (the version of the data format). It hands over
+//! leadership when it stops or runs out of disk space.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -15,37 +18,41 @@ use crate::nodes::{MembershipError, NodesMessage, NodesSubsystem};
 
 #[derive(Debug, Default)]
 pub(in crate::nodes) struct Leading {
-    /// The change that is under way, and who waits for it.
-    amending: Option<Option<Reply<Result<(), MembershipError>>>>,
-    /// What had been applied at the last review. A learner that has it has caught up.
-    mark: Option<LogIndex>,
+    /// `Some` while a change is in progress. The inner value is the reply to whoever requested the
+    /// change, if anyone waits for it.
+    pending_change: Option<Option<Reply<Result<(), MembershipError>>>>,
+    /// The leader's applied index at the last review. A learner that has reached it has caught up.
+    catch_up_target: Option<LogIndex>,
 }
 
 impl NodesSubsystem {
+    /// This node, and the followers that are connected and have answered recently.
     fn live(&self) -> BTreeSet<NodeId> {
         let answering = self
             .cluster
             .followers()
             .into_iter()
-            .filter(|(id, pace)| pace.answers && self.view.up.contains(id));
+            .filter(|(id, progress)| progress.answers && self.view.up.contains(id));
         answering.map(|(id, _)| id).chain([self.id]).collect()
     }
 
-    /// `None` if nothing needs to change. With `true`, that change is all that was asked.
-    fn weigh(
+    /// Decides which change `request` needs, or `None` if it needs none. The flag is true if that
+    /// change completes the request. It is false if an old member must be removed first, in which
+    /// case the requester must ask again.
+    fn plan_change(
         &self,
-        motion: LeaderRequest,
+        request: LeaderRequest,
     ) -> Result<Option<(MembershipChange, bool)>, MembershipError> {
         let members = &self.view.members;
-        let JoinCandidate { id, member, level, replaces } = match motion {
+        let JoinCandidate { id, member, level, replaces } = match request {
             LeaderRequest::Remove(id) if members.nodes.contains_key(&id) => {
-                return self.removal(id).map(|it| Some((it, true)));
+                return self.plan_removal(id).map(|it| Some((it, true)));
             }
             LeaderRequest::Remove(_) => return Ok(None),
-            LeaderRequest::Admit(applicant) if members.nodes.contains_key(&applicant.id) => {
+            LeaderRequest::Admit(candidate) if members.nodes.contains_key(&candidate.id) => {
                 return Ok(None);
             }
-            LeaderRequest::Admit(applicant) => applicant,
+            LeaderRequest::Admit(candidate) => candidate,
         };
         if level < self.cluster.level() {
             return Err(MembershipError::Refused(
@@ -64,12 +71,15 @@ impl NodesSubsystem {
             None => Ok(Some((MembershipChange::AddLearner(id, member), true))),
             Some((old, _)) if *old == self.id => Err(MembershipError::Refused(in_use(old))),
             Some((old, _)) if self.live().contains(old) => Err(MembershipError::Later(in_use(old))),
-            // It has come back empty, so it is another node, and what the old one promised is void.
-            Some((old, _)) => self.removal(*old).map(|it| Some((it, false))),
+            // The old member is down, and the candidate replaces it. The candidate lacks that
+            // member's vote and log, so it must join as a new node after the removal.
+            Some((old, _)) => self.plan_removal(*old).map(|it| Some((it, false))),
         }
     }
 
-    fn removal(&self, id: NodeId) -> Result<MembershipChange, MembershipError> {
+    /// The change that removes `id`. It is refused unless a majority of the remaining voters is
+    /// live.
+    fn plan_removal(&self, id: NodeId) -> Result<MembershipChange, MembershipError> {
         let voters = self
             .view
             .members
@@ -77,7 +87,8 @@ impl NodesSubsystem {
             .keys()
             .filter(|it| **it != id && self.view.members.is_voter(**it));
         let voters: BTreeSet<_> = voters.copied().collect();
-        let (live, all) = (voters.intersection(&self.live()).count(), voters.len());
+        let live = voters.intersection(&self.live()).count();
+        let all = voters.len();
         if live * 2 <= all {
             return Err(MembershipError::Refused(format!(
                 "without {id} there would be no quorum: {live} of the {all} voters left would be live"
@@ -90,7 +101,8 @@ impl NodesSubsystem {
         })
     }
 
-    fn moved(&self) -> Option<MembershipChange> {
+    /// The change for the first member whose current address differs from the one in the log.
+    fn address_change(&self) -> Option<MembershipChange> {
         self.view.members.nodes.iter().find_map(|(id, member)| {
             let address =
                 if *id == self.id { &self.me.address } else { &self.view.heard.get(id)?.address };
@@ -103,9 +115,9 @@ impl NodesSubsystem {
         })
     }
 
-    /// The highest that every member can apply, once all have said. A member that is away may come
-    /// back with an older release.
-    fn common_level(&self) -> Option<u32> {
+    /// The highest format level that every member supports. `None` unless all members are
+    /// connected, because an absent one may come back with an older release.
+    fn common_format_level(&self) -> Option<u32> {
         let level_of = |id: &NodeId| {
             if *id == self.id {
                 Some(FORMAT_LEVEL)
@@ -116,53 +128,60 @@ impl NodesSubsystem {
         self.view.members.nodes.keys().map(level_of).min()?
     }
 
-    /// The best voter to lead next.
-    fn heir(&self) -> Option<(NodeId, FollowerProgress)> {
-        let (live, followers) = (self.live(), self.cluster.followers());
-        let able = followers
+    /// The best live voter to lead next. It prefers one with disk space, and then the longest log.
+    fn best_successor(&self) -> Option<(NodeId, FollowerProgress)> {
+        let live = self.live();
+        let followers = self.cluster.followers();
+        let eligible = followers
             .into_iter()
             .filter(|(id, _)| live.contains(id) && self.view.members.is_voter(*id));
-        able.max_by_key(|(_, pace)| (!pace.is_full, pace.matched))
+        eligible.max_by_key(|(_, progress)| (!progress.is_full, progress.matched))
     }
 
     fn hand_over_for_space(&mut self, now: Duration) {
         if now >= self.view.next_handover
             && self.cluster.majority_has_space()
-            && let Some((heir, FollowerProgress { is_full: false, .. })) = self.heir()
+            && let Some((successor, FollowerProgress { is_full: false, .. })) =
+                self.best_successor()
         {
-            self.cluster.warn(&format!("this node is out of disk space, so {heir} is to lead"));
-            self.cluster.hand_over(heir);
+            self.cluster
+                .warn(&format!("this node is out of disk space, so {successor} is to lead"));
+            self.cluster.hand_over(successor);
             self.view.next_handover = now + limits::FULL_DISK_HANDOVER_INTERVAL;
         }
     }
 }
 
 impl Leading {
+    /// Starts the most urgent change that the members need, unless a change is in progress.
     fn review(&mut self, cx: Cx) {
-        if self.amending.is_some() {
+        if self.pending_change.is_some() {
             return;
         }
-        let (nodes, members) = (&*cx.subsystem, &cx.subsystem.view.members);
-        let (followers, mark) =
-            (nodes.cluster.followers(), self.mark.replace(nodes.cluster.applied()));
+        let nodes = &*cx.subsystem;
+        let members = &cx.subsystem.view.members;
+        let followers = nodes.cluster.followers();
+        let catch_up_target = self.catch_up_target.replace(nodes.cluster.applied());
         let candidates =
             members.nodes.iter().filter(|(id, it)| !it.learner && !members.is_voter(**id));
         let candidates = Vec::from_iter(candidates.map(|(id, _)| *id));
         let has_caught_up = |id: &NodeId| {
-            mark.is_some() && followers.get(id).is_some_and(|it| it.answers && it.matched >= mark)
+            catch_up_target.is_some()
+                && followers.get(id).is_some_and(|it| it.answers && it.matched >= catch_up_target)
         };
-        // The last leader may have died between the two steps of a change.
-        let unsettled = (members.voters.len() > 1).then_some(MembershipChange::Settle);
+        // Two sets of voters mean joint consensus: the last leader may have died between the two
+        // steps of a change.
+        let finish_joint_change = (members.voters.len() > 1).then_some(MembershipChange::Settle);
         let promotion =
             candidates.iter().copied().find(has_caught_up).map(MembershipChange::Promote);
-        if let Some(amendment) = unsettled.or(nodes.moved()).or(promotion) {
-            nodes.cluster.amend(amendment);
-            self.amending = Some(None);
+        if let Some(change) = finish_joint_change.or(nodes.address_change()).or(promotion) {
+            nodes.cluster.amend(change);
+            self.pending_change = Some(None);
         } else if let Some(level) =
-            nodes.common_level().filter(|level| *level > nodes.cluster.level())
+            nodes.common_format_level().filter(|level| *level > nodes.cluster.level())
         {
             nodes.cluster.raise_level(level);
-            self.amending = Some(None);
+            self.pending_change = Some(None);
         } else if !candidates.is_empty() {
             cx.timeout(limits::MEMBERSHIP_REVIEW_INTERVAL);
         }
@@ -179,25 +198,27 @@ impl State<NodesSubsystem> for Leading {
     fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
         let busy = || MembershipError::later("another change of members is under way");
         match event {
-            Message(NodesMessage::Motion(_, reply)) if self.amending.is_some() => {
+            Message(NodesMessage::Motion(_, reply)) if self.pending_change.is_some() => {
                 reply.send(Err(busy()))
             }
-            Message(NodesMessage::Motion(motion, reply)) => match cx.subsystem.weigh(motion) {
-                Ok(Some((amendment, is_all))) => {
-                    cx.subsystem.cluster.amend(amendment);
-                    self.amending = Some(None);
-                    if is_all {
-                        self.amending = Some(Some(reply))
-                    } else {
-                        reply.send(Err(MembershipError::later(
-                            "the member that it replaces is being removed",
-                        )))
+            Message(NodesMessage::Motion(request, reply)) => {
+                match cx.subsystem.plan_change(request) {
+                    Ok(Some((change, completes_request))) => {
+                        cx.subsystem.cluster.amend(change);
+                        self.pending_change = Some(None);
+                        if completes_request {
+                            self.pending_change = Some(Some(reply))
+                        } else {
+                            reply.send(Err(MembershipError::later(
+                                "the member that it replaces is being removed",
+                            )))
+                        }
                     }
+                    result => reply.send(result.map(drop)),
                 }
-                verdict => reply.send(verdict.map(drop)),
-            },
+            }
             Message(NodesMessage::Amended(result)) => {
-                self.amending
+                self.pending_change
                     .take()
                     .flatten()
                     .into_iter()
@@ -216,7 +237,12 @@ impl State<NodesSubsystem> for Leading {
                 cx.subsystem.hand_over_for_space(now)
             }
             Timeout => self.review(cx),
-            Stop => return cx.subsystem.heir().map_or(Stopped, |(heir, _)| goto(Leaving(heir))),
+            Stop => {
+                return cx
+                    .subsystem
+                    .best_successor()
+                    .map_or(Stopped, |(successor, _)| goto(Leaving(successor)));
+            }
             other => return Parent(other),
         }
         Handled

@@ -1,4 +1,7 @@
-//! A node's life as a member. [`joining`] comes before it, and [`leading`] has the leader's duties.
+//! The state machine of the nodes subsystem. A member is in `Electing`, `Following` or `Leading`,
+//! according to its Raft role, and in each it tells the network which peers to connect to.
+//! [`joining`] has the states of a node that is not yet a member, and [`leading`] has the leader's
+//! state.
 
 mod joining;
 mod leading;
@@ -32,8 +35,8 @@ impl Subsystem for NodesSubsystem {
 }
 
 impl NodesSubsystem {
-    /// Takes news into the view, and gives back any other event.
-    fn note(&mut self, event: Event<NodesMessage>) -> Option<Event<NodesMessage>> {
+    /// Records a report about the role, the members or a peer in `view`. Returns any other event.
+    fn update_view(&mut self, event: Event<NodesMessage>) -> Option<Event<NodesMessage>> {
         let view = &mut self.view;
         match event {
             Message(NodesMessage::Role(role)) => view.role = role,
@@ -50,12 +53,16 @@ impl NodesSubsystem {
         None
     }
 
-    /// A node's own word on its address beats the log's, or one that has moved could not be reached
-    /// to change that. A new node knows its leader before it knows the members.
-    fn keep_peers(&self) {
+    /// Tells the network which peers to connect to, and saves the members if they are current.
+    ///
+    /// The address in a peer's own hello overrides the one in the log. Otherwise a peer that has
+    /// moved could not be reached, and its address in the log could never be updated. The leader is
+    /// included even if it is not among the members, because a new node learns of its leader first.
+    fn update_peers(&self) {
         let view = &self.view;
         let mut peers = view.members.addresses();
-        // The members in a log that is being filled are those of long ago.
+        // While this node is still receiving the log, the members in it may be out of date. So add
+        // the saved contacts.
         if !peers.contains_key(&self.id) || self.cluster.is_abstaining() {
             peers.extend(self.cluster.contacts());
         } else {
@@ -73,6 +80,7 @@ impl NodesSubsystem {
         self.cluster.keep(peers);
     }
 
+    /// The transition to the state that matches the node's Raft role.
     fn state_of_role(&self) -> Outcome<NodesSubsystem> {
         match self.view.role {
             Role::Leaderless => goto(Electing),
@@ -82,6 +90,7 @@ impl NodesSubsystem {
     }
 }
 
+/// The root state. It updates `view`, and rejects the requests that only a leader can grant.
 #[derive(Debug, Default)]
 pub(super) struct Running;
 
@@ -89,11 +98,11 @@ impl State<NodesSubsystem> for Running {
     type Parent = Top;
 
     fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
-        match cx.subsystem.note(event) {
+        match cx.subsystem.update_view(event) {
             Some(Message(NodesMessage::Motion(_, reply))) => {
                 reply.send(Err(MembershipError::later(NoLeader)))
             }
-            // Anything else is the answer to what an earlier state asked.
+            // Any other message is a late answer to an earlier state, or matters only to a leader.
             Some(Message(_)) | None => {}
             Some(other) => return Parent(other),
         }
@@ -101,6 +110,7 @@ impl State<NodesSubsystem> for Running {
     }
 }
 
+/// The node belongs to a cluster. This parent state follows changes of its role and its peers.
 #[derive(Debug, Default)]
 pub(super) struct Member;
 
@@ -108,29 +118,32 @@ impl State<NodesSubsystem> for Member {
     type Parent = Running;
 
     fn enter(&mut self, cx: Cx) {
-        cx.subsystem.keep_peers();
+        cx.subsystem.update_peers();
     }
 
     fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
-        let (nodes, role) = (&mut *cx.subsystem, matches!(event, Message(NodesMessage::Role(_))));
+        let nodes = &mut *cx.subsystem;
+        let role_changed = matches!(event, Message(NodesMessage::Role(_)));
         match event {
-            // Sooner than a timeout would, and the engine ignores it unless that node led.
+            // The peer's process has ended. If it was the leader, start an election without waiting
+            // for the election timeout.
             Message(NodesMessage::Peer(PeerEvent::Gone(peer))) => nodes.cluster.succeed(peer),
             Message(
                 NodesMessage::Role(_)
                 | NodesMessage::Members(_)
                 | NodesMessage::Peer(PeerEvent::Heard(_)),
             ) => {
-                nodes.note(event);
-                nodes.keep_peers();
+                nodes.update_view(event);
+                nodes.update_peers();
             }
             other => return Parent(other),
         }
-        if role { nodes.state_of_role() } else { Handled }
+        if role_changed { nodes.state_of_role() } else { Handled }
     }
 }
 
-/// A node that finds no leader asks around: it may have been removed, or both may have moved.
+/// The node knows of no leader. Raft runs the election, while this state polls the other members:
+/// this node may have been removed, or it and the leader may both have changed address.
 #[derive(Debug)]
 pub(super) struct Electing;
 
@@ -144,16 +157,16 @@ impl State<NodesSubsystem> for Electing {
     fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
         match event {
             Timeout => cx.subsystem.cluster.poll(),
-            Message(NodesMessage::Polled(standings)) => {
+            Message(NodesMessage::Polled(statuses)) => {
                 let nodes = &mut *cx.subsystem;
-                if standings.iter().any(|it| it.leads && !it.members.contains_key(&nodes.id)) {
+                if statuses.iter().any(|it| it.leads && !it.members.contains_key(&nodes.id)) {
                     return goto(Removed);
                 }
-                let ahead = standings.into_iter().filter(|it| it.applied > nodes.cluster.applied());
+                let ahead = statuses.into_iter().filter(|it| it.applied > nodes.cluster.applied());
                 if let Some(furthest) = ahead.max_by_key(|it| it.applied) {
                     nodes.view.heard.retain(|id, _| nodes.view.up.contains(id));
                     nodes.view.hearsay = furthest.members;
-                    nodes.keep_peers();
+                    nodes.update_peers();
                 }
                 cx.timeout(limits::LEADERLESS_POLL_INTERVAL);
             }
@@ -170,6 +183,7 @@ impl State<NodesSubsystem> for Following {
     type Parent = Member;
 }
 
+/// A leader has reported that this node is not a member. The node disconnects from all peers.
 #[derive(Debug)]
 pub(super) struct Removed;
 
@@ -182,7 +196,8 @@ impl State<NodesSubsystem> for Removed {
     }
 }
 
-/// The leader is to stop, and waits for its heir to take over.
+/// The leader is stopping. It hands leadership to this node id, and waits until it sees a new
+/// leader or `HANDOVER_TIMEOUT` has passed.
 #[derive(Debug)]
 pub(super) struct Leaving(NodeId);
 

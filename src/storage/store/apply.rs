@@ -1,4 +1,7 @@
-//! Applying committed entries, and the work on disk that follows from it.
+//! Applies committed log entries to the catalog, which is the node's in-memory state of topics,
+//! subscriptions and users. It then notifies readers, and queues the disk work that an entry
+//! causes, such as indexing a chunk that a seal has closed. Raft's state machine is the main
+//! caller.
 
 use std::io;
 use std::sync::Arc;
@@ -18,23 +21,25 @@ use crate::storage::{
     WriteJob,
 };
 
-/// Changes the catalog: by applying a committed entry, or by installing a checkpoint.
+/// Changes the catalog, by applying a committed entry or by installing a checkpoint (a copy of the
+/// catalog as it was at a seal).
 #[derive(Clone)]
 pub(crate) struct Applier(pub(super) Arc<StoreShared>);
 
 impl Applier {
-    /// Entries must come in order, one at a time, each after it was appended.
+    /// Entries must be applied in order, one at a time, and each only after it was appended. A seal
+    /// waits here while too many earlier chunks are still unindexed.
     pub(crate) async fn apply(&self, entry: &Entry) -> Result<ApplyResult> {
-        let keys = self.sealed_keys(entry).await?;
-        let room = match entry.kind {
+        let keys = self.find_sealed_keys(entry).await?;
+        let permit = match entry.kind {
             EntryKind::Seal => self.0.room_to_seal.clone().acquire_owned().await.ok(),
             _ => None,
         };
         let mut guard = self.0.applied.write();
         let AppliedState { catalog, directory, spent } = &mut *guard;
-        let level = catalog.format_level();
+        let old_level = catalog.format_level();
         let applied = catalog.apply(entry, &keys).map_err(io::Error::other)?;
-        if catalog.format_level() > level {
+        if catalog.format_level() > old_level {
             self.0
                 .actor
                 .tell(StorageMessage::Chore(Maintenance::RaiseFormat(catalog.format_level())));
@@ -44,19 +49,20 @@ impl Applier {
         {
             directory.unindexed.push_back(chunk.clone());
             *spent = false;
-            let sealed = SealedChunk { chunk, checkpoint, _room: room };
+            let sealed = SealedChunk { chunk, checkpoint, _room: permit };
             self.0.actor.tell(StorageMessage::Archive(sealed));
         }
         drop(guard);
         self.0.tip.send_replace(entry.id.index);
-        // So that a node which starts with no quorum still knows its topics and tokens.
+        // Record on disk that this change of settings is committed, so that a node which restarts
+        // without a quorum still knows its topics and tokens.
         if entry.kind == EntryKind::Change && self.0.tail.lock().committed < Some(entry.id) {
             self.0.actor.tell(StorageMessage::Write(WriteJob {
                 write: LogWrite::Committed(entry.id),
                 done: WriteCallback(None),
             }));
         }
-        applied.updates.iter().for_each(|notice| self.announce(*notice));
+        applied.updates.iter().for_each(|update| self.notify_observers(*update));
         if entry.kind == EntryKind::Trim
             || applied.updates.iter().any(|it| matches!(it, CatalogUpdate::TopicRemoved(_)))
         {
@@ -65,17 +71,19 @@ impl Applier {
         Ok(applied.result)
     }
 
-    fn announce(&self, notice: CatalogUpdate) {
-        if let CatalogUpdate::Range { topic, .. } | CatalogUpdate::TopicRemoved(topic) = notice {
+    fn notify_observers(&self, update: CatalogUpdate) {
+        if let CatalogUpdate::Range { topic, .. } | CatalogUpdate::TopicRemoved(topic) = update {
             // Dropping the sender wakes the readers.
             self.0.growth.lock().remove(&topic);
         }
-        self.0.followers.lock().iter().for_each(|follower| follower.notice(notice));
+        self.0.followers.lock().iter().for_each(|observer| observer.notice(update));
     }
 
-    /// Looks up ahead what the catalog, which does no I/O, will want to know.
-    async fn sealed_keys(&self, entry: &Entry) -> Result<SealedKeys> {
-        let (mut found, mut sought) = (SealedKeys::new(), Vec::new());
+    /// Finds which of the entry's dedupe keys were already used in a sealed chunk. The catalog
+    /// needs that to detect duplicates, and does no I/O itself.
+    async fn find_sealed_keys(&self, entry: &Entry) -> Result<SealedKeys> {
+        let mut found = SealedKeys::new();
+        let mut keys_to_look_up = Vec::new();
         {
             let directory = &self.0.applied.read().directory;
             if entry.kind != EntryKind::Events
@@ -87,16 +95,16 @@ impl Applier {
                 Stamp::read(&entry.data).and_then(|(_, records)| Record::parse_all(records));
             for key in records.iter().flatten().filter_map(|record| Some(record.dedupe?.key)) {
                 match directory.unindexed.iter().rev().find_map(|chunk| chunk.keys.get(&key)) {
-                    Some(seen) => _ = found.insert(key, *seen),
-                    None => sought.extend(directory.has_keys.then_some(key)),
+                    Some(first_use) => _ = found.insert(key, *first_use),
+                    None => keys_to_look_up.extend(directory.has_keys.then_some(key)),
                 }
             }
         }
-        if !sought.is_empty() {
+        if !keys_to_look_up.is_empty() {
             found.extend(
                 self.0
                     .keys
-                    .call(move |table| table.find(&sought))
+                    .call(move |table| table.find(&keys_to_look_up))
                     .await
                     .ok_or(StorageError::Stopped)??,
             );
@@ -104,37 +112,40 @@ impl Applier {
         Ok(found)
     }
 
+    /// Records that a sealed chunk's index and checkpoint have been written.
     pub(in crate::storage) fn archived(&self, contents: IndexContents, checkpoints: Checkpoints) {
         self.0.applied.write().directory.add(contents);
         self.0.checkpoints.send_replace(checkpoints);
         self.0.sweep();
     }
 
-    /// A sealed chunk has been thinned or mended.
+    /// Records that a sealed chunk has been compacted or repaired, so it no longer counts as
+    /// damaged.
     pub(in crate::storage) fn rewritten(&self, contents: IndexContents) {
         let first = contents.first;
         self.0.applied.write().directory.add(contents);
         DamageTracker(self.0.clone()).acquit(Some(first));
     }
 
-    /// Replaces the catalog and all of the log that is not sealed. Nothing may be appended or
-    /// applied until it returns.
+    /// Replaces the catalog by `checkpoint`, and the unsealed part of the log by the staged
+    /// `files`. Nothing may be appended or applied until this returns.
     pub(crate) async fn install(
         &self,
         checkpoint: Checkpoint,
-        parts: Vec<ChunkFile>,
+        files: Vec<ChunkFile>,
     ) -> Result<()> {
         self.0
             .request(|done| {
                 StorageMessage::Install(Installation {
-                    with: Replacement::History(checkpoint, parts),
+                    with: Replacement::History(checkpoint, files),
                     done,
                 })
             })
             .await
     }
 
-    /// Sets the whole log aside, for one of another cluster. Consensus must not be running.
+    /// Moves the whole log to a subfolder and starts an empty one, so that the node can join
+    /// another cluster. Raft must not be running.
     pub(crate) async fn start_over(&self, identity: NodeIdentity) -> Result<()> {
         self.0
             .request(|done| {
@@ -143,15 +154,16 @@ impl Applier {
             .await
     }
 
+    /// Replaces the in-memory state by what recovery has loaded, at a start or after an install.
     pub(in crate::storage) fn installed(
         &self,
         RecoveredState { catalog, directory, tail, checkpoints, damaged }: RecoveredState,
     ) {
-        let tip = catalog.applied_index();
+        let applied_index = catalog.applied_index();
         *self.0.tail.lock() = tail;
         *self.0.applied.write() = AppliedState { catalog, directory, spent: false };
         self.0.checkpoints.send_replace(checkpoints);
-        self.0.tip.send_replace(tip);
+        self.0.tip.send_replace(applied_index);
         self.0.growth.lock().clear();
         self.0.damage.send_replace(Default::default());
         damaged.into_iter().for_each(|(chunk, problem)| {

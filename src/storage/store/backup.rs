@@ -1,4 +1,6 @@
-//! A backup of a running node: its newest checkpoint, and the chunks that that counts on.
+//! Streams a backup of a running node. A backup holds the newest checkpoint (the catalog as it was
+//! at a seal) and the sealed chunks up to it. The catch-up subsystem's `ChunkServer::backup` is the
+//! caller.
 
 use std::io;
 use std::sync::Arc;
@@ -17,7 +19,7 @@ use crate::storage::folder::FileName;
 use crate::storage::format::backup::BackupWriter;
 use crate::storage::{ChunkFile, inspection};
 
-/// While it lives, retention leaves the files as they are.
+/// While a pin exists, retention does not start to remove or compact any chunk.
 pub(crate) struct BackupPin(Arc<StoreShared>);
 
 impl Drop for BackupPin {
@@ -32,7 +34,7 @@ impl Drop for BackupPin {
 pub(crate) struct Backups(pub(super) Arc<StoreShared>);
 
 impl Backups {
-    /// How many backups are holding retention back.
+    /// The number of pins that exist.
     pub(crate) fn backups_running(&self) -> usize {
         self.0.pins.load(SeqCst)
     }
@@ -44,15 +46,17 @@ impl Backups {
 }
 
 impl BackupPin {
-    /// The newest checkpoint must be from after the pin. It gives up when `to` takes nothing for `stall`.
+    /// Sends the backup's bytes to `output`, and verifies each chunk first. The newest checkpoint
+    /// must have been written after this pin was taken, so that all of its chunks still exist.
+    /// Fails if `output` accepts nothing for `stall_timeout`.
     pub(crate) async fn write_backup(
         &self,
-        to: &mpsc::Sender<Bytes>,
-        stall: Duration,
+        output: &mpsc::Sender<Bytes>,
+        stall_timeout: Duration,
     ) -> Result<()> {
         let send = async |bytes: Bytes| {
-            to.send_timeout(bytes, stall).await.map_err(|_| {
-                io::Error::other("its reader has gone, or has read nothing for backup_stall")
+            output.send_timeout(bytes, stall_timeout).await.map_err(|_| {
+                io::Error::other("the client has disconnected, or read nothing for backup_stall")
             })
         };
         let chunks = ChunkStore(self.0.clone());
@@ -61,8 +65,8 @@ impl BackupPin {
         if let Some(problem) = damage.gap() {
             return Err(StorageError::Unreadable { chunk: None, problem });
         }
-        let (mut writer, mark) = BackupWriter::new(checkpoint.level);
-        send(mark).await?;
+        let (mut writer, header) = BackupWriter::new(checkpoint.level);
+        send(header).await?;
         for piece in checkpoint.file.chunks(limits::PIECE_BYTES) {
             for bytes in writer.piece(
                 FileName::Checkpoint(checkpoint.seal.index),
@@ -71,20 +75,21 @@ impl BackupPin {
                 send(bytes).await?;
             }
         }
-        for first in chunks.listing(checkpoint.seal.index).into_iter().map(|listed| listed.first) {
+        for first in chunks.listing(checkpoint.seal.index).into_iter().map(|summary| summary.first)
+        {
             let verified = self.0.in_bulk(move |folder| inspection::verify(folder, first)).await;
-            for part in ChunkFile::all_of(
+            for chunk_file in ChunkFile::all_of(
                 &verified.inspect_err(|error| damage.suspect(Some(first), error.to_string()))?,
             ) {
                 for position in (0..).step_by(limits::PIECE_BYTES) {
                     let piece = chunks
-                        .piece(part, position)
+                        .piece(chunk_file, position)
                         .await?
-                        .ok_or_else(|| io::Error::other("a chunk is being mended"))?;
+                        .ok_or_else(|| io::Error::other("a chunk is being repaired"))?;
                     if piece.is_empty() {
                         break;
                     }
-                    for bytes in writer.piece(part.name(), piece) {
+                    for bytes in writer.piece(chunk_file.name(), piece) {
                         send(bytes).await?;
                     }
                 }

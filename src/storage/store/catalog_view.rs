@@ -1,4 +1,6 @@
-//! Reads the catalog, and waits for entries to be applied to it.
+//! Gives other subsystems read access to the catalog, and lets them wait for entries to be applied
+//! to it. The catalog is the state that results from applying the log: topics, subscriptions,
+//! progress, users and tokens.
 
 use std::sync::Arc;
 
@@ -9,15 +11,15 @@ use super::shared::{AppliedState, CatalogObserver, StoreShared};
 use crate::catalog::Catalog;
 use crate::model::{LogIndex, Timestamp};
 
-/// How full the log is.
+/// How full the open (newest) chunk of the log is. The leader uses this to decide when to seal it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct LogFill {
-    /// These four are of the open chunk.
     pub(crate) bytes: u64,
     pub(crate) entries: u64,
     pub(crate) events: u64,
+    /// The time of the chunk's first event. `None` if it has no events.
     pub(crate) oldest: Option<Timestamp>,
-    /// A seal would let the room of expired events be given back.
+    /// Whether a seal would let the disk space of expired events be freed.
     pub(crate) spent: bool,
 }
 
@@ -31,18 +33,20 @@ impl CatalogView {
         self.0.catalog()
     }
 
-    pub(crate) fn follow(&self, follower: impl CatalogObserver) {
-        self.0.followers.lock().push(Box::new(follower));
+    /// Registers `observer` for every later update of the catalog.
+    pub(crate) fn follow(&self, observer: impl CatalogObserver) {
+        self.0.followers.lock().push(Box::new(observer));
     }
 
-    /// The last entry that has been applied.
+    /// Watches the index of the last applied entry.
     pub(crate) fn tip(&self) -> watch::Receiver<LogIndex> {
         self.0.tip.subscribe()
     }
 
     pub(crate) fn fill(&self) -> LogFill {
         let applied = self.0.applied.read();
-        let (open, spent) = (applied.catalog.open_chunk(), applied.spent);
+        let open = applied.catalog.open_chunk();
+        let spent = applied.spent;
         LogFill {
             bytes: open.bytes,
             entries: open.entries,
@@ -52,26 +56,28 @@ impl CatalogView {
         }
     }
 
-    /// The last applied entry, how many chunks there are, and the size of their frames.
+    /// The applied index, the number of chunks including the open one, and their size in bytes.
     pub(crate) fn size(&self) -> (LogIndex, usize, u64) {
         let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
-        let (sealed, bytes) = directory.size();
-        (catalog.applied_index(), sealed + 1, bytes + catalog.open_chunk().bytes)
+        let (sealed_count, bytes) = directory.size();
+        (catalog.applied_index(), sealed_count + 1, bytes + catalog.open_chunk().bytes)
     }
 
-    /// The positions that topics can be read at. Retention leaves their events until they are forgotten.
+    /// Returns the log positions at which topics can be read. From this call on, each position
+    /// stays readable, and its events stay on disk, until `release_positions_before` releases it.
     pub(crate) fn hold_views(&self) -> std::ops::RangeInclusive<LogIndex> {
         self.0.applied.write().catalog.retain_readable_positions()
     }
 
+    /// Ends reads at positions before `position`, and frees the events that only those could see.
     pub(crate) fn forget_before(&self, position: LogIndex) {
         if self.0.applied.write().catalog.release_positions_before(position) {
             self.0.sweep();
         }
     }
 
-    /// Returns once this entry has been applied.
+    /// Returns once the entry at `position` has been applied.
     pub(crate) async fn reaches_position(&self, position: LogIndex) {
-        let _ = self.tip().wait_for(|tip| *tip >= position).await;
+        let _ = self.tip().wait_for(|applied| *applied >= position).await;
     }
 }

@@ -1,4 +1,5 @@
-//! What is thought to be damaged. Storage only keeps the list; the sync subsystem works it off.
+//! The list of chunks that are suspected to be damaged. Reads and checks add to it. Storage only
+//! maintains the list: the catch-up subsystem watches it, and repairs the chunks from peers.
 
 use std::sync::Arc;
 
@@ -7,7 +8,8 @@ use tokio::sync::watch;
 use super::shared::{AppliedState, StoreShared, Suspect, Suspects};
 use crate::model::LogIndex;
 
-/// The chunks that a read or a check has found damaged.
+/// A chunk is named by its first log index. `None` stands for events or dedupe keys that the
+/// catalog counts but that are in no chunk.
 #[derive(Clone)]
 pub(crate) struct DamageTracker(pub(super) Arc<StoreShared>);
 
@@ -16,24 +18,28 @@ impl DamageTracker {
         self.0.damage.subscribe()
     }
 
+    /// Adds `chunk` to the list. If it is listed already, the earlier report stays.
     pub(crate) fn suspect(&self, chunk: Option<LogIndex>, problem: String) {
-        self.0.damage.send_if_modified(|all| {
-            !all.contains_key(&chunk)
-                && all.insert(chunk, Suspect { problem, stubborn: false }).is_none()
+        self.0.damage.send_if_modified(|suspects| {
+            !suspects.contains_key(&chunk)
+                && suspects.insert(chunk, Suspect { problem, stubborn: false }).is_none()
         });
     }
 
+    /// Removes `chunk` from the list, because it has been repaired or was found to be intact.
     pub(crate) fn acquit(&self, chunk: Option<LogIndex>) {
-        self.0.damage.send_if_modified(|all| all.remove(&chunk).is_some());
+        self.0.damage.send_if_modified(|suspects| suspects.remove(&chunk).is_some());
     }
 
+    /// Records that a repair of `chunk` has failed, so that reads stop waiting for one.
     pub(crate) fn give_up_on(&self, chunk: Option<LogIndex>) {
-        self.0.damage.send_if_modified(|all| {
-            all.get_mut(&chunk).is_some_and(|it| !std::mem::replace(&mut it.stubborn, true))
+        self.0.damage.send_if_modified(|suspects| {
+            suspects.get_mut(&chunk).is_some_and(|it| !std::mem::replace(&mut it.stubborn, true))
         });
     }
 
-    /// The first events or keys that the catalog counts and no chunk has, in words.
+    /// Describes the first events or dedupe keys that the catalog counts but that are in no chunk.
+    /// `None` if nothing is missing.
     pub(crate) fn gap(&self) -> Option<String> {
         let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
         let Some((topic, offsets)) = directory.gaps(catalog).into_iter().next() else {

@@ -1,4 +1,10 @@
-//! Giving sealed history to a peer, and taking it from one.
+//! Reads sealed chunks for peers, and stores the chunks that arrive from peers. The catch-up
+//! subsystem uses it to download, scrub and repair chunks.
+//!
+//! A chunk is a run of log entries, named by its first log index. It is sealed once the entry that
+//! closes it (its seal) is applied, and its files are then an index and, unless it was compacted, a
+//! segment. A downloaded file is staged: it stays in the staging folder until it is verified and
+//! installed.
 
 use std::io;
 use std::sync::Arc;
@@ -16,7 +22,8 @@ use crate::storage::folder::Folder;
 use crate::storage::history::{ChunkFile, ChunkRequirement, ChunkSummary};
 use crate::storage::{Maintenance, StorageMessage, inspection};
 
-/// A part that is arriving. It is a file of its own, so a fetch that was given up harms no other.
+/// A file that is being downloaded. Each download creates a new file, so a late write by a
+/// cancelled download cannot corrupt the next one.
 #[derive(Clone)]
 pub(crate) struct StagedFile(Arc<dyn File>);
 
@@ -25,11 +32,12 @@ pub(crate) struct StagedFile(Arc<dyn File>);
 pub(crate) struct ChunkStore(pub(super) Arc<StoreShared>);
 
 impl ChunkStore {
+    /// Watches the newest two checkpoints. A checkpoint is the catalog as it was at a seal.
     pub(crate) fn checkpoints(&self) -> watch::Receiver<Checkpoints> {
         self.0.checkpoints.subscribe()
     }
 
-    /// The first sealed chunk from `from` on, and its size.
+    /// The first indexed chunk that starts at or after `from`, and its size in bytes.
     pub(crate) fn sealed_from(&self, from: LogIndex) -> Option<(LogIndex, u64)> {
         self.0.applied.read().directory.first_from(from)
     }
@@ -39,51 +47,62 @@ impl ChunkStore {
         self.0.in_bulk(move |folder| inspection::verify(folder, first).map(drop)).await
     }
 
-    /// The chunks up to a seal.
+    /// Summaries of this node's chunks up to the seal at `seal`.
     pub(crate) fn listing(&self, seal: LogIndex) -> Vec<ChunkSummary> {
         let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
         directory.summaries(catalog, seal)
     }
 
-    /// As [`listing`](Self::listing), if a node may take it for all that there is.
+    /// Like [`listing`](Self::listing), but `None` unless this node has a checkpoint at or after
+    /// `seal` and is missing no chunk. A peer can then rely on the list being complete.
     pub(crate) fn whole_listing(&self, seal: LogIndex) -> Option<Vec<ChunkSummary>> {
         (seal < self.unsealed() && DamageTracker(self.0.clone()).gap().is_none())
             .then(|| self.listing(seal))
     }
 
-    /// The first chunk that this node has no checkpoint after.
+    /// The first log index after this node's newest checkpoint, or 0 if it has none.
     pub(crate) fn unsealed(&self) -> LogIndex {
         self.0.checkpoints.borrow().newer.as_ref().map_or(LogIndex(0), |it| it.seal.index.next())
     }
 
-    /// What this node needs of a chunk from before its own newest checkpoint.
-    pub(crate) fn need_of(&self, listed: &ChunkSummary) -> ChunkRequirement {
-        let replay = self.0.checkpoints.borrow().older.as_ref().map_or(Timestamp(0), |it| it.time);
-        // Just after an install there is one checkpoint, and no log before it.
-        let unneeded = self.0.unneeded().or(self.0.tail.lock().purged().map(|purged| purged.index));
-        let (whole, catalog) = (Some(listed.last) > unneeded, self.0.catalog());
-        let topics = listed
+    /// What a peer's copy of a chunk must contain in order to replace this node's copy. The chunk
+    /// must be from before this node's newest checkpoint.
+    pub(crate) fn need_of(&self, summary: &ChunkSummary) -> ChunkRequirement {
+        let replay_from =
+            self.0.checkpoints.borrow().older.as_ref().map_or(Timestamp(0), |it| it.time);
+        // Just after an install there is only one checkpoint, and no entry before it is needed.
+        let last_unneeded =
+            self.0.unneeded().or(self.0.tail.lock().purged().map(|purged| purged.index));
+        let needs_segment = Some(summary.last) > last_unneeded;
+        let catalog = self.0.catalog();
+        let topics = summary
             .topics
             .iter()
             .filter(|(topic, end)| catalog.retains_event_before(*topic, *end))
             .map(|(topic, _)| *topic);
         ChunkRequirement {
             topics: topics.collect(),
-            needs_segment: whole,
-            ..listed.requirement(replay)
+            needs_segment,
+            ..summary.requirement(replay_from)
         }
     }
 
-    /// A piece of a sealed file, which is short at its end. `None` if this node has no good one.
-    pub(crate) async fn piece(&self, part: ChunkFile, position: u64) -> Result<Option<Bytes>> {
-        if part.first() >= self.unsealed()
-            || self.0.damage.borrow().contains_key(&Some(part.first()))
+    /// Reads up to `PIECE_BYTES` of a sealed chunk's file, from the byte `position`. A shorter
+    /// piece means the end of the file. `None` if this node lacks the file, or suspects that it is
+    /// damaged.
+    pub(crate) async fn piece(
+        &self,
+        chunk_file: ChunkFile,
+        position: u64,
+    ) -> Result<Option<Bytes>> {
+        if chunk_file.first() >= self.unsealed()
+            || self.0.damage.borrow().contains_key(&Some(chunk_file.first()))
         {
             return Ok(None);
         }
         self.0
             .in_bulk(move |folder| {
-                let file = match folder.open(part.name()) {
+                let file = match folder.open(chunk_file.name()) {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
                     file => file?,
                 };
@@ -97,11 +116,12 @@ impl ChunkStore {
             .await
     }
 
-    pub(crate) async fn stage(&self, part: ChunkFile) -> Result<StagedFile> {
+    /// Creates an empty file in the staging folder, in place of any earlier download.
+    pub(crate) async fn stage(&self, chunk_file: ChunkFile) -> Result<StagedFile> {
         self.0
             .in_bulk(move |folder| {
-                folder.staging().remove(part.name())?;
-                Ok(StagedFile(folder.staging().create(part.name())?.into()))
+                folder.staging().remove(chunk_file.name())?;
+                Ok(StagedFile(folder.staging().create(chunk_file.name())?.into()))
             })
             .await
     }
@@ -115,24 +135,33 @@ impl ChunkStore {
         self.0.in_bulk(move |_| Ok(file.write(position, &piece)?)).await
     }
 
-    /// The parts of the chunk whose index has been staged. `None` if it lacks what is needed.
+    /// Lists a chunk's files, according to its staged index. `None` if that copy does not meet
+    /// `requirement`.
     pub(crate) async fn staged_parts(
         &self,
-        need: ChunkRequirement,
+        requirement: ChunkRequirement,
     ) -> Result<Option<Vec<ChunkFile>>> {
         self.0
             .in_bulk(move |folder| {
-                need.files_of(&folder.staging(), &read_contents(&folder.staging(), need.first)?)
+                requirement.files_of(
+                    &folder.staging(),
+                    &read_contents(&folder.staging(), requirement.first)?,
+                )
             })
             .await
     }
 
-    /// Checks every byte of a chunk that was staged, now or before a restart, and makes it durable.
-    pub(crate) async fn verify(&self, need: ChunkRequirement) -> Result<Option<Vec<ChunkFile>>> {
-        self.0.in_bulk(move |folder| durable(&folder.staging(), &need)).await
+    /// Checks every byte of a staged chunk, syncs its files, and returns them. The chunk may have
+    /// been staged before a restart. `None` if the copy does not meet `requirement`.
+    pub(crate) async fn verify(
+        &self,
+        requirement: ChunkRequirement,
+    ) -> Result<Option<Vec<ChunkFile>>> {
+        self.0.in_bulk(move |folder| verify_and_sync(&folder.staging(), &requirement)).await
     }
 
-    /// The chunks that were last set aside, and their digests.
+    /// The first log index and the digest of each chunk that was last set aside. A node sets aside
+    /// a part of its log that is damaged or from a former cluster, by moving it to a subfolder.
     pub(crate) async fn set_aside(&self) -> Result<Vec<(LogIndex, Digest)>> {
         let Some(aside) = self.0.tail.lock().stored_vote.aside.clone() else {
             return Ok(Vec::new());
@@ -149,23 +178,26 @@ impl ChunkStore {
             .await
     }
 
-    /// Stages a chunk from those, if it is right.
-    pub(crate) async fn take_back(&self, need: ChunkRequirement) -> Result<Option<Vec<ChunkFile>>> {
+    /// Verifies a chunk that was set aside, and moves it to the staging folder. `None` if nothing
+    /// was set aside, or if the copy does not meet `requirement`.
+    pub(crate) async fn take_back(
+        &self,
+        requirement: ChunkRequirement,
+    ) -> Result<Option<Vec<ChunkFile>>> {
         let Some(aside) = self.0.tail.lock().stored_vote.aside.clone() else { return Ok(None) };
         self.0
             .in_bulk(move |folder| {
-                let (aside, parts) =
-                    (folder.with_log_path(&aside), durable(&folder.with_log_path(&aside), &need)?);
-                parts
-                    .iter()
-                    .flatten()
-                    .try_for_each(|part| folder.staging().move_from(&aside, part.name()))?;
+                let aside = folder.with_log_path(&aside);
+                let parts = verify_and_sync(&aside, &requirement)?;
+                parts.iter().flatten().try_for_each(|chunk_file| {
+                    folder.staging().move_from(&aside, chunk_file.name())
+                })?;
                 Ok(parts)
             })
             .await
     }
 
-    /// Where the last part of the log that was set aside is, if it is still there.
+    /// The path of the folder that was last set aside. `None` if it is gone or empty.
     pub(crate) async fn aside_folder(&self) -> Option<String> {
         let aside = self.0.tail.lock().stored_vote.aside.clone()?;
         let find = move |folder: &Folder| {
@@ -176,14 +208,18 @@ impl ChunkStore {
         self.0.on_disk(find).await.ok()?
     }
 
-    /// Puts verified parts in the place of one sealed chunk.
+    /// Replaces the sealed chunk at `first` by its staged files, which must have been verified.
     pub(crate) async fn mend(&self, first: LogIndex, parts: Vec<ChunkFile>) -> Result<()> {
         self.0.request(|done| StorageMessage::Chore(Maintenance::Mend { first, parts, done })).await
     }
 }
 
-fn durable(folder: &Folder, need: &ChunkRequirement) -> Result<Option<Vec<ChunkFile>>> {
-    let parts = need.files_of(folder, &inspection::verify(folder, need.first)?)?;
-    parts.iter().flatten().try_for_each(|part| folder.open(part.name())?.sync())?;
+/// Checks every byte of a chunk in `folder`, and syncs its files if it meets `requirement`.
+fn verify_and_sync(
+    folder: &Folder,
+    requirement: &ChunkRequirement,
+) -> Result<Option<Vec<ChunkFile>>> {
+    let parts = requirement.files_of(folder, &inspection::verify(folder, requirement.first)?)?;
+    parts.iter().flatten().try_for_each(|chunk_file| folder.open(chunk_file.name())?.sync())?;
     Ok(parts)
 }

@@ -1,4 +1,5 @@
-//! What a node stores about itself, apart from the log: its id, its vote and its cluster.
+//! Reads and writes what a node stores about itself apart from the log: its id, its Raft vote, its
+//! cluster, and whether it abstains from elections. The consensus and nodes subsystems write it.
 
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use crate::model::{NodeId, NodeIdentity, Vote};
 use crate::storage::LogWrite;
 use crate::storage::error::Result;
 
-/// Reads come from memory. A write is on disk when it returns.
+/// Reads come from memory. A write has been synced to disk when it returns.
 #[derive(Clone)]
 pub(crate) struct NodeMetadata(pub(super) Arc<StoreShared>);
 
@@ -26,6 +27,8 @@ impl NodeMetadata {
         Ok(())
     }
 
+    /// The node's cluster and its last known members. `None` until the node founds or joins a
+    /// cluster.
     pub(crate) fn identity(&self) -> Option<NodeIdentity> {
         self.0.tail.lock().stored_vote.identity.clone()
     }
@@ -36,12 +39,13 @@ impl NodeMetadata {
         Ok(())
     }
 
-    /// It may have lost entries that it had acknowledged, so it must not vote as if it had them.
+    /// Whether the node may have lost entries that it had acknowledged. If so, it must not vote as
+    /// if its log were complete.
     pub(crate) fn is_abstaining(&self) -> bool {
         self.0.tail.lock().stored_vote.abstaining
     }
 
-    /// What has been appended so far is synced first.
+    /// Records that the node has all of those entries again. Every appended entry is synced first.
     pub(crate) async fn stop_abstaining(&self) -> Result<()> {
         self.0.write(LogWrite::Whole).await?;
         self.0.tail.lock().stored_vote.abstaining = false;

@@ -1,5 +1,6 @@
-//! The handles through which the rest of the node uses storage. Each has one job, and a caller holds
-//! only those that it needs. All are cheap to clone, and share one `StoreShared`.
+//! The handles through which the rest of the node uses storage. Each has one job, and a caller
+//! holds only those that it needs. All are cheap to clone, and share one `StoreShared`. Reads come
+//! from memory or run on worker threads, while writes to the log go through the storage actor.
 
 mod apply;
 mod backup;
@@ -38,7 +39,7 @@ use super::keys::KeyTable;
 use super::recovery::RecoveredState;
 use crate::model::limits;
 
-/// One of each handle, for the code that starts a subsystem to pick from.
+/// One of each handle. The code that starts a subsystem takes those that the subsystem needs.
 #[derive(Clone)]
 pub(crate) struct Store {
     pub(crate) metadata: NodeMetadata,
@@ -54,10 +55,12 @@ pub(crate) struct Store {
 }
 
 impl Store {
+    /// `readers` serve small reads, `bulk_workers` do I/O on whole chunks, and `keys` looks up
+    /// dedupe keys.
     pub(super) fn new(
         actor: Address<StorageSubsystem>,
         recovered: RecoveredState,
-        [readers, porters]: [Workers<Folder>; 2],
+        [readers, bulk_workers]: [Workers<Folder>; 2],
         keys: Workers<Arc<dyn KeyTable>>,
     ) -> Self {
         let shared = Arc::new(StoreShared {
@@ -69,7 +72,7 @@ impl Store {
             tip: Default::default(),
             room_to_seal: Arc::new(Semaphore::new(limits::UNINDEXED_CHUNKS)),
             readers,
-            porters,
+            porters: bulk_workers,
             damage: Default::default(),
             pins: Default::default(),
             room: u64::MAX.into(),

@@ -11,7 +11,7 @@ use crate::storage::folder::FileName;
 pub(crate) struct OperatorFiles(pub(super) Arc<StoreShared>);
 
 impl OperatorFiles {
-    /// Says where it went.
+    /// Writes the admin's token, and returns the file's path for display.
     pub(crate) async fn save_admin_token(&self, token: String) -> Result<String> {
         self.0
             .on_disk(move |folder| {
@@ -21,7 +21,8 @@ impl OperatorFiles {
             .await
     }
 
-    /// The certificate of the authority that clients must trust. It says where it went.
+    /// Writes the certificate of the authority that clients must trust, and returns the file's path
+    /// for display.
     pub(crate) async fn save_authority(&self, pem: String) -> Result<String> {
         self.0
             .on_disk(move |folder| {

@@ -1,4 +1,6 @@
-//! Reading a topic's events. Each is checked against its checksum.
+//! Reads pages of a topic's events, for the API and for delivery. `rows.rs` finds each event's row,
+//! which says where the event's bytes (its record) are. This file reads the records from the cache
+//! or from disk, and verifies each against its checksum.
 
 use bytes::Bytes;
 
@@ -9,7 +11,8 @@ use crate::storage::error::Result;
 use crate::storage::folder::Folder;
 use crate::storage::records::Records;
 
-/// A page that ends at `events` or at `bytes`. It has at least one event if there is one.
+/// Asks for the events from the offset `from` on, up to a number of `events` and a total size of
+/// `bytes`. The first event is returned even if it is larger than `bytes`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct PageRequest {
     pub(crate) from: Offset,
@@ -18,56 +21,59 @@ pub(crate) struct PageRequest {
 }
 
 impl PageRequest {
+    /// Asks for the one event at `offset`, or for the oldest retained event if that one has
+    /// expired.
     pub(crate) fn only(offset: Offset) -> Self {
         PageRequest { from: offset, events: 1, bytes: 0 }
     }
 }
 
 impl EventStore {
-    /// `None` if there is no such topic.
-    pub(crate) async fn page(&self, topic: TopicId, wanted: PageRequest) -> Result<Option<Page>> {
+    /// Reads a page at this node's applied index. `None` if there is no such topic.
+    pub(crate) async fn page(&self, topic: TopicId, request: PageRequest) -> Result<Option<Page>> {
         loop {
-            let (summary, tip) = {
+            let (summary, read_at) = {
                 let catalog = self.0.catalog();
                 let Some(found) = catalog.topic(topic) else { return Ok(None) };
                 (TopicSummary::from(found), catalog.applied_index())
             };
-            if let Some(page) = self.page_at(&summary, tip, wanted).await? {
+            if let Some(page) = self.page_at(&summary, read_at, request).await? {
                 return Ok(Some(page));
             }
         }
     }
 
-    /// Of a topic as it was at `tip`. `None` if retention has taken some of that page since.
+    /// Reads a page of `topic`, which is the topic's summary at the log position `read_at`. `None`
+    /// if retention has since removed some of the page's events.
     pub(crate) async fn page_at(
         &self,
         topic: &TopicSummary,
-        tip: LogIndex,
-        wanted: PageRequest,
+        read_at: LogIndex,
+        request: PageRequest,
     ) -> Result<Option<Page>> {
-        self.patiently(|| self.try_page(topic, tip, wanted)).await
+        self.patiently(|| self.try_page(topic, read_at, request)).await
     }
 
     async fn try_page(
         &self,
         summary: &TopicSummary,
-        tip: LogIndex,
-        wanted: PageRequest,
+        read_at: LogIndex,
+        request: PageRequest,
     ) -> Result<Option<Page>> {
         let &TopicSummary { id: topic, first, next: end, .. } = summary;
-        let (mut page, mut bytes) =
-            (Page { events: Vec::new(), first, next: wanted.from.max(first), read_at: tip }, 0);
-        while page.next < end && page.events.len() < wanted.events {
-            let count = (wanted.events - page.events.len()).min(end.since(page.next) as usize);
-            let (home, mut rows) = self.rows(topic, page.next, count).await?;
+        let mut page = Page { events: Vec::new(), first, next: request.from.max(first), read_at };
+        let mut bytes = 0;
+        while page.next < end && page.events.len() < request.events {
+            let count = (request.events - page.events.len()).min(end.since(page.next) as usize);
+            let (record_file, mut rows) = self.rows(topic, page.next, count).await?;
             let found = rows.len();
             rows.retain(|row| {
                 let is_first = bytes == 0;
                 bytes += row.len as usize;
-                is_first || bytes <= wanted.bytes
+                is_first || bytes <= request.bytes
             });
             let fitting = rows.len();
-            let events = self.events(home, page.next, rows).await;
+            let events = self.load_events(record_file, page.next, rows).await;
             let events = self.unless_dropped(topic, page.next, events)?;
             if found == 0 || events.len() < fitting {
                 return Ok(None);
@@ -81,28 +87,30 @@ impl EventStore {
         Ok(Some(page))
     }
 
-    /// Returns when the topic keeps an event at `from` or later, or is gone.
+    /// Returns once the topic has an unexpired event at `from` or later, or has been deleted.
     pub(crate) async fn reaches(&self, topic: TopicId, from: Offset) {
         loop {
-            let mut growth = {
-                // Held, so that no change can come between the look and the subscription.
+            let mut topic_changed = {
+                // Hold the lock until subscribed, so that no event can arrive unnoticed after the
+                // check.
                 let catalog = self.0.catalog();
                 if catalog.topic(topic).is_none_or(|it| it.next > from.max(it.first)) {
                     return;
                 }
                 self.0.growth.lock().entry(topic).or_default().subscribe()
             };
-            let _ = growth.changed().await;
+            let _ = topic_changed.changed().await;
         }
     }
 
-    async fn events(
+    /// Reads the events that `rows` locate. The first row is that of the offset `from`.
+    async fn load_events(
         &self,
-        home: RecordFile,
+        record_file: RecordFile,
         from: Offset,
         mut rows: Vec<Row>,
     ) -> Result<Vec<Event>> {
-        // The newest entries come from memory: they may not be on disk yet.
+        // The newest entries must come from the cache, because they may not be on disk yet.
         let cached: Vec<Bytes> = {
             let tail = self.0.tail.lock();
             let record = |row: &Row| {
@@ -115,16 +123,18 @@ impl EventStore {
             };
             rows.iter().rev().map_while(record).collect()
         };
-        let recent = rows.split_off(rows.len() - cached.len());
+        let cached_rows = rows.split_off(rows.len() - cached.len());
         let mut events = match rows.is_empty() {
             true => Vec::new(),
             false => {
-                self.in_chunk(home.chunk, move |folder| read_events(folder, home, from, &rows))
-                    .await?
+                self.in_chunk(record_file.chunk, move |folder| {
+                    read_events(folder, record_file, from, &rows)
+                })
+                .await?
             }
         };
-        for (row, record) in recent.iter().zip(cached.iter().rev()) {
-            let event = event(from.plus(events.len() as u64), row, record);
+        for (row, record) in cached_rows.iter().zip(cached.iter().rev()) {
+            let event = parse_event(from.plus(events.len() as u64), row, record);
             events.push(
                 event.ok_or_else(|| std::io::Error::other("an event has changed in memory"))?,
             );
@@ -133,22 +143,24 @@ impl EventStore {
     }
 }
 
-/// The bytes are copied, so that an event which is kept does not keep its neighbours in memory.
-fn event(offset: Offset, row: &Row, record: &[u8]) -> Option<Event> {
+/// `None` if the record is invalid, or is not the one that `row` describes. The bytes are copied,
+/// so that holding one event does not hold a whole batch in memory.
+fn parse_event(offset: Offset, row: &Row, record: &[u8]) -> Option<Event> {
     Event::new(offset, row.time, Bytes::copy_from_slice(record))
         .filter(|it| it.record().checksum == row.checksum)
 }
 
 fn read_events(
     folder: &Folder,
-    home: RecordFile,
+    record_file: RecordFile,
     from: Offset,
     rows: &[Row],
 ) -> Result<Vec<Event>> {
-    let (records, mut events) =
-        (Records::open(folder, home.chunk, home.thin)?, Vec::with_capacity(rows.len()));
-    records.read(rows, |at, record| {
-        let (offset, row) = (from.plus(at as u64), &rows[at]);
+    let records = Records::open(folder, record_file.chunk, record_file.thin)?;
+    let mut events = Vec::with_capacity(rows.len());
+    records.read(rows, |row_index, record| {
+        let offset = from.plus(row_index as u64);
+        let row = &rows[row_index];
         let problem = || {
             format!(
                 "the event at offset {offset}, at byte {}, has a wrong checksum",
@@ -157,7 +169,7 @@ fn read_events(
         };
         events.push(
             record
-                .and_then(|it| event(offset, row, it))
+                .and_then(|it| parse_event(offset, row, it))
                 .ok_or_else(|| folder.damaged(records.name, problem()))?,
         );
         Result::<()>::Ok(())

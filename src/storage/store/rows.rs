@@ -1,4 +1,7 @@
-//! Finding the rows of events, in memory or in an index.
+//! Finds a topic's events by offset, by time or by id. It works on rows: a row holds one event's id
+//! and time, and says where the event's bytes (its record) are. The rows of a chunk (a run of log
+//! entries) are in memory until the chunk has been sealed and indexed, and then in its index file.
+//! `read.rs` uses the rows to read the events themselves.
 
 use std::sync::Arc;
 
@@ -12,18 +15,24 @@ use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::{FileName, Folder};
 use crate::storage::format::index::{ROW_BYTES, TopicSpan};
 
+/// How many rows a search by id reads at a time.
 const ROWS_AT_ONCE: usize = 1024;
 
-/// Which file the records of some rows are in.
+/// The file that holds the records of some rows.
 #[derive(Clone, Copy, Default)]
 pub(super) struct RecordFile {
+    /// The chunk's first log index.
     pub(super) chunk: LogIndex,
+    /// If true, the records are in the chunk's index file. Otherwise they are in its segment.
     pub(super) thin: bool,
 }
 
+/// The part of a lookup that is done under the catalog's lock.
 enum FoundRows<T> {
-    Now(T),
-    In(TopicSpan),
+    /// The result, which needed no disk read.
+    Ready(T),
+    /// The part of an index file that must be read, once the lock is released.
+    InIndex(TopicSpan),
 }
 
 /// Finds and reads a topic's events. A read that meets damage reports it, and waits for a repair.
@@ -31,6 +40,7 @@ enum FoundRows<T> {
 pub(crate) struct EventStore(pub(super) Arc<StoreShared>);
 
 impl EventStore {
+    /// Runs `job` on a reader thread. Any failure but `Stopped` becomes `Unreadable` for `chunk`.
     pub(super) async fn in_chunk<T: Send + 'static>(
         &self,
         chunk: LogIndex,
@@ -42,7 +52,8 @@ impl EventStore {
         })
     }
 
-    /// A read that meets damage reports it, and waits a little for it to be mended.
+    /// Runs `read`. If it meets damage, this reports the damage, and runs `read` again after the
+    /// repair. It returns the error if the repair fails, or after `REPAIR_WAIT` in total.
     pub(super) async fn patiently<T, F: Future<Output = Result<T>>>(
         &self,
         read: impl Fn() -> F,
@@ -55,13 +66,13 @@ impl EventStore {
             };
             DamageTracker(self.0.clone()).suspect(chunk, problem.clone());
             let mut suspects = DamageTracker(self.0.clone()).suspects();
-            let mended = async {
+            let repaired = async {
                 suspects
-                    .wait_for(|all| all.get(&chunk).is_none_or(|it| it.stubborn))
+                    .wait_for(|suspects| suspects.get(&chunk).is_none_or(|it| it.stubborn))
                     .await
-                    .is_ok_and(|all| !all.contains_key(&chunk))
+                    .is_ok_and(|suspects| !suspects.contains_key(&chunk))
             };
-            if tokio::time::timeout_at(deadline, mended).await != Ok(true)
+            if tokio::time::timeout_at(deadline, repaired).await != Ok(true)
                 || tokio::time::Instant::now() >= deadline
             {
                 return Err(StorageError::Unreadable { chunk, problem });
@@ -69,7 +80,8 @@ impl EventStore {
         }
     }
 
-    /// Up to `count` rows from `from` on, all of one chunk. None, if that event is not kept.
+    /// Up to `count` rows from the offset `from` on, all from one chunk. The list is empty if the
+    /// event at `from` has been removed, or does not exist yet.
     pub(super) async fn rows(
         &self,
         topic: TopicId,
@@ -78,13 +90,13 @@ impl EventStore {
     ) -> Result<(RecordFile, Vec<Row>)> {
         let found = {
             let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
-            let stretch =
+            let range =
                 directory.topic_ranges(catalog.open_chunk(), topic, |it| it.next <= from).next();
-            match stretch.filter(|stretch| stretch.extent().first <= from) {
-                Some(TopicRange::Indexed(span)) => Some(FoundRows::In(span)),
+            match range.filter(|range| range.extent().first <= from) {
+                Some(TopicRange::Indexed(span)) => Some(FoundRows::InIndex(span)),
                 Some(TopicRange::InMemory { chunk, extent, rows }) => {
                     let rows = rows.iter().skip(from.since(extent.first) as usize).take(count);
-                    Some(FoundRows::Now((
+                    Some(FoundRows::Ready((
                         RecordFile { chunk, thin: false },
                         rows.copied().collect(),
                     )))
@@ -93,8 +105,8 @@ impl EventStore {
             }
         };
         let rows = match found {
-            Some(FoundRows::Now(rows)) => Ok(rows),
-            Some(FoundRows::In(span)) => {
+            Some(FoundRows::Ready(rows)) => Ok(rows),
+            Some(FoundRows::InIndex(span)) => {
                 let count = count.min(span.extent.next.since(from) as usize);
                 self.in_chunk(span.chunk, move |folder| {
                     Ok((
@@ -112,13 +124,15 @@ impl EventStore {
         self.unless_dropped(topic, from, rows)
     }
 
-    /// The size of an event's record, without reading it. `None` if that cannot be had now.
+    /// The size in bytes of the record at `offset`, or of the oldest retained one if that has
+    /// expired. The record is not read. `None` if there is no such event, or its row is unreadable.
     pub(crate) async fn size_of(&self, topic: TopicId, offset: Offset) -> Option<usize> {
         let from = offset.max(self.0.catalog().topic(topic)?.first);
         Some(self.rows(topic, from, 1).await.ok()?.1.first()?.len as usize)
     }
 
-    /// Retention may take files from under a read, and that is no error.
+    /// Turns a failed `read` into an empty result if the topic does not have `offset`. Retention
+    /// may remove files during a read, and that is not an error.
     pub(super) fn unless_dropped<T: Default>(
         &self,
         topic: TopicId,
@@ -139,7 +153,8 @@ impl EventStore {
         }
     }
 
-    /// The first event that is kept and no older than `time`, or else the topic's end.
+    /// The offset of the first retained event that is no older than `time`, or else the topic's
+    /// next offset. `None` if there is no such topic.
     pub(crate) async fn offset_at(&self, id: TopicId, time: Timestamp) -> Result<Option<Offset>> {
         self.patiently(|| self.try_offset_at(id, time)).await
     }
@@ -149,22 +164,23 @@ impl EventStore {
             let (first, found) = {
                 let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
                 let Some(topic) = catalog.topic(id) else { return Ok(None) };
-                let passed = |it: &Extent| {
+                let is_too_old = |it: &Extent| {
                     topic.clock_resets.capped_time(it.first, it.last_time) < time
                         || it.next <= topic.first
                 };
-                let found = match directory.topic_ranges(catalog.open_chunk(), id, passed).next() {
-                    Some(TopicRange::Indexed(span)) => FoundRows::In(span),
-                    Some(TopicRange::InMemory { extent, rows, .. }) => FoundRows::Now(
-                        extent.first.plus(rows.partition_point(|row| row.time < time) as u64),
-                    ),
-                    None => FoundRows::Now(topic.next),
-                };
+                let found =
+                    match directory.topic_ranges(catalog.open_chunk(), id, is_too_old).next() {
+                        Some(TopicRange::Indexed(span)) => FoundRows::InIndex(span),
+                        Some(TopicRange::InMemory { extent, rows, .. }) => FoundRows::Ready(
+                            extent.first.plus(rows.partition_point(|row| row.time < time) as u64),
+                        ),
+                        None => FoundRows::Ready(topic.next),
+                    };
                 (topic.first, found)
             };
             let offset = match found {
-                FoundRows::Now(offset) => Some(offset),
-                FoundRows::In(span) => {
+                FoundRows::Ready(offset) => Some(offset),
+                FoundRows::InIndex(span) => {
                     let read = self
                         .in_chunk(span.chunk, move |folder| {
                             OpenIndex::open(folder, span)?.offset_at(time).map(Some)
@@ -179,17 +195,19 @@ impl EventStore {
         }
     }
 
-    /// An id holds the time at which it was made, so only the events of about that time are read.
+    /// Finds an event by its id. An id contains its creation time, so only the rows from around
+    /// that time are read.
     pub(crate) async fn offset_of(&self, topic: TopicId, id: EventId) -> Result<Option<Offset>> {
         Ok(self.made_with(topic, id, |it| it == id).await?.first().copied())
     }
 
-    /// The events whose ids are `wanted`, of those that were made in the millisecond of `id`.
+    /// The offsets of the events whose ids were created in the same millisecond as `id`, and for
+    /// which `is_match` is true.
     pub(crate) async fn made_with(
         &self,
         topic: TopicId,
         id: EventId,
-        wanted: impl Fn(EventId) -> bool,
+        is_match: impl Fn(EventId) -> bool,
     ) -> Result<Vec<Offset>> {
         let mut found = Vec::new();
         let candidates: Vec<_> = {
@@ -201,20 +219,21 @@ impl EventStore {
         };
         for (extent, (earliest, latest)) in candidates {
             let Some(start) = self.offset_at(topic, earliest).await? else { break };
-            // A search by time passes over events whose times were reset, so their whole chunk is read.
-            let was_reset = self
+            // A search by time skips events from before a reset of the log's clock. In that case,
+            // scan the chunk from the topic's first retained event.
+            let start_if_reset = self
                 .0
                 .catalog()
                 .topic(topic)
                 .filter(|it| it.clock_resets.has_reset_after(extent.first))
                 .map(|it| it.first);
-            let mut from = was_reset.unwrap_or(start).max(extent.first);
+            let mut from = start_if_reset.unwrap_or(start).max(extent.first);
             while from < extent.next {
                 let (_, rows) = self.patiently(|| self.rows(topic, from, ROWS_AT_ONCE)).await?;
                 let matches = rows
                     .iter()
                     .zip(from.0..)
-                    .filter(|(row, _)| row.id.created_at() == id.created_at() && wanted(row.id));
+                    .filter(|(row, _)| row.id.created_at() == id.created_at() && is_match(row.id));
                 found.extend(matches.map(|(_, offset)| Offset(offset)));
                 if rows.last().is_none_or(|row| row.time > latest) {
                     break;
@@ -225,7 +244,9 @@ impl EventStore {
         Ok(found)
     }
 
-    /// The trim that gives up the events before `cutoff`, by the settings of `revision`.
+    /// Builds the `Trim` that expires the events older than `cutoff`. `revision` is the revision of
+    /// the topic's settings from which `cutoff` was computed. `None` if the topic, or the event
+    /// that would become its first, has been removed meanwhile.
     pub(crate) async fn trim_to(
         &self,
         topic: TopicId,
@@ -249,6 +270,7 @@ impl EventStore {
     }
 }
 
+/// An open index file, and the part of it that has one topic's rows.
 struct OpenIndex<'a> {
     folder: &'a Folder,
     file: Box<dyn File>,
@@ -271,8 +293,10 @@ impl<'a> OpenIndex<'a> {
         bytes.chunks(ROW_BYTES).zip(from.0..).map(parse).collect()
     }
 
+    /// Binary search for the first event that is no older than `time`.
     fn offset_at(&self, time: Timestamp) -> Result<Offset> {
-        let (mut low, mut high) = (self.span.extent.first, self.span.extent.next);
+        let mut low = self.span.extent.first;
+        let mut high = self.span.extent.next;
         while low < high {
             let middle = low.plus(high.since(low) / 2);
             if self.rows(middle, 1)?[0].time < time { low = middle.plus(1) } else { high = middle }

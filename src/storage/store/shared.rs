@@ -1,4 +1,6 @@
-//! The memory and the worker threads that all parts of the store share.
+//! The in-memory state and the worker threads that all of the store's handles share. It also has
+//! the helpers with which a handle runs disk I/O, sends a write to the storage actor, and frees the
+//! disk space of expired events.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,51 +25,64 @@ use crate::storage::{
 
 pub(super) struct StoreShared {
     pub(super) node: NodeId,
+    /// The storage actor, which performs all writes to the log.
     pub(super) actor: Address<StorageSubsystem>,
     pub(super) applied: RwLock<AppliedState>,
+    /// The entries that Raft has not purged, and a copy of the stored vote.
     pub(super) tail: Mutex<Tail>,
     pub(super) checkpoints: watch::Sender<Checkpoints>,
+    /// The index of the last applied entry.
     pub(super) tip: watch::Sender<LogIndex>,
-    /// Applying waits for it, so that unindexed chunks cannot pile up in memory.
+    /// Applying a seal takes a permit, which is released when the chunk has been indexed. This
+    /// limits the unindexed chunks in memory.
     pub(super) room_to_seal: Arc<Semaphore>,
+    /// Threads for small I/O, such as reading events and entries.
     pub(super) readers: Workers<Folder>,
+    /// Threads for I/O on whole chunks.
     pub(super) porters: Workers<Folder>,
     pub(super) damage: watch::Sender<Suspects>,
-    /// Backups that are under way.
+    /// The number of running backups. While it is above 0, no chunk is removed or compacted.
     pub(super) pins: AtomicUsize,
-    /// For events, in bytes: as of the last look, less those that have been let in since.
+    /// The disk space left for events, in bytes: the last measurement, less the events that have
+    /// been accepted since.
     pub(super) room: AtomicU64,
-    /// That look found none.
+    /// Whether the last measurement found no space for events.
     pub(super) is_full: watch::Sender<bool>,
-    /// Rung when the disk is found full, and when it lacks the space for a batch of events.
+    /// Notified when the disk is found full, and when it lacks the space for a batch of events.
     pub(super) out_of_space: Notify,
+    /// The thread that looks up the dedupe keys of indexed chunks.
     pub(super) keys: Workers<Arc<dyn KeyTable>>,
-    /// For topics that a reader waits on.
+    /// A channel for each topic whose next event a reader is waiting for. Removing the sender wakes
+    /// the readers.
     pub(super) growth: Mutex<BTreeMap<TopicId, watch::Sender<()>>>,
     pub(super) followers: Mutex<Vec<Box<dyn CatalogObserver>>>,
 }
 
-/// Under one lock, so that a reader finds every event that the catalog counts.
+/// The catalog (the state that results from applying the log) and the list of sealed chunks. They
+/// share one lock, so that a reader can locate every event that the catalog counts.
 #[derive(Default)]
 pub(super) struct AppliedState {
     pub(super) catalog: Catalog,
     pub(super) directory: Directory,
-    /// As of the last sweep.
+    /// Whether a seal would let the disk space of expired events be freed. `reclaim_space` sets it.
     pub(super) spent: bool,
 }
 
-/// Is told of each change once it can be read, in order. It must only enqueue.
+/// Receives each change to the catalog, in order, once readers can see it. The call is made while
+/// an entry is being applied, so it must only queue work.
 pub(crate) trait CatalogObserver: Send + 'static {
-    fn notice(&self, notice: CatalogUpdate);
+    fn notice(&self, update: CatalogUpdate);
 }
 
-/// By chunk. `None` stands for events that no chunk has.
+/// Suspected damage, by the first log index of the chunk. The key `None` stands for events or
+/// dedupe keys that the catalog counts but that are in no chunk.
 pub(crate) type Suspects = BTreeMap<Option<LogIndex>, Suspect>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Suspect {
+    /// A description for the operator.
     pub(crate) problem: String,
-    /// Mending has been tried, so no read waits for it.
+    /// A repair has been tried and has failed, so reads no longer wait for one.
     pub(crate) stubborn: bool,
 }
 
@@ -76,6 +91,7 @@ impl StoreShared {
         RwLockReadGuard::map(self.applied.read(), |applied| &applied.catalog)
     }
 
+    /// Runs `job` on a reader thread.
     pub(super) async fn on_disk<T: Send + 'static>(
         &self,
         job: impl FnOnce(&Folder) -> Result<T> + Send + 'static,
@@ -83,7 +99,7 @@ impl StoreShared {
         self.readers.call(|folder| job(folder)).await.unwrap_or(Err(StorageError::Stopped))
     }
 
-    /// On threads of their own, so that reads of events do not wait behind whole chunks.
+    /// Runs `job` on a bulk thread, so that reads of events do not wait behind I/O on whole chunks.
     pub(super) async fn in_bulk<T: Send + 'static>(
         &self,
         job: impl FnOnce(&Folder) -> Result<T> + Send + 'static,
@@ -91,33 +107,39 @@ impl StoreShared {
         self.porters.call(|folder| job(folder)).await.unwrap_or(Err(StorageError::Stopped))
     }
 
+    /// Sends the storage actor the message that `make_message` builds, and waits for its callback.
+    /// Any failure is reported as `Stopped`.
     pub(super) async fn request(
         &self,
-        request: impl FnOnce(WriteCallback) -> StorageMessage,
+        make_message: impl FnOnce(WriteCallback) -> StorageMessage,
     ) -> Result<()> {
         let (reply, done) = Reply::channel();
-        self.actor.tell(request(WriteCallback::new(|done| reply.send(done))));
+        self.actor.tell(make_message(WriteCallback::new(|done| reply.send(done))));
         done.await.filter(|done| *done).map(drop).ok_or(StorageError::Stopped)
     }
 
+    /// Returns once `write` is as durable as the sync policy requires.
     pub(super) async fn write(&self, write: LogWrite) -> Result<()> {
         self.request(|done| StorageMessage::Write(WriteJob { write, done })).await
     }
 
-    /// The last entry that neither consensus nor a replay can ask for.
+    /// The last entry that neither Raft nor a replay at startup can ask for: Raft has purged it,
+    /// and the older checkpoint includes it. `None` if there is no such entry.
     pub(super) fn unneeded(&self) -> Option<LogIndex> {
         let older = self.checkpoints.borrow().older.as_ref().map(|it| it.seal.index);
         older.min(self.tail.lock().purged().map(|it| it.index))
     }
 
+    /// Queues the removal or compaction of chunks whose events have expired, unless a backup is
+    /// running. It also updates `seal_would_free_space`.
     pub(super) fn sweep(&self) {
-        let replay = self.checkpoints.borrow().older.as_ref().map(|it| it.time);
-        let limits = self.unneeded().zip(replay);
+        let replay_from = self.checkpoints.borrow().older.as_ref().map(|it| it.time);
+        let bounds = self.unneeded().zip(replay_from);
         let AppliedState { catalog, directory, spent } = &mut *self.applied.write();
         *spent = directory.seal_would_free_space(catalog);
-        if let Some((unneeded, replay)) = limits.filter(|_| self.pins.load(SeqCst) == 0) {
-            for waste in directory.sweep(catalog, unneeded, replay) {
-                self.actor.tell(StorageMessage::Chore(Maintenance::Free(waste)));
+        if let Some((last_unneeded, replay_from)) = bounds.filter(|_| self.pins.load(SeqCst) == 0) {
+            for reclaim in directory.sweep(catalog, last_unneeded, replay_from) {
+                self.actor.tell(StorageMessage::Chore(Maintenance::Free(reclaim)));
             }
         }
     }

@@ -1,4 +1,5 @@
-//! Tracks the disk space that is left for events.
+//! Tracks the disk space that is left for events. The storage subsystem measures it periodically,
+//! and the leader subtracts each batch of events that it accepts in between.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,14 +13,15 @@ use super::shared::StoreShared;
 pub(crate) struct DiskSpace(pub(super) Arc<StoreShared>);
 
 impl DiskSpace {
-    /// The bytes that are free on its disk, and all of them.
+    /// The disk's free bytes and its total bytes. `None` if they are unknown.
     pub(crate) async fn space(&self) -> Option<(u64, u64)> {
         self.0.on_disk(|folder| Ok(folder.space())).await.ok()?
     }
 
-    /// Whether so many bytes of events may come, which then count as having come.
+    /// Subtracts `bytes` from the space that is left for events. If there is not enough, it
+    /// subtracts nothing, wakes `out_of_space`, and returns false.
     pub(crate) fn take_room(&self, bytes: u64) -> bool {
-        let taken = self.0.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(bytes));
+        let taken = self.0.room.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes));
         taken.inspect_err(|_| self.0.out_of_space.notify_one()).is_ok()
     }
 
@@ -28,10 +30,12 @@ impl DiskSpace {
         self.0.out_of_space.notified().await;
     }
 
+    /// Whether the last measurement found no space for events.
     pub(crate) fn is_full(&self) -> bool {
         *self.0.is_full.borrow()
     }
 
+    /// Stores a new measurement of the space for events. 0 means that the disk is full.
     pub(in crate::storage) fn set_room(&self, bytes: u64) {
         self.0.room.store(bytes, Relaxed);
         if bytes == 0 {
@@ -39,9 +43,9 @@ impl DiskSpace {
         }
         match (self.0.is_full.send_replace(bytes == 0), bytes) {
             (false, 0) => tracing::error!(
-                "the disk is full, so this node cannot lead; make room, or shorten a retention"
+                "the disk is full, so this node cannot lead; free some space, or shorten a retention"
             ),
-            (true, 1..) => tracing::warn!("the disk has room again"),
+            (true, 1..) => tracing::warn!("the disk has space again"),
             _ => {}
         }
     }

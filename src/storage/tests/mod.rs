@@ -1,3 +1,6 @@
+//! Tests of the storage subsystem, and the helpers that they share. `states` tests the state
+//! machine against a mock. The other modules run the whole subsystem on a disk in memory.
+
 mod installing;
 mod reading;
 mod recovering;
@@ -10,7 +13,8 @@ use nightdesk_actors::{Reply, System};
 use super::{Disk, StorageError, Store, SyncPolicy};
 use crate::model::{Entry, LogIndex};
 
-/// Its workers run inline, so that a test knows what has happened when a call returns.
+/// Opens a store on `disk`. Its workers run inline, so that their work is done in a predictable
+/// order.
 pub(crate) async fn open(disk: Arc<dyn Disk>) -> Result<(System, Store), StorageError> {
     let system = System::builder().inline_workers().build();
     let store = super::open(&system, disk, SyncPolicy::Always, Arc::new(rand::random), false).await;
@@ -20,6 +24,7 @@ pub(crate) async fn open(disk: Arc<dyn Disk>) -> Result<(System, Store), Storage
     Ok((system, store?))
 }
 
+/// Appends `entries`, and waits until they are synced.
 async fn append(store: &Store, entries: &[Entry]) {
     let (reply, written) = Reply::channel();
     store.log.append(entries.into(), |result| reply.send(result));
@@ -30,11 +35,13 @@ async fn all_entries(store: &Store) -> Vec<Entry> {
     store.log.entries(LogIndex(0)..LogIndex(u64::MAX), usize::MAX).await.unwrap()
 }
 
+/// Flips one bit of the byte at `position`.
 fn flip(disk: &dyn Disk, path: &str, position: u64) {
     let file = disk.open(path).unwrap();
     file.write(position, &[file.read_vec(position, 1).unwrap()[0] ^ 4]).unwrap();
 }
 
-fn named(first: u64, kind: &str) -> String {
-    format!("group-0/{first:020}.{kind}")
+/// The path of a log file, given the log index in its name and its extension.
+fn named(first: u64, extension: &str) -> String {
+    format!("group-0/{first:020}.{extension}")
 }

@@ -1,3 +1,7 @@
+//! Tests reading events from the store: paging, lookups, damaged files, and the removal of expired
+//! chunks. A chunk is a run of log entries that a seal closes. Once sealed, it has a `log` file
+//! with its entries and an `index` file that locates its events.
+
 use std::sync::Arc;
 
 use nightdesk_actors::System;
@@ -8,8 +12,9 @@ use crate::catalog::{ApplyResult, EventResult, to_json};
 use crate::model::{Entry, EntryKind, EventId, LogIndex, Offset, Timestamp, TopicId};
 use crate::storage::{Disk, MemoryDisk, PageRequest, Store};
 
-const A: TopicId = TopicId(0);
+const TOPIC: TopicId = TopicId(0);
 
+/// A running store on a disk in memory.
 pub(super) struct Log {
     disk: Arc<MemoryDisk>,
     system: System,
@@ -21,8 +26,9 @@ fn id_of(offset: u64) -> EventId {
 }
 
 impl Log {
-    /// Topics 0 and 1 have ten events each: four in the chunk at 0, three in that at 7, and three in
-    /// the open one at 11. Event `n` of topic 0 has key `n`.
+    /// Creates topics 0 and 1 with ten events each: four in the chunk at log index 0, three in the
+    /// chunk at 7, and three in the open chunk at 11. Event `n` of topic 0 has the dedupe key `n`,
+    /// and a body of bytes with the value `n`.
     pub(super) async fn filled() -> Self {
         let disk = Arc::new(MemoryDisk::default());
         let (system, store) = open(disk.clone()).await.unwrap();
@@ -44,21 +50,24 @@ impl Log {
         log
     }
 
+    /// Appends and applies the entry that `entry` builds for the next log index.
     async fn commit(&self, entry: impl FnOnce(u64) -> Entry) -> ApplyResult {
         let entry = entry(self.store.log.bounds().1.map_or(0, |last| last.index.0 + 1));
         append(&self.store, std::slice::from_ref(&entry)).await;
         self.store.applier.apply(&entry).await.unwrap()
     }
 
+    /// Seals the open chunk, and waits for its checkpoint.
     async fn seal(&self) {
         let mut checkpoints = self.store.chunks.checkpoints();
         self.commit(|index| entry(index, EntryKind::Seal, "")).await;
         checkpoints.changed().await.unwrap();
     }
 
-    async fn reopened(self, meanwhile: impl FnOnce(&dyn Disk)) -> Self {
+    /// Stops the store, lets `while_stopped` change its files, starts it, and applies its log.
+    async fn reopened(self, while_stopped: impl FnOnce(&dyn Disk)) -> Self {
         self.system.stop().await.unwrap();
-        meanwhile(&*self.disk);
+        while_stopped(&*self.disk);
         let (system, store) = open(self.disk.clone()).await.unwrap();
         for entry in all_entries(&store).await {
             store.applier.apply(&entry).await.unwrap();
@@ -66,23 +75,29 @@ impl Log {
         Log { system, store, ..self }
     }
 
+    /// Reads a page of topic 0, and returns the first byte of each body.
     async fn bodies(&self, from: u64, events: usize, bytes: usize) -> Vec<u8> {
         let page = self
             .store
             .events
-            .page(A, PageRequest { from: Offset(from), events, bytes })
+            .page(TOPIC, PageRequest { from: Offset(from), events, bytes })
             .await
             .unwrap()
             .unwrap();
         page.events.iter().map(|event| event.body()[0]).collect()
     }
 
-    async fn is_whole(&self) {
+    /// Asserts that each event of topic 0 can be read and found by id, and that its dedupe key is
+    /// still known.
+    async fn assert_intact(&self) {
         assert_eq!(self.bodies(0, 100, usize::MAX).await, Vec::from_iter(0..10));
         for n in 0..10 {
-            assert_eq!(self.store.events.offset_of(A, id_of(n)).await.unwrap(), Some(Offset(n)));
-            let again = record(0, id_of(50), &[n as u8; 10], Some(n as u8));
-            let answer = self.commit(|index| stamped(index, EntryKind::Events, &again)).await;
+            assert_eq!(
+                self.store.events.offset_of(TOPIC, id_of(n)).await.unwrap(),
+                Some(Offset(n))
+            );
+            let duplicate = record(0, id_of(50), &[n as u8; 10], Some(n as u8));
+            let answer = self.commit(|index| stamped(index, EntryKind::Events, &duplicate)).await;
             assert_eq!(
                 answer,
                 ApplyResult::Events(vec![EventResult::Duplicate(id_of(n), Offset(n))])
@@ -90,6 +105,7 @@ impl Log {
         }
     }
 
+    /// Expires the events of `topic` that are older than `cutoff`, in milliseconds.
     async fn trim(&self, topic: u64, cutoff: u64) {
         let trim = self
             .store
@@ -101,7 +117,7 @@ impl Log {
         self.commit(|index| entry(index, EntryKind::Trim, to_json(&[trim]))).await;
     }
 
-    fn has(&self, first: u64, kind: &str) -> bool {
+    fn has_file(&self, first: u64, kind: &str) -> bool {
         self.disk.open(&named(first, kind)).is_ok()
     }
 }
@@ -114,13 +130,13 @@ async fn a_page_runs_across_chunks_and_ends_at_either_limit() {
     assert_eq!(log.bodies(3, 100, 0).await, [3]);
     assert_eq!(log.bodies(10, 100, 0).await, [0; 0]);
     assert_eq!(
-        log.store.events.offset_of(A, id_of(100)).await.unwrap(),
+        log.store.events.offset_of(TOPIC, id_of(100)).await.unwrap(),
         None,
         "it is of the other topic"
     );
     for (time, offset) in [(0, 0), (3000, 1), (3001, 2), (5001, 4), (12_000, 8), (99_000, 10)] {
         assert_eq!(
-            log.store.events.offset_at(A, Timestamp(time)).await.unwrap(),
+            log.store.events.offset_at(TOPIC, Timestamp(time)).await.unwrap(),
             Some(Offset(offset)),
             "{time}"
         );
@@ -128,8 +144,8 @@ async fn a_page_runs_across_chunks_and_ends_at_either_limit() {
 }
 
 #[tokio::test]
-async fn a_lost_checkpoint_or_table_of_keys_is_made_again() {
-    let harms: [fn(&dyn Disk); _] = [
+async fn a_lost_checkpoint_or_key_table_is_rebuilt() {
+    let faults: [fn(&dyn Disk); _] = [
         |_| {},
         |disk| disk.remove("group-0/keys.redb").unwrap(),
         |disk| disk.open("group-0/keys.redb").unwrap().set_len(100).unwrap(),
@@ -138,17 +154,23 @@ async fn a_lost_checkpoint_or_table_of_keys_is_made_again() {
             [6, 10].into_iter().for_each(|seal| disk.remove(&named(seal, "checkpoint")).unwrap())
         },
     ];
-    for harm in harms {
-        Log::filled().await.reopened(harm).await.is_whole().await;
+    for fault in faults {
+        Log::filled().await.reopened(fault).await.assert_intact().await;
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_damaged_event_or_row_is_never_served() {
+    // The positions are in the record of event 4, and in its row of the index.
     for (file, position) in [("log", 200), ("index", 60 + 2 * 104 + 36 + 8 + 30)] {
         let log = Log::filled().await.reopened(|disk| flip(disk, &named(7, file), position)).await;
-        let error =
-            log.store.events.page(A, PageRequest::only(Offset(4))).await.unwrap_err().to_string();
+        let error = log
+            .store
+            .events
+            .page(TOPIC, PageRequest::only(Offset(4)))
+            .await
+            .unwrap_err()
+            .to_string();
         assert!(
             error.contains(&format!("07.{file} is damaged")) && error.contains(" 4"),
             "{error}"
@@ -158,16 +180,18 @@ async fn a_damaged_event_or_row_is_never_served() {
 }
 
 #[tokio::test]
-async fn a_chunk_goes_when_every_topic_and_both_checkpoints_have_passed_it() {
+async fn a_chunk_is_removed_once_its_events_and_keys_have_expired_at_both_checkpoints() {
     let log = Log::filled().await.reopened(|_| {}).await;
     log.trim(0, 99_000).await;
     log.trim(1, 4000).await;
     let log = log.reopened(|_| {}).await;
-    assert!(log.has(0, "log"), "the other topic has two events in it");
+    assert!(log.has_file(0, "log"), "the other topic has two events in it");
     log.trim(1, 99_000).await;
     let log = log.reopened(|_| {}).await;
-    assert!(log.has(0, "index"), "a replay may need its keys");
+    assert!(log.has_file(0, "index"), "a replay may need its keys");
     let log = log.reopened(|_| {}).await;
+    // Move the log time on by over a day, so that the dedupe keys expire, and write new
+    // checkpoints.
     for _ in 0..3 {
         log.commit(|index| Entry {
             time: Timestamp(index + 86_500_000),
@@ -179,8 +203,11 @@ async fn a_chunk_goes_when_every_topic_and_both_checkpoints_have_passed_it() {
     }
     let log = log.reopened(|_| {}).await;
     assert!(
-        !log.has(0, "index") && !log.has(0, "log") && !log.has(7, "log") && !log.has(11, "log")
+        !log.has_file(0, "index")
+            && !log.has_file(0, "log")
+            && !log.has_file(7, "log")
+            && !log.has_file(11, "log")
     );
-    let page = log.store.events.page(A, PageRequest::only(Offset(0))).await.unwrap().unwrap();
+    let page = log.store.events.page(TOPIC, PageRequest::only(Offset(0))).await.unwrap().unwrap();
     assert_eq!((page.events.len(), page.first, page.next), (0, Offset(10), Offset(10)));
 }

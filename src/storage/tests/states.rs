@@ -1,3 +1,7 @@
+//! Tests the storage state machine against a mock of its I/O. Each scenario sends messages,
+//! including the I/O's answers, and returns a trace of the transitions and I/O calls. The trace is
+//! compared with the file of the same name in `snapshots/`.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,8 +26,11 @@ crate::scenarios::scenarios!(
     a_folder_that_cannot_be_used_ends_the_subsystem,
 );
 
+/// A machine that has just started. Its mock notes each call in the trace, except for checks of the
+/// disk space.
 fn recovering(policy: SyncPolicy) -> Rig<StorageSubsystem> {
-    let (mut log, trace) = (MockLogStorage::new(), Trace::new());
+    let mut log = MockLogStorage::new();
+    let trace = Trace::new();
     log.expect_look().return_const(());
     let [a, b, c, d, e, f, g] = std::array::from_fn(|_| trace.clone());
     log.expect_recover().once().returning(move || a.note("recover"));
@@ -31,13 +38,14 @@ fn recovering(policy: SyncPolicy) -> Rig<StorageSubsystem> {
         b.note(format!("flush {jobs:?}{}", if sync { " and sync" } else { "" }))
     });
     log.expect_archive().returning(move |sealed| c.note(format!("archive {sealed:?}")));
-    log.expect_chore().returning(move |chore| d.note(format!("{chore:?}")));
+    log.expect_chore().returning(move |task| d.note(format!("{task:?}")));
     log.expect_install().returning(move |it| f.note(format!("install {it:?}")));
     log.expect_make_room().returning(move || g.note("make room"));
     log.expect_close().returning(move || e.note("close"));
     Rig::with_trace(StorageSubsystem { log: Box::new(log), policy }, trace)
 }
 
+/// A machine that has recovered its log and is idle.
 fn open(policy: SyncPolicy) -> Rig<StorageSubsystem> {
     let mut rig = recovering(policy);
     rig.send(Recovered);
@@ -48,6 +56,7 @@ fn write(write: LogWrite) -> StorageMessage {
     StorageMessage::Write(WriteJob { write, done: WriteCallback::new(|_| {}) })
 }
 
+/// A request to append one entry of events at `index`.
 fn events(index: u64) -> StorageMessage {
     write(LogWrite::Append(vec![entry(index, EntryKind::Events, "")]))
 }
@@ -120,13 +129,19 @@ fn an_install_has_the_log_to_itself() -> Trace {
 }
 
 fn a_write_that_finds_no_room_is_tried_again_before_later_ones() -> Trace {
-    let (mut rig, pause) = (open(SyncPolicy::Os), Duration::from_millis(100));
-    let left = || {
+    let mut rig = open(SyncPolicy::Os);
+    let retry_delay = Duration::from_millis(100);
+    let disk_full = || {
         NoRoom(vec![WriteJob {
             write: LogWrite::Append(vec![entry(1, EntryKind::Events, "")]),
             done: WriteCallback::new(|_| {}),
         }])
     };
-    rig.send(events(1)).send(events(2)).send(left()).advance(pause).send(Flushed);
-    rig.send(events(1)).send(left()).dispatch(Event::Stop).advance(pause).send(Closed).trace()
+    rig.send(events(1)).send(events(2)).send(disk_full()).advance(retry_delay).send(Flushed);
+    rig.send(events(1))
+        .send(disk_full())
+        .dispatch(Event::Stop)
+        .advance(retry_delay)
+        .send(Closed)
+        .trace()
 }
