@@ -1,4 +1,4 @@
-//! What every connection and request can reach.
+//! The handles and settings that every HTTP connection and request handler shares.
 
 use std::sync::Arc;
 
@@ -19,31 +19,38 @@ use crate::storage::{
 use crate::topics::TopicHandles;
 use crate::users::UserAdmin;
 
+/// Cloned for each API request, so that `api/authorize.rs` can confine `topics` for that request.
 #[derive(Clone)]
 pub(super) struct AppState {
-    /// In an API handler, these find only the topic on which the caller's permission was checked.
+    /// In an API handler, these handles find only the topic on which the caller's permission was
+    /// checked.
     pub(super) topics: TopicHandles,
     pub(super) users: UserAdmin,
     pub(super) membership: Arc<Membership>,
+    /// Makes backups, and reports the progress of a catch-up.
     pub(super) chunk_server: Arc<ChunkServer>,
+    /// Reads the machine's own clock, and resets the log time.
     pub(super) clocks: ClusterClock,
     pub(super) node: Arc<NodeView>,
     pub(super) sockets: Arc<SocketShared>,
     pub(super) config: Arc<HttpConfig>,
-    /// A panic in one of this scope's tasks ends only that task.
+    /// Runs connections and requests. A panic in one of these tasks ends only that task.
     pub(super) scope: Scope<Http>,
     pub(super) clock: Arc<dyn Clock>,
-    /// One permit for each connection, and one for each HTTP/2 request.
+    /// The `max_connections` budget. Each connection takes one slot, and so does each HTTP/2
+    /// request in progress.
     pub(super) seats: Arc<Semaphore>,
     /// One permit for each connection's file descriptor.
     pub(super) descriptors: Arc<Semaphore>,
     pub(super) meters: Arc<Meters>,
     pub(super) system: System,
-    /// True once the node is stopping. A change that leaves it false asks idle connections to close.
+    /// True once the node is stopping. A change notification while it is still false asks idle
+    /// connections to close, because a new connection needs a slot.
     pub(super) draining: watch::Receiver<bool>,
 }
 
 impl AppState {
+    /// Waits until the node begins to stop.
     pub(super) async fn until_draining(&self) {
         let _ = self.draining.clone().wait_for(|draining| *draining).await;
     }

@@ -1,4 +1,4 @@
-//! The HTTP port's settings, after they have been checked.
+//! The HTTP port's settings. The composition validates them, and passes them to `http::start`.
 
 use std::sync::Arc;
 
@@ -6,16 +6,21 @@ use super::ServerTls;
 use crate::budget::{BufferBudget, DeliveryBudget};
 use crate::model::AllowedNetworks;
 
-/// The port's settings.
 pub(crate) struct HttpConfig {
+    /// `None` serves plain HTTP.
     pub(crate) tls: Option<ServerTls>,
+    /// The `trusted_proxies` setting: the addresses whose `X-Forwarded-*` headers are trusted.
     pub(crate) proxies: AllowedNetworks,
+    /// The `max_connections` setting, which counts connections and HTTP/2 requests in progress.
     pub(crate) connections: usize,
-    /// How many of those the limit on open files allows.
+    /// The most TCP connections: `max_connections`, or fewer if the limit on open files is too low.
     pub(crate) descriptors: usize,
+    /// The budget for requests that are still arriving, and for connections' read buffers.
     pub(crate) request_memory: Arc<BufferBudget>,
+    /// The budget for responses that clients have not yet read.
     pub(crate) response_memory: Arc<BufferBudget>,
-    /// Only for the metrics.
+    /// The budget of the delivery subsystem. This module only exports its usage as metrics.
     pub(crate) deliveries: Arc<DeliveryBudget>,
+    /// How long a client may leave one piece of a backup unread before the download fails.
     pub(crate) backup_stall: std::time::Duration,
 }

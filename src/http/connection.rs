@@ -1,4 +1,9 @@
-//! One connection, from its first byte to its end.
+//! Serves one client's TCP connection, which `server.rs` has accepted. It does the TLS handshake,
+//! runs HTTP/1.1 or HTTP/2, and routes each request to ingest (`/in/`), the WebSocket endpoint
+//! (`/ws`) or the API.
+//!
+//! A connection ends early if it is evicted (the node needs its buffers' memory), if it is idle
+//! while a new connection needs a slot of `max_connections`, or if the node is draining (stopping).
 
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -29,21 +34,26 @@ use crate::model::{BudgetedBytes, limits};
 use crate::planted;
 use crate::topics::Rejection;
 
+/// Serves connections and routes their requests. All connections share one.
 pub(super) struct Routes {
     pub(super) app: AppState,
+    /// Every route except `/in/` and `/ws`.
     pub(super) api: Router,
 }
 
+/// Lets hyper spawn its HTTP/2 request tasks in the subsystem's scope.
 #[derive(Clone)]
-struct Tasks(Scope<Http>);
+struct ScopeExecutor(Scope<Http>);
 
-impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Tasks {
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for ScopeExecutor {
     fn execute(&self, task: F) {
         self.0.spawn("request", task);
     }
 }
 
 impl Routes {
+    /// Serves a connection until it ends. `_permits` are its file descriptor and its slot, which it
+    /// holds until then.
     pub(super) async fn converse(
         self: Arc<Self>,
         stream: TcpStream,
@@ -51,20 +61,22 @@ impl Routes {
         _permits: [OwnedSemaphorePermit; 2],
     ) {
         let _ = stream.set_nodelay(true);
-        let front = &self.app.config;
-        let line = Arc::new(ConnectionInfo::new(peer, front.tls.is_some(), &front.proxies));
+        let config = &self.app.config;
+        let info = Arc::new(ConnectionInfo::new(peer, config.tls.is_some(), &config.proxies));
         tokio::select! {
             biased;
-            () = line.evicted() => {}
-            () = self.choose_protocol(stream, line.clone()) => {}
+            () = info.evicted() => {}
+            () = self.choose_protocol(stream, info.clone()) => {}
         }
     }
 
-    async fn choose_protocol(self: &Arc<Self>, stream: TcpStream, line: Arc<ConnectionInfo>) {
-        let front = &self.app.config;
-        let metered = |stream| Metered::new(stream, line.clone(), &front.request_memory);
+    /// Does the TLS handshake if there is one, and then serves the HTTP version that the client
+    /// uses.
+    async fn choose_protocol(self: &Arc<Self>, stream: TcpStream, info: Arc<ConnectionInfo>) {
+        let config = &self.app.config;
+        let metered = |stream| Metered::new(stream, info.clone(), &config.request_memory);
         // Boxed, so that a connection takes the memory of its own protocol only.
-        if let Some(tls) = &front.tls {
+        if let Some(tls) = &config.tls {
             let now = self.app.clock.wall();
             let Some(acceptor) =
                 stream.local_addr().ok().and_then(|local| tls.acceptor(local.ip(), now))
@@ -73,178 +85,190 @@ impl Routes {
             };
             let handshake =
                 Box::pin(timeout(limits::TLS_HANDSHAKE_TIMEOUT, acceptor.accept(metered(stream))));
-            let Some(Ok(Ok(stream))) = self.unless_unwanted(&line, handshake).await else { return };
+            let Some(Ok(Ok(stream))) = self.unless_asked_to_close(&info, handshake).await else {
+                return;
+            };
             let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-            self.speak(Box::new(stream), is_h2, line).await;
+            self.serve_stream(Box::new(stream), is_h2, info).await;
         } else {
-            let mut start = [0; 3];
+            let mut preface = [0; 3];
             if let Some(Ok(Ok(_))) = self
-                .unless_unwanted(
-                    &line,
-                    timeout(limits::IDLE_CONNECTION_TIMEOUT, stream.peek(&mut start)),
+                .unless_asked_to_close(
+                    &info,
+                    timeout(limits::IDLE_CONNECTION_TIMEOUT, stream.peek(&mut preface)),
                 )
                 .await
             {
-                self.speak(metered(stream), &start == b"PRI", line).await;
+                // An HTTP/2 connection without TLS begins with "PRI * HTTP/2.0".
+                self.serve_stream(metered(stream), &preface == b"PRI", info).await;
             }
         }
     }
 
-    async fn speak(
+    /// Serves HTTP, and then the WebSocket if an HTTP/1.1 request has asked for the upgrade.
+    async fn serve_stream(
         self: &Arc<Self>,
         mut stream: impl ClientStream,
         is_h2: bool,
-        line: Arc<ConnectionInfo>,
+        info: Arc<ConnectionInfo>,
     ) {
         if is_h2 {
-            return Box::pin(self.speak_http2(stream, line)).await;
+            return Box::pin(self.serve_http2(stream, info)).await;
         }
-        Box::pin(self.speak_http1(&mut stream, &line)).await;
-        let ticket = line.ticket.lock().take();
-        if let Some(ticket) = ticket {
-            Box::pin(socket::converse(&self.app, &line, &mut stream, *ticket)).await;
+        Box::pin(self.serve_http1(&mut stream, &info)).await;
+        let upgrade = info.ticket.lock().take();
+        if let Some(upgrade) = upgrade {
+            Box::pin(socket::converse(&self.app, &info, &mut stream, *upgrade)).await;
         }
     }
 
-    /// `None` if the node stops first, or needs the seat.
-    async fn unless_unwanted<T>(
+    /// Runs `work`, unless the node wants this connection closed first. Returns `None` if the node
+    /// begins to stop, or if it needs a slot and this connection has been idle for `GRACE_PERIOD`.
+    async fn unless_asked_to_close<T>(
         &self,
-        line: &ConnectionInfo,
+        info: &ConnectionInfo,
         work: impl Future<Output = T>,
     ) -> Option<T> {
         let mut draining = self.app.draining.clone();
-        let unwanted = async {
+        let asked_to_close = async {
             while !*draining.borrow_and_update()
                 && draining.changed().await.is_ok()
-                && line.idle_for() < limits::GRACE_PERIOD
+                && info.idle_for() < limits::GRACE_PERIOD
             {}
         };
         tokio::select! {
             biased;
             done = work => Some(done),
-            () = unwanted => None,
+            () = asked_to_close => None,
         }
     }
 
-    /// A node that stops lets the requests that are under way finish.
+    /// Runs hyper's `connection` to its end. If the node begins to stop, calls `shut_down` and lets
+    /// the requests in progress finish. Returns `None` if the connection was idle and the node
+    /// needed its slot.
     async fn drive<C: Future>(
         &self,
-        line: &ConnectionInfo,
+        info: &ConnectionInfo,
         mut connection: Pin<&mut C>,
-        wind_down: fn(Pin<&mut C>),
+        shut_down: fn(Pin<&mut C>),
     ) -> Option<C::Output> {
-        let ended = self.unless_unwanted(line, connection.as_mut()).await;
+        let ended = self.unless_asked_to_close(info, connection.as_mut()).await;
         if ended.is_some() || !*self.app.draining.borrow() {
             return ended;
         }
-        wind_down(connection.as_mut());
+        shut_down(connection.as_mut());
         Some(connection.await)
     }
 
-    async fn speak_http1(&self, mut stream: &mut impl ClientStream, line: &ConnectionInfo) {
+    async fn serve_http1(&self, mut stream: &mut impl ClientStream, info: &ConnectionInfo) {
         let service =
-            service_fn(|request| async { Ok::<_, Infallible>(self.answer(request, line).await) });
+            service_fn(|request| async { Ok::<_, Infallible>(self.respond(request, info).await) });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(limits::IDLE_CONNECTION_TIMEOUT);
-        // Some senders close their half as soon as the request is out.
+        // Some senders shut down their half of the connection as soon as they have sent the
+        // request.
         http.half_close(true).max_buf_size(limits::HEAD_BYTES);
         let Some(ended) = self
-            .drive(line, pin!(http.serve_connection(TokioIo::new(&mut stream), service)), |it| {
+            .drive(info, pin!(http.serve_connection(TokioIo::new(&mut stream), service)), |it| {
                 it.graceful_shutdown()
             })
             .await
         else {
             return;
         };
-        // Closing with bytes unread would reset the connection, and take the answer with it.
-        if ended.is_err_and(|error| error.is_parse()) || line.refused.load(Relaxed) {
-            self.unless_unwanted(
-                line,
+        // Discard the rest of a rejected request. Closing with bytes unread would reset the
+        // connection, and the client could lose the error response.
+        if ended.is_err_and(|error| error.is_parse()) || info.refused.load(Relaxed) {
+            self.unless_asked_to_close(
+                info,
                 timeout(limits::CLOSE_LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())),
             )
             .await;
         }
     }
 
-    async fn speak_http2(self: &Arc<Self>, stream: impl ClientStream, line: Arc<ConnectionInfo>) {
+    async fn serve_http2(self: &Arc<Self>, stream: impl ClientStream, info: Arc<ConnectionInfo>) {
         let service = service_fn(|request| {
-            let (routes, line) = (self.clone(), line.clone());
+            let routes = self.clone();
+            let info = info.clone();
             async move {
-                let Ok(_seat) = routes.app.seats.try_acquire() else {
+                let Ok(_slot) = routes.app.seats.try_acquire() else {
                     return Ok::<_, Infallible>(
                         Problem::from(Rejection::Overloaded).into_response(),
                     );
                 };
-                Ok(routes.answer(request, &line).await)
+                Ok(routes.respond(request, &info).await)
             }
         });
-        let mut http = http2::Builder::new(Tasks(self.app.scope.clone()));
+        let mut http = http2::Builder::new(ScopeExecutor(self.app.scope.clone()));
         http.timer(TokioTimer::new()).keep_alive_interval(limits::IDLE_CONNECTION_TIMEOUT);
         http.max_concurrent_streams(limits::HTTP2_STREAMS)
             .max_header_list_size(limits::HEAD_BYTES as u32);
         let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
         let idle = async {
-            while let Some(left) = limits::IDLE_CONNECTION_TIMEOUT.checked_sub(line.idle_for()) {
+            while let Some(left) = limits::IDLE_CONNECTION_TIMEOUT.checked_sub(info.idle_for()) {
                 sleep(left).await;
             }
         };
         tokio::select! {
-            _ = self.drive(&line, connection.as_mut(), |it| it.graceful_shutdown()) => return,
+            _ = self.drive(&info, connection.as_mut(), |it| it.graceful_shutdown()) => return,
             () = idle => connection.as_mut().graceful_shutdown(),
         }
-        self.unless_unwanted(&line, connection).await;
+        self.unless_asked_to_close(&info, connection).await;
     }
 
-    async fn answer(&self, request: http::Request<Incoming>, line: &ConnectionInfo) -> Response {
-        line.touch();
-        let answered = self.app.scope.catch("request", self.route(request, line)).await;
-        let response = answered.unwrap_or_else(|_| {
-   let problem = "the node has failed on this request, and its log says why; what was asked may or may not have been done";
-   Problem::new(StatusCode::INTERNAL_SERVER_ERROR, problem).into_response()
- });
-        line.refused.store(response.status().as_u16() >= 300, Relaxed);
+    /// Handles one request. A panic in its handler becomes a 500 response.
+    async fn respond(&self, request: http::Request<Incoming>, info: &ConnectionInfo) -> Response {
+        info.touch();
+        let result = self.app.scope.catch("request", self.route(request, info)).await;
+        let response = result.unwrap_or_else(|_| {
+            let problem = "the node has failed on this request, and its log says why; \
+                what was asked may or may not have been done";
+            Problem::new(StatusCode::INTERNAL_SERVER_ERROR, problem).into_response()
+        });
+        info.refused.store(response.status().as_u16() >= 300, Relaxed);
         response
     }
 
-    /// Counts a response's body against the node's budget until its last byte has been written.
-    fn budgeted(&self, response: Response, line: &ConnectionInfo) -> Response {
+    /// Counts a response's body against `response_memory` until its last byte has been written. A
+    /// small body, or a stream of unknown size, is not counted.
+    fn count_against_budget(&self, response: Response, info: &ConnectionInfo) -> Response {
         let size =
             response.body().size_hint().exact().filter(|it| *it > limits::UNCOUNTED_BYTES as u64);
         let Some(size) = size else { return response };
-        let mut buffer = self.app.config.response_memory.buffer(line.write_eviction.clone());
+        let mut buffer = self.app.config.response_memory.buffer(info.write_eviction.clone());
         buffer.resize(size as usize);
         let mut buffer = Some(buffer);
-        let mut hold =
+        let mut attach_buffer =
             move |data| Bytes::from_owner(BudgetedBytes { data, _permit: buffer.take() });
         let (mut head, body) = response.into_parts();
-        // The body that wraps it does not tell its size.
+        // hyper cannot set this header, because the `map_frame` wrapper hides the body's size.
         head.headers.insert(http::header::CONTENT_LENGTH, size.into());
-        let body = body.map_frame(move |frame| frame.map_data(&mut hold));
+        let body = body.map_frame(move |frame| frame.map_data(&mut attach_buffer));
         Response::from_parts(head, axum::body::Body::new(body))
     }
 
-    async fn route(&self, mut request: http::Request<Incoming>, line: &ConnectionInfo) -> Response {
+    async fn route(&self, mut request: http::Request<Incoming>, info: &ConnectionInfo) -> Response {
         planted::trigger(planted::Place::Request, request.uri().path().as_bytes());
         if request.uri().path().starts_with(ingest::PREFIX) {
-            // Not through the router: an event needs none of it, and pays for all.
-            ingest::take(&self.app, request, line).await
+            // Events bypass the axum router. They need none of its features, and it costs time.
+            ingest::take(&self.app, request, info).await
         } else if request.uri().path() == socket::PATH {
-            let _owing = line.owe();
+            let _pending = info.owe();
             match Box::pin(socket::shake_hands(&self.app, request.into_parts().0)).await {
-                Ok((response, ticket)) => {
-                    *line.ticket.lock() = Some(ticket.into());
+                Ok((response, upgrade)) => {
+                    *info.ticket.lock() = Some(upgrade.into());
                     response
                 }
                 Err(problem) => problem.into_response(),
             }
         } else {
-            let (_owing, client) = (
-                request.body().is_end_stream().then(|| line.owe()),
-                line.client(request.headers(), &self.app.config.proxies),
-            );
+            // A request with a body still depends on its client, so it may count as idle.
+            let _pending = request.body().is_end_stream().then(|| info.owe());
+            let client = info.client(request.headers(), &self.app.config.proxies);
             request.extensions_mut().insert(client);
             let Ok(response) = self.api.clone().call(request).await;
-            self.budgeted(response, line)
+            self.count_against_budget(response, info)
         }
     }
 }

@@ -1,4 +1,6 @@
-//! What is known of one connection.
+//! The state of one client connection that its task, its requests and its stream all share. It says
+//! who the client is, whether the connection is idle, and when the connection must close to free
+//! memory (eviction).
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -21,59 +23,68 @@ pub(super) trait ClientStream: AsyncRead + AsyncWrite + Unpin + Send + 'static {
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> ClientStream for T {}
 
 pub(super) struct ConnectionInfo {
+    /// The TCP peer, which may be a proxy.
     ip: IpAddr,
+    /// `ip` as text, formatted once for all of the connection's events.
     address: String,
     is_tls: bool,
+    /// Whether `ip` is a trusted proxy.
     is_proxy: bool,
-    active: Mutex<Instant>,
-    /// Requests that wait for us, and not for their senders.
-    owed: AtomicUsize,
-    /// The last answer was not a success, so its request may be unread.
+    /// When a request or a WebSocket frame last arrived, or a pending response was finished.
+    last_active: Mutex<Instant>,
+    /// How many requests have arrived in full, and now wait for the node's response.
+    pending_responses: AtomicUsize,
+    /// The last response had a status of 300 or more, so part of its request may be unread.
     pub(super) refused: AtomicBool,
-    /// It becomes a socket once its last answer has left.
+    /// Set by a successful WebSocket handshake. The connection switches protocol once the
+    /// handshake's response has been sent.
     pub(super) ticket: Mutex<Option<Box<super::socket_shared::PendingUpgrade>>>,
-    /// It changes whenever a request or a frame has been parsed.
+    /// A counter that changes whenever a request or a frame has been parsed. `metered.rs` uses it
+    /// to tell where one message ends.
     messages: AtomicUsize,
+    /// Whether the connection has become a WebSocket.
     is_socket: AtomicBool,
-    /// The node needs the memory of its read buffer.
+    /// Signalled when the node needs the memory of this connection's read buffer.
     pub(super) read_eviction: Arc<Eviction>,
-    /// The node needs the memory of what it has not read.
+    /// Signalled when the node needs the memory of responses that this client has not yet read.
     pub(super) write_eviction: Arc<Eviction>,
 }
 
-/// Who has made a request, seen through the proxies that are trusted.
+/// The client that made a request, which may be behind trusted proxies.
 #[derive(Clone, Copy)]
 pub(super) struct RequestOrigin {
     pub(super) ip: IpAddr,
     pub(super) is_tls: bool,
 }
 
+/// A guard that marks its connection as busy while the node prepares a response.
 pub(super) struct PendingResponse<'a>(&'a ConnectionInfo);
 
 impl ConnectionInfo {
     pub(super) fn new(ip: IpAddr, is_tls: bool, proxies: &AllowedNetworks) -> Self {
-        let (owed, refused, ticket, messages, is_socket, read_eviction, write_eviction) =
-            Default::default();
         ConnectionInfo {
             ip,
             address: ip.to_string(),
             is_tls,
             is_proxy: proxies.contains(ip),
-            active: Instant::now().into(),
-            owed,
-            refused,
-            ticket,
-            messages,
-            is_socket,
-            read_eviction,
-            write_eviction,
+            last_active: Instant::now().into(),
+            pending_responses: Default::default(),
+            refused: Default::default(),
+            ticket: Default::default(),
+            messages: Default::default(),
+            is_socket: Default::default(),
+            read_eviction: Default::default(),
+            write_eviction: Default::default(),
         }
     }
 
+    /// Describes the TCP peer for ingest.
     pub(super) fn peer(&self) -> EventSource<'_> {
         EventSource::Remote { address: &self.address, is_tls: self.is_tls, is_proxy: self.is_proxy }
     }
 
+    /// Finds a request's client. Starting at the TCP peer, it follows `X-Forwarded-For` backwards
+    /// for as long as each address is a trusted proxy.
     pub(super) fn client(&self, headers: &HeaderMap, proxies: &AllowedNetworks) -> RequestOrigin {
         let lists =
             headers.get_all("x-forwarded-for").iter().rev().filter_map(|it| it.to_str().ok());
@@ -81,18 +92,19 @@ impl ConnectionInfo {
             .flat_map(|list| list.rsplit(','))
             .map_while(|it| it.trim().parse::<IpAddr>().ok());
         let mut ip = self.ip;
-        while let Some(before) = hops.next().filter(|_| proxies.contains(ip)) {
-            ip = before.to_canonical();
+        while let Some(previous_hop) = hops.next().filter(|_| proxies.contains(ip)) {
+            ip = previous_hop.to_canonical();
         }
-        // It only makes a cookie stricter, so it needs no trust.
+        // `X-Forwarded-Proto` is accepted from anyone, because it only adds `Secure` to a cookie.
         RequestOrigin {
             ip,
             is_tls: self.is_tls || headers.get("x-forwarded-proto").is_some_and(|it| it == "https"),
         }
     }
 
+    /// Records activity: restarts the idle time, and marks the end of a message.
     pub(super) fn touch(&self) {
-        *self.active.lock() = Instant::now();
+        *self.last_active.lock() = Instant::now();
         self.messages.fetch_add(1, Relaxed);
     }
 
@@ -104,7 +116,7 @@ impl ConnectionInfo {
         self.is_socket.store(true, Relaxed);
     }
 
-    /// The size that its protocol lets the read buffer grow to.
+    /// The most bytes that the connection's present protocol lets its read buffer grow to.
     pub(super) fn largest_buffer(&self) -> usize {
         if self.is_socket.load(Relaxed) {
             limits::SOCKET_FRAME_READ_BYTES
@@ -113,14 +125,16 @@ impl ConnectionInfo {
         }
     }
 
-    /// Returns when the connection must close to free memory. An answer that is owed gets its time first.
+    /// Waits until the connection must close to free memory. After an eviction of the read buffer,
+    /// pending responses get up to `RESPONSE_DEADLINE` to finish.
     pub(super) async fn evicted(&self) {
-        let for_reading = async {
+        let read_evicted = async {
             self.read_eviction.happened().await;
             let deadline = Instant::now() + limits::RESPONSE_DEADLINE;
-            let mut was_owed = false;
-            // One pause more than it is owed, for the answer to be written.
-            while (std::mem::replace(&mut was_owed, self.owed.load(Relaxed) > 0) || was_owed)
+            let mut was_pending = false;
+            // Wait one more interval after the last response is ready, so that it can be written.
+            while (std::mem::replace(&mut was_pending, self.pending_responses.load(Relaxed) > 0)
+                || was_pending)
                 && Instant::now() < deadline
             {
                 tokio::time::sleep(limits::EVICTION_POLL_INTERVAL).await;
@@ -129,26 +143,30 @@ impl ConnectionInfo {
         tokio::select! {
             biased;
             () = self.write_eviction.happened() => {}
-            () = for_reading => {}
+            () = read_evicted => {}
         }
     }
 
-    /// Until the result is dropped, the connection does not count as idle.
+    /// Marks a response as pending. The connection is not idle until the guard is dropped.
     pub(super) fn owe(&self) -> PendingResponse<'_> {
-        self.owed.fetch_add(1, Relaxed);
+        self.pending_responses.fetch_add(1, Relaxed);
         PendingResponse(self)
     }
 
-    /// Since a request last began or was answered.
+    /// The time since the last activity, or zero while a response is pending.
     pub(super) fn idle_for(&self) -> Duration {
-        if self.owed.load(Relaxed) > 0 { Duration::ZERO } else { self.active.lock().elapsed() }
+        if self.pending_responses.load(Relaxed) > 0 {
+            Duration::ZERO
+        } else {
+            self.last_active.lock().elapsed()
+        }
     }
 }
 
 impl Drop for PendingResponse<'_> {
     fn drop(&mut self) {
         self.0.touch();
-        self.0.owed.fetch_sub(1, Relaxed);
+        self.0.pending_responses.fetch_sub(1, Relaxed);
     }
 }
 
@@ -156,13 +174,15 @@ impl Drop for PendingResponse<'_> {
 #[test]
 fn the_client_is_the_last_hop_that_is_not_a_trusted_proxy() {
     let proxies = AllowedNetworks::parse("", ["10.0.0.0/8"]).unwrap();
-    for (peer, said, client) in [
+    for (peer, forwarded_for, client) in [
         ("10.0.0.1", "6.6.6.6, 1.2.3.4, 10.0.0.2", "1.2.3.4"),
         ("1.2.3.4", "6.6.6.6", "1.2.3.4"),
         ("10.0.0.1", "6.6.6.6, what", "10.0.0.1"),
     ] {
-        let headers =
-            HeaderMap::from_iter([("x-forwarded-for".parse().unwrap(), said.parse().unwrap())]);
+        let headers = HeaderMap::from_iter([(
+            "x-forwarded-for".parse().unwrap(),
+            forwarded_for.parse().unwrap(),
+        )]);
         assert_eq!(
             ConnectionInfo::new(peer.parse().unwrap(), false, &proxies)
                 .client(&headers, &proxies)

@@ -5,19 +5,21 @@ use http::request::Parts;
 
 use crate::topics::{bearer, host, session};
 
-/// `SameSite` lets a page on another port or a sibling host use the cookie, and this does not.
+/// Whether a browser sent this request for a page of another origin. The cookie's `SameSite`
+/// attribute is not enough, because it allows pages on another port or on a sibling host.
 pub(super) fn is_from_elsewhere(head: &Parts) -> bool {
     match (head.headers.get("sec-fetch-site"), head.headers.get(ORIGIN)) {
         (Some(site), _) => site != "same-origin" && site != "none",
         (None, Some(origin)) => {
-            let own = origin.as_bytes().splitn(3, |byte| *byte == b'/').nth(2);
-            own.is_none() || own != host(head)
+            let origin_host = origin.as_bytes().splitn(3, |byte| *byte == b'/').nth(2);
+            origin_host.is_none() || origin_host != host(head)
         }
         (None, None) => false,
     }
 }
 
-/// A bearer token, or else the cookie of a request from our own pages.
+/// The request's bearer token. Without an `Authorization` header, it is the session cookie instead,
+/// unless the request is cross-origin.
 pub(super) fn credential(head: &Parts) -> Option<&[u8]> {
     match head.headers.get(AUTHORIZATION) {
         Some(value) => bearer(value),

@@ -1,4 +1,4 @@
-//! An event as JSON, for the API and for the socket.
+//! The JSON form of a stored event, as the API and the WebSocket show it to readers.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -7,12 +7,13 @@ use serde::Serialize;
 
 use crate::model::{Event, EventId, Offset, Secret};
 
-/// What a reader gets of a sender's `Authorization` and `Cookie`.
+/// How the sender's `Authorization` and `Cookie` headers are shown to a reader.
 #[derive(Clone, Copy)]
 pub(super) enum CredentialMasking {
     Masked,
     Shown,
-    /// For a reader that relays the event, and must not send a mask on.
+    /// The headers are left out. A reader that relays the event would otherwise forward the mask as
+    /// if it were a credential.
     Removed,
 }
 

@@ -1,4 +1,9 @@
-//! `/in/{topic}[/rest]`
+//! Handles requests to `/in/{topic}[/rest]`, which become events. This file reads the body, within
+//! the limits on memory and upload speed, and builds the response. The publisher in `topics/`
+//! checks the request and stores the event.
+//!
+//! A handshake is a request by which a webhook provider verifies the endpoint. It is answered, and
+//! not stored.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,40 +26,44 @@ use crate::topics::{IncomingEvent, Receipt, Rejection};
 
 pub(super) const PREFIX: &str = "/in/";
 
+/// Stores one request as an event, and returns the response for its sender.
 pub(super) async fn take(
     app: &AppState,
     request: Request<Incoming>,
-    line: &ConnectionInfo,
+    info: &ConnectionInfo,
 ) -> Response {
     let publisher = &app.topics.publisher;
     let stored = async {
         let (head, body) = request.into_parts();
         let path = head.uri.path().strip_prefix(PREFIX).unwrap_or_default();
         let (topic, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
-        if let Some(greeting) = publisher.greet(topic, &head).await? {
-            return Ok(greet(greeting));
+        if let Some(handshake) = publisher.greet(topic, &head).await? {
+            return Ok(handshake_response(handshake));
         }
-        let mut intake = publisher.admit(topic, rest, &head, line.peer()).await?;
-        // It holds on to the connection's buffer.
+        let mut incoming = publisher.admit(topic, rest, &head, info.peer()).await?;
+        // The head refers to the connection's read buffer, and would keep that memory in use.
         drop(head);
         let eviction = Arc::<Eviction>::default();
         let mut buffer = app.config.request_memory.buffer(eviction.clone());
         tokio::select! {
-                       biased;
-                       () = eviction.happened() => {}
-                       received = receive(&mut intake, body, &mut buffer) => received?,
+            biased;
+            () = eviction.happened() => {}
+            received = receive_body(&mut incoming, body, &mut buffer) => received?,
         }
+        // Pinning fails if the body was evicted while it arrived. Otherwise it prevents eviction
+        // from now on.
         if !buffer.pin() {
             return Err(Rejection::Overloaded.into());
         }
-        let (_owing, began) = (line.owe(), Instant::now());
-        if let Some(greeting) = intake.prove().await? {
-            return Ok(greet(greeting));
+        let _pending = info.owe();
+        let began = Instant::now();
+        if let Some(handshake) = incoming.prove().await? {
+            return Ok(handshake_response(handshake));
         }
-        let spec = intake.spec.clone();
-        let receipt = intake.submit().await?;
+        let spec = incoming.spec.clone();
+        let receipt = incoming.submit().await?;
         app.meters.acknowledged(began.elapsed());
-        Ok::<_, Problem>(reply(&spec, receipt))
+        Ok::<_, Problem>(acknowledgement(&spec, receipt))
     };
     stored.await.unwrap_or_else(|problem| {
         let response = problem.into_response();
@@ -63,26 +72,33 @@ pub(super) async fn take(
     })
 }
 
-async fn receive(
-    intake: &mut IncomingEvent<'_>,
+/// Reads the body into `incoming`, and answers 408 if it arrives too slowly.
+///
+/// `buffer` counts the body against `request_memory` until the body is known to be large. From then
+/// on, `incoming` holds a permit of the budget for large events instead.
+async fn receive_body(
+    incoming: &mut IncomingEvent<'_>,
     mut body: Incoming,
     buffer: &mut Buffer,
 ) -> Result<(), Problem> {
-    buffer.resize(intake.unbudgeted_bytes());
+    buffer.resize(incoming.unbudgeted_bytes());
     if let Some(len) = body.size_hint().exact() {
-        intake.expect(len)?;
+        incoming.expect(len)?;
     }
+    // Each byte that arrives moves the deadline back, according to the least allowed rate.
     let mut deadline = Instant::now() + limits::BODY_STALL_TIMEOUT;
-    // The same at a faster pace, for when others wait for the room that it holds.
-    let mut crowded_deadline = deadline;
+    // A second deadline, for a higher rate. It applies only while this upload holds a permit and
+    // other uploads wait for one.
+    let mut contended_deadline = deadline;
     while !body.is_end_stream() {
-        let look_again = intake
+        // With a permit, wake up regularly to check whether other uploads have begun to wait.
+        let next_check = incoming
             .is_in_the_way()
             .map_or(deadline, |_| deadline.min(Instant::now() + limits::GRACE_PERIOD / 4));
-        let frame = timeout_at(look_again, body.frame()).await;
+        let frame = timeout_at(next_check, body.frame()).await;
         let now = Instant::now();
         if frame.is_err() && now >= deadline
-            || intake.is_in_the_way() == Some(true) && now >= crowded_deadline
+            || incoming.is_in_the_way() == Some(true) && now >= contended_deadline
         {
             return Err(Problem::new(
                 StatusCode::REQUEST_TIMEOUT,
@@ -91,21 +107,23 @@ async fn receive(
         }
         let Ok(frame) = frame else { continue };
         let Some(frame) = frame else { break };
-        let cut = |_| {
+        let broken_body = |_| {
             Problem::new(
                 StatusCode::BAD_REQUEST,
                 "the body is cut short or badly chunked; nothing was stored",
             )
         };
-        if let Some(piece) = frame.map_err(cut)?.data_ref() {
-            let had_room = intake.is_in_the_way().is_some();
-            intake.add(piece).await?;
-            buffer.resize(intake.unbudgeted_bytes());
-            let (earned, now) = (Duration::from_secs(piece.len() as u64), Instant::now());
-            deadline = (deadline + earned / limits::MIN_BODY_BYTES_PER_SECOND)
+        if let Some(piece) = frame.map_err(broken_body)?.data_ref() {
+            let had_permit = incoming.is_in_the_way().is_some();
+            incoming.add(piece).await?;
+            buffer.resize(incoming.unbudgeted_bytes());
+            // One second for each byte, so that dividing by a rate gives the time for this piece.
+            let byte_seconds = Duration::from_secs(piece.len() as u64);
+            let now = Instant::now();
+            deadline = (deadline + byte_seconds / limits::MIN_BODY_BYTES_PER_SECOND)
                 .min(now + limits::BODY_STALL_TIMEOUT);
-            crowded_deadline = if had_room {
-                crowded_deadline + earned / limits::CONTENDED_MIN_BODY_BYTES_PER_SECOND
+            contended_deadline = if had_permit {
+                contended_deadline + byte_seconds / limits::CONTENDED_MIN_BODY_BYTES_PER_SECOND
             } else {
                 now + limits::GRACE_PERIOD
             };
@@ -114,13 +132,14 @@ async fn receive(
     Ok(())
 }
 
-fn greet(greeting: HandshakeAnswer) -> Response {
-    let typed = |kind, body| {
+/// The response to a provider's handshake.
+fn handshake_response(handshake: HandshakeAnswer) -> Response {
+    let with_content_type = |kind, body| {
         ([(CONTENT_TYPE, kind), (X_CONTENT_TYPE_OPTIONS, "nosniff")], body).into_response()
     };
-    match greeting {
-        HandshakeAnswer::Text(text) => typed("text/plain", text),
-        HandshakeAnswer::Json(json) => typed("application/json", json),
+    match handshake {
+        HandshakeAnswer::Text(text) => with_content_type("text/plain", text),
+        HandshakeAnswer::Json(json) => with_content_type("application/json", json),
         HandshakeAnswer::AllowedOrigin(origin) => {
             let others =
                 [("webhook-allowed-rate", "*"), ("allow", "OPTIONS, POST, PUT, PATCH, DELETE")];
@@ -129,11 +148,12 @@ fn greet(greeting: HandshakeAnswer) -> Response {
     }
 }
 
-fn reply(
+/// The acknowledgement of an event: the topic's `reply` setting, or by default the receipt as JSON.
+fn acknowledgement(
     spec @ TopicSpec { reply, .. }: &TopicSpec,
     Receipt { id, offset, duplicate }: Receipt,
 ) -> Response {
-    let (usual_type, body) = match (&reply.body, offset) {
+    let (default_type, body) = match (&reply.body, offset) {
         (Some(body), _) => ("text/plain; charset=utf-8", body.clone()),
         (None, None) => ("application/json", format!(r#"{{"id":"{id}"}}"#)),
         (None, Some(offset)) => {
@@ -144,9 +164,9 @@ fn reply(
     let mut response = Response::new(Body::from(body));
     *response.status_mut() =
         StatusCode::from_u16(spec.reply_status()).unwrap_or(StatusCode::ACCEPTED);
-    let chosen_type = reply.content_type.as_ref().and_then(|it| it.parse().ok());
+    let configured_type = reply.content_type.as_ref().and_then(|it| it.parse().ok());
     response
         .headers_mut()
-        .insert(CONTENT_TYPE, chosen_type.unwrap_or(HeaderValue::from_static(usual_type)));
+        .insert(CONTENT_TYPE, configured_type.unwrap_or(HeaderValue::from_static(default_type)));
     response
 }

@@ -1,7 +1,9 @@
-//! Counts a connection's read buffer against the node's budget for requests.
+//! Wraps a client's TCP stream, to count the connection's read buffer against the node's
+//! `request_memory` budget.
 //!
-//! hyper and tungstenite grow their buffers to the most that has come at once, and keep them at that
-//! size. So the estimate is the most that has been read for one request or frame.
+//! hyper and tungstenite own the buffers. They grow them to fit the most data that has arrived at
+//! once, and never shrink them. So the size is estimated as the most bytes that have been read for
+//! one message (an HTTP request or a WebSocket frame).
 
 use std::io;
 use std::pin::Pin;
@@ -17,34 +19,41 @@ use crate::model::limits;
 
 pub(super) struct Metered {
     stream: TcpStream,
-    line: Arc<ConnectionInfo>,
+    info: Arc<ConnectionInfo>,
     buffer: Buffer,
-    /// The line's count of messages at the last read, and the bytes that have come since it changed.
+    /// The connection's message counter, as it was at the last read.
     messages: usize,
-    unparsed: usize,
-    largest: usize,
+    /// The bytes that have been read since that counter last changed.
+    message_bytes: usize,
+    /// The estimate of the read buffer's size, in bytes.
+    estimated_bytes: usize,
 }
 
 impl Metered {
     pub(super) fn new(
         stream: TcpStream,
-        line: Arc<ConnectionInfo>,
+        info: Arc<ConnectionInfo>,
         budget: &Arc<BufferBudget>,
     ) -> Self {
-        let buffer = budget.buffer(line.read_eviction.clone());
-        Metered { stream, line, buffer, messages: 0, unparsed: 0, largest: 0 }
+        let buffer = budget.buffer(info.read_eviction.clone());
+        Metered { stream, info, buffer, messages: 0, message_bytes: 0, estimated_bytes: 0 }
     }
 
+    /// Updates the estimate after a read of `bytes`.
     fn count(&mut self, bytes: usize) {
-        let is_new = std::mem::replace(&mut self.messages, self.line.messages()) != self.messages;
-        let before = if is_new { 0 } else { self.unparsed };
-        self.unparsed = before + bytes;
-        self.largest = self.largest.max(self.unparsed.min(self.line.largest_buffer()));
-        // A byte now and then is no progress, and a long upload at a good pace is.
-        if is_new || before / limits::HEAD_BYTES != self.unparsed / limits::HEAD_BYTES {
-            self.buffer.renew(self.largest);
+        let is_new_message =
+            std::mem::replace(&mut self.messages, self.info.messages()) != self.messages;
+        let before = if is_new_message { 0 } else { self.message_bytes };
+        self.message_bytes = before + bytes;
+        self.estimated_bytes =
+            self.estimated_bytes.max(self.message_bytes.min(self.info.largest_buffer()));
+        // The buffer moves to the end of the eviction order only on real progress: a new message,
+        // or a further `HEAD_BYTES` of a long one. A trickle of bytes does not protect it.
+        if is_new_message || before / limits::HEAD_BYTES != self.message_bytes / limits::HEAD_BYTES
+        {
+            self.buffer.renew(self.estimated_bytes);
         } else {
-            self.buffer.resize(self.largest);
+            self.buffer.resize(self.estimated_bytes);
         }
     }
 }

@@ -7,11 +7,14 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
-/// Names are safe as label values, so nothing needs escaping.
+/// A metric's label names and values. The values need no escaping, because the names of topics and
+/// subscriptions have no special characters.
 pub(super) type Labels = Vec<(&'static str, String)>;
 
 pub(super) struct Meters {
+    /// Seconds from an event's last byte to its acknowledgement.
     pub(super) waits: Histogram,
+    /// Requests to `/in/` that were not acknowledged, by HTTP status.
     pub(super) refusals: Family<Labels, Counter>,
 }
 

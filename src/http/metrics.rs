@@ -1,4 +1,5 @@
-//! Metrics, in Prometheus's form. docs/operations.md lists them.
+//! The handler of `GET /metrics`, for Prometheus. Each scrape builds a new registry from the node's
+//! present state. docs/operations.md lists the metrics.
 
 use axum::Extension;
 use axum::response::IntoResponse;
@@ -17,7 +18,8 @@ use crate::consensus::Role;
 use crate::model::{Caller, Right};
 use crate::topics::Rejection;
 
-fn family<
+/// Registers a metric that has labels, and returns it so that values can be added.
+fn register_family<
     M: Default + Clone + prometheus_client::metrics::TypedMetric + prometheus_client::registry::Metric,
 >(
     registry: &mut Registry,
@@ -29,13 +31,18 @@ fn family<
     family
 }
 
-fn of_topics(app: &AppState, by: Caller, registry: &mut Registry) -> Result<(), Rejection> {
+/// Adds the metrics of each topic that the caller's token may monitor, and of its subscriptions.
+fn add_topic_metrics(
+    app: &AppState,
+    caller: Caller,
+    registry: &mut Registry,
+) -> Result<(), Rejection> {
     let [events, delivered, expired] = [
         ("topic_events", "Events that a topic has ever stored"),
         ("subscription_delivered", "Deliveries that have succeeded"),
-        ("subscription_expired", "Events that retention took before they were delivered"),
+        ("subscription_expired", "Events that retention removed before they were delivered"),
     ]
-    .map(|(name, help)| family::<Counter>(registry, name, help));
+    .map(|(name, help)| register_family::<Counter>(registry, name, help));
     let [bytes, backlog, dead, state, age] = [
         ("topic_bytes", "The size of the events that a topic keeps"),
         ("subscription_backlog", "Deliveries that are still to be made"),
@@ -43,11 +50,12 @@ fn of_topics(app: &AppState, by: Caller, registry: &mut Registry) -> Result<(), 
         ("subscription_state", "1 for the state that a subscription is in"),
         ("topic_oldest_seconds", "The age of the oldest event that a topic keeps"),
     ]
-    .map(|(name, help)| family::<Gauge>(registry, name, help));
-    let (catalog, now) = (app.node.catalog.read(), app.topics.reader.now());
-    let who = app.topics.reader.who(by, &catalog)?;
+    .map(|(name, help)| register_family::<Gauge>(registry, name, help));
+    let catalog = app.node.catalog.read();
+    let now = app.topics.reader.now();
+    let principal = app.topics.reader.who(caller, &catalog)?;
     let is_in_scope =
-        |topic: &Topic| who.scope_allows(Right::Monitor, Some(topic.spec.name.as_str()));
+        |topic: &Topic| principal.scope_allows(Right::Monitor, Some(topic.spec.name.as_str()));
     for topic in catalog.topics("").filter(|it| !it.id.is_journal() && is_in_scope(it)) {
         let labels = vec![("topic", topic.spec.name.to_string())];
         events.get_or_create(&labels).inc_by(topic.next.0);
@@ -70,18 +78,25 @@ fn of_topics(app: &AppState, by: Caller, registry: &mut Registry) -> Result<(), 
     Ok(())
 }
 
-fn of_budgets(app: &AppState, registry: &mut Registry) {
-    let used =
-        family::<Gauge>(registry, "budget_used", "How much of a budget of the node is in use");
-    let limit = family::<Gauge>(registry, "budget_limit", "The size of that budget");
-    let front = &app.config;
-    let own = [
-        Usage::of("max_connections", &app.descriptors, front.descriptors),
-        front.request_memory.usage(),
-        front.response_memory.usage(),
+fn add_budget_metrics(app: &AppState, registry: &mut Registry) {
+    let used = register_family::<Gauge>(
+        registry,
+        "budget_used",
+        "How much of a node-wide budget is in use",
+    );
+    let limit =
+        register_family::<Gauge>(registry, "budget_limit", "The limit of a node-wide budget");
+    let config = &app.config;
+    // The gauge for `max_connections` counts file descriptors, so it leaves out HTTP/2 requests.
+    let http_budgets = [
+        Usage::of("max_connections", &app.descriptors, config.descriptors),
+        config.request_memory.usage(),
+        config.response_memory.usage(),
     ];
-    for usage in
-        own.into_iter().chain(front.deliveries.usage()).chain(app.topics.publisher.budgets())
+    for usage in http_budgets
+        .into_iter()
+        .chain(config.deliveries.usage())
+        .chain(app.topics.publisher.budgets())
     {
         let labels = vec![("budget", usage.name.into())];
         used.get_or_create(&labels).set(usage.used as i64);
@@ -91,7 +106,7 @@ fn of_budgets(app: &AppState, registry: &mut Registry) {
 
 pub(super) async fn scrape(
     Extension(app): Extension<AppState>,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
 ) -> Result<impl IntoResponse, Problem> {
     let mut registry = Registry::with_prefix("nightdesk");
     let node = &app.node;
@@ -106,8 +121,10 @@ pub(super) async fn scrape(
         "Events that were not acknowledged",
         app.meters.refusals.clone(),
     );
-    let (space, (applied, _, bytes)) = (node.disk.space().await, node.catalog.size());
-    let (now, machine) = (app.topics.reader.now(), app.clocks.machine_time());
+    let space = node.disk.space().await;
+    let (applied, _, bytes) = node.catalog.size();
+    let now = app.topics.reader.now();
+    let machine_time = app.clocks.machine_time();
     let log_time = node.catalog.read().time();
     let gauges = [
         (
@@ -117,26 +134,26 @@ pub(super) async fn scrape(
         ),
         (
             "is_leader",
-            "Whether this node leads",
+            "Whether this node is the leader",
             Some(u64::from(matches!(role, Role::Leading { .. }))),
         ),
-        ("term", "The number of the election", node.metadata.vote().map(|it| it.term)),
-        ("applied", "The last entry that this node has applied", Some(applied.0)),
+        ("term", "The current Raft term", node.metadata.vote().map(|it| it.term)),
+        ("applied", "The index of the last log entry that this node has applied", Some(applied.0)),
         (
             "fleet_tip",
-            "The entry that fleet reads are answered at",
+            "The log index from which fleet reads are answered",
             app.node.tip.last_seen().map(|it| it.0),
         ),
         ("log_bytes", "The size of the log", Some(bytes)),
         (
             "backups_running",
-            "Backups that hold retention back",
+            "Backups in progress, which delay retention",
             Some(node.backups.backups_running() as u64),
         ),
         (
             "clock_ignored_seconds",
-            "How far this machine's clock is from the time that the node goes by",
-            Some(now.since(machine).max(machine.since(now)).as_secs()),
+            "How far this machine's clock is from the time that the node uses",
+            Some(now.since(machine_time).max(machine_time.since(now)).as_secs()),
         ),
         (
             "log_time_ahead_seconds",
@@ -145,20 +162,23 @@ pub(super) async fn scrape(
         ),
         (
             "damaged_chunks",
-            "Chunks that wait to be mended",
+            "Damaged chunks that wait for repair",
             Some(node.damage.suspects().borrow().len() as u64),
         ),
-        ("disk_free_bytes", "What is free on the data folder's disk", space.map(|it| it.0)),
-        ("disk_bytes", "The size of that disk", space.map(|it| it.1)),
+        ("disk_free_bytes", "The free space on the data folder's disk", space.map(|it| it.0)),
+        ("disk_bytes", "The size of the data folder's disk", space.map(|it| it.1)),
     ];
     for (name, help, value) in gauges {
         let (Some(value), gauge) = (value, Gauge::<i64>::default()) else { continue };
         gauge.set(value as i64);
         registry.register(name, help, gauge);
     }
-    let queued =
-        family::<Gauge>(&mut registry, "subsystem_queued", "Messages that wait for a subsystem");
-    let panics = family::<Counter>(
+    let queued = register_family::<Gauge>(
+        &mut registry,
+        "subsystem_queued",
+        "Messages in a subsystem's mailbox",
+    );
+    let panics = register_family::<Counter>(
         &mut registry,
         "subsystem_panics",
         "Panics in a subsystem, its tasks and its children",
@@ -168,8 +188,8 @@ pub(super) async fn scrape(
         queued.get_or_create(&labels).set(status.queued as i64);
         panics.get_or_create(&labels).inc_by(status.panics);
     }
-    of_budgets(&app, &mut registry);
-    of_topics(&app, by, &mut registry)?;
+    add_budget_metrics(&app, &mut registry);
+    add_topic_metrics(&app, caller, &mut registry)?;
     let mut text = String::new();
     let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))

@@ -1,4 +1,9 @@
-//! The port that senders and operators use. It turns requests into messages, and nothing more.
+//! The HTTP subsystem: the port that senders, operators and WebSocket clients use. It parses
+//! requests, passes them to the other subsystems, and turns the results into responses.
+//!
+//! `start.rs` starts the subsystem, and `states.rs` decides when it serves and when it stops.
+//! `server.rs` accepts connections. `connection.rs` serves each one, and routes its requests to
+//! `ingest.rs` (`/in/`), `socket/` (`/ws`) or `api/` (all other paths, including `console/`).
 
 mod api;
 mod app_state;

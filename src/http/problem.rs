@@ -1,4 +1,5 @@
-//! Errors, as RFC 9457 has them.
+//! Turns errors into HTTP responses. This file chooses the status code for each kind of error. The
+//! body is a "problem document" in JSON, as RFC 9457 defines it.
 
 use axum::response::{IntoResponse, Response};
 use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
@@ -30,7 +31,9 @@ pub(super) struct ProblemBody {
 pub(crate) struct Problem {
     status: StatusCode,
     detail: String,
+    /// The setting or parameter that is wrong, if the error is about one.
     field: Option<String>,
+    /// The seconds for `Retry-After`. Only 429, 503 and 507 responses have that header.
     retry_after_s: u64,
 }
 
@@ -52,13 +55,13 @@ impl From<Invalid> for Problem {
 }
 
 impl From<MembershipError> for Problem {
-    fn from(denial: MembershipError) -> Self {
-        let status = match denial {
+    fn from(error: MembershipError) -> Self {
+        let status = match error {
             MembershipError::Later(_) => StatusCode::SERVICE_UNAVAILABLE,
             MembershipError::Refused(_) => StatusCode::CONFLICT,
             MembershipError::NoSuchNode => StatusCode::NOT_FOUND,
         };
-        Problem::new(status, denial)
+        Problem::new(status, error)
     }
 }
 
@@ -109,13 +112,13 @@ impl IntoResponse for Problem {
         let mut response =
             (status, [(CONTENT_TYPE, "application/problem+json")], json!(body).to_string())
                 .into_response();
-        let advice = match status.as_u16() {
+        let extra_header = match status.as_u16() {
             401 => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
             405 => Some((ALLOW, HeaderValue::from_static("POST, PUT, PATCH, DELETE"))),
             429 | 503 | 507 => Some((RETRY_AFTER, retry_after_s.into())),
             _ => None,
         };
-        response.headers_mut().extend(advice);
+        response.headers_mut().extend(extra_header);
         response
     }
 }

@@ -1,4 +1,5 @@
-//! The port: the states' partner.
+//! Does the I/O for the HTTP subsystem's states: accepts connections, reloads the TLS certificate,
+//! and waits for connections to end when the node stops (draining).
 
 use std::sync::Arc;
 
@@ -11,11 +12,14 @@ use super::{AppState, Drained, Http, HttpIo, api};
 use crate::model::limits;
 
 pub(super) struct Server {
-    /// A panic in its tasks stops the node, since the port would be left deaf.
+    /// A panic in one of this scope's tasks stops the node, because nothing would accept
+    /// connections afterwards.
     scope: Scope<Http>,
+    /// `None` once the accept loop has taken it.
     listener: Option<TcpListener>,
     routes: Arc<Routes>,
-    /// A change that leaves it false asks idle connections to close.
+    /// Set to true when the node stops. A change notification while it is still false asks idle
+    /// connections to close.
     drain: watch::Sender<bool>,
 }
 
@@ -31,14 +35,17 @@ impl Server {
     }
 }
 
-/// Asks idle connections to close until `pool` has a permit.
-async fn take(pool: &Arc<Semaphore>, shed: &watch::Sender<bool>) -> OwnedSemaphorePermit {
+/// Takes a permit from `pool`. While there is none, it repeatedly asks idle connections to close.
+async fn acquire_permit(
+    pool: &Arc<Semaphore>,
+    close_idle: &watch::Sender<bool>,
+) -> OwnedSemaphorePermit {
     let mut permit = pool.clone().try_acquire_owned().ok();
     loop {
         if let Some(permit) = permit {
             return permit;
         }
-        shed.send_modify(|_| ());
+        close_idle.send_modify(|_| ());
         permit = tokio::time::timeout(limits::SHED_INTERVAL, pool.clone().acquire_owned())
             .await
             .ok()
@@ -46,20 +53,24 @@ async fn take(pool: &Arc<Semaphore>, shed: &watch::Sender<bool>) -> OwnedSemapho
     }
 }
 
-async fn accept(listener: TcpListener, routes: &Arc<Routes>, shed: watch::Sender<bool>) {
+/// Accepts connections for ever, and spawns a task for each.
+async fn accept_loop(listener: TcpListener, routes: &Arc<Routes>, close_idle: watch::Sender<bool>) {
     loop {
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
-            // Out of descriptors, say.
+            // The process may be out of file descriptors, so ask idle connections to close.
             Err(error) => {
                 tracing::warn!("a connection was not accepted: {error}");
-                shed.send_modify(|_| ());
+                close_idle.send_modify(|_| ());
                 tokio::time::sleep(limits::SHED_INTERVAL).await;
                 continue;
             }
         };
         let app = &routes.app;
-        let permits = [take(&app.descriptors, &shed).await, take(&app.seats, &shed).await];
+        let permits = [
+            acquire_permit(&app.descriptors, &close_idle).await,
+            acquire_permit(&app.seats, &close_idle).await,
+        ];
         app.scope.spawn(
             "connection",
             routes.clone().converse(stream, peer.ip().to_canonical(), permits),
@@ -69,19 +80,22 @@ async fn accept(listener: TcpListener, routes: &Arc<Routes>, shed: watch::Sender
 
 impl HttpIo for Server {
     fn serve(&mut self) {
-        let (Some(listener), routes, shed) =
+        let (Some(listener), routes, close_idle) =
             (self.listener.take(), self.routes.clone(), self.drain.clone())
         else {
             return;
         };
         for file in routes.app.config.tls.iter().flat_map(|it| it.files()) {
             if let Err(error) = self.scope.watch(file) {
-                tracing::warn!("a change of {} will take a restart: {error}", file.display());
+                tracing::warn!(
+                    "cannot watch {}, so a change to it needs a restart: {error}",
+                    file.display()
+                );
             }
         }
         self.scope.spawn("listener", async move {
             tokio::select! {
-                () = accept(listener, &routes, shed) => {}
+                () = accept_loop(listener, &routes, close_idle) => {}
                 () = routes.app.until_draining() => {}
             }
         });
@@ -90,15 +104,17 @@ impl HttpIo for Server {
     fn reload(&self) {
         match self.routes.app.config.tls.as_ref().map(|it| it.reload()) {
             Some(Err(why)) => tracing::error!("the old certificate goes on serving: {why}"),
-            _ => tracing::info!("the certificate has been read again"),
+            _ => tracing::info!("the TLS certificate has been reloaded"),
         }
     }
 
     fn drain(&self) {
         self.drain.send_replace(true);
-        let (room, all) = (self.routes.app.seats.clone(), self.routes.app.config.connections);
+        let slots = self.routes.app.seats.clone();
+        let slot_count = self.routes.app.config.connections;
         self.scope.spawn_for("drain", async move {
-            let _ = room.acquire_many(all as u32).await;
+            // All slots are free only when every connection and request has ended.
+            let _ = slots.acquire_many(slot_count as u32).await;
             Drained
         });
     }

@@ -8,28 +8,33 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::market::{AuthResult, MarketHandle, SocketAuthenticator};
 use crate::topics::TopicHandles;
 
-/// What all sockets share.
+/// The handles and limits that every WebSocket connection uses.
 pub(crate) struct SocketShared {
     pub(super) exchange: MarketHandle,
     pub(super) warden: SocketAuthenticator,
     pub(super) topics: TopicHandles,
+    /// The `socket_rate` setting: the most frames a second from one client. `None` is no limit.
     pub(super) rate: Option<u32>,
+    /// One permit for each open WebSocket.
     pub(super) seats: Arc<Semaphore>,
+    /// The next connection's id, by which the market tells its clients apart.
     pub(super) numbers: AtomicU64,
 }
 
 impl SocketShared {
-    /// Sockets are never idle, so they may not take all of `connections` from senders.
+    /// `connections` is the node's limit on client connections. WebSockets may use only seven
+    /// eighths of it. They are never closed for being idle, so they could otherwise lock senders
+    /// out.
     pub(crate) fn new(
-        exchange: MarketHandle,
-        warden: SocketAuthenticator,
+        market: MarketHandle,
+        authenticator: SocketAuthenticator,
         topics: TopicHandles,
         rate: Option<u32>,
         connections: usize,
     ) -> Self {
         SocketShared {
-            exchange,
-            warden,
+            exchange: market,
+            warden: authenticator,
             topics,
             rate,
             seats: Semaphore::new(connections - connections / 8).into(),
@@ -38,8 +43,9 @@ impl SocketShared {
     }
 }
 
-/// A handshake that has been answered.
+/// A successful WebSocket handshake, whose connection has not yet switched protocol.
 pub(super) struct PendingUpgrade {
+    /// The client's identity, if the handshake had a valid credential.
     pub(super) admission: Option<AuthResult>,
     pub(super) _seat: OwnedSemaphorePermit,
 }

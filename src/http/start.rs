@@ -15,7 +15,7 @@ use crate::nodes::Membership;
 use crate::topics::TopicHandles;
 use crate::users::UserAdmin;
 
-/// The subsystems that requests go to.
+/// The handles of the subsystems that HTTP requests are passed to.
 pub(crate) struct HttpHandles {
     pub(crate) topics: TopicHandles,
     pub(crate) users: UserAdmin,
@@ -33,7 +33,8 @@ pub(crate) async fn start(
     config: HttpConfig,
 ) -> Result<(), StartError> {
     let mut parts = Some((system.clone(), listener, handles, config));
-    // The port cannot be bound again, so the actor must not restart, whatever the host's policy is.
+    // The listener can be used only once, so the actor must not restart, whatever restart policy
+    // the host program has set.
     let started = system.actor().policy(Policy::Stop).start(move |scope| {
         let (system, listener, handles, config) =
             parts.take().expect("its policy never restarts it");

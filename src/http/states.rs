@@ -1,4 +1,5 @@
-//! When the certificate is read again, and how long requests that are under way may hold up a stop.
+//! The HTTP subsystem's states. They decide when the TLS certificate is reloaded, and how long a
+//! stop waits for requests in progress. `server.rs` does the I/O.
 
 use nightdesk_states::prelude::*;
 
@@ -14,6 +15,7 @@ impl Subsystem for Http {
     }
 }
 
+/// The port accepts connections.
 #[derive(Debug)]
 pub(super) struct Serving;
 
@@ -27,7 +29,8 @@ impl State<Http> for Serving {
     fn handle(&mut self, event: Event<Drained>, cx: &mut Context<Http>) -> Outcome<Http> {
         match event {
             Stop => goto(Draining),
-            // A certificate and its key are seldom replaced at the very same moment.
+            // A certificate and its key are seldom replaced at the same instant, so wait for the
+            // other file before reloading.
             FileChanged(_) => {
                 cx.timeout(limits::CERTIFICATE_RELOAD_DELAY);
                 Handled
@@ -41,6 +44,8 @@ impl State<Http> for Serving {
     }
 }
 
+/// The node is stopping. The port is closed, and requests in progress have `DRAIN_TIMEOUT` to
+/// finish.
 #[derive(Debug)]
 pub(super) struct Draining;
 

@@ -4,15 +4,17 @@ pub(super) struct Http {
     pub(super) port: Box<dyn HttpIo>,
 }
 
+/// Every connection has ended. It is the answer to [`HttpIo::drain`].
 #[derive(Debug)]
 pub(super) struct Drained;
 
-/// A call only enqueues.
+/// The I/O on the HTTP port. No call waits for the network.
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait HttpIo: Send {
+    /// Starts to accept connections, and to watch the TLS certificate's files for changes.
     fn serve(&mut self);
-    /// Reads the certificate's files again. If they are bad, the old one stays.
+    /// Reads the certificate's files again. If they are invalid, the old certificate stays in use.
     fn reload(&self);
-    /// Closes the port, releases long polls, and answers `Drained` when the last request is done.
+    /// Closes the port and ends long polls. Sends `Drained` when the last connection has ended.
     fn drain(&self);
 }

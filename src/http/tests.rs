@@ -1,3 +1,5 @@
+//! Tests the HTTP subsystem's states against a mock of its I/O.
+
 use std::time::Duration;
 
 use nightdesk_states::{Event, Rig, Trace};
@@ -6,12 +8,15 @@ use super::{Drained, Http, MockHttpIo};
 
 crate::scenarios::scenarios!(a_stop_waits_for_requests_under_way, but_not_for_long);
 
+/// A subsystem that has just been told to stop.
 fn draining() -> Rig<Http> {
-    let (mut port, trace) = (MockHttpIo::new(), Trace::new());
-    let (a, b) = (trace.clone(), trace.clone());
-    port.expect_serve().once().returning(move || a.note("serve"));
-    port.expect_drain().once().returning(move || b.note("drain"));
-    let mut rig = Rig::with_trace(Http { port: Box::new(port) }, trace);
+    let mut io = MockHttpIo::new();
+    let trace = Trace::new();
+    let serve_trace = trace.clone();
+    let drain_trace = trace.clone();
+    io.expect_serve().once().returning(move || serve_trace.note("serve"));
+    io.expect_drain().once().returning(move || drain_trace.note("drain"));
+    let mut rig = Rig::with_trace(Http { port: Box::new(io) }, trace);
     rig.dispatch(Event::Stop);
     rig
 }
@@ -20,16 +25,18 @@ fn a_stop_waits_for_requests_under_way() -> Trace {
     draining().advance(Duration::from_secs(1)).send(Drained).trace()
 }
 
+/// A stop waits no longer than `DRAIN_TIMEOUT` for requests in progress.
 fn but_not_for_long() -> Trace {
     draining().advance(Duration::from_secs(60)).trace()
 }
 
 #[test]
 fn a_certificate_and_a_key_that_change_together_are_read_once() {
-    let (mut port, pause) = (MockHttpIo::new(), std::time::Duration::from_millis(150));
-    port.expect_serve().return_const(());
-    port.expect_reload().once().return_const(());
-    let mut rig = Rig::new(Http { port: Box::new(port) });
+    let mut io = MockHttpIo::new();
+    let pause = std::time::Duration::from_millis(150);
+    io.expect_serve().return_const(());
+    io.expect_reload().once().return_const(());
+    let mut rig = Rig::new(Http { port: Box::new(io) });
     rig.dispatch(Event::FileChanged("cert".into()))
         .advance(pause)
         .dispatch(Event::FileChanged("key".into()))

@@ -1,4 +1,5 @@
-//! The certificate that clients are shown.
+//! The TLS certificate of the HTTP port. It either comes from the operator's files, or the node
+//! issues it from the cluster's own certificate authority.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -20,15 +21,19 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::model::{Authority, Invalid, digest, limits};
 
-/// A wildcard port can be reached at any address of 127/8.
-const ADDRESSES: usize = 64;
+/// The most certificates that are cached, one for each local address. The cache needs a limit,
+/// because a port that is bound to 0.0.0.0 can be reached at any address in 127.0.0.0/8.
+const MAX_CACHED_CERTIFICATES: usize = 64;
 
 type TlsError = Box<dyn Error + Send + Sync>;
 
 pub(crate) enum ServerTls {
-    /// The certificate's file and the key's.
+    /// From the settings `tls_cert` and `tls_key`: the paths of those two files, and the acceptor
+    /// that was last loaded from them.
     Given([PathBuf; 2], Mutex<TlsAcceptor>),
-    /// For some names, and for the address that a client has connected to.
+    /// Issued on demand, for the host names and for the local address that a client connected to.
+    /// It holds the authority, the host names, and each address's certificate with its time of
+    /// issue.
     Issued(
         Box<Issuer<'static, KeyPair>>,
         Vec<String>,
@@ -36,6 +41,7 @@ pub(crate) enum ServerTls {
     ),
 }
 
+/// Builds an acceptor that offers HTTP/2 and HTTP/1.1.
 fn acceptor(
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
@@ -47,24 +53,29 @@ fn acceptor(
     Ok(Arc::new(config).into())
 }
 
-fn read([chain, key]: &[PathBuf; 2]) -> Result<TlsAcceptor, Invalid> {
-    let wrong = |field, file: &PathBuf, error: &dyn Error| {
+fn load_files([chain, key]: &[PathBuf; 2]) -> Result<TlsAcceptor, Invalid> {
+    let invalid = |field, file: &PathBuf, error: &dyn Error| {
         Invalid::new(field, format!("{}: {error}", file.display()))
     };
     let certificates = CertificateDer::pem_file_iter(chain)
         .and_then(Iterator::collect)
-        .map_err(|it| wrong("tls_cert", chain, &it))?;
-    let private = PrivateKeyDer::from_pem_file(key).map_err(|it| wrong("tls_key", key, &it))?;
-    acceptor(certificates, private).map_err(|it| wrong("tls_cert", chain, &it))
+        .map_err(|it| invalid("tls_cert", chain, &it))?;
+    let private_key =
+        PrivateKeyDer::from_pem_file(key).map_err(|it| invalid("tls_key", key, &it))?;
+    acceptor(certificates, private_key).map_err(|it| invalid("tls_cert", chain, &it))
 }
 
 impl ServerTls {
+    /// Loads the certificate chain and its private key from these two PEM files.
     pub(crate) fn given(files: [PathBuf; 2]) -> Result<Self, Invalid> {
-        read(&files).map(|acceptor| ServerTls::Given(files, acceptor.into()))
+        load_files(&files).map(|acceptor| ServerTls::Given(files, acceptor.into()))
     }
 
-    /// With the authority's certificate, in PEM. Its key follows from the one between nodes, which
-    /// is of a kind that browsers do not take.
+    /// Prepares to issue certificates for `names`. Also returns the certificate of the issuing
+    /// authority, in PEM, which clients must trust.
+    ///
+    /// Browsers do not accept the type of key that `authority` uses between nodes. So a P-256 key
+    /// is derived from it, and every node derives the same one.
     pub(crate) fn issued(
         authority: Authority,
         names: Vec<String>,
@@ -83,43 +94,46 @@ impl ServerTls {
             (IsCa::Ca(BasicConstraints::Constrained(0)), vec![KeyUsagePurpose::KeyCertSign]);
         let pem = params.self_signed(&key)?.pem();
         let tls = ServerTls::Issued(Issuer::new(params, key).into(), names, Mutex::default());
+        // Issue one certificate now, so that an invalid name is reported at startup.
         tls.try_acceptor([127, 0, 0, 1].into(), SystemTime::now())?;
         Ok((tls, pem))
     }
 
+    /// The files to watch for changes.
     pub(super) fn files(&self) -> &[PathBuf] {
         if let ServerTls::Given(files, _) = self { files } else { &[] }
     }
 
-    /// Connections that are open keep the old one.
+    /// Reads the operator's files again. Open connections continue with the old certificate.
     pub(super) fn reload(&self) -> Result<(), Invalid> {
         if let ServerTls::Given(files, acceptor) = self {
-            *acceptor.lock() = read(files)?;
+            *acceptor.lock() = load_files(files)?;
         }
         Ok(())
     }
 
+    /// The acceptor for a connection to the address `local`. Returns `None`, and logs the reason,
+    /// if no certificate can be issued.
     pub(super) fn acceptor(&self, local: IpAddr, now: SystemTime) -> Option<TlsAcceptor> {
         self.try_acceptor(local.to_canonical(), now)
             .inspect_err(|error| tracing::error!("no certificate can be made: {error}"))
             .ok()
     }
 
+    /// An issued certificate is reused for a day, and then replaced.
     fn try_acceptor(&self, local: IpAddr, now: SystemTime) -> Result<TlsAcceptor, TlsError> {
         let (issuer, names, mut issued) = match self {
             ServerTls::Given(_, acceptor) => return Ok(acceptor.lock().clone()),
             ServerTls::Issued(issuer, names, issued) => (issuer, names, issued.lock()),
         };
-        if let Some((_, fresh)) = issued
+        if let Some((_, cached)) = issued
             .get(&local)
             .filter(|(at, _)| now.duration_since(*at).is_ok_and(|age| age < limits::DAY))
         {
-            return Ok(fresh.clone());
+            return Ok(cached.clone());
         }
-        let (mut params, key) = (
-            CertificateParams::new([&names[..], &[local.to_string()]].concat())?,
-            KeyPair::generate()?,
-        );
+        let mut params = CertificateParams::new([&names[..], &[local.to_string()]].concat())?;
+        let key = KeyPair::generate()?;
         (params.not_before, params.not_after) = (
             (now - limits::HTTP_CERTIFICATE_LIFETIME).into(),
             (now + limits::HTTP_CERTIFICATE_LIFETIME).into(),
@@ -131,7 +145,7 @@ impl ServerTls {
             vec![params.signed_by(&key, issuer)?.into()],
             PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
         )?;
-        if issued.len() >= ADDRESSES {
+        if issued.len() >= MAX_CACHED_CERTIFICATES {
             issued.pop_last();
         }
         issued.insert(local, (now, new.clone()));

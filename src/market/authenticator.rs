@@ -1,4 +1,6 @@
-//! Checks the credential that a socket's client shows: a token, a session, a JWT, or none.
+//! Checks the credential of a WebSocket client: a token, a session, a JWT, or none. The result is a
+//! grant, which has the client's identity and the subjects that it may use. Each connection calls
+//! this when it authenticates, and again to learn whether its grant is still valid.
 
 use super::identity::{ANONYMOUS, AuthResult, GrantStatus, SocketGrant, SocketIdentity};
 use super::jwt::JwtIssuer;
@@ -10,20 +12,23 @@ pub(crate) struct SocketAuthenticator {
     pub(crate) access: AccessControl,
     pub(crate) reader: CatalogReader,
     pub(crate) entropy: Entropy,
+    /// `None` if the node is not configured to accept JWTs.
     pub(crate) issuer: Option<JwtIssuer>,
     pub(crate) allows_anonymous: bool,
 }
 
 impl SocketAuthenticator {
+    /// Authenticates a client. Without a token, the client asks to be anonymous, and is given a new
+    /// anonymous token (`nda_…`) if the node allows that.
     pub(crate) async fn admit(&self, token: Option<Secret>) -> Result<AuthResult, FrameError> {
         let token = token.unwrap_or_else(|| Secret(TokenHash::generate("nda", &self.entropy).0));
-        let is_ours = self.reader.catalog().caller(token.0.as_bytes()).is_some();
-        let pass = match &self.issuer {
-            Some(issuer) if !is_ours && token.0.split('.').count() == 3 => {
+        let is_in_catalog = self.reader.catalog().caller(token.0.as_bytes()).is_some();
+        let grant = match &self.issuer {
+            Some(issuer) if !is_in_catalog && token.0.split('.').count() == 3 => {
                 issuer.verify(&token.0, self.reader.now()).await?
             }
-            // Its identity follows from it, so no node needs to remember it.
-            _ if !is_ours && self.allows_anonymous && token.0.starts_with("nda_") => {
+            // An anonymous identity is a hash of its token, so no node needs to store the token.
+            _ if !is_in_catalog && self.allows_anonymous && token.0.starts_with("nda_") => {
                 let identity = SocketIdentity(
                     format!("{ANONYMOUS}{}", hex::encode(digest::<16>(&[token.0.as_bytes()])))
                         .into(),
@@ -34,26 +39,27 @@ impl SocketAuthenticator {
                 });
             }
             _ => {
-                let by = self.access.authenticate(token.0.as_bytes(), false).await?;
+                let caller = self.access.authenticate(token.0.as_bytes(), false).await?;
                 let catalog = self.reader.catalog();
-                let who = self.reader.who(by, &catalog)?;
+                let principal = self.reader.who(caller, &catalog)?;
                 let identity = SocketIdentity::new(
-                    catalog.users().get(who.user).map_or(0, |it| it.id.0),
-                    who.user,
+                    catalog.users().get(principal.user).map_or(0, |it| it.id.0),
+                    principal.user,
                 );
                 SocketGrant {
-                    caller: Some(who.caller),
-                    ..SocketGrant::new(identity, who.scope.map(|it| &*it.subjects))
+                    caller: Some(principal.caller),
+                    ..SocketGrant::new(identity, principal.scope.map(|it| &*it.subjects))
                 }
             }
         };
-        Ok(AuthResult { pass, token: None })
+        Ok(AuthResult { pass: grant, token: None })
     }
 
-    pub(crate) fn standing(&self, pass: &SocketGrant) -> GrantStatus {
+    /// Whether `grant` is still valid. It reads only memory, so it can be called for each frame.
+    pub(crate) fn standing(&self, grant: &SocketGrant) -> GrantStatus {
         let now = self.reader.now();
-        match pass.caller {
-            _ if pass.expires.is_some_and(|end| end <= now) => GrantStatus::Ended,
+        match grant.caller {
+            _ if grant.expires.is_some_and(|end| end <= now) => GrantStatus::Ended,
             Some(caller) if self.reader.catalog().principal(caller, now).is_none() => {
                 GrantStatus::Ended
             }

@@ -1,4 +1,5 @@
-//! What a client says and is told, as JSON. docs/market.md describes it.
+//! The JSON frames of the WebSocket protocol: parses those that a client sends, and formats those
+//! that the node sends. docs/market.md describes the protocol.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -12,7 +13,8 @@ use super::{Feed, MarketCommand};
 use crate::model::subject::{Pattern, is_label, is_subject};
 use crate::model::{Name, Offset, Period, Secret, Timestamp, limits};
 
-/// Any JSON, given back as it came.
+/// A frame's optional `ref`. The client may choose any JSON value, and the node's answer repeats it
+/// unchanged.
 pub(crate) type FrameRef = Option<Box<RawValue>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -29,20 +31,24 @@ pub(crate) enum ErrorCode {
     Unavailable,
 }
 
+/// The content of an `error` frame.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct FrameError {
     pub(crate) code: ErrorCode,
     pub(crate) detail: Cow<'static, str>,
-    /// The subscription that it ends.
+    /// Set if the error ends the client's subscription to this channel.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) channel: Option<String>,
 }
 
+/// A valid frame from a client.
 #[derive(Debug)]
 pub(crate) enum ClientCommand {
+    /// Without a token, the client asks to be anonymous.
     Auth(Option<Secret>),
     Market(MarketCommand),
-    /// With no offset, from the next event.
+    /// Subscribes to a topic's stored events. Without `from`, it starts at the next event. `raw`
+    /// asks for headers without masking.
     Follow {
         topic: Name,
         from: Option<Offset>,
@@ -51,17 +57,22 @@ pub(crate) enum ClientCommand {
     Unfollow(Name),
 }
 
+/// Something to send to a client. Records are formatted only when they are written, so that all
+/// recipients share one copy until then.
 #[derive(Debug)]
 pub(crate) enum Outgoing {
     Text(String),
-    /// With whether it is old.
+    /// A request or an offer, and its `cached` flag: true if it was not just published.
     Record(Arc<MarketRecord>, bool),
-    /// Weak, so that a slow reader keeps nothing from expiring.
+    /// A replay of stored records. The references are weak, so that a slow reader does not keep
+    /// expired records in memory.
     Cached(VecDeque<Weak<MarketRecord>>),
     Ping,
+    /// A WebSocket close code, and the reason.
     Close(u16, &'static str),
 }
 
+/// Every field that a client's frame may have. `op` decides which of them are used.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object")]
 struct Incoming<'a> {
@@ -82,10 +93,12 @@ struct Incoming<'a> {
 }
 
 impl FrameError {
+    /// An error with a fixed text.
     pub(crate) const fn of(code: ErrorCode, detail: &'static str) -> Self {
         FrameError { code, detail: Cow::Borrowed(detail), channel: None }
     }
 
+    /// Truncates `detail` to 500 characters, because it may quote the client's input.
     pub(crate) fn new(code: ErrorCode, detail: impl ToString) -> Self {
         FrameError { code, detail: detail.to_string().chars().take(500).collect(), channel: None }
     }
@@ -98,7 +111,8 @@ impl FrameError {
     }
 }
 
-/// A frame that is wrong keeps its `ref`, if that can be made out.
+/// Parses a client's frame. Returns its `ref` even if the frame is invalid, if possible, so that
+/// the client can match the error to the frame.
 pub(crate) fn parse(text: &str) -> (FrameRef, Result<ClientCommand, FrameError>) {
     #[derive(Deserialize)]
     struct OnlyRef {
@@ -112,8 +126,8 @@ pub(crate) fn parse(text: &str) -> (FrameRef, Result<ClientCommand, FrameError>)
     };
     let (reference, command) = match parsed {
         Ok(mut frame) => (frame.r#ref.take(), frame.command()),
-        Err(fault) => {
-            (serde_json::from_str::<OnlyRef>(text).ok().and_then(|it| it.r#ref), Err(fault))
+        Err(error) => {
+            (serde_json::from_str::<OnlyRef>(text).ok().and_then(|it| it.r#ref), Err(error))
         }
     };
     match reference {
@@ -129,28 +143,29 @@ pub(crate) fn parse(text: &str) -> (FrameRef, Result<ClientCommand, FrameError>)
 }
 
 impl Incoming<'_> {
+    /// Validates the fields for the frame's `op`.
     fn command(self) -> Result<ClientCommand, FrameError> {
-        const UNKNOWN: FrameError = FrameError::of(
+        const UNKNOWN_CHANNEL: FrameError = FrameError::of(
             ErrorCode::UnknownChannel,
             "a channel is request/SUBJECT, offer/ID or topic/NAME; only a subscription to requests may end in /*, and a topic takes its events at /in/",
         );
         let (kind, rest) = self.channel.split_once('/').unwrap_or_default();
         let channel = || match kind {
-            "request" => Pattern::parse(rest).map(Feed::Requests).ok_or(UNKNOWN),
+            "request" => Pattern::parse(rest).map(Feed::Requests).ok_or(UNKNOWN_CHANNEL),
             "offer" if is_label(rest) => Ok(Feed::Offers(rest.into())),
-            _ => Err(UNKNOWN),
+            _ => Err(UNKNOWN_CHANNEL),
         };
         let (request, side) = match (&*self.op, kind) {
             ("auth", _) => return Ok(ClientCommand::Auth(self.token)),
             ("subscribe", "topic") => {
                 return Ok(ClientCommand::Follow {
-                    topic: rest.parse().map_err(|_| UNKNOWN)?,
+                    topic: rest.parse().map_err(|_| UNKNOWN_CHANNEL)?,
                     from: self.from,
                     raw: self.raw,
                 });
             }
             ("unsubscribe", "topic") => {
-                return rest.parse().map(ClientCommand::Unfollow).map_err(|_| UNKNOWN);
+                return rest.parse().map(ClientCommand::Unfollow).map_err(|_| UNKNOWN_CHANNEL);
             }
             ("subscribe", _) => {
                 return channel().map(MarketCommand::Subscribe).map(ClientCommand::Market);
@@ -164,7 +179,7 @@ impl Incoming<'_> {
             ("publish", "offer") if is_label(rest) => {
                 (rest, Side::Offer { id: (*self.id).into(), to: self.to })
             }
-            ("publish", _) => return Err(UNKNOWN),
+            ("publish", _) => return Err(UNKNOWN_CHANNEL),
             _ => {
                 return Err(FrameError::of(
                     ErrorCode::UnknownOp,
@@ -198,17 +213,20 @@ impl Incoming<'_> {
     }
 }
 
-/// A frame of the op `message`.
+/// The fields of a `message` frame, which carries a request, an offer or a topic's event.
 #[derive(Serialize)]
 pub(crate) struct Delivered<'a, D> {
     pub(crate) channel: std::fmt::Arguments<'a>,
     pub(crate) id: &'a str,
+    /// The publisher's identity. Like `expires_at`, it is `None` for a topic's event.
     pub(crate) sender: Option<&'a str>,
     pub(crate) expires_at: Option<std::fmt::Arguments<'a>>,
+    /// True if the message is a replay, and was not just published.
     pub(crate) cached: bool,
     pub(crate) data: D,
 }
 
+/// Formats a frame that has `op` and the fields of `rest`.
 pub(crate) fn frame(op: &str, rest: impl Serialize) -> String {
     #[derive(Serialize)]
     struct Frame<'a, T> {
@@ -220,13 +238,14 @@ pub(crate) fn frame(op: &str, rest: impl Serialize) -> String {
 }
 
 impl MarketRecord {
-    /// `None` once it has expired.
+    /// Formats this record as a `message` frame. Returns `None` if the record has expired.
     pub(crate) fn frame(&self, cached: bool, now: Timestamp) -> Option<String> {
         let (kind, rest, id) = match &self.offer {
             Some(id) => ("offer", &self.request, &**id),
             None => ("request", &self.subject, &*self.request),
         };
-        let (sender, data) = (Some(self.sender.name()), &self.data);
+        let sender = Some(self.sender.name());
+        let data = &self.data;
         self.is_live(now).then(|| {
             frame(
                 "message",
@@ -244,26 +263,27 @@ impl MarketRecord {
 }
 
 impl Outgoing {
-    /// What has no `ref` and has gone well needs none.
+    /// The `ok` or `error` frame that answers a client's frame. A success is confirmed only if that
+    /// frame had a `ref`, and gives `None` otherwise.
     pub(crate) fn answer(reference: FrameRef, result: Result<(), FrameError>) -> Option<Self> {
         #[derive(Serialize)]
         struct Answer {
             #[serde(skip_serializing_if = "Option::is_none")]
             r#ref: FrameRef,
             #[serde(flatten)]
-            fault: Option<FrameError>,
+            error: Option<FrameError>,
         }
         let op = if result.is_ok() { reference.as_ref().map(|_| "ok")? } else { "error" };
-        Some(Outgoing::Text(frame(op, Answer { r#ref: reference, fault: result.err() })))
+        Some(Outgoing::Text(frame(op, Answer { r#ref: reference, error: result.err() })))
     }
 
-    /// About the memory that it holds while it waits.
+    /// Roughly how many bytes of memory this holds while it is queued.
     pub(crate) fn size(&self) -> usize {
         size_of::<Self>()
             + match self {
                 Outgoing::Text(text) => text.len(),
                 Outgoing::Record(record, _) => record.size(),
-                Outgoing::Cached(all) => all.capacity() * size_of::<usize>(),
+                Outgoing::Cached(records) => records.capacity() * size_of::<usize>(),
                 Outgoing::Ping | Outgoing::Close(..) => 0,
             }
     }

@@ -1,5 +1,6 @@
-//! The store in each node's memory. A record goes to every peer that is connected, and a peer that
-//! is connected anew is sent them all. So it needs no leader.
+//! The market's default store, which shares records (requests and offers) directly between the
+//! nodes and holds them in each node's memory. A new record is sent to every connected peer, and a
+//! peer that connects is sent all records. So the store needs no leader.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -23,45 +24,53 @@ use crate::network::{
     CallError, CallKind, Channel, PeerCaller, PeerEvent, PeerNetwork, PeerService,
 };
 
+/// A call from one node's store to another's.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum MarketCall {
+    /// Asks for the request with this id and its offers.
     Get(Arc<str>),
+    /// A record that has just been published.
     Put(Arc<MarketRecord>),
+    /// One page of the caller's records, for a peer that has just connected.
     Restock(Vec<Arc<MarketRecord>>),
 }
 
-/// A peer that has just been connected, and what ends its restocking.
+/// A peer that has just connected, and the registration that aborts the transfer of all records to
+/// it if it disconnects.
 type NewPeer = (NodeId, futures_util::future::AbortRegistration);
 
 pub(super) struct MemoryStore {
     clock: Arc<dyn Clock>,
+    /// `None` in tests of a single store.
     network: Option<PeerNetwork>,
-    book: Mutex<RecordTable>,
+    table: Mutex<RecordTable>,
+    /// The connected peers, each with the handle that aborts the transfer of all records to it.
     peers: Mutex<BTreeMap<NodeId, AbortHandle>>,
-    newcomers: tokio::sync::Mutex<mpsc::UnboundedReceiver<NewPeer>>,
-    follower: OnceLock<RecordSink>,
+    /// Peers that have connected, and that `run` has yet to start sending the records to.
+    new_peers: tokio::sync::Mutex<mpsc::UnboundedReceiver<NewPeer>>,
+    /// Receives the records that peers send. It is unset until `run` is called.
+    sink: OnceLock<RecordSink>,
 }
 
 impl MemoryStore {
     pub(super) fn new(clock: Arc<dyn Clock>, network: Option<PeerNetwork>) -> Arc<Self> {
-        let ((arrivals, newcomers), (book, peers, follower)) =
-            (mpsc::unbounded_channel(), Default::default());
+        let (new_peer_sender, new_peers) = mpsc::unbounded_channel();
         let store = Arc::new(MemoryStore {
             clock,
             network,
-            book,
-            peers,
-            newcomers: newcomers.into(),
-            follower,
+            table: Default::default(),
+            peers: Default::default(),
+            new_peers: new_peers.into(),
+            sink: Default::default(),
         });
         let (Some(network), watcher) = (&store.network, store.clone()) else { return store };
         network.serve(&[CallKind::Market], store.clone());
-        network.watch(move |news| match news {
+        network.watch(move |event| match event {
             PeerEvent::Up(peer) => {
-                let (end, ended) = AbortHandle::new_pair();
-                watcher.peers.lock().insert(peer, end);
-                let _ = arrivals.send((peer, ended));
+                let (abort, registration) = AbortHandle::new_pair();
+                watcher.peers.lock().insert(peer, abort);
+                let _ = new_peer_sender.send((peer, registration));
             }
             PeerEvent::Down(peer) => {
                 watcher.peers.lock().remove(&peer).iter().for_each(AbortHandle::abort)
@@ -71,12 +80,15 @@ impl MemoryStore {
         store
     }
 
-    fn book(&self) -> parking_lot::MutexGuard<'_, RecordTable> {
-        let (mut book, now) = (self.book.lock(), self.clock.wall().into());
-        while book.expire(now).is_some() {}
-        book
+    /// Locks the table, and first removes the records whose time is up.
+    fn table(&self) -> parking_lot::MutexGuard<'_, RecordTable> {
+        let mut table = self.table.lock();
+        let now = self.clock.wall().into();
+        while table.expire(now).is_some() {}
+        table
     }
 
+    /// Sends an encoded `MarketCall` to `peer`. Returns `None` if there is no network.
     fn call(
         &self,
         peer: NodeId,
@@ -85,7 +97,8 @@ impl MemoryStore {
         Some(self.network.as_ref()?.call(peer, Channel::Bulk, CallKind::Market, vec![call]))
     }
 
-    /// The answers of those that give one in time.
+    /// Calls every connected peer, and returns the answers that arrive within
+    /// `MARKET_PEER_TIMEOUT`. Failures are ignored.
     async fn ask_peers(&self, call: MarketCall) -> Vec<Bytes> {
         let peers = Vec::from_iter(self.peers.lock().keys().copied());
         if peers.is_empty() {
@@ -98,26 +111,27 @@ impl MemoryStore {
         join_all(calls).await.into_iter().flatten().flatten().collect()
     }
 
-    async fn restock(&self, peer: NodeId) {
-        let mut last = RecordKey::default();
+    /// Sends all records to `peer`, one page at a time. It retries each page until it succeeds.
+    async fn send_all_records(&self, peer: NodeId) {
+        let mut last_key = RecordKey::default();
         loop {
-            let page = page(self.book().after(&last));
-            let (next, call) = (
-                page.last().map(|it| it.key()),
-                self.call(peer, to_json(&MarketCall::Restock(page))),
-            );
+            let page = first_page(self.table().after(&last_key));
+            let next = page.last().map(|it| it.key());
+            let call = self.call(peer, to_json(&MarketCall::Restock(page)));
             let Some(call) = call else { return };
             match (call.await, next) {
-                (Ok(_), Some(next)) => last = next,
+                (Ok(_), Some(next)) => last_key = next,
                 (Ok(_), None) => return,
-                // It may be starting, and then it has missed the puts meanwhile too.
+                // The peer may still be starting. It then refuses `Put` calls too, so even an empty
+                // page is retried, to pick up records that were published meanwhile.
                 (Err(_), _) => sleep(limits::MARKET_PEER_TIMEOUT).await,
             }
         }
     }
 }
 
-fn page<'a>(records: impl Iterator<Item = &'a Arc<MarketRecord>>) -> Vec<Arc<MarketRecord>> {
+/// The first of `records` that together fit in `PIECE_BYTES`.
+fn first_page<'a>(records: impl Iterator<Item = &'a Arc<MarketRecord>>) -> Vec<Arc<MarketRecord>> {
     let mut bytes = 0;
     let fits = |it: &&Arc<MarketRecord>| {
         bytes += it.size();
@@ -131,9 +145,9 @@ impl MarketStore for MemoryStore {
         self: Arc<Self>,
         record: Arc<MarketRecord>,
     ) -> BoxFuture<'static, Result<PutResult, String>> {
-        let entered = self.book().enter(&record);
+        let insertion = self.table().enter(&record);
         Box::pin(async move {
-            if let Insertion::Held = entered {
+            if let Insertion::Held = insertion {
                 return Ok(PutResult::Held);
             }
             self.ask_peers(MarketCall::Put(record)).await;
@@ -146,29 +160,32 @@ impl MarketStore for MemoryStore {
         id: Arc<str>,
     ) -> BoxFuture<'static, Result<Vec<Arc<MarketRecord>>, String>> {
         Box::pin(async move {
-            let (answers, mut book) =
-                (self.ask_peers(MarketCall::Get(id.clone())).await, self.book());
+            let answers = self.ask_peers(MarketCall::Get(id.clone())).await;
+            let mut table = self.table();
             for record in answers
                 .iter()
                 .flat_map(|it| serde_json::from_slice::<Vec<_>>(it).unwrap_or_default())
             {
-                book.enter(&record);
+                table.enter(&record);
             }
-            Ok(book.under(&id).cloned().collect())
+            Ok(table.under(&id).cloned().collect())
         })
     }
 
-    fn run(self: Arc<Self>, follower: RecordSink) -> BoxFuture<'static, ()> {
-        self.follower.get_or_init(|| follower);
+    fn run(self: Arc<Self>, sink: RecordSink) -> BoxFuture<'static, ()> {
+        self.sink.get_or_init(|| sink);
         Box::pin(async move {
-            let (mut newcomers, mut restocking) =
-                (self.newcomers.lock().await, FuturesUnordered::new());
+            let mut new_peers = self.new_peers.lock().await;
+            let mut transfers = FuturesUnordered::new();
             loop {
                 tokio::select! {
                     biased;
-                    Some((peer, ended)) = newcomers.recv() => restocking.push(Abortable::new(self.restock(peer), ended)),
-                    Some(_) = restocking.next() => {}
-                    () = sleep(limits::MARKET_SWEEP_INTERVAL) => drop(self.book()),
+                    Some((peer, registration)) = new_peers.recv() => {
+                        transfers.push(Abortable::new(self.send_all_records(peer), registration))
+                    }
+                    Some(_) = transfers.next() => {}
+                    // Locking the table removes its expired records.
+                    () = sleep(limits::MARKET_SWEEP_INTERVAL) => drop(self.table()),
                 }
             }
         })
@@ -183,16 +200,18 @@ impl PeerService for MemoryStore {
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>> {
         async move {
-            let (records, are_old) =
-                match serde_json::from_slice(&payload).map_err(|error| error.to_string())? {
-                    // The rest comes by itself.
-                    MarketCall::Get(id) => return Ok(to_json(&page(self.book().under(&id)))),
-                    MarketCall::Put(record) => (vec![record], false),
-                    MarketCall::Restock(records) => (records, true),
-                };
-            let follower = self.follower.get().ok_or("this node is starting")?;
-            records.iter().for_each(|record| _ = self.book().enter(record));
-            follower(records, are_old).await;
+            let (records, cached) = match serde_json::from_slice(&payload)
+                .map_err(|error| error.to_string())?
+            {
+                // One page is enough. The caller gets any further records by `Put` or
+                // `Restock`.
+                MarketCall::Get(id) => return Ok(to_json(&first_page(self.table().under(&id)))),
+                MarketCall::Put(record) => (vec![record], false),
+                MarketCall::Restock(records) => (records, true),
+            };
+            let sink = self.sink.get().ok_or("this node is starting")?;
+            records.iter().for_each(|record| _ = self.table().enter(record));
+            sink(records, cached).await;
             Ok(Bytes::new())
         }
         .boxed()

@@ -1,5 +1,11 @@
-//! The store in Redis. The keys under one request's id share a hash tag, so a Redis Cluster would
-//! keep them on one node.
+//! The market's store for nodes that share their records (requests and offers) through Redis. A
+//! node writes each record to Redis, which publishes it to all nodes.
+//!
+//! Each request id has three kinds of key: `holder` has the buyer that owns the id, `record:…` has
+//! one record, and `all` is the set of those record keys, scored by expiry time. They share a hash
+//! tag, so a Redis Cluster would keep them on one node.
+//!
+//! Error texts start with "that", because callers put them after the words "a Redis".
 
 use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};
@@ -16,7 +22,9 @@ use crate::catalog::to_json;
 use crate::model::{ClusterId, digest, limits};
 use crate::redis_server::RedisServer;
 
-/// The keys are the id's holder, its set of records, and the record.
+/// Stores and publishes a record, unless the same or a higher version is stored already. Returns
+/// false if another buyer holds the id. `KEYS` are the `holder`, `all` and `record:…` keys. The
+/// first two expire with the id's last record.
 static PUT: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
         "local buyer, version, ttl, record, channel = unpack(ARGV)
@@ -37,7 +45,9 @@ static PUT: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
-macro_rules! reading {
+/// Builds a script that returns a cursor and some records. `$find_keys` is Lua code that sets
+/// `cursor` and `keys`. A record that has expired is returned as an empty string.
+macro_rules! read_script {
     ($find_keys:literal) => {
         LazyLock::new(|| {
             Script::new(concat!(
@@ -51,19 +61,23 @@ macro_rules! reading {
     };
 }
 
+/// Reads the records in one id's `all` set.
 static GET: LazyLock<Script> =
-    reading!("local cursor, keys = '0', redis.call('ZRANGE', KEYS[1], 0, -1)");
-static SCAN: LazyLock<Script> = reading!(
+    read_script!("local cursor, keys = '0', redis.call('ZRANGE', KEYS[1], 0, -1)");
+/// Reads one step of a scan over all records. `ARGV` are the cursor and the pattern of the keys.
+static SCAN: LazyLock<Script> = read_script!(
     "local cursor, keys = unpack(redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 100))"
 );
 
 pub(super) struct RedisStore {
     server: RedisServer,
     clock: Arc<dyn Clock>,
+    /// Returns the cluster's id, or `None` while this node has not joined a cluster.
     cluster: Box<dyn Fn() -> Option<ClusterId> + Send + Sync>,
 }
 
-fn parse(texts: &[Vec<u8>]) -> Vec<Arc<MarketRecord>> {
+/// Decodes records, and skips any that are empty or invalid.
+fn parse_records(texts: &[Vec<u8>]) -> Vec<Arc<MarketRecord>> {
     texts.iter().filter_map(|it| serde_json::from_slice(it).ok()).collect()
 }
 
@@ -76,23 +90,28 @@ impl RedisStore {
         RedisStore { server, clock, cluster: Box::new(cluster) }
     }
 
-    /// It is also the channel of new records.
+    /// The prefix of this cluster's keys. It is also the name of the pub/sub channel for new
+    /// records.
     fn prefix(&self) -> Result<String, String> {
         Ok(format!(
             "nightdesk:{}:market",
-            (self.cluster)().ok_or("that is of no use until this node is in a cluster")?
+            (self.cluster)().ok_or("that cannot be used until this node is in a cluster")?
         ))
     }
 
+    /// The key `name` of the request `id`. The braces make the id's digest the hash tag.
     fn key(&self, id: &str, name: &str) -> Result<String, String> {
         Ok(format!("{}:{{{}}}:{name}", self.prefix()?, hex::encode(digest::<16>(&[id.as_bytes()]))))
     }
 
-    async fn follow(&self, follower: &RecordSink) -> Result<Infallible, String> {
-        let (prefix, mut cursor) = (self.prefix()?, "0".to_owned());
-        // First, so that nothing falls between the old and the new.
-        let (mut pinger, mut news) = self.server.subscribe(&prefix).await?.split();
-        let old = async {
+    /// Passes all stored records to `sink`, and each new one as it is published. It returns only
+    /// when the connection fails.
+    async fn follow(&self, sink: &RecordSink) -> Result<Infallible, String> {
+        let prefix = self.prefix()?;
+        let mut cursor = "0".to_owned();
+        // Subscribe before the scan, so that no record is missed between the two.
+        let (mut pinger, mut messages) = self.server.subscribe(&prefix).await?.split();
+        let scan_then_ping = async {
             loop {
                 let texts: Vec<Vec<u8>>;
                 (cursor, texts) = self
@@ -101,7 +120,7 @@ impl RedisStore {
                     .await?
                     .run(SCAN.arg(&cursor).arg(format!("{prefix}:*:record:*")))
                     .await?;
-                follower(parse(&texts), true).await;
+                sink(parse_records(&texts), true).await;
                 if cursor == "0" {
                     break;
                 }
@@ -109,20 +128,17 @@ impl RedisStore {
             while let Ok(Ok(())) = timeout(limits::REDIS_TIMEOUT, pinger.ping()).await {
                 sleep(limits::REDIS_TIMEOUT).await;
             }
-            Err("that has gone silent".to_owned())
+            Err("that no longer answers pings".to_owned())
         };
-        let new = async {
-            while let Some(message) = news.next().await {
-                follower(
-                    Vec::from_iter(serde_json::from_slice(message.get_payload_bytes())),
-                    false,
-                )
-                .await;
+        let receive_new = async {
+            while let Some(message) = messages.next().await {
+                sink(Vec::from_iter(serde_json::from_slice(message.get_payload_bytes())), false)
+                    .await;
             }
         };
         tokio::select! {
-            ended = old => ended,
-            () = new => Err("that has hung up".into()),
+            ended = scan_then_ping => ended,
+            () = receive_new => Err("that has closed the connection".into()),
         }
     }
 }
@@ -133,10 +149,8 @@ impl MarketStore for RedisStore {
         record: Arc<MarketRecord>,
     ) -> BoxFuture<'static, Result<PutResult, String>> {
         Box::pin(async move {
-            let (id, name) = (
-                &record.request,
-                format!("record:{}", hex::encode(digest::<16>(&[record.key().as_bytes()]))),
-            );
+            let id = &record.request;
+            let name = format!("record:{}", hex::encode(digest::<16>(&[record.key().as_bytes()])));
             let ttl = record.held_until().since(self.clock.wall().into()).as_millis().max(1) as u64;
             let mut call =
                 PUT.key(&[self.key(id, "holder")?, self.key(id, "all")?, self.key(id, &name)?]);
@@ -160,15 +174,15 @@ impl MarketStore for RedisStore {
         Box::pin(async move {
             let (_, texts): (String, Vec<Vec<u8>>) =
                 self.server.link().await?.run(&GET.key(self.key(&id, "all")?)).await?;
-            Ok(parse(&texts))
+            Ok(parse_records(&texts))
         })
     }
 
-    fn run(self: Arc<Self>, follower: RecordSink) -> BoxFuture<'static, ()> {
+    fn run(self: Arc<Self>, sink: RecordSink) -> BoxFuture<'static, ()> {
         Box::pin(async move {
             loop {
-                let Err(why) = self.follow(&follower).await;
-                tracing::debug!("the market follows a Redis {why}");
+                let Err(why) = self.follow(&sink).await;
+                tracing::debug!("the market will subscribe again to a Redis {why}");
                 sleep(limits::MARKET_REDIS_RETRY_DELAY).await;
             }
         })

@@ -1,5 +1,11 @@
-//! Requests and offers: short-lived records that never reach the log. Each node has all that are
-//! live, so a subscriber's replay and its first new record have nothing between them.
+//! The market: short-lived messages between WebSocket clients. A buyer publishes a request on a
+//! subject, and suppliers answer it with offers. Requests and offers are both called records here.
+//! They expire after their time to live, and never reach the log. Each node holds all live records,
+//! so a new subscriber gets the stored ones and then the new ones with no gap between them.
+//!
+//! `states.rs` decides what is published and who receives it. The nodes share records through a
+//! store (`store.rs`), which is `in_memory.rs` or `in_redis.rs`. `protocol/` is the state machine
+//! of one connection, `frames.rs` has its JSON, and `authenticator.rs` checks its credential.
 
 mod authenticator;
 mod command;
@@ -38,7 +44,8 @@ use self::subsystem::{Market, MarketIo, MarketMessage};
 use crate::network::PeerNetwork;
 use crate::redis_server::RedisServer;
 
-/// Before the network has a peer, since records are sent to each as it is connected.
+/// Starts the market. Call it before the network connects to any peer, because the in-memory store
+/// learns of each peer from the event of its connection.
 pub(crate) async fn start(
     system: &System,
     metadata: crate::storage::NodeMetadata,
@@ -51,7 +58,7 @@ pub(crate) async fn start(
         })),
         None => in_memory::MemoryStore::new(system.clock(), Some(network)),
     };
-    // Connections would not know that their subscriptions had gone.
+    // The actor must not restart: it would lose all subscriptions, and the clients would not know.
     let started = system.actor().policy(Policy::Stop).start(move |scope| Market {
         ledger: Box::new(writer::StoreWriter::new(scope, store.clone())),
     });

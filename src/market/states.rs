@@ -1,4 +1,9 @@
-//! What is published, what is answered from the cache, and who is told.
+//! The market's states. They hold this node's copy of the records (requests and offers), carry out
+//! clients' commands, and send each record to the local clients that listen for it.
+//!
+//! Publishing has up to two round trips to the store that the nodes share. The first fetches what
+//! other nodes have under the request's id (`Found`), and is skipped for an offer whose request is
+//! known here. The second stores the new record (`Stored`), after which the client is answered.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,8 +21,9 @@ use super::{
 };
 use crate::model::{Timestamp, limits};
 
-const SWEEPING: &str = "sweep";
-const HELD: FrameError =
+/// The timer that removes expired records while no messages arrive.
+const SWEEP_TIMER: &str = "sweep";
+const ID_TAKEN: FrameError =
     FrameError::of(ErrorCode::Conflict, "another identity holds this id; use random ids");
 const FORBIDDEN: FrameError =
     FrameError::of(ErrorCode::Forbidden, "this credential is for other subjects");
@@ -35,26 +41,32 @@ impl Subsystem for Market {
     }
 }
 
+/// The parent state, which holds all data and handles every message. Its children `Empty` and
+/// `Trading` only show whether there are any records.
 #[derive(Default)]
 pub(super) struct Open {
-    book: RecordTable,
-    /// By subject and id.
+    table: RecordTable,
+    /// The requests in `table`, by subject and id, for the replay to a new subscriber.
     requests: BTreeMap<(Arc<str>, RecordKey), Arc<MarketRecord>>,
-    audience: ListenerIndex,
-    /// In all, and by the account of each sender.
+    listeners: ListenerIndex,
+    /// The total size of the records.
     bytes: usize,
-    shares: BTreeMap<Arc<str>, usize>,
+    /// The size of each sender's records, by its quota key.
+    bytes_by_sender: BTreeMap<Arc<str>, usize>,
+    /// The last version that this node generated. It only grows, even if the clock goes back.
     version: u64,
 }
 
 impl Requester {
+    /// Sends the `ok` or `error` frame for the command, if it needs one.
     fn answer(&self, result: Result<(), FrameError>) {
         Outgoing::answer(self.reference.clone(), result)
             .into_iter()
             .for_each(|frame| self.member.line.send(frame));
     }
 
-    /// After `ok`.
+    /// Confirms the command, and then sends those of `records` that are live and that the client
+    /// may receive, oldest first.
     fn replay<'a>(&self, records: impl Iterator<Item = &'a Arc<MarketRecord>>, now: Timestamp) {
         let mut records =
             Vec::from_iter(records.filter(|it| it.is_live(now) && self.member.pass.may_have(it)));
@@ -69,49 +81,57 @@ impl Requester {
 }
 
 impl Open {
-    fn admit(&mut self, record: &Arc<MarketRecord>, is_old: bool, now: Timestamp) {
-        let Insertion::New(old) = self.book.enter(record) else { return };
+    /// Adds a record and sends it to its listeners, unless it is already known or another buyer
+    /// holds its id. `cached` tells the listeners that the record was not just published.
+    fn insert(&mut self, record: &Arc<MarketRecord>, cached: bool, now: Timestamp) {
+        let Insertion::New(old) = self.table.enter(record) else { return };
         old.inspect(|old| self.release(old));
         self.bytes += record.size();
-        *self.shares.entry(record.sender.account()).or_default() += record.size();
+        *self.bytes_by_sender.entry(record.sender.account()).or_default() += record.size();
         if record.offer.is_none() {
             self.requests.insert((record.subject.clone(), record.key()), record.clone());
         }
-        for member in self.audience.of(record).into_iter().filter(|_| record.is_live(now)) {
-            member.line.send(Outgoing::Record(record.clone(), is_old));
+        for client in self.listeners.of(record).into_iter().filter(|_| record.is_live(now)) {
+            client.line.send(Outgoing::Record(record.clone(), cached));
         }
     }
 
+    /// Removes a record that has left `table` from the byte counts and from `requests`.
     fn release(&mut self, record: &MarketRecord) {
         self.bytes -= record.size();
-        let account = record.sender.account();
-        if self
-            .shares
-            .get_mut(&account)
-            .is_some_and(|share| std::mem::replace(share, *share - record.size()) == record.size())
-        {
-            self.shares.remove(&account);
+        let quota_key = record.sender.account();
+        if self.bytes_by_sender.get_mut(&quota_key).is_some_and(|sender_bytes| {
+            std::mem::replace(sender_bytes, *sender_bytes - record.size()) == record.size()
+        }) {
+            self.bytes_by_sender.remove(&quota_key);
         }
         if record.offer.is_none() {
             self.requests.remove(&(record.subject.clone(), record.key()));
         }
     }
 
+    /// Removes the records whose time is up.
     fn sweep(&mut self, now: Timestamp) {
-        while let Some(record) = self.book.expire(now) {
+        while let Some(record) = self.table.expire(now) {
             self.release(&record);
-            if self.book.under(&record.request).next().is_none() {
-                self.audience.forget(&record.request);
+            if self.table.under(&record.request).next().is_none() {
+                self.listeners.forget(&record.request);
             }
         }
     }
 
-    fn subscribe(&mut self, asker: Requester, channel: Feed, now: Timestamp) {
-        let (member, present) = (&asker.member, self.audience.channels(asker.member.number));
+    /// Subscribes a client to `channel`, and replays the channel's live records to it.
+    fn subscribe(&mut self, requester: Requester, channel: Feed, now: Timestamp) {
+        let client = &requester.member;
+        let subscribed = self.listeners.channels(requester.member.number);
         match &channel {
-            _ if present.is_some_and(|all| all.contains(&channel)) => return asker.answer(Ok(())),
-            _ if present.is_some_and(|all| all.len() >= limits::SOCKET_SUBSCRIPTIONS) => {
-                return asker.answer(Err(FrameError::new(
+            _ if subscribed.is_some_and(|channels| channels.contains(&channel)) => {
+                return requester.answer(Ok(()));
+            }
+            _ if subscribed
+                .is_some_and(|channels| channels.len() >= limits::SOCKET_SUBSCRIPTIONS) =>
+            {
+                return requester.answer(Err(FrameError::new(
                     ErrorCode::Limit,
                     format!(
                         "a connection has at most {} subscriptions",
@@ -119,59 +139,68 @@ impl Open {
                     ),
                 )));
             }
-            Feed::Requests(pattern) if !member.pass.may_watch(pattern) => {
-                return asker.answer(Err(FORBIDDEN));
+            Feed::Requests(pattern) if !client.pass.may_watch(pattern) => {
+                return requester.answer(Err(FORBIDDEN));
             }
             Feed::Requests(pattern) => {
-                let below = self
+                let matching = self
                     .requests
                     .range((pattern.stem().clone(), RecordKey::default())..)
                     .map(|(_, it)| it)
                     .take_while(|it| pattern.matches(&it.subject));
-                asker.replay(
-                    below.filter(|it| !self.audience.hears_requests(member.number, &it.subject)),
+                // Skip the requests that another of the client's subscriptions has delivered.
+                requester.replay(
+                    matching
+                        .filter(|it| !self.listeners.hears_requests(client.number, &it.subject)),
                     now,
                 );
             }
             Feed::Offers(id) => {
-                asker.replay(self.book.under(id).filter(|it| it.offer.is_some()), now)
+                requester.replay(self.table.under(id).filter(|it| it.offer.is_some()), now)
             }
         }
-        self.audience.subscribe(member, channel);
+        self.listeners.subscribe(client, channel);
     }
 
-    /// The subject and the buyer of an offer are those of its request, or of the offer that it renews.
+    /// Finds the live record from which an offer copies its subject and buyer: its request, or else
+    /// the offer that it renews. Returns `None` if there is neither, if the supplier may not use
+    /// the subject, if `to` names another buyer, or if `draft` is a request.
     fn origin_of(
         &self,
-        asker: &Requester,
+        requester: &Requester,
         draft: &RecordDraft,
         now: Timestamp,
     ) -> Option<&Arc<MarketRecord>> {
         let Side::Offer { id, to } = &draft.side else { return None };
-        let live = |key: &str| self.book.get(key).filter(|it| it.is_live(now));
+        let live = |key: &str| self.table.get(key).filter(|it| it.is_live(now));
         let origin = live(&draft.request)
-            .or_else(|| live(&key(&draft.request, Some(id), &asker.member.pass.identity)))?;
-        (asker.member.pass.may_use(&origin.subject)
+            .or_else(|| live(&key(&draft.request, Some(id), &requester.member.pass.identity)))?;
+        (requester.member.pass.may_use(&origin.subject)
             && to.as_ref().is_none_or(|to| to == origin.buyer.name()))
         .then_some(origin)
     }
 
-    /// All that other nodes had under its id is known by now.
-    fn publish(&mut self, asker: Requester, draft: RecordDraft, cx: Cx) {
-        let (wall, sender) = (cx.wall(), asker.member.pass.identity.clone());
-        let (now, origin) =
-            (Timestamp::from(wall), self.origin_of(&asker, &draft, wall.into()).cloned());
+    /// Checks a draft, makes a record of it, and asks the store to save that. The caller must first
+    /// have fetched other nodes' records under the id, unless `origin_of` finds a record.
+    fn publish(&mut self, requester: Requester, draft: RecordDraft, cx: Cx) {
+        let wall = cx.wall();
+        let sender = requester.member.pass.identity.clone();
+        let now = Timestamp::from(wall);
+        let origin = self.origin_of(&requester, &draft, wall.into()).cloned();
         let RecordDraft { request, side, ttl, data } = draft;
         let (offer, subject, buyer) = match (side, origin) {
             (Side::Offer { id, .. }, Some(origin)) => {
                 (Some(id), origin.subject.clone(), origin.buyer.clone())
             }
-            (Side::Offer { .. }, None) => return asker.answer(Err(NO_REQUEST)),
-            _ if self.book.is_held_against(&request, &sender) => return asker.answer(Err(HELD)),
-            _ if self.book.under(&request).any(|it| it.offer.is_some() && it.is_live(now)) => {
-                self.audience.await_offers(&asker.member, &request);
-                return asker
-                    .replay(self.book.under(&request).filter(|it| it.offer.is_some()), now);
+            (Side::Offer { .. }, None) => return requester.answer(Err(NO_REQUEST)),
+            _ if self.table.is_held_against(&request, &sender) => {
+                return requester.answer(Err(ID_TAKEN));
+            }
+            // A repeated request that has live offers gets those offers, and is not published.
+            _ if self.table.under(&request).any(|it| it.offer.is_some() && it.is_live(now)) => {
+                self.listeners.await_offers(&requester.member, &request);
+                return requester
+                    .replay(self.table.under(&request).filter(|it| it.offer.is_some()), now);
             }
             (Side::Request { subject }, _) => (None, subject, sender.clone()),
         };
@@ -185,18 +214,16 @@ impl Open {
             expires: now.plus(ttl),
             data,
         };
-        let old = self.book.get(&record.key());
-        let (grows_by, share) = (
-            record.size().saturating_sub(old.map_or(0, |it| it.size())),
-            self.shares.get(&record.sender.account()).unwrap_or(&0),
-        );
+        let old = self.table.get(&record.key());
+        let grows_by = record.size().saturating_sub(old.map_or(0, |it| it.size()));
+        let sender_bytes = self.bytes_by_sender.get(&record.sender.account()).unwrap_or(&0);
         if grows_by > 0
             && (self.bytes + grows_by > limits::MARKET_BYTES
-                || share + grows_by > limits::MARKET_BYTES_PER_SENDER)
+                || sender_bytes + grows_by > limits::MARKET_BYTES_PER_SENDER)
         {
-            return asker.answer(Err(FrameError::of(
+            return requester.answer(Err(FrameError::of(
                 ErrorCode::Limit,
-                "there is no room for more live records; wait, or give them a shorter ttl",
+                "live requests and offers are at their memory limit; wait, or use a shorter ttl",
             )));
         }
         let micros =
@@ -204,13 +231,16 @@ impl Open {
         self.version = micros.max(self.version + 1);
         record.version = self.version.max(old.map_or(0, |it| it.version + 1));
         if record.offer.is_none() {
-            // Before any node has it, since an offer can overtake the store's answer.
-            self.audience.await_offers(&asker.member, &record.request);
+            // Listen before the request is stored, because an offer can arrive before the store's
+            // answer does.
+            self.listeners.await_offers(&requester.member, &record.request);
         }
-        cx.subsystem.ledger.store(asker, record.into());
+        cx.subsystem.ledger.store(requester, record.into());
     }
 }
 
+/// The error for a failure of the store. Only the Redis store can fail, and its `why` starts with
+/// "that".
 fn unavailable(why: String) -> FrameError {
     FrameError::new(ErrorCode::Unavailable, format!("records are kept in a Redis {why}; try again"))
 }
@@ -222,51 +252,51 @@ impl State<Market> for Open {
         let now = cx.wall().into();
         self.sweep(now);
         match event {
-            Message(MarketMessage::Order(asker, MarketCommand::Subscribe(channel))) => {
-                self.subscribe(asker, channel, now)
+            Message(MarketMessage::Order(requester, MarketCommand::Subscribe(channel))) => {
+                self.subscribe(requester, channel, now)
             }
-            Message(MarketMessage::Order(asker, MarketCommand::Unsubscribe(channel))) => {
-                self.audience.unsubscribe(asker.member.number, &channel);
-                asker.answer(Ok(()));
+            Message(MarketMessage::Order(requester, MarketCommand::Unsubscribe(channel))) => {
+                self.listeners.unsubscribe(requester.member.number, &channel);
+                requester.answer(Ok(()));
             }
-            Message(MarketMessage::Order(asker, MarketCommand::Publish(draft))) => {
+            Message(MarketMessage::Order(requester, MarketCommand::Publish(draft))) => {
                 match &draft.side {
-                    Side::Request { subject } if !asker.member.pass.may_use(subject) => {
-                        asker.answer(Err(FORBIDDEN))
+                    Side::Request { subject } if !requester.member.pass.may_use(subject) => {
+                        requester.answer(Err(FORBIDDEN))
                     }
-                    _ if self.origin_of(&asker, &draft, now).is_some() => {
-                        self.publish(asker, draft, cx)
+                    _ if self.origin_of(&requester, &draft, now).is_some() => {
+                        self.publish(requester, draft, cx)
                     }
-                    _ => cx.subsystem.ledger.find(asker, draft),
+                    _ => cx.subsystem.ledger.find(requester, draft),
                 }
             }
-            Message(MarketMessage::Found(asker, draft, Ok(records))) => {
-                records.iter().for_each(|it| self.admit(it, true, now));
-                self.publish(asker, draft, cx);
+            Message(MarketMessage::Found(requester, draft, Ok(records))) => {
+                records.iter().for_each(|it| self.insert(it, true, now));
+                self.publish(requester, draft, cx);
             }
-            Message(MarketMessage::Found(asker, _, Err(why))) => {
-                asker.answer(Err(unavailable(why)))
+            Message(MarketMessage::Found(requester, _, Err(why))) => {
+                requester.answer(Err(unavailable(why)))
             }
-            Message(MarketMessage::Stored(asker, record, Ok(PutResult::Stored))) => {
-                asker.answer(Ok(()));
-                self.admit(&record, false, now);
+            Message(MarketMessage::Stored(requester, record, Ok(PutResult::Stored))) => {
+                requester.answer(Ok(()));
+                self.insert(&record, false, now);
             }
-            Message(MarketMessage::Stored(asker, record, refused)) => {
-                if self.book.under(&record.request).next().is_none() {
-                    self.audience.forget(&record.request);
+            Message(MarketMessage::Stored(requester, record, failure)) => {
+                if self.table.under(&record.request).next().is_none() {
+                    self.listeners.forget(&record.request);
                 }
-                asker.answer(Err(refused.map_or_else(unavailable, |_| HELD)));
+                requester.answer(Err(failure.map_or_else(unavailable, |_| ID_TAKEN)));
             }
-            Message(MarketMessage::Arrived(records, are_old)) => {
-                records.iter().for_each(|it| self.admit(it, are_old, now))
+            Message(MarketMessage::Arrived(records, cached)) => {
+                records.iter().for_each(|it| self.insert(it, cached, now))
             }
-            Message(MarketMessage::Left(member)) => self.audience.leave(member),
-            Timer(SWEEPING) if self.book.is_empty() => return goto(Empty),
-            Timer(SWEEPING) => {}
+            Message(MarketMessage::Left(client_id)) => self.listeners.leave(client_id),
+            Timer(SWEEP_TIMER) if self.table.is_empty() => return goto(Empty),
+            Timer(SWEEP_TIMER) => {}
             other => return Parent(other),
         }
-        if !self.book.is_empty() && !cx.timer_is_running(SWEEPING) {
-            cx.start_timer(SWEEPING, limits::MARKET_SWEEP_INTERVAL);
+        if !self.table.is_empty() && !cx.timer_is_running(SWEEP_TIMER) {
+            cx.start_timer(SWEEP_TIMER, limits::MARKET_SWEEP_INTERVAL);
             return goto(Trading);
         }
         Handled
@@ -279,7 +309,7 @@ impl fmt::Debug for Open {
     }
 }
 
-/// Nothing can expire, so it needs no timer.
+/// There are no records, so the sweep timer does not run.
 #[derive(Debug)]
 pub(super) struct Empty;
 
@@ -287,6 +317,7 @@ impl State<Market> for Empty {
     type Parent = Open;
 }
 
+/// There are records, and the sweep timer runs.
 #[derive(Debug)]
 pub(super) struct Trading;
 

@@ -1,4 +1,5 @@
-//! Where the nodes' records meet: keys and values, each with a time to live.
+//! The interface of the store through which the nodes share market records (requests and offers).
+//! `in_memory.rs` and `in_redis.rs` implement it, and `writer.rs` calls it for the market's states.
 
 use std::sync::Arc;
 
@@ -8,27 +9,34 @@ use super::record::MarketRecord;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum PutResult {
+    /// The store has this record, or a higher version of it.
     Stored,
-    /// Its request's id is another buyer's.
+    /// The record was refused, because another buyer holds its request id.
     Held,
 }
 
-/// Takes records, with whether they are old, and returns when there is room for more.
+/// Receives records from the store. The flag is true for records that were stored earlier, and
+/// false for one that has just been published. The future completes when the sink can take more.
 pub(super) type RecordSink =
     Arc<dyn Fn(Vec<Arc<MarketRecord>>, bool) -> BoxFuture<'static, ()> + Send + Sync>;
 
-/// An error is the store's own trouble, in words.
+/// An error means that the store itself has failed. Its text continues the words "a Redis", as in
+/// "that has failed".
 pub(super) trait MarketStore: Send + Sync {
-    /// It replaces a lower version under its key, and is removed once it no longer holds its id.
+    /// Stores a record and passes it to the other nodes. It replaces a lower version with the same
+    /// key. The store removes it when it no longer reserves its request id.
     fn put(
         self: Arc<Self>,
         record: Arc<MarketRecord>,
     ) -> BoxFuture<'static, Result<PutResult, String>>;
-    /// The request with this id and its offers, with all that any node has put before the call.
+    /// Returns the request with this id and its offers, including those that other nodes have put
+    /// before this call.
     fn get(
         self: Arc<Self>,
         id: Arc<str>,
     ) -> BoxFuture<'static, Result<Vec<Arc<MarketRecord>>, String>>;
-    /// Keeps the store in order, and tells of all that other nodes have put or will put. It never returns.
-    fn run(self: Arc<Self>, follower: RecordSink) -> BoxFuture<'static, ()>;
+    /// Does the store's background work, and never returns. It passes every record that other nodes
+    /// have put, or put later, to `sink`. A record may be passed more than once, and so may this
+    /// node's own.
+    fn run(self: Arc<Self>, sink: RecordSink) -> BoxFuture<'static, ()>;
 }

@@ -1,4 +1,5 @@
-//! The market subsystem's data, its messages, and the trait through which its states do I/O.
+//! The market subsystem's data, its messages, its handle, and the traits through which its states
+//! do I/O. A record is a buyer's request or a supplier's offer.
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,55 +17,68 @@ pub(super) struct Market {
     pub(super) ledger: Box<dyn MarketIo>,
 }
 
-/// One connection that has proved who it is.
+/// An authenticated WebSocket connection.
 pub(crate) struct MarketClient {
+    /// The connection's id, which is unique on this node.
     pub(crate) number: u64,
     pub(crate) pass: SocketGrant,
     pub(crate) line: Arc<dyn FrameSink>,
 }
 
-/// The way to a connection. A call only enqueues, and one that has ended takes nothing.
+/// Queues frames for one connection. A call never waits, and a frame for a connection that has
+/// ended is dropped.
 #[cfg_attr(test, mockall::automock)]
 pub(crate) trait FrameSink: Send + Sync {
     fn send(&self, frame: Outgoing);
 }
 
-/// Who has asked. It holds one of its connection's places until it is dropped.
+/// The client that gave a command, with what is needed to answer it. It may be a buyer or a
+/// supplier.
 pub(crate) struct Requester {
     pub(crate) member: Arc<MarketClient>,
+    /// The `ref` of the client's frame, which the answer repeats.
     pub(crate) reference: FrameRef,
+    /// One of the connection's `SOCKET_IN_FLIGHT` permits, which is held until the command is done.
     pub(crate) _room: Option<OwnedSemaphorePermit>,
 }
 
 #[derive(Debug)]
 pub(super) enum MarketMessage {
+    /// A client's command.
     Order(Requester, MarketCommand),
+    /// The result of [`MarketIo::find`].
     Found(Requester, RecordDraft, Result<Vec<Arc<MarketRecord>>, String>),
+    /// The result of [`MarketIo::store`].
     Stored(Requester, Arc<MarketRecord>, Result<PutResult, String>),
-    /// From other nodes, with whether they are old. Some may have come before.
+    /// Records from other nodes, some of which may already be known. The flag is true if they were
+    /// stored earlier, and false if they have just been published.
     Arrived(Vec<Arc<MarketRecord>>, bool),
+    /// The client with this id has disconnected.
     Left(u64),
 }
 
-/// The store. A call only enqueues.
+/// Calls the store that the nodes share. No call waits: each result comes back as a message.
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait MarketIo: Send {
-    /// Answers `Found`, with what there is under the id of the draft's request.
-    fn find(&self, asker: Requester, draft: RecordDraft);
-    /// Answers `Stored`.
-    fn store(&self, asker: Requester, record: Arc<MarketRecord>);
+    /// Fetches the records that have the draft's request id, and answers `Found`.
+    fn find(&self, requester: Requester, draft: RecordDraft);
+    /// Stores the record for all nodes, and answers `Stored`.
+    fn store(&self, requester: Requester, record: Arc<MarketRecord>);
 }
 
+/// How connections reach the market. No call waits.
 #[derive(Clone)]
 pub(crate) struct MarketHandle(pub(super) Address<Market>);
 
 impl MarketHandle {
-    pub(crate) fn order(&self, asker: Requester, order: MarketCommand) {
-        self.0.tell(MarketMessage::Order(asker, order));
+    /// Passes on a client's command. The market answers the client directly.
+    pub(crate) fn order(&self, requester: Requester, command: MarketCommand) {
+        self.0.tell(MarketMessage::Order(requester, command));
     }
 
-    pub(crate) fn leave(&self, member: u64) {
-        self.0.tell(MarketMessage::Left(member));
+    /// Ends the subscriptions of a client that has disconnected.
+    pub(crate) fn leave(&self, client_id: u64) {
+        self.0.tell(MarketMessage::Left(client_id));
     }
 }
 

@@ -1,4 +1,8 @@
-//! Records by key and by the time at which they go.
+//! A table of market records (requests and offers), indexed by key and by time of removal. The
+//! market's states have one, and so does the in-memory store.
+//!
+//! All records with one request id belong to one buyer. An expired record stays in the table for a
+//! short time, during which it still reserves that id.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -12,23 +16,26 @@ use crate::model::Timestamp;
 #[derive(Default)]
 pub(super) struct RecordTable {
     records: BTreeMap<RecordKey, Arc<MarketRecord>>,
-    /// The number is the record's address, which sets it apart with no look at its key.
-    ends: BTreeMap<(Timestamp, usize), RecordKey>,
+    /// The records' keys, by time of removal. The number is the record's address in memory, which
+    /// makes the entry unique without comparing keys.
+    by_removal_time: BTreeMap<(Timestamp, usize), RecordKey>,
 }
 
 pub(super) enum Insertion {
-    /// With the one that it has replaced.
+    /// The record was added. This has the lower version that it replaced, if there was one.
     New(Option<Arc<MarketRecord>>),
+    /// The table already has the same or a higher version.
     Known,
+    /// The record was refused, because another buyer holds its request id.
     Held,
 }
 
-fn end_of(record: &Arc<MarketRecord>) -> (Timestamp, usize) {
+fn removal_key(record: &Arc<MarketRecord>) -> (Timestamp, usize) {
     (record.held_until(), Arc::as_ptr(record).addr())
 }
 
 impl RecordTable {
-    /// The request with this id and its offers, expired ones too while they hold the id.
+    /// The request with this id and its offers, including expired ones that have not been removed.
     pub(super) fn under<'a>(&'a self, id: &'a str) -> impl Iterator<Item = &'a Arc<MarketRecord>> {
         self.records
             .range::<str, _>((Included(id), Unbounded))
@@ -40,11 +47,13 @@ impl RecordTable {
         self.records.get(key)
     }
 
+    /// The records whose keys are greater than `key`, in order.
     pub(super) fn after(&self, key: &str) -> impl Iterator<Item = &Arc<MarketRecord>> {
         self.records.range::<str, _>((Excluded(key), Unbounded)).map(|(_, it)| it)
     }
 
-    /// All under one id are of one buyer.
+    /// Whether a buyer other than `buyer` holds `id`. Checking one record is enough, because all
+    /// records with an id have the same buyer.
     pub(super) fn is_held_against(&self, id: &str, buyer: &SocketIdentity) -> bool {
         self.under(id).next().is_some_and(|it| it.buyer != *buyer)
     }
@@ -57,19 +66,20 @@ impl RecordTable {
         let old = match self.records.entry(key.clone()) {
             Entry::Occupied(old) if old.get().version >= record.version => return Insertion::Known,
             Entry::Occupied(mut old) => Some(old.insert(record.clone())),
-            Entry::Vacant(place) => {
-                place.insert(record.clone());
+            Entry::Vacant(vacant) => {
+                vacant.insert(record.clone());
                 None
             }
         };
-        old.iter().for_each(|old| _ = self.ends.remove(&end_of(old)));
-        self.ends.insert(end_of(record), key);
+        old.iter().for_each(|old| _ = self.by_removal_time.remove(&removal_key(old)));
+        self.by_removal_time.insert(removal_key(record), key);
         Insertion::New(old)
     }
 
-    /// Takes out one whose time is up.
+    /// Removes and returns one record that no longer reserves its id, if there is any.
     pub(super) fn expire(&mut self, now: Timestamp) -> Option<Arc<MarketRecord>> {
-        self.records.remove(&self.ends.first_entry().filter(|it| it.key().0 <= now)?.remove())
+        self.records
+            .remove(&self.by_removal_time.first_entry().filter(|it| it.key().0 <= now)?.remove())
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -1,4 +1,5 @@
-//! The states' partner.
+//! Calls the market's store for the market's states, and reports each result as a message. It also
+//! runs the store's background task, and passes on the records that arrive from other nodes.
 
 use std::sync::Arc;
 
@@ -17,37 +18,39 @@ pub(super) struct StoreWriter {
 impl StoreWriter {
     pub(super) fn new(scope: &Scope<Market>, store: Arc<dyn MarketStore>) -> Self {
         let address = scope.address().clone();
-        let follower = move |records, are_old| {
+        let sink = move |records, cached| {
             let address = address.clone();
-            async move { _ = address.send(MarketMessage::Arrived(records, are_old)).await }.boxed()
+            async move { _ = address.send(MarketMessage::Arrived(records, cached)).await }.boxed()
         };
-        scope.spawn("store", store.clone().run(Arc::new(follower)));
+        scope.spawn("store", store.clone().run(Arc::new(sink)));
         StoreWriter { scope: scope.clone(), store }
     }
 
-    /// It is begun here, so that calls leave in order. A node that is alone needs no task.
-    fn begin<T: 'static>(
+    /// Starts `call`, and sends the market the message that `to_message` makes of its result. The
+    /// first poll happens here, so that calls start in the order in which they were made. A call
+    /// that finishes at once, as on a node with no peers, needs no task.
+    fn start_call<T: 'static>(
         &self,
         mut call: futures_util::future::BoxFuture<'static, T>,
-        answer: impl FnOnce(T) -> MarketMessage + Send + 'static,
+        to_message: impl FnOnce(T) -> MarketMessage + Send + 'static,
     ) {
         match (&mut call).now_or_never() {
-            Some(result) => _ = self.scope.address().tell(answer(result)),
-            None => self.scope.spawn_for("call to the store", call.map(answer)),
+            Some(result) => _ = self.scope.address().tell(to_message(result)),
+            None => self.scope.spawn_for("call to the store", call.map(to_message)),
         }
     }
 }
 
 impl MarketIo for StoreWriter {
-    fn find(&self, asker: Requester, draft: RecordDraft) {
-        self.begin(self.store.clone().get(draft.request.clone()), |found| {
-            MarketMessage::Found(asker, draft, found)
+    fn find(&self, requester: Requester, draft: RecordDraft) {
+        self.start_call(self.store.clone().get(draft.request.clone()), |found| {
+            MarketMessage::Found(requester, draft, found)
         });
     }
 
-    fn store(&self, asker: Requester, record: Arc<MarketRecord>) {
-        self.begin(self.store.clone().put(record.clone()), |put| {
-            MarketMessage::Stored(asker, record, put)
+    fn store(&self, requester: Requester, record: Arc<MarketRecord>) {
+        self.start_call(self.store.clone().put(record.clone()), |put| {
+            MarketMessage::Stored(requester, record, put)
         });
     }
 }

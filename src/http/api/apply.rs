@@ -1,3 +1,6 @@
+//! The handler of `POST /apply`, which the command `nightdesk apply` calls. It parses a manifest,
+//! which describes topics and their subscriptions, and has the cluster's settings changed to match.
+
 use axum::extract::Request;
 use axum::{Extension, Json};
 use schemars::JsonSchema;
@@ -11,47 +14,56 @@ use crate::http::problem::ApiResult;
 use crate::model::{Caller, Invalid, limits};
 use crate::topics::{Manifest, ManifestApplier};
 
-type ByName = std::collections::BTreeMap<String, Map<String, Value>>;
+/// The unparsed settings of topics or of subscriptions, by name.
+type SettingsByName = std::collections::BTreeMap<String, Map<String, Value>>;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+// The OpenAPI document was released with this schema name.
 #[schemars(rename = "Wish")]
 pub(super) struct ApplyRequest {
-    /// Each topic's settings by its name, with its `subscriptions` likewise.
+    /// Each topic's settings, by name. A topic's `subscriptions` field has its subscriptions'
+    /// settings, also by name.
     #[serde(default)]
-    topics: ByName,
-    /// Remove what is not named.
+    topics: SettingsByName,
+    /// Remove the topics and subscriptions that this request does not list.
     #[serde(default)]
     prune: bool,
+    /// Report the changes without making them.
     #[serde(default)]
     dry_run: bool,
 }
 
 pub(super) async fn apply(
     manifests: ManifestApplier,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     request: Request,
 ) -> ApiResult {
     let ApplyRequest { topics, prune, dry_run } =
         JsonBody::read(request, limits::APPLY_BYTES).await?.parse()?;
     let mut manifest = Manifest { topics: Vec::new(), prune, dry_run };
     for (name, fields) in topics {
-        let (mut topic, mut all) = (JsonBody(fields), Vec::new());
-        let within = |it: Invalid| Invalid::new(format!("topics.{name}.{}", it.field), it.problem);
+        let mut topic = JsonBody(fields);
+        let mut subscriptions = Vec::new();
+        // An error names its field by the full path, such as `topics.orders.retention`.
+        let with_path =
+            |it: Invalid| Invalid::new(format!("topics.{name}.{}", it.field), it.problem);
         for (name, fields) in
-            topic.take::<ByName>("subscriptions").map_err(within)?.unwrap_or_default()
+            topic.take::<SettingsByName>("subscriptions").map_err(with_path)?.unwrap_or_default()
         {
-            let within = |it: Invalid| {
-                within(Invalid::new(format!("subscriptions.{name}.{}", it.field), it.problem))
+            let with_path = |it: Invalid| {
+                with_path(Invalid::new(format!("subscriptions.{name}.{}", it.field), it.problem))
             };
             let mut subscription = JsonBody(fields);
-            let secret = subscription.take("secret").map_err(within)?;
-            all.push((
-                subscription.replacing::<_, SubscriptionFacts>(&name).map_err(within)?,
+            let secret = subscription.take("secret").map_err(with_path)?;
+            subscriptions.push((
+                subscription.replacing::<_, SubscriptionFacts>(&name).map_err(with_path)?,
                 secret,
             ));
         }
-        manifest.topics.push((topic.replacing::<_, TopicFacts>(&name).map_err(within)?, all));
+        manifest
+            .topics
+            .push((topic.replacing::<_, TopicFacts>(&name).map_err(with_path)?, subscriptions));
     }
-    Ok(Json(json!({ "changes": manifests.apply(by, manifest).await? })))
+    Ok(Json(json!({ "changes": manifests.apply(caller, manifest).await? })))
 }

@@ -1,4 +1,6 @@
-//! Nothing reaches a handler but through here.
+//! The middleware that authenticates an API request and checks its permission. Every operation in
+//! `operations.rs` passes through it. It puts the `AppState` and the `Caller` in the request's
+//! extensions, where the handlers find them.
 
 use axum::extract::{FromRequestParts, Request};
 use axum::middleware::Next;
@@ -12,9 +14,11 @@ use crate::http::credential::{credential, is_from_elsewhere};
 use crate::http::problem::{ApiResult, Problem};
 use crate::topics::Rejection;
 
-/// What a call needs, given the parameters in its path. `None` is no credential.
+/// Gives the permission that an operation needs, from the parameters in its path. `None` means that
+/// the operation needs no credential, which is so only for logging in.
 pub(super) type PermissionRule = Option<for<'a> fn(&'a [String]) -> Permission<'a>>;
 
+/// Runs the handler `next` if the request satisfies `rule`.
 pub(super) async fn pass(
     mut app: AppState,
     rule: PermissionRule,
@@ -34,18 +38,21 @@ pub(super) async fn pass(
     };
     let token = credential(&head).ok_or(Rejection::Unauthorized)?.to_vec();
     let Path(parameters) = Path::<Vec<String>>::from_request_parts(&mut head, &()).await?;
-    let need = rule(&parameters);
-    // An operator needs these most when there is no quorum.
-    let by = app.topics.access().authenticate(&token, matches!(need, Permission::Monitor)).await?;
-    app.topics.reader = app.topics.access().require(by, need).await?;
-    head.extensions.insert(by);
+    let permission = rule(&parameters);
+    // For monitoring, accept a token without making sure that it has not just been revoked. That
+    // check needs a quorum, and operators need these routes most when there is none.
+    let caller =
+        app.topics.access().authenticate(&token, matches!(permission, Permission::Monitor)).await?;
+    // The new reader finds only the topic that was checked, even if another topic takes its name.
+    app.topics.reader = app.topics.access().require(caller, permission).await?;
+    head.extensions.insert(caller);
     let access = app.topics.access();
     let is_read = head.method == Method::GET;
     head.extensions.insert(app);
     let response = next.run(Request::from_parts(head, body)).await;
-    // A long poll can outlast its right.
+    // Check again, because the caller may have lost the permission during a long poll.
     if is_read && response.status().is_success() {
-        access.require(by, need).await?;
+        access.require(caller, permission).await?;
     }
     Ok(response)
 }

@@ -1,3 +1,5 @@
+//! The handler of `GET /backup`, which streams a backup of the cluster's data.
+
 use axum::Extension;
 use axum::body::Body;
 use axum::response::IntoResponse;
@@ -8,11 +10,13 @@ use crate::http::problem::ApiResult;
 use crate::model::Caller;
 use crate::topics::Rejection;
 
+/// Records the download in the audit topic, and starts a task that writes the backup into the
+/// response. The header `nightdesk-bytes` gives the backup's size.
 pub(super) async fn download(
     Extension(app): Extension<AppState>,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
 ) -> ApiResult<impl IntoResponse> {
-    app.topics.audit().record(by, "backup.read", serde_json::json!({})).await?;
+    app.topics.audit().record(caller, "backup.read", serde_json::json!({})).await?;
     let backup = app.chunk_server.backup(app.config.backup_stall).await;
     let (size, pieces, write) = backup.map_err(Rejection::from)?;
     app.scope.spawn("backup", write);

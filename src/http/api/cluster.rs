@@ -1,3 +1,6 @@
+//! The handlers under `/cluster`: the cluster's status, join tokens, removing a node, and resetting
+//! the log time.
+
 use axum::{Extension, Json};
 use http::StatusCode;
 use serde_json::{Value, json};
@@ -25,15 +28,22 @@ pub(super) fn role_of(app: &AppState, node: NodeId) -> &'static str {
     }
 }
 
+/// `GET /cluster`. It answers even without a quorum, with null for whatever is unknown.
 pub(super) async fn status(Extension(app): Extension<AppState>) -> Json<Value> {
-    let sheet = tokio::time::timeout(app.node.cluster.lease() * 2, app.node.tip.sheet());
-    let (seats, sheet) = tokio::join!(app.membership.seats(), sheet);
-    let (sheet, furthest) =
-        (sheet.ok().and_then(Result::ok), seats.iter().filter_map(|it| it.applied).max());
-    let nodes = seats.iter().map(|it| {
-        let (role, live) = (role_of(&app, it.id), it.applied.is_some());
-        let lag = furthest.zip(it.applied).map(|(furthest, own)| furthest.0 - own.0);
-        let lease = sheet.as_ref().and_then(|sheet| sheet.lease_of(it.id)).map(Period::from);
+    // The register has each node's lease for the fleet tip. It may be unreachable.
+    let register = tokio::time::timeout(app.node.cluster.lease() * 2, app.node.tip.sheet());
+    let (members, register) = tokio::join!(app.membership.seats(), register);
+    let register = register.ok().and_then(Result::ok);
+    let highest_applied = members.iter().filter_map(|it| it.applied).max();
+    let nodes = members.iter().map(|it| {
+        // A node is live if it has just reported its applied index.
+        let role = role_of(&app, it.id);
+        let live = it.applied.is_some();
+        let lag = highest_applied
+            .zip(it.applied)
+            .map(|(highest_applied, applied)| highest_applied.0 - applied.0);
+        let lease =
+            register.as_ref().and_then(|register| register.lease_of(it.id)).map(Period::from);
         json!({
             "id": it.id, "name": it.member.name, "address": it.member.address, "role": role,
             "applied": it.applied, "live": live, "lag": lag, "lease": lease,
@@ -51,22 +61,23 @@ pub(super) async fn status(Extension(app): Extension<AppState>) -> Json<Value> {
     }))
 }
 
+/// `POST /cluster/join-tokens`. Creates a token with which a new node can join.
 pub(super) async fn invite(
     Extension(app): Extension<AppState>,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
     let (token, expires) = app.membership.invite().await?;
-    app.topics.audit().record(by, "node.invite", json!({})).await?;
+    app.topics.audit().record(caller, "node.invite", json!({})).await?;
     Ok((StatusCode::CREATED, Json(json!({ "token": token, "expires_at": expires.to_string() }))))
 }
 
 pub(super) async fn remove(
     Extension(app): Extension<AppState>,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path(node): Path<String>,
 ) -> ApiResult<StatusCode> {
-    // First, since a node that has removed itself can store nothing.
-    app.topics.audit().record(by, "node.remove", json!({ "node": node })).await?;
+    // Write the audit event first, because a node that has removed itself can no longer write.
+    app.topics.audit().record(caller, "node.remove", json!({ "node": node })).await?;
     app.membership.remove(&node).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -75,15 +86,17 @@ fn log_time(app: &AppState) -> String {
     app.node.catalog.read().time().to_string()
 }
 
+/// `POST /cluster/reset-clock`. Sets the log time to the leader's clock, and returns the old and
+/// the new time.
 pub(super) async fn reset_clock(
     Extension(app): Extension<AppState>,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
 ) -> ApiResult {
     app.topics.reader.reach(Consistency::Strong).await?;
     app.topics.changes.require_current_level("resetting the clock").await?;
     let from = log_time(&app);
     app.clocks.reset().await.map_err(Rejection::from)?;
-    app.topics.audit().record(by, "cluster.reset-clock", json!({ "from": from })).await?;
+    app.topics.audit().record(caller, "cluster.reset-clock", json!({ "from": from })).await?;
     app.topics.reader.reach(Consistency::Strong).await?;
     Ok(Json(json!({ "from": from, "to": log_time(&app) })))
 }

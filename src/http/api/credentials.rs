@@ -1,4 +1,6 @@
-//! Sessions and tokens.
+//! The handlers under `/sessions` and `/tokens`. A session is a user's login, and a token is a
+//! long-lived credential for a program. The catalog stores both as a `Token`, whose id is a
+//! `Caller`. Only tokens have a name.
 
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
@@ -18,12 +20,13 @@ use crate::users::UserAdmin;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+// The OpenAPI document was released with this schema name.
 #[schemars(rename = "Claimant")]
 pub(super) struct ChallengeRequest {
     user: String,
 }
 
-/// One that cannot be is of no token.
+/// Parses a credential's id from a path. Invalid text gives an id that no credential has.
 pub(super) fn id_of(text: &str) -> Caller {
     text.parse().map_or(Caller::ANONYMOUS, Caller)
 }
@@ -41,12 +44,12 @@ pub(super) struct CredentialView<'a> {
     created_at: String,
     /// Null if it does not expire.
     expires_at: Option<String>,
-    /// The secret text. Only the response that makes the credential has it.
+    /// The secret text. Only the response that creates the credential has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     token: Option<Secret>,
 }
 
-fn view(catalog: &Catalog, id: Caller, token: &Token, text: Option<Secret>) -> Value {
+fn view(catalog: &Catalog, id: Caller, token: &Token, secret: Option<Secret>) -> Value {
     json!(CredentialView {
         id: id.0.to_string(),
         name: token.name.as_deref(),
@@ -55,16 +58,22 @@ fn view(catalog: &Catalog, id: Caller, token: &Token, text: Option<Secret>) -> V
         scope: token.scope.as_ref(),
         created_at: token.created.to_string(),
         expires_at: token.expires.map(|it| it.to_string()),
-        token: text,
+        token: secret,
     })
 }
 
-fn shown(reader: &CatalogReader, id: Caller, text: Option<Secret>) -> ApiResult {
+/// The response that describes one credential. Pass `secret` only if the credential is new.
+fn credential_response(reader: &CatalogReader, id: Caller, secret: Option<Secret>) -> ApiResult {
     let catalog = reader.catalog();
-    Ok(Json(view(&catalog, id, catalog.token(id).ok_or(Rejection::NoToken)?, text)))
+    Ok(Json(view(&catalog, id, catalog.token(id).ok_or(Rejection::NoToken)?, secret)))
 }
 
-fn cookie(token: &str, seconds: u64, client: RequestOrigin) -> [(http::HeaderName, String); 1] {
+/// The header that stores a session in a browser for `seconds`. Zero deletes the cookie.
+fn session_cookie(
+    token: &str,
+    seconds: u64,
+    client: RequestOrigin,
+) -> [(http::HeaderName, String); 1] {
     let secure = if client.is_tls { "; Secure" } else { "" };
     [(
         SET_COOKIE,
@@ -74,6 +83,7 @@ fn cookie(token: &str, seconds: u64, client: RequestOrigin) -> [(http::HeaderNam
     )]
 }
 
+/// `POST /sessions/challenges`. Returns a text that the user signs, to log in by public key.
 pub(super) async fn challenge(users: UserAdmin, body: JsonBody) -> ApiResult<impl IntoResponse> {
     let (challenge, expires) = users.challenge(&body.parse::<ChallengeRequest>()?.user)?;
     Ok((
@@ -88,55 +98,64 @@ pub(super) async fn log_in(
     Extension(client): Extension<RequestOrigin>,
     body: JsonBody,
 ) -> ApiResult<impl IntoResponse> {
-    let (text, id) = users.log_in(body.parse()?, client.ip).await?;
+    let (secret, id) = users.log_in(body.parse()?, client.ip).await?;
     Ok((
         StatusCode::CREATED,
-        cookie(&text.0, limits::SESSION_LIFETIME.as_secs(), client),
-        shown(&reader, id, Some(text))?,
+        session_cookie(&secret.0, limits::SESSION_LIFETIME.as_secs(), client),
+        credential_response(&reader, id, Some(secret))?,
     ))
 }
 
-pub(super) async fn current(reader: CatalogReader, Extension(by): Extension<Caller>) -> ApiResult {
-    shown(&reader, by, None)
+/// `GET /sessions/current`. Describes the credential that made this request.
+pub(super) async fn current(
+    reader: CatalogReader,
+    Extension(caller): Extension<Caller>,
+) -> ApiResult {
+    credential_response(&reader, caller, None)
 }
 
 pub(super) async fn log_out(
     reader: CatalogReader,
     changes: ChangeWriter,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Extension(client): Extension<RequestOrigin>,
 ) -> ApiResult<impl IntoResponse> {
-    // Or else a logout could take the only way in.
-    if reader.catalog().token(by).is_some_and(|it| it.name.is_some()) {
+    // Logging out must not revoke a token, which may be the user's only credential.
+    if reader.catalog().token(caller).is_some_and(|it| it.name.is_some()) {
         return Err(Rejection::Conflict(
             "this is a token and not a session; revoke it under /tokens",
         )
         .into());
     }
-    changes.change(by, Change::RevokeToken { id: by }).await?;
-    Ok((StatusCode::NO_CONTENT, cookie("", 0, client)))
+    changes.change(caller, Change::RevokeToken { id: caller }).await?;
+    Ok((StatusCode::NO_CONTENT, session_cookie("", 0, client)))
 }
 
+/// `POST /tokens`.
 pub(super) async fn create(
     reader: CatalogReader,
     users: UserAdmin,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     body: JsonBody,
 ) -> ApiResult<impl IntoResponse> {
-    let (text, id) = users.make_token(by, body.parse()?).await?;
-    Ok((StatusCode::CREATED, shown(&reader, id, Some(text))?))
+    let (secret, id) = users.make_token(caller, body.parse()?).await?;
+    Ok((StatusCode::CREATED, credential_response(&reader, id, Some(secret))?))
 }
 
-async fn list(reader: &CatalogReader, by: Caller, query: ListOptions, key: &str) -> ApiResult {
+/// A page of the valid credentials that the caller may see: its user's, or everyone's for an admin.
+/// `key` is "tokens" or "sessions". It selects the kind, and names the list in the response.
+async fn list(reader: &CatalogReader, caller: Caller, query: ListOptions, key: &str) -> ApiResult {
     reader.reach(query.consistency).await?;
-    let (catalog, now) = (reader.catalog(), reader.now());
-    let (who, from) = (reader.who(by, &catalog)?, Caller(query.from.parse().unwrap_or(0)));
-    let listed = |(id, it): &(Caller, &Token)| {
-        (who.is_admin() || it.user == *who.user)
+    let catalog = reader.catalog();
+    let now = reader.now();
+    let principal = reader.who(caller, &catalog)?;
+    let from = Caller(query.from.parse().unwrap_or(0));
+    let is_listed = |(id, it): &(Caller, &Token)| {
+        (principal.is_admin() || it.user == *principal.user)
             && it.name.is_some() == (key == "tokens")
             && catalog.principal(*id, now).is_some()
     };
-    let mut all = catalog.tokens(from).filter(listed);
+    let mut all = catalog.tokens(from).filter(is_listed);
     let page = Vec::from_iter(
         all.by_ref().take(query.limit.0).map(|(id, it)| view(&catalog, id, it, None)),
     );
@@ -145,29 +164,30 @@ async fn list(reader: &CatalogReader, by: Caller, query: ListOptions, key: &str)
 
 pub(super) async fn tokens(
     reader: CatalogReader,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Query(query): Query<ListOptions>,
 ) -> ApiResult {
-    list(&reader, by, query, "tokens").await
+    list(&reader, caller, query, "tokens").await
 }
 
 pub(super) async fn sessions(
     reader: CatalogReader,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Query(query): Query<ListOptions>,
 ) -> ApiResult {
-    list(&reader, by, query, "sessions").await
+    list(&reader, caller, query, "sessions").await
 }
 
 pub(super) async fn read(reader: CatalogReader, Path(id): Path<String>) -> ApiResult {
-    shown(&reader, id_of(&id), None)
+    credential_response(&reader, id_of(&id), None)
 }
 
+/// Revokes a token, or ends a session.
 pub(super) async fn revoke(
     changes: ChangeWriter,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
 ) -> ApiResult<StatusCode> {
-    changes.change(by, Change::RevokeToken { id: id_of(&id) }).await?;
+    changes.change(caller, Change::RevokeToken { id: id_of(&id) }).await?;
     Ok(StatusCode::NO_CONTENT)
 }

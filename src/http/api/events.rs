@@ -1,3 +1,6 @@
+//! The handlers under `/topics/{topic}/events`: they list and search a topic's events, and read one
+//! event, its body or its delivery history.
+
 use std::time::Duration;
 
 use axum::response::IntoResponse;
@@ -15,6 +18,7 @@ use crate::model::{AttemptRecord, Caller, Invalid, Offset, Period, Timestamp, li
 use crate::storage::PageRequest;
 use crate::topics::{Consistency, DeliveryHistory, DeliveryOutcome, EventReader, Search};
 
+// The query of `list`. docs/reference.md and docs/delivery.md describe the parameters.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Paging {
@@ -40,14 +44,17 @@ enum Direction {
     Desc,
 }
 
-fn time(field: &str, text: Option<String>) -> Result<Option<Timestamp>, Invalid> {
-    // A plus sign that was not escaped has become a space.
+/// Parses the time in the query parameter `field`.
+fn parse_time(field: &str, text: Option<String>) -> Result<Option<Timestamp>, Invalid> {
+    // Query decoding turns an unescaped plus sign, as in `+02:00`, into a space.
     let parse = |text: String| text.parse().or_else(|_| text.replace(' ', "+").parse());
     text.map(parse)
         .transpose()
         .map_err(|_| Invalid::new(field, "must be an RFC 3339 time, such as 2026-01-02T03:04:05Z"))
 }
 
+/// Returns a page of events. It is a search if the query has a filter or asks for the newest first.
+/// With `wait`, an empty page waits for an event (a long poll).
 pub(super) async fn list(
     Extension(app): Extension<AppState>,
     Path(topic): Path<String>,
@@ -62,33 +69,35 @@ pub(super) async fn list(
         )
         .into());
     }
-    let patience = async {
+    // A long poll ends after `wait`, or as soon as the node begins to stop.
+    let wait_ended = async {
         if !wait.is_zero() {
             let _ = tokio::time::timeout(wait, app.until_draining()).await;
         }
     };
-    let (since, until, newest_first) =
-        (time("since", since)?, time("until", until)?, order == Direction::Desc);
+    let since = parse_time("since", since)?;
+    let until = parse_time("until", until)?;
+    let newest_first = order == Direction::Desc;
     let (tip, events, mut body) = if newest_first
         || since.or(until).is_some()
         || contains.is_some()
         || key.is_some()
     {
         let search = Search { from, limit: limit.0, since, until, contains, key, newest_first };
-        let found = app.topics.events().search(&topic, consistency, search, patience).await?;
+        let found = app.topics.events().search(&topic, consistency, search, wait_ended).await?;
         (
             found.tip,
             found.events,
             json!({ "events": [], "first": found.first, "next": found.next, "more": found.more }),
         )
     } else {
-        let wanted = PageRequest {
+        let request = PageRequest {
             from: from.unwrap_or_default(),
             events: limit.0,
             bytes: limits::PAGE_BYTES,
         };
-        let page = app.topics.events().page(&topic, consistency, wanted, patience).await?;
-        let skipped = page.first.since(wanted.from);
+        let page = app.topics.events().page(&topic, consistency, request, wait_ended).await?;
+        let skipped = page.first.since(request.from);
         (
             page.read_at,
             page.events,
@@ -102,15 +111,26 @@ pub(super) async fn list(
     Ok(super::output::at_tip(tip, body))
 }
 
+/// Returns the event's delivery history: its state and attempts for each subscription.
 pub(super) async fn deliveries(
     history: DeliveryHistory,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path((topic, event)): Path<(String, String)>,
 ) -> ApiResult {
-    let attempt = |it: AttemptRecord| json!({ "at": it.at.to_string(), "status": it.status, "error": it.error, "duration_ms": it.duration_ms, "response": it.response });
-    let delivery = |DeliveryOutcome { subscription, state, attempts }| json!({ "subscription": subscription, "state": state, "attempts": Vec::from_iter(attempts.into_iter().map(attempt)) });
-    let all = history.deliveries(by, &topic, &event).await?;
-    Ok(Json(json!({ "deliveries": Vec::from_iter(all.into_iter().map(delivery)) })))
+    let attempt = |it: AttemptRecord| {
+        json!({
+            "at": it.at.to_string(), "status": it.status, "error": it.error,
+            "duration_ms": it.duration_ms, "response": it.response,
+        })
+    };
+    let delivery = |DeliveryOutcome { subscription, state, attempts }| {
+        json!({
+            "subscription": subscription, "state": state,
+            "attempts": Vec::from_iter(attempts.into_iter().map(attempt)),
+        })
+    };
+    let outcomes = history.deliveries(caller, &topic, &event).await?;
+    Ok(Json(json!({ "deliveries": Vec::from_iter(outcomes.into_iter().map(delivery)) })))
 }
 
 pub(super) async fn read(
@@ -122,7 +142,8 @@ pub(super) async fn read(
     Ok(Json(json!(EventView::new(&event, CredentialMasking::Masked))))
 }
 
-/// Never with the sender's own type, so that a stored body cannot become a page.
+/// Returns the event's body as a download. The sender's `Content-Type` is never used, so that a
+/// browser cannot run a stored body as a page of the console's origin.
 pub(super) async fn body(
     events: EventReader,
     Path((topic, event)): Path<(String, String)>,

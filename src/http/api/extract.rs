@@ -1,7 +1,9 @@
-//! Lets a handler name the handles that it needs as its arguments.
+//! Makes the subsystems' handles into axum extractors, so that a handler can take them as
+//! arguments.
 //!
-//! They come from the state that `authorize.rs` puts in the request, so each is confined to the topic
-//! on which the caller's permission was checked. A route that skipped that check gets none.
+//! The handles come from the `AppState` that `authorize.rs` puts in the request, so each is
+//! confined to the topic on which the caller's permission was checked. On a route that skipped that
+//! check, extraction fails with 401.
 
 use axum::extract::FromRequestParts;
 use http::request::Parts;

@@ -1,4 +1,5 @@
-//! What a call says in its path, query and body, with errors that name the field.
+//! Extractors that parse an API request's path, query and JSON body. Unlike axum's own, they fail
+//! with a problem document, which names the field that is wrong.
 
 use std::sync::Arc;
 
@@ -39,6 +40,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     }
 }
 
+// The query of a request that reads one resource.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ReadOptions {
@@ -46,6 +48,7 @@ pub(super) struct ReadOptions {
     pub(super) consistency: Consistency,
 }
 
+// The query of a request that lists resources. `from` is the first name or id of the page.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ListOptions {
@@ -57,8 +60,10 @@ pub(super) struct ListOptions {
     pub(super) consistency: Consistency,
 }
 
+// The most items in a page, from 1 to `PAGE_EVENTS`.
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "usize")]
+// The OpenAPI document was released with this schema name.
 #[schemars(rename = "Limit")]
 pub(super) struct LimitOption(pub(super) usize);
 
@@ -72,15 +77,16 @@ impl TryFrom<usize> for LimitOption {
     type Error = String;
 
     fn try_from(limit: usize) -> Result<Self, String> {
-        let most = limits::PAGE_EVENTS;
-        (1..=most)
+        let max = limits::PAGE_EVENTS;
+        (1..=max)
             .contains(&limit)
             .then_some(LimitOption(limit))
-            .ok_or_else(|| format!("must be 1 to {most}"))
+            .ok_or_else(|| format!("must be 1 to {max}"))
     }
 }
 
-/// A JSON object, whatever the `Content-Type` says. No body is an empty one.
+/// A request's body, parsed as a JSON object whatever its `Content-Type` is. An empty body counts
+/// as an empty object.
 pub(super) struct JsonBody(pub(super) Map<String, Value>);
 
 impl<S: Send + Sync> FromRequest<S> for JsonBody {
@@ -92,7 +98,9 @@ impl<S: Send + Sync> FromRequest<S> for JsonBody {
 }
 
 impl JsonBody {
-    pub(super) async fn read(request: Request, most: usize) -> ApiResult<Self> {
+    /// Reads a body of up to `max_bytes`. While it arrives, the request's headers and body count
+    /// against the `request_memory` budget.
+    pub(super) async fn read(request: Request, max_bytes: usize) -> ApiResult<Self> {
         let (head, body) = request.into_parts();
         let app = head.extensions.get::<AppState>().ok_or(Rejection::Unauthorized)?;
         let eviction = Arc::<Eviction>::default();
@@ -100,15 +108,16 @@ impl JsonBody {
         let mut bytes =
             head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
         buffer.resize(bytes);
-        let body = Limited::new(body, most).map_frame(|frame| {
+        let body = Limited::new(body, max_bytes).map_frame(|frame| {
             bytes += frame.data_ref().map_or(0, |it| it.len());
             buffer.resize(bytes);
-            // Copied, since a small piece would keep the whole of the connection's buffer alive.
+            // Copy the piece, because it would otherwise keep the connection's whole read buffer
+            // allocated.
             frame.map_data(|piece| bytes::Bytes::copy_from_slice(&piece))
         });
         let body = tokio::select! {
-                   body = tokio::time::timeout(limits::BODY_STALL_TIMEOUT, body.collect()) => body,
-                   () = eviction.happened() => return Err(Rejection::Overloaded.into()),
+            body = tokio::time::timeout(limits::BODY_STALL_TIMEOUT, body.collect()) => body,
+            () = eviction.happened() => return Err(Rejection::Overloaded.into()),
         };
         let body = body.map_err(|_| {
             Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not come in time")
@@ -116,14 +125,14 @@ impl JsonBody {
         let too_large = |_| {
             Problem::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
-                format!("the body must be whole, and at most {most} bytes"),
+                format!("the body must be whole, and at most {max_bytes} bytes"),
             )
         };
         let body = body.map_err(too_large)?.to_bytes();
         if body.trim_ascii().is_empty() {
             return Ok(JsonBody(Map::new()));
         }
-        // Windows tools start a file with this mark.
+        // Skip the byte order mark with which Windows tools start a file.
         let problem = match parse_json(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body)) {
             Ok(Value::Object(fields)) => return Ok(JsonBody(fields)),
             Ok(_) => "the body is not a JSON object".into(),
@@ -136,21 +145,24 @@ impl JsonBody {
 
     pub(super) fn parse<T: DeserializeOwned>(self) -> Result<T, Invalid> {
         serde_path_to_error::deserialize(Value::Object(self.0)).map_err(|error| {
-            let (path, problem) = (error.path().to_string(), error.into_inner().to_string());
-            // A field that is missing has no path, but the message names it.
+            let path = error.path().to_string();
+            let problem = error.into_inner().to_string();
+            // serde reports a missing field at the path of its parent, and names it in the message.
             let missing =
                 problem.strip_prefix("missing field `").and_then(|rest| rest.strip_suffix('`'));
             Invalid::new(missing.filter(|_| path == ".").unwrap_or(&path), &problem)
         })
     }
 
-    /// Takes out a field that is not one of the settings.
+    /// Removes and parses a field that is not part of the resource's settings, such as a secret.
+    /// Returns `None` if the field is absent or null.
     pub(super) fn take<T: DeserializeOwned>(&mut self, field: &str) -> Result<Option<T>, Invalid> {
         serde_json::from_value(self.0.remove(field).unwrap_or_default())
             .map_err(|error| Invalid::new(field, error))
     }
 
-    /// Parses the body of a PUT. The fields of `Facts` are ignored, so that the answer to a GET can be put back.
+    /// Parses the body of a PUT. It ignores the read-only fields that `Facts` lists, so that a
+    /// client can send back what a GET returned.
     pub(super) fn replacing<T: DeserializeOwned, Facts: JsonSchema>(
         mut self,
         name: &str,
@@ -160,6 +172,7 @@ impl JsonBody {
         self.parse_named(name)
     }
 
+    /// Parses the settings of the resource `name`. The body may omit the name, but not change it.
     fn parse_named<T: DeserializeOwned>(mut self, name: &str) -> Result<T, Invalid> {
         if self.0.entry("name").or_insert(name.into()) != name {
             return Err(Invalid::new("name", "must be the name in the path; a name cannot change"));
@@ -167,14 +180,15 @@ impl JsonBody {
         self.parse()
     }
 
-    /// For a PATCH, as RFC 7396 has it.
+    /// Applies this body to the settings `old` as a JSON merge patch (RFC 7396).
     pub(super) fn patching<T: Serialize + DeserializeOwned>(
         &self,
         name: &str,
         old: &T,
     ) -> Result<T, Invalid> {
         let mut merged = json!(old);
-        // The fields of one kind mean nothing to another.
+        // If the patch changes an object's `kind`, replace that object instead of merging into it,
+        // because the old kind's fields are not valid for the new one.
         for (field, new) in self.0.iter().filter(|(_, new)| new.get("kind").is_some()) {
             merged.get_mut(field).filter(|old| old["kind"] != new["kind"]).map(Value::take);
         }

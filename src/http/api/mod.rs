@@ -1,6 +1,9 @@
-//! Every route but `/in/` and `/ws`. docs/reference.md describes them.
+//! The JSON API, and every other route except `/in/` and `/ws`. docs/reference.md describes them.
 //!
-//! `operations.rs` lists the routes. Each passes `authorize.rs`, and then reaches its handler.
+//! `operations.rs` lists the API's routes, from which `router.rs` builds the router and
+//! `openapi.rs` the OpenAPI document. A request passes `authorize.rs`, and then reaches a handler
+//! in the file that is named for its resource. The handlers share `extract.rs`, `input.rs`,
+//! `output.rs` and `patch.rs`.
 
 mod apply;
 mod authorize;

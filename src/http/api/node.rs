@@ -1,3 +1,5 @@
+//! The handlers of `GET /node`, `GET /readyz` and `GET /statistics`.
+
 use axum::extract::State;
 use axum::{Extension, Json};
 use nightdesk_actors::Status;
@@ -9,12 +11,22 @@ use crate::http::problem::ApiResult;
 use crate::model::Caller;
 use crate::topics::Rejection;
 
+/// `GET /node`. Describes this node. The field `sync` is the progress of a catch-up, if one is
+/// running.
 pub(super) async fn status(Extension(app): Extension<AppState>) -> Json<Value> {
-    let subsystem = |Status { name, state, queued, unhandled, panics, .. }| json!({ "name": name, "state": state, "queued": queued, "unhandled": unhandled, "panics": panics });
+    let subsystem = |Status { name, state, queued, unhandled, panics, .. }| {
+        json!({
+            "name": name, "state": state, "queued": queued, "unhandled": unhandled,
+            "panics": panics,
+        })
+    };
     let (applied, chunks, bytes) = app.node.catalog.size();
     let node = &app.node;
-    let sync = app.chunk_server.progress().map(|it| {
-        json!({ "bytes": it.bytes, "total_bytes": it.total_bytes, "bytes_a_second": it.bytes_a_second, "seconds_left": it.seconds_left() })
+    let catch_up = app.chunk_server.progress().map(|it| {
+        json!({
+            "bytes": it.bytes, "total_bytes": it.total_bytes,
+            "bytes_a_second": it.bytes_a_second, "seconds_left": it.seconds_left(),
+        })
     });
     let damage =
         Vec::from_iter(node.damage.suspects().borrow().values().map(|it| it.problem.clone()));
@@ -26,13 +38,14 @@ pub(super) async fn status(Extension(app): Extension<AppState>) -> Json<Value> {
         "subsystems": Vec::from_iter(app.system.status().into_iter().map(subsystem)),
         "log": { "applied": applied, "chunks": chunks, "bytes": bytes },
         "memory_bytes": resident_bytes(),
-        "sync": sync,
+        "sync": catch_up,
         "damage": damage,
         "abstaining": node.metadata.is_abstaining(),
         "set_aside": set_aside,
     }))
 }
 
+/// `GET /readyz`. Succeeds only if this node would accept an event now.
 pub(super) async fn ready(State(app): State<AppState>) -> ApiResult<&'static str> {
     if app.node.writer.refuses_events() {
         return Err(crate::http::problem::Problem::new(
@@ -46,37 +59,42 @@ pub(super) async fn ready(State(app): State<AppState>) -> ApiResult<&'static str
     if ready { Ok("ready\n") } else { Err(Rejection::Unavailable.into()) }
 }
 
-/// Sums over all that the caller may see, with the subscriptions that are furthest behind.
+/// `GET /statistics`. Returns totals over the topics and subscriptions that the caller may see.
+/// `worst` lists ten subscriptions: first those that are not delivering, then those with the
+/// largest backlog, then those with the most dead letters.
 pub(super) async fn statistics(
     Extension(app): Extension<AppState>,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
 ) -> ApiResult {
     let catalog = app.node.catalog.read();
-    let who = app.topics.reader.who(by, &catalog)?;
+    let principal = app.topics.reader.who(caller, &catalog)?;
     let topics = Vec::from_iter(
-        catalog.topics("").filter(|it| !it.spec.name.is_built_in() && who.may_see(&it.spec)),
+        catalog.topics("").filter(|it| !it.spec.name.is_built_in() && principal.may_see(&it.spec)),
     );
-    let all =
+    let subscriptions =
         topics.iter().flat_map(|topic| topic.subscriptions.values().map(move |it| (*topic, it)));
-    let mut all = Vec::from_iter(
-        all.filter(|(topic, it)| it.is_visible_to(&who, topic))
+    let mut subscriptions = Vec::from_iter(
+        subscriptions
+            .filter(|(topic, it)| it.is_visible_to(&principal, topic))
             .map(|(topic, it)| (it.backlog(topic), topic, it)),
     );
-    all.sort_by_key(|(backlog, _, it)| {
+    subscriptions.sort_by_key(|(backlog, _, it)| {
         std::cmp::Reverse((it.state() != "delivering", *backlog, it.progress.counts.dead))
     });
     Ok(Json(json!({
         "topics": topics.len(),
-        "subscriptions": all.len(),
+        "subscriptions": subscriptions.len(),
         "events": topics.iter().map(|it| it.next.0).sum::<u64>(),
-        "backlog": all.iter().map(|(backlog, ..)| backlog).sum::<u64>(),
-        "delivered": all.iter().map(|(.., it)| it.progress.counts.delivered).sum::<u64>(),
-        "dead": all.iter().map(|(.., it)| it.progress.counts.dead).sum::<u64>(),
-        "worst": Vec::from_iter(all.iter().take(10).map(|(_, topic, it)| super::subscriptions::view(&who, topic, it))),
+        "backlog": subscriptions.iter().map(|(backlog, ..)| backlog).sum::<u64>(),
+        "delivered": subscriptions.iter().map(|(.., it)| it.progress.counts.delivered).sum::<u64>(),
+        "dead": subscriptions.iter().map(|(.., it)| it.progress.counts.dead).sum::<u64>(),
+        "worst": Vec::from_iter(subscriptions.iter().take(10).map(|(_, topic, it)| {
+            super::subscriptions::view(&principal, topic, it)
+        })),
     })))
 }
 
-/// `None` where there is no `/proc`.
+/// The resident memory of this process. `None` on a system that has no `/proc`.
 fn resident_bytes() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"))?;

@@ -1,5 +1,6 @@
-//! Every call of the API: what it needs, takes and gives. The router and the OpenAPI document are
-//! both made from this list.
+//! Lists every operation of the API, with its route, its handler, the permission that it needs, and
+//! the shapes of its request and response. The router and the OpenAPI document are both built from
+//! this list.
 
 use axum::handler::Handler;
 use axum::routing::{MethodFilter, MethodRouter, on};
@@ -15,15 +16,20 @@ use crate::http::AppState;
 use crate::model::Right::{Manage, Subscribe};
 use crate::users::{Login, NewToken};
 
+/// Generates the JSON schema of one type.
 pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
 
 /// The shape of the body of a request or a response.
 pub(super) enum BodySchema {
     Empty,
     Bytes,
+    /// A JSON object whose fields are not described.
     Object,
+    /// The schema with this name in the OpenAPI document's `components`.
     Named(&'static str),
+    /// A page of a list: the name of the field that has the items, and the name of their schema.
     Page(&'static str, &'static str),
+    /// The schema of a Rust type.
     Of(Describe),
 }
 
@@ -33,19 +39,25 @@ pub(super) struct Operation {
     pub(super) summary: &'static str,
     pub(super) rule: PermissionRule,
     pub(super) route: MethodRouter<AppState>,
+    /// The schema of the query parameters, if there are any.
     pub(super) query: Option<Describe>,
+    /// The request's body, if there is one.
     pub(super) takes: Option<BodySchema>,
+    /// The status and the body of a successful response.
     pub(super) gives: (u16, BodySchema),
 }
 
-/// `line` is a method and a path under `/api/v1`.
-fn call<T: 'static>(
-    line: &str,
+/// Defines an operation. `method_and_path` is, for example, "GET /topics", with a path under
+/// `/api/v1`. `rule` gets the path's parameters in order. By default, a DELETE answers 204 and any
+/// other method answers 200 with an object.
+fn operation<T: 'static>(
+    method_and_path: &str,
     summary: &'static str,
     handler: impl Handler<T, AppState>,
     rule: for<'a> fn(&'a [String]) -> Permission<'a>,
 ) -> Operation {
-    let (method, path) = line.split_once(' ').expect("our own lines have both");
+    let (method, path) =
+        method_and_path.split_once(' ').expect("each route has a method and a path");
     let method: Method = method.parse().expect("our own methods are valid");
     let route =
         on(MethodFilter::try_from(method.clone()).expect("our own methods are common"), handler);
@@ -63,43 +75,47 @@ fn call<T: 'static>(
 }
 
 impl Operation {
-    fn query<T: JsonSchema>(self) -> Self {
+    fn with_query<T: JsonSchema>(self) -> Self {
         Operation { query: Some(T::json_schema), ..self }
     }
 
-    fn takes<T: JsonSchema>(self) -> Self {
+    fn with_body<T: JsonSchema>(self) -> Self {
         Operation { takes: Some(Of(SchemaGenerator::subschema_for::<T>)), ..self }
     }
 
-    fn gives(self, status: u16, shape: BodySchema) -> Self {
+    fn responds(self, status: u16, shape: BodySchema) -> Self {
         Operation { gives: (status, shape), ..self }
     }
 
+    /// The operation takes and returns a resource with the schema `name`. A PATCH takes any object.
     fn stores(self, status: u16, name: &'static str) -> Self {
         let takes = if self.method == Method::PATCH { Object } else { Named(name) };
-        Operation { takes: Some(takes), ..self.gives(status, Named(name)) }
+        Operation { takes: Some(takes), ..self.responds(status, Named(name)) }
     }
 
+    /// The operation returns a page, whose field `key` has items with the schema `name`.
     fn lists(self, key: &'static str, name: &'static str) -> Self {
-        self.gives(200, Page(key, name))
+        self.responds(200, Page(key, name))
     }
 
-    fn open(self) -> Self {
+    /// The operation needs no credential. This discards the rule that it was defined with.
+    fn without_credential(self) -> Self {
         Operation { rule: None, ..self }
     }
 }
 
 pub(super) fn all() -> Vec<Operation> {
+    // This is the only operation whose path is not under `/api/v1`.
     let metrics =
-        call("GET /metrics", "Metrics for Prometheus", crate::http::metrics::scrape, |_| {
+        operation("GET /metrics", "Metrics for Prometheus", crate::http::metrics::scrape, |_| {
             Permission::Monitor
         })
-        .gives(200, Bytes);
+        .responds(200, Bytes);
     [
-        of_nodes(),
-        of_users(),
-        of_topics(),
-        of_subscriptions(),
+        node_operations(),
+        user_operations(),
+        topic_operations(),
+        subscription_operations(),
         vec![Operation { path: "/metrics".into(), ..metrics }],
     ]
     .into_iter()
@@ -107,175 +123,213 @@ pub(super) fn all() -> Vec<Operation> {
     .collect()
 }
 
-fn of_nodes() -> Vec<Operation> {
+fn node_operations() -> Vec<Operation> {
     vec![
-        call("GET /node", "This node's state", node::status, |_| Permission::Monitor),
-        call("GET /statistics", "Sums over what the caller may see", node::statistics, |_| {
-            Permission::Authenticated
-        }),
-        call("GET /backup", "A backup", backup::download, |_| Permission::Admin).gives(200, Bytes),
-        call("GET /cluster", "The nodes, the leader and the tip", cluster::status, |_| {
+        operation("GET /node", "This node's state", node::status, |_| Permission::Monitor),
+        operation(
+            "GET /statistics",
+            "Totals over what the caller may see",
+            node::statistics,
+            |_| Permission::Authenticated,
+        ),
+        operation("GET /backup", "A backup", backup::download, |_| Permission::Admin)
+            .responds(200, Bytes),
+        operation("GET /cluster", "The nodes, the leader and the tip", cluster::status, |_| {
             Permission::Monitor
         }),
-        call("POST /cluster/join-tokens", "Invite a node", cluster::invite, |_| Permission::Admin)
-            .gives(201, Object),
-        call(
+        operation("POST /cluster/join-tokens", "Invite a node", cluster::invite, |_| {
+            Permission::Admin
+        })
+        .responds(201, Object),
+        operation(
             "POST /cluster/reset-clock",
             "Set the log's time to the leader's clock",
             cluster::reset_clock,
             |_| Permission::Admin,
         ),
-        call("DELETE /cluster/nodes/{node}", "Remove a node", cluster::remove, |_| {
+        operation("DELETE /cluster/nodes/{node}", "Remove a node", cluster::remove, |_| {
             Permission::Admin
         }),
     ]
 }
 
-fn of_users() -> Vec<Operation> {
+fn user_operations() -> Vec<Operation> {
     use credentials::*;
     vec![
-        call("GET /users", "List users", users::list, |_| Permission::Unscoped)
-            .query::<ListOptions>()
+        operation("GET /users", "List users", users::list, |_| Permission::Unscoped)
+            .with_query::<ListOptions>()
             .lists("users", "User"),
-        call("POST /users", "Make a user", users::create, |_| Permission::Admin)
+        operation("POST /users", "Create a user", users::create, |_| Permission::Admin)
             .stores(201, "User"),
-        call("GET /users/{user}", "Read a user", users::read, |it| Permission::User(&it[0]))
-            .gives(200, Named("User")),
-        call("PUT /users/{user}", "Make or replace a user", users::put, |it| {
+        operation("GET /users/{user}", "Read a user", users::read, |it| Permission::User(&it[0]))
+            .responds(200, Named("User")),
+        operation("PUT /users/{user}", "Create or replace a user", users::put, |it| {
             Permission::User(&it[0])
         })
         .stores(200, "User"),
-        call("PATCH /users/{user}", "Change a user", users::patch, |it| Permission::User(&it[0]))
-            .stores(200, "User"),
-        call("DELETE /users/{user}", "Remove a user", users::delete, |_| Permission::Admin),
-        call("POST /sessions", "Log in", log_in, |_| Permission::Authenticated)
-            .open()
-            .takes::<Login>()
-            .gives(201, Named("Credential")),
-        call("POST /sessions/challenges", "A text to sign, for a login", challenge, |_| {
+        operation("PATCH /users/{user}", "Change a user", users::patch, |it| {
+            Permission::User(&it[0])
+        })
+        .stores(200, "User"),
+        operation("DELETE /users/{user}", "Remove a user", users::delete, |_| Permission::Admin),
+        operation("POST /sessions", "Log in", log_in, |_| Permission::Authenticated)
+            .without_credential()
+            .with_body::<Login>()
+            .responds(201, Named("Credential")),
+        operation("POST /sessions/challenges", "Get a text to sign for a login", challenge, |_| {
             Permission::Authenticated
         })
-        .open()
-        .takes::<ChallengeRequest>()
-        .gives(201, Object),
-        call("GET /sessions", "List sessions", sessions, |_| Permission::Unscoped)
-            .query::<ListOptions>()
+        .without_credential()
+        .with_body::<ChallengeRequest>()
+        .responds(201, Object),
+        operation("GET /sessions", "List sessions", sessions, |_| Permission::Unscoped)
+            .with_query::<ListOptions>()
             .lists("sessions", "Credential"),
-        call("GET /sessions/current", "The caller's own credential", current, |_| {
+        operation("GET /sessions/current", "The caller's own credential", current, |_| {
             Permission::Authenticated
         })
-        .gives(200, Named("Credential")),
-        call("DELETE /sessions/current", "Log out", log_out, |_| Permission::Unscoped),
-        call("DELETE /sessions/{id}", "End a session", revoke, |it| {
+        .responds(200, Named("Credential")),
+        operation("DELETE /sessions/current", "Log out", log_out, |_| Permission::Unscoped),
+        operation("DELETE /sessions/{id}", "End a session", revoke, |it| {
             Permission::Token(id_of(&it[0]))
         }),
-        call("GET /tokens", "List tokens", tokens, |_| Permission::Unscoped)
-            .query::<ListOptions>()
+        operation("GET /tokens", "List tokens", tokens, |_| Permission::Unscoped)
+            .with_query::<ListOptions>()
             .lists("tokens", "Credential"),
-        call("POST /tokens", "Make a token", create, |_| Permission::Unscoped)
-            .takes::<NewToken>()
-            .gives(201, Named("Credential")),
-        call("GET /tokens/{id}", "Read a token", read, |it| Permission::Token(id_of(&it[0])))
-            .gives(200, Named("Credential")),
-        call("DELETE /tokens/{id}", "Revoke a token", revoke, |it| {
+        operation("POST /tokens", "Create a token", create, |_| Permission::Unscoped)
+            .with_body::<NewToken>()
+            .responds(201, Named("Credential")),
+        operation("GET /tokens/{id}", "Read a token", read, |it| Permission::Token(id_of(&it[0])))
+            .responds(200, Named("Credential")),
+        operation("DELETE /tokens/{id}", "Revoke a token", revoke, |it| {
             Permission::Token(id_of(&it[0]))
         }),
     ]
 }
 
-fn of_topics() -> Vec<Operation> {
+fn topic_operations() -> Vec<Operation> {
     use topics::*;
-    fn reader(path: &[String]) -> Permission<'_> {
+    fn may_read_events(path: &[String]) -> Permission<'_> {
         Permission::Topic(&path[0], Subscribe)
     }
     vec![
-        call(
+        operation(
             "POST /apply",
             "Make topics and subscriptions match a description",
             apply::apply,
             |_| Permission::Authenticated,
         )
-        .takes::<apply::ApplyRequest>(),
-        call("GET /topics", "List topics", list, |_| Permission::Authenticated)
-            .query::<ListOptions>()
+        .with_body::<apply::ApplyRequest>(),
+        operation("GET /topics", "List topics", list, |_| Permission::Authenticated)
+            .with_query::<ListOptions>()
             .lists("topics", "Topic"),
-        call("POST /topics", "Make a topic", create, |_| Permission::Authenticated)
+        operation("POST /topics", "Create a topic", create, |_| Permission::Authenticated)
             .stores(201, "Topic"),
-        call("GET /topics/{topic}", "Read a topic", read, |it| Permission::SeeTopic(&it[0]))
-            .query::<ReadOptions>()
-            .gives(200, Named("Topic")),
-        call("PUT /topics/{topic}", "Make or replace a topic", put, |it| {
+        operation("GET /topics/{topic}", "Read a topic", read, |it| Permission::SeeTopic(&it[0]))
+            .with_query::<ReadOptions>()
+            .responds(200, Named("Topic")),
+        operation("PUT /topics/{topic}", "Create or replace a topic", put, |it| {
             Permission::PutTopic(&it[0])
         })
         .stores(200, "Topic"),
-        call("PATCH /topics/{topic}", "Change a topic", patch, |it| {
+        operation("PATCH /topics/{topic}", "Change a topic", patch, |it| {
             Permission::Topic(&it[0], Manage)
         })
         .stores(200, "Topic"),
-        call("DELETE /topics/{topic}", "Remove a topic", delete, |it| {
+        operation("DELETE /topics/{topic}", "Remove a topic", delete, |it| {
             Permission::Topic(&it[0], Manage)
         }),
-        call("GET /topics/{topic}/events", "Read or search events", events::list, reader)
-            .query::<events::Paging>()
-            .lists("events", "Event"),
-        call(
+        operation(
+            "GET /topics/{topic}/events",
+            "Read or search events",
+            events::list,
+            may_read_events,
+        )
+        .with_query::<events::Paging>()
+        .lists("events", "Event"),
+        operation(
             "GET /topics/{topic}/events/{event}",
             "Read an event, by offset or id",
             events::read,
-            reader,
+            may_read_events,
         )
-        .gives(200, Named("Event")),
-        call("GET /topics/{topic}/events/{event}/body", "An event's body", events::body, reader)
-            .gives(200, Bytes),
-        call(
+        .responds(200, Named("Event")),
+        operation(
+            "GET /topics/{topic}/events/{event}/body",
+            "An event's body",
+            events::body,
+            may_read_events,
+        )
+        .responds(200, Bytes),
+        operation(
             "GET /topics/{topic}/events/{event}/deliveries",
             "An event's attempts",
             events::deliveries,
-            reader,
+            may_read_events,
         ),
     ]
 }
 
-fn of_subscriptions() -> Vec<Operation> {
+fn subscription_operations() -> Vec<Operation> {
     use subscriptions::*;
-    const IT: &str = "Subscription";
-    fn viewer(path: &[String]) -> Permission<'_> {
+    const SCHEMA: &str = "Subscription";
+    fn may_see(path: &[String]) -> Permission<'_> {
         Permission::SeeSubscription(&path[0], &path[1])
     }
-    fn owner(path: &[String]) -> Permission<'_> {
+    fn may_control(path: &[String]) -> Permission<'_> {
         Permission::ControlSubscription(&path[0], &path[1])
     }
-    let at = |method, rest| format!("{method} /topics/{{topic}}/subscriptions{rest}");
+    let route_of = |method, rest| format!("{method} /topics/{{topic}}/subscriptions{rest}");
     vec![
-        call(&at("GET", ""), "List subscriptions", list, |it| Permission::SeeTopic(&it[0]))
-            .query::<ListOptions>()
-            .lists("subscriptions", IT),
-        call(&at("POST", ""), "Make a subscription", create, |it| {
+        operation(&route_of("GET", ""), "List subscriptions", list, |it| {
+            Permission::SeeTopic(&it[0])
+        })
+        .with_query::<ListOptions>()
+        .lists("subscriptions", SCHEMA),
+        operation(&route_of("POST", ""), "Create a subscription", create, |it| {
             Permission::Topic(&it[0], Subscribe)
         })
-        .stores(201, IT),
-        call(&at("GET", "/{name}"), "Read a subscription", read, viewer)
-            .query::<ReadOptions>()
-            .gives(200, Named(IT)),
-        call(&at("PUT", "/{name}"), "Make or replace a subscription", put, |it| {
+        .stores(201, SCHEMA),
+        operation(&route_of("GET", "/{name}"), "Read a subscription", read, may_see)
+            .with_query::<ReadOptions>()
+            .responds(200, Named(SCHEMA)),
+        operation(&route_of("PUT", "/{name}"), "Create or replace a subscription", put, |it| {
             Permission::PutSubscription(&it[0], &it[1])
         })
-        .stores(200, IT),
-        call(&at("PATCH", "/{name}"), "Change a subscription", patch, owner).stores(200, IT),
-        call(&at("DELETE", "/{name}"), "Remove a subscription", delete, |it| {
+        .stores(200, SCHEMA),
+        operation(&route_of("PATCH", "/{name}"), "Change a subscription", patch, may_control)
+            .stores(200, SCHEMA),
+        operation(&route_of("DELETE", "/{name}"), "Remove a subscription", delete, |it| {
             Permission::RemoveSubscription(&it[0], &it[1])
         }),
-        call(&at("POST", "/{name}/pause"), "Pause it", pause, owner).gives(200, Named(IT)),
-        call(&at("POST", "/{name}/resume"), "Resume it", resume, owner).gives(200, Named(IT)),
-        call(&at("POST", "/{name}/retry-now"), "Retry or probe now", retry_now, owner)
-            .gives(200, Named(IT)),
-        call(&at("POST", "/{name}/replay"), "Deliver events again", replay, owner)
-            .takes::<crate::topics::Replay>()
-            .gives(200, Named(IT)),
-        call(&at("POST", "/{name}/rotate-secret"), "Sign with a new secret", rotate_secret, owner)
-            .takes::<Rotation>()
-            .gives(200, Named(IT)),
-        call(&at("GET", "/{name}/dead-letters"), "List its dead letters", dead_letters, owner)
-            .query::<DeadLetterQuery>(),
+        operation(&route_of("POST", "/{name}/pause"), "Pause delivery", pause, may_control)
+            .responds(200, Named(SCHEMA)),
+        operation(&route_of("POST", "/{name}/resume"), "Resume delivery", resume, may_control)
+            .responds(200, Named(SCHEMA)),
+        operation(
+            &route_of("POST", "/{name}/retry-now"),
+            "Retry or probe now",
+            retry_now,
+            may_control,
+        )
+        .responds(200, Named(SCHEMA)),
+        operation(&route_of("POST", "/{name}/replay"), "Deliver events again", replay, may_control)
+            .with_body::<crate::topics::Replay>()
+            .responds(200, Named(SCHEMA)),
+        operation(
+            &route_of("POST", "/{name}/rotate-secret"),
+            "Sign with a new secret",
+            rotate_secret,
+            may_control,
+        )
+        .with_body::<Rotation>()
+        .responds(200, Named(SCHEMA)),
+        operation(
+            &route_of("GET", "/{name}/dead-letters"),
+            "List dead letters",
+            dead_letters,
+            may_control,
+        )
+        .with_query::<DeadLetterQuery>(),
     ]
 }

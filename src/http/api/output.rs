@@ -1,4 +1,4 @@
-//! The shapes that several routes' responses share.
+//! Builds the kinds of response that several API handlers share.
 
 use axum::Json;
 use http::StatusCode;
@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 use crate::catalog::Changed;
 use crate::model::{LogIndex, Name};
 
+/// A JSON response with the header `nightdesk-tip`.
 pub(super) type AtTip = ([(&'static str, String); 1], Json<Value>);
 
-/// An answer, with the position of the log that was read for it.
+/// Adds the header that tells the client at which log index `body` was read.
 pub(super) fn at_tip(tip: LogIndex, body: Value) -> AtTip {
     ([("nightdesk-tip", tip.to_string())], Json(body))
 }
@@ -19,15 +20,16 @@ pub(super) fn status_of(changed: Changed) -> StatusCode {
     if changed == Changed::Created { StatusCode::CREATED } else { StatusCode::OK }
 }
 
-/// A page of a list by name. `next` is the `from` of the page after it.
+/// A page of up to `limit` items, in the field `key`. The field `next` has the name at which the
+/// following page starts, or null if there is none.
 pub(super) fn listing<'a, T>(
     key: &str,
     limit: usize,
-    mut all: impl Iterator<Item = (&'a Name, T)>,
+    mut items: impl Iterator<Item = (&'a Name, T)>,
     view: impl Fn(T) -> Value,
 ) -> Value {
-    let page: Vec<Value> = all.by_ref().take(limit).map(|(_, item)| view(item)).collect();
-    json!({ key: page, "next": all.next().map(|(name, _)| name) })
+    let page: Vec<Value> = items.by_ref().take(limit).map(|(_, item)| view(item)).collect();
+    json!({ key: page, "next": items.next().map(|(name, _)| name) })
 }
 
 /// A resource as a GET shows it: its settings, with `facts` merged in. A fact that is null is left out.

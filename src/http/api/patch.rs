@@ -1,4 +1,4 @@
-//! PATCH, for topics, subscriptions and users alike.
+//! The read, merge and write loop that the PATCH handlers of topics, subscriptions and users share.
 
 use std::sync::Arc;
 
@@ -13,7 +13,8 @@ use crate::topics::Rejection;
 /// Merges `body` into a resource's settings, and stores the result.
 ///
 /// `read` returns the settings and their revision. `write` stores new settings if the revision is
-/// still the same. If another change came between the two, they are tried again.
+/// still the same. If another change comes between the two, both are repeated, up to `PATCH_TRIES`
+/// times in all.
 pub(super) async fn patch_resource<T, R, Read, Write>(
     name: &str,
     body: &JsonBody,

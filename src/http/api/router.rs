@@ -27,14 +27,14 @@ pub(in crate::http) fn router(app: AppState) -> Router {
         .route("/openapi.json", get(async || Json(openapi::document())))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(node::ready))
-        .fallback(no_route)
-        .method_not_allowed_fallback(no_method)
-        .layer(middleware::map_response(harden))
+        .fallback(not_found)
+        .method_not_allowed_fallback(method_not_allowed)
+        .layer(middleware::map_response(add_security_headers))
         .with_state(app)
 }
 
-/// No answer is cached or framed, and none can run anything but the console's own files.
-async fn harden(mut response: Response) -> Response {
+/// Forbids browsers to cache or frame a response, or to run any script but the console's own files.
+async fn add_security_headers(mut response: Response) -> Response {
     const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
         base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
     let headers = [
@@ -49,18 +49,18 @@ async fn harden(mut response: Response) -> Response {
     response
 }
 
-async fn no_route() -> Problem {
+async fn not_found() -> Problem {
     Problem::new(
         StatusCode::NOT_FOUND,
         "there is no such route; events go to /in/{topic}, and the API is under /api/v1",
     )
 }
 
-async fn no_method() -> Response {
+async fn method_not_allowed() -> Response {
     let mut response =
         Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
             .into_response();
-    // The router knows which it takes.
+    // A `Problem` lists the methods of `/in/`. Without that header, axum adds this route's methods.
     response.headers_mut().remove(ALLOW);
     response
 }

@@ -1,3 +1,7 @@
+//! The handlers under `/topics/{topic}/subscriptions`. They manage subscriptions, run actions on
+//! them such as pause and replay, and list their dead letters. `authorize.rs` has already checked
+//! the caller's permission.
+
 use std::ops::Bound::{Included, Unbounded};
 
 use axum::{Extension, Json};
@@ -42,14 +46,16 @@ pub(super) struct SubscriptionFacts<'a> {
     public_key: Option<String>,
 }
 
+/// The names of the topic and of the subscription.
 type SubscriptionPath = Path<(String, String)>;
 type StoredSubscription = (StatusCode, Json<Value>);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Rotation {
+    /// The new secret. It is random by default.
     secret: Option<Secret>,
-    /// For how long the old one signs too.
+    /// For how long deliveries are also signed with the old secret.
     overlap: Option<Period>,
 }
 
@@ -62,8 +68,10 @@ pub(super) struct DeadLetterQuery {
     limit: LimitOption,
 }
 
-/// Its secrets are masked, unless `who` may change it.
-pub(super) fn view(who: &Principal, topic: &Topic, subscription: &Subscription) -> Value {
+/// A subscription as JSON. Its URL, header values and filter may hold secrets, so they are masked
+/// unless `principal` may control it. The filter is also masked if `principal` may not read
+/// senders' credentials.
+pub(super) fn view(principal: &Principal, topic: &Topic, subscription: &Subscription) -> Value {
     let progress = &subscription.progress;
     let facts = SubscriptionFacts {
         topic: &topic.spec.name,
@@ -79,8 +87,8 @@ pub(super) fn view(who: &Principal, topic: &Topic, subscription: &Subscription) 
         public_key: WebhookKey::public_of(&subscription.secret),
     };
     let mut view = resource(&subscription.spec, &facts);
-    let shows_secrets = subscription.shows_secrets_to(who, topic);
-    if !shows_secrets || !who.gets_credentials(&topic.spec) {
+    let shows_secrets = subscription.shows_secrets_to(principal, topic);
+    if !shows_secrets || !principal.gets_credentials(&topic.spec) {
         view["filter"] = json!(subscription.spec.filter.clone().map(crate::model::Filter::masked));
     }
     if !shows_secrets {
@@ -91,91 +99,100 @@ pub(super) fn view(who: &Principal, topic: &Topic, subscription: &Subscription) 
     view
 }
 
-/// With what its subscriber verifies by, if `secret` is the one that it has just been given.
-async fn view_with(
+/// The response to a write. If the subscription's secret is `secret`, which the write has just set,
+/// the response includes the key that the subscriber verifies with: the public key for Ed25519, and
+/// otherwise the secret itself.
+async fn view_with_secret(
     reader: &CatalogReader,
-    by: Caller,
+    caller: Caller,
     topic: &str,
     name: &str,
     secret: &Secret,
 ) -> Result<Json<Value>, Rejection> {
-    let shown =
-        reader.subscription_seen_by(by, topic, name, Consistency::Strong, |who, topic, it| {
-            let mut view = view(who, topic, it);
+    let shown = reader.subscription_seen_by(
+        caller,
+        topic,
+        name,
+        Consistency::Strong,
+        |principal, topic, it| {
+            let mut view = view(principal, topic, it);
             if it.secret == *secret {
                 view["secret"] = json!(WebhookKey::public_of(secret).unwrap_or(secret.0.clone()));
             }
             Json(view)
-        });
+        },
+    );
     shown.await
 }
 
 pub(super) async fn list(
     reader: CatalogReader,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path(topic): Path<String>,
     Query(query): Query<ListOptions>,
 ) -> ApiResult {
     let id = reader.topic_id(&topic, query.consistency).await?;
     let catalog = reader.catalog();
-    let (who, topic) =
-        (reader.who(by, &catalog)?, catalog.topic(id).ok_or(Rejection::NoTopic(topic))?);
-    let all = topic
+    let principal = reader.who(caller, &catalog)?;
+    let topic = catalog.topic(id).ok_or(Rejection::NoTopic(topic))?;
+    let visible = topic
         .subscriptions
         .range::<str, _>((Included(&*query.from), Unbounded))
-        .filter(|(_, it)| it.is_visible_to(&who, topic));
-    Ok(Json(listing("subscriptions", query.limit.0, all, |it| view(&who, topic, it))))
+        .filter(|(_, it)| it.is_visible_to(&principal, topic));
+    Ok(Json(listing("subscriptions", query.limit.0, visible, |it| view(&principal, topic, it))))
 }
 
 pub(super) async fn read(
     reader: CatalogReader,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path((topic, name)): SubscriptionPath,
     Query(query): Query<ReadOptions>,
 ) -> ApiResult {
-    Ok(Json(reader.subscription_seen_by(by, &topic, &name, query.consistency, view).await?))
+    Ok(Json(reader.subscription_seen_by(caller, &topic, &name, query.consistency, view).await?))
 }
 
+/// Creates or replaces a subscription if `precondition` holds, and returns the response.
 async fn store(
     reader: &CatalogReader,
     subscriptions: &SubscriptionAdmin,
-    by: Caller,
+    caller: Caller,
     topic: &str,
     spec: SubscriptionSpec,
     secret: Option<Secret>,
-    expect: Precondition,
+    precondition: Precondition,
 ) -> Result<StoredSubscription, Rejection> {
     let name = spec.name.clone();
     let (changed, secret) =
-        subscriptions.put_subscription(by, named(topic)?, spec, secret, expect).await?;
-    Ok((status_of(changed), view_with(reader, by, topic, name.as_str(), &secret).await?))
+        subscriptions.put_subscription(caller, named(topic)?, spec, secret, precondition).await?;
+    Ok((status_of(changed), view_with_secret(reader, caller, topic, name.as_str(), &secret).await?))
 }
 
 pub(super) async fn create(
     reader: CatalogReader,
     subscriptions: SubscriptionAdmin,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path(topic): Path<String>,
     mut body: JsonBody,
 ) -> ApiResult<StoredSubscription> {
     let secret = body.take("secret")?;
-    Ok(store(&reader, &subscriptions, by, &topic, body.parse()?, secret, Precondition::Nothing)
+    Ok(store(&reader, &subscriptions, caller, &topic, body.parse()?, secret, Precondition::Nothing)
         .await?)
 }
 
 pub(super) async fn put(
     reader: CatalogReader,
     subscriptions: SubscriptionAdmin,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path((topic, name)): SubscriptionPath,
     mut body: JsonBody,
 ) -> ApiResult<StoredSubscription> {
-    // A public key is what was read being put back.
+    // Ignore a public key (`whpk_`). It comes from an earlier response that the client is sending
+    // back, and cannot sign anything.
     let secret = body.take("secret")?.filter(|it: &Secret| !it.0.starts_with("whpk_"));
     Ok(store(
         &reader,
         &subscriptions,
-        by,
+        caller,
         &topic,
         body.replacing::<_, SubscriptionFacts>(&name)?,
         secret,
@@ -187,7 +204,7 @@ pub(super) async fn put(
 pub(super) async fn patch(
     reader: CatalogReader,
     subscriptions: SubscriptionAdmin,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path((topic, name)): SubscriptionPath,
     mut body: JsonBody,
 ) -> ApiResult<StoredSubscription> {
@@ -197,80 +214,82 @@ pub(super) async fn patch(
             (it.spec.clone(), it.revision)
         })
     };
-    let write =
-        |spec, expect| store(&reader, &subscriptions, by, &topic, spec, secret.clone(), expect);
+    let write = |spec, precondition| {
+        store(&reader, &subscriptions, caller, &topic, spec, secret.clone(), precondition)
+    };
     Ok(patch_resource(&name, &body, read, write).await?)
 }
 
 pub(super) async fn delete(
     changes: ChangeWriter,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path((topic, name)): SubscriptionPath,
 ) -> ApiResult<StatusCode> {
     let name = name.parse().map_err(|_| Rejection::NoSubscription(name))?;
-    changes.change(by, Change::DeleteSubscription { topic: named(&topic)?, name }).await?;
+    changes.change(caller, Change::DeleteSubscription { topic: named(&topic)?, name }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn steer(
+/// Runs an action on a subscription, and returns the subscription as it is afterwards.
+async fn run_action(
     reader: &CatalogReader,
     subscriptions: &SubscriptionAdmin,
-    by: Caller,
+    caller: Caller,
     Path((topic, name)): SubscriptionPath,
-    errand: SubscriptionAction,
+    action: SubscriptionAction,
 ) -> ApiResult {
-    subscriptions.steer(by, &topic, &name, errand).await?;
-    Ok(Json(reader.subscription_seen_by(by, &topic, &name, Consistency::Strong, view).await?))
+    subscriptions.steer(caller, &topic, &name, action).await?;
+    Ok(Json(reader.subscription_seen_by(caller, &topic, &name, Consistency::Strong, view).await?))
 }
 
 pub(super) async fn pause(
     reader: CatalogReader,
     subscriptions: SubscriptionAdmin,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     names: SubscriptionPath,
 ) -> ApiResult {
-    steer(&reader, &subscriptions, by, names, SubscriptionAction::Pause).await
+    run_action(&reader, &subscriptions, caller, names, SubscriptionAction::Pause).await
 }
 
 pub(super) async fn resume(
     reader: CatalogReader,
     subscriptions: SubscriptionAdmin,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     names: SubscriptionPath,
 ) -> ApiResult {
-    steer(&reader, &subscriptions, by, names, SubscriptionAction::Resume).await
+    run_action(&reader, &subscriptions, caller, names, SubscriptionAction::Resume).await
 }
 
 pub(super) async fn retry_now(
     reader: CatalogReader,
     subscriptions: SubscriptionAdmin,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     names: SubscriptionPath,
 ) -> ApiResult {
-    steer(&reader, &subscriptions, by, names, SubscriptionAction::RetryNow).await
+    run_action(&reader, &subscriptions, caller, names, SubscriptionAction::RetryNow).await
 }
 
 pub(super) async fn replay(
     reader: CatalogReader,
     subscriptions: SubscriptionAdmin,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path((topic, name)): SubscriptionPath,
     body: JsonBody,
 ) -> ApiResult {
-    subscriptions.replay(by, &topic, &name, body.parse()?).await?;
-    Ok(Json(reader.subscription_seen_by(by, &topic, &name, Consistency::Strong, view).await?))
+    subscriptions.replay(caller, &topic, &name, body.parse()?).await?;
+    Ok(Json(reader.subscription_seen_by(caller, &topic, &name, Consistency::Strong, view).await?))
 }
 
 pub(super) async fn rotate_secret(
     reader: CatalogReader,
     subscriptions: SubscriptionAdmin,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path((topic, name)): SubscriptionPath,
     body: JsonBody,
 ) -> ApiResult {
     let Rotation { secret, overlap } = body.parse()?;
-    let secret = subscriptions.rotate_secret(by, &topic, &name, secret, overlap).await?;
-    Ok(view_with(&reader, by, &topic, &name, &secret).await?)
+    let secret = subscriptions.rotate_secret(caller, &topic, &name, secret, overlap).await?;
+    Ok(view_with_secret(&reader, caller, &topic, &name, &secret).await?)
 }
 
 pub(super) async fn dead_letters(

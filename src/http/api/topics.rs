@@ -1,3 +1,6 @@
+//! The handlers of `/topics` and `/topics/{topic}`, which list, read, create, change and delete
+//! topics. `authorize.rs` has already checked the caller's permission.
+
 use axum::{Extension, Json};
 use http::StatusCode;
 use schemars::JsonSchema;
@@ -49,25 +52,27 @@ fn view(topic: &TopicSummary) -> Value {
     resource(&settings, &facts)
 }
 
-/// A name that cannot be is of no topic.
+/// Parses a topic's name from a path. An invalid name is reported as a topic that does not exist.
 pub(super) fn named(name: &str) -> Result<Name, Rejection> {
     name.parse().map_err(|_| Rejection::NoTopic(name.into()))
 }
 
 pub(super) async fn list(
     reader: CatalogReader,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Query(query): Query<ListOptions>,
 ) -> ApiResult<AtTip> {
     let limit = query.limit.0;
     let (tip, topics) = reader
         .at(query.consistency, |catalog, at| {
-            let who = reader.who(by, catalog)?;
-            // A right counts as it is now, and not as it was at the tip.
-            let seen = |it: &TopicSummary| {
-                who.may_see(catalog.topic(it.id).map_or(&it.spec, |now| &now.spec))
+            let principal = reader.who(caller, catalog)?;
+            // The list may be read at an earlier log index, but the topic's present grants decide
+            // who may see it.
+            let is_visible = |it: &TopicSummary| {
+                principal.may_see(catalog.topic(it.id).map_or(&it.spec, |current| &current.spec))
             };
-            Ok::<_, Rejection>(catalog.topics_at(&query.from, limit + 1, at, seen))
+            // The one extra topic gives the page's `next`.
+            Ok::<_, Rejection>(catalog.topics_at(&query.from, limit + 1, at, is_visible))
         })
         .await?;
     let topics = topics?;
@@ -83,15 +88,16 @@ pub(super) async fn read(
     Ok(at_tip(tip, view(&topic)))
 }
 
+/// Creates or replaces a topic if `precondition` holds, and returns the response.
 async fn store(
     reader: &CatalogReader,
     topics: &TopicAdmin,
-    by: Caller,
+    caller: Caller,
     spec: TopicSpec,
-    expect: Precondition,
+    precondition: Precondition,
 ) -> Result<(StatusCode, Json<Value>), Rejection> {
     let name = spec.name.clone();
-    let changed = topics.put_topic(by, spec, expect).await?;
+    let changed = topics.put_topic(caller, spec, precondition).await?;
     Ok((
         status_of(changed),
         Json(
@@ -105,40 +111,46 @@ async fn store(
 pub(super) async fn create(
     reader: CatalogReader,
     topics: TopicAdmin,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     body: JsonBody,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
-    Ok(store(&reader, &topics, by, body.parse()?, Precondition::Nothing).await?)
+    Ok(store(&reader, &topics, caller, body.parse()?, Precondition::Nothing).await?)
 }
 
 pub(super) async fn put(
     reader: CatalogReader,
     topics: TopicAdmin,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     body: JsonBody,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
-    Ok(store(&reader, &topics, by, body.replacing::<_, TopicFacts>(&name)?, Precondition::Anything)
-        .await?)
+    Ok(store(
+        &reader,
+        &topics,
+        caller,
+        body.replacing::<_, TopicFacts>(&name)?,
+        Precondition::Anything,
+    )
+    .await?)
 }
 
 pub(super) async fn patch(
     reader: CatalogReader,
     topics: TopicAdmin,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     body: JsonBody,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
     let read = || reader.topic(&name, Consistency::Strong, |it| Ok((it.spec.clone(), it.revision)));
-    let write = |spec, expect| store(&reader, &topics, by, spec, expect);
+    let write = |spec, precondition| store(&reader, &topics, caller, spec, precondition);
     Ok(patch_resource(&name, &body, read, write).await?)
 }
 
 pub(super) async fn delete(
     topics: TopicAdmin,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
 ) -> ApiResult<StatusCode> {
-    topics.delete_topic(by, named(&name)?).await?;
+    topics.delete_topic(caller, named(&name)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

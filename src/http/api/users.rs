@@ -1,3 +1,6 @@
+//! The handlers under `/users`, which list, read, create, change and delete users. `authorize.rs`
+//! has already checked the caller's permission.
+
 use std::ops::Bound::{Included, Unbounded};
 
 use axum::{Extension, Json};
@@ -33,13 +36,15 @@ fn view(user: &User) -> Value {
     )
 }
 
+/// Reads a user, after this node has applied every committed change.
 async fn find(reader: &CatalogReader, name: &str) -> Result<User, Rejection> {
     reader.reach(Consistency::Strong).await?;
     reader.catalog().users().get(name).cloned().ok_or(Rejection::NoUser)
 }
 
-/// `None` if the body says nothing of it. The error does not repeat it.
-fn password(body: &mut JsonBody) -> Result<Option<Option<Secret>>, Invalid> {
+/// Takes the password out of the body. Returns `None` if the field is absent, and `Some(None)` if
+/// it is null, which removes the password. The error never quotes the value.
+fn take_password(body: &mut JsonBody) -> Result<Option<Option<Secret>>, Invalid> {
     body.0
         .contains_key("password")
         .then(|| body.take("password"))
@@ -47,21 +52,20 @@ fn password(body: &mut JsonBody) -> Result<Option<Option<Secret>>, Invalid> {
         .map_err(|_| Invalid::new("password", "must be text"))
 }
 
+/// Lists all users for an admin, and only the caller's own user for anyone else.
 pub(super) async fn list(
     reader: CatalogReader,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Query(query): Query<ListOptions>,
 ) -> ApiResult {
     reader.reach(query.consistency).await?;
     let catalog = reader.catalog();
-    let (who, all) = (
-        reader.who(by, &catalog)?,
-        catalog.users().range::<str, _>((Included(&*query.from), Unbounded)),
-    );
+    let principal = reader.who(caller, &catalog)?;
+    let users = catalog.users().range::<str, _>((Included(&*query.from), Unbounded));
     Ok(Json(listing(
         "users",
         query.limit.0,
-        all.filter(|(name, _)| who.is_admin() || *name == who.user),
+        users.filter(|(name, _)| principal.is_admin() || *name == principal.user),
         view,
     )))
 }
@@ -70,41 +74,42 @@ pub(super) async fn read(reader: CatalogReader, Path(name): Path<String>) -> Api
     Ok(Json(view(&find(&reader, &name).await?)))
 }
 
+/// Creates or replaces a user if `precondition` holds, and returns the response.
 async fn store(
     reader: &CatalogReader,
     users: &UserAdmin,
-    by: Caller,
+    caller: Caller,
     spec: UserSpec,
     password: Option<Option<Secret>>,
-    expect: Precondition,
+    precondition: Precondition,
 ) -> Result<StoredUser, Rejection> {
     let name = spec.name.clone();
-    let changed = users.put_user(by, spec, password, expect).await?;
+    let changed = users.put_user(caller, spec, password, precondition).await?;
     Ok((status_of(changed), Json(view(&find(reader, name.as_str()).await?))))
 }
 
 pub(super) async fn create(
     reader: CatalogReader,
     users: UserAdmin,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     mut body: JsonBody,
 ) -> ApiResult<StoredUser> {
-    let password = password(&mut body)?;
-    Ok(store(&reader, &users, by, body.parse()?, password, Precondition::Nothing).await?)
+    let password = take_password(&mut body)?;
+    Ok(store(&reader, &users, caller, body.parse()?, password, Precondition::Nothing).await?)
 }
 
 pub(super) async fn put(
     reader: CatalogReader,
     users: UserAdmin,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     mut body: JsonBody,
 ) -> ApiResult<StoredUser> {
-    let password = password(&mut body)?;
+    let password = take_password(&mut body)?;
     Ok(store(
         &reader,
         &users,
-        by,
+        caller,
         body.replacing::<_, UserFacts>(&name)?,
         password,
         Precondition::Anything,
@@ -115,23 +120,24 @@ pub(super) async fn put(
 pub(super) async fn patch(
     reader: CatalogReader,
     users: UserAdmin,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     mut body: JsonBody,
 ) -> ApiResult<StoredUser> {
-    let password = password(&mut body)?;
+    let password = take_password(&mut body)?;
     let read = || find(&reader, &name).map_ok(|user| (user.spec.into(), user.revision));
-    let write = |spec, expect| store(&reader, &users, by, spec, password.clone(), expect);
+    let write =
+        |spec, precondition| store(&reader, &users, caller, spec, password.clone(), precondition);
     Ok(patch_resource(&name, &body, read, write).await?)
 }
 
 pub(super) async fn delete(
     changes: ChangeWriter,
-    Extension(by): Extension<Caller>,
+    Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
 ) -> ApiResult<StatusCode> {
     changes
-        .change(by, Change::DeleteUser { name: name.parse().map_err(|_| Rejection::NoUser)? })
+        .change(caller, Change::DeleteUser { name: name.parse().map_err(|_| Rejection::NoUser)? })
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }

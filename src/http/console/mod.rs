@@ -1,4 +1,6 @@
-//! The console's files. It builds its pages from nodes and text, never from markup.
+//! Serves the console, which is the web interface at `/`. Its files are compiled into the program.
+//! Its scripts build pages from DOM nodes and text, never from HTML strings, so stored data cannot
+//! inject markup.
 
 use axum::Router;
 use axum::routing::get;
@@ -6,6 +8,7 @@ use http::header::CONTENT_TYPE;
 
 use super::AppState;
 
+/// Expands to an array with each file's URL path, content type and text.
 macro_rules! files {
     ($($kind:literal: $($name:literal),+;)+) => {
         [$($((concat!("/console/", $name), $kind, include_str!($name))),+),+]

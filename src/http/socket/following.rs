@@ -1,4 +1,5 @@
-//! A durable topic, a page at a time.
+//! Streams a topic's stored events to a WebSocket client that has subscribed to `topic/NAME`. It
+//! reads one page at a time, and checks the client's permission again for each page.
 
 use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, unfold};
@@ -14,53 +15,65 @@ use crate::topics::{CatalogReader, Consistency, Rejection, TopicHandles};
 
 struct TopicFollower {
     topics: TopicHandles,
-    by: Caller,
+    caller: Caller,
     topic: Name,
+    /// The next offset to send. `None` stands for the topic's next event, until the first step has
+    /// looked that up.
     from: Option<Offset>,
+    /// The client has asked for the events' headers without masking.
     raw: bool,
-    /// Until it has been answered.
+    /// The `ref` of the subscribe frame. It is taken when that frame is answered.
     reference: FrameRef,
-    /// The first offset that came after the subscription.
-    new_from: Option<Offset>,
+    /// The topic's next offset when the client subscribed. Earlier events are marked `cached`.
+    /// `None` before the first step.
+    first_new: Option<Offset>,
 }
 
+/// Returns the job that follows `topic`. It yields the answer to the subscribe frame, and then
+/// pages of events. The stream never ends by itself, so drop it after `Unfollowed`.
 pub(super) fn follow(
     topics: TopicHandles,
-    by: Caller,
+    caller: Caller,
     topic: Name,
     from: Option<Offset>,
     raw: bool,
     reference: FrameRef,
 ) -> BoxStream<'static, JobResult> {
-    let step = |mut it: TopicFollower| async move {
-        let done = match it.advance().await {
+    let step = |mut follower: TopicFollower| async move {
+        let result = match follower.next_frames().await {
             Ok(frames) => JobResult::Frames(frames),
-            Err(why) => JobResult::Unfollowed(it.topic.clone(), why.into(), it.reference.take()),
+            Err(rejection) => JobResult::Unfollowed(
+                follower.topic.clone(),
+                rejection.into(),
+                follower.reference.take(),
+            ),
         };
-        Some((done, it))
+        Some((result, follower))
     };
-    unfold(TopicFollower { topics, by, topic, from, raw, reference, new_from: None }, step).boxed()
+    unfold(TopicFollower { topics, caller, topic, from, raw, reference, first_new: None }, step)
+        .boxed()
 }
 
 impl TopicFollower {
-    /// Checks the caller's permission. It returns a reader that finds only the topic that was checked.
-    async fn judge(&self) -> Result<(CatalogReader, CredentialMasking), Rejection> {
+    /// Checks the caller's permission. Returns a reader that finds only the topic that was checked,
+    /// and how this caller is shown senders' credentials.
+    async fn authorize(&self) -> Result<(CatalogReader, CredentialMasking), Rejection> {
         let name = self.topic.as_str();
-        if self.by == Caller::ANONYMOUS {
+        if self.caller == Caller::ANONYMOUS {
             return Err(Rejection::Forbidden);
         }
         let access = self.topics.access();
         access.make_current().await?;
-        let need = if self.raw {
+        let permission = if self.raw {
             Permission::RawEvents(name)
         } else {
             Permission::Topic(name, Right::Subscribe)
         };
-        let reader = access.require(self.by, need).await?;
+        let reader = access.require(self.caller, permission).await?;
         let credentials = {
             let catalog = reader.catalog();
-            let who = reader.who(self.by, &catalog)?;
-            match catalog.topic_named(name).is_some_and(|it| who.gets_credentials(&it.spec)) {
+            let principal = reader.who(self.caller, &catalog)?;
+            match catalog.topic_named(name).is_some_and(|it| principal.gets_credentials(&it.spec)) {
                 _ if !self.raw => CredentialMasking::Masked,
                 true => CredentialMasking::Shown,
                 false => CredentialMasking::Removed,
@@ -69,35 +82,36 @@ impl TopicFollower {
         Ok((reader, credentials))
     }
 
-    /// `ok` first, and then pages.
-    async fn advance(&mut self) -> Result<Vec<Outgoing>, Rejection> {
-        let (name, Some((from, new_from))) = (self.topic.as_str(), self.from.zip(self.new_from))
+    /// Returns the next frames to send. The first call checks the permission and returns the `ok`,
+    /// if the client gave a `ref`. Each later call returns a page, which is empty if no event
+    /// arrives within `ACCESS_LEASE`.
+    async fn next_frames(&mut self) -> Result<Vec<Outgoing>, Rejection> {
+        let (name, Some((from, first_new))) = (self.topic.as_str(), self.from.zip(self.first_new))
         else {
-            // From now on it is bound to this topic, whatever takes its name.
-            (self.topics.reader, _) = self.judge().await?;
+            // Bind the reader to this topic, so that it never reads a later one with the same name.
+            (self.topics.reader, _) = self.authorize().await?;
             let next = self
                 .topics
                 .reader
                 .topic(self.topic.as_str(), Consistency::Strong, |it| Ok(it.next))
                 .await?;
-            (self.from, self.new_from) = (self.from.or(Some(next)), Some(next));
+            (self.from, self.first_new) = (self.from.or(Some(next)), Some(next));
             return Ok(Vec::from_iter(Outgoing::answer(self.reference.take(), Ok(()))));
         };
-        let wanted = PageRequest { from, events: limits::SCAN_EVENTS, bytes: limits::SCAN_BYTES };
-        // Any node has the same at an offset, so it need not wait for the tip.
+        let request = PageRequest { from, events: limits::SCAN_EVENTS, bytes: limits::SCAN_BYTES };
+        // Every node has the same event at an offset, so there is no need to wait for the fleet
+        // tip.
         let page = self
             .topics
             .events()
-            .page(name, Consistency::Local, wanted, tokio::time::sleep(limits::ACCESS_LEASE))
+            .page(name, Consistency::Local, request, tokio::time::sleep(limits::ACCESS_LEASE))
             .await?;
-        let (_, credentials) = self.judge().await?;
+        let (_, credentials) = self.authorize().await?;
         self.from = Some(page.next.max(from));
         let message = |event: &crate::Event| {
-            let (id, cached, data) = (
-                &event.id().to_string(),
-                event.offset() < new_from,
-                EventView::new(event, credentials),
-            );
+            let id = &event.id().to_string();
+            let cached = event.offset() < first_new;
+            let data = EventView::new(event, credentials);
             Outgoing::Text(frame(
                 "message",
                 Delivered {

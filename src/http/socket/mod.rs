@@ -1,4 +1,8 @@
-//! `/ws`, the WebSocket endpoint. The protocol's decisions are in `market/protocol/`.
+//! `/ws`, the WebSocket endpoint. This module does the I/O, and the states in `market/protocol/`
+//! decide how each frame is answered.
+//!
+//! `task.rs` answers the handshake and runs the connection. `outbox.rs` queues its outgoing frames.
+//! `services.rs` carries out what the states ask for, and `following.rs` streams a topic's events.
 
 mod following;
 mod job;

@@ -1,4 +1,8 @@
-//! What waits to be written to one socket.
+//! The queue of frames that wait to be written to one WebSocket. The market and the protocol's
+//! states add frames, and the connection's task takes them.
+//!
+//! Adding never waits. If a client falls more than `SOCKET_BACKLOG_BYTES` behind, the queue
+//! overflows: its frames are dropped, and the connection's task then closes the socket.
 
 use std::collections::VecDeque;
 
@@ -11,22 +15,26 @@ use crate::model::limits;
 #[derive(Default)]
 pub(super) struct SocketOutbox {
     queue: Mutex<FrameQueue>,
-    bell: Notify,
+    /// Wakes the connection's task when a frame is sent.
+    frame_added: Notify,
 }
 
 #[derive(Default)]
 struct FrameQueue {
-    /// With what each counts against the limit.
+    /// Each frame, with the bytes that it counts against the limit.
     frames: VecDeque<(Outgoing, usize)>,
+    /// The sum of those bytes.
     bytes: usize,
-    /// It takes nothing more but a close.
+    /// The queue has overflowed or been discarded, and now accepts only close frames.
     overflowed: bool,
 }
 
 impl FrameSink for SocketOutbox {
     fn send(&self, frame: Outgoing) {
-        let (mut queue, size) = (self.queue.lock(), frame.size());
-        // One replay may be larger than the limit, since its records are held anyway.
+        let mut queue = self.queue.lock();
+        let size = frame.size();
+        // Check before adding the frame, so that one replay of market records may exceed the limit.
+        // The market holds those records in memory anyway.
         if queue.bytes > limits::SOCKET_BACKLOG_BYTES {
             *queue = FrameQueue { overflowed: true, ..FrameQueue::default() };
         }
@@ -35,17 +43,19 @@ impl FrameSink for SocketOutbox {
             queue.frames.push_back((frame, size));
         }
         drop(queue);
-        self.bell.notify_one();
+        self.frame_added.notify_one();
     }
 }
 
 impl SocketOutbox {
-    /// For what is only made when the reader is ready for it.
+    /// Queues frames that do not count against the limit. This is for a topic's pages, which are
+    /// read only when the queue is empty. The connection's own task calls it, so it wakes nobody.
     pub(super) fn send_paced(&self, frames: Vec<Outgoing>) {
         self.queue.lock().frames.extend(frames.into_iter().map(|it| (it, 0)));
     }
 
-    /// A replay comes out a record at a time.
+    /// Takes the next frame. A `Cached` replay is returned as one `Record` at a time, skipping
+    /// records that no longer exist, and finally as an empty `Cached`.
     pub(super) fn take(&self) -> Option<Outgoing> {
         let mut queue = self.queue.lock();
         if let (Outgoing::Cached(records), _) = queue.frames.front_mut()?
@@ -62,15 +72,17 @@ impl SocketOutbox {
         Some(frame)
     }
 
-    /// Whether the writer has nothing to do.
+    /// Whether the connection's task has nothing to do: no frame to write, and no overflow to
+    /// handle.
     pub(super) fn is_empty(&self) -> bool {
         let queue = self.queue.lock();
         queue.frames.is_empty() && !queue.overflowed
     }
 
+    /// Waits until [`is_empty`](Self::is_empty) is false.
     pub(super) async fn filled(&self) {
         while self.is_empty() {
-            self.bell.notified().await;
+            self.frame_added.notified().await;
         }
     }
 
@@ -78,7 +90,7 @@ impl SocketOutbox {
         self.queue.lock().overflowed
     }
 
-    /// Drops all but a close, now and from now on.
+    /// Drops every queued frame except close frames, and accepts only close frames from now on.
     pub(super) fn discard(&self) {
         let mut queue = self.queue.lock();
         queue.frames.retain(|(frame, _)| matches!(frame, Outgoing::Close(..)));

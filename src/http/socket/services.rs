@@ -1,4 +1,6 @@
-//! The protocol's partner. What it has to wait for runs in the connection's own task.
+//! Carries out what one WebSocket's protocol states ask for: checking a credential, passing
+//! commands to the market, and following topics. Work that has to wait becomes a job, which the
+//! connection's own task polls.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -15,30 +17,33 @@ use crate::market::protocol::ProtocolIo;
 use crate::market::{FrameRef, GrantStatus, MarketCommand, Requester, SocketGrant};
 use crate::model::{Name, Offset, Secret};
 
-/// Each has its topic, but for an admission.
+/// A job's results, with the topic that it follows. The job that checks a credential has no topic.
 type SocketJob = (Option<Name>, BoxStream<'static, JobResult>);
 
+/// The running jobs of one connection. Clones share the list.
 #[derive(Clone, Default)]
 pub(super) struct SocketJobs(Arc<Mutex<VecDeque<SocketJob>>>);
 
 impl SocketJobs {
+    /// Whether a credential is being checked.
     pub(super) fn is_admitting(&self) -> bool {
         self.0.lock().iter().any(|(topic, _)| topic.is_none())
     }
 
-    /// They take turns.
+    /// Waits for the next result of any job. Jobs are polled in rotation, so that a busy topic
+    /// cannot starve the others. A job is removed after any result other than `Frames`.
     pub(super) async fn next(&self) -> JobResult {
         poll_fn(|cx| {
-            let mut all = self.0.lock();
-            for _ in 0..all.len() {
-                let Some(mut chore) = all.pop_front() else { break };
-                match chore.1.poll_next_unpin(cx) {
-                    Poll::Ready(Some(done)) => {
-                        all.extend(matches!(done, JobResult::Frames(_)).then_some(chore));
-                        return Poll::Ready(done);
+            let mut jobs = self.0.lock();
+            for _ in 0..jobs.len() {
+                let Some(mut job) = jobs.pop_front() else { break };
+                match job.1.poll_next_unpin(cx) {
+                    Poll::Ready(Some(result)) => {
+                        jobs.extend(matches!(result, JobResult::Frames(_)).then_some(job));
+                        return Poll::Ready(result);
                     }
                     Poll::Ready(None) => {}
-                    Poll::Pending => all.push_back(chore),
+                    Poll::Pending => jobs.push_back(job),
                 }
             }
             Poll::Pending
@@ -54,28 +59,28 @@ pub(super) struct SocketServices {
 
 impl ProtocolIo for SocketServices {
     fn admit(&self, token: Option<Secret>) {
-        let hall = self.hall.clone();
+        let shared = self.hall.clone();
         self.chores.0.lock().push_back((
             None,
-            once(async move { JobResult::Admitted(hall.warden.admit(token).await) }).boxed(),
+            once(async move { JobResult::Admitted(shared.warden.admit(token).await) }).boxed(),
         ));
     }
 
-    fn standing(&self, pass: &SocketGrant) -> GrantStatus {
-        self.hall.warden.standing(pass)
+    fn standing(&self, grant: &SocketGrant) -> GrantStatus {
+        self.hall.warden.standing(grant)
     }
 
-    fn order(&self, asker: Requester, order: MarketCommand) {
-        self.hall.exchange.order(asker, order);
+    fn order(&self, requester: Requester, command: MarketCommand) {
+        self.hall.exchange.order(requester, command);
     }
 
-    fn leave(&self, member: u64) {
-        self.hall.exchange.leave(member);
+    fn leave(&self, client_id: u64) {
+        self.hall.exchange.leave(client_id);
     }
 
     fn follow(
         &self,
-        pass: &SocketGrant,
+        grant: &SocketGrant,
         topic: Name,
         from: Option<Offset>,
         raw: bool,
@@ -83,10 +88,10 @@ impl ProtocolIo for SocketServices {
     ) {
         self.unfollow(&topic);
         let topics = self.hall.topics.clone();
-        let by = pass.caller.unwrap_or(crate::model::Caller::ANONYMOUS);
+        let caller = grant.caller.unwrap_or(crate::model::Caller::ANONYMOUS);
         self.chores.0.lock().push_back((
             Some(topic.clone()),
-            super::following::follow(topics, by, topic, from, raw, reference),
+            super::following::follow(topics, caller, topic, from, raw, reference),
         ));
     }
 

@@ -1,4 +1,6 @@
-//! Answers the WebSocket handshake, and then carries one connection's frames.
+//! Answers the WebSocket handshake, and then runs one WebSocket connection. A single task reads
+//! frames, drives the protocol's state machine (`market/protocol/`), polls its jobs (credential
+//! checks and followed topics), and writes the frames that are queued in its outbox.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -32,87 +34,94 @@ use crate::model::{Secret, limits};
 use crate::topics::Rejection;
 
 pub(in crate::http) const PATH: &str = "/ws";
-/// Small, since each idle connection has one.
-const BUFFER_BYTES: usize = 2048;
+/// The initial size of the read buffer. It is small, because each idle connection has one.
+const READ_BUFFER_BYTES: usize = 2048;
 /// How much is written before the connection is read again.
 const BURST_BYTES: usize = 64 << 10;
 
+/// Checks a WebSocket handshake, and the credential in it if there is one. Returns the 101
+/// response, and what the connection needs once that has been sent.
 pub(in crate::http) async fn shake_hands(
     app: &AppState,
     head: http::request::Parts,
 ) -> Result<(Response, PendingUpgrade), Problem> {
     let token = crate::http::credential::credential(&head)
         .map(|it| Secret(String::from_utf8_lossy(it).into()));
-    let is_meant = head.headers.contains_key(http::header::AUTHORIZATION);
+    let has_authorization = head.headers.contains_key(http::header::AUTHORIZATION);
     let response = create_response_with_body(&http::Request::from_parts(head, ()), Body::empty)
         .map_err(|error| {
             Problem::new(
                 StatusCode::BAD_REQUEST,
-                format!("this is a WebSocket, over HTTP/1.1: {error}"),
+                format!("this route needs a WebSocket handshake over HTTP/1.1: {error}"),
             )
         })?;
-    let _seat = app.sockets.seats.clone().try_acquire_owned().map_err(|_| Rejection::Overloaded)?;
-    let admission = match token {
+    let _slot = app.sockets.seats.clone().try_acquire_owned().map_err(|_| Rejection::Overloaded)?;
+    let authenticated = match token {
         None => None,
         token => match app.sockets.warden.admit(token).await {
-            Ok(admission) => Some(admission),
-            // A browser sends an old cookie unasked, and its page may have a token.
-            Err(_) if !is_meant => None,
+            Ok(authenticated) => Some(authenticated),
+            // Ignore a cookie that fails. A browser sends an expired cookie by itself, and the page
+            // may still authenticate with an `auth` frame.
+            Err(_) if !has_authorization => None,
             Err(FrameError { code: ErrorCode::Unauthorized, detail, .. }) => {
                 return Err(Problem::new(StatusCode::UNAUTHORIZED, detail));
             }
-            Err(fault) => return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, fault.detail)),
+            Err(error) => return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, error.detail)),
         },
     };
-    Ok((response, PendingUpgrade { admission, _seat }))
+    Ok((response, PendingUpgrade { admission: authenticated, _seat: _slot }))
 }
 
 struct SocketTask<'a, S> {
     app: &'a AppState,
-    line: &'a ConnectionInfo,
-    wire: WebSocketStream<&'a mut S>,
+    info: &'a ConnectionInfo,
+    websocket: WebSocketStream<&'a mut S>,
     machine: Attended<SocketProtocol>,
     outbox: Arc<SocketOutbox>,
-    pass: Option<SocketGrant>,
+    /// The client's identity and rights, once it has authenticated.
+    grant: Option<SocketGrant>,
 }
 
+/// Runs a WebSocket connection until it ends.
 pub(in crate::http) async fn converse(
     app: &AppState,
-    line: &ConnectionInfo,
+    info: &ConnectionInfo,
     stream: &mut impl ClientStream,
-    PendingUpgrade { admission, _seat }: PendingUpgrade,
+    PendingUpgrade { admission: authenticated, _seat: _slot }: PendingUpgrade,
 ) {
-    line.become_socket();
-    let most = Some(limits::SOCKET_FRAME_READ_BYTES);
+    info.become_socket();
+    let max_bytes = Some(limits::SOCKET_FRAME_READ_BYTES);
     let config = WebSocketConfig::default()
-        .read_buffer_size(BUFFER_BYTES)
+        .read_buffer_size(READ_BUFFER_BYTES)
         .write_buffer_size(BURST_BYTES / 4)
-        .max_message_size(most)
-        .max_frame_size(most);
-    let (hall, outbox, chores) =
-        (&app.sockets, Arc::new(SocketOutbox::default()), SocketJobs::default());
-    let pass = admission.as_ref().map(|it| it.pass.clone());
-    let venue = Box::new(SocketServices { hall: hall.clone(), chores: chores.clone() });
+        .max_message_size(max_bytes)
+        .max_frame_size(max_bytes);
+    let shared = &app.sockets;
+    let outbox = Arc::new(SocketOutbox::default());
+    let jobs = SocketJobs::default();
+    let grant = authenticated.as_ref().map(|it| it.pass.clone());
+    let services = Box::new(SocketServices { hall: shared.clone(), chores: jobs.clone() });
     let machine = app.scope.attend(SocketProtocol {
-        number: hall.numbers.fetch_add(1, Relaxed),
+        number: shared.numbers.fetch_add(1, Relaxed),
         line: outbox.clone(),
-        venue,
-        rate: hall.rate,
-        admission,
+        venue: services,
+        rate: shared.rate,
+        admission: authenticated,
     });
     let mut socket = SocketTask {
         app,
-        line,
-        wire: WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await,
+        info,
+        websocket: WebSocketStream::from_raw_socket(stream, Role::Server, Some(config)).await,
         machine,
         outbox,
-        pass,
+        grant,
     };
-    socket.carry(&chores).await;
+    socket.run(&jobs).await;
     socket.machine.dispatch(Event::Stop);
     socket.outbox.discard();
-    // Closing with bytes unread would reset the connection, and take the reason with it.
-    let stream = socket.wire.into_inner();
+    // Discard the client's remaining bytes. Closing with bytes unread would reset the connection,
+    // and the client could lose the close frame.
+    let stream = socket.websocket.into_inner();
     let linger = async {
         tokio::io::AsyncWriteExt::shutdown(stream).await?;
         tokio::io::copy(stream, &mut tokio::io::sink()).await
@@ -124,40 +133,54 @@ pub(in crate::http) async fn converse(
 }
 
 impl<S: ClientStream> SocketTask<'_, S> {
-    fn tell(&mut self, step: ProtocolMessage) {
-        self.machine.dispatch(Event::Message(step));
+    fn dispatch(&mut self, message: ProtocolMessage) {
+        self.machine.dispatch(Event::Message(message));
     }
 
-    async fn carry(&mut self, chores: &SocketJobs) -> Option<()> {
-        let (app, outbox, places) =
-            (self.app, self.outbox.clone(), Arc::new(Semaphore::new(limits::SOCKET_IN_FLIGHT)));
-        let (mut draining, mut alarm, mut set_for) =
-            (pin!(app.until_draining()), pin!(sleep(Duration::ZERO)), None);
+    /// The connection's main loop. It returns when the connection has ended. The `Option` only
+    /// allows the use of `?`, and its value has no meaning.
+    async fn run(&mut self, jobs: &SocketJobs) -> Option<()> {
+        let app = self.app;
+        let outbox = self.outbox.clone();
+        let in_flight = Arc::new(Semaphore::new(limits::SOCKET_IN_FLIGHT));
+        let mut draining = pin!(app.until_draining());
+        let mut timer = pin!(sleep(Duration::ZERO));
+        let mut timer_deadline = None;
         while !self.machine.has_ended() {
             if !outbox.is_empty() {
                 Box::pin(self.write()).await?;
             }
-            if let Some(due) =
-                self.machine.next_deadline().filter(|due| set_for.replace(*due) != Some(*due))
+            if let Some(due) = self
+                .machine
+                .next_deadline()
+                .filter(|due| timer_deadline.replace(*due) != Some(*due))
             {
-                alarm.as_mut().reset(Instant::now() + due.saturating_sub(app.clock.now()));
+                timer.as_mut().reset(Instant::now() + due.saturating_sub(app.clock.now()));
             }
-            let frame =
-                async { (places.clone().acquire_owned().await.ok(), self.wire.next().await) };
+            // Each frame takes a permit until it has been handled, so the node stops reading from a
+            // client that has `SOCKET_IN_FLIGHT` commands waiting for the market.
+            let frame = async {
+                (in_flight.clone().acquire_owned().await.ok(), self.websocket.next().await)
+            };
             tokio::select! {
-                (room, frame) = frame, if !chores.is_admitting() => self.hear(frame?, room).await?,
+                (permit, frame) = frame, if !jobs.is_admitting() => {
+                    self.receive(frame?, permit).await?
+                }
                 () = outbox.filled() => {}
-                // The next page of a topic is read when the last has left.
-                done = chores.next(), if outbox.is_empty() => match done {
-                    JobResult::Admitted(admitted) => {
-                        self.pass = admitted.as_ref().ok().map(|it| it.pass.clone());
-                        self.tell(ProtocolMessage::Admitted(admitted));
+                // Read a topic's next page only after the previous one has been written.
+                result = jobs.next(), if outbox.is_empty() => match result {
+                    JobResult::Admitted(authenticated) => {
+                        self.grant = authenticated.as_ref().ok().map(|it| it.pass.clone());
+                        self.dispatch(ProtocolMessage::Admitted(authenticated));
                     }
-                    JobResult::Unfollowed(topic, fault, reference) => self.tell(ProtocolMessage::Unfollowed(topic, fault, PageReceipt { reference, room: None })),
+                    JobResult::Unfollowed(topic, error, reference) => {
+                        let context = PageReceipt { reference, room: None };
+                        self.dispatch(ProtocolMessage::Unfollowed(topic, error, context));
+                    }
                     JobResult::Frames(frames) => outbox.send_paced(frames),
                 },
-                () = &mut alarm => {
-                    set_for = None;
+                () = &mut timer => {
+                    timer_deadline = None;
                     self.machine.fire_due();
                 }
                 () = &mut draining => {
@@ -169,27 +192,29 @@ impl<S: ClientStream> SocketTask<'_, S> {
         None
     }
 
-    async fn hear(
+    /// Passes an incoming frame to the state machine. Returns `None` if the connection has ended.
+    async fn receive(
         &mut self,
         frame: Result<Message, Error>,
-        room: Option<OwnedSemaphorePermit>,
+        permit: Option<OwnedSemaphorePermit>,
     ) -> Option<()> {
         if let Ok(Message::Text(_) | Message::Binary(_)) = frame {
-            self.line.touch();
+            self.info.touch();
         }
-        let step = match frame {
+        let message = match frame {
             Ok(Message::Text(text)) => {
                 crate::planted::trigger(crate::planted::Place::Socket, text.as_bytes());
                 let (reference, command) = parse(&text);
-                ProtocolMessage::Frame(command, PageReceipt { reference, room })
+                ProtocolMessage::Frame(command, PageReceipt { reference, room: permit })
             }
             Ok(Message::Binary(_)) => ProtocolMessage::Frame(
                 Err(FrameError::of(ErrorCode::Malformed, "frames are JSON, as text")),
                 PageReceipt::default(),
             ),
-            // Its answer is sent by the next read. The flush keeps unread ones from piling up.
+            // tungstenite queues the reply itself. Flush it, so that replies cannot pile up for a
+            // client that never reads. To the states, `Pong` is any sign of life.
             Ok(Message::Ping(_) | Message::Close(_)) => {
-                timeout(limits::SOCKET_WRITE_TIMEOUT, self.wire.flush()).await.ok()?.ok()?;
+                timeout(limits::SOCKET_WRITE_TIMEOUT, self.websocket.flush()).await.ok()?.ok()?;
                 ProtocolMessage::Pong
             }
             Ok(_) => ProtocolMessage::Pong,
@@ -202,32 +227,38 @@ impl<S: ClientStream> SocketTask<'_, S> {
             ) => return None,
             Err(error) => ProtocolMessage::Unreadable(FrameError::new(ErrorCode::Malformed, error)),
         };
-        self.tell(step);
+        self.dispatch(message);
         Some(())
     }
 
-    /// `None` once the connection is over.
+    /// Writes about `BURST_BYTES` of queued frames at most. Returns `None` if the write failed or
+    /// timed out, or if it included a close frame.
     async fn write(&mut self) -> Option<()> {
         if self.outbox.has_overflowed() {
-            self.tell(ProtocolMessage::Overflowed);
+            self.dispatch(ProtocolMessage::Overflowed);
         } else if self
-            .pass
+            .grant
             .as_ref()
             .is_some_and(|it| self.app.sockets.warden.standing(it) == GrantStatus::Ended)
         {
-            // Nothing goes to a credential that has ended. Any step makes the machine see that.
+            // Send nothing more to a client whose credential has expired or been revoked. Any
+            // message makes the states check the credential and close the connection.
             self.outbox.discard();
-            self.tell(ProtocolMessage::Pong);
+            self.dispatch(ProtocolMessage::Pong);
         }
-        let (now, mut bytes, mut is_open) = (self.app.clock.wall().into(), 0, true);
-        let mut buffer = self.app.config.response_memory.buffer(self.line.write_eviction.clone());
+        let now = self.app.clock.wall().into();
+        let mut bytes = 0;
+        let mut is_open = true;
+        let mut buffer = self.app.config.response_memory.buffer(self.info.write_eviction.clone());
         while let Some(frame) = (bytes < BURST_BYTES).then(|| self.outbox.take()).flatten() {
             let message = match frame {
                 Outgoing::Text(text) => Message::text(text),
                 Outgoing::Record(record, cached) => match record.frame(cached, now) {
                     Some(text) => Message::text(text),
+                    // The record expired while it was queued.
                     None => continue,
                 },
+                // The outbox has already returned this replay's records one by one.
                 Outgoing::Cached(_) => continue,
                 Outgoing::Ping => Message::Ping(Default::default()),
                 Outgoing::Close(code, reason) => {
@@ -237,10 +268,11 @@ impl<S: ClientStream> SocketTask<'_, S> {
             };
             bytes += message.len();
             buffer.resize(bytes);
-            timeout(limits::SOCKET_WRITE_TIMEOUT, self.wire.feed(message)).await.ok()?.ok()?;
+            timeout(limits::SOCKET_WRITE_TIMEOUT, self.websocket.feed(message)).await.ok()?.ok()?;
         }
-        let patience =
+        // A large frame gets one more second for each `BURST_BYTES`.
+        let flush_timeout =
             limits::SOCKET_WRITE_TIMEOUT + Duration::from_secs((bytes / BURST_BYTES) as u64);
-        timeout(patience, self.wire.flush()).await.ok()?.ok().filter(|()| is_open)
+        timeout(flush_timeout, self.websocket.flush()).await.ok()?.ok().filter(|()| is_open)
     }
 }

@@ -1,4 +1,6 @@
-//! One connection's protocol. Its connection's own task drives it.
+//! The protocol of one WebSocket connection, as a state machine: authentication, limits, and the
+//! reasons for closing. It is not an actor: the connection's own task, in `http/socket/task.rs`,
+//! drives it. `states.rs` has the states, and `subsystem.rs` their data, messages and I/O trait.
 
 mod states;
 mod subsystem;

@@ -1,4 +1,6 @@
-//! What a client may say and when, and why its connection ends.
+//! The states of one WebSocket connection. They decide which frames a client may send at each
+//! stage, and when the connection closes. A connection goes from `AwaitingAuth` to `Ready`, both of
+//! which are children of `Connected`, and ends in `Closing`.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,11 +15,11 @@ use crate::market::{
 };
 use crate::model::{Name, Rate, RateLimiter, limits};
 
-// The codes of RFC 6455.
+// WebSocket close codes, from RFC 6455.
 const GOING_AWAY: u16 = 1001;
-const PROTOCOL: u16 = 1002;
-const POLICY: u16 = 1008;
-const TOO_BIG: u16 = 1009;
+const PROTOCOL_ERROR: u16 = 1002;
+const POLICY_VIOLATION: u16 = 1008;
+const MESSAGE_TOO_BIG: u16 = 1009;
 
 type Cx<'a, 'b> = &'a mut Context<'b, SocketProtocol>;
 
@@ -31,8 +33,9 @@ impl Subsystem for SocketProtocol {
 }
 
 impl SocketProtocol {
-    fn answer(&self, receipt: PageReceipt, result: Result<(), FrameError>) {
-        Outgoing::answer(receipt.reference, result)
+    /// Sends the `ok` or `error` frame for a client's frame, if it needs one.
+    fn answer(&self, context: PageReceipt, result: Result<(), FrameError>) {
+        Outgoing::answer(context.reference, result)
             .into_iter()
             .for_each(|frame| self.line.send(frame));
     }
@@ -42,6 +45,7 @@ fn close(code: u16, reason: &'static str) -> Outcome<SocketProtocol> {
     goto(Closing(code, reason))
 }
 
+/// Handles what is the same before and after authentication: bad frames, a slow reader and a stop.
 #[derive(Debug, Default)]
 pub(super) struct Connected;
 
@@ -50,15 +54,18 @@ impl State<SocketProtocol> for Connected {
 
     fn handle(&mut self, event: Event<ProtocolMessage>, cx: Cx) -> Outcome<SocketProtocol> {
         match event {
-            Message(ProtocolMessage::Frame(Err(fault), receipt)) => {
-                cx.subsystem.answer(receipt, Err(fault))
+            Message(ProtocolMessage::Frame(Err(error), context)) => {
+                cx.subsystem.answer(context, Err(error))
             }
-            Message(ProtocolMessage::Unreadable(fault)) => {
-                let code = if fault.code == ErrorCode::Limit { TOO_BIG } else { PROTOCOL };
-                cx.subsystem.answer(PageReceipt::default(), Err(fault));
+            Message(ProtocolMessage::Unreadable(error)) => {
+                let code =
+                    if error.code == ErrorCode::Limit { MESSAGE_TOO_BIG } else { PROTOCOL_ERROR };
+                cx.subsystem.answer(PageReceipt::default(), Err(error));
                 return close(code, "a frame cannot be read");
             }
-            Message(ProtocolMessage::Overflowed) => return close(POLICY, "it reads too slowly"),
+            Message(ProtocolMessage::Overflowed) => {
+                return close(POLICY_VIOLATION, "it reads too slowly");
+            }
             Message(ProtocolMessage::Pong) => {}
             Stop => return close(GOING_AWAY, "the node is stopping"),
             other => return Parent(other),
@@ -67,7 +74,9 @@ impl State<SocketProtocol> for Connected {
     }
 }
 
-/// With the frame that is being looked into. One that is no `auth` asks to be anonymous.
+/// The client has not authenticated yet. The field holds the frame whose credential is being
+/// checked. A frame other than `auth` asks for an anonymous identity, and is carried out afterwards
+/// if the node allows that.
 #[derive(Debug, Default)]
 pub(super) struct AwaitingAuth(Option<(ClientCommand, PageReceipt)>);
 
@@ -76,61 +85,66 @@ impl State<SocketProtocol> for AwaitingAuth {
 
     fn enter(&mut self, cx: Cx) {
         cx.timeout(limits::SOCKET_AUTH_TIMEOUT);
-        if let Some(admission) = cx.subsystem.admission.take() {
-            cx.raise(ProtocolMessage::Admitted(Ok(admission)));
+        if let Some(authenticated) = cx.subsystem.admission.take() {
+            cx.raise(ProtocolMessage::Admitted(Ok(authenticated)));
         }
     }
 
     fn handle(&mut self, event: Event<ProtocolMessage>, cx: Cx) -> Outcome<SocketProtocol> {
         match event {
-            Message(ProtocolMessage::Frame(Ok(mut command), receipt)) => {
+            Message(ProtocolMessage::Frame(Ok(mut command), context)) => {
                 cx.subsystem.venue.admit(if let ClientCommand::Auth(token) = &mut command {
                     token.take()
                 } else {
                     None
                 });
-                self.0 = Some((command, receipt));
+                self.0 = Some((command, context));
             }
-            Message(ProtocolMessage::Admitted(Err(fault))) => {
-                cx.subsystem.answer(self.0.take().map(|it| it.1).unwrap_or_default(), Err(fault))
+            Message(ProtocolMessage::Admitted(Err(error))) => {
+                cx.subsystem.answer(self.0.take().map(|it| it.1).unwrap_or_default(), Err(error))
             }
-            Message(ProtocolMessage::Admitted(Ok(AuthResult { pass, token }))) => {
-                let mut greeting = json!({ "identity": pass.identity.name() });
-                token.into_iter().for_each(|token| greeting["token"] = json!(token));
-                cx.subsystem.line.send(Outgoing::Text(frame("ready", greeting)));
+            Message(ProtocolMessage::Admitted(Ok(AuthResult { pass: grant, token }))) => {
+                let mut ready = json!({ "identity": grant.identity.name() });
+                token.into_iter().for_each(|token| ready["token"] = json!(token));
+                cx.subsystem.line.send(Outgoing::Text(frame("ready", ready)));
                 match self.0.take() {
-                    Some((ClientCommand::Auth(_), receipt)) => cx.subsystem.answer(receipt, Ok(())),
-                    Some((command, receipt)) => {
-                        cx.raise(ProtocolMessage::Frame(Ok(command), receipt))
+                    Some((ClientCommand::Auth(_), context)) => cx.subsystem.answer(context, Ok(())),
+                    Some((command, context)) => {
+                        cx.raise(ProtocolMessage::Frame(Ok(command), context))
                     }
                     None => {}
                 }
-                let member = MarketClient {
+                let client = MarketClient {
                     number: cx.subsystem.number,
-                    pass,
+                    pass: grant,
                     line: cx.subsystem.line.clone(),
                 }
                 .into();
                 return goto(Ready {
-                    member,
+                    client,
                     topics: BTreeSet::new(),
-                    heard: cx.now(),
-                    pinged: cx.now(),
+                    last_heard: cx.now(),
+                    last_pinged: cx.now(),
                     frames: RateLimiter::default(),
                 });
             }
-            Timeout => return close(POLICY, "it did not prove who it is in time"),
+            Timeout => return close(POLICY_VIOLATION, "it did not prove who it is in time"),
             other => return Parent(other),
         }
         Handled
     }
 }
 
+/// The client has authenticated. Its grant is checked again on every event, including a periodic
+/// timeout.
 pub(super) struct Ready {
-    member: Arc<MarketClient>,
+    client: Arc<MarketClient>,
+    /// The topics that the client follows.
     topics: BTreeSet<Name>,
-    heard: Duration,
-    pinged: Duration,
+    /// When the client last sent any frame, on the monotonic clock.
+    last_heard: Duration,
+    /// When the client was last pinged, on the same clock.
+    last_pinged: Duration,
     /// Counts the client's frames against the `socket_rate` setting.
     frames: RateLimiter,
 }
@@ -142,27 +156,28 @@ impl std::fmt::Debug for Ready {
 }
 
 impl Ready {
+    /// Counts one frame, and returns true if it exceeds the rate limit.
     fn is_over_rate(&mut self, cx: Cx) -> bool {
         let rate =
             cx.subsystem.rate.map(|frames| Rate::with_one_second_burst(limits::SECOND / frames));
         rate.is_some_and(|rate| self.frames.try_charge(rate, cx.now()).is_err())
     }
 
-    fn obey(&mut self, command: ClientCommand, receipt: PageReceipt, client: &SocketProtocol) {
+    fn execute(&mut self, command: ClientCommand, context: PageReceipt, protocol: &SocketProtocol) {
         match command {
-            ClientCommand::Market(order) => client.venue.order(
+            ClientCommand::Market(command) => protocol.venue.order(
                 Requester {
-                    member: self.member.clone(),
-                    reference: receipt.reference,
-                    _room: receipt.room,
+                    member: self.client.clone(),
+                    reference: context.reference,
+                    _room: context.room,
                 },
-                order,
+                command,
             ),
             ClientCommand::Follow { topic, .. }
                 if self.topics.len() >= limits::SOCKET_TOPICS && !self.topics.contains(&topic) =>
             {
-                client.answer(
-                    receipt,
+                protocol.answer(
+                    context,
                     Err(FrameError::new(
                         ErrorCode::Limit,
                         format!("a connection follows at most {} topics", limits::SOCKET_TOPICS),
@@ -171,18 +186,18 @@ impl Ready {
             }
             ClientCommand::Follow { topic, from, raw } => {
                 self.topics.insert(topic.clone());
-                client.venue.follow(&self.member.pass, topic, from, raw, receipt.reference);
+                protocol.venue.follow(&self.client.pass, topic, from, raw, context.reference);
             }
             ClientCommand::Unfollow(topic) => {
                 self.topics.remove(&topic);
-                client.venue.unfollow(&topic);
-                client.answer(receipt, Ok(()));
+                protocol.venue.unfollow(&topic);
+                protocol.answer(context, Ok(()));
             }
-            ClientCommand::Auth(_) => client.answer(
-                receipt,
+            ClientCommand::Auth(_) => protocol.answer(
+                context,
                 Err(FrameError::of(
                     ErrorCode::Conflict,
-                    "this connection has its identity; open another",
+                    "this connection has already authenticated; open another to change identity",
                 )),
             ),
         }
@@ -198,52 +213,54 @@ impl State<SocketProtocol> for Ready {
 
     fn exit(&mut self, cx: Cx) {
         self.topics.iter().for_each(|topic| cx.subsystem.venue.unfollow(topic));
-        cx.subsystem.venue.leave(self.member.number);
+        cx.subsystem.venue.leave(self.client.number);
     }
 
     fn handle(&mut self, event: Event<ProtocolMessage>, cx: Cx) -> Outcome<SocketProtocol> {
-        let standing = cx.subsystem.venue.standing(&self.member.pass);
+        let grant_status = cx.subsystem.venue.standing(&self.client.pass);
         if let Message(ProtocolMessage::Frame(..) | ProtocolMessage::Pong) = event {
-            self.heard = cx.now();
+            self.last_heard = cx.now();
         }
         match event {
-            _ if standing == GrantStatus::Ended => {
-                return close(POLICY, "its credential has expired or been revoked");
+            _ if grant_status == GrantStatus::Ended => {
+                return close(POLICY_VIOLATION, "its credential has expired or been revoked");
             }
-            Message(ProtocolMessage::Frame(_, receipt)) if self.is_over_rate(cx) => {
+            Message(ProtocolMessage::Frame(_, context)) if self.is_over_rate(cx) => {
                 cx.subsystem.answer(
-                    receipt,
+                    context,
                     Err(FrameError::of(
                         ErrorCode::Limit,
                         "this connection is over its rate of frames",
                     )),
                 );
             }
-            Message(ProtocolMessage::Frame(Ok(_), receipt)) if standing == GrantStatus::Unsure => {
+            Message(ProtocolMessage::Frame(Ok(_), context))
+                if grant_status == GrantStatus::Unsure =>
+            {
                 cx.subsystem.answer(
-                    receipt,
+                    context,
                     Err(FrameError::of(
                         ErrorCode::Unavailable,
                         "this node has no leader to confirm credentials with; try again",
                     )),
                 );
             }
-            Message(ProtocolMessage::Frame(Ok(command), receipt)) => {
-                self.obey(command, receipt, cx.subsystem)
+            Message(ProtocolMessage::Frame(Ok(command), context)) => {
+                self.execute(command, context, cx.subsystem)
             }
-            Message(ProtocolMessage::Unfollowed(topic, fault, receipt)) => {
+            Message(ProtocolMessage::Unfollowed(topic, error, context)) => {
                 self.topics.remove(&topic);
                 cx.subsystem.answer(
-                    receipt,
-                    Err(FrameError { channel: Some(format!("topic/{topic}")), ..fault }),
+                    context,
+                    Err(FrameError { channel: Some(format!("topic/{topic}")), ..error }),
                 );
             }
-            Timeout if cx.now() >= self.heard + limits::SOCKET_IDLE_TIMEOUT => {
-                return close(POLICY, "it has been silent for too long");
+            Timeout if cx.now() >= self.last_heard + limits::SOCKET_IDLE_TIMEOUT => {
+                return close(POLICY_VIOLATION, "it has been silent for too long");
             }
             Timeout => {
-                if cx.now() >= self.pinged + limits::SOCKET_IDLE_TIMEOUT / 3 {
-                    self.pinged = cx.now();
+                if cx.now() >= self.last_pinged + limits::SOCKET_IDLE_TIMEOUT / 3 {
+                    self.last_pinged = cx.now();
                     cx.subsystem.line.send(Outgoing::Ping);
                 }
                 cx.timeout(limits::SOCKET_CREDENTIAL_CHECK_INTERVAL);
@@ -254,6 +271,7 @@ impl State<SocketProtocol> for Ready {
     }
 }
 
+/// Sends a close frame with this code and reason, and ignores all further messages.
 #[derive(Debug)]
 pub(super) struct Closing(u16, &'static str);
 

@@ -1,4 +1,5 @@
-//! The socket protocol subsystem's data, its messages, and the trait through which its states do I/O.
+//! The data and messages of one WebSocket connection's state machine, and the trait through which
+//! its states do I/O. `http/socket/services.rs` implements that trait.
 
 use std::sync::Arc;
 
@@ -11,30 +12,42 @@ use super::super::{
 use crate::model::{Name, Offset, Secret};
 
 pub(crate) struct SocketProtocol {
+    /// The connection's id, which is unique on this node.
     pub(crate) number: u64,
+    /// Queues frames for the client.
     pub(crate) line: Arc<dyn FrameSink>,
     pub(crate) venue: Box<dyn ProtocolIo>,
-    /// The most frames a second, and at once.
+    /// The most frames a second from the client, which is also the largest burst. `None` is no
+    /// limit.
     pub(crate) rate: Option<u32>,
-    /// What the handshake has proved.
+    /// Set if the WebSocket handshake had a valid credential. The first state takes it.
     pub(crate) admission: Option<AuthResult>,
 }
 
 #[derive(Debug)]
 pub(crate) enum ProtocolMessage {
+    /// The client has sent a frame, which may be invalid.
     Frame(Result<ClientCommand, FrameError>, PageReceipt),
+    /// The result of [`ProtocolIo::admit`].
     Admitted(Result<AuthResult, FrameError>),
-    /// Following a topic has come to an end by itself.
+    /// Following this topic has failed, for example because the client may no longer read it.
     Unfollowed(Name, FrameError, PageReceipt),
+    /// The client has sent a control frame, such as a pong, and so is still alive.
     Pong,
-    /// The rest end the connection.
+    /// The client reads too slowly, so its queue of outgoing frames has overflowed. This closes the
+    /// connection.
     Overflowed,
+    /// A frame is too large to read, or breaks the WebSocket protocol. This closes the connection.
     Unreadable(FrameError),
 }
 
+/// What accompanies a client's frame until the frame has been answered.
 #[derive(Default)]
 pub(crate) struct PageReceipt {
+    /// The frame's `ref`, which the answer repeats.
     pub(crate) reference: FrameRef,
+    /// One of the connection's `SOCKET_IN_FLIGHT` permits. The connection is not read while all of
+    /// them are taken.
     pub(crate) room: Option<OwnedSemaphorePermit>,
 }
 
@@ -44,18 +57,24 @@ impl std::fmt::Debug for PageReceipt {
     }
 }
 
-/// The rest of the node. A call only enqueues, or looks at memory.
+/// What a connection's states need from the rest of the node. No call waits: each one queues work,
+/// or reads memory.
 #[cfg_attr(test, mockall::automock)]
 pub(crate) trait ProtocolIo: Send {
-    /// Answers `Admitted`, and until then no frame comes.
+    /// Checks a credential, or asks for an anonymous identity if there is none. The result comes as
+    /// `Authenticated`, and no further frame is delivered before it.
     fn admit(&self, token: Option<Secret>);
-    fn standing(&self, pass: &SocketGrant) -> GrantStatus;
-    fn order(&self, asker: Requester, order: MarketCommand);
-    fn leave(&self, member: u64);
-    /// Sends `ok` and the events, or answers `Unfollowed`. It replaces an earlier call for that topic.
+    /// Whether `grant` is still valid.
+    fn standing(&self, grant: &SocketGrant) -> GrantStatus;
+    /// Passes a command to the market, which answers the client directly.
+    fn order(&self, requester: Requester, command: MarketCommand);
+    /// Tells the market that this client has gone.
+    fn leave(&self, client_id: u64);
+    /// Sends the client `ok`, and then the topic's events. A failure comes back as `FollowFailed`.
+    /// The call replaces an earlier one for the same topic.
     fn follow(
         &self,
-        pass: &SocketGrant,
+        grant: &SocketGrant,
         topic: Name,
         from: Option<Offset>,
         raw: bool,

@@ -1,3 +1,6 @@
+//! Tests the states of one WebSocket connection against a mock of their I/O. The scenarios' traces
+//! are compared with the files in `snapshots/`.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,57 +17,65 @@ crate::scenarios::scenarios!(
     one_that_says_nothing_is_closed
 );
 
+/// A new connection that may send two frames a second, and the grant status that its mock reports.
 fn connected() -> (Rig<SocketProtocol>, Arc<Mutex<GrantStatus>>) {
-    let (mut venue, trace, standing) =
-        (MockProtocolIo::new(), Trace::new(), Arc::new(Mutex::new(GrantStatus::Good)));
-    let ([a, b, c], present) = (std::array::from_fn(|_| trace.clone()), standing.clone());
-    venue.expect_admit().returning(move |token| a.note(format!("admit {token:?}")));
-    venue.expect_order().returning(move |_, order| b.note(format!("{order:?}")));
-    venue.expect_leave().returning(move |_| c.note("leave"));
-    venue.expect_standing().returning(move |_| *present.lock());
+    let mut io = MockProtocolIo::new();
+    let trace = Trace::new();
+    let grant_status = Arc::new(Mutex::new(GrantStatus::Good));
+    let [auth_trace, command_trace, leave_trace] = std::array::from_fn(|_| trace.clone());
+    let reported_status = grant_status.clone();
+    io.expect_admit().returning(move |token| auth_trace.note(format!("admit {token:?}")));
+    io.expect_order().returning(move |_, command| command_trace.note(format!("{command:?}")));
+    io.expect_leave().returning(move |_| leave_trace.note("leave"));
+    io.expect_standing().returning(move |_| *reported_status.lock());
     (
         Rig::with_trace(
             SocketProtocol {
                 number: 1,
                 line: line("it", &trace),
-                venue: Box::new(venue),
+                venue: Box::new(io),
                 rate: Some(2),
                 admission: None,
             },
             trace,
         ),
-        standing,
+        grant_status,
     )
 }
 
-fn said(text: &str) -> ProtocolMessage {
+/// The message for a text frame from the client.
+fn client_frame(text: &str) -> ProtocolMessage {
     let (reference, command) = parse(text);
     ProtocolMessage::Frame(command, PageReceipt { reference, room: None })
 }
 
-fn admitted() -> ProtocolMessage {
+fn authenticated() -> ProtocolMessage {
     ProtocolMessage::Admitted(Ok(AuthResult { pass: pass("ann", None), token: None }))
 }
 
 const SUBSCRIBE: &str = r#"{"op":"subscribe","channel":"request/*"}"#;
 
 fn a_wrong_token_can_be_followed_by_a_right_one_until_that_is_revoked() -> Trace {
-    let ((mut rig, standing), auth) = (connected(), r#"{"op":"auth","token":"secret","ref":1}"#);
-    rig.send(said(auth))
+    let (mut rig, grant_status) = connected();
+    let auth = r#"{"op":"auth","token":"secret","ref":1}"#;
+    rig.send(client_frame(auth))
         .send(ProtocolMessage::Admitted(Err(FrameError::of(ErrorCode::Unauthorized, "no"))))
-        .send(said(auth))
-        .send(admitted());
-    *standing.lock() = GrantStatus::Unsure;
-    rig.send(said(SUBSCRIBE));
-    *standing.lock() = GrantStatus::Ended;
+        .send(client_frame(auth))
+        .send(authenticated());
+    *grant_status.lock() = GrantStatus::Unsure;
+    rig.send(client_frame(SUBSCRIBE));
+    *grant_status.lock() = GrantStatus::Ended;
     rig.advance(Duration::from_secs(1)).dispatch(Event::Stop).trace()
 }
 
 fn a_first_frame_that_is_no_auth_asks_to_be_anonymous_and_has_a_rate() -> Trace {
     let (mut rig, _) = connected();
-    rig.send(said(SUBSCRIBE)).send(admitted()).send(said("{")).send(said(SUBSCRIBE));
+    rig.send(client_frame(SUBSCRIBE))
+        .send(authenticated())
+        .send(client_frame("{"))
+        .send(client_frame(SUBSCRIBE));
     rig.advance(Duration::from_millis(500))
-        .send(said(SUBSCRIBE))
+        .send(client_frame(SUBSCRIBE))
         .send(ProtocolMessage::Overflowed)
         .trace()
 }
@@ -74,9 +85,9 @@ fn one_that_says_nothing_is_closed() -> Trace {
 }
 
 #[test]
-fn one_that_answers_no_ping_is_closed() {
+fn a_client_that_answers_no_ping_is_disconnected() {
     let (mut rig, _) = connected();
-    rig.send(admitted())
+    rig.send(authenticated())
         .advance(Duration::from_secs(89))
         .send(ProtocolMessage::Pong)
         .advance(Duration::from_secs(89));

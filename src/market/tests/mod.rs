@@ -1,3 +1,5 @@
+//! The market's tests, and the helpers that they share with the tests in `protocol/`.
+
 pub(crate) mod scenarios;
 mod stores;
 
@@ -9,23 +11,25 @@ use super::identity::SocketIdentity;
 use super::{MockFrameSink, Outgoing, SocketGrant};
 use crate::model::Timestamp;
 
+/// The grant of the user `name`. With `subjects`, it allows only those patterns.
 pub(super) fn pass(name: &str, subjects: Option<&[String]>) -> SocketGrant {
     SocketGrant::new(SocketIdentity::new(1, name), subjects)
 }
 
-/// A connection that notes what it is sent.
+/// A mock connection that writes each frame that it is sent to `trace`.
 pub(super) fn line(name: &'static str, trace: &Trace) -> Arc<MockFrameSink> {
-    let (mut line, trace) = (MockFrameSink::new(), trace.clone());
-    line.expect_send().returning(move |frame| {
+    let mut sink = MockFrameSink::new();
+    let trace = trace.clone();
+    sink.expect_send().returning(move |frame| {
         let text = match frame {
             Outgoing::Text(text) => text,
-            Outgoing::Record(record, is_old) => record.frame(is_old, Timestamp(0)).unwrap(),
-            Outgoing::Cached(all) => {
-                format!("cached {:?}", Vec::from_iter(all.iter().flat_map(|it| it.upgrade())))
+            Outgoing::Record(record, cached) => record.frame(cached, Timestamp(0)).unwrap(),
+            Outgoing::Cached(records) => {
+                format!("cached {:?}", Vec::from_iter(records.iter().flat_map(|it| it.upgrade())))
             }
             other => format!("{other:?}"),
         };
         trace.note(format!("to {name}: {text}"));
     });
-    line.into()
+    sink.into()
 }

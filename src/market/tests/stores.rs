@@ -1,4 +1,5 @@
-//! One suite for both stores.
+//! Runs the same checks of the `MarketStore` contract against the in-memory store and the Redis
+//! store.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -16,13 +17,13 @@ use crate::model::{ClusterId, Timestamp};
 use crate::redis_server::RedisServer;
 use crate::redis_server::process::Redis;
 
-/// `lasts` is how long it holds its id.
+/// A request, or an offer if `supplier` is given. It reserves its request id for `lifetime`.
 fn record(
     request: &str,
     supplier: Option<&str>,
     buyer: &str,
     version: u64,
-    lasts: Duration,
+    lifetime: Duration,
 ) -> Arc<MarketRecord> {
     Arc::new(MarketRecord {
         request: request.into(),
@@ -31,15 +32,16 @@ fn record(
         buyer: SocketIdentity::new(1, buyer),
         sender: SocketIdentity::new(1, supplier.unwrap_or(buyer)),
         version,
-        expires: Timestamp::from(SystemTime::now() + lasts - crate::model::limits::ID_GRACE),
+        expires: Timestamp::from(SystemTime::now() + lifetime - crate::model::limits::ID_GRACE),
         data: RawValue::from_string("[ 1.0 ]".into()).unwrap(),
     })
 }
 
 const LONG: Duration = Duration::from_secs(600);
 
-/// It leaves three records under `r`, and one under `r2`.
-async fn suite(store: Arc<dyn MarketStore>) {
+/// Checks versions, the reservation of ids, and expiry. It leaves three records with the request id
+/// `r`, and one with `r2`.
+async fn check_store(store: Arc<dyn MarketStore>) {
     let put = async |record| store.clone().put(record).await.unwrap();
     let versions = async |id: &str| {
         let mut all =
@@ -79,7 +81,7 @@ async fn suite(store: Arc<dyn MarketStore>) {
 
 #[tokio::test]
 async fn in_memory() {
-    suite(MemoryStore::new(System::new().clock(), None)).await;
+    check_store(MemoryStore::new(System::new().clock(), None)).await;
 }
 
 #[tokio::test]
@@ -91,20 +93,20 @@ async fn in_redis() {
         System::new().clock(),
         || Some(ClusterId(1)),
     ));
-    suite(store.clone()).await;
-    // Each id has its holder and its set too.
+    check_store(store.clone()).await;
+    // Wait until only the four records are left, with the `holder` and `all` keys of their two ids.
     while redis.command("DBSIZE").await.unwrap() != redis::Value::Int(4 + 2 * 2) {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
-    let (told, mut heard) = tokio::sync::mpsc::unbounded_channel();
-    let follower = move |records: Vec<Arc<MarketRecord>>, are_old| {
-        records.iter().for_each(|it| told.send((it.version, are_old)).unwrap());
+    let (sender, mut received) = tokio::sync::mpsc::unbounded_channel();
+    let sink = move |records: Vec<Arc<MarketRecord>>, cached| {
+        records.iter().for_each(|it| sender.send((it.version, cached)).unwrap());
         async {}.boxed()
     };
-    let _running = tokio::spawn(store.clone().run(Arc::new(follower)));
+    let _running = tokio::spawn(store.clone().run(Arc::new(sink)));
     for _ in 0..4 {
-        assert!(heard.recv().await.unwrap().1);
+        assert!(received.recv().await.unwrap().1);
     }
     store.put(record("r3", None, "buyer", 10, LONG)).await.unwrap();
-    assert_eq!(heard.recv().await, Some((10, false)));
+    assert_eq!(received.recv().await, Some((10, false)));
 }
