@@ -1,4 +1,6 @@
-//! A buyer and a supplier: `cargo run --example market`. It starts a node of its own for them.
+//! Shows the market, in which WebSocket clients exchange short-lived requests and offers. A buyer
+//! asks for a hotel room, and a supplier answers with a price. The example starts its own node:
+//! `cargo run --example market`.
 
 use std::error::Error;
 use std::net::SocketAddr;
@@ -21,7 +23,7 @@ impl Socket {
         )
         .await?;
         let mut socket = Socket(stream);
-        // With a "token" here, it would not be anonymous.
+        // An `auth` frame without a "token" makes the client anonymous.
         socket.send(json!({ "op": "auth" })).await?;
         Ok(socket)
     }
@@ -30,7 +32,8 @@ impl Socket {
         Ok(self.0.send(frame.to_string().into()).await?)
     }
 
-    async fn message(&mut self) -> Result<Value> {
+    /// Waits for the next request or offer, and skips other frames. An `error` frame is an error.
+    async fn next_message(&mut self) -> Result<Value> {
         loop {
             let frame: Value =
                 serde_json::from_slice(&self.0.next().await.ok_or("closed")??.into_data())
@@ -44,24 +47,24 @@ impl Socket {
     }
 }
 
+/// Answers every request for a hotel with an offer. Returns only if it fails.
 async fn supplier(mut socket: Socket) -> Result {
     socket.send(json!({ "op": "subscribe", "channel": "request/hotels/*" })).await?;
     loop {
-        let request = socket.message().await?;
-        let (id, nights) = (
-            request["id"].as_str().unwrap_or_default(),
-            request["data"]["nights"].as_f64().unwrap_or(1.0),
-        );
+        let request = socket.next_message().await?;
+        let id = request["id"].as_str().unwrap_or_default();
+        let nights = request["data"]["nights"].as_f64().unwrap_or(1.0);
         socket.send(json!({ "op": "publish", "channel": format!("offer/{id}"), "id": "double", "ttl": "5m", "data": { "price": nights * 90.0 } })).await?;
     }
 }
 
+/// Publishes the same request twice, and prints the offer that it gets each time.
 async fn buyer(mut socket: Socket) -> Result {
     let id = format!("{:032x}", rand::random::<u128>());
-    // The second time it is answered from the cache.
+    // The second request has the same id, so the node answers it with the cached offer.
     for cached in [false, true] {
         socket.send(json!({ "op": "publish", "channel": "request/hotels/paris", "id": id, "ttl": "60s", "data": { "nights": 2 } })).await?;
-        let offer = socket.message().await?;
+        let offer = socket.next_message().await?;
         println!("{} from {}, cached: {}", offer["data"], offer["sender"], offer["cached"]);
         assert_eq!(offer["cached"], cached);
     }
@@ -72,7 +75,7 @@ async fn buyer(mut socket: Socket) -> Result {
 async fn main() -> Result {
     let node =
         Node::start(Config::in_memory().listen("127.0.0.1:0".parse()?).allow_anonymous()).await?;
-    let address = node.address().ok_or("it does not listen")?;
+    let address = node.address().ok_or("the node has no HTTP port")?;
     tokio::select! {
         failed = supplier(Socket::open(address).await?) => failed?,
         done = buyer(Socket::open(address).await?) => done?,

@@ -1,5 +1,6 @@
-//! Each parser of our own, as a function that takes any bytes and must not panic. They are the
-//! fuzz targets in fuzz/, whose seeds are also mutated by the test below.
+//! Wraps each of Nightdesk's own parsers in a function that takes arbitrary bytes and must not
+//! panic. The fuzz targets in `fuzz/` call these functions. The test at the end of this file runs
+//! them on mutations of the files in `fuzz/seeds`.
 
 use futures_util::FutureExt;
 use serde_json::json;
@@ -11,7 +12,7 @@ use crate::model::{
 use crate::signatures;
 pub use crate::storage::parsers::{checkpoints, indexes};
 
-/// A segment, and the entries in it.
+/// Parses a log segment and the events in its entries, and applies the entries to a catalog.
 pub fn frames(bytes: &[u8]) {
     let mut catalog = Catalog::default();
     for entry in crate::storage::parsers::entries(bytes) {
@@ -31,7 +32,7 @@ pub fn frames(bytes: &[u8]) {
     }
 }
 
-/// What a peer sends.
+/// Parses what a peer sends over a connection: each payload, as a greeting and as a Raft call.
 pub fn peers(mut bytes: &[u8]) {
     while let Some(Ok(payload)) = crate::network::read_payload(&mut bytes).now_or_never() {
         let _ = serde_json::from_slice::<crate::network::Hello>(&payload);
@@ -39,11 +40,16 @@ pub fn peers(mut bytes: &[u8]) {
     }
 }
 
-/// What a client shows or says: tokens, keys, challenges, cookies and the socket's frames.
+/// Parses text from a client: as a join token, an event id, a WebSocket frame, a user's proof of a
+/// key, a bearer token and a session cookie.
 pub fn tokens(bytes: &[u8]) {
-    let (text, sum) = (String::from_utf8_lossy(bytes), crc32fast::hash(bytes).to_le_bytes());
-    let encoded =
-        base64::Engine::encode(&base64::prelude::BASE64_URL_SAFE_NO_PAD, [bytes, &sum].concat());
+    let text = String::from_utf8_lossy(bytes);
+    let checksum = crc32fast::hash(bytes).to_le_bytes();
+    // Also try the bytes as a join token with a valid checksum, so that parsing goes further.
+    let encoded = base64::Engine::encode(
+        &base64::prelude::BASE64_URL_SAFE_NO_PAD,
+        [bytes, &checksum].concat(),
+    );
     _ = [&*text, &format!("ndj_{encoded}")].map(str::parse::<crate::nodes::JoinToken>);
     _ = (text.parse::<EventId>(), crate::market::protocol::parse(&text));
     crate::users::read_proof(&text);
@@ -53,7 +59,8 @@ pub fn tokens(bytes: &[u8]) {
     }
 }
 
-/// A query, and then lines of `name: value`, before a body.
+/// Runs a request through every provider's signature scheme. The input is a line with the query,
+/// lines of `name: value`, an empty line, and then the body.
 pub fn signatures(bytes: &[u8]) {
     let mut lines = bytes[..bytes.len().min(60_000)].split(|byte| *byte == b'\n');
     let query = lines.next().map(String::from_utf8_lossy);
@@ -64,7 +71,8 @@ pub fn signatures(bytes: &[u8]) {
         record.header(&String::from_utf8_lossy(name), value.get(2..).unwrap_or_default());
     }
     lines.for_each(|line| record.body(line));
-    let (record, now) = (record.view(), Timestamp(1_700_000_000_000));
+    let record = record.view();
+    let now = Timestamp(1_700_000_000_000);
     let kinds =
         ["github", "stripe", "slack", "shopify", "twilio", "zoom", "meta", "standard-webhooks"]
             .map(|kind| json!({ "kind": kind }));
@@ -73,7 +81,7 @@ pub fn signatures(bytes: &[u8]) {
         .chain([json!({ "kind": "hmac", "header": "x-signature", "prefix": "v=" })])
     {
         accept["secrets"] = json!(["whsec_AAAAAAAAAAAAAAAAAAAAAAAA"]);
-        let accept: Accept = serde_json::from_value(accept).expect("these are our own");
+        let accept: Accept = serde_json::from_value(accept).expect("these settings are valid");
         _ = (
             signatures::verify(&accept, "t", &record, now),
             signatures::event_id(&accept, &record),
@@ -85,7 +93,7 @@ pub fn signatures(bytes: &[u8]) {
 
 #[cfg(test)]
 #[test]
-fn no_seed_can_be_bent_into_a_panic() {
+fn no_mutation_of_a_fuzz_seed_causes_a_panic() {
     use rand::{RngExt, SeedableRng};
 
     type Target = (&'static str, fn(&[u8]));
@@ -101,15 +109,16 @@ fn no_seed_can_be_bent_into_a_panic() {
         let seeds =
             std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         for seed in seeds.map(|it| std::fs::read(it.unwrap().path()).unwrap()) {
-            let mut luck = rand::rngs::SmallRng::seed_from_u64(seed.len() as u64);
+            let mut rng = rand::rngs::SmallRng::seed_from_u64(seed.len() as u64);
             for changes in (0..150).map(|round| round % 4) {
                 let mut bytes = seed.clone();
                 for _ in 0..changes {
-                    let (at, len) = (luck.random_range(..=bytes.len()), luck.random_range(1..=8));
-                    let new =
-                        vec![[0, 0xff, b'9', luck.random()][luck.random_range(..4usize)]; len];
+                    let at = rng.random_range(..=bytes.len());
+                    let len = rng.random_range(1..=8);
+                    // Insert the new bytes, or overwrite with them, or replace the whole tail.
+                    let new = vec![[0, 0xff, b'9', rng.random()][rng.random_range(..4usize)]; len];
                     bytes.splice(
-                        at..[at, at + len, at + len, usize::MAX][luck.random_range(..4usize)]
+                        at..[at, at + len, at + len, usize::MAX][rng.random_range(..4usize)]
                             .min(bytes.len()),
                         new,
                     );

@@ -1,10 +1,13 @@
-//! Tests of states tell scenarios. Each is kept as a snapshot, and together they draw the charts.
+//! Support for scenario tests. A scenario is a function that drives a subsystem's states and
+//! returns the trace of what they did. Each trace is compared with an insta snapshot, and together
+//! the traces generate the charts in `docs/statecharts.md`.
 
 use std::fmt::Write;
 
 use nightdesk_states::{Chart, Trace};
 
-/// Makes a test of each function, which returns a trace, and `traces` to give them all.
+/// Defines a snapshot test for each of the named scenarios, and a function `traces` that runs them
+/// all for the charts.
 macro_rules! scenarios {
     ($($name:ident),+ $(,)?) => {
         pub(crate) fn traces() -> Vec<nightdesk_states::Trace> {
@@ -23,7 +26,7 @@ macro_rules! scenarios {
 }
 pub(crate) use scenarios;
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/statecharts.md");
+const CHARTS_PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/statecharts.md");
 const INTRODUCTION: &str = "# Statecharts
 
 Each subsystem's states, and the transitions that its tests take. An arrow from a state that has children can be
@@ -31,7 +34,7 @@ taken from any of them. A test fails when this page is stale; `UPDATE_CHARTS=1 c
 ";
 
 #[test]
-fn the_charts_are_those_of_the_scenarios() {
+fn the_charts_in_the_docs_match_the_scenarios() {
     let subsystems: [(&str, Vec<Trace>); _] = [
         ("storage", crate::storage::tests::states::traces()),
         ("network", crate::network::tests::traces()),
@@ -57,10 +60,10 @@ fn the_charts_are_those_of_the_scenarios() {
         write!(page, "\n## {name}\n\n```mermaid\n{}```\n", Chart::from_iter(traces)).unwrap();
     }
     if std::env::var_os("UPDATE_CHARTS").is_some() {
-        std::fs::write(PAGE, &page).unwrap();
+        std::fs::write(CHARTS_PATH, &page).unwrap();
     }
     assert_eq!(
-        std::fs::read_to_string(PAGE).unwrap(),
+        std::fs::read_to_string(CHARTS_PATH).unwrap(),
         page,
         "run `UPDATE_CHARTS=1 cargo test charts`"
     );

@@ -1,4 +1,5 @@
 //! Starts and stops a whole node. `Node::assemble` shows the order in which its subsystems start.
+//! They run in a [`System`], the supervisor that stops them in the reverse order.
 
 use std::net::SocketAddr;
 
@@ -15,7 +16,8 @@ use crate::storage::Storage;
 use crate::topics::Topics;
 use crate::{fleet, network, nodes, storage, topics};
 
-/// A running node. Dropping it asks its [`System`] to stop; [`stop`](Self::stop) also waits.
+/// A running node. Dropping it asks its [`System`] to stop. [`stop`](Self::stop) does that and also
+/// waits for the stop to finish.
 pub struct Node {
     system: System,
     network: Network,
@@ -26,20 +28,20 @@ pub struct Node {
 }
 
 impl Node {
-    /// Starts a node in a System of its own. One that is alone takes events when this returns. One
-    /// of several holds them until there is a leader.
+    /// Starts a node in a new System. A single node accepts events as soon as this returns. A node
+    /// in a larger cluster makes events wait until there is a leader.
     ///
-    /// If it fails, the port and the folder have been let go.
+    /// If the start fails, the node's ports and data folder have been released.
     pub async fn start(config: Config) -> Result<Node, Error> {
         Node::start_in(&System::new(), config).await
     }
 
-    /// Starts a node's subsystems in a System of yours. They stop after the actors that you start
-    /// later, and before those that you have started already.
+    /// Starts a node's subsystems in an existing System. They stop after the actors that you start
+    /// later, and before the actors that you have already started.
     ///
-    /// If it fails, `system` has been stopped.
+    /// If the start fails, `system` has been stopped.
     pub async fn start_in(system: &System, config: Config) -> Result<Node, Error> {
-        // A start that is abandoned halfway leaves nothing running either.
+        // If the caller drops this future halfway, the guard stops whatever has started.
         let mut guard = StopOnDrop(Some(system));
         match Box::pin(Node::assemble(system, config)).await {
             Ok(node) => {
@@ -51,7 +53,7 @@ impl Node {
     }
 
     async fn assemble(system: &System, mut config: Config) -> Result<Node, Error> {
-        // Everything that can be refused comes before the first change to a file.
+        // Validate the settings and bind the ports first, so that a refused start changes no file.
         config.check()?;
         let redis = match &config.redis {
             Some(url) => Some(RedisServer::connect(url).await?),
@@ -74,52 +76,59 @@ impl Node {
         let endpoint = None;
 
         if system.is_stopping() {
-            return Err(Error::new(ErrorKind::Failed, "the node was stopped as it started"));
+            return Err(Error::new(
+                ErrorKind::Failed,
+                "the node was stopped while it was starting",
+            ));
         }
         Ok(Node { system: system.clone(), network, nodes, topics, endpoint })
     }
 
-    /// The address of the HTTP port, if there is one. If port 0 was asked for, this has the real port.
+    /// The address of the HTTP port, if there is one. If port 0 was requested, this has the port
+    /// that was assigned.
     pub fn address(&self) -> Option<SocketAddr> {
         self.endpoint.as_ref().map(|(address, _)| *address)
     }
 
-    /// The same address with its scheme, such as `http://127.0.0.1:7410`.
+    /// The URL of the HTTP port, if there is one, such as `http://127.0.0.1:7410`.
     pub fn url(&self) -> Option<&str> {
         self.endpoint.as_ref().map(|(_, url)| url.as_str())
     }
 
-    /// The handle to its topics.
+    /// The handle for creating topics, and for publishing and reading events.
     pub fn topics(&self) -> Topics {
         self.topics.clone()
     }
 
-    /// The handle to its cluster, which says who leads.
+    /// The handle to the node's cluster, which tells which node is the leader.
     pub fn nodes(&self) -> Nodes {
         self.nodes.clone()
     }
 
-    /// The handle to its connections to peers.
+    /// The handle to the node's connections to its peers.
     pub fn network(&self) -> Network {
         self.network.clone()
     }
 
-    /// The handle to its storage.
+    /// The handle to the node's storage.
     pub fn storage(&self) -> Storage {
         self.nodes.storage.clone()
     }
 
-    /// Its System. An actor that you start there stops before the node's own do.
+    /// The System that the node runs in. An actor that you start there stops before the node's own
+    /// actors do.
     pub fn system(&self) -> &System {
         &self.system
     }
 
-    /// Stops its System in order, and returns when the port and the folder have been let go.
+    /// Stops all actors of the node's System in order. Returns once the ports and the data folder
+    /// have been released.
     pub async fn stop(self) -> Result<(), Error> {
         Ok(self.system.stop().await?)
     }
 
-    /// Waits until its System has stopped, as it does by itself after a panic.
+    /// Waits until the node's System has stopped, without asking it to. The System stops by itself
+    /// after a subsystem panics.
     pub async fn stopped(&self) -> Result<(), Error> {
         Ok(self.system.stopped().await?)
     }
@@ -140,6 +149,7 @@ impl std::fmt::Debug for Node {
     }
 }
 
+/// Asks the System to stop when dropped, unless the field has been set to `None`.
 struct StopOnDrop<'a>(Option<&'a System>);
 
 impl Drop for StopOnDrop<'_> {

@@ -1,4 +1,5 @@
-//! What is done to the folder of a node that is stopped.
+//! Operations on the data folder of a stopped node: checking it for damage, restoring a backup into
+//! it, and recovering it after its cluster has lost its quorum for good.
 
 use std::fs::File;
 use std::io::BufReader;
@@ -12,50 +13,55 @@ use crate::model::{Authority, ClusterId, Member, NodeIdentity};
 use crate::storage::{Damage, StorageConfig, StorageError};
 use crate::{consensus, storage};
 
-async fn blocking<T: Send + 'static>(
+async fn run_blocking<T: Send + 'static>(
     job: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
     tokio::task::spawn_blocking(job).await.map_err(|error| Error::new(ErrorKind::Failed, error))?
 }
 
 impl Node {
-    /// Reads every byte of a stopped node's folder, and changes none. `progress` is told how many
-    /// bytes have been read, and of how many.
+    /// Reads every byte of a stopped node's data folder, and returns the damage that it finds.
+    /// Nothing is changed. `progress` is called with the number of bytes read so far, and the
+    /// total.
     pub async fn check(
         config: Config,
         progress: impl FnMut(u64, u64) + Send + 'static,
     ) -> Result<Vec<Damage>, Error> {
-        blocking(move || Ok(storage::check_folder(config.storage.disk, progress)?)).await
+        run_blocking(move || Ok(storage::check_folder(config.storage.disk, progress)?)).await
     }
 
-    /// Makes the empty folder of `config` the only member of a new cluster, which has what the
-    /// backup has. One that is cut or altered is refused before anything is written.
+    /// Restores `backup` into the empty data folder of `config`, as the only member of a new
+    /// cluster. A truncated or altered backup is refused before anything is written. `progress` is
+    /// called with the number of bytes read so far, and the total.
     pub async fn restore(
         config: Config,
         backup: impl Into<PathBuf>,
         mut progress: impl FnMut(u64, u64) + Send + 'static,
     ) -> Result<(), Error> {
-        let (path, StorageConfig { disk, entropy, .. }) = (backup.into(), config.storage.clone());
+        let path = backup.into();
+        let StorageConfig { disk, entropy, .. } = config.storage.clone();
         if storage::exists(&*disk) {
             return Err(Error::new(
                 ErrorKind::Conflict,
                 format!(
-                    "{} is a node's folder already; restore into an empty one",
+                    "{} already holds a node's data; restore into an empty folder",
                     disk.describe("")
                 ),
             ));
         }
-        blocking(move || {
-            let unusable =
+        run_blocking(move || {
+            let invalid_backup =
                 |error| Error::new(ErrorKind::Invalid, format!("{}: {error}", path.display()));
-            let open = || File::open(&path).map(BufReader::new).map_err(unusable);
-            let (total, mut done) = (2 * std::fs::metadata(&path).map_err(unusable)?.len(), 0);
-            let mut count = |bytes| {
+            let open = || File::open(&path).map(BufReader::new).map_err(invalid_backup);
+            // The backup is read twice: once to verify it, and once to restore it.
+            let total = 2 * std::fs::metadata(&path).map_err(invalid_backup)?.len();
+            let mut done = 0;
+            let mut report_progress = |bytes| {
                 done += bytes;
                 progress(done, total);
             };
-            storage::verify_backup(open()?, &mut count).map_err(unusable)?;
-            Ok(storage::restore(disk, entropy, open()?, count)?)
+            storage::verify_backup(open()?, &mut report_progress).map_err(invalid_backup)?;
+            Ok(storage::restore(disk, entropy, open()?, report_progress)?)
         })
         .await?;
         let authority = config
@@ -63,34 +69,44 @@ impl Node {
             .secret
             .as_deref()
             .map_or_else(|| Authority::random(&config.storage.entropy), Authority::from_secret);
-        secede(&config, Some(NodeIdentity::new(authority, ClusterId(0), String::new()))).await?;
-        blocking(move || Ok(storage::finish_restore(config.storage.disk)?)).await
+        become_new_cluster(
+            &config,
+            Some(NodeIdentity::new(authority, ClusterId(0), String::new())),
+        )
+        .await?;
+        run_blocking(move || Ok(storage::finish_restore(config.storage.disk)?)).await
     }
 
-    /// Makes the stopped node of `config` the only member of a new cluster, which has its data.
+    /// Makes the stopped node of `config` the only member of a new cluster, which starts with that
+    /// node's data.
     ///
-    /// Whatever the old cluster acknowledged and this node had not received is lost, and so is what
-    /// follows damage in the end of its log. Other nodes set their logs aside when they next start,
-    /// and join it.
+    /// Anything that the old cluster acknowledged but this node had not received is lost. If the
+    /// end of this node's log is damaged, the entries after the damage are lost too. When the other
+    /// nodes next start, they set their logs aside and join the new cluster.
     pub async fn recover_alone(config: Config) -> Result<(), Error> {
         if storage::exists(&*config.storage.disk) {
-            secede(&config, None).await
+            become_new_cluster(&config, None).await
         } else {
-            Err(nothing_in(&config))
+            Err(no_data_error(&config))
         }
     }
 }
 
-fn nothing_in(config: &Config) -> Error {
+fn no_data_error(config: &Config) -> Error {
     Error::new(
         ErrorKind::Storage,
         format!("{} holds no cluster's data", config.storage.disk.describe("")),
     )
 }
 
-async fn secede(config: &Config, fresh: Option<NodeIdentity>) -> Result<(), Error> {
+/// Gives the data folder a new cluster id, and makes its node the only member. `fallback_identity`
+/// is used if the folder has no identity, as after a restore. Fails if the log is empty.
+async fn become_new_cluster(
+    config: &Config,
+    fallback_identity: Option<NodeIdentity>,
+) -> Result<(), Error> {
     let system = System::new();
-    let seceded = async {
+    let had_data = async {
         let store = storage::open(
             &system,
             config.storage.disk.clone(),
@@ -99,13 +115,14 @@ async fn secede(config: &Config, fresh: Option<NodeIdentity>) -> Result<(), Erro
             true,
         )
         .await?;
-        let old = store.metadata.identity();
-        // One with no voters yet is of a recovery that was run before, and perhaps cut short.
-        let succeeds = old
+        let old_identity = store.metadata.identity();
+        // Record which cluster the new one replaces. An identity that has no voters yet was written
+        // by an earlier, perhaps interrupted, recovery, which has already recorded that.
+        let succeeds = old_identity
             .as_ref()
             .map(|it| it.succeeds.filter(|_| it.voters.is_empty()).unwrap_or(it.cluster));
         let Some(NodeIdentity { authority, address, .. }) =
-            old.or(fresh).filter(|_| store.log.bounds().1.is_some())
+            old_identity.or(fallback_identity).filter(|_| store.log.bounds().1.is_some())
         else {
             return Ok(false);
         };
@@ -114,7 +131,8 @@ async fn secede(config: &Config, fresh: Option<NodeIdentity>) -> Result<(), Erro
             name: config.nodes.name_or_id(&store.metadata),
             learner: false,
         };
-        // First, so that no old member is ever spoken to again: two histories must not meet.
+        // Change the cluster id before the log, so that this node can never again talk to the old
+        // cluster, whose log is about to diverge from this one.
         store
             .metadata
             .save_identity(NodeIdentity {
@@ -125,7 +143,7 @@ async fn secede(config: &Config, fresh: Option<NodeIdentity>) -> Result<(), Erro
         consensus::secede(&store, member).await?;
         store.metadata.stop_abstaining().await.map(|()| true)
     };
-    let seceded: Result<bool, StorageError> = seceded.await;
+    let had_data: Result<bool, StorageError> = had_data.await;
     system.stop().await?;
-    seceded?.then_some(()).ok_or_else(|| nothing_in(config))
+    had_data?.then_some(()).ok_or_else(|| no_data_error(config))
 }

@@ -1,4 +1,5 @@
-//! The methods of [`Config`] that need the `server` feature.
+//! The methods of [`Config`] that need the `server` feature: resource budgets, the HTTP port and
+//! its TLS, the WebSocket, and delivery. The values are validated when the node starts.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -6,104 +7,112 @@ use std::time::Duration;
 
 use super::Config;
 
-fn texts(all: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
-    all.into_iter().map(Into::into).collect()
+fn into_strings(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
+    items.into_iter().map(Into::into).collect()
 }
 
 impl Config {
-    /// How many connections it holds: 16,384 unless set, and fewer if the limit on open files is low.
-    /// Beyond that, idle ones give way.
+    /// Limits the number of client connections. The default is 16,384. A low limit on open files
+    /// reduces it. At the limit, idle connections are closed to admit new ones.
     pub fn max_connections(mut self, connections: usize) -> Self {
         self.server.budgets.connections = connections;
         self
     }
 
-    /// The memory for requests and frames that are still arriving: 256 MiB unless set. Beyond that,
-    /// the oldest are refused.
+    /// Limits the memory for requests and WebSocket frames that are still arriving. The default is
+    /// 256 MiB. At the limit, the oldest of them are refused.
     pub fn request_memory(mut self, bytes: usize) -> Self {
         self.server.budgets.request_memory = bytes;
         self
     }
 
-    /// The memory for responses and frames that clients have yet to read: 512 MiB unless set. Beyond
-    /// that, the connections of the oldest are closed.
+    /// Limits the memory for responses and WebSocket frames that clients have not read yet. The
+    /// default is 512 MiB. At the limit, the connections with the oldest unread data are closed.
     pub fn response_memory(mut self, bytes: usize) -> Self {
         self.server.budgets.response_memory = bytes;
         self
     }
 
-    /// The memory for events on their way to subscribers: 256 MiB unless set.
+    /// Limits the memory for events that are being delivered to subscribers. The default is 256
+    /// MiB.
     pub fn delivery_memory(mut self, bytes: usize) -> Self {
         self.server.budgets.delivery_memory = bytes;
         self
     }
 
-    /// How many connections to subscribers it holds: 8,192 unless set, and fewer if the limit on open
-    /// files is low.
+    /// Limits the number of connections to subscribers. The default is 8,192. A low limit on open
+    /// files reduces it.
     pub fn delivery_connections(mut self, connections: usize) -> Self {
         self.server.budgets.delivery_connections = connections;
         self
     }
 
-    /// How long the reader of a backup may leave a piece of it unread: 30 s unless set. A backup holds
-    /// retention back.
+    /// Sets how long a client that downloads a backup may leave one piece of it unread before the
+    /// download fails. The default is 30 s. The limit exists because a running backup delays the
+    /// removal of expired events.
     pub fn backup_stall(mut self, stall: Duration) -> Self {
         self.server.budgets.backup_stall = stall;
         self
     }
 
-    /// How many deliveries from topic to topic may lead to an event: 16 unless set.
+    /// Limits the length of the chain of topic-to-topic deliveries that may lead to an event, which
+    /// ends a delivery loop. The default is 16.
     pub fn max_hops(mut self, hops: u32) -> Self {
         self.topics.max_hops = hops;
         self
     }
 
-    /// Serves `/in/`, the API and the console here: with TLS, unless it is a loopback address.
-    /// Port 0 picks a free one.
+    /// Serves `/in/`, the API and the console at `address`. The port uses TLS by default, unless
+    /// the address is a loopback address. Port 0 picks a free port.
     pub fn listen(mut self, address: SocketAddr) -> Self {
         self.server.http.listen = Some(address);
         self
     }
 
-    /// Serves plain HTTP on any address, since a load balancer ends TLS.
+    /// Serves plain HTTP even on an address that is not loopback. Use this behind a load balancer
+    /// that terminates TLS.
     pub fn plain_http(mut self) -> Self {
         self.server.http.plain_http = true;
         self
     }
 
-    /// Serves TLS with the chain and the key in these PEM files, which are read again when they
-    /// change. Without them a certificate comes from the cluster's own authority, in `ca.pem`.
+    /// Serves TLS with the certificate chain and the key in these PEM files, which are reloaded
+    /// when they change. Without them, the cluster's own certificate authority issues a
+    /// certificate, and clients must trust `ca.pem` in the data folder.
     pub fn certificate(mut self, chain: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
         self.server.http.certificate = Some([chain.into(), key.into()]);
         self
     }
 
-    /// Serves TLS with a certificate from the cluster's authority that has these names too.
+    /// Serves TLS with a certificate from the cluster's own authority, which is valid for these
+    /// names as well as the node's own.
     pub fn tls_names(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.server.http.tls_names = texts(names);
+        self.server.http.tls_names = into_strings(names);
         self
     }
 
-    /// Believes the `X-Forwarded-*` headers from these addresses, or blocks such as `10.0.0.0/8`.
+    /// Trusts the `X-Forwarded-*` headers of requests from these addresses, or from blocks such as
+    /// `10.0.0.0/8`.
     pub fn trusted_proxies(mut self, blocks: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.server.http.proxies = texts(blocks);
+        self.server.http.proxies = into_strings(blocks);
         self
     }
 
-    /// Lets members' subscriptions reach these addresses or blocks, besides the public internet.
+    /// Lets the subscriptions of users who are not admins deliver to these addresses or blocks. By
+    /// default they can reach only the public internet.
     pub fn member_networks(mut self, blocks: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.topics.member_networks = texts(blocks);
+        self.topics.member_networks = into_strings(blocks);
         self
     }
 
-    /// Lets a client of the socket make requests and offers with no credential.
+    /// Lets WebSocket clients publish market requests and offers without a credential.
     pub fn allow_anonymous(mut self) -> Self {
         self.server.sockets.anonymous = true;
         self
     }
 
-    /// Takes JWTs on the socket that `issuer` has made for `audience`. `jwks` is the file or the
-    /// URL of its keys.
+    /// Lets WebSocket clients authenticate with a JWT that `issuer` has issued for `audience`.
+    /// `jwks` is the path or URL of the issuer's key set.
     pub fn jwt(
         mut self,
         jwks: impl Into<String>,
@@ -114,20 +123,22 @@ impl Config {
         self
     }
 
-    /// How many frames a second one socket may send: any number unless set.
+    /// Limits the frames per second that one WebSocket client may send. By default there is no
+    /// limit.
     pub fn socket_rate(mut self, frames: u32) -> Self {
         self.server.sockets.rate = Some(frames);
         self
     }
 
-    /// Makes the open topic `default` and its subscription `default` if they are missing, and
-    /// points that subscription at `url`.
+    /// Creates the topic `default`, which is open to any sender, and its subscription `default`, if
+    /// they are missing. Points that subscription at `url`.
     pub fn forward_to(mut self, url: impl Into<String>) -> Self {
         self.topics.forward_to = Some(url.into());
         self
     }
 
-    /// Leaves the delivery subsystem out. Subscriptions keep their place until a start with it.
+    /// Starts the node without the delivery and alerts subsystems. Subscriptions retain their
+    /// progress, and continue after a start that includes delivery.
     pub fn without_delivery(mut self) -> Self {
         self.server.delivery = false;
         self

@@ -1,4 +1,8 @@
-//! Handing events to subscribers. The leader does it, with one child actor for each subscription.
+//! The delivery subsystem, which sends each topic's events to its subscribers over HTTP. Only the
+//! leader delivers, with one child actor for each subscription.
+//!
+//! `states` decides which subscriptions have an actor, `supervisor` starts and stops those actors,
+//! and `subscriber` is the actor itself. `subsystem` has the messages and the I/O trait.
 
 mod states;
 mod subscriber;
@@ -14,13 +18,14 @@ pub(crate) use self::subscriber::{Connectors, DeliveryResources};
 use self::subsystem::MockSubscriberActors;
 use self::subsystem::{Delivery, DeliveryMessage, SubscriberActors, SubscriptionKey};
 
-pub(crate) async fn start(system: &System, means: DeliveryResources) -> Result<(), StartError> {
+/// Starts the subsystem, and subscribes it to changes of the catalog and of the node's Raft role.
+pub(crate) async fn start(system: &System, resources: DeliveryResources) -> Result<(), StartError> {
     let actor = system.actor();
-    means.catalog.follow(actor.address());
+    resources.catalog.follow(actor.address());
     let started = actor.start(move |scope| {
-        means.cluster.report_to(scope, DeliveryMessage::Role);
+        resources.cluster.report_to(scope, DeliveryMessage::Role);
         Delivery {
-            subscribers: Box::new(supervisor::SubscriberSupervisor::new(scope, means.clone())),
+            subscribers: Box::new(supervisor::SubscriberSupervisor::new(scope, resources.clone())),
         }
     });
     started.await.map(drop)

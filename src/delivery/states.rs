@@ -1,4 +1,6 @@
-//! Which subscriptions have an actor, and when one that has panicked gets another.
+//! The states of the delivery subsystem. While this node is the leader, they run one child actor
+//! for each subscription, and restart an actor that panics after a growing pause. `Running` is the
+//! parent of `Standby`, `Active` and `Draining`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -19,13 +21,16 @@ impl Subsystem for Delivery {
     }
 }
 
-/// A subscription never has two actors: the next starts when the last has ended.
+/// The parent state. It ensures that a subscription never has two actors: a new one starts only
+/// after the previous one has ended.
 #[derive(Debug, Default)]
 pub(super) struct Running {
+    /// The subscriptions whose actor has not ended, including actors that were told to stop.
     alive: BTreeSet<SubscriptionKey>,
 }
 
 impl Running {
+    /// Starts an actor, unless the subscription has one or no longer exists.
     fn start(&mut self, key: SubscriptionKey, delivery: &mut Delivery) {
         if !self.alive.contains(&key) && delivery.subscribers.start(key) {
             self.alive.insert(key);
@@ -55,6 +60,7 @@ impl State<Delivery> for Running {
     }
 }
 
+/// This node is not the leader, so it starts no actors.
 #[derive(Debug)]
 pub(super) struct Standby;
 
@@ -62,6 +68,7 @@ impl State<Delivery> for Standby {
     type Parent = Running;
 }
 
+/// This node is the leader, so every subscription should have an actor.
 #[derive(Debug, Default)]
 pub(super) struct Active {
     crashes: BTreeMap<SubscriptionKey, Crash>,
@@ -70,21 +77,25 @@ pub(super) struct Active {
 /// The last panic of one subscription's actor.
 #[derive(Debug)]
 struct Crash {
+    /// The wait between the panic and the restart.
     pause: Duration,
+    /// When the pause ends, on this subsystem's clock.
     restart_at: Duration,
     is_restarted: bool,
 }
 
 impl Active {
-    /// The pause doubles with each panic, unless the actor had run for the longest pause.
-    fn crashed(&mut self, key: SubscriptionKey, now: Duration) {
-        let (first, longest) = limits::RESTART_PAUSE;
+    /// Schedules the restart after a panic. The pause doubles with each panic, up to a maximum. It
+    /// returns to the minimum once a restarted actor has run for as long as that maximum.
+    fn schedule_restart(&mut self, key: SubscriptionKey, now: Duration) {
+        let (shortest, longest) = limits::RESTART_PAUSE;
         self.crashes.retain(|_, it| !it.is_restarted || now < it.restart_at + longest);
-        let pause = self.crashes.get(&key).map_or(first, |last| longest.min(last.pause * 2));
+        let pause = self.crashes.get(&key).map_or(shortest, |last| longest.min(last.pause * 2));
         self.crashes.insert(key, Crash { pause, restart_at: now + pause, is_restarted: false });
     }
 
-    fn restart_due(&mut self, cx: &mut Context<Delivery>) {
+    /// Restarts the actors whose pause has ended, and sets the timeout for the next restart.
+    fn restart_due_actors(&mut self, cx: &mut Context<Delivery>) {
         let now = cx.now();
         for (key, crash) in
             self.crashes.iter_mut().filter(|(_, it)| !it.is_restarted && it.restart_at <= now)
@@ -120,7 +131,8 @@ impl State<Delivery> for Active {
         event: Event<DeliveryMessage>,
         cx: &mut Context<Delivery>,
     ) -> Outcome<Delivery> {
-        let (running, delivery) = (cx.ancestors.get::<Running>(), &mut *cx.subsystem);
+        let running = cx.ancestors.get::<Running>();
+        let delivery = &mut *cx.subsystem;
         match event {
             Message(DeliveryMessage::Notice(CatalogUpdate::Range {
                 topic, first, next, ..
@@ -128,7 +140,8 @@ impl State<Delivery> for Active {
             Message(DeliveryMessage::Notice(CatalogUpdate::ActionQueued(topic, id))) => {
                 delivery.subscribers.errands((topic, id))
             }
-            // New settings take effect through a new actor, which goes on from the saved progress.
+            // To apply new settings, stop the actor. When it has ended, a new one starts from the
+            // saved progress.
             Message(DeliveryMessage::Notice(CatalogUpdate::Subscription(topic, id)))
                 if running.alive.contains(&(topic, id)) =>
             {
@@ -144,16 +157,18 @@ impl State<Delivery> for Active {
             Message(DeliveryMessage::Crashed(key)) => {
                 running.alive.remove(&key);
                 delivery.subscribers.report_crash(key);
-                self.crashed(key, cx.now());
-                self.restart_due(cx);
+                self.schedule_restart(key, cx.now());
+                self.restart_due_actors(cx);
             }
-            Timeout => self.restart_due(cx),
+            Timeout => self.restart_due_actors(cx),
             other => return Parent(other),
         }
         Handled
     }
 }
 
+/// The subsystem is stopping, and waits for its child actors to end. `Active::exit` has already
+/// told them to stop.
 #[derive(Debug)]
 pub(super) struct Draining;
 

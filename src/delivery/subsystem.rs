@@ -1,4 +1,5 @@
-//! The delivery subsystem's data, its messages, and the trait through which its states do I/O.
+//! The delivery subsystem's data, its messages, and the trait through which its states control the
+//! child actors. Each child actor delivers the events of one subscription.
 
 use nightdesk_actors::Address;
 
@@ -15,31 +16,36 @@ pub(super) type SubscriptionKey = (TopicId, SubscriptionId);
 
 #[derive(Debug)]
 pub(super) enum DeliveryMessage {
+    /// This node's Raft role has changed.
     Role(Role),
+    /// A committed entry has changed a subscription, or the range of offsets in a subscribed topic.
     Notice(CatalogUpdate),
+    /// The subscription's actor has stopped without a panic.
     Ended(SubscriptionKey),
-    /// As `Ended`, by a panic.
+    /// The subscription's actor has panicked.
     Crashed(SubscriptionKey),
 }
 
-/// The child actors. A call only enqueues, or reads memory.
+/// Controls the child actors. No call blocks: each only enqueues work or reads memory.
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait SubscriberActors: Send {
-    /// Every subscription of the catalog.
+    /// Lists every subscription in the catalog.
     fn all(&self) -> Vec<SubscriptionKey>;
-    /// Starts one from its committed settings and progress, if it exists. `Ended` or
-    /// `Crashed` follows in time.
+    /// Starts an actor from the subscription's committed settings and progress. Returns false if
+    /// the subscription does not exist. Otherwise `Ended` or `Crashed` follows when the actor ends.
     fn start(&mut self, key: SubscriptionKey) -> bool;
-    /// Lets it finish what it is sending, and save its progress.
+    /// Asks the actor to stop. It first waits briefly for its deliveries, and saves its progress.
     fn stop(&mut self, key: SubscriptionKey);
     /// Raises an alert, and shows the subscription as down.
     fn report_crash(&self, key: SubscriptionKey);
-    /// Hands it what operators have asked of it.
+    /// Sends the actor the operators' actions, such as a pause or a replay, that the catalog has
+    /// queued for it.
     fn errands(&self, key: SubscriptionKey);
-    /// Tells those of a topic which offsets it keeps.
+    /// Tells the actors of a topic's subscriptions that the topic now retains `first..next`.
     fn range(&self, topic: TopicId, first: Offset, next: Offset);
 }
 
+/// Forwards only the catalog updates that concern delivery.
 impl CatalogObserver for Address<Delivery> {
     fn notice(&self, notice: CatalogUpdate) {
         if matches!(

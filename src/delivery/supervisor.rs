@@ -1,4 +1,6 @@
-//! The states' partner: it starts the child actors, and knows their addresses.
+//! Starts, stops and sends messages to the child actors that deliver events, one for each
+//! subscription. The delivery subsystem's states decide when, and call this through
+//! `SubscriberActors`.
 
 use std::collections::BTreeMap;
 
@@ -12,16 +14,16 @@ use crate::model::{Offset, SubscriptionId, TopicId};
 
 pub(super) struct SubscriberSupervisor {
     scope: Scope<Delivery>,
-    means: DeliveryResources,
+    resources: DeliveryResources,
     children: BTreeMap<SubscriptionKey, Address<Subscriber>>,
 }
 
 impl SubscriberSupervisor {
-    pub(super) fn new(scope: &Scope<Delivery>, means: DeliveryResources) -> Self {
-        // An actor keeps nothing that the log cannot give back, so its panic need stop no other.
+    pub(super) fn new(scope: &Scope<Delivery>, resources: DeliveryResources) -> Self {
+        // A child can be rebuilt from the progress in the log, so its panic need not stop the node.
         SubscriberSupervisor {
             scope: scope.with_policy(Policy::Isolate),
-            means,
+            resources,
             children: BTreeMap::new(),
         }
     }
@@ -29,7 +31,7 @@ impl SubscriberSupervisor {
 
 impl SubscriberActors for SubscriberSupervisor {
     fn all(&self) -> Vec<SubscriptionKey> {
-        let catalog = self.means.catalog.read();
+        let catalog = self.resources.catalog.read();
         catalog
             .topics("")
             .flat_map(|topic| topic.subscriptions.values().map(|it| (topic.id, it.id)))
@@ -37,23 +39,24 @@ impl SubscriberActors for SubscriberSupervisor {
     }
 
     fn start(&mut self, key: SubscriptionKey) -> bool {
-        let Some(brief) = SubscriptionSnapshot::read(&self.means.catalog, key.0, key.1) else {
+        let Some(snapshot) = SubscriptionSnapshot::read(&self.resources.catalog, key.0, key.1)
+        else {
             self.children.remove(&key);
             return false;
         };
-        let means = self.means.clone();
-        let build = move |scope: &_| Subscriber::new(scope, brief.clone(), &means);
-        let ended = move |panic| match panic {
+        let resources = self.resources.clone();
+        let build = move |scope: &_| Subscriber::new(scope, snapshot.clone(), &resources);
+        let on_end = move |panic| match panic {
             Some(_) => DeliveryMessage::Crashed(key),
             None => DeliveryMessage::Ended(key),
         };
-        self.children.insert(key, self.scope.supervise(build, ended));
+        self.children.insert(key, self.scope.supervise(build, on_end));
         true
     }
 
     fn report_crash(&self, (topic, id): SubscriptionKey) {
         let now = self.scope.clock().wall().into();
-        self.scope.spawn("report of a crash", report_crash(self.means.clone(), topic, id, now));
+        self.scope.spawn("report of a crash", report_crash(self.resources.clone(), topic, id, now));
     }
 
     fn stop(&mut self, key: SubscriptionKey) {
@@ -63,7 +66,7 @@ impl SubscriberActors for SubscriberSupervisor {
     }
 
     fn errands(&self, key: SubscriptionKey) {
-        let catalog = self.means.catalog.read();
+        let catalog = self.resources.catalog.read();
         let subscription = catalog.topic(key.0).and_then(|it| it.subscription_by_id(key.1));
         if let Some((child, subscription)) = self.children.get(&key).zip(subscription) {
             child.tell(SubscriberMessage::Errands(subscription.errands.clone()));

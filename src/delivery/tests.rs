@@ -1,3 +1,6 @@
+//! Scenario tests of the delivery subsystem's states, with the child actors mocked. The expected
+//! traces are in `snapshots/`.
+
 use nightdesk_states::{Event, Rig, Trace};
 
 pub(crate) use super::subscriber::tests::scenarios::traces as subscriber_traces;
@@ -13,36 +16,40 @@ crate::scenarios::scenarios!(
     an_actor_that_keeps_panicking_waits_longer_each_time,
 );
 
+/// A subscription that exists for its first start only, as if it were deleted after that.
 const DELETED: SubscriptionKey = key(3);
 
 const fn key(id: u64) -> SubscriptionKey {
     (TopicId(1), SubscriptionId(id))
 }
 
-fn leading() -> Rig<Delivery> {
-    let (mut subscribers, trace) = (MockSubscriberActors::new(), Trace::new());
-    let [a, b, c, d] = std::array::from_fn(|_| trace.clone());
-    let mut lives = 1;
+/// A rig whose node has just become the leader, with the subscriptions 2 and `DELETED`.
+fn leader_rig() -> Rig<Delivery> {
+    let mut subscribers = MockSubscriberActors::new();
+    let trace = Trace::new();
+    let [start_trace, stop_trace, range_trace, crash_trace] =
+        std::array::from_fn(|_| trace.clone());
+    let mut starts_left = 1;
     subscribers.expect_all().returning(|| vec![key(2), DELETED]);
     subscribers.expect_start().returning(move |key| {
-        let exists = key != DELETED || std::mem::take(&mut lives) > 0;
-        a.note(format!("start {}{}", key.1, if exists { "" } else { ", which is gone" }));
+        let exists = key != DELETED || std::mem::take(&mut starts_left) > 0;
+        start_trace.note(format!("start {}{}", key.1, if exists { "" } else { ", which is gone" }));
         exists
     });
-    subscribers.expect_stop().returning(move |key| b.note(format!("stop {}", key.1)));
-    subscribers
-        .expect_range()
-        .returning(move |topic, first, next| c.note(format!("topic {topic} has {first}..{next}")));
+    subscribers.expect_stop().returning(move |key| stop_trace.note(format!("stop {}", key.1)));
+    subscribers.expect_range().returning(move |topic, first, next| {
+        range_trace.note(format!("topic {topic} has {first}..{next}"))
+    });
     subscribers
         .expect_report_crash()
-        .returning(move |key| d.note(format!("alert: {} has crashed", key.1)));
+        .returning(move |key| crash_trace.note(format!("alert: {} has crashed", key.1)));
     let mut rig = Rig::with_trace(Delivery { subscribers: Box::new(subscribers) }, trace);
     rig.send(DeliveryMessage::Role(Role::Leading { term: 1 }));
     rig
 }
 
 fn only_the_leader_delivers() -> Trace {
-    let grown = || {
+    let topic_grew = || {
         DeliveryMessage::Notice(CatalogUpdate::Range {
             topic: TopicId(1),
             first: Offset(0),
@@ -50,10 +57,10 @@ fn only_the_leader_delivers() -> Trace {
             subscribed: true,
         })
     };
-    let mut rig = leading();
-    rig.send(grown())
+    let mut rig = leader_rig();
+    rig.send(topic_grew())
         .send(DeliveryMessage::Role(Role::Leaderless))
-        .send(grown())
+        .send(topic_grew())
         .send(DeliveryMessage::Ended(DELETED));
     rig.send(DeliveryMessage::Role(Role::Leading { term: 2 }))
         .send(DeliveryMessage::Ended(key(2)))
@@ -64,13 +71,13 @@ fn a_change_replaces_one_actor_and_leaves_the_others() -> Trace {
     let changed = |(topic, id): SubscriptionKey| {
         DeliveryMessage::Notice(CatalogUpdate::Subscription(topic, id))
     };
-    let mut rig = leading();
+    let mut rig = leader_rig();
     rig.send(changed(key(2))).send(DeliveryMessage::Ended(key(2)));
     rig.send(changed(DELETED)).send(DeliveryMessage::Ended(DELETED)).send(changed(key(4))).trace()
 }
 
 fn a_stop_waits_for_every_child() -> Trace {
-    leading()
+    leader_rig()
         .dispatch(Event::Stop)
         .send(DeliveryMessage::Ended(key(2)))
         .send(DeliveryMessage::Ended(DELETED))
@@ -78,7 +85,7 @@ fn a_stop_waits_for_every_child() -> Trace {
 }
 
 fn an_actor_that_keeps_panicking_waits_longer_each_time() -> Trace {
-    let mut rig = leading();
+    let mut rig = leader_rig();
     for seconds in [1, 2, 64, 1] {
         rig.send(DeliveryMessage::Crashed(key(2))).advance(std::time::Duration::from_secs(seconds));
     }

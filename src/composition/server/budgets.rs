@@ -1,4 +1,5 @@
-//! The settings of the budgets that hold for the whole node.
+//! The settings for the node's budgets, which limit its connections and memory. The `Config`
+//! methods in `server_config.rs` set and document the fields. Memory is in bytes.
 
 use std::time::Duration;
 
@@ -29,22 +30,24 @@ impl Default for BudgetSettings {
 }
 
 impl BudgetSettings {
-    /// Gives the connections that the process's limit on open files allows.
+    /// Validates the settings, and divides the process's limit on open files among the kinds of
+    /// connection. Logs a warning if that allows fewer connections than were configured.
     pub(super) fn check(&self) -> Result<Descriptors, Invalid> {
-        let (least, most) = (limits::MIN_MEMORY_BUDGET, usize::MAX / 16);
+        let min = limits::MIN_MEMORY_BUDGET;
+        let max = usize::MAX / 16;
         for (field, value, range) in [
             ("max_connections", self.connections, 1..=1 << 24),
             ("delivery_connections", self.delivery_connections, 8..=1 << 24),
-            ("request_memory", self.request_memory, least..=most),
-            ("response_memory", self.response_memory, least..=most),
-            ("delivery_memory", self.delivery_memory, least..=most),
+            ("request_memory", self.request_memory, min..=max),
+            ("response_memory", self.response_memory, min..=max),
+            ("delivery_memory", self.delivery_memory, min..=max),
         ] {
             let problem = format!("must be {} to {}", range.start(), range.end());
             Invalid::unless(range.contains(&value), field, problem)?;
         }
-        let stalls = Duration::from_millis(100)..=Duration::from_secs(3600);
+        let stall_range = Duration::from_millis(100)..=Duration::from_secs(3600);
         Invalid::unless(
-            stalls.contains(&self.backup_stall),
+            stall_range.contains(&self.backup_stall),
             "backup_stall",
             "must be 100ms to 1h",
         )?;

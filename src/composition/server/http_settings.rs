@@ -1,4 +1,5 @@
-//! The settings of the port that senders and operators use.
+//! The settings of the HTTP port, as the `Config` methods in `server_config.rs` set them. This file
+//! validates them into an `HttpConfig`, and decides whether the port needs a TLS certificate.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -14,13 +15,16 @@ use crate::nodes::Nodes;
 pub(in crate::composition) struct HttpSettings {
     pub(in crate::composition) listen: Option<SocketAddr>,
     pub(in crate::composition) plain_http: bool,
+    /// The paths of the PEM files: the certificate chain, then the key.
     pub(in crate::composition) certificate: Option<[PathBuf; 2]>,
+    /// Extra names for a certificate that the cluster's own authority issues.
     pub(in crate::composition) tls_names: Vec<String>,
+    /// The addresses or blocks whose `X-Forwarded-*` headers are trusted.
     pub(in crate::composition) proxies: Vec<String>,
 }
 
 impl HttpSettings {
-    /// Checks the settings, and reads the certificate if one is given.
+    /// Validates the settings, and reads the certificate files if there are any.
     pub(super) fn check(
         &self,
         budgets: &BudgetSettings,
@@ -30,17 +34,17 @@ impl HttpSettings {
         Invalid::unless(
             !(self.plain_http && asks_for_tls),
             "plain_http",
-            "does not go with tls_cert or tls_names",
+            "cannot be combined with tls_cert or tls_names",
         )?;
-        let is_name = |it: &String| {
+        let is_valid_name = |it: &String| {
             rustls::pki_types::ServerName::try_from(it.strip_prefix("*.").unwrap_or(it)).is_ok()
         };
         Invalid::unless(
-            self.tls_names.iter().all(is_name),
+            self.tls_names.iter().all(is_valid_name),
             "tls_names",
-            "each must be a host's name or an address, with no port",
+            "each must be a host name or an IP address, with no port",
         )?;
-        let front = HttpConfig {
+        let config = HttpConfig {
             tls: self.certificate.clone().map(ServerTls::given).transpose()?,
             proxies: AllowedNetworks::parse(
                 "trusted_proxies",
@@ -53,24 +57,30 @@ impl HttpSettings {
             deliveries: DeliveryBudget::new(descriptors.deliveries, budgets.delivery_memory),
             backup_stall: budgets.backup_stall,
         };
-        Ok(front)
+        Ok(config)
     }
 
-    /// Gives the port a certificate of the cluster's own, if it needs one.
-    pub(super) async fn certify(&self, front: &mut HttpConfig, nodes: &Nodes) -> Result<(), Error> {
+    /// Issues a certificate from the cluster's own authority, and saves the authority for clients
+    /// to trust. This happens only if no certificate was given, and either `tls_names` is set or
+    /// the port listens beyond loopback without `plain_http`.
+    pub(super) async fn certify(
+        &self,
+        config: &mut HttpConfig,
+        nodes: &Nodes,
+    ) -> Result<(), Error> {
         let is_exposed = self.listen.is_some_and(|it| !it.ip().is_loopback()) && !self.plain_http;
-        if front.tls.is_some() || !is_exposed && self.tls_names.is_empty() {
+        if config.tls.is_some() || !is_exposed && self.tls_names.is_empty() {
             return Ok(());
         }
         let store = &nodes.storage.store;
-        let system = rustix::system::uname();
-        let own = [
+        let uname = rustix::system::uname();
+        let own_names = [
             "localhost",
-            &system.nodename().to_string_lossy(),
+            &uname.nodename().to_string_lossy(),
             nodes.address.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']'])),
         ]
         .map(String::from);
-        let names = own
+        let names = own_names
             .into_iter()
             .filter(|it| rustls::pki_types::ServerName::try_from(it.as_str()).is_ok())
             .chain(self.tls_names.clone());
@@ -84,7 +94,7 @@ impl HttpSettings {
             .map_err(|error| Invalid::new("tls_names", error))?;
         let file = store.operator_files.save_authority(pem).await?;
         tracing::info!("clients must trust the authority in {file}");
-        front.tls = Some(tls);
+        config.tls = Some(tls);
         Ok(())
     }
 }

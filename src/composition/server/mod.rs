@@ -1,4 +1,6 @@
-//! The part of a node that the `server` feature adds: users, delivery, alerts, the market and the HTTP port.
+//! The part of a node that the `server` feature adds: users, delivery, alerts, the market and the
+//! HTTP port. `start` starts those subsystems for `Node`. The other files hold and validate their
+//! settings.
 
 mod budgets;
 mod http_settings;

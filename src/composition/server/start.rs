@@ -1,4 +1,6 @@
-//! Starts the server's subsystems, and hands each the handles that it needs.
+//! Starts the subsystems that the `server` feature adds, and passes each the handles that it needs.
+//! `Node::assemble` calls this file at three points: `PendingServer::bind` before any file changes,
+//! `start_market` just after the network starts, and `PendingServer::start` last.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -27,7 +29,7 @@ pub(in crate::composition) struct ServerSettings {
     pub(in crate::composition) http: HttpSettings,
     pub(in crate::composition) budgets: BudgetSettings,
     pub(in crate::composition) sockets: SocketSettings,
-    /// False leaves delivery and alerts out.
+    /// Whether to start the delivery and alerts subsystems.
     pub(in crate::composition) delivery: bool,
     /// Replaces TCP for connections to subscribers, in a simulation.
     pub(in crate::composition) subscribers: Option<Arc<dyn Transport>>,
@@ -53,8 +55,8 @@ pub(in crate::composition) struct PendingServer {
     port: Option<(TcpListener, SocketAddr)>,
 }
 
-/// The market must start before the network has a peer, because it sends its records to each peer
-/// as that connects.
+/// Starts the market. This must happen before the network has a peer, because the market sends its
+/// records to each peer when that peer connects.
 pub(in crate::composition) async fn start_market(
     system: &System,
     storage: &Storage,
@@ -66,8 +68,8 @@ pub(in crate::composition) async fn start_market(
 }
 
 impl PendingServer {
-    /// Checks the settings and opens the HTTP port. It also gives `network` its share of the
-    /// process's file descriptors.
+    /// Validates the settings and opens the HTTP port. Also tells `network` how many file
+    /// descriptors it may spend on unauthenticated peers.
     pub(in crate::composition) async fn bind(
         settings: ServerSettings,
         network: &mut NetworkConfig,
@@ -76,11 +78,12 @@ impl PendingServer {
         network.strangers = descriptors.unauthenticated_peers;
         let http = settings.http.check(&settings.budgets, descriptors)?;
         let issuer = settings.sockets.check().await?;
-        let port = settings.http.listen.map(bind).transpose()?;
+        let port = settings.http.listen.map(bind_listener).transpose()?;
         Ok(PendingServer { settings, http, issuer, port })
     }
 
-    /// Returns the address and the URL of the HTTP port, if there is one.
+    /// Starts users, delivery, alerts and HTTP, in that order. Returns the address and the URL of
+    /// the HTTP port, if there is one.
     pub(in crate::composition) async fn start(
         mut self,
         system: &System,
@@ -134,6 +137,7 @@ impl PendingServer {
         Ok(Some((address, format!("{scheme}://{address}"))))
     }
 
+    /// Starts the delivery subsystem, and then alerts.
     async fn start_delivery(
         &self,
         system: &System,
@@ -165,7 +169,8 @@ impl PendingServer {
     }
 }
 
-fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
+/// Returns the listener and its actual address, which differs from `address` if that has port 0.
+fn bind_listener(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;

@@ -1,4 +1,8 @@
-//! Senders and readers, which run inside each node as its connections would, and the subscriber.
+//! The traffic of a simulation run: senders, readers and the subscriber, which record what they
+//! observe in a `RunHistory` for the checker. The senders and readers run inside each node's
+//! process, as its HTTP connections would. The subscriber is a process of its own.
+//!
+//! The topic `kept` retains its events for the whole run. Those of `brief` expire within seconds.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -25,22 +29,25 @@ use crate::storage::{EventStore, PageRequest};
 use crate::topics::Consistency;
 use crate::{ErrorKind, Event, Node, Offset, Topics};
 
+/// The state that all simulated processes share.
 #[derive(Clone, Default)]
 pub(super) struct World {
     pub(super) net: Arc<Mutex<Net>>,
     pub(super) history: Arc<Mutex<RunHistory>>,
-    moments: Arc<AtomicU64>,
-    /// Each event that awaits its answer holds a clone of the inner one.
+    /// The counter from which each `Moment` is taken.
+    next_moment: Arc<AtomicU64>,
+    /// Counts the sends that await an answer: each holds a clone of the inner `Arc`.
     #[allow(clippy::redundant_allocation)]
     pub(super) sending: Arc<Arc<()>>,
+    /// Whether the senders and readers are active.
     pub(super) is_open: Arc<AtomicBool>,
-    /// Whether an event with a key may be sent again.
+    /// Whether a sender may send an event with an idempotency key again.
     pub(super) repeats: bool,
-    /// The percent of requests that the subscriber fails.
+    /// The percentage of requests that the subscriber fails.
     pub(super) sickness: Arc<AtomicU64>,
 }
 
-fn stored(event: &Event) -> StoredEvent {
+fn to_stored_event(event: &Event) -> StoredEvent {
     StoredEvent {
         offset: event.offset().0,
         id: event.id().to_string(),
@@ -48,50 +55,52 @@ fn stored(event: &Event) -> StoredEvent {
     }
 }
 
-fn pause(dice: &mut SmallRng, longest_ms: u64) -> tokio::time::Sleep {
-    sleep(Duration::from_millis(dice.random_range(1..longest_ms)))
+fn random_sleep(rng: &mut SmallRng, longest_ms: u64) -> tokio::time::Sleep {
+    sleep(Duration::from_millis(rng.random_range(1..longest_ms)))
 }
 
 impl World {
     fn now(&self) -> Moment {
-        self.moments.fetch_add(1, Relaxed)
+        self.next_moment.fetch_add(1, Relaxed)
     }
 
+    /// Spawns one reader and two senders in the current process. `alive` turns false when that
+    /// process dies.
     pub(super) fn serve(&self, node: &Node, alive: &Arc<AtomicBool>, seed: u64) {
         for client in 0..3 {
             let store = node.nodes.storage.store.events.clone();
-            let (world, topics, alive, mut dice) = (
-                self.clone(),
-                node.topics(),
-                alive.clone(),
-                SmallRng::seed_from_u64(seed ^ client),
-            );
+            let world = self.clone();
+            let topics = node.topics();
+            let alive = alive.clone();
+            let mut rng = SmallRng::seed_from_u64(seed ^ client);
             tokio::spawn(async move {
                 loop {
-                    pause(&mut dice, 800).await;
+                    random_sleep(&mut rng, 800).await;
                     match client {
                         _ if !world.is_open.load(Relaxed) => {}
-                        0 => world.read(&topics, &store, &alive, dice.random()).await,
-                        _ => _ = world.send(&topics, &alive, dice.random()).await,
+                        0 => world.read(&topics, &store, &alive, rng.random()).await,
+                        _ => _ = world.send(&topics, &alive, rng.random()).await,
                     }
                 }
             });
         }
     }
 
-    /// Even numbers of `kept` have a key. It says whether the event was acknowledged.
-    pub(super) async fn send(&self, topics: &Topics, alive: &AtomicBool, dice: u64) -> bool {
+    /// Publishes one event and records the outcome. Returns whether it was acknowledged. `random`
+    /// selects the topic, and whether to repeat an earlier event. In `kept`, events with an even
+    /// number have an idempotency key.
+    pub(super) async fn send(&self, topics: &Topics, alive: &AtomicBool, random: u64) -> bool {
         let _sending = Arc::clone(&*self.sending);
-        let (at, topic, number) = {
+        let (index, topic, number) = {
             let sends = &mut self.history.lock().sends;
             let earlier = sends
                 .iter()
                 .rev()
                 .filter(|it| it.topic == "kept" && it.number % 2 == 0)
-                .nth((dice >> 8) as usize % 16);
+                .nth((random >> 8) as usize % 16);
             let (topic, number) = match earlier {
-                Some(it) if self.repeats && dice.is_multiple_of(8) => (it.topic, it.number),
-                _ => (if dice % 8 < 5 { "kept" } else { "brief" }, sends.len() as u64),
+                Some(it) if self.repeats && random.is_multiple_of(8) => (it.topic, it.number),
+                _ => (if random % 8 < 5 { "kept" } else { "brief" }, sends.len() as u64),
             };
             sends.push(checker::SendAttempt { topic, number, outcome: SendOutcome::Unknown });
             (sends.len() - 1, topic, number)
@@ -115,12 +124,15 @@ impl World {
                 Err(_) => SendOutcome::Refused,
             };
         let acknowledged = outcome != SendOutcome::Refused;
-        self.history.lock().sends[at].outcome = outcome;
+        self.history.lock().sends[index].outcome = outcome;
         acknowledged
     }
 
-    async fn read(&self, topics: &Topics, store: &EventStore, alive: &AtomicBool, dice: u64) {
-        let (is_strong, began) = (dice.is_multiple_of(2), self.now());
+    /// Reads up to ten events of `kept` from a random offset, at strong or fleet consistency.
+    /// Records the read if it succeeds and the process is still alive.
+    async fn read(&self, topics: &Topics, store: &EventStore, alive: &AtomicBool, random: u64) {
+        let is_strong = random.is_multiple_of(2);
+        let began = self.now();
         let Ok((tip, topic)) = topics
             .handles
             .reader
@@ -129,16 +141,14 @@ impl World {
         else {
             return;
         };
-        let (ended, wanted) = (
-            self.now(),
-            PageRequest {
-                from: Offset((dice >> 8) % (topic.next.0 + 1)),
-                events: 10,
-                bytes: 1 << 20,
-            },
-        );
-        let page = store.page_at(&topic, tip, wanted).await.ok().flatten();
-        let events = page.iter().flat_map(|it| &it.events).map(stored).collect();
+        let ended = self.now();
+        let page_request = PageRequest {
+            from: Offset((random >> 8) % (topic.next.0 + 1)),
+            events: 10,
+            bytes: 1 << 20,
+        };
+        let page = store.page_at(&topic, tip, page_request).await.ok().flatten();
+        let events = page.iter().flat_map(|it| &it.events).map(to_stored_event).collect();
         self.history.lock().reads.extend(alive.load(Relaxed).then_some(TopicRead {
             is_strong,
             began,
@@ -148,32 +158,36 @@ impl World {
         }));
     }
 
-    pub(super) async fn subscriber(self, plug: SimulatedTransport, seed: u64) {
-        let ((mut listener, _), dice) = (
-            plug.listen(([0; 4], 0).into()).unwrap(),
-            Arc::new(Mutex::new(SmallRng::seed_from_u64(seed))),
-        );
+    /// Runs the subscriber's HTTP server.
+    pub(super) async fn subscriber(self, transport: SimulatedTransport, seed: u64) {
+        let (mut listener, _) = transport.listen(([0; 4], 0).into()).unwrap();
+        let rng = Arc::new(Mutex::new(SmallRng::seed_from_u64(seed)));
         while let Ok((stream, _)) = listener.accept().await {
-            let (world, dice, since) = (self.clone(), dice.clone(), AtomicU64::new(self.now()));
+            let world = self.clone();
+            let rng = rng.clone();
+            let since = AtomicU64::new(self.now());
             tokio::spawn(async move {
-                let take = |request| async {
-                    Ok::<_, Infallible>(world.take(request, &dice, &since).await)
+                let handler = |request| async {
+                    Ok::<_, Infallible>(world.handle_delivery(request, &rng, &since).await)
                 };
                 hyper::server::conn::http1::Builder::new()
                     .auto_date_header(false)
-                    .serve_connection(TokioIo::new(stream), hyper::service::service_fn(take))
+                    .serve_connection(TokioIo::new(stream), hyper::service::service_fn(handler))
                     .await
             });
         }
     }
 
-    async fn take(
+    /// Records one delivery and answers it. `since` is when the connection was opened, or last had
+    /// a request.
+    async fn handle_delivery(
         &self,
         request: http::Request<Incoming>,
-        dice: &Mutex<SmallRng>,
+        rng: &Mutex<SmallRng>,
         since: &AtomicU64,
     ) -> http::Response<Empty<Bytes>> {
-        let ((head, body), roll) = (request.into_parts(), dice.lock().random_range(0..100));
+        let (head, body) = request.into_parts();
+        let roll = rng.lock().random_range(0..100);
         let header = |name| head.headers[name].to_str().unwrap().to_owned();
         let Ok(body) = body.collect().await else { return std::future::pending().await };
         let event = StoredEvent {
@@ -181,13 +195,15 @@ impl World {
             id: header("nightdesk-id"),
             number: checker::number_of(&body.to_bytes()),
         };
+        // The status 0 stands for never answering. One event in 31 always gets 410, so that it
+        // becomes a dead letter.
         let status = match event.number {
             _ if roll < self.sickness.load(Relaxed) => [500, 503, 0][roll as usize % 3],
             Some(number) if number % 31 == 0 => 410,
             _ => 200,
         };
-        let (subscription, at): (String, _) =
-            (head.uri.path().split('/').nth(1).unwrap().into(), self.now());
+        let subscription: String = head.uri.path().split('/').nth(1).unwrap().into();
+        let at = self.now();
         super::journal::say(format_args!("{} arrives for {subscription}: {status}", event.offset));
         self.history.lock().arrivals.push(Arrival {
             subscription,
@@ -203,17 +219,18 @@ impl World {
     }
 }
 
-/// All that a node has.
+/// Reads all events that one node has, by topic.
 pub(super) async fn copies(
     topics: Topics,
 ) -> Result<BTreeMap<&'static str, NodeCopy>, crate::Error> {
     let mut copies = BTreeMap::new();
     for topic in ["kept", "brief"] {
-        let (mut copy, mut next) = (NodeCopy::default(), Offset(0));
+        let mut copy = NodeCopy::default();
+        let mut next = Offset(0);
         loop {
             let page = topics.read(topic, next, 500).await?;
             copy.events.retain(|it| it.offset >= page.first.0);
-            copy.events.extend(page.events.iter().map(stored));
+            copy.events.extend(page.events.iter().map(to_stored_event));
             (copy.first, next) = (page.first.0, page.next);
             if page.events.is_empty() {
                 break;

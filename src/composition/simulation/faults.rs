@@ -1,4 +1,5 @@
-//! What goes wrong. Each run draws its own mix, since one fault can hide another.
+//! The faults that the simulation injects into a `Run`. Each run uses its own random subset of
+//! them, because one fault can hide the effect of another.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,23 +10,24 @@ use super::{TICKS_A_SECOND, journal};
 use crate::consensus::Role;
 use crate::storage::SimulatedDisk;
 
+/// A fault's name, and the function that injects it at a host. The function returns false if the
+/// fault is not possible now.
 pub(super) type FaultKind = (&'static str, fn(&mut Run, usize) -> bool);
 
-/// Each says whether it could be done.
 pub(super) const FAULTS: [FaultKind; 20] = [
     ("kill", |run, host| {
         run.hosts[host].process.as_ref().map(|it| it.alive.store(false, Relaxed)).is_some()
     }),
-    ("crash at a write or sync", Run::light_fuse),
-    ("power loss on one node", |run, host| run.doomed.insert(host) && run.light_fuse(host)),
+    ("crash at a write or sync", Run::schedule_crash),
+    ("power loss on one node", |run, host| run.doomed.insert(host) && run.schedule_crash(host)),
     ("power loss on all nodes", |run, host| {
         run.doomed.extend(0..run.hosts.len());
-        run.light_fuse(host)
+        run.schedule_crash(host)
     }),
-    ("flipped bit", |run, _| run.rot(false)),
-    ("lost file", |run, _| run.rot(true)),
+    ("flipped bit", |run, _| run.damage_file(false)),
+    ("lost file", |run, _| run.damage_file(true)),
     ("lost disk", |run, _| {
-        let Some(host) = run.rotting() else { return false };
+        let Some(host) = run.pick_damageable_host() else { return false };
         run.hosts[host].kill();
         run.hosts[host].disk = SimulatedDisk::default();
         true
@@ -36,25 +38,28 @@ pub(super) const FAULTS: [FaultKind; 20] = [
     }),
     ("full disk", |run, host| {
         run.hosts[host].disk.contents().full = Some(run.dice.random());
-        run.later(move |run| run.hosts[host].disk.contents().full = None)
+        run.undo_later(move |run| run.hosts[host].disk.contents().full = None)
     }),
     ("slow disk", |run, host| {
         let usual = run.sloth;
         run.hosts[host].sloth.store(run.dice.random_range(50..800), Relaxed);
-        run.later(move |run| run.hosts[host].sloth.store(usual, Relaxed))
+        run.undo_later(move |run| run.hosts[host].sloth.store(usual, Relaxed))
     }),
     ("partition", |run, host| {
         let side =
             Vec::from_iter((0..run.hosts.len()).map(|it| it == host || run.dice.random_bool(0.2)));
-        run.cut(|from, to| side[from] != side[to])
+        run.partition(|from, to| side[from] != side[to])
     }),
     ("one-way partition", |run, host| {
-        let (kind, other) = (run.dice.random_range(0..3), run.dice.random_range(..run.hosts.len()));
-        run.cut(|from, to| [from == host, to == host, (from, to) == (host, other)][kind as usize])
+        let kind = run.dice.random_range(0..3);
+        let other = run.dice.random_range(..run.hosts.len());
+        run.partition(|from, to| {
+            [from == host, to == host, (from, to) == (host, other)][kind as usize]
+        })
     }),
     ("delay", |run, host| {
         run.world.net.lock().delays.insert(host, run.dice.random_range(2..40));
-        run.later(move |run| _ = run.world.net.lock().delays.remove(&host))
+        run.undo_later(move |run| _ = run.world.net.lock().delays.remove(&host))
     }),
     ("dropped connections", |run, host| {
         run.world.net.lock().reset(host);
@@ -65,24 +70,27 @@ pub(super) const FAULTS: [FaultKind; 20] = [
         true
     }),
     ("clock jump", |run, host| {
-        // One of a month ends a window of dedupe keys, as the clock is all that it has to go by.
-        let by = if run.world.repeats { run.dice.random_range(-7200..7200) } else { 30 * 86_400 };
-        run.hosts[host].skew.store(by, Relaxed);
-        run.later(move |run| run.hosts[host].skew.store(0, Relaxed))
+        // A jump of a month ends the dedupe window, so that a repeated send would rightly be stored
+        // twice. Only a run without repeats may jump that far.
+        let jump_seconds =
+            if run.world.repeats { run.dice.random_range(-7200..7200) } else { 30 * 86_400 };
+        run.hosts[host].skew.store(jump_seconds, Relaxed);
+        run.undo_later(move |run| run.hosts[host].skew.store(0, Relaxed))
     }),
     ("member added", |run, _| {
         run.hosts.last_mut().is_some_and(|spare| !std::mem::replace(&mut spare.is_wanted, true))
     }),
-    ("member removed", Run::remove),
+    ("member removed", Run::remove_member),
     ("failing subscriber", |run, _| {
         run.world.sickness.store([30, 100][run.dice.random_range(..2usize)], Relaxed);
-        run.later(|run| run.world.sickness.store(0, Relaxed))
+        run.undo_later(|run| run.world.sickness.store(0, Relaxed))
     }),
     ("panic or stop", |run, host| {
         let Some(system) = run.hosts[host].process.as_ref().and_then(|it| it.system.clone()) else {
             return false;
         };
-        let (actors, pick) = (system.status().len(), run.dice.random_range(..15usize));
+        let actors = system.status().len();
+        let pick = run.dice.random_range(..15usize);
         run.hosts[host]
             .process
             .as_ref()
@@ -100,6 +108,7 @@ pub(super) const FAULTS: [FaultKind; 20] = [
 ];
 
 impl Run {
+    /// Injects a fault at a random host, or half of the time at the leader, and counts it.
     pub(super) fn inflict(&mut self, (name, fault): FaultKind) {
         let leader = self.leader().filter(|_| self.dice.random());
         let host = leader.unwrap_or(self.dice.random_range(..self.hosts.len()));
@@ -110,6 +119,7 @@ impl Run {
         }
     }
 
+    /// The host that leads in the highest term, if any host considers itself the leader.
     pub(super) fn leader(&self) -> Option<usize> {
         let term = |host: usize| match self.hosts[host].node()?.nodes.group.status.role() {
             Role::Leading { term } => Some((term, host)),
@@ -118,50 +128,58 @@ impl Run {
         (0..self.hosts.len()).filter_map(term).max().map(|(_, host)| host)
     }
 
-    fn later(&mut self, cure: impl FnOnce(&mut Run) + 'static) -> bool {
+    /// Schedules the end of a fault, within 6 s. Always returns true, for the fault to return.
+    fn undo_later(&mut self, undo: impl FnOnce(&mut Run) + 'static) -> bool {
         let due = self.tick() + self.dice.random_range(1..6 * TICKS_A_SECOND);
-        self.cures.push((due, Box::new(cure)));
+        self.cures.push((due, Box::new(undo)));
         true
     }
 
-    fn light_fuse(&mut self, host: usize) -> bool {
+    /// Makes the host's process crash at one of its next 30 disk changes or syncs. Always returns
+    /// true.
+    fn schedule_crash(&mut self, host: usize) -> bool {
         self.hosts[host].disk.contents().changes_until_crash = Some(self.dice.random_range(0..30));
         true
     }
 
-    fn rotting(&mut self) -> Option<usize> {
-        let all = Vec::from_iter(
+    /// Picks a random host among those whose files may be damaged.
+    fn pick_damageable_host(&mut self) -> Option<usize> {
+        let candidates = Vec::from_iter(
             (0..self.hosts.len()).filter(|it| self.hosts[*it].rots && self.hosts[*it].is_wanted),
         );
-        all.get(self.dice.random_range(..all.len().max(1))).copied()
+        candidates.get(self.dice.random_range(..candidates.len().max(1))).copied()
     }
 
-    fn rot(&mut self, loses: bool) -> bool {
-        let Some(host) = self.rotting() else { return false };
-        if loses || self.dice.random() {
+    /// Removes a random file of such a host, or flips a bit in it. The host's process is killed
+    /// before a removal, and before half of the flips.
+    fn damage_file(&mut self, remove_file: bool) -> bool {
+        let Some(host) = self.pick_damageable_host() else { return false };
+        if remove_file || self.dice.random() {
             self.hosts[host].kill();
         }
         self.hosts[host]
             .disk
             .contents()
-            .damage_random_file(loses, &mut self.dice)
-            .inspect(|path| journal::say(format_args!("{path} of n{host} rots")))
+            .damage_random_file(remove_file, &mut self.dice)
+            .inspect(|path| journal::say(format_args!("{path} of n{host} is damaged")))
             .is_some()
     }
 
-    fn cut(&mut self, severs: impl Fn(usize, usize) -> bool) -> bool {
+    /// Blocks, for a while, each link for which `is_blocked(from, to)` is true.
+    fn partition(&mut self, is_blocked: impl Fn(usize, usize) -> bool) -> bool {
         let hosts = self.hosts.len();
-        let ways = Vec::from_iter(
+        let links = Vec::from_iter(
             (0..hosts * hosts)
                 .map(|it| (it / hosts, it % hosts))
-                .filter(|(from, to)| from != to && severs(*from, *to)),
+                .filter(|(from, to)| from != to && is_blocked(*from, *to)),
         );
-        self.world.net.lock().cut.extend(ways.clone());
-        self.later(move |run| run.world.net.lock().cut.retain(|it| !ways.contains(it)))
+        self.world.net.lock().cut.extend(links.clone());
+        self.undo_later(move |run| run.world.net.lock().cut.retain(|it| !links.contains(it)))
     }
 
-    /// Once, and only when the spare votes, so that the damaged stay a minority.
-    fn remove(&mut self, host: usize) -> bool {
+    /// Asks the leader to remove `host` from the cluster. This happens at most once in a run, and
+    /// only when the spare host is a voter, so that the damaged hosts remain a minority.
+    fn remove_member(&mut self, host: usize) -> bool {
         let Some((leader, node)) = self.leader().and_then(|it| Some((it, self.hosts[it].node()?)))
         else {
             return false;
@@ -171,12 +189,12 @@ impl Run {
         {
             return false;
         }
-        let office = node.nodes.membership.clone();
+        let membership = node.nodes.membership.clone();
         self.leaving = Some(host);
         self.hosts[leader]
             .process
             .as_ref()
-            .map(|it| it.spawn(async move { office.remove(&format!("n{host}")).await }))
+            .map(|it| it.spawn(async move { membership.remove(&format!("n{host}")).await }))
             .is_some()
     }
 }

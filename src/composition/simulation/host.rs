@@ -1,4 +1,6 @@
-//! A machine: a disk and a clock that last, and a process that may not.
+//! A simulated machine, the `Host`, and the `Process` that runs a node on it. The host's disk and
+//! clock outlast its processes. A process is a tokio runtime with a paused clock, which runs only
+//! when `Run` gives it a turn.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,31 +20,35 @@ use super::{TICK, journal};
 use crate::storage::SimulatedDisk;
 use crate::{Config, Error, Node};
 
-/// The clock at the first tick.
-const DAWN: Duration = Duration::from_secs(1_800_000_000);
+/// The wall-clock time at the first tick, since the Unix epoch.
+const START_TIME: Duration = Duration::from_secs(1_800_000_000);
 
 #[derive(Default)]
 pub(super) struct Host {
     pub(super) disk: SimulatedDisk,
     pub(super) process: Option<Process>,
-    /// How far its clock is off, in seconds.
+    /// How far the host's clock is ahead, in seconds. Negative if it is behind.
     pub(super) skew: Arc<AtomicI64>,
-    /// The longest that a job on its disk waits, in milliseconds.
+    /// The longest random delay of a disk job, in milliseconds.
     pub(super) sloth: Arc<AtomicU64>,
-    /// The tick before which it neither runs nor starts.
+    /// Before this tick, the host neither runs its process nor starts a new one.
     pub(super) wakes: u64,
+    /// Whether the host should run a node. False for the spare host until a fault adds it.
     pub(super) is_wanted: bool,
-    /// Whether its files may be damaged.
+    /// Whether faults may damage the host's files. This is true for only a minority of the hosts.
     pub(super) rots: bool,
 }
 
 pub(super) struct Process {
     runtime: Runtime,
+    /// Turns false when the process dies, which can be in the middle of a tick.
     pub(super) alive: Arc<AtomicBool>,
-    /// The last tick that it has run.
-    ticked: u64,
+    /// The last tick for which the process has run.
+    last_tick: u64,
     pub(super) system: Option<System>,
+    /// `None` until the node has started.
     pub(super) node: Arc<Mutex<Option<Arc<Node>>>>,
+    /// The task that starts the node and then waits for it to stop.
     pub(super) main: Option<JoinHandle<Result<(), Error>>>,
 }
 
@@ -51,29 +57,29 @@ pub(super) fn address(host: usize) -> String {
 }
 
 impl Process {
+    /// Creates an idle process on `host`, powers the host on, and returns the process's connection
+    /// to the network.
     pub(super) fn new(world: &World, host: usize, seed: u64) -> (Self, SimulatedTransport) {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         #[cfg(tokio_unstable)]
         builder.rng_seed(tokio::runtime::RngSeed::from_bytes(&seed.to_le_bytes()));
         let _ = seed;
-        let (runtime, alive) = (
-            builder.enable_time().start_paused(true).build().unwrap(),
-            Arc::new(AtomicBool::new(true)),
-        );
+        let runtime = builder.enable_time().start_paused(true).build().unwrap();
+        let alive = Arc::new(AtomicBool::new(true));
         let mut net = world.net.lock();
         net.lives.insert(host, alive.clone());
         net.dark.remove(&host);
-        let plug = SimulatedTransport { net: world.net.clone(), host, alive: alive.clone() };
+        let transport = SimulatedTransport { net: world.net.clone(), host, alive: alive.clone() };
         (
             Process {
                 runtime,
                 alive,
-                ticked: net.tick,
+                last_tick: net.tick,
                 system: None,
                 node: Arc::default(),
                 main: None,
             },
-            plug,
+            transport,
         )
     }
 
@@ -84,9 +90,10 @@ impl Process {
         self.runtime.spawn(task)
     }
 
-    /// After a pause its clock leaps first, as that of a real one does.
+    /// Runs the process for the tick `tick`. If it has missed ticks, its clock first jumps over
+    /// them, as the clock of a real paused process does.
     pub(super) fn run_to(&mut self, tick: u64) {
-        let missed = tick.saturating_sub(std::mem::replace(&mut self.ticked, tick) + 1);
+        let missed = tick.saturating_sub(std::mem::replace(&mut self.last_tick, tick) + 1);
         self.runtime.block_on(async {
             if missed > 0 {
                 tokio::time::advance(TICK * missed as u32).await;
@@ -101,58 +108,62 @@ impl Host {
         self.process.as_ref()?.node.lock().clone()
     }
 
+    /// Starts a process with a node and its clients. `configure` adds the run's settings.
     pub(super) fn start(
         &mut self,
         world: &World,
         host: usize,
-        config: impl FnOnce(Config) -> Config,
+        configure: impl FnOnce(Config) -> Config,
         seed: u64,
     ) {
         journal::say("starts");
-        let (mut process, plug) = Process::new(world, host, seed);
-        let (dice, net, skew, sloth) = (
-            Arc::new(Mutex::new(SmallRng::seed_from_u64(seed))),
-            world.net.clone(),
-            self.skew.clone(),
-            self.sloth.clone(),
-        );
-        let mut own = Config::on(self.disk.for_process(process.alive.clone()))
+        let (mut process, transport) = Process::new(world, host, seed);
+        let rng = Arc::new(Mutex::new(SmallRng::seed_from_u64(seed)));
+        let net = world.net.clone();
+        let skew = self.skew.clone();
+        let max_disk_delay_ms = self.sloth.clone();
+        let mut base_config = Config::on(self.disk.for_process(process.alive.clone()))
             .peer_listen(address(host).parse().unwrap())
             .name(format!("n{host}"));
-        let (entropy, clients) = (dice.clone(), dice.clone());
-        own.storage.entropy = Arc::new(move || entropy.lock().random());
-        own.network.transport = Arc::new(plug.clone());
-        own.server.subscribers = Some(Arc::new(plug.clone()));
-        let wall = move || {
-            let (now, skew) =
-                (SystemTime::UNIX_EPOCH + DAWN + TICK * net.lock().tick as u32, skew.load(Relaxed));
+        let entropy_rng = rng.clone();
+        let clients_rng = rng.clone();
+        base_config.storage.entropy = Arc::new(move || entropy_rng.lock().random());
+        base_config.network.transport = Arc::new(transport.clone());
+        base_config.server.subscribers = Some(Arc::new(transport.clone()));
+        let wall_clock = move || {
+            let now = SystemTime::UNIX_EPOCH + START_TIME + TICK * net.lock().tick as u32;
+            let skew = skew.load(Relaxed);
             if skew < 0 {
                 now - Duration::from_secs(skew.unsigned_abs())
             } else {
                 now + Duration::from_secs(skew as u64)
             }
         };
-        let delay =
-            move || Duration::from_millis(dice.lock().random_range(0..=sloth.load(Relaxed)));
-        let system = process
-            .runtime
-            .block_on(async { System::builder().wall_clock(wall).delayed_workers(delay).build() });
-        let (config, slot, world) = (config(own), process.node.clone(), world.clone());
+        let delay = move || {
+            Duration::from_millis(rng.lock().random_range(0..=max_disk_delay_ms.load(Relaxed)))
+        };
+        let system = process.runtime.block_on(async {
+            System::builder().wall_clock(wall_clock).delayed_workers(delay).build()
+        });
+        let config = configure(base_config);
+        let node_slot = process.node.clone();
+        let world = world.clone();
         process.system = Some(system.clone());
         process.main = Some(process.spawn(async move {
             let node = Arc::new(Node::start_in(&system, config).await?);
-            *slot.lock() = Some(node.clone());
-            world.serve(&node, &plug.alive, clients.lock().random());
+            *node_slot.lock() = Some(node.clone());
+            world.serve(&node, &transport.alive, clients_rng.lock().random());
             node.stopped().await
         }));
         self.process = Some(process);
     }
 
+    /// Drops the process, and cancels any crash or failed sync that is pending on the disk.
     pub(super) fn kill(&mut self) {
         if let Some(process) = self.process.take() {
             process.alive.store(false, Relaxed);
         }
-        let mut platter = self.disk.contents();
-        (platter.changes_until_crash, platter.fails_next_sync) = (None, false);
+        let mut contents = self.disk.contents();
+        (contents.changes_until_crash, contents.fails_next_sync) = (None, false);
     }
 }

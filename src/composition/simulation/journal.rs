@@ -1,4 +1,6 @@
-//! What the nodes log, counted. With `SIMULATION_LOG` set it is printed too.
+//! Counts the faults of a simulation run and their effects, such as repairs, which it recognises in
+//! the nodes' log lines. If `SIMULATION_LOG` is set, it also prints each line with its tick and
+//! host. The counts are thread-local, because each run stays on one thread.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -10,28 +12,31 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::{Layer, Registry};
 
+/// Each effect's name, and text that identifies the log line which reports it.
 const EFFECTS: [(&str, &str); 6] = [
     ("truncations", "give way to the leader's"),
-    ("torn ends", "the end of the log cannot be read"),
+    ("torn log ends", "the end of the log cannot be read"),
     ("logs set aside", "has been set aside"),
     ("repairs", "mended from a peer"),
-    ("syncs", "has the sealed history"),
+    ("catch-ups", "has the sealed history"),
     ("changes of members", "changing the members"),
 ];
 
+/// How often each fault or effect has occurred, by name.
 pub(super) type LogCounts = BTreeMap<&'static str, u64>;
 
 #[derive(Default)]
-struct LogLine {
-    /// The tick, and the host whose turn it is.
-    place: (u64, usize),
+struct JournalState {
+    /// The current tick, and the host whose turn it is.
+    turn_label: (u64, usize),
     counts: LogCounts,
 }
 
 thread_local! {
-    static PAGE: RefCell<LogLine> = RefCell::default();
+    static JOURNAL: RefCell<JournalState> = RefCell::default();
 }
 
+/// A tracing layer that counts the `EFFECTS`, and passes every log line to `print_line`.
 struct LogCounter;
 
 impl Layer<Registry> for LogCounter {
@@ -42,42 +47,51 @@ impl Layer<Registry> for LogCounter {
         });
         EFFECTS
             .iter()
-            .filter(|(_, words)| text.contains(words))
+            .filter(|(_, pattern)| text.contains(pattern))
             .for_each(|(effect, _)| count(effect, 1));
         say(text);
     }
 }
 
+/// Resets this thread's counts for a new run. If `SIMULATION_LOG` names a log level, openraft logs
+/// at that level.
 pub(super) fn begin() {
     static INSTALLED: std::sync::Once = std::sync::Once::new();
-    let engine = std::env::var("SIMULATION_LOG")
+    let openraft_level = std::env::var("SIMULATION_LOG")
         .ok()
         .and_then(|level| level.parse().ok())
         .unwrap_or(LevelFilter::OFF);
-    let targets =
-        Targets::new().with_target("nightdesk", LevelFilter::INFO).with_target("openraft", engine);
+    let targets = Targets::new()
+        .with_target("nightdesk", LevelFilter::INFO)
+        .with_target("openraft", openraft_level);
     INSTALLED.call_once(|| {
         tracing::subscriber::set_global_default(Registry::default().with(LogCounter).with(targets))
             .unwrap()
     });
-    PAGE.set(LogLine { place: (0, 0), counts: EFFECTS.map(|(effect, _)| (effect, 0)).into() });
+    JOURNAL.set(JournalState {
+        turn_label: (0, 0),
+        counts: EFFECTS.map(|(effect, _)| (effect, 0)).into(),
+    });
 }
 
+/// Sets the tick and the host with which later lines are labelled.
 pub(super) fn turn(tick: u64, host: usize) {
-    PAGE.with_borrow_mut(|it| it.place = (tick, host));
+    JOURNAL.with_borrow_mut(|it| it.turn_label = (tick, host));
 }
 
+/// Prints a line if `SIMULATION_LOG` is set.
 pub(super) fn say(text: impl std::fmt::Display) {
     if std::env::var_os("SIMULATION_LOG").is_some() {
-        let (tick, host) = PAGE.with_borrow(|it| it.place);
+        let (tick, host) = JOURNAL.with_borrow(|it| it.turn_label);
         println!("{tick:5} n{host} {text}");
     }
 }
 
-pub(super) fn count(what: &'static str, by: u64) {
-    PAGE.with_borrow_mut(|it| *it.counts.entry(what).or_default() += by);
+pub(super) fn count(name: &'static str, by: u64) {
+    JOURNAL.with_borrow_mut(|it| *it.counts.entry(name).or_default() += by);
 }
 
+/// Returns the counts of the run that has just ended.
 pub(super) fn end() -> LogCounts {
-    PAGE.take().counts
+    JOURNAL.take().counts
 }

@@ -1,7 +1,12 @@
-//! Whole clusters under faults, from a seed. docs/guarantees.md says how to run it.
+//! A seeded simulation of whole clusters under faults. docs/guarantees.md says how to run it.
 //!
-//! Each process is a tokio runtime of its own with a paused clock, and they take turns, a tick at a
-//! time. So a crash is a runtime that is dropped, and a pause is one that misses its turns.
+//! Each simulated process is its own tokio runtime with a paused clock. The processes take turns to
+//! run for one tick, so a crash is a runtime that is dropped, and a pause is one that misses its
+//! turns.
+//!
+//! `run` drives one run, `faults` lists what can go wrong, `host` and `net` simulate the machines
+//! and the network, and `clients` makes the traffic. `journal` counts what the nodes log, and
+//! `checker` compares the run's history with the guarantees.
 
 mod checker;
 mod clients;
@@ -14,5 +19,6 @@ mod tests;
 
 use std::time::Duration;
 
+/// The simulated time that passes in one step of a run.
 const TICK: Duration = Duration::from_millis(10);
 const TICKS_A_SECOND: u64 = 100;

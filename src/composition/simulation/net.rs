@@ -1,4 +1,6 @@
-//! Connections whose bytes take ticks to arrive. Host `n` has the port `n + 1`.
+//! The simulated network, which carries the nodes' connections to each other and to the subscriber.
+//! Bytes take at least one tick (a step of the simulation) to arrive, and faults can delay or block
+//! them. Host `n` listens on port `n + 1`.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
@@ -19,24 +21,28 @@ use crate::network::{Listener, Stream, Transport};
 #[derive(Default)]
 pub(super) struct Net {
     pub(super) tick: u64,
-    /// From one host to another. Connections hang meanwhile.
+    /// The `(from, to)` pairs of hosts between which no bytes pass. Their connections hang until
+    /// the pair is removed.
     pub(super) cut: BTreeSet<(usize, usize)>,
-    /// In ticks, for what a host sends.
+    /// The extra delay of everything that a host sends, in ticks.
     pub(super) delays: BTreeMap<usize, u64>,
-    /// A host with no power refuses nothing.
+    /// The hosts that have no power. An attempt to connect to one hangs instead of being refused.
     pub(super) dark: BTreeSet<usize>,
-    /// Whether the process of each host lives.
+    /// Whether each host's current process is alive.
     pub(super) lives: BTreeMap<usize, Arc<AtomicBool>>,
-    ports: BTreeMap<usize, mpsc::UnboundedSender<(Stream, String)>>,
+    /// For each listening host, the channel that passes it new connections.
+    listeners: BTreeMap<usize, mpsc::UnboundedSender<(Stream, String)>>,
     pipes: Vec<Arc<Mutex<Pipe>>>,
 }
 
-/// One direction.
+/// One direction of a connection.
 #[derive(Default)]
 struct Pipe {
-    ends: (usize, usize),
-    /// With when each is due. An empty one is the end.
-    under_way: VecDeque<(u64, Vec<u8>)>,
+    /// The sending host and the receiving host.
+    hosts: (usize, usize),
+    /// The writes that have not arrived, each with the tick at which it is due. An empty write
+    /// closes the pipe.
+    in_flight: VecDeque<(u64, Vec<u8>)>,
     arrived: VecDeque<u8>,
     has_ended: bool,
     reader: Option<Waker>,
@@ -49,17 +55,18 @@ impl Pipe {
 }
 
 impl Net {
-    fn passes(&self, (from, to): (usize, usize)) -> bool {
+    fn can_pass(&self, (from, to): (usize, usize)) -> bool {
         !self.cut.contains(&(from, to)) && !self.dark.contains(&from) && !self.dark.contains(&to)
     }
 
+    /// Moves to the next tick, and delivers the writes that are due.
     pub(super) fn advance(&mut self) {
         self.tick += 1;
         for pipe in &self.pipes {
             let mut pipe = pipe.lock();
-            while !pipe.under_way.is_empty()
-                && self.passes(pipe.ends)
-                && let Some((_, bytes)) = pipe.under_way.pop_front_if(|it| it.0 <= self.tick)
+            while !pipe.in_flight.is_empty()
+                && self.can_pass(pipe.hosts)
+                && let Some((_, bytes)) = pipe.in_flight.pop_front_if(|it| it.0 <= self.tick)
             {
                 pipe.has_ended |= bytes.is_empty();
                 pipe.arrived.extend(bytes);
@@ -69,20 +76,20 @@ impl Net {
         self.pipes.retain(|it| !it.lock().has_ended);
     }
 
-    /// Ends a host's connections, and loses what was under way.
+    /// Closes all of a host's connections, and discards the bytes that were in flight.
     pub(super) fn reset(&mut self, host: usize) {
         for mut pipe in self
             .pipes
             .iter()
             .map(|it| it.lock())
-            .filter(|it| it.ends.0 == host || it.ends.1 == host)
+            .filter(|it| it.hosts.0 == host || it.hosts.1 == host)
         {
-            pipe.under_way = [(0, Vec::new())].into();
+            pipe.in_flight = [(0, Vec::new())].into();
         }
     }
 }
 
-/// One process's way to it.
+/// One process's access to the network.
 #[derive(Clone)]
 pub(super) struct SimulatedTransport {
     pub(super) net: Arc<Mutex<Net>>,
@@ -90,16 +97,17 @@ pub(super) struct SimulatedTransport {
     pub(super) alive: Arc<AtomicBool>,
 }
 
+/// One end of a connection.
 struct PipeEnd {
-    plug: SimulatedTransport,
-    to: Arc<Mutex<Pipe>>,
-    from: Arc<Mutex<Pipe>>,
+    transport: SimulatedTransport,
+    outgoing: Arc<Mutex<Pipe>>,
+    incoming: Arc<Mutex<Pipe>>,
 }
 
 impl Transport for SimulatedTransport {
     fn listen(&self, address: SocketAddr) -> io::Result<(Box<dyn Listener>, SocketAddr)> {
         let (port, incoming) = mpsc::unbounded_channel();
-        let old = self.net.lock().ports.insert(self.host, port);
+        let old = self.net.lock().listeners.insert(self.host, port);
         drop(old);
         Ok((Box::new(incoming), address))
     }
@@ -108,37 +116,46 @@ impl Transport for SimulatedTransport {
         Box::pin(async move {
             let peer =
                 usize::from(address.parse::<SocketAddr>().map_err(io::Error::other)?.port()) - 1;
-            let ways = [(self.host, peer), (peer, self.host)];
-            while !self.alive.load(Relaxed) || !ways.iter().all(|it| self.net.lock().passes(*it)) {
+            let directions = [(self.host, peer), (peer, self.host)];
+            while !self.alive.load(Relaxed)
+                || !directions.iter().all(|it| self.net.lock().can_pass(*it))
+            {
                 tokio::time::sleep(super::TICK * 20).await;
             }
             let port = self
                 .net
                 .lock()
-                .ports
+                .listeners
                 .get(&peer)
                 .filter(|it| !it.is_closed())
                 .cloned()
                 .ok_or(io::ErrorKind::ConnectionRefused)?;
             let [out, back] =
-                ways.map(|ends| Arc::new(Mutex::new(Pipe { ends, ..Pipe::default() })));
+                directions.map(|hosts| Arc::new(Mutex::new(Pipe { hosts, ..Pipe::default() })));
             self.net.lock().pipes.extend([out.clone(), back.clone()]);
             let _ = port.send((
-                Box::new(PipeEnd { plug: self.clone(), to: back.clone(), from: out.clone() }),
+                Box::new(PipeEnd {
+                    transport: self.clone(),
+                    outgoing: back.clone(),
+                    incoming: out.clone(),
+                }),
                 self.host.to_string(),
             ));
-            Ok(Box::new(PipeEnd { plug: self.clone(), to: out, from: back }) as Stream)
+            Ok(Box::new(PipeEnd { transport: self.clone(), outgoing: out, incoming: back })
+                as Stream)
         })
     }
 }
 
 impl PipeEnd {
     fn send(&self, bytes: &[u8]) {
-        let (net, mut pipe) = (self.plug.net.lock(), self.to.lock());
-        // What a process says in the rest of the tick in which it died is never heard.
-        if !pipe.has_ended && (bytes.is_empty() || net.lives[&pipe.ends.0].load(Relaxed)) {
-            let due = net.tick + 1 + net.delays.get(&pipe.ends.0).unwrap_or(&0);
-            pipe.under_way.push_back((due, bytes.into()));
+        let net = self.transport.net.lock();
+        let mut pipe = self.outgoing.lock();
+        // A process that dies still runs to the end of the tick. Discard what it writes in that
+        // time, but let it close the pipe.
+        if !pipe.has_ended && (bytes.is_empty() || net.lives[&pipe.hosts.0].load(Relaxed)) {
+            let due = net.tick + 1 + net.delays.get(&pipe.hosts.0).unwrap_or(&0);
+            pipe.in_flight.push_back((due, bytes.into()));
         }
     }
 }
@@ -155,7 +172,7 @@ impl AsyncRead for PipeEnd {
         cx: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let mut pipe = self.from.lock();
+        let mut pipe = self.incoming.lock();
         if pipe.arrived.is_empty() && !pipe.has_ended {
             pipe.reader = Some(cx.waker().clone());
             return Poll::Pending;

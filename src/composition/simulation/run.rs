@@ -1,4 +1,6 @@
-//! One run: a cluster is founded, faults come and stop, and what is left is read.
+//! Drives one run of the simulation, a tick at a time. A run starts a cluster, injects random
+//! faults for 20 simulated seconds, ends them, and waits for the cluster to recover. It then reads
+//! every node's events, and returns the history for the checker.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,38 +20,46 @@ use crate::catalog::Precondition;
 use crate::storage::SyncPolicy;
 use crate::{Config, ErrorKind, Topics};
 
-const SUBSCRIBER: usize = 9;
+/// The subscriber's host number, which is above that of any node.
+const SUBSCRIBER_HOST: usize = 9;
 const FAULTY_SECONDS: u64 = 20;
-/// For the deliveries to be made, and for damage to be mended.
-const SETTLING_SECONDS: u64 = 120;
+/// The time limit for each step after the faults, such as finishing the deliveries or repairing a
+/// node's damage.
+const RECOVERY_TIMEOUT_SECONDS: u64 = 120;
 
 type UndoFault = Box<dyn FnOnce(&mut Run)>;
 
 pub(super) struct Run {
     pub(super) world: World,
     pub(super) dice: SmallRng,
-    /// The last is a spare.
+    /// The last host is a spare, which runs only after the fault "member added".
     pub(super) hosts: Vec<Host>,
     subscriber: Process,
     sync: SyncPolicy,
     chunk_bytes: u64,
+    /// Each host's longest disk delay, in milliseconds, while it has no "slow disk" fault.
     pub(super) sloth: u64,
+    /// The actions that end the current faults, each with the tick at which it is due.
     pub(super) cures: Vec<(u64, UndoFault)>,
-    /// These lose their power as soon as the process of any of them dies.
+    /// These hosts all lose power as soon as the process on any of them dies.
     pub(super) doomed: BTreeSet<usize>,
+    /// The host whose removal from the cluster has been requested.
     pub(super) leaving: Option<usize>,
+    /// The Raft terms in which a leader has been seen.
     terms: BTreeSet<u64>,
     troubles: Vec<String>,
 }
 
 pub(super) struct RunReport {
     pub(super) history: RunHistory,
-    /// What no fault accounts for, such as a panic.
+    /// Failures that no injected fault explains, such as a panic.
     pub(super) troubles: Vec<String>,
     pub(super) counts: LogCounts,
 }
 
-async fn furnish(topics: Topics) -> Option<()> {
+/// Creates the topics `kept` and `brief`, and two subscriptions to `kept`. Returns `None` on
+/// failure.
+async fn create_topics_and_subscriptions(topics: Topics) -> Option<()> {
     for topic in [json!({ "name": "kept" }), json!({ "name": "brief", "retention": "3s" })] {
         topics
             .handles
@@ -63,7 +73,7 @@ async fn furnish(topics: Topics) -> Option<()> {
             .ok()?;
     }
     for order in ["strict", "resource"] {
-        let url = format!("http://{}/{order}", address(SUBSCRIBER));
+        let url = format!("http://{}/{order}", address(SUBSCRIBER_HOST));
         let spec = json!({ "name": order, "url": url, "order": { "kind": order }, "timeout": "1s", "retry": { "waits": ["100ms", "200ms", "1s"] } });
         topics
             .handles
@@ -84,36 +94,36 @@ async fn furnish(topics: Topics) -> Option<()> {
 impl Run {
     pub(super) fn new(seed: u64, nodes: usize, sync: SyncPolicy) -> Self {
         journal::begin();
-        let (mut dice, mut world) = (SmallRng::seed_from_u64(seed), World::default());
-        world.repeats = dice.random_bool(0.8);
-        let (subscriber, plug) = Process::new(&world, SUBSCRIBER, dice.random());
-        subscriber.spawn(world.clone().subscriber(plug, dice.random()));
-        let (sloth, chunk_bytes) = (
-            [0, 5, 30][dice.random_range(..3usize)],
-            [3000, 20_000, 60_000][dice.random_range(..3usize)],
-        );
+        let mut rng = SmallRng::seed_from_u64(seed);
+        let mut world = World::default();
+        world.repeats = rng.random_bool(0.8);
+        let (subscriber, transport) = Process::new(&world, SUBSCRIBER_HOST, rng.random());
+        subscriber.spawn(world.clone().subscriber(transport, rng.random()));
+        let usual_disk_delay_ms = [0, 5, 30][rng.random_range(..3usize)];
+        let chunk_bytes = [3000, 20_000, 60_000][rng.random_range(..3usize)];
         let hosts = (0..=nodes)
             .map(|n| Host {
                 is_wanted: n < nodes,
                 rots: n < nodes / 2,
-                sloth: std::sync::Arc::new(sloth.into()),
+                sloth: std::sync::Arc::new(usual_disk_delay_ms.into()),
                 ..Host::default()
             })
             .collect();
-        let (cures, doomed, leaving, terms, troubles) = Default::default();
+        let (pending_undos, losing_power, removed_host, terms, unexplained_failures) =
+            Default::default();
         Run {
             world,
-            dice,
+            dice: rng,
             hosts,
             subscriber,
             sync,
             chunk_bytes,
-            sloth,
-            cures,
-            doomed,
-            leaving,
+            sloth: usual_disk_delay_ms,
+            cures: pending_undos,
+            doomed: losing_power,
+            leaving: removed_host,
             terms,
-            troubles,
+            troubles: unexplained_failures,
         }
     }
 
@@ -121,40 +131,44 @@ impl Run {
         self.world.net.lock().tick
     }
 
+    /// Advances the simulation by one tick. The order in which the hosts run rotates with each
+    /// tick.
     fn step(&mut self) {
         self.world.net.lock().advance();
-        let (tick, count) = (self.tick(), self.hosts.len());
+        let tick = self.tick();
+        let count = self.hosts.len();
         Vec::from_iter(self.cures.extract_if(.., |it| it.0 <= tick))
             .into_iter()
-            .for_each(|(_, cure)| cure(self));
-        journal::turn(tick, SUBSCRIBER);
+            .for_each(|(_, undo)| undo(self));
+        journal::turn(tick, SUBSCRIBER_HOST);
         self.subscriber.run_to(tick);
         for host in (0..count).map(|it| (it + tick as usize) % count) {
             journal::turn(tick, host);
             if self.hosts[host].is_wanted && self.hosts[host].wakes <= tick {
-                self.turn(host, tick);
+                self.run_host(host, tick);
             }
         }
-        let leading =
+        let leader_vote =
             self.leader().and_then(|it| self.hosts[it].node()?.nodes.storage.store.metadata.vote());
-        if leading.is_some_and(|it| self.terms.insert(it.term)) {
-            journal::say(format_args!("n{:?} leads in {leading:?}", self.leader()));
+        if leader_vote.is_some_and(|it| self.terms.insert(it.term)) {
+            journal::say(format_args!("n{:?} leads in {leader_vote:?}", self.leader()));
         }
     }
 
-    fn turn(&mut self, host: usize, tick: u64) {
+    /// Runs one host for one tick, or starts a process if the host has none. If the process ends,
+    /// this records any unexplained error and schedules the restart.
+    fn run_host(&mut self, host: usize, tick: u64) {
         let Some(process) = &mut self.hosts[host].process else {
-            // The spare is not among the founders, and finds them by their addresses.
-            let (peers, sync, chunk_bytes) = (
-                self.hosts.len() - usize::from(self.terms.is_empty()),
-                self.sync,
-                self.chunk_bytes,
-            );
+            // Until the first election, the list of peers omits the spare host, so that the
+            // founders do not wait for it.
+            let peers = self.hosts.len() - usize::from(self.terms.is_empty());
+            let sync = self.sync;
+            let chunk_bytes = self.chunk_bytes;
             let config = |mut it: Config| {
                 it.topics.chunk_bytes = chunk_bytes;
                 it.sync(sync).peers((0..peers).map(address)).cluster_secret("secret")
             };
-            // A start sets the clock.
+            // A restart corrects the host's clock.
             self.hosts[host].skew.store(0, Relaxed);
             return self.hosts[host].start(&self.world, host, config, self.dice.random());
         };
@@ -168,43 +182,46 @@ impl Run {
             None => return,
             Some(Ok(Ok(()))) => {}
             Some(Ok(Err(error))) => {
-                let (text, it) = (error.to_string(), &self.hosts[host]);
+                let text = error.to_string();
+                let failed_host = &self.hosts[host];
                 journal::say(format_args!("ends: {text}"));
                 let is_explained = text.contains("injected")
                     || text.contains("no storage space")
-                    || it.rots && text.contains("is damaged")
+                    || failed_host.rots && text.contains("is damaged")
                     || error.panic().is_none() && error.kind() != ErrorKind::Storage
                     || text.contains("storage has stopped");
                 self.troubles.extend((!is_explained).then(|| format!("n{host} at {tick}: {text}")));
-                // With no copy of its identity left, it cannot know that it has peers. An operator does as it says.
-                if it.rots && text.contains("vote-b, can be read") {
+                // A node that has lost both copies of its identity cannot know that it has peers.
+                // Do as its error tells the operator to, and give it an empty data folder.
+                if failed_host.rots && text.contains("vote-b, can be read") {
                     journal::count("folders moved away", 1);
                     self.hosts[host].disk = Default::default();
                 }
             }
             Some(Err(panic)) => self.troubles.push(panic.to_string()),
         }
-        let doomed = if self.doomed.contains(&host) {
+        let losing_power = if self.doomed.contains(&host) {
             std::mem::take(&mut self.doomed)
         } else {
             BTreeSet::new()
         };
-        for it in doomed.iter().chain([&host]) {
+        for it in losing_power.iter().chain([&host]) {
             self.hosts[*it].kill();
             self.hosts[*it].wakes = tick + self.dice.random_range(1..3 * TICKS_A_SECOND);
         }
-        for it in doomed {
+        for it in losing_power {
             journal::say(format_args!("n{it} loses its power"));
             self.hosts[it].disk.contents().lose_power(&mut self.dice);
             self.world.net.lock().dark.insert(it);
         }
     }
 
-    /// Has a node try until it succeeds.
-    fn attempt<T: Send + 'static, F: Future<Output = Option<T>> + Send + 'static>(
+    /// Steps the simulation until `task` returns `Some`, for at most `seconds`. The task runs on
+    /// the node that `pick_host` selects, and is started again whenever it fails.
+    fn retry_on_node<T: Send + 'static, F: Future<Output = Option<T>> + Send + 'static>(
         &mut self,
         seconds: u64,
-        host: impl Fn(&Run) -> Option<usize>,
+        pick_host: impl Fn(&Run) -> Option<usize>,
         task: impl Fn(Topics) -> F,
     ) -> Option<T> {
         let mut running: Option<tokio::task::JoinHandle<_>> = None;
@@ -213,7 +230,7 @@ impl Run {
                 Some(Ok(Some(done))) => return Some(done),
                 _ if running.is_some() || step % 10 != 0 => {}
                 _ => {
-                    running = host(self)
+                    running = pick_host(self)
                         .map(|it| &self.hosts[it])
                         .and_then(|it| Some(it.process.as_ref()?.spawn(task(it.node()?.topics()))))
                 }
@@ -223,6 +240,7 @@ impl Run {
         None
     }
 
+    /// Picks the random, non-empty subset of `FAULTS` that this run uses.
     pub(super) fn mix(&mut self) -> Vec<FaultKind> {
         let share = self.dice.random_range(0.2..1.0);
         [FAULTS[self.dice.random_range(..FAULTS.len())]]
@@ -231,19 +249,22 @@ impl Run {
             .collect()
     }
 
-    pub(super) fn go(mut self, mix: &[FaultKind]) -> RunReport {
-        self.attempt(30, Run::leader, furnish).expect("a cluster is founded");
+    /// Performs the whole run, with faults drawn from `faults`.
+    pub(super) fn go(mut self, faults: &[FaultKind]) -> RunReport {
+        self.retry_on_node(30, Run::leader, create_topics_and_subscriptions)
+            .expect("a cluster is founded");
         self.world.is_open.store(true, Relaxed);
-        let apart = [30, 80, 200][self.dice.random_range(..3usize)];
+        let mean_ticks_between_faults = [30, 80, 200][self.dice.random_range(..3usize)];
         for _ in 0..FAULTY_SECONDS * TICKS_A_SECOND {
-            if self.dice.random_ratio(1, apart) {
-                let fault = mix[self.dice.random_range(..mix.len())];
+            if self.dice.random_ratio(1, mean_ticks_between_faults) {
+                let fault = faults[self.dice.random_range(..faults.len())];
                 self.inflict(fault);
             }
             self.step();
         }
-        self.heal();
-        if self.settle().is_none() {
+        self.end_faults();
+        // If the cluster does not recover, report the state in which each node is stuck.
+        if self.wait_for_recovery().is_none() {
             for (n, host) in self.hosts.iter().enumerate().filter(|(_, it)| it.is_wanted) {
                 let status =
                     host.process.iter().flat_map(|it| &it.system).flat_map(|it| it.status());
@@ -277,50 +298,59 @@ impl Run {
         RunReport { history, troubles: self.troubles, counts: journal::end() }
     }
 
-    fn heal(&mut self) {
+    /// Ends all faults, and stops the senders and readers.
+    fn end_faults(&mut self) {
         journal::say("the faults are over");
-        std::mem::take(&mut self.cures).into_iter().for_each(|(_, cure)| cure(self));
+        std::mem::take(&mut self.cures).into_iter().for_each(|(_, undo)| undo(self));
         self.doomed.clear();
         self.world.is_open.store(false, Relaxed);
         for host in &mut self.hosts {
-            let mut platter = host.disk.contents();
-            (host.wakes, platter.changes_until_crash, platter.fails_next_sync) = (0, None, false);
+            let mut contents = host.disk.contents();
+            (host.wakes, contents.changes_until_crash, contents.fails_next_sync) = (0, None, false);
         }
     }
 
-    fn settle(&mut self) -> Option<()> {
-        let (healed, world) = (self.tick(), self.world.clone());
+    /// Measures how soon the cluster accepts an event again, and waits for the deliveries to
+    /// finish. Then adds the dead letters and each node's events to the history. Returns `None` if
+    /// a step times out.
+    fn wait_for_recovery(&mut self) -> Option<()> {
+        let faults_ended_at = self.tick();
+        let world = self.world.clone();
         let send = |topics: Topics| {
             let world = world.clone();
             async move { world.send(&topics, &true.into(), 1).await.then_some(()) }
         };
-        self.attempt(SETTLING_SECONDS, Run::leader, send)?;
-        world.history.lock().recovery_ms = Some((self.tick() - healed) * TICK.as_millis() as u64);
-        // What was held meanwhile is answered by then.
+        self.retry_on_node(RECOVERY_TIMEOUT_SECONDS, Run::leader, send)?;
+        world.history.lock().recovery_ms =
+            Some((self.tick() - faults_ended_at) * TICK.as_millis() as u64);
+        // Wait for the answers to the sends that were held up by the faults.
         let is_sending = || std::sync::Arc::strong_count(&*world.sending) > 1;
-        (0..SETTLING_SECONDS * TICKS_A_SECOND)
+        (0..RECOVERY_TIMEOUT_SECONDS * TICKS_A_SECOND)
             .take_while(|_| is_sending())
             .for_each(|_| self.step());
-        let dead = self.attempt(SETTLING_SECONDS, Run::leader, async |topics: Topics| {
-            topics.handles.reader.reach(crate::topics::Consistency::Strong).await.ok()?;
-            let catalog = topics.handles.reader.catalog();
-            let topic = catalog.topic_named("kept")?;
-            let dead = |it: &crate::catalog::Subscription| {
-                it.progress.dead.starting_at(crate::Offset(0)).map(|it| it.0).collect()
-            };
-            topic
-                .subscriptions
-                .iter()
-                .map(|(name, it)| (it.backlog(topic) == 0).then(|| (name.to_string(), dead(it))))
-                .collect()
-        })?;
+        let dead =
+            self.retry_on_node(RECOVERY_TIMEOUT_SECONDS, Run::leader, async |topics: Topics| {
+                topics.handles.reader.reach(crate::topics::Consistency::Strong).await.ok()?;
+                let catalog = topics.handles.reader.catalog();
+                let topic = catalog.topic_named("kept")?;
+                let dead = |it: &crate::catalog::Subscription| {
+                    it.progress.dead.starting_at(crate::Offset(0)).map(|it| it.0).collect()
+                };
+                topic
+                    .subscriptions
+                    .iter()
+                    .map(|(name, it)| {
+                        (it.backlog(topic) == 0).then(|| (name.to_string(), dead(it)))
+                    })
+                    .collect()
+            })?;
         world.history.lock().dead = dead;
         for host in (0..self.hosts.len())
             .filter(|it| self.hosts[*it].is_wanted && self.leaving != Some(*it))
             .collect::<Vec<_>>()
         {
-            let copy = self.attempt(
-                SETTLING_SECONDS,
+            let copy = self.retry_on_node(
+                RECOVERY_TIMEOUT_SECONDS,
                 |_| Some(host),
                 async |topics| copies(topics).await.ok(),
             )?;

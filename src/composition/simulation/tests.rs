@@ -1,3 +1,6 @@
+//! Runs the simulation for a set of seeds, and fails if any run breaks a guarantee. The other tests
+//! show that the simulation is repeatable, and that the checker detects each kind of violation.
+
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,30 +13,31 @@ use super::journal::LogCounts;
 use super::run::{Run, RunReport};
 use crate::storage::SyncPolicy;
 
+/// Runs one seed, which also selects a cluster of one, three or five nodes.
 fn run(seed: u64) -> RunReport {
     let mut run = Run::new(seed, [3, 3, 5, 1][seed as usize % 4], SyncPolicy::Always);
     let mix = run.mix();
     run.go(&mix)
 }
 
-/// On all cores.
+/// Runs the seeds on all cores, and panics if any fails. Returns how often each fault and each of
+/// its effects occurred.
 fn run_all(seeds: &[u64]) -> LogCounts {
-    let (next, counts, failures) = (
-        AtomicUsize::new(0),
-        Mutex::new(LogCounts::from_iter(FAULTS.map(|(name, _)| (name, 0)))),
-        Mutex::new(BTreeSet::new()),
-    );
+    let next = AtomicUsize::new(0);
+    let counts = Mutex::new(LogCounts::from_iter(FAULTS.map(|(name, _)| (name, 0))));
+    let failures = Mutex::new(BTreeSet::new());
     let slowest = Mutex::new(None);
     std::thread::scope(|threads| {
         for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
             threads.spawn(|| {
                 while let Some(&seed) = seeds.get(next.fetch_add(1, Relaxed)) {
-                    let RunReport { history, troubles, counts: own } = run(seed);
-                    own.into_iter()
+                    let RunReport { history, troubles, counts: run_counts } = run(seed);
+                    run_counts
+                        .into_iter()
                         .for_each(|(what, count)| *counts.lock().entry(what).or_default() += count);
-                    let findings = history.check();
-                    if !findings.is_empty() || !troubles.is_empty() {
-                        println!("seed {seed}: {findings:?} {troubles:?}");
+                    let violations = history.check();
+                    if !violations.is_empty() || !troubles.is_empty() {
+                        println!("seed {seed}: {violations:?} {troubles:?}");
                         failures.lock().insert(seed);
                     }
                     let mut slowest = slowest.lock();
@@ -51,59 +55,64 @@ fn run_all(seeds: &[u64]) -> LogCounts {
     counts.into_inner()
 }
 
-/// Each has found a fault.
-const FOUND: [u64; 7] = [
-    1,    // A clock that leapt ahead expired events.
-    9,    // A leader that had been frozen took a late answer for a new lease, and delivered.
+/// Seeds that have each found a bug, which the comment describes.
+const REGRESSION_SEEDS: [u64; 7] = [
+    1,    // A clock that jumped ahead made events expire.
+    9,    // A leader that had been paused mistook a late answer for a new lease, and delivered.
     10,   // An empty node would not start on a damaged, empty log.
-    14,   // Nodes that abstained waited for a voter whose disk was gone.
-    651,  // A clock that was far ahead at a start expired events.
-    872,  // A member with no copy of its identity advised to recover the whole cluster.
-    1726, // A node that was welcomed by one with no log yet took itself to be alone.
+    14,   // Abstaining nodes waited for a voter whose disk was gone.
+    651,  // A clock that was far ahead at a start made events expire.
+    872,  // A member that had lost its identity told the operator to recover the whole cluster.
+    1726, // A node that was admitted by a node with no log yet assumed that it was alone.
 ];
 
-/// `SEEDS` is a number, or a range such as `0..2000`.
+/// Runs the seeds in the variable `SEEDS`, which is a number or a range such as `0..2000`. Without
+/// the variable, runs `REGRESSION_SEEDS`.
 #[test]
 fn seeds() {
     let Ok(seeds) = std::env::var("SEEDS") else {
-        return drop(run_all(&FOUND));
+        return drop(run_all(&REGRESSION_SEEDS));
     };
     let seeds = Vec::from_iter(match seeds.split_once("..") {
         Some((from, to)) => from.parse().unwrap()..to.parse().unwrap(),
         None => seeds.parse().map(|it: u64| it..it + 1).unwrap(),
     });
     let counts = run_all(&seeds);
-    assert!(seeds.len() < 200 || counts.values().all(|it| *it > 0), "something never happened");
+    assert!(
+        seeds.len() < 200 || counts.values().all(|it| *it > 0),
+        "some fault or effect never occurred"
+    );
 }
 
 #[test]
 #[cfg(tokio_unstable)]
 fn a_seed_gives_the_same_run_again() {
-    let (one, other) = (run(1), run(1));
-    assert!(one.history == other.history && one.counts == other.counts);
+    let first = run(1);
+    let second = run(1);
+    assert!(first.history == second.history && first.counts == second.counts);
 }
 
 #[test]
-fn with_no_syncs_a_power_loss_is_seen_to_lose_events() {
-    let power =
+fn a_power_loss_loses_events_only_without_syncs() {
+    let power_loss =
         Vec::from_iter(FAULTS.into_iter().filter(|(name, _)| *name == "power loss on all nodes"));
-    let loses = |seed, sync| {
-        Run::new(seed, 1, sync).go(&power).history.check().contains_key(&Violation::Lost)
+    let loses_events = |seed, sync| {
+        Run::new(seed, 1, sync).go(&power_loss).history.check().contains_key(&Violation::Lost)
     };
-    let seed = (0..20).find(|seed| loses(*seed, SyncPolicy::Os)).unwrap();
-    assert!(!loses(seed, SyncPolicy::Always));
+    let seed = (0..20).find(|seed| loses_events(*seed, SyncPolicy::Os)).unwrap();
+    assert!(!loses_events(seed, SyncPolicy::Always));
 }
 
 #[test]
-fn each_kind_of_doctored_history_is_caught() {
-    let sound = Run::new(0, 3, SyncPolicy::Always).go(&[("nothing", |_, _| false)]).history;
-    let caught = |doctor: &dyn Fn(&mut RunHistory)| {
-        let mut history = sound.clone();
-        doctor(&mut history);
+fn the_checker_detects_each_kind_of_violation() {
+    let valid_history = Run::new(0, 3, SyncPolicy::Always).go(&[("nothing", |_, _| false)]).history;
+    let violations_after = |tamper: &dyn Fn(&mut RunHistory)| {
+        let mut history = valid_history.clone();
+        tamper(&mut history);
         Vec::from_iter(history.check().into_keys())
     };
-    assert_eq!(caught(&|_| {}), []);
-    let twice = |history: &mut RunHistory| {
+    assert_eq!(violations_after(&|_| {}), []);
+    let store_an_event_twice = |history: &mut RunHistory| {
         for copy in history.copies.iter_mut().filter_map(|it| it.get_mut("kept")) {
             copy.events.push(super::checker::StoredEvent {
                 offset: copy.events.len() as u64,
@@ -111,8 +120,11 @@ fn each_kind_of_doctored_history_is_caught() {
             });
         }
     };
-    assert_eq!(caught(&twice), [Violation::Duplicate, Violation::Undelivered]);
-    let strict = |history: &RunHistory, offset| {
+    assert_eq!(
+        violations_after(&store_an_event_twice),
+        [Violation::Duplicate, Violation::Undelivered]
+    );
+    let strict_arrival = |history: &RunHistory, offset| {
         history
             .arrivals
             .iter()
@@ -120,35 +132,40 @@ fn each_kind_of_doctored_history_is_caught() {
             .unwrap()
     };
     assert_eq!(
-        caught(&|it| it.arrivals.swap(strict(&sound, 4), strict(&sound, 5))),
+        violations_after(&|it| it
+            .arrivals
+            .swap(strict_arrival(&valid_history, 4), strict_arrival(&valid_history, 5))),
         [Violation::Reordered]
     );
-    let repeat = |it: &mut RunHistory| {
+    let redeliver_late = |it: &mut RunHistory| {
         it.arrivals.push(super::checker::Arrival {
             since: u64::MAX,
-            ..sound.arrivals[strict(&sound, 4)].clone()
+            ..valid_history.arrivals[strict_arrival(&valid_history, 4)].clone()
         })
     };
-    assert_eq!(caught(&repeat), [Violation::Reordered]);
+    assert_eq!(violations_after(&redeliver_late), [Violation::Reordered]);
     for is_strong in [true, false] {
         assert_eq!(
-            caught(
-                &|it| it.reads.iter_mut().rfind(|it| it.is_strong == is_strong).unwrap().next = 1
-            ),
+            violations_after(&|it| it
+                .reads
+                .iter_mut()
+                .rfind(|it| it.is_strong == is_strong)
+                .unwrap()
+                .next = 1),
             [Violation::StaleRead]
         );
     }
     assert_eq!(
-        caught(&|it| it.sends.last_mut().unwrap().outcome = SendOutcome::Refused),
+        violations_after(&|it| it.sends.last_mut().unwrap().outcome = SendOutcome::Refused),
         [Violation::MadeUp]
     );
     assert_eq!(
-        caught(&|it| _ = it.copies[1].get_mut("kept").unwrap().events.pop()),
+        violations_after(&|it| _ = it.copies[1].get_mut("kept").unwrap().events.pop()),
         [Violation::Lost, Violation::Disagreement]
     );
     assert_eq!(
-        caught(&|it| it.arrivals.retain(|it| it.subscription != "strict")),
+        violations_after(&|it| it.arrivals.retain(|it| it.subscription != "strict")),
         [Violation::Undelivered]
     );
-    assert_eq!(caught(&|it| it.recovery_ms = Some(60_000)), [Violation::NoRecovery]);
+    assert_eq!(violations_after(&|it| it.recovery_ms = Some(60_000)), [Violation::NoRecovery]);
 }

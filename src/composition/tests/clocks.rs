@@ -1,4 +1,6 @@
-//! Machines whose clocks are wrong. Times here are on the paused clock.
+//! Tests of nodes whose machine's clock is wrong, and of the effect on tokens, dedupe keys and
+//! retention. The *log time* is the time in the log's entries, which comes from the leader's clock.
+//! The tests run on tokio's paused clock, so their sleeps take no real time.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
@@ -14,34 +16,38 @@ use crate::catalog::{Change, Precondition, Token};
 use crate::model::{Caller, Name, TokenHash, TopicSpec};
 use crate::*;
 
+/// In seconds.
 const DAY: i64 = 86_400;
 const MINUTE: Duration = Duration::from_secs(60);
+/// The correct time when a test begins, in seconds since the Unix epoch.
 const START: i64 = 1_800_000_000;
 
-/// Its machine's clock is `error` seconds off.
-pub(super) fn system(began: Instant, error: Arc<AtomicI64>) -> System {
+/// Builds a System whose wall clock is `skew` seconds ahead of the correct time.
+pub(super) fn system(began: Instant, skew: Arc<AtomicI64>) -> System {
     let now = move || {
         SystemTime::UNIX_EPOCH
-            + Duration::from_secs((START + error.load(SeqCst)) as u64)
+            + Duration::from_secs((START + skew.load(SeqCst)) as u64)
             + began.elapsed()
     };
     System::builder().inline_workers().wall_clock(now).build()
 }
 
-fn log_error_days(node: &Node) -> i64 {
+/// How many whole days the log time is ahead of `START`.
+fn log_skew_days(node: &Node) -> i64 {
     (node.nodes.storage.store.catalog.read().time().0 as i64 / 1000 - START) / DAY
 }
 
-async fn token(node: &Node, life: Duration) -> Caller {
+/// Creates an admin's token that expires after `lifetime`, and authenticates with it.
+async fn create_token(node: &Node, lifetime: Duration) -> Caller {
     let topics = &node.topics.handles;
-    let (created, (text, hash)) =
-        (topics.reader.now(), TokenHash::generate("ndt", &node.nodes.storage.entropy));
+    let created = topics.reader.now();
+    let (text, hash) = TokenHash::generate("ndt", &node.nodes.storage.entropy);
     let token = Token {
         user: Name::new_unchecked("admin"),
         name: Some("n".into()),
         scope: None,
         created,
-        expires: Some(created.plus(life)),
+        expires: Some(created.plus(lifetime)),
     };
     topics
         .changes
@@ -54,8 +60,9 @@ async fn token(node: &Node, life: Duration) -> Caller {
     topics.access().authenticate(text.as_bytes(), false).await.unwrap()
 }
 
-/// Both when the node checks it and when `apply` does.
-async fn works(node: &Node, token: Caller) -> bool {
+/// Whether the token is valid. Asserts that the node's own check agrees with the check that the
+/// catalog makes when it applies a change.
+async fn is_valid(node: &Node, token: Caller) -> bool {
     let topics = &node.topics.handles;
     let at_the_node = topics.reader.who(token, &topics.reader.catalog()).is_ok();
     let in_apply = topics
@@ -67,12 +74,14 @@ async fn works(node: &Node, token: Caller) -> bool {
     in_apply
 }
 
-async fn is_duplicate(node: &Node, n: usize) -> bool {
+/// Publishes event `n`, and returns whether it was a duplicate.
+async fn publish_is_duplicate(node: &Node, n: usize) -> bool {
     node.topics().publish_request("t", keyed(n)).await.unwrap().duplicate
 }
 
-async fn alone(config: &Config, began: Instant, error: &Arc<AtomicI64>) -> Node {
-    let node = Node::start_in(&system(began, error.clone()), config.clone()).await.unwrap();
+/// Starts a single node with the topic `t`, whose retention is 4 minutes.
+async fn start_single_node(config: &Config, began: Instant, skew: &Arc<AtomicI64>) -> Node {
+    let node = Node::start_in(&system(began, skew.clone()), config.clone()).await.unwrap();
     let _ = node.topics().create(NewTopic::named("t").retention(MINUTE * 4)).await;
     node
 }
@@ -80,57 +89,60 @@ async fn alone(config: &Config, began: Instant, error: &Arc<AtomicI64>) -> Node 
 #[tokio::test(start_paused = true)]
 async fn a_jump_that_is_corrected_in_time_changes_nothing() {
     for jump in [DAY, 365 * DAY, -365 * DAY] {
-        let error = Arc::<AtomicI64>::default();
-        let node = alone(&Config::in_memory(), Instant::now(), &error).await;
-        let (before, _) = (token(&node, MINUTE * 2).await, is_duplicate(&node, 0).await);
-        error.store(jump, SeqCst);
+        let skew = Arc::<AtomicI64>::default();
+        let node = start_single_node(&Config::in_memory(), Instant::now(), &skew).await;
+        let before = create_token(&node, MINUTE * 2).await;
+        let _ = publish_is_duplicate(&node, 0).await;
+        skew.store(jump, SeqCst);
         sleep(MINUTE / 2).await;
-        let during = token(&node, MINUTE).await;
-        assert!(works(&node, before).await && is_duplicate(&node, 0).await);
-        error.store(0, SeqCst);
-        let after = token(&node, MINUTE).await;
+        let during = create_token(&node, MINUTE).await;
+        assert!(is_valid(&node, before).await && publish_is_duplicate(&node, 0).await);
+        skew.store(0, SeqCst);
+        let after = create_token(&node, MINUTE).await;
         assert!(
-            works(&node, before).await && works(&node, during).await && works(&node, after).await
+            is_valid(&node, before).await
+                && is_valid(&node, during).await
+                && is_valid(&node, after).await
         );
-        assert!(is_duplicate(&node, 0).await);
-        assert_eq!((log_error_days(&node), bodies(&node).await), (0, vec![0]));
+        assert!(publish_is_duplicate(&node, 0).await);
+        assert_eq!((log_skew_days(&node), bodies(&node).await), (0, vec![0]));
         sleep(MINUTE).await;
-        assert!(!works(&node, during).await);
+        assert!(!is_valid(&node, during).await);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn after_a_wrong_time_was_believed_logins_work_and_an_operator_can_reset_the_logs_time() {
-    let (config, began, error) = (Config::in_memory(), Instant::now(), Arc::<AtomicI64>::default());
-    let node = alone(&config, began, &error).await;
-    is_duplicate(&node, 0).await;
+async fn after_a_wrong_time_was_adopted_logins_work_and_an_operator_can_reset_the_log_time() {
+    let config = Config::in_memory();
+    let began = Instant::now();
+    let skew = Arc::<AtomicI64>::default();
+    let node = start_single_node(&config, began, &skew).await;
+    publish_is_duplicate(&node, 0).await;
     node.stop().await.unwrap();
-    error.store(365 * DAY, SeqCst);
-    let node = alone(&config, began, &error).await;
-    let (wrong, id) = (
-        token(&node, MINUTE * 2).await,
-        node.topics().publish_request("t", keyed(1)).await.unwrap().id,
-    );
+    skew.store(365 * DAY, SeqCst);
+    let node = start_single_node(&config, began, &skew).await;
+    let wrong_time_token = create_token(&node, MINUTE * 2).await;
+    let id = node.topics().publish_request("t", keyed(1)).await.unwrap().id;
     node.stop().await.unwrap();
 
-    error.store(0, SeqCst);
-    let node = alone(&config, began, &error).await;
-    assert!(works(&node, token(&node, MINUTE).await).await);
-    assert_eq!(log_error_days(&node), 365);
+    skew.store(0, SeqCst);
+    let node = start_single_node(&config, began, &skew).await;
+    assert!(is_valid(&node, create_token(&node, MINUTE).await).await);
+    assert_eq!(log_skew_days(&node), 365);
     let alerts = node.topics().wait("_alerts", Offset(0), 9).await.unwrap();
     assert!(alerts.events[0].body().starts_with(br#"{"type":"clock.ahead""#));
     node.nodes.clocks.reset().await.unwrap();
     node.stop().await.unwrap();
 
-    let node = alone(&config, began, &error).await;
-    assert_eq!(log_error_days(&node), 0);
-    assert!(works(&node, wrong).await && is_duplicate(&node, 1).await);
+    let node = start_single_node(&config, began, &skew).await;
+    assert_eq!(log_skew_days(&node), 0);
+    assert!(is_valid(&node, wrong_time_token).await && publish_is_duplicate(&node, 1).await);
     assert_eq!(
         node.topics.handles.events().event("t", &id.to_string()).await.unwrap().offset(),
         Offset(1)
     );
     sleep(MINUTE * 21 / 10).await;
-    assert!(!works(&node, wrong).await && !is_duplicate(&node, 2).await);
+    assert!(!is_valid(&node, wrong_time_token).await && !publish_is_duplicate(&node, 2).await);
     assert_eq!(bodies(&node).await, [0, 1, 2]);
     sleep(MINUTE * 21 / 10).await;
     assert_eq!(
@@ -142,34 +154,40 @@ async fn after_a_wrong_time_was_believed_logins_work_and_an_operator_can_reset_t
 
 #[tokio::test(start_paused = true)]
 async fn a_clock_that_is_wrong_at_a_start_and_then_corrected_expires_no_event() {
-    let (config, began, error) = (Config::in_memory(), Instant::now(), Arc::<AtomicI64>::default());
-    let node = alone(&config, began, &error).await;
-    is_duplicate(&node, 0).await;
+    let config = Config::in_memory();
+    let began = Instant::now();
+    let skew = Arc::<AtomicI64>::default();
+    let node = start_single_node(&config, began, &skew).await;
+    publish_is_duplicate(&node, 0).await;
     node.stop().await.unwrap();
-    error.store(DAY, SeqCst);
-    let node = alone(&config, began, &error).await;
+    skew.store(DAY, SeqCst);
+    let node = start_single_node(&config, began, &skew).await;
     sleep(MINUTE / 6).await;
-    error.store(0, SeqCst);
+    skew.store(0, SeqCst);
     sleep(MINUTE).await;
     assert_eq!(bodies(&node).await, [0]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn three_nodes_go_by_the_majority_of_their_clocks() {
+async fn three_nodes_use_the_time_of_the_majority_of_their_clocks() {
     let mut cluster = Cluster::of_three(Duration::from_millis(2)).await;
     let leader = cluster.leader().await;
-    let days = |cluster: &Cluster, n| {
+    let skew_days = |cluster: &Cluster, n| {
         (cluster.node(n).topics.handles.reader.now().0 as i64 / 1000 - START) / DAY
     };
     cluster.clock_errors[leader].store(DAY, SeqCst);
     sleep(Duration::from_secs(5)).await;
     cluster.publish(leader, 0..1).await;
-    assert_eq!(log_error_days(cluster.node(leader)), 0);
+    assert_eq!(log_skew_days(cluster.node(leader)), 0);
     cluster.stop(leader).await;
     cluster.start(leader).await.unwrap();
     sleep(Duration::from_secs(1)).await;
-    assert_eq!(days(&cluster, leader), 0, "a clock that is wrong from the start is outvoted too");
+    assert_eq!(
+        skew_days(&cluster, leader),
+        0,
+        "a clock that is wrong from the start is outvoted too"
+    );
     cluster.clock_errors[(leader + 1) % 3].store(DAY, SeqCst);
     sleep(Duration::from_secs(3)).await;
-    assert_eq!([0, 1, 2].map(|n| days(&cluster, n)), [1; 3]);
+    assert_eq!([0, 1, 2].map(|n| skew_days(&cluster, n)), [1; 3]);
 }

@@ -1,4 +1,5 @@
-//! Several nodes on a network in memory. Node `n` has the port `n + 1`.
+//! The test fixture `Cluster`: several nodes in one process, on an in-memory network. Node `n` is
+//! named `n{n}` and listens on port `n + 1`. The cluster starts with one topic, `t`.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
@@ -15,21 +16,24 @@ use crate::*;
 pub(super) struct Cluster {
     pub(super) net: MemoryNet,
     pub(super) configs: Vec<Config>,
+    /// `None` for a node that is stopped.
     pub(super) nodes: Vec<Option<Node>>,
-    /// With the clock paused, a worker thread would let time run away.
-    inline: bool,
-    /// With the clock paused: how many seconds each machine's clock is off.
+    /// Runs blocking jobs inline instead of on worker threads. A test with a paused clock needs
+    /// this, because tokio would skip time ahead while it waited for a thread.
+    inline_workers: bool,
+    /// How many seconds each machine's clock is ahead. This applies only with `inline_workers`.
     pub(super) clock_errors: [Arc<AtomicI64>; 5],
     began: tokio::time::Instant,
 }
 
+/// Waits until `condition` is true, and panics after 60 s.
 pub(super) async fn until(condition: impl Fn() -> bool) {
     let wait = async {
         while !condition() {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(60), wait).await.expect("it never happened");
+    tokio::time::timeout(Duration::from_secs(60), wait).await.expect("the condition stayed false");
 }
 
 pub(super) fn address(n: usize) -> String {
@@ -37,17 +41,22 @@ pub(super) fn address(n: usize) -> String {
 }
 
 impl Cluster {
-    /// Three nodes in memory with the topic `t`, for a test whose clock is paused.
+    /// Starts three nodes with in-memory disks, for a test whose clock is paused.
     pub(super) async fn of_three(round_trip: Duration) -> Self {
         Cluster::on([(); 3].map(|()| storage::MemoryDisk::default()), round_trip, true).await
     }
 
-    pub(super) async fn on(disks: [impl Disk; 3], round_trip: Duration, inline: bool) -> Self {
+    /// Starts three nodes on `disks`, waits for a leader, and creates the topic `t`.
+    pub(super) async fn on(
+        disks: [impl Disk; 3],
+        round_trip: Duration,
+        inline_workers: bool,
+    ) -> Self {
         let mut cluster = Cluster {
             net: MemoryNet::with_round_trip(round_trip),
             configs: Vec::new(),
             nodes: Vec::new(),
-            inline,
+            inline_workers,
             clock_errors: Default::default(),
             began: tokio::time::Instant::now(),
         };
@@ -62,22 +71,23 @@ impl Cluster {
         cluster
     }
 
+    /// Starts one more node. `configure` says how it finds the cluster.
     pub(super) async fn add(
         &mut self,
         mut config: Config,
-        way: impl FnOnce(Config) -> Config,
+        configure: impl FnOnce(Config) -> Config,
     ) -> Result<(), Error> {
         let n = self.nodes.len();
         (config.topics.chunk_bytes, config.network.transport) =
             (5000, Arc::new(self.net.seen_from(n as u16 + 1)));
         self.configs
-            .push(way(config.peer_listen(address(n).parse().unwrap()).name(format!("n{n}"))));
+            .push(configure(config.peer_listen(address(n).parse().unwrap()).name(format!("n{n}"))));
         self.nodes.push(None);
         self.start(n).await
     }
 
     pub(super) async fn start(&mut self, n: usize) -> Result<(), Error> {
-        let system = if self.inline {
+        let system = if self.inline_workers {
             super::clocks::system(self.began, self.clock_errors[n].clone())
         } else {
             System::new()
@@ -102,7 +112,8 @@ impl Cluster {
         (0..self.nodes.len()).filter(|n| self.nodes[*n].is_some())
     }
 
-    /// Once every running node follows it.
+    /// Waits until exactly one running node leads and every other has a leader, and returns the
+    /// leader's number.
     pub(super) async fn leader(&self) -> usize {
         let leads = |n: &usize| matches!(self.group(*n).status.role(), Role::Leading { .. });
         until(|| {
@@ -117,24 +128,27 @@ impl Cluster {
         self.node(n).nodes.storage.store.metadata.vote().unwrap().term
     }
 
+    /// Disconnects these nodes from the network. An empty list reconnects all nodes.
     pub(super) fn cut_off(&self, nodes: &[usize]) {
         self.net.cut_off(nodes.iter().map(|n| *n as u16 + 1));
     }
 
-    pub(super) async fn publish(&self, at: usize, events: std::ops::Range<usize>) {
+    /// Publishes the numbered events to `t` through node `via`. Each number is also an idempotency
+    /// key, so publishing it again adds nothing.
+    pub(super) async fn publish(&self, via: usize, events: std::ops::Range<usize>) {
         for n in events {
-            self.node(at).topics().publish_request("t", super::alone::keyed(n)).await.unwrap();
+            self.node(via).topics().publish_request("t", super::alone::keyed(n)).await.unwrap();
         }
     }
 
-    /// What every running node has, which must be the same.
+    /// Asserts that all running nodes have the same events in `t`, and returns the events' numbers.
     pub(super) async fn agreed(&self) -> Vec<usize> {
-        let mut all = Vec::new();
+        let mut per_node = Vec::new();
         for n in self.running() {
-            all.push(bodies(self.node(n)).await);
+            per_node.push(bodies(self.node(n)).await);
         }
-        all.dedup();
-        assert_eq!(all.len(), 1, "{all:?}");
-        all.remove(0)
+        per_node.dedup();
+        assert_eq!(per_node.len(), 1, "{per_node:?}");
+        per_node.remove(0)
     }
 }

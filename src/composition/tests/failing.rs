@@ -1,4 +1,5 @@
-//! Nodes that stop, are cut off, are far away or are slow. Times here are on the paused clock.
+//! Tests of a three-node cluster whose nodes stop, are disconnected, are far apart, or have a slow
+//! or full disk. All but one run on tokio's paused clock, so the times in them are simulated.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -12,15 +13,17 @@ use crate::consensus::Role;
 use crate::storage::{MemoryDisk, RecordedDisk};
 use crate::*;
 
-const LAN: Duration = Duration::from_millis(2);
+const LAN_ROUND_TRIP: Duration = Duration::from_millis(2);
 
-/// Senders with no key, who never try twice. Each gives its longest wait.
-fn senders(cluster: &Cluster, at: &[usize], each: usize) -> JoinSet<Duration> {
+/// Spawns a sender at each node in `via`, which publishes `events_each` numbered events. The
+/// senders use no idempotency key and never retry. Each returns its longest wait for an
+/// acknowledgement.
+fn spawn_senders(cluster: &Cluster, via: &[usize], events_each: usize) -> JoinSet<Duration> {
     let send = |(sender, n): (usize, &usize)| {
         let topics = cluster.node(*n).topics();
         async move {
             let mut longest = Duration::ZERO;
-            for n in sender * each..(sender + 1) * each {
+            for n in sender * events_each..(sender + 1) * events_each {
                 let began = Instant::now();
                 topics.publish("t", n.to_string()).await.unwrap();
                 longest = longest.max(began.elapsed());
@@ -28,10 +31,11 @@ fn senders(cluster: &Cluster, at: &[usize], each: usize) -> JoinSet<Duration> {
             longest
         }
     };
-    at.iter().enumerate().map(send).collect()
+    via.iter().enumerate().map(send).collect()
 }
 
-async fn each_once(cluster: &Cluster, count: usize) {
+/// Asserts that every running node has each of the events `0..count` exactly once.
+async fn assert_each_stored_once(cluster: &Cluster, count: usize) {
     let mut events = cluster.agreed().await;
     events.sort_unstable();
     assert_eq!(events, Vec::from_iter(0..count));
@@ -39,25 +43,25 @@ async fn each_once(cluster: &Cluster, count: usize) {
 
 #[tokio::test(start_paused = true)]
 async fn senders_at_the_followers_do_not_notice_that_the_leader_is_cut_off() {
-    let cluster = Cluster::of_three(LAN).await;
-    let old = cluster.leader().await;
-    let senders = senders(&cluster, &[1, 2, 1, 2].map(|step| (old + step) % 3), 50);
+    let cluster = Cluster::of_three(LAN_ROUND_TRIP).await;
+    let old_leader = cluster.leader().await;
+    let senders = spawn_senders(&cluster, &[1, 2, 1, 2].map(|step| (old_leader + step) % 3), 50);
     sleep(Duration::from_millis(55)).await;
-    cluster.cut_off(&[old]);
+    cluster.cut_off(&[old_leader]);
     senders.join_all().await;
     cluster.cut_off(&[]);
-    assert_ne!(cluster.leader().await, old);
-    each_once(&cluster, 200).await;
+    assert_ne!(cluster.leader().await, old_leader);
+    assert_each_stored_once(&cluster, 200).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_leader_that_is_cut_off_acknowledges_nothing_and_says_what_may_be_stored() {
-    let cluster = Cluster::of_three(LAN).await;
-    let old = cluster.leader().await;
+    let cluster = Cluster::of_three(LAN_ROUND_TRIP).await;
+    let old_leader = cluster.leader().await;
     cluster.cut_off(&[0, 1, 2]);
-    let topics = cluster.node(old).topics();
+    let topics = cluster.node(old_leader).topics();
     let later = async {
-        until(|| cluster.group(old).status.role() == Role::Leaderless).await;
+        until(|| cluster.group(old_leader).status.role() == Role::Leaderless).await;
         topics.publish_request("t", keyed(1)).await
     };
     let (proposed, held) = tokio::join!(topics.publish_request("t", keyed(0)), later);
@@ -73,7 +77,7 @@ async fn a_leader_that_is_cut_off_acknowledges_nothing_and_says_what_may_be_stor
 
 #[tokio::test(start_paused = true)]
 async fn a_read_asks_a_quorum_even_while_the_leader_has_its_lease() {
-    let cluster = Cluster::of_three(LAN).await;
+    let cluster = Cluster::of_three(LAN_ROUND_TRIP).await;
     let leader = cluster.leader().await;
     cluster.cut_off(&[leader]);
     assert!(!cluster.group(leader).status.has_lapsed());
@@ -85,13 +89,13 @@ async fn a_read_asks_a_quorum_even_while_the_leader_has_its_lease() {
 
 #[tokio::test(start_paused = true)]
 async fn a_restarted_leader_never_resumes_its_term() {
-    let mut cluster = Cluster::of_three(LAN).await;
+    let mut cluster = Cluster::of_three(LAN_ROUND_TRIP).await;
     let leader = cluster.leader().await;
     let term = cluster.term(leader);
-    // The followers first, so that it has nobody to hand over to.
+    // Stop the followers first, so that the leader has no node to hand over to.
     for n in [1, 2, 0].map(|step| (leader + step) % 3) {
         cluster.stop(n).await;
-        sleep(LAN * 5).await;
+        sleep(LAN_ROUND_TRIP * 5).await;
     }
     for n in [0, 1, 2].map(|step| (leader + step) % 3) {
         cluster.start(n).await.unwrap();
@@ -100,8 +104,8 @@ async fn a_restarted_leader_never_resumes_its_term() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_follower_that_was_cut_off_does_not_unseat_the_leader() {
-    let cluster = Cluster::of_three(LAN).await;
+async fn a_follower_that_was_cut_off_causes_no_election() {
+    let cluster = Cluster::of_three(LAN_ROUND_TRIP).await;
     let leader = cluster.leader().await;
     let term = cluster.term(leader);
     cluster.cut_off(&[(leader + 1) % 3]);
@@ -112,11 +116,11 @@ async fn a_follower_that_was_cut_off_does_not_unseat_the_leader() {
 
 #[tokio::test(start_paused = true)]
 async fn a_leader_that_stops_hands_over_before_any_timeout() {
-    let mut cluster = Cluster::of_three(LAN).await;
-    let old = cluster.leader().await;
-    let senders = senders(&cluster, &[1, 2].map(|step| (old + step) % 3), 100);
+    let mut cluster = Cluster::of_three(LAN_ROUND_TRIP).await;
+    let old_leader = cluster.leader().await;
+    let senders = spawn_senders(&cluster, &[1, 2].map(|step| (old_leader + step) % 3), 100);
     sleep(Duration::from_millis(55)).await;
-    cluster.stop(old).await;
+    cluster.stop(old_leader).await;
     assert!(
         cluster
             .running()
@@ -127,32 +131,38 @@ async fn a_leader_that_stops_hands_over_before_any_timeout() {
             .join_all()
             .await
             .into_iter()
-            .all(|longest| longest < cluster.group((old + 1) % 3).status.lease())
+            .all(|longest| longest < cluster.group((old_leader + 1) % 3).status.lease())
     );
-    cluster.start(old).await.unwrap();
-    each_once(&cluster, 200).await;
+    cluster.start(old_leader).await.unwrap();
+    assert_each_stored_once(&cluster, 200).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_event_takes_one_round_trip_however_many_are_ahead_of_it() {
-    const FAR: Duration = Duration::from_millis(70);
-    let cluster = Cluster::of_three(FAR).await;
-    let (leader, mut waits) = (cluster.node(cluster.leader().await), JoinSet::new());
+    const WAN_ROUND_TRIP: Duration = Duration::from_millis(70);
+    let cluster = Cluster::of_three(WAN_ROUND_TRIP).await;
+    let leader = cluster.node(cluster.leader().await);
+    let mut waits = JoinSet::new();
     for _ in 0..40 {
-        let (topics, began) = (leader.topics(), Instant::now());
+        let topics = leader.topics();
+        let began = Instant::now();
         waits
             .spawn(async move { topics.publish("t", "0").await.map(|_| began.elapsed()).unwrap() });
-        sleep(FAR / 10).await;
+        sleep(WAN_ROUND_TRIP / 10).await;
     }
     let waits = waits.join_all().await;
-    assert!(waits.iter().all(|wait| (FAR..FAR * 3 / 2).contains(wait)), "{waits:?}");
+    assert!(
+        waits.iter().all(|wait| (WAN_ROUND_TRIP..WAN_ROUND_TRIP * 3 / 2).contains(wait)),
+        "{waits:?}"
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_node_that_has_missed_many_chunks_gets_them_with_their_keys_and_can_lead() {
-    let mut cluster = Cluster::of_three(LAN).await;
+    let mut cluster = Cluster::of_three(LAN_ROUND_TRIP).await;
     let leader = cluster.leader().await;
-    let (lagging, other) = ((leader + 1) % 3, (leader + 2) % 3);
+    let lagging = (leader + 1) % 3;
+    let other = (leader + 2) % 3;
     cluster.publish(leader, 0..30).await;
     cluster.stop(lagging).await;
     cluster.publish(leader, 30..150).await;
@@ -185,12 +195,12 @@ async fn an_event_is_acknowledged_when_two_disks_have_it_and_no_sooner() {
     let disks = [(); 3].map(|()| RecordedDisk::default());
     let cluster = Cluster::on(disks.clone(), Duration::ZERO, false).await;
     let leader = cluster.leader().await;
-    let (topics, [first, second]) =
-        (cluster.node(leader).topics(), [1, 2].map(|step| (leader + step) % 3));
-    for also in [second, leader] {
+    let topics = cluster.node(leader).topics();
+    let [first, second] = [1, 2].map(|step| (leader + step) % 3);
+    for second_held in [second, leader] {
         disks[first].hold_syncs(true);
         topics.publish("t", "0").await.unwrap();
-        disks[also].hold_syncs(true);
+        disks[second_held].hold_syncs(true);
         let mut publishing = Box::pin(topics.publish("t", "0"));
         let early = timeout(Duration::from_millis(200), &mut publishing).await;
         disks.iter().for_each(|disk| disk.hold_syncs(false));
@@ -200,13 +210,13 @@ async fn an_event_is_acknowledged_when_two_disks_have_it_and_no_sooner() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_leader_whose_disk_is_full_hands_over_until_a_majority_is() {
+async fn a_leader_with_a_full_disk_hands_over_and_a_full_majority_refuses_events() {
     let disks = [(); 3].map(|()| MemoryDisk::default());
     let is_full = disks.each_ref().map(|it| it.is_full.clone());
-    let cluster = Cluster::on(disks, LAN, true).await;
+    let cluster = Cluster::on(disks, LAN_ROUND_TRIP, true).await;
     let refusing = || [0, 1, 2].map(|n| cluster.group(n).writer.refuses_events());
     let first = cluster.leader().await;
-    let senders = senders(&cluster, &[0, 1, 2], 400);
+    let senders = spawn_senders(&cluster, &[0, 1, 2], 400);
     is_full[first].store(true, SeqCst);
     senders.join_all().await;
     let second = cluster.leader().await;

@@ -1,4 +1,4 @@
-//! Nodes that come, move and go.
+//! Tests of cluster membership: nodes that join, replace a member, or change their address.
 
 use std::time::Duration;
 
@@ -6,14 +6,15 @@ use super::cluster::{Cluster, address, until};
 use crate::model::Members;
 use crate::*;
 
-const LAN: Duration = Duration::from_millis(2);
+const LAN_ROUND_TRIP: Duration = Duration::from_millis(2);
 
-fn is_in(node: &Node, state: &str) -> bool {
+/// Whether the node's `nodes` subsystem is in the named state.
+fn is_in_state(node: &Node, state: &str) -> bool {
     node.system().status().iter().any(|it| it.name == "nodes" && it.state.contains(&state))
 }
 
-/// The names of the voters, and of the learners.
-fn seats(members: Members) -> [Vec<String>; 2] {
+/// The sorted names of the voters, and then those of the learners.
+fn voters_and_learners(members: Members) -> [Vec<String>; 2] {
     [true, false].map(|votes| {
         let names = members
             .nodes
@@ -25,14 +26,15 @@ fn seats(members: Members) -> [Vec<String>; 2] {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_joiner_votes_once_it_has_caught_up_unless_it_is_to_stay_a_learner() {
-    let mut cluster = Cluster::of_three(LAN).await;
+async fn a_new_node_becomes_a_voter_after_catch_up_unless_it_joined_as_a_learner() {
+    let mut cluster = Cluster::of_three(LAN_ROUND_TRIP).await;
     cluster.publish(0, 0..80).await;
     let peers = |config: Config| config.peers((0..3).map(address)).cluster_secret("secret");
     cluster.add(Config::in_memory(), |it| peers(it).learner()).await.unwrap();
     cluster.add(Config::in_memory(), peers).await.unwrap();
     until(|| {
-        seats(cluster.group(0).status.members()) == [vec!["n0", "n1", "n2", "n4"], vec!["n3"]]
+        voters_and_learners(cluster.group(0).status.members())
+            == [vec!["n0", "n1", "n2", "n4"], vec!["n3"]]
     })
     .await;
     cluster.publish(3, 80..81).await;
@@ -40,8 +42,8 @@ async fn a_joiner_votes_once_it_has_caught_up_unless_it_is_to_stay_a_learner() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_name_that_comes_back_empty_replaces_its_old_member() {
-    let mut cluster = Cluster::of_three(LAN).await;
+async fn an_empty_node_replaces_the_member_with_the_same_name() {
+    let mut cluster = Cluster::of_three(LAN_ROUND_TRIP).await;
     cluster.publish(0, 0..80).await;
     for _ in 0..3 {
         let n = cluster.leader().await;
@@ -56,14 +58,17 @@ async fn a_name_that_comes_back_empty_replaces_its_old_member() {
                 .all(|it| it.is_voter(id) && it.voters.len() == 1)
         })
         .await;
-        assert_eq!(seats(cluster.group(n).status.members()), [vec!["n0", "n1", "n2"], vec![]]);
+        assert_eq!(
+            voters_and_learners(cluster.group(n).status.members()),
+            [vec!["n0", "n1", "n2"], vec![]]
+        );
     }
     assert_eq!(cluster.agreed().await, Vec::from_iter(0..80));
 }
 
 #[tokio::test(start_paused = true)]
-async fn two_empty_nodes_found_nothing_while_the_third_is_silent() {
-    let mut cluster = Cluster::of_three(LAN).await;
+async fn two_empty_nodes_start_no_new_cluster_while_the_third_is_down() {
+    let mut cluster = Cluster::of_three(LAN_ROUND_TRIP).await;
     for n in 0..3 {
         cluster.stop(n).await;
     }
@@ -72,12 +77,12 @@ async fn two_empty_nodes_found_nothing_while_the_third_is_silent() {
         cluster.start(n).await.unwrap();
     }
     tokio::time::sleep(Duration::from_secs(5)).await;
-    assert!(cluster.running().all(|n| is_in(cluster.node(n), "Surveying")));
+    assert!(cluster.running().all(|n| is_in_state(cluster.node(n), "Surveying")));
 }
 
 #[tokio::test(start_paused = true)]
-async fn two_nodes_that_move_at_once_are_found_again() {
-    let mut cluster = Cluster::of_three(LAN).await;
+async fn two_nodes_that_change_address_at_once_are_found_again() {
+    let mut cluster = Cluster::of_three(LAN_ROUND_TRIP).await;
     for n in 0..2 {
         cluster.stop(n).await;
     }

@@ -1,5 +1,5 @@
-//! Whole nodes, with what the public API does not offer: small chunks, a network in memory, and
-//! disks that fail.
+//! Tests of whole nodes in one process. They use what the public API does not offer: small chunks,
+//! an in-memory network, and disks that fail. `cluster` has the shared fixture.
 
 mod alone;
 mod clocks;

@@ -1,4 +1,8 @@
-//! Connecting to a subscriber. A guard judges the very addresses that are then dialled.
+//! Opens TCP or TLS connections to subscribers, for the connection pool.
+//!
+//! A *guarded* subscription, such as one whose owner is not an admin, may reach only public
+//! addresses and networks that the operator allows. The check is part of the DNS lookup, so the
+//! addresses that are checked are exactly the ones that are dialled.
 
 use std::error::Error;
 use std::io;
@@ -18,21 +22,25 @@ use crate::network::{Stream, Transport};
 
 pub(super) type DialError = Box<dyn Error + Send + Sync>;
 
+/// Opens connections for all subscriptions of a node.
 #[derive(Clone)]
 pub(crate) struct Connectors {
-    /// For `http` and for `https`, which alone reads the system's authorities.
+    /// The default TLS settings for `http` URLs and for `https` URLs, each built on first use. Only
+    /// the second loads the system's certificate authorities.
     tls: Arc<[OnceLock<Arc<ClientConfig>>; 2]>,
+    /// The networks that a guarded subscription may reach, besides public addresses.
     member_networks: AllowedNetworks,
-    /// In place of TCP, for a simulation.
+    /// Replaces TCP in a simulation.
     transport: Option<Arc<dyn Transport>>,
 }
 
-/// With `None`, every address passes.
+/// A DNS resolver that returns only public addresses and those in the given networks. With `None`,
+/// it allows every address.
 #[derive(Clone)]
 struct AddressGuard(Option<AllowedNetworks>);
 
 impl AddressGuard {
-    fn judge(&self, address: IpAddr) -> io::Result<()> {
+    fn check(&self, address: IpAddr) -> io::Result<()> {
         match &self.0 {
             Some(allowed) if !allowed.is_public_or_allowed(address) => Err(io::Error::other(
                 "a member's subscription may not reach a loopback, private or other special address",
@@ -54,11 +62,15 @@ impl Service<Name> for AddressGuard {
     fn call(&mut self, name: Name) -> Self::Future {
         let guard = self.clone();
         Box::pin(async move {
-            let (fine, refused): (Vec<_>, Vec<_>) = tokio::net::lookup_host((name.as_str(), 0))
+            let (allowed, refused): (Vec<_>, Vec<_>) = tokio::net::lookup_host((name.as_str(), 0))
                 .await?
-                .partition(|it| guard.judge(it.ip()).is_ok());
-            refused.iter().filter(|_| fine.is_empty()).try_for_each(|it| guard.judge(it.ip()))?;
-            Ok(fine.into_iter())
+                .partition(|it| guard.check(it.ip()).is_ok());
+            // Fail only if no address is allowed.
+            refused
+                .iter()
+                .filter(|_| allowed.is_empty())
+                .try_for_each(|it| guard.check(it.ip()))?;
+            Ok(allowed.into_iter())
         })
     }
 }
@@ -80,26 +92,24 @@ impl Connectors {
         {
             return Ok(transport.connect(address.as_str()).await?);
         }
-        let (guard, secure) = (
-            AddressGuard(guarded.then(|| self.member_networks.clone())),
-            spec.url.uri().scheme_str() == Some("https"),
-        );
-        // An address is dialled with no lookup.
-        spec.url.host_ip().into_iter().try_for_each(|address| guard.judge(address))?;
-        let trusting = |roots| crate::network::client_tls(roots).into();
-        let system = || {
+        let guard = AddressGuard(guarded.then(|| self.member_networks.clone()));
+        let is_https = spec.url.uri().scheme_str() == Some("https");
+        // A URL with an IP address bypasses the resolver, so check that address here.
+        spec.url.host_ip().into_iter().try_for_each(|address| guard.check(address))?;
+        let tls_trusting = |roots| crate::network::client_tls(roots).into();
+        let default_tls = || {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(
-                secure
+                is_https
                     .then(rustls_native_certs::load_native_certs)
                     .into_iter()
                     .flat_map(|it| it.certs),
             );
-            trusting(roots)
+            tls_trusting(roots)
         };
         let tls: Arc<ClientConfig> = match &spec.ca {
-            Some(pem) => trusting(crate::network::authorities_in(pem)?),
-            None => self.tls[usize::from(secure)].get_or_init(system).clone(),
+            Some(pem) => tls_trusting(crate::network::authorities_in(pem)?),
+            None => self.tls[usize::from(is_https)].get_or_init(default_tls).clone(),
         };
         let mut tcp = HttpConnector::new_with_resolver(guard);
         tcp.enforce_http(false);

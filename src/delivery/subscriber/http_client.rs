@@ -1,4 +1,6 @@
-//! Runs what a subscription's states ask for as tasks, and proposes its progress.
+//! The real `DeliveryClient`, which does the I/O for one subscription's actor. It runs reads of the
+//! topic and delivery attempts as tasks, proposes the subscription's progress to the Raft log, and
+//! reports each result to the actor as a message. `report_crash` records a panic of that actor.
 
 use std::sync::Arc;
 
@@ -17,17 +19,18 @@ use crate::model::{
 };
 use crate::storage::PageRequest;
 
-/// A save of the actor that has crashed may still be on its way, and then comes first.
+/// A crash report is rejected as stale if the crashed actor's last save commits just before it, so
+/// the report is tried more than once.
 const CRASH_REPORT_TRIES: usize = 3;
 
 pub(super) struct HttpDeliveryClient {
     scope: Scope<Subscriber>,
-    means: DeliveryResources,
-    names: SubscriptionIds,
-    route: Arc<EventSender>,
+    resources: DeliveryResources,
+    ids: SubscriptionIds,
+    sender: Arc<EventSender>,
 }
 
-/// What an entry of progress calls a subscription.
+/// The ids and names by which a progress entry and its alerts refer to a subscription.
 struct SubscriptionIds {
     topic: TopicId,
     topic_name: Name,
@@ -36,63 +39,70 @@ struct SubscriptionIds {
 }
 
 impl SubscriptionIds {
-    fn of(brief: &SubscriptionSnapshot) -> Self {
+    fn from_snapshot(snapshot: &SubscriptionSnapshot) -> Self {
         SubscriptionIds {
-            topic: brief.topic,
-            topic_name: brief.topic_name.clone(),
-            id: brief.id,
-            name: brief.spec.name.clone(),
+            topic: snapshot.topic,
+            topic_name: snapshot.topic_name.clone(),
+            id: snapshot.id,
+            name: snapshot.spec.name.clone(),
         }
     }
 
-    /// The data of an entry of progress.
-    fn entry(
+    /// Encodes the data of a progress entry: a line of JSON with `delta`, then the attempts, then
+    /// the alerts.
+    fn encode_progress_entry(
         &self,
-        advance: ProgressDelta,
-        notes: PendingRecords,
+        delta: ProgressDelta,
+        records: PendingRecords,
         now: Timestamp,
-        means: &DeliveryResources,
+        resources: &DeliveryResources,
     ) -> bytes::Bytes {
-        let report = catalog::ProgressReport { topic: self.topic, subscription: self.id, advance };
+        let report =
+            catalog::ProgressReport { topic: self.topic, subscription: self.id, advance: delta };
         let mut data = [&to_json(&report), &b"\n"[..]].concat();
-        AttemptRecord::write_all(&notes.attempts, self.topic, self.id, &mut data);
-        // Or else a subscriber of alerts that fails would feed itself.
-        for news in notes.alerts.into_iter().filter(|_| self.topic != TopicId::ALERTS) {
+        AttemptRecord::write_all(&records.attempts, self.topic, self.id, &mut data);
+        // A subscription to `_alerts` raises no alerts, or each failure would give it another event
+        // to fail on.
+        for alert in records.alerts.into_iter().filter(|_| self.topic != TopicId::ALERTS) {
             let alert = Alert::Subscription {
                 topic: self.topic_name.clone(),
                 subscription: self.name.clone(),
-                alert: news,
+                alert,
             };
-            data.extend(alert.record(now, (means.entropy)()));
+            data.extend(alert.record(now, (resources.entropy)()));
         }
         data.into()
     }
 }
 
-/// Commits an alert, and marks the subscription as down until a delivery succeeds again.
+/// Commits a `subscription.crashed` alert, and marks the subscription as down until a delivery
+/// succeeds again.
 pub(in crate::delivery) async fn report_crash(
-    means: DeliveryResources,
+    resources: DeliveryResources,
     topic: TopicId,
     id: SubscriptionId,
     now: Timestamp,
 ) {
     for _ in 0..CRASH_REPORT_TRIES {
-        let Some(brief) = SubscriptionSnapshot::read(&means.catalog, topic, id) else { return };
-        let mut standing = brief.progress.standing.clone();
-        // The panic's own text stays in the node's log, since it may quote what the owner may not read.
-        (standing.down, standing.error) =
-            (true, Some("its delivery has panicked; see the leader's log".into()));
-        let notes = PendingRecords {
+        let Some(snapshot) = SubscriptionSnapshot::read(&resources.catalog, topic, id) else {
+            return;
+        };
+        let mut status = snapshot.progress.standing.clone();
+        // The panic's message goes only to the node's own log output, because it may quote data
+        // that the subscription's owner may not read.
+        (status.down, status.error) =
+            (true, Some("the delivery actor has panicked; see the leader's log".into()));
+        let records = PendingRecords {
             alerts: vec![SubscriptionAlert::Crashed],
             ..PendingRecords::default()
         };
-        let data = SubscriptionIds::of(&brief).entry(
-            brief.progress.status_delta(standing),
-            notes,
+        let data = SubscriptionIds::from_snapshot(&snapshot).encode_progress_entry(
+            snapshot.progress.status_delta(status),
+            records,
             now,
-            &means,
+            &resources,
         );
-        if means.writer.submit(EntryKind::Progress, data).await != Ok(ApplyResult::Stale) {
+        if resources.writer.submit(EntryKind::Progress, data).await != Ok(ApplyResult::Stale) {
             return;
         }
     }
@@ -101,18 +111,24 @@ pub(in crate::delivery) async fn report_crash(
 impl HttpDeliveryClient {
     pub(super) fn new(
         scope: &Scope<Subscriber>,
-        brief: &SubscriptionSnapshot,
-        means: DeliveryResources,
+        snapshot: &SubscriptionSnapshot,
+        resources: DeliveryResources,
     ) -> Self {
-        let route = EventSender::new(scope, brief, means.clone()).into();
-        HttpDeliveryClient { scope: scope.clone(), means, names: SubscriptionIds::of(brief), route }
+        let sender = EventSender::new(scope, snapshot, resources.clone()).into();
+        HttpDeliveryClient {
+            scope: scope.clone(),
+            resources,
+            ids: SubscriptionIds::from_snapshot(snapshot),
+            sender,
+        }
     }
 }
 
 impl DeliveryClient for HttpDeliveryClient {
     fn scan(&self, scan: Scan) {
-        let (route, address) = (self.route.clone(), self.scope.address().clone());
-        let wanted = match scan {
+        let sender = self.sender.clone();
+        let address = self.scope.address().clone();
+        let page_request = match scan {
             Scan::Onward(from) | Scan::Again(from) => {
                 PageRequest { from, events: limits::SCAN_EVENTS, bytes: limits::SCAN_BYTES }
             }
@@ -122,7 +138,7 @@ impl DeliveryClient for HttpDeliveryClient {
             }
         };
         self.scope.spawn("scan", async move {
-            let Some((events, permit)) = route.scan(wanted).await else {
+            let Some((events, permit)) = sender.scan(page_request).await else {
                 address.tell(SubscriberMessage::ScanFailed);
                 return;
             };
@@ -133,23 +149,28 @@ impl DeliveryClient for HttpDeliveryClient {
         });
     }
 
-    fn send(&self, parcel: OutgoingEvent) {
-        let route = self.route.clone();
+    fn send(&self, outgoing: OutgoingEvent) {
+        let sender = self.sender.clone();
         self.scope.spawn_for("delivery", async move {
-            let offset = parcel.offset;
-            let (attempt, remarks) = route
-                .send(parcel)
+            let offset = outgoing.offset;
+            let (result, details) = sender
+                .send(outgoing)
                 .await
                 .unwrap_or_else(|unsent| (unsent, AttemptDetails::default()));
-            SubscriberMessage::Sent(offset, attempt, remarks)
+            SubscriberMessage::Sent(offset, result, details)
         });
     }
 
-    fn save(&self, advance: ProgressDelta, notes: PendingRecords) {
-        let data = self.names.entry(advance, notes, self.scope.clock().wall().into(), &self.means);
+    fn save(&self, delta: ProgressDelta, records: PendingRecords) {
+        let data = self.ids.encode_progress_entry(
+            delta,
+            records,
+            self.scope.clock().wall().into(),
+            &self.resources,
+        );
         let address = self.scope.address().clone();
-        self.means.writer.propose_here(EntryKind::Progress, data, move |answer| {
-            address.tell(if answer == Ok(ApplyResult::Done) {
+        self.resources.writer.propose_here(EntryKind::Progress, data, move |result| {
+            address.tell(if result == Ok(ApplyResult::Done) {
                 SubscriberMessage::Saved
             } else {
                 SubscriberMessage::NotSaved

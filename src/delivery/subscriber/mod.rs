@@ -1,5 +1,9 @@
-//! Delivery for one subscription. Its states tell a subscriber that is down from an event that is
-//! refused; the [`DeliveryTracker`] knows which event may go next.
+//! The actor that delivers one subscription's events. Its `states` decide when to send, and
+//! distinguish a subscriber that is down from one that refuses a single event. The
+//! [`DeliveryTracker`] in `tracker` decides which event may go next.
+//!
+//! The other files do the I/O: `http_client` runs it as tasks, `sender` makes one attempt,
+//! `request` builds the HTTP request, `pool` reuses connections, and `connector` opens them.
 
 mod connector;
 mod http_client;
@@ -27,10 +31,10 @@ pub(super) use self::subsystem::{
 impl Subscriber {
     pub(super) fn new(
         scope: &Scope<Self>,
-        brief: SubscriptionSnapshot,
-        means: &DeliveryResources,
+        snapshot: SubscriptionSnapshot,
+        resources: &DeliveryResources,
     ) -> Self {
-        let courier = http_client::HttpDeliveryClient::new(scope, &brief, means.clone());
-        Subscriber::with(brief, courier, means.budget.read_ahead())
+        let client = http_client::HttpDeliveryClient::new(scope, &snapshot, resources.clone());
+        Subscriber::with(snapshot, client, resources.budget.read_ahead())
     }
 }

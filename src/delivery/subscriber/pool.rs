@@ -1,5 +1,6 @@
-//! Connections to one subscriber. A pool of our own never opens more than there are requests, and
-//! tells a failure to connect from a failure to answer.
+//! A pool of HTTP/1.1 connections to one subscriber, through which `EventSender` sends requests.
+//! Nightdesk has its own pool for two reasons. It never opens more connections than there are
+//! requests, and it distinguishes a failure to connect from a failure to respond.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -23,29 +24,32 @@ use crate::model::{SubscriptionSpec, limits};
 
 struct PooledConnection {
     sender: SendRequest<Full<Bytes>>,
-    /// Dropping it closes the socket at once. hyper would first send the rest of a request that
-    /// has timed out, which could then arrive after its successor.
-    _open: oneshot::Sender<()>,
+    /// Dropping this closes the socket at once. Otherwise hyper would first send the rest of a
+    /// request that has timed out, which could then arrive after the next event.
+    _close_on_drop: oneshot::Sender<()>,
 }
 
 pub(super) struct SubscriberResponse {
     pub(super) status: u16,
     pub(super) retry_after: Option<http::HeaderValue>,
-    /// Of the body.
+    /// The first bytes of the body, for the delivery history.
     pub(super) start: Vec<u8>,
 }
 
 pub(super) struct ConnectionPool {
     scope: Scope<Subscriber>,
     spec: Arc<SubscriptionSpec>,
+    /// The subscription may reach only public addresses, and networks that the operator allows.
     guarded: bool,
     connectors: Connectors,
-    /// With the time of its last use, newest last.
+    /// The idle connections, newest last. Each has the time of its last use, and its permit from
+    /// the node's budget of idle connections.
     idle: Arc<Mutex<Vec<(PooledConnection, Instant, OwnedSemaphorePermit)>>>,
     budget: Arc<DeliveryBudget>,
 }
 
 impl ConnectionPool {
+    /// Also starts a task that closes connections which have been idle for too long.
     pub(super) fn new(
         scope: &Scope<Subscriber>,
         spec: Arc<SubscriptionSpec>,
@@ -53,7 +57,7 @@ impl ConnectionPool {
         connectors: Connectors,
         budget: Arc<DeliveryBudget>,
     ) -> Self {
-        let client = ConnectionPool {
+        let pool = ConnectionPool {
             scope: scope.clone(),
             spec,
             guarded,
@@ -61,35 +65,43 @@ impl ConnectionPool {
             idle: Arc::default(),
             budget,
         };
-        let idle = client.idle.clone();
+        let idle = pool.idle.clone();
         scope.spawn("idle connections", async move {
             loop {
                 tokio::time::sleep(limits::IDLE_SUBSCRIBER_CONNECTION_TIMEOUT).await;
-                idle.lock().retain(|(_, used, _)| {
-                    used.elapsed() < limits::IDLE_SUBSCRIBER_CONNECTION_TIMEOUT
+                idle.lock().retain(|(_, last_used, _)| {
+                    last_used.elapsed() < limits::IDLE_SUBSCRIBER_CONNECTION_TIMEOUT
                 });
             }
         });
-        client
+        pool
     }
 
+    /// Sends the request on an idle connection, or else on a new one. If an idle connection turns
+    /// out to be closed before the request is written, another is tried. The error is
+    /// `NoConnection` or `NoResponse`.
     pub(super) async fn send(
         &self,
         mut request: Request<Full<Bytes>>,
     ) -> Result<SubscriberResponse, AttemptResult> {
-        let patience = self.spec.timeout.length();
-        let deadline = Instant::now() + patience;
+        let attempt_timeout = self.spec.timeout.length();
+        let deadline = Instant::now() + attempt_timeout;
         let is_large = request.body().size_hint().lower() > limits::SCAN_BYTES as u64;
         loop {
-            let old = self.idle.lock().pop();
-            let (mut connection, is_new) = match old {
+            let reused = self.idle.lock().pop();
+            let (mut connection, is_new) = match reused {
                 Some((connection, ..)) => (connection, false),
                 None => {
-                    match timeout(patience.min(limits::CONNECT_TIMEOUT), Box::pin(self.connect()))
-                        .await
+                    match timeout(
+                        attempt_timeout.min(limits::CONNECT_TIMEOUT),
+                        Box::pin(self.connect()),
+                    )
+                    .await
                     {
                         Ok(Ok(connection)) => (connection, true),
-                        Ok(Err(error)) => return Err(AttemptResult::NoConnection(causes(&*error))),
+                        Ok(Err(error)) => {
+                            return Err(AttemptResult::NoConnection(error_chain(&*error)));
+                        }
                         Err(_) => {
                             return Err(AttemptResult::NoConnection(
                                 "no connection in time".into(),
@@ -98,7 +110,7 @@ impl ConnectionPool {
                     }
                 }
             };
-            // One that is still busy with its last request is dropped, as a closed one is.
+            // Discard an idle connection that is closed, or is still busy with its last request.
             if !is_new
                 && !matches!(
                     timeout(limits::RESPONSE_WAIT, connection.sender.ready()).await,
@@ -110,24 +122,27 @@ impl ConnectionPool {
             match timeout_at(deadline, connection.sender.try_send_request(request)).await {
                 Ok(Ok(response)) => {
                     let status = response.status().as_u16();
-                    let (heard, is_reusable) = hear(response).await;
+                    let (subscriber_response, is_reusable) = read_response(response).await;
                     if is_reusable
-                        && (!is_large || self.has_sent_all(&mut connection, status, deadline).await)
+                        && (!is_large
+                            || self.finish_sending_body(&mut connection, status, deadline).await)
                         && let Some(permit) = self.budget.try_acquire_idle()
                     {
                         self.idle.lock().push((connection, Instant::now(), permit));
                     }
-                    return Ok(heard);
+                    return Ok(subscriber_response);
                 }
                 Ok(Err(mut error)) => match error.take_message() {
                     Some(unsent) if !is_new => request = unsent,
                     Some(_) => {
-                        return Err(AttemptResult::NoConnection(causes(&error.into_error())));
+                        return Err(AttemptResult::NoConnection(error_chain(&error.into_error())));
                     }
-                    None => return Err(AttemptResult::Broken(causes(&error.into_error()))),
+                    None => return Err(AttemptResult::Broken(error_chain(&error.into_error()))),
                 },
                 Err(_) => {
-                    return Err(AttemptResult::Broken(format!("no answer within {patience:?}")));
+                    return Err(AttemptResult::Broken(format!(
+                        "no answer within {attempt_timeout:?}"
+                    )));
                 }
             }
         }
@@ -137,52 +152,61 @@ impl ConnectionPool {
         let stream = self.connectors.connect(&self.spec, self.guarded).await?;
         let (sender, driver) = Builder::new()
             .title_case_headers(true)
-            // Or else hyper may copy the body, which many deliveries share.
+            // Otherwise hyper may copy the body, which many deliveries share.
             .writev(true)
             .handshake(hyper_util::rt::TokioIo::new(stream))
             .await?;
-        let (_open, dropped) = oneshot::channel();
-        // Its errors reach the request that is under way.
+        let (_close_on_drop, dropped) = oneshot::channel();
+        // The driver's result can be ignored, because hyper reports its errors to the request.
         self.scope.spawn("connection", select(driver, dropped).map(drop));
-        Ok(PooledConnection { sender, _open })
+        Ok(PooledConnection { sender, _close_on_drop })
     }
 
-    /// A subscriber may answer before it has read the body. An idle connection must not go on
-    /// holding a large one, since no budget would count it.
-    async fn has_sent_all(
+    /// Waits until the request's body has been written, and returns false if that takes too long. A
+    /// subscriber may respond before it has read the body. An idle connection must not go on
+    /// holding a large body, because no budget would count that memory.
+    async fn finish_sending_body(
         &self,
         connection: &mut PooledConnection,
         status: u16,
         deadline: Instant,
     ) -> bool {
-        let wanted_by = if self.spec.is_success(status) {
+        let send_deadline = if self.spec.is_success(status) {
             deadline
         } else {
             Instant::now() + limits::RESPONSE_WAIT
         };
-        matches!(timeout_at(wanted_by, connection.sender.ready()).await, Ok(Ok(())))
+        matches!(timeout_at(send_deadline, connection.sender.ready()).await, Ok(Ok(())))
     }
 }
 
-/// The status is the answer. The body is read for the record, and so that the connection can be
-/// used again, which the second value says.
-async fn hear(response: Response<Incoming>) -> (SubscriberResponse, bool) {
-    let ((mut head, mut body), mut start, mut read) = (response.into_parts(), Vec::new(), 0);
+/// Reads a response, and returns whether its connection can be reused. Only the status decides the
+/// attempt's result. The body is read, within a size and a time limit, for the delivery history and
+/// to free the connection.
+async fn read_response(response: Response<Incoming>) -> (SubscriberResponse, bool) {
+    let (mut head, mut body) = response.into_parts();
+    let mut body_start = Vec::new();
+    let mut bytes_read = 0;
     let drained = async {
-        while read <= limits::RESPONSE_BYTES {
+        while bytes_read <= limits::RESPONSE_BYTES {
             let Some(frame) = body.frame().await else { return Some(()) };
             let piece = frame.ok()?.into_data().unwrap_or_default();
-            start.extend(piece.iter().take(limits::RECORDED_RESPONSE_BYTES - start.len()));
-            read += piece.len();
+            body_start
+                .extend(piece.iter().take(limits::RECORDED_RESPONSE_BYTES - body_start.len()));
+            bytes_read += piece.len();
         }
         None
     };
     let is_reusable = timeout(limits::RESPONSE_WAIT, drained).await == Ok(Some(()));
     let retry_after = head.headers.remove(http::header::RETRY_AFTER);
-    (SubscriberResponse { status: head.status.as_u16(), retry_after, start }, is_reusable)
+    (
+        SubscriberResponse { status: head.status.as_u16(), retry_after, start: body_start },
+        is_reusable,
+    )
 }
 
-fn causes(error: &(dyn Error + 'static)) -> String {
+/// Joins the messages of an error and of all its sources.
+fn error_chain(error: &(dyn Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| (*error).source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -1,4 +1,6 @@
-//! A stored event as the request that a subscriber gets.
+//! Builds the HTTP request that delivers a stored event to a subscriber. The request has the
+//! sender's method, headers and body, plus the `nightdesk-*` headers, the subscription's own
+//! headers and any signature. `EventSender` calls this for every attempt.
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, HOST};
@@ -8,7 +10,8 @@ use http_body_util::Full;
 use crate::model::{Event, HOPS_HEADER, Sign, SubscriptionSpec, Timestamp, TopicSpec};
 use crate::signatures::{self, WebhookKey};
 
-/// `keys` each come with the time at which they stop signing.
+/// Each of `keys` comes with the time at which it stops signing. Unless `with_credentials` is true,
+/// the sender's `Authorization` and `Cookie` headers are left out. `attempt` counts from 1.
 pub(super) fn build(
     topic: &TopicSpec,
     spec: &SubscriptionSpec,
@@ -18,15 +21,18 @@ pub(super) fn build(
     attempt: u32,
     now: Timestamp,
 ) -> http::Result<Request<Full<Bytes>>> {
-    let (body, ours, uri) = (event.body(), HeaderName::from_static, spec.url.uri());
-    let own_host = spec
+    let body = event.body();
+    let header_name = HeaderName::from_static;
+    let uri = spec.url.uri();
+    let configured_host = spec
         .headers
         .iter()
         .find(|(name, _)| name.eq_ignore_ascii_case("host"))
         .map(|(_, host)| host.as_str());
-    let host = own_host.unwrap_or(uri.authority().map_or("", |authority| authority.as_str()));
+    let host =
+        configured_host.unwrap_or(uri.authority().map_or("", |authority| authority.as_str()));
     let target = spec.url.target(event.path(), event.query());
-    let signed = match spec.sign {
+    let signature_headers = match spec.sign {
         Some(Sign::StandardWebhooks {} | Sign::Ed25519 {}) => {
             let keys = keys.iter().filter(|(_, until)| now < *until).map(|(key, _)| key);
             Some(signatures::standard_headers(keys, event.id().to_string(), now, &body))
@@ -45,21 +51,23 @@ pub(super) fn build(
             *name != HOPS_HEADER && (with_credentials || !Event::is_credential(name))
         })
         .fold(request, |request, (name, value)| request.header(name, value))
-        // hyper would leave it out for an empty body, and some servers insist on it.
+        // hyper would omit this header for an empty body, and some servers require it.
         .header(CONTENT_LENGTH, body.len())
-        .header(ours("nightdesk-id"), event.id().to_string())
-        .header(ours("nightdesk-topic"), topic.name.as_str())
-        .header(ours("nightdesk-offset"), event.offset().0)
-        .header(ours("nightdesk-attempt"), attempt)
-        .header(ours(HOPS_HEADER), event.hops().saturating_add(1))
-        .header(ours("nightdesk-received-at"), event.time.to_string())
+        .header(header_name("nightdesk-id"), event.id().to_string())
+        .header(header_name("nightdesk-topic"), topic.name.as_str())
+        .header(header_name("nightdesk-offset"), event.offset().0)
+        .header(header_name("nightdesk-attempt"), attempt)
+        .header(header_name(HOPS_HEADER), event.hops().saturating_add(1))
+        .header(header_name("nightdesk-received-at"), event.time.to_string())
         .body(Full::new(body))?;
-    // An `hmac` topic may keep its signature in `Authorization`.
-    let signed = signed
+    // An `hmac` topic may have its signature in `Authorization`, which then counts as a credential.
+    let signature_headers = signature_headers
         .iter()
         .flatten()
         .filter(|(name, _)| with_credentials || !Event::is_credential(&name.to_ascii_lowercase()));
-    for (name, value) in spec.headers.iter().chain(signed.map(|(name, value)| (name, value))) {
+    for (name, value) in
+        spec.headers.iter().chain(signature_headers.map(|(name, value)| (name, value)))
+    {
         request.headers_mut().insert(HeaderName::try_from(name)?, value.try_into()?);
     }
     Ok(request)
@@ -72,7 +80,7 @@ mod tests {
     use super::*;
     use crate::model::*;
 
-    fn built(accept: serde_json::Value, sign: &str, now_s: u64) -> Request<Full<Bytes>> {
+    fn build_request(accept: serde_json::Value, sign: &str, now_s: u64) -> Request<Full<Bytes>> {
         let topic = serde_json::from_value(json!({ "name": "t", "accept": accept })).unwrap();
         let spec = serde_json::from_value(
             json!({ "name": "s", "url": "http://h", "sign": { "kind": sign } }),
@@ -109,15 +117,19 @@ mod tests {
     #[test]
     fn a_rotated_secret_signs_until_its_overlap_ends() {
         let count = |now| {
-            built(json!({ "kind": "open" }), "standard-webhooks", now).headers()["webhook-signature"].to_str().unwrap().split(' ').count()
+            build_request(json!({ "kind": "open" }), "standard-webhooks", now).headers()["webhook-signature"].to_str().unwrap().split(' ').count()
         };
         assert_eq!([count(99), count(100)], [2, 1]);
     }
 
     #[test]
-    fn an_event_that_is_an_hour_late_has_one_signature_and_that_is_fresh() {
-        let request = built(json!({ "kind": "stripe", "secrets": ["s"] }), "provider", 3600);
-        let all = Vec::from_iter(request.headers().get_all("stripe-signature"));
-        assert!(all.len() == 1 && all[0].as_bytes().starts_with(b"t=3600,v1="), "{all:?}");
+    fn a_late_delivery_replaces_the_providers_signature_with_a_fresh_one() {
+        let request =
+            build_request(json!({ "kind": "stripe", "secrets": ["s"] }), "provider", 3600);
+        let signatures_sent = Vec::from_iter(request.headers().get_all("stripe-signature"));
+        assert!(
+            signatures_sent.len() == 1 && signatures_sent[0].as_bytes().starts_with(b"t=3600,v1="),
+            "{signatures_sent:?}"
+        );
     }
 }

@@ -1,4 +1,7 @@
-//! Reads one subscription's events and sends them, within the node's budget for deliveries.
+//! Reads one subscription's events from storage, and makes single attempts to deliver them. Each
+//! attempt holds a permit from the node's budget of connections and memory for deliveries. An event
+//! is *large* if it is over `limits::SCAN_BYTES`; all subscriptions share one copy of such an
+//! event. `HttpDeliveryClient` runs these methods as tasks.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -20,6 +23,7 @@ use crate::model::{
 use crate::signatures::WebhookKey;
 use crate::storage::{CatalogView, EventStore, PageRequest};
 
+/// The error of an attempt that was cancelled to free the budget for another subscription.
 const PREEMPTED: &str = "no answer before other subscriptions needed the node's delivery_connections or delivery_memory";
 
 pub(super) struct EventSender {
@@ -31,14 +35,16 @@ pub(super) struct EventSender {
     topic_name: Name,
     id: SubscriptionId,
     spec: Arc<SubscriptionSpec>,
+    /// The signing keys, each with the time at which it stops signing.
     keys: Vec<(WebhookKey, Timestamp)>,
-    client: ConnectionPool,
+    pool: ConnectionPool,
     budget: Arc<DeliveryBudget>,
-    share: Arc<SubscriptionUsage>,
+    /// This subscription's use of `budget`.
+    usage: Arc<SubscriptionUsage>,
 }
 
-/// Seconds, or a date.
-fn wait_of(retry_after: &http::HeaderValue, now: SystemTime) -> Option<Duration> {
+/// Parses a `Retry-After` header, which holds seconds or a date. The wait is capped.
+fn parse_retry_after(retry_after: &http::HeaderValue, now: SystemTime) -> Option<Duration> {
     let text = retry_after.to_str().ok()?;
     let wait = text
         .parse()
@@ -51,11 +57,11 @@ fn wait_of(retry_after: &http::HeaderValue, now: SystemTime) -> Option<Duration>
 impl EventSender {
     pub(super) fn new(
         scope: &Scope<Subscriber>,
-        brief: &SubscriptionSnapshot,
-        means: DeliveryResources,
+        snapshot: &SubscriptionSnapshot,
+        resources: DeliveryResources,
     ) -> Self {
-        let DeliveryResources { catalog, events, cluster, connectors, budget, .. } = means;
-        let keys = brief
+        let DeliveryResources { catalog, events, cluster, connectors, budget, .. } = resources;
+        let keys = snapshot
             .secrets
             .iter()
             .filter_map(|(secret, until)| Some((WebhookKey::parse(secret)?, *until)));
@@ -64,31 +70,32 @@ impl EventSender {
             events,
             cluster,
             clock: scope.clock(),
-            topic: brief.topic,
-            topic_name: brief.topic_name.clone(),
-            id: brief.id,
-            spec: brief.spec.clone(),
+            topic: snapshot.topic,
+            topic_name: snapshot.topic_name.clone(),
+            id: snapshot.id,
+            spec: snapshot.spec.clone(),
             keys: keys.collect(),
-            client: ConnectionPool::new(
+            pool: ConnectionPool::new(
                 scope,
-                brief.spec.clone(),
-                brief.guarded,
+                snapshot.spec.clone(),
+                snapshot.guarded,
                 connectors,
                 budget.clone(),
             ),
             budget,
-            share: Arc::default(),
+            usage: Arc::default(),
         }
     }
 
-    /// `None` if they cannot be read now.
-    async fn read(&self, wanted: PageRequest) -> Option<Vec<Event>> {
-        let page = self.events.page(self.topic, wanted).await;
-        let report = |error: &_| tracing::error!(topic = %self.topic_name, "events cannot be delivered: {error}");
-        Some(page.inspect_err(report).ok()??.events)
+    /// Returns `None` if the events cannot be read now.
+    async fn read(&self, page_request: PageRequest) -> Option<Vec<Event>> {
+        let page = self.events.page(self.topic, page_request).await;
+        let log_error = |error: &_| tracing::error!(topic = %self.topic_name, "events cannot be delivered: {error}");
+        Some(page.inspect_err(log_error).ok()??.events)
     }
 
-    /// A large event is read once for all who have a permit for it.
+    /// Reads one event. A large event is read only once for all deliveries that hold a permit for
+    /// it.
     async fn read_one(&self, offset: Offset, permit: &Permit) -> Result<Event, AttemptResult> {
         let read = async || {
             let event =
@@ -101,61 +108,73 @@ impl EventSender {
         }
     }
 
-    /// A page of small events, or one large event with the permit for its memory.
-    pub(super) async fn scan(&self, wanted: PageRequest) -> Option<(Vec<Event>, Option<Permit>)> {
-        let (mut events, permit) = self.read_page(wanted).await?;
-        // Its right to them may have ended since the filter or order was set.
+    /// Reads a page of small events, or one large event with the permit for its memory. Returns
+    /// `None` if the read fails.
+    pub(super) async fn scan(
+        &self,
+        page_request: PageRequest,
+    ) -> Option<(Vec<Event>, Option<Permit>)> {
+        let (mut events, permit) = self.read_page(page_request).await?;
+        // The filter or order reads a sender's credential, but the subscription may have lost the
+        // right to see credentials since it was configured.
         if self.spec.reads_credentials() && !self.gets_credentials() {
             events = events.iter().map(Event::without_credentials).collect();
         }
         Some((events, permit))
     }
 
+    /// Whether the subscription may currently see senders' `Authorization` and `Cookie` headers.
     fn gets_credentials(&self) -> bool {
         let catalog = self.catalog.read();
-        let own = catalog
+        let subscription = catalog
             .topic(self.topic)
             .and_then(|topic| Some((topic, topic.subscription_by_id(self.id)?)));
-        own.is_some_and(|(topic, it)| it.gets_credentials(topic))
+        subscription.is_some_and(|(topic, it)| it.gets_credentials(topic))
     }
 
-    async fn read_page(&self, wanted: PageRequest) -> Option<(Vec<Event>, Option<Permit>)> {
-        let size = self.events.size_of(self.topic, wanted.from).await;
+    async fn read_page(&self, page_request: PageRequest) -> Option<(Vec<Event>, Option<Permit>)> {
+        let size = self.events.size_of(self.topic, page_request.from).await;
         if let Some(size) = size.filter(|size| *size > limits::SCAN_BYTES) {
-            let permit = self.budget.acquire(&self.share, (self.topic, wanted.from), size).await;
-            return match self.read_one(wanted.from, &permit).await {
+            let permit =
+                self.budget.acquire(&self.usage, (self.topic, page_request.from), size).await;
+            return match self.read_one(page_request.from, &permit).await {
                 Ok(event) => Some((vec![event], Some(permit))),
-                // The page then starts later, which tells the states of it.
-                Err(AttemptResult::Expired) => Some((self.read(wanted).await?, Some(permit))),
+                // Return a page that starts later, which tells the states about the expiry.
+                Err(AttemptResult::Expired) => Some((self.read(page_request).await?, Some(permit))),
                 Err(_) => None,
             };
         }
-        match self.read(wanted).await {
-            // The events before a damaged one still go.
-            None => self.read(PageRequest::only(wanted.from)).await,
+        match self.read(page_request).await {
+            // The page may include a damaged event. Read the first event alone, so that the events
+            // before the damage are still delivered.
+            None => self.read(PageRequest::only(page_request.from)).await,
             page => page,
         }
         .map(|events| (events, None))
     }
 
-    /// The error is for a try that made no request.
+    /// Makes one attempt to deliver the event. Returns `Err` if the event was not tried, so that
+    /// there is nothing to add to its delivery history.
     pub(super) async fn send(
         &self,
-        parcel: OutgoingEvent,
+        outgoing: OutgoingEvent,
     ) -> Result<(AttemptResult, AttemptDetails), AttemptResult> {
-        let OutgoingEvent { offset, attempt, size, mut event } = parcel;
-        let (key, mut has_waited) = ((self.topic, offset), false);
-        let permit = match self.budget.try_acquire(&self.share, key, size) {
+        let OutgoingEvent { offset, attempt, size, mut event } = outgoing;
+        let key = (self.topic, offset);
+        let mut has_waited = false;
+        let permit = match self.budget.try_acquire(&self.usage, key, size) {
             Some(permit) => permit,
             None => {
+                // Drop the cached event, since no budget would count it during the wait.
                 (event, has_waited) = (None, true);
-                Box::pin(self.budget.acquire(&self.share, key, size)).await
+                Box::pin(self.budget.acquire(&self.usage, key, size)).await
             }
         };
         let event = match event.filter(|_| size <= limits::SCAN_BYTES) {
             Some(event) => event,
             None => Box::pin(self.read_one(offset, &permit)).await?,
         };
+        // If this leader's lease has ended, a new leader may already be delivering.
         if self.cluster.has_lapsed() {
             return Err(AttemptResult::Withheld);
         }
@@ -163,16 +182,18 @@ impl EventSender {
         let (topic, gets_credentials) = {
             let catalog = self.catalog.read();
             let topic = catalog.topic(self.topic).ok_or(AttemptResult::Expired)?;
-            let own = topic.subscriptions.get(&self.spec.name).filter(|it| it.id == self.id);
-            let own = own
+            let subscription =
+                topic.subscriptions.get(&self.spec.name).filter(|it| it.id == self.id);
+            let subscription = subscription
                 .filter(|it| !has_waited || it.halt_reason().is_none())
                 .ok_or(AttemptResult::Withheld)?;
-            (topic.spec.clone(), own.gets_credentials(topic))
+            (topic.spec.clone(), subscription.gets_credentials(topic))
         };
         let credentials_withheld =
             !gets_credentials && event.headers().any(|(name, _)| Event::is_credential(name));
-        let (at, began) = (self.clock.wall().into(), self.clock.now());
-        let heard = match request::build(
+        let at = self.clock.wall().into();
+        let began = self.clock.now();
+        let response = match request::build(
             &topic,
             &self.spec,
             &self.keys,
@@ -183,16 +204,19 @@ impl EventSender {
         ) {
             Ok(request) => tokio::select! {
                 biased;
-                heard = self.client.send(request) => heard,
+                response = self.pool.send(request) => response,
                 () = permit.preempted() => Err(AttemptResult::Broken(PREEMPTED.into())),
             },
             Err(error) => {
                 Err(AttemptResult::Broken(format!("no request can be made of it: {error}")))
             }
         };
-        let patience = limits::PREEMPT_AFTER.0.min(self.spec.timeout.length());
-        self.share
-            .record_result(heard.is_ok(), heard.is_err() && self.clock.now() - began >= patience);
+        // The budget gives less to a subscription whose last attempt hung.
+        let hang_threshold = limits::PREEMPT_AFTER.0.min(self.spec.timeout.length());
+        self.usage.record_result(
+            response.is_ok(),
+            response.is_err() && self.clock.now() - began >= hang_threshold,
+        );
         let duration_ms = (self.clock.now() - began).as_millis() as u64;
         let mut record = AttemptRecord {
             event_time: event.time,
@@ -201,31 +225,34 @@ impl EventSender {
             duration_ms,
             ..AttemptRecord::default()
         };
-        let retry_after =
-            heard.as_ref().ok().and_then(|it| wait_of(it.retry_after.as_ref()?, self.clock.wall()));
-        let attempt = heard.map_or_else(
+        let retry_after = response
+            .as_ref()
+            .ok()
+            .and_then(|it| parse_retry_after(it.retry_after.as_ref()?, self.clock.wall()));
+        let result = response.map_or_else(
             |failure| failure,
-            |heard| {
+            |response| {
                 (record.status, record.response) =
-                    (Some(heard.status), String::from_utf8_lossy(&heard.start).into());
-                AttemptResult::Answered(heard.status)
+                    (Some(response.status), String::from_utf8_lossy(&response.start).into());
+                AttemptResult::Answered(response.status)
             },
         );
-        record.error = match &attempt {
+        record.error = match &result {
             AttemptResult::Answered(status) => {
                 (!self.spec.is_success(*status)).then(|| format!("the answer was {status}"))
             }
             AttemptResult::NoConnection(why) | AttemptResult::Broken(why) => Some(why.clone()),
             _ => None,
         };
-        Ok((attempt, AttemptDetails { retry_after, record: Some(record), credentials_withheld }))
+        Ok((result, AttemptDetails { retry_after, record: Some(record), credentials_withheld }))
     }
 }
 
 #[cfg(test)]
 #[test]
 fn retry_after_is_seconds_or_a_date_and_has_a_limit() {
-    let waits = ["7", "Thu, 01 Jan 1970 00:01:00 GMT", "99999999", "soon"]
-        .map(|text| wait_of(&text.parse().unwrap(), SystemTime::UNIX_EPOCH).map(|it| it.as_secs()));
+    let waits = ["7", "Thu, 01 Jan 1970 00:01:00 GMT", "99999999", "soon"].map(|text| {
+        parse_retry_after(&text.parse().unwrap(), SystemTime::UNIX_EPOCH).map(|it| it.as_secs())
+    });
     assert_eq!(waits, [Some(7), Some(60), Some(86_400), None]);
 }

@@ -1,4 +1,6 @@
-//! The subscriber subsystem's data, its messages, and the trait through which its states do I/O.
+//! The data and messages of the actor that delivers one subscription's events, and the trait
+//! through which its states do I/O. To *scan* is to read events from the topic. To *save* is to
+//! commit the subscription's progress to the Raft log.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +16,8 @@ use crate::model::{
 };
 use crate::storage::{CatalogView, EventStore};
 
+/// The data that the actor's states share. The actor is named after the service that it delivers
+/// to.
 pub(in crate::delivery) struct Subscriber {
     pub(super) courier: Box<dyn DeliveryClient>,
     pub(super) ledger: DeliveryTracker,
@@ -21,23 +25,27 @@ pub(in crate::delivery) struct Subscriber {
     pub(super) topic: Name,
 }
 
-/// What the catalog says of a subscription when its actor starts.
+/// A copy of a subscription's settings and progress, taken from the catalog when its actor starts.
 #[derive(Clone)]
 pub(in crate::delivery) struct SubscriptionSnapshot {
     pub(super) topic: TopicId,
     pub(super) topic_name: Name,
+    /// The topic retains the offsets `first..next`.
     pub(super) first: Offset,
     pub(super) next: Offset,
     pub(super) id: SubscriptionId,
     pub(super) spec: Arc<SubscriptionSpec>,
     pub(super) progress: Progress,
+    /// Operators' actions that no actor has processed yet, each with the index of the entry that
+    /// requested it.
     pub(super) errands: Vec<(LogIndex, SubscriptionAction)>,
-    /// And until when each signs.
+    /// The signing secrets, current one first, each with the time at which it stops signing.
     pub(super) secrets: Vec<(Secret, Timestamp)>,
+    /// The subscription may reach only public addresses, and networks that the operator allows.
     pub(super) guarded: bool,
 }
 
-/// What all subscriptions share.
+/// The handles and the budget that all subscriptions' actors share.
 #[derive(Clone)]
 pub(crate) struct DeliveryResources {
     pub(crate) catalog: CatalogView,
@@ -51,44 +59,57 @@ pub(crate) struct DeliveryResources {
 
 #[derive(Debug)]
 pub(in crate::delivery) enum SubscriberMessage {
-    /// The offsets that the topic keeps.
+    /// The topic now retains the offsets `first..next`.
     Range {
         first: Offset,
         next: Offset,
     },
-    /// Consecutive events. They start later than was asked if the first had expired.
+    /// The consecutive events that a scan has read. They start later than requested if the first
+    /// events have expired.
     Scanned(Scan, Vec<Event>),
     ScanFailed,
-    /// Follows the scan of a large event, whose memory counts until the states have seen it.
+    /// Follows the `Scanned` of a large event. It carries the event's permit, so that the event
+    /// counts against the memory budget until the states have handled it.
     Release(#[expect(dead_code, reason = "dropping it is its purpose")] Permit),
+    /// An attempt to deliver the event at this offset has ended, successfully or not.
     Sent(Offset, AttemptResult, AttemptDetails),
-    /// Some may have been told before.
+    /// The operators' actions that are queued in the catalog. An earlier message may have included
+    /// some of them.
     Errands(Vec<(LogIndex, SubscriptionAction)>),
+    /// The save was committed.
     Saved,
-    /// Another actor or another leader may have moved the progress.
+    /// The save was rejected, or its outcome is unknown. Another actor or another leader may have
+    /// changed the progress.
     NotSaved,
 }
 
-/// What came of one try.
+/// The result of one attempt. With `Expired`, `Unreadable` and `Withheld`, no request was sent.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::delivery) enum AttemptResult {
+    /// The subscriber responded with this HTTP status.
     Answered(u16),
+    /// Connecting failed, for this reason.
     NoConnection(String),
-    /// There was a connection, but no answer.
+    /// No response came, for this reason: the connection broke, the attempt timed out or was
+    /// preempted, or the event could not be made into a request.
     Broken(String),
-    /// The rest were not sent.
+    /// The event is no longer in the topic.
     Expired,
+    /// The event could not be read from storage.
     Unreadable,
-    /// Another node may be the leader by now, or the subscription was paused while the event waited.
+    /// The event must not be sent now. Another node may have become the leader, or the subscription
+    /// was removed, or it was paused or disabled while the event waited for the budget.
     Withheld,
 }
 
 #[derive(Default)]
 pub(in crate::delivery) struct AttemptDetails {
+    /// The wait that the response's `Retry-After` header asks for.
     pub(super) retry_after: Option<Duration>,
-    /// If a request was made.
+    /// The attempt as the delivery history stores it. `None` if the event was not tried.
     pub(super) record: Option<AttemptRecord>,
-    /// The event has a sender's credential, which the request did not carry.
+    /// The event has a sender's credential (`Authorization` or `Cookie`) that was left out of the
+    /// request.
     pub(super) credentials_withheld: bool,
 }
 
@@ -101,19 +122,22 @@ impl std::fmt::Debug for AttemptDetails {
     }
 }
 
-/// A call only enqueues, and each is answered once.
+/// The actor's I/O. No call blocks, and each call is answered with one of the messages that its
+/// comment names.
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait DeliveryClient: Send {
-    /// Answers `Scanned` or `ScanFailed`.
+    /// Reads events from the topic. Answers `Scanned` or `ScanFailed`.
     fn scan(&self, scan: Scan);
-    /// Answers `Sent`, within the subscription's timeout once the node's budget has let it begin.
-    fn send(&self, parcel: OutgoingEvent);
-    /// Answers `Saved` once it is committed, or `NotSaved`.
-    fn save(&self, advance: ProgressDelta, notes: PendingRecords);
+    /// Makes one attempt, and answers `Sent`. The attempt may first wait for the node's delivery
+    /// budget. The subscription's timeout limits it from then on.
+    fn send(&self, outgoing: OutgoingEvent);
+    /// Proposes the change of progress, with its attempts and alerts, to the log. Answers `Saved`
+    /// once that is committed, or else `NotSaved`.
+    fn save(&self, delta: ProgressDelta, records: PendingRecords);
 }
 
 impl SubscriptionSnapshot {
-    /// `None` if there is no such subscription.
+    /// Returns `None` if there is no such subscription.
     pub(in crate::delivery) fn read(
         catalog: &CatalogView,
         topic: TopicId,
@@ -145,18 +169,23 @@ impl SubscriptionSnapshot {
 
 impl Subscriber {
     pub(super) fn with(
-        brief: SubscriptionSnapshot,
-        courier: impl DeliveryClient + 'static,
+        snapshot: SubscriptionSnapshot,
+        client: impl DeliveryClient + 'static,
         read_ahead: ReadAhead,
     ) -> Self {
-        let mut ledger = DeliveryTracker::new(
-            brief.progress,
-            brief.spec.clone(),
-            brief.first,
-            brief.next,
+        let mut tracker = DeliveryTracker::new(
+            snapshot.progress,
+            snapshot.spec.clone(),
+            snapshot.first,
+            snapshot.next,
             read_ahead,
         );
-        ledger.apply_actions(brief.errands);
-        Subscriber { courier: Box::new(courier), ledger, spec: brief.spec, topic: brief.topic_name }
+        tracker.apply_actions(snapshot.errands);
+        Subscriber {
+            courier: Box::new(client),
+            ledger: tracker,
+            spec: snapshot.spec,
+            topic: snapshot.topic_name,
+        }
     }
 }
