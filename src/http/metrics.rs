@@ -87,9 +87,14 @@ fn add_budget_metrics(app: &AppState, registry: &mut Registry) {
     let limit =
         register_family::<Gauge>(registry, "budget_limit", "The limit of a node-wide budget");
     let config = &app.config;
-    // The gauge for `max_connections` counts file descriptors, so it leaves out HTTP/2 requests.
-    let http_budgets = [
-        Usage::of("max_connections", &app.descriptors, config.descriptors),
+    // `max_connections` is two pools: descriptors, and slots that HTTP/2 requests take too. The gauge
+    // shows the one that is nearer to running out.
+    let connections = if app.seats.available_permits() < app.descriptors.available_permits() {
+        Usage::of("max_connections", &app.seats, config.connections)
+    } else {
+        Usage::of("max_connections", &app.descriptors, config.descriptors)
+    };
+    let http_budgets = [connections,
         config.request_memory.usage(),
         config.response_memory.usage(),
     ];

@@ -34,7 +34,12 @@ pub(crate) struct RateLimiter {
 }
 
 impl RateLimiter {
-    /// How long the next use must wait. Zero means that it is allowed now.
+    /// A limiter that allows one use now, and earns its burst only as time passes.
+    pub(crate) fn without_burst(tolerance: Duration, now: Duration) -> Self {
+        RateLimiter { idle_at: now + tolerance }
+    }
+
+/// How long the next use must wait. Zero means that it is allowed now.
     pub(crate) fn wait(&self, rate: Rate, now: Duration) -> Duration {
         self.idle_at.saturating_sub(now + rate.tolerance)
     }

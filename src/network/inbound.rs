@@ -2,24 +2,25 @@
 //! out who is calling, and passes each call to the service that is registered for its kind. An
 //! error on one connection closes only that connection.
 
-use std::sync::Arc;
+
 
 use bytes::Bytes;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use nightdesk_actors::{Policy, Scope};
 use tokio::io::{AsyncWriteExt, BufReader, BufWriter};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::unconstrained;
 use tokio::time::timeout;
 
 use super::connection::BUFFER_BYTES;
 use super::frame::{self, CallKind, PeerFrame};
+use super::slots::{NonMemberSlots, Slot};
 use super::transport::Stream;
 use super::{
     ConnectError, Listener, NetworkMessage, NetworkSubsystem, PeerCaller, PeerEvent, PeerNetwork,
 };
-use crate::model::limits;
+use crate::model::{NodeId, limits};
 
 /// Accepts connections, and serves each in its own task. At most `max_non_members` connections may
 /// be open whose callers have not proved to be members.
@@ -29,52 +30,54 @@ pub(super) async fn accept(
     scope: Scope<NetworkSubsystem>,
     max_non_members: usize,
 ) {
-    let non_member_slots = Arc::new(Semaphore::new(max_non_members));
-    // Anyone can send anything to this port. So a panic while serving a caller that has not proved
-    // to be a member closes that connection, and does not stop the node.
-    let isolated = scope.with_policy(Policy::Isolate);
-    while let Ok(slot) = non_member_slots.clone().acquire_owned().await {
+    let mut slots = NonMemberSlots::new(max_non_members);
+    loop {
         let Ok((stream, from)) = listener.accept().await else {
             tokio::time::sleep(limits::ACCEPT_RETRY_DELAY).await;
             continue;
         };
-        let network = network.clone();
-        let address = scope.address().clone();
-        let isolated = isolated.clone();
-        scope.spawn("peer's connection", async move {
-            let handshake_in_time =
-                timeout(limits::PEER_CONNECT_TIMEOUT, handshake(&network, stream));
-            let Ok(handshake_result) = isolated.catch("a peer's hello", handshake_in_time).await
-            else {
-                return;
-            };
-            let result = match handshake_result {
-                Ok(Ok((stream, caller @ PeerCaller::Member(peer)))) => {
-                    drop(slot);
-                    address.tell(NetworkMessage::Heard(peer));
-                    answer_calls(&network, stream, caller).await
-                }
-                Ok(Ok((stream, caller))) => {
-                    let answering = timeout(
-                        limits::ONE_SHOT_CONNECTION_TIMEOUT,
-                        answer_calls(&network, stream, caller),
-                    );
-                    isolated
-                        .catch("a non-member's call", answering)
-                        .await
-                        .map_or(Ok(()), |it| it.unwrap_or(Ok(())))
-                }
-                Ok(Err(error)) => Err(error),
-                Err(_) => Err(ConnectError::Other("it said no hello in time".into())),
-            };
-            // A caller that disconnects at once is not worth a warning. It was only probing, or it
-            // stopped waiting for this node to start.
-            if let Err(error) = result
-                && error != ConnectError::HungUp
-            {
-                address.tell(NetworkMessage::Refused { from, why: error.to_string() });
-            }
-        });
+        let slot = slots.take(&from);
+        scope.spawn("peer's connection", serve(network.clone(), scope.clone(), stream, from, slot));
+        // Let a connection that has lost its slot close, before another descriptor is taken.
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn serve(network: PeerNetwork, scope: Scope<NetworkSubsystem>, stream: Stream, from: String, slot: Slot) {
+    // Anyone can send anything to this port. So a panic while serving a caller that has not proved
+    // to be a member closes that connection, and does not stop the node.
+    let isolated = scope.with_policy(Policy::Isolate);
+    let admitted = tokio::select! {
+        biased;
+        _ = slot => return,
+        admitted = isolated.catch("a non-member's connection", admit(&network, stream)) => admitted,
+    };
+    let result = match admitted.unwrap_or(Ok(None)) {
+        Ok(Some((stream, peer))) => {
+            scope.address().tell(NetworkMessage::Heard(peer));
+            answer_calls(&network, stream, PeerCaller::Member(peer)).await
+        }
+        other => other.map(drop),
+    };
+    // A caller that disconnects at once is not worth a warning. It was only probing, or it stopped
+    // waiting for this node to start.
+    if let Err(error) = result
+        && error != ConnectError::HungUp
+    {
+        scope.address().tell(NetworkMessage::Refused { from, why: error.to_string() });
+    }
+}
+
+/// Returns the connection of a member. Any other caller is answered here, for a limited time.
+async fn admit(network: &PeerNetwork, stream: Stream) -> Result<Option<(Stream, NodeId)>, ConnectError> {
+    let handshake = timeout(limits::PEER_CONNECT_TIMEOUT, handshake(network, stream)).await;
+    match handshake.map_err(|_| ConnectError::Other("it said no hello in time".into()))?? {
+        (stream, PeerCaller::Member(peer)) => Ok(Some((stream, peer))),
+        (stream, caller) => {
+            let calls = answer_calls(network, stream, caller);
+            let answered = timeout(limits::ONE_SHOT_CONNECTION_TIMEOUT, calls).await;
+            answered.unwrap_or(Ok(())).map(|()| None)
+        }
     }
 }
 

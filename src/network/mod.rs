@@ -20,6 +20,7 @@ mod hello;
 mod inbound;
 mod peer;
 mod pem;
+mod slots;
 mod start;
 mod states;
 mod subsystem;

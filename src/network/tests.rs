@@ -164,3 +164,18 @@ async fn a_caller_without_a_certificate_can_make_only_membership_calls() {
         Err(CallError::Failed(_))
     ));
 }
+
+#[tokio::test(start_paused = true)]
+async fn idle_strangers_do_not_keep_a_member_from_connecting() {
+    let net = MemoryNet::default();
+    let _one = start_member(&net, 1).await;
+    let two = start_member(&net, 2).await;
+    let mut idle = Vec::new();
+    for _ in 0..crate::model::limits::UNAUTHENTICATED_PEER_CONNECTIONS * 2 {
+        idle.push(net.connect("127.0.0.1:1").await.unwrap());
+    }
+    // The clock is paused, so this fails only if the member waits for a stranger's timeout.
+    let hello = tokio::time::timeout(Duration::from_secs(1), two.probe("127.0.0.1:1")).await;
+    assert_eq!(hello.unwrap().unwrap().node, NodeId(1));
+    assert_eq!(idle[0].read(&mut [0]).await.unwrap(), 0, "the oldest stranger is closed");
+}

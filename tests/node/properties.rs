@@ -41,7 +41,7 @@ fn any_duration(rng: &mut SmallRng) -> &'static str {
 fn any_topic(rng: &mut SmallRng) -> Value {
     let accept = [
         json!({ "kind": "open" }),
-        json!({ "kind": "meta", "secrets": [any_text(rng)], "verify_token": any_text(rng) }),
+        json!({ "kind": "meta", "secrets": [any_text(rng)], "verify_token": format!("<{}>", any_text(rng)) }),
         json!({ "kind": "hmac", "secrets": ["s"], "header": "X-S", "prefix": any_text(rng), "algorithm": "sha1" }),
     ];
     json!({

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use http::StatusCode;
 use http::request::Parts;
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -122,14 +122,15 @@ impl JsonBody {
         let body = body.map_err(|_| {
             Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not come in time")
         })?;
-        let too_large = |_| {
-            Problem::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("the body must be whole, and at most {max_bytes} bytes"),
-            )
+        let unreadable = |error: Box<dyn std::error::Error + Send + Sync>| {
+            if error.is::<LengthLimitError>() {
+                Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body must be at most {max_bytes} bytes"))
+            } else {
+                Problem::new(StatusCode::BAD_REQUEST, "the body is cut short or badly chunked")
+            }
         };
-        let body = body.map_err(too_large)?.to_bytes();
-        if body.trim_ascii().is_empty() {
+        let body = body.map_err(unreadable)?.to_bytes();
+if body.trim_ascii().is_empty() {
             return Ok(JsonBody(Map::new()));
         }
         // Skip the byte order mark with which Windows tools start a file.

@@ -74,7 +74,8 @@ impl State<Subscriber> for Running {
     fn enter(&mut self, cx: Cx) {
         let now = cx.wall().into();
         cx.subsystem.ledger.observe_clock(now);
-        self.failures = RecentFailures::resumed(&cx.subsystem.ledger);
+        self.requests = RateLimiter::without_burst(limits::RATE_SLACK, cx.now());
+self.failures = RecentFailures::resumed(&cx.subsystem.ledger);
     }
 }
 
