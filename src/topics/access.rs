@@ -1,17 +1,19 @@
-//! Who a caller is, and whether it may do what it asks.
+//! Authenticates tokens and checks permissions against this node's catalog (the state that results
+//! from applying the Raft log). The HTTP API and the WebSocket call it before they serve a request.
 
 use super::{CatalogReader, Rejection};
 use crate::catalog::Permission;
 use crate::model::Caller;
 
-/// Checks tokens and permissions before a request is served. A change is checked again by `apply`.
+/// Checks tokens and permissions. For a change of settings this is only a first check: the catalog
+/// checks again when it applies the change.
 #[derive(Clone)]
 pub(crate) struct AccessControl {
     pub(super) reader: CatalogReader,
 }
 
 impl AccessControl {
-    /// Whether this node is sure to know of every revocation that has been acknowledged.
+    /// Whether this node is certain to have applied every revocation that has been acknowledged.
     pub(crate) fn is_current(&self) -> bool {
         self.reader.sources.barrier.is_current()
     }
@@ -24,25 +26,27 @@ impl AccessControl {
         Ok(())
     }
 
-    /// Whose `token` is. Unless `stale` will do, the node must be sure that it has every revocation.
+    /// Returns the id of the credential `token`. Unless `allow_stale` is set, the node first makes
+    /// sure that it has applied every revocation.
     pub(crate) async fn authenticate(
         &self,
         token: &[u8],
-        stale: bool,
+        allow_stale: bool,
     ) -> Result<Caller, Rejection> {
-        if !stale {
+        if !allow_stale {
             self.make_current().await?;
         }
         self.reader.look(|catalog| catalog.caller(token).ok_or(Rejection::Unauthorized)).await
     }
 
-    /// Checks a permission. It returns a reader that finds only the topic that was checked.
+    /// Checks that `by` has `permission`. If the permission names an existing topic, the reader
+    /// that is returned finds only that topic.
     pub(crate) async fn require(
         &self,
         by: Caller,
-        need: Permission<'_>,
+        permission: Permission<'_>,
     ) -> Result<CatalogReader, Rejection> {
-        let (topic, name) = match need {
+        let (topic, name) = match permission {
             Permission::SeeTopic(topic)
             | Permission::RawEvents(topic)
             | Permission::Topic(topic, _)
@@ -53,12 +57,12 @@ impl AccessControl {
             | Permission::PutSubscription(topic, name) => (topic, name),
             _ => ("", ""),
         };
-        let judged = self.reader.look(|catalog| {
+        let topic_id = self.reader.look(|catalog| {
             catalog
-                .authorize(&self.reader.who(by, catalog)?, need)
+                .authorize(&self.reader.who(by, catalog)?, permission)
                 .map_err(|refusal| Rejection::of(refusal, topic, name))?;
             Ok(catalog.topic_named(topic).map(|it| it.id))
         });
-        Ok(CatalogReader { bound: judged.await?, ..self.reader.clone() })
+        Ok(CatalogReader { bound: topic_id.await?, ..self.reader.clone() })
     }
 }

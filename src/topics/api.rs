@@ -1,4 +1,5 @@
-//! The public, asynchronous handle to topics, for the program that the subsystem runs in.
+//! [`Topics`], the public asynchronous API through which the program that embeds a node creates
+//! topics and subscriptions, publishes events and reads them.
 
 use std::time::Duration;
 
@@ -12,14 +13,15 @@ use crate::model::{
 };
 use crate::storage::PageRequest;
 
-/// The way to a node's topics. It is cheap to clone, and needs no token.
+/// A handle to a node's topics. It is cheap to clone, and needs no token.
 #[derive(Clone)]
 pub struct Topics {
     pub(crate) handles: TopicHandles,
     pub(super) cluster: ClusterStatus,
 }
 
-/// A topic to be made. It has the API's defaults: a token is needed, and events are kept for a week.
+/// The settings of a topic to create. The defaults are those of the HTTP API: senders need a token,
+/// and events are retained for a week.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NewTopic {
@@ -28,7 +30,8 @@ pub struct NewTopic {
     retention: Option<Duration>,
 }
 
-/// A subscription to be made. It starts with the next event, and is not signed.
+/// The settings of a subscription to create. By default it starts with the topic's next event, and
+/// its deliveries are not signed.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NewSubscription {
@@ -39,17 +42,18 @@ pub struct NewSubscription {
 }
 
 impl NewTopic {
-    /// A name has up to 128 letters, digits, dots, hyphens and underscores.
+    /// A topic with this name, which may have up to 128 letters, digits, dots, hyphens and
+    /// underscores.
     pub fn named(name: impl Into<String>) -> Self {
         NewTopic { name: name.into(), open: false, retention: None }
     }
 
-    /// Takes events over HTTP from anyone.
+    /// Lets anyone send events over HTTP, without a token.
     pub fn open(self) -> Self {
         NewTopic { open: true, ..self }
     }
 
-    /// How long its events are kept.
+    /// Sets how long the topic retains its events.
     pub fn retention(self, retention: Duration) -> Self {
         NewTopic { retention: Some(retention), ..self }
     }
@@ -61,26 +65,27 @@ impl NewSubscription {
         NewSubscription { name: name.into(), url: url.into(), start: Start::Latest, secret: None }
     }
 
-    /// Signs to Standard Webhooks, with a secret that is `whsec_` and 16 to 64 bytes in base64.
+    /// Signs deliveries as the Standard Webhooks specification describes. `secret` is `whsec_`
+    /// followed by 16 to 64 bytes in base64.
     pub fn signed_with(self, secret: impl Into<String>) -> Self {
         NewSubscription { secret: Some(Secret(secret.into())), ..self }
     }
 
-    /// Starts with this event, or with the oldest if that one has expired.
+    /// Starts with the event at `offset`, or with the oldest event if that one has expired.
     pub fn starting_at(self, offset: Offset) -> Self {
         NewSubscription { start: Start::Offset(offset), ..self }
     }
 }
 
-fn name(field: &str, text: &str) -> Result<Name, Invalid> {
+fn parse_name(field: &str, text: &str) -> Result<Name, Invalid> {
     text.parse().map_err(|problem: String| Invalid::new(field, problem))
 }
 
 impl Topics {
-    /// Makes a topic. If there is one of that name, the error's kind is
+    /// Creates a topic. If the name is taken, the error's kind is
     /// [`Conflict`](crate::ErrorKind::Conflict).
     pub async fn create(&self, topic: NewTopic) -> Result<(), Error> {
-        let mut spec = TopicSpec::new(name("name", &topic.name)?);
+        let mut spec = TopicSpec::new(parse_name("name", &topic.name)?);
         spec.accept = if topic.open { Accept::Open {} } else { Accept::Token {} };
         spec.retention = topic.retention.map_or(spec.retention, Into::into);
         Ok(self
@@ -93,14 +98,18 @@ impl Topics {
 
     /// Removes a topic, with its events and subscriptions.
     pub async fn delete(&self, topic: &str) -> Result<(), Error> {
-        Ok(self.handles.topic_admin().delete_topic(Caller::HOST, name("topic", topic)?).await?)
+        Ok(self
+            .handles
+            .topic_admin()
+            .delete_topic(Caller::HOST, parse_name("topic", topic)?)
+            .await?)
     }
 
-    /// Makes a subscription.
+    /// Creates a subscription, which delivers the topic's events to a URL.
     pub async fn subscribe(&self, topic: &str, subscription: NewSubscription) -> Result<(), Error> {
         let url =
             subscription.url.parse().map_err(|problem: String| Invalid::new("url", problem))?;
-        let mut spec = SubscriptionSpec::new(name("name", &subscription.name)?, url);
+        let mut spec = SubscriptionSpec::new(parse_name("name", &subscription.name)?, url);
         spec.start = subscription.start;
         if subscription.secret.is_some() {
             spec.sign = Some(Sign::StandardWebhooks {});
@@ -110,7 +119,7 @@ impl Topics {
             .subscription_admin()
             .put_subscription(
                 Caller::HOST,
-                name("topic", topic)?,
+                parse_name("topic", topic)?,
                 spec,
                 subscription.secret,
                 Precondition::Nothing,
@@ -126,7 +135,8 @@ impl Topics {
         self.publish_request(topic, request).await
     }
 
-    /// Stores a request as `/in/{topic}` would. Its path is the event's, and `/` stands for none.
+    /// Stores a request as if it had been sent to `/in/{topic}`. The request's path becomes the
+    /// event's path, except that `/` means no path.
     pub async fn publish_request(
         &self,
         topic: &str,
@@ -138,40 +148,41 @@ impl Topics {
             path if path.starts_with('/') => path,
             _ => return Err(Invalid::new("path", "must start with a slash").into()),
         };
-        let mut intake =
+        let mut incoming =
             self.handles.publisher.admit(topic, path, &head, EventSource::Host).await?;
         let body = body.as_ref();
-        intake.expect(body.len() as u64)?;
-        intake.add(body).await?;
-        Ok(intake.submit().await?)
+        incoming.expect(body.len() as u64)?;
+        incoming.add(body).await?;
+        Ok(incoming.submit().await?)
     }
 
-    /// Up to `limit` events from `from` on, with all that were acknowledged before the call. A page
-    /// also ends at 500 events or 4 MiB.
+    /// Reads up to `limit` events, starting at `from`. The read sees every event that was
+    /// acknowledged before the call. A page also ends at 500 events or 4 MiB.
     pub async fn read(&self, topic: &str, from: Offset, limit: usize) -> Result<Page, Error> {
         self.page(topic, from, limit, async {}).await
     }
 
-    /// As [`read`](Self::read), but it waits until there is an event, or the node stops.
+    /// Like [`read`](Self::read), but waits until there is an event or the node stops.
     pub async fn wait(&self, topic: &str, from: Offset, limit: usize) -> Result<Page, Error> {
         let page = self.page(topic, from, limit, self.cluster.ended()).await?;
         if page.events.is_empty() {
-            // So that a loop around this call ends with the node.
+            // This fails once the node has stopped, which ends a caller's loop around `wait`.
             self.handles.reader.reach(Consistency::Strong).await?;
         }
         Ok(page)
     }
 
+    /// Reads a page. If it would be empty, waits for an event until `stop_waiting` completes.
     async fn page(
         &self,
         topic: &str,
         from: Offset,
         limit: usize,
-        patience: impl Future<Output = ()>,
+        stop_waiting: impl Future<Output = ()>,
     ) -> Result<Page, Error> {
-        let wanted =
+        let request =
             PageRequest { from, events: limit.min(limits::PAGE_EVENTS), bytes: limits::PAGE_BYTES };
-        Ok(self.handles.events().page(topic, Consistency::Strong, wanted, patience).await?)
+        Ok(self.handles.events().page(topic, Consistency::Strong, request, stop_waiting).await?)
     }
 }
 

@@ -1,4 +1,6 @@
-//! Making topics and subscriptions match a description. All of it is checked before any is done.
+//! Implements `nightdesk apply`, which makes the cluster's topics and subscriptions match a
+//! *manifest* (a document that lists them). It plans and checks every change before it commits the
+//! first. The changes are then committed one at a time, so a failure can leave some of them made.
 
 use serde_json::{Value, json};
 
@@ -7,21 +9,27 @@ use crate::catalog::{Catalog, Change, Precondition};
 use crate::model::{Caller, Invalid, Secret, Start, SubscriptionSpec, TopicSpec};
 use crate::signatures::WebhookKey;
 
-type WithSecret = (SubscriptionSpec, Option<Secret>);
+/// A subscription, with its signing secret if the manifest gives one.
+type SubscriptionWithSecret = (SubscriptionSpec, Option<Secret>);
 
+/// The topics and subscriptions that should exist.
 pub(crate) struct Manifest {
-    pub(crate) topics: Vec<(TopicSpec, Vec<WithSecret>)>,
-    /// What it does not name is removed, as far as it is the caller's to remove.
+    pub(crate) topics: Vec<(TopicSpec, Vec<SubscriptionWithSecret>)>,
+    /// Delete the topics and subscriptions that are not listed, if the caller may delete them.
     pub(crate) prune: bool,
+    /// Only report what would be done.
     pub(crate) dry_run: bool,
 }
 
 struct PlannedChange {
+    /// `create`, `update`, `delete`, `unchanged`, or `extra` (not in the manifest, and not pruned).
+    /// For the last two, `change` is not committed.
     action: &'static str,
     change: Change,
 }
 
-fn within(path: &str, rejection: Rejection) -> Rejection {
+/// Turns a rejection into an `Invalid` whose field is at or under `path` in the manifest.
+fn at_manifest_path(path: &str, rejection: Rejection) -> Rejection {
     match rejection {
         Rejection::Invalid(Invalid { field, problem }) => {
             Invalid::new(format!("{path}.{field}"), problem).into()
@@ -44,23 +52,23 @@ impl ManifestApplier {
         by: Caller,
         topic: &TopicSpec,
         mut spec: SubscriptionSpec,
-        given: Option<Secret>,
+        given_secret: Option<Secret>,
     ) -> Result<PlannedChange, Rejection> {
         self.subscriptions.settle_subscription(by, topic, &mut spec)?;
 
-        let (catalog, spare) = (self.reader.catalog(), given.is_none());
-        let (present, secret) = (
-            catalog.topic_named(topic.name.as_str()),
-            WebhookKey::secret_for(spec.sign.as_ref(), given, &self.subscriptions.entropy)?,
-        );
-        let (action, fits) =
-            match (present.and_then(|it| it.subscriptions.get(&spec.name)), spec.start) {
-                (Some(old), _) if *old.spec == spec && (spare || old.secret == secret) => {
+        let catalog = self.reader.catalog();
+        let is_generated = given_secret.is_none();
+        let existing = catalog.topic_named(topic.name.as_str());
+        let secret =
+            WebhookKey::secret_for(spec.sign.as_ref(), given_secret, &self.subscriptions.entropy)?;
+        let (action, start_is_valid) =
+            match (existing.and_then(|it| it.subscriptions.get(&spec.name)), spec.start) {
+                (Some(old), _) if *old.spec == spec && (is_generated || old.secret == secret) => {
                     ("unchanged", true)
                 }
                 (Some(old), start) => ("update", old.spec.start == start),
                 (None, Start::Offset(offset)) => {
-                    ("create", offset <= present.map(|it| it.next).unwrap_or_default())
+                    ("create", offset <= existing.map(|it| it.next).unwrap_or_default())
                 }
                 (None, Start::Time(time)) => ("create", time <= self.reader.now()),
                 (None, _) => ("create", true),
@@ -70,21 +78,22 @@ impl ManifestApplier {
             spec,
             start: None,
             secret,
-            spare,
+            spare: is_generated,
             expect: Precondition::Anything,
         };
-        if present.is_some() {
+        if existing.is_some() {
             self.changes.may(by, &catalog, &change)?;
         } else {
-            let may = self
+            let is_allowed = self
                 .reader
                 .who(by, &catalog)?
                 .scope_allows(crate::model::Right::Subscribe, Some(topic.name.as_str()));
-            may.then_some(()).ok_or(Rejection::Forbidden)?;
+            is_allowed.then_some(()).ok_or(Rejection::Forbidden)?;
         }
-        // After the right has been judged, since this tells of the subscription that is there.
+        // Checked after the permission, because the error reveals something about the existing
+        // subscription.
         Invalid::unless(
-            fits,
+            start_is_valid,
             "start",
             "must be within the topic, and cannot change once the subscription is made",
         )?;
@@ -96,10 +105,11 @@ impl ManifestApplier {
             spec: spec.clone(),
             expect: Precondition::Anything,
         };
-        // First, since settling reads the secrets of the topic that is there.
+        // Check the permission first, because the next step reads the existing topic's secrets.
         self.changes.may(by, &self.reader.catalog(), &put(spec))?;
         self.topics.settle_topic(spec, Precondition::Anything)?;
-        let (catalog, change) = (self.reader.catalog(), put(spec));
+        let catalog = self.reader.catalog();
+        let change = put(spec);
         Invalid::unless(
             spec.owner.as_ref().is_none_or(|it| catalog.users().contains_key(it)),
             "owner",
@@ -121,16 +131,18 @@ impl ManifestApplier {
         Ok(PlannedChange { action, change })
     }
 
+    /// Returns the changes in the order in which they must be committed.
     fn plan(
         &self,
         by: Caller,
         Manifest { topics, prune, .. }: Manifest,
     ) -> Result<Vec<PlannedChange>, Rejection> {
-        let (mut steps, named) = (
-            Vec::new(),
-            std::collections::BTreeSet::from_iter(topics.iter().map(|(it, _)| it.name.clone())),
-        );
-        let extra = |catalog: &Catalog, change| {
+        let mut steps = Vec::new();
+        let listed =
+            std::collections::BTreeSet::from_iter(topics.iter().map(|(it, _)| it.name.clone()));
+        // Plans the deletion of something that the manifest does not list, if the caller may delete
+        // it.
+        let plan_unlisted = |catalog: &Catalog, change| {
             self.changes
                 .may(by, catalog, &change)
                 .ok()
@@ -138,25 +150,26 @@ impl ManifestApplier {
         };
         for (mut spec, subscriptions) in topics {
             let path = format!("topics.{}", spec.name);
-            let (own, first) =
-                (self.plan_topic(by, &mut spec).map_err(|it| within(&path, it))?, steps.len());
+            let topic_step =
+                self.plan_topic(by, &mut spec).map_err(|it| at_manifest_path(&path, it))?;
+            let topic_position = steps.len();
             let catalog = self.reader.catalog();
-            let present = catalog
+            let existing = catalog
                 .topic_named(spec.name.as_str())
                 .into_iter()
                 .flat_map(|it| it.subscriptions.values());
             for old in
-                present.filter(|old| subscriptions.iter().all(|(it, _)| it.name != old.spec.name))
+                existing.filter(|old| subscriptions.iter().all(|(it, _)| it.name != old.spec.name))
             {
-                let fits = prune
+                let allows_encryption = prune
                     || spec.encrypt_to.is_empty()
                     || old.spec.setting_that_reads_body().is_none();
                 Invalid::unless(
-                    fits,
+                    allows_encryption,
                     &format!("{path}.encrypt_to"),
                     format!("the subscription {} needs the plain body", old.spec.name),
                 )?;
-                steps.extend(extra(
+                steps.extend(plan_unlisted(
                     &catalog,
                     Change::DeleteSubscription {
                         topic: spec.name.clone(),
@@ -169,56 +182,73 @@ impl ManifestApplier {
                 let path = format!("{path}.subscriptions.{}", subscription.name);
                 steps.push(
                     self.plan_subscription(by, &spec, subscription, secret)
-                        .map_err(|it| within(&path, it))?,
+                        .map_err(|it| at_manifest_path(&path, it))?,
                 );
             }
-            // A topic can be encrypted only once its subscriptions are fit for that.
+            // A topic's change normally precedes its subscriptions' changes. An update of an
+            // encrypted topic follows them, because it is refused while a subscription needs the
+            // plain body.
             steps.insert(
-                if own.action == "update" && !spec.encrypt_to.is_empty() {
+                if topic_step.action == "update" && !spec.encrypt_to.is_empty() {
                     steps.len()
                 } else {
-                    first
+                    topic_position
                 },
-                own,
+                topic_step,
             );
         }
         let catalog = self.reader.catalog();
-        let unnamed = catalog
+        let unlisted = catalog
             .topics("")
             .map(|it| &it.spec.name)
-            .filter(|it| !it.is_built_in() && !named.contains(*it));
-        steps.extend(
-            unnamed.filter_map(|name| extra(&catalog, Change::DeleteTopic { name: name.clone() })),
-        );
+            .filter(|it| !it.is_built_in() && !listed.contains(*it));
+        steps.extend(unlisted.filter_map(|name| {
+            plan_unlisted(&catalog, Change::DeleteTopic { name: name.clone() })
+        }));
         Ok(steps)
     }
 
-    /// Says what it has done to each, or would do.
+    /// Plans and commits the changes. Returns one JSON object for each topic and subscription,
+    /// which says what was done to it, or would be in a dry run.
     pub(crate) async fn apply(
         &self,
         by: Caller,
         manifest: Manifest,
     ) -> Result<Vec<Value>, Rejection> {
         self.reader.reach(Consistency::Strong).await?;
-        let (dry_run, mut report) = (manifest.dry_run, Vec::new());
+        let dry_run = manifest.dry_run;
+        let mut report = Vec::new();
         for PlannedChange { action, change } in self.plan(by, manifest)? {
-            let ((topic, name), is_topic) = (
-                change.names(),
-                matches!(change, Change::PutTopic { .. } | Change::DeleteTopic { .. }),
-            );
+            let (topic, name) = change.names();
+            let is_topic = matches!(change, Change::PutTopic { .. } | Change::DeleteTopic { .. });
             report.push(json!({ "action": action, "topic": topic, "subscription": (!is_topic).then_some(name) }));
             match change {
                 _ if dry_run || matches!(action, "unchanged" | "extra") => {}
-                Change::PutSubscription { topic, spec, secret, spare, expect, .. } => {
-                    let is_shown = spare
+                Change::PutSubscription {
+                    topic,
+                    spec,
+                    secret,
+                    spare: is_generated,
+                    expect,
+                    ..
+                } => {
+                    // Report the secret (or public key) that was generated for a new subscription,
+                    // if its deliveries are signed with it.
+                    let reports_secret = is_generated
                         && action == "create"
                         && spec.sign != Some(crate::model::Sign::None {})
                         && spec.setting_that_reads_body() != Some("sign");
                     let (_, secret) = self
                         .subscriptions
-                        .put_subscription(by, topic, spec, (!spare).then_some(secret), expect)
+                        .put_subscription(
+                            by,
+                            topic,
+                            spec,
+                            (!is_generated).then_some(secret),
+                            expect,
+                        )
                         .await?;
-                    if let Some(line) = report.last_mut().filter(|_| is_shown) {
+                    if let Some(line) = report.last_mut().filter(|_| reports_secret) {
                         line["secret"] = json!(WebhookKey::public_of(&secret).unwrap_or(secret.0));
                     }
                 }

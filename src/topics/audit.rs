@@ -1,4 +1,5 @@
-//! What the audit topic is told. Nothing here may hold a secret.
+//! Builds the events of the built-in topic `_audit`, which records each change of settings and who
+//! made it. An audit event must never contain a secret, so each one is masked or left out here.
 
 use serde_json::{Value, json};
 
@@ -6,8 +7,9 @@ use super::{AuditRecord, CatalogReader, Publisher, Rejection};
 use crate::catalog::{Change, PasswordChange, SubscriptionAction};
 use crate::model::{Caller, EventId, Method, RecordBuilder, Secret, TopicId};
 
+/// Returns the audit event's `type` and `data` fields.
 fn describe(change: &Change) -> (&'static str, Value) {
-    let of = |topic, name| json!({ "topic": topic, "subscription": name });
+    let subscription_data = |topic, name| json!({ "topic": topic, "subscription": name });
     match change {
         Change::Found { cluster, .. } => ("cluster.found", json!({ "cluster": cluster })),
         Change::Regain { .. } => ("admin.regain", json!({})),
@@ -31,21 +33,25 @@ fn describe(change: &Change) -> (&'static str, Value) {
         }
         Change::DeleteTopic { name } => ("topic.delete", json!({ "topic": name })),
         Change::PutSubscription { topic, spec, .. } => {
-            // A subscriber's credential may be in a header, or anywhere after its host.
-            let mut shown = spec.clone();
-            shown.headers.values_mut().for_each(|value| *value = Secret::MASK.into());
-            shown.filter = shown.filter.map(crate::model::Filter::masked);
-            let mut settings = json!(shown);
+            // A credential for the subscriber may be in a header, or in the URL's path or query.
+            let mut masked = spec.clone();
+            masked.headers.values_mut().for_each(|value| *value = Secret::MASK.into());
+            masked.filter = masked.filter.map(crate::model::Filter::masked);
+            let mut settings = json!(masked);
             settings["url"] = json!(spec.url.origin());
             (
                 "subscription.put",
                 json!({ "topic": topic, "subscription": spec.name, "settings": settings }),
             )
         }
-        Change::DeleteSubscription { topic, name } => ("subscription.delete", of(topic, name)),
-        Change::RotateSecret { topic, name, .. } => ("subscription.rotate-secret", of(topic, name)),
-        Change::Steer { topic, name, errand } => {
-            let kind = match errand {
+        Change::DeleteSubscription { topic, name } => {
+            ("subscription.delete", subscription_data(topic, name))
+        }
+        Change::RotateSecret { topic, name, .. } => {
+            ("subscription.rotate-secret", subscription_data(topic, name))
+        }
+        Change::Steer { topic, name, errand: action } => {
+            let kind = match action {
                 SubscriptionAction::Pause => "subscription.pause",
                 SubscriptionAction::Resume => "subscription.resume",
                 SubscriptionAction::RetryNow => "subscription.retry-now",
@@ -53,11 +59,12 @@ fn describe(change: &Change) -> (&'static str, Value) {
                     "subscription.replay"
                 }
             };
-            (kind, of(topic, name))
+            (kind, subscription_data(topic, name))
         }
     }
 }
 
+/// The JSON body of an audit event. `user` and `credential` are null if `by` is not a token.
 fn audit_body(reader: &CatalogReader, by: Caller, kind: &str, data: Value) -> String {
     let user = reader.catalog().token(by).map(|it| it.user.clone());
     let credential = user.as_ref().map(|_| by.0.to_string());
@@ -66,7 +73,8 @@ fn audit_body(reader: &CatalogReader, by: Caller, kind: &str, data: Value) -> St
         .to_string()
 }
 
-/// The audit event for a change. It is stored in the same entry as the change, or not at all.
+/// Encodes the audit event for a change. The event goes in the same log entry as the change, so
+/// neither is stored without the other.
 pub(super) fn audit_record(
     reader: &CatalogReader,
     id: EventId,

@@ -1,5 +1,7 @@
-//! The changes that a start makes once there is a leader: a new cluster's admin, and what
-//! `forward_to` asks for. It is a subsystem, since that leader may come much later.
+//! A small subsystem that commits the changes which a starting node needs. It *founds* a new
+//! cluster (creates the built-in topics and the user `admin`), resets the admin's token if asked
+//! to, and sets up the `forward_to` subscription. It retries in the background, because the changes
+//! need a leader, and one may be elected long after the start.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -20,10 +22,11 @@ use crate::storage::{NodeMetadata, OperatorFiles};
 struct Bootstrap {
     scope: Scope<Bootstrap>,
     task: BootstrapTask,
+    /// Set to true once the changes have been made.
     done: watch::Sender<bool>,
 }
 
-/// One attempt at those changes. It is safe to run again after a failure.
+/// One attempt to make the changes. It is safe to run again after a failure.
 #[derive(Clone)]
 pub(super) struct BootstrapTask {
     pub(super) topics: TopicHandles,
@@ -36,6 +39,7 @@ pub(super) struct BootstrapTask {
     pub(super) has_reset: Arc<AtomicBool>,
 }
 
+/// The result of one run of the [`BootstrapTask`].
 #[derive(Debug)]
 struct Tried(Result<(), Rejection>);
 
@@ -48,6 +52,7 @@ impl Subsystem for Bootstrap {
     }
 }
 
+/// The task is running, or waits to be retried.
 #[derive(Debug)]
 struct Trying;
 
@@ -67,7 +72,7 @@ impl State<Bootstrap> for Trying {
                 return goto(Done);
             }
             Message(Tried(Err(Rejection::Storage(error)))) => return Panic(error.to_string()),
-            // No leader yet, or another node came first.
+            // There is no leader yet, or another node made the same change first.
             Message(Tried(Err(_))) => cx.timeout(limits::FOUNDING_RETRY_DELAY),
             Timeout => return goto(Trying),
             other => return Parent(other),
@@ -105,11 +110,12 @@ impl BootstrapTask {
     async fn run(self) -> Result<(), Rejection> {
         self.topics.reader.reach(Consistency::Strong).await?;
         if self.cluster.is_only_member() {
-            // A lone node raises the level at once, so no request to it meets the old one.
+            // A single node raises its format level at once. Wait for that, so that no request is
+            // refused because of the old level.
             self.topics.changes.require_current_level("a start").await?;
         }
         if !self.topics.reader.catalog().is_founded() {
-            self.found().await?;
+            self.found_cluster().await?;
         } else if self.config.reset_admin_token && !self.has_reset.load(SeqCst) {
             self.topics
                 .changes
@@ -126,13 +132,17 @@ impl BootstrapTask {
             .as_ref()
             .is_some_and(|token| self.topics.reader.catalog().caller(token.as_bytes()).is_none())
         {
-            tracing::warn!("admin_token is ignored: it counts only at a cluster's first start");
+            tracing::warn!("admin_token is ignored: it is used only at a cluster's first start");
         }
-        if let Some(url) = self.forward_to { forward(&self.topics, url).await } else { Ok(()) }
+        if let Some(url) = self.forward_to {
+            set_up_forwarding(&self.topics, url).await
+        } else {
+            Ok(())
+        }
     }
 
-    /// Only the leader, so that only one node makes a token.
-    async fn found(&self) -> Result<(), Rejection> {
+    /// Founds the cluster. Only the leader does, so that only one node generates an admin token.
+    async fn found_cluster(&self) -> Result<(), Rejection> {
         let (Role::Leading { .. }, Some(identity)) =
             (self.cluster.role(), self.metadata.identity())
         else {
@@ -148,19 +158,23 @@ impl BootstrapTask {
             .map(drop)
     }
 
+    /// Returns the hash of the configured admin token, or generates a token and saves it to a file.
     async fn admin_token(&self) -> Result<TokenHash, Rejection> {
         if let Some(token) = &self.config.admin_token {
             return Ok(TokenHash::of(token.as_bytes()));
         }
         let (token, hash) = TokenHash::generate("ndt", &self.topics.entropy);
-        // First, so that no crash leaves a cluster whose token nobody has.
+        // Save the token before it is committed, so that a crash cannot leave a cluster whose token
+        // nobody has.
         let file = self.operator_files.save_admin_token(token).await?;
         tracing::info!("the admin's token is in {file}");
         Ok(hash)
     }
 }
 
-async fn forward(topics: &TopicHandles, url: SubscriberUrl) -> Result<(), Rejection> {
+/// Makes the subscription `default` of the topic `default` deliver to `url`, and creates either if
+/// it is missing. A topic that is created here accepts events from anyone.
+async fn set_up_forwarding(topics: &TopicHandles, url: SubscriberUrl) -> Result<(), Rejection> {
     let default = Name::new_unchecked("default");
     let existing = topics.reader.topic(default.as_str(), Consistency::Strong, |topic| {
         Ok(topic.subscriptions.get(&default).map(|it| (it.spec.clone(), it.revision)))

@@ -1,4 +1,5 @@
-//! Commits changes of settings, users and tokens to the log, each with its record for the audit topic.
+//! Commits changes of topics, subscriptions, users and tokens to the Raft log, each with its record
+//! for the audit topic. The handles that administer those things all write through it.
 
 use std::sync::Arc;
 
@@ -19,15 +20,16 @@ pub(crate) struct ChangeWriter {
 }
 
 impl ChangeWriter {
-    /// `by` is the token that asks, or `Caller::HOST` for the program that the node runs in.
+    /// Commits `change`, and then waits until reads on every node show it. `by` is the caller's
+    /// token, or `Caller::HOST` for the program that embeds the node.
     pub(crate) async fn change(&self, by: Caller, change: Change) -> Result<Changed, Rejection> {
         if !self.reader.catalog().is_at_current_level() {
             Box::pin(self.check_at_old_level(by, &change)).await?;
         }
-        let ((topic, name), audit) =
-            (change.names(), audit_record(&self.reader, self.ids.next(), by, &change));
-        // An entry that `apply` cannot read would stop every node, at every start.
-        if !Change::decode(&change.encode(&audit.0)).is_ok_and(|(read, _)| read == change) {
+        let (topic, name) = change.names();
+        let audit = audit_record(&self.reader, self.ids.next(), by, &change);
+        // An entry that the catalog cannot decode would stop every node, at every start.
+        if !Change::decode(&change.encode(&audit.0)).is_ok_and(|(decoded, _)| decoded == change) {
             return Err(Rejection::Malformed("these settings cannot be stored as they are"));
         }
         let (reply, answer) = Reply::channel();
@@ -39,21 +41,24 @@ impl ChangeWriter {
             .await
             .ok_or(Rejection::Unknown)??
             .map_err(|refusal| Rejection::of(refusal, &topic, &name))?;
-        let revoked = async {
+        // If the change may have taken a right away, wait until no node can still honour that
+        // right.
+        let revocation_wait = async {
             if changed == Changed::Narrowed {
                 self.reader.sources.barrier.everywhere().await
             }
         };
-        // So that the next read shows it, on any node. It has been made whatever comes of that.
+        // The change is committed, so it counts as a success even if the wait for readers fails.
         let _ = Box::pin(futures_util::future::join(
             self.reader.until_readable(self.reader.sources.clock.now()),
-            revoked,
+            revocation_wait,
         ))
         .await;
         Ok(changed)
     }
 
-    /// Judges a change before it is proposed. `apply` has the last word.
+    /// Checks that `by` may make `change`, without proposing it. The catalog checks again when it
+    /// applies the change, and that check is the one that counts.
     pub(super) fn may(
         &self,
         by: Caller,
@@ -66,8 +71,9 @@ impl ChangeWriter {
         })
     }
 
-    /// While a member runs the older release, `apply` follows that release's rules. So the proposer
-    /// enforces the newer ones, and refuses what only the newer format can do.
+    /// The extra checks while the cluster is at an older format level, because a member runs the
+    /// older release. The catalog then applies changes by that release's rules. So the proposer
+    /// enforces the newer rules, and refuses what only the newer format can express.
     async fn check_at_old_level(&self, by: Caller, change: &Change) -> Result<(), Rejection> {
         self.reader.sources.barrier.catch_up().await?;
         let needed = {
@@ -81,14 +87,16 @@ impl ChangeWriter {
         }
     }
 
+    /// Waits briefly for the cluster to reach this release's format level. If it does not, the
+    /// error names `feature` as what needs that level.
     pub(crate) async fn require_current_level(
         &self,
         feature: &'static str,
     ) -> Result<(), Rejection> {
-        let mut tip = self.reader.sources.catalog.tip();
+        let mut applied = self.reader.sources.catalog.tip();
         let raised = async {
             while !self.reader.catalog().is_at_current_level() {
-                tip.changed().await.ok()?;
+                applied.changed().await.ok()?;
             }
             Some(())
         };

@@ -1,5 +1,5 @@
-//! Lets a host's states use topics. States cannot await, so each call only enqueues, and its result
-//! goes to a consumer.
+//! Lets the state machines of a *host* (a program that embeds these subsystems) use topics. States
+//! cannot await, so each call is only queued, and its result goes to a [`TopicsConsumer`].
 
 use std::sync::Arc;
 
@@ -85,7 +85,7 @@ impl Topics {
         }
     }
 
-    /// Reads run side by side, because each may wait for an event.
+    /// Reads run concurrently, because each may wait for an event.
     async fn serve_reads(
         &self,
         mut queue: mpsc::UnboundedReceiver<Call<(Offset, usize)>>,

@@ -8,12 +8,17 @@ use crate::model::{AllowedNetworks, Invalid, SubscriberUrl, limits};
 #[derive(Clone)]
 #[must_use]
 pub struct TopicsConfig {
-    /// A chunk is sealed once its entries reach this size.
+    /// The log's open chunk is sealed (closed) once its entries reach this size.
     pub(crate) chunk_bytes: u64,
+    /// How many deliveries in a row may lead to an event. This ends loops between subscriptions.
     pub(crate) max_hops: u32,
     pub(crate) admin_token: Option<String>,
+    /// Whether to give the user `admin` a new token at this start.
     pub(crate) reset_admin_token: bool,
+    /// A URL to which the topic `default` delivers. The topic and its subscription are created if
+    /// they are missing.
     pub(crate) forward_to: Option<String>,
+    /// The private networks that a non-admin user's subscription may deliver to.
     pub(crate) member_networks: Vec<String>,
 }
 

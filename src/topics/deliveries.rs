@@ -1,4 +1,7 @@
-//! Reading the record of deliveries.
+//! Reads the delivery history for the HTTP API: an event's state and attempts at each subscription,
+//! and a subscription's dead letters (the events that it has stopped retrying). States come from
+//! the subscriptions' progress in the catalog. Attempts come from the topic's *journals*, which are
+//! hidden topics that hold them.
 
 use std::collections::BTreeMap;
 
@@ -7,23 +10,27 @@ use crate::catalog::{Subscription, SubscriptionAction};
 use crate::model::{AttemptRecord, Caller, Event, EventId, Name, Offset, SubscriptionId, TopicId};
 use crate::storage::{EventStore, PageRequest};
 
-/// What has become of one event at one subscription.
+/// The delivery of one event by one subscription.
 pub(crate) struct DeliveryOutcome {
     pub(crate) subscription: Name,
+    /// `pending`, `delivered` or `dead`.
     pub(crate) state: &'static str,
     /// Oldest first.
     pub(crate) attempts: Vec<AttemptRecord>,
 }
 
-/// `None` if it is finished, and not among the dead letters. With `true`, it has yet to be judged by the filter.
-fn open_state(it: &Subscription, event: &Event) -> Option<(&'static str, bool)> {
-    let (progress, offset) = (&it.progress, event.offset());
-    let is_asked_for = |(_, errand): &(_, SubscriptionAction)| match errand {
+/// Returns `pending` or `dead` if the subscription's progress shows the event in that state, and
+/// otherwise `None`. The flag is true if the subscription has yet to apply its filter to the event,
+/// which is then pending only if it passes.
+fn state_in_progress(subscription: &Subscription, event: &Event) -> Option<(&'static str, bool)> {
+    let progress = &subscription.progress;
+    let offset = event.offset();
+    let requests_replay = |(_, action): &(_, SubscriptionAction)| match action {
         SubscriptionAction::Replay(runs) => runs.iter().any(|run| run.contains(&offset)),
         other => *other == SubscriptionAction::ReplayDead && progress.dead.contains(offset),
     };
     let is_unread = offset >= progress.cursor && !progress.finished_ahead.contains(&offset);
-    let is_replayed = it.errands.iter().any(is_asked_for)
+    let is_replayed = subscription.errands.iter().any(requests_replay)
         || progress.replay.iter().any(|run| run.contains(&offset));
     if progress.unfinished.contains_key(&offset) {
         Some(("pending", false))
@@ -34,104 +41,121 @@ fn open_state(it: &Subscription, event: &Event) -> Option<(&'static str, bool)> 
     }
 }
 
-/// Reads what has become of events at their subscriptions.
+/// Reads the states and attempts of deliveries.
 pub(crate) struct DeliveryHistory {
     pub(super) reader: CatalogReader,
     pub(super) events: EventStore,
 }
 
 impl DeliveryHistory {
+    /// The stored attempts for `event`, by subscription. `only` restricts them to one subscription.
     async fn attempts(
         &self,
         topic: TopicId,
         event: &Event,
         only: Option<SubscriptionId>,
     ) -> Result<BTreeMap<SubscriptionId, Vec<AttemptRecord>>, Rejection> {
-        let (mut all, moment) =
-            (BTreeMap::<_, Vec<AttemptRecord>>::new(), EventId::new(event.time.0 * 1000, 0));
+        let mut by_subscription = BTreeMap::<_, Vec<AttemptRecord>>::new();
+        // A journal record's id consists of its events' time and the subscription's id.
+        let time_id = EventId::new(event.time.0 * 1000, 0);
         let wanted = |id| only.is_none_or(|only| AttemptRecord::subscription_of(id) == only);
         for journal in topic.journals() {
-            for offset in self.events.made_with(journal, moment, wanted).await? {
+            for offset in self.events.made_with(journal, time_id, wanted).await? {
                 let page = self.events.page(journal, PageRequest::only(offset)).await?;
                 for record in
                     page.iter().flat_map(|it| &it.events).filter(|it| it.offset() == offset)
                 {
                     let attempts: Vec<AttemptRecord> =
                         serde_json::from_slice(&record.body()).unwrap_or_default();
-                    let own = attempts.into_iter().filter(|it| it.offset == event.offset());
-                    all.entry(AttemptRecord::subscription_of(record.id())).or_default().extend(own);
+                    let of_event = attempts.into_iter().filter(|it| it.offset == event.offset());
+                    by_subscription
+                        .entry(AttemptRecord::subscription_of(record.id()))
+                        .or_default()
+                        .extend(of_event);
                 }
             }
         }
-        Ok(all)
+        Ok(by_subscription)
     }
 
-    /// At each subscription that has had the event, or will.
+    /// The outcome at each subscription that `by` may see, and that has handled the event or will.
+    /// `offset_or_id` selects the event.
     pub(crate) async fn deliveries(
         &self,
         by: Caller,
         topic: &str,
-        which: &str,
+        offset_or_id: &str,
     ) -> Result<Vec<DeliveryOutcome>, Rejection> {
         let events = EventReader { reader: self.reader.clone(), events: self.events.clone() };
-        let event = events.event(topic, which).await?;
-        // The states first, so that none is newer than its attempts.
-
+        let event = events.event(topic, offset_or_id).await?;
+        // Read the states before the attempts, so that no state lacks the attempt that caused it.
         let id = self.reader.topic_id(topic, Consistency::Local).await?;
         let states = self.reader.look(|catalog| {
-            let (who, topic) = (
-                self.reader.who(by, catalog)?,
-                catalog.topic(id).ok_or_else(|| Rejection::NoTopic(topic.into()))?,
-            );
+            let who = self.reader.who(by, catalog)?;
+            let topic = catalog.topic(id).ok_or_else(|| Rejection::NoTopic(topic.into()))?;
             let has_credentials = event.headers().any(|(name, _)| Event::is_credential(name));
-            let standing = |it: &Subscription| {
-                // A scoped token can restrict a subscription that was sent credentials before.
-                let was_sent_them = has_credentials
+            let describe = |it: &Subscription| {
+                // A restricted subscription may have been sent credentials before a scoped token
+                // restricted it.
+                let was_sent_credentials = has_credentials
                     && (it.gets_credentials(topic) || it.restricted && who.scope.is_some());
                 let shows_response = it.shows_secrets_to(&who, topic)
-                    && (!was_sent_them || who.gets_credentials(&topic.spec));
-                // A filter that may not see them must not confirm a guess at them here either.
-                let is_blind = it.spec.reads_credentials() && !it.gets_credentials(topic);
-                (it.id, it.spec.clone(), it.start, open_state(it, &event), shows_response, is_blind)
+                    && (!was_sent_credentials || who.gets_credentials(&topic.spec));
+                // If the subscription's filter may not see credentials, evaluate it without them
+                // here too. Otherwise the result could confirm a guess at them.
+                let hides_credentials = it.spec.reads_credentials() && !it.gets_credentials(topic);
+                (
+                    it.id,
+                    it.spec.clone(),
+                    it.start,
+                    state_in_progress(it, &event),
+                    shows_response,
+                    hides_credentials,
+                )
             };
             Ok(Vec::from_iter(
                 topic
                     .subscriptions
                     .values()
                     .filter(|it| it.is_visible_to(&who, topic))
-                    .map(standing),
+                    .map(describe),
             ))
         });
         let states = states.await?;
-        let mut all = self.attempts(id, &event, None).await?;
-        let deliveries =
-            states.into_iter().filter_map(|(id, spec, start, open, shows_response, is_blind)| {
-                let event = if is_blind { event.without_credentials() } else { event.clone() };
-                let mut attempts = all.remove(&id).unwrap_or_default();
+        let mut by_subscription = self.attempts(id, &event, None).await?;
+        let deliveries = states.into_iter().filter_map(
+            |(id, spec, start, progress_state, shows_response, hides_credentials)| {
+                let event =
+                    if hides_credentials { event.without_credentials() } else { event.clone() };
+                let mut attempts = by_subscription.remove(&id).unwrap_or_default();
                 // A subscriber may repeat the request's headers or URL in its response.
                 for attempt in
                     attempts.iter_mut().filter(|it| !shows_response && !it.response.is_empty())
                 {
                     attempt.response = crate::model::Secret::MASK.into();
                 }
-                let state = match (open, attempts.last()) {
-                    (Some((state, unjudged)), _) if !unjudged || spec.passes_filter(&event) => {
+                let state = match (progress_state, attempts.last()) {
+                    (Some((state, needs_filter)), _)
+                        if !needs_filter || spec.passes_filter(&event) =>
+                    {
                         state
                     }
                     (_, Some(last)) if last.error.is_some() => "dead",
                     (_, Some(_)) => "delivered",
-                    // Its record has expired.
+                    // The attempts have expired from the journal.
                     (_, None) if event.offset() >= start && spec.passes_filter(&event) => {
                         "delivered"
                     }
                     (_, None) => return None,
                 };
                 Some(DeliveryOutcome { subscription: spec.name.clone(), state, attempts })
-            });
+            },
+        );
         Ok(deliveries.collect())
     }
 
-    /// What `view` makes of each with its attempts, and where the next page starts.
+    /// Returns up to `limit` dead letters, starting at `from`, each mapped by `view` with its
+    /// attempts. Also returns the offset at which the next page starts, if there is one.
     pub(crate) async fn dead_letters<T>(
         &self,
         topic: &str,
@@ -147,7 +171,8 @@ impl DeliveryHistory {
                 Vec::from_iter(it.progress.dead.starting_at(from.max(topic.first)).take(limit + 1)),
             )
         });
-        let ((topic, id, offsets), mut letters) = (listed.await?, Vec::new());
+        let (topic, id, offsets) = listed.await?;
+        let mut letters = Vec::new();
         for offset in offsets.iter().take(limit) {
             let page = self.events.page(topic, PageRequest::only(*offset)).await?;
             for event in page.iter().flat_map(|it| &it.events).filter(|it| it.offset() == *offset) {

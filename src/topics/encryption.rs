@@ -1,4 +1,6 @@
-//! Bodies as age files.
+//! Encrypts event bodies for topics that have `encrypt_to`. Ingest replaces the body with a file in
+//! the age format (age-encryption.org) before the event reaches the log, and only the holders of
+//! the private keys can read it.
 
 use std::io::Write;
 
@@ -6,9 +8,10 @@ use age::{Encryptor, Recipient};
 
 use crate::model::{ENCRYPTED_HEADER, Invalid, RecordBuilder, limits};
 
-/// Between two of these, other tasks get their turn.
+/// How much of a body is encrypted before the task yields to others.
 const PIECE_BYTES: usize = 256 << 10;
 
+/// Parses a public key of type SSH Ed25519, post-quantum age or X25519 age.
 #[allow(deprecated, reason = "these are the keys that people have")]
 fn recipient(text: &str) -> Option<Box<dyn Recipient>> {
     match text.trim() {
@@ -33,35 +36,38 @@ fn encryptor(keys: &[String]) -> Result<Encryptor, Invalid> {
         "encrypt_to",
         format!("must have at most {} keys", limits::ENCRYPTION_RECIPIENTS),
     )?;
-    // The text is left out, since it may be a private key that was given by mistake.
-    let unusable = |at| {
+    // The error does not quote the key, which may be a private key that was given by mistake.
+    let unusable = |index| {
         Invalid::new(
-            format!("encrypt_to[{at}]"),
+            format!("encrypt_to[{index}]"),
             "is not a public key that starts with age1 or ssh-ed25519",
         )
     };
     let recipients = keys
         .iter()
         .enumerate()
-        .map(|(at, key)| recipient(key).ok_or_else(|| unusable(at)))
+        .map(|(index, key)| recipient(key).ok_or_else(|| unusable(index)))
         .collect::<Result<Vec<_>, _>>()?;
     Encryptor::with_recipients(recipients.iter().map(|it| &**it))
         .map_err(|error| Invalid::new("encrypt_to", error))
 }
 
+/// Replaces the record's body with its encryption to `keys`, and adds a header that says so.
 pub(super) async fn encrypt(record: &mut RecordBuilder, keys: &[String]) -> Result<(), Invalid> {
-    let (plain, failed) = (record.take_body(), |error| Invalid::new("encrypt_to", error));
+    let plain = record.take_body();
+    let failed = |error| Invalid::new("encrypt_to", error);
     record.header(ENCRYPTED_HEADER, b"age");
-    let mut sealing = encryptor(keys)?.wrap_output(EncryptedBody(record)).map_err(failed)?;
-    for (at, piece) in plain.chunks(PIECE_BYTES).enumerate() {
-        if at > 0 {
+    let mut writer = encryptor(keys)?.wrap_output(EncryptedBody(record)).map_err(failed)?;
+    for (index, piece) in plain.chunks(PIECE_BYTES).enumerate() {
+        if index > 0 {
             tokio::task::yield_now().await;
         }
-        sealing.write_all(piece).map_err(failed)?;
+        writer.write_all(piece).map_err(failed)?;
     }
-    sealing.finish().map(drop).map_err(failed)
+    writer.finish().map(drop).map_err(failed)
 }
 
+/// Appends what is written to the record's body.
 struct EncryptedBody<'a>(&'a mut RecordBuilder);
 
 impl Write for EncryptedBody<'_> {

@@ -1,4 +1,5 @@
-//! Why the topics subsystem turns a call down. The HTTP server maps each reason to a status.
+//! [`Rejection`], the error of the operations on topics, subscriptions, users and tokens. The HTTP
+//! server maps each variant to a status, and the public API converts it to an [`Error`].
 
 use crate::catalog::ChangeRefusal;
 use crate::consensus::{NoLeader, ProposalError};
@@ -7,7 +8,7 @@ use crate::fleet::TipError;
 use crate::model::{EventId, Invalid, limits};
 use crate::storage::StorageError;
 
-/// Why an event, a change or a read was turned down.
+/// Why an event, a change or a read failed.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Rejection {
     #[error(transparent)]
@@ -28,25 +29,32 @@ pub(crate) enum Rejection {
     NoToken,
     #[error("{0}")]
     Conflict(&'static str),
+    /// A rate limit was exceeded. Holds a description, and how long to wait.
     #[error("{0}; try again in {secs} s", secs = .1.as_secs() + 1)]
     TooOften(&'static str, std::time::Duration),
+    /// The provider's signature is missing or not valid.
     #[error(transparent)]
     Forged(#[from] crate::signatures::SignatureError),
     #[error("a built-in topic can be read, changed and subscribed to, but not sent to or removed")]
     BuiltIn,
-    #[error("the subscription has too many replays waiting; try again when it has worked them off")]
+    #[error(
+        "the subscription has too many replays waiting; try again when they have been delivered"
+    )]
     Busy,
     #[error("there is no topic {0:?}")]
     NoTopic(String),
     #[error("the topic has no subscription {0:?}")]
     NoSubscription(String),
-    #[error("the topic keeps no event {0:?}")]
+    #[error("the topic has no event {0:?}")]
     NoEvent(String),
     #[error("an event is a POST, PUT, PATCH or DELETE")]
     Method,
     #[error("the name {0:?} is taken")]
     Exists(String),
-    #[error("the settings kept changing meanwhile; nothing was changed, so try again")]
+    /// A concurrent change replaced the settings that this change was based on.
+    #[error(
+        "another request changed the settings at the same time; nothing was changed, so try again"
+    )]
     Raced,
     #[error("the body is larger than the topic's max_body, {0} bytes")]
     TooLarge(u64),
@@ -64,9 +72,10 @@ pub(crate) enum Rejection {
     OldFormat(&'static str),
     #[error("this Idempotency-Key was used with another method, path, query or body")]
     KeyReused,
-    #[error("event {0} is of this very topic, so a subscription's URL leads back here")]
+    #[error("event {0} is already in this topic, so a subscription's URL leads back here")]
     Loop(EventId),
-    #[error("the node has more under way than it has room for; nothing was stored, so try again")]
+    /// A memory budget or a queue is full.
+    #[error("the node is overloaded; nothing was stored, so try again")]
     Overloaded,
     #[error("the disk is full; nothing was stored, so try again later")]
     Full,
@@ -77,20 +86,23 @@ pub(crate) enum Rejection {
     #[error(
         "it is not known whether this was stored; it is safe to send again under the same Idempotency-Key"
     )]
+    /// The entry was proposed, but its result did not arrive. It may still be committed.
     Unknown,
+    /// A read at the fleet tip (the log position that all nodes read at) failed.
     #[error("{0}; try again, or read with consistency=strong")]
     Fleet(#[from] TipError),
     #[error(
         "the event is stored, but may not be readable on every node: {0}. It is safe to send again under the same Idempotency-Key"
     )]
+    /// An event for a topic with `ack: fleet` is committed, but the tip was not seen to reach it.
     NotReadable(TipError),
     #[error(transparent)]
     Storage(StorageError),
 }
 
 impl From<ProposalError> for Rejection {
-    fn from(why: ProposalError) -> Self {
-        match why {
+    fn from(error: ProposalError) -> Self {
+        match error {
             ProposalError::NotTaken => Rejection::Unavailable,
             ProposalError::Full => Rejection::Full,
             ProposalError::Unknown => Rejection::Unknown,
@@ -115,7 +127,8 @@ impl From<StorageError> for Rejection {
 }
 
 impl Rejection {
-    /// `name` is that of what was to be changed or read: the topic, or something of it, or a user.
+    /// Converts the catalog's refusal. `topic` and `name` are for the message: `name` is the topic,
+    /// subscription or user that was to be changed or read.
     pub(super) fn of(refusal: ChangeRefusal, topic: &str, name: &str) -> Self {
         match refusal {
             ChangeRefusal::Exists => Rejection::Exists(name.into()),
@@ -134,7 +147,7 @@ impl Rejection {
                 "a subscription of that name belongs to another user or to a token without `manage`, which could read the new url, headers, filter or secret; remove it first, or change it by PATCH",
             ),
             ChangeRefusal::TooManyTokens => {
-                Rejection::Conflict("the user has as many tokens as it may; revoke some")
+                Rejection::Conflict("the user has the maximum number of tokens; revoke some")
             }
             ChangeRefusal::NeedsPlainBody => Invalid::new(
                 "encrypt_to",

@@ -1,4 +1,5 @@
-//! Makes the ids of this node's events.
+//! Generates ids for the events that this node accepts. An id consists of a time in microseconds
+//! and a random number.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -12,7 +13,7 @@ use crate::model::{Entropy, EventId, limits};
 pub(super) struct EventIds {
     clock: Arc<dyn Clock>,
     entropy: Entropy,
-    /// The time in the last id.
+    /// The time in the last id, in microseconds since the Unix epoch.
     last_micros: AtomicU64,
 }
 
@@ -21,7 +22,8 @@ impl EventIds {
         EventIds { clock, entropy, last_micros: 0.into() }
     }
 
-    /// Each id is greater than the last, unless the node's clock has been set back by over a minute.
+    /// Returns an id that is greater than the previous one, unless the node's clock has been set
+    /// back by more than a minute.
     pub(super) fn next(&self) -> EventId {
         let now =
             self.clock.wall().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;

@@ -1,4 +1,5 @@
-//! Reads a topic's events, a page or one at a time, and waits for new ones.
+//! Reads a topic's stored events, singly or in pages, and waits for new ones. It serves the HTTP
+//! API, the WebSocket and the public `Topics` handle.
 
 use std::pin::pin;
 
@@ -15,19 +16,21 @@ pub(crate) struct EventReader {
 }
 
 impl EventReader {
-    /// Once it has an event at `from` or later, or `patience` has ended.
+    /// Waits until the topic has an event at `from` or later, or `stop_waiting` completes. Returns
+    /// the log position that was read, and the topic's summary at that position.
     pub(super) async fn summary_reaching(
         &self,
         name: &str,
         consistency: Consistency,
         from: Offset,
-        patience: impl Future<Output = ()>,
+        stop_waiting: impl Future<Output = ()>,
     ) -> Result<(LogIndex, TopicSummary), Rejection> {
-        let (mut patience, mut asked) = (pin!(patience), consistency);
+        let mut stop_waiting = pin!(stop_waiting);
+        let mut round_consistency = consistency;
         loop {
-            let (tip, topic) = self.reader.summary(name, asked).await?;
+            let (position, topic) = self.reader.summary(name, round_consistency).await?;
             if topic.next > from.max(topic.first) {
-                return Ok((tip, topic));
+                return Ok((position, topic));
             }
             let grown = async {
                 self.events.reaches(topic.id, from).await;
@@ -39,43 +42,43 @@ impl EventReader {
             };
             tokio::select! {
                 biased;
-                () = &mut patience => return Ok((tip, topic)),
+                () = &mut stop_waiting => return Ok((position, topic)),
                 grown = grown => grown?,
             }
-            // This node has not gone back since it was as new as `Strong` asks.
-            asked =
+            // A `Strong` read has caught up in the first round, so `Local` is enough from now on.
+            round_consistency =
                 if consistency == Consistency::Fleet { consistency } else { Consistency::Local };
         }
     }
 
-    /// If the page would be empty, it waits for an event or for `patience` to end.
+    /// Reads a page. If it would be empty, waits for an event until `stop_waiting` completes.
     pub(crate) async fn page(
         &self,
         name: &str,
         consistency: Consistency,
-        wanted: PageRequest,
-        patience: impl Future<Output = ()>,
+        request: PageRequest,
+        stop_waiting: impl Future<Output = ()>,
     ) -> Result<Page, Rejection> {
-        let (mut tip, mut topic) =
-            self.summary_reaching(name, consistency, wanted.from, patience).await?;
+        let (mut position, mut topic) =
+            self.summary_reaching(name, consistency, request.from, stop_waiting).await?;
         loop {
-            if let Some(page) = self.events.page_at(&topic, tip, wanted).await? {
+            if let Some(page) = self.events.page_at(&topic, position, request).await? {
                 return Ok(page);
             }
-            // Retention has gone on, since the tip has.
+            // Some of the page's events have expired since that position, so read at a newer one.
             tokio::time::sleep(limits::REPORT_INTERVAL).await;
-            (tip, topic) = self.reader.summary(name, consistency).await?;
+            (position, topic) = self.reader.summary(name, consistency).await?;
         }
     }
 
-    /// `which` is an offset or an id.
-    pub(crate) async fn event(&self, name: &str, which: &str) -> Result<Event, Rejection> {
+    /// Reads one event, given its offset or its id as text.
+    pub(crate) async fn event(&self, name: &str, offset_or_id: &str) -> Result<Event, Rejection> {
         let topic = self.reader.topic_id(name, Consistency::Strong).await?;
-        let offset = match which.parse() {
+        let offset = match offset_or_id.parse() {
             Ok(id) => self.events.offset_of(topic, id).await?,
-            Err(_) => which.parse().ok().map(Offset),
+            Err(_) => offset_or_id.parse().ok().map(Offset),
         };
-        let missing = || Rejection::NoEvent(which.into());
+        let missing = || Rejection::NoEvent(offset_or_id.into());
         let page = self.events.page(topic, PageRequest::only(offset.ok_or_else(missing)?)).await?;
         page.and_then(|mut page| page.events.pop())
             .filter(|event| Some(event.offset()) == offset)

@@ -7,8 +7,9 @@ use super::{
 use crate::model::{AllowedNetworks, Entropy};
 use crate::storage::EventStore;
 
-/// Every handle that it builds looks topics up through `reader`. So replacing `reader` with one
-/// from [`AccessControl::require`] confines them all to the topic that was checked.
+/// The parts from which the handles are built. Every handle built here looks topics up through
+/// `reader`. So replacing `reader` with one from [`AccessControl::require`] confines them all to
+/// the topic that was checked.
 #[derive(Clone)]
 pub(crate) struct TopicHandles {
     pub(crate) reader: CatalogReader,
@@ -16,6 +17,7 @@ pub(crate) struct TopicHandles {
     pub(crate) changes: ChangeWriter,
     pub(super) events: EventStore,
     pub(super) entropy: Entropy,
+    /// The private networks that a non-admin user's subscription may deliver to.
     pub(crate) member_networks: AllowedNetworks,
 }
 

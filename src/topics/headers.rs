@@ -1,4 +1,6 @@
-//! Which parts of a request's head are relayed, and which paths are refused.
+//! Decides at ingest which of a request's headers are stored with the event, and so relayed to
+//! subscribers. It also finds Nightdesk's own credentials in a request, and detects paths with `.`
+//! or `..` segments.
 
 use http::header::{AUTHORIZATION, CONNECTION, HOST};
 use http::request::Parts;
@@ -6,19 +8,19 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::model::{RecordBuilder, SESSION_COOKIE};
 
-/// The token in an `Authorization` value.
+/// The token in an `Authorization: Bearer` value.
 pub(crate) fn bearer(value: &HeaderValue) -> Option<&[u8]> {
     let (scheme, token) = value.as_bytes().split_at_checked("Bearer ".len())?;
     scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii())
 }
 
-/// The sender's headers, less those of this one hop and those that a delivery sets itself.
+/// The sender's headers, without the hop-by-hop ones and those that Nightdesk sets itself.
 fn relayed(headers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
-    let of_this_hop = headers
+    let connection_options = headers
         .get_all(CONNECTION)
         .iter()
         .flat_map(|list| list.as_bytes().split(|byte| *byte == b','));
-    let of_this_hop: Vec<&[u8]> = of_this_hop.map(<[u8]>::trim_ascii).collect();
+    let connection_options: Vec<&[u8]> = connection_options.map(<[u8]>::trim_ascii).collect();
     headers.iter().filter(move |(name, _)| match name.as_str() {
         "connection"
         | "keep-alive"
@@ -30,7 +32,7 @@ fn relayed(headers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &HeaderVal
         "x-forwarded-for" | "x-forwarded-host" | "x-forwarded-proto" => false,
         name => {
             !name.starts_with("nightdesk-")
-                && !of_this_hop.iter().any(|it| it.eq_ignore_ascii_case(name.as_bytes()))
+                && !connection_options.iter().any(|it| it.eq_ignore_ascii_case(name.as_bytes()))
         }
     })
 }
@@ -47,42 +49,47 @@ fn cookies(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
         .map(<[u8]>::trim_ascii)
 }
 
-/// The token in our cookie.
+/// The session token in the console's cookie.
 pub(crate) fn session(headers: &HeaderMap) -> Option<&[u8]> {
     cookies(headers).find(|it| is_session(it))?.get(SESSION_COOKIE.len() + 1..)
 }
 
-/// A credential of ours was meant for us, whether or not the topic asks for one, and even if it has
-/// been revoked, which this node cannot tell from one that it has yet to hear of.
+/// Copies the headers that are to be relayed into `record`, without Nightdesk's own credentials.
+/// `is_known` says whether a token is in this node's catalog.
+///
+/// Such a credential is left out even if the topic needs none. So is an unknown token in
+/// Nightdesk's format, because this node may just not have applied its creation yet.
 pub(super) fn write_relayed(
     head: &Parts,
     is_known: impl Fn(&[u8]) -> bool,
     record: &mut RecordBuilder,
 ) {
     let headers = &head.headers;
-    // HTTP/2 splits that header, and HTTP/1 must have it in one.
-    let joins = head.version == http::Version::HTTP_2 || session(headers).is_some();
+    // HTTP/2 may split `Cookie` into several headers, but HTTP/1 needs a single one. Joining also
+    // removes the session cookie.
+    let joins_cookies = head.version == http::Version::HTTP_2 || session(headers).is_some();
     for (name, value) in
-        relayed(headers).filter(|(name, _)| !joins || *name != http::header::COOKIE)
+        relayed(headers).filter(|(name, _)| !joins_cookies || *name != http::header::COOKIE)
     {
         let token =
             value.as_bytes().rsplit(|byte| *byte == b' ').next().filter(|_| name == AUTHORIZATION);
-        // With `Nightdesk-Token` beside it, an unknown one is for a subscriber that is a Nightdesk too.
-        let looks_ours = |token: &[u8]| {
+        // If the sender authenticates with `Nightdesk-Token`, an unknown token in `Authorization`
+        // is meant for a subscriber that is another Nightdesk.
+        let has_our_format = |token: &[u8]| {
             (token.starts_with(b"ndt_") || token.starts_with(b"nds_"))
                 && !headers.contains_key("nightdesk-token")
         };
-        if !token.is_some_and(|token| is_known(token) || looks_ours(token)) {
+        if !token.is_some_and(|token| is_known(token) || has_our_format(token)) {
             record.header(name.as_str(), value.as_bytes());
         }
     }
-    if joins && let Some(cookie) = joined_cookies(headers) {
+    if joins_cookies && let Some(cookie) = joined_cookies(headers) {
         record.header("cookie", &cookie);
     }
 }
 
-/// All `Cookie` headers as one, less our session. The bytes between two cookies of one header stay
-/// as they are, so the result is never longer than the head that it came in.
+/// Joins all `Cookie` headers into one, without the session cookie. The separators within a header
+/// are copied unchanged, so the result is never longer than the original headers.
 fn joined_cookies(headers: &HeaderMap) -> Option<Vec<u8>> {
     let without_session = |value: &HeaderValue| {
         let cookies = value.as_bytes().split(|byte| *byte == b';');
@@ -96,6 +103,7 @@ fn joined_cookies(headers: &HeaderMap) -> Option<Vec<u8>> {
     (!all.is_empty()).then(|| all.join(&b"; "[..]))
 }
 
+/// The `Host` header, or else the URI's authority, which HTTP/2 uses instead.
 pub(crate) fn host(head: &Parts) -> Option<&[u8]> {
     head.headers
         .get(HOST)
@@ -103,6 +111,8 @@ pub(crate) fn host(head: &Parts) -> Option<&[u8]> {
         .or(head.uri.authority().map(|it| it.as_str().as_bytes()))
 }
 
+/// Writes the `X-Forwarded-*` headers for a request from `address`. The request's own values are
+/// used only if it comes from a trusted proxy (`is_proxy`).
 pub(super) fn write_forwarded(
     head: &Parts,
     address: &str,
@@ -110,34 +120,36 @@ pub(super) fn write_forwarded(
     is_proxy: bool,
     record: &mut RecordBuilder,
 ) {
-    let said = |name| {
+    let from_proxy = |name| {
         is_proxy.then(|| head.headers.get_all(name)).into_iter().flatten().map(|it| it.as_bytes())
     };
     match is_proxy {
         true => record.header(
             "x-forwarded-for",
-            &Vec::from_iter(said("x-forwarded-for").chain([address.as_bytes()])).join(&b", "[..]),
+            &Vec::from_iter(from_proxy("x-forwarded-for").chain([address.as_bytes()]))
+                .join(&b", "[..]),
         ),
         false => record.header("x-forwarded-for", address.as_bytes()),
     }
-    if let Some(host) = said("x-forwarded-host").next().or(host(head)) {
+    if let Some(host) = from_proxy("x-forwarded-host").next().or(host(head)) {
         record.header("x-forwarded-host", host);
     }
     record.header(
         "x-forwarded-proto",
-        said("x-forwarded-proto").next().unwrap_or(if is_tls { b"https" } else { b"http" }),
+        from_proxy("x-forwarded-proto").next().unwrap_or(if is_tls { b"https" } else { b"http" }),
     );
 }
 
-/// Whether a subscriber could read `path` as leading out of the subscription's own.
+/// Whether `path` has a `.` or `..` segment, in any spelling. Deliveries append the path to the
+/// subscription's URL, so such a segment could reach outside that URL's path.
 pub(super) fn has_dot_segment(path: &str) -> bool {
     if !path.contains(['.', '%']) {
         return false;
     }
     // Some servers decode a slash, or take a backslash for one, before they resolve the dots.
-    let plain =
+    let decoded =
         path.to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/").replace("%5c", "/");
-    plain.split(['/', '\\']).any(|segment| matches!(segment.split(';').next(), Some("." | "..")))
+    decoded.split(['/', '\\']).any(|segment| matches!(segment.split(';').next(), Some("." | "..")))
 }
 
 #[cfg(test)]

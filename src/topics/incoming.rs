@@ -1,4 +1,6 @@
-//! An event from its accepted head to its answer: room for its body, its signature, its place in a batch.
+//! The second half of ingest, after `ingest.rs` has accepted a request's head. An [`IncomingEvent`]
+//! collects the body within a memory budget, verifies the provider's signature if the topic needs
+//! one, and submits the event to the topics subsystem to be committed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,15 +16,17 @@ use crate::model::{
 };
 use crate::signatures::{self, HandshakeAnswer, SignatureError};
 
-/// What a sender is told of an event that was taken.
+/// The acknowledgement of an event that was accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Receipt {
-    /// Its id.
+    /// The event's id.
     pub id: EventId,
-    /// Its offset. `None` if the topic acknowledges before it stores.
+    /// The event's position in its topic. `None` if it was acknowledged before it was stored, which
+    /// a topic with `ack: received` allows.
     pub offset: Option<Offset>,
-    /// Its `Idempotency-Key` had been seen, and the id and offset are those of the first time.
+    /// The request repeats an earlier one, by its `Idempotency-Key` or its provider's event id.
+    /// `id` and `offset` are then those of the earlier event.
     pub duplicate: bool,
 }
 
@@ -31,35 +35,43 @@ pub(crate) struct IncomingEvent<'a> {
     pub(super) ingest: &'a IngestState,
     pub(crate) spec: Arc<TopicSpec>,
     pub(super) record: RecordBuilder,
+    /// Derived from the `Idempotency-Key` header, if there is one.
     pub(super) key: Option<DedupeKey>,
-    /// It is still to be seen whether the provider has signed it.
+    /// The topic needs a provider's signature, and none has been verified. The event cannot be
+    /// submitted while this is set.
     pub(super) unproven: bool,
+    /// The body's share of the memory budget for large events. `None` while the body is small.
     pub(super) room: Option<OwnedSemaphorePermit>,
-    /// The length that the body is said to have.
+    /// The body's length as the sender declared it, if it did.
     pub(super) expected: Option<u64>,
 }
 
-async fn take_room(pool: &Arc<Semaphore>, bytes: u64) -> Result<OwnedSemaphorePermit, Rejection> {
-    if let Ok(room) = pool.clone().try_acquire_many_owned(bytes as u32) {
-        return Ok(room);
+/// Takes `bytes` from a memory budget, and waits a limited time if they are not available.
+async fn reserve_memory(
+    budget: &Arc<Semaphore>,
+    bytes: u64,
+) -> Result<OwnedSemaphorePermit, Rejection> {
+    if let Ok(permit) = budget.clone().try_acquire_many_owned(bytes as u32) {
+        return Ok(permit);
     }
-    let room = tokio::time::timeout(
+    let permit = tokio::time::timeout(
         limits::AVAILABILITY_TIMEOUT,
-        pool.clone().acquire_many_owned(bytes as u32),
+        budget.clone().acquire_many_owned(bytes as u32),
     )
     .await;
-    room.ok().and_then(Result::ok).ok_or(Rejection::Overloaded)
+    permit.ok().and_then(Result::ok).ok_or(Rejection::Overloaded)
 }
 
 impl IncomingEvent<'_> {
-    /// For a body whose length is known before it comes.
+    /// Declares the body's length in advance, so that an oversized body is refused before it
+    /// arrives.
     pub(crate) fn expect(&mut self, len: u64) -> Result<(), Rejection> {
-        self.expected = Some(self.allowed(len)?);
+        self.expected = Some(self.check_body_len(len)?);
         self.record.reserve_body(limits::SMALL_EVENT_BYTES.min(len as usize));
         Ok(())
     }
 
-    fn allowed(&self, len: u64) -> Result<u64, Rejection> {
+    fn check_body_len(&self, len: u64) -> Result<u64, Rejection> {
         if len > self.spec.max_body {
             Err(Rejection::TooLarge(self.spec.max_body))
         } else {
@@ -67,14 +79,17 @@ impl IncomingEvent<'_> {
         }
     }
 
-    /// A large body takes all the room that it may need at once, so that two cannot wait for each
-    /// other. It takes none for a mere promise, nor a small one until it is whole, so that a slow
-    /// sender holds up nobody.
+    /// Appends a piece of the body.
+    ///
+    /// Once the body counts as large, this reserves all the memory that it may need at once, so
+    /// that two uploads cannot deadlock. A declared length alone reserves nothing, and a small body
+    /// is charged only at `submit`, so that a slow sender does not block others.
     pub(crate) async fn add(&mut self, piece: &[u8]) -> Result<(), Rejection> {
-        let len = self.allowed((self.record.body_len() + piece.len()) as u64)?;
+        let len = self.check_body_len((self.record.body_len() + piece.len()) as u64)?;
         if len > limits::SMALL_EVENT_BYTES as u64 && self.room.is_none() {
             self.room = Some(
-                take_room(&self.ingest.large, self.expected.unwrap_or(self.spec.max_body)).await?,
+                reserve_memory(&self.ingest.large, self.expected.unwrap_or(self.spec.max_body))
+                    .await?,
             );
             self.record.reserve_body(
                 (self.expected.unwrap_or(0) as usize).saturating_sub(self.record.body_len()),
@@ -84,18 +99,19 @@ impl IncomingEvent<'_> {
         Ok(())
     }
 
-    /// The memory that it holds and that the budget for large events does not cover.
+    /// The bytes that the event holds outside the budget for large events.
     pub(crate) fn unbudgeted_bytes(&self) -> usize {
         if self.room.is_some() { 0 } else { self.record.len() }
     }
 
-    /// `None` if it holds no room. Else, whether others are waiting for some.
+    /// Whether the budget for large events is used up, so that other uploads must wait. `None` if
+    /// this event holds none of that budget.
     pub(crate) fn is_in_the_way(&self) -> Option<bool> {
         self.room.as_ref().map(|_| self.ingest.large.available_permits() == 0)
     }
 
-    /// A topic may use up a second's worth of its rate at once.
-    fn keep_to_rate(&self, now: Duration) -> Result<(), Rejection> {
+    /// Counts the event against the topic's rate limit, which allows a burst of one second's worth.
+    fn charge_rate_limit(&self, now: Duration) -> Result<(), Rejection> {
         let Some(interval) = self.spec.interval() else { return Ok(()) };
         let mut rates = self.ingest.rates.lock();
         let limiter = rates.entry(self.record.view().topic, now);
@@ -104,18 +120,21 @@ impl IncomingEvent<'_> {
         })
     }
 
-    /// Checks a provider's signature, once the body is whole. It gives the answer if this is a handshake.
+    /// Verifies the provider's signature, if the topic needs one. Call it once the body is
+    /// complete. If the request is a handshake (the provider's test of the endpoint), this returns
+    /// the response to send, and the request is not to be stored.
     pub(crate) async fn prove(&mut self) -> Result<Option<HandshakeAnswer>, Rejection> {
         if !self.unproven {
             return Ok(None);
         }
-        let (record, now) = (self.record.view(), self.ingest.reader.now());
-        let judge = |spec: &TopicSpec| {
+        let record = self.record.view();
+        let now = self.ingest.reader.now();
+        let verify = |spec: &TopicSpec| {
             let secret = signatures::verify(&spec.accept, spec.name.as_str(), &record, now)?;
             Ok(signatures::signed_handshake(&spec.accept, secret, &record))
         };
-        let mut verdict = judge(&self.spec);
-        if verdict == Err(SignatureError::Wrong) {
+        let mut result = verify(&self.spec);
+        if result == Err(SignatureError::Wrong) {
             // This node may not have the newest secret yet.
             let newest = self
                 .ingest
@@ -123,75 +142,85 @@ impl IncomingEvent<'_> {
                 .topic(self.spec.name.as_str(), Consistency::Strong, |it| Ok(it.spec.clone()))
                 .await?;
             if newest.accept != self.spec.accept {
-                verdict = judge(&newest);
+                result = verify(&newest);
             }
         }
-        self.unproven = verdict != Ok(None);
-        Ok(verdict?)
+        self.unproven = result != Ok(None);
+        Ok(result?)
     }
 
+    /// The key by which the catalog detects a repeat, with a fingerprint of the request. A
+    /// provider's event id takes precedence over an `Idempotency-Key`.
     fn dedupe(&self) -> Option<Dedupe> {
         if self.spec.effective_dedupe_window().is_zero() {
             return None;
         }
         let record = self.record.view();
-        // A provider's repeat need not have the same bytes.
+        // A provider's repeat need not have the same bytes, so the fingerprint is constant.
         let by_provider = signatures::event_id(&self.spec.accept, &record).map(|id| Dedupe {
             key: DedupeKey(digest(&[&record.topic.0.to_le_bytes(), b"provider", id.as_bytes()])),
             fingerprint: [0; 16],
         });
         let mut dedupe = by_provider.or_else(|| Some(self.record.dedupe_for(self.key?)))?;
         if !self.spec.encrypt_to.is_empty() {
-            // Enough to notice a key that is used again, and too little to confirm a guess at the body.
+            // 16 bits are enough to notice a reused key, and too few to confirm a guess at the
+            // encrypted body.
             dedupe.fingerprint[2..].fill(0);
         }
         Some(dedupe)
     }
 
+    /// Queues the event for the log, and waits for as much as the topic's `ack` setting demands.
     pub(crate) async fn submit(self) -> Result<Receipt, Rejection> {
-        self.keep_to_rate(self.ingest.reader.sources.clock.now())?;
+        self.charge_rate_limit(self.ingest.reader.sources.clock.now())?;
         let key = self.dedupe();
-        let IncomingEvent { ingest, spec, mut record, room, unproven: false, .. } = self else {
+        let IncomingEvent { ingest, spec, mut record, room: permit, unproven: false, .. } = self
+        else {
             return Err(SignatureError::Wrong.into());
         };
-        let (id, since): (_, Duration) = (ingest.ids.next(), ingest.reader.sources.clock.now());
+        let id = ingest.ids.next();
+        let received_at: Duration = ingest.reader.sources.clock.now();
         if !spec.encrypt_to.is_empty() {
             Box::pin(super::encryption::encrypt(&mut record, &spec.encrypt_to)).await?;
         }
-        // Its token may have been revoked.
-        let doubtful = spec.ack == Ack::Received
+        // This node may have missed a revocation of the sender's token.
+        let may_be_revoked = spec.ack == Ack::Received
             && spec.accept == (crate::model::Accept::Token {})
             && !ingest.reader.sources.barrier.is_current();
         let record = record.finish(id, key);
-        let room = match room {
-            Some(mut room) => room.split(record.len()).unwrap_or(room),
-            None => take_room(&ingest.small, record.len() as u64).await?,
+        // A large event releases what it reserved beyond its actual size.
+        let permit = match permit {
+            Some(mut permit) => permit.split(record.len()).unwrap_or(permit),
+            None => reserve_memory(&ingest.small, record.len() as u64).await?,
         };
-        // Only the log can say whether a key is a repeat, or a reuse that would be dropped.
-        let (reply, verdict) = (spec.ack != Ack::Received
+        // `ack: received` normally answers before the commit. It still waits if the event may be
+        // refused: for a dedupe key that was used before, a revoked token or a full disk.
+        let (reply, answer) = (spec.ack != Ack::Received
             || key.is_some()
-            || doubtful
+            || may_be_revoked
             || ingest.writer.refuses_events())
         .then(Reply::channel)
         .unzip();
         if !ingest.address.tell(TopicsMessage::Publish(QueuedEvent {
             record,
-            since,
+            since: received_at,
             reply,
-            room: Some(room),
+            room: Some(permit),
         })) {
             return Err(Rejection::Unavailable);
         }
-        let Some(verdict) = verdict else {
+        let Some(answer) = answer else {
             return Ok(Receipt { id, offset: None, duplicate: false });
         };
-        let verdict = verdict.await.ok_or(Rejection::Unknown)??;
+        let result = answer.await.ok_or(Rejection::Unknown)??;
         if spec.ack == Ack::Fleet
-            && matches!(verdict, EventResult::Stored(_) | EventResult::Duplicate(..))
+            && matches!(result, EventResult::Stored(_) | EventResult::Duplicate(..))
         {
-            Box::pin(ingest.reader.until_readable(since)).await.map_err(Rejection::NotReadable)?;
+            Box::pin(ingest.reader.until_readable(received_at))
+                .await
+                .map_err(Rejection::NotReadable)?;
         }
-        match verdict {
+        match result {
             EventResult::Stored(offset) => {
                 Ok(Receipt { id, offset: Some(offset), duplicate: false })
             }

@@ -1,4 +1,6 @@
-//! One event's way in, the same from HTTP and from a host program: the checks on its head, and its id.
+//! The first half of ingest, which turns a request into an event. [`Publisher`] checks the
+//! request's head (its size, path, topic and token) and returns an [`IncomingEvent`] to receive the
+//! body. Requests over HTTP and from the program that embeds the node both take this path.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,25 +27,25 @@ pub(crate) enum EventSource<'a> {
     Remote {
         address: &'a str,
         is_tls: bool,
-        /// Its `X-Forwarded-*` headers are believed.
+        /// The sender is a trusted proxy, so its `X-Forwarded-*` headers are used.
         is_proxy: bool,
     },
 }
 
-/// Takes events into topics.
+/// The handle through which events are published to topics.
 #[derive(Clone)]
 pub(crate) struct Publisher(pub(super) Arc<IngestState>);
 
 impl Publisher {
-    /// As the node itself.
+    /// Publishes a JSON event from the node itself, such as an alert.
     pub(crate) async fn publish_json(&self, topic: &str, body: &str) -> Result<(), Rejection> {
         let (mut head, ()) = http::Request::new(()).into_parts();
         head.method = http::Method::POST;
         head.headers
             .insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/json"));
-        let mut intake = self.admit(topic, "", &head, EventSource::Host).await?;
-        intake.add(body.as_bytes()).await?;
-        intake.submit().await.map(drop)
+        let mut incoming = self.admit(topic, "", &head, EventSource::Host).await?;
+        incoming.add(body.as_bytes()).await?;
+        incoming.submit().await.map(drop)
     }
 
     /// The budgets that apply between an event's arrival and the log.
@@ -60,33 +62,39 @@ impl Publisher {
         ]
     }
 
-    /// `rest` is what follows the topic's name in the path.
+    /// Checks a request's head. `path` is the part of the request's path after the topic's name.
     pub(crate) async fn admit(
         &self,
         topic: &str,
-        rest: &str,
+        path: &str,
         head: &Parts,
-        peer: EventSource<'_>,
+        source: EventSource<'_>,
     ) -> Result<IncomingEvent<'_>, Rejection> {
-        let (id, intake) =
-            self.0.reader.look(|catalog| self.check(catalog, topic, rest, head, peer)).await?;
-        for named in head.headers.get_all("nightdesk-id") {
-            if let Some(named) = named.to_str().ok().and_then(|text| text.parse().ok())
-                && self.0.events.offset_of(id, named).await?.is_some()
+        let (id, incoming) = self
+            .0
+            .reader
+            .look(|catalog| self.check_head(catalog, topic, path, head, source))
+            .await?;
+        // Each delivery carries its event's id. If this topic has that event, a subscription is
+        // delivering the topic to itself.
+        for event_id in head.headers.get_all("nightdesk-id") {
+            if let Some(event_id) = event_id.to_str().ok().and_then(|text| text.parse().ok())
+                && self.0.events.offset_of(id, event_id).await?.is_some()
             {
-                return Err(Rejection::Loop(named));
+                return Err(Rejection::Loop(event_id));
             }
         }
-        Ok(intake)
+        Ok(incoming)
     }
 
-    /// The answer, if this is the head of a handshake that needs no signature.
+    /// Returns the response to send if the request is an unsigned handshake, with which a provider
+    /// tests the endpoint. Such a request is not stored.
     pub(crate) async fn greet(
         &self,
         topic: &str,
         head: &Parts,
     ) -> Result<Option<HandshakeAnswer>, Rejection> {
-        // Nearly every event is spared the look.
+        // Skip the topic lookup for ordinary events: only a handshake needs it.
         if Method::from_name(head.method.as_str()).is_some()
             && !head.uri.query().is_some_and(|it| it.contains("validationToken="))
         {
@@ -98,52 +106,54 @@ impl Publisher {
         }
     }
 
-    fn check(
+    /// The checks of `admit` that need only the catalog. It also starts the event's record.
+    fn check_head(
         &self,
         catalog: &Catalog,
         topic: &str,
-        rest: &str,
+        path: &str,
         head: &Parts,
-        peer: EventSource,
+        source: EventSource,
     ) -> Result<(TopicId, IncomingEvent<'_>), Rejection> {
-        let (headers, query) = (&head.headers, head.uri.query());
+        let headers = &head.headers;
+        let query = head.uri.query();
         let method = Method::from_name(head.method.as_str()).ok_or(Rejection::Method)?;
         let sizes =
             headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
         let authority = head.uri.authority().map_or(0, |it| it.as_str().len());
-        if authority + rest.len() + query.map_or(0, str::len) + sizes.sum::<usize>()
+        if authority + path.len() + query.map_or(0, str::len) + sizes.sum::<usize>()
             >= limits::HEAD_BYTES
             || headers.len() > limits::MAX_HEADERS
         {
             return Err(Rejection::HeadTooLarge);
         }
-        if rest.len() + query.map_or(0, |it| it.len() + 1) > limits::TARGET_BYTES {
+        if path.len() + query.map_or(0, |it| it.len() + 1) > limits::TARGET_BYTES {
             return Err(Rejection::TargetTooLong);
         }
-        if headers::has_dot_segment(rest) {
+        if headers::has_dot_segment(path) {
             return Err(Rejection::Malformed("the path has a `.` or `..` segment"));
         }
         let topic = catalog.topic_named(topic).ok_or_else(|| Rejection::NoTopic(topic.into()))?;
-        if topic.spec.name.is_built_in() && matches!(peer, EventSource::Remote { .. }) {
+        if topic.spec.name.is_built_in() && matches!(source, EventSource::Remote { .. }) {
             return Err(Rejection::BuiltIn);
         }
-        let shown = headers
+        let presented_token = headers
             .get("nightdesk-token")
             .map(|it| it.as_bytes())
             .or_else(|| headers::bearer(headers.get(AUTHORIZATION)?));
-        let who =
-            shown.and_then(|token| catalog.principal(catalog.caller(token)?, self.0.reader.now()));
-        let caller = match (who, peer, &topic.spec.accept) {
+        let principal = presented_token
+            .and_then(|token| catalog.principal(catalog.caller(token)?, self.0.reader.now()));
+        let caller = match (principal, source, &topic.spec.accept) {
             (_, EventSource::Host, _) => Caller::HOST,
             (.., accept) if accept.is_provider() => Caller::SIGNED,
-            (who, _, Accept::Open {}) => who.map_or(Caller::ANONYMOUS, |it| it.caller),
-            (Some(who), ..) if who.may(Right::Publish, &topic.spec) => who.caller,
+            (principal, _, Accept::Open {}) => principal.map_or(Caller::ANONYMOUS, |it| it.caller),
+            (Some(principal), ..) if principal.may(Right::Publish, &topic.spec) => principal.caller,
             (Some(_), ..) => return Err(Rejection::Forbidden),
             (None, ..) => return Err(Rejection::Unauthorized),
         };
-        let mut record = RecordBuilder::new(topic.id, caller, method, rest, query);
+        let mut record = RecordBuilder::new(topic.id, caller, method, path, query);
         headers::write_relayed(head, |token| catalog.caller(token).is_some(), &mut record);
-        if let EventSource::Remote { address, is_tls, is_proxy } = peer {
+        if let EventSource::Remote { address, is_tls, is_proxy } = source {
             headers::write_forwarded(head, address, is_tls, is_proxy, &mut record);
         }
         if let Some(hops) = self.0.hops(headers)? {
@@ -152,8 +162,8 @@ impl Publisher {
         if record.has_oversized_header() {
             return Err(Rejection::HeadTooLarge);
         }
-        let (key, unproven) =
-            (dedupe_key(topic.id, headers, who.map(|it| it.user)), caller == Caller::SIGNED);
+        let key = dedupe_key(topic.id, headers, principal.map(|it| it.user));
+        let unproven = caller == Caller::SIGNED;
         Ok((
             topic.id,
             IncomingEvent {
@@ -169,6 +179,8 @@ impl Publisher {
     }
 }
 
+/// Hashes the `Idempotency-Key` header with the topic and the sender's identity, so that different
+/// senders' keys do not collide. A sender that is not a user is identified by `Authorization`.
 fn dedupe_key(topic: TopicId, headers: &HeaderMap, user: Option<&Name>) -> Option<DedupeKey> {
     let key = headers.get("idempotency-key").filter(|key| !key.is_empty())?;
     let (kind, caller): (&[u8], &[u8]) = match user {

@@ -1,5 +1,5 @@
-//! What all incoming events share: the memory budgets, the topics' rate limiters, and the handles
-//! that lead to the log.
+//! What all incoming events share during ingest: the memory budgets, the topics' rate limiters, and
+//! the handles through which events reach the log. `Publisher` and `IncomingEvent` use it.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -27,13 +27,15 @@ pub(super) struct IngestState {
     /// Memory for large events, in bytes.
     pub(super) large: Arc<Semaphore>,
     pub(super) rates: Mutex<KeyedRateLimiter<TopicId>>,
+    /// How many deliveries in a row may lead to an event. This ends loops between subscriptions.
     pub(super) max_hops: u32,
     /// The highest count of hops that an accepted event has had since the start, for the metrics.
     pub(super) most_hops: AtomicU32,
 }
 
 impl IngestState {
-    /// How many deliveries have led to a request, if that is within the limit.
+    /// Reads the header that counts how many deliveries have led to this request. Returns `None` if
+    /// it is absent, and an error if the count is over `max_hops`.
     pub(super) fn hops(&self, headers: &HeaderMap) -> Result<Option<u32>, Rejection> {
         let Some(value) = headers.get(HOPS_HEADER) else { return Ok(None) };
         let hops = value.to_str().ok().and_then(|text| text.parse::<u32>().ok());

@@ -1,7 +1,8 @@
 //! Topics: named, ordered lists of events in the replicated log.
 //!
 //! This subsystem checks incoming events and commits them in batches. On the leader it also seals
-//! chunks and removes expired events. It does not deliver events: only a [`Node`](crate::Node) does.
+//! chunks and removes expired events. It does not deliver events: only a [`Node`](crate::Node)
+//! does.
 //!
 //! ```
 //! use nightdesk::actors::System;
@@ -19,6 +20,15 @@
 //! # Ok(system.stop().await?)
 //! # }
 //! ```
+
+// Where things are:
+// - `ingest` checks a request's head, and `incoming` receives its body and submits the event.
+// - `changes` submits changes of settings. `topic_admin`, `subscriptions` and `applying` (for
+//   `nightdesk apply`) prepare them, and `bootstrap` makes those that a starting node needs.
+// - `states` decides when to propose, seal and expire. `proposals` holds what is not committed
+//   yet, and `proposer` does the states' I/O.
+// - `reader` reads the catalog. `events`, `search` and `deliveries` read stored events.
+// - `api` and `client` are the public handles, and `handles` builds the crate's own.
 
 mod access;
 mod api;

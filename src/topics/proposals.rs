@@ -1,4 +1,6 @@
-//! Events and changes from their arrival to their answer.
+//! Holds this node's events and changes of settings until the Raft log gives their results. It
+//! packs events into batches, proposes each batch or change as one entry, and answers the callers.
+//! The topics states decide when each of those steps happens.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -13,29 +15,38 @@ use crate::model::{BudgetedBytes, EntryKind, limits};
 
 type ChangeReply = Reply<Result<Result<Changed, ChangeRefusal>, ProposalError>>;
 
+/// Everything that has been submitted and has no result yet.
 pub(super) struct PendingProposals {
+    /// Identifies this run of this node in each entry's stamp.
     origin: Origin,
     next_sequence: u64,
+    /// The events that are not in a batch yet, oldest first.
     waiting: VecDeque<QueuedEvent>,
     waiting_bytes: usize,
-    parcels: BTreeMap<u64, StampedEntry>,
+    /// The batches and changes that have no result yet, by sequence number.
+    entries: BTreeMap<u64, StampedEntry>,
 }
 
-/// A stamped entry. It is proposed until it is answered, and the catalog counts it once.
+/// A batch or a change. Its data starts with a [`Stamp`], by which the catalog recognizes a repeat
+/// and applies it only once. So the entry can safely be proposed again.
 struct StampedEntry {
     data: Bytes,
-    /// Of its oldest part.
+    /// When its oldest event, or its change, arrived, on the monotonic clock.
     since: Duration,
-    askers: Waiters,
+    waiters: Waiters,
     attempts: u32,
+    /// The latest attempt has no result yet.
     in_flight: bool,
-    /// An attempt before the one in flight may have reached a log.
-    maybe_taken: bool,
+    /// An earlier attempt may have reached a leader's log, and so may still be committed.
+    may_be_in_log: bool,
 }
 
+/// The callers that wait for an entry's result.
 enum Waiters {
+    /// One item for each event of a batch, in order. `None` if the sender has been answered
+    /// already.
     Senders(Vec<Option<Reply<Result<EventResult, ProposalError>>>>),
-    Changer(ChangeReply),
+    ChangeCaller(ChangeReply),
 }
 
 impl PendingProposals {
@@ -45,21 +56,22 @@ impl PendingProposals {
             next_sequence: 0,
             waiting: VecDeque::new(),
             waiting_bytes: 0,
-            parcels: BTreeMap::new(),
+            entries: BTreeMap::new(),
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.waiting.is_empty() && self.parcels.is_empty()
+        self.waiting.is_empty() && self.entries.is_empty()
     }
 
+    /// Whether any event is not in a batch yet.
     pub(super) fn has_waiting(&self) -> bool {
         !self.waiting.is_empty()
     }
 
-    pub(super) fn add_event(&mut self, publication: QueuedEvent) {
-        self.waiting_bytes += publication.record.len();
-        self.waiting.push_back(publication);
+    pub(super) fn add_event(&mut self, event: QueuedEvent) {
+        self.waiting_bytes += event.record.len();
+        self.waiting.push_back(event);
     }
 
     pub(super) fn add_change(
@@ -71,73 +83,80 @@ impl PendingProposals {
     ) {
         let mut data = self.stamp(0);
         data.extend(change.encode(audit));
-        self.add_parcel(data.into(), now, Waiters::Changer(reply));
+        self.add_entry(data.into(), now, Waiters::ChangeCaller(reply));
     }
 
-    /// Proposes what is ready. A batch that is not full waits for the one before it, so that
-    /// batches grow with the load, unless it has `lingered`.
-    pub(super) fn send(&mut self, log: &dyn TopicsIo, lingered: bool) {
+    /// Packs waiting events into batches, and proposes every entry that has not been proposed yet.
+    /// A partial batch waits until the earlier entries have results, so that batches grow with the
+    /// load. `flush` ends that wait.
+    pub(super) fn send(&mut self, log: &dyn TopicsIo, flush: bool) {
         while self.has_waiting()
-            && self.parcels.len() < limits::BATCHES_IN_FLIGHT
-            && (lingered || self.parcels.is_empty() || self.waiting_bytes >= limits::BATCH_BYTES)
+            && self.entries.len() < limits::BATCHES_IN_FLIGHT
+            && (flush || self.entries.is_empty() || self.waiting_bytes >= limits::BATCH_BYTES)
         {
-            self.pack();
+            self.pack_batch();
         }
-        self.propose(log, |parcel| parcel.attempts == 0);
+        self.propose(log, |entry| entry.attempts == 0);
     }
 
-    /// Proposes again what was not taken.
+    /// Proposes every entry that has no attempt in flight.
     pub(super) fn retry(&mut self, log: &dyn TopicsIo) {
-        self.propose(log, |parcel| !parcel.in_flight);
+        self.propose(log, |entry| !entry.in_flight);
     }
 
-    /// The leader has changed, so what is in flight may never be answered.
+    /// Marks every attempt in flight as having an unknown outcome. Call it when the leader changes,
+    /// because those attempts may never get a result.
     pub(super) fn recall(&mut self) {
-        for parcel in self.parcels.values_mut() {
-            parcel.maybe_taken |= std::mem::take(&mut parcel.in_flight);
+        for entry in self.entries.values_mut() {
+            entry.may_be_in_log |= std::mem::take(&mut entry.in_flight);
         }
     }
 
-    pub(super) fn answered(
-        &mut self,
-        ticket: ProposalId,
-        result: Result<ApplyResult, ProposalError>,
-    ) {
+    /// Handles an attempt's result. A success answers the entry's callers. A failure leaves the
+    /// entry for `retry`, unless the disk is full and the entry is certainly not in the log. The
+    /// failure of a superseded attempt is ignored.
+    pub(super) fn answered(&mut self, id: ProposalId, result: Result<ApplyResult, ProposalError>) {
         match result {
             Ok(answer) => self
-                .parcels
-                .remove(&ticket.sequence)
+                .entries
+                .remove(&id.sequence)
                 .into_iter()
-                .for_each(|it| it.askers.answer(answer.clone())),
-            Err(why) => {
-                if let Some(parcel) = self
-                    .parcels
-                    .get_mut(&ticket.sequence)
-                    .filter(|it| it.attempts == ticket.attempt)
+                .for_each(|it| it.waiters.answer(answer.clone())),
+            Err(error) => {
+                if let Some(entry) =
+                    self.entries.get_mut(&id.sequence).filter(|it| it.attempts == id.attempt)
                 {
-                    parcel.in_flight = false;
-                    parcel.maybe_taken |= why == ProposalError::Unknown;
-                    if why == ProposalError::Full && !parcel.maybe_taken {
-                        self.parcels
-                            .remove(&ticket.sequence)
+                    entry.in_flight = false;
+                    entry.may_be_in_log |= error == ProposalError::Unknown;
+                    if error == ProposalError::Full && !entry.may_be_in_log {
+                        self.entries
+                            .remove(&id.sequence)
                             .into_iter()
-                            .for_each(|it| it.askers.fail(why));
+                            .for_each(|it| it.waiters.fail(error));
                     }
                 }
             }
         }
     }
 
-    /// Answers those who have waited as long as they may.
+    /// Fails everything that has waited too long: with `Unknown` if it may still be committed, and
+    /// otherwise with `NotTaken`.
     pub(super) fn expire(&mut self, now: Duration) {
-        let unsure = |parcel: &StampedEntry| parcel.in_flight || parcel.maybe_taken;
-        let patience = |parcel: &StampedEntry| {
-            if unsure(parcel) { limits::RESPONSE_DEADLINE } else { limits::AVAILABILITY_TIMEOUT }
+        let may_be_committed = |entry: &StampedEntry| entry.in_flight || entry.may_be_in_log;
+        let timeout = |entry: &StampedEntry| {
+            if may_be_committed(entry) {
+                limits::RESPONSE_DEADLINE
+            } else {
+                limits::AVAILABILITY_TIMEOUT
+            }
         };
-        for (_, parcel) in self.parcels.extract_if(.., |_, it| it.since + patience(it) <= now) {
-            let why =
-                if unsure(&parcel) { ProposalError::Unknown } else { ProposalError::NotTaken };
-            parcel.askers.fail(why);
+        for (_, entry) in self.entries.extract_if(.., |_, it| it.since + timeout(it) <= now) {
+            let error = if may_be_committed(&entry) {
+                ProposalError::Unknown
+            } else {
+                ProposalError::NotTaken
+            };
+            entry.waiters.fail(error);
         }
         let (overdue, waiting): (VecDeque<_>, _) =
             self.waiting.drain(..).partition(|it| it.since + limits::AVAILABILITY_TIMEOUT <= now);
@@ -147,7 +166,9 @@ impl PendingProposals {
             .fail(ProposalError::NotTaken);
     }
 
-    fn pack(&mut self) {
+    /// Moves the oldest waiting events into a new batch. An oversized event gets a batch of its
+    /// own.
+    fn pack_batch(&mut self) {
         let mut bytes = 0;
         let fits = |it: &&QueuedEvent| {
             let fits = bytes == 0 || bytes + it.record.len() <= limits::BATCH_BYTES;
@@ -155,49 +176,58 @@ impl PendingProposals {
             fits
         };
         let count = self.waiting.iter().take_while(fits).count();
-        let (mut data, mut room) = (self.stamp(bytes), Vec::with_capacity(count));
-        let (mut replies, mut since) = (Vec::with_capacity(count), Duration::MAX);
-        for publication in self.waiting.drain(..count) {
-            data.extend_from_slice(&publication.record);
-            room.extend(publication.room);
-            replies.push(publication.reply);
-            since = since.min(publication.since);
+        let mut data = self.stamp(bytes);
+        let mut permits = Vec::with_capacity(count);
+        let mut replies = Vec::with_capacity(count);
+        let mut since = Duration::MAX;
+        for event in self.waiting.drain(..count) {
+            data.extend_from_slice(&event.record);
+            permits.extend(event.room);
+            replies.push(event.reply);
+            since = since.min(event.since);
         }
         self.waiting_bytes -= bytes;
-        self.add_parcel(
-            Bytes::from_owner(BudgetedBytes { data: data.into(), _permit: room }),
+        // The permits stay with the bytes, which the log may still hold after the entry has timed
+        // out.
+        self.add_entry(
+            Bytes::from_owner(BudgetedBytes { data: data.into(), _permit: permits }),
             since,
             Waiters::Senders(replies),
         );
     }
 
-    fn stamp(&self, room: usize) -> Vec<u8> {
-        let (mut data, sequence) = (Vec::with_capacity(Stamp::BYTES + room), self.next_sequence);
-        let settled = self.parcels.keys().next().copied().unwrap_or(sequence);
+    /// Returns a buffer that starts with the next entry's stamp, and has capacity for
+    /// `payload_bytes` more.
+    fn stamp(&self, payload_bytes: usize) -> Vec<u8> {
+        let mut data = Vec::with_capacity(Stamp::BYTES + payload_bytes);
+        let sequence = self.next_sequence;
+        let settled = self.entries.keys().next().copied().unwrap_or(sequence);
         Stamp { origin: self.origin, sequence, settled }.write(&mut data);
         data
     }
 
-    fn add_parcel(&mut self, data: Bytes, since: Duration, askers: Waiters) {
-        let parcel =
-            StampedEntry { data, since, askers, attempts: 0, in_flight: false, maybe_taken: false };
-        self.parcels.insert(self.next_sequence, parcel);
+    fn add_entry(&mut self, data: Bytes, since: Duration, waiters: Waiters) {
+        let entry = StampedEntry {
+            data,
+            since,
+            waiters,
+            attempts: 0,
+            in_flight: false,
+            may_be_in_log: false,
+        };
+        self.entries.insert(self.next_sequence, entry);
         self.next_sequence += 1;
     }
 
     fn propose(&mut self, log: &dyn TopicsIo, wanted: impl Fn(&StampedEntry) -> bool) {
-        for (&sequence, parcel) in self.parcels.iter_mut().filter(|(_, parcel)| wanted(parcel)) {
-            (parcel.attempts, parcel.in_flight) = (parcel.attempts + 1, true);
-            let kind = if matches!(parcel.askers, Waiters::Changer(_)) {
+        for (&sequence, entry) in self.entries.iter_mut().filter(|(_, entry)| wanted(entry)) {
+            (entry.attempts, entry.in_flight) = (entry.attempts + 1, true);
+            let kind = if matches!(entry.waiters, Waiters::ChangeCaller(_)) {
                 EntryKind::Change
             } else {
                 EntryKind::Events
             };
-            log.propose(
-                ProposalId { sequence, attempt: parcel.attempts },
-                kind,
-                parcel.data.clone(),
-            );
+            log.propose(ProposalId { sequence, attempt: entry.attempts }, kind, entry.data.clone());
         }
     }
 }
@@ -205,31 +235,31 @@ impl PendingProposals {
 impl Waiters {
     fn answer(self, answer: ApplyResult) {
         match (self, answer) {
-            (Waiters::Senders(replies), ApplyResult::Events(verdicts)) => {
-                let asked = replies
+            (Waiters::Senders(replies), ApplyResult::Events(results)) => {
+                let pairs = replies
                     .into_iter()
-                    .zip(verdicts)
-                    .filter_map(|(reply, verdict)| Some((reply?, verdict)));
-                asked.for_each(|(reply, verdict)| reply.send(Ok(verdict)));
+                    .zip(results)
+                    .filter_map(|(reply, result)| Some((reply?, result)));
+                pairs.for_each(|(reply, result)| reply.send(Ok(result)));
             }
-            (Waiters::Changer(reply), ApplyResult::Change(result)) => reply.send(Ok(result)),
-            (askers, _) => askers.fail(ProposalError::Unknown),
+            (Waiters::ChangeCaller(reply), ApplyResult::Change(result)) => reply.send(Ok(result)),
+            (waiters, _) => waiters.fail(ProposalError::Unknown),
         }
     }
 
-    fn fail(self, why: ProposalError) {
+    fn fail(self, error: ProposalError) {
         match self {
             Waiters::Senders(replies) => {
                 let events = replies.iter().filter(|reply| reply.is_none()).count();
                 if events > 0 {
                     tracing::warn!(
                         events,
-                        "events of a topic with `ack: received` found no leader or no room, and may be lost"
+                        "events of a topic with `ack: received` found no leader or no disk space, and may be lost"
                     );
                 }
-                replies.into_iter().flatten().for_each(|reply| reply.send(Err(why)));
+                replies.into_iter().flatten().for_each(|reply| reply.send(Err(error)));
             }
-            Waiters::Changer(reply) => reply.send(Err(why)),
+            Waiters::ChangeCaller(reply) => reply.send(Err(error)),
         }
     }
 }

@@ -1,4 +1,6 @@
-//! The states' partner: their calls, made on consensus and the store.
+//! Does the I/O of the topics states: proposes batches, changes, seals and trims to the Raft log,
+//! and reports each result as a message. A *seal* closes the log's open chunk, and a *trim* drops a
+//! topic's expired events.
 
 use bytes::Bytes;
 use nightdesk_actors::{Address, Scope};
@@ -19,25 +21,25 @@ pub(super) struct Proposer {
     pub(super) clocks: ClusterClock,
 }
 
-/// The log grows by forwarded batches too, which this subsystem never sees.
+/// Tells the subsystem, at a limited rate, that entries have been applied. The leader needs this to
+/// seal in time, because batches that followers forward do not pass through its topics subsystem.
 pub(super) async fn report_growth(catalog: CatalogView, address: Address<TopicsSubsystem>) {
-    let mut tip = catalog.tip();
-    while tip.changed().await.is_ok() && address.tell(TopicsMessage::Grown) {
+    let mut applied = catalog.tip();
+    while applied.changed().await.is_ok() && address.tell(TopicsMessage::Grown) {
         tokio::time::sleep(limits::LOG_GROWTH_REPORT_INTERVAL).await;
     }
 }
 
 impl TopicsIo for Proposer {
-    fn propose(&self, ticket: ProposalId, kind: EntryKind, data: Bytes) {
+    fn propose(&self, id: ProposalId, kind: EntryKind, data: Bytes) {
         if let Role::Following { .. } = self.cluster.role() {
             let answer = self.writer.submit(kind, data);
-            self.scope.spawn_for("forwarding", async move {
-                TopicsMessage::Answered(ticket, answer.await)
-            });
+            self.scope
+                .spawn_for("forwarding", async move { TopicsMessage::Answered(id, answer.await) });
         } else {
             let address = self.scope.address().clone();
             self.writer.propose_here(kind, data, move |result| {
-                _ = address.tell(TopicsMessage::Answered(ticket, result))
+                _ = address.tell(TopicsMessage::Answered(id, result))
             });
         }
     }
@@ -50,7 +52,8 @@ impl TopicsIo for Proposer {
     }
 
     fn trim(&self, topics: Vec<TopicAge>, now: Timestamp) {
-        // While the two differ either may be the wrong one, and the earlier loses no event.
+        // After a clock jump, the node's time and the machine's differ, and either may be wrong.
+        // Using the earlier one expires no event too soon.
         let now = now.min(self.clocks.machine_time());
         let address = self.scope.address().clone();
         let events = self.events.clone();
@@ -60,7 +63,7 @@ impl TopicsIo for Proposer {
             for TopicAge { topic, revision, retention, .. } in topics {
                 match events.trim_to(topic, revision, now.minus(retention)).await {
                     Ok(trim) => trims.extend(trim),
-                    Err(error) => tracing::error!("expired events cannot be given up: {error}"),
+                    Err(error) => tracing::error!("expired events cannot be dropped: {error}"),
                 }
             }
             if trims.is_empty() {

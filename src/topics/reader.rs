@@ -1,4 +1,6 @@
-//! Looks up topics, subscriptions and callers in the catalog, at the consistency that a caller asks for.
+//! Looks up topics, subscriptions and callers in the *catalog*, the state that results from
+//! applying the Raft log. This node's catalog may lag, so each read names the [`Consistency`] that
+//! it needs. The other handles of the topics subsystem all read through a [`CatalogReader`].
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,15 +18,16 @@ use crate::fleet::{LogTip, TipError};
 use crate::model::{Caller, LogIndex, Principal, Timestamp, TopicId, limits};
 use crate::storage::CatalogView;
 
+/// How up to date a read must be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Consistency {
-    /// The same from every node.
+    /// Reads at the fleet tip, a log position that all live nodes have, so that they answer alike.
     #[default]
     Fleet,
-    /// Everything that was acknowledged before the read began.
+    /// Sees everything that was acknowledged before the read began.
     Strong,
-    /// Whatever this node has.
+    /// Sees whatever this node has applied.
     Local,
 }
 
@@ -35,7 +38,8 @@ pub(crate) struct CatalogReader {
     /// The only topic that this reader finds, once a permission has been checked on that topic.
     /// Otherwise a new topic that took the same name could be read with the old permission.
     pub(super) bound: Option<TopicId>,
-    /// False only for the task that founds the cluster, which would wait for itself.
+    /// Whether a failed lookup waits for the cluster to be founded before it is retried. It is
+    /// false only for the task that founds the cluster, which would wait for itself.
     pub(super) waits_for_founding: bool,
 }
 
@@ -64,8 +68,8 @@ impl CatalogReader {
         *self.sources.founded.borrow()
     }
 
-    /// Looks something up. This node may lag, so it catches up before it says that a topic or a
-    /// token is unknown.
+    /// Runs `find` on the catalog. If something is not found or not permitted, this node may just
+    /// be lagging, so it catches up with the leader and runs `find` once more.
     pub(crate) async fn look<T>(
         &self,
         find: impl Fn(&Catalog) -> Result<T, Rejection>,
@@ -90,7 +94,7 @@ impl CatalogReader {
         find(&self.catalog())
     }
 
-    /// The user and the scope of a token that is still good.
+    /// The user and the scope of the token `by`. It fails if the token has expired or been revoked.
     pub(crate) fn who<'a>(
         &self,
         by: Caller,
@@ -99,6 +103,7 @@ impl CatalogReader {
         catalog.principal(by, self.now()).ok_or(Rejection::Unauthorized)
     }
 
+    /// Finds a subscription, and returns what `view` computes from it.
     pub(crate) async fn subscription<T>(
         &self,
         topic: &str,
@@ -116,7 +121,8 @@ impl CatalogReader {
         self.topic(topic, consistency, find).await
     }
 
-    /// As [`subscription`](Self::subscription), for a view that depends on who looks.
+    /// Like [`subscription`](Self::subscription), but finds the subscription only if `by` may see
+    /// it, and passes the caller to `view`.
     pub(crate) async fn subscription_seen_by<T>(
         &self,
         by: Caller,
@@ -127,14 +133,16 @@ impl CatalogReader {
     ) -> Result<T, Rejection> {
         self.reach(consistency).await?;
         self.look(|catalog| {
-            let (who, topic) = (self.who(by, catalog)?, self.find_topic(catalog, topic)?);
+            let who = self.who(by, catalog)?;
+            let topic = self.find_topic(catalog, topic)?;
             let found = topic.subscriptions.get(name).filter(|it| it.is_visible_to(&who, topic));
             Ok(view(&who, topic, found.ok_or_else(|| Rejection::NoSubscription(name.into()))?))
         })
         .await
     }
 
-    /// For what has no past to be read at: `Fleet` is served as `Strong`.
+    /// Catches up with the leader, unless `consistency` is `Local`. It is for data whose earlier
+    /// versions the catalog does not retain, so `Fleet` is treated as `Strong`.
     pub(crate) async fn reach(&self, consistency: Consistency) -> Result<(), Rejection> {
         if consistency == Consistency::Local {
             Ok(())
@@ -143,7 +151,7 @@ impl CatalogReader {
         }
     }
 
-    /// As [`reach`](Self::reach) has it.
+    /// Finds a topic, and returns what `view` computes from it. `Fleet` is treated as `Strong`.
     pub(crate) async fn topic<T>(
         &self,
         name: &str,
@@ -171,47 +179,53 @@ impl CatalogReader {
         self.topic(name, consistency, |topic| Ok(topic.id)).await
     }
 
-    /// Has `look` read at the position that `consistency` calls for, and gives that too.
+    /// Calls `read` with the catalog and the log position to read at: the fleet tip for `Fleet`,
+    /// and otherwise this node's applied index. Returns that position and the result.
     pub(crate) async fn at<T>(
         &self,
         consistency: Consistency,
-        look: impl Fn(&Catalog, LogIndex) -> T,
+        read: impl Fn(&Catalog, LogIndex) -> T,
     ) -> Result<(LogIndex, T), Rejection> {
         if consistency == Consistency::Fleet {
-            return Ok(self.sources.tip.look(look).await?);
+            return Ok(self.sources.tip.look(read).await?);
         }
         self.reach(consistency).await?;
         let catalog = self.catalog();
-        Ok((catalog.applied_index(), look(&catalog, catalog.applied_index())))
+        Ok((catalog.applied_index(), read(&catalog, catalog.applied_index())))
     }
 
+    /// Returns the log position that was read, and the topic's summary as of that position.
     pub(crate) async fn summary(
         &self,
         name: &str,
         consistency: Consistency,
     ) -> Result<(LogIndex, TopicSummary), Rejection> {
         if consistency == Consistency::Local {
+            // This catches up if the topic is unknown here.
             self.topic_id(name, consistency).await?;
         }
-        let (tip, summary) = self.at(consistency, |catalog, at| catalog.topic_at(name, at)).await?;
+        let (position, summary) =
+            self.at(consistency, |catalog, at| catalog.topic_at(name, at)).await?;
         Ok((
-            tip,
+            position,
             summary
                 .filter(|it| self.bound.is_none_or(|id| id == it.id))
                 .ok_or_else(|| Rejection::NoTopic(name.into()))?,
         ))
     }
 
-    /// Waits until the tip covers all that was committed before the call, for as long as a sender
-    /// that has waited `since` then may.
-    pub(super) async fn until_readable(&self, since: Duration) -> Result<(), TipError> {
+    /// Waits until the fleet tip includes everything that was committed before the call. It fails
+    /// `limits::RESPONSE_DEADLINE` after `received_at`, which is on the monotonic clock.
+    pub(super) async fn until_readable(&self, received_at: Duration) -> Result<(), TipError> {
         let covered = async {
-            // A follower hears of its own entry before it applies it.
+            // Use the commit index and not the applied index, because a follower gets the result of
+            // its own entry before it has applied that entry.
             let committed =
                 self.sources.barrier.committed().await.map_err(|_| TipError::NoLeader)?;
             self.sources.tip.covers(committed).await.map(drop)
         };
-        let left = (since + limits::RESPONSE_DEADLINE).saturating_sub(self.sources.clock.now());
-        tokio::time::timeout(left, covered).await.unwrap_or(Err(TipError::Held))
+        let time_left =
+            (received_at + limits::RESPONSE_DEADLINE).saturating_sub(self.sources.clock.now());
+        tokio::time::timeout(time_left, covered).await.unwrap_or(Err(TipError::Held))
     }
 }

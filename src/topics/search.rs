@@ -1,4 +1,6 @@
-//! Finding events. A page looks at a bounded stretch, and says where the next goes on.
+//! Searches a topic's events by time, text or key, for the HTTP API. There is no search index, so
+//! one call scans a bounded number of events, and returns the offset at which the next call should
+//! continue.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -11,27 +13,35 @@ use crate::model::{Event, Invalid, LogIndex, Offset, Timestamp, limits};
 use crate::signatures;
 use crate::storage::PageRequest;
 
-const STRIDE: u64 = 256;
+/// How many events are read from storage at a time.
+const READ_EVENTS: u64 = 256;
 
+/// A query. An event must meet all of the conditions that are given.
 pub(crate) struct Search {
-    /// The lowest offset, or the highest if `newest_first`.
+    /// Where the scan starts: the lowest offset, or the highest if `newest_first`.
     pub(crate) from: Option<Offset>,
+    /// The most events to return.
     pub(crate) limit: usize,
-    /// Both included.
+    /// The earliest event time, inclusive.
     pub(crate) since: Option<Timestamp>,
+    /// The latest event time, inclusive.
     pub(crate) until: Option<Timestamp>,
+    /// Text that must occur in the path, the query, the body or a header's value.
     pub(crate) contains: Option<String>,
+    /// Must equal the event's path, its `Idempotency-Key` or its provider's event id.
     pub(crate) key: Option<String>,
     pub(crate) newest_first: bool,
 }
 
 pub(crate) struct SearchPage {
     pub(crate) events: Vec<Event>,
+    /// The oldest offset that the topic retains.
     pub(crate) first: Offset,
-    /// `None` if it has gone back as far as there is.
+    /// The `from` for the next call. `None` if a newest-first search has nothing left to scan.
     pub(crate) next: Option<Offset>,
-    /// There are events that it has yet to look at.
+    /// Some events in the range have not been scanned yet.
     pub(crate) more: bool,
+    /// The log position that was read.
     pub(crate) tip: LogIndex,
 }
 
@@ -39,15 +49,13 @@ impl Search {
     fn matches(&self, topic: &TopicSummary, event: &Event) -> bool {
         let record = event.record();
         let contains = |text: &String| {
-            // What the API masks cannot be searched for either, or it could be guessed bit by bit.
+            // Skip the headers that the API masks, or repeated searches could reveal them.
             let headers = event
                 .headers()
                 .filter(|(name, _)| !Event::is_credential(name))
                 .map(|(_, value)| value);
-            let (finder, parts) = (
-                memmem::Finder::new(text),
-                [record.path, record.query.unwrap_or_default(), record.body],
-            );
+            let finder = memmem::Finder::new(text);
+            let parts = [record.path, record.query.unwrap_or_default(), record.body];
             headers.chain(parts).any(|part| finder.find(part).is_some())
         };
         let has_key = |key: &String| {
@@ -59,12 +67,14 @@ impl Search {
 }
 
 impl EventReader {
-    async fn stretch(
+    /// The offsets that the search's `from`, `since` and `until` allow.
+    async fn offset_range(
         &self,
         topic: &TopicSummary,
         search: &Search,
     ) -> Result<Range<Offset>, Rejection> {
-        let (mut start, mut end) = (topic.first, topic.next);
+        let mut start = topic.first;
+        let mut end = topic.next;
         if let Some(since) = search.since {
             start =
                 start.max(self.events.offset_at(topic.id, since).await?.unwrap_or(end)).min(end);
@@ -83,58 +93,74 @@ impl EventReader {
         })
     }
 
-    /// If there is nothing to look at yet, it waits for an event or for `patience` to end.
+    /// Returns one page of matches. If the topic has no event to scan yet, waits for one until
+    /// `stop_waiting` completes.
     pub(crate) async fn search(
         &self,
         name: &str,
         consistency: Consistency,
         search: Search,
-        patience: impl Future<Output = ()>,
+        stop_waiting: impl Future<Output = ()>,
     ) -> Result<SearchPage, Rejection> {
-        let awaited = search.from.filter(|_| !search.newest_first).unwrap_or_default();
-        let (tip, topic) = self.summary_reaching(name, consistency, awaited, patience).await?;
+        let awaited_offset = search.from.filter(|_| !search.newest_first).unwrap_or_default();
+        let (tip, topic) =
+            self.summary_reaching(name, consistency, awaited_offset, stop_waiting).await?;
         Invalid::unless(
             search.contains.is_none() || topic.spec.encrypt_to.is_empty(),
             "contains",
             "needs the plain body, and the topic is encrypted",
         )?;
-        let (mut left, mut events) = (self.stretch(&topic, &search).await?, Vec::<Event>::new());
-        let (mut stride, mut looked_at, mut read, mut found) = (STRIDE, 0, 0, 0);
-        'page: while !left.is_empty()
-            && looked_at < limits::SEARCH_EVENTS
-            && read < limits::SEARCH_BYTES
+        let mut remaining = self.offset_range(&topic, &search).await?;
+        let mut events = Vec::<Event>::new();
+        let mut read_events = READ_EVENTS;
+        let mut scanned_events = 0;
+        let mut scanned_bytes = 0;
+        let mut matched_bytes = 0;
+        'page: while !remaining.is_empty()
+            && scanned_events < limits::SEARCH_EVENTS
+            && scanned_bytes < limits::SEARCH_BYTES
         {
-            let count = stride.min(left.end.since(left.start));
-            let from = if search.newest_first { Offset(left.end.0 - count) } else { left.start };
-            let wanted = PageRequest { from, events: count as usize, bytes: limits::PAGE_BYTES };
-            // Retention has taken them. The next page starts from a newer tip.
-            let Some(mut page) = self.events.page_at(&topic, tip, wanted).await? else { break };
-            if search.newest_first && page.next < left.end {
-                stride = count / 2;
+            let count = read_events.min(remaining.end.since(remaining.start));
+            let from =
+                if search.newest_first { Offset(remaining.end.0 - count) } else { remaining.start };
+            let request = PageRequest { from, events: count as usize, bytes: limits::PAGE_BYTES };
+            // `None` means that these events have just expired. The next call reads at a newer
+            // position.
+            let Some(mut page) = self.events.page_at(&topic, tip, request).await? else { break };
+            if search.newest_first && page.next < remaining.end {
+                // The size limit cut off the newest events, which are needed first. Read fewer.
+                read_events = count / 2;
                 continue;
             } else if search.newest_first {
                 page.events.reverse();
             }
             for event in page.events {
-                let (offset, size, matches) =
-                    (event.offset(), event.size(), search.matches(&topic, &event));
+                let offset = event.offset();
+                let size = event.size();
+                let matches = search.matches(&topic, &event);
                 if events.len() == search.limit
-                    || matches && found > 0 && found + size > limits::PAGE_BYTES
+                    || matches && matched_bytes > 0 && matched_bytes + size > limits::PAGE_BYTES
                 {
                     break 'page;
                 }
-                (looked_at, read, found) =
-                    (looked_at + 1, read + size, found + size * usize::from(matches));
-                left =
-                    if search.newest_first { left.start..offset } else { offset.plus(1)..left.end };
+                (scanned_events, scanned_bytes, matched_bytes) = (
+                    scanned_events + 1,
+                    scanned_bytes + size,
+                    matched_bytes + size * usize::from(matches),
+                );
+                remaining = if search.newest_first {
+                    remaining.start..offset
+                } else {
+                    offset.plus(1)..remaining.end
+                };
                 events.extend(matches.then_some(event));
             }
         }
-        let more = !left.is_empty();
+        let more = !remaining.is_empty();
         let next = if search.newest_first {
-            more.then(|| Offset(left.end.0 - 1))
+            more.then(|| Offset(remaining.end.0 - 1))
         } else {
-            Some(left.start)
+            Some(remaining.start)
         };
         Ok(SearchPage { events, first: topic.first, next, more, tip })
     }

@@ -25,8 +25,8 @@ use crate::storage::Storage;
 
 /// Starts topics on the log that `nodes` replicates. `tip` is from [`fleet::start_for_log`].
 ///
-/// A node that is alone takes events when this returns. One of several holds each call until there
-/// is a leader. After an error, stop `system`.
+/// A single node accepts events as soon as this returns. In a larger cluster, each call waits for
+/// a leader. After an error, stop `system`.
 pub async fn start(
     system: &System,
     nodes: &Nodes,
@@ -99,8 +99,9 @@ async fn start_actor(
             writer: group.writer.clone(),
             clocks: clocks.clone(),
         };
-        let outbox = PendingProposals::new(Origin { node: store.metadata.node(), boot: entropy() });
-        TopicsSubsystem { log: Box::new(proposer), outbox, chunk_bytes }
+        let proposals =
+            PendingProposals::new(Origin { node: store.metadata.node(), boot: entropy() });
+        TopicsSubsystem { log: Box::new(proposer), outbox: proposals, chunk_bytes }
     });
     Ok(started.await?)
 }

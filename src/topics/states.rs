@@ -1,4 +1,9 @@
-//! When a batch leaves, how long a sender waits, and when the log is sealed and trimmed.
+//! The states of the topics subsystem. They decide when queued events are proposed to the Raft log
+//! as a batch, and when a waiting sender times out. On the leader they also decide when to *seal*
+//! (close the log's open chunk) and when to *trim* (drop events whose retention has ended).
+//!
+//! `Running` is the parent of `AwaitingLeader` and `Accepting`, and `Accepting` is the parent of
+//! `Forwarding` and `Leading`.
 
 use std::time::Duration;
 
@@ -8,8 +13,11 @@ use super::{TopicAge, TopicsMessage, TopicsSubsystem};
 use crate::consensus::{ProposalError, Role};
 use crate::model::{Timestamp, limits};
 
+/// The timer that ends a partial batch's wait for the previous batch.
 const LINGER: &str = "linger";
+/// The timer for proposing again after a failure.
 const RETRY: &str = "retry";
+/// The timer for failing the proposals that have waited too long.
 const SWEEP: &str = "sweep";
 
 type Cx<'a, 'b> = &'a mut Context<'b, TopicsSubsystem>;
@@ -23,49 +31,53 @@ impl Subsystem for TopicsSubsystem {
     }
 }
 
-/// Keeps the outbox, with or without a leader. Once told to stop, it goes on until that is empty.
+/// The root state, which queues events and changes whether or not there is a leader.
 #[derive(Debug, Default)]
 pub(super) struct Running {
+    /// The subsystem has been told to stop. It refuses new work, and stops once nothing is pending.
     draining: bool,
-    leaps: super::clock_jumps::ClockJumps,
+    clock_jumps: super::clock_jumps::ClockJumps,
+    /// When the subsystem started, on the monotonic clock.
     started: Duration,
 }
 
 impl Running {
-    fn keep(
+    /// Updates the pending proposals for one input, and changes state if the Raft role has changed.
+    /// It proposes nothing.
+    fn update_proposals(
         &mut self,
         event: Event<TopicsMessage>,
         topics: &mut TopicsSubsystem,
         now: Duration,
     ) -> Outcome<TopicsSubsystem> {
-        let outbox = &mut topics.outbox;
+        let proposals = &mut topics.outbox;
         match event {
-            Message(TopicsMessage::Publish(publication)) if !self.draining => {
-                outbox.add_event(publication)
+            Message(TopicsMessage::Publish(queued)) if !self.draining => {
+                proposals.add_event(queued)
             }
             Message(TopicsMessage::Change(change, audit, reply)) if !self.draining => {
-                outbox.add_change(&change, &audit.0, reply, now)
+                proposals.add_change(&change, &audit.0, reply, now)
             }
             Message(TopicsMessage::Publish(late)) => {
                 late.reply.into_iter().for_each(|it| it.send(Err(ProposalError::NotTaken)))
             }
             Message(TopicsMessage::Change(.., reply)) => reply.send(Err(ProposalError::NotTaken)),
-            Message(TopicsMessage::Answered(ticket, result)) => outbox.answered(ticket, result),
+            Message(TopicsMessage::Answered(id, result)) => proposals.answered(id, result),
             Message(TopicsMessage::Role(role)) => {
-                outbox.recall();
+                proposals.recall();
                 return match role {
                     Role::Leading { .. } => goto(Leading::default()),
                     Role::Following { .. } => goto(Forwarding),
                     Role::Leaderless => goto(AwaitingLeader),
                 };
             }
-            Timer(SWEEP) => outbox.expire(now),
+            Timer(SWEEP) => proposals.expire(now),
             Stop => self.draining = true,
             Message(TopicsMessage::Grown | TopicsMessage::Sealed | TopicsMessage::Trimmed)
             | Timer(LINGER | RETRY) => {}
             other => return Parent(other),
         }
-        if self.draining && outbox.is_empty() { Stopped } else { Handled }
+        if self.draining && proposals.is_empty() { Stopped } else { Handled }
     }
 }
 
@@ -74,21 +86,22 @@ impl State<TopicsSubsystem> for Running {
 
     fn enter(&mut self, cx: Cx) {
         self.started = cx.now();
-        self.leaps.look(cx.now(), cx.wall().into());
+        self.clock_jumps.look(cx.now(), cx.wall().into());
     }
 }
 
-/// Has [`Running`] deal with an event, so that a child can go on from there.
-fn keep(event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
+/// Passes an input to [`Running`] directly, so that the calling child state can act afterwards. It
+/// also keeps the `SWEEP` timer running while anything is pending.
+fn handle_in_running(event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
     let now = cx.now();
-    let outcome = cx.ancestors.get::<Running>().keep(event, cx.subsystem, now);
+    let outcome = cx.ancestors.get::<Running>().update_proposals(event, cx.subsystem, now);
     if !cx.subsystem.outbox.is_empty() && !cx.timer_is_running(SWEEP) {
         cx.start_timer(SWEEP, limits::PROPOSAL_EXPIRY_INTERVAL);
     }
     outcome
 }
 
-/// Senders are held rather than refused, since some never try twice.
+/// There is no leader. Events are queued and not refused, because some senders never retry.
 #[derive(Debug)]
 pub(super) struct AwaitingLeader;
 
@@ -96,19 +109,20 @@ impl State<TopicsSubsystem> for AwaitingLeader {
     type Parent = Running;
 
     fn handle(&mut self, event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
-        keep(event, cx)
+        handle_in_running(event, cx)
     }
 }
 
+/// There is a leader, so queued events and changes are proposed.
 #[derive(Debug, Default)]
 pub(super) struct Accepting;
 
 impl Accepting {
-    /// Everything that has waited goes to a new leader at once.
-    fn begin(cx: Cx) {
-        let TopicsSubsystem { log, outbox, .. } = &mut *cx.subsystem;
-        outbox.retry(&**log);
-        outbox.send(&**log, true);
+    /// Proposes everything that is pending to a new leader, without waiting for batches to fill.
+    fn propose_all_pending(cx: Cx) {
+        let TopicsSubsystem { log, outbox: proposals, .. } = &mut *cx.subsystem;
+        proposals.retry(&**log);
+        proposals.send(&**log, true);
     }
 }
 
@@ -116,22 +130,23 @@ impl State<TopicsSubsystem> for Accepting {
     type Parent = Running;
 
     fn handle(&mut self, event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
-        let (lingered, retry) = (matches!(event, Timer(LINGER)), matches!(event, Timer(RETRY)));
+        let linger_ended = matches!(event, Timer(LINGER));
+        let retry_is_due = matches!(event, Timer(RETRY));
         if matches!(event, Message(TopicsMessage::Answered(_, Err(_))))
             && !cx.timer_is_running(RETRY)
         {
             cx.start_timer(RETRY, limits::PROPOSAL_RETRY_DELAY);
         }
-        let outcome = keep(event, cx);
+        let outcome = handle_in_running(event, cx);
         if !matches!(outcome, Handled) {
             return outcome;
         }
-        let TopicsSubsystem { log, outbox, .. } = &mut *cx.subsystem;
-        if retry {
-            outbox.retry(&**log);
+        let TopicsSubsystem { log, outbox: proposals, .. } = &mut *cx.subsystem;
+        if retry_is_due {
+            proposals.retry(&**log);
         }
-        outbox.send(&**log, lingered);
-        if !outbox.has_waiting() {
+        proposals.send(&**log, linger_ended);
+        if !proposals.has_waiting() {
             cx.cancel_timer(LINGER);
         } else if !cx.timer_is_running(LINGER) {
             cx.start_timer(LINGER, limits::BATCH_LINGER);
@@ -140,6 +155,7 @@ impl State<TopicsSubsystem> for Accepting {
     }
 }
 
+/// Another node leads, so proposals are forwarded to it.
 #[derive(Debug)]
 pub(super) struct Forwarding;
 
@@ -147,19 +163,24 @@ impl State<TopicsSubsystem> for Forwarding {
     type Parent = Accepting;
 
     fn enter(&mut self, cx: Cx) {
-        Accepting::begin(cx);
+        Accepting::propose_all_pending(cx);
     }
 }
 
+/// This node leads, so it also seals chunks and trims topics.
 #[derive(Debug, Default)]
 pub(super) struct Leading {
+    /// A seal is in progress. Only one may be at a time.
     sealing: bool,
+    /// A trim is in progress. Only one may be at a time.
     trimming: bool,
 }
 
 impl Leading {
+    /// Seals the open chunk if it has reached a limit, or if that would free expired events' space.
     fn seal_if_full(&mut self, cx: Cx) {
-        let (fill, now) = (cx.subsystem.log.fill(), Timestamp::from(cx.wall()));
+        let fill = cx.subsystem.log.fill();
+        let now = Timestamp::from(cx.wall());
         let full = fill.bytes >= cx.subsystem.chunk_bytes
             || fill.events >= limits::CHUNK_EVENTS
             || fill.entries >= limits::CHUNK_ENTRIES
@@ -169,15 +190,21 @@ impl Leading {
         }
     }
 
+    /// Trims the topics whose oldest event has outlived their retention.
     fn trim_if_old(&mut self, cx: Cx) {
-        let (mut topics, now) = (cx.subsystem.log.ages(), Timestamp::from(cx.wall()));
-        let (steady, Running { leaps, started, .. }) = (cx.now(), cx.ancestors.get::<Running>());
-        // A machine may start with any time on its clock, and be set right a little later.
+        let mut topics = cx.subsystem.log.ages();
+        let now = Timestamp::from(cx.wall());
+        let monotonic_now = cx.now();
+        let Running { clock_jumps, started, .. } = cx.ancestors.get::<Running>();
+        // Expire nothing just after a start, because the machine's clock may still be wrong.
         topics.retain(|age| {
-            steady - *started >= limits::EXPIRY_DELAY_AFTER_START.min(age.retention / 10)
+            monotonic_now - *started >= limits::EXPIRY_DELAY_AFTER_START.min(age.retention / 10)
         });
-        leaps.look(steady, now);
-        topics.iter_mut().for_each(|age| age.retention = leaps.stretch(age.retention, steady));
+        clock_jumps.look(monotonic_now, now);
+        topics
+            .iter_mut()
+            .for_each(|age| age.retention = clock_jumps.stretch(age.retention, monotonic_now));
+        // Let events outlast their retention slightly, so that one trim entry drops many of them.
         let slack = |age: &TopicAge| limits::TRIM_SLACK.min(age.retention / 100);
         topics.retain(|age| now.since(age.oldest) > age.retention + slack(age));
         if !topics.is_empty() && !std::mem::replace(&mut self.trimming, true) {
@@ -190,7 +217,7 @@ impl State<TopicsSubsystem> for Leading {
     type Parent = Accepting;
 
     fn enter(&mut self, cx: Cx) {
-        Accepting::begin(cx);
+        Accepting::propose_all_pending(cx);
         cx.timeout(limits::RETENTION_CHECK_INTERVAL);
     }
 

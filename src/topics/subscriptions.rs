@@ -1,4 +1,6 @@
-//! Making subscriptions, and what an operator can ask of one.
+//! Validates and commits changes to subscriptions (each delivers one topic's events to one URL):
+//! creating or replacing one, rotating its secret, and an operator's actions such as pause and
+//! replay. The HTTP API, `nightdesk apply` and the public `Topics` handle use it.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -12,30 +14,34 @@ use crate::model::{
 use crate::signatures::WebhookKey;
 use crate::storage::EventStore;
 
-/// A range, a list, or the dead letters.
+/// The events to deliver again. Give exactly one of `from`, `events` and `dead_letters`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Replay {
+    /// The first offset of a range.
     from: Option<Offset>,
-    /// Included. The newest unless given.
+    /// The last offset of the range, inclusive. The default is the newest event.
     to: Option<Offset>,
+    /// The ids of individual events.
     events: Option<Vec<EventId>>,
+    /// All events that the subscription has stopped retrying.
     #[serde(default)]
     dead_letters: bool,
 }
 
-/// Makes, changes and controls subscriptions.
+/// Creates, changes and controls subscriptions.
 pub(crate) struct SubscriptionAdmin {
     pub(super) reader: CatalogReader,
     pub(super) changes: ChangeWriter,
     pub(super) events: EventStore,
     pub(super) entropy: Entropy,
-    /// What a member user's subscription may reach, besides the public internet.
+    /// The networks that a non-admin user's subscription may reach, besides the public internet.
     pub(super) member_networks: AllowedNetworks,
 }
 
 impl SubscriptionAdmin {
-    /// Checks it, and fills in what follows from its topic.
+    /// Validates `spec`, checks that `by` may use those settings, and fills in the defaults that
+    /// depend on the topic.
     pub(super) fn settle_subscription(
         &self,
         by: Caller,
@@ -47,11 +53,11 @@ impl SubscriptionAdmin {
             crate::network::authorities_in(pem).map(drop).map_err(|why| Invalid::new("ca", why))
         })?;
         let catalog = self.reader.catalog();
-        let who = (by != Caller::HOST).then(|| self.reader.who(by, &catalog)).transpose()?;
-        // A topic that `apply` has yet to make will be the caller's.
-        let present = catalog.topic_named(topic.name.as_str());
-        let gets_credentials =
-            who.is_none_or(|who| present.is_none_or(|it| who.gets_credentials(&it.spec)));
+        let principal = (by != Caller::HOST).then(|| self.reader.who(by, &catalog)).transpose()?;
+        // `nightdesk apply` may not have created the topic yet. The caller will then own it.
+        let existing = catalog.topic_named(topic.name.as_str());
+        let gets_credentials = principal
+            .is_none_or(|principal| existing.is_none_or(|it| principal.gets_credentials(&it.spec)));
         Invalid::unless(
             gets_credentials || !spec.reads_credentials(),
             if spec.filter.as_ref().is_some_and(|it| it.reads_credentials()) {
@@ -66,30 +72,32 @@ impl SubscriptionAdmin {
             let problem = "this provider's signature would let its receiver forge events, so it needs the topic's share_credentials";
             Invalid::unless(*sign != Sign::Provider {}, "sign", problem)?;
         }
-        // Only an early word: what counts is the address that is connected to.
-        let is_member = who.is_some_and(|who| !who.is_admin() || !who.has_full_scope(topic));
-        let old = present.and_then(|topic| {
-            topic
-                .subscriptions
-                .get(&spec.name)
-                .filter(|it| who.is_none_or(|who| it.shows_secrets_to(&who, topic)))
+        // Refuse an obviously private address early, for a clear error. The check that enforces the
+        // rule is made each time that a delivery connects.
+        let is_unprivileged = principal
+            .is_some_and(|principal| !principal.is_admin() || !principal.has_full_scope(topic));
+        let old = existing.and_then(|topic| {
+            topic.subscriptions.get(&spec.name).filter(|it| {
+                principal.is_none_or(|principal| it.shows_secrets_to(&principal, topic))
+            })
         });
-        let guarded = old.map_or(is_member, |it| it.guarded && it.spec.url != spec.url);
+        let public_only = old.map_or(is_unprivileged, |it| it.guarded && it.spec.url != spec.url);
         let address = spec
             .url
             .host_ip()
             .or((spec.url.uri().host() == Some("localhost")).then(|| [127, 0, 0, 1].into()));
         let problem = "a member's subscription, or one by a token without `manage`, may not reach a loopback, private or other special address, unless member_networks allows it";
         Invalid::unless(
-            !guarded || address.is_none_or(|it| self.member_networks.is_public_or_allowed(it)),
+            !public_only || address.is_none_or(|it| self.member_networks.is_public_or_allowed(it)),
             "url",
             problem,
         )?;
         Ok(spec.resolve_for_topic(topic)?)
     }
 
-    /// With no `secret` it keeps the one that it has, if that suits. It gives the one that it
-    /// takes otherwise.
+    /// Creates or replaces a subscription. Returns `secret`, or a generated secret if that is
+    /// `None`. In the latter case an existing subscription ignores the generated secret, as long as
+    /// its own suits the signing scheme.
     pub(crate) async fn put_subscription(
         &self,
         by: Caller,
@@ -98,13 +106,13 @@ impl SubscriptionAdmin {
         secret: Option<Secret>,
         expect: Precondition,
     ) -> Result<(Changed, Secret), Rejection> {
-        let (id, of_topic) = self
+        let (id, topic_spec) = self
             .reader
             .topic(topic.as_str(), Consistency::Strong, |it| Ok((it.id, it.spec.clone())))
             .await?;
-        self.settle_subscription(by, &of_topic, &mut spec)?;
+        self.settle_subscription(by, &topic_spec, &mut spec)?;
 
-        let spare = secret.is_none();
+        let is_generated = secret.is_none();
         let secret = WebhookKey::secret_for(spec.sign.as_ref(), secret, &self.entropy)?;
         let start = match spec.start {
             Start::Time(time) => self.events.offset_at(id, time).await?,
@@ -119,7 +127,7 @@ impl SubscriptionAdmin {
                         spec,
                         start,
                         secret: secret.clone(),
-                        spare,
+                        spare: is_generated,
                         expect,
                     },
                 )
@@ -128,6 +136,7 @@ impl SubscriptionAdmin {
         ))
     }
 
+    /// Checks that the subscription exists, and returns the topic's name and its own.
     async fn names(&self, topic: &str, name: &str) -> Result<(Name, Name), Rejection> {
         self.reader
             .subscription(topic, name, Consistency::Strong, |topic, it| {
@@ -136,18 +145,20 @@ impl SubscriptionAdmin {
             .await
     }
 
+    /// Commits an operator's action, which the subscription's actor then carries out.
     pub(crate) async fn steer(
         &self,
         by: Caller,
         topic: &str,
         name: &str,
-        errand: SubscriptionAction,
+        action: SubscriptionAction,
     ) -> Result<(), Rejection> {
         let (topic, name) = self.names(topic, name).await?;
-        self.changes.change(by, Change::Steer { topic, name, errand }).await.map(drop)
+        self.changes.change(by, Change::Steer { topic, name, errand: action }).await.map(drop)
     }
 
-    /// Gives the new one.
+    /// Replaces the signing secret with `secret` or a generated one, and returns the new secret.
+    /// The old secret also signs deliveries for `overlap`.
     pub(crate) async fn rotate_secret(
         &self,
         by: Caller,
@@ -161,10 +172,8 @@ impl SubscriptionAdmin {
         };
         let (topic, spec, expect) =
             self.reader.subscription(topic, name, Consistency::Strong, current).await?;
-        let (secret, overlap) = (
-            WebhookKey::secret_for(spec.sign.as_ref(), secret, &self.entropy)?,
-            overlap.unwrap_or(limits::DEFAULT_SECRET_OVERLAP.into()),
-        );
+        let secret = WebhookKey::secret_for(spec.sign.as_ref(), secret, &self.entropy)?;
+        let overlap = overlap.unwrap_or(limits::DEFAULT_SECRET_OVERLAP.into());
         self.changes
             .change(
                 by,
@@ -180,6 +189,7 @@ impl SubscriptionAdmin {
             .map(|_| secret)
     }
 
+    /// Has the subscription deliver stored events again.
     pub(crate) async fn replay(
         &self,
         by: Caller,
@@ -187,35 +197,37 @@ impl SubscriptionAdmin {
         name: &str,
         replay: Replay,
     ) -> Result<(), Rejection> {
-        let (id, kept) = self
+        let (id, retained) = self
             .reader
             .subscription(topic, name, Consistency::Strong, |it, _| (it.id, it.first..it.next))
             .await?;
-        let errand = match replay {
+        let action = match replay {
             Replay { from: Some(from), to, events: None, dead_letters: false } => {
                 Invalid::unless(to.is_none_or(|to| from <= to), "to", "must not be before `from`")?;
-                let run = from.max(kept.start)
-                    ..to.map_or(kept.end, |to| kept.end.min(Offset(to.0.saturating_add(1))));
-                Invalid::unless(!run.is_empty(), "from", "the topic keeps no event in this range")?;
-                SubscriptionAction::Replay(vec![run])
+                let range = from.max(retained.start)
+                    ..to.map_or(retained.end, |to| {
+                        retained.end.min(Offset(to.0.saturating_add(1)))
+                    });
+                Invalid::unless(!range.is_empty(), "from", "the topic has no event in this range")?;
+                SubscriptionAction::Replay(vec![range])
             }
             Replay { from: None, to: None, events: Some(events), dead_letters: false } => {
-                let most = limits::REPLAY_EVENTS;
+                let max_events = limits::REPLAY_EVENTS;
                 Invalid::unless(
-                    (1..=most).contains(&events.len()),
+                    (1..=max_events).contains(&events.len()),
                     "events",
-                    format!("must have 1 to {most} ids"),
+                    format!("must have 1 to {max_events} ids"),
                 )?;
-                let mut runs = Vec::new();
+                let mut ranges = Vec::new();
                 for event in events {
                     let offset = self
                         .events
                         .offset_of(id, event)
                         .await?
                         .ok_or_else(|| Rejection::NoEvent(event.to_string()))?;
-                    runs.push(offset..offset.plus(1));
+                    ranges.push(offset..offset.plus(1));
                 }
-                SubscriptionAction::Replay(runs)
+                SubscriptionAction::Replay(ranges)
             }
             Replay { from: None, to: None, events: None, dead_letters: true } => {
                 SubscriptionAction::ReplayDead
@@ -228,6 +240,6 @@ impl SubscriptionAdmin {
                 .into());
             }
         };
-        self.steer(by, topic, name, errand).await
+        self.steer(by, topic, name, action).await
     }
 }

@@ -1,4 +1,5 @@
-//! The topics subsystem's data, its messages, and the trait through which its states do I/O.
+//! The data and the messages of the topics subsystem, which commits this node's events and changes
+//! of settings to the Raft log. Its states are in `states.rs`, and their I/O trait is in `io.rs`.
 
 use nightdesk_actors::Reply;
 
@@ -9,20 +10,28 @@ use crate::consensus::{ProposalError, Role};
 
 pub(super) struct TopicsSubsystem {
     pub(super) log: Box<dyn TopicsIo>,
+    /// The events and changes that have no result yet.
     pub(super) outbox: PendingProposals,
-    /// A chunk is sealed once its frames reach this size.
+    /// The leader seals (closes) the log's open chunk once its entries reach this size.
     pub(super) chunk_bytes: u64,
 }
 
 #[derive(Debug)]
 pub(super) enum TopicsMessage {
+    /// Commit this event.
     Publish(QueuedEvent),
-    /// With its record for the audit topic.
+    /// Commit this change of settings, with its record for the audit topic. The reply's outer error
+    /// means that the entry may not be committed. The inner one means that the catalog refused it.
     Change(Box<Change>, AuditRecord, Reply<Result<Result<Changed, ChangeRefusal>, ProposalError>>),
+    /// This node's Raft role, or the leader, has changed.
     Role(Role),
+    /// The result of [`TopicsIo::propose`].
     Answered(ProposalId, Result<ApplyResult, ProposalError>),
+    /// Entries have been applied, so the open chunk may be full.
     Grown,
+    /// [`TopicsIo::seal`] has finished, successfully or not.
     Sealed,
+    /// [`TopicsIo::trim`] has finished, successfully or not.
     Trimmed,
 }
 

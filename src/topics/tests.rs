@@ -1,3 +1,6 @@
+//! Tests of the topics states against a mock log. Each scenario returns a trace of the inputs and
+//! of what the states did, which is compared with a snapshot.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,39 +27,42 @@ crate::scenarios::scenarios!(
 
 const SECOND: Duration = Duration::from_secs(1);
 
-struct Bench {
+struct Fixture {
     rig: Rig<TopicsSubsystem>,
-    world: Arc<Mutex<(LogFill, Vec<TopicAge>)>>,
+    /// What the mock log returns from `fill` and `topic_ages`.
+    log_state: Arc<Mutex<(LogFill, Vec<TopicAge>)>>,
+    /// One receiver for each published event, in order.
     senders: Vec<nightdesk_actors::Answer<Result<EventResult, ProposalError>>>,
 }
 
-impl Bench {
+impl Fixture {
     fn new() -> Self {
-        let (mut log, trace, world) =
-            (MockTopicsIo::new(), Trace::new(), Arc::<Mutex<(LogFill, Vec<TopicAge>)>>::default());
-        let ([a, b, c], [fill, ages]) =
-            (std::array::from_fn(|_| trace.clone()), [world.clone(), world.clone()]);
-        log.expect_propose().returning(move |ticket, kind, data| {
+        let mut log = MockTopicsIo::new();
+        let trace = Trace::new();
+        let log_state = Arc::<Mutex<(LogFill, Vec<TopicAge>)>>::default();
+        let [propose_trace, seal_trace, trim_trace] = std::array::from_fn(|_| trace.clone());
+        let [fill, ages] = [log_state.clone(), log_state.clone()];
+        log.expect_propose().returning(move |id, kind, data| {
             let (stamp, rest) = Stamp::read(&data).unwrap();
-            a.note(format!(
-                "propose {ticket:?} {kind:?} {}, settled {}",
+            propose_trace.note(format!(
+                "propose {id:?} {kind:?} {}, settled {}",
                 rest.escape_ascii(),
                 stamp.settled
             ));
         });
-        log.expect_seal().returning(move || b.note("seal"));
+        log.expect_seal().returning(move || seal_trace.note("seal"));
         log.expect_trim().returning(move |topics, _| {
-            c.note(format!("trim {:?}", Vec::from_iter(topics.iter().map(|it| it.topic))))
+            trim_trace.note(format!("trim {:?}", Vec::from_iter(topics.iter().map(|it| it.topic))))
         });
         log.expect_fill().returning(move || fill.lock().0);
         log.expect_ages().returning(move || ages.lock().1.clone());
-        let outbox = PendingProposals::new(Origin { node: NodeId(1), boot: 1 });
-        Bench {
+        let proposals = PendingProposals::new(Origin { node: NodeId(1), boot: 1 });
+        Fixture {
             rig: Rig::with_trace(
-                TopicsSubsystem { log: Box::new(log), outbox, chunk_bytes: 1000 },
+                TopicsSubsystem { log: Box::new(log), outbox: proposals, chunk_bytes: 1000 },
                 trace,
             ),
-            world,
+            log_state,
             senders: Vec::new(),
         }
     }
@@ -82,6 +88,7 @@ impl Bench {
         self.note_answers()
     }
 
+    /// Delivers a proposal's result. `Ok` holds the offsets that the batch's events get.
     fn answer(
         &mut self,
         sequence: u64,
@@ -100,6 +107,7 @@ impl Bench {
         self.note_answers()
     }
 
+    /// Adds to the trace each result that a sender has received since the last call.
     fn note_answers(&mut self) -> &mut Self {
         for (sender, answer) in self.senders.iter_mut().enumerate() {
             answer.try_take().inspect(|answer| {
@@ -111,7 +119,7 @@ impl Bench {
 }
 
 fn a_batch_gathers_what_came_while_the_last_was_in_flight() -> Trace {
-    Bench::new()
+    Fixture::new()
         .lead(1)
         .publish("a")
         .publish("b")
@@ -123,13 +131,13 @@ fn a_batch_gathers_what_came_while_the_last_was_in_flight() -> Trace {
 }
 
 fn a_batch_does_not_wait_for_one_that_is_far_away() -> Trace {
-    Bench::new().lead(1).publish("a").publish("b").advance(Duration::from_millis(4)).rig.trace()
+    Fixture::new().lead(1).publish("a").publish("b").advance(Duration::from_millis(4)).rig.trace()
 }
 
 fn events_are_held_for_a_leader_and_proposed_again_to_the_next() -> Trace {
-    let mut bench = Bench::new();
-    bench.publish("a").lead(1).role(Role::Leaderless).publish("b").lead(2);
-    bench
+    let mut fixture = Fixture::new();
+    fixture.publish("a").lead(1).role(Role::Leaderless).publish("b").lead(2);
+    fixture
         .answer(0, 1, Err(ProposalError::Unknown))
         .answer(0, 2, Ok(0..1))
         .answer(1, 1, Ok(1..2))
@@ -138,29 +146,29 @@ fn events_are_held_for_a_leader_and_proposed_again_to_the_next() -> Trace {
 }
 
 fn a_sender_is_told_in_time_whether_its_event_may_be_stored() -> Trace {
-    let mut bench = Bench::new();
-    bench.lead(1).publish("proposed").publish("refused").advance(Duration::from_millis(4));
-    bench.answer(1, 1, Err(ProposalError::NotTaken)).role(Role::Leaderless).publish("held");
-    // The sweeps between say nothing.
-    bench.advance(Duration::from_millis(7900)).rig.trace().clear();
-    bench.advance(Duration::from_millis(300)).advance(Duration::from_millis(1400)).rig.trace()
+    let mut fixture = Fixture::new();
+    fixture.lead(1).publish("proposed").publish("refused").advance(Duration::from_millis(4));
+    fixture.answer(1, 1, Err(ProposalError::NotTaken)).role(Role::Leaderless).publish("held");
+    // Leave out the sweeps before the first timeout, which do nothing.
+    fixture.advance(Duration::from_millis(7900)).rig.trace().clear();
+    fixture.advance(Duration::from_millis(300)).advance(Duration::from_millis(1400)).rig.trace()
 }
 
 fn a_stop_waits_for_answers_and_takes_nothing_new() -> Trace {
-    let mut bench = Bench::new();
+    let mut fixture = Fixture::new();
     let (reply, mut changed) = Reply::channel();
-    bench.lead(1).rig.send(TopicsMessage::Change(
+    fixture.lead(1).rig.send(TopicsMessage::Change(
         Change::DeleteTopic { name: "t".parse().unwrap() }.into(),
         super::AuditRecord(Vec::new()),
         reply,
     ));
-    bench.rig.dispatch(Event::Stop);
-    bench.publish("late").rig.send(TopicsMessage::Answered(
+    fixture.rig.dispatch(Event::Stop);
+    fixture.publish("late").rig.send(TopicsMessage::Answered(
         ProposalId { sequence: 0, attempt: 1 },
         Ok(ApplyResult::Change(Ok(Changed::Removed))),
     ));
     assert_eq!(changed.try_take(), Some(Ok(Ok(Changed::Removed))));
-    bench.rig.trace()
+    fixture.rig.trace()
 }
 
 fn the_leader_seals_a_full_chunk_and_trims_an_old_topic() -> Trace {
@@ -170,16 +178,16 @@ fn the_leader_seals_a_full_chunk_and_trims_an_old_topic() -> Trace {
         oldest: Timestamp(0),
         retention: SECOND * seconds,
     };
-    let mut bench = Bench::new();
-    *bench.world.lock() =
+    let mut fixture = Fixture::new();
+    *fixture.log_state.lock() =
         (LogFill { bytes: 1000, ..LogFill::default() }, vec![age(1, 1), age(2, 60)]);
-    bench.lead(1).publish("a").answer(0, 1, Ok(0..1)).advance(SECOND * 3);
-    *bench.world.lock() = Default::default();
-    bench.rig.send(TopicsMessage::Sealed).send(TopicsMessage::Trimmed).advance(SECOND).trace()
+    fixture.lead(1).publish("a").answer(0, 1, Ok(0..1)).advance(SECOND * 3);
+    *fixture.log_state.lock() = Default::default();
+    fixture.rig.send(TopicsMessage::Sealed).send(TopicsMessage::Trimmed).advance(SECOND).trace()
 }
 
 #[test]
-fn a_chunk_is_sealed_by_count_by_age_and_to_free_its_room() {
+fn a_chunk_is_sealed_by_count_by_age_and_to_free_disk_space() {
     let hour_old = LogFill { oldest: Some(Timestamp(0)), ..LogFill::default() };
     let counts = [
         LogFill { events: 65_536, ..LogFill::default() },
@@ -191,10 +199,10 @@ fn a_chunk_is_sealed_by_count_by_age_and_to_free_its_room() {
         (counts[1], 1),
         (LogFill { spent: true, ..LogFill::default() }, 1),
     ] {
-        let mut bench = Bench::new();
-        bench.world.lock().0 = fill;
+        let mut fixture = Fixture::new();
+        fixture.log_state.lock().0 = fill;
         assert!(
-            !bench
+            !fixture
                 .lead(1)
                 .advance(SECOND * (seconds - 1))
                 .rig
@@ -202,36 +210,41 @@ fn a_chunk_is_sealed_by_count_by_age_and_to_free_its_room() {
                 .to_string()
                 .contains("· seal")
         );
-        assert!(bench.advance(SECOND).rig.trace().to_string().contains("· seal"), "{fill:?}");
+        assert!(fixture.advance(SECOND).rig.trace().to_string().contains("· seal"), "{fill:?}");
     }
 }
 
 #[test]
-fn room_is_not_given_back_while_a_stuck_log_holds_the_bytes() {
-    let (mut log, stuck) = (MockTopicsIo::new(), Arc::<Mutex<Vec<_>>>::default());
-    let (queue, pool) = (stuck.clone(), Arc::new(tokio::sync::Semaphore::new(1)));
+fn memory_budget_is_not_released_while_a_stuck_log_holds_the_bytes() {
+    let mut log = MockTopicsIo::new();
+    let stuck = Arc::<Mutex<Vec<_>>>::default();
+    let queue = stuck.clone();
+    let budget = Arc::new(tokio::sync::Semaphore::new(1));
     log.expect_propose().returning(move |_, _, data| queue.lock().push(data));
-    let (mut outbox, room) = (
-        PendingProposals::new(Origin { node: NodeId(1), boot: 1 }),
-        pool.clone().try_acquire_owned().ok(),
-    );
-    outbox.add_event(QueuedEvent { record: vec![0], since: Duration::ZERO, reply: None, room });
-    outbox.send(&log, true);
-    outbox.expire(SECOND * 10);
-    assert_eq!((outbox.is_empty(), pool.available_permits()), (true, 0));
+    let mut proposals = PendingProposals::new(Origin { node: NodeId(1), boot: 1 });
+    let permit = budget.clone().try_acquire_owned().ok();
+    proposals.add_event(QueuedEvent {
+        record: vec![0],
+        since: Duration::ZERO,
+        reply: None,
+        room: permit,
+    });
+    proposals.send(&log, true);
+    proposals.expire(SECOND * 10);
+    assert_eq!((proposals.is_empty(), budget.available_permits()), (true, 0));
     stuck.lock().clear();
-    assert_eq!(pool.available_permits(), 1);
+    assert_eq!(budget.available_permits(), 1);
 }
 
 fn a_follower_forwards_and_tries_again_until_a_leader_takes_it() -> Trace {
-    let mut bench = Bench::new();
-    bench.world.lock().0.spent = true;
-    bench.role(Role::Following { leader: NodeId(2), term: 1 }).publish("a").answer(
+    let mut fixture = Fixture::new();
+    fixture.log_state.lock().0.spent = true;
+    fixture.role(Role::Following { leader: NodeId(2), term: 1 }).publish("a").answer(
         0,
         1,
         Err(ProposalError::Unknown),
     );
-    bench
+    fixture
         .advance(Duration::from_millis(20))
         .role(Role::Following { leader: NodeId(3), term: 2 })
         .answer(0, 3, Ok(0..1))

@@ -1,17 +1,19 @@
-//! Checks a topic's settings, and makes, replaces or removes the topic.
+//! Validates a topic's settings, and commits the changes that create, replace or delete a topic.
+//! The HTTP API, `nightdesk apply` and the public `Topics` handle use it.
 
 use super::{CatalogReader, ChangeWriter, Consistency, Rejection};
 use crate::catalog::{Change, Changed, Precondition};
 use crate::model::{Caller, Name, TopicSpec};
 
-/// Makes, replaces and removes topics.
+/// Creates, replaces and deletes topics.
 pub(crate) struct TopicAdmin {
     pub(super) reader: CatalogReader,
     pub(super) changes: ChangeWriter,
 }
 
 impl TopicAdmin {
-    /// Checks it, and fills in the secrets that are masked.
+    /// Validates `spec`, and replaces its masked secrets with those of the existing topic. That
+    /// lets a client write back settings that it has read.
     pub(super) fn settle_topic(
         &self,
         spec: &mut TopicSpec,
@@ -39,6 +41,7 @@ impl TopicAdmin {
         mut spec: TopicSpec,
         expect: Precondition,
     ) -> Result<Changed, Rejection> {
+        // In these cases validation depends on the existing topic, so catch up with the leader.
         if spec.name.is_built_in() || spec.accept.is_provider() {
             self.reader.reach(Consistency::Strong).await?;
         }
@@ -48,6 +51,7 @@ impl TopicAdmin {
 
     pub(crate) async fn delete_topic(&self, by: Caller, name: Name) -> Result<(), Rejection> {
         if name.is_built_in() {
+            // A reserved name that no topic has gets `NoTopic` instead.
             self.reader.topic_id(name.as_str(), Consistency::Strong).await?;
             return Err(Rejection::BuiltIn);
         }
