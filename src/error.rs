@@ -5,7 +5,7 @@ use nightdesk_states::Panic;
 
 use crate::model::Invalid;
 
-/// What went wrong, in words that name the cause.
+/// An error from Nightdesk. Its text names the cause, and its [`kind`](Self::kind) classifies it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -14,7 +14,7 @@ pub struct Error {
     panic: Option<Box<Panic>>,
 }
 
-/// What a program may want to tell apart.
+/// The categories of [`Error`] that a program may want to handle differently.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -26,9 +26,9 @@ pub enum ErrorKind {
     Conflict,
     /// Nothing was stored, and trying again may work.
     Unavailable,
-    /// It may or may not have been stored.
+    /// The event or change may or may not have been stored.
     OutcomeUnknown,
-    /// The address cannot be listened on.
+    /// The node cannot listen on the address.
     Port,
     /// The data folder is locked, damaged, of a newer format, or cannot be used.
     Storage,
@@ -43,7 +43,7 @@ impl Error {
         Error { kind, message: message.to_string(), panic: None }
     }
 
-    /// Its kind.
+    /// The error's category.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

@@ -1,4 +1,7 @@
-//! The connection to a Redis server. Its errors are words that never hold the password.
+//! The connection to a Redis server, which the fleet tip and the market can use for shared state.
+//!
+//! No error contains the password. An error of type `String` is a clause such as "that has failed:
+//! …", which the caller appends to a sentence that names Redis.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -19,11 +22,13 @@ pub struct RedisServer {
     link: Arc<Mutex<Option<RedisLink>>>,
 }
 
-/// One connection. It is never made anew behind its user's back, who may need to know.
+/// One connection. It never reconnects by itself, because a caller may need to know that Redis
+/// could have restarted. After a failure, [`RedisServer::link`] opens one with a higher number.
 #[derive(Clone)]
 pub(crate) struct RedisLink {
     connection: MultiplexedConnection,
     number: u64,
+    /// A command has failed, so the connection must be replaced.
     broken: Arc<AtomicBool>,
 }
 
@@ -34,44 +39,47 @@ impl std::fmt::Debug for RedisServer {
 }
 
 impl RedisServer {
-    /// Checks a URL such as `redis://:PASSWORD@host:6379/0`, or `rediss://` for TLS. Only a wrong URL
-    /// or password is an error: a server that is down or busy now is tried again at each use.
+    /// Connects to a URL such as `redis://:PASSWORD@host:6379/0`, or `rediss://` for TLS. Only a
+    /// wrong URL or password is an error. A server that is down or busy is tried again at each use.
     pub async fn connect(url: &str) -> Result<Self, crate::error::Error> {
         let server = RedisServer::at(url)?;
         Box::pin(server.check()).await?;
         Ok(server)
     }
 
+    /// Parses the URL, without connecting.
     pub(crate) fn at(url: &str) -> Result<Self, Invalid> {
         let problem = "must be a URL such as redis://:PASSWORD@host:6379/0, or rediss:// for TLS; percent-encode the password";
         let client = Client::open(url).map_err(|_| Invalid::new("redis", problem))?;
         Ok(RedisServer { client, link: Arc::default() })
     }
 
-    /// Only a wrong URL or password is an error. Events must be taken while Redis is away, busy,
-    /// loading or out of disk.
+    /// Pings the server. Only a wrong URL or password is an error, because a node must start and
+    /// accept events even while Redis is down, busy, loading or out of disk space.
     pub(crate) async fn check(&self) -> Result<(), Invalid> {
         let ping =
             async { redis::cmd("PING").exec_async(&mut self.open_connection().await?).await };
         let Err(error) = ping.await else { return Ok(()) };
-        // The client folds the answers to AUTH and SELECT into errors of its own, so only the text tells.
-        let says = |text| error.to_string().contains(text);
-        if error.kind() == ErrorKind::AuthenticationFailed && !says("max number of clients")
+        // The client library wraps the replies to AUTH and SELECT in its own errors, so only the
+        // text identifies the cause.
+        let mentions = |text| error.to_string().contains(text);
+        if error.kind() == ErrorKind::AuthenticationFailed && !mentions("max number of clients")
             || matches!(error.code(), Some("NOAUTH" | "NOPERM" | "WRONGPASS"))
-            || says("Authentication required")
+            || mentions("Authentication required")
         {
             let problem = format!("{} does not accept this user and password", self.address());
             return Err(Invalid::new("redis", problem));
         }
         let is_not_redis =
             matches!(error.kind(), ErrorKind::Parse | ErrorKind::InvalidClientConfig);
-        if is_not_redis || says("DB index") {
-            return Err(Invalid::new("redis", self.unreachable(&error)));
+        if is_not_redis || mentions("DB index") {
+            return Err(Invalid::new("redis", self.describe_failure(&error)));
         }
-        tracing::warn!("Redis {}", self.unreachable(&error));
+        tracing::warn!("Redis {}", self.describe_failure(&error));
         Ok(())
     }
 
+    /// Returns the shared connection, and opens a new one if there is none or it has failed.
     pub(crate) async fn link(&self) -> Result<RedisLink, String> {
         let mut link = self.link.lock().await;
         if let Some(link) = link.as_ref().filter(|it| !it.broken.load(SeqCst)) {
@@ -80,12 +88,12 @@ impl RedisServer {
         let connection = self
             .open_connection()
             .await
-            .map_err(|error| format!("that {}", self.unreachable(&error)))?;
+            .map_err(|error| format!("that {}", self.describe_failure(&error)))?;
         let number = link.as_ref().map_or(1, |old| old.number + 1);
         Ok(link.insert(RedisLink { connection, number, broken: Arc::default() }).clone())
     }
 
-    /// A connection of its own.
+    /// Subscribes to a Pub/Sub channel, on a separate connection.
     pub(crate) async fn subscribe(&self, channel: &str) -> Result<redis::aio::PubSub, String> {
         let subscribed = async {
             let mut connection = self.client.get_async_pubsub().await?;
@@ -93,15 +101,15 @@ impl RedisServer {
         };
         let answer = tokio::time::timeout(limits::REDIS_TIMEOUT, subscribed)
             .await
-            .map_err(|_| "that is silent")?;
-        answer.map_err(|error| format!("that {}", self.unreachable(&error)))
+            .map_err(|_| "that does not answer")?;
+        answer.map_err(|error| format!("that {}", self.describe_failure(&error)))
     }
 
     async fn open_connection(&self) -> Result<MultiplexedConnection, RedisError> {
-        let patience = Some(limits::REDIS_TIMEOUT);
+        let timeout = Some(limits::REDIS_TIMEOUT);
         let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(patience)
-            .set_response_timeout(patience);
+            .set_connection_timeout(timeout)
+            .set_response_timeout(timeout);
         self.client.get_multiplexed_async_connection_with_config(&config).await
     }
 
@@ -109,13 +117,13 @@ impl RedisServer {
         self.client.get_connection_info().addr().to_string()
     }
 
-    fn unreachable(&self, error: &RedisError) -> String {
+    fn describe_failure(&self, error: &RedisError) -> String {
         format!("cannot be used at {}: {error}", self.address())
     }
 }
 
 impl RedisLink {
-    /// From 1, and higher for each later connection.
+    /// Identifies the connection. The first is 1, and each later one is higher.
     pub(crate) fn number(&self) -> u64 {
         self.number
     }
@@ -125,21 +133,22 @@ impl RedisLink {
         script: &ScriptInvocation<'_>,
     ) -> Result<T, String> {
         script.invoke_async(&mut self.connection.clone()).await.map_err(|error| {
-            // Whatever the error: a primary that has become a replica refuses writes for good.
+            // Reconnect after any error. For example, a primary that has become a replica would
+            // refuse writes on this connection for ever.
             self.broken.store(true, SeqCst);
             format!("that has failed: {error}")
         })
     }
 }
 
-/// A real server for a test.
+/// Runs a real `redis-server` for tests.
 #[cfg(test)]
 pub(crate) mod process {
     use std::process::Stdio;
 
     use tokio::process::{Child, Command};
 
-    /// It listens on a socket in a folder of its own, so it can come back at the same address.
+    /// A server on a Unix socket in a temporary folder, so that it can restart at the same address.
     pub(crate) struct Redis {
         folder: tempfile::TempDir,
         child: Option<Child>,
@@ -156,7 +165,7 @@ pub(crate) mod process {
             format!("redis+unix://{}/socket", self.folder.path().display())
         }
 
-        /// With what was last saved.
+        /// Starts the server with the data of the last `SAVE`, if any, and waits until it answers.
         pub(crate) async fn start(&mut self) {
             let mut command = Command::new("redis-server");
             command
@@ -209,7 +218,7 @@ async fn only_a_wrong_url_or_password_stops_a_start() {
             tokio::spawn(async move {
                 let mut stream = listener.accept().await.unwrap().0;
                 while let Ok(byte) = stream.read_u8().await {
-                    // Each command starts with one.
+                    // Each command in Redis's protocol starts with `*`.
                     if byte == b'*' {
                         let _ = stream.write_all(format!("{answer}\r\n").as_bytes()).await;
                     }

@@ -1,5 +1,10 @@
-//! Alerts about what no single step shows: retention that draws near, a silent node, a full disk.
-//! Those about deliveries are committed by each subscription, with its progress.
+//! The alerts subsystem. It checks periodically for undelivered events that are expiring, silent
+//! nodes, low disk space and a log time that is ahead of the clock, and publishes alerts to the
+//! built-in topic `_alerts`. Alerts about deliveries do not come from here: each subscription
+//! commits those with its progress.
+//!
+//! `states.rs` decides what to alert about, and `publisher.rs` takes the measurements and
+//! publishes.
 
 mod publisher;
 mod states;

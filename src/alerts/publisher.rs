@@ -1,4 +1,6 @@
-//! The states' partner.
+//! Does the I/O of the alerts states. It measures disk space and, on the leader, the followers'
+//! health and the subscriptions' backlogs. It also publishes each alert to the built-in topic
+//! `_alerts`.
 
 use nightdesk_actors::Scope;
 
@@ -8,7 +10,7 @@ use crate::model::{Alert, Timestamp, TopicId, limits};
 use crate::storage::{CatalogView, DiskSpace, EventStore};
 use crate::topics::Publisher;
 
-/// What alerts are read from, and the handle that publishes them.
+/// The handles from which measurements are taken, and the one that publishes alerts.
 #[derive(Clone)]
 pub(crate) struct AlertSources {
     pub(crate) catalog: CatalogView,
@@ -23,8 +25,10 @@ pub(super) struct AlertPublisher {
     pub(super) sources: AlertSources,
 }
 
-/// An event is near its end in the last tenth of its retention.
-async fn arrears(sources: &AlertSources, now: Timestamp) -> Vec<ExpiringBacklog> {
+/// Finds the subscriptions that have lost undelivered events to retention, or have one in the last
+/// tenth of its retention. Those on `_alerts` are skipped, so that alerts cannot cause alerts.
+async fn expiring_backlogs(sources: &AlertSources, now: Timestamp) -> Vec<ExpiringBacklog> {
+    // First collect candidates from the catalog, whose lock must not be held across an await.
     let mut topics = Vec::new();
     for topic in sources
         .catalog
@@ -34,7 +38,7 @@ async fn arrears(sources: &AlertSources, now: Timestamp) -> Vec<ExpiringBacklog>
     {
         let cutoff = Some(now.minus(topic.spec.retention.length() * 9 / 10))
             .filter(|cutoff| topic.oldest < *cutoff);
-        let all = topic.subscriptions.values().map(|it| ExpiringBacklog {
+        let candidates = topic.subscriptions.values().map(|it| ExpiringBacklog {
             id: it.id,
             topic: topic.spec.name.clone(),
             name: it.spec.name.clone(),
@@ -46,17 +50,20 @@ async fn arrears(sources: &AlertSources, now: Timestamp) -> Vec<ExpiringBacklog>
         topics.push((
             topic.id,
             cutoff,
-            Vec::from_iter(all.filter(|it| it.expired > 0 || it.expiring.is_some())),
+            Vec::from_iter(candidates.filter(|it| it.expired > 0 || it.expiring.is_some())),
         ));
     }
+    // Then look up the offset of each cutoff time. Only events before it are close to expiry.
     let mut found = Vec::new();
-    for (topic, cutoff, all) in topics.into_iter().filter(|(.., all)| !all.is_empty()) {
-        let safe = match cutoff {
+    for (topic, cutoff, candidates) in
+        topics.into_iter().filter(|(.., candidates)| !candidates.is_empty())
+    {
+        let cutoff_offset = match cutoff {
             Some(cutoff) => sources.events.offset_at(topic, cutoff).await.ok().flatten(),
             None => None,
         };
-        found.extend(all.into_iter().map(|it| ExpiringBacklog {
-            expiring: it.expiring.filter(|oldest| Some(*oldest) < safe),
+        found.extend(candidates.into_iter().map(|it| ExpiringBacklog {
+            expiring: it.expiring.filter(|oldest| Some(*oldest) < cutoff_offset),
             ..it
         }));
     }
@@ -65,32 +72,29 @@ async fn arrears(sources: &AlertSources, now: Timestamp) -> Vec<ExpiringBacklog>
 
 impl AlertsIo for AlertPublisher {
     fn look(&self, as_leader: bool) {
-        let (sources, now) = (self.sources.clone(), self.scope.clock().wall().into());
-        self.scope.spawn_for("lookout", async move {
-            let mut sight =
+        let sources = self.sources.clone();
+        let now = self.scope.clock().wall().into();
+        self.scope.spawn_for("observation", async move {
+            let mut observation =
                 Observation { space: sources.disk.space().await, ..Observation::default() };
             if as_leader {
-                let (mut members, followers) =
-                    (sources.cluster.members().nodes, sources.cluster.followers());
-                sight.peers.extend(
-                    followers.into_iter().filter_map(|(id, pace)| {
-                        Some((id, members.remove(&id)?.name, pace.answers))
-                    }),
-                );
-                sight.arrears = arrears(&sources, now).await;
-                sight.time_ahead = Some(sources.catalog.read().time())
+                let mut members = sources.cluster.members().nodes;
+                let followers = sources.cluster.followers();
+                observation.peers.extend(followers.into_iter().filter_map(|(id, follower)| {
+                    Some((id, members.remove(&id)?.name, follower.answers))
+                }));
+                observation.arrears = expiring_backlogs(&sources, now).await;
+                observation.time_ahead = Some(sources.catalog.read().time())
                     .filter(|time| time.since(now) > limits::LOG_TIME_AHEAD);
             }
-            AlertsMessage::Looked(sight)
+            AlertsMessage::Looked(observation)
         });
     }
 
     fn raise(&self, alert: Alert) {
-        let (sources, address, body) = (
-            self.sources.clone(),
-            self.scope.address().clone(),
-            alert.body(self.scope.clock().wall().into()),
-        );
+        let sources = self.sources.clone();
+        let address = self.scope.address().clone();
+        let body = alert.body(self.scope.clock().wall().into());
         self.scope.spawn("alert", async move {
             match sources.publisher.publish_json("_alerts", &body).await {
                 Ok(()) => tracing::warn!("alert: {body}"),

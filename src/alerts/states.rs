@@ -1,4 +1,6 @@
-//! What is worth an alert, and how often.
+//! The states of the alerts subsystem. They ask for an observation every second, and decide which
+//! conditions in it deserve an alert and when an alert may be repeated. Every node checks its own
+//! disk. The leader also checks its followers, the subscriptions' backlogs and the log's time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,7 +11,8 @@ use super::{Alerts, AlertsMessage, ExpiringBacklog};
 use crate::consensus::Role;
 use crate::model::{Alert, NodeId, SubscriptionAlert, SubscriptionId, limits};
 
-const LOOK: &str = "look";
+/// The timer for the next observation.
+const OBSERVE: &str = "look";
 
 type Cx<'a, 'b> = &'a mut Context<'b, Alerts>;
 
@@ -22,10 +25,12 @@ impl Subsystem for Alerts {
     }
 }
 
-/// Every node watches its own disk.
+/// The parent state. It checks this node's disk, and retries alerts that could not be published.
 #[derive(Debug, Default)]
 pub(super) struct Running {
+    /// The disk is low on space, and an alert has been raised for that.
     disk_is_low: bool,
+    /// The alerts to publish again after the next observation.
     unsent: Vec<Alert>,
 }
 
@@ -33,7 +38,7 @@ impl State<Alerts> for Running {
     type Parent = Top;
 
     fn enter(&mut self, cx: Cx) {
-        cx.start_timer(LOOK, limits::ALERT_CHECK_INTERVAL);
+        cx.start_timer(OBSERVE, limits::ALERT_CHECK_INTERVAL);
     }
 
     fn handle(&mut self, event: Event<AlertsMessage>, cx: Cx) -> Outcome<Alerts> {
@@ -41,29 +46,32 @@ impl State<Alerts> for Running {
             Message(AlertsMessage::Role(Role::Leading { .. })) => return goto(Leading::default()),
             Message(AlertsMessage::Role(_)) => return goto(Following),
             Message(AlertsMessage::Unsent(alert)) => self.unsent.push(alert),
-            Message(AlertsMessage::Looked(sight)) => {
+            Message(AlertsMessage::Looked(observation)) => {
                 self.unsent.drain(..).for_each(|alert| cx.subsystem.lookout.raise(alert));
-                if let Some((free, total)) = sight.space {
-                    let low = limits::LOW_DISK_BYTES.min(total / 10);
-                    if free < low && !self.disk_is_low {
+                if let Some((free, total)) = observation.space {
+                    let threshold = limits::LOW_DISK_BYTES.min(total / 10);
+                    if free < threshold && !self.disk_is_low {
                         cx.subsystem.lookout.raise(Alert::DiskLow {
                             node: cx.subsystem.node,
                             free,
                             total,
                         });
                     }
-                    // A disk that hovers at the mark is told of once.
-                    self.disk_is_low = free < if self.disk_is_low { low + low / 4 } else { low };
+                    // Recovery needs a quarter more than the threshold, so that free space which
+                    // hovers around it raises only one alert.
+                    self.disk_is_low =
+                        free < if self.disk_is_low { threshold + threshold / 4 } else { threshold };
                 }
-                cx.start_timer(LOOK, limits::ALERT_CHECK_INTERVAL);
+                cx.start_timer(OBSERVE, limits::ALERT_CHECK_INTERVAL);
             }
-            Timer(LOOK) => cx.subsystem.lookout.look(false),
+            Timer(OBSERVE) => cx.subsystem.lookout.look(false),
             other => return Parent(other),
         }
         Handled
     }
 }
 
+/// This node is not the leader.
 #[derive(Debug)]
 pub(super) struct Following;
 
@@ -73,34 +81,37 @@ impl State<Alerts> for Following {
 
 #[derive(Debug, Default)]
 pub(super) struct Leading {
-    /// For how many looks in a row.
+    /// For each follower that does not answer, the number of observations in a row that showed it.
     silent: BTreeMap<NodeId, u32>,
-    /// `None` until the first look, which only learns what had expired before.
-    told: Option<BTreeMap<SubscriptionId, SentAlerts>>,
-    /// Until when there is no further alert about the log's time.
+    /// What has been reported for each subscription. `None` until the first observation, whose
+    /// counts of expired events are taken as already reported.
+    sent_alerts: Option<BTreeMap<SubscriptionId, SentAlerts>>,
+    /// The alert about the log's time is not repeated before this time, on the monotonic clock.
     time_quiet_until: Duration,
 }
 
 #[derive(Debug, Default)]
 struct SentAlerts {
+    /// The subscription's count of expired events when that was last reported.
     expired: u64,
-    /// Until when there is no further alert of events that are expiring, and of expired ones.
+    /// The monotonic times before which the `Expiring` and the `Expired` alert are not repeated.
     quiet_until: [Duration; 2],
 }
 
 impl Leading {
+    /// Raises an alert when a follower has been silent for long enough, and when it answers again.
     fn review_peers(&mut self, peers: &[(NodeId, String, bool)], alerts: &Alerts) {
-        let before = std::mem::take(&mut self.silent);
+        let previous = std::mem::take(&mut self.silent);
         for (node, name, answers) in peers {
-            let looks = before.get(node).copied().unwrap_or(0);
+            let silent_count = previous.get(node).copied().unwrap_or(0);
             if !answers {
-                self.silent.insert(*node, looks.saturating_add(1));
+                self.silent.insert(*node, silent_count.saturating_add(1));
             }
             match answers {
-                false if looks + 1 == limits::LOST_AFTER_SECONDS => {
+                false if silent_count + 1 == limits::LOST_AFTER_SECONDS => {
                     alerts.lookout.raise(Alert::NodeLost(*node, name.clone()))
                 }
-                true if looks >= limits::LOST_AFTER_SECONDS => {
+                true if silent_count >= limits::LOST_AFTER_SECONDS => {
                     alerts.lookout.raise(Alert::NodeBack(*node, name.clone()))
                 }
                 _ => {}
@@ -108,36 +119,42 @@ impl Leading {
         }
     }
 
-    fn review_arrears(&mut self, all: &[ExpiringBacklog], alerts: &Alerts, now: Duration) {
-        let known = self.told.get_or_insert_with(|| {
-            all.iter()
+    /// Raises alerts about events that are about to expire or have newly expired, undelivered.
+    fn review_backlogs(&mut self, backlogs: &[ExpiringBacklog], alerts: &Alerts, now: Duration) {
+        let known = self.sent_alerts.get_or_insert_with(|| {
+            backlogs
+                .iter()
                 .map(|it| (it.id, SentAlerts { expired: it.expired, ..SentAlerts::default() }))
                 .collect()
         });
-        let mut before = std::mem::take(known);
-        for it in all {
-            let told = known.entry(it.id).or_insert(before.remove(&it.id).unwrap_or_default());
-            let lost = (it.expired > told.expired)
-                .then(|| SubscriptionAlert::Expired(it.expired - told.expired));
-            for (news, quiet_until) in [it.expiring.map(SubscriptionAlert::Expiring), lost]
-                .into_iter()
-                .zip(&mut told.quiet_until)
+        let mut previous = std::mem::take(known);
+        for backlog in backlogs {
+            let sent =
+                known.entry(backlog.id).or_insert(previous.remove(&backlog.id).unwrap_or_default());
+            let newly_expired = (backlog.expired > sent.expired)
+                .then(|| SubscriptionAlert::Expired(backlog.expired - sent.expired));
+            for (alert, quiet_until) in
+                [backlog.expiring.map(SubscriptionAlert::Expiring), newly_expired]
+                    .into_iter()
+                    .zip(&mut sent.quiet_until)
             {
-                let Some(news) = news.filter(|_| now >= *quiet_until) else { continue };
-                told.expired = if let SubscriptionAlert::Expired(_) = news {
-                    it.expired
+                let Some(alert) = alert.filter(|_| now >= *quiet_until) else { continue };
+                sent.expired = if let SubscriptionAlert::Expired(_) = alert {
+                    backlog.expired
                 } else {
-                    told.expired
+                    sent.expired
                 };
                 *quiet_until = now + limits::ALERT_REPEAT_INTERVAL;
                 alerts.lookout.raise(Alert::Subscription {
-                    topic: it.topic.clone(),
-                    subscription: it.name.clone(),
-                    alert: news,
+                    topic: backlog.topic.clone(),
+                    subscription: backlog.name.clone(),
+                    alert,
                 });
             }
         }
-        known.extend(before.into_iter().filter(|(_, it)| it.quiet_until[0] > now));
+        // Remember a subscription that is no longer listed until its `Expiring` alert may be
+        // repeated.
+        known.extend(previous.into_iter().filter(|(_, it)| it.quiet_until[0] > now));
     }
 }
 
@@ -150,14 +167,16 @@ impl State<Alerts> for Leading {
 
     fn handle(&mut self, event: Event<AlertsMessage>, cx: Cx) -> Outcome<Alerts> {
         match &event {
-            Timer(LOOK) => {
+            Timer(OBSERVE) => {
                 cx.subsystem.lookout.look(true);
                 return Handled;
             }
-            Message(AlertsMessage::Looked(sight)) => {
-                self.review_peers(&sight.peers, cx.subsystem);
-                self.review_arrears(&sight.arrears, cx.subsystem, cx.now());
-                if let Some(time) = sight.time_ahead.filter(|_| cx.now() >= self.time_quiet_until) {
+            Message(AlertsMessage::Looked(observation)) => {
+                self.review_peers(&observation.peers, cx.subsystem);
+                self.review_backlogs(&observation.arrears, cx.subsystem, cx.now());
+                if let Some(time) =
+                    observation.time_ahead.filter(|_| cx.now() >= self.time_quiet_until)
+                {
                     self.time_quiet_until = cx.now() + limits::ALERT_REPEAT_INTERVAL;
                     cx.subsystem.lookout.raise(Alert::LogTimeAhead(time));
                 }

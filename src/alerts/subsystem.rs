@@ -1,4 +1,5 @@
-//! The alerts subsystem's data, its messages, and the trait through which its states do I/O.
+//! The data, the messages and the I/O trait of the alerts subsystem, which observes the node and
+//! the cluster periodically and publishes alerts for operators.
 
 use crate::consensus::Role;
 use crate::model::{Alert, Name, NodeId, Offset, SubscriptionId, Timestamp};
@@ -10,38 +11,44 @@ pub(super) struct Alerts {
 
 #[derive(Debug)]
 pub(super) enum AlertsMessage {
+    /// This node's Raft role, or the leader, has changed.
     Role(Role),
+    /// The result of [`AlertsIo::look`].
     Looked(Observation),
-    /// It could not be stored.
+    /// This alert could not be published.
     Unsent(Alert),
 }
 
+/// One round of measurements. Only the leader fills in the fields after the first.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Observation {
-    /// Free, and in all.
+    /// The disk's free and total bytes, if they could be measured.
     pub(super) space: Option<(u64, u64)>,
-    /// With their names, and whether they answer. Only a leader sees these and the next.
+    /// Each follower's id and name, and whether it answers.
     pub(super) peers: Vec<(NodeId, String, bool)>,
     pub(super) arrears: Vec<ExpiringBacklog>,
     /// The log's time, if that is far ahead of the leader's clock.
     pub(super) time_ahead: Option<Timestamp>,
 }
 
-/// Of a subscription that has lost events to retention, or is about to.
+/// A subscription whose undelivered events have expired, or are about to.
 #[derive(Clone, Debug)]
 pub(super) struct ExpiringBacklog {
     pub(super) id: SubscriptionId,
     pub(super) topic: Name,
     pub(super) name: Name,
+    /// How many events have ever expired before this subscription delivered them.
     pub(super) expired: u64,
+    /// The oldest undelivered event, if it is near the end of its retention.
     pub(super) expiring: Option<Offset>,
 }
 
-/// A call only enqueues.
+/// The I/O of the alerts states. Each method starts its work and returns at once.
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait AlertsIo: Send {
-    /// Answers `Looked`.
+    /// Takes an [`Observation`], which arrives as `Observed`. Without `as_leader`, it measures only
+    /// the disk.
     fn look(&self, as_leader: bool);
-    /// Answers `Unsent` if it fails.
+    /// Publishes an alert. `PublishFailed` follows a failure, and no message follows a success.
     fn raise(&self, alert: Alert);
 }

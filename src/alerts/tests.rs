@@ -1,3 +1,6 @@
+//! Tests of the alerts states. Each scenario sends them a series of observations, and returns a
+//! trace with the alerts that they raise, which is compared with a snapshot.
+
 use std::time::Duration;
 
 use nightdesk_states::{Rig, Trace};
@@ -13,11 +16,12 @@ crate::scenarios::scenarios!(
 );
 
 fn started(role: Role) -> Rig<Alerts> {
-    let (mut lookout, trace) = (MockAlertsIo::new(), Trace::new());
+    let mut io = MockAlertsIo::new();
+    let trace = Trace::new();
     let notes = trace.clone();
-    lookout.expect_look().return_const(());
-    lookout.expect_raise().returning(move |alert| notes.note(alert.body(Timestamp(0))));
-    let mut rig = Rig::with_trace(Alerts { lookout: Box::new(lookout), node: NodeId(1) }, trace);
+    io.expect_look().return_const(());
+    io.expect_raise().returning(move |alert| notes.note(alert.body(Timestamp(0))));
+    let mut rig = Rig::with_trace(Alerts { lookout: Box::new(io), node: NodeId(1) }, trace);
     rig.send(AlertsMessage::Role(role));
     rig
 }
@@ -47,7 +51,7 @@ fn a_leader_tells_of_a_node_that_stays_silent() -> Trace {
 fn expiry_is_told_at_most_hourly() -> Trace {
     let mut rig = started(Role::Leading { term: 1 });
     for (minutes, expired) in [(0, 2), (1, 5), (30, 9), (31, 9)] {
-        let arrears = ExpiringBacklog {
+        let backlog = ExpiringBacklog {
             id: SubscriptionId(1),
             topic: Name::new_unchecked("t"),
             name: Name::new_unchecked("s"),
@@ -55,7 +59,7 @@ fn expiry_is_told_at_most_hourly() -> Trace {
             expiring: Some(Offset(expired)),
         };
         rig.advance(Duration::from_secs(minutes * 60)).send(AlertsMessage::Looked(Observation {
-            arrears: vec![arrears],
+            arrears: vec![backlog],
             ..Observation::default()
         }));
     }

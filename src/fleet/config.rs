@@ -1,4 +1,4 @@
-//! The settings of the fleet tip.
+//! The settings of the fleet tip, which is the position that all nodes answer reads from.
 
 use std::time::Duration;
 
@@ -18,8 +18,8 @@ impl Default for FleetConfig {
 }
 
 impl FleetConfig {
-    /// Sets how long this node holds the tip back once it has gone silent. The default is 2 s, and
-    /// it must be 100 ms to 60 s.
+    /// Sets how long each of this node's reports is valid. That is how long the node holds the tip
+    /// back if it dies. The default is 2 s, and it must be 100 ms to 60 s.
     pub fn lease(self, lease: Duration) -> Self {
         FleetConfig { lease }
     }

@@ -1,4 +1,6 @@
-//! The tip, for those who read at it or wait for it.
+//! [`LogTip`], the handle for reading at the *fleet tip*: the log position that all live nodes have
+//! applied, and answer reads from. It gets the tip from the *register* (the leader's memory, or
+//! Redis). The topics subsystem uses it for `fleet` reads, and to wait until a write is visible.
 
 use std::sync::Arc;
 
@@ -20,8 +22,9 @@ pub(super) struct LogTipShared {
     pub(super) register: Arc<dyn LogRegister>,
     pub(super) catalog: CatalogView,
     pub(super) cluster: ClusterStatus,
+    /// Lets concurrent readers share one call to the register.
     reads: SharedRead<Result<BoardSnapshot, TipError>>,
-    /// The last that a step of any kind has shown.
+    /// The tip in the register's latest response to any operation of this node.
     seen: watch::Sender<Option<LogIndex>>,
 }
 
@@ -35,29 +38,30 @@ impl LogTip {
         LogTip(Arc::new(LogTipShared { register, catalog, cluster, reads, seen }))
     }
 
-    pub(super) async fn step(&self, step: RegisterOp) -> Result<BoardSnapshot, TipError> {
-        let sheet = self.0.register.step(step).await?;
-        self.0.seen.send_if_modified(|seen| seen.replace(sheet.tip()) != Some(sheet.tip()));
-        Ok(sheet)
+    /// Runs one operation at the register, and notes the tip in its response.
+    pub(super) async fn step(&self, op: RegisterOp) -> Result<BoardSnapshot, TipError> {
+        let snapshot = self.0.register.step(op).await?;
+        self.0.seen.send_if_modified(|seen| seen.replace(snapshot.tip()) != Some(snapshot.tip()));
+        Ok(snapshot)
     }
 
-    /// For when the register cannot be asked.
+    /// The tip that this node last saw, without a call to the register. It may be out of date.
     pub(crate) fn last_seen(&self) -> Option<LogIndex> {
         *self.0.seen.borrow()
     }
 
-    /// One try.
+    /// Reads the tip and the nodes' reports from the register. It does not retry.
     pub(crate) async fn sheet(&self) -> Result<BoardSnapshot, TipError> {
         self.0.reads.share(self.step(RegisterOp::Read)).await
     }
 
-    /// It waits through an election, but not for Redis.
-    async fn read(&self) -> Result<LogIndex, TipError> {
+    /// Reads the tip. It retries while there is no leader, but fails at once if Redis fails.
+    async fn read_tip(&self) -> Result<LogIndex, TipError> {
         let attempts = async {
             loop {
                 match self.sheet().await {
                     Err(TipError::NoLeader) => sleep(limits::MAX_TIP_POLL_INTERVAL).await,
-                    other => return other.map(|sheet| sheet.tip()),
+                    other => return other.map(|snapshot| snapshot.tip()),
                 }
                 self.0.cluster.led().await.map_err(|_| TipError::NoLeader)?;
             }
@@ -65,15 +69,17 @@ impl LogTip {
         timeout(limits::AVAILABILITY_TIMEOUT, attempts).await.unwrap_or(Err(TipError::NoLeader))
     }
 
-    /// Waits until the tip is at `position` or past it, and gives it.
+    /// Waits until the tip is at or past `position`, and returns the tip. The caller must bound the
+    /// wait.
     pub(crate) async fn covers(&self, position: LogIndex) -> Result<LogIndex, TipError> {
-        let (mut seen, mut pause) = (self.0.seen.subscribe(), limits::MIN_TIP_POLL_INTERVAL);
+        let mut seen = self.0.seen.subscribe();
+        let mut pause = limits::MIN_TIP_POLL_INTERVAL;
         loop {
-            // Another node may be the one to move it, and nobody tells this one.
+            // Poll as well as watch, because this node is not told when another node moves the tip.
             let _ =
                 timeout(pause, async { seen.wait_for(|it| *it >= Some(position)).await.is_ok() })
                     .await;
-            let tip = self.read().await?;
+            let tip = self.read_tip().await?;
             if tip >= position {
                 return Ok(tip);
             }
@@ -81,25 +87,27 @@ impl LogTip {
         }
     }
 
-    /// Waits until the tip covers all that this node has applied.
+    /// Waits until the tip includes everything that this node has applied.
     pub(crate) async fn covers_own(&self) -> Result<LogIndex, TipError> {
         let applied = self.0.catalog.read().applied_index();
         self.covers(applied).await
     }
 
-    /// Has `look` read the catalog as of the tip, and gives that too.
+    /// Calls `read` with the catalog and the tip, once this node can answer from the tip. Returns
+    /// the tip and the result.
     pub(crate) async fn look<T>(
         &self,
-        look: impl Fn(&Catalog, LogIndex) -> T,
+        read: impl Fn(&Catalog, LogIndex) -> T,
     ) -> Result<(LogIndex, T), TipError> {
-        // A node that is alone keeps nobody waiting by reading its own writes.
+        // A single node first lets the tip reach its own writes, since no other node can delay
+        // that.
         let mut tip = match self.0.cluster.is_only_member() {
             true => timeout(limits::AVAILABILITY_TIMEOUT, self.covers_own())
                 .await
                 .unwrap_or(Err(TipError::Held))?,
-            false => self.read().await?,
+            false => self.read_tip().await?,
         };
-        let patiently = async {
+        let read_when_ready = async {
             loop {
                 self.0.catalog.reaches_position(tip).await;
                 {
@@ -107,14 +115,15 @@ impl LogTip {
                     if let Answer::At(tip) =
                         answer(Some(tip), |tip| catalog.readable_positions().contains(tip))
                     {
-                        return Ok((tip, look(&catalog, tip)));
+                        return Ok((tip, read(&catalog, tip)));
                     }
                 }
-                // It has just started or caught up, from a checkpoint that the tip has yet to reach.
+                // This node's catalog starts at a checkpoint that is newer than the tip, because
+                // the node has just started or caught up. Wait for the tip to advance.
                 tip = self.covers(tip.next()).await?;
             }
         };
-        timeout_at(Instant::now() + limits::REACH_TIP_TIMEOUT, patiently)
+        timeout_at(Instant::now() + limits::REACH_TIP_TIMEOUT, read_when_ready)
             .await
             .unwrap_or(Err(TipError::Behind))
     }

@@ -1,4 +1,7 @@
-//! The register in the leader's memory. Each term starts with a new board.
+//! The default *register*, which holds the fleet tip (the log position that all nodes read at) and
+//! the nodes' reports in the Raft leader's memory. Followers reach it over the peer network.
+//! Nothing is persisted: each term starts with no reports, and with the leader's applied index as
+//! the tip.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,15 +20,17 @@ use crate::consensus::{ClusterStatus, Role};
 use crate::model::{NodeId, limits};
 use crate::network::{CallKind, Channel, PeerCaller, PeerNetwork, PeerService};
 
+/// The register's contents. Every node has one, but it answers only while that node leads.
 pub(super) struct LeaderMemory {
-    mandate: Arc<dyn LogAuthority>,
+    log: Arc<dyn LogAuthority>,
     clock: Arc<dyn Clock>,
-    /// With its term.
+    /// The term that the board belongs to, and the board.
     board: Mutex<(Option<u64>, Board<NodeId, PositionRange>)>,
+    /// When the tip was last read, on the monotonic clock. Nodes report less often if nobody reads.
     last_read: Mutex<Option<Duration>>,
 }
 
-/// Wherever the leader is.
+/// Sends each operation to the leader's [`LeaderMemory`], on this node or on another.
 pub(super) struct LeaderRegister {
     pub(super) memory: Arc<LeaderMemory>,
     pub(super) cluster: ClusterStatus,
@@ -33,18 +38,20 @@ pub(super) struct LeaderRegister {
 }
 
 impl LeaderMemory {
-    pub(super) fn new(mandate: Arc<dyn LogAuthority>, clock: Arc<dyn Clock>) -> Self {
-        LeaderMemory { mandate, clock, board: Mutex::default(), last_read: Mutex::default() }
+    pub(super) fn new(log: Arc<dyn LogAuthority>, clock: Arc<dyn Clock>) -> Self {
+        LeaderMemory { log, clock, board: Mutex::default(), last_read: Mutex::default() }
     }
 
-    fn take(&self, step: &RegisterOp) -> Result<(u64, BoardSnapshot), TipError> {
-        let (of_term, board) = &mut *self.board.lock();
-        let ((term, seed), now) =
-            (self.mandate.leading().ok_or(TipError::NoLeader)?, self.clock.now());
-        if of_term.replace(term) != Some(term) {
+    /// Applies an operation to the board. Returns the current term and the resulting board.
+    fn apply(&self, op: &RegisterOp) -> Result<(u64, BoardSnapshot), TipError> {
+        let (board_term, board) = &mut *self.board.lock();
+        let (term, seed) = self.log.leading().ok_or(TipError::NoLeader)?;
+        let now = self.clock.now();
+        if board_term.replace(term) != Some(term) {
             *board = Board { tip: Some(seed), ..Board::default() };
         }
-        match step {
+        // The guards ignore a report or a move that could take the tip backwards.
+        match op {
             RegisterOp::Report(node, views, lease) if Some(views.end()) >= board.tip() => {
                 board.report(*node, views.clone(), |tip| views.has(tip), now, *lease);
             }
@@ -53,22 +60,27 @@ impl LeaderMemory {
             RegisterOp::Read => *self.last_read.lock() = Some(now),
             _ => {}
         }
-        let reports = board.live(now).map(|(node, views, left)| (*node, (views.clone(), left)));
+        let reports =
+            board.live(now).map(|(node, views, lease_left)| (*node, (views.clone(), lease_left)));
         let is_read = self.last_read.lock().is_some_and(|it| now - it < limits::TIP_UNREAD_AFTER);
         Ok((term, BoardSnapshot(Board { tip: board.tip, reports: reports.collect() }, is_read)))
     }
 }
 
 impl LogRegister for LeaderMemory {
-    fn step(&self, step: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>> {
+    fn step(&self, op: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>> {
         Box::pin(async move {
-            let (term, sheet) = self.take(&step)?;
-            // After the look: if it still leads then, no later term had a board when it looked.
-            if step == RegisterOp::Read {
-                self.mandate.confirm().await?;
-                self.mandate.leading().filter(|(now, _)| *now == term).ok_or(TipError::NoLeader)?;
+            let (term, snapshot) = self.apply(&op)?;
+            // Confirm leadership after reading the board. If this node still leads in the same
+            // term, no later leader can have had a newer tip at the time of the read.
+            if op == RegisterOp::Read {
+                self.log.confirm().await?;
+                self.log
+                    .leading()
+                    .filter(|(current, _)| *current == term)
+                    .ok_or(TipError::NoLeader)?;
             }
-            Ok(sheet)
+            Ok(snapshot)
         })
     }
 }
@@ -81,19 +93,22 @@ impl PeerService for LeaderMemory {
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>> {
         Box::pin(async move {
-            let step = serde_json::from_slice(&payload).map_err(|error| error.to_string())?;
-            self.step(step).await.map(|sheet| to_json(&sheet)).map_err(|why| why.to_string())
+            let op = serde_json::from_slice(&payload).map_err(|error| error.to_string())?;
+            self.step(op)
+                .await
+                .map(|snapshot| to_json(&snapshot))
+                .map_err(|error| error.to_string())
         })
     }
 }
 
 impl LogRegister for LeaderRegister {
-    fn step(&self, step: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>> {
+    fn step(&self, op: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>> {
         let Role::Following { leader, .. } = self.cluster.role() else {
-            return self.memory.step(step);
+            return self.memory.step(op);
         };
         let answer =
-            self.network.call(leader, Channel::Control, CallKind::Fleet, vec![to_json(&step)]);
+            self.network.call(leader, Channel::Control, CallKind::Fleet, vec![to_json(&op)]);
         Box::pin(async {
             let answer = tokio::time::timeout(self.cluster.lease(), answer).await;
             answer

@@ -1,12 +1,15 @@
-//! How nodes that apply changes at different moments give one answer: they agree on a position,
-//! the *tip*, and all answer from there. These rules suit any store that can read its recent past.
+//! Makes several nodes give the same answer although they apply changes at different moments. The
+//! nodes agree on a position that all of them have, the *tip*, and answer reads from there. The tip
+//! and the nodes' reports form a [`Board`], which is stored in a shared *register*, such as Redis.
+//! The rules suit any store that can read its recent past.
 //!
-//! 1. A node [reports](Board::report) the positions that it can answer from, under a lease, and
-//!    only while it is healthy. Once the lease runs out it holds nobody up.
-//! 2. It [may report](Board::may_report) only if it can answer from the tip, or there is no tip, or
-//!    no other node is live.
+//! 1. A healthy node [reports](Board::report) the positions that it can answer from. A report is
+//!    valid for a limited time, its *lease*, so a dead node does not hold the tip back for long.
+//! 2. A node [may report](Board::may_report) only if it can answer from the tip, or there is no
+//!    tip, or no other node is live.
 //! 3. Anyone may [move the tip](Board::move_tip) to the position that is [agreed](Board::agreed).
-//! 4. A node [keeps](keep) what it needs for its last report, and for the tip that it read after it.
+//! 4. A node [keeps](keep) what it needs for its last report, and for the tip that it read after
+//!    making that report.
 //! 5. A request is [answered](answer) at the tip, or not at all.
 //!
 //! [`start`] runs these rules for a store of yours, with your own type of position.
@@ -24,6 +27,12 @@
 //! assert_eq!(answer(board.tip(), |tip| (5..=9).contains(*tip)), Answer::At(&7));
 //! assert_eq!(answer(board.tip(), |tip| (0..=3).contains(*tip)), Answer::Behind);
 //! ```
+
+// Where things are:
+// - `rules` has the rules above, and `custom` runs them for a host program's own store.
+// - The other files run them for the Raft log. `states` decides when to report and to move the
+//   tip, `reporter` does the states' I/O, and `handle` reads at the tip.
+// - `register` defines the register's operations, which `leader` and `redis` implement.
 
 mod config;
 pub(crate) mod custom;

@@ -1,5 +1,10 @@
-//! Where the board of a cluster is kept. For a log, the rules alone would let a lone stale node
-//! pull the tip back. So a register refuses a lower tip, and seeds an empty board from the log.
+//! The interface to the *register*, which holds a cluster's [`Board`]: the fleet tip (the log
+//! position that all nodes read at) and each node's report of the positions that it can answer
+//! from. `leader.rs` and `redis.rs` implement it.
+//!
+//! The general rules in `rules.rs` would let a stale node move the tip back if no other node is
+//! live. A log's tip must never go back, so these registers refuse a lower tip, and initialize an
+//! empty board from the log.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -12,48 +17,61 @@ use crate::consensus::{ClusterStatus, NoLeader, ReadBarrier, Role};
 use crate::model::{ClusterId, LogIndex, NodeId};
 use crate::storage::{CatalogView, NodeMetadata};
 
+/// The log positions that a node can answer reads from.
 pub(super) type PositionRange = RangeInclusive<LogIndex>;
 
+/// One atomic operation at the register. Followers send it to the leader as JSON.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum RegisterOp {
-    /// The one step whose tip is sure to be no lower than any that was read before.
+    /// Reads the board. Only this operation guarantees a tip no lower than any that was read
+    /// before.
     Read,
+    /// Stores a node's positions, valid for the given lease.
     Report(NodeId, PositionRange, Duration),
+    /// Moves the tip from the first position to the second, if the tip is still at the first and
+    /// every live node has the second.
     Move(LogIndex, LogIndex),
+    /// Ends a node's lease.
     Withdraw(NodeId),
 }
 
-/// The board after a step. Its leases count from that moment. With it, whether anyone may be reading the tip.
+/// The board after an operation, and whether anyone may have read the tip recently. Each lease is
+/// given as the time that is left, so pass `Duration::ZERO` as `now` to the board's methods.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct BoardSnapshot(pub(super) Board<NodeId, PositionRange>, pub(super) bool);
 
-/// Why there is no answer at the tip.
+/// Why a read at the tip, or a wait for the tip, failed.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum TipError {
     #[error(
         "there is no leader that a majority of the nodes follows, so the fleet tip is not known"
     )]
     NoLeader,
+    /// Holds a clause that completes the message, such as "that has failed: …".
     #[error("the fleet tip is kept in Redis, and {0}")]
     Redis(String),
     #[error("this node is behind the fleet tip")]
     Behind,
+    /// The tip did not advance in time.
     #[error("a node that holds a lease has not caught up")]
     Held,
 }
 
 pub(super) trait LogRegister: Send + Sync {
-    /// One try, which ends within a second or so.
-    fn step(&self, step: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>>;
+    /// Runs one operation atomically, and returns the resulting board. It does not retry, and ends
+    /// within about a second. A report or a move that is refused is not an error.
+    fn step(&self, op: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>>;
 }
 
-/// What a register needs of the log.
+/// What a register needs to know from the Raft log, so that the tip never goes back.
 pub(super) trait LogAuthority: Send + Sync {
+    /// `None` until this node belongs to a cluster.
     fn cluster(&self) -> Option<ClusterId>;
-    /// If this node leads: its term, and a position no lower than any tip of an earlier term.
+    /// If this node leads, returns its term and a position no lower than any tip of an earlier
+    /// term.
     fn leading(&self) -> Option<(u64, LogIndex)>;
-    /// Asks a quorum, and gives a position no lower than any that was applied before the call.
+    /// Asks a quorum, and returns a position no lower than any that was applied before the call.
     fn confirm(&self) -> BoxFuture<'_, Result<LogIndex, TipError>>;
 }
 
@@ -72,7 +90,8 @@ impl LogAuthority for ClusterLog {
 
     fn leading(&self) -> Option<(u64, LogIndex)> {
         let Role::Leading { term } = self.cluster.role() else { return None };
-        // The role is told a moment after the vote has changed.
+        // The role is published slightly after the vote changes, so check it against the stored
+        // vote.
         self.metadata
             .vote()
             .filter(|vote| vote.term == term && vote.leader == self.metadata.node())?;
@@ -93,7 +112,7 @@ impl BoardSnapshot {
         self.0.tip.unwrap_or_default()
     }
 
-    /// What is left of it.
+    /// The time left on the node's lease, or `None` if it has none.
     pub(crate) fn lease_of(&self, node: NodeId) -> Option<Duration> {
         self.0.reports.get(&node).map(|(_, left)| *left)
     }

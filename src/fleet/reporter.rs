@@ -1,4 +1,6 @@
-//! The states' partner: their calls, made on the register and the store.
+//! Does the I/O of the fleet states, which maintain the fleet tip (the log position that all nodes
+//! read at). It sends their operations to the register that holds the tip, reads this node's
+//! positions and health, and tells the states when entries have been applied.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +18,8 @@ pub(super) struct Reporter {
     tip: LogTip,
     metadata: NodeMetadata,
     damage: DamageTracker,
-    gap: Arc<Mutex<Duration>>,
+    /// The least time between two `Applied` messages. The task that sends them shares it.
+    report_interval: Arc<Mutex<Duration>>,
 }
 
 impl Reporter {
@@ -26,24 +29,25 @@ impl Reporter {
         metadata: NodeMetadata,
         damage: DamageTracker,
     ) -> Self {
-        let (mut applied, address) = (tip.0.catalog.tip(), scope.address().clone());
-        let gap = Arc::new(Mutex::new(limits::REPORT_INTERVAL));
-        let chosen = gap.clone();
-        scope.spawn("watch on the log", async move {
+        let mut applied = tip.0.catalog.tip();
+        let address = scope.address().clone();
+        let report_interval = Arc::new(Mutex::new(limits::REPORT_INTERVAL));
+        let shared_interval = report_interval.clone();
+        scope.spawn("applied index watcher", async move {
             while applied.changed().await.is_ok() && address.tell(LogFleetMessage::Applied) {
-                let gap = *chosen.lock();
-                tokio::time::sleep(gap).await;
+                let report_interval = *shared_interval.lock();
+                tokio::time::sleep(report_interval).await;
             }
         });
-        Reporter { scope: scope.clone(), tip, metadata, damage, gap }
+        Reporter { scope: scope.clone(), tip, metadata, damage, report_interval }
     }
 }
 
 impl LogFleetIo for Reporter {
-    fn ask(&self, step: RegisterOp) {
+    fn ask(&self, op: RegisterOp) {
         let tip = self.tip.clone();
         self.scope
-            .spawn_for("register", async move { LogFleetMessage::Answered(tip.step(step).await) });
+            .spawn_for("register", async move { LogFleetMessage::Answered(tip.step(op).await) });
     }
 
     fn views(&self) -> PositionRange {
@@ -54,15 +58,15 @@ impl LogFleetIo for Reporter {
         self.tip.0.catalog.forget_before(position);
     }
 
-    fn pace(&self, gap: Duration) {
-        *self.gap.lock() = gap;
+    fn pace(&self, report_interval: Duration) {
+        *self.report_interval.lock() = report_interval;
     }
 
     fn health(&self) -> NodeHealth {
         let cluster = &self.tip.0.cluster;
-        let mending = self.damage.suspects().borrow().values().any(|it| !it.stubborn);
+        let is_repairing = self.damage.suspects().borrow().values().any(|it| !it.stubborn);
         NodeHealth {
-            impaired: (mending || self.metadata.is_abstaining()) && !cluster.is_only_member(),
+            impaired: (is_repairing || self.metadata.is_abstaining()) && !cluster.is_only_member(),
             committed: cluster.heard_committed(),
         }
     }

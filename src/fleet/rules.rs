@@ -1,4 +1,7 @@
-//! The rules, free of any store, clock or network.
+//! The rules by which nodes agree on a *tip*: one position in a store's history that all of them
+//! answer reads from. Each node reports the positions that it has, and a report is valid for a
+//! limited time, its *lease*. A *register* is the shared place that stores the tip and the reports.
+//! This file is pure logic, with no store, clock or network.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -6,21 +9,21 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// The positions that a node can answer from. A position is an identity and not a height, so a
-/// change of branch needs no rule of its own.
+/// A set of positions that a node can answer from. Positions are compared only for equality, so a
+/// history that forks, such as a blockchain's, needs no special rule.
 pub trait Views: Clone {
-    /// Names one state of the store.
+    /// Identifies one state of the store.
     type Position: Clone + PartialEq;
 
-    /// Whether `position` is among them.
+    /// Whether the set contains `position`.
     fn has(&self, position: &Self::Position) -> bool;
-    /// Those that `other` has too.
+    /// The positions that are in both sets.
     fn shared_with(&self, other: &Self) -> Self;
-    /// `None` if there are none.
+    /// The newest position, or `None` if the set is empty.
     fn newest(&self) -> Option<Self::Position>;
 }
 
-/// Oldest first.
+/// A list of positions, oldest first.
 impl<P: Clone + PartialEq> Views for Vec<P> {
     type Position = P;
 
@@ -54,8 +57,8 @@ impl<P: Clone + Ord> Views for RangeInclusive<P> {
     }
 }
 
-/// What a register holds: the tip, and each node's report. Every call that changes it must be one
-/// step at the register, and `now` must be the register's clock.
+/// What a register holds: the tip, and each node's report. `N` identifies a node. Every call that
+/// changes the board must be atomic at the register, and `now` must come from the register's clock.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(bound(
     serialize = "N: Serialize, V: Serialize, V::Position: Serialize",
@@ -63,29 +66,29 @@ impl<P: Clone + Ord> Views for RangeInclusive<P> {
 ))]
 pub struct Board<N, V: Views> {
     pub(super) tip: Option<V::Position>,
-    /// Each with the end of its lease.
+    /// Each node's positions, and the time at which its lease ends.
     pub(super) reports: BTreeMap<N, (V, Duration)>,
 }
 
-/// What came of a compare-and-set.
+/// The result of [`Board::move_tip`], which is a compare-and-set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Move {
-    /// The tip is the new one.
+    /// The tip has moved to the new position.
     Moved,
-    /// It was that already.
+    /// The tip was at the new position already.
     Stays,
     /// The tip or the reports have changed since they were read. Read them again.
     Raced,
 }
 
-/// Where a request is answered from.
+/// Which position a node must answer a request from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer<P> {
-    /// The tip.
+    /// Answer from this position, which is the tip.
     At(P),
-    /// There is no tip, so the node's own position.
+    /// There is no tip, so answer from the node's own position.
     Alone,
-    /// Nowhere: the node lacks the tip.
+    /// Do not answer, because the node does not have the tip.
     Behind,
 }
 
@@ -107,7 +110,8 @@ impl<N: Ord, V: Views> Board<N, V> {
         live.map(move |(node, (views, until))| (node, views, *until - now))
     }
 
-    /// A node may report if it `holds` the tip, or there is none, or no other node is live.
+    /// Whether `node` may report. It may if it has the tip (which `holds` tells), if there is no
+    /// tip, or if no other node is live.
     pub fn may_report(
         &self,
         node: &N,
@@ -117,7 +121,8 @@ impl<N: Ord, V: Views> Board<N, V> {
         self.tip().is_none_or(holds) || self.live(now).all(|(other, ..)| other == node)
     }
 
-    /// Takes a report under a lease, and says whether the node [may](Self::may_report) make it.
+    /// Stores a node's report for the length of `lease`, if the node [may](Self::may_report)
+    /// report. Returns whether the report was stored.
     pub fn report(
         &mut self,
         node: N,
@@ -127,11 +132,11 @@ impl<N: Ord, V: Views> Board<N, V> {
         lease: Duration,
     ) -> bool {
         self.reports.retain(|_, (_, until)| *until > now);
-        let may = self.may_report(&node, holds, now);
-        if may {
+        let is_allowed = self.may_report(&node, holds, now);
+        if is_allowed {
             self.reports.insert(node, (views, now.saturating_add(lease)));
         }
-        may
+        is_allowed
     }
 
     /// Ends a node's lease now.
@@ -159,13 +164,14 @@ impl<N: Ord, V: Views> Board<N, V> {
     }
 }
 
-/// Whether a node must go on being able to answer from `position`, given its last report that was
-/// taken, and the tip that it read after making that.
+/// Whether a node must remain able to answer from `position`. `report` is its last accepted report,
+/// and `tip` is the tip that it read after making that report.
 pub fn keep<V: Views>(position: &V::Position, report: &V, tip: Option<&V::Position>) -> bool {
     report.has(position) || tip == Some(position)
 }
 
-/// Where a node answers from, given the tip that it has read for this request.
+/// Decides where a node answers from, given the tip that it has read for this request. `holds`
+/// tells whether the node has a position.
 pub fn answer<P>(tip: Option<P>, holds: impl FnOnce(&P) -> bool) -> Answer<P> {
     match tip {
         None => Answer::Alone,

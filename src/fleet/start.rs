@@ -1,4 +1,5 @@
-//! Starts the fleet tip of the replicated log.
+//! Starts the subsystem that maintains the Raft log's fleet tip (the position that all nodes read
+//! at), and chooses the register that stores the tip.
 
 use std::sync::Arc;
 
@@ -17,9 +18,9 @@ use crate::nodes::Nodes;
 use crate::redis_server::RedisServer;
 use crate::storage::Store;
 
-/// Starts the fleet tip of the log that `nodes` replicates, which [`topics::start`](crate::topics::start)
-/// needs. The register is in the leader's memory, or in `redis`, which must then be the same on all
-/// nodes. After an error, stop `system`.
+/// Starts the fleet tip of the log that `nodes` replicates. [`topics::start`](crate::topics::start)
+/// needs the result. The tip is stored in the leader's memory, or in `redis`, which must then be
+/// the same server on all nodes. After an error, stop `system`.
 pub async fn start_for_log(
     system: &System,
     nodes: &Nodes,
@@ -38,7 +39,8 @@ pub async fn start_for_log(
         barrier,
     });
     let memory = Arc::new(LeaderMemory::new(log.clone(), system.clock()));
-    // This is served with Redis too, so that a cluster can change registers one node at a time.
+    // Serve the in-memory register even if this node uses Redis, so that a cluster can switch
+    // registers one node at a time.
     network.serve(&[CallKind::Fleet], memory.clone());
     let register: Arc<dyn LogRegister> = match redis {
         #[cfg(feature = "redis")]

@@ -1,4 +1,11 @@
-//! When a node reports, when it moves the tip, and what it keeps.
+//! The states that maintain this node's part in the *fleet tip*, the log position that all nodes
+//! answer reads from. The node reports the positions that it has to a *register* (the leader's
+//! memory, or Redis), and each report is valid for a *lease*. The states decide when to report,
+//! when to move the tip to a position that all live nodes have, when to withdraw the lease, and
+//! which old positions to release.
+//!
+//! `Running` does that work. Its children reflect the register's last response, and filter out
+//! reports that would be useless.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -10,9 +17,11 @@ use super::{LogFleet, LogFleetMessage};
 use crate::consensus::Role;
 use crate::model::{LogIndex, limits};
 
+/// The timer for renewing the lease.
 const RENEW: &str = "renew";
 
-/// The lease of a node that holds the tip back runs out, or a leader may be there by now.
+/// The timer for an extra report: when the lease of a lagging node ends, or shortly after the
+/// leader failed to answer.
 const AGAIN: &str = "again";
 
 type Cx<'a, 'b> = &'a mut Context<'b, LogFleet>;
@@ -28,19 +37,23 @@ impl Subsystem for LogFleet {
 
 #[derive(Default)]
 pub(super) struct Running {
-    asking: bool,
-    /// There is news for when the register has answered.
-    due: bool,
-    /// `None` while the register does not answer.
+    /// An operation at the register has no response yet. Only one may be in flight.
+    op_in_flight: bool,
+    /// Another report is needed once that response arrives.
+    report_is_due: bool,
+    /// The tip in the last response. `None` while the register does not answer.
     tip: Option<LogIndex>,
-    /// The tip at the last renewal. A read that is under way may still want it.
-    keeping: LogIndex,
-    led: bool,
-    /// At each renewal of the last lease: whether it had a leader, and what was committed.
-    checks: VecDeque<(bool, LogIndex)>,
-    unfit: bool,
-    /// Nobody reads the tip, so reports need not take time from events.
-    unhurried: bool,
+    /// The tip at the last renewal, or the applied index if the tip was unknown. It is retained
+    /// until the next renewal, because a read in progress may still use it.
+    retained_from: LogIndex,
+    has_leader: bool,
+    /// One sample for each renewal during the last lease period, oldest first: whether there was a
+    /// leader, and the commit index.
+    health_samples: VecDeque<(bool, LogIndex)>,
+    /// The node is unhealthy, so it withdraws its lease and does not report.
+    is_unhealthy: bool,
+    /// Nobody is reading the tip, so the node reports less often, to save work.
+    reports_slowly: bool,
 }
 
 impl std::fmt::Debug for Running {
@@ -50,57 +63,70 @@ impl std::fmt::Debug for Running {
 }
 
 impl Running {
-    fn speak(&mut self, fleet: &LogFleet) {
-        self.due = std::mem::replace(&mut self.asking, true);
-        if self.due {
+    /// Sends a report, or a withdrawal if the node is unhealthy. If an operation is in flight, it
+    /// only notes that a report is due.
+    fn report(&mut self, fleet: &LogFleet) {
+        self.report_is_due = std::mem::replace(&mut self.op_in_flight, true);
+        if self.report_is_due {
             return;
         }
         let (first, last) = fleet.post.views().into_inner();
-        // The tip never goes back, so nothing before it is of use.
+        // The tip never goes back, so earlier positions need not be reported.
         let views = self.tip.unwrap_or(first).clamp(first, last)..=last;
-        fleet.post.ask(match self.unfit {
+        fleet.post.ask(match self.is_unhealthy {
             true => RegisterOp::Withdraw(fleet.node),
             false => RegisterOp::Report(fleet.node, views, fleet.lease),
         });
     }
 
+    /// Reassesses the node's health, releases old positions, and reports. The node is unhealthy if
+    /// it is impaired, has had no leader for a whole lease, or has not applied what was committed a
+    /// lease ago.
     fn renew(&mut self, fleet: &LogFleet) {
-        let (health, applied) = (fleet.post.health(), *fleet.post.views().end());
-        self.checks.push_back((self.led, health.committed));
-        let lease_ago = (self.checks.len() > limits::FLEET_RENEWALS_A_LEASE as usize)
-            .then(|| self.checks.pop_front())
+        let health = fleet.post.health();
+        let applied = *fleet.post.views().end();
+        self.health_samples.push_back((self.has_leader, health.committed));
+        let sample_a_lease_ago = (self.health_samples.len()
+            > limits::FLEET_RENEWALS_A_LEASE as usize)
+            .then(|| self.health_samples.pop_front())
             .flatten();
-        let cut_off = lease_ago.is_some() && self.checks.iter().all(|(led, _)| !led);
-        self.unfit = health.impaired
-            || cut_off
-            || lease_ago.is_some_and(|(_, committed)| applied < committed);
+        let was_leaderless = sample_a_lease_ago.is_some()
+            && self.health_samples.iter().all(|(has_leader, _)| !has_leader);
+        self.is_unhealthy = health.impaired
+            || was_leaderless
+            || sample_a_lease_ago.is_some_and(|(_, committed)| applied < committed);
         fleet.post.forget_before(
-            std::mem::replace(&mut self.keeping, self.tip.unwrap_or(applied))
+            std::mem::replace(&mut self.retained_from, self.tip.unwrap_or(applied))
                 .min(self.tip.unwrap_or(applied)),
         );
-        self.speak(fleet);
+        self.report(fleet);
     }
 
-    fn heed(&mut self, sheet: &BoardSnapshot, cx: Cx) {
-        let (tip, applied) = (sheet.tip(), *cx.subsystem.post.views().end());
+    /// Acts on the register's response. It moves the tip if all live nodes have a newer position,
+    /// or else sends a report that is due, or else waits for the first lagging node's lease to end.
+    fn handle_response(&mut self, snapshot: &BoardSnapshot, cx: Cx) {
+        let tip = snapshot.tip();
+        let applied = *cx.subsystem.post.views().end();
         self.tip = Some(tip);
-        if std::mem::replace(&mut self.unhurried, !sheet.1) != self.unhurried {
-            cx.subsystem.post.pace(if sheet.1 {
+        // `snapshot.1` says whether anyone is reading the tip.
+        if std::mem::replace(&mut self.reports_slowly, !snapshot.1) != self.reports_slowly {
+            cx.subsystem.post.pace(if snapshot.1 {
                 limits::REPORT_INTERVAL
             } else {
                 limits::UNREAD_REPORT_INTERVAL
             });
         }
-        if let Some(agreed) = sheet.0.agreed(Duration::ZERO).filter(|agreed| *agreed > tip) {
-            self.asking = true;
+        if let Some(agreed) = snapshot.0.agreed(Duration::ZERO).filter(|agreed| *agreed > tip) {
+            self.op_in_flight = true;
             return cx.subsystem.post.ask(RegisterOp::Move(tip, agreed));
         }
-        if self.due {
-            return self.speak(cx.subsystem);
+        if self.report_is_due {
+            return self.report(cx.subsystem);
         }
-        let laggards = sheet.0.live(Duration::ZERO).filter(|(_, views, _)| *views.end() < applied);
-        match laggards.map(|(.., left)| left).min() {
-            Some(left) => cx.start_timer(AGAIN, left),
+        let laggards =
+            snapshot.0.live(Duration::ZERO).filter(|(_, views, _)| *views.end() < applied);
+        match laggards.map(|(.., lease_left)| lease_left).min() {
+            Some(lease_left) => cx.start_timer(AGAIN, lease_left),
             None => cx.cancel_timer(AGAIN),
         }
     }
@@ -115,35 +141,36 @@ impl State<LogFleet> for Running {
 
     fn handle(&mut self, event: Event<LogFleetMessage>, cx: Cx) -> Outcome<LogFleet> {
         match event {
-            Message(LogFleetMessage::Applied) | Timer(AGAIN) => self.speak(cx.subsystem),
+            Message(LogFleetMessage::Applied) | Timer(AGAIN) => self.report(cx.subsystem),
             Message(LogFleetMessage::Role(role)) => {
-                self.led = role != Role::Leaderless;
-                self.speak(cx.subsystem);
+                self.has_leader = role != Role::Leaderless;
+                self.report(cx.subsystem);
             }
             Timer(RENEW) => {
                 self.renew(cx.subsystem);
                 cx.start_timer(RENEW, cx.subsystem.lease / limits::FLEET_RENEWALS_A_LEASE);
             }
-            Message(LogFleetMessage::Answered(Ok(sheet))) => {
-                self.asking = false;
-                self.heed(&sheet, cx);
+            Message(LogFleetMessage::Answered(Ok(snapshot))) => {
+                self.op_in_flight = false;
+                self.handle_response(&snapshot, cx);
             }
-            Message(LogFleetMessage::Answered(Err(trouble))) => {
-                if self.tip.take().is_some() && trouble != TipError::NoLeader {
-                    tracing::warn!("reads at `fleet` cannot be answered: {trouble}");
+            Message(LogFleetMessage::Answered(Err(error))) => {
+                if self.tip.take().is_some() && error != TipError::NoLeader {
+                    tracing::warn!("reads at `fleet` cannot be answered: {error}");
                 }
-                self.asking = false;
-                if trouble == TipError::NoLeader && self.led {
+                self.op_in_flight = false;
+                if error == TipError::NoLeader && self.has_leader {
                     cx.start_timer(AGAIN, limits::REGISTER_RETRY_DELAY);
                 }
             }
-            Stop => return goto(Leaving { awaited: 1 + usize::from(self.asking) }),
+            Stop => return goto(Leaving { responses_left: 1 + usize::from(self.op_in_flight) }),
             other => return Parent(other),
         }
         Handled
     }
 }
 
+/// Names a child state of [`Running`].
 #[derive(Clone, Copy, PartialEq)]
 enum ReportStatus {
     AwaitingTip,
@@ -152,21 +179,26 @@ enum ReportStatus {
     Unfit,
 }
 
-/// Has [`Running`] deal with an event. What the register says is where the node stands.
-fn follow(present: ReportStatus, event: Event<LogFleetMessage>, cx: Cx) -> Outcome<LogFleet> {
+/// Passes an input on to [`Running`]. If it is a response from the register that calls for a
+/// different child state than `current`, this moves there first and raises the response again.
+fn follow_response(
+    current: ReportStatus,
+    event: Event<LogFleetMessage>,
+    cx: Cx,
+) -> Outcome<LogFleet> {
     let Message(LogFleetMessage::Answered(result)) = &event else { return Parent(event) };
-    let standing = match result {
+    let status = match result {
         Err(_) => ReportStatus::AwaitingTip,
-        Ok(_) if cx.ancestors.get::<Running>().unfit => ReportStatus::Unfit,
-        Ok(sheet) if sheet.lease_of(cx.subsystem.node).is_some() => ReportStatus::InStep,
+        Ok(_) if cx.ancestors.get::<Running>().is_unhealthy => ReportStatus::Unfit,
+        Ok(snapshot) if snapshot.lease_of(cx.subsystem.node).is_some() => ReportStatus::InStep,
         Ok(_) => ReportStatus::Behind,
     };
     let Message(answered) = event else { return Handled };
-    if standing == present {
+    if status == current {
         return Parent(Message(answered));
     }
     cx.raise(answered);
-    match standing {
+    match status {
         ReportStatus::AwaitingTip => goto(AwaitingTip),
         ReportStatus::Behind => goto(Behind),
         ReportStatus::InStep => goto(InStep),
@@ -174,7 +206,8 @@ fn follow(present: ReportStatus, event: Event<LogFleetMessage>, cx: Cx) -> Outco
     }
 }
 
-/// The register does not answer, so only a renewal or a new leader is a reason to ask again.
+/// The register has not answered yet, or its last operation failed. Newly applied entries do not
+/// trigger another try, but a timer or a change of leader does.
 #[derive(Debug)]
 pub(super) struct AwaitingTip;
 
@@ -183,13 +216,16 @@ impl State<LogFleet> for AwaitingTip {
 
     fn handle(&mut self, event: Event<LogFleetMessage>, cx: Cx) -> Outcome<LogFleet> {
         match event {
-            Message(LogFleetMessage::Applied) if !cx.ancestors.get::<Running>().asking => Handled,
-            other => follow(ReportStatus::AwaitingTip, other, cx),
+            Message(LogFleetMessage::Applied) if !cx.ancestors.get::<Running>().op_in_flight => {
+                Handled
+            }
+            other => follow_response(ReportStatus::AwaitingTip, other, cx),
         }
     }
 }
 
-/// It has no lease, and asks for one as soon as it has the tip.
+/// The register refused this node's report, so it has no lease. It reports again as soon as it has
+/// applied the log up to the tip.
 #[derive(Debug)]
 pub(super) struct Behind;
 
@@ -202,11 +238,12 @@ impl State<LogFleet> for Behind {
             Message(LogFleetMessage::Applied) if Some(*cx.subsystem.post.views().end()) < tip => {
                 Handled
             }
-            other => follow(ReportStatus::Behind, other, cx),
+            other => follow_response(ReportStatus::Behind, other, cx),
         }
     }
 }
 
+/// The node has a lease, and reports as it applies entries.
 #[derive(Debug)]
 pub(super) struct InStep;
 
@@ -214,11 +251,12 @@ impl State<LogFleet> for InStep {
     type Parent = Running;
 
     fn handle(&mut self, event: Event<LogFleetMessage>, cx: Cx) -> Outcome<LogFleet> {
-        follow(ReportStatus::InStep, event, cx)
+        follow_response(ReportStatus::InStep, event, cx)
     }
 }
 
-/// It holds nobody up. It still answers reads at a tip that it has.
+/// The node is unhealthy and has withdrawn its lease, so that it does not hold the tip back. It
+/// still answers reads if it has the tip.
 #[derive(Debug)]
 pub(super) struct Unfit;
 
@@ -228,21 +266,23 @@ impl State<LogFleet> for Unfit {
     fn handle(&mut self, event: Event<LogFleetMessage>, cx: Cx) -> Outcome<LogFleet> {
         match event {
             Message(LogFleetMessage::Applied) => Handled,
-            other => follow(ReportStatus::Unfit, other, cx),
+            other => follow_response(ReportStatus::Unfit, other, cx),
         }
     }
 }
 
-/// It gives up its lease, so that a restart does not hold the tip.
+/// The node is stopping. It withdraws its lease, so that the tip need not wait for the lease to
+/// end.
 #[derive(Debug)]
 pub(super) struct Leaving {
-    /// A report that is under way would undo the withdrawal, so that goes last.
-    awaited: usize,
+    /// How many responses are still expected, including the withdrawal's. The withdrawal is sent
+    /// last, because a report in flight could otherwise undo it.
+    responses_left: usize,
 }
 
 impl Leaving {
-    fn withdraw_in_turn(&self, fleet: &LogFleet) {
-        if self.awaited == 1 {
+    fn withdraw_if_last(&self, fleet: &LogFleet) {
+        if self.responses_left == 1 {
             fleet.post.ask(RegisterOp::Withdraw(fleet.node));
         }
     }
@@ -252,17 +292,19 @@ impl State<LogFleet> for Leaving {
     type Parent = Top;
 
     fn enter(&mut self, cx: Cx) {
-        self.withdraw_in_turn(cx.subsystem);
+        self.withdraw_if_last(cx.subsystem);
         cx.timeout(limits::FLEET_WITHDRAWAL_WAIT);
     }
 
     fn handle(&mut self, event: Event<LogFleetMessage>, cx: Cx) -> Outcome<LogFleet> {
         match event {
-            Message(LogFleetMessage::Answered(_)) if self.awaited > 1 => self.awaited -= 1,
+            Message(LogFleetMessage::Answered(_)) if self.responses_left > 1 => {
+                self.responses_left -= 1
+            }
             Message(LogFleetMessage::Answered(_)) | Timeout => return Stopped,
             _ => return Handled,
         }
-        self.withdraw_in_turn(cx.subsystem);
+        self.withdraw_if_last(cx.subsystem);
         Handled
     }
 }

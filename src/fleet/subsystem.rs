@@ -1,4 +1,6 @@
-//! The log's fleet tip subsystem's data, its messages, and the trait through which its states do I/O.
+//! The data, the messages and the I/O trait of the subsystem that maintains the Raft log's *fleet
+//! tip*, the position that all nodes answer reads from. The *register* is where the tip and the
+//! nodes' reports are stored.
 
 use std::time::Duration;
 
@@ -9,6 +11,7 @@ use crate::model::{LogIndex, NodeId};
 pub(super) struct LogFleet {
     pub(super) post: Box<dyn LogFleetIo>,
     pub(super) node: NodeId,
+    /// How long each of this node's reports is valid.
     pub(super) lease: Duration,
 }
 
@@ -16,27 +19,32 @@ pub(super) struct LogFleet {
 pub(super) enum LogFleetMessage {
     /// Entries have been applied.
     Applied,
+    /// This node's Raft role, or the leader, has changed.
     Role(Role),
+    /// The register's response to [`LogFleetIo::ask`].
     Answered(Result<BoardSnapshot, TipError>),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct NodeHealth {
-    /// It abstains, or is mending damage.
+    /// The node is repairing damaged data, or abstains from voting because it may have lost
+    /// entries.
     pub(super) impaired: bool,
-    /// The last that a leader has called committed.
+    /// The latest commit index that this node has heard from a leader.
     pub(super) committed: LogIndex,
 }
 
-/// The register, and this node's log. A call only enqueues, or touches memory.
+/// The register, and this node's catalog. No method waits for I/O.
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait LogFleetIo: Send {
-    /// Answers `Answered`.
-    fn ask(&self, step: RegisterOp);
-    /// The positions that this node can answer from, and will until it is told to forget them.
+    /// Starts an operation at the register. Exactly one `Answered` follows.
+    fn ask(&self, op: RegisterOp);
+    /// The positions that this node can answer from. The last is its applied index. They stay
+    /// readable until they are released.
     fn views(&self) -> PositionRange;
+    /// Releases the positions before `position`, so that events which only they show can be freed.
     fn forget_before(&self, position: LogIndex);
     fn health(&self) -> NodeHealth;
-    /// From now on, `Applied` comes no more often than this.
-    fn pace(&self, gap: Duration);
+    /// Sets the least time between two `Applied` messages.
+    fn pace(&self, interval: Duration);
 }

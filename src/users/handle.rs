@@ -1,4 +1,6 @@
-//! What the API does with users, sessions and tokens.
+//! [`UserAdmin`], through which the HTTP API stores users, logs them in and creates tokens. It has
+//! the users subsystem check passwords and signatures, and commits each result to the Raft log. A
+//! *session* is stored as a token without a name.
 
 use std::net::IpAddr;
 
@@ -24,7 +26,7 @@ pub(crate) struct UserAdmin {
     pub(super) entropy: Entropy,
 }
 
-/// With a password, or with a challenge and its signature.
+/// A login request. Give either `password`, or `challenge` and `signature`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Login {
@@ -34,23 +36,26 @@ pub(crate) struct Login {
     signature: Option<String>,
 }
 
+/// A request to create a token.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct NewToken {
-    /// What it is for.
+    /// A label that says what the token is for.
     name: String,
-    /// The caller, unless an admin names another.
+    /// The token's user. The default is the caller, and only an admin may name another.
     user: Option<Name>,
     scope: Option<Scope>,
     expires_in: Option<Period>,
 }
 
 impl UserAdmin {
+    /// The cluster's secret key, with which challenges are authenticated.
     fn authority(&self) -> Result<Authority, Rejection> {
         self.metadata.identity().map(|it| it.authority).ok_or(Rejection::Unavailable)
     }
 
-    /// Commits `token`, and returns its text and its id.
+    /// Generates a secret for `token`, commits the token, and returns the secret and the token's
+    /// id. `challenge` is the hash of a login challenge, which the commit marks as used.
     async fn store_token(
         &self,
         by: Caller,
@@ -68,10 +73,10 @@ impl UserAdmin {
         Ok((Secret(text), id))
     }
 
-    /// With no `password` the user keeps the present one, and with `Some(None)` has none.
+    /// Creates or replaces a user. A `password` of `None` leaves the password unchanged, and
+    /// `Some(None)` removes it.
     pub(crate) async fn put_user(
         &self,
-
         by: Caller,
         spec: UserSpec,
         password: Option<Option<Secret>>,
@@ -87,11 +92,11 @@ impl UserAdmin {
         )?;
         let password = match password {
             Some(Some(password)) => {
-                let (least, most) = limits::PASSWORD_BYTES.into_inner();
+                let (min, max) = limits::PASSWORD_BYTES.into_inner();
                 Invalid::unless(
-                    (least..=most).contains(&password.0.len()),
+                    (min..=max).contains(&password.0.len()),
                     "password",
-                    format!("must have {least} to {most} bytes"),
+                    format!("must have {min} to {max} bytes"),
                 )?;
                 let hashed = self
                     .actor
@@ -105,28 +110,27 @@ impl UserAdmin {
         self.changes.change(by, Change::PutUser { spec, password, expect }).await
     }
 
-    /// For any name, whether or not it is a user's.
+    /// Returns a challenge for a login by public key, and when it expires. Any name gets one, so
+    /// that the response does not reveal which users exist.
     pub(crate) fn challenge(&self, user: &str) -> Result<(String, Timestamp), Rejection> {
         let expires = self.reader.now().plus(limits::CHALLENGE_LIFETIME);
         Ok((keys::challenge(self.authority()?, user, expires, (self.entropy)()), expires))
     }
 
+    /// Checks a login from the address `from`, and returns the new session's secret and id.
     pub(crate) async fn log_in(
         &self,
-
         login: Login,
         from: IpAddr,
     ) -> Result<(Secret, Caller), Rejection> {
         self.reader.reach(Consistency::Strong).await?;
-        let (user, now) =
-            (self.reader.catalog().users().get(&*login.user).cloned(), self.reader.now());
-        let (proven, challenge) = match (login.password, login.challenge, login.signature) {
+        let user = self.reader.catalog().users().get(&*login.user).cloned();
+        let now = self.reader.now();
+        let (is_verified, challenge) = match (login.password, login.challenge, login.signature) {
             (Some(password), None, None) => {
-                let (attempt, hash) = (
-                    LoginAttempt { user: login.user, from },
-                    user.as_ref().and_then(|it| it.password.clone()),
-                );
-                let asked = self
+                let attempt = LoginAttempt { user: login.user, from };
+                let hash = user.as_ref().and_then(|it| it.password.clone());
+                let response = self
                     .actor
                     .ask(
                         |reply| UsersMessage::Verify { attempt, password, hash, reply },
@@ -134,14 +138,14 @@ impl UserAdmin {
                     )
                     .await;
                 (
-                    asked.map_err(|_| Rejection::Overloaded)?.map_err(|wait| {
-                        Rejection::TooOften("there have been too many tries", wait)
+                    response.map_err(|_| Rejection::Overloaded)?.map_err(|wait| {
+                        Rejection::TooOften("there have been too many login attempts", wait)
                     })?,
                     None,
                 )
             }
             (None, Some(challenge), Some(signature)) => {
-                let spent = TokenHash::of(challenge.as_bytes());
+                let challenge_hash = TokenHash::of(challenge.as_bytes());
                 let proof = KeyProof {
                     user: login.user,
                     key: user.as_ref().and_then(|it| keys::parse(it.spec.public_key.as_ref()?)),
@@ -149,11 +153,11 @@ impl UserAdmin {
                     challenge,
                     signature,
                 };
-                let asked = self.actor.ask(
+                let response = self.actor.ask(
                     |reply| UsersMessage::VerifySignature(proof, reply),
                     limits::AVAILABILITY_TIMEOUT,
                 );
-                (asked.await.map_err(|_| Rejection::Overloaded)?, Some(spent))
+                (response.await.map_err(|_| Rejection::Overloaded)?, Some(challenge_hash))
             }
             _ => {
                 return Err(Invalid::new(
@@ -163,7 +167,7 @@ impl UserAdmin {
                 .into());
             }
         };
-        let Some(user) = user.filter(|_| proven) else {
+        let Some(user) = user.filter(|_| is_verified) else {
             tracing::info!(%from, "a login has failed");
             return Err(Rejection::BadLogin);
         };
@@ -174,10 +178,11 @@ impl UserAdmin {
             created: now,
             expires: Some(now.plus(limits::SESSION_LIFETIME)),
         };
-        // The node vouches for the login, since the user has no token yet.
+        // The node commits the session as itself, because the user has no token yet. The
+        // precondition fails the login if the user has changed since the check above.
         self.store_token(Caller::HOST, session, Precondition::Revision(user.revision), challenge)
             .await
-            .map_err(|why| match why {
+            .map_err(|rejection| match rejection {
                 Rejection::Unauthorized | Rejection::NoUser | Rejection::Raced => {
                     Rejection::BadLogin
                 }
@@ -187,14 +192,14 @@ impl UserAdmin {
 
     pub(crate) async fn make_token(
         &self,
-
         by: Caller,
         NewToken { name, user, scope, expires_in }: NewToken,
     ) -> Result<(Secret, Caller), Rejection> {
         Invalid::unless((1..=128).contains(&name.len()), "name", "must have 1 to 128 bytes")?;
-        let is_of_use = scope.iter().all(|it| !it.rights.is_empty() || !it.subjects.is_empty());
+        let allows_something =
+            scope.iter().all(|it| !it.rights.is_empty() || !it.subjects.is_empty());
         Invalid::unless(
-            is_of_use,
+            allows_something,
             "scope.rights",
             "must have publish, subscribe, manage or monitor, unless there are subjects",
         )?;
@@ -207,10 +212,10 @@ impl UserAdmin {
             "scope.subjects",
             "each must be a subject such as hotels/paris, or end in /*",
         )?;
-        let own = self.reader.who(by, &self.reader.catalog())?.user.clone();
+        let caller_name = self.reader.who(by, &self.reader.catalog())?.user.clone();
         let created = self.reader.now();
         let token = Token {
-            user: user.unwrap_or(own),
+            user: user.unwrap_or(caller_name),
             name: Some(name),
             scope,
             created,

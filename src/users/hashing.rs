@@ -1,4 +1,6 @@
-//! The states' partner: Argon2id, on a thread of its own.
+//! Does the I/O of the users states. It hashes and verifies passwords with Argon2id on a worker
+//! thread, because that is slow. It also catches up with the leader, which renews the node's lease
+//! on credentials.
 
 use std::time::Duration;
 
@@ -49,6 +51,8 @@ impl UsersIo for Hashers {
                 Some(stored) => {
                     Argon2::default().verify_password(password.0.as_bytes(), &stored).is_ok()
                 }
+                // Hash anyway and return false, so that the time taken does not reveal whether the
+                // user exists or has a password.
                 None => std::hint::black_box(hash(&password, &[0; 16])).is_some_and(|_| false),
             };
             address.tell(UsersMessage::Verified(attempt, matches, reply));
@@ -56,10 +60,8 @@ impl UsersIo for Hashers {
     }
 
     fn hash(&self, password: Secret, reply: Reply<Option<Secret>>) {
-        let (address, salt) = (
-            self.scope.address().clone(),
-            [(); 2].map(|()| (self.entropy)().to_le_bytes()).concat(),
-        );
+        let address = self.scope.address().clone();
+        let salt = [(); 2].map(|()| (self.entropy)().to_le_bytes()).concat();
         self.workers.run(move |()| {
             reply.send(hash(&password, &salt));
             address.tell(UsersMessage::Hashed);

@@ -1,5 +1,6 @@
-//! Limits how often a password may be guessed: for a user name at one address, for an address, and
-//! for a user name. Only failed attempts count.
+//! Limits how often a password may be guessed. There are three limits: for a user name from one
+//! address, for an address, and for a user name. Only failed attempts count. The users states
+//! consult it before they verify a password.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -15,7 +16,7 @@ pub(super) struct LoginLimiter(KeyedRateLimiter<LimitKey>);
 
 /// The three limits that an attempt counts against.
 fn limits_of(LoginAttempt { user, from }: &LoginAttempt) -> impl Iterator<Item = (LimitKey, Rate)> {
-    // Whoever has one IPv6 address has its whole /64.
+    // A client with one IPv6 address usually controls its whole /64, so that counts as one address.
     let from = match from {
         IpAddr::V4(it) => it.octets().to_vec(),
         IpAddr::V6(it) => it.octets()[..8].to_vec(),
@@ -26,7 +27,8 @@ fn limits_of(LoginAttempt { user, from }: &LoginAttempt) -> impl Iterator<Item =
 }
 
 impl LoginLimiter {
-    /// Counts the attempt as a failure until `succeeded` is called. The error is the time to wait.
+    /// Counts the attempt as a failure until `succeeded` is called. If a limit has been reached, it
+    /// counts nothing and returns the time to wait.
     pub(super) fn begin(&mut self, attempt: &LoginAttempt, now: Duration) -> Result<(), Duration> {
         let longest = limits_of(attempt).map(|(key, rate)| self.0.wait(&key, rate, now)).max();
         if let Some(wait) = longest.filter(|it| !it.is_zero()) {

@@ -1,5 +1,9 @@
-//! Logging in, and keeping this node's knowledge of credentials fresh. Who may do what is the
-//! catalog's to say.
+//! The users subsystem: logins, passwords and tokens. It also renews this node's *lease on
+//! credentials*, the short time for which the node may trust its copy of them after catching up
+//! with the leader. Permissions are decided elsewhere, by the catalog.
+//!
+//! `handle.rs` is what the HTTP API calls. `states.rs` admits login attempts, within the limits of
+//! `login_limits.rs`. `hashing.rs` hashes passwords, and `keys.rs` verifies logins by public key.
 
 mod handle;
 mod hashing;
@@ -36,6 +40,8 @@ pub(crate) async fn start(
     Ok(UserAdmin { actor: started.await?, reader, changes, metadata, entropy })
 }
 
+/// Feeds arbitrary text to the parsers of keys, signatures and challenges, to test that none
+/// panics.
 #[cfg(any(test, feature = "testing"))]
 pub(crate) fn read_proof(text: &str) {
     keys::verify(keys::parse(text).unwrap_or_default(), "", text);

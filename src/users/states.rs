@@ -1,4 +1,7 @@
-//! Which passwords are looked at, and when the node renews its lease on credentials.
+//! The states of the users subsystem. They decide which login attempts get their password verified,
+//! given the rate limits and the hashing queue. They also renew the node's *lease on credentials*,
+//! by regularly catching up with the leader so that no revocation is missed for long. `Current` and
+//! `Lapsed` only display the lease's status: requests check it through `ReadBarrier::is_current`.
 
 use nightdesk_states::prelude::*;
 
@@ -6,6 +9,7 @@ use super::login_limits::LoginLimiter;
 use super::{KeyProof, Users, UsersMessage, keys};
 use crate::model::{Timestamp, limits};
 
+/// The timer for the next renewal of the lease.
 const RENEW: &str = "renew";
 
 type Cx<'a, 'b> = &'a mut Context<'b, Users>;
@@ -21,14 +25,15 @@ impl Subsystem for Users {
 
 #[derive(Debug, Default)]
 pub(super) struct Running {
-    attempts: LoginLimiter,
-    hashing: usize,
+    login_limiter: LoginLimiter,
+    /// How many passwords are queued for hashing or verification, or are being processed.
+    pending_hashes: usize,
 }
 
-/// Whether the user's key has signed a challenge that this cluster made for the user, and that has not expired.
-fn is_proven(proof: &KeyProof, now: Timestamp) -> bool {
+/// Whether the user's key has signed an unexpired challenge that this cluster issued for the user.
+fn is_valid_proof(proof: &KeyProof, now: Timestamp) -> bool {
     let KeyProof { user, key, authority, challenge, signature } = proof;
-    // A user with no key is checked against a dummy, so that the time does not show who has one.
+    // If the user has no key, verify against a dummy, so that timing does not reveal who has one.
     let signed = keys::verify(key.unwrap_or([0; 32]), challenge, signature).and(*key);
     signed.and(keys::is_ours(*authority, user, challenge, now)).is_some()
 }
@@ -41,53 +46,57 @@ impl State<Users> for Running {
     }
 
     fn handle(&mut self, event: Event<UsersMessage>, cx: Cx) -> Outcome<Users> {
-        let (clerk, is_busy) = (&cx.subsystem.clerk, self.hashing >= limits::HASHES_WAITING);
+        let io = &cx.subsystem.clerk;
+        let is_busy = self.pending_hashes >= limits::HASHES_WAITING;
         match event {
             Message(UsersMessage::Verify { reply, .. }) if is_busy => {
                 reply.send(Err(limits::HASHER_BUSY_RETRY_AFTER))
             }
             Message(UsersMessage::Verify { attempt, password, hash, reply }) => {
-                match self.attempts.begin(&attempt, cx.now()) {
+                match self.login_limiter.begin(&attempt, cx.now()) {
                     Ok(()) => {
-                        self.hashing += 1;
-                        clerk.verify(attempt, password, hash, reply);
+                        self.pending_hashes += 1;
+                        io.verify(attempt, password, hash, reply);
                     }
                     Err(wait) => reply.send(Err(wait)),
                 }
             }
             Message(UsersMessage::Verified(attempt, matches, reply)) => {
-                self.hashing -= 1;
+                self.pending_hashes -= 1;
                 if matches {
-                    self.attempts.succeeded(&attempt);
+                    self.login_limiter.succeeded(&attempt);
                 }
                 reply.send(Ok(matches));
             }
             Message(UsersMessage::VerifySignature(proof, reply)) => {
-                reply.send(is_proven(&proof, cx.wall().into()))
+                reply.send(is_valid_proof(&proof, cx.wall().into()))
             }
-            // A flood of logins leaves room for an admin to change a password.
-            Message(UsersMessage::Hash(_, reply)) if self.hashing >= 2 * limits::HASHES_WAITING => {
+            // New passwords have a higher limit, so that a flood of logins cannot block a change.
+            Message(UsersMessage::Hash(_, reply))
+                if self.pending_hashes >= 2 * limits::HASHES_WAITING =>
+            {
                 reply.send(None)
             }
             Message(UsersMessage::Hash(password, reply)) => {
-                self.hashing += 1;
-                clerk.hash(password, reply);
+                self.pending_hashes += 1;
+                io.hash(password, reply);
             }
-            Message(UsersMessage::Hashed) => self.hashing -= 1,
+            Message(UsersMessage::Hashed) => self.pending_hashes -= 1,
             Message(UsersMessage::Renewed(caught_up)) => {
                 cx.start_timer(RENEW, limits::ACCESS_LEASE / 4);
                 if caught_up {
                     return goto(Current);
                 }
             }
-            Timer(RENEW) => clerk.renew(),
+            Timer(RENEW) => io.renew(),
             other => return Parent(other),
         }
         Handled
     }
 }
 
-/// It may have missed a revocation, so a call with a credential waits for it to catch up.
+/// The node has no lease, and may have missed a revocation. A request with a credential must wait
+/// until the node has caught up.
 #[derive(Debug)]
 pub(super) struct Lapsed;
 
@@ -95,6 +104,7 @@ impl State<Users> for Lapsed {
     type Parent = Running;
 }
 
+/// The node has caught up recently enough to trust the credentials that it knows.
 #[derive(Debug)]
 pub(super) struct Current;
 

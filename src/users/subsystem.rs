@@ -1,4 +1,5 @@
-//! The users subsystem's data, its messages, and the trait through which its states do I/O.
+//! The data, the messages and the I/O trait of the users subsystem. It verifies logins, hashes
+//! passwords, and keeps this node's copy of the credentials up to date.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -13,25 +14,31 @@ pub(super) struct Users {
 
 #[derive(Debug)]
 pub(super) enum UsersMessage {
-    /// Whether the password is that of the hash. With none it takes as long, and is not.
+    /// Asks whether `password` matches `hash`. Without a hash the answer is false, but takes as
+    /// long. An error means that the attempt was refused unchecked, and holds the time to wait.
     Verify {
         attempt: LoginAttempt,
         password: Secret,
         hash: Option<Secret>,
         reply: Reply<Result<bool, Duration>>,
     },
+    /// The result of [`UsersIo::verify`]: whether the password matched.
     Verified(LoginAttempt, bool, Reply<Result<bool, Duration>>),
     /// Asks whether a signed challenge proves who the user is.
     VerifySignature(KeyProof, Reply<bool>),
+    /// Asks for the hash of a new password. The reply is `None` if the queue is full or hashing
+    /// fails.
     Hash(Secret, Reply<Option<Secret>>),
+    /// [`UsersIo::hash`] has finished.
     Hashed,
-    /// With whether it has caught up.
+    /// The result of [`UsersIo::renew`]: whether the node has caught up with the leader.
     Renewed(bool),
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct LoginAttempt {
-    /// As it was typed, so that a limit shows nothing of who exists.
+    /// The name as given, whether or not there is such a user, so that rate limits do not reveal
+    /// which users exist.
     pub(super) user: String,
     pub(super) from: IpAddr,
 }
@@ -53,10 +60,10 @@ impl std::fmt::Debug for KeyProof {
     }
 }
 
-/// A call only enqueues.
+/// The slow work of the users states. Each method starts its work and returns at once.
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait UsersIo: Send {
-    /// Answers `Verified`.
+    /// Checks `password` against `hash`. `Verified` follows, and hands `attempt` and `reply` back.
     fn verify(
         &self,
         attempt: LoginAttempt,
@@ -64,8 +71,8 @@ pub(super) trait UsersIo: Send {
         hash: Option<Secret>,
         reply: Reply<Result<bool, Duration>>,
     );
-    /// Answers `Hashed`, and gives the hash to `reply`.
+    /// Hashes `password` with a new salt, and sends the hash to `reply`. `Hashed` follows.
     fn hash(&self, password: Secret, reply: Reply<Option<Secret>>);
-    /// Answers `Renewed`.
+    /// Catches up with the leader, which renews the node's lease on credentials. `Renewed` follows.
     fn renew(&self);
 }

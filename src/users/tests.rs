@@ -1,3 +1,6 @@
+//! Tests of the users states with mock I/O: renewing the lease on credentials, and the limits on
+//! login attempts.
+
 use std::time::Duration;
 
 use nightdesk_actors::Reply;
@@ -9,11 +12,12 @@ use crate::model::Secret;
 crate::scenarios::scenarios!(the_lease_is_renewed_and_lapses_when_that_takes_too_long);
 
 fn started() -> Rig<Users> {
-    let (mut clerk, trace) = (MockUsersIo::new(), Trace::new());
+    let mut io = MockUsersIo::new();
+    let trace = Trace::new();
     let notes = trace.clone();
-    clerk.expect_renew().returning(move || notes.note("renew"));
-    clerk.expect_verify().return_const(());
-    Rig::with_trace(Users { clerk: Box::new(clerk) }, trace)
+    io.expect_renew().returning(move || notes.note("renew"));
+    io.expect_verify().return_const(());
+    Rig::with_trace(Users { clerk: Box::new(io) }, trace)
 }
 
 fn the_lease_is_renewed_and_lapses_when_that_takes_too_long() -> Trace {
@@ -25,10 +29,11 @@ fn the_lease_is_renewed_and_lapses_when_that_takes_too_long() -> Trace {
         .trace()
 }
 
-/// Whether the password is looked at. With `None` the look never ends.
+/// Attempts a login from `10.0.0.<host>`, and returns whether the states let its password be
+/// verified. `matches` is the result of that verification, or `None` if it never finishes.
 fn is_tried(rig: &mut Rig<Users>, user: &str, host: u8, matches: Option<bool>) -> bool {
-    let (attempt, (reply, mut answer)) =
-        (LoginAttempt { user: user.into(), from: [10, 0, 0, host].into() }, Reply::channel());
+    let attempt = LoginAttempt { user: user.into(), from: [10, 0, 0, host].into() };
+    let (reply, mut answer) = Reply::channel();
     rig.send(UsersMessage::Verify {
         attempt: attempt.clone(),
         password: Secret("guess".into()),
@@ -57,7 +62,7 @@ fn failures_are_limited_by_name_and_address_and_successes_are_not() {
 }
 
 #[test]
-fn only_so_many_hashes_wait() {
+fn the_queue_of_password_checks_is_bounded() {
     let mut rig = started();
     assert_eq!((0..200).filter(|n| is_tried(&mut rig, &n.to_string(), *n, None)).count(), 64);
 }
