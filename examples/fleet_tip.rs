@@ -51,7 +51,11 @@ struct Replica {
 }
 
 impl Replica {
-    async fn start(system: &System, register: &Register<Revisions>, name: &str) -> Result<Self, Error> {
+    async fn start(
+        system: &System,
+        register: &Register<Revisions>,
+        name: &str,
+    ) -> Result<Self, Error> {
         let prices = PriceList::default();
         prices.prices().push((Revision("spring".into()), 300));
         let config = FleetConfig::default();

@@ -132,7 +132,12 @@ async fn start_node(
         scope.spawn("roles", nodes.report_to(Reports(scope.address().clone())));
         scope.spawn("messages", network.report_to(Reports(scope.address().clone())));
         let heard = heard.clone();
-        Announcer { number, nodes: Box::new(nodes.clone()), network: Box::new(network.clone()), heard }
+        Announcer {
+            number,
+            nodes: Box::new(nodes.clone()),
+            network: Box::new(network.clone()),
+            heard,
+        }
     });
     announcer.await?;
     Ok(system)

@@ -100,7 +100,11 @@ fn main() {
 
     let mut results = MockTopicsConsumer::new();
     results.expect_published().withf(|n, result| *n == 1 && result.is_ok()).once().return_const(());
-    results.expect_published().withf(|n, result| *n == 2 && result.is_err()).once().return_const(());
+    results
+        .expect_published()
+        .withf(|n, result| *n == 2 && result.is_err())
+        .once()
+        .return_const(());
 
     let (nodes, topics, results) = (Box::new(nodes), Box::new(topics), Box::new(results));
     let mut rig = Rig::new(Heartbeat { nodes, topics, results, sent: 0 });

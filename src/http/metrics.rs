@@ -94,10 +94,7 @@ fn add_budget_metrics(app: &AppState, registry: &mut Registry) {
     } else {
         Usage::of("max_connections", &app.descriptors, config.descriptors)
     };
-    let http_budgets = [connections,
-        config.request_memory.usage(),
-        config.response_memory.usage(),
-    ];
+    let http_budgets = [connections, config.request_memory.usage(), config.response_memory.usage()];
     for usage in http_budgets
         .into_iter()
         .chain(config.deliveries.usage())

@@ -39,7 +39,7 @@ impl RateLimiter {
         RateLimiter { idle_at: now + tolerance }
     }
 
-/// How long the next use must wait. Zero means that it is allowed now.
+    /// How long the next use must wait. Zero means that it is allowed now.
     pub(crate) fn wait(&self, rate: Rate, now: Duration) -> Duration {
         self.idle_at.saturating_sub(now + rate.tolerance)
     }

@@ -2,8 +2,6 @@
 //! out who is calling, and passes each call to the service that is registered for its kind. An
 //! error on one connection closes only that connection.
 
-
-
 use bytes::Bytes;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -43,7 +41,13 @@ pub(super) async fn accept(
     }
 }
 
-async fn serve(network: PeerNetwork, scope: Scope<NetworkSubsystem>, stream: Stream, from: String, slot: Slot) {
+async fn serve(
+    network: PeerNetwork,
+    scope: Scope<NetworkSubsystem>,
+    stream: Stream,
+    from: String,
+    slot: Slot,
+) {
     // Anyone can send anything to this port. So a panic while serving a caller that has not proved
     // to be a member closes that connection, and does not stop the node.
     let isolated = scope.with_policy(Policy::Isolate);
@@ -69,7 +73,10 @@ async fn serve(network: PeerNetwork, scope: Scope<NetworkSubsystem>, stream: Str
 }
 
 /// Returns the connection of a member. Any other caller is answered here, for a limited time.
-async fn admit(network: &PeerNetwork, stream: Stream) -> Result<Option<(Stream, NodeId)>, ConnectError> {
+async fn admit(
+    network: &PeerNetwork,
+    stream: Stream,
+) -> Result<Option<(Stream, NodeId)>, ConnectError> {
     let handshake = timeout(limits::PEER_CONNECT_TIMEOUT, handshake(network, stream)).await;
     match handshake.map_err(|_| ConnectError::Other("it said no hello in time".into()))?? {
         (stream, PeerCaller::Member(peer)) => Ok(Some((stream, peer))),

@@ -173,7 +173,8 @@ async fn idle_and_slow_connections_do_not_block_new_senders() {
 #[tokio::test]
 async fn a_badly_chunked_api_body_gets_400_and_only_a_large_one_413() {
     let (_node, api) = start_node().await;
-    let head = format!("POST /api/v1/topics HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {TOKEN}\r\n");
+    let head =
+        format!("POST /api/v1/topics HTTP/1.1\r\nHost: h\r\nAuthorization: Bearer {TOKEN}\r\n");
     let broken = format!("{head}Transfer-Encoding: chunked\r\n\r\nnot a size\r\n");
     assert_eq!(exchange(api.0, broken.as_bytes()).await.status(), 400);
     let large = json!({ "name": "n".repeat(2 << 20) });

@@ -6,7 +6,9 @@ use nightdesk::network::{self, Network, NetworkConfig, NetworkConsumer, NetworkH
 use nightdesk::nodes::{self, ClusterMember, Nodes, NodesConfig, NodesConsumer, NodesHandle, Role};
 use nightdesk::storage::{self, StorageConfig, StorageConsumer, StorageHandle};
 use nightdesk::topics::{self, TopicsConfig, TopicsConsumer, TopicsHandle};
-use nightdesk::{Bytes, Config, Error, ErrorKind, NewTopic, Node, NodeId, Offset, Page, Receipt, mocks};
+use nightdesk::{
+    Bytes, Config, Error, ErrorKind, NewTopic, Node, NodeId, Offset, Page, Receipt, mocks,
+};
 use tokio::sync::mpsc;
 
 use crate::support::{wait_until, with_timeout};
@@ -71,11 +73,17 @@ impl NodesConsumer for Recorder {
 
 impl TopicsConsumer for Recorder {
     fn published(&self, request: u64, result: Result<Receipt, Error>) {
-        self.note(format!("{request} published {:?}", result.map(|it| it.offset).map_err(|it| it.kind())));
+        self.note(format!(
+            "{request} published {:?}",
+            result.map(|it| it.offset).map_err(|it| it.kind())
+        ));
     }
 
     fn page_read(&self, request: u64, result: Result<Page, Error>) {
-        self.note(format!("{request} read {:?}", result.map(|it| it.events[0].body()).map_err(|it| it.kind())));
+        self.note(format!(
+            "{request} read {:?}",
+            result.map(|it| it.events[0].body()).map_err(|it| it.kind())
+        ));
     }
 }
 
@@ -99,7 +107,8 @@ async fn messages_between_members_keep_their_order_and_their_limits() {
     cluster.skip_to("leads: true").await;
     assert!(nodes_a.is_leader());
     let token = nodes_a.invite().await.unwrap();
-    let (system_b, b, network_b, nodes_b) = start_member(NodesConfig::default().name("b").join(token)).await;
+    let (system_b, b, network_b, nodes_b) =
+        start_member(NodesConfig::default().name("b").join(token)).await;
     cluster.skip_to("members: a b").await;
     assert!(!nodes_b.is_leader());
 
@@ -176,7 +185,10 @@ async fn a_node_opens_a_folder_that_the_parts_wrote_and_its_storage_reports() {
     system.stop().await.unwrap();
 
     let node = Node::start(Config::on_disk(folder.path())).await.unwrap();
-    assert_eq!(node.topics().read("t", Offset(0), 9).await.unwrap().events[0].body(), [7; 10_000][..]);
+    assert_eq!(
+        node.topics().read("t", Offset(0), 9).await.unwrap().events[0].body(),
+        [7; 10_000][..]
+    );
     assert_eq!(node.storage().node_id(), storage.node_id());
     assert!(node.storage().log_bytes() > 10_000);
     let (consumer, mut reports) = recorder();

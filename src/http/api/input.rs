@@ -124,13 +124,16 @@ impl JsonBody {
         })?;
         let unreadable = |error: Box<dyn std::error::Error + Send + Sync>| {
             if error.is::<LengthLimitError>() {
-                Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body must be at most {max_bytes} bytes"))
+                Problem::new(
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    format!("the body must be at most {max_bytes} bytes"),
+                )
             } else {
                 Problem::new(StatusCode::BAD_REQUEST, "the body is cut short or badly chunked")
             }
         };
         let body = body.map_err(unreadable)?.to_bytes();
-if body.trim_ascii().is_empty() {
+        if body.trim_ascii().is_empty() {
             return Ok(JsonBody(Map::new()));
         }
         // Skip the byte order mark with which Windows tools start a file.

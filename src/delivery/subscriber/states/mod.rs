@@ -75,7 +75,7 @@ impl State<Subscriber> for Running {
         let now = cx.wall().into();
         cx.subsystem.ledger.observe_clock(now);
         self.requests = RateLimiter::without_burst(limits::RATE_SLACK, cx.now());
-self.failures = RecentFailures::resumed(&cx.subsystem.ledger);
+        self.failures = RecentFailures::resumed(&cx.subsystem.ledger);
     }
 }
 
