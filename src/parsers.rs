@@ -36,7 +36,7 @@ pub fn frames(bytes: &[u8]) {
 pub fn peers(mut bytes: &[u8]) {
     while let Some(Ok(payload)) = crate::network::read_payload(&mut bytes).now_or_never() {
         let _ = serde_json::from_slice::<crate::network::Hello>(&payload);
-        crate::consensus::read_call(payload);
+        crate::consensus::fuzz_call_parsers(payload);
     }
 }
 
@@ -52,7 +52,7 @@ pub fn tokens(bytes: &[u8]) {
     );
     _ = [&*text, &format!("ndj_{encoded}")].map(str::parse::<crate::nodes::JoinToken>);
     _ = (text.parse::<EventId>(), crate::market::protocol::parse(&text));
-    crate::users::read_proof(&text);
+    crate::users::exercise_login_parsers(&text);
     if let Ok(value) = http::HeaderValue::from_bytes(bytes) {
         _ = crate::topics::bearer(&value);
         _ = crate::topics::session(&[(http::header::COOKIE, value)].into_iter().collect());

@@ -42,13 +42,13 @@ impl RedisServer {
     /// Connects to a URL such as `redis://:PASSWORD@host:6379/0`, or `rediss://` for TLS. Only a
     /// wrong URL or password is an error. A server that is down or busy is tried again at each use.
     pub async fn connect(url: &str) -> Result<Self, crate::error::Error> {
-        let server = RedisServer::at(url)?;
+        let server = RedisServer::from_url(url)?;
         Box::pin(server.check()).await?;
         Ok(server)
     }
 
     /// Parses the URL, without connecting.
-    pub(crate) fn at(url: &str) -> Result<Self, Invalid> {
+    pub(crate) fn from_url(url: &str) -> Result<Self, Invalid> {
         let problem = "must be a URL such as redis://:PASSWORD@host:6379/0, or rediss:// for TLS; percent-encode the password";
         let client = Client::open(url).map_err(|_| Invalid::new("redis", problem))?;
         Ok(RedisServer { client, link: Arc::default() })
@@ -190,7 +190,10 @@ pub(crate) mod process {
         pub(crate) async fn command(&self, name: &str) -> redis::RedisResult<redis::Value> {
             redis::cmd(name)
                 .query_async(
-                    &mut super::RedisServer::at(&self.url()).unwrap().open_connection().await?,
+                    &mut super::RedisServer::from_url(&self.url())
+                        .unwrap()
+                        .open_connection()
+                        .await?,
                 )
                 .await
         }
@@ -224,7 +227,7 @@ async fn only_a_wrong_url_or_password_stops_a_start() {
                     }
                 }
             });
-            let checked = RedisServer::at(&url).unwrap().check().await;
+            let checked = RedisServer::from_url(&url).unwrap().check().await;
             assert_eq!(checked.is_ok(), starts, "{url} {answer}: {checked:?}");
         }
     }

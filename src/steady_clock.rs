@@ -17,7 +17,7 @@ type WallMinusMonotonic = i128;
 
 /// Follows the machine's clock through steps of up to `CLOCK_JUMP_THRESHOLD`. After a larger jump
 /// it continues by the monotonic clock, until the jump has lasted `CLOCK_JUMP_ACCEPT_AFTER` or
-/// [`adopt`](Self::adopt) is called.
+/// [`adopt_machine_time`](Self::adopt_machine_time) is called.
 pub(crate) struct SteadyClock {
     machine: Arc<dyn Clock>,
     filter: Mutex<JumpFilter>,
@@ -80,7 +80,7 @@ impl SteadyClock {
     }
 
     /// Accepts the machine's time at once, however far it has jumped.
-    pub(crate) fn adopt(&self) {
+    pub(crate) fn adopt_machine_time(&self) {
         // Reading the time makes the filter notice a jump that has only just happened.
         self.wall();
         self.filter.lock().accept_pending();
@@ -89,7 +89,7 @@ impl SteadyClock {
     /// Sets the node's time to `time`, which the other nodes agree on, unless it is already within
     /// `CLOCK_JUMP_THRESHOLD` of it. A jump of the machine's clock must then last the whole
     /// `CLOCK_JUMP_ACCEPT_AFTER` again.
-    pub(crate) fn follow(&self, time: Timestamp) {
+    pub(crate) fn adopt_majority_time(&self, time: Timestamp) {
         let offset = offset_of(time.into(), self.now());
         let mut filter = self.filter.lock();
         let agrees = is_near(offset, filter.accepted);

@@ -80,7 +80,7 @@ impl Resources {
     }
 
     /// Decides what follows a panic, and acts on that before returning, so that no further message
-    /// or job starts after a fatal panic. Panics after a fatal one are only logged. [`Cell::judge`]
+    /// or job starts after a fatal panic. Panics after a fatal one are only logged. [`Cell::handle_panic`]
     /// explains the parameters.
     pub(crate) fn report(
         &self,

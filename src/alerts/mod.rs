@@ -26,10 +26,10 @@ pub(crate) async fn start(
     sources: AlertSources,
 ) -> Result<(), StartError> {
     let started = system.actor().start(move |scope| {
-        sources.cluster.report_to(scope, AlertsMessage::Role);
+        sources.cluster.report_role_to(scope, AlertsMessage::Role);
         let publisher =
             publisher::AlertPublisher { scope: scope.clone(), sources: sources.clone() };
-        Alerts { node, lookout: Box::new(publisher) }
+        Alerts { node, io: Box::new(publisher) }
     });
     started.await.map(drop)
 }

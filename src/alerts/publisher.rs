@@ -71,23 +71,26 @@ async fn expiring_backlogs(sources: &AlertSources, now: Timestamp) -> Vec<Expiri
 }
 
 impl AlertsIo for AlertPublisher {
-    fn look(&self, as_leader: bool) {
+    fn observe(&self, as_leader: bool) {
         let sources = self.sources.clone();
         let now = self.scope.clock().wall().into();
         self.scope.spawn_for("observation", async move {
-            let mut observation =
-                Observation { space: sources.disk.space().await, ..Observation::default() };
+            let mut observation = Observation {
+                is_partial: !as_leader,
+                disk_space: sources.disk.free_and_total().await,
+                ..Observation::default()
+            };
             if as_leader {
                 let mut members = sources.cluster.members().nodes;
                 let followers = sources.cluster.followers();
                 observation.peers.extend(followers.into_iter().filter_map(|(id, follower)| {
-                    Some((id, members.remove(&id)?.name, follower.answers))
+                    Some((id, members.remove(&id)?.name, follower.is_responsive))
                 }));
-                observation.arrears = expiring_backlogs(&sources, now).await;
+                observation.backlogs = expiring_backlogs(&sources, now).await;
                 observation.time_ahead = Some(sources.catalog.read().time())
                     .filter(|time| time.since(now) > limits::LOG_TIME_AHEAD);
             }
-            AlertsMessage::Looked(observation)
+            AlertsMessage::Observed(observation)
         });
     }
 
@@ -98,7 +101,7 @@ impl AlertsIo for AlertPublisher {
         self.scope.spawn("alert", async move {
             match sources.publisher.publish_json("_alerts", &body).await {
                 Ok(()) => tracing::warn!("alert: {body}"),
-                Err(_) => _ = address.tell(AlertsMessage::Unsent(alert)),
+                Err(_) => _ = address.tell(AlertsMessage::PublishFailed(alert)),
             }
         });
     }

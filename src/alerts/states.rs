@@ -45,13 +45,13 @@ impl State<Alerts> for Running {
         match event {
             Message(AlertsMessage::Role(Role::Leading { .. })) => return goto(Leading::default()),
             Message(AlertsMessage::Role(_)) => return goto(Following),
-            Message(AlertsMessage::Unsent(alert)) => self.unsent.push(alert),
-            Message(AlertsMessage::Looked(observation)) => {
-                self.unsent.drain(..).for_each(|alert| cx.subsystem.lookout.raise(alert));
-                if let Some((free, total)) = observation.space {
+            Message(AlertsMessage::PublishFailed(alert)) => self.unsent.push(alert),
+            Message(AlertsMessage::Observed(observation)) => {
+                self.unsent.drain(..).for_each(|alert| cx.subsystem.io.raise(alert));
+                if let Some((free, total)) = observation.disk_space {
                     let threshold = limits::LOW_DISK_BYTES.min(total / 10);
                     if free < threshold && !self.disk_is_low {
-                        cx.subsystem.lookout.raise(Alert::DiskLow {
+                        cx.subsystem.io.raise(Alert::DiskLow {
                             node: cx.subsystem.node,
                             free,
                             total,
@@ -64,7 +64,7 @@ impl State<Alerts> for Running {
                 }
                 cx.start_timer(OBSERVE, limits::ALERT_CHECK_INTERVAL);
             }
-            Timer(OBSERVE) => cx.subsystem.lookout.look(false),
+            Timer(OBSERVE) => cx.subsystem.io.observe(false),
             other => return Parent(other),
         }
         Handled
@@ -109,10 +109,10 @@ impl Leading {
             }
             match answers {
                 false if silent_count + 1 == limits::LOST_AFTER_SECONDS => {
-                    alerts.lookout.raise(Alert::NodeLost(*node, name.clone()))
+                    alerts.io.raise(Alert::NodeLost(*node, name.clone()))
                 }
                 true if silent_count >= limits::LOST_AFTER_SECONDS => {
-                    alerts.lookout.raise(Alert::NodeBack(*node, name.clone()))
+                    alerts.io.raise(Alert::NodeBack(*node, name.clone()))
                 }
                 _ => {}
             }
@@ -145,7 +145,7 @@ impl Leading {
                     sent.expired
                 };
                 *quiet_until = now + limits::ALERT_REPEAT_INTERVAL;
-                alerts.lookout.raise(Alert::Subscription {
+                alerts.io.raise(Alert::Subscription {
                     topic: backlog.topic.clone(),
                     subscription: backlog.name.clone(),
                     alert,
@@ -162,23 +162,24 @@ impl State<Alerts> for Leading {
     type Parent = Running;
 
     fn enter(&mut self, cx: Cx) {
-        cx.subsystem.lookout.look(true);
+        cx.subsystem.io.observe(true);
     }
 
     fn handle(&mut self, event: Event<AlertsMessage>, cx: Cx) -> Outcome<Alerts> {
         match &event {
             Timer(OBSERVE) => {
-                cx.subsystem.lookout.look(true);
+                cx.subsystem.io.observe(true);
                 return Handled;
             }
-            Message(AlertsMessage::Looked(observation)) => {
+            // A partial observation would make every earlier loss look new at the next one.
+            Message(AlertsMessage::Observed(observation)) if !observation.is_partial => {
                 self.review_peers(&observation.peers, cx.subsystem);
-                self.review_backlogs(&observation.arrears, cx.subsystem, cx.now());
+                self.review_backlogs(&observation.backlogs, cx.subsystem, cx.now());
                 if let Some(time) =
                     observation.time_ahead.filter(|_| cx.now() >= self.time_quiet_until)
                 {
                     self.time_quiet_until = cx.now() + limits::ALERT_REPEAT_INTERVAL;
-                    cx.subsystem.lookout.raise(Alert::LogTimeAhead(time));
+                    cx.subsystem.io.raise(Alert::LogTimeAhead(time));
                 }
             }
             _ => {}

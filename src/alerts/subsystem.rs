@@ -5,7 +5,7 @@ use crate::consensus::Role;
 use crate::model::{Alert, Name, NodeId, Offset, SubscriptionId, Timestamp};
 
 pub(super) struct Alerts {
-    pub(super) lookout: Box<dyn AlertsIo>,
+    pub(super) io: Box<dyn AlertsIo>,
     pub(super) node: NodeId,
 }
 
@@ -13,20 +13,22 @@ pub(super) struct Alerts {
 pub(super) enum AlertsMessage {
     /// This node's Raft role, or the leader, has changed.
     Role(Role),
-    /// The result of [`AlertsIo::look`].
-    Looked(Observation),
+    /// The result of [`AlertsIo::observe`].
+    Observed(Observation),
     /// This alert could not be published.
-    Unsent(Alert),
+    PublishFailed(Alert),
 }
 
-/// One round of measurements. Only the leader fills in the fields after the first.
+/// One round of measurements.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Observation {
+    /// It was started before this node led, so it has only `disk_space`.
+    pub(super) is_partial: bool,
     /// The disk's free and total bytes, if they could be measured.
-    pub(super) space: Option<(u64, u64)>,
+    pub(super) disk_space: Option<(u64, u64)>,
     /// Each follower's id and name, and whether it answers.
     pub(super) peers: Vec<(NodeId, String, bool)>,
-    pub(super) arrears: Vec<ExpiringBacklog>,
+    pub(super) backlogs: Vec<ExpiringBacklog>,
     /// The log's time, if that is far ahead of the leader's clock.
     pub(super) time_ahead: Option<Timestamp>,
 }
@@ -48,7 +50,7 @@ pub(super) struct ExpiringBacklog {
 pub(super) trait AlertsIo: Send {
     /// Takes an [`Observation`], which arrives as `Observed`. Without `as_leader`, it measures only
     /// the disk.
-    fn look(&self, as_leader: bool);
+    fn observe(&self, as_leader: bool);
     /// Publishes an alert. `PublishFailed` follows a failure, and no message follows a success.
     fn raise(&self, alert: Alert);
 }

@@ -19,9 +19,9 @@ fn started(role: Role) -> Rig<Alerts> {
     let mut io = MockAlertsIo::new();
     let trace = Trace::new();
     let notes = trace.clone();
-    io.expect_look().return_const(());
+    io.expect_observe().return_const(());
     io.expect_raise().returning(move |alert| notes.note(alert.body(Timestamp(0))));
-    let mut rig = Rig::with_trace(Alerts { lookout: Box::new(io), node: NodeId(1) }, trace);
+    let mut rig = Rig::with_trace(Alerts { io: Box::new(io), node: NodeId(1) }, trace);
     rig.send(AlertsMessage::Role(role));
     rig
 }
@@ -29,8 +29,8 @@ fn started(role: Role) -> Rig<Alerts> {
 fn a_low_disk_is_told_once() -> Trace {
     let mut rig = started(Role::Leaderless);
     for free in [11, 9, 11, 9, 13, 9] {
-        rig.send(AlertsMessage::Looked(Observation {
-            space: Some((free << 20, 100 << 20)),
+        rig.send(AlertsMessage::Observed(Observation {
+            disk_space: Some((free << 20, 100 << 20)),
             ..Observation::default()
         }));
     }
@@ -40,7 +40,7 @@ fn a_low_disk_is_told_once() -> Trace {
 fn a_leader_tells_of_a_node_that_stays_silent() -> Trace {
     let mut rig = started(Role::Leading { term: 1 });
     for answers in [false, true, false, false, false, false, false, false, true] {
-        rig.send(AlertsMessage::Looked(Observation {
+        rig.send(AlertsMessage::Observed(Observation {
             peers: vec![(NodeId(2), "b".into(), answers)],
             ..Observation::default()
         }));
@@ -58,10 +58,28 @@ fn expiry_is_told_at_most_hourly() -> Trace {
             expired,
             expiring: Some(Offset(expired)),
         };
-        rig.advance(Duration::from_secs(minutes * 60)).send(AlertsMessage::Looked(Observation {
-            arrears: vec![backlog],
+        rig.advance(Duration::from_secs(minutes * 60)).send(AlertsMessage::Observed(Observation {
+            backlogs: vec![backlog],
             ..Observation::default()
         }));
     }
     rig.trace()
+}
+
+#[test]
+fn an_observation_from_before_the_election_is_not_the_baseline_for_losses() {
+    let mut rig = started(Role::Leading { term: 1 });
+    let backlog = ExpiringBacklog {
+        id: SubscriptionId(1),
+        topic: Name::new_unchecked("t"),
+        name: Name::new_unchecked("s"),
+        expired: 7,
+        expiring: None,
+    };
+    rig.send(AlertsMessage::Observed(Observation { is_partial: true, ..Observation::default() }));
+    rig.send(AlertsMessage::Observed(Observation {
+        backlogs: vec![backlog],
+        ..Observation::default()
+    }));
+    assert!(!rig.trace().to_string().contains("events.expired"), "{}", rig.trace());
 }

@@ -35,7 +35,7 @@ impl Catalog {
         if sealed.is_some() && entry.data == RESET_CLOCK && self.rules() != FormatRules::Format1 {
             self.reset_clock(entry.time, &mut updates);
         }
-        Ok(AppliedEntry { result: answer, updates: updates, sealed })
+        Ok(AppliedEntry { result: answer, updates, sealed })
     }
 
     pub(super) fn apply_by_kind(

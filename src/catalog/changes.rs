@@ -126,7 +126,7 @@ impl Catalog {
                 updates.push(CatalogUpdate::Subscription(topic.id, removed.id));
                 Ok(Changed::Removed)
             }
-            Change::Steer { topic, name, errand: action } => {
+            Change::ControlSubscription { topic, name, action } => {
                 let topic = self.topic_mut(&topic)?;
                 let id = topic.id;
                 let subscription = topic.subscription_mut(&name)?;

@@ -110,11 +110,13 @@ pub(crate) enum Change {
         topic: Name,
         name: Name,
     },
-    /// Queues an operator's action (`errand`) for the subscription `name`.
-    Steer {
+    /// Queues an operator's action for the subscription `name`.
+    #[serde(rename = "steer")]
+    ControlSubscription {
         topic: Name,
         name: Name,
-        errand: SubscriptionAction,
+        #[serde(rename = "errand")]
+        action: SubscriptionAction,
     },
     /// Replaces a subscription's secret. The old secret also signs deliveries for `overlap`.
     RotateSecret {
@@ -166,7 +168,7 @@ impl Change {
             | Change::DeleteTopic { name } => (name, name),
             Change::PutSubscription { topic, spec, .. } => (topic, &spec.name),
             Change::DeleteSubscription { topic, name }
-            | Change::Steer { topic, name, .. }
+            | Change::ControlSubscription { topic, name, .. }
             | Change::RotateSecret { topic, name, .. } => (topic, name),
         };
         (topic.to_string(), name.to_string())

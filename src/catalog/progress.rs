@@ -48,7 +48,8 @@ pub(crate) struct DeliveryStatus {
     /// The last attempt's error, if that attempt failed.
     pub(crate) error: Option<String>,
     /// The log index of the last operator's action that has been processed.
-    pub(crate) errand: LogIndex,
+    #[serde(rename = "errand")]
+    pub(crate) last_action: LogIndex,
     /// The last reading of the wall clock to which the events' `due` times refer. If a later
     /// reading is earlier, those times are moved back to match.
     #[serde(default)]

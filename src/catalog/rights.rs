@@ -252,7 +252,8 @@ impl Catalog {
             Change::DeleteSubscription { topic, name } => {
                 Permission::RemoveSubscription(topic.as_str(), name.as_str())
             }
-            Change::Steer { topic, name, .. } | Change::RotateSecret { topic, name, .. } => {
+            Change::ControlSubscription { topic, name, .. }
+            | Change::RotateSecret { topic, name, .. } => {
                 Permission::ControlSubscription(topic.as_str(), name.as_str())
             }
             Change::PutUser { spec, .. } if spec.role == UserRole::Member => {

@@ -74,7 +74,7 @@ impl Topic {
                 guarded: guarded || restricted,
                 restricted,
                 retired: Vec::new(),
-                errands: Vec::new(),
+                actions: Vec::new(),
             };
             self.subscriptions.insert(new.spec.name.clone(), new);
             updates.push(CatalogUpdate::Subscription(self.id, id));
@@ -119,19 +119,19 @@ impl Subscription {
     ) -> Result<(), ChangeRefusal> {
         match action {
             SubscriptionAction::Pause | SubscriptionAction::Resume => {
-                self.errands.retain(|(_, it)| {
+                self.actions.retain(|(_, it)| {
                     !matches!(it, SubscriptionAction::Pause | SubscriptionAction::Resume)
                 })
             }
-            SubscriptionAction::RetryNow => self.errands.retain(|(_, it)| *it != action),
-            _ if self.errands.len() >= limits::PENDING_ACTIONS
+            SubscriptionAction::RetryNow => self.actions.retain(|(_, it)| *it != action),
+            _ if self.actions.len() >= limits::PENDING_ACTIONS
                 || self.progress.replay.len() >= limits::REPLAY_RUNS =>
             {
                 return Err(ChangeRefusal::Busy);
             }
             _ => {}
         }
-        self.errands.push((at, action));
+        self.actions.push((at, action));
         Ok(())
     }
 
@@ -175,7 +175,9 @@ impl Catalog {
         if !found.progress.apply_delta(advance) {
             return Ok(ApplyResult::Stale);
         }
-        found.errands.retain(|(requested_at, _)| *requested_at > found.progress.standing.errand);
+        found
+            .actions
+            .retain(|(requested_at, _)| *requested_at > found.progress.standing.last_action);
         self.store_events(entry, end + 1, &SealedKeys::new(), updates).map(|_| ApplyResult::Done)
     }
 }

@@ -59,7 +59,8 @@ pub(crate) struct Subscription {
     pub(crate) retired: Vec<(Secret, Timestamp)>,
     /// Operators' actions that the subscription's actor has not processed yet, each with the index
     /// of the entry that requested it.
-    pub(crate) errands: Vec<(LogIndex, SubscriptionAction)>,
+    #[serde(rename = "errands")]
+    pub(crate) actions: Vec<(LogIndex, SubscriptionAction)>,
 }
 
 impl Topic {
@@ -87,7 +88,7 @@ impl Topic {
 impl Subscription {
     /// Why delivery will be stopped once the pending actions are processed. `None` if it will run.
     pub(crate) fn halt_reason(&self) -> Option<HaltReason> {
-        self.errands.iter().fold(self.progress.standing.halt, |halt, (_, action)| match action {
+        self.actions.iter().fold(self.progress.standing.halt, |halt, (_, action)| match action {
             SubscriptionAction::Pause => Some(HaltReason::Paused),
             SubscriptionAction::Resume => None,
             _ => halt,
@@ -96,7 +97,7 @@ impl Subscription {
 
     /// How many deliveries remain, including those of pending replay actions.
     pub(crate) fn backlog(&self, topic: &Topic) -> u64 {
-        let requested = self.errands.iter().flat_map(|(_, action)| {
+        let requested = self.actions.iter().flat_map(|(_, action)| {
             if let SubscriptionAction::Replay(runs) = action { &runs[..] } else { &[] }
         });
         self.progress.backlog(topic.first, topic.next)

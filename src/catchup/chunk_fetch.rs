@@ -11,17 +11,17 @@ use crate::model::{NodeId, limits};
 use crate::storage::{ChunkFile, ChunkRequirement};
 
 pub(super) struct ChunkFetch {
-    pub(super) need: ChunkRequirement,
+    pub(super) requirement: ChunkRequirement,
     /// The local source to try before any peer. `None` once the first attempt has ended.
-    pub(super) own: Option<Source>,
+    pub(super) local_source: Option<Source>,
     /// The peers that have failed to supply this chunk. The queue clears it once all have failed.
-    pub(super) failed: Vec<NodeId>,
+    pub(super) failed_peers: Vec<NodeId>,
     /// The number of failed attempts at peers.
-    pub(super) tries: u32,
+    pub(super) failed_attempts: u32,
     /// The bytes received in the current attempt.
-    pub(super) arrived: u64,
+    pub(super) received_bytes: u64,
     /// An attempt that has just ended, with its error if it failed. The queue takes it.
-    pub(super) ended: Option<(FetchId, Source, Option<FetchError>)>,
+    pub(super) ended_attempt: Option<(FetchId, Source, Option<FetchError>)>,
 }
 
 #[derive(Debug)]
@@ -30,13 +30,13 @@ pub(super) enum FetchMessage {
     Assign(FetchId, Source),
     /// This many more bytes have arrived. 0 means that the download is complete and is being
     /// verified.
-    Arriving(u64),
+    BytesReceived(u64),
     /// The same peer has sent a piece of some chunk. The peer is therefore responding, and this
     /// fetch may only be waiting for its turn on the connection.
-    Queued,
+    PeerIsResponding,
     Fetched(Result<Vec<ChunkFile>, FetchError>),
     /// The chunk has been queued for installation.
-    HandOn,
+    QueuedForInstall,
 }
 
 impl Subsystem for ChunkFetch {
@@ -61,14 +61,14 @@ impl State<ChunkFetch> for New {
         _: &mut Context<ChunkFetch>,
     ) -> Outcome<ChunkFetch> {
         let Message(FetchMessage::Assign(ticket, source)) = event else { return Parent(event) };
-        goto(Scheduled { ticket, source, is_verifying: false })
+        goto(Scheduled { id: ticket, source, is_verifying: false })
     }
 }
 
 /// An attempt is running. It fails if a peer sends nothing for `PIECE_TIMEOUT`.
 #[derive(Debug)]
 pub(super) struct Scheduled {
-    pub(super) ticket: FetchId,
+    pub(super) id: FetchId,
     pub(super) source: Source,
     /// The download is complete, and this node is verifying it.
     is_verifying: bool,
@@ -78,7 +78,7 @@ impl State<ChunkFetch> for Scheduled {
     type Parent = Top;
 
     fn enter(&mut self, cx: &mut Context<ChunkFetch>) {
-        cx.subsystem.arrived = 0;
+        cx.subsystem.received_bytes = 0;
         if let Source::Peer(_) = self.source {
             cx.timeout(limits::PIECE_TIMEOUT);
         }
@@ -92,35 +92,35 @@ impl State<ChunkFetch> for Scheduled {
         let result = match event {
             // The peer has sent everything, so the time that verification takes must not count
             // against it.
-            Message(FetchMessage::Arriving(0)) => {
+            Message(FetchMessage::BytesReceived(0)) => {
                 self.is_verifying = true;
                 cx.cancel_timeout();
                 return Handled;
             }
-            Message(FetchMessage::Queued) => {
+            Message(FetchMessage::PeerIsResponding) => {
                 if !self.is_verifying {
                     cx.timeout(limits::PIECE_TIMEOUT);
                 }
                 return Handled;
             }
-            Message(FetchMessage::Arriving(bytes)) => {
-                cx.subsystem.arrived += bytes;
+            Message(FetchMessage::BytesReceived(bytes)) => {
+                cx.subsystem.received_bytes += bytes;
                 cx.timeout(limits::PIECE_TIMEOUT);
                 return Handled;
             }
             Message(FetchMessage::Fetched(result)) => result,
-            Timeout => Err(FetchError::Silent),
+            Timeout => Err(FetchError::Unresponsive),
             other => return Parent(other),
         };
         let fetch = &mut *cx.subsystem;
-        (fetch.ended, fetch.own) =
-            (Some((self.ticket, self.source, result.as_ref().err().copied())), None);
+        (fetch.ended_attempt, fetch.local_source) =
+            (Some((self.id, self.source, result.as_ref().err().copied())), None);
         match (result, self.source) {
             (Ok(parts), _) => goto(Parsed(parts)),
-            (Err(_), Source::Own(_)) => goto(New),
+            (Err(_), Source::Local(_)) => goto(New),
             (Err(_), Source::Peer(peer)) => {
-                fetch.failed.push(peer);
-                fetch.tries += 1;
+                fetch.failed_peers.push(peer);
+                fetch.failed_attempts += 1;
                 goto(Skipped)
             }
         }
@@ -139,7 +139,7 @@ impl State<ChunkFetch> for Parsed {
         event: Event<FetchMessage>,
         _: &mut Context<ChunkFetch>,
     ) -> Outcome<ChunkFetch> {
-        if let Message(FetchMessage::HandOn) = event { goto(Sent) } else { Parent(event) }
+        if let Message(FetchMessage::QueuedForInstall) = event { goto(Sent) } else { Parent(event) }
     }
 }
 

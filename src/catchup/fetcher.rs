@@ -42,7 +42,7 @@ pub(super) struct ChunkFetcher {
 impl ChunkFetcher {
     /// Also starts a task that requests a repair whenever storage reports new damage.
     pub(super) fn new(scope: &Scope<CatchUp>, server: ChunkServer) -> Self {
-        let mut suspects = server.damage.suspects();
+        let mut suspects = server.damage.watch_suspects();
         let address = scope.address().clone();
         scope.spawn("damage watcher", async move {
             let mut previous = Vec::new();
@@ -51,7 +51,7 @@ impl ChunkFetcher {
                     suspects
                         .borrow_and_update()
                         .iter()
-                        .filter(|(_, it)| !it.stubborn)
+                        .filter(|(_, it)| !it.repair_failed)
                         .map(|(chunk, _)| *chunk),
                 );
                 // Request a repair if a chunk is new in the list. An unchanged list counts too,
@@ -59,7 +59,7 @@ impl ChunkFetcher {
                 if pending.iter().any(|chunk| previous.binary_search(chunk).is_err())
                     || pending == previous && !pending.is_empty()
                 {
-                    address.tell(CatchUpMessage::Begin(CatchUpGoal::Mend));
+                    address.tell(CatchUpMessage::Begin(CatchUpGoal::Repair));
                 }
                 previous = pending;
                 if suspects.changed().await.is_err() {
@@ -94,9 +94,9 @@ impl CatchUpIo for ChunkFetcher {
         self.scope.spawn_for("comparison", async move {
             let Some(snapshot) = snapshot else {
                 server.confirm_damage().await;
-                return CatchUpMessage::Compared(run, server.compare_for_mending().await);
+                return CatchUpMessage::Compared(run, server.compare_for_repair().await);
             };
-            CatchUpMessage::Compared(run, server.compare_with(&snapshot).await)
+            CatchUpMessage::Compared(run, server.compare_for_snapshot(&snapshot).await)
         });
     }
 
@@ -104,8 +104,8 @@ impl CatchUpIo for ChunkFetcher {
         let (server, snapshot) = self.server_and_snapshot();
         self.scope.spawn_for("listing", async move {
             let requirements = match snapshot {
-                Some(snapshot) => server.relist_with(&snapshot).await,
-                None => server.compare_for_mending().await.map(|it| it.needs),
+                Some(snapshot) => server.relist_for_snapshot(&snapshot).await,
+                None => server.compare_for_repair().await.map(|it| it.requirements),
             };
             CatchUpMessage::Relisted(run, requirements)
         });
@@ -120,7 +120,7 @@ impl CatchUpIo for ChunkFetcher {
             let fetched = tokio::select! {
                 biased;
                 _ = cancelled => return,
-                fetched = server.fetch(source, requirement, |bytes| _ = address.tell(CatchUpMessage::Arriving(id, bytes))) => fetched,
+                fetched = server.fetch(source, requirement, |bytes| _ = address.tell(CatchUpMessage::BytesReceived(id, bytes))) => fetched,
             };
             address.tell(CatchUpMessage::Fetched(id, fetched));
         });
@@ -130,7 +130,7 @@ impl CatchUpIo for ChunkFetcher {
         self.fetches.remove(&id);
     }
 
-    fn hand_on(&mut self, first: LogIndex, files: Vec<ChunkFile>) {
+    fn queue_for_install(&mut self, first: LogIndex, files: Vec<ChunkFile>) {
         self.chunks_to_install.push((first, files));
     }
 
@@ -144,11 +144,11 @@ impl CatchUpIo for ChunkFetcher {
                     .send(install(&server, Arc::unwrap_or_clone(snapshot), chunks, failure).await),
                 None => repair(&server, chunks).await,
             }
-            CatchUpMessage::Finished(server.damage.suspects().borrow().is_empty())
+            CatchUpMessage::Finished(server.damage.watch_suspects().borrow().is_empty())
         });
     }
 
-    fn report(&mut self, progress: Option<CatchUpProgress>) {
+    fn report_progress(&mut self, progress: Option<CatchUpProgress>) {
         *self.server.progress.lock() = progress;
         match progress {
             Some(it)
@@ -158,7 +158,7 @@ impl CatchUpIo for ChunkFetcher {
             {
                 let bytes = it.bytes;
                 let total_bytes = it.total_bytes;
-                let bytes_a_second = it.bytes_a_second;
+                let bytes_a_second = it.bytes_per_second;
                 tracing::info!(
                     bytes,
                     total_bytes,
@@ -176,16 +176,21 @@ impl CatchUpIo for ChunkFetcher {
     fn scrub(&self, from: LogIndex) {
         let ChunkServer { chunks, damage, cluster, barrier, .. } = self.server.clone();
         self.scope.spawn_for("scrub", async move {
-            let next = chunks.sealed_from(from);
+            let next = chunks.next_sealed_chunk(from);
             match next {
                 Some((first, _)) => chunks
-                    .inspect(first)
+                    .verify_sealed(first)
                     .await
-                    .unwrap_or_else(|error| damage.suspect(Some(first), error.to_string())),
+                    .unwrap_or_else(|error| damage.report(Some(first), error.to_string())),
                 // All chunks are checked, so now check for missing ones. Catch up with the log
                 // first: until then, a chunk may be absent only because it has expired.
-                None if cluster.led().await.is_ok() && barrier.catch_up().await.is_ok() => {
-                    damage.gap().into_iter().for_each(|gap| damage.suspect(None, gap))
+                None if cluster.wait_for_leader().await.is_ok()
+                    && barrier.wait_until_current().await.is_ok() =>
+                {
+                    damage
+                        .describe_missing_data()
+                        .into_iter()
+                        .for_each(|gap| damage.report(None, gap))
                 }
                 None => {}
             }
@@ -224,16 +229,16 @@ async fn install(
 async fn repair(server: &ChunkServer, chunks: Vec<(LogIndex, Vec<ChunkFile>)>) {
     let damage = &server.damage;
     for (first, files) in chunks {
-        if server.chunks.mend(first, files).await.is_ok() {
-            tracing::warn!(chunk = %first, "a damaged or missing chunk has been mended from a peer");
+        if server.chunks.repair(first, files).await.is_ok() {
+            tracing::warn!(chunk = %first, "a damaged or missing chunk has been repaired from a peer");
         }
     }
-    if damage.gap().is_none() {
-        damage.acquit(None);
+    if damage.describe_missing_data().is_none() {
+        damage.clear(None);
     }
-    let unrepaired = damage.suspects().borrow().clone();
-    for (chunk, suspect) in unrepaired.into_iter().filter(|(_, it)| !it.stubborn) {
+    let unrepaired = damage.watch_suspects().borrow().clone();
+    for (chunk, suspect) in unrepaired.into_iter().filter(|(_, it)| !it.repair_failed) {
         tracing::error!("{}. {UNREPAIRED_ADVICE}", suspect.problem);
-        damage.give_up_on(chunk);
+        damage.mark_repair_failed(chunk);
     }
 }

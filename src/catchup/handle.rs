@@ -32,7 +32,7 @@ use crate::storage::{
 /// The error with which a node answers a [`FetchRequest`] for a file that it cannot serve.
 pub(super) const ABSENT: &str = "absent";
 
-/// The answer to [`CallKind::Offer`]. The call's payload is the seal up to which to list chunks, or
+/// The answer to [`CallKind::ListChunks`]. The call's payload is the seal up to which to list chunks, or
 /// `null` to ask only for the rate.
 #[derive(Serialize, Deserialize)]
 pub(super) struct ChunkOffer {
@@ -79,7 +79,7 @@ impl ChunkServer {
     /// was acknowledged before the call.
     pub(super) async fn seal(&self) -> Result<(), NoLeader> {
         let sealed = async {
-            self.barrier.catch_up().await?;
+            self.barrier.wait_until_current().await?;
             let applied_index = self.catalog.read().applied_index();
             let mut checkpoints = self.chunks.checkpoints();
             while self.writer.submit(EntryKind::Seal, Bytes::new()).await.is_err() {
@@ -135,10 +135,10 @@ impl ChunkServer {
                     .tell(CatchUpMessage::Begin(CatchUpGoal::Snapshot(snapshot.into(), reply)));
                 Ok(answer.await.ok_or("a newer snapshot has replaced this one")??)
             }
-            CallKind::Offer => {
+            CallKind::ListChunks => {
                 let seal: Option<LogIndex> = serde_json::from_slice(&payload)?;
-                let complete = seal.and_then(|seal| self.chunks.whole_listing(seal));
-                let partial = || seal.map(|seal| self.chunks.listing(seal)).unwrap_or_default();
+                let complete = seal.and_then(|seal| self.chunks.complete_summaries(seal));
+                let partial = || seal.map(|seal| self.chunks.summaries(seal)).unwrap_or_default();
                 Ok(to_json(&ChunkOffer {
                     bytes_a_second: self.rate,
                     whole: complete.is_some(),
@@ -147,7 +147,7 @@ impl ChunkServer {
             }
             _ => {
                 let FetchRequest { part, position } = serde_json::from_slice(&payload)?;
-                Ok(self.chunks.piece(part, position).await?.ok_or(ABSENT)?)
+                Ok(self.chunks.read_piece(part, position).await?.ok_or(ABSENT)?)
             }
         }
     }

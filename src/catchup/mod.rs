@@ -65,12 +65,14 @@ pub(crate) async fn start(
         rate,
         progress: Arc::default(),
     };
-    network
-        .serve(&[CallKind::Snapshot, CallKind::Offer, CallKind::Fetch], Arc::new(server.clone()));
+    network.serve(
+        &[CallKind::Snapshot, CallKind::ListChunks, CallKind::FetchChunk],
+        Arc::new(server.clone()),
+    );
     let handle = server.clone();
     actor
         .start(move |scope| CatchUp {
-            history: Box::new(fetcher::ChunkFetcher::new(scope, handle.clone())),
+            io: Box::new(fetcher::ChunkFetcher::new(scope, handle.clone())),
             entropy: entropy.clone(),
         })
         .await?;

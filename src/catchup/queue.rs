@@ -33,9 +33,9 @@ pub(super) struct FetchQueue {
     /// The size of the chunks that have been queued for installation.
     completed_bytes: u64,
     /// A peer lacked a chunk. The chunk may have expired, so the list should be requested again.
-    pub(super) doubts: bool,
+    pub(super) needs_relist: bool,
     /// The number of chunks that no source could supply.
-    pub(super) lost: usize,
+    pub(super) failed_chunks: usize,
     /// The number of such chunks since the last successful one.
     consecutive_failed_chunks: usize,
 }
@@ -74,7 +74,7 @@ fn last_matching_chunk(
 impl FetchQueue {
     pub(super) fn new(
         run: u64,
-        Comparison { needs, rates, aside }: Comparison,
+        Comparison { requirements: needs, rates, set_aside: aside }: Comparison,
         now: Duration,
     ) -> Self {
         FetchQueue {
@@ -87,8 +87,8 @@ impl FetchQueue {
             head_blocking_since: None,
             started_at: now,
             completed_bytes: 0,
-            doubts: false,
-            lost: 0,
+            needs_relist: false,
+            failed_chunks: 0,
             consecutive_failed_chunks: 0,
         }
     }
@@ -102,38 +102,42 @@ impl FetchQueue {
 
     pub(super) fn progress(&self, now: Duration) -> CatchUpProgress {
         let fetches = || self.active.iter().map(Machine::subsystem);
-        let bytes =
-            self.completed_bytes + fetches().map(|it| it.arrived.min(it.need.bytes)).sum::<u64>();
-        let left: u64 = fetches().map(|it| &it.need).chain(&self.waiting).map(|it| it.bytes).sum();
+        let bytes = self.completed_bytes
+            + fetches().map(|it| it.received_bytes.min(it.requirement.bytes)).sum::<u64>();
+        let left: u64 =
+            fetches().map(|it| &it.requirement).chain(&self.waiting).map(|it| it.bytes).sum();
         let bytes_a_second =
             (bytes * 1000).checked_div((now - self.started_at).as_millis() as u64).unwrap_or(0);
-        CatchUpProgress { bytes, total_bytes: self.completed_bytes + left, bytes_a_second }
+        CatchUpProgress {
+            bytes,
+            total_bytes: self.completed_bytes + left,
+            bytes_per_second: bytes_a_second,
+        }
     }
 
     /// Passes `message` to the attempt `id`. It is dropped if that attempt has already ended.
-    pub(super) fn tell(
+    pub(super) fn dispatch(
         &mut self,
         id: FetchId,
         message: FetchMessage,
         now: Duration,
     ) -> Result<(), Panic> {
         *self.clock.0.lock() = now;
-        let attempt_of = |fetch: &Machine<ChunkFetch>| {
-            fetch.state::<Scheduled>().map(|it| (it.ticket, it.source))
-        };
+        let attempt_of =
+            |fetch: &Machine<ChunkFetch>| fetch.state::<Scheduled>().map(|it| (it.id, it.source));
         let found = self
             .active
             .iter()
             .enumerate()
             .find_map(|(at, fetch)| Some((at, attempt_of(fetch).filter(|it| it.0 == id)?.1)));
         let Some((at, source)) = found else { return Ok(()) };
-        if matches!(message, FetchMessage::Arriving(1..)) {
+        if matches!(message, FetchMessage::BytesReceived(1..)) {
             for fetch in self
                 .active
                 .iter_mut()
                 .filter(|fetch| attempt_of(fetch).is_some_and(|it| it.1 == source))
             {
-                fetch.dispatch(Event::Message(FetchMessage::Queued))?;
+                fetch.dispatch(Event::Message(FetchMessage::PeerIsResponding))?;
             }
         }
         self.active[at].dispatch(Event::Message(message))
@@ -147,7 +151,7 @@ impl FetchQueue {
         };
         self.waiting.retain_mut(&mut update_if_needed);
         self.active.retain_mut(|fetch| {
-            let needed = update_if_needed(&mut fetch.subsystem_mut().need);
+            let needed = update_if_needed(&mut fetch.subsystem_mut().requirement);
             if !needed {
                 cancel(fetch, catch_up);
             }
@@ -161,18 +165,22 @@ impl FetchQueue {
 
     /// Fires due timers, scores the attempts that have ended, queues complete chunks for
     /// installation, and starts new attempts.
-    pub(super) fn run(&mut self, catch_up: &mut CatchUp, now: Duration) -> Result<(), Panic> {
+    pub(super) fn advance(&mut self, catch_up: &mut CatchUp, now: Duration) -> Result<(), Panic> {
         *self.clock.0.lock() = now;
         self.sources.advance(now);
         self.preempt_slow_head(now)?;
         for fetch in &mut self.active {
             fetch.fire_due()?;
             let fetch = fetch.subsystem_mut();
-            if let Some((id, source, error)) = fetch.ended.take() {
-                catch_up.history.cancel(id);
+            if let Some((id, source, error)) = fetch.ended_attempt.take() {
+                catch_up.io.cancel(id);
                 if let Source::Peer(peer) = source {
-                    self.sources.judge(peer, error, fetch.need.bytes.saturating_sub(fetch.arrived));
-                    self.doubts |= error == Some(FetchError::Absent);
+                    self.sources.record_result(
+                        peer,
+                        error,
+                        fetch.requirement.bytes.saturating_sub(fetch.received_bytes),
+                    );
+                    self.needs_relist |= error == Some(FetchError::Absent);
                 }
             }
         }
@@ -180,9 +188,16 @@ impl FetchQueue {
         while self.active.len() < limits::CONCURRENT_CHUNK_FETCHES
             && let Some(need) = self.waiting.pop_front()
         {
-            let own = Some(Source::Own(Some(need.first) <= self.last_reusable));
+            let own = Some(Source::Local(Some(need.first) <= self.last_reusable));
             let mut machine = Machine::new(
-                ChunkFetch { need, own, failed: Vec::new(), tries: 0, arrived: 0, ended: None },
+                ChunkFetch {
+                    requirement: need,
+                    local_source: own,
+                    failed_peers: Vec::new(),
+                    failed_attempts: 0,
+                    received_bytes: 0,
+                    ended_attempt: None,
+                },
                 self.clock.clone(),
             );
             machine.start()?;
@@ -205,7 +220,7 @@ impl FetchQueue {
             .active
             .front_mut()
             .filter(is_fetching_from_peer)
-            .filter(|it| it.subsystem().tries == 0);
+            .filter(|it| it.subsystem().failed_attempts == 0);
         let Some(head) = head.filter(|_| others_wait && self.sources.peers() > 1) else {
             self.head_blocking_since = None;
             return Ok(());
@@ -213,24 +228,25 @@ impl FetchQueue {
         if now - *self.head_blocking_since.get_or_insert(now) < limits::HEAD_OF_LINE_TIMEOUT {
             return Ok(());
         }
-        head.dispatch(Event::Message(FetchMessage::Fetched(Err(FetchError::Silent))))
+        head.dispatch(Event::Message(FetchMessage::Fetched(Err(FetchError::Unresponsive))))
     }
 
     /// Removes fetches from the front of the queue. A complete chunk is queued for installation,
     /// and one that has run out of attempts or peers counts as failed.
     fn pop_finished(&mut self, catch_up: &mut CatchUp) -> Result<(), Panic> {
         while let Some(head) = self.active.front_mut() {
-            let ChunkFetch { need, tries, own, .. } = head.subsystem();
+            let ChunkFetch { requirement: need, failed_attempts: tries, local_source: own, .. } =
+                head.subsystem();
             let has_failed =
                 *tries >= limits::FETCH_TRIES || own.is_none() && self.sources.peers() == 0;
             if let Some(Parsed(files)) = head.state() {
-                catch_up.history.hand_on(need.first, files.clone());
+                catch_up.io.queue_for_install(need.first, files.clone());
                 (self.completed_bytes, self.consecutive_failed_chunks) =
                     (self.completed_bytes + need.bytes, 0);
-                head.dispatch(Event::Message(FetchMessage::HandOn))?;
+                head.dispatch(Event::Message(FetchMessage::QueuedForInstall))?;
             } else if has_failed {
-                (self.lost, self.consecutive_failed_chunks) =
-                    (self.lost + 1, self.consecutive_failed_chunks + 1);
+                (self.failed_chunks, self.consecutive_failed_chunks) =
+                    (self.failed_chunks + 1, self.consecutive_failed_chunks + 1);
             } else {
                 break;
             }
@@ -242,23 +258,21 @@ impl FetchQueue {
     /// Starts an attempt for each chunk that needs one. The head chooses its peer first, because
     /// all other chunks wait for it.
     fn start_attempts(&mut self, catch_up: &mut CatchUp) -> Result<(), Panic> {
-        for machine in self
-            .active
-            .iter_mut()
-            .filter(|it| it.state::<New>().is_some() && it.subsystem().tries < limits::FETCH_TRIES)
-        {
+        for machine in self.active.iter_mut().filter(|it| {
+            it.state::<New>().is_some() && it.subsystem().failed_attempts < limits::FETCH_TRIES
+        }) {
             let fetch = machine.subsystem_mut();
-            if fetch.failed.len() >= self.sources.peers() {
-                fetch.failed.clear();
+            if fetch.failed_peers.len() >= self.sources.peers() {
+                fetch.failed_peers.clear();
             }
             let peer = || {
                 self.sources
-                    .pick(fetch.need.bytes, &fetch.failed, (catch_up.entropy)())
+                    .pick(fetch.requirement.bytes, &fetch.failed_peers, (catch_up.entropy)())
                     .map(Source::Peer)
             };
-            let Some(source) = fetch.own.or_else(peer) else { continue };
+            let Some(source) = fetch.local_source.or_else(peer) else { continue };
             self.last_fetch_id.1 += 1;
-            catch_up.history.fetch(self.last_fetch_id, source, fetch.need.clone());
+            catch_up.io.fetch(self.last_fetch_id, source, fetch.requirement.clone());
             machine.dispatch(Event::Message(FetchMessage::Assign(self.last_fetch_id, source)))?;
         }
         Ok(())
@@ -266,5 +280,5 @@ impl FetchQueue {
 }
 
 fn cancel(fetch: &Machine<ChunkFetch>, catch_up: &mut CatchUp) {
-    fetch.state::<Scheduled>().inspect(|it| catch_up.history.cancel(it.ticket));
+    fetch.state::<Scheduled>().inspect(|it| catch_up.io.cancel(it.id));
 }

@@ -83,14 +83,19 @@ impl SourceSelector {
 
     /// Updates a peer's score after a download, which succeeded if `error` is `None`. The
     /// `unsent_bytes` that the peer was asked for and never sent go back to its allowance.
-    pub(super) fn judge(&mut self, id: NodeId, error: Option<FetchError>, unsent_bytes: u64) {
+    pub(super) fn record_result(
+        &mut self,
+        id: NodeId,
+        error: Option<FetchError>,
+        unsent_bytes: u64,
+    ) {
         let Some(peer) = self.peers.get_mut(&id) else { return };
         peer.allowance = (peer.allowance + unsent_bytes as f64).min(peer.rate);
         peer.score = match error {
             None => peer.score + 0.2,
             Some(FetchError::Absent) => peer.score * 0.9,
-            Some(FetchError::Silent) => peer.score * 0.4,
-            Some(FetchError::Wrong) => peer.score * 0.1,
+            Some(FetchError::Unresponsive) => peer.score * 0.4,
+            Some(FetchError::Corrupt) => peer.score * 0.1,
         }
         .clamp(0.001, 1.0);
     }

@@ -18,7 +18,7 @@ use crate::model::{LogIndex, limits};
 /// The timer that starts the check of the next chunk.
 const SCRUB: &str = "scrub";
 /// The timer that starts a repair which was postponed or has failed.
-const REPAIR: &str = "mend";
+const REPAIR: &str = "repair";
 
 type Cx<'a, 'b> = &'a mut Context<'b, CatchUp>;
 
@@ -52,8 +52,8 @@ impl State<CatchUp> for Running {
     fn handle(&mut self, event: Event<CatchUpMessage>, cx: Cx) -> Outcome<CatchUp> {
         match event {
             Message(CatchUpMessage::Begin(goal)) => return goto(Comparing(Some(goal))),
-            Timer(REPAIR) => return goto(Comparing(Some(CatchUpGoal::Mend))),
-            Timer(SCRUB) => cx.subsystem.history.scrub(self.scrub_from),
+            Timer(REPAIR) => return goto(Comparing(Some(CatchUpGoal::Repair))),
+            Timer(SCRUB) => cx.subsystem.io.scrub(self.scrub_from),
             Message(CatchUpMessage::Scrubbed(Some((first, bytes)))) => {
                 self.scrub_from = first.next();
                 cx.start_timer(
@@ -97,12 +97,12 @@ impl State<CatchUp> for Syncing {
     type Parent = Running;
 
     fn exit(&mut self, cx: Cx) {
-        cx.subsystem.history.report(None);
+        cx.subsystem.io.report_progress(None);
     }
 
     fn handle(&mut self, event: Event<CatchUpMessage>, _: Cx) -> Outcome<CatchUp> {
         match event {
-            Message(CatchUpMessage::Begin(CatchUpGoal::Mend)) | Timer(REPAIR) => {
+            Message(CatchUpMessage::Begin(CatchUpGoal::Repair)) | Timer(REPAIR) => {
                 self.repair_is_pending = true
             }
             Message(CatchUpMessage::Begin(goal)) => {
@@ -124,17 +124,17 @@ impl State<CatchUp> for Comparing {
 
     fn enter(&mut self, cx: Cx) {
         let Some(goal) = self.0.take() else { return };
-        cx.ancestors.get::<Syncing>().is_repair = matches!(goal, CatchUpGoal::Mend);
+        cx.ancestors.get::<Syncing>().is_repair = matches!(goal, CatchUpGoal::Repair);
         cx.ancestors.get::<Running>().run_number += 1;
         let run = current_run(cx);
-        cx.subsystem.history.compare(run, goal);
+        cx.subsystem.io.compare(run, goal);
     }
 
     fn handle(&mut self, event: Event<CatchUpMessage>, cx: Cx) -> Outcome<CatchUp> {
         match event {
             Message(CatchUpMessage::Compared(run, result)) if run == current_run(cx) => {
                 match result {
-                    Ok(comparison) if comparison.needs.is_empty() => goto(Installing(None)),
+                    Ok(comparison) if comparison.requirements.is_empty() => goto(Installing(None)),
                     Ok(comparison) => goto(Fetching {
                         queue: FetchQueue::new(run, comparison, cx.now()),
                         is_relisting: false,
@@ -172,11 +172,11 @@ impl State<CatchUp> for Fetching {
         let queue = &mut self.queue;
         let mut dispatched = Ok(());
         match event {
-            Message(CatchUpMessage::Arriving(id, bytes)) => {
-                dispatched = queue.tell(id, FetchMessage::Arriving(bytes), now)
+            Message(CatchUpMessage::BytesReceived(id, bytes)) => {
+                dispatched = queue.dispatch(id, FetchMessage::BytesReceived(bytes), now)
             }
             Message(CatchUpMessage::Fetched(id, result)) => {
-                dispatched = queue.tell(id, FetchMessage::Fetched(result), now)
+                dispatched = queue.dispatch(id, FetchMessage::Fetched(result), now)
             }
             Message(CatchUpMessage::Relisted(number, result)) if number == run => {
                 self.is_relisting = false;
@@ -186,21 +186,22 @@ impl State<CatchUp> for Fetching {
                 }
             }
             Timeout => {
-                if !self.is_relisting && std::mem::take(&mut queue.doubts) {
+                if !self.is_relisting && std::mem::take(&mut queue.needs_relist) {
                     self.is_relisting = true;
-                    cx.subsystem.history.relist(run);
+                    cx.subsystem.io.relist(run);
                 }
-                cx.subsystem.history.report(Some(queue.progress(now)));
+                cx.subsystem.io.report_progress(Some(queue.progress(now)));
                 cx.timeout(limits::CATCH_UP_TICK);
             }
             other => return Parent(other),
         }
-        match dispatched.and_then(|()| queue.run(cx.subsystem, now)) {
+        match dispatched.and_then(|()| queue.advance(cx.subsystem, now)) {
             Err(panic) => Panic(panic.to_string()),
-            Ok(()) if queue.is_over(cx.ancestors.get::<Syncing>().is_repair) => goto(Installing(
-                (queue.lost > 0)
-                    .then(|| format!("no peer has a good copy of {} of the chunks", queue.lost)),
-            )),
+            Ok(()) if queue.is_over(cx.ancestors.get::<Syncing>().is_repair) => {
+                goto(Installing((queue.failed_chunks > 0).then(|| {
+                    format!("no peer has a good copy of {} of the chunks", queue.failed_chunks)
+                })))
+            }
             Ok(()) => Handled,
         }
     }
@@ -215,7 +216,7 @@ impl State<CatchUp> for Installing {
     type Parent = Syncing;
 
     fn enter(&mut self, cx: Cx) {
-        cx.subsystem.history.finish(self.0.take());
+        cx.subsystem.io.finish(self.0.take());
     }
 
     fn handle(&mut self, event: Event<CatchUpMessage>, cx: Cx) -> Outcome<CatchUp> {

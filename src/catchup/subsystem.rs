@@ -17,7 +17,7 @@ use crate::model::{Digest, Entropy, LogIndex, NodeId};
 use crate::storage::{ChunkFile, ChunkRequirement};
 
 pub(super) struct CatchUp {
-    pub(super) history: Box<dyn CatchUpIo>,
+    pub(super) io: Box<dyn CatchUpIo>,
     pub(super) entropy: Entropy,
 }
 
@@ -26,7 +26,7 @@ pub(super) enum CatchUpGoal {
     /// Install a Raft snapshot that the leader has offered. The leader waits for the reply.
     Snapshot(Box<OfferedSnapshot>, Reply<Result<Bytes, String>>),
     /// Replace the chunks that are damaged or missing.
-    Mend,
+    Repair,
 }
 
 #[derive(Debug)]
@@ -38,7 +38,7 @@ pub(super) enum CatchUpMessage {
     Relisted(u64, Result<Vec<ChunkRequirement>, String>),
     /// This many more bytes have arrived. 0 means that the download is complete and is being
     /// verified.
-    Arriving(FetchId, u64),
+    BytesReceived(FetchId, u64),
     /// A fetch has ended. On success, this lists the chunk's staged files.
     Fetched(FetchId, Result<Vec<ChunkFile>, FetchError>),
     /// The run has ended. True if the node now has no known damage.
@@ -51,12 +51,12 @@ pub(super) enum CatchUpMessage {
 #[derive(Debug, Default)]
 pub(super) struct Comparison {
     /// The chunks to fetch, in log order.
-    pub(super) needs: Vec<ChunkRequirement>,
+    pub(super) requirements: Vec<ChunkRequirement>,
     /// The peers that answered, and how many bytes a second each allows.
     pub(super) rates: BTreeMap<NodeId, u64>,
     /// The chunks that this node has moved out of its log into a subfolder, in log order. They can
     /// be reused if their digests match the cluster's.
-    pub(super) aside: Vec<(LogIndex, Digest)>,
+    pub(super) set_aside: Vec<(LogIndex, Digest)>,
 }
 
 /// Identifies one attempt to fetch one chunk: the run's number, and a counter within the run.
@@ -68,7 +68,7 @@ pub(super) struct FetchId(pub(super) u64, pub(super) u64);
 pub(super) enum Source {
     /// This node's disk: the files that an interrupted run has staged and, if `true`, also the
     /// chunks that were set aside.
-    Own(bool),
+    Local(bool),
     Peer(NodeId),
 }
 
@@ -77,9 +77,9 @@ pub(super) enum FetchError {
     /// The source has no usable copy, either not yet or no longer.
     Absent,
     /// The call to the peer failed, or the peer was too slow.
-    Silent,
+    Unresponsive,
     /// The copy failed verification, or was too large.
-    Wrong,
+    Corrupt,
 }
 
 /// The progress of a run's downloads.
@@ -88,7 +88,7 @@ pub(crate) struct CatchUpProgress {
     pub(crate) bytes: u64,
     pub(crate) total_bytes: u64,
     /// The average since the downloads began.
-    pub(crate) bytes_a_second: u64,
+    pub(crate) bytes_per_second: u64,
 }
 
 /// The I/O on this node's chunks and on its peers'. No method blocks, and any result arrives later
@@ -106,12 +106,12 @@ pub(super) trait CatchUpIo: Send {
     /// Stops a fetch. It does nothing to one that has already ended.
     fn cancel(&mut self, id: FetchId);
     /// Adds a fetched chunk to those that `finish` installs. Chunks must be added in log order.
-    fn hand_on(&mut self, first: LogIndex, files: Vec<ChunkFile>);
+    fn queue_for_install(&mut self, first: LogIndex, files: Vec<ChunkFile>);
     /// Installs the added chunks, and answers `Finished`. If there is a `failure`, a snapshot is
     /// not installed, but a repair still uses the chunks that it has.
     fn finish(&mut self, failure: Option<String>);
     /// Publishes the progress for operators. `None` means that the run is over.
-    fn report(&mut self, progress: Option<CatchUpProgress>);
+    fn report_progress(&mut self, progress: Option<CatchUpProgress>);
     /// Checks the first sealed chunk that starts at or after `from`, and answers `Scrubbed`.
     fn scrub(&self, from: LogIndex);
 }
@@ -119,12 +119,12 @@ pub(super) trait CatchUpIo: Send {
 impl CatchUpProgress {
     /// `None` while the rate is 0.
     pub(crate) fn seconds_left(&self) -> Option<u64> {
-        self.total_bytes.saturating_sub(self.bytes).checked_div(self.bytes_a_second)
+        self.total_bytes.saturating_sub(self.bytes).checked_div(self.bytes_per_second)
     }
 }
 
 impl fmt::Debug for CatchUpGoal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if let CatchUpGoal::Mend = self { "Mend" } else { "Snapshot" })
+        f.write_str(if let CatchUpGoal::Repair = self { "Repair" } else { "Snapshot" })
     }
 }

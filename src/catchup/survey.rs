@@ -31,7 +31,7 @@ impl ChunkServer {
             sleep(pause).await;
             if let Ok(answer) = timeout(
                 call_timeout,
-                self.network.call(peer, Channel::Bulk, CallKind::Offer, vec![to_json(&seal)]),
+                self.network.call(peer, Channel::Bulk, CallKind::ListChunks, vec![to_json(&seal)]),
             )
             .await
             .ok()?
@@ -67,7 +67,7 @@ impl ChunkServer {
         snapshot: &OfferedSnapshot,
         chunks: &[ChunkSummary],
     ) -> Vec<ChunkRequirement> {
-        let unsealed = self.chunks.unsealed();
+        let unsealed = self.chunks.first_unsealed();
         let missing = chunks
             .iter()
             .filter(|it| it.first >= unsealed)
@@ -76,11 +76,11 @@ impl ChunkServer {
     }
 
     /// Plans the downloads for `snapshot`. There are none if the node already has its last entry.
-    pub(super) async fn compare_with(
+    pub(super) async fn compare_for_snapshot(
         &self,
         snapshot: &OfferedSnapshot,
     ) -> Result<Comparison, String> {
-        if !self.snapshots.lacks(snapshot) {
+        if !self.snapshots.needs(snapshot) {
             return Ok(Comparison::default());
         }
         let rates = self
@@ -89,14 +89,18 @@ impl ChunkServer {
             .into_iter()
             .map(|(id, it)| (id, it.bytes_a_second))
             .collect();
-        let aside = self.chunks.set_aside().await.map_err(|error| error.to_string())?;
-        Ok(Comparison { needs: self.requirements_for(snapshot, &snapshot.chunks), rates, aside })
+        let aside = self.chunks.list_set_aside().await.map_err(|error| error.to_string())?;
+        Ok(Comparison {
+            requirements: self.requirements_for(snapshot, &snapshot.chunks),
+            rates,
+            set_aside: aside,
+        })
     }
 
     /// Asks the leader which of the snapshot's chunks are still needed. Only the leader is trusted
     /// to say that events have expired, because the log that it sends next has the entries that
     /// expire them.
-    pub(super) async fn relist_with(
+    pub(super) async fn relist_for_snapshot(
         &self,
         snapshot: &OfferedSnapshot,
     ) -> Result<Vec<ChunkRequirement>, String> {
@@ -118,24 +122,27 @@ impl ChunkServer {
     /// Checks each suspect chunk again, and clears those that are intact or no longer needed. A
     /// read may have failed only because the chunk was being compacted.
     pub(super) async fn confirm_damage(&self) {
-        let suspects = self.damage.suspects().borrow().clone();
+        let suspects = self.damage.watch_suspects().borrow().clone();
         for (chunk, suspect) in suspects {
-            let mut problem = self.damage.gap().filter(|_| chunk.is_none());
+            let mut problem = self.damage.describe_missing_data().filter(|_| chunk.is_none());
             if let Some(first) = chunk {
-                if first >= self.chunks.unsealed() {
+                if first >= self.chunks.first_unsealed() {
                     // Peers serve only sealed chunks, so seal this one.
                     let _ = self.seal().await;
                 }
-                problem = self.chunks.inspect(first).await.err().map(|error| error.to_string());
+                problem =
+                    self.chunks.verify_sealed(first).await.err().map(|error| error.to_string());
                 let is_known =
-                    self.chunks.sealed_from(first).is_some_and(|(known, _)| known == first);
+                    self.chunks.next_sealed_chunk(first).is_some_and(|(known, _)| known == first);
                 problem = problem.filter(|_| {
-                    is_known || first >= self.chunks.unsealed() || self.damage.gap().is_some()
+                    is_known
+                        || first >= self.chunks.first_unsealed()
+                        || self.damage.describe_missing_data().is_some()
                 });
             }
             match problem {
-                None => self.damage.acquit(chunk),
-                Some(problem) if !suspect.stubborn => tracing::warn!("{problem}"),
+                None => self.damage.clear(chunk),
+                Some(problem) if !suspect.repair_failed => tracing::warn!("{problem}"),
                 Some(_) => {}
             }
         }
@@ -143,29 +150,36 @@ impl ChunkServer {
 
     /// Plans the downloads for a repair. A damaged chunk must match this node's own digest of it. A
     /// chunk that this node lacks entirely must match the digest in a peer's offer.
-    pub(super) async fn compare_for_mending(&self) -> Result<Comparison, String> {
-        let suspects = self.damage.suspects().borrow().clone();
-        let unsealed = self.chunks.unsealed();
+    pub(super) async fn compare_for_repair(&self) -> Result<Comparison, String> {
+        let suspects = self.damage.watch_suspects().borrow().clone();
+        let unsealed = self.chunks.first_unsealed();
         let Some(seal) = unsealed.0.checked_sub(1).map(LogIndex).filter(|_| !suspects.is_empty())
         else {
             return Ok(Comparison::default());
         };
         let offers = self.request_offers(None, Some(seal)).await;
         let mut required = BTreeMap::from_iter(
-            offers.values().flat_map(|it| &it.chunks).map(|it| (it.first, self.chunks.need_of(it))),
+            offers
+                .values()
+                .flat_map(|it| &it.chunks)
+                .map(|it| (it.first, self.chunks.repair_requirement(it))),
         );
         required.retain(|first, need| {
             !need.topics.is_empty() || need.keys || suspects.contains_key(&Some(*first))
         });
-        for own in self.chunks.listing(seal) {
+        for own in self.chunks.summaries(seal) {
             required.remove(&own.first);
             required.extend(
                 suspects
                     .contains_key(&Some(own.first))
-                    .then(|| (own.first, self.chunks.need_of(&own))),
+                    .then(|| (own.first, self.chunks.repair_requirement(&own))),
             );
         }
         let rates = offers.into_iter().map(|(id, it)| (id, it.bytes_a_second)).collect();
-        Ok(Comparison { needs: required.into_values().collect(), rates, aside: Vec::new() })
+        Ok(Comparison {
+            requirements: required.into_values().collect(),
+            rates,
+            set_aside: Vec::new(),
+        })
     }
 }

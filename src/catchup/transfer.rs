@@ -14,7 +14,7 @@ use crate::storage::{ChunkFile, ChunkRequirement, StorageError};
 fn to_fetch_result<T>(result: Result<Option<T>, StorageError>) -> Result<T, FetchError> {
     match result {
         Ok(found) => found.ok_or(FetchError::Absent),
-        Err(StorageError::Damaged { .. }) => Err(FetchError::Wrong),
+        Err(StorageError::Damaged { .. }) => Err(FetchError::Corrupt),
         Err(error) => {
             tracing::warn!("a chunk cannot be staged: {error}");
             Err(FetchError::Absent)
@@ -33,10 +33,10 @@ impl ChunkServer {
     ) -> Result<Vec<ChunkFile>, FetchError> {
         let peer = match source {
             Source::Peer(peer) => peer,
-            Source::Own(may_use_set_aside) => {
-                return match to_fetch_result(self.chunks.verify(requirement.clone()).await) {
+            Source::Local(may_use_set_aside) => {
+                return match to_fetch_result(self.chunks.verify_staged(requirement.clone()).await) {
                     Err(_) if may_use_set_aside => {
-                        to_fetch_result(self.chunks.take_back(requirement).await)
+                        to_fetch_result(self.chunks.stage_from_set_aside(requirement).await)
                     }
                     staged => staged,
                 };
@@ -50,14 +50,14 @@ impl ChunkServer {
             &on_progress,
         )
         .await?;
-        for part in to_fetch_result(self.chunks.staged_parts(requirement.clone()).await)?
+        for part in to_fetch_result(self.chunks.staged_files(requirement.clone()).await)?
             .into_iter()
             .skip(1)
         {
             self.download_file(peer, part, requirement.bytes, &on_progress).await?;
         }
         on_progress(0);
-        let verified = to_fetch_result(self.chunks.verify(requirement).await);
+        let verified = to_fetch_result(self.chunks.verify_staged(requirement).await);
         verified.inspect_err(
             |error| tracing::warn!(%peer, ?error, "a peer's copy of a chunk was rejected"),
         )
@@ -75,7 +75,7 @@ impl ChunkServer {
             self.network.call(
                 peer,
                 Channel::Bulk,
-                CallKind::Fetch,
+                CallKind::FetchChunk,
                 vec![to_json(&FetchRequest { part, position })],
             )
         };
@@ -87,20 +87,20 @@ impl ChunkServer {
                 if error == CallError::Failed(ABSENT.into()) {
                     FetchError::Absent
                 } else {
-                    FetchError::Silent
+                    FetchError::Unresponsive
                 }
             })?;
             let len = piece.len() as u64;
             // The peer's copy may exceed the listed size, if that was the size of a compacted copy.
             // But a peer must not be able to send data without end.
             if position > listed_bytes.max(limits::LARGEST_CHUNK_BYTES) {
-                return Err(FetchError::Wrong);
+                return Err(FetchError::Corrupt);
             }
             next = (piece.len() == limits::PIECE_BYTES).then(|| request_piece(position + len));
             // Report an empty piece as 1 byte, because 0 means that the whole chunk has arrived.
             on_progress(len.max(1));
             to_fetch_result(
-                self.chunks.add_piece(staged.clone(), position, piece).await.map(Some),
+                self.chunks.write_piece(staged.clone(), position, piece).await.map(Some),
             )?;
             position += len;
         }

@@ -34,7 +34,7 @@ pub(crate) async fn start(
     handle.network.serve(&[CallKind::Clock], Arc::new(handle.clone()));
     let clocks = handle.clone();
     let started = system.actor().start(move |scope| ClockCheck {
-        clocks: Box::new(peers::ClockReader { scope: scope.clone(), clocks: clocks.clone() }),
+        io: Box::new(peers::ClockReader { scope: scope.clone(), clocks: clocks.clone() }),
     });
     started.await.map(|_| handle)
 }

@@ -43,7 +43,7 @@ impl ClusterClock {
     /// Makes every node that answers accept its machine's time. Then it sets the log's time, which
     /// otherwise never goes back, to the leader's time.
     pub(crate) async fn reset(&self) -> Result<(), ProposalError> {
-        self.clock.adopt();
+        self.clock.adopt_machine_time();
         self.ask_others(&ClockRequest::Adopt).await;
         let reset = self.writer.submit(EntryKind::Seal, Bytes::from_static(RESET_CLOCK));
         timeout(limits::AVAILABILITY_TIMEOUT, reset)
@@ -78,7 +78,7 @@ impl PeerService for ClusterClock {
         Box::pin(async move {
             match serde_json::from_slice(&payload).map_err(|error| error.to_string())? {
                 ClockRequest::Read => {}
-                ClockRequest::Adopt => self.clock.adopt(),
+                ClockRequest::Adopt => self.clock.adopt_machine_time(),
             }
             Ok(to_json(&self.machine_time()))
         })
@@ -92,7 +92,7 @@ pub(super) struct ClockReader {
 }
 
 impl ClockIo for ClockReader {
-    fn read(&self) {
+    fn read_clocks(&self) {
         let clocks = self.clocks.clone();
         self.scope.spawn_for("reading the clocks", async move {
             let began = clocks.clock.now();
@@ -102,18 +102,18 @@ impl ClockIo for ClockReader {
             others.retain(|_| clocks.clock.now() - began <= limits::CLOCK_ANSWER_TIMEOUT * 2);
             Readings {
                 steady: clocks.clock.wall().into(),
-                own: clocks.machine_time(),
+                machine: clocks.machine_time(),
                 others,
                 members: clocks.cluster.members().nodes.len(),
             }
         });
     }
 
-    fn adopt(&self) {
-        self.clocks.clock.adopt();
+    fn adopt_machine_time(&self) {
+        self.clocks.clock.adopt_machine_time();
     }
 
-    fn follow(&self, time: Timestamp) {
-        self.clocks.clock.follow(time);
+    fn adopt_majority_time(&self, time: Timestamp) {
+        self.clocks.clock.adopt_majority_time(time);
     }
 }

@@ -34,7 +34,7 @@ impl Readings {
     /// A time on which a majority of the members agrees, preferring this machine's own. `None` if
     /// there is none, or if the cluster has fewer than three members.
     fn majority_time(&self) -> Option<Timestamp> {
-        let all = || [self.own].into_iter().chain(self.others.iter().copied());
+        let all = || [self.machine].into_iter().chain(self.others.iter().copied());
         let has_majority = |time: &Timestamp| {
             2 * all().filter(|it| distance(*it, *time) <= limits::CLOCK_AGREEMENT).count()
                 > self.members
@@ -62,12 +62,12 @@ impl Comparing {
             limits::CLOCK_CHECK_INTERVAL
         };
         cx.start_timer(READ, period);
-        let has_jumped = distance(readings.steady, readings.own) > limits::CLOCK_JUMP_THRESHOLD;
+        let has_jumped = distance(readings.steady, readings.machine) > limits::CLOCK_JUMP_THRESHOLD;
         match readings.majority_time() {
-            Some(time) if time != readings.own => cx.subsystem.clocks.follow(time),
+            Some(time) if time != readings.machine => cx.subsystem.io.adopt_majority_time(time),
             _ if !has_jumped => return true,
             Some(_) => {
-                cx.subsystem.clocks.adopt();
+                cx.subsystem.io.adopt_machine_time();
                 return true;
             }
             None => {}
@@ -80,12 +80,12 @@ impl State<ClockCheck> for Comparing {
     type Parent = Top;
 
     fn enter(&mut self, cx: Cx) {
-        cx.subsystem.clocks.read();
+        cx.subsystem.io.read_clocks();
     }
 
     fn handle(&mut self, event: Event<Readings>, cx: Cx) -> Outcome<ClockCheck> {
         let Timer(READ) = event else { return Parent(event) };
-        cx.subsystem.clocks.read();
+        cx.subsystem.io.read_clocks();
         Handled
     }
 }
@@ -103,7 +103,7 @@ impl State<ClockCheck> for Believed {
             return Handled;
         }
         tracing::warn!(
-            clock = %readings.own,
+            clock = %readings.machine,
             "this machine's clock has jumped, or differs from the other nodes', so it is ignored for now"
         );
         goto(Ignored)
@@ -123,7 +123,7 @@ impl State<ClockCheck> for Ignored {
         if !Comparing::apply_readings(&readings, cx) {
             return Handled;
         }
-        tracing::info!(clock = %readings.own, "the node uses this machine's clock again");
+        tracing::info!(clock = %readings.machine, "the node uses this machine's clock again");
         goto(Believed)
     }
 }

@@ -4,7 +4,7 @@
 use crate::model::Timestamp;
 
 pub(super) struct ClockCheck {
-    pub(super) clocks: Box<dyn ClockIo>,
+    pub(super) io: Box<dyn ClockIo>,
 }
 
 /// The members' clocks at one moment.
@@ -13,7 +13,7 @@ pub(super) struct Readings {
     /// The time that this node uses, which ignores unconfirmed clock jumps.
     pub(super) steady: Timestamp,
     /// The time on this machine's clock.
-    pub(super) own: Timestamp,
+    pub(super) machine: Timestamp,
     /// The times on the machines of the other members that have answered.
     pub(super) others: Vec<Timestamp>,
     /// The number of members, including this node and those that have not answered.
@@ -24,9 +24,9 @@ pub(super) struct Readings {
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait ClockIo: Send {
     /// Reads the members' clocks, and sends `Readings`.
-    fn read(&self);
+    fn read_clocks(&self);
     /// Makes the node use its machine's clock, however far that has jumped.
-    fn adopt(&self);
+    fn adopt_machine_time(&self);
     /// Makes the node continue from `time`, instead of its machine's time.
-    fn follow(&self, time: Timestamp);
+    fn adopt_majority_time(&self, time: Timestamp);
 }

@@ -18,10 +18,10 @@ fn a_jump_is_believed_only_when_a_majority_of_three_has_it() -> Trace {
     let mut clocks = MockClockIo::new();
     let trace = Trace::new();
     let [a, b] = [trace.clone(), trace.clone()];
-    clocks.expect_read().return_const(());
-    clocks.expect_adopt().returning(move || a.note("adopt"));
-    clocks.expect_follow().returning(move |time| b.note(format!("follow {}", time.0)));
-    let mut rig = Rig::with_trace(ClockCheck { clocks: Box::new(clocks) }, trace);
+    clocks.expect_read_clocks().return_const(());
+    clocks.expect_adopt_machine_time().returning(move || a.note("adopt"));
+    clocks.expect_adopt_majority_time().returning(move |time| b.note(format!("follow {}", time.0)));
+    let mut rig = Rig::with_trace(ClockCheck { io: Box::new(clocks) }, trace);
     // Each case: its name, this machine's time and the other machines' times in milliseconds, and
     // the number of members. The node's own time is always 1000.
     let cases: [(&str, u64, &[u64], usize); _] = [
@@ -35,7 +35,7 @@ fn a_jump_is_believed_only_when_a_majority_of_three_has_it() -> Trace {
     for (case, own, others, members) in cases {
         rig.trace().note(case);
         let others = others.iter().copied().map(Timestamp).collect();
-        rig.send(Readings { steady: Timestamp(1000), own: Timestamp(own), others, members });
+        rig.send(Readings { steady: Timestamp(1000), machine: Timestamp(own), others, members });
     }
     rig.trace()
 }

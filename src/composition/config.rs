@@ -42,7 +42,7 @@ impl Config {
     }
 
     #[cfg(test)]
-    pub(super) fn on(disk: impl crate::storage::Disk) -> Self {
+    pub(super) fn on_test_disk(disk: impl crate::storage::Disk) -> Self {
         Config::with_storage(StorageConfig::on(disk))
     }
 

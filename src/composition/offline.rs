@@ -140,7 +140,7 @@ async fn become_new_cluster(
                 ..NodeIdentity::new(authority, ClusterId((config.storage.entropy)()), address)
             })
             .await?;
-        consensus::secede(&store, member).await?;
+        consensus::become_only_member(&store, member).await?;
         store.metadata.stop_abstaining().await.map(|()| true)
     };
     let had_data: Result<bool, StorageError> = had_data.await;

@@ -94,7 +94,7 @@ impl Config {
     /// Trusts the `X-Forwarded-*` headers of requests from these addresses, or from blocks such as
     /// `10.0.0.0/8`.
     pub fn trusted_proxies(mut self, blocks: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.server.http.proxies = into_strings(blocks);
+        self.server.http.trusted_proxies = into_strings(blocks);
         self
     }
 
@@ -107,7 +107,7 @@ impl Config {
 
     /// Lets WebSocket clients publish market requests and offers without a credential.
     pub fn allow_anonymous(mut self) -> Self {
-        self.server.sockets.anonymous = true;
+        self.server.sockets.allows_anonymous = true;
         self
     }
 
@@ -119,14 +119,14 @@ impl Config {
         issuer: impl Into<String>,
         audience: impl Into<String>,
     ) -> Self {
-        self.server.sockets.issuer = Some([jwks.into(), issuer.into(), audience.into()]);
+        self.server.sockets.jwt = Some([jwks.into(), issuer.into(), audience.into()]);
         self
     }
 
     /// Limits the frames per second that one WebSocket client may send. By default there is no
     /// limit.
     pub fn socket_rate(mut self, frames: u32) -> Self {
-        self.server.sockets.rate = Some(frames);
+        self.server.sockets.frames_per_second = Some(frames);
         self
     }
 
@@ -140,7 +140,7 @@ impl Config {
     /// Starts the node without the delivery and alerts subsystems. Subscriptions retain their
     /// progress, and continue after a start that includes delivery.
     pub fn without_delivery(mut self) -> Self {
-        self.server.delivery = false;
+        self.server.runs_delivery = false;
         self
     }
 }

@@ -110,24 +110,24 @@ impl RaftEngine for OpenRaft {
         });
     }
 
-    fn announce(&self, role: Role) {
+    fn publish_role(&self, role: Role) {
         self.role_sender.send_replace(role);
     }
 
-    fn compact(&self, snapshot: LogIndex, purge: Option<LogIndex>) {
+    fn compact_log(&self, snapshot: LogIndex, purge: Option<LogIndex>) {
         let Ok(raft) = self.group.raft() else { return };
         self.scope.spawn_for("compaction", async move {
             match snapshot_and_purge(&raft, snapshot, purge).await {
-                Ok(()) => ConsensusMessage::Compacted,
+                Ok(()) => ConsensusMessage::LogCompacted,
                 Err(fatal) => ConsensusMessage::Failed(fatal.to_string()),
             }
         });
     }
 
-    fn tally(&self) {
+    fn poll_voters(&self) {
         let group = self.group.clone();
         self.scope.spawn_for("voter poll", async move {
-            ConsensusMessage::Tallied(poll_voters(&group).await)
+            ConsensusMessage::VotersPolled(poll_voters(&group).await)
         });
     }
 
@@ -219,12 +219,12 @@ async fn report_status(raft: &Raft, group: &Arc<GroupShared>, address: &Address<
         }
         let Vote { term, leader, .. } = vote;
         let last_applied = data.borrow_and_update().last_applied.map(|it| it.leader_id);
-        let last_contact = *group.heard.lock();
+        let last_contact = *group.last_leader_contact.lock();
         let state = match state {
             ServerState::Leader => EngineState::Leader {
                 has_applied_own_term: last_applied
                     .is_some_and(|it| (it.term, it.node_id) == (term, leader)),
-                has_lease: !cluster.has_lapsed(),
+                has_lease: !cluster.lacks_leader_lease(),
             },
             ServerState::Follower | ServerState::Learner => EngineState::Follower {
                 hears_leader: last_contact.is_some_and(|(sender_vote, at)| {
@@ -235,7 +235,7 @@ async fn report_status(raft: &Raft, group: &Arc<GroupShared>, address: &Address<
         };
         let status = EngineStatus { term, leader, state };
         if last_status.replace(status) != Some(status) {
-            address.tell(ConsensusMessage::Sampled(status));
+            address.tell(ConsensusMessage::StatusChanged(status));
         }
         // The data metrics change with every entry, so they are watched only while there is no
         // leader. Nothing signals that a lease has expired, so it is polled. The exception is the

@@ -17,22 +17,24 @@ pub(super) struct FollowerAcks(BTreeMap<NodeId, Instant>);
 
 impl FollowerAcks {
     /// Records that `peer` has accepted an append that was sent at `sent`.
-    pub(super) fn note(&mut self, peer: NodeId, sent: Instant) {
+    pub(super) fn record(&mut self, peer: NodeId, sent: Instant) {
         self.0.entry(peer).and_modify(|last| *last = sent.max(*last)).or_insert(sent);
     }
 
     /// Whether a quorum has accepted appends whose send times satisfy `is_recent`. This node,
     /// `own`, always counts as having accepted.
-    pub(super) fn holds(
+    pub(super) fn has_quorum(
         &self,
         members: &Members,
         own: NodeId,
         is_recent: impl Fn(Instant) -> bool,
     ) -> bool {
-        members.has_quorum(|node| node == own || self.last_of(node).is_some_and(&is_recent))
+        members.has_quorum(|node| {
+            node == own || self.last_acked_send_time(node).is_some_and(&is_recent)
+        })
     }
 
-    pub(super) fn last_of(&self, peer: NodeId) -> Option<Instant> {
+    pub(super) fn last_acked_send_time(&self, peer: NodeId) -> Option<Instant> {
         self.0.get(&peer).copied()
     }
 }
@@ -48,7 +50,7 @@ fn a_quorum_needs_recent_acks_from_a_majority_of_both_voter_sets() {
     for (peer, sent, expected) in
         [(3, now, false), (4, earlier, false), (4, now, true), (4, earlier, true)]
     {
-        acks.note(NodeId(peer), sent);
-        assert_eq!(acks.holds(&members, NodeId(1), |it| it >= now), expected);
+        acks.record(NodeId(peer), sent);
+        assert_eq!(acks.has_quorum(&members, NodeId(1), |it| it >= now), expected);
     }
 }

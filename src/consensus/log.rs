@@ -10,7 +10,7 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogState, RaftLogReader};
 
-use super::types::{RaftTypes, our_entry, their_entry};
+use super::types::{RaftTypes, from_raft_entry, to_raft_entry};
 use crate::model::{LogIndex, limits};
 use crate::storage::{LogStore, NodeMetadata, Store};
 
@@ -46,7 +46,7 @@ impl RaftLog {
     ) -> io::Result<Vec<EntryOf<RaftTypes>>> {
         let entries =
             self.log.entries(LogIndex(range.start)..LogIndex(range.end), max_bytes).await?;
-        entries.into_iter().map(their_entry).collect()
+        entries.into_iter().map(to_raft_entry).collect()
     }
 }
 
@@ -114,7 +114,7 @@ impl RaftLogStorage<RaftTypes> for RaftLog {
         I: IntoIterator<Item = EntryOf<RaftTypes>> + Send,
         I::IntoIter: Send,
     {
-        let entries = entries.into_iter().map(our_entry).collect();
+        let entries = entries.into_iter().map(from_raft_entry).collect();
         self.log.append(entries, |result| flushed.io_completed(result.map_err(Into::into)));
         Ok(())
     }

@@ -12,7 +12,7 @@ use openraft::RaftSnapshotBuilder;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 
-use super::types::{RaftTypes, our_entry, stored_membership};
+use super::types::{RaftTypes, from_raft_entry, stored_membership};
 use crate::storage::{Applier, CatalogView, Checkpoint, ChunkFile, ChunkStore, LogStore, Store};
 
 #[derive(Clone)]
@@ -37,10 +37,10 @@ pub(super) struct StagedSnapshot {
     pub(super) checkpoint: Option<Checkpoint>,
     /// The chunk files that catch-up has downloaded for this snapshot. Empty unless the snapshot is
     /// about to be installed.
-    pub(super) parts: Vec<ChunkFile>,
+    pub(super) chunk_files: Vec<ChunkFile>,
 }
 
-pub(super) fn meta_of(checkpoint: &Checkpoint) -> io::Result<SnapshotMetaOf<RaftTypes>> {
+pub(super) fn snapshot_meta(checkpoint: &Checkpoint) -> io::Result<SnapshotMetaOf<RaftTypes>> {
     Ok(SnapshotMetaOf::<RaftTypes> {
         last_log_id: Some(checkpoint.seal.into()),
         last_membership: stored_membership(checkpoint.members.clone())?,
@@ -63,7 +63,7 @@ impl RaftStateMachine<RaftTypes> for CatalogMachine {
         S: Stream<Item = io::Result<EntryResponder<RaftTypes>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let answer = self.applier.apply(&our_entry(entry)).await?;
+            let answer = self.applier.apply(&from_raft_entry(entry)).await?;
             if let Some(responder) = responder {
                 responder.send(answer);
             }
@@ -82,10 +82,10 @@ impl RaftStateMachine<RaftTypes> for CatalogMachine {
     ) -> io::Result<()> {
         // An install discards the log. If the log has the snapshot's seal, the entries after that
         // seal may have been acknowledged, so they must not be discarded.
-        let checkpoint = snapshot.checkpoint.filter(|it| !self.log.holds(it.seal));
+        let checkpoint = snapshot.checkpoint.filter(|it| !self.log.contains(it.seal));
         let checkpoint = checkpoint
             .ok_or_else(|| io::Error::other("the log already has the snapshot's last entry"))?;
-        Ok(self.applier.install(checkpoint, snapshot.parts).await?)
+        Ok(self.applier.install(checkpoint, snapshot.chunk_files).await?)
     }
 
     async fn get_current_snapshot(
@@ -94,10 +94,10 @@ impl RaftStateMachine<RaftTypes> for CatalogMachine {
         let Some(checkpoint) = self.chunks.checkpoints().borrow().newer.clone() else {
             return Ok(None);
         };
-        let meta = meta_of(&checkpoint)?;
+        let meta = snapshot_meta(&checkpoint)?;
         Ok(Some(SnapshotOf::<RaftTypes, StagedSnapshot> {
             meta,
-            snapshot: StagedSnapshot { checkpoint: Some(checkpoint), parts: Vec::new() },
+            snapshot: StagedSnapshot { checkpoint: Some(checkpoint), chunk_files: Vec::new() },
         }))
     }
 }

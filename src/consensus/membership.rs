@@ -21,9 +21,9 @@ pub(crate) enum MembershipChange {
     RemoveVoter(NodeId),
     RemoveLearner(NodeId),
     /// Replaces a member's details, such as its address.
-    Move(NodeId, Member),
+    ChangeAddress(NodeId, Member),
     /// Completes a change of voters that was interrupted in Raft's joint configuration.
-    Settle,
+    FinishJointChange,
 }
 
 /// The handle that creates a cluster, changes its members, and moves its leadership.
@@ -33,7 +33,7 @@ pub(crate) struct MemberControl(pub(super) Arc<GroupShared>);
 impl MemberControl {
     /// Writes a new cluster's first entry. Does nothing if the log is not empty, because an
     /// interrupted earlier start has then written that entry.
-    pub(crate) async fn found(&self, members: Members) -> Result<(), String> {
+    pub(crate) async fn create_cluster(&self, members: Members) -> Result<(), String> {
         if self.0.store.log.bounds().1.is_some() {
             return Ok(());
         }
@@ -54,7 +54,7 @@ impl MemberControl {
     }
 
     /// Makes one change, and returns when it is committed. Fails unless this node leads.
-    pub(crate) async fn amend(&self, requested: MembershipChange) -> Result<(), String> {
+    pub(crate) async fn change_members(&self, requested: MembershipChange) -> Result<(), String> {
         let change = match requested {
             MembershipChange::AddLearner(id, member) => {
                 ChangeMembers::AddNodes([(id, member)].into())
@@ -64,8 +64,10 @@ impl MemberControl {
             MembershipChange::RemoveLearner(id) => ChangeMembers::RemoveNodes([id].into()),
             // Changing an address is safe, because the network checks the id of the node that
             // answers there.
-            MembershipChange::Move(id, member) => ChangeMembers::SetNodes([(id, member)].into()),
-            MembershipChange::Settle => ChangeMembers::AddVoterIds(BTreeSet::new()),
+            MembershipChange::ChangeAddress(id, member) => {
+                ChangeMembers::SetNodes([(id, member)].into())
+            }
+            MembershipChange::FinishJointChange => ChangeMembers::AddVoterIds(BTreeSet::new()),
         };
         let changed =
             self.0.raft().map_err(|it| it.to_string())?.change_membership(change, false).await;
@@ -83,7 +85,7 @@ impl MemberControl {
     ///
     /// This node stops honouring that leader's lease, and asks for pre-votes. Only nodes that have
     /// dropped the lease too will grant one, so a wrong guess does not disturb a live leader.
-    pub(crate) async fn succeed(&self, dead: NodeId) {
+    pub(crate) async fn replace_dead_leader(&self, dead: NodeId) {
         let Ok(raft) = self.0.raft() else { return };
         let vote = raft.server_metrics().borrow_watched().vote;
         if vote.committed
@@ -100,7 +102,7 @@ impl MemberControl {
 
 /// Makes this node the only member of its cluster, for a recovery or a restore. Its whole log then
 /// counts as committed. The Raft engine must not be running.
-pub(crate) async fn secede(store: &Store, member: Member) -> Result<(), StorageError> {
+pub(crate) async fn become_only_member(store: &Store, member: Member) -> Result<(), StorageError> {
     let node = store.metadata.node();
     let last = store.log.bounds().1;
     let term =

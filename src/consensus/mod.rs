@@ -45,7 +45,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 pub(crate) use self::barrier::ReadBarrier;
 use self::engine::OpenRaft;
 pub(crate) use self::group::Group;
-pub(crate) use self::membership::{MemberControl, MembershipChange, secede};
+pub(crate) use self::membership::{MemberControl, MembershipChange, become_only_member};
 pub(crate) use self::shared_read::SharedRead;
 pub(crate) use self::snapshot::{OfferedSnapshot, SnapshotInstaller};
 pub(crate) use self::status::{ClusterStatus, FollowerProgress};
@@ -80,14 +80,14 @@ pub(crate) async fn start(
         proposals,
         role,
         members: Default::default(),
-        heard: Default::default(),
-        heard_committed: Default::default(),
-        caught_up: Default::default(),
-        reads: Default::default(),
-        full: Default::default(),
-        heard_full: false.into(),
-        backing: Default::default(),
-        forwarded: Semaphore::new(limits::FORWARDED_BYTES).into(),
+        last_leader_contact: Default::default(),
+        leader_committed: Default::default(),
+        last_barrier_start: Default::default(),
+        shared_read_index: Default::default(),
+        full_followers: Default::default(),
+        leader_refuses_events: false.into(),
+        follower_acks: Default::default(),
+        forwarded_budget: Semaphore::new(limits::FORWARDED_BYTES).into(),
     });
     shared.network.serve(&service::ROUTES, Arc::new(service::RaftService(shared.clone())));
     let group = Group {
@@ -110,8 +110,8 @@ pub(crate) async fn start(
 
 /// Runs the parsers of peers' Raft calls on `payload` and discards the results, for fuzz tests.
 #[cfg(any(test, feature = "testing"))]
-pub(crate) fn read_call(payload: bytes::Bytes) {
-    let _ =
-        wire::unpack::<wire::AppendCall>(payload.clone()).map(|(head, data)| head.request(data));
+pub(crate) fn fuzz_call_parsers(payload: bytes::Bytes) {
+    let _ = wire::unpack::<wire::AppendCall>(payload.clone())
+        .map(|(head, data)| head.into_request(data));
     _ = (wire::unpack::<wire::VoteCall>(payload.clone()), OfferedSnapshot::parse(payload));
 }

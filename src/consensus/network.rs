@@ -81,7 +81,7 @@ impl PeerClient {
             CallKind::Append,
             AppendCall::pack(
                 request,
-                ClusterStatus(self.group.clone()).has_lapsed(),
+                ClusterStatus(self.group.clone()).lacks_leader_lease(),
                 !LogWriter(self.group.clone()).majority_has_space(),
             ),
         );
@@ -90,9 +90,9 @@ impl PeerClient {
         async move {
             let appended = answer.await?;
             if !matches!(appended, AppendAnswer::HigherVote(_)) {
-                group.backing.send_modify(|it| it.note(id, sent));
+                group.follower_acks.send_modify(|it| it.record(id, sent));
             }
-            let mut full_followers = group.full.lock();
+            let mut full_followers = group.full_followers.lock();
             if matches!(appended, AppendAnswer::Barely) {
                 full_followers.insert(id)
             } else {
@@ -253,7 +253,7 @@ impl RaftNetworkV2<RaftTypes> for PeerClient {
             .snapshot
             .checkpoint
             .ok_or_else(|| unreachable(io::Error::other("there is no checkpoint")))?;
-        let chunks = self.group.store.chunks.whole_listing(checkpoint.seal.index);
+        let chunks = self.group.store.chunks.complete_summaries(checkpoint.seal.index);
         let chunks =
             chunks.ok_or_else(|| unreachable(io::Error::other("this node lacks a chunk")))?;
         let head = wire::SnapshotCall { vote: vote.into(), chunks };

@@ -14,14 +14,14 @@ use super::abstention::poll_voters;
 use super::barrier::ReadBarrier;
 use super::shared::GroupShared;
 use super::wire::{AppendAnswer, AppendCall, HandOverCall, ServiceError, VoteCall, unpack};
-use super::writer::{LogWriter, awaited};
+use super::writer::{LogWriter, await_proposal};
 use crate::catalog::to_json;
 use crate::model::{BudgetedBytes, EntryKind};
 use crate::network::{CallKind, PeerCaller, PeerService};
 
 /// The kinds of call that [`RaftService`] answers.
 pub(super) const ROUTES: [CallKind; 8] = [
-    CallKind::Reach,
+    CallKind::AwaitApplied,
     CallKind::Append,
     CallKind::Vote,
     CallKind::PreVote,
@@ -53,15 +53,17 @@ impl RaftService {
         Ok(match route {
             CallKind::Append => {
                 let (head, data): (AppendCall, _) = unpack(payload)?;
-                self.0.heard_committed.fetch_max(head.committed.map_or(0, |it| it.index.0), SeqCst);
+                self.0
+                    .leader_committed
+                    .fetch_max(head.committed.map_or(0, |it| it.index.0), SeqCst);
                 // A leader that has lost its quorum still sends appends. They must not make this
                 // node believe that the cluster has a leader.
                 if !head.lapsed {
-                    self.0.heard_from(head.vote);
-                    self.0.heard_full.store(head.full, SeqCst);
+                    self.0.record_leader_contact(head.vote);
+                    self.0.leader_refuses_events.store(head.full, SeqCst);
                 }
-                to_json(&AppendAnswer::of(
-                    raft.append_entries(head.request(data)?).await?,
+                to_json(&AppendAnswer::from_response(
+                    raft.append_entries(head.into_request(data)?).await?,
                     self.0.store.disk.is_full(),
                 )?)
             }
@@ -69,7 +71,7 @@ impl RaftService {
                 let (request, _): (VoteCall, _) = unpack(payload)?;
                 // A node that may have lost entries votes only for the newest log of all.
                 if self.0.store.metadata.is_abstaining()
-                    && !poll_voters(&self.0).await.allows(request.last)
+                    && !poll_voters(&self.0).await.allows_vote_for(request.last)
                 {
                     return Err("this node abstains".into());
                 }
@@ -97,19 +99,25 @@ impl RaftService {
                 let kind = EntryKind::from_number(kind)
                     .filter(|kind| kind.may_be_forwarded())
                     .ok_or("a follower may not forward this kind of entry")?;
-                let Ok(permit) = self.0.forwarded.clone().try_acquire_many_owned(data.len() as u32)
+                let Ok(permit) =
+                    self.0.forwarded_budget.clone().try_acquire_many_owned(data.len() as u32)
                 else {
                     return Ok(to_json(&Err::<(), _>(ProposalError::NotTaken)));
                 };
                 let data = Bytes::from_owner(BudgetedBytes { data, _permit: permit });
                 to_json(
-                    &awaited(|done| LogWriter(self.0.clone()).propose_here(kind, data, done)).await,
+                    &await_proposal(|done| {
+                        LogWriter(self.0.clone()).propose_as_leader(kind, data, done)
+                    })
+                    .await,
                 )
             }
-            CallKind::ReadIndex => to_json(&ReadBarrier(self.0.clone()).read_index_here().await?),
-            CallKind::Reach => {
+            CallKind::ReadIndex => {
+                to_json(&ReadBarrier(self.0.clone()).read_index_as_leader().await?)
+            }
+            CallKind::AwaitApplied => {
                 let applied =
-                    self.0.store.catalog.reaches_position(serde_json::from_slice(&payload)?);
+                    self.0.store.catalog.wait_until_applied(serde_json::from_slice(&payload)?);
                 tokio::time::timeout(crate::model::limits::ACCESS_LEASE, applied)
                     .await
                     .map(|()| Bytes::new())?

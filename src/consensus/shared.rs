@@ -37,22 +37,22 @@ pub(super) struct GroupShared {
     /// The members that the newest membership entry in the log names, committed or not.
     pub(super) members: watch::Sender<Members>,
     /// The vote and the arrival time of the last append from a leader that had its quorum.
-    pub(super) heard: Mutex<Option<(Vote, Instant)>>,
+    pub(super) last_leader_contact: Mutex<Option<(Vote, Instant)>>,
     /// The highest log index that any leader has announced as committed.
-    pub(super) heard_committed: AtomicU64,
+    pub(super) leader_committed: AtomicU64,
     /// When the latest successful `ReadBarrier::wait_until_current` began.
-    pub(super) caught_up: Mutex<Option<Instant>>,
+    pub(super) last_barrier_start: Mutex<Option<Instant>>,
     /// Lets concurrent readers share one request for the read index.
-    pub(super) reads: SharedRead<Result<LogIndex, NoLeader>>,
+    pub(super) shared_read_index: SharedRead<Result<LogIndex, NoLeader>>,
     /// Which followers have accepted this node's appends, and how recently.
-    pub(super) backing: watch::Sender<FollowerAcks>,
+    pub(super) follower_acks: watch::Sender<FollowerAcks>,
     /// The followers whose last answer said that their disk is full.
-    pub(super) full: Mutex<std::collections::BTreeSet<NodeId>>,
+    pub(super) full_followers: Mutex<std::collections::BTreeSet<NodeId>>,
     /// Whether the leader's last append said that it refuses events for lack of disk space.
-    pub(super) heard_full: AtomicBool,
+    pub(super) leader_refuses_events: AtomicBool,
     /// The memory budget, in bytes, for proposals that followers have forwarded. A proposal counts
     /// against it until this node has written the proposal to disk.
-    pub(super) forwarded: Arc<Semaphore>,
+    pub(super) forwarded_budget: Arc<Semaphore>,
 }
 
 impl GroupShared {
@@ -61,9 +61,9 @@ impl GroupShared {
     }
 
     /// Whether a quorum has accepted appends from this node whose send times satisfy `is_recent`.
-    pub(super) fn is_backed(&self, is_recent: impl Fn(Instant) -> bool) -> bool {
+    pub(super) fn has_quorum_of_acks(&self, is_recent: impl Fn(Instant) -> bool) -> bool {
         let own = self.store.metadata.node();
-        self.backing.borrow().holds(&self.members.borrow(), own, is_recent)
+        self.follower_acks.borrow().has_quorum(&self.members.borrow(), own, is_recent)
     }
 
     /// Returns the engine, or fails if it is not running.
@@ -72,8 +72,8 @@ impl GroupShared {
     }
 
     /// Records that `leader` has just sent an append, unless a later leader has already done so.
-    pub(super) fn heard_from(&self, leader: Vote) {
-        let mut contact = self.heard.lock();
+    pub(super) fn record_leader_contact(&self, leader: Vote) {
+        let mut contact = self.last_leader_contact.lock();
         if contact.is_none_or(|(last, _)| (last.term, last.leader) <= (leader.term, leader.leader))
         {
             *contact = Some((leader, Instant::now()));

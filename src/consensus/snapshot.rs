@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use openraft::type_config::alias::SnapshotOf;
 
-use super::machine::{StagedSnapshot, meta_of};
+use super::machine::{StagedSnapshot, snapshot_meta};
 use super::shared::GroupShared;
 use super::types::RaftTypes;
 use super::wire::{self, ServiceError, unpack};
@@ -46,9 +46,9 @@ impl SnapshotInstaller {
     /// Whether this node needs the snapshot. It does not if its log has the snapshot's last entry
     /// (a seal), or if it has applied that far. An install would discard the entries after the
     /// seal, and they may have been acknowledged.
-    pub(crate) fn lacks(&self, snapshot: &OfferedSnapshot) -> bool {
+    pub(crate) fn needs(&self, snapshot: &OfferedSnapshot) -> bool {
         let (store, seal) = (&self.0.store, snapshot.checkpoint.seal);
-        !store.log.holds(seal) && store.catalog.read().applied() < Some(seal)
+        !store.log.contains(seal) && store.catalog.read().applied() < Some(seal)
     }
 
     /// Installs the snapshot with its downloaded chunk files, if this node still needs it. Returns
@@ -59,7 +59,7 @@ impl SnapshotInstaller {
         files: Vec<ChunkFile>,
     ) -> Result<Bytes, ServiceError> {
         let vote = snapshot.vote;
-        if !self.lacks(&snapshot) {
+        if !self.needs(&snapshot) {
             return Ok(to_json(
                 &self
                     .0
@@ -70,10 +70,10 @@ impl SnapshotInstaller {
                     .unwrap_or(vote),
             ));
         }
-        let meta = meta_of(&snapshot.checkpoint)?;
+        let meta = snapshot_meta(&snapshot.checkpoint)?;
         let snapshot = SnapshotOf::<RaftTypes, StagedSnapshot> {
             meta,
-            snapshot: StagedSnapshot { checkpoint: Some(snapshot.checkpoint), parts: files },
+            snapshot: StagedSnapshot { checkpoint: Some(snapshot.checkpoint), chunk_files: files },
         };
         Ok(to_json(&Vote::from(
             self.0.raft()?.install_full_snapshot(vote.into(), snapshot).await?.vote,

@@ -91,14 +91,14 @@ impl State<Consensus> for Running {
         cx: &mut Context<Consensus>,
     ) -> Outcome<Consensus> {
         match event {
-            Message(ConsensusMessage::Sampled(status)) => {
+            Message(ConsensusMessage::StatusChanged(status)) => {
                 if role_of(status) != self.role {
-                    cx.raise(ConsensusMessage::Observed(role_of(status)));
+                    cx.raise(ConsensusMessage::RoleChanged(role_of(status)));
                 }
             }
-            Message(ConsensusMessage::Observed(role)) => {
+            Message(ConsensusMessage::RoleChanged(role)) => {
                 self.role = role;
-                cx.subsystem.engine.announce(role);
+                cx.subsystem.engine.publish_role(role);
                 return match role {
                     Role::Leaderless => goto(Electing),
                     Role::Leading { .. } => goto(Leading),
@@ -108,8 +108,8 @@ impl State<Consensus> for Running {
             Message(ConsensusMessage::Checkpointed { newer, older }) => {
                 self.pending = Some((newer, older))
             }
-            Timer(VOTER_POLL) => cx.subsystem.engine.tally(),
-            Message(ConsensusMessage::Compacted) => self.compacting = false,
+            Timer(VOTER_POLL) => cx.subsystem.engine.poll_voters(),
+            Message(ConsensusMessage::LogCompacted) => self.compacting = false,
             Message(ConsensusMessage::Failed(cause)) => return Panic(cause),
             Stop => return goto(Stopping),
             other => return Parent(other),
@@ -118,7 +118,7 @@ impl State<Consensus> for Running {
         // snapshot.
         if let Some((newer, older)) = self.pending.take_if(|_| !self.compacting) {
             self.compacting = true;
-            cx.subsystem.engine.compact(newer, older);
+            cx.subsystem.engine.compact_log(newer, older);
         }
         Handled
     }
@@ -136,8 +136,8 @@ impl State<Consensus> for Electing {
         event: Event<ConsensusMessage>,
         cx: &mut Context<Consensus>,
     ) -> Outcome<Consensus> {
-        let Message(ConsensusMessage::Tallied(log_ends)) = event else { return Parent(event) };
-        if log_ends.own.is_some() && log_ends.allows(log_ends.own) {
+        let Message(ConsensusMessage::VotersPolled(log_ends)) = event else { return Parent(event) };
+        if log_ends.own.is_some() && log_ends.allows_vote_for(log_ends.own) {
             cx.subsystem.engine.campaign();
         }
         cx.start_timer(VOTER_POLL, limits::VOTER_POLL_INTERVAL);
@@ -157,7 +157,7 @@ impl State<Consensus> for Leading {
         event: Event<ConsensusMessage>,
         cx: &mut Context<Consensus>,
     ) -> Outcome<Consensus> {
-        let Message(ConsensusMessage::Tallied(_)) = event else { return Parent(event) };
+        let Message(ConsensusMessage::VotersPolled(_)) = event else { return Parent(event) };
         cx.subsystem.engine.stop_abstaining();
         Handled
     }
@@ -180,7 +180,7 @@ impl State<Consensus> for Following {
         event: Event<ConsensusMessage>,
         cx: &mut Context<Consensus>,
     ) -> Outcome<Consensus> {
-        let Message(ConsensusMessage::Tallied(log_ends)) = event else { return Parent(event) };
+        let Message(ConsensusMessage::VotersPolled(log_ends)) = event else { return Parent(event) };
         self.target = self.target.or(log_ends.others.get(&self.leader).copied().flatten());
         if self.target.is_some() && log_ends.own >= self.target {
             cx.subsystem.engine.stop_abstaining();
@@ -199,7 +199,7 @@ impl State<Consensus> for Stopping {
     type Parent = Top;
 
     fn enter(&mut self, cx: &mut Context<Consensus>) {
-        cx.subsystem.engine.announce(Role::Leaderless);
+        cx.subsystem.engine.publish_role(Role::Leaderless);
         cx.subsystem.engine.shut_down();
     }
 

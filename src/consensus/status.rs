@@ -22,7 +22,7 @@ pub(crate) struct FollowerProgress {
     /// The last entry that the follower is known to have, if any.
     pub(crate) matched: Option<LogIndex>,
     /// Whether the follower has answered within the last two [leases](ClusterStatus::lease).
-    pub(crate) answers: bool,
+    pub(crate) is_responsive: bool,
     /// Whether the follower's last answer said that its disk is full.
     pub(crate) is_full: bool,
 }
@@ -44,9 +44,9 @@ impl ClusterStatus {
     /// True unless this node leads and a quorum has accepted its appends within the last lease.
     /// Unlike `role`, this is computed at the call, so it is right even just after the process was
     /// frozen.
-    pub(crate) fn has_lapsed(&self) -> bool {
+    pub(crate) fn lacks_leader_lease(&self) -> bool {
         !self.0.raft().is_ok_and(|it| it.is_leader())
-            || !self.0.is_backed(|sent| sent.elapsed() < self.0.lease)
+            || !self.0.has_quorum_of_acks(|sent| sent.elapsed() < self.0.lease)
     }
 
     /// Whether this node is a quorum by itself: it is the only voter, and does not abstain.
@@ -60,7 +60,7 @@ impl ClusterStatus {
     }
 
     /// Sends the role to the actor of `scope`, now and after every change.
-    pub(crate) fn report_to<S: Subsystem>(
+    pub(crate) fn report_role_to<S: Subsystem>(
         &self,
         scope: &Scope<S>,
         message: fn(Role) -> S::Message,
@@ -78,12 +78,12 @@ impl ClusterStatus {
     }
 
     /// Returns when consensus has stopped.
-    pub(crate) async fn ended(&self) {
+    pub(crate) async fn wait_until_stopped(&self) {
         let _ = self.0.role.clone().wait_for(|_| false).await;
     }
 
     /// Waits until there is a leader, and returns this node's role. Fails if consensus stops first.
-    pub(crate) async fn led(&self) -> Result<Role, NoLeader> {
+    pub(crate) async fn wait_for_leader(&self) -> Result<Role, NoLeader> {
         self.0
             .role
             .clone()
@@ -94,8 +94,8 @@ impl ClusterStatus {
     }
 
     /// The highest log index that a leader has announced to this node as committed.
-    pub(crate) fn heard_committed(&self) -> LogIndex {
-        LogIndex(self.0.heard_committed.load(SeqCst))
+    pub(crate) fn leader_committed(&self) -> LogIndex {
+        LogIndex(self.0.leader_committed.load(SeqCst))
     }
 
     /// The members that the newest membership entry in the log names, committed or not.
@@ -114,8 +114,8 @@ impl ClusterStatus {
                 *id,
                 FollowerProgress {
                     matched: matched.map(|it| LogIndex(it.index)),
-                    answers,
-                    is_full: self.0.full.lock().contains(id),
+                    is_responsive: answers,
+                    is_full: self.0.full_followers.lock().contains(id),
                 },
             )
         };

@@ -54,19 +54,19 @@ pub(super) enum ConsensusMessage {
     /// The engine has started. The value is whether the node abstains from elections, which it does
     /// while it may have lost acknowledged entries.
     Started(bool),
-    /// The result of [`RaftEngine::tally`].
-    Tallied(VoterLogEnds),
+    /// The result of [`RaftEngine::poll_voters`].
+    VotersPolled(VoterLogEnds),
     /// The engine's status has changed.
-    Sampled(EngineStatus),
+    StatusChanged(EngineStatus),
     /// The role has changed. The states raise this themselves.
-    Observed(Role),
+    RoleChanged(Role),
     /// The log indexes of the two newest checkpoints, which are the catalog's snapshots on disk.
     Checkpointed {
         newer: LogIndex,
         older: Option<LogIndex>,
     },
-    /// [`RaftEngine::compact`] has finished.
-    Compacted,
+    /// [`RaftEngine::compact_log`] has finished.
+    LogCompacted,
     /// The engine has stopped with this fatal error.
     Failed(String),
     ShutDown,
@@ -85,7 +85,7 @@ pub(super) struct VoterLogEnds {
 impl VoterLogEnds {
     /// Whether a node that abstains may vote for a candidate whose log ends at `candidate`. It may
     /// if all voters have answered, and none has a newer log.
-    pub(super) fn allows(&self, candidate: Option<LogId>) -> bool {
+    pub(super) fn allows_vote_for(&self, candidate: Option<LogId>) -> bool {
         self.silent == 0 && self.others.values().chain([&self.own]).all(|last| *last <= candidate)
     }
 }
@@ -122,12 +122,12 @@ pub(super) trait RaftEngine: Send {
     /// Starts the engine. Sends `Started`, and from then on `StatusChanged` and `Checkpointed`.
     fn start(&self);
     /// Publishes the role to the rest of the node.
-    fn announce(&self, role: Role);
+    fn publish_role(&self, role: Role);
     /// Takes the checkpoint at `snapshot` as the Raft snapshot, purges the log up to and including
     /// `purge`, and sends `LogCompacted`.
-    fn compact(&self, snapshot: LogIndex, purge: Option<LogIndex>);
+    fn compact_log(&self, snapshot: LogIndex, purge: Option<LogIndex>);
     /// Asks the voters where their logs end, and sends `VotersPolled`.
-    fn tally(&self);
+    fn poll_voters(&self);
     /// Stands for election, which a node that abstains does not do by itself.
     fn campaign(&self);
     /// Stores that the node no longer abstains, and lets the engine stand for election by itself.

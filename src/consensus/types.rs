@@ -93,7 +93,7 @@ impl<T> Drop for Callback<T> {
 
 /// Converts what a [`Callback`] receives. Only a refusal by a node that does not lead proves that
 /// the entry is in no log.
-pub(super) fn answer_of(result: Option<WriteResult>) -> Result<ApplyResult, ProposalError> {
+pub(super) fn proposal_result(result: Option<WriteResult>) -> Result<ApplyResult, ProposalError> {
     match result {
         Some(Ok(response)) => Ok(response.data),
         Some(Err(ClientWriteError::ForwardToLeader(_))) => Err(ProposalError::NotTaken),
@@ -153,7 +153,7 @@ pub(super) fn stored_membership(
 }
 
 /// Converts openraft's entry to ours. The entries that openraft makes itself get the time 0.
-pub(super) fn our_entry(entry: EntryOf<RaftTypes>) -> Entry {
+pub(super) fn from_raft_entry(entry: EntryOf<RaftTypes>) -> Entry {
     let (time, kind, data) = match entry.payload {
         EntryPayload::Blank => (Timestamp(0), EntryKind::Blank, Bytes::new()),
         EntryPayload::Membership(it) => {
@@ -164,7 +164,9 @@ pub(super) fn our_entry(entry: EntryOf<RaftTypes>) -> Entry {
     Entry { id: entry.log_id.into(), time, kind, data }
 }
 
-pub(super) fn their_entry(Entry { id, time, kind, data }: Entry) -> io::Result<EntryOf<RaftTypes>> {
+pub(super) fn to_raft_entry(
+    Entry { id, time, kind, data }: Entry,
+) -> io::Result<EntryOf<RaftTypes>> {
     let payload = match kind {
         EntryKind::Blank => EntryPayload::Blank,
         EntryKind::Members => EntryPayload::Membership(membership(serde_json::from_slice(&data)?)?),

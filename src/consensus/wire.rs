@@ -9,7 +9,7 @@ use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, VoteRequest, V
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::types::{RaftTypes, our_entry, their_entry};
+use super::types::{RaftTypes, from_raft_entry, to_raft_entry};
 use crate::catalog::to_json;
 use crate::model::{Entry, EntryKind, LogId, NodeId, Timestamp, Vote};
 use crate::storage::ChunkSummary;
@@ -58,7 +58,7 @@ impl AppendCall {
         lapsed: bool,
         full: bool,
     ) -> Vec<Bytes> {
-        let entries = Vec::from_iter(request.entries.into_iter().map(our_entry));
+        let entries = Vec::from_iter(request.entries.into_iter().map(from_raft_entry));
         let head = AppendCall {
             vote: request.vote.into(),
             previous: request.prev_log_id.map(Into::into),
@@ -74,7 +74,10 @@ impl AppendCall {
     }
 
     /// Rebuilds openraft's request from this head and the `data` that followed it.
-    pub(super) fn request(self, mut data: Bytes) -> io::Result<AppendEntriesRequest<RaftTypes>> {
+    pub(super) fn into_request(
+        self,
+        mut data: Bytes,
+    ) -> io::Result<AppendEntriesRequest<RaftTypes>> {
         // openraft can put a later term's commit position into an append of an old term. Accepting
         // that would commit entries that the later leader has replaced.
         if self
@@ -86,7 +89,7 @@ impl AppendCall {
         let entry = |(id, time, kind, len)| {
             let kind = EntryKind::from_number(kind)
                 .ok_or_else(|| io::Error::other("an entry is of an unknown kind"))?;
-            their_entry(Entry { id, time, kind, data: take_bytes(&mut data, len)? })
+            to_raft_entry(Entry { id, time, kind, data: take_bytes(&mut data, len)? })
         };
         Ok(AppendEntriesRequest {
             vote: self.vote.into(),
@@ -112,7 +115,7 @@ pub(super) enum AppendAnswer {
 }
 
 impl AppendAnswer {
-    pub(super) fn of(
+    pub(super) fn from_response(
         response: AppendEntriesResponse<RaftTypes>,
         is_full: bool,
     ) -> io::Result<Self> {
@@ -216,7 +219,7 @@ mod tests {
                 full: false,
                 entries: Vec::new(),
             };
-            assert_eq!(append.request(Bytes::new()).is_ok(), is_accepted, "{committed:?}");
+            assert_eq!(append.into_request(Bytes::new()).is_ok(), is_accepted, "{committed:?}");
         }
     }
 }

@@ -9,7 +9,7 @@ use nightdesk_actors::Reply;
 
 use super::shared::GroupShared;
 use super::status::ClusterStatus;
-use super::types::{Callback, ProposedEntry, answer_of};
+use super::types::{Callback, ProposedEntry, proposal_result};
 use super::wire::pack;
 use super::{ProposalError, Role};
 use crate::catalog::ApplyResult;
@@ -17,7 +17,7 @@ use crate::model::EntryKind;
 use crate::network::{CallError, CallKind, Channel};
 
 /// Calls `propose` with a callback, and waits for the result that the callback receives.
-pub(super) async fn awaited(
+pub(super) async fn await_proposal(
     propose: impl FnOnce(ProposalCallback),
 ) -> Result<ApplyResult, ProposalError> {
     let (reply, answer) = Reply::channel();
@@ -34,7 +34,7 @@ pub(crate) struct LogWriter(pub(super) Arc<GroupShared>);
 impl LogWriter {
     /// Proposes an entry without forwarding it, so it fails with `NotTaken` unless this node leads.
     /// `done` is called exactly once, and must not block.
-    pub(crate) fn propose_here(
+    pub(crate) fn propose_as_leader(
         &self,
         kind: EntryKind,
         data: Bytes,
@@ -44,7 +44,7 @@ impl LogWriter {
             if !self.majority_has_space() {
                 return done(Err(ProposalError::Full));
             }
-            if !self.0.store.disk.take_room(data.len() as u64) {
+            if !self.0.store.disk.try_reserve(data.len() as u64) {
                 // A leader with a full disk is about to hand over leadership. `NotTaken` makes the
                 // proposer try again, and the next leader can then accept the batch.
                 let is_handing_over =
@@ -57,21 +57,23 @@ impl LogWriter {
             }
         }
         let entry = ProposedEntry { time: self.0.clock.wall().into(), kind, data };
-        let _ = self.0.proposals.send((entry, Callback::new(|result| done(answer_of(result)))));
+        let _ =
+            self.0.proposals.send((entry, Callback::new(|result| done(proposal_result(result)))));
     }
 
     /// Whether the nodes that have disk space and still answer form a quorum. Only a leader knows
     /// this. It is always true while no disk is known to be full.
     pub(crate) fn majority_has_space(&self) -> bool {
         let store = &self.0.store;
-        let full_followers = self.0.full.lock().clone();
+        let full_followers = self.0.full_followers.lock().clone();
         if full_followers.is_empty() && !store.disk.is_full() {
             return true;
         }
-        let acks = self.0.backing.borrow();
+        let acks = self.0.follower_acks.borrow();
         let members = self.0.members.borrow();
-        let is_responsive =
-            |peer| acks.last_of(peer).is_some_and(|it| it.elapsed() < self.0.lease * 4);
+        let is_responsive = |peer| {
+            acks.last_acked_send_time(peer).is_some_and(|it| it.elapsed() < self.0.lease * 4)
+        };
         members.has_quorum(|node| match node == store.metadata.node() {
             true => !store.disk.is_full(),
             false => !full_followers.contains(&node) && is_responsive(node),
@@ -82,7 +84,7 @@ impl LogWriter {
     pub(crate) fn refuses_events(&self) -> bool {
         match self.0.role() {
             Role::Leading { .. } => !self.majority_has_space(),
-            _ => self.0.heard_full.load(SeqCst),
+            _ => self.0.leader_refuses_events.load(SeqCst),
         }
     }
 
@@ -95,7 +97,7 @@ impl LogWriter {
     ) -> impl Future<Output = Result<ApplyResult, ProposalError>> + use<> {
         let Role::Following { leader, .. } = self.0.role() else {
             let (reply, answer) = Reply::channel();
-            self.propose_here(kind, data, |result| reply.send(result));
+            self.propose_as_leader(kind, data, |result| reply.send(result));
             return futures_util::future::Either::Left(async {
                 answer.await.unwrap_or(Err(ProposalError::Unknown))
             });

@@ -21,9 +21,9 @@ use self::subsystem::{Delivery, DeliveryMessage, SubscriberActors, SubscriptionK
 /// Starts the subsystem, and subscribes it to changes of the catalog and of the node's Raft role.
 pub(crate) async fn start(system: &System, resources: DeliveryResources) -> Result<(), StartError> {
     let actor = system.actor();
-    resources.catalog.follow(actor.address());
+    resources.catalog.add_observer(actor.address());
     let started = actor.start(move |scope| {
-        resources.cluster.report_to(scope, DeliveryMessage::Role);
+        resources.cluster.report_role_to(scope, DeliveryMessage::Role);
         Delivery {
             subscribers: Box::new(supervisor::SubscriberSupervisor::new(scope, resources.clone())),
         }

@@ -52,7 +52,7 @@ impl State<Delivery> for Running {
             Message(DeliveryMessage::Ended(key) | DeliveryMessage::Crashed(key)) => {
                 _ = self.alive.remove(&key)
             }
-            Message(DeliveryMessage::Notice(_)) => {}
+            Message(DeliveryMessage::CatalogUpdated(_)) => {}
             Stop => return if self.alive.is_empty() { Stopped } else { goto(Draining) },
             other => return Parent(other),
         }
@@ -115,7 +115,11 @@ impl State<Delivery> for Active {
 
     fn enter(&mut self, cx: &mut Context<Delivery>) {
         let running = cx.ancestors.get::<Running>();
-        cx.subsystem.subscribers.all().into_iter().for_each(|key| running.start(key, cx.subsystem));
+        cx.subsystem
+            .subscribers
+            .subscriptions()
+            .into_iter()
+            .for_each(|key| running.start(key, cx.subsystem));
     }
 
     fn exit(&mut self, cx: &mut Context<Delivery>) {
@@ -134,20 +138,23 @@ impl State<Delivery> for Active {
         let running = cx.ancestors.get::<Running>();
         let delivery = &mut *cx.subsystem;
         match event {
-            Message(DeliveryMessage::Notice(CatalogUpdate::Range {
-                topic, first, next, ..
-            })) => delivery.subscribers.range(topic, first, next),
-            Message(DeliveryMessage::Notice(CatalogUpdate::ActionQueued(topic, id))) => {
-                delivery.subscribers.errands((topic, id))
+            Message(DeliveryMessage::CatalogUpdated(CatalogUpdate::Range {
+                topic,
+                first,
+                next,
+                ..
+            })) => delivery.subscribers.forward_retained_range(topic, first, next),
+            Message(DeliveryMessage::CatalogUpdated(CatalogUpdate::ActionQueued(topic, id))) => {
+                delivery.subscribers.forward_actions((topic, id))
             }
             // To apply new settings, stop the actor. When it has ended, a new one starts from the
             // saved progress.
-            Message(DeliveryMessage::Notice(CatalogUpdate::Subscription(topic, id)))
+            Message(DeliveryMessage::CatalogUpdated(CatalogUpdate::Subscription(topic, id)))
                 if running.alive.contains(&(topic, id)) =>
             {
                 delivery.subscribers.stop((topic, id));
             }
-            Message(DeliveryMessage::Notice(CatalogUpdate::Subscription(topic, id))) => {
+            Message(DeliveryMessage::CatalogUpdated(CatalogUpdate::Subscription(topic, id))) => {
                 running.start((topic, id), delivery)
             }
             Message(DeliveryMessage::Ended(key)) => {

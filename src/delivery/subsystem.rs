@@ -19,7 +19,7 @@ pub(super) enum DeliveryMessage {
     /// This node's Raft role has changed.
     Role(Role),
     /// A committed entry has changed a subscription, or the range of offsets in a subscribed topic.
-    Notice(CatalogUpdate),
+    CatalogUpdated(CatalogUpdate),
     /// The subscription's actor has stopped without a panic.
     Ended(SubscriptionKey),
     /// The subscription's actor has panicked.
@@ -30,7 +30,7 @@ pub(super) enum DeliveryMessage {
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait SubscriberActors: Send {
     /// Lists every subscription in the catalog.
-    fn all(&self) -> Vec<SubscriptionKey>;
+    fn subscriptions(&self) -> Vec<SubscriptionKey>;
     /// Starts an actor from the subscription's committed settings and progress. Returns false if
     /// the subscription does not exist. Otherwise `Ended` or `Crashed` follows when the actor ends.
     fn start(&mut self, key: SubscriptionKey) -> bool;
@@ -40,21 +40,21 @@ pub(super) trait SubscriberActors: Send {
     fn report_crash(&self, key: SubscriptionKey);
     /// Sends the actor the operators' actions, such as a pause or a replay, that the catalog has
     /// queued for it.
-    fn errands(&self, key: SubscriptionKey);
+    fn forward_actions(&self, key: SubscriptionKey);
     /// Tells the actors of a topic's subscriptions that the topic now retains `first..next`.
-    fn range(&self, topic: TopicId, first: Offset, next: Offset);
+    fn forward_retained_range(&self, topic: TopicId, first: Offset, next: Offset);
 }
 
 /// Forwards only the catalog updates that concern delivery.
 impl CatalogObserver for Address<Delivery> {
-    fn notice(&self, notice: CatalogUpdate) {
+    fn catalog_updated(&self, notice: CatalogUpdate) {
         if matches!(
             notice,
             CatalogUpdate::Range { subscribed: true, .. }
                 | CatalogUpdate::Subscription(..)
                 | CatalogUpdate::ActionQueued(..)
         ) {
-            self.tell(DeliveryMessage::Notice(notice));
+            self.tell(DeliveryMessage::CatalogUpdated(notice));
         }
     }
 }

@@ -30,7 +30,7 @@ impl SubscriberSupervisor {
 }
 
 impl SubscriberActors for SubscriberSupervisor {
-    fn all(&self) -> Vec<SubscriptionKey> {
+    fn subscriptions(&self) -> Vec<SubscriptionKey> {
         let catalog = self.resources.catalog.read();
         catalog
             .topics("")
@@ -65,15 +65,15 @@ impl SubscriberActors for SubscriberSupervisor {
         }
     }
 
-    fn errands(&self, key: SubscriptionKey) {
+    fn forward_actions(&self, key: SubscriptionKey) {
         let catalog = self.resources.catalog.read();
         let subscription = catalog.topic(key.0).and_then(|it| it.subscription_by_id(key.1));
         if let Some((child, subscription)) = self.children.get(&key).zip(subscription) {
-            child.tell(SubscriberMessage::Errands(subscription.errands.clone()));
+            child.tell(SubscriberMessage::Actions(subscription.actions.clone()));
         }
     }
 
-    fn range(&self, topic: TopicId, first: Offset, next: Offset) {
+    fn forward_retained_range(&self, topic: TopicId, first: Offset, next: Offset) {
         for (_, child) in
             self.children.range((topic, SubscriptionId(0))..=(topic, SubscriptionId(u64::MAX)))
         {

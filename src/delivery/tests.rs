@@ -30,14 +30,14 @@ fn leader_rig() -> Rig<Delivery> {
     let [start_trace, stop_trace, range_trace, crash_trace] =
         std::array::from_fn(|_| trace.clone());
     let mut starts_left = 1;
-    subscribers.expect_all().returning(|| vec![key(2), DELETED]);
+    subscribers.expect_subscriptions().returning(|| vec![key(2), DELETED]);
     subscribers.expect_start().returning(move |key| {
         let exists = key != DELETED || std::mem::take(&mut starts_left) > 0;
         start_trace.note(format!("start {}{}", key.1, if exists { "" } else { ", which is gone" }));
         exists
     });
     subscribers.expect_stop().returning(move |key| stop_trace.note(format!("stop {}", key.1)));
-    subscribers.expect_range().returning(move |topic, first, next| {
+    subscribers.expect_forward_retained_range().returning(move |topic, first, next| {
         range_trace.note(format!("topic {topic} has {first}..{next}"))
     });
     subscribers
@@ -50,7 +50,7 @@ fn leader_rig() -> Rig<Delivery> {
 
 fn only_the_leader_delivers() -> Trace {
     let topic_grew = || {
-        DeliveryMessage::Notice(CatalogUpdate::Range {
+        DeliveryMessage::CatalogUpdated(CatalogUpdate::Range {
             topic: TopicId(1),
             first: Offset(0),
             next: Offset(5),
@@ -69,7 +69,7 @@ fn only_the_leader_delivers() -> Trace {
 
 fn a_change_replaces_one_actor_and_leaves_the_others() -> Trace {
     let changed = |(topic, id): SubscriptionKey| {
-        DeliveryMessage::Notice(CatalogUpdate::Subscription(topic, id))
+        DeliveryMessage::CatalogUpdated(CatalogUpdate::Subscription(topic, id))
     };
     let mut rig = leader_rig();
     rig.send(changed(key(2))).send(DeliveryMessage::Ended(key(2)));

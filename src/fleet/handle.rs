@@ -39,8 +39,8 @@ impl LogTip {
     }
 
     /// Runs one operation at the register, and notes the tip in its response.
-    pub(super) async fn step(&self, op: RegisterOp) -> Result<BoardSnapshot, TipError> {
-        let snapshot = self.0.register.step(op).await?;
+    pub(super) async fn execute(&self, op: RegisterOp) -> Result<BoardSnapshot, TipError> {
+        let snapshot = self.0.register.execute(op).await?;
         self.0.seen.send_if_modified(|seen| seen.replace(snapshot.tip()) != Some(snapshot.tip()));
         Ok(snapshot)
     }
@@ -51,19 +51,19 @@ impl LogTip {
     }
 
     /// Reads the tip and the nodes' reports from the register. It does not retry.
-    pub(crate) async fn sheet(&self) -> Result<BoardSnapshot, TipError> {
-        self.0.reads.share(self.step(RegisterOp::Read)).await
+    pub(crate) async fn read_board(&self) -> Result<BoardSnapshot, TipError> {
+        self.0.reads.share(self.execute(RegisterOp::Read)).await
     }
 
     /// Reads the tip. It retries while there is no leader, but fails at once if Redis fails.
     async fn read_tip(&self) -> Result<LogIndex, TipError> {
         let attempts = async {
             loop {
-                match self.sheet().await {
+                match self.read_board().await {
                     Err(TipError::NoLeader) => sleep(limits::MAX_TIP_POLL_INTERVAL).await,
                     other => return other.map(|snapshot| snapshot.tip()),
                 }
-                self.0.cluster.led().await.map_err(|_| TipError::NoLeader)?;
+                self.0.cluster.wait_for_leader().await.map_err(|_| TipError::NoLeader)?;
             }
         };
         timeout(limits::AVAILABILITY_TIMEOUT, attempts).await.unwrap_or(Err(TipError::NoLeader))
@@ -71,7 +71,7 @@ impl LogTip {
 
     /// Waits until the tip is at or past `position`, and returns the tip. The caller must bound the
     /// wait.
-    pub(crate) async fn covers(&self, position: LogIndex) -> Result<LogIndex, TipError> {
+    pub(crate) async fn wait_for_position(&self, position: LogIndex) -> Result<LogIndex, TipError> {
         let mut seen = self.0.seen.subscribe();
         let mut pause = limits::MIN_TIP_POLL_INTERVAL;
         loop {
@@ -88,28 +88,28 @@ impl LogTip {
     }
 
     /// Waits until the tip includes everything that this node has applied.
-    pub(crate) async fn covers_own(&self) -> Result<LogIndex, TipError> {
+    pub(crate) async fn wait_for_applied(&self) -> Result<LogIndex, TipError> {
         let applied = self.0.catalog.read().applied_index();
-        self.covers(applied).await
+        self.wait_for_position(applied).await
     }
 
     /// Calls `read` with the catalog and the tip, once this node can answer from the tip. Returns
     /// the tip and the result.
-    pub(crate) async fn look<T>(
+    pub(crate) async fn read_at_tip<T>(
         &self,
         read: impl Fn(&Catalog, LogIndex) -> T,
     ) -> Result<(LogIndex, T), TipError> {
         // A single node first lets the tip reach its own writes, since no other node can delay
         // that.
         let mut tip = match self.0.cluster.is_only_member() {
-            true => timeout(limits::AVAILABILITY_TIMEOUT, self.covers_own())
+            true => timeout(limits::AVAILABILITY_TIMEOUT, self.wait_for_applied())
                 .await
-                .unwrap_or(Err(TipError::Held))?,
+                .unwrap_or(Err(TipError::HeldBack))?,
             false => self.read_tip().await?,
         };
         let read_when_ready = async {
             loop {
-                self.0.catalog.reaches_position(tip).await;
+                self.0.catalog.wait_until_applied(tip).await;
                 {
                     let catalog = self.0.catalog.read();
                     if let Answer::At(tip) =
@@ -120,7 +120,7 @@ impl LogTip {
                 }
                 // This node's catalog starts at a checkpoint that is newer than the tip, because
                 // the node has just started or caught up. Wait for the tip to advance.
-                tip = self.covers(tip.next()).await?;
+                tip = self.wait_for_position(tip.next()).await?;
             }
         };
         timeout_at(Instant::now() + limits::REACH_TIP_TIMEOUT, read_when_ready)

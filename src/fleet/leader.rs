@@ -68,7 +68,7 @@ impl LeaderMemory {
 }
 
 impl LogRegister for LeaderMemory {
-    fn step(&self, op: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>> {
+    fn execute(&self, op: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>> {
         Box::pin(async move {
             let (term, snapshot) = self.apply(&op)?;
             // Confirm leadership after reading the board. If this node still leads in the same
@@ -94,7 +94,7 @@ impl PeerService for LeaderMemory {
     ) -> BoxFuture<'static, Result<Bytes, String>> {
         Box::pin(async move {
             let op = serde_json::from_slice(&payload).map_err(|error| error.to_string())?;
-            self.step(op)
+            self.execute(op)
                 .await
                 .map(|snapshot| to_json(&snapshot))
                 .map_err(|error| error.to_string())
@@ -103,9 +103,9 @@ impl PeerService for LeaderMemory {
 }
 
 impl LogRegister for LeaderRegister {
-    fn step(&self, op: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>> {
+    fn execute(&self, op: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>> {
         let Role::Following { leader, .. } = self.cluster.role() else {
-            return self.memory.step(op);
+            return self.memory.execute(op);
         };
         let answer =
             self.network.call(leader, Channel::Control, CallKind::Fleet, vec![to_json(&op)]);

@@ -145,7 +145,7 @@ impl RedisLogRegister {
 }
 
 impl LogRegister for RedisLogRegister {
-    fn step(&self, op: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>> {
+    fn execute(&self, op: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>> {
         Box::pin(self.apply(op))
     }
 }

@@ -55,13 +55,13 @@ pub(crate) enum TipError {
     Behind,
     /// The tip did not advance in time.
     #[error("a node that holds a lease has not caught up")]
-    Held,
+    HeldBack,
 }
 
 pub(super) trait LogRegister: Send + Sync {
     /// Runs one operation atomically, and returns the resulting board. It does not retry, and ends
     /// within about a second. A report or a move that is refused is not an error.
-    fn step(&self, op: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>>;
+    fn execute(&self, op: RegisterOp) -> BoxFuture<'_, Result<BoardSnapshot, TipError>>;
 }
 
 /// What a register needs to know from the Raft log, so that the tip never goes back.
@@ -101,7 +101,7 @@ impl LogAuthority for ClusterLog {
     fn confirm(&self) -> BoxFuture<'_, Result<LogIndex, TipError>> {
         Box::pin(async {
             let confirmed =
-                tokio::time::timeout(self.cluster.lease() * 2, self.barrier.committed()).await;
+                tokio::time::timeout(self.cluster.lease() * 2, self.barrier.read_index()).await;
             confirmed.unwrap_or(Err(NoLeader)).map_err(|_| TipError::NoLeader)
         })
     }

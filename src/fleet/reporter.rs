@@ -29,7 +29,7 @@ impl Reporter {
         metadata: NodeMetadata,
         damage: DamageTracker,
     ) -> Self {
-        let mut applied = tip.0.catalog.tip();
+        let mut applied = tip.0.catalog.watch_applied_index();
         let address = scope.address().clone();
         let report_interval = Arc::new(Mutex::new(limits::REPORT_INTERVAL));
         let shared_interval = report_interval.clone();
@@ -44,30 +44,31 @@ impl Reporter {
 }
 
 impl LogFleetIo for Reporter {
-    fn ask(&self, op: RegisterOp) {
+    fn send_to_register(&self, op: RegisterOp) {
         let tip = self.tip.clone();
         self.scope
-            .spawn_for("register", async move { LogFleetMessage::Answered(tip.step(op).await) });
+            .spawn_for("register", async move { LogFleetMessage::Answered(tip.execute(op).await) });
     }
 
-    fn views(&self) -> PositionRange {
-        self.tip.0.catalog.hold_views()
+    fn retain_positions(&self) -> PositionRange {
+        self.tip.0.catalog.retain_readable_positions()
     }
 
-    fn forget_before(&self, position: LogIndex) {
-        self.tip.0.catalog.forget_before(position);
+    fn release_before(&self, position: LogIndex) {
+        self.tip.0.catalog.release_positions_before(position);
     }
 
-    fn pace(&self, report_interval: Duration) {
+    fn set_report_interval(&self, report_interval: Duration) {
         *self.report_interval.lock() = report_interval;
     }
 
     fn health(&self) -> NodeHealth {
         let cluster = &self.tip.0.cluster;
-        let is_repairing = self.damage.suspects().borrow().values().any(|it| !it.stubborn);
+        let is_repairing =
+            self.damage.watch_suspects().borrow().values().any(|it| !it.repair_failed);
         NodeHealth {
             impaired: (is_repairing || self.metadata.is_abstaining()) && !cluster.is_only_member(),
-            committed: cluster.heard_committed(),
+            committed: cluster.leader_committed(),
         }
     }
 }

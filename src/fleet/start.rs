@@ -50,9 +50,9 @@ pub async fn start_for_log(
     let tip = LogTip::new(register, catalog, cluster.clone());
     let handle = tip.clone();
     let started = system.actor().start(move |scope| {
-        cluster.report_to(scope, LogFleetMessage::Role);
+        cluster.report_role_to(scope, LogFleetMessage::Role);
         let reporter = Reporter::new(scope, handle.clone(), metadata.clone(), damage.clone());
-        LogFleet { post: Box::new(reporter), node: metadata.node(), lease: config.lease }
+        LogFleet { io: Box::new(reporter), node: metadata.node(), lease: config.lease }
     });
     started.await?;
     Ok(tip)

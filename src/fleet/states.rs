@@ -70,10 +70,10 @@ impl Running {
         if self.report_is_due {
             return;
         }
-        let (first, last) = fleet.post.views().into_inner();
+        let (first, last) = fleet.io.retain_positions().into_inner();
         // The tip never goes back, so earlier positions need not be reported.
         let views = self.tip.unwrap_or(first).clamp(first, last)..=last;
-        fleet.post.ask(match self.is_unhealthy {
+        fleet.io.send_to_register(match self.is_unhealthy {
             true => RegisterOp::Withdraw(fleet.node),
             false => RegisterOp::Report(fleet.node, views, fleet.lease),
         });
@@ -83,8 +83,8 @@ impl Running {
     /// it is impaired, has had no leader for a whole lease, or has not applied what was committed a
     /// lease ago.
     fn renew(&mut self, fleet: &LogFleet) {
-        let health = fleet.post.health();
-        let applied = *fleet.post.views().end();
+        let health = fleet.io.health();
+        let applied = *fleet.io.retain_positions().end();
         self.health_samples.push_back((self.has_leader, health.committed));
         let sample_a_lease_ago = (self.health_samples.len()
             > limits::FLEET_RENEWALS_A_LEASE as usize)
@@ -95,7 +95,7 @@ impl Running {
         self.is_unhealthy = health.impaired
             || was_leaderless
             || sample_a_lease_ago.is_some_and(|(_, committed)| applied < committed);
-        fleet.post.forget_before(
+        fleet.io.release_before(
             std::mem::replace(&mut self.retained_from, self.tip.unwrap_or(applied))
                 .min(self.tip.unwrap_or(applied)),
         );
@@ -106,11 +106,11 @@ impl Running {
     /// or else sends a report that is due, or else waits for the first lagging node's lease to end.
     fn handle_response(&mut self, snapshot: &BoardSnapshot, cx: Cx) {
         let tip = snapshot.tip();
-        let applied = *cx.subsystem.post.views().end();
+        let applied = *cx.subsystem.io.retain_positions().end();
         self.tip = Some(tip);
         // `snapshot.1` says whether anyone is reading the tip.
         if std::mem::replace(&mut self.reports_slowly, !snapshot.1) != self.reports_slowly {
-            cx.subsystem.post.pace(if snapshot.1 {
+            cx.subsystem.io.set_report_interval(if snapshot.1 {
                 limits::REPORT_INTERVAL
             } else {
                 limits::UNREAD_REPORT_INTERVAL
@@ -118,7 +118,7 @@ impl Running {
         }
         if let Some(agreed) = snapshot.0.agreed(Duration::ZERO).filter(|agreed| *agreed > tip) {
             self.op_in_flight = true;
-            return cx.subsystem.post.ask(RegisterOp::Move(tip, agreed));
+            return cx.subsystem.io.send_to_register(RegisterOp::Move(tip, agreed));
         }
         if self.report_is_due {
             return self.report(cx.subsystem);
@@ -235,7 +235,9 @@ impl State<LogFleet> for Behind {
     fn handle(&mut self, event: Event<LogFleetMessage>, cx: Cx) -> Outcome<LogFleet> {
         let tip = cx.ancestors.get::<Running>().tip;
         match event {
-            Message(LogFleetMessage::Applied) if Some(*cx.subsystem.post.views().end()) < tip => {
+            Message(LogFleetMessage::Applied)
+                if Some(*cx.subsystem.io.retain_positions().end()) < tip =>
+            {
                 Handled
             }
             other => follow_response(ReportStatus::Behind, other, cx),
@@ -283,7 +285,7 @@ pub(super) struct Leaving {
 impl Leaving {
     fn withdraw_if_last(&self, fleet: &LogFleet) {
         if self.responses_left == 1 {
-            fleet.post.ask(RegisterOp::Withdraw(fleet.node));
+            fleet.io.send_to_register(RegisterOp::Withdraw(fleet.node));
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::consensus::Role;
 use crate::model::{LogIndex, NodeId};
 
 pub(super) struct LogFleet {
-    pub(super) post: Box<dyn LogFleetIo>,
+    pub(super) io: Box<dyn LogFleetIo>,
     pub(super) node: NodeId,
     /// How long each of this node's reports is valid.
     pub(super) lease: Duration,
@@ -21,7 +21,7 @@ pub(super) enum LogFleetMessage {
     Applied,
     /// This node's Raft role, or the leader, has changed.
     Role(Role),
-    /// The register's response to [`LogFleetIo::ask`].
+    /// The register's response to [`LogFleetIo::send_to_register`].
     Answered(Result<BoardSnapshot, TipError>),
 }
 
@@ -38,13 +38,13 @@ pub(super) struct NodeHealth {
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait LogFleetIo: Send {
     /// Starts an operation at the register. Exactly one `Answered` follows.
-    fn ask(&self, op: RegisterOp);
+    fn send_to_register(&self, op: RegisterOp);
     /// The positions that this node can answer from. The last is its applied index. They stay
     /// readable until they are released.
-    fn views(&self) -> PositionRange;
+    fn retain_positions(&self) -> PositionRange;
     /// Releases the positions before `position`, so that events which only they show can be freed.
-    fn forget_before(&self, position: LogIndex);
+    fn release_before(&self, position: LogIndex);
     fn health(&self) -> NodeHealth;
     /// Sets the least time between two `Applied` messages.
-    fn pace(&self, interval: Duration);
+    fn set_report_interval(&self, interval: Duration);
 }

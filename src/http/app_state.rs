@@ -6,7 +6,7 @@ use nightdesk_actors::{Scope, System};
 use nightdesk_states::Clock;
 use tokio::sync::{Semaphore, watch};
 
-use super::meters::Meters;
+use super::meters::IngestMetrics;
 use super::{Http, HttpConfig, SocketShared};
 use crate::catchup::ChunkServer;
 use crate::clock::ClusterClock;
@@ -30,7 +30,7 @@ pub(super) struct AppState {
     /// Makes backups, and reports the progress of a catch-up.
     pub(super) chunk_server: Arc<ChunkServer>,
     /// Reads the machine's own clock, and resets the log time.
-    pub(super) clocks: ClusterClock,
+    pub(super) cluster_clock: ClusterClock,
     pub(super) node: Arc<NodeView>,
     pub(super) sockets: Arc<SocketShared>,
     pub(super) config: Arc<HttpConfig>,
@@ -39,10 +39,10 @@ pub(super) struct AppState {
     pub(super) clock: Arc<dyn Clock>,
     /// The `max_connections` budget. Each connection takes one slot, and so does each HTTP/2
     /// request in progress.
-    pub(super) seats: Arc<Semaphore>,
+    pub(super) slots: Arc<Semaphore>,
     /// One permit for each connection's file descriptor.
     pub(super) descriptors: Arc<Semaphore>,
-    pub(super) meters: Arc<Meters>,
+    pub(super) ingest_metrics: Arc<IngestMetrics>,
     pub(super) system: System,
     /// True once the node is stopping. A change notification while it is still false asks idle
     /// connections to close, because a new connection needs a slot.

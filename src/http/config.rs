@@ -10,9 +10,9 @@ pub(crate) struct HttpConfig {
     /// `None` serves plain HTTP.
     pub(crate) tls: Option<ServerTls>,
     /// The `trusted_proxies` setting: the addresses whose `X-Forwarded-*` headers are trusted.
-    pub(crate) proxies: AllowedNetworks,
+    pub(crate) trusted_proxies: AllowedNetworks,
     /// The `max_connections` setting, which counts connections and HTTP/2 requests in progress.
-    pub(crate) connections: usize,
+    pub(crate) max_connections: usize,
     /// The most TCP connections: `max_connections`, or fewer if the limit on open files is too low.
     pub(crate) descriptors: usize,
     /// The budget for requests that are still arriving, and for connections' read buffers.

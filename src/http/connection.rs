@@ -27,7 +27,7 @@ use tokio::time::{sleep, timeout};
 use tower_service::Service;
 
 use super::connection_info::{ClientStream, ConnectionInfo};
-use super::metered::Metered;
+use super::metered::MeteredStream;
 use super::problem::Problem;
 use super::{AppState, Http, ingest, socket};
 use crate::model::{BudgetedBytes, limits};
@@ -35,7 +35,7 @@ use crate::planted;
 use crate::topics::Rejection;
 
 /// Serves connections and routes their requests. All connections share one.
-pub(super) struct Routes {
+pub(super) struct ConnectionHandler {
     pub(super) app: AppState,
     /// Every route except `/in/` and `/ws`.
     pub(super) api: Router,
@@ -51,10 +51,10 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for ScopeEx
     }
 }
 
-impl Routes {
+impl ConnectionHandler {
     /// Serves a connection until it ends. `_permits` are its file descriptor and its slot, which it
     /// holds until then.
-    pub(super) async fn converse(
+    pub(super) async fn serve_connection(
         self: Arc<Self>,
         stream: TcpStream,
         peer: IpAddr,
@@ -62,7 +62,8 @@ impl Routes {
     ) {
         let _ = stream.set_nodelay(true);
         let config = &self.app.config;
-        let info = Arc::new(ConnectionInfo::new(peer, config.tls.is_some(), &config.proxies));
+        let info =
+            Arc::new(ConnectionInfo::new(peer, config.tls.is_some(), &config.trusted_proxies));
         tokio::select! {
             biased;
             () = info.evicted() => {}
@@ -74,7 +75,7 @@ impl Routes {
     /// uses.
     async fn choose_protocol(self: &Arc<Self>, stream: TcpStream, info: Arc<ConnectionInfo>) {
         let config = &self.app.config;
-        let metered = |stream| Metered::new(stream, info.clone(), &config.request_memory);
+        let metered = |stream| MeteredStream::new(stream, info.clone(), &config.request_memory);
         // Boxed, so that a connection takes the memory of its own protocol only.
         if let Some(tls) = &config.tls {
             let now = self.app.clock.wall();
@@ -116,9 +117,9 @@ impl Routes {
             return Box::pin(self.serve_http2(stream, info)).await;
         }
         Box::pin(self.serve_http1(&mut stream, &info)).await;
-        let upgrade = info.ticket.lock().take();
+        let upgrade = info.pending_upgrade.lock().take();
         if let Some(upgrade) = upgrade {
-            Box::pin(socket::converse(&self.app, &info, &mut stream, *upgrade)).await;
+            Box::pin(socket::serve(&self.app, &info, &mut stream, *upgrade)).await;
         }
     }
 
@@ -178,7 +179,7 @@ impl Routes {
         };
         // Discard the rest of a rejected request. Closing with bytes unread would reset the
         // connection, and the client could lose the error response.
-        if ended.is_err_and(|error| error.is_parse()) || info.refused.load(Relaxed) {
+        if ended.is_err_and(|error| error.is_parse()) || info.last_response_failed.load(Relaxed) {
             self.unless_asked_to_close(
                 info,
                 timeout(limits::CLOSE_LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())),
@@ -192,7 +193,7 @@ impl Routes {
             let routes = self.clone();
             let info = info.clone();
             async move {
-                let Ok(_slot) = routes.app.seats.try_acquire() else {
+                let Ok(_slot) = routes.app.slots.try_acquire() else {
                     return Ok::<_, Infallible>(
                         Problem::from(Rejection::Overloaded).into_response(),
                     );
@@ -226,7 +227,7 @@ impl Routes {
                 what was asked may or may not have been done";
             Problem::new(StatusCode::INTERNAL_SERVER_ERROR, problem).into_response()
         });
-        info.refused.store(response.status().as_u16() >= 300, Relaxed);
+        info.last_response_failed.store(response.status().as_u16() >= 300, Relaxed);
         response
     }
 
@@ -252,20 +253,20 @@ impl Routes {
         planted::trigger(planted::Place::Request, request.uri().path().as_bytes());
         if request.uri().path().starts_with(ingest::PREFIX) {
             // Events bypass the axum router. They need none of its features, and it costs time.
-            ingest::take(&self.app, request, info).await
+            ingest::handle(&self.app, request, info).await
         } else if request.uri().path() == socket::PATH {
-            let _pending = info.owe();
-            match Box::pin(socket::shake_hands(&self.app, request.into_parts().0)).await {
+            let _pending = info.begin_response();
+            match Box::pin(socket::handshake(&self.app, request.into_parts().0)).await {
                 Ok((response, upgrade)) => {
-                    *info.ticket.lock() = Some(upgrade.into());
+                    *info.pending_upgrade.lock() = Some(upgrade.into());
                     response
                 }
                 Err(problem) => problem.into_response(),
             }
         } else {
             // A request with a body still depends on its client, so it may count as idle.
-            let _pending = request.body().is_end_stream().then(|| info.owe());
-            let client = info.client(request.headers(), &self.app.config.proxies);
+            let _pending = request.body().is_end_stream().then(|| info.begin_response());
+            let client = info.request_origin(request.headers(), &self.app.config.trusted_proxies);
             request.extensions_mut().insert(client);
             let Ok(response) = self.api.clone().call(request).await;
             self.count_against_budget(response, info)

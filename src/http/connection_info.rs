@@ -35,10 +35,10 @@ pub(super) struct ConnectionInfo {
     /// How many requests have arrived in full, and now wait for the node's response.
     pending_responses: AtomicUsize,
     /// The last response had a status of 300 or more, so part of its request may be unread.
-    pub(super) refused: AtomicBool,
+    pub(super) last_response_failed: AtomicBool,
     /// Set by a successful WebSocket handshake. The connection switches protocol once the
     /// handshake's response has been sent.
-    pub(super) ticket: Mutex<Option<Box<super::socket_shared::PendingUpgrade>>>,
+    pub(super) pending_upgrade: Mutex<Option<Box<super::socket_shared::PendingUpgrade>>>,
     /// A counter that changes whenever a request or a frame has been parsed. `metered.rs` uses it
     /// to tell where one message ends.
     messages: AtomicUsize,
@@ -69,8 +69,8 @@ impl ConnectionInfo {
             is_proxy: proxies.contains(ip),
             last_active: Instant::now().into(),
             pending_responses: Default::default(),
-            refused: Default::default(),
-            ticket: Default::default(),
+            last_response_failed: Default::default(),
+            pending_upgrade: Default::default(),
             messages: Default::default(),
             is_socket: Default::default(),
             read_eviction: Default::default(),
@@ -79,13 +79,17 @@ impl ConnectionInfo {
     }
 
     /// Describes the TCP peer for ingest.
-    pub(super) fn peer(&self) -> EventSource<'_> {
+    pub(super) fn event_source(&self) -> EventSource<'_> {
         EventSource::Remote { address: &self.address, is_tls: self.is_tls, is_proxy: self.is_proxy }
     }
 
     /// Finds a request's client. Starting at the TCP peer, it follows `X-Forwarded-For` backwards
     /// for as long as each address is a trusted proxy.
-    pub(super) fn client(&self, headers: &HeaderMap, proxies: &AllowedNetworks) -> RequestOrigin {
+    pub(super) fn request_origin(
+        &self,
+        headers: &HeaderMap,
+        proxies: &AllowedNetworks,
+    ) -> RequestOrigin {
         let lists =
             headers.get_all("x-forwarded-for").iter().rev().filter_map(|it| it.to_str().ok());
         let mut hops = lists
@@ -148,7 +152,7 @@ impl ConnectionInfo {
     }
 
     /// Marks a response as pending. The connection is not idle until the guard is dropped.
-    pub(super) fn owe(&self) -> PendingResponse<'_> {
+    pub(super) fn begin_response(&self) -> PendingResponse<'_> {
         self.pending_responses.fetch_add(1, Relaxed);
         PendingResponse(self)
     }
@@ -185,7 +189,7 @@ fn the_client_is_the_last_hop_that_is_not_a_trusted_proxy() {
         )]);
         assert_eq!(
             ConnectionInfo::new(peer.parse().unwrap(), false, &proxies)
-                .client(&headers, &proxies)
+                .request_origin(&headers, &proxies)
                 .ip
                 .to_string(),
             client

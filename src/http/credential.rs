@@ -7,7 +7,7 @@ use crate::topics::{bearer, host, session};
 
 /// Whether a browser sent this request for a page of another origin. The cookie's `SameSite`
 /// attribute is not enough, because it allows pages on another port or on a sibling host.
-pub(super) fn is_from_elsewhere(head: &Parts) -> bool {
+pub(super) fn is_cross_origin(head: &Parts) -> bool {
     match (head.headers.get("sec-fetch-site"), head.headers.get(ORIGIN)) {
         (Some(site), _) => site != "same-origin" && site != "none",
         (None, Some(origin)) => {
@@ -23,6 +23,6 @@ pub(super) fn is_from_elsewhere(head: &Parts) -> bool {
 pub(super) fn credential(head: &Parts) -> Option<&[u8]> {
     match head.headers.get(AUTHORIZATION) {
         Some(value) => bearer(value),
-        None => session(&head.headers).filter(|_| !is_from_elsewhere(head)),
+        None => session(&head.headers).filter(|_| !is_cross_origin(head)),
     }
 }

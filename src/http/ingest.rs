@@ -27,7 +27,7 @@ use crate::topics::{IncomingEvent, Receipt, Rejection};
 pub(super) const PREFIX: &str = "/in/";
 
 /// Stores one request as an event, and returns the response for its sender.
-pub(super) async fn take(
+pub(super) async fn handle(
     app: &AppState,
     request: Request<Incoming>,
     info: &ConnectionInfo,
@@ -37,10 +37,10 @@ pub(super) async fn take(
         let (head, body) = request.into_parts();
         let path = head.uri.path().strip_prefix(PREFIX).unwrap_or_default();
         let (topic, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
-        if let Some(handshake) = publisher.greet(topic, &head).await? {
+        if let Some(handshake) = publisher.answer_handshake(topic, &head).await? {
             return Ok(handshake_response(handshake));
         }
-        let mut incoming = publisher.admit(topic, rest, &head, info.peer()).await?;
+        let mut incoming = publisher.admit(topic, rest, &head, info.event_source()).await?;
         // The head refers to the connection's read buffer, and would keep that memory in use.
         drop(head);
         let eviction = Arc::<Eviction>::default();
@@ -55,19 +55,19 @@ pub(super) async fn take(
         if !buffer.pin() {
             return Err(Rejection::Overloaded.into());
         }
-        let _pending = info.owe();
+        let _pending = info.begin_response();
         let began = Instant::now();
-        if let Some(handshake) = incoming.prove().await? {
+        if let Some(handshake) = incoming.verify_signature().await? {
             return Ok(handshake_response(handshake));
         }
         let spec = incoming.spec.clone();
         let receipt = incoming.submit().await?;
-        app.meters.acknowledged(began.elapsed());
+        app.ingest_metrics.record_acknowledgement(began.elapsed());
         Ok::<_, Problem>(acknowledgement(&spec, receipt))
     };
     stored.await.unwrap_or_else(|problem| {
         let response = problem.into_response();
-        app.meters.refused(response.status());
+        app.ingest_metrics.record_refusal(response.status());
         response
     })
 }
@@ -83,7 +83,7 @@ async fn receive_body(
 ) -> Result<(), Problem> {
     buffer.resize(incoming.unbudgeted_bytes());
     if let Some(len) = body.size_hint().exact() {
-        incoming.expect(len)?;
+        incoming.declare_body_len(len)?;
     }
     // Each byte that arrives moves the deadline back, according to the least allowed rate.
     let mut deadline = Instant::now() + limits::BODY_STALL_TIMEOUT;
@@ -93,12 +93,12 @@ async fn receive_body(
     while !body.is_end_stream() {
         // With a permit, wake up regularly to check whether other uploads have begun to wait.
         let next_check = incoming
-            .is_in_the_way()
+            .is_blocking_others()
             .map_or(deadline, |_| deadline.min(Instant::now() + limits::GRACE_PERIOD / 4));
         let frame = timeout_at(next_check, body.frame()).await;
         let now = Instant::now();
         if frame.is_err() && now >= deadline
-            || incoming.is_in_the_way() == Some(true) && now >= contended_deadline
+            || incoming.is_blocking_others() == Some(true) && now >= contended_deadline
         {
             return Err(Problem::new(
                 StatusCode::REQUEST_TIMEOUT,
@@ -114,8 +114,8 @@ async fn receive_body(
             )
         };
         if let Some(piece) = frame.map_err(broken_body)?.data_ref() {
-            let had_permit = incoming.is_in_the_way().is_some();
-            incoming.add(piece).await?;
+            let had_permit = incoming.is_blocking_others().is_some();
+            incoming.append_body(piece).await?;
             buffer.resize(incoming.unbudgeted_bytes());
             // One second for each byte, so that dividing by a rate gives the time for this piece.
             let byte_seconds = Duration::from_secs(piece.len() as u64);

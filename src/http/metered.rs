@@ -17,7 +17,7 @@ use super::connection_info::ConnectionInfo;
 use crate::budget::{Buffer, BufferBudget};
 use crate::model::limits;
 
-pub(super) struct Metered {
+pub(super) struct MeteredStream {
     stream: TcpStream,
     info: Arc<ConnectionInfo>,
     buffer: Buffer,
@@ -29,14 +29,14 @@ pub(super) struct Metered {
     estimated_bytes: usize,
 }
 
-impl Metered {
+impl MeteredStream {
     pub(super) fn new(
         stream: TcpStream,
         info: Arc<ConnectionInfo>,
         budget: &Arc<BufferBudget>,
     ) -> Self {
         let buffer = budget.buffer(info.read_eviction.clone());
-        Metered { stream, info, buffer, messages: 0, message_bytes: 0, estimated_bytes: 0 }
+        MeteredStream { stream, info, buffer, messages: 0, message_bytes: 0, estimated_bytes: 0 }
     }
 
     /// Updates the estimate after a read of `bytes`.
@@ -58,7 +58,7 @@ impl Metered {
     }
 }
 
-impl AsyncRead for Metered {
+impl AsyncRead for MeteredStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -71,7 +71,7 @@ impl AsyncRead for Metered {
     }
 }
 
-impl AsyncWrite for Metered {
+impl AsyncWrite for MeteredStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -11,28 +11,28 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 /// subscriptions have no special characters.
 pub(super) type Labels = Vec<(&'static str, String)>;
 
-pub(super) struct Meters {
+pub(super) struct IngestMetrics {
     /// Seconds from an event's last byte to its acknowledgement.
-    pub(super) waits: Histogram,
+    pub(super) latency: Histogram,
     /// Requests to `/in/` that were not acknowledged, by HTTP status.
     pub(super) refusals: Family<Labels, Counter>,
 }
 
-impl Default for Meters {
+impl Default for IngestMetrics {
     fn default() -> Self {
-        Meters {
-            waits: Histogram::new(exponential_buckets(0.0005, 2.0, 15)),
+        IngestMetrics {
+            latency: Histogram::new(exponential_buckets(0.0005, 2.0, 15)),
             refusals: Family::default(),
         }
     }
 }
 
-impl Meters {
-    pub(super) fn acknowledged(&self, wait: Duration) {
-        self.waits.observe(wait.as_secs_f64());
+impl IngestMetrics {
+    pub(super) fn record_acknowledgement(&self, wait: Duration) {
+        self.latency.observe(wait.as_secs_f64());
     }
 
-    pub(super) fn refused(&self, status: StatusCode) {
+    pub(super) fn record_refusal(&self, status: StatusCode) {
         self.refusals.get_or_create(&vec![("status", status.as_str().into())]).inc();
     }
 }

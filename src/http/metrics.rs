@@ -53,7 +53,7 @@ fn add_topic_metrics(
     .map(|(name, help)| register_family::<Gauge>(registry, name, help));
     let catalog = app.node.catalog.read();
     let now = app.topics.reader.now();
-    let principal = app.topics.reader.who(caller, &catalog)?;
+    let principal = app.topics.reader.principal(caller, &catalog)?;
     let is_in_scope =
         |topic: &Topic| principal.scope_allows(Right::Monitor, Some(topic.spec.name.as_str()));
     for topic in catalog.topics("").filter(|it| !it.id.is_journal() && is_in_scope(it)) {
@@ -89,8 +89,8 @@ fn add_budget_metrics(app: &AppState, registry: &mut Registry) {
     let config = &app.config;
     // `max_connections` is two pools: descriptors, and slots that HTTP/2 requests take too. The gauge
     // shows the one that is nearer to running out.
-    let connections = if app.seats.available_permits() < app.descriptors.available_permits() {
-        Usage::of("max_connections", &app.seats, config.connections)
+    let connections = if app.slots.available_permits() < app.descriptors.available_permits() {
+        Usage::of("max_connections", &app.slots, config.max_connections)
     } else {
         Usage::of("max_connections", &app.descriptors, config.descriptors)
     };
@@ -116,17 +116,17 @@ pub(super) async fn scrape(
     registry.register(
         "ingest_seconds",
         "From an event's last byte to its acknowledgement",
-        app.meters.waits.clone(),
+        app.ingest_metrics.latency.clone(),
     );
     registry.register(
         "ingest_refused",
         "Events that were not acknowledged",
-        app.meters.refusals.clone(),
+        app.ingest_metrics.refusals.clone(),
     );
-    let space = node.disk.space().await;
+    let space = node.disk.free_and_total().await;
     let (applied, _, bytes) = node.catalog.size();
     let now = app.topics.reader.now();
-    let machine_time = app.clocks.machine_time();
+    let machine_time = app.cluster_clock.machine_time();
     let log_time = node.catalog.read().time();
     let gauges = [
         (
@@ -165,7 +165,7 @@ pub(super) async fn scrape(
         (
             "damaged_chunks",
             "Damaged chunks that wait for repair",
-            Some(node.damage.suspects().borrow().len() as u64),
+            Some(node.damage.watch_suspects().borrow().len() as u64),
         ),
         ("disk_free_bytes", "The free space on the data folder's disk", space.map(|it| it.0)),
         ("disk_bytes", "The size of the data folder's disk", space.map(|it| it.1)),

@@ -7,7 +7,7 @@ use nightdesk_actors::Scope;
 use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use super::connection::Routes;
+use super::connection::ConnectionHandler;
 use super::{AppState, Drained, Http, HttpIo, api};
 use crate::model::limits;
 
@@ -17,7 +17,7 @@ pub(super) struct Server {
     scope: Scope<Http>,
     /// `None` once the accept loop has taken it.
     listener: Option<TcpListener>,
-    routes: Arc<Routes>,
+    routes: Arc<ConnectionHandler>,
     /// Set to true when the node stops. A change notification while it is still false asks idle
     /// connections to close.
     drain: watch::Sender<bool>,
@@ -30,7 +30,7 @@ impl Server {
         app: AppState,
         drain: watch::Sender<bool>,
     ) -> Self {
-        let routes = Routes { api: api::router(app.clone()), app }.into();
+        let routes = ConnectionHandler { api: api::router(app.clone()), app }.into();
         Server { scope: scope.clone(), listener, routes, drain }
     }
 }
@@ -54,7 +54,11 @@ async fn acquire_permit(
 }
 
 /// Accepts connections for ever, and spawns a task for each.
-async fn accept_loop(listener: TcpListener, routes: &Arc<Routes>, close_idle: watch::Sender<bool>) {
+async fn accept_loop(
+    listener: TcpListener,
+    routes: &Arc<ConnectionHandler>,
+    close_idle: watch::Sender<bool>,
+) {
     loop {
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -69,11 +73,11 @@ async fn accept_loop(listener: TcpListener, routes: &Arc<Routes>, close_idle: wa
         let app = &routes.app;
         let permits = [
             acquire_permit(&app.descriptors, &close_idle).await,
-            acquire_permit(&app.seats, &close_idle).await,
+            acquire_permit(&app.slots, &close_idle).await,
         ];
         app.scope.spawn(
             "connection",
-            routes.clone().converse(stream, peer.ip().to_canonical(), permits),
+            routes.clone().serve_connection(stream, peer.ip().to_canonical(), permits),
         );
     }
 }
@@ -101,7 +105,7 @@ impl HttpIo for Server {
         });
     }
 
-    fn reload(&self) {
+    fn reload_certificate(&self) {
         match self.routes.app.config.tls.as_ref().map(|it| it.reload()) {
             Some(Err(why)) => tracing::error!("the old certificate goes on serving: {why}"),
             _ => tracing::info!("the TLS certificate has been reloaded"),
@@ -110,8 +114,8 @@ impl HttpIo for Server {
 
     fn drain(&self) {
         self.drain.send_replace(true);
-        let slots = self.routes.app.seats.clone();
-        let slot_count = self.routes.app.config.connections;
+        let slots = self.routes.app.slots.clone();
+        let slot_count = self.routes.app.config.max_connections;
         self.scope.spawn_for("drain", async move {
             // All slots are free only when every connection and request has ended.
             let _ = slots.acquire_many(slot_count as u32).await;

@@ -10,15 +10,15 @@ use crate::topics::TopicHandles;
 
 /// The handles and limits that every WebSocket connection uses.
 pub(crate) struct SocketShared {
-    pub(super) exchange: MarketHandle,
-    pub(super) warden: SocketAuthenticator,
+    pub(super) market: MarketHandle,
+    pub(super) authenticator: SocketAuthenticator,
     pub(super) topics: TopicHandles,
     /// The `socket_rate` setting: the most frames a second from one client. `None` is no limit.
     pub(super) rate: Option<u32>,
     /// One permit for each open WebSocket.
-    pub(super) seats: Arc<Semaphore>,
+    pub(super) slots: Arc<Semaphore>,
     /// The next connection's id, by which the market tells its clients apart.
-    pub(super) numbers: AtomicU64,
+    pub(super) next_client_id: AtomicU64,
 }
 
 impl SocketShared {
@@ -33,12 +33,12 @@ impl SocketShared {
         connections: usize,
     ) -> Self {
         SocketShared {
-            exchange: market,
-            warden: authenticator,
+            market,
+            authenticator,
             topics,
             rate,
-            seats: Semaphore::new(connections - connections / 8).into(),
-            numbers: 0.into(),
+            slots: Semaphore::new(connections - connections / 8).into(),
+            next_client_id: 0.into(),
         }
     }
 }
@@ -46,6 +46,6 @@ impl SocketShared {
 /// A successful WebSocket handshake, whose connection has not yet switched protocol.
 pub(super) struct PendingUpgrade {
     /// The client's identity, if the handshake had a valid credential.
-    pub(super) admission: Option<AuthResult>,
-    pub(super) _seat: OwnedSemaphorePermit,
+    pub(super) authenticated: Option<AuthResult>,
+    pub(super) _slot: OwnedSemaphorePermit,
 }

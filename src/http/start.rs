@@ -21,7 +21,7 @@ pub(crate) struct HttpHandles {
     pub(crate) users: UserAdmin,
     pub(crate) membership: Membership,
     pub(crate) chunk_server: ChunkServer,
-    pub(crate) clocks: ClusterClock,
+    pub(crate) cluster_clock: ClusterClock,
     pub(crate) node: NodeView,
     pub(crate) sockets: SocketShared,
 }
@@ -44,19 +44,19 @@ pub(crate) async fn start(
             users: handles.users,
             membership: handles.membership.into(),
             chunk_server: handles.chunk_server.into(),
-            clocks: handles.clocks,
+            cluster_clock: handles.cluster_clock,
             node: handles.node.into(),
             sockets: handles.sockets.into(),
             scope: scope.with_policy(Policy::Isolate),
             clock: system.clock(),
-            seats: Semaphore::new(config.connections).into(),
+            slots: Semaphore::new(config.max_connections).into(),
             descriptors: Semaphore::new(config.descriptors).into(),
             config: config.into(),
-            meters: Arc::default(),
+            ingest_metrics: Arc::default(),
             system,
             draining,
         };
-        Http { port: Box::new(Server::new(scope, Some(listener), app, drain)) }
+        Http { io: Box::new(Server::new(scope, Some(listener), app, drain)) }
     });
     started.await.map(drop)
 }

@@ -23,7 +23,7 @@ impl State<Http> for Serving {
     type Parent = Top;
 
     fn enter(&mut self, cx: &mut Context<Http>) {
-        cx.subsystem.port.serve();
+        cx.subsystem.io.serve();
     }
 
     fn handle(&mut self, event: Event<Drained>, cx: &mut Context<Http>) -> Outcome<Http> {
@@ -36,7 +36,7 @@ impl State<Http> for Serving {
                 Handled
             }
             Timeout => {
-                cx.subsystem.port.reload();
+                cx.subsystem.io.reload_certificate();
                 Handled
             }
             other => Parent(other),
@@ -53,7 +53,7 @@ impl State<Http> for Draining {
     type Parent = Top;
 
     fn enter(&mut self, cx: &mut Context<Http>) {
-        cx.subsystem.port.drain();
+        cx.subsystem.io.drain();
         cx.timeout(limits::DRAIN_TIMEOUT);
     }
 

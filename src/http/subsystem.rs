@@ -1,7 +1,7 @@
 //! The HTTP subsystem's data, its messages, and the trait through which its states do I/O.
 
 pub(super) struct Http {
-    pub(super) port: Box<dyn HttpIo>,
+    pub(super) io: Box<dyn HttpIo>,
 }
 
 /// Every connection has ended. It is the answer to [`HttpIo::drain`].
@@ -14,7 +14,7 @@ pub(super) trait HttpIo: Send {
     /// Starts to accept connections, and to watch the TLS certificate's files for changes.
     fn serve(&mut self);
     /// Reads the certificate's files again. If they are invalid, the old certificate stays in use.
-    fn reload(&self);
+    fn reload_certificate(&self);
     /// Closes the port and ends long polls. Sends `Drained` when the last connection has ended.
     fn drain(&self);
 }

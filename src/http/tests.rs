@@ -16,7 +16,7 @@ fn draining() -> Rig<Http> {
     let drain_trace = trace.clone();
     io.expect_serve().once().returning(move || serve_trace.note("serve"));
     io.expect_drain().once().returning(move || drain_trace.note("drain"));
-    let mut rig = Rig::with_trace(Http { port: Box::new(io) }, trace);
+    let mut rig = Rig::with_trace(Http { io: Box::new(io) }, trace);
     rig.dispatch(Event::Stop);
     rig
 }
@@ -35,8 +35,8 @@ fn a_certificate_and_a_key_that_change_together_are_read_once() {
     let mut io = MockHttpIo::new();
     let pause = std::time::Duration::from_millis(150);
     io.expect_serve().return_const(());
-    io.expect_reload().once().return_const(());
-    let mut rig = Rig::new(Http { port: Box::new(io) });
+    io.expect_reload_certificate().once().return_const(());
+    let mut rig = Rig::new(Http { io: Box::new(io) });
     rig.dispatch(Event::FileChanged("cert".into()))
         .advance(pause)
         .dispatch(Event::FileChanged("key".into()))

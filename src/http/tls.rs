@@ -30,7 +30,7 @@ type TlsError = Box<dyn Error + Send + Sync>;
 pub(crate) enum ServerTls {
     /// From the settings `tls_cert` and `tls_key`: the paths of those two files, and the acceptor
     /// that was last loaded from them.
-    Given([PathBuf; 2], Mutex<TlsAcceptor>),
+    FromFiles([PathBuf; 2], Mutex<TlsAcceptor>),
     /// Issued on demand, for the host names and for the local address that a client connected to.
     /// It holds the authority, the host names, and each address's certificate with its time of
     /// issue.
@@ -46,7 +46,7 @@ fn acceptor(
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
 ) -> Result<TlsAcceptor, rustls::Error> {
-    let builder = ServerConfig::builder_with_provider(crate::network::provider())
+    let builder = ServerConfig::builder_with_provider(crate::network::crypto_provider())
         .with_safe_default_protocol_versions()?;
     let mut config = builder.with_no_client_auth().with_single_cert(chain, key)?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
@@ -67,8 +67,8 @@ fn load_files([chain, key]: &[PathBuf; 2]) -> Result<TlsAcceptor, Invalid> {
 
 impl ServerTls {
     /// Loads the certificate chain and its private key from these two PEM files.
-    pub(crate) fn given(files: [PathBuf; 2]) -> Result<Self, Invalid> {
-        load_files(&files).map(|acceptor| ServerTls::Given(files, acceptor.into()))
+    pub(crate) fn from_files(files: [PathBuf; 2]) -> Result<Self, Invalid> {
+        load_files(&files).map(|acceptor| ServerTls::FromFiles(files, acceptor.into()))
     }
 
     /// Prepares to issue certificates for `names`. Also returns the certificate of the issuing
@@ -101,12 +101,12 @@ impl ServerTls {
 
     /// The files to watch for changes.
     pub(super) fn files(&self) -> &[PathBuf] {
-        if let ServerTls::Given(files, _) = self { files } else { &[] }
+        if let ServerTls::FromFiles(files, _) = self { files } else { &[] }
     }
 
     /// Reads the operator's files again. Open connections continue with the old certificate.
     pub(super) fn reload(&self) -> Result<(), Invalid> {
-        if let ServerTls::Given(files, acceptor) = self {
+        if let ServerTls::FromFiles(files, acceptor) = self {
             *acceptor.lock() = load_files(files)?;
         }
         Ok(())
@@ -123,7 +123,7 @@ impl ServerTls {
     /// An issued certificate is reused for a day, and then replaced.
     fn try_acceptor(&self, local: IpAddr, now: SystemTime) -> Result<TlsAcceptor, TlsError> {
         let (issuer, names, mut issued) = match self {
-            ServerTls::Given(_, acceptor) => return Ok(acceptor.lock().clone()),
+            ServerTls::FromFiles(_, acceptor) => return Ok(acceptor.lock().clone()),
             ServerTls::Issued(issuer, names, issued) => (issuer, names, issued.lock()),
         };
         if let Some((_, cached)) = issued

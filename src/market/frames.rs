@@ -94,7 +94,7 @@ struct Incoming<'a> {
 
 impl FrameError {
     /// An error with a fixed text.
-    pub(crate) const fn of(code: ErrorCode, detail: &'static str) -> Self {
+    pub(crate) const fn from_static(code: ErrorCode, detail: &'static str) -> Self {
         FrameError { code, detail: Cow::Borrowed(detail), channel: None }
     }
 
@@ -145,7 +145,7 @@ pub(crate) fn parse(text: &str) -> (FrameRef, Result<ClientCommand, FrameError>)
 impl Incoming<'_> {
     /// Validates the fields for the frame's `op`.
     fn command(self) -> Result<ClientCommand, FrameError> {
-        const UNKNOWN_CHANNEL: FrameError = FrameError::of(
+        const UNKNOWN_CHANNEL: FrameError = FrameError::from_static(
             ErrorCode::UnknownChannel,
             "a channel is request/SUBJECT, offer/ID or topic/NAME; only a subscription to requests may end in /*, and a topic takes its events at /in/",
         );
@@ -181,7 +181,7 @@ impl Incoming<'_> {
             }
             ("publish", _) => return Err(UNKNOWN_CHANNEL),
             _ => {
-                return Err(FrameError::of(
+                return Err(FrameError::from_static(
                     ErrorCode::UnknownOp,
                     "an op is auth, subscribe, unsubscribe or publish",
                 ));
@@ -215,7 +215,7 @@ impl Incoming<'_> {
 
 /// The fields of a `message` frame, which carries a request, an offer or a topic's event.
 #[derive(Serialize)]
-pub(crate) struct Delivered<'a, D> {
+pub(crate) struct MessageFrame<'a, D> {
     pub(crate) channel: std::fmt::Arguments<'a>,
     pub(crate) id: &'a str,
     /// The publisher's identity. Like `expires_at`, it is `None` for a topic's event.
@@ -227,7 +227,7 @@ pub(crate) struct Delivered<'a, D> {
 }
 
 /// Formats a frame that has `op` and the fields of `rest`.
-pub(crate) fn frame(op: &str, rest: impl Serialize) -> String {
+pub(crate) fn format_frame(op: &str, rest: impl Serialize) -> String {
     #[derive(Serialize)]
     struct Frame<'a, T> {
         op: &'a str,
@@ -239,7 +239,7 @@ pub(crate) fn frame(op: &str, rest: impl Serialize) -> String {
 
 impl MarketRecord {
     /// Formats this record as a `message` frame. Returns `None` if the record has expired.
-    pub(crate) fn frame(&self, cached: bool, now: Timestamp) -> Option<String> {
+    pub(crate) fn to_frame(&self, cached: bool, now: Timestamp) -> Option<String> {
         let (kind, rest, id) = match &self.offer {
             Some(id) => ("offer", &self.request, &**id),
             None => ("request", &self.subject, &*self.request),
@@ -247,9 +247,9 @@ impl MarketRecord {
         let sender = Some(self.sender.name());
         let data = &self.data;
         self.is_live(now).then(|| {
-            frame(
+            format_frame(
                 "message",
-                Delivered {
+                MessageFrame {
                     channel: format_args!("{kind}/{rest}"),
                     id,
                     sender,
@@ -274,7 +274,7 @@ impl Outgoing {
             error: Option<FrameError>,
         }
         let op = if result.is_ok() { reference.as_ref().map(|_| "ok")? } else { "error" };
-        Some(Outgoing::Text(frame(op, Answer { r#ref: reference, error: result.err() })))
+        Some(Outgoing::Text(format_frame(op, Answer { r#ref: reference, error: result.err() })))
     }
 
     /// Roughly how many bytes of memory this holds while it is queued.

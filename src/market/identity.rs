@@ -10,7 +10,7 @@ use crate::model::subject::Pattern;
 use crate::model::{Caller, Secret, Timestamp};
 
 /// The prefix of every anonymous identity.
-pub(super) const ANONYMOUS: &str = "0 anonymous:";
+pub(super) const ANONYMOUS_PREFIX: &str = "0 anonymous:";
 
 /// A number, a space and a name, such as `7 ann`. For a user, the number is the user's id, which
 /// distinguishes it from a deleted user of the same name. For other clients it is 0. Clients see
@@ -34,7 +34,7 @@ pub(crate) struct SocketGrant {
 /// The result of a successful authentication.
 #[derive(Debug)]
 pub(crate) struct AuthResult {
-    pub(crate) pass: SocketGrant,
+    pub(crate) grant: SocketGrant,
     /// For an anonymous client, the token with which it can reconnect under the same identity.
     pub(super) token: Option<Secret>,
 }
@@ -42,7 +42,7 @@ pub(crate) struct AuthResult {
 /// Whether a grant is still valid.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum GrantStatus {
-    Good,
+    Valid,
     /// This node has not heard from a leader recently, so it may have missed a revocation.
     Unsure,
     /// The credential has expired or been revoked.
@@ -66,8 +66,8 @@ impl SocketIdentity {
     /// The key under which this identity's records count against `MARKET_BYTES_PER_SENDER`. All
     /// anonymous clients share one key, because a client can get any number of anonymous
     /// identities.
-    pub(super) fn account(&self) -> Arc<str> {
-        if self.0.starts_with(ANONYMOUS) { Arc::default() } else { self.0.clone() }
+    pub(super) fn quota_key(&self) -> Arc<str> {
+        if self.0.starts_with(ANONYMOUS_PREFIX) { Arc::default() } else { self.0.clone() }
     }
 }
 
@@ -96,7 +96,7 @@ impl SocketGrant {
 
     /// Whether the client may subscribe to `pattern`. One allowed subject in it is enough, because
     /// each record is checked again before it is sent.
-    pub(super) fn may_watch(&self, pattern: &Pattern) -> bool {
+    pub(super) fn may_subscribe(&self, pattern: &Pattern) -> bool {
         self.subjects.as_ref().is_none_or(|patterns| patterns.iter().any(|it| it.overlaps(pattern)))
     }
 }

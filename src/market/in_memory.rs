@@ -84,7 +84,7 @@ impl MemoryStore {
     fn table(&self) -> parking_lot::MutexGuard<'_, RecordTable> {
         let mut table = self.table.lock();
         let now = self.clock.wall().into();
-        while table.expire(now).is_some() {}
+        while table.pop_expired(now).is_some() {}
         table
     }
 
@@ -145,10 +145,10 @@ impl MarketStore for MemoryStore {
         self: Arc<Self>,
         record: Arc<MarketRecord>,
     ) -> BoxFuture<'static, Result<PutResult, String>> {
-        let insertion = self.table().enter(&record);
+        let insertion = self.table().insert(&record);
         Box::pin(async move {
-            if let Insertion::Held = insertion {
-                return Ok(PutResult::Held);
+            if let Insertion::IdTaken = insertion {
+                return Ok(PutResult::IdTaken);
             }
             self.ask_peers(MarketCall::Put(record)).await;
             Ok(PutResult::Stored)
@@ -166,9 +166,9 @@ impl MarketStore for MemoryStore {
                 .iter()
                 .flat_map(|it| serde_json::from_slice::<Vec<_>>(it).unwrap_or_default())
             {
-                table.enter(&record);
+                table.insert(&record);
             }
-            Ok(table.under(&id).cloned().collect())
+            Ok(table.with_request_id(&id).cloned().collect())
         })
     }
 
@@ -200,17 +200,18 @@ impl PeerService for MemoryStore {
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>> {
         async move {
-            let (records, cached) = match serde_json::from_slice(&payload)
-                .map_err(|error| error.to_string())?
-            {
-                // One page is enough. The caller gets any further records by `Put` or
-                // `Restock`.
-                MarketCall::Get(id) => return Ok(to_json(&first_page(self.table().under(&id)))),
-                MarketCall::Put(record) => (vec![record], false),
-                MarketCall::Restock(records) => (records, true),
-            };
+            let (records, cached) =
+                match serde_json::from_slice(&payload).map_err(|error| error.to_string())? {
+                    // One page is enough. The caller gets any further records by `Put` or
+                    // `Restock`.
+                    MarketCall::Get(id) => {
+                        return Ok(to_json(&first_page(self.table().with_request_id(&id))));
+                    }
+                    MarketCall::Put(record) => (vec![record], false),
+                    MarketCall::Restock(records) => (records, true),
+                };
             let sink = self.sink.get().ok_or("this node is starting")?;
-            records.iter().for_each(|record| _ = self.table().enter(record));
+            records.iter().for_each(|record| _ = self.table().insert(record));
             sink(records, cached).await;
             Ok(Bytes::new())
         }

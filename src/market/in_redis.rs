@@ -151,7 +151,8 @@ impl MarketStore for RedisStore {
         Box::pin(async move {
             let id = &record.request;
             let name = format!("record:{}", hex::encode(digest::<16>(&[record.key().as_bytes()])));
-            let ttl = record.held_until().since(self.clock.wall().into()).as_millis().max(1) as u64;
+            let ttl =
+                record.reserved_until().since(self.clock.wall().into()).as_millis().max(1) as u64;
             let mut call =
                 PUT.key(&[self.key(id, "holder")?, self.key(id, "all")?, self.key(id, &name)?]);
             call.arg(record.buyer.as_key())
@@ -162,7 +163,7 @@ impl MarketStore for RedisStore {
             Ok(if self.server.link().await?.run(&call).await? {
                 PutResult::Stored
             } else {
-                PutResult::Held
+                PutResult::IdTaken
             })
         })
     }

@@ -62,7 +62,7 @@ async fn download(url: &str) -> Result<Bytes, JwtError> {
         tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await?.certs,
     );
     let connector = hyper_rustls::HttpsConnectorBuilder::new()
-        .with_tls_config(crate::network::client_tls(roots))
+        .with_tls_config(crate::network::client_tls_config(roots))
         .https_or_http()
         .enable_http1()
         .build();
@@ -160,7 +160,7 @@ impl JwtIssuer {
         let keys = self.keys(header.kid.as_deref()).await;
         let mut failure = refused(&"its key is not known");
         if keys.keys.is_empty() {
-            return Err(FrameError::of(
+            return Err(FrameError::from_static(
                 ErrorCode::Unavailable,
                 "the JWT issuer's keys cannot be loaded; try again",
             ));

@@ -36,21 +36,21 @@ impl ListenerIndex {
     }
 
     /// Whether one of the client's subscriptions already matches `subject`.
-    pub(super) fn hears_requests(&self, client_id: u64, subject: &str) -> bool {
+    pub(super) fn is_subscribed_to_subject(&self, client_id: u64, subject: &str) -> bool {
         stems(subject)
             .any(|stem| self.suppliers.get(stem).is_some_and(|all| all.contains_key(&client_id)))
     }
 
     /// Makes the publisher of the request `id` a listener for its offers, without an explicit
-    /// subscription. This lasts until it unsubscribes, or until [`forget`](Self::forget).
-    pub(super) fn await_offers(&mut self, client: &Arc<MarketClient>, id: &Arc<str>) {
-        self.buyers.entry(id.clone()).or_default().insert(client.number, client.clone());
+    /// subscription. This lasts until it unsubscribes, or until [`forget_request`](Self::forget_request).
+    pub(super) fn listen_for_offers(&mut self, client: &Arc<MarketClient>, id: &Arc<str>) {
+        self.buyers.entry(id.clone()).or_default().insert(client.id, client.clone());
     }
 
     pub(super) fn subscribe(&mut self, client: &Arc<MarketClient>, channel: Feed) {
         let (listeners, key) = self.listeners_of(&channel);
-        listeners.entry(key.clone()).or_default().insert(client.number, client.clone());
-        self.subscribed.entry(client.number).or_default().insert(channel);
+        listeners.entry(key.clone()).or_default().insert(client.id, client.clone());
+        self.subscribed.entry(client.id).or_default().insert(channel);
     }
 
     pub(super) fn unsubscribe(&mut self, client_id: u64, channel: &Feed) {
@@ -75,7 +75,7 @@ impl ListenerIndex {
 
     /// Removes the listeners for `id` that have no explicit subscription. Call it when no record
     /// with that request id is left.
-    pub(super) fn forget(&mut self, id: &Arc<str>) {
+    pub(super) fn forget_request(&mut self, id: &Arc<str>) {
         let (Some(mut buyers), channel) = (self.buyers.remove(id), Feed::Offers(id.clone())) else {
             return;
         };
@@ -86,7 +86,7 @@ impl ListenerIndex {
     }
 
     /// The clients that listen for `record` and may receive it, each once.
-    pub(super) fn of(&self, record: &MarketRecord) -> Vec<&Arc<MarketClient>> {
+    pub(super) fn recipients(&self, record: &MarketRecord) -> Vec<&Arc<MarketClient>> {
         let mut recipients = match record.offer {
             Some(_) => Vec::from_iter(
                 self.buyers.get(&record.request).into_iter().flat_map(BTreeMap::values),
@@ -96,9 +96,9 @@ impl ListenerIndex {
                 .flat_map(BTreeMap::values)
                 .collect(),
         };
-        recipients.retain(|it| it.pass.may_have(record));
-        recipients.sort_by_key(|it| it.number);
-        recipients.dedup_by_key(|it| it.number);
+        recipients.retain(|it| it.grant.may_receive(record));
+        recipients.sort_by_key(|it| it.id);
+        recipients.dedup_by_key(|it| it.id);
         recipients
     }
 }

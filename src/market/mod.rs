@@ -60,7 +60,7 @@ pub(crate) async fn start(
     };
     // The actor must not restart: it would lose all subscriptions, and the clients would not know.
     let started = system.actor().policy(Policy::Stop).start(move |scope| Market {
-        ledger: Box::new(writer::StoreWriter::new(scope, store.clone())),
+        io: Box::new(writer::StoreWriter::new(scope, store.clone())),
     });
     started.await.map(MarketHandle)
 }

@@ -87,7 +87,7 @@ impl MarketRecord {
 
     /// Until when this record reserves its request id for its buyer. It is stored until then,
     /// although it is no longer sent to clients once it has expired.
-    pub(super) fn held_until(&self) -> Timestamp {
+    pub(super) fn reserved_until(&self) -> Timestamp {
         self.expires.plus(limits::ID_GRACE)
     }
 }
@@ -113,7 +113,7 @@ impl fmt::Debug for RecordDraft {
 impl SocketGrant {
     /// Whether this client may receive `record`. It must be allowed the subject, and for an offer
     /// it must be the buyer.
-    pub(super) fn may_have(&self, record: &MarketRecord) -> bool {
+    pub(super) fn may_receive(&self, record: &MarketRecord) -> bool {
         self.may_use(&record.subject) && (record.offer.is_none() || record.buyer == self.identity)
     }
 }

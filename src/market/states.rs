@@ -24,11 +24,11 @@ use crate::model::{Timestamp, limits};
 /// The timer that removes expired records while no messages arrive.
 const SWEEP_TIMER: &str = "sweep";
 const ID_TAKEN: FrameError =
-    FrameError::of(ErrorCode::Conflict, "another identity holds this id; use random ids");
+    FrameError::from_static(ErrorCode::Conflict, "another identity holds this id; use random ids");
 const FORBIDDEN: FrameError =
-    FrameError::of(ErrorCode::Forbidden, "this credential is for other subjects");
+    FrameError::from_static(ErrorCode::Forbidden, "this credential is for other subjects");
 const NO_REQUEST: FrameError =
-    FrameError::of(ErrorCode::NotFound, "there is no such request; it may have expired");
+    FrameError::from_static(ErrorCode::NotFound, "there is no such request; it may have expired");
 
 type Cx<'a, 'b> = &'a mut Context<'b, Market>;
 
@@ -62,19 +62,20 @@ impl Requester {
     fn answer(&self, result: Result<(), FrameError>) {
         Outgoing::answer(self.reference.clone(), result)
             .into_iter()
-            .for_each(|frame| self.member.line.send(frame));
+            .for_each(|frame| self.client.outbox.send(frame));
     }
 
     /// Confirms the command, and then sends those of `records` that are live and that the client
     /// may receive, oldest first.
     fn replay<'a>(&self, records: impl Iterator<Item = &'a Arc<MarketRecord>>, now: Timestamp) {
-        let mut records =
-            Vec::from_iter(records.filter(|it| it.is_live(now) && self.member.pass.may_have(it)));
+        let mut records = Vec::from_iter(
+            records.filter(|it| it.is_live(now) && self.client.grant.may_receive(it)),
+        );
         records.sort_by_key(|it| it.version);
         self.answer(Ok(()));
         if !records.is_empty() {
-            self.member
-                .line
+            self.client
+                .outbox
                 .send(Outgoing::Cached(records.into_iter().map(Arc::downgrade).collect()));
         }
     }
@@ -84,22 +85,23 @@ impl Open {
     /// Adds a record and sends it to its listeners, unless it is already known or another buyer
     /// holds its id. `cached` tells the listeners that the record was not just published.
     fn insert(&mut self, record: &Arc<MarketRecord>, cached: bool, now: Timestamp) {
-        let Insertion::New(old) = self.table.enter(record) else { return };
+        let Insertion::New(old) = self.table.insert(record) else { return };
         old.inspect(|old| self.release(old));
         self.bytes += record.size();
-        *self.bytes_by_sender.entry(record.sender.account()).or_default() += record.size();
+        *self.bytes_by_sender.entry(record.sender.quota_key()).or_default() += record.size();
         if record.offer.is_none() {
             self.requests.insert((record.subject.clone(), record.key()), record.clone());
         }
-        for client in self.listeners.of(record).into_iter().filter(|_| record.is_live(now)) {
-            client.line.send(Outgoing::Record(record.clone(), cached));
+        for client in self.listeners.recipients(record).into_iter().filter(|_| record.is_live(now))
+        {
+            client.outbox.send(Outgoing::Record(record.clone(), cached));
         }
     }
 
     /// Removes a record that has left `table` from the byte counts and from `requests`.
     fn release(&mut self, record: &MarketRecord) {
         self.bytes -= record.size();
-        let quota_key = record.sender.account();
+        let quota_key = record.sender.quota_key();
         if self.bytes_by_sender.get_mut(&quota_key).is_some_and(|sender_bytes| {
             std::mem::replace(sender_bytes, *sender_bytes - record.size()) == record.size()
         }) {
@@ -112,18 +114,18 @@ impl Open {
 
     /// Removes the records whose time is up.
     fn sweep(&mut self, now: Timestamp) {
-        while let Some(record) = self.table.expire(now) {
+        while let Some(record) = self.table.pop_expired(now) {
             self.release(&record);
-            if self.table.under(&record.request).next().is_none() {
-                self.listeners.forget(&record.request);
+            if self.table.with_request_id(&record.request).next().is_none() {
+                self.listeners.forget_request(&record.request);
             }
         }
     }
 
     /// Subscribes a client to `channel`, and replays the channel's live records to it.
     fn subscribe(&mut self, requester: Requester, channel: Feed, now: Timestamp) {
-        let client = &requester.member;
-        let subscribed = self.listeners.channels(requester.member.number);
+        let client = &requester.client;
+        let subscribed = self.listeners.channels(requester.client.id);
         match &channel {
             _ if subscribed.is_some_and(|channels| channels.contains(&channel)) => {
                 return requester.answer(Ok(()));
@@ -139,7 +141,7 @@ impl Open {
                     ),
                 )));
             }
-            Feed::Requests(pattern) if !client.pass.may_watch(pattern) => {
+            Feed::Requests(pattern) if !client.grant.may_subscribe(pattern) => {
                 return requester.answer(Err(FORBIDDEN));
             }
             Feed::Requests(pattern) => {
@@ -150,14 +152,14 @@ impl Open {
                     .take_while(|it| pattern.matches(&it.subject));
                 // Skip the requests that another of the client's subscriptions has delivered.
                 requester.replay(
-                    matching
-                        .filter(|it| !self.listeners.hears_requests(client.number, &it.subject)),
+                    matching.filter(|it| {
+                        !self.listeners.is_subscribed_to_subject(client.id, &it.subject)
+                    }),
                     now,
                 );
             }
-            Feed::Offers(id) => {
-                requester.replay(self.table.under(id).filter(|it| it.offer.is_some()), now)
-            }
+            Feed::Offers(id) => requester
+                .replay(self.table.with_request_id(id).filter(|it| it.offer.is_some()), now),
         }
         self.listeners.subscribe(client, channel);
     }
@@ -174,8 +176,8 @@ impl Open {
         let Side::Offer { id, to } = &draft.side else { return None };
         let live = |key: &str| self.table.get(key).filter(|it| it.is_live(now));
         let origin = live(&draft.request)
-            .or_else(|| live(&key(&draft.request, Some(id), &requester.member.pass.identity)))?;
-        (requester.member.pass.may_use(&origin.subject)
+            .or_else(|| live(&key(&draft.request, Some(id), &requester.client.grant.identity)))?;
+        (requester.client.grant.may_use(&origin.subject)
             && to.as_ref().is_none_or(|to| to == origin.buyer.name()))
         .then_some(origin)
     }
@@ -184,7 +186,7 @@ impl Open {
     /// have fetched other nodes' records under the id, unless `origin_of` finds a record.
     fn publish(&mut self, requester: Requester, draft: RecordDraft, cx: Cx) {
         let wall = cx.wall();
-        let sender = requester.member.pass.identity.clone();
+        let sender = requester.client.grant.identity.clone();
         let now = Timestamp::from(wall);
         let origin = self.origin_of(&requester, &draft, wall.into()).cloned();
         let RecordDraft { request, side, ttl, data } = draft;
@@ -193,14 +195,20 @@ impl Open {
                 (Some(id), origin.subject.clone(), origin.buyer.clone())
             }
             (Side::Offer { .. }, None) => return requester.answer(Err(NO_REQUEST)),
-            _ if self.table.is_held_against(&request, &sender) => {
+            _ if self.table.is_reserved_by_other(&request, &sender) => {
                 return requester.answer(Err(ID_TAKEN));
             }
             // A repeated request that has live offers gets those offers, and is not published.
-            _ if self.table.under(&request).any(|it| it.offer.is_some() && it.is_live(now)) => {
-                self.listeners.await_offers(&requester.member, &request);
-                return requester
-                    .replay(self.table.under(&request).filter(|it| it.offer.is_some()), now);
+            _ if self
+                .table
+                .with_request_id(&request)
+                .any(|it| it.offer.is_some() && it.is_live(now)) =>
+            {
+                self.listeners.listen_for_offers(&requester.client, &request);
+                return requester.replay(
+                    self.table.with_request_id(&request).filter(|it| it.offer.is_some()),
+                    now,
+                );
             }
             (Side::Request { subject }, _) => (None, subject, sender.clone()),
         };
@@ -216,12 +224,12 @@ impl Open {
         };
         let old = self.table.get(&record.key());
         let grows_by = record.size().saturating_sub(old.map_or(0, |it| it.size()));
-        let sender_bytes = self.bytes_by_sender.get(&record.sender.account()).unwrap_or(&0);
+        let sender_bytes = self.bytes_by_sender.get(&record.sender.quota_key()).unwrap_or(&0);
         if grows_by > 0
             && (self.bytes + grows_by > limits::MARKET_BYTES
                 || sender_bytes + grows_by > limits::MARKET_BYTES_PER_SENDER)
         {
-            return requester.answer(Err(FrameError::of(
+            return requester.answer(Err(FrameError::from_static(
                 ErrorCode::Limit,
                 "live requests and offers are at their memory limit; wait, or use a shorter ttl",
             )));
@@ -233,9 +241,9 @@ impl Open {
         if record.offer.is_none() {
             // Listen before the request is stored, because an offer can arrive before the store's
             // answer does.
-            self.listeners.await_offers(&requester.member, &record.request);
+            self.listeners.listen_for_offers(&requester.client, &record.request);
         }
-        cx.subsystem.ledger.store(requester, record.into());
+        cx.subsystem.io.store(requester, record.into());
     }
 }
 
@@ -252,22 +260,22 @@ impl State<Market> for Open {
         let now = cx.wall().into();
         self.sweep(now);
         match event {
-            Message(MarketMessage::Order(requester, MarketCommand::Subscribe(channel))) => {
+            Message(MarketMessage::Command(requester, MarketCommand::Subscribe(channel))) => {
                 self.subscribe(requester, channel, now)
             }
-            Message(MarketMessage::Order(requester, MarketCommand::Unsubscribe(channel))) => {
-                self.listeners.unsubscribe(requester.member.number, &channel);
+            Message(MarketMessage::Command(requester, MarketCommand::Unsubscribe(channel))) => {
+                self.listeners.unsubscribe(requester.client.id, &channel);
                 requester.answer(Ok(()));
             }
-            Message(MarketMessage::Order(requester, MarketCommand::Publish(draft))) => {
+            Message(MarketMessage::Command(requester, MarketCommand::Publish(draft))) => {
                 match &draft.side {
-                    Side::Request { subject } if !requester.member.pass.may_use(subject) => {
+                    Side::Request { subject } if !requester.client.grant.may_use(subject) => {
                         requester.answer(Err(FORBIDDEN))
                     }
                     _ if self.origin_of(&requester, &draft, now).is_some() => {
                         self.publish(requester, draft, cx)
                     }
-                    _ => cx.subsystem.ledger.find(requester, draft),
+                    _ => cx.subsystem.io.find(requester, draft),
                 }
             }
             Message(MarketMessage::Found(requester, draft, Ok(records))) => {
@@ -282,8 +290,8 @@ impl State<Market> for Open {
                 self.insert(&record, false, now);
             }
             Message(MarketMessage::Stored(requester, record, failure)) => {
-                if self.table.under(&record.request).next().is_none() {
-                    self.listeners.forget(&record.request);
+                if self.table.with_request_id(&record.request).next().is_none() {
+                    self.listeners.forget_request(&record.request);
                 }
                 requester.answer(Err(failure.map_or_else(unavailable, |_| ID_TAKEN)));
             }

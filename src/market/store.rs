@@ -12,7 +12,7 @@ pub(super) enum PutResult {
     /// The store has this record, or a higher version of it.
     Stored,
     /// The record was refused, because another buyer holds its request id.
-    Held,
+    IdTaken,
 }
 
 /// Receives records from the store. The flag is true for records that were stored earlier, and

@@ -14,15 +14,15 @@ use super::record::{MarketRecord, RecordDraft};
 use super::store::PutResult;
 
 pub(super) struct Market {
-    pub(super) ledger: Box<dyn MarketIo>,
+    pub(super) io: Box<dyn MarketIo>,
 }
 
 /// An authenticated WebSocket connection.
 pub(crate) struct MarketClient {
     /// The connection's id, which is unique on this node.
-    pub(crate) number: u64,
-    pub(crate) pass: SocketGrant,
-    pub(crate) line: Arc<dyn FrameSink>,
+    pub(crate) id: u64,
+    pub(crate) grant: SocketGrant,
+    pub(crate) outbox: Arc<dyn FrameSink>,
 }
 
 /// Queues frames for one connection. A call never waits, and a frame for a connection that has
@@ -35,17 +35,17 @@ pub(crate) trait FrameSink: Send + Sync {
 /// The client that gave a command, with what is needed to answer it. It may be a buyer or a
 /// supplier.
 pub(crate) struct Requester {
-    pub(crate) member: Arc<MarketClient>,
+    pub(crate) client: Arc<MarketClient>,
     /// The `ref` of the client's frame, which the answer repeats.
     pub(crate) reference: FrameRef,
     /// One of the connection's `SOCKET_IN_FLIGHT` permits, which is held until the command is done.
-    pub(crate) _room: Option<OwnedSemaphorePermit>,
+    pub(crate) _permit: Option<OwnedSemaphorePermit>,
 }
 
 #[derive(Debug)]
 pub(super) enum MarketMessage {
     /// A client's command.
-    Order(Requester, MarketCommand),
+    Command(Requester, MarketCommand),
     /// The result of [`MarketIo::find`].
     Found(Requester, RecordDraft, Result<Vec<Arc<MarketRecord>>, String>),
     /// The result of [`MarketIo::store`].
@@ -72,8 +72,8 @@ pub(crate) struct MarketHandle(pub(super) Address<Market>);
 
 impl MarketHandle {
     /// Passes on a client's command. The market answers the client directly.
-    pub(crate) fn order(&self, requester: Requester, command: MarketCommand) {
-        self.0.tell(MarketMessage::Order(requester, command));
+    pub(crate) fn submit(&self, requester: Requester, command: MarketCommand) {
+        self.0.tell(MarketMessage::Command(requester, command));
     }
 
     /// Ends the subscriptions of a client that has disconnected.
@@ -84,6 +84,6 @@ impl MarketHandle {
 
 impl fmt::Debug for Requester {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}#{}", self.member.pass.identity, self.member.number)
+        write!(f, "{}#{}", self.client.grant.identity, self.client.id)
     }
 }

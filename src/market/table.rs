@@ -27,16 +27,19 @@ pub(super) enum Insertion {
     /// The table already has the same or a higher version.
     Known,
     /// The record was refused, because another buyer holds its request id.
-    Held,
+    IdTaken,
 }
 
 fn removal_key(record: &Arc<MarketRecord>) -> (Timestamp, usize) {
-    (record.held_until(), Arc::as_ptr(record).addr())
+    (record.reserved_until(), Arc::as_ptr(record).addr())
 }
 
 impl RecordTable {
     /// The request with this id and its offers, including expired ones that have not been removed.
-    pub(super) fn under<'a>(&'a self, id: &'a str) -> impl Iterator<Item = &'a Arc<MarketRecord>> {
+    pub(super) fn with_request_id<'a>(
+        &'a self,
+        id: &'a str,
+    ) -> impl Iterator<Item = &'a Arc<MarketRecord>> {
         self.records
             .range::<str, _>((Included(id), Unbounded))
             .map(|(_, it)| it)
@@ -54,13 +57,13 @@ impl RecordTable {
 
     /// Whether a buyer other than `buyer` holds `id`. Checking one record is enough, because all
     /// records with an id have the same buyer.
-    pub(super) fn is_held_against(&self, id: &str, buyer: &SocketIdentity) -> bool {
-        self.under(id).next().is_some_and(|it| it.buyer != *buyer)
+    pub(super) fn is_reserved_by_other(&self, id: &str, buyer: &SocketIdentity) -> bool {
+        self.with_request_id(id).next().is_some_and(|it| it.buyer != *buyer)
     }
 
-    pub(super) fn enter(&mut self, record: &Arc<MarketRecord>) -> Insertion {
-        if self.is_held_against(&record.request, &record.buyer) {
-            return Insertion::Held;
+    pub(super) fn insert(&mut self, record: &Arc<MarketRecord>) -> Insertion {
+        if self.is_reserved_by_other(&record.request, &record.buyer) {
+            return Insertion::IdTaken;
         }
         let key = record.key();
         let old = match self.records.entry(key.clone()) {
@@ -77,7 +80,7 @@ impl RecordTable {
     }
 
     /// Removes and returns one record that no longer reserves its id, if there is any.
-    pub(super) fn expire(&mut self, now: Timestamp) -> Option<Arc<MarketRecord>> {
+    pub(super) fn pop_expired(&mut self, now: Timestamp) -> Option<Arc<MarketRecord>> {
         self.records
             .remove(&self.by_removal_time.first_entry().filter(|it| it.key().0 <= now)?.remove())
     }

@@ -2,7 +2,7 @@
 
 use crate::model::NodeId;
 
-/// Who is calling. A caller that is not a `Member` may make only [`CallKind::Petition`] calls, such
+/// Who is calling. A caller that is not a `Member` may make only [`CallKind::Membership`] calls, such
 /// as a request to join.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum PeerCaller {

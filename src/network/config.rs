@@ -21,7 +21,7 @@ pub struct NetworkConfig {
     pub(crate) or_any_port: bool,
     pub(crate) advertise: Option<String>,
     /// How many callers that are not members may be connected at once.
-    pub(crate) strangers: usize,
+    pub(crate) max_non_members: usize,
     /// `None` until [`bind`](Self::bind) has opened the port.
     pub(super) port: Option<Arc<BoundPort>>,
 }
@@ -40,7 +40,7 @@ impl Default for NetworkConfig {
             listen: None,
             or_any_port: false,
             advertise: None,
-            strangers: limits::UNAUTHENTICATED_PEER_CONNECTIONS,
+            max_non_members: limits::UNAUTHENTICATED_PEER_CONNECTIONS,
             port: None,
         }
     }

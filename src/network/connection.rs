@@ -76,7 +76,7 @@ impl PeerConnection {
 impl CallQueue {
     /// Sends the queued calls over `stream` and delivers their answers. Returns when the stream
     /// fails, or when every [`PeerConnection`] has been dropped.
-    pub(super) async fn carry(mut self, stream: Stream) -> io::Error {
+    pub(super) async fn run(mut self, stream: Stream) -> io::Error {
         let (reader, writer) = tokio::io::split(stream);
         let mut reader = BufReader::with_capacity(BUFFER_BYTES, reader);
         let mut writer = BufWriter::with_capacity(BUFFER_BYTES, writer);

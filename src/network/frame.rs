@@ -34,17 +34,17 @@ pub(crate) enum CallKind {
     /// Asks the leader for the log index that a linearizable read must wait for.
     ReadIndex = 11,
     /// Downloads a piece of a chunk's file.
-    Fetch = 12,
+    FetchChunk = 12,
     /// A membership request, such as one to join. It is the only call that a non-member may make.
-    Petition = 13,
+    Membership = 13,
     /// Asks which sealed chunks the peer has.
-    Offer = 14,
+    ListChunks = 14,
     /// Asks where the peer's log ends.
     LastEntry = 15,
     /// An operation on the fleet tip's register, in the leader's memory.
     Fleet = 16,
     /// Waits until the peer has applied a given log index.
-    Reach = 17,
+    AwaitApplied = 17,
     /// Copies the market's in-memory records to the peer.
     Market = 18,
     /// Asks for the time on the peer's machine.
@@ -57,8 +57,26 @@ impl CallKind {
     fn from_number(number: u8) -> Option<Self> {
         use CallKind::*;
         let all = [
-            Hello, Answer, Failure, Ping, Append, Vote, PreVote, HandOver, Snapshot, Propose,
-            ReadIndex, Fetch, Petition, Offer, LastEntry, Fleet, Reach, Market, Clock, Host,
+            Hello,
+            Answer,
+            Failure,
+            Ping,
+            Append,
+            Vote,
+            PreVote,
+            HandOver,
+            Snapshot,
+            Propose,
+            ReadIndex,
+            FetchChunk,
+            Membership,
+            ListChunks,
+            LastEntry,
+            Fleet,
+            AwaitApplied,
+            Market,
+            Clock,
+            Host,
         ];
         all.into_iter().find(|route| *route as u8 == number)
     }

@@ -67,7 +67,11 @@ impl PeerNetwork {
 
     /// Sets the TLS credentials and the cluster that this node presents on new connections.
     /// `identity` is `None` while the node is in no cluster.
-    pub(crate) fn identify(&self, credentials: PeerCredentials, identity: Option<&NodeIdentity>) {
+    pub(crate) fn set_identity(
+        &self,
+        credentials: PeerCredentials,
+        identity: Option<&NodeIdentity>,
+    ) {
         let mut own = self.0.identity.write();
         (own.0.cluster, own.0.succeeds) =
             (identity.map(|it| it.cluster), identity.and_then(|it| it.succeeds));
@@ -80,7 +84,7 @@ impl PeerNetwork {
     }
 
     /// Sets the address that this node gives in its hello.
-    pub(crate) fn advertise(&self, address: String) {
+    pub(crate) fn set_advertised_address(&self, address: String) {
         self.0.identity.write().0.address = address;
     }
 
@@ -105,8 +109,8 @@ impl PeerNetwork {
     }
 
     /// Maintains connections to these peers, at these addresses, and closes those to any others.
-    pub(crate) fn keep(&self, peers: BTreeMap<NodeId, String>) {
-        self.0.actor.tell(NetworkMessage::Peers(peers));
+    pub(crate) fn set_peers(&self, peers: BTreeMap<NodeId, String>) {
+        self.0.actor.tell(NetworkMessage::SetPeers(peers));
     }
 
     /// Calls a connected peer. The call is queued at once, so calls on one channel arrive in order.
@@ -127,15 +131,19 @@ impl PeerNetwork {
 
     /// Sends one membership request to whichever node is at `address`, on a new connection. This
     /// works before the node has joined a cluster.
-    pub(crate) async fn visit(&self, address: &str, request: Bytes) -> Result<Bytes, ConnectError> {
+    pub(crate) async fn call_membership_at(
+        &self,
+        address: &str,
+        request: Bytes,
+    ) -> Result<Bytes, ConnectError> {
         let call = async {
             let mut stream = self.dial(address).await?;
             self.hello().exchange(&mut stream).await?;
             let (connection, calls) = PeerConnection::new();
             tokio::select! {
                 biased;
-                answer = PeerConnection::call(Some(&connection), CallKind::Petition, vec![request]) => answer.map_err(|it| ConnectError::Other(it.to_string())),
-                error = calls.carry(stream) => Err(error.into()),
+                answer = PeerConnection::call(Some(&connection), CallKind::Membership, vec![request]) => answer.map_err(|it| ConnectError::Other(it.to_string())),
+                error = calls.run(stream) => Err(error.into()),
             }
         };
         tokio::time::timeout(limits::ONE_SHOT_CONNECTION_TIMEOUT, call)
@@ -145,12 +153,14 @@ impl PeerNetwork {
 
     /// Opens a TLS connection to `address`. The caller must then exchange hellos.
     pub(super) async fn dial(&self, address: &str) -> Result<Stream, ConnectError> {
-        let (_, credentials) = self.me()?;
+        let (_, credentials) = self.hello_and_credentials()?;
         credentials.connect(self.0.transport.connect(address).await?, SystemTime::now()).await
     }
 
     /// Returns this node's hello and TLS credentials. Fails until `set_identity` has been called.
-    pub(super) fn me(&self) -> Result<(Hello, Arc<PeerCredentials>), ConnectError> {
+    pub(super) fn hello_and_credentials(
+        &self,
+    ) -> Result<(Hello, Arc<PeerCredentials>), ConnectError> {
         let (hello, credentials) = self.0.identity.read().clone();
         Ok((
             hello,
@@ -159,7 +169,7 @@ impl PeerNetwork {
     }
 
     /// Makes the connections to `peer` available for calls, or with `None` withdraws them.
-    pub(super) fn link(&self, peer: NodeId, channels: Option<[PeerConnection; 2]>) {
+    pub(super) fn set_connections(&self, peer: NodeId, channels: Option<[PeerConnection; 2]>) {
         let mut connections = self.0.connections.write();
         match channels {
             Some(channels) => connections.insert(peer, channels),
@@ -178,13 +188,13 @@ impl PeerNetwork {
         self.0.services.read().get(&route).cloned()
     }
 
-    pub(super) fn announce(&self, event: PeerEvent) {
+    pub(super) fn notify_watchers(&self, event: PeerEvent) {
         self.0.watchers.read().iter().for_each(|watcher| watcher(event.clone()));
     }
 
     /// Drops the services and watchers. They hold this handle, so the reference cycle would
     /// otherwise leak them.
-    pub(super) fn release(&self) {
+    pub(super) fn clear_callbacks(&self) {
         self.0.services.write().clear();
         self.0.watchers.write().clear();
     }

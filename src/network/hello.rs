@@ -40,9 +40,9 @@ pub(crate) struct Hello {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum ConnectError {
     #[error("nothing listens there")]
-    Gone,
+    ConnectionRefused,
     #[error("it closed the connection")]
-    HungUp,
+    ClosedByPeer,
     #[error(
         "its certificate authority differs from this node's: it belongs to another cluster, or has another cluster secret or join token"
     )]
@@ -64,8 +64,11 @@ pub(crate) enum ConnectError {
 
 impl ConnectError {
     /// Whether the error is permanent, so that trying again will not help.
-    pub(crate) fn is_final(&self) -> bool {
-        !matches!(self, ConnectError::Gone | ConnectError::HungUp | ConnectError::Other(_))
+    pub(crate) fn is_permanent(&self) -> bool {
+        !matches!(
+            self,
+            ConnectError::ConnectionRefused | ConnectError::ClosedByPeer | ConnectError::Other(_)
+        )
     }
 }
 
@@ -78,9 +81,11 @@ impl From<io::Error> for ConnectError {
             Some(rustls::Error::AlertReceived(BadCertificate | DecryptError | UnknownCA)) => {
                 ConnectError::OtherAuthority
             }
-            _ if error.kind() == io::ErrorKind::ConnectionRefused => ConnectError::Gone,
+            _ if error.kind() == io::ErrorKind::ConnectionRefused => {
+                ConnectError::ConnectionRefused
+            }
             _ if matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe) => {
-                ConnectError::HungUp
+                ConnectError::ClosedByPeer
             }
             _ => ConnectError::Other(error.to_string()),
         }
@@ -107,11 +112,11 @@ impl Hello {
         let frame = frame::read(stream, limits::UNAUTHENTICATED_FRAME_BYTES).await?;
         let theirs = serde_json::from_slice(&frame.payload)
             .map_err(|_| ConnectError::Other("it did not say hello".into()))?;
-        self.accepts(&theirs).map(|()| theirs)
+        self.check_compatible(&theirs).map(|()| theirs)
     }
 
     /// Checks that the two nodes share a protocol version, and are not in different clusters.
-    pub(super) fn accepts(&self, other: &Hello) -> Result<(), ConnectError> {
+    pub(super) fn check_compatible(&self, other: &Hello) -> Result<(), ConnectError> {
         let (ours, theirs) = (self.protocols, other.protocols);
         if ours.0.max(theirs.0) > ours.1.min(theirs.1) {
             return Err(ConnectError::OtherVersion { ours, theirs });
@@ -129,7 +134,7 @@ impl Hello {
 
     /// Classifies the node that sent `other`. `certified` is whether it has shown a certificate
     /// from this cluster's authority.
-    pub(super) fn standing_of(&self, other: &Hello, certified: bool) -> PeerCaller {
+    pub(super) fn classify_caller(&self, other: &Hello, certified: bool) -> PeerCaller {
         match certified {
             true if self.cluster.is_some() && self.cluster == other.cluster => {
                 PeerCaller::Member(other.node)

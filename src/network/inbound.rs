@@ -58,7 +58,7 @@ async fn serve(
     };
     let result = match admitted.unwrap_or(Ok(None)) {
         Ok(Some((stream, peer))) => {
-            scope.address().tell(NetworkMessage::Heard(peer));
+            scope.address().tell(NetworkMessage::MemberConnected(peer));
             answer_calls(&network, stream, PeerCaller::Member(peer)).await
         }
         other => other.map(drop),
@@ -66,7 +66,7 @@ async fn serve(
     // A caller that disconnects at once is not worth a warning. It was only probing, or it stopped
     // waiting for this node to start.
     if let Err(error) = result
-        && error != ConnectError::HungUp
+        && error != ConnectError::ClosedByPeer
     {
         scope.address().tell(NetworkMessage::Refused { from, why: error.to_string() });
     }
@@ -93,12 +93,12 @@ async fn handshake(
     network: &PeerNetwork,
     stream: Stream,
 ) -> Result<(Stream, PeerCaller), ConnectError> {
-    let (own_hello, credentials) = network.me()?;
+    let (own_hello, credentials) = network.hello_and_credentials()?;
     let (mut stream, certified) = credentials.accept(stream, std::time::SystemTime::now()).await?;
     let theirs = own_hello.exchange(&mut stream).await?;
-    let caller = own_hello.standing_of(&theirs, certified);
+    let caller = own_hello.classify_caller(&theirs, certified);
     if let PeerCaller::Member(_) = caller {
-        network.announce(PeerEvent::Heard(theirs));
+        network.notify_watchers(PeerEvent::HelloReceived(theirs));
     }
     Ok((stream, caller))
 }
@@ -178,8 +178,9 @@ async fn dispatch(
     caller: PeerCaller,
     PeerFrame { number, route, payload }: PeerFrame,
 ) -> (u64, CallKind, Bytes) {
-    let allowed =
-        |route: &CallKind| matches!(caller, PeerCaller::Member(_)) || *route == CallKind::Petition;
+    let allowed = |route: &CallKind| {
+        matches!(caller, PeerCaller::Member(_)) || *route == CallKind::Membership
+    };
     let answer = match route.filter(allowed).map(|route| (route, network.service(route))) {
         Some((CallKind::Ping, _)) => Ok(Bytes::new()),
         Some((route, Some(service))) => service.call(caller, route, payload).await,

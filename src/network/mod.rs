@@ -43,13 +43,13 @@ pub(crate) use self::connection::CallError;
 pub(crate) use self::frame::CallKind;
 pub(crate) use self::handle::{Channel, PeerNetwork};
 pub(crate) use self::hello::{ConnectError, Hello};
-pub(crate) use self::pem::{authorities_in, client_tls};
+pub(crate) use self::pem::{client_tls_config, parse_root_certificates};
 pub use self::start::start;
 #[cfg(test)]
 use self::subsystem::MockNetworkIo;
 use self::subsystem::{NetworkIo, NetworkMessage, NetworkSubsystem};
 pub(crate) use self::subsystem::{PeerEvent, PeerService};
-pub(crate) use self::tls::{AuthorityPin, PeerCredentials, provider};
+pub(crate) use self::tls::{AuthorityPin, PeerCredentials, crypto_provider};
 #[cfg(test)]
 pub(crate) use self::transport::memory::MemoryNet;
 pub(crate) use self::transport::{Listener, Stream, Transport};

@@ -5,7 +5,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 /// Parses the CA certificates in a PEM text. It is an error if there are none.
-pub(crate) fn authorities_in(pem: &str) -> Result<rustls::RootCertStore, String> {
+pub(crate) fn parse_root_certificates(pem: &str) -> Result<rustls::RootCertStore, String> {
     let mut roots = rustls::RootCertStore::empty();
     for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
         roots
@@ -16,8 +16,8 @@ pub(crate) fn authorities_in(pem: &str) -> Result<rustls::RootCertStore, String>
 }
 
 /// The settings for a TLS client that trusts `roots` and has no certificate of its own.
-pub(crate) fn client_tls(roots: rustls::RootCertStore) -> rustls::ClientConfig {
-    let builder = rustls::ClientConfig::builder_with_provider(super::tls::provider())
+pub(crate) fn client_tls_config(roots: rustls::RootCertStore) -> rustls::ClientConfig {
+    let builder = rustls::ClientConfig::builder_with_provider(super::tls::crypto_provider())
         .with_safe_default_protocol_versions();
     builder
         .expect("ring has the default versions")

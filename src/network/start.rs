@@ -43,11 +43,11 @@ pub(super) async fn start_actor(
     peers.serve(&[CallKind::Host], messages.clone());
     let network = Network { peers: peers.clone(), config: config.clone(), messages };
     let started = actor.start(move |scope| NetworkSubsystem {
-        board: Box::new(PeerSupervisor::new(
+        io: Box::new(PeerSupervisor::new(
             scope,
             peers.clone(),
             listener.take(),
-            config.strangers,
+            config.max_non_members,
         )),
     });
     started.await?;

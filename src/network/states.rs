@@ -38,16 +38,16 @@ impl State<NetworkSubsystem> for Running {
         event: Event<NetworkMessage>,
         cx: &mut Context<NetworkSubsystem>,
     ) -> Outcome<NetworkSubsystem> {
-        let io = &mut cx.subsystem.board;
+        let io = &mut cx.subsystem.io;
         match event {
-            Message(NetworkMessage::Peers(wanted)) => {
+            Message(NetworkMessage::SetPeers(wanted)) => {
                 let outdated =
                     self.wanted.iter().filter(|(id, address)| wanted.get(id) != Some(address));
                 outdated.for_each(|(id, _)| io.disconnect(*id));
                 self.wanted = wanted;
             }
-            Message(NetworkMessage::Ended(peer)) => _ = self.alive.remove(&peer),
-            Message(NetworkMessage::Heard(peer)) => io.hurry(peer),
+            Message(NetworkMessage::PeerActorEnded(peer)) => _ = self.alive.remove(&peer),
+            Message(NetworkMessage::MemberConnected(peer)) => io.retry_now(peer),
             Stop => return if self.alive.is_empty() { Stopped } else { goto(Closing) },
             other => return Parent(other),
         }
@@ -89,7 +89,7 @@ impl State<NetworkSubsystem> for Listening {
     type Parent = Running;
 
     fn enter(&mut self, cx: &mut Context<NetworkSubsystem>) {
-        cx.subsystem.board.listen();
+        cx.subsystem.io.listen();
     }
 
     fn handle(
@@ -105,7 +105,7 @@ impl State<NetworkSubsystem> for Listening {
                 if self.warned.len() < MAX_WARNINGS_PER_INTERVAL
                     && self.warned.insert((from.clone(), why.clone()))
                 {
-                    cx.subsystem.board.warn(&from, &why);
+                    cx.subsystem.io.warn(&from, &why);
                 }
             }
             Timeout => self.warned.clear(),
@@ -127,7 +127,7 @@ impl State<NetworkSubsystem> for Closing {
             .get::<Running>()
             .alive
             .iter()
-            .for_each(|peer| cx.subsystem.board.disconnect(*peer));
+            .for_each(|peer| cx.subsystem.io.disconnect(*peer));
     }
 
     fn handle(
@@ -135,7 +135,7 @@ impl State<NetworkSubsystem> for Closing {
         event: Event<NetworkMessage>,
         cx: &mut Context<NetworkSubsystem>,
     ) -> Outcome<NetworkSubsystem> {
-        let Message(NetworkMessage::Ended(peer)) = event else { return Handled };
+        let Message(NetworkMessage::PeerActorEnded(peer)) = event else { return Handled };
         let alive = &mut cx.ancestors.get::<Running>().alive;
         alive.remove(&peer);
         if alive.is_empty() { Stopped } else { Handled }

@@ -27,18 +27,18 @@ pub(crate) trait PeerService: Send + Sync + 'static {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum PeerEvent {
     /// A node of this cluster has sent its hello, on an incoming or an outgoing connection.
-    Heard(Hello),
+    HelloReceived(Hello),
     /// This node's connections to the peer are open, so calls can be sent.
     Up(NodeId),
     /// Those connections have closed.
     Down(NodeId),
     /// Nothing listens at the peer's address, so its process has ended. This is reported for every
     /// refused attempt to connect.
-    Gone(NodeId),
+    ConnectionRefused(NodeId),
 }
 
 pub(super) struct NetworkSubsystem {
-    pub(super) board: Box<dyn NetworkIo>,
+    pub(super) io: Box<dyn NetworkIo>,
 }
 
 #[derive(Debug)]
@@ -46,13 +46,13 @@ pub(super) enum NetworkMessage {
     /// The services are registered, so connections may be accepted.
     Listen,
     /// The peers to stay connected to, with their addresses.
-    Peers(BTreeMap<NodeId, String>),
+    SetPeers(BTreeMap<NodeId, String>),
     /// This member has connected to this node, so it is probably reachable.
-    Heard(NodeId),
+    MemberConnected(NodeId),
     /// An incoming connection from the IP address `from` was closed because of an error.
     Refused { from: String, why: String },
     /// This peer's actor has ended.
-    Ended(NodeId),
+    PeerActorEnded(NodeId),
 }
 
 /// Controls the peer port and the peers' actors. No method blocks.
@@ -65,7 +65,7 @@ pub(super) trait NetworkIo: Send {
     /// Asks the peer's actor to stop, if there is one.
     fn disconnect(&mut self, peer: NodeId);
     /// Makes the peer's actor reconnect now, if it is waiting between attempts.
-    fn hurry(&self, peer: NodeId);
+    fn retry_now(&self, peer: NodeId);
     /// Logs a refused incoming connection.
     fn warn(&self, from: &str, why: &str);
 }

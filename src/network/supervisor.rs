@@ -38,7 +38,7 @@ impl PeerSupervisor {
 
 impl Drop for PeerSupervisor {
     fn drop(&mut self) {
-        self.network.release();
+        self.network.clear_callbacks();
     }
 }
 
@@ -61,15 +61,15 @@ impl NetworkIo for PeerSupervisor {
         let network = self.network.clone();
         let address = address.to_owned();
         let build = move |scope: &_| PeerLink::new(scope, network.clone(), peer, address.clone());
-        self.peers.insert(peer, self.scope.child(build, NetworkMessage::Ended(peer)));
+        self.peers.insert(peer, self.scope.child(build, NetworkMessage::PeerActorEnded(peer)));
     }
 
     fn disconnect(&mut self, peer: NodeId) {
         self.peers.remove(&peer).inspect(Address::stop);
     }
 
-    fn hurry(&self, peer: NodeId) {
-        self.peers.get(&peer).inspect(|peer| _ = peer.tell(LinkMessage::Hurry));
+    fn retry_now(&self, peer: NodeId) {
+        self.peers.get(&peer).inspect(|peer| _ = peer.tell(LinkMessage::RetryNow));
     }
 
     fn warn(&self, from: &str, why: &str) {

@@ -28,23 +28,24 @@ fn listening() -> Rig<NetworkSubsystem> {
     io.expect_connect()
         .returning(move |peer, address| b.note(format!("connect {} at {address}", peer.0)));
     io.expect_disconnect().returning(move |peer| c.note(format!("disconnect {}", peer.0)));
-    io.expect_hurry().returning(move |peer| d.note(format!("hurry {}", peer.0)));
+    io.expect_retry_now().returning(move |peer| d.note(format!("hurry {}", peer.0)));
     io.expect_warn().returning(move |from, why| e.note(format!("warn of {from}: {why}")));
-    let mut rig = Rig::with_trace(NetworkSubsystem { board: Box::new(io) }, trace);
+    let mut rig = Rig::with_trace(NetworkSubsystem { io: Box::new(io) }, trace);
     rig.send(NetworkMessage::Listen);
     rig
 }
 
 fn each_wanted_peer_has_one_actor() -> Trace {
     let peers = |all: &[(u64, &str)]| {
-        NetworkMessage::Peers(all.iter().map(|(id, at)| (NodeId(*id), at.to_string())).collect())
+        NetworkMessage::SetPeers(all.iter().map(|(id, at)| (NodeId(*id), at.to_string())).collect())
     };
     let mut rig = listening();
     rig.send(peers(&[(2, "b:1"), (3, "c:1")]))
-        .send(NetworkMessage::Heard(NodeId(2)))
+        .send(NetworkMessage::MemberConnected(NodeId(2)))
         .send(peers(&[(2, "moved:1")]));
-    rig.send(NetworkMessage::Ended(NodeId(2))).send(NetworkMessage::Ended(NodeId(3)));
-    rig.dispatch(Event::Stop).send(NetworkMessage::Ended(NodeId(2))).trace()
+    rig.send(NetworkMessage::PeerActorEnded(NodeId(2)))
+        .send(NetworkMessage::PeerActorEnded(NodeId(3)));
+    rig.dispatch(Event::Stop).send(NetworkMessage::PeerActorEnded(NodeId(2))).trace()
 }
 
 fn a_refusal_is_logged_once_a_minute() -> Trace {
@@ -76,7 +77,7 @@ fn both_sides_refuse_another_cluster_and_a_version_too_far_apart() {
     for (protocols, cluster, is_compatible) in cases {
         let theirs = hello(protocols, cluster);
         assert_eq!(
-            (ours.accepts(&theirs).is_ok(), theirs.accepts(&ours).is_ok()),
+            (ours.check_compatible(&theirs).is_ok(), theirs.check_compatible(&ours).is_ok()),
             (is_compatible, is_compatible),
             "{theirs:?}"
         );
@@ -102,15 +103,15 @@ const AUTHORITY: Authority = Authority([1; 32]);
 /// Starts the network of a member of cluster 1. `port` is also its node id.
 async fn start_member(net: &MemoryNet, port: u16) -> PeerNetwork {
     let config =
-        NetworkConfig { transport: Arc::new(net.seen_from(port)), ..NetworkConfig::default() };
+        NetworkConfig { transport: Arc::new(net.for_host(port)), ..NetworkConfig::default() };
     let config = config.listen(([127, 0, 0, 1], port).into()).bind().unwrap();
     let hello = Hello::new(NodeId(port.into()), config.local_address().unwrap().to_string());
     let network = super::start::start_actor(&System::new(), config, hello).await.unwrap().peers;
-    network.identify(
+    network.set_identity(
         PeerCredentials::member(AUTHORITY),
         Some(&NodeIdentity::new(AUTHORITY, ClusterId(1), String::new())),
     );
-    network.serve(&[CallKind::Append, CallKind::Petition], Arc::new(Echo));
+    network.serve(&[CallKind::Append, CallKind::Membership], Arc::new(Echo));
     network.listen();
     network
 }
@@ -122,7 +123,7 @@ async fn stray_bytes_and_an_oversized_frame_close_their_own_connection_and_no_ot
     let two = start_member(&net, 2).await;
     let (watcher, mut events) = mpsc::unbounded_channel();
     two.watch(move |it| _ = watcher.send(it));
-    two.keep(BTreeMap::from([(NodeId(1), "127.0.0.1:1".into())]));
+    two.set_peers(BTreeMap::from([(NodeId(1), "127.0.0.1:1".into())]));
     while events.recv().await != Some(PeerEvent::Up(NodeId(1))) {}
 
     let mut stray = net.connect("127.0.0.1:1").await.unwrap();
@@ -150,15 +151,15 @@ async fn a_caller_without_a_certificate_can_make_only_membership_calls() {
     let _one = start_member(&net, 1).await;
     let two = start_member(&net, 2).await;
     // Node 2 now shows no certificate, although its hello still names the cluster.
-    two.identify(
+    two.set_identity(
         PeerCredentials::Pinned(AuthorityPin::of(AUTHORITY)),
         Some(&NodeIdentity::new(AUTHORITY, ClusterId(1), String::new())),
     );
-    assert_eq!(two.visit("127.0.0.1:1", "x".into()).await.unwrap(), "Stranger sent 1");
+    assert_eq!(two.call_membership_at("127.0.0.1:1", "x".into()).await.unwrap(), "Stranger sent 1");
     let mut stream = two.dial("127.0.0.1:1").await.unwrap();
     let (connection, calls) = PeerConnection::new();
     two.hello().exchange(&mut stream).await.unwrap();
-    tokio::spawn(calls.carry(stream));
+    tokio::spawn(calls.run(stream));
     assert!(matches!(
         PeerConnection::call(Some(&connection), CallKind::Append, Vec::new()).await,
         Err(CallError::Failed(_))

@@ -140,13 +140,13 @@ fn root_store(pin: AuthorityPin) -> Result<Arc<RootCertStore>, TlsSetupError> {
 
 /// The cryptography for all of the node's TLS.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, and is far quicker to build")]
-pub(crate) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub(crate) fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
 /// Allows only X25519 for the key exchange. It is the fastest, and every node supports it.
 fn peer_crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
-    let mut provider = Arc::unwrap_or_clone(provider());
+    let mut provider = Arc::unwrap_or_clone(crypto_provider());
     provider.kx_groups.retain(|it| it.name() == rustls::NamedGroup::X25519);
     provider.into()
 }
@@ -181,9 +181,10 @@ fn issue(authority: Authority, now: SystemTime) -> Result<IssuedCertificate, Tls
     let key = PrivateKeyDer::from(PrivatePkcs8KeyDer::from(key.serialize_der()));
 
     // A node that is joining has no certificate yet, so a client need not show one.
-    let client_verifier = WebPkiClientVerifier::builder_with_provider(root_store(pin)?, provider())
-        .allow_unauthenticated()
-        .build()?;
+    let client_verifier =
+        WebPkiClientVerifier::builder_with_provider(root_store(pin)?, crypto_provider())
+            .allow_unauthenticated()
+            .build()?;
     let server = ServerConfig::builder_with_provider(peer_crypto_provider())
         .with_protocol_versions(&[&rustls::version::TLS13])?;
     let mut server = server

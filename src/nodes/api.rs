@@ -132,7 +132,7 @@ impl NodesHandle for Nodes {
     }
 
     fn is_leader(&self) -> bool {
-        matches!(self.role(), Role::Leading { .. }) && !self.group.status.has_lapsed()
+        matches!(self.role(), Role::Leading { .. }) && !self.group.status.lacks_leader_lease()
     }
 
     fn members(&self) -> Vec<ClusterMember> {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use nightdesk_actors::{Reply, Scope};
 
-use super::membership::parse;
+use super::membership::parse_answer;
 use super::request::{JoinCandidate, MembershipError, MembershipRequest};
 use super::{JoinMethod, Membership, MembershipIo, NodesMessage, NodesSubsystem};
 use crate::catalog::{ClusterCommand, to_json};
@@ -41,9 +41,9 @@ impl MembershipDriver {
     ) -> Self {
         let address = scope.address().clone();
         membership.cluster.report_members_to(scope, NodesMessage::Members);
-        membership.cluster.report_to(scope, NodesMessage::Role);
+        membership.cluster.report_role_to(scope, NodesMessage::Role);
         membership.network.watch(move |event| _ = address.tell(NodesMessage::Peer(event)));
-        membership.network.serve(&[CallKind::Petition], Arc::new(membership.clone()));
+        membership.network.serve(&[CallKind::Membership], Arc::new(membership.clone()));
         membership.network.listen();
         let address = scope.address().clone();
         scope.spawn("disk space watcher", async move {
@@ -79,16 +79,16 @@ async fn adopt_identity(
         .save_identity(identity.clone())
         .await
         .map_err(|error| MembershipError::Refused(error.to_string()))?;
-    membership.network.identify(PeerCredentials::member(identity.authority), Some(&identity));
+    membership.network.set_identity(PeerCredentials::member(identity.authority), Some(&identity));
     Ok(())
 }
 
 fn join_result_message(result: Result<(), MembershipError>) -> NodesMessage {
-    result.map_or_else(NodesMessage::Rebuffed, |()| NodesMessage::Joined)
+    result.map_or_else(NodesMessage::JoinFailed, |()| NodesMessage::Joined)
 }
 
 impl MembershipIo for MembershipDriver {
-    fn found(&self, members: Members) {
+    fn found_cluster(&self, members: Members) {
         let (JoinMethod::Alone(authority) | JoinMethod::Peers { authority, .. }) = self.join_method
         else {
             return;
@@ -98,9 +98,9 @@ impl MembershipIo for MembershipDriver {
             let identity =
                 NodeIdentity::new(authority, ClusterId((membership.entropy)()), String::new())
                     .with_members(&members);
-            match control.found(members).await {
+            match control.create_cluster(members).await {
                 Ok(()) => join_result_message(adopt_identity(&membership, identity).await),
-                Err(why) => NodesMessage::Rebuffed(MembershipError::Refused(why)),
+                Err(why) => NodesMessage::JoinFailed(MembershipError::Refused(why)),
             }
         });
     }
@@ -112,20 +112,23 @@ impl MembershipIo for MembershipDriver {
             let ask = |address: String| async move {
                 let answer = membership
                     .network
-                    .visit(&address, to_json(&MembershipRequest::Standing))
+                    .call_membership_at(&address, to_json(&MembershipRequest::Standing))
                     .await
                     .map_err(MembershipError::later);
-                (address, answer.and_then(|answer| parse(&answer)).map_err(|why| why.to_string()))
+                (
+                    address,
+                    answer.and_then(|answer| parse_answer(&answer)).map_err(|why| why.to_string()),
+                )
             };
             NodesMessage::Surveyed(join_all(addresses.into_iter().map(ask)).await)
         });
     }
 
     fn advertise(&self, address: &str) {
-        self.membership.network.advertise(address.into());
+        self.membership.network.set_advertised_address(address.into());
     }
 
-    fn apply(&self, addresses: Vec<String>, member: Member) {
+    fn request_join(&self, addresses: Vec<String>, member: Member) {
         let invitation = if let JoinMethod::Invited(token) = &self.join_method {
             Some(token.secret)
         } else {
@@ -145,18 +148,20 @@ impl MembershipIo for MembershipDriver {
             for address in addresses {
                 match membership
                     .network
-                    .visit(&address, request.clone())
+                    .call_membership_at(&address, request.clone())
                     .await
-                    .map(|answer| parse(&answer))
+                    .map(|answer| parse_answer(&answer))
                 {
                     Ok(Ok(identity)) => {
                         return join_result_message(adopt_identity(&membership, identity).await);
                     }
                     Ok(Err(refusal @ MembershipError::Refused(_))) => {
-                        return NodesMessage::Rebuffed(refusal);
+                        return NodesMessage::JoinFailed(refusal);
                     }
                     Ok(Err(later)) => failures.push((format!("{address}: {later}"), false)),
-                    Err(error) => failures.push((format!("{address}: {error}"), error.is_final())),
+                    Err(error) => {
+                        failures.push((format!("{address}: {error}"), error.is_permanent()))
+                    }
                 }
             }
             let (reasons, is_final): (Vec<_>, Vec<_>) = failures.into_iter().unzip();
@@ -165,31 +170,31 @@ impl MembershipIo for MembershipDriver {
             } else {
                 MembershipError::Refused
             };
-            NodesMessage::Rebuffed(make_error(reasons.join("; ")))
+            NodesMessage::JoinFailed(make_error(reasons.join("; ")))
         });
     }
 
-    fn give_up(&mut self, why: &str) {
+    fn fail_start(&mut self, why: &str) {
         self.join_failure.take().into_iter().for_each(|reply| reply.send(why.into()));
     }
 
-    fn keep(&self, peers: BTreeMap<NodeId, String>) {
-        self.membership.network.keep(peers);
+    fn set_peers(&self, peers: BTreeMap<NodeId, String>) {
+        self.membership.network.set_peers(peers);
     }
 
-    fn amend(&self, change: MembershipChange) {
+    fn change_members(&self, change: MembershipChange) {
         tracing::info!("changing the members: {change:?}");
         let control = self.control.clone();
         self.spawn("membership change", async move |_| {
-            NodesMessage::Amended(control.amend(change).await)
+            NodesMessage::ChangeFinished(control.change_members(change).await)
         });
     }
 
-    fn raise_level(&self, level: u32) {
+    fn raise_format_level(&self, level: u32) {
         self.spawn("format level", async move |membership| {
-            NodesMessage::Amended(
+            NodesMessage::ChangeFinished(
                 membership
-                    .command(ClusterCommand::Level(level))
+                    .commit_command(ClusterCommand::Level(level))
                     .await
                     .map(drop)
                     .map_err(|why| why.to_string()),
@@ -202,14 +207,15 @@ impl MembershipIo for MembershipDriver {
         self.scope.spawn("handover", async move { control.hand_over(to).await });
     }
 
-    fn succeed(&self, leader: NodeId) {
+    fn replace_dead_leader(&self, leader: NodeId) {
         let control = self.control.clone();
-        self.scope.spawn("leader replacement", async move { control.succeed(leader).await });
+        self.scope
+            .spawn("leader replacement", async move { control.replace_dead_leader(leader).await });
     }
 
-    fn poll(&self) {
+    fn poll_members(&self) {
         self.spawn("poll", async |membership| {
-            NodesMessage::Polled(membership.standings().await.into_values().collect())
+            NodesMessage::Polled(membership.poll_statuses().await.into_values().collect())
         });
     }
 
@@ -225,7 +231,7 @@ impl MembershipIo for MembershipDriver {
         self.membership.writer.majority_has_space()
     }
 
-    fn remember(&self, members: Members) {
+    fn save_contacts(&self, members: Members) {
         let metadata = self.membership.metadata.clone();
         let changed = metadata
             .identity()
@@ -245,11 +251,11 @@ impl MembershipIo for MembershipDriver {
         self.membership.metadata.is_abstaining()
     }
 
-    fn applied(&self) -> LogIndex {
+    fn applied_index(&self) -> LogIndex {
         self.membership.catalog.read().applied_index()
     }
 
-    fn level(&self) -> u32 {
+    fn format_level(&self) -> u32 {
         self.membership.catalog.read().format_level()
     }
 }

@@ -49,15 +49,15 @@ pub(crate) struct MemberStatus {
 
 /// Decodes a peer's answer, which is a `Result` in JSON. Invalid JSON counts as a temporary
 /// failure.
-pub(super) fn parse<T: DeserializeOwned>(answer: &[u8]) -> Result<T, MembershipError> {
+pub(super) fn parse_answer<T: DeserializeOwned>(answer: &[u8]) -> Result<T, MembershipError> {
     serde_json::from_slice(answer).map_err(MembershipError::later)?
 }
 
 impl Membership {
     /// Lists the members. It asks each member directly, so it works even without a leader.
-    pub(crate) async fn seats(&self) -> Vec<MemberStatus> {
+    pub(crate) async fn member_statuses(&self) -> Vec<MemberStatus> {
         let members = self.cluster.members();
-        let statuses = self.standings().await;
+        let statuses = self.poll_statuses().await;
         let status_of = |(id, member): (&NodeId, &Member)| MemberStatus {
             id: *id,
             member: member.clone(),
@@ -67,7 +67,7 @@ impl Membership {
     }
 
     /// The status of this node, and of each other member that answers in time.
-    pub(super) async fn standings(&self) -> BTreeMap<NodeId, NodeStatus> {
+    pub(super) async fn poll_statuses(&self) -> BTreeMap<NodeId, NodeStatus> {
         let others =
             self.cluster.members().nodes.into_keys().filter(|id| *id != self.metadata.node());
         let asked = others.map(|id| {
@@ -86,7 +86,8 @@ impl Membership {
         let secret =
             (u128::from((self.entropy)()) << 64 | u128::from((self.entropy)())).to_le_bytes();
         let expires = Timestamp::from(self.clock.wall()).plus(limits::JOIN_TOKEN_LIFETIME);
-        self.command(ClusterCommand::Invite { token: TokenHash::of(&secret), expires }).await?;
+        self.commit_command(ClusterCommand::Invite { token: TokenHash::of(&secret), expires })
+            .await?;
         let others =
             self.cluster.members().nodes.into_iter().filter(|(id, _)| *id != self.metadata.node());
         let addresses = [self.network.hello().address]
@@ -101,7 +102,7 @@ impl Membership {
 
     /// Removes the member that has this id or name.
     pub(crate) async fn remove(&self, id_or_name: &str) -> Result<(), MembershipError> {
-        self.barrier.catch_up().await.map_err(MembershipError::later)?;
+        self.barrier.wait_until_current().await.map_err(MembershipError::later)?;
         let nodes = self.cluster.members().nodes;
         let by_name = || nodes.iter().find(|(_, it)| it.name == id_or_name).map(|(id, _)| *id);
         let id = nodes
@@ -115,7 +116,7 @@ impl Membership {
 
     /// Commits `command` to the log, and returns the result of applying it. A retry may commit it
     /// twice, so every `ClusterCommand` must be idempotent.
-    pub(super) async fn command(
+    pub(super) async fn commit_command(
         &self,
         command: ClusterCommand,
     ) -> Result<ApplyResult, MembershipError> {
@@ -144,7 +145,10 @@ impl Membership {
     /// leader.
     async fn send_to_actor(&self, request: LeaderRequest) -> Result<(), MembershipError> {
         self.actor
-            .ask(|reply| NodesMessage::Motion(request, reply), limits::AVAILABILITY_TIMEOUT)
+            .ask(
+                |reply| NodesMessage::ChangeRequested(request, reply),
+                limits::AVAILABILITY_TIMEOUT,
+            )
             .await
             .map_err(MembershipError::later)?
     }
@@ -155,8 +159,8 @@ impl Membership {
         request: &MembershipRequest,
     ) -> impl Future<Output = Result<T, MembershipError>> + use<T> {
         let answer =
-            self.network.call(peer, Channel::Control, CallKind::Petition, vec![to_json(request)]);
-        async { parse(&answer.await.map_err(MembershipError::later)?) }
+            self.network.call(peer, Channel::Control, CallKind::Membership, vec![to_json(request)]);
+        async { parse_answer(&answer.await.map_err(MembershipError::later)?) }
     }
 
     fn own_status(&self) -> NodeStatus {
@@ -210,14 +214,14 @@ impl Membership {
         node: NodeId,
     ) -> Result<(), MembershipError> {
         let token = TokenHash::of(&secret);
-        self.barrier.catch_up().await.map_err(MembershipError::later)?;
+        self.barrier.wait_until_current().await.map_err(MembershipError::later)?;
         let refused =
             |why: crate::catalog::InvitationError| MembershipError::Refused(why.to_string());
         self.catalog
             .read()
             .check_join_token(&token, node, self.clock.wall().into())
             .map_err(refused)?;
-        match self.command(ClusterCommand::Redeem { token, node }).await? {
+        match self.commit_command(ClusterCommand::Redeem { token, node }).await? {
             ApplyResult::Uninvited(why) => Err(refused(why)),
             _ => Ok(()),
         }

@@ -29,7 +29,7 @@ pub async fn start(
     let join_method = config.check(&network.config, entropy)?;
     refuse_second_log(store, &join_method)?;
     let me = config.member(&store.metadata, &network.config)?;
-    peers.advertise(me.address.clone());
+    peers.set_advertised_address(me.address.clone());
 
     follow_successor(store, peers, config.election_timeout).await?;
     let group =
@@ -95,14 +95,14 @@ async fn start_membership(
     let Group { status, writer, barrier, control, .. } = group.clone();
     match (metadata.identity(), &join_method) {
         (Some(identity), _) => {
-            network.identify(PeerCredentials::member(identity.authority), Some(&identity))
+            network.set_identity(PeerCredentials::member(identity.authority), Some(&identity))
         }
-        (None, JoinMethod::Again(_)) => {}
+        (None, JoinMethod::Rejoin(_)) => {}
         (None, JoinMethod::Invited(token)) => {
-            network.identify(PeerCredentials::Pinned(token.pin), None)
+            network.set_identity(PeerCredentials::Pinned(token.pin), None)
         }
         (None, JoinMethod::Alone(authority) | JoinMethod::Peers { authority, .. }) => {
-            network.identify(PeerCredentials::member(*authority), None)
+            network.set_identity(PeerCredentials::member(*authority), None)
         }
     }
     let actor = system.actor().policy(Policy::Stop).start_deadline(limits::JOIN_TIMEOUT * 2);
@@ -133,16 +133,16 @@ async fn start_membership(
         let join_method = match metadata.identity() {
             Some(NodeIdentity { replaces: Some(old), mut contacts, .. }) => {
                 contacts.remove(&old);
-                Some(JoinMethod::Again(contacts.into_values().collect()))
+                Some(JoinMethod::Rejoin(contacts.into_values().collect()))
             }
             Some(_) => None,
             None => Some(join_method.clone()),
         };
         NodesSubsystem {
-            cluster: Box::new(driver),
+            io: Box::new(driver),
             id: metadata.node(),
             me: me.clone(),
-            way: join_method,
+            join_method,
             view: PeerView::default(),
         }
     });

@@ -21,19 +21,19 @@ pub(crate) enum JoinMethod {
     Invited(JoinToken),
     /// It was a member, but has lost its vote or set its log aside. It asks the members at these
     /// addresses to admit it again.
-    Again(Vec<String>),
+    Rejoin(Vec<String>),
     /// It joins the cluster of the nodes at `addresses`, or founds one with them. Unless
     /// `advertised` says that its own address was configured, it finds that address in the list.
     Peers { addresses: Vec<String>, authority: Authority, advertised: bool },
 }
 
 pub(super) struct NodesSubsystem {
-    pub(super) cluster: Box<dyn MembershipIo>,
+    pub(super) io: Box<dyn MembershipIo>,
     pub(super) id: NodeId,
     /// This node's name and address, and whether it is a permanent learner.
     pub(super) me: Member,
     /// `None` if the node was already a member when it started.
-    pub(super) way: Option<JoinMethod>,
+    pub(super) join_method: Option<JoinMethod>,
     pub(super) view: PeerView,
 }
 
@@ -43,11 +43,11 @@ pub(super) struct PeerView {
     pub(super) role: Role,
     pub(super) members: Members,
     /// The latest hello from each peer, which gives the peer's address and format level.
-    pub(super) heard: BTreeMap<NodeId, Hello>,
+    pub(super) hellos: BTreeMap<NodeId, Hello>,
     /// The members' addresses according to a peer whose log is ahead of this node's.
-    pub(super) hearsay: BTreeMap<NodeId, String>,
+    pub(super) reported_addresses: BTreeMap<NodeId, String>,
     /// The peers to which this node is connected.
-    pub(super) up: BTreeSet<NodeId>,
+    pub(super) connected: BTreeSet<NodeId>,
     /// The earliest time, on the monotonic clock, at which this node may again hand over leadership
     /// for lack of disk space.
     pub(super) next_handover: std::time::Duration,
@@ -63,11 +63,11 @@ pub(super) enum NodesMessage {
     /// This node has founded or joined a cluster, and has saved its identity.
     Joined,
     /// An attempt to found or join a cluster has failed.
-    Rebuffed(MembershipError),
+    JoinFailed(MembershipError),
     /// A request to admit or remove a node. Only the leader can grant it.
-    Motion(LeaderRequest, Reply<Result<(), MembershipError>>),
+    ChangeRequested(LeaderRequest, Reply<Result<(), MembershipError>>),
     /// A change of the members or of the format level has ended.
-    Amended(Result<(), String>),
+    ChangeFinished(Result<(), String>),
     /// The status of each member that answered, including this node.
     Polled(Vec<NodeStatus>),
     /// This node's disk is full, or too full for a batch of events. The message repeats while that
@@ -80,41 +80,41 @@ pub(super) enum NodesMessage {
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait MembershipIo: Send {
     /// Founds a cluster with these members. Answers `Joined` or `JoinFailed`.
-    fn found(&self, members: Members);
+    fn found_cluster(&self, members: Members);
     /// Asks each configured peer address for its status. Answers `Surveyed`.
     fn survey(&self);
     /// Sets the address that this node gives its peers.
     fn advertise(&self, address: &str);
     /// Asks to join at each address in turn, until one admits or refuses this node. Answers
     /// `Joined` or `JoinFailed`.
-    fn apply(&self, addresses: Vec<String>, me: Member);
+    fn request_join(&self, addresses: Vec<String>, me: Member);
     /// Gives `why` as the reason that the node's start fails.
-    fn give_up(&mut self, why: &str);
+    fn fail_start(&mut self, why: &str);
     /// Maintains connections to these peers, and to no others.
-    fn keep(&self, peers: BTreeMap<NodeId, String>);
+    fn set_peers(&self, peers: BTreeMap<NodeId, String>);
     /// Proposes a change of the members. Answers `ChangeFinished`.
-    fn amend(&self, change: MembershipChange);
+    fn change_members(&self, change: MembershipChange);
     /// Proposes a new format level for the cluster. Answers `ChangeFinished`.
-    fn raise_level(&self, level: u32);
+    fn raise_format_level(&self, level: u32);
     /// Transfers leadership to the node `to`.
     fn hand_over(&self, to: NodeId);
     /// If the dead node `leader` is the current leader, ends its lease and starts a pre-vote. Only
     /// nodes that have also ended the lease grant that vote.
-    fn succeed(&self, leader: NodeId);
+    fn replace_dead_leader(&self, leader: NodeId);
     /// Asks each member for its status. Answers `Polled`.
-    fn poll(&self);
+    fn poll_members(&self);
     fn warn(&self, text: &str);
     /// Each follower's replication progress. Only a leader knows it.
     fn followers(&self) -> BTreeMap<NodeId, FollowerProgress>;
     /// Whether a majority could store events without any node whose disk is full.
     fn majority_has_space(&self) -> bool;
     /// Saves the members outside the log, so that the node can find them even if it loses its log.
-    fn remember(&self, members: Members);
+    fn save_contacts(&self, members: Members);
     /// Whether this node may have lost entries that it had acknowledged.
     fn is_abstaining(&self) -> bool;
     /// The addresses that `save_contacts` last saved.
     fn contacts(&self) -> BTreeMap<NodeId, String>;
-    fn applied(&self) -> LogIndex;
+    fn applied_index(&self) -> LogIndex;
     /// The cluster's format level, which is the version of the data format that it uses.
-    fn level(&self) -> u32;
+    fn format_level(&self) -> u32;
 }

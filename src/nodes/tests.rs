@@ -53,41 +53,41 @@ fn rig(join_method: Option<JoinMethod>) -> Rig<NodesSubsystem> {
         move |text: String| trace.note(text)
     };
     let [a, b, c, d, e, f, g, h, i, j, k] = std::array::from_fn(|_| note());
-    io.expect_found()
+    io.expect_found_cluster()
         .returning(move |members| a(format!("found with {} voters", members.voters[0].len())));
     io.expect_survey().returning(move || b("survey".into()));
     io.expect_advertise().returning(move |address| c(format!("advertise {address}")));
-    io.expect_apply().returning(move |addresses, _| d(format!("apply at {addresses:?}")));
-    io.expect_give_up().returning(move |why| e(format!("give up: {why}")));
-    io.expect_amend().returning(move |change| f(format!("{change:?}")));
+    io.expect_request_join().returning(move |addresses, _| d(format!("apply at {addresses:?}")));
+    io.expect_fail_start().returning(move |why| e(format!("give up: {why}")));
+    io.expect_change_members().returning(move |change| f(format!("{change:?}")));
     io.expect_hand_over().returning(move |to| g(format!("hand over to {}", to.0)));
-    io.expect_succeed().returning(move |leader| h(format!("succeed {}", leader.0)));
-    io.expect_poll().returning(move || i("poll".into()));
+    io.expect_replace_dead_leader().returning(move |leader| h(format!("succeed {}", leader.0)));
+    io.expect_poll_members().returning(move || i("poll".into()));
     io.expect_warn().returning(move |text| j(format!("warn: {text}")));
-    io.expect_keep().returning(move |peers| k(format!("keep {:?}", peers.values())));
+    io.expect_set_peers().returning(move |peers| k(format!("keep {:?}", peers.values())));
     let progress = |id| {
         (
             NodeId(id),
             FollowerProgress {
                 matched: Some(LogIndex(if id == 3 { 5 } else { 9 })),
-                answers: true,
+                is_responsive: true,
                 is_full: id == 2 && NODE_2_IS_FULL.get(),
             },
         )
     };
     io.expect_followers().returning(move || BTreeMap::from([2, 3, 4].map(progress)));
     io.expect_contacts().returning(BTreeMap::new);
-    io.expect_remember().return_const(());
+    io.expect_save_contacts().return_const(());
     io.expect_is_abstaining().return_const(false);
     io.expect_majority_has_space().returning(|| !NODE_2_IS_FULL.get());
-    io.expect_applied().return_const(LogIndex(9));
-    io.expect_level().return_const(crate::model::FORMAT_LEVEL);
+    io.expect_applied_index().return_const(LogIndex(9));
+    io.expect_format_level().return_const(crate::model::FORMAT_LEVEL);
     Rig::with_trace(
         NodesSubsystem {
-            cluster: Box::new(io),
+            io: Box::new(io),
             id: NodeId(1),
             me: member(1),
-            way: join_method,
+            join_method,
             view: PeerView::default(),
         },
         trace,
@@ -115,7 +115,8 @@ fn leading(connected: &[u64]) -> Rig<NodesSubsystem> {
 /// Sends `request`, completes any change that it starts, and notes the reply in the trace.
 fn request_change(rig: &mut Rig<NodesSubsystem>, request: LeaderRequest) {
     let (reply, mut result) = Reply::channel();
-    rig.send(NodesMessage::Motion(request, reply)).send(NodesMessage::Amended(Ok(())));
+    rig.send(NodesMessage::ChangeRequested(request, reply))
+        .send(NodesMessage::ChangeFinished(Ok(())));
     rig.trace().note(format!("verdict: {:?}", result.try_take().unwrap()));
 }
 
@@ -160,7 +161,7 @@ fn peers_found_one_only_when_all_are_empty() -> Trace {
     }));
     rig.send(surveyed(Err("nothing listens there".into()))).advance(INTERVAL);
     rig.send(surveyed(empty(3).map(|it| NodeStatus { founded: true, ..it })))
-        .send(NodesMessage::Rebuffed(MembershipError::later("no leader")));
+        .send(NodesMessage::JoinFailed(MembershipError::later("no leader")));
     rig.advance(INTERVAL).send(surveyed(empty(3))).send(NodesMessage::Joined).trace()
 }
 
@@ -170,16 +171,16 @@ fn an_invited_node_asks_until_it_is_refused() -> Trace {
         secret: [0; 16],
         addresses: vec!["b:1".into()],
     })));
-    rig.send(NodesMessage::Rebuffed(MembershipError::later("no leader"))).advance(INTERVAL);
-    rig.send(NodesMessage::Rebuffed(MembershipError::Refused("the token has been used".into())))
+    rig.send(NodesMessage::JoinFailed(MembershipError::later("no leader"))).advance(INTERVAL);
+    rig.send(NodesMessage::JoinFailed(MembershipError::Refused("the token has been used".into())))
         .trace()
 }
 
 fn a_follower_whose_leader_has_died_does_not_wait_for_a_timeout() -> Trace {
     let mut rig = rig(None);
-    rig.send(NodesMessage::Peer(PeerEvent::Heard(Hello::new(NodeId(2), "moved:1".into()))));
+    rig.send(NodesMessage::Peer(PeerEvent::HelloReceived(Hello::new(NodeId(2), "moved:1".into()))));
     rig.send(NodesMessage::Role(Role::Following { leader: NodeId(2), term: 1 }))
-        .send(NodesMessage::Peer(PeerEvent::Gone(NodeId(2))));
+        .send(NodesMessage::Peer(PeerEvent::ConnectionRefused(NodeId(2))));
     rig.send(NodesMessage::Role(Role::Leaderless))
         .send(NodesMessage::Role(Role::Leading { term: 2 }))
         .trace()
@@ -188,7 +189,9 @@ fn a_follower_whose_leader_has_died_does_not_wait_for_a_timeout() -> Trace {
 fn a_learner_is_admitted_and_votes_once_it_has_caught_up() -> Trace {
     let mut rig = leading(&[2, 3]);
     request_change(&mut rig, admit(4, member(4)));
-    rig.send(members(&[1, 2], &[3, 4])).advance(INTERVAL).send(NodesMessage::Amended(Ok(())));
+    rig.send(members(&[1, 2], &[3, 4]))
+        .advance(INTERVAL)
+        .send(NodesMessage::ChangeFinished(Ok(())));
     rig.send(members(&[1, 2, 4], &[3])).advance(INTERVAL * 2).trace()
 }
 

@@ -51,7 +51,7 @@ impl Storage {
         consumer: C,
     ) -> impl Future<Output = ()> + Send + use<C> {
         let mut disk = self.store.disk.watch_is_full();
-        let mut damage = self.store.damage.suspects();
+        let mut damage = self.store.damage.watch_suspects();
         async move {
             let mut last_is_full = None;
             let mut last_problems = None;

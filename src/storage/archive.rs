@@ -194,7 +194,7 @@ pub(super) struct SealedChunk {
     pub(super) chunk: Arc<Chunk>,
     pub(super) checkpoint: Checkpoint,
 
-    pub(super) _room: Option<OwnedSemaphorePermit>,
+    pub(super) _permit: Option<OwnedSemaphorePermit>,
 }
 
 impl fmt::Debug for SealedChunk {

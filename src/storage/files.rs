@@ -116,10 +116,10 @@ impl LogStorage for Files {
                 // Notify the state machine before the callbacks run, so that it is idle again by
                 // the time the writes that they trigger arrive.
                 scope.address().tell(StorageMessage::Flushed);
-                jobs.iter_mut().for_each(|job| job.done.tell(true));
+                jobs.iter_mut().for_each(|job| job.done.complete(true));
             }
             Err(error) if error.is_disk_full() => {
-                _ = scope.address().tell(StorageMessage::NoRoom(jobs))
+                _ = scope.address().tell(StorageMessage::DiskFull(jobs))
             }
             Err(error) => scope.fail("a write to the log", error),
         });
@@ -135,26 +135,26 @@ impl LogStorage for Files {
         });
     }
 
-    fn look(&self) {
+    fn check_disk_space(&self) {
         let scope = self.scope.clone();
         let store = self.workers().store.clone();
         self.workers().archiver.run(move |archive| {
             let mut archive = archive.lock();
             if index_pending_chunks(&mut archive, &store, &scope) {
-                store.disk.set_room(archive.folder.space_for_events());
+                store.disk.set_bytes_for_events(archive.folder.space_for_events());
             }
         });
     }
 
-    fn make_room(&self) {
+    fn handle_full_disk(&self) {
         let store = self.workers().store.clone();
         self.workers().archiver.run(move |archive| {
-            store.disk.set_room(0);
+            store.disk.set_bytes_for_events(0);
             archive.lock().folder.release_reserve();
         });
     }
 
-    fn chore(&self, task: Maintenance) {
+    fn run_maintenance(&self, task: Maintenance) {
         let store = self.workers().store.clone();
         self.workers().archiver.run(move |archive| {
             // Failed maintenance does not stop the node. It only leaves disk space in use or this
@@ -179,7 +179,7 @@ impl LogStorage for Files {
                 match installed {
                     Ok(()) => {
                         scope.address().tell(StorageMessage::Installed);
-                        installation.done.tell(true);
+                        installation.done.complete(true);
                     }
                     Err(error) => scope.fail("the install of a peer's history", error),
                 }
@@ -226,7 +226,7 @@ fn flush(writer: &mut Writer, jobs: &mut [WriteJob], sync: bool) -> Result<()> {
             LogWrite::Identity(identity) => {
                 writer.update_stored_vote(|it| it.identity = Some(identity.clone()))?
             }
-            LogWrite::Whole => writer.update_stored_vote(|it| it.abstaining = false)?,
+            LogWrite::StopAbstaining => writer.update_stored_vote(|it| it.abstaining = false)?,
             LogWrite::Committed(id) => writer.write_commit_hint(*id)?,
         }
         job.write = LogWrite::Append(Vec::new());
@@ -243,10 +243,10 @@ fn index_pending_chunks(
 ) -> bool {
     while let Some(sealed) = archive.pending.pop_front() {
         match archive.add(&sealed.chunk, sealed.checkpoint.clone()) {
-            Ok(contents) => store.applier.archived(contents, archive.checkpoints.clone()),
+            Ok(contents) => store.applier.on_chunk_indexed(contents, archive.checkpoints.clone()),
             Err(error) if error.is_disk_full() => {
                 archive.pending.push_front(sealed);
-                store.disk.set_room(0);
+                store.disk.set_bytes_for_events(0);
                 archive.folder.release_reserve();
                 return false;
             }
@@ -274,17 +274,17 @@ fn install(
         keys: Some(archive.keys.clone()),
         forced: false,
     };
-    match &installation.with {
+    match &installation.replacement {
         Replacement::History(checkpoint, parts) => {
             let plan = InstallPlan {
                 seal: checkpoint.seal.index,
-                from: store.chunks.unsealed(),
+                from: store.chunks.first_unsealed(),
                 parts: parts.clone(),
             };
             archive.folder.raise_format(checkpoint.level)?;
             history::begin_install(&archive.folder, &plan, &checkpoint.file)?;
         }
-        Replacement::Nothing(identity) => {
+        Replacement::EmptyLog(identity) => {
             let mut stored_vote = writer.stored_vote();
             recovery.start_over(&mut stored_vote)?;
             // Abstain, because the log that this node is about to receive may list it as a voter
@@ -297,7 +297,7 @@ fn install(
     }
     let recovered = recovery.run()?;
     (*writer, *archive) = (recovered.writer, recovered.archive);
-    store.applier.installed(recovered.state);
+    store.applier.load_recovered_state(recovered.state);
     Ok(())
 }
 
@@ -309,17 +309,17 @@ fn run_maintenance(archive: &Archive, store: &Store, task: Maintenance) -> Resul
             let compacted = archive.compact(first, &topics, keys);
             (
                 compacted
-                    .inspect_err(|error| store.damage.suspect(Some(first), error.to_string()))?,
+                    .inspect_err(|error| store.damage.report(Some(first), error.to_string()))?,
                 None,
             )
         }
-        Maintenance::Mend { first, parts, done } => (archive.repair(first, &parts)?, Some(done)),
+        Maintenance::Repair { first, parts, done } => (archive.repair(first, &parts)?, Some(done)),
     };
     // A compacted chunk has its records in its index, so its segment is no longer needed.
     let obsolete_segment =
         contents.frame_bytes.is_none().then_some(FileName::Segment(contents.first));
-    store.applier.rewritten(contents);
+    store.applier.on_chunk_rewritten(contents);
     obsolete_segment.into_iter().try_for_each(|segment| archive.folder.remove(segment))?;
-    done.into_iter().for_each(|mut done| done.tell(true));
+    done.into_iter().for_each(|mut done| done.complete(true));
     Ok(())
 }

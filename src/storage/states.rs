@@ -87,9 +87,10 @@ impl Flush {
             LogWrite::Append(entries) => {
                 entries.iter().any(|it| matches!(it.kind, EntryKind::Seal | EntryKind::Members))
             }
-            LogWrite::Truncate(_) | LogWrite::Vote(_) | LogWrite::Identity(_) | LogWrite::Whole => {
-                true
-            }
+            LogWrite::Truncate(_)
+            | LogWrite::Vote(_)
+            | LogWrite::Identity(_)
+            | LogWrite::StopAbstaining => true,
             LogWrite::Committed(_) => false,
         };
         self.sync_is_due
@@ -117,7 +118,7 @@ impl Open {
         match event {
             Message(StorageMessage::Write(job)) => self.waiting.jobs.push(job),
             Message(StorageMessage::Archive(sealed)) => self.waiting.seals.push(sealed),
-            Message(StorageMessage::Chore(task)) => self.waiting.maintenance.push(task),
+            Message(StorageMessage::Maintain(task)) => self.waiting.maintenance.push(task),
             Message(StorageMessage::Install(installation)) => {
                 self.installation = Some(installation)
             }
@@ -153,7 +154,7 @@ impl State<StorageSubsystem> for Open {
     ) -> Outcome<StorageSubsystem> {
         let Timer(SPACE_CHECK) = event else { return self.enqueue(event).map_or(Handled, Parent) };
         if !self.is_out_of_space {
-            cx.subsystem.log.look();
+            cx.subsystem.log.check_disk_space();
         }
         cx.start_timer(SPACE_CHECK, limits::SPACE_CHECK_INTERVAL);
         Handled
@@ -204,7 +205,7 @@ impl State<StorageSubsystem> for Flushing {
         let open = cx.ancestors.get::<Open>();
         match event {
             Message(StorageMessage::Flushed) => open.is_out_of_space = false,
-            Message(StorageMessage::NoRoom(jobs)) => {
+            Message(StorageMessage::DiskFull(jobs)) => {
                 open.waiting.put_back(Flush { jobs, ..take(&mut self.0) });
                 return goto(Full);
             }
@@ -212,7 +213,7 @@ impl State<StorageSubsystem> for Flushing {
         }
         // Maintenance goes before indexing. A backup waits for a seal to be indexed and then reads
         // the chunks, so earlier maintenance must have finished changing files by then.
-        self.0.maintenance.drain(..).for_each(|task| cx.subsystem.log.chore(task));
+        self.0.maintenance.drain(..).for_each(|task| cx.subsystem.log.run_maintenance(task));
         self.0.seals.drain(..).for_each(|sealed| cx.subsystem.log.archive(sealed));
         cx.ancestors.get::<Open>().next_state()
     }
@@ -228,7 +229,7 @@ impl State<StorageSubsystem> for Full {
 
     fn enter(&mut self, cx: &mut Context<StorageSubsystem>) {
         if !std::mem::replace(&mut cx.ancestors.get::<Open>().is_out_of_space, true) {
-            cx.subsystem.log.make_room();
+            cx.subsystem.log.handle_full_disk();
         }
         cx.timeout(limits::FULL_DISK_RETRY_DELAY);
     }

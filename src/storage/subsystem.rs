@@ -42,7 +42,7 @@ pub(super) enum StorageMessage {
     Write(WriteJob),
     /// A seal has been applied, so its chunk needs an index and a checkpoint.
     Archive(SealedChunk),
-    Chore(Maintenance),
+    Maintain(Maintenance),
     Install(Installation),
     /// The last installation has finished.
     Installed,
@@ -54,7 +54,7 @@ pub(super) enum StorageMessage {
     Flushed,
     /// The last flush ran out of disk space. This returns its jobs for a retry. The writes that
     /// succeeded have been emptied, so a retry does not repeat them.
-    NoRoom(Vec<WriteJob>),
+    DiskFull(Vec<WriteJob>),
     Closed,
 }
 
@@ -71,13 +71,13 @@ pub(super) trait LogStorage: Send {
     /// Writes a sealed chunk's index, checkpoint and dedupe keys. The chunk must already be synced.
     fn archive(&self, sealed: SealedChunk);
     /// Runs `task`. A failure is logged, and does not fail the subsystem.
-    fn chore(&self, task: Maintenance);
+    fn run_maintenance(&self, task: Maintenance);
     /// Measures the disk space that is left for events, and stores it in `DiskSpace`. It first
     /// retries any indexing that a full disk has delayed.
-    fn look(&self);
+    fn check_disk_space(&self);
     /// Makes the node refuse events until the next `check_disk_space`, and releases the node's
     /// reserve of disk space.
-    fn make_room(&self);
+    fn handle_full_disk(&self);
     /// Waits for queued indexing and maintenance, replaces the log, and answers `Installed`.
     fn install(&self, installation: Installation);
     /// Finishes all queued work, syncs, and answers `Closed`.
@@ -100,7 +100,7 @@ pub(super) enum LogWrite {
     Committed(LogId),
     /// Records that the leader has re-sent every entry that this node may have lost, so the node
     /// may vote normally again.
-    Whole,
+    StopAbstaining,
 }
 
 /// Called once, with `true` when a write is as durable as the sync policy requires. If it is
@@ -115,12 +115,12 @@ pub(super) enum Maintenance {
     /// Writes the cluster's new format level to the `format` file.
     RaiseFormat(u32),
     /// Replaces the chunk that starts at `first` by its verified copy in the staging folder.
-    Mend { first: LogIndex, parts: Vec<ChunkFile>, done: WriteCallback },
+    Repair { first: LogIndex, parts: Vec<ChunkFile>, done: WriteCallback },
 }
 
 /// A request to replace the log.
 pub(super) struct Installation {
-    pub(super) with: Replacement,
+    pub(super) replacement: Replacement,
     pub(super) done: WriteCallback,
 }
 
@@ -129,16 +129,16 @@ pub(super) enum Replacement {
     /// in the staging folder.
     History(Checkpoint, Vec<ChunkFile>),
     /// An empty log, for a node that joins another cluster with this identity.
-    Nothing(NodeIdentity),
+    EmptyLog(NodeIdentity),
 }
 
 impl fmt::Debug for Installation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.with {
+        match &self.replacement {
             Replacement::History(checkpoint, _) => {
                 write!(f, "checkpoint {}", checkpoint.seal.index)
             }
-            Replacement::Nothing(_) => f.write_str("an empty log"),
+            Replacement::EmptyLog(_) => f.write_str("an empty log"),
         }
     }
 }
@@ -155,7 +155,7 @@ impl WriteCallback {
     }
 
     /// Runs the callback, unless it has already run.
-    pub(super) fn tell(&mut self, written: bool) {
+    pub(super) fn complete(&mut self, written: bool) {
         if let Some(callback) = self.0.take() {
             callback(written);
         }
@@ -164,7 +164,7 @@ impl WriteCallback {
 
 impl Drop for WriteCallback {
     fn drop(&mut self) {
-        self.tell(false);
+        self.complete(false);
     }
 }
 

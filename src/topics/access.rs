@@ -21,7 +21,7 @@ impl AccessControl {
     /// Catches up with the leader, unless [`is_current`](Self::is_current) holds already.
     pub(crate) async fn make_current(&self) -> Result<(), Rejection> {
         if !self.is_current() {
-            self.reader.sources.barrier.catch_up().await?;
+            self.reader.sources.barrier.wait_until_current().await?;
         }
         Ok(())
     }
@@ -36,7 +36,7 @@ impl AccessControl {
         if !allow_stale {
             self.make_current().await?;
         }
-        self.reader.look(|catalog| catalog.caller(token).ok_or(Rejection::Unauthorized)).await
+        self.reader.lookup(|catalog| catalog.caller(token).ok_or(Rejection::Unauthorized)).await
     }
 
     /// Checks that `by` has `permission`. If the permission names an existing topic, the reader
@@ -57,12 +57,12 @@ impl AccessControl {
             | Permission::PutSubscription(topic, name) => (topic, name),
             _ => ("", ""),
         };
-        let topic_id = self.reader.look(|catalog| {
+        let topic_id = self.reader.lookup(|catalog| {
             catalog
-                .authorize(&self.reader.who(by, catalog)?, permission)
-                .map_err(|refusal| Rejection::of(refusal, topic, name))?;
+                .authorize(&self.reader.principal(by, catalog)?, permission)
+                .map_err(|refusal| Rejection::from_refusal(refusal, topic, name))?;
             Ok(catalog.topic_named(topic).map(|it| it.id))
         });
-        Ok(CatalogReader { bound: topic_id.await?, ..self.reader.clone() })
+        Ok(CatalogReader { confined_to: topic_id.await?, ..self.reader.clone() })
     }
 }

@@ -151,8 +151,8 @@ impl Topics {
         let mut incoming =
             self.handles.publisher.admit(topic, path, &head, EventSource::Host).await?;
         let body = body.as_ref();
-        incoming.expect(body.len() as u64)?;
-        incoming.add(body).await?;
+        incoming.declare_body_len(body.len() as u64)?;
+        incoming.append_body(body).await?;
         Ok(incoming.submit().await?)
     }
 
@@ -164,10 +164,10 @@ impl Topics {
 
     /// Like [`read`](Self::read), but waits until there is an event or the node stops.
     pub async fn wait(&self, topic: &str, from: Offset, limit: usize) -> Result<Page, Error> {
-        let page = self.page(topic, from, limit, self.cluster.ended()).await?;
+        let page = self.page(topic, from, limit, self.cluster.wait_until_stopped()).await?;
         if page.events.is_empty() {
             // This fails once the node has stopped, which ends a caller's loop around `wait`.
-            self.handles.reader.reach(Consistency::Strong).await?;
+            self.handles.reader.catch_up_for(Consistency::Strong).await?;
         }
         Ok(page)
     }

@@ -54,7 +54,7 @@ impl ManifestApplier {
         mut spec: SubscriptionSpec,
         given_secret: Option<Secret>,
     ) -> Result<PlannedChange, Rejection> {
-        self.subscriptions.settle_subscription(by, topic, &mut spec)?;
+        self.subscriptions.prepare_subscription(by, topic, &mut spec)?;
 
         let catalog = self.reader.catalog();
         let is_generated = given_secret.is_none();
@@ -82,11 +82,11 @@ impl ManifestApplier {
             expect: Precondition::Anything,
         };
         if existing.is_some() {
-            self.changes.may(by, &catalog, &change)?;
+            self.changes.authorize(by, &catalog, &change)?;
         } else {
             let is_allowed = self
                 .reader
-                .who(by, &catalog)?
+                .principal(by, &catalog)?
                 .scope_allows(crate::model::Right::Subscribe, Some(topic.name.as_str()));
             is_allowed.then_some(()).ok_or(Rejection::Forbidden)?;
         }
@@ -106,8 +106,8 @@ impl ManifestApplier {
             expect: Precondition::Anything,
         };
         // Check the permission first, because the next step reads the existing topic's secrets.
-        self.changes.may(by, &self.reader.catalog(), &put(spec))?;
-        self.topics.settle_topic(spec, Precondition::Anything)?;
+        self.changes.authorize(by, &self.reader.catalog(), &put(spec))?;
+        self.topics.prepare_topic(spec, Precondition::Anything)?;
         let catalog = self.reader.catalog();
         let change = put(spec);
         Invalid::unless(
@@ -144,7 +144,7 @@ impl ManifestApplier {
         // it.
         let plan_unlisted = |catalog: &Catalog, change| {
             self.changes
-                .may(by, catalog, &change)
+                .authorize(by, catalog, &change)
                 .ok()
                 .map(|()| PlannedChange { action: if prune { "delete" } else { "extra" }, change })
         };
@@ -215,7 +215,7 @@ impl ManifestApplier {
         by: Caller,
         manifest: Manifest,
     ) -> Result<Vec<Value>, Rejection> {
-        self.reader.reach(Consistency::Strong).await?;
+        self.reader.catch_up_for(Consistency::Strong).await?;
         let dry_run = manifest.dry_run;
         let mut report = Vec::new();
         for PlannedChange { action, change } in self.plan(by, manifest)? {
@@ -252,7 +252,7 @@ impl ManifestApplier {
                         line["secret"] = json!(WebhookKey::public_of(&secret).unwrap_or(secret.0));
                     }
                 }
-                change => _ = self.changes.change(by, change).await?,
+                change => _ = self.changes.commit(by, change).await?,
             }
         }
         Ok(report)

@@ -50,7 +50,7 @@ fn describe(change: &Change) -> (&'static str, Value) {
         Change::RotateSecret { topic, name, .. } => {
             ("subscription.rotate-secret", subscription_data(topic, name))
         }
-        Change::Steer { topic, name, errand: action } => {
+        Change::ControlSubscription { topic, name, action } => {
             let kind = match action {
                 SubscriptionAction::Pause => "subscription.pause",
                 SubscriptionAction::Resume => "subscription.resume",

@@ -108,7 +108,7 @@ pub(super) async fn start(
 
 impl BootstrapTask {
     async fn run(self) -> Result<(), Rejection> {
-        self.topics.reader.reach(Consistency::Strong).await?;
+        self.topics.reader.catch_up_for(Consistency::Strong).await?;
         if self.cluster.is_only_member() {
             // A single node raises its format level at once. Wait for that, so that no request is
             // refused because of the old level.
@@ -119,7 +119,7 @@ impl BootstrapTask {
         } else if self.config.reset_admin_token && !self.has_reset.load(SeqCst) {
             self.topics
                 .changes
-                .change(Caller::HOST, Change::Regain { token: self.admin_token().await? })
+                .commit(Caller::HOST, Change::Regain { token: self.admin_token().await? })
                 .await?;
             self.has_reset.store(true, SeqCst);
             tracing::warn!(
@@ -150,7 +150,7 @@ impl BootstrapTask {
         };
         self.topics
             .changes
-            .change(
+            .commit(
                 Caller::HOST,
                 Change::Found { cluster: identity.cluster, token: self.admin_token().await? },
             )

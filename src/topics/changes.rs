@@ -22,7 +22,7 @@ pub(crate) struct ChangeWriter {
 impl ChangeWriter {
     /// Commits `change`, and then waits until reads on every node show it. `by` is the caller's
     /// token, or `Caller::HOST` for the program that embeds the node.
-    pub(crate) async fn change(&self, by: Caller, change: Change) -> Result<Changed, Rejection> {
+    pub(crate) async fn commit(&self, by: Caller, change: Change) -> Result<Changed, Rejection> {
         if !self.reader.catalog().is_at_current_level() {
             Box::pin(self.check_at_old_level(by, &change)).await?;
         }
@@ -40,17 +40,17 @@ impl ChangeWriter {
         let changed = answer
             .await
             .ok_or(Rejection::Unknown)??
-            .map_err(|refusal| Rejection::of(refusal, &topic, &name))?;
+            .map_err(|refusal| Rejection::from_refusal(refusal, &topic, &name))?;
         // If the change may have taken a right away, wait until no node can still honour that
         // right.
         let revocation_wait = async {
             if changed == Changed::Narrowed {
-                self.reader.sources.barrier.everywhere().await
+                self.reader.sources.barrier.wait_for_all_members().await
             }
         };
         // The change is committed, so it counts as a success even if the wait for readers fails.
         let _ = Box::pin(futures_util::future::join(
-            self.reader.until_readable(self.reader.sources.clock.now()),
+            self.reader.wait_until_readable(self.reader.sources.clock.now()),
             revocation_wait,
         ))
         .await;
@@ -59,7 +59,7 @@ impl ChangeWriter {
 
     /// Checks that `by` may make `change`, without proposing it. The catalog checks again when it
     /// applies the change, and that check is the one that counts.
-    pub(super) fn may(
+    pub(super) fn authorize(
         &self,
         by: Caller,
         catalog: &Catalog,
@@ -67,7 +67,7 @@ impl ChangeWriter {
     ) -> Result<(), Rejection> {
         catalog.authorize_change(by, change, self.reader.now()).map_err(|refusal| {
             let (topic, name) = change.names();
-            Rejection::of(refusal, &topic, &name)
+            Rejection::from_refusal(refusal, &topic, &name)
         })
     }
 
@@ -75,10 +75,10 @@ impl ChangeWriter {
     /// older release. The catalog then applies changes by that release's rules. So the proposer
     /// enforces the newer rules, and refuses what only the newer format can express.
     async fn check_at_old_level(&self, by: Caller, change: &Change) -> Result<(), Rejection> {
-        self.reader.sources.barrier.catch_up().await?;
+        self.reader.sources.barrier.wait_until_current().await?;
         let needed = {
             let catalog = self.reader.catalog();
-            self.may(by, &catalog, change)?;
+            self.authorize(by, &catalog, change)?;
             catalog.needs_format_2(by, change, self.reader.now())
         };
         match needed {
@@ -93,7 +93,7 @@ impl ChangeWriter {
         &self,
         feature: &'static str,
     ) -> Result<(), Rejection> {
-        let mut applied = self.reader.sources.catalog.tip();
+        let mut applied = self.reader.sources.catalog.watch_applied_index();
         let raised = async {
             while !self.reader.catalog().is_at_current_level() {
                 applied.changed().await.ok()?;

@@ -16,7 +16,7 @@ pub(super) struct ClockJumps {
 impl ClockJumps {
     /// Records a jump if the wall clock has advanced more than the monotonic clock (`now`) since
     /// the last call.
-    pub(super) fn look(&mut self, now: Duration, wall: Timestamp) {
+    pub(super) fn observe(&mut self, now: Duration, wall: Timestamp) {
         let jump = self
             .last_reading
             .replace((now, wall))
@@ -33,7 +33,7 @@ impl ClockJumps {
 
     /// Returns `retention` plus the recent jumps. A jump counts for one retention period, after
     /// which every event from before it has been retained for long enough.
-    pub(super) fn stretch(&self, retention: Duration, now: Duration) -> Duration {
+    pub(super) fn extended_retention(&self, retention: Duration, now: Duration) -> Duration {
         retention
             + self
                 .jumps
@@ -50,10 +50,10 @@ fn a_forward_jump_counts_for_one_retention_and_a_backward_jump_is_ignored() {
     let mut jumps = ClockJumps::default();
     let seconds = Duration::from_secs;
     for (now, wall) in [(0, 100), (1, 1101), (2, 102), (3, 103)] {
-        jumps.look(seconds(now), Timestamp(wall * 1000));
+        jumps.observe(seconds(now), Timestamp(wall * 1000));
     }
     assert_eq!(
-        [60, 61].map(|now| jumps.stretch(seconds(60), seconds(now))),
+        [60, 61].map(|now| jumps.extended_retention(seconds(60), seconds(now))),
         [seconds(1060), seconds(60)]
     );
 }

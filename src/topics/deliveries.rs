@@ -30,7 +30,7 @@ fn state_in_progress(subscription: &Subscription, event: &Event) -> Option<(&'st
         other => *other == SubscriptionAction::ReplayDead && progress.dead.contains(offset),
     };
     let is_unread = offset >= progress.cursor && !progress.finished_ahead.contains(&offset);
-    let is_replayed = subscription.errands.iter().any(requests_replay)
+    let is_replayed = subscription.actions.iter().any(requests_replay)
         || progress.replay.iter().any(|run| run.contains(&offset));
     if progress.unfinished.contains_key(&offset) {
         Some(("pending", false))
@@ -60,7 +60,7 @@ impl DeliveryHistory {
         let time_id = EventId::new(event.time.0 * 1000, 0);
         let wanted = |id| only.is_none_or(|only| AttemptRecord::subscription_of(id) == only);
         for journal in topic.journals() {
-            for offset in self.events.made_with(journal, time_id, wanted).await? {
+            for offset in self.events.find_in_same_millisecond(journal, time_id, wanted).await? {
                 let page = self.events.page(journal, PageRequest::only(offset)).await?;
                 for record in
                     page.iter().flat_map(|it| &it.events).filter(|it| it.offset() == offset)
@@ -90,8 +90,8 @@ impl DeliveryHistory {
         let event = events.event(topic, offset_or_id).await?;
         // Read the states before the attempts, so that no state lacks the attempt that caused it.
         let id = self.reader.topic_id(topic, Consistency::Local).await?;
-        let states = self.reader.look(|catalog| {
-            let who = self.reader.who(by, catalog)?;
+        let states = self.reader.lookup(|catalog| {
+            let who = self.reader.principal(by, catalog)?;
             let topic = catalog.topic(id).ok_or_else(|| Rejection::NoTopic(topic.into()))?;
             let has_credentials = event.headers().any(|(name, _)| Event::is_credential(name));
             let describe = |it: &Subscription| {

@@ -129,7 +129,7 @@ impl From<StorageError> for Rejection {
 impl Rejection {
     /// Converts the catalog's refusal. `topic` and `name` are for the message: `name` is the topic,
     /// subscription or user that was to be changed or read.
-    pub(super) fn of(refusal: ChangeRefusal, topic: &str, name: &str) -> Self {
+    pub(super) fn from_refusal(refusal: ChangeRefusal, topic: &str, name: &str) -> Self {
         match refusal {
             ChangeRefusal::Exists => Rejection::Exists(name.into()),
             ChangeRefusal::NoTopic => Rejection::NoTopic(topic.into()),

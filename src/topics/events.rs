@@ -18,7 +18,7 @@ pub(crate) struct EventReader {
 impl EventReader {
     /// Waits until the topic has an event at `from` or later, or `stop_waiting` completes. Returns
     /// the log position that was read, and the topic's summary at that position.
-    pub(super) async fn summary_reaching(
+    pub(super) async fn wait_for_event(
         &self,
         name: &str,
         consistency: Consistency,
@@ -33,9 +33,9 @@ impl EventReader {
                 return Ok((position, topic));
             }
             let grown = async {
-                self.events.reaches(topic.id, from).await;
+                self.events.wait_for_event(topic.id, from).await;
                 if consistency == Consistency::Fleet {
-                    self.reader.sources.tip.covers_own().await.map(drop)
+                    self.reader.sources.tip.wait_for_applied().await.map(drop)
                 } else {
                     Ok(())
                 }
@@ -60,7 +60,7 @@ impl EventReader {
         stop_waiting: impl Future<Output = ()>,
     ) -> Result<Page, Rejection> {
         let (mut position, mut topic) =
-            self.summary_reaching(name, consistency, request.from, stop_waiting).await?;
+            self.wait_for_event(name, consistency, request.from, stop_waiting).await?;
         loop {
             if let Some(page) = self.events.page_at(&topic, position, request).await? {
                 return Ok(page);

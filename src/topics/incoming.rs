@@ -39,11 +39,11 @@ pub(crate) struct IncomingEvent<'a> {
     pub(super) key: Option<DedupeKey>,
     /// The topic needs a provider's signature, and none has been verified. The event cannot be
     /// submitted while this is set.
-    pub(super) unproven: bool,
+    pub(super) needs_signature: bool,
     /// The body's share of the memory budget for large events. `None` while the body is small.
-    pub(super) room: Option<OwnedSemaphorePermit>,
+    pub(super) permit: Option<OwnedSemaphorePermit>,
     /// The body's length as the sender declared it, if it did.
-    pub(super) expected: Option<u64>,
+    pub(super) declared_len: Option<u64>,
 }
 
 /// Takes `bytes` from a memory budget, and waits a limited time if they are not available.
@@ -65,8 +65,8 @@ async fn reserve_memory(
 impl IncomingEvent<'_> {
     /// Declares the body's length in advance, so that an oversized body is refused before it
     /// arrives.
-    pub(crate) fn expect(&mut self, len: u64) -> Result<(), Rejection> {
-        self.expected = Some(self.check_body_len(len)?);
+    pub(crate) fn declare_body_len(&mut self, len: u64) -> Result<(), Rejection> {
+        self.declared_len = Some(self.check_body_len(len)?);
         self.record.reserve_body(limits::SMALL_EVENT_BYTES.min(len as usize));
         Ok(())
     }
@@ -84,15 +84,18 @@ impl IncomingEvent<'_> {
     /// Once the body counts as large, this reserves all the memory that it may need at once, so
     /// that two uploads cannot deadlock. A declared length alone reserves nothing, and a small body
     /// is charged only at `submit`, so that a slow sender does not block others.
-    pub(crate) async fn add(&mut self, piece: &[u8]) -> Result<(), Rejection> {
+    pub(crate) async fn append_body(&mut self, piece: &[u8]) -> Result<(), Rejection> {
         let len = self.check_body_len((self.record.body_len() + piece.len()) as u64)?;
-        if len > limits::SMALL_EVENT_BYTES as u64 && self.room.is_none() {
-            self.room = Some(
-                reserve_memory(&self.ingest.large, self.expected.unwrap_or(self.spec.max_body))
-                    .await?,
+        if len > limits::SMALL_EVENT_BYTES as u64 && self.permit.is_none() {
+            self.permit = Some(
+                reserve_memory(
+                    &self.ingest.large_budget,
+                    self.declared_len.unwrap_or(self.spec.max_body),
+                )
+                .await?,
             );
             self.record.reserve_body(
-                (self.expected.unwrap_or(0) as usize).saturating_sub(self.record.body_len()),
+                (self.declared_len.unwrap_or(0) as usize).saturating_sub(self.record.body_len()),
             );
         }
         self.record.body(piece);
@@ -101,13 +104,13 @@ impl IncomingEvent<'_> {
 
     /// The bytes that the event holds outside the budget for large events.
     pub(crate) fn unbudgeted_bytes(&self) -> usize {
-        if self.room.is_some() { 0 } else { self.record.len() }
+        if self.permit.is_some() { 0 } else { self.record.len() }
     }
 
     /// Whether the budget for large events is used up, so that other uploads must wait. `None` if
     /// this event holds none of that budget.
-    pub(crate) fn is_in_the_way(&self) -> Option<bool> {
-        self.room.as_ref().map(|_| self.ingest.large.available_permits() == 0)
+    pub(crate) fn is_blocking_others(&self) -> Option<bool> {
+        self.permit.as_ref().map(|_| self.ingest.large_budget.available_permits() == 0)
     }
 
     /// Counts the event against the topic's rate limit, which allows a burst of one second's worth.
@@ -123,8 +126,8 @@ impl IncomingEvent<'_> {
     /// Verifies the provider's signature, if the topic needs one. Call it once the body is
     /// complete. If the request is a handshake (the provider's test of the endpoint), this returns
     /// the response to send, and the request is not to be stored.
-    pub(crate) async fn prove(&mut self) -> Result<Option<HandshakeAnswer>, Rejection> {
-        if !self.unproven {
+    pub(crate) async fn verify_signature(&mut self) -> Result<Option<HandshakeAnswer>, Rejection> {
+        if !self.needs_signature {
             return Ok(None);
         }
         let record = self.record.view();
@@ -145,7 +148,7 @@ impl IncomingEvent<'_> {
                 result = verify(&newest);
             }
         }
-        self.unproven = result != Ok(None);
+        self.needs_signature = result != Ok(None);
         Ok(result?)
     }
 
@@ -174,7 +177,7 @@ impl IncomingEvent<'_> {
     pub(crate) async fn submit(self) -> Result<Receipt, Rejection> {
         self.charge_rate_limit(self.ingest.reader.sources.clock.now())?;
         let key = self.dedupe();
-        let IncomingEvent { ingest, spec, mut record, room: permit, unproven: false, .. } = self
+        let IncomingEvent { ingest, spec, mut record, permit, needs_signature: false, .. } = self
         else {
             return Err(SignatureError::Wrong.into());
         };
@@ -191,7 +194,7 @@ impl IncomingEvent<'_> {
         // A large event releases what it reserved beyond its actual size.
         let permit = match permit {
             Some(mut permit) => permit.split(record.len()).unwrap_or(permit),
-            None => reserve_memory(&ingest.small, record.len() as u64).await?,
+            None => reserve_memory(&ingest.small_budget, record.len() as u64).await?,
         };
         // `ack: received` normally answers before the commit. It still waits if the event may be
         // refused: for a dedupe key that was used before, a revoked token or a full disk.
@@ -203,9 +206,9 @@ impl IncomingEvent<'_> {
         .unzip();
         if !ingest.address.tell(TopicsMessage::Publish(QueuedEvent {
             record,
-            since: received_at,
+            received_at,
             reply,
-            room: Some(permit),
+            permit: Some(permit),
         })) {
             return Err(Rejection::Unavailable);
         }
@@ -216,7 +219,7 @@ impl IncomingEvent<'_> {
         if spec.ack == Ack::Fleet
             && matches!(result, EventResult::Stored(_) | EventResult::Duplicate(..))
         {
-            Box::pin(ingest.reader.until_readable(received_at))
+            Box::pin(ingest.reader.wait_until_readable(received_at))
                 .await
                 .map_err(Rejection::NotReadable)?;
         }

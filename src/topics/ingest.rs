@@ -44,13 +44,19 @@ impl Publisher {
         head.headers
             .insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/json"));
         let mut incoming = self.admit(topic, "", &head, EventSource::Host).await?;
-        incoming.add(body.as_bytes()).await?;
+        incoming.append_body(body.as_bytes()).await?;
         incoming.submit().await.map(drop)
     }
 
     /// The budgets that apply between an event's arrival and the log.
     pub(crate) fn budgets(&self) -> [Usage; 3] {
-        let IngestState { small, large, max_hops, most_hops, .. } = &*self.0;
+        let IngestState {
+            small_budget: small,
+            large_budget: large,
+            max_hops,
+            highest_hops: most_hops,
+            ..
+        } = &*self.0;
         [
             Usage::of("small_events_memory", small, limits::SMALL_IN_FLIGHT_BYTES),
             Usage::of("large_events_memory", large, limits::LARGE_IN_FLIGHT_BYTES),
@@ -73,7 +79,7 @@ impl Publisher {
         let (id, incoming) = self
             .0
             .reader
-            .look(|catalog| self.check_head(catalog, topic, path, head, source))
+            .lookup(|catalog| self.check_head(catalog, topic, path, head, source))
             .await?;
         // Each delivery carries its event's id. If this topic has that event, a subscription is
         // delivering the topic to itself.
@@ -89,7 +95,7 @@ impl Publisher {
 
     /// Returns the response to send if the request is an unsigned handshake, with which a provider
     /// tests the endpoint. Such a request is not stored.
-    pub(crate) async fn greet(
+    pub(crate) async fn answer_handshake(
         &self,
         topic: &str,
         head: &Parts,
@@ -171,9 +177,9 @@ impl Publisher {
                 spec: topic.spec.clone(),
                 record,
                 key,
-                unproven,
-                room: None,
-                expected: None,
+                needs_signature: unproven,
+                permit: None,
+                declared_len: None,
             },
         ))
     }

@@ -23,14 +23,14 @@ pub(super) struct IngestState {
     pub(super) writer: LogWriter,
     pub(super) ids: Arc<EventIds>,
     /// Memory for small events, in bytes. It is separate, so that large uploads cannot use it up.
-    pub(super) small: Arc<Semaphore>,
+    pub(super) small_budget: Arc<Semaphore>,
     /// Memory for large events, in bytes.
-    pub(super) large: Arc<Semaphore>,
+    pub(super) large_budget: Arc<Semaphore>,
     pub(super) rates: Mutex<KeyedRateLimiter<TopicId>>,
     /// How many deliveries in a row may lead to an event. This ends loops between subscriptions.
     pub(super) max_hops: u32,
     /// The highest count of hops that an accepted event has had since the start, for the metrics.
-    pub(super) most_hops: AtomicU32,
+    pub(super) highest_hops: AtomicU32,
 }
 
 impl IngestState {
@@ -43,7 +43,7 @@ impl IngestState {
         if hops > self.max_hops {
             return Err(Rejection::TooManyHops(self.max_hops));
         }
-        self.most_hops.fetch_max(hops, Relaxed);
+        self.highest_hops.fetch_max(hops, Relaxed);
         Ok(Some(hops))
     }
 }

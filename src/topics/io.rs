@@ -18,11 +18,11 @@ pub(super) struct QueuedEvent {
     /// The event, encoded as it will be stored.
     pub(super) record: Vec<u8>,
     /// When the request's last byte arrived, on the monotonic clock. Timeouts count from then.
-    pub(super) since: Duration,
+    pub(super) received_at: Duration,
     /// `None` if the sender has been answered already, which a topic with `ack: received` allows.
     pub(super) reply: Option<Reply<Result<EventResult, ProposalError>>>,
     /// The event's share of the memory budget. It is released when the batch's bytes are dropped.
-    pub(super) room: Option<OwnedSemaphorePermit>,
+    pub(super) permit: Option<OwnedSemaphorePermit>,
 }
 
 impl fmt::Debug for QueuedEvent {
@@ -72,5 +72,5 @@ pub(super) trait TopicsIo: Send {
     /// How full the open chunk is.
     fn fill(&self) -> LogFill;
     /// One item for each topic that has events.
-    fn ages(&self) -> Vec<TopicAge>;
+    fn topic_ages(&self) -> Vec<TopicAge>;
 }

@@ -89,7 +89,7 @@ impl PendingProposals {
     /// Packs waiting events into batches, and proposes every entry that has not been proposed yet.
     /// A partial batch waits until the earlier entries have results, so that batches grow with the
     /// load. `flush` ends that wait.
-    pub(super) fn send(&mut self, log: &dyn TopicsIo, flush: bool) {
+    pub(super) fn propose_ready(&mut self, log: &dyn TopicsIo, flush: bool) {
         while self.has_waiting()
             && self.entries.len() < limits::BATCHES_IN_FLIGHT
             && (flush || self.entries.is_empty() || self.waiting_bytes >= limits::BATCH_BYTES)
@@ -106,7 +106,7 @@ impl PendingProposals {
 
     /// Marks every attempt in flight as having an unknown outcome. Call it when the leader changes,
     /// because those attempts may never get a result.
-    pub(super) fn recall(&mut self) {
+    pub(super) fn abandon_attempts_in_flight(&mut self) {
         for entry in self.entries.values_mut() {
             entry.may_be_in_log |= std::mem::take(&mut entry.in_flight);
         }
@@ -115,7 +115,11 @@ impl PendingProposals {
     /// Handles an attempt's result. A success answers the entry's callers. A failure leaves the
     /// entry for `retry`, unless the disk is full and the entry is certainly not in the log. The
     /// failure of a superseded attempt is ignored.
-    pub(super) fn answered(&mut self, id: ProposalId, result: Result<ApplyResult, ProposalError>) {
+    pub(super) fn handle_result(
+        &mut self,
+        id: ProposalId,
+        result: Result<ApplyResult, ProposalError>,
+    ) {
         match result {
             Ok(answer) => self
                 .entries
@@ -158,8 +162,10 @@ impl PendingProposals {
             };
             entry.waiters.fail(error);
         }
-        let (overdue, waiting): (VecDeque<_>, _) =
-            self.waiting.drain(..).partition(|it| it.since + limits::AVAILABILITY_TIMEOUT <= now);
+        let (overdue, waiting): (VecDeque<_>, _) = self
+            .waiting
+            .drain(..)
+            .partition(|it| it.received_at + limits::AVAILABILITY_TIMEOUT <= now);
         self.waiting = waiting;
         self.waiting_bytes -= overdue.iter().map(|it| it.record.len()).sum::<usize>();
         Waiters::Senders(overdue.into_iter().map(|it| it.reply).collect())
@@ -182,9 +188,9 @@ impl PendingProposals {
         let mut since = Duration::MAX;
         for event in self.waiting.drain(..count) {
             data.extend_from_slice(&event.record);
-            permits.extend(event.room);
+            permits.extend(event.permit);
             replies.push(event.reply);
-            since = since.min(event.since);
+            since = since.min(event.received_at);
         }
         self.waiting_bytes -= bytes;
         // The permits stay with the bytes, which the log may still hold after the entry has timed

@@ -24,8 +24,8 @@ pub(super) struct Proposer {
 /// Tells the subsystem, at a limited rate, that entries have been applied. The leader needs this to
 /// seal in time, because batches that followers forward do not pass through its topics subsystem.
 pub(super) async fn report_growth(catalog: CatalogView, address: Address<TopicsSubsystem>) {
-    let mut applied = catalog.tip();
-    while applied.changed().await.is_ok() && address.tell(TopicsMessage::Grown) {
+    let mut applied = catalog.watch_applied_index();
+    while applied.changed().await.is_ok() && address.tell(TopicsMessage::LogGrew) {
         tokio::time::sleep(limits::LOG_GROWTH_REPORT_INTERVAL).await;
     }
 }
@@ -38,7 +38,7 @@ impl TopicsIo for Proposer {
                 .spawn_for("forwarding", async move { TopicsMessage::Answered(id, answer.await) });
         } else {
             let address = self.scope.address().clone();
-            self.writer.propose_here(kind, data, move |result| {
+            self.writer.propose_as_leader(kind, data, move |result| {
                 _ = address.tell(TopicsMessage::Answered(id, result))
             });
         }
@@ -46,8 +46,8 @@ impl TopicsIo for Proposer {
 
     fn seal(&self) {
         let address = self.scope.address().clone();
-        self.writer.propose_here(EntryKind::Seal, Bytes::new(), move |_| {
-            _ = address.tell(TopicsMessage::Sealed)
+        self.writer.propose_as_leader(EntryKind::Seal, Bytes::new(), move |_| {
+            _ = address.tell(TopicsMessage::SealFinished)
         });
     }
 
@@ -67,20 +67,20 @@ impl TopicsIo for Proposer {
                 }
             }
             if trims.is_empty() {
-                address.tell(TopicsMessage::Trimmed);
+                address.tell(TopicsMessage::TrimFinished);
             } else {
-                writer.propose_here(EntryKind::Trim, to_json(&trims), move |_| {
-                    _ = address.tell(TopicsMessage::Trimmed)
+                writer.propose_as_leader(EntryKind::Trim, to_json(&trims), move |_| {
+                    _ = address.tell(TopicsMessage::TrimFinished)
                 });
             }
         });
     }
 
     fn fill(&self) -> LogFill {
-        self.catalog.fill()
+        self.catalog.open_chunk_fill()
     }
 
-    fn ages(&self) -> Vec<TopicAge> {
+    fn topic_ages(&self) -> Vec<TopicAge> {
         let catalog = self.catalog.read();
         let age = |it: &crate::catalog::Topic| TopicAge {
             topic: it.id,

@@ -37,7 +37,7 @@ pub(crate) struct CatalogReader {
     pub(super) sources: Arc<CatalogSources>,
     /// The only topic that this reader finds, once a permission has been checked on that topic.
     /// Otherwise a new topic that took the same name could be read with the old permission.
-    pub(super) bound: Option<TopicId>,
+    pub(super) confined_to: Option<TopicId>,
     /// Whether a failed lookup waits for the cluster to be founded before it is retried. It is
     /// false only for the task that founds the cluster, which would wait for itself.
     pub(super) waits_for_founding: bool,
@@ -70,7 +70,7 @@ impl CatalogReader {
 
     /// Runs `find` on the catalog. If something is not found or not permitted, this node may just
     /// be lagging, so it catches up with the leader and runs `find` once more.
-    pub(crate) async fn look<T>(
+    pub(crate) async fn lookup<T>(
         &self,
         find: impl Fn(&Catalog) -> Result<T, Rejection>,
     ) -> Result<T, Rejection> {
@@ -86,7 +86,7 @@ impl CatalogReader {
         let mut founded = self.sources.founded.clone();
         let ready = async {
             (!self.waits_for_founding || founded.wait_for(|founded| *founded).await.is_ok())
-                && self.sources.barrier.catch_up().await.is_ok()
+                && self.sources.barrier.wait_until_current().await.is_ok()
         };
         if !tokio::time::timeout(limits::AVAILABILITY_TIMEOUT, ready).await.unwrap_or(false) {
             return Err(Rejection::Unavailable);
@@ -95,7 +95,7 @@ impl CatalogReader {
     }
 
     /// The user and the scope of the token `by`. It fails if the token has expired or been revoked.
-    pub(crate) fn who<'a>(
+    pub(crate) fn principal<'a>(
         &self,
         by: Caller,
         catalog: &'a Catalog,
@@ -131,9 +131,9 @@ impl CatalogReader {
         consistency: Consistency,
         view: impl Fn(&Principal, &Topic, &Subscription) -> T,
     ) -> Result<T, Rejection> {
-        self.reach(consistency).await?;
-        self.look(|catalog| {
-            let who = self.who(by, catalog)?;
+        self.catch_up_for(consistency).await?;
+        self.lookup(|catalog| {
+            let who = self.principal(by, catalog)?;
             let topic = self.find_topic(catalog, topic)?;
             let found = topic.subscriptions.get(name).filter(|it| it.is_visible_to(&who, topic));
             Ok(view(&who, topic, found.ok_or_else(|| Rejection::NoSubscription(name.into()))?))
@@ -143,11 +143,11 @@ impl CatalogReader {
 
     /// Catches up with the leader, unless `consistency` is `Local`. It is for data whose earlier
     /// versions the catalog does not retain, so `Fleet` is treated as `Strong`.
-    pub(crate) async fn reach(&self, consistency: Consistency) -> Result<(), Rejection> {
+    pub(crate) async fn catch_up_for(&self, consistency: Consistency) -> Result<(), Rejection> {
         if consistency == Consistency::Local {
             Ok(())
         } else {
-            Ok(self.sources.barrier.catch_up().await?)
+            Ok(self.sources.barrier.wait_until_current().await?)
         }
     }
 
@@ -158,8 +158,8 @@ impl CatalogReader {
         consistency: Consistency,
         view: impl Fn(&Topic) -> Result<T, Rejection>,
     ) -> Result<T, Rejection> {
-        self.reach(consistency).await?;
-        self.look(|catalog| view(self.find_topic(catalog, name)?)).await
+        self.catch_up_for(consistency).await?;
+        self.lookup(|catalog| view(self.find_topic(catalog, name)?)).await
     }
 
     pub(super) fn find_topic<'a>(
@@ -167,7 +167,8 @@ impl CatalogReader {
         catalog: &'a Catalog,
         name: &str,
     ) -> Result<&'a Topic, Rejection> {
-        let found = catalog.topic_named(name).filter(|it| self.bound.is_none_or(|id| id == it.id));
+        let found =
+            catalog.topic_named(name).filter(|it| self.confined_to.is_none_or(|id| id == it.id));
         found.ok_or_else(|| Rejection::NoTopic(name.into()))
     }
 
@@ -181,15 +182,15 @@ impl CatalogReader {
 
     /// Calls `read` with the catalog and the log position to read at: the fleet tip for `Fleet`,
     /// and otherwise this node's applied index. Returns that position and the result.
-    pub(crate) async fn at<T>(
+    pub(crate) async fn read_at<T>(
         &self,
         consistency: Consistency,
         read: impl Fn(&Catalog, LogIndex) -> T,
     ) -> Result<(LogIndex, T), Rejection> {
         if consistency == Consistency::Fleet {
-            return Ok(self.sources.tip.look(read).await?);
+            return Ok(self.sources.tip.read_at_tip(read).await?);
         }
-        self.reach(consistency).await?;
+        self.catch_up_for(consistency).await?;
         let catalog = self.catalog();
         Ok((catalog.applied_index(), read(&catalog, catalog.applied_index())))
     }
@@ -205,27 +206,27 @@ impl CatalogReader {
             self.topic_id(name, consistency).await?;
         }
         let (position, summary) =
-            self.at(consistency, |catalog, at| catalog.topic_at(name, at)).await?;
+            self.read_at(consistency, |catalog, at| catalog.topic_at(name, at)).await?;
         Ok((
             position,
             summary
-                .filter(|it| self.bound.is_none_or(|id| id == it.id))
+                .filter(|it| self.confined_to.is_none_or(|id| id == it.id))
                 .ok_or_else(|| Rejection::NoTopic(name.into()))?,
         ))
     }
 
     /// Waits until the fleet tip includes everything that was committed before the call. It fails
     /// `limits::RESPONSE_DEADLINE` after `received_at`, which is on the monotonic clock.
-    pub(super) async fn until_readable(&self, received_at: Duration) -> Result<(), TipError> {
+    pub(super) async fn wait_until_readable(&self, received_at: Duration) -> Result<(), TipError> {
         let covered = async {
             // Use the commit index and not the applied index, because a follower gets the result of
             // its own entry before it has applied that entry.
             let committed =
-                self.sources.barrier.committed().await.map_err(|_| TipError::NoLeader)?;
-            self.sources.tip.covers(committed).await.map(drop)
+                self.sources.barrier.read_index().await.map_err(|_| TipError::NoLeader)?;
+            self.sources.tip.wait_for_position(committed).await.map(drop)
         };
         let time_left =
             (received_at + limits::RESPONSE_DEADLINE).saturating_sub(self.sources.clock.now());
-        tokio::time::timeout(time_left, covered).await.unwrap_or(Err(TipError::Held))
+        tokio::time::timeout(time_left, covered).await.unwrap_or(Err(TipError::HeldBack))
     }
 }

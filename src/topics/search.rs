@@ -42,7 +42,7 @@ pub(crate) struct SearchPage {
     /// Some events in the range have not been scanned yet.
     pub(crate) more: bool,
     /// The log position that was read.
-    pub(crate) tip: LogIndex,
+    pub(crate) read_at: LogIndex,
 }
 
 impl Search {
@@ -104,7 +104,7 @@ impl EventReader {
     ) -> Result<SearchPage, Rejection> {
         let awaited_offset = search.from.filter(|_| !search.newest_first).unwrap_or_default();
         let (tip, topic) =
-            self.summary_reaching(name, consistency, awaited_offset, stop_waiting).await?;
+            self.wait_for_event(name, consistency, awaited_offset, stop_waiting).await?;
         Invalid::unless(
             search.contains.is_none() || topic.spec.encrypt_to.is_empty(),
             "contains",
@@ -162,6 +162,6 @@ impl EventReader {
         } else {
             Some(remaining.start)
         };
-        Ok(SearchPage { events, first: topic.first, next, more, tip })
+        Ok(SearchPage { events, first: topic.first, next, more, read_at: tip })
     }
 }

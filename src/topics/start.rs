@@ -89,7 +89,7 @@ async fn start_actor(
     let Nodes { storage: Storage { store, entropy, .. }, group, clocks, .. } = nodes.clone();
     let actor = system.actor().stop_deadline(limits::RESPONSE_DEADLINE * 2);
     let started = actor.start(move |scope| {
-        group.status.report_to(scope, TopicsMessage::Role);
+        group.status.report_role_to(scope, TopicsMessage::Role);
         scope.spawn("growth", report_growth(store.catalog.clone(), scope.address().clone()));
         let proposer = Proposer {
             scope: scope.clone(),
@@ -101,7 +101,7 @@ async fn start_actor(
         };
         let proposals =
             PendingProposals::new(Origin { node: store.metadata.node(), boot: entropy() });
-        TopicsSubsystem { log: Box::new(proposer), outbox: proposals, chunk_bytes }
+        TopicsSubsystem { log: Box::new(proposer), proposals, chunk_bytes }
     });
     Ok(started.await?)
 }
@@ -115,18 +115,19 @@ fn wire_handles(
 ) -> TopicHandles {
     let Storage { store, entropy, .. } = &nodes.storage;
     let ids = Arc::new(EventIds::new(sources.clock.clone(), entropy.clone()));
-    let reader = CatalogReader { sources: sources.into(), bound: None, waits_for_founding: true };
+    let reader =
+        CatalogReader { sources: sources.into(), confined_to: None, waits_for_founding: true };
     let ingest = IngestState {
         address: address.clone(),
         reader: reader.clone(),
         events: store.events.clone(),
         writer: nodes.group.writer.clone(),
         ids: ids.clone(),
-        small: Semaphore::new(limits::SMALL_IN_FLIGHT_BYTES).into(),
-        large: Semaphore::new(limits::LARGE_IN_FLIGHT_BYTES).into(),
+        small_budget: Semaphore::new(limits::SMALL_IN_FLIGHT_BYTES).into(),
+        large_budget: Semaphore::new(limits::LARGE_IN_FLIGHT_BYTES).into(),
         rates: Default::default(),
         max_hops,
-        most_hops: 0.into(),
+        highest_hops: 0.into(),
     };
     TopicHandles {
         publisher: Publisher(ingest.into()),

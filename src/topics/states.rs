@@ -50,7 +50,7 @@ impl Running {
         topics: &mut TopicsSubsystem,
         now: Duration,
     ) -> Outcome<TopicsSubsystem> {
-        let proposals = &mut topics.outbox;
+        let proposals = &mut topics.proposals;
         match event {
             Message(TopicsMessage::Publish(queued)) if !self.draining => {
                 proposals.add_event(queued)
@@ -62,9 +62,9 @@ impl Running {
                 late.reply.into_iter().for_each(|it| it.send(Err(ProposalError::NotTaken)))
             }
             Message(TopicsMessage::Change(.., reply)) => reply.send(Err(ProposalError::NotTaken)),
-            Message(TopicsMessage::Answered(id, result)) => proposals.answered(id, result),
+            Message(TopicsMessage::Answered(id, result)) => proposals.handle_result(id, result),
             Message(TopicsMessage::Role(role)) => {
-                proposals.recall();
+                proposals.abandon_attempts_in_flight();
                 return match role {
                     Role::Leading { .. } => goto(Leading::default()),
                     Role::Following { .. } => goto(Forwarding),
@@ -73,7 +73,9 @@ impl Running {
             }
             Timer(SWEEP) => proposals.expire(now),
             Stop => self.draining = true,
-            Message(TopicsMessage::Grown | TopicsMessage::Sealed | TopicsMessage::Trimmed)
+            Message(
+                TopicsMessage::LogGrew | TopicsMessage::SealFinished | TopicsMessage::TrimFinished,
+            )
             | Timer(LINGER | RETRY) => {}
             other => return Parent(other),
         }
@@ -86,7 +88,7 @@ impl State<TopicsSubsystem> for Running {
 
     fn enter(&mut self, cx: Cx) {
         self.started = cx.now();
-        self.clock_jumps.look(cx.now(), cx.wall().into());
+        self.clock_jumps.observe(cx.now(), cx.wall().into());
     }
 }
 
@@ -95,7 +97,7 @@ impl State<TopicsSubsystem> for Running {
 fn handle_in_running(event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
     let now = cx.now();
     let outcome = cx.ancestors.get::<Running>().update_proposals(event, cx.subsystem, now);
-    if !cx.subsystem.outbox.is_empty() && !cx.timer_is_running(SWEEP) {
+    if !cx.subsystem.proposals.is_empty() && !cx.timer_is_running(SWEEP) {
         cx.start_timer(SWEEP, limits::PROPOSAL_EXPIRY_INTERVAL);
     }
     outcome
@@ -120,9 +122,9 @@ pub(super) struct Accepting;
 impl Accepting {
     /// Proposes everything that is pending to a new leader, without waiting for batches to fill.
     fn propose_all_pending(cx: Cx) {
-        let TopicsSubsystem { log, outbox: proposals, .. } = &mut *cx.subsystem;
+        let TopicsSubsystem { log, proposals, .. } = &mut *cx.subsystem;
         proposals.retry(&**log);
-        proposals.send(&**log, true);
+        proposals.propose_ready(&**log, true);
     }
 }
 
@@ -141,11 +143,11 @@ impl State<TopicsSubsystem> for Accepting {
         if !matches!(outcome, Handled) {
             return outcome;
         }
-        let TopicsSubsystem { log, outbox: proposals, .. } = &mut *cx.subsystem;
+        let TopicsSubsystem { log, proposals, .. } = &mut *cx.subsystem;
         if retry_is_due {
             proposals.retry(&**log);
         }
-        proposals.send(&**log, linger_ended);
+        proposals.propose_ready(&**log, linger_ended);
         if !proposals.has_waiting() {
             cx.cancel_timer(LINGER);
         } else if !cx.timer_is_running(LINGER) {
@@ -184,15 +186,15 @@ impl Leading {
         let full = fill.bytes >= cx.subsystem.chunk_bytes
             || fill.events >= limits::CHUNK_EVENTS
             || fill.entries >= limits::CHUNK_ENTRIES
-            || fill.oldest.is_some_and(|oldest| now.since(oldest) >= limits::CHUNK_AGE);
-        if (full || fill.spent) && !std::mem::replace(&mut self.sealing, true) {
+            || fill.first_event_time.is_some_and(|oldest| now.since(oldest) >= limits::CHUNK_AGE);
+        if (full || fill.seal_would_free_space) && !std::mem::replace(&mut self.sealing, true) {
             cx.subsystem.log.seal();
         }
     }
 
     /// Trims the topics whose oldest event has outlived their retention.
     fn trim_if_old(&mut self, cx: Cx) {
-        let mut topics = cx.subsystem.log.ages();
+        let mut topics = cx.subsystem.log.topic_ages();
         let now = Timestamp::from(cx.wall());
         let monotonic_now = cx.now();
         let Running { clock_jumps, started, .. } = cx.ancestors.get::<Running>();
@@ -200,10 +202,10 @@ impl Leading {
         topics.retain(|age| {
             monotonic_now - *started >= limits::EXPIRY_DELAY_AFTER_START.min(age.retention / 10)
         });
-        clock_jumps.look(monotonic_now, now);
-        topics
-            .iter_mut()
-            .for_each(|age| age.retention = clock_jumps.stretch(age.retention, monotonic_now));
+        clock_jumps.observe(monotonic_now, now);
+        topics.iter_mut().for_each(|age| {
+            age.retention = clock_jumps.extended_retention(age.retention, monotonic_now)
+        });
         // Let events outlast their retention slightly, so that one trim entry drops many of them.
         let slack = |age: &TopicAge| limits::TRIM_SLACK.min(age.retention / 100);
         topics.retain(|age| now.since(age.oldest) > age.retention + slack(age));
@@ -223,14 +225,14 @@ impl State<TopicsSubsystem> for Leading {
 
     fn handle(&mut self, event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
         match event {
-            Message(TopicsMessage::Sealed) => self.sealing = false,
-            Message(TopicsMessage::Trimmed) => self.trimming = false,
+            Message(TopicsMessage::SealFinished) => self.sealing = false,
+            Message(TopicsMessage::TrimFinished) => self.trimming = false,
             Timeout => {
                 self.trim_if_old(cx);
                 self.seal_if_full(cx);
                 cx.timeout(limits::RETENTION_CHECK_INTERVAL);
             }
-            Message(TopicsMessage::Grown) => self.seal_if_full(cx),
+            Message(TopicsMessage::LogGrew) => self.seal_if_full(cx),
             Message(TopicsMessage::Answered(..)) => {
                 self.seal_if_full(cx);
                 return Parent(event);

@@ -42,7 +42,7 @@ pub(crate) struct SubscriptionAdmin {
 impl SubscriptionAdmin {
     /// Validates `spec`, checks that `by` may use those settings, and fills in the defaults that
     /// depend on the topic.
-    pub(super) fn settle_subscription(
+    pub(super) fn prepare_subscription(
         &self,
         by: Caller,
         topic: &TopicSpec,
@@ -50,10 +50,13 @@ impl SubscriptionAdmin {
     ) -> Result<(), Rejection> {
         spec.check()?;
         spec.ca.iter().try_for_each(|pem| {
-            crate::network::authorities_in(pem).map(drop).map_err(|why| Invalid::new("ca", why))
+            crate::network::parse_root_certificates(pem)
+                .map(drop)
+                .map_err(|why| Invalid::new("ca", why))
         })?;
         let catalog = self.reader.catalog();
-        let principal = (by != Caller::HOST).then(|| self.reader.who(by, &catalog)).transpose()?;
+        let principal =
+            (by != Caller::HOST).then(|| self.reader.principal(by, &catalog)).transpose()?;
         // `nightdesk apply` may not have created the topic yet. The caller will then own it.
         let existing = catalog.topic_named(topic.name.as_str());
         let gets_credentials = principal
@@ -110,7 +113,7 @@ impl SubscriptionAdmin {
             .reader
             .topic(topic.as_str(), Consistency::Strong, |it| Ok((it.id, it.spec.clone())))
             .await?;
-        self.settle_subscription(by, &topic_spec, &mut spec)?;
+        self.prepare_subscription(by, &topic_spec, &mut spec)?;
 
         let is_generated = secret.is_none();
         let secret = WebhookKey::secret_for(spec.sign.as_ref(), secret, &self.entropy)?;
@@ -120,7 +123,7 @@ impl SubscriptionAdmin {
         };
         Ok((
             self.changes
-                .change(
+                .commit(
                     by,
                     Change::PutSubscription {
                         topic,
@@ -146,7 +149,7 @@ impl SubscriptionAdmin {
     }
 
     /// Commits an operator's action, which the subscription's actor then carries out.
-    pub(crate) async fn steer(
+    pub(crate) async fn control(
         &self,
         by: Caller,
         topic: &str,
@@ -154,7 +157,7 @@ impl SubscriptionAdmin {
         action: SubscriptionAction,
     ) -> Result<(), Rejection> {
         let (topic, name) = self.names(topic, name).await?;
-        self.changes.change(by, Change::Steer { topic, name, errand: action }).await.map(drop)
+        self.changes.commit(by, Change::ControlSubscription { topic, name, action }).await.map(drop)
     }
 
     /// Replaces the signing secret with `secret` or a generated one, and returns the new secret.
@@ -175,7 +178,7 @@ impl SubscriptionAdmin {
         let secret = WebhookKey::secret_for(spec.sign.as_ref(), secret, &self.entropy)?;
         let overlap = overlap.unwrap_or(limits::DEFAULT_SECRET_OVERLAP.into());
         self.changes
-            .change(
+            .commit(
                 by,
                 Change::RotateSecret {
                     topic,
@@ -240,6 +243,6 @@ impl SubscriptionAdmin {
                 .into());
             }
         };
-        self.steer(by, topic, name, action).await
+        self.control(by, topic, name, action).await
     }
 }

@@ -11,7 +11,7 @@ use crate::consensus::{ProposalError, Role};
 pub(super) struct TopicsSubsystem {
     pub(super) log: Box<dyn TopicsIo>,
     /// The events and changes that have no result yet.
-    pub(super) outbox: PendingProposals,
+    pub(super) proposals: PendingProposals,
     /// The leader seals (closes) the log's open chunk once its entries reach this size.
     pub(super) chunk_bytes: u64,
 }
@@ -28,11 +28,11 @@ pub(super) enum TopicsMessage {
     /// The result of [`TopicsIo::propose`].
     Answered(ProposalId, Result<ApplyResult, ProposalError>),
     /// Entries have been applied, so the open chunk may be full.
-    Grown,
+    LogGrew,
     /// [`TopicsIo::seal`] has finished, successfully or not.
-    Sealed,
+    SealFinished,
     /// [`TopicsIo::trim`] has finished, successfully or not.
-    Trimmed,
+    TrimFinished,
 }
 
 /// The encoded event that the audit topic gets for a change.

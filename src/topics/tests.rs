@@ -55,11 +55,11 @@ impl Fixture {
             trim_trace.note(format!("trim {:?}", Vec::from_iter(topics.iter().map(|it| it.topic))))
         });
         log.expect_fill().returning(move || fill.lock().0);
-        log.expect_ages().returning(move || ages.lock().1.clone());
+        log.expect_topic_ages().returning(move || ages.lock().1.clone());
         let proposals = PendingProposals::new(Origin { node: NodeId(1), boot: 1 });
         Fixture {
             rig: Rig::with_trace(
-                TopicsSubsystem { log: Box::new(log), outbox: proposals, chunk_bytes: 1000 },
+                TopicsSubsystem { log: Box::new(log), proposals, chunk_bytes: 1000 },
                 trace,
             ),
             log_state,
@@ -81,9 +81,9 @@ impl Fixture {
         self.senders.push(answer);
         self.rig.send(TopicsMessage::Publish(QueuedEvent {
             record: record.into(),
-            since: self.rig.now(),
+            received_at: self.rig.now(),
             reply: Some(reply),
-            room: None,
+            permit: None,
         }));
         self.note_answers()
     }
@@ -183,12 +183,17 @@ fn the_leader_seals_a_full_chunk_and_trims_an_old_topic() -> Trace {
         (LogFill { bytes: 1000, ..LogFill::default() }, vec![age(1, 1), age(2, 60)]);
     fixture.lead(1).publish("a").answer(0, 1, Ok(0..1)).advance(SECOND * 3);
     *fixture.log_state.lock() = Default::default();
-    fixture.rig.send(TopicsMessage::Sealed).send(TopicsMessage::Trimmed).advance(SECOND).trace()
+    fixture
+        .rig
+        .send(TopicsMessage::SealFinished)
+        .send(TopicsMessage::TrimFinished)
+        .advance(SECOND)
+        .trace()
 }
 
 #[test]
 fn a_chunk_is_sealed_by_count_by_age_and_to_free_disk_space() {
-    let hour_old = LogFill { oldest: Some(Timestamp(0)), ..LogFill::default() };
+    let hour_old = LogFill { first_event_time: Some(Timestamp(0)), ..LogFill::default() };
     let counts = [
         LogFill { events: 65_536, ..LogFill::default() },
         LogFill { entries: 32_768, ..LogFill::default() },
@@ -197,7 +202,7 @@ fn a_chunk_is_sealed_by_count_by_age_and_to_free_disk_space() {
         (hour_old, 3600),
         (counts[0], 1),
         (counts[1], 1),
-        (LogFill { spent: true, ..LogFill::default() }, 1),
+        (LogFill { seal_would_free_space: true, ..LogFill::default() }, 1),
     ] {
         let mut fixture = Fixture::new();
         fixture.log_state.lock().0 = fill;
@@ -225,11 +230,11 @@ fn memory_budget_is_not_released_while_a_stuck_log_holds_the_bytes() {
     let permit = budget.clone().try_acquire_owned().ok();
     proposals.add_event(QueuedEvent {
         record: vec![0],
-        since: Duration::ZERO,
+        received_at: Duration::ZERO,
         reply: None,
-        room: permit,
+        permit,
     });
-    proposals.send(&log, true);
+    proposals.propose_ready(&log, true);
     proposals.expire(SECOND * 10);
     assert_eq!((proposals.is_empty(), budget.available_permits()), (true, 0));
     stuck.lock().clear();
@@ -238,7 +243,7 @@ fn memory_budget_is_not_released_while_a_stuck_log_holds_the_bytes() {
 
 fn a_follower_forwards_and_tries_again_until_a_leader_takes_it() -> Trace {
     let mut fixture = Fixture::new();
-    fixture.log_state.lock().0.spent = true;
+    fixture.log_state.lock().0.seal_would_free_space = true;
     fixture.role(Role::Following { leader: NodeId(2), term: 1 }).publish("a").answer(
         0,
         1,

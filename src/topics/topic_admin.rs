@@ -14,7 +14,7 @@ pub(crate) struct TopicAdmin {
 impl TopicAdmin {
     /// Validates `spec`, and replaces its masked secrets with those of the existing topic. That
     /// lets a client write back settings that it has read.
-    pub(super) fn settle_topic(
+    pub(super) fn prepare_topic(
         &self,
         spec: &mut TopicSpec,
         expect: Precondition,
@@ -43,10 +43,10 @@ impl TopicAdmin {
     ) -> Result<Changed, Rejection> {
         // In these cases validation depends on the existing topic, so catch up with the leader.
         if spec.name.is_built_in() || spec.accept.is_provider() {
-            self.reader.reach(Consistency::Strong).await?;
+            self.reader.catch_up_for(Consistency::Strong).await?;
         }
-        self.settle_topic(&mut spec, expect)?;
-        self.changes.change(by, Change::PutTopic { spec, expect }).await
+        self.prepare_topic(&mut spec, expect)?;
+        self.changes.commit(by, Change::PutTopic { spec, expect }).await
     }
 
     pub(crate) async fn delete_topic(&self, by: Caller, name: Name) -> Result<(), Rejection> {
@@ -55,6 +55,6 @@ impl TopicAdmin {
             self.reader.topic_id(name.as_str(), Consistency::Strong).await?;
             return Err(Rejection::BuiltIn);
         }
-        self.changes.change(by, Change::DeleteTopic { name }).await.map(drop)
+        self.changes.commit(by, Change::DeleteTopic { name }).await.map(drop)
     }
 }

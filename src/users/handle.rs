@@ -65,10 +65,10 @@ impl UserAdmin {
     ) -> Result<(Secret, Caller), Rejection> {
         let (text, hash) =
             TokenHash::generate(if token.name.is_some() { "ndt" } else { "nds" }, &self.entropy);
-        self.changes.change(by, Change::MakeToken { hash, token, expect, challenge }).await?;
+        self.changes.commit(by, Change::MakeToken { hash, token, expect, challenge }).await?;
         let id = self
             .reader
-            .look(|catalog| catalog.caller(text.as_bytes()).ok_or(Rejection::NoToken))
+            .lookup(|catalog| catalog.caller(text.as_bytes()).ok_or(Rejection::NoToken))
             .await?;
         Ok((Secret(text), id))
     }
@@ -107,7 +107,7 @@ impl UserAdmin {
             Some(None) => PasswordChange::Removed,
             None => PasswordChange::Kept,
         };
-        self.changes.change(by, Change::PutUser { spec, password, expect }).await
+        self.changes.commit(by, Change::PutUser { spec, password, expect }).await
     }
 
     /// Returns a challenge for a login by public key, and when it expires. Any name gets one, so
@@ -123,7 +123,7 @@ impl UserAdmin {
         login: Login,
         from: IpAddr,
     ) -> Result<(Secret, Caller), Rejection> {
-        self.reader.reach(Consistency::Strong).await?;
+        self.reader.catch_up_for(Consistency::Strong).await?;
         let user = self.reader.catalog().users().get(&*login.user).cloned();
         let now = self.reader.now();
         let (is_verified, challenge) = match (login.password, login.challenge, login.signature) {
@@ -212,7 +212,7 @@ impl UserAdmin {
             "scope.subjects",
             "each must be a subject such as hotels/paris, or end in /*",
         )?;
-        let caller_name = self.reader.who(by, &self.reader.catalog())?.user.clone();
+        let caller_name = self.reader.principal(by, &self.reader.catalog())?.user.clone();
         let created = self.reader.now();
         let token = Token {
             user: user.unwrap_or(caller_name),

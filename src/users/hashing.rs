@@ -71,7 +71,7 @@ impl UsersIo for Hashers {
     fn renew(&self) {
         let barrier = self.barrier.clone();
         self.scope.spawn_for("renewal", async move {
-            UsersMessage::Renewed(barrier.catch_up().await.is_ok())
+            UsersMessage::Renewed(barrier.wait_until_current().await.is_ok())
         });
     }
 }

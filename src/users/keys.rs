@@ -45,7 +45,12 @@ pub(super) fn challenge(
 }
 
 /// Returns `Some` if this cluster issued the challenge `text` for `user`, and it has not expired.
-pub(super) fn is_ours(authority: Authority, user: &str, text: &str, now: Timestamp) -> Option<()> {
+pub(super) fn check_challenge(
+    authority: Authority,
+    user: &str,
+    text: &str,
+    now: Timestamp,
+) -> Option<()> {
     let mut parts = text.split('.').skip(1);
     let expires = Timestamp(parts.next()?.parse().ok()?);
     let random = u64::from_str_radix(parts.next()?, 16).ok()?;

@@ -35,7 +35,7 @@ pub(crate) async fn start(
 ) -> Result<UserAdmin, StartError> {
     let salts = entropy.clone();
     let started = system.actor().start(move |scope| Users {
-        clerk: Box::new(hashing::Hashers::new(scope, barrier.clone(), salts.clone())),
+        io: Box::new(hashing::Hashers::new(scope, barrier.clone(), salts.clone())),
     });
     Ok(UserAdmin { actor: started.await?, reader, changes, metadata, entropy })
 }
@@ -43,7 +43,7 @@ pub(crate) async fn start(
 /// Feeds arbitrary text to the parsers of keys, signatures and challenges, to test that none
 /// panics.
 #[cfg(any(test, feature = "testing"))]
-pub(crate) fn read_proof(text: &str) {
+pub(crate) fn exercise_login_parsers(text: &str) {
     keys::verify(keys::parse(text).unwrap_or_default(), "", text);
-    keys::is_ours(crate::model::Authority([0; 32]), "", text, Default::default());
+    keys::check_challenge(crate::model::Authority([0; 32]), "", text, Default::default());
 }

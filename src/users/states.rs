@@ -35,18 +35,18 @@ fn is_valid_proof(proof: &KeyProof, now: Timestamp) -> bool {
     let KeyProof { user, key, authority, challenge, signature } = proof;
     // If the user has no key, verify against a dummy, so that timing does not reveal who has one.
     let signed = keys::verify(key.unwrap_or([0; 32]), challenge, signature).and(*key);
-    signed.and(keys::is_ours(*authority, user, challenge, now)).is_some()
+    signed.and(keys::check_challenge(*authority, user, challenge, now)).is_some()
 }
 
 impl State<Users> for Running {
     type Parent = Top;
 
     fn enter(&mut self, cx: Cx) {
-        cx.subsystem.clerk.renew();
+        cx.subsystem.io.renew();
     }
 
     fn handle(&mut self, event: Event<UsersMessage>, cx: Cx) -> Outcome<Users> {
-        let io = &cx.subsystem.clerk;
+        let io = &cx.subsystem.io;
         let is_busy = self.pending_hashes >= limits::HASHES_WAITING;
         match event {
             Message(UsersMessage::Verify { reply, .. }) if is_busy => {

@@ -9,7 +9,7 @@ use nightdesk_actors::Reply;
 use crate::model::{Authority, Secret};
 
 pub(super) struct Users {
-    pub(super) clerk: Box<dyn UsersIo>,
+    pub(super) io: Box<dyn UsersIo>,
 }
 
 #[derive(Debug)]

@@ -17,7 +17,7 @@ fn started() -> Rig<Users> {
     let notes = trace.clone();
     io.expect_renew().returning(move || notes.note("renew"));
     io.expect_verify().return_const(());
-    Rig::with_trace(Users { clerk: Box::new(io) }, trace)
+    Rig::with_trace(Users { io: Box::new(io) }, trace)
 }
 
 fn the_lease_is_renewed_and_lapses_when_that_takes_too_long() -> Trace {

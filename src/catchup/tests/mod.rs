@@ -32,7 +32,7 @@ struct Calls {
     /// The source and the chunk of every fetch so far.
     asked: Vec<(Source, u64)>,
     /// The chunks that were queued for installation.
-    handed_on: Vec<u64>,
+    queued_for_install: Vec<u64>,
     /// The machine is waiting for a new list of the needed chunks.
     relisting: bool,
     /// Set when the machine finishes the run. The inner value says why the run failed, if it did.
@@ -48,7 +48,7 @@ struct Bench {
     most_at_once: usize,
 }
 
-fn need(first: u64) -> ChunkRequirement {
+fn requirement(first: u64) -> ChunkRequirement {
     ChunkRequirement {
         first: LogIndex(first),
         digest: Digest::of(&first.to_le_bytes()),
@@ -75,19 +75,18 @@ impl Bench {
             calls.asked.push((source, need.first.0));
         });
         io.expect_cancel().returning(move |fetch_id| _ = d.1.lock().fetching.remove(&fetch_id));
-        io.expect_hand_on().returning(move |first, _| {
+        io.expect_queue_for_install().returning(move |first, _| {
             e.0.note(format!("hand on chunk {first}"));
-            e.1.lock().handed_on.push(first.0);
+            e.1.lock().queued_for_install.push(first.0);
         });
         io.expect_finish().returning(move |failure| {
             f.0.note(format!("finish, with the failure {failure:?}"));
             f.1.lock().finished = Some(failure);
         });
         io.expect_scrub().returning(move |from| g.0.note(format!("scrub from {from}")));
-        io.expect_report().return_const(());
+        io.expect_report_progress().return_const(());
         let rng = Mutex::new(SmallRng::seed_from_u64(1));
-        let catch_up =
-            CatchUp { history: Box::new(io), entropy: Arc::new(move || rng.lock().random()) };
+        let catch_up = CatchUp { io: Box::new(io), entropy: Arc::new(move || rng.lock().random()) };
         Bench { rig: Rig::with_trace(catch_up, trace), calls, listed: Vec::new(), most_at_once: 0 }
     }
 
@@ -101,11 +100,14 @@ impl Bench {
         let mut bench = Bench { listed: chunks.into_iter().collect(), ..Bench::idle() };
         let rates =
             (0..).map(NodeId).zip(rates.iter().map(|chunks| chunks * CHUNK_BYTES)).collect();
-        let comparison =
-            Comparison { needs: bench.listed.iter().copied().map(need).collect(), rates, aside };
+        let comparison = Comparison {
+            requirements: bench.listed.iter().copied().map(requirement).collect(),
+            rates,
+            set_aside: aside,
+        };
         bench
             .rig
-            .send(CatchUpMessage::Begin(CatchUpGoal::Mend))
+            .send(CatchUpMessage::Begin(CatchUpGoal::Repair))
             .send(CatchUpMessage::Compared(1, Ok(comparison)));
         bench
     }
@@ -118,14 +120,14 @@ impl Bench {
         self.most_at_once = self.most_at_once.max(fetching.len());
         for (fetch_id, (source, chunk)) in fetching {
             let answer = match source {
-                Source::Own(has_local_copy) => {
+                Source::Local(has_local_copy) => {
                     Some(has_local_copy.then_some(()).ok_or(FetchError::Absent))
                 }
                 Source::Peer(id) => peer(id.0, chunk),
             };
             if let Some(answer) = answer {
                 if answer != Err(FetchError::Absent) {
-                    self.rig.send(CatchUpMessage::Arriving(fetch_id, CHUNK_BYTES));
+                    self.rig.send(CatchUpMessage::BytesReceived(fetch_id, CHUNK_BYTES));
                 }
                 self.rig.send(CatchUpMessage::Fetched(fetch_id, answer.map(|()| Vec::new())));
             }
@@ -133,7 +135,7 @@ impl Bench {
         if std::mem::take(&mut self.calls.lock().relisting) {
             self.rig.send(CatchUpMessage::Relisted(
                 1,
-                Ok(self.listed.iter().copied().map(need).collect()),
+                Ok(self.listed.iter().copied().map(requirement).collect()),
             ));
         }
     }
@@ -152,13 +154,13 @@ impl Bench {
     }
 
     /// Like `run`, and asserts that every listed chunk was queued for installation, in order.
-    fn run_whole(&mut self, peer: impl FnMut(u64, u64) -> Option<Result<(), FetchError>>) {
+    fn run_to_success(&mut self, peer: impl FnMut(u64, u64) -> Option<Result<(), FetchError>>) {
         assert_eq!(self.run(peer), None);
-        assert_eq!(self.calls.lock().handed_on, self.listed);
+        assert_eq!(self.calls.lock().queued_for_install, self.listed);
     }
 
     /// The number of fetches that were started at `peer`.
-    fn asked_of(&self, peer: u64) -> usize {
+    fn fetches_from(&self, peer: u64) -> usize {
         self.calls
             .lock()
             .asked

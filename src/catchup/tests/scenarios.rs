@@ -7,7 +7,9 @@ use std::time::Duration;
 use nightdesk_actors::Reply;
 use nightdesk_states::{Rig, Trace};
 
-use super::{Bench, CatchUpGoal, CatchUpMessage, Comparison, FetchError, FetchId, Source, need};
+use super::{
+    Bench, CatchUpGoal, CatchUpMessage, Comparison, FetchError, FetchId, Source, requirement,
+};
 use crate::catalog::tests::entry;
 use crate::catalog::{Catalog, SealedKeys};
 use crate::catchup::chunk_fetch::{ChunkFetch, FetchMessage};
@@ -50,7 +52,7 @@ fn a_snapshot_comes_before_mending_but_never_into_an_install() -> Trace {
     let nothing_needed = |run| CatchUpMessage::Compared(run, Ok(Comparison::default()));
     bench
         .rig
-        .send(CatchUpMessage::Begin(CatchUpGoal::Mend))
+        .send(CatchUpMessage::Begin(CatchUpGoal::Repair))
         .send(snapshot())
         .send(nothing_needed(1))
         .send(nothing_needed(2));
@@ -65,7 +67,7 @@ fn a_snapshot_comes_before_mending_but_never_into_an_install() -> Trace {
 
 fn mending_that_fails_is_tried_ever_more_slowly() -> Trace {
     let mut bench = Bench::idle();
-    bench.rig.send(CatchUpMessage::Begin(CatchUpGoal::Mend));
+    bench.rig.send(CatchUpMessage::Begin(CatchUpGoal::Repair));
     for run in 1..3 {
         bench
             .rig
@@ -90,21 +92,23 @@ fn the_scrub_keeps_its_pace() -> Trace {
 /// succeeds although verification is slow.
 pub(crate) fn a_range() -> Trace {
     let mut rig = Rig::new(ChunkFetch {
-        need: need(0),
-        own: None,
-        failed: Vec::new(),
-        tries: 0,
-        arrived: 0,
-        ended: None,
+        requirement: requirement(0),
+        local_source: None,
+        failed_peers: Vec::new(),
+        failed_attempts: 0,
+        received_bytes: 0,
+        ended_attempt: None,
     });
     let assign = |source| FetchMessage::Assign(FetchId(1, 1), source);
-    rig.send(assign(Source::Own(false))).send(FetchMessage::Fetched(Err(FetchError::Absent)));
+    rig.send(assign(Source::Local(false))).send(FetchMessage::Fetched(Err(FetchError::Absent)));
     rig.send(assign(Source::Peer(NodeId(1))))
         .advance(SECOND * 2)
-        .send(FetchMessage::Arriving(9))
+        .send(FetchMessage::BytesReceived(9))
         .advance(SECOND * 4);
-    rig.send(assign(Source::Peer(NodeId(2)))).send(FetchMessage::Arriving(0)).advance(SECOND * 9);
-    rig.send(FetchMessage::Fetched(Ok(Vec::new()))).send(FetchMessage::HandOn).trace()
+    rig.send(assign(Source::Peer(NodeId(2))))
+        .send(FetchMessage::BytesReceived(0))
+        .advance(SECOND * 9);
+    rig.send(FetchMessage::Fetched(Ok(Vec::new()))).send(FetchMessage::QueuedForInstall).trace()
 }
 
 #[test]

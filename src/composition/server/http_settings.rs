@@ -20,7 +20,7 @@ pub(in crate::composition) struct HttpSettings {
     /// Extra names for a certificate that the cluster's own authority issues.
     pub(in crate::composition) tls_names: Vec<String>,
     /// The addresses or blocks whose `X-Forwarded-*` headers are trusted.
-    pub(in crate::composition) proxies: Vec<String>,
+    pub(in crate::composition) trusted_proxies: Vec<String>,
 }
 
 impl HttpSettings {
@@ -45,12 +45,12 @@ impl HttpSettings {
             "each must be a host name or an IP address, with no port",
         )?;
         let config = HttpConfig {
-            tls: self.certificate.clone().map(ServerTls::given).transpose()?,
-            proxies: AllowedNetworks::parse(
+            tls: self.certificate.clone().map(ServerTls::from_files).transpose()?,
+            trusted_proxies: AllowedNetworks::parse(
                 "trusted_proxies",
-                self.proxies.iter().map(String::as_str),
+                self.trusted_proxies.iter().map(String::as_str),
             )?,
-            connections: budgets.connections,
+            max_connections: budgets.connections,
             descriptors: descriptors.clients,
             request_memory: BufferBudget::new("request_memory", budgets.request_memory),
             response_memory: BufferBudget::new("response_memory", budgets.response_memory),
@@ -63,7 +63,7 @@ impl HttpSettings {
     /// Issues a certificate from the cluster's own authority, and saves the authority for clients
     /// to trust. This happens only if no certificate was given, and either `tls_names` is set or
     /// the port listens beyond loopback without `plain_http`.
-    pub(super) async fn certify(
+    pub(super) async fn issue_certificate_if_needed(
         &self,
         config: &mut HttpConfig,
         nodes: &Nodes,

@@ -30,9 +30,9 @@ pub(in crate::composition) struct ServerSettings {
     pub(in crate::composition) budgets: BudgetSettings,
     pub(in crate::composition) sockets: SocketSettings,
     /// Whether to start the delivery and alerts subsystems.
-    pub(in crate::composition) delivery: bool,
+    pub(in crate::composition) runs_delivery: bool,
     /// Replaces TCP for connections to subscribers, in a simulation.
-    pub(in crate::composition) subscribers: Option<Arc<dyn Transport>>,
+    pub(in crate::composition) subscriber_transport: Option<Arc<dyn Transport>>,
 }
 
 impl Default for ServerSettings {
@@ -41,8 +41,8 @@ impl Default for ServerSettings {
             http: HttpSettings::default(),
             budgets: BudgetSettings::default(),
             sockets: SocketSettings::default(),
-            delivery: true,
-            subscribers: None,
+            runs_delivery: true,
+            subscriber_transport: None,
         }
     }
 }
@@ -75,7 +75,7 @@ impl PendingServer {
         network: &mut NetworkConfig,
     ) -> Result<Self, Error> {
         let descriptors = settings.budgets.check()?;
-        network.strangers = descriptors.unauthenticated_peers;
+        network.max_non_members = descriptors.unauthenticated_peers;
         let http = settings.http.check(&settings.budgets, descriptors)?;
         let issuer = settings.sockets.check().await?;
         let port = settings.http.listen.map(bind_listener).transpose()?;
@@ -104,8 +104,8 @@ impl PendingServer {
             entropy.clone(),
         )
         .await?;
-        self.settings.http.certify(&mut self.http, nodes).await?;
-        if self.settings.delivery {
+        self.settings.http.issue_certificate_if_needed(&mut self.http, nodes).await?;
+        if self.settings.runs_delivery {
             self.start_delivery(system, nodes, topics).await?;
         }
         let Some((listener, address)) = self.port else { return Ok(None) };
@@ -114,13 +114,13 @@ impl PendingServer {
             reader: topics.reader.clone(),
             entropy: entropy.clone(),
             issuer: self.issuer,
-            allows_anonymous: self.settings.sockets.anonymous,
+            allows_anonymous: self.settings.sockets.allows_anonymous,
         };
         let sockets = SocketShared::new(
             market,
             authenticator,
             topics.clone(),
-            self.settings.sockets.rate,
+            self.settings.sockets.frames_per_second,
             self.http.descriptors,
         );
         let handles = HttpHandles {
@@ -128,7 +128,7 @@ impl PendingServer {
             users,
             membership: nodes.membership.clone(),
             chunk_server: nodes.chunk_server.clone(),
-            clocks: nodes.clocks.clone(),
+            cluster_clock: nodes.clocks.clone(),
             node: NodeView::new(store, &nodes.group, tip),
             sockets,
         };
@@ -153,7 +153,7 @@ impl PendingServer {
             entropy: entropy.clone(),
             connectors: Connectors::new(
                 topics.member_networks.clone(),
-                self.settings.subscribers.clone(),
+                self.settings.subscriber_transport.clone(),
             ),
             budget: self.http.deliveries.clone(),
         };

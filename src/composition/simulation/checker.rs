@@ -25,7 +25,7 @@ pub struct RunHistory {
     pub copies: Vec<BTreeMap<&'static str, NodeCopy>>,
     /// The offsets of each subscription's dead letters. Only the subscriptions that are keys of
     /// this map have their deliveries checked.
-    pub dead: BTreeMap<String, BTreeSet<u64>>,
+    pub dead_letters: BTreeMap<String, BTreeSet<u64>>,
     /// The milliseconds from the end of the faults to the next acknowledgement. `None` if no
     /// acknowledgement came.
     pub recovery_ms: Option<u64>,
@@ -81,7 +81,7 @@ pub struct Arrival {
     /// Whether the subscriber answered with success.
     pub accepted: bool,
     /// When the connection was opened or last answered. The request cannot have been sent earlier.
-    pub since: Moment,
+    pub earliest_sent: Moment,
     /// When the request arrived.
     pub at: Moment,
 }
@@ -100,7 +100,7 @@ pub enum Violation {
     Lost,
     /// A node stores an event that was refused, was never sent, or has the wrong offset. Or a read
     /// or a delivery had an event that differs from the stored one.
-    MadeUp,
+    Fabricated,
     /// An event is stored at two offsets.
     Duplicate,
     /// Two nodes' copies of a topic differ.
@@ -183,7 +183,7 @@ impl RunHistory {
         }
         if let Some(kept) = self.copies.first().map(|it| &it["kept"]) {
             self.check_reads(kept, &mut violations);
-            self.dead
+            self.dead_letters
                 .iter()
                 .for_each(|(name, dead)| self.check_deliveries(name, dead, kept, &mut violations));
         }
@@ -200,7 +200,7 @@ impl RunHistory {
         );
         for (event, offset) in copy.events.iter().zip(copy.first..) {
             if event.offset != offset || event.number.is_none_or(|it| !maybe_stored.contains(&it)) {
-                record_violation(violations, Violation::MadeUp, event);
+                record_violation(violations, Violation::Fabricated, event);
             } else if !seen.insert(event.number) {
                 record_violation(violations, Violation::Duplicate, event);
             }
@@ -251,7 +251,7 @@ impl RunHistory {
             read.events
                 .iter()
                 .filter(|it| kept.at(it.offset) != Some(it))
-                .for_each(|it| record_violation(violations, Violation::MadeUp, ("read", it)));
+                .for_each(|it| record_violation(violations, Violation::Fabricated, ("read", it)));
         }
     }
 
@@ -281,14 +281,14 @@ impl RunHistory {
         for arrival in self.arrivals.iter().filter(|it| it.subscription == name) {
             let offset = arrival.event.offset;
             if kept.at(offset) != Some(&arrival.event) {
-                record_violation(violations, Violation::MadeUp, arrival);
+                record_violation(violations, Violation::Fabricated, arrival);
             }
             // A request may arrive after its successor only if it could already have been in flight
             // when the successor arrived.
             let is_overtaken = successor
                 .get(&offset)
                 .and_then(|it| first_arrival.get(it))
-                .is_some_and(|it| *it < arrival.since);
+                .is_some_and(|it| *it < arrival.earliest_sent);
             if is_overtaken || predecessor.get(&offset).is_some_and(|it| !settled.contains(it)) {
                 record_violation(violations, Violation::Reordered, arrival);
             }

@@ -38,13 +38,13 @@ pub(super) struct World {
     next_moment: Arc<AtomicU64>,
     /// Counts the sends that await an answer: each holds a clone of the inner `Arc`.
     #[allow(clippy::redundant_allocation)]
-    pub(super) sending: Arc<Arc<()>>,
+    pub(super) sends_in_flight: Arc<Arc<()>>,
     /// Whether the senders and readers are active.
-    pub(super) is_open: Arc<AtomicBool>,
+    pub(super) clients_are_active: Arc<AtomicBool>,
     /// Whether a sender may send an event with an idempotency key again.
-    pub(super) repeats: bool,
+    pub(super) may_repeat_sends: bool,
     /// The percentage of requests that the subscriber fails.
-    pub(super) sickness: Arc<AtomicU64>,
+    pub(super) subscriber_failure_percent: Arc<AtomicU64>,
 }
 
 fn to_stored_event(event: &Event) -> StoredEvent {
@@ -66,7 +66,7 @@ impl World {
 
     /// Spawns one reader and two senders in the current process. `alive` turns false when that
     /// process dies.
-    pub(super) fn serve(&self, node: &Node, alive: &Arc<AtomicBool>, seed: u64) {
+    pub(super) fn spawn_clients(&self, node: &Node, alive: &Arc<AtomicBool>, seed: u64) {
         for client in 0..3 {
             let store = node.nodes.storage.store.events.clone();
             let world = self.clone();
@@ -77,7 +77,7 @@ impl World {
                 loop {
                     random_sleep(&mut rng, 800).await;
                     match client {
-                        _ if !world.is_open.load(Relaxed) => {}
+                        _ if !world.clients_are_active.load(Relaxed) => {}
                         0 => world.read(&topics, &store, &alive, rng.random()).await,
                         _ => _ = world.send(&topics, &alive, rng.random()).await,
                     }
@@ -90,7 +90,7 @@ impl World {
     /// selects the topic, and whether to repeat an earlier event. In `kept`, events with an even
     /// number have an idempotency key.
     pub(super) async fn send(&self, topics: &Topics, alive: &AtomicBool, random: u64) -> bool {
-        let _sending = Arc::clone(&*self.sending);
+        let _sending = Arc::clone(&*self.sends_in_flight);
         let (index, topic, number) = {
             let sends = &mut self.history.lock().sends;
             let earlier = sends
@@ -99,7 +99,9 @@ impl World {
                 .filter(|it| it.topic == "kept" && it.number % 2 == 0)
                 .nth((random >> 8) as usize % 16);
             let (topic, number) = match earlier {
-                Some(it) if self.repeats && random.is_multiple_of(8) => (it.topic, it.number),
+                Some(it) if self.may_repeat_sends && random.is_multiple_of(8) => {
+                    (it.topic, it.number)
+                }
                 _ => (if random % 8 < 5 { "kept" } else { "brief" }, sends.len() as u64),
             };
             sends.push(checker::SendAttempt { topic, number, outcome: SendOutcome::Unknown });
@@ -159,7 +161,7 @@ impl World {
     }
 
     /// Runs the subscriber's HTTP server.
-    pub(super) async fn subscriber(self, transport: SimulatedTransport, seed: u64) {
+    pub(super) async fn run_subscriber(self, transport: SimulatedTransport, seed: u64) {
         let (mut listener, _) = transport.listen(([0; 4], 0).into()).unwrap();
         let rng = Arc::new(Mutex::new(SmallRng::seed_from_u64(seed)));
         while let Ok((stream, _)) = listener.accept().await {
@@ -198,18 +200,23 @@ impl World {
         // The status 0 stands for never answering. One event in 31 always gets 410, so that it
         // becomes a dead letter.
         let status = match event.number {
-            _ if roll < self.sickness.load(Relaxed) => [500, 503, 0][roll as usize % 3],
+            _ if roll < self.subscriber_failure_percent.load(Relaxed) => {
+                [500, 503, 0][roll as usize % 3]
+            }
             Some(number) if number % 31 == 0 => 410,
             _ => 200,
         };
         let subscription: String = head.uri.path().split('/').nth(1).unwrap().into();
         let at = self.now();
-        super::journal::say(format_args!("{} arrives for {subscription}: {status}", event.offset));
+        super::journal::print_line(format_args!(
+            "{} arrives for {subscription}: {status}",
+            event.offset
+        ));
         self.history.lock().arrivals.push(Arrival {
             subscription,
             event,
             accepted: status == 200,
-            since: since.swap(at, Relaxed),
+            earliest_sent: since.swap(at, Relaxed),
             at,
         });
         if status == 0 {
@@ -220,7 +227,7 @@ impl World {
 }
 
 /// Reads all events that one node has, by topic.
-pub(super) async fn copies(
+pub(super) async fn read_all_topics(
     topics: Topics,
 ) -> Result<BTreeMap<&'static str, NodeCopy>, crate::Error> {
     let mut copies = BTreeMap::new();

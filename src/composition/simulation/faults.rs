@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rand::RngExt;
 
 use super::run::Run;
-use super::{TICKS_A_SECOND, journal};
+use super::{TICKS_PER_SECOND, journal};
 use crate::consensus::Role;
 use crate::storage::SimulatedDisk;
 
@@ -19,9 +19,11 @@ pub(super) const FAULTS: [FaultKind; 20] = [
         run.hosts[host].process.as_ref().map(|it| it.alive.store(false, Relaxed)).is_some()
     }),
     ("crash at a write or sync", Run::schedule_crash),
-    ("power loss on one node", |run, host| run.doomed.insert(host) && run.schedule_crash(host)),
+    ("power loss on one node", |run, host| {
+        run.losing_power.insert(host) && run.schedule_crash(host)
+    }),
     ("power loss on all nodes", |run, host| {
-        run.doomed.extend(0..run.hosts.len());
+        run.losing_power.extend(0..run.hosts.len());
         run.schedule_crash(host)
     }),
     ("flipped bit", |run, _| run.damage_file(false)),
@@ -37,28 +39,28 @@ pub(super) const FAULTS: [FaultKind; 20] = [
         true
     }),
     ("full disk", |run, host| {
-        run.hosts[host].disk.contents().full = Some(run.dice.random());
+        run.hosts[host].disk.contents().full = Some(run.rng.random());
         run.undo_later(move |run| run.hosts[host].disk.contents().full = None)
     }),
     ("slow disk", |run, host| {
-        let usual = run.sloth;
-        run.hosts[host].sloth.store(run.dice.random_range(50..800), Relaxed);
-        run.undo_later(move |run| run.hosts[host].sloth.store(usual, Relaxed))
+        let usual = run.usual_disk_delay_ms;
+        run.hosts[host].max_disk_delay_ms.store(run.rng.random_range(50..800), Relaxed);
+        run.undo_later(move |run| run.hosts[host].max_disk_delay_ms.store(usual, Relaxed))
     }),
     ("partition", |run, host| {
         let side =
-            Vec::from_iter((0..run.hosts.len()).map(|it| it == host || run.dice.random_bool(0.2)));
+            Vec::from_iter((0..run.hosts.len()).map(|it| it == host || run.rng.random_bool(0.2)));
         run.partition(|from, to| side[from] != side[to])
     }),
     ("one-way partition", |run, host| {
-        let kind = run.dice.random_range(0..3);
-        let other = run.dice.random_range(..run.hosts.len());
+        let kind = run.rng.random_range(0..3);
+        let other = run.rng.random_range(..run.hosts.len());
         run.partition(|from, to| {
             [from == host, to == host, (from, to) == (host, other)][kind as usize]
         })
     }),
     ("delay", |run, host| {
-        run.world.net.lock().delays.insert(host, run.dice.random_range(2..40));
+        run.world.net.lock().delays.insert(host, run.rng.random_range(2..40));
         run.undo_later(move |run| _ = run.world.net.lock().delays.remove(&host))
     }),
     ("dropped connections", |run, host| {
@@ -66,31 +68,36 @@ pub(super) const FAULTS: [FaultKind; 20] = [
         true
     }),
     ("pause", |run, host| {
-        run.hosts[host].wakes = run.tick() + run.dice.random_range(1..4 * TICKS_A_SECOND);
+        run.hosts[host].paused_until = run.tick() + run.rng.random_range(1..4 * TICKS_PER_SECOND);
         true
     }),
     ("clock jump", |run, host| {
         // A jump of a month ends the dedupe window, so that a repeated send would rightly be stored
         // twice. Only a run without repeats may jump that far.
-        let jump_seconds =
-            if run.world.repeats { run.dice.random_range(-7200..7200) } else { 30 * 86_400 };
-        run.hosts[host].skew.store(jump_seconds, Relaxed);
-        run.undo_later(move |run| run.hosts[host].skew.store(0, Relaxed))
+        let jump_seconds = if run.world.may_repeat_sends {
+            run.rng.random_range(-7200..7200)
+        } else {
+            30 * 86_400
+        };
+        run.hosts[host].clock_skew_seconds.store(jump_seconds, Relaxed);
+        run.undo_later(move |run| run.hosts[host].clock_skew_seconds.store(0, Relaxed))
     }),
     ("member added", |run, _| {
-        run.hosts.last_mut().is_some_and(|spare| !std::mem::replace(&mut spare.is_wanted, true))
+        run.hosts.last_mut().is_some_and(|spare| !std::mem::replace(&mut spare.is_enabled, true))
     }),
     ("member removed", Run::remove_member),
     ("failing subscriber", |run, _| {
-        run.world.sickness.store([30, 100][run.dice.random_range(..2usize)], Relaxed);
-        run.undo_later(|run| run.world.sickness.store(0, Relaxed))
+        run.world
+            .subscriber_failure_percent
+            .store([30, 100][run.rng.random_range(..2usize)], Relaxed);
+        run.undo_later(|run| run.world.subscriber_failure_percent.store(0, Relaxed))
     }),
     ("panic or stop", |run, host| {
         let Some(system) = run.hosts[host].process.as_ref().and_then(|it| it.system.clone()) else {
             return false;
         };
         let actors = system.status().len();
-        let pick = run.dice.random_range(..15usize);
+        let pick = run.rng.random_range(..15usize);
         run.hosts[host]
             .process
             .as_ref()
@@ -109,12 +116,12 @@ pub(super) const FAULTS: [FaultKind; 20] = [
 
 impl Run {
     /// Injects a fault at a random host, or half of the time at the leader, and counts it.
-    pub(super) fn inflict(&mut self, (name, fault): FaultKind) {
-        let leader = self.leader().filter(|_| self.dice.random());
-        let host = leader.unwrap_or(self.dice.random_range(..self.hosts.len()));
-        if self.hosts[host].is_wanted && fault(self, host) {
-            journal::turn(self.tick(), host);
-            journal::say(format_args!("FAULT: {name}"));
+    pub(super) fn inject_fault(&mut self, (name, fault): FaultKind) {
+        let leader = self.leader().filter(|_| self.rng.random());
+        let host = leader.unwrap_or(self.rng.random_range(..self.hosts.len()));
+        if self.hosts[host].is_enabled && fault(self, host) {
+            journal::set_turn(self.tick(), host);
+            journal::print_line(format_args!("FAULT: {name}"));
             journal::count(name, 1);
         }
     }
@@ -130,38 +137,39 @@ impl Run {
 
     /// Schedules the end of a fault, within 6 s. Always returns true, for the fault to return.
     fn undo_later(&mut self, undo: impl FnOnce(&mut Run) + 'static) -> bool {
-        let due = self.tick() + self.dice.random_range(1..6 * TICKS_A_SECOND);
-        self.cures.push((due, Box::new(undo)));
+        let due = self.tick() + self.rng.random_range(1..6 * TICKS_PER_SECOND);
+        self.pending_undos.push((due, Box::new(undo)));
         true
     }
 
     /// Makes the host's process crash at one of its next 30 disk changes or syncs. Always returns
     /// true.
     fn schedule_crash(&mut self, host: usize) -> bool {
-        self.hosts[host].disk.contents().changes_until_crash = Some(self.dice.random_range(0..30));
+        self.hosts[host].disk.contents().changes_until_crash = Some(self.rng.random_range(0..30));
         true
     }
 
     /// Picks a random host among those whose files may be damaged.
     fn pick_damageable_host(&mut self) -> Option<usize> {
         let candidates = Vec::from_iter(
-            (0..self.hosts.len()).filter(|it| self.hosts[*it].rots && self.hosts[*it].is_wanted),
+            (0..self.hosts.len())
+                .filter(|it| self.hosts[*it].may_be_damaged && self.hosts[*it].is_enabled),
         );
-        candidates.get(self.dice.random_range(..candidates.len().max(1))).copied()
+        candidates.get(self.rng.random_range(..candidates.len().max(1))).copied()
     }
 
     /// Removes a random file of such a host, or flips a bit in it. The host's process is killed
     /// before a removal, and before half of the flips.
     fn damage_file(&mut self, remove_file: bool) -> bool {
         let Some(host) = self.pick_damageable_host() else { return false };
-        if remove_file || self.dice.random() {
+        if remove_file || self.rng.random() {
             self.hosts[host].kill();
         }
         self.hosts[host]
             .disk
             .contents()
-            .damage_random_file(remove_file, &mut self.dice)
-            .inspect(|path| journal::say(format_args!("{path} of n{host} is damaged")))
+            .damage_random_file(remove_file, &mut self.rng)
+            .inspect(|path| journal::print_line(format_args!("{path} of n{host} is damaged")))
             .is_some()
     }
 
@@ -173,8 +181,10 @@ impl Run {
                 .map(|it| (it / hosts, it % hosts))
                 .filter(|(from, to)| from != to && is_blocked(*from, *to)),
         );
-        self.world.net.lock().cut.extend(links.clone());
-        self.undo_later(move |run| run.world.net.lock().cut.retain(|it| !links.contains(it)))
+        self.world.net.lock().blocked_links.extend(links.clone());
+        self.undo_later(move |run| {
+            run.world.net.lock().blocked_links.retain(|it| !links.contains(it))
+        })
     }
 
     /// Asks the leader to remove `host` from the cluster. This happens at most once in a run, and
@@ -184,13 +194,13 @@ impl Run {
         else {
             return false;
         };
-        if self.leaving.is_some()
+        if self.removed_host.is_some()
             || node.nodes.group.status.members().voters.iter().any(|it| it.len() < self.hosts.len())
         {
             return false;
         }
         let membership = node.nodes.membership.clone();
-        self.leaving = Some(host);
+        self.removed_host = Some(host);
         self.hosts[leader]
             .process
             .as_ref()

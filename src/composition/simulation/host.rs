@@ -28,15 +28,15 @@ pub(super) struct Host {
     pub(super) disk: SimulatedDisk,
     pub(super) process: Option<Process>,
     /// How far the host's clock is ahead, in seconds. Negative if it is behind.
-    pub(super) skew: Arc<AtomicI64>,
+    pub(super) clock_skew_seconds: Arc<AtomicI64>,
     /// The longest random delay of a disk job, in milliseconds.
-    pub(super) sloth: Arc<AtomicU64>,
+    pub(super) max_disk_delay_ms: Arc<AtomicU64>,
     /// Before this tick, the host neither runs its process nor starts a new one.
-    pub(super) wakes: u64,
+    pub(super) paused_until: u64,
     /// Whether the host should run a node. False for the spare host until a fault adds it.
-    pub(super) is_wanted: bool,
+    pub(super) is_enabled: bool,
     /// Whether faults may damage the host's files. This is true for only a minority of the hosts.
-    pub(super) rots: bool,
+    pub(super) may_be_damaged: bool,
 }
 
 pub(super) struct Process {
@@ -67,8 +67,8 @@ impl Process {
         let runtime = builder.enable_time().start_paused(true).build().unwrap();
         let alive = Arc::new(AtomicBool::new(true));
         let mut net = world.net.lock();
-        net.lives.insert(host, alive.clone());
-        net.dark.remove(&host);
+        net.process_is_alive.insert(host, alive.clone());
+        net.powered_off.remove(&host);
         let transport = SimulatedTransport { net: world.net.clone(), host, alive: alive.clone() };
         (
             Process {
@@ -116,20 +116,20 @@ impl Host {
         configure: impl FnOnce(Config) -> Config,
         seed: u64,
     ) {
-        journal::say("starts");
+        journal::print_line("starts");
         let (mut process, transport) = Process::new(world, host, seed);
         let rng = Arc::new(Mutex::new(SmallRng::seed_from_u64(seed)));
         let net = world.net.clone();
-        let skew = self.skew.clone();
-        let max_disk_delay_ms = self.sloth.clone();
-        let mut base_config = Config::on(self.disk.for_process(process.alive.clone()))
+        let skew = self.clock_skew_seconds.clone();
+        let max_disk_delay_ms = self.max_disk_delay_ms.clone();
+        let mut base_config = Config::on_test_disk(self.disk.for_process(process.alive.clone()))
             .peer_listen(address(host).parse().unwrap())
             .name(format!("n{host}"));
         let entropy_rng = rng.clone();
         let clients_rng = rng.clone();
         base_config.storage.entropy = Arc::new(move || entropy_rng.lock().random());
         base_config.network.transport = Arc::new(transport.clone());
-        base_config.server.subscribers = Some(Arc::new(transport.clone()));
+        base_config.server.subscriber_transport = Some(Arc::new(transport.clone()));
         let wall_clock = move || {
             let now = SystemTime::UNIX_EPOCH + START_TIME + TICK * net.lock().tick as u32;
             let skew = skew.load(Relaxed);
@@ -152,7 +152,7 @@ impl Host {
         process.main = Some(process.spawn(async move {
             let node = Arc::new(Node::start_in(&system, config).await?);
             *node_slot.lock() = Some(node.clone());
-            world.serve(&node, &transport.alive, clients_rng.lock().random());
+            world.spawn_clients(&node, &transport.alive, clients_rng.lock().random());
             node.stopped().await
         }));
         self.process = Some(process);

@@ -17,7 +17,7 @@ const EFFECTS: [(&str, &str); 6] = [
     ("truncations", "give way to the leader's"),
     ("torn log ends", "the end of the log cannot be read"),
     ("logs set aside", "has been set aside"),
-    ("repairs", "mended from a peer"),
+    ("repairs", "repaired from a peer"),
     ("catch-ups", "has the sealed history"),
     ("changes of members", "changing the members"),
 ];
@@ -49,13 +49,13 @@ impl Layer<Registry> for LogCounter {
             .iter()
             .filter(|(_, pattern)| text.contains(pattern))
             .for_each(|(effect, _)| count(effect, 1));
-        say(text);
+        print_line(text);
     }
 }
 
 /// Resets this thread's counts for a new run. If `SIMULATION_LOG` names a log level, openraft logs
 /// at that level.
-pub(super) fn begin() {
+pub(super) fn begin_run() {
     static INSTALLED: std::sync::Once = std::sync::Once::new();
     let openraft_level = std::env::var("SIMULATION_LOG")
         .ok()
@@ -75,12 +75,12 @@ pub(super) fn begin() {
 }
 
 /// Sets the tick and the host with which later lines are labelled.
-pub(super) fn turn(tick: u64, host: usize) {
+pub(super) fn set_turn(tick: u64, host: usize) {
     JOURNAL.with_borrow_mut(|it| it.turn_label = (tick, host));
 }
 
 /// Prints a line if `SIMULATION_LOG` is set.
-pub(super) fn say(text: impl std::fmt::Display) {
+pub(super) fn print_line(text: impl std::fmt::Display) {
     if std::env::var_os("SIMULATION_LOG").is_some() {
         let (tick, host) = JOURNAL.with_borrow(|it| it.turn_label);
         println!("{tick:5} n{host} {text}");
@@ -92,6 +92,6 @@ pub(super) fn count(name: &'static str, by: u64) {
 }
 
 /// Returns the counts of the run that has just ended.
-pub(super) fn end() -> LogCounts {
+pub(super) fn end_run() -> LogCounts {
     JOURNAL.take().counts
 }

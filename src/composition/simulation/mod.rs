@@ -21,4 +21,4 @@ use std::time::Duration;
 
 /// The simulated time that passes in one step of a run.
 const TICK: Duration = Duration::from_millis(10);
-const TICKS_A_SECOND: u64 = 100;
+const TICKS_PER_SECOND: u64 = 100;

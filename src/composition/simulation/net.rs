@@ -23,13 +23,13 @@ pub(super) struct Net {
     pub(super) tick: u64,
     /// The `(from, to)` pairs of hosts between which no bytes pass. Their connections hang until
     /// the pair is removed.
-    pub(super) cut: BTreeSet<(usize, usize)>,
+    pub(super) blocked_links: BTreeSet<(usize, usize)>,
     /// The extra delay of everything that a host sends, in ticks.
     pub(super) delays: BTreeMap<usize, u64>,
     /// The hosts that have no power. An attempt to connect to one hangs instead of being refused.
-    pub(super) dark: BTreeSet<usize>,
+    pub(super) powered_off: BTreeSet<usize>,
     /// Whether each host's current process is alive.
-    pub(super) lives: BTreeMap<usize, Arc<AtomicBool>>,
+    pub(super) process_is_alive: BTreeMap<usize, Arc<AtomicBool>>,
     /// For each listening host, the channel that passes it new connections.
     listeners: BTreeMap<usize, mpsc::UnboundedSender<(Stream, String)>>,
     pipes: Vec<Arc<Mutex<Pipe>>>,
@@ -56,7 +56,9 @@ impl Pipe {
 
 impl Net {
     fn can_pass(&self, (from, to): (usize, usize)) -> bool {
-        !self.cut.contains(&(from, to)) && !self.dark.contains(&from) && !self.dark.contains(&to)
+        !self.blocked_links.contains(&(from, to))
+            && !self.powered_off.contains(&from)
+            && !self.powered_off.contains(&to)
     }
 
     /// Moves to the next tick, and delivers the writes that are due.
@@ -153,7 +155,9 @@ impl PipeEnd {
         let mut pipe = self.outgoing.lock();
         // A process that dies still runs to the end of the tick. Discard what it writes in that
         // time, but let it close the pipe.
-        if !pipe.has_ended && (bytes.is_empty() || net.lives[&pipe.hosts.0].load(Relaxed)) {
+        if !pipe.has_ended
+            && (bytes.is_empty() || net.process_is_alive[&pipe.hosts.0].load(Relaxed))
+        {
             let due = net.tick + 1 + net.delays.get(&pipe.hosts.0).unwrap_or(&0);
             pipe.in_flight.push_back((due, bytes.into()));
         }

@@ -11,11 +11,11 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{from_value, json};
 
 use super::checker::RunHistory;
-use super::clients::{World, copies};
+use super::clients::{World, read_all_topics};
 use super::faults::{FAULTS, FaultKind};
 use super::host::{Host, Process, address};
 use super::journal::{self, LogCounts};
-use super::{TICK, TICKS_A_SECOND};
+use super::{TICK, TICKS_PER_SECOND};
 use crate::catalog::Precondition;
 use crate::storage::SyncPolicy;
 use crate::{Config, ErrorKind, Topics};
@@ -31,29 +31,29 @@ type UndoFault = Box<dyn FnOnce(&mut Run)>;
 
 pub(super) struct Run {
     pub(super) world: World,
-    pub(super) dice: SmallRng,
+    pub(super) rng: SmallRng,
     /// The last host is a spare, which runs only after the fault "member added".
     pub(super) hosts: Vec<Host>,
     subscriber: Process,
     sync: SyncPolicy,
     chunk_bytes: u64,
     /// Each host's longest disk delay, in milliseconds, while it has no "slow disk" fault.
-    pub(super) sloth: u64,
+    pub(super) usual_disk_delay_ms: u64,
     /// The actions that end the current faults, each with the tick at which it is due.
-    pub(super) cures: Vec<(u64, UndoFault)>,
+    pub(super) pending_undos: Vec<(u64, UndoFault)>,
     /// These hosts all lose power as soon as the process on any of them dies.
-    pub(super) doomed: BTreeSet<usize>,
+    pub(super) losing_power: BTreeSet<usize>,
     /// The host whose removal from the cluster has been requested.
-    pub(super) leaving: Option<usize>,
+    pub(super) removed_host: Option<usize>,
     /// The Raft terms in which a leader has been seen.
     terms: BTreeSet<u64>,
-    troubles: Vec<String>,
+    unexplained_failures: Vec<String>,
 }
 
 pub(super) struct RunReport {
     pub(super) history: RunHistory,
     /// Failures that no injected fault explains, such as a panic.
-    pub(super) troubles: Vec<String>,
+    pub(super) unexplained_failures: Vec<String>,
     pub(super) counts: LogCounts,
 }
 
@@ -93,19 +93,19 @@ async fn create_topics_and_subscriptions(topics: Topics) -> Option<()> {
 
 impl Run {
     pub(super) fn new(seed: u64, nodes: usize, sync: SyncPolicy) -> Self {
-        journal::begin();
+        journal::begin_run();
         let mut rng = SmallRng::seed_from_u64(seed);
         let mut world = World::default();
-        world.repeats = rng.random_bool(0.8);
+        world.may_repeat_sends = rng.random_bool(0.8);
         let (subscriber, transport) = Process::new(&world, SUBSCRIBER_HOST, rng.random());
-        subscriber.spawn(world.clone().subscriber(transport, rng.random()));
+        subscriber.spawn(world.clone().run_subscriber(transport, rng.random()));
         let usual_disk_delay_ms = [0, 5, 30][rng.random_range(..3usize)];
         let chunk_bytes = [3000, 20_000, 60_000][rng.random_range(..3usize)];
         let hosts = (0..=nodes)
             .map(|n| Host {
-                is_wanted: n < nodes,
-                rots: n < nodes / 2,
-                sloth: std::sync::Arc::new(usual_disk_delay_ms.into()),
+                is_enabled: n < nodes,
+                may_be_damaged: n < nodes / 2,
+                max_disk_delay_ms: std::sync::Arc::new(usual_disk_delay_ms.into()),
                 ..Host::default()
             })
             .collect();
@@ -113,17 +113,17 @@ impl Run {
             Default::default();
         Run {
             world,
-            dice: rng,
+            rng,
             hosts,
             subscriber,
             sync,
             chunk_bytes,
-            sloth: usual_disk_delay_ms,
-            cures: pending_undos,
-            doomed: losing_power,
-            leaving: removed_host,
+            usual_disk_delay_ms,
+            pending_undos,
+            losing_power,
+            removed_host,
             terms,
-            troubles: unexplained_failures,
+            unexplained_failures,
         }
     }
 
@@ -137,21 +137,21 @@ impl Run {
         self.world.net.lock().advance();
         let tick = self.tick();
         let count = self.hosts.len();
-        Vec::from_iter(self.cures.extract_if(.., |it| it.0 <= tick))
+        Vec::from_iter(self.pending_undos.extract_if(.., |it| it.0 <= tick))
             .into_iter()
             .for_each(|(_, undo)| undo(self));
-        journal::turn(tick, SUBSCRIBER_HOST);
+        journal::set_turn(tick, SUBSCRIBER_HOST);
         self.subscriber.run_to(tick);
         for host in (0..count).map(|it| (it + tick as usize) % count) {
-            journal::turn(tick, host);
-            if self.hosts[host].is_wanted && self.hosts[host].wakes <= tick {
+            journal::set_turn(tick, host);
+            if self.hosts[host].is_enabled && self.hosts[host].paused_until <= tick {
                 self.run_host(host, tick);
             }
         }
         let leader_vote =
             self.leader().and_then(|it| self.hosts[it].node()?.nodes.storage.store.metadata.vote());
         if leader_vote.is_some_and(|it| self.terms.insert(it.term)) {
-            journal::say(format_args!("n{:?} leads in {leader_vote:?}", self.leader()));
+            journal::print_line(format_args!("n{:?} leads in {leader_vote:?}", self.leader()));
         }
     }
 
@@ -169,8 +169,8 @@ impl Run {
                 it.sync(sync).peers((0..peers).map(address)).cluster_secret("secret")
             };
             // A restart corrects the host's clock.
-            self.hosts[host].skew.store(0, Relaxed);
-            return self.hosts[host].start(&self.world, host, config, self.dice.random());
+            self.hosts[host].clock_skew_seconds.store(0, Relaxed);
+            return self.hosts[host].start(&self.world, host, config, self.rng.random());
         };
         if process.alive.load(Relaxed) {
             process.run_to(tick);
@@ -184,35 +184,36 @@ impl Run {
             Some(Ok(Err(error))) => {
                 let text = error.to_string();
                 let failed_host = &self.hosts[host];
-                journal::say(format_args!("ends: {text}"));
+                journal::print_line(format_args!("ends: {text}"));
                 let is_explained = text.contains("injected")
                     || text.contains("no storage space")
-                    || failed_host.rots && text.contains("is damaged")
+                    || failed_host.may_be_damaged && text.contains("is damaged")
                     || error.panic().is_none() && error.kind() != ErrorKind::Storage
                     || text.contains("storage has stopped");
-                self.troubles.extend((!is_explained).then(|| format!("n{host} at {tick}: {text}")));
+                self.unexplained_failures
+                    .extend((!is_explained).then(|| format!("n{host} at {tick}: {text}")));
                 // A node that has lost both copies of its identity cannot know that it has peers.
                 // Do as its error tells the operator to, and give it an empty data folder.
-                if failed_host.rots && text.contains("vote-b, can be read") {
+                if failed_host.may_be_damaged && text.contains("vote-b, can be read") {
                     journal::count("folders moved away", 1);
                     self.hosts[host].disk = Default::default();
                 }
             }
-            Some(Err(panic)) => self.troubles.push(panic.to_string()),
+            Some(Err(panic)) => self.unexplained_failures.push(panic.to_string()),
         }
-        let losing_power = if self.doomed.contains(&host) {
-            std::mem::take(&mut self.doomed)
+        let losing_power = if self.losing_power.contains(&host) {
+            std::mem::take(&mut self.losing_power)
         } else {
             BTreeSet::new()
         };
         for it in losing_power.iter().chain([&host]) {
             self.hosts[*it].kill();
-            self.hosts[*it].wakes = tick + self.dice.random_range(1..3 * TICKS_A_SECOND);
+            self.hosts[*it].paused_until = tick + self.rng.random_range(1..3 * TICKS_PER_SECOND);
         }
         for it in losing_power {
-            journal::say(format_args!("n{it} loses its power"));
-            self.hosts[it].disk.contents().lose_power(&mut self.dice);
-            self.world.net.lock().dark.insert(it);
+            journal::print_line(format_args!("n{it} loses its power"));
+            self.hosts[it].disk.contents().lose_power(&mut self.rng);
+            self.world.net.lock().powered_off.insert(it);
         }
     }
 
@@ -225,7 +226,7 @@ impl Run {
         task: impl Fn(Topics) -> F,
     ) -> Option<T> {
         let mut running: Option<tokio::task::JoinHandle<_>> = None;
-        for step in 0..seconds * TICKS_A_SECOND {
+        for step in 0..seconds * TICKS_PER_SECOND {
             match running.take_if(|it| it.is_finished()).and_then(FutureExt::now_or_never) {
                 Some(Ok(Some(done))) => return Some(done),
                 _ if running.is_some() || step % 10 != 0 => {}
@@ -241,31 +242,31 @@ impl Run {
     }
 
     /// Picks the random, non-empty subset of `FAULTS` that this run uses.
-    pub(super) fn mix(&mut self) -> Vec<FaultKind> {
-        let share = self.dice.random_range(0.2..1.0);
-        [FAULTS[self.dice.random_range(..FAULTS.len())]]
+    pub(super) fn pick_faults(&mut self) -> Vec<FaultKind> {
+        let share = self.rng.random_range(0.2..1.0);
+        [FAULTS[self.rng.random_range(..FAULTS.len())]]
             .into_iter()
-            .chain(FAULTS.into_iter().filter(|_| self.dice.random_bool(share)))
+            .chain(FAULTS.into_iter().filter(|_| self.rng.random_bool(share)))
             .collect()
     }
 
     /// Performs the whole run, with faults drawn from `faults`.
-    pub(super) fn go(mut self, faults: &[FaultKind]) -> RunReport {
+    pub(super) fn execute(mut self, faults: &[FaultKind]) -> RunReport {
         self.retry_on_node(30, Run::leader, create_topics_and_subscriptions)
             .expect("a cluster is founded");
-        self.world.is_open.store(true, Relaxed);
-        let mean_ticks_between_faults = [30, 80, 200][self.dice.random_range(..3usize)];
-        for _ in 0..FAULTY_SECONDS * TICKS_A_SECOND {
-            if self.dice.random_ratio(1, mean_ticks_between_faults) {
-                let fault = faults[self.dice.random_range(..faults.len())];
-                self.inflict(fault);
+        self.world.clients_are_active.store(true, Relaxed);
+        let mean_ticks_between_faults = [30, 80, 200][self.rng.random_range(..3usize)];
+        for _ in 0..FAULTY_SECONDS * TICKS_PER_SECOND {
+            if self.rng.random_ratio(1, mean_ticks_between_faults) {
+                let fault = faults[self.rng.random_range(..faults.len())];
+                self.inject_fault(fault);
             }
             self.step();
         }
         self.end_faults();
         // If the cluster does not recover, report the state in which each node is stuck.
         if self.wait_for_recovery().is_none() {
-            for (n, host) in self.hosts.iter().enumerate().filter(|(_, it)| it.is_wanted) {
+            for (n, host) in self.hosts.iter().enumerate().filter(|(_, it)| it.is_enabled) {
                 let status =
                     host.process.iter().flat_map(|it| &it.system).flat_map(|it| it.status());
                 let states = Vec::from_iter(
@@ -278,10 +279,10 @@ impl Run {
                         it.metadata.node(),
                         it.log.bounds().1.map(|it| (it.term, it.index)),
                         it.metadata.is_abstaining(),
-                        it.damage.gap(),
+                        it.damage.describe_missing_data(),
                     )
                 });
-                self.troubles.push(format!("n{n} is left in {states:?} with {log:?}"));
+                self.unexplained_failures.push(format!("n{n} is left in {states:?} with {log:?}"));
             }
         }
         self.hosts.iter_mut().for_each(Host::kill);
@@ -295,18 +296,23 @@ impl Run {
                 .filter(|it| matches!(it.outcome, super::checker::SendOutcome::Acknowledged { .. }))
                 .count() as u64,
         );
-        RunReport { history, troubles: self.troubles, counts: journal::end() }
+        RunReport {
+            history,
+            unexplained_failures: self.unexplained_failures,
+            counts: journal::end_run(),
+        }
     }
 
     /// Ends all faults, and stops the senders and readers.
     fn end_faults(&mut self) {
-        journal::say("the faults are over");
-        std::mem::take(&mut self.cures).into_iter().for_each(|(_, undo)| undo(self));
-        self.doomed.clear();
-        self.world.is_open.store(false, Relaxed);
+        journal::print_line("the faults are over");
+        std::mem::take(&mut self.pending_undos).into_iter().for_each(|(_, undo)| undo(self));
+        self.losing_power.clear();
+        self.world.clients_are_active.store(false, Relaxed);
         for host in &mut self.hosts {
             let mut contents = host.disk.contents();
-            (host.wakes, contents.changes_until_crash, contents.fails_next_sync) = (0, None, false);
+            (host.paused_until, contents.changes_until_crash, contents.fails_next_sync) =
+                (0, None, false);
         }
     }
 
@@ -324,13 +330,18 @@ impl Run {
         world.history.lock().recovery_ms =
             Some((self.tick() - faults_ended_at) * TICK.as_millis() as u64);
         // Wait for the answers to the sends that were held up by the faults.
-        let is_sending = || std::sync::Arc::strong_count(&*world.sending) > 1;
-        (0..RECOVERY_TIMEOUT_SECONDS * TICKS_A_SECOND)
+        let is_sending = || std::sync::Arc::strong_count(&*world.sends_in_flight) > 1;
+        (0..RECOVERY_TIMEOUT_SECONDS * TICKS_PER_SECOND)
             .take_while(|_| is_sending())
             .for_each(|_| self.step());
         let dead =
             self.retry_on_node(RECOVERY_TIMEOUT_SECONDS, Run::leader, async |topics: Topics| {
-                topics.handles.reader.reach(crate::topics::Consistency::Strong).await.ok()?;
+                topics
+                    .handles
+                    .reader
+                    .catch_up_for(crate::topics::Consistency::Strong)
+                    .await
+                    .ok()?;
                 let catalog = topics.handles.reader.catalog();
                 let topic = catalog.topic_named("kept")?;
                 let dead = |it: &crate::catalog::Subscription| {
@@ -344,15 +355,15 @@ impl Run {
                     })
                     .collect()
             })?;
-        world.history.lock().dead = dead;
+        world.history.lock().dead_letters = dead;
         for host in (0..self.hosts.len())
-            .filter(|it| self.hosts[*it].is_wanted && self.leaving != Some(*it))
+            .filter(|it| self.hosts[*it].is_enabled && self.removed_host != Some(*it))
             .collect::<Vec<_>>()
         {
             let copy = self.retry_on_node(
                 RECOVERY_TIMEOUT_SECONDS,
                 |_| Some(host),
-                async |topics| copies(topics).await.ok(),
+                async |topics| read_all_topics(topics).await.ok(),
             )?;
             world.history.lock().copies.push(copy);
         }

@@ -16,8 +16,8 @@ use crate::storage::SyncPolicy;
 /// Runs one seed, which also selects a cluster of one, three or five nodes.
 fn run(seed: u64) -> RunReport {
     let mut run = Run::new(seed, [3, 3, 5, 1][seed as usize % 4], SyncPolicy::Always);
-    let mix = run.mix();
-    run.go(&mix)
+    let mix = run.pick_faults();
+    run.execute(&mix)
 }
 
 /// Runs the seeds on all cores, and panics if any fails. Returns how often each fault and each of
@@ -31,7 +31,8 @@ fn run_all(seeds: &[u64]) -> LogCounts {
         for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
             threads.spawn(|| {
                 while let Some(&seed) = seeds.get(next.fetch_add(1, Relaxed)) {
-                    let RunReport { history, troubles, counts: run_counts } = run(seed);
+                    let RunReport { history, unexplained_failures: troubles, counts: run_counts } =
+                        run(seed);
                     run_counts
                         .into_iter()
                         .for_each(|(what, count)| *counts.lock().entry(what).or_default() += count);
@@ -97,7 +98,7 @@ fn a_power_loss_loses_events_only_without_syncs() {
     let power_loss =
         Vec::from_iter(FAULTS.into_iter().filter(|(name, _)| *name == "power loss on all nodes"));
     let loses_events = |seed, sync| {
-        Run::new(seed, 1, sync).go(&power_loss).history.check().contains_key(&Violation::Lost)
+        Run::new(seed, 1, sync).execute(&power_loss).history.check().contains_key(&Violation::Lost)
     };
     let seed = (0..20).find(|seed| loses_events(*seed, SyncPolicy::Os)).unwrap();
     assert!(!loses_events(seed, SyncPolicy::Always));
@@ -105,7 +106,8 @@ fn a_power_loss_loses_events_only_without_syncs() {
 
 #[test]
 fn the_checker_detects_each_kind_of_violation() {
-    let valid_history = Run::new(0, 3, SyncPolicy::Always).go(&[("nothing", |_, _| false)]).history;
+    let valid_history =
+        Run::new(0, 3, SyncPolicy::Always).execute(&[("nothing", |_, _| false)]).history;
     let violations_after = |tamper: &dyn Fn(&mut RunHistory)| {
         let mut history = valid_history.clone();
         tamper(&mut history);
@@ -139,7 +141,7 @@ fn the_checker_detects_each_kind_of_violation() {
     );
     let redeliver_late = |it: &mut RunHistory| {
         it.arrivals.push(super::checker::Arrival {
-            since: u64::MAX,
+            earliest_sent: u64::MAX,
             ..valid_history.arrivals[strict_arrival(&valid_history, 4)].clone()
         })
     };
@@ -157,7 +159,7 @@ fn the_checker_detects_each_kind_of_violation() {
     }
     assert_eq!(
         violations_after(&|it| it.sends.last_mut().unwrap().outcome = SendOutcome::Refused),
-        [Violation::MadeUp]
+        [Violation::Fabricated]
     );
     assert_eq!(
         violations_after(&|it| _ = it.copies[1].get_mut("kept").unwrap().events.pop()),

@@ -14,12 +14,12 @@ use crate::storage::RecordedDisk;
 use crate::*;
 
 /// A request whose idempotency key and 200-byte body are both the number `n`.
-pub(super) fn keyed(n: usize) -> ::http::Request<String> {
+pub(super) fn numbered_request(n: usize) -> ::http::Request<String> {
     ::http::Request::post("/").header("idempotency-key", n).body(format!("{n:0200}")).unwrap()
 }
 
 /// The numbers in the bodies of the first 500 events of the topic `t`.
-pub(super) async fn bodies(node: &Node) -> Vec<usize> {
+pub(super) async fn event_numbers(node: &Node) -> Vec<usize> {
     let page = node.topics().read("t", Offset(0), 500).await.unwrap();
     page.events
         .iter()
@@ -37,35 +37,35 @@ async fn start_with_topic(config: Config) -> Node {
 /// how many acknowledged writes were lost, summed over all the cuts.
 async fn lost_to_power_cuts(sync: SyncPolicy) -> usize {
     let disk = RecordedDisk::default();
-    let mut config = Config::on(disk.clone()).sync(sync);
+    let mut config = Config::on_test_disk(disk.clone()).sync(sync);
     config.topics.chunk_bytes = 2000;
     let node = start_with_topic(config).await;
     let start = disk.steps();
     let mut acknowledged = Vec::new();
     for n in 0..20 {
-        node.topics().publish_request("t", keyed(n)).await.unwrap();
+        node.topics().publish_request("t", numbered_request(n)).await.unwrap();
         acknowledged.push(disk.steps());
     }
     node.stop().await.unwrap();
     let mut rng = SmallRng::seed_from_u64(1);
     let mut lost = 0;
     for step in start..=disk.steps() {
-        let node = Node::start(Config::on(disk.after_power_cut(step, &mut rng))).await;
+        let node = Node::start(Config::on_test_disk(disk.after_power_cut(step, &mut rng))).await;
         let node = node.unwrap_or_else(|error| panic!("step {step}: {error}"));
         // If the topic can be created again, its acknowledged creation was lost.
         if node.topics().create(NewTopic::named("t")).await.is_ok() {
             lost += 1;
         }
-        let survivors = bodies(&node).await.len();
+        let survivors = event_numbers(&node).await.len();
         lost += acknowledged.iter().filter(|at| **at <= step).count().saturating_sub(survivors);
         for n in 0..20 {
             assert_eq!(
-                node.topics().publish_request("t", keyed(n)).await.unwrap().duplicate,
+                node.topics().publish_request("t", numbered_request(n)).await.unwrap().duplicate,
                 n < survivors,
                 "step {step}"
             );
         }
-        assert_eq!(bodies(&node).await, Vec::from_iter(0..20), "step {step}");
+        assert_eq!(event_numbers(&node).await, Vec::from_iter(0..20), "step {step}");
         node.stop().await.unwrap();
     }
     lost
@@ -84,13 +84,15 @@ async fn without_syncs_a_power_cut_loses_the_newest_events_and_the_node_still_st
 #[tokio::test]
 async fn a_failed_sync_stops_the_node_and_is_returned_as_an_error() {
     let disk = RecordedDisk::default();
-    let config = Config::on(disk.clone());
+    let config = Config::on_test_disk(disk.clone());
     let node = start_with_topic(config.clone()).await;
-    node.topics().publish_request("t", keyed(0)).await.unwrap();
+    node.topics().publish_request("t", numbered_request(0)).await.unwrap();
     disk.fail_syncs(true);
     let topics = node.topics();
     let mut refused = tokio::task::JoinSet::new();
-    refused.spawn(async move { topics.publish_request("t", keyed(1)).await.unwrap_err().kind() });
+    refused.spawn(async move {
+        topics.publish_request("t", numbered_request(1)).await.unwrap_err().kind()
+    });
     let error = node.stopped().await.unwrap_err();
     assert_eq!(
         error.panic().map(|it| (it.subsystem, &*it.cause)),
@@ -100,8 +102,8 @@ async fn a_failed_sync_stops_the_node_and_is_returned_as_an_error() {
 
     disk.fail_syncs(false);
     let node = Node::start(config).await.unwrap();
-    node.topics().publish_request("t", keyed(1)).await.unwrap();
-    assert_eq!(bodies(&node).await, [0, 1]);
+    node.topics().publish_request("t", numbered_request(1)).await.unwrap();
+    assert_eq!(event_numbers(&node).await, [0, 1]);
 }
 
 #[tokio::test(start_paused = true)]

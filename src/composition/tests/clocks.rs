@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use nightdesk_actors::System;
 use tokio::time::{Instant, sleep};
 
-use super::alone::{bodies, keyed};
+use super::alone::{event_numbers, numbered_request};
 use super::cluster::Cluster;
 use crate::catalog::{Change, Precondition, Token};
 use crate::model::{Caller, Name, TokenHash, TopicSpec};
@@ -23,7 +23,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 const START: i64 = 1_800_000_000;
 
 /// Builds a System whose wall clock is `skew` seconds ahead of the correct time.
-pub(super) fn system(began: Instant, skew: Arc<AtomicI64>) -> System {
+pub(super) fn system_with_clock_skew(began: Instant, skew: Arc<AtomicI64>) -> System {
     let now = move || {
         SystemTime::UNIX_EPOCH
             + Duration::from_secs((START + skew.load(SeqCst)) as u64)
@@ -51,7 +51,7 @@ async fn create_token(node: &Node, lifetime: Duration) -> Caller {
     };
     topics
         .changes
-        .change(
+        .commit(
             Caller::HOST,
             Change::MakeToken { hash, token, expect: Precondition::Anything, challenge: None },
         )
@@ -64,7 +64,7 @@ async fn create_token(node: &Node, lifetime: Duration) -> Caller {
 /// catalog makes when it applies a change.
 async fn is_valid(node: &Node, token: Caller) -> bool {
     let topics = &node.topics.handles;
-    let at_the_node = topics.reader.who(token, &topics.reader.catalog()).is_ok();
+    let at_the_node = topics.reader.principal(token, &topics.reader.catalog()).is_ok();
     let in_apply = topics
         .topic_admin()
         .put_topic(token, TopicSpec::new(Name::new_unchecked("other")), Precondition::Anything)
@@ -76,12 +76,13 @@ async fn is_valid(node: &Node, token: Caller) -> bool {
 
 /// Publishes event `n`, and returns whether it was a duplicate.
 async fn publish_is_duplicate(node: &Node, n: usize) -> bool {
-    node.topics().publish_request("t", keyed(n)).await.unwrap().duplicate
+    node.topics().publish_request("t", numbered_request(n)).await.unwrap().duplicate
 }
 
 /// Starts a single node with the topic `t`, whose retention is 4 minutes.
 async fn start_single_node(config: &Config, began: Instant, skew: &Arc<AtomicI64>) -> Node {
-    let node = Node::start_in(&system(began, skew.clone()), config.clone()).await.unwrap();
+    let node =
+        Node::start_in(&system_with_clock_skew(began, skew.clone()), config.clone()).await.unwrap();
     let _ = node.topics().create(NewTopic::named("t").retention(MINUTE * 4)).await;
     node
 }
@@ -105,7 +106,7 @@ async fn a_jump_that_is_corrected_in_time_changes_nothing() {
                 && is_valid(&node, after).await
         );
         assert!(publish_is_duplicate(&node, 0).await);
-        assert_eq!((log_skew_days(&node), bodies(&node).await), (0, vec![0]));
+        assert_eq!((log_skew_days(&node), event_numbers(&node).await), (0, vec![0]));
         sleep(MINUTE).await;
         assert!(!is_valid(&node, during).await);
     }
@@ -122,7 +123,7 @@ async fn after_a_wrong_time_was_adopted_logins_work_and_an_operator_can_reset_th
     skew.store(365 * DAY, SeqCst);
     let node = start_single_node(&config, began, &skew).await;
     let wrong_time_token = create_token(&node, MINUTE * 2).await;
-    let id = node.topics().publish_request("t", keyed(1)).await.unwrap().id;
+    let id = node.topics().publish_request("t", numbered_request(1)).await.unwrap().id;
     node.stop().await.unwrap();
 
     skew.store(0, SeqCst);
@@ -143,10 +144,10 @@ async fn after_a_wrong_time_was_adopted_logins_work_and_an_operator_can_reset_th
     );
     sleep(MINUTE * 21 / 10).await;
     assert!(!is_valid(&node, wrong_time_token).await && !publish_is_duplicate(&node, 2).await);
-    assert_eq!(bodies(&node).await, [0, 1, 2]);
+    assert_eq!(event_numbers(&node).await, [0, 1, 2]);
     sleep(MINUTE * 21 / 10).await;
     assert_eq!(
-        bodies(&node).await,
+        event_numbers(&node).await,
         [2],
         "an event from the wrong time counts as stored at the reset"
     );
@@ -165,7 +166,7 @@ async fn a_clock_that_is_wrong_at_a_start_and_then_corrected_expires_no_event() 
     sleep(MINUTE / 6).await;
     skew.store(0, SeqCst);
     sleep(MINUTE).await;
-    assert_eq!(bodies(&node).await, [0]);
+    assert_eq!(event_numbers(&node).await, [0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -175,7 +176,7 @@ async fn three_nodes_use_the_time_of_the_majority_of_their_clocks() {
     let skew_days = |cluster: &Cluster, n| {
         (cluster.node(n).topics.handles.reader.now().0 as i64 / 1000 - START) / DAY
     };
-    cluster.clock_errors[leader].store(DAY, SeqCst);
+    cluster.clock_skew_seconds[leader].store(DAY, SeqCst);
     sleep(Duration::from_secs(5)).await;
     cluster.publish(leader, 0..1).await;
     assert_eq!(log_skew_days(cluster.node(leader)), 0);
@@ -187,7 +188,7 @@ async fn three_nodes_use_the_time_of_the_majority_of_their_clocks() {
         0,
         "a clock that is wrong from the start is outvoted too"
     );
-    cluster.clock_errors[(leader + 1) % 3].store(DAY, SeqCst);
+    cluster.clock_skew_seconds[(leader + 1) % 3].store(DAY, SeqCst);
     sleep(Duration::from_secs(3)).await;
     assert_eq!([0, 1, 2].map(|n| skew_days(&cluster, n)), [1; 3]);
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nightdesk_actors::System;
 
-use super::alone::bodies;
+use super::alone::event_numbers;
 use crate::consensus::{Group, Role};
 use crate::network::MemoryNet;
 use crate::storage::Disk;
@@ -22,12 +22,12 @@ pub(super) struct Cluster {
     /// this, because tokio would skip time ahead while it waited for a thread.
     inline_workers: bool,
     /// How many seconds each machine's clock is ahead. This applies only with `inline_workers`.
-    pub(super) clock_errors: [Arc<AtomicI64>; 5],
+    pub(super) clock_skew_seconds: [Arc<AtomicI64>; 5],
     began: tokio::time::Instant,
 }
 
 /// Waits until `condition` is true, and panics after 60 s.
-pub(super) async fn until(condition: impl Fn() -> bool) {
+pub(super) async fn wait_until(condition: impl Fn() -> bool) {
     let wait = async {
         while !condition() {
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -43,11 +43,11 @@ pub(super) fn address(n: usize) -> String {
 impl Cluster {
     /// Starts three nodes with in-memory disks, for a test whose clock is paused.
     pub(super) async fn of_three(round_trip: Duration) -> Self {
-        Cluster::on([(); 3].map(|()| storage::MemoryDisk::default()), round_trip, true).await
+        Cluster::on_disks([(); 3].map(|()| storage::MemoryDisk::default()), round_trip, true).await
     }
 
     /// Starts three nodes on `disks`, waits for a leader, and creates the topic `t`.
-    pub(super) async fn on(
+    pub(super) async fn on_disks(
         disks: [impl Disk; 3],
         round_trip: Duration,
         inline_workers: bool,
@@ -57,12 +57,14 @@ impl Cluster {
             configs: Vec::new(),
             nodes: Vec::new(),
             inline_workers,
-            clock_errors: Default::default(),
+            clock_skew_seconds: Default::default(),
             began: tokio::time::Instant::now(),
         };
         for disk in disks {
             cluster
-                .add(Config::on(disk), |it| it.peers((0..3).map(address)).cluster_secret("secret"))
+                .add(Config::on_test_disk(disk), |it| {
+                    it.peers((0..3).map(address)).cluster_secret("secret")
+                })
                 .await
                 .unwrap();
         }
@@ -79,7 +81,7 @@ impl Cluster {
     ) -> Result<(), Error> {
         let n = self.nodes.len();
         (config.topics.chunk_bytes, config.network.transport) =
-            (5000, Arc::new(self.net.seen_from(n as u16 + 1)));
+            (5000, Arc::new(self.net.for_host(n as u16 + 1)));
         self.configs
             .push(configure(config.peer_listen(address(n).parse().unwrap()).name(format!("n{n}"))));
         self.nodes.push(None);
@@ -88,7 +90,7 @@ impl Cluster {
 
     pub(super) async fn start(&mut self, n: usize) -> Result<(), Error> {
         let system = if self.inline_workers {
-            super::clocks::system(self.began, self.clock_errors[n].clone())
+            super::clocks::system_with_clock_skew(self.began, self.clock_skew_seconds[n].clone())
         } else {
             System::new()
         };
@@ -116,7 +118,7 @@ impl Cluster {
     /// leader's number.
     pub(super) async fn leader(&self) -> usize {
         let leads = |n: &usize| matches!(self.group(*n).status.role(), Role::Leading { .. });
-        until(|| {
+        wait_until(|| {
             self.running().filter(leads).count() == 1
                 && self.running().all(|n| self.group(n).status.role() != Role::Leaderless)
         })
@@ -137,15 +139,19 @@ impl Cluster {
     /// key, so publishing it again adds nothing.
     pub(super) async fn publish(&self, via: usize, events: std::ops::Range<usize>) {
         for n in events {
-            self.node(via).topics().publish_request("t", super::alone::keyed(n)).await.unwrap();
+            self.node(via)
+                .topics()
+                .publish_request("t", super::alone::numbered_request(n))
+                .await
+                .unwrap();
         }
     }
 
     /// Asserts that all running nodes have the same events in `t`, and returns the events' numbers.
-    pub(super) async fn agreed(&self) -> Vec<usize> {
+    pub(super) async fn agreed_events(&self) -> Vec<usize> {
         let mut per_node = Vec::new();
         for n in self.running() {
-            per_node.push(bodies(self.node(n)).await);
+            per_node.push(event_numbers(self.node(n)).await);
         }
         per_node.dedup();
         assert_eq!(per_node.len(), 1, "{per_node:?}");

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::alone::keyed;
-use super::cluster::{Cluster, until};
+use super::alone::numbered_request;
+use super::cluster::{Cluster, wait_until};
 use crate::consensus::Role;
 use crate::storage::{MemoryDisk, RecordedDisk};
 use crate::*;
@@ -36,7 +36,7 @@ fn spawn_senders(cluster: &Cluster, via: &[usize], events_each: usize) -> JoinSe
 
 /// Asserts that every running node has each of the events `0..count` exactly once.
 async fn assert_each_stored_once(cluster: &Cluster, count: usize) {
-    let mut events = cluster.agreed().await;
+    let mut events = cluster.agreed_events().await;
     events.sort_unstable();
     assert_eq!(events, Vec::from_iter(0..count));
 }
@@ -61,10 +61,10 @@ async fn a_leader_that_is_cut_off_acknowledges_nothing_and_says_what_may_be_stor
     cluster.cut_off(&[0, 1, 2]);
     let topics = cluster.node(old_leader).topics();
     let later = async {
-        until(|| cluster.group(old_leader).status.role() == Role::Leaderless).await;
-        topics.publish_request("t", keyed(1)).await
+        wait_until(|| cluster.group(old_leader).status.role() == Role::Leaderless).await;
+        topics.publish_request("t", numbered_request(1)).await
     };
-    let (proposed, held) = tokio::join!(topics.publish_request("t", keyed(0)), later);
+    let (proposed, held) = tokio::join!(topics.publish_request("t", numbered_request(0)), later);
     assert_eq!(
         (proposed.unwrap_err().kind(), held.unwrap_err().kind()),
         (ErrorKind::OutcomeUnknown, ErrorKind::Unavailable)
@@ -72,7 +72,7 @@ async fn a_leader_that_is_cut_off_acknowledges_nothing_and_says_what_may_be_stor
     assert!((0..3).all(|n| cluster.group(n).status.role() == Role::Leaderless));
     cluster.cut_off(&[]);
     cluster.publish(cluster.leader().await, 0..1).await;
-    assert_eq!(cluster.agreed().await, [0]);
+    assert_eq!(cluster.agreed_events().await, [0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -80,7 +80,7 @@ async fn a_read_asks_a_quorum_even_while_the_leader_has_its_lease() {
     let cluster = Cluster::of_three(LAN_ROUND_TRIP).await;
     let leader = cluster.leader().await;
     cluster.cut_off(&[leader]);
-    assert!(!cluster.group(leader).status.has_lapsed());
+    assert!(!cluster.group(leader).status.lacks_leader_lease());
     assert_eq!(
         cluster.node(leader).topics().read("t", Offset(0), 1).await.unwrap_err().kind(),
         ErrorKind::Unavailable
@@ -166,7 +166,7 @@ async fn a_node_that_has_missed_many_chunks_gets_them_with_their_keys_and_can_le
     cluster.publish(leader, 0..30).await;
     cluster.stop(lagging).await;
     cluster.publish(leader, 30..150).await;
-    until(|| {
+    wait_until(|| {
         cluster
             .node(leader)
             .nodes
@@ -179,7 +179,7 @@ async fn a_node_that_has_missed_many_chunks_gets_them_with_their_keys_and_can_le
     })
     .await;
     cluster.start(lagging).await.unwrap();
-    assert_eq!(cluster.agreed().await, Vec::from_iter(0..150));
+    assert_eq!(cluster.agreed_events().await, Vec::from_iter(0..150));
 
     cluster.stop(other).await;
     cluster.publish(leader, 150..151).await;
@@ -187,13 +187,13 @@ async fn a_node_that_has_missed_many_chunks_gets_them_with_their_keys_and_can_le
     cluster.start(other).await.unwrap();
     assert_eq!(cluster.leader().await, lagging);
     cluster.publish(other, 0..152).await;
-    assert_eq!(cluster.agreed().await, Vec::from_iter(0..152));
+    assert_eq!(cluster.agreed_events().await, Vec::from_iter(0..152));
 }
 
 #[tokio::test]
 async fn an_event_is_acknowledged_when_two_disks_have_it_and_no_sooner() {
     let disks = [(); 3].map(|()| RecordedDisk::default());
-    let cluster = Cluster::on(disks.clone(), Duration::ZERO, false).await;
+    let cluster = Cluster::on_disks(disks.clone(), Duration::ZERO, false).await;
     let leader = cluster.leader().await;
     let topics = cluster.node(leader).topics();
     let [first, second] = [1, 2].map(|step| (leader + step) % 3);
@@ -213,7 +213,7 @@ async fn an_event_is_acknowledged_when_two_disks_have_it_and_no_sooner() {
 async fn a_leader_with_a_full_disk_hands_over_and_a_full_majority_refuses_events() {
     let disks = [(); 3].map(|()| MemoryDisk::default());
     let is_full = disks.each_ref().map(|it| it.is_full.clone());
-    let cluster = Cluster::on(disks, LAN_ROUND_TRIP, true).await;
+    let cluster = Cluster::on_disks(disks, LAN_ROUND_TRIP, true).await;
     let refusing = || [0, 1, 2].map(|n| cluster.group(n).writer.refuses_events());
     let first = cluster.leader().await;
     let senders = spawn_senders(&cluster, &[0, 1, 2], 400);
@@ -223,7 +223,7 @@ async fn a_leader_with_a_full_disk_hands_over_and_a_full_majority_refuses_events
     assert!(second != first && refusing() == [false; 3]);
 
     is_full[second].store(true, SeqCst);
-    until(|| refusing() == [true; 3]).await;
+    wait_until(|| refusing() == [true; 3]).await;
     for n in 0..3 {
         assert!(
             cluster
@@ -237,7 +237,7 @@ async fn a_leader_with_a_full_disk_hands_over_and_a_full_majority_refuses_events
         );
     }
     is_full[first].store(false, SeqCst);
-    until(|| refusing() == [false; 3]).await;
+    wait_until(|| refusing() == [false; 3]).await;
     cluster.node(second).topics().publish("t", "x").await.unwrap();
     assert_ne!(cluster.leader().await, second);
     assert_eq!(cluster.node(0).topics().read("t", Offset(1200), 9).await.unwrap().events.len(), 1);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::cluster::{Cluster, until};
+use super::cluster::{Cluster, wait_until};
 use crate::catalog::Precondition;
 use crate::model::{Ack, TopicSpec, limits};
 use crate::redis_server::process::Redis;
@@ -51,7 +51,7 @@ async fn set_ack_to_fleet(node: &Node) {
 async fn until_in_step(cluster: &Cluster) {
     let in_step =
         |n| cluster.node(n).system().status().iter().any(|it| it.state.ends_with(&["InStep"]));
-    until(|| cluster.running().all(in_step)).await;
+    wait_until(|| cluster.running().all(in_step)).await;
 }
 
 #[tokio::test(start_paused = true)]

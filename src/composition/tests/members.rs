@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::cluster::{Cluster, address, until};
+use super::cluster::{Cluster, address, wait_until};
 use crate::model::Members;
 use crate::*;
 
@@ -32,13 +32,13 @@ async fn a_new_node_becomes_a_voter_after_catch_up_unless_it_joined_as_a_learner
     let peers = |config: Config| config.peers((0..3).map(address)).cluster_secret("secret");
     cluster.add(Config::in_memory(), |it| peers(it).learner()).await.unwrap();
     cluster.add(Config::in_memory(), peers).await.unwrap();
-    until(|| {
+    wait_until(|| {
         voters_and_learners(cluster.group(0).status.members())
             == [vec!["n0", "n1", "n2", "n4"], vec!["n3"]]
     })
     .await;
     cluster.publish(3, 80..81).await;
-    assert_eq!(cluster.agreed().await, Vec::from_iter(0..81));
+    assert_eq!(cluster.agreed_events().await, Vec::from_iter(0..81));
 }
 
 #[tokio::test(start_paused = true)]
@@ -51,7 +51,7 @@ async fn an_empty_node_replaces_the_member_with_the_same_name() {
         cluster.configs[n].storage.disk = Config::in_memory().storage.disk;
         cluster.start(n).await.unwrap();
         let id = cluster.node(n).nodes.storage.store.metadata.node();
-        until(|| {
+        wait_until(|| {
             cluster
                 .running()
                 .map(|n| cluster.group(n).status.members())
@@ -63,7 +63,7 @@ async fn an_empty_node_replaces_the_member_with_the_same_name() {
             [vec!["n0", "n1", "n2"], vec![]]
         );
     }
-    assert_eq!(cluster.agreed().await, Vec::from_iter(0..80));
+    assert_eq!(cluster.agreed_events().await, Vec::from_iter(0..80));
 }
 
 #[tokio::test(start_paused = true)]
@@ -98,7 +98,7 @@ async fn two_nodes_that_change_address_at_once_are_found_again() {
             cluster.group(2).status.members().nodes.into_values().map(|it| it.address),
         )
     };
-    until(|| addresses() == [10, 11, 2].map(address).into()).await;
+    wait_until(|| addresses() == [10, 11, 2].map(address).into()).await;
     cluster.publish(0, 0..1).await;
-    assert_eq!(cluster.agreed().await, [0]);
+    assert_eq!(cluster.agreed_events().await, [0]);
 }

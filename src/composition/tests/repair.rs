@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use super::alone::{bodies, keyed};
-use super::cluster::{Cluster, until};
+use super::alone::{event_numbers, numbered_request};
+use super::cluster::{Cluster, wait_until};
 use crate::consensus::Role;
 use crate::storage::Disk;
 use crate::*;
@@ -48,7 +48,7 @@ fn damage_file(disk: &dyn Disk, path: &str, how: FileDamage) {
 /// Whether the node knows of no damage, and is a voter that does not abstain.
 fn is_healthy(node: &Node) -> bool {
     let store = &node.nodes.storage.store;
-    store.damage.suspects().borrow().is_empty()
+    store.damage.watch_suspects().borrow().is_empty()
         && !store.metadata.is_abstaining()
         && node.nodes.group.status.members().is_voter(store.metadata.node())
 }
@@ -59,7 +59,7 @@ async fn filled_cluster() -> Cluster {
     cluster.publish(0, 0..EVENTS - 3).await;
     cluster.group(0).writer.submit(model::EntryKind::Seal, "".into()).await.unwrap();
     cluster.publish(0, EVENTS - 3..EVENTS).await;
-    cluster.agreed().await;
+    cluster.agreed_events().await;
     cluster
 }
 
@@ -76,7 +76,7 @@ async fn assert_repaired(pick: impl Fn(&dyn Disk) -> Vec<String>) {
             .for_each(|path| damage_file(&*cluster.configs[n].storage.disk, path, how));
         cluster.start(n).await.unwrap();
         tokio::time::sleep(Duration::from_secs(3)).await;
-        until(|| is_healthy(cluster.node(n))).await;
+        wait_until(|| is_healthy(cluster.node(n))).await;
         cluster.stop(n).await;
         assert_eq!(
             Node::check(cluster.configs[n].clone(), |_, _| {}).await.unwrap(),
@@ -85,7 +85,7 @@ async fn assert_repaired(pick: impl Fn(&dyn Disk) -> Vec<String>) {
         );
         cluster.start(n).await.unwrap();
         cluster.publish(n, 0..EVENTS).await;
-        assert_eq!(cluster.agreed().await, Vec::from_iter(0..EVENTS), "{how:?}");
+        assert_eq!(cluster.agreed_events().await, Vec::from_iter(0..EVENTS), "{how:?}");
     }
 }
 
@@ -149,7 +149,7 @@ async fn a_read_that_meets_damage_gets_the_right_event() {
             FileDamage::Truncate,
         );
     }
-    assert_eq!(cluster.agreed().await, Vec::from_iter(0..EVENTS));
+    assert_eq!(cluster.agreed_events().await, Vec::from_iter(0..EVENTS));
 }
 
 #[tokio::test(start_paused = true)]
@@ -174,7 +174,7 @@ async fn a_node_that_lost_an_event_does_not_elect_one_that_never_had_it() {
     tokio::time::sleep(Duration::from_secs(10)).await;
     assert!(cluster.running().all(|n| cluster.group(n).status.role() == Role::Leaderless));
     cluster.start(leader).await.unwrap();
-    assert_eq!(cluster.agreed().await, Vec::from_iter(0..=EVENTS));
+    assert_eq!(cluster.agreed_events().await, Vec::from_iter(0..=EVENTS));
 }
 
 #[tokio::test(start_paused = true)]
@@ -190,8 +190,8 @@ async fn when_all_have_a_torn_tail_the_newest_log_wins() {
         cluster.start(n).await.unwrap();
         assert!(cluster.node(n).nodes.storage.store.metadata.is_abstaining());
     }
-    assert_eq!(cluster.agreed().await, Vec::from_iter(0..EVENTS));
-    until(|| (0..3).all(|n| is_healthy(cluster.node(n)))).await;
+    assert_eq!(cluster.agreed_events().await, Vec::from_iter(0..EVENTS));
+    wait_until(|| (0..3).all(|n| is_healthy(cluster.node(n)))).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -215,8 +215,8 @@ async fn after_a_forced_recovery_other_nodes_set_aside_only_their_diverged_segme
     for n in 1..3 {
         cluster.start(n).await.unwrap();
     }
-    assert_eq!(cluster.agreed().await, Vec::from_iter(0..100));
-    until(|| (0..3).all(|n| is_healthy(cluster.node(n)))).await;
+    assert_eq!(cluster.agreed_events().await, Vec::from_iter(0..100));
+    wait_until(|| (0..3).all(|n| is_healthy(cluster.node(n)))).await;
 
     let aside_folder = cluster
         .node(1)
@@ -248,7 +248,7 @@ async fn a_single_node_reports_damage_serves_nothing_wrong_and_removes_nothing()
     let node = Node::start(config.clone()).await.unwrap();
     node.topics().create(NewTopic::named("t")).await.unwrap();
     for n in 0..EVENTS {
-        node.topics().publish_request("t", keyed(n)).await.unwrap();
+        node.topics().publish_request("t", numbered_request(n)).await.unwrap();
     }
     node.stop().await.unwrap();
     let segments = files(&*config.storage.disk, ".log");
@@ -264,7 +264,7 @@ async fn a_single_node_reports_damage_serves_nothing_wrong_and_removes_nothing()
         match node.topics().read("t", offset, 1).await {
             Ok(page) => assert!(
                 !lost.contains(&offset)
-                    && page.events[0].body() == keyed(offset.0 as usize).body().clone()
+                    && page.events[0].body() == numbered_request(offset.0 as usize).body().clone()
             ),
             Err(error) => {
                 assert!(lost.contains(&offset) && error.to_string().contains(file), "{error}")
@@ -291,13 +291,13 @@ async fn deleting_a_large_topic_frees_disk_space_in_chunks_shared_with_a_small_o
     };
     assert!(disk_usage(&cluster.configs[0]) > 1_900_000);
     topics.delete("large").await.unwrap();
-    until(|| cluster.configs.iter().all(|config| disk_usage(config) < 100_000)).await;
+    wait_until(|| cluster.configs.iter().all(|config| disk_usage(config) < 100_000)).await;
 
     cluster.stop(2).await;
     cluster.configs[2].storage.disk = Config::in_memory().storage.disk;
     cluster.start(2).await.unwrap();
     cluster.publish(2, 0..20).await;
-    assert_eq!(bodies(cluster.node(2)).await, Vec::from_iter(0..20));
+    assert_eq!(event_numbers(cluster.node(2)).await, Vec::from_iter(0..20));
     cluster.stop(0).await;
     assert_eq!(Node::check(cluster.configs[0].clone(), |_, _| {}).await.unwrap(), []);
 }
@@ -326,8 +326,8 @@ async fn a_leader_that_lacks_a_chunk_serves_no_catch_up_until_it_is_repaired() {
     tokio::time::sleep(Duration::from_secs(10)).await;
     assert!(!cluster.node(3).nodes.storage.store.catalog.read().is_founded());
     cluster.start(2).await.unwrap();
-    until(|| (0..4).all(|n| is_healthy(cluster.node(n)))).await;
-    assert_eq!(cluster.agreed().await, Vec::from_iter(0..EVENTS));
+    wait_until(|| (0..4).all(|n| is_healthy(cluster.node(n)))).await;
+    assert_eq!(cluster.agreed_events().await, Vec::from_iter(0..EVENTS));
 }
 
 #[tokio::test]
@@ -337,7 +337,7 @@ async fn a_single_node_that_has_lost_a_chunk_and_its_keys_starts_only_after_a_fo
     let node = Node::start(config.clone()).await.unwrap();
     node.topics().create(NewTopic::named("t")).await.unwrap();
     for n in 0..EVENTS {
-        node.topics().publish_request("t", keyed(n)).await.unwrap();
+        node.topics().publish_request("t", numbered_request(n)).await.unwrap();
     }
     node.stop().await.unwrap();
     for kind in [".log", ".index", "keys"] {

@@ -21,11 +21,11 @@ fn started(abstaining: bool) -> Rig<Consensus> {
     let trace = Trace::new();
     let [a, b, c, d, e, f, g] = std::array::from_fn(|_| trace.clone());
     engine.expect_start().once().returning(move || a.note("start"));
-    engine.expect_announce().returning(move |role| b.note(format!("announce {role:?}")));
-    engine.expect_compact().returning(move |snapshot, purge| {
+    engine.expect_publish_role().returning(move |role| b.note(format!("announce {role:?}")));
+    engine.expect_compact_log().returning(move |snapshot, purge| {
         c.note(format!("snapshot at {snapshot}, purge to {purge:?}"))
     });
-    engine.expect_tally().returning(move || e.note("tally"));
+    engine.expect_poll_voters().returning(move || e.note("tally"));
     engine.expect_campaign().returning(move || f.note("campaign"));
     engine.expect_stop_abstaining().returning(move || g.note("stop abstaining"));
     engine.expect_shut_down().returning(move || d.note("shut down"));
@@ -36,8 +36,8 @@ fn started(abstaining: bool) -> Rig<Consensus> {
 
 fn it_follows_the_engine_and_stops_it() -> Trace {
     let mut rig = started(false);
-    rig.send(Observed(Role::Leading { term: 1 })).send(Observed(Role::Leaderless));
-    rig.send(Observed(Role::Following { leader: NodeId(2), term: 2 }));
+    rig.send(RoleChanged(Role::Leading { term: 1 })).send(RoleChanged(Role::Leaderless));
+    rig.send(RoleChanged(Role::Following { leader: NodeId(2), term: 2 }));
     rig.dispatch(Event::Stop).send(Failed("stopped".into())).send(ShutDown).trace()
 }
 
@@ -50,7 +50,7 @@ fn one_compaction_at_a_time_with_the_newest_checkpoints() -> Trace {
     rig.send(checkpointed(10, None))
         .send(checkpointed(20, Some(10)))
         .send(checkpointed(30, Some(20)));
-    rig.send(Compacted).send(Compacted).trace()
+    rig.send(LogCompacted).send(LogCompacted).trace()
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn a_fatal_error_of_the_engine_is_a_panic() {
 /// voters have not answered.
 fn voters_polled(own: u64, other: u64, silent: usize) -> crate::consensus::ConsensusMessage {
     let last = |index| Some(LogId { term: 1, leader: NodeId(2), index: LogIndex(index) });
-    Tallied(VoterLogEnds { own: last(own), others: [(NodeId(2), last(other))].into(), silent })
+    VotersPolled(VoterLogEnds { own: last(own), others: [(NodeId(2), last(other))].into(), silent })
 }
 
 fn one_that_abstains_stands_only_with_the_newest_of_all_logs() -> Trace {
@@ -72,12 +72,12 @@ fn one_that_abstains_stands_only_with_the_newest_of_all_logs() -> Trace {
         .send(voters_polled(5, 5, 1))
         .send(voters_polled(5, 6, 0))
         .send(voters_polled(5, 5, 0));
-    rig.send(Observed(Role::Leading { term: 2 })).send(voters_polled(6, 6, 0)).trace()
+    rig.send(RoleChanged(Role::Leading { term: 2 })).send(voters_polled(6, 6, 0)).trace()
 }
 
 fn one_that_abstains_votes_again_once_it_has_its_leaders_log() -> Trace {
     started(true)
-        .send(Observed(Role::Following { leader: NodeId(2), term: 1 }))
+        .send(RoleChanged(Role::Following { leader: NodeId(2), term: 1 }))
         .send(voters_polled(5, 9, 1))
         .send(voters_polled(9, 12, 1))
         .trace()
@@ -94,7 +94,7 @@ fn a_node_leads_only_with_its_lease_and_follows_only_a_leader_that_it_hears() ->
         (2, 2, EngineState::Follower { hears_leader: true }),
         (2, 2, EngineState::Follower { hears_leader: false }),
     ] {
-        rig.send(Sampled(EngineStatus { term, leader: NodeId(leader), state }));
+        rig.send(StatusChanged(EngineStatus { term, leader: NodeId(leader), state }));
     }
     rig.trace()
 }

@@ -96,7 +96,7 @@ impl Connectors {
         let is_https = spec.url.uri().scheme_str() == Some("https");
         // A URL with an IP address bypasses the resolver, so check that address here.
         spec.url.host_ip().into_iter().try_for_each(|address| guard.check(address))?;
-        let tls_trusting = |roots| crate::network::client_tls(roots).into();
+        let tls_trusting = |roots| crate::network::client_tls_config(roots).into();
         let default_tls = || {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(
@@ -108,7 +108,7 @@ impl Connectors {
             tls_trusting(roots)
         };
         let tls: Arc<ClientConfig> = match &spec.ca {
-            Some(pem) => tls_trusting(crate::network::authorities_in(pem)?),
+            Some(pem) => tls_trusting(crate::network::parse_root_certificates(pem)?),
             None => self.tls[usize::from(is_https)].get_or_init(default_tls).clone(),
         };
         let mut tcp = HttpConnector::new_with_resolver(guard);

@@ -145,7 +145,7 @@ impl DeliveryClient for HttpDeliveryClient {
             address.tell(SubscriberMessage::Scanned(scan, events));
             permit
                 .into_iter()
-                .for_each(|permit| _ = address.tell(SubscriberMessage::Release(permit)));
+                .for_each(|permit| _ = address.tell(SubscriberMessage::ReleasePermit(permit)));
         });
     }
 
@@ -169,7 +169,7 @@ impl DeliveryClient for HttpDeliveryClient {
             &self.resources,
         );
         let address = self.scope.address().clone();
-        self.resources.writer.propose_here(EntryKind::Progress, data, move |result| {
+        self.resources.writer.propose_as_leader(EntryKind::Progress, data, move |result| {
             address.tell(if result == Ok(ApplyResult::Done) {
                 SubscriberMessage::Saved
             } else {

@@ -35,6 +35,6 @@ impl Subscriber {
         resources: &DeliveryResources,
     ) -> Self {
         let client = http_client::HttpDeliveryClient::new(scope, &snapshot, resources.clone());
-        Subscriber::with(snapshot, client, resources.budget.read_ahead())
+        Subscriber::with_client(snapshot, client, resources.budget.read_ahead())
     }
 }

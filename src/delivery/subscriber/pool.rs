@@ -33,7 +33,7 @@ pub(super) struct SubscriberResponse {
     pub(super) status: u16,
     pub(super) retry_after: Option<http::HeaderValue>,
     /// The first bytes of the body, for the delivery history.
-    pub(super) start: Vec<u8>,
+    pub(super) body_start: Vec<u8>,
 }
 
 pub(super) struct ConnectionPool {
@@ -137,10 +137,12 @@ impl ConnectionPool {
                     Some(_) => {
                         return Err(AttemptResult::NoConnection(error_chain(&error.into_error())));
                     }
-                    None => return Err(AttemptResult::Broken(error_chain(&error.into_error()))),
+                    None => {
+                        return Err(AttemptResult::NoResponse(error_chain(&error.into_error())));
+                    }
                 },
                 Err(_) => {
-                    return Err(AttemptResult::Broken(format!(
+                    return Err(AttemptResult::NoResponse(format!(
                         "no answer within {attempt_timeout:?}"
                     )));
                 }
@@ -199,10 +201,7 @@ async fn read_response(response: Response<Incoming>) -> (SubscriberResponse, boo
     };
     let is_reusable = timeout(limits::RESPONSE_WAIT, drained).await == Ok(Some(()));
     let retry_after = head.headers.remove(http::header::RETRY_AFTER);
-    (
-        SubscriberResponse { status: head.status.as_u16(), retry_after, start: body_start },
-        is_reusable,
-    )
+    (SubscriberResponse { status: head.status.as_u16(), retry_after, body_start }, is_reusable)
 }
 
 /// Joins the messages of an error and of all its sources.

@@ -133,7 +133,7 @@ impl EventSender {
     }
 
     async fn read_page(&self, page_request: PageRequest) -> Option<(Vec<Event>, Option<Permit>)> {
-        let size = self.events.size_of(self.topic, page_request.from).await;
+        let size = self.events.record_size(self.topic, page_request.from).await;
         if let Some(size) = size.filter(|size| *size > limits::SCAN_BYTES) {
             let permit =
                 self.budget.acquire(&self.usage, (self.topic, page_request.from), size).await;
@@ -175,7 +175,7 @@ impl EventSender {
             None => Box::pin(self.read_one(offset, &permit)).await?,
         };
         // If this leader's lease has ended, a new leader may already be delivering.
-        if self.cluster.has_lapsed() {
+        if self.cluster.lacks_leader_lease() {
             return Err(AttemptResult::Withheld);
         }
         // The provider's secrets and the owner's rights may have changed since the actor started.
@@ -205,10 +205,10 @@ impl EventSender {
             Ok(request) => tokio::select! {
                 biased;
                 response = self.pool.send(request) => response,
-                () = permit.preempted() => Err(AttemptResult::Broken(PREEMPTED.into())),
+                () = permit.preempted() => Err(AttemptResult::NoResponse(PREEMPTED.into())),
             },
             Err(error) => {
-                Err(AttemptResult::Broken(format!("no request can be made of it: {error}")))
+                Err(AttemptResult::NoResponse(format!("no request can be made of it: {error}")))
             }
         };
         // The budget gives less to a subscription whose last attempt hung.
@@ -233,7 +233,7 @@ impl EventSender {
             |failure| failure,
             |response| {
                 (record.status, record.response) =
-                    (Some(response.status), String::from_utf8_lossy(&response.start).into());
+                    (Some(response.status), String::from_utf8_lossy(&response.body_start).into());
                 AttemptResult::Answered(response.status)
             },
         );
@@ -241,7 +241,7 @@ impl EventSender {
             AttemptResult::Answered(status) => {
                 (!self.spec.is_success(*status)).then(|| format!("the answer was {status}"))
             }
-            AttemptResult::NoConnection(why) | AttemptResult::Broken(why) => Some(why.clone()),
+            AttemptResult::NoConnection(why) | AttemptResult::NoResponse(why) => Some(why.clone()),
             _ => None,
         };
         Ok((result, AttemptDetails { retry_after, record: Some(record), credentials_withheld }))

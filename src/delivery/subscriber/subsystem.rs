@@ -19,10 +19,10 @@ use crate::storage::{CatalogView, EventStore};
 /// The data that the actor's states share. The actor is named after the service that it delivers
 /// to.
 pub(in crate::delivery) struct Subscriber {
-    pub(super) courier: Box<dyn DeliveryClient>,
-    pub(super) ledger: DeliveryTracker,
+    pub(super) client: Box<dyn DeliveryClient>,
+    pub(super) tracker: DeliveryTracker,
     pub(super) spec: Arc<SubscriptionSpec>,
-    pub(super) topic: Name,
+    pub(super) topic_name: Name,
 }
 
 /// A copy of a subscription's settings and progress, taken from the catalog when its actor starts.
@@ -38,7 +38,7 @@ pub(in crate::delivery) struct SubscriptionSnapshot {
     pub(super) progress: Progress,
     /// Operators' actions that no actor has processed yet, each with the index of the entry that
     /// requested it.
-    pub(super) errands: Vec<(LogIndex, SubscriptionAction)>,
+    pub(super) actions: Vec<(LogIndex, SubscriptionAction)>,
     /// The signing secrets, current one first, each with the time at which it stops signing.
     pub(super) secrets: Vec<(Secret, Timestamp)>,
     /// The subscription may reach only public addresses, and networks that the operator allows.
@@ -70,12 +70,12 @@ pub(in crate::delivery) enum SubscriberMessage {
     ScanFailed,
     /// Follows the `Scanned` of a large event. It carries the event's permit, so that the event
     /// counts against the memory budget until the states have handled it.
-    Release(#[expect(dead_code, reason = "dropping it is its purpose")] Permit),
+    ReleasePermit(#[expect(dead_code, reason = "dropping it is its purpose")] Permit),
     /// An attempt to deliver the event at this offset has ended, successfully or not.
     Sent(Offset, AttemptResult, AttemptDetails),
     /// The operators' actions that are queued in the catalog. An earlier message may have included
     /// some of them.
-    Errands(Vec<(LogIndex, SubscriptionAction)>),
+    Actions(Vec<(LogIndex, SubscriptionAction)>),
     /// The save was committed.
     Saved,
     /// The save was rejected, or its outcome is unknown. Another actor or another leader may have
@@ -92,7 +92,7 @@ pub(in crate::delivery) enum AttemptResult {
     NoConnection(String),
     /// No response came, for this reason: the connection broke, the attempt timed out or was
     /// preempted, or the event could not be made into a request.
-    Broken(String),
+    NoResponse(String),
     /// The event is no longer in the topic.
     Expired,
     /// The event could not be read from storage.
@@ -157,7 +157,7 @@ impl SubscriptionSnapshot {
             id: subscription.id,
             spec: subscription.spec.clone(),
             progress: subscription.progress.clone(),
-            errands: subscription.errands.clone(),
+            actions: subscription.actions.clone(),
             guarded: subscription.guarded,
             secrets: [(subscription.secret.clone(), Timestamp(u64::MAX))]
                 .into_iter()
@@ -168,7 +168,7 @@ impl SubscriptionSnapshot {
 }
 
 impl Subscriber {
-    pub(super) fn with(
+    pub(super) fn with_client(
         snapshot: SubscriptionSnapshot,
         client: impl DeliveryClient + 'static,
         read_ahead: ReadAhead,
@@ -180,12 +180,12 @@ impl Subscriber {
             snapshot.next,
             read_ahead,
         );
-        tracker.apply_actions(snapshot.errands);
+        tracker.apply_actions(snapshot.actions);
         Subscriber {
-            courier: Box::new(client),
-            ledger: tracker,
+            client: Box::new(client),
+            tracker,
             spec: snapshot.spec,
-            topic: snapshot.topic_name,
+            topic_name: snapshot.topic_name,
         }
     }
 }

@@ -40,7 +40,7 @@ fn log(cluster: u64, committed: u64) -> Arc<FakeLog> {
 }
 
 fn in_redis(redis: &Redis, log: Arc<FakeLog>) -> RedisLogRegister {
-    RedisLogRegister::new(RedisServer::at(&redis.url()).unwrap(), log, Arc::new(rand::random))
+    RedisLogRegister::new(RedisServer::from_url(&redis.url()).unwrap(), log, Arc::new(rand::random))
 }
 
 fn report(node: u64, from: u64, to: u64, lease: Duration) -> RegisterOp {
@@ -53,7 +53,7 @@ fn move_tip(from: u64, to: u64) -> RegisterOp {
 
 /// Runs an operation, and returns the tip and the nodes that have a lease.
 async fn after(register: &dyn LogRegister, op: RegisterOp) -> (u64, Vec<u64>) {
-    let snapshot = register.step(op).await.unwrap();
+    let snapshot = register.execute(op).await.unwrap();
     (snapshot.tip().0, snapshot.0.reports.keys().map(|node| node.0).collect())
 }
 
@@ -114,7 +114,7 @@ async fn the_tip_does_not_go_back_when_redis_restarts_with_old_or_no_data() {
     log.1.lock().1 = 44;
     redis.kill().await;
     for _ in 0..2 {
-        assert!(matches!(idle.step(RegisterOp::Read).await, Err(TipError::Redis(_))));
+        assert!(matches!(idle.execute(RegisterOp::Read).await, Err(TipError::Redis(_))));
     }
     redis.start().await;
     assert_eq!(after(&idle, RegisterOp::Read).await.0, 44);

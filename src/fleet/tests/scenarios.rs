@@ -38,16 +38,17 @@ impl Fixture {
         let release_trace = trace.clone();
         let positions_log = log.clone();
         let health_log = log.clone();
-        io.expect_ask().returning(move |op| op_trace.note(format!("ask {op:?}")));
-        io.expect_forget_before()
+        io.expect_send_to_register().returning(move |op| op_trace.note(format!("ask {op:?}")));
+        io.expect_release_before()
             .returning(move |position| release_trace.note(format!("forget before {position}")));
         let interval_trace = trace.clone();
-        io.expect_pace()
+        io.expect_set_report_interval()
             .returning(move |interval| interval_trace.note(format!("pace {interval:?}")));
-        io.expect_views().returning(move || LogIndex(0)..=LogIndex(positions_log.lock().0));
+        io.expect_retain_positions()
+            .returning(move || LogIndex(0)..=LogIndex(positions_log.lock().0));
         io.expect_health().returning(move || health_log.lock().1);
         let mut rig =
-            Rig::with_trace(LogFleet { post: Box::new(io), node: NodeId(1), lease: LEASE }, trace);
+            Rig::with_trace(LogFleet { io: Box::new(io), node: NodeId(1), lease: LEASE }, trace);
         rig.send(LogFleetMessage::Role(Role::Following { leader: NodeId(2), term: 1 }));
         Fixture(rig, log)
     }

@@ -57,13 +57,14 @@ pub(super) async fn apply(
             let mut subscription = JsonBody(fields);
             let secret = subscription.take("secret").map_err(with_path)?;
             subscriptions.push((
-                subscription.replacing::<_, SubscriptionFacts>(&name).map_err(with_path)?,
+                subscription.parse_replacement::<_, SubscriptionFacts>(&name).map_err(with_path)?,
                 secret,
             ));
         }
-        manifest
-            .topics
-            .push((topic.replacing::<_, TopicFacts>(&name).map_err(with_path)?, subscriptions));
+        manifest.topics.push((
+            topic.parse_replacement::<_, TopicFacts>(&name).map_err(with_path)?,
+            subscriptions,
+        ));
     }
     Ok(Json(json!({ "changes": manifests.apply(caller, manifest).await? })))
 }

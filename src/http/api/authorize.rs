@@ -10,7 +10,7 @@ use http::{Method, StatusCode};
 use super::input::Path;
 use crate::catalog::Permission;
 use crate::http::AppState;
-use crate::http::credential::{credential, is_from_elsewhere};
+use crate::http::credential::{credential, is_cross_origin};
 use crate::http::problem::{ApiResult, Problem};
 use crate::topics::Rejection;
 
@@ -19,7 +19,7 @@ use crate::topics::Rejection;
 pub(super) type PermissionRule = Option<for<'a> fn(&'a [String]) -> Permission<'a>>;
 
 /// Runs the handler `next` if the request satisfies `rule`.
-pub(super) async fn pass(
+pub(super) async fn authorize_request(
     mut app: AppState,
     rule: PermissionRule,
     request: Request,
@@ -27,7 +27,7 @@ pub(super) async fn pass(
 ) -> ApiResult<Response> {
     let (mut head, body) = request.into_parts();
     let Some(rule) = rule else {
-        if is_from_elsewhere(&head) {
+        if is_cross_origin(&head) {
             return Err(Problem::new(
                 StatusCode::FORBIDDEN,
                 "a page of another site may not log in",

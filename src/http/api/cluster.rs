@@ -31,8 +31,8 @@ pub(super) fn role_of(app: &AppState, node: NodeId) -> &'static str {
 /// `GET /cluster`. It answers even without a quorum, with null for whatever is unknown.
 pub(super) async fn status(Extension(app): Extension<AppState>) -> Json<Value> {
     // The register has each node's lease for the fleet tip. It may be unreachable.
-    let register = tokio::time::timeout(app.node.cluster.lease() * 2, app.node.tip.sheet());
-    let (members, register) = tokio::join!(app.membership.seats(), register);
+    let register = tokio::time::timeout(app.node.cluster.lease() * 2, app.node.tip.read_board());
+    let (members, register) = tokio::join!(app.membership.member_statuses(), register);
     let register = register.ok().and_then(Result::ok);
     let highest_applied = members.iter().filter_map(|it| it.applied).max();
     let nodes = members.iter().map(|it| {
@@ -92,11 +92,11 @@ pub(super) async fn reset_clock(
     Extension(app): Extension<AppState>,
     Extension(caller): Extension<Caller>,
 ) -> ApiResult {
-    app.topics.reader.reach(Consistency::Strong).await?;
+    app.topics.reader.catch_up_for(Consistency::Strong).await?;
     app.topics.changes.require_current_level("resetting the clock").await?;
     let from = log_time(&app);
-    app.clocks.reset().await.map_err(Rejection::from)?;
+    app.cluster_clock.reset().await.map_err(Rejection::from)?;
     app.topics.audit().record(caller, "cluster.reset-clock", json!({ "from": from })).await?;
-    app.topics.reader.reach(Consistency::Strong).await?;
+    app.topics.reader.catch_up_for(Consistency::Strong).await?;
     Ok(Json(json!({ "from": from, "to": log_time(&app) })))
 }

@@ -27,7 +27,7 @@ pub(super) struct ChallengeRequest {
 }
 
 /// Parses a credential's id from a path. Invalid text gives an id that no credential has.
-pub(super) fn id_of(text: &str) -> Caller {
+pub(super) fn parse_credential_id(text: &str) -> Caller {
     text.parse().map_or(Caller::ANONYMOUS, Caller)
 }
 
@@ -127,7 +127,7 @@ pub(super) async fn log_out(
         )
         .into());
     }
-    changes.change(caller, Change::RevokeToken { id: caller }).await?;
+    changes.commit(caller, Change::RevokeToken { id: caller }).await?;
     Ok((StatusCode::NO_CONTENT, session_cookie("", 0, client)))
 }
 
@@ -145,10 +145,10 @@ pub(super) async fn create(
 /// A page of the valid credentials that the caller may see: its user's, or everyone's for an admin.
 /// `key` is "tokens" or "sessions". It selects the kind, and names the list in the response.
 async fn list(reader: &CatalogReader, caller: Caller, query: ListOptions, key: &str) -> ApiResult {
-    reader.reach(query.consistency).await?;
+    reader.catch_up_for(query.consistency).await?;
     let catalog = reader.catalog();
     let now = reader.now();
-    let principal = reader.who(caller, &catalog)?;
+    let principal = reader.principal(caller, &catalog)?;
     let from = Caller(query.from.parse().unwrap_or(0));
     let is_listed = |(id, it): &(Caller, &Token)| {
         (principal.is_admin() || it.user == *principal.user)
@@ -179,7 +179,7 @@ pub(super) async fn sessions(
 }
 
 pub(super) async fn read(reader: CatalogReader, Path(id): Path<String>) -> ApiResult {
-    credential_response(&reader, id_of(&id), None)
+    credential_response(&reader, parse_credential_id(&id), None)
 }
 
 /// Revokes a token, or ends a session.
@@ -188,6 +188,6 @@ pub(super) async fn revoke(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
 ) -> ApiResult<StatusCode> {
-    changes.change(caller, Change::RevokeToken { id: id_of(&id) }).await?;
+    changes.commit(caller, Change::RevokeToken { id: parse_credential_id(&id) }).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -86,7 +86,7 @@ pub(super) async fn list(
         let search = Search { from, limit: limit.0, since, until, contains, key, newest_first };
         let found = app.topics.events().search(&topic, consistency, search, wait_ended).await?;
         (
-            found.tip,
+            found.read_at,
             found.events,
             json!({ "events": [], "first": found.first, "next": found.next, "more": found.more }),
         )

@@ -167,7 +167,7 @@ impl JsonBody {
 
     /// Parses the body of a PUT. It ignores the read-only fields that `Facts` lists, so that a
     /// client can send back what a GET returned.
-    pub(super) fn replacing<T: DeserializeOwned, Facts: JsonSchema>(
+    pub(super) fn parse_replacement<T: DeserializeOwned, Facts: JsonSchema>(
         mut self,
         name: &str,
     ) -> Result<T, Invalid> {
@@ -185,7 +185,7 @@ impl JsonBody {
     }
 
     /// Applies this body to the settings `old` as a JSON merge patch (RFC 7396).
-    pub(super) fn patching<T: Serialize + DeserializeOwned>(
+    pub(super) fn merge_into<T: Serialize + DeserializeOwned>(
         &self,
         name: &str,
         old: &T,

@@ -25,11 +25,11 @@ pub(super) async fn status(Extension(app): Extension<AppState>) -> Json<Value> {
     let catch_up = app.chunk_server.progress().map(|it| {
         json!({
             "bytes": it.bytes, "total_bytes": it.total_bytes,
-            "bytes_a_second": it.bytes_a_second, "seconds_left": it.seconds_left(),
+            "bytes_a_second": it.bytes_per_second, "seconds_left": it.seconds_left(),
         })
     });
     let damage =
-        Vec::from_iter(node.damage.suspects().borrow().values().map(|it| it.problem.clone()));
+        Vec::from_iter(node.damage.watch_suspects().borrow().values().map(|it| it.problem.clone()));
     let set_aside = node.chunks.aside_folder().await;
     Json(json!({
         "id": app.node.metadata.node(),
@@ -67,7 +67,7 @@ pub(super) async fn statistics(
     Extension(caller): Extension<Caller>,
 ) -> ApiResult {
     let catalog = app.node.catalog.read();
-    let principal = app.topics.reader.who(caller, &catalog)?;
+    let principal = app.topics.reader.principal(caller, &catalog)?;
     let topics = Vec::from_iter(
         catalog.topics("").filter(|it| !it.spec.name.is_built_in() && principal.may_see(&it.spec)),
     );

@@ -72,18 +72,19 @@ fn describe_operation(route: &Operation, generator: &mut SchemaGenerator) -> Val
         .into_iter()
         .flatten()
         .map(|(name, schema)| json!({ "name": name, "in": "query", "schema": schema }));
-    let success = json!({ "description": "Done", "content": content(&route.gives.1, generator) });
+    let success =
+        json!({ "description": "Done", "content": content(&route.response.1, generator) });
     let mut operation = json!({
         "summary": route.summary,
         "parameters": Vec::from_iter(path_parameters(&route.path).chain(query)),
-        "responses": { route.gives.0.to_string(): success, "default": problem_response() },
+        "responses": { route.response.0.to_string(): success, "default": problem_response() },
         "security": if route.rule.is_some() { json!([{ "bearer": [] }]) } else { json!([]) },
     });
     // A PUT answers 201 instead of 200 when it creates the resource.
     if route.method == http::Method::PUT {
         operation["responses"]["201"] = operation["responses"]["200"].clone();
     }
-    if let Some(shape) = &route.takes {
+    if let Some(shape) = &route.request_body {
         operation["requestBody"] = json!({ "content": content(shape, generator) });
     }
     operation

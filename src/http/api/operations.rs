@@ -17,7 +17,7 @@ use crate::model::Right::{Manage, Subscribe};
 use crate::users::{Login, NewToken};
 
 /// Generates the JSON schema of one type.
-pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
+pub(super) type SchemaFn = fn(&mut SchemaGenerator) -> Schema;
 
 /// The shape of the body of a request or a response.
 pub(super) enum BodySchema {
@@ -30,7 +30,7 @@ pub(super) enum BodySchema {
     /// A page of a list: the name of the field that has the items, and the name of their schema.
     Page(&'static str, &'static str),
     /// The schema of a Rust type.
-    Of(Describe),
+    Of(SchemaFn),
 }
 
 pub(super) struct Operation {
@@ -40,11 +40,11 @@ pub(super) struct Operation {
     pub(super) rule: PermissionRule,
     pub(super) route: MethodRouter<AppState>,
     /// The schema of the query parameters, if there are any.
-    pub(super) query: Option<Describe>,
+    pub(super) query: Option<SchemaFn>,
     /// The request's body, if there is one.
-    pub(super) takes: Option<BodySchema>,
+    pub(super) request_body: Option<BodySchema>,
     /// The status and the body of a successful response.
-    pub(super) gives: (u16, BodySchema),
+    pub(super) response: (u16, BodySchema),
 }
 
 /// Defines an operation. `method_and_path` is, for example, "GET /topics", with a path under
@@ -69,8 +69,8 @@ fn operation<T: 'static>(
         rule: Some(rule),
         route,
         query: None,
-        takes: None,
-        gives,
+        request_body: None,
+        response: gives,
     }
 }
 
@@ -80,17 +80,17 @@ impl Operation {
     }
 
     fn with_body<T: JsonSchema>(self) -> Self {
-        Operation { takes: Some(Of(SchemaGenerator::subschema_for::<T>)), ..self }
+        Operation { request_body: Some(Of(SchemaGenerator::subschema_for::<T>)), ..self }
     }
 
     fn responds(self, status: u16, shape: BodySchema) -> Self {
-        Operation { gives: (status, shape), ..self }
+        Operation { response: (status, shape), ..self }
     }
 
     /// The operation takes and returns a resource with the schema `name`. A PATCH takes any object.
     fn stores(self, status: u16, name: &'static str) -> Self {
         let takes = if self.method == Method::PATCH { Object } else { Named(name) };
-        Operation { takes: Some(takes), ..self.responds(status, Named(name)) }
+        Operation { request_body: Some(takes), ..self.responds(status, Named(name)) }
     }
 
     /// The operation returns a page, whose field `key` has items with the schema `name`.
@@ -191,7 +191,7 @@ fn user_operations() -> Vec<Operation> {
         .responds(200, Named("Credential")),
         operation("DELETE /sessions/current", "Log out", log_out, |_| Permission::Unscoped),
         operation("DELETE /sessions/{id}", "End a session", revoke, |it| {
-            Permission::Token(id_of(&it[0]))
+            Permission::Token(parse_credential_id(&it[0]))
         }),
         operation("GET /tokens", "List tokens", tokens, |_| Permission::Unscoped)
             .with_query::<ListOptions>()
@@ -199,10 +199,12 @@ fn user_operations() -> Vec<Operation> {
         operation("POST /tokens", "Create a token", create, |_| Permission::Unscoped)
             .with_body::<NewToken>()
             .responds(201, Named("Credential")),
-        operation("GET /tokens/{id}", "Read a token", read, |it| Permission::Token(id_of(&it[0])))
-            .responds(200, Named("Credential")),
+        operation("GET /tokens/{id}", "Read a token", read, |it| {
+            Permission::Token(parse_credential_id(&it[0]))
+        })
+        .responds(200, Named("Credential")),
         operation("DELETE /tokens/{id}", "Revoke a token", revoke, |it| {
-            Permission::Token(id_of(&it[0]))
+            Permission::Token(parse_credential_id(&it[0]))
         }),
     ]
 }

@@ -28,7 +28,7 @@ where
 {
     for _ in 0..limits::PATCH_TRIES {
         let (old, revision) = read().await?;
-        let new = body.patching(name, &*old)?;
+        let new = body.merge_into(name, &*old)?;
         match write(new, Precondition::Revision(revision)).await {
             Err(Rejection::Raced) => {}
             other => return other,

@@ -19,7 +19,7 @@ pub(in crate::http) fn router(app: AppState) -> Router {
         router = router.route(
             &path,
             route.route_layer(middleware::from_fn(move |request, next| {
-                authorize::pass(app.clone(), rule, request, next)
+                authorize::authorize_request(app.clone(), rule, request, next)
             })),
         );
     }

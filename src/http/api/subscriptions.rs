@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::input::{JsonBody, LimitOption, ListOptions, Path, Query, ReadOptions};
 use super::output::{listing, resource, status_of};
 use super::patch::patch_resource;
-use super::topics::named;
+use super::topics::parse_topic_name;
 use crate::catalog::{Change, Precondition, Subscription, SubscriptionAction, Topic};
 use crate::http::problem::ApiResult;
 use crate::model::{
@@ -133,7 +133,7 @@ pub(super) async fn list(
 ) -> ApiResult {
     let id = reader.topic_id(&topic, query.consistency).await?;
     let catalog = reader.catalog();
-    let principal = reader.who(caller, &catalog)?;
+    let principal = reader.principal(caller, &catalog)?;
     let topic = catalog.topic(id).ok_or(Rejection::NoTopic(topic))?;
     let visible = topic
         .subscriptions
@@ -162,8 +162,9 @@ async fn store(
     precondition: Precondition,
 ) -> Result<StoredSubscription, Rejection> {
     let name = spec.name.clone();
-    let (changed, secret) =
-        subscriptions.put_subscription(caller, named(topic)?, spec, secret, precondition).await?;
+    let (changed, secret) = subscriptions
+        .put_subscription(caller, parse_topic_name(topic)?, spec, secret, precondition)
+        .await?;
     Ok((status_of(changed), view_with_secret(reader, caller, topic, name.as_str(), &secret).await?))
 }
 
@@ -194,7 +195,7 @@ pub(super) async fn put(
         &subscriptions,
         caller,
         &topic,
-        body.replacing::<_, SubscriptionFacts>(&name)?,
+        body.parse_replacement::<_, SubscriptionFacts>(&name)?,
         secret,
         Precondition::Anything,
     )
@@ -226,7 +227,9 @@ pub(super) async fn delete(
     Path((topic, name)): SubscriptionPath,
 ) -> ApiResult<StatusCode> {
     let name = name.parse().map_err(|_| Rejection::NoSubscription(name))?;
-    changes.change(caller, Change::DeleteSubscription { topic: named(&topic)?, name }).await?;
+    changes
+        .commit(caller, Change::DeleteSubscription { topic: parse_topic_name(&topic)?, name })
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -238,7 +241,7 @@ async fn run_action(
     Path((topic, name)): SubscriptionPath,
     action: SubscriptionAction,
 ) -> ApiResult {
-    subscriptions.steer(caller, &topic, &name, action).await?;
+    subscriptions.control(caller, &topic, &name, action).await?;
     Ok(Json(reader.subscription_seen_by(caller, &topic, &name, Consistency::Strong, view).await?))
 }
 

@@ -53,7 +53,7 @@ fn view(topic: &TopicSummary) -> Value {
 }
 
 /// Parses a topic's name from a path. An invalid name is reported as a topic that does not exist.
-pub(super) fn named(name: &str) -> Result<Name, Rejection> {
+pub(super) fn parse_topic_name(name: &str) -> Result<Name, Rejection> {
     name.parse().map_err(|_| Rejection::NoTopic(name.into()))
 }
 
@@ -64,8 +64,8 @@ pub(super) async fn list(
 ) -> ApiResult<AtTip> {
     let limit = query.limit.0;
     let (tip, topics) = reader
-        .at(query.consistency, |catalog, at| {
-            let principal = reader.who(caller, catalog)?;
+        .read_at(query.consistency, |catalog, at| {
+            let principal = reader.principal(caller, catalog)?;
             // The list may be read at an earlier log index, but the topic's present grants decide
             // who may see it.
             let is_visible = |it: &TopicSummary| {
@@ -128,7 +128,7 @@ pub(super) async fn put(
         &reader,
         &topics,
         caller,
-        body.replacing::<_, TopicFacts>(&name)?,
+        body.parse_replacement::<_, TopicFacts>(&name)?,
         Precondition::Anything,
     )
     .await?)
@@ -151,6 +151,6 @@ pub(super) async fn delete(
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
 ) -> ApiResult<StatusCode> {
-    topics.delete_topic(caller, named(&name)?).await?;
+    topics.delete_topic(caller, parse_topic_name(&name)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -38,7 +38,7 @@ fn view(user: &User) -> Value {
 
 /// Reads a user, after this node has applied every committed change.
 async fn find(reader: &CatalogReader, name: &str) -> Result<User, Rejection> {
-    reader.reach(Consistency::Strong).await?;
+    reader.catch_up_for(Consistency::Strong).await?;
     reader.catalog().users().get(name).cloned().ok_or(Rejection::NoUser)
 }
 
@@ -58,9 +58,9 @@ pub(super) async fn list(
     Extension(caller): Extension<Caller>,
     Query(query): Query<ListOptions>,
 ) -> ApiResult {
-    reader.reach(query.consistency).await?;
+    reader.catch_up_for(query.consistency).await?;
     let catalog = reader.catalog();
-    let principal = reader.who(caller, &catalog)?;
+    let principal = reader.principal(caller, &catalog)?;
     let users = catalog.users().range::<str, _>((Included(&*query.from), Unbounded));
     Ok(Json(listing(
         "users",
@@ -110,7 +110,7 @@ pub(super) async fn put(
         &reader,
         &users,
         caller,
-        body.replacing::<_, UserFacts>(&name)?,
+        body.parse_replacement::<_, UserFacts>(&name)?,
         password,
         Precondition::Anything,
     )
@@ -137,7 +137,7 @@ pub(super) async fn delete(
     Path(name): Path<String>,
 ) -> ApiResult<StatusCode> {
     changes
-        .change(caller, Change::DeleteUser { name: name.parse().map_err(|_| Rejection::NoUser)? })
+        .commit(caller, Change::DeleteUser { name: name.parse().map_err(|_| Rejection::NoUser)? })
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -7,7 +7,7 @@ use futures_util::stream::{BoxStream, unfold};
 use super::job::JobResult;
 use crate::catalog::Permission;
 use crate::http::event_view::{CredentialMasking, EventView};
-use crate::market::protocol::{Delivered, frame};
+use crate::market::protocol::{MessageFrame, format_frame};
 use crate::market::{FrameRef, Outgoing};
 use crate::model::{Caller, Name, Offset, Right, limits};
 use crate::storage::PageRequest;
@@ -42,7 +42,7 @@ pub(super) fn follow(
     let step = |mut follower: TopicFollower| async move {
         let result = match follower.next_frames().await {
             Ok(frames) => JobResult::Frames(frames),
-            Err(rejection) => JobResult::Unfollowed(
+            Err(rejection) => JobResult::FollowFailed(
                 follower.topic.clone(),
                 rejection.into(),
                 follower.reference.take(),
@@ -72,7 +72,7 @@ impl TopicFollower {
         let reader = access.require(self.caller, permission).await?;
         let credentials = {
             let catalog = reader.catalog();
-            let principal = reader.who(self.caller, &catalog)?;
+            let principal = reader.principal(self.caller, &catalog)?;
             match catalog.topic_named(name).is_some_and(|it| principal.gets_credentials(&it.spec)) {
                 _ if !self.raw => CredentialMasking::Masked,
                 true => CredentialMasking::Shown,
@@ -112,9 +112,9 @@ impl TopicFollower {
             let id = &event.id().to_string();
             let cached = event.offset() < first_new;
             let data = EventView::new(event, credentials);
-            Outgoing::Text(frame(
+            Outgoing::Text(format_frame(
                 "message",
-                Delivered {
+                MessageFrame {
                     channel: format_args!("topic/{name}"),
                     id,
                     sender: None,

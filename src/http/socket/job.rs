@@ -6,10 +6,10 @@ use crate::model::Name;
 
 pub(super) enum JobResult {
     /// The check of a credential has finished.
-    Admitted(Result<AuthResult, FrameError>),
+    Authenticated(Result<AuthResult, FrameError>),
     /// The next frames from a followed topic.
     Frames(Vec<Outgoing>),
     /// Following this topic has failed. It has the subscribe frame's `ref`, if that frame has not
     /// been answered yet.
-    Unfollowed(Name, FrameError, FrameRef),
+    FollowFailed(Name, FrameError, FrameRef),
 }

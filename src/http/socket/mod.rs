@@ -10,4 +10,4 @@ mod outbox;
 mod services;
 mod task;
 
-pub(super) use self::task::{PATH, converse, shake_hands};
+pub(super) use self::task::{PATH, handshake, serve};

@@ -80,7 +80,7 @@ impl SocketOutbox {
     }
 
     /// Waits until [`is_empty`](Self::is_empty) is false.
-    pub(super) async fn filled(&self) {
+    pub(super) async fn until_not_empty(&self) {
         while self.is_empty() {
             self.frame_added.notified().await;
         }

@@ -26,7 +26,7 @@ pub(super) struct SocketJobs(Arc<Mutex<VecDeque<SocketJob>>>);
 
 impl SocketJobs {
     /// Whether a credential is being checked.
-    pub(super) fn is_admitting(&self) -> bool {
+    pub(super) fn is_authenticating(&self) -> bool {
         self.0.lock().iter().any(|(topic, _)| topic.is_none())
     }
 
@@ -53,29 +53,32 @@ impl SocketJobs {
 }
 
 pub(super) struct SocketServices {
-    pub(super) hall: Arc<SocketShared>,
-    pub(super) chores: SocketJobs,
+    pub(super) shared: Arc<SocketShared>,
+    pub(super) jobs: SocketJobs,
 }
 
 impl ProtocolIo for SocketServices {
-    fn admit(&self, token: Option<Secret>) {
-        let shared = self.hall.clone();
-        self.chores.0.lock().push_back((
+    fn authenticate(&self, token: Option<Secret>) {
+        let shared = self.shared.clone();
+        self.jobs.0.lock().push_back((
             None,
-            once(async move { JobResult::Admitted(shared.warden.admit(token).await) }).boxed(),
+            once(async move {
+                JobResult::Authenticated(shared.authenticator.authenticate(token).await)
+            })
+            .boxed(),
         ));
     }
 
-    fn standing(&self, grant: &SocketGrant) -> GrantStatus {
-        self.hall.warden.standing(grant)
+    fn grant_status(&self, grant: &SocketGrant) -> GrantStatus {
+        self.shared.authenticator.grant_status(grant)
     }
 
-    fn order(&self, requester: Requester, command: MarketCommand) {
-        self.hall.exchange.order(requester, command);
+    fn submit(&self, requester: Requester, command: MarketCommand) {
+        self.shared.market.submit(requester, command);
     }
 
     fn leave(&self, client_id: u64) {
-        self.hall.exchange.leave(client_id);
+        self.shared.market.leave(client_id);
     }
 
     fn follow(
@@ -87,15 +90,15 @@ impl ProtocolIo for SocketServices {
         reference: FrameRef,
     ) {
         self.unfollow(&topic);
-        let topics = self.hall.topics.clone();
+        let topics = self.shared.topics.clone();
         let caller = grant.caller.unwrap_or(crate::model::Caller::ANONYMOUS);
-        self.chores.0.lock().push_back((
+        self.jobs.0.lock().push_back((
             Some(topic.clone()),
             super::following::follow(topics, caller, topic, from, raw, reference),
         ));
     }
 
     fn unfollow(&self, topic: &Name) {
-        self.chores.0.lock().retain(|(it, _)| it.as_ref() != Some(topic));
+        self.jobs.0.lock().retain(|(it, _)| it.as_ref() != Some(topic));
     }
 }

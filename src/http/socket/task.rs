@@ -28,7 +28,7 @@ use crate::http::AppState;
 use crate::http::connection_info::{ClientStream, ConnectionInfo};
 use crate::http::problem::Problem;
 use crate::http::socket_shared::PendingUpgrade;
-use crate::market::protocol::{PageReceipt, ProtocolMessage, SocketProtocol, parse};
+use crate::market::protocol::{FrameContext, ProtocolMessage, SocketProtocol, parse};
 use crate::market::{ErrorCode, FrameError, GrantStatus, Outgoing, SocketGrant};
 use crate::model::{Secret, limits};
 use crate::topics::Rejection;
@@ -41,7 +41,7 @@ const BURST_BYTES: usize = 64 << 10;
 
 /// Checks a WebSocket handshake, and the credential in it if there is one. Returns the 101
 /// response, and what the connection needs once that has been sent.
-pub(in crate::http) async fn shake_hands(
+pub(in crate::http) async fn handshake(
     app: &AppState,
     head: http::request::Parts,
 ) -> Result<(Response, PendingUpgrade), Problem> {
@@ -55,10 +55,10 @@ pub(in crate::http) async fn shake_hands(
                 format!("this route needs a WebSocket handshake over HTTP/1.1: {error}"),
             )
         })?;
-    let _slot = app.sockets.seats.clone().try_acquire_owned().map_err(|_| Rejection::Overloaded)?;
+    let _slot = app.sockets.slots.clone().try_acquire_owned().map_err(|_| Rejection::Overloaded)?;
     let authenticated = match token {
         None => None,
-        token => match app.sockets.warden.admit(token).await {
+        token => match app.sockets.authenticator.authenticate(token).await {
             Ok(authenticated) => Some(authenticated),
             // Ignore a cookie that fails. A browser sends an expired cookie by itself, and the page
             // may still authenticate with an `auth` frame.
@@ -69,7 +69,7 @@ pub(in crate::http) async fn shake_hands(
             Err(error) => return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, error.detail)),
         },
     };
-    Ok((response, PendingUpgrade { admission: authenticated, _seat: _slot }))
+    Ok((response, PendingUpgrade { authenticated, _slot }))
 }
 
 struct SocketTask<'a, S> {
@@ -83,11 +83,11 @@ struct SocketTask<'a, S> {
 }
 
 /// Runs a WebSocket connection until it ends.
-pub(in crate::http) async fn converse(
+pub(in crate::http) async fn serve(
     app: &AppState,
     info: &ConnectionInfo,
     stream: &mut impl ClientStream,
-    PendingUpgrade { admission: authenticated, _seat: _slot }: PendingUpgrade,
+    PendingUpgrade { authenticated, _slot }: PendingUpgrade,
 ) {
     info.become_socket();
     let max_bytes = Some(limits::SOCKET_FRAME_READ_BYTES);
@@ -99,14 +99,14 @@ pub(in crate::http) async fn converse(
     let shared = &app.sockets;
     let outbox = Arc::new(SocketOutbox::default());
     let jobs = SocketJobs::default();
-    let grant = authenticated.as_ref().map(|it| it.pass.clone());
-    let services = Box::new(SocketServices { hall: shared.clone(), chores: jobs.clone() });
+    let grant = authenticated.as_ref().map(|it| it.grant.clone());
+    let services = Box::new(SocketServices { shared: shared.clone(), jobs: jobs.clone() });
     let machine = app.scope.attend(SocketProtocol {
-        number: shared.numbers.fetch_add(1, Relaxed),
-        line: outbox.clone(),
-        venue: services,
+        client_id: shared.next_client_id.fetch_add(1, Relaxed),
+        outbox: outbox.clone(),
+        io: services,
         rate: shared.rate,
-        admission: authenticated,
+        authenticated,
     });
     let mut socket = SocketTask {
         app,
@@ -163,19 +163,19 @@ impl<S: ClientStream> SocketTask<'_, S> {
                 (in_flight.clone().acquire_owned().await.ok(), self.websocket.next().await)
             };
             tokio::select! {
-                (permit, frame) = frame, if !jobs.is_admitting() => {
+                (permit, frame) = frame, if !jobs.is_authenticating() => {
                     self.receive(frame?, permit).await?
                 }
-                () = outbox.filled() => {}
+                () = outbox.until_not_empty() => {}
                 // Read a topic's next page only after the previous one has been written.
                 result = jobs.next(), if outbox.is_empty() => match result {
-                    JobResult::Admitted(authenticated) => {
-                        self.grant = authenticated.as_ref().ok().map(|it| it.pass.clone());
-                        self.dispatch(ProtocolMessage::Admitted(authenticated));
+                    JobResult::Authenticated(authenticated) => {
+                        self.grant = authenticated.as_ref().ok().map(|it| it.grant.clone());
+                        self.dispatch(ProtocolMessage::Authenticated(authenticated));
                     }
-                    JobResult::Unfollowed(topic, error, reference) => {
-                        let context = PageReceipt { reference, room: None };
-                        self.dispatch(ProtocolMessage::Unfollowed(topic, error, context));
+                    JobResult::FollowFailed(topic, error, reference) => {
+                        let context = FrameContext { reference, permit: None };
+                        self.dispatch(ProtocolMessage::FollowFailed(topic, error, context));
                     }
                     JobResult::Frames(frames) => outbox.send_paced(frames),
                 },
@@ -205,11 +205,11 @@ impl<S: ClientStream> SocketTask<'_, S> {
             Ok(Message::Text(text)) => {
                 crate::planted::trigger(crate::planted::Place::Socket, text.as_bytes());
                 let (reference, command) = parse(&text);
-                ProtocolMessage::Frame(command, PageReceipt { reference, room: permit })
+                ProtocolMessage::Frame(command, FrameContext { reference, permit })
             }
             Ok(Message::Binary(_)) => ProtocolMessage::Frame(
-                Err(FrameError::of(ErrorCode::Malformed, "frames are JSON, as text")),
-                PageReceipt::default(),
+                Err(FrameError::from_static(ErrorCode::Malformed, "frames are JSON, as text")),
+                FrameContext::default(),
             ),
             // tungstenite queues the reply itself. Flush it, so that replies cannot pile up for a
             // client that never reads. To the states, `Pong` is any sign of life.
@@ -239,7 +239,7 @@ impl<S: ClientStream> SocketTask<'_, S> {
         } else if self
             .grant
             .as_ref()
-            .is_some_and(|it| self.app.sockets.warden.standing(it) == GrantStatus::Ended)
+            .is_some_and(|it| self.app.sockets.authenticator.grant_status(it) == GrantStatus::Ended)
         {
             // Send nothing more to a client whose credential has expired or been revoked. Any
             // message makes the states check the credential and close the connection.
@@ -253,7 +253,7 @@ impl<S: ClientStream> SocketTask<'_, S> {
         while let Some(frame) = (bytes < BURST_BYTES).then(|| self.outbox.take()).flatten() {
             let message = match frame {
                 Outgoing::Text(text) => Message::text(text),
-                Outgoing::Record(record, cached) => match record.frame(cached, now) {
+                Outgoing::Record(record, cached) => match record.to_frame(cached, now) {
                     Some(text) => Message::text(text),
                     // The record expired while it was queued.
                     None => continue,

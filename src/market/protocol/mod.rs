@@ -9,5 +9,5 @@ pub(crate) mod tests;
 
 #[cfg(test)]
 pub(crate) use self::subsystem::MockProtocolIo;
-pub(crate) use self::subsystem::{PageReceipt, ProtocolIo, ProtocolMessage, SocketProtocol};
-pub(crate) use super::frames::{ClientCommand, Delivered, frame, parse};
+pub(crate) use self::subsystem::{FrameContext, ProtocolIo, ProtocolMessage, SocketProtocol};
+pub(crate) use super::frames::{ClientCommand, MessageFrame, format_frame, parse};

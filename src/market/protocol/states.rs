@@ -9,7 +9,7 @@ use std::time::Duration;
 use nightdesk_states::prelude::*;
 use serde_json::json;
 
-use super::{ClientCommand, PageReceipt, ProtocolMessage, SocketProtocol, frame};
+use super::{ClientCommand, FrameContext, ProtocolMessage, SocketProtocol, format_frame};
 use crate::market::{
     AuthResult, ErrorCode, FrameError, GrantStatus, MarketClient, Outgoing, Requester,
 };
@@ -34,10 +34,10 @@ impl Subsystem for SocketProtocol {
 
 impl SocketProtocol {
     /// Sends the `ok` or `error` frame for a client's frame, if it needs one.
-    fn answer(&self, context: PageReceipt, result: Result<(), FrameError>) {
+    fn answer(&self, context: FrameContext, result: Result<(), FrameError>) {
         Outgoing::answer(context.reference, result)
             .into_iter()
-            .for_each(|frame| self.line.send(frame));
+            .for_each(|frame| self.outbox.send(frame));
     }
 }
 
@@ -60,7 +60,7 @@ impl State<SocketProtocol> for Connected {
             Message(ProtocolMessage::Unreadable(error)) => {
                 let code =
                     if error.code == ErrorCode::Limit { MESSAGE_TOO_BIG } else { PROTOCOL_ERROR };
-                cx.subsystem.answer(PageReceipt::default(), Err(error));
+                cx.subsystem.answer(FrameContext::default(), Err(error));
                 return close(code, "a frame cannot be read");
             }
             Message(ProtocolMessage::Overflowed) => {
@@ -78,35 +78,35 @@ impl State<SocketProtocol> for Connected {
 /// checked. A frame other than `auth` asks for an anonymous identity, and is carried out afterwards
 /// if the node allows that.
 #[derive(Debug, Default)]
-pub(super) struct AwaitingAuth(Option<(ClientCommand, PageReceipt)>);
+pub(super) struct AwaitingAuth(Option<(ClientCommand, FrameContext)>);
 
 impl State<SocketProtocol> for AwaitingAuth {
     type Parent = Connected;
 
     fn enter(&mut self, cx: Cx) {
         cx.timeout(limits::SOCKET_AUTH_TIMEOUT);
-        if let Some(authenticated) = cx.subsystem.admission.take() {
-            cx.raise(ProtocolMessage::Admitted(Ok(authenticated)));
+        if let Some(authenticated) = cx.subsystem.authenticated.take() {
+            cx.raise(ProtocolMessage::Authenticated(Ok(authenticated)));
         }
     }
 
     fn handle(&mut self, event: Event<ProtocolMessage>, cx: Cx) -> Outcome<SocketProtocol> {
         match event {
             Message(ProtocolMessage::Frame(Ok(mut command), context)) => {
-                cx.subsystem.venue.admit(if let ClientCommand::Auth(token) = &mut command {
+                cx.subsystem.io.authenticate(if let ClientCommand::Auth(token) = &mut command {
                     token.take()
                 } else {
                     None
                 });
                 self.0 = Some((command, context));
             }
-            Message(ProtocolMessage::Admitted(Err(error))) => {
+            Message(ProtocolMessage::Authenticated(Err(error))) => {
                 cx.subsystem.answer(self.0.take().map(|it| it.1).unwrap_or_default(), Err(error))
             }
-            Message(ProtocolMessage::Admitted(Ok(AuthResult { pass: grant, token }))) => {
+            Message(ProtocolMessage::Authenticated(Ok(AuthResult { grant, token }))) => {
                 let mut ready = json!({ "identity": grant.identity.name() });
                 token.into_iter().for_each(|token| ready["token"] = json!(token));
-                cx.subsystem.line.send(Outgoing::Text(frame("ready", ready)));
+                cx.subsystem.outbox.send(Outgoing::Text(format_frame("ready", ready)));
                 match self.0.take() {
                     Some((ClientCommand::Auth(_), context)) => cx.subsystem.answer(context, Ok(())),
                     Some((command, context)) => {
@@ -115,9 +115,9 @@ impl State<SocketProtocol> for AwaitingAuth {
                     None => {}
                 }
                 let client = MarketClient {
-                    number: cx.subsystem.number,
-                    pass: grant,
-                    line: cx.subsystem.line.clone(),
+                    id: cx.subsystem.client_id,
+                    grant,
+                    outbox: cx.subsystem.outbox.clone(),
                 }
                 .into();
                 return goto(Ready {
@@ -163,13 +163,18 @@ impl Ready {
         rate.is_some_and(|rate| self.frames.try_charge(rate, cx.now()).is_err())
     }
 
-    fn execute(&mut self, command: ClientCommand, context: PageReceipt, protocol: &SocketProtocol) {
+    fn execute(
+        &mut self,
+        command: ClientCommand,
+        context: FrameContext,
+        protocol: &SocketProtocol,
+    ) {
         match command {
-            ClientCommand::Market(command) => protocol.venue.order(
+            ClientCommand::Market(command) => protocol.io.submit(
                 Requester {
-                    member: self.client.clone(),
+                    client: self.client.clone(),
                     reference: context.reference,
-                    _room: context.room,
+                    _permit: context.permit,
                 },
                 command,
             ),
@@ -186,16 +191,16 @@ impl Ready {
             }
             ClientCommand::Follow { topic, from, raw } => {
                 self.topics.insert(topic.clone());
-                protocol.venue.follow(&self.client.pass, topic, from, raw, context.reference);
+                protocol.io.follow(&self.client.grant, topic, from, raw, context.reference);
             }
             ClientCommand::Unfollow(topic) => {
                 self.topics.remove(&topic);
-                protocol.venue.unfollow(&topic);
+                protocol.io.unfollow(&topic);
                 protocol.answer(context, Ok(()));
             }
             ClientCommand::Auth(_) => protocol.answer(
                 context,
-                Err(FrameError::of(
+                Err(FrameError::from_static(
                     ErrorCode::Conflict,
                     "this connection has already authenticated; open another to change identity",
                 )),
@@ -212,12 +217,12 @@ impl State<SocketProtocol> for Ready {
     }
 
     fn exit(&mut self, cx: Cx) {
-        self.topics.iter().for_each(|topic| cx.subsystem.venue.unfollow(topic));
-        cx.subsystem.venue.leave(self.client.number);
+        self.topics.iter().for_each(|topic| cx.subsystem.io.unfollow(topic));
+        cx.subsystem.io.leave(self.client.id);
     }
 
     fn handle(&mut self, event: Event<ProtocolMessage>, cx: Cx) -> Outcome<SocketProtocol> {
-        let grant_status = cx.subsystem.venue.standing(&self.client.pass);
+        let grant_status = cx.subsystem.io.grant_status(&self.client.grant);
         if let Message(ProtocolMessage::Frame(..) | ProtocolMessage::Pong) = event {
             self.last_heard = cx.now();
         }
@@ -228,7 +233,7 @@ impl State<SocketProtocol> for Ready {
             Message(ProtocolMessage::Frame(_, context)) if self.is_over_rate(cx) => {
                 cx.subsystem.answer(
                     context,
-                    Err(FrameError::of(
+                    Err(FrameError::from_static(
                         ErrorCode::Limit,
                         "this connection is over its rate of frames",
                     )),
@@ -239,7 +244,7 @@ impl State<SocketProtocol> for Ready {
             {
                 cx.subsystem.answer(
                     context,
-                    Err(FrameError::of(
+                    Err(FrameError::from_static(
                         ErrorCode::Unavailable,
                         "this node has no leader to confirm credentials with; try again",
                     )),
@@ -248,7 +253,7 @@ impl State<SocketProtocol> for Ready {
             Message(ProtocolMessage::Frame(Ok(command), context)) => {
                 self.execute(command, context, cx.subsystem)
             }
-            Message(ProtocolMessage::Unfollowed(topic, error, context)) => {
+            Message(ProtocolMessage::FollowFailed(topic, error, context)) => {
                 self.topics.remove(&topic);
                 cx.subsystem.answer(
                     context,
@@ -261,7 +266,7 @@ impl State<SocketProtocol> for Ready {
             Timeout => {
                 if cx.now() >= self.last_pinged + limits::SOCKET_IDLE_TIMEOUT / 3 {
                     self.last_pinged = cx.now();
-                    cx.subsystem.line.send(Outgoing::Ping);
+                    cx.subsystem.outbox.send(Outgoing::Ping);
                 }
                 cx.timeout(limits::SOCKET_CREDENTIAL_CHECK_INTERVAL);
             }
@@ -279,7 +284,7 @@ impl State<SocketProtocol> for Closing {
     type Parent = Top;
 
     fn enter(&mut self, cx: Cx) {
-        cx.subsystem.line.send(Outgoing::Close(self.0, self.1));
+        cx.subsystem.outbox.send(Outgoing::Close(self.0, self.1));
     }
 
     fn handle(&mut self, event: Event<ProtocolMessage>, _: Cx) -> Outcome<SocketProtocol> {

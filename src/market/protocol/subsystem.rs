@@ -13,25 +13,25 @@ use crate::model::{Name, Offset, Secret};
 
 pub(crate) struct SocketProtocol {
     /// The connection's id, which is unique on this node.
-    pub(crate) number: u64,
+    pub(crate) client_id: u64,
     /// Queues frames for the client.
-    pub(crate) line: Arc<dyn FrameSink>,
-    pub(crate) venue: Box<dyn ProtocolIo>,
+    pub(crate) outbox: Arc<dyn FrameSink>,
+    pub(crate) io: Box<dyn ProtocolIo>,
     /// The most frames a second from the client, which is also the largest burst. `None` is no
     /// limit.
     pub(crate) rate: Option<u32>,
     /// Set if the WebSocket handshake had a valid credential. The first state takes it.
-    pub(crate) admission: Option<AuthResult>,
+    pub(crate) authenticated: Option<AuthResult>,
 }
 
 #[derive(Debug)]
 pub(crate) enum ProtocolMessage {
     /// The client has sent a frame, which may be invalid.
-    Frame(Result<ClientCommand, FrameError>, PageReceipt),
-    /// The result of [`ProtocolIo::admit`].
-    Admitted(Result<AuthResult, FrameError>),
+    Frame(Result<ClientCommand, FrameError>, FrameContext),
+    /// The result of [`ProtocolIo::authenticate`].
+    Authenticated(Result<AuthResult, FrameError>),
     /// Following this topic has failed, for example because the client may no longer read it.
-    Unfollowed(Name, FrameError, PageReceipt),
+    FollowFailed(Name, FrameError, FrameContext),
     /// The client has sent a control frame, such as a pong, and so is still alive.
     Pong,
     /// The client reads too slowly, so its queue of outgoing frames has overflowed. This closes the
@@ -43,15 +43,15 @@ pub(crate) enum ProtocolMessage {
 
 /// What accompanies a client's frame until the frame has been answered.
 #[derive(Default)]
-pub(crate) struct PageReceipt {
+pub(crate) struct FrameContext {
     /// The frame's `ref`, which the answer repeats.
     pub(crate) reference: FrameRef,
     /// One of the connection's `SOCKET_IN_FLIGHT` permits. The connection is not read while all of
     /// them are taken.
-    pub(crate) room: Option<OwnedSemaphorePermit>,
+    pub(crate) permit: Option<OwnedSemaphorePermit>,
 }
 
-impl std::fmt::Debug for PageReceipt {
+impl std::fmt::Debug for FrameContext {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.reference.as_ref().map_or("_", |it| it.get()))
     }
@@ -63,11 +63,11 @@ impl std::fmt::Debug for PageReceipt {
 pub(crate) trait ProtocolIo: Send {
     /// Checks a credential, or asks for an anonymous identity if there is none. The result comes as
     /// `Authenticated`, and no further frame is delivered before it.
-    fn admit(&self, token: Option<Secret>);
+    fn authenticate(&self, token: Option<Secret>);
     /// Whether `grant` is still valid.
-    fn standing(&self, grant: &SocketGrant) -> GrantStatus;
+    fn grant_status(&self, grant: &SocketGrant) -> GrantStatus;
     /// Passes a command to the market, which answers the client directly.
-    fn order(&self, requester: Requester, command: MarketCommand);
+    fn submit(&self, requester: Requester, command: MarketCommand);
     /// Tells the market that this client has gone.
     fn leave(&self, client_id: u64);
     /// Sends the client `ok`, and then the topic's events. A failure comes back as `FollowFailed`.

@@ -7,8 +7,8 @@ use std::time::Duration;
 use nightdesk_states::{Event, Rig, Trace};
 use parking_lot::Mutex;
 
-use super::{MockProtocolIo, PageReceipt, ProtocolMessage, SocketProtocol, parse};
-use crate::market::tests::{line, pass};
+use super::{FrameContext, MockProtocolIo, ProtocolMessage, SocketProtocol, parse};
+use crate::market::tests::{grant_for, tracing_sink};
 use crate::market::{AuthResult, ErrorCode, FrameError, GrantStatus};
 
 crate::scenarios::scenarios!(
@@ -21,21 +21,21 @@ crate::scenarios::scenarios!(
 fn connected() -> (Rig<SocketProtocol>, Arc<Mutex<GrantStatus>>) {
     let mut io = MockProtocolIo::new();
     let trace = Trace::new();
-    let grant_status = Arc::new(Mutex::new(GrantStatus::Good));
+    let grant_status = Arc::new(Mutex::new(GrantStatus::Valid));
     let [auth_trace, command_trace, leave_trace] = std::array::from_fn(|_| trace.clone());
     let reported_status = grant_status.clone();
-    io.expect_admit().returning(move |token| auth_trace.note(format!("admit {token:?}")));
-    io.expect_order().returning(move |_, command| command_trace.note(format!("{command:?}")));
+    io.expect_authenticate().returning(move |token| auth_trace.note(format!("admit {token:?}")));
+    io.expect_submit().returning(move |_, command| command_trace.note(format!("{command:?}")));
     io.expect_leave().returning(move |_| leave_trace.note("leave"));
-    io.expect_standing().returning(move |_| *reported_status.lock());
+    io.expect_grant_status().returning(move |_| *reported_status.lock());
     (
         Rig::with_trace(
             SocketProtocol {
-                number: 1,
-                line: line("it", &trace),
-                venue: Box::new(io),
+                client_id: 1,
+                outbox: tracing_sink("it", &trace),
+                io: Box::new(io),
                 rate: Some(2),
-                admission: None,
+                authenticated: None,
             },
             trace,
         ),
@@ -46,11 +46,11 @@ fn connected() -> (Rig<SocketProtocol>, Arc<Mutex<GrantStatus>>) {
 /// The message for a text frame from the client.
 fn client_frame(text: &str) -> ProtocolMessage {
     let (reference, command) = parse(text);
-    ProtocolMessage::Frame(command, PageReceipt { reference, room: None })
+    ProtocolMessage::Frame(command, FrameContext { reference, permit: None })
 }
 
 fn authenticated() -> ProtocolMessage {
-    ProtocolMessage::Admitted(Ok(AuthResult { pass: pass("ann", None), token: None }))
+    ProtocolMessage::Authenticated(Ok(AuthResult { grant: grant_for("ann", None), token: None }))
 }
 
 const SUBSCRIBE: &str = r#"{"op":"subscribe","channel":"request/*"}"#;
@@ -59,7 +59,10 @@ fn a_wrong_token_can_be_followed_by_a_right_one_until_that_is_revoked() -> Trace
     let (mut rig, grant_status) = connected();
     let auth = r#"{"op":"auth","token":"secret","ref":1}"#;
     rig.send(client_frame(auth))
-        .send(ProtocolMessage::Admitted(Err(FrameError::of(ErrorCode::Unauthorized, "no"))))
+        .send(ProtocolMessage::Authenticated(Err(FrameError::from_static(
+            ErrorCode::Unauthorized,
+            "no",
+        ))))
         .send(client_frame(auth))
         .send(authenticated());
     *grant_status.lock() = GrantStatus::Unsure;

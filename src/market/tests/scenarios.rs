@@ -7,7 +7,7 @@ use std::time::Duration;
 use nightdesk_states::{Rig, Trace};
 use serde_json::{Value, json};
 
-use super::{line, pass};
+use super::{grant_for, tracing_sink};
 use crate::market::protocol::{ClientCommand, parse};
 use crate::market::store::PutResult;
 use crate::market::{Market, MarketClient, MarketMessage, MockMarketIo, Requester};
@@ -39,15 +39,15 @@ impl TestMarket {
         io.expect_store().returning(move |requester, record| {
             stored.send(MarketMessage::Stored(requester, record, Ok(PutResult::Stored))).unwrap()
         });
-        TestMarket { rig: Rig::new(Market { ledger: Box::new(io) }), answers, client_count: 0 }
+        TestMarket { rig: Rig::new(Market { io: Box::new(io) }), answers, client_count: 0 }
     }
 
     fn join(&mut self, name: &'static str, subjects: Option<&[String]>) -> Arc<MarketClient> {
         self.client_count += 1;
         MarketClient {
-            number: self.client_count,
-            pass: pass(name, subjects),
-            line: line(name, &self.rig.trace()),
+            id: self.client_count,
+            grant: grant_for(name, subjects),
+            outbox: tracing_sink(name, &self.rig.trace()),
         }
         .into()
     }
@@ -57,8 +57,8 @@ impl TestMarket {
         let (reference, Ok(ClientCommand::Market(command))) = parse(&frame.to_string()) else {
             panic!("{frame}")
         };
-        self.rig.send(MarketMessage::Order(
-            Requester { member: client.clone(), reference, _room: None },
+        self.rig.send(MarketMessage::Command(
+            Requester { client: client.clone(), reference, _permit: None },
             command,
         ));
         self.answers.try_iter().for_each(|answer| _ = self.rig.send(answer));
@@ -154,7 +154,7 @@ fn a_sender_at_its_quota_blocks_nobody_else_and_can_publish_again_after_expiry()
         };
         draft.data = data.clone();
         market.rig.send(MarketMessage::Found(
-            Requester { member: client.clone(), reference: None, _room: None },
+            Requester { client: client.clone(), reference: None, _permit: None },
             draft,
             Ok(Vec::new()),
         ));

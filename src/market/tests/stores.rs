@@ -59,8 +59,8 @@ async fn check_store(store: Arc<dyn MarketStore>) {
     ] {
         assert_eq!(put(record(request, supplier, "buyer", version, LONG)).await, PutResult::Stored);
     }
-    assert_eq!(put(record("r", None, "rival", 7, LONG)).await, PutResult::Held);
-    assert_eq!(put(record("r", Some("x"), "rival", 8, LONG)).await, PutResult::Held);
+    assert_eq!(put(record("r", None, "rival", 7, LONG)).await, PutResult::IdTaken);
+    assert_eq!(put(record("r", Some("x"), "rival", 8, LONG)).await, PutResult::IdTaken);
     assert_eq!(versions("r").await, [1, 3, 5]);
     assert_eq!(store.clone().get("r2".into()).await.unwrap()[0].data.get(), "[ 1.0 ]");
 
@@ -68,7 +68,7 @@ async fn check_store(store: Arc<dyn MarketStore>) {
         put(record("r", Some("brief"), "buyer", 9, Duration::from_millis(20))).await;
         let freed = async {
             while put(record("brief", None, buyer, 9, Duration::from_millis(20))).await
-                == PutResult::Held
+                == PutResult::IdTaken
             {}
             while !versions("brief").await.is_empty() || versions("r").await.len() > 3 {
                 tokio::time::sleep(Duration::from_millis(5)).await;
@@ -89,7 +89,7 @@ async fn in_memory() {
 async fn in_redis() {
     let redis = Redis::new().await;
     let store = Arc::new(RedisStore::new(
-        RedisServer::at(&redis.url()).unwrap(),
+        RedisServer::from_url(&redis.url()).unwrap(),
         System::new().clock(),
         || Some(ClusterId(1)),
     ));

@@ -54,17 +54,19 @@ impl LinkIo for Dialer {
 
     fn open(&mut self) {
         tracing::info!(node = %self.id, address = self.address, "connected to a peer");
-        self.network
-            .link(self.id, self.attempt.as_ref().map(|(connections, _)| connections.clone()));
+        self.network.set_connections(
+            self.id,
+            self.attempt.as_ref().map(|(connections, _)| connections.clone()),
+        );
     }
 
-    fn hang_up(&mut self) {
-        self.network.link(self.id, None);
+    fn close(&mut self) {
+        self.network.set_connections(self.id, None);
         self.attempt = None;
     }
 
-    fn announce(&self, event: PeerEvent) {
-        self.network.announce(event);
+    fn notify_watchers(&self, event: PeerEvent) {
+        self.network.notify_watchers(event);
     }
 
     fn warn(&self, error: &ConnectError) {
@@ -95,11 +97,11 @@ async fn run_connections(
                 .into(),
         ));
     }
-    actor.tell(LinkMessage::Greeted(attempt, hello));
+    actor.tell(LinkMessage::HelloReceived(attempt, hello));
     Err(tokio::select! {
         biased;
-        error = control.1.carry(control_stream) => error.into(),
-        error = bulk.1.carry(bulk_stream) => error.into(),
+        error = control.1.run(control_stream) => error.into(),
+        error = bulk.1.run(bulk_stream) => error.into(),
         error = ping_until_silent(control.0, limits::CONTROL_CHANNEL_TIMEOUT) => error,
         error = ping_until_silent(bulk.0, limits::BULK_CHANNEL_TIMEOUT) => error,
     })

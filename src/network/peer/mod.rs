@@ -26,6 +26,6 @@ impl PeerLink {
         id: NodeId,
         address: String,
     ) -> Self {
-        PeerLink { line: Box::new(dialer::Dialer::new(scope, network, id, address)), id }
+        PeerLink { io: Box::new(dialer::Dialer::new(scope, network, id, address)), id }
     }
 }

@@ -52,11 +52,11 @@ impl State<PeerLink> for Dialed {
     fn enter(&mut self, cx: &mut Context<PeerLink>) {
         let wanted = cx.ancestors.get::<Wanted>();
         wanted.attempt += 1;
-        cx.subsystem.line.dial(wanted.attempt);
+        cx.subsystem.io.dial(wanted.attempt);
     }
 
     fn exit(&mut self, cx: &mut Context<PeerLink>) {
-        cx.subsystem.line.hang_up();
+        cx.subsystem.io.close();
     }
 
     fn handle(
@@ -124,14 +124,16 @@ impl State<PeerLink> for AwaitingHello {
         cx: &mut Context<PeerLink>,
     ) -> Outcome<PeerLink> {
         match event {
-            Message(LinkMessage::Greeted(attempt, hello)) if is_current_attempt(attempt, cx) => {
+            Message(LinkMessage::HelloReceived(attempt, hello))
+                if is_current_attempt(attempt, cx) =>
+            {
                 match hello.cluster {
                     _ if hello.node != cx.subsystem.id => {
                         fail_attempt(format!("another node, {}, is there now", hello.node))
                     }
                     None => fail_attempt("it has not joined yet"),
                     Some(_) => {
-                        cx.subsystem.line.announce(PeerEvent::Heard(hello));
+                        cx.subsystem.io.notify_watchers(PeerEvent::HelloReceived(hello));
                         goto(Up)
                     }
                 }
@@ -152,12 +154,12 @@ impl State<PeerLink> for Up {
     fn enter(&mut self, cx: &mut Context<PeerLink>) {
         let wanted = cx.ancestors.get::<Wanted>();
         (wanted.failures, wanted.last_logged_error) = (0, None);
-        cx.subsystem.line.open();
-        cx.subsystem.line.announce(PeerEvent::Up(cx.subsystem.id));
+        cx.subsystem.io.open();
+        cx.subsystem.io.notify_watchers(PeerEvent::Up(cx.subsystem.id));
     }
 
     fn exit(&mut self, cx: &mut Context<PeerLink>) {
-        cx.subsystem.line.announce(PeerEvent::Down(cx.subsystem.id));
+        cx.subsystem.io.notify_watchers(PeerEvent::Down(cx.subsystem.id));
     }
 }
 
@@ -172,11 +174,11 @@ impl State<PeerLink> for Backoff {
     fn enter(&mut self, cx: &mut Context<PeerLink>) {
         let wanted = cx.ancestors.get::<Wanted>();
         let peer = &*cx.subsystem;
-        if self.0 == ConnectError::Gone {
-            peer.line.announce(PeerEvent::Gone(peer.id));
+        if self.0 == ConnectError::ConnectionRefused {
+            peer.io.notify_watchers(PeerEvent::ConnectionRefused(peer.id));
         }
         if wanted.last_logged_error.replace(self.0.clone()).as_ref() != Some(&self.0) {
-            peer.line.warn(&self.0);
+            peer.io.warn(&self.0);
         }
         let delay = limits::MAX_RECONNECT_DELAY
             .min(limits::MIN_RECONNECT_DELAY * (1 << wanted.failures.min(16)));
@@ -190,7 +192,7 @@ impl State<PeerLink> for Backoff {
         _: &mut Context<PeerLink>,
     ) -> Outcome<PeerLink> {
         match event {
-            Timeout | Message(LinkMessage::Hurry) => goto(Connecting),
+            Timeout | Message(LinkMessage::RetryNow) => goto(Connecting),
             other => Parent(other),
         }
     }

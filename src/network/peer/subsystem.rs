@@ -5,7 +5,7 @@ use super::super::{ConnectError, Hello, PeerEvent};
 use crate::model::NodeId;
 
 pub(in crate::network) struct PeerLink {
-    pub(super) line: Box<dyn LinkIo>,
+    pub(super) io: Box<dyn LinkIo>,
     /// The peer's id.
     pub(super) id: NodeId,
 }
@@ -16,11 +16,11 @@ pub(in crate::network) enum LinkMessage {
     /// Both TLS handshakes have completed.
     Connected(u64),
     /// The peer has sent the same hello on both connections.
-    Greeted(u64, Hello),
+    HelloReceived(u64, Hello),
     /// The attempt has failed, or its open connections have.
     Failed(u64, ConnectError),
     /// The peer has just connected to this node, so there is no need to wait before dialling it.
-    Hurry,
+    RetryNow,
 }
 
 /// Controls the two connections to the peer, control and bulk. No method blocks.
@@ -32,9 +32,9 @@ pub(super) trait LinkIo: Send {
     /// Makes the connections available for other subsystems' calls.
     fn open(&mut self);
     /// Closes the connections. Calls that are in flight fail.
-    fn hang_up(&mut self);
+    fn close(&mut self);
     /// Passes `event` to the subsystems that watch the network.
-    fn announce(&self, event: PeerEvent);
+    fn notify_watchers(&self, event: PeerEvent);
     /// Logs why there is no connection.
     fn warn(&self, error: &ConnectError);
 }

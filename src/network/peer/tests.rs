@@ -23,12 +23,16 @@ fn dialing() -> Rig<PeerLink> {
     let [a, b, c, d, e] = std::array::from_fn(|_| trace.clone());
     io.expect_dial().returning(move |attempt| a.note(format!("dial {attempt}")));
     io.expect_open().returning(move || b.note("open"));
-    io.expect_hang_up().returning(move || c.note("hang up"));
-    io.expect_announce().returning(move |event| {
-        d.note(if let PeerEvent::Heard(_) = event { "Heard".into() } else { format!("{event:?}") })
+    io.expect_close().returning(move || c.note("hang up"));
+    io.expect_notify_watchers().returning(move |event| {
+        d.note(if let PeerEvent::HelloReceived(_) = event {
+            "Heard".into()
+        } else {
+            format!("{event:?}")
+        })
     });
     io.expect_warn().returning(move |error| e.note(format!("warn: {error}")));
-    Rig::with_trace(PeerLink { line: Box::new(io), id: NodeId(2) }, trace)
+    Rig::with_trace(PeerLink { io: Box::new(io), id: NodeId(2) }, trace)
 }
 
 fn hello(node: u64) -> Hello {
@@ -38,8 +42,8 @@ fn hello(node: u64) -> Hello {
 fn a_peer_is_greeted_and_is_hung_up_on_before_a_stop() -> Trace {
     dialing()
         .send(Connected(1))
-        .send(Greeted(1, hello(2)))
-        .send(Hurry)
+        .send(HelloReceived(1, hello(2)))
+        .send(RetryNow)
         .dispatch(Event::Stop)
         .trace()
 }
@@ -47,13 +51,13 @@ fn a_peer_is_greeted_and_is_hung_up_on_before_a_stop() -> Trace {
 fn one_that_has_died_is_tried_ever_more_slowly() -> Trace {
     let mut rig = dialing();
     rig.send(Connected(1))
-        .send(Greeted(1, hello(2)))
+        .send(HelloReceived(1, hello(2)))
         .send(Failed(1, ConnectError::Other("reset".into())));
-    rig.advance(Duration::from_millis(5)).send(Failed(2, ConnectError::Gone));
+    rig.advance(Duration::from_millis(5)).send(Failed(2, ConnectError::ConnectionRefused));
     rig.advance(Duration::from_millis(10))
-        .send(Failed(3, ConnectError::Gone))
-        .send(Hurry)
-        .send(Failed(3, ConnectError::Gone))
+        .send(Failed(3, ConnectError::ConnectionRefused))
+        .send(RetryNow)
+        .send(Failed(3, ConnectError::ConnectionRefused))
         .trace()
 }
 
@@ -62,5 +66,5 @@ fn silence_and_the_wrong_node_are_given_up_on() -> Trace {
     rig.advance(Duration::from_millis(5005))
         .send(Connected(2))
         .advance(Duration::from_millis(5010));
-    rig.send(Connected(3)).send(Greeted(3, hello(7))).trace()
+    rig.send(Connected(3)).send(HelloReceived(3, hello(7))).trace()
 }

@@ -34,7 +34,7 @@ impl MemoryNet {
     }
 
     /// The same network, for connections that come from `host`.
-    pub(crate) fn seen_from(&self, host: u16) -> Self {
+    pub(crate) fn for_host(&self, host: u16) -> Self {
         MemoryNet { host, ..self.clone() }
     }
 

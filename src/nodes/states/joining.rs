@@ -25,12 +25,12 @@ impl State<NodesSubsystem> for Joining {
 
     fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
         match event {
-            Message(NodesMessage::Joined) => cx.subsystem.state_of_role(),
-            Message(NodesMessage::Rebuffed(why)) => {
-                cx.subsystem.cluster.give_up(&why.to_string());
+            Message(NodesMessage::Joined) => cx.subsystem.goto_role_state(),
+            Message(NodesMessage::JoinFailed(why)) => {
+                cx.subsystem.io.fail_start(&why.to_string());
                 // With a list of peers, `start` has already returned and cannot report the error.
                 // So fail the actor.
-                if let Some(JoinMethod::Peers { .. }) = cx.subsystem.way {
+                if let Some(JoinMethod::Peers { .. }) = cx.subsystem.join_method {
                     Panic(why.to_string())
                 } else {
                     Stopped
@@ -45,7 +45,7 @@ impl State<NodesSubsystem> for Joining {
 fn retry_later(why: String, cx: Cx) -> Outcome<NodesSubsystem> {
     let joining = cx.ancestors.get::<Joining>();
     if joining.last_warning != why {
-        cx.subsystem.cluster.warn(&format!("this node is waiting to join: {why}"));
+        cx.subsystem.io.warn(&format!("this node is waiting to join: {why}"));
         joining.last_warning = why;
     }
     cx.timeout(limits::JOIN_RETRY_DELAY);
@@ -58,7 +58,7 @@ pub(in crate::nodes) struct Founding(Members);
 
 impl Founding {
     /// The members are this node and `others`. All are voters, except those configured as learners.
-    pub(super) fn among(
+    pub(super) fn with_peers(
         nodes: &NodesSubsystem,
         others: impl IntoIterator<Item = (NodeId, Member)>,
     ) -> Self {
@@ -74,7 +74,7 @@ impl State<NodesSubsystem> for Founding {
     const READY: bool = false;
 
     fn enter(&mut self, cx: Cx) {
-        cx.subsystem.cluster.found(self.0.clone());
+        cx.subsystem.io.found_cluster(self.0.clone());
     }
 }
 
@@ -87,12 +87,12 @@ pub(in crate::nodes) struct Applying {
 }
 
 impl Applying {
-    pub(super) fn at(addresses: Vec<String>) -> Self {
+    pub(super) fn new(addresses: Vec<String>) -> Self {
         Applying { addresses, deadline: Duration::ZERO }
     }
 
     fn send_request(&self, cx: Cx) {
-        cx.subsystem.cluster.apply(self.addresses.clone(), cx.subsystem.me.clone());
+        cx.subsystem.io.request_join(self.addresses.clone(), cx.subsystem.me.clone());
     }
 }
 
@@ -107,7 +107,7 @@ impl State<NodesSubsystem> for Applying {
 
     fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
         match event {
-            Message(NodesMessage::Rebuffed(MembershipError::Later(why)))
+            Message(NodesMessage::JoinFailed(MembershipError::Later(why)))
                 if cx.now() < self.deadline =>
             {
                 retry_later(why, cx)
@@ -142,8 +142,13 @@ impl Surveying {
                     _ = others.insert(status.id, (address, status))
                 }
                 // This node has reached itself, so it now knows its own address.
-                Ok(_) if matches!(nodes.way, Some(JoinMethod::Peers { advertised: false, .. })) => {
-                    nodes.cluster.advertise(&address);
+                Ok(_)
+                    if matches!(
+                        nodes.join_method,
+                        Some(JoinMethod::Peers { advertised: false, .. })
+                    ) =>
+                {
+                    nodes.io.advertise(&address);
                     nodes.me.address = address;
                 }
                 Ok(_) => {}
@@ -164,13 +169,13 @@ impl Surveying {
             others.values().filter(|(_, it)| it.founded).map(|(address, _)| address.clone()),
         );
         if !member_addresses.is_empty() {
-            nodes.cluster.apply(member_addresses, nodes.me.clone());
+            nodes.io.request_join(member_addresses, nodes.me.clone());
             return Handled;
         }
         if !failures.is_empty() {
             return retry_later(failures.join("; "), cx);
         }
-        let founding = Founding::among(
+        let founding = Founding::with_peers(
             nodes,
             others.into_iter().map(|(id, (address, it))| (id, Member { address, ..it.member })),
         );
@@ -195,13 +200,13 @@ impl State<NodesSubsystem> for Surveying {
     type Parent = Joining;
 
     fn enter(&mut self, cx: Cx) {
-        cx.subsystem.cluster.survey();
+        cx.subsystem.io.survey();
     }
 
     fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
         match event {
             Message(NodesMessage::Surveyed(answers)) => Surveying::handle_answers(answers, cx),
-            Message(NodesMessage::Rebuffed(why)) => retry_later(why.to_string(), cx),
+            Message(NodesMessage::JoinFailed(why)) => retry_later(why.to_string(), cx),
             Timeout => goto(Surveying),
             other => Parent(other),
         }

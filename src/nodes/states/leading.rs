@@ -28,11 +28,10 @@ pub(in crate::nodes) struct Leading {
 impl NodesSubsystem {
     /// This node, and the followers that are connected and have answered recently.
     fn live(&self) -> BTreeSet<NodeId> {
-        let answering = self
-            .cluster
-            .followers()
-            .into_iter()
-            .filter(|(id, progress)| progress.answers && self.view.up.contains(id));
+        let answering =
+            self.io.followers().into_iter().filter(|(id, progress)| {
+                progress.is_responsive && self.view.connected.contains(id)
+            });
         answering.map(|(id, _)| id).chain([self.id]).collect()
     }
 
@@ -54,7 +53,7 @@ impl NodesSubsystem {
             }
             LeaderRequest::Admit(candidate) => candidate,
         };
-        if level < self.cluster.level() {
+        if level < self.io.format_level() {
             return Err(MembershipError::Refused(
                 "its release is older than the cluster's format level; upgrade it".into(),
             ));
@@ -105,9 +104,9 @@ impl NodesSubsystem {
     fn address_change(&self) -> Option<MembershipChange> {
         self.view.members.nodes.iter().find_map(|(id, member)| {
             let address =
-                if *id == self.id { &self.me.address } else { &self.view.heard.get(id)?.address };
+                if *id == self.id { &self.me.address } else { &self.view.hellos.get(id)?.address };
             (*address != member.address).then(|| {
-                MembershipChange::Move(
+                MembershipChange::ChangeAddress(
                     *id,
                     model::Member { address: address.clone(), ..member.clone() },
                 )
@@ -122,7 +121,11 @@ impl NodesSubsystem {
             if *id == self.id {
                 Some(FORMAT_LEVEL)
             } else {
-                self.view.heard.get(id).filter(|_| self.view.up.contains(id)).map(|it| it.level)
+                self.view
+                    .hellos
+                    .get(id)
+                    .filter(|_| self.view.connected.contains(id))
+                    .map(|it| it.level)
             }
         };
         self.view.members.nodes.keys().map(level_of).min()?
@@ -131,7 +134,7 @@ impl NodesSubsystem {
     /// The best live voter to lead next. It prefers one with disk space, and then the longest log.
     fn best_successor(&self) -> Option<(NodeId, FollowerProgress)> {
         let live = self.live();
-        let followers = self.cluster.followers();
+        let followers = self.io.followers();
         let eligible = followers
             .into_iter()
             .filter(|(id, _)| live.contains(id) && self.view.members.is_voter(*id));
@@ -140,13 +143,12 @@ impl NodesSubsystem {
 
     fn hand_over_for_space(&mut self, now: Duration) {
         if now >= self.view.next_handover
-            && self.cluster.majority_has_space()
+            && self.io.majority_has_space()
             && let Some((successor, FollowerProgress { is_full: false, .. })) =
                 self.best_successor()
         {
-            self.cluster
-                .warn(&format!("this node is out of disk space, so {successor} is to lead"));
-            self.cluster.hand_over(successor);
+            self.io.warn(&format!("this node is out of disk space, so {successor} is to lead"));
+            self.io.hand_over(successor);
             self.view.next_handover = now + limits::FULL_DISK_HANDOVER_INTERVAL;
         }
     }
@@ -160,27 +162,30 @@ impl Leading {
         }
         let nodes = &*cx.subsystem;
         let members = &cx.subsystem.view.members;
-        let followers = nodes.cluster.followers();
-        let catch_up_target = self.catch_up_target.replace(nodes.cluster.applied());
+        let followers = nodes.io.followers();
+        let catch_up_target = self.catch_up_target.replace(nodes.io.applied_index());
         let candidates =
             members.nodes.iter().filter(|(id, it)| !it.learner && !members.is_voter(**id));
         let candidates = Vec::from_iter(candidates.map(|(id, _)| *id));
         let has_caught_up = |id: &NodeId| {
             catch_up_target.is_some()
-                && followers.get(id).is_some_and(|it| it.answers && it.matched >= catch_up_target)
+                && followers
+                    .get(id)
+                    .is_some_and(|it| it.is_responsive && it.matched >= catch_up_target)
         };
         // Two sets of voters mean joint consensus: the last leader may have died between the two
         // steps of a change.
-        let finish_joint_change = (members.voters.len() > 1).then_some(MembershipChange::Settle);
+        let finish_joint_change =
+            (members.voters.len() > 1).then_some(MembershipChange::FinishJointChange);
         let promotion =
             candidates.iter().copied().find(has_caught_up).map(MembershipChange::Promote);
         if let Some(change) = finish_joint_change.or(nodes.address_change()).or(promotion) {
-            nodes.cluster.amend(change);
+            nodes.io.change_members(change);
             self.pending_change = Some(None);
         } else if let Some(level) =
-            nodes.common_format_level().filter(|level| *level > nodes.cluster.level())
+            nodes.common_format_level().filter(|level| *level > nodes.io.format_level())
         {
-            nodes.cluster.raise_level(level);
+            nodes.io.raise_format_level(level);
             self.pending_change = Some(None);
         } else if !candidates.is_empty() {
             cx.timeout(limits::MEMBERSHIP_REVIEW_INTERVAL);
@@ -198,13 +203,13 @@ impl State<NodesSubsystem> for Leading {
     fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
         let busy = || MembershipError::later("another change of members is under way");
         match event {
-            Message(NodesMessage::Motion(_, reply)) if self.pending_change.is_some() => {
+            Message(NodesMessage::ChangeRequested(_, reply)) if self.pending_change.is_some() => {
                 reply.send(Err(busy()))
             }
-            Message(NodesMessage::Motion(request, reply)) => {
+            Message(NodesMessage::ChangeRequested(request, reply)) => {
                 match cx.subsystem.plan_change(request) {
                     Ok(Some((change, completes_request))) => {
-                        cx.subsystem.cluster.amend(change);
+                        cx.subsystem.io.change_members(change);
                         self.pending_change = Some(None);
                         if completes_request {
                             self.pending_change = Some(Some(reply))
@@ -217,7 +222,7 @@ impl State<NodesSubsystem> for Leading {
                     result => reply.send(result.map(drop)),
                 }
             }
-            Message(NodesMessage::Amended(result)) => {
+            Message(NodesMessage::ChangeFinished(result)) => {
                 self.pending_change
                     .take()
                     .flatten()
@@ -227,7 +232,7 @@ impl State<NodesSubsystem> for Leading {
             }
             Message(
                 NodesMessage::Members(_)
-                | NodesMessage::Peer(PeerEvent::Heard(_) | PeerEvent::Up(_)),
+                | NodesMessage::Peer(PeerEvent::HelloReceived(_) | PeerEvent::Up(_)),
             ) => {
                 cx.timeout(limits::MEMBERSHIP_REVIEW_INTERVAL);
                 return Parent(event);

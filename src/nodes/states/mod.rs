@@ -24,11 +24,11 @@ impl Subsystem for NodesSubsystem {
     type Message = NodesMessage;
 
     fn initial(&mut self) -> Target<Self> {
-        match &self.way {
+        match &self.join_method {
             None => Electing.into(),
-            Some(JoinMethod::Alone(_)) => Founding::among(self, []).into(),
-            Some(JoinMethod::Invited(token)) => Applying::at(token.addresses.clone()).into(),
-            Some(JoinMethod::Again(addresses)) => Applying::at(addresses.clone()).into(),
+            Some(JoinMethod::Alone(_)) => Founding::with_peers(self, []).into(),
+            Some(JoinMethod::Invited(token)) => Applying::new(token.addresses.clone()).into(),
+            Some(JoinMethod::Rejoin(addresses)) => Applying::new(addresses.clone()).into(),
             Some(JoinMethod::Peers { .. }) => Surveying.into(),
         }
     }
@@ -41,13 +41,13 @@ impl NodesSubsystem {
         match event {
             Message(NodesMessage::Role(role)) => view.role = role,
             Message(NodesMessage::Members(members)) => {
-                (view.members, view.hearsay) = (members, BTreeMap::new())
+                (view.members, view.reported_addresses) = (members, BTreeMap::new())
             }
-            Message(NodesMessage::Peer(PeerEvent::Heard(hello))) => {
-                _ = view.heard.insert(hello.node, hello)
+            Message(NodesMessage::Peer(PeerEvent::HelloReceived(hello))) => {
+                _ = view.hellos.insert(hello.node, hello)
             }
-            Message(NodesMessage::Peer(PeerEvent::Up(peer))) => _ = view.up.insert(peer),
-            Message(NodesMessage::Peer(PeerEvent::Down(peer))) => _ = view.up.remove(&peer),
+            Message(NodesMessage::Peer(PeerEvent::Up(peer))) => _ = view.connected.insert(peer),
+            Message(NodesMessage::Peer(PeerEvent::Down(peer))) => _ = view.connected.remove(&peer),
             other => return Some(other),
         }
         None
@@ -63,13 +63,13 @@ impl NodesSubsystem {
         let mut peers = view.members.addresses();
         // While this node is still receiving the log, the members in it may be out of date. So add
         // the saved contacts.
-        if !peers.contains_key(&self.id) || self.cluster.is_abstaining() {
-            peers.extend(self.cluster.contacts());
+        if !peers.contains_key(&self.id) || self.io.is_abstaining() {
+            peers.extend(self.io.contacts());
         } else {
-            self.cluster.remember(view.members.clone());
+            self.io.save_contacts(view.members.clone());
         }
-        peers.extend(view.hearsay.clone());
-        for (id, hello) in &view.heard {
+        peers.extend(view.reported_addresses.clone());
+        for (id, hello) in &view.hellos {
             if peers.contains_key(id)
                 || matches!(view.role, Role::Following { leader, .. } if leader == *id)
             {
@@ -77,11 +77,11 @@ impl NodesSubsystem {
             }
         }
         peers.remove(&self.id);
-        self.cluster.keep(peers);
+        self.io.set_peers(peers);
     }
 
     /// The transition to the state that matches the node's Raft role.
-    fn state_of_role(&self) -> Outcome<NodesSubsystem> {
+    fn goto_role_state(&self) -> Outcome<NodesSubsystem> {
         match self.view.role {
             Role::Leaderless => goto(Electing),
             Role::Following { .. } => goto(Following),
@@ -99,7 +99,7 @@ impl State<NodesSubsystem> for Running {
 
     fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
         match cx.subsystem.update_view(event) {
-            Some(Message(NodesMessage::Motion(_, reply))) => {
+            Some(Message(NodesMessage::ChangeRequested(_, reply))) => {
                 reply.send(Err(MembershipError::later(NoLeader)))
             }
             // Any other message is a late answer to an earlier state, or matters only to a leader.
@@ -127,18 +127,20 @@ impl State<NodesSubsystem> for Member {
         match event {
             // The peer's process has ended. If it was the leader, start an election without waiting
             // for the election timeout.
-            Message(NodesMessage::Peer(PeerEvent::Gone(peer))) => nodes.cluster.succeed(peer),
+            Message(NodesMessage::Peer(PeerEvent::ConnectionRefused(peer))) => {
+                nodes.io.replace_dead_leader(peer)
+            }
             Message(
                 NodesMessage::Role(_)
                 | NodesMessage::Members(_)
-                | NodesMessage::Peer(PeerEvent::Heard(_)),
+                | NodesMessage::Peer(PeerEvent::HelloReceived(_)),
             ) => {
                 nodes.update_view(event);
                 nodes.update_peers();
             }
             other => return Parent(other),
         }
-        if role_changed { nodes.state_of_role() } else { Handled }
+        if role_changed { nodes.goto_role_state() } else { Handled }
     }
 }
 
@@ -156,16 +158,16 @@ impl State<NodesSubsystem> for Electing {
 
     fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
         match event {
-            Timeout => cx.subsystem.cluster.poll(),
+            Timeout => cx.subsystem.io.poll_members(),
             Message(NodesMessage::Polled(statuses)) => {
                 let nodes = &mut *cx.subsystem;
                 if statuses.iter().any(|it| it.leads && !it.members.contains_key(&nodes.id)) {
                     return goto(Removed);
                 }
-                let ahead = statuses.into_iter().filter(|it| it.applied > nodes.cluster.applied());
+                let ahead = statuses.into_iter().filter(|it| it.applied > nodes.io.applied_index());
                 if let Some(furthest) = ahead.max_by_key(|it| it.applied) {
-                    nodes.view.heard.retain(|id, _| nodes.view.up.contains(id));
-                    nodes.view.hearsay = furthest.members;
+                    nodes.view.hellos.retain(|id, _| nodes.view.connected.contains(id));
+                    nodes.view.reported_addresses = furthest.members;
                     nodes.update_peers();
                 }
                 cx.timeout(limits::LEADERLESS_POLL_INTERVAL);
@@ -191,8 +193,8 @@ impl State<NodesSubsystem> for Removed {
     type Parent = Running;
 
     fn enter(&mut self, cx: Cx) {
-        cx.subsystem.cluster.keep(Default::default());
-        cx.subsystem.cluster.warn("this node has been removed from its cluster; stop it, and empty its data folder before it joins again");
+        cx.subsystem.io.set_peers(Default::default());
+        cx.subsystem.io.warn("this node has been removed from its cluster; stop it, and empty its data folder before it joins again");
     }
 }
 
@@ -205,7 +207,7 @@ impl State<NodesSubsystem> for Leaving {
     type Parent = Running;
 
     fn enter(&mut self, cx: Cx) {
-        cx.subsystem.cluster.hand_over(self.0);
+        cx.subsystem.io.hand_over(self.0);
         cx.timeout(crate::model::limits::HANDOVER_TIMEOUT);
     }
 

@@ -32,28 +32,28 @@ impl Applier {
     pub(crate) async fn apply(&self, entry: &Entry) -> Result<ApplyResult> {
         let keys = self.find_sealed_keys(entry).await?;
         let permit = match entry.kind {
-            EntryKind::Seal => self.0.room_to_seal.clone().acquire_owned().await.ok(),
+            EntryKind::Seal => self.0.unindexed_chunk_permits.clone().acquire_owned().await.ok(),
             _ => None,
         };
         let mut guard = self.0.applied.write();
-        let AppliedState { catalog, directory, spent } = &mut *guard;
+        let AppliedState { catalog, directory, seal_would_free_space: spent } = &mut *guard;
         let old_level = catalog.format_level();
         let applied = catalog.apply(entry, &keys).map_err(io::Error::other)?;
         if catalog.format_level() > old_level {
             self.0
                 .actor
-                .tell(StorageMessage::Chore(Maintenance::RaiseFormat(catalog.format_level())));
+                .tell(StorageMessage::Maintain(Maintenance::RaiseFormat(catalog.format_level())));
         }
         if let Some(chunk) = applied.sealed.map(Arc::new)
             && let Some(checkpoint) = Checkpoint::of(catalog, document::encode(catalog).into())
         {
             directory.unindexed.push_back(chunk.clone());
             *spent = false;
-            let sealed = SealedChunk { chunk, checkpoint, _room: permit };
+            let sealed = SealedChunk { chunk, checkpoint, _permit: permit };
             self.0.actor.tell(StorageMessage::Archive(sealed));
         }
         drop(guard);
-        self.0.tip.send_replace(entry.id.index);
+        self.0.applied_index.send_replace(entry.id.index);
         // Record on disk that this change of settings is committed, so that a node which restarts
         // without a quorum still knows its topics and tokens.
         if entry.kind == EntryKind::Change && self.0.tail.lock().committed < Some(entry.id) {
@@ -66,7 +66,7 @@ impl Applier {
         if entry.kind == EntryKind::Trim
             || applied.updates.iter().any(|it| matches!(it, CatalogUpdate::TopicRemoved(_)))
         {
-            self.0.sweep();
+            self.0.reclaim_space();
         }
         Ok(applied.result)
     }
@@ -74,9 +74,9 @@ impl Applier {
     fn notify_observers(&self, update: CatalogUpdate) {
         if let CatalogUpdate::Range { topic, .. } | CatalogUpdate::TopicRemoved(topic) = update {
             // Dropping the sender wakes the readers.
-            self.0.growth.lock().remove(&topic);
+            self.0.topic_waiters.lock().remove(&topic);
         }
-        self.0.followers.lock().iter().for_each(|observer| observer.notice(update));
+        self.0.observers.lock().iter().for_each(|observer| observer.catalog_updated(update));
     }
 
     /// Finds which of the entry's dedupe keys were already used in a sealed chunk. The catalog
@@ -113,18 +113,22 @@ impl Applier {
     }
 
     /// Records that a sealed chunk's index and checkpoint have been written.
-    pub(in crate::storage) fn archived(&self, contents: IndexContents, checkpoints: Checkpoints) {
+    pub(in crate::storage) fn on_chunk_indexed(
+        &self,
+        contents: IndexContents,
+        checkpoints: Checkpoints,
+    ) {
         self.0.applied.write().directory.add(contents);
         self.0.checkpoints.send_replace(checkpoints);
-        self.0.sweep();
+        self.0.reclaim_space();
     }
 
     /// Records that a sealed chunk has been compacted or repaired, so it no longer counts as
     /// damaged.
-    pub(in crate::storage) fn rewritten(&self, contents: IndexContents) {
+    pub(in crate::storage) fn on_chunk_rewritten(&self, contents: IndexContents) {
         let first = contents.first;
         self.0.applied.write().directory.add(contents);
-        DamageTracker(self.0.clone()).acquit(Some(first));
+        DamageTracker(self.0.clone()).clear(Some(first));
     }
 
     /// Replaces the catalog by `checkpoint`, and the unsealed part of the log by the staged
@@ -137,7 +141,7 @@ impl Applier {
         self.0
             .request(|done| {
                 StorageMessage::Install(Installation {
-                    with: Replacement::History(checkpoint, files),
+                    replacement: Replacement::History(checkpoint, files),
                     done,
                 })
             })
@@ -149,25 +153,28 @@ impl Applier {
     pub(crate) async fn start_over(&self, identity: NodeIdentity) -> Result<()> {
         self.0
             .request(|done| {
-                StorageMessage::Install(Installation { with: Replacement::Nothing(identity), done })
+                StorageMessage::Install(Installation {
+                    replacement: Replacement::EmptyLog(identity),
+                    done,
+                })
             })
             .await
     }
 
     /// Replaces the in-memory state by what recovery has loaded, at a start or after an install.
-    pub(in crate::storage) fn installed(
+    pub(in crate::storage) fn load_recovered_state(
         &self,
         RecoveredState { catalog, directory, tail, checkpoints, damaged }: RecoveredState,
     ) {
         let applied_index = catalog.applied_index();
         *self.0.tail.lock() = tail;
-        *self.0.applied.write() = AppliedState { catalog, directory, spent: false };
+        *self.0.applied.write() = AppliedState { catalog, directory, seal_would_free_space: false };
         self.0.checkpoints.send_replace(checkpoints);
-        self.0.tip.send_replace(applied_index);
-        self.0.growth.lock().clear();
+        self.0.applied_index.send_replace(applied_index);
+        self.0.topic_waiters.lock().clear();
         self.0.damage.send_replace(Default::default());
         damaged.into_iter().for_each(|(chunk, problem)| {
-            DamageTracker(self.0.clone()).suspect(Some(chunk), problem)
+            DamageTracker(self.0.clone()).report(Some(chunk), problem)
         });
     }
 }

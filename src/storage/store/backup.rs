@@ -24,8 +24,8 @@ pub(crate) struct BackupPin(Arc<StoreShared>);
 
 impl Drop for BackupPin {
     fn drop(&mut self) {
-        self.0.pins.fetch_sub(1, SeqCst);
-        self.0.sweep();
+        self.0.running_backups.fetch_sub(1, SeqCst);
+        self.0.reclaim_space();
     }
 }
 
@@ -36,11 +36,11 @@ pub(crate) struct Backups(pub(super) Arc<StoreShared>);
 impl Backups {
     /// The number of pins that exist.
     pub(crate) fn backups_running(&self) -> usize {
-        self.0.pins.load(SeqCst)
+        self.0.running_backups.load(SeqCst)
     }
 
     pub(crate) fn pin(&self) -> BackupPin {
-        self.0.pins.fetch_add(1, SeqCst);
+        self.0.running_backups.fetch_add(1, SeqCst);
         BackupPin(self.0.clone())
     }
 }
@@ -62,7 +62,7 @@ impl BackupPin {
         let chunks = ChunkStore(self.0.clone());
         let damage = DamageTracker(self.0.clone());
         let checkpoint = self.0.checkpoints.borrow().newer.clone().ok_or(StorageError::Stopped)?;
-        if let Some(problem) = damage.gap() {
+        if let Some(problem) = damage.describe_missing_data() {
             return Err(StorageError::Unreadable { chunk: None, problem });
         }
         let (mut writer, header) = BackupWriter::new(checkpoint.level);
@@ -75,15 +75,17 @@ impl BackupPin {
                 send(bytes).await?;
             }
         }
-        for first in chunks.listing(checkpoint.seal.index).into_iter().map(|summary| summary.first)
+        for first in
+            chunks.summaries(checkpoint.seal.index).into_iter().map(|summary| summary.first)
         {
-            let verified = self.0.in_bulk(move |folder| inspection::verify(folder, first)).await;
+            let verified =
+                self.0.run_on_bulk_worker(move |folder| inspection::verify(folder, first)).await;
             for chunk_file in ChunkFile::all_of(
-                &verified.inspect_err(|error| damage.suspect(Some(first), error.to_string()))?,
+                &verified.inspect_err(|error| damage.report(Some(first), error.to_string()))?,
             ) {
                 for position in (0..).step_by(limits::PIECE_BYTES) {
                     let piece = chunks
-                        .piece(chunk_file, position)
+                        .read_piece(chunk_file, position)
                         .await?
                         .ok_or_else(|| io::Error::other("a chunk is being repaired"))?;
                     if piece.is_empty() {

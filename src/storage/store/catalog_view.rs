@@ -18,9 +18,9 @@ pub(crate) struct LogFill {
     pub(crate) entries: u64,
     pub(crate) events: u64,
     /// The time of the chunk's first event. `None` if it has no events.
-    pub(crate) oldest: Option<Timestamp>,
+    pub(crate) first_event_time: Option<Timestamp>,
     /// Whether a seal would let the disk space of expired events be freed.
-    pub(crate) spent: bool,
+    pub(crate) seal_would_free_space: bool,
 }
 
 /// The catalog as this node has applied it. It may lag behind the cluster's.
@@ -34,25 +34,25 @@ impl CatalogView {
     }
 
     /// Registers `observer` for every later update of the catalog.
-    pub(crate) fn follow(&self, observer: impl CatalogObserver) {
-        self.0.followers.lock().push(Box::new(observer));
+    pub(crate) fn add_observer(&self, observer: impl CatalogObserver) {
+        self.0.observers.lock().push(Box::new(observer));
     }
 
     /// Watches the index of the last applied entry.
-    pub(crate) fn tip(&self) -> watch::Receiver<LogIndex> {
-        self.0.tip.subscribe()
+    pub(crate) fn watch_applied_index(&self) -> watch::Receiver<LogIndex> {
+        self.0.applied_index.subscribe()
     }
 
-    pub(crate) fn fill(&self) -> LogFill {
+    pub(crate) fn open_chunk_fill(&self) -> LogFill {
         let applied = self.0.applied.read();
         let open = applied.catalog.open_chunk();
-        let spent = applied.spent;
+        let spent = applied.seal_would_free_space;
         LogFill {
             bytes: open.bytes,
             entries: open.entries,
             events: open.events,
-            oldest: open.first_event_time,
-            spent,
+            first_event_time: open.first_event_time,
+            seal_would_free_space: spent,
         }
     }
 
@@ -65,19 +65,19 @@ impl CatalogView {
 
     /// Returns the log positions at which topics can be read. From this call on, each position
     /// stays readable, and its events stay on disk, until `release_positions_before` releases it.
-    pub(crate) fn hold_views(&self) -> std::ops::RangeInclusive<LogIndex> {
+    pub(crate) fn retain_readable_positions(&self) -> std::ops::RangeInclusive<LogIndex> {
         self.0.applied.write().catalog.retain_readable_positions()
     }
 
     /// Ends reads at positions before `position`, and frees the events that only those could see.
-    pub(crate) fn forget_before(&self, position: LogIndex) {
+    pub(crate) fn release_positions_before(&self, position: LogIndex) {
         if self.0.applied.write().catalog.release_positions_before(position) {
-            self.0.sweep();
+            self.0.reclaim_space();
         }
     }
 
     /// Returns once the entry at `position` has been applied.
-    pub(crate) async fn reaches_position(&self, position: LogIndex) {
-        let _ = self.tip().wait_for(|applied| *applied >= position).await;
+    pub(crate) async fn wait_until_applied(&self, position: LogIndex) {
+        let _ = self.watch_applied_index().wait_for(|applied| *applied >= position).await;
     }
 }

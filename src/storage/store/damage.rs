@@ -14,33 +14,35 @@ use crate::model::LogIndex;
 pub(crate) struct DamageTracker(pub(super) Arc<StoreShared>);
 
 impl DamageTracker {
-    pub(crate) fn suspects(&self) -> watch::Receiver<Suspects> {
+    pub(crate) fn watch_suspects(&self) -> watch::Receiver<Suspects> {
         self.0.damage.subscribe()
     }
 
     /// Adds `chunk` to the list. If it is listed already, the earlier report stays.
-    pub(crate) fn suspect(&self, chunk: Option<LogIndex>, problem: String) {
+    pub(crate) fn report(&self, chunk: Option<LogIndex>, problem: String) {
         self.0.damage.send_if_modified(|suspects| {
             !suspects.contains_key(&chunk)
-                && suspects.insert(chunk, Suspect { problem, stubborn: false }).is_none()
+                && suspects.insert(chunk, Suspect { problem, repair_failed: false }).is_none()
         });
     }
 
     /// Removes `chunk` from the list, because it has been repaired or was found to be intact.
-    pub(crate) fn acquit(&self, chunk: Option<LogIndex>) {
+    pub(crate) fn clear(&self, chunk: Option<LogIndex>) {
         self.0.damage.send_if_modified(|suspects| suspects.remove(&chunk).is_some());
     }
 
     /// Records that a repair of `chunk` has failed, so that reads stop waiting for one.
-    pub(crate) fn give_up_on(&self, chunk: Option<LogIndex>) {
+    pub(crate) fn mark_repair_failed(&self, chunk: Option<LogIndex>) {
         self.0.damage.send_if_modified(|suspects| {
-            suspects.get_mut(&chunk).is_some_and(|it| !std::mem::replace(&mut it.stubborn, true))
+            suspects
+                .get_mut(&chunk)
+                .is_some_and(|it| !std::mem::replace(&mut it.repair_failed, true))
         });
     }
 
     /// Describes the first events or dedupe keys that the catalog counts but that are in no chunk.
     /// `None` if nothing is missing.
-    pub(crate) fn gap(&self) -> Option<String> {
+    pub(crate) fn describe_missing_data(&self) -> Option<String> {
         let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
         let Some((topic, offsets)) = directory.gaps(catalog).into_iter().next() else {
             let lost = catalog.chunks_with_dedupe_keys().find(|first| !directory.has(*first))?;

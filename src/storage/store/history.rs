@@ -38,41 +38,42 @@ impl ChunkStore {
     }
 
     /// The first indexed chunk that starts at or after `from`, and its size in bytes.
-    pub(crate) fn sealed_from(&self, from: LogIndex) -> Option<(LogIndex, u64)> {
+    pub(crate) fn next_sealed_chunk(&self, from: LogIndex) -> Option<(LogIndex, u64)> {
         self.0.applied.read().directory.first_from(from)
     }
 
     /// Checks every byte of a sealed chunk.
-    pub(crate) async fn inspect(&self, first: LogIndex) -> Result<()> {
-        self.0.in_bulk(move |folder| inspection::verify(folder, first).map(drop)).await
+    pub(crate) async fn verify_sealed(&self, first: LogIndex) -> Result<()> {
+        self.0.run_on_bulk_worker(move |folder| inspection::verify(folder, first).map(drop)).await
     }
 
     /// Summaries of this node's chunks up to the seal at `seal`.
-    pub(crate) fn listing(&self, seal: LogIndex) -> Vec<ChunkSummary> {
+    pub(crate) fn summaries(&self, seal: LogIndex) -> Vec<ChunkSummary> {
         let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
         directory.summaries(catalog, seal)
     }
 
-    /// Like [`listing`](Self::listing), but `None` unless this node has a checkpoint at or after
+    /// Like [`summaries`](Self::summaries), but `None` unless this node has a checkpoint at or after
     /// `seal` and is missing no chunk. A peer can then rely on the list being complete.
-    pub(crate) fn whole_listing(&self, seal: LogIndex) -> Option<Vec<ChunkSummary>> {
-        (seal < self.unsealed() && DamageTracker(self.0.clone()).gap().is_none())
-            .then(|| self.listing(seal))
+    pub(crate) fn complete_summaries(&self, seal: LogIndex) -> Option<Vec<ChunkSummary>> {
+        (seal < self.first_unsealed()
+            && DamageTracker(self.0.clone()).describe_missing_data().is_none())
+        .then(|| self.summaries(seal))
     }
 
     /// The first log index after this node's newest checkpoint, or 0 if it has none.
-    pub(crate) fn unsealed(&self) -> LogIndex {
+    pub(crate) fn first_unsealed(&self) -> LogIndex {
         self.0.checkpoints.borrow().newer.as_ref().map_or(LogIndex(0), |it| it.seal.index.next())
     }
 
     /// What a peer's copy of a chunk must contain in order to replace this node's copy. The chunk
     /// must be from before this node's newest checkpoint.
-    pub(crate) fn need_of(&self, summary: &ChunkSummary) -> ChunkRequirement {
+    pub(crate) fn repair_requirement(&self, summary: &ChunkSummary) -> ChunkRequirement {
         let replay_from =
             self.0.checkpoints.borrow().older.as_ref().map_or(Timestamp(0), |it| it.time);
         // Just after an install there is only one checkpoint, and no entry before it is needed.
         let last_unneeded =
-            self.0.unneeded().or(self.0.tail.lock().purged().map(|purged| purged.index));
+            self.0.last_unneeded_entry().or(self.0.tail.lock().purged().map(|purged| purged.index));
         let needs_segment = Some(summary.last) > last_unneeded;
         let catalog = self.0.catalog();
         let topics = summary
@@ -90,18 +91,18 @@ impl ChunkStore {
     /// Reads up to `PIECE_BYTES` of a sealed chunk's file, from the byte `position`. A shorter
     /// piece means the end of the file. `None` if this node lacks the file, or suspects that it is
     /// damaged.
-    pub(crate) async fn piece(
+    pub(crate) async fn read_piece(
         &self,
         chunk_file: ChunkFile,
         position: u64,
     ) -> Result<Option<Bytes>> {
-        if chunk_file.first() >= self.unsealed()
+        if chunk_file.first() >= self.first_unsealed()
             || self.0.damage.borrow().contains_key(&Some(chunk_file.first()))
         {
             return Ok(None);
         }
         self.0
-            .in_bulk(move |folder| {
+            .run_on_bulk_worker(move |folder| {
                 let file = match folder.open(chunk_file.name()) {
                     Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
                     file => file?,
@@ -119,30 +120,30 @@ impl ChunkStore {
     /// Creates an empty file in the staging folder, in place of any earlier download.
     pub(crate) async fn stage(&self, chunk_file: ChunkFile) -> Result<StagedFile> {
         self.0
-            .in_bulk(move |folder| {
+            .run_on_bulk_worker(move |folder| {
                 folder.staging().remove(chunk_file.name())?;
                 Ok(StagedFile(folder.staging().create(chunk_file.name())?.into()))
             })
             .await
     }
 
-    pub(crate) async fn add_piece(
+    pub(crate) async fn write_piece(
         &self,
         StagedFile(file): StagedFile,
         position: u64,
         piece: Bytes,
     ) -> Result<()> {
-        self.0.in_bulk(move |_| Ok(file.write(position, &piece)?)).await
+        self.0.run_on_bulk_worker(move |_| Ok(file.write(position, &piece)?)).await
     }
 
     /// Lists a chunk's files, according to its staged index. `None` if that copy does not meet
     /// `requirement`.
-    pub(crate) async fn staged_parts(
+    pub(crate) async fn staged_files(
         &self,
         requirement: ChunkRequirement,
     ) -> Result<Option<Vec<ChunkFile>>> {
         self.0
-            .in_bulk(move |folder| {
+            .run_on_bulk_worker(move |folder| {
                 requirement.files_of(
                     &folder.staging(),
                     &read_contents(&folder.staging(), requirement.first)?,
@@ -153,21 +154,23 @@ impl ChunkStore {
 
     /// Checks every byte of a staged chunk, syncs its files, and returns them. The chunk may have
     /// been staged before a restart. `None` if the copy does not meet `requirement`.
-    pub(crate) async fn verify(
+    pub(crate) async fn verify_staged(
         &self,
         requirement: ChunkRequirement,
     ) -> Result<Option<Vec<ChunkFile>>> {
-        self.0.in_bulk(move |folder| verify_and_sync(&folder.staging(), &requirement)).await
+        self.0
+            .run_on_bulk_worker(move |folder| verify_and_sync(&folder.staging(), &requirement))
+            .await
     }
 
     /// The first log index and the digest of each chunk that was last set aside. A node sets aside
     /// a part of its log that is damaged or from a former cluster, by moving it to a subfolder.
-    pub(crate) async fn set_aside(&self) -> Result<Vec<(LogIndex, Digest)>> {
+    pub(crate) async fn list_set_aside(&self) -> Result<Vec<(LogIndex, Digest)>> {
         let Some(aside) = self.0.tail.lock().stored_vote.aside.clone() else {
             return Ok(Vec::new());
         };
         self.0
-            .in_bulk(move |folder| {
+            .run_on_bulk_worker(move |folder| {
                 let aside = folder.with_log_path(&aside);
                 // The operator may have removed it.
                 let chunks = aside.list().unwrap_or_default().indexes.into_iter();
@@ -180,13 +183,13 @@ impl ChunkStore {
 
     /// Verifies a chunk that was set aside, and moves it to the staging folder. `None` if nothing
     /// was set aside, or if the copy does not meet `requirement`.
-    pub(crate) async fn take_back(
+    pub(crate) async fn stage_from_set_aside(
         &self,
         requirement: ChunkRequirement,
     ) -> Result<Option<Vec<ChunkFile>>> {
         let Some(aside) = self.0.tail.lock().stored_vote.aside.clone() else { return Ok(None) };
         self.0
-            .in_bulk(move |folder| {
+            .run_on_bulk_worker(move |folder| {
                 let aside = folder.with_log_path(&aside);
                 let parts = verify_and_sync(&aside, &requirement)?;
                 parts.iter().flatten().try_for_each(|chunk_file| {
@@ -205,12 +208,14 @@ impl ChunkStore {
                 .filter(|it| it.list().is_ok_and(|it| !it.is_empty()))
                 .map(|it| it.describe_subfolder()))
         };
-        self.0.on_disk(find).await.ok()?
+        self.0.run_on_reader(find).await.ok()?
     }
 
     /// Replaces the sealed chunk at `first` by its staged files, which must have been verified.
-    pub(crate) async fn mend(&self, first: LogIndex, parts: Vec<ChunkFile>) -> Result<()> {
-        self.0.request(|done| StorageMessage::Chore(Maintenance::Mend { first, parts, done })).await
+    pub(crate) async fn repair(&self, first: LogIndex, parts: Vec<ChunkFile>) -> Result<()> {
+        self.0
+            .request(|done| StorageMessage::Maintain(Maintenance::Repair { first, parts, done }))
+            .await
     }
 }
 

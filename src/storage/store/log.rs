@@ -66,7 +66,7 @@ impl LogStore {
     /// long as they hold unexpired events.
     pub(crate) fn purge(&self, through: LogId) {
         self.0.tail.lock().purge(through);
-        self.0.sweep();
+        self.0.reclaim_space();
     }
 
     /// Reads the entries in `range` that the log has, up to `max_bytes` in total. It returns at
@@ -80,17 +80,17 @@ impl LogStore {
             let (slots, cached) = self.0.tail.lock().get(range.clone(), max_bytes);
             let Some(last) = slots.last().map(|slot| slot.id) else { return Ok(cached) };
             let first = slots[0].id;
-            match self.0.on_disk(move |folder| read_entries(folder, &slots)).await {
+            match self.0.run_on_reader(move |folder| read_entries(folder, &slots)).await {
                 Ok(read) => return Ok(read.into_iter().chain(cached).collect()),
                 // The entries were purged or truncated during the read, so try again.
-                Err(_) if !self.holds(first) || !self.holds(last) => {}
+                Err(_) if !self.contains(first) || !self.contains(last) => {}
                 Err(error) => return Err(error),
             }
         }
     }
 
     /// Whether the log has an unpurged entry with exactly this id, including its term.
-    pub(crate) fn holds(&self, id: LogId) -> bool {
+    pub(crate) fn contains(&self, id: LogId) -> bool {
         self.0.tail.lock().contains(id)
     }
 }

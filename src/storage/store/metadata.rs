@@ -47,7 +47,7 @@ impl NodeMetadata {
 
     /// Records that the node has all of those entries again. Every appended entry is synced first.
     pub(crate) async fn stop_abstaining(&self) -> Result<()> {
-        self.0.write(LogWrite::Whole).await?;
+        self.0.write(LogWrite::StopAbstaining).await?;
         self.0.tail.lock().stored_vote.abstaining = false;
         Ok(())
     }

@@ -69,21 +69,21 @@ impl Store {
             applied: Default::default(),
             tail: Default::default(),
             checkpoints: Default::default(),
-            tip: Default::default(),
-            room_to_seal: Arc::new(Semaphore::new(limits::UNINDEXED_CHUNKS)),
+            applied_index: Default::default(),
+            unindexed_chunk_permits: Arc::new(Semaphore::new(limits::UNINDEXED_CHUNKS)),
             readers,
-            porters: bulk_workers,
+            bulk_workers,
             damage: Default::default(),
-            pins: Default::default(),
-            room: u64::MAX.into(),
+            running_backups: Default::default(),
+            bytes_for_events: u64::MAX.into(),
             is_full: Default::default(),
             out_of_space: Default::default(),
             keys,
-            growth: Default::default(),
-            followers: Default::default(),
+            topic_waiters: Default::default(),
+            observers: Default::default(),
         });
         let applier = Applier(shared.clone());
-        applier.installed(recovered);
+        applier.load_recovered_state(recovered);
         Store {
             metadata: NodeMetadata(shared.clone()),
             log: LogStore(shared.clone()),

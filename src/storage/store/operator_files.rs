@@ -14,7 +14,7 @@ impl OperatorFiles {
     /// Writes the admin's token, and returns the file's path for display.
     pub(crate) async fn save_admin_token(&self, token: String) -> Result<String> {
         self.0
-            .on_disk(move |folder| {
+            .run_on_reader(move |folder| {
                 folder.replace(FileName::AdminToken, format!("{token}\n").as_bytes())?;
                 Ok(folder.describe(FileName::AdminToken))
             })
@@ -25,7 +25,7 @@ impl OperatorFiles {
     /// for display.
     pub(crate) async fn save_authority(&self, pem: String) -> Result<String> {
         self.0
-            .on_disk(move |folder| {
+            .run_on_reader(move |folder| {
                 folder.replace(FileName::Authority, pem.as_bytes())?;
                 Ok(folder.describe(FileName::Authority))
             })

@@ -51,7 +51,7 @@ impl EventStore {
         read_at: LogIndex,
         request: PageRequest,
     ) -> Result<Option<Page>> {
-        self.patiently(|| self.try_page(topic, read_at, request)).await
+        self.retry_after_repair(|| self.try_page(topic, read_at, request)).await
     }
 
     async fn try_page(
@@ -74,7 +74,7 @@ impl EventStore {
             });
             let fitting = rows.len();
             let events = self.load_events(record_file, page.next, rows).await;
-            let events = self.unless_dropped(topic, page.next, events)?;
+            let events = self.ignore_error_if_removed(topic, page.next, events)?;
             if found == 0 || events.len() < fitting {
                 return Ok(None);
             }
@@ -88,7 +88,7 @@ impl EventStore {
     }
 
     /// Returns once the topic has an unexpired event at `from` or later, or has been deleted.
-    pub(crate) async fn reaches(&self, topic: TopicId, from: Offset) {
+    pub(crate) async fn wait_for_event(&self, topic: TopicId, from: Offset) {
         loop {
             let mut topic_changed = {
                 // Hold the lock until subscribed, so that no event can arrive unnoticed after the
@@ -97,7 +97,7 @@ impl EventStore {
                 if catalog.topic(topic).is_none_or(|it| it.next > from.max(it.first)) {
                     return;
                 }
-                self.0.growth.lock().entry(topic).or_default().subscribe()
+                self.0.topic_waiters.lock().entry(topic).or_default().subscribe()
             };
             let _ = topic_changed.changed().await;
         }
@@ -127,7 +127,7 @@ impl EventStore {
         let mut events = match rows.is_empty() {
             true => Vec::new(),
             false => {
-                self.in_chunk(record_file.chunk, move |folder| {
+                self.read_chunk(record_file.chunk, move |folder| {
                     read_events(folder, record_file, from, &rows)
                 })
                 .await?
@@ -156,7 +156,7 @@ fn read_events(
     from: Offset,
     rows: &[Row],
 ) -> Result<Vec<Event>> {
-    let records = Records::open(folder, record_file.chunk, record_file.thin)?;
+    let records = Records::open(folder, record_file.chunk, record_file.is_compacted)?;
     let mut events = Vec::with_capacity(rows.len());
     records.read(rows, |row_index, record| {
         let offset = from.plus(row_index as u64);

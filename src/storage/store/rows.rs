@@ -24,7 +24,7 @@ pub(super) struct RecordFile {
     /// The chunk's first log index.
     pub(super) chunk: LogIndex,
     /// If true, the records are in the chunk's index file. Otherwise they are in its segment.
-    pub(super) thin: bool,
+    pub(super) is_compacted: bool,
 }
 
 /// The part of a lookup that is done under the catalog's lock.
@@ -41,12 +41,12 @@ pub(crate) struct EventStore(pub(super) Arc<StoreShared>);
 
 impl EventStore {
     /// Runs `job` on a reader thread. Any failure but `Stopped` becomes `Unreadable` for `chunk`.
-    pub(super) async fn in_chunk<T: Send + 'static>(
+    pub(super) async fn read_chunk<T: Send + 'static>(
         &self,
         chunk: LogIndex,
         job: impl FnOnce(&Folder) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.0.on_disk(job).await.map_err(|error| match error {
+        self.0.run_on_reader(job).await.map_err(|error| match error {
             StorageError::Stopped => error,
             other => StorageError::Unreadable { chunk: Some(chunk), problem: other.to_string() },
         })
@@ -54,7 +54,7 @@ impl EventStore {
 
     /// Runs `read`. If it meets damage, this reports the damage, and runs `read` again after the
     /// repair. It returns the error if the repair fails, or after `REPAIR_WAIT` in total.
-    pub(super) async fn patiently<T, F: Future<Output = Result<T>>>(
+    pub(super) async fn retry_after_repair<T, F: Future<Output = Result<T>>>(
         &self,
         read: impl Fn() -> F,
     ) -> Result<T> {
@@ -64,11 +64,11 @@ impl EventStore {
                 Err(StorageError::Unreadable { chunk, problem }) => (chunk, problem),
                 other => return other,
             };
-            DamageTracker(self.0.clone()).suspect(chunk, problem.clone());
-            let mut suspects = DamageTracker(self.0.clone()).suspects();
+            DamageTracker(self.0.clone()).report(chunk, problem.clone());
+            let mut suspects = DamageTracker(self.0.clone()).watch_suspects();
             let repaired = async {
                 suspects
-                    .wait_for(|suspects| suspects.get(&chunk).is_none_or(|it| it.stubborn))
+                    .wait_for(|suspects| suspects.get(&chunk).is_none_or(|it| it.repair_failed))
                     .await
                     .is_ok_and(|suspects| !suspects.contains_key(&chunk))
             };
@@ -97,7 +97,7 @@ impl EventStore {
                 Some(TopicRange::InMemory { chunk, extent, rows }) => {
                     let rows = rows.iter().skip(from.since(extent.first) as usize).take(count);
                     Some(FoundRows::Ready((
-                        RecordFile { chunk, thin: false },
+                        RecordFile { chunk, is_compacted: false },
                         rows.copied().collect(),
                     )))
                 }
@@ -108,9 +108,9 @@ impl EventStore {
             Some(FoundRows::Ready(rows)) => Ok(rows),
             Some(FoundRows::InIndex(span)) => {
                 let count = count.min(span.extent.next.since(from) as usize);
-                self.in_chunk(span.chunk, move |folder| {
+                self.read_chunk(span.chunk, move |folder| {
                     Ok((
-                        RecordFile { chunk: span.chunk, thin: span.is_compacted() },
+                        RecordFile { chunk: span.chunk, is_compacted: span.is_compacted() },
                         OpenIndex::open(folder, span)?.rows(from, count)?,
                     ))
                 })
@@ -121,19 +121,19 @@ impl EventStore {
                 problem: format!("no index has the event at offset {from}"),
             }),
         };
-        self.unless_dropped(topic, from, rows)
+        self.ignore_error_if_removed(topic, from, rows)
     }
 
     /// The size in bytes of the record at `offset`, or of the oldest retained one if that has
     /// expired. The record is not read. `None` if there is no such event, or its row is unreadable.
-    pub(crate) async fn size_of(&self, topic: TopicId, offset: Offset) -> Option<usize> {
+    pub(crate) async fn record_size(&self, topic: TopicId, offset: Offset) -> Option<usize> {
         let from = offset.max(self.0.catalog().topic(topic)?.first);
         Some(self.rows(topic, from, 1).await.ok()?.1.first()?.len as usize)
     }
 
     /// Turns a failed `read` into an empty result if the topic does not have `offset`. Retention
     /// may remove files during a read, and that is not an error.
-    pub(super) fn unless_dropped<T: Default>(
+    pub(super) fn ignore_error_if_removed<T: Default>(
         &self,
         topic: TopicId,
         offset: Offset,
@@ -156,7 +156,7 @@ impl EventStore {
     /// The offset of the first retained event that is no older than `time`, or else the topic's
     /// next offset. `None` if there is no such topic.
     pub(crate) async fn offset_at(&self, id: TopicId, time: Timestamp) -> Result<Option<Offset>> {
-        self.patiently(|| self.try_offset_at(id, time)).await
+        self.retry_after_repair(|| self.try_offset_at(id, time)).await
     }
 
     async fn try_offset_at(&self, id: TopicId, time: Timestamp) -> Result<Option<Offset>> {
@@ -182,11 +182,11 @@ impl EventStore {
                 FoundRows::Ready(offset) => Some(offset),
                 FoundRows::InIndex(span) => {
                     let read = self
-                        .in_chunk(span.chunk, move |folder| {
+                        .read_chunk(span.chunk, move |folder| {
                             OpenIndex::open(folder, span)?.offset_at(time).map(Some)
                         })
                         .await;
-                    self.unless_dropped(id, span.extent.first.max(first), read)?
+                    self.ignore_error_if_removed(id, span.extent.first.max(first), read)?
                 }
             };
             if let Some(offset) = offset {
@@ -198,12 +198,12 @@ impl EventStore {
     /// Finds an event by its id. An id contains its creation time, so only the rows from around
     /// that time are read.
     pub(crate) async fn offset_of(&self, topic: TopicId, id: EventId) -> Result<Option<Offset>> {
-        Ok(self.made_with(topic, id, |it| it == id).await?.first().copied())
+        Ok(self.find_in_same_millisecond(topic, id, |it| it == id).await?.first().copied())
     }
 
     /// The offsets of the events whose ids were created in the same millisecond as `id`, and for
     /// which `is_match` is true.
-    pub(crate) async fn made_with(
+    pub(crate) async fn find_in_same_millisecond(
         &self,
         topic: TopicId,
         id: EventId,
@@ -229,7 +229,8 @@ impl EventStore {
                 .map(|it| it.first);
             let mut from = start_if_reset.unwrap_or(start).max(extent.first);
             while from < extent.next {
-                let (_, rows) = self.patiently(|| self.rows(topic, from, ROWS_AT_ONCE)).await?;
+                let (_, rows) =
+                    self.retry_after_repair(|| self.rows(topic, from, ROWS_AT_ONCE)).await?;
                 let matches = rows
                     .iter()
                     .zip(from.0..)
@@ -262,7 +263,7 @@ impl EventStore {
             }
         }
         Ok(self
-            .patiently(|| self.rows(topic, first, 1))
+            .retry_after_repair(|| self.rows(topic, first, 1))
             .await?
             .1
             .first()

@@ -32,20 +32,20 @@ pub(super) struct StoreShared {
     pub(super) tail: Mutex<Tail>,
     pub(super) checkpoints: watch::Sender<Checkpoints>,
     /// The index of the last applied entry.
-    pub(super) tip: watch::Sender<LogIndex>,
+    pub(super) applied_index: watch::Sender<LogIndex>,
     /// Applying a seal takes a permit, which is released when the chunk has been indexed. This
     /// limits the unindexed chunks in memory.
-    pub(super) room_to_seal: Arc<Semaphore>,
+    pub(super) unindexed_chunk_permits: Arc<Semaphore>,
     /// Threads for small I/O, such as reading events and entries.
     pub(super) readers: Workers<Folder>,
     /// Threads for I/O on whole chunks.
-    pub(super) porters: Workers<Folder>,
+    pub(super) bulk_workers: Workers<Folder>,
     pub(super) damage: watch::Sender<Suspects>,
     /// The number of running backups. While it is above 0, no chunk is removed or compacted.
-    pub(super) pins: AtomicUsize,
+    pub(super) running_backups: AtomicUsize,
     /// The disk space left for events, in bytes: the last measurement, less the events that have
     /// been accepted since.
-    pub(super) room: AtomicU64,
+    pub(super) bytes_for_events: AtomicU64,
     /// Whether the last measurement found no space for events.
     pub(super) is_full: watch::Sender<bool>,
     /// Notified when the disk is found full, and when it lacks the space for a batch of events.
@@ -54,8 +54,8 @@ pub(super) struct StoreShared {
     pub(super) keys: Workers<Arc<dyn KeyTable>>,
     /// A channel for each topic whose next event a reader is waiting for. Removing the sender wakes
     /// the readers.
-    pub(super) growth: Mutex<BTreeMap<TopicId, watch::Sender<()>>>,
-    pub(super) followers: Mutex<Vec<Box<dyn CatalogObserver>>>,
+    pub(super) topic_waiters: Mutex<BTreeMap<TopicId, watch::Sender<()>>>,
+    pub(super) observers: Mutex<Vec<Box<dyn CatalogObserver>>>,
 }
 
 /// The catalog (the state that results from applying the log) and the list of sealed chunks. They
@@ -65,13 +65,13 @@ pub(super) struct AppliedState {
     pub(super) catalog: Catalog,
     pub(super) directory: Directory,
     /// Whether a seal would let the disk space of expired events be freed. `reclaim_space` sets it.
-    pub(super) spent: bool,
+    pub(super) seal_would_free_space: bool,
 }
 
 /// Receives each change to the catalog, in order, once readers can see it. The call is made while
 /// an entry is being applied, so it must only queue work.
 pub(crate) trait CatalogObserver: Send + 'static {
-    fn notice(&self, update: CatalogUpdate);
+    fn catalog_updated(&self, update: CatalogUpdate);
 }
 
 /// Suspected damage, by the first log index of the chunk. The key `None` stands for events or
@@ -83,7 +83,7 @@ pub(crate) struct Suspect {
     /// A description for the operator.
     pub(crate) problem: String,
     /// A repair has been tried and has failed, so reads no longer wait for one.
-    pub(crate) stubborn: bool,
+    pub(crate) repair_failed: bool,
 }
 
 impl StoreShared {
@@ -92,7 +92,7 @@ impl StoreShared {
     }
 
     /// Runs `job` on a reader thread.
-    pub(super) async fn on_disk<T: Send + 'static>(
+    pub(super) async fn run_on_reader<T: Send + 'static>(
         &self,
         job: impl FnOnce(&Folder) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -100,11 +100,11 @@ impl StoreShared {
     }
 
     /// Runs `job` on a bulk thread, so that reads of events do not wait behind I/O on whole chunks.
-    pub(super) async fn in_bulk<T: Send + 'static>(
+    pub(super) async fn run_on_bulk_worker<T: Send + 'static>(
         &self,
         job: impl FnOnce(&Folder) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.porters.call(|folder| job(folder)).await.unwrap_or(Err(StorageError::Stopped))
+        self.bulk_workers.call(|folder| job(folder)).await.unwrap_or(Err(StorageError::Stopped))
     }
 
     /// Sends the storage actor the message that `make_message` builds, and waits for its callback.
@@ -125,21 +125,24 @@ impl StoreShared {
 
     /// The last entry that neither Raft nor a replay at startup can ask for: Raft has purged it,
     /// and the older checkpoint includes it. `None` if there is no such entry.
-    pub(super) fn unneeded(&self) -> Option<LogIndex> {
+    pub(super) fn last_unneeded_entry(&self) -> Option<LogIndex> {
         let older = self.checkpoints.borrow().older.as_ref().map(|it| it.seal.index);
         older.min(self.tail.lock().purged().map(|it| it.index))
     }
 
     /// Queues the removal or compaction of chunks whose events have expired, unless a backup is
     /// running. It also updates `seal_would_free_space`.
-    pub(super) fn sweep(&self) {
+    pub(super) fn reclaim_space(&self) {
         let replay_from = self.checkpoints.borrow().older.as_ref().map(|it| it.time);
-        let bounds = self.unneeded().zip(replay_from);
-        let AppliedState { catalog, directory, spent } = &mut *self.applied.write();
+        let bounds = self.last_unneeded_entry().zip(replay_from);
+        let AppliedState { catalog, directory, seal_would_free_space: spent } =
+            &mut *self.applied.write();
         *spent = directory.seal_would_free_space(catalog);
-        if let Some((last_unneeded, replay_from)) = bounds.filter(|_| self.pins.load(SeqCst) == 0) {
+        if let Some((last_unneeded, replay_from)) =
+            bounds.filter(|_| self.running_backups.load(SeqCst) == 0)
+        {
             for reclaim in directory.sweep(catalog, last_unneeded, replay_from) {
-                self.actor.tell(StorageMessage::Chore(Maintenance::Free(reclaim)));
+                self.actor.tell(StorageMessage::Maintain(Maintenance::Free(reclaim)));
             }
         }
     }

@@ -14,14 +14,15 @@ pub(crate) struct DiskSpace(pub(super) Arc<StoreShared>);
 
 impl DiskSpace {
     /// The disk's free bytes and its total bytes. `None` if they are unknown.
-    pub(crate) async fn space(&self) -> Option<(u64, u64)> {
-        self.0.on_disk(|folder| Ok(folder.space())).await.ok()?
+    pub(crate) async fn free_and_total(&self) -> Option<(u64, u64)> {
+        self.0.run_on_reader(|folder| Ok(folder.space())).await.ok()?
     }
 
     /// Subtracts `bytes` from the space that is left for events. If there is not enough, it
     /// subtracts nothing, wakes `out_of_space`, and returns false.
-    pub(crate) fn take_room(&self, bytes: u64) -> bool {
-        let taken = self.0.room.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes));
+    pub(crate) fn try_reserve(&self, bytes: u64) -> bool {
+        let taken =
+            self.0.bytes_for_events.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes));
         taken.inspect_err(|_| self.0.out_of_space.notify_one()).is_ok()
     }
 
@@ -36,8 +37,8 @@ impl DiskSpace {
     }
 
     /// Stores a new measurement of the space for events. 0 means that the disk is full.
-    pub(in crate::storage) fn set_room(&self, bytes: u64) {
-        self.0.room.store(bytes, Relaxed);
+    pub(in crate::storage) fn set_bytes_for_events(&self, bytes: u64) {
+        self.0.bytes_for_events.store(bytes, Relaxed);
         if bytes == 0 {
             self.0.out_of_space.notify_one();
         }

@@ -14,18 +14,18 @@ use crate::model::{EntryKind, LogIndex, Offset, Timestamp, TopicId};
 use crate::storage::{ChunkFile, ChunkRequirement, MemoryDisk, PageRequest, RecordedDisk, Store};
 
 async fn stage(store: &Store, file: ChunkFile, bytes: bytes::Bytes) {
-    store.chunks.add_piece(store.chunks.stage(file).await.unwrap(), 0, bytes).await.unwrap();
+    store.chunks.write_piece(store.chunks.stage(file).await.unwrap(), 0, bytes).await.unwrap();
 }
 
 /// Copies every sealed file of `peer` to the staging folder of `store`. Each fits in one piece.
 async fn stage_all(store: &Store, peer: &Store) {
     for file in chunk_files() {
-        stage(store, file, peer.chunks.piece(file, 0).await.unwrap().unwrap()).await;
+        stage(store, file, peer.chunks.read_piece(file, 0).await.unwrap().unwrap()).await;
     }
 }
 
 fn requirements(peer: &Store) -> Vec<ChunkRequirement> {
-    peer.chunks.listing(LogIndex(10)).iter().map(|it| it.requirement(Timestamp(0))).collect()
+    peer.chunks.summaries(LogIndex(10)).iter().map(|it| it.requirement(Timestamp(0))).collect()
 }
 
 fn chunk_files() -> Vec<ChunkFile> {
@@ -44,15 +44,15 @@ async fn a_truncated_or_altered_staged_file_fails_verification() {
         chunk_files().into_iter().zip([0, 0, 1, 1].map(|at| requirements(&peer).swap_remove(at)))
     {
         stage_all(&store, &peer).await;
-        assert!(store.chunks.verify(requirement.clone()).await.unwrap().is_some());
-        let intact = peer.chunks.piece(file, 0).await.unwrap().unwrap();
+        assert!(store.chunks.verify_staged(requirement.clone()).await.unwrap().is_some());
+        let intact = peer.chunks.read_piece(file, 0).await.unwrap().unwrap();
         for at in (0..intact.len()).step_by(5) {
             let mut changed = intact.to_vec();
             changed[at] ^= 1;
             for wrong in [intact.slice(..at), changed.into()] {
                 stage(&store, file, wrong).await;
                 assert!(
-                    store.chunks.verify(requirement.clone()).await.is_err(),
+                    store.chunks.verify_staged(requirement.clone()).await.is_err(),
                     "{file:?} at {at}"
                 );
             }
@@ -74,7 +74,7 @@ async fn a_power_cut_during_an_install_leaves_the_old_log_or_all_of_the_new() {
     let start = disk.steps();
     stage_all(&store, &peer).await;
     for requirement in requirements(&peer) {
-        store.chunks.verify(requirement).await.unwrap();
+        store.chunks.verify_staged(requirement).await.unwrap();
     }
     let checkpoint = peer.chunks.checkpoints().borrow().newer.clone().unwrap();
     store.applier.install(checkpoint, chunk_files()).await.unwrap();

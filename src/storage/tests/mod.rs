@@ -36,12 +36,12 @@ async fn all_entries(store: &Store) -> Vec<Entry> {
 }
 
 /// Flips one bit of the byte at `position`.
-fn flip(disk: &dyn Disk, path: &str, position: u64) {
+fn flip_bit(disk: &dyn Disk, path: &str, position: u64) {
     let file = disk.open(path).unwrap();
     file.write(position, &[file.read_vec(position, 1).unwrap()[0] ^ 4]).unwrap();
 }
 
 /// The path of a log file, given the log index in its name and its extension.
-fn named(first: u64, extension: &str) -> String {
+fn file_path(first: u64, extension: &str) -> String {
     format!("group-0/{first:020}.{extension}")
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use nightdesk_actors::System;
 
-use super::{all_entries, append, flip, named, open};
+use super::{all_entries, append, file_path, flip_bit, open};
 use crate::catalog::tests::{entry, open_topic, put, record, stamped};
 use crate::catalog::{ApplyResult, EventResult, to_json};
 use crate::model::{Entry, EntryKind, EventId, LogIndex, Offset, Timestamp, TopicId};
@@ -118,7 +118,7 @@ impl Log {
     }
 
     fn has_file(&self, first: u64, kind: &str) -> bool {
-        self.disk.open(&named(first, kind)).is_ok()
+        self.disk.open(&file_path(first, kind)).is_ok()
     }
 }
 
@@ -149,9 +149,11 @@ async fn a_lost_checkpoint_or_key_table_is_rebuilt() {
         |_| {},
         |disk| disk.remove("group-0/keys.redb").unwrap(),
         |disk| disk.open("group-0/keys.redb").unwrap().set_len(100).unwrap(),
-        |disk| flip(disk, &named(10, "checkpoint"), 50),
+        |disk| flip_bit(disk, &file_path(10, "checkpoint"), 50),
         |disk| {
-            [6, 10].into_iter().for_each(|seal| disk.remove(&named(seal, "checkpoint")).unwrap())
+            [6, 10]
+                .into_iter()
+                .for_each(|seal| disk.remove(&file_path(seal, "checkpoint")).unwrap())
         },
     ];
     for fault in faults {
@@ -163,7 +165,10 @@ async fn a_lost_checkpoint_or_key_table_is_rebuilt() {
 async fn a_damaged_event_or_row_is_never_served() {
     // The positions are in the record of event 4, and in its row of the index.
     for (file, position) in [("log", 200), ("index", 60 + 2 * 104 + 36 + 8 + 30)] {
-        let log = Log::filled().await.reopened(|disk| flip(disk, &named(7, file), position)).await;
+        let log = Log::filled()
+            .await
+            .reopened(|disk| flip_bit(disk, &file_path(7, file), position))
+            .await;
         let error = log
             .store
             .events

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
-use super::{all_entries, append, flip, named, open};
+use super::{all_entries, append, file_path, flip_bit, open};
 use crate::catalog::tests::entry;
 use crate::model::{Authority, ClusterId, Entry, EntryKind, LogIndex, NodeId, NodeIdentity, Vote};
 use crate::storage::{Disk, MemoryDisk, RecordedDisk, SimulatedDisk, StorageError};
@@ -61,7 +61,7 @@ async fn open_error(disk: &Arc<MemoryDisk>) -> String {
 async fn a_torn_last_write_of_any_length_is_cut_off_and_appends_continue() {
     for partial_bytes in 0..FRAME_BYTES {
         let disk = disk_with_three_entries(false).await;
-        disk.open(&named(0, "log"))
+        disk.open(&file_path(0, "log"))
             .unwrap()
             .set_len(HEADER_BYTES + 2 * FRAME_BYTES + partial_bytes)
             .unwrap();
@@ -84,7 +84,7 @@ async fn a_flipped_bit_in_what_was_synced_is_damage_and_nothing_is_cut() {
     for (stopped_cleanly, frames) in [(true, 3), (false, 2)] {
         for position in (0..HEADER_BYTES + frames * FRAME_BYTES).step_by(7) {
             let disk = disk_with_three_entries(stopped_cleanly).await;
-            flip(&*disk, &named(0, "log"), position);
+            flip_bit(&*disk, &file_path(0, "log"), position);
             assert!(open_error(&disk).await.contains("00.log is damaged"), "byte {position}");
         }
     }
@@ -93,9 +93,9 @@ async fn a_flipped_bit_in_what_was_synced_is_damage_and_nothing_is_cut() {
 #[tokio::test]
 async fn a_segment_that_is_cut_or_gone_after_a_clean_stop_is_damage() {
     let disk = disk_with_three_entries(true).await;
-    disk.open(&named(0, "log")).unwrap().set_len(HEADER_BYTES + 2 * FRAME_BYTES).unwrap();
+    disk.open(&file_path(0, "log")).unwrap().set_len(HEADER_BYTES + 2 * FRAME_BYTES).unwrap();
     assert!(open_error(&disk).await.contains("durable at byte 344"));
-    disk.remove(&named(0, "log")).unwrap();
+    disk.remove(&file_path(0, "log")).unwrap();
     assert!(open_error(&disk).await.contains("it is missing"));
 }
 
@@ -103,12 +103,12 @@ async fn a_segment_that_is_cut_or_gone_after_a_clean_stop_is_damage() {
 async fn one_intact_vote_file_is_enough_but_losing_every_copy_is_an_error() {
     let disk = disk_with_three_entries(true).await;
     for copy in ["group-0/vote-a", "group-0/vote-b"] {
-        flip(&*disk, copy, 20);
+        flip_bit(&*disk, copy, 20);
         let (system, store) = open(disk.clone()).await.unwrap();
         assert_eq!(store.metadata.vote(), Some(vote(1)));
         system.stop().await.unwrap();
     }
-    flip(&*disk, "group-0/vote-a", 20);
+    flip_bit(&*disk, "group-0/vote-a", 20);
     disk.remove("group-0/vote-b").unwrap();
     disk.remove("group-0/identity").unwrap();
     assert!(open_error(&disk).await.contains("vote-b"));
@@ -203,6 +203,6 @@ async fn a_member_that_lacks_the_segment_after_a_seal_abstains() {
         .unwrap();
     append(&store, &[entry(3, EntryKind::Seal, ""), plain_entry(4)]).await;
     system.stop().await.unwrap();
-    [named(4, "log"), "group-0/end".into()].iter().for_each(|it| disk.remove(it).unwrap());
+    [file_path(4, "log"), "group-0/end".into()].iter().for_each(|it| disk.remove(it).unwrap());
     assert!(open(disk).await.unwrap().1.metadata.is_abstaining());
 }

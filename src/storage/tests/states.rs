@@ -31,16 +31,16 @@ crate::scenarios::scenarios!(
 fn recovering(policy: SyncPolicy) -> Rig<StorageSubsystem> {
     let mut log = MockLogStorage::new();
     let trace = Trace::new();
-    log.expect_look().return_const(());
+    log.expect_check_disk_space().return_const(());
     let [a, b, c, d, e, f, g] = std::array::from_fn(|_| trace.clone());
     log.expect_recover().once().returning(move || a.note("recover"));
     log.expect_flush().returning(move |jobs, sync| {
         b.note(format!("flush {jobs:?}{}", if sync { " and sync" } else { "" }))
     });
     log.expect_archive().returning(move |sealed| c.note(format!("archive {sealed:?}")));
-    log.expect_chore().returning(move |task| d.note(format!("{task:?}")));
+    log.expect_run_maintenance().returning(move |task| d.note(format!("{task:?}")));
     log.expect_install().returning(move |it| f.note(format!("install {it:?}")));
-    log.expect_make_room().returning(move || g.note("make room"));
+    log.expect_handle_full_disk().returning(move || g.note("handle the full disk"));
     log.expect_close().returning(move || e.note("close"));
     Rig::with_trace(StorageSubsystem { log: Box::new(log), policy }, trace)
 }
@@ -87,11 +87,11 @@ fn a_seal_and_a_deletion_wait_for_a_sync_under_any_policy() -> Trace {
     let sealed = SealedChunk {
         chunk,
         checkpoint: Checkpoint::of(&catalog, "".into()).unwrap(),
-        _room: None,
+        _permit: None,
     };
     let mut rig = open(SyncPolicy::Os);
     rig.send(events(1)).send(Archive(sealed)).send(Flushed).send(Flushed);
-    rig.send(StorageMessage::Chore(Maintenance::Free(Reclaim::Whole(LogIndex(0)))))
+    rig.send(StorageMessage::Maintain(Maintenance::Free(Reclaim::Whole(LogIndex(0)))))
         .send(Flushed)
         .trace()
 }
@@ -115,7 +115,7 @@ fn an_install_has_the_log_to_itself() -> Trace {
     let mut catalog = Catalog::default();
     catalog.apply(&entry(9, EntryKind::Seal, ""), &SealedKeys::new()).unwrap();
     let installation = Installation {
-        with: Replacement::History(Checkpoint::of(&catalog, "".into()).unwrap(), Vec::new()),
+        replacement: Replacement::History(Checkpoint::of(&catalog, "".into()).unwrap(), Vec::new()),
         done: WriteCallback(None),
     };
     let vote = write(LogWrite::Vote(Vote { term: 2, leader: NodeId(1), committed: false }));
@@ -132,7 +132,7 @@ fn a_write_that_finds_no_room_is_tried_again_before_later_ones() -> Trace {
     let mut rig = open(SyncPolicy::Os);
     let retry_delay = Duration::from_millis(100);
     let disk_full = || {
-        NoRoom(vec![WriteJob {
+        DiskFull(vec![WriteJob {
             write: LogWrite::Append(vec![entry(1, EntryKind::Events, "")]),
             done: WriteCallback::new(|_| {}),
         }])

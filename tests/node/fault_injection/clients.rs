@@ -98,7 +98,7 @@ impl Workload {
                 subscription,
                 event,
                 accepted: status == 200,
-                since: std::mem::replace(&mut since, at),
+                earliest_sent: std::mem::replace(&mut since, at),
                 at,
             });
             stream
@@ -274,6 +274,6 @@ impl Workload {
                 copy.events.extend(events_of(&page));
             }
         }
-        RunHistory { dead, copies, ..self.history.lock().clone() }
+        RunHistory { dead_letters: dead, copies, ..self.history.lock().clone() }
     }
 }

@@ -124,7 +124,7 @@ async fn no_event_is_lost() {
     let log = std::fs::read_to_string(folder.path().join("log")).unwrap();
     let log_counts = [
         ("truncations", "give way"),
-        ("repairs", "mended from a peer"),
+        ("repairs", "repaired from a peer"),
         ("catch-ups", "has the sealed history"),
     ]
     .map(|(name, words)| (name, log.matches(words).count()));

@@ -17,7 +17,7 @@ use crate::model::{Offset, limits};
 /// cannot hide a recovery. A failure in this state uses up none of the event's retries.
 #[derive(Debug)]
 pub(super) struct Down {
-    /// The next wait between probes. It doubles each time, up to `limits::SLOWEST_PROBE`.
+    /// The next wait between probes. It doubles each time, up to `limits::MAX_PROBE_INTERVAL`.
     delay: Duration,
     probe: Probe,
     /// The event of the previous probe, which the next probe avoids if it can.
@@ -73,8 +73,8 @@ impl Down {
     /// newest event, or to fetch more events once every ready one has been tried.
     fn start_probe(&mut self, cx: Cx) {
         let now = cx.wall().into();
-        cx.subsystem.ledger.make_due_events_ready(now);
-        let tracker = &cx.subsystem.ledger;
+        cx.subsystem.tracker.make_due_events_ready(now);
+        let tracker = &cx.subsystem.tracker;
         let scan_for_untried =
             || tracker.next_scan(usize::MAX).filter(|_| tracker.newest_untried().is_none());
         let wanted = if self.new_is_next { tracker.scan_ahead() } else { scan_for_untried() };
@@ -83,7 +83,7 @@ impl Down {
 
     /// Picks an event and sends it. If none can be sent, waits for the next probe.
     fn send(&mut self, cx: Cx) {
-        let Subscriber { ledger: tracker, courier: client, spec, .. } = &mut *cx.subsystem;
+        let Subscriber { tracker, client, spec, .. } = &mut *cx.subsystem;
         let new = tracker.newest_untried().filter(|_| self.new_is_next);
         let after = |last_probe: Option<Offset>| {
             last_probe.and_then(|it| tracker.ready_after(it)).or_else(|| tracker.ready().next())
@@ -109,7 +109,7 @@ impl State<Subscriber> for Down {
     type Parent = Running;
 
     fn enter(&mut self, cx: Cx) {
-        cx.subsystem.ledger.set_down(true);
+        cx.subsystem.tracker.set_down(true);
         self.eager_until = cx.now() + limits::FAST_PROBING_PERIOD;
         self.schedule_probe(cx);
         send_and_schedule(0, cx);
@@ -139,13 +139,13 @@ impl State<Subscriber> for Down {
         );
         if was_refused
             && cx.now() < self.eager_until
-            && cx.subsystem.ledger.newest_untried().is_some()
+            && cx.subsystem.tracker.newest_untried().is_some()
         {
             self.delay = limits::MIN_PROBE_INTERVAL;
         }
         match handle_common(event, cx, true) {
             NextStep::Continue(Some(SubscriberSignal::Up)) => {
-                let Subscriber { topic, spec, .. } = &*cx.subsystem;
+                let Subscriber { topic_name: topic, spec, .. } = &*cx.subsystem;
                 tracing::info!(%topic, subscription = %spec.name, "the subscriber is back");
                 return goto(Ramping { window: FIRST_WINDOW });
             }

@@ -54,7 +54,7 @@ impl RecentFailures {
         during_outage: bool,
         now: Timestamp,
     ) -> Option<SubscriberSignal> {
-        let Subscriber { ledger: tracker, spec, topic, .. } = subscriber;
+        let Subscriber { tracker, spec, topic_name: topic, .. } = subscriber;
         let before = tracker.unfinished(offset)?;
         let subscription = &spec.name;
         details.record.into_iter().for_each(|record| tracker.record_attempt(record));

@@ -35,9 +35,9 @@ impl Subsystem for Subscriber {
     type Message = SubscriberMessage;
 
     fn initial(&mut self) -> Target<Self> {
-        if self.ledger.halt_reason().is_some() {
+        if self.tracker.halt_reason().is_some() {
             Halted.into()
-        } else if self.ledger.is_down() {
+        } else if self.tracker.is_down() {
             Down::new(Duration::ZERO).into()
         } else {
             Delivering.into()
@@ -73,9 +73,9 @@ impl State<Subscriber> for Running {
 
     fn enter(&mut self, cx: Cx) {
         let now = cx.wall().into();
-        cx.subsystem.ledger.observe_clock(now);
+        cx.subsystem.tracker.observe_clock(now);
         self.requests = RateLimiter::without_burst(limits::RATE_SLACK, cx.now());
-        self.failures = RecentFailures::resumed(&cx.subsystem.ledger);
+        self.failures = RecentFailures::resumed(&cx.subsystem.tracker);
     }
 }
 
@@ -83,7 +83,7 @@ impl State<Subscriber> for Running {
 /// now paused or disabled.
 fn handle_common(event: Event<SubscriberMessage>, cx: Cx, during_outage: bool) -> NextStep {
     match apply_event(event, cx, during_outage) {
-        NextStep::Continue(_) if cx.subsystem.ledger.halt_reason().is_some() => {
+        NextStep::Continue(_) if cx.subsystem.tracker.halt_reason().is_some() => {
             NextStep::Return(goto(Halted))
         }
         handled => handled,
@@ -97,7 +97,7 @@ fn apply_event(event: Event<SubscriberMessage>, cx: Cx, during_outage: bool) -> 
     let actor_now = cx.now();
     let running = cx.ancestors.get::<Running>();
     let subscriber = &mut *cx.subsystem;
-    subscriber.ledger.observe_clock(now);
+    subscriber.tracker.observe_clock(now);
     match event {
         Message(SubscriberMessage::Sent(offset, attempt, details)) => {
             planted::trigger(
@@ -119,33 +119,33 @@ fn apply_event(event: Event<SubscriberMessage>, cx: Cx, during_outage: bool) -> 
             }
             return NextStep::Continue(signal);
         }
-        Message(SubscriberMessage::Errands(actions)) => {
+        Message(SubscriberMessage::Actions(actions)) => {
             return NextStep::Continue(
                 subscriber
-                    .ledger
+                    .tracker
                     .apply_actions(actions)
                     .then_some(SubscriberSignal::AttemptRequested),
             );
         }
-        Timer(PACE) | Message(SubscriberMessage::Release(_)) => {}
+        Timer(PACE) | Message(SubscriberMessage::ReleasePermit(_)) => {}
         Message(SubscriberMessage::Range { first, next }) => {
-            subscriber.ledger.set_retained_range(first, next)
+            subscriber.tracker.set_retained_range(first, next)
         }
         Message(SubscriberMessage::Scanned(scan, events)) => {
             running.scanning = false;
-            subscriber.ledger.scanned(scan, events);
+            subscriber.tracker.scanned(scan, events);
         }
         Message(SubscriberMessage::ScanFailed) => cx.start_timer(RESCAN, limits::READ_RETRY_DELAY),
         Timer(RESCAN) => running.scanning = false,
         Message(SubscriberMessage::Saved) => {
             running.saving = false;
-            subscriber.ledger.saved();
+            subscriber.tracker.saved();
         }
         // Another actor or leader may have changed the progress, so stop. The actor that replaces
         // this one starts from the committed progress.
         Message(SubscriberMessage::NotSaved) => return NextStep::Return(Stopped),
         Timer(SAVE) => save(cx),
-        Timer(DUE) => subscriber.ledger.make_due_events_ready(now),
+        Timer(DUE) => subscriber.tracker.make_due_events_ready(now),
         Stop => return NextStep::Return(goto(Finishing::default())),
         other => return NextStep::Return(Parent(other)),
     }
@@ -156,9 +156,9 @@ fn apply_event(event: Event<SubscriberMessage>, cx: Cx, during_outage: bool) -> 
 fn save(cx: Cx) {
     let running = cx.ancestors.get::<Running>();
     let subscriber = &mut *cx.subsystem;
-    if subscriber.ledger.has_unsaved() && !std::mem::replace(&mut running.saving, true) {
-        let (delta, records) = subscriber.ledger.take_unsaved();
-        subscriber.courier.save(delta, records);
+    if subscriber.tracker.has_unsaved() && !std::mem::replace(&mut running.saving, true) {
+        let (delta, records) = subscriber.tracker.take_unsaved();
+        subscriber.client.save(delta, records);
         cx.cancel_timer(SAVE);
     }
 }
@@ -167,7 +167,7 @@ fn save(cx: Cx) {
 fn start_scan(scan: Option<Scan>, cx: Cx) -> bool {
     let scan =
         scan.filter(|_| !std::mem::replace(&mut cx.ancestors.get::<Running>().scanning, true));
-    scan.inspect(|scan| cx.subsystem.courier.scan(*scan)).is_some()
+    scan.inspect(|scan| cx.subsystem.client.scan(*scan)).is_some()
 }
 
 /// Sends ready events until `window` are in flight or the rate limit is reached. Then starts any
@@ -175,7 +175,7 @@ fn start_scan(scan: Option<Scan>, cx: Cx) -> bool {
 fn send_and_schedule(window: usize, cx: Cx) {
     let now = cx.now();
     let requests = &mut cx.ancestors.get::<Running>().requests;
-    let Subscriber { ledger: tracker, courier: client, spec, .. } = &mut *cx.subsystem;
+    let Subscriber { tracker, client, spec, .. } = &mut *cx.subsystem;
     let rate = spec.interval().map(|interval| Rate { interval, tolerance: limits::RATE_SLACK });
     let mut rate_wait = None;
     while tracker.in_flight() < window {
@@ -204,10 +204,10 @@ fn send_and_schedule(window: usize, cx: Cx) {
 
 /// Saves now if the save is urgent, and otherwise after `limits::SAVE_DELAY`.
 fn schedule_save(cx: Cx) {
-    if cx.subsystem.ledger.needs_urgent_save() {
+    if cx.subsystem.tracker.needs_urgent_save() {
         save(cx);
     }
-    if cx.subsystem.ledger.has_unsaved() && !cx.timer_is_running(SAVE) {
+    if cx.subsystem.tracker.has_unsaved() && !cx.timer_is_running(SAVE) {
         cx.start_timer(SAVE, limits::SAVE_DELAY);
     }
 }
@@ -250,7 +250,7 @@ impl State<Subscriber> for Ramping {
     type Parent = Running;
 
     fn enter(&mut self, cx: Cx) {
-        cx.subsystem.ledger.set_down(false);
+        cx.subsystem.tracker.set_down(false);
         send_and_schedule(self.window.min(concurrency(cx)), cx);
         cx.timeout(limits::RAMP_STEP_TIMEOUT);
     }
@@ -291,15 +291,15 @@ impl State<Subscriber> for Halted {
     }
 
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
-        let during_outage = cx.subsystem.ledger.is_down();
+        let during_outage = cx.subsystem.tracker.is_down();
         match apply_event(event, cx, during_outage) {
             NextStep::Continue(Some(signal @ (SubscriberSignal::Up | SubscriberSignal::Down))) => {
-                cx.subsystem.ledger.set_down(signal == SubscriberSignal::Down)
+                cx.subsystem.tracker.set_down(signal == SubscriberSignal::Down)
             }
             NextStep::Continue(_) => {}
             NextStep::Return(outcome) => return outcome,
         }
-        if cx.subsystem.ledger.halt_reason().is_none() {
+        if cx.subsystem.tracker.halt_reason().is_none() {
             return Outcome::Goto(cx.subsystem.initial());
         }
         schedule_save(cx);
@@ -318,7 +318,7 @@ pub(super) struct Finishing {
 impl Finishing {
     /// Saves once the wait for deliveries is over, and stops once that save is committed.
     fn save_and_stop_if_done(&self, cx: Cx) -> Outcome<Subscriber> {
-        if cx.subsystem.ledger.in_flight() > 0 && !self.timed_out {
+        if cx.subsystem.tracker.in_flight() > 0 && !self.timed_out {
             return Handled;
         }
         save(cx);
@@ -330,12 +330,12 @@ impl State<Subscriber> for Finishing {
     type Parent = Running;
 
     fn enter(&mut self, cx: Cx) {
-        let idle = cx.subsystem.ledger.in_flight() == 0;
+        let idle = cx.subsystem.tracker.in_flight() == 0;
         cx.timeout(if idle { Duration::ZERO } else { limits::FINISH_DELIVERIES_TIMEOUT });
     }
 
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
-        let during_outage = cx.subsystem.ledger.is_down();
+        let during_outage = cx.subsystem.tracker.is_down();
         match event {
             Timeout if self.timed_out => return Stopped,
             Timeout => {
@@ -346,7 +346,7 @@ impl State<Subscriber> for Finishing {
             other => match apply_event(other, cx, during_outage) {
                 NextStep::Continue(Some(
                     signal @ (SubscriberSignal::Up | SubscriberSignal::Down),
-                )) => cx.subsystem.ledger.set_down(signal == SubscriberSignal::Down),
+                )) => cx.subsystem.tracker.set_down(signal == SubscriberSignal::Down),
                 NextStep::Continue(_) => {}
                 NextStep::Return(outcome) => return outcome,
             },

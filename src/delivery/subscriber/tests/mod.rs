@@ -110,13 +110,13 @@ impl Fixture {
             id,
             spec: spec.clone(),
             progress,
-            errands: Vec::new(),
+            actions: Vec::new(),
             secrets: Vec::new(),
             guarded: false,
         };
         (
             Rig::with_trace(
-                Subscriber::with(
+                Subscriber::with_client(
                     snapshot,
                     client,
                     crate::budget::DeliveryBudget::new(8, limits::DELIVERY_MEMORY).read_ahead(),
@@ -154,7 +154,7 @@ impl Fixture {
 
     fn apply_action(&mut self, action: SubscriptionAction) -> &mut Self {
         self.last_action_index += 1;
-        self.rig.send(SubscriberMessage::Errands(vec![(LogIndex(self.last_action_index), action)]));
+        self.rig.send(SubscriberMessage::Actions(vec![(LogIndex(self.last_action_index), action)]));
         self
     }
 

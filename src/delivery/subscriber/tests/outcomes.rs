@@ -26,7 +26,7 @@ fn a_six_hour_outage_of_any_kind_loses_no_event_and_sends_few_probes() {
     for failure in [
         AttemptResult::Answered(404),
         AttemptResult::Answered(503),
-        AttemptResult::Broken("late".into()),
+        AttemptResult::NoResponse("late".into()),
         connection_refused(),
     ] {
         let mut bench = Fixture::new(json!({ "retry": { "waits": ["1s"] } }));

@@ -26,12 +26,12 @@ impl DeliveryTracker {
         &mut self,
         actions: Vec<(LogIndex, SubscriptionAction)>,
     ) -> bool {
-        let last_applied = self.progress.standing.errand;
+        let last_applied = self.progress.standing.last_action;
         let mut wants_attempt = false;
         for (log_index, action) in
             actions.into_iter().filter(|(log_index, _)| *log_index > last_applied)
         {
-            (self.progress.standing.errand, self.unsaved.has_changes, self.unsaved.urgent) =
+            (self.progress.standing.last_action, self.unsaved.has_changes, self.unsaved.urgent) =
                 (log_index, true, true);
             wants_attempt |= action != SubscriptionAction::Pause;
             match action {
