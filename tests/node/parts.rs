@@ -211,7 +211,7 @@ async fn wrong_settings_of_a_part_name_their_cause() {
     let portless = network::start(&system, &storage, NetworkConfig::default()).await.unwrap();
     let config = NodesConfig::default().peers(["127.0.0.1:1"]).cluster_secret("s");
     let error = nodes::start(&system, &storage, &portless, config).await.unwrap_err();
-    assert_eq!(error.to_string(), "peer_listen: a node of several needs it");
+    assert_eq!(error.to_string(), "peer_listen: a node that has peers needs it");
     system.stop().await.unwrap();
 }
 
