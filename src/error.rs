@@ -34,7 +34,8 @@ pub enum ErrorKind {
     Storage,
     /// The cluster did not let the node in, or could not be reached.
     Join,
-    /// A subsystem panicked, or did not stop in time.
+    /// A subsystem panicked, or did not start or stop in time, or the node was stopped while it was
+    /// starting. [`Error::panic`] gives the details of a subsystem's panic.
     Failed,
 }
 

@@ -17,7 +17,8 @@ pub(super) enum UserCommand {
     /// Show a user
     #[command(visible_alias = "show")]
     Get { name: String },
-    /// Change a user; a new password or key ends the user's other sessions
+    /// Change a user; a new password or key ends all of that user's sessions, except the one that
+    /// makes the change
     Update(UserFlags),
     /// Remove a user, with all of its sessions and tokens
     Delete { name: String },
@@ -26,7 +27,7 @@ pub(super) enum UserCommand {
 #[derive(clap::Args)]
 pub(super) struct UserFlags {
     name: String,
-    /// admin or member [default: member]
+    /// admin or member; without this flag, a new user is a member and an existing one is unchanged
     #[arg(long)]
     role: Option<String>,
     /// Ask for a password, or read it from standard input
@@ -51,10 +52,11 @@ pub(super) enum TokenCommand {
         /// Limit the token to these rights: publish, subscribe, manage, monitor
         #[arg(long, value_delimiter = ',')]
         rights: Option<Vec<String>>,
-        /// Limit the token to these topics
+        /// Limit the token's rights to these topics; needs --rights, which says what it may do there
         #[arg(long, value_delimiter = ',', requires = "rights")]
         topics: Option<Vec<String>>,
-        /// Limit the token to these market subjects, such as 'hotels/*'
+        /// Limit the token to these market subjects, such as 'hotels/*'; the market needs no
+        /// rights, so with this flag alone the token can use only the market
         #[arg(long, value_delimiter = ',')]
         subjects: Option<Vec<String>>,
         /// How long until the token expires [default: never]

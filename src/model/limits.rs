@@ -17,7 +17,9 @@ pub(crate) const MAX_HEADERS: usize = 100;
 pub(crate) const TARGET_BYTES: usize = 56 * KIB;
 /// The size of a subscription's URL.
 pub(crate) const URL_BYTES: usize = 8000;
-/// How many deliveries in a row may lead to an event, by default. This ends delivery loops.
+/// The default of `max_hops`, the highest `nightdesk-hops` header that an incoming event may have.
+/// Each delivery adds one to that header, so the limit ends a loop in which deliveries come back as
+/// new events.
 pub(crate) const DEFAULT_MAX_HOPS: u32 = 16;
 /// The default of a topic's `max_body`.
 pub(crate) const DEFAULT_MAX_BODY_BYTES: u64 = 25 * MIB as u64;
@@ -27,6 +29,9 @@ pub(crate) const MAX_BODY_BYTES: u64 = 100 * MIB as u64;
 pub(crate) const API_BODY_BYTES: usize = 64 * KIB;
 /// The settings document that `nightdesk apply` sends.
 pub(crate) const APPLY_BYTES: usize = 4 * MIB;
+/// How many times in all a PATCH is tried, if other changes keep coming between its read and its
+/// write.
+pub(crate) const PATCH_TRIES: usize = 8;
 /// A topic's `reply.body`.
 pub(crate) const REPLY_BODY_BYTES: usize = 16 * KIB;
 /// How far the time in a provider's signature may be from now, in either direction.
@@ -49,8 +54,10 @@ pub(crate) const CLOSE_LINGER: Duration = Duration::from_secs(5);
 /// Concurrent streams on one HTTP/2 connection.
 pub(crate) const HTTP2_STREAMS: u32 = 256;
 pub(crate) const TLS_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a connection may be idle, or a large upload may lag, while other clients wait for a
-/// connection or for memory. It also bounds a WebSocket's last writes at shutdown.
+/// A short allowance, which has three uses. A connection that has been idle this long is closed
+/// when another client needs its slot. A large upload may fall this far behind
+/// `CONTENDED_MIN_BODY_BYTES_PER_SECOND` while others wait for memory. A WebSocket has this long
+/// for its last writes at shutdown.
 pub(crate) const GRACE_PERIOD: Duration = Duration::from_secs(2);
 /// The least rate of a large upload while other uploads wait for memory.
 pub(crate) const CONTENDED_MIN_BODY_BYTES_PER_SECOND: u32 = MIB as u32;
@@ -59,7 +66,8 @@ pub(crate) const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 // Events between ingest and the log. Large events have their own memory budget, so that they cannot
 // starve small ones.
-/// An event with a larger body counts as large.
+/// At ingest, an event with a larger body counts as large. Delivery has a threshold of its own,
+/// `SCAN_BYTES`.
 pub(crate) const SMALL_EVENT_BYTES: usize = 128 * KIB;
 /// The memory budget for small events.
 pub(crate) const SMALL_IN_FLIGHT_BYTES: usize = 32 * MIB;
@@ -69,15 +77,19 @@ pub(crate) const LARGE_IN_FLIGHT_BYTES: usize = 256 * MIB;
 pub(crate) const BATCH_BYTES: usize = MIB;
 /// Batches that a node has proposed and that have no result yet.
 pub(crate) const BATCHES_IN_FLIGHT: usize = 64;
-/// How long a batch waits for the previous one to finish, collecting more events. A longer delay is
-/// due to network latency and not to load, so waiting further would not help.
+/// The longest that events wait for earlier batches to finish before they leave in a batch of their
+/// own. The wait makes batches grow with the load. It is capped so that a distant leader does not
+/// cost each event a second round trip.
 pub(crate) const BATCH_LINGER: Duration = Duration::from_millis(4);
-/// How long a request waits for something that it needs, such as a leader or memory budget.
+/// How long a request waits for something that it needs, such as a leader or memory budget. An
+/// event that is certainly not in the log by then gets 503.
 pub(crate) const AVAILABILITY_TIMEOUT: Duration = Duration::from_secs(8);
-/// How long a request waits for the result of an entry that has been proposed. Senders are promised
-/// an answer in 10 s, and the difference covers the period of the check for overdue events.
+/// How long after its arrival an event or a change that may be in the log waits for its result. It
+/// then gets 504. This replaces `AVAILABILITY_TIMEOUT`, and is not added to it. Senders are
+/// promised an answer in 10 s, and the remainder allows for `PROPOSAL_EXPIRY_INTERVAL`.
 pub(crate) const RESPONSE_DEADLINE: Duration = Duration::from_millis(9_500);
-/// How long the catalog retains the results of a node's proposals after its last one.
+/// The catalog remembers the result of each proposal, so that a repeated one is applied only once.
+/// A seal drops the results for any run of a node that has proposed nothing for this long.
 pub(crate) const RESULT_RETENTION: Duration = Duration::from_secs(600);
 
 // Reading topics.
@@ -113,17 +125,23 @@ pub(crate) const KEY_CACHE_BYTES: usize = 8 * MIB;
 pub(crate) const LOG_REPLAY_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long written entries may stay unsynced under `SyncPolicy::Periodic`.
 pub(crate) const SYNC_PERIOD: Duration = Duration::from_secs(5);
-/// Events may outlast their retention by 1%, up to this, so that few trim entries are needed.
+/// Events may outlast their retention by 1%, up to this. One *trim entry*, the log entry that
+/// removes expired events, can then remove many at once.
 pub(crate) const TRIM_SLACK: Duration = Duration::from_secs(60);
 /// After a start, no event expires for a tenth of its topic's retention, up to this. The clock may
 /// still be wrong at that point.
 pub(crate) const EXPIRY_DELAY_AFTER_START: Duration = Duration::from_secs(900);
-/// How many clock jumps are tracked separately. Beyond that, the oldest are merged into one.
-pub(crate) const TRACKED_CLOCK_JUMPS: usize = 64;
-/// A step of the wall clock up to this size is an ordinary correction, and not a clock jump.
+/// The node's time follows a step of the machine's clock up to this size at once. A larger step is
+/// a clock jump, which the node ignores until it is confirmed.
 pub(crate) const CLOCK_JUMP_THRESHOLD: Duration = Duration::from_secs(2);
 /// How long a clock jump must persist before the node adopts the new time.
 pub(crate) const CLOCK_JUMP_ACCEPT_AFTER: Duration = Duration::from_secs(900);
+/// When the node's time steps forward by at least this much, the leader adds the step to each
+/// topic's retention, so that no event expires early. This applies to any step that the node has
+/// taken, including one below `CLOCK_JUMP_THRESHOLD`.
+pub(crate) const MIN_TRACKED_CLOCK_JUMP: Duration = Duration::from_secs(1);
+/// How many such steps are tracked separately. Beyond that, the oldest are merged into one.
+pub(crate) const TRACKED_CLOCK_JUMPS: usize = 64;
 /// Two nodes' clocks agree if they differ by no more than this.
 pub(crate) const CLOCK_AGREEMENT: Duration = Duration::from_secs(5);
 /// An alert is raised when the log's time is more than this ahead of the leader's clock.
@@ -138,16 +156,20 @@ pub(crate) const LONGEST_PERIOD: Duration = Duration::from_secs(100 * 366 * 86_4
 pub(crate) const MAX_CONCURRENCY: u32 = 1024;
 /// The length of `retry.waits`.
 pub(crate) const RETRY_WAITS: usize = 100;
+/// How far in the future a subscription's `start` time may be. A client that means "now" may have a
+/// clock that is slightly ahead.
+pub(crate) const SUBSCRIPTION_CLOCK_SLACK: Duration = Duration::from_secs(60);
 /// Events that are tracked individually. At this number, the subscription reads no further.
 pub(crate) const UNFINISHED_EVENTS: usize = 10_000;
 /// Tracked events with the same order key. Further ones are only counted, and are read again later.
 pub(crate) const QUEUED_PER_KEY: usize = 16;
-/// Events past the subscription's cursor that probes have tried, and that are still tracked.
+/// Events that were read out of turn for probes, and are still tracked. They lie past the *cursor*,
+/// which is the next offset that the subscription reads in order.
 pub(crate) const PROBED_AHEAD: usize = 1024;
 /// The events in one read of the topic.
 pub(crate) const SCAN_EVENTS: usize = 256;
-/// The size of one read of the topic. A larger event counts as large: it is read alone, and its
-/// deliveries share one copy.
+/// The size of one read of the topic. For delivery, a larger event counts as large: it is read
+/// alone, and its deliveries share one copy. This is unrelated to `SMALL_EVENT_BYTES`.
 pub(crate) const SCAN_BYTES: usize = 256 * KIB;
 /// Events that have been read and wait in memory to be sent. Any more are read again when needed.
 pub(crate) const READ_AHEAD_BYTES: usize = MIB;
@@ -171,13 +193,16 @@ pub(crate) const FAILURES_FOR_DOWN: usize = 5;
 pub(crate) const MIN_PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// The longest pause between probes.
 pub(crate) const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(5);
-/// For how long the pause stays at its minimum, if the subscriber answers but refuses the probes.
+/// For this long after an outage begins, a probe that gets a status below 502, other than 429,
+/// resets the pause to its minimum if untried events remain. Such a subscriber is running, and may
+/// accept another event.
 pub(crate) const FAST_PROBING_PERIOD: Duration = Duration::from_secs(300);
 /// How long changes of progress are collected before they are written to the log.
 pub(crate) const SAVE_DELAY: Duration = Duration::from_millis(100);
 /// How much of a response's body is stored in the delivery history.
 pub(crate) const RECORDED_RESPONSE_BYTES: usize = KIB;
-/// An attempt made more than this after its event was stored goes to the journal of late attempts.
+/// A topic's delivery history is stored in two hidden topics, its *journals*. An attempt goes to
+/// the second if it is made more than this after its event was stored, and otherwise to the first.
 pub(crate) const LATE_ATTEMPT_AFTER: Duration = Duration::from_secs(10);
 /// The longest wait that a subscriber can ask for with `Retry-After`.
 pub(crate) const MAX_RETRY_AFTER: Duration = Duration::from_secs(86_400);
@@ -199,13 +224,15 @@ pub(crate) const MAX_SECRETS: usize = 8;
 pub(crate) const DEFAULT_SECRET_OVERLAP: Duration = Duration::from_secs(86_400);
 /// The steps in a JSON pointer, and the number of pointers in a filter.
 pub(crate) const POINTER_STEPS: usize = 32;
-/// The nesting depth of a value in a filter. Format level 1 could not read a checkpoint with a
-/// value that was 119 deep.
+/// The nesting depth of a value in a filter. The JSON parser accepts only 128 levels, and a
+/// checkpoint wraps the value in further levels of its own. So a value that the API can parse could
+/// otherwise make a checkpoint unreadable.
 pub(crate) const FILTER_DEPTH: usize = 100;
 /// The first and the longest pause before a subscription's actor is restarted after a panic.
 pub(crate) const RESTART_PAUSE: (Duration, Duration) =
     (Duration::from_secs(1), Duration::from_secs(60));
-/// How long a stopping subscription waits for its deliveries in flight, and then to save progress.
+/// How long a stopping subscription waits for its deliveries in flight. It then waits up to this
+/// long again for its progress to be saved, so a stop can take twice this.
 pub(crate) const FINISH_DELIVERIES_TIMEOUT: Duration = Duration::from_secs(2);
 
 // Between nodes.
@@ -235,9 +262,11 @@ pub(crate) const PIECE_BYTES: usize = MIB;
 
 /// How long connecting to a peer, or exchanging hellos with it, may take.
 pub(crate) const PEER_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a peer may leave a ping on the control connection unanswered.
+/// How long a peer may leave a ping on the control connection unanswered. That connection carries
+/// small, urgent calls, such as heartbeats and votes.
 pub(crate) const CONTROL_CHANNEL_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a peer may leave a ping or an append on the bulk connection unanswered.
+/// How long a peer may leave a ping or an append on the bulk connection unanswered. That second
+/// connection to each peer carries log entries, chunks and other large payloads.
 pub(crate) const BULK_CHANNEL_TIMEOUT: Duration = Duration::from_secs(60);
 /// The lifetime of a connection that is opened for a single request, such as one to join.
 pub(crate) const ONE_SHOT_CONNECTION_TIMEOUT: Duration = Duration::from_secs(20);
@@ -259,8 +288,8 @@ pub(crate) const BULK_THREADS: usize = 2;
 pub(crate) const CATCH_UP_BYTES_PER_SECOND: u64 = 256 * MIB as u64;
 /// How long a peer may send nothing before the fetch from it fails.
 pub(crate) const PIECE_TIMEOUT: Duration = Duration::from_secs(3);
-/// How long all other fetched chunks may wait for the first, before the first is requested from
-/// another peer.
+/// Chunks are fetched in parallel but installed in order. When only the first is still missing, it
+/// gets this much longer before it is requested from another peer.
 pub(crate) const HEAD_OF_LINE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How many times the fetch of one chunk is tried.
 pub(crate) const FETCH_TRIES: u32 = 12;
@@ -280,6 +309,10 @@ pub(crate) const LARGEST_CHUNK_BYTES: u64 = 2048 * MIB as u64;
 // The fleet tip: the log position that every live node has reached, from which reads are answered.
 /// For how long a node's report of its applied index is valid, by default.
 pub(crate) const FLEET_LEASE: Duration = Duration::from_secs(2);
+/// How many times a node renews its lease on the fleet tip during one lease period.
+pub(crate) const FLEET_RENEWALS_A_LEASE: u32 = 4;
+/// How long a node that stops waits for the register to confirm that its lease has ended.
+pub(crate) const FLEET_WITHDRAWAL_WAIT: Duration = Duration::from_millis(500);
 /// The least time between two reports of one node.
 pub(crate) const REPORT_INTERVAL: Duration = Duration::from_millis(3);
 /// The least time between two reports while the tip has no readers.
@@ -288,7 +321,9 @@ pub(crate) const UNREAD_REPORT_INTERVAL: Duration = Duration::from_millis(40);
 pub(crate) const TIP_UNREAD_AFTER: Duration = Duration::from_secs(10);
 /// How long a read waits for this node to reach the tip.
 pub(crate) const REACH_TIP_TIMEOUT: Duration = Duration::from_secs(1);
-/// Earlier states of topics that the catalog retains for reads at a tip that lags.
+/// Saved summaries, over all topics. Before an entry changes a topic, the catalog saves a summary
+/// of it, to answer reads at a tip that is before that entry. Beyond this number the oldest is
+/// dropped, and its log position can no longer be read.
 pub(crate) const PAST_TOPIC_SUMMARIES: usize = 262_144;
 /// How long Redis may take to answer.
 pub(crate) const REDIS_TIMEOUT: Duration = Duration::from_secs(1);
@@ -300,6 +335,8 @@ pub(crate) const LOST_AFTER_SECONDS: u32 = 5;
 pub(crate) const LOW_DISK_BYTES: u64 = 10 << 30;
 /// How often an alert is repeated while its cause lasts.
 pub(crate) const ALERT_REPEAT_INTERVAL: Duration = Duration::from_secs(3600);
+/// How often the conditions for alerts are checked.
+pub(crate) const ALERT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 // Users.
 /// For how long a node trusts its copy of the credentials after it was last known to be up to date.
@@ -312,9 +349,11 @@ pub(crate) const TOKENS_PER_USER: usize = 1000;
 pub(crate) const CHALLENGE_LIFETIME: Duration = Duration::from_secs(120);
 pub(crate) const PASSWORD_BYTES: std::ops::RangeInclusive<usize> = 8..=1024;
 pub(crate) const HASHING_THREADS: usize = 1;
-/// Password hashes in the queue at which logins are refused. Changes of passwords may queue twice
-/// as many.
+/// A login by password is refused when this many password hashes are queued or running. Setting a
+/// password is refused only at twice this number, so that a flood of logins cannot block it.
 pub(crate) const HASHES_WAITING: usize = 64;
+/// The `Retry-After` of a login that found the password hasher's queue full.
+pub(crate) const HASHER_BUSY_RETRY_AFTER: Duration = Duration::from_secs(1);
 /// Limits on failed logins, each as a burst size and the interval at which one more is allowed. In
 /// order, they apply to a user name from one address, to one address, and to a user name from
 /// anywhere.
@@ -324,12 +363,15 @@ pub(crate) const LOGIN_RATE_LIMITS: [(u32, Duration); 3] =
 pub(crate) const ENCRYPTION_RECIPIENTS: usize = 20;
 
 // The WebSocket and the market.
-/// A larger frame from a client is answered with an error.
+/// The largest frame from a client that is processed. A larger one, up to
+/// `SOCKET_FRAME_READ_BYTES`, gets an error, and the connection stays open.
 pub(crate) const SOCKET_FRAME_BYTES: usize = 256 * KIB;
-/// A larger frame is not even read to its end, so its connection is closed.
+/// The largest frame from a client that is read at all. A larger one closes the connection.
 pub(crate) const SOCKET_FRAME_READ_BYTES: usize = 2 * MIB;
 /// How long a new connection has to authenticate.
 pub(crate) const SOCKET_AUTH_TIMEOUT: Duration = Duration::from_secs(10);
+/// How often the credential of a quiet socket is checked.
+pub(crate) const SOCKET_CREDENTIAL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a client may send nothing. It is pinged three times in this period.
 pub(crate) const SOCKET_IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// How long a write may wait for a client that is not reading.
@@ -356,10 +398,16 @@ pub(crate) const MARKET_BYTES: usize = 512 * MIB;
 pub(crate) const MARKET_BYTES_PER_SENDER: usize = 128 * MIB;
 /// How long publishing to the market waits for a peer that is not yet known to be down.
 pub(crate) const MARKET_PEER_TIMEOUT: Duration = Duration::from_millis(500);
+/// The pause before the market subscribes to Redis again.
+pub(crate) const MARKET_REDIS_RETRY_DELAY: Duration = Duration::from_millis(200);
+/// How often expired requests and offers are removed.
+pub(crate) const MARKET_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// The size of a JSON Web Key Set, which holds the keys that verify clients' JWTs.
 pub(crate) const JWKS_BYTES: usize = MIB;
 /// For how long a downloaded key set is used before it is downloaded again.
 pub(crate) const JWKS_CACHE_LIFETIME: Duration = Duration::from_secs(300);
+/// The least time between two downloads of the key set, so that made-up key ids cannot flood its server.
+pub(crate) const MIN_JWKS_REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
 // A full disk. Each of these is capped at a sixteenth of the disk.
 /// Events are refused when no more than this is free, so that the node's other writes can continue.
@@ -389,15 +437,18 @@ pub(crate) const RESERVED_DESCRIPTORS: usize = 128;
 /// hung.
 pub(crate) const PREEMPT_AFTER: (Duration, Duration) =
     (Duration::from_secs(5), Duration::from_secs(60));
+/// How often a waiting delivery tries to preempt a running one.
+pub(crate) const PREEMPT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-// What a host program may have under way.
+// What a host may have under way. A host is a program that uses Nightdesk as a library.
 /// Calls of one `TopicsClient` that have no result yet.
 pub(crate) const CLIENT_CALLS: usize = 1024;
 /// One message from a host to a peer.
 pub(crate) const HOST_MESSAGE_BYTES: usize = MIB;
 /// A host's messages that are waiting to be written to one peer.
 pub(crate) const HOST_QUEUE_BYTES: usize = 4 * MIB;
-/// What a message counts besides its payload, so that empty messages are bounded too.
+/// Each message counts against `HOST_QUEUE_BYTES` as its payload plus this, so that the number of
+/// empty messages is bounded too.
 pub(crate) const HOST_MESSAGE_OVERHEAD_BYTES: usize = 256;
 
 // The values that settings may have.
@@ -405,13 +456,6 @@ pub(crate) const ELECTION_TIMEOUTS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(50)..=Duration::from_secs(60);
 pub(crate) const FLEET_LEASES: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(60);
-
-/// How often a node renews its lease on the fleet tip within one lease.
-pub(crate) const FLEET_RENEWALS_A_LEASE: u32 = 4;
-/// How long a node that stops waits for the register to confirm that its lease has ended.
-pub(crate) const FLEET_WITHDRAWAL_WAIT: Duration = Duration::from_millis(500);
-/// How often a PATCH is merged again when another change comes between its read and its write.
-pub(crate) const PATCH_TRIES: usize = 8;
 
 // Timers of consensus.
 /// The pause before a node asks the leader again for its commit index.
@@ -451,7 +495,8 @@ pub(crate) const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 pub(crate) const PEER_CERTIFICATE_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
 
 // Timers of catch-up.
-/// The pauses before each try to ask a peer for its chunks. A new node has no connections yet.
+/// A peer is asked up to three times which chunks it has, and these are the pauses before each try.
+/// The first try may fail because a node that has just started is not connected yet.
 pub(crate) const CHUNK_OFFER_DELAYS: [Duration; 3] =
     [Duration::ZERO, Duration::from_millis(20), Duration::from_millis(300)];
 /// How often the progress of a catch-up is logged.
@@ -482,11 +527,6 @@ pub(crate) const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) const FIRST_CLOCK_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a peer has to report its clock. A later answer says too little about the time.
 pub(crate) const CLOCK_ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
-/// How far in the future a start time may be. A client that means "now" may have a clock that is
-/// slightly ahead.
-pub(crate) const SUBSCRIPTION_CLOCK_SLACK: Duration = Duration::from_secs(60);
-/// A smaller step is ordinary clock correction, and does not extend retention.
-pub(crate) const MIN_TRACKED_CLOCK_JUMP: Duration = Duration::from_secs(1);
 
 // Timers of the fleet tip.
 /// The pause before a report is sent again to a leader that did not answer.
@@ -497,40 +537,31 @@ pub(crate) const MIN_TIP_POLL_INTERVAL: Duration = Duration::from_millis(1);
 pub(crate) const MAX_TIP_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 // Timers of topics.
-/// The pause before a start's own changes are tried again.
+/// The pause before a starting node tries again to commit its initial settings (see
+/// `topics/bootstrap.rs`). A try fails if there is no leader yet, or another node was first.
 pub(crate) const FOUNDING_RETRY_DELAY: Duration = Duration::from_millis(50);
-/// The least time between two checks of whether the open chunk is full.
+/// The least time between two messages that tell the topics subsystem that entries were applied. On
+/// each one, the leader checks whether the open chunk is full and must be sealed.
 pub(crate) const LOG_GROWTH_REPORT_INTERVAL: Duration = Duration::from_millis(20);
-/// The pause before a batch that was not taken is proposed again.
+/// The pause before a batch or a change is proposed again after a failed try, such as one that
+/// reached a node which no longer leads.
 pub(crate) const PROPOSAL_RETRY_DELAY: Duration = Duration::from_millis(20);
 /// How often waiting senders are checked for a timeout.
 pub(crate) const PROPOSAL_EXPIRY_INTERVAL: Duration = Duration::from_millis(200);
 /// How often the leader looks for expired events and for a chunk to seal.
 pub(crate) const RETENTION_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-// Timers of the server.
-/// The `Retry-After` of a login that found the password hasher's queue full.
-pub(crate) const HASHER_BUSY_RETRY_AFTER: Duration = Duration::from_secs(1);
-/// How often idle connections are asked to close while a new one waits for a slot.
+// Timers of the HTTP port.
+/// How often idle connections are *shed*, or asked to close, while a new one waits for a slot or a
+/// file descriptor.
 pub(crate) const SHED_INTERVAL: Duration = Duration::from_millis(100);
-/// How often an evicted connection checks whether its last response has been sent.
+/// A connection is *evicted*, or made to close, when a memory budget needs its buffer back. After
+/// the eviction of its read buffer, it checks this often whether its pending responses are done.
 pub(crate) const EVICTION_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// The time from a change of the certificate's files to their reload.
 pub(crate) const CERTIFICATE_RELOAD_DELAY: Duration = Duration::from_millis(200);
 /// How long the certificate that a node issues itself for its HTTP port is valid.
 pub(crate) const HTTP_CERTIFICATE_LIFETIME: Duration = Duration::from_secs(30 * 86_400);
-/// How often a waiting delivery tries to preempt a running one.
-pub(crate) const PREEMPT_CHECK_INTERVAL: Duration = Duration::from_millis(500);
-/// How often the conditions for alerts are checked.
-pub(crate) const ALERT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// The least time between two downloads of the key set, so that made-up key ids cannot flood its server.
-pub(crate) const MIN_JWKS_REFRESH_INTERVAL: Duration = Duration::from_secs(1);
-/// The pause before the market subscribes to Redis again.
-pub(crate) const MARKET_REDIS_RETRY_DELAY: Duration = Duration::from_millis(200);
-/// How often the credential of a quiet socket is checked.
-pub(crate) const SOCKET_CREDENTIAL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// How often expired requests and offers are removed.
-pub(crate) const MARKET_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 // Units.
 pub(crate) const SECOND: Duration = Duration::from_secs(1);

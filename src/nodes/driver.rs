@@ -1,6 +1,7 @@
 //! The I/O half of the nodes subsystem: `MembershipDriver` implements `MembershipIo` with calls to
-//! Raft, the network and storage. Slow calls run in tasks, which report their results to the state
-//! machine as messages.
+//! Raft, the network and storage. Slow calls run in tasks, and most of those send their result to
+//! the state machine as a message. `hand_over` and `replace_dead_leader` send none, because their
+//! effect arrives as a change of role. `save_contacts` sends none either.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,13 +25,15 @@ pub(super) struct MembershipDriver {
     membership: Membership,
     control: MemberControl,
     join_method: JoinMethod,
-    /// Tells `start` why the node could not join. `fail_start` takes it.
+    /// Tells [`nodes::start`](super::start()) why the node could not join, so that it can return
+    /// that reason as its error. `fail_start` uses it once, and leaves `None`.
     join_failure: Option<Reply<String>>,
 }
 
 impl MembershipDriver {
-    /// Also forwards changes of the role, the members, the peers and the disk space to the state
-    /// machine, and starts to accept connections from peers.
+    /// Creates the driver, and starts to accept connections from peers. From then on, the state
+    /// machine gets a message when the role, the members or a peer changes, and while the disk is
+    /// full.
     pub(super) fn new(
         scope: &Scope<NodesSubsystem>,
         membership: Membership,
@@ -68,10 +71,15 @@ impl MembershipDriver {
 
 /// Makes this node a member with `identity`. The identity is saved before the network uses it, so
 /// that no peer deals with a node that could forget its cluster in a crash.
+///
+/// A failure to save it is reported as `Refused`, although no peer has refused anything. That
+/// variant stands for any permanent failure, including a local one.
 async fn adopt_identity(
     membership: &Membership,
     identity: NodeIdentity,
 ) -> Result<(), MembershipError> {
+    // Record this node's own address. Clear `replaces`, which marks a node that has yet to be
+    // admitted in place of its former id: if it stayed set, the next start would ask to join again.
     let identity =
         NodeIdentity { address: membership.network.hello().address, replaces: None, ..identity };
     membership
@@ -95,16 +103,23 @@ impl MembershipIo for MembershipDriver {
         };
         let control = self.control.clone();
         self.spawn("founding", async move |membership| {
+            // The address is left empty here, because `adopt_identity` fills it in.
             let identity =
                 NodeIdentity::new(authority, ClusterId((membership.entropy)()), String::new())
                     .with_members(&members);
+            // A crash between these two steps leaves the first log entry and no identity. The next
+            // start then founds the cluster again: `create_cluster` keeps that entry, and the
+            // cluster gets a new id. No peer has seen the old id.
             match control.create_cluster(members).await {
                 Ok(()) => join_result_message(adopt_identity(&membership, identity).await),
+                // This failure is local. `Refused` only marks it as permanent.
                 Err(why) => NodesMessage::JoinFailed(MembershipError::Refused(why)),
             }
         });
     }
 
+    /// A *survey* is made before this node is a member, and goes to the configured addresses. It
+    /// sends `Standing`, which is the protocol's name for a request for a node's status.
     fn survey(&self) {
         let JoinMethod::Peers { addresses, .. } = self.join_method.clone() else { return };
         self.spawn("survey", async |membership| {
@@ -164,12 +179,11 @@ impl MembershipIo for MembershipDriver {
                     }
                 }
             }
-            let (reasons, is_final): (Vec<_>, Vec<_>) = failures.into_iter().unzip();
-            let make_error = if is_final.contains(&false) {
-                MembershipError::Later
-            } else {
-                MembershipError::Refused
-            };
+            let (reasons, permanent): (Vec<_>, Vec<_>) = failures.into_iter().unzip();
+            // Another try is worthwhile if even one address failed only temporarily.
+            let any_is_temporary = permanent.contains(&false);
+            let make_error =
+                if any_is_temporary { MembershipError::Later } else { MembershipError::Refused };
             NodesMessage::JoinFailed(make_error(reasons.join("; ")))
         });
     }
@@ -213,6 +227,8 @@ impl MembershipIo for MembershipDriver {
             .spawn("leader replacement", async move { control.replace_dead_leader(leader).await });
     }
 
+    /// A *poll* asks for the same status as a survey does, but asks the members of this node's
+    /// cluster.
     fn poll_members(&self) {
         self.spawn("poll", async |membership| {
             NodesMessage::Polled(membership.poll_statuses().await.into_values().collect())
@@ -238,6 +254,8 @@ impl MembershipIo for MembershipDriver {
             .and_then(|old| Some(old.clone().with_members(&members)).filter(|new| *new != old));
         if let Some(identity) = changed {
             self.scope.spawn("saving the contacts", async move {
+                // The error can be dropped, because a failed save leaves the old identity in place.
+                // The next call then finds the same difference, and saves again.
                 _ = metadata.save_identity(identity).await
             });
         }

@@ -13,11 +13,15 @@ pub(crate) enum StorageError {
     )]
     /// The data folder has a newer format than this release supports.
     Newer { file: String, found: u32, known: u32 },
-    /// A file is missing, or its contents are not what was written.
+    /// A file is missing, or its contents are not what was written. A read of events reports this
+    /// as `Unreadable` instead.
     #[error("{file} is damaged: {problem}")]
     Damaged { file: String, problem: String },
-    /// A read of events failed. `chunk` is the first log index of the chunk that could not be read,
-    /// or `None` if the catalog counts an event that is in no chunk.
+    /// Stored events could not be read, because of damage or an I/O error. Unlike `Damaged`, it
+    /// says which chunk to repair: `chunk` is that chunk's first log index.
+    ///
+    /// `chunk` is `None` if the data is missing altogether: the catalog lists events or dedupe keys
+    /// that none of this node's chunks holds.
     #[error("{problem}")]
     Unreadable { chunk: Option<crate::model::LogIndex>, problem: String },
     #[error(transparent)]

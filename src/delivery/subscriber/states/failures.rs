@@ -1,7 +1,13 @@
 //! Applies the result of a delivery attempt to the `DeliveryTracker`, for the states of a
-//! subscription's actor. A failure is either part of an outage (the subscriber is down, and no
-//! event uses up a retry) or a refusal of that one event (it uses up a retry, and becomes a dead
-//! letter when none is left).
+//! subscription's actor. In comments, "the subscriber" is the remote service. The type `Subscriber`
+//! is the data of the actor that delivers to it.
+//!
+//! Most failures are either part of an *outage* or a *refusal*. In an outage the subscriber is
+//! down, and no event uses up a retry. A refusal concerns one event, which uses up a retry, and
+//! becomes a dead letter when none is left.
+//!
+//! The other failures are neither, and say nothing about an outage: a status in `disable_on` or
+//! `give_up_on`, and an attempt that sent no request (`Expired`, `Unreadable` or `Withheld`).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -16,7 +22,8 @@ use crate::model::{Offset, Timestamp, digest, limits};
 pub(super) struct RecentFailures {
     /// The number of failed attempts.
     count: usize,
-    /// The events that have failed.
+    /// The events that have failed. A failure of an event that is listed here is never blamed on
+    /// that event, because no success has shown since then that the subscriber works.
     events: BTreeSet<Offset>,
     /// The failed events that count as evidence of an outage, each with the number of retries that
     /// it has used up since the last success. It gets them back if an outage is declared.
@@ -35,9 +42,10 @@ pub(super) enum SubscriberSignal {
 }
 
 impl RecentFailures {
-    /// The value for an actor that has just started. Whether any delivery succeeded after the
-    /// stored failures is unknown, so they all count as recent, and no event is presumed to be at
-    /// fault.
+    /// The value for an actor that has just started. The stored progress does not say whether any
+    /// delivery succeeded after an event's last failure. So every unfinished event that has been
+    /// tried is listed in `events`, and its next failure is not blamed on it. `count` and
+    /// `outage_evidence` start empty.
     pub(super) fn resumed(tracker: &DeliveryTracker) -> Self {
         RecentFailures { events: tracker.tried().collect(), ..RecentFailures::default() }
     }
@@ -87,6 +95,9 @@ impl RecentFailures {
                 tracker.finish(offset, EventEnd::Expired);
                 return None;
             }
+            // No request was sent, so no attempt is counted and no retry is used up. `Withheld`
+            // means that sending was not allowed: this node's lease as leader had ended, or the
+            // subscription was paused, disabled or removed.
             AttemptResult::Unreadable | AttemptResult::Withheld => {
                 let pause = if attempt == AttemptResult::Withheld {
                     limits::MIN_PROBE_INTERVAL
@@ -100,10 +111,15 @@ impl RecentFailures {
         }
 
         self.count += 1;
+        // Only a success empties `events`, so dead letters and expired events pile up in it while
+        // everything fails. Drop those. Waiting for twice the number of tracked events makes this
+        // pass rare.
         if self.events.len() >= 2 * limits::UNFINISHED_EVENTS {
             self.events.retain(|offset| tracker.unfinished(*offset).is_some());
         }
         // The event is at fault if it failed, then another event succeeded, and now it fails again.
+        // That holds for this attempt only. The event is now in `events`, so a further failure with
+        // no success in between counts as evidence of an outage.
         let is_at_fault = self.events.insert(offset) && before.attempts > 0;
         // `None` if the event has no retry left.
         let wait = spec
@@ -111,14 +127,17 @@ impl RecentFailures {
             .waits
             .get(before.refusals)
             .map(|wait| jittered(wait.length(), offset, before.attempts));
-        // Give the event a provisional due time, so that `has_others_to_try` below does not count
-        // it as ready.
+        // Take the event out of flight, and make it wait, so that `has_others_to_try` below counts
+        // only other events. During an outage this due time is final: it is the `Retry-After`, or
+        // none. Otherwise it is provisional, and is replaced once the failure has been classified.
         tracker.reschedule(offset, |it| {
             count_attempt(it);
             it.due = Some(now.plus(wait.unwrap_or_default()))
                 .filter(|_| !during_outage)
                 .max(retry_after_time);
-            // After a `Retry-After`, another event's success must not bring this retry forward.
+            // `hurried` means "may not be retried early". `succeeded` sets it when the event has
+            // had its one early retry. Here it is set so that no early retry overrides
+            // `Retry-After`.
             it.hurried |= retry_after_time.is_some();
         });
         if during_outage {
@@ -136,6 +155,8 @@ impl RecentFailures {
         if is_outage {
             tracing::warn!(%topic, %subscription, ?attempt, "the subscriber is down; its events wait, and it is probed");
             self.outage_evidence.entry(offset).or_default();
+            // These failures were part of the outage, so give back the retries that they used up.
+            // `update` also clears each event's due time, which makes it available to probes.
             for (failed, retries_used) in std::mem::take(&mut self.outage_evidence) {
                 tracker.update(failed, |it| it.refusals = it.refusals.saturating_sub(retries_used));
             }
@@ -159,7 +180,8 @@ impl RecentFailures {
         let RecentFailures { count, events, .. } = std::mem::take(self);
         for offset in events.into_iter().filter(|_| count > 1) {
             if tracker.unfinished(offset).is_some_and(|it| it.due.is_some() && !it.hurried) {
-                // `update` also clears the due time of a waiting event.
+                // `update` clears the due time before it runs the closure, which is what makes the
+                // event ready now. Setting `hurried` only prevents a second early retry.
                 tracker.update(offset, |it| it.hurried = true);
             }
         }
@@ -170,5 +192,6 @@ impl RecentFailures {
 /// together.
 fn jittered(wait: Duration, offset: Offset, attempts: u32) -> Duration {
     let [hash_byte] = digest(&[&offset.0.to_le_bytes(), &attempts.to_le_bytes()]);
+    // `hash_byte` is 0 to 255, so this adds at most 255/2560 of `wait`: just under a tenth.
     wait + wait / 2560 * u32::from(hash_byte)
 }
