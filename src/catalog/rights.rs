@@ -111,7 +111,8 @@ impl Catalog {
     ) -> Result<(), ChangeRefusal> {
         if caller != Caller::HOST {
             let principal = self.principal(caller, now).ok_or(ChangeRefusal::Unauthorized)?;
-            self.authorize_under(rules, &principal, self.required_permission(&principal, change)?)?;
+            let permission = self.required_permission(rules, &principal, change)?;
+            self.authorize_under(rules, &principal, permission)?;
             if rules != FormatRules::Format1 && self.would_expose_secrets(&principal, change) {
                 return Err(ChangeRefusal::NameTaken);
             }
@@ -228,6 +229,7 @@ impl Catalog {
     /// `Regain`.
     fn required_permission<'a>(
         &self,
+        rules: FormatRules,
         principal: &Principal,
         change: &'a Change,
     ) -> Result<Permission<'a>, ChangeRefusal> {
@@ -239,7 +241,15 @@ impl Catalog {
                 // A grant of `manage` must not give access to the senders' credentials.
                 let starts_sharing = old
                     .is_some_and(|old| spec.share_credentials && !principal.gets_credentials(old));
-                if spec.owner.is_some() && spec.owner.as_ref() != owner || starts_sharing {
+                // Nor may it make the node sign other text, or in another header, with a secret
+                // that the caller cannot read.
+                let repurposes_secret = rules != FormatRules::Format1
+                    && old.is_some_and(|old| {
+                        !principal.is_admin_or_owner(old)
+                            && spec.accept.repurposes_secret_of(&old.accept)
+                    });
+                let changes_owner = spec.owner.is_some() && spec.owner.as_ref() != owner;
+                if changes_owner || starts_sharing || repurposes_secret {
                     Permission::Admin
                 } else {
                     Permission::PutTopic(spec.name.as_str())

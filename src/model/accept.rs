@@ -152,6 +152,22 @@ impl Accept {
         }
     }
 
+    /// Whether this uses a secret of `old` with a different scheme. Adding and removing secrets
+    /// does not change the scheme.
+    pub(crate) fn repurposes_secret_of(&self, old: &Accept) -> bool {
+        let is_same_scheme = match (self, old) {
+            (Accept::Hmac { .. }, Accept::Hmac { secrets, .. }) => {
+                let mut with_old_secrets = self.clone();
+                if let Accept::Hmac { secrets: replaced, .. } = &mut with_old_secrets {
+                    replaced.clone_from(secrets);
+                }
+                with_old_secrets == *old
+            }
+            _ => std::mem::discriminant(self) == std::mem::discriminant(old),
+        };
+        !is_same_scheme && self.secrets().iter().any(|it| old.secrets().contains(it))
+    }
+
     pub(super) fn check(&self) -> Result<(), Invalid> {
         let secrets = self.secrets();
         let max = limits::MAX_SECRETS;

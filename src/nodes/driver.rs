@@ -158,6 +158,10 @@ impl MembershipIo for MembershipDriver {
         };
         let request = to_json(&MembershipRequest::Join { applicant, invitation });
         self.spawn("join request", async move |membership| {
+            if addresses.is_empty() {
+                let why = "it knows no other node of the cluster; give it peers or a join token";
+                return NodesMessage::JoinFailed(MembershipError::Refused(why.into()));
+            }
             // For each address that failed: the reason, and whether the failure is permanent.
             let mut failures = Vec::new();
             for address in addresses {

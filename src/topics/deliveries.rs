@@ -95,12 +95,10 @@ impl DeliveryHistory {
             let topic = catalog.topic(id).ok_or_else(|| Rejection::NoTopic(topic.into()))?;
             let has_credentials = event.headers().any(|(name, _)| Event::is_credential(name));
             let describe = |it: &Subscription| {
-                // A restricted subscription may have been sent credentials before a scoped token
-                // restricted it.
-                let was_sent_credentials = has_credentials
-                    && (it.gets_credentials(topic) || it.restricted && who.scope.is_some());
+                // Any subscription may have been sent the credentials at the time, because owners
+                // and `share_credentials` can change.
                 let shows_response = it.shows_secrets_to(&who, topic)
-                    && (!was_sent_credentials || who.gets_credentials(&topic.spec));
+                    && (!has_credentials || who.gets_credentials(&topic.spec));
                 // If the subscription's filter may not see credentials, evaluate it without them
                 // here too. Otherwise the result could confirm a guess at them.
                 let hides_credentials = it.spec.reads_credentials() && !it.gets_credentials(topic);

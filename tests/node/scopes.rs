@@ -366,3 +366,59 @@ async fn metrics_show_only_the_topics_in_a_tokens_scope() {
     let text = api.send("GET /metrics", &[&bearer], "").await.text();
     assert!(text.contains("topic=\"other\"") && !text.contains("topic=\"t\""), "{text}");
 }
+
+#[tokio::test]
+async fn a_grant_of_manage_rotates_a_providers_secret_but_cannot_use_it_in_another_scheme() {
+    let (_node, api, [owner, _, manager]) = start_with_shared_topic(Config::in_memory()).await;
+    let hmac = |header, secrets: &[&str]| json!({ "accept": { "kind": "hmac", "header": header, "secrets": secrets } });
+    let github = json!({ "accept": { "kind": "github", "secrets": ["********"] } });
+    let changes = [
+        (&owner, hmac("authorization", &["real"]), 200),
+        (&manager, hmac("x-leak", &["********"]), 403),
+        (&manager, github.clone(), 403),
+        (&manager, hmac("authorization", &["********", "next"]), 200),
+        (&owner, github, 200),
+        (&manager, hmac("x-own", &["own"]), 200),
+    ];
+    for (caller, change, status) in changes {
+        let answer = api.call_as(caller, "PATCH", "/topics/t", change.clone()).await;
+        assert_eq!(answer.status(), status, "{change}");
+    }
+}
+
+#[tokio::test]
+async fn an_event_from_before_the_topic_had_a_provider_gets_no_provider_signature() {
+    let (_node, api) = start_node_with(Config::in_memory()).await;
+    api.send("POST /in/t", &[], "forged").await.json(202);
+    let accept = json!({ "accept": { "kind": "github", "secrets": ["real"] } });
+    api.call("PATCH", "/topics/t", accept).await.json(200);
+    let mut subscriber = Port::closed().open_healthy();
+    let sign = json!({ "kind": "provider" });
+    let settings = json!({ "name": "s", "url": subscriber.url(), "from": 0, "sign": sign });
+    api.create(SUBSCRIPTIONS, settings).await;
+    assert_eq!(subscriber.next().await.header("x-hub-signature-256"), None);
+}
+
+#[tokio::test]
+async fn responses_are_masked_again_when_a_topic_stops_sharing_credentials() {
+    let (_node, api, [owner, guest, _]) =
+        start_with_shared_topic(Config::in_memory().member_networks(["127.0.0.1"])).await;
+    let echo = Port::closed().open(|_| Some("200 OK\r\nContent-Length: 6\r\n\r\nshop=1".into()));
+    let share = async |shared: bool| {
+        api.call_as(&owner, "PATCH", "/topics/t", json!({ "share_credentials": shared }))
+            .await
+            .json(200)
+    };
+    share(true).await;
+    api.call_as(&guest, "POST", SUBSCRIPTIONS, json!({ "name": "s", "url": echo.url() }))
+        .await
+        .json(201);
+    api.send("POST /in/t", &CREDENTIALS, "x").await.json(202);
+    api.wait_for_field(&format!("{SUBSCRIPTIONS}/s"), "delivered", 1).await;
+    for shared in [true, false] {
+        share(shared).await;
+        let history =
+            api.call_as(&guest, "GET", "/topics/t/events/0/deliveries", Value::Null).await;
+        assert_eq!(history.json(200).to_string().contains("shop=1"), shared);
+    }
+}

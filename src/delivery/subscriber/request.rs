@@ -7,7 +7,7 @@ use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderName, Request};
 use http_body_util::Full;
 
-use crate::model::{Event, HOPS_HEADER, Sign, SubscriptionSpec, Timestamp, TopicSpec};
+use crate::model::{Caller, Event, HOPS_HEADER, Sign, SubscriptionSpec, Timestamp, TopicSpec};
 use crate::signatures::{self, WebhookKey};
 
 /// Each of `keys` comes with the time at which it stops signing. Unless `with_credentials` is true,
@@ -36,6 +36,13 @@ pub(super) fn build(
         Some(Sign::StandardWebhooks {} | Sign::Ed25519 {}) => {
             let keys = keys.iter().filter(|(_, until)| now < *until).map(|(key, _)| key);
             Some(signatures::standard_headers(keys, event.id().to_string(), now, &body))
+        }
+        // An event from before the topic had a provider was never verified. Signing it would tell
+        // the subscriber that it was.
+        Some(Sign::Provider {})
+            if !matches!(event.record().caller, Caller::SIGNED | Caller::HOST) =>
+        {
+            None
         }
         Some(Sign::Provider {}) if topic.accept.signs_url() && !with_credentials => None,
         Some(Sign::Provider {}) => {
