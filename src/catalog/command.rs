@@ -272,6 +272,8 @@ pub(crate) enum ChangeRefusal {
     /// An admin's PUT would store secrets in an existing subscription that a less privileged caller
     /// can read.
     NameTaken,
+    /// An admin's PUT would store a provider's secret in a member's topic, without naming an owner.
+    TopicNameTaken,
 }
 
 /// Serializes a value for storage. The catalog and all commands except batches of events are stored

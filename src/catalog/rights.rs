@@ -116,6 +116,10 @@ impl Catalog {
             if rules != FormatRules::Format1 && self.would_expose_secrets(&principal, change) {
                 return Err(ChangeRefusal::NameTaken);
             }
+            if rules != FormatRules::Format1 && self.would_give_secret_to_member(&principal, change)
+            {
+                return Err(ChangeRefusal::TopicNameTaken);
+            }
         }
         if rules != FormatRules::Format1 && self.accounts.locks_admins_out(change, now) {
             return Err(ChangeRefusal::LastAdmin);
@@ -145,6 +149,22 @@ impl Catalog {
             || !old.spec.has_same_destination(spec)
             || spec.reads_credentials() && spec.filter != old.spec.filter;
         principal.is_admin() && has_less_privileged_reader && brings_secrets
+    }
+
+    /// Whether an admin's unconditional PUT would store a provider's secret in a member's topic. The
+    /// member may have taken the name in advance. Naming the `owner` shows that the admin has chosen one.
+    fn would_give_secret_to_member(&self, principal: &Principal, change: &Change) -> bool {
+        let Change::PutTopic { spec, expect: Precondition::Anything } = change else {
+            return false;
+        };
+        let Some(old) = self.topic_named(spec.name.as_str()).map(|it| &it.spec) else {
+            return false;
+        };
+        let owner = old.owner.as_ref().and_then(|it| self.users().get(it));
+        principal.is_admin()
+            && spec.owner.is_none()
+            && owner.is_some_and(|it| it.spec.role == UserRole::Member)
+            && spec.accept.secrets().iter().any(|it| !old.accept.secrets().contains(it))
     }
 
     fn authorize_under(

@@ -253,7 +253,7 @@ impl ConnectionHandler {
         planted::trigger(planted::Place::Request, request.uri().path().as_bytes());
         if request.uri().path().starts_with(ingest::PREFIX) {
             // Events bypass the axum router. They need none of its features, and it costs time.
-            ingest::handle(&self.app, request, info).await
+            ingest::sandboxed(ingest::handle(&self.app, request, info).await)
         } else if request.uri().path() == socket::PATH {
             let _pending = info.begin_response();
             match Box::pin(socket::handshake(&self.app, request.into_parts().0)).await {

@@ -148,6 +148,19 @@ fn handshake_response(handshake: HandshakeAnswer) -> Response {
     }
 }
 
+/// Keeps a browser from running a response as a page of this node, where its scripts could use the
+/// console's session. A topic's `reply` and a handshake's challenge are text that users choose.
+/// JSON is never run, so the usual receipt goes without the extra headers.
+pub(super) fn sandboxed(mut response: Response) -> Response {
+    let headers = response.headers_mut();
+    if headers.get(CONTENT_TYPE).is_none_or(|it| it != "application/json") {
+        let policy = HeaderValue::from_static("sandbox; default-src 'none'");
+        headers.insert(http::header::CONTENT_SECURITY_POLICY, policy);
+        headers.insert(http::header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    }
+    response
+}
+
 /// The acknowledgement of an event: the topic's `reply` setting, or by default the receipt as JSON.
 fn acknowledgement(
     spec @ TopicSpec { reply, .. }: &TopicSpec,

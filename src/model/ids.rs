@@ -152,7 +152,8 @@ impl TopicId {
     }
 
     /// Whether the topic had been created by log `position`. It is always false for a journal,
-    /// which users must not see.
+    /// which users must not see. That works because an id is the index of the entry that created the
+    /// topic, and a journal's id has a high bit set.
     pub(crate) fn is_visible_at(self, position: LogIndex) -> bool {
         self.0 & !Self::BUILT_IN <= position.0
     }

@@ -101,15 +101,14 @@ impl ManifestApplier {
     }
 
     fn plan_topic(&self, by: Caller, spec: &mut TopicSpec) -> Result<PlannedChange, Rejection> {
-        let put = |spec: &TopicSpec| Change::PutTopic {
-            spec: spec.clone(),
-            expect: Precondition::Anything,
-        };
-        // Check the permission first, because the next step reads the existing topic's secrets.
-        self.changes.authorize(by, &self.reader.catalog(), &put(spec))?;
-        self.topics.prepare_topic(spec, Precondition::Anything)?;
+        let put = |spec: &TopicSpec, expect| Change::PutTopic { spec: spec.clone(), expect };
+        // Check the permission first, because the next step reads the existing topic's secrets. Check
+        // it again once the masks have been replaced.
+        self.changes.authorize(by, &self.reader.catalog(), &put(spec, Precondition::Nothing))?;
+        let expect = self.topics.prepare_topic(spec, Precondition::Anything)?;
         let catalog = self.reader.catalog();
-        let change = put(spec);
+        let change = put(spec, expect);
+        self.changes.authorize(by, &catalog, &change)?;
         Invalid::unless(
             spec.owner.as_ref().is_none_or(|it| catalog.users().contains_key(it)),
             "owner",

@@ -146,6 +146,9 @@ impl Rejection {
             ChangeRefusal::NameTaken => Rejection::Conflict(
                 "a subscription of that name belongs to another user or to a token without `manage`, which could read the new url, headers, filter or secret; remove it first, or change it by PATCH",
             ),
+            ChangeRefusal::TopicNameTaken => Rejection::Conflict(
+                "a topic of that name belongs to a member user, who could use the new secret; give an owner, or change it by PATCH",
+            ),
             ChangeRefusal::TooManyTokens => {
                 Rejection::Conflict("the user has the maximum number of tokens; revoke some")
             }

@@ -71,8 +71,12 @@ pub(super) fn write_relayed(
     for (name, value) in
         relayed(headers).filter(|(name, _)| !joins_cookies || *name != http::header::COOKIE)
     {
-        let token =
-            value.as_bytes().rsplit(|byte| *byte == b' ').next().filter(|_| name == AUTHORIZATION);
+        let token = value
+            .as_bytes()
+            .trim_ascii()
+            .rsplit(u8::is_ascii_whitespace)
+            .next()
+            .filter(|_| name == AUTHORIZATION);
         // If the sender authenticates with `Nightdesk-Token`, an unknown token in `Authorization`
         // is meant for a subscriber that is another Nightdesk.
         let has_our_format = |token: &[u8]| {

@@ -25,8 +25,8 @@ use crate::storage::Storage;
 
 /// Starts topics on the log that `nodes` replicates. `tip` is from [`fleet::start_for_log`].
 ///
-/// A single node accepts events as soon as this returns. In a larger cluster, each call waits for
-/// a leader. After an error, stop `system`.
+/// On a single node, this waits a limited time for the founding: the log entry that creates the admin
+/// and the built-in topics. In a larger cluster, each call waits for a leader. After an error, stop `system`.
 pub async fn start(
     system: &System,
     nodes: &Nodes,
@@ -59,7 +59,7 @@ pub async fn start(
     task.topics.reader.waits_for_founding = false;
     bootstrap::start(system, task, founding_done).await?;
     if nodes.leads_alone {
-        // The wait also ends if the System stops. The next call on the handle then fails.
+        // If the wait times out or the System stops, the next call on the handle reports the cause.
         let _ =
             tokio::time::timeout(limits::JOIN_TIMEOUT, founded.wait_for(|founded| *founded)).await;
     }

@@ -14,25 +14,35 @@ pub(crate) struct TopicAdmin {
 impl TopicAdmin {
     /// Validates `spec`, and replaces its masked secrets with those of the existing topic. That
     /// lets a client write back settings that it has read.
+    ///
+    /// Returns the precondition to commit with. Unmasked secrets may be stored only while they are
+    /// still the topic's, or else the catalog could not tell that the caller does not know them.
     pub(super) fn prepare_topic(
         &self,
         spec: &mut TopicSpec,
-        expect: Precondition,
-    ) -> Result<(), Rejection> {
+        mut expect: Precondition,
+    ) -> Result<Precondition, Rejection> {
         match self
             .reader
             .catalog()
             .topic_named(spec.name.as_str())
             .filter(|_| expect != Precondition::Nothing)
         {
-            Some(old) => spec.accept.unmask(old.spec.accept.clone()),
+            Some(old) => {
+                let as_given = spec.accept.clone();
+                spec.accept.unmask(old.spec.accept.clone());
+                if spec.accept != as_given && expect == Precondition::Anything {
+                    expect = Precondition::Revision(old.revision);
+                }
+            }
             None => spec.name.check()?,
         }
         spec.check()?;
         if !spec.encrypt_to.is_empty() {
             super::encryption::check_keys(&spec.encrypt_to)?;
         }
-        Ok(crate::signatures::check_secrets(&spec.accept)?)
+        crate::signatures::check_secrets(&spec.accept)?;
+        Ok(expect)
     }
 
     pub(crate) async fn put_topic(
@@ -45,7 +55,7 @@ impl TopicAdmin {
         if spec.name.is_built_in() || spec.accept.is_provider() {
             self.reader.catch_up_for(Consistency::Strong).await?;
         }
-        self.prepare_topic(&mut spec, expect)?;
+        let expect = self.prepare_topic(&mut spec, expect)?;
         self.changes.commit(by, Change::PutTopic { spec, expect }).await
     }
 

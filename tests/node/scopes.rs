@@ -394,7 +394,7 @@ async fn an_event_from_before_the_topic_had_a_provider_gets_no_provider_signatur
     api.call("PATCH", "/topics/t", accept).await.json(200);
     let mut subscriber = Port::closed().open_healthy();
     let sign = json!({ "kind": "provider" });
-    let settings = json!({ "name": "s", "url": subscriber.url(), "from": 0, "sign": sign });
+    let settings = json!({ "name": "s", "url": subscriber.url(), "start": 0, "sign": sign });
     api.create(SUBSCRIPTIONS, settings).await;
     assert_eq!(subscriber.next().await.header("x-hub-signature-256"), None);
 }
@@ -421,4 +421,58 @@ async fn responses_are_masked_again_when_a_topic_stops_sharing_credentials() {
             api.call_as(&guest, "GET", "/topics/t/events/0/deliveries", Value::Null).await;
         assert_eq!(history.json(200).to_string().contains("shop=1"), shared);
     }
+}
+
+#[tokio::test]
+async fn a_reply_that_a_member_has_written_cannot_run_as_a_page_of_the_node() {
+    let (_node, api, [owner, ..]) = start_with_shared_topic(Config::in_memory()).await;
+    let reply = json!({ "reply": { "content_type": "text/html", "body": "<script></script>" } });
+    api.call_as(&owner, "PATCH", "/topics/t", reply).await.json(200);
+    let answer = api.send("POST /in/t", &[], "x").await;
+    assert_eq!(answer.header("content-security-policy"), Some("sandbox; default-src 'none'"));
+    assert_eq!(answer.header("x-content-type-options"), Some("nosniff"));
+}
+
+#[tokio::test]
+async fn a_token_is_not_stored_whatever_white_space_comes_before_it() {
+    let (_node, api) = start_node_with(Config::in_memory()).await;
+    let mut subscriber = Port::closed().open_healthy();
+    api.create(SUBSCRIPTIONS, json!({ "name": "s", "url": subscriber.url() })).await;
+    for space in [" ", "  ", " \t", "\t"] {
+        api.send("POST /in/t", &[&format!("Authorization: Bearer{space}{TOKEN}")], "x")
+            .await
+            .json(202);
+        assert_eq!(subscriber.next().await.header("authorization"), None, "{space:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_admins_put_gives_no_provider_secret_to_a_member_unless_it_names_the_owner() {
+    let (_node, api, _) = start_with_shared_topic(Config::in_memory()).await;
+    let mut topic = json!({ "accept": { "kind": "stripe", "secrets": ["real"] } });
+    assert_eq!(api.call("PUT", "/topics/t", topic.clone()).await.status(), 409);
+    let refusal = api.call("POST", "/apply", json!({ "topics": { "t": topic } })).await.json(400);
+    assert!(refusal["detail"].to_string().contains("belongs to a member user"), "{refusal}");
+    topic["owner"] = json!("admin");
+    assert_eq!(api.call("PUT", "/topics/t", topic).await.json(200)["owner"], "admin");
+}
+
+#[tokio::test]
+async fn a_masked_secret_is_not_restored_after_it_has_been_replaced() {
+    let (_node, api, [owner, _, manager]) = start_with_shared_topic(Config::in_memory()).await;
+    let secrets = |secret| json!({ "accept": { "kind": "stripe", "secrets": [secret] } });
+    api.call_as(&owner, "PATCH", "/topics/t", secrets("real")).await.json(200);
+    let grants = json!({ "manager": ["subscribe", "manage"] });
+    let mut topics = Value::from_iter((0..100).map(|n| (format!("a{n}"), json!({}))));
+    topics["t"] =
+        json!({ "grants": grants, "accept": { "kind": "stripe", "secrets": ["********", "b"] } });
+    let apply = api.call_as(&manager, "POST", "/apply", json!({ "topics": topics }));
+    let replace = async {
+        wait_until(async || api.call("GET", "/topics/a0", Value::Null).await.status() == 200).await;
+        api.call_as(&manager, "PATCH", "/topics/t", secrets("own")).await.json(200);
+    };
+    tokio::join!(apply, replace);
+    // Whichever came first, only the replacement is left.
+    let topic = api.call("GET", "/topics/t", Value::Null).await.json(200);
+    assert_eq!(topic["accept"]["secrets"], json!(["********"]));
 }

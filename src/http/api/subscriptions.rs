@@ -188,7 +188,7 @@ pub(super) async fn put(
     mut body: JsonBody,
 ) -> ApiResult<StoredSubscription> {
     // Ignore a public key (`whpk_`). It comes from an earlier response that the client is sending
-    // back, and cannot sign anything.
+    // back, and cannot sign anything. Only PUT is used that way, so other routes refuse such a key.
     let secret = body.take("secret")?.filter(|it: &Secret| !it.0.starts_with("whpk_"));
     Ok(store(
         &reader,

@@ -25,17 +25,9 @@ pub(super) struct RecentFailures {
     /// The events that have failed. A failure of an event that is listed here is never blamed on
     /// that event, because no success has shown since then that the subscriber works.
     events: BTreeSet<Offset>,
-    /// The failed events that count as evidence of an outage.
-    outage_evidence: BTreeMap<Offset, Evidence>,
-}
-
-/// What is restored for a failed event if an outage is declared.
-#[derive(Debug, Default)]
-struct Evidence {
-    /// The retries that it has used up since the last success.
-    retries_used: usize,
-    /// The time that its last answer's `Retry-After` gave.
-    retry_after: Option<Timestamp>,
+    /// The failed events that count as evidence of an outage, each with the number of retries that
+    /// it has used up since the last success. It gets them back if an outage is declared.
+    outage_evidence: BTreeMap<Offset, usize>,
 }
 
 /// News about the subscriber that may make the actor change state.
@@ -164,12 +156,10 @@ impl RecentFailures {
             tracing::warn!(%topic, %subscription, ?attempt, "the subscriber is down; its events wait, and it is probed");
             self.outage_evidence.entry(offset).or_default();
             // These failures were part of the outage, so give back the retries that they used up.
-            // Each event becomes available to probes, but not before its `Retry-After`.
-            for (failed, evidence) in std::mem::take(&mut self.outage_evidence) {
-                tracker.update(failed, |it| {
-                    it.refusals = it.refusals.saturating_sub(evidence.retries_used);
-                    it.due = evidence.retry_after;
-                });
+            // `update` also clears each event's due time, which makes it available to probes.
+            // A `Retry-After` still holds, because `Down` sends no probe before it.
+            for (failed, retries_used) in std::mem::take(&mut self.outage_evidence) {
+                tracker.update(failed, |it| it.refusals = it.refusals.saturating_sub(retries_used));
             }
             tracker.reschedule(offset, |it| it.due = retry_after_time);
             return Some(SubscriberSignal::Down);
@@ -181,9 +171,7 @@ impl RecentFailures {
             }),
             None => make_dead_letter(tracker),
         }
-        self.outage_evidence.entry(offset).and_modify(|it| {
-            *it = Evidence { retries_used: it.retries_used + 1, retry_after: retry_after_time }
-        });
+        self.outage_evidence.entry(offset).and_modify(|retries_used| *retries_used += 1);
         None
     }
 

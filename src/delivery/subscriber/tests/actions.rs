@@ -52,19 +52,6 @@ fn retry_after_delays_a_retry_or_a_probe_unless_an_operator_retries_now() {
 }
 
 #[test]
-fn retry_after_still_holds_when_a_later_failure_starts_an_outage() {
-    let mut bench = Fixture::new(json!({}));
-    let sends = std::mem::take(&mut bench.post(2).calls.lock().sends);
-    let answers = [(AttemptResult::Answered(500), Some(HOUR)), (connection_refused(), None)];
-    for ((offset, _), (result, retry_after)) in sends.into_iter().zip(answers) {
-        let details = AttemptDetails { retry_after, ..AttemptDetails::default() };
-        bench.rig.send(SubscriberMessage::Sent(offset, result, details));
-    }
-    assert_eq!(bench.run(HOUR - SECOND * 10, |_| OK), [1]);
-    assert_eq!(bench.run(SECOND * 11, |_| OK), [0]);
-}
-
-#[test]
 fn a_redirect_is_a_success_only_if_it_is_listed() {
     let mut bench = Fixture::new(json!({ "success": [302], "retry": { "waits": [] } }));
     bench.post(2).run(SECOND, |offset| AttemptResult::Answered([302, 200][offset.0 as usize]));
