@@ -4,6 +4,8 @@
 use std::fmt::{self, Debug, Write};
 use std::path::PathBuf;
 
+use crate::Panic;
+
 /// An input to a state machine. Events are passed by value, so a message can carry a reply channel.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -19,6 +21,27 @@ pub enum Event<M> {
     Stop,
     /// A watched file was written, replaced or removed.
     FileChanged(PathBuf),
+    /// A [final](crate::State::FINAL) child of this state was entered, or every region of this state
+    /// has reached a final state. It is never passed to the parent.
+    Done,
+    /// A task or a worker's job has panicked, and the actor's policy lets it continue. The result
+    /// that a state was waiting for will not come. No state has to handle this.
+    WorkFailed(Box<Panic>),
+}
+
+impl<M> Event<M> {
+    /// A copy for another region. `None` if it is a message that `copy_message` does not copy.
+    pub(crate) fn copy(&self, copy_message: fn(&M) -> Option<M>) -> Option<Self> {
+        Some(match self {
+            Event::Message(message) => Event::Message(copy_message(message)?),
+            Event::Timeout => Event::Timeout,
+            Event::Timer(name) => Event::Timer(name),
+            Event::Stop => Event::Stop,
+            Event::FileChanged(path) => Event::FileChanged(path.clone()),
+            Event::Done => Event::Done,
+            Event::WorkFailed(panic) => Event::WorkFailed(panic.clone()),
+        })
+    }
 }
 
 impl<M: Debug> Event<M> {
@@ -33,6 +56,7 @@ impl<M: Debug> Event<M> {
     pub(crate) fn describe(&self) -> String {
         match self {
             Event::Message(message) => format!("{message:?}"),
+            Event::WorkFailed(panic) => format!("WorkFailed({})", panic.during),
             other => format!("{other:?}"),
         }
     }

@@ -58,38 +58,63 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | write a machine | [`Subsystem`], [`State`], [`Context`], [`Outcome`] |
-//! | test it | [`Rig`], [`Trace`], [`Chart`] |
+//! | write a machine | [`Subsystem`], [`State`], [`Context`], [`Outcome`], and optionally [`machine!`] |
+//! | test it | [`Rig`], [`Explorer`], [`Trace`], [`Chart`] |
+//! | save and restore it | `Machine::snapshot` and `Registry`, with the `serde` feature |
 //! | run it | the `nightdesk-actors` crate, or [`Machine`] in a loop of your own |
 
+mod cancel;
 mod chart;
 mod clock;
 mod context;
 mod erased;
 mod event;
-mod machine;
+mod explorer;
+mod inside;
+mod macros;
 mod outcome;
 mod panic;
+#[cfg(feature = "serde")]
+mod registry;
 mod rig;
+mod runtime;
 mod state;
+mod timers;
 mod trace;
 
+pub use cancel::CancelToken;
 pub use chart::Chart;
 pub use clock::Clock;
 pub use context::{Ancestors, Context};
 pub use event::Event;
-pub use machine::Machine;
-pub use outcome::{Child, Inside, Outcome, Target, back_to, child, goto, resume};
+pub use explorer::{Exploration, Explorer, Finding, Problem, Replies};
+pub use inside::{Child, Inside, Regions, child, history_or};
+pub use outcome::{Outcome, Target, back_to, goto, reenter, resume};
 pub use panic::Panic;
+#[cfg(feature = "serde")]
+pub use registry::{Registry, Snapshot, SnapshotError};
 pub use rig::Rig;
-pub use state::{History, State, Subsystem, Top};
+pub use runtime::Machine;
+pub use state::{History, NoDefault, State, Subsystem, Top};
 pub use trace::Trace;
 
 /// The imports for a file that defines states, including the variants of [`Event`] and [`Outcome`].
+///
+/// This list never grows, because a new name could clash with one of a program's own glob imports.
+/// [`statechart`] has more.
 pub mod prelude {
     pub use crate::Event::{self, FileChanged, Message, Stop, Timeout, Timer};
     pub use crate::Outcome::{self, Handled, Panic, Parent, Postpone, Stopped};
     pub use crate::{
         Child, Context, History, State, Subsystem, Target, Top, back_to, child, goto, resume,
     };
+}
+
+/// Everything in the [`prelude`], and the names for regions, final states, interception, work that
+/// belongs to a state, and the [`machine!`] macro.
+pub mod statechart {
+    pub use crate::Event::{Done, WorkFailed};
+    pub use crate::Outcome::{ExitAndPanic, Pass};
+    pub use crate::prelude::*;
+    pub use crate::{CancelToken, NoDefault, Regions, history_or, machine, reenter};
 }

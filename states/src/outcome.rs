@@ -1,11 +1,9 @@
 //! The values that a state returns to its machine: the [`Outcome`] of handling an event, and the
-//! targets of transitions. An initial transition is the one that a state takes into a descendant
-//! when a transition ends in that state.
+//! targets of transitions.
 
 use std::any::TypeId;
-use std::marker::PhantomData;
 
-use crate::erased::{BoxedState, name_of};
+use crate::erased::{BoxedState, StateName};
 use crate::{Event, History, State, Subsystem};
 
 /// What the machine does after a state has been given an event.
@@ -16,32 +14,77 @@ pub enum Outcome<S: Subsystem> {
     Handled,
     /// The state did not handle the event, so its parent gets it next.
     Parent(Event<S::Message>),
-    /// A transition. Made by [`goto`], [`back_to`] and [`resume`].
+    /// A transition. Made by [`goto`], [`reenter`], [`back_to`] and [`resume`].
     Goto(Target<S>),
-    /// The machine stores the event, and delivers it again once the innermost active state has
-    /// changed, before newer events.
+    /// The machine stores the event, and delivers it again after the next transition, before newer
+    /// events.
     Postpone(Event<S::Message>),
     /// Every state is exited and the machine stops.
     Stopped,
     /// The subsystem cannot continue, for the given reason. It is reported as a Rust panic would
-    /// be.
+    /// be, so no state's `exit` runs.
     Panic(String),
+    /// Every state is exited, and then this is reported like [`Panic`](Self::Panic). The machine
+    /// has stopped, so it cannot [carry on](crate::Machine::carry_on).
+    ExitAndPanic(String),
+    /// [`State::intercept`] lets the event go on. From `handle`, it means the same as
+    /// [`Parent`](Self::Parent).
+    Pass(Event<S::Message>),
+}
+
+impl<S: Subsystem> Outcome<S> {
+    /// Supplies the value of one of the target's ancestors, in place of its `Default`. The value is
+    /// used only if the transition has to enter that ancestor.
+    pub fn with_parent(self, parent: impl State<S>) -> Self {
+        match self {
+            Outcome::Goto(target) => Outcome::Goto(target.with_parent(parent)),
+            other => other,
+        }
+    }
 }
 
 /// Where a transition leads. Any state converts into one.
-pub struct Target<S: Subsystem>(pub(crate) Route<S>);
+pub struct Target<S: Subsystem>(pub(crate) Box<Route<S>>);
+
+impl<S: Subsystem> Target<S> {
+    /// As [`Outcome::with_parent`], for [`Subsystem::initial`].
+    #[must_use]
+    pub fn with_parent(mut self, parent: impl State<S>) -> Self {
+        if let Route::To { parents, .. } = &mut *self.0 {
+            parents.push(Box::new(parent));
+        }
+        self
+    }
+
+    fn to<T: State<S>>(state: T, history: History, reenter: bool) -> Self {
+        const { assert!(T::DEPTH > 0, "`Top` cannot be the target of a transition") };
+        Target(Box::new(Route::To {
+            state: Box::new(state),
+            parents: Vec::new(),
+            history,
+            reenter,
+        }))
+    }
+}
 
 pub(crate) enum Route<S: Subsystem> {
-    /// A new value of the target state, and how much history to restore inside it.
-    To(BoxedState<S>, History),
+    To {
+        /// A new value of the target state.
+        state: BoxedState<S>,
+        /// Values for the target's ancestors, in any order.
+        parents: Vec<BoxedState<S>>,
+        /// How much history to restore inside the target.
+        history: History,
+        /// The target is exited first, even if it contains the handling state.
+        reenter: bool,
+    },
     /// The type and name of an active ancestor, which keeps its data.
-    Ancestor(TypeId, &'static str),
+    Ancestor(TypeId, StateName),
 }
 
 impl<S: Subsystem, T: State<S>> From<T> for Target<S> {
     fn from(state: T) -> Self {
-        const { assert!(T::DEPTH > 0, "`Top` cannot be the target of a transition") };
-        Target(Route::To(Box::new(state), History::None))
+        Target::to(state, History::None, false)
     }
 }
 
@@ -51,10 +94,17 @@ impl<S: Subsystem, T: State<S>> From<T> for Target<S> {
 /// the handling state and the target. It then enters states down to the target, and follows initial
 /// transitions. A state that targets itself is exited and entered again.
 ///
-/// The target always ends up holding the data given here, even an ancestor that stays active.
-/// To keep an ancestor's data, use [`back_to`].
+/// If the target is an ancestor of the handling state, it stays active: its data is replaced, but its
+/// `exit` and `enter` do not run, and its timeout and its work go on. To run them, use [`reenter`].
+/// To keep its data, use [`back_to`].
 pub fn goto<S: Subsystem, T: State<S>>(state: T) -> Outcome<S> {
     Outcome::Goto(state.into())
+}
+
+/// Like [`goto`], but a target that is active is always exited with its old data, and then entered
+/// with the new.
+pub fn reenter<S: Subsystem, T: State<S>>(state: T) -> Outcome<S> {
+    Outcome::Goto(Target::to(state, History::None, true))
 }
 
 /// A transition to the ancestor `T`, which keeps its data and follows its initial transition.
@@ -62,7 +112,7 @@ pub fn goto<S: Subsystem, T: State<S>>(state: T) -> Outcome<S> {
 ///
 /// It is a [`Panic`](crate::Panic) if `T` is not an ancestor of the handling state.
 pub fn back_to<S: Subsystem, T: State<S>>() -> Outcome<S> {
-    Outcome::Goto(Target(Route::Ancestor(TypeId::of::<T>(), name_of::<T>())))
+    Outcome::Goto(Target(Box::new(Route::Ancestor(TypeId::of::<T>(), StateName::of::<T>()))))
 }
 
 /// Like [`goto`], but also restores the states that were active inside `state` when it was last
@@ -70,65 +120,5 @@ pub fn back_to<S: Subsystem, T: State<S>>() -> Outcome<S> {
 /// initial transition is followed.
 pub fn resume<S: Subsystem, T: State<S>>(state: T) -> Outcome<S> {
     const { assert!(!matches!(T::HISTORY, History::None), "set `HISTORY` on a state to resume it") };
-    Outcome::Goto(Target(Route::To(Box::new(state), T::HISTORY)))
+    Outcome::Goto(Target::to(state, T::HISTORY, false))
 }
-
-/// The target of an initial transition of `P`. Made by [`child`].
-pub struct Child<S: Subsystem, P> {
-    pub(crate) state: BoxedState<S>,
-    parent: PhantomData<fn() -> P>,
-}
-
-/// An initial transition to `state`, to be returned from [`State::initial`]. `state` may be up to
-/// eight levels inside the state that returns it.
-///
-/// A target outside that state does not compile, and so neither does a cycle:
-///
-/// ```compile_fail,E0277
-/// # use nightdesk_states::prelude::*;
-/// # struct S;
-/// # impl Subsystem for S {
-/// #     const NAME: &'static str = "s";
-/// #     type Message = ();
-/// #     fn initial(&mut self) -> Target<S> { Outer.into() }
-/// # }
-/// #[derive(Debug, Default)] struct Outer;
-/// #[derive(Debug)] struct Inner;
-/// impl State<S> for Outer {
-///     type Parent = Top;
-///     fn initial(&mut self, _: &mut Context<S>) -> Option<Child<S, Self>> { child(Inner) }
-/// }
-/// impl State<S> for Inner {
-///     type Parent = Outer;
-///     fn initial(&mut self, _: &mut Context<S>) -> Option<Child<S, Self>> { child(Outer) }
-/// }
-/// ```
-pub fn child<S, P, T, const LEVELS: usize>(state: T) -> Option<Child<S, P>>
-where
-    S: Subsystem,
-    T: Inside<S, P, LEVELS>,
-{
-    Some(Child { state: Box::new(state), parent: PhantomData })
-}
-
-/// Implemented for a state that is `LEVELS` levels inside `P`, according to [`State::Parent`].
-#[diagnostic::on_unimplemented(
-    message = "the initial target `{Self}` is not inside `{P}`",
-    note = "an initial transition leads to a child of its state, or deeper"
-)]
-pub trait Inside<S: Subsystem, P, const LEVELS: usize>: State<S> {}
-
-/// The parent of `T`. `Up2` and `Up4` are its ancestors two and four levels up.
-type Up<S, T> = <T as State<S>>::Parent;
-type Up2<S, T> = Up<S, Up<S, T>>;
-type Up4<S, T> = Up2<S, Up2<S, T>>;
-
-// One impl for each level. A recursive impl would never terminate, since `Top` is its own parent.
-impl<S: Subsystem, T: State<S>> Inside<S, Up<S, T>, 1> for T {}
-impl<S: Subsystem, T: State<S>> Inside<S, Up2<S, T>, 2> for T {}
-impl<S: Subsystem, T: State<S>> Inside<S, Up<S, Up2<S, T>>, 3> for T {}
-impl<S: Subsystem, T: State<S>> Inside<S, Up4<S, T>, 4> for T {}
-impl<S: Subsystem, T: State<S>> Inside<S, Up<S, Up4<S, T>>, 5> for T {}
-impl<S: Subsystem, T: State<S>> Inside<S, Up2<S, Up4<S, T>>, 6> for T {}
-impl<S: Subsystem, T: State<S>> Inside<S, Up<S, Up2<S, Up4<S, T>>>, 7> for T {}
-impl<S: Subsystem, T: State<S>> Inside<S, Up4<S, Up4<S, T>>, 8> for T {}

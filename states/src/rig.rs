@@ -3,13 +3,13 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use crate::erased::name_of;
+use crate::erased::StateName;
 use crate::trace::Step;
-use crate::{Clock, Event, Machine, Panic, State, Subsystem, Target, Trace};
+use crate::{CancelToken, Clock, Event, Machine, Panic, State, Subsystem, Target, Trace};
 
 /// Runs a machine in a test, without a runtime. Its clock moves only in [`advance`](Self::advance).
 ///
-/// A panic in the machine fails the test, except in [`try_dispatch`](Self::try_dispatch). The wall
+/// A panic in the machine fails the test, except in the methods that start with `try_`. The wall
 /// clock starts at the Unix epoch.
 pub struct Rig<S: Subsystem> {
     machine: Machine<S>,
@@ -40,34 +40,90 @@ impl<S: Subsystem> Rig<S> {
     /// Starts a machine in its initial state.
     #[track_caller]
     pub fn new(subsystem: S) -> Self {
-        Self::with_trace(subsystem, Trace::new())
+        fail_on_panic(Self::try_new(subsystem))
+    }
+
+    /// Like [`new`](Self::new), but returns a panic.
+    pub fn try_new(subsystem: S) -> Result<Self, Panic> {
+        Self::try_with_trace(subsystem, Trace::new())
     }
 
     /// Starts a machine that writes to `trace`, in which its mocks can [note](Trace::note) calls.
     #[track_caller]
     pub fn with_trace(subsystem: S, trace: Trace) -> Self {
+        fail_on_panic(Self::try_with_trace(subsystem, trace))
+    }
+
+    /// Like [`with_trace`](Self::with_trace), but returns a panic.
+    pub fn try_with_trace(subsystem: S, trace: Trace) -> Result<Self, Panic> {
         Self::start(subsystem, trace, S::initial)
     }
 
     /// Starts a machine directly in `state`, so that a test can skip the events that lead there.
     #[track_caller]
     pub fn starting_in(subsystem: S, state: impl State<S>) -> Self {
+        fail_on_panic(Self::try_starting_in(subsystem, state))
+    }
+
+    /// Like [`starting_in`](Self::starting_in), but returns a panic.
+    pub fn try_starting_in(subsystem: S, state: impl State<S>) -> Result<Self, Panic> {
         Self::start(subsystem, Trace::new(), |_| state.into())
     }
 
-    #[track_caller]
-    fn start(subsystem: S, trace: Trace, target: impl FnOnce(&mut S) -> Target<S>) -> Self {
+    /// Continues from a snapshot, as [`Machine::restore`] does.
+    #[cfg(feature = "serde")]
+    pub fn restore(
+        subsystem: S,
+        registry: &crate::Registry<S>,
+        snapshot: crate::Snapshot,
+    ) -> Result<Self, crate::SnapshotError>
+    where
+        S::Message: serde::de::DeserializeOwned,
+    {
+        let clock = Arc::new(VirtualClock::default());
+        let mut machine = Machine::restore(subsystem, clock.clone(), registry, snapshot)?;
+        let trace = Trace::new();
+        machine.trace_into(trace.clone());
+        Ok(Rig { machine, clock, trace })
+    }
+
+    fn start(
+        subsystem: S,
+        trace: Trace,
+        target: impl FnOnce(&mut S) -> Target<S>,
+    ) -> Result<Self, Panic> {
         let clock = Arc::new(VirtualClock::default());
         let mut machine = Machine::new(subsystem, clock.clone());
         machine.trace_into(trace.clone());
-        fail_on_panic(machine.start_with(target));
-        Rig { machine, clock, trace }
+        machine.start_with(target)?;
+        Ok(Rig { machine, clock, trace })
     }
 
     /// Sends a message.
     #[track_caller]
     pub fn send(&mut self, message: S::Message) -> &mut Self {
         self.dispatch(Event::Message(message))
+    }
+
+    /// Like [`send`](Self::send), but returns a panic.
+    pub fn try_send(&mut self, message: S::Message) -> Result<&mut Self, Panic> {
+        self.try_dispatch(Event::Message(message)).map(|()| self)
+    }
+
+    /// Sends the result of work that belongs to a state. No state sees it if `cancelled` has been
+    /// cancelled.
+    #[track_caller]
+    pub fn send_unless(&mut self, cancelled: &CancelToken, message: S::Message) -> &mut Self {
+        fail_on_panic(self.try_send_unless(cancelled, message))
+    }
+
+    /// Like [`send_unless`](Self::send_unless), but returns a panic.
+    pub fn try_send_unless(
+        &mut self,
+        cancelled: &CancelToken,
+        message: S::Message,
+    ) -> Result<&mut Self, Panic> {
+        self.machine.dispatch_unless(cancelled, Event::Message(message)).map(|()| self)
     }
 
     /// Sends any event, such as [`Event::Stop`].
@@ -77,7 +133,7 @@ impl<S: Subsystem> Rig<S> {
         self
     }
 
-    /// Sends an event, and returns any panic instead of failing the test.
+    /// Like [`dispatch`](Self::dispatch), but returns a panic.
     pub fn try_dispatch(&mut self, event: Event<S::Message>) -> Result<(), Panic> {
         self.machine.dispatch(event)
     }
@@ -86,13 +142,25 @@ impl<S: Subsystem> Rig<S> {
     /// deadline.
     #[track_caller]
     pub fn advance(&mut self, by: Duration) -> &mut Self {
+        fail_on_panic(self.try_advance(by))
+    }
+
+    /// Like [`advance`](Self::advance), but returns a panic. The clock then stays at its time.
+    pub fn try_advance(&mut self, by: Duration) -> Result<&mut Self, Panic> {
         let end = self.now() + by;
-        while let Some(due) = self.machine.next_deadline().filter(|due| *due <= end) {
-            self.set_time(due);
-            fail_on_panic(self.machine.fire_due());
+        while self.machine.next_deadline().is_some_and(|due| due <= end) {
+            self.fire_next()?;
         }
         self.set_time(end);
-        self
+        Ok(self)
+    }
+
+    /// Advances the clock to the next deadline, and fires that one timeout or timer.
+    pub(crate) fn fire_next(&mut self) -> Result<(), Panic> {
+        if let Some(due) = self.machine.next_deadline() {
+            self.set_time(due);
+        }
+        self.machine.fire_due().map(drop)
     }
 
     fn set_time(&self, time: Duration) {
@@ -120,7 +188,7 @@ impl<S: Subsystem> Rig<S> {
         match self.machine.state() {
             Some(state) => state,
             None => {
-                let wanted = name_of::<T>();
+                let wanted = StateName::of::<T>();
                 let path = self.machine.path();
                 panic!("{} is in {path:?}, not in {wanted}, after:\n{}", S::NAME, self.trace)
             }
@@ -139,8 +207,9 @@ impl<S: Subsystem> Rig<S> {
 }
 
 #[track_caller]
-fn fail_on_panic<T>(result: Result<T, Panic>) {
-    if let Err(panic) = result {
-        panic!("{panic}");
+fn fail_on_panic<T>(result: Result<T, Panic>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(panic) => panic!("{panic}"),
     }
 }

@@ -4,6 +4,8 @@
 use std::fmt::{self, Display};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::erased::StateName;
+
 /// The record of a run: its events, its transitions, and notes. Clones share the same record.
 ///
 /// Its `Display` form is meant for people to read, and for snapshot tests.
@@ -16,13 +18,14 @@ pub(crate) enum Step {
     Heading(String),
     /// An indented line: something that happened under the last heading.
     Line(String),
-    /// A state was entered. Holds its name and its parent's, which is `None` for an outermost
-    /// state.
-    Enter(&'static str, Option<&'static str>),
+    /// A state was entered. `parent` is `None` for an outermost state.
+    Enter { state: StateName, parent: Option<StateName>, is_region: bool, is_final: bool },
     /// An initial transition of the state `of`. `of` is `None` when the machine starts.
-    Initial { of: Option<&'static str>, to: &'static str },
+    Initial { of: Option<StateName>, to: StateName },
     /// A transition caused by the event named `on`. `to` is `None` when the machine stops.
-    Transition { from: &'static str, to: Option<&'static str>, on: String },
+    Transition { from: StateName, to: Option<StateName>, on: String },
+    /// No state handled the event of this name. `state` is the path of the active states.
+    Unhandled { event: String, state: String },
 }
 
 impl Trace {
@@ -55,7 +58,8 @@ impl Display for Trace {
         self.steps().iter().try_for_each(|step| match step {
             Step::Heading(text) => writeln!(f, "{text}"),
             Step::Line(text) => writeln!(f, "    {text}"),
-            Step::Enter(state, _) => writeln!(f, "    enter {state}"),
+            Step::Unhandled { .. } => writeln!(f, "    unhandled"),
+            Step::Enter { state, .. } => writeln!(f, "    enter {state}"),
             Step::Initial { of: None, .. } => writeln!(f, "> start"),
             Step::Initial { .. } => Ok(()),
             Step::Transition { from, to: Some(to), .. } => writeln!(f, "    {from} -> {to}"),
