@@ -7,7 +7,7 @@ use std::io::{Stdout, Write};
 use std::time::Duration;
 
 use nightdesk_actors::{Address, Scope, System, Workers};
-use nightdesk_states::prelude::*;
+use nightdesk_states::statechart::*;
 
 /// Prints lines on a worker thread, because writing may block.
 struct Journal {
@@ -91,7 +91,8 @@ impl State<Thermostat> for Warm {
     }
 }
 
-/// The heater is on. `exit` turns it off on every transition out of this state, including a stop.
+/// The heater is on. `exit` turns it off on every transition out of this state, on a stop, and on
+/// `ExitAndPanic`. Only a Rust panic or `Panic` would skip it.
 #[derive(Debug)]
 struct Heating;
 
@@ -112,7 +113,7 @@ impl State<Thermostat> for Heating {
         match event {
             Message(Degrees(21..)) => goto(Warm),
             Message(_) => Handled,
-            Timeout => Panic("an hour of heating has not warmed the house".into()),
+            Timeout => ExitAndPanic("an hour of heating has not warmed the house".into()),
             other => Parent(other),
         }
     }

@@ -1,11 +1,13 @@
 //! The builder that configures a top-level actor and starts it in a [`System`].
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use nightdesk_states::{Panic, Subsystem};
+use tokio::sync::oneshot;
 
 use crate::cell::{Phase, Supervisor};
-use crate::runner::Unstarted;
+use crate::runner::{BuildFailure, Factory, Unstarted};
 use crate::system::StartedActor;
 use crate::{Address, Policy, Scope, System};
 
@@ -36,6 +38,20 @@ pub enum StartError {
     /// The actor stopped by itself, or the System was asked to stop.
     #[error("{0} was stopped before it was ready")]
     Stopped(&'static str),
+    /// The `build` of [`Actor::try_start`] returned an error with this text.
+    #[error("{0} could not be built: {1}")]
+    NotBuilt(&'static str, String),
+}
+
+/// Why [`Actor::try_start`] failed. The System is stopping.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TryStartError<E> {
+    /// `build` returned this error.
+    #[error(transparent)]
+    Build(E),
+    /// The subsystem did not become ready.
+    #[error(transparent)]
+    Start(StartError),
 }
 
 impl<S: Subsystem> Actor<S> {
@@ -81,26 +97,83 @@ impl<S: Subsystem> Actor<S> {
     /// restart.
     pub async fn start(
         self,
-        build: impl FnMut(&Scope<S>) -> S + Send + 'static,
+        mut build: impl FnMut(&Scope<S>) -> S + Send + 'static,
+    ) -> Result<Address<S>, StartError> {
+        self.run(Box::new(move |scope| Ok(build(scope))), || None).await
+    }
+
+    /// Like [`start`](Self::start), for a `build` that consumes what it has captured. The subsystem
+    /// cannot be built again, so a [restart](Policy::Restart) fails, which counts as another panic.
+    pub async fn start_once(
+        self,
+        build: impl FnOnce(&Scope<S>) -> S + Send + 'static,
+    ) -> Result<Address<S>, StartError> {
+        let mut build = Some(build);
+        let factory = move |scope: &Scope<S>| match build.take() {
+            Some(build) => Ok(build(scope)),
+            None => Err(BuildFailure::AtRestart("it can be built only once".into())),
+        };
+        self.run(Box::new(factory), || None).await
+    }
+
+    /// Like [`start`](Self::start), for a `build` that can fail. The first `build`'s error is returned.
+    /// An error at a restart counts as a panic.
+    pub async fn try_start<E: Display + Send + 'static>(
+        self,
+        mut build: impl FnMut(&Scope<S>) -> Result<S, E> + Send + 'static,
+    ) -> Result<Address<S>, TryStartError<E>> {
+        let (sender, mut receiver) = oneshot::channel();
+        let mut sender = Some(sender);
+        let factory = move |scope: &Scope<S>| {
+            let first_build = sender.take();
+            build(scope).map_err(|error| match first_build {
+                Some(sender) => {
+                    let _ = sender.send(error);
+                    BuildFailure::AtStart
+                }
+                None => BuildFailure::AtRestart(error.to_string()),
+            })
+        };
+        let mut error = None;
+        let describe_error = || {
+            error = receiver.try_recv().ok();
+            error.as_ref().map(E::to_string)
+        };
+        let started = self.run(Box::new(factory), describe_error).await;
+        started.map_err(|other| error.map_or(TryStartError::Start(other), TryStartError::Build))
+    }
+
+    /// `build_error` is called if the actor ends before it is ready.
+    async fn run(
+        self,
+        factory: Factory<S>,
+        build_error: impl FnOnce() -> Option<String>,
     ) -> Result<Address<S>, StartError> {
         let address = self.address();
         let cell = self.unstarted.cell.clone();
         let system = &cell.system;
-        let to_stop = address.clone();
-        let stop = Box::new(move || to_stop.stop());
-        if system.register(StartedActor { cell: cell.clone(), stop, deadline: self.stop_deadline })
-        {
-            self.unstarted.run(Box::new(build));
+        let mut error = StartError::Stopped(S::NAME);
+        if system.register(StartedActor { cell: cell.clone(), deadline: self.stop_deadline }) {
+            self.unstarted.run(factory);
             match tokio::time::timeout(self.start_deadline, cell.wait_for_phase(Phase::Ready)).await
             {
                 Ok(Phase::Ready) => return Ok(address),
-                Ok(_) => system.request_stop(),
-                Err(_) => {
-                    system.request_stop();
-                    return Err(StartError::TimedOut(S::NAME, self.start_deadline));
+                Ok(_) => {
+                    let own_panic = cell.fatal_panic.lock().clone().map(StartError::Panicked);
+                    error = build_error()
+                        .map(|it| StartError::NotBuilt(S::NAME, it))
+                        .or(own_panic)
+                        .unwrap_or(error);
                 }
+                Err(_) => error = StartError::TimedOut(S::NAME, self.start_deadline),
             }
         }
-        Err(system.first_panic().map_or(StartError::Stopped(S::NAME), StartError::Panicked))
+        system.fail_start(&error);
+        Err(match error {
+            StartError::Stopped(_) | StartError::Panicked(_) => {
+                system.first_panic().map_or(error, StartError::Panicked)
+            }
+            other => other,
+        })
     }
 }

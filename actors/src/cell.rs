@@ -4,8 +4,8 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use nightdesk_states::Panic;
@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::mailbox::AnyMailbox;
+use crate::origin::Origin;
 use crate::policy::PanicAction;
 use crate::resources::Resources;
 use crate::{Policy, System};
@@ -27,10 +28,14 @@ pub struct Status {
     pub state: Vec<&'static str>,
     /// The number of messages in the actor's mailbox.
     pub queued: usize,
+    /// The number of events that its states have postponed.
+    pub postponed: usize,
     /// The number of events that no state handled.
     pub unhandled: u64,
     /// The number of panics in the actor and in its tasks, workers and children.
     pub panics: u64,
+    /// The status of each child actor, in order of start.
+    pub children: Vec<Status>,
 }
 
 /// How far an actor is in its life. It only moves forwards, even across restarts.
@@ -54,6 +59,7 @@ pub(crate) enum Supervisor {
 pub(crate) struct Cell {
     pub(crate) name: &'static str,
     pub(crate) system: System,
+    pub(crate) origin: Origin,
     pub(crate) supervisor: Mutex<Supervisor>,
     /// `None` for a top-level actor.
     pub(crate) parent: Option<Arc<Cell>>,
@@ -70,6 +76,7 @@ pub(crate) struct Cell {
     /// The names of the active states, outermost first, as the actor last published them.
     pub(crate) path: Mutex<Vec<&'static str>>,
     pub(crate) unhandled: AtomicU64,
+    pub(crate) postponed: AtomicUsize,
     pub(crate) panics: AtomicU64,
 }
 
@@ -125,6 +132,20 @@ impl Cell {
         self.mailbox.close();
     }
 
+    /// Sends the actor `Stop`, and waits for its end. If that takes longer than `deadline`, kills it and
+    /// returns false.
+    pub(crate) async fn stop_within(&self, deadline: Duration) -> bool {
+        self.mailbox.stop();
+        let in_time =
+            tokio::time::timeout(deadline, self.wait_for_phase(Phase::Ended)).await.is_ok();
+        if !in_time {
+            let state = self.path.lock().join("/");
+            tracing::error!(state, "{} did not stop within {deadline:?}", self.name);
+            self.kill();
+        }
+        in_time
+    }
+
     /// Waits until the actor is in `phase` or a later one, and returns the phase that it is in.
     pub(crate) async fn wait_for_phase(&self, phase: Phase) -> Phase {
         let mut phases = self.phase.subscribe();
@@ -136,20 +157,37 @@ impl Cell {
         self.mailbox.close();
         self.mailbox.clear();
         self.path.lock().clear();
-        let resources = self.resources.lock().take();
+        self.postponed.store(0, Relaxed);
+        // The resources stay in the cell meanwhile, so that the status shows children that are stopping.
+        let resources = self.resources.lock().clone();
         if let Some(resources) = resources {
             resources.release().await;
         }
+        *self.resources.lock() = None;
+        let panic = self.fatal_panic.lock().clone();
+        if self.parent.is_none() && panic.is_none() {
+            self.system.forget(self);
+        }
         self.phase.send_replace(Phase::Ended);
+        self.mailbox.announce_end(panic.map_or(Ok(()), Err));
     }
 
-    pub(crate) fn status(&self) -> Status {
+    /// The actor's status, without its children.
+    pub(crate) fn own_status(&self) -> Status {
         Status {
             name: self.name,
             state: self.path.lock().clone(),
             queued: self.mailbox.len(),
+            postponed: self.postponed.load(Relaxed),
             unhandled: self.unhandled.load(Relaxed),
             panics: self.panics.load(Relaxed),
+            children: Vec::new(),
         }
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let resources = self.resources.lock().clone();
+        let children = resources.iter().flat_map(|it| it.children()).map(|it| it.cell.status());
+        Status { children: children.collect(), ..self.own_status() }
     }
 }

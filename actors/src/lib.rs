@@ -50,26 +50,32 @@
 //! | start, watch and stop actors | [`System`], [`Actor`], [`Policy`], [`Status`] |
 //! | send messages to an actor | [`Address`], [`Reply`] |
 //! | do an actor's I/O | [`Scope`], [`Workers`], [`Attended`] |
+//! | test states that hold an address | [`Inbox`] |
 
 mod actor;
 mod address;
 mod attended;
 mod cell;
 mod clock;
+mod inbox;
 mod mailbox;
+mod origin;
 mod policy;
+mod queue;
 mod reply;
 mod resources;
 mod runner;
 mod scope;
 mod system;
+mod task;
 mod watch;
 mod workers;
 
-pub use actor::{Actor, StartError};
+pub use actor::{Actor, StartError, TryStartError};
 pub use address::{Address, AskError, SendError};
 pub use attended::Attended;
 pub use cell::Status;
+pub use inbox::Inbox;
 pub use policy::Policy;
 pub use reply::{Answer, Reply};
 pub use scope::Scope;

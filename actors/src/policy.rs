@@ -13,10 +13,11 @@ pub enum Policy {
     #[default]
     Stop,
     /// The panic is logged and counted, and the actor continues. The message, task or job that
-    /// caused the panic is lost.
+    /// caused the panic is lost. After a task's or a job's panic, the states get
+    /// [`Event::WorkFailed`](nightdesk_states::Event::WorkFailed).
     KeepGoing,
     /// The subsystem is built again behind the same address. Meanwhile, messages wait in its
-    /// mailbox.
+    /// mailbox. The results of the old subsystem's tasks, jobs and children are dropped.
     Restart {
         /// How many restarts are allowed in the period `within`. A further panic acts as `Stop`.
         limit: usize,

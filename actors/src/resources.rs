@@ -6,14 +6,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
 
-use nightdesk_states::Panic;
+use futures_util::future::join_all;
+use nightdesk_states::{CancelToken, Panic};
 use parking_lot::Mutex;
-use ractor::ActorId;
 use tokio::task::JoinSet;
 
 use crate::Policy;
 use crate::cell::{Cell, Phase};
+use crate::origin::MailboxId;
 use crate::policy::PanicAction;
 use crate::workers::PoolHandle;
 
@@ -31,12 +33,41 @@ impl Owner {
         self.resources.report(panic, true, self.policy);
     }
 
-    /// Reports a panic in the task or worker named `during`.
-    pub(crate) fn fail(&self, during: &'static str, cause: String) -> Panic {
+    /// Describes a panic in the task or worker named `during`.
+    pub(crate) fn panic(&self, during: &'static str, cause: String) -> Panic {
         let cell = &self.resources.cell;
-        let panic = Panic::new(cell.name, cell.path.lock().clone(), during, cause);
-        self.report(panic.clone());
-        panic
+        Panic::new(cell.name, cell.path.lock().clone(), during, cause)
+    }
+
+    /// Reports a panic in the task or worker named `during`. If the actor goes on, its states are
+    /// told, unless `token` has been cancelled by then.
+    pub(crate) fn fail(&self, during: &'static str, cause: String, token: Option<CancelToken>) {
+        let panic = self.panic(during, cause);
+        if self.resources.report(panic.clone(), true, self.policy) == PanicAction::KeepGoing {
+            self.resources.cell.mailbox.report_failed_work(panic, token);
+        }
+    }
+}
+
+/// A child actor, with how to end it.
+#[derive(Clone)]
+pub(crate) struct ChildActor {
+    pub(crate) cell: Arc<Cell>,
+    /// How long it may take to handle `Stop`. With `None`, it gets no `Stop`.
+    pub(crate) stop_deadline: Option<Duration>,
+}
+
+impl ChildActor {
+    /// Ends the child, and waits for that.
+    pub(crate) async fn end(&self) {
+        let ChildActor { cell, stop_deadline } = self;
+        if let Some(deadline) = *stop_deadline
+            && !cell.stop_within(deadline).await
+        {
+            cell.system.note_abandoned(cell.name);
+        }
+        cell.kill();
+        cell.wait_for_phase(Phase::Ended).await;
     }
 }
 
@@ -54,7 +85,7 @@ pub(crate) struct Resources {
 pub(crate) struct Owned {
     pub(crate) tasks: JoinSet<()>,
     pub(crate) pools: Vec<PoolHandle>,
-    pub(crate) children: BTreeMap<ActorId, Arc<Cell>>,
+    pub(crate) children: BTreeMap<MailboxId, ChildActor>,
 }
 
 impl Resources {
@@ -105,18 +136,27 @@ impl Resources {
         action
     }
 
+    /// The children that have not ended, in order of start.
+    pub(crate) fn children(&self) -> Vec<ChildActor> {
+        self.owned.lock().children.values().cloned().collect()
+    }
+
     /// Ends all tasks, workers and children. Returns once they have released everything that they
     /// held, such as files, locks and ports.
     pub(crate) async fn release(&self) {
+        // These children stop first, because they may need this actor's tasks and workers to finish.
+        let mut orderly = self.children();
+        orderly.retain(|child| child.stop_deadline.is_some());
+        join_all(orderly.iter().map(ChildActor::end)).await;
         self.closed.store(true, Release);
-        let Owned { mut tasks, pools: crews, children } = std::mem::take(&mut *self.owned.lock());
-        children.values().for_each(|child| child.kill());
-        crews.iter().for_each(PoolHandle::close);
+        let Owned { mut tasks, pools, children } = std::mem::take(&mut *self.owned.lock());
+        children.values().for_each(|child| child.cell.kill());
+        pools.iter().for_each(PoolHandle::close);
         tasks.shutdown().await;
         for child in children.into_values() {
-            child.wait_for_phase(Phase::Ended).await;
+            child.cell.wait_for_phase(Phase::Ended).await;
         }
-        for pool in crews {
+        for pool in pools {
             pool.join().await;
         }
     }

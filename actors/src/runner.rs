@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use nightdesk_states::{Event, Machine, Panic, Subsystem};
+use nightdesk_states::{Machine, Panic, Subsystem};
 use parking_lot::Mutex;
 use ractor::{ActorProcessingErr, ActorRef, ActorRuntime};
 use tokio::sync::{oneshot, watch};
@@ -16,7 +16,9 @@ use tokio::task::AbortHandle;
 
 use crate::cell::{Cell, Phase, Supervisor};
 use crate::mailbox::Mailbox;
+use crate::origin::Origin;
 use crate::policy::PanicAction;
+use crate::queue::{Envelope, Item, Kind};
 use crate::resources::Resources;
 use crate::{Address, Scope, System};
 
@@ -24,7 +26,14 @@ use crate::{Address, Scope, System};
 const MAX_ITEMS_PER_TURN: usize = 16;
 
 /// Builds the subsystem, at the start and at each restart.
-pub(crate) type Factory<S> = Box<dyn FnMut(&Scope<S>) -> S + Send>;
+pub(crate) type Factory<S> = Box<dyn FnMut(&Scope<S>) -> Result<S, BuildFailure> + Send>;
+
+pub(crate) enum BuildFailure {
+    /// The caller of `try_start` gets the error.
+    AtStart,
+    /// This is reported as a panic.
+    AtRestart(String),
+}
 
 /// An actor whose mailbox already accepts messages, but which has no subsystem yet. Dropping it
 /// ends the actor.
@@ -49,20 +58,22 @@ impl<S: Subsystem> Unstarted<S> {
         let (actor, started) =
             ActorRuntime::spawn_instant(None, RactorAdapter(PhantomData), runner)
                 .expect("only a name can make ractor refuse an actor, and ours have none");
-        let address = Address { mailbox: Arc::new(Mailbox::new(actor)) };
+        let address = Address::new(Arc::new(Mailbox::new(Some(actor.clone()))));
         let cell = Arc::new(Cell {
             name: S::NAME,
             system: system.clone(),
+            origin: Origin::new(address.mailbox.id, parent.as_ref().map(|it| it.origin)),
             supervisor: Mutex::new(supervisor),
             parent,
             restarts: Mutex::default(),
             fatal_panic: Mutex::default(),
             mailbox: address.mailbox.clone(),
-            actor: address.mailbox.actor.get_cell(),
+            actor: actor.get_cell(),
             phase: watch::Sender::new(Phase::Starting),
             resources: Mutex::default(),
             path: Mutex::default(),
             unhandled: 0.into(),
+            postponed: 0.into(),
             panics: 0.into(),
         });
         let cell_to_clean_up = cell.clone();
@@ -143,8 +154,8 @@ pub(crate) struct Runner<S: Subsystem> {
 
 struct Running<S: Subsystem> {
     machine: Machine<S>,
-    /// The machine's counts of transitions and unhandled events, as last published.
-    published: (u64, u64),
+    /// The machine's counts of transitions, unhandled events and postponed events, as last published.
+    published: (u64, u64, usize),
 }
 
 /// A task that wakes the actor at `due`, the machine's next deadline. Dropping this cancels it.
@@ -162,19 +173,22 @@ impl Drop for WakeTimer {
 impl<S: Subsystem> Runner<S> {
     /// Builds the subsystem and starts its machine.
     fn build(&mut self) {
+        let _origin = self.cell.origin.enter();
         let scope = Scope::new(self.address.clone(), self.resources.clone());
-        match catch_unwind(AssertUnwindSafe(|| (self.factory)(&scope))) {
-            Ok(subsystem) => {
-                let machine = Machine::new(subsystem, self.cell.system.clock());
+        let cause = match catch_unwind(AssertUnwindSafe(|| (self.factory)(&scope))) {
+            Ok(Ok(subsystem)) => {
+                let mut machine = Machine::new(subsystem, self.cell.system.clock());
+                // The mailbox holds back senders instead.
+                machine.lift_postpone_limit();
                 // No real count is `u64::MAX`, so the first status is always published.
-                self.running = Some(Running { machine, published: (u64::MAX, 0) });
-                self.run(Machine::start);
+                self.running = Some(Running { machine, published: (u64::MAX, 0, 0) });
+                return self.run(Machine::start);
             }
-            Err(payload) => {
-                let panic = Panic::new(S::NAME, Vec::new(), "start", Panic::cause_of(payload));
-                self.resources.report(panic, false, None);
-            }
-        }
+            Ok(Err(BuildFailure::AtStart)) => return self.cell.kill(),
+            Ok(Err(BuildFailure::AtRestart(cause))) => cause,
+            Err(payload) => Panic::cause_of(payload),
+        };
+        self.resources.report(Panic::new(S::NAME, Vec::new(), "start", cause), false, None);
     }
 
     /// If a panic has led to a restart, releases the old resources, waits for the backoff and
@@ -184,7 +198,10 @@ impl<S: Subsystem> Runner<S> {
         while let Some(PanicAction::RestartAfter(pause)) = self.resources.fatal_action() {
             (self.running, self.wake_timer) = (None, None);
             self.cell.path.lock().clear();
+            self.cell.postponed.store(0, Relaxed);
+            self.address.mailbox.set_holding(false);
             self.resources.release().await;
+            self.address.mailbox.drop_own_results();
             tokio::select! {
                 () = tokio::time::sleep(pause) => {}
                 () = self.cell.system.wait_until_stopping() => return self.cell.kill(),
@@ -194,15 +211,27 @@ impl<S: Subsystem> Runner<S> {
         }
     }
 
-    /// Handles one mailbox item. `None` is a request to check the timers.
+    /// Handles one mailbox item.
     #[inline]
-    fn receive(&mut self, item: Option<Event<S::Message>>) {
+    fn receive(&mut self, item: Item<S::Message>) {
+        let _origin = self.cell.origin.enter();
         match item {
-            Some(event) => {
+            Some(Envelope { event, kind, token }) => {
                 let _span = self.span(|| event.name());
-                self.run(|machine| machine.dispatch(event));
+                self.run(|machine| match &token {
+                    None => machine.dispatch(event),
+                    Some(token) if kind == Kind::Asked => {
+                        machine.dispatch_keeping_until(token, event)
+                    }
+                    Some(token) => machine.dispatch_unless(token, event),
+                });
             }
             None => {
+                if self.address.mailbox.drop_unwanted()
+                    && let Some(running) = &mut self.running
+                {
+                    running.machine.drop_cancelled();
+                }
                 self.wake_timer = None;
                 let _span = self.span(|| "timer".into());
                 // Fire only one timer, so that a timer which keeps restarting cannot starve the
@@ -236,8 +265,8 @@ impl<S: Subsystem> Runner<S> {
             }
             result = running.machine.carry_on();
         }
-        if running.published != (running.machine.transitions(), running.machine.unhandled()) {
-            running.publish(&self.cell);
+        if running.published != running.counts() {
+            running.publish(&self.cell, &self.address.mailbox);
         }
         if let Some(due) = running.machine.next_deadline()
             && self.wake_timer.as_ref().is_none_or(|wake_timer| due < wake_timer.due)
@@ -261,13 +290,26 @@ impl<S: Subsystem> Runner<S> {
 }
 
 impl<S: Subsystem> Running<S> {
-    /// Copies the machine's status to `cell`. Marks the actor as ready when the machine is, and
-    /// ends the actor if the machine has stopped.
-    fn publish(&mut self, cell: &Cell) {
+    #[inline]
+    fn counts(&self) -> (u64, u64, usize) {
+        (self.machine.transitions(), self.machine.unhandled(), self.machine.postponed())
+    }
+
+    /// Copies the machine's status to `cell`, and holds back senders while the machine may postpone no
+    /// more. Marks the actor as ready when the machine is, and ends the actor if the machine has stopped.
+    fn publish(&mut self, cell: &Cell, mailbox: &Mailbox<S::Message>) {
+        let counts = self.counts();
+        let (transitions, unhandled, postponed) = std::mem::replace(&mut self.published, counts);
         let machine = &self.machine;
-        cell.unhandled.fetch_add(machine.unhandled() - self.published.1, Relaxed);
-        self.published = (machine.transitions(), machine.unhandled());
-        *cell.path.lock() = machine.path();
+        cell.unhandled.fetch_add(machine.unhandled() - unhandled, Relaxed);
+        cell.postponed.store(machine.postponed(), Relaxed);
+        let is_at_limit = |count: usize| count >= S::MAX_POSTPONED.max(1);
+        if is_at_limit(postponed) != is_at_limit(machine.postponed()) {
+            mailbox.set_holding(is_at_limit(machine.postponed()));
+        }
+        if transitions != machine.transitions() {
+            *cell.path.lock() = machine.path();
+        }
         if machine.is_stopped() {
             cell.kill();
         } else if *cell.phase.borrow() == Phase::Starting && machine.is_ready() {

@@ -7,13 +7,16 @@ use std::io;
 use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
-use nightdesk_states::{Clock, Event, Panic, Subsystem};
+use nightdesk_states::{CancelToken, Clock, Event, Panic, Subsystem};
 
-use crate::cell::Supervisor;
-use crate::resources::{Owner, Resources};
+use crate::cell::{Phase, Supervisor};
+use crate::queue::Kind;
+use crate::resources::{ChildActor, Owner, Resources};
 use crate::runner::Unstarted;
+use crate::task::Task;
 use crate::watch::FileWatch;
 use crate::{Address, Policy, Workers};
 
@@ -23,11 +26,12 @@ use crate::{Address, Policy, Workers};
 pub struct Scope<S: Subsystem> {
     address: Address<S>,
     owner: Owner,
+    child_stop_deadline: Option<Duration>,
 }
 
 impl<S: Subsystem> Scope<S> {
     pub(crate) fn new(address: Address<S>, resources: Arc<Resources>) -> Self {
-        Scope { address, owner: Owner { resources, policy: None } }
+        Scope { address, owner: Owner { resources, policy: None }, child_stop_deadline: None }
     }
 
     /// Returns a copy of this scope in which `policy` applies to the panics of whatever is started
@@ -46,6 +50,27 @@ impl<S: Subsystem> Scope<S> {
         scope
     }
 
+    /// Returns a copy of this scope for work that belongs to a state. Pass it that state's
+    /// [`cancel_token`](nightdesk_states::Context::cancel_token).
+    ///
+    /// When the token is cancelled, the copy's tasks, file watches and children end. From then on, no
+    /// state sees what was sent to the copy's [`address`](Self::address), including the results of
+    /// [`spawn_for`](Self::spawn_for). Worker threads go on, because a job cannot be interrupted.
+    #[must_use]
+    pub fn until(&self, cancelled: CancelToken) -> Self {
+        Scope { address: self.address.until(cancelled), owner: self.owner.clone(), ..*self }
+    }
+
+    /// Returns a copy of this scope whose children get [`Event::Stop`] when this actor stops or
+    /// restarts. The actor ends only when they have. A child that takes longer than `deadline` is killed.
+    ///
+    /// The children stop side by side, after this actor's states have been exited, and while its tasks
+    /// and workers still run.
+    #[must_use]
+    pub fn stopping_children_within(&self, deadline: Duration) -> Self {
+        Scope { child_stop_deadline: Some(deadline), ..self.clone() }
+    }
+
     /// The actor's own address, to which background work sends its results.
     pub fn address(&self) -> &Address<S> {
         &self.address
@@ -58,13 +83,7 @@ impl<S: Subsystem> Scope<S> {
 
     /// Spawns a task, unless the actor is ending. `name` identifies the task if it panics.
     pub fn spawn(&self, name: &'static str, task: impl Future<Output = ()> + Send + 'static) {
-        let owner = self.owner.clone();
-        // Use combinators, because an async block would store `task` twice and double its size.
-        let guarded = AssertUnwindSafe(task).catch_unwind().map(move |ended| {
-            if let Err(payload) = ended {
-                owner.fail(name, Panic::cause_of(payload));
-            }
-        });
+        let guarded = Task::new(name, task, self.owner.clone(), self.address.token().cloned());
         let mut owned = self.owner.resources.owned.lock();
         if !self.owner.resources.is_closed() {
             // Remove finished tasks, which the `JoinSet` would otherwise accumulate.
@@ -81,7 +100,8 @@ impl<S: Subsystem> Scope<S> {
         work: F,
     ) -> impl Future<Output = Result<F::Output, Panic>> {
         AssertUnwindSafe(work).catch_unwind().map(move |ended| {
-            ended.map_err(|payload| self.owner.fail(name, Panic::cause_of(payload)))
+            let panic = ended.map_err(|payload| self.owner.panic(name, Panic::cause_of(payload)));
+            panic.inspect_err(|panic| self.owner.report(panic.clone()))
         })
     }
 
@@ -118,8 +138,8 @@ impl<S: Subsystem> Scope<S> {
     /// Starts a child actor, such as one for each connection. Its panics count as this actor's.
     /// This actor gets the message `ended` once the child has ended.
     ///
-    /// To let the child finish its work, [stop](Address::stop) it and wait for `ended`. Otherwise
-    /// it is dropped when this actor ends, without exiting its states.
+    /// The child is dropped when this actor ends, without exiting its states. To let it finish its work,
+    /// start it through [`stopping_children_within`](Self::stopping_children_within).
     pub fn child<C: Subsystem>(
         &self,
         build: impl FnMut(&Scope<C>) -> C + Send + 'static,
@@ -133,7 +153,7 @@ impl<S: Subsystem> Scope<S> {
     /// another.
     pub fn supervise<C: Subsystem>(
         &self,
-        build: impl FnMut(&Scope<C>) -> C + Send + 'static,
+        mut build: impl FnMut(&Scope<C>) -> C + Send + 'static,
         ended: impl FnOnce(Option<Panic>) -> S::Message + Send + 'static,
     ) -> Address<C> {
         let parent = self.address.clone();
@@ -146,19 +166,38 @@ impl<S: Subsystem> Scope<S> {
             supervisor,
             Some(parent_cell.clone()),
             move |cell| {
-                resources.owned.lock().children.remove(&cell.actor.get_id());
+                resources.owned.lock().children.remove(&cell.origin.actor);
                 if !resources.is_closed() {
-                    parent.tell(ended(cell.fatal_panic.lock().take()));
+                    let panic = cell.fatal_panic.lock().clone();
+                    parent.deliver(Event::Message(ended(panic)), Kind::OwnResult);
                 }
             },
         );
         let address = child.address.clone();
+        let entry =
+            ChildActor { cell: child.cell.clone(), stop_deadline: self.child_stop_deadline };
+        if let Some(token) = self.address.token() {
+            self.end_child_when(token.cancelled(), entry.clone());
+        }
         let mut owned = self.owner.resources.owned.lock();
         if !self.owner.resources.is_closed() {
-            owned.children.insert(child.cell.actor.get_id(), child.cell.clone());
-            child.run(Box::new(build));
+            owned.children.insert(address.mailbox.id, entry);
+            child.run(Box::new(move |scope| Ok(build(scope))));
         }
         address
+    }
+
+    fn end_child_when(
+        &self,
+        cancelled: impl Future<Output = ()> + Send + 'static,
+        child: ChildActor,
+    ) {
+        self.owner.resources.cell.system.runtime().spawn(async move {
+            tokio::select! {
+                () = cancelled => child.end().await,
+                _ = child.cell.wait_for_phase(Phase::Ended) => {}
+            }
+        });
     }
 
     /// Starts a machine without a mailbox, which the caller drives directly.
@@ -176,7 +215,7 @@ impl<S: Subsystem> Scope<S> {
         self.spawn("file watch", async move {
             loop {
                 watch.changed().await;
-                address.deliver(Event::FileChanged(path.clone()));
+                address.deliver(Event::FileChanged(path.clone()), Kind::Told);
             }
         });
         Ok(())
@@ -185,12 +224,16 @@ impl<S: Subsystem> Scope<S> {
     /// Reports that the subsystem cannot continue. The effect is that of a panic in a task named
     /// `during`.
     pub fn fail(&self, during: &'static str, cause: impl Display) {
-        self.owner.fail(during, cause.to_string());
+        self.owner.fail(during, cause.to_string(), self.address.token().cloned());
     }
 }
 
 impl<S: Subsystem> Clone for Scope<S> {
     fn clone(&self) -> Self {
-        Scope { address: self.address.clone(), owner: self.owner.clone() }
+        Scope {
+            address: self.address.clone(),
+            owner: self.owner.clone(),
+            child_stop_deadline: self.child_stop_deadline,
+        }
     }
 }

@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use crate::cell::{Cell, Phase};
+use crate::cell::Cell;
 use crate::clock::{TokioClock, WallClock};
 use crate::workers::WorkerMode;
-use crate::{Actor, Policy, Status};
+use crate::{Actor, Policy, StartError, Status};
 
 /// A group of actors that start in order and stop in reverse. A process may have several.
 ///
@@ -42,8 +42,6 @@ enum SystemPhase {
 /// A top-level actor, with what the System needs to stop it.
 pub(crate) struct StartedActor {
     pub(crate) cell: Arc<Cell>,
-    /// Sends the actor `Event::Stop`.
-    pub(crate) stop: Box<dyn Fn() + Send + Sync>,
     /// How long the actor may take to stop before it is killed.
     pub(crate) deadline: Duration,
 }
@@ -64,6 +62,8 @@ pub struct Failure {
     pub panic: Option<Panic>,
     /// The names of the actors that were killed because they missed their stop deadline.
     pub abandoned: Vec<&'static str>,
+    /// Why an actor did not start, if that made the System stop and was not a panic.
+    pub failed_start: Option<StartError>,
 }
 
 impl SystemBuilder {
@@ -139,10 +139,17 @@ impl System {
         Actor::new(self, self.0.policy)
     }
 
-    /// The status of each top-level actor, in order of start. It sends no messages, so it returns
-    /// at once however busy the actors are.
+    /// The status of each top-level actor and its children, in order of start. It sends no messages,
+    /// so it does not wait however busy the actors are. An actor that has ended is listed only if a
+    /// panic ended it.
     pub fn status(&self) -> Vec<Status> {
-        self.0.actors.lock().iter().map(|started| started.cell.status()).collect()
+        let actors = self.0.actors.lock().clone();
+        actors.iter().map(|started| started.cell.status()).collect()
+    }
+
+    /// Like [`status`](Self::status), but leaves out the children, of which there may be very many.
+    pub fn top_level_status(&self) -> Vec<Status> {
+        self.0.actors.lock().iter().map(|started| started.cell.own_status()).collect()
     }
 
     /// Simulates a panic in the actor whose index in [`status`](Self::status) is `actor`.
@@ -151,7 +158,7 @@ impl System {
         let resources =
             self.0.actors.lock().get(actor).and_then(|it| it.cell.resources.lock().clone());
         if let Some(resources) = resources {
-            crate::resources::Owner { resources, policy: None }.fail("a test", cause.into());
+            crate::resources::Owner { resources, policy: None }.fail("a test", cause.into(), None);
         }
     }
 
@@ -198,13 +205,8 @@ impl System {
 
     async fn stop_in_reverse(self, actors: Vec<Arc<StartedActor>>) {
         for started in actors.iter().rev() {
-            let StartedActor { cell, stop, deadline } = &**started;
-            stop();
-            if tokio::time::timeout(*deadline, cell.wait_for_phase(Phase::Ended)).await.is_err() {
-                let state = cell.path.lock().join("/");
-                tracing::error!(state, "{} did not stop within {deadline:?}", cell.name);
-                cell.kill();
-                self.0.failure.lock().abandoned.push(cell.name);
+            if !started.cell.stop_within(started.deadline).await {
+                self.note_abandoned(started.cell.name);
             }
         }
         // Each actor's cell refers to the System, so clear the list to break the reference cycle.
@@ -236,6 +238,29 @@ impl System {
         self.request_stop();
     }
 
+    /// Records why an actor did not start, unless the System is already stopping, and requests a stop.
+    pub(crate) fn fail_start(&self, error: &StartError) {
+        if !self.is_stopping() {
+            self.0.failure.lock().failed_start = Some(error.clone());
+        }
+        self.request_stop();
+    }
+
+    /// Records that an actor has missed its stop deadline, if the System is stopping.
+    pub(crate) fn note_abandoned(&self, name: &'static str) {
+        let mut failure = self.0.failure.lock();
+        if self.is_stopping() {
+            failure.abandoned.push(name);
+        }
+    }
+
+    /// Removes an actor that has ended from the status. During a stop the list stays as it is.
+    pub(crate) fn forget(&self, cell: &Cell) {
+        if !self.is_stopping() {
+            self.0.actors.lock().retain(|started| !std::ptr::eq(&*started.cell, cell));
+        }
+    }
+
     pub(crate) fn first_panic(&self) -> Option<Panic> {
         self.0.failure.lock().panic.clone()
     }
@@ -258,7 +283,9 @@ impl fmt::Debug for System {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let late = self.abandoned.iter().map(|name| format!("{name} did not stop in time"));
-        let parts: Vec<String> = self.panic.iter().map(Panic::to_string).chain(late).collect();
+        let failed_start = self.failed_start.iter().map(StartError::to_string);
+        let parts =
+            Vec::from_iter(failed_start.chain(self.panic.iter().map(Panic::to_string)).chain(late));
         f.write_str(&parts.join("; "))
     }
 }

@@ -143,10 +143,11 @@ fn worker_loop<T>(name: &'static str, mut state: T, jobs: Receiver<Job<T>>, owne
 
 /// Runs `job` and reports a panic to `owner`. Drops the job instead if the actor is ending.
 fn run_job(name: &'static str, owner: &Owner, job: impl FnOnce()) {
+    let _origin = owner.resources.cell.origin.enter();
     if !owner.resources.is_closed()
         && let Err(payload) = catch_unwind(AssertUnwindSafe(job))
     {
-        owner.fail(name, Panic::cause_of(payload));
+        owner.fail(name, Panic::cause_of(payload), None);
     }
 }
 

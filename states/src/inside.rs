@@ -92,7 +92,7 @@ impl<S: Subsystem, P> Regions<S, P> {
     where
         S::Message: Clone,
     {
-        Regions::copying(|message| Some(message.clone()))
+        Regions::copying(|message: &S::Message| Some(message.clone()))
     }
 
     /// As [`new`](Self::new), for messages that are not all `Clone`. A message for which `copy`

@@ -221,11 +221,14 @@ impl<S: Subsystem> Machine<S> {
         let state = self.name_at(handler);
         match event {
             Event::Timeout => {
-                return Err(format!("{state} postponed its timeout, which no other state can take"));
+                return Err(format!(
+                    "{state} postponed its timeout, which no other state can take"
+                ));
             }
             Event::Done => {
                 return Err(format!("{state} postponed `Done`, which no other state can take"));
             }
+            _ if token.is_some_and(CancelToken::is_cancelled) => return Ok(()),
             _ if self.postponed.len() >= self.postpone_limit => {
                 return Err(format!("{state} postponed more than {} events", S::MAX_POSTPONED));
             }

@@ -39,6 +39,16 @@ impl<S: Subsystem> Machine<S> {
             self.services.record(|| Step::Heading(format!("> cancelled: {}", event.describe())));
             return Ok(());
         }
+        self.dispatch_keeping_until(cancelled, event)
+    }
+
+    /// Like [`dispatch`](Self::dispatch), but if a state postpones the event, it is kept only until
+    /// `cancelled` is cancelled.
+    pub fn dispatch_keeping_until(
+        &mut self,
+        cancelled: &CancelToken,
+        event: Event<S::Message>,
+    ) -> Result<(), Panic> {
         self.run_catching_panics(|machine| machine.deliver(event, Some(cancelled), ">"))
     }
 
