@@ -128,7 +128,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let journal = system.actor().start(journal).await?;
     let thermostat = system.actor().start(move |_| Thermostat(journal.clone())).await?;
-    for degrees in [20, 17, 19, 22, 16] {
+    // The optional argument is a number of further readings, which switch the heater off and on.
+    let more: usize = std::env::args().nth(1).map_or(Ok(0), |it| it.parse())?;
+    for degrees in [20, 17, 19, 22, 16].into_iter().chain([22, 16].into_iter().cycle().take(more)) {
         thermostat.send(Degrees(degrees)).await?;
     }
     Ok(system.stop().await?)

@@ -28,7 +28,7 @@ async fn a_start_waits_until_the_machine_is_ready() {
 
     let late = system.actor().start_deadline(SECOND).start(Probe::builder("slow", &log)).await;
     assert_eq!(late.unwrap_err(), StartError::TimedOut("probe", SECOND));
-    assert_eq!(system.stopped().await, Ok(()));
+    assert_eq!(system.stopped().await.unwrap_err().to_string(), "probe was not ready within 1s");
     let after = system.actor().start(Probe::builder("after", &log)).await;
     assert_eq!(after.unwrap_err(), StartError::Stopped("probe"));
     assert_eq!(*log.lock(), ["slow starts", "slow starts", "slow stops", "slow stops"]);

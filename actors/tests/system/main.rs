@@ -5,5 +5,7 @@ mod isolation;
 mod lifecycle;
 mod messages;
 mod panics;
+mod postponing;
 mod probe;
+mod supervision;
 mod watch;
