@@ -92,6 +92,8 @@ pub mod parsers;
 #[doc(hidden)]
 pub use planted::{Place, plant_panic};
 #[cfg(test)]
+mod exploration;
+#[cfg(test)]
 mod scenarios;
 
 pub use bytes::Bytes;

@@ -55,7 +55,7 @@ impl<S: Subsystem> Scope<S> {
     ///
     /// When the token is cancelled, the copy's tasks, file watches and children end. From then on, no
     /// state sees what was sent to the copy's [`address`](Self::address), including the results of
-    /// [`spawn_for`](Self::spawn_for). Worker threads go on, because a job cannot be interrupted.
+    /// [`spawn_for`](Self::spawn_for). A job cannot be interrupted; see [`Workers::until`].
     #[must_use]
     pub fn until(&self, cancelled: CancelToken) -> Self {
         Scope { address: self.address.until(cancelled), owner: self.owner.clone(), ..*self }
@@ -132,7 +132,7 @@ impl<S: Subsystem> Scope<S> {
             pool.close();
         }
         owned.pools.push(pool);
-        workers
+        self.address.token().map(|token| workers.until(token.clone())).unwrap_or(workers)
     }
 
     /// Starts a child actor, such as one for each connection. Its panics count as this actor's.

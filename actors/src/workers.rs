@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
-use nightdesk_states::Panic;
+use nightdesk_states::{CancelToken, Panic};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::mpsc;
 
@@ -20,7 +20,11 @@ type Job<T> = Box<dyn FnOnce(&mut T) + Send>;
 ///
 /// A pool with one thread runs its jobs in the order in which they were queued. Jobs that have not
 /// begun when the actor ends are dropped.
-pub struct Workers<T>(Arc<Pool<T>>);
+pub struct Workers<T> {
+    pool: Arc<Pool<T>>,
+    /// Set by [`until`](Self::until).
+    token: Option<CancelToken>,
+}
 
 struct Pool<T> {
     name: &'static str,
@@ -78,7 +82,7 @@ impl<T: Send + 'static> Workers<T> {
                         if let Some(pause) = Some(delay()).filter(|it| !it.is_zero()) {
                             tokio::time::sleep(pause).await;
                         }
-                        run_job(name, &owner, || job(&mut state));
+                        run_job(name, &owner, None, || job(&mut state));
                     }
                     drop((state, alive_sender));
                 });
@@ -102,17 +106,35 @@ impl<T: Send + 'static> Workers<T> {
         let pool = Arc::new(Pool { name, owner: owner.clone(), executor: Some(executor).into() });
         let pool_to_close = pool.clone();
         let close_queue = Box::new(move || _ = pool_to_close.executor.write().take());
-        (Workers(pool), PoolHandle { close_queue, alive })
+        (Workers { pool, token: None }, PoolHandle { close_queue, alive })
+    }
+
+    /// Returns a handle to the same threads, for jobs that belong to a state. Once `cancelled` has been
+    /// cancelled, its jobs that have not begun are dropped, and no state is told of their panics. To drop
+    /// a job's result too, send it to [`Address::until`](crate::Address::until).
+    #[must_use]
+    pub fn until(&self, cancelled: CancelToken) -> Self {
+        Workers { pool: self.pool.clone(), token: Some(cancelled) }
     }
 
     /// Queues a job. It never waits, unless the System runs its workers inline.
     pub fn run(&self, job: impl FnOnce(&mut T) + Send + 'static) {
-        let Pool { name, owner, executor } = &*self.0;
+        let Some(token) = self.token.clone() else { return self.queue(job) };
+        let (name, owner) = (self.pool.name, self.pool.owner.clone());
+        self.queue(move |state| {
+            if !token.is_cancelled() {
+                run_job(name, &owner, Some(token), || job(state));
+            }
+        });
+    }
+
+    fn queue(&self, job: impl FnOnce(&mut T) + Send + 'static) {
+        let Pool { name, owner, executor } = &*self.pool;
         match &*executor.read() {
             Some(Executor::Threads(jobs)) => _ = jobs.send(Box::new(job)),
             #[cfg(feature = "testing")]
             Some(Executor::Task(jobs)) => _ = jobs.send(Box::new(job)),
-            Some(Executor::Inline(state)) => run_job(name, owner, || job(&mut state.lock())),
+            Some(Executor::Inline(state)) => run_job(name, owner, None, || job(&mut state.lock())),
             None => {}
         }
     }
@@ -131,23 +153,23 @@ impl<T: Send + 'static> Workers<T> {
 
 impl<T> Clone for Workers<T> {
     fn clone(&self) -> Self {
-        Workers(self.0.clone())
+        Workers { pool: self.pool.clone(), token: self.token.clone() }
     }
 }
 
 fn worker_loop<T>(name: &'static str, mut state: T, jobs: Receiver<Job<T>>, owner: &Owner) {
     for job in jobs {
-        run_job(name, owner, || job(&mut state));
+        run_job(name, owner, None, || job(&mut state));
     }
 }
 
 /// Runs `job` and reports a panic to `owner`. Drops the job instead if the actor is ending.
-fn run_job(name: &'static str, owner: &Owner, job: impl FnOnce()) {
+fn run_job(name: &'static str, owner: &Owner, token: Option<CancelToken>, job: impl FnOnce()) {
     let _origin = owner.resources.cell.origin.enter();
     if !owner.resources.is_closed()
         && let Err(payload) = catch_unwind(AssertUnwindSafe(job))
     {
-        owner.fail(name, Panic::cause_of(payload), None);
+        owner.fail(name, Panic::cause_of(payload), token);
     }
 }
 

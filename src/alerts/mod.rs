@@ -6,6 +6,8 @@
 //! `states.rs` decides what to alert about, and `publisher.rs` takes the measurements and
 //! publishes.
 
+#[cfg(test)]
+pub(crate) mod exploration;
 mod publisher;
 mod states;
 mod subsystem;

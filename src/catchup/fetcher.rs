@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use nightdesk_actors::{Reply, Scope};
-use tokio::sync::oneshot;
+use nightdesk_states::CancelToken;
 use tokio::time::Instant;
 
 use super::{
@@ -33,8 +33,7 @@ pub(super) struct ChunkFetcher {
     snapshot: Option<(Arc<OfferedSnapshot>, SnapshotReply)>,
     /// The downloaded chunks that `finish` installs: each one's first log index and staged files.
     chunks_to_install: Vec<(LogIndex, Vec<ChunkFile>)>,
-    /// Dropping a sender cancels its fetch.
-    fetches: BTreeMap<FetchId, oneshot::Sender<()>>,
+    fetches: BTreeMap<FetchId, CancelToken>,
     /// When the progress was last logged.
     last_logged: Option<Instant>,
 }
@@ -83,7 +82,7 @@ impl ChunkFetcher {
 }
 
 impl CatchUpIo for ChunkFetcher {
-    fn compare(&mut self, run: u64, goal: CatchUpGoal) {
+    fn compare(&mut self, goal: CatchUpGoal, until: CancelToken) {
         self.chunks_to_install.clear();
         self.snapshot = if let CatchUpGoal::Snapshot(snapshot, reply) = goal {
             Some((snapshot.into(), reply))
@@ -91,43 +90,43 @@ impl CatchUpIo for ChunkFetcher {
             None
         };
         let (server, snapshot) = self.server_and_snapshot();
-        self.scope.spawn_for("comparison", async move {
-            let Some(snapshot) = snapshot else {
-                server.confirm_damage().await;
-                return CatchUpMessage::Compared(run, server.compare_for_repair().await);
+        // Only the answer depends on `until`. The task changes files, so it is not interrupted.
+        let address = self.scope.address().until(until);
+        self.scope.spawn("comparison", async move {
+            let comparison = match snapshot {
+                Some(snapshot) => server.compare_for_snapshot(&snapshot).await,
+                None => {
+                    server.confirm_damage().await;
+                    server.compare_for_repair().await
+                }
             };
-            CatchUpMessage::Compared(run, server.compare_for_snapshot(&snapshot).await)
+            address.tell(CatchUpMessage::Compared(comparison));
         });
     }
 
-    fn relist(&self, run: u64) {
+    fn relist(&self, until: CancelToken) {
         let (server, snapshot) = self.server_and_snapshot();
-        self.scope.spawn_for("listing", async move {
+        self.scope.until(until).spawn_for("listing", async move {
             let requirements = match snapshot {
                 Some(snapshot) => server.relist_for_snapshot(&snapshot).await,
                 None => server.compare_for_repair().await.map(|it| it.requirements),
             };
-            CatchUpMessage::Relisted(run, requirements)
+            CatchUpMessage::Relisted(requirements)
         });
     }
 
     fn fetch(&mut self, id: FetchId, source: Source, requirement: ChunkRequirement) {
         let server = self.server.clone();
-        let address = self.scope.address().clone();
-        let (cancel, cancelled) = oneshot::channel();
-        self.fetches.insert(id, cancel);
-        self.scope.spawn("fetch", async move {
-            let fetched = tokio::select! {
-                biased;
-                _ = cancelled => return,
-                fetched = server.fetch(source, requirement, |bytes| _ = address.tell(CatchUpMessage::BytesReceived(id, bytes))) => fetched,
-            };
-            address.tell(CatchUpMessage::Fetched(id, fetched));
+        let scope = self.scope.until(self.fetches.entry(id).or_default().clone());
+        let address = scope.address().clone();
+        scope.spawn_for("fetch", async move {
+            let on_bytes = |bytes| _ = address.tell(CatchUpMessage::BytesReceived(id, bytes));
+            CatchUpMessage::Fetched(id, server.fetch(source, requirement, on_bytes).await)
         });
     }
 
     fn cancel(&mut self, id: FetchId) {
-        self.fetches.remove(&id);
+        self.fetches.remove(&id).inspect(CancelToken::cancel);
     }
 
     fn queue_for_install(&mut self, first: LogIndex, files: Vec<ChunkFile>) {

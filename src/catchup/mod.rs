@@ -10,6 +10,8 @@
 //! peers' calls.
 
 mod chunk_fetch;
+#[cfg(test)]
+pub(crate) mod exploration;
 mod fetcher;
 mod handle;
 mod queue;

@@ -73,7 +73,6 @@ fn last_matching_chunk(
 
 impl FetchQueue {
     pub(super) fn new(
-        run: u64,
         Comparison { requirements: needs, rates, set_aside: aside }: Comparison,
         now: Duration,
     ) -> Self {
@@ -83,7 +82,7 @@ impl FetchQueue {
             last_reusable: last_matching_chunk(&aside, &needs),
             waiting: needs.into(),
             clock: Arc::default(),
-            last_fetch_id: FetchId(run, 0),
+            last_fetch_id: FetchId(0),
             head_blocking_since: None,
             started_at: now,
             completed_bytes: 0,
@@ -271,7 +270,7 @@ impl FetchQueue {
                     .map(Source::Peer)
             };
             let Some(source) = fetch.local_source.or_else(peer) else { continue };
-            self.last_fetch_id.1 += 1;
+            self.last_fetch_id.0 += 1;
             catch_up.io.fetch(self.last_fetch_id, source, fetch.requirement.clone());
             machine.dispatch(Event::Message(FetchMessage::Assign(self.last_fetch_id, source)))?;
         }

@@ -34,8 +34,6 @@ impl Subsystem for CatchUp {
 /// The root state. It starts runs, and paces the scrub, which continues during a run.
 #[derive(Debug, Default)]
 pub(super) struct Running {
-    /// The number of the current or most recent run.
-    run_number: u64,
     /// How many runs in a row have left damage unrepaired. Each doubles the pause before the next.
     failures: u32,
     /// The scrub continues with the first chunk at or after this log index.
@@ -65,16 +63,10 @@ impl State<CatchUp> for Running {
                 self.scrub_from = LogIndex(0);
                 cx.start_timer(SCRUB, limits::SCRUB_PERIOD);
             }
-            // A late message from a run that has ended.
-            Message(_) => {}
             other => return Parent(other),
         }
         Handled
     }
-}
-
-fn current_run(cx: Cx) -> u64 {
-    cx.ancestors.get::<Running>().run_number
 }
 
 #[derive(Debug)]
@@ -125,23 +117,20 @@ impl State<CatchUp> for Comparing {
     fn enter(&mut self, cx: Cx) {
         let Some(goal) = self.0.take() else { return };
         cx.ancestors.get::<Syncing>().is_repair = matches!(goal, CatchUpGoal::Repair);
-        cx.ancestors.get::<Running>().run_number += 1;
-        let run = current_run(cx);
-        cx.subsystem.io.compare(run, goal);
+        let until = cx.cancel_token();
+        cx.subsystem.io.compare(goal, until);
     }
 
     fn handle(&mut self, event: Event<CatchUpMessage>, cx: Cx) -> Outcome<CatchUp> {
         match event {
-            Message(CatchUpMessage::Compared(run, result)) if run == current_run(cx) => {
-                match result {
-                    Ok(comparison) if comparison.requirements.is_empty() => goto(Installing(None)),
-                    Ok(comparison) => goto(Fetching {
-                        queue: FetchQueue::new(run, comparison, cx.now()),
-                        is_relisting: false,
-                    }),
-                    Err(why) => goto(Installing(Some(why))),
-                }
-            }
+            Message(CatchUpMessage::Compared(result)) => match result {
+                Ok(comparison) if comparison.requirements.is_empty() => goto(Installing(None)),
+                Ok(comparison) => goto(Fetching {
+                    queue: FetchQueue::new(comparison, cx.now()),
+                    is_relisting: false,
+                }),
+                Err(why) => goto(Installing(Some(why))),
+            },
             other => Parent(other),
         }
     }
@@ -168,7 +157,7 @@ impl State<CatchUp> for Fetching {
 
     fn handle(&mut self, event: Event<CatchUpMessage>, cx: Cx) -> Outcome<CatchUp> {
         let now = cx.now();
-        let run = current_run(cx);
+
         let queue = &mut self.queue;
         let mut dispatched = Ok(());
         match event {
@@ -178,7 +167,7 @@ impl State<CatchUp> for Fetching {
             Message(CatchUpMessage::Fetched(id, result)) => {
                 dispatched = queue.dispatch(id, FetchMessage::Fetched(result), now)
             }
-            Message(CatchUpMessage::Relisted(number, result)) if number == run => {
+            Message(CatchUpMessage::Relisted(result)) => {
                 self.is_relisting = false;
                 match result {
                     Ok(requirements) => queue.relist(requirements, cx.subsystem),
@@ -188,7 +177,8 @@ impl State<CatchUp> for Fetching {
             Timeout => {
                 if !self.is_relisting && std::mem::take(&mut queue.needs_relist) {
                     self.is_relisting = true;
-                    cx.subsystem.io.relist(run);
+                    let until = cx.cancel_token();
+                    cx.subsystem.io.relist(until);
                 }
                 cx.subsystem.io.report_progress(Some(queue.progress(now)));
                 cx.timeout(limits::CATCH_UP_TICK);

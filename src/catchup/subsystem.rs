@@ -2,8 +2,7 @@
 //! its states do I/O.
 //!
 //! A run is one attempt to get the sealed chunks that this node needs. It compares the node's
-//! chunks with its peers', fetches the missing ones into a staging folder, and installs them. Runs
-//! are numbered, so that late messages from an earlier run can be ignored. A chunk is named by its
+//! chunks with its peers', fetches the missing ones into a staging folder, and installs them. A chunk is named by its
 //! first log index.
 
 use std::collections::BTreeMap;
@@ -11,6 +10,7 @@ use std::fmt;
 
 use bytes::Bytes;
 use nightdesk_actors::Reply;
+use nightdesk_states::CancelToken;
 
 use crate::consensus::OfferedSnapshot;
 use crate::model::{Digest, Entropy, LogIndex, NodeId};
@@ -32,10 +32,10 @@ pub(super) enum CatchUpGoal {
 #[derive(Debug)]
 pub(super) enum CatchUpMessage {
     Begin(CatchUpGoal),
-    /// The run's number, and the result of `CatchUpIo::compare`.
-    Compared(u64, Result<Comparison, String>),
-    /// The run's number, and the chunks that are still needed now that more events have expired.
-    Relisted(u64, Result<Vec<ChunkRequirement>, String>),
+    /// The result of `CatchUpIo::compare`.
+    Compared(Result<Comparison, String>),
+    /// The chunks that are still needed now that more events have expired.
+    Relisted(Result<Vec<ChunkRequirement>, String>),
     /// This many more bytes have arrived. 0 means that the download is complete and is being
     /// verified.
     BytesReceived(FetchId, u64),
@@ -59,9 +59,9 @@ pub(super) struct Comparison {
     pub(super) set_aside: Vec<(LogIndex, Digest)>,
 }
 
-/// Identifies one attempt to fetch one chunk: the run's number, and a counter within the run.
+/// Identifies one attempt to fetch one chunk within a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct FetchId(pub(super) u64, pub(super) u64);
+pub(super) struct FetchId(pub(super) u64);
 
 /// Where a fetch gets its chunk.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,14 +96,14 @@ pub(crate) struct CatchUpProgress {
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait CatchUpIo: Send {
     /// Starts a run, and drops the previous run's goal. Finds the chunks that `goal` needs, and
-    /// answers `Compared`.
-    fn compare(&mut self, run: u64, goal: CatchUpGoal);
-    /// Finds out again which chunks the current goal needs. Answers `Relisted`.
-    fn relist(&self, run: u64);
+    /// answers `Compared` unless `until` has been cancelled.
+    fn compare(&mut self, goal: CatchUpGoal, until: CancelToken);
+    /// Finds out again which chunks the current goal needs. Answers `Relisted`, with the same condition.
+    fn relist(&self, until: CancelToken);
     /// Stages one chunk. Sends `BytesReceived` for each piece, and answers `Fetched` once the chunk
     /// is verified and synced, or the fetch has failed.
     fn fetch(&mut self, id: FetchId, source: Source, requirement: ChunkRequirement);
-    /// Stops a fetch. It does nothing to one that has already ended.
+    /// Stops a fetch, and drops those of its messages that have not been handled yet.
     fn cancel(&mut self, id: FetchId);
     /// Adds a fetched chunk to those that `finish` installs. Chunks must be added in log order.
     fn queue_for_install(&mut self, first: LogIndex, files: Vec<ChunkFile>);

@@ -8,6 +8,8 @@ mod states;
 mod subsystem;
 
 #[cfg(test)]
+pub(crate) mod exploration;
+#[cfg(test)]
 pub(crate) mod tests;
 
 use std::sync::Arc;

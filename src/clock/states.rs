@@ -53,10 +53,9 @@ pub(super) struct Comparing {
 impl Comparing {
     /// Corrects the node's time if the readings call for it, and schedules the next reading.
     /// Returns whether the node now uses its machine's clock.
-    fn apply_readings(readings: &Readings, cx: Cx) -> bool {
-        let count = &mut cx.ancestors.get::<Comparing>().readings;
-        *count = count.saturating_add(1);
-        let period = if *count < FIRST_READINGS {
+    fn apply_readings(&mut self, readings: &Readings, cx: Cx) -> bool {
+        self.readings = self.readings.saturating_add(1);
+        let period = if self.readings < FIRST_READINGS {
             limits::FIRST_CLOCK_CHECK_INTERVAL
         } else {
             limits::CLOCK_CHECK_INTERVAL
@@ -84,8 +83,24 @@ impl State<ClockCheck> for Comparing {
     }
 
     fn handle(&mut self, event: Event<Readings>, cx: Cx) -> Outcome<ClockCheck> {
-        let Timer(READ) = event else { return Parent(event) };
-        cx.subsystem.io.read_clocks();
+        match event {
+            Timer(READ) => cx.subsystem.io.read_clocks(),
+            Message(readings) => match self.apply_readings(&readings, cx) {
+                true if cx.is_active::<Ignored>() => {
+                    tracing::info!(clock = %readings.machine, "the node uses this machine's clock again");
+                    return goto(Believed);
+                }
+                false if cx.is_active::<Believed>() => {
+                    tracing::warn!(
+                        clock = %readings.machine,
+                        "this machine's clock has jumped, or differs from the other nodes', so it is ignored for now"
+                    );
+                    return goto(Ignored);
+                }
+                _ => {}
+            },
+            other => return Parent(other),
+        }
         Handled
     }
 }
@@ -96,18 +111,6 @@ pub(super) struct Believed;
 
 impl State<ClockCheck> for Believed {
     type Parent = Comparing;
-
-    fn handle(&mut self, event: Event<Readings>, cx: Cx) -> Outcome<ClockCheck> {
-        let Message(readings) = event else { return Parent(event) };
-        if Comparing::apply_readings(&readings, cx) {
-            return Handled;
-        }
-        tracing::warn!(
-            clock = %readings.machine,
-            "this machine's clock has jumped, or differs from the other nodes', so it is ignored for now"
-        );
-        goto(Ignored)
-    }
 }
 
 /// The node ignores its machine's clock. It uses the majority's time, or else continues by the
@@ -117,13 +120,4 @@ pub(super) struct Ignored;
 
 impl State<ClockCheck> for Ignored {
     type Parent = Comparing;
-
-    fn handle(&mut self, event: Event<Readings>, cx: Cx) -> Outcome<ClockCheck> {
-        let Message(readings) = event else { return Parent(event) };
-        if !Comparing::apply_readings(&readings, cx) {
-            return Handled;
-        }
-        tracing::info!(clock = %readings.machine, "the node uses this machine's clock again");
-        goto(Believed)
-    }
 }

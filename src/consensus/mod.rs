@@ -21,6 +21,8 @@ mod shared;
 mod status;
 mod writer;
 
+#[cfg(test)]
+pub(crate) mod exploration;
 mod log;
 mod machine;
 mod membership;
@@ -97,13 +99,10 @@ pub(crate) async fn start(
         control: MemberControl(shared.clone()),
         snapshots: SnapshotInstaller(shared.clone()),
     };
-    let mut channels = Some((proposal_queue, role_sender));
+
     let actor = system.actor().policy(Policy::Stop).start_deadline(limits::LOG_REPLAY_TIMEOUT);
-    let started = actor.start(move |scope| {
-        let (proposal_queue, role_sender) = channels.take().expect("consensus is never restarted");
-        Consensus {
-            engine: Box::new(OpenRaft::new(scope, shared.clone(), proposal_queue, role_sender)),
-        }
+    let started = actor.start_once(move |scope| Consensus {
+        engine: Box::new(OpenRaft::new(scope, shared.clone(), proposal_queue, role_sender)),
     });
     started.await.map(|_| group)
 }

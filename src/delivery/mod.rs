@@ -4,6 +4,8 @@
 //! `states` decides which subscriptions have an actor, `supervisor` starts and stops those actors,
 //! and `subscriber` is the actor itself. `subsystem` has the messages and the I/O trait.
 
+#[cfg(test)]
+pub(crate) mod exploration;
 mod states;
 mod subscriber;
 mod subsystem;

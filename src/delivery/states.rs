@@ -1,6 +1,6 @@
 //! The states of the delivery subsystem. While this node is the leader, they run one child actor
 //! for each subscription, and restart an actor that panics after a growing pause. `Running` is the
-//! parent of `Standby`, `Active` and `Draining`.
+//! parent of `Standby` and `Active`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -53,7 +53,7 @@ impl State<Delivery> for Running {
                 _ = self.alive.remove(&key)
             }
             Message(DeliveryMessage::CatalogUpdated(_)) => {}
-            Stop => return if self.alive.is_empty() { Stopped } else { goto(Draining) },
+
             other => return Parent(other),
         }
         Handled
@@ -171,26 +171,5 @@ impl State<Delivery> for Active {
             other => return Parent(other),
         }
         Handled
-    }
-}
-
-/// The subsystem is stopping, and waits for its child actors to end. `Active::exit` has already
-/// told them to stop.
-#[derive(Debug)]
-pub(super) struct Draining;
-
-impl State<Delivery> for Draining {
-    type Parent = Running;
-
-    fn handle(
-        &mut self,
-        event: Event<DeliveryMessage>,
-        cx: &mut Context<Delivery>,
-    ) -> Outcome<Delivery> {
-        let alive = &mut cx.ancestors.get::<Running>().alive;
-        if let Message(DeliveryMessage::Ended(key) | DeliveryMessage::Crashed(key)) = event {
-            alive.remove(&key);
-        }
-        if alive.is_empty() { Stopped } else { Handled }
     }
 }

@@ -50,7 +50,8 @@ impl SubscriberActors for SubscriberSupervisor {
             Some(_) => DeliveryMessage::Crashed(key),
             None => DeliveryMessage::Ended(key),
         };
-        self.children.insert(key, self.scope.supervise(build, on_end));
+        let scope = self.scope.stopping_children_within(crate::model::limits::CHILD_STOP_TIMEOUT);
+        self.children.insert(key, scope.supervise(build, on_end));
         true
     }
 

@@ -3,7 +3,6 @@
 
 use nightdesk_states::{Event, Rig, Trace};
 
-pub(crate) use super::subscriber::tests::scenarios::traces as subscriber_traces;
 use super::{Delivery, DeliveryMessage, MockSubscriberActors, SubscriptionKey};
 use crate::catalog::CatalogUpdate;
 use crate::consensus::Role;
@@ -12,7 +11,7 @@ use crate::model::{Offset, SubscriptionId, TopicId};
 crate::scenarios::scenarios!(
     only_the_leader_delivers,
     a_change_replaces_one_actor_and_leaves_the_others,
-    a_stop_waits_for_every_child,
+    a_stop_reaches_every_child,
     an_actor_that_keeps_panicking_waits_longer_each_time,
 );
 
@@ -76,12 +75,8 @@ fn a_change_replaces_one_actor_and_leaves_the_others() -> Trace {
     rig.send(changed(DELETED)).send(DeliveryMessage::Ended(DELETED)).send(changed(key(4))).trace()
 }
 
-fn a_stop_waits_for_every_child() -> Trace {
-    leader_rig()
-        .dispatch(Event::Stop)
-        .send(DeliveryMessage::Ended(key(2)))
-        .send(DeliveryMessage::Ended(DELETED))
-        .trace()
+fn a_stop_reaches_every_child() -> Trace {
+    leader_rig().dispatch(Event::Stop).trace()
 }
 
 fn an_actor_that_keeps_panicking_waits_longer_each_time() -> Trace {

@@ -36,6 +36,8 @@
 
 mod config;
 pub(crate) mod custom;
+#[cfg(test)]
+pub(crate) mod exploration;
 mod handle;
 mod leader;
 #[cfg(feature = "redis")]

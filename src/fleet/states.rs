@@ -63,6 +63,12 @@ impl std::fmt::Debug for Running {
 }
 
 impl Running {
+    /// The fields that decide which transitions can follow.
+    #[cfg(test)]
+    pub(super) fn flags(&self) -> [bool; 3] {
+        [self.report_is_due, self.is_unhealthy, self.tip.is_some()]
+    }
+
     /// Sends a report, or a withdrawal if the node is unhealthy. If an operation is in flight, it
     /// only notes that a report is due.
     fn report(&mut self, fleet: &LogFleet) {
@@ -153,6 +159,11 @@ impl State<LogFleet> for Running {
             Message(LogFleetMessage::Answered(Ok(snapshot))) => {
                 self.op_in_flight = false;
                 self.handle_response(&snapshot, cx);
+                return match snapshot.lease_of(cx.subsystem.node) {
+                    _ if self.is_unhealthy => be_in(Unfit, cx),
+                    Some(_) => be_in(InStep, cx),
+                    None => be_in(Behind, cx),
+                };
             }
             Message(LogFleetMessage::Answered(Err(error))) => {
                 if self.tip.take().is_some() && error != TipError::NoLeader {
@@ -162,6 +173,7 @@ impl State<LogFleet> for Running {
                 if error == TipError::NoLeader && self.has_leader {
                     cx.start_timer(AGAIN, limits::REGISTER_RETRY_DELAY);
                 }
+                return be_in(AwaitingTip, cx);
             }
             Stop => return goto(Leaving { responses_left: 1 + usize::from(self.op_in_flight) }),
             other => return Parent(other),
@@ -170,40 +182,9 @@ impl State<LogFleet> for Running {
     }
 }
 
-/// Names a child state of [`Running`].
-#[derive(Clone, Copy, PartialEq)]
-enum ReportStatus {
-    AwaitingTip,
-    Behind,
-    InStep,
-    Unfit,
-}
-
-/// Passes an input on to [`Running`]. If it is a response from the register that calls for a
-/// different child state than `current`, this moves there first and raises the response again.
-fn follow_response(
-    current: ReportStatus,
-    event: Event<LogFleetMessage>,
-    cx: Cx,
-) -> Outcome<LogFleet> {
-    let Message(LogFleetMessage::Answered(result)) = &event else { return Parent(event) };
-    let status = match result {
-        Err(_) => ReportStatus::AwaitingTip,
-        Ok(_) if cx.ancestors.get::<Running>().is_unhealthy => ReportStatus::Unfit,
-        Ok(snapshot) if snapshot.lease_of(cx.subsystem.node).is_some() => ReportStatus::InStep,
-        Ok(_) => ReportStatus::Behind,
-    };
-    let Message(answered) = event else { return Handled };
-    if status == current {
-        return Parent(Message(answered));
-    }
-    cx.raise(answered);
-    match status {
-        ReportStatus::AwaitingTip => goto(AwaitingTip),
-        ReportStatus::Behind => goto(Behind),
-        ReportStatus::InStep => goto(InStep),
-        ReportStatus::Unfit => goto(Unfit),
-    }
+/// Goes to `state`, unless it is active already.
+fn be_in<T: State<LogFleet>>(state: T, cx: Cx) -> Outcome<LogFleet> {
+    if cx.is_active::<T>() { Handled } else { goto(state) }
 }
 
 /// The register has not answered yet, or its last operation failed. Newly applied entries do not
@@ -219,7 +200,7 @@ impl State<LogFleet> for AwaitingTip {
             Message(LogFleetMessage::Applied) if !cx.ancestors.get::<Running>().op_in_flight => {
                 Handled
             }
-            other => follow_response(ReportStatus::AwaitingTip, other, cx),
+            other => Parent(other),
         }
     }
 }
@@ -240,7 +221,7 @@ impl State<LogFleet> for Behind {
             {
                 Handled
             }
-            other => follow_response(ReportStatus::Behind, other, cx),
+            other => Parent(other),
         }
     }
 }
@@ -251,10 +232,6 @@ pub(super) struct InStep;
 
 impl State<LogFleet> for InStep {
     type Parent = Running;
-
-    fn handle(&mut self, event: Event<LogFleetMessage>, cx: Cx) -> Outcome<LogFleet> {
-        follow_response(ReportStatus::InStep, event, cx)
-    }
 }
 
 /// The node is unhealthy and has withdrawn its lease, so that it does not hold the tip back. It
@@ -265,10 +242,10 @@ pub(super) struct Unfit;
 impl State<LogFleet> for Unfit {
     type Parent = Running;
 
-    fn handle(&mut self, event: Event<LogFleetMessage>, cx: Cx) -> Outcome<LogFleet> {
+    fn handle(&mut self, event: Event<LogFleetMessage>, _: Cx) -> Outcome<LogFleet> {
         match event {
             Message(LogFleetMessage::Applied) => Handled,
-            other => follow_response(ReportStatus::Unfit, other, cx),
+            other => Parent(other),
         }
     }
 }

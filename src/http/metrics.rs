@@ -185,7 +185,7 @@ pub(super) async fn scrape(
         "subsystem_panics",
         "Panics in a subsystem, its tasks and its children",
     );
-    for status in app.system.status() {
+    for status in app.system.top_level_status() {
         let labels = vec![("subsystem", status.name.into())];
         queued.get_or_create(&labels).set(status.queued as i64);
         panics.get_or_create(&labels).inc_by(status.panics);

@@ -13,6 +13,8 @@ mod connection_info;
 mod console;
 mod credential;
 mod event_view;
+#[cfg(test)]
+pub(crate) mod exploration;
 mod ingest;
 mod metered;
 mod meters;

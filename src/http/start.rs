@@ -32,12 +32,10 @@ pub(crate) async fn start(
     handles: HttpHandles,
     config: HttpConfig,
 ) -> Result<(), StartError> {
-    let mut parts = Some((system.clone(), listener, handles, config));
+    let system = system.clone();
     // The listener can be used only once, so the actor must not restart, whatever restart policy
     // the host program has set.
-    let started = system.actor().policy(Policy::Stop).start(move |scope| {
-        let (system, listener, handles, config) =
-            parts.take().expect("its policy never restarts it");
+    let started = system.actor().policy(Policy::Stop).start_once(move |scope| {
         let (drain, draining) = watch::channel(false);
         let app = AppState {
             topics: handles.topics,

@@ -9,6 +9,8 @@
 
 mod authenticator;
 mod command;
+#[cfg(test)]
+pub(crate) mod exploration;
 mod frames;
 mod identity;
 mod in_memory;

@@ -234,6 +234,8 @@ pub(crate) const RESTART_PAUSE: (Duration, Duration) =
 /// How long a stopping subscription waits for its deliveries in flight. It then waits up to this
 /// long again for its progress to be saved, so a stop can take twice this.
 pub(crate) const FINISH_DELIVERIES_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a child actor may take to stop. It is less than the 10 s that its parent has.
+pub(crate) const CHILD_STOP_TIMEOUT: Duration = Duration::from_secs(9);
 
 // Between nodes.
 /// The default Raft election timeout.

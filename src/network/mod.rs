@@ -14,6 +14,8 @@ mod api;
 mod caller;
 mod config;
 mod connection;
+#[cfg(test)]
+pub(crate) mod exploration;
 mod frame;
 mod handle;
 mod hello;

@@ -48,7 +48,7 @@ impl State<NetworkSubsystem> for Running {
             }
             Message(NetworkMessage::PeerActorEnded(peer)) => _ = self.alive.remove(&peer),
             Message(NetworkMessage::MemberConnected(peer)) => io.retry_now(peer),
-            Stop => return if self.alive.is_empty() { Stopped } else { goto(Closing) },
+
             other => return Parent(other),
         }
         self.wanted
@@ -112,32 +112,5 @@ impl State<NetworkSubsystem> for Listening {
             other => return Parent(other),
         }
         Handled
-    }
-}
-
-/// Stops the peers' actors, and waits until all have ended.
-#[derive(Debug)]
-pub(super) struct Closing;
-
-impl State<NetworkSubsystem> for Closing {
-    type Parent = Running;
-
-    fn enter(&mut self, cx: &mut Context<NetworkSubsystem>) {
-        cx.ancestors
-            .get::<Running>()
-            .alive
-            .iter()
-            .for_each(|peer| cx.subsystem.io.disconnect(*peer));
-    }
-
-    fn handle(
-        &mut self,
-        event: Event<NetworkMessage>,
-        cx: &mut Context<NetworkSubsystem>,
-    ) -> Outcome<NetworkSubsystem> {
-        let Message(NetworkMessage::PeerActorEnded(peer)) = event else { return Handled };
-        let alive = &mut cx.ancestors.get::<Running>().alive;
-        alive.remove(&peer);
-        if alive.is_empty() { Stopped } else { Handled }
     }
 }

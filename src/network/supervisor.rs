@@ -61,7 +61,8 @@ impl NetworkIo for PeerSupervisor {
         let network = self.network.clone();
         let address = address.to_owned();
         let build = move |scope: &_| PeerLink::new(scope, network.clone(), peer, address.clone());
-        self.peers.insert(peer, self.scope.child(build, NetworkMessage::PeerActorEnded(peer)));
+        let scope = self.scope.stopping_children_within(crate::model::limits::CHILD_STOP_TIMEOUT);
+        self.peers.insert(peer, scope.child(build, NetworkMessage::PeerActorEnded(peer)));
     }
 
     fn disconnect(&mut self, peer: NodeId) {

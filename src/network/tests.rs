@@ -13,7 +13,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 
 use super::connection::PeerConnection;
-pub(crate) use super::peer::tests::traces as peer_traces;
 use super::*;
 use crate::model::{Authority, ClusterId, NodeId, NodeIdentity};
 
@@ -45,7 +44,7 @@ fn each_wanted_peer_has_one_actor() -> Trace {
         .send(peers(&[(2, "moved:1")]));
     rig.send(NetworkMessage::PeerActorEnded(NodeId(2)))
         .send(NetworkMessage::PeerActorEnded(NodeId(3)));
-    rig.dispatch(Event::Stop).send(NetworkMessage::PeerActorEnded(NodeId(2))).trace()
+    rig.dispatch(Event::Stop).trace()
 }
 
 fn a_refusal_is_logged_once_a_minute() -> Trace {

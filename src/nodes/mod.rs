@@ -11,6 +11,8 @@
 mod api;
 mod config;
 mod driver;
+#[cfg(test)]
+pub(crate) mod exploration;
 mod membership;
 mod request;
 mod start;

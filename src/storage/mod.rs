@@ -15,6 +15,8 @@ mod deferred;
 mod directory;
 mod disk;
 mod error;
+#[cfg(test)]
+pub(crate) mod exploration;
 mod files;
 mod folder;
 mod format;

@@ -168,13 +168,10 @@ pub(super) struct Idle;
 impl State<StorageSubsystem> for Idle {
     type Parent = Open;
 
-    fn handle(
-        &mut self,
-        event: Event<StorageMessage>,
-        cx: &mut Context<StorageSubsystem>,
-    ) -> Outcome<StorageSubsystem> {
+    fn always(&mut self, cx: &mut Context<StorageSubsystem>) -> Option<Outcome<StorageSubsystem>> {
         let open = cx.ancestors.get::<Open>();
-        open.enqueue(event).map_or_else(|| open.next_state(), Parent)
+        let has_work = !open.waiting.is_empty() || open.installation.is_some() || open.stopping;
+        has_work.then(|| open.next_state())
     }
 }
 

@@ -34,7 +34,7 @@ mod access;
 mod api;
 mod applying;
 mod audit;
-mod bootstrap;
+pub(crate) mod bootstrap;
 mod changes;
 mod client;
 mod clock_jumps;
@@ -45,6 +45,8 @@ mod encryption;
 mod error;
 mod event_ids;
 mod events;
+#[cfg(test)]
+pub(crate) mod exploration;
 mod handles;
 mod headers;
 mod incoming;

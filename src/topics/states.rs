@@ -7,8 +7,9 @@
 
 use std::time::Duration;
 
-use nightdesk_states::prelude::*;
+use nightdesk_states::statechart::*;
 
+use super::subsystem::UpdateCause;
 use super::{TopicAge, TopicsMessage, TopicsSubsystem};
 use crate::consensus::{ProposalError, Role};
 use crate::model::{Timestamp, limits};
@@ -41,16 +42,19 @@ pub(super) struct Running {
     started: Duration,
 }
 
-impl Running {
-    /// Updates the pending proposals for one input, and changes state if the Raft role has changed.
-    /// It proposes nothing.
-    fn update_proposals(
-        &mut self,
-        event: Event<TopicsMessage>,
-        topics: &mut TopicsSubsystem,
-        now: Duration,
-    ) -> Outcome<TopicsSubsystem> {
-        let proposals = &mut topics.proposals;
+impl State<TopicsSubsystem> for Running {
+    type Parent = Top;
+
+    fn enter(&mut self, cx: Cx) {
+        self.started = cx.now();
+        self.clock_jumps.observe(cx.now(), cx.wall().into());
+    }
+
+    /// Updates the pending proposals, and then lets the inner states decide what to propose.
+    fn intercept(&mut self, event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
+        let now = cx.now();
+        let proposals = &mut cx.subsystem.proposals;
+        let mut cause = UpdateCause::Other;
         match event {
             Message(TopicsMessage::Publish(queued)) if !self.draining => {
                 proposals.add_event(queued)
@@ -62,45 +66,38 @@ impl Running {
                 late.reply.into_iter().for_each(|it| it.send(Err(ProposalError::NotTaken)))
             }
             Message(TopicsMessage::Change(.., reply)) => reply.send(Err(ProposalError::NotTaken)),
-            Message(TopicsMessage::Answered(id, result)) => proposals.handle_result(id, result),
-            Message(TopicsMessage::Role(role)) => {
-                proposals.abandon_attempts_in_flight();
-                return match role {
-                    Role::Leading { .. } => goto(Leading::default()),
-                    Role::Following { .. } => goto(Forwarding),
-                    Role::Leaderless => goto(AwaitingLeader),
-                };
+            Message(TopicsMessage::Answered(id, result)) => {
+                cause = if result.is_ok() { UpdateCause::Applied } else { UpdateCause::Failed };
+                proposals.handle_result(id, result);
             }
             Timer(SWEEP) => proposals.expire(now),
             Stop => self.draining = true,
-            Message(
-                TopicsMessage::LogGrew | TopicsMessage::SealFinished | TopicsMessage::TrimFinished,
-            )
-            | Timer(LINGER | RETRY) => {}
-            other => return Parent(other),
+            other => return Pass(other),
         }
-        if self.draining && proposals.is_empty() { Stopped } else { Handled }
+        if self.draining && proposals.is_empty() {
+            return Stopped;
+        }
+        if !proposals.is_empty() && !cx.timer_is_running(SWEEP) {
+            cx.start_timer(SWEEP, limits::PROPOSAL_EXPIRY_INTERVAL);
+        }
+        Pass(Message(TopicsMessage::ProposalsUpdated(cause)))
     }
-}
 
-impl State<TopicsSubsystem> for Running {
-    type Parent = Top;
-
-    fn enter(&mut self, cx: Cx) {
-        self.started = cx.now();
-        self.clock_jumps.observe(cx.now(), cx.wall().into());
+    fn handle(&mut self, event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
+        match event {
+            Message(TopicsMessage::Role(role)) => {
+                cx.subsystem.proposals.abandon_attempts_in_flight();
+                match role {
+                    Role::Leading { .. } => goto(Leading::default()),
+                    Role::Following { .. } => goto(Forwarding),
+                    Role::Leaderless => goto(AwaitingLeader),
+                }
+            }
+            // These matter only while there is a leader, or only on the leader.
+            Message(_) | Timer(LINGER | RETRY) => Handled,
+            other => Parent(other),
+        }
     }
-}
-
-/// Passes an input to [`Running`] directly, so that the calling child state can act afterwards. It
-/// also keeps the `SWEEP` timer running while anything is pending.
-fn handle_in_running(event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
-    let now = cx.now();
-    let outcome = cx.ancestors.get::<Running>().update_proposals(event, cx.subsystem, now);
-    if !cx.subsystem.proposals.is_empty() && !cx.timer_is_running(SWEEP) {
-        cx.start_timer(SWEEP, limits::PROPOSAL_EXPIRY_INTERVAL);
-    }
-    outcome
 }
 
 /// There is no leader. Events are queued and not refused, because some senders never retry.
@@ -109,10 +106,6 @@ pub(super) struct AwaitingLeader;
 
 impl State<TopicsSubsystem> for AwaitingLeader {
     type Parent = Running;
-
-    fn handle(&mut self, event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
-        handle_in_running(event, cx)
-    }
 }
 
 /// There is a leader, so queued events and changes are proposed.
@@ -132,22 +125,20 @@ impl State<TopicsSubsystem> for Accepting {
     type Parent = Running;
 
     fn handle(&mut self, event: Event<TopicsMessage>, cx: Cx) -> Outcome<TopicsSubsystem> {
-        let linger_ended = matches!(event, Timer(LINGER));
-        let retry_is_due = matches!(event, Timer(RETRY));
-        if matches!(event, Message(TopicsMessage::Answered(_, Err(_))))
-            && !cx.timer_is_running(RETRY)
-        {
-            cx.start_timer(RETRY, limits::PROPOSAL_RETRY_DELAY);
-        }
-        let outcome = handle_in_running(event, cx);
-        if !matches!(outcome, Handled) {
-            return outcome;
+        match event {
+            Message(TopicsMessage::ProposalsUpdated(UpdateCause::Failed))
+                if !cx.timer_is_running(RETRY) =>
+            {
+                cx.start_timer(RETRY, limits::PROPOSAL_RETRY_DELAY)
+            }
+            Message(TopicsMessage::ProposalsUpdated(_)) | Timer(LINGER | RETRY) => {}
+            other => return Parent(other),
         }
         let TopicsSubsystem { log, proposals, .. } = &mut *cx.subsystem;
-        if retry_is_due {
+        if let Timer(RETRY) = event {
             proposals.retry(&**log);
         }
-        proposals.propose_ready(&**log, linger_ended);
+        proposals.propose_ready(&**log, matches!(event, Timer(LINGER)));
         if !proposals.has_waiting() {
             cx.cancel_timer(LINGER);
         } else if !cx.timer_is_running(LINGER) {
@@ -233,7 +224,9 @@ impl State<TopicsSubsystem> for Leading {
                 cx.timeout(limits::RETENTION_CHECK_INTERVAL);
             }
             Message(TopicsMessage::LogGrew) => self.seal_if_full(cx),
-            Message(TopicsMessage::Answered(..)) => {
+            Message(TopicsMessage::ProposalsUpdated(
+                UpdateCause::Applied | UpdateCause::Failed,
+            )) => {
                 self.seal_if_full(cx);
                 return Parent(event);
             }

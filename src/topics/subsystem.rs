@@ -33,6 +33,20 @@ pub(super) enum TopicsMessage {
     SealFinished,
     /// [`TopicsIo::trim`] has finished, successfully or not.
     TrimFinished,
+    /// Made by the outermost state for the inner ones, in place of an input that it has applied to the
+    /// pending proposals.
+    ProposalsUpdated(UpdateCause),
+}
+
+/// Why the pending proposals have changed.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum UpdateCause {
+    /// The log has applied a proposal.
+    Applied,
+    /// An attempt to propose has failed.
+    Failed,
+    /// A proposal was added or has expired, or the subsystem was told to stop.
+    Other,
 }
 
 /// The encoded event that the audit topic gets for a change.

@@ -5,6 +5,8 @@
 //! `handle.rs` is what the HTTP API calls. `states.rs` admits login attempts, within the limits of
 //! `login_limits.rs`. `hashing.rs` hashes passwords, and `keys.rs` verifies logins by public key.
 
+#[cfg(test)]
+pub(crate) mod exploration;
 mod handle;
 mod hashing;
 mod keys;

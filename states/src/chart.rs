@@ -82,6 +82,18 @@ impl Identifiers {
 }
 
 impl Chart {
+    /// Adds the states and transitions of `other`, such as those of another exploration.
+    pub fn merge(&mut self, other: Chart) {
+        let Chart { children, initial, transitions, regions, finals } = other;
+        children.into_iter().for_each(|(key, it)| self.children.entry(key).or_default().extend(it));
+        initial.into_iter().for_each(|(key, it)| self.initial.entry(key).or_default().extend(it));
+        transitions
+            .into_iter()
+            .for_each(|(key, it)| self.transitions.entry(key).or_default().extend(it));
+        self.regions.extend(regions);
+        self.finals.extend(finals);
+    }
+
     fn add(&mut self, step: &Step) {
         match step {
             Step::Enter { state, parent, is_region, is_final } => {

@@ -92,7 +92,8 @@ impl<S: Subsystem, T: State<S>> From<T> for Target<S> {
 ///
 /// The machine exits states up to, but not including, the deepest state that is or contains both
 /// the handling state and the target. It then enters states down to the target, and follows initial
-/// transitions. A state that targets itself is exited and entered again.
+/// transitions. A state that targets itself is exited and entered again. If
+/// that deepest state is parallel, as when a region targets itself, all of its regions start again.
 ///
 /// If the target is an ancestor of the handling state, it stays active: its data is replaced, but its
 /// `exit` and `enter` do not run, and its timeout and its work go on. To run them, use [`reenter`].

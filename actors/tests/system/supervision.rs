@@ -67,6 +67,25 @@ async fn a_state_learns_that_a_job_or_a_task_has_panicked() {
     probe.tell(with_probe(|probe| probe.scope.spawn("task", async { panic!("boom") })));
     wait_until(async || log.lock().len() == 3).await;
     assert_eq!(*log.lock(), ["a starts", "worker", "task"]);
+
+    let (started, is_running) = Reply::channel();
+    let (resume, paused) = std::sync::mpsc::channel::<()>();
+    let workers = probe
+        .ask(|reply| with_probe(|probe| reply.send(probe.workers.clone())), TIMEOUT)
+        .await
+        .unwrap();
+    let token = CancelToken::new();
+    workers.until(token.clone()).run(move |_| {
+        started.send(());
+        paused.recv().unwrap();
+    });
+    let skipped = workers.until(token.clone()).call(|_| ());
+    is_running.await;
+    token.cancel();
+    drop(resume);
+    assert_eq!(skipped.await, None);
+    probe.ask(Command::Count, TIMEOUT).await.unwrap();
+    assert_eq!((log.lock().len(), system.status()[0].panics), (3, 3), "a later state is not told");
 }
 
 #[tokio::test(start_paused = true)]

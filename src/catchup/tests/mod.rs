@@ -48,7 +48,7 @@ struct Bench {
     most_at_once: usize,
 }
 
-fn requirement(first: u64) -> ChunkRequirement {
+pub(super) fn requirement(first: u64) -> ChunkRequirement {
     ChunkRequirement {
         first: LogIndex(first),
         digest: Digest::of(&first.to_le_bytes()),
@@ -65,8 +65,7 @@ impl Bench {
         let trace = Trace::new();
         let calls = Arc::<Mutex<Calls>>::default();
         let [a, b, c, d, e, f, g] = std::array::from_fn(|_| (trace.clone(), calls.clone()));
-        io.expect_compare()
-            .returning(move |run, goal| a.0.note(format!("compare {run} for {goal:?}")));
+        io.expect_compare().returning(move |goal, _| a.0.note(format!("compare for {goal:?}")));
         io.expect_relist().returning(move |_| b.1.lock().relisting = true);
         io.expect_fetch().returning(move |fetch_id, source, need| {
             c.0.note(format!("fetch chunk {} from {source:?}", need.first));
@@ -108,7 +107,7 @@ impl Bench {
         bench
             .rig
             .send(CatchUpMessage::Begin(CatchUpGoal::Repair))
-            .send(CatchUpMessage::Compared(1, Ok(comparison)));
+            .send(CatchUpMessage::Compared(Ok(comparison)));
         bench
     }
 
@@ -133,10 +132,12 @@ impl Bench {
             }
         }
         if std::mem::take(&mut self.calls.lock().relisting) {
-            self.rig.send(CatchUpMessage::Relisted(
-                1,
-                Ok(self.listed.iter().copied().map(requirement).collect()),
-            ));
+            self.rig.send(CatchUpMessage::Relisted(Ok(self
+                .listed
+                .iter()
+                .copied()
+                .map(requirement)
+                .collect())));
         }
     }
 

@@ -1,6 +1,5 @@
 //! Scenarios for the catch-up state machine, and for the machine that fetches one chunk. Each
 //! returns a trace of the transitions and I/O calls, which is compared with a file in `snapshots/`.
-//! The traces also generate the charts in docs/statecharts.md.
 
 use std::time::Duration;
 
@@ -27,7 +26,7 @@ crate::scenarios::scenarios!(
 const SECOND: Duration = Duration::from_secs(1);
 
 /// The message for a snapshot that the leader offers.
-fn snapshot() -> CatchUpMessage {
+pub(in crate::catchup) fn snapshot() -> CatchUpMessage {
     let mut catalog = Catalog::default();
     catalog.apply(&entry(9, EntryKind::Seal, ""), &SealedKeys::new()).unwrap();
     let vote = Vote { term: 1, leader: NodeId(1), committed: true };
@@ -49,17 +48,16 @@ fn chunks_are_handed_on_in_order() -> Trace {
 
 fn a_snapshot_comes_before_mending_but_never_into_an_install() -> Trace {
     let mut bench = Bench::idle();
-    let nothing_needed = |run| CatchUpMessage::Compared(run, Ok(Comparison::default()));
+    let nothing_needed = || CatchUpMessage::Compared(Ok(Comparison::default()));
     bench
         .rig
         .send(CatchUpMessage::Begin(CatchUpGoal::Repair))
         .send(snapshot())
-        .send(nothing_needed(1))
-        .send(nothing_needed(2));
+        .send(nothing_needed());
     bench.rig.send(snapshot()).send(CatchUpMessage::Finished(true)).advance(Duration::ZERO);
     bench
         .rig
-        .send(nothing_needed(3))
+        .send(nothing_needed())
         .send(CatchUpMessage::Finished(true))
         .advance(Duration::ZERO)
         .trace()
@@ -71,7 +69,7 @@ fn mending_that_fails_is_tried_ever_more_slowly() -> Trace {
     for run in 1..3 {
         bench
             .rig
-            .send(CatchUpMessage::Compared(run, Err("no peers".into())))
+            .send(CatchUpMessage::Compared(Err("no peers".into())))
             .send(CatchUpMessage::Finished(false))
             .advance(SECOND * run as u32);
     }
@@ -99,7 +97,7 @@ pub(crate) fn a_range() -> Trace {
         received_bytes: 0,
         ended_attempt: None,
     });
-    let assign = |source| FetchMessage::Assign(FetchId(1, 1), source);
+    let assign = |source| FetchMessage::Assign(FetchId(1), source);
     rig.send(assign(Source::Local(false))).send(FetchMessage::Fetched(Err(FetchError::Absent)));
     rig.send(assign(Source::Peer(NodeId(1))))
         .advance(SECOND * 2)

@@ -96,7 +96,7 @@ pub(super) const FAULTS: [FaultKind; 20] = [
         let Some(system) = run.hosts[host].process.as_ref().and_then(|it| it.system.clone()) else {
             return false;
         };
-        let actors = system.status().len();
+        let actors = system.top_level_status().len();
         let pick = run.rng.random_range(..15usize);
         run.hosts[host]
             .process

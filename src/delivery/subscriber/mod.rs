@@ -6,6 +6,8 @@
 //! `request` builds the HTTP request, `pool` reuses connections, and `connector` opens them.
 
 mod connector;
+#[cfg(test)]
+pub(crate) mod exploration;
 mod http_client;
 mod pool;
 mod request;

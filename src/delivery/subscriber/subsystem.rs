@@ -81,6 +81,31 @@ pub(in crate::delivery) enum SubscriberMessage {
     /// The save was rejected, or its outcome is unknown. Another actor or another leader may have
     /// changed the progress.
     NotSaved,
+    /// Made by the outermost state for its child, in place of an input that it has applied to the tracker.
+    Applied(Applied),
+}
+
+/// What an input has shown.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::delivery) struct Applied {
+    pub(super) signal: Option<SubscriberSignal>,
+    /// The event whose attempt has ended.
+    pub(super) attempted: Option<Offset>,
+    /// That attempt got a status below 502, other than 429. This suggests that the subscriber is running.
+    pub(super) was_refused: bool,
+    /// A scan has succeeded or failed.
+    pub(super) scan_has_ended: bool,
+}
+
+/// News about the subscriber that may make the actor change state.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::delivery) enum SubscriberSignal {
+    /// A delivery has succeeded.
+    Up,
+    /// The failures amount to an outage.
+    Down,
+    /// An operator's action calls for an attempt now.
+    AttemptRequested,
 }
 
 /// The result of one attempt. With `Expired`, `Unreadable` and `Withheld`, no request was sent.

@@ -51,11 +51,9 @@ where
     let (publisher, last_tip) = watch::channel(None);
     let fleet = Fleet { register: register.clone(), last_tip, store_changed: Arc::default() };
     let store_changed = fleet.store_changed.clone();
-    let mut parts = Some((node.into(), store, register, publisher, store_changed));
-    let started = system.actor().policy(Policy::Stop).start(move |scope| {
-        let (node, store, register, last_tip, store_changed) =
-            parts.take().expect("its policy never restarts it");
-        let client = RegisterClient { scope: scope.clone(), register, last_tip };
+    let node = node.into();
+    let started = system.actor().policy(Policy::Stop).start_once(move |scope| {
+        let client = RegisterClient { scope: scope.clone(), register, last_tip: publisher };
         let address = scope.address().clone();
         scope.spawn("watch on the store", async move {
             loop {

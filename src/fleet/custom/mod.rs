@@ -2,6 +2,8 @@
 
 mod api;
 mod consumer;
+#[cfg(test)]
+pub(crate) mod exploration;
 #[cfg(feature = "redis")]
 mod redis;
 mod register;

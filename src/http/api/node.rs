@@ -35,7 +35,7 @@ pub(super) async fn status(Extension(app): Extension<AppState>) -> Json<Value> {
         "id": app.node.metadata.node(),
         "role": super::cluster::role_of(&app, app.node.metadata.node()),
         "version": env!("CARGO_PKG_VERSION"),
-        "subsystems": Vec::from_iter(app.system.status().into_iter().map(subsystem)),
+        "subsystems": Vec::from_iter(app.system.top_level_status().into_iter().map(subsystem)),
         "log": { "applied": applied, "chunks": chunks, "bytes": bytes },
         "memory_bytes": resident_bytes(),
         "sync": catch_up,

@@ -2,6 +2,8 @@
 //! reasons for closing. It is not an actor: the connection's own task, in `http/socket/task.rs`,
 //! drives it. `states.rs` has the states, and `subsystem.rs` their data, messages and I/O trait.
 
+#[cfg(test)]
+pub(crate) mod exploration;
 mod states;
 mod subsystem;
 #[cfg(test)]

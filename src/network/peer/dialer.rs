@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use nightdesk_actors::{Address, Scope};
-use tokio::sync::oneshot;
+use nightdesk_states::CancelToken;
 use tokio::time::{sleep, timeout};
 
 use super::{LinkIo, LinkMessage, PeerLink};
@@ -19,8 +19,8 @@ pub(super) struct Dialer {
     network: PeerNetwork,
     id: NodeId,
     address: String,
-    /// The current attempt's control and bulk connections. Dropping the sender ends their task.
-    attempt: Option<([PeerConnection; 2], oneshot::Sender<()>)>,
+    /// The current attempt's control and bulk connections.
+    attempt: Option<[PeerConnection; 2]>,
 }
 
 impl Dialer {
@@ -35,29 +35,23 @@ impl Dialer {
 }
 
 impl LinkIo for Dialer {
-    fn dial(&mut self, attempt: u64) {
+    fn dial(&mut self, until: CancelToken) {
         let control = PeerConnection::new();
         let bulk = PeerConnection::new();
-        let (cancel_on_drop, cancelled) = oneshot::channel();
-        self.attempt = Some(([control.0.clone(), bulk.0.clone()], cancel_on_drop));
+        self.attempt = Some([control.0.clone(), bulk.0.clone()]);
         let network = self.network.clone();
         let address = self.address.clone();
-        let actor = self.scope.address().clone();
-        self.scope.spawn("connections", async move {
-            tokio::select! {
-                biased;
-                _ = cancelled => {}
-                Err(error) = run_connections(&network, &address, &actor, attempt, control, bulk) => { actor.tell(LinkMessage::Failed(attempt, error)); }
-            }
+        let scope = self.scope.until(until);
+        let actor = scope.address().clone();
+        scope.spawn_for("connections", async move {
+            let Err(error) = run_connections(&network, &address, &actor, control, bulk).await;
+            LinkMessage::Failed(error)
         });
     }
 
     fn open(&mut self) {
         tracing::info!(node = %self.id, address = self.address, "connected to a peer");
-        self.network.set_connections(
-            self.id,
-            self.attempt.as_ref().map(|(connections, _)| connections.clone()),
-        );
+        self.network.set_connections(self.id, self.attempt.clone());
     }
 
     fn close(&mut self) {
@@ -79,13 +73,13 @@ async fn run_connections(
     network: &PeerNetwork,
     address: &str,
     actor: &Address<PeerLink>,
-    attempt: u64,
+
     control: (PeerConnection, CallQueue),
     bulk: (PeerConnection, CallQueue),
 ) -> Result<Infallible, ConnectError> {
     let (mut control_stream, mut bulk_stream) =
         tokio::try_join!(network.dial(address), network.dial(address))?;
-    actor.tell(LinkMessage::Connected(attempt));
+    actor.tell(LinkMessage::Connected);
     let own_hello = network.hello();
     let (hello, bulk_hello) = tokio::try_join!(
         own_hello.exchange(&mut control_stream),
@@ -97,7 +91,7 @@ async fn run_connections(
                 .into(),
         ));
     }
-    actor.tell(LinkMessage::HelloReceived(attempt, hello));
+    actor.tell(LinkMessage::HelloReceived(hello));
     Err(tokio::select! {
         biased;
         error = control.1.run(control_stream) => error.into(),

@@ -5,6 +5,8 @@
 //! calls, and `inbound.rs` serves those without a state machine.
 
 mod dialer;
+#[cfg(test)]
+pub(crate) mod exploration;
 mod states;
 mod subsystem;
 #[cfg(test)]

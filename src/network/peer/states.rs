@@ -20,8 +20,6 @@ impl Subsystem for PeerLink {
 /// The parent of all other states. It is active for as long as the node wants this peer.
 #[derive(Debug, Default)]
 pub(super) struct Wanted {
-    /// The number of the latest attempt to connect. Messages about earlier attempts are ignored.
-    attempt: u64,
     /// How many attempts have failed since the peer was last up.
     failures: u32,
     /// The last error that was logged since the peer was last up. A repeat of it is not logged.
@@ -36,9 +34,8 @@ impl State<PeerLink> for Wanted {
         event: Event<LinkMessage>,
         _: &mut Context<PeerLink>,
     ) -> Outcome<PeerLink> {
-        // A message that gets here is about an earlier attempt, or is a `RetryNow` outside
-        // `Backoff`.
-        if let Message(_) = event { Handled } else { Parent(event) }
+        // Only `Backoff` has a wait to cut short.
+        if let Message(LinkMessage::RetryNow) = event { Handled } else { Parent(event) }
     }
 }
 
@@ -50,9 +47,8 @@ impl State<PeerLink> for Dialed {
     type Parent = Wanted;
 
     fn enter(&mut self, cx: &mut Context<PeerLink>) {
-        let wanted = cx.ancestors.get::<Wanted>();
-        wanted.attempt += 1;
-        cx.subsystem.io.dial(wanted.attempt);
+        let until = cx.cancel_token();
+        cx.subsystem.io.dial(until);
     }
 
     fn exit(&mut self, cx: &mut Context<PeerLink>) {
@@ -62,19 +58,13 @@ impl State<PeerLink> for Dialed {
     fn handle(
         &mut self,
         event: Event<LinkMessage>,
-        cx: &mut Context<PeerLink>,
+        _: &mut Context<PeerLink>,
     ) -> Outcome<PeerLink> {
         match event {
-            Message(LinkMessage::Failed(attempt, error)) if is_current_attempt(attempt, cx) => {
-                goto(Backoff(error))
-            }
+            Message(LinkMessage::Failed(error)) => goto(Backoff(error)),
             other => Parent(other),
         }
     }
-}
-
-fn is_current_attempt(attempt: u64, cx: &mut Context<PeerLink>) -> bool {
-    cx.ancestors.get::<Wanted>().attempt == attempt
 }
 
 fn fail_attempt(why: impl Into<String>) -> Outcome<PeerLink> {
@@ -95,12 +85,10 @@ impl State<PeerLink> for Connecting {
     fn handle(
         &mut self,
         event: Event<LinkMessage>,
-        cx: &mut Context<PeerLink>,
+        _: &mut Context<PeerLink>,
     ) -> Outcome<PeerLink> {
         match event {
-            Message(LinkMessage::Connected(attempt)) if is_current_attempt(attempt, cx) => {
-                goto(AwaitingHello)
-            }
+            Message(LinkMessage::Connected) => goto(AwaitingHello),
             Timeout => fail_attempt("no connection in time"),
             other => Parent(other),
         }
@@ -124,20 +112,16 @@ impl State<PeerLink> for AwaitingHello {
         cx: &mut Context<PeerLink>,
     ) -> Outcome<PeerLink> {
         match event {
-            Message(LinkMessage::HelloReceived(attempt, hello))
-                if is_current_attempt(attempt, cx) =>
-            {
-                match hello.cluster {
-                    _ if hello.node != cx.subsystem.id => {
-                        fail_attempt(format!("another node, {}, is there now", hello.node))
-                    }
-                    None => fail_attempt("it has not joined yet"),
-                    Some(_) => {
-                        cx.subsystem.io.notify_watchers(PeerEvent::HelloReceived(hello));
-                        goto(Up)
-                    }
+            Message(LinkMessage::HelloReceived(hello)) => match hello.cluster {
+                _ if hello.node != cx.subsystem.id => {
+                    fail_attempt(format!("another node, {}, is there now", hello.node))
                 }
-            }
+                None => fail_attempt("it has not joined yet"),
+                Some(_) => {
+                    cx.subsystem.io.notify_watchers(PeerEvent::HelloReceived(hello));
+                    goto(Up)
+                }
+            },
             Timeout => fail_attempt("it said no hello in time"),
             other => Parent(other),
         }

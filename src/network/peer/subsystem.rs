@@ -1,6 +1,8 @@
 //! The data and messages of the actor that keeps this node connected to one peer, and the trait
 //! through which its states do I/O.
 
+use nightdesk_states::CancelToken;
+
 use super::super::{ConnectError, Hello, PeerEvent};
 use crate::model::NodeId;
 
@@ -10,15 +12,14 @@ pub(in crate::network) struct PeerLink {
     pub(super) id: NodeId,
 }
 
-/// Each `u64` is the number of the attempt to connect that the message is about.
 #[derive(Debug)]
 pub(in crate::network) enum LinkMessage {
     /// Both TLS handshakes have completed.
-    Connected(u64),
+    Connected,
     /// The peer has sent the same hello on both connections.
-    HelloReceived(u64, Hello),
+    HelloReceived(Hello),
     /// The attempt has failed, or its open connections have.
-    Failed(u64, ConnectError),
+    Failed(ConnectError),
     /// The peer has just connected to this node, so there is no need to wait before dialling it.
     RetryNow,
 }
@@ -27,11 +28,11 @@ pub(in crate::network) enum LinkMessage {
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait LinkIo: Send {
     /// Starts an attempt to connect. Sends `Connected` and then `HelloReceived`, and may send
-    /// `Failed` at any time.
-    fn dial(&mut self, attempt: u64);
+    /// `Failed` at any time. The attempt ends, and its messages are dropped, when `until` is cancelled.
+    fn dial(&mut self, until: CancelToken);
     /// Makes the connections available for other subsystems' calls.
     fn open(&mut self);
-    /// Closes the connections. Calls that are in flight fail.
+    /// Makes the connections unavailable again.
     fn close(&mut self);
     /// Passes `event` to the subsystems that watch the network.
     fn notify_watchers(&self, event: PeerEvent);

@@ -21,7 +21,7 @@ fn dialing() -> Rig<PeerLink> {
     let mut io = MockLinkIo::new();
     let trace = Trace::new();
     let [a, b, c, d, e] = std::array::from_fn(|_| trace.clone());
-    io.expect_dial().returning(move |attempt| a.note(format!("dial {attempt}")));
+    io.expect_dial().returning(move |_| a.note("dial"));
     io.expect_open().returning(move || b.note("open"));
     io.expect_close().returning(move || c.note("hang up"));
     io.expect_notify_watchers().returning(move |event| {
@@ -41,8 +41,8 @@ fn hello(node: u64) -> Hello {
 
 fn a_peer_is_greeted_and_is_hung_up_on_before_a_stop() -> Trace {
     dialing()
-        .send(Connected(1))
-        .send(HelloReceived(1, hello(2)))
+        .send(Connected)
+        .send(HelloReceived(hello(2)))
         .send(RetryNow)
         .dispatch(Event::Stop)
         .trace()
@@ -50,21 +50,18 @@ fn a_peer_is_greeted_and_is_hung_up_on_before_a_stop() -> Trace {
 
 fn one_that_has_died_is_tried_ever_more_slowly() -> Trace {
     let mut rig = dialing();
-    rig.send(Connected(1))
-        .send(HelloReceived(1, hello(2)))
-        .send(Failed(1, ConnectError::Other("reset".into())));
-    rig.advance(Duration::from_millis(5)).send(Failed(2, ConnectError::ConnectionRefused));
+    rig.send(Connected)
+        .send(HelloReceived(hello(2)))
+        .send(Failed(ConnectError::Other("reset".into())));
+    rig.advance(Duration::from_millis(5)).send(Failed(ConnectError::ConnectionRefused));
     rig.advance(Duration::from_millis(10))
-        .send(Failed(3, ConnectError::ConnectionRefused))
+        .send(Failed(ConnectError::ConnectionRefused))
         .send(RetryNow)
-        .send(Failed(3, ConnectError::ConnectionRefused))
         .trace()
 }
 
 fn silence_and_the_wrong_node_are_given_up_on() -> Trace {
     let mut rig = dialing();
-    rig.advance(Duration::from_millis(5005))
-        .send(Connected(2))
-        .advance(Duration::from_millis(5010));
-    rig.send(Connected(3)).send(HelloReceived(3, hello(7))).trace()
+    rig.advance(Duration::from_millis(5005)).send(Connected).advance(Duration::from_millis(5010));
+    rig.send(Connected).send(HelloReceived(hello(7))).trace()
 }

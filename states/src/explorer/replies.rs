@@ -30,6 +30,11 @@ impl<M> Replies<M> {
         self.promise(choices, Some(cancelled));
     }
 
+    /// How many promised answers can still arrive. A mock can use it to check that requests do not overlap.
+    pub fn count(&self) -> usize {
+        self.pending().len()
+    }
+
     fn promise(&self, choices: impl IntoIterator<Item = M>, token: Option<CancelToken>) {
         let reply = PendingReply { choices: Vec::from_iter(choices), token };
         self.pending().push(reply);

@@ -110,7 +110,12 @@ impl<S: Subsystem> Machine<S> {
         } else if answers.iter().all(is_postponed) {
             answers.truncate(1);
         } else {
-            answers.retain(|it| !is_postponed(it));
+            for (level, _) in answers.extract_if(.., |it| is_postponed(it)) {
+                let state = self.name_at(Some(level));
+                self.services.record(|| {
+                    Step::Line(format!("not postponed for {state}: another region has handled it"))
+                });
+            }
         }
         answers
             .into_iter()

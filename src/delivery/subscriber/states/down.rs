@@ -6,11 +6,9 @@ use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
-use super::failures::SubscriberSignal;
-use super::{
-    Cx, FIRST_WINDOW, NextStep, Ramping, Running, handle_common, send_and_schedule, start_scan,
-};
-use crate::delivery::subscriber::{AttemptResult, Subscriber, SubscriberMessage};
+use super::{Cx, FIRST_WINDOW, Ramping, Running, send_and_schedule, start_scan};
+use crate::delivery::subscriber::subsystem::SubscriberSignal;
+use crate::delivery::subscriber::{Subscriber, SubscriberMessage};
 use crate::model::{Offset, limits};
 
 /// Probes alternate between an old event and the newest untried one, so that a few bad events
@@ -116,50 +114,37 @@ impl State<Subscriber> for Down {
     }
 
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
-        // Whether this input is the scan result or attempt result that the probe is waiting for.
-        let is_awaited = match (&event, self.probe) {
-            (Timeout, _) => {
+        let applied = match event {
+            Timeout => {
                 self.start_probe(cx);
                 return Handled;
             }
-            (
-                Message(SubscriberMessage::Scanned(..) | SubscriberMessage::ScanFailed),
-                Probe::Reading,
-            ) => true,
-            (Message(SubscriberMessage::Sent(offset, ..)), Probe::InFlight(probe)) => {
-                *offset == probe
-            }
-            _ => false,
+            Message(SubscriberMessage::Applied(applied)) => applied,
+            other => return Parent(other),
         };
-        // A status below 502, other than 429, suggests that the subscriber is running and rejects
-        // particular events. It may accept an untried event, so keep probing quickly.
-        let was_refused = matches!(
-            event,
-            Message(SubscriberMessage::Sent(_, AttemptResult::Answered(..=428 | 430..=501), _))
-        );
-        if was_refused
+        // A subscriber that rejects particular events may accept an untried one, so keep probing quickly.
+        if applied.was_refused
             && cx.now() < self.eager_until
             && cx.subsystem.tracker.newest_untried().is_some()
         {
             self.delay = limits::MIN_PROBE_INTERVAL;
         }
-        match handle_common(event, cx, true) {
-            NextStep::Continue(Some(SubscriberSignal::Up)) => {
+        match applied.signal {
+            Some(SubscriberSignal::Up) => {
                 let Subscriber { topic_name: topic, spec, .. } = &*cx.subsystem;
                 tracing::info!(%topic, subscription = %spec.name, "the subscriber is back");
                 return goto(Ramping { window: FIRST_WINDOW });
             }
-            NextStep::Continue(Some(SubscriberSignal::AttemptRequested))
-                if self.probe == Probe::Waiting =>
-            {
+            Some(SubscriberSignal::AttemptRequested) if self.probe == Probe::Waiting => {
                 cx.ancestors.get::<Running>().retry_after_until = Duration::ZERO;
                 self.delay = limits::MIN_PROBE_INTERVAL;
                 cx.timeout(Duration::ZERO);
             }
-            NextStep::Continue(_) if is_awaited && self.probe == Probe::Reading => self.send(cx),
-            NextStep::Continue(_) if is_awaited => self.schedule_probe(cx),
-            NextStep::Continue(_) => {}
-            NextStep::Return(outcome) => return outcome,
+            _ if applied.scan_has_ended && self.probe == Probe::Reading => self.send(cx),
+            _ if applied.attempted.map(Probe::InFlight) == Some(self.probe) => {
+                self.schedule_probe(cx)
+            }
+            _ => {}
         }
         send_and_schedule(0, cx);
         Handled

@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::catalog::UnfinishedEvent;
+use crate::delivery::subscriber::subsystem::SubscriberSignal;
 use crate::delivery::subscriber::tracker::{DeliveryTracker, EventEnd};
 use crate::delivery::subscriber::{AttemptDetails, AttemptResult, Subscriber};
 use crate::model::{Offset, Timestamp, digest, limits};
@@ -38,17 +39,6 @@ struct Evidence {
     retry_after: Option<Timestamp>,
 }
 
-/// News about the subscriber that may make the actor change state.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum SubscriberSignal {
-    /// A delivery has succeeded.
-    Up,
-    /// The failures amount to an outage.
-    Down,
-    /// An operator's action calls for an attempt now.
-    AttemptRequested,
-}
-
 impl RecentFailures {
     /// The value for an actor that has just started. The stored progress does not say whether any
     /// delivery succeeded after an event's last failure. So every unfinished event that has been
@@ -59,7 +49,7 @@ impl RecentFailures {
     }
 
     /// Records an attempt, and finishes or reschedules its event. Returns `None` if the attempt
-    /// shows neither a success nor the start of an outage. With `during_outage`, a failure uses up
+    /// shows neither a success nor the start of an outage. During an outage, a failure uses up
     /// no retry.
     pub(super) fn apply_attempt(
         &mut self,
@@ -67,11 +57,12 @@ impl RecentFailures {
         offset: Offset,
         attempt: AttemptResult,
         details: AttemptDetails,
-        during_outage: bool,
+
         now: Timestamp,
     ) -> Option<SubscriberSignal> {
         let Subscriber { tracker, spec, topic_name: topic, .. } = subscriber;
         let before = tracker.unfinished(offset)?;
+        let during_outage = tracker.is_down();
         let subscription = &spec.name;
         details.record.into_iter().for_each(|record| tracker.record_attempt(record));
         if details.credentials_withheld {

@@ -8,12 +8,13 @@ mod failures;
 
 use std::time::Duration;
 
-use nightdesk_states::prelude::*;
+use nightdesk_states::statechart::*;
 
 use self::down::Down;
-use self::failures::{RecentFailures, SubscriberSignal};
+use self::failures::RecentFailures;
+use super::subsystem::{Applied, SubscriberSignal};
 use super::tracker::Scan;
-use super::{Subscriber, SubscriberMessage};
+use super::{AttemptResult, Subscriber, SubscriberMessage};
 use crate::model::{Rate, RateLimiter, Timestamp, limits};
 use crate::planted;
 
@@ -60,14 +61,6 @@ pub(super) struct Running {
     retry_after_until: Duration,
 }
 
-/// What a state must do after the handling that all states share.
-enum NextStep {
-    /// Carry on, taking account of any news about the subscriber.
-    Continue(Option<SubscriberSignal>),
-    /// Return this outcome at once.
-    Return(Outcome<Subscriber>),
-}
-
 impl State<Subscriber> for Running {
     type Parent = Top;
 
@@ -77,88 +70,89 @@ impl State<Subscriber> for Running {
         self.requests = RateLimiter::without_burst(limits::RATE_SLACK, cx.now());
         self.failures = RecentFailures::resumed(&cx.subsystem.tracker);
     }
-}
 
-/// The shared handling for the states that send. It also moves to `Halted` if the subscription is
-/// now paused or disabled.
-fn handle_common(event: Event<SubscriberMessage>, cx: Cx, during_outage: bool) -> NextStep {
-    match apply_event(event, cx, during_outage) {
-        NextStep::Continue(_) if cx.subsystem.tracker.halt_reason().is_some() => {
-            NextStep::Return(goto(Halted))
-        }
-        handled => handled,
-    }
-}
-
-/// Applies one input to the tracker and to `Running`. Every child state calls this. With
-/// `during_outage`, a failed attempt uses up no retry.
-fn apply_event(event: Event<SubscriberMessage>, cx: Cx, during_outage: bool) -> NextStep {
-    let now = Timestamp::from(cx.wall());
-    let actor_now = cx.now();
-    let running = cx.ancestors.get::<Running>();
-    let subscriber = &mut *cx.subsystem;
-    subscriber.tracker.observe_clock(now);
-    match event {
-        Message(SubscriberMessage::Sent(offset, attempt, details)) => {
-            planted::trigger(
-                planted::Place::Subscription,
-                subscriber.spec.name.as_str().as_bytes(),
-            );
-            running.retry_after_until =
-                details.retry_after.map_or(running.retry_after_until, |wait| actor_now + wait);
-            let signal = running.failures.apply_attempt(
-                subscriber,
-                offset,
-                attempt,
-                details,
-                during_outage,
-                now,
-            );
-            if signal == Some(SubscriberSignal::Up) {
-                running.retry_after_until = Duration::ZERO;
+    /// Applies an input to the tracker, and passes `Applied` to the active child, which decides what to
+    /// send. If the subscription is now paused or disabled, it moves to `Halted` instead.
+    fn intercept(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
+        let now = Timestamp::from(cx.wall());
+        let actor_now = cx.now();
+        let subscriber = &mut *cx.subsystem;
+        subscriber.tracker.observe_clock(now);
+        let mut applied = Applied::default();
+        match event {
+            Message(SubscriberMessage::Sent(offset, attempt, details)) => {
+                planted::trigger(
+                    planted::Place::Subscription,
+                    subscriber.spec.name.as_str().as_bytes(),
+                );
+                self.retry_after_until =
+                    details.retry_after.map_or(self.retry_after_until, |wait| actor_now + wait);
+                applied.attempted = Some(offset);
+                applied.was_refused =
+                    matches!(attempt, AttemptResult::Answered(..=428 | 430..=501));
+                applied.signal =
+                    self.failures.apply_attempt(subscriber, offset, attempt, details, now);
+                if applied.signal == Some(SubscriberSignal::Up) {
+                    self.retry_after_until = Duration::ZERO;
+                }
             }
-            return NextStep::Continue(signal);
-        }
-        Message(SubscriberMessage::Actions(actions)) => {
-            return NextStep::Continue(
-                subscriber
+            Message(SubscriberMessage::Actions(actions)) => {
+                applied.signal = subscriber
                     .tracker
                     .apply_actions(actions)
-                    .then_some(SubscriberSignal::AttemptRequested),
-            );
+                    .then_some(SubscriberSignal::AttemptRequested);
+            }
+            Timer(PACE) | Message(SubscriberMessage::ReleasePermit(_)) => {}
+            Message(SubscriberMessage::Range { first, next }) => {
+                subscriber.tracker.set_retained_range(first, next)
+            }
+            Message(SubscriberMessage::Scanned(scan, events)) => {
+                (self.scanning, applied.scan_has_ended) = (false, true);
+                subscriber.tracker.scanned(scan, events);
+            }
+            Message(SubscriberMessage::ScanFailed) => {
+                applied.scan_has_ended = true;
+                cx.start_timer(RESCAN, limits::READ_RETRY_DELAY);
+            }
+            Timer(RESCAN) => self.scanning = false,
+            Message(SubscriberMessage::Saved) => {
+                self.saving = false;
+                subscriber.tracker.saved();
+            }
+            // Another actor or leader may have changed the progress, so stop. The actor that replaces
+            // this one starts from the committed progress.
+            Message(SubscriberMessage::NotSaved) => return Stopped,
+            Timer(SAVE) => _ = self.start_save(subscriber),
+            Timer(DUE) => subscriber.tracker.make_due_events_ready(now),
+            other => return Pass(other),
         }
-        Timer(PACE) | Message(SubscriberMessage::ReleasePermit(_)) => {}
-        Message(SubscriberMessage::Range { first, next }) => {
-            subscriber.tracker.set_retained_range(first, next)
+        let is_sending = !cx.is_active::<Halted>() && !cx.is_active::<Finishing>();
+        if is_sending && cx.subsystem.tracker.halt_reason().is_some() {
+            return goto(Halted);
         }
-        Message(SubscriberMessage::Scanned(scan, events)) => {
-            running.scanning = false;
-            subscriber.tracker.scanned(scan, events);
-        }
-        Message(SubscriberMessage::ScanFailed) => cx.start_timer(RESCAN, limits::READ_RETRY_DELAY),
-        Timer(RESCAN) => running.scanning = false,
-        Message(SubscriberMessage::Saved) => {
-            running.saving = false;
-            subscriber.tracker.saved();
-        }
-        // Another actor or leader may have changed the progress, so stop. The actor that replaces
-        // this one starts from the committed progress.
-        Message(SubscriberMessage::NotSaved) => return NextStep::Return(Stopped),
-        Timer(SAVE) => save(cx),
-        Timer(DUE) => subscriber.tracker.make_due_events_ready(now),
-        Stop => return NextStep::Return(goto(Finishing::default())),
-        other => return NextStep::Return(Parent(other)),
+        Pass(Message(SubscriberMessage::Applied(applied)))
     }
-    NextStep::Continue(None)
+
+    fn handle(&mut self, event: Event<SubscriberMessage>, _: Cx) -> Outcome<Subscriber> {
+        if let Stop = event { goto(Finishing::default()) } else { Parent(event) }
+    }
+}
+
+impl Running {
+    /// Starts a save. Returns false if nothing is unsaved or a save is in progress.
+    fn start_save(&mut self, subscriber: &mut Subscriber) -> bool {
+        let starts = subscriber.tracker.has_unsaved() && !std::mem::replace(&mut self.saving, true);
+        if starts {
+            let (delta, records) = subscriber.tracker.take_unsaved();
+            subscriber.client.save(delta, records);
+        }
+        starts
+    }
 }
 
 /// Starts a save, unless nothing is unsaved or a save is in progress.
 fn save(cx: Cx) {
-    let running = cx.ancestors.get::<Running>();
-    let subscriber = &mut *cx.subsystem;
-    if subscriber.tracker.has_unsaved() && !std::mem::replace(&mut running.saving, true) {
-        let (delta, records) = subscriber.tracker.take_unsaved();
-        subscriber.client.save(delta, records);
+    if cx.ancestors.get::<Running>().start_save(cx.subsystem) {
         cx.cancel_timer(SAVE);
     }
 }
@@ -212,6 +206,13 @@ fn schedule_save(cx: Cx) {
     }
 }
 
+/// Records the start or the end of an outage, in a state that stays active either way.
+fn note_outage(applied: Applied, cx: Cx) {
+    if let Some(signal @ (SubscriberSignal::Up | SubscriberSignal::Down)) = applied.signal {
+        cx.subsystem.tracker.set_down(signal == SubscriberSignal::Down);
+    }
+}
+
 fn concurrency(cx: Cx) -> usize {
     cx.subsystem.spec.concurrency as usize
 }
@@ -228,13 +229,11 @@ impl State<Subscriber> for Delivering {
     }
 
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
-        match handle_common(event, cx, false) {
-            NextStep::Continue(Some(SubscriberSignal::Down)) => {
-                return goto(Down::new(limits::MIN_PROBE_INTERVAL));
-            }
-            NextStep::Continue(_) => send_and_schedule(concurrency(cx), cx),
-            NextStep::Return(outcome) => return outcome,
+        let Message(SubscriberMessage::Applied(applied)) = event else { return Parent(event) };
+        if applied.signal == Some(SubscriberSignal::Down) {
+            return goto(Down::new(limits::MIN_PROBE_INTERVAL));
         }
+        send_and_schedule(concurrency(cx), cx);
         Handled
     }
 }
@@ -256,19 +255,18 @@ impl State<Subscriber> for Ramping {
     }
 
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
-        if let Timeout = event {
-            // Grow with time too, or a few deliveries that hang would fill the window.
-            self.window += 1;
-            cx.timeout(limits::RAMP_STEP_TIMEOUT);
-        } else {
-            match handle_common(event, cx, false) {
-                NextStep::Continue(Some(SubscriberSignal::Down)) => {
-                    return goto(Down::new(limits::MIN_PROBE_INTERVAL));
-                }
-                NextStep::Continue(Some(SubscriberSignal::Up)) => self.window += 1,
-                NextStep::Continue(_) => {}
-                NextStep::Return(outcome) => return outcome,
+        match event {
+            Timeout => {
+                // Grow with time too, or a few deliveries that hang would fill the window.
+                self.window += 1;
+                cx.timeout(limits::RAMP_STEP_TIMEOUT);
             }
+            Message(SubscriberMessage::Applied(applied)) => match applied.signal {
+                Some(SubscriberSignal::Down) => return goto(Down::new(limits::MIN_PROBE_INTERVAL)),
+                Some(SubscriberSignal::Up) => self.window += 1,
+                _ => {}
+            },
+            other => return Parent(other),
         }
         if self.window >= concurrency(cx) {
             return goto(Delivering);
@@ -291,14 +289,8 @@ impl State<Subscriber> for Halted {
     }
 
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
-        let during_outage = cx.subsystem.tracker.is_down();
-        match apply_event(event, cx, during_outage) {
-            NextStep::Continue(Some(signal @ (SubscriberSignal::Up | SubscriberSignal::Down))) => {
-                cx.subsystem.tracker.set_down(signal == SubscriberSignal::Down)
-            }
-            NextStep::Continue(_) => {}
-            NextStep::Return(outcome) => return outcome,
-        }
+        let Message(SubscriberMessage::Applied(applied)) = event else { return Parent(event) };
+        note_outage(applied, cx);
         if cx.subsystem.tracker.halt_reason().is_none() {
             return Outcome::Goto(cx.subsystem.initial());
         }
@@ -335,7 +327,6 @@ impl State<Subscriber> for Finishing {
     }
 
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
-        let during_outage = cx.subsystem.tracker.is_down();
         match event {
             Timeout if self.timed_out => return Stopped,
             Timeout => {
@@ -343,13 +334,8 @@ impl State<Subscriber> for Finishing {
                 cx.timeout(limits::FINISH_DELIVERIES_TIMEOUT);
             }
             Stop => {}
-            other => match apply_event(other, cx, during_outage) {
-                NextStep::Continue(Some(
-                    signal @ (SubscriberSignal::Up | SubscriberSignal::Down),
-                )) => cx.subsystem.tracker.set_down(signal == SubscriberSignal::Down),
-                NextStep::Continue(_) => {}
-                NextStep::Return(outcome) => return outcome,
-            },
+            Message(SubscriberMessage::Applied(applied)) => note_outage(applied, cx),
+            other => return Parent(other),
         }
         self.save_and_stop_if_done(cx)
     }

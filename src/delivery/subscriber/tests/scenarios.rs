@@ -1,6 +1,5 @@
 //! Short scenarios for a subscription's state machine. Each returns a trace of its inputs,
-//! transitions and calls, which is compared with the file of the same name in `snapshots/`. The
-//! traces also generate the subscriber's chart in docs/statecharts.md.
+//! transitions and calls, which is compared with the file of the same name in `snapshots/`.
 
 use nightdesk_states::{Event, Trace};
 use serde_json::json;

@@ -3,27 +3,40 @@
 //! to, and sets up the `forward_to` subscription. It retries in the background, because the changes
 //! need a leader, and one may be elected long after the start.
 
+#[cfg(test)]
+pub(crate) mod exploration;
+mod states;
+
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use nightdesk_actors::{Scope, StartError, System};
-use nightdesk_states::prelude::*;
 use tokio::sync::watch;
 
+use self::states::{Bootstrap, BootstrapIo, Tried};
 use super::{Consistency, Rejection, TopicHandles, TopicsConfig};
 use crate::catalog::{Change, Precondition};
 use crate::consensus::{ClusterStatus, Role};
-use crate::model::{
-    Accept, Caller, Name, SubscriberUrl, SubscriptionSpec, TokenHash, TopicSpec, limits,
-};
+use crate::model::{Accept, Caller, Name, SubscriberUrl, SubscriptionSpec, TokenHash, TopicSpec};
 use crate::storage::{NodeMetadata, OperatorFiles};
 
-struct Bootstrap {
+/// The I/O half.
+struct BootstrapRunner {
     scope: Scope<Bootstrap>,
     task: BootstrapTask,
-    /// Set to true once the changes have been made.
     done: watch::Sender<bool>,
+}
+
+impl BootstrapIo for BootstrapRunner {
+    fn try_changes(&self) {
+        let task = self.task.clone();
+        self.scope.spawn_for("founding", async move { Tried(task.run().await) });
+    }
+
+    fn report_done(&self) {
+        self.done.send_replace(true);
+    }
 }
 
 /// One attempt to make the changes. It is safe to run again after a failure.
@@ -39,59 +52,6 @@ pub(super) struct BootstrapTask {
     pub(super) has_reset: Arc<AtomicBool>,
 }
 
-/// The result of one run of the [`BootstrapTask`].
-#[derive(Debug)]
-struct Tried(Result<(), Rejection>);
-
-impl Subsystem for Bootstrap {
-    const NAME: &'static str = "founding";
-    type Message = Tried;
-
-    fn initial(&mut self) -> Target<Self> {
-        Trying.into()
-    }
-}
-
-/// The task is running, or waits to be retried.
-#[derive(Debug)]
-struct Trying;
-
-impl State<Bootstrap> for Trying {
-    type Parent = Top;
-
-    fn enter(&mut self, cx: &mut Context<Bootstrap>) {
-        let task = cx.subsystem.task.clone();
-        cx.subsystem.scope.spawn_for("founding", async move { Tried(task.run().await) });
-    }
-
-    fn handle(&mut self, event: Event<Tried>, cx: &mut Context<Bootstrap>) -> Outcome<Bootstrap> {
-        match event {
-            Message(Tried(Ok(()))) => return goto(Done),
-            Message(Tried(Err(Rejection::Invalid(error)))) => {
-                tracing::error!("forward_to is ignored: {error}");
-                return goto(Done);
-            }
-            Message(Tried(Err(Rejection::Storage(error)))) => return Panic(error.to_string()),
-            // There is no leader yet, or another node made the same change first.
-            Message(Tried(Err(_))) => cx.timeout(limits::FOUNDING_RETRY_DELAY),
-            Timeout => return goto(Trying),
-            other => return Parent(other),
-        }
-        Handled
-    }
-}
-
-#[derive(Debug)]
-struct Done;
-
-impl State<Bootstrap> for Done {
-    type Parent = Top;
-
-    fn enter(&mut self, cx: &mut Context<Bootstrap>) {
-        cx.subsystem.done.send_replace(true);
-    }
-}
-
 /// Starts the subsystem, which sets `done` once `task` has succeeded.
 pub(super) async fn start(
     system: &System,
@@ -99,9 +59,11 @@ pub(super) async fn start(
     done: watch::Sender<bool>,
 ) -> Result<(), StartError> {
     let build = move |scope: &Scope<Bootstrap>| Bootstrap {
-        scope: scope.clone(),
-        task: task.clone(),
-        done: done.clone(),
+        io: Box::new(BootstrapRunner {
+            scope: scope.clone(),
+            task: task.clone(),
+            done: done.clone(),
+        }),
     };
     system.actor().start(build).await.map(drop)
 }

@@ -1,0 +1,69 @@
+//! The inputs with which the explorer drives a subscription's actor.
+
+use std::sync::Arc;
+
+use nightdesk_states::Exploration;
+
+use super::SubscriberMessage::*;
+use super::tracker::Scan;
+use super::{AttemptDetails, AttemptResult, MockDeliveryClient, Subscriber, SubscriptionSnapshot};
+use crate::budget::DeliveryBudget;
+use crate::catalog::{Progress, SubscriptionAction};
+use crate::exploration::{answer, explorer};
+use crate::model::*;
+
+const EVENTS: u64 = 2;
+
+fn events(scan: Scan) -> Vec<Event> {
+    let (from, count) = match scan {
+        Scan::Onward(from) | Scan::Again(from) => (from, usize::MAX),
+        Scan::Ahead(offset) => (offset, 1),
+        Scan::Replay(from, count) => (from, count),
+    };
+    let event = |offset| {
+        let record = RecordBuilder::new(TopicId(1), Caller::HOST, Method::Post, "", None);
+        Event::new(Offset(offset), Timestamp(0), record.finish(EventId::new(0, 0), None).into())
+            .unwrap()
+    };
+    (from.0..EVENTS).take(count).map(event).collect()
+}
+
+pub(crate) fn explore() -> Exploration {
+    let spec = serde_json::json!({ "name": "s", "url": "http://h", "concurrency": 3, "retry": { "disable_on": [410] } });
+    let snapshot = SubscriptionSnapshot {
+        topic: TopicId(1),
+        topic_name: Name::new_unchecked("t"),
+        first: Offset(0),
+        next: Offset(EVENTS),
+        id: SubscriptionId(2),
+        spec: Arc::new(serde_json::from_value(spec).unwrap()),
+        progress: Progress::default(),
+        actions: Vec::new(),
+        secrets: Vec::new(),
+        guarded: false,
+    };
+    let results = || {
+        [
+            AttemptResult::Answered(200),
+            AttemptResult::Answered(410),
+            AttemptResult::NoConnection(String::new()),
+        ]
+    };
+    explorer(move |replies| {
+        let mut client = MockDeliveryClient::new();
+        answer!(replies, client.expect_scan(), (scan) => [Scanned(scan, events(scan))]);
+        answer!(replies, client.expect_send(), (it) => results().map(|result| Sent(it.offset, result, AttemptDetails::default())));
+        answer!(replies, client.expect_save(), (_, _) => [Saved, NotSaved]);
+        let read_ahead = DeliveryBudget::new(8, limits::DELIVERY_MEMORY).read_ahead();
+        Subscriber::with_client(snapshot.clone(), client, read_ahead)
+    })
+    .messages(|machine| {
+        let is_halted = machine.subsystem().tracker.halt_reason().is_some();
+        let action = if is_halted { SubscriptionAction::Resume } else { SubscriptionAction::Pause };
+        // A later action has a higher log index.
+        [Actions(vec![(LogIndex(1 + machine.transitions()), action)])]
+    })
+    .distinguish(|machine| (machine.subsystem().tracker.is_down(), machine.subsystem().tracker.halt_reason()))
+    .invariant("no more deliveries than events are in flight", |it| it.subsystem().tracker.in_flight() <= EVENTS as usize)
+    .run()
+}
