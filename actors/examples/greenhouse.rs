@@ -7,7 +7,7 @@ use std::io::{Stdout, Write};
 use std::time::Duration;
 
 use nightdesk_actors::{Address, Scope, System, Workers};
-use nightdesk_states::prelude::*;
+use nightdesk_states::statechart::*;
 
 /// Prints lines on a worker thread, because writing may block.
 struct Journal {
@@ -91,7 +91,8 @@ impl State<Thermostat> for Warm {
     }
 }
 
-/// The heater is on. `exit` turns it off on every transition out of this state, including a stop.
+/// The heater is on. `exit` turns it off on every transition out of this state, on a stop, and on
+/// `ExitAndPanic`. Only a Rust panic or `Panic` would skip it.
 #[derive(Debug)]
 struct Heating;
 
@@ -112,7 +113,7 @@ impl State<Thermostat> for Heating {
         match event {
             Message(Degrees(21..)) => goto(Warm),
             Message(_) => Handled,
-            Timeout => Panic("an hour of heating has not warmed the house".into()),
+            Timeout => ExitAndPanic("an hour of heating has not warmed the house".into()),
             other => Parent(other),
         }
     }
@@ -127,7 +128,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let journal = system.actor().start(journal).await?;
     let thermostat = system.actor().start(move |_| Thermostat(journal.clone())).await?;
-    for degrees in [20, 17, 19, 22, 16] {
+    // The optional argument is a number of further readings, which switch the heater off and on.
+    let more: usize = std::env::args().nth(1).map_or(Ok(0), |it| it.parse())?;
+    for degrees in [20, 17, 19, 22, 16].into_iter().chain([22, 16].into_iter().cycle().take(more)) {
         thermostat.send(Degrees(degrees)).await?;
     }
     Ok(system.stop().await?)
