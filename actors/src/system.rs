@@ -62,7 +62,8 @@ pub struct Failure {
     pub panic: Option<Panic>,
     /// The names of the actors that were killed because they missed their stop deadline.
     pub abandoned: Vec<&'static str>,
-    /// Why an actor did not start, if that made the System stop and was not a panic.
+    /// Why an actor did not start, if that made the System stop. An actor that stops by itself before it
+    /// is ready is no failure.
     pub failed_start: Option<StartError>,
 }
 
@@ -238,9 +239,10 @@ impl System {
         self.request_stop();
     }
 
-    /// Records why an actor did not start, unless the System is already stopping, and requests a stop.
+    /// Requests a stop, because an actor did not start. That is a failure, unless the System was already
+    /// stopping or the actor chose to stop.
     pub(crate) fn fail_start(&self, error: &StartError) {
-        if !self.is_stopping() {
+        if !self.is_stopping() && !matches!(error, StartError::Stopped(_)) {
             self.0.failure.lock().failed_start = Some(error.clone());
         }
         self.request_stop();

@@ -35,5 +35,6 @@ pub(crate) fn explore() -> Exploration {
         let request = r#"{"op":"publish","channel":"request/a","id":"r1","ttl":"1s"}"#;
         [command(request), command(r#"{"op":"subscribe","channel":"request/*"}"#), Left(1)]
     })
-    .run()
+    .wait(std::time::Duration::from_secs(5))
+.run()
 }

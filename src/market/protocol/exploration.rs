@@ -1,8 +1,9 @@
 //! The inputs with which the explorer drives a socket's protocol.
 
-use nightdesk_states::{Exploration, Trace};
+use nightdesk_states::{Event, Exploration, Trace};
 
 use super::ProtocolMessage::*;
+use super::states::{AwaitingAuth, Closing};
 use super::{FrameContext, MockProtocolIo, SocketProtocol, parse};
 use crate::exploration::{accept_calls, answer, explorer};
 use crate::market::tests::{grant_for, tracing_sink};
@@ -22,10 +23,15 @@ pub(crate) fn explore() -> Exploration {
         let outbox = tracing_sink("it", &Trace::new());
         SocketProtocol { client_id: 1, outbox, io: Box::new(io), rate: Some(2), authenticated: None }
     })
-    .messages(|_| {
-        let frames = [r#"{"op":"auth","token":"t"}"#, r#"{"op":"subscribe","channel":"request/*"}"#, "{"];
-        frames.map(parse).map(|(reference, command)| Frame(command, FrameContext { reference, permit: None }))
+    // The socket's task reads no frame while a credential is being checked.
+.messages(|machine| {
+let is_reading = machine.state::<AwaitingAuth>().is_none_or(|it| it.0.is_none());
+let frames = [r#"{"op":"auth","token":"t"}"#, r#"{"op":"subscribe","channel":"request/*"}"#, "{"];
+        frames.into_iter().filter(move |_| is_reading).map(parse).map(|(reference, command)| Frame(command, FrameContext { reference, permit: None }))
     })
     .messages(|_| [Pong, Overflowed, Unreadable(REFUSAL)])
-    .run()
+    // The task stops a closing machine itself, once the close frame has been written.
+.events(|machine| machine.is_active::<Closing>().then_some(Event::Stop))
+.wait(crate::model::limits::SOCKET_IDLE_TIMEOUT)
+.run()
 }

@@ -78,7 +78,7 @@ impl State<SocketProtocol> for Connected {
 /// checked. A frame other than `auth` asks for an anonymous identity, and is carried out afterwards
 /// if the node allows that.
 #[derive(Debug, Default)]
-pub(super) struct AwaitingAuth(Option<(ClientCommand, FrameContext)>);
+pub(super) struct AwaitingAuth(pub(super) Option<(ClientCommand, FrameContext)>);
 
 impl State<SocketProtocol> for AwaitingAuth {
     type Parent = Connected;
