@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-use nightdesk_states::Panic;
+use nightdesk_states::{CancelToken, Panic};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -70,6 +70,8 @@ pub(crate) struct Cell {
     pub(crate) mailbox: Arc<dyn AnyMailbox>,
     pub(crate) actor: ractor::ActorCell,
     pub(crate) phase: watch::Sender<Phase>,
+    /// Cancelled when the actor has missed its stop deadline. Its children then get no more time either.
+    pub(crate) out_of_time: CancelToken,
     /// The tasks, workers and children started since the last restart. `None` before the actor
     /// starts and after it ends.
     pub(crate) resources: Mutex<Option<Arc<Resources>>>,
@@ -141,6 +143,7 @@ impl Cell {
         if !in_time {
             let state = self.path.lock().join("/");
             tracing::error!(state, "{} did not stop within {deadline:?}", self.name);
+            self.out_of_time.cancel();
             self.kill();
         }
         in_time

@@ -147,7 +147,11 @@ impl Resources {
         // These children stop first, because they may need this actor's tasks and workers to finish.
         let mut orderly = self.children();
         orderly.retain(|child| child.stop_deadline.is_some());
-        join_all(orderly.iter().map(ChildActor::end)).await;
+        tokio::select! {
+            biased;
+            _ = join_all(orderly.iter().map(ChildActor::end)) => {}
+            () = self.cell.out_of_time.cancelled() => self.children().iter().for_each(|it| it.cell.out_of_time.cancel()),
+        }
         self.closed.store(true, Release);
         let Owned { mut tasks, pools, children } = std::mem::take(&mut *self.owned.lock());
         children.values().for_each(|child| child.cell.kill());

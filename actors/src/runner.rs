@@ -70,6 +70,7 @@ impl<S: Subsystem> Unstarted<S> {
             mailbox: address.mailbox.clone(),
             actor: actor.get_cell(),
             phase: watch::Sender::new(Phase::Starting),
+            out_of_time: Default::default(),
             resources: Mutex::default(),
             path: Mutex::default(),
             unhandled: 0.into(),
@@ -196,7 +197,9 @@ impl<S: Subsystem> Runner<S> {
     /// to stop during the backoff.
     async fn restart(&mut self) {
         while let Some(PanicAction::RestartAfter(pause)) = self.resources.fatal_action() {
+            let origin = self.cell.origin.enter();
             (self.running, self.wake_timer) = (None, None);
+            drop(origin);
             self.cell.path.lock().clear();
             self.cell.postponed.store(0, Relaxed);
             self.address.mailbox.set_holding(false);

@@ -64,8 +64,9 @@ impl<S: Subsystem> Scope<S> {
     /// Returns a copy of this scope whose children get [`Event::Stop`] when this actor stops or
     /// restarts. The actor ends only when they have. A child that takes longer than `deadline` is killed.
     ///
-    /// The children stop side by side, after this actor's states have been exited, and while its tasks
-    /// and workers still run.
+    /// The children stop side by side, after this actor's states have been exited. Its tasks and workers
+    /// still take work meanwhile, unless a panic has ended it. If this actor misses its own stop deadline,
+    /// the children are killed with it.
     #[must_use]
     pub fn stopping_children_within(&self, deadline: Duration) -> Self {
         Scope { child_stop_deadline: Some(deadline), ..self.clone() }
@@ -176,13 +177,13 @@ impl<S: Subsystem> Scope<S> {
         let address = child.address.clone();
         let entry =
             ChildActor { cell: child.cell.clone(), stop_deadline: self.child_stop_deadline };
-        if let Some(token) = self.address.token() {
-            self.end_child_when(token.cancelled(), entry.clone());
-        }
         let mut owned = self.owner.resources.owned.lock();
         if !self.owner.resources.is_closed() {
-            owned.children.insert(address.mailbox.id, entry);
+            owned.children.insert(address.mailbox.id, entry.clone());
             child.run(Box::new(move |scope| Ok(build(scope))));
+            if let Some(token) = self.address.token() {
+                self.end_child_when(token.cancelled(), entry);
+            }
         }
         address
     }

@@ -16,10 +16,19 @@ pin_project_lite::pin_project! {
     pub(crate) struct Task<F> {
         name: &'static str,
         #[pin]
-        work: F,
+        work: Option<F>,
         owner: Owner,
         token: Option<CancelToken>,
         cancelled: Option<BoxFuture<'static, ()>>,
+    }
+
+    impl<F> PinnedDrop for Task<F> {
+        // What the destructors in an aborted task send is the actor's own result too.
+        fn drop(task: Pin<&mut Self>) {
+            let mut task = task.project();
+            let _origin = task.owner.resources.cell.origin.enter();
+            task.work.set(None);
+        }
     }
 }
 
@@ -31,7 +40,7 @@ impl<F> Task<F> {
         token: Option<CancelToken>,
     ) -> Self {
         let cancelled = token.as_ref().map(|token| token.cancelled().boxed());
-        Task { name, work, owner, token, cancelled }
+        Task { name, work: Some(work), owner, token, cancelled }
     }
 }
 
@@ -44,7 +53,8 @@ impl<F: Future<Output = ()>> Future for Task<F> {
             return Poll::Ready(());
         }
         let _origin = task.owner.resources.cell.origin.enter();
-        catch_unwind(AssertUnwindSafe(|| task.work.poll(cx))).unwrap_or_else(|payload| {
+        let Some(work) = task.work.as_pin_mut() else { return Poll::Ready(()) };
+        catch_unwind(AssertUnwindSafe(|| work.poll(cx))).unwrap_or_else(|payload| {
             task.owner.fail(task.name, Panic::cause_of(payload), task.token.take());
             Poll::Ready(())
         })

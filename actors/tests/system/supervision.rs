@@ -171,3 +171,19 @@ async fn children_are_in_the_status_and_get_a_stop_if_that_was_asked_for() {
     assert_eq!(system.stop().await.unwrap_err().abandoned, ["probe"]);
     assert_eq!(*log.lock(), ["parent stops", "orderly stops", "first stops"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn children_do_not_outlive_a_parent_that_misses_its_deadline() {
+    let (system, log) = (System::builder().inline_workers().build(), Log::default());
+    let parent = start(system.actor().stop_deadline(SECOND), "parent", &log).await;
+    let spawn = |reply: Reply<_>| {
+        with_probe(|probe| {
+            let scope = probe.scope.stopping_children_within(TIMEOUT);
+            reply.send(scope.child(Probe::builder("child", &probe.log), note("x")));
+        })
+    };
+    let child = parent.ask(spawn, TIMEOUT).await.unwrap();
+    child.tell(run(|_| goto(Stubborn)));
+    system.stop().await.unwrap_err();
+    assert_eq!((child.ended().await, system.clock().now()), (Ok(()), SECOND));
+}

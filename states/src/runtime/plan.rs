@@ -92,7 +92,13 @@ impl<S: Subsystem> Machine<S> {
     ) -> bool {
         let exits = self.inside(domain);
         let is_leaving = |level: usize| self.active[level].activation.leaving.is_some();
-        if exits.clone().chain(domain).any(is_leaving) {
+        // A transition from a state to its own child exits nothing, so it has left no mark.
+        let is_being_entered = |level: usize| {
+            let serial = Some(self.active[level].activation.serial);
+            let mut tasks = self.transition.iter().flat_map(|it| &it.tasks);
+            tasks.any(|it| matches!(it, Task::Descend { from, .. } if *from == serial))
+        };
+        if exits.clone().chain(domain).any(|level| is_leaving(level) || is_being_entered(level)) {
             self.services.record(|| {
                 Step::Line(format!("{} is overridden by an earlier region", self.name_at(handler)))
             });

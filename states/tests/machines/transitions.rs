@@ -8,7 +8,7 @@ struct Link {
     log: Vec<String>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Input {
     Return(fn() -> Outcome<Link>),
     /// `Door(false)` postpones it.
@@ -37,6 +37,10 @@ machine! {
     state Quiet in NoDefault<Conn> { on { Message(Input::Return(outcome)) => outcome() } }
     state Busy in NoDefault<Conn> { on { Message(Input::Return(outcome)) => outcome() } }
     state Restless in Top { always { Some(goto(Restless)) } }
+    state Both in Top { regions { Regions::new().with(Left).with(Right) } }
+    state Left in Both { on { Message(Input::Walk(_)) => goto(InsideLeft) } }
+    state InsideLeft in Left {}
+    state Right in Both { on { Message(Input::Walk(_)) => goto(Door(true)) } }
 }
 
 fn after(outcomes: &[fn() -> Outcome<Link>]) -> Rig<Link> {
@@ -97,6 +101,12 @@ fn only_exit_and_panic_runs_the_exits() {
 fn a_cycle_of_eventless_transitions_is_a_panic() {
     let panic = after(&[]).try_send(Input::Return(|| goto(Restless))).err().unwrap();
     assert_eq!(panic.cause, "more than 65536 eventless transitions were taken in a row");
+}
+
+#[test]
+fn a_transition_into_a_child_wins_over_a_later_regions_exit() {
+    let mut rig = after(&[|| goto(Both)]);
+    assert_eq!(rig.send(Input::Walk("")).machine().path(), ["Both", "Left", "InsideLeft", "Right"]);
 }
 
 /// Defines a module with a state named `Idle`.
