@@ -5,7 +5,7 @@
 //! format level (see `format.rs`).
 
 use super::{Catalog, Change, ChangeRefusal, FormatRules, Precondition, Subscription, Topic};
-use crate::model::{Caller, Principal, Right, Timestamp, UserRole};
+use crate::model::{Caller, Principal, Right, Secret, Timestamp, UserRole};
 
 /// What an operation requires of its caller. A pair of strings names a topic and a subscription.
 #[derive(Clone, Copy, Debug)]
@@ -164,7 +164,11 @@ impl Catalog {
         principal.is_admin()
             && spec.owner.is_none()
             && owner.is_some_and(|it| it.spec.role == UserRole::Member)
-            && spec.accept.secrets().iter().any(|it| !old.accept.secrets().contains(it))
+            && spec
+                .accept
+                .secrets()
+                .iter()
+                .any(|it| it.0 != Secret::MASK && !old.accept.secrets().contains(it))
     }
 
     fn authorize_under(

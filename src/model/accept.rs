@@ -110,6 +110,15 @@ macro_rules! secrets_of {
 }
 
 impl Accept {
+    /// Whether a signature may be in this header. Deliveries are signed again in the same header, so it
+    /// must not be one that affects where or how they are sent.
+    pub(crate) fn may_carry_signature(header: &str) -> bool {
+        let name = header.to_ascii_lowercase();
+        name != "host"
+            && !name.starts_with("x-forwarded-")
+            && !super::subscription::is_reserved_header(&name)
+    }
+
     /// Whether senders authenticate with a signature.
     pub(crate) fn is_provider(&self) -> bool {
         !matches!(self, Accept::Token {} | Accept::Open {})
@@ -182,6 +191,11 @@ impl Accept {
         }
         if let Accept::Hmac { header, prefix, .. } = self {
             check_header_name("accept.header", header)?;
+            Invalid::unless(
+                Accept::may_carry_signature(header),
+                "accept.header",
+                format!("{header} is reserved"),
+            )?;
             Invalid::unless(
                 prefix.parse::<http::HeaderValue>().is_ok(),
                 "accept.prefix",

@@ -102,6 +102,21 @@ fn default_timeout() -> Period {
     Duration::from_secs(30).into()
 }
 
+/// Whether only Nightdesk may set this header on a delivery. `name` is in lower case.
+pub(super) fn is_reserved_header(name: &str) -> bool {
+    const RESERVED: [&str; 8] = [
+        "connection",
+        "content-length",
+        "expect",
+        "keep-alive",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    ];
+    RESERVED.contains(&name) || name.starts_with("nightdesk-")
+}
+
 impl SubscriptionSpec {
     /// Creates settings with the defaults, except that deliveries are not signed.
     pub(crate) fn new(name: Name, url: SubscriberUrl) -> Self {
@@ -182,24 +197,13 @@ impl SubscriptionSpec {
     }
 
     fn check_headers(&self) -> Result<(), Invalid> {
-        const RESERVED: [&str; 8] = [
-            "connection",
-            "content-length",
-            "expect",
-            "keep-alive",
-            "te",
-            "trailer",
-            "transfer-encoding",
-            "upgrade",
-        ];
         let mut seen = Vec::new();
         for (name, value) in &self.headers {
             check_header_name("headers", name)?;
             let lower = name.to_ascii_lowercase();
             // `nightdesk-token` is allowed, because the subscriber may be another Nightdesk node
             // that requires it.
-            let is_reserved = RESERVED.contains(&&*lower)
-                || lower.starts_with("nightdesk-") && lower != "nightdesk-token";
+            let is_reserved = is_reserved_header(&lower) && lower != "nightdesk-token";
             Invalid::unless(
                 !is_reserved,
                 "headers",

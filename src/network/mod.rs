@@ -32,8 +32,6 @@ pub(crate) mod tests;
 mod tls;
 mod transport;
 
-use bytes::Bytes;
-
 #[cfg(feature = "mocks")]
 #[doc(hidden)]
 pub use self::api::{MockNetworkConsumer, MockNetworkHandle};
@@ -58,6 +56,6 @@ pub(crate) use self::transport::{Listener, Stream, Transport};
 
 /// Reads one frame and returns its payload, for fuzz tests.
 #[cfg(any(test, feature = "testing"))]
-pub(crate) async fn read_payload(from: &mut &[u8]) -> std::io::Result<Bytes> {
+pub(crate) async fn read_payload(from: &mut &[u8]) -> std::io::Result<bytes::Bytes> {
     frame::read(from, crate::model::limits::UNAUTHENTICATED_FRAME_BYTES).await.map(|it| it.payload)
 }

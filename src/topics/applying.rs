@@ -104,7 +104,7 @@ impl ManifestApplier {
         let put = |spec: &TopicSpec, expect| Change::PutTopic { spec: spec.clone(), expect };
         // Check the permission first, because the next step reads the existing topic's secrets. Check
         // it again once the masks have been replaced.
-        self.changes.authorize(by, &self.reader.catalog(), &put(spec, Precondition::Nothing))?;
+        self.changes.authorize(by, &self.reader.catalog(), &put(spec, Precondition::Anything))?;
         let expect = self.topics.prepare_topic(spec, Precondition::Anything)?;
         let catalog = self.reader.catalog();
         let change = put(spec, expect);

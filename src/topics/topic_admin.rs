@@ -54,6 +54,12 @@ impl TopicAdmin {
         // In these cases validation depends on the existing topic, so catch up with the leader.
         if spec.name.is_built_in() || spec.accept.is_provider() {
             self.reader.catch_up_for(Consistency::Strong).await?;
+            // Unmasking may change the precondition, so check the call as it was made too.
+            self.changes.authorize(
+                by,
+                &self.reader.catalog(),
+                &Change::PutTopic { spec: spec.clone(), expect },
+            )?;
         }
         let expect = self.prepare_topic(&mut spec, expect)?;
         self.changes.commit(by, Change::PutTopic { spec, expect }).await

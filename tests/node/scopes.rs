@@ -378,6 +378,7 @@ async fn a_grant_of_manage_rotates_a_providers_secret_but_cannot_use_it_in_anoth
         (&manager, github.clone(), 403),
         (&manager, hmac("authorization", &["********", "next"]), 200),
         (&owner, github, 200),
+        (&manager, hmac("Host", &["own"]), 400),
         (&manager, hmac("x-own", &["own"]), 200),
     ];
     for (caller, change, status) in changes {
@@ -453,6 +454,10 @@ async fn an_admins_put_gives_no_provider_secret_to_a_member_unless_it_names_the_
     assert_eq!(api.call("PUT", "/topics/t", topic.clone()).await.status(), 409);
     let refusal = api.call("POST", "/apply", json!({ "topics": { "t": topic } })).await.json(400);
     assert!(refusal["detail"].to_string().contains("belongs to a member user"), "{refusal}");
+    api.call("PATCH", "/topics/t", topic.clone()).await.json(200);
+    topic["accept"]["secrets"] = json!(["new", "********"]);
+    assert_eq!(api.call("PUT", "/topics/t", topic.clone()).await.status(), 409);
+    api.call("POST", "/apply", json!({ "topics": { "t": topic } })).await.json(400);
     topic["owner"] = json!("admin");
     assert_eq!(api.call("PUT", "/topics/t", topic).await.json(200)["owner"], "admin");
 }

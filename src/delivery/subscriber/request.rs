@@ -7,7 +7,9 @@ use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderName, Request};
 use http_body_util::Full;
 
-use crate::model::{Caller, Event, HOPS_HEADER, Sign, SubscriptionSpec, Timestamp, TopicSpec};
+use crate::model::{
+    Accept, Caller, Event, HOPS_HEADER, Sign, SubscriptionSpec, Timestamp, TopicSpec,
+};
 use crate::signatures::{self, WebhookKey};
 
 /// Each of `keys` comes with the time at which it stops signing. Unless `with_credentials` is true,
@@ -47,7 +49,14 @@ pub(super) fn build(
         Some(Sign::Provider {}) if topic.accept.signs_url() && !with_credentials => None,
         Some(Sign::Provider {}) => {
             let url = || format!("{}://{host}{target}", uri.scheme_str().unwrap_or_default());
-            signatures::sign_again(&topic.accept, &event.record(), url, now)
+            let mut headers = signatures::sign_again(&topic.accept, &event.record(), url, now);
+            // Whoever manages the topic chooses these names, and may not change the subscription.
+            let is_free = |name: &str| {
+                Accept::may_carry_signature(name)
+                    && !spec.headers.keys().any(|it| it.eq_ignore_ascii_case(name))
+            };
+            headers.iter_mut().for_each(|it| it.retain(|(name, _)| is_free(name)));
+            headers
         }
         Some(Sign::None {}) | None => None,
     };
@@ -118,6 +127,22 @@ mod tests {
             let request =
                 build(&topic, &spec, &[], &event, with_credentials, 1, Timestamp(0)).unwrap();
             assert_eq!(request.headers().contains_key("authorization"), with_credentials);
+        }
+    }
+
+    #[test]
+    fn a_providers_signature_replaces_neither_the_host_nor_the_subscriptions_headers() {
+        let spec = json!({ "name": "s", "url": "http://h", "sign": { "kind": "provider" }, "headers": { "x-key": "k" } });
+        let spec = serde_json::from_value(spec).unwrap();
+        let record = RecordBuilder::new(TopicId(1), Caller::SIGNED, Method::Post, "", None);
+        let event =
+            Event::new(Offset(0), Timestamp(0), record.finish(EventId::new(0, 0), None).into())
+                .unwrap();
+        for (header, value) in [("Host", "h"), ("X-Key", "k")] {
+            let accept = json!({ "kind": "hmac", "header": header, "secrets": ["s"] });
+            let topic = serde_json::from_value(json!({ "name": "t", "accept": accept })).unwrap();
+            let request = build(&topic, &spec, &[], &event, true, 1, Timestamp(0)).unwrap();
+            assert_eq!(request.headers()[header], value);
         }
     }
 
