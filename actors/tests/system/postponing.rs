@@ -72,7 +72,8 @@ impl State<Gate> for Open {
 async fn start() -> (System, Address<Gate>, Inbox<Gate>) {
     let (system, output) = (System::new(), Inbox::new());
     let next = output.address();
-    let gate = system.actor().capacity(8).start_once(|_| Gate(next)).await.unwrap();
+    let gate =
+        system.actor().capacity(8).start_once(|_| Gate(next)).await.expect("the gate starts");
     (system, gate, output)
 }
 

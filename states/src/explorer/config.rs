@@ -9,6 +9,7 @@ use crate::{Event, Machine, Subsystem};
 type Build<S> = Box<dyn Fn(&Replies<<S as Subsystem>::Message>) -> S>;
 type Inputs<S> = Box<dyn Fn(&Machine<S>) -> Vec<Event<<S as Subsystem>::Message>>>;
 type Check<S> = Box<dyn Fn(&Machine<S>) -> bool>;
+type Describe<S> = Box<dyn Fn(&Machine<S>) -> String>;
 
 /// Visits every configuration that a machine can reach, nearest first, up to a bound.
 ///
@@ -26,7 +27,7 @@ pub struct Explorer<S: Subsystem> {
     pub(super) inputs: Vec<Inputs<S>>,
     pub(super) waits: Vec<Duration>,
     pub(super) invariants: Vec<(&'static str, Check<S>)>,
-    pub(super) extra_data: Vec<Box<dyn Fn(&Machine<S>) -> String>>,
+    pub(super) extra_data: Vec<Describe<S>>,
     pub(super) max_depth: usize,
     pub(super) max_configurations: usize,
 }

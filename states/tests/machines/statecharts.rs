@@ -131,11 +131,16 @@ fn registry() -> Registry<Order> {
 }
 
 fn saved(rig: &mut Rig<Order>) -> String {
-    serde_json::to_string(&rig.machine().snapshot(&registry()).unwrap()).unwrap()
+    let snapshot = rig.machine().snapshot(&registry()).expect("every state is registered");
+    serde_json::to_string(&snapshot).expect("a snapshot is JSON")
 }
 
 fn restored(json: &str) -> Result<Rig<Order>, SnapshotError> {
-    Rig::restore(Order::default(), &registry(), serde_json::from_str::<Snapshot>(json).unwrap())
+    Rig::restore(
+        Order::default(),
+        &registry(),
+        serde_json::from_str::<Snapshot>(json).expect("a snapshot"),
+    )
 }
 
 #[test]

@@ -8,9 +8,11 @@ struct Link {
     log: Vec<String>,
 }
 
+type MakeOutcome = fn() -> Outcome<Link>;
+
 #[derive(Clone, Debug)]
 enum Input {
-    Return(fn() -> Outcome<Link>),
+    Return(MakeOutcome),
     /// `Door(false)` postpones it.
     Walk(&'static str),
 }
@@ -43,7 +45,7 @@ machine! {
     state Right in Both { on { Message(Input::Walk(_)) => goto(Door(true)) } }
 }
 
-fn after(outcomes: &[fn() -> Outcome<Link>]) -> Rig<Link> {
+fn after(outcomes: &[MakeOutcome]) -> Rig<Link> {
     let mut rig = Rig::new(Link::default());
     outcomes.iter().for_each(|it| _ = rig.send(Input::Return(*it)));
     rig
@@ -84,7 +86,7 @@ fn a_parent_without_default_must_be_supplied() {
 
 #[test]
 fn only_exit_and_panic_runs_the_exits() {
-    let cases: [(fn() -> Outcome<Link>, _); 3] = [
+    let cases: [(MakeOutcome, _); 3] = [
         (|| ExitAndPanic("boom".into()), "enter 1, exit 1"),
         (|| Panic("boom".into()), "enter 1"),
         (|| panic!("boom"), "enter 1"),
