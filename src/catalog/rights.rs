@@ -148,7 +148,11 @@ impl Catalog {
         let brings_secrets = !spare
             || !old.spec.has_same_destination(spec)
             || spec.reads_credentials() && spec.filter != old.spec.filter;
-        principal.is_admin() && has_less_privileged_reader && brings_secrets
+        // A member's subscription that has lost its owner still signs with a secret that the member knows.
+        let keeps_members_secret = old.owner.is_none() && old.guarded && *spare;
+        principal.is_admin()
+            && (has_less_privileged_reader || keeps_members_secret)
+            && brings_secrets
     }
 
     /// Whether an admin's unconditional PUT would store a provider's secret in a member's topic. The

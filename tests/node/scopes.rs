@@ -481,3 +481,18 @@ async fn a_masked_secret_is_not_restored_after_it_has_been_replaced() {
     let topic = api.call("GET", "/topics/t", Value::Null).await.json(200);
     assert_eq!(topic["accept"]["secrets"], json!(["********"]));
 }
+
+#[tokio::test]
+async fn an_admins_put_does_not_keep_the_secret_of_a_members_orphaned_subscription() {
+    let (_node, api, [.., manager]) = start_with_shared_topic(Config::in_memory()).await;
+    let planted = json!({ "name": "s", "url": "https://member.example" });
+    api.call_as(&manager, "POST", SUBSCRIPTIONS, planted).await.json(201);
+    api.call_as(&manager, "PATCH", "/topics/t", json!({ "grants": { "manager": ["manage"] } }))
+        .await
+        .json(200);
+    let path = format!("{SUBSCRIPTIONS}/s");
+    let mut settings = json!({ "url": "https://admin.example" });
+    assert_eq!(api.call("PUT", &path, settings.clone()).await.status(), 409);
+    settings["secret"] = json!(format!("whsec_{}", "A".repeat(32)));
+    api.call("PUT", &path, settings).await.json(200);
+}
