@@ -4,6 +4,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::header_names::is_reserved_header;
 use super::{Invalid, Secret, SubscriberUrl, check_header_name, limits};
 
 // `Token` and `Open` have braces because serde lets a unit variant have unknown fields.
@@ -114,9 +115,7 @@ impl Accept {
     /// must not be one that affects where or how they are sent.
     pub(crate) fn may_carry_signature(header: &str) -> bool {
         let name = header.to_ascii_lowercase();
-        name != "host"
-            && !name.starts_with("x-forwarded-")
-            && !super::subscription::is_reserved_header(&name)
+        name != "host" && !name.starts_with("x-forwarded-") && !is_reserved_header(&name)
     }
 
     /// Whether senders authenticate with a signature.

@@ -9,3 +9,18 @@ pub(crate) const HOPS_HEADER: &str = "nightdesk-hops";
 
 /// The name of the cookie that holds a session's token.
 pub(crate) const SESSION_COOKIE: &str = "nightdesk_session";
+
+/// Whether only Nightdesk may set this header on a delivery. `name` is in lower case.
+pub(super) fn is_reserved_header(name: &str) -> bool {
+    const RESERVED: [&str; 8] = [
+        "connection",
+        "content-length",
+        "expect",
+        "keep-alive",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    ];
+    RESERVED.contains(&name) || name.starts_with("nightdesk-")
+}

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 
+use super::header_names::is_reserved_header;
 use super::{
     Filter, Invalid, Name, Offset, Order, Period, SubscriberUrl, Timestamp, TopicSpec,
     check_header_name, limits,
@@ -100,21 +101,6 @@ fn default_concurrency() -> u32 {
 
 fn default_timeout() -> Period {
     Duration::from_secs(30).into()
-}
-
-/// Whether only Nightdesk may set this header on a delivery. `name` is in lower case.
-pub(super) fn is_reserved_header(name: &str) -> bool {
-    const RESERVED: [&str; 8] = [
-        "connection",
-        "content-length",
-        "expect",
-        "keep-alive",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-    ];
-    RESERVED.contains(&name) || name.starts_with("nightdesk-")
 }
 
 impl SubscriptionSpec {
