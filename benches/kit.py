@@ -169,6 +169,16 @@ class Node:
     def peak_memory_mib(self) -> int:
         return find_number(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text()) // 1024
 
+    async def cpu_percent(self, seconds: int) -> float:
+        """Waits, and returns the share of one core that the node has used meanwhile."""
+
+        def ticks() -> int:
+            return sum(map(int, Path(f"/proc/{self.process.pid}/stat").read_text().split()[13:15]))
+
+        before = ticks()
+        await asyncio.sleep(seconds)
+        return round((ticks() - before) * 100 / seconds / os.sysconf("SC_CLK_TCK"), 1)
+
     def disk_usage_mb(self) -> int:
         total = 0
         for file in (self.data_folder / "group-0").iterdir():

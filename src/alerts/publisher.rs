@@ -33,25 +33,29 @@ async fn expiring_backlogs(sources: &AlertSources, now: Timestamp) -> Vec<Expiri
     for topic in sources
         .catalog
         .read()
-        .topics("")
+        .all_topics()
         .filter(|it| it.id != TopicId::ALERTS && !it.subscriptions.is_empty())
     {
         let cutoff = Some(now.minus(topic.spec.retention.length() * 9 / 10))
             .filter(|cutoff| topic.oldest < *cutoff);
-        let candidates = topic.subscriptions.values().map(|it| ExpiringBacklog {
-            id: it.id,
-            topic: topic.spec.name.clone(),
-            name: it.spec.name.clone(),
-            expired: it.progress.counts.expired,
-            expiring: cutoff
-                .map(|_| it.progress.oldest_unfinished().max(topic.first))
-                .filter(|oldest| *oldest < topic.next),
+        let candidates = topic.subscriptions.values().filter_map(|it| {
+            let oldest = || {
+                it.progress.oldest_unfinished().into_iter().chain(it.first_unread(topic.next)).min()
+            };
+            let expiring = cutoff
+                .and_then(|_| oldest())
+                .map(|it| it.max(topic.first))
+                .filter(|it| *it < topic.next);
+            let expired = it.progress.counts.expired;
+            (expired > 0 || expiring.is_some()).then(|| ExpiringBacklog {
+                id: it.id,
+                topic: topic.spec.name.clone(),
+                name: it.spec.name.clone(),
+                expired,
+                expiring,
+            })
         });
-        topics.push((
-            topic.id,
-            cutoff,
-            Vec::from_iter(candidates.filter(|it| it.expired > 0 || it.expiring.is_some())),
-        ));
+        topics.push((topic.id, cutoff, Vec::from_iter(candidates)));
     }
     // Then look up the offset of each cutoff time. Only events before it are close to expiry.
     let mut found = Vec::new();

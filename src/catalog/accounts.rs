@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::tracked::Tracked;
 use crate::model::{
     Caller, LogIndex, Name, Principal, Scope, Secret, Timestamp, TokenHash, UserRole, UserSpec,
 };
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Accounts {
-    pub(super) users: BTreeMap<Name, User>,
+    pub(super) users: Tracked<Name, User>,
     /// Tokens and sessions, by id.
-    pub(super) tokens: BTreeMap<Caller, (TokenHash, Token)>,
+    pub(super) tokens: Tracked<Caller, (TokenHash, Token)>,
     /// Maps a token's hash to its id.
     pub(super) callers: BTreeMap<TokenHash, Caller>,
     /// Login challenges that have been used, each with the time until which a second use is
@@ -66,9 +67,12 @@ impl Accounts {
     }
 
     pub(super) fn revoke(&mut self, should_revoke: impl Fn(Caller, &Token) -> bool) {
-        for (_, (hash, _)) in
-            self.tokens.extract_if(.., |caller, (_, token)| should_revoke(*caller, token))
+        let revoked =
+            self.tokens.iter().filter(|(caller, (_, token))| should_revoke(**caller, token));
+        for (caller, hash) in
+            Vec::from_iter(revoked.map(|(caller, (hash, _))| (*caller, hash.clone())))
         {
+            self.tokens.remove(&caller);
             self.callers.remove(&hash);
         }
     }
@@ -76,7 +80,7 @@ impl Accounts {
     /// Adjusts tokens that were created by a clock that was ahead, after the log's time has been
     /// set back to `now`.
     pub(super) fn reset_clock(&mut self, now: Timestamp, set_back_by: std::time::Duration) {
-        for (_, token) in self.tokens.values_mut().filter(|(_, it)| it.created > now) {
+        for (_, token) in self.tokens.select_mut(|(_, it)| it.created > now) {
             (token.created, token.expires) = (now, token.expires.map(|end| end.minus(set_back_by)));
         }
     }

@@ -7,9 +7,10 @@ use super::format::FormatRules;
 use super::state::{
     AppliedEntry, Catalog, CatalogUpdate, PendingResults, SealedKeys, UnreadableEntry, range_update,
 };
+use super::subscription::Subscription;
 use super::topic::Topic;
 use crate::model::{
-    Entry, EntryKind, LogId, LogIndex, Members, Offset, Timestamp, TopicId, limits,
+    Entry, EntryKind, LogId, LogIndex, Members, Offset, SubscriptionId, Timestamp, TopicId, limits,
 };
 
 impl Catalog {
@@ -49,19 +50,30 @@ impl Catalog {
             EntryKind::Members => self.members = Some((entry.id, from_json(&entry.data)?)),
             EntryKind::Events => {
                 return self.apply_once(entry, |catalog, _| {
-                    catalog.store_events(entry, Stamp::BYTES, keys, updates)
+                    catalog.store_events(entry, Stamp::BYTES..entry.data.len(), keys, updates)
                 });
             }
             EntryKind::Change => {
                 return self
                     .apply_once(entry, |catalog, data| catalog.apply_change(entry, data, updates));
             }
-            EntryKind::Progress => return self.apply_progress_report(entry, updates),
-            EntryKind::Cluster => return self.apply_cluster_command(from_json(&entry.data)?),
+            EntryKind::Progress => {
+                if !self.apply_report(entry, 0..entry.data.len(), updates)? {
+                    return Ok(ApplyResult::Stale);
+                }
+            }
+            EntryKind::Reports => return self.apply_reports(entry, updates),
+            EntryKind::Cluster => {
+                return self.apply_cluster_command(from_json(&entry.data)?, updates);
+            }
             EntryKind::Trim => {
                 let trims: Vec<Trim> = from_json(&entry.data)?;
-                updates
-                    .extend(trims.into_iter().filter_map(|trim| self.trim(entry.id.index, trim)));
+                for trim in trims {
+                    let range = self.trim(entry.id.index, trim);
+                    updates.extend(
+                        range.into_iter().flat_map(|it| [it, CatalogUpdate::Trimmed(trim.topic)]),
+                    );
+                }
             }
         }
         Ok(ApplyResult::Done)
@@ -170,6 +182,20 @@ impl Catalog {
         use std::ops::Bound::{Included, Unbounded};
         let names = self.names.range::<str, _>((Included(from), Unbounded));
         names.filter_map(|(_, id)| self.topics.get(id))
+    }
+
+    /// All topics in order of id, which is faster than in order of name. Journals are included.
+    pub(crate) fn all_topics(&self) -> impl Iterator<Item = &Topic> {
+        self.topics.values()
+    }
+
+    pub(crate) fn subscription(
+        &self,
+        topic: TopicId,
+        id: SubscriptionId,
+    ) -> Option<(&Topic, &Subscription)> {
+        let topic = self.topics.get(&topic)?;
+        Some((topic, topic.subscriptions.with_id(id)?))
     }
 
     /// Whether `topic` still retains an event before the offset `end`.

@@ -4,6 +4,8 @@
 //!
 //! Throughout the catalog, `at` is the log index of the entry being applied.
 
+use std::collections::BTreeSet;
+
 use super::command::ChangeResult;
 use super::subscriptions::SubscriptionPut;
 use super::{
@@ -32,7 +34,7 @@ impl Catalog {
         if outcome.is_ok() {
             self.store_events(
                 entry,
-                entry.data.len() - audit_record.len(),
+                entry.data.len() - audit_record.len()..entry.data.len(),
                 &SealedKeys::new(),
                 updates,
             )?;
@@ -76,11 +78,16 @@ impl Catalog {
             Change::PutTopic { spec, expect } => self.put_topic(at, spec, owner, expect, updates),
             Change::DeleteTopic { name } => {
                 let id = self.topic_mut(&name)?.id;
-                for removed in
+                for mut removed in
                     id.journals().into_iter().chain([id]).filter_map(|id| self.topics.remove(&id))
                 {
                     self.past.save(at, &removed);
                     self.names.remove(&removed.spec.name);
+                    // The marks also cover subscriptions that were removed earlier in this chunk.
+                    let mut ids =
+                        BTreeSet::from_iter(removed.subscriptions.values().map(|it| it.id));
+                    removed.subscriptions.by_id.take_changes(|it, _| _ = ids.insert(*it));
+                    self.removed_subscriptions.extend(ids.into_iter().map(|it| (id, it)));
                     updates.extend(
                         removed
                             .subscriptions
@@ -99,6 +106,7 @@ impl Catalog {
                         .principal(caller, now)
                         .zip(self.topic_named(topic.as_str()))
                         .is_some_and(lacks_manage);
+                let has_tables = self.has_tables();
                 let topic = self.topic_mut(&topic)?;
                 let changed = topic.put_subscription(
                     at,
@@ -112,6 +120,7 @@ impl Catalog {
                         owner,
                         guarded,
                         restricted,
+                        has_tables,
                     },
                     updates,
                 )?;
@@ -156,9 +165,9 @@ impl Catalog {
     ) -> ChangeResult {
         let old = self.topic_named(spec.name.as_str());
         expect.check(old.map(|it| it.revision), ChangeRefusal::NoTopic)?;
-        let mut subscriptions = old.into_iter().flat_map(|it| it.subscriptions.values());
+        let subscriptions = || old.into_iter().flat_map(|it| it.subscriptions.values());
         if !spec.encrypt_to.is_empty()
-            && subscriptions.any(|it| it.spec.setting_that_reads_body().is_some())
+            && subscriptions().any(|it| it.spec.setting_that_reads_body().is_some())
         {
             return Err(ChangeRefusal::NeedsPlainBody);
         }

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::rows::ChangedRows;
 use crate::model::{DedupeKey, EventId, LogIndex, Offset, Timestamp, TopicId};
 
 #[derive(Debug, Default)]
@@ -20,6 +21,8 @@ pub(crate) struct Chunk {
     pub(crate) first_event_time: Option<Timestamp>,
     pub(crate) topics: BTreeMap<TopicId, TopicRun>,
     pub(crate) keys: HashMap<DedupeKey, FirstUse>,
+    /// The changes that the chunk's entries make to the delivery table.
+    pub(crate) rows: ChangedRows,
 }
 
 /// One topic's events in a chunk.

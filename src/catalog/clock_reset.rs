@@ -21,12 +21,11 @@ impl Catalog {
         if set_back_by.is_zero() {
             return;
         }
-        for topic in self.topics.values_mut() {
+        for topic in self.topics.select_mut(|_| true) {
             let reset = ClockReset { next: topic.next, from, to };
             topic.clock_resets.0.extend((topic.first < topic.next).then_some(reset));
             topic.oldest = topic.oldest.min(to);
-            for subscription in topic.subscriptions.values_mut().filter(|it| !it.retired.is_empty())
-            {
+            for subscription in topic.subscriptions.by_id.select_mut(|it| !it.retired.is_empty()) {
                 subscription
                     .retired
                     .iter_mut()

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::invitation::{Invitation, InvitationError};
-use super::{ApplyResult, Catalog};
+use super::{ApplyResult, Catalog, CatalogUpdate};
 use crate::model::{FORMAT_LEVEL, NodeId, Timestamp, TokenHash, limits};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -25,6 +25,7 @@ impl Catalog {
     pub(super) fn apply_cluster_command(
         &mut self,
         command: ClusterCommand,
+        updates: &mut Vec<CatalogUpdate>,
     ) -> Result<ApplyResult, String> {
         match command {
             ClusterCommand::Invite { token, expires } => {
@@ -44,7 +45,13 @@ impl Catalog {
             ClusterCommand::Level(level) if level > FORMAT_LEVEL => {
                 return Err(format!("it raises the format level to {level}"));
             }
-            ClusterCommand::Level(level) => self.level = self.level.max(level),
+            ClusterCommand::Level(level) => {
+                let had_tables = self.has_tables();
+                self.level = self.level.max(level);
+                if self.has_tables() && !had_tables {
+                    self.move_to_tables(updates);
+                }
+            }
         }
         Ok(ApplyResult::Done)
     }

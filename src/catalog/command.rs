@@ -213,6 +213,8 @@ pub(crate) enum ApplyResult {
     Change(Result<Changed, ChangeRefusal>),
     /// A join token was rejected.
     Uninvited(super::InvitationError),
+    /// For each report of delivery progress, whether it was accepted. The others were out of date.
+    Reports(Vec<bool>),
 }
 
 /// The result for one event of a batch.

@@ -5,24 +5,29 @@
 //! have changed before the batch was committed.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use super::{
-    ApplyResult, Catalog, CatalogUpdate, EventResult, FirstUse, Row, SealedKeys, range_update,
+    ApplyResult, Catalog, CatalogUpdate, EventResult, FirstUse, Row, SealedKeys, Topic,
+    range_update,
 };
-use crate::model::{Accept, Caller, Entry, FRAME_HEADER_BYTES, LogIndex, Record, Right, TopicId};
+use crate::model::{
+    Accept, Caller, Entry, FRAME_HEADER_BYTES, LogIndex, Offset, Record, Right, TopicId, limits,
+};
 
 impl Catalog {
-    /// Stores the records that start at byte `position` of the entry's data. `keys` has the uses of
+    /// Stores the records at `bytes` of the entry's data. `keys` has the uses of
     /// their dedupe keys in sealed chunks.
     pub(super) fn store_events(
         &mut self,
         entry: &Entry,
-        mut position: usize,
+        bytes: Range<usize>,
         keys: &SealedKeys,
         updates: &mut Vec<CatalogUpdate>,
     ) -> Result<ApplyResult, String> {
+        let mut position = bytes.start;
         let records =
-            Record::parse_all(&entry.data[position..]).ok_or("the entry's events are malformed")?;
+            Record::parse_all(&entry.data[bytes]).ok_or("the entry's events are malformed")?;
         let mut grown_topics = BTreeSet::new();
         let results = records.iter().map(|record| {
             let result = self.store_one(record, entry.id.index, position, keys);
@@ -32,7 +37,18 @@ impl Catalog {
             }
             result
         });
-        let results = results.collect();
+        let results: Vec<EventResult> = results.collect();
+        for topic in &grown_topics {
+            let stored = records.iter().zip(&results).filter_map(|(record, result)| match result {
+                EventResult::Stored(offset) if record.topic == *topic => Some((*offset, record)),
+                _ => None,
+            });
+            let budget = limits::FILTER_MATCH_BYTES / grown_topics.len();
+            self.topics
+                .get_mut(topic)
+                .into_iter()
+                .for_each(|it| it.find_candidates(stored.clone(), budget, updates));
+        }
         updates.extend(grown_topics.iter().filter_map(|id| self.topics.get(id)).map(range_update));
         Ok(ApplyResult::Events(results))
     }
@@ -111,5 +127,41 @@ impl Catalog {
         topic.next = offset.plus(1);
         topic.bytes_ever += u64::from(row.len);
         EventResult::Stored(offset)
+    }
+}
+
+impl Topic {
+    /// Adds new events to the candidates of the filtered subscriptions that may want them. Once `budget` is
+    /// spent, the remaining events become candidates of all, so that no filter can hold up `apply`.
+    fn find_candidates<'a>(
+        &mut self,
+        events: impl Iterator<Item = (Offset, &'a Record<'a>)>,
+        mut budget: usize,
+        updates: &mut Vec<CatalogUpdate>,
+    ) {
+        if self.subscriptions.filters.is_empty() {
+            return;
+        }
+        let mut to_wake = BTreeSet::new();
+        for (offset, record) in events {
+            let found = self.subscriptions.filters.find(record, &mut budget);
+            let end = if found.is_some() { offset.plus(1) } else { self.next };
+            let all = || {
+                self.subscriptions
+                    .values()
+                    .filter(|it| it.candidates.is_some())
+                    .map(|it| it.id)
+                    .collect()
+            };
+            for id in found.unwrap_or_else(all) {
+                let Some(subscription) = self.subscriptions.with_id_mut(id) else { continue };
+                subscription.candidates.iter_mut().for_each(|it| it.add(offset..end));
+                to_wake.extend(subscription.halt_reason().is_none().then_some(id));
+            }
+            if end == self.next {
+                break;
+            }
+        }
+        updates.extend(to_wake.into_iter().map(|id| CatalogUpdate::Candidate(self.id, id)));
     }
 }

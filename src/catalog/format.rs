@@ -5,7 +5,7 @@
 //! log. Otherwise, replaying an old log with a new release could undo a change, such as the
 //! revocation of a token.
 
-use super::{Catalog, Change};
+use super::{Catalog, CatalogUpdate, Change};
 use crate::model::{Caller, Timestamp, UserRole};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,6 +17,39 @@ pub(super) enum FormatRules {
 impl Catalog {
     pub(super) fn rules(&self) -> FormatRules {
         if self.level < 2 { FormatRules::Format1 } else { FormatRules::Format2 }
+    }
+
+    /// Whether the replicated state is kept in tables, as it is from level 2 on.
+    pub(crate) fn has_tables(&self) -> bool {
+        self.rules() != FormatRules::Format1
+    }
+
+    /// Migrates the catalog to level 2. This touches no file: the next seal writes every row, and each
+    /// subscription's actor moves its retries and dead letters as it would any others.
+    pub(super) fn move_to_tables(&mut self, updates: &mut Vec<CatalogUpdate>) {
+        // Which removals a node remembers depends on when it last started, and none of them has a row.
+        self.removed_subscriptions.clear();
+        self.accounts.users.mark_only_present();
+        self.accounts.tokens.mark_only_present();
+        self.topics.mark_only_present();
+        for topic in self.topics.select_mut(|_| true) {
+            topic.subscriptions.by_id.mark_only_present();
+            for name in Vec::from_iter(topic.subscriptions.values().map(|it| it.spec.name.clone()))
+            {
+                let Some(mut subscription) = topic.subscriptions.remove(&name) else { continue };
+                let progress = &mut subscription.progress;
+                // Level 1 went on counting dead letters that it no longer listed.
+                progress.dead.remove_before(topic.first);
+                progress.counts.dead = progress.dead.runs().map(|it| it.end.since(it.start)).sum();
+                // A node that ran the release of level 1 lacks this field, and all nodes must agree.
+                progress.standing.credentials_withheld = false;
+                // A report that is in flight would undo these changes.
+                progress.version += 1;
+                subscription.start_candidates(subscription.progress.cursor..topic.next);
+                updates.push(CatalogUpdate::Subscription(topic.id, subscription.id));
+                topic.subscriptions.insert(subscription);
+            }
+        }
     }
 
     /// Whether the cluster has reached this release's format level.

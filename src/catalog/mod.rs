@@ -9,6 +9,7 @@
 
 mod accounts;
 mod apply;
+mod candidates;
 mod changes;
 mod chunk;
 mod clock_history;
@@ -16,21 +17,32 @@ mod clock_reset;
 mod cluster;
 mod command;
 mod events;
+mod filter_history;
+mod filter_index;
 mod format;
 mod invitation;
 mod lockout;
+mod parked;
 mod progress;
 mod recent;
+mod reports;
 mod rights;
+mod rows;
 mod state;
+mod stored;
+mod subscription;
+mod subscription_set;
 mod subscriptions;
 mod summary;
 #[cfg(test)]
 pub(crate) mod tests;
 mod topic;
+mod tracked;
+mod unfinished;
 mod users;
 
 pub(crate) use self::accounts::{PasswordChange, Token, User};
+pub(crate) use self::candidates::Candidates;
 pub(crate) use self::chunk::{Chunk, Extent, FirstUse, Row};
 pub(crate) use self::clock_history::ClockResets;
 pub(crate) use self::clock_reset::RESET_CLOCK;
@@ -42,11 +54,17 @@ pub(crate) use self::command::{
 };
 use self::format::FormatRules;
 pub(crate) use self::invitation::InvitationError;
-pub(crate) use self::progress::{
-    BlockedKey, HaltReason, Progress, ProgressDelta, ProgressReport, UnfinishedEvent,
-};
+pub(crate) use self::parked::{ParkedEvent, ParkedRows, ParkedSummary, RowMove, owner_of_row};
+pub(crate) use self::progress::{BlockedKey, HaltReason, Progress, ProgressDelta, ProgressReport};
+pub(crate) use self::reports::encode_reports;
 pub(crate) use self::rights::Permission;
+#[cfg(test)]
+pub(crate) use self::rows::ChangedRows;
+pub(crate) use self::rows::{RowSource, TableRow};
 use self::state::range_update;
 pub(crate) use self::state::{Catalog, CatalogUpdate, SealedKeys};
+pub(crate) use self::stored::SealedCatalog;
+pub(crate) use self::subscription::Subscription;
 pub(crate) use self::summary::TopicSummary;
-pub(crate) use self::topic::{Subscription, Topic};
+pub(crate) use self::topic::Topic;
+pub(crate) use self::unfinished::UnfinishedEvent;

@@ -2,14 +2,16 @@
 //! writes a [`ProgressDelta`] to the log, and every node applies it to its [`Progress`].
 //!
 //! An event is finished once it is delivered, filtered out, expired or a dead letter. Progress is a
-//! cursor plus the unfinished events below it. Its size therefore grows with the number of failing
-//! events, and not with the backlog.
+//! cursor plus the unfinished events below it. Those that cannot be sent soon are parked in the tables
+//! (see `parked.rs`), so the part in memory is bounded.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::parked::{ParkedSummary, RowMove};
+use super::unfinished::{UnfinishedEvent, is_default};
 use crate::model::{
     LogIndex, Offset, Offsets, Order, OrderKey, SubscriptionId, Timestamp, TopicId,
 };
@@ -18,24 +20,31 @@ use crate::model::{
 pub(crate) struct Progress {
     /// How many deltas have been applied.
     pub(crate) version: u64,
-    /// Every event below this offset is finished, unless it is in `unfinished` or counted in
+    /// Every event below this offset is finished, unless it is in `unfinished`, parked, or counted in
     /// `stuck`.
     pub(crate) cursor: Offset,
     /// Events that have been read and are queued, in flight or waiting for a retry.
     pub(crate) unfinished: BTreeMap<Offset, UnfinishedEvent>,
-    /// The order keys that have more waiting events than are listed in `unfinished`.
+    /// The order keys that have more waiting events than are listed in `unfinished`. Only format
+    /// level 1 adds keys here.
     pub(crate) stuck: BTreeMap<OrderKey, BlockedKey>,
     /// Events past the cursor that are finished, because they were used to probe the subscriber.
     pub(crate) finished_ahead: BTreeSet<Offset>,
     pub(crate) counts: DeliveryCounts,
     pub(crate) standing: DeliveryStatus,
-    /// The dead letters that can be replayed.
+    /// The dead letters that are not in the tables. At format level 1, that is all of them.
     pub(crate) dead: Offsets,
     /// The offsets that are queued for replay and have not been read yet.
     pub(crate) replay: VecDeque<Range<Offset>>,
     /// The subscription's `order` settings, oldest first. The last is in force. Keys in `stuck` may
     /// refer to earlier ones.
     pub(crate) orders: Vec<Order>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) parked: ParkedSummary,
+    /// The order keys whose queue in memory continues in the tables. Any other key with parked events has
+    /// one with a wake time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) continued: BTreeSet<OrderKey>,
 }
 
 /// The state of a subscription as a whole.
@@ -66,35 +75,6 @@ pub(crate) enum HaltReason {
     Paused,
     /// The subscriber answered with a status in `retry.disable_on`.
     Disabled,
-}
-
-/// The delivery state of one event that is not finished.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct UnfinishedEvent {
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) key: Option<OrderKey>,
-    /// The size of the event's record, in bytes.
-    pub(crate) size: usize,
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) attempts: u32,
-    /// The failed attempts that used up a retry. Failures during an outage do not.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) refusals: usize,
-    /// When the next attempt may be made. `None` if the event is not waiting for a retry.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) due: Option<Timestamp>,
-    /// The event may not be retried early when the subscriber recovers. It has either had its one
-    /// early retry, or the subscriber has sent `Retry-After`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) hurried: bool,
-    /// How many deliveries of the event replays still require, including the current one.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) replays: u32,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 /// Events with one order key that the cursor has passed without listing them, because too many were
@@ -140,15 +120,26 @@ pub(crate) struct ProgressDelta {
     pub(crate) replay_taken: u64,
     /// The new list, or `None` if it is unchanged.
     pub(crate) orders: Option<Vec<Order>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) moves: Vec<RowMove>,
+    /// The new summary, or `None` if it is unchanged.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) parked: Option<ParkedSummary>,
+    /// Keys to add to `continued` (`true`) or to remove from it (`false`).
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) continued: Vec<(OrderKey, bool)>,
 }
 
-/// The JSON at the start of a `Progress` entry. A line feed follows, and then records of attempts
+/// The JSON at the start of a report. A line feed follows, and then records of attempts
 /// and alerts.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ProgressReport {
     pub(crate) topic: TopicId,
     pub(crate) subscription: SubscriptionId,
     pub(crate) advance: ProgressDelta,
+    /// The revision of the settings with which the events were read.
+    #[serde(default)]
+    pub(crate) revision: LogIndex,
 }
 
 impl Progress {
@@ -163,7 +154,7 @@ impl Progress {
         }
     }
 
-    /// Applies `delta`. Returns false, and changes nothing, if it is not based on the current
+    /// Applies `delta`, except for its `moves`. Returns false, and changes nothing, if it is not based on the current
     /// version.
     pub(crate) fn apply_delta(&mut self, delta: ProgressDelta) -> bool {
         if delta.version != self.version {
@@ -177,6 +168,12 @@ impl Progress {
         self.take_from_replay(delta.replay_taken);
         if let Some(orders) = delta.orders {
             self.orders = orders;
+        }
+        if let Some(parked) = delta.parked {
+            self.parked = parked;
+        }
+        for (key, is_continued) in delta.continued {
+            _ = if is_continued { self.continued.insert(key) } else { self.continued.remove(&key) };
         }
         apply_map_changes(&mut self.unfinished, delta.unfinished);
         apply_map_changes(&mut self.stuck, delta.stuck);
@@ -206,11 +203,18 @@ impl Progress {
         self.stuck.iter().find(counts_event).map(|(key, _)| *key)
     }
 
-    /// How many deliveries remain, for a topic that retains the offsets `first..next`. Events that
-    /// have not been read yet count, even if the filter will reject them.
-    pub(crate) fn backlog(&self, first: Offset, next: Offset) -> u64 {
-        let unread =
-            next.since(self.cursor.max(first)).saturating_sub(self.finished_ahead.len() as u64);
+    /// Moves the cursor past `count` events that the filter has rejected. A delta that an actor has based on
+    /// the old cursor becomes stale.
+    pub(super) fn skip_filtered(&mut self, count: u64) {
+        self.cursor = self.cursor.plus(count);
+        self.counts.filtered += count;
+        self.version += 1;
+    }
+
+    /// How many deliveries remain, if `unread` events past the cursor are still to be read.
+    pub(crate) fn backlog(&self, unread: u64) -> u64 {
+        let unread = unread.saturating_sub(self.finished_ahead.len() as u64);
+        let parked = self.parked.deliveries + self.parked.dead_replay.as_ref().map_or(0, |it| it.1);
         let unfinished =
             self.unfinished.range(..self.cursor).map(|(_, it)| u64::from(it.replays.max(1)));
         let waiting = self
@@ -218,18 +222,40 @@ impl Progress {
             .values()
             .map(|it| it.count)
             .chain(self.replay.iter().map(|it| it.end.since(it.start)));
-        unread + unfinished.chain(waiting).sum::<u64>()
+        unread + parked + unfinished.chain(waiting).sum::<u64>()
     }
 
-    /// The lowest offset that is not finished, or the cursor if all below it are.
-    pub(crate) fn oldest_unfinished(&self) -> Offset {
-        self.unfinished
-            .keys()
-            .next()
-            .copied()
+    /// The lowest offset that has been read and is not finished.
+    pub(crate) fn oldest_unfinished(&self) -> Option<Offset> {
+        let in_memory = self.unfinished.keys().next().copied();
+        in_memory
             .into_iter()
             .chain(self.stuck.values().map(|it| it.from))
-            .fold(self.cursor, Offset::min)
+            .chain(self.parked.oldest)
+            .min()
+    }
+
+    /// When the subscription next needs its actor: at once if the result is in the past, and not before
+    /// something else changes if it is `None`. The topic retains the events from `first` on.
+    pub(crate) fn next_work(
+        &self,
+        first: Offset,
+        first_unread: Option<Offset>,
+    ) -> Option<Timestamp> {
+        let has_expired =
+            self.oldest_unfinished().into_iter().chain(first_unread).any(|it| it < first);
+        if has_expired || self.parked.may_have_rows_before(first) || !self.dead.is_empty() {
+            return Some(Timestamp(0));
+        }
+        let is_idle = first_unread.is_none()
+            && self.unfinished.is_empty()
+            && self.stuck.is_empty()
+            && self.continued.is_empty()
+            && self.replay.is_empty()
+            && self.parked.dead_replay.is_none();
+        let next_wake = self.parked.next_wake.map(|it| self.parked.wall_time(it));
+        if is_idle { next_wake } else { Some(Timestamp(0)) }
+            .filter(|_| self.standing.halt.is_none())
     }
 }
 

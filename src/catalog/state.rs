@@ -10,13 +10,13 @@ use super::command::ApplyResult;
 use super::invitation::Invitation;
 use super::summary::RecentSummaries;
 use super::topic::Topic;
+use super::tracked::Tracked;
 use crate::model::{
     ClusterId, DedupeKey, LogId, LogIndex, Members, Name, NodeId, Offset, SubscriptionId,
     Timestamp, TokenHash, TopicId,
 };
 
-/// The cluster's replicated state. Its serde form is the checkpoint file. A checkpoint is taken at
-/// a seal, when the open chunk is empty.
+/// The cluster's replicated state. A seal stores it, when the open chunk is empty: see `stored.rs`.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Catalog {
     /// The last entry that was applied.
@@ -40,7 +40,7 @@ pub(crate) struct Catalog {
     #[serde(default)]
     pub(super) invitations: BTreeMap<TokenHash, Invitation>,
     pub(super) accounts: Accounts,
-    pub(super) topics: BTreeMap<TopicId, Topic>,
+    pub(super) topics: Tracked<TopicId, Topic>,
     pub(super) names: BTreeMap<Name, TopicId>,
     /// The results of recent proposals, by the proposing node and its boot id. These are Raft
     /// client sessions, which make a retried proposal apply only once. They are not users' logins.
@@ -55,6 +55,12 @@ pub(crate) struct Catalog {
     /// Earlier states of topics, for reads at the fleet tip.
     #[serde(skip)]
     pub(super) past: RecentSummaries,
+    /// The last seal that has written the catalog table. Settings with a later revision are not in it.
+    #[serde(skip)]
+    pub(super) stored_until: Option<LogIndex>,
+    /// The subscriptions of the topics that have been removed since the last seal.
+    #[serde(skip)]
+    pub(super) removed_subscriptions: Vec<(TopicId, SubscriptionId)>,
 }
 
 /// The results of the proposals that one run of one node may still retry.
@@ -75,10 +81,14 @@ pub(crate) enum CatalogUpdate {
         topic: TopicId,
         first: Offset,
         next: Offset,
-        /// Whether the topic has any subscription.
+        /// Whether the topic has any subscription that reads every event.
         subscribed: bool,
     },
     TopicRemoved(TopicId),
+    /// Retention has removed some of the topic's events. A `Range` comes with it.
+    Trimmed(TopicId),
+    /// The topic has a new event that this filtered subscription may want.
+    Candidate(TopicId, SubscriptionId),
     /// The subscription was created, changed or removed.
     Subscription(TopicId, SubscriptionId),
     /// An operator's action was queued for the subscription.
@@ -105,6 +115,6 @@ pub(crate) struct UnreadableEntry(pub(super) LogIndex, pub(super) String);
 pub(crate) type SealedKeys = HashMap<DedupeKey, FirstUse>;
 
 pub(super) fn range_update(topic: &Topic) -> CatalogUpdate {
-    let subscribed = !topic.subscriptions.is_empty();
+    let subscribed = topic.subscriptions.reading_all().len() > 0;
     CatalogUpdate::Range { topic: topic.id, first: topic.first, next: topic.next, subscribed }
 }

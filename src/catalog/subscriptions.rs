@@ -1,16 +1,16 @@
-//! Applies entries about subscriptions to the catalog: new settings, operators' actions, secret
-//! rotations and reports of delivery progress.
+//! Applies changes of subscriptions to the catalog: new settings, operators' actions and secret
+//! rotations.
 //!
 //! In this file, `at` is the log index of the entry being applied.
 
 use super::command::ChangeResult;
 use super::{
-    ApplyResult, Catalog, CatalogUpdate, ChangeRefusal, Changed, Precondition, Progress,
-    ProgressReport, SealedKeys, Subscription, SubscriptionAction, Topic, from_json,
+    CatalogUpdate, ChangeRefusal, Changed, Precondition, Progress, Subscription,
+    SubscriptionAction, Topic,
 };
 use crate::model::{
-    Entry, LogIndex, Name, Offset, Secret, Sign, Start, SubscriptionId, SubscriptionSpec,
-    Timestamp, limits,
+    LogIndex, Name, Offset, Secret, Sign, Start, SubscriptionId, SubscriptionSpec, Timestamp,
+    limits,
 };
 
 /// The fields of a `Change::PutSubscription`, and what is known about its caller.
@@ -29,6 +29,7 @@ pub(super) struct SubscriptionPut {
     pub(super) guarded: bool,
     /// The caller's token lacks `manage`.
     pub(super) restricted: bool,
+    pub(super) has_tables: bool,
 }
 
 impl Topic {
@@ -49,6 +50,7 @@ impl Topic {
             owner,
             guarded,
             restricted,
+            has_tables,
         } = put;
         if !self.spec.encrypt_to.is_empty() && spec.setting_that_reads_body().is_some() {
             return Err(ChangeRefusal::NeedsPlainBody);
@@ -62,7 +64,7 @@ impl Topic {
             let id = SubscriptionId(at.0);
             let progress =
                 Progress { cursor: start, orders: vec![spec.order.clone()], ..Progress::default() };
-            let new = Subscription {
+            let mut new = Subscription {
                 id,
                 spec: spec.into(),
                 revision: at,
@@ -75,8 +77,13 @@ impl Topic {
                 restricted,
                 retired: Vec::new(),
                 actions: Vec::new(),
+                candidates: None,
+                former_filters: Default::default(),
             };
-            self.subscriptions.insert(new.spec.name.clone(), new);
+            if has_tables {
+                new.start_candidates(start..self.next);
+            }
+            self.subscriptions.insert(new.into());
             updates.push(CatalogUpdate::Subscription(self.id, id));
             return Ok(Changed::Created);
         };
@@ -96,8 +103,16 @@ impl Topic {
         if restricted && !old.spec.has_same_destination(&spec) {
             (old.restricted, old.guarded) = (true, true);
         }
-        (old.spec, old.revision) = (spec.into(), at);
         updates.push(CatalogUpdate::Subscription(self.id, old.id));
+        let mut old = self.subscriptions.remove(&spec.name).ok_or(ChangeRefusal::NoSubscription)?;
+        let former = std::mem::replace(&mut old.spec, spec.into());
+        old.revision = at;
+        if has_tables && former.filter != old.spec.filter {
+            let judged_until = old.first_unread(self.next).unwrap_or(self.next);
+            old.former_filters.push(former.filter.clone(), judged_until, at, self.first);
+            old.start_candidates(judged_until..self.next);
+        }
+        self.subscriptions.insert(old);
         Ok(Changed::Replaced)
     }
 
@@ -151,34 +166,6 @@ impl Subscription {
         self.retired.retain(|(_, end)| *end > now);
         self.retired.truncate(limits::MAX_SECRETS - 1);
         self.revision = at;
-    }
-}
-
-impl Catalog {
-    /// Applies a `Progress` entry: updates the progress, drops the actions that have been
-    /// processed, and stores the entry's attempts and alerts. The result is `Stale` if the
-    /// subscription is gone, or the report is not based on its current progress.
-    pub(super) fn apply_progress_report(
-        &mut self,
-        entry: &Entry,
-        updates: &mut Vec<CatalogUpdate>,
-    ) -> Result<ApplyResult, String> {
-        let end = memchr::memchr(b'\n', &entry.data)
-            .ok_or("the entry's progress report is not terminated")?;
-        let ProgressReport { topic, subscription, advance } = from_json(&entry.data[..end])?;
-        let subscriptions = self.topics.get_mut(&topic).map(|topic| &mut topic.subscriptions);
-        let Some(found) =
-            subscriptions.and_then(|all| all.values_mut().find(|it| it.id == subscription))
-        else {
-            return Ok(ApplyResult::Stale);
-        };
-        if !found.progress.apply_delta(advance) {
-            return Ok(ApplyResult::Stale);
-        }
-        found
-            .actions
-            .retain(|(requested_at, _)| *requested_at > found.progress.standing.last_action);
-        self.store_events(entry, end + 1, &SealedKeys::new(), updates).map(|_| ApplyResult::Done)
     }
 }
 

@@ -169,7 +169,13 @@ fn a_subscription_starts_within_its_topic_and_its_start_cannot_change() {
     assert_eq!(log.subscribe(Start::Earliest), Ok(Changed::Created));
     assert_eq!(log.subscribe(Start::Latest), Err(ChangeRefusal::StartIsFixed));
     assert_eq!(
-        log.0.topic_named("a").unwrap().subscriptions["s"].progress.backlog(Offset(0), Offset(1)),
+        log.0
+            .topic_named("a")
+            .unwrap()
+            .subscriptions
+            .get("s")
+            .unwrap()
+            .backlog(Offset(0)..Offset(1)),
         1
     );
 }
@@ -308,4 +314,18 @@ fn a_topic_can_be_read_at_past_positions_until_they_are_released() {
         log.0.release_positions_before(LogIndex(3))
             && !log.0.has_readable_event_before(TopicId(0), Offset(2))
     );
+}
+
+#[test]
+fn a_seal_stores_only_the_rows_that_have_changed() {
+    let mut log = Log::new(open_topic("a"));
+    for n in 0..100 {
+        log.change(put(open_topic(&format!("t{n}")))).unwrap();
+    }
+    log.subscribe(Start::Earliest).unwrap();
+    log.0.level = 2;
+    assert!(log.0.take_sealed().rows.len() >= 2 * 102);
+    assert_eq!(log.0.take_sealed().rows.len(), 0);
+    log.publish("x", None);
+    assert_eq!(log.0.take_sealed().rows.len(), 1, "the topic's state, but not its settings");
 }

@@ -111,11 +111,9 @@ impl Catalog {
         }
         self.accounts.users.remove(name).ok_or(ChangeRefusal::NoUser)?;
         self.accounts.revoke(|_, it| it.user == *name);
-        for topic in self
-            .topics
-            .values_mut()
-            .filter(|it| it.spec.owner.as_ref() == Some(name) || it.spec.grants.contains_key(name))
-        {
+        for topic in self.topics.select_mut(|it| {
+            it.spec.owner.as_ref() == Some(name) || it.spec.grants.contains_key(name)
+        }) {
             self.past.save(at, topic);
             let spec = std::sync::Arc::make_mut(&mut topic.spec);
             spec.owner.take_if(|owner| owner == name);
@@ -140,8 +138,9 @@ impl Catalog {
         // At format level 1, the subscriptions of a removed admin continue to deliver.
         let pauses_unguarded = self.rules() != FormatRules::Format1;
         let range = only_topic.unwrap_or_default()..=only_topic.unwrap_or(TopicId(u64::MAX));
-        for (id, topic) in self.topics.range_mut(range) {
-            for subscription in topic.subscriptions.values_mut() {
+        let mut affected = Vec::new();
+        for topic in self.topics.range(range).map(|(_, it)| it) {
+            for subscription in topic.subscriptions.values() {
                 let Some(user) = &subscription.owner else { continue };
                 let principal = self.accounts.users.get(user).map(|it| Principal {
                     caller: Caller::HOST,
@@ -153,15 +152,22 @@ impl Catalog {
                     .map_or(subscription.guarded, |it| !it.is_admin() || subscription.restricted);
                 let owner_may_read =
                     principal.is_some_and(|it| it.may(Right::Subscribe, &topic.spec));
-                let was_guarded = std::mem::replace(&mut subscription.guarded, guarded);
-                subscription.owner.take_if(|_| !owner_may_read);
-                if !owner_may_read
-                    && (guarded || pauses_unguarded)
-                    && subscription.queue_action(at, SubscriptionAction::Pause).is_ok()
-                    || guarded != was_guarded
-                {
-                    updates.push(CatalogUpdate::Subscription(*id, subscription.id));
+                if !owner_may_read || guarded != subscription.guarded {
+                    affected.push((topic.id, subscription.id, guarded, owner_may_read));
                 }
+            }
+        }
+        for (topic, id, guarded, owner_may_read) in affected {
+            let found = self.topics.get_mut(&topic).and_then(|it| it.subscriptions.with_id_mut(id));
+            let Some(subscription) = found else { continue };
+            let was_guarded = std::mem::replace(&mut subscription.guarded, guarded);
+            subscription.owner.take_if(|_| !owner_may_read);
+            if !owner_may_read
+                && (guarded || pauses_unguarded)
+                && subscription.queue_action(at, SubscriptionAction::Pause).is_ok()
+                || guarded != was_guarded
+            {
+                updates.push(CatalogUpdate::Subscription(topic, id));
             }
         }
     }

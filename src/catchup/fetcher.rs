@@ -13,15 +13,19 @@ use tokio::time::Instant;
 use super::{
     CatchUp, CatchUpGoal, CatchUpIo, CatchUpMessage, CatchUpProgress, ChunkServer, FetchId, Source,
 };
-use crate::consensus::OfferedSnapshot;
+use crate::consensus::{OfferedSnapshot, Role};
 use crate::model::{LogIndex, limits};
-use crate::storage::{ChunkFile, ChunkRequirement};
+use crate::storage::{ChunkFile, ChunkRequirement, FIRST_TABLE_FILE};
 
 /// Logged after the description of damage that could not be repaired.
 const UNREPAIRED_ADVICE: &str = "No peer has supplied a good copy so far. The damaged events are not \
     served, and nothing is removed. Bring back a peer that has them, or restore a backup. To \
     continue without these events, stop the node, list them with `nightdesk check`, and recreate \
     the subscriptions that wait for them with a later `start`";
+
+const UNREPAIRED_TABLE_ADVICE: &str = "No peer has supplied a good copy so far. Deliveries that need the \
+    damaged rows wait, and all others continue. Bring back a peer that has the file, or restore a backup. To \
+    continue without it, recreate those subscriptions with a `start` before their oldest undelivered event";
 
 /// Answers the leader's call to install a snapshot.
 type SnapshotReply = Reply<Result<Bytes, String>>;
@@ -173,8 +177,9 @@ impl CatchUpIo for ChunkFetcher {
     }
 
     fn scrub(&self, from: LogIndex) {
-        let ChunkServer { chunks, damage, cluster, barrier, .. } = self.server.clone();
+        let server = self.server.clone();
         self.scope.spawn_for("scrub", async move {
+            let ChunkServer { chunks, damage, cluster, barrier, .. } = &server;
             let next = chunks.next_sealed_chunk(from);
             match next {
                 Some((first, _)) => chunks
@@ -189,7 +194,8 @@ impl CatchUpIo for ChunkFetcher {
                     damage
                         .describe_missing_data()
                         .into_iter()
-                        .for_each(|gap| damage.report(None, gap))
+                        .for_each(|gap| damage.report(None, gap));
+                    server.compare_tables().await
                 }
                 None => {}
             }
@@ -236,8 +242,20 @@ async fn repair(server: &ChunkServer, chunks: Vec<(LogIndex, Vec<ChunkFile>)>) {
         damage.clear(None);
     }
     let unrepaired = damage.watch_suspects().borrow().clone();
-    for (chunk, suspect) in unrepaired.into_iter().filter(|(_, it)| !it.repair_failed) {
-        tracing::error!("{}. {UNREPAIRED_ADVICE}", suspect.problem);
-        damage.mark_repair_failed(chunk);
+    let has_leader = server.cluster.role() != Role::Leaderless;
+    for (chunk, suspect) in unrepaired {
+        match chunk {
+            _ if suspect.repair_failed => {}
+            Some(file) if file >= FIRST_TABLE_FILE => {
+                tracing::error!(
+                    "{}; {}. {UNREPAIRED_TABLE_ADVICE}",
+                    suspect.problem,
+                    server.chunks.describe_rows(file)
+                )
+            }
+            _ => tracing::error!("{}. {UNREPAIRED_ADVICE}", suspect.problem),
+        }
+        // Damage that was reported during this run has not had its own try yet.
+        damage.mark_repair_failed(chunk, has_leader && suspect.repair_failed);
     }
 }

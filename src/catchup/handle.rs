@@ -23,7 +23,7 @@ use crate::catalog::to_json;
 use crate::consensus::{
     ClusterStatus, LogWriter, NoLeader, OfferedSnapshot, ReadBarrier, SnapshotInstaller,
 };
-use crate::model::{EntryKind, LogIndex, limits};
+use crate::model::{Digest, EntryKind, LogIndex, limits};
 use crate::network::{CallKind, PeerCaller, PeerNetwork, PeerService};
 use crate::storage::{
     Backups, CatalogView, ChunkFile, ChunkStore, ChunkSummary, DamageTracker, NodeMetadata,
@@ -41,6 +41,9 @@ pub(super) struct ChunkOffer {
     pub(super) chunks: Vec<ChunkSummary>,
     /// Whether `chunks` is complete: the answering node is missing no chunk up to that seal.
     pub(super) whole: bool,
+    /// The digest of the tables at that seal, if the answering node has a checkpoint there.
+    #[serde(default)]
+    pub(super) tables: Option<Digest>,
 }
 
 /// Asks for one piece of the file `part`, from the byte `position` on.
@@ -142,6 +145,7 @@ impl ChunkServer {
                 Ok(to_json(&ChunkOffer {
                     bytes_a_second: self.rate,
                     whole: complete.is_some(),
+                    tables: seal.and_then(|seal| self.chunks.tables_digest(seal)),
                     chunks: complete.unwrap_or_else(partial),
                 }))
             }

@@ -15,7 +15,7 @@ use crate::catalog::to_json;
 use crate::consensus::OfferedSnapshot;
 use crate::model::{LogIndex, NodeId, limits};
 use crate::network::{CallKind, Channel};
-use crate::storage::{ChunkRequirement, ChunkSummary};
+use crate::storage::{ChunkRequirement, ChunkSummary, FIRST_TABLE_FILE};
 
 impl ChunkServer {
     /// Asks `peer` for its offer, which lists chunks only if `seal` is given. A failed call is
@@ -60,7 +60,7 @@ impl ChunkServer {
             .collect()
     }
 
-    /// What this node requires of `chunks` in order to install `snapshot`. It leaves out the chunks
+    /// What this node requires of `chunks`, and of the tables, in order to install `snapshot`. It leaves out the chunks
     /// that the node has sealed itself, and those in which everything has expired.
     fn requirements_for(
         &self,
@@ -72,7 +72,10 @@ impl ChunkServer {
             .iter()
             .filter(|it| it.first >= unsealed)
             .map(|it| it.requirement(snapshot.checkpoint.time));
-        missing.filter(|need| !need.is_empty()).collect()
+        missing
+            .filter(|need| !need.is_empty())
+            .chain(ChunkRequirement::for_tables(&snapshot.checkpoint.tables))
+            .collect()
     }
 
     /// Plans the downloads for `snapshot`. There are none if the node already has its last entry.
@@ -119,6 +122,20 @@ impl ChunkServer {
         Ok(needs)
     }
 
+    /// Compares this node's tables at its newest seal with those of each peer that has a checkpoint there.
+    /// Every file is verified, so a difference means that the nodes have applied the log differently.
+    pub(super) async fn compare_tables(&self) {
+        let Some(seal) = self.chunks.first_unsealed().0.checked_sub(1).map(LogIndex) else {
+            return;
+        };
+        let Some(ours) = self.chunks.tables_digest(seal) else { return };
+        for (peer, offer) in self.request_offers(None, Some(seal)).await {
+            if offer.tables.is_some_and(|theirs| theirs != ours) {
+                tracing::error!(%peer, %seal, "this node's tables differ from a peer's; replace the node that differs from the others");
+            }
+        }
+    }
+
     /// Checks each suspect chunk again, and clears those that are intact or no longer needed. A
     /// read may have failed only because the chunk was being compacted.
     pub(super) async fn confirm_damage(&self) {
@@ -126,7 +143,9 @@ impl ChunkServer {
         for (chunk, suspect) in suspects {
             let mut problem = self.damage.describe_missing_data().filter(|_| chunk.is_none());
             if let Some(first) = chunk {
-                if first >= self.chunks.first_unsealed() {
+                let is_unsealed =
+                    || (self.chunks.first_unsealed()..FIRST_TABLE_FILE).contains(&first);
+                if is_unsealed() {
                     // Peers serve only sealed chunks, so seal this one.
                     let _ = self.seal().await;
                 }
@@ -135,9 +154,7 @@ impl ChunkServer {
                 let is_known =
                     self.chunks.next_sealed_chunk(first).is_some_and(|(known, _)| known == first);
                 problem = problem.filter(|_| {
-                    is_known
-                        || first >= self.chunks.first_unsealed()
-                        || self.damage.describe_missing_data().is_some()
+                    is_known || is_unsealed() || self.damage.describe_missing_data().is_some()
                 });
             }
             match problem {
@@ -175,6 +192,8 @@ impl ChunkServer {
                     .then(|| (own.first, self.chunks.repair_requirement(&own))),
             );
         }
+        let table_files = self.chunks.table_requirements().into_iter().map(|it| (it.first, it));
+        required.extend(table_files.filter(|(number, _)| suspects.contains_key(&Some(*number))));
         let rates = offers.into_iter().map(|(id, it)| (id, it.bytes_a_second)).collect();
         Ok(Comparison {
             requirements: required.into_values().collect(),

@@ -7,7 +7,7 @@ use super::{ChunkServer, FetchError, Source};
 use crate::catalog::to_json;
 use crate::model::{NodeId, limits};
 use crate::network::{CallError, CallKind, Channel};
-use crate::storage::{ChunkFile, ChunkRequirement, StorageError};
+use crate::storage::{ChunkFile, ChunkRequirement, FIRST_TABLE_FILE, StorageError};
 
 /// Converts the result of a storage call, in which `None` means that there is no usable copy. A
 /// local I/O error also counts as `Absent`.
@@ -35,26 +35,34 @@ impl ChunkServer {
             Source::Peer(peer) => peer,
             Source::Local(may_use_set_aside) => {
                 return match to_fetch_result(self.chunks.verify_staged(requirement.clone()).await) {
-                    Err(_) if may_use_set_aside => {
+                    Err(_) if may_use_set_aside && requirement.first < FIRST_TABLE_FILE => {
                         to_fetch_result(self.chunks.stage_from_set_aside(requirement).await)
                     }
                     staged => staged,
                 };
             }
         };
-        // Download the index first, because it says whether this copy also has a segment.
-        self.download_file(
-            peer,
-            ChunkFile::Index(requirement.first),
-            requirement.bytes,
-            &on_progress,
-        )
-        .await?;
-        for part in to_fetch_result(self.chunks.staged_files(requirement.clone()).await)?
-            .into_iter()
-            .skip(1)
-        {
-            self.download_file(peer, part, requirement.bytes, &on_progress).await?;
+        if requirement.first >= FIRST_TABLE_FILE {
+            self.download_file(
+                peer,
+                ChunkFile::Table(requirement.first),
+                requirement.bytes,
+                &on_progress,
+            )
+            .await?;
+        } else {
+            // Download the index first, because it says whether this copy also has a segment.
+            self.download_file(
+                peer,
+                ChunkFile::Index(requirement.first),
+                requirement.bytes,
+                &on_progress,
+            )
+            .await?;
+            let files = to_fetch_result(self.chunks.staged_files(requirement.clone()).await)?;
+            for part in files.into_iter().skip(1) {
+                self.download_file(peer, part, requirement.bytes, &on_progress).await?;
+            }
         }
         on_progress(0);
         let verified = to_fetch_result(self.chunks.verify_staged(requirement).await);

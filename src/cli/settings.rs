@@ -139,6 +139,10 @@ pub(super) struct NodeSettings {
     #[arg(long, env = "NIGHTDESK_MAX_HOPS", value_name = "N")]
     #[serde(alias = "max-hops")]
     max_hops: Option<u32>,
+    /// Beyond this many subscriptions, /metrics has series only for those in trouble [default: 1000]
+    #[arg(long, env = "NIGHTDESK_METRICS_SUBSCRIPTIONS", value_name = "N")]
+    #[serde(alias = "metrics-subscriptions")]
+    metrics_subscriptions: Option<usize>,
     /// Let WebSocket clients publish market requests and offers without a credential
     #[arg(long, env = "NIGHTDESK_ALLOW_ANONYMOUS", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
@@ -215,6 +219,7 @@ impl NodeSettings {
             delivery_connections: self.delivery_connections.or(fallback.delivery_connections),
             backup_stall: self.backup_stall.or(fallback.backup_stall),
             max_hops: self.max_hops.or(fallback.max_hops),
+            metrics_subscriptions: self.metrics_subscriptions.or(fallback.metrics_subscriptions),
             log_format: self.log_format.or(fallback.log_format),
             allow_anonymous: self.allow_anonymous.or(fallback.allow_anonymous),
             jwks: self.jwks.or(fallback.jwks),
@@ -275,6 +280,7 @@ impl NodeSettings {
             config = size.into_iter().fold(config, set);
         }
         config = self.max_hops.into_iter().fold(config, Config::max_hops);
+        config = self.metrics_subscriptions.into_iter().fold(config, Config::metrics_subscriptions);
         config = self.socket_rate.into_iter().fold(config, Config::socket_rate);
         config = match (self.jwks, self.jwt_issuer, self.jwt_audience) {
             (Some(keys), Some(issuer), Some(audience)) => config.jwt(keys, issuer, audience),

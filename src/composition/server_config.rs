@@ -62,6 +62,13 @@ impl Config {
         self
     }
 
+    /// Limits the subscriptions that have their own series in `/metrics`. If there are more, only those in
+    /// trouble do. The default is 1,000.
+    pub fn metrics_subscriptions(mut self, count: usize) -> Self {
+        self.server.budgets.metrics_subscriptions = count;
+        self
+    }
+
     /// Serves `/in/`, the API and the console at `address`. The port uses TLS by default, unless
     /// the address is a loopback address. Port 0 picks a free port.
     pub fn listen(mut self, address: SocketAddr) -> Self {

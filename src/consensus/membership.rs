@@ -3,11 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::TransferLeaderRequest;
 
+use super::Role;
 use super::shared::GroupShared;
 use crate::catalog::to_json;
 use crate::model::{Entry, EntryKind, LogId, LogIndex, Member, Members, NodeId, Timestamp, Vote};
@@ -77,6 +79,9 @@ impl MemberControl {
     /// Starts to transfer leadership to the node `to`, and does not wait for the result.
     pub(crate) async fn hand_over(&self, to: NodeId) {
         if let Ok(raft) = self.0.raft() {
+            if let Role::Leading { term } = self.0.role() {
+                self.0.handed_over_term.store(term, SeqCst);
+            }
             let _ = raft.trigger().transfer_leader(to).await;
         }
     }

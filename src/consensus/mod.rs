@@ -86,6 +86,7 @@ pub(crate) async fn start(
         leader_committed: Default::default(),
         last_barrier_start: Default::default(),
         shared_read_index: Default::default(),
+        handed_over_term: 0.into(),
         full_followers: Default::default(),
         leader_refuses_events: false.into(),
         follower_acks: Default::default(),

@@ -240,8 +240,8 @@ impl RaftNetworkV2<RaftTypes> for PeerClient {
         self.request_vote(CallKind::PreVote, request).await
     }
 
-    /// Sends only the checkpoint and the list of chunks. The peer downloads the chunks itself, and
-    /// answers once it has installed the snapshot.
+    /// Sends only the checkpoint and the list of chunks. The peer downloads the chunks and the table files
+    /// itself, and answers once it has installed the snapshot. Holding the checkpoint keeps those files.
     async fn full_snapshot(
         &mut self,
         vote: VoteOf<RaftTypes>,
@@ -260,7 +260,7 @@ impl RaftNetworkV2<RaftTypes> for PeerClient {
         tokio::select! {
             biased;
             closed = cancel => Err(closed.into()),
-            vote = self.call::<Vote>(Channel::Bulk, CallKind::Snapshot, pack(&head, [checkpoint.file])) => Ok(SnapshotResponse { vote: vote?.into() }),
+            vote = self.call::<Vote>(Channel::Bulk, CallKind::Snapshot, pack(&head, [checkpoint.file.clone()])) => Ok(SnapshotResponse { vote: vote?.into() }),
         }
     }
 

@@ -46,6 +46,8 @@ pub(super) struct GroupShared {
     pub(super) shared_read_index: SharedRead<Result<LogIndex, NoLeader>>,
     /// Which followers have accepted this node's appends, and how recently.
     pub(super) follower_acks: watch::Sender<FollowerAcks>,
+    /// The last term in which this node began to hand over its leadership, or 0.
+    pub(super) handed_over_term: AtomicU64,
     /// The followers whose last answer said that their disk is full.
     pub(super) full_followers: Mutex<std::collections::BTreeSet<NodeId>>,
     /// Whether the leader's last append said that it refuses events for lack of disk space.

@@ -44,8 +44,12 @@ impl ClusterStatus {
     /// True unless this node leads and a quorum has accepted its appends within the last lease.
     /// Unlike `role`, this is computed at the call, so it is right even just after the process was
     /// frozen.
+    ///
+    /// A hand-over ends the lease at once, because followers then vote without waiting for it. This node may
+    /// learn of that vote late, for example if its disk is full.
     pub(crate) fn lacks_leader_lease(&self) -> bool {
-        !self.0.raft().is_ok_and(|it| it.is_leader())
+        self.role() == Role::Leading { term: self.0.handed_over_term.load(SeqCst) }
+            || !self.0.raft().is_ok_and(|it| it.is_leader())
             || !self.0.has_quorum_of_acks(|sent| sent.elapsed() < self.0.lease)
     }
 

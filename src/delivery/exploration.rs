@@ -4,7 +4,7 @@ use nightdesk_states::Exploration;
 
 use super::DeliveryMessage::*;
 pub(crate) use super::subscriber::exploration::explore as explore_subscriber;
-use super::{Delivery, MockSubscriberActors, SubscriptionKey};
+use super::{Activity, Delivery, MockSubscriberActors, SubscriptionKey};
 use crate::catalog::CatalogUpdate;
 use crate::exploration::{ROLES, accept_calls, explorer};
 use crate::model::{SubscriptionId, TopicId};
@@ -20,7 +20,7 @@ pub(crate) fn explore() -> Exploration {
         subscribers.expect_start().returning(move |key| {
             assert_eq!(replies.count(), 0, "a subscription has two actors");
             replies.one_of([Ended(key), Crashed(key)]);
-            true
+            Activity::Started
         });
         Delivery { subscribers: Box::new(subscribers) }
     })

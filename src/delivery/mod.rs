@@ -1,5 +1,5 @@
 //! The delivery subsystem, which sends each topic's events to its subscribers over HTTP. Only the
-//! leader delivers, with one child actor for each subscription.
+//! leader delivers, with one child actor for each subscription that has work.
 //!
 //! `states` decides which subscriptions have an actor, `supervisor` starts and stops those actors,
 //! and `subscriber` is the actor itself. `subsystem` has the messages and the I/O trait.
@@ -15,10 +15,10 @@ pub(crate) mod tests;
 
 use nightdesk_actors::{StartError, System};
 
-pub(crate) use self::subscriber::{Connectors, DeliveryResources};
+pub(crate) use self::subscriber::{Connectors, DeliveryResources, ReportWriter};
 #[cfg(test)]
 use self::subsystem::MockSubscriberActors;
-use self::subsystem::{Delivery, DeliveryMessage, SubscriberActors, SubscriptionKey};
+use self::subsystem::{Activity, Delivery, DeliveryMessage, SubscriberActors, SubscriptionKey};
 
 /// Starts the subsystem, and subscribes it to changes of the catalog and of the node's Raft role.
 pub(crate) async fn start(system: &System, resources: DeliveryResources) -> Result<(), StartError> {

@@ -1,11 +1,13 @@
 //! The delivery subsystem's data, its messages, and the trait through which its states control the
 //! child actors. Each child actor delivers the events of one subscription.
 
+use std::time::Duration;
+
 use nightdesk_actors::Address;
 
 use crate::catalog::CatalogUpdate;
 use crate::consensus::Role;
-use crate::model::{Offset, SubscriptionId, TopicId};
+use crate::model::{SubscriptionId, TopicId};
 use crate::storage::CatalogObserver;
 
 pub(super) struct Delivery {
@@ -26,14 +28,26 @@ pub(super) enum DeliveryMessage {
     Crashed(SubscriptionKey),
 }
 
+/// What came of a request to start a subscription's actor.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Activity {
+    /// `Ended` or `Crashed` follows when the actor ends.
+    Started,
+    /// The subscription's next work is a retry after this long.
+    IdleFor(Duration),
+    /// The subscription has no work, or does not exist.
+    Idle,
+}
+
 /// Controls the child actors. No call blocks: each only enqueues work or reads memory.
 #[cfg_attr(test, mockall::automock)]
 pub(super) trait SubscriberActors: Send {
     /// Lists every subscription in the catalog.
     fn subscriptions(&self) -> Vec<SubscriptionKey>;
-    /// Starts an actor from the subscription's committed settings and progress. Returns false if
-    /// the subscription does not exist. Otherwise `Ended` or `Crashed` follows when the actor ends.
-    fn start(&mut self, key: SubscriptionKey) -> bool;
+    /// Lists the subscriptions of a topic, or only those that read every event.
+    fn subscriptions_of(&self, topic: TopicId, only_unfiltered: bool) -> Vec<SubscriptionKey>;
+    /// Starts an actor from the subscription's committed settings and progress, if it has work.
+    fn start(&mut self, key: SubscriptionKey) -> Activity;
     /// Asks the actor to stop. It first waits briefly for its deliveries, and saves its progress.
     fn stop(&mut self, key: SubscriptionKey);
     /// Raises an alert, and shows the subscription as down.
@@ -41,8 +55,8 @@ pub(super) trait SubscriberActors: Send {
     /// Sends the actor the operators' actions, such as a pause or a replay, that the catalog has
     /// queued for it.
     fn forward_actions(&self, key: SubscriptionKey);
-    /// Tells the actors of a topic's subscriptions that the topic now retains `first..next`.
-    fn forward_retained_range(&self, topic: TopicId, first: Offset, next: Offset);
+    /// Tells the actor which events its topic now has for it.
+    fn forward_topic(&self, key: SubscriptionKey);
 }
 
 /// Forwards only the catalog updates that concern delivery.
@@ -51,6 +65,8 @@ impl CatalogObserver for Address<Delivery> {
         if matches!(
             notice,
             CatalogUpdate::Range { subscribed: true, .. }
+                | CatalogUpdate::Trimmed(_)
+                | CatalogUpdate::Candidate(..)
                 | CatalogUpdate::Subscription(..)
                 | CatalogUpdate::ActionQueued(..)
         ) {

@@ -1,21 +1,25 @@
 //! Starts, stops and sends messages to the child actors that deliver events, one for each
-//! subscription. The delivery subsystem's states decide when, and call this through
+//! subscription that has work. The delivery subsystem's states decide when, and call this through
 //! `SubscriberActors`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use nightdesk_actors::{Address, Policy, Scope};
 
 use super::subscriber::{
-    DeliveryResources, Subscriber, SubscriberMessage, SubscriptionSnapshot, report_crash,
+    ActorCensus, DeliveryResources, Subscriber, SubscriberMessage, SubscriptionSnapshot, TopicView,
+    report_crash,
 };
-use super::{Delivery, DeliveryMessage, SubscriberActors, SubscriptionKey};
-use crate::model::{Offset, SubscriptionId, TopicId};
+use super::{Activity, Delivery, DeliveryMessage, SubscriberActors, SubscriptionKey};
+use crate::model::{LogIndex, Timestamp, TopicId};
 
 pub(super) struct SubscriberSupervisor {
     scope: Scope<Delivery>,
     resources: DeliveryResources,
-    children: BTreeMap<SubscriptionKey, Address<Subscriber>>,
+    /// Each actor, with the revision of the settings that it uses.
+    children: BTreeMap<SubscriptionKey, (Address<Subscriber>, LogIndex)>,
+    census: ActorCensus,
 }
 
 impl SubscriberSupervisor {
@@ -25,6 +29,7 @@ impl SubscriberSupervisor {
             scope: scope.with_policy(Policy::Isolate),
             resources,
             children: BTreeMap::new(),
+            census: ActorCensus::default(),
         }
     }
 }
@@ -33,26 +38,58 @@ impl SubscriberActors for SubscriberSupervisor {
     fn subscriptions(&self) -> Vec<SubscriptionKey> {
         let catalog = self.resources.catalog.read();
         catalog
-            .topics("")
+            .all_topics()
             .flat_map(|topic| topic.subscriptions.values().map(|it| (topic.id, it.id)))
             .collect()
     }
 
-    fn start(&mut self, key: SubscriptionKey) -> bool {
-        let Some(snapshot) = SubscriptionSnapshot::read(&self.resources.catalog, key.0, key.1)
-        else {
-            self.children.remove(&key);
-            return false;
+    fn subscriptions_of(&self, topic: TopicId, only_unfiltered: bool) -> Vec<SubscriptionKey> {
+        match self.resources.catalog.read().topic(topic).map(|it| &it.subscriptions) {
+            Some(all) if only_unfiltered => all.reading_all().map(|id| (topic, id)).collect(),
+            Some(all) => all.values().map(|it| (topic, it.id)).collect(),
+            None => Vec::new(),
+        }
+    }
+
+    fn start(&mut self, key: SubscriptionKey) -> Activity {
+        self.children.remove(&key);
+        let snapshot = {
+            let catalog = self.resources.catalog.read();
+            let Some((topic, subscription)) = catalog.subscription(key.0, key.1) else {
+                return Activity::Idle;
+            };
+            // At format level 1, what an actor knows cannot all be stored, so each subscription keeps one.
+            if catalog.has_tables() {
+                let Some(due) = subscription.next_work(topic.retained()) else {
+                    return Activity::Idle;
+                };
+                // A clock that has gone back must not lengthen the wait.
+                let now = Timestamp::from(self.scope.clock().wall())
+                    .max(subscription.progress.standing.clock);
+                if due > now {
+                    return Activity::IdleFor(due.since(now));
+                }
+            }
+            SubscriptionSnapshot::read(&catalog, key.0, key.1)
         };
-        let resources = self.resources.clone();
-        let build = move |scope: &_| Subscriber::new(scope, snapshot.clone(), &resources);
+        let Some(snapshot) = snapshot else { return Activity::Idle };
+        let (revision, resources, census) =
+            (snapshot.revision, self.resources.clone(), Arc::downgrade(&self.census));
+        let build = move |scope: &_| {
+            Subscriber::new(
+                scope,
+                snapshot.clone(),
+                &resources,
+                census.upgrade().unwrap_or_default(),
+            )
+        };
         let on_end = move |panic| match panic {
             Some(_) => DeliveryMessage::Crashed(key),
             None => DeliveryMessage::Ended(key),
         };
         let scope = self.scope.stopping_children_within(crate::model::limits::CHILD_STOP_TIMEOUT);
-        self.children.insert(key, scope.supervise(build, on_end));
-        true
+        self.children.insert(key, (scope.supervise(build, on_end), revision));
+        Activity::Started
     }
 
     fn report_crash(&self, (topic, id): SubscriptionKey) {
@@ -61,24 +98,28 @@ impl SubscriberActors for SubscriberSupervisor {
     }
 
     fn stop(&mut self, key: SubscriptionKey) {
-        if let Some(child) = self.children.remove(&key) {
+        if let Some((child, _)) = self.children.remove(&key) {
             child.stop();
         }
     }
 
     fn forward_actions(&self, key: SubscriptionKey) {
         let catalog = self.resources.catalog.read();
-        let subscription = catalog.topic(key.0).and_then(|it| it.subscription_by_id(key.1));
-        if let Some((child, subscription)) = self.children.get(&key).zip(subscription) {
+        if let Some(((child, _), (_, subscription))) =
+            self.children.get(&key).zip(catalog.subscription(key.0, key.1))
+        {
             child.tell(SubscriberMessage::Actions(subscription.actions.clone()));
         }
     }
 
-    fn forward_retained_range(&self, topic: TopicId, first: Offset, next: Offset) {
-        for (_, child) in
-            self.children.range((topic, SubscriptionId(0))..=(topic, SubscriptionId(u64::MAX)))
+    fn forward_topic(&self, key: SubscriptionKey) {
+        let catalog = self.resources.catalog.read();
+        // After a change of settings, the candidates are those of another filter, and the actor is replaced.
+        if let Some((child, revision)) = self.children.get(&key)
+            && let Some((topic, subscription)) = catalog.subscription(key.0, key.1)
+            && subscription.revision == *revision
         {
-            child.tell(SubscriberMessage::Range { first, next });
+            child.tell(SubscriberMessage::TopicChanged(TopicView::new(topic, subscription)));
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use nightdesk_states::{Event, Rig, Trace};
 
-use super::{Delivery, DeliveryMessage, MockSubscriberActors, SubscriptionKey};
+use super::{Activity, Delivery, DeliveryMessage, MockSubscriberActors, SubscriptionKey};
 use crate::catalog::CatalogUpdate;
 use crate::consensus::Role;
 use crate::model::{Offset, SubscriptionId, TopicId};
@@ -13,6 +13,7 @@ crate::scenarios::scenarios!(
     a_change_replaces_one_actor_and_leaves_the_others,
     a_stop_reaches_every_child,
     an_actor_that_keeps_panicking_waits_longer_each_time,
+    an_idle_subscription_has_an_actor_only_while_it_has_work,
 );
 
 /// A subscription that exists for its first start only, as if it were deleted after that.
@@ -33,12 +34,13 @@ fn leader_rig() -> Rig<Delivery> {
     subscribers.expect_start().returning(move |key| {
         let exists = key != DELETED || std::mem::take(&mut starts_left) > 0;
         start_trace.note(format!("start {}{}", key.1, if exists { "" } else { ", which is gone" }));
-        exists
+        if exists { Activity::Started } else { Activity::Idle }
     });
+    subscribers.expect_subscriptions_of().returning(|_, _| vec![key(2)]);
     subscribers.expect_stop().returning(move |key| stop_trace.note(format!("stop {}", key.1)));
-    subscribers.expect_forward_retained_range().returning(move |topic, first, next| {
-        range_trace.note(format!("topic {topic} has {first}..{next}"))
-    });
+    subscribers
+        .expect_forward_topic()
+        .returning(move |key| range_trace.note(format!("tell {} about its topic", key.1)));
     subscribers
         .expect_report_crash()
         .returning(move |key| crash_trace.note(format!("alert: {} has crashed", key.1)));
@@ -85,4 +87,45 @@ fn an_actor_that_keeps_panicking_waits_longer_each_time() -> Trace {
         rig.send(DeliveryMessage::Crashed(key(2))).advance(std::time::Duration::from_secs(seconds));
     }
     rig.trace()
+}
+
+fn an_idle_subscription_has_an_actor_only_while_it_has_work() -> Trace {
+    let mut subscribers = MockSubscriberActors::new();
+    let trace = Trace::new();
+    let start_trace = trace.clone();
+    let minute = std::time::Duration::from_secs(60);
+    let mut answers =
+        [Activity::Idle, Activity::Started, Activity::IdleFor(minute), Activity::Started]
+            .into_iter();
+    subscribers.expect_subscriptions().returning(|| vec![key(2)]);
+    subscribers.expect_start().returning(move |key| {
+        answers.next().inspect(|it| start_trace.note(format!("start {}: {it:?}", key.1))).unwrap()
+    });
+    let mut rig = Rig::with_trace(Delivery { subscribers: Box::new(subscribers) }, trace);
+    rig.send(DeliveryMessage::Role(Role::Leading { term: 1 }));
+    rig.send(DeliveryMessage::CatalogUpdated(CatalogUpdate::Candidate(
+        TopicId(1),
+        SubscriptionId(2),
+    )));
+    rig.send(DeliveryMessage::Ended(key(2))).advance(minute).trace()
+}
+
+#[test]
+fn many_actors_start_in_groups() {
+    let (group, youth) = crate::model::limits::STARTING_ACTORS;
+    let started = std::sync::Arc::new(parking_lot::Mutex::new(Vec::new()));
+    let mut subscribers = MockSubscriberActors::new();
+    subscribers.expect_subscriptions().returning(move || (0..3 * group as u64).map(key).collect());
+    let log = started.clone();
+    subscribers.expect_start().returning(move |key| {
+        log.lock().push(key);
+        Activity::Started
+    });
+    let mut rig = Rig::new(Delivery { subscribers: Box::new(subscribers) });
+    rig.send(DeliveryMessage::Role(Role::Leading { term: 1 }));
+    assert_eq!(started.lock().len(), group);
+    rig.send(DeliveryMessage::Ended(key(0)));
+    assert_eq!(started.lock().len(), group + 1);
+    rig.advance(youth);
+    assert_eq!(started.lock().len(), 2 * group + 1);
 }

@@ -23,4 +23,6 @@ pub(crate) struct HttpConfig {
     pub(crate) deliveries: Arc<DeliveryBudget>,
     /// How long a client may leave one piece of a backup unread before the download fails.
     pub(crate) backup_stall: std::time::Duration,
+    /// The most subscriptions that have their own series in `/metrics`.
+    pub(crate) metrics_subscriptions: usize,
 }

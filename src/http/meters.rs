@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use http::StatusCode;
+use prometheus_client::metrics::TypedMetric;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
 
 /// A metric's label names and values. The values need no escaping, because the names of topics and
 /// subscriptions have no special characters.
@@ -35,4 +37,15 @@ impl IngestMetrics {
     pub(super) fn record_refusal(&self, status: StatusCode) {
         self.refusals.get_or_create(&vec![("status", status.as_str().into())]).inc();
     }
+}
+
+/// Registers a metric that has labels, and returns it so that values can be added.
+pub(super) fn register_family<M: Default + Clone + TypedMetric + Metric>(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+) -> Family<Labels, M> {
+    let family = Family::default();
+    registry.register(name, help, family.clone());
+    family
 }

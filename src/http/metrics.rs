@@ -5,78 +5,18 @@ use axum::Extension;
 use axum::response::IntoResponse;
 use http::header::CONTENT_TYPE;
 use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
+
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::AppState;
-use super::meters::Labels;
+use super::meters::register_family;
 use super::problem::Problem;
+use super::topic_metrics::add_topic_metrics;
 use crate::budget::Usage;
-use crate::catalog::Topic;
+
 use crate::consensus::Role;
-use crate::model::{Caller, Right};
-use crate::topics::Rejection;
-
-/// Registers a metric that has labels, and returns it so that values can be added.
-fn register_family<
-    M: Default + Clone + prometheus_client::metrics::TypedMetric + prometheus_client::registry::Metric,
->(
-    registry: &mut Registry,
-    name: &str,
-    help: &str,
-) -> Family<Labels, M> {
-    let family = Family::default();
-    registry.register(name, help, family.clone());
-    family
-}
-
-/// Adds the metrics of each topic that the caller's token may monitor, and of its subscriptions.
-fn add_topic_metrics(
-    app: &AppState,
-    caller: Caller,
-    registry: &mut Registry,
-) -> Result<(), Rejection> {
-    let [events, delivered, expired] = [
-        ("topic_events", "Events that a topic has ever stored"),
-        ("subscription_delivered", "Deliveries that have succeeded"),
-        ("subscription_expired", "Events that retention removed before they were delivered"),
-    ]
-    .map(|(name, help)| register_family::<Counter>(registry, name, help));
-    let [bytes, backlog, dead, state, age] = [
-        ("topic_bytes", "The size of the events that a topic keeps"),
-        ("subscription_backlog", "Deliveries that are still to be made"),
-        ("subscription_dead", "Dead letters"),
-        ("subscription_state", "1 for the state that a subscription is in"),
-        ("topic_oldest_seconds", "The age of the oldest event that a topic keeps"),
-    ]
-    .map(|(name, help)| register_family::<Gauge>(registry, name, help));
-    let catalog = app.node.catalog.read();
-    let now = app.topics.reader.now();
-    let principal = app.topics.reader.principal(caller, &catalog)?;
-    let is_in_scope =
-        |topic: &Topic| principal.scope_allows(Right::Monitor, Some(topic.spec.name.as_str()));
-    for topic in catalog.topics("").filter(|it| !it.id.is_journal() && is_in_scope(it)) {
-        let labels = vec![("topic", topic.spec.name.to_string())];
-        events.get_or_create(&labels).inc_by(topic.next.0);
-        bytes.get_or_create(&labels).set((topic.bytes_ever - topic.bytes_trimmed) as i64);
-        age.get_or_create(&labels).set(if topic.first < topic.next {
-            now.since(topic.oldest).as_secs() as i64
-        } else {
-            0
-        });
-        for (name, it) in &topic.subscriptions {
-            let mut labels = [labels.clone(), vec![("subscription", name.to_string())]].concat();
-            delivered.get_or_create(&labels).inc_by(it.progress.counts.delivered);
-            expired.get_or_create(&labels).inc_by(it.progress.counts.expired);
-            backlog.get_or_create(&labels).set(it.backlog(topic) as i64);
-            dead.get_or_create(&labels).set(it.progress.counts.dead as i64);
-            labels.push(("state", it.state().into()));
-            state.get_or_create(&labels).set(1);
-        }
-    }
-    Ok(())
-}
+use crate::model::Caller;
 
 fn add_budget_metrics(app: &AppState, registry: &mut Registry) {
     let used = register_family::<Gauge>(

@@ -29,6 +29,7 @@ mod subsystem;
 #[cfg(test)]
 pub(crate) mod tests;
 mod tls;
+mod topic_metrics;
 
 use self::app_state::AppState;
 pub(crate) use self::app_state::NodeView;

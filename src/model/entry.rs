@@ -68,7 +68,7 @@ pub(crate) enum EntryKind {
     Events = 3,
     /// A change of topics, subscriptions, users or tokens.
     Change = 4,
-    /// The delivery progress of one subscription.
+    /// The delivery progress of one subscription. Only format level 1 proposes it.
     Progress = 5,
     /// Drops events whose retention has ended.
     Trim = 6,
@@ -76,6 +76,8 @@ pub(crate) enum EntryKind {
     Seal = 7,
     /// A command about join tokens or the format level.
     Cluster = 8,
+    /// The delivery progress of any number of subscriptions.
+    Reports = 9,
 }
 
 impl EntryKind {
@@ -87,7 +89,7 @@ impl EntryKind {
 
     pub(crate) fn from_number(number: u32) -> Option<Self> {
         use EntryKind::*;
-        [Blank, Members, Events, Change, Progress, Trim, Seal, Cluster]
+        [Blank, Members, Events, Change, Progress, Trim, Seal, Cluster, Reports]
             .into_iter()
             .find(|it| *it as u32 == number)
     }

@@ -1,5 +1,4 @@
-//! A subscription's `filter` setting, which selects the events to deliver. This file also has the
-//! JSON pointer lookup (RFC 6901) that filters, order keys and providers' event ids use.
+//! A subscription's `filter` setting, which selects the events to deliver.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::json::depth_of;
+use super::event_field::{EventField, hash_json};
+use super::json::{depth_of, json_at};
 use super::{Event, Invalid, Method, check_header_name, limits, parse_json};
 
 /// Selects events by method, path prefix, headers and values in a JSON body. An event must meet
@@ -60,6 +60,25 @@ impl Filter {
         }) && record.path.starts_with(self.path_prefix.as_bytes())
             && self.headers.iter().all(has_header)
             && self.json.iter().all(has_value)
+    }
+
+    /// Each field that the filter tests, with the hashes of the values that it accepts. Credentials are
+    /// left out, because a subscription may lose the right to test them.
+    pub(crate) fn conditions(&self) -> impl Iterator<Item = (EventField, Vec<u32>)> {
+        let hash = |text: &String| crc32fast::hash(text.as_bytes());
+        let json = self.json.iter().map(|(pointer, values)| {
+            (EventField::Json(pointer.clone()), values.iter().map(|it| hash_json(&it.0)).collect())
+        });
+        let headers = self.headers.iter().filter_map(move |(name, values)| {
+            let name = Some(name.to_ascii_lowercase()).filter(|it| !Event::is_credential(it))?;
+            Some((EventField::Header(name), values.iter().map(hash).collect()))
+        });
+        let path = Some(&self.path_prefix).filter(|it| !it.is_empty());
+        let path = path.map(|it| (EventField::PathPrefix(it.len()), vec![hash(it)]));
+        let methods = self.methods.as_ref().map(|methods| {
+            (EventField::Method, methods.iter().map(|it| hash(&it.to_ascii_uppercase())).collect())
+        });
+        json.chain(headers).chain(path).chain(methods)
     }
 
     /// Whether the filter tests a header that holds a sender's credential.
@@ -126,46 +145,4 @@ pub(super) fn check_pointer(field: &str, pointer: &str) -> Result<(), Invalid> {
         field,
         format!("{pointer:?} is not a JSON pointer of up to {max} steps, such as /order/id"),
     )
-}
-
-/// Returns the value at `pointer` in `body`, without building the rest of the body as a `Value`.
-///
-/// Returns `None` if `body` is not JSON, or the value is missing or is larger than
-/// `limits::API_BODY_BYTES`.
-pub(crate) fn json_at(body: &[u8], pointer: &str) -> Option<Value> {
-    let mut text = str::from_utf8(body).ok()?.trim_start_matches('\u{feff}').trim_start();
-    for step in pointer.split('/').skip(1) {
-        let found: &RawValue = match text.starts_with('[') {
-            true => serde_json::from_str::<Vec<&RawValue>>(text)
-                .ok()?
-                .get(step.parse::<usize>().ok()?)?,
-            false => serde_json::from_str::<BTreeMap<String, _>>(text)
-                .ok()?
-                .remove(&step.replace("~1", "/").replace("~0", "~"))?,
-        };
-        text = found.get();
-    }
-    (text.len() <= limits::API_BODY_BYTES).then(|| parse_json(text.as_bytes()).ok())?
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn json_pointers_follow_rfc_6901() {
-        let body = "\u{feff} {\"a/b\": [1, {\"~\": \"x\"}], \"\\u0069d\": null}".as_bytes();
-        assert_eq!(
-            [json_at(body, "/a~1b/1/~0"), json_at(body, "/id")],
-            [Some(json!("x")), Some(json!(null))]
-        );
-        for (body, pointer) in
-            [(body, "/a~1b/2"), (body, "/id/x"), (b"{\"a\": 1", "/a"), (b"\xff", ""), (b"", "")]
-        {
-            assert_eq!(json_at(body, pointer), None, "{pointer}");
-        }
-        assert_eq!(json_at(&[b'['; 100_000], "/0"), None);
-    }
 }

@@ -4,9 +4,11 @@
 //! [`RESERVED_KEY`] as a wrapper, and parses the string inside with a fresh depth limit. Such
 //! wrappers can be nested until the stack overflows, which aborts the process and cannot be caught.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 const RESERVED_KEY: &str = "$serde_json::private::RawValue";
@@ -75,6 +77,26 @@ impl<'de> de::Visitor<'de> for PlainVisitor {
     }
 }
 
+/// Returns the value at `pointer` in `body`, without building the rest of the body as a `Value`.
+///
+/// Returns `None` if `body` is not JSON, or the value is missing or is larger than
+/// `limits::API_BODY_BYTES`.
+pub(crate) fn json_at(body: &[u8], pointer: &str) -> Option<Value> {
+    let mut text = str::from_utf8(body).ok()?.trim_start_matches('\u{feff}').trim_start();
+    for step in pointer.split('/').skip(1) {
+        let found: &RawValue = match text.starts_with('[') {
+            true => serde_json::from_str::<Vec<&RawValue>>(text)
+                .ok()?
+                .get(step.parse::<usize>().ok()?)?,
+            false => serde_json::from_str::<BTreeMap<String, _>>(text)
+                .ok()?
+                .remove(&step.replace("~1", "/").replace("~0", "~"))?,
+        };
+        text = found.get();
+    }
+    (text.len() <= super::limits::API_BODY_BYTES).then(|| parse_json(text.as_bytes()).ok())?
+}
+
 #[cfg(test)]
 #[test]
 fn parses_like_serde_json_but_rejects_raw_value_wrappers() {
@@ -84,4 +106,26 @@ fn parses_like_serde_json_but_rejects_raw_value_wrappers() {
     let wrapper = br#"[{"\u0024serde_json::private::RawValue": "[[1]]"}]"#;
     assert_eq!(depth_of(&serde_json::from_slice(wrapper).unwrap()), 3, "the reason for this file");
     assert!(parse_json(wrapper).unwrap_err().to_string().contains("reserved"));
+}
+
+#[cfg(test)]
+mod pointer_tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn json_pointers_follow_rfc_6901() {
+        let body = "\u{feff} {\"a/b\": [1, {\"~\": \"x\"}], \"\\u0069d\": null}".as_bytes();
+        assert_eq!(
+            [json_at(body, "/a~1b/1/~0"), json_at(body, "/id")],
+            [Some(json!("x")), Some(json!(null))]
+        );
+        for (body, pointer) in
+            [(body, "/a~1b/2"), (body, "/id/x"), (b"{\"a\": 1", "/a"), (b"\xff", ""), (b"", "")]
+        {
+            assert_eq!(json_at(body, pointer), None, "{pointer}");
+        }
+        assert_eq!(json_at(&[b'['; 100_000], "/0"), None);
+    }
 }

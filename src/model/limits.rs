@@ -109,6 +109,7 @@ pub(crate) const READ_THREADS: usize = 2;
 // The log and its clock.
 /// The leader seals the open chunk when it reaches this size, or any of the next three limits.
 pub(crate) const CHUNK_BYTES: u64 = 32 * MIB as u64;
+/// Changed rows of the tables count as events, because both stay in memory until the seal.
 pub(crate) const CHUNK_EVENTS: u64 = 65_536;
 pub(crate) const CHUNK_ENTRIES: u64 = 32_768;
 /// The age of the open chunk's oldest event.
@@ -121,6 +122,18 @@ pub(crate) const LOG_CACHE_BYTES: usize = 8 * MIB;
 pub(crate) const LOG_READ_BYTES: usize = MIB;
 /// The cache of the on-disk table of dedupe keys.
 pub(crate) const KEY_CACHE_BYTES: usize = 8 * MIB;
+/// A table file is closed when it reaches this size.
+pub(crate) const TABLE_FILE_BYTES: usize = 4 * MIB;
+/// The unit in which a table file is read and checksummed.
+pub(crate) const TABLE_BLOCK_BYTES: usize = 4 * KIB;
+/// How far each merge of table files advances at a seal, at least.
+pub(crate) const TABLE_MERGE_STEP_BYTES: usize = 16 * MIB;
+/// The cache of table files' lists of blocks.
+pub(crate) const TABLE_CACHE_BYTES: usize = 8 * MIB;
+/// The table files that one read holds open.
+pub(crate) const OPEN_TABLE_FILES: usize = 12;
+/// The directory lists a chunk's topics in memory up to this number, and otherwise samples as many.
+pub(crate) const LISTED_TOPICS: usize = 64;
 /// How long a starting node may take to apply the entries after the last seal.
 pub(crate) const LOG_REPLAY_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long written entries may stay unsynced under `SyncPolicy::Periodic`.
@@ -159,10 +172,38 @@ pub(crate) const RETRY_WAITS: usize = 100;
 /// How far in the future a subscription's `start` time may be. A client that means "now" may have a
 /// clock that is slightly ahead.
 pub(crate) const SUBSCRIPTION_CLOCK_SLACK: Duration = Duration::from_secs(60);
-/// Events that are tracked individually. At this number, the subscription reads no further.
+/// The events that a subscription tracks in memory. At this number, it reads no further.
 pub(crate) const UNFINISHED_EVENTS: usize = 10_000;
-/// Tracked events with the same order key. Further ones are only counted, and are read again later.
+/// Tracked events with the same order key. Further ones are parked in the tables. At format level 1
+/// they are only counted, and are read again later.
 pub(crate) const QUEUED_PER_KEY: usize = 16;
+/// Below this many tracked events, a key's queue may exceed `QUEUED_PER_KEY`, so that a burst does not
+/// touch the tables.
+pub(crate) const FEW_UNFINISHED_EVENTS: usize = 1024;
+/// A busy subscription moves its waiting retries, or its dead letters, to the tables at this number.
+pub(crate) const PARK_THRESHOLD: usize = 256;
+/// About the most events that move to the tables in one save.
+pub(crate) const PARKED_PER_SAVE: usize = 4096;
+/// The ranges of offsets that a filtered subscription may want. Beyond that, the last one grows.
+pub(crate) const CANDIDATE_RANGES: usize = 16;
+/// The combinations of values under which one filter is indexed, unless one list is longer.
+pub(crate) const FILTER_INDEX_KEYS: usize = 256;
+/// The work of matching one entry's events against the indexes of filters, in bytes read. Past it, every
+/// subscription of the topic examines the entry's remaining events itself.
+pub(crate) const FILTER_MATCH_BYTES: usize = 8 * MIB;
+/// The earlier filters that a subscription remembers, for its delivery history.
+pub(crate) const FORMER_FILTERS: usize = 32;
+/// How long an idle subscription keeps its actor and its connections.
+pub(crate) const IDLE_ACTOR_TIMEOUT: Duration = Duration::from_secs(30);
+/// While more subscriptions than this have an actor, one that falls idle ends at once.
+pub(crate) const LINGERING_ACTORS: usize = 2048;
+/// At most this many running actors are younger than this. One event for very many subscriptions
+/// therefore reaches them in groups.
+pub(crate) const STARTING_ACTORS: (usize, Duration) = (1024, Duration::from_secs(1));
+/// The default of `metrics_subscriptions`.
+pub(crate) const METRICS_SUBSCRIPTIONS: usize = 1000;
+/// The entries with delivery progress that are in flight. Further reports wait, and share an entry.
+pub(crate) const REPORT_ENTRIES_IN_FLIGHT: usize = 2;
 /// Events that were read out of turn for probes, and are still tracked. They lie past the *cursor*,
 /// which is the next offset that the subscription reads in order.
 pub(crate) const PROBED_AHEAD: usize = 1024;
@@ -209,7 +250,7 @@ pub(crate) const MAX_RETRY_AFTER: Duration = Duration::from_secs(86_400);
 /// A subscription that has fallen behind its `rate` may make up this much time in one burst,
 /// because timers are coarse.
 pub(crate) const RATE_SLACK: Duration = Duration::from_millis(5);
-/// Runs of consecutive offsets in the list of dead letters. Beyond that, the oldest are dropped
+/// At format level 1, the runs of consecutive dead letters. Beyond that, the oldest are dropped
 /// from the list, but stay in the delivery history.
 pub(crate) const DEAD_LETTER_RUNS: usize = 65_536;
 /// Runs of consecutive offsets that are queued for replay.

@@ -12,6 +12,7 @@ mod duration;
 mod entropy;
 mod entry;
 mod event;
+mod event_field;
 mod filter;
 mod hash;
 mod header_names;
@@ -45,7 +46,8 @@ pub(crate) use entry::{
     Entry, EntryKind, FORMAT_LEVEL, FRAME_HEADER_BYTES, LogId, Member, Members, Vote,
 };
 pub use event::{Event, Page};
-pub(crate) use filter::{Filter, json_at};
+pub(crate) use event_field::{EventField, FieldValue};
+pub(crate) use filter::Filter;
 pub(crate) use hash::digest;
 pub(crate) use header_names::{ENCRYPTED_HEADER, HOPS_HEADER, SESSION_COOKIE};
 pub(crate) use identity::{Authority, NodeIdentity};
@@ -53,7 +55,7 @@ pub(crate) use ids::{Caller, ClusterId, Digest, LogIndex, SubscriptionId, TokenH
 pub use ids::{EventId, NodeId, Offset};
 pub(crate) use invalid::Invalid;
 use invalid::check_header_name;
-pub(crate) use json::parse_json;
+pub(crate) use json::{json_at, parse_json};
 pub(crate) use name::Name;
 pub(crate) use offsets::Offsets;
 pub(crate) use order::{Order, OrderKey};

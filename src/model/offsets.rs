@@ -24,6 +24,10 @@ impl Offsets {
             .filter(|run| run.end >= offset)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn contains(&self, offset: Offset) -> bool {
         self.run_at(offset).is_some_and(|run| run.end > offset)
     }

@@ -4,7 +4,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::filter::{check_pointer, json_at};
+use super::filter::check_pointer;
+use super::json::json_at;
 use super::{Event, Invalid, Method, check_header_name, digest};
 
 /// How an event's order key is chosen. Events with the same key are delivered one at a time, in
@@ -28,7 +29,7 @@ pub(crate) enum Order {
 /// other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct OrderKey(u64);
+pub(crate) struct OrderKey(pub(crate) u64);
 
 impl Default for Order {
     fn default() -> Self {

@@ -1,81 +1,54 @@
-//! Writes and removes the files of sealed chunks: their indexes, the checkpoints and the table of
-//! dedupe keys. A checkpoint is the catalog as it was at a seal. Apart from recovery, this work
-//! runs on the archiver thread, so that it does not delay writes to the log.
+//! Writes and removes the files that seals produce: chunks' indexes, table files, checkpoints and the table
+//! of dedupe keys. Apart from recovery, this work runs on the archiver thread, so that it does not delay
+//! writes to the log.
 
 use std::fmt;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::checkpoint::{Checkpoint, Checkpoints};
 use super::error::Result;
 use super::folder::{FileName, Folder};
 use super::format::index::{self, IndexContents};
 use super::history::ChunkFile;
 use super::keys::KeyTable;
 use super::records::Records;
-use crate::catalog::{Catalog, Chunk, FirstUse};
-use crate::model::{DedupeKey, LogId, LogIndex, Members, Offset, Timestamp, TopicId};
-
-/// A checkpoint's file, with the few fields of its catalog that are needed without parsing it.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Checkpoint {
-    /// The seal at which the checkpoint was taken.
-    pub(crate) seal: LogId,
-    /// The cluster's members at the seal, and the entry that set them.
-    pub(crate) members: Option<(LogId, Members)>,
-    /// The log time at the seal.
-    pub(crate) time: Timestamp,
-    /// The cluster's format level at the seal.
-    pub(crate) level: u32,
-    /// The contents of the checkpoint file.
-    pub(crate) file: Bytes,
-}
-
-impl Checkpoint {
-    /// `file` must be the encoding of `catalog`. `None` if the catalog has applied no entry.
-    pub(crate) fn of(catalog: &Catalog, file: Bytes) -> Option<Self> {
-        Some(Checkpoint {
-            seal: catalog.applied()?,
-            members: catalog.members().cloned(),
-            time: catalog.time(),
-            level: catalog.format_level(),
-            file,
-        })
-    }
-
-    /// `None` if `file` is damaged, or has a newer format than this release supports.
-    pub(crate) fn parse(file: Bytes) -> Option<Self> {
-        Checkpoint::of(&super::format::document::decode(&file)?, file)
-            .filter(|it| it.level <= crate::model::FORMAT_LEVEL)
-    }
-}
-
-/// The newest two checkpoints, which are the ones retained on disk.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Checkpoints {
-    pub(crate) newer: Option<Checkpoint>,
-    pub(crate) older: Option<Checkpoint>,
-}
+use super::tables::{BlockListCache, FilesInUse, Manifest, Sizes, TableReader, TableWriter};
+use crate::catalog::{Chunk, FirstUse, SealedCatalog, owner_of_row};
+use crate::model::{DedupeKey, LogIndex, Offset, Timestamp, TopicId};
 
 pub(super) struct Archive {
     pub(super) keys: Arc<dyn KeyTable>,
     pub(super) checkpoints: Checkpoints,
     pub(super) folder: Folder,
+    pub(super) table_files: FilesInUse,
     /// Sealed chunks that are waiting to be indexed, oldest first. They stay here while the disk is
-    /// full.
+    /// full, or a table file that they need is being repaired.
     pub(super) pending: std::collections::VecDeque<SealedChunk>,
 }
 
 impl Archive {
-    /// Writes a sealed chunk's index, checkpoint and dedupe keys, and removes outdated checkpoints.
-    /// The chunk's segment must already be durable. After a crash at any step, the next start
-    /// redoes what is missing.
-    pub(super) fn add(&mut self, chunk: &Chunk, checkpoint: Checkpoint) -> Result<IndexContents> {
-        self.folder.raise_format(checkpoint.level)?;
-        self.folder.replace(FileName::Index(chunk.first), &index::encode(chunk))?;
-        self.folder.replace(FileName::Checkpoint(checkpoint.seal.index), &checkpoint.file)?;
-        self.checkpoints.older = self.checkpoints.newer.replace(checkpoint);
+    /// Writes a sealed chunk's index, rows, checkpoint and dedupe keys, and removes outdated files. The
+    /// chunk's segment must already be durable. After a crash at any step, the next start redoes what is
+    /// missing, and after an error this may be called again.
+    ///
+    /// A damaged table file is an error, unless `skips_damage` is set. Then it is only left unmerged.
+    pub(super) fn add(
+        &mut self,
+        sealed: &SealedChunk,
+        skips_damage: bool,
+    ) -> Result<IndexContents> {
+        let SealedChunk { chunk, checkpoint, catalog, .. } = sealed;
+        if self.checkpoints.newer.as_ref().is_none_or(|it| it.seal != checkpoint.seal) {
+            self.folder.raise_format(checkpoint.level)?;
+            self.folder.replace(FileName::Index(chunk.first), &index::encode(chunk))?;
+            let tables = Arc::new(self.write_tables(chunk, catalog, skips_damage)?);
+            self.table_files.add(&tables);
+            let checkpoint = checkpoint.clone().with_contents(&catalog.document, tables)?;
+            self.folder.replace(FileName::Checkpoint(checkpoint.seal.index), &checkpoint.file)?;
+            self.checkpoints.older = self.checkpoints.newer.replace(checkpoint);
+        }
         if let Some(older) = &self.checkpoints.older {
             for &outdated in self.folder.list()?.checkpoints.range(..older.seal.index) {
                 self.folder.remove(FileName::Checkpoint(outdated))?;
@@ -86,6 +59,35 @@ impl Archive {
             chunk.last(),
         )?;
         read_contents(&self.folder, chunk.first)
+    }
+
+    fn write_tables(
+        &self,
+        chunk: &Chunk,
+        catalog: &SealedCatalog,
+        skips_damage: bool,
+    ) -> Result<Manifest> {
+        let old = self.checkpoints.tables();
+        let cache = BlockListCache::default();
+        let mut writer = TableWriter {
+            folder: &self.folder,
+            reader: TableReader::new(&self.folder, &cache),
+            sizes: Sizes::default(),
+            keeps_second_copies: true,
+            is_needed: &|_, _| true,
+            skips_damage,
+        };
+        let rows = catalog.rows.iter().map(|(key, row)| (key, row.as_ref().map(|it| it.encode())));
+        let catalog_table = writer.write(&old.catalog, rows)?;
+        let has_owner = |first: &[u8], last: &[u8]| {
+            catalog.row_owners.range(owner_of_row(first)..=owner_of_row(last)).next().is_some()
+        };
+        let mut writer =
+            TableWriter { keeps_second_copies: false, is_needed: &has_owner, ..writer };
+        Ok(Manifest {
+            catalog: catalog_table,
+            delivery: writer.write(&old.delivery, chunk.rows.starting_at(&[]))?,
+        })
     }
 
     /// Copies the dedupe keys from a chunk's index into the key table. A key is skipped if the
@@ -192,8 +194,9 @@ pub(super) fn read_contents(folder: &Folder, first: LogIndex) -> Result<IndexCon
 
 pub(super) struct SealedChunk {
     pub(super) chunk: Arc<Chunk>,
+    /// It has no file yet.
     pub(super) checkpoint: Checkpoint,
-
+    pub(super) catalog: SealedCatalog,
     pub(super) _permit: Option<OwnedSemaphorePermit>,
 }
 

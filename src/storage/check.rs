@@ -1,7 +1,7 @@
 //! Implements `nightdesk check`: reads the whole data folder of a stopped node, and lists what is
 //! damaged and which events that affects. It changes nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,9 +12,9 @@ use super::folder::{FileName, Folder};
 use super::format::document;
 use super::format::frame::FramePosition;
 use super::inspection::{ChunkDefect, find_defects};
-use super::recovery::read_checkpoint;
+
 use super::replay::replay;
-use super::{Disk, keys, vote_files};
+use super::{Checkpoint, Disk, keys, tables, vote_files};
 use crate::catalog::{Catalog, SealedKeys};
 use crate::model::{LogIndex, Offset, TopicId};
 
@@ -48,7 +48,10 @@ pub(crate) fn check_folder(
 ) -> Result<Vec<Damage>> {
     let mut check = FolderCheck { folder: Folder::open_existing(disk)?, found: Vec::new() };
     let listing = check.folder.list()?;
-    let mut catalog = check.check_small_files(listing.checkpoints.iter().copied())?;
+    let mut catalog = {
+        check.check_small_files()?;
+        check.check_checkpoints(listing.checkpoints.iter().rev().take(2).copied())?
+    };
     let sealed_end = catalog.applied().map_or(LogIndex(0), |seal| seal.index.next());
 
     let len = |name| check.folder.open(name).and_then(|it| it.len()).unwrap_or(0);
@@ -125,12 +128,8 @@ impl FolderCheck {
         self.found.push((file, problem.into(), None));
     }
 
-    /// Checks the vote files, the `end` file, the table of dedupe keys and the checkpoints. Returns
-    /// the catalog of the newest intact checkpoint, or an empty one.
-    fn check_small_files(
-        &mut self,
-        checkpoints: impl Iterator<Item = LogIndex>,
-    ) -> Result<Catalog> {
+    /// Checks the vote files, the `end` file and the table of dedupe keys.
+    fn check_small_files(&mut self) -> Result<()> {
         for name in vote_files::COPIES.into_iter().chain([FileName::Identity]) {
             if vote_files::read(&self.folder, name)?.is_none() {
                 self.report(
@@ -152,14 +151,62 @@ impl FolderCheck {
                 "it is missing or cannot be read; the next start rebuilds it",
             );
         }
-        let mut newest = Catalog::default();
-        for seal in checkpoints {
-            match read_checkpoint(&self.folder, seal)? {
-                Some((_, catalog)) => newest = catalog,
-                None => self.report(FileName::Checkpoint(seal), "its checksum is wrong"),
+        Ok(())
+    }
+
+    /// Returns the value of `result`. If that is damage, it is reported for `file`.
+    fn unless_damaged<T>(
+        &mut self,
+        file: FileName,
+        result: Result<T>,
+        effect: &str,
+    ) -> Result<Option<T>> {
+        match result {
+            Err(StorageError::Damaged { problem, .. }) => self.report(file, &(problem + effect)),
+            other => return other.map(Some),
+        }
+        Ok(None)
+    }
+
+    /// Checks the checkpoints, newest first, and their table files. Returns the newest intact catalog, or an
+    /// empty one.
+    fn check_checkpoints(&mut self, seals: impl Iterator<Item = LogIndex>) -> Result<Catalog> {
+        let mut newest = None;
+        let mut checked = BTreeSet::new();
+        for (age, seal) in seals.enumerate() {
+            let name = FileName::Checkpoint(seal);
+            let Some(checkpoint) =
+                self.unless_damaged(name, Checkpoint::read(&self.folder, seal), "")?
+            else {
+                continue;
+            };
+            if newest.is_none() {
+                newest = self.unless_damaged(name, checkpoint.load_catalog(&self.folder), "")?;
+            }
+            for (number, file) in
+                checkpoint.tables.files().into_iter().filter(|(it, _)| checked.insert(*it))
+            {
+                let has_copy = checkpoint.tables.has_second_copy(file);
+                let effect = match &newest {
+                    _ if has_copy => {
+                        "; the node restores it from its other copy, if that is intact".into()
+                    }
+                    Some(catalog) => {
+                        format!("; {}", catalog.describe_rows(&file.first_key, &file.last_key))
+                    }
+                    None => String::new(),
+                };
+                let copy = (has_copy && age == 0).then_some(FileName::TableCopy(number));
+                for name in [FileName::Table(number)].into_iter().chain(copy) {
+                    self.unless_damaged(
+                        name,
+                        tables::read_intact(&self.folder, name, file.digest),
+                        &effect,
+                    )?;
+                }
             }
         }
-        Ok(newest)
+        Ok(newest.unwrap_or_default())
     }
 
     /// Checks one sealed chunk, and adds it to `directory` if its table of contents is readable.

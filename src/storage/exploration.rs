@@ -20,7 +20,7 @@ fn write() -> StorageMessage {
 pub(crate) fn explore() -> Exploration {
     let mut catalog = Catalog::default();
     catalog.apply(&entry(9, EntryKind::Seal, ""), &SealedKeys::new()).unwrap();
-    let checkpoint = Checkpoint::of(&catalog, "".into()).unwrap();
+    let checkpoint = Checkpoint::of(&catalog).unwrap();
     let install = move || {
         let replacement = Replacement::History(checkpoint.clone(), Vec::new());
         Install(Installation { replacement, done: WriteCallback(None) })

@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 use nightdesk_actors::{Reply, Scope, Workers};
 use parking_lot::Mutex;
 
-use super::archive::Archive;
-use super::error::Result;
+use super::archive::{Archive, read_contents};
+use super::error::{Result, StorageError};
 use super::folder::{FileName, Folder};
 use super::format::document::StoredVote;
 use super::history::{self, InstallPlan};
@@ -16,8 +16,8 @@ use super::recovery::{Recovered, Recovery};
 use super::store::Store;
 use super::writer::Writer;
 use super::{
-    Disk, Installation, LogStorage, LogWrite, Maintenance, Reclaim, Replacement, SealedChunk,
-    StorageMessage, StorageSubsystem, WriteJob,
+    Disk, FIRST_TABLE_FILE, Installation, LogStorage, LogWrite, Maintenance, Reclaim, Replacement,
+    SealedChunk, StorageMessage, StorageSubsystem, WriteJob,
 };
 use crate::model::{Entropy, limits};
 
@@ -234,16 +234,39 @@ fn flush(writer: &mut Writer, jobs: &mut [WriteJob], sync: bool) -> Result<()> {
     if sync { writer.sync() } else { writer.flush() }
 }
 
-/// Indexes the sealed chunks that are waiting. Returns false if the disk is full, in which case the
-/// rest stay queued, or if another error has failed the subsystem.
+/// Indexes the sealed chunks that are waiting. Returns false if the disk is full or a table file
+/// awaits its repair, in which case the rest stay queued, or if another error has failed the subsystem.
 fn index_pending_chunks(
     archive: &mut Archive,
     store: &Store,
     scope: &Scope<StorageSubsystem>,
 ) -> bool {
     while let Some(sealed) = archive.pending.pop_front() {
-        match archive.add(&sealed.chunk, sealed.checkpoint.clone()) {
-            Ok(contents) => store.applier.on_chunk_indexed(contents, archive.checkpoints.clone()),
+        // A node with peers must write the same files as they do, so it cannot skip a damaged one.
+        let is_alone = store
+            .metadata
+            .identity()
+            .is_none_or(|it| it.voters.iter().all(|it| *it == store.metadata.node()));
+        match archive.add(&sealed, is_alone) {
+            Ok(contents) => {
+                store.applier.on_chunk_indexed(contents, archive.checkpoints.clone());
+                if let Err(error) = archive.table_files.remove_other_files(&archive.folder) {
+                    tracing::warn!("unused table files remain until the next seal: {error}");
+                }
+            }
+            Err(StorageError::Unreadable { chunk: Some(file), problem }) => {
+                archive.pending.push_front(sealed);
+                store.damage.report(Some(file), problem.clone());
+                if store.damage.has_no_source(file) {
+                    let marked = archive.folder.replace(FileName::Refetch, b"");
+                    let error = marked.err().map_or(problem, |error| error.to_string());
+                    scope.fail(
+                        "a merge of table files",
+                        format!("{error}; the next start fetches the tables from a peer"),
+                    );
+                }
+                return false;
+            }
             Err(error) if error.is_disk_full() => {
                 archive.pending.push_front(sealed);
                 store.disk.set_bytes_for_events(0);
@@ -305,6 +328,14 @@ fn run_maintenance(archive: &Archive, store: &Store, task: Maintenance) -> Resul
     let (contents, done) = match task {
         Maintenance::RaiseFormat(level) => return Ok(archive.folder.raise_format(level)?),
         Maintenance::Free(Reclaim::Whole(first)) => return archive.discard(first),
+        Maintenance::Free(Reclaim::Review(first)) => {
+            let contents = read_contents(&archive.folder, first);
+            store.applier.on_chunk_reviewed(
+                &contents
+                    .inspect_err(|error| store.damage.report(Some(first), error.to_string()))?,
+            );
+            return Ok(());
+        }
         Maintenance::Free(Reclaim::Compact { first, topics, keys }) => {
             let compacted = archive.compact(first, &topics, keys);
             (
@@ -312,6 +343,13 @@ fn run_maintenance(archive: &Archive, store: &Store, task: Maintenance) -> Resul
                     .inspect_err(|error| store.damage.report(Some(first), error.to_string()))?,
                 None,
             )
+        }
+        Maintenance::Repair { first, mut done, .. } if first >= FIRST_TABLE_FILE => {
+            archive.folder.move_from(&archive.folder.staging(), FileName::Table(first))?;
+            archive.folder.sync()?;
+            store.damage.clear(Some(first));
+            done.complete(true);
+            return Ok(());
         }
         Maintenance::Repair { first, parts, done } => (archive.repair(first, &parts)?, Some(done)),
     };

@@ -49,12 +49,19 @@ pub(crate) enum FileName {
     Install,
     /// The table of dedupe keys.
     Keys,
+    /// A marker that makes the next start fetch everything from the leader, because no peer still has a
+    /// table file that is damaged here.
+    Refetch,
     /// The entries of the chunk that starts at this log index.
     Segment(LogIndex),
     /// The positions of the events in the chunk that starts at this log index.
     Index(LogIndex),
     /// The catalog as it was at the seal with this log index.
     Checkpoint(LogIndex),
+    /// The table file with this number.
+    Table(LogIndex),
+    /// The second copy of a file of the catalog table.
+    TableCopy(LogIndex),
     /// The bytes that recovery cut off this chunk's segment, from this byte position on.
     Cut(LogIndex, u64),
 }
@@ -70,22 +77,26 @@ impl FileName {
             FileName::End => format!("{log_path}/end"),
             FileName::Commit => format!("{log_path}/commit"),
             FileName::Install => format!("{log_path}/install"),
+            FileName::Refetch => format!("{log_path}/refetch"),
             FileName::Identity => format!("{log_path}/identity"),
             FileName::Keys => format!("{log_path}/keys.redb"),
             FileName::Segment(first) => format!("{log_path}/{:020}.log", first.0),
             FileName::Index(first) => format!("{log_path}/{:020}.index", first.0),
             FileName::Checkpoint(seal) => format!("{log_path}/{:020}.checkpoint", seal.0),
+            FileName::Table(number) => format!("{log_path}/{:020}.table", number.0),
+            FileName::TableCopy(number) => format!("{log_path}/{:020}.table-copy", number.0),
             FileName::Cut(first, position) => format!("{log_path}/{:020}-{position}.cut", first.0),
         }
     }
 }
 
-/// The segments, indexes and checkpoints in a folder, by the log index in their names.
+/// The numbered files in a folder, by their numbers.
 #[derive(Default)]
 pub(super) struct FolderListing {
     pub(super) segments: BTreeSet<LogIndex>,
     pub(super) indexes: BTreeSet<LogIndex>,
     pub(super) checkpoints: BTreeSet<LogIndex>,
+    pub(super) tables: BTreeSet<LogIndex>,
 }
 
 impl FolderListing {
@@ -145,6 +156,7 @@ impl Folder {
                 "log" => listing.segments.insert(LogIndex(number)),
                 "index" => listing.indexes.insert(LogIndex(number)),
                 "checkpoint" => listing.checkpoints.insert(LogIndex(number)),
+                "table" | "table-copy" => listing.tables.insert(LogIndex(number)),
                 _ => continue,
             };
         }

@@ -12,15 +12,18 @@ use super::folder::{FileName, Folder};
 use super::format::document;
 use super::format::frame::Salt;
 use super::format::index::IndexContents;
+use super::format::table::TableFile;
 use super::segment::Segment;
+use super::tables::Manifest;
 use crate::model::{Digest, Entropy, LogIndex, Offset, Timestamp, TopicId};
 
-/// One of a sealed chunk's two files. The value is the chunk's first log index.
+/// One of a sealed chunk's two files, with the chunk's first log index, or a table file with its number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ChunkFile {
     Segment(LogIndex),
     Index(LogIndex),
+    Table(LogIndex),
 }
 
 /// A node's description of one of its sealed chunks, as sent to a peer that is catching up.
@@ -33,7 +36,7 @@ pub(crate) struct ChunkSummary {
     /// The size of the chunk's files on that node.
     pub(crate) bytes: u64,
     /// The topics that still have unexpired events in the chunk, each with the offset after its
-    /// last event there.
+    /// last event there. Of a chunk with many topics, it is a sample.
     pub(crate) topics: Vec<(TopicId, Offset)>,
     /// When the chunk's last dedupe key expires. `None` if this copy has no keys.
     pub(crate) keys_expire: Option<Timestamp>,
@@ -73,6 +76,19 @@ impl ChunkSummary {
 }
 
 impl ChunkRequirement {
+    /// One requirement for each file of the tables, in order of number.
+    pub(crate) fn for_tables(tables: &Manifest) -> Vec<Self> {
+        let requirement = |(first, file): (LogIndex, &TableFile)| ChunkRequirement {
+            first,
+            digest: file.digest,
+            bytes: file.bytes,
+            topics: Vec::new(),
+            keys: false,
+            needs_segment: false,
+        };
+        tables.files().into_iter().map(requirement).collect()
+    }
+
     /// Whether nothing in the chunk is required, so that it need not be fetched.
     pub(crate) fn is_empty(&self) -> bool {
         self.topics.is_empty() && !self.keys && !self.needs_segment
@@ -126,11 +142,12 @@ impl ChunkFile {
         match self {
             ChunkFile::Segment(first) => FileName::Segment(first),
             ChunkFile::Index(first) => FileName::Index(first),
+            ChunkFile::Table(number) => FileName::Table(number),
         }
     }
 
     pub(super) fn first(self) -> LogIndex {
-        let (ChunkFile::Segment(first) | ChunkFile::Index(first)) = self;
+        let (ChunkFile::Segment(first) | ChunkFile::Index(first) | ChunkFile::Table(first)) = self;
         first
     }
 }

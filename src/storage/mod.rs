@@ -4,12 +4,13 @@
 //! data folder. [`topics`](crate::topics) has an example.
 //!
 //! In the source, `states` decides when to write and to sync, and `files` does that I/O on worker
-//! threads. `writer` appends to the log, `archive` indexes sealed chunks, and `recovery` loads the
+//! threads. `writer` appends to the log, `archive` indexes sealed chunks, `tables` has the replicated tables, and `recovery` loads the
 //! folder at a start. `store` has the handles through which the rest of the crate reads and writes.
 
 mod api;
 mod archive;
 mod check;
+mod checkpoint;
 mod config;
 mod deferred;
 mod directory;
@@ -34,20 +35,22 @@ mod start;
 mod states;
 mod store;
 mod subsystem;
+mod tables;
 mod tail;
 #[cfg(test)]
 pub(crate) mod tests;
 mod vote_files;
+mod wide_chunk;
 mod writer;
 
 #[cfg(feature = "mocks")]
 #[doc(hidden)]
 pub use self::api::{MockStorageConsumer, MockStorageHandle};
 pub use self::api::{Storage, StorageConsumer, StorageHandle};
-pub(crate) use self::archive::Checkpoint;
 use self::archive::SealedChunk;
 pub use self::check::Damage;
 pub(crate) use self::check::check_folder;
+pub(crate) use self::checkpoint::Checkpoint;
 pub use self::config::StorageConfig;
 use self::directory::Reclaim;
 #[cfg(test)]
@@ -56,13 +59,16 @@ pub(crate) use self::disk::recorded::RecordedDisk;
 pub(crate) use self::disk::simulated::SimulatedDisk;
 pub(crate) use self::disk::{Disk, MemoryDisk, RealDisk};
 pub(crate) use self::error::StorageError;
+pub(crate) use self::format::table::FIRST_TABLE_FILE;
 pub(crate) use self::history::{ChunkFile, ChunkRequirement, ChunkSummary};
+#[cfg(test)]
+pub(crate) use self::recovery::FORGETS_NEWEST_RUN;
 pub(crate) use self::restoring::{finish_restore, restore, verify_backup};
 pub use self::start::start;
 pub(crate) use self::start::{exists, open};
 pub(crate) use self::store::{
     Applier, Backups, CatalogObserver, CatalogView, ChunkStore, DamageTracker, DiskSpace,
-    EventStore, LogFill, LogStore, NodeMetadata, OperatorFiles, PageRequest, Store,
+    EventStore, LogFill, LogStore, NodeMetadata, OperatorFiles, PageRequest, Store, TableStore,
 };
 #[cfg(test)]
 use self::subsystem::MockLogStorage;

@@ -9,7 +9,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::archive::{Archive, Checkpoint, Checkpoints, read_contents};
+use super::archive::{Archive, read_contents};
+use super::checkpoint::{Checkpoint, Checkpoints};
 use super::directory::Directory;
 use super::error::{Result, StorageError};
 use super::folder::{FileName, Folder, FolderListing};
@@ -20,7 +21,7 @@ use super::replay::{ReplayEnd, replay};
 use super::segment::{Segment, file_position};
 use super::tail::Tail;
 use super::writer::Writer;
-use super::{history, vote_files};
+use super::{history, tables, vote_files};
 use crate::catalog::Catalog;
 use crate::model::{Entropy, LogId, LogIndex, Vote};
 
@@ -63,6 +64,12 @@ impl Recovery {
         history::finish_install(&self.folder, &self.entropy)?;
         let mut stored_vote =
             vote_files::recover(&self.folder, &self.folder.list()?, &self.entropy)?;
+        if self.folder.read(FileName::Refetch)?.is_some() {
+            if stored_vote.has_other_voters() && !self.forced {
+                self.start_over(&mut stored_vote)?;
+            }
+            self.folder.remove(FileName::Refetch)?;
+        }
         match self.load(&mut stored_vote) {
             Err(damage @ StorageError::Damaged { .. })
                 if (stored_vote.has_other_voters() || stored_vote.is_blank()) && !self.forced =>
@@ -90,6 +97,10 @@ impl Recovery {
         let listing = self.folder.list()?;
         let names = listing.checkpoints.range(from..).copied().map(FileName::Checkpoint);
         let names = names.chain(listing.indexes.range(from..).copied().map(FileName::Index));
+        // Table files belong to the checkpoints, and all of those go only with the whole log.
+        let table_files = listing.tables.iter().filter(|_| from == LogIndex(0));
+        let names = names
+            .chain(table_files.flat_map(|it| [FileName::Table(*it), FileName::TableCopy(*it)]));
         let names = Vec::from_iter(
             names.chain(listing.segments.range(from..).rev().copied().map(FileName::Segment)),
         );
@@ -147,8 +158,16 @@ impl Recovery {
             Some(open) => open,
             None => Arc::new(RedbTable::open(folder, catalog.applied().map(|seal| seal.index))?),
         };
+        let mut table_files = tables::FilesInUse::default();
+        checkpoints
+            .newer
+            .iter()
+            .chain(&checkpoints.older)
+            .for_each(|it| table_files.add(&it.tables));
+        tables::copy_missing(folder, &checkpoints.tables());
         let archive = Archive {
             keys,
+            table_files,
             checkpoints: checkpoints.clone(),
             folder: folder.clone(),
             pending: Default::default(),
@@ -282,44 +301,52 @@ fn load_sealed_chunks(
     Ok((directory, damaged))
 }
 
-/// Reads the checkpoint taken at `seal`. `None` if it is missing or damaged.
-pub(super) fn read_checkpoint(
-    folder: &Folder,
-    seal: LogIndex,
-) -> Result<Option<(Checkpoint, Catalog)>> {
-    let file = folder.read(FileName::Checkpoint(seal))?.unwrap_or_default();
-    let catalog =
-        document::decode::<Catalog>(&file).filter(|catalog| catalog.applied_index() == seal);
-    Ok(catalog.and_then(|catalog| Some((Checkpoint::of(&catalog, file.into())?, catalog))))
-}
-
 /// Reads the newest two checkpoints, sets damaged ones aside, and returns the newest intact
 /// catalog. If none is intact, the catalog is empty and the log must be replayed from its start, so
 /// this fails if a checkpoint is damaged and the first segment is gone.
 fn load_checkpoints(folder: &Folder, listing: &FolderListing) -> Result<(Catalog, Checkpoints)> {
+    let mut catalog = None;
     let mut intact = Vec::new();
     let mut damaged = Vec::new();
     for &seal in listing.checkpoints.iter().rev().take(2) {
-        match read_checkpoint(folder, seal)? {
-            Some(read) => intact.push(read),
-            None => damaged.push(FileName::Checkpoint(seal)),
+        let read = Checkpoint::read(folder, seal).and_then(|checkpoint| {
+            if catalog.is_none() {
+                catalog = Some(checkpoint.load_catalog(folder)?);
+            }
+            Ok(checkpoint)
+        });
+        match read {
+            Err(StorageError::Damaged { problem, .. }) => {
+                damaged.push((FileName::Checkpoint(seal), problem))
+            }
+            read => intact.push(read?),
         }
     }
-    if let Some(name) =
+    if let Some((name, problem)) =
         damaged.first().filter(|_| intact.is_empty() && !listing.segments.contains(&LogIndex(0)))
     {
-        return Err(folder.damaged(*name, "there is no older checkpoint to use instead"));
+        return Err(folder.damaged(
+            *name,
+            format!("{problem}, and there is no older checkpoint to use instead"),
+        ));
     }
-    for name in damaged {
+    for (name, problem) in damaged {
         tracing::warn!(
-            "{} is damaged, and is set aside; its contents are rebuilt from the log",
-            folder.describe(name)
+            "{}. It is set aside, and its contents are rebuilt from the log",
+            folder.damaged(name, problem)
         );
         folder.with_log_path("aside-checkpoints").create_subfolder()?.move_from(folder, name)?;
     }
-    let [newer, older] = [0, 1].map(|age| intact.get(age).map(|(it, _)| it.clone()));
-    Ok((
-        intact.into_iter().next().map(|(_, catalog)| catalog).unwrap_or_default(),
-        Checkpoints { newer, older },
-    ))
+    #[cfg(test)]
+    if let Some(newest) = intact.first_mut().filter(|_| FORGETS_NEWEST_RUN.get()) {
+        Arc::make_mut(&mut newest.tables).delivery.forget_newest_run();
+    }
+    let mut intact = intact.into_iter();
+    Ok((catalog.unwrap_or_default(), Checkpoints { newer: intact.next(), older: intact.next() }))
+}
+
+#[cfg(test)]
+thread_local! {
+    /// Plants a bug in the recovery of the tables, to show that the simulation notices one.
+    pub(crate) static FORGETS_NEWEST_RUN: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
 }

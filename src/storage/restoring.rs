@@ -9,8 +9,8 @@ use super::error::Result;
 use super::folder::{FileName, Folder};
 use super::format::backup;
 use super::history::{self, ChunkFile, InstallPlan};
-use super::recovery::{Recovery, read_checkpoint};
-use super::{Disk, inspection};
+use super::recovery::Recovery;
+use super::{Checkpoint, Disk, inspection, tables};
 use crate::model::{Entropy, LogIndex};
 
 /// Reads a whole backup and checks its hash. `progress` is called with each piece's size in bytes.
@@ -56,7 +56,7 @@ pub(crate) fn restore(
     let mut parts = Vec::new();
     for name in names {
         match name {
-            FileName::Checkpoint(seal) => checkpoint = read_checkpoint(&staging, seal)?,
+            FileName::Checkpoint(seal) => checkpoint = Checkpoint::read(&staging, seal).ok(),
             FileName::Index(first) => {
                 parts.extend(ChunkFile::all_of(&inspection::verify(&staging, first)?))
             }
@@ -64,9 +64,13 @@ pub(crate) fn restore(
         }
         staging.open(name)?.sync()?;
     }
-    let (checkpoint, _) = checkpoint.ok_or_else(|| {
+    let checkpoint = checkpoint.ok_or_else(|| {
         std::io::Error::other("the backup has no checkpoint that this release can read")
     })?;
+    for (number, file) in checkpoint.tables.files() {
+        tables::read_intact(&staging, FileName::Table(number), file.digest)?;
+        parts.push(ChunkFile::Table(number));
+    }
     folder.raise_format(checkpoint.level)?;
     history::begin_install(
         &folder,

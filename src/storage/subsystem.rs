@@ -9,7 +9,8 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use super::archive::{Checkpoint, SealedChunk};
+use super::archive::SealedChunk;
+use super::checkpoint::Checkpoint;
 use super::directory::Reclaim;
 use super::format::frame::FramePosition;
 use super::history::ChunkFile;

@@ -5,7 +5,7 @@ use super::{
     ManifestApplier, Publisher, SubscriptionAdmin, TopicAdmin,
 };
 use crate::model::{AllowedNetworks, Entropy};
-use crate::storage::EventStore;
+use crate::storage::{EventStore, TableStore};
 
 /// The parts from which the handles are built. Every handle built here looks topics up through
 /// `reader`. So replacing `reader` with one from [`AccessControl::require`] confines them all to
@@ -16,6 +16,7 @@ pub(crate) struct TopicHandles {
     pub(crate) publisher: Publisher,
     pub(crate) changes: ChangeWriter,
     pub(super) events: EventStore,
+    pub(super) tables: TableStore,
     pub(super) entropy: Entropy,
     /// The private networks that a non-admin user's subscription may deliver to.
     pub(crate) member_networks: AllowedNetworks,
@@ -31,7 +32,11 @@ impl TopicHandles {
     }
 
     pub(crate) fn history(&self) -> DeliveryHistory {
-        DeliveryHistory { reader: self.reader.clone(), events: self.events.clone() }
+        DeliveryHistory {
+            tables: self.tables.clone(),
+            reader: self.reader.clone(),
+            events: self.events.clone(),
+        }
     }
 
     pub(crate) fn audit(&self) -> AuditLog {

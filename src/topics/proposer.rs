@@ -88,6 +88,6 @@ impl TopicsIo for Proposer {
             oldest: it.oldest,
             retention: it.spec.retention.length(),
         };
-        catalog.topics("").filter(|topic| topic.first < topic.next).map(age).collect()
+        catalog.all_topics().filter(|topic| topic.first < topic.next).map(age).collect()
     }
 }

@@ -133,6 +133,7 @@ fn wire_handles(
         publisher: Publisher(ingest.into()),
         changes: ChangeWriter { address, reader: reader.clone(), ids },
         reader,
+        tables: store.tables.clone(),
         events: store.events.clone(),
         entropy: entropy.clone(),
         member_networks,

@@ -80,6 +80,35 @@ async fn a_folder_of_format_1_opens_with_all_of_its_data() {
     }
 }
 
+/// The subscription is paused. Of the events 0 to 19, those at `/dead` are dead letters, and those at
+/// `/retry` wait for a retry. The events 20 to 59 are PUTs to one path, whose first has failed.
+#[tokio::test]
+async fn retries_blocked_keys_and_dead_letters_of_format_1_are_delivered() {
+    const SUBSCRIPTION: &str = "/topics/t/subscriptions/s";
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-1/delivery");
+    let (_folder, node, restored) = open(&fixture).await;
+    for api in [node.api, restored.api] {
+        let counts = json!({ "state": "paused", "delivered": 10, "dead": 5, "backlog": 45 });
+        assert_contains(&api.get(SUBSCRIPTION).await, &counts, SUBSCRIPTION);
+        let again = api.send("POST /in/t/dead", &["Idempotency-Key: 0"], "0").await.json(202);
+        assert_eq!(again["duplicate"], true);
+
+        let mut subscriber = Port::closed().open_healthy();
+        api.call("PATCH", SUBSCRIPTION, json!({ "url": subscriber.url() })).await.json(200);
+        for (action, body) in [("replay", json!({ "dead_letters": true })), ("resume", Value::Null)] {
+            api.call("POST", &format!("{SUBSCRIPTION}/{action}"), body).await.json(200);
+        }
+        let mut received = Vec::<u64>::new();
+        for _ in 0..50 {
+            received.push(subscriber.next().await.text().parse().unwrap());
+        }
+        let (puts, mut posts): (Vec<_>, Vec<_>) = received.into_iter().partition(|it| *it >= 20);
+        posts.sort_unstable();
+        assert_eq!((posts, puts), ((0..20).step_by(2).collect(), (20..60).collect()));
+        api.wait_for_field(SUBSCRIPTION, "backlog", 0).await;
+    }
+}
+
 /// Asserts that `actual` equals `expected`, except that its objects may have more fields, which
 /// later releases may add.
 fn assert_contains(actual: &Value, expected: &Value, path: &str) {

@@ -16,6 +16,7 @@ mod embedding;
 mod fault_injection;
 mod formats;
 mod http_server;
+mod large_state;
 mod listen_command;
 mod market;
 mod panics;

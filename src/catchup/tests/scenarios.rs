@@ -30,11 +30,8 @@ pub(in crate::catchup) fn snapshot() -> CatchUpMessage {
     let mut catalog = Catalog::default();
     catalog.apply(&entry(9, EntryKind::Seal, ""), &SealedKeys::new()).unwrap();
     let vote = Vote { term: 1, leader: NodeId(1), committed: true };
-    let snapshot = OfferedSnapshot {
-        vote,
-        checkpoint: Checkpoint::of(&catalog, "".into()).unwrap(),
-        chunks: Vec::new(),
-    };
+    let snapshot =
+        OfferedSnapshot { vote, checkpoint: Checkpoint::of(&catalog).unwrap(), chunks: Vec::new() };
     CatchUpMessage::Begin(CatchUpGoal::Snapshot(snapshot.into(), Reply::channel().0))
 }
 

@@ -14,6 +14,7 @@ pub(in crate::composition) struct BudgetSettings {
     pub(in crate::composition) delivery_memory: usize,
     pub(in crate::composition) delivery_connections: usize,
     pub(in crate::composition) backup_stall: Duration,
+    pub(in crate::composition) metrics_subscriptions: usize,
 }
 
 impl Default for BudgetSettings {
@@ -25,6 +26,7 @@ impl Default for BudgetSettings {
             delivery_memory: limits::DELIVERY_MEMORY,
             delivery_connections: limits::DELIVERY_CONNECTIONS,
             backup_stall: limits::BACKUP_STALL_TIMEOUT,
+            metrics_subscriptions: limits::METRICS_SUBSCRIPTIONS,
         }
     }
 }

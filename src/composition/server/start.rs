@@ -149,7 +149,8 @@ impl PendingServer {
             catalog: store.catalog.clone(),
             events: store.events.clone(),
             cluster: nodes.group.status.clone(),
-            writer: nodes.group.writer.clone(),
+            tables: store.tables.clone(),
+            reports: delivery::ReportWriter::new(nodes.group.writer.clone()),
             entropy: entropy.clone(),
             connectors: Connectors::new(
                 topics.member_networks.clone(),

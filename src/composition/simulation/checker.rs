@@ -29,6 +29,8 @@ pub struct RunHistory {
     /// The milliseconds from the end of the faults to the next acknowledgement. `None` if no
     /// acknowledgement came.
     pub recovery_ms: Option<u64>,
+    /// The times at which two nodes had applied the same entries, and had different tables or catalogs.
+    pub state_differences: Vec<String>,
 }
 
 /// One attempt to publish an event. Only an event with an idempotency key is sent more than once.
@@ -103,7 +105,7 @@ pub enum Violation {
     Fabricated,
     /// An event is stored at two offsets.
     Duplicate,
-    /// Two nodes' copies of a topic differ.
+    /// Two nodes' copies of a topic, or of the replicated state, differ.
     Disagreement,
     /// An event was neither accepted by the subscriber nor tried and made a dead letter.
     Undelivered,
@@ -159,6 +161,9 @@ impl RunHistory {
         let mut violations = Violations::new();
         if self.recovery_ms.is_none_or(|it| it > RECOVERY_MS) || self.copies.is_empty() {
             record_violation(&mut violations, Violation::NoRecovery, self.recovery_ms);
+        }
+        if let Some(difference) = self.state_differences.first() {
+            record_violation(&mut violations, Violation::Disagreement, difference);
         }
         for (node, copies) in self.copies.iter().enumerate() {
             for (topic, copy) in copies {

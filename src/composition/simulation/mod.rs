@@ -10,6 +10,7 @@
 
 mod checker;
 mod clients;
+mod digests;
 mod faults;
 mod host;
 mod journal;

@@ -2,7 +2,7 @@
 //! faults for 20 simulated seconds, ends them, and waits for the cluster to recover. It then reads
 //! every node's events, and returns the history for the checker.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
@@ -12,6 +12,7 @@ use serde_json::{from_value, json};
 
 use super::checker::RunHistory;
 use super::clients::{World, read_all_topics};
+use super::digests::StateDigests;
 use super::faults::{FAULTS, FaultKind};
 use super::host::{Host, Process, address};
 use super::journal::{self, LogCounts};
@@ -47,6 +48,7 @@ pub(super) struct Run {
     pub(super) removed_host: Option<usize>,
     /// The Raft terms in which a leader has been seen.
     terms: BTreeSet<u64>,
+    digests: StateDigests,
     unexplained_failures: Vec<String>,
 }
 
@@ -57,8 +59,8 @@ pub(super) struct RunReport {
     pub(super) counts: LogCounts,
 }
 
-/// Creates the topics `kept` and `brief`, and two subscriptions to `kept`. Returns `None` on
-/// failure.
+/// Creates the topics `kept` and `brief`, two subscriptions to `kept`, and one to `brief`, whose retries and
+/// dead letters expire. Returns `None` on failure.
 async fn create_topics_and_subscriptions(topics: Topics) -> Option<()> {
     for topic in [json!({ "name": "kept" }), json!({ "name": "brief", "retention": "3s" })] {
         topics
@@ -72,15 +74,24 @@ async fn create_topics_and_subscriptions(topics: Topics) -> Option<()> {
             .await
             .ok()?;
     }
-    for order in ["strict", "resource"] {
-        let url = format!("http://{}/{order}", address(SUBSCRIBER_HOST));
-        let spec = json!({ "name": order, "url": url, "order": { "kind": order }, "timeout": "1s", "retry": { "waits": ["100ms", "200ms", "1s"] } });
+    for (topic, name, order) in [
+        ("kept", "strict", "strict"),
+        ("kept", "resource", "resource"),
+        ("brief", "brief", "resource"),
+    ] {
+        let url = format!("http://{}/{name}", address(SUBSCRIBER_HOST));
+        let mut spec = json!({ "name": name, "url": url, "order": { "kind": order }, "timeout": "1s", "retry": { "waits": ["100ms", "200ms", "1s"] } });
+        // One subscription's filter passes every event, so that it delivers by way of the index of filters.
+        spec["filter"] = json!(
+            (name != "strict")
+                .then(|| json!({ "path_prefix": if topic == "kept" { "/" } else { "/1" } }))
+        );
         topics
             .handles
             .subscription_admin()
             .put_subscription(
                 crate::model::Caller::HOST,
-                "kept".parse().unwrap(),
+                topic.parse().unwrap(),
                 from_value(spec).unwrap(),
                 None,
                 Precondition::Anything,
@@ -123,6 +134,7 @@ impl Run {
             losing_power,
             removed_host,
             terms,
+            digests: StateDigests::default(),
             unexplained_failures,
         }
     }
@@ -146,6 +158,10 @@ impl Run {
             journal::set_turn(tick, host);
             if self.hosts[host].is_enabled && self.hosts[host].paused_until <= tick {
                 self.run_host(host, tick);
+                if let Some(node) = self.hosts[host].node() {
+                    let difference = self.digests.compare(host, &node.nodes.storage.store, tick);
+                    self.world.history.lock().state_differences.extend(difference);
+                }
             }
         }
         let leader_vote =
@@ -342,18 +358,26 @@ impl Run {
                     .catch_up_for(crate::topics::Consistency::Strong)
                     .await
                     .ok()?;
-                let catalog = topics.handles.reader.catalog();
-                let topic = catalog.topic_named("kept")?;
-                let dead = |it: &crate::catalog::Subscription| {
-                    it.progress.dead.starting_at(crate::Offset(0)).map(|it| it.0).collect()
-                };
-                topic
-                    .subscriptions
-                    .iter()
-                    .map(|(name, it)| {
-                        (it.backlog(topic) == 0).then(|| (name.to_string(), dead(it)))
-                    })
-                    .collect()
+                let mut dead_letters = BTreeMap::new();
+                for name in ["strict", "resource"] {
+                    {
+                        let catalog = topics.handles.reader.catalog();
+                        let topic = catalog.topic_named("kept")?;
+                        (topic.subscriptions.get(name)?.backlog(topic.retained()) == 0)
+                            .then_some(())?;
+                    }
+                    let history = topics.handles.history();
+                    let listed = history.dead_letters(
+                        "kept",
+                        name,
+                        crate::Offset(0),
+                        100_000,
+                        |event, _| event.offset().0,
+                    );
+                    dead_letters
+                        .insert(name.to_string(), listed.await.ok()?.0.into_iter().collect());
+                }
+                Some(dead_letters)
             })?;
         world.history.lock().dead_letters = dead;
         for host in (0..self.hosts.len())

@@ -105,6 +105,20 @@ fn a_power_loss_loses_events_only_without_syncs() {
 }
 
 #[test]
+fn a_bug_in_the_recovery_of_the_tables_is_caught() {
+    let power_loss =
+        Vec::from_iter(FAULTS.into_iter().filter(|(name, _)| name.starts_with("power loss")));
+    let violations = |seed, has_bug| {
+        crate::storage::FORGETS_NEWEST_RUN.set(has_bug);
+        Run::new(seed, 3, SyncPolicy::Always).execute(&power_loss).history.check()
+    };
+    let seed = (0..20)
+        .find(|seed| violations(*seed, true).contains_key(&Violation::Disagreement))
+        .unwrap();
+    assert_eq!(violations(seed, false), Default::default());
+}
+
+#[test]
 fn the_checker_detects_each_kind_of_violation() {
     let valid_history =
         Run::new(0, 3, SyncPolicy::Always).execute(&[("nothing", |_, _| false)]).history;

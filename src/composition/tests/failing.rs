@@ -114,6 +114,18 @@ async fn a_follower_that_was_cut_off_causes_no_election() {
     assert_eq!((cluster.leader().await, cluster.term(leader)), (leader, term));
 }
 
+/// Otherwise it could repeat a delivery after the next leader has sent a later event with the same key.
+#[tokio::test(start_paused = true)]
+async fn a_leader_has_no_lease_once_it_hands_over_even_if_it_never_hears_of_its_successor() {
+    let cluster = Cluster::of_three(Duration::from_millis(2)).await;
+    let leader = cluster.leader().await;
+    let (group, successor) = (cluster.group(leader), cluster.node((leader + 1) % 3));
+    assert!(!group.status.lacks_leader_lease());
+    cluster.cut_off(&[leader]);
+    group.control.hand_over(successor.nodes.storage.store.metadata.node()).await;
+    assert!(group.status.lacks_leader_lease());
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_leader_that_stops_hands_over_before_any_timeout() {
     let mut cluster = Cluster::of_three(LAN_ROUND_TRIP).await;

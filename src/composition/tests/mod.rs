@@ -8,3 +8,4 @@ mod failing;
 mod fleet;
 mod members;
 mod repair;
+mod tables;

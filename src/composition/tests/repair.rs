@@ -14,7 +14,7 @@ const EVENTS: usize = 60;
 
 /// A way to damage a file.
 #[derive(Clone, Copy, Debug)]
-enum FileDamage {
+pub(super) enum FileDamage {
     /// Flips a bit in the middle of the file.
     FlipBit,
     /// Truncates the file to half its length.
@@ -23,7 +23,7 @@ enum FileDamage {
 }
 
 /// The paths of the files in the log's folder whose names contain `pattern`.
-fn files(disk: &dyn Disk, pattern: &str) -> Vec<String> {
+pub(super) fn files(disk: &dyn Disk, pattern: &str) -> Vec<String> {
     Vec::from_iter(
         disk.list("group-0")
             .unwrap()
@@ -33,7 +33,7 @@ fn files(disk: &dyn Disk, pattern: &str) -> Vec<String> {
     )
 }
 
-fn damage_file(disk: &dyn Disk, path: &str, how: FileDamage) {
+pub(super) fn damage_file(disk: &dyn Disk, path: &str, how: FileDamage) {
     let file = disk.open(path).unwrap();
     let middle = file.len().unwrap() / 2;
     match how {
@@ -46,7 +46,7 @@ fn damage_file(disk: &dyn Disk, path: &str, how: FileDamage) {
 }
 
 /// Whether the node knows of no damage, and is a voter that does not abstain.
-fn is_healthy(node: &Node) -> bool {
+pub(super) fn is_healthy(node: &Node) -> bool {
     let store = &node.nodes.storage.store;
     store.damage.watch_suspects().borrow().is_empty()
         && !store.metadata.is_abstaining()

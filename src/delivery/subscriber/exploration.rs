@@ -5,7 +5,7 @@ use std::sync::Arc;
 use nightdesk_states::Exploration;
 
 use super::SubscriberMessage::*;
-use super::tracker::Scan;
+use super::tracker::{FoundRows, Scan, TopicView};
 use super::{AttemptDetails, AttemptResult, MockDeliveryClient, Subscriber, SubscriptionSnapshot};
 use crate::budget::DeliveryBudget;
 use crate::catalog::{Progress, SubscriptionAction};
@@ -15,11 +15,7 @@ use crate::model::*;
 const EVENTS: u64 = 2;
 
 fn events(scan: Scan) -> Vec<Event> {
-    let (from, count) = match scan {
-        Scan::Onward(from) | Scan::Again(from) => (from, usize::MAX),
-        Scan::Ahead(offset) => (offset, 1),
-        Scan::Replay(from, count) => (from, count),
-    };
+    let (from, count) = scan.page();
     let event = |offset| {
         let record = RecordBuilder::new(TopicId(1), Caller::HOST, Method::Post, "", None);
         Event::new(Offset(offset), Timestamp(0), record.finish(EventId::new(0, 0), None).into())
@@ -33,8 +29,9 @@ pub(crate) fn explore() -> Exploration {
     let snapshot = SubscriptionSnapshot {
         topic: TopicId(1),
         topic_name: Name::new_unchecked("t"),
-        first: Offset(0),
-        next: Offset(EVENTS),
+        view: TopicView { retained: Offset(0)..Offset(EVENTS), candidates: None },
+        has_tables: true,
+        revision: LogIndex(2),
         id: SubscriptionId(2),
         spec: Arc::new(serde_json::from_value(spec).unwrap()),
         progress: Progress::default(),
@@ -51,11 +48,13 @@ pub(crate) fn explore() -> Exploration {
     };
     explorer(move |replies| {
         let mut client = MockDeliveryClient::new();
-        answer!(replies, client.expect_scan(), (scan) => [Scanned(scan, events(scan))]);
+        answer!(replies, client.expect_scan(), (scan) => [Scanned(scan, events(scan), FoundRows::default())]);
+ answer!(replies, client.expect_load(), (_) => [LoadFailed(String::new())]);
+ client.expect_idle_timeout().return_const(limits::IDLE_ACTOR_TIMEOUT);
         answer!(replies, client.expect_send(), (it) => results().map(|result| Sent(it.offset, result, AttemptDetails::default())));
         answer!(replies, client.expect_save(), (_, _) => [Saved, NotSaved]);
         let read_ahead = DeliveryBudget::new(8, limits::DELIVERY_MEMORY).read_ahead();
-        Subscriber::with_client(snapshot.clone(), client, read_ahead)
+        Subscriber::with_client(snapshot.clone(), client, read_ahead, Timestamp(0))
     })
     .messages(|machine| {
         let is_halted = machine.subsystem().tracker.halt_reason().is_some();

@@ -3,21 +3,25 @@
 //! reports each result to the actor as a message. `report_crash` records a panic of that actor.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use nightdesk_actors::Scope;
+use nightdesk_actors::{Reply, Scope};
 
 use super::sender::EventSender;
-use super::tracker::{OutgoingEvent, PendingRecords, Scan};
+use super::tracker::{OutgoingEvent, PendingRecords, RowScan, Scan};
 use super::{
     AttemptDetails, DeliveryClient, DeliveryResources, Subscriber, SubscriberMessage,
     SubscriptionSnapshot,
 };
-use crate::catalog::{self, ApplyResult, ProgressDelta, to_json};
+use crate::catalog::{self, ProgressDelta, to_json};
 use crate::model::{
-    Alert, AttemptRecord, EntryKind, Name, SubscriptionAlert, SubscriptionId, Timestamp, TopicId,
+    Alert, AttemptRecord, LogIndex, Name, SubscriptionAlert, SubscriptionId, Timestamp, TopicId,
     limits,
 };
 use crate::storage::PageRequest;
+
+/// Each subscription's actor holds a clone, so the number of clones says how many actors there are.
+pub(in crate::delivery) type ActorCensus = Arc<()>;
 
 /// A crash report is rejected as stale if the crashed actor's last save commits just before it, so
 /// the report is tried more than once.
@@ -28,14 +32,17 @@ pub(super) struct HttpDeliveryClient {
     resources: DeliveryResources,
     ids: SubscriptionIds,
     sender: Arc<EventSender>,
+    census: ActorCensus,
 }
 
-/// The ids and names by which a progress entry and its alerts refer to a subscription.
+/// What a report of progress and its alerts say about their subscription.
 struct SubscriptionIds {
     topic: TopicId,
     topic_name: Name,
     id: SubscriptionId,
     name: Name,
+    revision: LogIndex,
+    has_tables: bool,
 }
 
 impl SubscriptionIds {
@@ -45,20 +52,26 @@ impl SubscriptionIds {
             topic_name: snapshot.topic_name.clone(),
             id: snapshot.id,
             name: snapshot.spec.name.clone(),
+            revision: snapshot.revision,
+            has_tables: snapshot.has_tables,
         }
     }
 
-    /// Encodes the data of a progress entry: a line of JSON with `delta`, then the attempts, then
-    /// the alerts.
-    fn encode_progress_entry(
+    /// Proposes a report: a line of JSON with `delta`, then the attempts, then the alerts.
+    fn commit(
         &self,
         delta: ProgressDelta,
         records: PendingRecords,
         now: Timestamp,
         resources: &DeliveryResources,
-    ) -> bytes::Bytes {
-        let report =
-            catalog::ProgressReport { topic: self.topic, subscription: self.id, advance: delta };
+        done: impl FnOnce(bool) + Send + Sync + 'static,
+    ) {
+        let report = catalog::ProgressReport {
+            topic: self.topic,
+            subscription: self.id,
+            advance: delta,
+            revision: self.revision,
+        };
         let mut data = [&to_json(&report), &b"\n"[..]].concat();
         AttemptRecord::write_all(&records.attempts, self.topic, self.id, &mut data);
         // A subscription to `_alerts` raises no alerts, or each failure would give it another event
@@ -71,7 +84,7 @@ impl SubscriptionIds {
             };
             data.extend(alert.record(now, (resources.entropy)()));
         }
-        data.into()
+        resources.reports.commit(data, self.has_tables, Box::new(done));
     }
 }
 
@@ -84,7 +97,8 @@ pub(in crate::delivery) async fn report_crash(
     now: Timestamp,
 ) {
     for _ in 0..CRASH_REPORT_TRIES {
-        let Some(snapshot) = SubscriptionSnapshot::read(&resources.catalog, topic, id) else {
+        let Some(snapshot) = SubscriptionSnapshot::read(&resources.catalog.read(), topic, id)
+        else {
             return;
         };
         let mut status = snapshot.progress.standing.clone();
@@ -96,13 +110,11 @@ pub(in crate::delivery) async fn report_crash(
             alerts: vec![SubscriptionAlert::Crashed],
             ..PendingRecords::default()
         };
-        let data = SubscriptionIds::from_snapshot(&snapshot).encode_progress_entry(
-            snapshot.progress.status_delta(status),
-            records,
-            now,
-            &resources,
-        );
-        if resources.writer.submit(EntryKind::Progress, data).await != Ok(ApplyResult::Stale) {
+        let (reply, accepted) = Reply::channel();
+        let delta = snapshot.progress.status_delta(status);
+        SubscriptionIds::from_snapshot(&snapshot)
+            .commit(delta, records, now, &resources, |it| reply.send(it));
+        if accepted.await != Some(false) {
             return;
         }
     }
@@ -113,6 +125,7 @@ impl HttpDeliveryClient {
         scope: &Scope<Subscriber>,
         snapshot: &SubscriptionSnapshot,
         resources: DeliveryResources,
+        census: ActorCensus,
     ) -> Self {
         let sender = EventSender::new(scope, snapshot, resources.clone()).into();
         HttpDeliveryClient {
@@ -120,6 +133,7 @@ impl HttpDeliveryClient {
             resources,
             ids: SubscriptionIds::from_snapshot(snapshot),
             sender,
+            census,
         }
     }
 }
@@ -128,25 +142,37 @@ impl DeliveryClient for HttpDeliveryClient {
     fn scan(&self, scan: Scan) {
         let sender = self.sender.clone();
         let address = self.scope.address().clone();
-        let page_request = match scan {
-            Scan::Onward(from) | Scan::Again(from) => {
-                PageRequest { from, events: limits::SCAN_EVENTS, bytes: limits::SCAN_BYTES }
-            }
-            Scan::Ahead(offset) => PageRequest::only(offset),
-            Scan::Replay(from, count) => {
-                PageRequest { from, events: count, bytes: limits::SCAN_BYTES }
-            }
-        };
+        let (from, events) = scan.page();
+        let page_request = PageRequest { from, events, bytes: limits::SCAN_BYTES };
         self.scope.spawn("scan", async move {
             let Some((events, permit)) = sender.scan(page_request).await else {
-                address.tell(SubscriberMessage::ScanFailed);
+                address.tell(SubscriberMessage::ScanFailed(None));
                 return;
             };
-            address.tell(SubscriberMessage::Scanned(scan, events));
+            address.tell(match sender.rows_for(scan, &events).await {
+                Ok(rows) => SubscriberMessage::Scanned(scan, events, rows),
+                Err(why) => SubscriberMessage::ScanFailed(Some(why)),
+            });
             permit
                 .into_iter()
                 .for_each(|permit| _ = address.tell(SubscriberMessage::ReleasePermit(permit)));
         });
+    }
+
+    fn load(&self, scan: RowScan) {
+        let sender = self.sender.clone();
+        self.scope.spawn_for("load", async move {
+            let job = scan.clone();
+            match sender.read_rows(move |rows| job.read(rows)).await {
+                Ok(rows) => SubscriberMessage::Loaded(scan, rows),
+                Err(why) => SubscriberMessage::LoadFailed(why),
+            }
+        });
+    }
+
+    fn idle_timeout(&self) -> Duration {
+        let is_crowded = Arc::strong_count(&self.census) > limits::LINGERING_ACTORS;
+        if is_crowded { Duration::ZERO } else { limits::IDLE_ACTOR_TIMEOUT }
     }
 
     fn send(&self, outgoing: OutgoingEvent) {
@@ -162,19 +188,19 @@ impl DeliveryClient for HttpDeliveryClient {
     }
 
     fn save(&self, delta: ProgressDelta, records: PendingRecords) {
-        let data = self.ids.encode_progress_entry(
+        let address = self.scope.address().clone();
+        self.ids.commit(
             delta,
             records,
             self.scope.clock().wall().into(),
             &self.resources,
+            move |accepted| {
+                address.tell(if accepted {
+                    SubscriberMessage::Saved
+                } else {
+                    SubscriberMessage::NotSaved
+                });
+            },
         );
-        let address = self.scope.address().clone();
-        self.resources.writer.propose_as_leader(EntryKind::Progress, data, move |result| {
-            address.tell(if result == Ok(ApplyResult::Done) {
-                SubscriberMessage::Saved
-            } else {
-                SubscriberMessage::NotSaved
-            });
-        });
     }
 }

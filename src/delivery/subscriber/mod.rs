@@ -3,13 +3,15 @@
 //! [`DeliveryTracker`] in `tracker` decides which event may go next.
 //!
 //! The other files do the I/O: `http_client` runs it as tasks, `sender` makes one attempt,
-//! `request` builds the HTTP request, `pool` reuses connections, and `connector` opens them.
+//! `request` builds the HTTP request, `pool` reuses connections, `connector` opens them, and `report_writer`
+//! commits progress.
 
 mod connector;
 #[cfg(test)]
 pub(crate) mod exploration;
 mod http_client;
 mod pool;
+mod report_writer;
 mod request;
 mod sender;
 mod states;
@@ -21,7 +23,8 @@ mod tracker;
 use nightdesk_actors::Scope;
 
 pub(crate) use self::connector::Connectors;
-pub(super) use self::http_client::report_crash;
+pub(super) use self::http_client::{ActorCensus, report_crash};
+pub(crate) use self::report_writer::ReportWriter;
 use self::subsystem::DeliveryClient;
 pub(crate) use self::subsystem::DeliveryResources;
 #[cfg(test)]
@@ -29,14 +32,22 @@ use self::subsystem::MockDeliveryClient;
 pub(super) use self::subsystem::{
     AttemptDetails, AttemptResult, Subscriber, SubscriberMessage, SubscriptionSnapshot,
 };
+pub(super) use self::tracker::TopicView;
 
 impl Subscriber {
     pub(super) fn new(
         scope: &Scope<Self>,
         snapshot: SubscriptionSnapshot,
         resources: &DeliveryResources,
+        census: ActorCensus,
     ) -> Self {
-        let client = http_client::HttpDeliveryClient::new(scope, &snapshot, resources.clone());
-        Subscriber::with_client(snapshot, client, resources.budget.read_ahead())
+        let client =
+            http_client::HttpDeliveryClient::new(scope, &snapshot, resources.clone(), census);
+        Subscriber::with_client(
+            snapshot,
+            client,
+            resources.budget.read_ahead(),
+            scope.clock().wall().into(),
+        )
     }
 }

@@ -10,18 +10,19 @@ use nightdesk_actors::Scope;
 use nightdesk_states::Clock;
 
 use super::pool::ConnectionPool;
-use super::tracker::OutgoingEvent;
+use super::tracker::{FoundRows, OutgoingEvent, Scan};
 use super::{
     AttemptDetails, AttemptResult, DeliveryResources, Subscriber, SubscriptionSnapshot, request,
 };
 use crate::budget::{DeliveryBudget, Permit, SubscriptionUsage};
+use crate::catalog::{ParkedRows, ParkedSummary};
 use crate::consensus::ClusterStatus;
 use crate::model::{
     AttemptRecord, Event, Name, Offset, SubscriptionId, SubscriptionSpec, Timestamp, TopicId,
     limits,
 };
 use crate::signatures::WebhookKey;
-use crate::storage::{CatalogView, EventStore, PageRequest};
+use crate::storage::{CatalogView, EventStore, PageRequest, TableStore};
 
 /// The error of an attempt that was cancelled to free the budget for another subscription.
 const PREEMPTED: &str = "no answer before other subscriptions needed the node's delivery_connections or delivery_memory";
@@ -29,6 +30,7 @@ const PREEMPTED: &str = "no answer before other subscriptions needed the node's 
 pub(super) struct EventSender {
     catalog: CatalogView,
     events: EventStore,
+    tables: TableStore,
     cluster: ClusterStatus,
     clock: Arc<dyn Clock>,
     topic: TopicId,
@@ -60,7 +62,8 @@ impl EventSender {
         snapshot: &SubscriptionSnapshot,
         resources: DeliveryResources,
     ) -> Self {
-        let DeliveryResources { catalog, events, cluster, connectors, budget, .. } = resources;
+        let DeliveryResources { catalog, events, tables, cluster, connectors, budget, .. } =
+            resources;
         let keys = snapshot
             .secrets
             .iter()
@@ -68,6 +71,7 @@ impl EventSender {
         EventSender {
             catalog,
             events,
+            tables,
             cluster,
             clock: scope.clock(),
             topic: snapshot.topic,
@@ -126,10 +130,38 @@ impl EventSender {
     /// Whether the subscription may currently see senders' `Authorization` and `Cookie` headers.
     fn gets_credentials(&self) -> bool {
         let catalog = self.catalog.read();
-        let subscription = catalog
-            .topic(self.topic)
-            .and_then(|topic| Some((topic, topic.subscription_by_id(self.id)?)));
-        subscription.is_some_and(|(topic, it)| it.gets_credentials(topic))
+        catalog
+            .subscription(self.topic, self.id)
+            .is_some_and(|(topic, it)| it.gets_credentials(topic))
+    }
+
+    fn committed_summary(&self) -> ParkedSummary {
+        let catalog = self.catalog.read();
+        catalog
+            .subscription(self.topic, self.id)
+            .map(|(_, it)| it.progress.parked.clone())
+            .unwrap_or_default()
+    }
+
+    /// Reads the rows that concern a scan's events. A healthy subscription has none to read.
+    pub(super) async fn rows_for(&self, scan: Scan, events: &[Event]) -> Result<FoundRows, String> {
+        let summary = self.committed_summary();
+        if summary.keyed > 0 || summary.version > 0 && scan.is_replay() {
+            return self.read_rows(scan.rows_for(events, &self.spec.order)).await;
+        }
+        Ok(FoundRows::default().at_version(summary.version))
+    }
+
+    /// The error is for the subscription's owner, so it names no file.
+    pub(super) async fn read_rows(
+        &self,
+        job: impl Fn(&mut ParkedRows) -> std::io::Result<FoundRows> + Send + Sync + 'static,
+    ) -> Result<FoundRows, String> {
+        let found = self.tables.read(self.id, job).await.map_err(|error| {
+            tracing::error!(topic = %self.topic_name, subscription = %self.spec.name, "retries cannot be delivered: {error}");
+            "the leader cannot read this subscription's retries and dead letters; see its log"
+        });
+        Ok(found?.at_version(self.committed_summary().version))
     }
 
     async fn read_page(&self, page_request: PageRequest) -> Option<(Vec<Event>, Option<Permit>)> {
@@ -182,8 +214,7 @@ impl EventSender {
         let (topic, gets_credentials) = {
             let catalog = self.catalog.read();
             let topic = catalog.topic(self.topic).ok_or(AttemptResult::Expired)?;
-            let subscription =
-                topic.subscriptions.get(&self.spec.name).filter(|it| it.id == self.id);
+            let subscription = topic.subscriptions.with_id(self.id);
             let subscription = subscription
                 .filter(|it| !has_waited || it.halt_reason().is_none())
                 .ok_or(AttemptResult::Withheld)?;

@@ -6,15 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::connector::Connectors;
-use super::tracker::{DeliveryTracker, OutgoingEvent, PendingRecords, Scan};
+use super::report_writer::ReportWriter;
+use super::tracker::{
+    DeliveryTracker, FoundRows, OutgoingEvent, PendingRecords, RowScan, Scan, TopicView,
+};
 use crate::budget::{DeliveryBudget, Permit, ReadAhead};
-use crate::catalog::{Progress, ProgressDelta, Subscription, SubscriptionAction, Topic};
-use crate::consensus::{ClusterStatus, LogWriter};
+use crate::catalog::{Catalog, Progress, ProgressDelta, SubscriptionAction};
+use crate::consensus::ClusterStatus;
 use crate::model::{
     AttemptRecord, Entropy, Event, LogIndex, Name, Offset, Secret, SubscriptionId,
     SubscriptionSpec, Timestamp, TopicId,
 };
-use crate::storage::{CatalogView, EventStore};
+use crate::storage::{CatalogView, EventStore, TableStore};
 
 /// The data that the actor's states share. The actor is named after the service that it delivers
 /// to.
@@ -30,10 +33,11 @@ pub(in crate::delivery) struct Subscriber {
 pub(in crate::delivery) struct SubscriptionSnapshot {
     pub(super) topic: TopicId,
     pub(super) topic_name: Name,
-    /// The topic retains the offsets `first..next`.
-    pub(super) first: Offset,
-    pub(super) next: Offset,
+    pub(super) view: TopicView,
+    /// Whether the cluster's format level has tables.
+    pub(super) has_tables: bool,
     pub(super) id: SubscriptionId,
+    pub(in crate::delivery) revision: LogIndex,
     pub(super) spec: Arc<SubscriptionSpec>,
     pub(super) progress: Progress,
     /// Operators' actions that no actor has processed yet, each with the index of the entry that
@@ -51,7 +55,8 @@ pub(crate) struct DeliveryResources {
     pub(crate) catalog: CatalogView,
     pub(crate) events: EventStore,
     pub(crate) cluster: ClusterStatus,
-    pub(crate) writer: LogWriter,
+    pub(crate) tables: TableStore,
+    pub(crate) reports: ReportWriter,
     pub(crate) entropy: Entropy,
     pub(crate) connectors: Connectors,
     pub(crate) budget: Arc<DeliveryBudget>,
@@ -59,15 +64,17 @@ pub(crate) struct DeliveryResources {
 
 #[derive(Debug)]
 pub(in crate::delivery) enum SubscriberMessage {
-    /// The topic now retains the offsets `first..next`.
-    Range {
-        first: Offset,
-        next: Offset,
-    },
-    /// The consecutive events that a scan has read. They start later than requested if the first
-    /// events have expired.
-    Scanned(Scan, Vec<Event>),
-    ScanFailed,
+    /// The topic has gained or lost events.
+    TopicChanged(TopicView),
+    /// The consecutive events that a scan has read, and the rows that concern them. The events start later
+    /// than requested if the first ones have expired.
+    Scanned(Scan, Vec<Event>, FoundRows),
+    /// It says why, if the events could be read but not their rows.
+    ScanFailed(Option<String>),
+    /// The result of a read of the tables alone.
+    Loaded(RowScan, FoundRows),
+    /// The tables cannot be read, for this reason.
+    LoadFailed(String),
     /// Follows the `Scanned` of a large event. It carries the event's permit, so that the event
     /// counts against the memory budget until the states have handled it.
     ReleasePermit(#[expect(dead_code, reason = "dropping it is its purpose")] Permit),
@@ -153,6 +160,10 @@ impl std::fmt::Debug for AttemptDetails {
 pub(super) trait DeliveryClient: Send {
     /// Reads events from the topic. Answers `Scanned` or `ScanFailed`.
     fn scan(&self, scan: Scan);
+    /// Reads rows from the tables. Answers `Loaded` or `LoadFailed`.
+    fn load(&self, scan: RowScan);
+    /// How long the actor stays after it has fallen idle. There is no answer.
+    fn idle_timeout(&self) -> Duration;
     /// Makes one attempt, and answers `Sent`. The attempt may first wait for the node's delivery
     /// budget. The subscription's timeout limits it from then on.
     fn send(&self, outgoing: OutgoingEvent);
@@ -164,21 +175,17 @@ pub(super) trait DeliveryClient: Send {
 impl SubscriptionSnapshot {
     /// Returns `None` if there is no such subscription.
     pub(in crate::delivery) fn read(
-        catalog: &CatalogView,
+        catalog: &Catalog,
         topic: TopicId,
         id: SubscriptionId,
     ) -> Option<Self> {
-        let catalog = catalog.read();
-        let topic = catalog.topic(topic)?;
-        Some(SubscriptionSnapshot::new(topic, topic.subscription_by_id(id)?))
-    }
-
-    pub(super) fn new(topic: &Topic, subscription: &Subscription) -> Self {
-        SubscriptionSnapshot {
+        let (topic, subscription) = catalog.subscription(topic, id)?;
+        Some(SubscriptionSnapshot {
             topic: topic.id,
             topic_name: topic.spec.name.clone(),
-            first: topic.first,
-            next: topic.next,
+            view: TopicView::new(topic, subscription),
+            has_tables: catalog.has_tables(),
+            revision: subscription.revision,
             id: subscription.id,
             spec: subscription.spec.clone(),
             progress: subscription.progress.clone(),
@@ -188,7 +195,7 @@ impl SubscriptionSnapshot {
                 .into_iter()
                 .chain(subscription.retired.clone())
                 .collect(),
-        }
+        })
     }
 }
 
@@ -197,14 +204,16 @@ impl Subscriber {
         snapshot: SubscriptionSnapshot,
         client: impl DeliveryClient + 'static,
         read_ahead: ReadAhead,
+        now: Timestamp,
     ) -> Self {
         let mut tracker = DeliveryTracker::new(
             snapshot.progress,
             snapshot.spec.clone(),
-            snapshot.first,
-            snapshot.next,
+            snapshot.view,
+            snapshot.has_tables,
             read_ahead,
         );
+        tracker.observe_clock(now);
         tracker.apply_actions(snapshot.actions);
         Subscriber {
             client: Box::new(client),

@@ -72,11 +72,11 @@ pub(super) async fn statistics(
         catalog.topics("").filter(|it| !it.spec.name.is_built_in() && principal.may_see(&it.spec)),
     );
     let subscriptions =
-        topics.iter().flat_map(|topic| topic.subscriptions.values().map(move |it| (*topic, it)));
+        topics.iter().flat_map(|topic| topic.subscriptions.by_name("").map(move |it| (*topic, it)));
     let mut subscriptions = Vec::from_iter(
         subscriptions
             .filter(|(topic, it)| it.is_visible_to(&principal, topic))
-            .map(|(topic, it)| (it.backlog(topic), topic, it)),
+            .map(|(topic, it)| (it.backlog(topic.retained()), topic, it)),
     );
     subscriptions.sort_by_key(|(backlog, _, it)| {
         std::cmp::Reverse((it.state() != "delivering", *backlog, it.progress.counts.dead))

@@ -2,8 +2,6 @@
 //! them such as pause and replay, and list their dead letters. `authorize.rs` has already checked
 //! the caller's permission.
 
-use std::ops::Bound::{Included, Unbounded};
-
 use axum::{Extension, Json};
 use http::StatusCode;
 use schemars::JsonSchema;
@@ -78,11 +76,11 @@ pub(super) fn view(principal: &Principal, topic: &Topic, subscription: &Subscrip
         owner: subscription.owner.as_ref(),
         created_at: subscription.created.to_string(),
         state: subscription.state(),
-        backlog: subscription.backlog(topic),
+        backlog: subscription.backlog(topic.retained()),
         delivered: progress.counts.delivered,
         dead: progress.counts.dead,
         expired: progress.counts.expired,
-        filtered: progress.counts.filtered,
+        filtered: subscription.filtered(topic.next),
         last_error: progress.standing.error.as_deref(),
         public_key: WebhookKey::public_of(&subscription.secret),
     };
@@ -137,8 +135,9 @@ pub(super) async fn list(
     let topic = catalog.topic(id).ok_or(Rejection::NoTopic(topic))?;
     let visible = topic
         .subscriptions
-        .range::<str, _>((Included(&*query.from), Unbounded))
-        .filter(|(_, it)| it.is_visible_to(&principal, topic));
+        .by_name(&query.from)
+        .filter(|it| it.is_visible_to(&principal, topic))
+        .map(|it| (&it.spec.name, it));
     Ok(Json(listing("subscriptions", query.limit.0, visible, |it| view(&principal, topic, it))))
 }
 

@@ -1,5 +1,5 @@
-//! Encodes and parses a backup. A backup consists of a magic string, pieces of checkpoint, index
-//! and segment files, an all-zero piece header as the end marker, and a SHA-256 of all of that.
+//! Encodes and parses a backup. A backup consists of a magic string, pieces of checkpoint, index,
+//! segment and table files, an all-zero piece header as the end marker, and a SHA-256 of all of that.
 
 use std::io::{self, Read};
 
@@ -27,13 +27,14 @@ impl BackupWriter {
         (writer, Bytes::from_static(magic))
     }
 
-    /// Returns the header and the data of the next piece. `file` must be a checkpoint, an index or
-    /// a segment, and the pieces of one file must be passed consecutively and in order.
+    /// Returns the header and the data of the next piece. `file` must be a checkpoint, an index, a
+    /// segment or a table file, and the pieces of one file must be passed consecutively and in order.
     pub(crate) fn piece(&mut self, file: FileName, piece: Bytes) -> [Bytes; 2] {
         let (kind, number) = match file {
             FileName::Checkpoint(seal) => (1, seal.0),
             FileName::Index(first) => (2, first.0),
             FileName::Segment(first) => (3, first.0),
+            FileName::Table(number) => (4, number.0),
             _ => (0, 0),
         };
         let mut header = vec![kind];
@@ -82,10 +83,9 @@ pub(crate) fn read<E: From<io::Error>>(
         let len = fields.get_u32_le() as usize;
         let file = match kind {
             0 => break,
-            1..=3 if len <= limits::PIECE_BYTES => {
-                [FileName::Checkpoint, FileName::Index, FileName::Segment][usize::from(kind) - 1](
-                    number,
-                )
+            1..=4 if len <= limits::PIECE_BYTES => {
+                [FileName::Checkpoint, FileName::Index, FileName::Segment, FileName::Table]
+                    [usize::from(kind) - 1](number)
             }
             _ => return Err(invalid("the backup has been altered").into()),
         };

@@ -6,9 +6,11 @@
 //! position) for each event, grouped by topic, and the keys. A compacted index also holds the
 //! events' records, and its chunk has no segment file.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut};
 
-use super::{CHECKSUM_BYTES, append_checksum, verify_checksum};
+use super::{CHECKSUM_BYTES, append_checksum, checksum, verify_checksum};
 use crate::catalog::{Chunk, Extent, FirstUse, Row};
 use crate::model::{DedupeKey, Digest, EventId, LogIndex, Offset, Timestamp, TopicId};
 
@@ -16,6 +18,7 @@ const MAGIC: &[u8] = b"NDIDX001";
 pub(crate) const HEADER_BYTES: usize = 60;
 /// The size of one topic's item in the table of contents.
 const SPAN_BYTES: usize = 104;
+const PAGE_TOPICS: usize = 128;
 const DIGEST_BYTES: usize = 32;
 pub(crate) const ROW_BYTES: usize = 64;
 pub(crate) const KEY_BYTES: usize = 76;
@@ -42,6 +45,43 @@ pub(crate) struct IndexContents {
     pub(crate) file_len: u64,
     /// Every topic that the chunk had when it was sealed, including those dropped by compaction.
     topics: Vec<TopicId>,
+    pub(crate) pages: Vec<ContentsPage>,
+}
+
+/// How to read up to `PAGE_TOPICS` items of a table of contents, without the rest of it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ContentsPage {
+    pub(crate) first_topic: TopicId,
+    /// The byte positions of the items and of their flags.
+    pub(crate) parts: [Range<usize>; 2],
+    /// The checksum of both.
+    checksum: u32,
+    /// Where the rows and the records of the page's topics start.
+    rows_at: u64,
+    records_at: Option<u64>,
+}
+
+impl ContentsPage {
+    /// Finds a topic in the bytes of `parts`. The outer `None` means that they are damaged.
+    pub(crate) fn find(
+        &self,
+        chunk: LogIndex,
+        topic: TopicId,
+        items: &[u8],
+        flags: &[u8],
+    ) -> Option<Option<TopicSpan>> {
+        (checksum(checksum(0, items), flags) == self.checksum).then_some(())?;
+        let (mut rows_at, mut records_at) = (self.rows_at, self.records_at);
+        for (item, _) in items.chunks_exact(SPAN_BYTES).zip(flags).filter(|(_, flag)| **flag != 0) {
+            let span = TopicSpan { records_at, ..parse_span(chunk, item, rows_at)?.0 };
+            if span.topic == topic {
+                return Some(Some(span));
+            }
+            (rows_at, records_at) =
+                (span.position_of(span.extent.next), records_at.map(|it| it + span.bytes));
+        }
+        Some(None)
+    }
 }
 
 /// One topic's events in one indexed chunk.
@@ -79,7 +119,7 @@ impl TopicSpan {
     }
 
     /// The byte range of the topic's rows in the index file.
-    pub(crate) fn rows(&self) -> std::ops::Range<usize> {
+    pub(crate) fn rows(&self) -> Range<usize> {
         self.rows_at as usize..self.position_of(self.extent.next) as usize
     }
 
@@ -220,6 +260,33 @@ pub(crate) fn contents_len(header: &[u8]) -> Option<usize> {
     Some(table_len(topics) + topics + 2 + CHECKSUM_BYTES)
 }
 
+/// Parses one item of a table of contents, and returns it with the hash of its rows.
+fn parse_span(chunk: LogIndex, mut fields: &[u8], rows_at: u64) -> Option<(TopicSpan, Digest)> {
+    let topic = TopicId(fields.get_u64_le());
+    let extent = Extent {
+        first: Offset(fields.get_u64_le()),
+        next: Offset(fields.get_u64_le()),
+        first_time: Timestamp(fields.get_u64_le()),
+        last_time: Timestamp(fields.get_u64_le()),
+        lag_ms: (fields.get_i64_le(), fields.get_i64_le()),
+    };
+    let span = TopicSpan {
+        chunk,
+        topic,
+        extent,
+        bytes: fields.get_u64_le(),
+        bytes_before: fields.get_u64_le(),
+        rows_at,
+        records_at: None,
+    };
+    if extent.first >= extent.next
+        || [extent.next.0, span.bytes, span.bytes_before].iter().any(|it| *it >= VALUE_LIMIT)
+    {
+        return None;
+    }
+    Some((span, Digest(fields.try_into().ok()?)))
+}
+
 /// Parses the table of contents and the flags at the start of an index file. `None` if they are
 /// damaged or hold impossible values.
 pub(crate) fn parse_contents(bytes: &[u8]) -> Option<IndexContents> {
@@ -234,33 +301,14 @@ pub(crate) fn parse_contents(bytes: &[u8]) -> Option<IndexContents> {
     let mut at = len as u64;
     let mut spans = Vec::new();
     let mut topics = Vec::new();
-    for (mut fields, has_topic) in table.chunks_exact(SPAN_BYTES).zip(topic_flags) {
-        let topic = TopicId(fields.get_u64_le());
-        let extent = Extent {
-            first: Offset(fields.get_u64_le()),
-            next: Offset(fields.get_u64_le()),
-            first_time: Timestamp(fields.get_u64_le()),
-            last_time: Timestamp(fields.get_u64_le()),
-            lag_ms: (fields.get_i64_le(), fields.get_i64_le()),
-        };
-        let span = TopicSpan {
-            chunk,
-            topic,
-            extent,
-            bytes: fields.get_u64_le(),
-            bytes_before: fields.get_u64_le(),
-            rows_at: at,
-            records_at: None,
-        };
-        if extent.first >= extent.next
-            || [extent.next.0, span.bytes, span.bytes_before].iter().any(|it| *it >= VALUE_LIMIT)
-        {
-            return None;
-        }
-        topics.push(topic);
+    for (item, has_topic) in table.chunks_exact(SPAN_BYTES).zip(topic_flags) {
+        let (span, digest) = parse_span(chunk, item, at)?;
+        topics.push(span.topic);
         if *has_topic != 0 {
-            spans.push((span, Digest(fields.try_into().ok()?)));
-            at = at.checked_add(extent.next.since(extent.first).checked_mul(ROW_BYTES as u64)?)?;
+            spans.push((span, digest));
+            at = at.checked_add(
+                span.extent.next.since(span.extent.first).checked_mul(ROW_BYTES as u64)?,
+            )?;
         }
     }
     let keys = KeySection {
@@ -278,6 +326,24 @@ pub(crate) fn parse_contents(bytes: &[u8]) -> Option<IndexContents> {
     if first > last || last.max(frames).max(at) >= VALUE_LIMIT {
         return None;
     }
+    let page = |start: usize| {
+        let end = topics.len().min(start + PAGE_TOPICS);
+        let flags_at = table_with_header.len();
+        let parts = [
+            HEADER_BYTES + start * SPAN_BYTES..HEADER_BYTES + end * SPAN_BYTES,
+            flags_at + start..flags_at + end,
+        ];
+        let (first_span, _) =
+            spans.get(spans.partition_point(|(it, _)| it.topic < topics[start]))?;
+        Some(ContentsPage {
+            first_topic: topics[start],
+            checksum: checksum(checksum(0, &bytes[parts[0].clone()]), &bytes[parts[1].clone()]),
+            parts,
+            rows_at: first_span.rows_at,
+            records_at: first_span.records_at,
+        })
+    };
+    let pages = (0..topics.len()).step_by(PAGE_TOPICS).filter_map(page).collect();
     let frames = (is_compacted == 0).then_some(frames);
     Some(IndexContents {
         first: chunk,
@@ -288,6 +354,7 @@ pub(crate) fn parse_contents(bytes: &[u8]) -> Option<IndexContents> {
         keys,
         file_len: at,
         topics,
+        pages,
     })
 }
 

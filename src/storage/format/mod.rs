@@ -5,6 +5,7 @@ pub(super) mod backup;
 pub(super) mod document;
 pub(super) mod frame;
 pub(super) mod index;
+pub(super) mod table;
 
 use bytes::BufMut;
 
@@ -24,7 +25,7 @@ fn append_checksum(out: &mut Vec<u8>, from: usize, seed: u32) -> u32 {
     sum
 }
 
-/// The inverse of [`close`]: splits `bytes` into the content and its trailing checksum. Returns
+/// The inverse of [`append_checksum`]: splits `bytes` into the content and its trailing checksum. Returns
 /// `None` if the checksum does not match.
 fn verify_checksum(bytes: &[u8], seed: u32) -> Option<(&[u8], u32)> {
     let (content, sum) = bytes.split_last_chunk::<CHECKSUM_BYTES>()?;

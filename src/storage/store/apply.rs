@@ -10,9 +10,9 @@ use super::damage::DamageTracker;
 use super::shared::{AppliedState, StoreShared};
 use crate::catalog::{ApplyResult, CatalogUpdate, SealedKeys, Stamp};
 use crate::model::{Entry, EntryKind, NodeIdentity, Record};
-use crate::storage::archive::{Checkpoint, Checkpoints};
+use crate::storage::checkpoint::{Checkpoint, Checkpoints};
 use crate::storage::error::{Result, StorageError};
-use crate::storage::format::document;
+
 use crate::storage::format::index::IndexContents;
 use crate::storage::history::ChunkFile;
 use crate::storage::recovery::RecoveredState;
@@ -36,7 +36,7 @@ impl Applier {
             _ => None,
         };
         let mut guard = self.0.applied.write();
-        let AppliedState { catalog, directory, seal_would_free_space: spent } = &mut *guard;
+        let AppliedState { catalog, directory, seal_would_free_space: spent, .. } = &mut *guard;
         let old_level = catalog.format_level();
         let applied = catalog.apply(entry, &keys).map_err(io::Error::other)?;
         if catalog.format_level() > old_level {
@@ -45,11 +45,12 @@ impl Applier {
                 .tell(StorageMessage::Maintain(Maintenance::RaiseFormat(catalog.format_level())));
         }
         if let Some(chunk) = applied.sealed.map(Arc::new)
-            && let Some(checkpoint) = Checkpoint::of(catalog, document::encode(catalog).into())
+            && let Some(checkpoint) = Checkpoint::of(catalog)
         {
             directory.unindexed.push_back(chunk.clone());
             *spent = false;
-            let sealed = SealedChunk { chunk, checkpoint, _permit: permit };
+            let sealed =
+                SealedChunk { chunk, checkpoint, catalog: catalog.take_sealed(), _permit: permit };
             self.0.actor.tell(StorageMessage::Archive(sealed));
         }
         drop(guard);
@@ -118,8 +119,18 @@ impl Applier {
         contents: IndexContents,
         checkpoints: Checkpoints,
     ) {
-        self.0.applied.write().directory.add(contents);
-        self.0.checkpoints.send_replace(checkpoints);
+        {
+            let mut applied = self.0.applied.write();
+            applied.directory.add(contents);
+            applied.tables = checkpoints.tables();
+            self.0.checkpoints.send_replace(checkpoints);
+        }
+        self.0.reclaim_space();
+    }
+
+    /// Decides what to free of a wide chunk, now that all of its topics have been read.
+    pub(in crate::storage) fn on_chunk_reviewed(&self, contents: &IndexContents) {
+        self.0.applied.write().directory.review(contents);
         self.0.reclaim_space();
     }
 
@@ -168,7 +179,12 @@ impl Applier {
     ) {
         let applied_index = catalog.applied_index();
         *self.0.tail.lock() = tail;
-        *self.0.applied.write() = AppliedState { catalog, directory, seal_would_free_space: false };
+        *self.0.applied.write() = AppliedState {
+            catalog,
+            directory,
+            tables: checkpoints.tables(),
+            seal_would_free_space: false,
+        };
         self.0.checkpoints.send_replace(checkpoints);
         self.0.applied_index.send_replace(applied_index);
         self.0.topic_waiters.lock().clear();

@@ -1,5 +1,5 @@
 //! Streams a backup of a running node. A backup holds the newest checkpoint (the catalog as it was
-//! at a seal) and the sealed chunks up to it. The catch-up subsystem's `ChunkServer::backup` is the
+//! at a seal), its table files, and the sealed chunks up to it. The catch-up subsystem's `ChunkServer::backup` is the
 //! caller.
 
 use std::io;
@@ -17,7 +17,7 @@ use crate::model::limits;
 use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::FileName;
 use crate::storage::format::backup::BackupWriter;
-use crate::storage::{ChunkFile, inspection};
+use crate::storage::{ChunkFile, inspection, tables};
 
 /// While a pin exists, retention does not start to remove or compact any chunk.
 pub(crate) struct BackupPin(Arc<StoreShared>);
@@ -73,6 +73,21 @@ impl BackupPin {
                 checkpoint.file.slice_ref(piece),
             ) {
                 send(bytes).await?;
+            }
+        }
+        for (number, file) in checkpoint.tables.files() {
+            let (name, digest) = (FileName::Table(number), file.digest);
+            let read = self
+                .0
+                .run_on_bulk_worker(move |folder| tables::read_intact(folder, name, digest))
+                .await;
+            let contents = Bytes::from(
+                read.inspect_err(|error| damage.report(Some(number), error.to_string()))?,
+            );
+            for piece in contents.chunks(limits::PIECE_BYTES) {
+                for bytes in writer.piece(name, contents.slice_ref(piece)) {
+                    send(bytes).await?;
+                }
             }
         }
         for first in

@@ -10,16 +10,18 @@ use tokio::sync::watch;
 use super::shared::{AppliedState, CatalogObserver, StoreShared};
 use crate::catalog::Catalog;
 use crate::model::{LogIndex, Timestamp};
+use crate::storage::Checkpoint;
 
 /// How full the open (newest) chunk of the log is. The leader uses this to decide when to seal it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct LogFill {
     pub(crate) bytes: u64,
     pub(crate) entries: u64,
+    /// Changed rows of the tables count as events.
     pub(crate) events: u64,
     /// The time of the chunk's first event. `None` if it has no events.
     pub(crate) first_event_time: Option<Timestamp>,
-    /// Whether a seal would let the disk space of expired events be freed.
+    /// Whether a seal would free the disk space of expired events, or replace a checkpoint of an older format.
     pub(crate) seal_would_free_space: bool,
 }
 
@@ -46,20 +48,26 @@ impl CatalogView {
     pub(crate) fn open_chunk_fill(&self) -> LogFill {
         let applied = self.0.applied.read();
         let open = applied.catalog.open_chunk();
-        let spent = applied.seal_would_free_space;
+        // A checkpoint of an older format may be too large to send to a new node.
+        let is_outdated = |it: &Checkpoint| it.level < applied.catalog.format_level();
+        let spent = applied.seal_would_free_space
+            || applied.directory.unindexed.is_empty()
+                && self.0.checkpoints.borrow().newer.as_ref().is_some_and(is_outdated);
         LogFill {
             bytes: open.bytes,
             entries: open.entries,
-            events: open.events,
+            events: open.events + open.rows.len() as u64,
             first_event_time: open.first_event_time,
             seal_would_free_space: spent,
         }
     }
 
-    /// The applied index, the number of chunks including the open one, and their size in bytes.
+    /// The applied index, the number of chunks including the open one, and their size in bytes
+    /// with that of the tables.
     pub(crate) fn size(&self) -> (LogIndex, usize, u64) {
-        let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
+        let AppliedState { catalog, directory, tables, .. } = &*self.0.applied.read();
         let (sealed_count, bytes) = directory.size();
+        let bytes = bytes + tables.files().values().map(|it| it.bytes).sum::<u64>();
         (catalog.applied_index(), sealed_count + 1, bytes + catalog.open_chunk().bytes)
     }
 

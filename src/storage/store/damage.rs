@@ -22,7 +22,9 @@ impl DamageTracker {
     pub(crate) fn report(&self, chunk: Option<LogIndex>, problem: String) {
         self.0.damage.send_if_modified(|suspects| {
             !suspects.contains_key(&chunk)
-                && suspects.insert(chunk, Suspect { problem, repair_failed: false }).is_none()
+                && suspects
+                    .insert(chunk, Suspect { problem, repair_failed: false, has_no_source: false })
+                    .is_none()
         });
     }
 
@@ -32,12 +34,17 @@ impl DamageTracker {
     }
 
     /// Records that a repair of `chunk` has failed, so that reads stop waiting for one.
-    pub(crate) fn mark_repair_failed(&self, chunk: Option<LogIndex>) {
+    pub(crate) fn mark_repair_failed(&self, chunk: Option<LogIndex>, has_no_source: bool) {
         self.0.damage.send_if_modified(|suspects| {
-            suspects
-                .get_mut(&chunk)
-                .is_some_and(|it| !std::mem::replace(&mut it.repair_failed, true))
+            suspects.get_mut(&chunk).is_some_and(|it| {
+                it.has_no_source = has_no_source;
+                !std::mem::replace(&mut it.repair_failed, true)
+            })
         });
+    }
+
+    pub(in crate::storage) fn has_no_source(&self, file: LogIndex) -> bool {
+        self.0.damage.borrow().get(&Some(file)).is_some_and(|it| it.has_no_source)
     }
 
     /// Describes the first events or dedupe keys that the catalog counts but that are in no chunk.

@@ -15,12 +15,13 @@ use tokio::sync::watch;
 use super::damage::DamageTracker;
 use super::shared::{AppliedState, StoreShared};
 use crate::model::{Digest, LogIndex, Timestamp, limits};
-use crate::storage::archive::{Checkpoints, read_contents};
+use crate::storage::archive::read_contents;
+use crate::storage::checkpoint::Checkpoints;
 use crate::storage::disk::File;
 use crate::storage::error::Result;
 use crate::storage::folder::Folder;
 use crate::storage::history::{ChunkFile, ChunkRequirement, ChunkSummary};
-use crate::storage::{Maintenance, StorageMessage, inspection};
+use crate::storage::{FIRST_TABLE_FILE, Maintenance, StorageMessage, inspection};
 
 /// A file that is being downloaded. Each download creates a new file, so a late write by a
 /// cancelled download cannot corrupt the next one.
@@ -37,13 +38,19 @@ impl ChunkStore {
         self.0.checkpoints.subscribe()
     }
 
-    /// The first indexed chunk that starts at or after `from`, and its size in bytes.
+    /// The first indexed chunk or table file whose number is at least `from`, and its size in bytes.
     pub(crate) fn next_sealed_chunk(&self, from: LogIndex) -> Option<(LogIndex, u64)> {
-        self.0.applied.read().directory.first_from(from)
+        let chunk = self.0.applied.read().directory.first_from(from);
+        chunk.or_else(|| {
+            self.tables().files().range(from..).next().map(|(number, it)| (*number, it.bytes))
+        })
     }
 
-    /// Checks every byte of a sealed chunk.
+    /// Checks every byte of a sealed chunk or a table file.
     pub(crate) async fn verify_sealed(&self, first: LogIndex) -> Result<()> {
+        if first >= FIRST_TABLE_FILE {
+            return self.verify_table_file(first).await;
+        }
         self.0.run_on_bulk_worker(move |folder| inspection::verify(folder, first).map(drop)).await
     }
 
@@ -96,7 +103,7 @@ impl ChunkStore {
         chunk_file: ChunkFile,
         position: u64,
     ) -> Result<Option<Bytes>> {
-        if chunk_file.first() >= self.first_unsealed()
+        if (self.first_unsealed()..FIRST_TABLE_FILE).contains(&chunk_file.first())
             || self.0.damage.borrow().contains_key(&Some(chunk_file.first()))
         {
             return Ok(None);
@@ -158,6 +165,12 @@ impl ChunkStore {
         &self,
         requirement: ChunkRequirement,
     ) -> Result<Option<Vec<ChunkFile>>> {
+        if requirement.first >= FIRST_TABLE_FILE {
+            return self
+                .verify_staged_table_file(requirement.first, requirement.digest)
+                .await
+                .map(Some);
+        }
         self.0
             .run_on_bulk_worker(move |folder| verify_and_sync(&folder.staging(), &requirement))
             .await

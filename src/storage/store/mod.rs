@@ -14,6 +14,8 @@ mod read;
 mod rows;
 mod shared;
 mod space;
+mod table_files;
+mod tables;
 
 use std::sync::Arc;
 
@@ -33,6 +35,7 @@ pub(crate) use self::rows::EventStore;
 pub(crate) use self::shared::CatalogObserver;
 use self::shared::StoreShared;
 pub(crate) use self::space::DiskSpace;
+pub(crate) use self::tables::TableStore;
 use super::StorageSubsystem;
 use super::folder::Folder;
 use super::keys::KeyTable;
@@ -47,6 +50,7 @@ pub(crate) struct Store {
     pub(crate) applier: Applier,
     pub(crate) catalog: CatalogView,
     pub(crate) events: EventStore,
+    pub(crate) tables: TableStore,
     pub(crate) chunks: ChunkStore,
     pub(crate) damage: DamageTracker,
     pub(crate) disk: DiskSpace,
@@ -72,6 +76,7 @@ impl Store {
             applied_index: Default::default(),
             unindexed_chunk_permits: Arc::new(Semaphore::new(limits::UNINDEXED_CHUNKS)),
             readers,
+            block_lists: Default::default(),
             bulk_workers,
             damage: Default::default(),
             running_backups: Default::default(),
@@ -90,6 +95,7 @@ impl Store {
             applier,
             catalog: CatalogView(shared.clone()),
             events: EventStore(shared.clone()),
+            tables: TableStore(shared.clone()),
             chunks: ChunkStore(shared.clone()),
             damage: DamageTracker(shared.clone()),
             disk: DiskSpace(shared.clone()),

@@ -3,6 +3,7 @@
 //! entries) are in memory until the chunk has been sealed and indexed, and then in its index file.
 //! `read.rs` uses the rows to read the events themselves.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::damage::DamageTracker;
@@ -14,6 +15,7 @@ use crate::storage::disk::File;
 use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::{FileName, Folder};
 use crate::storage::format::index::{ROW_BYTES, TopicSpan};
+use crate::storage::wide_chunk::RangeSearch;
 
 /// How many rows a search by id reads at a time.
 const ROWS_AT_ONCE: usize = 1024;
@@ -80,6 +82,45 @@ impl EventStore {
         }
     }
 
+    /// Finds the range that `search` asks for. If its rows are in memory, or there is no such range, the
+    /// result is what `in_memory` makes of it.
+    async fn find_range<T, S, F>(
+        &self,
+        search: RangeSearch<S, F>,
+        in_memory: impl FnOnce(Option<(LogIndex, Extent, &[Row])>) -> T,
+    ) -> Result<FoundRows<T>>
+    where
+        S: Fn(&Extent) -> bool + Send + 'static,
+        F: Fn(&Extent) -> bool + Send + 'static,
+    {
+        let (listed, wide_chunks) = {
+            let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
+            let range =
+                directory.topic_ranges(catalog.open_chunk(), search.topic, &search.skip).next();
+            let is_certain = range.as_ref().is_some_and(|it| (search.is_first)(&it.extent()));
+            let listed = match range {
+                Some(TopicRange::Indexed(span)) => FoundRows::InIndex(span),
+                Some(TopicRange::InMemory { chunk, extent, rows }) => {
+                    FoundRows::Ready(in_memory(Some((chunk, extent, rows))))
+                }
+                None => FoundRows::Ready(in_memory(None)),
+            };
+            (
+                listed,
+                if is_certain {
+                    Vec::new()
+                } else {
+                    directory.wide_chunks(search.topic, &search.skip)
+                },
+            )
+        };
+        if wide_chunks.is_empty() {
+            return Ok(listed);
+        }
+        let earlier = self.0.run_on_reader(move |folder| search.run(folder, &wide_chunks)).await?;
+        Ok(earlier.map_or(listed, FoundRows::InIndex))
+    }
+
     /// Up to `count` rows from the offset `from` on, all from one chunk. The list is empty if the
     /// event at `from` has been removed, or does not exist yet.
     pub(super) async fn rows(
@@ -88,25 +129,19 @@ impl EventStore {
         from: Offset,
         count: usize,
     ) -> Result<(RecordFile, Vec<Row>)> {
-        let found = {
-            let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
-            let range =
-                directory.topic_ranges(catalog.open_chunk(), topic, |it| it.next <= from).next();
-            match range.filter(|range| range.extent().first <= from) {
-                Some(TopicRange::Indexed(span)) => Some(FoundRows::InIndex(span)),
-                Some(TopicRange::InMemory { chunk, extent, rows }) => {
-                    let rows = rows.iter().skip(from.since(extent.first) as usize).take(count);
-                    Some(FoundRows::Ready((
-                        RecordFile { chunk, is_compacted: false },
-                        rows.copied().collect(),
-                    )))
-                }
-                None => None,
-            }
+        let search = RangeSearch {
+            topic,
+            skip: move |it: &Extent| it.next <= from,
+            is_first: move |it: &Extent| it.first <= from,
         };
-        let rows = match found {
-            Some(FoundRows::Ready(rows)) => Ok(rows),
-            Some(FoundRows::InIndex(span)) => {
+        let found = self.find_range(search, |range| {
+            let (chunk, extent, rows) = range.filter(|(_, extent, _)| extent.first <= from)?;
+            let rows = rows.iter().skip(from.since(extent.first) as usize).take(count);
+            Some((RecordFile { chunk, is_compacted: false }, rows.copied().collect()))
+        });
+        let rows = match found.await {
+            Ok(FoundRows::Ready(Some(rows))) => Ok(rows),
+            Ok(FoundRows::InIndex(span)) if span.extent.first <= from => {
                 let count = count.min(span.extent.next.since(from) as usize);
                 self.read_chunk(span.chunk, move |folder| {
                     Ok((
@@ -116,7 +151,8 @@ impl EventStore {
                 })
                 .await
             }
-            None => Err(StorageError::Unreadable {
+            Err(error) => Err(error),
+            Ok(_) => Err(StorageError::Unreadable {
                 chunk: None,
                 problem: format!("no index has the event at offset {from}"),
             }),
@@ -161,23 +197,24 @@ impl EventStore {
 
     async fn try_offset_at(&self, id: TopicId, time: Timestamp) -> Result<Option<Offset>> {
         loop {
-            let (first, found) = {
-                let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
-                let Some(topic) = catalog.topic(id) else { return Ok(None) };
-                let is_too_old = |it: &Extent| {
-                    topic.clock_resets.capped_time(it.first, it.last_time) < time
-                        || it.next <= topic.first
-                };
-                let found =
-                    match directory.topic_ranges(catalog.open_chunk(), id, is_too_old).next() {
-                        Some(TopicRange::Indexed(span)) => FoundRows::InIndex(span),
-                        Some(TopicRange::InMemory { extent, rows, .. }) => FoundRows::Ready(
-                            extent.first.plus(rows.partition_point(|row| row.time < time) as u64),
-                        ),
-                        None => FoundRows::Ready(topic.next),
-                    };
-                (topic.first, found)
+            let topic =
+                self.0.catalog().topic(id).map(|it| (it.retained(), it.clock_resets.clone()));
+            let Some((Range { start: first, end: next }, resets)) = topic else { return Ok(None) };
+            let is_old = Arc::new(move |extent: &Extent, stored_at| {
+                resets.capped_time(extent.first, stored_at) < time
+            });
+            let has_old_end = is_old.clone();
+            let search = RangeSearch {
+                topic: id,
+                skip: move |it: &Extent| has_old_end(it, it.last_time) || it.next <= first,
+                is_first: move |it: &Extent| is_old(it, it.first_time) || it.first <= first,
             };
+            let in_memory = |range: Option<(LogIndex, Extent, &[Row])>| {
+                range.map_or(next, |(_, extent, rows)| {
+                    extent.first.plus(rows.partition_point(|row| row.time < time) as u64)
+                })
+            };
+            let found = self.find_range(search, in_memory).await?;
             let offset = match found {
                 FoundRows::Ready(offset) => Some(offset),
                 FoundRows::InIndex(span) => {
@@ -201,6 +238,28 @@ impl EventStore {
         Ok(self.find_in_same_millisecond(topic, id, |it| it == id).await?.first().copied())
     }
 
+    async fn extents_that_may_have(&self, topic: TopicId, id: EventId) -> Result<Vec<Extent>> {
+        let (mut extents, wide_chunks) = {
+            let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
+            let listed = directory
+                .topic_ranges(catalog.open_chunk(), topic, |_| false)
+                .map(|it| it.extent());
+            (
+                Vec::from_iter(listed.filter(|it| it.times_for(id).is_some())),
+                directory.wide_chunks_that_may_have(id),
+            )
+        };
+        if !wide_chunks.is_empty() {
+            let find = move |folder: &Folder| {
+                wide_chunks.iter().map(|it| it.find(folder, topic)).collect()
+            };
+            let spans: Vec<Option<TopicSpan>> = self.0.run_on_reader(find).await?;
+            extents.extend(spans.into_iter().flatten().map(|it| it.extent));
+            extents.sort_unstable_by_key(|it| it.first);
+        }
+        Ok(extents)
+    }
+
     /// The offsets of the events whose ids were created in the same millisecond as `id`, and for
     /// which `is_match` is true.
     pub(crate) async fn find_in_same_millisecond(
@@ -210,14 +269,10 @@ impl EventStore {
         is_match: impl Fn(EventId) -> bool,
     ) -> Result<Vec<Offset>> {
         let mut found = Vec::new();
-        let candidates: Vec<_> = {
-            let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
-            let extents = directory
-                .topic_ranges(catalog.open_chunk(), topic, |_| false)
-                .map(|it| it.extent());
-            extents.filter_map(|extent| Some((extent, extent.times_for(id)?))).collect()
-        };
-        for (extent, (earliest, latest)) in candidates {
+        let extents = self.retry_after_repair(|| self.extents_that_may_have(topic, id)).await?;
+        for (extent, (earliest, latest)) in
+            extents.into_iter().filter_map(|it| Some((it, it.times_for(id)?)))
+        {
             let Some(start) = self.offset_at(topic, earliest).await? else { break };
             // A search by time skips events from before a reset of the log's clock. In that case,
             // scan the chunk from the topic's first retained event.

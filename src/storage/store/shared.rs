@@ -13,11 +13,12 @@ use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::catalog::{Catalog, CatalogUpdate};
 use crate::model::{LogIndex, NodeId, TopicId};
-use crate::storage::archive::Checkpoints;
+use crate::storage::checkpoint::Checkpoints;
 use crate::storage::directory::Directory;
 use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::Folder;
 use crate::storage::keys::KeyTable;
+use crate::storage::tables::{BlockListCache, Manifest};
 use crate::storage::tail::Tail;
 use crate::storage::{
     LogWrite, Maintenance, StorageMessage, StorageSubsystem, WriteCallback, WriteJob,
@@ -38,6 +39,7 @@ pub(super) struct StoreShared {
     pub(super) unindexed_chunk_permits: Arc<Semaphore>,
     /// Threads for small I/O, such as reading events and entries.
     pub(super) readers: Workers<Folder>,
+    pub(super) block_lists: BlockListCache,
     /// Threads for I/O on whole chunks.
     pub(super) bulk_workers: Workers<Folder>,
     pub(super) damage: watch::Sender<Suspects>,
@@ -64,6 +66,8 @@ pub(super) struct StoreShared {
 pub(super) struct AppliedState {
     pub(super) catalog: Catalog,
     pub(super) directory: Directory,
+    /// The tables as of the last indexed chunk. Later changes are in the unindexed chunks and the open one.
+    pub(super) tables: Arc<Manifest>,
     /// Whether a seal would let the disk space of expired events be freed. `reclaim_space` sets it.
     pub(super) seal_would_free_space: bool,
 }
@@ -74,7 +78,8 @@ pub(crate) trait CatalogObserver: Send + 'static {
     fn catalog_updated(&self, update: CatalogUpdate);
 }
 
-/// Suspected damage, by the first log index of the chunk. The key `None` stands for events or
+/// Suspected damage, by the first log index of the chunk or the number of the table file.
+/// The key `None` stands for events or
 /// dedupe keys that the catalog counts but that are in no chunk.
 pub(crate) type Suspects = BTreeMap<Option<LogIndex>, Suspect>;
 
@@ -84,6 +89,8 @@ pub(crate) struct Suspect {
     pub(crate) problem: String,
     /// A repair has been tried and has failed, so reads no longer wait for one.
     pub(crate) repair_failed: bool,
+    /// The cluster had a leader during that repair, so waiting for peers will not help.
+    pub(crate) has_no_source: bool,
 }
 
 impl StoreShared {
@@ -135,7 +142,7 @@ impl StoreShared {
     pub(super) fn reclaim_space(&self) {
         let replay_from = self.checkpoints.borrow().older.as_ref().map(|it| it.time);
         let bounds = self.last_unneeded_entry().zip(replay_from);
-        let AppliedState { catalog, directory, seal_would_free_space: spent } =
+        let AppliedState { catalog, directory, seal_would_free_space: spent, .. } =
             &mut *self.applied.write();
         *spent = directory.seal_would_free_space(catalog);
         if let Some((last_unneeded, replay_from)) =

@@ -216,3 +216,58 @@ async fn a_chunk_is_removed_once_its_events_and_keys_have_expired_at_both_checkp
     let page = log.store.events.page(TOPIC, PageRequest::only(Offset(0))).await.unwrap().unwrap();
     assert_eq!((page.events.len(), page.first, page.next), (0, Offset(10), Offset(10)));
 }
+
+/// Topic 0 has no event in every third chunk, so a search must step over those.
+#[tokio::test]
+async fn events_are_found_in_chunks_with_many_topics_and_stay_while_the_others_expire() {
+    const TOPICS: u64 = 2 * crate::model::limits::LISTED_TOPICS as u64;
+    let disk = Arc::new(MemoryDisk::default());
+    let (system, store) = open(disk.clone()).await.unwrap();
+    let log = Log { disk, system, store };
+    for topic in 0..TOPICS {
+        let change = put(open_topic(&format!("t{topic}")));
+        log.commit(|index| stamped(index, EntryKind::Change, &to_json(&change))).await;
+    }
+    let mut times = Vec::new();
+    for chunk in 0..15 {
+        let n = times.len() as u64;
+        let own = (chunk % 3 != 1).then(|| record(0, id_of(n), &[n as u8; 10], None));
+        let others = (1..TOPICS).map(|it| record(it, id_of(100), &[0; 2000], None));
+        let records = Vec::from_iter(own.iter().cloned().chain(others).flatten());
+        log.commit(|index| {
+            times.extend(own.map(|_| Timestamp(index * 1000)));
+            stamped(index, EntryKind::Events, &records)
+        })
+        .await;
+        log.seal().await;
+    }
+    let assert_found = async |log: &Log| {
+        assert_eq!(log.bodies(0, 100, usize::MAX).await, Vec::from_iter(0..10));
+        for (n, time) in (0..).zip(&times) {
+            let events = &log.store.events;
+            assert_eq!(log.bodies(n, 1, 0).await, [n as u8]);
+            assert_eq!(events.offset_of(TOPIC, id_of(n)).await.unwrap(), Some(Offset(n)));
+            assert_eq!(events.offset_at(TOPIC, *time).await.unwrap(), Some(Offset(n)));
+        }
+    };
+    assert_found(&log).await;
+
+    for topic in 1..TOPICS {
+        log.trim(topic, u64::MAX / 2).await;
+    }
+    for _ in 0..3 {
+        log.seal().await;
+        log.store.log.purge(log.store.log.bounds().1.unwrap());
+    }
+    let segments = || log.disk.list("group-0").unwrap().iter().filter(|it| it.ends_with(".log")).count();
+    for _ in 0..1000 {
+        if segments() <= 3 {
+            break;
+        }
+        log.seal().await;
+        log.store.log.purge(log.store.log.bounds().1.unwrap());
+    }
+    assert!(segments() <= 3, "the chunks are compacted or removed");
+    assert_found(&log).await;
+    assert_found(&log.reopened(|_| {}).await).await;
+}

@@ -86,7 +86,8 @@ fn a_seal_and_a_deletion_wait_for_a_sync_under_any_policy() -> Trace {
     );
     let sealed = SealedChunk {
         chunk,
-        checkpoint: Checkpoint::of(&catalog, "".into()).unwrap(),
+        checkpoint: Checkpoint::of(&catalog).unwrap(),
+        catalog: Default::default(),
         _permit: None,
     };
     let mut rig = open(SyncPolicy::Os);
@@ -115,7 +116,7 @@ fn an_install_has_the_log_to_itself() -> Trace {
     let mut catalog = Catalog::default();
     catalog.apply(&entry(9, EntryKind::Seal, ""), &SealedKeys::new()).unwrap();
     let installation = Installation {
-        replacement: Replacement::History(Checkpoint::of(&catalog, "".into()).unwrap(), Vec::new()),
+        replacement: Replacement::History(Checkpoint::of(&catalog).unwrap(), Vec::new()),
         done: WriteCallback(None),
     };
     let vote = write(LogWrite::Vote(Vote { term: 2, leader: NodeId(1), committed: false }));

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
-use super::{Cx, FIRST_WINDOW, Ramping, Running, send_and_schedule, start_scan};
+use super::{Cx, FIRST_WINDOW, Ramping, Running, send_and_schedule, start_read};
 use crate::delivery::subscriber::subsystem::SubscriberSignal;
+use crate::delivery::subscriber::tracker::{DeliveryTracker, Read};
 use crate::delivery::subscriber::{Subscriber, SubscriberMessage};
 use crate::model::{Offset, limits};
 
@@ -71,12 +72,21 @@ impl Down {
     /// newest event, or to fetch more events once every ready one has been tried.
     fn start_probe(&mut self, cx: Cx) {
         let now = cx.wall().into();
+        cx.subsystem.tracker.observe_clock(now);
         cx.subsystem.tracker.make_due_events_ready(now);
-        let tracker = &cx.subsystem.tracker;
-        let scan_for_untried =
-            || tracker.next_scan(usize::MAX).filter(|_| tracker.newest_untried().is_none());
-        let wanted = if self.new_is_next { tracker.scan_ahead() } else { scan_for_untried() };
-        if start_scan(wanted, cx) { self.probe = Probe::Reading } else { self.send(cx) }
+        let choose = |tracker: &DeliveryTracker| match self.new_is_next {
+            true => tracker.scan_ahead().map(Read::Events),
+            false => tracker.next_read(usize::MAX).filter(|_| tracker.newest_untried().is_none()),
+        };
+        // The read that is already in progress may be loading the only event that can be sent.
+        let is_loading = cx.ancestors.get::<Running>().scanning && cx.subsystem.tracker.ready().next().is_none();
+        if is_loading || start_read(choose, cx) {
+            self.probe = Probe::Reading
+        } else {
+            self.send(cx)
+        }
+        // Choosing may have parked events, which needs a save.
+        super::schedule_save(cx);
     }
 
     /// Picks an event and sends it. If none can be sent, waits for the next probe.

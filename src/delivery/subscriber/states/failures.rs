@@ -32,12 +32,21 @@ pub(super) struct RecentFailures {
 }
 
 impl RecentFailures {
-    /// The value for an actor that has just started. The stored progress does not say whether any
-    /// delivery succeeded after an event's last failure. So every unfinished event that has been
-    /// tried is listed in `events`, and its next failure is not blamed on it. `count` and
-    /// `outage_evidence` start empty.
+    /// The value for an actor that has just started. Progress that was stored at format level 1 does not say
+    /// whether any delivery succeeded after an event's last failure. So every unfinished event that has been
+    /// tried is listed in `events`. `count` and `outage_evidence` start empty.
     pub(super) fn resumed(tracker: &DeliveryTracker) -> Self {
         RecentFailures { events: tracker.tried().collect(), ..RecentFailures::default() }
+    }
+
+    /// Whether no failure counts towards an outage.
+    pub(super) fn is_empty(&self) -> bool {
+        self.outage_evidence.is_empty()
+    }
+
+    /// Whether the event's failure counts towards an outage, so that it may yet get its retries back.
+    pub(super) fn is_evidence(&self, offset: Offset) -> bool {
+        self.outage_evidence.contains_key(&offset)
     }
 
     /// Records an attempt, and finishes or reschedules its event. Returns `None` if the attempt
@@ -61,7 +70,10 @@ impl RecentFailures {
             tracker.note_credentials_withheld();
         }
         let retry_after_time = details.retry_after.map(|wait| now.plus(wait));
-        let count_attempt = |it: &mut UnfinishedEvent| it.attempts = it.attempts.saturating_add(1);
+        let delivered = tracker.delivered_so_far();
+        let count_attempt = |it: &mut UnfinishedEvent| {
+            (it.attempts, it.delivered_at_failure) = (it.attempts.saturating_add(1), delivered)
+        };
         let make_dead_letter = |tracker: &mut DeliveryTracker| {
             tracing::warn!(%topic, %subscription, %offset, ?attempt, "an event has become a dead letter");
             tracker.finish(offset, EventEnd::Dead);
@@ -111,7 +123,12 @@ impl RecentFailures {
         // The event is at fault if it failed, then another event succeeded, and now it fails again.
         // That holds for this attempt only. The event is now in `events`, so a further failure with
         // no success in between counts as evidence of an outage.
-        let is_at_fault = self.events.insert(offset) && before.attempts > 0;
+        let is_first_since_success = self.events.insert(offset);
+        let is_at_fault = match before.delivered_at_failure {
+            // This also holds for an event that was parked, or was last tried by another actor.
+            Some(then) => Some(then) < delivered,
+            None => is_first_since_success && before.attempts > 0,
+        };
         // `None` if the event has no retry left.
         let wait = spec
             .retry

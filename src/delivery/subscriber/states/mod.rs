@@ -13,7 +13,7 @@ use nightdesk_states::statechart::*;
 use self::down::Down;
 use self::failures::RecentFailures;
 use super::subsystem::{Applied, SubscriberSignal};
-use super::tracker::Scan;
+use super::tracker::{DeliveryTracker, Read};
 use super::{AttemptResult, Subscriber, SubscriberMessage};
 use crate::model::{Rate, RateLimiter, Timestamp, limits};
 use crate::planted;
@@ -26,6 +26,10 @@ const DUE: &str = "due";
 const PACE: &str = "pace";
 /// The timer for the wait after a failed scan.
 const RESCAN: &str = "rescan";
+/// The timer for the wait after a failed read of the tables.
+const RELOAD: &str = "reload";
+/// The timer that ends an actor which has nothing to do.
+const IDLE: &str = "idle";
 /// How many deliveries may be in flight just after an outage.
 const FIRST_WINDOW: usize = 2;
 
@@ -50,7 +54,7 @@ impl Subsystem for Subscriber {
 /// decide what is sent.
 #[derive(Debug, Default)]
 pub(super) struct Running {
-    /// A scan is in progress, or one has failed and the `RESCAN` timer has not fired yet.
+    /// A read is in progress, or a scan has failed and the `RESCAN` timer has not fired yet.
     scanning: bool,
     /// A save is in progress. Only one may be at a time.
     saving: bool,
@@ -65,8 +69,6 @@ impl State<Subscriber> for Running {
     type Parent = Top;
 
     fn enter(&mut self, cx: Cx) {
-        let now = cx.wall().into();
-        cx.subsystem.tracker.observe_clock(now);
         self.requests = RateLimiter::without_burst(limits::RATE_SLACK, cx.now());
         self.failures = RecentFailures::resumed(&cx.subsystem.tracker);
     }
@@ -103,25 +105,42 @@ impl State<Subscriber> for Running {
                     .then_some(SubscriberSignal::AttemptRequested);
             }
             Timer(PACE) | Message(SubscriberMessage::ReleasePermit(_)) => {}
-            Message(SubscriberMessage::Range { first, next }) => {
-                subscriber.tracker.set_retained_range(first, next)
-            }
-            Message(SubscriberMessage::Scanned(scan, events)) => {
+            Message(SubscriberMessage::TopicChanged(view)) => subscriber.tracker.set_topic(view),
+            // Another actor has changed the rows, so this one's next save would be refused anyway.
+            Message(
+                SubscriberMessage::Scanned(_, _, rows) | SubscriberMessage::Loaded(_, rows),
+            ) if !subscriber.tracker.knows(&rows) => return Stopped,
+            Message(SubscriberMessage::Scanned(scan, events, rows)) => {
                 (self.scanning, applied.scan_has_ended) = (false, true);
-                subscriber.tracker.scanned(scan, events);
+                subscriber.tracker.scanned(scan, events, &rows);
             }
-            Message(SubscriberMessage::ScanFailed) => {
+            Message(SubscriberMessage::Loaded(scan, rows)) => {
+                (self.scanning, applied.scan_has_ended) = (false, true);
+                subscriber.tracker.loaded(scan, rows);
+            }
+            Message(SubscriberMessage::LoadFailed(why)) => {
+                (self.scanning, applied.scan_has_ended) = (false, true);
+                subscriber.tracker.set_error(why);
+                subscriber.tracker.set_rows_unreadable(true);
+                cx.start_timer(RELOAD, limits::READ_RETRY_DELAY);
+            }
+            Timer(RELOAD) => subscriber.tracker.set_rows_unreadable(false),
+            Timer(IDLE) if self.may_end(&subscriber.tracker) => return Stopped,
+            Timer(IDLE) => {}
+            Message(SubscriberMessage::ScanFailed(why)) => {
+                why.into_iter().for_each(|why| subscriber.tracker.set_error(why));
                 applied.scan_has_ended = true;
                 cx.start_timer(RESCAN, limits::READ_RETRY_DELAY);
             }
-            Timer(RESCAN) => self.scanning = false,
+            Timer(RESCAN) => (self.scanning, applied.scan_has_ended) = (false, true),
             Message(SubscriberMessage::Saved) => {
                 self.saving = false;
                 subscriber.tracker.saved();
             }
             // Another actor or leader may have changed the progress, so stop. The actor that replaces
             // this one starts from the committed progress.
-            Message(SubscriberMessage::NotSaved) => return Stopped,
+            Message(SubscriberMessage::NotSaved) if cx.is_active::<Finishing>() => return Stopped,
+            Message(SubscriberMessage::NotSaved) => return goto(SaveRefused),
             Timer(SAVE) => _ = self.start_save(subscriber),
             Timer(DUE) => subscriber.tracker.make_due_events_ready(now),
             other => return Pass(other),
@@ -139,6 +158,16 @@ impl State<Subscriber> for Running {
 }
 
 impl Running {
+    /// Whether the actor can end, because a new one that starts when there is work would do the same. That
+    /// is not so while the actor counts failures towards an outage.
+    fn may_end(&self, tracker: &DeliveryTracker) -> bool {
+        let is_troubled = || tracker.is_down() || !self.failures.is_empty();
+        !self.scanning
+            && !self.saving
+            && tracker.is_idle()
+            && (tracker.halt_reason().is_some() || !is_troubled())
+    }
+
     /// Starts a save. Returns false if nothing is unsaved or a save is in progress.
     fn start_save(&mut self, subscriber: &mut Subscriber) -> bool {
         let starts = subscriber.tracker.has_unsaved() && !std::mem::replace(&mut self.saving, true);
@@ -157,11 +186,36 @@ fn save(cx: Cx) {
     }
 }
 
-/// Starts the scan. Returns false if `scan` is `None` or another scan is in progress.
-fn start_scan(scan: Option<Scan>, cx: Cx) -> bool {
-    let scan =
-        scan.filter(|_| !std::mem::replace(&mut cx.ancestors.get::<Running>().scanning, true));
-    scan.inspect(|scan| cx.subsystem.client.scan(*scan)).is_some()
+/// Parks what should be parked, and then starts the read that `choose` returns. Returns false if there is
+/// none, another read is in progress, or moves of rows must be committed first.
+fn start_read(choose: impl FnOnce(&DeliveryTracker) -> Option<Read>, cx: Cx) -> bool {
+    let running = cx.ancestors.get::<Running>();
+    let Subscriber { tracker, client, .. } = &mut *cx.subsystem;
+    if running.scanning {
+        return false;
+    }
+    tracker.park(|offset| running.failures.is_evidence(offset));
+    match tracker.may_read().then(|| choose(tracker)).flatten() {
+        Some(Read::Events(scan)) => client.scan(scan),
+        Some(Read::Rows(scan)) => client.load(scan),
+        None => return false,
+    }
+    running.scanning = true;
+    true
+}
+
+/// Starts the timer that ends an idle actor. Work that comes meanwhile restarts the wait.
+fn schedule_end(cx: Cx) {
+    let may_end = cx.ancestors.get::<Running>().may_end(&cx.subsystem.tracker);
+    match (may_end, cx.timer_is_running(IDLE)) {
+        (true, false) => {
+            // A new actor would not know when the rate limit allows the next request.
+            let interval = cx.subsystem.spec.interval().unwrap_or_default();
+            cx.start_timer(IDLE, cx.subsystem.client.idle_timeout().max(interval));
+        }
+        (false, true) => cx.cancel_timer(IDLE),
+        _ => {}
+    }
 }
 
 /// Sends ready events until `window` are in flight or the rate limit is reached. Then starts any
@@ -173,22 +227,22 @@ fn send_and_schedule(window: usize, cx: Cx) {
     let rate = spec.interval().map(|interval| Rate { interval, tolerance: limits::RATE_SLACK });
     let mut rate_wait = None;
     while tracker.in_flight() < window {
-        let Some(oldest) = tracker.ready().next() else { break };
+        let Some(next) = tracker.next_to_send(window) else { break };
         rate_wait = rate.map(|rate| requests.wait(rate, now)).filter(|wait| !wait.is_zero());
         if rate_wait.is_some() {
             break;
         }
-        let Some(outgoing) = tracker.start_attempt(oldest) else { break };
+        let Some(outgoing) = tracker.start_attempt(next) else { break };
         client.send(outgoing);
         if let Some(rate) = rate {
             requests.charge(rate, now);
         }
     }
     let wanted = spec.concurrency as usize;
-    let due = tracker.next_due();
-    start_scan(tracker.next_scan(wanted), cx);
+    start_read(|tracker| tracker.next_read(wanted), cx);
     schedule_save(cx);
-    if let Some(due) = due {
+    schedule_end(cx);
+    if let Some(due) = cx.subsystem.tracker.next_due() {
         cx.start_timer(DUE, due.since(cx.wall().into()));
     }
     if let Some(rate_wait) = rate_wait {
@@ -281,11 +335,19 @@ impl State<Subscriber> for Ramping {
 #[derive(Debug)]
 pub(super) struct Halted;
 
+impl Halted {
+    fn tidy_up(cx: Cx) {
+        start_read(DeliveryTracker::read_for_expiry, cx);
+        schedule_save(cx);
+        schedule_end(cx);
+    }
+}
+
 impl State<Subscriber> for Halted {
     type Parent = Running;
 
     fn enter(&mut self, cx: Cx) {
-        schedule_save(cx);
+        Halted::tidy_up(cx);
     }
 
     fn handle(&mut self, event: Event<SubscriberMessage>, cx: Cx) -> Outcome<Subscriber> {
@@ -294,8 +356,25 @@ impl State<Subscriber> for Halted {
         if cx.subsystem.tracker.halt_reason().is_none() {
             return Outcome::Goto(cx.subsystem.initial());
         }
-        schedule_save(cx);
+        Halted::tidy_up(cx);
         Handled
+    }
+}
+
+/// A save was not committed, so what the actor knows is out of date. It ends after a pause. Without the pause, a
+/// leader that is handing over would start one actor after another, each to be refused at once.
+#[derive(Debug)]
+pub(super) struct SaveRefused;
+
+impl State<Subscriber> for SaveRefused {
+    type Parent = Top;
+
+    fn enter(&mut self, cx: Cx) {
+        cx.timeout(limits::SAVE_DELAY);
+    }
+
+    fn handle(&mut self, event: Event<SubscriberMessage>, _: Cx) -> Outcome<Subscriber> {
+        if matches!(event, Timeout | Stop) { Stopped } else { Handled }
     }
 }
 

@@ -81,7 +81,7 @@ fn the_same_replay_twice_is_delivered_twice_and_revives_dead_letters() {
         [0; 0]
     );
     assert_eq!(bench.restart().apply_action(SubscriptionAction::Resume).run(SECOND, |_| OK), [3]);
-    assert_eq!((bench.counts(), bench.progress.backlog(Offset(0), Offset(4))), ((8, 0, 0), 0));
+    assert_eq!((bench.counts(), bench.backlog()), ((8, 0, 0), 0));
 }
 
 #[test]
@@ -95,13 +95,14 @@ fn an_outage_raises_one_alert_at_its_start_and_one_at_its_end() {
 
 /// A key is blocked when it has more events than its queue holds. Both filters match `/a/1` and
 /// `/a/2`, which must be delivered. Neither matches `/b`, which must not be. `/a` may go either
-/// way.
+/// way. Some runs stay at format level 1, and some move to level 2 halfway.
 #[test]
 fn order_and_filter_can_change_while_keys_are_blocked() {
-    for seed in 0..60 {
+    for seed in 0..90 {
         let mut rng = SmallRng::seed_from_u64(seed);
         let mut delivered = BTreeSet::new();
-        let mut bench = Fixture::new(
+        let mut bench = Fixture::at_level(
+            1 + seed as u32 % 2,
             json!({ "filter": { "path_prefix": "/a" }, "retry": { "waits": vec!["1s"; 100] } }),
         );
         for _ in 0..12 {
@@ -115,6 +116,7 @@ fn order_and_filter_can_change_while_keys_are_blocked() {
             }
             let order = ["strict", "resource", "resource", "none"][rng.random_range(0..4)];
             let prefix = ["/a", "/a/"][rng.random_range(0..2)];
+            bench.has_tables |= seed % 4 == 0 && rng.random_ratio(1, 6);
             bench
                 .wait(SECOND)
                 .change(json!({ "order": { "kind": order }, "filter": { "path_prefix": prefix } }));
@@ -130,10 +132,6 @@ fn order_and_filter_can_change_while_keys_are_blocked() {
                 "seed {seed}: {event:?}"
             );
         }
-        assert_eq!(
-            (bench.counts().2, bench.progress.backlog(Offset(0), Offset(1080))),
-            (0, 0),
-            "seed {seed}"
-        );
+        assert_eq!((bench.counts().2, bench.backlog()), (0, 0), "seed {seed}");
     }
 }

@@ -4,6 +4,7 @@
 
 mod actions;
 mod outcomes;
+mod parking;
 pub(crate) mod scenarios;
 
 use std::collections::VecDeque;
@@ -13,20 +14,23 @@ use std::time::Duration;
 use nightdesk_states::{Rig, Trace};
 use parking_lot::Mutex;
 
-use super::tracker::Scan;
+use super::tracker::{Read, TopicView};
 use super::{
     AttemptResult, MockDeliveryClient, Subscriber, SubscriberMessage, SubscriptionSnapshot,
 };
-use crate::catalog::{Progress, ProgressDelta, SubscriptionAction};
+use crate::catalog::{ChangedRows, ParkedRows, Progress, ProgressDelta, SubscriptionAction};
 use crate::model::*;
 
 const OK: AttemptResult = AttemptResult::Answered(200);
 const SECOND: Duration = Duration::from_secs(1);
+/// Longer than any test, except the one in which the actor ends.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1000 * 86_400);
+const ID: SubscriptionId = SubscriptionId(2);
 
 /// The machine's calls that the test has not answered yet, oldest first.
 #[derive(Default)]
 struct Calls {
-    scans: VecDeque<Scan>,
+    scans: VecDeque<Read>,
     /// Each send's offset and attempt number.
     sends: VecDeque<(Offset, u32)>,
     saves: VecDeque<(ProgressDelta, Vec<SubscriptionAlert>)>,
@@ -42,6 +46,9 @@ struct Fixture {
     first: Offset,
     /// The committed progress.
     progress: Progress,
+    /// The committed rows.
+    rows: ChangedRows,
+    has_tables: bool,
     /// The committed alerts.
     alerts: Vec<SubscriptionAlert>,
     /// The log index of the latest subscription action.
@@ -55,10 +62,16 @@ fn connection_refused() -> AttemptResult {
 impl Fixture {
     /// `settings` is a JSON merge patch over a minimal subscription.
     fn new(settings: serde_json::Value) -> Self {
+        Fixture::at_level(FORMAT_LEVEL, settings)
+    }
+
+    fn at_level(level: u32, settings: serde_json::Value) -> Self {
         let mut spec = serde_json::json!({ "name": "s", "url": "http://h" });
         json_patch::merge(&mut spec, &settings);
         let spec = Arc::new(serde_json::from_value(spec).unwrap());
-        let (rig, calls) = Fixture::start(&spec, Progress::default(), Offset(0), 0);
+        let has_tables = level > 1;
+        let (rig, calls) =
+            Fixture::start(&spec, Progress::default(), TopicView::default(), has_tables);
         Fixture {
             rig,
             calls,
@@ -66,6 +79,8 @@ impl Fixture {
             events: Vec::new(),
             first: Offset(0),
             progress: Progress::default(),
+            rows: ChangedRows::default(),
+            has_tables,
             alerts: Vec::new(),
             last_action_index: 0,
         }
@@ -74,17 +89,23 @@ impl Fixture {
     fn start(
         spec: &Arc<SubscriptionSpec>,
         progress: Progress,
-        first: Offset,
-        next: usize,
+        view: TopicView,
+        has_tables: bool,
     ) -> (Rig<Subscriber>, Arc<Mutex<Calls>>) {
         let mut client = MockDeliveryClient::new();
         let trace = Trace::new();
         let calls = Arc::<Mutex<Calls>>::default();
-        let [on_scan, on_send, on_save] = std::array::from_fn(|_| (trace.clone(), calls.clone()));
+        let [on_scan, on_load, on_send, on_save] =
+            std::array::from_fn(|_| (trace.clone(), calls.clone()));
         client.expect_scan().returning(move |scan| {
             on_scan.0.note(format!("scan {scan:?}"));
-            on_scan.1.lock().scans.push_back(scan);
+            on_scan.1.lock().scans.push_back(Read::Events(scan));
         });
+        client.expect_load().returning(move |scan| {
+            on_load.0.note(format!("load {scan:?}"));
+            on_load.1.lock().scans.push_back(Read::Rows(scan));
+        });
+        client.expect_idle_timeout().return_const(IDLE_TIMEOUT);
         client.expect_send().returning(move |outgoing| {
             on_send.0.note(format!("send {outgoing:?}"));
             on_send.1.lock().sends.push_back((outgoing.offset, outgoing.attempt));
@@ -93,21 +114,27 @@ impl Fixture {
             let delivered = delta.counts.delivered;
             let dead = delta.counts.dead;
             on_save.0.note(format!(
-                "save: cursor {}, {delivered} delivered, {dead} dead{}",
+                "save: cursor {}, {delivered} delivered, {dead} dead{}{}",
                 delta.cursor,
-                if delta.standing.down { ", down" } else { "" }
+                if delta.standing.down { ", down" } else { "" },
+                if delta.moves.is_empty() {
+                    String::new()
+                } else {
+                    format!(", {} rows moved", delta.moves.len())
+                }
             ));
             on_save.1.lock().saves.push_back((delta, records.alerts));
         });
         let topic = TopicId(1);
         let topic_name = "t".parse().unwrap();
-        let id = SubscriptionId(2);
+
         let snapshot = SubscriptionSnapshot {
             topic,
             topic_name,
-            first,
-            next: Offset(next as u64),
-            id,
+            view,
+            has_tables,
+            id: ID,
+            revision: LogIndex(2),
             spec: spec.clone(),
             progress,
             actions: Vec::new(),
@@ -120,6 +147,7 @@ impl Fixture {
                     snapshot,
                     client,
                     crate::budget::DeliveryBudget::new(8, limits::DELIVERY_MEMORY).read_ahead(),
+                    Timestamp(0),
                 ),
                 trace,
             ),
@@ -130,8 +158,20 @@ impl Fixture {
     /// Starts a new machine, as after a crash: whatever was not committed is lost.
     fn restart(&mut self) -> &mut Self {
         (self.rig, self.calls) =
-            Fixture::start(&self.spec, self.progress.clone(), self.first, self.events.len());
+            Fixture::start(&self.spec, self.progress.clone(), self.view(), self.has_tables);
         self
+    }
+
+    fn view(&self) -> TopicView {
+        TopicView { retained: self.first..Offset(self.events.len() as u64), candidates: None }
+    }
+
+    fn rows(&mut self) -> ParkedRows<'_> {
+        ParkedRows { subscription: ID, source: &mut self.rows }
+    }
+
+    fn backlog(&self) -> u64 {
+        self.progress.backlog(self.view().retained.end.since(self.progress.cursor))
     }
 
     /// Adds one event to the topic for each path. An empty path makes a POST, which by default has
@@ -145,10 +185,7 @@ impl Fixture {
                 Event::new(Offset(self.events.len() as u64), Timestamp(0), record.into()).unwrap(),
             );
         }
-        self.rig.send(SubscriberMessage::Range {
-            first: self.first,
-            next: Offset(self.events.len() as u64),
-        });
+        self.rig.send(SubscriberMessage::TopicChanged(self.view()));
         self
     }
 
@@ -174,20 +211,30 @@ impl Fixture {
     /// Answers the oldest scan. Returns false if there is none.
     fn scan(&mut self) -> bool {
         let Some(scan) = self.calls.lock().scans.pop_front() else { return false };
-        let (from, count) = match scan {
-            Scan::Onward(from) | Scan::Again(from) => (from, 64),
-            Scan::Ahead(offset) => (offset, 1),
-            Scan::Replay(from, count) => (from, count),
+        let version = self.progress.parked.version;
+        let answer = match scan {
+            Read::Events(scan) => {
+                let (from, count) = scan.page();
+                let events =
+                    self.events.iter().skip(from.max(self.first).0 as usize).take(count.min(64));
+                let events = Vec::from_iter(events.cloned());
+                let rows = scan.rows_for(&events, &self.spec.order)(&mut self.rows());
+                SubscriberMessage::Scanned(scan, events, rows.unwrap().at_version(version))
+            }
+            Read::Rows(scan) => {
+                let rows = scan.read(&mut self.rows());
+                SubscriberMessage::Loaded(scan, rows.unwrap().at_version(version))
+            }
         };
-        let events =
-            self.events.iter().skip(from.max(self.first).0 as usize).take(count).cloned().collect();
-        self.rig.send(SubscriberMessage::Scanned(scan, events));
+        self.rig.send(answer);
         true
     }
 
     /// Commits the oldest save. Returns false if there is none.
     fn commit(&mut self) -> bool {
         let Some((delta, alerts)) = self.calls.lock().saves.pop_front() else { return false };
+        assert!(self.has_tables || delta.moves.is_empty() && delta.parked.is_none());
+        delta.moves.iter().for_each(|it| it.apply(ID, &mut self.rows));
         assert!(self.progress.apply_delta(delta));
         self.alerts.extend(alerts);
         self.rig.send(SubscriberMessage::Saved);

@@ -62,8 +62,8 @@ fn the_first_success_after_a_run_of_failures_brings_their_retries_forward_once()
 }
 
 #[test]
-fn a_blocked_key_tracks_few_events_and_delays_no_other_key() {
-    let mut bench = Fixture::new(json!({}));
+fn a_blocked_key_tracks_few_events_and_delays_no_other_key_without_tables() {
+    let mut bench = Fixture::at_level(1, json!({}));
     bench.add(["/stuck", "/stuck", "/other"].into_iter().cycle().take(30_000));
     bench.run(SECOND, |offset| AttemptResult::Answered(if offset.0 == 0 { 500 } else { 200 }));
     assert_eq!(
@@ -78,9 +78,10 @@ fn a_blocked_key_tracks_few_events_and_delays_no_other_key() {
 /// events with the same order key must be sent in order.
 #[test]
 fn counts_and_order_hold_under_random_failures() {
-    for seed in 0..150 {
+    for seed in 0..240 {
         let mut rng = SmallRng::seed_from_u64(seed);
-        let mut bench = Fixture::new(
+        let mut bench = Fixture::at_level(
+            if seed % 3 == 0 { 1 } else { 2 },
             json!({ "concurrency": rng.random_range(1..6), "retry": { "waits": vec!["1s"; 100] } }),
         );
         let mut delivered = BTreeSet::new();
@@ -108,7 +109,10 @@ fn counts_and_order_hold_under_random_failures() {
                 5..20 => _ = bench.scan(),
                 20..40 => _ = bench.commit(),
                 40..50 => _ = bench.rig.advance(SECOND / rng.random_range(1..5)),
-                50 => _ = bench.restart(),
+                50 => {
+                    bench.has_tables |= seed % 9 == 0 && rng.random_ratio(1, 3);
+                    bench.restart();
+                }
                 51 => is_up = !is_up,
                 52 if seed % 2 == 0 => {
                     bench.first = bench
@@ -143,7 +147,7 @@ fn counts_and_order_hold_under_random_failures() {
             "seed {seed}"
         );
         assert!(
-            bench.progress.unfinished.is_empty() && bench.progress.stuck.is_empty(),
+            bench.progress.next_work(bench.first, None).is_none() && bench.rows.len() == 0,
             "seed {seed}"
         );
     }

@@ -4,7 +4,12 @@
 use nightdesk_states::{Event, Trace};
 use serde_json::json;
 
-use super::{AttemptResult, Fixture, OK, SECOND, SubscriberMessage, connection_refused};
+use super::{
+    AttemptResult, Fixture, IDLE_TIMEOUT, OK, SECOND, SubscriberMessage, TopicView,
+    connection_refused,
+};
+use crate::catalog::{Candidates, SubscriptionAction};
+use crate::model::Offset;
 
 crate::scenarios::scenarios!(
     an_outage_is_probed_and_then_the_pace_rises,
@@ -14,6 +19,8 @@ crate::scenarios::scenarios!(
     a_stop_waits_a_little_for_what_is_under_way,
     progress_that_is_not_taken_ends_the_actor,
     it_is_paused_resumed_and_disabled,
+    an_idle_actor_parks_its_retries_and_ends,
+    only_candidates_are_read,
 );
 
 fn an_outage_is_probed_and_then_the_pace_rises() -> Trace {
@@ -87,4 +94,29 @@ fn it_is_paused_resumed_and_disabled() -> Trace {
         .answer(AttemptResult::Answered(401))
         .rig
         .trace()
+}
+
+fn an_idle_actor_parks_its_retries_and_ends() -> Trace {
+    let mut bench = Fixture::new(json!({ "retry": { "waits": ["2000d"] } }));
+    bench.post(2).answer(AttemptResult::Answered(403)).answer(OK).wait(IDLE_TIMEOUT).rig.trace()
+}
+
+fn only_candidates_are_read() -> Trace {
+    let mut bench = Fixture::new(json!({ "filter": { "path_prefix": "/a" } }));
+    bench
+        .apply_action(SubscriptionAction::Pause)
+        .add(["", "", "/a", "", "/a", "/b", ""])
+        .answer_scans_and_saves();
+    let mut candidates = Candidates::default();
+    [2..3, 4..6].into_iter().for_each(|it| candidates.add(Offset(it.start)..Offset(it.end)));
+    let view = TopicView { candidates: Some((Offset(0), candidates)), ..bench.view() };
+    bench.rig.send(SubscriberMessage::TopicChanged(view));
+    bench
+        .apply_action(SubscriptionAction::Resume)
+        .answer_scans_and_saves()
+        .answer(OK)
+        .answer(OK)
+        .wait(SECOND);
+    assert_eq!((bench.progress.cursor, bench.progress.counts.filtered), (Offset(7), 5));
+    bench.rig.trace()
 }

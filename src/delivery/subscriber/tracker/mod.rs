@@ -4,23 +4,29 @@
 //! An event is *unfinished* from when it is read from the topic until it is delivered, becomes a
 //! dead letter or expires. Each unfinished event is in exactly one place: `ready`, `waiting`,
 //! `in_flight`, or held in the queue of its order key (events that share a key are sent one at a
-//! time, in order).
+//! time, in order). Or it is not in memory at all, but parked in the tables: see `parking`.
 
 mod actions;
+mod parking;
+mod replaying;
 mod saving;
 mod scan;
 mod scanning;
+mod topic_view;
 mod unsaved;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use self::scan::Scan;
+pub(crate) use self::scan::{FoundRows, Read, RowScan, Scan};
+use self::scanning::Turn;
+pub(crate) use self::topic_view::TopicView;
 pub(crate) use self::unsaved::PendingRecords;
 use self::unsaved::Unsaved;
 use crate::budget::ReadAhead;
-use crate::catalog::{Progress, UnfinishedEvent};
+use crate::catalog::{ParkedSummary, Progress, UnfinishedEvent};
 use crate::model::{
     Event, Offset, OrderKey, SubscriptionAlert, SubscriptionSpec, Timestamp, limits,
 };
@@ -32,20 +38,36 @@ pub(super) struct DeliveryTracker {
     /// The topic retains the offsets `first..next`.
     first: Offset,
     next: Offset,
+    /// The latest view of the topic. A scan may have shown a later `first` or `next`.
+    topic: TopicView,
+    /// Whether the cluster's format level lets events be parked.
+    has_tables: bool,
     /// The events that may be sent now. The value caches an event that has just been read.
     ready: BTreeMap<Offset, Option<Event>>,
+    /// Those of `ready` that have been tried before.
+    ready_retries: BTreeSet<Offset>,
     /// The events that wait for a retry, by due time.
     waiting: BTreeSet<(Timestamp, Offset)>,
     /// The events that are being sent.
     in_flight: BTreeSet<Offset>,
     in_flight_bytes: usize,
+    retries_in_flight: usize,
+    /// Whether the last attempt that started was a retry.
+    last_was_retry: bool,
     /// Counts the events cached in `ready` against the node's memory budget.
     read_ahead: ReadAhead,
     key_queues: BTreeMap<OrderKey, KeyQueue>,
     /// What has changed in `progress` since the last save began.
     unsaved: Unsaved,
-    /// Whether the next scan of the topic should prefer a replay to new events.
-    replay_is_next: bool,
+    /// `progress.parked` as it was then.
+    saved_summary: ParkedSummary,
+    /// Which kind of work the next read should prefer.
+    turn: Turn,
+    /// The part of the topic that the replay of dead letters reads next, if that has been found.
+    dead_letters_to_read: Option<Range<Offset>>,
+    /// The oldest parked event may be newer than the progress says.
+    is_oldest_stale: bool,
+    are_rows_unreadable: bool,
 }
 
 /// The unfinished events of one order key. Only the first may be sent.
@@ -86,30 +108,39 @@ impl DeliveryTracker {
     pub(super) fn new(
         progress: Progress,
         spec: Arc<SubscriptionSpec>,
-        first: Offset,
-        next: Offset,
+        topic: TopicView,
+        has_tables: bool,
         read_ahead: ReadAhead,
     ) -> Self {
         let mut tracker = DeliveryTracker {
+            is_oldest_stale: false,
+            unsaved: Unsaved::default(),
+            saved_summary: progress.parked.clone(),
             progress,
             spec,
             first: Offset(0),
-            next,
+            next: Offset(0),
+            topic: TopicView::default(),
+            has_tables,
             ready: BTreeMap::new(),
+            ready_retries: BTreeSet::new(),
             waiting: BTreeSet::new(),
             in_flight: BTreeSet::new(),
             in_flight_bytes: 0,
+            retries_in_flight: 0,
+            last_was_retry: false,
             read_ahead,
             key_queues: BTreeMap::new(),
-            unsaved: Unsaved::default(),
-            replay_is_next: false,
+            turn: Turn::NewEvents,
+            dead_letters_to_read: None,
+            are_rows_unreadable: false,
         };
         tracker.change_order();
         let known = Vec::from_iter(
             tracker.progress.unfinished.iter().map(|(offset, it)| (*offset, it.key)),
         );
         known.into_iter().for_each(|(offset, key)| tracker.enqueue(offset, key, None));
-        tracker.set_retained_range(first, next);
+        tracker.set_topic(topic);
         tracker
     }
 
@@ -149,6 +180,39 @@ impl DeliveryTracker {
         self.ready.keys().copied()
     }
 
+    /// The ready event to send next, which is usually the oldest. While events are parked, retries take turns
+    /// with first attempts and leave them a quarter of `window`, so that they cannot hold up healthy events.
+    pub(super) fn next_to_send(&self, window: usize) -> Option<Offset> {
+        if self.progress.parked.deliveries == 0 || self.ready_retries.is_empty() {
+            return self.ready().next();
+        }
+        let retry = self.ready_retries.first().copied();
+        let retry = retry.filter(|_| self.retries_in_flight < (window * 3 / 4).max(1));
+        let untried = || {
+            let any = self.ready.len() > self.ready_retries.len();
+            any.then(|| self.ready().find(|it| !self.ready_retries.contains(it)))?
+        };
+        if self.last_was_retry { untried().or(retry) } else { retry.or_else(untried) }
+    }
+
+    /// How many deliveries have succeeded. `None` at format level 1, which cannot store it with an event.
+    pub(super) fn delivered_so_far(&self) -> Option<u64> {
+        self.has_tables.then_some(self.progress.counts.delivered)
+    }
+
+    /// Whether the actor could end without delaying anything: all is saved, and no work is due.
+    pub(super) fn is_idle(&self) -> bool {
+        let first_unread =
+            || self.topic.unread(self.progress.cursor, self.next).first().map(|it| it.start);
+        self.has_tables
+            && self.in_flight.is_empty()
+            && !self.has_unsaved()
+            && self
+                .progress
+                .next_work(self.first, first_unread())
+                .is_none_or(|it| it > self.progress.standing.clock)
+    }
+
     pub(super) fn ready_after(&self, offset: Offset) -> Option<Offset> {
         self.ready.range(offset.plus(1)..).next().map(|(offset, _)| *offset)
     }
@@ -171,7 +235,7 @@ impl DeliveryTracker {
 
     /// Whether any event is ready, in flight, or available to a scan.
     pub(super) fn has_others_to_try(&self) -> bool {
-        !self.ready.is_empty() || !self.in_flight.is_empty() || self.next_scan(1).is_some()
+        !self.ready.is_empty() || !self.in_flight.is_empty() || self.next_read(1).is_some()
     }
 
     /// Marks a ready event as in flight. Returns `None` if the event is not ready, or would take
@@ -184,6 +248,8 @@ impl DeliveryTracker {
         let event = self.remove_ready(offset)?;
         self.in_flight.insert(offset);
         self.in_flight_bytes += size;
+        self.last_was_retry = attempts > 0;
+        self.retries_in_flight += usize::from(attempts > 0);
         Some(OutgoingEvent { offset, attempt: attempts.saturating_add(1), size, event })
     }
 
@@ -250,8 +316,9 @@ impl DeliveryTracker {
             if was_first {
                 key_queue.awaits_commit = true;
                 self.unsaved.keys_awaiting_commit.insert(key);
-                self.unsaved.urgent |=
-                    !key_queue.queue.is_empty() || self.progress.stuck.contains_key(&key);
+                self.unsaved.urgent |= !key_queue.queue.is_empty()
+                    || self.progress.stuck.contains_key(&key)
+                    || self.progress.continued.contains(&key);
             }
         }
     }
@@ -262,6 +329,10 @@ impl DeliveryTracker {
         let set_back_by = std::mem::replace(&mut self.progress.standing.clock, now).since(now);
         if set_back_by.is_zero() {
             return;
+        }
+        if self.progress.parked.next_wake.is_some() {
+            self.progress.parked.bring_forward(set_back_by);
+            self.unsaved.has_changes = true;
         }
         let due_times = self
             .progress
@@ -278,15 +349,19 @@ impl DeliveryTracker {
             self.waiting.iter().map(|(due, offset)| (due.minus(set_back_by), *offset)).collect();
     }
 
+    /// When the next retry falls due. Parked ones that are already due wait for a read, not for a time.
     pub(super) fn next_due(&self) -> Option<Timestamp> {
-        self.waiting.first().map(|(due, _)| *due)
+        let Progress { parked, standing, .. } = &self.progress;
+        let next_wake =
+            parked.next_wake.map(|it| parked.wall_time(it)).filter(|it| *it > standing.clock);
+        self.waiting.first().map(|(due, _)| *due).into_iter().chain(next_wake).min()
     }
 
     /// Makes ready every event whose retry is due.
     pub(super) fn make_due_events_ready(&mut self, now: Timestamp) {
         while let Some(&(due, offset)) = self.waiting.first().filter(|(due, _)| *due <= now) {
             self.waiting.remove(&(due, offset));
-            self.ready.insert(offset, None);
+            self.make_ready(offset, None);
         }
     }
 
@@ -310,9 +385,17 @@ impl DeliveryTracker {
             None => {
                 let event =
                     event.filter(|it| !self.is_down() && self.read_ahead.try_add(it.size()));
-                self.ready.insert(offset, event);
+                self.make_ready(offset, event);
             }
         }
+    }
+
+    fn make_ready(&mut self, offset: Offset, event: Option<Event>) {
+        // An event that has just been read has had no attempt.
+        if event.is_none() && self.unfinished(offset).is_some_and(|it| it.attempts > 0) {
+            self.ready_retries.insert(offset);
+        }
+        self.ready.insert(offset, event);
     }
 
     fn unschedule(&mut self, offset: Offset, unfinished: &UnfinishedEvent) {
@@ -324,6 +407,7 @@ impl DeliveryTracker {
 
     /// Returns `None` if the event was not ready, and otherwise its cached copy, if any.
     fn remove_ready(&mut self, offset: Offset) -> Option<Option<Event>> {
+        self.ready_retries.remove(&offset);
         self.ready
             .remove(&offset)
             .inspect(|event| self.read_ahead.remove(event.as_ref().map_or(0, Event::size)))
@@ -331,7 +415,9 @@ impl DeliveryTracker {
 
     fn remove_in_flight(&mut self, offset: Offset) {
         if self.in_flight.remove(&offset) {
-            self.in_flight_bytes -= self.unfinished(offset).map_or(0, |it| it.size);
+            let event = self.unfinished(offset).unwrap_or_default();
+            self.in_flight_bytes -= event.size;
+            self.retries_in_flight -= usize::from(event.attempts > 0);
         }
     }
 }

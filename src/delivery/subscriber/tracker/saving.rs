@@ -2,7 +2,7 @@
 //! *save*, which commits them to the Raft log as one `ProgressDelta`. The states of the
 //! subscription's actor decide when to save.
 
-use std::mem::take;
+use std::mem::{replace, take};
 
 use super::DeliveryTracker;
 use super::unsaved::PendingRecords;
@@ -23,19 +23,25 @@ impl DeliveryTracker {
         let unsaved = take(&mut self.unsaved);
         let progress = &mut self.progress;
         self.unsaved.keys_in_current_save = unsaved.keys_awaiting_commit;
+        self.unsaved.moves_in_current_save = !unsaved.moves.is_empty();
         progress.version += 1;
         let events = unsaved
             .events
             .into_iter()
             .map(|(offset, was_saved)| (offset, progress.unfinished.get(&offset), was_saved));
-        // The list of dead letters drops expired events, and its oldest ranges if it has too many.
+        // Without tables, the list of dead letters drops expired events, and its oldest ranges if it has too many.
         let excess = progress.dead.runs().len().saturating_sub(limits::DEAD_LETTER_RUNS);
-        let dead_from = progress
-            .dead
-            .runs()
-            .take(excess)
-            .last()
-            .map_or(self.first, |run| run.end.max(self.first));
+        let dead_from = match self.has_tables {
+            true => Offset(0),
+            false => progress
+                .dead
+                .runs()
+                .take(excess)
+                .last()
+                .map_or(self.first, |run| run.end.max(self.first)),
+        };
+        let has_new_summary =
+            replace(&mut self.saved_summary, progress.parked.clone()) != progress.parked;
         progress.dead.remove_before(dead_from);
         let delta = ProgressDelta {
             version: progress.version - 1,
@@ -61,6 +67,13 @@ impl DeliveryTracker {
             replay_added: unsaved.replay_added,
             replay_taken: unsaved.replay_taken,
             orders: unsaved.orders_changed.then(|| progress.orders.clone()),
+            moves: unsaved.moves,
+            parked: has_new_summary.then(|| progress.parked.clone()),
+            continued: unsaved
+                .continued
+                .into_iter()
+                .map(|key| (key, progress.continued.contains(&key)))
+                .collect(),
         };
         (delta, unsaved.records)
     }
@@ -70,6 +83,13 @@ impl DeliveryTracker {
         self.progress.standing.error.clone_from(&attempt.error);
         self.unsaved.records.attempts.push(attempt);
         self.unsaved.has_changes = true;
+    }
+
+    /// Shows a problem other than a failed attempt as the subscription's last error.
+    pub(in super::super) fn set_error(&mut self, error: String) {
+        let error = Some(error);
+        self.unsaved.has_changes |=
+            replace(&mut self.progress.standing.error, error.clone()) != error;
     }
 
     pub(super) fn raise_alert(&mut self, alert: SubscriptionAlert) {
@@ -94,6 +114,7 @@ impl DeliveryTracker {
 
     /// Notes that the save in progress is committed, and releases the keys that waited for it.
     pub(in super::super) fn saved(&mut self) {
+        self.unsaved.moves_in_current_save = false;
         for key in take(&mut self.unsaved.keys_in_current_save) {
             // If the key's next event expired during the save, the key must wait for another save.
             let Some(key_queue) = self

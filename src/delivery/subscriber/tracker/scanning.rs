@@ -1,38 +1,119 @@
 //! The part of `DeliveryTracker` that chooses what to *scan* (read from the topic), starts tracking
 //! the events that were read, and expires those that retention has removed.
 //!
-//! The *cursor* is the next offset to read. When an order key already has `limits::QUEUED_PER_KEY`
-//! events queued, the key is *blocked*: the cursor skips its further events and only counts them in
-//! `Progress::stuck`, and a later scan finds them again.
+//! The *cursor* is the next offset to read. When an order key's queue is full, its further events are parked.
+//! Format level 1 has no tables, so there the key is *blocked*: the cursor skips its further events and only
+//! counts them in `Progress::stuck`, and a later scan finds them again.
 
 use std::collections::BTreeMap;
 
-use super::scan::Scan;
+use super::scan::{FoundRows, Read, RowScan, Scan};
+use super::topic_view::TopicView;
 use super::{DeliveryTracker, EventEnd};
 use crate::catalog::{BlockedKey, UnfinishedEvent};
-use crate::model::{Event, Offset, OrderKey, limits};
+use crate::model::{Event, Offset, Order, OrderKey, limits};
+
+/// The kinds of work that take turns, so that none starves another.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Turn {
+    NewEvents,
+    Replay,
+    Retries,
+}
 
 impl DeliveryTracker {
     /// What to read, if fewer than `wanted` events are ready.
-    pub(in super::super) fn next_scan(&self, wanted: usize) -> Option<Scan> {
+    pub(in super::super) fn next_read(&self, wanted: usize) -> Option<Read> {
         let progress = &self.progress;
-        if self.ready.len() >= wanted {
+        let rows =
+            |scan: Option<RowScan>| scan.filter(|_| !self.are_rows_unreadable).map(Read::Rows);
+        if let Some(urgent) = self.read_for_expiry().or_else(|| rows(self.scan_for_keys())) {
+            return Some(urgent);
+        }
+        let wants_more = self.ready.len() < wanted;
+        // A blocked key whose queue has emptied comes first.
+        let drained =
+            progress.stuck.iter().filter(|(key, _)| wants_more && self.queued(**key) == 0);
+        if let Some(from) = drained.map(|(_, blocked)| blocked.from).min() {
+            return Some(Read::Events(Scan::Again(from)));
+        }
+        // With tables, any number of retries may be due, so each kind is counted by itself.
+        let retries = if self.has_tables { self.ready_retries.len() } else { 0 };
+        let has_room = self.tracked() < limits::UNFINISHED_EVENTS / 2;
+        let read = |turn: &Turn| match turn {
+            Turn::NewEvents if self.ready.len() - retries < wanted => {
+                self.scan_onward().map(Read::Events)
+            }
+            Turn::Replay if self.ready.len() - retries < wanted && has_room => {
+                self.read_for_replay()
+            }
+            Turn::Retries if retries < wanted && has_room => rows(self.scan_for_due()),
+            _ => None,
+        };
+        let turns = [Turn::NewEvents, Turn::Replay, Turn::Retries].iter().cycle();
+        let in_turn = turns.skip_while(|it| **it != self.turn).take(3).find_map(read);
+        in_turn.or_else(|| rows(self.scan_for_oldest(self.ready.is_empty())))
+    }
+
+    /// The only read that a paused or disabled subscription makes.
+    pub(in super::super) fn read_for_expiry(&self) -> Option<Read> {
+        self.scan_for_oldest(false).filter(|_| !self.are_rows_unreadable).map(Read::Rows)
+    }
+
+    /// The events in memory. Keys that are blocked since format level 1 do not count at level 2, where no
+    /// key is added to them.
+    fn tracked(&self) -> usize {
+        let exempt =
+            if self.has_tables { self.progress.stuck.len() * limits::QUEUED_PER_KEY } else { 0 };
+        self.progress.unfinished.len().saturating_sub(exempt)
+    }
+
+    fn scan_onward(&self) -> Option<Scan> {
+        let progress = &self.progress;
+        let has_room = match self.has_tables {
+            // Each blocked key reserves enough slots to refill its queue.
+            false => {
+                self.tracked() + progress.stuck.len() * limits::QUEUED_PER_KEY
+                    < limits::UNFINISHED_EVENTS
+            }
+            // No later event could go first, so reading on would only park the whole backlog.
+            true if self.spec.order == (Order::Strict {}) => {
+                self.tracked() < limits::SCAN_EVENTS && progress.parked.keyed == 0
+            }
+            true => self.tracked() < limits::UNFINISHED_EVENTS,
+        };
+        if !has_room || progress.cursor >= self.next {
             return None;
         }
-        // A blocked key whose queue has emptied comes first.
-        let drained = progress.stuck.iter().filter(|(key, _)| self.queued(**key) == 0);
-        if let Some(from) = drained.map(|(_, blocked)| blocked.from).min() {
-            return Some(Scan::Again(from));
+        if self.topic.candidates.is_none() {
+            return Some(Scan::Onward(progress.cursor));
         }
-        // Each blocked key reserves enough slots to refill its queue.
-        let slots_used = progress.unfinished.len() + progress.stuck.len() * limits::QUEUED_PER_KEY;
-        let onward = (progress.cursor < self.next && slots_used < limits::UNFINISHED_EVENTS)
-            .then_some(Scan::Onward(progress.cursor));
-        // Replays and new events alternate, so that neither starves the other.
-        if self.replay_is_next {
-            self.scan_for_replay().or(onward)
-        } else {
-            onward.or(self.scan_for_replay())
+        let unread = self.topic.unread(progress.cursor, self.next).into_iter().next()?;
+        Some(Scan::Candidates(
+            progress.cursor,
+            unread.end.since(progress.cursor).min(limits::SCAN_EVENTS as u64) as usize,
+        ))
+    }
+
+    /// Takes in a new view of the topic.
+    pub(in super::super) fn set_topic(&mut self, topic: TopicView) {
+        let retained = topic.retained.clone();
+        self.topic = topic;
+        self.set_retained_range(retained.start, retained.end);
+        self.skip_unwanted();
+    }
+
+    /// Moves the cursor to the next candidate. That needs no save, because the catalog implies it.
+    fn skip_unwanted(&mut self) {
+        let progress = &mut self.progress;
+        if self.topic.candidates.is_some() {
+            let next = self
+                .topic
+                .unread(progress.cursor, self.next)
+                .first()
+                .map_or(self.next, |it| it.start);
+            progress.counts.filtered += next.since(progress.cursor);
+            progress.cursor = progress.cursor.max(next);
         }
     }
 
@@ -43,18 +124,25 @@ impl DeliveryTracker {
         let known = |it: &Offset| {
             progress.unfinished.contains_key(it) || progress.finished_ahead.contains(it)
         };
-        let newest =
-            (progress.cursor.0..self.next.0).rev().map(Offset).find(|offset| !known(offset));
+        let newest = self
+            .topic
+            .unread(progress.cursor, self.next)
+            .into_iter()
+            .flat_map(|it| it.start.0..it.end.0)
+            .rev()
+            .map(Offset)
+            .find(|offset| !known(offset));
         newest.filter(|_| progress.finished_ahead.len() < limits::PROBED_AHEAD).map(Scan::Ahead)
     }
 
     /// Takes in a scan's result. The events are consecutive, and start later than requested if
     /// retention has removed the first ones.
-    pub(in super::super) fn scanned(&mut self, scan: Scan, events: Vec<Event>) {
-        self.replay_is_next = !matches!(scan, Scan::Replay(..));
+    pub(in super::super) fn scanned(&mut self, scan: Scan, events: Vec<Event>, rows: &FoundRows) {
+        self.turn = if scan.is_replay() { Turn::Retries } else { Turn::Replay };
         let requested = match scan {
-            Scan::Replay(from, count) => return self.replay(from, count, events),
-            Scan::Onward(requested) | Scan::Again(requested) | Scan::Ahead(requested) => requested,
+            Scan::Replay(from, count) => return self.replay(from, count, events, rows),
+            Scan::DeadLetters(from, count) => return self.replay_dead(from, count, events, rows),
+            _ => scan.page().0,
         };
         let Some(start) = events.first().map(Event::offset) else { return };
         if start > requested {
@@ -62,7 +150,10 @@ impl DeliveryTracker {
         }
         self.next = self.next.max(start.plus(events.len() as u64));
         match scan {
-            Scan::Onward(_) => events.into_iter().for_each(|event| self.advance_cursor(event)),
+            Scan::Onward(_) | Scan::Candidates(..) => {
+                events.into_iter().for_each(|event| self.advance_cursor(event, rows));
+                self.skip_unwanted();
+            }
             Scan::Again(_) => self.refill_blocked_keys(start, events),
             _ => events.into_iter().for_each(|event| self.track_for_probe(event)),
         }
@@ -70,7 +161,7 @@ impl DeliveryTracker {
 
     /// Notes that the topic now retains `first..next`. Undelivered events before `first` count as
     /// expired, except those in flight.
-    pub(in super::super) fn set_retained_range(&mut self, first: Offset, next: Offset) {
+    fn set_retained_range(&mut self, first: Offset, next: Offset) {
         self.next = self.next.max(next);
         if first <= self.first {
             return;
@@ -81,10 +172,13 @@ impl DeliveryTracker {
             let skipped = progress.cursor..first;
             let known = progress.unfinished.range(skipped.clone()).count()
                 + progress.finished_ahead.range(skipped).count();
-            progress.counts.expired += first.since(progress.cursor) - known as u64;
+            let unread = self.topic.unread(progress.cursor, first);
+            let unread: u64 = unread.iter().map(|it| it.end.since(it.start)).sum();
+            progress.counts.expired += unread.saturating_sub(known as u64);
+            progress.counts.filtered += first.since(progress.cursor) - unread;
             (progress.cursor, progress.finished_ahead) =
                 (first, progress.finished_ahead.split_off(&first));
-            self.unsaved.has_changes = true;
+            self.unsaved.has_changes |= unread > 0;
         }
         let expired = self.progress.unfinished.range(..first).map(|(offset, _)| *offset);
         let expired: Vec<_> = expired.filter(|offset| !self.in_flight.contains(offset)).collect();
@@ -95,7 +189,7 @@ impl DeliveryTracker {
     }
 
     /// Moves the cursor past one event, which is then tracked, filtered out or skipped.
-    fn advance_cursor(&mut self, event: Event) {
+    fn advance_cursor(&mut self, event: Event, rows: &FoundRows) {
         let offset = event.offset();
         let progress = &mut self.progress;
         if offset != progress.cursor {
@@ -114,10 +208,10 @@ impl DeliveryTracker {
             // The arm above does not filter. A blocked key's events are filtered when they are
             // found again, because the filter may have changed by then.
             _ if !self.spec.passes_filter(&event) => self.progress.counts.filtered += 1,
-            Some((key, None)) if self.queued(key) >= limits::QUEUED_PER_KEY => {
+            Some((key, None)) if !self.has_tables && self.queued(key) >= limits::QUEUED_PER_KEY => {
                 self.set_blocked(key, BlockedKey { from: offset, count: 1, former: None })
             }
-            _ => self.track(key, event, 0),
+            _ => self.track_or_park(key, event, 0, rows),
         }
     }
 
@@ -187,8 +281,22 @@ impl DeliveryTracker {
         self.track(None, event, 0);
     }
 
+    pub(super) fn track_or_park(
+        &mut self,
+        key: Option<OrderKey>,
+        event: Event,
+        replays: u32,
+        rows: &FoundRows,
+    ) {
+        let state =
+            UnfinishedEvent { key, size: event.size(), replays, ..UnfinishedEvent::default() };
+        if !self.park_behind_key(event.offset(), state, rows) {
+            self.track(key, event, replays);
+        }
+    }
+
     /// Starts tracking an event. `replays` is how many deliveries of it replays have asked for.
-    pub(super) fn track(&mut self, key: Option<OrderKey>, event: Event, replays: u32) {
+    fn track(&mut self, key: Option<OrderKey>, event: Event, replays: u32) {
         self.set_unfinished(
             event.offset(),
             Some(UnfinishedEvent {
@@ -201,7 +309,7 @@ impl DeliveryTracker {
         self.enqueue(event.offset(), key, Some(event));
     }
 
-    fn queued(&self, key: OrderKey) -> usize {
+    pub(super) fn queued(&self, key: OrderKey) -> usize {
         self.key_queues.get(&key).map_or(0, |key_queue| key_queue.queue.len())
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::catalog::RowMove;
 use crate::model::{AttemptRecord, Offset, OrderKey, SubscriptionAlert};
 
 /// What has changed since the last save began.
@@ -30,6 +31,12 @@ pub(super) struct Unsaved {
     pub(super) replay_taken: u64,
     /// `Progress::orders` has changed.
     pub(super) orders_changed: bool,
+    /// The changes of rows in the tables, in order.
+    pub(super) moves: Vec<RowMove>,
+    /// Whether the save that is already in progress has any.
+    pub(super) moves_in_current_save: bool,
+    /// The keys that have joined or left `Progress::continued`.
+    pub(super) continued: BTreeSet<OrderKey>,
     pub(super) records: PendingRecords,
 }
 

@@ -1,0 +1,128 @@
+//! The catalog's state for one subscription: its settings, its secrets and its delivery progress. The
+//! field names are stored in checkpoints of format 1, so they must not change.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::candidates::Candidates;
+use super::filter_history::FilterHistory;
+use super::unfinished::is_default;
+use super::{HaltReason, Progress, SubscriptionAction};
+use crate::model::{
+    Filter, LogIndex, Name, Offset, Secret, SubscriptionId, SubscriptionSpec, Timestamp,
+};
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Subscription {
+    pub(crate) id: SubscriptionId,
+    pub(crate) spec: Arc<SubscriptionSpec>,
+    /// The index of the entry that last changed `spec` or `secret`.
+    pub(crate) revision: LogIndex,
+    pub(crate) created: Timestamp,
+    /// The offset at which the subscription started.
+    pub(crate) start: Offset,
+    pub(crate) progress: Progress,
+    /// The secret or private key that signs deliveries.
+    pub(crate) secret: Secret,
+    /// The user who created the subscription. `None` if no user did, or if that user has been
+    /// removed or may no longer read the topic. Admins then control it.
+    pub(crate) owner: Option<Name>,
+    /// The subscription may reach only public addresses and networks that the operator allows. This
+    /// is set if its owner is not an admin, or if it is `restricted`.
+    pub(crate) guarded: bool,
+    /// A token without `manage` chose the destination. The subscription then has only a member's
+    /// privileges, whoever owns it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) restricted: bool,
+    /// Earlier secrets, newest first, each with the time until which it also signs deliveries.
+    pub(crate) retired: Vec<(Secret, Timestamp)>,
+    /// Operators' actions that the subscription's actor has not processed yet, each with the index
+    /// of the entry that requested it.
+    #[serde(rename = "errands")]
+    pub(crate) actions: Vec<(LogIndex, SubscriptionAction)>,
+    /// `None` if the subscription reads every event: it has no filter, or the format level is 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) candidates: Option<Candidates>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) former_filters: FilterHistory,
+}
+
+impl Subscription {
+    /// Why delivery will be stopped once the pending actions are processed. `None` if it will run.
+    pub(crate) fn halt_reason(&self) -> Option<HaltReason> {
+        self.actions.iter().fold(self.progress.standing.halt, |halt, (_, action)| match action {
+            SubscriptionAction::Pause => Some(HaltReason::Paused),
+            SubscriptionAction::Resume => None,
+            _ => halt,
+        })
+    }
+
+    pub(super) fn indexed_filter(&self) -> Option<&Filter> {
+        self.candidates.as_ref().and(self.spec.filter.as_ref())
+    }
+
+    /// Has `apply` find the candidates from now on, if the filter allows that. Until the cursor has passed
+    /// them, all of `unexamined` are candidates.
+    pub(super) fn start_candidates(&mut self, unexamined: Range<Offset>) {
+        let can_be_indexed =
+            self.spec.filter.as_ref().is_some_and(|it| it.conditions().next().is_some());
+        // A subscription that loses its filter must still skip what that filter has rejected.
+        let skipped = unexamined.start.since(self.progress.cursor);
+        if skipped > 0 && !can_be_indexed {
+            self.progress.skip_filtered(skipped);
+        }
+        self.candidates = can_be_indexed.then(Candidates::default);
+        self.candidates.iter_mut().for_each(|it| it.add(unexamined.clone()));
+    }
+
+    /// The first event that the subscription has yet to read, in a topic whose next offset is `next`.
+    pub(crate) fn first_unread(&self, next: Offset) -> Option<Offset> {
+        let unread = self.progress.cursor..next;
+        match &self.candidates {
+            Some(candidates) => candidates.within(unread).next().map(|it| it.start),
+            None => (!unread.is_empty()).then_some(unread.start),
+        }
+    }
+
+    /// How many of `offsets` the subscription will read.
+    fn count_candidates(&self, offsets: Range<Offset>) -> u64 {
+        let all = offsets.end.since(offsets.start);
+        self.candidates.as_ref().map_or(all, |it| it.count_within(offsets))
+    }
+
+    /// How many events the filter has skipped, in a topic whose next offset is `next`.
+    pub(crate) fn filtered(&self, next: Offset) -> u64 {
+        let cursor = self.progress.cursor;
+        self.progress.counts.filtered + next.since(cursor) - self.count_candidates(cursor..next)
+    }
+
+    /// How many deliveries remain, including those of pending replay actions, in a topic that retains the
+    /// offsets `retained`. An unread event counts unless the index of filters has ruled it out.
+    pub(crate) fn backlog(&self, retained: Range<Offset>) -> u64 {
+        let requested = self.actions.iter().flat_map(|(_, action)| {
+            if let SubscriptionAction::Replay(runs) = action { &runs[..] } else { &[] }
+        });
+        let unread = self.count_candidates(self.progress.cursor.max(retained.start)..retained.end);
+        self.progress.backlog(unread) + requested.map(|run| run.end.since(run.start)).sum::<u64>()
+    }
+
+    /// When the subscription next needs its actor. See [`Progress::next_work`].
+    pub(crate) fn next_work(&self, retained: Range<Offset>) -> Option<Timestamp> {
+        match self.actions.is_empty() {
+            true => self.progress.next_work(retained.start, self.first_unread(retained.end)),
+            false => Some(Timestamp(0)),
+        }
+    }
+
+    /// The subscription's state, as the API names it.
+    pub(crate) fn state(&self) -> &'static str {
+        match (self.halt_reason(), self.progress.standing.down) {
+            (Some(HaltReason::Paused), _) => "paused",
+            (Some(HaltReason::Disabled), _) => "disabled",
+            (None, true) => "down",
+            (None, false) => "delivering",
+        }
+    }
+}

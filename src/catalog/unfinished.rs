@@ -1,0 +1,39 @@
+//! The delivery state of one event that a subscription has read and not finished.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{OrderKey, Timestamp};
+
+/// The delivery state of one event that is not finished.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct UnfinishedEvent {
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) key: Option<OrderKey>,
+    /// The size of the event's record, in bytes.
+    pub(crate) size: usize,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) attempts: u32,
+    /// The failed attempts that used up a retry. Failures during an outage do not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) refusals: usize,
+    /// When the next attempt may be made. `None` if the event is not waiting for a retry.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) due: Option<Timestamp>,
+    /// The event may not be retried early when the subscriber recovers. It has either had its one
+    /// early retry, or the subscriber has sent `Retry-After`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) hurried: bool,
+    /// How many deliveries of the event replays still require, including the current one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) replays: u32,
+    /// How many deliveries of the subscription had succeeded when this event last failed. It shows
+    /// whether one has succeeded since. Format level 1 does not store it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) delivered_at_failure: Option<u64>,
+}
+
+/// Lets serde leave out a field that has its default value.
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

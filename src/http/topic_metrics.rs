@@ -1,0 +1,134 @@
+//! The metrics of topics and subscriptions. The number of series for single subscriptions is bounded by the
+//! setting `metrics_subscriptions`, and the totals cover all of them.
+
+use std::cmp::Reverse;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use super::AppState;
+use super::meters::register_family;
+use crate::catalog::{Subscription, Topic};
+use crate::model::{Caller, Right, Timestamp};
+use crate::topics::Rejection;
+
+type Listed<'a> = (&'a Topic, &'a Subscription);
+
+/// Adds the metrics of each topic that the caller's token may monitor, and of its subscriptions.
+pub(super) fn add_topic_metrics(
+    app: &AppState,
+    caller: Caller,
+    registry: &mut Registry,
+) -> Result<(), Rejection> {
+    let catalog = app.node.catalog.read();
+    let principal = app.topics.reader.principal(caller, &catalog)?;
+    let is_in_scope =
+        |topic: &Topic| principal.scope_allows(Right::Monitor, Some(topic.spec.name.as_str()));
+    let topics =
+        Vec::from_iter(catalog.all_topics().filter(|it| !it.id.is_journal() && is_in_scope(it)));
+    add_topics(&topics, app.topics.reader.now(), registry);
+
+    let all =
+        topics.iter().flat_map(|topic| topic.subscriptions.values().map(move |it| (*topic, it)));
+    let mut subscriptions = Vec::from_iter(all);
+    add_totals(&subscriptions, registry);
+    let (count, limit) = (subscriptions.len(), app.config.metrics_subscriptions);
+    if count > limit {
+        subscriptions.retain(is_in_trouble);
+        subscriptions.sort_by_cached_key(|(topic, it)| {
+            Reverse((
+                it.state() == "down" || it.state() == "disabled",
+                it.backlog(topic.retained()),
+                it.progress.counts.dead,
+            ))
+        });
+        subscriptions.truncate(limit);
+    }
+    let unlisted = Gauge::<i64>::default();
+    unlisted.set((count - subscriptions.len()) as i64);
+    registry.register(
+        "subscriptions_unlisted",
+        "Subscriptions that have no series of their own",
+        unlisted,
+    );
+    add_subscriptions(&subscriptions, registry);
+    Ok(())
+}
+
+fn is_in_trouble((topic, it): &Listed) -> bool {
+    let progress = &it.progress;
+    it.state() != "delivering"
+        || progress.standing.error.is_some()
+        || progress.counts.dead + progress.counts.expired + progress.parked.deliveries > 0
+        || it.backlog(topic.retained()) > u64::from(it.spec.concurrency)
+}
+
+fn add_topics(topics: &[&Topic], now: Timestamp, registry: &mut Registry) {
+    let events =
+        register_family::<Counter>(registry, "topic_events", "Events that a topic has ever stored");
+    let [bytes, age] = [
+        ("topic_bytes", "The size of the events that a topic keeps"),
+        ("topic_oldest_seconds", "The age of the oldest event that a topic keeps"),
+    ]
+    .map(|(name, help)| register_family::<Gauge>(registry, name, help));
+    for topic in topics {
+        let labels = vec![("topic", topic.spec.name.to_string())];
+        events.get_or_create(&labels).inc_by(topic.next.0);
+        bytes.get_or_create(&labels).set((topic.bytes_ever - topic.bytes_trimmed) as i64);
+        let oldest = if topic.retained().is_empty() { now } else { topic.oldest };
+        age.get_or_create(&labels).set(now.since(oldest).as_secs() as i64);
+    }
+}
+
+/// These are gauges, because removing a subscription lowers them.
+fn add_totals(subscriptions: &[Listed], registry: &mut Registry) {
+    let by_state = register_family::<Gauge>(registry, "subscriptions", "Subscriptions, by state");
+    for state in ["delivering", "down", "paused", "disabled"] {
+        let count = subscriptions.iter().filter(|(_, it)| it.state() == state).count();
+        by_state.get_or_create(&vec![("state", state.into())]).set(count as i64);
+    }
+    let mut add_sum = |name: &str, help: &str, of: fn(&Listed) -> u64| {
+        let sum = Gauge::<i64>::default();
+        sum.set(subscriptions.iter().map(of).sum::<u64>() as i64);
+        registry.register(name, help, sum);
+    };
+    add_sum("subscriptions_delivered", "Successful deliveries of all subscriptions", |(_, it)| {
+        it.progress.counts.delivered
+    });
+    add_sum("subscriptions_expired", "Expired events of all subscriptions", |(_, it)| {
+        it.progress.counts.expired
+    });
+    add_sum("subscriptions_dead", "Dead letters of all subscriptions", |(_, it)| {
+        it.progress.counts.dead
+    });
+    add_sum("subscriptions_backlog", "The backlog of all subscriptions", |(topic, it)| {
+        it.backlog(topic.retained())
+    });
+}
+
+fn add_subscriptions(subscriptions: &[Listed], registry: &mut Registry) {
+    let [delivered, expired] = [
+        ("subscription_delivered", "Deliveries that have succeeded"),
+        ("subscription_expired", "Events that retention removed before they were delivered"),
+    ]
+    .map(|(name, help)| register_family::<Counter>(registry, name, help));
+    let [backlog, dead, state] = [
+        ("subscription_backlog", "Deliveries that are still to be made"),
+        ("subscription_dead", "Dead letters"),
+        ("subscription_state", "1 for the state that a subscription is in"),
+    ]
+    .map(|(name, help)| register_family::<Gauge>(registry, name, help));
+    for (topic, it) in subscriptions {
+        let mut labels = vec![
+            ("topic", topic.spec.name.to_string()),
+            ("subscription", it.spec.name.to_string()),
+        ];
+        delivered.get_or_create(&labels).inc_by(it.progress.counts.delivered);
+        expired.get_or_create(&labels).inc_by(it.progress.counts.expired);
+        backlog.get_or_create(&labels).set(it.backlog(topic.retained()) as i64);
+        dead.get_or_create(&labels).set(it.progress.counts.dead as i64);
+        labels.push(("state", it.state().into()));
+        state.get_or_create(&labels).set(1);
+    }
+}
