@@ -109,7 +109,8 @@ mod tests {
         for (method, path) in [(Method::Post, ""), (Method::Put, "/a"), (Method::Post, "/abc")] {
             for kinds in [&[][..], &["one"], &["three", "two"]] {
                 for n in ["1", "1.0", "0", "\"1\"", "null", "true", "[1]", "{}", "x"] {
-                    let mut builder = RecordBuilder::new(TopicId(0), Caller::ANONYMOUS, method, path, None);
+                    let mut builder =
+                        RecordBuilder::new(TopicId(0), Caller::ANONYMOUS, method, path, None);
                     kinds.iter().for_each(|it| builder.header("x-kind", it.as_bytes()));
                     builder.body(format!("{{\"n\":{n},\"m\":2}}").as_bytes());
                     let bytes = builder.finish(EventId::new(0, 0), None).into();

@@ -95,7 +95,8 @@ async fn retries_blocked_keys_and_dead_letters_of_format_1_are_delivered() {
 
         let mut subscriber = Port::closed().open_healthy();
         api.call("PATCH", SUBSCRIPTION, json!({ "url": subscriber.url() })).await.json(200);
-        for (action, body) in [("replay", json!({ "dead_letters": true })), ("resume", Value::Null)] {
+        for (action, body) in [("replay", json!({ "dead_letters": true })), ("resume", Value::Null)]
+        {
             api.call("POST", &format!("{SUBSCRIPTION}/{action}"), body).await.json(200);
         }
         let mut received = Vec::<u64>::new();

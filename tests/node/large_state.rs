@@ -22,7 +22,10 @@ async fn a_backup_has_the_retries_and_dead_letters() {
 
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("backup"), api.backup().await).unwrap();
-    assert_eq!(run(&mut nightdesk(folder.path(), &["restore", "backup", "--data", "d"])).await.0, 0);
+    assert_eq!(
+        run(&mut nightdesk(folder.path(), &["restore", "backup", "--data", "d"])).await.0,
+        0
+    );
     let restored = Process::serve(folder.path(), &["--data", "d"]).await;
     let mut healthy = Port::closed().open_healthy();
     let api = restored.api;
@@ -42,10 +45,12 @@ async fn a_backup_has_the_retries_and_dead_letters() {
 #[tokio::test]
 async fn an_event_costs_nothing_for_the_subscriptions_that_do_not_want_it() {
     let (_node, api) = start_node_with(Config::in_memory().metrics_subscriptions(10)).await;
-    let subscriber = Port::closed().open(|it| Some(if it.text() == "7" { "200" } else { "400" }.into()));
+    let subscriber =
+        Port::closed().open(|it| Some(if it.text() == "7" { "200" } else { "400" }.into()));
     for n in 0..50 {
         let filter = json!({ "json": { "": [n] } });
-        let settings = json!({ "name": format!("s{n}"), "url": subscriber.url(), "filter": filter });
+        let settings =
+            json!({ "name": format!("s{n}"), "url": subscriber.url(), "filter": filter });
         api.create("/topics/t/subscriptions", settings).await;
     }
     let before = api.metric("applied").await;
@@ -78,7 +83,9 @@ async fn an_event_that_was_skipped_does_not_read_delivered_after_the_filter_is_w
     let mut states = Vec::new();
     for offset in 0..4 {
         let mut history = api.get(&format!("/topics/t/events/{offset}/deliveries")).await;
-        states.extend(history["deliveries"].get_mut(0).map_or([Value::Null], |it| [it["state"].take()]));
+        states.extend(
+            history["deliveries"].get_mut(0).map_or([Value::Null], |it| [it["state"].take()]),
+        );
     }
     assert_eq!(Value::from(states), json!([null, "delivered", null, "delivered"]));
     assert_eq!(api.get(SUBSCRIPTION).await["filtered"], 2);

@@ -259,7 +259,8 @@ async fn events_are_found_in_chunks_with_many_topics_and_stay_while_the_others_e
         log.seal().await;
         log.store.log.purge(log.store.log.bounds().1.unwrap());
     }
-    let segments = || log.disk.list("group-0").unwrap().iter().filter(|it| it.ends_with(".log")).count();
+    let segments =
+        || log.disk.list("group-0").unwrap().iter().filter(|it| it.ends_with(".log")).count();
     for _ in 0..1000 {
         if segments() <= 3 {
             break;

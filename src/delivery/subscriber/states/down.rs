@@ -79,7 +79,8 @@ impl Down {
             false => tracker.next_read(usize::MAX).filter(|_| tracker.newest_untried().is_none()),
         };
         // The read that is already in progress may be loading the only event that can be sent.
-        let is_loading = cx.ancestors.get::<Running>().scanning && cx.subsystem.tracker.ready().next().is_none();
+        let is_loading =
+            cx.ancestors.get::<Running>().scanning && cx.subsystem.tracker.ready().next().is_none();
         if is_loading || start_read(choose, cx) {
             self.probe = Probe::Reading
         } else {

@@ -76,7 +76,8 @@ fn a_stop_waits_a_little_for_what_is_under_way() -> Trace {
 
 /// The actor stops when the log does not accept its save.
 fn progress_that_is_not_taken_ends_the_actor() -> Trace {
-    Fixture::new(json!({})).post(1).rig.advance(SECOND).send(SubscriberMessage::NotSaved).trace()
+    let mut bench = Fixture::new(json!({}));
+    bench.post(1).rig.advance(SECOND).send(SubscriberMessage::NotSaved).advance(SECOND).trace()
 }
 
 fn it_is_paused_resumed_and_disabled() -> Trace {
