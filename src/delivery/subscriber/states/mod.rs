@@ -139,8 +139,9 @@ impl State<Subscriber> for Running {
             }
             // Another actor or leader may have changed the progress, so stop. The actor that replaces
             // this one starts from the committed progress.
-            Message(SubscriberMessage::NotSaved) if cx.is_active::<Finishing>() => return Stopped,
-            Message(SubscriberMessage::NotSaved) => return goto(SaveRefused),
+            Message(SubscriberMessage::NotSaved) => {
+                return if cx.is_active::<Finishing>() { Stopped } else { goto(SaveRefused) };
+            }
             Timer(SAVE) => _ = self.start_save(subscriber),
             Timer(DUE) => subscriber.tracker.make_due_events_ready(now),
             other => return Pass(other),
