@@ -8,8 +8,8 @@ use nightdesk_states::{Chart, Exploration, Explorer, Replies, Subsystem};
 use crate::consensus::Role;
 use crate::model::NodeId;
 use crate::{
-    alerts, catchup, clock, consensus, delivery, fleet, http, market, network, nodes, storage,
-    topics, users,
+    alerts, catchup, clock, compaction, consensus, delivery, fleet, http, market, network, nodes,
+    storage, topics, users,
 };
 
 pub(crate) const ROLES: [Role; 3] =
@@ -61,6 +61,7 @@ fn the_explorer_finds_no_fault_and_the_charts_show_what_it_reaches() {
         ("clock", vec![clock::exploration::explore()]),
         ("sync", vec![catchup::exploration::explore()]),
         ("range, of which sync drives eight", vec![catchup::exploration::explore_fetch()]),
+        ("compaction", compaction::exploration::explore()),
         ("fleet", vec![fleet::exploration::explore()]),
         ("custom fleet, for a host's store", vec![fleet::custom::exploration::explore()]),
         ("topics", vec![topics::exploration::explore()]),

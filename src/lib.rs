@@ -63,6 +63,8 @@ pub mod fleet;
 
 pub mod nodes;
 
+mod compaction;
+
 mod catchup;
 mod clock;
 

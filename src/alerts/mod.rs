@@ -19,7 +19,9 @@ use nightdesk_actors::{StartError, System};
 pub(crate) use self::publisher::AlertSources;
 #[cfg(test)]
 use self::subsystem::MockAlertsIo;
-use self::subsystem::{Alerts, AlertsIo, AlertsMessage, ExpiringBacklog, Observation};
+use self::subsystem::{
+    Alerts, AlertsIo, AlertsMessage, ExpiringBacklog, FailingSubscription, Observation,
+};
 use crate::model::NodeId;
 
 pub(crate) async fn start(
@@ -29,8 +31,11 @@ pub(crate) async fn start(
 ) -> Result<(), StartError> {
     let started = system.actor().start(move |scope| {
         sources.cluster.report_role_to(scope, AlertsMessage::Role);
-        let publisher =
-            publisher::AlertPublisher { scope: scope.clone(), sources: sources.clone() };
+        let publisher = publisher::AlertPublisher {
+            scope: scope.clone(),
+            sources: sources.clone(),
+            last_survey: Default::default(),
+        };
         Alerts { node, io: Box::new(publisher) }
     });
     started.await.map(drop)

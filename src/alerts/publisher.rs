@@ -2,11 +2,15 @@
 //! health and the subscriptions' backlogs. It also publishes each alert to the built-in topic
 //! `_alerts`.
 
-use nightdesk_actors::Scope;
+use std::sync::Arc;
 
-use super::{Alerts, AlertsIo, AlertsMessage, ExpiringBacklog, Observation};
+use nightdesk_actors::Scope;
+use parking_lot::Mutex;
+
+use super::{Alerts, AlertsIo, AlertsMessage, ExpiringBacklog, FailingSubscription, Observation};
+use crate::catalog::{Catalog, DeliveryState};
 use crate::consensus::ClusterStatus;
-use crate::model::{Alert, Timestamp, TopicId, limits};
+use crate::model::{Alert, SubscriptionAlert, Timestamp, TopicId, limits};
 use crate::storage::{CatalogView, DiskSpace, EventStore};
 use crate::topics::Publisher;
 
@@ -23,6 +27,33 @@ pub(crate) struct AlertSources {
 pub(super) struct AlertPublisher {
     pub(super) scope: Scope<Alerts>,
     pub(super) sources: AlertSources,
+    pub(super) last_survey: Arc<Mutex<Survey>>,
+}
+
+/// What a pass over all subscriptions has found. With very many of them, several observations share one pass.
+#[derive(Default)]
+pub(super) struct Survey {
+    backlogs: Vec<ExpiringBacklog>,
+    failing: Vec<FailingSubscription>,
+    /// How many more observations may use it.
+    reuses: usize,
+}
+
+impl Survey {
+    /// Returns `self` if it may be used again, and otherwise a new survey.
+    async fn renewed(self, sources: &AlertSources, now: Timestamp) -> Survey {
+        if let Some(reuses) = self.reuses.checked_sub(1) {
+            return Survey { reuses, ..self };
+        }
+        let backlogs = expiring_backlogs(sources, now).await;
+        let catalog = sources.catalog.read();
+        let count: usize = catalog.all_topics().map(|it| it.subscriptions.len()).sum();
+        Survey {
+            backlogs,
+            failing: failing_subscriptions(&catalog, now),
+            reuses: count / limits::SUBSCRIPTIONS_PER_ALERT_CHECK,
+        }
+    }
 }
 
 /// Finds the subscriptions that have lost undelivered events to retention, or have one in the last
@@ -39,18 +70,13 @@ async fn expiring_backlogs(sources: &AlertSources, now: Timestamp) -> Vec<Expiri
         let cutoff = Some(now.minus(topic.spec.retention.length() * 9 / 10))
             .filter(|cutoff| topic.oldest < *cutoff);
         let candidates = topic.subscriptions.values().filter_map(|it| {
-            let oldest = || {
-                it.progress.oldest_unfinished().into_iter().chain(it.first_unread(topic.next)).min()
-            };
-            let expiring = cutoff
-                .and_then(|_| oldest())
-                .map(|it| it.max(topic.first))
-                .filter(|it| *it < topic.next);
+            let expiring = cutoff.and_then(|_| it.oldest_pending(topic.retained()));
             let expired = it.progress.counts.expired;
             (expired > 0 || expiring.is_some()).then(|| ExpiringBacklog {
                 id: it.id,
                 topic: topic.spec.name.clone(),
                 name: it.spec.name.clone(),
+                owner: it.owner.clone(),
                 expired,
                 expiring,
             })
@@ -74,23 +100,48 @@ async fn expiring_backlogs(sources: &AlertSources, now: Timestamp) -> Vec<Expiri
     found
 }
 
+fn failing_subscriptions(catalog: &Catalog, now: Timestamp) -> Vec<FailingSubscription> {
+    let topics = catalog.all_topics().filter(|it| it.id != TopicId::ALERTS);
+    let all = topics.flat_map(|topic| topic.subscriptions.values().map(move |it| (topic, it)));
+    all.filter_map(|(topic, it)| {
+        let (_, since) = it.state_since.filter(|(state, _)| *state == DeliveryState::Failing)?;
+        let alert = Alert::Subscription {
+            topic: topic.spec.name.clone(),
+            subscription: it.spec.name.clone(),
+            owner: it.owner.clone(),
+            alert: SubscriptionAlert::Failing(
+                it.oldest_pending(topic.retained()),
+                it.progress.standing.error.clone(),
+            ),
+        };
+        Some(FailingSubscription { id: it.id, duration: now.since(since), alert })
+    })
+    .collect()
+}
+
 impl AlertsIo for AlertPublisher {
     fn observe(&self, as_leader: bool) {
         let sources = self.sources.clone();
         let now = self.scope.clock().wall().into();
+        let last_survey = self.last_survey.clone();
         self.scope.spawn_for("observation", async move {
             let mut observation = Observation {
                 is_partial: !as_leader,
                 disk_space: sources.disk.free_and_total().await,
                 ..Observation::default()
             };
+            // A node that does not lead drops its survey.
+            let survey = std::mem::take(&mut *last_survey.lock());
             if as_leader {
                 let mut members = sources.cluster.members().nodes;
                 let followers = sources.cluster.followers();
                 observation.peers.extend(followers.into_iter().filter_map(|(id, follower)| {
                     Some((id, members.remove(&id)?.name, follower.is_responsive))
                 }));
-                observation.backlogs = expiring_backlogs(&sources, now).await;
+                let survey = survey.renewed(&sources, now).await;
+                (observation.backlogs, observation.failing) =
+                    (survey.backlogs.clone(), survey.failing.clone());
+                *last_survey.lock() = survey;
                 observation.time_ahead = Some(sources.catalog.read().time())
                     .filter(|time| time.since(now) > limits::LOG_TIME_AHEAD);
             }

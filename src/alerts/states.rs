@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
-use super::{Alerts, AlertsMessage, ExpiringBacklog};
+use super::{Alerts, AlertsMessage, ExpiringBacklog, FailingSubscription};
 use crate::consensus::Role;
 use crate::model::{Alert, NodeId, SubscriptionAlert, SubscriptionId, limits};
 
@@ -88,6 +88,8 @@ pub(super) struct Leading {
     sent_alerts: Option<BTreeMap<SubscriptionId, SentAlerts>>,
     /// The alert about the log's time is not repeated before this time, on the monotonic clock.
     time_quiet_until: Duration,
+    /// The same for each subscription that has been reported as failing.
+    failing_quiet_until: BTreeMap<SubscriptionId, Duration>,
 }
 
 #[derive(Debug, Default)]
@@ -116,6 +118,17 @@ impl Leading {
                 }
                 _ => {}
             }
+        }
+    }
+
+    /// Raises an alert for each subscription that has been failing for longer than one quick retry would take.
+    fn review_failing(&mut self, failing: &[FailingSubscription], alerts: &Alerts, now: Duration) {
+        self.failing_quiet_until.retain(|_, until| now < *until);
+        for it in failing.iter().filter(|it| it.duration >= limits::FAILING_ALERT_AFTER) {
+            self.failing_quiet_until.entry(it.id).or_insert_with(|| {
+                alerts.io.raise(it.alert.clone());
+                now + limits::ALERT_REPEAT_INTERVAL
+            });
         }
     }
 
@@ -148,6 +161,7 @@ impl Leading {
                 alerts.io.raise(Alert::Subscription {
                     topic: backlog.topic.clone(),
                     subscription: backlog.name.clone(),
+                    owner: backlog.owner.clone(),
                     alert,
                 });
             }
@@ -175,6 +189,7 @@ impl State<Alerts> for Leading {
             Message(AlertsMessage::Observed(observation)) if !observation.is_partial => {
                 self.review_peers(&observation.peers, cx.subsystem);
                 self.review_backlogs(&observation.backlogs, cx.subsystem, cx.now());
+                self.review_failing(&observation.failing, cx.subsystem, cx.now());
                 if let Some(time) =
                     observation.time_ahead.filter(|_| cx.now() >= self.time_quiet_until)
                 {

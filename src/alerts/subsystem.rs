@@ -29,6 +29,7 @@ pub(super) struct Observation {
     /// Each follower's id and name, and whether it answers.
     pub(super) peers: Vec<(NodeId, String, bool)>,
     pub(super) backlogs: Vec<ExpiringBacklog>,
+    pub(super) failing: Vec<FailingSubscription>,
     /// The log's time, if that is far ahead of the leader's clock.
     pub(super) time_ahead: Option<Timestamp>,
 }
@@ -39,10 +40,21 @@ pub(super) struct ExpiringBacklog {
     pub(super) id: SubscriptionId,
     pub(super) topic: Name,
     pub(super) name: Name,
+    pub(super) owner: Option<Name>,
     /// How many events have ever expired before this subscription delivered them.
     pub(super) expired: u64,
     /// The oldest undelivered event, if it is near the end of its retention.
     pub(super) expiring: Option<Offset>,
+}
+
+/// A subscription whose state is `failing`.
+#[derive(Clone, Debug)]
+pub(super) struct FailingSubscription {
+    pub(super) id: SubscriptionId,
+    /// For how long it has had that state.
+    pub(super) duration: std::time::Duration,
+    /// What to raise if that is too long.
+    pub(super) alert: Alert,
 }
 
 /// The I/O of the alerts states. Each method starts its work and returns at once.

@@ -55,6 +55,7 @@ fn expiry_is_told_at_most_hourly() -> Trace {
             id: SubscriptionId(1),
             topic: Name::new_unchecked("t"),
             name: Name::new_unchecked("s"),
+            owner: None,
             expired,
             expiring: Some(Offset(expired)),
         };
@@ -73,6 +74,7 @@ fn an_observation_from_before_the_election_is_not_the_baseline_for_losses() {
         id: SubscriptionId(1),
         topic: Name::new_unchecked("t"),
         name: Name::new_unchecked("s"),
+        owner: None,
         expired: 7,
         expiring: None,
     };
@@ -82,4 +84,28 @@ fn an_observation_from_before_the_election_is_not_the_baseline_for_losses() {
         ..Observation::default()
     }));
     assert!(!rig.trace().to_string().contains("events.expired"), "{}", rig.trace());
+}
+
+#[test]
+fn a_failing_subscription_is_reported_once_it_has_lasted_and_then_hourly() {
+    let mut rig = started(Role::Leading { term: 1 });
+    let alert = crate::model::Alert::Subscription {
+        topic: Name::new_unchecked("t"),
+        subscription: Name::new_unchecked("s"),
+        owner: None,
+        alert: crate::model::SubscriptionAlert::Failing(None, None),
+    };
+    let mut counts = Vec::new();
+    for seconds in [5, 7, 3000, 3700] {
+        let duration = Duration::from_secs(seconds);
+        let failing = vec![super::FailingSubscription {
+            id: SubscriptionId(1),
+            duration,
+            alert: alert.clone(),
+        }];
+        rig.advance(duration - rig.now());
+        rig.send(AlertsMessage::Observed(Observation { failing, ..Observation::default() }));
+        counts.push(rig.trace().to_string().matches("subscription.failing").count());
+    }
+    assert_eq!(counts, [0, 1, 1, 2]);
 }

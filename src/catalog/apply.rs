@@ -3,6 +3,7 @@
 use super::chunk::Chunk;
 use super::clock_reset::RESET_CLOCK;
 use super::command::{ApplyResult, Origin, Stamp, Trim, from_json};
+use super::erasure::COMPACT;
 use super::format::FormatRules;
 use super::state::{
     AppliedEntry, Catalog, CatalogUpdate, PendingResults, SealedKeys, UnreadableEntry, range_update,
@@ -29,6 +30,10 @@ impl Catalog {
         let mut updates = Vec::new();
         let answer = self.apply_by_kind(entry, keys, &mut updates);
         let answer = answer.map_err(|cause| UnreadableEntry(entry.id.index, cause))?;
+        if self.has_tables() {
+            self.note_effects(entry, &updates);
+        }
+        self.open.has_unlisted_data |= entry.kind == EntryKind::Change;
         self.applied = Some(entry.id);
         self.open.entries += 1;
         self.open.bytes += entry.framed_len() as u64;
@@ -37,6 +42,29 @@ impl Catalog {
             self.reset_clock(entry.time, &mut updates);
         }
         Ok(AppliedEntry { result: answer, updates, sealed })
+    }
+
+    /// Updates what is derived from the entry's effects: since when subscriptions have had their states, the use of
+    /// quotas, and the need for a compaction.
+    fn note_effects(&mut self, entry: &Entry, updates: &[CatalogUpdate]) {
+        for update in updates {
+            if let CatalogUpdate::Subscription(topic, id) | CatalogUpdate::ActionQueued(topic, id) =
+                *update
+                && self.subscription(topic, id).is_some()
+                && let Some(subscription) =
+                    self.topics.get_mut(&topic).and_then(|it| it.subscriptions.with_id_mut(id))
+            {
+                subscription.note_state(self.now);
+            }
+        }
+        self.bytes_left.take_if(|_| matches!(entry.kind, EntryKind::Change | EntryKind::Trim));
+        let marks = &mut self.compaction;
+        if entry.kind == EntryKind::Trim || marks.removal == entry.id.index {
+            marks.needed_since.get_or_insert(self.now);
+        } else if entry.kind == EntryKind::Seal && entry.data == COMPACT {
+            (marks.rewrites_table, marks.requested, marks.needed_since) =
+                (marks.has_removal(), entry.id.index, None);
+        }
     }
 
     pub(super) fn apply_by_kind(
@@ -64,7 +92,11 @@ impl Catalog {
             }
             EntryKind::Reports => return self.apply_reports(entry, updates),
             EntryKind::Cluster => {
-                return self.apply_cluster_command(from_json(&entry.data)?, updates);
+                return self.apply_cluster_command(
+                    entry.id.index,
+                    from_json(&entry.data)?,
+                    updates,
+                );
             }
             EntryKind::Trim => {
                 let trims: Vec<Trim> = from_json(&entry.data)?;
@@ -91,11 +123,10 @@ impl Catalog {
         let pending = self.pending_results(stamp.origin);
         pending.settled = pending.settled.max(stamp.settled);
         pending.answers.retain(|sequence, _| *sequence >= pending.settled);
-        if stamp.sequence < pending.settled {
-            return Ok(ApplyResult::Stale);
-        }
-        if let Some(answer) = pending.answers.get(&stamp.sequence) {
-            return Ok(answer.clone());
+        let stale = (stamp.sequence < pending.settled).then_some(ApplyResult::Stale);
+        if let Some(answer) = stale.or_else(|| pending.answers.get(&stamp.sequence).cloned()) {
+            self.open.has_unlisted_data = true;
+            return Ok(answer);
         }
         let answer = apply(self, rest)?;
         self.pending_results(stamp.origin).answers.insert(stamp.sequence, answer.clone());
@@ -123,6 +154,7 @@ impl Catalog {
             topic.clock_resets.capped_time(trim.first, trim.oldest).min(self.time),
         );
         topic.clock_resets.remove_before(trim.first);
+        topic.drop_outdated_tombstones(self.time);
         Some(range_update(topic))
     }
 

@@ -12,7 +12,9 @@ use super::{
     ApplyResult, Catalog, CatalogUpdate, Change, ChangeRefusal, Changed, FormatRules, Precondition,
     SealedKeys, Topic,
 };
-use crate::model::{Caller, Entry, LogIndex, Name, Principal, Record, TopicId, TopicSpec};
+use crate::model::{
+    Caller, Entry, LogIndex, Name, Principal, Record, TopicId, TopicSpec, UserRole,
+};
 
 impl Catalog {
     /// Applies the change in `data` if its caller may make it. If the change succeeds, this also
@@ -29,8 +31,18 @@ impl Catalog {
             if self.rules() == FormatRules::Format1 { Caller::HOST } else { Caller::ANONYMOUS };
         let caller = Record::parse(audit_record).map_or(default_caller, |it| it.caller);
         let allowed = self.authorize_change_under(self.rules(), caller, &change, self.now);
+        let is_removal = matches!(
+            change,
+            Change::EraseEvent { .. }
+                | Change::DeleteTopic { .. }
+                | Change::DeleteSubscription { .. }
+                | Change::DeleteUser { .. }
+        );
         let outcome =
             allowed.and_then(|()| self.make_change(entry.id.index, caller, change, updates));
+        if outcome.is_ok() && is_removal && self.has_tables() {
+            self.compaction.removal = entry.id.index;
+        }
         if outcome.is_ok() {
             self.store_events(
                 entry,
@@ -70,14 +82,24 @@ impl Catalog {
             Change::PutUser { spec, password, expect } => {
                 self.put_user(at, caller, spec, password, expect, updates)
             }
-            Change::DeleteUser { name } => self.delete_user(at, &name, updates),
+            Change::DeleteUser { name, expect } => {
+                expect
+                    .check(self.users().get(&name).map(|it| it.revision), ChangeRefusal::NoUser)?;
+                self.delete_user(at, &name, updates)
+            }
             Change::MakeToken { hash, token, expect, challenge } => {
                 self.create_token(at, hash, token, expect, challenge)
             }
             Change::RevokeToken { id } => self.revoke_token(id),
             Change::PutTopic { spec, expect } => self.put_topic(at, spec, owner, expect, updates),
-            Change::DeleteTopic { name } => {
-                let id = self.topic_mut(&name)?.id;
+            Change::EraseEvent { topic, id, offset, time } => {
+                let topic = Some(self.topic_mut(&topic)?).filter(|it| it.id == id);
+                topic.ok_or(ChangeRefusal::NoTopic)?.erase(at, offset, time, updates);
+                Ok(Changed::Narrowed)
+            }
+            Change::DeleteTopic { name, expect } => {
+                let &mut Topic { id, revision, .. } = self.topic_mut(&name)?;
+                expect.check(Some(revision), ChangeRefusal::NoTopic)?;
                 for mut removed in
                     id.journals().into_iter().chain([id]).filter_map(|id| self.topics.remove(&id))
                 {
@@ -98,7 +120,18 @@ impl Catalog {
                 updates.push(CatalogUpdate::TopicRemoved(id));
                 Ok(Changed::Removed)
             }
-            Change::PutSubscription { topic, spec, start, secret, spare, expect } => {
+            Change::PutSubscription { topic, spec, start, secret, spare, expect, owner: named } => {
+                let old = self
+                    .topic_named(topic.as_str())
+                    .and_then(|it| it.subscriptions.get(&spec.name));
+                let current_owner = old.map_or(owner.as_ref(), |it| it.owner.as_ref());
+                let recipient = named.filter(|it| Some(it) != current_owner);
+                if old.is_none() || recipient.is_some() {
+                    self.check_subscription_quota(recipient.as_ref().or(owner.as_ref()))?;
+                }
+                let recipient = recipient
+                    .and_then(|it| Some((self.users().get(&it)?.spec.role == UserRole::Admin, it)));
+                let name = spec.name.clone();
                 let lacks_manage =
                     |(who, topic): (Principal, &Topic)| !who.has_full_scope(&topic.spec);
                 let restricted = self.rules() != FormatRules::Format1
@@ -125,11 +158,23 @@ impl Catalog {
                     updates,
                 )?;
                 let id = topic.id;
+                let was_handed_over = recipient.is_some();
+                if let Some((is_admin, recipient)) = recipient {
+                    topic.subscription_mut(&name)?.hand_over(recipient, is_admin);
+                }
                 self.set_journals(id, at);
-                Ok(changed)
+                Ok(if was_handed_over && changed == Changed::Replaced {
+                    Changed::Narrowed
+                } else {
+                    changed
+                })
             }
-            Change::DeleteSubscription { topic, name } => {
+            Change::DeleteSubscription { topic, name, expect } => {
                 let topic = self.topic_mut(&topic)?;
+                expect.check(
+                    topic.subscriptions.get(&name).map(|it| it.revision),
+                    ChangeRefusal::NoSubscription,
+                )?;
                 let removed =
                     topic.subscriptions.remove(&name).ok_or(ChangeRefusal::NoSubscription)?;
                 updates.push(CatalogUpdate::Subscription(topic.id, removed.id));
@@ -175,6 +220,9 @@ impl Catalog {
             return Err(ChangeRefusal::NoUser);
         }
         spec.owner = spec.owner.or(old.map_or(creator, |it| it.spec.owner.clone()));
+        if old.is_none_or(|it| it.spec.owner != spec.owner) {
+            self.check_topic_quota(spec.owner.as_ref())?;
+        }
         let (id, changed) = match old {
             Some(old)
                 if (&old.spec.owner, &old.spec.grants, old.spec.share_credentials)

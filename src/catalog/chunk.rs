@@ -23,6 +23,9 @@ pub(crate) struct Chunk {
     pub(crate) keys: HashMap<DedupeKey, FirstUse>,
     /// The changes that the chunk's entries make to the delivery table.
     pub(crate) rows: ChangedRows,
+    /// Whether the entries hold users' data that the index does not list: a record that was refused or was a
+    /// repeat, or a change of settings.
+    pub(crate) has_unlisted_data: bool,
 }
 
 /// One topic's events in a chunk.
@@ -112,6 +115,12 @@ impl TopicRun {
 }
 
 impl Extent {
+    /// The times that the ids of the run's events may contain.
+    pub(crate) fn id_times(&self) -> std::ops::RangeInclusive<Timestamp> {
+        let without_lag = |time: Timestamp, lag: i64| Timestamp(time.0.saturating_sub_signed(lag));
+        without_lag(self.first_time, self.lag_ms.1)..=without_lag(self.last_time, self.lag_ms.0)
+    }
+
     /// The inclusive range of log times that an event with this id could have in the run. `None` if
     /// the event cannot be in the run.
     pub(crate) fn times_for(&self, id: EventId) -> Option<(Timestamp, Timestamp)> {

@@ -6,8 +6,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::invitation::{Invitation, InvitationError};
-use super::{ApplyResult, Catalog, CatalogUpdate};
-use crate::model::{FORMAT_LEVEL, NodeId, Timestamp, TokenHash, limits};
+use super::{ApplyResult, Catalog, CatalogUpdate, SubscriptionAction};
+use crate::model::{FORMAT_LEVEL, LogIndex, NodeId, Timestamp, TokenHash, limits};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -18,12 +18,15 @@ pub(crate) enum ClusterCommand {
     Redeem { token: TokenHash, node: NodeId },
     /// Raises the format level, because every member supports this one.
     Level(u32),
+    /// Pauses every subscription. Only a restore writes it.
+    PauseAll,
 }
 
 impl Catalog {
     /// Returns an error if the command needs a newer release.
     pub(super) fn apply_cluster_command(
         &mut self,
+        at: LogIndex,
         command: ClusterCommand,
         updates: &mut Vec<CatalogUpdate>,
     ) -> Result<ApplyResult, String> {
@@ -40,6 +43,14 @@ impl Catalog {
                         _ = self.invitations.entry(token).and_modify(|it| it.used_by = Some(node))
                     }
                     Err(error) => return Ok(ApplyResult::Uninvited(error)),
+                }
+            }
+            ClusterCommand::PauseAll => {
+                for topic in self.topics.select_mut(|it| !it.subscriptions.is_empty()) {
+                    for subscription in topic.subscriptions.by_id.select_mut(|_| true) {
+                        _ = subscription.queue_action(at, SubscriptionAction::Pause);
+                        updates.push(CatalogUpdate::ActionQueued(topic.id, subscription.id));
+                    }
                 }
             }
             ClusterCommand::Level(level) if level > FORMAT_LEVEL => {

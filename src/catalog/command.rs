@@ -73,6 +73,8 @@ pub(crate) enum Change {
     },
     DeleteUser {
         name: Name,
+        #[serde(default, skip_serializing_if = "Precondition::is_anything")]
+        expect: Precondition,
     },
     /// Creates a token or a session.
     MakeToken {
@@ -93,6 +95,8 @@ pub(crate) enum Change {
     },
     DeleteTopic {
         name: Name,
+        #[serde(default, skip_serializing_if = "Precondition::is_anything")]
+        expect: Precondition,
     },
     PutSubscription {
         topic: Name,
@@ -105,10 +109,15 @@ pub(crate) enum Change {
         /// stays, if it suits the signing scheme.
         spare: bool,
         expect: Precondition,
+        /// The user to hand the subscription to. `None` leaves its owner as it is.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        owner: Option<Name>,
     },
     DeleteSubscription {
         topic: Name,
         name: Name,
+        #[serde(default, skip_serializing_if = "Precondition::is_anything")]
+        expect: Precondition,
     },
     /// Queues an operator's action for the subscription `name`.
     #[serde(rename = "steer")]
@@ -126,6 +135,14 @@ pub(crate) enum Change {
         overlap: Period,
         expect: Precondition,
     },
+    EraseEvent {
+        topic: Name,
+        /// The topic in which the proposer found the event. Another may have taken its name since.
+        id: TopicId,
+        offset: Offset,
+        /// When the event was stored.
+        time: Timestamp,
+    },
 }
 
 /// What an operator can tell a subscription to do.
@@ -140,6 +157,10 @@ pub(crate) enum SubscriptionAction {
     Replay(Vec<Range<Offset>>),
     /// Delivers the dead letters again.
     ReplayDead,
+    /// Gives up the pending deliveries and the dead letters at these offsets.
+    Cancel(Vec<Range<Offset>>),
+    /// Gives up the dead letters.
+    CancelDead,
 }
 
 impl Change {
@@ -162,12 +183,13 @@ impl Change {
                 return Default::default();
             }
             Change::PutUser { spec: UserSpec { name, .. }, .. }
-            | Change::DeleteUser { name }
+            | Change::DeleteUser { name, .. }
             | Change::MakeToken { token: Token { user: name, .. }, .. } => (name, name),
             Change::PutTopic { spec: TopicSpec { name, .. }, .. }
-            | Change::DeleteTopic { name } => (name, name),
+            | Change::EraseEvent { topic: name, .. }
+            | Change::DeleteTopic { name, .. } => (name, name),
             Change::PutSubscription { topic, spec, .. } => (topic, &spec.name),
-            Change::DeleteSubscription { topic, name }
+            Change::DeleteSubscription { topic, name, .. }
             | Change::ControlSubscription { topic, name, .. }
             | Change::RotateSecret { topic, name, .. } => (topic, name),
         };
@@ -176,12 +198,13 @@ impl Change {
 }
 
 /// What must already exist under a name for a change to go ahead.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Precondition {
     /// The name must be unused.
     Nothing,
     /// There is no condition.
+    #[default]
     Anything,
     /// The current settings must be those that the entry with this index stored.
     Revision(LogIndex),
@@ -231,6 +254,8 @@ pub(crate) enum EventResult {
     /// The topic requires encryption and the event is not encrypted, because it passed ingest
     /// before the setting changed. This has nothing to do with sealing chunks.
     Unsealed,
+    /// The topics of this topic's owner would retain more bytes than that user's quota.
+    OverQuota,
 }
 
 /// The result of a change that was made.
@@ -276,6 +301,14 @@ pub(crate) enum ChangeRefusal {
     NameTaken,
     /// An admin's PUT would store a provider's secret in a member's topic, without naming an owner.
     TopicNameTaken,
+    /// The user who is to own a subscription does not exist.
+    NoOwner,
+    /// The owner already has as many topics as this quota.
+    TopicQuota(u64),
+    /// The same for subscriptions.
+    SubscriptionQuota(u64),
+    /// A customer tried to change a setting that decides which events they see.
+    FixedForCustomer,
 }
 
 /// Serializes a value for storage. The catalog and all commands except batches of events are stored
@@ -287,6 +320,10 @@ pub(crate) fn to_json(value: &impl Serialize) -> Bytes {
 pub(super) type ChangeResult = Result<Changed, ChangeRefusal>;
 
 impl Precondition {
+    pub(super) fn is_anything(&self) -> bool {
+        *self == Precondition::Anything
+    }
+
     /// Checks the precondition against the current revision, which is `None` if nothing has the
     /// name. `if_missing` is the error for a revision that was expected of something that does not
     /// exist.

@@ -12,7 +12,8 @@ use super::{
     range_update,
 };
 use crate::model::{
-    Accept, Caller, Entry, FRAME_HEADER_BYTES, LogIndex, Offset, Record, Right, TopicId, limits,
+    Accept, Caller, Entry, EntryKind, FRAME_HEADER_BYTES, LogIndex, Offset, Record, Right, TopicId,
+    limits,
 };
 
 impl Catalog {
@@ -28,12 +29,16 @@ impl Catalog {
         let mut position = bytes.start;
         let records =
             Record::parse_all(&entry.data[bytes]).ok_or("the entry's events are malformed")?;
+        if entry.kind == EntryKind::Events {
+            self.compute_bytes_left();
+        }
         let mut grown_topics = BTreeSet::new();
         let results = records.iter().map(|record| {
             let result = self.store_one(record, entry.id.index, position, keys);
             position += record.bytes.len();
-            if let EventResult::Stored(_) = result {
-                grown_topics.insert(record.topic);
+            match result {
+                EventResult::Stored(_) => _ = grown_topics.insert(record.topic),
+                _ => self.open.has_unlisted_data = true,
             }
             result
         });
@@ -85,7 +90,8 @@ impl Catalog {
         let now = self.time;
         let offset = topic.next;
         let window = topic.spec.effective_dedupe_window();
-        if let Some(dedupe) = record.dedupe.filter(|_| !window.is_zero()) {
+        let dedupe = record.dedupe.filter(|_| !window.is_zero());
+        if let Some(dedupe) = dedupe {
             let first_use = self.open.keys.get(&dedupe.key).or_else(|| keys.get(&dedupe.key));
             // A node may or may not still have a key that is expired or whose event is trimmed.
             // Ignore such keys, so that all nodes reach the same result.
@@ -101,6 +107,17 @@ impl Catalog {
                 Some(first_use) => return EventResult::Duplicate(first_use.id, first_use.offset),
                 None => {}
             }
+        }
+        let owner = topic.spec.owner.as_ref().filter(|_| !topic.spec.name.is_built_in());
+        if let Some(left) =
+            owner.zip(self.bytes_left.as_mut()).and_then(|(owner, all)| all.get_mut(owner))
+        {
+            let Some(rest) = left.checked_sub(record.bytes.len() as u64) else {
+                return EventResult::OverQuota;
+            };
+            *left = rest;
+        }
+        if let Some(dedupe) = dedupe {
             let id = record.id;
             let fingerprint = dedupe.fingerprint;
             let expires = now.plus(window);

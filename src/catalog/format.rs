@@ -5,7 +5,7 @@
 //! log. Otherwise, replaying an old log with a new release could undo a change, such as the
 //! revocation of a token.
 
-use super::{Catalog, CatalogUpdate, Change};
+use super::{Catalog, CatalogUpdate, Change, SubscriptionAction};
 use crate::model::{Caller, Timestamp, UserRole};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,6 +43,7 @@ impl Catalog {
                 progress.counts.dead = progress.dead.runs().map(|it| it.end.since(it.start)).sum();
                 // A node that ran the release of level 1 lacks this field, and all nodes must agree.
                 progress.standing.credentials_withheld = false;
+                progress.standing.cannot_read = false;
                 // A report that is in flight would undo these changes.
                 progress.version += 1;
                 subscription.start_candidates(subscription.progress.cursor..topic.next);
@@ -67,13 +68,30 @@ impl Catalog {
     ) -> Option<&'static str> {
         match change {
             Change::PutTopic { spec, .. } => spec.share_credentials.then_some("share_credentials"),
+            Change::PutUser { spec, .. } => spec.quota.map(|_| "a quota"),
+            Change::EraseEvent { .. } => Some("erasing an event"),
+            Change::ControlSubscription {
+                action: SubscriptionAction::Cancel(_) | SubscriptionAction::CancelDead,
+                ..
+            } => Some("cancelling"),
+            Change::DeleteTopic { expect, .. }
+            | Change::DeleteSubscription { expect, .. }
+            | Change::DeleteUser { expect, .. }
+                if !expect.is_anything() =>
+            {
+                Some("If-Match on a DELETE")
+            }
+            Change::PutSubscription { owner: Some(_), .. } => Some("handing a subscription over"),
+            Change::PutSubscription { spec, .. } if !spec.retry.reject_on.is_empty() => {
+                Some("reject_on")
+            }
             Change::PutSubscription { topic, .. } => {
                 let principal = self.principal(caller, now)?;
                 let topic = &self.topic_named(topic.as_str())?.spec;
                 (principal.is_admin_or_owner(topic) && !principal.has_full_scope(topic))
                     .then_some("a subscription by an admin's or owner's token that lacks `manage`")
             }
-            Change::DeleteUser { name } => {
+            Change::DeleteUser { name, .. } => {
                 let mut subscriptions =
                     self.topics.values().flat_map(|it| it.subscriptions.values());
                 let has_active_subscription = subscriptions

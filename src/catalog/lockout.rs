@@ -33,7 +33,7 @@ impl Accounts {
         };
         let by_user = self.users.iter().map(|(name, user)| {
             let (spec, password) = match change {
-                Some(Change::DeleteUser { name: removed }) if removed == name => {
+                Some(Change::DeleteUser { name: removed, .. }) if removed == name => {
                     return LoginAbility::None;
                 }
                 Some(Change::PutUser { spec, password, .. }) if spec.name == *name => {

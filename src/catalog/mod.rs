@@ -16,14 +16,17 @@ mod clock_history;
 mod clock_reset;
 mod cluster;
 mod command;
+mod erasure;
 mod events;
 mod filter_history;
 mod filter_index;
 mod format;
 mod invitation;
 mod lockout;
+mod ownership;
 mod parked;
 mod progress;
+mod quota;
 mod recent;
 mod reports;
 mod rights;
@@ -52,6 +55,7 @@ pub(crate) use self::command::{
     ApplyResult, Change, ChangeRefusal, Changed, EventResult, Origin, Precondition, Stamp,
     SubscriptionAction, Trim, to_json,
 };
+pub(crate) use self::erasure::{COMPACT, RetainedData};
 use self::format::FormatRules;
 pub(crate) use self::invitation::InvitationError;
 pub(crate) use self::parked::{ParkedEvent, ParkedRows, ParkedSummary, RowMove, owner_of_row};
@@ -64,7 +68,7 @@ pub(crate) use self::rows::{RowSource, TableRow};
 use self::state::range_update;
 pub(crate) use self::state::{Catalog, CatalogUpdate, SealedKeys};
 pub(crate) use self::stored::SealedCatalog;
-pub(crate) use self::subscription::Subscription;
+pub(crate) use self::subscription::{DeliveryState, Subscription};
 pub(crate) use self::summary::TopicSummary;
 pub(crate) use self::topic::Topic;
 pub(crate) use self::unfinished::UnfinishedEvent;

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rows::{ChangedRows, RowSource};
 use super::unfinished::{UnfinishedEvent, is_default};
-use crate::model::{Offset, OrderKey, SubscriptionId, Timestamp};
+use crate::model::{Offset, Offsets, OrderKey, SubscriptionId, Timestamp};
 
 /// The first byte of every value.
 const VERSION: u8 = 1;
@@ -56,6 +56,21 @@ pub(crate) struct ParkedSummary {
     pub(crate) deliveries: u64,
     /// The parked events that have an order key.
     pub(crate) keyed: u64,
+    /// The parked events that have failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) retrying: u64,
+    /// Those of them that have an order key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) blocked_keys: u64,
+    /// The `delivered_at_failure` of the event at `oldest`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) oldest_delivered_at_failure: Option<u64>,
+    /// The offsets whose rows are still to be removed, because an operator has cancelled them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) cancelling: Offsets,
+    /// The same, for dead letters only.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) cancelling_dead: Option<Range<Offset>>,
     /// No wake time is earlier. `None` if there is none.
     pub(crate) next_wake: Option<Timestamp>,
     /// No wake time or due time is later.
@@ -84,6 +99,11 @@ impl ParkedSummary {
         self.time_shift_ms = self.time_shift_ms.saturating_add(by.as_millis() as u64);
     }
 
+    /// Whether cancelled rows are still to be removed.
+    pub(crate) fn is_cancelling(&self) -> bool {
+        !self.cancelling.is_empty() || self.cancelling_dead.is_some()
+    }
+
     /// Whether any row may refer to an event below `end`.
     pub(crate) fn may_have_rows_before(&self, end: Offset) -> bool {
         [self.oldest, self.oldest_dead].into_iter().flatten().any(|it| it < end)
@@ -102,8 +122,18 @@ impl ParkedSummary {
                 self.last_due = wake.into_iter().chain(event.due).fold(self.last_due, Ord::max);
                 lower(&mut self.next_wake, wake);
                 lower(&mut self.oldest, Some(offset));
+                self.retrying += u64::from(event.attempts > 0);
+                self.blocked_keys += u64::from(event.attempts > 0 && event.key.is_some());
+                if self.oldest == Some(offset) {
+                    self.oldest_delivered_at_failure = event.delivered_at_failure;
+                }
             }
-            RowMove::Unpark(ParkedEvent { event, .. }) => {
+            RowMove::Unpark(ParkedEvent { event, offset, .. }) => {
+                self.retrying = self.retrying.saturating_sub((event.attempts > 0).into());
+                self.blocked_keys = self
+                    .blocked_keys
+                    .saturating_sub((event.attempts > 0 && event.key.is_some()).into());
+                self.oldest_delivered_at_failure.take_if(|_| self.oldest == Some(offset));
                 self.deliveries = self.deliveries.saturating_sub(event.replays.max(1).into());
                 self.keyed = self.keyed.saturating_sub(event.key.is_some().into());
                 if self.deliveries == 0 {
@@ -152,6 +182,7 @@ impl ParkedEvent {
             hurried,
             replays,
             delivered_at_failure,
+            is_cancelled: _,
         } = self.event;
         let optional = [
             key.map(|it| it.0),
@@ -185,6 +216,7 @@ impl ParkedEvent {
             hurried: flags & 1 << 4 != 0,
             replays: replays?,
             delivered_at_failure: optional(3)?,
+            is_cancelled: false,
         };
         Some(ParkedEvent { offset: offset_in(key)?, event, wake: wake.map(Timestamp) })
     }

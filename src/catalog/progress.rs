@@ -1,7 +1,7 @@
 //! A subscription's delivery progress, in the form that is replicated. The leader's delivery code
 //! writes a [`ProgressDelta`] to the log, and every node applies it to its [`Progress`].
 //!
-//! An event is finished once it is delivered, filtered out, expired or a dead letter. Progress is a
+//! An event is finished once it is delivered, filtered out, rejected, cancelled, expired or a dead letter. Progress is a
 //! cursor plus the unfinished events below it. Those that cannot be sent soon are parked in the tables
 //! (see `parked.rs`), so the part in memory is bounded.
 
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::parked::{ParkedSummary, RowMove};
 use super::unfinished::{UnfinishedEvent, is_default};
 use crate::model::{
-    LogIndex, Offset, Offsets, Order, OrderKey, SubscriptionId, Timestamp, TopicId,
+    LogIndex, Offset, Offsets, Order, OrderKey, SubscriptionId, Timestamp, TopicId, limits,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,6 +45,12 @@ pub(crate) struct Progress {
     /// one with a wake time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) continued: BTreeSet<OrderKey>,
+    /// The offsets that an operator has cancelled. The cursor skips them, but a replay does not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) cancelled: Offsets,
+    /// The latest events that retention has removed before they were delivered.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) expired: Offsets,
 }
 
 /// The state of a subscription as a whole.
@@ -67,6 +73,9 @@ pub(crate) struct DeliveryStatus {
     /// raised.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) credentials_withheld: bool,
+    /// The leader cannot read an event or a row that the subscription needs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) cannot_read: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -97,6 +106,10 @@ pub(crate) struct DeliveryCounts {
     pub(crate) dead: u64,
     pub(crate) expired: u64,
     pub(crate) filtered: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) rejected: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) cancelled: u64,
 }
 
 /// The changes to a [`Progress`] since `version`. In `unfinished` and `stuck`, `None` removes an
@@ -128,6 +141,12 @@ pub(crate) struct ProgressDelta {
     /// Keys to add to `continued` (`true`) or to remove from it (`false`).
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) continued: Vec<(OrderKey, bool)>,
+    /// Offsets to add to `cancelled`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) cancelled: Offsets,
+    /// Offsets to add to `expired`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) expired: Offsets,
 }
 
 /// The JSON at the start of a report. A line feed follows, and then records of attempts
@@ -175,6 +194,9 @@ impl Progress {
         for (key, is_continued) in delta.continued {
             _ = if is_continued { self.continued.insert(key) } else { self.continued.remove(&key) };
         }
+        delta.cancelled.runs().for_each(|run| self.cancelled.add(run));
+        delta.expired.runs().for_each(|run| self.expired.add(run));
+        self.expired.keep_newest_runs(limits::EXPIRED_RUNS);
         apply_map_changes(&mut self.unfinished, delta.unfinished);
         apply_map_changes(&mut self.stuck, delta.stuck);
         self.finished_ahead.extend(delta.finished_ahead);
@@ -235,6 +257,32 @@ impl Progress {
             .min()
     }
 
+    /// Whether the oldest pending event has failed and no delivery has succeeded since, or cannot be read.
+    pub(crate) fn is_failing(&self) -> bool {
+        let in_memory = self
+            .unfinished
+            .first_key_value()
+            .filter(|(offset, _)| self.parked.oldest.is_none_or(|it| **offset <= it));
+        let has_failed_since_success = |then: Option<u64>| then == Some(self.counts.delivered);
+        self.standing.cannot_read
+            || match in_memory {
+                Some((_, it)) if it.delivered_at_failure.is_none() => {
+                    it.attempts > 0 && self.standing.error.is_some()
+                }
+                Some((_, it)) => has_failed_since_success(it.delivered_at_failure),
+                None => has_failed_since_success(self.parked.oldest_delivered_at_failure),
+            }
+    }
+
+    /// How many pending events have failed, and how many of those have an order key, which they block.
+    pub(crate) fn retrying_and_blocked_keys(&self) -> (u64, u64) {
+        let failed = || self.unfinished.values().filter(|it| it.attempts > 0);
+        (
+            self.parked.retrying + failed().count() as u64,
+            self.parked.blocked_keys + failed().filter(|it| it.key.is_some()).count() as u64,
+        )
+    }
+
     /// When the subscription next needs its actor: at once if the result is in the past, and not before
     /// something else changes if it is `None`. The topic retains the events from `first` on.
     pub(crate) fn next_work(
@@ -244,7 +292,11 @@ impl Progress {
     ) -> Option<Timestamp> {
         let has_expired =
             self.oldest_unfinished().into_iter().chain(first_unread).any(|it| it < first);
-        if has_expired || self.parked.may_have_rows_before(first) || !self.dead.is_empty() {
+        if has_expired
+            || self.parked.is_cancelling()
+            || self.parked.may_have_rows_before(first)
+            || !self.dead.is_empty()
+        {
             return Some(Timestamp(0));
         }
         let is_idle = first_unread.is_none()

@@ -52,19 +52,27 @@ impl Catalog {
         let end = memchr::memchr(b'\n', report).ok_or("a progress report is not terminated")?;
         let ProgressReport { topic, subscription, mut advance, revision } =
             from_json(&report[..end])?;
+        let has_tables = self.has_tables();
         let topic = self.topics.get_mut(&topic);
+        let first = topic.as_ref().map(|it| it.first).unwrap_or_default();
         let Some(found) = topic.and_then(|it| it.subscriptions.with_id_mut(subscription)) else {
+            self.open.has_unlisted_data = true;
             return Ok(false);
         };
         let moves = std::mem::take(&mut advance.moves);
         if !found.progress.apply_delta(advance) {
+            self.open.has_unlisted_data = true;
             return Ok(false);
         }
         moves.iter().for_each(|it| it.apply(subscription, &mut self.open.rows));
+        found.progress.cancelled.remove_before(first);
         let progress = &found.progress;
         found.actions.retain(|(requested_at, _)| *requested_at > progress.standing.last_action);
         found.candidates.iter_mut().for_each(|it| it.remove_before(progress.cursor));
         found.former_filters.extend(revision, progress.cursor);
+        if has_tables {
+            found.note_state(self.now);
+        }
         self.store_events(entry, bytes.start + end + 1..bytes.end, &SealedKeys::new(), updates)?;
         Ok(true)
     }

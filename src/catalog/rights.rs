@@ -24,6 +24,12 @@ pub(crate) enum Permission<'a> {
     Token(Caller),
     /// Any right on the topic.
     SeeTopic(&'a str),
+    /// The same, or to own a subscription there that was handed over.
+    ListSubscriptions(&'a str),
+    /// To read the topic's events, or as a customer those that one's own subscriptions take.
+    ReadEvents(&'a str),
+    /// To store events as they are given, with no signature: as the topic's owner or an admin, with `manage`.
+    Import(&'a str),
     /// This right on the topic.
     Topic(&'a str, Right),
     /// To read the topic's events with no header masked. Its owner and admins may, and so may every
@@ -53,7 +59,8 @@ impl Subscription {
             true => is_owner && self.restricted,
             false => is_owner,
         };
-        controls && principal.may(Right::Subscribe, &topic.spec)
+        controls
+            && (principal.may(Right::Subscribe, &topic.spec) || self.is_handed_to(principal, topic))
     }
 
     /// Whether `principal` may read this subscription, perhaps with its secrets masked. Reading
@@ -61,6 +68,31 @@ impl Subscription {
     pub(crate) fn is_visible_to(&self, principal: &Principal, topic: &Topic) -> bool {
         self.is_controlled_by(FormatRules::Format1, principal, topic)
             || principal.may(Right::Manage, &topic.spec)
+    }
+
+    /// Whether `principal` may delete the subscription. A customer may not.
+    fn is_removable_by(&self, rules: FormatRules, principal: &Principal, topic: &Topic) -> bool {
+        self.is_controlled_by(rules, principal, topic)
+            && principal.may(Right::Subscribe, &topic.spec)
+            || principal.may(Right::Manage, &topic.spec)
+    }
+
+    /// What `principal` may do with the subscription besides reading it, by the names that the API uses.
+    pub(crate) fn allowed_actions(
+        &self,
+        principal: &Principal,
+        topic: &Topic,
+    ) -> Vec<&'static str> {
+        let controls = self.is_controlled_by(FormatRules::Format2, principal, topic);
+        let hands_over =
+            principal.is_admin_or_owner(&topic.spec) && principal.has_full_scope(&topic.spec);
+        let actions = [
+            ("control", controls),
+            ("filter", controls && principal.may(Right::Subscribe, &topic.spec)),
+            ("hand-over", controls && hands_over),
+            ("delete", self.is_removable_by(FormatRules::Format2, principal, topic)),
+        ];
+        actions.into_iter().filter_map(|(name, is_allowed)| is_allowed.then_some(name)).collect()
     }
 
     /// Whether `principal` may read the values of the subscription's headers, its whole URL and its
@@ -113,6 +145,22 @@ impl Catalog {
             let principal = self.principal(caller, now).ok_or(ChangeRefusal::Unauthorized)?;
             let permission = self.required_permission(rules, &principal, change)?;
             self.authorize_under(rules, &principal, permission)?;
+            if let Change::PutSubscription { topic, spec, owner, .. } = change
+                && let Some(topic) = self.topic_named(topic.as_str())
+            {
+                owner.iter().try_for_each(|it| {
+                    self.authorize_hand_over(&principal, topic, &spec.name, it)
+                })?;
+                let is_customer = !principal.may(Right::Subscribe, &topic.spec);
+                if is_customer
+                    && topic
+                        .subscriptions
+                        .get(&spec.name)
+                        .is_some_and(|it| !it.lets_customer_set(spec))
+                {
+                    return Err(ChangeRefusal::FixedForCustomer);
+                }
+            }
             if rules != FormatRules::Format1 && self.would_expose_secrets(&principal, change) {
                 return Err(ChangeRefusal::NameTaken);
             }
@@ -134,13 +182,23 @@ impl Catalog {
     /// secrets that an admin's PUT or `apply` later stores under that name. A PATCH is allowed,
     /// because it shows that the admin knows of the existing subscription.
     fn would_expose_secrets(&self, principal: &Principal, change: &Change) -> bool {
-        let Change::PutSubscription { topic, spec, spare, expect: Precondition::Anything, .. } =
-            change
+        let Change::PutSubscription {
+            topic,
+            spec,
+            spare,
+            expect: Precondition::Anything,
+            owner: named,
+            ..
+        } = change
         else {
             return false;
         };
         let Some(topic) = self.topic_named(topic.as_str()) else { return false };
         let Some(old) = topic.subscriptions.get(&spec.name) else { return false };
+        // Naming the owner of a subscription that was handed over shows that the admin knows who can read it.
+        if old.is_handed_over && named.is_some() && *named == old.owner {
+            return false;
+        }
         let has_less_privileged_reader = old.owner.as_ref().is_some_and(|owner| {
             old.guarded && owner != principal.user
                 || old.restricted && principal.has_full_scope(&topic.spec)
@@ -186,8 +244,20 @@ impl Catalog {
                 .filter(|it| principal.may_see(&it.spec))
                 .ok_or(ChangeRefusal::NoTopic)
         };
+        let topic_with_subscription = |topic, name: &str| {
+            let is_customer = |it: &&Topic| {
+                it.subscriptions.get(name).is_some_and(|own| own.is_handed_to(principal, it))
+            };
+            self.topic_named(topic).filter(is_customer).map_or_else(|| visible_topic(topic), Ok)
+        };
+        let or_as_customer = |name, check: Result<(), ChangeRefusal>| {
+            let is_customer = || {
+                self.topic_named(name).is_some_and(|it| it.handed_to(principal).next().is_some())
+            };
+            check.or_else(|refusal| if is_customer() { Ok(()) } else { Err(refusal) })
+        };
         let subscription = |topic, name| {
-            let topic = visible_topic(topic)?;
+            let topic = topic_with_subscription(topic, name)?;
             topic
                 .subscriptions
                 .get(name)
@@ -215,6 +285,21 @@ impl Catalog {
             Permission::Topic(name, right) => {
                 require(principal.may(right, &visible_topic(name)?.spec))
             }
+            Permission::ListSubscriptions(name) => {
+                or_as_customer(name, visible_topic(name).map(drop))
+            }
+            Permission::ReadEvents(name) => or_as_customer(
+                name,
+                self.authorize_under(rules, principal, Permission::Topic(name, Right::Subscribe)),
+            ),
+            Permission::Import(name) => {
+                let topic = &visible_topic(name)?.spec;
+                require(
+                    principal.is_admin_or_owner(topic)
+                        && principal.has_full_scope(topic)
+                        && principal.may(Right::Publish, topic),
+                )
+            }
             Permission::RawEvents(name) => {
                 let topic = &visible_topic(name)?.spec;
                 require(
@@ -229,18 +314,12 @@ impl Catalog {
                     }),
             ),
             Permission::SeeSubscription(topic, name) => subscription(topic, name).map(drop),
-            Permission::RemoveSubscription(topic, name) => {
-                subscription(topic, name).and_then(|(topic, it)| {
-                    require(
-                        it.is_controlled_by(rules, principal, topic)
-                            || principal.may(Right::Manage, &topic.spec),
-                    )
-                })
-            }
+            Permission::RemoveSubscription(topic, name) => subscription(topic, name)
+                .and_then(|(topic, it)| require(it.is_removable_by(rules, principal, topic))),
             Permission::ControlSubscription(topic, name) => subscription(topic, name)
                 .and_then(|(topic, it)| require(it.is_controlled_by(rules, principal, topic))),
             Permission::PutSubscription(topic, name) => {
-                let topic = visible_topic(topic)?;
+                let topic = topic_with_subscription(topic, name)?;
                 require(
                     topic
                         .subscriptions
@@ -283,18 +362,23 @@ impl Catalog {
                     Permission::PutTopic(spec.name.as_str())
                 }
             }
-            Change::DeleteTopic { name } => Permission::Topic(name.as_str(), Right::Manage),
+            Change::DeleteTopic { name, .. } | Change::EraseEvent { topic: name, .. } => {
+                Permission::Topic(name.as_str(), Right::Manage)
+            }
             Change::PutSubscription { topic, spec, .. } => {
                 Permission::PutSubscription(topic.as_str(), spec.name.as_str())
             }
-            Change::DeleteSubscription { topic, name } => {
+            Change::DeleteSubscription { topic, name, .. } => {
                 Permission::RemoveSubscription(topic.as_str(), name.as_str())
             }
             Change::ControlSubscription { topic, name, .. }
             | Change::RotateSecret { topic, name, .. } => {
                 Permission::ControlSubscription(topic.as_str(), name.as_str())
             }
-            Change::PutUser { spec, .. } if spec.role == UserRole::Member => {
+            Change::PutUser { spec, .. }
+                if spec.role == UserRole::Member
+                    && spec.quota == self.users().get(&spec.name).and_then(|it| it.spec.quota) =>
+            {
                 Permission::User(spec.name.as_str())
             }
             Change::PutUser { .. } | Change::DeleteUser { .. } => Permission::Admin,

@@ -11,6 +11,7 @@ use super::invitation::Invitation;
 use super::summary::RecentSummaries;
 use super::topic::Topic;
 use super::tracked::Tracked;
+use super::unfinished::is_default;
 use crate::model::{
     ClusterId, DedupeKey, LogId, LogIndex, Members, Name, NodeId, Offset, SubscriptionId,
     Timestamp, TokenHash, TopicId,
@@ -49,6 +50,11 @@ pub(crate) struct Catalog {
     /// to distinguish an index file that is lost from one that is no longer needed.
     #[serde(default)]
     pub(super) keyed: BTreeMap<LogIndex, Timestamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) compaction: CompactionMarks,
+    /// For each user with a quota of bytes, how many more their topics may take. `None` if it must be computed.
+    #[serde(skip)]
+    pub(super) bytes_left: Option<BTreeMap<Name, u64>>,
     /// What has been stored since the last seal.
     #[serde(skip)]
     pub(super) open: Chunk,
@@ -61,6 +67,27 @@ pub(crate) struct Catalog {
     /// The subscriptions of the topics that have been removed since the last seal.
     #[serde(skip)]
     pub(super) removed_subscriptions: Vec<(TopicId, SubscriptionId)>,
+}
+
+/// The log positions from which nodes tell whether their files hold data that should be gone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CompactionMarks {
+    /// The last entry that erased an event, or deleted a topic, a subscription or a user.
+    pub(super) removal: LogIndex,
+    /// When something was first erased, deleted or expired after the last request.
+    pub(crate) needed_since: Option<Timestamp>,
+    /// The last seal that asked every node to compact its files.
+    pub(crate) requested: LogIndex,
+    /// That seal has just been applied, and something was removed since the one before.
+    #[serde(skip)]
+    pub(super) rewrites_table: bool,
+}
+
+impl CompactionMarks {
+    /// Whether the catalog table's files may hold a removed row.
+    pub(crate) fn has_removal(&self) -> bool {
+        self.removal > self.requested
+    }
 }
 
 /// The results of the proposals that one run of one node may still retry.

@@ -13,10 +13,11 @@ use serde::{Deserialize, Serialize};
 use super::candidates::Candidates;
 use super::filter_history::FilterHistory;
 use super::subscription_set::SubscriptionSet;
+use super::topic::Tombstones;
 use super::unfinished::is_default;
 use super::{
-    Catalog, ClockResets, Progress, Subscription, SubscriptionAction, Token, Topic, User,
-    from_json, owner_of_row, to_json,
+    Catalog, ClockResets, DeliveryState, Progress, Subscription, SubscriptionAction, Token, Topic,
+    User, from_json, owner_of_row, to_json,
 };
 use crate::model::{
     Caller, LogIndex, Name, Offset, Secret, SubscriptionId, SubscriptionSpec, Timestamp, TokenHash,
@@ -45,6 +46,8 @@ pub(crate) struct SealedCatalog {
     pub(crate) rows: Vec<(Vec<u8>, Option<CatalogRow>)>,
     /// The subscriptions that may have rows in the delivery table. Other rows there are garbage.
     pub(crate) row_owners: BTreeSet<SubscriptionId>,
+    /// The whole catalog table is to be rewritten, so that no file keeps a removed row.
+    pub(crate) rewrites_table: bool,
 }
 
 /// A row's value. Settings are encoded later, so that a seal copies none of them while it holds up `apply`.
@@ -105,7 +108,8 @@ macro_rules! state_row {
 state_row! {
     TopicState of Topic {
         revision: LogIndex, created: Timestamp, first: Offset, next: Offset, oldest: Timestamp,
-        bytes_ever: u64, bytes_trimmed: u64, clock_resets: ClockResets
+        bytes_ever: u64, bytes_trimmed: u64, clock_resets: ClockResets, erased: Tombstones
+
     }
     with id: TopicId, spec: Arc<TopicSpec>, subscriptions: SubscriptionSet
 }
@@ -115,7 +119,9 @@ state_row! {
         revision: LogIndex, created: Timestamp, start: Offset, progress: Progress, secret: Secret,
         owner: Option<Name>, guarded: bool, restricted: bool, retired: Vec<(Secret, Timestamp)>,
         actions: Vec<(LogIndex, SubscriptionAction)>, candidates: Option<Candidates>,
-        former_filters: FilterHistory
+        former_filters: FilterHistory, is_handed_over: bool, stays_guarded: bool,
+        state_since: Option<(DeliveryState, Timestamp)>
+
     }
     with id: SubscriptionId, spec: Arc<SubscriptionSpec>
 }
@@ -134,7 +140,8 @@ impl Catalog {
         let subscriptions = self.topics.values().flat_map(|it| it.subscriptions.values());
         let row_owners =
             subscriptions.filter(|it| it.progress.parked.version > 0).map(|it| it.id).collect();
-        SealedCatalog { document: self.document_without_rows(), rows, row_owners }
+        let rewrites_table = take(&mut self.compaction.rewrites_table);
+        SealedCatalog { document: self.document_without_rows(), rows, row_owners, rewrites_table }
     }
 
     /// Says, for a report of damage, whose rows may lie between these keys of the delivery table.

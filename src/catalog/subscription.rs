@@ -11,7 +11,7 @@ use super::filter_history::FilterHistory;
 use super::unfinished::is_default;
 use super::{HaltReason, Progress, SubscriptionAction};
 use crate::model::{
-    Filter, LogIndex, Name, Offset, Secret, SubscriptionId, SubscriptionSpec, Timestamp,
+    Event, Filter, LogIndex, Name, Offset, Secret, SubscriptionId, SubscriptionSpec, Timestamp,
 };
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -47,6 +47,36 @@ pub(crate) struct Subscription {
     pub(crate) candidates: Option<Candidates>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) former_filters: FilterHistory,
+    /// Its owner was given it by someone else, and so needs no grant on the topic.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_handed_over: bool,
+    /// It was `guarded` when it was handed over, and stays so whoever owns it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) stays_guarded: bool,
+    /// Its state, and since when it has had it. `None` at format level 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) state_since: Option<(DeliveryState, Timestamp)>,
+}
+
+/// A subscription's state, from the least to the most urgent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum DeliveryState {
+    Delivering,
+    Paused,
+    Failing,
+    Disabled,
+    Down,
+}
+
+impl DeliveryState {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Delivering, Self::Paused, Self::Failing, Self::Disabled, Self::Down];
+
+    /// The name in the API and in metrics.
+    pub(crate) fn as_str(self) -> &'static str {
+        ["delivering", "paused", "failing", "disabled", "down"][self as usize]
+    }
 }
 
 impl Subscription {
@@ -87,7 +117,7 @@ impl Subscription {
     }
 
     /// How many of `offsets` the subscription will read.
-    fn count_candidates(&self, offsets: Range<Offset>) -> u64 {
+    pub(crate) fn count_candidates(&self, offsets: Range<Offset>) -> u64 {
         let all = offsets.end.since(offsets.start);
         self.candidates.as_ref().map_or(all, |it| it.count_within(offsets))
     }
@@ -104,7 +134,10 @@ impl Subscription {
         let requested = self.actions.iter().flat_map(|(_, action)| {
             if let SubscriptionAction::Replay(runs) = action { &runs[..] } else { &[] }
         });
-        let unread = self.count_candidates(self.progress.cursor.max(retained.start)..retained.end);
+        let unread = self.progress.cursor.max(retained.start)..retained.end;
+        let cancelled =
+            self.progress.cancelled.within(unread.clone()).map(|it| self.count_candidates(it));
+        let unread = self.count_candidates(unread) - cancelled.sum::<u64>();
         self.progress.backlog(unread) + requested.map(|run| run.end.since(run.start)).sum::<u64>()
     }
 
@@ -116,13 +149,41 @@ impl Subscription {
         }
     }
 
-    /// The subscription's state, as the API names it.
-    pub(crate) fn state(&self) -> &'static str {
-        match (self.halt_reason(), self.progress.standing.down) {
-            (Some(HaltReason::Paused), _) => "paused",
-            (Some(HaltReason::Disabled), _) => "disabled",
-            (None, true) => "down",
-            (None, false) => "delivering",
+    /// The oldest event that is still to be delivered for the first time, or is being retried.
+    pub(crate) fn oldest_pending(&self, retained: Range<Offset>) -> Option<Offset> {
+        let pending =
+            self.progress.oldest_unfinished().into_iter().chain(self.first_unread(retained.end));
+        pending.min().map(|it| it.max(retained.start)).filter(|it| *it < retained.end)
+    }
+
+    /// Whether the filter that has judged `event`, or will, lets it through. `None` if that filter is forgotten.
+    pub(crate) fn filter_passes(&self, event: &Event) -> Option<bool> {
+        let filter = self.former_filters.filter_at(event.offset(), &self.spec.filter)?;
+        Some(filter.as_ref().is_none_or(|it| it.matches(event)))
+    }
+
+    pub(crate) fn state(&self) -> DeliveryState {
+        match self.halt_reason() {
+            Some(HaltReason::Paused) => DeliveryState::Paused,
+            Some(HaltReason::Disabled) => DeliveryState::Disabled,
+            None if self.progress.standing.down => DeliveryState::Down,
+            None if self.progress.is_failing() => DeliveryState::Failing,
+            None => DeliveryState::Delivering,
         }
+    }
+
+    /// Updates `state_since`. Call it after any change that may alter the state.
+    pub(super) fn note_state(&mut self, now: Timestamp) {
+        let state = self.state();
+        if self.state_since.is_none_or(|(old, _)| old != state) {
+            self.state_since = Some((state, now));
+        }
+    }
+
+    /// A key that sorts the subscriptions in most trouble last. Dead letters count for more than a pause,
+    /// which is deliberate.
+    pub(crate) fn trouble(&self, retained: Range<Offset>) -> impl Ord + use<> {
+        let (state, dead) = (self.state(), self.progress.counts.dead);
+        (state.max(DeliveryState::Paused), dead > 0, state, self.backlog(retained), dead)
     }
 }

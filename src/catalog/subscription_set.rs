@@ -24,6 +24,10 @@ pub(crate) struct SubscriptionSet {
 }
 
 impl SubscriptionSet {
+    pub(crate) fn len(&self) -> usize {
+        self.ids.len()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.ids.is_empty()
     }

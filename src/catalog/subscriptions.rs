@@ -79,6 +79,9 @@ impl Topic {
                 actions: Vec::new(),
                 candidates: None,
                 former_filters: Default::default(),
+                is_handed_over: false,
+                stays_guarded: false,
+                state_since: None,
             };
             if has_tables {
                 new.start_candidates(start..self.next);
@@ -126,7 +129,7 @@ impl Topic {
 
 impl Subscription {
     /// Queues an action for the subscription's actor. A pause, a resume or a retry replaces a
-    /// pending action of its kind, so only a replay can find the queue full.
+    /// pending action of its kind, so only a replay or a cancellation can find the queue full.
     pub(super) fn queue_action(
         &mut self,
         at: LogIndex,
@@ -140,7 +143,13 @@ impl Subscription {
             }
             SubscriptionAction::RetryNow => self.actions.retain(|(_, it)| *it != action),
             _ if self.actions.len() >= limits::PENDING_ACTIONS
-                || self.progress.replay.len() >= limits::REPLAY_RUNS =>
+                || match action {
+                    SubscriptionAction::Cancel(_) => {
+                        self.progress.cancelled.runs().len() >= limits::CANCELLED_RUNS
+                    }
+                    SubscriptionAction::CancelDead => false,
+                    _ => self.progress.replay.len() >= limits::REPLAY_RUNS,
+                } =>
             {
                 return Err(ChangeRefusal::Busy);
             }

@@ -11,11 +11,13 @@ use crate::model::{LogIndex, Offset, Timestamp, TopicId, TopicSpec, limits};
 pub(crate) struct TopicSummary {
     pub(crate) id: TopicId,
     pub(crate) spec: Arc<TopicSpec>,
+    pub(crate) revision: LogIndex,
     pub(crate) created: Timestamp,
     pub(crate) first: Offset,
     pub(crate) next: Offset,
     /// The total size of the retained events.
     pub(crate) bytes: u64,
+    pub(crate) erased: super::topic::Tombstones,
 }
 
 #[derive(Debug, Default)]
@@ -33,10 +35,12 @@ impl From<&Topic> for TopicSummary {
         TopicSummary {
             id: topic.id,
             spec: topic.spec.clone(),
+            revision: topic.revision,
             created: topic.created,
             first: topic.first,
             next: topic.next,
             bytes: topic.bytes_ever - topic.bytes_trimmed,
+            erased: topic.erased.clone(),
         }
     }
 }

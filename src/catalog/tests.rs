@@ -96,6 +96,7 @@ impl Log {
             start: None,
             secret: crate::model::Secret(String::new()),
             spare: true,
+            owner: None,
             expect: Precondition::Anything,
         })
     }
@@ -141,7 +142,8 @@ fn topic_and_credential_are_checked_again_when_an_event_is_applied() {
     let mut log = Log::new(open_topic("a"));
     log.change(put(TopicSpec::new("a".parse().unwrap()))).unwrap();
     assert_eq!(log.publish("x", None), EventResult::Unauthorized);
-    log.change(Change::DeleteTopic { name: "a".parse().unwrap() }).unwrap();
+    log.change(Change::DeleteTopic { name: "a".parse().unwrap(), expect: Precondition::Anything })
+        .unwrap();
     log.change(put(open_topic("a"))).unwrap();
     assert_eq!(
         log.publish("x", None),
@@ -296,7 +298,8 @@ fn a_topic_can_be_read_at_past_positions_until_they_are_released() {
     log.0.retain_readable_positions();
     log.publish("one", None);
     log.publish("two", None);
-    log.change(Change::DeleteTopic { name: "a".parse().unwrap() }).unwrap();
+    log.change(Change::DeleteTopic { name: "a".parse().unwrap(), expect: Precondition::Anything })
+        .unwrap();
     log.change(put(open_topic("a"))).unwrap();
     let seen = |at| log.0.topic_at("a", LogIndex(at)).map(|it| (it.id.0, it.next.0));
     assert_eq!(

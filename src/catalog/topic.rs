@@ -1,6 +1,7 @@
 //! The catalog's state for one topic: its settings, its offsets and its subscriptions. The field names are
 //! stored in checkpoints of format 1, so they must not change.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ClockResets;
 use super::subscription_set::SubscriptionSet;
+use super::unfinished::is_default;
 use crate::model::{LogIndex, Offset, Timestamp, TopicId, TopicSpec};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -30,7 +32,12 @@ pub(crate) struct Topic {
     pub(crate) subscriptions: SubscriptionSet,
     #[serde(default, skip_serializing_if = "ClockResets::is_empty")]
     pub(crate) clock_resets: ClockResets,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) erased: Tombstones,
 }
+
+/// The erased events, each with its time, by which its attempts are found.
+pub(crate) type Tombstones = Arc<BTreeMap<Offset, Timestamp>>;
 
 impl Topic {
     pub(super) fn new(id: TopicId, spec: TopicSpec, at: LogIndex, now: Timestamp) -> Self {
@@ -46,6 +53,7 @@ impl Topic {
             bytes_trimmed: 0,
             subscriptions: SubscriptionSet::default(),
             clock_resets: ClockResets::default(),
+            erased: Tombstones::default(),
         }
     }
 

@@ -31,6 +31,9 @@ pub(crate) struct UnfinishedEvent {
     /// whether one has succeeded since. Format level 1 does not store it.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) delivered_at_failure: Option<u64>,
+    /// It was cancelled while in flight, so that attempt is its last. Such an event is never parked.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_cancelled: bool,
 }
 
 /// Lets serde leave out a field that has its default value.

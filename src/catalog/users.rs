@@ -44,7 +44,7 @@ impl Catalog {
         let user = Name::new_unchecked("admin");
         let name = Some("admin.token".to_owned());
         let public_key = self.users().get(&user).and_then(|it| it.spec.public_key.clone());
-        let spec = UserSpec { name: user.clone(), role: UserRole::Admin, public_key };
+        let spec = UserSpec { name: user.clone(), role: UserRole::Admin, public_key, quota: None };
         self.put_user(
             at,
             Caller::HOST,
@@ -148,10 +148,12 @@ impl Catalog {
                     role: it.spec.role,
                     scope: None,
                 });
-                let guarded = principal
-                    .map_or(subscription.guarded, |it| !it.is_admin() || subscription.restricted);
-                let owner_may_read =
-                    principal.is_some_and(|it| it.may(Right::Subscribe, &topic.spec));
+                let guarded = principal.map_or(subscription.guarded, |it| {
+                    !it.is_admin() || subscription.restricted || subscription.stays_guarded
+                });
+                let owner_may_read = principal.is_some_and(|it| {
+                    subscription.is_handed_over || it.may(Right::Subscribe, &topic.spec)
+                });
                 if !owner_may_read || guarded != subscription.guarded {
                     affected.push((topic.id, subscription.id, guarded, owner_may_read));
                 }

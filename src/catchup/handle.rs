@@ -19,7 +19,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::{CatchUp, CatchUpGoal, CatchUpMessage, CatchUpProgress};
-use crate::catalog::to_json;
+use crate::catalog::{COMPACT, to_json};
 use crate::consensus::{
     ClusterStatus, LogWriter, NoLeader, OfferedSnapshot, ReadBarrier, SnapshotInstaller,
 };
@@ -79,13 +79,13 @@ impl ChunkServer {
     }
 
     /// Seals the open chunk. Returns once this node has a checkpoint that includes everything that
-    /// was acknowledged before the call.
-    pub(super) async fn seal(&self) -> Result<(), NoLeader> {
+    /// was acknowledged before the call. `data` is the seal's.
+    pub(crate) async fn seal(&self, data: &'static [u8]) -> Result<(), NoLeader> {
         let sealed = async {
             self.barrier.wait_until_current().await?;
             let applied_index = self.catalog.read().applied_index();
             let mut checkpoints = self.chunks.checkpoints();
-            while self.writer.submit(EntryKind::Seal, Bytes::new()).await.is_err() {
+            while self.writer.submit(EntryKind::Seal, data.into()).await.is_err() {
                 sleep(limits::SEAL_RETRY_DELAY).await;
             }
             checkpoints
@@ -109,10 +109,19 @@ impl ChunkServer {
     > {
         let pin = self.backups.pin();
         let (sender, mut pieces) = mpsc::channel(4);
-        self.seal().await?;
+        self.barrier.wait_until_current().await?;
+        // Format 1 cannot hold an overwritten record.
+        let (retained, has_removal) = {
+            let catalog = self.catalog.read();
+            (
+                catalog.has_tables().then(|| Arc::new(catalog.retained_data(true))),
+                catalog.compaction.has_removal(),
+            )
+        };
+        self.seal(if has_removal { COMPACT } else { b"" }).await?;
         let (finish, finished) = Reply::channel();
         let write = async move {
-            match pin.write_backup(&sender, stall_timeout).await {
+            match pin.write_backup(retained, &sender, stall_timeout).await {
                 Ok(()) => finish.send(()),
                 Err(error) => tracing::warn!("a backup has failed: {error}"),
             }

@@ -147,7 +147,7 @@ impl ChunkServer {
                     || (self.chunks.first_unsealed()..FIRST_TABLE_FILE).contains(&first);
                 if is_unsealed() {
                     // Peers serve only sealed chunks, so seal this one.
-                    let _ = self.seal().await;
+                    let _ = self.seal(b"").await;
                 }
                 problem =
                     self.chunks.verify_sealed(first).await.err().map(|error| error.to_string());

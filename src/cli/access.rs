@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::client::ApiClient;
 use super::url::url_encode;
+use super::values::ByteSize;
 use super::{Result, fields, login, output};
 
 #[derive(clap::Subcommand)]
@@ -36,6 +37,18 @@ pub(super) struct UserFlags {
     /// An Ed25519 public key to log in with, such as ~/.ssh/id_ed25519.pub
     #[arg(long, value_name = "FILE", value_parser = fields::file_text)]
     public_key: Option<String>,
+    /// The most topics that the user may own; 0 makes a customer's account [default: no limit]
+    #[arg(long, value_name = "N")]
+    quota_topics: Option<u64>,
+    /// The most subscriptions that the user may own [default: no limit]
+    #[arg(long, value_name = "N")]
+    quota_subscriptions: Option<u64>,
+    /// The most that the user's topics may retain, such as 10GiB [default: no limit]
+    #[arg(long, value_name = "SIZE")]
+    quota_bytes: Option<ByteSize>,
+    /// Reset these fields to their defaults, such as quota,public_key
+    #[arg(long, value_name = "FIELDS", value_delimiter = ',')]
+    unset: Vec<String>,
 }
 
 #[derive(clap::Subcommand)]
@@ -75,9 +88,12 @@ impl UserFlags {
         let password = self.password.then(|| login::read_secret("New password: ")).transpose()?;
         // Some editors start a file with a byte order mark.
         let key = self.public_key.as_ref().map(|it| it.trim_start_matches('\u{feff}').trim());
-        Ok(Some(fields::without_unset(
-            json!({ "name": self.name, "role": self.role, "password": password, "public_key": key }),
-        )))
+        let mut body = fields::without_unset(json!({
+            "name": self.name, "role": self.role, "password": password, "public_key": key,
+            "quota": { "topics": self.quota_topics, "subscriptions": self.quota_subscriptions, "bytes": self.quota_bytes.map(|it| it.0) },
+        }));
+        self.unset.iter().for_each(|field| body[field] = Value::Null);
+        Ok(Some(body))
     }
 }
 

@@ -2,34 +2,36 @@
 //! converts the file to JSON and posts that to the node's `/apply` route. If the node rejects a
 //! field, the error names the field's line in the file.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use http::Method;
 use serde_json::{Map, Value};
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::DeValue;
 
 use super::client::{ApiClient, ConnectionFlags};
-use super::{CliError, Result, output};
+use super::toml_file::{FileError, TomlFile, variable};
+use super::{CliError, Result, output, topic};
 
 #[derive(clap::Args)]
 pub(super) struct ApplyCommand {
-    /// A TOML file with `[topics.NAME]` and `[topics.NAME.subscriptions.NAME]` tables; ${NAME} in a
-    /// string is replaced by that environment variable
+    /// A TOML file with `[topics.NAME]` and `[topics.NAME.subscriptions.NAME]` tables, or - for
+    /// standard input; ${NAME} is replaced by that environment variable
     #[arg(long, short)]
     file: PathBuf,
     /// Validate the file and show what would change, without changing anything
     #[arg(long)]
     dry_run: bool,
+    /// With --dry-run, exit with code 3 if anything would change
+    #[arg(long, requires = "dry_run")]
+    exit_code: bool,
     /// Remove the topics and subscriptions that the file does not name, with their events
     #[arg(long)]
     prune: bool,
     #[command(flatten)]
     connection: ConnectionFlags,
 }
-
-/// A byte position in the TOML file, and what is wrong there.
-type FileError = (usize, String);
 
 /// Replaces each `${NAME}` with that environment variable, which must be set and not empty. `$${`
 /// is the escape for a literal `${`.
@@ -44,10 +46,7 @@ fn expand_variables(mut text: &str) -> std::result::Result<String, String> {
         }
         let name;
         (name, text) = after.split_once('}').ok_or("a ${ has no }")?;
-        out += &std::env::var(name)
-            .ok()
-            .filter(|it| !it.is_empty())
-            .ok_or_else(|| format!("the variable {name} is not set"))?;
+        out += &variable(name)?;
     }
     Ok(out + text)
 }
@@ -97,16 +96,9 @@ fn toml_to_json(
 impl ApplyCommand {
     pub(super) async fn run(self) -> Result {
         let client = ApiClient::new(self.connection)?;
-        let name = self.file.display();
-        let text = std::fs::read_to_string(&self.file)
-            .map_err(|error| CliError::Usage(format!("{name}: {error}")))?;
-        let error_at_line = |(position, why): FileError| {
-            let line = text.bytes().take(position).filter(|byte| *byte == b'\n').count() + 1;
-            CliError::Usage(format!("{name}, line {line}: {why}"))
-        };
-        let file = DeTable::parse(&text).map_err(|error| {
-            error_at_line((error.span().map_or(0, |it| it.start), error.message().into()))
-        })?;
+        let source = TomlFile::read(&self.file)?;
+        let error_at_line = |error| source.error(error);
+        let file = source.parse()?;
         let mut request = serde_json::json!({ "dry_run": self.dry_run, "prune": self.prune });
         let mut positions = Vec::new();
         for (key, value) in file.get_ref() {
@@ -140,6 +132,21 @@ impl ApplyCommand {
         let Value::Array(changes) = report["changes"].take() else { return output::json(&report) };
         let columns = ["action", "topic", "subscription", "secret"];
         let column_count = if changes.iter().any(|it| it["secret"].is_string()) { 4 } else { 3 };
-        output::list("changes", &columns[..column_count], changes, client.json)
+        let has_drift =
+            changes.iter().any(|it| it["action"] != "unchanged" && it["action"] != "extra");
+        output::list("changes", &columns[..column_count], changes.clone(), client.json)?;
+        for change in changes.iter().filter(|_| !client.json) {
+            let details = topic::effects(change);
+            if !details.is_empty() {
+                let name = [&change["topic"], &change["subscription"]].map(output::text).join("/");
+                writeln!(
+                    io::stdout(),
+                    "\n{}:\n  {}",
+                    name.trim_end_matches('/'),
+                    details.join("\n  ")
+                )?;
+            }
+        }
+        if self.exit_code && has_drift { Err(CliError::Drift) } else { Ok(()) }
     }
 }

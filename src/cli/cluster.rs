@@ -1,5 +1,5 @@
 //! The `nightdesk cluster` commands, which show and change a cluster's members and reset its log
-//! time. All of them call a running node's API, except `recover`, which works on the data folder of
+//! time, and `nightdesk compact`. All of them call a running node's API, except `recover`, which works on the data folder of
 //! a stopped node.
 
 use std::io::{self, Write};
@@ -49,6 +49,12 @@ pub(super) enum ClusterSubcommand {
         #[arg(long)]
         accept_loss: bool,
     },
+}
+
+/// `nightdesk compact`.
+pub(super) async fn compact(client: &ApiClient) -> Result {
+    let answer = client.call(Method::POST, "/compactions", None).await?;
+    output::page(&answer, "nodes", &["id", "name", "state", "set_aside"], client.json)
 }
 
 impl ClusterSubcommand {

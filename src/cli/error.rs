@@ -14,6 +14,8 @@ pub(super) enum CliError {
     /// The node does not answer, or says to try again. Commands that follow a topic retry after
     /// this error. Otherwise, exit code 1.
     Unavailable(String),
+    /// `apply --dry-run --exit-code` has found something to change. Exit code 3.
+    Drift,
     /// The reader of the output closed the pipe, as `head` does. Exit code 0.
     OutputClosed,
 }

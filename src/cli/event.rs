@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::client::ApiClient;
 use super::identity::BodyDecryptor;
 use super::url::url_encode;
-use super::{CliError, Result, output, topic};
+use super::{CliError, Result, export, output, topic};
 
 #[derive(clap::Subcommand)]
 pub(super) enum EventCommand {
@@ -38,6 +38,12 @@ pub(super) enum EventCommand {
     /// Send an event
     #[command(visible_alias = "publish")]
     Send(SendFlags),
+    /// Erase an event; it leaves the disks within an hour, or at `nightdesk compact`
+    Erase(EventRef),
+    /// Write a topic's events to standard output, as JSON lines
+    Export(export::ExportFlags),
+    /// Add the events that `event export` wrote to a topic
+    Import(export::ImportFlags),
 }
 
 // The flags of `event list`. They are serialized as the query string of the API call.
@@ -57,16 +63,20 @@ pub(super) struct EventListing {
     /// The read consistency: fleet, strong or local [default: fleet]
     #[arg(long)]
     consistency: Option<String>,
-    /// Only events received at this RFC 3339 time or later
+    /// Only events received on this date (in UTC) or at this RFC 3339 time, or later
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
-    /// Only events received at this time or earlier
+    /// Only events received on this date or at this time, or earlier
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
     /// Only events with this text in their path, query, headers or body
     #[arg(long, value_name = "TEXT")]
     contains: Option<String>,
-    /// Only events with this path, Idempotency-Key or provider's id
+    /// Match --contains in upper and lower case
+    #[arg(long, short = 'I')]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    ignore_case: bool,
+    /// Only events with this id, path, Idempotency-Key or provider's id
     #[arg(long)]
     key: Option<String>,
     /// The order of offsets: asc or desc [default: asc]
@@ -113,6 +123,18 @@ async fn tail(
     Ok(())
 }
 
+/// Words what a pending delivery waits for.
+fn waiting_for(wait: &Value) -> String {
+    match wait["reason"].as_str() {
+        Some("retry") => format!("its retry at {}", output::text(&wait["until"])),
+        Some("order") => format!("the event at offset {}", wait["offset"]),
+        Some("subscriber") => "the subscriber, which is down".into(),
+        Some("pause") => "the subscription to be resumed".into(),
+        Some("turn") => "its turn".into(),
+        other => other.unwrap_or_default().into(),
+    }
+}
+
 /// Prints a row for each delivery attempt, and one for each subscription without attempts.
 async fn print_deliveries(client: &ApiClient, event_ref: EventRef) -> Result {
     let answer = client.get(&(event_ref.path() + "/deliveries")).await?;
@@ -125,13 +147,23 @@ async fn print_deliveries(client: &ApiClient, event_ref: EventRef) -> Result {
         for mut row in attempts.unwrap_or(vec![Value::Null]) {
             (row["subscription"], row["state"]) =
                 (delivery["subscription"].clone(), delivery["state"].clone());
+            row["waiting_for"] = waiting_for(&delivery["waiting_for"]).into();
             row["response"] =
                 output::text(&row["response"]).chars().take(60).collect::<String>().into();
             rows.push(row);
         }
     }
     output::table(
-        &["subscription", "state", "at", "status", "duration_ms", "error", "response"],
+        &[
+            "subscription",
+            "state",
+            "at",
+            "status",
+            "duration_ms",
+            "error",
+            "response",
+            "waiting_for",
+        ],
         &rows,
     )
 }
@@ -224,6 +256,11 @@ impl EventCommand {
                 Ok(io::stdout().write_all(&body).and_then(|()| io::stdout().flush())?)
             }
             EventCommand::Send(flags) => flags.run(client).await,
+            EventCommand::Erase(event_ref) => {
+                client.call_raw(Method::DELETE, &event_ref.path(), None).await.map(drop)
+            }
+            EventCommand::Export(flags) => flags.run(client, decryptor).await,
+            EventCommand::Import(flags) => flags.run(client).await,
         }
     }
 }

@@ -50,6 +50,9 @@ pub(super) struct RestoreCommand {
     /// The secret with which nodes that use --peers can join the new cluster
     #[arg(long, env = "NIGHTDESK_CLUSTER_SECRET", value_name = "SECRET", hide_env_values = true)]
     cluster_secret: Option<String>,
+    /// Pause every subscription, so that the new cluster calls no subscriber until it is resumed
+    #[arg(long)]
+    paused: bool,
 }
 
 /// Returns a callback that takes the bytes done and the total bytes, and updates a progress bar.
@@ -159,7 +162,11 @@ impl RestoreCommand {
             .map(|it| it.trim())
             .filter(|it| !it.is_empty())
             .fold(config, Config::cluster_secret);
+        let config = if self.paused { config.pause_delivery() } else { config };
         Node::restore(config, self.file, progress_bar()).await?;
+        if self.paused {
+            writeln!(io::stdout(), "Every subscription is paused.")?;
+        }
         Ok(writeln!(
             io::stdout(),
             "Restored, as a cluster of one with the old tokens. Start it, and let other nodes join."

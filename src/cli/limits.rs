@@ -19,3 +19,8 @@ pub(crate) const MAX_BENCH_DURATION: Duration = Duration::from_secs(3600);
 pub(crate) const DELIVERY_STALL_TIMEOUT: Duration = Duration::from_secs(20);
 /// The lifetime of requests and offers. A request with no offer by then counts as taking this long.
 pub(crate) const BENCH_RECORD_TTL: Duration = Duration::from_secs(5);
+/// `event import` sends at most this many events, or else this many bytes of JSON, in one call.
+pub(crate) const IMPORT_BATCH_EVENTS: usize = 500;
+pub(crate) const IMPORT_BATCH_BYTES: usize = 4 << 20;
+/// The longest line that `event import` reads. The largest event is shorter.
+pub(crate) const IMPORT_LINE_BYTES: u64 = 140 << 20;

@@ -173,7 +173,7 @@ impl Relay {
             let offset = event["offset"].as_u64().unwrap_or(next);
             let body = Bytes::from(self.decryptor.decrypt_event(&mut event)?);
             if offset > next {
-                writeln!(io::stderr(), "{} events had expired", offset - next)?;
+                writeln!(io::stderr(), "{} events had expired or been erased", offset - next)?;
             }
             let status = self.deliver(&event, body).await?;
             next = offset + 1;

@@ -3,6 +3,8 @@
 //! In this module and its children, doc comments on clap types are the `--help` text.
 
 mod access;
+mod alerts;
+
 mod apply;
 mod bench;
 mod client;
@@ -11,6 +13,8 @@ mod cluster;
 mod duration;
 mod error;
 mod event;
+mod export;
+
 mod fields;
 mod folder;
 mod identity;
@@ -24,9 +28,13 @@ mod socket;
 mod state_folder;
 mod status;
 mod subscription;
+mod toml_file;
 mod topic;
+
 mod url;
 mod values;
+#[path = "../model/wording.rs"]
+mod wording;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -71,6 +79,10 @@ enum Command {
     Cluster(RemoteCommand<cluster::ClusterSubcommand>),
     /// Show a node's subsystems, and the progress of all subscriptions
     Status(ConnectionFlags),
+    /// List the latest alerts, newest first
+    Alerts(alerts::AlertsCommand),
+    /// Remove erased, expired and deleted data from every node's disk now
+    Compact(ConnectionFlags),
     /// Check a stopped node's data folder, and list any damage
     Check(folder::CheckCommand),
     /// Write everything that a running node has acknowledged to a backup file
@@ -96,6 +108,7 @@ pub(crate) fn run() -> ExitCode {
         Ok(Ok(()) | Err(CliError::OutputClosed)) => return ExitCode::SUCCESS,
         Ok(Err(CliError::Other(message) | CliError::Unavailable(message))) => (1, message),
         Ok(Err(CliError::Usage(message))) => (2, message),
+        Ok(Err(CliError::Drift)) => return ExitCode::from(3),
         Ok(Err(CliError::Panic(message))) => (70, message),
         Err(usage) => {
             let _ = usage.print();
@@ -134,6 +147,8 @@ fn execute(command: Command) -> Result {
                 );
                 Ok(std::io::stdout().write_all(&script)?)
             }
+            Command::Alerts(alerts) => alerts.run().await,
+            Command::Compact(connection) => cluster::compact(&ApiClient::new(connection)?).await,
             Command::Check(check) => check.run().await,
             Command::Backup(backup) => backup.run().await,
             Command::Restore(restore) => restore.run().await,

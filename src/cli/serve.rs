@@ -25,8 +25,9 @@ const SIGXFSZ: i32 = 25;
 pub(super) struct ServeCommand {
     #[command(flatten)]
     settings: NodeSettings,
-    /// A TOML file with any of these settings, such as forward_to = "http://localhost:3000"
-    #[arg(long, env = "NIGHTDESK_CONFIG", value_name = "FILE")]
+    /// A TOML file with any of these settings, such as forward_to = "http://localhost:3000", or - for
+    /// standard input
+    #[arg(long, short = 'f', env = "NIGHTDESK_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     /// Write a new token for the user admin to DIR/admin.token, and revoke the previous one
     #[arg(long)]

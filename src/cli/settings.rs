@@ -8,8 +8,11 @@ use std::path::{Path, PathBuf};
 use clap::builder::BoolishValueParser;
 use nightdesk::{Config, SyncPolicy};
 use serde::Deserialize;
+use toml::de::DeValue;
 
-use super::values::{Level, ListenAddress, LogFormat, TextList};
+use super::toml_file::{TomlFile, leading_variable, variable};
+use super::values::{ByteSize, Level, ListenAddress, LogFormat, TextList, scalar};
+use super::wording::without_type_names;
 use super::{CliError, Result};
 
 /// The default data folder, relative to the working directory.
@@ -19,7 +22,7 @@ const LOCALHOST: [u8; 4] = [127, 0, 0, 1];
 // Both clap and the TOML parser fill this struct. `None` means that the source did not set the
 // field, so defaults are applied only in `into_config` or by the library.
 #[derive(clap::Args, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 pub(super) struct NodeSettings {
     /// The data folder [default: ./nightdesk-data]
     #[arg(long, env = "NIGHTDESK_DATA", value_name = "DIR")]
@@ -38,7 +41,7 @@ pub(super) struct NodeSettings {
     /// Serve without TLS on any address, for use behind a load balancer that terminates TLS
     #[arg(long, env = "NIGHTDESK_PLAIN_HTTP", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
-    #[serde(alias = "plain-http")]
+    #[serde(alias = "plain-http", deserialize_with = "scalar")]
     plain_http: Option<bool>,
     /// The admin's token; used only at the first start [default: a random one, in DIR/admin.token]
     #[arg(long, env = "NIGHTDESK_ADMIN_TOKEN", value_name = "TOKEN", hide_env_values = true)]
@@ -70,16 +73,17 @@ pub(super) struct NodeSettings {
     /// Join as a node that never votes
     #[arg(long, env = "NIGHTDESK_LEARNER", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
+    #[serde(deserialize_with = "scalar")]
     learner: Option<bool>,
     /// How long to wait for a silent leader before an election; set it above five network round
     /// trips [default: 500ms]
     #[arg(long, env = "NIGHTDESK_ELECTION_TIMEOUT", value_name = "DURATION")]
     #[serde(alias = "election-timeout")]
     election_timeout: Option<String>,
-    /// The most bytes a second to send to a peer that is catching up [default: 268435456]
-    #[arg(long, env = "NIGHTDESK_CATCH_UP_RATE", value_name = "BYTES")]
-    #[serde(alias = "catch-up-rate")]
-    catch_up_rate: Option<u64>,
+    /// The most bytes a second to send to a peer that is catching up [default: 256MiB]
+    #[arg(long, env = "NIGHTDESK_CATCH_UP_RATE", value_name = "SIZE")]
+    #[serde(alias = "catch-up-rate", deserialize_with = "scalar")]
+    catch_up_rate: Option<ByteSize>,
     /// Store the fleet tip and the market's requests and offers in this Redis, such as
     /// redis://:PASSWORD@host:6379
     #[arg(long, env = "NIGHTDESK_REDIS", value_name = "URL", hide_env_values = true)]
@@ -111,25 +115,25 @@ pub(super) struct NodeSettings {
     member_networks: Option<TextList>,
     /// The most client connections; at the limit, idle ones are closed [default: 16384]
     #[arg(long, env = "NIGHTDESK_MAX_CONNECTIONS", value_name = "N")]
-    #[serde(alias = "max-connections")]
+    #[serde(alias = "max-connections", deserialize_with = "scalar")]
     max_connections: Option<usize>,
     /// Memory for requests that are still arriving; at the limit, the oldest are refused [default:
-    /// 268435456]
-    #[arg(long, env = "NIGHTDESK_REQUEST_MEMORY", value_name = "BYTES")]
-    #[serde(alias = "request-memory")]
-    request_memory: Option<usize>,
+    /// 256MiB]
+    #[arg(long, env = "NIGHTDESK_REQUEST_MEMORY", value_name = "SIZE")]
+    #[serde(alias = "request-memory", deserialize_with = "scalar")]
+    request_memory: Option<ByteSize>,
     /// Memory for responses that clients have not yet read; at the limit, the connections with the
-    /// oldest are closed [default: 536870912]
-    #[arg(long, env = "NIGHTDESK_RESPONSE_MEMORY", value_name = "BYTES")]
-    #[serde(alias = "response-memory")]
-    response_memory: Option<usize>,
-    /// Memory for events that are being delivered [default: 268435456]
-    #[arg(long, env = "NIGHTDESK_DELIVERY_MEMORY", value_name = "BYTES")]
-    #[serde(alias = "delivery-memory")]
-    delivery_memory: Option<usize>,
+    /// oldest are closed [default: 512MiB]
+    #[arg(long, env = "NIGHTDESK_RESPONSE_MEMORY", value_name = "SIZE")]
+    #[serde(alias = "response-memory", deserialize_with = "scalar")]
+    response_memory: Option<ByteSize>,
+    /// Memory for events that are being delivered [default: 256MiB]
+    #[arg(long, env = "NIGHTDESK_DELIVERY_MEMORY", value_name = "SIZE")]
+    #[serde(alias = "delivery-memory", deserialize_with = "scalar")]
+    delivery_memory: Option<ByteSize>,
     /// The most connections to subscribers, for all subscriptions together [default: 8192]
     #[arg(long, env = "NIGHTDESK_DELIVERY_CONNECTIONS", value_name = "N")]
-    #[serde(alias = "delivery-connections")]
+    #[serde(alias = "delivery-connections", deserialize_with = "scalar")]
     delivery_connections: Option<usize>,
     /// How long a backup's download may stall before it is aborted [default: 30s]
     #[arg(long, env = "NIGHTDESK_BACKUP_STALL", value_name = "DURATION")]
@@ -137,16 +141,16 @@ pub(super) struct NodeSettings {
     backup_stall: Option<String>,
     /// The longest chain of deliveries from topic to topic; it ends loops [default: 16]
     #[arg(long, env = "NIGHTDESK_MAX_HOPS", value_name = "N")]
-    #[serde(alias = "max-hops")]
+    #[serde(alias = "max-hops", deserialize_with = "scalar")]
     max_hops: Option<u32>,
     /// Beyond this many subscriptions, /metrics has series only for those in trouble [default: 1000]
     #[arg(long, env = "NIGHTDESK_METRICS_SUBSCRIPTIONS", value_name = "N")]
-    #[serde(alias = "metrics-subscriptions")]
+    #[serde(alias = "metrics-subscriptions", deserialize_with = "scalar")]
     metrics_subscriptions: Option<usize>,
     /// Let WebSocket clients publish market requests and offers without a credential
     #[arg(long, env = "NIGHTDESK_ALLOW_ANONYMOUS", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
-    #[serde(alias = "allow-anonymous")]
+    #[serde(alias = "allow-anonymous", deserialize_with = "scalar")]
     allow_anonymous: Option<bool>,
     /// Accept JWTs on the WebSocket that are signed by the keys in this file or at this URL
     #[arg(long, env = "NIGHTDESK_JWKS", value_name = "FILE|URL")]
@@ -161,8 +165,13 @@ pub(super) struct NodeSettings {
     jwt_audience: Option<String>,
     /// The most frames a second from one socket [default: no limit]
     #[arg(long, env = "NIGHTDESK_SOCKET_RATE", value_name = "N")]
-    #[serde(alias = "socket-rate")]
+    #[serde(alias = "socket-rate", deserialize_with = "scalar")]
     socket_rate: Option<u32>,
+    /// Call no subscriber while this node is the leader, as in a restore drill
+    #[arg(long, env = "NIGHTDESK_PAUSE_DELIVERY", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
+    #[serde(alias = "pause-delivery", deserialize_with = "scalar")]
+    pause_delivery: Option<bool>,
     /// The format of log lines [default: text]
     #[arg(long, env = "NIGHTDESK_LOG_FORMAT", value_name = "FORMAT")]
     #[serde(alias = "log-format")]
@@ -179,12 +188,24 @@ type ListSetter = fn(Config, Vec<String>) -> Config;
 type TextSetter = fn(Config, String) -> Config;
 
 impl NodeSettings {
+    /// A value that is exactly `${NAME}` is replaced by that variable. Other strings are left as they are,
+    /// because a secret may contain those characters.
     pub(super) fn from_file(path: &Path) -> Result<Self> {
-        let file_error = |problem: &dyn std::fmt::Display| {
-            CliError::Usage(format!("{}: {problem}", path.display()))
-        };
-        let text = std::fs::read_to_string(path).map_err(|error| file_error(&error))?;
-        toml::from_str(&text).map_err(|error| file_error(&error.to_string().trim_end()))
+        let file = TomlFile::read(path)?;
+        let mut table = file.parse()?;
+        for (_, value) in table.get_mut().iter_mut() {
+            let position = value.span().start;
+            if let DeValue::String(text) = value.get_mut()
+                && let Some(name) =
+                    leading_variable(text).filter(|it| it.len() + "${}".len() == text.len())
+            {
+                *text = variable(name).map_err(|why| file.error((position, why)))?.into();
+            }
+        }
+        serde_path_to_error::deserialize(toml::de::Deserializer::from(table)).map_err(|error| {
+            let why = format!("{}: {}", error.path(), without_type_names(error.inner().message()));
+            file.error((error.inner().span().map_or(0, |it| it.start), why))
+        })
     }
 
     /// Fills each setting that `self` lacks from `fallback`.
@@ -226,6 +247,7 @@ impl NodeSettings {
             jwt_issuer: self.jwt_issuer.or(fallback.jwt_issuer),
             jwt_audience: self.jwt_audience.or(fallback.jwt_audience),
             socket_rate: self.socket_rate.or(fallback.socket_rate),
+            pause_delivery: self.pause_delivery.or(fallback.pause_delivery),
             log: self.log.or(fallback.log),
         }
     }
@@ -271,9 +293,9 @@ impl NodeSettings {
         };
         let sizes: [(_, SizeSetter); _] = [
             (self.max_connections, Config::max_connections),
-            (self.request_memory, Config::request_memory),
-            (self.response_memory, Config::response_memory),
-            (self.delivery_memory, Config::delivery_memory),
+            (self.request_memory.map(ByteSize::in_memory), Config::request_memory),
+            (self.response_memory.map(ByteSize::in_memory), Config::response_memory),
+            (self.delivery_memory.map(ByteSize::in_memory), Config::delivery_memory),
             (self.delivery_connections, Config::delivery_connections),
         ];
         for (size, set) in sizes {
@@ -294,6 +316,7 @@ impl NodeSettings {
         let switches: [(_, BoolSetter); _] = [
             (self.plain_http, Config::plain_http),
             (self.learner, Config::learner),
+            (self.pause_delivery, Config::pause_delivery),
             (self.allow_anonymous, Config::allow_anonymous),
         ];
         for (_, switch) in switches.into_iter().filter(|(on, _)| *on == Some(true)) {
@@ -326,6 +349,6 @@ impl NodeSettings {
             config =
                 set(config, super::duration::parse_duration(&text).ok_or_else(invalid_duration)?);
         }
-        Ok(self.catch_up_rate.into_iter().fold(config, Config::catch_up_rate))
+        Ok(self.catch_up_rate.map(|it| it.0).into_iter().fold(config, Config::catch_up_rate))
     }
 }

@@ -1,5 +1,5 @@
 //! The `nightdesk status` command. It prints a node's role, any warnings about it, the state of
-//! each of its subsystems, and the progress of every subscription.
+//! each of its subsystems, and the progress of every subscription, those in trouble first.
 
 use std::io::{self, Write};
 
@@ -71,9 +71,14 @@ fn warnings(node: &Value) -> Vec<String> {
             format!("Part of its log has been set aside in {}.", text(&node["set_aside"])),
         ),
     ];
+    let paused = (
+        node["pauses_delivery"] == true,
+        "It was started with --pause-delivery, so it calls no subscriber while it leads.".into(),
+    );
     let damage = node["damage"].as_array().into_iter().flatten().map(text);
     warnings
         .into_iter()
+        .chain([paused])
         .filter_map(|(applies, warning)| applies.then_some(warning))
         .chain(damage)
         .collect()

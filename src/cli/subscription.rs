@@ -2,6 +2,9 @@
 //! subscription delivers one topic's events to one URL. A dead letter is an event that a
 //! subscription has stopped retrying.
 
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
 use http::Method;
 use serde_json::{Value, json};
 
@@ -10,8 +13,18 @@ use super::url::url_encode;
 use super::{Result, fields, output, topic};
 
 /// The columns of a table of subscriptions, here and in `nightdesk status`.
-pub(super) const COLUMNS: [&str; 8] =
-    ["topic", "name", "state", "backlog", "delivered", "dead", "expired", "url"];
+pub(super) const COLUMNS: [&str; 10] = [
+    "topic",
+    "name",
+    "state",
+    "backlog",
+    "delivered",
+    "dead",
+    "expired",
+    "url",
+    "state_since",
+    "last_error",
+];
 
 #[derive(clap::Subcommand)]
 pub(super) enum SubscriptionCommand {
@@ -47,23 +60,9 @@ pub(super) enum SubscriptionCommand {
     /// Retry waiting events now, or probe a subscriber that is down
     RetryNow(SubscriptionRef),
     /// Deliver events again
-    #[command(group = clap::ArgGroup::new("what").required(true))]
-    Replay {
-        #[command(flatten)]
-        which: SubscriptionRef,
-        /// The first offset of a range
-        #[arg(long, value_name = "OFFSET", group = "what")]
-        from: Option<u64>,
-        /// The last offset of the range [default: the newest]
-        #[arg(long, value_name = "OFFSET", requires = "from")]
-        to: Option<u64>,
-        /// The ids of the events to replay
-        #[arg(long, alias = "event", value_name = "IDS", value_delimiter = ',', group = "what")]
-        events: Option<Vec<String>>,
-        /// Replay all of the subscription's dead letters
-        #[arg(long, group = "what")]
-        dead_letters: bool,
-    },
+    Replay(Selection),
+    /// Give up pending deliveries or dead letters
+    Cancel(Selection),
     /// Sign deliveries with a new secret, and for a while with the old one too
     RotateSecret {
         #[command(flatten)]
@@ -76,16 +75,51 @@ pub(super) enum SubscriptionCommand {
         overlap: Option<String>,
     },
     /// List a page of a subscription's dead letters
-    DeadLetters {
-        #[command(flatten)]
-        which: SubscriptionRef,
-        /// The first offset
-        #[arg(long, default_value_t = 0, value_name = "OFFSET")]
-        from: u64,
-        /// How many dead letters to list, at most 500
-        #[arg(long, default_value_t = 100, value_name = "N")]
-        limit: u64,
-    },
+    DeadLetters(EventPage),
+    /// List a page of the pending events that have failed, and say which of them block others
+    Retries(EventPage),
+}
+
+#[derive(clap::Args)]
+pub(super) struct EventPage {
+    #[command(flatten)]
+    which: SubscriptionRef,
+    /// The first offset
+    #[arg(long, default_value_t = 0, value_name = "OFFSET")]
+    from: u64,
+    /// How many events to list, at most 500
+    #[arg(long, default_value_t = 100, value_name = "N")]
+    limit: u64,
+}
+
+// The flags of `replay` and `cancel`. They are serialized as the body of the API call.
+#[derive(clap::Args, serde::Serialize)]
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
+pub(super) struct Selection {
+    #[command(flatten)]
+    #[serde(skip)]
+    which: SubscriptionRef,
+    /// The first offset of a range
+    #[arg(long, value_name = "OFFSET", group = "what")]
+    from: Option<u64>,
+    /// The last offset of the range [default: the newest]
+    #[arg(long, value_name = "OFFSET", requires = "from")]
+    to: Option<u64>,
+    /// The events received on this date (in UTC) or at this RFC 3339 time, or later
+    #[arg(long, value_name = "TIME", group = "what")]
+    since: Option<String>,
+    /// The events received on this date or at this time, or earlier
+    #[arg(long, value_name = "TIME", group = "what")]
+    until: Option<String>,
+    /// The ids of individual events
+    #[arg(long, alias = "event", value_name = "IDS", value_delimiter = ',', group = "what")]
+    events: Option<Vec<String>>,
+    /// All of the subscription's dead letters
+    #[arg(long, group = "what")]
+    dead_letters: bool,
+    /// Only say how many events this would touch
+    #[arg(long)]
+    dry_run: bool,
 }
 
 #[derive(clap::Args)]
@@ -111,6 +145,9 @@ pub(super) struct SubscriptionFlags {
     /// The statuses that make an event a dead letter without retries [default: 410]
     #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
     give_up_on: Option<Vec<u16>>,
+    /// The statuses that are the service's final answer: the event is not retried, and is no dead letter
+    #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
+    reject_on: Option<Vec<u16>>,
     /// The statuses that disable the subscription until it is resumed
     #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
     disable_on: Option<Vec<u16>>,
@@ -151,6 +188,9 @@ pub(super) struct SubscriptionFlags {
     /// another value
     #[arg(long, value_name = "MATCH", value_parser = fields::parse_json_match)]
     filter_json: Vec<(String, Value)>,
+    /// Hand the subscription to this user; that clears its headers, unless --header sets them
+    #[arg(long, value_name = "USER")]
+    owner: Option<String>,
     /// Reset these fields to their defaults, such as filter,rate
     #[arg(long, value_name = "FIELDS", value_delimiter = ',')]
     unset: Vec<String>,
@@ -173,6 +213,40 @@ impl SubscriptionRef {
     }
 }
 
+impl EventPage {
+    /// `key` is the field of the response that holds the events.
+    async fn print(self, client: &ApiClient, key: &str, more_columns: &[&str]) -> Result {
+        let EventPage { which, from, limit } = self;
+        let page = client
+            .get(&format!("{}/{}?from={from}&limit={limit}", which.path(), key.replace('_', "-")))
+            .await?;
+        let columns =
+            [&["offset", "id", "method", "path", "attempts", "at"], more_columns, &["error"]]
+                .concat();
+        output::page(&page, key, &columns, client.json)
+    }
+}
+
+impl Selection {
+    /// Runs `action`, which is `replay` or `cancel`, and says how many events it has touched.
+    async fn run(self, client: &ApiClient, action: &str) -> Result {
+        let answer = self.which.post_action(client, action, json!(self)).await?;
+        if client.json {
+            return output::json(&answer);
+        }
+        let bound = if answer["count_is_exact"] == false { "at most " } else { "" };
+        if self.dry_run {
+            return Ok(writeln!(
+                io::stdout(),
+                "Events that this would {action}: {bound}{}",
+                answer["count"]
+            )?);
+        }
+        writeln!(io::stderr(), "Events to {action}: {bound}{}", answer["count"])?;
+        output::record(&answer, false)
+    }
+}
+
 impl SubscriptionFlags {
     /// The JSON body that creates or updates the subscription. An update is a merge patch, in which
     /// a null resets a field to its default.
@@ -188,7 +262,8 @@ impl SubscriptionFlags {
             "start": start.map(|start| start.parse::<u64>().map_or(json!(start), Value::from)),
             "concurrency": self.concurrency,
             "timeout": self.timeout,
-            "retry": { "waits": self.retry_waits, "give_up_on": self.give_up_on, "disable_on": self.disable_on },
+            "retry": { "waits": self.retry_waits, "give_up_on": self.give_up_on, "disable_on": self.disable_on, "reject_on": self.reject_on },
+            "owner": self.owner,
             "order": order,
             "rate": self.rate,
             "success": self.success,
@@ -211,25 +286,37 @@ fn collection_path(topic: &str) -> String {
     topic::path(topic) + "/subscriptions"
 }
 
-/// Fetches the subscriptions of every topic.
+/// Fetches every subscription that the caller may see, those in most trouble first.
 pub(super) async fn list_all(client: &ApiClient) -> Result<Vec<Value>> {
-    let mut all = Vec::new();
-    for topic in client.list("/topics", "topics").await? {
-        all.extend(
-            client.list(&collection_path(&output::text(&topic["name"])), "subscriptions").await?,
-        );
+    let (mut all, mut seen) = (Vec::new(), BTreeSet::new());
+    // A subscription whose state changes can move to a page that was already read. Another pass finds it.
+    for _ in 0..3 {
+        let mut page = json!({ "next": 0 });
+        while !page["next"].is_null() {
+            page = client.get(&format!("/subscriptions?limit=500&from={}", page["next"])).await?;
+            let rows = page["subscriptions"].as_array().into_iter().flatten();
+            all.extend(rows.filter(|it| seen.insert(full_name(it))).cloned());
+        }
+        if page["total"].as_u64() <= Some(all.len() as u64) {
+            break;
+        }
     }
     Ok(all)
+}
+
+fn full_name(subscription: &Value) -> [String; 2] {
+    [&subscription["topic"], &subscription["name"]].map(output::text)
 }
 
 impl SubscriptionCommand {
     pub(super) async fn run(self, client: &ApiClient) -> Result {
         let subscription = match self {
             SubscriptionCommand::List { topic } => {
-                let rows = match topic {
+                let mut rows = match topic {
                     Some(topic) => client.list(&collection_path(&topic), "subscriptions").await?,
                     None => list_all(client).await?,
                 };
+                rows.sort_by_cached_key(full_name);
                 return output::list("subscriptions", &COLUMNS, rows, client.json);
             }
             SubscriptionCommand::Create { which, start, settings } => {
@@ -250,10 +337,8 @@ impl SubscriptionCommand {
             SubscriptionCommand::RetryNow(which) => {
                 which.post_action(client, "retry-now", json!({})).await?
             }
-            SubscriptionCommand::Replay { which, from, to, events, dead_letters } => {
-                let body = json!({ "from": from, "to": to, "events": events, "dead_letters": dead_letters });
-                which.post_action(client, "replay", body).await?
-            }
+            SubscriptionCommand::Replay(selection) => return selection.run(client, "replay").await,
+            SubscriptionCommand::Cancel(selection) => return selection.run(client, "cancel").await,
             SubscriptionCommand::RotateSecret { which, secret, overlap } => {
                 which
                     .post_action(
@@ -263,12 +348,11 @@ impl SubscriptionCommand {
                     )
                     .await?
             }
-            SubscriptionCommand::DeadLetters { which, from, limit } => {
-                let page = client
-                    .get(&format!("{}/dead-letters?from={from}&limit={limit}", which.path()))
-                    .await?;
-                let columns = ["offset", "id", "method", "path", "attempts", "at", "error"];
-                return output::page(&page, "dead_letters", &columns, client.json);
+            SubscriptionCommand::DeadLetters(page) => {
+                return page.print(client, "dead_letters", &[]).await;
+            }
+            SubscriptionCommand::Retries(page) => {
+                return page.print(client, "retries", &["until", "blocks_key"]).await;
             }
             SubscriptionCommand::Get(which) => client.get(&which.path()).await?,
             SubscriptionCommand::Update { which, settings } => {

@@ -1,11 +1,14 @@
 //! The `nightdesk topic` commands, which manage topics through a node's API. A topic is a named,
 //! ordered list of stored HTTP requests, which are called events.
 
+use std::io::{self, Write};
+
 use http::Method;
 use serde_json::{Value, json};
 
 use super::client::ApiClient;
 use super::url::url_encode;
+use super::values::ByteSize;
 use super::{Result, fields, output};
 
 #[derive(clap::Subcommand)]
@@ -18,7 +21,13 @@ pub(super) enum TopicCommand {
     #[command(visible_alias = "show")]
     Get { name: String },
     /// Change some of a topic's settings
-    Update(TopicFlags),
+    Update {
+        #[command(flatten)]
+        settings: TopicFlags,
+        /// Show what would change, and how many events would expire, without changing anything
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Remove a topic, with its events and subscriptions
     Delete { name: String },
 }
@@ -68,9 +77,9 @@ pub(super) struct TopicFlags {
     /// How long events are retained [default: 7d]
     #[arg(long, value_name = "DURATION")]
     retention: Option<String>,
-    /// The largest body that the topic accepts [default: 26214400]
-    #[arg(long, value_name = "BYTES")]
-    max_body: Option<u64>,
+    /// The largest body that the topic accepts [default: 25MiB]
+    #[arg(long, value_name = "SIZE")]
+    max_body: Option<ByteSize>,
     /// How long an Idempotency-Key is remembered [default: 24h]
     #[arg(long, value_name = "DURATION")]
     dedupe_window: Option<String>,
@@ -102,7 +111,7 @@ impl TopicFlags {
             "delivery_retention": self.delivery_retention,
             "ack": self.ack,
             "retention": self.retention,
-            "max_body": self.max_body,
+            "max_body": self.max_body.map(|it| it.0),
             "dedupe_window": self.dedupe_window,
             "reply": { "status": self.reply_status, "body": self.reply_body, "content_type": self.reply_content_type },
         }));
@@ -118,6 +127,23 @@ impl TopicFlags {
 /// The topic's API path, relative to `/api/v1`.
 pub(super) fn path(topic: &str) -> String {
     format!("/topics/{}", url_encode(topic))
+}
+
+/// One line for each effect in `preview`, which is the answer to a dry run or one change of `apply`.
+pub(super) fn effects(preview: &Value) -> Vec<String> {
+    let items = |key| preview[key].as_array().into_iter().flatten();
+    let shown = |value: &Value| if value.is_null() { "(none)".into() } else { output::text(value) };
+    let fields = items("fields").map(|it| {
+        format!("{}: {} -> {}", shown(&it["field"]), shown(&it["old"]), shown(&it["new"]))
+    });
+    let expiring = preview["expiring"]
+        .as_u64()
+        .filter(|it| *it > 0)
+        .map(|it| format!("stored events that this removes: {it}"));
+    fields
+        .chain(expiring)
+        .chain(items("warnings").map(|it| format!("warning: {}", output::text(it))))
+        .collect()
 }
 
 impl TopicCommand {
@@ -136,8 +162,22 @@ impl TopicCommand {
                 client.call(Method::POST, "/topics", settings.body()).await?
             }
             TopicCommand::Get { name } => client.get(&path(&name)).await?,
-            TopicCommand::Update(settings) => {
-                client.call(Method::PATCH, &path(&settings.name), settings.body()).await?
+            TopicCommand::Update { settings, dry_run } => {
+                let path = path(&settings.name);
+                let preview = client
+                    .call(Method::PATCH, &format!("{path}?dry_run=true"), settings.body())
+                    .await?;
+                let effects = String::from_iter(effects(&preview).into_iter().map(|it| it + "\n"));
+                match (dry_run, client.json) {
+                    (true, true) => return output::json(&preview),
+                    (true, false) if effects.is_empty() => {
+                        return Ok(writeln!(io::stdout(), "Nothing would change.")?);
+                    }
+                    (true, false) => return Ok(write!(io::stdout(), "{effects}")?),
+                    (false, true) => {}
+                    (false, false) => write!(io::stderr(), "{effects}")?,
+                }
+                client.call(Method::PATCH, &path, settings.body()).await?
             }
             TopicCommand::Delete { name } => {
                 return client.call_raw(Method::DELETE, &path(&name), None).await.map(drop);

@@ -4,7 +4,7 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -74,4 +74,35 @@ impl TextList {
             TextList::List(list) => TextList::Text(list.join(",")).items(),
         }
     }
+}
+
+/// A number of bytes, such as `1048576`, `500kB` or `1MiB`.
+#[derive(Clone, Copy)]
+pub(super) struct ByteSize(pub(super) u64);
+
+impl FromStr for ByteSize {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        parse_size::parse_size(text.trim())
+            .map(ByteSize)
+            .map_err(|_| "it is not a size such as 1048576, 500kB or 1MiB")
+    }
+}
+
+impl ByteSize {
+    pub(super) fn in_memory(self) -> usize {
+        self.0.try_into().unwrap_or(usize::MAX)
+    }
+}
+
+/// Deserializes a number, a size or a boolean. It may be given as a string, which is what a variable becomes.
+pub(super) fn scalar<'de, D: Deserializer<'de>, T: FromStr<Err: std::fmt::Display>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    let text = super::output::text(&serde_json::Value::deserialize(deserializer)?);
+    text.trim()
+        .parse()
+        .map(Some)
+        .map_err(|why| serde::de::Error::custom(format!("{text:?} is not valid: {why}")))
 }

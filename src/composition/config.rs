@@ -25,6 +25,7 @@ pub struct Config {
     pub(super) topics: TopicsConfig,
     /// The URL of the Redis server.
     pub(super) redis: Option<String>,
+    pub(super) pauses_delivery: bool,
     #[cfg(feature = "server")]
     pub(super) server: super::server::ServerSettings,
 }
@@ -54,9 +55,17 @@ impl Config {
             fleet: FleetConfig::default(),
             topics: TopicsConfig::default(),
             redis: None,
+            pauses_delivery: false,
             #[cfg(feature = "server")]
             server: Default::default(),
         }
+    }
+
+    /// Keeps the node from calling any subscriber, as a restore drill needs. With [`Node::start`](crate::Node::start),
+    /// that lasts until the node stops. With [`Node::restore`](crate::Node::restore), it pauses every restored
+    /// subscription until that is resumed.
+    pub fn pause_delivery(self) -> Self {
+        Config { pauses_delivery: true, ..self }
     }
 
     /// Issues a new token for the user `admin` at this start, as the first start does, and revokes

@@ -60,7 +60,8 @@ impl Node {
             None => None,
         };
         #[cfg(feature = "server")]
-        let server = PendingServer::bind(config.server, &mut config.network).await?;
+        let server =
+            PendingServer::bind(config.server, config.pauses_delivery, &mut config.network).await?;
         let network_config = config.network.bind()?;
 
         let storage = storage::start(system, config.storage).await?;

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use nightdesk_actors::System;
 
 use super::{Config, Node};
+use crate::catalog::ClusterCommand;
 use crate::error::{Error, ErrorKind};
 use crate::model::{Authority, ClusterId, Member, NodeIdentity};
 use crate::storage::{Damage, StorageConfig, StorageError};
@@ -105,6 +106,7 @@ async fn become_new_cluster(
     config: &Config,
     fallback_identity: Option<NodeIdentity>,
 ) -> Result<(), Error> {
+    let pauses = config.pauses_delivery && fallback_identity.is_some();
     let system = System::new();
     let had_data = async {
         let store = storage::open(
@@ -140,7 +142,9 @@ async fn become_new_cluster(
                 ..NodeIdentity::new(authority, ClusterId((config.storage.entropy)()), address)
             })
             .await?;
-        consensus::become_only_member(&store, member).await?;
+        // The release of format 1 cannot apply `PauseAll`, so the level rises first.
+        let pause = [ClusterCommand::Level(crate::model::FORMAT_LEVEL), ClusterCommand::PauseAll];
+        consensus::become_only_member(&store, member, if pauses { &pause } else { &[] }).await?;
         store.metadata.stop_abstaining().await.map(|()| true)
     };
     let had_data: Result<bool, StorageError> = had_data.await;

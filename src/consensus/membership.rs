@@ -11,8 +11,8 @@ use openraft::raft::TransferLeaderRequest;
 
 use super::Role;
 use super::shared::GroupShared;
-use crate::catalog::to_json;
-use crate::model::{Entry, EntryKind, LogId, LogIndex, Member, Members, NodeId, Timestamp, Vote};
+use crate::catalog::{ClusterCommand, to_json};
+use crate::model::{Entry, EntryKind, LogId, LogIndex, Member, Members, NodeId, Vote};
 use crate::storage::{StorageError, Store};
 
 /// One change of members.
@@ -106,20 +106,31 @@ impl MemberControl {
 }
 
 /// Makes this node the only member of its cluster, for a recovery or a restore. Its whole log then
-/// counts as committed. The Raft engine must not be running.
-pub(crate) async fn become_only_member(store: &Store, member: Member) -> Result<(), StorageError> {
+/// counts as committed. The Raft engine must not be running. `commands` are appended to that log.
+pub(crate) async fn become_only_member(
+    store: &Store,
+    member: Member,
+    commands: &[ClusterCommand],
+) -> Result<(), StorageError> {
     let node = store.metadata.node();
     let last = store.log.bounds().1;
     let term =
         store.metadata.vote().map_or(0, |vote| vote.term).max(last.map_or(0, |last| last.term)) + 1;
     store.metadata.save_vote(Vote { term, leader: node, committed: false }).await?;
+    let now = store.catalog.read().time();
     let members = Members { voters: vec![[node].into()], nodes: [(node, member)].into() };
-    let id =
-        LogId { term, leader: node, index: last.map_or(LogIndex(0), |last| last.index.next()) };
+    let commands = commands.iter().map(|it| (EntryKind::Cluster, to_json(it)));
+    let contents = [(EntryKind::Members, to_json(&members))].into_iter().chain(commands);
+    let entries =
+        contents.zip(last.map_or(0, |last| last.index.0 + 1)..).map(|((kind, data), index)| {
+            Entry {
+                id: LogId { term, leader: node, index: LogIndex(index) },
+                time: now,
+                kind,
+                data,
+            }
+        });
     let (reply, written) = nightdesk_actors::Reply::channel();
-    store.log.append(
-        vec![Entry { id, time: Timestamp(0), kind: EntryKind::Members, data: to_json(&members) }],
-        |it| reply.send(it),
-    );
+    store.log.append(entries.collect(), |it| reply.send(it));
     written.await.unwrap_or(Err(StorageError::Stopped))
 }

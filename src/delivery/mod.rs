@@ -15,7 +15,7 @@ pub(crate) mod tests;
 
 use nightdesk_actors::{StartError, System};
 
-pub(crate) use self::subscriber::{Connectors, DeliveryResources, ReportWriter};
+pub(crate) use self::subscriber::{Connectors, DeliveryMeters, DeliveryResources, ReportWriter};
 #[cfg(test)]
 use self::subsystem::MockSubscriberActors;
 use self::subsystem::{Activity, Delivery, DeliveryMessage, SubscriberActors, SubscriptionKey};

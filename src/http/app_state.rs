@@ -29,6 +29,7 @@ pub(super) struct AppState {
     pub(super) membership: Arc<Membership>,
     /// Makes backups, and reports the progress of a catch-up.
     pub(super) chunk_server: Arc<ChunkServer>,
+    pub(super) compactor: Arc<crate::compaction::Compactor>,
     /// Reads the machine's own clock, and resets the log time.
     pub(super) cluster_clock: ClusterClock,
     pub(super) node: Arc<NodeView>,

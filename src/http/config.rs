@@ -21,6 +21,9 @@ pub(crate) struct HttpConfig {
     pub(crate) response_memory: Arc<BufferBudget>,
     /// The budget of the delivery subsystem. This module only exports its usage as metrics.
     pub(crate) deliveries: Arc<DeliveryBudget>,
+    pub(crate) delivery_meters: Arc<crate::delivery::DeliveryMeters>,
+    /// This node delivers nothing, even while it leads.
+    pub(crate) pauses_delivery: bool,
     /// How long a client may leave one piece of a backup unread before the download fails.
     pub(crate) backup_stall: std::time::Duration,
     /// The most subscriptions that have their own series in `/metrics`.

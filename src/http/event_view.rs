@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::model::{Event, EventId, Offset, Secret};
+use crate::topics::Excerpt;
 
 /// How the sender's `Authorization` and `Cookie` headers are shown to a reader.
 #[derive(Clone, Copy)]
@@ -30,6 +31,15 @@ pub(super) struct EventView<'a> {
     /// Pairs of a name and a value. Each byte of a value is one character, as in ISO 8859-1.
     headers: Vec<(&'a str, String)>,
     body_base64: String,
+    /// The length of the whole body. It is present if `preview` was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) body_bytes: Option<usize>,
+    /// Where a search has found its text.
+    #[serde(rename = "match", skip_serializing_if = "Option::is_none")]
+    pub(super) excerpt: Option<Excerpt>,
+    /// Present if the event has been erased. Only its id, offset and time are then left.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    erased: bool,
 }
 
 impl<'a> EventView<'a> {
@@ -50,6 +60,9 @@ impl<'a> EventView<'a> {
             query: event.query(),
             headers: event.headers().filter_map(header).collect(),
             body_base64: BASE64_STANDARD.encode(event.body()),
+            body_bytes: None,
+            excerpt: None,
+            erased: event.is_erased(),
         }
     }
 }

@@ -33,6 +33,8 @@ pub(super) async fn handle(
     info: &ConnectionInfo,
 ) -> Response {
     let publisher = &app.topics.publisher;
+    // A copy, because the request's own text would keep the connection's read buffer in use.
+    let name = request.uri().path().split('/').nth(2).unwrap_or_default().to_owned();
     let stored = async {
         let (head, body) = request.into_parts();
         let path = head.uri.path().strip_prefix(PREFIX).unwrap_or_default();
@@ -66,9 +68,10 @@ pub(super) async fn handle(
         Ok::<_, Problem>(acknowledgement(&spec, receipt))
     };
     stored.await.unwrap_or_else(|problem| {
-        let response = problem.into_response();
-        app.ingest_metrics.record_refusal(response.status());
-        response
+        let topic =
+            app.node.catalog.read().topic_named(&name).map(|it| (it.id, it.spec.name.clone()));
+        app.ingest_metrics.record_refusal(&problem, topic, app.clock.now());
+        problem.into_response()
     })
 }
 

@@ -63,6 +63,10 @@ pub(super) async fn scrape(
         "Events that were not acknowledged",
         app.ingest_metrics.refusals.clone(),
     );
+    app.config.delivery_meters.register(&mut registry);
+    let followers = node.cluster.followers();
+    let live_members = matches!(role, Role::Leading { .. })
+        .then(|| 1 + followers.values().filter(|it| it.is_responsive).count() as u64);
     let space = node.disk.free_and_total().await;
     let (applied, _, bytes) = node.catalog.size();
     let now = app.topics.reader.now();
@@ -78,6 +82,12 @@ pub(super) async fn scrape(
             "is_leader",
             "Whether this node is the leader",
             Some(u64::from(matches!(role, Role::Leading { .. }))),
+        ),
+        ("members", "The nodes of the cluster", Some(node.cluster.members().nodes.len() as u64)),
+        (
+            "members_live",
+            "The nodes that answer the leader, with itself. Only the leader has this series",
+            live_members,
         ),
         ("term", "The current Raft term", node.metadata.vote().map(|it| it.term)),
         ("applied", "The index of the last log entry that this node has applied", Some(applied.0)),
@@ -131,7 +141,7 @@ pub(super) async fn scrape(
         panics.get_or_create(&labels).inc_by(status.panics);
     }
     add_budget_metrics(&app, &mut registry);
-    add_topic_metrics(&app, caller, &mut registry)?;
+    add_topic_metrics(&app, caller, &mut registry).await?;
     let mut text = String::new();
     let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))

@@ -12,6 +12,10 @@ use crate::model::Invalid;
 use crate::nodes::MembershipError;
 use crate::topics::Rejection;
 
+/// Every value of [`Problem::cause`].
+pub(super) const CAUSES: [&str; 9] =
+    ["token", "signature", "size", "rate", "invalid", "loop", "quota", "disk", "unavailable"];
+
 /// The result of an API handler.
 pub(super) type ApiResult<T = axum::Json<serde_json::Value>> = Result<T, Problem>;
 
@@ -35,21 +39,38 @@ pub(crate) struct Problem {
     field: Option<String>,
     /// The seconds for `Retry-After`. Only 429, 503 and 507 responses have that header.
     retry_after_s: u64,
+    /// The label under which the metrics count a sender's request that is refused.
+    pub(super) cause: &'static str,
 }
 
 impl Problem {
     pub(super) fn new(status: StatusCode, detail: impl ToString) -> Self {
-        Problem { status, detail: detail.to_string(), field: None, retry_after_s: 1 }
+        let cause = match status.as_u16() {
+            401 | 403 => "token",
+            413 | 414 | 431 => "size",
+            429 => "rate",
+            507 => "disk",
+            508 => "loop",
+            500.. => "unavailable",
+            _ => "invalid",
+        };
+        Problem { status, detail: detail.to_string(), field: None, retry_after_s: 1, cause }
+    }
+
+    pub(super) fn status(&self) -> StatusCode {
+        self.status
+    }
+
+    pub(super) fn detail(&self) -> &str {
+        &self.detail
     }
 }
 
 impl From<Invalid> for Problem {
     fn from(invalid: Invalid) -> Self {
         Problem {
-            status: StatusCode::BAD_REQUEST,
-            detail: invalid.to_string(),
-            field: Some(invalid.field),
-            retry_after_s: 1,
+            field: Some(invalid.field.clone()),
+            ..Problem::new(StatusCode::BAD_REQUEST, invalid)
         }
     }
 }
@@ -78,14 +99,16 @@ impl From<Rejection> for Problem {
             }
             Malformed(_) => StatusCode::BAD_REQUEST,
             Unauthorized | Forged(_) | BadLogin => StatusCode::UNAUTHORIZED,
-            BuiltIn | Forbidden => StatusCode::FORBIDDEN,
+            BuiltIn | Forbidden | FixedForCustomer | Quota(_) => StatusCode::FORBIDDEN,
+            Erased(_) => StatusCode::GONE,
+            Outdated => StatusCode::PRECONDITION_FAILED,
             NoTopic(_) | NoSubscription(_) | NoEvent(_) | NoUser | NoToken => StatusCode::NOT_FOUND,
             Method => StatusCode::METHOD_NOT_ALLOWED,
             Exists(_) | Raced | Busy | Conflict(_) | OldFormat(_) => StatusCode::CONFLICT,
             TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
-            Full => StatusCode::INSUFFICIENT_STORAGE,
+            Full | OverQuota => StatusCode::INSUFFICIENT_STORAGE,
             Loop(_) | TooManyHops(_) => StatusCode::LOOP_DETECTED,
             TargetTooLong => StatusCode::URI_TOO_LONG,
             Overloaded | Unavailable | Fleet(_) => StatusCode::SERVICE_UNAVAILABLE,
@@ -95,13 +118,18 @@ impl From<Rejection> for Problem {
                 StatusCode::INTERNAL_SERVER_ERROR
             }
         };
-        Problem::new(status, rejection)
+        let problem = Problem::new(status, &rejection);
+        match rejection {
+            Forged(_) => Problem { cause: "signature", ..problem },
+            OverQuota => Problem { cause: "quota", ..problem },
+            _ => problem,
+        }
     }
 }
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let Problem { status, detail, field, retry_after_s } = self;
+        let Problem { status, detail, field, retry_after_s, .. } = self;
         let body = ProblemBody {
             r#type: "about:blank",
             title: status.canonical_reason(),

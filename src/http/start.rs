@@ -11,6 +11,7 @@ use super::server::Server;
 use super::{Http, HttpConfig, NodeView, SocketShared};
 use crate::catchup::ChunkServer;
 use crate::clock::ClusterClock;
+use crate::compaction::Compactor;
 use crate::nodes::Membership;
 use crate::topics::TopicHandles;
 use crate::users::UserAdmin;
@@ -21,6 +22,7 @@ pub(crate) struct HttpHandles {
     pub(crate) users: UserAdmin,
     pub(crate) membership: Membership,
     pub(crate) chunk_server: ChunkServer,
+    pub(crate) compactor: Compactor,
     pub(crate) cluster_clock: ClusterClock,
     pub(crate) node: NodeView,
     pub(crate) sockets: SocketShared,
@@ -42,6 +44,7 @@ pub(crate) async fn start(
             users: handles.users,
             membership: handles.membership.into(),
             chunk_server: handles.chunk_server.into(),
+            compactor: handles.compactor.into(),
             cluster_clock: handles.cluster_clock,
             node: handles.node.into(),
             sockets: handles.sockets.into(),

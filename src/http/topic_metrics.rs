@@ -8,19 +8,47 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::AppState;
-use super::meters::register_family;
-use crate::catalog::{Subscription, Topic};
-use crate::model::{Caller, Right, Timestamp};
+use super::meters::{Labels, register_family};
+use super::problem::CAUSES;
+use crate::catalog::{DeliveryState, Subscription, Topic};
+use crate::model::{Caller, Offset, Right, Timestamp, TopicId};
 use crate::topics::Rejection;
 
 type Listed<'a> = (&'a Topic, &'a Subscription);
 
 /// Adds the metrics of each topic that the caller's token may monitor, and of its subscriptions.
-pub(super) fn add_topic_metrics(
+pub(super) async fn add_topic_metrics(
     app: &AppState,
     caller: Caller,
     registry: &mut Registry,
 ) -> Result<(), Rejection> {
+    let oldest_pending = add_from_catalog(app, caller, registry)?;
+    let ages = register_family::<Gauge>(
+        registry,
+        "subscription_oldest_pending_seconds",
+        "The age of the oldest event that is still to be delivered",
+    );
+    for (labels, topic, offset) in oldest_pending {
+        let stored = match offset {
+            Some(offset) => app.topics.events().time_of(topic, offset).await,
+            None => None,
+        };
+        ages.get_or_create(&labels)
+            .set(stored.map_or(0, |it| app.topics.reader.now().since(it).as_secs() as i64));
+    }
+    Ok(())
+}
+
+fn labels_of((topic, it): &Listed) -> Labels {
+    vec![("topic", topic.spec.name.to_string()), ("subscription", it.spec.name.to_string())]
+}
+
+/// Adds what needs no read from disk. Returns the oldest pending event of each subscription that is listed.
+fn add_from_catalog(
+    app: &AppState,
+    caller: Caller,
+    registry: &mut Registry,
+) -> Result<Vec<(Labels, TopicId, Option<Offset>)>, Rejection> {
     let catalog = app.node.catalog.read();
     let principal = app.topics.reader.principal(caller, &catalog)?;
     let is_in_scope =
@@ -28,6 +56,25 @@ pub(super) fn add_topic_metrics(
     let topics =
         Vec::from_iter(catalog.all_topics().filter(|it| !it.id.is_journal() && is_in_scope(it)));
     add_topics(&topics, app.topics.reader.now(), registry);
+    let refused = register_family::<Counter>(
+        registry,
+        "topic_refused",
+        "Events that this node did not acknowledge, by cause",
+    );
+    let mut refusals = app.ingest_metrics.by_topic.lock();
+    refusals.retain(|(topic, _), _| catalog.topic(*topic).is_some());
+    for (topic, cause) in topics.iter().flat_map(|topic| CAUSES.map(|cause| (topic, cause))) {
+        let count = refusals.get(&(topic.id, cause)).map_or(0, |it| it.count);
+        if count > 0 || topics.len() <= app.config.metrics_subscriptions {
+            refused
+                .get_or_create(&vec![
+                    ("topic", topic.spec.name.to_string()),
+                    ("cause", cause.into()),
+                ])
+                .inc_by(count);
+        }
+    }
+    drop(refusals);
 
     let all =
         topics.iter().flat_map(|topic| topic.subscriptions.values().map(move |it| (*topic, it)));
@@ -36,13 +83,7 @@ pub(super) fn add_topic_metrics(
     let (count, limit) = (subscriptions.len(), app.config.metrics_subscriptions);
     if count > limit {
         subscriptions.retain(is_in_trouble);
-        subscriptions.sort_by_cached_key(|(topic, it)| {
-            Reverse((
-                it.state() == "down" || it.state() == "disabled",
-                it.backlog(topic.retained()),
-                it.progress.counts.dead,
-            ))
-        });
+        subscriptions.sort_by_cached_key(|(topic, it)| Reverse(it.trouble(topic.retained())));
         subscriptions.truncate(limit);
     }
     let unlisted = Gauge::<i64>::default();
@@ -53,12 +94,15 @@ pub(super) fn add_topic_metrics(
         unlisted,
     );
     add_subscriptions(&subscriptions, registry);
-    Ok(())
+    let oldest = |(topic, it): &Listed| {
+        it.oldest_pending(topic.retained()).filter(|_| it.backlog(topic.retained()) > 0)
+    };
+    Ok(subscriptions.iter().map(|it| (labels_of(it), it.0.id, oldest(it))).collect())
 }
 
 fn is_in_trouble((topic, it): &Listed) -> bool {
     let progress = &it.progress;
-    it.state() != "delivering"
+    it.state() != DeliveryState::Delivering
         || progress.standing.error.is_some()
         || progress.counts.dead + progress.counts.expired + progress.parked.deliveries > 0
         || it.backlog(topic.retained()) > u64::from(it.spec.concurrency)
@@ -84,9 +128,9 @@ fn add_topics(topics: &[&Topic], now: Timestamp, registry: &mut Registry) {
 /// These are gauges, because removing a subscription lowers them.
 fn add_totals(subscriptions: &[Listed], registry: &mut Registry) {
     let by_state = register_family::<Gauge>(registry, "subscriptions", "Subscriptions, by state");
-    for state in ["delivering", "down", "paused", "disabled"] {
+    for state in DeliveryState::ALL {
         let count = subscriptions.iter().filter(|(_, it)| it.state() == state).count();
-        by_state.get_or_create(&vec![("state", state.into())]).set(count as i64);
+        by_state.get_or_create(&vec![("state", state.as_str().into())]).set(count as i64);
     }
     let mut add_sum = |name: &str, help: &str, of: fn(&Listed) -> u64| {
         let sum = Gauge::<i64>::default();
@@ -116,19 +160,18 @@ fn add_subscriptions(subscriptions: &[Listed], registry: &mut Registry) {
     let [backlog, dead, state] = [
         ("subscription_backlog", "Deliveries that are still to be made"),
         ("subscription_dead", "Dead letters"),
-        ("subscription_state", "1 for the state that a subscription is in"),
+        ("subscription_state", "1 for the state that a subscription is in, and 0 for the others"),
     ]
     .map(|(name, help)| register_family::<Gauge>(registry, name, help));
-    for (topic, it) in subscriptions {
-        let mut labels = vec![
-            ("topic", topic.spec.name.to_string()),
-            ("subscription", it.spec.name.to_string()),
-        ];
+    for listed @ (topic, it) in subscriptions {
+        let labels = labels_of(listed);
         delivered.get_or_create(&labels).inc_by(it.progress.counts.delivered);
         expired.get_or_create(&labels).inc_by(it.progress.counts.expired);
         backlog.get_or_create(&labels).set(it.backlog(topic.retained()) as i64);
         dead.get_or_create(&labels).set(it.progress.counts.dead as i64);
-        labels.push(("state", it.state().into()));
-        state.get_or_create(&labels).set(1);
+        for possible in DeliveryState::ALL {
+            let labels = [&labels[..], &[("state", possible.as_str().into())]].concat();
+            state.get_or_create(&labels).set((possible == it.state()).into());
+        }
     }
 }

@@ -21,6 +21,22 @@ pub(crate) struct UserSpec {
     /// An Ed25519 public key to log in with: an OpenSSH key line, or 32 bytes in base64.
     #[serde(default)]
     pub(crate) public_key: Option<String>,
+    // Omitted when absent, so that the user can still be stored at format level 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) quota: Option<Quota>,
+}
+
+/// The most that a user may own. Each is unlimited if it is left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Quota {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) topics: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) subscriptions: Option<u64>,
+    /// The size of the events that the user's topics retain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) bytes: Option<u64>,
 }
 
 /// An admin may do everything. A member has rights only on topics that they own or have a grant on.

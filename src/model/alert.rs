@@ -10,6 +10,7 @@ pub(crate) enum Alert {
     Subscription {
         topic: Name,
         subscription: Name,
+        owner: Option<Name>,
         alert: SubscriptionAlert,
     },
     /// A node has stopped answering. The string is its name.
@@ -31,6 +32,9 @@ pub(crate) enum Alert {
 pub(crate) enum SubscriptionAlert {
     /// The subscriber is down. Holds the last attempt's error.
     Down(Option<String>),
+    /// The oldest pending event, at this offset, has failed, and nothing has succeeded since. Also holds the
+    /// last attempt's error.
+    Failing(Option<Offset>, Option<String>),
     /// The subscriber is up again.
     Back,
     /// The subscriber answered with this status, which is in `retry.disable_on`.
@@ -50,7 +54,7 @@ pub(crate) enum SubscriptionAlert {
 impl Alert {
     /// Returns the `type`, `text` and `data` fields of the alert's body.
     fn describe(&self) -> (&'static str, String, Value) {
-        let Alert::Subscription { topic, subscription, alert: news } = self else {
+        let Alert::Subscription { topic, subscription, owner, alert: news } = self else {
             return match self {
                 Alert::NodeLost(node, name) => (
                     "node.lost",
@@ -84,6 +88,11 @@ impl Alert {
             SubscriptionAlert::Down(error) => {
                 ("subscriber.down", "its subscriber is down".into(), json!({ "error": error }))
             }
+            SubscriptionAlert::Failing(offset, error) => (
+                "subscription.failing",
+                "its oldest pending event has failed, and nothing has been delivered since".into(),
+                json!({ "offset": offset, "error": error }),
+            ),
             SubscriptionAlert::Back => ("subscriber.back", "its subscriber is back".into(), json!({})),
             SubscriptionAlert::Disabled(status) => (
                 "subscription.disabled",
@@ -109,6 +118,7 @@ impl Alert {
             ),
         };
         (data["topic"], data["subscription"]) = (json!(topic), json!(subscription));
+        data["owner"] = json!(owner);
         (kind, format!("{topic}/{subscription}: {text}"), data)
     }
 

@@ -38,6 +38,9 @@ pub(crate) struct AttemptRecord {
     /// The start of the response's body.
     #[serde(rename = "r", skip_serializing_if = "String::is_empty")]
     pub(crate) response: String,
+    /// The status was in `retry.reject_on`.
+    #[serde(rename = "j", skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_rejection: bool,
 }
 
 impl AttemptRecord {
@@ -64,6 +67,21 @@ impl AttemptRecord {
             record.body(&serde_json::to_vec(&group).unwrap_or_default());
             out.extend(record.finish(EventId::new(time.0 * 1000, subscription.0), None));
         }
+    }
+
+    /// Removes the responses to erased events from the body of a journal record, and keeps its length.
+    /// Returns whether there were any.
+    pub(crate) fn erase_responses(body: &mut [u8], is_erased: impl Fn(Offset) -> bool) -> bool {
+        let mut attempts: Vec<AttemptRecord> = serde_json::from_slice(body).unwrap_or_default();
+        let erased =
+            attempts.iter_mut().filter(|it| !it.response.is_empty() && is_erased(it.offset));
+        let has_changed = erased.map(|it| it.response.clear()).count() > 0;
+        if has_changed {
+            let mut shorter = serde_json::to_vec(&attempts).unwrap_or_default();
+            shorter.resize(body.len(), b' ');
+            body.copy_from_slice(&shorter);
+        }
+        has_changed
     }
 
     /// The subscription whose attempts are in the journal record with this id.

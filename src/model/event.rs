@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 
-use super::{EventId, LogIndex, Offset, Record, Timestamp};
+use super::{Caller, EventId, LogIndex, Method, Offset, Record, RecordBuilder, Timestamp, TopicId};
 
 /// An HTTP request that is stored in a topic. It is cheap to clone.
 #[derive(Clone, PartialEq, Eq)]
@@ -17,6 +17,7 @@ pub struct Event {
     pub(crate) time: Timestamp,
     /// Exactly one record, which `new` has validated.
     bytes: Bytes,
+    is_erased: bool,
 }
 
 impl Event {
@@ -27,11 +28,23 @@ impl Event {
             offset,
             time,
             bytes: bytes.clone(),
+            is_erased: false,
         })
+    }
+
+    /// What is left of an erased event.
+    pub(crate) fn erased(topic: TopicId, offset: Offset, time: Timestamp, id: EventId) -> Self {
+        let empty = RecordBuilder::new(topic, Caller::ANONYMOUS, Method::Post, "", None);
+        Event { offset, time, bytes: empty.finish(id, None).into(), is_erased: true }
     }
 
     pub(crate) fn record(&self) -> Record<'_> {
         Record::parse(&self.bytes).expect("it was parsed when the event was made")
+    }
+
+    /// See [`Record::is_redacted`].
+    pub(crate) fn is_redacted(&self) -> bool {
+        Record::is_redacted(&self.bytes)
     }
 
     /// Whether this header holds a sender's credential, which the API masks.
@@ -41,13 +54,22 @@ impl Event {
 
     /// Returns a copy without the headers that hold the sender's credentials.
     pub(crate) fn without_credentials(&self) -> Event {
+        self.copy(|name| !Event::is_credential(name), usize::MAX)
+    }
+
+    /// Returns a copy with at most `body_bytes` of the body.
+    pub(crate) fn shortened(&self, body_bytes: usize) -> Event {
+        self.copy(|_| true, body_bytes)
+    }
+
+    fn copy(&self, keeps_header: impl Fn(&str) -> bool, body_bytes: usize) -> Event {
         let old = self.record();
         let mut new =
-            super::RecordBuilder::new(old.topic, old.caller, old.method, self.path(), self.query());
-        for (name, value) in self.headers().filter(|(name, _)| !Event::is_credential(name)) {
+            RecordBuilder::new(old.topic, old.caller, old.method, self.path(), self.query());
+        for (name, value) in self.headers().filter(|(name, _)| keeps_header(name)) {
             new.header(name, value);
         }
-        new.body(old.body);
+        new.body(&old.body[..body_bytes.min(old.body.len())]);
         Event { bytes: new.finish(old.id, old.dedupe).into(), ..*self }
     }
 
@@ -60,6 +82,12 @@ impl Event {
     /// The size of the event's record, in bytes.
     pub(crate) fn size(&self) -> usize {
         self.bytes.len()
+    }
+
+    /// Whether an operator has erased the event. Only its id, offset and time are then left, and it reads as
+    /// an empty POST.
+    pub fn is_erased(&self) -> bool {
+        self.is_erased
     }
 
     /// The event's unique id.

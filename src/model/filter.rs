@@ -21,11 +21,54 @@ pub(crate) struct Filter {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     path_prefix: String,
     /// Maps a header's name to the accepted values.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    headers: BTreeMap<String, Vec<String>>,
+    #[serde(default, skip_serializing_if = "ValuesByName::is_empty")]
+    #[schemars(with = "BTreeMap<String, Vec<String>>")]
+    headers: ValuesByName<String>,
     /// Maps a JSON pointer into the body to the accepted values.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    json: BTreeMap<String, Vec<FilterValue>>,
+    #[serde(default, skip_serializing_if = "ValuesByName::is_empty")]
+    #[schemars(with = "BTreeMap<String, Vec<FilterValue>>")]
+    json: ValuesByName<FilterValue>,
+}
+
+/// A map, in order of name. A `BTreeMap` with one entry would take over 500 bytes more for each subscription.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "BTreeMap<String, Box<[V]>>")]
+struct ValuesByName<V>(Box<[(String, Box<[V]>)]>);
+
+impl<V> ValuesByName<V> {
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&String, &[V])> {
+        self.0.iter().map(|(name, values)| (name, &**values))
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &String> {
+        self.iter().map(|(name, _)| name)
+    }
+
+    fn values(&self) -> impl Iterator<Item = &[V]> {
+        self.iter().map(|(_, values)| values)
+    }
+}
+
+impl<V> Default for ValuesByName<V> {
+    fn default() -> Self {
+        ValuesByName(Box::default())
+    }
+}
+
+impl<V> From<BTreeMap<String, Box<[V]>>> for ValuesByName<V> {
+    fn from(map: BTreeMap<String, Box<[V]>>) -> Self {
+        ValuesByName(map.into_iter().collect())
+    }
+}
+
+impl<V: Serialize> Serialize for ValuesByName<V> {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map(self.iter())
+    }
 }
 
 /// A JSON value supplied by a user. It is read as raw text and then parsed separately, so that its
@@ -46,12 +89,12 @@ impl<'de> Deserialize<'de> for FilterValue {
 impl Filter {
     pub(crate) fn matches(&self, event: &Event) -> bool {
         let record = event.record();
-        let has_header = |(name, wanted): (&String, &Vec<String>)| {
+        let has_header = |(name, wanted): (&String, &[String])| {
             let mut values =
                 record.headers().filter(|(it, _)| it.eq_ignore_ascii_case(name.as_bytes()));
             values.any(|(_, value)| wanted.iter().any(|it| it.as_bytes() == value))
         };
-        let has_value = |(pointer, wanted): (&String, &Vec<FilterValue>)| {
+        let has_value = |(pointer, wanted): (&String, &[FilterValue])| {
             json_at(record.body, pointer)
                 .is_some_and(|value| wanted.iter().any(|it| json_equals(&it.0, &value)))
         };
@@ -90,6 +133,7 @@ impl Filter {
     pub(crate) fn masked(mut self) -> Self {
         let credentials = self
             .headers
+            .0
             .iter_mut()
             .filter(|(name, _)| Event::is_credential(&name.to_ascii_lowercase()));
         credentials.for_each(|(_, values)| values.fill(super::Secret::MASK.into()));
@@ -111,10 +155,10 @@ impl Filter {
         let is_path = self.path_prefix.is_empty() || self.path_prefix.starts_with('/');
         Invalid::unless(is_path, "filter.path_prefix", "must start with a slash")?;
         self.headers.keys().try_for_each(|name| check_header_name("filter.headers", name))?;
-        Invalid::unless(!self.headers.values().any(Vec::is_empty), "filter.headers", EMPTY)?;
+        Invalid::unless(!self.headers.values().any(<[_]>::is_empty), "filter.headers", EMPTY)?;
         let max = limits::POINTER_STEPS;
         Invalid::unless(
-            self.json.len() <= max,
+            self.json.0.len() <= max,
             "filter.json",
             format!("must have at most {max} pointers"),
         )?;
@@ -125,7 +169,7 @@ impl Filter {
             "filter.json",
             format!("a value may be nested at most {max} deep"),
         )?;
-        Invalid::unless(!self.json.values().any(Vec::is_empty), "filter.json", EMPTY)
+        Invalid::unless(!self.json.values().any(<[_]>::is_empty), "filter.json", EMPTY)
     }
 }
 

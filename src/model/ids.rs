@@ -147,6 +147,11 @@ impl TopicId {
         Self::JOURNALS.map(|bit| TopicId(self.0 | bit))
     }
 
+    /// The topic whose journal this is, or else this topic itself.
+    pub(crate) fn without_journal(self) -> TopicId {
+        TopicId(self.0 & !(Self::JOURNALS[0] | Self::JOURNALS[1]))
+    }
+
     pub(crate) fn is_journal(self) -> bool {
         self.0 >= Self::JOURNALS[0]
     }

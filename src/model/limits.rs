@@ -101,6 +101,8 @@ pub(crate) const PAGE_BYTES: usize = 4 * MIB;
 pub(crate) const LONG_POLL_MAX_WAIT: Duration = Duration::from_secs(300);
 /// How many events one search request examines.
 pub(crate) const SEARCH_EVENTS: u64 = 10_000;
+/// The most rows of the tables that one read for the API examines.
+pub(crate) const SEARCH_ROWS: usize = 10_000;
 /// How many bytes one search request reads.
 pub(crate) const SEARCH_BYTES: usize = 32 * MIB;
 /// Threads that read the log's files.
@@ -200,6 +202,28 @@ pub(crate) const LINGERING_ACTORS: usize = 2048;
 /// At most this many running actors are younger than this. One event for very many subscriptions
 /// therefore reaches them in groups.
 pub(crate) const STARTING_ACTORS: (usize, Duration) = (1024, Duration::from_secs(1));
+/// The ranges of expired offsets that a subscription remembers, for its delivery history.
+pub(crate) const EXPIRED_RUNS: usize = 256;
+/// The separate ranges of cancelled offsets that a subscription may have within its topic's retention.
+pub(crate) const CANCELLED_RUNS: usize = 65_536;
+/// The most events that are read to count what a replay or a cancellation touches. The rest is estimated.
+pub(crate) const COUNTED_EVENTS: u64 = 100_000;
+/// How long the response to a cancellation waits for it to be carried out.
+pub(crate) const CANCELLATION_WAIT: Duration = Duration::from_secs(2);
+/// The largest body of an import: one event of the largest size, in base64.
+pub(crate) const IMPORT_BYTES: usize = 140 * MIB;
+/// How long a subscription is `failing` before that raises an alert. The default first retry comes sooner.
+pub(crate) const FAILING_ALERT_AFTER: Duration = Duration::from_secs(7);
+/// How long erased, expired or deleted data waits for a compaction, at most.
+pub(crate) const COMPACTION_INTERVAL: Duration = Duration::from_secs(20 * 60);
+/// How often a node checks whether a compaction is due.
+pub(crate) const COMPACTION_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// How often a compaction waits `SEAL_RETRY_DELAY` for retention to finish with the same chunk.
+pub(crate) const CHUNK_CLAIM_TRIES: usize = 600;
+/// The pause after a compaction that has failed.
+pub(crate) const COMPACTION_RETRY_DELAY: Duration = Duration::from_secs(60);
+/// How often one cause of refusals on one topic is logged.
+pub(crate) const SENDER_REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(60);
 /// The default of `metrics_subscriptions`.
 pub(crate) const METRICS_SUBSCRIPTIONS: usize = 1000;
 /// The entries with delivery progress that are in flight. Further reports wait, and share an entry.
@@ -380,6 +404,8 @@ pub(crate) const LOW_DISK_BYTES: u64 = 10 << 30;
 pub(crate) const ALERT_REPEAT_INTERVAL: Duration = Duration::from_secs(3600);
 /// How often the conditions for alerts are checked.
 pub(crate) const ALERT_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// Each this many subscriptions add an `ALERT_CHECK_INTERVAL` between two passes over all of them.
+pub(crate) const SUBSCRIPTIONS_PER_ALERT_CHECK: usize = 10_000;
 
 // Users.
 /// For how long a node trusts its copy of the credentials after it was last known to be up to date.

@@ -34,9 +34,10 @@ mod subscription;
 mod time;
 mod topic;
 mod url;
+mod wording;
 
 pub(crate) use accept::{Accept, Algorithm, Encoding, Handshake};
-pub(crate) use access::{Right, Scope, UserRole, UserSpec};
+pub(crate) use access::{Quota, Right, Scope, UserRole, UserSpec};
 pub(crate) use addresses::AllowedNetworks;
 pub(crate) use alert::{Alert, SubscriptionAlert};
 pub(crate) use attempt::AttemptRecord;
@@ -69,3 +70,4 @@ pub(crate) use subscription::{Sign, Start, SubscriptionSpec};
 pub(crate) use time::{Period, Timestamp};
 pub(crate) use topic::{Ack, TopicSpec};
 pub(crate) use url::SubscriberUrl;
+pub(crate) use wording::without_type_names;

@@ -53,6 +53,41 @@ impl Offsets {
         true
     }
 
+    /// Inserts all of `offsets`.
+    pub(crate) fn add(&mut self, offsets: Range<Offset>) {
+        if offsets.is_empty() {
+            return;
+        }
+        let start = self.run_at(offsets.start).map_or(offsets.start, |run| run.start);
+        let absorbed = self.0.extract_if(start..=offsets.end, |_, _| true);
+        let end = absorbed.map(|(_, end)| end).fold(offsets.end, Ord::max);
+        self.0.insert(start, end);
+    }
+
+    /// The parts of the runs that lie within `offsets`.
+    pub(crate) fn within(&self, offsets: Range<Offset>) -> impl Iterator<Item = Range<Offset>> {
+        let from = self.run_at(offsets.start).map_or(offsets.start, |run| run.start);
+        let runs = self.0.range(from..).take_while(move |(start, _)| **start < offsets.end);
+        runs.map(move |(start, end)| offsets.start.max(*start)..offsets.end.min(*end))
+            .filter(|it| !it.is_empty())
+    }
+
+    /// The parts of `offsets` that are not in the set.
+    pub(crate) fn gaps_within(&self, offsets: Range<Offset>) -> Vec<Range<Offset>> {
+        let mut from = offsets.start;
+        let runs = self.within(offsets.clone()).chain(std::iter::once(offsets.end..offsets.end));
+        runs.map(|run| std::mem::replace(&mut from, run.end)..run.start)
+            .filter(|it| !it.is_empty())
+            .collect()
+    }
+
+    /// Removes the oldest runs beyond `count`.
+    pub(crate) fn keep_newest_runs(&mut self, count: usize) {
+        while self.0.len() > count {
+            self.0.pop_first();
+        }
+    }
+
     /// Removes all offsets below `first`.
     pub(crate) fn remove_before(&mut self, first: Offset) {
         while let Some(run) = self.0.first_entry().filter(|run| *run.key() < first) {
@@ -69,6 +104,14 @@ impl Offsets {
     pub(crate) fn starting_at(&self, from: Offset) -> impl Iterator<Item = Offset> {
         let runs = self.0.range(self.run_at(from).map_or(from, |run| run.start)..);
         runs.flat_map(move |(start, end)| (start.0.max(from.0)..end.0).map(Offset))
+    }
+}
+
+impl FromIterator<Range<Offset>> for Offsets {
+    fn from_iter<I: IntoIterator<Item = Range<Offset>>>(runs: I) -> Self {
+        let mut all = Offsets::default();
+        runs.into_iter().for_each(|run| all.add(run));
+        all
     }
 }
 
@@ -92,6 +135,18 @@ mod tests {
                 runs.set(offset, present),
                 if present { expected.insert(offset) } else { expected.remove(&offset) }
             );
+            let range = offset..offset.plus(round % 4);
+            let offsets_of = |runs: Vec<Range<Offset>>| {
+                Vec::from_iter(runs.into_iter().flat_map(|it| it.start.0..it.end.0))
+            };
+            let (inside, outside): (Vec<_>, Vec<_>) =
+                (range.start.0..range.end.0).partition(|it| expected.contains(&Offset(*it)));
+            assert_eq!(offsets_of(runs.within(range.clone()).collect()), inside);
+            assert_eq!(offsets_of(runs.gaps_within(range.clone())), outside);
+            if round % 7 == 0 {
+                expected.extend(outside.into_iter().map(Offset));
+                runs.add(range);
+            }
             if round % 50 == 0 {
                 runs.remove_before(Offset(7));
                 expected = expected.split_off(&Offset(7));

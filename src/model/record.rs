@@ -16,6 +16,9 @@ const DEDUPE_BYTES: usize = 32;
 // Bits of the flags byte.
 const HAS_QUERY: u8 = 1;
 const HAS_DEDUPE: u8 = 2;
+const IS_REDACTED: u8 = 4;
+/// The position of the flags byte.
+const FLAGS_AT: usize = 41;
 
 /// The HTTP methods that an event can have. The numbers are stored in records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,6 +127,37 @@ impl<'a> Record<'a> {
     /// Whether the checksum is correct.
     pub(crate) fn is_intact(&self) -> bool {
         crc32fast::hash(&self.bytes[8..]) == self.checksum
+    }
+
+    /// Whether a compaction has removed data from the record. Its checksum is then no longer the one in its
+    /// row. `start` is the record, or at least its fixed part.
+    pub(crate) fn is_redacted(start: &[u8]) -> bool {
+        start.get(FLAGS_AT).is_some_and(|flags| flags & IS_REDACTED != 0)
+    }
+
+    /// Overwrites everything in a valid `record` but its length, topic, id and method with zeros.
+    pub(crate) fn erase(record: &mut [u8]) {
+        let method = record[FLAGS_AT - 1];
+        record[FLAGS_AT - 9..].fill(0);
+        record[FLAGS_AT - 1] = method;
+        Record::mark_redacted(record);
+    }
+
+    /// Lets `redact` change the body of a valid `record`. It must return whether it did, and so does this.
+    pub(crate) fn redact_body(record: &mut [u8], redact: impl FnOnce(&mut [u8]) -> bool) -> bool {
+        let Some(parsed) = Record::parse(record) else { return false };
+        let start = FIXED_BYTES
+            + parsed.path.len()
+            + parsed.query.map_or(0, <[u8]>::len)
+            + parsed.headers.len();
+        let body = start..start + parsed.body.len();
+        redact(&mut record[body]).then(|| Record::mark_redacted(record)).is_some()
+    }
+
+    fn mark_redacted(record: &mut [u8]) {
+        record[FLAGS_AT] |= IS_REDACTED;
+        let checksum = crc32fast::hash(&record[8..]);
+        record[4..8].copy_from_slice(&checksum.to_le_bytes());
     }
 
     /// The value of the first header with this name, ignoring case.

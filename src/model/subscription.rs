@@ -2,6 +2,7 @@
 //! topic's events to one URL. Its progress is separate, in `catalog/progress.rs`.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -45,8 +46,8 @@ pub(crate) struct SubscriptionSpec {
     /// Headers to set on each delivery.
     #[serde(default)]
     pub(crate) headers: BTreeMap<String, String>,
-    /// How deliveries are signed. If absent, a default that suits the topic is filled in before the
-    /// subscription is stored.
+    /// How deliveries are signed. If absent, it follows the topic: `provider` on a provider's topic, and otherwise
+    /// `standard-webhooks`.
     #[serde(default)]
     pub(crate) sign: Option<Sign>,
     /// Certificate authorities in PEM, to trust in place of the system's.
@@ -79,19 +80,38 @@ pub(crate) enum Sign {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Retry {
     /// The wait before each retry. When the list is used up, the event becomes a dead letter.
-    pub(crate) waits: Vec<Period>,
+    #[serde(deserialize_with = "shared_if_default")]
+    pub(crate) waits: Arc<[Period]>,
     /// Statuses that make the event a dead letter at once.
     pub(crate) give_up_on: Vec<u16>,
     /// Statuses that disable the subscription until it is resumed.
     pub(crate) disable_on: Vec<u16>,
+    /// Statuses that are the subscriber's final answer. The event is not retried, and is no dead letter.
+    // Omitted when empty, so that the subscription can still be stored at format level 1.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) reject_on: Vec<u16>,
+}
+
+static DEFAULT_WAITS: LazyLock<Arc<[Period]>> = LazyLock::new(|| {
+    const HOUR: u64 = 3600;
+    let waits = [5, 300, 1800, 2 * HOUR, 5 * HOUR, 10 * HOUR, 14 * HOUR, 20 * HOUR, 24 * HOUR];
+    waits.map(|seconds| Duration::from_secs(seconds).into()).into()
+});
+
+/// A copy of the default waits would be a quarter of an idle subscription's memory.
+fn shared_if_default<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Arc<[Period]>, D::Error> {
+    let waits = Vec::<Period>::deserialize(from)?;
+    Ok(if *waits == **DEFAULT_WAITS { DEFAULT_WAITS.clone() } else { waits.into() })
 }
 
 impl Default for Retry {
     fn default() -> Self {
-        const HOUR: u64 = 3600;
-        let waits = [5, 300, 1800, 2 * HOUR, 5 * HOUR, 10 * HOUR, 14 * HOUR, 20 * HOUR, 24 * HOUR];
-        let waits = waits.map(|seconds| Duration::from_secs(seconds).into());
-        Retry { waits: waits.into(), give_up_on: vec![410], disable_on: Vec::new() }
+        Retry {
+            waits: DEFAULT_WAITS.clone(),
+            give_up_on: vec![410],
+            disable_on: Vec::new(),
+            reject_on: Vec::new(),
+        }
     }
 }
 
@@ -130,6 +150,15 @@ impl SubscriptionSpec {
             .map_or((200..300).contains(&status), |statuses| statuses.contains(&status))
     }
 
+    /// Whether `status` is a final answer. A success, `disable_on` and `give_up_on` take precedence.
+    pub(crate) fn is_rejection(&self, status: u16) -> bool {
+        let Retry { reject_on, disable_on, give_up_on, .. } = &self.retry;
+        reject_on.contains(&status)
+            && !self.is_success(status)
+            && !disable_on.contains(&status)
+            && !give_up_on.contains(&status)
+    }
+
     /// Whether `event` passes the subscription's filter.
     pub(crate) fn passes_filter(&self, event: &super::Event) -> bool {
         self.filter.as_ref().is_none_or(|it| it.matches(event))
@@ -162,18 +191,29 @@ impl SubscriptionSpec {
         fields.into_iter().find(|(_, needs_body)| *needs_body).map(|(field, _)| field)
     }
 
-    /// Fills in the default for `sign`, which depends on `topic`, and checks that the settings are
-    /// compatible with the topic.
-    pub(crate) fn resolve_for_topic(&mut self, topic: &TopicSpec) -> Result<(), Invalid> {
-        let is_provider = topic.accept.is_provider();
-        let is_plain = topic.encrypt_to.is_empty();
-        let sign = self.sign.get_or_insert(if is_provider && is_plain {
+    /// How deliveries are signed now. A signature that covers the URL would let its receiver forge events, so
+    /// it is the default only for a subscription that `gets_credentials`.
+    pub(crate) fn effective_sign(&self, topic: &TopicSpec, gets_credentials: bool) -> Sign {
+        let suits_provider = topic.accept.is_provider()
+            && topic.encrypt_to.is_empty()
+            && (gets_credentials || !topic.accept.signs_url());
+        self.sign.clone().unwrap_or(if suits_provider {
             Sign::Provider {}
         } else {
             Sign::StandardWebhooks {}
-        });
+        })
+    }
+
+    /// Whether `sign` asks for the signature of a provider that the topic does not have.
+    pub(crate) fn lacks_provider(&self, topic: &TopicSpec) -> bool {
+        self.sign == Some(Sign::Provider {}) && !topic.accept.is_provider()
+    }
+
+    /// Checks that the settings are compatible with the topic.
+    pub(crate) fn check_against(&self, topic: &TopicSpec) -> Result<(), Invalid> {
+        let is_plain = topic.encrypt_to.is_empty();
         Invalid::unless(
-            is_provider || *sign != Sign::Provider {},
+            !self.lacks_provider(topic),
             "sign",
             "the kind `provider` needs a topic that accepts a provider's events",
         )?;
@@ -239,6 +279,7 @@ impl SubscriptionSpec {
         let lists = [
             ("retry.give_up_on", &self.retry.give_up_on),
             ("retry.disable_on", &self.retry.disable_on),
+            ("retry.reject_on", &self.retry.reject_on),
         ];
         lists.into_iter().try_for_each(|(field, statuses)| {
             Invalid::unless(
@@ -268,7 +309,7 @@ impl TryFrom<Value> for Start {
         let start = match value.as_str() {
             Some("latest") => Some(Start::Latest),
             Some("earliest") => Some(Start::Earliest),
-            Some(time) => time.parse().ok().map(Start::Time),
+            Some(time) => Timestamp::parse_bound(time, false).map(Start::Time),
             None => value.as_u64().map(|offset| Start::Offset(Offset(offset))),
         };
         start.ok_or(r#"must be "latest", "earliest", an offset, or an RFC 3339 time"#)

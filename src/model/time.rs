@@ -24,6 +24,13 @@ impl Timestamp {
         Timestamp(self.0.saturating_sub(span.as_millis() as u64))
     }
 
+    /// Parses an RFC 3339 time, or a date in UTC. A date means its first moment, or its last if `is_end`.
+    pub(crate) fn parse_bound(text: &str, is_end: bool) -> Option<Self> {
+        let text = text.trim();
+        let time_of_day = if is_end { "23:59:59.999" } else { "00:00:00" };
+        text.parse().or_else(|_| format!("{text}T{time_of_day}Z").parse()).ok()
+    }
+
     /// The time from `earlier` to `self`, or zero if `earlier` is later.
     pub(crate) fn since(self, earlier: Timestamp) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))

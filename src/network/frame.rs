@@ -51,6 +51,8 @@ pub(crate) enum CallKind {
     Clock = 19,
     /// A message from the program that embeds the node.
     Host = 20,
+    /// Has the peer compact its files, and waits for that.
+    Compact = 21,
 }
 
 impl CallKind {
@@ -77,6 +79,7 @@ impl CallKind {
             Market,
             Clock,
             Host,
+            Compact,
         ];
         all.into_iter().find(|route| *route as u8 == number)
     }

@@ -21,6 +21,7 @@ pub struct Nodes {
     pub(crate) group: Group,
     pub(crate) clocks: ClusterClock,
     pub(crate) chunk_server: ChunkServer,
+    pub(crate) compactor: crate::compaction::Compactor,
     pub(crate) membership: Membership,
     /// This node was the only voter at its start, so it will lead without waiting for a peer.
     pub(crate) leads_alone: bool,

@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorKind};
 use crate::model::{LogId, Member, NodeIdentity, limits};
 use crate::network::{Network, PeerCredentials, PeerNetwork};
 use crate::storage::{Storage, Store};
-use crate::{catchup, clock, consensus};
+use crate::{catchup, clock, compaction, consensus};
 
 /// Founds or joins a cluster, or resumes the one that `storage` belongs to.
 ///
@@ -49,6 +49,8 @@ pub async fn start(
     let chunk_server =
         catchup::start(system, store, &group, peers.clone(), entropy.clone(), config.catch_up_rate)
             .await?;
+    let compactor =
+        compaction::start(system, store, &group, chunk_server.clone(), peers.clone()).await?;
     let authority =
         if let JoinMethod::Peers { authority, .. } = join_method { Some(authority) } else { None };
     let address = me.address.clone();
@@ -59,6 +61,7 @@ pub async fn start(
         group,
         clocks,
         chunk_server,
+        compactor,
         membership,
         leads_alone,
         authority,

@@ -13,10 +13,10 @@ use super::folder::{FileName, Folder};
 use super::format::index::{self, IndexContents};
 use super::history::ChunkFile;
 use super::keys::KeyTable;
-use super::records::Records;
+
 use super::tables::{BlockListCache, FilesInUse, Manifest, Sizes, TableReader, TableWriter};
 use crate::catalog::{Chunk, FirstUse, SealedCatalog, owner_of_row};
-use crate::model::{DedupeKey, LogIndex, Offset, Timestamp, TopicId};
+use crate::model::{DedupeKey, LogIndex, Timestamp};
 
 pub(super) struct Archive {
     pub(super) keys: Arc<dyn KeyTable>,
@@ -78,7 +78,10 @@ impl Archive {
             skips_damage,
         };
         let rows = catalog.rows.iter().map(|(key, row)| (key, row.as_ref().map(|it| it.encode())));
-        let catalog_table = writer.write(&old.catalog, rows)?;
+        let mut catalog_table = writer.write(&old.catalog, rows)?;
+        if catalog.rewrites_table {
+            catalog_table = writer.merge_all(catalog_table)?;
+        }
         let has_owner = |first: &[u8], last: &[u8]| {
             catalog.row_owners.range(owner_of_row(first)..=owner_of_row(last)).next().is_some()
         };
@@ -130,33 +133,14 @@ impl Archive {
         Ok(self.folder.remove(FileName::Index(first))?)
     }
 
-    /// Compacts a chunk: rewrites its index to hold the rows and records of `topics` (which must be
-    /// sorted), and the dedupe keys if `keys` is true. The caller can then remove the segment.
+    /// Replaces a chunk's index by the compacted one that `build` makes. The caller can then remove the segment.
     pub(super) fn compact(
         &self,
         first: LogIndex,
-        topics: &[TopicId],
-        keys: bool,
+        build: impl FnOnce(&IndexContents) -> Result<Vec<u8>>,
     ) -> Result<IndexContents> {
-        let name = FileName::Index(first);
-        let old = read_contents(&self.folder, first)?;
-        let index = self.folder.read(name)?.unwrap_or_default();
-        let checksum_error = |file| self.folder.damaged(file, "a checksum is wrong");
-        let mut compacted = index::encode_compacted(&index, &old, topics, keys);
-        let records = Records::open(&self.folder, first, old.frame_bytes.is_none())?;
-        for (span, _) in
-            old.spans.iter().filter(|(span, _)| topics.binary_search(&span.topic).is_ok())
-        {
-            let rows = index[span.rows()].chunks(index::ROW_BYTES).zip(span.extent.first.0..);
-            let rows: Option<Vec<_>> =
-                rows.map(|(bytes, offset)| span.parse_row(bytes, Offset(offset))).collect();
-            records.read(&rows.ok_or_else(|| checksum_error(name))?, |_, record| {
-                record
-                    .map(|it| compacted.extend_from_slice(it))
-                    .ok_or_else(|| checksum_error(records.name))
-            })?;
-        }
-        self.folder.replace(name, &compacted)?;
+        self.folder
+            .replace(FileName::Index(first), &build(&read_contents(&self.folder, first)?)?)?;
         read_contents(&self.folder, first)
     }
 

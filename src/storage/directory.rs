@@ -157,6 +157,16 @@ impl Directory {
         self.chunks.insert(first, chunk);
     }
 
+    /// Marks or unmarks a chunk as being compacted. Returns whether it was marked, or `None` if it is gone.
+    pub(super) fn set_compacting(&mut self, first: LogIndex, is_compacting: bool) -> Option<bool> {
+        Some(std::mem::replace(&mut self.chunks.get_mut(&first)?.is_compacting, is_compacting))
+    }
+
+    /// The first log index of each indexed chunk that ends at or before `last`.
+    pub(super) fn chunks_through(&self, last: LogIndex) -> Vec<LogIndex> {
+        self.chunks.iter().take_while(|(_, it)| it.last <= last).map(|(first, _)| *first).collect()
+    }
+
     /// Lists all topics of a wide chunk until the next sweep, which can then decide exactly.
     pub(super) fn review(&mut self, contents: &IndexContents) {
         if let Some(chunk) = self.chunks.get_mut(&contents.first) {

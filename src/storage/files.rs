@@ -8,6 +8,7 @@ use nightdesk_actors::{Reply, Scope, Workers};
 use parking_lot::Mutex;
 
 use super::archive::{Archive, read_contents};
+use super::compaction;
 use super::error::{Result, StorageError};
 use super::folder::{FileName, Folder};
 use super::format::document::StoredVote;
@@ -321,6 +322,7 @@ fn install(
     let recovered = recovery.run()?;
     (*writer, *archive) = (recovered.writer, recovered.archive);
     store.applier.load_recovered_state(recovered.state);
+    store.purger.note_files_from_peer();
     Ok(())
 }
 
@@ -337,13 +339,19 @@ fn run_maintenance(archive: &Archive, store: &Store, task: Maintenance) -> Resul
             return Ok(());
         }
         Maintenance::Free(Reclaim::Compact { first, topics, keys }) => {
-            let compacted = archive.compact(first, &topics, keys);
+            let compacted = archive.compact(first, |old| {
+                compaction::compacted(&archive.folder, old, &topics, keys, |_, _, _| {})
+            });
             (
                 compacted
                     .inspect_err(|error| store.damage.report(Some(first), error.to_string()))?,
                 None,
             )
         }
+        Maintenance::Purge { first, retained, done } => (
+            archive.compact(first, |old| compaction::purged(&archive.folder, old, &retained))?,
+            Some(done),
+        ),
         Maintenance::Repair { first, mut done, .. } if first >= FIRST_TABLE_FILE => {
             archive.folder.move_from(&archive.folder.staging(), FileName::Table(first))?;
             archive.folder.sync()?;
@@ -351,7 +359,11 @@ fn run_maintenance(archive: &Archive, store: &Store, task: Maintenance) -> Resul
             done.complete(true);
             return Ok(());
         }
-        Maintenance::Repair { first, parts, done } => (archive.repair(first, &parts)?, Some(done)),
+        Maintenance::Repair { first, parts, done } => {
+            let contents = archive.repair(first, &parts)?;
+            store.purger.note_files_from_peer();
+            (contents, Some(done))
+        }
     };
     // A compacted chunk has its records in its index, so its segment is no longer needed.
     let obsolete_segment =

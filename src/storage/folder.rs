@@ -120,6 +120,10 @@ impl Folder {
         // Recovery has to write, even if the disk is full.
         folder.release_reserve();
         folder.disk.make_folder(STAGING)?;
+        // A crash may have left half a copy of a file, with data that must not outlive the file.
+        for name in folder.disk.list(LOG_PATH)?.iter().filter(|it| it.ends_with(".new")) {
+            folder.disk.remove(&format!("{LOG_PATH}/{name}"))?;
+        }
         Ok(folder)
     }
 
@@ -214,6 +218,16 @@ impl Folder {
     /// The path of this handle's subfolder, for messages.
     pub(super) fn describe_subfolder(&self) -> String {
         self.disk.describe(&self.log_path)
+    }
+
+    /// The paths of the files and folders that recovery has set aside.
+    pub(super) fn set_aside_paths(&self) -> io::Result<Vec<String>> {
+        let folders = self.disk.list("")?.into_iter().filter(|it| it.starts_with("aside-"));
+        let cuts = self.disk.list(LOG_PATH)?.into_iter().filter(|it| it.ends_with(".cut"));
+        Ok(folders
+            .chain(cuts.map(|it| format!("{LOG_PATH}/{it}")))
+            .map(|it| self.disk.describe(&it))
+            .collect())
     }
 
     pub(super) fn clear_staging(&self) -> Result<()> {

@@ -11,6 +11,7 @@ mod api;
 mod archive;
 mod check;
 mod checkpoint;
+mod compaction;
 mod config;
 mod deferred;
 mod directory;
@@ -68,7 +69,8 @@ pub use self::start::start;
 pub(crate) use self::start::{exists, open};
 pub(crate) use self::store::{
     Applier, Backups, CatalogObserver, CatalogView, ChunkStore, DamageTracker, DiskSpace,
-    EventStore, LogFill, LogStore, NodeMetadata, OperatorFiles, PageRequest, Store, TableStore,
+    EventStore, LogFill, LogStore, NodeMetadata, OperatorFiles, PageRequest, PurgeStatus, Purger,
+    Store, TableStore,
 };
 #[cfg(test)]
 use self::subsystem::MockLogStorage;

@@ -36,6 +36,13 @@ impl Records {
         Ok(Records { name, len: file.len()?, file, header_bytes: skip })
     }
 
+    /// Reads only the flags of a record, and does not verify them.
+    pub(super) fn is_redacted(&self, row: &Row) -> io::Result<bool> {
+        let start =
+            self.file.read_vec(self.header_bytes + row.position, (row.len as usize).min(64))?;
+        Ok(Record::is_redacted(&start))
+    }
+
     /// Calls `on_record` for each row, with the row's index in `rows` and its record. The record is
     /// `None` if it is damaged or missing. `rows` must be sorted by position.
     pub(super) fn read<E: From<io::Error>>(
@@ -64,7 +71,8 @@ impl Records {
                     .and_then(Record::parse);
                 let intact = |it: &Record| {
                     it.bytes.len() == row.len as usize
-                        && (it.checksum, it.id) == (row.checksum, row.id)
+                        && it.id == row.id
+                        && (it.checksum == row.checksum || Record::is_redacted(it.bytes))
                         && it.is_intact()
                 };
                 on_record(row_index, record.filter(intact).map(|it| it.bytes))?;

@@ -113,6 +113,12 @@ pub(super) struct WriteCallback(pub(super) Option<Box<dyn FnOnce(bool) + Send>>)
 pub(super) enum Maintenance {
     /// Removes or compacts a chunk whose events have expired.
     Free(Reclaim),
+    /// Compacts a chunk down to what `retained` lists.
+    Purge {
+        first: LogIndex,
+        retained: std::sync::Arc<crate::catalog::RetainedData>,
+        done: WriteCallback,
+    },
     /// Writes the cluster's new format level to the `format` file.
     RaiseFormat(u32),
     /// Replaces the chunk that starts at `first` by its verified copy in the staging folder.

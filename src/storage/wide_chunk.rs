@@ -19,12 +19,9 @@ pub(super) struct WideChunk {
 
 impl WideChunk {
     pub(super) fn new(contents: &IndexContents) -> Self {
-        let extents = || contents.spans.iter().map(|(span, _)| span.extent);
-        let without_lag = |time: Timestamp, lag: i64| Timestamp(time.0.saturating_sub_signed(lag));
-        let earliest =
-            extents().map(|it| without_lag(it.first_time, it.lag_ms.1)).min().unwrap_or_default();
-        let latest =
-            extents().map(|it| without_lag(it.last_time, it.lag_ms.0)).max().unwrap_or_default();
+        let times = || contents.spans.iter().map(|(span, _)| span.extent.id_times());
+        let earliest = times().map(|it| *it.start()).min().unwrap_or_default();
+        let latest = times().map(|it| *it.end()).max().unwrap_or_default();
         WideChunk {
             first: contents.first,
             pages: contents.pages.clone(),

@@ -48,6 +48,9 @@ impl AccessControl {
     ) -> Result<CatalogReader, Rejection> {
         let (topic, name) = match permission {
             Permission::SeeTopic(topic)
+            | Permission::ListSubscriptions(topic)
+            | Permission::ReadEvents(topic)
+            | Permission::Import(topic)
             | Permission::RawEvents(topic)
             | Permission::Topic(topic, _)
             | Permission::PutTopic(topic) => (topic, topic),

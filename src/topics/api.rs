@@ -101,7 +101,7 @@ impl Topics {
         Ok(self
             .handles
             .topic_admin()
-            .delete_topic(Caller::HOST, parse_name("topic", topic)?)
+            .delete_topic(Caller::HOST, parse_name("topic", topic)?, Precondition::Anything)
             .await?)
     }
 
@@ -120,8 +120,7 @@ impl Topics {
             .put_subscription(
                 Caller::HOST,
                 parse_name("topic", topic)?,
-                spec,
-                subscription.secret,
+                super::SubscriptionWrite { secret: subscription.secret, ..spec.into() },
                 Precondition::Nothing,
             )
             .await

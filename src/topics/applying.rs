@@ -4,17 +4,18 @@
 
 use serde_json::{Value, json};
 
-use super::{CatalogReader, ChangeWriter, Consistency, Rejection, SubscriptionAdmin, TopicAdmin};
+use super::difference::{FieldChange, between_subscriptions, between_topics};
+use super::{
+    CatalogReader, ChangeWriter, Consistency, Rejection, SubscriptionAdmin, SubscriptionWrite,
+    TopicAdmin,
+};
 use crate::catalog::{Catalog, Change, Precondition};
-use crate::model::{Caller, Invalid, Secret, Start, SubscriptionSpec, TopicSpec};
+use crate::model::{Caller, Invalid, Secret, Sign, Start, TopicSpec};
 use crate::signatures::WebhookKey;
-
-/// A subscription, with its signing secret if the manifest gives one.
-type SubscriptionWithSecret = (SubscriptionSpec, Option<Secret>);
 
 /// The topics and subscriptions that should exist.
 pub(crate) struct Manifest {
-    pub(crate) topics: Vec<(TopicSpec, Vec<SubscriptionWithSecret>)>,
+    pub(crate) topics: Vec<(TopicSpec, Vec<SubscriptionWrite>)>,
     /// Delete the topics and subscriptions that are not listed, if the caller may delete them.
     pub(crate) prune: bool,
     /// Only report what would be done.
@@ -26,6 +27,8 @@ struct PlannedChange {
     /// For the last two, `change` is not committed.
     action: &'static str,
     change: Change,
+    /// For an update of a subscription, what it changes.
+    fields: Vec<FieldChange>,
 }
 
 /// Turns a rejection into an `Invalid` whose field is at or under `path` in the manifest.
@@ -51,28 +54,44 @@ impl ManifestApplier {
         &self,
         by: Caller,
         topic: &TopicSpec,
-        mut spec: SubscriptionSpec,
-        given_secret: Option<Secret>,
+        SubscriptionWrite { mut spec, secret: given_secret, owner }: SubscriptionWrite,
     ) -> Result<PlannedChange, Rejection> {
         self.subscriptions.prepare_subscription(by, topic, &mut spec)?;
+        let owner = self.subscriptions.owner_to_store(by, &topic.name, &spec.name, owner);
 
         let catalog = self.reader.catalog();
         let is_generated = given_secret.is_none();
         let existing = catalog.topic_named(topic.name.as_str());
         let secret =
             WebhookKey::secret_for(spec.sign.as_ref(), given_secret, &self.subscriptions.entropy)?;
-        let (action, start_is_valid) =
-            match (existing.and_then(|it| it.subscriptions.get(&spec.name)), spec.start) {
-                (Some(old), _) if *old.spec == spec && (is_generated || old.secret == secret) => {
-                    ("unchanged", true)
-                }
-                (Some(old), start) => ("update", old.spec.start == start),
-                (None, Start::Offset(offset)) => {
-                    ("create", offset <= existing.map(|it| it.next).unwrap_or_default())
-                }
-                (None, Start::Time(time)) => ("create", time <= self.reader.now()),
-                (None, _) => ("create", true),
-            };
+        let old = existing.and_then(|it| it.subscriptions.get(&spec.name));
+        let mut fields = Vec::new();
+        if let Some((old, old_topic)) = old.zip(existing) {
+            fields = between_subscriptions(&old.spec, &spec);
+            // A default that was stored at format level 1 is no drift while it still is the default.
+            let sign = spec.effective_sign(topic, old.gets_credentials(old_topic));
+            fields.retain(|it| {
+                it.field != "sign" || spec.sign.is_some() || old.spec.sign.as_ref() != Some(&sign)
+            });
+            let change = |field: &str, old, new| FieldChange { field: field.into(), old, new };
+            fields.extend(
+                (!is_generated && old.secret != secret)
+                    .then(|| change("secret", json!(Secret::MASK), json!(Secret::MASK))),
+            );
+            fields.extend(
+                (owner.is_some() && owner != old.owner)
+                    .then(|| change("owner", json!(old.owner), json!(owner))),
+            );
+        }
+        let (action, start_is_valid) = match (old, spec.start) {
+            (Some(_), _) if fields.is_empty() => ("unchanged", true),
+            (Some(old), start) => ("update", old.spec.start == start),
+            (None, Start::Offset(offset)) => {
+                ("create", offset <= existing.map(|it| it.next).unwrap_or_default())
+            }
+            (None, Start::Time(time)) => ("create", time <= self.reader.now()),
+            (None, _) => ("create", true),
+        };
         let change = Change::PutSubscription {
             topic: topic.name.clone(),
             spec,
@@ -80,6 +99,7 @@ impl ManifestApplier {
             secret,
             spare: is_generated,
             expect: Precondition::Anything,
+            owner,
         };
         if existing.is_some() {
             self.changes.authorize(by, &catalog, &change)?;
@@ -97,7 +117,7 @@ impl ManifestApplier {
             "start",
             "must be within the topic, and cannot change once the subscription is made",
         )?;
-        Ok(PlannedChange { action, change })
+        Ok(PlannedChange { action, change, fields })
     }
 
     fn plan_topic(&self, by: Caller, spec: &mut TopicSpec) -> Result<PlannedChange, Rejection> {
@@ -115,19 +135,11 @@ impl ManifestApplier {
             "there is no such user",
         )?;
         let action = match catalog.topic_named(spec.name.as_str()).map(|it| &*it.spec) {
-            Some(old)
-                if *old
-                    == (TopicSpec {
-                        owner: spec.owner.clone().or(old.owner.clone()),
-                        ..spec.clone()
-                    }) =>
-            {
-                "unchanged"
-            }
+            Some(old) if between_topics(old, spec).is_empty() => "unchanged",
             Some(_) => "update",
             None => "create",
         };
-        Ok(PlannedChange { action, change })
+        Ok(PlannedChange { action, change, fields: Vec::new() })
     }
 
     /// Returns the changes in the order in which they must be committed.
@@ -142,10 +154,11 @@ impl ManifestApplier {
         // Plans the deletion of something that the manifest does not list, if the caller may delete
         // it.
         let plan_unlisted = |catalog: &Catalog, change| {
-            self.changes
-                .authorize(by, catalog, &change)
-                .ok()
-                .map(|()| PlannedChange { action: if prune { "delete" } else { "extra" }, change })
+            self.changes.authorize(by, catalog, &change).ok().map(|()| PlannedChange {
+                action: if prune { "delete" } else { "extra" },
+                change,
+                fields: Vec::new(),
+            })
         };
         for (mut spec, subscriptions) in topics {
             let path = format!("topics.{}", spec.name);
@@ -158,7 +171,7 @@ impl ManifestApplier {
                 .into_iter()
                 .flat_map(|it| it.subscriptions.values());
             for old in
-                existing.filter(|old| subscriptions.iter().all(|(it, _)| it.name != old.spec.name))
+                existing.filter(|old| subscriptions.iter().all(|it| it.spec.name != old.spec.name))
             {
                 let allows_encryption = prune
                     || spec.encrypt_to.is_empty()
@@ -173,14 +186,15 @@ impl ManifestApplier {
                     Change::DeleteSubscription {
                         topic: spec.name.clone(),
                         name: old.spec.name.clone(),
+                        expect: Precondition::Anything,
                     },
                 ));
             }
             drop(catalog);
-            for (subscription, secret) in subscriptions {
-                let path = format!("{path}.subscriptions.{}", subscription.name);
+            for subscription in subscriptions {
+                let path = format!("{path}.subscriptions.{}", subscription.spec.name);
                 steps.push(
-                    self.plan_subscription(by, &spec, subscription, secret)
+                    self.plan_subscription(by, &spec, subscription)
                         .map_err(|it| at_manifest_path(&path, it))?,
                 );
             }
@@ -202,7 +216,10 @@ impl ManifestApplier {
             .map(|it| &it.spec.name)
             .filter(|it| !it.is_built_in() && !listed.contains(*it));
         steps.extend(unlisted.filter_map(|name| {
-            plan_unlisted(&catalog, Change::DeleteTopic { name: name.clone() })
+            plan_unlisted(
+                &catalog,
+                Change::DeleteTopic { name: name.clone(), expect: Precondition::Anything },
+            )
         }));
         Ok(steps)
     }
@@ -217,10 +234,25 @@ impl ManifestApplier {
         self.reader.catch_up_for(Consistency::Strong).await?;
         let dry_run = manifest.dry_run;
         let mut report = Vec::new();
-        for PlannedChange { action, change } in self.plan(by, manifest)? {
+        for PlannedChange { action, change, fields } in self.plan(by, manifest)? {
             let (topic, name) = change.names();
             let is_topic = matches!(change, Change::PutTopic { .. } | Change::DeleteTopic { .. });
-            report.push(json!({ "action": action, "topic": topic, "subscription": (!is_topic).then_some(name) }));
+            let mut line = json!({ "action": action, "topic": topic, "subscription": (!is_topic).then_some(name) });
+            match (&change, action) {
+                (Change::PutTopic { spec, .. }, "update") => {
+                    let preview = self.topics.preview(spec).await?;
+                    (line["fields"], line["expiring"], line["warnings"]) =
+                        (json!(preview.fields), json!(preview.expiring), json!(preview.warnings));
+                }
+                (Change::DeleteTopic { .. }, "delete") => {
+                    line["expiring"] = json!(
+                        self.reader.catalog().topic_named(&topic).map(|it| it.next.since(it.first))
+                    );
+                }
+                (_, "update") => line["fields"] = json!(fields),
+                _ => {}
+            }
+            report.push(line);
             match change {
                 _ if dry_run || matches!(action, "unchanged" | "extra") => {}
                 Change::PutSubscription {
@@ -229,21 +261,29 @@ impl ManifestApplier {
                     secret,
                     spare: is_generated,
                     expect,
+                    owner,
                     ..
                 } => {
                     // Report the secret (or public key) that was generated for a new subscription,
                     // if its deliveries are signed with it.
+                    let sign = self
+                        .reader
+                        .catalog()
+                        .topic_named(topic.as_str())
+                        .map(|it| spec.effective_sign(&it.spec, !it.spec.accept.signs_url()));
                     let reports_secret = is_generated
                         && action == "create"
-                        && spec.sign != Some(crate::model::Sign::None {})
-                        && spec.setting_that_reads_body() != Some("sign");
+                        && matches!(sign, Some(Sign::StandardWebhooks {} | Sign::Ed25519 {}));
                     let (_, secret) = self
                         .subscriptions
                         .put_subscription(
                             by,
                             topic,
-                            spec,
-                            (!is_generated).then_some(secret),
+                            SubscriptionWrite {
+                                spec,
+                                secret: (!is_generated).then_some(secret),
+                                owner,
+                            },
                             expect,
                         )
                         .await?;

@@ -3,9 +3,11 @@
 
 use serde_json::{Value, json};
 
+use super::audit_text::predicate;
+use super::difference::{masked_subscription, masked_topic};
 use super::{AuditRecord, CatalogReader, Publisher, Rejection};
 use crate::catalog::{Change, PasswordChange, SubscriptionAction};
-use crate::model::{Caller, EventId, Method, RecordBuilder, Secret, TopicId};
+use crate::model::{Caller, EventId, Method, RecordBuilder, TopicId};
 
 /// Returns the audit event's `type` and `data` fields.
 fn describe(change: &Change) -> (&'static str, Value) {
@@ -17,7 +19,7 @@ fn describe(change: &Change) -> (&'static str, Value) {
             "user.put",
             json!({ "settings": spec, "password_changed": *password != PasswordChange::Kept }),
         ),
-        Change::DeleteUser { name } => ("user.delete", json!({ "name": name })),
+        Change::DeleteUser { name, .. } => ("user.delete", json!({ "name": name })),
         Change::MakeToken { token, .. } if token.name.is_none() => {
             ("session.create", json!({ "user": token.user }))
         }
@@ -27,24 +29,22 @@ fn describe(change: &Change) -> (&'static str, Value) {
         ),
         Change::RevokeToken { id } => ("token.revoke", json!({ "id": id.0.to_string() })),
         Change::PutTopic { spec, .. } => {
-            let mut settings = json!(spec);
-            settings["accept"] = json!(spec.accept.clone().masked());
-            ("topic.put", json!({ "topic": spec.name, "settings": settings }))
+            ("topic.put", json!({ "topic": spec.name, "settings": masked_topic(spec) }))
         }
-        Change::DeleteTopic { name } => ("topic.delete", json!({ "topic": name })),
-        Change::PutSubscription { topic, spec, .. } => {
+        Change::DeleteTopic { name, .. } => ("topic.delete", json!({ "topic": name })),
+        Change::EraseEvent { topic, offset, .. } => {
+            ("event.erase", json!({ "topic": topic, "offset": offset }))
+        }
+        Change::PutSubscription { topic, spec, owner, .. } => {
             // A credential for the subscriber may be in a header, or in the URL's path or query.
-            let mut masked = spec.clone();
-            masked.headers.values_mut().for_each(|value| *value = Secret::MASK.into());
-            masked.filter = masked.filter.map(crate::model::Filter::masked);
-            let mut settings = json!(masked);
+            let mut settings = masked_subscription(spec);
             settings["url"] = json!(spec.url.origin());
             (
                 "subscription.put",
-                json!({ "topic": topic, "subscription": spec.name, "settings": settings }),
+                json!({ "topic": topic, "subscription": spec.name, "settings": settings, "owner": owner }),
             )
         }
-        Change::DeleteSubscription { topic, name } => {
+        Change::DeleteSubscription { topic, name, .. } => {
             ("subscription.delete", subscription_data(topic, name))
         }
         Change::RotateSecret { topic, name, .. } => {
@@ -55,6 +55,9 @@ fn describe(change: &Change) -> (&'static str, Value) {
                 SubscriptionAction::Pause => "subscription.pause",
                 SubscriptionAction::Resume => "subscription.resume",
                 SubscriptionAction::RetryNow => "subscription.retry-now",
+                SubscriptionAction::Cancel(_) | SubscriptionAction::CancelDead => {
+                    "subscription.cancel"
+                }
                 SubscriptionAction::Replay(_) | SubscriptionAction::ReplayDead => {
                     "subscription.replay"
                 }
@@ -64,13 +67,22 @@ fn describe(change: &Change) -> (&'static str, Value) {
     }
 }
 
-/// The JSON body of an audit event. `user` and `credential` are null if `by` is not a token.
-fn audit_body(reader: &CatalogReader, by: Caller, kind: &str, data: Value) -> String {
+/// The JSON body of an audit event. `user` and `credential` are null if `by` is not a token. The sentence in
+/// `text` starts with that user, or else with `otherwise`.
+fn audit_body(
+    reader: &CatalogReader,
+    by: Caller,
+    otherwise: &str,
+    (kind, data): (&str, Value),
+    predicate: &str,
+) -> String {
     let user = reader.catalog().token(by).map(|it| it.user.clone());
     let credential = user.as_ref().map(|_| by.0.to_string());
-    let now = reader.now().to_string();
-    json!({ "type": kind, "timestamp": now, "user": user, "credential": credential, "data": data })
-        .to_string()
+    let (now, text) = (
+        reader.now().to_string(),
+        format!("{} {predicate}", user.as_ref().map_or(otherwise, |it| it.as_str())),
+    );
+    json!({ "type": kind, "timestamp": now, "text": text, "user": user, "credential": credential, "data": data }).to_string()
 }
 
 /// Encodes the audit event for a change. The event goes in the same log entry as the change, so
@@ -81,10 +93,13 @@ pub(super) fn audit_record(
     by: Caller,
     change: &Change,
 ) -> AuditRecord {
-    let (kind, data) = describe(change);
+    let predicate = predicate(change, &reader.catalog());
+    // A login has no credential yet.
+    let otherwise =
+        if let Change::MakeToken { token, .. } = change { token.user.as_str() } else { "the node" };
     let mut record = RecordBuilder::new(TopicId::AUDIT, by, Method::Post, "", None);
     record.header("content-type", b"application/json");
-    record.body(audit_body(reader, by, kind, data).as_bytes());
+    record.body(audit_body(reader, by, otherwise, describe(change), &predicate).as_bytes());
     AuditRecord(record.finish(id, None))
 }
 
@@ -95,12 +110,19 @@ pub(crate) struct AuditLog {
 }
 
 impl AuditLog {
+    /// `predicate` is the part of the sentence that follows the caller's name.
     pub(crate) async fn record(
         &self,
         by: Caller,
         kind: &str,
         data: Value,
+        predicate: &str,
     ) -> Result<(), Rejection> {
-        self.publisher.publish_json("_audit", &audit_body(&self.reader, by, kind, data)).await
+        self.publisher
+            .publish_json(
+                "_audit",
+                &audit_body(&self.reader, by, "the node", (kind, data), predicate),
+            )
+            .await
     }
 }

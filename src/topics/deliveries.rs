@@ -1,20 +1,22 @@
-//! Reads the delivery history for the HTTP API: an event's state and attempts at each subscription,
-//! and a subscription's dead letters (the events that it has stopped retrying). States come from
-//! the subscriptions' progress in the catalog and in the tables. Attempts come from the topic's *journals*, which are
-//! hidden topics that hold them.
+//! Reads the delivery history for the HTTP API: an event's state and attempts at each subscription. States come
+//! from the subscriptions' progress in the catalog and in the tables. Attempts come from the topic's *journals*,
+//! which are hidden topics that hold them.
 
 use std::collections::BTreeMap;
 
+use super::waiting::{WaitingFor, first_with_key, own_wait};
 use super::{CatalogReader, Consistency, EventReader, Rejection};
-use crate::catalog::{Catalog, Subscription, SubscriptionAction};
+use crate::catalog::{Catalog, ParkedEvent, Subscription, SubscriptionAction, UnfinishedEvent};
 use crate::model::{AttemptRecord, Caller, Event, EventId, Name, Offset, SubscriptionId, TopicId};
 use crate::storage::{EventStore, PageRequest, TableStore};
 
 /// The delivery of one event by one subscription.
 pub(crate) struct DeliveryOutcome {
     pub(crate) subscription: Name,
-    /// `pending`, `delivered` or `dead`.
+    /// `pending`, `delivered`, `dead`, `filtered`, `rejected`, `cancelled` or `expired`.
     pub(crate) state: &'static str,
+    /// `None` unless it is pending.
+    pub(crate) waiting_for: Option<WaitingFor>,
     /// Oldest first.
     pub(crate) attempts: Vec<AttemptRecord>,
 }
@@ -30,8 +32,19 @@ struct KnownState {
     replays_dead: bool,
     /// The version of the subscription's rows, if any of them may concern the event.
     rows_version: Option<u64>,
-    /// The filter that was in force when the subscription read the event let it through.
-    was_wanted: bool,
+    /// Whether the filter that was in force when the subscription read the event let it through. `None` if the
+    /// event is from before the subscription, or that is no longer known.
+    was_wanted: Option<bool>,
+    is_cancelled: bool,
+    /// What holds up the whole subscription.
+    common_wait: Option<WaitingFor>,
+    /// The event's state, or for an unread event only its order key.
+    event: UnfinishedEvent,
+    /// The oldest pending event with that key.
+    first_of_key: Option<Offset>,
+    /// How far times in its rows are ahead of the wall clock, and whether any row has an order key.
+    time_shift: std::time::Duration,
+    has_keyed_rows: bool,
     shows_response: bool,
 }
 
@@ -48,16 +61,25 @@ impl KnownState {
             .candidates
             .as_ref()
             .is_none_or(|it| it.count_within(offset..offset.plus(1)) > 0);
-        let is_unread =
-            offset >= progress.cursor && is_candidate && !progress.finished_ahead.contains(&offset);
-        let will_be_read = is_unread || is_replayed || progress.blocked_key_of(event).is_some();
-        let filter = subscription.former_filters.filter_at(offset, &spec.filter);
+        let is_cancelled = progress.cancelled.contains(offset);
+        let is_unread = offset >= progress.cursor
+            && is_candidate
+            && !is_cancelled
+            && !progress.finished_ahead.contains(&offset);
+        let will_be_read =
+            is_unread || is_replayed || !is_cancelled && progress.blocked_key_of(event).is_some();
+        let is_pending = progress.unfinished.contains_key(&offset)
+            || will_be_read && !event.is_erased() && spec.passes_filter(event);
+        let unread = || UnfinishedEvent {
+            key: is_pending.then(|| spec.order.key_of(event)).flatten(),
+            ..UnfinishedEvent::default()
+        };
+        let state = progress.unfinished.get(&offset).copied().unwrap_or_else(unread);
         let parked = &progress.parked;
         KnownState {
             id: subscription.id,
             name: spec.name.clone(),
-            is_pending: progress.unfinished.contains_key(&offset)
-                || will_be_read && spec.passes_filter(event),
+            is_pending,
             is_dead: progress.dead.contains(offset),
             replays_dead: (actions.iter().any(|(_, it)| *it == SubscriptionAction::ReplayDead)
                 || parked
@@ -66,8 +88,21 @@ impl KnownState {
                     .is_some_and(|(offsets, _)| offsets.contains(&offset)))
                 && spec.passes_filter(event),
             rows_version: parked.may_have_rows_before(offset.plus(1)).then_some(parked.version),
-            was_wanted: offset >= subscription.start
-                && filter.is_some_and(|filter| filter.as_ref().is_none_or(|it| it.matches(event))),
+            was_wanted: match event.is_erased() {
+                _ if offset < subscription.start => None,
+                // What an erased event was like is no longer known, so only its cancellation shows that it was wanted.
+                true => (is_cancelled || spec.filter.is_none()).then_some(true),
+                false => subscription.filter_passes(event),
+            },
+            is_cancelled,
+            common_wait: match subscription.halt_reason() {
+                Some(_) => Some(WaitingFor::Pause),
+                None => progress.standing.down.then_some(WaitingFor::Subscriber),
+            },
+            event: state,
+            first_of_key: state.key.and_then(|key| first_with_key(progress, key)),
+            time_shift: std::time::Duration::from_millis(parked.time_shift_ms),
+            has_keyed_rows: parked.keyed > 0,
             shows_response,
         }
     }
@@ -88,7 +123,7 @@ pub(crate) struct DeliveryHistory {
 
 impl DeliveryHistory {
     /// The stored attempts for `event`, by subscription. `only` restricts them to one subscription.
-    async fn attempts(
+    pub(super) async fn attempts(
         &self,
         topic: TopicId,
         event: &Event,
@@ -107,6 +142,14 @@ impl DeliveryHistory {
                     let attempts: Vec<AttemptRecord> =
                         serde_json::from_slice(&record.body()).unwrap_or_default();
                     let of_event = attempts.into_iter().filter(|it| it.offset == event.offset());
+                    // A compaction removes the responses to an erased event only later.
+                    let of_event = of_event.map(|it| {
+                        if event.is_erased() {
+                            AttemptRecord { response: String::new(), ..it }
+                        } else {
+                            it
+                        }
+                    });
                     by_subscription
                         .entry(AttemptRecord::subscription_of(record.id()))
                         .or_default()
@@ -126,7 +169,12 @@ impl DeliveryHistory {
         offset_or_id: &str,
     ) -> Result<Vec<DeliveryOutcome>, Rejection> {
         let events = EventReader { reader: self.reader.clone(), events: self.events.clone() };
-        let event = events.event(topic, offset_or_id).await?;
+        let event = match events.event_seen_by(by, topic, offset_or_id).await {
+            Err(missing @ Rejection::NoEvent(_)) => {
+                return self.expired_deliveries(by, topic, offset_or_id)?.ok_or(missing);
+            }
+            event => event?,
+        };
         let id = self.reader.topic_id(topic, Consistency::Local).await?;
         let known_states = |only: Option<SubscriptionId>, catalog: &Catalog| {
             let who = self.reader.principal(by, catalog)?;
@@ -164,19 +212,40 @@ impl DeliveryHistory {
             let offsets = event.offset()..event.offset().plus(1);
             let read = self.tables.read(state.id, move |rows| {
                 Ok((
-                    !rows.by_offset(offsets.clone(), 1)?.is_empty(),
+                    rows.by_offset(offsets.clone(), 1)?.pop(),
                     !rows.dead_letters(offsets.clone(), 1)?.is_empty(),
                 ))
             });
-            let (is_parked, is_dead) = read.await?;
+            let (parked, is_dead) = read.await?;
+            if let Some(ParkedEvent { event, .. }) = parked {
+                state.event = UnfinishedEvent {
+                    due: event.due.map(|it| it.minus(state.time_shift)),
+                    ..event
+                };
+                let catalog = self.reader.catalog();
+                let progress = catalog.subscription(id, state.id).map(|(_, it)| &it.progress);
+                state.first_of_key =
+                    progress.zip(event.key).and_then(|(it, key)| first_with_key(it, key));
+            }
             // The event may have left the tables since its state in memory was read.
             let later = known_states(Some(state.id), &self.reader.catalog())?.pop();
             let later = later.filter(|it| it.rows_version != state.rows_version);
-            state.is_pending = is_parked || later.as_ref().is_some_and(|it| it.is_pending);
+            state.is_pending = parked.is_some() || later.as_ref().is_some_and(|it| it.is_pending);
             state.is_dead = is_dead || later.is_some_and(|it| it.is_dead);
         }
+        for state in states
+            .iter_mut()
+            .filter(|it| it.is_pending && it.has_keyed_rows && it.first_of_key.is_none())
+        {
+            let Some(key) = state.event.key else { continue };
+            let first =
+                self.tables.read(state.id, move |rows| rows.with_key(key, Offset(0), 1)).await?;
+            state.first_of_key = first.first().map(|it| it.offset);
+        }
+        let now = self.reader.now();
         let mut by_subscription = self.attempts(id, &event, None).await?;
         let may_lack_attempts = may_have_lost_attempts(&self.reader.catalog(), id, &event);
+        let has_tables = self.reader.catalog().has_tables();
         let deliveries = states.into_iter().filter_map(|known| {
             let mut attempts = by_subscription.remove(&known.id).unwrap_or_default();
             // A subscriber may repeat the request's headers or URL in its response.
@@ -188,54 +257,52 @@ impl DeliveryHistory {
             let state = match attempts.last() {
                 _ if known.is_pending || known.is_dead && known.replays_dead => "pending",
                 _ if known.is_dead => "dead",
-                Some(last) if last.error.is_some() => "dead",
-                Some(_) => "delivered",
-                None if may_lack_attempts && known.was_wanted => "delivered",
+                Some(last) if last.is_rejection => "rejected",
+                Some(last) if last.error.is_none() => "delivered",
+                // Only a cancellation ends a failed delivery in another way, once dead letters have no limit.
+                Some(_) if has_tables => "cancelled",
+                Some(_) => "dead",
+                None if !known.was_wanted? => "filtered",
+                None if known.is_cancelled || event.is_erased() => "cancelled",
+                None if may_lack_attempts => "delivered",
                 None => return None,
             };
-            Some(DeliveryOutcome { subscription: known.name, state, attempts })
+            let wait = || {
+                known.common_wait.unwrap_or_else(|| {
+                    own_wait(event.offset(), &known.event, known.first_of_key, now)
+                })
+            };
+            Some(DeliveryOutcome {
+                subscription: known.name,
+                state,
+                waiting_for: (state == "pending").then(wait),
+                attempts,
+            })
         });
         Ok(deliveries.collect())
     }
 
-    /// Returns up to `limit` dead letters, starting at `from`, each mapped by `view` with its
-    /// attempts. Also returns the offset at which the next page starts, if there is one.
-    pub(crate) async fn dead_letters<T>(
+    /// The subscriptions that `by` may see, and that lost the event at `offset` to retention. `None` if there are none.
+    fn expired_deliveries(
         &self,
+        by: Caller,
         topic: &str,
-        name: &str,
-        from: Offset,
-        limit: usize,
-        view: impl Fn(&Event, &[AttemptRecord]) -> T,
-    ) -> Result<(Vec<T>, Option<Offset>), Rejection> {
-        let listed = self.reader.subscription(topic, name, Consistency::Strong, |topic, it| {
-            let from = from.max(topic.first);
-            (
-                topic.id,
-                it.id,
-                from,
-                Vec::from_iter(it.progress.dead.starting_at(from).take(limit + 1)),
-            )
-        });
-        // Dead letters move from memory to the tables, so this order of reading misses none.
-        let (topic, id, from, mut offsets) = listed.await?;
-        offsets.extend(
-            self.tables
-                .read(id, move |rows| rows.dead_letters(from..Offset(u64::MAX), limit + 1))
-                .await?,
-        );
-        offsets.sort_unstable();
-        offsets.dedup();
-        let mut letters = Vec::new();
-        for offset in offsets.iter().take(limit) {
-            let page = self.events.page(topic, PageRequest::only(*offset)).await?;
-            for event in page.iter().flat_map(|it| &it.events).filter(|it| it.offset() == *offset) {
-                letters.push(view(
-                    event,
-                    &self.attempts(topic, event, Some(id)).await?.remove(&id).unwrap_or_default(),
-                ));
-            }
-        }
-        Ok((letters, offsets.get(limit).copied()))
+        offset: &str,
+    ) -> Result<Option<Vec<DeliveryOutcome>>, Rejection> {
+        let Ok(offset) = offset.parse().map(Offset) else { return Ok(None) };
+        let catalog = self.reader.catalog();
+        let (who, topic) =
+            (self.reader.principal(by, &catalog)?, self.reader.find_topic(&catalog, topic)?);
+        let lost = topic
+            .subscriptions
+            .by_name("")
+            .filter(|it| it.progress.expired.contains(offset) && it.is_visible_to(&who, topic));
+        let outcome = |it: &Subscription| DeliveryOutcome {
+            subscription: it.spec.name.clone(),
+            state: "expired",
+            waiting_for: None,
+            attempts: Vec::new(),
+        };
+        Ok(Some(Vec::from_iter(lost.map(outcome))).filter(|it| !it.is_empty()))
     }
 }

@@ -5,7 +5,7 @@ use crate::catalog::ChangeRefusal;
 use crate::consensus::{NoLeader, ProposalError};
 use crate::error::{Error, ErrorKind};
 use crate::fleet::TipError;
-use crate::model::{EventId, Invalid, limits};
+use crate::model::{EventId, Invalid, Offset, limits};
 use crate::storage::StorageError;
 
 /// Why an event, a change or a read failed.
@@ -38,7 +38,7 @@ pub(crate) enum Rejection {
     #[error("a built-in topic can be read, changed and subscribed to, but not sent to or removed")]
     BuiltIn,
     #[error(
-        "the subscription has too many replays waiting; try again when they have been delivered"
+        "the subscription has too many replays or cancellations waiting; try again when they are done"
     )]
     Busy,
     #[error("there is no topic {0:?}")]
@@ -47,6 +47,22 @@ pub(crate) enum Rejection {
     NoSubscription(String),
     #[error("the topic has no event {0:?}")]
     NoEvent(String),
+    #[error("event {0} has been erased")]
+    Erased(Offset),
+    #[error("the owner's quota of {0} is used up")]
+    Quota(String),
+    #[error(
+        "the topics of this topic's owner hold as many bytes as their quota allows; nothing was stored"
+    )]
+    OverQuota,
+    #[error(
+        "whoever was handed a subscription may not change its filter or start, or ask for a provider's signature"
+    )]
+    FixedForCustomer,
+    #[error(
+        "the settings have changed since they were read, so If-Match does not hold; nothing was changed"
+    )]
+    Outdated,
     #[error("an event is a POST, PUT, PATCH or DELETE")]
     Method,
     #[error("the name {0:?} is taken")]
@@ -149,6 +165,12 @@ impl Rejection {
             ChangeRefusal::TopicNameTaken => Rejection::Conflict(
                 "a topic of that name belongs to a member user, who could use the new secret; give an owner, or change it by PATCH",
             ),
+            ChangeRefusal::NoOwner => Invalid::new("owner", "there is no such user").into(),
+            ChangeRefusal::TopicQuota(quota) => Rejection::Quota(format!("{quota} topics")),
+            ChangeRefusal::SubscriptionQuota(quota) => {
+                Rejection::Quota(format!("{quota} subscriptions"))
+            }
+            ChangeRefusal::FixedForCustomer => Rejection::FixedForCustomer,
             ChangeRefusal::TooManyTokens => {
                 Rejection::Conflict("the user has the maximum number of tokens; revoke some")
             }
@@ -173,12 +195,15 @@ impl From<Rejection> for Error {
         let kind = match rejection {
             Invalid(_) | Malformed(_) | Unauthorized | Forged(_) | BuiltIn | BadLogin
             | Forbidden | Method | TooLarge(_) | HeadTooLarge | TargetTooLong | Loop(_)
-            | TooManyHops(_) => ErrorKind::Invalid,
-            NoTopic(_) | NoSubscription(_) | NoEvent(_) | NoUser | NoToken => ErrorKind::NotFound,
-            Exists(_) | KeyReused | Conflict(_) | OldFormat(_) => ErrorKind::Conflict,
-            Raced | Busy | TooOften(..) | Overloaded | Full | Unavailable | Fleet(_) => {
-                ErrorKind::Unavailable
+            | TooManyHops(_) | FixedForCustomer => ErrorKind::Invalid,
+            NoTopic(_) | NoSubscription(_) | NoEvent(_) | Erased(_) | NoUser | NoToken => {
+                ErrorKind::NotFound
             }
+            Exists(_) | KeyReused | Conflict(_) | OldFormat(_) | Quota(_) | Outdated => {
+                ErrorKind::Conflict
+            }
+            Raced | Busy | TooOften(..) | Overloaded | Full | OverQuota | Unavailable
+            | Fleet(_) => ErrorKind::Unavailable,
             Unknown | NotReadable(_) => ErrorKind::OutcomeUnknown,
             Storage(_) => ErrorKind::Storage,
         };

@@ -5,7 +5,7 @@ use std::pin::pin;
 
 use super::{CatalogReader, Consistency, Rejection};
 use crate::catalog::TopicSummary;
-use crate::model::{Event, LogIndex, Offset, Page, limits};
+use crate::model::{Event, LogIndex, Offset, Page, Timestamp, TopicId, limits};
 use crate::storage::{EventStore, PageRequest};
 
 /// Reads events by the name of their topic. `search.rs` adds searching.
@@ -16,6 +16,11 @@ pub(crate) struct EventReader {
 }
 
 impl EventReader {
+    /// When an event was stored. `None` if it is gone, or cannot be read.
+    pub(crate) async fn time_of(&self, topic: TopicId, offset: Offset) -> Option<Timestamp> {
+        self.events.time_of(topic, offset).await
+    }
+
     /// Waits until the topic has an event at `from` or later, or `stop_waiting` completes. Returns
     /// the log position that was read, and the topic's summary at that position.
     pub(super) async fn wait_for_event(

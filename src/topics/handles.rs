@@ -44,7 +44,11 @@ impl TopicHandles {
     }
 
     pub(crate) fn topic_admin(&self) -> TopicAdmin {
-        TopicAdmin { reader: self.reader.clone(), changes: self.changes.clone() }
+        TopicAdmin {
+            reader: self.reader.clone(),
+            events: self.events.clone(),
+            changes: self.changes.clone(),
+        }
     }
 
     pub(crate) fn subscription_admin(&self) -> SubscriptionAdmin {
@@ -52,6 +56,7 @@ impl TopicHandles {
             reader: self.reader.clone(),
             changes: self.changes.clone(),
             events: self.events.clone(),
+            tables: self.tables.clone(),
             entropy: self.entropy.clone(),
             member_networks: self.member_networks.clone(),
         }

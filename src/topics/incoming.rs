@@ -44,6 +44,8 @@ pub(crate) struct IncomingEvent<'a> {
     pub(super) permit: Option<OwnedSemaphorePermit>,
     /// The body's length as the sender declared it, if it did.
     pub(super) declared_len: Option<u64>,
+    /// The event is acknowledged only once it is committed, whatever the topic's `ack` says.
+    pub(super) needs_commit: bool,
 }
 
 /// Takes `bytes` from a memory budget, and waits a limited time if they are not available.
@@ -62,7 +64,7 @@ async fn reserve_memory(
     permit.ok().and_then(Result::ok).ok_or(Rejection::Overloaded)
 }
 
-impl IncomingEvent<'_> {
+impl<'a> IncomingEvent<'a> {
     /// Declares the body's length in advance, so that an oversized body is refused before it
     /// arrives.
     pub(crate) fn declare_body_len(&mut self, len: u64) -> Result<(), Rejection> {
@@ -176,8 +178,23 @@ impl IncomingEvent<'_> {
     /// Queues the event for the log, and waits for as much as the topic's `ack` setting demands.
     pub(crate) async fn submit(self) -> Result<Receipt, Rejection> {
         self.charge_rate_limit(self.ingest.reader.sources.clock.now())?;
+        self.enqueue().await?.await
+    }
+
+    /// Queues the event, and returns the future of its acknowledgement.
+    pub(super) async fn enqueue(
+        self,
+    ) -> Result<impl Future<Output = Result<Receipt, Rejection>> + use<'a>, Rejection> {
         let key = self.dedupe();
-        let IncomingEvent { ingest, spec, mut record, permit, needs_signature: false, .. } = self
+        let IncomingEvent {
+            ingest,
+            spec,
+            mut record,
+            permit,
+            needs_signature: false,
+            needs_commit,
+            ..
+        } = self
         else {
             return Err(SignatureError::Wrong.into());
         };
@@ -197,10 +214,11 @@ impl IncomingEvent<'_> {
             None => reserve_memory(&ingest.small_budget, record.len() as u64).await?,
         };
         // `ack: received` normally answers before the commit. It still waits if the event may be
-        // refused: for a dedupe key that was used before, a revoked token or a full disk.
+        // refused: for a dedupe key that was used before, a revoked token, a quota or a full disk.
         let (reply, answer) = (spec.ack != Ack::Received
             || key.is_some()
             || may_be_revoked
+            || needs_commit
             || ingest.writer.refuses_events())
         .then(Reply::channel)
         .unzip();
@@ -212,28 +230,31 @@ impl IncomingEvent<'_> {
         })) {
             return Err(Rejection::Unavailable);
         }
-        let Some(answer) = answer else {
-            return Ok(Receipt { id, offset: None, duplicate: false });
-        };
-        let result = answer.await.ok_or(Rejection::Unknown)??;
-        if spec.ack == Ack::Fleet
-            && matches!(result, EventResult::Stored(_) | EventResult::Duplicate(..))
-        {
-            Box::pin(ingest.reader.wait_until_readable(received_at))
-                .await
-                .map_err(Rejection::NotReadable)?;
-        }
-        match result {
-            EventResult::Stored(offset) => {
-                Ok(Receipt { id, offset: Some(offset), duplicate: false })
+        Ok(async move {
+            let Some(answer) = answer else {
+                return Ok(Receipt { id, offset: None, duplicate: false });
+            };
+            let result = answer.await.ok_or(Rejection::Unknown)??;
+            if spec.ack == Ack::Fleet
+                && matches!(result, EventResult::Stored(_) | EventResult::Duplicate(..))
+            {
+                Box::pin(ingest.reader.wait_until_readable(received_at))
+                    .await
+                    .map_err(Rejection::NotReadable)?;
             }
-            EventResult::Duplicate(id, offset) => {
-                Ok(Receipt { id, offset: Some(offset), duplicate: true })
+            match result {
+                EventResult::Stored(offset) => {
+                    Ok(Receipt { id, offset: Some(offset), duplicate: false })
+                }
+                EventResult::Duplicate(id, offset) => {
+                    Ok(Receipt { id, offset: Some(offset), duplicate: true })
+                }
+                EventResult::Unsealed => Err(Rejection::Unavailable),
+                EventResult::KeyReused => Err(Rejection::KeyReused),
+                EventResult::NoTopic => Err(Rejection::NoTopic(spec.name.to_string())),
+                EventResult::Unauthorized => Err(Rejection::Unauthorized),
+                EventResult::OverQuota => Err(Rejection::OverQuota),
             }
-            EventResult::Unsealed => Err(Rejection::Unavailable),
-            EventResult::KeyReused => Err(Rejection::KeyReused),
-            EventResult::NoTopic => Err(Rejection::NoTopic(spec.name.to_string())),
-            EventResult::Unauthorized => Err(Rejection::Unauthorized),
-        }
+        })
     }
 }

@@ -14,8 +14,8 @@ use super::{Consistency, IncomingEvent, Rejection, headers};
 use crate::budget::Usage;
 use crate::catalog::Catalog;
 use crate::model::{
-    Accept, Caller, DedupeKey, HOPS_HEADER, Method, Name, RecordBuilder, Right, TopicId, digest,
-    limits,
+    Accept, Ack, Caller, DedupeKey, HOPS_HEADER, Method, Name, RecordBuilder, Right, TopicId,
+    digest, limits,
 };
 use crate::signatures::{self, HandshakeAnswer};
 
@@ -180,6 +180,8 @@ impl Publisher {
                 needs_signature: unproven,
                 permit: None,
                 declared_len: None,
+                needs_commit: topic.spec.ack == Ack::Received
+                    && catalog.quota_of(topic.spec.owner.as_ref()).bytes.is_some(),
             },
         ))
     }

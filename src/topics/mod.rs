@@ -27,19 +27,22 @@
 //   `nightdesk apply`) prepare them, and `bootstrap` makes those that a starting node needs.
 // - `states` decides when to propose, seal and expire. `proposals` holds what is not committed
 //   yet, and `proposer` does the states' I/O.
-// - `reader` reads the catalog. `events`, `search` and `deliveries` read stored events.
+// - `reader` reads the catalog. `events`, `search` and `visibility` read stored events, and `deliveries`,
+//   `waiting` and `troubled_events` say what has happened to them.
 // - `api` and `client` are the public handles, and `handles` builds the crate's own.
 
 mod access;
 mod api;
 mod applying;
 mod audit;
+mod audit_text;
 pub(crate) mod bootstrap;
 mod changes;
 mod client;
 mod clock_jumps;
 mod config;
 mod deliveries;
+mod difference;
 #[cfg_attr(not(feature = "server"), path = "no_encryption.rs")]
 mod encryption;
 mod error;
@@ -49,6 +52,7 @@ mod events;
 pub(crate) mod exploration;
 mod handles;
 mod headers;
+mod import;
 mod incoming;
 mod ingest;
 mod ingest_state;
@@ -57,6 +61,7 @@ mod proposals;
 mod proposer;
 mod reader;
 mod search;
+mod selection;
 mod start;
 mod states;
 mod subscriptions;
@@ -64,6 +69,9 @@ mod subsystem;
 #[cfg(test)]
 pub(crate) mod tests;
 mod topic_admin;
+mod troubled_events;
+mod visibility;
+mod waiting;
 
 pub(crate) use self::access::AccessControl;
 pub use self::api::{NewSubscription, NewTopic, Topics};
@@ -80,6 +88,7 @@ pub(crate) use self::error::Rejection;
 pub(crate) use self::events::EventReader;
 pub(crate) use self::handles::TopicHandles;
 pub(crate) use self::headers::{bearer, host, session};
+pub(crate) use self::import::ImportedEvent;
 pub(crate) use self::incoming::IncomingEvent;
 pub use self::incoming::Receipt;
 pub(crate) use self::ingest::{EventSource, Publisher};
@@ -87,8 +96,11 @@ pub(crate) use self::ingest::{EventSource, Publisher};
 use self::io::MockTopicsIo;
 use self::io::{ProposalId, QueuedEvent, TopicAge, TopicsIo};
 pub(crate) use self::reader::{CatalogReader, Consistency};
-pub(crate) use self::search::Search;
+pub(crate) use self::search::{Excerpt, FoundEvent, Search};
+pub(crate) use self::selection::{Count, Selection, parse_time};
 pub use self::start::{start, start_alone};
-pub(crate) use self::subscriptions::{Replay, SubscriptionAdmin};
+pub(crate) use self::subscriptions::{SubscriptionAdmin, SubscriptionWrite};
 use self::subsystem::{AuditRecord, TopicsMessage, TopicsSubsystem};
 pub(crate) use self::topic_admin::TopicAdmin;
+pub(crate) use self::troubled_events::TroubledEvent;
+pub(crate) use self::visibility::EventPredicate;

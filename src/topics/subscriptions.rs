@@ -1,32 +1,30 @@
 //! Validates and commits changes to subscriptions (each delivers one topic's events to one URL):
-//! creating or replacing one, rotating its secret, and an operator's actions such as pause and
-//! replay. The HTTP API, `nightdesk apply` and the public `Topics` handle use it.
-
-use schemars::JsonSchema;
-use serde::Deserialize;
+//! creating or replacing one, rotating its secret, and an operator's actions such as pause. The
+//! HTTP API, `nightdesk apply` and the public `Topics` handle use it.
 
 use super::{CatalogReader, ChangeWriter, Consistency, Rejection};
 use crate::catalog::{Change, Changed, Precondition, Subscription, SubscriptionAction, Topic};
 use crate::model::{
-    AllowedNetworks, Caller, Entropy, EventId, Invalid, Name, Offset, Period, Secret, Sign, Start,
-    SubscriptionSpec, TopicSpec, limits,
+    AllowedNetworks, Caller, Entropy, Invalid, Name, Period, Secret, Sign, Start, SubscriptionSpec,
+    TopicSpec, limits,
 };
 use crate::signatures::WebhookKey;
-use crate::storage::EventStore;
+use crate::storage::{EventStore, TableStore};
 
-/// The events to deliver again. Give exactly one of `from`, `events` and `dead_letters`.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Replay {
-    /// The first offset of a range.
-    from: Option<Offset>,
-    /// The last offset of the range, inclusive. The default is the newest event.
-    to: Option<Offset>,
-    /// The ids of individual events.
-    events: Option<Vec<EventId>>,
-    /// All events that the subscription has stopped retrying.
-    #[serde(default)]
-    dead_letters: bool,
+/// A subscription to create or replace.
+#[derive(Clone)]
+pub(crate) struct SubscriptionWrite {
+    pub(crate) spec: SubscriptionSpec,
+    /// `None` keeps the signing secret, or generates one.
+    pub(crate) secret: Option<Secret>,
+    /// The user to hand it to. `None` keeps its owner.
+    pub(crate) owner: Option<Name>,
+}
+
+impl From<SubscriptionSpec> for SubscriptionWrite {
+    fn from(spec: SubscriptionSpec) -> Self {
+        SubscriptionWrite { spec, secret: None, owner: None }
+    }
 }
 
 /// Creates, changes and controls subscriptions.
@@ -34,14 +32,15 @@ pub(crate) struct SubscriptionAdmin {
     pub(super) reader: CatalogReader,
     pub(super) changes: ChangeWriter,
     pub(super) events: EventStore,
+    pub(super) tables: TableStore,
     pub(super) entropy: Entropy,
     /// The networks that a non-admin user's subscription may reach, besides the public internet.
     pub(super) member_networks: AllowedNetworks,
 }
 
 impl SubscriptionAdmin {
-    /// Validates `spec`, checks that `by` may use those settings, and fills in the defaults that
-    /// depend on the topic.
+    /// Validates `spec`, and checks that `by` may use those settings. At format level 1, it also
+    /// fills in `sign`.
     pub(super) fn prepare_subscription(
         &self,
         by: Caller,
@@ -70,10 +69,13 @@ impl SubscriptionAdmin {
             },
             "only a subscription that is sent Authorization and Cookie may filter or order by them",
         )?;
-        if topic.accept.signs_url() && !gets_credentials {
-            let sign = spec.sign.get_or_insert(Sign::StandardWebhooks {});
-            let problem = "this provider's signature would let its receiver forge events, so it needs the topic's share_credentials";
-            Invalid::unless(*sign != Sign::Provider {}, "sign", problem)?;
+        Invalid::unless(
+            gets_credentials || !topic.accept.signs_url() || spec.sign != Some(Sign::Provider {}),
+            "sign",
+            "this provider's signature would let its receiver forge events, so it needs the topic's share_credentials",
+        )?;
+        if !catalog.has_tables() {
+            spec.sign = Some(spec.effective_sign(topic, gets_credentials));
         }
         // Refuse an obviously private address early, for a clear error. The check that enforces the
         // rule is made each time that a delivery connects.
@@ -95,7 +97,21 @@ impl SubscriptionAdmin {
             "url",
             problem,
         )?;
-        Ok(spec.resolve_for_topic(topic)?)
+        Ok(spec.check_against(topic)?)
+    }
+
+    /// Drops an `owner` that changes nothing at format level 1, which cannot store the field.
+    pub(super) fn owner_to_store(
+        &self,
+        by: Caller,
+        topic: &Name,
+        name: &Name,
+        owner: Option<Name>,
+    ) -> Option<Name> {
+        let catalog = self.reader.catalog();
+        let old = catalog.topic_named(topic.as_str()).and_then(|it| it.subscriptions.get(name));
+        let current = old.map_or(catalog.token(by).map(|it| &it.user), |it| it.owner.as_ref());
+        owner.filter(|it| catalog.has_tables() || Some(it) != current)
     }
 
     /// Creates or replaces a subscription. Returns `secret`, or a generated secret if that is
@@ -105,8 +121,7 @@ impl SubscriptionAdmin {
         &self,
         by: Caller,
         topic: Name,
-        mut spec: SubscriptionSpec,
-        secret: Option<Secret>,
+        SubscriptionWrite { mut spec, secret, owner }: SubscriptionWrite,
         expect: Precondition,
     ) -> Result<(Changed, Secret), Rejection> {
         let (id, topic_spec) = self
@@ -115,6 +130,7 @@ impl SubscriptionAdmin {
             .await?;
         self.prepare_subscription(by, &topic_spec, &mut spec)?;
 
+        let owner = self.owner_to_store(by, &topic, &spec.name, owner);
         let is_generated = secret.is_none();
         let secret = WebhookKey::secret_for(spec.sign.as_ref(), secret, &self.entropy)?;
         let start = match spec.start {
@@ -132,6 +148,7 @@ impl SubscriptionAdmin {
                         secret: secret.clone(),
                         spare: is_generated,
                         expect,
+                        owner,
                     },
                 )
                 .await?,
@@ -190,59 +207,5 @@ impl SubscriptionAdmin {
             )
             .await
             .map(|_| secret)
-    }
-
-    /// Has the subscription deliver stored events again.
-    pub(crate) async fn replay(
-        &self,
-        by: Caller,
-        topic: &str,
-        name: &str,
-        replay: Replay,
-    ) -> Result<(), Rejection> {
-        let (id, retained) = self
-            .reader
-            .subscription(topic, name, Consistency::Strong, |it, _| (it.id, it.first..it.next))
-            .await?;
-        let action = match replay {
-            Replay { from: Some(from), to, events: None, dead_letters: false } => {
-                Invalid::unless(to.is_none_or(|to| from <= to), "to", "must not be before `from`")?;
-                let range = from.max(retained.start)
-                    ..to.map_or(retained.end, |to| {
-                        retained.end.min(Offset(to.0.saturating_add(1)))
-                    });
-                Invalid::unless(!range.is_empty(), "from", "the topic has no event in this range")?;
-                SubscriptionAction::Replay(vec![range])
-            }
-            Replay { from: None, to: None, events: Some(events), dead_letters: false } => {
-                let max_events = limits::REPLAY_EVENTS;
-                Invalid::unless(
-                    (1..=max_events).contains(&events.len()),
-                    "events",
-                    format!("must have 1 to {max_events} ids"),
-                )?;
-                let mut ranges = Vec::new();
-                for event in events {
-                    let offset = self
-                        .events
-                        .offset_of(id, event)
-                        .await?
-                        .ok_or_else(|| Rejection::NoEvent(event.to_string()))?;
-                    ranges.push(offset..offset.plus(1));
-                }
-                SubscriptionAction::Replay(ranges)
-            }
-            Replay { from: None, to: None, events: None, dead_letters: true } => {
-                SubscriptionAction::ReplayDead
-            }
-            _ => {
-                return Err(Invalid::new(
-                    "from",
-                    "give either `from` and perhaps `to`, or `events`, or `dead_letters`",
-                )
-                .into());
-            }
-        };
-        self.control(by, topic, name, action).await
     }
 }

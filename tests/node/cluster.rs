@@ -2,45 +2,11 @@
 //! without a quorum, delivery order, and revocation of credentials.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use crate::support::*;
-
-async fn create_join_token(api: Api) -> String {
-    api.create("/cluster/join-tokens", Value::Null).await["token"].as_str().unwrap().into()
-}
-
-/// The roles of the cluster's nodes, sorted.
-async fn roles(api: Api) -> Vec<String> {
-    let cluster = api.get("/cluster").await;
-    let mut roles = Vec::from_iter(
-        cluster["nodes"].as_array().unwrap().iter().map(|it| it["role"].as_str().unwrap().into()),
-    );
-    roles.sort();
-    roles
-}
-
-/// Starts the voters `a`, `b` and `c`, with a topic `t` that needs no token. `a` is the leader.
-async fn start_three_nodes(folder: &Path) -> Vec<Process> {
-    let mut nodes = vec![Process::serve(folder, &["--data", "a", "--name", "a"]).await];
-    let first = nodes[0].api;
-    first.create("/topics", json!({ "name": "t", "accept": { "kind": "open" } })).await;
-    for name in ["b", "c"] {
-        let token = create_join_token(nodes.last().unwrap().api).await;
-        nodes.push(
-            Process::serve(folder, &["--data", name, "--name", name, "--join", &token]).await,
-        );
-    }
-    for node in &nodes {
-        wait_until(async || roles(node.api).await == ["follower", "follower", "leader"]).await;
-    }
-    // Wait for the change of voters to end: the leader answers a removal only after that.
-    assert_eq!(first.call("DELETE", "/cluster/nodes/nobody", Value::Null).await.status(), 404);
-    nodes
-}
 
 #[tokio::test]
 async fn the_leader_is_killed_under_load_and_each_event_is_stored_once_and_delivered() {

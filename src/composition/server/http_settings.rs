@@ -55,6 +55,8 @@ impl HttpSettings {
             request_memory: BufferBudget::new("request_memory", budgets.request_memory),
             response_memory: BufferBudget::new("response_memory", budgets.response_memory),
             deliveries: DeliveryBudget::new(descriptors.deliveries, budgets.delivery_memory),
+            delivery_meters: Default::default(),
+            pauses_delivery: false,
             backup_stall: budgets.backup_stall,
             metrics_subscriptions: budgets.metrics_subscriptions,
         };

@@ -72,11 +72,13 @@ impl PendingServer {
     /// descriptors it may spend on unauthenticated peers.
     pub(in crate::composition) async fn bind(
         settings: ServerSettings,
+        pauses_delivery: bool,
         network: &mut NetworkConfig,
     ) -> Result<Self, Error> {
         let descriptors = settings.budgets.check()?;
         network.max_non_members = descriptors.unauthenticated_peers;
-        let http = settings.http.check(&settings.budgets, descriptors)?;
+        let http =
+            HttpConfig { pauses_delivery, ..settings.http.check(&settings.budgets, descriptors)? };
         let issuer = settings.sockets.check().await?;
         let port = settings.http.listen.map(bind_listener).transpose()?;
         Ok(PendingServer { settings, http, issuer, port })
@@ -128,6 +130,7 @@ impl PendingServer {
             users,
             membership: nodes.membership.clone(),
             chunk_server: nodes.chunk_server.clone(),
+            compactor: nodes.compactor.clone(),
             cluster_clock: nodes.clocks.clone(),
             node: NodeView::new(store, &nodes.group, tip),
             sockets,
@@ -157,8 +160,13 @@ impl PendingServer {
                 self.settings.subscriber_transport.clone(),
             ),
             budget: self.http.deliveries.clone(),
+            meters: self.http.delivery_meters.clone(),
         };
-        delivery::start(system, resources).await?;
+        if self.http.pauses_delivery {
+            tracing::warn!("delivery is paused: while this node leads, no subscriber is called");
+        } else {
+            delivery::start(system, resources).await?;
+        }
         let sources = AlertSources {
             catalog: store.catalog.clone(),
             events: store.events.clone(),

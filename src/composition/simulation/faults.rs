@@ -14,7 +14,7 @@ use crate::storage::SimulatedDisk;
 /// fault is not possible now.
 pub(super) type FaultKind = (&'static str, fn(&mut Run, usize) -> bool);
 
-pub(super) const FAULTS: [FaultKind; 20] = [
+pub(super) const FAULTS: [FaultKind; 21] = [
     ("kill", |run, host| {
         run.hosts[host].process.as_ref().map(|it| it.alive.store(false, Relaxed)).is_some()
     }),
@@ -92,12 +92,21 @@ pub(super) const FAULTS: [FaultKind; 20] = [
             .store([30, 100][run.rng.random_range(..2usize)], Relaxed);
         run.undo_later(|run| run.world.subscriber_failure_percent.store(0, Relaxed))
     }),
+    ("compaction", |run, host| {
+        let Some(process) = run.hosts[host].process.as_ref() else { return false };
+        let Some(compactor) = process.node.lock().as_ref().map(|it| it.nodes.compactor.clone())
+        else {
+            return false;
+        };
+        process.spawn(async move { _ = compactor.compact_all().await });
+        true
+    }),
     ("panic or stop", |run, host| {
         let Some(system) = run.hosts[host].process.as_ref().and_then(|it| it.system.clone()) else {
             return false;
         };
         let actors = system.top_level_status().len();
-        let pick = run.rng.random_range(..15usize);
+        let pick = run.rng.random_range(..16usize);
         run.hosts[host]
             .process
             .as_ref()

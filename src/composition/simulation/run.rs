@@ -92,8 +92,7 @@ async fn create_topics_and_subscriptions(topics: Topics) -> Option<()> {
             .put_subscription(
                 crate::model::Caller::HOST,
                 topic.parse().unwrap(),
-                from_value(spec).unwrap(),
-                None,
+                from_value::<crate::model::SubscriptionSpec>(spec).unwrap().into(),
                 Precondition::Anything,
             )
             .await
@@ -367,15 +366,12 @@ impl Run {
                             .then_some(())?;
                     }
                     let history = topics.handles.history();
-                    let listed = history.dead_letters(
-                        "kept",
-                        name,
-                        crate::Offset(0),
-                        100_000,
-                        |event, _| event.offset().0,
+                    let (listed, _) =
+                        history.dead_letters("kept", name, crate::Offset(0), 100_000).await.ok()?;
+                    dead_letters.insert(
+                        name.to_string(),
+                        listed.iter().map(|it| it.event.offset().0).collect(),
                     );
-                    dead_letters
-                        .insert(name.to_string(), listed.await.ok()?.0.into_iter().collect());
                 }
                 Some(dead_letters)
             })?;

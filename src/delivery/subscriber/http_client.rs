@@ -80,6 +80,11 @@ impl SubscriptionIds {
             let alert = Alert::Subscription {
                 topic: self.topic_name.clone(),
                 subscription: self.name.clone(),
+                owner: resources
+                    .catalog
+                    .read()
+                    .subscription(self.topic, self.id)
+                    .and_then(|(_, it)| it.owner.clone()),
                 alert,
             };
             data.extend(alert.record(now, (resources.entropy)()));

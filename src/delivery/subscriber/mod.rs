@@ -10,6 +10,7 @@ mod connector;
 #[cfg(test)]
 pub(crate) mod exploration;
 mod http_client;
+mod meters;
 mod pool;
 mod report_writer;
 mod request;
@@ -24,6 +25,7 @@ use nightdesk_actors::Scope;
 
 pub(crate) use self::connector::Connectors;
 pub(super) use self::http_client::{ActorCensus, report_crash};
+pub(crate) use self::meters::DeliveryMeters;
 pub(crate) use self::report_writer::ReportWriter;
 use self::subsystem::DeliveryClient;
 pub(crate) use self::subsystem::DeliveryResources;

@@ -34,20 +34,20 @@ pub(super) fn build(
     let host =
         configured_host.unwrap_or(uri.authority().map_or("", |authority| authority.as_str()));
     let target = spec.url.target(event.path(), event.query());
-    let signature_headers = match spec.sign {
-        Some(Sign::StandardWebhooks {} | Sign::Ed25519 {}) => {
+    // An event from before the topic had a provider was never verified. The provider's signature would tell the
+    // subscriber that it was.
+    let is_verified = matches!(event.record().caller, Caller::SIGNED | Caller::HOST);
+    let sign = match spec.sign {
+        None if !is_verified => Sign::StandardWebhooks {},
+        _ => spec.effective_sign(topic, with_credentials),
+    };
+    let signature_headers = match sign {
+        Sign::StandardWebhooks {} | Sign::Ed25519 {} => {
             let keys = keys.iter().filter(|(_, until)| now < *until).map(|(key, _)| key);
             Some(signatures::standard_headers(keys, event.id().to_string(), now, &body))
         }
-        // An event from before the topic had a provider was never verified. Signing it would tell
-        // the subscriber that it was.
-        Some(Sign::Provider {})
-            if !matches!(event.record().caller, Caller::SIGNED | Caller::HOST) =>
-        {
-            None
-        }
-        Some(Sign::Provider {}) if topic.accept.signs_url() && !with_credentials => None,
-        Some(Sign::Provider {}) => {
+        Sign::Provider {} if !is_verified || topic.accept.signs_url() && !with_credentials => None,
+        Sign::Provider {} => {
             let url = || format!("{}://{host}{target}", uri.scheme_str().unwrap_or_default());
             let mut headers = signatures::sign_again(&topic.accept, &event.record(), url, now);
             // Whoever manages the topic chooses these names, and may not change the subscription.
@@ -58,7 +58,7 @@ pub(super) fn build(
             headers.iter_mut().for_each(|it| it.retain(|(name, _)| is_free(name)));
             headers
         }
-        Some(Sign::None {}) | None => None,
+        Sign::None {} => None,
     };
     let request = Request::builder().method(event.method()).uri(target).header(HOST, host);
     let mut request = event

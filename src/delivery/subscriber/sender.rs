@@ -43,6 +43,7 @@ pub(super) struct EventSender {
     budget: Arc<DeliveryBudget>,
     /// This subscription's use of `budget`.
     usage: Arc<SubscriptionUsage>,
+    meters: Arc<super::DeliveryMeters>,
 }
 
 /// Parses a `Retry-After` header, which holds seconds or a date. The wait is capped.
@@ -62,8 +63,9 @@ impl EventSender {
         snapshot: &SubscriptionSnapshot,
         resources: DeliveryResources,
     ) -> Self {
-        let DeliveryResources { catalog, events, tables, cluster, connectors, budget, .. } =
-            resources;
+        let DeliveryResources {
+            catalog, events, tables, cluster, connectors, budget, meters, ..
+        } = resources;
         let keys = snapshot
             .secrets
             .iter()
@@ -88,6 +90,7 @@ impl EventSender {
             ),
             budget,
             usage: Arc::default(),
+            meters,
         }
     }
 
@@ -214,6 +217,9 @@ impl EventSender {
         let (topic, gets_credentials) = {
             let catalog = self.catalog.read();
             let topic = catalog.topic(self.topic).ok_or(AttemptResult::Expired)?;
+            if event.is_erased() || topic.erased.contains_key(&offset) {
+                return Err(AttemptResult::Erased);
+            }
             let subscription = topic.subscriptions.with_id(self.id);
             let subscription = subscription
                 .filter(|it| !has_waited || it.halt_reason().is_none())
@@ -222,7 +228,7 @@ impl EventSender {
         };
         let credentials_withheld =
             !gets_credentials && event.headers().any(|(name, _)| Event::is_credential(name));
-        let at = self.clock.wall().into();
+        let at: Timestamp = self.clock.wall().into();
         let began = self.clock.now();
         let response = match request::build(
             &topic,
@@ -248,7 +254,8 @@ impl EventSender {
             response.is_ok(),
             response.is_err() && self.clock.now() - began >= hang_threshold,
         );
-        let duration_ms = (self.clock.now() - began).as_millis() as u64;
+        let took = self.clock.now() - began;
+        let duration_ms = took.as_millis() as u64;
         let mut record = AttemptRecord {
             event_time: event.time,
             offset,
@@ -275,6 +282,22 @@ impl EventSender {
             AttemptResult::NoConnection(why) | AttemptResult::NoResponse(why) => Some(why.clone()),
             _ => None,
         };
+        record.is_rejection = record.status.is_some_and(|it| self.spec.is_rejection(it));
+        // A response may quote the event, which may have been erased during the attempt.
+        if !record.response.is_empty()
+            && self
+                .catalog
+                .read()
+                .topic(self.topic)
+                .is_some_and(|it| it.erased.contains_key(&offset))
+        {
+            record.response.clear();
+        }
+        self.meters.record(
+            record.status,
+            took,
+            record.error.is_none().then(|| at.since(event.time) + took),
+        );
         Ok((result, AttemptDetails { retry_after, record: Some(record), credentials_withheld }))
     }
 }

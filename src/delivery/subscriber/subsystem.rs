@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::connector::Connectors;
+use super::meters::DeliveryMeters;
 use super::report_writer::ReportWriter;
 use super::tracker::{
     DeliveryTracker, FoundRows, OutgoingEvent, PendingRecords, RowScan, Scan, TopicView,
@@ -60,6 +61,7 @@ pub(crate) struct DeliveryResources {
     pub(crate) entropy: Entropy,
     pub(crate) connectors: Connectors,
     pub(crate) budget: Arc<DeliveryBudget>,
+    pub(crate) meters: Arc<DeliveryMeters>,
 }
 
 #[derive(Debug)]
@@ -115,7 +117,7 @@ pub(in crate::delivery) enum SubscriberSignal {
     AttemptRequested,
 }
 
-/// The result of one attempt. With `Expired`, `Unreadable` and `Withheld`, no request was sent.
+/// The result of one attempt. With `Expired`, `Erased`, `Unreadable` and `Withheld`, no request was sent.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::delivery) enum AttemptResult {
     /// The subscriber responded with this HTTP status.
@@ -127,6 +129,8 @@ pub(in crate::delivery) enum AttemptResult {
     NoResponse(String),
     /// The event is no longer in the topic.
     Expired,
+    /// An operator has erased the event.
+    Erased,
     /// The event could not be read from storage.
     Unreadable,
     /// The event must not be sent now. Another node may have become the leader, or the subscription

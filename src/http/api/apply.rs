@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::input::JsonBody;
-use super::subscriptions::SubscriptionFacts;
+use super::subscriptions::parse_replacement;
 use super::topics::TopicFacts;
 use crate::http::problem::ApiResult;
 use crate::model::{Caller, Invalid, limits};
@@ -43,23 +43,21 @@ pub(super) async fn apply(
         JsonBody::read(request, limits::APPLY_BYTES).await?.parse()?;
     let mut manifest = Manifest { topics: Vec::new(), prune, dry_run };
     for (name, fields) in topics {
-        let mut topic = JsonBody(fields);
         let mut subscriptions = Vec::new();
         // An error names its field by the full path, such as `topics.orders.retention`.
         let with_path =
             |it: Invalid| Invalid::new(format!("topics.{name}.{}", it.field), it.problem);
+        let mut topic =
+            JsonBody(fields).unquote_numbers().expand_shorthands().map_err(with_path)?;
         for (name, fields) in
             topic.take::<SettingsByName>("subscriptions").map_err(with_path)?.unwrap_or_default()
         {
             let with_path = |it: Invalid| {
                 with_path(Invalid::new(format!("subscriptions.{name}.{}", it.field), it.problem))
             };
-            let mut subscription = JsonBody(fields);
-            let secret = subscription.take("secret").map_err(with_path)?;
-            subscriptions.push((
-                subscription.parse_replacement::<_, SubscriptionFacts>(&name).map_err(with_path)?,
-                secret,
-            ));
+            let body = JsonBody(fields).unquote_numbers().expand_shorthands();
+            subscriptions
+                .push(body.and_then(|it| parse_replacement(it, &name)).map_err(with_path)?);
         }
         manifest.topics.push((
             topic.parse_replacement::<_, TopicFacts>(&name).map_err(with_path)?,

@@ -16,7 +16,10 @@ pub(super) async fn download(
     Extension(app): Extension<AppState>,
     Extension(caller): Extension<Caller>,
 ) -> ApiResult<impl IntoResponse> {
-    app.topics.audit().record(caller, "backup.read", serde_json::json!({})).await?;
+    app.topics
+        .audit()
+        .record(caller, "backup.read", serde_json::json!({}), "downloaded a backup")
+        .await?;
     let backup = app.chunk_server.backup(app.config.backup_stall).await;
     let (size, pieces, write) = backup.map_err(Rejection::from)?;
     app.scope.spawn("backup", write);

@@ -1,5 +1,5 @@
-//! The handlers under `/cluster`: the cluster's status, join tokens, removing a node, and resetting
-//! the log time.
+//! The handlers under `/cluster`: the cluster's status, join tokens, removing a node, resetting
+//! the log time, and compacting every node's files.
 
 use axum::{Extension, Json};
 use http::StatusCode;
@@ -67,7 +67,7 @@ pub(super) async fn invite(
     Extension(caller): Extension<Caller>,
 ) -> ApiResult<(StatusCode, Json<Value>)> {
     let (token, expires) = app.membership.invite().await?;
-    app.topics.audit().record(caller, "node.invite", json!({})).await?;
+    app.topics.audit().record(caller, "node.invite", json!({}), "invited a node").await?;
     Ok((StatusCode::CREATED, Json(json!({ "token": token, "expires_at": expires.to_string() }))))
 }
 
@@ -77,7 +77,15 @@ pub(super) async fn remove(
     Path(node): Path<String>,
 ) -> ApiResult<StatusCode> {
     // Write the audit event first, because a node that has removed itself can no longer write.
-    app.topics.audit().record(caller, "node.remove", json!({ "node": node })).await?;
+    app.topics
+        .audit()
+        .record(
+            caller,
+            "node.remove",
+            json!({ "node": node }),
+            &format!("asked to remove the node {node:?}"),
+        )
+        .await?;
     app.membership.remove(&node).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -96,7 +104,32 @@ pub(super) async fn reset_clock(
     app.topics.changes.require_current_level("resetting the clock").await?;
     let from = log_time(&app);
     app.cluster_clock.reset().await.map_err(Rejection::from)?;
-    app.topics.audit().record(caller, "cluster.reset-clock", json!({ "from": from })).await?;
+    app.topics
+        .audit()
+        .record(caller, "cluster.reset-clock", json!({ "from": from }), "reset the log's clock")
+        .await?;
     app.topics.reader.catch_up_for(Consistency::Strong).await?;
     Ok(Json(json!({ "from": from, "to": log_time(&app) })))
+}
+
+/// `POST /compactions`. Answers when every node that answers has finished, and with 500 if one has failed.
+pub(super) async fn compact(
+    Extension(app): Extension<AppState>,
+    Extension(caller): Extension<Caller>,
+) -> ApiResult {
+    app.topics.changes.require_current_level("a compaction").await?;
+    app.topics
+        .audit()
+        .record(caller, "cluster.compact", json!({}), "asked for a compaction")
+        .await?;
+    let nodes = app.compactor.compact_all().await.map_err(Rejection::from)?;
+    let failures = Vec::from_iter(
+        nodes.iter().filter_map(|it| Some(format!("{}: {}", it.name, it.error.as_ref()?))),
+    );
+    if !failures.is_empty() {
+        let detail =
+            format!("the compaction has not finished on every node. {}", failures.join("; "));
+        return Err(crate::http::problem::Problem::new(StatusCode::INTERNAL_SERVER_ERROR, detail));
+    }
+    Ok(Json(json!({ "nodes": nodes })))
 }

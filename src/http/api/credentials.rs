@@ -14,7 +14,7 @@ use super::input::{JsonBody, ListOptions, Path, Query};
 use crate::catalog::{Catalog, Change, Token};
 use crate::http::connection_info::RequestOrigin;
 use crate::http::problem::ApiResult;
-use crate::model::{Caller, Name, SESSION_COOKIE, Scope, Secret, UserRole, limits};
+use crate::model::{Caller, Name, Quota, SESSION_COOKIE, Scope, Secret, UserRole, limits};
 use crate::topics::{CatalogReader, ChangeWriter, Rejection};
 use crate::users::UserAdmin;
 
@@ -39,6 +39,9 @@ pub(super) struct CredentialView<'a> {
     name: Option<&'a str>,
     user: &'a Name,
     role: Option<UserRole>,
+    /// The quota of its user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    quota: Option<Quota>,
     scope: Option<&'a Scope>,
     /// An RFC 3339 time.
     created_at: String,
@@ -55,6 +58,7 @@ fn view(catalog: &Catalog, id: Caller, token: &Token, secret: Option<Secret>) ->
         name: token.name.as_deref(),
         user: &token.user,
         role: catalog.users().get(&token.user).map(|it| it.spec.role),
+        quota: catalog.users().get(&token.user).and_then(|it| it.spec.quota),
         scope: token.scope.as_ref(),
         created_at: token.created.to_string(),
         expires_at: token.expires.map(|it| it.to_string()),

@@ -8,11 +8,12 @@
 use axum::extract::FromRequestParts;
 use http::request::Parts;
 
+use super::subscription_view::SubscriptionViewer;
 use crate::http::AppState;
 use crate::http::problem::{ApiResult, Problem};
 use crate::topics::{
     AuditLog, CatalogReader, ChangeWriter, DeliveryHistory, EventReader, ManifestApplier,
-    Rejection, SubscriptionAdmin, TopicAdmin,
+    Rejection, TopicAdmin,
 };
 use crate::users::UserAdmin;
 
@@ -36,7 +37,7 @@ extractors! {
     DeliveryHistory: |app| app.topics.history();
     EventReader: |app| app.topics.events();
     ManifestApplier: |app| app.topics.manifest_applier();
-    SubscriptionAdmin: |app| app.topics.subscription_admin();
+    SubscriptionViewer: SubscriptionViewer::new;
     TopicAdmin: |app| app.topics.topic_admin();
     UserAdmin: |app| app.users.clone();
 }

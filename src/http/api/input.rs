@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 use crate::budget::Eviction;
 use crate::http::AppState;
 use crate::http::problem::{ApiResult, Problem};
-use crate::model::{Invalid, limits, parse_json};
+use crate::model::{Invalid, limits, parse_json, without_type_names};
 use crate::topics::{Consistency, Rejection};
 
 pub(super) struct Path<T>(pub(super) T);
@@ -36,7 +36,9 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     async fn from_request_parts(parts: &mut Parts, _: &S) -> ApiResult<Self> {
         let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
         let query = serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs));
-        Ok(Query(query.map_err(|error| Invalid::new(error.path().to_string(), error.inner()))?))
+        Ok(Query(query.map_err(|error| {
+            Invalid::new(error.path().to_string(), without_type_names(&error.inner().to_string()))
+        })?))
     }
 }
 
@@ -93,7 +95,7 @@ impl<S: Send + Sync> FromRequest<S> for JsonBody {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> ApiResult<Self> {
-        JsonBody::read(request, limits::API_BODY_BYTES).await
+        Ok(JsonBody::read(request, limits::API_BODY_BYTES).await?.expand_shorthands()?)
     }
 }
 
@@ -150,7 +152,7 @@ impl JsonBody {
     pub(super) fn parse<T: DeserializeOwned>(self) -> Result<T, Invalid> {
         serde_path_to_error::deserialize(Value::Object(self.0)).map_err(|error| {
             let path = error.path().to_string();
-            let problem = error.into_inner().to_string();
+            let problem = without_type_names(&error.into_inner().to_string());
             // serde reports a missing field at the path of its parent, and names it in the message.
             let missing =
                 problem.strip_prefix("missing field `").and_then(|rest| rest.strip_suffix('`'));
@@ -162,7 +164,7 @@ impl JsonBody {
     /// Returns `None` if the field is absent or null.
     pub(super) fn take<T: DeserializeOwned>(&mut self, field: &str) -> Result<Option<T>, Invalid> {
         serde_json::from_value(self.0.remove(field).unwrap_or_default())
-            .map_err(|error| Invalid::new(field, error))
+            .map_err(|error| Invalid::new(field, without_type_names(&error.to_string())))
     }
 
     /// Parses the body of a PUT. It ignores the read-only fields that `Facts` lists, so that a

@@ -2,9 +2,10 @@
 //!
 //! `operations.rs` lists the API's routes, from which `router.rs` builds the router and
 //! `openapi.rs` the OpenAPI document. A request passes `authorize.rs`, and then reaches a handler
-//! in the file that is named for its resource. The handlers share `extract.rs`, `input.rs`,
-//! `output.rs` and `patch.rs`.
+//! in the file that is named for its resource. The handlers share `extract.rs`, `if_match.rs`,
+//! `input.rs`, `lenient.rs`, `output.rs` and `patch.rs`.
 
+mod alerts;
 mod apply;
 mod authorize;
 mod backup;
@@ -12,13 +13,17 @@ mod cluster;
 mod credentials;
 mod events;
 mod extract;
+mod if_match;
 mod input;
+mod lenient;
 mod node;
 mod openapi;
 mod operations;
 mod output;
 mod patch;
 mod router;
+mod subscription_actions;
+mod subscription_view;
 mod subscriptions;
 mod topics;
 mod users;

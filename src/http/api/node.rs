@@ -5,6 +5,9 @@ use axum::{Extension, Json};
 use nightdesk_actors::Status;
 use serde_json::{Value, json};
 
+use super::subscription_view::SubscriptionViewer;
+use super::subscriptions::{keep_worst, visible};
+use crate::catalog::{DeliveryState, Subscription, Topic};
 use crate::consensus::Role;
 use crate::http::AppState;
 use crate::http::problem::ApiResult;
@@ -42,6 +45,7 @@ pub(super) async fn status(Extension(app): Extension<AppState>) -> Json<Value> {
         "damage": damage,
         "abstaining": node.metadata.is_abstaining(),
         "set_aside": set_aside,
+        "pauses_delivery": app.config.pauses_delivery,
     }))
 }
 
@@ -60,38 +64,39 @@ pub(super) async fn ready(State(app): State<AppState>) -> ApiResult<&'static str
 }
 
 /// `GET /statistics`. Returns totals over the topics and subscriptions that the caller may see.
-/// `worst` lists ten subscriptions: first those that are not delivering, then those with the
-/// largest backlog, then those with the most dead letters.
+/// `worst` lists the ten subscriptions that are in most trouble.
 pub(super) async fn statistics(
-    Extension(app): Extension<AppState>,
+    viewer: SubscriptionViewer,
     Extension(caller): Extension<Caller>,
 ) -> ApiResult {
-    let catalog = app.node.catalog.read();
-    let principal = app.topics.reader.principal(caller, &catalog)?;
-    let topics = Vec::from_iter(
-        catalog.topics("").filter(|it| !it.spec.name.is_built_in() && principal.may_see(&it.spec)),
-    );
-    let subscriptions =
-        topics.iter().flat_map(|topic| topic.subscriptions.by_name("").map(move |it| (*topic, it)));
-    let mut subscriptions = Vec::from_iter(
-        subscriptions
-            .filter(|(topic, it)| it.is_visible_to(&principal, topic))
-            .map(|(topic, it)| (it.backlog(topic.retained()), topic, it)),
-    );
-    subscriptions.sort_by_key(|(backlog, _, it)| {
-        std::cmp::Reverse((it.state() != "delivering", *backlog, it.progress.counts.dead))
-    });
-    Ok(Json(json!({
-        "topics": topics.len(),
-        "subscriptions": subscriptions.len(),
-        "events": topics.iter().map(|it| it.next.0).sum::<u64>(),
-        "backlog": subscriptions.iter().map(|(backlog, ..)| backlog).sum::<u64>(),
-        "delivered": subscriptions.iter().map(|(.., it)| it.progress.counts.delivered).sum::<u64>(),
-        "dead": subscriptions.iter().map(|(.., it)| it.progress.counts.dead).sum::<u64>(),
-        "worst": Vec::from_iter(subscriptions.iter().take(10).map(|(_, topic, it)| {
-            super::subscriptions::view(&principal, topic, it)
-        })),
-    })))
+    let (mut totals, worst) = {
+        let catalog = viewer.topics.reader.catalog();
+        let principal = viewer.topics.reader.principal(caller, &catalog)?;
+        let topics = Vec::from_iter(
+            catalog
+                .all_topics()
+                .filter(|it| !it.spec.name.is_built_in() && principal.may_see(&it.spec)),
+        );
+        let mut all = visible(&catalog, &principal, None);
+        let sum = |of: &dyn Fn(&Topic, &Subscription) -> u64| {
+            all.iter().map(|(topic, it)| of(topic, it)).sum::<u64>()
+        };
+        let states = DeliveryState::ALL
+            .map(|state| (state.as_str(), sum(&|_, it| (it.state() == state).into())));
+        let totals = json!({
+            "topics": topics.len(),
+            "subscriptions": all.len(),
+            "states": Value::from_iter(states),
+            "events": topics.iter().map(|it| it.next.0).sum::<u64>(),
+            "backlog": sum(&|topic, it| it.backlog(topic.retained())),
+            "delivered": sum(&|_, it| it.progress.counts.delivered),
+            "dead": sum(&|_, it| it.progress.counts.dead),
+        });
+        keep_worst(&mut all, 10);
+        (totals, all.into_iter().map(|(topic, it)| viewer.draft(&principal, topic, it)).collect())
+    };
+    totals["worst"] = viewer.finish_all(worst).await.into();
+    Ok(Json(totals))
 }
 
 /// The resident memory of this process. `None` on a system that has no `/proc`.

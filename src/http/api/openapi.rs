@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::credentials::CredentialView;
 use super::operations::{self, BodySchema, Operation};
-use super::subscriptions::SubscriptionFacts;
+use super::subscription_view::SubscriptionFacts;
 use super::topics::TopicFacts;
 use super::users::UserFacts;
 use crate::http::event_view::EventView;
@@ -121,6 +121,7 @@ pub(super) fn document() -> Value {
     // The handlers take these two secrets out of the body, so the settings types do not have them.
     schemas["Subscription"]["properties"]["secret"] =
         json!({ "type": "string", "description": "Shown only in the response that sets it" });
+    schemas["Subscription"]["properties"]["owner"]["readOnly"] = false.into();
     schemas["User"]["properties"]["password"] =
         json!({ "type": ["string", "null"], "writeOnly": true });
     schemas.extend(generator.take_definitions(true));

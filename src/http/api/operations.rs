@@ -10,7 +10,10 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use self::BodySchema::*;
 use super::authorize::PermissionRule;
 use super::input::{ListOptions, ReadOptions};
-use super::{apply, backup, cluster, credentials, events, node, subscriptions, topics, users};
+use super::{
+    alerts, apply, backup, cluster, credentials, events, node, subscription_actions, subscriptions,
+    topics, users,
+};
 use crate::catalog::Permission;
 use crate::http::AppState;
 use crate::model::Right::{Manage, Subscribe};
@@ -132,6 +135,19 @@ fn node_operations() -> Vec<Operation> {
             node::statistics,
             |_| Permission::Authenticated,
         ),
+        operation(
+            "GET /alerts",
+            "The alerts that the caller may see, newest first",
+            alerts::list,
+            |_| Permission::Authenticated,
+        )
+        .with_query::<alerts::AlertQuery>(),
+        operation(
+            "POST /compactions",
+            "Remove erased, expired and deleted data from every disk",
+            cluster::compact,
+            |_| Permission::Admin,
+        ),
         operation("GET /backup", "A backup", backup::download, |_| Permission::Admin)
             .responds(200, Bytes),
         operation("GET /cluster", "The nodes, the leader and the tip", cluster::status, |_| {
@@ -212,7 +228,7 @@ fn user_operations() -> Vec<Operation> {
 fn topic_operations() -> Vec<Operation> {
     use topics::*;
     fn may_read_events(path: &[String]) -> Permission<'_> {
-        Permission::Topic(&path[0], Subscribe)
+        Permission::ReadEvents(&path[0])
     }
     vec![
         operation(
@@ -233,10 +249,12 @@ fn topic_operations() -> Vec<Operation> {
         operation("PUT /topics/{topic}", "Create or replace a topic", put, |it| {
             Permission::PutTopic(&it[0])
         })
+        .with_query::<WriteOptions>()
         .stores(200, "Topic"),
         operation("PATCH /topics/{topic}", "Change a topic", patch, |it| {
             Permission::Topic(&it[0], Manage)
         })
+        .with_query::<WriteOptions>()
         .stores(200, "Topic"),
         operation("DELETE /topics/{topic}", "Remove a topic", delete, |it| {
             Permission::Topic(&it[0], Manage)
@@ -255,7 +273,15 @@ fn topic_operations() -> Vec<Operation> {
             events::read,
             may_read_events,
         )
+        .with_query::<events::EventQuery>()
         .responds(200, Named("Event")),
+        operation("DELETE /topics/{topic}/events/{event}", "Erase an event", events::erase, |it| {
+            Permission::Topic(&it[0], Manage)
+        }),
+        operation("POST /topics/{topic}/events", "Import events", events::import, |it| {
+            Permission::Import(&it[0])
+        })
+        .with_body::<events::Import>(),
         operation(
             "GET /topics/{topic}/events/{event}/body",
             "An event's body",
@@ -273,6 +299,7 @@ fn topic_operations() -> Vec<Operation> {
 }
 
 fn subscription_operations() -> Vec<Operation> {
+    use subscription_actions::*;
     use subscriptions::*;
     const SCHEMA: &str = "Subscription";
     fn may_see(path: &[String]) -> Permission<'_> {
@@ -283,8 +310,16 @@ fn subscription_operations() -> Vec<Operation> {
     }
     let route_of = |method, rest| format!("{method} /topics/{{topic}}/subscriptions{rest}");
     vec![
+        operation(
+            "GET /subscriptions",
+            "List subscriptions, those in most trouble first",
+            list_by_trouble,
+            |_| Permission::Authenticated,
+        )
+        .with_query::<TroubleQuery>()
+        .lists("subscriptions", SCHEMA),
         operation(&route_of("GET", ""), "List subscriptions", list, |it| {
-            Permission::SeeTopic(&it[0])
+            Permission::ListSubscriptions(&it[0])
         })
         .with_query::<ListOptions>()
         .lists("subscriptions", SCHEMA),
@@ -316,8 +351,23 @@ fn subscription_operations() -> Vec<Operation> {
         )
         .responds(200, Named(SCHEMA)),
         operation(&route_of("POST", "/{name}/replay"), "Deliver events again", replay, may_control)
-            .with_body::<crate::topics::Replay>()
+            .with_body::<crate::topics::Selection>()
             .responds(200, Named(SCHEMA)),
+        operation(
+            &route_of("POST", "/{name}/cancel"),
+            "Give deliveries or dead letters up",
+            cancel,
+            may_control,
+        )
+        .with_body::<crate::topics::Selection>()
+        .responds(200, Named(SCHEMA)),
+        operation(
+            &route_of("GET", "/{name}/retries"),
+            "List the pending events that have failed",
+            retries,
+            may_control,
+        )
+        .with_query::<OffsetQuery>(),
         operation(
             &route_of("POST", "/{name}/rotate-secret"),
             "Sign with a new secret",
@@ -332,6 +382,6 @@ fn subscription_operations() -> Vec<Operation> {
             dead_letters,
             may_control,
         )
-        .with_query::<DeadLetterQuery>(),
+        .with_query::<OffsetQuery>(),
     ]
 }

@@ -1,6 +1,7 @@
 //! Builds the kinds of response that several API handlers share.
 
 use axum::Json;
+use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -9,11 +10,27 @@ use crate::catalog::Changed;
 use crate::model::{LogIndex, Name};
 
 /// A JSON response with the header `nightdesk-tip`.
-pub(super) type AtTip = ([(&'static str, String); 1], Json<Value>);
+pub(super) type AtTip = ([(&'static str, String); 1], Tagged);
 
 /// Adds the header that tells the client at which log index `body` was read.
 pub(super) fn at_tip(tip: LogIndex, body: Value) -> AtTip {
-    ([("nightdesk-tip", tip.to_string())], Json(body))
+    ([("nightdesk-tip", tip.to_string())], Tagged::ok(body))
+}
+
+/// A resource as a response. Its field `etag` is also the `ETag` header.
+pub(super) struct Tagged(pub(super) StatusCode, pub(super) Value);
+
+impl Tagged {
+    pub(super) fn ok(resource: Value) -> Self {
+        Tagged(StatusCode::OK, resource)
+    }
+}
+
+impl IntoResponse for Tagged {
+    fn into_response(self) -> Response {
+        let tag = self.1["etag"].as_str().map(|it| [(http::header::ETAG, it.to_owned())]);
+        (self.0, tag, Json(self.1)).into_response()
+    }
 }
 
 pub(super) fn status_of(changed: Changed) -> StatusCode {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::if_match::IfMatch;
 use super::input::JsonBody;
 use crate::catalog::Precondition;
 use crate::model::{LogIndex, limits};
@@ -18,6 +19,7 @@ use crate::topics::Rejection;
 pub(super) async fn patch_resource<T, R, Read, Write>(
     name: &str,
     body: &JsonBody,
+    if_match: &IfMatch,
     read: impl Fn() -> Read,
     write: impl Fn(T, Precondition) -> Write,
 ) -> Result<R, Rejection>
@@ -28,6 +30,7 @@ where
 {
     for _ in 0..limits::PATCH_TRIES {
         let (old, revision) = read().await?;
+        if_match.check(revision)?;
         let new = body.merge_into(name, &*old)?;
         match write(new, Precondition::Revision(revision)).await {
             Err(Rejection::Raced) => {}

@@ -1,18 +1,19 @@
 //! The handlers of `/topics` and `/topics/{topic}`, which list, read, create, change and delete
 //! topics. `authorize.rs` has already checked the caller's permission.
 
-use axum::{Extension, Json};
+use axum::Extension;
 use http::StatusCode;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::if_match::{IfMatch, entity_tag};
 use super::input::{JsonBody, ListOptions, Path, Query, ReadOptions};
-use super::output::{AtTip, at_tip, listing, resource, status_of};
+use super::output::{AtTip, Tagged, at_tip, listing, resource, status_of};
 use super::patch::patch_resource;
 use crate::catalog::{Precondition, TopicSummary};
 use crate::http::problem::ApiResult;
-use crate::model::{Caller, Name, Offset, Period, TopicSpec};
+use crate::model::{Caller, LogIndex, Name, Offset, Period, Principal, Right, TopicSpec};
 use crate::topics::{CatalogReader, Consistency, Rejection, TopicAdmin};
 
 /// What a GET adds to a topic's settings.
@@ -28,9 +29,24 @@ pub(super) struct TopicFacts {
     events: u64,
     /// The size of those events.
     bytes: u64,
+    /// The caller's rights on the topic.
+    rights: Vec<Right>,
+    /// For `If-Match`.
+    etag: String,
+    /// Only in the response to a change: what it has done to subscriptions that they cannot follow.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
 }
 
-fn view(topic: &TopicSummary) -> Value {
+// The query of a PUT or a PATCH.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct WriteOptions {
+    /// Change nothing, and answer with the `fields` that differ, the number of events `expiring`, and `warnings`.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+fn view(principal: &Principal, topic: &TopicSummary, warnings: Vec<String>) -> Value {
     let spec = &topic.spec;
     // Defaults are shown with their values, and secrets are masked.
     let settings = resource(
@@ -48,6 +64,12 @@ fn view(topic: &TopicSummary) -> Value {
         next: topic.next,
         events: topic.next.since(topic.first),
         bytes: topic.bytes,
+        rights: [Right::Publish, Right::Subscribe, Right::Manage]
+            .into_iter()
+            .filter(|it| principal.may(*it, spec))
+            .collect(),
+        etag: entity_tag(topic.revision),
+        warnings,
     };
     resource(&settings, &facts)
 }
@@ -75,17 +97,24 @@ pub(super) async fn list(
             Ok::<_, Rejection>(catalog.topics_at(&query.from, limit + 1, at, is_visible))
         })
         .await?;
-    let topics = topics?;
-    Ok(at_tip(tip, listing("topics", limit, topics.iter().map(|it| (&it.spec.name, it)), view)))
+    let (topics, catalog) = (topics?, reader.catalog());
+    let principal = reader.principal(caller, &catalog)?;
+    let named = topics.iter().map(|it| (&it.spec.name, it));
+    Ok(at_tip(tip, listing("topics", limit, named, |it| view(&principal, it, Vec::new()))))
 }
 
 pub(super) async fn read(
     reader: CatalogReader,
+    Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
     Query(query): Query<ReadOptions>,
 ) -> ApiResult<AtTip> {
     let (tip, topic) = reader.summary(&name, query.consistency).await?;
-    Ok(at_tip(tip, view(&topic)))
+    Ok(at_tip(tip, view(&reader.principal(caller, &reader.catalog())?, &topic, Vec::new())))
+}
+
+async fn revision(reader: &CatalogReader, name: &str) -> Result<LogIndex, Rejection> {
+    reader.topic(name, Consistency::Strong, |it| Ok(it.revision)).await
 }
 
 /// Creates or replaces a topic if `precondition` holds, and returns the response.
@@ -95,16 +124,17 @@ async fn store(
     caller: Caller,
     spec: TopicSpec,
     precondition: Precondition,
-) -> Result<(StatusCode, Json<Value>), Rejection> {
-    let name = spec.name.clone();
+    dry_run: bool,
+) -> Result<Tagged, Rejection> {
+    if dry_run {
+        return Ok(Tagged::ok(json!(topics.dry_run(caller, spec, precondition).await?)));
+    }
+    let (name, warnings) = (spec.name.clone(), topics.warnings(&spec));
     let changed = topics.put_topic(caller, spec, precondition).await?;
-    Ok((
+    let topic = reader.topic(name.as_str(), Consistency::Strong, |it| Ok(it.into())).await?;
+    Ok(Tagged(
         status_of(changed),
-        Json(
-            reader
-                .topic(name.as_str(), Consistency::Strong, |topic| Ok(view(&topic.into())))
-                .await?,
-        ),
+        view(&reader.principal(caller, &reader.catalog())?, &topic, warnings),
     ))
 }
 
@@ -113,8 +143,8 @@ pub(super) async fn create(
     topics: TopicAdmin,
     Extension(caller): Extension<Caller>,
     body: JsonBody,
-) -> ApiResult<(StatusCode, Json<Value>)> {
-    Ok(store(&reader, &topics, caller, body.parse()?, Precondition::Nothing).await?)
+) -> ApiResult<Tagged> {
+    Ok(store(&reader, &topics, caller, body.parse()?, Precondition::Nothing, false).await?)
 }
 
 pub(super) async fn put(
@@ -122,16 +152,13 @@ pub(super) async fn put(
     topics: TopicAdmin,
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
+    Query(query): Query<WriteOptions>,
+    if_match: IfMatch,
     body: JsonBody,
-) -> ApiResult<(StatusCode, Json<Value>)> {
-    Ok(store(
-        &reader,
-        &topics,
-        caller,
-        body.parse_replacement::<_, TopicFacts>(&name)?,
-        Precondition::Anything,
-    )
-    .await?)
+) -> ApiResult<Tagged> {
+    let spec = body.parse_replacement::<_, TopicFacts>(&name)?;
+    let write = |precondition| store(&reader, &topics, caller, spec, precondition, query.dry_run);
+    Ok(if_match.write(revision(&reader, &name), write).await?)
 }
 
 pub(super) async fn patch(
@@ -139,18 +166,26 @@ pub(super) async fn patch(
     topics: TopicAdmin,
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
+    Query(query): Query<WriteOptions>,
+    if_match: IfMatch,
     body: JsonBody,
-) -> ApiResult<(StatusCode, Json<Value>)> {
+) -> ApiResult<Tagged> {
     let read = || reader.topic(&name, Consistency::Strong, |it| Ok((it.spec.clone(), it.revision)));
-    let write = |spec, precondition| store(&reader, &topics, caller, spec, precondition);
-    Ok(patch_resource(&name, &body, read, write).await?)
+    let write =
+        |spec, precondition| store(&reader, &topics, caller, spec, precondition, query.dry_run);
+    Ok(patch_resource(&name, &body, &if_match, read, write).await?)
 }
 
 pub(super) async fn delete(
+    reader: CatalogReader,
     topics: TopicAdmin,
     Extension(caller): Extension<Caller>,
-    Path(name): Path<String>,
+    Path(text): Path<String>,
+    if_match: IfMatch,
 ) -> ApiResult<StatusCode> {
-    topics.delete_topic(caller, parse_topic_name(&name)?).await?;
+    let name = parse_topic_name(&text)?;
+    if_match
+        .write(revision(&reader, &text), |expect| topics.delete_topic(caller, name, expect))
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }

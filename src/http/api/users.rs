@@ -10,8 +10,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::if_match::{IfMatch, entity_tag};
 use super::input::{JsonBody, ListOptions, Path, Query};
-use super::output::{listing, resource, status_of};
+use super::output::{Tagged, listing, resource, status_of};
 use super::patch::patch_resource;
 use crate::catalog::{Change, Precondition, User};
 use crate::http::problem::ApiResult;
@@ -25,14 +26,18 @@ pub(super) struct UserFacts {
     /// An RFC 3339 time.
     created_at: String,
     has_password: bool,
+    /// For `If-Match`.
+    etag: String,
 }
-
-type StoredUser = (StatusCode, Json<Value>);
 
 fn view(user: &User) -> Value {
     resource(
         &user.spec,
-        &UserFacts { created_at: user.created.to_string(), has_password: user.password.is_some() },
+        &UserFacts {
+            created_at: user.created.to_string(),
+            has_password: user.password.is_some(),
+            etag: entity_tag(user.revision),
+        },
     )
 }
 
@@ -70,8 +75,8 @@ pub(super) async fn list(
     )))
 }
 
-pub(super) async fn read(reader: CatalogReader, Path(name): Path<String>) -> ApiResult {
-    Ok(Json(view(&find(&reader, &name).await?)))
+pub(super) async fn read(reader: CatalogReader, Path(name): Path<String>) -> ApiResult<Tagged> {
+    Ok(Tagged::ok(view(&find(&reader, &name).await?)))
 }
 
 /// Creates or replaces a user if `precondition` holds, and returns the response.
@@ -82,10 +87,10 @@ async fn store(
     spec: UserSpec,
     password: Option<Option<Secret>>,
     precondition: Precondition,
-) -> Result<StoredUser, Rejection> {
+) -> Result<Tagged, Rejection> {
     let name = spec.name.clone();
     let changed = users.put_user(caller, spec, password, precondition).await?;
-    Ok((status_of(changed), Json(view(&find(reader, name.as_str()).await?))))
+    Ok(Tagged(status_of(changed), view(&find(reader, name.as_str()).await?)))
 }
 
 pub(super) async fn create(
@@ -93,7 +98,7 @@ pub(super) async fn create(
     users: UserAdmin,
     Extension(caller): Extension<Caller>,
     mut body: JsonBody,
-) -> ApiResult<StoredUser> {
+) -> ApiResult<Tagged> {
     let password = take_password(&mut body)?;
     Ok(store(&reader, &users, caller, body.parse()?, password, Precondition::Nothing).await?)
 }
@@ -103,18 +108,19 @@ pub(super) async fn put(
     users: UserAdmin,
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
+    if_match: IfMatch,
     mut body: JsonBody,
-) -> ApiResult<StoredUser> {
+) -> ApiResult<Tagged> {
     let password = take_password(&mut body)?;
-    Ok(store(
-        &reader,
-        &users,
-        caller,
-        body.parse_replacement::<_, UserFacts>(&name)?,
-        password,
-        Precondition::Anything,
-    )
-    .await?)
+    // A PUT without a quota keeps it, because clients that do not know the field would otherwise remove it.
+    let keeps_quota = !body.0.contains_key("quota");
+    let mut spec: UserSpec = body.parse_replacement::<_, UserFacts>(&name)?;
+    if keeps_quota {
+        reader.catch_up_for(Consistency::Strong).await?;
+        spec.quota = reader.catalog().users().get(&*name).and_then(|it| it.spec.quota);
+    }
+    let write = |precondition| store(&reader, &users, caller, spec, password, precondition);
+    Ok(if_match.write(find(&reader, &name).map_ok(|it| it.revision), write).await?)
 }
 
 pub(super) async fn patch(
@@ -122,22 +128,25 @@ pub(super) async fn patch(
     users: UserAdmin,
     Extension(caller): Extension<Caller>,
     Path(name): Path<String>,
+    if_match: IfMatch,
     mut body: JsonBody,
-) -> ApiResult<StoredUser> {
+) -> ApiResult<Tagged> {
     let password = take_password(&mut body)?;
     let read = || find(&reader, &name).map_ok(|user| (user.spec.into(), user.revision));
     let write =
         |spec, precondition| store(&reader, &users, caller, spec, password.clone(), precondition);
-    Ok(patch_resource(&name, &body, read, write).await?)
+    Ok(patch_resource(&name, &body, &if_match, read, write).await?)
 }
 
 pub(super) async fn delete(
+    reader: CatalogReader,
     changes: ChangeWriter,
     Extension(caller): Extension<Caller>,
-    Path(name): Path<String>,
+    Path(text): Path<String>,
+    if_match: IfMatch,
 ) -> ApiResult<StatusCode> {
-    changes
-        .commit(caller, Change::DeleteUser { name: name.parse().map_err(|_| Rejection::NoUser)? })
-        .await?;
+    let name = text.parse().map_err(|_| Rejection::NoUser)?;
+    let write = |expect| changes.commit(caller, Change::DeleteUser { name, expect });
+    if_match.write(find(&reader, &text).map_ok(|it| it.revision), write).await?;
     Ok(StatusCode::NO_CONTENT)
 }

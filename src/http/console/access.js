@@ -1,112 +1,147 @@
 // The pages that manage users, tokens and sessions.
 
-/** @import { Columns, Credential, Field, User, UserRole } from './types.d.ts' */
+/** @import { Columns, Credential, Field, Page, Patch, User } from './types.d.ts' */
 
-import { api, getAllPages, navigate, session } from './api.js';
-import { badge, button, card, h, heading, localTime, monospace, path, table } from './dom.js';
-import { showConfirmDialog, showFormDialog, showSecretDialog } from './forms.js';
+import { api, get, isAdmin, navigate } from './api.js';
+import { confirmed, showSecretDialog } from './dialogs.js';
+import { badge, button, card, h, heading, monospace, path, table } from './dom.js';
+import { counted, formatBytes, localTime } from './format.js';
+import { showEditDialog, showFormDialog } from './forms.js';
+import { autoRefreshing, Pager } from './live.js';
 
-/** @param {User} [existing] The user to change. Without it, the form creates a user. */
-function showUserForm(existing) {
-  /** @type {Field[]} */
-  const fields = [
-    { name: 'name', label: 'Name', value: existing?.name, required: true, readonly: !!existing },
-    {
-      name: 'role',
-      label: 'Role',
-      options: ['member', 'admin'],
-      value: existing?.role,
-      hint: 'A member has its own topics, and those that it is granted.',
-    },
-    {
-      name: 'password',
-      label: 'Password',
-      type: 'password',
-      autocomplete: 'new-password',
-      hint: existing?.has_password && 'Leave it empty to keep the present one.',
-    },
-    {
-      name: 'public_key',
-      label: 'Public key',
-      value: existing?.public_key,
-      placeholder: 'ssh-ed25519 …',
-      hint: 'For `nightdesk login --key`.',
-    },
-  ];
-  /** @param {{ name: string, role: UserRole, password?: string, public_key?: string }} values */
-  const save = async values => {
-    await (existing ? api('PUT', path`/users/${existing.name}`, values) : api('POST', '/users', values));
-    navigate('/users');
-  };
-  showFormDialog(existing ? 'Change the user' : 'New user', fields, existing ? 'Save' : 'Create', save);
-}
+/** @type {Field[]} */
+const LOGIN_FIELDS = [
+  { name: 'password', label: 'New password', kind: 'password', autocomplete: 'new-password' },
+  { name: 'public_key', label: 'Public key', placeholder: 'ssh-ed25519 …', hint: 'For nightdesk login --key.' },
+];
 
-/** @param {string} name */
-function confirmDeleteUser(name) {
-  const consequence = 'Its sessions and tokens end, and its topics are left to the admins.';
-  showConfirmDialog(`Delete ${name}?`, consequence, 'Delete', async () => {
-    await api('DELETE', path`/users/${name}`);
+/** @type {Field[]} */
+const ADMIN_FIELDS = [
+  {
+    name: 'role',
+    label: 'Role',
+    options: ['member', 'admin'],
+    hint: 'A member has its own topics, and those that it is granted.',
+  },
+  ...LOGIN_FIELDS,
+  {
+    section: 'Quota',
+    name: 'quota.topics',
+    label: 'Topics',
+    kind: 'number',
+    placeholder: 'no limit',
+    hint: '0 makes a customer’s account.',
+  },
+  { section: 'Quota', name: 'quota.subscriptions', label: 'Subscriptions', kind: 'number', placeholder: 'no limit' },
+  {
+    section: 'Quota',
+    name: 'quota.bytes',
+    label: 'Size of its topics',
+    placeholder: 'no limit',
+    hint: 'Such as 10GiB.',
+  },
+];
+
+function showNewUserForm() {
+  const fields = [{ name: 'name', label: 'Name', required: true }, ...ADMIN_FIELDS];
+  showFormDialog('New user', fields, {}, 'Create', async settings => {
+    await api('POST', '/users', settings);
     navigate('/users');
   });
+}
+
+/** @param {User} user */
+function showUserEditor(user) {
+  const fields = isAdmin() ? ADMIN_FIELDS : LOGIN_FIELDS;
+  const onSaved = () => navigate('/users');
+  showEditDialog({ title: `Change ${user.name}`, path: path`/users/${user.name}`, resource: user, fields, onSaved });
+}
+
+/** @param {User} user */
+async function deleteUser({ name, etag }) {
+  const effect = 'Its sessions and tokens end, and its topics are left to the admins.';
+  if (!(await confirmed(`Delete ${name}?`, [effect], 'Delete it'))) return;
+  await api('DELETE', path`/users/${name}`, undefined, { etag });
+  navigate('/users');
+}
+
+/** @param {User} user */
+function describeQuota({ quota }) {
+  const { topics, subscriptions, bytes } = quota ?? {};
+  const limits = [
+    topics != null && counted(topics, 'topic'),
+    subscriptions != null && counted(subscriptions, 'subscription'),
+    bytes != null && formatBytes(bytes),
+  ];
+  return limits.filter(Boolean).join(', ') || 'none';
 }
 
 export async function usersPage() {
-  const isAdmin = session.role === 'admin';
-  const userTable = table(await getAllPages('/users', 'users'), {
-    Name: user => user.name,
-    Role: user => badge(user.role),
-    'Logs in by': user =>
-      [user.has_password && 'password', user.public_key && 'key'].filter(Boolean).join(', ') || 'token only',
-    Made: user => localTime(user.created_at),
-    Actions: user => [
-      button('Change', () => showUserForm(user)),
-      ' ',
-      isAdmin && button('Delete', () => confirmDeleteUser(user.name), 'bad'),
-    ],
+  const pager = new Pager();
+  const list = await autoRefreshing(async refresh => {
+    /** @type {Page<'users', User>} */
+    const { users, next } = await get('/users?' + pager.query);
+    const userTable = table(users, {
+      Name: user => user.name,
+      Role: user => badge(user.role),
+      'Logs in by': user =>
+        [user.has_password && 'password', user.public_key && 'key'].filter(Boolean).join(', ') || 'token only',
+      Quota: describeQuota,
+      Made: user => localTime(user.created_at),
+      Actions: user =>
+        h(
+          'div.actions',
+          button('Change', () => showUserEditor(user)),
+          isAdmin() && button('Delete', () => deleteUser(user), 'bad'),
+        ),
+    });
+    return h('section.card', userTable, pager.controls(next, refresh));
   });
-  return [
-    heading('Users', isAdmin && button('New user', () => showUserForm(), 'primary')),
-    h('section.card', userTable),
-  ];
+  return [heading(isAdmin() ? 'Users' : 'Account', isAdmin() && button('New user', showNewUserForm, 'primary')), list];
 }
 
-/** @param {string | undefined} text Words separated by spaces or commas. */
-const splitList = text => text?.split(/[\s,]+/).filter(Boolean);
+/** @type {Field[]} */
+const TOKEN_FIELDS = [
+  { name: 'name', label: 'What it is for', required: true },
+  { name: 'user', label: 'Whose it is', placeholder: 'yours' },
+  {
+    name: 'scope.rights',
+    label: 'Rights',
+    kind: 'words',
+    placeholder: 'all of its user’s',
+    hint: 'Any of publish, subscribe, manage and monitor.',
+  },
+  { name: 'scope.topics', label: 'Topics', kind: 'words', placeholder: 'all of its user’s' },
+  { name: 'scope.subjects', label: 'Market subjects', kind: 'words' },
+  { name: 'expires_in', label: 'Expires in', placeholder: 'never' },
+];
 
 function showTokenForm() {
-  /** @type {Field[]} */
-  const fields = [
-    { name: 'name', label: 'What it is for', required: true },
-    {
-      name: 'scope',
-      label: 'Rights',
-      placeholder: 'all of yours',
-      hint: 'Any of publish, subscribe, manage and monitor.',
-    },
-    { name: 'topics', label: 'Topics', placeholder: 'all of yours' },
-    { name: 'expires_in', label: 'Expires in', placeholder: 'never' },
-  ];
-  /** @param {{ name: string, scope?: string, topics?: string, expires_in?: string }} values */
-  const create = async ({ scope: rights, topics, ...settings }) => {
-    const scope = (rights || topics) && { rights: splitList(rights), topics: splitList(topics) };
+  /** @param {Patch} settings */
+  const create = async settings => {
     /** @type {Credential & { token: string }} */
-    const created = await api('POST', '/tokens', { ...settings, scope });
+    const created = await api('POST', '/tokens', settings);
     navigate('/tokens');
     showSecretDialog('The new token', 'It is shown this once.', created.token);
   };
-  showFormDialog('New token', fields, 'Create', create);
+  showFormDialog(
+    'New token',
+    TOKEN_FIELDS.filter(field => isAdmin() || field.name !== 'user'),
+    {},
+    'Create',
+    create,
+  );
 }
 
 /**
  * @param {'tokens' | 'sessions'} collection
  * @param {Credential} credential
  */
-function confirmRevoke(collection, credential) {
-  const title = `Revoke ${credential.name ?? 'this session'}?`;
-  showConfirmDialog(title, 'Every node refuses it from then on.', 'Revoke', async () => {
-    await api('DELETE', path`/${collection}/${credential.id}`);
-    navigate('/tokens');
-  });
+async function revoke(collection, { id, name }) {
+  if (!(await confirmed(`Revoke ${name ?? 'this session'}?`, ['Every node refuses it from then on.'], 'Revoke it')))
+    return;
+  await api('DELETE', path`/${collection}/${id}`);
+  navigate('/tokens');
 }
 
 /**
@@ -118,7 +153,7 @@ const credentialColumns = collection => ({
   User: credential => credential.user,
   Made: credential => localTime(credential.created_at),
   Expires: credential => localTime(credential.expires_at),
-  Actions: credential => button('Revoke', () => confirmRevoke(collection, credential), 'bad'),
+  Actions: credential => button('Revoke', () => revoke(collection, credential), 'bad'),
 });
 
 /** @param {Credential} token */
@@ -128,19 +163,27 @@ function describeScope({ scope }) {
 }
 
 export async function tokensPage() {
-  const tokenTable = table(
-    await getAllPages('/tokens', 'tokens'),
-    { Name: token => token.name, Scope: describeScope, ...credentialColumns('tokens') },
-    'Make a token for each program that sends or reads events.',
-  );
-  const sessionTable = table(
-    await getAllPages('/sessions', 'sessions'),
-    credentialColumns('sessions'),
-    'Nobody is logged in by a password or a key.',
-  );
-  return [
-    heading('Tokens', button('New token', showTokenForm, 'primary')),
-    h('section.card', tokenTable),
-    card('Sessions', sessionTable),
-  ];
+  const [tokenPager, sessionPager] = [new Pager(), new Pager()];
+  const lists = await autoRefreshing(async refresh => {
+    /** @type {[Promise<Page<'tokens', Credential>>, Promise<Page<'sessions', Credential>>]} */
+    const requests = [get('/tokens?' + tokenPager.query), get('/sessions?' + sessionPager.query)];
+    const [tokens, sessions] = await Promise.all(requests);
+    const tokenTable = table(
+      tokens.tokens,
+      { Name: token => token.name, Scope: describeScope, ...credentialColumns('tokens') },
+      'Make a token for each program that sends or reads events.',
+      token => token.id,
+    );
+    const sessionTable = table(
+      sessions.sessions,
+      credentialColumns('sessions'),
+      'Nobody is logged in by a password or a key.',
+      it => it.id,
+    );
+    return [
+      h('section.card', tokenTable, tokenPager.controls(tokens.next, refresh)),
+      card('Sessions', [sessionTable, sessionPager.controls(sessions.next, refresh)]),
+    ];
+  });
+  return [heading('Tokens', button('New token', showTokenForm, 'primary')), lists];
 }

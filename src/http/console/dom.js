@@ -1,14 +1,11 @@
-// Helpers that build the console's elements and format its values.
+// Helpers that build the console's elements.
 //
 // Pages are built from DOM nodes and text, never from HTML strings, so nothing that a sender wrote can become markup.
 
-/** @import { Attributes, Columns, Content, ElementFor, Timestamp, Tone } from './types.d.ts' */
+/** @import { Attributes, Columns, Content, ElementFor, Tone } from './types.d.ts' */
 
 const SVG_TAGS = ['svg', 'polyline', 'polygon'];
 const NOTICE_MS = 5000;
-const REFRESH_INTERVAL_MS = 1000;
-/** How many refresh intervals a new section may wait to be added to the document before its timer stops. */
-const ATTACH_GRACE_INTERVALS = 10;
 
 /**
  * @param {unknown} value
@@ -20,7 +17,14 @@ export const isPlainObject = value => value?.constructor === Object;
 export const messageOf = error => (error instanceof Error ? error.message : String(error));
 
 /**
+ * Turns one of the API's messages into a sentence.
+ * @param {string} text
+ */
+export const sentence = text => text.replace(/^[a-z](?=[a-z]* )/, it => it.toUpperCase()).replace(/([^.?])$/, '$1.');
+
+/**
  * @param {Content} content
+
  * @returns {(Node | string)[]}
  */
 function flatten(content) {
@@ -57,7 +61,7 @@ export function h(selector, attributesOrChild, ...children) {
 
 /**
  * Returns one of the elements that index.html defines.
- * @param {'app' | 'notices'} id
+ * @param {'app' | 'notices' | 'stale'} id
  */
 export const elementById = id => /** @type {HTMLElement} */ (document.getElementById(id));
 
@@ -75,22 +79,6 @@ export const path = (parts, ...values) => String.raw(parts, ...values.map(encode
  */
 export const link = (route, text) => h('a', { href: '#' + route }, text);
 
-/** @param {number | null} value */
-export const formatNumber = value => (value == null ? '–' : Math.round(value).toLocaleString());
-
-/** @param {number} bytes */
-export function formatBytes(bytes) {
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
-  return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${['B', 'KiB', 'MiB', 'GiB', 'TiB'][power]}`;
-}
-
-/**
- * Shows a time in the browser's time zone, with the exact timestamp as its tooltip.
- * @param {Timestamp | null} timestamp
- */
-export const localTime = timestamp =>
-  timestamp ? h('time', { datetime: timestamp, title: timestamp }, new Date(timestamp).toLocaleString()) : '–';
-
 /** @param {string} text */
 export const monospace = text => h('span.mono', text);
 
@@ -102,7 +90,10 @@ const TONE_BY_STATE = {
   live: 'good',
   pending: 'warn',
   paused: 'warn',
+  rejected: 'warn',
   down: 'bad',
+  failing: 'bad',
+  expired: 'bad',
   disabled: 'bad',
   dead: 'bad',
   silent: 'bad',
@@ -126,20 +117,40 @@ export function showNotice(text, tone = 'good') {
 }
 
 /**
- * A button that runs `action`, and shows a notice if the action fails.
+ * Makes buttons ignore the second click of a double click. By then, another button may be under the pointer.
+ * @param {MouseEvent} click
+ */
+export function ignoreSecondClick(click) {
+  if (click.detail < 2 || !(click.target instanceof HTMLButtonElement)) return;
+  click.preventDefault();
+  click.stopPropagation();
+}
+
+/**
+ * The buttons whose action is running. They are not disabled, because that would take the keyboard's focus away.
+ * @type {WeakSet<EventTarget>}
+ */
+const busyButtons = new WeakSet();
+
+/**
+ * A button that runs `action`, once at a time, and shows a notice if the action fails.
  * @param {string} text
  * @param {() => unknown} action
  * @param {'primary' | 'bad'} [style]
  */
 export function button(text, action, style) {
-  const onclick = async () => {
+  /** @param {Event} click */
+  const onclick = async ({ currentTarget }) => {
+    if (!currentTarget || busyButtons.has(currentTarget)) return;
+    busyButtons.add(currentTarget);
     try {
       await action();
     } catch (error) {
-      showNotice(messageOf(error), 'bad');
+      showNotice(sentence(messageOf(error)), 'bad');
     }
+    busyButtons.delete(currentTarget);
   };
-  return h(style ? `button.${style}` : 'button', { type: 'button', onclick }, text);
+  return h(style ? `button.${style}` : 'button', { type: 'button', 'data-key': text, onclick }, text);
 }
 
 /** @param {string} text */
@@ -161,75 +172,39 @@ export const heading = (title, ...actions) => h('header.bar', h('h1', title), h(
  * @param {Content} body
  * @param {Content[]} actions
  */
-export const card = (title, body, ...actions) =>
-  h('section.card', h('div.bar', h('h2', title), h('div.actions', actions)), body);
+export function card(title, body, ...actions) {
+  const titleElement = h('h2', title);
+  const key = titleElement.firstChild?.textContent;
+  return h('section.card', { 'data-key': key }, h('div.bar', titleElement, h('div.actions', actions)), body);
+}
 
-/** @param {Record<string, Content>} valuesByLabel */
+/** @param {string} text */
+export const warningCard = text => h('p.card.pad.bad', sentence(text));
+
+/** @param {Record<string, Content>} valuesByLabel Labels without a value are left out. */
 export const definitionList = valuesByLabel =>
   h(
     'dl.definitions',
-    Object.entries(valuesByLabel).map(([label, value]) => h('div', h('dt', label), h('dd', value))),
+    Object.entries(valuesByLabel)
+      .filter(([, value]) => value != null && value !== false)
+      .map(([label, value]) => h('div', { 'data-key': label }, h('dt', label), h('dd', value))),
   );
 
 /**
+ * The text of a row's first cell identifies the row across refreshes, unless `keyOf` is given.
  * @template Row
  * @param {Row[]} rows
  * @param {Columns<Row>} columns
  * @param {string} [emptyText] Shown instead of the table if there are no rows.
+ * @param {(row: Row) => string | number} [keyOf]
  */
-export function table(rows, columns, emptyText) {
+export function table(rows, columns, emptyText, keyOf) {
   if (!rows.length) return h('p.empty', emptyText);
   const headings = Object.keys(columns).map(name => h('th', { scope: 'col' }, name));
-  const cellsOf = (/** @type {Row} */ row) => Object.values(columns).map(cell => h('td', cell(row)));
-  const bodyRows = rows.map(row => h('tr', cellsOf(row)));
+  const bodyRows = rows.map(row => {
+    // A narrow screen shows each cell on its own line, after its label.
+    const cells = Object.entries(columns).map(([name, cell]) => h('td', { 'data-label': name }, cell(row)));
+    return h('tr', { 'data-key': keyOf?.(row) ?? cells[0].textContent }, cells);
+  });
   return h('div.scroll', h('table', h('thead', h('tr', headings)), h('tbody', bodyRows)));
-}
-
-/**
- * Makes `current` match `updated`. Only nodes that differ are replaced, so focus and selected text survive a refresh.
- * @param {ChildNode} current
- * @param {ChildNode} updated
- */
-function updateInPlace(current, updated) {
-  const sameApartFromChildren = current.cloneNode().isEqualNode(updated.cloneNode());
-  if (!sameApartFromChildren || current.childNodes.length !== updated.childNodes.length) {
-    current.replaceWith(updated);
-    return;
-  }
-  // The old click handler captured old data, so it is replaced even though the element is kept.
-  if (current instanceof HTMLElement && updated instanceof HTMLElement) current.onclick = updated.onclick;
-  const updatedChildren = [...updated.childNodes];
-  [...current.childNodes].forEach((child, index) => updateInPlace(child, updatedChildren[index]));
-}
-
-/**
- * Returns a section that calls `render` every second for as long as the section is in the document.
- * Its `refresh` method renders at once. If a refresh fails, the old content stays, below an error message.
- * @param {() => Promise<Content>} render
- * @returns {Promise<HTMLElement & { refresh: () => Promise<void> }>}
- */
-export async function autoRefreshing(render) {
-  const container = h('div', h('div.stack', await render()));
-  const errorMessage = h('p.bad', { role: 'alert' });
-  const section = h('div.stack', errorMessage, container);
-  let latestRefresh = 0;
-  const refresh = async () => {
-    const thisRefresh = ++latestRefresh;
-    try {
-      const updated = h('div.stack', await render());
-      // A slow response must not overwrite the result of a refresh that started later.
-      if (thisRefresh === latestRefresh) updateInPlace(container.childNodes[0], updated);
-      errorMessage.textContent = '';
-    } catch (error) {
-      errorMessage.textContent = `This is out of date: ${messageOf(error)}`;
-    }
-  };
-  const refreshUntilRemoved = async () => {
-    for (let intervals = 0; section.isConnected || intervals < ATTACH_GRACE_INTERVALS; intervals++) {
-      await new Promise(resolve => setTimeout(resolve, REFRESH_INTERVAL_MS));
-      if (section.isConnected && !document.hidden) await refresh();
-    }
-  };
-  refreshUntilRemoved();
-  return Object.assign(section, { refresh });
 }

@@ -19,7 +19,11 @@ pub(super) fn router() -> Router<AppState> {
     let files = files! {
         "text/css": "style.css";
         "image/svg+xml": "icon.svg";
-        "text/javascript": "main.js", "dom.js", "api.js", "forms.js", "status.js", "topics.js", "subscriptions.js", "events.js", "access.js";
+        "text/javascript":
+            "access.js", "api.js", "dialogs.js", "dom.js", "event-list.js", "event-text.js",
+            "event.js", "fields.js", "format.js", "forms.js", "history.js", "live.js", "login.js",
+            "main.js", "status.js", "subscription-actions.js", "subscription-form.js",
+            "subscriptions.js", "topic-form.js", "topics.js";
     };
     let all = files.into_iter().chain([("/", "text/html", include_str!("index.html"))]);
     all.fold(Router::new(), |router, (path, kind, text)| {

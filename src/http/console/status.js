@@ -1,24 +1,17 @@
-// The status page: traffic charts for every user, and the state of the cluster and of this node for admins.
+// The status page: what is in trouble, traffic charts, and for admins the state of the cluster and of this node.
 
-/** @import { ClusterStatus, NodeStatus, Statistics } from './types.d.ts' */
+/** @import { ClusterStatus, NodeStatus, Statistics, SubscriptionPage } from './types.d.ts' */
 
-import { get, session } from './api.js';
-import {
-  autoRefreshing,
-  badge,
-  button,
-  card,
-  definitionList,
-  formatBytes,
-  formatNumber,
-  h,
-  heading,
-  monospace,
-  table,
-} from './dom.js';
+import { api, get, getIfAllowed, isAdmin, session } from './api.js';
+import { confirmed } from './dialogs.js';
+import { badge, button, card, definitionList, h, heading, monospace, showNotice, table, warningCard } from './dom.js';
+import { formatBytes, formatNumber } from './format.js';
+import { autoRefreshing, Pager } from './live.js';
 import { subscriptionTable } from './subscriptions.js';
-import { showTopicForm } from './topics.js';
+import { newTopicButton } from './topic-form.js';
 
+/** A compaction rewrites files on every node. */
+const COMPACTION_TIMEOUT_MS = 3_600_000;
 const MAX_SAMPLES = 90;
 
 /**
@@ -68,7 +61,8 @@ function ratesPerSecond(counter) {
 }
 
 function gettingStartedCard() {
-  const newTopicButton = button('New topic', () => showTopicForm(), 'primary');
+  const newTopic = newTopicButton();
+  if (!newTopic) return h('p.card.empty', 'You have no subscription yet.');
   return card(
     'Get started',
     h(
@@ -76,48 +70,75 @@ function gettingStartedCard() {
       h('p', '1. Make a topic. It gives you an address that takes POSTs, PUTs and DELETEs.'),
       h('p', '2. Add a subscription with your service’s URL. Events wait while that is down.'),
       h('p', '3. Point your senders at the topic’s address.'),
-      h('div.actions', newTopicButton),
+      h('div.actions', newTopic),
     ),
   );
 }
 
 /**
- * Records `statistics` as the newest sample, and returns the charts and the table of subscriptions.
+ * Records `statistics` as the newest sample, and returns the charts.
  * @param {Statistics} statistics
  */
-function trafficSections(statistics) {
-  if (!statistics.topics) return gettingStartedCard();
+function charts(statistics) {
   samples.push({ ...statistics, sampledAtMs: performance.now() });
   samples.splice(0, samples.length - MAX_SAMPLES);
   const backlogs = samples.map(sample => sample.backlog);
-  const isPartialList = statistics.subscriptions > statistics.worst.length;
-  return [
-    h(
-      'div.grid',
-      chart('Events a second', ratesPerSecond('events')),
-      chart('Deliveries a second', ratesPerSecond('delivered')),
-      chart('Backlog', backlogs, `${formatNumber(statistics.dead)} dead`),
-    ),
-    card(
-      isPartialList ? 'Subscriptions that are furthest behind' : 'Subscriptions',
-      subscriptionTable(statistics.worst, { showTopic: true }),
-    ),
-  ];
+  return h(
+    'div.grid',
+    statistics.topics > 0 && chart('Events a second', ratesPerSecond('events')),
+    chart('Deliveries a second', ratesPerSecond('delivered')),
+    chart('Backlog', backlogs, `${formatNumber(statistics.dead)} dead`),
+  );
+}
+
+/**
+ * @param {Pager} pager
+ * @param {() => Promise<void>} refresh
+ */
+async function trafficSections(pager, refresh) {
+  /** @type {[Promise<Statistics>, Promise<SubscriptionPage>]} */
+  const requests = [get('/statistics'), get('/subscriptions?' + pager.query)];
+  const [statistics, page] = await Promise.all(requests);
+  if (!statistics.topics && !statistics.subscriptions) return gettingStartedCard();
+  const counts = ['down', 'failing', 'disabled', 'paused']
+    .filter(state => statistics.states[state])
+    .map(state => badge(`${formatNumber(statistics.states[state])} ${state}`, state === 'paused' ? 'warn' : 'bad'));
+  const list = subscriptionTable(page.subscriptions, { showTopic: true });
+  return [card('Subscriptions', [list, pager.controls(page.next, refresh, page.total)], counts), charts(statistics)];
 }
 
 /**
  * @param {ClusterStatus} cluster
  * @param {NodeStatus} node The node that serves this console.
  */
+function clusterWarnings(cluster, node) {
+  const silent = cluster.nodes.filter(member => !member.live);
+  const warnings = [...silent.map(member => `The node ${member.name} does not answer.`), ...node.damage];
+  if (!cluster.leader) warnings.unshift('This node knows of no leader, so it takes no events.');
+  if (node.pauses_delivery) warnings.push('This node was started with --pause-delivery.');
+  if (node.sync) warnings.push(`Catching up: ${formatBytes(node.sync.bytes)} of ${formatBytes(node.sync.total_bytes)}`);
+  return warnings.map(warningCard);
+}
+
+async function compact() {
+  const effect = 'Erased, expired and deleted data leaves every disk now. Otherwise that happens within an hour.';
+  if (!(await confirmed('Compact every node?', [effect], 'Compact now'))) return;
+  /** @type {{ nodes: { name: string, state: string }[] }} */
+  const { nodes } = await api('POST', '/compactions', undefined, { timeoutMs: COMPACTION_TIMEOUT_MS });
+  showNotice(`Compaction: ${nodes.map(({ name, state }) => `${name} ${state}`).join(', ')}.`);
+}
+
+/**
+ * @param {ClusterStatus} cluster
+ * @param {NodeStatus} node
+ */
 function clusterSections(cluster, node) {
-  const warnings = [...node.damage];
-  if (!cluster.leader) warnings.push('This node knows of no leader, so it takes no events.');
-  if (node.sync)
-    warnings.push(`Catching up: ${formatBytes(node.sync.bytes)} of ${formatBytes(node.sync.total_bytes)}.`);
+  // An id may be too long for a number.
+  const isThisNode = (/** @type {unknown} */ id) => JSON.stringify(id) === JSON.stringify(node.id);
   const memberTable = table(
     cluster.nodes,
     {
-      Name: member => [member.name, member.id === node.id && h('span.muted', ' (this one)')],
+      Name: member => [member.name, isThisNode(member.id) && h('span.muted', ' (this one)')],
       Role: member => badge(member.role),
       Health: member => badge(member.live ? 'live' : 'silent'),
       Address: member => monospace(member.address),
@@ -131,8 +152,12 @@ function clusterSections(cluster, node) {
     node.subsystems.map(({ name, state, queued }) => [name, state.at(-1) + (queued ? ` · ${queued} queued` : '')]),
   );
   return [
-    warnings.map(text => h('p.card.pad.bad', text)),
-    card('Nodes', memberTable, h('span.muted', `Tip ${formatNumber(cluster.tip)} · term ${cluster.term}`)),
+    card(
+      'Nodes',
+      memberTable,
+      h('span.muted', `Tip ${formatNumber(cluster.tip)} · term ${cluster.term}`),
+      isAdmin() && button('Compact', compact),
+    ),
     card(
       'Subsystems',
       definitionList(subsystemStates),
@@ -141,31 +166,16 @@ function clusterSections(cluster, node) {
   ];
 }
 
-/**
- * Returns null if the user is not an admin, or if a request fails, as it does for an admin's token with a narrow scope.
- * @returns {Promise<{ cluster: ClusterStatus, node: NodeStatus } | null>}
- */
-async function fetchAdminStatus() {
-  if (session.role !== 'admin') return null;
-  try {
-    /** @type {[Promise<ClusterStatus>, Promise<NodeStatus>]} */
-    const requests = [get('/cluster'), get('/node')];
-    const [cluster, node] = await Promise.all(requests);
-    return { cluster, node };
-  } catch {
-    return null;
-  }
-}
-
 export async function statusPage() {
-  const sections = await autoRefreshing(async () => {
-    const status = await fetchAdminStatus();
+  const pager = new Pager();
+  const sections = await autoRefreshing(async refresh => {
+    /** @type {[ClusterStatus | null, NodeStatus | null]} */
+    const [cluster, node] =
+      session.role === 'member' ? [null, null] : await Promise.all([getIfAllowed('/cluster'), getIfAllowed('/node')]);
+    if (!cluster || !node) return trafficSections(pager, refresh);
     // Without a leader the request for statistics would fail, and its error would hide the state of the cluster.
-    const isLeaderless = status !== null && !status.cluster.leader;
-    return [
-      !isLeaderless && trafficSections(await get('/statistics')),
-      status && clusterSections(status.cluster, status.node),
-    ];
+    const traffic = !!cluster.leader && (await trafficSections(pager, refresh));
+    return [clusterWarnings(cluster, node), traffic, clusterSections(cluster, node)];
   });
   return [heading('Status'), sections];
 }

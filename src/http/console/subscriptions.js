@@ -1,57 +1,17 @@
-// The table of subscriptions, the form that creates or changes one, and the page that shows and controls one.
+// The table of subscriptions, and the page that shows one with its failing events and dead letters.
 
-/** @import { DeadLetter, Field, JsonObject, Subscription } from './types.d.ts' */
+/** @import { Columns, Page, Subscription, Topic, TroubledEvent } from './types.d.ts' */
 
-import { api, get, navigate } from './api.js';
-import {
-  autoRefreshing,
-  badge,
-  button,
-  card,
-  definitionList,
-  formatNumber,
-  h,
-  heading,
-  link,
-  localTime,
-  monospace,
-  path,
-  showNotice,
-  table,
-} from './dom.js';
-import { mergePatch, showConfirmDialog, showFormDialog, showSecretDialog } from './forms.js';
+import { get, getIfAllowed } from './api.js';
+import { badge, button, card, definitionList, h, heading, link, monospace, path, table, warningCard } from './dom.js';
+import { eventLink, eventListCard } from './event-list.js';
+import { formatNumber, localTime, timeAgo } from './format.js';
+import { autoRefreshing, Pager } from './live.js';
+import { actionButtons, confirmAndRun } from './subscription-actions.js';
+import { settingsCard, subscriptionPath } from './subscription-form.js';
 
-/**
- * @typedef {object} SubscriptionFormValues
- * @property {string} name
- * @property {string} url
- * @property {'latest' | 'earliest'} [start]
- * @property {Subscription['order']['kind']} kind The kind of order.
- * @property {string} [order] The header name or the JSON pointer that gives the order key.
- * @property {number} [rate]
- * @property {JsonObject} [filter]
- * @property {JsonObject} [more] Settings that have no field of their own.
- */
-
-/**
- * A subscription's path in the API, which is also its route in the console.
- * @param {string} topic
- * @param {string} name
- */
-export const subscriptionPath = (topic, name) => path`/topics/${topic}/subscriptions/${name}`;
-
-/**
- * Shows the signing secret, if the response has one and deliveries are signed with it.
- * @param {Subscription} subscription
- */
-function showNewSecret({ secret, sign }) {
-  if (!secret || !['standard-webhooks', 'ed25519'].includes(sign.kind)) return;
-  showSecretDialog(
-    'Its signing secret',
-    'Your service verifies deliveries with this, by Standard Webhooks. It is shown this once.',
-    secret,
-  );
-}
+/** @param {Subscription} subscription */
+const isInTrouble = ({ state }) => ['down', 'failing', 'disabled'].includes(state);
 
 /**
  * @param {Subscription[]} subscriptions
@@ -62,126 +22,93 @@ export function subscriptionTable(subscriptions, { showTopic = false } = {}) {
     subscriptions,
     {
       Name: ({ topic, name }) => link(subscriptionPath(topic, name), showTopic ? `${topic} / ${name}` : name),
-      State: ({ state }) => badge(state),
+      State: ({ state, state_since }) => [
+        badge(state),
+        state !== 'delivering' && state_since && h('small', ' since ', timeAgo(state_since)),
+      ],
+      Why: it => h('span.bad.wrap', isInTrouble(it) ? it.last_error : it.warnings?.[0]),
       Backlog: ({ backlog }) => formatNumber(backlog),
       Delivered: ({ delivered }) => formatNumber(delivered),
       Dead: ({ dead }) => (dead ? badge(formatNumber(dead), 'bad') : '0'),
-      URL: ({ url }) => monospace(url),
     },
-    'Nothing is delivered yet. On a topic’s page, add a subscription with your service’s URL.',
+    'There is no subscription that you can see. A subscription delivers a topic’s events to your service’s URL.',
   );
 }
 
 /**
  * @param {string} topic
- * @param {Subscription} [existing] The subscription to change. Without it, the form creates a subscription.
+ * @returns {Columns<TroubledEvent>}
  */
-export function showSubscriptionForm(topic, existing) {
-  /** @type {Field[]} */
-  const fields = [
-    { name: 'name', label: 'Name', value: existing?.name, required: true, readonly: !!existing },
-    { name: 'url', label: 'URL', value: existing?.url, required: true, placeholder: 'http://localhost:3000/hooks' },
-    ...(existing ? [] : [{ name: 'start', label: 'Start with', options: ['latest', 'earliest'] }]),
-    {
-      name: 'kind',
-      label: 'Order',
-      options: ['resource', 'strict', 'none', 'header', 'json'],
-      value: existing?.order.kind,
-    },
-    {
-      name: 'order',
-      label: 'Its header or JSON pointer',
-      value: existing?.order.name ?? existing?.order.pointer,
-      hint: 'Only for those two orders.',
-    },
-    { name: 'rate', label: 'Requests a second', type: 'number', value: existing?.rate, placeholder: 'no limit' },
-    {
-      name: 'filter',
-      label: 'Filter',
-      type: 'json',
-      value: existing?.filter,
-      placeholder: '{"methods": ["POST"], "json": {"/type": ["paid"]}}',
-    },
-    {
-      name: 'more',
-      label: 'Further settings',
-      type: 'json',
-      placeholder: '{"timeout": "10s", "headers": {"X-Key": "…"}}',
-    },
-  ];
-  /** @param {SubscriptionFormValues} values */
-  const save = async ({ kind, order: keySource, more, ...otherValues }) => {
-    /** @type {Subscription['order']} */
-    const order = { kind };
-    if (kind === 'header') order.name = keySource;
-    if (kind === 'json') order.pointer = keySource;
-    const settings = { ...otherValues, order, ...more };
-    /** @type {Subscription} */
-    const saved = await (existing
-      ? api('PATCH', subscriptionPath(topic, existing.name), mergePatch(existing, settings))
-      : api('POST', path`/topics/${topic}/subscriptions`, settings));
-    navigate(existing ? subscriptionPath(topic, existing.name) : path`/topics/${topic}`);
-    showNewSecret(saved);
-  };
-  showFormDialog(existing ? 'Change the subscription' : 'New subscription', fields, existing ? 'Save' : 'Create', save);
-}
+const troubledEventColumns = topic => ({
+  Offset: event => eventLink(topic, event.offset),
+  Request: event => monospace(`${event.method} ${event.path || '/'}`),
+  Attempts: event => event.attempts,
+  'Last tried': event => timeAgo(event.at),
+  Error: event => h('span.wrap', event.error),
+});
 
 /**
- * Returns the first dead letters. A failed request gives none, so that the rest of the page still loads.
  * @param {Subscription} subscription
+ * @param {Pager} pager
+ * @param {() => Promise<void>} refresh
  */
-async function fetchDeadLetters({ topic, name, dead }) {
-  if (!dead) return [];
-  try {
-    /** @type {{ dead_letters: DeadLetter[] }} */
-    const page = await get(subscriptionPath(topic, name) + '/dead-letters?limit=25');
-    return page.dead_letters ?? [];
-  } catch {
-    return [];
-  }
+async function retriesCard({ topic, name }, pager, refresh) {
+  /** @type {Page<'retries', TroubledEvent>} */
+  const { retries, next } = await get(`${subscriptionPath(topic, name)}/retries?${pager.query}`);
+  /** @type {Columns<TroubledEvent>} */
+  const columns = {
+    ...troubledEventColumns(topic),
+    'Next try': event => (event.until ? localTime(event.until) : 'soon'),
+    Blocks: event => event.blocks_key && badge('later events of its key', 'warn'),
+  };
+  return card('Failing events', [table(retries, columns, 'None on this page.'), pager.controls(next, refresh)]);
 }
 
 /**
- * @param {string} topic
- * @param {DeadLetter[]} deadLetters
+ * @param {Subscription} subscription
+ * @param {Pager} pager
+ * @param {() => Promise<void>} refresh
  */
-function deadLetterTable(topic, deadLetters) {
-  return table(
-    deadLetters,
-    {
-      Offset: letter => link(path`/topics/${topic}/events/${letter.offset}`, `#${letter.offset}`),
-      Request: letter => monospace(`${letter.method} ${letter.path || '/'}`),
-      Attempts: letter => letter.attempts,
-      'Last tried': letter => localTime(letter.at),
-      Error: letter => letter.error,
-    },
-    'None to show.',
+async function deadLettersCard({ topic, name, dead }, pager, refresh) {
+  const apiPath = subscriptionPath(topic, name);
+  /** @type {Page<'dead_letters', TroubledEvent>} */
+  const page = await get(`${apiPath}/dead-letters?${pager.query}`);
+  return card(
+    'Dead letters',
+    [
+      table(page.dead_letters, troubledEventColumns(topic), 'None on this page.'),
+      pager.controls(page.next, refresh, dead),
+    ],
+    button('Replay all', () => confirmAndRun(apiPath, 'replay', { dead_letters: true })),
+    button('Give up all', () => confirmAndRun(apiPath, 'cancel', { dead_letters: true })),
   );
 }
 
 /** @param {Subscription} subscription */
 function summaryCard(subscription) {
-  return h(
-    'section.card',
-    definitionList({
-      State: badge(subscription.state),
-      URL: monospace(subscription.url),
-      Backlog: formatNumber(subscription.backlog),
-      Delivered: formatNumber(subscription.delivered),
-      Dead: formatNumber(subscription.dead),
-      Expired: formatNumber(subscription.expired),
-      Filtered: formatNumber(subscription.filtered),
-      'Last error': subscription.last_error ? h('span.bad', subscription.last_error) : '–',
-    }),
-  );
-}
-
-/** @param {Subscription} subscription */
-function settingsCard({ order, concurrency, rate, timeout, retry, success, filter, headers, sign, public_key }) {
-  const lines = Object.entries({ order, concurrency, rate, timeout, retry, success, filter, headers, sign, public_key })
-    .filter(([, value]) => value != null)
-    .map(([key, value]) => `${key.padEnd(12)} ${JSON.stringify(value)}`);
-  return card('Settings', h('pre', lines.join('\n')));
+  const { topic, last_error, oldest_pending } = subscription;
+  const ifAny = (/** @type {number} */ count) => count > 0 && formatNumber(count);
+  const details = definitionList({
+    State: badge(subscription.state),
+    Since: !!subscription.state_since && localTime(subscription.state_since),
+    'Last error': !!last_error && h(isInTrouble(subscription) ? 'span.bad' : 'span', last_error),
+    'Oldest pending': oldest_pending != null && [
+      eventLink(topic, oldest_pending),
+      ' ',
+      timeAgo(subscription.oldest_pending_at),
+    ],
+    Backlog: formatNumber(subscription.backlog),
+    Retrying: ifAny(subscription.retrying),
+    'Blocked keys': ifAny(subscription.blocked_keys),
+    Delivered: formatNumber(subscription.delivered),
+    Dead: formatNumber(subscription.dead),
+    Expired: ifAny(subscription.expired),
+    Rejected: ifAny(subscription.rejected),
+    'Given up': ifAny(subscription.cancelled),
+    Filtered: ifAny(subscription.filtered),
+    URL: monospace(subscription.url),
+  });
+  return h('section.card', details);
 }
 
 /**
@@ -189,74 +116,25 @@ function settingsCard({ order, concurrency, rate, timeout, retry, success, filte
  * @param {string} name
  */
 export async function subscriptionPage(topic, name) {
-  const apiPath = subscriptionPath(topic, name);
-
-  /**
-   * Asks the node to act on the subscription, then refreshes the page.
-   * @template [Result=unknown]
-   * @param {'pause' | 'resume' | 'retry-now' | 'replay' | 'rotate-secret'} action
-   * @param {string} successNotice
-   * @param {object} [body]
-   * @returns {Promise<Result>}
-   */
-  const runAction = async (action, successNotice, body) => {
-    /** @type {Result} */
-    const result = await api('POST', `${apiPath}/${action}`, body);
-    showNotice(successNotice);
-    page.refresh();
-    return result;
-  };
-
-  const showReplayForm = () =>
-    showFormDialog(
-      'Replay a range',
-      [
-        { name: 'from', label: 'From the offset', type: 'number', required: true },
-        { name: 'to', label: 'To the offset', type: 'number', placeholder: 'the newest' },
-      ],
-      'Replay',
-      (/** @type {{ from: number, to?: number }} */ range) => runAction('replay', 'Replaying.', range),
-    );
-
-  const showRotateForm = () =>
-    showFormDialog(
-      'Rotate the secret',
-      [{ name: 'overlap', label: 'The old one signs too for', placeholder: '24h' }],
-      'Rotate',
-      async (/** @type {{ overlap?: string }} */ body) =>
-        showNewSecret(await runAction('rotate-secret', 'Rotated.', body)),
-    );
-
-  const confirmDelete = () =>
-    showConfirmDialog(`Delete ${name}?`, 'What it has not delivered will not be.', 'Delete', async () => {
-      await api('DELETE', apiPath);
-      navigate(path`/topics/${topic}`);
-    });
-
-  const page = await autoRefreshing(async () => {
+  const [retryPager, deadPager] = [new Pager(), new Pager()];
+  /** @type {Topic | null} */
+  const visibleTopic = await getIfAllowed(path`/topics/${topic}`);
+  let mayControl = false;
+  const page = await autoRefreshing(async refresh => {
     /** @type {Subscription} */
-    const subscription = await get(apiPath);
-    const deadLetters = await fetchDeadLetters(subscription);
+    const subscription = await get(subscriptionPath(topic, name));
+    mayControl = subscription.may.includes('control');
+    const title = [visibleTopic ? link(path`/topics/${topic}`, topic) : topic, ` / ${name}`];
     return [
-      heading(
-        [link(path`/topics/${topic}`, topic), ` / ${name}`],
-        ['paused', 'disabled'].includes(subscription.state)
-          ? button('Resume', () => runAction('resume', 'Resumed.'), 'primary')
-          : button('Pause', () => runAction('pause', 'Paused.')),
-        button('Retry now', () => runAction('retry-now', 'Retrying.')),
-        button('Replay', showReplayForm),
-        button('Rotate secret', showRotateForm),
-        button('Change', () => showSubscriptionForm(topic, subscription)),
-        button('Delete', confirmDelete, 'bad'),
-      ),
+      heading(title, actionButtons(subscription, refresh)),
+      subscription.warnings?.map(warningCard),
       summaryCard(subscription),
-      card(
-        'Dead letters',
-        deadLetterTable(topic, deadLetters),
-        subscription.dead > 0 && button('Replay all', () => runAction('replay', 'Replaying.', { dead_letters: true })),
-      ),
+      mayControl && subscription.retrying > 0 && (await retriesCard(subscription, retryPager, refresh)),
+      mayControl && subscription.dead > 0 && (await deadLettersCard(subscription, deadPager, refresh)),
       settingsCard(subscription),
     ];
   });
-  return page;
+  // A customer cannot read the topic's page, which is where others find its events.
+  const isCustomer = mayControl && !visibleTopic?.rights.includes('subscribe');
+  return [page, isCustomer ? await eventListCard(topic) : null];
 }

@@ -1,17 +1,15 @@
-// The list of topics, the form that creates or changes a topic, and the page that shows one.
+// The list of topics, and the page that shows one.
 
-/** @import { Field, JsonObject, Topic } from './types.d.ts' */
+/** @import { Page, SubscriptionPage, Topic } from './types.d.ts' */
 
-import { api, get, getAllPages, navigate } from './api.js';
+import { api, get, navigate, session } from './api.js';
+import { confirmed } from './dialogs.js';
 import {
-  autoRefreshing,
   badge,
   button,
   card,
   copyToClipboard,
   definitionList,
-  formatBytes,
-  formatNumber,
   h,
   heading,
   link,
@@ -19,34 +17,12 @@ import {
   path,
   table,
 } from './dom.js';
-import { eventListCard } from './events.js';
-import { mergePatch, showConfirmDialog, showFormDialog } from './forms.js';
-import { showSubscriptionForm, subscriptionTable } from './subscriptions.js';
-
-/**
- * @typedef {object} TopicFormValues
- * @property {string} name
- * @property {string} kind One of ACCEPT_KINDS.
- * @property {string} [accept] The provider's secret. The field has this name so that errors in `accept` point to it.
- * @property {Topic['ack']} ack
- * @property {string} [retention]
- * @property {JsonObject} [grants]
- * @property {JsonObject & { accept?: JsonObject }} [more] Settings that have no field of their own.
- */
-
-const ACCEPT_KINDS = [
-  'token',
-  'open',
-  'github',
-  'stripe',
-  'slack',
-  'shopify',
-  'twilio',
-  'zoom',
-  'meta',
-  'standard-webhooks',
-  'hmac',
-];
+import { eventListCard } from './event-list.js';
+import { counted, formatBytes, formatNumber } from './format.js';
+import { autoRefreshing, Pager } from './live.js';
+import { showNewSubscriptionForm } from './subscription-form.js';
+import { subscriptionTable } from './subscriptions.js';
+import { newTopicButton, showTopicEditor } from './topic-form.js';
 
 /**
  * Whether the node itself writes the topic, as it does `_alerts` and `_audit`.
@@ -54,58 +30,13 @@ const ACCEPT_KINDS = [
  */
 const isBuiltIn = name => name.startsWith('_');
 
-/** @param {Topic} [existing] The topic to change. Without it, the form creates a topic. */
-export function showTopicForm(existing) {
-  /** @type {Field[]} */
-  const fields = [
-    { name: 'name', label: 'Name', value: existing?.name, required: true, readonly: !!existing },
-    {
-      name: 'kind',
-      label: 'Who may send',
-      options: ACCEPT_KINDS,
-      value: existing?.accept.kind,
-      hint: 'A user’s token, anyone, or a provider that signs its events.',
-    },
-    {
-      name: 'accept',
-      label: 'The provider’s secret',
-      type: 'password',
-      hint: existing && 'Leave it empty to keep the present one.',
-    },
-    { name: 'ack', label: 'Answer the sender at', options: ['quorum', 'fleet', 'received'], value: existing?.ack },
-    { name: 'retention', label: 'Keep events for', value: existing?.retention, placeholder: '7d' },
-    {
-      name: 'grants',
-      label: 'Grants',
-      type: 'json',
-      value: existing?.grants,
-      placeholder: '{"billing": ["publish", "subscribe"]}',
-    },
-    {
-      name: 'more',
-      label: 'Further settings',
-      type: 'json',
-      placeholder: '{"rate": 100, "encrypt_to": ["age1…"], "accept": {"header": "X-Signature"}}',
-    },
-  ];
-  /** @param {TopicFormValues} values */
-  const save = async ({ kind, accept: secret, more, ...otherValues }) => {
-    // While the kind stays the same, keep the parts of `accept` that the form does not show.
-    const retained = kind === existing?.accept.kind ? existing.accept : {};
-    const accept = { ...retained, kind, ...(secret && { secrets: [secret] }), ...more?.accept };
-    const settings = { ...otherValues, ...more, accept };
-    if (existing) await api('PATCH', path`/topics/${existing.name}`, mergePatch(existing, settings));
-    else await api('POST', '/topics', settings);
-    navigate(path`/topics/${otherValues.name}`);
-  };
-  showFormDialog(existing ? 'Change the topic' : 'New topic', fields, existing ? 'Save' : 'Create', save);
-}
-
 export async function topicsPage() {
-  const list = await autoRefreshing(async () => {
-    const topics = (await getAllPages('/topics', 'topics')).filter(topic => !isBuiltIn(topic.name));
+  const pager = new Pager();
+  const list = await autoRefreshing(async refresh => {
+    /** @type {Page<'topics', Topic>} */
+    const { topics, next } = await get('/topics?' + pager.query);
     const topicTable = table(
-      topics,
+      topics.filter(topic => !isBuiltIn(topic.name)),
       {
         Name: topic => link(path`/topics/${topic.name}`, topic.name),
         Senders: topic => badge(topic.accept.kind),
@@ -114,12 +45,13 @@ export async function topicsPage() {
         Retention: topic => topic.retention,
         Owner: topic => topic.owner ?? '–',
       },
-      'There are no topics yet. Make one, and it gives you an address to send events to.',
+      newTopicButton()
+        ? 'There are no topics yet. Make one, and it gives you an address to send events to.'
+        : 'You have no topics. Your subscriptions are on the Status page.',
     );
-    return h('section.card', topicTable);
+    return h('section.card', topicTable, pager.controls(next, refresh));
   });
-  const newTopicButton = button('New topic', () => showTopicForm(), 'primary');
-  return [heading('Topics', newTopicButton), list];
+  return [heading('Topics', newTopicButton()), list];
 }
 
 /**
@@ -133,47 +65,48 @@ function firstEventHint({ accept }, ingestUrl) {
   return [h('p', 'Send it a first event:'), h('pre', `curl${tokenOption} ${ingestUrl} -d 'hello'`)];
 }
 
+/** @param {Topic} topic */
+async function deleteTopic({ name, events, etag }) {
+  const effect = `Its ${counted(events, 'event')} and its subscriptions go with it, for good.`;
+  if (!(await confirmed(`Delete ${name}?`, [effect], 'Delete it'))) return;
+  await api('DELETE', path`/topics/${name}`, undefined, { etag });
+  navigate('/topics');
+}
+
 /** @param {string} name */
 export async function topicPage(name) {
-  const apiPath = path`/topics/${name}`;
   const ingestUrl = location.origin + path`/in/${name}`;
   const isUserTopic = !isBuiltIn(name);
-  /**
-   * The topic as of the latest refresh. The Change button fills its form from this.
-   * @type {Topic}
-   */
-  let topic;
-  const summary = await autoRefreshing(async () => {
-    const subscriptions = await getAllPages(apiPath + '/subscriptions', 'subscriptions');
-    topic = await get(apiPath);
+  const pager = new Pager();
+  let mayRead = false;
+  const summary = await autoRefreshing(async refresh => {
+    /** @type {[Promise<Topic>, Promise<SubscriptionPage>]} */
+    const requests = [get(path`/topics/${name}`), get(path`/subscriptions?topic=${name}&` + pager.query)];
+    const [topic, page] = await Promise.all(requests);
+    const mayManage = topic.rights.includes('manage');
+    mayRead = topic.rights.includes('subscribe');
+    const maySubscribe = mayRead && session.quota?.subscriptions !== 0;
     const details = definitionList({
-      ...(isUserTopic && { Address: monospace(ingestUrl), Senders: badge(topic.accept.kind) }),
+      Address: isUserTopic && monospace(ingestUrl),
+      Senders: isUserTopic && badge(topic.accept.kind),
       Events: `${formatNumber(topic.events)} · ${formatBytes(topic.bytes)}`,
       Retention: topic.retention,
-      ...(topic.encrypt_to && { Bodies: badge('encrypted', 'good') }),
+      Bodies: topic.encrypt_to && badge('encrypted', 'good'),
     });
     return [
-      h('section.card', details, isUserTopic && !topic.next && h('div.pad', firstEventHint(topic, ingestUrl))),
+      heading(
+        name,
+        isUserTopic && button('Copy address', () => copyToClipboard(ingestUrl)),
+        mayManage && button('Change', () => showTopicEditor(topic)),
+        mayManage && isUserTopic && button('Delete', () => deleteTopic(topic), 'bad'),
+      ),
       card(
         'Subscriptions',
-        subscriptionTable(subscriptions),
-        button('New subscription', () => showSubscriptionForm(name)),
+        [subscriptionTable(page.subscriptions), pager.controls(page.next, refresh, page.total)],
+        maySubscribe && button('New subscription', () => showNewSubscriptionForm(name)),
       ),
+      h('section.card', details, isUserTopic && !topic.next && h('div.pad', firstEventHint(topic, ingestUrl))),
     ];
   });
-  const confirmDelete = () =>
-    showConfirmDialog(`Delete ${name}?`, 'Its events and subscriptions go with it, for good.', 'Delete', async () => {
-      await api('DELETE', apiPath);
-      navigate('/topics');
-    });
-  return [
-    heading(
-      name,
-      isUserTopic && button('Copy address', () => copyToClipboard(ingestUrl)),
-      button('Change', () => showTopicForm(topic)),
-      isUserTopic && button('Delete', confirmDelete, 'bad'),
-    ),
-    summary,
-    await eventListCard(name),
-  ];
+  return [summary, mayRead ? await eventListCard(name) : null];
 }

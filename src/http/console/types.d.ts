@@ -6,10 +6,23 @@
 export type Timestamp = string;
 /** A length of time, such as "30s" or "7d". */
 export type Duration = string;
-export type Json = string | number | boolean | null | Json[] | JsonObject;
-export type JsonObject = { [key: string]: Json | undefined };
+/** A JSON merge patch, or the settings of something new. */
+export type Patch = Record<string, unknown>;
+/** Where a page of a list starts. */
+export type Cursor = string | number;
+/** A page of a list, whose items are in the field `Key`. */
+export type Page<Key extends string, Item> = Record<Key, Item[]> & { next: Cursor | null };
+
+declare global {
+  interface JSON {
+    /** A value that `stringify` writes as exactly `text`. */
+    rawJSON(text: string): object;
+  }
+}
 
 // Users and credentials
+
+export type Quota = { topics?: number; subscriptions?: number; bytes?: number };
 
 export type UserRole = 'admin' | 'member';
 export type Right = 'publish' | 'subscribe' | 'manage' | 'monitor';
@@ -19,6 +32,9 @@ export type User = {
   role: UserRole;
   public_key: string | null;
   has_password: boolean;
+  quota?: Quota;
+  etag: string;
+
   created_at: Timestamp;
 };
 
@@ -28,6 +44,8 @@ export type Credential = {
   name: string | null;
   user: string;
   role: UserRole | null;
+  quota?: Quota | null;
+
   scope: { rights: Right[]; topics: string[] | null; subjects: string[] } | null;
   created_at: Timestamp;
   expires_at: Timestamp | null;
@@ -50,7 +68,13 @@ export type Topic = {
   next: number;
   events: number;
   bytes: number;
+  /** The user's own rights. */
+  rights: Right[];
+  etag: string;
 };
+
+/** What a change of a topic would do. */
+export type TopicPreview = { expiring: number; warnings: string[] };
 
 export type TopicEvent = {
   id: string;
@@ -61,6 +85,10 @@ export type TopicEvent = {
   query: string | null;
   headers: [name: string, value: string][];
   body_base64: string;
+  /** The length of the whole body, if only its start was asked for. */
+  body_bytes?: number;
+  match?: { part: string; before: string; text: string; after: string };
+  erased?: boolean;
 };
 
 /** One page of a search for events. If `more` is set, the search can continue from the offset `next`. */
@@ -78,9 +106,11 @@ export type Subscription = {
   timeout: Duration;
   retry: { waits: Duration[]; give_up_on: number[]; disable_on: number[] };
   success: number[] | null;
-  filter: JsonObject | null;
+  filter: object | null;
   headers: Record<string, string>;
   sign: { kind: 'standard-webhooks' | 'ed25519' | 'provider' | 'none' };
+  sign_follows_topic: boolean;
+  ca?: string;
   public_key: string | null;
   /** Present only in the response that creates or rotates the secret. */
   secret?: string;
@@ -91,8 +121,26 @@ export type Subscription = {
   dead: number;
   expired: number;
   filtered: number;
+  rejected: number;
+  cancelled: number;
+  retrying: number;
+  blocked_keys: number;
   last_error: string | null;
+  state_since: Timestamp | null;
+  oldest_pending: number | null;
+  oldest_pending_at: Timestamp | null;
+  warnings?: string[];
+  may: Action[];
+  etag: string;
 };
+
+/** What a user may do to a subscription. */
+export type Action = 'control' | 'filter' | 'hand-over' | 'delete';
+
+export type SubscriptionPage = Page<'subscriptions', Subscription> & { total: number };
+
+/** The answer to a replay or a cancel. */
+export type ActionResult = Subscription & { count: number; count_is_exact: boolean };
 
 export type Attempt = {
   at: Timestamp;
@@ -104,9 +152,16 @@ export type Attempt = {
   response: string;
 };
 
-export type Delivery = { subscription: string; state: string; attempts: Attempt[] };
+export type Delivery = {
+  subscription: string;
+  state: string;
+  attempts: Attempt[];
+  waiting_for?: { reason: string; until?: Timestamp; offset?: number };
+  may: Action[];
+};
 
-export type DeadLetter = {
+/** A dead letter, or a pending event that has failed. */
+export type TroubledEvent = {
   offset: number;
   method: string;
   path: string;
@@ -114,15 +169,17 @@ export type DeadLetter = {
   /** The time of the last attempt. */
   at: Timestamp | null;
   error: string | null;
+  /** The time of the next attempt. */
+  until?: Timestamp | null;
+  blocks_key?: boolean;
 };
 
-/** The item type of each paged list, by the response field that holds the items. */
-export type ListItems = {
-  users: User;
-  tokens: Credential;
-  sessions: Credential;
-  topics: Topic;
-  subscriptions: Subscription;
+export type Alert = {
+  offset: number;
+  type: string;
+  timestamp: Timestamp;
+  text: string;
+  data: { topic?: string; subscription?: string; error?: string | null };
 };
 
 // Status
@@ -135,8 +192,8 @@ export type Statistics = {
   backlog: number;
   delivered: number;
   dead: number;
-  /** The subscriptions that are furthest behind. */
-  worst: Subscription[];
+  /** How many subscriptions are in each state. */
+  states: Record<string, number>;
 };
 
 export type MemberStatus = {
@@ -161,6 +218,7 @@ export type NodeStatus = {
   /** The progress of catch-up, while the node fetches chunks from its peers. */
   sync: { bytes: number; total_bytes: number } | null;
   damage: string[];
+  pauses_delivery: boolean;
 };
 
 // Page building
@@ -184,14 +242,37 @@ export type Tone = 'good' | 'warn' | 'bad';
 /** A table's columns: each key is a heading, and its function gives a row's cell. */
 export type Columns<Row> = Record<string, (row: Row) => Content>;
 
-/** One field of a form. It is a drop-down list if it has `options`. */
+export type FieldKind =
+  | 'text'
+  | 'password'
+  | 'datetime-local'
+  | 'number'
+  | 'boolean'
+  | 'words'
+  | 'numbers'
+  | 'multiline'
+  | 'lines'
+  | 'headers'
+  | 'values-by-name'
+  | 'words-by-name'
+  | 'json';
+
+/** One field of a form. */
 export type Field = {
+  /** The path of its value, such as "retry.waits". */
   name: string;
   label: string;
-  hint?: string | false;
-  options?: string[];
+  kind?: FieldKind;
+  hint?: string;
+  /** The title of the folded part of the form that it is in. */
+  section?: string;
+  /** Makes it a drop-down list. An option is a value, or a value and its text. */
+  options?: (string | string[])[];
+  /** It is shown only while the `kind` beside it, such as `order.kind`, has one of these values. */
+  forKinds?: string[];
+  /** What an empty text means, if not the default. */
+  whenEmpty?: unknown;
   required?: boolean;
-  readonly?: boolean;
   placeholder?: string;
   autocomplete?: string;
-} & ({ type: 'json'; value?: Json } | { type?: 'number' | 'password'; value?: string | number | null });
+};

@@ -124,6 +124,6 @@ impl TopicFollower {
                 },
             ))
         };
-        Ok(page.events.iter().map(message).collect())
+        Ok(page.events.iter().filter(|it| !it.is_erased()).map(message).collect())
     }
 }

@@ -20,6 +20,8 @@ pub(crate) const HEADER_BYTES: usize = 60;
 const SPAN_BYTES: usize = 104;
 const PAGE_TOPICS: usize = 128;
 const DIGEST_BYTES: usize = 32;
+/// A bit of the flag for the keys. Format 1 only tests that flag for zero.
+const LISTS_ALL_DATA: u8 = 2;
 pub(crate) const ROW_BYTES: usize = 64;
 pub(crate) const KEY_BYTES: usize = 76;
 /// Parsing rejects a position, offset or size at or above this. No real value comes near it, and
@@ -41,6 +43,8 @@ pub(crate) struct IndexContents {
     pub(crate) spans: Vec<(TopicSpan, Digest)>,
     /// `None` if the chunk had no dedupe keys, or if compaction has dropped them.
     pub(crate) keys: Option<KeySection>,
+    /// Whether the segment may hold users' data that is in no row, such as the repeat of an event.
+    pub(crate) may_have_unlisted_data: bool,
     /// The size in bytes that the index file must have.
     pub(crate) file_len: u64,
     /// Every topic that the chunk had when it was sealed, including those dropped by compaction.
@@ -201,16 +205,17 @@ pub(crate) fn encode(chunk: &Chunk) -> Vec<u8> {
     keys.into_iter().for_each(|(key, first_use)| write_key(&mut body, *key, first_use));
     out.put_slice(&Digest::of(&body[from..]).0);
     append_checksum(&mut out, HEADER_BYTES, 0);
-    write_flags(&mut out, chunk.topics.keys().map(|_| true).chain([true, false]));
+    let keys_flag = if chunk.has_unlisted_data { 1 } else { 1 | LISTS_ALL_DATA };
+    write_flags(&mut out, chunk.topics.keys().map(|_| 1).chain([keys_flag, 0]));
     out.append(&mut body);
     out
 }
 
 /// Appends the flags and their checksum. In order, they say whether this copy has each topic,
 /// whether it has the keys, and whether it is compacted.
-fn write_flags(out: &mut Vec<u8>, flags: impl Iterator<Item = bool>) {
+fn write_flags(out: &mut Vec<u8>, flags: impl Iterator<Item = u8>) {
     let from = out.len();
-    out.extend(flags.map(u8::from));
+    out.extend(flags);
     append_checksum(out, from, 0);
 }
 
@@ -236,7 +241,7 @@ pub(crate) fn encode_compacted(
         .topics
         .iter()
         .map(|topic| retained.binary_search_by_key(topic, |span| span.topic).is_ok());
-    write_flags(&mut out, flags.chain([keys.is_some(), true]));
+    write_flags(&mut out, flags.chain([keys.is_some(), true]).map(u8::from));
     retained.iter().for_each(|span| out.extend_from_slice(&old[span.rows()]));
     keys.inspect(|keys| out.extend_from_slice(&old[keys.at as usize..][..keys.len as usize]));
     out
@@ -352,6 +357,7 @@ pub(crate) fn parse_contents(bytes: &[u8]) -> Option<IndexContents> {
         frame_bytes: frames,
         spans,
         keys,
+        may_have_unlisted_data: is_compacted == 0 && has_keys & LISTS_ALL_DATA == 0,
         file_len: at,
         topics,
         pages,

@@ -13,11 +13,12 @@ use tokio::sync::mpsc;
 use super::damage::DamageTracker;
 use super::history::ChunkStore;
 use super::shared::StoreShared;
+use crate::catalog::RetainedData;
 use crate::model::limits;
 use crate::storage::error::{Result, StorageError};
-use crate::storage::folder::FileName;
+use crate::storage::folder::{FileName, Folder};
 use crate::storage::format::backup::BackupWriter;
-use crate::storage::{ChunkFile, inspection, tables};
+use crate::storage::{ChunkFile, compaction, inspection, tables};
 
 /// While a pin exists, retention does not start to remove or compact any chunk.
 pub(crate) struct BackupPin(Arc<StoreShared>);
@@ -45,12 +46,22 @@ impl Backups {
     }
 }
 
+/// Encodes a whole file for the backup, without copying it.
+fn pieces_of(writer: &mut BackupWriter, name: FileName, file: &Bytes) -> Vec<Bytes> {
+    file.chunks(limits::PIECE_BYTES)
+        .flat_map(|piece| writer.piece(name, file.slice_ref(piece)))
+        .collect()
+}
+
 impl BackupPin {
     /// Sends the backup's bytes to `output`, and verifies each chunk first. The newest checkpoint
     /// must have been written after this pin was taken, so that all of its chunks still exist.
     /// Fails if `output` accepts nothing for `stall_timeout`.
+    ///
+    /// What `retained` does not list is left out. It must be from before that checkpoint.
     pub(crate) async fn write_backup(
         &self,
+        retained: Option<Arc<RetainedData>>,
         output: &mpsc::Sender<Bytes>,
         stall_timeout: Duration,
     ) -> Result<()> {
@@ -67,13 +78,10 @@ impl BackupPin {
         }
         let (mut writer, header) = BackupWriter::new(checkpoint.level);
         send(header).await?;
-        for piece in checkpoint.file.chunks(limits::PIECE_BYTES) {
-            for bytes in writer.piece(
-                FileName::Checkpoint(checkpoint.seal.index),
-                checkpoint.file.slice_ref(piece),
-            ) {
-                send(bytes).await?;
-            }
+        for bytes in
+            pieces_of(&mut writer, FileName::Checkpoint(checkpoint.seal.index), &checkpoint.file)
+        {
+            send(bytes).await?;
         }
         for (number, file) in checkpoint.tables.files() {
             let (name, digest) = (FileName::Table(number), file.digest);
@@ -84,20 +92,34 @@ impl BackupPin {
             let contents = Bytes::from(
                 read.inspect_err(|error| damage.report(Some(number), error.to_string()))?,
             );
-            for piece in contents.chunks(limits::PIECE_BYTES) {
-                for bytes in writer.piece(name, contents.slice_ref(piece)) {
-                    send(bytes).await?;
-                }
+            for bytes in pieces_of(&mut writer, name, &contents) {
+                send(bytes).await?;
             }
         }
         for first in
             chunks.summaries(checkpoint.seal.index).into_iter().map(|summary| summary.first)
         {
-            let verified =
-                self.0.run_on_bulk_worker(move |folder| inspection::verify(folder, first)).await;
-            for chunk_file in ChunkFile::all_of(
-                &verified.inspect_err(|error| damage.report(Some(first), error.to_string()))?,
-            ) {
+            let retained = retained.clone();
+            let verify_and_purge = move |folder: &Folder| {
+                let contents = inspection::verify(folder, first)?;
+                let purged = match retained {
+                    Some(it) if compaction::needs_purge(folder, &contents, &it)? => {
+                        Some(compaction::purged(folder, &contents, &it)?)
+                    }
+                    _ => None,
+                };
+                Ok((contents, purged.map(Bytes::from)))
+            };
+            let verified = self.0.run_on_bulk_worker(verify_and_purge).await;
+            let (contents, purged) =
+                verified.inspect_err(|error| damage.report(Some(first), error.to_string()))?;
+            if let Some(index) = purged {
+                for bytes in pieces_of(&mut writer, FileName::Index(first), &index) {
+                    send(bytes).await?;
+                }
+                continue;
+            }
+            for chunk_file in ChunkFile::all_of(&contents) {
                 for position in (0..).step_by(limits::PIECE_BYTES) {
                     let piece = chunks
                         .read_piece(chunk_file, position)

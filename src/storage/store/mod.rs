@@ -10,6 +10,7 @@ mod history;
 mod log;
 mod metadata;
 mod operator_files;
+mod purge;
 mod read;
 mod rows;
 mod shared;
@@ -30,6 +31,7 @@ pub(crate) use self::history::ChunkStore;
 pub(crate) use self::log::LogStore;
 pub(crate) use self::metadata::NodeMetadata;
 pub(crate) use self::operator_files::OperatorFiles;
+pub(crate) use self::purge::{PurgeStatus, Purger};
 pub(crate) use self::read::PageRequest;
 pub(crate) use self::rows::EventStore;
 pub(crate) use self::shared::CatalogObserver;
@@ -55,6 +57,7 @@ pub(crate) struct Store {
     pub(crate) damage: DamageTracker,
     pub(crate) disk: DiskSpace,
     pub(crate) backups: Backups,
+    pub(crate) purger: Purger,
     pub(crate) operator_files: OperatorFiles,
 }
 
@@ -80,6 +83,8 @@ impl Store {
             bulk_workers,
             damage: Default::default(),
             running_backups: Default::default(),
+            purging: Default::default(),
+            downloads: Default::default(),
             bytes_for_events: u64::MAX.into(),
             is_full: Default::default(),
             out_of_space: Default::default(),
@@ -100,6 +105,7 @@ impl Store {
             damage: DamageTracker(shared.clone()),
             disk: DiskSpace(shared.clone()),
             backups: Backups(shared.clone()),
+            purger: Purger(shared.clone()),
             operator_files: OperatorFiles(shared),
         }
     }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::rows::{EventStore, RecordFile};
 use crate::catalog::{Row, TopicSummary};
-use crate::model::{Event, LogIndex, Offset, Page, TopicId};
+use crate::model::{Event, LogIndex, Offset, Page, Record, TopicId};
 use crate::storage::error::Result;
 use crate::storage::folder::Folder;
 use crate::storage::records::Records;
@@ -84,7 +84,24 @@ impl EventStore {
                 break;
             }
         }
-        Ok(Some(page))
+        Ok(self.without_erased_data(summary, page))
+    }
+
+    /// Empties the events that are erased now, whatever position the page was read at. `None` if one has
+    /// been overwritten because it has expired since that position.
+    fn without_erased_data(&self, summary: &TopicSummary, mut page: Page) -> Option<Page> {
+        let current = self.0.catalog().topic(summary.id).map(|it| (it.first, it.erased.clone()));
+        let (first, erased) = current.unwrap_or_else(|| (Offset(u64::MAX), summary.erased.clone()));
+        for event in &mut page.events {
+            let (offset, is_redacted) = (event.offset(), event.is_redacted());
+            if is_redacted && offset < first {
+                return None;
+            }
+            if erased.contains_key(&offset) || is_redacted && !summary.id.is_journal() {
+                *event = Event::erased(summary.id, offset, event.time, event.id());
+            }
+        }
+        Some(page)
     }
 
     /// Returns once the topic has an unexpired event at `from` or later, or has been deleted.
@@ -147,7 +164,7 @@ impl EventStore {
 /// so that holding one event does not hold a whole batch in memory.
 fn parse_event(offset: Offset, row: &Row, record: &[u8]) -> Option<Event> {
     Event::new(offset, row.time, Bytes::copy_from_slice(record))
-        .filter(|it| it.record().checksum == row.checksum)
+        .filter(|it| it.record().checksum == row.checksum || Record::is_redacted(record))
 }
 
 fn read_events(

@@ -167,6 +167,11 @@ impl EventStore {
         Some(self.rows(topic, from, 1).await.ok()?.1.first()?.len as usize)
     }
 
+    /// When the event at `offset` was stored. `None` if there is no such event, or its row is unreadable.
+    pub(crate) async fn time_of(&self, topic: TopicId, offset: Offset) -> Option<Timestamp> {
+        Some(self.rows(topic, offset, 1).await.ok()?.1.first()?.time)
+    }
+
     /// Turns a failed `read` into an empty result if the topic does not have `offset`. Retention
     /// may remove files during a read, and that is not an error.
     pub(super) fn ignore_error_if_removed<T: Default>(

@@ -45,6 +45,10 @@ pub(super) struct StoreShared {
     pub(super) damage: watch::Sender<Suspects>,
     /// The number of running backups. While it is above 0, no chunk is removed or compacted.
     pub(super) running_backups: AtomicUsize,
+    /// Held during a purge, so that two do not rewrite the same chunks.
+    pub(super) purging: tokio::sync::Mutex<()>,
+    /// See `PurgeStatus::downloads`.
+    pub(super) downloads: AtomicU64,
     /// The disk space left for events, in bytes: the last measurement, less the events that have
     /// been accepted since.
     pub(super) bytes_for_events: AtomicU64,

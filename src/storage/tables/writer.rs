@@ -76,6 +76,14 @@ impl TableWriter<'_> {
         Ok(table)
     }
 
+    /// Rewrites the table as one run, in which no replaced or removed row is left.
+    pub(in crate::storage) fn merge_all(&mut self, table: Table) -> Result<Table> {
+        match self.advance_merge(&Tier::of(table.runs().cloned().collect()), true, usize::MAX) {
+            Err(StorageError::Unreadable { .. }) if self.skips_damage => Ok(table),
+            merged => Ok(Table(vec![merged?])),
+        }
+    }
+
     /// Merges about `step` more bytes of the tier's runs.
     fn advance_merge(&mut self, tier: &Tier, is_oldest: bool, step: usize) -> Result<Tier> {
         let mut rows = MergedRows::new(tier.runs.iter(), &tier.resume_at, None);

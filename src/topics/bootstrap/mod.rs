@@ -158,7 +158,7 @@ async fn set_up_forwarding(topics: &TopicHandles, url: SubscriberUrl) -> Result<
     };
     topics
         .subscription_admin()
-        .put_subscription(Caller::HOST, default, spec, None, expect)
+        .put_subscription(Caller::HOST, default, spec.into(), expect)
         .await
         .map(drop)
 }

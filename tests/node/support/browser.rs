@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::{exchange, wait_until, with_timeout};
+use super::{Api, exchange, wait_until, with_timeout};
 
 pub struct Browser {
     driver: Child,
@@ -39,7 +39,7 @@ impl Browser {
             }
         };
         let profile = tempfile::tempdir().unwrap();
-        let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --window-size=1280,860";
+        let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --blink-settings=primaryHoverType=2,availableHoverTypes=2 --window-size=1280,860";
         let mut flags = Vec::from_iter(flags.split(' ').map(String::from));
         flags.push(format!("--user-data-dir={}", profile.path().display()));
         flags
@@ -50,7 +50,7 @@ impl Browser {
             session: String::new(),
             _profile: profile,
         };
-        let options = json!({ "goog:chromeOptions": { "args": flags }, "goog:loggingPrefs": { "browser": "SEVERE" } });
+        let options = json!({ "acceptInsecureCerts": true, "goog:chromeOptions": { "args": flags }, "goog:loggingPrefs": { "browser": "SEVERE" } });
         let created =
             browser.call("", json!({ "capabilities": { "alwaysMatch": options } })).await.unwrap();
         browser.session = format!("/{}", created["sessionId"].as_str().unwrap());
@@ -95,7 +95,66 @@ impl Browser {
 
     /// Clicks the link or button that has exactly this text.
     pub async fn click(&self, text: &str) {
-        self.act_on_element(format!("(//a|//button)[.='{text}']"), "click", json!({})).await;
+        self.act_on_element(format!("(//a|//button|//summary)[.='{text}']"), "click", json!({}))
+            .await;
+    }
+
+    /// Opens the console at `route`, which starts with a slash.
+    pub async fn open(&self, api: Api, route: &str) {
+        self.call("/url", json!({ "url": format!("http://{}/#{route}", api.0) })).await.unwrap();
+    }
+
+    /// Starts a browser, and logs in with `token` on the way to `route`.
+    pub async fn logged_in(api: Api, token: &str, route: &str) -> Self {
+        let browser = Browser::new().await;
+        browser.open(api, route).await;
+        browser.click("Use a token").await;
+        browser.fill(&[("token", token)]).await;
+        browser.wait_for_text("Log out").await;
+        browser
+    }
+
+    /// Moves the mouse to the link or button that has exactly this text, and clicks `clicks` times in quick succession.
+    pub async fn point_at(&self, text: &str, clicks: usize) {
+        let query = json!({ "using": "xpath", "value": format!("(//a|//button)[.='{text}']") });
+        wait_until(async || self.call("/element", query.clone()).await.is_ok()).await;
+        let element = self.call("/element", query).await.unwrap();
+        let mut actions = vec![json!({ "type": "pointerMove", "origin": element, "x": 0, "y": 0 })];
+        for _ in 0..clicks {
+            actions
+                .extend(["pointerDown", "pointerUp"].map(|it| json!({ "type": it, "button": 0 })));
+        }
+        self.call(
+            "/actions",
+            json!({ "actions": [{ "type": "pointer", "id": "mouse", "actions": actions }] }),
+        )
+        .await
+        .unwrap();
+    }
+
+    /// Replaces the text of the field with this name.
+    pub async fn set(&self, name: &str, text: &str) {
+        let xpath = format!("//*[@name='{name}']");
+        self.act_on_element(xpath.clone(), "clear", json!({})).await;
+        self.act_on_element(xpath, "value", json!({ "text": text })).await;
+    }
+
+    pub async fn value_of(&self, name: &str) -> Value {
+        self.evaluate(&format!("document.getElementsByName('{name}')[0]?.value")).await
+    }
+
+    /// The text of each element that matches a CSS selector.
+    pub async fn texts(&self, selector: &str) -> Value {
+        self.evaluate(&format!(
+            "[...document.querySelectorAll({})].map(it => it.innerText)",
+            json!(selector)
+        ))
+        .await
+    }
+
+    pub async fn wait_for_texts(&self, selector: &str, texts: Value) {
+        println!("waiting to see {texts} at {selector}");
+        wait_until(async || self.texts(selector).await == texts).await;
     }
 
     /// Types each text into the field with that name, and presses Enter in the last field.

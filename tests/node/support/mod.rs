@@ -3,6 +3,7 @@
 //! and a browser.
 
 mod browser;
+mod cluster;
 mod process;
 mod raw_http;
 mod socket;
@@ -15,6 +16,7 @@ use nightdesk::{Config, Node};
 use serde_json::{Value, json};
 
 pub use self::browser::Browser;
+pub use self::cluster::*;
 pub use self::process::{Process, nightdesk, read_files, run};
 pub use self::raw_http::{Message, exchange, request};
 pub use self::subscriber::{Port, Subscriber};
@@ -71,6 +73,32 @@ impl Api {
             .as_str()
             .unwrap()
             .into()
+    }
+
+    /// Creates a user who may own no topic, hands them a new subscription of their name on `t` that takes the events
+    /// whose body is `{"to": name}`, and returns their token.
+    pub async fn create_customer(self, name: &str, url: &str) -> String {
+        self.create("/users", json!({ "name": name, "quota": { "topics": 0 } })).await;
+        let settings = json!({ "name": name, "url": url, "owner": name, "filter": { "json": { "/to": [name] } } });
+        self.create("/topics/t/subscriptions", settings).await;
+        self.create("/tokens", json!({ "name": name, "user": name })).await["token"]
+            .as_str()
+            .unwrap()
+            .into()
+    }
+
+    /// Runs a command as the admin, with `input` on its standard input.
+    pub async fn command(self, line: &str, input: &str) -> (i32, String) {
+        let mut file = tempfile::tempfile().unwrap();
+        std::io::Write::write_all(&mut file, input.as_bytes()).unwrap();
+        std::io::Seek::rewind(&mut file).unwrap();
+        let mut command = nightdesk(&std::env::temp_dir(), &Vec::from_iter(line.split(' ')));
+        let variables = [
+            ("NIGHTDESK_URL", &*format!("http://{}", self.0)),
+            ("NIGHTDESK_TOKEN", TOKEN),
+            ("SEVEN", "7"),
+        ];
+        run(command.envs(variables).stdin(file)).await
     }
 
     pub async fn log_in(self, credentials: Value) -> Message {
@@ -173,4 +201,9 @@ pub fn real_webhooks() -> std::collections::BTreeMap<String, Vec<u8>> {
 /// `depth` JSON arrays, each inside the previous one.
 pub fn nested_arrays(depth: usize) -> Value {
     (1..depth).fold(json!([]), |inner, _| json!([inner]))
+}
+
+/// The value of `field` in each object of the array `list`.
+pub fn column(list: &Value, field: &str) -> Value {
+    list.as_array().unwrap().iter().map(|it| it[field].clone()).collect()
 }

@@ -18,6 +18,9 @@ use crate::delivery::subscriber::tracker::{DeliveryTracker, EventEnd};
 use crate::delivery::subscriber::{AttemptDetails, AttemptResult, Subscriber};
 use crate::model::{Offset, Timestamp, digest, limits};
 
+/// The error is for the subscription's owner, so it names no file.
+pub(super) const UNREADABLE: &str = "the leader cannot read an event of this topic; see its log";
+
 /// The failures since the last successful delivery.
 #[derive(Debug, Default)]
 pub(super) struct RecentFailures {
@@ -84,6 +87,15 @@ impl RecentFailures {
                 self.succeeded(tracker);
                 return Some(SubscriberSignal::Up);
             }
+            AttemptResult::Answered(status) if spec.is_rejection(status) => {
+                tracker.finish(offset, EventEnd::Rejected);
+                self.succeeded(tracker);
+                return Some(SubscriberSignal::Up);
+            }
+            _ if before.is_cancelled || attempt == AttemptResult::Erased => {
+                tracker.finish(offset, EventEnd::Cancelled);
+                return None;
+            }
             AttemptResult::Answered(status) if spec.retry.disable_on.contains(&status) => {
                 tracing::warn!(%topic, %subscription, status, "the subscription is disabled until it is resumed");
                 tracker.reschedule(offset, count_attempt);
@@ -105,6 +117,7 @@ impl RecentFailures {
                 let pause = if attempt == AttemptResult::Withheld {
                     limits::MIN_PROBE_INTERVAL
                 } else {
+                    tracker.set_error(UNREADABLE.into());
                     limits::READ_RETRY_DELAY
                 };
                 tracker.reschedule(offset, |it| it.due = Some(now.plus(pause)));

@@ -11,7 +11,7 @@ use std::time::Duration;
 use nightdesk_states::statechart::*;
 
 use self::down::Down;
-use self::failures::RecentFailures;
+use self::failures::{RecentFailures, UNREADABLE};
 use super::subsystem::{Applied, SubscriberSignal};
 use super::tracker::{DeliveryTracker, Read};
 use super::{AttemptResult, Subscriber, SubscriberMessage};
@@ -128,7 +128,7 @@ impl State<Subscriber> for Running {
             Timer(IDLE) if self.may_end(&subscriber.tracker) => return Stopped,
             Timer(IDLE) => {}
             Message(SubscriberMessage::ScanFailed(why)) => {
-                why.into_iter().for_each(|why| subscriber.tracker.set_error(why));
+                subscriber.tracker.set_error(why.unwrap_or(UNREADABLE.into()));
                 applied.scan_has_ended = true;
                 cx.start_timer(RESCAN, limits::READ_RETRY_DELAY);
             }
@@ -338,7 +338,7 @@ pub(super) struct Halted;
 
 impl Halted {
     fn tidy_up(cx: Cx) {
-        start_read(DeliveryTracker::read_for_expiry, cx);
+        start_read(|tracker| tracker.read_for_removal(true), cx);
         schedule_save(cx);
         schedule_end(cx);
     }

@@ -21,7 +21,7 @@ impl DeliveryTracker {
     }
 
     /// Applies the actions, skipping those whose log index shows that they are already applied.
-    /// Returns whether a new one calls for an attempt now, as every action but a pause does.
+    /// Returns whether a new one calls for an attempt now, as all but a pause and a cancellation do.
     pub(in super::super) fn apply_actions(
         &mut self,
         actions: Vec<(LogIndex, SubscriptionAction)>,
@@ -33,7 +33,12 @@ impl DeliveryTracker {
         {
             (self.progress.standing.last_action, self.unsaved.has_changes, self.unsaved.urgent) =
                 (log_index, true, true);
-            wants_attempt |= action != SubscriptionAction::Pause;
+            wants_attempt |= !matches!(
+                action,
+                SubscriptionAction::Pause
+                    | SubscriptionAction::Cancel(_)
+                    | SubscriptionAction::CancelDead
+            );
             match action {
                 SubscriptionAction::Pause => self.progress.standing.halt = Some(HaltReason::Paused),
                 SubscriptionAction::Resume => self.progress.standing.halt = None,
@@ -48,6 +53,8 @@ impl DeliveryTracker {
                 }
                 SubscriptionAction::Replay(runs) => self.add_replay(runs),
                 SubscriptionAction::ReplayDead => self.add_dead_replay(),
+                SubscriptionAction::Cancel(runs) => self.cancel(runs),
+                SubscriptionAction::CancelDead => self.cancel_dead(),
             }
         }
         wants_attempt

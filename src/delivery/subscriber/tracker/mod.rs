@@ -7,6 +7,7 @@
 //! time, in order). Or it is not in memory at all, but parked in the tables: see `parking`.
 
 mod actions;
+mod cancelling;
 mod parking;
 mod replaying;
 mod saving;
@@ -44,14 +45,19 @@ pub(super) struct DeliveryTracker {
     has_tables: bool,
     /// The events that may be sent now. The value caches an event that has just been read.
     ready: BTreeMap<Offset, Option<Event>>,
-    /// Those of `ready` that have been tried before.
+    /// Those of `ready` that have been tried before, or are no newer than `newest_unparked`.
     ready_retries: BTreeSet<Offset>,
     /// The events that wait for a retry, by due time.
     waiting: BTreeSet<(Timestamp, Offset)>,
     /// The events that are being sent.
     in_flight: BTreeSet<Offset>,
     in_flight_bytes: usize,
-    retries_in_flight: usize,
+    /// Those of `in_flight` that were in `ready_retries`.
+    retries_in_flight: BTreeSet<Offset>,
+    /// The newest event that has been loaded from the tables. The events behind a failing key have had no attempt,
+    /// but are as able to hold up new events as retries are.
+    newest_unparked: Option<Offset>,
+
     /// Whether the last attempt that started was a retry.
     last_was_retry: bool,
     /// Counts the events cached in `ready` against the node's memory budget.
@@ -90,11 +96,13 @@ pub(super) struct OutgoingEvent {
     pub(super) event: Option<Event>,
 }
 
-/// How an event finishes: delivered, made a dead letter, or removed by retention.
+/// How an event finishes: delivered, rejected, made a dead letter, cancelled, or removed by retention.
 #[derive(Clone, Copy)]
 pub(super) enum EventEnd {
     Delivered,
+    Rejected,
     Dead,
+    Cancelled,
     Expired,
 }
 
@@ -127,7 +135,8 @@ impl DeliveryTracker {
             waiting: BTreeSet::new(),
             in_flight: BTreeSet::new(),
             in_flight_bytes: 0,
-            retries_in_flight: 0,
+            retries_in_flight: BTreeSet::new(),
+            newest_unparked: None,
             last_was_retry: false,
             read_ahead,
             key_queues: BTreeMap::new(),
@@ -141,6 +150,10 @@ impl DeliveryTracker {
         );
         known.into_iter().for_each(|(offset, key)| tracker.enqueue(offset, key, None));
         tracker.set_topic(topic);
+        let cancelled = tracker.progress.unfinished.iter().filter(|(_, it)| it.is_cancelled);
+        for offset in Vec::from_iter(cancelled.map(|(offset, _)| *offset)) {
+            tracker.finish(offset, EventEnd::Cancelled);
+        }
         tracker
     }
 
@@ -187,7 +200,7 @@ impl DeliveryTracker {
             return self.ready().next();
         }
         let retry = self.ready_retries.first().copied();
-        let retry = retry.filter(|_| self.retries_in_flight < (window * 3 / 4).max(1));
+        let retry = retry.filter(|_| self.retries_in_flight.len() < (window * 3 / 4).max(1));
         let untried = || {
             let any = self.ready.len() > self.ready_retries.len();
             any.then(|| self.ready().find(|it| !self.ready_retries.contains(it)))?
@@ -207,6 +220,7 @@ impl DeliveryTracker {
         self.has_tables
             && self.in_flight.is_empty()
             && !self.has_unsaved()
+            && !(self.is_oldest_stale && self.progress.parked.oldest.is_some())
             && self
                 .progress
                 .next_work(self.first, first_unread())
@@ -245,11 +259,12 @@ impl DeliveryTracker {
         if !self.in_flight.is_empty() && self.in_flight_bytes + size > limits::SENDING_BYTES {
             return None;
         }
+        let is_retry = self.ready_retries.contains(&offset);
         let event = self.remove_ready(offset)?;
         self.in_flight.insert(offset);
         self.in_flight_bytes += size;
-        self.last_was_retry = attempts > 0;
-        self.retries_in_flight += usize::from(attempts > 0);
+        self.last_was_retry = is_retry;
+        self.retries_in_flight.extend(is_retry.then_some(offset));
         Some(OutgoingEvent { offset, attempt: attempts.saturating_add(1), size, event })
     }
 
@@ -286,11 +301,16 @@ impl DeliveryTracker {
         let counts = &mut self.progress.counts;
         match end {
             EventEnd::Delivered => counts.delivered += 1,
+            EventEnd::Rejected => counts.rejected += 1,
+            EventEnd::Cancelled => counts.cancelled += 1,
             EventEnd::Dead if unfinished.replays > 1 => {}
             EventEnd::Dead => self.set_dead(offset, true),
-            EventEnd::Expired => counts.expired += 1,
+            EventEnd::Expired => {
+                counts.expired += 1;
+                self.note_expired(offset..offset.plus(1));
+            }
         }
-        if unfinished.replays > 1 && !matches!(end, EventEnd::Expired) {
+        if unfinished.replays > 1 && !matches!(end, EventEnd::Expired | EventEnd::Cancelled) {
             let UnfinishedEvent { key, size, replays, .. } = unfinished;
             self.set_unfinished(
                 offset,
@@ -392,7 +412,9 @@ impl DeliveryTracker {
 
     fn make_ready(&mut self, offset: Offset, event: Option<Event>) {
         // An event that has just been read has had no attempt.
-        if event.is_none() && self.unfinished(offset).is_some_and(|it| it.attempts > 0) {
+        let was_tried =
+            event.is_none() && self.unfinished(offset).is_some_and(|it| it.attempts > 0);
+        if was_tried || Some(offset) <= self.newest_unparked {
             self.ready_retries.insert(offset);
         }
         self.ready.insert(offset, event);
@@ -417,7 +439,7 @@ impl DeliveryTracker {
         if self.in_flight.remove(&offset) {
             let event = self.unfinished(offset).unwrap_or_default();
             self.in_flight_bytes -= event.size;
-            self.retries_in_flight -= usize::from(event.attempts > 0);
+            self.retries_in_flight.remove(&offset);
         }
     }
 }

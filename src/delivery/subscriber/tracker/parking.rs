@@ -134,6 +134,7 @@ impl DeliveryTracker {
 
     fn unpark(&mut self, row: ParkedEvent) {
         self.move_row(RowMove::Unpark(row));
+        self.newest_unparked = self.newest_unparked.max(Some(row.offset));
         let due = row.event.due.map(|it| self.progress.parked.wall_time(it));
         let due = due.filter(|due| *due > self.progress.standing.clock);
         self.set_unfinished(row.offset, Some(UnfinishedEvent { due, ..row.event }));
@@ -174,12 +175,22 @@ impl DeliveryTracker {
     /// Takes in the result of a read of the tables.
     pub(in super::super) fn loaded(&mut self, scan: RowScan, rows: FoundRows) {
         self.unsaved.has_changes = true;
+        self.progress.standing.cannot_read = false;
+        // The rows may include some that were cancelled during the read. They are read again afterwards.
+        if self.scan_for_cancelled().is_some()
+            && matches!(scan, RowScan::Due(..) | RowScan::Keys(_))
+        {
+            return;
+        }
         match scan {
             RowScan::Due(_, until) => self.load_due(until, &rows),
             RowScan::Keys(keys) => {
                 keys.into_iter().for_each(|key| self.unpark_key(key, &rows, limits::QUEUED_PER_KEY))
             }
             RowScan::Oldest { first, .. } => self.expire_rows(first, rows),
+            RowScan::Cancelled { offsets, only_dead } => {
+                self.remove_cancelled_rows(offsets, only_dead, rows)
+            }
             RowScan::DeadLetters(offsets) => self.found_dead_letters(offsets, &rows.dead),
         }
     }
@@ -213,6 +224,9 @@ impl DeliveryTracker {
         }
         expired.iter().for_each(|row| self.move_row(RowMove::Unpark(*row)));
         self.progress.counts.expired += expired.len() as u64;
+        expired.iter().for_each(|row| self.note_expired(row.offset..row.offset.plus(1)));
+        self.progress.parked.oldest_delivered_at_failure =
+            retained.first().and_then(|it| it.event.delivered_at_failure);
         (self.progress.parked.oldest, self.is_oldest_stale) =
             (retained.first().map(|it| it.offset), false);
 

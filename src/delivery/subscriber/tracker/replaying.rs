@@ -90,6 +90,9 @@ impl DeliveryTracker {
         let is_dead =
             |it: &Event| it.offset() < end && rows.dead.binary_search(&it.offset()).is_ok();
         let dead = Vec::from_iter(events.into_iter().filter(is_dead));
+        if self.scan_for_cancelled().is_some() {
+            return;
+        }
         if let Some(((offsets, left), _)) =
             self.progress.parked.dead_replay.as_mut().zip(self.dead_letters_to_read.take())
         {
@@ -107,10 +110,11 @@ impl DeliveryTracker {
         events: Vec<Event>,
         rows: &FoundRows,
     ) {
-        if self.progress.replay.front().is_none_or(|run| run.start != from) {
+        // A cancellation may have changed the queue during the read.
+        let Some(run) = self.progress.replay.front().filter(|run| run.start == from) else {
             return;
-        }
-        let end = end_of_page(from, count, &events);
+        };
+        let end = end_of_page(from, count, &events).min(run.end);
         self.progress.take_from_replay(end.since(from));
         self.unsaved.replay_taken += end.since(from);
         self.unsaved.has_changes = true;
@@ -124,6 +128,7 @@ impl DeliveryTracker {
         let offset = event.offset();
         let once_more = |it: UnfinishedEvent| UnfinishedEvent {
             replays: it.replays.max(1).saturating_add(1),
+            is_cancelled: false,
             ..it
         };
         let parked =
@@ -145,7 +150,8 @@ impl DeliveryTracker {
                     ParkedEvent { offset, event, wake: row.wake.map(|_| self.table_now()) },
                 )
             }
-            _ if self.spec.passes_filter(&event)
+            _ if !event.is_erased()
+                && self.spec.passes_filter(&event)
                 && self.progress.blocked_key_of(&event).is_none() =>
             {
                 self.set_dead(offset, false);

@@ -68,6 +68,8 @@ impl DeliveryTracker {
             replay_taken: unsaved.replay_taken,
             orders: unsaved.orders_changed.then(|| progress.orders.clone()),
             moves: unsaved.moves,
+            cancelled: unsaved.cancelled,
+            expired: unsaved.expired,
             parked: has_new_summary.then(|| progress.parked.clone()),
             continued: unsaved
                 .continued
@@ -81,15 +83,23 @@ impl DeliveryTracker {
     /// Adds an attempt to the delivery history, and makes its error the subscription's last error.
     pub(in super::super) fn record_attempt(&mut self, attempt: AttemptRecord) {
         self.progress.standing.error.clone_from(&attempt.error);
+        self.progress.standing.cannot_read = self.are_rows_unreadable;
         self.unsaved.records.attempts.push(attempt);
         self.unsaved.has_changes = true;
     }
 
-    /// Shows a problem other than a failed attempt as the subscription's last error.
+    /// Shows that something cannot be read, with `error` as the subscription's last error.
     pub(in super::super) fn set_error(&mut self, error: String) {
-        let error = Some(error);
-        self.unsaved.has_changes |=
-            replace(&mut self.progress.standing.error, error.clone()) != error;
+        let (standing, error) = (&mut self.progress.standing, Some(error));
+        self.unsaved.has_changes |= replace(&mut standing.error, error.clone()) != error;
+        self.unsaved.has_changes |= !replace(&mut standing.cannot_read, true);
+    }
+
+    /// Records for the delivery history that these events have expired. Format level 1 cannot store that.
+    pub(super) fn note_expired(&mut self, offsets: std::ops::Range<Offset>) {
+        if self.has_tables {
+            self.unsaved.expired.add(offsets);
+        }
     }
 
     pub(super) fn raise_alert(&mut self, alert: SubscriptionAlert) {

@@ -36,6 +36,8 @@ pub(crate) enum RowScan {
     Oldest { parked: Option<Offset>, dead: Option<Offset>, first: Offset },
     /// The first dead letters in this range.
     DeadLetters(Range<Offset>),
+    /// The first dead letters and parked events in this range, and the next event of each key that they head.
+    Cancelled { offsets: Range<Offset>, only_dead: bool },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -163,6 +165,29 @@ impl RowScan {
                     first,
                     1,
                 )?;
+            }
+            RowScan::Cancelled { ref offsets, only_dead } => {
+                found.dead = rows.dead_letters(offsets.clone(), PAGE_ROWS)?;
+                found.parked = if only_dead {
+                    Vec::new()
+                } else {
+                    rows.by_offset(offsets.clone(), PAGE_ROWS)?
+                };
+                let after = found.parked.last().map_or(offsets.end, |it| it.offset.plus(1));
+                for key in BTreeSet::from_iter(
+                    found
+                        .parked
+                        .iter()
+                        .filter(|it| it.wake.is_some())
+                        .filter_map(|it| it.event.key),
+                ) {
+                    // A replay can put an older event in front of the one that has the wake time.
+                    let mut next = rows.with_key(key, Offset(0), 1)?;
+                    if next.iter().all(|it| it.offset >= offsets.start) {
+                        next = rows.with_key(key, after, 1)?;
+                    }
+                    found.by_key.insert(key, next);
+                }
             }
             RowScan::DeadLetters(ref offsets) => {
                 found.dead = rows.dead_letters(offsets.clone(), PAGE_ROWS)?

@@ -27,7 +27,7 @@ impl DeliveryTracker {
         let progress = &self.progress;
         let rows =
             |scan: Option<RowScan>| scan.filter(|_| !self.are_rows_unreadable).map(Read::Rows);
-        if let Some(urgent) = self.read_for_expiry().or_else(|| rows(self.scan_for_keys())) {
+        if let Some(urgent) = self.read_for_removal(false).or_else(|| rows(self.scan_for_keys())) {
             return Some(urgent);
         }
         let wants_more = self.ready.len() < wanted;
@@ -55,9 +55,11 @@ impl DeliveryTracker {
         in_turn.or_else(|| rows(self.scan_for_oldest(self.ready.is_empty())))
     }
 
-    /// The only read that a paused or disabled subscription makes.
-    pub(in super::super) fn read_for_expiry(&self) -> Option<Read> {
-        self.scan_for_oldest(false).filter(|_| !self.are_rows_unreadable).map(Read::Rows)
+    /// The read that removes cancelled or expired rows, which even a paused subscription makes. With `or_if_stale`,
+    /// also the one that only tells which parked event is oldest.
+    pub(in super::super) fn read_for_removal(&self, or_if_stale: bool) -> Option<Read> {
+        let scan = self.scan_for_cancelled().or_else(|| self.scan_for_oldest(or_if_stale));
+        scan.filter(|_| !self.are_rows_unreadable).map(Read::Rows)
     }
 
     /// The events in memory. Keys that are blocked since format level 1 do not count at level 2, where no
@@ -103,18 +105,40 @@ impl DeliveryTracker {
         self.skip_unwanted();
     }
 
-    /// Moves the cursor to the next candidate. That needs no save, because the catalog implies it.
-    fn skip_unwanted(&mut self) {
-        let progress = &mut self.progress;
-        if self.topic.candidates.is_some() {
-            let next = self
-                .topic
-                .unread(progress.cursor, self.next)
-                .first()
-                .map_or(self.next, |it| it.start);
-            progress.counts.filtered += next.since(progress.cursor);
-            progress.cursor = progress.cursor.max(next);
+    /// Moves the cursor to the next candidate that is not cancelled. Passing only other events needs no save,
+    /// because the catalog implies it.
+    pub(super) fn skip_unwanted(&mut self) {
+        loop {
+            let progress = &mut self.progress;
+            if self.topic.candidates.is_some() {
+                let next = self
+                    .topic
+                    .unread(progress.cursor, self.next)
+                    .first()
+                    .map_or(self.next, |it| it.start);
+                progress.counts.filtered += next.since(progress.cursor);
+                progress.cursor = progress.cursor.max(next);
+            }
+            let cancelled = progress.cancelled.within(progress.cursor..self.next).next();
+            let Some(cancelled) = cancelled.filter(|it| it.start == progress.cursor) else {
+                return;
+            };
+            self.progress.counts.cancelled += self.skip_to(cancelled.end);
         }
+    }
+
+    /// Moves the cursor to `end` without reading. Returns how many events it would otherwise have tracked, at most.
+    fn skip_to(&mut self, end: Offset) -> u64 {
+        let progress = &mut self.progress;
+        let skipped = progress.cursor..end;
+        let known = progress.unfinished.range(skipped.clone()).count()
+            + progress.finished_ahead.range(skipped).count();
+        let unread: u64 =
+            self.topic.unread(progress.cursor, end).iter().map(|it| it.end.since(it.start)).sum();
+        progress.counts.filtered += end.since(progress.cursor) - unread;
+        (progress.cursor, progress.finished_ahead) = (end, progress.finished_ahead.split_off(&end));
+        self.unsaved.has_changes |= unread > 0;
+        unread.saturating_sub(known as u64)
     }
 
     /// A scan for the newest event that is neither tracked nor finished. `None` if there is no such
@@ -128,6 +152,7 @@ impl DeliveryTracker {
             .topic
             .unread(progress.cursor, self.next)
             .into_iter()
+            .flat_map(|it| progress.cancelled.gaps_within(it))
             .flat_map(|it| it.start.0..it.end.0)
             .rev()
             .map(Offset)
@@ -139,6 +164,9 @@ impl DeliveryTracker {
     /// retention has removed the first ones.
     pub(in super::super) fn scanned(&mut self, scan: Scan, events: Vec<Event>, rows: &FoundRows) {
         self.turn = if scan.is_replay() { Turn::Retries } else { Turn::Replay };
+        self.unsaved.has_changes |=
+            std::mem::replace(&mut self.progress.standing.cannot_read, self.are_rows_unreadable)
+                != self.are_rows_unreadable;
         let requested = match scan {
             Scan::Replay(from, count) => return self.replay(from, count, events, rows),
             Scan::DeadLetters(from, count) => return self.replay_dead(from, count, events, rows),
@@ -168,17 +196,14 @@ impl DeliveryTracker {
         }
         self.first = first;
         if first > self.progress.cursor {
-            let progress = &mut self.progress;
-            let skipped = progress.cursor..first;
-            let known = progress.unfinished.range(skipped.clone()).count()
-                + progress.finished_ahead.range(skipped).count();
-            let unread = self.topic.unread(progress.cursor, first);
-            let unread: u64 = unread.iter().map(|it| it.end.since(it.start)).sum();
-            progress.counts.expired += unread.saturating_sub(known as u64);
-            progress.counts.filtered += first.since(progress.cursor) - unread;
-            (progress.cursor, progress.finished_ahead) =
-                (first, progress.finished_ahead.split_off(&first));
-            self.unsaved.has_changes |= unread > 0;
+            for unread in self.topic.unread(self.progress.cursor, first) {
+                for run in self.progress.cancelled.gaps_within(unread) {
+                    self.progress.counts.cancelled += self.skip_to(run.start);
+                    self.progress.counts.expired += self.skip_to(run.end);
+                    self.note_expired(run);
+                }
+            }
+            self.progress.counts.cancelled += self.skip_to(first);
         }
         let expired = self.progress.unfinished.range(..first).map(|(offset, _)| *offset);
         let expired: Vec<_> = expired.filter(|offset| !self.in_flight.contains(offset)).collect();
@@ -200,6 +225,7 @@ impl DeliveryTracker {
         if progress.finished_ahead.remove(&offset) || progress.unfinished.contains_key(&offset) {
             return;
         }
+        let is_cancelled = event.is_erased() || progress.cancelled.contains(offset);
         let key = self.spec.order.key_of(&event);
         match key.map(|key| (key, self.progress.stuck.get(&key).copied())) {
             Some((key, Some(blocked))) => {
@@ -208,6 +234,7 @@ impl DeliveryTracker {
             // The arm above does not filter. A blocked key's events are filtered when they are
             // found again, because the filter may have changed by then.
             _ if !self.spec.passes_filter(&event) => self.progress.counts.filtered += 1,
+            _ if is_cancelled => self.progress.counts.cancelled += 1,
             Some((key, None)) if !self.has_tables && self.queued(key) >= limits::QUEUED_PER_KEY => {
                 self.set_blocked(key, BlockedKey { from: offset, count: 1, former: None })
             }
@@ -243,6 +270,9 @@ impl DeliveryTracker {
             if !self.spec.passes_filter(&event) {
                 blocked.count -= 1;
                 self.progress.counts.filtered += 1;
+            } else if self.progress.cancelled.contains(offset) {
+                blocked.count -= 1;
+                self.progress.counts.cancelled += 1;
             } else if self.queued(key) < limits::QUEUED_PER_KEY {
                 blocked.count -= 1;
                 self.track(Some(key), event, 0);
@@ -265,6 +295,7 @@ impl DeliveryTracker {
             progress.unfinished.contains_key(&offset) || progress.finished_ahead.contains(&offset);
         if offset < progress.cursor
             || known
+            || progress.cancelled.contains(offset)
             || self.spec.order.key_of(&event).is_some()
             || !self.spec.passes_filter(&event)
         {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::catalog::RowMove;
-use crate::model::{AttemptRecord, Offset, OrderKey, SubscriptionAlert};
+use crate::model::{AttemptRecord, Offset, Offsets, OrderKey, SubscriptionAlert};
 
 /// What has changed since the last save began.
 #[derive(Default)]
@@ -37,6 +37,9 @@ pub(super) struct Unsaved {
     pub(super) moves_in_current_save: bool,
     /// The keys that have joined or left `Progress::continued`.
     pub(super) continued: BTreeSet<OrderKey>,
+    /// The offsets to add to `Progress::cancelled` and to `Progress::expired`.
+    pub(super) cancelled: Offsets,
+    pub(super) expired: Offsets,
     pub(super) records: PendingRecords,
 }
 

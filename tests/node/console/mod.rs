@@ -1,6 +1,10 @@
 //! Tests of the web console and of the example buyer page, mostly in a real browser. They also
 //! check that HTML in an event or in a subscriber's response is shown as text, and never run.
 
+mod changes;
+mod lists;
+mod status;
+
 use serde_json::json;
 
 use crate::support::*;
@@ -32,8 +36,12 @@ async fn an_admin_sets_up_a_topic_sees_a_delivery_as_text_and_replays_it() {
     browser.fill(&[("user", "night"), ("password", "a long password")]).await;
 
     browser.click("New topic").await;
-    browser.fill(&[("name", "orders"), ("kind", "open"), ("retention", "1")]).await;
-    browser.wait_for_text("is not a duration").await;
+    browser.fill(&[("name", "orders"), ("accept.kind", "open"), ("retention", "1")]).await;
+    browser.wait_for_text("Keep events for: \"1\" is not a duration").await;
+    assert_eq!(
+        browser.evaluate("document.querySelector('[aria-invalid]').name").await,
+        "retention"
+    );
     browser.fill(&[("retention", "d")]).await;
     browser.click("New subscription").await;
     browser.fill(&[("name", "shop"), ("url", &subscriber.url())]).await;
@@ -42,14 +50,16 @@ async fn an_admin_sets_up_a_topic_sees_a_delivery_as_text_and_replays_it() {
     let path = "/%3Cimg%3E'&lt;b&gt;";
     api.send(
         &format!("POST /in/orders{path}"),
-        &[&format!("X-Note: {}", markup("header"))],
+        &[&format!("X-Note: {}", markup("header")), "X-Name: Zoë 日本"],
         markup("body"),
     )
     .await
     .json(202);
     subscriber.next().await;
     browser.click("#0").await;
-    for text in ["delivered", path, &markup("header"), &markup("body"), &markup("response")] {
+    for text in
+        ["delivered", "Zoë 日本", path, &markup("header"), &markup("body"), &markup("response")]
+    {
         browser.wait_for_text(text).await;
     }
     assert_eq!(browser.evaluate("[window.ran, document.querySelectorAll('main img, main script').length, document.cookie]").await, json!([null, 0, ""]));
@@ -60,6 +70,7 @@ async fn an_admin_sets_up_a_topic_sees_a_delivery_as_text_and_replays_it() {
         .evaluate("navigator.clipboard.writeText = async text => { window.copied = text }")
         .await;
     browser.click("Copy as curl").await;
+    browser.wait_for_text("Copied.").await;
     let command = browser.evaluate("window.copied").await;
     assert_eq!(
         run(tokio::process::Command::new("sh")
@@ -74,6 +85,8 @@ async fn an_admin_sets_up_a_topic_sees_a_delivery_as_text_and_replays_it() {
         (copy.line.clone(), copy.header("x-note"), copy.text()),
         (format!("POST {path} HTTP/1.1"), Some(&*markup("header")), markup("body"))
     );
+
+    assert_eq!((copy.header("x-name"), copy.header("content-type")), (Some("Zoë 日本"), None));
 
     browser.click("shop").await;
     browser.click("Pause").await;
