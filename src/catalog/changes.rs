@@ -94,7 +94,8 @@ impl Catalog {
             Change::PutTopic { spec, expect } => self.put_topic(at, spec, owner, expect, updates),
             Change::EraseEvent { topic, id, offset, time } => {
                 let topic = Some(self.topic_mut(&topic)?).filter(|it| it.id == id);
-                topic.ok_or(ChangeRefusal::NoTopic)?.erase(at, offset, time, updates);
+                let tombstone = super::topic::Tombstone { stored_at: time, erased_at: now };
+                topic.ok_or(ChangeRefusal::NoTopic)?.erase(at, offset, tombstone, updates);
                 Ok(Changed::Narrowed)
             }
             Change::DeleteTopic { name, expect } => {
@@ -121,14 +122,24 @@ impl Catalog {
                 Ok(Changed::Removed)
             }
             Change::PutSubscription { topic, spec, start, secret, spare, expect, owner: named } => {
-                let old = self
+                let found = self
                     .topic_named(topic.as_str())
-                    .and_then(|it| it.subscriptions.get(&spec.name));
+                    .and_then(|it| Some((it, it.subscriptions.get(&spec.name)?)));
+                let old = found.map(|(_, it)| it);
                 let current_owner = old.map_or(owner.as_ref(), |it| it.owner.as_ref());
                 let recipient = named.filter(|it| Some(it) != current_owner);
-                if old.is_none() || recipient.is_some() {
-                    self.check_subscription_quota(recipient.as_ref().or(owner.as_ref()))?;
+                if old.is_none() {
+                    self.check_subscription_quota(owner.as_ref())?;
                 }
+                if recipient.is_some() {
+                    self.check_subscription_quota(recipient.as_ref())?;
+                }
+                let leaves_outsider = recipient.is_some()
+                    && found.is_some_and(|(topic, it)| it.is_held_by_outsider(topic));
+                let keeps_url = old.is_some_and(|it| it.spec.url == spec.url);
+                // An owner who chooses the filter does so by a grant, and loses the subscription with that grant.
+                let owner_sets_filter =
+                    old.is_some_and(|it| it.owner == owner && it.spec.filter != spec.filter);
                 let recipient = recipient
                     .and_then(|it| Some((self.users().get(&it)?.spec.role == UserRole::Admin, it)));
                 let name = spec.name.clone();
@@ -148,7 +159,7 @@ impl Catalog {
                         spec,
                         start,
                         secret,
-                        is_secret_generated: spare,
+                        is_secret_generated: spare && !leaves_outsider,
                         expect,
                         owner,
                         guarded,
@@ -159,8 +170,12 @@ impl Catalog {
                 )?;
                 let id = topic.id;
                 let was_handed_over = recipient.is_some();
+                let subscription = topic.subscription_mut(&name)?;
+                subscription.is_handed_over &= !owner_sets_filter;
+                // Whoever owns it now, senders' credentials must not go to the outsider's URL.
+                subscription.restricted |= leaves_outsider && keeps_url;
                 if let Some((is_admin, recipient)) = recipient {
-                    topic.subscription_mut(&name)?.hand_over(recipient, is_admin);
+                    subscription.hand_over(recipient, is_admin, now);
                 }
                 self.set_journals(id, at);
                 Ok(if was_handed_over && changed == Changed::Replaced {
@@ -224,6 +239,8 @@ impl Catalog {
             self.check_topic_quota(spec.owner.as_ref())?;
         }
         let (id, changed) = match old {
+            // The revision stays, so that a repeated PUT does not make another client's `If-Match` fail.
+            Some(old) if self.has_tables() && *old.spec == spec => return Ok(Changed::Replaced),
             Some(old)
                 if (&old.spec.owner, &old.spec.grants, old.spec.share_credentials)
                     != (&spec.owner, &spec.grants, spec.share_credentials) =>

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use super::topic::Tombstones;
+use super::topic::{Tombstone, Tombstones};
 use super::{Catalog, CatalogUpdate, SubscriptionAction, Topic};
-use crate::model::{AttemptRecord, LogIndex, Offset, Record, Timestamp, TopicId};
+use crate::model::{AttemptRecord, LogIndex, Offset, Record, Timestamp, TopicId, limits};
 
 /// The data of a seal that asks every node to compact its files.
 pub(crate) const COMPACT: &[u8] = b"compact";
@@ -18,10 +18,10 @@ impl Topic {
         &mut self,
         at: LogIndex,
         offset: Offset,
-        time: Timestamp,
+        tombstone: Tombstone,
         updates: &mut Vec<CatalogUpdate>,
     ) {
-        Arc::make_mut(&mut self.erased).insert(offset, time);
+        Arc::make_mut(&mut self.erased).insert(offset, tombstone);
         let only = offset..offset.plus(1);
         let concerned = self.subscriptions.values().filter(|it| {
             let progress = &it.progress;
@@ -38,13 +38,13 @@ impl Topic {
         }
     }
 
-    /// A tombstone outlives its event for as long as the event's attempts may.
+    /// A tombstone outlives its event for as long as the event's attempts may, with a margin for late trims.
     pub(super) fn drop_outdated_tombstones(&mut self, now: Timestamp) {
-        let lifetime = self.spec.retention.length() + self.spec.delivery_retention.length();
+        let lifetime = self.spec.delivery_retention.length() + limits::COMPACTION_INTERVAL;
         while self
             .erased
             .first_key_value()
-            .is_some_and(|(offset, time)| *offset < self.first && now.since(*time) > lifetime)
+            .is_some_and(|(offset, it)| *offset < self.first && now.since(it.erased_at) > lifetime)
         {
             Arc::make_mut(&mut self.erased).pop_first();
         }
@@ -74,7 +74,7 @@ impl Catalog {
             erased_times: self
                 .topics
                 .values()
-                .flat_map(|topic| topic.erased.values().map(|it| (topic.id, *it)))
+                .flat_map(|topic| topic.erased.values().map(|it| (topic.id, it.stored_at)))
                 .collect(),
             topics: self.topics.values().map(|it| (it.id, (it.first, it.erased.clone()))).collect(),
             unlisted_until: if is_thorough || has_tombstones {

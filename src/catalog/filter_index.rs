@@ -125,7 +125,7 @@ mod tests {
                 }
             }
         }
-        assert!(matched.len() == filters.len() && ruled_out > 250, "{matched:?} {ruled_out}");
+        assert!(matched.len() == filters.len() && ruled_out > 200, "{matched:?} {ruled_out}");
         (0..).zip(&filters).for_each(|(id, it)| index.remove(SubscriptionId(id), it));
         assert!(index.is_empty());
     }

@@ -2,7 +2,7 @@
 //! was handed over, and has no right to read its topic.
 
 use super::{Catalog, ChangeRefusal, Subscription, Topic};
-use crate::model::{Name, Principal, Right, Sign, SubscriptionSpec, UserRole};
+use crate::model::{Event, Name, Principal, Right, Sign, SubscriptionSpec, Timestamp, UserRole};
 
 impl Subscription {
     /// Whether `principal` owns this subscription because it was handed over, and the token's scope covers it.
@@ -14,16 +14,35 @@ impl Subscription {
 
     /// Whether a customer may replace the settings by `new`. They must not come to see other events, or a
     /// provider's signature.
-    pub(super) fn lets_customer_set(&self, new: &SubscriptionSpec) -> bool {
+    pub(super) fn lets_customer_set(&self, new: &SubscriptionSpec, topic: &Topic) -> bool {
         let old = &self.spec;
+        let has_provider_signature = |spec: &SubscriptionSpec| {
+            spec.effective_sign(&topic.spec, self.gets_credentials(topic)) == Sign::Provider {}
+        };
         (&old.filter, old.start) == (&new.filter, new.start)
-            && (old.sign == new.sign || new.sign != Some(Sign::Provider {}))
+            && (has_provider_signature(old) || !has_provider_signature(new))
     }
 
-    pub(super) fn hand_over(&mut self, owner: Name, is_admin: bool) {
+    /// Whether its owner must not get `event`. A former filter may have taken events that are meant for others.
+    pub(crate) fn is_withheld_from_owner(&self, topic: &Topic, event: &Event) -> bool {
+        if !self.is_handed_over {
+            return false;
+        }
+        match self.spec.reads_credentials() && !self.gets_credentials(topic) {
+            true => !self.spec.passes_filter(&event.without_credentials()),
+            false => !self.spec.passes_filter(event),
+        }
+    }
+
+    /// Whether a user other than an admin or the topic's owner may have chosen its destination and its secret.
+    pub(super) fn is_held_by_outsider(&self, topic: &Topic) -> bool {
+        self.guarded && (self.owner.is_none() || self.owner != topic.spec.owner)
+    }
+
+    pub(super) fn hand_over(&mut self, owner: Name, is_admin: bool, now: Timestamp) {
         self.stays_guarded |= self.guarded;
         self.guarded |= !is_admin;
-        (self.owner, self.is_handed_over) = (Some(owner), true);
+        (self.owner, self.is_handed_over, self.handed_over_at) = (Some(owner), true, now);
     }
 }
 

@@ -20,14 +20,19 @@ impl Catalog {
         }
     }
 
-    /// Checks that `user` may own one more subscription.
+    /// Checks that `user` may own one more subscription. Those that were handed over also count for their topic's
+    /// owner, who could otherwise create any number of them.
     pub(super) fn check_subscription_quota(
         &self,
         user: Option<&Name>,
     ) -> Result<(), ChangeRefusal> {
-        let all = self.topics.values().flat_map(|it| it.subscriptions.values());
+        let counted = self.topics.values().flat_map(|topic| {
+            topic.subscriptions.values().filter(move |it| {
+                it.owner.as_ref() == user || it.is_handed_over && topic.spec.owner.as_ref() == user
+            })
+        });
         match self.quota_of(user).subscriptions {
-            Some(quota) if all.filter(|it| it.owner.as_ref() == user).count() as u64 >= quota => {
+            Some(quota) if counted.count() as u64 >= quota => {
                 Err(ChangeRefusal::SubscriptionQuota(quota))
             }
             _ => Ok(()),

@@ -156,7 +156,7 @@ impl Catalog {
                     && topic
                         .subscriptions
                         .get(&spec.name)
-                        .is_some_and(|it| !it.lets_customer_set(spec))
+                        .is_some_and(|it| !it.lets_customer_set(spec, topic))
                 {
                     return Err(ChangeRefusal::FixedForCustomer);
                 }

@@ -119,7 +119,7 @@ state_row! {
         revision: LogIndex, created: Timestamp, start: Offset, progress: Progress, secret: Secret,
         owner: Option<Name>, guarded: bool, restricted: bool, retired: Vec<(Secret, Timestamp)>,
         actions: Vec<(LogIndex, SubscriptionAction)>, candidates: Option<Candidates>,
-        former_filters: FilterHistory, is_handed_over: bool, stays_guarded: bool,
+        former_filters: FilterHistory, is_handed_over: bool, handed_over_at: Timestamp, stays_guarded: bool,
         state_since: Option<(DeliveryState, Timestamp)>
 
     }

@@ -50,6 +50,9 @@ pub(crate) struct Subscription {
     /// Its owner was given it by someone else, and so needs no grant on the topic.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_handed_over: bool,
+    /// When it was last handed over. Earlier responses came from someone else's subscriber.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) handed_over_at: Timestamp,
     /// It was `guarded` when it was handed over, and stays so whoever owns it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) stays_guarded: bool,

@@ -80,6 +80,7 @@ impl Topic {
                 candidates: None,
                 former_filters: Default::default(),
                 is_handed_over: false,
+                handed_over_at: Timestamp::default(),
                 stays_guarded: false,
                 state_since: None,
             };

@@ -37,7 +37,14 @@ pub(crate) struct Topic {
 }
 
 /// The erased events, each with its time, by which its attempts are found.
-pub(crate) type Tombstones = Arc<BTreeMap<Offset, Timestamp>>;
+pub(crate) type Tombstones = Arc<BTreeMap<Offset, Tombstone>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tombstone {
+    /// The event's time, by which its attempts are found.
+    pub(super) stored_at: Timestamp,
+    pub(super) erased_at: Timestamp,
+}
 
 impl Topic {
     pub(super) fn new(id: TopicId, spec: TopicSpec, at: LogIndex, now: Timestamp) -> Self {

@@ -83,13 +83,18 @@ impl ChunkServer {
     pub(crate) async fn seal(&self, data: &'static [u8]) -> Result<(), NoLeader> {
         let sealed = async {
             self.barrier.wait_until_current().await?;
-            let applied_index = self.catalog.read().applied_index();
+            let mut needed = self.catalog.read().applied_index().next();
             let mut checkpoints = self.chunks.checkpoints();
             while self.writer.submit(EntryKind::Seal, data.into()).await.is_err() {
                 sleep(limits::SEAL_RETRY_DELAY).await;
             }
+            // An ordinary seal may have come first, and does not rewrite the catalog table.
+            if data == COMPACT {
+                self.barrier.wait_until_current().await?;
+                needed = needed.max(self.catalog.read().compaction.requested);
+            }
             checkpoints
-                .wait_for(|it| it.newer.as_ref().is_some_and(|it| it.seal.index > applied_index))
+                .wait_for(|it| it.newer.as_ref().is_some_and(|it| it.seal.index >= needed))
                 .await
                 .map(drop)
                 .map_err(|_| NoLeader)

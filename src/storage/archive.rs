@@ -49,16 +49,21 @@ impl Archive {
             self.folder.replace(FileName::Checkpoint(checkpoint.seal.index), &checkpoint.file)?;
             self.checkpoints.older = self.checkpoints.newer.replace(checkpoint);
         }
-        if let Some(older) = &self.checkpoints.older {
-            for &outdated in self.folder.list()?.checkpoints.range(..older.seal.index) {
-                self.folder.remove(FileName::Checkpoint(outdated))?;
-            }
-        }
+        self.remove_outdated_checkpoints()?;
         self.merge_keys(
             chunk.keys.iter().map(|(key, first_use)| (*key, *first_use)).collect(),
             chunk.last(),
         )?;
         read_contents(&self.folder, chunk.first)
+    }
+
+    pub(super) fn remove_outdated_checkpoints(&self) -> Result<()> {
+        if let Some(older) = &self.checkpoints.older {
+            for &outdated in self.folder.list()?.checkpoints.range(..older.seal.index) {
+                self.folder.remove(FileName::Checkpoint(outdated))?;
+            }
+        }
+        Ok(())
     }
 
     fn write_tables(

@@ -85,15 +85,18 @@ pub(super) fn needs_purge(
                 &index.read_vec(span.position_of(from), count as usize * ROW_BYTES)?,
             )
         };
-        // Expired events are overwritten from the oldest on, so the newest tells about all.
         let first = retained.first(topic);
+        // Expired attempts are overwritten from the oldest on, so the newest tells about all. That is not so for
+        // events, of which the newest may have been erased earlier.
         let last_expired = (extent.first < first).then(|| Offset(first.0 - 1));
         let mut in_question = Vec::new();
         if !topic.is_journal() {
-            for offset in
-                retained.erased_within(topic, extent.first..extent.next).chain(last_expired)
-            {
-                if !records.is_redacted(&rows(offset, 1)?[0])? {
+            let mut removed = rows(extent.first, first.since(extent.first))?;
+            for offset in retained.erased_within(topic, extent.first..extent.next) {
+                removed.extend(rows(offset, 1)?);
+            }
+            for row in removed.iter().rev() {
+                if !records.is_redacted(row)? {
                     return Ok(true);
                 }
             }

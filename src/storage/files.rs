@@ -160,7 +160,7 @@ impl LogStorage for Files {
         self.workers().archiver.run(move |archive| {
             // Failed maintenance does not stop the node. It only leaves disk space in use or this
             // node's copy of a chunk unrepaired, and it is retried after the next start.
-            if let Err(error) = run_maintenance(&archive.lock(), &store, task) {
+            if let Err(error) = run_maintenance(&mut archive.lock(), &store, task) {
                 tracing::warn!("maintenance of a log file failed, and is postponed: {error}");
             }
         });
@@ -326,27 +326,42 @@ fn install(
     Ok(())
 }
 
-fn run_maintenance(archive: &Archive, store: &Store, task: Maintenance) -> Result<()> {
+fn run_maintenance(archive: &mut Archive, store: &Store, task: Maintenance) -> Result<()> {
+    let give_up = |first| {
+        move |error: &StorageError| {
+            store.damage.report(Some(first), error.to_string());
+            store.purger.release_chunk(first);
+        }
+    };
     let (contents, done) = match task {
         Maintenance::RaiseFormat(level) => return Ok(archive.folder.raise_format(level)?),
         Maintenance::Free(Reclaim::Whole(first)) => return archive.discard(first),
         Maintenance::Free(Reclaim::Review(first)) => {
-            let contents = read_contents(&archive.folder, first);
-            store.applier.on_chunk_reviewed(
-                &contents
-                    .inspect_err(|error| store.damage.report(Some(first), error.to_string()))?,
-            );
+            let contents = read_contents(&archive.folder, first).inspect_err(give_up(first))?;
+            store.applier.on_chunk_reviewed(&contents);
             return Ok(());
         }
         Maintenance::Free(Reclaim::Compact { first, topics, keys }) => {
             let compacted = archive.compact(first, |old| {
                 compaction::compacted(&archive.folder, old, &topics, keys, |_, _, _| {})
             });
-            (
-                compacted
-                    .inspect_err(|error| store.damage.report(Some(first), error.to_string()))?,
-                None,
-            )
+            (compacted.inspect_err(give_up(first))?, None)
+        }
+        Maintenance::RemoveUnusedFiles(mut done) => {
+            archive.remove_outdated_checkpoints()?;
+            archive.table_files.remove_other_files(&archive.folder)?;
+            // A start leaves a chunk with a damaged index out of the directory, so retention never finds it.
+            let files = archive.folder.list()?;
+            let mut unknown = files
+                .segments
+                .union(&files.indexes)
+                .filter(|it| store.purger.is_unknown_chunk(**it));
+            if store.damage.describe_missing_data().is_none() {
+                unknown.try_for_each(|first| archive.discard(*first))?;
+            }
+            archive.folder.sync()?;
+            done.complete(unknown.next().is_none());
+            return Ok(());
         }
         Maintenance::Purge { first, retained, done } => (
             archive.compact(first, |old| compaction::purged(&archive.folder, old, &retained))?,

@@ -184,8 +184,10 @@ impl Folder {
     pub(super) fn replace(&self, name: FileName, bytes: &[u8]) -> io::Result<()> {
         let temporary = name.path(&self.log_path) + ".new";
         let file = self.disk.create(&temporary)?;
-        file.write(0, bytes)?;
-        file.sync()?;
+        // A partial copy would use up a full disk, and could outlive the events in it.
+        file.write(0, bytes)
+            .and_then(|()| file.sync())
+            .inspect_err(|_| _ = self.disk.remove(&temporary))?;
         self.disk.rename(&temporary, &name.path(&self.log_path))?;
         self.disk.sync_folder(temporary.rsplit_once('/').unwrap_or_default().0)
     }

@@ -119,6 +119,8 @@ pub(super) enum Maintenance {
         retained: std::sync::Arc<crate::catalog::RetainedData>,
         done: WriteCallback,
     },
+    /// Ends a purge by removing the files that nothing refers to any more.
+    RemoveUnusedFiles(WriteCallback),
     /// Writes the cluster's new format level to the `format` file.
     RaiseFormat(u32),
     /// Replaces the chunk that starts at `first` by its verified copy in the staging folder.

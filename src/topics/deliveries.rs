@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 use super::waiting::{WaitingFor, first_with_key, own_wait};
 use super::{CatalogReader, Consistency, EventReader, Rejection};
 use crate::catalog::{Catalog, ParkedEvent, Subscription, SubscriptionAction, UnfinishedEvent};
-use crate::model::{AttemptRecord, Caller, Event, EventId, Name, Offset, SubscriptionId, TopicId};
+use crate::model::{
+    AttemptRecord, Caller, Event, EventId, Name, Offset, SubscriptionId, Timestamp, TopicId,
+};
 use crate::storage::{EventStore, PageRequest, TableStore};
 
 /// The delivery of one event by one subscription.
@@ -45,12 +47,17 @@ struct KnownState {
     /// How far times in its rows are ahead of the wall clock, and whether any row has an order key.
     time_shift: std::time::Duration,
     has_keyed_rows: bool,
-    shows_response: bool,
+    /// The time from which the caller may read its subscriber's responses, if at all.
+    shows_responses_from: Option<Timestamp>,
 }
 
 impl KnownState {
     /// `event` must lack its credentials if the subscription's filter may not see them.
-    fn new(subscription: &Subscription, event: &Event, shows_response: bool) -> Self {
+    fn new(
+        subscription: &Subscription,
+        event: &Event,
+        shows_responses_from: Option<Timestamp>,
+    ) -> Self {
         let Subscription { progress, spec, actions, .. } = subscription;
         let offset = event.offset();
         let is_requested = actions.iter().any(|(_, action)| {
@@ -103,7 +110,7 @@ impl KnownState {
             first_of_key: state.key.and_then(|key| first_with_key(progress, key)),
             time_shift: std::time::Duration::from_millis(parked.time_shift_ms),
             has_keyed_rows: parked.keyed > 0,
-            shows_response,
+            shows_responses_from,
         }
     }
 }
@@ -192,7 +199,11 @@ impl DeliveryHistory {
                 KnownState::new(
                     it,
                     if it.gets_credentials(topic) { &event } else { &without_credentials },
-                    shows_response,
+                    shows_response.then_some(if who.is_admin() {
+                        Timestamp::default()
+                    } else {
+                        it.handed_over_at
+                    }),
                 )
             };
             let chosen = match only {
@@ -249,9 +260,10 @@ impl DeliveryHistory {
         let deliveries = states.into_iter().filter_map(|known| {
             let mut attempts = by_subscription.remove(&known.id).unwrap_or_default();
             // A subscriber may repeat the request's headers or URL in its response.
-            for attempt in
-                attempts.iter_mut().filter(|it| !known.shows_response && !it.response.is_empty())
-            {
+            for attempt in attempts.iter_mut().filter(|it| {
+                known.shows_responses_from.is_none_or(|from| it.at < from)
+                    && !it.response.is_empty()
+            }) {
                 attempt.response = crate::model::Secret::MASK.into();
             }
             let state = match attempts.last() {

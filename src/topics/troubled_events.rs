@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::visibility::EventPredicate;
 use super::{Consistency, DeliveryHistory, Rejection};
 use crate::catalog::UnfinishedEvent;
-use crate::model::{AttemptRecord, Event, Offset, SubscriptionId, TopicId, limits};
+use crate::model::{AttemptRecord, Caller, Event, Offset, SubscriptionId, TopicId, limits};
 use crate::storage::PageRequest;
 
 pub(crate) struct TroubledEvent {
@@ -22,11 +23,13 @@ impl DeliveryHistory {
     /// Up to `limit` dead letters, starting at `from`.
     pub(crate) async fn dead_letters(
         &self,
+        by: Caller,
         topic: &str,
         name: &str,
         from: Offset,
         limit: usize,
     ) -> Result<TroubledPage, Rejection> {
+        let visible = self.reader.visible_events(by, topic)?;
         let listed = self.reader.subscription(topic, name, Consistency::Strong, |topic, it| {
             let from = from.max(topic.first);
             (
@@ -43,6 +46,7 @@ impl DeliveryHistory {
             .read(id, move |rows| rows.dead_letters(from..Offset(u64::MAX), limit + 1))
             .await?;
         self.describe(
+            visible,
             topic,
             id,
             in_memory.into_iter().chain(rows).map(|it| (it, None)).collect(),
@@ -55,11 +59,13 @@ impl DeliveryHistory {
     /// so a page may be short.
     pub(crate) async fn retries(
         &self,
+        by: Caller,
         topic: &str,
         name: &str,
         from: Offset,
         limit: usize,
     ) -> Result<TroubledPage, Rejection> {
+        let visible = self.reader.visible_events(by, topic)?;
         let listed = self.reader.subscription(topic, name, Consistency::Strong, |topic, it| {
             let from = from.max(topic.first);
             let failed = it.progress.unfinished.range(from..).filter(|(_, it)| it.attempts > 0);
@@ -84,12 +90,13 @@ impl DeliveryHistory {
             );
         }
         failed.retain(|offset, _| unexamined.is_none_or(|it| *offset < it));
-        let (events, next) = self.describe(topic, id, failed, limit).await?;
+        let (events, next) = self.describe(visible, topic, id, failed, limit).await?;
         Ok((events, next.or(unexamined)))
     }
 
     async fn describe(
         &self,
+        visible: Option<EventPredicate>,
         topic: TopicId,
         id: SubscriptionId,
         offsets: BTreeMap<Offset, Option<UnfinishedEvent>>,
@@ -98,11 +105,11 @@ impl DeliveryHistory {
         let mut described = Vec::new();
         for (offset, pending) in offsets.iter().take(limit) {
             let page = self.events.page(topic, PageRequest::only(*offset)).await?;
-            for event in page
-                .iter()
-                .flat_map(|it| &it.events)
-                .filter(|it| it.offset() == *offset && !it.is_erased())
-            {
+            for event in page.iter().flat_map(|it| &it.events).filter(|it| {
+                it.offset() == *offset
+                    && !it.is_erased()
+                    && visible.as_ref().is_none_or(|sees| sees(it))
+            }) {
                 let attempts =
                     self.attempts(topic, event, Some(id)).await?.remove(&id).unwrap_or_default();
                 described.push(TroubledEvent {

@@ -24,8 +24,15 @@ impl CatalogReader {
         Ok(Some(Box::new(move |event| {
             let catalog = reader.catalog();
             let mut own = own.iter().filter_map(|id| catalog.subscription(topic_id, *id));
+            let Ok(principal) = reader.principal(by, &catalog) else { return false };
             !event.is_erased()
                 && own.any(|(topic, it)| {
+                    // A long poll may outlast a change of owner.
+                    if !it.is_handed_to(&principal, topic)
+                        || it.is_withheld_from_owner(topic, event)
+                    {
+                        return false;
+                    }
                     let judged = if it.gets_credentials(topic) || !it.spec.reads_credentials() {
                         event.clone()
                     } else {

@@ -41,9 +41,11 @@ async fn a_topic_is_made_changed_listed_and_removed() {
     let mut created = api.create("/topics", json!({ "name": "a" })).await;
     assert_eq!(api.call("PUT", "/topics/a", created.clone()).await.json(200), created);
     created["created_at"].take();
+    created["etag"].take();
     let defaults = json!({
         "name": "a", "accept": { "kind": "token" }, "ack": "quorum", "retention": "7d", "delivery_retention": "7d", "max_body": 26214400, "dedupe_window": "24h",
         "reply": { "status": 202 }, "owner": "admin", "grants": {}, "share_credentials": false, "created_at": null, "first": 0, "next": 0, "events": 0, "bytes": 0,
+        "rights": ["publish", "subscribe", "manage"], "etag": null,
     });
     assert_eq!(created, defaults);
     api.call("POST", "/topics", json!({ "name": "a" })).await.json(409);

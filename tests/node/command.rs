@@ -86,10 +86,10 @@ async fn a_new_forward_to_changes_only_the_subscriptions_url() {
         node.api.call("PATCH", path, serde_json::json!({ "concurrency": 3 })).await.json(200);
     node.signal_and_wait("TERM").await;
     expected["url"] = second.url().into();
-    assert_eq!(
-        Process::serve(folder.path(), &["--forward-to", &second.url()]).await.api.get(path).await,
-        expected
-    );
+    let changed =
+        Process::serve(folder.path(), &["--forward-to", &second.url()]).await.api.get(path).await;
+    expected["etag"] = changed["etag"].clone();
+    assert_eq!(changed, expected);
 }
 
 #[tokio::test]

@@ -93,6 +93,7 @@ async fn a_host_starts_only_what_it_needs_in_a_system_of_its_own() {
                 "consensus",
                 "clock",
                 "sync",
+                "compaction",
                 "nodes",
                 "fleet",
                 "topics",

@@ -179,3 +179,44 @@ async fn exported_events_are_imported_unchanged_and_once_and_a_bad_line_is_named
         assert!(code == 2 && output.contains(words), "{output}");
     }
 }
+
+#[tokio::test]
+async fn a_compaction_removes_expired_events_beside_an_erased_one_and_a_deleted_chunk_with_a_damaged_index()
+ {
+    let folder = tempfile::tempdir().unwrap();
+    let mut node = Process::serve(folder.path(), &[]).await;
+    let compact = async |api: Api| api.call("POST", "/compactions", Value::Null).await.json(200);
+    for name in ["t", "gone"] {
+        node.api.create("/topics", json!({ "name": name, "accept": "open" })).await;
+    }
+    node.api.send("POST /in/gone", &[], "private-deleted").await.json(202);
+    compact(node.api).await;
+    node.signal_and_wait("TERM").await;
+    for file in grep(folder.path(), "private-deleted") {
+        let index = Path::new(&file).with_extension("index");
+        let mut bytes = std::fs::read(&index).unwrap();
+        bytes[10] ^= 1;
+        std::fs::write(index, bytes).unwrap();
+    }
+    node = Process::serve(folder.path(), &[]).await;
+    let api = node.api;
+    assert_eq!(api.call("DELETE", "/topics/gone", Value::Null).await.status(), 204);
+
+    for body in ["private-expired", "private-erased"] {
+        api.send("POST /in/t", &[], body).await.json(202);
+    }
+    api.call("DELETE", "/topics/t/events/1", Value::Null).await;
+    let expiring = async |retention| {
+        api.call("PATCH", "/topics/t?dry_run=true", json!({ "retention": retention }))
+            .await
+            .json(200)["expiring"]
+            .take()
+    };
+    wait_until(async || expiring("5s").await == 2).await;
+    api.send("POST /in/t", &[], "kept").await.json(202);
+    compact(api).await;
+    api.call("PATCH", "/topics/t", json!({ "retention": "5s" })).await.json(200);
+    wait_until(async || api.get("/topics/t").await["first"].as_u64() >= Some(2)).await;
+    compact(api).await;
+    assert_eq!(grep(folder.path(), "private-"), [""; 0]);
+}

@@ -83,10 +83,8 @@ async fn an_event_that_was_skipped_does_not_read_delivered_after_the_filter_is_w
     let mut states = Vec::new();
     for offset in 0..4 {
         let mut history = api.get(&format!("/topics/t/events/{offset}/deliveries")).await;
-        states.extend(
-            history["deliveries"].get_mut(0).map_or([Value::Null], |it| [it["state"].take()]),
-        );
+        states.push(history["deliveries"][0]["state"].take());
     }
-    assert_eq!(Value::from(states), json!([null, "delivered", null, "delivered"]));
+    assert_eq!(Value::from(states), json!(["filtered", "delivered", "filtered", "delivered"]));
     assert_eq!(api.get(SUBSCRIPTION).await["filtered"], 2);
 }

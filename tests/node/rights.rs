@@ -20,7 +20,6 @@ const TABLE: &str = r#"
 401  +   +   +   +   +  GET /api/v1/alerts
 401 403 403 403 403  +  POST /api/v1/compactions
 401 403 403 403 403  +  GET /api/v1/backup
-
 401 403 403 403 403  +  GET /api/v1/cluster
 401 403 403 403 403  +  POST /api/v1/cluster/join-tokens
 401 403 403 403 403  +  POST /api/v1/cluster/reset-clock
@@ -55,7 +54,6 @@ const TABLE: &str = r#"
 401 404 403 403  +   +  DELETE /api/v1/topics/{topic}/events/{event}
 401 404 403 403  +   +  POST /api/v1/topics/{topic}/events {"events":[]}
 401 404  +   +   +   +  GET /api/v1/topics/{topic}/subscriptions
-
 401 404  +   +   +   +  POST /api/v1/topics/{topic}/subscriptions {"name":"fresh","url":"URL"}
 401 404 404  +   +   +  GET /api/v1/topics/{topic}/subscriptions/{name}
 401 404 403  +   +   +  PUT /api/v1/topics/{topic}/subscriptions/{name} {"url":"URL"}
@@ -70,7 +68,6 @@ const TABLE: &str = r#"
 401 404 404  +   +   +  GET /api/v1/topics/{topic}/subscriptions/{name}/retries
 401 404 404  +   +   +  POST /api/v1/topics/{topic}/subscriptions/{name}/cancel {"from":0}
 401 403  +  403  +   +  POST /in/{topic}
-
 401 403  +  403  +   +  PUT /in/{topic}
 401 403  +  403  +   +  PATCH /in/{topic}
 401 403  +  403  +   +  DELETE /in/{topic}

@@ -229,8 +229,11 @@ async fn a_credential_does_not_leak_through_a_filter_or_an_echo() {
     api.wait_for_field(&format!("{SUBSCRIPTIONS}/guess"), "filtered", 1).await;
     let history_path = "/topics/t/events/0/deliveries";
     assert_eq!(
-        api.call_as(&guest, "GET", history_path, Value::Null).await.json(200)["deliveries"],
-        json!([])
+        column(
+            &api.call_as(&guest, "GET", history_path, Value::Null).await.json(200)["deliveries"],
+            "state"
+        ),
+        json!(["filtered"])
     );
     let reader = scoped_token(api, "owner", &["subscribe"]).await;
     for (caller, path) in [

@@ -115,7 +115,10 @@ async fn deliveries_obey_a_filter_a_json_order_key_custom_headers_and_a_pause() 
         );
     }
     api.wait_for_field(SUBSCRIPTION, "filtered", 2).await;
-    assert_eq!(api.get("/topics/t/events/0/deliveries").await["deliveries"], json!([]));
+    assert_eq!(
+        api.get("/topics/t/events/0/deliveries").await["deliveries"][0]["state"],
+        "filtered"
+    );
 }
 
 #[tokio::test]

@@ -218,12 +218,15 @@ impl EventSender {
             let catalog = self.catalog.read();
             let topic = catalog.topic(self.topic).ok_or(AttemptResult::Expired)?;
             if event.is_erased() || topic.erased.contains_key(&offset) {
-                return Err(AttemptResult::Erased);
+                return Err(AttemptResult::Cancelled);
             }
             let subscription = topic.subscriptions.with_id(self.id);
             let subscription = subscription
                 .filter(|it| !has_waited || it.halt_reason().is_none())
                 .ok_or(AttemptResult::Withheld)?;
+            if subscription.is_withheld_from_owner(topic, &event) {
+                return Err(AttemptResult::Cancelled);
+            }
             (topic.spec.clone(), subscription.gets_credentials(topic))
         };
         let credentials_withheld =

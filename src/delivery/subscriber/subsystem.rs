@@ -117,7 +117,7 @@ pub(in crate::delivery) enum SubscriberSignal {
     AttemptRequested,
 }
 
-/// The result of one attempt. With `Expired`, `Erased`, `Unreadable` and `Withheld`, no request was sent.
+/// The result of one attempt. With `Expired`, `Cancelled`, `Unreadable` and `Withheld`, no request was sent.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::delivery) enum AttemptResult {
     /// The subscriber responded with this HTTP status.
@@ -129,8 +129,8 @@ pub(in crate::delivery) enum AttemptResult {
     NoResponse(String),
     /// The event is no longer in the topic.
     Expired,
-    /// An operator has erased the event.
-    Erased,
+    /// An operator has erased the event, or the owner that the subscription was handed to may not get it.
+    Cancelled,
     /// The event could not be read from storage.
     Unreadable,
     /// The event must not be sent now. Another node may have become the leader, or the subscription

@@ -164,14 +164,16 @@ pub(super) async fn list(
     };
     // Check rights after the wait, during which the caller may have lost them.
     if !is_customer {
-        let permission = if credentials {
-            Permission::RawEvents(&topic)
-        } else {
-            Permission::Topic(&topic, Right::Subscribe)
-        };
-        app.topics.access().require(caller, permission).await?;
-    } else if credentials {
-        return Err(Rejection::Forbidden.into());
+        app.topics.access().require(caller, Permission::Topic(&topic, Right::Subscribe)).await?;
+    }
+    if credentials {
+        let catalog = app.topics.reader.catalog();
+        let principal = app.topics.reader.principal(caller, &catalog)?;
+        if is_customer
+            || !catalog.topic_named(&topic).is_some_and(|it| principal.gets_credentials(&it.spec))
+        {
+            return Err(Rejection::Forbidden.into());
+        }
     }
     let masking = if credentials { CredentialMasking::Shown } else { CredentialMasking::Masked };
     body["events"] = events.iter().map(|it| view(it, masking, preview.is_some())).collect();

@@ -130,10 +130,12 @@ fn view(TroubledEvent { event, attempts, pending }: TroubledEvent) -> Value {
 
 pub(super) async fn dead_letters(
     history: DeliveryHistory,
+    Extension(caller): Extension<Caller>,
     Path((topic, name)): SubscriptionPath,
     Query(query): Query<OffsetQuery>,
 ) -> ApiResult {
-    let (events, next) = history.dead_letters(&topic, &name, query.from, query.limit.0).await?;
+    let (events, next) =
+        history.dead_letters(caller, &topic, &name, query.from, query.limit.0).await?;
     Ok(Json(
         json!({ "dead_letters": Value::from_iter(events.into_iter().map(view)), "next": next }),
     ))
@@ -141,9 +143,10 @@ pub(super) async fn dead_letters(
 
 pub(super) async fn retries(
     history: DeliveryHistory,
+    Extension(caller): Extension<Caller>,
     Path((topic, name)): SubscriptionPath,
     Query(query): Query<OffsetQuery>,
 ) -> ApiResult {
-    let (events, next) = history.retries(&topic, &name, query.from, query.limit.0).await?;
+    let (events, next) = history.retries(caller, &topic, &name, query.from, query.limit.0).await?;
     Ok(Json(json!({ "retries": Value::from_iter(events.into_iter().map(view)), "next": next })))
 }

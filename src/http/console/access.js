@@ -58,10 +58,10 @@ function showUserEditor(user) {
 }
 
 /** @param {User} user */
-async function deleteUser({ name, etag }) {
+async function deleteUser({ name }) {
   const effect = 'Its sessions and tokens end, and its topics are left to the admins.';
   if (!(await confirmed(`Delete ${name}?`, [effect], 'Delete it'))) return;
-  await api('DELETE', path`/users/${name}`, undefined, { etag });
+  await api('DELETE', path`/users/${name}`);
   navigate('/users');
 }
 

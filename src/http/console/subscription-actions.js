@@ -75,7 +75,7 @@ export async function confirmAndRun(apiPath, action, selection) {
  * @param {() => Promise<void>} refresh
  */
 export function actionButtons(subscription, refresh) {
-  const { topic, name, state, may, etag } = subscription;
+  const { topic, name, state, may } = subscription;
   const apiPath = subscriptionPath(topic, name);
 
   /** @type {(action: string, notice: (after: Subscription) => string) => () => Promise<void>} */
@@ -105,7 +105,7 @@ export function actionButtons(subscription, refresh) {
   const remove = async () => {
     const effect = `Its ${counted(subscription.backlog, 'pending event')} will not be delivered.`;
     if (!(await confirmed(`Delete ${name}?`, [effect], 'Delete it'))) return;
-    await api('DELETE', apiPath, undefined, { etag });
+    await api('DELETE', apiPath);
     navigate('/');
   };
 

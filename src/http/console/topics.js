@@ -66,10 +66,10 @@ function firstEventHint({ accept }, ingestUrl) {
 }
 
 /** @param {Topic} topic */
-async function deleteTopic({ name, events, etag }) {
+async function deleteTopic({ name, events }) {
   const effect = `Its ${counted(events, 'event')} and its subscriptions go with it, for good.`;
   if (!(await confirmed(`Delete ${name}?`, [effect], 'Delete it'))) return;
-  await api('DELETE', path`/topics/${name}`, undefined, { etag });
+  await api('DELETE', path`/topics/${name}`);
   navigate('/topics');
 }
 

@@ -34,6 +34,16 @@ impl Purger {
         self.0.downloads.fetch_add(1, SeqCst);
     }
 
+    /// Lets retention or a purge try the chunk again, after a rewrite has failed.
+    pub(in crate::storage) fn release_chunk(&self, first: LogIndex) {
+        self.0.applied.write().directory.set_compacting(first, false);
+    }
+
+    /// Whether the log no longer needs the chunk that starts at `first`, and the directory lacks it.
+    pub(in crate::storage) fn is_unknown_chunk(&self, first: LogIndex) -> bool {
+        self.has_reached(first) && !self.0.applied.read().directory.has(first)
+    }
+
     /// The last entry whose chunk may be compacted. Just after an install there is only one checkpoint, and no
     /// entry before it is needed.
     fn last_unneeded(&self) -> Option<LogIndex> {
@@ -73,6 +83,17 @@ impl Purger {
         for first in chunks {
             result = result.and(self.purge_chunk(first, retained.clone(), downloads).await);
         }
+        // A backup keeps the table files that it reads.
+        while self.0.running_backups.load(SeqCst) > 0 {
+            tokio::time::sleep(limits::SEAL_RETRY_DELAY).await;
+        }
+        let removed = self
+            .0
+            .request(|done| StorageMessage::Maintain(Maintenance::RemoveUnusedFiles(done)))
+            .await;
+        let problem =
+            "some files cannot be examined or removed; `nightdesk status` lists any damage";
+        result = result.and(removed.map_err(|_| std::io::Error::other(problem).into()));
         let suspects = self.0.damage.borrow().clone();
         let tidy_up = move |folder: &Folder| {
             // A download of an older chunk is left over, unless a repair needs it.
@@ -86,7 +107,7 @@ impl Purger {
                 staging.remove(FileName::Index(first))?;
             }
             staging.sync()?;
-            folder.sync()?;
+
             Ok(folder.set_aside_paths()?)
         };
         result.and(self.0.run_on_bulk_worker(tidy_up).await)
@@ -129,7 +150,7 @@ impl Purger {
         }
         let purge = |done| StorageMessage::Maintain(Maintenance::Purge { first, retained, done });
         self.0.request(purge).await.map_err(|_| {
-            self.0.applied.write().directory.set_compacting(first, false);
+            self.release_chunk(first);
             cannot_rewrite(first)
         })
     }

@@ -50,12 +50,15 @@ async fn an_admin_sets_up_a_topic_sees_a_delivery_as_text_and_replays_it() {
     let path = "/%3Cimg%3E'&lt;b&gt;";
     api.send(
         &format!("POST /in/orders{path}"),
-        &[&format!("X-Note: {}", markup("header")), "X-Name: Zoë 日本"],
+        &[
+            &format!("X-Note: {}", markup("header")),
+            &String::from_iter("X-Name: Zoë 日本".bytes().map(char::from)),
+        ],
         markup("body"),
     )
     .await
     .json(202);
-    subscriber.next().await;
+    let original = subscriber.next().await;
     browser.click("#0").await;
     for text in
         ["delivered", "Zoë 日本", path, &markup("header"), &markup("body"), &markup("response")]
@@ -86,7 +89,10 @@ async fn an_admin_sets_up_a_topic_sees_a_delivery_as_text_and_replays_it() {
         (format!("POST {path} HTTP/1.1"), Some(&*markup("header")), markup("body"))
     );
 
-    assert_eq!((copy.header("x-name"), copy.header("content-type")), (Some("Zoë 日本"), None));
+    assert_eq!(
+        (copy.header("x-name"), copy.header("content-type")),
+        (original.header("x-name"), None)
+    );
 
     browser.click("shop").await;
     browser.click("Pause").await;

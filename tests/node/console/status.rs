@@ -78,7 +78,7 @@ async fn a_member_on_a_phone_sees_a_failing_subscription_first_and_finds_the_eve
     browser.click("Alerts").await;
     browser.wait_for_text("subscription.failing").await;
     browser.click("Account").await;
-    browser.wait_for_text("Logs in by").await;
+    browser.wait_for_text("password").await;
     fits().await;
 }
 

@@ -92,7 +92,7 @@ impl RecentFailures {
                 self.succeeded(tracker);
                 return Some(SubscriberSignal::Up);
             }
-            _ if before.is_cancelled || attempt == AttemptResult::Erased => {
+            _ if before.is_cancelled || attempt == AttemptResult::Cancelled => {
                 tracker.finish(offset, EventEnd::Cancelled);
                 return None;
             }
