@@ -21,7 +21,7 @@ use super::{
 };
 use crate::model::{
     Caller, LogIndex, Name, Offset, Secret, SubscriptionId, SubscriptionSpec, Timestamp, TokenHash,
-    TopicId, TopicSpec,
+    TopicId, TopicSpec, limits,
 };
 
 /// The first byte of every value. JSON follows it.
@@ -235,55 +235,98 @@ impl Catalog {
         mut next_row: impl FnMut() -> Result<Option<(Bytes, Bytes)>, E>,
     ) -> Result<(), E> {
         self.stored_until = Some(self.applied_index());
-        let mut settings = None;
+        let unreadable =
+            |problem| std::io::Error::other(format!("the catalog table cannot be read: {problem}"));
+        let (mut settings, mut batch, mut batch_bytes) = (Bytes::new(), Vec::new(), 0);
         while let Some((key, value)) = next_row()? {
+            batch_bytes += value.len();
             if matches!(key[..], [TOPIC | SUBSCRIPTION, .., SETTINGS]) {
-                settings = Some(value);
-            } else {
-                self.load_row(&key, &value, &settings.take().unwrap_or_default()).map_err(
-                    |problem| {
-                        std::io::Error::other(format!(
-                            "the catalog table cannot be read: {problem}"
-                        ))
-                    },
-                )?;
+                settings = value;
+                continue;
             }
+            batch.push(EncodedItem { key, value, settings: take(&mut settings) });
+            if batch_bytes >= limits::CATALOG_LOAD_BATCH_BYTES {
+                self.load_batch(&take(&mut batch)).map_err(unreadable)?;
+                batch_bytes = 0;
+            }
+        }
+        Ok(batch.iter().try_for_each(|it| self.load_item(it.decode()?)).map_err(unreadable)?)
+    }
+
+    /// Parsing is most of the time of a start, so a second thread does the larger part of it.
+    fn load_batch(&mut self, batch: &[EncodedItem]) -> Result<(), String> {
+        let (first, second) = batch.split_at(batch.len() * 2 / 5);
+        std::thread::scope(|scope| {
+            let decode = || Result::<Vec<_>, _>::from_iter(second.iter().map(EncodedItem::decode));
+            let helper = std::thread::Builder::new()
+                .spawn_scoped(scope, decode)
+                .map_err(|it| it.to_string())?;
+            first.iter().try_for_each(|it| self.load_item(it.decode()?))?;
+            let decoded = helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            decoded.into_iter().try_for_each(|it| self.load_item(it))
+        })
+    }
+
+    fn load_item(&mut self, item: Item) -> Result<(), String> {
+        match item {
+            Item::User(user) => self.accounts.users.load(user.spec.name.clone(), *user),
+            Item::Token(id, token) => {
+                self.accounts.callers.insert(token.0.clone(), id);
+                self.accounts.tokens.load(id, *token);
+            }
+            Item::Topic(topic) => {
+                self.names.insert(topic.spec.name.clone(), topic.id);
+                self.topics.load(topic.id, *topic);
+            }
+            Item::Subscription(topic, it) => self
+                .topics
+                .loaded_mut(&topic)
+                .ok_or("a subscription has no topic")?
+                .subscriptions
+                .load(it),
         }
         Ok(())
     }
+}
 
-    /// `settings` is the row before this one, if this is the state of a topic or a subscription.
-    fn load_row(&mut self, key: &[u8], value: &[u8], settings: &[u8]) -> Result<(), String> {
+/// A row. If it is the state of a topic or a subscription, `settings` is the row before it.
+struct EncodedItem {
+    key: Bytes,
+    value: Bytes,
+    settings: Bytes,
+}
+
+enum Item {
+    User(Box<User>),
+    Token(Caller, Box<(TokenHash, Token)>),
+    Topic(Box<Topic>),
+    Subscription(TopicId, Box<Subscription>),
+}
+
+impl EncodedItem {
+    fn decode(&self) -> Result<Item, String> {
+        let EncodedItem { key, value, settings } = self;
         let (kind, mut ids) = key.split_first().ok_or("a key is empty")?;
         let mut next_id = || ids.try_get_u64().map_err(|error| error.to_string());
-        match *kind {
-            USER => {
-                let user: User = decode(value)?;
-                self.accounts.users.load(user.spec.name.clone(), user);
-            }
-            TOKEN => {
-                let (id, (hash, token)): (_, (TokenHash, Token)) =
-                    (Caller(next_id()?), decode(value)?);
-                self.accounts.callers.insert(hash.clone(), id);
-                self.accounts.tokens.load(id, (hash, token));
-            }
+        Ok(match *kind {
+            USER => Item::User(decode(value)?),
+            TOKEN => Item::Token(Caller(next_id()?), decode(value)?),
             TOPIC => {
                 let state: TopicState = decode(value)?;
-                let topic =
-                    state.with(TopicId(next_id()?), decode(settings)?, SubscriptionSet::default());
-                self.names.insert(topic.spec.name.clone(), topic.id);
-                self.topics.load(topic.id, topic);
+                Item::Topic(
+                    state
+                        .with(TopicId(next_id()?), decode(settings)?, SubscriptionSet::default())
+                        .into(),
+                )
             }
             SUBSCRIPTION => {
-                let topic = self
-                    .topics
-                    .loaded_mut(&TopicId(next_id()?))
-                    .ok_or("a subscription has no topic")?;
-                let state: SubscriptionState = decode(value)?;
-                topic.subscriptions.load(state.with(SubscriptionId(next_id()?), decode(settings)?));
+                let (topic, state): (_, SubscriptionState) = (TopicId(next_id()?), decode(value)?);
+                Item::Subscription(
+                    topic,
+                    state.with(SubscriptionId(next_id()?), decode(settings)?).into(),
+                )
             }
             _ => return Err("a row is of an unknown kind".into()),
-        }
-        Ok(())
+        })
     }
 }

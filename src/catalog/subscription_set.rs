@@ -73,9 +73,9 @@ impl SubscriptionSet {
     }
 
     /// Adds a subscription that is already stored.
-    pub(super) fn load(&mut self, subscription: Subscription) {
+    pub(super) fn load(&mut self, subscription: Box<Subscription>) {
         self.index(&subscription);
-        self.by_id.load(subscription.id, subscription.into());
+        self.by_id.load(subscription.id, subscription);
     }
 
     fn index(&mut self, subscription: &Subscription) {
@@ -108,7 +108,7 @@ impl<'de> Deserialize<'de> for SubscriptionSet {
         let mut set = SubscriptionSet::default();
         BTreeMap::<Name, Subscription>::deserialize(from)?
             .into_values()
-            .for_each(|it| set.load(it));
+            .for_each(|it| set.load(it.into()));
         Ok(set)
     }
 }

@@ -214,6 +214,8 @@ pub(crate) const CANCELLATION_WAIT: Duration = Duration::from_secs(2);
 pub(crate) const IMPORT_BYTES: usize = 140 * MIB;
 /// How long a subscription is `failing` before that raises an alert. The default first retry comes sooner.
 pub(crate) const FAILING_ALERT_AFTER: Duration = Duration::from_secs(7);
+/// How much of the catalog table a start parses at a time.
+pub(crate) const CATALOG_LOAD_BATCH_BYTES: usize = MIB;
 /// How long erased, expired or deleted data waits for a compaction, at most.
 pub(crate) const COMPACTION_INTERVAL: Duration = Duration::from_secs(20 * 60);
 /// How often a node checks whether a compaction is due.

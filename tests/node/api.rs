@@ -39,7 +39,10 @@ async fn only_the_health_checks_need_no_token() {
 async fn a_topic_is_made_changed_listed_and_removed() {
     let (_node, api) = start_node().await;
     let mut created = api.create("/topics", json!({ "name": "a" })).await;
-    assert_eq!(api.call("PUT", "/topics/a", created.clone()).await.json(200), created);
+    let put = async |body| api.call("PUT", "/topics/a", body).await.json(200);
+    let replaced = put(created.clone()).await;
+    created["etag"] = replaced["etag"].clone();
+    assert_eq!((put(replaced.clone()).await, replaced), (created.clone(), created.clone()));
     created["created_at"].take();
     created["etag"].take();
     let defaults = json!({

@@ -140,16 +140,16 @@ async fn a_hand_over_passes_on_nothing_of_the_former_owner() {
     let mut subscriber =
         Port::closed().open(|_| Some("500 No\r\nContent-Length: 7\r\n\r\nprivate".into()));
     let ann = api.create_customer("ann", &subscriber.url()).await;
-    let bob = api.create_member("bob").await;
+    let robert = api.create_member("robert").await;
     let path = "/topics/t/subscriptions/ann";
-    let both = json!({ "retry": { "waits": ["1h", "1h"] }, "filter": { "json": { "/to": ["ann", "bob"] } } });
+    let both = json!({ "retry": { "waits": ["1h", "1h"] }, "filter": { "json": { "/to": ["ann", "robert"] } } });
     api.call("PATCH", path, both).await.json(200);
     let secret = api
         .call_as(&ann, "POST", &format!("{path}/rotate-secret"), json!({}))
         .await
         .json(200)["secret"]
         .take();
-    for to in ["ann", "bob"] {
+    for to in ["ann", "robert"] {
         api.send(
             "POST /in/t",
             &["Authorization: Basic abc"][..usize::from(to == "ann")],
@@ -161,24 +161,30 @@ async fn a_hand_over_passes_on_nothing_of_the_former_owner() {
     }
     api.wait_for_field(path, "retrying", 2).await;
     let handed = api
-        .call("PATCH", path, json!({ "owner": "bob", "filter": { "json": { "/to": ["bob"] } } }))
+        .call(
+            "PATCH",
+            path,
+            json!({ "owner": "robert", "filter": { "json": { "/to": ["robert"] } } }),
+        )
         .await
         .json(200);
     assert!(handed["secret"].is_string() && handed["secret"] != secret);
-    let get = async |path: &str| api.call_as(&bob, "GET", path, Value::Null).await.json(200);
+    let get = async |path: &str| api.call_as(&robert, "GET", path, Value::Null).await.json(200);
     assert_eq!(column(&get("/topics/t/events").await["events"], "offset"), json!([1]));
     assert_eq!(column(&get(&format!("{path}/retries")).await["retries"], "offset"), json!([1]));
     assert_eq!(
         get("/topics/t/events/1/deliveries").await["deliveries"][0]["attempts"][0]["response"],
         "********"
     );
-    api.call_as(&bob, "POST", &format!("{path}/retry-now"), json!({})).await.json(200);
+    api.call_as(&robert, "POST", &format!("{path}/retry-now"), json!({})).await.json(200);
     api.wait_for_field(path, "cancelled", 1).await;
-    assert_eq!(subscriber.next().await.text(), r#"{"to":"bob"}"#);
+    assert_eq!(subscriber.next().await.text(), r#"{"to":"robert"}"#);
 
     // The URL is still the one that a customer chose.
     api.call("PATCH", path, json!({ "owner": "admin" })).await.json(200);
-    api.send("POST /in/t/last", &["Authorization: Basic abc"], r#"{"to":"bob"}"#).await.json(202);
+    api.send("POST /in/t/last", &["Authorization: Basic abc"], r#"{"to":"robert"}"#)
+        .await
+        .json(202);
     let last = loop {
         let request = subscriber.next().await;
         if request.line.contains("/last") {

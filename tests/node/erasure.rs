@@ -181,27 +181,13 @@ async fn exported_events_are_imported_unchanged_and_once_and_a_bad_line_is_named
 }
 
 #[tokio::test]
-async fn a_compaction_removes_expired_events_beside_an_erased_one_and_a_deleted_chunk_with_a_damaged_index()
- {
+async fn a_compaction_removes_expired_events_beside_an_erased_one_and_fails_if_an_index_is_damaged()
+{
     let folder = tempfile::tempdir().unwrap();
-    let mut node = Process::serve(folder.path(), &[]).await;
-    let compact = async |api: Api| api.call("POST", "/compactions", Value::Null).await.json(200);
-    for name in ["t", "gone"] {
-        node.api.create("/topics", json!({ "name": name, "accept": "open" })).await;
-    }
-    node.api.send("POST /in/gone", &[], "private-deleted").await.json(202);
-    compact(node.api).await;
-    node.signal_and_wait("TERM").await;
-    for file in grep(folder.path(), "private-deleted") {
-        let index = Path::new(&file).with_extension("index");
-        let mut bytes = std::fs::read(&index).unwrap();
-        bytes[10] ^= 1;
-        std::fs::write(index, bytes).unwrap();
-    }
-    node = Process::serve(folder.path(), &[]).await;
+    let node = Process::serve(folder.path(), &[]).await;
     let api = node.api;
-    assert_eq!(api.call("DELETE", "/topics/gone", Value::Null).await.status(), 204);
-
+    let compact = async |api: Api| api.call("POST", "/compactions", Value::Null).await.json(200);
+    api.create("/topics", json!({ "name": "t", "accept": "open" })).await;
     for body in ["private-expired", "private-erased"] {
         api.send("POST /in/t", &[], body).await.json(202);
     }
@@ -219,4 +205,24 @@ async fn a_compaction_removes_expired_events_beside_an_erased_one_and_a_deleted_
     wait_until(async || api.get("/topics/t").await["first"].as_u64() >= Some(2)).await;
     compact(api).await;
     assert_eq!(grep(folder.path(), "private-"), [""; 0]);
+
+    api.create("/topics", json!({ "name": "gone", "accept": "open" })).await;
+    api.send("POST /in/gone", &[], "private-deleted").await.json(202);
+    compact(api).await;
+    node.signal_and_wait("TERM").await;
+    let index = Path::new(&grep(folder.path(), "private-deleted")[0]).with_extension("index");
+    let mut bytes = std::fs::read(&index).unwrap();
+    bytes[10] ^= 1;
+    std::fs::write(index, bytes).unwrap();
+    let node = Process::serve(folder.path(), &[]).await;
+    assert_eq!(node.api.call("DELETE", "/topics/gone", Value::Null).await.status(), 204);
+    // The chunk also holds events of the audit topic, so it is not removed.
+    assert!(
+        node.api
+            .call("POST", "/compactions", Value::Null)
+            .await
+            .json(500)
+            .to_string()
+            .contains("damage")
+    );
 }
