@@ -14,6 +14,9 @@ impl CatalogReader {
         by: Caller,
         topic: &str,
     ) -> Result<Option<EventPredicate>, Rejection> {
+        if by == Caller::HOST {
+            return Ok(None);
+        }
         let catalog = self.catalog();
         let (principal, topic) = (self.principal(by, &catalog)?, self.find_topic(&catalog, topic)?);
         if principal.may(Right::Subscribe, &topic.spec) {

@@ -366,8 +366,16 @@ impl Run {
                             .then_some(())?;
                     }
                     let history = topics.handles.history();
-                    let (listed, _) =
-                        history.dead_letters("kept", name, crate::Offset(0), 100_000).await.ok()?;
+                    let (listed, _) = history
+                        .dead_letters(
+                            crate::model::Caller::HOST,
+                            "kept",
+                            name,
+                            crate::Offset(0),
+                            100_000,
+                        )
+                        .await
+                        .ok()?;
                     dead_letters.insert(
                         name.to_string(),
                         listed.iter().map(|it| it.event.offset().0).collect(),

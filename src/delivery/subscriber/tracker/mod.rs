@@ -21,8 +21,8 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use self::scan::Turn;
 pub(crate) use self::scan::{FoundRows, Read, RowScan, Scan};
-use self::scanning::Turn;
 pub(crate) use self::topic_view::TopicView;
 pub(crate) use self::unsaved::PendingRecords;
 use self::unsaved::Unsaved;

@@ -196,7 +196,7 @@ impl DeliveryTracker {
     }
 
     fn load_due(&mut self, until: Timestamp, rows: &FoundRows) {
-        self.turn = super::scanning::Turn::NewEvents;
+        self.turn = super::scan::Turn::NewEvents;
         let due = rows.parked.partition_point(|it| it.wake <= Some(until)).min(PAGE_ROWS);
         self.progress.parked.next_wake = rows.parked.get(due).and_then(|it| it.wake);
         for row in &rows.parked[..due] {

@@ -196,3 +196,11 @@ impl RowScan {
         Ok(found)
     }
 }
+
+/// The kinds of work that take turns, so that none starves another.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Turn {
+    NewEvents,
+    Replay,
+    Retries,
+}

@@ -7,19 +7,12 @@
 
 use std::collections::BTreeMap;
 
+use super::scan::Turn;
 use super::scan::{FoundRows, Read, RowScan, Scan};
 use super::topic_view::TopicView;
 use super::{DeliveryTracker, EventEnd};
 use crate::catalog::{BlockedKey, UnfinishedEvent};
 use crate::model::{Event, Offset, Order, OrderKey, limits};
-
-/// The kinds of work that take turns, so that none starves another.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Turn {
-    NewEvents,
-    Replay,
-    Retries,
-}
 
 impl DeliveryTracker {
     /// What to read, if fewer than `wanted` events are ready.
