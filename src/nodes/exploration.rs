@@ -23,7 +23,7 @@ fn status(founded: bool, leads: bool) -> NodeStatus {
         id: NodeId(2),
         member: member(2),
         founded,
-        applied: LogIndex(0),
+        applied: LogIndex(9),
         leads,
         members: BTreeMap::new(),
     }

@@ -242,6 +242,31 @@ fn a_node_with_no_leader_asks_around() -> Trace {
     rig.advance(poll).send(NodesMessage::Polled(vec![NodeStatus { leads: true, ..ahead }])).trace()
 }
 
+#[test]
+fn a_leader_from_before_the_node_joined_cannot_tell_it_that_it_is_removed() {
+    let stale = NodeStatus {
+        id: NodeId(2),
+        member: member(2),
+        founded: true,
+        applied: LogIndex(60),
+        leads: true,
+        members: BTreeMap::new(),
+    };
+    let members = BTreeMap::from([(NodeId(1), "n1:1".into())]);
+    let current =
+        NodeStatus { id: NodeId(3), applied: LogIndex(99), leads: false, members, ..stale.clone() };
+    let is_removed = |statuses| {
+        let mut rig = rig(None);
+        rig.advance(Duration::from_secs(2))
+            .send(NodesMessage::Polled(statuses))
+            .trace()
+            .to_string()
+            .contains("enter Removed")
+    };
+    assert!(!is_removed(vec![stale.clone(), current.clone()]));
+    assert!(is_removed(vec![NodeStatus { applied: LogIndex(100), ..stale }, current]));
+}
+
 fn a_node_does_not_join_under_a_wildcard_address() -> Trace {
     let mut rig = rig(Some(JoinMethod::Peers {
         addresses: Vec::new(),

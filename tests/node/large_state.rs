@@ -88,3 +88,21 @@ async fn an_event_that_was_skipped_does_not_read_delivered_after_the_filter_is_w
     assert_eq!(Value::from(states), json!(["filtered", "delivered", "filtered", "delivered"]));
     assert_eq!(api.get(SUBSCRIPTION).await["filtered"], 2);
 }
+
+#[tokio::test]
+async fn a_catalog_of_several_megabytes_is_whole_after_a_restart() {
+    let folder = tempfile::tempdir().unwrap();
+    let node = Process::serve(folder.path(), &[]).await;
+    node.api.create("/topics", json!({ "name": "t" })).await;
+    let headers = Value::from_iter((0..7).map(|n| (format!("x-{n}"), "v".repeat(8000))));
+    for n in 0..50 {
+        let settings =
+            json!({ "name": format!("s{n}"), "url": "http://127.0.0.1:1", "headers": headers });
+        node.api.create("/topics/t/subscriptions", settings).await;
+    }
+    node.api.call("POST", "/compactions", Value::Null).await.json(200);
+    let before = node.api.get("/topics/t/subscriptions").await;
+    node.signal_and_wait("KILL").await;
+    let node = Process::serve(folder.path(), &[]).await;
+    assert!(node.api.get("/topics/t/subscriptions").await == before);
+}

@@ -161,7 +161,15 @@ impl State<NodesSubsystem> for Electing {
             Timeout => cx.subsystem.io.poll_members(),
             Message(NodesMessage::Polled(statuses)) => {
                 let nodes = &mut *cx.subsystem;
-                if statuses.iter().any(|it| it.leads && !it.members.contains_key(&nodes.id)) {
+                let lists_this_node =
+                    |it: &&super::request::NodeStatus| it.members.contains_key(&nodes.id);
+                // A leader that has been cut off since before this node joined does not list it either.
+                let listed_at = statuses.iter().filter(lists_this_node).map(|it| it.applied).max();
+                let known = listed_at.unwrap_or_default().max(nodes.io.applied_index());
+                if statuses
+                    .iter()
+                    .any(|it| it.leads && !lists_this_node(&it) && it.applied >= known)
+                {
                     return goto(Removed);
                 }
                 let ahead = statuses.into_iter().filter(|it| it.applied > nodes.io.applied_index());
