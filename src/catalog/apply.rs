@@ -2,7 +2,7 @@
 
 use super::chunk::Chunk;
 use super::clock_reset::RESET_CLOCK;
-use super::command::{ApplyResult, Origin, Stamp, Trim, from_json};
+use super::command::{ApplyResult, Change, Origin, Stamp, Trim, from_json};
 use super::erasure::COMPACT;
 use super::format::FormatRules;
 use super::state::{
@@ -138,6 +138,18 @@ impl Catalog {
         let pending = self.sessions.entry(origin.node).or_default().entry(origin.boot).or_default();
         pending.last_used = self.time;
         pending
+    }
+
+    /// Whether `entry`, which has not been applied yet, is meant to remove the topic's events before `end`.
+    pub(crate) fn would_remove(&self, entry: &Entry, topic: TopicId, end: Offset) -> bool {
+        let named = self.topic(topic.without_journal()).map(|it| &it.spec.name);
+        match entry.kind {
+            EntryKind::Trim => from_json::<Vec<Trim>>(&entry.data).is_ok_and(|trims| trims.iter().any(|it| it.topic == topic && it.first >= end)),
+            EntryKind::Change => Stamp::read(&entry.data).is_some_and(|(_, data)| {
+                matches!(Change::decode(data), Ok((Change::DeleteTopic { name, .. }, _)) if Some(&name) == named)
+            }),
+            _ => false,
+        }
     }
 
     /// Drops a topic's oldest events. Returns `None`, and changes nothing, if `trim` is out of date

@@ -332,3 +332,28 @@ fn a_seal_stores_only_the_rows_that_have_changed() {
     log.publish("x", None);
     assert_eq!(log.0.take_sealed().rows.len(), 1, "the topic's state, but not its settings");
 }
+
+#[test]
+fn only_a_trim_past_missing_events_or_the_deletion_of_their_topic_excuses_them() {
+    let log = Log::new(open_topic("a"));
+    let excuses = |entry| log.0.would_remove(&entry, TopicId(0), Offset(5));
+    let trim = |topic, first| {
+        let trim = Trim {
+            topic: TopicId(topic),
+            revision: LogIndex(0),
+            first: Offset(first),
+            bytes_before: 0,
+            oldest: Timestamp(0),
+        };
+        entry(1, EntryKind::Trim, to_json(&[trim]))
+    };
+    let delete = |name: &str| {
+        let change =
+            Change::DeleteTopic { name: name.parse().unwrap(), expect: Precondition::Anything };
+        stamped(1, EntryKind::Change, &to_json(&change))
+    };
+    assert_eq!(
+        [trim(0, 5), delete("a"), trim(0, 4), trim(1, 5), delete("b")].map(excuses),
+        [true, true, false, false, false]
+    );
+}

@@ -253,7 +253,7 @@ impl RaftNetworkV2<RaftTypes> for PeerClient {
             .snapshot
             .checkpoint
             .ok_or_else(|| unreachable(io::Error::other("there is no checkpoint")))?;
-        let chunks = self.group.store.chunks.complete_summaries(checkpoint.seal.index);
+        let chunks = self.group.store.chunks.summaries_for_snapshot(checkpoint.seal.index).await;
         let chunks =
             chunks.ok_or_else(|| unreachable(io::Error::other("this node lacks a chunk")))?;
         let head = wire::SnapshotCall { vote: vote.into(), chunks };

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use tokio::sync::watch;
 
 use super::damage::DamageTracker;
+use super::log::LogStore;
 use super::shared::{AppliedState, StoreShared};
 use crate::model::{Digest, LogIndex, Timestamp, limits};
 use crate::storage::archive::read_contents;
@@ -66,6 +67,30 @@ impl ChunkStore {
         (seal < self.first_unsealed()
             && DamageTracker(self.0.clone()).describe_missing_data().is_none())
         .then(|| self.summaries(seal))
+    }
+
+    /// Like [`complete_summaries`](Self::complete_summaries), but events may be missing if a later entry in this
+    /// node's log removes them. A node that has installed a snapshot never got such events. If it then leads, it
+    /// may be unable to commit that entry until a follower has taken its snapshot.
+    pub(crate) async fn summaries_for_snapshot(&self, seal: LogIndex) -> Option<Vec<ChunkSummary>> {
+        let (mut gaps, mut from) = {
+            let AppliedState { catalog, directory, .. } = &*self.0.applied.read();
+            catalog.chunks_with_dedupe_keys().all(|first| directory.has(first)).then_some(())?;
+            (directory.gaps(catalog), catalog.applied_index().next())
+        };
+        let log = LogStore(self.0.clone());
+        while !gaps.is_empty() {
+            let entries = log
+                .entries(from..log.bounds().1?.index.next().max(from), limits::PIECE_BYTES)
+                .await
+                .ok()?;
+            from = entries.last()?.id.index.next();
+            let catalog = self.0.catalog();
+            gaps.retain(|(topic, gap)| {
+                !entries.iter().any(|it| catalog.would_remove(it, *topic, gap.end))
+            });
+        }
+        (seal < self.first_unsealed()).then(|| self.summaries(seal))
     }
 
     /// The first log index after this node's newest checkpoint, or 0 if it has none.
