@@ -267,6 +267,25 @@ fn a_leader_from_before_the_node_joined_cannot_tell_it_that_it_is_removed() {
     assert!(is_removed(vec![NodeStatus { applied: LogIndex(100), ..stale }, current]));
 }
 
+#[test]
+fn a_node_that_was_told_it_is_removed_returns_when_a_leader_calls() {
+    let report = NodeStatus {
+        id: NodeId(2),
+        member: member(2),
+        founded: true,
+        applied: LogIndex(60),
+        leads: true,
+        members: BTreeMap::new(),
+    };
+    let mut rig = rig(None);
+    rig.advance(Duration::from_secs(2)).send(NodesMessage::Polled(vec![report]));
+    let trace = rig
+        .send(NodesMessage::Role(Role::Following { leader: NodeId(3), term: 9 }))
+        .trace()
+        .to_string();
+    assert!(trace.contains("Removed -> Following"), "{trace}");
+}
+
 fn a_node_does_not_join_under_a_wildcard_address() -> Trace {
     let mut rig = rig(Some(JoinMethod::Peers {
         addresses: Vec::new(),

@@ -193,7 +193,8 @@ impl State<NodesSubsystem> for Following {
     type Parent = Member;
 }
 
-/// A leader has reported that this node is not a member. The node disconnects from all peers.
+/// A leader has reported that this node is not a member. The node disconnects from all peers. It
+/// returns if a leader sends it entries, because the one that made the report may have been out of date.
 #[derive(Debug)]
 pub(super) struct Removed;
 
@@ -203,6 +204,18 @@ impl State<NodesSubsystem> for Removed {
     fn enter(&mut self, cx: Cx) {
         cx.subsystem.io.set_peers(Default::default());
         cx.subsystem.io.warn("this node has been removed from its cluster; stop it, and empty its data folder before it joins again");
+    }
+
+    fn handle(&mut self, event: Event<NodesMessage>, cx: Cx) -> Outcome<NodesSubsystem> {
+        let Message(NodesMessage::Role(Role::Following { .. } | Role::Leading { .. })) = event
+        else {
+            return Parent(event);
+        };
+        cx.subsystem
+            .io
+            .warn("this node is a member after all; the report of its removal was out of date");
+        cx.subsystem.update_view(event);
+        cx.subsystem.goto_role_state()
     }
 }
 
