@@ -39,7 +39,8 @@ pub(super) async fn run(client: &ApiClient) -> Result {
         return Ok(());
     }
     writeln!(io::stdout())?;
-    output::table(&subscription::COLUMNS, &subscriptions)
+    let columns = [&subscription::COLUMNS[..], &["state_since", "last_error"]].concat();
+    output::table(&columns, &subscriptions)
 }
 
 /// Describes anything unusual in `node`, the response of `GET /node`: a catch-up in progress,

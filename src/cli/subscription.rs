@@ -13,18 +13,8 @@ use super::url::url_encode;
 use super::{Result, fields, output, topic};
 
 /// The columns of a table of subscriptions, here and in `nightdesk status`.
-pub(super) const COLUMNS: [&str; 10] = [
-    "topic",
-    "name",
-    "state",
-    "backlog",
-    "delivered",
-    "dead",
-    "expired",
-    "url",
-    "state_since",
-    "last_error",
-];
+pub(super) const COLUMNS: [&str; 8] =
+    ["topic", "name", "state", "backlog", "delivered", "dead", "expired", "url"];
 
 #[derive(clap::Subcommand)]
 pub(super) enum SubscriptionCommand {
