@@ -83,7 +83,7 @@ pub fn signatures(bytes: &[u8]) {
         accept["secrets"] = json!(["whsec_AAAAAAAAAAAAAAAAAAAAAAAA"]);
         let accept: Accept = serde_json::from_value(accept).expect("these settings are valid");
         _ = (
-            signatures::verify(&accept, "t", &record, now),
+            signatures::verify(&accept, "/in/t", &record, now),
             signatures::event_id(&accept, &record),
         );
         _ = signatures::signed_handshake(&accept, &accept.secrets()[0], &record);

@@ -86,11 +86,11 @@ impl Catalog {
                     .apply_once(entry, |catalog, data| catalog.apply_change(entry, data, updates));
             }
             EntryKind::Progress => {
-                if !self.apply_report(entry, 0..entry.data.len(), updates)? {
+                if !self.apply_report(entry, 0..entry.data.len(), keys, updates)? {
                     return Ok(ApplyResult::Stale);
                 }
             }
-            EntryKind::Reports => return self.apply_reports(entry, updates),
+            EntryKind::Reports => return self.apply_reports(entry, keys, updates),
             EntryKind::Cluster => {
                 return self.apply_cluster_command(
                     entry.id.index,

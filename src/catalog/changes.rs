@@ -91,10 +91,23 @@ impl Catalog {
                 self.create_token(at, hash, token, expect, challenge)
             }
             Change::RevokeToken { id } => self.revoke_token(id),
-            Change::PutTopic { spec, expect } => self.put_topic(at, spec, owner, expect, updates),
-            Change::EraseEvent { topic, id, offset, time } => {
+            Change::PutTopic { spec, expect, answer_key } => {
+                let name = spec.name.clone();
+                let changes_respond =
+                    self.topic_named(name.as_str()).and_then(|it| it.spec.respond.as_ref())
+                        != spec.respond.as_ref();
+                let changed = self.put_topic(at, spec, owner.clone(), expect, updates)?;
+                if changes_respond {
+                    let topic = self.topic_mut(&name)?;
+                    topic.respond_set_by = owner.filter(|_| guarded);
+                    topic.answer_key = topic.answer_key.take().or(answer_key);
+                }
+                Ok(changed)
+            }
+            Change::EraseEvent { topic, id, offset, time, id_time } => {
                 let topic = Some(self.topic_mut(&topic)?).filter(|it| it.id == id);
-                let tombstone = super::topic::Tombstone { stored_at: time, erased_at: now };
+                let tombstone =
+                    super::topic::Tombstone { stored_at: time, id_time, erased_at: now };
                 topic.ok_or(ChangeRefusal::NoTopic)?.erase(at, offset, tombstone, updates);
                 Ok(Changed::Narrowed)
             }
@@ -118,6 +131,7 @@ impl Catalog {
                             .map(|it| CatalogUpdate::Subscription(id, it.id)),
                     );
                 }
+                self.update_hosts(id);
                 updates.push(CatalogUpdate::TopicRemoved(id));
                 Ok(Changed::Removed)
             }
@@ -225,6 +239,7 @@ impl Catalog {
     ) -> ChangeResult {
         let old = self.topic_named(spec.name.as_str());
         expect.check(old.map(|it| it.revision), ChangeRefusal::NoTopic)?;
+        self.check_hosts(old.map(|it| it.id), &spec)?;
         let subscriptions = || old.into_iter().flat_map(|it| it.subscriptions.values());
         if !spec.encrypt_to.is_empty()
             && subscriptions().any(|it| it.spec.setting_that_reads_body().is_some())
@@ -243,7 +258,10 @@ impl Catalog {
             Some(old) if self.has_tables() && *old.spec == spec => return Ok(Changed::Replaced),
             Some(old)
                 if (&old.spec.owner, &old.spec.grants, old.spec.share_credentials)
-                    != (&spec.owner, &spec.grants, spec.share_credentials) =>
+                    != (&spec.owner, &spec.grants, spec.share_credentials)
+                    || (&old.spec.hosts, &old.spec.respond, &old.spec.accept.from)
+                        != (&spec.hosts, &spec.respond, &spec.accept.from)
+                    || spec.respond.is_some() && old.spec.accept.kind != spec.accept.kind =>
             {
                 (old.id, Changed::Narrowed)
             }
@@ -254,6 +272,7 @@ impl Catalog {
         if self.topics.contains_key(&id.journals()[0]) {
             self.set_journals(id, at);
         }
+        self.update_hosts(id);
         self.recheck_subscription_owners(at, Some(id), updates);
         Ok(changed)
     }

@@ -92,6 +92,9 @@ pub(crate) enum Change {
     PutTopic {
         spec: TopicSpec,
         expect: Precondition,
+        /// A random key, which the topic adopts if it has `respond` and no key yet.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        answer_key: Option<Secret>,
     },
     DeleteTopic {
         name: Name,
@@ -142,6 +145,9 @@ pub(crate) enum Change {
         offset: Offset,
         /// When the event was stored.
         time: Timestamp,
+        /// The time in the event's id.
+        #[serde(default)]
+        id_time: Timestamp,
     },
 }
 
@@ -161,9 +167,16 @@ pub(crate) enum SubscriptionAction {
     Cancel(Vec<Range<Offset>>),
     /// Gives up the dead letters.
     CancelDead,
+    /// Raises the alert that this many replies were refused. The catalog queues this itself, so that the alert
+    /// survives a change of leader.
+    ReportRefusedReplies(u64),
 }
 
 impl Change {
+    pub(crate) fn put_topic(spec: TopicSpec, expect: Precondition) -> Self {
+        Change::PutTopic { spec, expect, answer_key: None }
+    }
+
     /// Encodes the part of the entry's data that follows the stamp.
     pub(crate) fn encode(&self, audit_record: &[u8]) -> Vec<u8> {
         [&to_json(self), &b"\n"[..], audit_record].concat()
@@ -256,6 +269,8 @@ pub(crate) enum EventResult {
     Unsealed,
     /// The topics of this topic's owner would retain more bytes than that user's quota.
     OverQuota,
+    /// A reply is larger than its topic's `max_body`.
+    TooLarge,
 }
 
 /// The result of a change that was made.
@@ -309,6 +324,10 @@ pub(crate) enum ChangeRefusal {
     SubscriptionQuota(u64),
     /// A customer tried to change a setting that decides which events they see.
     FixedForCustomer,
+    /// Another topic has one of the `hosts`.
+    HostTaken,
+    /// The topic's `respond` names the new subscription, and was set by someone else.
+    NamedByRespond,
 }
 
 /// Serializes a value for storage. The catalog and all commands except batches of events are stored

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::topic::{Tombstone, Tombstones};
 use super::{Catalog, CatalogUpdate, SubscriptionAction, Topic};
-use crate::model::{AttemptRecord, LogIndex, Offset, Record, Timestamp, TopicId, limits};
+use crate::model::{Answer, AttemptRecord, LogIndex, Offset, Record, Timestamp, TopicId, limits};
 
 /// The data of a seal that asks every node to compact its files.
 pub(crate) const COMPACT: &[u8] = b"compact";
@@ -74,7 +74,13 @@ impl Catalog {
             erased_times: self
                 .topics
                 .values()
-                .flat_map(|topic| topic.erased.values().map(|it| (topic.id, it.stored_at)))
+                .flat_map(|topic| {
+                    topic
+                        .erased
+                        .values()
+                        .flat_map(|it| [it.stored_at, it.id_time])
+                        .map(|it| (topic.id, it))
+                })
                 .collect(),
             topics: self.topics.values().map(|it| (it.id, (it.first, it.erased.clone()))).collect(),
             unlisted_until: if is_thorough || has_tombstones {
@@ -106,7 +112,7 @@ impl RetainedData {
             .flat_map(move |(_, all)| all.range(offsets.clone()).map(|(it, _)| *it))
     }
 
-    /// Whether `journal` may have attempts of an erased event that was stored at one of `times`.
+    /// Whether `journal` may have attempts or an answer of an erased event, if its ids have these `times`.
     pub(crate) fn has_erased_attempts(
         &self,
         journal: TopicId,
@@ -127,6 +133,12 @@ impl RetainedData {
             return true;
         }
         erased.filter(|_| topic.is_journal()).is_some_and(|erased| {
+            if let Some(answer) = Record::parse(record).and_then(|it| Answer::summary_in(&it)) {
+                return erased
+                    .contains_key(&answer.offset)
+                    .then(|| Record::erase(record))
+                    .is_some();
+            }
             Record::redact_body(record, |body| {
                 AttemptRecord::erase_responses(body, |it| erased.contains_key(&it))
             })

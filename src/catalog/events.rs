@@ -12,8 +12,8 @@ use super::{
     range_update,
 };
 use crate::model::{
-    Accept, Caller, Entry, EntryKind, FRAME_HEADER_BYTES, LogIndex, Offset, Record, Right, TopicId,
-    limits,
+    Accept, Answer, Caller, Entry, EntryKind, FRAME_HEADER_BYTES, LogIndex, Offset, Record, Right,
+    TopicId, limits,
 };
 
 impl Catalog {
@@ -29,13 +29,26 @@ impl Catalog {
         let mut position = bytes.start;
         let records =
             Record::parse_all(&entry.data[bytes]).ok_or("the entry's events are malformed")?;
-        if entry.kind == EntryKind::Events {
+        if entry.kind == EntryKind::Events || self.has_tables() {
             self.compute_bytes_left();
         }
         let mut grown_topics = BTreeSet::new();
         let results = records.iter().map(|record| {
-            let result = self.store_one(record, entry.id.index, position, keys);
+            let result = match entry.kind == EntryKind::Reports && self.exceeds_max_body(record) {
+                true => EventResult::TooLarge,
+                false => self.store_one(record, entry.id.index, position, keys),
+            };
             position += record.bytes.len();
+            if let EventResult::Stored(offset) = result
+                && record.topic.is_journal()
+                && Answer::has_id(record.id)
+            {
+                updates.push(CatalogUpdate::Answered {
+                    journal: record.topic,
+                    offset,
+                    id: record.id,
+                });
+            }
             match result {
                 EventResult::Stored(_) => _ = grown_topics.insert(record.topic),
                 _ => self.open.has_unlisted_data = true,
@@ -58,6 +71,12 @@ impl Catalog {
         Ok(ApplyResult::Events(results))
     }
 
+    /// Ingest checks this for a sender's event, but a reply does not pass through it.
+    fn exceeds_max_body(&self, record: &Record) -> bool {
+        let topic = self.topic(record.topic).filter(|it| !it.spec.name.is_built_in());
+        topic.is_some_and(|it| record.body.len() as u64 > it.spec.max_body)
+    }
+
     fn store_one(
         &mut self,
         record: &Record,
@@ -65,8 +84,8 @@ impl Catalog {
         position_in_entry: usize,
         keys: &SealedKeys,
     ) -> EventResult {
-        let Some(topic) = self.topics.get_mut(&record.topic) else { return EventResult::NoTopic };
-        let allowed = match topic.spec.accept {
+        let Some(topic) = self.topics.get(&record.topic) else { return EventResult::NoTopic };
+        let allowed = match topic.spec.accept.kind {
             Accept::Open {} => true,
             // An audit record is always stored, even if its change revoked the token that made it.
             _ if topic.id == TopicId::AUDIT => true,
@@ -92,7 +111,7 @@ impl Catalog {
         let window = topic.spec.effective_dedupe_window();
         let dedupe = record.dedupe.filter(|_| !window.is_zero());
         if let Some(dedupe) = dedupe {
-            let first_use = self.open.keys.get(&dedupe.key).or_else(|| keys.get(&dedupe.key));
+            let use_of = |key| self.open.keys.get(&key).or_else(|| keys.get(&key));
             // A node may or may not still have a key that is expired or whose event is trimmed.
             // Ignore such keys, so that all nodes reach the same result.
             let is_in_force = |it: &&FirstUse| {
@@ -100,7 +119,11 @@ impl Catalog {
                     && topic.clock_resets.time_without_resets(it.offset, now)
                         < it.expires.min(it.time.plus(window))
             };
-            match first_use.filter(is_in_force) {
+            let former_use = record.former_dedupe_key().and_then(use_of).filter(is_in_force);
+            if let Some(first_use) = former_use {
+                return EventResult::Duplicate(first_use.id, first_use.offset);
+            }
+            match use_of(dedupe.key).filter(is_in_force) {
                 Some(first_use) if first_use.fingerprint != dedupe.fingerprint => {
                     return EventResult::KeyReused;
                 }
@@ -108,15 +131,10 @@ impl Catalog {
                 None => {}
             }
         }
-        let owner = topic.spec.owner.as_ref().filter(|_| !topic.spec.name.is_built_in());
-        if let Some(left) =
-            owner.zip(self.bytes_left.as_mut()).and_then(|(owner, all)| all.get_mut(owner))
-        {
-            let Some(rest) = left.checked_sub(record.bytes.len() as u64) else {
-                return EventResult::OverQuota;
-            };
-            *left = rest;
+        if !self.charge_quota(record.topic, record.bytes.len() as u64) {
+            return EventResult::OverQuota;
         }
+        let Some(topic) = self.topics.get_mut(&record.topic) else { return EventResult::NoTopic };
         if let Some(dedupe) = dedupe {
             let id = record.id;
             let fingerprint = dedupe.fingerprint;

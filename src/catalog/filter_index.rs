@@ -116,7 +116,8 @@ mod tests {
                     let bytes = builder.finish(EventId::new(0, 0), None).into();
                     let event = Event::new(Offset(0), Timestamp(0), bytes).unwrap();
                     let found = index.find(&event.record(), &mut (1 << 20)).unwrap();
-                    for (id, _) in (0..).zip(&filters).filter(|(_, it)| it.matches(&event)) {
+                    for (id, _) in (0..).zip(&filters).filter(|(_, it)| it.matches(&event.record()))
+                    {
                         assert!(found.contains(&SubscriptionId(id)), "{id}: {path} {kinds:?} {n}");
                         matched.insert(id);
                     }

@@ -44,6 +44,7 @@ impl Catalog {
                 // A node that ran the release of level 1 lacks this field, and all nodes must agree.
                 progress.standing.credentials_withheld = false;
                 progress.standing.cannot_read = false;
+                progress.standing.refusing = None;
                 // A report that is in flight would undo these changes.
                 progress.version += 1;
                 subscription.start_candidates(subscription.progress.cursor..topic.next);
@@ -67,7 +68,7 @@ impl Catalog {
         now: Timestamp,
     ) -> Option<&'static str> {
         match change {
-            Change::PutTopic { spec, .. } => spec.share_credentials.then_some("share_credentials"),
+            Change::PutTopic { spec, .. } => spec.setting_that_needs_format_2(),
             Change::PutUser { spec, .. } => spec.quota.map(|_| "a quota"),
             Change::EraseEvent { .. } => Some("erasing an event"),
             Change::ControlSubscription {
@@ -82,8 +83,10 @@ impl Catalog {
                 Some("If-Match on a DELETE")
             }
             Change::PutSubscription { owner: Some(_), .. } => Some("handing a subscription over"),
-            Change::PutSubscription { spec, .. } if !spec.retry.reject_on.is_empty() => {
-                Some("reject_on")
+            Change::PutSubscription { spec, .. }
+                if spec.setting_that_needs_format_2().is_some() =>
+            {
+                spec.setting_that_needs_format_2()
             }
             Change::PutSubscription { topic, .. } => {
                 let principal = self.principal(caller, now)?;

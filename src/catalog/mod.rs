@@ -29,6 +29,7 @@ mod progress;
 mod quota;
 mod recent;
 mod reports;
+mod responding;
 mod rights;
 mod rows;
 mod state;
@@ -59,8 +60,10 @@ pub(crate) use self::erasure::{COMPACT, RetainedData};
 use self::format::FormatRules;
 pub(crate) use self::invitation::InvitationError;
 pub(crate) use self::parked::{ParkedEvent, ParkedRows, ParkedSummary, RowMove, owner_of_row};
-pub(crate) use self::progress::{BlockedKey, HaltReason, Progress, ProgressDelta, ProgressReport};
-pub(crate) use self::reports::encode_reports;
+pub(crate) use self::progress::{
+    BlockedKey, HaltReason, Progress, ProgressDelta, ProgressReport, Refusing,
+};
+pub(crate) use self::reports::{encode_reports, records_in_reports};
 pub(crate) use self::rights::Permission;
 #[cfg(test)]
 pub(crate) use self::rows::ChangedRows;

@@ -76,6 +76,18 @@ pub(crate) struct DeliveryStatus {
     /// The leader cannot read an event or a row that the subscription needs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) cannot_read: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) refusing: Option<Refusing>,
+}
+
+/// The subscriber runs, but has refused many events with a 4xx and accepted none since. The fault may be its own,
+/// so failures use up no retries.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Refusing {
+    /// How many different events have failed meanwhile.
+    pub(crate) events: usize,
+    /// The latest due time that one of them was given. They are retried one after another, as probes.
+    pub(crate) last_due: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::{Catalog, ChangeRefusal};
-use crate::model::{Name, Quota};
+use crate::model::{Name, Quota, TopicId};
 
 impl Catalog {
     pub(crate) fn quota_of(&self, user: Option<&Name>) -> Quota {
@@ -39,6 +39,26 @@ impl Catalog {
         }
     }
 
+    /// The user against whose quota the topic's bytes count. Journals count only if they may hold answers, which can
+    /// be far larger than their events.
+    fn payer(&self, id: TopicId) -> Option<&Name> {
+        let topic =
+            self.topics.get(&id.without_journal()).filter(|it| !it.spec.name.is_built_in())?;
+        topic.spec.owner.as_ref().filter(|_| !id.is_journal() || topic.answer_key.is_some())
+    }
+
+    /// Counts `bytes` more in a topic, and returns false if its owner's quota forbids that. A journal is never refused.
+    pub(super) fn charge_quota(&mut self, topic: TopicId, bytes: u64) -> bool {
+        let has_quotas = self.bytes_left.as_ref().is_some_and(|it| !it.is_empty());
+        let payer = has_quotas.then(|| self.payer(topic).cloned()).flatten();
+        let Some(left) = payer.and_then(|it| self.bytes_left.as_mut()?.get_mut(&it)) else {
+            return true;
+        };
+        let is_allowed = bytes <= *left || topic.is_journal();
+        *left = left.saturating_sub(if is_allowed { bytes } else { 0 });
+        is_allowed
+    }
+
     /// Fills in `bytes_left`, unless it is current.
     pub(super) fn compute_bytes_left(&mut self) {
         if self.bytes_left.is_some() {
@@ -50,8 +70,8 @@ impl Catalog {
             .filter_map(|(name, it)| Some((name.clone(), it.spec.quota?.bytes?)));
         let mut left = BTreeMap::from_iter(quotas);
         if !left.is_empty() {
-            for topic in self.topics.values().filter(|it| !it.spec.name.is_built_in()) {
-                if let Some(left) = topic.spec.owner.as_ref().and_then(|it| left.get_mut(it)) {
+            for topic in self.topics.values() {
+                if let Some(left) = self.payer(topic.id).and_then(|it| left.get_mut(it)) {
                     *left = left.saturating_sub(topic.bytes_ever - topic.bytes_trimmed);
                 }
             }

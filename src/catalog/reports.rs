@@ -1,13 +1,16 @@
 //! Encodes and applies reports of delivery progress. A report is a line of JSON, followed by the records
-//! of its attempts and alerts. A `Progress` entry is one report, and a `Reports` entry is a list of them,
+//! of its attempts, alerts, answers and replies. A `Progress` entry is one report, and a `Reports` entry is a list of them,
 //! each after its length.
 
 use std::ops::Range;
 
-use bytes::{BufMut, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 
-use super::{ApplyResult, Catalog, CatalogUpdate, ProgressReport, SealedKeys, from_json};
-use crate::model::Entry;
+use super::{
+    ApplyResult, Catalog, CatalogUpdate, EventResult, ProgressReport, SealedKeys,
+    SubscriptionAction, Topic, from_json,
+};
+use crate::model::{Entry, LogIndex, Record, SubscriptionId, TopicId};
 
 const LENGTH_BYTES: usize = 4;
 
@@ -21,10 +24,20 @@ pub(crate) fn encode_reports<'a>(reports: impl Iterator<Item = &'a [u8]>) -> Byt
     data.into()
 }
 
+/// The records in the data of a `Reports` entry, as far as it is well formed.
+pub(crate) fn records_in_reports(mut data: &[u8]) -> impl Iterator<Item = Record<'_>> {
+    let reports = std::iter::from_fn(move || {
+        let len = data.try_get_u32_le().ok()?;
+        data.split_off(..len as usize)
+    });
+    reports.filter_map(|it| Record::parse_all(&it[memchr::memchr(b'\n', it)? + 1..])).flatten()
+}
+
 impl Catalog {
     pub(super) fn apply_reports(
         &mut self,
         entry: &Entry,
+        keys: &SealedKeys,
         updates: &mut Vec<CatalogUpdate>,
     ) -> Result<ApplyResult, String> {
         let mut accepted = Vec::new();
@@ -34,7 +47,7 @@ impl Catalog {
             let len = entry.data[position..].first_chunk().map(|it| u32::from_le_bytes(*it));
             let end = len.map(|len| start + len as usize).filter(|end| *end <= entry.data.len());
             position = end.ok_or("a progress report is cut short")?;
-            accepted.push(self.apply_report(entry, start..position, updates)?);
+            accepted.push(self.apply_report(entry, start..position, keys, updates)?);
         }
         Ok(ApplyResult::Reports(accepted))
     }
@@ -46,6 +59,7 @@ impl Catalog {
         &mut self,
         entry: &Entry,
         bytes: Range<usize>,
+        keys: &SealedKeys,
         updates: &mut Vec<CatalogUpdate>,
     ) -> Result<bool, String> {
         let report = &entry.data[bytes.clone()];
@@ -53,6 +67,7 @@ impl Catalog {
         let ProgressReport { topic, subscription, mut advance, revision } =
             from_json(&report[..end])?;
         let has_tables = self.has_tables();
+        let topic_id = topic;
         let topic = self.topics.get_mut(&topic);
         let first = topic.as_ref().map(|it| it.first).unwrap_or_default();
         let Some(found) = topic.and_then(|it| it.subscriptions.with_id_mut(subscription)) else {
@@ -73,7 +88,43 @@ impl Catalog {
         if has_tables {
             found.note_state(self.now);
         }
-        self.store_events(entry, bytes.start + end + 1..bytes.end, &SealedKeys::new(), updates)?;
+        let records = bytes.start + end + 1..bytes.end;
+        let results = self.store_events(entry, records, keys, updates)?;
+        if has_tables {
+            self.note_answers(entry.id.index, (topic_id, subscription), &results, updates);
+        }
         Ok(true)
+    }
+
+    /// Tells waiting callers if no answer can come soon, and has the subscription report its refused replies. No
+    /// other record of a report can be refused.
+    fn note_answers(
+        &mut self,
+        at: LogIndex,
+        (topic, id): (TopicId, SubscriptionId),
+        results: &ApplyResult,
+        updates: &mut Vec<CatalogUpdate>,
+    ) {
+        if self
+            .topic(topic)
+            .and_then(Topic::responder)
+            .is_some_and(|it| it.id == id && it.is_stalled())
+        {
+            updates.push(CatalogUpdate::ResponderStalled(topic));
+        }
+        let ApplyResult::Events(results) = results else { return };
+        let refused = results
+            .iter()
+            .filter(|it| !matches!(it, EventResult::Stored(_) | EventResult::Duplicate(..)))
+            .count();
+        if refused > 0
+            && let Some(subscription) =
+                self.topics.get_mut(&topic).and_then(|it| it.subscriptions.with_id_mut(id))
+        {
+            subscription
+                .actions
+                .push((at, SubscriptionAction::ReportRefusedReplies(refused as u64)));
+            updates.push(CatalogUpdate::ActionQueued(topic, id));
+        }
     }
 }

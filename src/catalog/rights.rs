@@ -145,6 +145,7 @@ impl Catalog {
             let principal = self.principal(caller, now).ok_or(ChangeRefusal::Unauthorized)?;
             let permission = self.required_permission(rules, &principal, change)?;
             self.authorize_under(rules, &principal, permission)?;
+            self.authorize_responder(&principal, change)?;
             if let Change::PutSubscription { topic, spec, owner, .. } = change
                 && let Some(topic) = self.topic_named(topic.as_str())
             {
@@ -216,7 +217,7 @@ impl Catalog {
     /// Whether an admin's unconditional PUT would store a provider's secret in a member's topic. The
     /// member may have taken the name in advance. Naming the `owner` shows that the admin has chosen one.
     fn would_give_secret_to_member(&self, principal: &Principal, change: &Change) -> bool {
-        let Change::PutTopic { spec, expect: Precondition::Anything } = change else {
+        let Change::PutTopic { spec, expect: Precondition::Anything, .. } = change else {
             return false;
         };
         let Some(old) = self.topic_named(spec.name.as_str()).map(|it| &it.spec) else {
@@ -228,9 +229,10 @@ impl Catalog {
             && owner.is_some_and(|it| it.spec.role == UserRole::Member)
             && spec
                 .accept
+                .kind
                 .secrets()
                 .iter()
-                .any(|it| it.0 != Secret::MASK && !old.accept.secrets().contains(it))
+                .any(|it| it.0 != Secret::MASK && !old.accept.kind.secrets().contains(it))
     }
 
     fn authorize_under(
@@ -353,10 +355,11 @@ impl Catalog {
                 let repurposes_secret = rules != FormatRules::Format1
                     && old.is_some_and(|old| {
                         !principal.is_admin_or_owner(old)
-                            && spec.accept.repurposes_secret_of(&old.accept)
+                            && spec.accept.kind.repurposes_secret_of(&old.accept.kind)
                     });
                 let changes_owner = spec.owner.is_some() && spec.owner.as_ref() != owner;
-                if changes_owner || starts_sharing || repurposes_secret {
+                let changes_hosts = old.map_or(!spec.hosts.is_empty(), |it| it.hosts != spec.hosts);
+                if changes_owner || changes_hosts || starts_sharing || repurposes_secret {
                     Permission::Admin
                 } else {
                     Permission::PutTopic(spec.name.as_str())

@@ -13,8 +13,8 @@ use super::topic::Topic;
 use super::tracked::Tracked;
 use super::unfinished::is_default;
 use crate::model::{
-    ClusterId, DedupeKey, LogId, LogIndex, Members, Name, NodeId, Offset, SubscriptionId,
-    Timestamp, TokenHash, TopicId,
+    ClusterId, DedupeKey, EventId, HostName, LogId, LogIndex, Members, Name, NodeId, Offset,
+    SubscriptionId, Timestamp, TokenHash, TopicId,
 };
 
 /// The cluster's replicated state. A seal stores it, when the open chunk is empty: see `stored.rs`.
@@ -43,6 +43,8 @@ pub(crate) struct Catalog {
     pub(super) accounts: Accounts,
     pub(super) topics: Tracked<TopicId, Topic>,
     pub(super) names: BTreeMap<Name, TopicId>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) hosts: BTreeMap<HostName, TopicId>,
     /// The results of recent proposals, by the proposing node and its boot id. These are Raft
     /// client sessions, which make a retried proposal apply only once. They are not users' logins.
     pub(super) sessions: BTreeMap<NodeId, BTreeMap<u64, PendingResults>>,
@@ -120,6 +122,14 @@ pub(crate) enum CatalogUpdate {
     Subscription(TopicId, SubscriptionId),
     /// An operator's action was queued for the subscription.
     ActionQueued(TopicId, SubscriptionId),
+    /// The answer with this id is now at this offset of a topic's journal.
+    Answered {
+        journal: TopicId,
+        offset: Offset,
+        id: EventId,
+    },
+    /// The subscription that answers this topic's callers is down, paused or disabled.
+    ResponderStalled(TopicId),
 }
 
 /// The effects of applying one entry.

@@ -108,8 +108,8 @@ macro_rules! state_row {
 state_row! {
     TopicState of Topic {
         revision: LogIndex, created: Timestamp, first: Offset, next: Offset, oldest: Timestamp,
-        bytes_ever: u64, bytes_trimmed: u64, clock_resets: ClockResets, erased: Tombstones
-
+        bytes_ever: u64, bytes_trimmed: u64, clock_resets: ClockResets, erased: Tombstones,
+        answer_key: Option<Secret>, respond_set_by: Option<Name>
     }
     with id: TopicId, spec: Arc<TopicSpec>, subscriptions: SubscriptionSet
 }

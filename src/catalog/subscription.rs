@@ -92,6 +92,14 @@ impl Subscription {
         })
     }
 
+    /// The signing secrets, current one first, each with the time at which it stops signing.
+    pub(crate) fn secrets(&self) -> Vec<(Secret, Timestamp)> {
+        [(self.secret.clone(), Timestamp(u64::MAX))]
+            .into_iter()
+            .chain(self.retired.clone())
+            .collect()
+    }
+
     pub(super) fn indexed_filter(&self) -> Option<&Filter> {
         self.candidates.as_ref().and(self.spec.filter.as_ref())
     }
@@ -162,7 +170,7 @@ impl Subscription {
     /// Whether the filter that has judged `event`, or will, lets it through. `None` if that filter is forgotten.
     pub(crate) fn filter_passes(&self, event: &Event) -> Option<bool> {
         let filter = self.former_filters.filter_at(event.offset(), &self.spec.filter)?;
-        Some(filter.as_ref().is_none_or(|it| it.matches(event)))
+        Some(filter.as_ref().is_none_or(|it| it.matches(&event.record())))
     }
 
     pub(crate) fn state(&self) -> DeliveryState {

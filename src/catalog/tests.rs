@@ -31,11 +31,11 @@ pub(crate) fn stamped(index: u64, kind: EntryKind, rest: &[u8]) -> Entry {
 
 /// The settings of a topic that accepts events from anyone.
 pub(crate) fn open_topic(name: &str) -> TopicSpec {
-    TopicSpec { accept: Accept::Open {}, ..TopicSpec::new(name.parse().unwrap()) }
+    TopicSpec { accept: Accept::Open {}.into(), ..TopicSpec::new(name.parse().unwrap()) }
 }
 
 pub(crate) fn put(spec: TopicSpec) -> Change {
-    Change::PutTopic { spec, expect: Precondition::Anything }
+    Change::put_topic(spec, Precondition::Anything)
 }
 
 /// An anonymous POST to `topic`. `key` selects a dedupe key.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::ClockResets;
 use super::subscription_set::SubscriptionSet;
 use super::unfinished::is_default;
-use crate::model::{LogIndex, Offset, Timestamp, TopicId, TopicSpec};
+use crate::model::{LogIndex, Name, Offset, Secret, Timestamp, TopicId, TopicSpec};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Topic {
@@ -34,6 +34,12 @@ pub(crate) struct Topic {
     pub(crate) clock_resets: ClockResets,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) erased: Tombstones,
+    /// Signs the links to answers. The topic gets it when it first has `respond`, and keeps it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) answer_key: Option<Secret>,
+    /// The member who last changed `respond`. `None` if an admin or the host did.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) respond_set_by: Option<Name>,
 }
 
 /// The erased events, each with its time, by which its attempts are found.
@@ -43,6 +49,9 @@ pub(crate) type Tombstones = Arc<BTreeMap<Offset, Tombstone>>;
 pub(crate) struct Tombstone {
     /// The event's time, by which its attempts are found.
     pub(super) stored_at: Timestamp,
+    /// The time in the event's id, by which its answer is found.
+    #[serde(default)]
+    pub(super) id_time: Timestamp,
     pub(super) erased_at: Timestamp,
 }
 
@@ -61,6 +70,8 @@ impl Topic {
             subscriptions: SubscriptionSet::default(),
             clock_resets: ClockResets::default(),
             erased: Tombstones::default(),
+            answer_key: None,
+            respond_set_by: None,
         }
     }
 

@@ -43,3 +43,8 @@ pub(super) fn file_text(path: &str) -> std::io::Result<String> {
 pub(super) fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("it has no =")
 }
+
+/// A clap value parser for a value that the API takes as a number if it is one, and otherwise as text.
+pub(super) fn number_or_text(text: &str) -> Result<Value, std::convert::Infallible> {
+    Ok(text.trim().parse::<u64>().map_or_else(|_| text.trim().into(), Value::from))
+}

@@ -35,6 +35,11 @@ pub(super) struct NodeSettings {
     #[arg(long, env = "NIGHTDESK_FORWARD_TO", value_name = "URL", hide_env_values = true)]
     #[serde(alias = "forward-to")]
     pub(super) forward_to: Option<String>,
+    /// With --forward-to: give callers the service's own answers, and pass their reads on too
+    #[arg(long, env = "NIGHTDESK_RESPOND", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
+    #[serde(deserialize_with = "scalar")]
+    respond: Option<bool>,
     /// When events are synced to disk [default: always]
     #[arg(long, env = "NIGHTDESK_SYNC")]
     sync: Option<SyncPolicy>,
@@ -113,6 +118,14 @@ pub(super) struct NodeSettings {
     #[arg(long, env = "NIGHTDESK_MEMBER_NETWORKS", value_name = "CIDR,CIDR")]
     #[serde(alias = "member-networks")]
     member_networks: Option<TextList>,
+    /// Call subscribers through this HTTP proxy, such as http://USER:PASSWORD@proxy:3128
+    #[arg(long, env = "NIGHTDESK_DELIVERY_PROXY", value_name = "URL", hide_env_values = true)]
+    #[serde(alias = "delivery-proxy")]
+    delivery_proxy: Option<String>,
+    /// Call these hosts, domains and address blocks without --delivery-proxy
+    #[arg(long, env = "NIGHTDESK_DELIVERY_NO_PROXY", value_name = "HOST,CIDR")]
+    #[serde(alias = "delivery-no-proxy")]
+    delivery_no_proxy: Option<TextList>,
     /// The most client connections; at the limit, idle ones are closed [default: 16384]
     #[arg(long, env = "NIGHTDESK_MAX_CONNECTIONS", value_name = "N")]
     #[serde(alias = "max-connections", deserialize_with = "scalar")]
@@ -214,6 +227,9 @@ impl NodeSettings {
             data: self.data.or(fallback.data),
             listen: self.listen.or(fallback.listen),
             forward_to: self.forward_to.or(fallback.forward_to),
+            respond: self.respond.or(fallback.respond),
+            delivery_proxy: self.delivery_proxy.or(fallback.delivery_proxy),
+            delivery_no_proxy: self.delivery_no_proxy.or(fallback.delivery_no_proxy),
             sync: self.sync.or(fallback.sync),
             plain_http: self.plain_http.or(fallback.plain_http),
             admin_token: self.admin_token.or(fallback.admin_token),
@@ -282,6 +298,7 @@ impl NodeSettings {
             (self.tls_names, Config::tls_names),
             (self.trusted_proxies, Config::trusted_proxies),
             (self.member_networks, Config::member_networks),
+            (self.delivery_no_proxy, Config::delivery_no_proxy),
         ];
         for (list, set) in lists {
             config = set(config, list.map(TextList::items).unwrap_or_default());
@@ -316,6 +333,7 @@ impl NodeSettings {
         let switches: [(_, BoolSetter); _] = [
             (self.plain_http, Config::plain_http),
             (self.learner, Config::learner),
+            (self.respond, Config::respond),
             (self.pause_delivery, Config::pause_delivery),
             (self.allow_anonymous, Config::allow_anonymous),
         ];
@@ -324,6 +342,7 @@ impl NodeSettings {
         }
         let texts: [(_, TextSetter); _] = [
             (self.forward_to, Config::forward_to),
+            (self.delivery_proxy.filter(|url| !url.is_empty()), Config::delivery_proxy),
             (self.admin_token, Config::admin_token),
             (self.advertise, Config::advertise),
             (self.name, Config::name),

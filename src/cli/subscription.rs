@@ -133,18 +133,18 @@ pub(super) struct SubscriptionFlags {
     #[arg(long, value_name = "DURATIONS", value_delimiter = ',')]
     retry_waits: Option<Vec<String>>,
     /// The statuses that make an event a dead letter without retries [default: 410]
-    #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
-    give_up_on: Option<Vec<u16>>,
-    /// The statuses that are the service's final answer: the event is not retried, and is no dead letter
-    #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
-    reject_on: Option<Vec<u16>>,
+    #[arg(long, value_name = "STATUSES", value_delimiter = ',', value_parser = fields::number_or_text)]
+    give_up_on: Option<Vec<Value>>,
+    /// The statuses, such as 422 or 4xx, that are the service's final answer: the event is not retried, and is no dead letter
+    #[arg(long, value_name = "STATUSES", value_delimiter = ',', value_parser = fields::number_or_text)]
+    reject_on: Option<Vec<Value>>,
     /// The statuses that disable the subscription until it is resumed
-    #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
-    disable_on: Option<Vec<u16>>,
+    #[arg(long, value_name = "STATUSES", value_delimiter = ',', value_parser = fields::number_or_text)]
+    disable_on: Option<Vec<Value>>,
     /// The statuses that count as a successful delivery [default: any 2xx]
-    #[arg(long, value_name = "STATUSES", value_delimiter = ',')]
-    success: Option<Vec<u16>>,
-    /// Which events are delivered in order: resource, strict, none, header:NAME or json:POINTER
+    #[arg(long, value_name = "STATUSES", value_delimiter = ',', value_parser = fields::number_or_text)]
+    success: Option<Vec<Value>>,
+    /// Which events are delivered in order: resource, strict, none, path:SEGMENTS, header:NAME or json:POINTER
     /// [default: resource]
     #[arg(long)]
     order: Option<String>,
@@ -165,6 +165,12 @@ pub(super) struct SubscriptionFlags {
     /// system's
     #[arg(long, value_name = "FILE", value_parser = fields::file_text)]
     subscriber_ca: Option<String>,
+    /// A certificate chain in PEM, for a subscriber that demands mutual TLS
+    #[arg(long, value_name = "FILE", value_parser = fields::file_text)]
+    client_cert: Option<String>,
+    /// The private key for --client-cert
+    #[arg(long, value_name = "FILE", value_parser = fields::file_text)]
+    client_key: Option<String>,
     /// Only events with one of these methods
     #[arg(long, value_name = "METHODS", value_delimiter = ',')]
     filter_methods: Option<Vec<String>>,
@@ -243,6 +249,9 @@ impl SubscriptionFlags {
     fn body(self, name: &str, start: Option<String>) -> Option<Value> {
         let order = self.order.map(|order| match order.split_once(':') {
             Some(("json", pointer)) => json!({ "kind": "json", "pointer": pointer }),
+            Some(("path", count)) => {
+                json!({ "kind": "path", "segments": fields::number_or_text(count).ok() })
+            }
             Some((kind, name)) => json!({ "kind": kind, "name": name }),
             None => json!({ "kind": order }),
         });
@@ -261,6 +270,8 @@ impl SubscriptionFlags {
             "sign": { "kind": self.sign },
             "secret": self.secret,
             "ca": self.subscriber_ca,
+            "client_cert": self.client_cert,
+            "client_key": self.client_key,
             "filter": {
                 "methods": self.filter_methods, "path_prefix": self.filter_path_prefix,
                 "headers": fields::group_by_name(self.filter_header), "json": fields::group_by_name(self.filter_json),

@@ -35,17 +35,38 @@ pub(super) enum TopicCommand {
 #[derive(clap::Args)]
 pub(super) struct TopicFlags {
     name: String,
-    /// How senders authenticate: token, open, github, stripe, slack, shopify, twilio, zoom, meta,
+    /// How senders authenticate: token, open, basic, header, github, stripe, slack, shopify, twilio, zoom, meta,
     /// standard-webhooks or hmac [default: token]
     #[arg(long, value_name = "KIND")]
     accept: Option<String>,
-    /// A provider's webhook secret; repeat the flag for more, with the one to sign with first
+    /// A secret for --accept; repeat the flag for more, with the one to sign with first
     #[arg(long, value_name = "TEXT")]
     secret: Option<Vec<String>>,
     /// Another setting for --accept, such as header=X-Signature; repeat the flag for more
     #[arg(long, value_name = "FIELD=VALUE", value_parser = fields::parse_pair)]
     accept_option: Vec<(String, String)>,
-    /// Extra handshakes to answer: microsoft-graph, cloudevents
+    /// Take requests only from these addresses or blocks
+    #[arg(long, value_name = "CIDR,CIDR", value_delimiter = ',')]
+    accept_from: Option<Vec<String>>,
+    /// Give callers this subscription's answers
+    #[arg(long, value_name = "SUBSCRIPTION")]
+    respond: Option<String>,
+    /// How long a caller waits for the answer, at most 60s [default: 5s]
+    #[arg(long, value_name = "DURATION")]
+    respond_wait: Option<String>,
+    /// Pass GET, HEAD and OPTIONS to that subscription's URL [default: false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    respond_reads: Option<bool>,
+    /// Take every request to these hosts for this topic; it needs an admin
+    #[arg(long, value_name = "NAME,NAME", value_delimiter = ',')]
+    hosts: Option<Vec<String>>,
+    /// Let pages of these origins, or of *, call the topic
+    #[arg(long, value_name = "ORIGIN,ORIGIN", value_delimiter = ',')]
+    cors_origins: Option<Vec<String>>,
+    /// Let those pages send cookies [default: false]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    cors_credentials: Option<bool>,
+    /// Extra handshakes to answer: microsoft-graph, cloudevents, probe
     #[arg(long, value_delimiter = ',')]
     handshakes: Option<Vec<String>>,
     /// The most events a second that each node accepts
@@ -98,7 +119,8 @@ impl TopicFlags {
     /// The JSON body that creates or updates the topic. An update is a merge patch, in which a null
     /// resets a field to its default or removes a user's grant.
     fn body(&self) -> Option<Value> {
-        let mut accept = json!({ "kind": self.accept, "secrets": self.secret });
+        let mut accept =
+            json!({ "kind": self.accept, "secrets": self.secret, "from": self.accept_from });
         self.accept_option.iter().for_each(|(field, value)| accept[field] = json!(value));
         let mut body = fields::without_unset(json!({
             "name": self.name,
@@ -107,6 +129,9 @@ impl TopicFlags {
             "owner": self.owner,
             "share_credentials": self.share_credentials,
             "accept": accept,
+            "respond": { "subscription": self.respond, "wait": self.respond_wait, "reads": self.respond_reads },
+            "hosts": self.hosts,
+            "cors": { "origins": self.cors_origins, "credentials": self.cors_credentials },
             "handshakes": self.handshakes,
             "delivery_retention": self.delivery_retention,
             "ack": self.ack,

@@ -144,6 +144,26 @@ impl Config {
         self
     }
 
+    /// With [`forward_to`](Self::forward_to), gives the callers of the topic `default` the service's own answers, and
+    /// passes their GET, HEAD and OPTIONS requests on too.
+    pub fn respond(mut self) -> Self {
+        self.topics.responds = true;
+        self
+    }
+
+    /// Calls subscribers through the HTTP proxy at `url`, such as `http://USER:PASSWORD@proxy:3128`.
+    pub fn delivery_proxy(mut self, url: impl Into<String>) -> Self {
+        self.server.delivery_proxy = Some(url.into());
+        self
+    }
+
+    /// Calls these hosts, the names below them, and addresses in these blocks without the
+    /// [`delivery_proxy`](Self::delivery_proxy).
+    pub fn delivery_no_proxy(mut self, hosts: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.server.delivery_no_proxy = into_strings(hosts);
+        self
+    }
+
     /// Starts the node without the delivery and alerts subsystems. Subscriptions retain their
     /// progress, and continue after a start that includes delivery.
     pub fn without_delivery(mut self) -> Self {

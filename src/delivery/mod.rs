@@ -2,10 +2,11 @@
 //! leader delivers, with one child actor for each subscription that has work.
 //!
 //! `states` decides which subscriptions have an actor, `supervisor` starts and stops those actors,
-//! and `subscriber` is the actor itself. `subsystem` has the messages and the I/O trait.
+//! and `subscriber` is the actor itself. `subsystem` has the messages and the I/O trait. `outbound` is the HTTP client.
 
 #[cfg(test)]
 pub(crate) mod exploration;
+mod outbound;
 mod states;
 mod subscriber;
 mod subsystem;
@@ -15,7 +16,8 @@ pub(crate) mod tests;
 
 use nightdesk_actors::{StartError, System};
 
-pub(crate) use self::subscriber::{Connectors, DeliveryMeters, DeliveryResources, ReportWriter};
+pub(crate) use self::outbound::{Connectors, DeliveryProxy, ReadError, ReadForwarder};
+pub(crate) use self::subscriber::{DeliveryMeters, DeliveryResources, ReportWriter};
 #[cfg(test)]
 use self::subsystem::MockSubscriberActors;
 use self::subsystem::{Activity, Delivery, DeliveryMessage, SubscriberActors, SubscriptionKey};

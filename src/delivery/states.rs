@@ -178,7 +178,7 @@ impl Active {
                 self.crashes.remove(&(topic, id));
                 self.notify((topic, id), cx, |actors, key| actors.stop(key));
             }
-            CatalogUpdate::TopicRemoved(_) => {}
+            _ => {}
         }
     }
 

@@ -43,6 +43,9 @@ pub(super) struct AppState {
     pub(super) slots: Arc<Semaphore>,
     /// One permit for each connection's file descriptor.
     pub(super) descriptors: Arc<Semaphore>,
+    /// One permit for each caller that waits for an answer.
+    pub(super) waiting_callers: Arc<Semaphore>,
+    pub(super) reads: Arc<crate::delivery::ReadForwarder>,
     pub(super) ingest_metrics: Arc<IngestMetrics>,
     pub(super) system: System,
     /// True once the node is stopping. A change notification while it is still false asks idle

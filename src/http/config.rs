@@ -19,8 +19,9 @@ pub(crate) struct HttpConfig {
     pub(crate) request_memory: Arc<BufferBudget>,
     /// The budget for responses that clients have not yet read.
     pub(crate) response_memory: Arc<BufferBudget>,
-    /// The budget of the delivery subsystem. This module only exports its usage as metrics.
+    /// The budgets of the delivery subsystem. Reads that are passed to a service count against the first.
     pub(crate) deliveries: Arc<DeliveryBudget>,
+    pub(crate) answer_memory: Arc<BufferBudget>,
     pub(crate) delivery_meters: Arc<crate::delivery::DeliveryMeters>,
     /// This node delivers nothing, even while it leads.
     pub(crate) pauses_delivery: bool,
@@ -28,4 +29,11 @@ pub(crate) struct HttpConfig {
     pub(crate) backup_stall: std::time::Duration,
     /// The most subscriptions that have their own series in `/metrics`.
     pub(crate) metrics_subscriptions: usize,
+}
+
+impl HttpConfig {
+    /// How many callers may wait for an answer at once. The other half of the connections stays free to take events.
+    pub(super) fn max_waiting_callers(&self) -> usize {
+        self.descriptors.div_ceil(2)
+    }
 }

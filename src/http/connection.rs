@@ -1,5 +1,5 @@
 //! Serves one client's TCP connection, which `server.rs` has accepted. It does the TLS handshake,
-//! runs HTTP/1.1 or HTTP/2, and routes each request to ingest (`/in/`), the WebSocket endpoint
+//! runs HTTP/1.1 or HTTP/2, and routes each request to `front` (topics and answers), the WebSocket endpoint
 //! (`/ws`) or the API.
 //!
 //! A connection ends early if it is evicted (the node needs its buffers' memory), if it is idle
@@ -29,7 +29,7 @@ use tower_service::Service;
 use super::connection_info::{ClientStream, ConnectionInfo};
 use super::metered::MeteredStream;
 use super::problem::Problem;
-use super::{AppState, Http, ingest, socket};
+use super::{AppState, Http, front, socket};
 use crate::model::{BudgetedBytes, limits};
 use crate::planted;
 use crate::topics::Rejection;
@@ -37,7 +37,7 @@ use crate::topics::Rejection;
 /// Serves connections and routes their requests. All connections share one.
 pub(super) struct ConnectionHandler {
     pub(super) app: AppState,
-    /// Every route except `/in/` and `/ws`.
+    /// Every route except those of `front` and `/ws`.
     pub(super) api: Router,
 }
 
@@ -232,11 +232,15 @@ impl ConnectionHandler {
     }
 
     /// Counts a response's body against `response_memory` until its last byte has been written. A
-    /// small body, or a stream of unknown size, is not counted.
+    /// small body is not counted, and a stream is counted piece by piece.
     fn count_against_budget(&self, response: Response, info: &ConnectionInfo) -> Response {
-        let size =
-            response.body().size_hint().exact().filter(|it| *it > limits::UNCOUNTED_BYTES as u64);
-        let Some(size) = size else { return response };
+        let size = match response.body().size_hint().exact() {
+            Some(size) if size > limits::UNCOUNTED_BYTES as u64 => size,
+            None if response.extensions().get::<front::FromSubscriber>().is_some() => {
+                return self.count_pieces(response, info);
+            }
+            _ => return response,
+        };
         let mut buffer = self.app.config.response_memory.buffer(info.write_eviction.clone());
         buffer.resize(size as usize);
         let mut buffer = Some(buffer);
@@ -249,11 +253,24 @@ impl ConnectionHandler {
         Response::from_parts(head, axum::body::Body::new(body))
     }
 
+    fn count_pieces(&self, response: Response, info: &ConnectionInfo) -> Response {
+        let (budget, eviction) =
+            (self.app.config.response_memory.clone(), info.write_eviction.clone());
+        let count = move |data: Bytes| {
+            let mut buffer = budget.buffer(eviction.clone());
+            // A piece keeps the whole buffer that it was read into.
+            buffer.resize(data.len().max(limits::READ_BUFFER_BYTES));
+            Bytes::from_owner(BudgetedBytes { data, _permit: buffer })
+        };
+        response
+            .map(|body| axum::body::Body::new(body.map_frame(move |frame| frame.map_data(&count))))
+    }
+
     async fn route(&self, mut request: http::Request<Incoming>, info: &ConnectionInfo) -> Response {
         planted::trigger(planted::Place::Request, request.uri().path().as_bytes());
-        if request.uri().path().starts_with(ingest::PREFIX) {
-            // Events bypass the axum router. They need none of its features, and it costs time.
-            ingest::sandboxed(ingest::handle(&self.app, request, info).await)
+        // Events bypass the axum router. They need none of its features, and it costs time.
+        if let Some(route) = front::Route::of(&self.app, &request) {
+            self.count_against_budget(front::handle(&self.app, route, request, info).await, info)
         } else if request.uri().path() == socket::PATH {
             let _pending = info.begin_response();
             match Box::pin(socket::handshake(&self.app, request.into_parts().0)).await {

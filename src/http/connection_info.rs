@@ -78,9 +78,21 @@ impl ConnectionInfo {
         }
     }
 
-    /// Describes the TCP peer for ingest.
-    pub(super) fn event_source(&self) -> EventSource<'_> {
-        EventSource::Remote { address: &self.address, is_tls: self.is_tls, is_proxy: self.is_proxy }
+    /// Describes a request's sender for ingest.
+    pub(super) fn event_source(
+        &self,
+        headers: &HeaderMap,
+        proxies: &AllowedNetworks,
+        is_own_host: bool,
+    ) -> EventSource<'_> {
+        let client = if self.is_proxy { self.request_origin(headers, proxies).ip } else { self.ip };
+        EventSource::Remote {
+            address: &self.address,
+            is_tls: self.is_tls,
+            is_proxy: self.is_proxy,
+            client,
+            is_own_host,
+        }
     }
 
     /// Finds a request's client. Starting at the TCP peer, it follows `X-Forwarded-For` backwards
@@ -130,11 +142,11 @@ impl ConnectionInfo {
     }
 
     /// Waits until the connection must close to free memory. After an eviction of the read buffer,
-    /// pending responses get up to `RESPONSE_DEADLINE` to finish.
+    /// pending responses get time to finish.
     pub(super) async fn evicted(&self) {
         let read_evicted = async {
             self.read_eviction.happened().await;
-            let deadline = Instant::now() + limits::RESPONSE_DEADLINE;
+            let deadline = Instant::now() + limits::RESPONSE_DEADLINE + limits::ANSWER_WAIT;
             let mut was_pending = false;
             // Wait one more interval after the last response is ready, so that it can be written.
             while (std::mem::replace(&mut was_pending, self.pending_responses.load(Relaxed) > 0)

@@ -26,8 +26,24 @@ pub(super) struct IngestMetrics {
     pub(super) latency: Histogram,
     /// Requests to `/in/` that were not acknowledged, by HTTP status.
     pub(super) refusals: Family<Labels, Counter>,
+    /// By `CallerResponse`.
+    pub(super) caller_responses: Family<Labels, Counter>,
+    reads_quiet_until: Mutex<Duration>,
     /// The same for topics that exist, by topic and cause.
     pub(super) by_topic: Mutex<BTreeMap<(TopicId, &'static str), Refusals>>,
+}
+
+/// What a caller of a topic with `respond` was given.
+#[derive(Clone, Copy)]
+pub(super) enum CallerResponse {
+    Answer,
+    Link,
+    Read,
+    FailedRead,
+}
+
+impl CallerResponse {
+    const NAMES: [&str; 4] = ["answer", "link", "read", "failed_read"];
 }
 
 #[derive(Default)]
@@ -43,10 +59,16 @@ impl Default for IngestMetrics {
         STATUSES
             .iter()
             .for_each(|it| _ = refusals.get_or_create(&vec![("status", it.to_string())]));
+        let caller_responses = Family::<Labels, Counter>::default();
+        CallerResponse::NAMES
+            .iter()
+            .for_each(|it| _ = caller_responses.get_or_create(&vec![("kind", it.to_string())]));
         IngestMetrics {
+            caller_responses,
             latency: Histogram::new(exponential_buckets(0.0005, 2.0, 15)),
             refusals,
             by_topic: Mutex::default(),
+            reads_quiet_until: Mutex::default(),
         }
     }
 }
@@ -54,6 +76,21 @@ impl Default for IngestMetrics {
 impl IngestMetrics {
     pub(super) fn record_acknowledgement(&self, wait: Duration) {
         self.latency.observe(wait.as_secs_f64());
+    }
+
+    pub(super) fn record_response(&self, kind: CallerResponse) {
+        self.caller_responses
+            .get_or_create(&vec![("kind", CallerResponse::NAMES[kind as usize].into())])
+            .inc();
+    }
+
+    /// Logs why a read has failed, unless that has just been done for another.
+    pub(super) fn log_failed_read(&self, topic: &Name, why: &str, now: Duration) {
+        let mut quiet_until = self.reads_quiet_until.lock();
+        if now >= *quiet_until {
+            *quiet_until = now + limits::SENDER_REFUSAL_LOG_INTERVAL;
+            tracing::warn!(%topic, why, "a read has failed");
+        }
     }
 
     /// Counts a refusal, and logs it unless its topic has just had one of that cause.

@@ -34,7 +34,13 @@ fn add_budget_metrics(app: &AppState, registry: &mut Registry) {
     } else {
         Usage::of("max_connections", &app.descriptors, config.descriptors)
     };
-    let http_budgets = [connections, config.request_memory.usage(), config.response_memory.usage()];
+    let http_budgets = [
+        connections,
+        config.request_memory.usage(),
+        config.response_memory.usage(),
+        config.answer_memory.usage(),
+        Usage::of("waiting_callers", &app.waiting_callers, config.max_waiting_callers()),
+    ];
     for usage in http_budgets
         .into_iter()
         .chain(config.deliveries.usage())
@@ -62,6 +68,11 @@ pub(super) async fn scrape(
         "ingest_refused",
         "Events that were not acknowledged",
         app.ingest_metrics.refusals.clone(),
+    );
+    registry.register(
+        "caller_responses",
+        "Responses to callers of topics that have `respond`",
+        app.ingest_metrics.caller_responses.clone(),
     );
     app.config.delivery_meters.register(&mut registry);
     let followers = node.cluster.followers();

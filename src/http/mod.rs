@@ -3,7 +3,7 @@
 //!
 //! `start.rs` starts the subsystem, and `states.rs` decides when it serves and when it stops.
 //! `server.rs` accepts connections. `connection.rs` serves each one, and routes its requests to
-//! `ingest.rs` (`/in/`), `socket/` (`/ws`) or `api/` (all other paths, including `console/`).
+//! `front/` (`/in/`, `/answers/` and topics' own hosts), `socket/` (`/ws`) or `api/` (all other paths, including `console/`).
 
 mod api;
 mod app_state;
@@ -15,7 +15,7 @@ mod credential;
 mod event_view;
 #[cfg(test)]
 pub(crate) mod exploration;
-mod ingest;
+mod front;
 mod metered;
 mod meters;
 mod metrics;

@@ -39,6 +39,8 @@ pub(crate) struct Problem {
     field: Option<String>,
     /// The seconds for `Retry-After`. Only 429, 503 and 507 responses have that header.
     retry_after_s: u64,
+    /// The `WWW-Authenticate` header of a 401.
+    challenge: &'static str,
     /// The label under which the metrics count a sender's request that is refused.
     pub(super) cause: &'static str,
 }
@@ -54,7 +56,14 @@ impl Problem {
             500.. => "unavailable",
             _ => "invalid",
         };
-        Problem { status, detail: detail.to_string(), field: None, retry_after_s: 1, cause }
+        Problem {
+            status,
+            detail: detail.to_string(),
+            field: None,
+            retry_after_s: 1,
+            challenge: "Bearer",
+            cause,
+        }
     }
 
     pub(super) fn status(&self) -> StatusCode {
@@ -98,8 +107,9 @@ impl From<Rejection> for Problem {
                 };
             }
             Malformed(_) => StatusCode::BAD_REQUEST,
-            Unauthorized | Forged(_) | BadLogin => StatusCode::UNAUTHORIZED,
-            BuiltIn | Forbidden | FixedForCustomer | Quota(_) => StatusCode::FORBIDDEN,
+            Unauthorized | Forged(_) | BadLogin | WrongSecret(_) => StatusCode::UNAUTHORIZED,
+            BuiltIn | Forbidden | FixedForCustomer | Quota(_) | WrongAddress(_)
+            | ReplyForbidden(_) => StatusCode::FORBIDDEN,
             Erased(_) => StatusCode::GONE,
             Outdated => StatusCode::PRECONDITION_FAILED,
             NoTopic(_) | NoSubscription(_) | NoEvent(_) | NoUser | NoToken => StatusCode::NOT_FOUND,
@@ -121,6 +131,8 @@ impl From<Rejection> for Problem {
         let problem = Problem::new(status, &rejection);
         match rejection {
             Forged(_) => Problem { cause: "signature", ..problem },
+            // Some senders present their password only after this challenge.
+            WrongSecret(true) => Problem { challenge: "Basic realm=\"nightdesk\"", ..problem },
             OverQuota => Problem { cause: "quota", ..problem },
             _ => problem,
         }
@@ -129,7 +141,7 @@ impl From<Rejection> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let Problem { status, detail, field, retry_after_s, .. } = self;
+        let Problem { status, detail, field, retry_after_s, challenge, .. } = self;
         let body = ProblemBody {
             r#type: "about:blank",
             title: status.canonical_reason(),
@@ -141,7 +153,7 @@ impl IntoResponse for Problem {
             (status, [(CONTENT_TYPE, "application/problem+json")], json!(body).to_string())
                 .into_response();
         let extra_header = match status.as_u16() {
-            401 => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            401 => Some((WWW_AUTHENTICATE, HeaderValue::from_static(challenge))),
             405 => Some((ALLOW, HeaderValue::from_static("POST, PUT, PATCH, DELETE"))),
             429 | 503 | 507 => Some((RETRY_AFTER, retry_after_s.into())),
             _ => None,

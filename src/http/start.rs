@@ -12,6 +12,7 @@ use super::{Http, HttpConfig, NodeView, SocketShared};
 use crate::catchup::ChunkServer;
 use crate::clock::ClusterClock;
 use crate::compaction::Compactor;
+use crate::delivery::{Connectors, ReadForwarder};
 use crate::nodes::Membership;
 use crate::topics::TopicHandles;
 use crate::users::UserAdmin;
@@ -26,6 +27,7 @@ pub(crate) struct HttpHandles {
     pub(crate) cluster_clock: ClusterClock,
     pub(crate) node: NodeView,
     pub(crate) sockets: SocketShared,
+    pub(crate) connectors: Connectors,
 }
 
 pub(crate) async fn start(
@@ -39,7 +41,17 @@ pub(crate) async fn start(
     // the host program has set.
     let started = system.actor().policy(Policy::Stop).start_once(move |scope| {
         let (drain, draining) = watch::channel(false);
+        let tasks = scope.with_policy(Policy::Isolate);
+        let spawn = Arc::new(move |name, task| tasks.spawn(name, task));
+        let reads = ReadForwarder::new(
+            handles.node.catalog.clone(),
+            handles.connectors,
+            config.deliveries.clone(),
+            spawn,
+        );
         let app = AppState {
+            reads: reads.into(),
+            waiting_callers: Semaphore::new(config.max_waiting_callers()).into(),
             topics: handles.topics,
             users: handles.users,
             membership: handles.membership.into(),

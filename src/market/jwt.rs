@@ -178,7 +178,11 @@ impl JwtIssuer {
                 Ok(claims) if claims.exp * 1000.0 <= now.0 as f64 => {
                     failure = refused(&"it has expired")
                 }
-                Ok(claims) if claims.nbf.is_some_and(|nbf| nbf.floor() * 1000.0 > now.0 as f64) => {
+                Ok(claims)
+                    if claims.nbf.is_some_and(|nbf| {
+                        nbf.floor() * 1000.0 > now.plus(limits::JWT_LEEWAY).0 as f64
+                    }) =>
+                {
                     failure = refused(&"it is not valid yet")
                 }
                 Ok(Claims { sub, exp, subjects, .. }) => {

@@ -9,6 +9,7 @@ use std::sync::{Arc, LazyLock};
 use ipnet::IpNet;
 
 use super::Invalid;
+use super::ids::as_text;
 
 /// The networks that are not the public internet: IANA's special-purpose blocks, multicast and
 /// reserved ranges. In IPv6, that includes everything outside `2000::/3`.
@@ -19,9 +20,39 @@ static NON_PUBLIC: LazyLock<AllowedNetworks> = LazyLock::new(|| {
     AllowedNetworks::parse("", blocks.split_whitespace()).expect("our own blocks are valid")
 });
 
+/// A CIDR block or a single address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct AddressBlock(IpNet);
+
+impl AddressBlock {
+    pub(crate) fn contains(&self, address: IpAddr) -> bool {
+        self.0.contains(&address.to_canonical())
+    }
+}
+
+impl std::str::FromStr for AddressBlock {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let block = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
+        block
+            .map(AddressBlock)
+            .ok_or_else(|| format!("{text:?} is not an address, or a block such as 10.0.0.0/8"))
+    }
+}
+
+impl std::fmt::Display for AddressBlock {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+as_text!(AddressBlock);
+
 /// A set of IP networks.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct AllowedNetworks(Arc<[IpNet]>);
+pub(crate) struct AllowedNetworks(Arc<[AddressBlock]>);
 
 impl AllowedNetworks {
     /// Parses CIDR blocks and single addresses. `field` names the setting in an error.
@@ -29,20 +60,13 @@ impl AllowedNetworks {
         field: &str,
         texts: impl IntoIterator<Item = &'a str>,
     ) -> Result<Self, Invalid> {
-        let parse = |text: &str| {
-            let block = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
-            block.ok_or_else(|| {
-                Invalid::new(
-                    field,
-                    format!("{text:?} is not an address, or a block such as 10.0.0.0/8"),
-                )
-            })
-        };
+        let parse =
+            |text: &str| text.parse().map_err(|problem: String| Invalid::new(field, problem));
         texts.into_iter().map(parse).collect::<Result<_, _>>().map(AllowedNetworks)
     }
 
     pub(crate) fn contains(&self, address: IpAddr) -> bool {
-        self.0.iter().any(|block| block.contains(&address.to_canonical()))
+        self.0.iter().any(|block| block.contains(address))
     }
 
     /// Whether `address` is public or is in one of these networks.

@@ -41,6 +41,10 @@ pub(crate) enum SubscriptionAlert {
     Disabled(u16),
     /// These events have become dead letters.
     Dead(Vec<Offset>),
+    /// The subscriber has rejected these events, and their callers were not told.
+    Rejected(Vec<Offset>),
+    /// The answers to this many events could not be published to their `Nightdesk-Reply-To`.
+    RepliesRefused(u64),
     /// Undelivered events are near the end of their retention. Holds the oldest one's offset.
     Expiring(Offset),
     /// This many events expired before they were delivered.
@@ -103,6 +107,16 @@ impl Alert {
                 "dead_letter",
                 format!("new dead letters: {}", offsets.len()),
                 json!({ "offsets": offsets }),
+            ),
+            SubscriptionAlert::Rejected(offsets) => (
+                "events.rejected",
+                format!("events that were acknowledged and then rejected: {}", offsets.len()),
+                json!({ "offsets": offsets }),
+            ),
+            SubscriptionAlert::RepliesRefused(count) => (
+                "reply.refused",
+                format!("answers that could not be published, because the token, the topic, its max_body or a quota no longer allows it: {count}"),
+                json!({ "count": count }),
             ),
             SubscriptionAlert::Crashed => ("subscription.crashed", "its delivery has panicked, and is being restarted".into(), json!({})),
             SubscriptionAlert::CredentialsWithheld => ("subscription.credentials_withheld", "senders' Authorization and Cookie headers are not sent to it, unless the topic sets share_credentials".into(), json!({})),

@@ -5,7 +5,6 @@
 use serde_json::Value;
 
 use super::Record;
-use super::json::json_at;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum EventField {
@@ -30,7 +29,7 @@ pub(crate) enum FieldValue {
 impl EventField {
     pub(crate) fn value_in(&self, record: &Record) -> FieldValue {
         let hash = match self {
-            EventField::Json(pointer) => json_at(record.body, pointer).as_ref().map(hash_json),
+            EventField::Json(pointer) => record.json_at(pointer).as_ref().map(hash_json),
             EventField::Header(name) => {
                 let mut values =
                     record.headers().filter(|(it, _)| it.eq_ignore_ascii_case(name.as_bytes()));

@@ -8,8 +8,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::event_field::{EventField, hash_json};
-use super::json::{depth_of, json_at};
-use super::{Event, Invalid, Method, check_header_name, limits, parse_json};
+use super::json::depth_of;
+use super::{Event, Invalid, Method, Record, check_header_name, limits, parse_json};
 
 /// Selects events by method, path prefix, headers and values in a JSON body. An event must meet
 /// every condition. A condition with a list of values is met by any one of them.
@@ -87,22 +87,25 @@ impl<'de> Deserialize<'de> for FilterValue {
 }
 
 impl Filter {
-    pub(crate) fn matches(&self, event: &Event) -> bool {
-        let record = event.record();
+    pub(crate) fn matches(&self, record: &Record) -> bool {
+        let has_value = |(pointer, wanted): (&String, &[FilterValue])| {
+            record
+                .json_at(pointer)
+                .is_some_and(|value| wanted.iter().any(|it| json_equals(&it.0, &value)))
+        };
+        self.methods.as_ref().is_none_or(|methods| {
+            methods.iter().any(|it| it.eq_ignore_ascii_case(record.method.as_str()))
+        }) && self.matches_path_and_headers(record)
+            && self.json.iter().all(has_value)
+    }
+
+    pub(crate) fn matches_path_and_headers(&self, record: &Record) -> bool {
         let has_header = |(name, wanted): (&String, &[String])| {
             let mut values =
                 record.headers().filter(|(it, _)| it.eq_ignore_ascii_case(name.as_bytes()));
             values.any(|(_, value)| wanted.iter().any(|it| it.as_bytes() == value))
         };
-        let has_value = |(pointer, wanted): (&String, &[FilterValue])| {
-            json_at(record.body, pointer)
-                .is_some_and(|value| wanted.iter().any(|it| json_equals(&it.0, &value)))
-        };
-        self.methods.as_ref().is_none_or(|methods| {
-            methods.iter().any(|it| it.eq_ignore_ascii_case(record.method.as_str()))
-        }) && record.path.starts_with(self.path_prefix.as_bytes())
-            && self.headers.iter().all(has_header)
-            && self.json.iter().all(has_value)
+        record.path.starts_with(self.path_prefix.as_bytes()) && self.headers.iter().all(has_header)
     }
 
     /// Each field that the filter tests, with the hashes of the values that it accepts. Credentials are

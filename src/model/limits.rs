@@ -260,7 +260,7 @@ pub(crate) const FAILURES_FOR_DOWN: usize = 5;
 pub(crate) const MIN_PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// The longest pause between probes.
 pub(crate) const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(5);
-/// For this long after an outage begins, a probe that gets a status below 502, other than 429,
+/// For this long after an outage begins, a probe that gets a 3xx, a 500 or a 501
 /// resets the pause to its minimum if untried events remain. Such a subscriber is running, and may
 /// accept another event.
 pub(crate) const FAST_PROBING_PERIOD: Duration = Duration::from_secs(300);
@@ -303,6 +303,27 @@ pub(crate) const RESTART_PAUSE: (Duration, Duration) =
 pub(crate) const FINISH_DELIVERIES_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a child actor may take to stop. It is less than the 10 s that its parent has.
 pub(crate) const CHILD_STOP_TIMEOUT: Duration = Duration::from_secs(9);
+
+// Answers to callers.
+/// The highest `respond.wait`, and the longest that a request for an answer may wait.
+pub(crate) const ANSWER_WAIT: Duration = Duration::from_secs(60);
+/// The body of an answer that is stored.
+pub(crate) const ANSWER_BYTES: usize = MIB;
+/// The memory for answers between the subscriber and the log. It must be less than `FRAME_BYTES`, because one
+/// entry may hold them all.
+pub(crate) const ANSWER_MEMORY: usize = 64 * MIB;
+/// An answer that comes within this time of the end of its caller's wait may be committed too late for that caller.
+pub(crate) const ANSWER_COMMIT_MARGIN: Duration = Duration::from_millis(100);
+/// The memory that a streamed read counts against `delivery_memory`.
+pub(crate) const READ_BUFFER_BYTES: usize = 64 * KIB;
+/// How long a browser may use the answer to a CORS preflight.
+pub(crate) const PREFLIGHT_MAX_AGE: Duration = Duration::from_secs(600);
+/// How long a connection to one of a name's addresses may take before the next is tried too, as in RFC 8305.
+pub(crate) const NEXT_ADDRESS_DELAY: Duration = Duration::from_millis(250);
+/// How much of the start of a response is searched for a status line, if its head is malformed.
+pub(crate) const STATUS_LINE_BYTES: usize = KIB;
+/// How far in the future a JWT's `nbf` may be, because the issuer's clock may be ahead.
+pub(crate) const JWT_LEEWAY: Duration = Duration::from_secs(60);
 
 // Between nodes.
 /// The default Raft election timeout.

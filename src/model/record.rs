@@ -6,6 +6,7 @@
 
 use bytes::{Buf, BufMut};
 
+use super::json::json_at;
 use super::{Caller, EventId, TopicId, digest};
 
 /// The size of the fixed part. Its first 8 bytes are the record's length and the checksum of
@@ -124,6 +125,13 @@ impl<'a> Record<'a> {
         Some(records)
     }
 
+    /// The key that a provider's event has at format level 1, which leaves out the path and the query. At level 2 such
+    /// an event carries that key as its fingerprint, so that a repeat of an event from before the upgrade is found.
+    pub(crate) fn former_dedupe_key(&self) -> Option<DedupeKey> {
+        let fingerprint = self.dedupe?.fingerprint;
+        (self.caller == Caller::SIGNED && fingerprint != [0; 16]).then_some(DedupeKey(fingerprint))
+    }
+
     /// Whether the checksum is correct.
     pub(crate) fn is_intact(&self) -> bool {
         crc32fast::hash(&self.bytes[8..]) == self.checksum
@@ -165,6 +173,26 @@ impl<'a> Record<'a> {
         self.headers()
             .find(|(it, _)| it.eq_ignore_ascii_case(name.as_bytes()))
             .map(|(_, value)| value)
+    }
+
+    /// Whether the `Content-Type` is that of an HTML form.
+    pub(crate) fn is_form(self) -> bool {
+        const FORM: &[u8] = b"application/x-www-form-urlencoded";
+        let start = self.header("content-type").and_then(|it| it.get(..FORM.len()));
+        start.is_some_and(|it| it.eq_ignore_ascii_case(FORM))
+    }
+
+    /// The value of a form's first field with this name. JSON that is labelled as a form, as curl does by default,
+    /// has no fields.
+    pub(crate) fn form_field(self, name: &str) -> Option<std::borrow::Cow<'a, str>> {
+        let is_json = matches!(self.body.trim_ascii_start().first(), Some(b'{' | b'['));
+        let mut fields = (!is_json && self.is_form()).then(|| form_urlencoded::parse(self.body))?;
+        fields.find(|(it, _)| it == name).map(|(_, value)| value)
+    }
+
+    /// The value at `pointer` in a JSON body, or in the form field `payload`, where GitHub and Slack put JSON.
+    pub(crate) fn json_at(self, pointer: &str) -> Option<serde_json::Value> {
+        json_at(self.form_field("payload").as_deref().map_or(self.body, str::as_bytes), pointer)
     }
 
     pub(crate) fn headers(self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
@@ -216,18 +244,22 @@ impl RecordBuilder {
         }
     }
 
-    /// Appends a header, which must be done before the body is added. A name or value of 64 KiB or
-    /// more is left out: see [`has_oversized_header`](Self::has_oversized_header).
+    /// Appends a header. A name or value of 64 KiB or more is left out: see
+    /// [`has_oversized_header`](Self::has_oversized_header).
     pub(crate) fn header(&mut self, name: &str, value: &[u8]) {
         let (Ok(name_len), Ok(value_len)) = (name.len().try_into(), value.len().try_into()) else {
             self.has_oversized_header = true;
             return;
         };
+        let end = self.bytes.len();
         self.bytes.put_u16_le(name_len);
         self.bytes.put_u16_le(value_len);
         self.bytes.put_slice(name.as_bytes());
         self.bytes.put_slice(value);
-        self.body_start = self.bytes.len();
+        let added = self.bytes.len() - end;
+        // Move the header in front of the body, if there already is one.
+        self.bytes[self.body_start..].rotate_right(added);
+        self.body_start += added;
     }
 
     /// Whether a header was too large to encode. If so, the record must not be stored.
@@ -276,7 +308,7 @@ impl RecordBuilder {
         }
     }
 
-    /// Removes the body and returns it. Headers may then be added again.
+    /// Removes the body and returns it.
     pub(crate) fn take_body(&mut self) -> Vec<u8> {
         self.bytes.split_off(self.body_start)
     }

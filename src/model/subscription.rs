@@ -2,7 +2,7 @@
 //! topic's events to one URL. Its progress is separate, in `catalog/progress.rs`.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -10,10 +10,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 
 use super::header_names::is_reserved_header;
+use super::retry::{Retry, Verdict};
+use super::statuses::Statuses;
 use super::{
-    Filter, Invalid, Name, Offset, Order, Period, SubscriberUrl, Timestamp, TopicSpec,
+    Filter, Invalid, Name, Offset, Order, Period, Secret, SubscriberUrl, Timestamp, TopicSpec,
     check_header_name, limits,
 };
+
+/// The status with which a node reports a delivery loop. It never counts as a success.
+const LOOP_DETECTED: u16 = 508;
 
 /// A subscription's settings, in the same form in the API and in the log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -40,7 +45,7 @@ pub(crate) struct SubscriptionSpec {
     pub(crate) retry: Retry,
     /// The statuses that count as a success. If absent, any 2xx does.
     #[serde(default)]
-    success: Option<Vec<u16>>,
+    success: Option<Statuses>,
     #[serde(default)]
     pub(crate) filter: Option<Filter>,
     /// Headers to set on each delivery.
@@ -53,6 +58,12 @@ pub(crate) struct SubscriptionSpec {
     /// Certificate authorities in PEM, to trust in place of the system's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) ca: Option<String>,
+    /// A certificate chain in PEM, for a subscriber that demands mutual TLS.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) client_cert: Option<String>,
+    /// The private key of `client_cert`, in PEM. Reading shows a mask.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) client_key: Option<Secret>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -73,46 +84,6 @@ pub(crate) enum Sign {
     /// The scheme of the topic's provider, with the topic's first secret.
     Provider {},
     None {},
-}
-
-/// What happens when a subscriber is up but fails an event.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Retry {
-    /// The wait before each retry. When the list is used up, the event becomes a dead letter.
-    #[serde(deserialize_with = "shared_if_default")]
-    pub(crate) waits: Arc<[Period]>,
-    /// Statuses that make the event a dead letter at once.
-    pub(crate) give_up_on: Vec<u16>,
-    /// Statuses that disable the subscription until it is resumed.
-    pub(crate) disable_on: Vec<u16>,
-    /// Statuses that are the subscriber's final answer. The event is not retried, and is no dead letter.
-    // Omitted when empty, so that the subscription can still be stored at format level 1.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) reject_on: Vec<u16>,
-}
-
-static DEFAULT_WAITS: LazyLock<Arc<[Period]>> = LazyLock::new(|| {
-    const HOUR: u64 = 3600;
-    let waits = [5, 300, 1800, 2 * HOUR, 5 * HOUR, 10 * HOUR, 14 * HOUR, 20 * HOUR, 24 * HOUR];
-    waits.map(|seconds| Duration::from_secs(seconds).into()).into()
-});
-
-/// A copy of the default waits would be a quarter of an idle subscription's memory.
-fn shared_if_default<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Arc<[Period]>, D::Error> {
-    let waits = Vec::<Period>::deserialize(from)?;
-    Ok(if *waits == **DEFAULT_WAITS { DEFAULT_WAITS.clone() } else { waits.into() })
-}
-
-impl Default for Retry {
-    fn default() -> Self {
-        Retry {
-            waits: DEFAULT_WAITS.clone(),
-            give_up_on: vec![410],
-            disable_on: Vec::new(),
-            reject_on: Vec::new(),
-        }
-    }
 }
 
 fn default_concurrency() -> u32 {
@@ -137,6 +108,8 @@ impl SubscriptionSpec {
             filter: None,
             headers: BTreeMap::new(),
             ca: None,
+            client_cert: None,
+            client_key: None,
             concurrency: default_concurrency(),
             timeout: default_timeout(),
             retry: Retry::default(),
@@ -145,23 +118,35 @@ impl SubscriptionSpec {
     }
 
     pub(crate) fn is_success(&self, status: u16) -> bool {
-        self.success
-            .as_ref()
-            .map_or((200..300).contains(&status), |statuses| statuses.contains(&status))
+        let is_listed =
+            |statuses: &Statuses| statuses.contains_unless_only_by_class(status, &[LOOP_DETECTED]);
+        self.success.as_ref().map_or((200..300).contains(&status), is_listed)
     }
 
-    /// Whether `status` is a final answer. A success, `disable_on` and `give_up_on` take precedence.
-    pub(crate) fn is_rejection(&self, status: u16) -> bool {
-        let Retry { reject_on, disable_on, give_up_on, .. } = &self.retry;
-        reject_on.contains(&status)
-            && !self.is_success(status)
-            && !disable_on.contains(&status)
-            && !give_up_on.contains(&status)
+    /// `responds` says whether the topic's `respond` names this subscription.
+    pub(crate) fn verdict(&self, status: u16, responds: bool) -> Verdict {
+        if self.is_success(status) {
+            Verdict::Success
+        } else {
+            self.retry.verdict(status, responds)
+        }
+    }
+
+    /// Describes a setting that format level 1 cannot store, if there is one.
+    pub(crate) fn setting_that_needs_format_2(&self) -> Option<&'static str> {
+        let mut lists = self.retry.lists().map(|(_, list)| list).chain(&self.success);
+        let settings = [
+            ("reject_on", self.retry.reject_on.is_some()),
+            ("a class of statuses", lists.any(Statuses::has_class)),
+            ("the order `path`", matches!(self.order, Order::Path { .. })),
+            ("client_cert", self.client_cert.is_some()),
+        ];
+        settings.into_iter().find_map(|(name, is_set)| is_set.then_some(name))
     }
 
     /// Whether `event` passes the subscription's filter.
     pub(crate) fn passes_filter(&self, event: &super::Event) -> bool {
-        self.filter.as_ref().is_none_or(|it| it.matches(event))
+        self.filter.as_ref().is_none_or(|it| it.matches(&event.record()))
     }
 
     /// Whether the filter or the order key reads a header that holds a sender's credential.
@@ -171,9 +156,10 @@ impl SubscriptionSpec {
     }
 
     /// Whether both subscriptions deliver to the same server. Besides the URL, a `Host` header or
-    /// another certificate authority can change which server that is.
+    /// another certificate can change which server that is, or what it allows.
     pub(crate) fn has_same_destination(&self, other: &Self) -> bool {
-        (&self.url, &self.headers, &self.ca) == (&other.url, &other.headers, &other.ca)
+        (&self.url, &self.headers, &self.ca, &self.client_key)
+            == (&other.url, &other.headers, &other.ca, &other.client_key)
     }
 
     /// The least time between two requests, or `None` if there is no `rate`.
@@ -194,9 +180,9 @@ impl SubscriptionSpec {
     /// How deliveries are signed now. A signature that covers the URL would let its receiver forge events, so
     /// it is the default only for a subscription that `gets_credentials`.
     pub(crate) fn effective_sign(&self, topic: &TopicSpec, gets_credentials: bool) -> Sign {
-        let suits_provider = topic.accept.is_provider()
+        let suits_provider = topic.accept.kind.is_provider()
             && topic.encrypt_to.is_empty()
-            && (gets_credentials || !topic.accept.signs_url());
+            && (gets_credentials || !topic.accept.kind.signs_url());
         self.sign.clone().unwrap_or(if suits_provider {
             Sign::Provider {}
         } else {
@@ -206,7 +192,7 @@ impl SubscriptionSpec {
 
     /// Whether `sign` asks for the signature of a provider that the topic does not have.
     pub(crate) fn lacks_provider(&self, topic: &TopicSpec) -> bool {
-        self.sign == Some(Sign::Provider {}) && !topic.accept.is_provider()
+        self.sign == Some(Sign::Provider {}) && !topic.accept.kind.is_provider()
     }
 
     /// Checks that the settings are compatible with the topic.
@@ -261,8 +247,15 @@ impl SubscriptionSpec {
         )?;
         self.check_headers()?;
         super::time::check_rate(self.rate.as_ref())?;
-        let are_valid_statuses = |statuses: &Vec<u16>| {
-            !statuses.is_empty() && statuses.iter().all(|it| (200..600).contains(it) && *it != 508)
+        Invalid::unless(
+            self.client_cert.is_some() == self.client_key.is_some(),
+            if self.client_cert.is_some() { "client_key" } else { "client_cert" },
+            "client_cert and client_key go together",
+        )?;
+        let are_valid_statuses = |it: &Statuses| {
+            !it.is_empty()
+                && it.are_codes_within(200..600)
+                && it.codes().all(|code| code != LOOP_DETECTED)
         };
         Invalid::unless(
             self.success.iter().all(are_valid_statuses),
@@ -273,21 +266,7 @@ impl SubscriptionSpec {
         let problem = format!("must be 1 to {max}");
         Invalid::unless((1..=max).contains(&self.concurrency), "concurrency", problem)?;
         Invalid::unless(self.timeout.length().as_millis() > 0, "timeout", "must be at least 1ms")?;
-        let max = limits::RETRY_WAITS;
-        let problem = format!("must have at most {max} waits");
-        Invalid::unless(self.retry.waits.len() <= max, "retry.waits", problem)?;
-        let lists = [
-            ("retry.give_up_on", &self.retry.give_up_on),
-            ("retry.disable_on", &self.retry.disable_on),
-            ("retry.reject_on", &self.retry.reject_on),
-        ];
-        lists.into_iter().try_for_each(|(field, statuses)| {
-            Invalid::unless(
-                statuses.iter().all(|it| (300..600).contains(it)),
-                field,
-                "each status must be 300 to 599",
-            )
-        })
+        self.retry.check()
     }
 }
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Accept, Handshake, Invalid, Name, Period, Right, limits};
+use super::accept::AcceptRules;
+use super::{Accept, Cors, Handshake, HostName, Invalid, Name, Period, Respond, Right, limits};
 
 /// A topic's settings, in the same form in the API and in the log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -15,7 +16,7 @@ use super::{Accept, Handshake, Invalid, Name, Period, Right, limits};
 pub(crate) struct TopicSpec {
     pub(crate) name: Name,
     #[serde(default)]
-    pub(crate) accept: Accept,
+    pub(crate) accept: AcceptRules,
     #[serde(default)]
     pub(crate) ack: Ack,
     /// How long events are retained.
@@ -54,6 +55,14 @@ pub(crate) struct TopicSpec {
     // Omitted when false, so that the topic can still be stored at format level 1.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) share_credentials: bool,
+    /// If present, callers get a subscription's answer in place of `reply`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) respond: Option<Respond>,
+    /// Every request to one of these hosts is for this topic. Only an admin may set them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) hosts: BTreeSet<HostName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cors: Option<Cors>,
 }
 
 /// When a sender gets its 2xx: once the event is in one node's memory (`received`), in the logs of
@@ -92,7 +101,7 @@ impl TopicSpec {
     pub(crate) fn new(name: Name) -> Self {
         TopicSpec {
             name,
-            accept: Accept::default(),
+            accept: AcceptRules::default(),
             ack: Ack::default(),
             retention: default_retention(),
             delivery_retention: default_retention(),
@@ -102,17 +111,39 @@ impl TopicSpec {
             rate: None,
             encrypt_to: Vec::new(),
             share_credentials: false,
+            respond: None,
+            hosts: BTreeSet::new(),
+            cors: None,
             max_body: default_max_body(),
             dedupe_window: None,
             reply: ReplySpec::default(),
         }
     }
 
+    /// Whether `respond` names this subscription.
+    pub(crate) fn responds_with(&self, subscription: &Name) -> bool {
+        self.respond.as_ref().is_some_and(|it| it.subscription == *subscription)
+    }
+
+    /// Describes a setting that format level 1 cannot store, if there is one.
+    pub(crate) fn setting_that_needs_format_2(&self) -> Option<&'static str> {
+        let settings = [
+            ("share_credentials", self.share_credentials),
+            ("respond", self.respond.is_some()),
+            ("hosts", !self.hosts.is_empty()),
+            ("cors", self.cors.is_some()),
+            ("the handshake `probe`", self.handshakes.contains(&Handshake::Probe)),
+            ("this kind of `accept`", self.accept.kind.secret_header().is_some()),
+            ("accept.from", self.accept.from.is_some()),
+        ];
+        settings.into_iter().find_map(|(name, is_set)| is_set.then_some(name))
+    }
+
     /// The dedupe window in effect. Zero turns deduplication off.
     pub(crate) fn effective_dedupe_window(&self) -> Duration {
         // GitHub resends an event only when someone asks it to, so a repeat is intended.
         let default_window =
-            if let Accept::Github { .. } = self.accept { Duration::ZERO } else { limits::DAY };
+            if let Accept::Github { .. } = self.accept.kind { Duration::ZERO } else { limits::DAY };
         self.dedupe_window
             .as_ref()
             .map_or(self.retention.length().min(default_window), Period::length)
@@ -126,7 +157,7 @@ impl TopicSpec {
     /// The status of an acknowledgement. The default for providers is 200, because some treat any
     /// other status as a failure.
     pub(crate) fn reply_status(&self) -> u16 {
-        self.reply.status.unwrap_or(if self.accept.is_provider() { 200 } else { 202 })
+        self.reply.status.unwrap_or(if self.accept.kind.is_provider() { 200 } else { 202 })
     }
 
     /// Validates the settings. Ranges are checked here and not while deserializing, because stored
@@ -140,6 +171,17 @@ impl TopicSpec {
             "must be at least 1s",
         )?;
         self.accept.check()?;
+        self.respond.iter().try_for_each(Respond::check)?;
+        self.cors.iter().try_for_each(Cors::check)?;
+        for (field, is_set) in
+            [("respond", self.respond.is_some()), ("hosts", !self.hosts.is_empty())]
+        {
+            Invalid::unless(
+                !is_set || !self.name.is_built_in(),
+                field,
+                "a built-in topic has no callers",
+            )?;
+        }
         super::time::check_rate(self.rate.as_ref())?;
         let grantable = self.grants.values().flatten().all(|it| *it != Right::Monitor);
         Invalid::unless(

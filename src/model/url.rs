@@ -22,7 +22,17 @@ impl SubscriberUrl {
 
     /// The host, if it is an IP address and not a name.
     pub(crate) fn host_ip(&self) -> Option<std::net::IpAddr> {
-        self.uri.host()?.trim_matches(['[', ']']).parse().ok()
+        self.host_and_port().0.parse().ok()
+    }
+
+    pub(crate) fn is_https(&self) -> bool {
+        self.uri.scheme_str() == Some("https")
+    }
+
+    /// The host, without the brackets of an IPv6 address, and the port or the scheme's default.
+    pub(crate) fn host_and_port(&self) -> (&str, u16) {
+        let host = self.uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        (host, self.uri.port_u16().unwrap_or(if self.is_https() { 443 } else { 80 }))
     }
 
     /// The URL with a mask in place of its path and query, either of which may hold a credential.

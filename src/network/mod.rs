@@ -43,7 +43,7 @@ pub(crate) use self::connection::CallError;
 pub(crate) use self::frame::CallKind;
 pub(crate) use self::handle::{Channel, PeerNetwork};
 pub(crate) use self::hello::{ConnectError, Hello};
-pub(crate) use self::pem::{client_tls_config, parse_root_certificates};
+pub(crate) use self::pem::{check_subscriber_tls, client_tls_config, subscriber_tls_config};
 pub use self::start::start;
 #[cfg(test)]
 use self::subsystem::MockNetworkIo;

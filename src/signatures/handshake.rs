@@ -19,7 +19,7 @@ pub(crate) enum HandshakeAnswer {
 }
 
 /// Answers a handshake that has no signature and needs no body: that of Meta, Microsoft Graph or
-/// CloudEvents. Returns `Ok(None)` for any other request, and an error if Meta's verify token is
+/// CloudEvents, or a plain probe. Returns `Ok(None)` for any other request, and an error if Meta's verify token is
 /// wrong.
 pub(crate) fn unsigned_handshake(
     spec: &TopicSpec,
@@ -29,7 +29,7 @@ pub(crate) fn unsigned_handshake(
         let mut parameters = form_urlencoded::parse(head.uri.query()?.as_bytes());
         parameters.find(|(it, _)| it == name).map(|(_, value)| value.into_owned())
     };
-    Ok(match (&head.method, &spec.accept) {
+    Ok(match (&head.method, &spec.accept.kind) {
         (&Method::GET, Accept::Meta { secrets, verify_token })
             if parameter("hub.mode").is_some_and(|it| it == "subscribe") =>
         {
@@ -44,8 +44,21 @@ pub(crate) fn unsigned_handshake(
         (&Method::OPTIONS, _) if spec.handshakes.contains(&Handshake::Cloudevents) => {
             head.headers.get("webhook-request-origin").cloned().map(HandshakeAnswer::AllowedOrigin)
         }
+        // With `respond.reads`, the service itself answers any other GET.
+        (&Method::GET | &Method::HEAD, _)
+            if spec.handshakes.contains(&Handshake::Probe)
+                && !spec.respond.as_ref().is_some_and(|it| it.reads) =>
+        {
+            Some(HandshakeAnswer::Text(String::new()))
+        }
         _ => None,
     })
+}
+
+/// Whether this is Slack's test of a slash command's TLS certificate, which may be unsigned.
+pub(crate) fn is_certificate_check(accept: &Accept, record: &Record) -> bool {
+    matches!(accept, Accept::Slack { .. })
+        && record.form_field("ssl_check").is_some_and(|it| it == "1")
 }
 
 /// Answers a handshake of Slack or Zoom. Returns `None` for any other request.

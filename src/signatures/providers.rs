@@ -31,7 +31,9 @@ fn scheme(accept: &Accept) -> Option<Scheme<'_>> {
     let plain =
         |header, prefix, encoding| Scheme::Plain { header, prefix, encoding, algorithm: Sha256 };
     Some(match accept {
-        Accept::Token {} | Accept::Open {} => return None,
+        Accept::Token {} | Accept::Open {} | Accept::Basic { .. } | Accept::Header { .. } => {
+            return None;
+        }
         Accept::Github { .. } | Accept::Meta { .. } => plain("x-hub-signature-256", "sha256=", Hex),
         Accept::Shopify { .. } => plain("x-shopify-hmac-sha256", "", Base64),
         &Accept::Hmac { ref header, ref prefix, encoding, algorithm, .. } => {
@@ -56,6 +58,17 @@ fn header_text<'a>(record: &Record<'a>, name: &str) -> Result<&'a str, Signature
         .ok_or_else(|| SignatureError::Missing(name.into()))
 }
 
+/// The signatures in a header's value. While a sender rotates its secret it may list several, each after `prefix`.
+fn signatures_in<'a>(list: &'a str, prefix: &str) -> Vec<&'a str> {
+    const SEPARATORS: [char; 3] = [',', ' ', ';'];
+    if prefix.is_empty() {
+        return list.split(SEPARATORS).filter(|it| !it.is_empty()).collect();
+    }
+    // Only the end of a signature is found by a separator, because the prefix may have one too.
+    let starts = list.match_indices(prefix).take(limits::MAX_SECRETS * 2);
+    starts.filter_map(|(at, _)| list[at + prefix.len()..].split(SEPARATORS).next()).collect()
+}
+
 /// The names of the id, timestamp and signature headers of Standard Webhooks. Svix sends the same
 /// headers with the prefix `svix-`.
 fn standard_header_names(record: &Record) -> [String; 3] {
@@ -74,26 +87,27 @@ fn twilio_fields(record: &Record) -> Option<String> {
             == ring::digest::digest(&ring::digest::SHA256, record.body).as_ref())
         .then(String::new);
     }
-    let is_form = header_text(record, "content-type")
-        .is_ok_and(|it| it.to_ascii_lowercase().starts_with("application/x-www-form-urlencoded"));
-    let fields = (is_form || record.body.is_empty())
+    let fields = (record.is_form() || record.body.is_empty())
         .then(|| BTreeSet::from_iter(form_urlencoded::parse(record.body)))?;
     Some(fields.into_iter().flat_map(|(name, value)| [name, value]).collect())
 }
 
 /// The URLs that Twilio may have signed for this request. Either scheme is possible, and Twilio
 /// signs some URLs with their default port and some without.
-fn twilio_urls(accept: &Accept, topic: &str, record: &Record) -> Vec<String> {
+fn twilio_urls(accept: &Accept, mount_path: &str, record: &Record) -> Vec<String> {
     let query = record.query.map(String::from_utf8_lossy);
     let path = String::from_utf8_lossy(record.path);
     let host = header_text(record, "x-forwarded-host").unwrap_or_default();
-    let ingest_path = "/in/".to_owned() + topic;
+
     let (host, target) = match accept {
         Accept::Twilio { url: Some(url), .. } => (
             url.uri().authority().map_or("", |it| it.as_str()),
             url.target(&path, query.as_deref()),
         ),
-        _ => (host, ingest_path + &path + &query.map_or(String::new(), |it| format!("?{it}"))),
+        _ => (
+            host,
+            mount_path.to_owned() + &path + &query.map_or(String::new(), |it| format!("?{it}")),
+        ),
     };
     let hostname = host
         .rsplit_once(':')
@@ -123,10 +137,10 @@ pub(crate) fn check_secrets(accept: &Accept) -> Result<(), Invalid> {
 }
 
 /// Verifies the request's signature and, if the scheme signs a time, that the time is close to
-/// `now`. Returns the secret that matched. `topic` is the topic's name.
+/// `now`. Returns the secret that matched. `mount_path` is what precedes the event's path in the request's URL.
 pub(crate) fn verify<'a>(
     accept: &'a Accept,
-    topic: &str,
+    mount_path: &str,
     record: &Record,
     now: Timestamp,
 ) -> Result<&'a Secret, SignatureError> {
@@ -137,9 +151,14 @@ pub(crate) fn verify<'a>(
             .find(|it| matches_any(mac(algorithm, it.0.as_bytes(), parts), given))
     };
     let read_signature = |header: &str, prefix, encoding| {
-        let signature =
-            header_text(record, header)?.strip_prefix(prefix).and_then(|it| decode(encoding, it));
-        signature.map(|it| [it]).ok_or_else(|| SignatureError::Missing(header.into()))
+        let values =
+            record.headers().filter(|(name, _)| name.eq_ignore_ascii_case(header.as_bytes()));
+        let lists = values.filter_map(|(_, value)| str::from_utf8(value).ok());
+        let given =
+            lists.flat_map(|it| signatures_in(it, prefix)).filter_map(|it| decode(encoding, it));
+        Some(Vec::from_iter(given))
+            .filter(|it| !it.is_empty())
+            .ok_or_else(|| SignatureError::Missing(header.into()))
     };
     let (secret, time) = match scheme(accept).ok_or(SignatureError::Wrong)? {
         Scheme::Plain { header, prefix, encoding, algorithm } => (
@@ -163,7 +182,7 @@ pub(crate) fn verify<'a>(
             let given = read_signature(TWILIO_HEADER, "", Base64)?;
             let fields = twilio_fields(record).ok_or(SignatureError::Wrong)?;
             (
-                twilio_urls(accept, topic, record).iter().find_map(|url| {
+                twilio_urls(accept, mount_path, record).iter().find_map(|url| {
                     find_secret(Sha1, &[url.as_bytes(), fields.as_bytes()], &given)
                 }),
                 None,

@@ -24,7 +24,8 @@ fn verify_request(
     request: &RecordBuilder,
     now: Timestamp,
 ) -> Result<(), SignatureError> {
-    verify(&serde_json::from_value(accept.clone()).unwrap(), "t", &request.view(), now).map(drop)
+    verify(&serde_json::from_value(accept.clone()).unwrap(), "/in/t", &request.view(), now)
+        .map(drop)
 }
 
 #[test]

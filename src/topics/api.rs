@@ -86,7 +86,7 @@ impl Topics {
     /// [`Conflict`](crate::ErrorKind::Conflict).
     pub async fn create(&self, topic: NewTopic) -> Result<(), Error> {
         let mut spec = TopicSpec::new(parse_name("name", &topic.name)?);
-        spec.accept = if topic.open { Accept::Open {} } else { Accept::Token {} };
+        spec.accept.kind = if topic.open { Accept::Open {} } else { Accept::Token {} };
         spec.retention = topic.retention.map_or(spec.retention, Into::into);
         Ok(self
             .handles

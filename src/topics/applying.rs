@@ -10,7 +10,7 @@ use super::{
     TopicAdmin,
 };
 use crate::catalog::{Catalog, Change, Precondition};
-use crate::model::{Caller, Invalid, Secret, Sign, Start, TopicSpec};
+use crate::model::{Caller, Invalid, Secret, Sign, Start, SubscriptionSpec, TopicSpec};
 use crate::signatures::WebhookKey;
 
 /// The topics and subscriptions that should exist.
@@ -56,7 +56,7 @@ impl ManifestApplier {
         topic: &TopicSpec,
         SubscriptionWrite { mut spec, secret: given_secret, owner }: SubscriptionWrite,
     ) -> Result<PlannedChange, Rejection> {
-        self.subscriptions.prepare_subscription(by, topic, &mut spec)?;
+        self.subscriptions.prepare_subscription(by, topic, &mut spec, owner.as_ref())?;
         let owner = self.subscriptions.owner_to_store(by, &topic.name, &spec.name, owner);
 
         let catalog = self.reader.catalog();
@@ -72,6 +72,11 @@ impl ManifestApplier {
             let sign = spec.effective_sign(topic, old.gets_credentials(old_topic));
             fields.retain(|it| {
                 it.field != "sign" || spec.sign.is_some() || old.spec.sign.as_ref() != Some(&sign)
+            });
+            let responds = topic.responds_with(&spec.name);
+            let gives_up_on = |it: &SubscriptionSpec| it.retry.resolved(responds).give_up_on;
+            fields.retain(|it| {
+                it.field != "retry.give_up_on" || gives_up_on(&old.spec) != gives_up_on(&spec)
             });
             let change = |field: &str, old, new| FieldChange { field: field.into(), old, new };
             fields.extend(
@@ -121,7 +126,7 @@ impl ManifestApplier {
     }
 
     fn plan_topic(&self, by: Caller, spec: &mut TopicSpec) -> Result<PlannedChange, Rejection> {
-        let put = |spec: &TopicSpec, expect| Change::PutTopic { spec: spec.clone(), expect };
+        let put = |spec: &TopicSpec, expect| Change::put_topic(spec.clone(), expect);
         // Check the permission first, because the next step reads the existing topic's secrets. Check
         // it again once the masks have been replaced.
         self.changes.authorize(by, &self.reader.catalog(), &put(spec, Precondition::Anything))?;
@@ -266,11 +271,10 @@ impl ManifestApplier {
                 } => {
                     // Report the secret (or public key) that was generated for a new subscription,
                     // if its deliveries are signed with it.
-                    let sign = self
-                        .reader
-                        .catalog()
-                        .topic_named(topic.as_str())
-                        .map(|it| spec.effective_sign(&it.spec, !it.spec.accept.signs_url()));
+                    let sign =
+                        self.reader.catalog().topic_named(topic.as_str()).map(|it| {
+                            spec.effective_sign(&it.spec, !it.spec.accept.kind.signs_url())
+                        });
                     let reports_secret = is_generated
                         && action == "create"
                         && matches!(sign, Some(Sign::StandardWebhooks {} | Sign::Ed25519 {}));

@@ -52,6 +52,7 @@ fn describe(change: &Change) -> (&'static str, Value) {
         }
         Change::ControlSubscription { topic, name, action } => {
             let kind = match action {
+                SubscriptionAction::ReportRefusedReplies(_) => "subscription.alert",
                 SubscriptionAction::Pause => "subscription.pause",
                 SubscriptionAction::Resume => "subscription.resume",
                 SubscriptionAction::RetryNow => "subscription.retry-now",

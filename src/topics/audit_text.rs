@@ -87,6 +87,9 @@ pub(super) fn predicate(change: &Change, catalog: &Catalog) -> String {
                 }
             };
             match action {
+                SubscriptionAction::ReportRefusedReplies(_) => {
+                    format!("raised an alert for {subscription}")
+                }
                 SubscriptionAction::Pause => format!("paused {subscription}"),
                 SubscriptionAction::Resume => format!("resumed {subscription}"),
                 SubscriptionAction::RetryNow => {

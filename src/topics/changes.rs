@@ -9,7 +9,7 @@ use super::audit::audit_record;
 use super::event_ids::EventIds;
 use super::{CatalogReader, Rejection, TopicsMessage, TopicsSubsystem};
 use crate::catalog::{Catalog, Change, Changed};
-use crate::model::{Caller, limits};
+use crate::model::{Caller, Entropy, Secret, TokenHash, TopicSpec, limits};
 
 /// The one path by which a [`Change`] reaches the log.
 #[derive(Clone)]
@@ -17,12 +17,22 @@ pub(crate) struct ChangeWriter {
     pub(super) address: Address<TopicsSubsystem>,
     pub(super) reader: CatalogReader,
     pub(super) ids: Arc<EventIds>,
+    pub(super) entropy: Entropy,
 }
 
 impl ChangeWriter {
     /// Commits `change`, and then waits until reads on every node show it. `by` is the caller's
     /// token, or `Caller::HOST` for the program that embeds the node.
-    pub(crate) async fn commit(&self, by: Caller, change: Change) -> Result<Changed, Rejection> {
+    pub(crate) async fn commit(
+        &self,
+        by: Caller,
+        mut change: Change,
+    ) -> Result<Changed, Rejection> {
+        if let Change::PutTopic { spec: TopicSpec { respond: Some(_), .. }, answer_key, .. } =
+            &mut change
+        {
+            *answer_key = Some(Secret(TokenHash::generate("key", &self.entropy).0));
+        }
         if !self.reader.catalog().is_at_current_level() {
             Box::pin(self.check_at_old_level(by, &change)).await?;
         }

@@ -18,6 +18,8 @@ pub struct TopicsConfig {
     /// A URL to which the topic `default` delivers. The topic and its subscription are created if
     /// they are missing.
     pub(crate) forward_to: Option<String>,
+    /// Whether the topic `default` gets `respond`, with `reads`.
+    pub(crate) responds: bool,
     /// The private networks that a non-admin user's subscription may deliver to.
     pub(crate) member_networks: Vec<String>,
 }
@@ -30,6 +32,7 @@ impl Default for TopicsConfig {
             admin_token: None,
             reset_admin_token: false,
             forward_to: None,
+            responds: false,
             member_networks: Vec::new(),
         }
     }
@@ -50,6 +53,11 @@ impl TopicsConfig {
             self.admin_token.iter().all(is_printable),
             "admin_token",
             "must be printable ASCII with no spaces, and not empty",
+        )?;
+        Invalid::unless(
+            !self.responds || self.forward_to.is_some(),
+            "respond",
+            "needs forward_to",
         )?;
         let forward_to = self.forward_to.as_deref().map(str::parse).transpose();
         let forward_to =

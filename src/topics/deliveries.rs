@@ -8,7 +8,7 @@ use super::waiting::{WaitingFor, first_with_key, own_wait};
 use super::{CatalogReader, Consistency, EventReader, Rejection};
 use crate::catalog::{Catalog, ParkedEvent, Subscription, SubscriptionAction, UnfinishedEvent};
 use crate::model::{
-    AttemptRecord, Caller, Event, EventId, Name, Offset, SubscriptionId, Timestamp, TopicId,
+    Answer, AttemptRecord, Caller, Event, EventId, Name, Offset, SubscriptionId, Timestamp, TopicId,
 };
 use crate::storage::{EventStore, PageRequest, TableStore};
 
@@ -139,7 +139,10 @@ impl DeliveryHistory {
         let mut by_subscription = BTreeMap::<_, Vec<AttemptRecord>>::new();
         // A journal record's id consists of its events' time and the subscription's id.
         let time_id = EventId::new(event.time.0 * 1000, 0);
-        let wanted = |id| only.is_none_or(|only| AttemptRecord::subscription_of(id) == only);
+        let wanted = |id| {
+            !Answer::has_id(id)
+                && only.is_none_or(|only| AttemptRecord::subscription_of(id) == only)
+        };
         for journal in topic.journals() {
             for offset in self.events.find_in_same_millisecond(journal, time_id, wanted).await? {
                 let page = self.events.page(journal, PageRequest::only(offset)).await?;
@@ -214,6 +217,30 @@ impl DeliveryHistory {
                 chosen.into_iter().filter(|it| it.is_visible_to(&who, topic)).map(describe),
             ))
         };
+        self.outcomes(id, &event, known_states).await
+    }
+
+    /// The state of the event at the subscription that the topic's `respond` names, if it has one there.
+    pub(super) async fn state_at_responder(
+        &self,
+        topic: TopicId,
+        event: &Event,
+    ) -> Result<Option<&'static str>, Rejection> {
+        let known_states = |_, catalog: &Catalog| {
+            let responder = catalog.topic(topic).and_then(|it| it.responder());
+            Ok(Vec::from_iter(responder.map(|it| KnownState::new(it, event, None))))
+        };
+        Ok(self.outcomes(topic, event, known_states).await?.pop().map(|it| it.state))
+    }
+
+    /// Completes what `known_states` finds in the catalog, for one subscription or for all, with the tables and the
+    /// attempts.
+    async fn outcomes(
+        &self,
+        id: TopicId,
+        event: &Event,
+        known_states: impl Fn(Option<SubscriptionId>, &Catalog) -> Result<Vec<KnownState>, Rejection>,
+    ) -> Result<Vec<DeliveryOutcome>, Rejection> {
         // Read the states before the attempts, so that no state lacks the attempt that caused it.
         let mut states = self.reader.lookup(|catalog| known_states(None, catalog)).await?;
         for state in states
@@ -254,8 +281,8 @@ impl DeliveryHistory {
             state.first_of_key = first.first().map(|it| it.offset);
         }
         let now = self.reader.now();
-        let mut by_subscription = self.attempts(id, &event, None).await?;
-        let may_lack_attempts = may_have_lost_attempts(&self.reader.catalog(), id, &event);
+        let mut by_subscription = self.attempts(id, event, None).await?;
+        let may_lack_attempts = may_have_lost_attempts(&self.reader.catalog(), id, event);
         let has_tables = self.reader.catalog().has_tables();
         let deliveries = states.into_iter().filter_map(|known| {
             let mut attempts = by_subscription.remove(&known.id).unwrap_or_default();

@@ -17,13 +17,14 @@ pub(crate) struct FieldChange {
 }
 
 pub(super) fn masked_topic(spec: &TopicSpec) -> Value {
-    json!(TopicSpec { accept: spec.accept.clone().masked(), ..spec.clone() })
+    json!(TopicSpec { accept: spec.accept.masked(), ..spec.clone() })
 }
 
 pub(super) fn masked_subscription(spec: &SubscriptionSpec) -> Value {
     let mut masked = spec.clone();
     masked.headers.values_mut().for_each(|value| *value = Secret::MASK.into());
     masked.filter = masked.filter.map(Filter::masked);
+    masked.client_key = masked.client_key.map(|_| Secret(Secret::MASK.into()));
     json!(masked)
 }
 

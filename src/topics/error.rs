@@ -19,6 +19,13 @@ pub(crate) enum Rejection {
         "this needs a valid token, in `Authorization: Bearer`, or for an event in `Nightdesk-Token`"
     )]
     Unauthorized,
+    /// The sender lacks the secret of a topic whose `accept` is `basic` (if true) or `header`.
+    #[error("this topic needs its secret, as its `accept` setting says")]
+    WrongSecret(bool),
+    #[error("this topic takes nothing from the address {0}; see its accept.from")]
+    WrongAddress(std::net::IpAddr),
+    #[error("Nightdesk-Reply-To needs a token that may publish to the topic {0:?}")]
+    ReplyForbidden(String),
     #[error("the user and the password or signature do not match")]
     BadLogin,
     #[error("this user or token may not do that")]
@@ -143,6 +150,22 @@ impl From<StorageError> for Rejection {
 }
 
 impl Rejection {
+    /// Whether a node that lags may give this error where the leader would not.
+    pub(super) fn may_be_outdated(&self) -> bool {
+        use Rejection::*;
+        matches!(
+            self,
+            NoTopic(_)
+                | NoSubscription(_)
+                | NoUser
+                | NoToken
+                | Unauthorized
+                | Forbidden
+                | WrongSecret(_)
+                | ReplyForbidden(_)
+        )
+    }
+
     /// Converts the catalog's refusal. `topic` and `name` are for the message: `name` is the topic,
     /// subscription or user that was to be changed or read.
     pub(super) fn from_refusal(refusal: ChangeRefusal, topic: &str, name: &str) -> Self {
@@ -171,6 +194,12 @@ impl Rejection {
                 Rejection::Quota(format!("{quota} subscriptions"))
             }
             ChangeRefusal::FixedForCustomer => Rejection::FixedForCustomer,
+            ChangeRefusal::HostTaken => {
+                Rejection::Conflict("hosts: another topic has one of these")
+            }
+            ChangeRefusal::NamedByRespond => Rejection::Conflict(
+                "the topic's `respond` names this subscription, so only whoever set `respond` may create it",
+            ),
             ChangeRefusal::TooManyTokens => {
                 Rejection::Conflict("the user has the maximum number of tokens; revoke some")
             }
@@ -195,7 +224,8 @@ impl From<Rejection> for Error {
         let kind = match rejection {
             Invalid(_) | Malformed(_) | Unauthorized | Forged(_) | BuiltIn | BadLogin
             | Forbidden | Method | TooLarge(_) | HeadTooLarge | TargetTooLong | Loop(_)
-            | TooManyHops(_) | FixedForCustomer => ErrorKind::Invalid,
+            | TooManyHops(_) | FixedForCustomer | WrongSecret(_) | WrongAddress(_)
+            | ReplyForbidden(_) => ErrorKind::Invalid,
             NoTopic(_) | NoSubscription(_) | NoEvent(_) | Erased(_) | NoUser | NoToken => {
                 ErrorKind::NotFound
             }

@@ -1,8 +1,9 @@
 //! Builds the handles of the topics subsystem, so that each caller gets only the one that it needs.
 
+use super::answer_waiters::AnswerWaiters;
 use super::{
-    AccessControl, AuditLog, CatalogReader, ChangeWriter, DeliveryHistory, EventReader,
-    ManifestApplier, Publisher, SubscriptionAdmin, TopicAdmin,
+    AccessControl, AnswerReader, AuditLog, CatalogReader, ChangeWriter, DeliveryHistory,
+    EventReader, ManifestApplier, Publisher, SubscriptionAdmin, TopicAdmin,
 };
 use crate::model::{AllowedNetworks, Entropy};
 use crate::storage::{EventStore, TableStore};
@@ -18,6 +19,7 @@ pub(crate) struct TopicHandles {
     pub(super) events: EventStore,
     pub(super) tables: TableStore,
     pub(super) entropy: Entropy,
+    pub(super) waiters: AnswerWaiters,
     /// The private networks that a non-admin user's subscription may deliver to.
     pub(crate) member_networks: AllowedNetworks,
 }
@@ -37,6 +39,10 @@ impl TopicHandles {
             reader: self.reader.clone(),
             events: self.events.clone(),
         }
+    }
+
+    pub(crate) fn answers(&self) -> AnswerReader {
+        AnswerReader { history: self.history(), waiters: self.waiters.clone() }
     }
 
     pub(crate) fn audit(&self) -> AuditLog {

@@ -1,12 +1,13 @@
 //! Decides at ingest which of a request's headers are stored with the event, and so relayed to
-//! subscribers. It also finds Nightdesk's own credentials in a request, and detects paths with `.`
-//! or `..` segments.
+//! subscribers. It also finds Nightdesk's own credentials in a request.
 
-use http::header::{AUTHORIZATION, CONNECTION, HOST};
+use std::collections::BTreeSet;
+
+use http::header::{AUTHORIZATION, HOST};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::model::{RecordBuilder, SESSION_COOKIE};
+use crate::model::{HostName, RecordBuilder, SESSION_COOKIE, end_to_end, is_forwarding_header};
 
 /// The token in an `Authorization: Bearer` value.
 pub(crate) fn bearer(value: &HeaderValue) -> Option<&[u8]> {
@@ -16,25 +17,7 @@ pub(crate) fn bearer(value: &HeaderValue) -> Option<&[u8]> {
 
 /// The sender's headers, without the hop-by-hop ones and those that Nightdesk sets itself.
 fn relayed(headers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
-    let connection_options = headers
-        .get_all(CONNECTION)
-        .iter()
-        .flat_map(|list| list.as_bytes().split(|byte| *byte == b','));
-    let connection_options: Vec<&[u8]> = connection_options.map(<[u8]>::trim_ascii).collect();
-    headers.iter().filter(move |(name, _)| match name.as_str() {
-        "connection"
-        | "keep-alive"
-        | "proxy-authenticate"
-        | "proxy-authorization"
-        | "proxy-connection" => false,
-        "te" | "trailer" | "transfer-encoding" | "upgrade" | "expect" | "host"
-        | "content-length" => false,
-        "x-forwarded-for" | "x-forwarded-host" | "x-forwarded-proto" => false,
-        name => {
-            !name.starts_with("nightdesk-")
-                && !connection_options.iter().any(|it| it.eq_ignore_ascii_case(name.as_bytes()))
-        }
-    })
+    end_to_end(headers).filter(|(name, _)| *name != HOST && !is_forwarding_header(name.as_str()))
 }
 
 fn is_session(cookie: &[u8]) -> bool {
@@ -55,22 +38,25 @@ pub(crate) fn session(headers: &HeaderMap) -> Option<&[u8]> {
 }
 
 /// Copies the headers that are to be relayed into `record`, without Nightdesk's own credentials.
-/// `is_known` says whether a token is in this node's catalog.
+/// `is_known` says whether a token is in this node's catalog. `secret_header` holds the topic's own secret.
 ///
 /// Such a credential is left out even if the topic needs none. So is an unknown token in
 /// Nightdesk's format, because this node may just not have applied its creation yet.
 pub(super) fn write_relayed(
     head: &Parts,
     is_known: impl Fn(&[u8]) -> bool,
+    secret_header: Option<&str>,
     record: &mut RecordBuilder,
 ) {
     let headers = &head.headers;
     // HTTP/2 may split `Cookie` into several headers, but HTTP/1 needs a single one. Joining also
     // removes the session cookie.
     let joins_cookies = head.version == http::Version::HTTP_2 || session(headers).is_some();
-    for (name, value) in
-        relayed(headers).filter(|(name, _)| !joins_cookies || *name != http::header::COOKIE)
-    {
+    let is_secret = |name: &str| secret_header.is_some_and(|it| it.eq_ignore_ascii_case(name));
+    let is_copied = |name: &HeaderName| {
+        !(joins_cookies && name == http::header::COOKIE || is_secret(name.as_str()))
+    };
+    for (name, value) in relayed(headers).filter(|(name, _)| is_copied(name)) {
         let token = value
             .as_bytes()
             .trim_ascii()
@@ -87,7 +73,10 @@ pub(super) fn write_relayed(
             record.header(name.as_str(), value.as_bytes());
         }
     }
-    if joins_cookies && let Some(cookie) = joined_cookies(headers) {
+    if joins_cookies
+        && !is_secret("cookie")
+        && let Some(cookie) = joined_cookies(headers)
+    {
         record.header("cookie", &cookie);
     }
 }
@@ -122,6 +111,7 @@ pub(super) fn write_forwarded(
     address: &str,
     is_tls: bool,
     is_proxy: bool,
+    hosts: &BTreeSet<HostName>,
     record: &mut RecordBuilder,
 ) {
     let from_proxy = |name| {
@@ -135,38 +125,34 @@ pub(super) fn write_forwarded(
         ),
         false => record.header("x-forwarded-for", address.as_bytes()),
     }
-    if let Some(host) = from_proxy("x-forwarded-host").next().or(host(head)) {
+    // A service may build links from this, so a topic that has `hosts` passes on no other name.
+    let is_listed = |it: &&[u8]| {
+        hosts.is_empty() || HostName::in_header(it).is_some_and(|it| hosts.contains(&it))
+    };
+    if let Some(host) = from_proxy("x-forwarded-host").next().or(host(head)).filter(is_listed) {
         record.header("x-forwarded-host", host);
     }
     record.header(
         "x-forwarded-proto",
         from_proxy("x-forwarded-proto").next().unwrap_or(if is_tls { b"https" } else { b"http" }),
     );
-}
-
-/// Whether `path` has a `.` or `..` segment, in any spelling. Deliveries append the path to the
-/// subscription's URL, so such a segment could reach outside that URL's path.
-pub(super) fn has_dot_segment(path: &str) -> bool {
-    if !path.contains(['.', '%']) {
-        return false;
+    if is_proxy {
+        write_forwarding_headers(
+            &head.headers,
+            &["x-forwarded-for", "x-forwarded-host", "x-forwarded-proto"],
+            record,
+        );
     }
-    // Some servers decode a slash, or take a backslash for one, before they resolve the dots.
-    let decoded =
-        path.to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/").replace("%5c", "/");
-    decoded.split(['/', '\\']).any(|segment| matches!(segment.split(';').next(), Some("." | "..")))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn dots_are_found_however_they_are_spelled() {
-        for path in ["/.", "/..", "/a/../b", "/%2e", "/.%2E/", "/a/..%2Fb", "/..\\b", "/..;x/b"] {
-            assert!(has_dot_segment(path), "{path}");
-        }
-        for path in ["", "/", "/a.b", "/...", "/.well-known", "/a/%2F/b", "/%252e%252e", "/a;.."] {
-            assert!(!has_dot_segment(path), "{path}");
-        }
+/// Copies `Forwarded` and the `X-Forwarded-*` headers, apart from those in `except`.
+pub(super) fn write_forwarding_headers(
+    headers: &HeaderMap,
+    except: &[&str],
+    record: &mut RecordBuilder,
+) {
+    let is_copied = |name: &str| is_forwarding_header(name) && !except.contains(&name);
+    for (name, value) in headers.iter().filter(|(name, _)| is_copied(name.as_str())) {
+        record.header(name.as_str(), value.as_bytes());
     }
 }

@@ -8,7 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{EventSource, Publisher, Receipt, Rejection};
-use crate::model::{DedupeKey, ENCRYPTED_HEADER, Event, Invalid, Secret, TopicId, digest};
+use crate::model::{
+    DedupeKey, ENCRYPTED_HEADER, Event, HOPS_HEADER, Invalid, Secret, TopicId, digest,
+};
 
 /// An event as the API shows it. Other fields are ignored.
 #[derive(Deserialize, JsonSchema)]
@@ -48,7 +50,10 @@ impl ImportedEvent {
             let bytes = bytes.map_err(|_| {
                 Invalid::new("headers", format!("the value of {name} is not in ISO 8859-1"))
             })?;
-            if !Event::is_credential(name) || value != Secret::MASK {
+            // Nightdesk's own headers would be obeyed with the host's rights, which the importer may lack.
+            let is_instruction =
+                name.to_ascii_lowercase().starts_with("nightdesk-") && name != HOPS_HEADER;
+            if !is_instruction && (!Event::is_credential(name) || value != Secret::MASK) {
                 request = request.header(name, bytes);
             }
         }
@@ -84,12 +89,7 @@ impl Publisher {
                     Rejection::Raced
                 });
             }
-            for header in ["x-forwarded-for", "x-forwarded-host", "x-forwarded-proto"] {
-                head.headers
-                    .get(header)
-                    .into_iter()
-                    .for_each(|it| incoming.record.header(header, it.as_bytes()));
-            }
+            super::headers::write_forwarding_headers(&head.headers, &[], &mut incoming.record);
             incoming.key = event
                 .id
                 .as_ref()

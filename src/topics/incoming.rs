@@ -12,7 +12,8 @@ use super::ingest_state::IngestState;
 use super::{Consistency, QueuedEvent, Rejection, TopicsMessage};
 use crate::catalog::EventResult;
 use crate::model::{
-    Ack, Dedupe, DedupeKey, EventId, Offset, Rate, RecordBuilder, TopicSpec, digest, limits,
+    Ack, Dedupe, DedupeKey, Event, EventId, Offset, Rate, Record, RecordBuilder, TopicSpec,
+    WAIT_HEADER, digest, limits,
 };
 use crate::signatures::{self, HandshakeAnswer, SignatureError};
 
@@ -46,6 +47,12 @@ pub(crate) struct IncomingEvent<'a> {
     pub(super) declared_len: Option<u64>,
     /// The event is acknowledged only once it is committed, whatever the topic's `ack` says.
     pub(super) needs_commit: bool,
+    /// See `EventSource::Remote`.
+    pub(super) is_own_host: bool,
+    /// The request is a GET, a HEAD or an OPTIONS. It cannot be submitted.
+    pub(crate) is_read: bool,
+    /// Set if the id was needed before the event was submitted.
+    pub(super) id: Option<EventId>,
 }
 
 /// Takes `bytes` from a memory budget, and waits a limited time if they are not available.
@@ -133,10 +140,15 @@ impl<'a> IncomingEvent<'a> {
             return Ok(None);
         }
         let record = self.record.view();
+        if signatures::is_certificate_check(&self.spec.accept.kind, &record) {
+            return Ok(Some(HandshakeAnswer::Text(String::new())));
+        }
         let now = self.ingest.reader.now();
+        let mount_path =
+            if self.is_own_host { String::new() } else { format!("/in/{}", self.spec.name) };
         let verify = |spec: &TopicSpec| {
-            let secret = signatures::verify(&spec.accept, spec.name.as_str(), &record, now)?;
-            Ok(signatures::signed_handshake(&spec.accept, secret, &record))
+            let secret = signatures::verify(&spec.accept.kind, &mount_path, &record, now)?;
+            Ok(signatures::signed_handshake(&spec.accept.kind, secret, &record))
         };
         let mut result = verify(&self.spec);
         if result == Err(SignatureError::Wrong) {
@@ -146,7 +158,7 @@ impl<'a> IncomingEvent<'a> {
                 .reader
                 .topic(self.spec.name.as_str(), Consistency::Strong, |it| Ok(it.spec.clone()))
                 .await?;
-            if newest.accept != self.spec.accept {
+            if newest.accept.kind != self.spec.accept.kind {
                 result = verify(&newest);
             }
         }
@@ -161,18 +173,41 @@ impl<'a> IncomingEvent<'a> {
             return None;
         }
         let record = self.record.view();
-        // A provider's repeat need not have the same bytes, so the fingerprint is constant.
-        let by_provider = signatures::event_id(&self.spec.accept, &record).map(|id| Dedupe {
-            key: DedupeKey(digest(&[&record.topic.0.to_le_bytes(), b"provider", id.as_bytes()])),
-            fingerprint: [0; 16],
-        });
-        let mut dedupe = by_provider.or_else(|| Some(self.record.dedupe_for(self.key?)))?;
+        if let Some(id) = signatures::event_id(&self.spec.accept.kind, &record) {
+            // A provider's repeat need not have the same body, so that is left out. See `Record::former_dedupe_key`.
+            let former = digest(&[&record.topic.0.to_le_bytes(), b"provider", id.as_bytes()]);
+            let key = digest(&[&former, record.path, record.query.unwrap_or_default()]);
+            let has_tables = self.ingest.reader.catalog().has_tables();
+            let (key, fingerprint) = if has_tables { (key, former) } else { (former, [0; 16]) };
+            return Some(Dedupe { key: DedupeKey(key), fingerprint });
+        }
+        let mut dedupe = self.record.dedupe_for(self.key?);
         if !self.spec.encrypt_to.is_empty() {
             // 16 bits are enough to notice a reused key, and too few to confirm a guess at the
             // encrypted body.
             dedupe.fingerprint[2..].fill(0);
         }
         Some(dedupe)
+    }
+
+    /// The request as far as it has arrived.
+    pub(crate) fn request(&self) -> Record<'_> {
+        self.record.view()
+    }
+
+    /// Records that the caller waits this long for the answer, and returns the id that the event will have.
+    pub(crate) fn expect_answer(&mut self, wait: Duration) -> EventId {
+        self.record.header(WAIT_HEADER, wait.as_millis().to_string().as_bytes());
+        self.needs_commit = true;
+        *self.id.insert(self.ingest.ids.next())
+    }
+
+    /// The request of a read, in the form of an event, with the memory permit of a large body.
+    pub(crate) fn into_read(self) -> Result<(Event, Option<OwnedSemaphorePermit>), Rejection> {
+        let record = self.record.finish(self.ingest.ids.next(), None).into();
+        let event = Event::new(Offset(0), self.ingest.reader.now(), record)
+            .filter(|_| !self.needs_signature);
+        Ok((event.ok_or(SignatureError::Wrong)?, self.permit))
     }
 
     /// Queues the event for the log, and waits for as much as the topic's `ack` setting demands.
@@ -192,20 +227,22 @@ impl<'a> IncomingEvent<'a> {
             mut record,
             permit,
             needs_signature: false,
+            is_read: false,
             needs_commit,
+            id,
             ..
         } = self
         else {
             return Err(SignatureError::Wrong.into());
         };
-        let id = ingest.ids.next();
+        let id = id.unwrap_or_else(|| ingest.ids.next());
         let received_at: Duration = ingest.reader.sources.clock.now();
         if !spec.encrypt_to.is_empty() {
             Box::pin(super::encryption::encrypt(&mut record, &spec.encrypt_to)).await?;
         }
         // This node may have missed a revocation of the sender's token.
         let may_be_revoked = spec.ack == Ack::Received
-            && spec.accept == (crate::model::Accept::Token {})
+            && spec.accept.kind == (crate::model::Accept::Token {})
             && !ingest.reader.sources.barrier.is_current();
         let record = record.finish(id, key);
         // A large event releases what it reserved beyond its actual size.
@@ -254,6 +291,7 @@ impl<'a> IncomingEvent<'a> {
                 EventResult::NoTopic => Err(Rejection::NoTopic(spec.name.to_string())),
                 EventResult::Unauthorized => Err(Rejection::Unauthorized),
                 EventResult::OverQuota => Err(Rejection::OverQuota),
+                EventResult::TooLarge => Err(Rejection::TooLarge(spec.max_body)),
             }
         })
     }

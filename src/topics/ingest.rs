@@ -2,6 +2,7 @@
 //! request's head (its size, path, topic and token) and returns an [`IncomingEvent`] to receive the
 //! body. Requests over HTTP and from the program that embeds the node both take this path.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,12 +11,13 @@ use http::header::AUTHORIZATION;
 use http::request::Parts;
 
 use super::ingest_state::IngestState;
+use super::sender::Sender;
 use super::{Consistency, IncomingEvent, Rejection, headers};
 use crate::budget::Usage;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Topic};
 use crate::model::{
-    Accept, Ack, Caller, DedupeKey, HOPS_HEADER, Method, Name, RecordBuilder, Right, TopicId,
-    digest, limits,
+    Accept, Ack, Caller, DedupeKey, HOPS_HEADER, Invalid, Method, Name, REPLY_TO_HEADER,
+    RecordBuilder, ReplyTo, Right, TopicId, TopicSpec, digest, has_dot_segment, limits,
 };
 use crate::signatures::{self, HandshakeAnswer};
 
@@ -29,6 +31,10 @@ pub(crate) enum EventSource<'a> {
         is_tls: bool,
         /// The sender is a trusted proxy, so its `X-Forwarded-*` headers are used.
         is_proxy: bool,
+        /// The sender's own address, which may be behind trusted proxies.
+        client: IpAddr,
+        /// The request is for one of the topic's `hosts`, so its path has no `/in/{topic}`.
+        is_own_host: bool,
     },
 }
 
@@ -99,6 +105,7 @@ impl Publisher {
         &self,
         topic: &str,
         head: &Parts,
+        source: EventSource<'_>,
     ) -> Result<Option<HandshakeAnswer>, Rejection> {
         // Skip the topic lookup for ordinary events: only a handshake needs it.
         if Method::from_name(head.method.as_str()).is_some()
@@ -107,7 +114,10 @@ impl Publisher {
             return Ok(None);
         }
         match self.0.reader.topic(topic, Consistency::Local, |it| Ok(it.spec.clone())).await {
-            Ok(spec) => Ok(signatures::unsigned_handshake(&spec, head)?),
+            Ok(spec) => {
+                check_address(&spec, source)?;
+                Ok(signatures::unsigned_handshake(&spec, head)?)
+            }
             Err(_) => Ok(None),
         }
     }
@@ -123,7 +133,15 @@ impl Publisher {
     ) -> Result<(TopicId, IncomingEvent<'_>), Rejection> {
         let headers = &head.headers;
         let query = head.uri.query();
-        let method = Method::from_name(head.method.as_str()).ok_or(Rejection::Method)?;
+        let takes_reads = |it: &Topic| it.spec.respond.as_ref().is_some_and(|it| it.reads);
+        let is_read =
+            matches!(head.method, http::Method::GET | http::Method::HEAD | http::Method::OPTIONS)
+                && matches!(source, EventSource::Remote { .. })
+                && catalog.topic_named(topic).is_some_and(takes_reads);
+        // A read is checked as a POST is, but is never stored.
+        let method =
+            if is_read { Some(Method::Post) } else { Method::from_name(head.method.as_str()) };
+        let method = method.ok_or(Rejection::Method)?;
         let sizes =
             headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len());
         let authority = head.uri.authority().map_or(0, |it| it.as_str().len());
@@ -136,40 +154,78 @@ impl Publisher {
         if path.len() + query.map_or(0, |it| it.len() + 1) > limits::TARGET_BYTES {
             return Err(Rejection::TargetTooLong);
         }
-        if headers::has_dot_segment(path) {
+        if has_dot_segment(path) {
             return Err(Rejection::Malformed("the path has a `.` or `..` segment"));
         }
         let topic = catalog.topic_named(topic).ok_or_else(|| Rejection::NoTopic(topic.into()))?;
         if topic.spec.name.is_built_in() && matches!(source, EventSource::Remote { .. }) {
             return Err(Rejection::BuiltIn);
         }
+        check_address(&topic.spec, source)?;
         let presented_token = headers
             .get("nightdesk-token")
             .map(|it| it.as_bytes())
             .or_else(|| headers::bearer(headers.get(AUTHORIZATION)?));
         let principal = presented_token
             .and_then(|token| catalog.principal(catalog.caller(token)?, self.0.reader.now()));
-        let caller = match (principal, source, &topic.spec.accept) {
+        let caller = match (principal, source, &topic.spec.accept.kind) {
             (_, EventSource::Host, _) => Caller::HOST,
-            (.., accept) if accept.is_provider() => Caller::SIGNED,
+            (.., accept)
+                if accept.is_provider() || signatures::has_shared_secret(accept, headers) =>
+            {
+                Caller::SIGNED
+            }
+            (.., accept) if accept.has_secrets() => {
+                return Err(Rejection::WrongSecret(matches!(accept, Accept::Basic { .. })));
+            }
             (principal, _, Accept::Open {}) => principal.map_or(Caller::ANONYMOUS, |it| it.caller),
             (Some(principal), ..) if principal.may(Right::Publish, &topic.spec) => principal.caller,
             (Some(_), ..) => return Err(Rejection::Forbidden),
             (None, ..) => return Err(Rejection::Unauthorized),
         };
         let mut record = RecordBuilder::new(topic.id, caller, method, path, query);
-        headers::write_relayed(head, |token| catalog.caller(token).is_some(), &mut record);
-        if let EventSource::Remote { address, is_tls, is_proxy } = source {
-            headers::write_forwarded(head, address, is_tls, is_proxy, &mut record);
+        headers::write_relayed(
+            head,
+            |token| catalog.caller(token).is_some(),
+            topic.spec.accept.kind.secret_header(),
+            &mut record,
+        );
+        if let EventSource::Remote { address, is_tls, is_proxy, .. } = source {
+            headers::write_forwarded(
+                head,
+                address,
+                is_tls,
+                is_proxy,
+                &topic.spec.hosts,
+                &mut record,
+            );
         }
         if let Some(hops) = self.0.hops(headers)? {
             record.header(HOPS_HEADER, hops.to_string().as_bytes());
+        }
+        let sender = match source {
+            EventSource::Host => Sender::Host,
+            EventSource::Remote { .. } => principal.map_or(Sender::Anonymous, Sender::User),
+        };
+        if let Some(target) = headers.get(REPLY_TO_HEADER).filter(|_| !is_read) {
+            let field = "Nightdesk-Reply-To";
+            Invalid::unless(
+                topic.spec.respond.is_some(),
+                field,
+                "needs a topic that has `respond`",
+            )?;
+            sender.grant_reply(
+                catalog,
+                field,
+                &ReplyTo::parse(field, target.as_bytes())?,
+                &mut record,
+            )?;
         }
         if record.has_oversized_header() {
             return Err(Rejection::HeadTooLarge);
         }
         let key = dedupe_key(topic.id, headers, principal.map(|it| it.user));
-        let unproven = caller == Caller::SIGNED;
+        let unproven = caller == Caller::SIGNED && topic.spec.accept.kind.is_provider();
         Ok((
             topic.id,
             IncomingEvent {
@@ -178,12 +234,24 @@ impl Publisher {
                 record,
                 key,
                 needs_signature: unproven,
+                is_own_host: matches!(source, EventSource::Remote { is_own_host: true, .. }),
+                is_read,
+                id: None,
                 permit: None,
                 declared_len: None,
                 needs_commit: topic.spec.ack == Ack::Received
                     && catalog.quota_of(topic.spec.owner.as_ref()).bytes.is_some(),
             },
         ))
+    }
+}
+
+fn check_address(topic: &TopicSpec, source: EventSource) -> Result<(), Rejection> {
+    match source {
+        EventSource::Remote { client, .. } if !topic.accept.allows_address(client) => {
+            Err(Rejection::WrongAddress(client))
+        }
+        _ => Ok(()),
     }
 }
 

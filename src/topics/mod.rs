@@ -29,9 +29,13 @@
 //   yet, and `proposer` does the states' I/O.
 // - `reader` reads the catalog. `events`, `search` and `visibility` read stored events, and `deliveries`,
 //   `waiting` and `troubled_events` say what has happened to them.
+// - `answers` reads the answers for callers, who wait in `answer_waiters` or follow an `answer_link`.
 // - `api` and `client` are the public handles, and `handles` builds the crate's own.
 
 mod access;
+mod answer_link;
+mod answer_waiters;
+mod answers;
 mod api;
 mod applying;
 mod audit;
@@ -62,6 +66,7 @@ mod proposer;
 mod reader;
 mod search;
 mod selection;
+mod sender;
 mod start;
 mod states;
 mod subscriptions;
@@ -74,6 +79,9 @@ mod visibility;
 mod waiting;
 
 pub(crate) use self::access::AccessControl;
+pub(crate) use self::answer_link::AnswerLink;
+pub(crate) use self::answer_waiters::AnswerWaiter;
+pub(crate) use self::answers::{AnswerReader, AnswerState};
 pub use self::api::{NewSubscription, NewTopic, Topics};
 pub(crate) use self::applying::{Manifest, ManifestApplier};
 pub(crate) use self::audit::AuditLog;

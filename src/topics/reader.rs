@@ -75,11 +75,7 @@ impl CatalogReader {
         find: impl Fn(&Catalog) -> Result<T, Rejection>,
     ) -> Result<T, Rejection> {
         let found = find(&self.catalog());
-        use Rejection::{Forbidden, NoSubscription, NoToken, NoTopic, NoUser, Unauthorized};
-        if !matches!(
-            found,
-            Err(NoTopic(_) | NoSubscription(_) | NoUser | NoToken | Unauthorized | Forbidden)
-        ) {
+        if !found.as_ref().is_err_and(Rejection::may_be_outdated) {
             return found;
         }
         drop(found);

@@ -131,7 +131,7 @@ impl Search {
         let has_key = |key: &String| {
             [Some(record.path), record.header("idempotency-key")].contains(&Some(key.as_bytes()))
                 || key.parse().is_ok_and(|id: EventId| id == record.id)
-                || signatures::event_id(&topic.spec.accept, &record).as_ref() == Some(key)
+                || signatures::event_id(&topic.spec.accept.kind, &record).as_ref() == Some(key)
         };
         (self.visible.iter().all(|is_visible| is_visible(&event)) && self.key.iter().all(has_key))
             .then_some(())?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use nightdesk_actors::{Address, System};
 use tokio::sync::{Semaphore, watch};
 
+use super::answer_waiters::AnswerWaiters;
 use super::bootstrap::{self, BootstrapTask};
 use super::event_ids::EventIds;
 use super::ingest_state::IngestState;
@@ -129,9 +130,12 @@ fn wire_handles(
         max_hops,
         highest_hops: 0.into(),
     };
+    let waiters = AnswerWaiters::default();
+    store.catalog.add_observer(waiters.clone());
     TopicHandles {
         publisher: Publisher(ingest.into()),
-        changes: ChangeWriter { address, reader: reader.clone(), ids },
+        changes: ChangeWriter { address, reader: reader.clone(), ids, entropy: entropy.clone() },
+        waiters,
         reader,
         tables: store.tables.clone(),
         events: store.events.clone(),

@@ -46,18 +46,26 @@ impl SubscriptionAdmin {
         by: Caller,
         topic: &TopicSpec,
         spec: &mut SubscriptionSpec,
+        new_owner: Option<&Name>,
     ) -> Result<(), Rejection> {
-        spec.check()?;
-        spec.ca.iter().try_for_each(|pem| {
-            crate::network::parse_root_certificates(pem)
-                .map(drop)
-                .map_err(|why| Invalid::new("ca", why))
-        })?;
         let catalog = self.reader.catalog();
         let principal =
             (by != Caller::HOST).then(|| self.reader.principal(by, &catalog)).transpose()?;
         // `nightdesk apply` may not have created the topic yet. The caller will then own it.
         let existing = catalog.topic_named(topic.name.as_str());
+        let old = existing.and_then(|topic| {
+            topic.subscriptions.get(&spec.name).filter(|it| {
+                principal.is_none_or(|principal| it.shows_secrets_to(&principal, topic))
+            })
+        });
+        if spec.client_key.as_ref().is_some_and(|it| it.0 == Secret::MASK) {
+            // The client writes back what it has read. A new owner must not get the former owner's key.
+            let kept = old.filter(|it| new_owner.is_none() || new_owner == it.owner.as_ref());
+            spec.client_key = kept.and_then(|it| it.spec.client_key.clone());
+            spec.client_cert.take_if(|_| old.is_some() && kept.is_none());
+        }
+        spec.check()?;
+        crate::network::check_subscriber_tls(spec)?;
         let gets_credentials = principal
             .is_none_or(|principal| existing.is_none_or(|it| principal.gets_credentials(&it.spec)));
         Invalid::unless(
@@ -70,7 +78,9 @@ impl SubscriptionAdmin {
             "only a subscription that is sent Authorization and Cookie may filter or order by them",
         )?;
         Invalid::unless(
-            gets_credentials || !topic.accept.signs_url() || spec.sign != Some(Sign::Provider {}),
+            gets_credentials
+                || !topic.accept.kind.signs_url()
+                || spec.sign != Some(Sign::Provider {}),
             "sign",
             "this provider's signature would let its receiver forge events, so it needs the topic's share_credentials",
         )?;
@@ -81,11 +91,6 @@ impl SubscriptionAdmin {
         // rule is made each time that a delivery connects.
         let is_unprivileged = principal
             .is_some_and(|principal| !principal.is_admin() || !principal.has_full_scope(topic));
-        let old = existing.and_then(|topic| {
-            topic.subscriptions.get(&spec.name).filter(|it| {
-                principal.is_none_or(|principal| it.shows_secrets_to(&principal, topic))
-            })
-        });
         let public_only = old.map_or(is_unprivileged, |it| it.guarded && it.spec.url != spec.url);
         let address = spec
             .url
@@ -128,7 +133,7 @@ impl SubscriptionAdmin {
             .reader
             .topic(topic.as_str(), Consistency::Strong, |it| Ok((it.id, it.spec.clone())))
             .await?;
-        self.prepare_subscription(by, &topic_spec, &mut spec)?;
+        self.prepare_subscription(by, &topic_spec, &mut spec, owner.as_ref())?;
 
         let owner = self.owner_to_store(by, &topic, &spec.name, owner);
         let is_generated = secret.is_none();

@@ -43,9 +43,9 @@ impl TopicAdmin {
             .filter(|_| expect != Precondition::Nothing)
         {
             Some(old) => {
-                let as_given = spec.accept.clone();
-                spec.accept.unmask(old.spec.accept.clone());
-                if spec.accept != as_given && expect == Precondition::Anything {
+                let as_given = spec.accept.kind.clone();
+                spec.accept.kind.unmask(old.spec.accept.kind.clone());
+                if spec.accept.kind != as_given && expect == Precondition::Anything {
                     expect = Precondition::Revision(old.revision);
                 }
             }
@@ -55,7 +55,7 @@ impl TopicAdmin {
         if !spec.encrypt_to.is_empty() {
             super::encryption::check_keys(&spec.encrypt_to)?;
         }
-        crate::signatures::check_secrets(&spec.accept)?;
+        crate::signatures::check_secrets(&spec.accept.kind)?;
         Ok(expect)
     }
 
@@ -66,17 +66,17 @@ impl TopicAdmin {
         expect: Precondition,
     ) -> Result<Changed, Rejection> {
         // In these cases validation depends on the existing topic, so catch up with the leader.
-        if spec.name.is_built_in() || spec.accept.is_provider() {
+        if spec.name.is_built_in() || spec.accept.kind.has_secrets() {
             self.reader.catch_up_for(Consistency::Strong).await?;
             // Unmasking may change the precondition, so check the call as it was made too.
             self.changes.authorize(
                 by,
                 &self.reader.catalog(),
-                &Change::PutTopic { spec: spec.clone(), expect },
+                &Change::put_topic(spec.clone(), expect),
             )?;
         }
         let expect = self.prepare_topic(&mut spec, expect)?;
-        self.changes.commit(by, Change::PutTopic { spec, expect }).await
+        self.changes.commit(by, Change::put_topic(spec, expect)).await
     }
 
     /// Checks `spec` as `put_topic` does, and says what storing it would do.
@@ -90,7 +90,7 @@ impl TopicAdmin {
         self.changes.authorize(
             by,
             &self.reader.catalog(),
-            &Change::PutTopic { spec: spec.clone(), expect },
+            &Change::put_topic(spec.clone(), expect),
         )?;
         self.prepare_topic(&mut spec, expect)?;
         self.preview(&spec).await
@@ -122,13 +122,13 @@ impl TopicAdmin {
         let catalog = self.reader.catalog();
         let old = catalog
             .topic_named(new.name.as_str())
-            .filter(|it| it.spec.accept.is_provider() != new.accept.is_provider());
+            .filter(|it| it.spec.accept.kind.is_provider() != new.accept.kind.is_provider());
         let warn = |spec: &crate::model::SubscriptionSpec| match spec.sign {
             _ if spec.lacks_provider(new) => Some(format!(
                 "the subscription {} signs as the provider, so its deliveries become unsigned; change its `sign`",
                 spec.name
             )),
-            Some(Sign::StandardWebhooks {} | Sign::None {}) if new.accept.is_provider() => {
+            Some(Sign::StandardWebhooks {} | Sign::None {}) if new.accept.kind.is_provider() => {
                 Some(format!(
                     "the subscription {} keeps its `sign`, so it passes on the provider's signature, which may be stale by then",
                     spec.name
@@ -167,6 +167,7 @@ impl TopicAdmin {
                 id: event.record().topic,
                 offset: event.offset(),
                 time: event.time,
+                id_time: event.id().created_at(),
             };
             self.changes.commit(by, change).await?;
         }

@@ -3,7 +3,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod answers;
 mod api;
+mod application;
 mod apply_command;
 mod backups;
 mod budgets;
@@ -33,5 +35,6 @@ mod secrets;
 mod sockets;
 mod subscription_actions;
 mod support;
+mod untidy_http;
 mod untrusted;
 mod webhooks;

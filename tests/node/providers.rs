@@ -120,3 +120,135 @@ async fn handshakes_are_answered_and_are_not_events() {
     );
     assert_eq!(api.stored_count().await, 0);
 }
+
+const FORM: &str = "Content-Type: application/x-www-form-urlencoded";
+
+#[tokio::test]
+async fn a_providers_repeat_has_the_same_path_and_query() {
+    let (_node, api) = start_node().await;
+    set_accept(api, json!({ "kind": "stripe", "secrets": ["s"] })).await;
+    let (time, body) = (unix_seconds(), r#"{"id":"evt_1"}"#);
+    let signature =
+        format!("Stripe-Signature: t={time},v1={}", mac("s", &format!("{time}.{body}")));
+    for (target, offset) in
+        [("?version=new", 0), ("", 1), ("/other", 2), ("?version=new", 0), ("", 1)]
+    {
+        assert_eq!(
+            api.send(&format!("POST /in/t{target}"), &[&signature], body).await.json(200)["offset"],
+            offset
+        );
+    }
+}
+
+#[tokio::test]
+async fn any_one_of_several_hmac_signatures_is_enough() {
+    let (_node, api) = start_node().await;
+    let (right, wrong) = (mac("s", "body"), mac("other", "body"));
+    for prefix in ["v1=", "", "v1,"] {
+        set_accept(
+            api,
+            json!({ "kind": "hmac", "header": "X-Sig", "prefix": prefix, "secrets": ["s"] }),
+        )
+        .await;
+        for (first, second, status) in
+            [(&right, &wrong, 200), (&wrong, &right, 200), (&wrong, &wrong, 401)]
+        {
+            api.send("POST /in/t", &[&format!("X-Sig: {prefix}{first},{prefix}{second}")], "body")
+                .await
+                .json(status);
+        }
+    }
+}
+
+#[tokio::test]
+async fn slacks_forms_get_an_empty_answer_and_their_payload_is_filtered() {
+    let (_node, api) = start_node().await;
+    let mut subscriber = Port::closed().open_healthy();
+    set_accept(api, json!({ "kind": "slack", "secrets": ["s"] })).await;
+    api.subscribe(
+        subscriber.url(),
+        json!({ "filter": { "json": { "/type": ["view submission"] } } }),
+    )
+    .await;
+    let check = api.send("POST /in/t", &[FORM], "ssl_check=1&token=x").await;
+    assert_eq!((check.status(), api.stored_count().await), (200, 0));
+    for body in ["command=%2Fhelp", "payload=%7B%22type%22%3A%22view+submission%22%7D"] {
+        let time = unix_seconds();
+        let signature = format!("X-Slack-Signature: v0={}", mac("s", &format!("v0:{time}:{body}")));
+        let answer = api
+            .send(
+                "POST /in/t",
+                &[FORM, &signature, &format!("X-Slack-Request-Timestamp: {time}")],
+                body,
+            )
+            .await;
+        assert_eq!((answer.status(), answer.text()), (200, String::new()));
+    }
+    assert!(subscriber.next().await.text().starts_with("payload="));
+}
+
+#[tokio::test]
+async fn twilio_gets_twiml_and_its_delivery_verifies_with_the_forwarded_host_too() {
+    use base64::Engine;
+    let sign = |url: &str| {
+        let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, b"s");
+        base64::prelude::BASE64_STANDARD.encode(hmac::sign(&key, format!("{url}Bodyhi").as_bytes()))
+    };
+    let (_node, api) = start_node().await;
+    let mut subscriber = Port::closed().open_healthy();
+    set_accept(api, json!({ "kind": "twilio", "secrets": ["s"] })).await;
+    api.subscribe(subscriber.url() + "/sms", json!({})).await;
+    let signature = format!("X-Twilio-Signature: {}", sign("https://front.example/in/t"));
+    let answer = api.send("POST /in/t", &[FORM, &signature], "Body=hi").await;
+    assert!(
+        answer.header("content-type") == Some("text/xml")
+            && answer.text().ends_with("<Response></Response>")
+    );
+    let delivery = subscriber.next().await;
+    let header = |name| delivery.header(name).unwrap();
+    for url in [
+        format!("http://{}/sms", header("host")),
+        format!("{}://{}/sms", header("x-forwarded-proto"), header("x-forwarded-host")),
+    ] {
+        assert_eq!(header("x-twilio-signature"), sign(&url));
+    }
+}
+
+#[tokio::test]
+async fn a_shared_secret_and_an_address_are_checked_and_the_secret_is_not_stored() {
+    let (_node, api) = start_node().await;
+    let mut subscriber = Port::closed().open_healthy();
+    api.subscribe(subscriber.url(), json!({})).await;
+    let kinds = [
+        (
+            json!({ "kind": "basic", "user": "u", "secrets": ["p"], "from": ["127.0.0.0/8"] }),
+            "Authorization",
+            "Basic dTpw",
+        ),
+        (json!({ "kind": "header", "name": "X-Key", "secrets": ["k"] }), "X-Key", "k"),
+    ];
+    for (accept, name, value) in kinds {
+        let is_basic = accept["kind"] == "basic";
+        assert_eq!(set_accept(api, accept).await["accept"]["from"], json!(["127.0.0.0/8"]));
+        let refused = api.send("POST /in/t", &[&format!("{name}: {value}x")], "").await;
+        assert_eq!(
+            (refused.status(), refused.header("www-authenticate").unwrap().starts_with("Basic")),
+            (401, is_basic)
+        );
+        let offset =
+            api.send("POST /in/t", &[&format!("{name}: {value}")], "").await.json(202)["offset"]
+                .clone();
+        assert_eq!(subscriber.next().await.header(name), Some(value));
+        assert!(
+            !api.get(&format!("/topics/t/events/{offset}")).await["headers"]
+                .to_string()
+                .contains(&name.to_lowercase())
+        );
+    }
+    api.call("PATCH", "/topics/t", json!({ "handshakes": ["probe"] })).await.json(200);
+    assert_eq!(api.send("GET /in/t", &[], "").await.status(), 200);
+    set_accept(api, json!({ "from": ["192.0.2.1"] })).await;
+    api.send("POST /in/t", &["X-Key: k", "X-Forwarded-For: 192.0.2.1"], "").await.json(403);
+    let unknown = api.call("PATCH", "/topics/t", json!({ "accept": { "form": [] } })).await;
+    assert!(unknown.json(400)["detail"].as_str().unwrap().contains("form"));
+}

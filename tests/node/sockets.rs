@@ -156,7 +156,9 @@ async fn a_jwt_is_checked_in_full_and_its_keys_can_change() {
     }
     assert_eq!(
         socket
-            .send_and_receive(json!({ "op": "auth", "token": jwt("EdDSA", "0", 0, json!({})) }))
+            .send_and_receive(
+                json!({ "op": "auth", "token": jwt("EdDSA", "0", 0, json!({ "nbf": now() + 30 })) })
+            )
             .await["identity"],
         "jwt:admin"
     );

@@ -56,6 +56,7 @@ impl HttpSettings {
             response_memory: BufferBudget::new("response_memory", budgets.response_memory),
             deliveries: DeliveryBudget::new(descriptors.deliveries, budgets.delivery_memory),
             delivery_meters: Default::default(),
+            answer_memory: BufferBudget::new("answer_memory", crate::model::limits::ANSWER_MEMORY),
             pauses_delivery: false,
             backup_stall: budgets.backup_stall,
             metrics_subscriptions: budgets.metrics_subscriptions,

@@ -12,7 +12,7 @@ use super::budgets::BudgetSettings;
 use super::http_settings::HttpSettings;
 use super::socket_settings::SocketSettings;
 use crate::alerts::{self, AlertSources};
-use crate::delivery::{self, Connectors, DeliveryResources};
+use crate::delivery::{self, Connectors, DeliveryProxy, DeliveryResources};
 use crate::error::{Error, ErrorKind};
 use crate::fleet::{LogTip, RedisServer};
 use crate::http::{self, HttpConfig, HttpHandles, NodeView, SocketShared};
@@ -31,6 +31,9 @@ pub(in crate::composition) struct ServerSettings {
     pub(in crate::composition) sockets: SocketSettings,
     /// Whether to start the delivery and alerts subsystems.
     pub(in crate::composition) runs_delivery: bool,
+    /// The URL of an HTTP proxy for calls to subscribers, and the hosts that are reached without it.
+    pub(in crate::composition) delivery_proxy: Option<String>,
+    pub(in crate::composition) delivery_no_proxy: Vec<String>,
     /// Replaces TCP for connections to subscribers, in a simulation.
     pub(in crate::composition) subscriber_transport: Option<Arc<dyn Transport>>,
 }
@@ -42,6 +45,8 @@ impl Default for ServerSettings {
             budgets: BudgetSettings::default(),
             sockets: SocketSettings::default(),
             runs_delivery: true,
+            delivery_proxy: None,
+            delivery_no_proxy: Vec::new(),
             subscriber_transport: None,
         }
     }
@@ -52,6 +57,7 @@ pub(in crate::composition) struct PendingServer {
     settings: ServerSettings,
     http: HttpConfig,
     issuer: Option<JwtIssuer>,
+    proxy: Option<DeliveryProxy>,
     port: Option<(TcpListener, SocketAddr)>,
 }
 
@@ -80,8 +86,13 @@ impl PendingServer {
         let http =
             HttpConfig { pauses_delivery, ..settings.http.check(&settings.budgets, descriptors)? };
         let issuer = settings.sockets.check().await?;
+        let proxy = settings
+            .delivery_proxy
+            .as_ref()
+            .map(|it| DeliveryProxy::parse(it, &settings.delivery_no_proxy))
+            .transpose()?;
         let port = settings.http.listen.map(bind_listener).transpose()?;
-        Ok(PendingServer { settings, http, issuer, port })
+        Ok(PendingServer { settings, http, issuer, proxy, port })
     }
 
     /// Starts users, delivery, alerts and HTTP, in that order. Returns the address and the URL of
@@ -107,8 +118,13 @@ impl PendingServer {
         )
         .await?;
         self.settings.http.issue_certificate_if_needed(&mut self.http, nodes).await?;
+        let connectors = Connectors::new(
+            topics.member_networks.clone(),
+            self.proxy.take(),
+            self.settings.subscriber_transport.clone(),
+        );
         if self.settings.runs_delivery {
-            self.start_delivery(system, nodes, topics).await?;
+            self.start_delivery(system, nodes, topics, connectors.clone()).await?;
         }
         let Some((listener, address)) = self.port else { return Ok(None) };
         let authenticator = SocketAuthenticator {
@@ -134,6 +150,7 @@ impl PendingServer {
             cluster_clock: nodes.clocks.clone(),
             node: NodeView::new(store, &nodes.group, tip),
             sockets,
+            connectors,
         };
         let scheme = if self.http.tls.is_some() { "https" } else { "http" };
         http::start(system, listener, handles, self.http).await?;
@@ -146,6 +163,7 @@ impl PendingServer {
         system: &System,
         nodes: &Nodes,
         topics: &TopicHandles,
+        connectors: Connectors,
     ) -> Result<(), Error> {
         let Storage { store, entropy, .. } = &nodes.storage;
         let resources = DeliveryResources {
@@ -155,10 +173,8 @@ impl PendingServer {
             tables: store.tables.clone(),
             reports: delivery::ReportWriter::new(nodes.group.writer.clone()),
             entropy: entropy.clone(),
-            connectors: Connectors::new(
-                topics.member_networks.clone(),
-                self.settings.subscriber_transport.clone(),
-            ),
+            connectors,
+            answer_memory: self.http.answer_memory.clone(),
             budget: self.http.deliveries.clone(),
             meters: self.http.delivery_meters.clone(),
         };

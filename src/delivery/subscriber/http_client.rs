@@ -57,7 +57,7 @@ impl SubscriptionIds {
         }
     }
 
-    /// Proposes a report: a line of JSON with `delta`, then the attempts, then the alerts.
+    /// Proposes a report: a line of JSON with `delta`, then the attempts, the answers and the alerts.
     fn commit(
         &self,
         delta: ProgressDelta,
@@ -74,6 +74,9 @@ impl SubscriptionIds {
         };
         let mut data = [&to_json(&report), &b"\n"[..]].concat();
         AttemptRecord::write_all(&records.attempts, self.topic, self.id, &mut data);
+        for answer in &records.answers {
+            answer.write(self.topic, now, (resources.entropy)(), &mut data);
+        }
         // A subscription to `_alerts` raises no alerts, or each failure would give it another event
         // to fail on.
         for alert in records.alerts.into_iter().filter(|_| self.topic != TopicId::ALERTS) {
@@ -89,6 +92,12 @@ impl SubscriptionIds {
             };
             data.extend(alert.record(now, (resources.entropy)()));
         }
+        // The answers hold their share of the memory budget until their copy in `data` is committed.
+        let answers = records.answers;
+        let done = move |accepted| {
+            drop(answers);
+            done(accepted);
+        };
         resources.reports.commit(data, self.has_tables, Box::new(done));
     }
 }

@@ -3,17 +3,15 @@
 //! [`DeliveryTracker`] in `tracker` decides which event may go next.
 //!
 //! The other files do the I/O: `http_client` runs it as tasks, `sender` makes one attempt,
-//! `request` builds the HTTP request, `pool` reuses connections, `connector` opens them, and `report_writer`
-//! commits progress.
+//! `response` reads its response, and `report_writer` commits progress.
 
-mod connector;
 #[cfg(test)]
 pub(crate) mod exploration;
 mod http_client;
 mod meters;
-mod pool;
+
 mod report_writer;
-mod request;
+mod response;
 mod sender;
 mod states;
 mod subsystem;
@@ -23,7 +21,6 @@ mod tracker;
 
 use nightdesk_actors::Scope;
 
-pub(crate) use self::connector::Connectors;
 pub(super) use self::http_client::{ActorCensus, report_crash};
 pub(crate) use self::meters::DeliveryMeters;
 pub(crate) use self::report_writer::ReportWriter;

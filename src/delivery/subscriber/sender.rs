@@ -9,17 +9,16 @@ use std::time::{Duration, SystemTime};
 use nightdesk_actors::Scope;
 use nightdesk_states::Clock;
 
-use super::pool::ConnectionPool;
-use super::tracker::{FoundRows, OutgoingEvent, Scan};
-use super::{
-    AttemptDetails, AttemptResult, DeliveryResources, Subscriber, SubscriptionSnapshot, request,
-};
-use crate::budget::{DeliveryBudget, Permit, SubscriptionUsage};
+use super::response::{self, SubscriberResponse};
+use super::tracker::{FoundRows, OutgoingEvent, PendingAnswer, Scan};
+use super::{AttemptDetails, AttemptResult, DeliveryResources, Subscriber, SubscriptionSnapshot};
+use crate::budget::{BufferBudget, DeliveryBudget, Permit, SubscriptionUsage};
 use crate::catalog::{ParkedRows, ParkedSummary};
 use crate::consensus::ClusterStatus;
+use crate::delivery::outbound::{ConnectionPool, SendError, request};
 use crate::model::{
     AttemptRecord, Event, Name, Offset, SubscriptionId, SubscriptionSpec, Timestamp, TopicId,
-    limits,
+    Verdict, limits,
 };
 use crate::signatures::WebhookKey;
 use crate::storage::{CatalogView, EventStore, PageRequest, TableStore};
@@ -43,6 +42,7 @@ pub(super) struct EventSender {
     budget: Arc<DeliveryBudget>,
     /// This subscription's use of `budget`.
     usage: Arc<SubscriptionUsage>,
+    answer_memory: Arc<BufferBudget>,
     meters: Arc<super::DeliveryMeters>,
 }
 
@@ -64,12 +64,17 @@ impl EventSender {
         resources: DeliveryResources,
     ) -> Self {
         let DeliveryResources {
-            catalog, events, tables, cluster, connectors, budget, meters, ..
+            catalog,
+            events,
+            tables,
+            cluster,
+            connectors,
+            budget,
+            meters,
+            answer_memory,
+            ..
         } = resources;
-        let keys = snapshot
-            .secrets
-            .iter()
-            .filter_map(|(secret, until)| Some((WebhookKey::parse(secret)?, *until)));
+        let tasks = scope.clone();
         EventSender {
             catalog,
             events,
@@ -80,12 +85,13 @@ impl EventSender {
             topic_name: snapshot.topic_name.clone(),
             id: snapshot.id,
             spec: snapshot.spec.clone(),
-            keys: keys.collect(),
+            keys: request::signing_keys(&snapshot.secrets),
+            answer_memory,
             pool: ConnectionPool::new(
-                scope,
+                Arc::new(move |name, task| tasks.spawn(name, task)),
                 snapshot.spec.clone(),
                 snapshot.guarded,
-                connectors,
+                &connectors,
                 budget.clone(),
             ),
             budget,
@@ -233,23 +239,18 @@ impl EventSender {
             !gets_credentials && event.headers().any(|(name, _)| Event::is_credential(name));
         let at: Timestamp = self.clock.wall().into();
         let began = self.clock.now();
-        let response = match request::build(
-            &topic,
-            &self.spec,
-            &self.keys,
-            &event,
-            gets_credentials,
-            attempt,
-            at,
-        ) {
-            Ok(request) => tokio::select! {
-                biased;
-                response = self.pool.send(request) => response,
-                () = permit.preempted() => Err(AttemptResult::NoResponse(PREEMPTED.into())),
-            },
-            Err(error) => {
-                Err(AttemptResult::NoResponse(format!("no request can be made of it: {error}")))
-            }
+        let responds = topic.responds_with(&self.spec.name);
+        let build = || {
+            request::build(&topic, &self.spec, &self.keys, &event, gets_credentials, attempt, at)
+        };
+        let call = async {
+            let exchange = self.pool.send(build).await?;
+            Ok(response::read(&self.pool, exchange, responds.then_some(&self.answer_memory)).await)
+        };
+        let response: Result<SubscriberResponse, SendError> = tokio::select! {
+            biased;
+            response = call => response,
+            () = permit.preempted() => Err(SendError::NoResponse(PREEMPTED.into())),
         };
         // The budget gives less to a subscription whose last attempt hung.
         let hang_threshold = limits::PREEMPT_AFTER.0.min(self.spec.timeout.length());
@@ -270,14 +271,15 @@ impl EventSender {
             .as_ref()
             .ok()
             .and_then(|it| parse_retry_after(it.retry_after.as_ref()?, self.clock.wall()));
-        let result = response.map_or_else(
-            |failure| failure,
-            |response| {
+        let (result, whole) = match response {
+            Ok(response) => {
                 (record.status, record.response) =
                     (Some(response.status), String::from_utf8_lossy(&response.body_start).into());
-                AttemptResult::Answered(response.status)
-            },
-        );
+                (AttemptResult::Answered(response.status), response.whole)
+            }
+            Err(SendError::NoConnection(why)) => (AttemptResult::NoConnection(why), None),
+            Err(SendError::NoResponse(why)) => (AttemptResult::NoResponse(why), None),
+        };
         record.error = match &result {
             AttemptResult::Answered(status) => {
                 (!self.spec.is_success(*status)).then(|| format!("the answer was {status}"))
@@ -285,9 +287,12 @@ impl EventSender {
             AttemptResult::NoConnection(why) | AttemptResult::NoResponse(why) => Some(why.clone()),
             _ => None,
         };
-        record.is_rejection = record.status.is_some_and(|it| self.spec.is_rejection(it));
+        record.is_rejection =
+            record.status.is_some_and(|it| self.spec.verdict(it, responds) == Verdict::Reject);
+        let mut answer =
+            responds.then(|| Box::new(PendingAnswer::new(&event, record.status, whole)));
         // A response may quote the event, which may have been erased during the attempt.
-        if !record.response.is_empty()
+        if (responds || !record.response.is_empty())
             && self
                 .catalog
                 .read()
@@ -295,13 +300,17 @@ impl EventSender {
                 .is_some_and(|it| it.erased.contains_key(&offset))
         {
             record.response.clear();
+            answer.iter_mut().for_each(|it| it.erase());
         }
         self.meters.record(
             record.status,
             took,
             record.error.is_none().then(|| at.since(event.time) + took),
         );
-        Ok((result, AttemptDetails { retry_after, record: Some(record), credentials_withheld }))
+        Ok((
+            result,
+            AttemptDetails { retry_after, record: Some(record), credentials_withheld, answer },
+        ))
     }
 }
 

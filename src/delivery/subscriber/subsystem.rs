@@ -5,15 +5,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::connector::Connectors;
 use super::meters::DeliveryMeters;
 use super::report_writer::ReportWriter;
 use super::tracker::{
-    DeliveryTracker, FoundRows, OutgoingEvent, PendingRecords, RowScan, Scan, TopicView,
+    DeliveryTracker, FoundRows, OutgoingEvent, PendingAnswer, PendingRecords, RowScan, Scan,
+    TopicView,
 };
-use crate::budget::{DeliveryBudget, Permit, ReadAhead};
+use crate::budget::{BufferBudget, DeliveryBudget, Permit, ReadAhead};
 use crate::catalog::{Catalog, Progress, ProgressDelta, SubscriptionAction};
 use crate::consensus::ClusterStatus;
+use crate::delivery::outbound::Connectors;
 use crate::model::{
     AttemptRecord, Entropy, Event, LogIndex, Name, Offset, Secret, SubscriptionId,
     SubscriptionSpec, Timestamp, TopicId,
@@ -61,6 +62,7 @@ pub(crate) struct DeliveryResources {
     pub(crate) entropy: Entropy,
     pub(crate) connectors: Connectors,
     pub(crate) budget: Arc<DeliveryBudget>,
+    pub(crate) answer_memory: Arc<BufferBudget>,
     pub(crate) meters: Arc<DeliveryMeters>,
 }
 
@@ -109,7 +111,7 @@ pub(in crate::delivery) struct Applied {
 /// News about the subscriber that may make the actor change state.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in crate::delivery) enum SubscriberSignal {
-    /// A delivery has succeeded.
+    /// A delivery has succeeded, or a subscriber that was down has answered with a 4xx.
     Up,
     /// The failures amount to an outage.
     Down,
@@ -147,6 +149,9 @@ pub(in crate::delivery) struct AttemptDetails {
     /// The event has a sender's credential (`Authorization` or `Cookie`) that was left out of the
     /// request.
     pub(super) credentials_withheld: bool,
+    /// What to store for the event's caller if this attempt is the last. `None` unless the topic's `respond` names
+    /// the subscription.
+    pub(super) answer: Option<Box<PendingAnswer>>,
 }
 
 impl std::fmt::Debug for AttemptDetails {
@@ -195,10 +200,7 @@ impl SubscriptionSnapshot {
             progress: subscription.progress.clone(),
             actions: subscription.actions.clone(),
             guarded: subscription.guarded,
-            secrets: [(subscription.secret.clone(), Timestamp(u64::MAX))]
-                .into_iter()
-                .chain(subscription.retired.clone())
-                .collect(),
+            secrets: subscription.secrets(),
         })
     }
 }

@@ -196,7 +196,10 @@ impl JsonBody {
         // If the patch changes an object's `kind`, replace that object instead of merging into it,
         // because the old kind's fields are not valid for the new one.
         for (field, new) in self.0.iter().filter(|(_, new)| new.get("kind").is_some()) {
-            merged.get_mut(field).filter(|old| old["kind"] != new["kind"]).map(Value::take);
+            if let Some(old) = merged.get_mut(field).filter(|old| old["kind"] != new["kind"]) {
+                // `accept.from` belongs to every kind, and losing it would let more senders in.
+                *old = old.get("from").map_or(Value::Null, |from| json!({ "from": from }));
+            }
         }
         json_patch::merge(&mut merged, &json!(self.0));
         JsonBody(merged.as_object().cloned().unwrap_or_default()).parse_named(name)

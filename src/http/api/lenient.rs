@@ -6,7 +6,10 @@ use super::input::JsonBody;
 use crate::model::Invalid;
 
 /// The fields that hold a number, a boolean or a list of numbers. In a file, a variable makes them text.
-const NOT_TEXT: [&str; 10] = [
+const NOT_TEXT: [&str; 13] = [
+    "/respond/reads",
+    "/cors/credentials",
+    "/order/segments",
     "/concurrency",
     "/rate",
     "/start",

@@ -129,6 +129,10 @@ impl SubscriptionViewer {
         let mut json = resource(spec, &facts);
         json["sign"] =
             json!(spec.effective_sign(&topic.spec, subscription.gets_credentials(topic)));
+        json["retry"] = json!(spec.retry.resolved(topic.spec.responds_with(&spec.name)));
+        if spec.client_key.is_some() {
+            json["client_key"] = Secret::MASK.into();
+        }
         let shows_secrets = subscription.shows_secrets_to(principal, topic);
         if !shows_secrets || !principal.gets_credentials(&topic.spec) {
             json["filter"] = json!(spec.filter.clone().map(Filter::masked));

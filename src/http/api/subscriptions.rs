@@ -205,9 +205,10 @@ pub(super) async fn patch(
     let read = || {
         viewer.topics.reader.subscription(&topic, &name, Consistency::Strong, |_, it| {
             let mut spec = it.spec.clone();
-            // The headers may hold the former owner's credentials.
+            // These may hold the former owner's credentials.
             if owner.is_some() && owner != it.owner {
-                Arc::make_mut(&mut spec).headers.clear();
+                let spec = Arc::make_mut(&mut spec);
+                (spec.headers, spec.client_cert, spec.client_key) = Default::default();
             }
             (spec, it.revision)
         })

@@ -54,7 +54,7 @@ fn view(principal: &Principal, topic: &TopicSummary, warnings: Vec<String>) -> V
         &json!({
             "dedupe_window": spec.dedupe_window.clone().unwrap_or_else(|| Period::from(spec.effective_dedupe_window())),
             "share_credentials": spec.share_credentials,
-            "accept": spec.accept.clone().masked(),
+            "accept": spec.accept.masked(),
             "reply": { "status": spec.reply_status() },
         }),
     );

@@ -76,7 +76,10 @@ const KINDS = {
   number: { parse: parseNumber },
   boolean: { parse: text => text === 'true' },
   words: { format: commaSeparated, parse: wordsOf },
-  numbers: { format: commaSeparated, parse: text => wordsOf(text).map(parseNumber) },
+  statuses: {
+    format: commaSeparated,
+    parse: text => wordsOf(text).map(it => (/^\dxx$/i.test(it) ? it : parseNumber(it))),
+  },
   multiline: { parse: text => text, rows: 3 },
   lines: { format: value => listOf(value).join('\n'), parse: linesOf, rows: 2 },
   headers: { format: formatPairs(listOf), parse: parseHeaders, rows: 3 },

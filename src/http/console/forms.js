@@ -128,6 +128,9 @@ export class Form {
       if (control.field.forKinds && this.#kindOf(control)?.isEdited) setAt(patch, path, control.read() ?? undefined);
       else if (control.isEdited) setAt(patch, path, patchBetween(control.original.value, control.read()));
     }
+    for (const control of this.controls.filter(it => it.field.isEssential && it.isEdited && it.read() == null)) {
+      patch[control.field.name.split('.')[0]] = null;
+    }
     return patch;
   }
 

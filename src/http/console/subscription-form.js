@@ -39,7 +39,14 @@ const FIELDS = [
     section: 'Order and speed',
     name: 'order.kind',
     label: 'Order',
-    options: ['resource', 'strict', 'none', 'header', 'json'],
+    options: ['resource', 'strict', 'none', 'path', 'header', 'json'],
+  },
+  {
+    section: 'Order and speed',
+    name: 'order.segments',
+    label: 'Segments in the order key',
+    kind: 'number',
+    forKinds: ['path'],
   },
   { section: 'Order and speed', name: 'order.name', label: 'The order key’s header', forKinds: ['header'] },
   { section: 'Order and speed', name: 'order.pointer', label: 'The order key’s JSON pointer', forKinds: ['json'] },
@@ -58,18 +65,25 @@ const FIELDS = [
     section: 'Retries',
     name: 'success',
     label: 'Statuses that count as delivered',
-    kind: 'numbers',
+    kind: 'statuses',
     placeholder: 'any 2xx',
   },
   {
     section: 'Retries',
     name: 'retry.give_up_on',
     label: 'Statuses that make a dead letter',
-    kind: 'numbers',
+    kind: 'statuses',
     whenEmpty: [],
   },
-  { section: 'Retries', name: 'retry.reject_on', label: 'Statuses that are a final answer', kind: 'numbers' },
-  { section: 'Retries', name: 'retry.disable_on', label: 'Statuses that disable it', kind: 'numbers' },
+  {
+    section: 'Retries',
+    name: 'retry.reject_on',
+    label: 'Statuses that are a final answer',
+    kind: 'statuses',
+    whenEmpty: [],
+    placeholder: '4xx',
+  },
+  { section: 'Retries', name: 'retry.disable_on', label: 'Statuses that disable it', kind: 'statuses' },
   {
     section: 'Security',
     name: 'sign',
@@ -91,6 +105,8 @@ const FIELDS = [
     kind: 'multiline',
     placeholder: 'the system’s',
   },
+  { section: 'Security', name: 'client_cert', label: 'Client certificate, in PEM', kind: 'multiline' },
+  { section: 'Security', name: 'client_key', label: 'Client key, in PEM', kind: 'multiline' },
   {
     section: 'Security',
     name: 'owner',
@@ -173,7 +189,13 @@ export function showSubscriptionEditor(subscription) {
  * @param {Subscription} subscription
  */
 export function settingsCard(subscription) {
-  const values = { ...subscription, sign: subscription.sign.kind, url: null, ca: subscription.ca && 'its own' };
+  const values = {
+    ...subscription,
+    sign: subscription.sign.kind,
+    url: null,
+    ca: subscription.ca && 'its own',
+    client_cert: subscription.client_cert && 'its own',
+  };
   /** @param {Field} field */
   const textOf = field =>
     field.name === 'headers' ? Object.keys(values.headers).join(', ') : formatValue(field, valueAt(values, field.name));

@@ -15,16 +15,18 @@ const FIELDS = [
   {
     name: 'accept.kind',
     label: 'Who may send',
-    options: ['token', 'open', ...PROVIDERS],
-    hint: 'A user’s token, anyone, or a provider that signs its events.',
+    options: ['token', 'open', 'basic', 'header', ...PROVIDERS],
+    hint: 'A user’s token, anyone, whoever knows a secret, or a provider that signs its events.',
   },
   {
     name: 'accept.secrets',
-    label: 'The provider’s secrets',
+    label: 'Secrets',
     kind: 'lines',
-    forKinds: PROVIDERS,
+    forKinds: ['basic', 'header', ...PROVIDERS],
     hint: 'One on each line. Each ******** keeps the next of the present secrets.',
   },
+  { name: 'accept.user', label: 'User name', forKinds: ['basic'] },
+  { name: 'accept.name', label: 'The secret’s header', forKinds: ['header'], placeholder: 'X-Api-Key' },
   { name: 'accept.url', label: 'The URL that Twilio calls', forKinds: ['twilio'] },
   { name: 'accept.verify_token', label: 'Verify token', forKinds: ['meta'] },
   { name: 'accept.header', label: 'The signature’s header', forKinds: ['hmac'], placeholder: 'X-Signature' },
@@ -48,11 +50,55 @@ const FIELDS = [
     placeholder: 'the event’s id and offset',
   },
   { section: 'Answers', name: 'reply.content_type', label: 'Content type' },
-  { section: 'Answers', name: 'handshakes', label: 'Handshakes', kind: 'words', hint: 'microsoft-graph, cloudevents' },
+  {
+    section: 'Answers',
+    name: 'handshakes',
+    label: 'Handshakes',
+    kind: 'words',
+    hint: 'microsoft-graph, cloudevents, probe',
+  },
+  {
+    section: 'Application',
+    name: 'respond.subscription',
+    label: 'Give callers the answers of',
+    placeholder: 'no subscription',
+    isEssential: true,
+  },
+  { section: 'Application', name: 'respond.wait', label: 'Callers wait for', placeholder: '5s' },
+  {
+    section: 'Application',
+    name: 'respond.reads',
+    label: 'GET, HEAD and OPTIONS',
+    kind: 'boolean',
+    options: [
+      ['', 'are refused'],
+      ['true', 'go to that subscription'],
+    ],
+  },
+  { section: 'Application', name: 'hosts', label: 'The topic’s own hosts', kind: 'words', placeholder: 'shop.example' },
+  {
+    section: 'Application',
+    name: 'cors.origins',
+    label: 'Origins that may call it',
+    kind: 'words',
+    placeholder: 'https://shop.example, or *',
+    isEssential: true,
+  },
+  {
+    section: 'Application',
+    name: 'cors.credentials',
+    label: 'Pages of those origins',
+    kind: 'boolean',
+    options: [
+      ['', 'send no cookies'],
+      ['true', 'may send cookies'],
+    ],
+  },
   { section: 'Limits', name: 'max_body', label: 'Largest body', placeholder: '25MiB' },
   { section: 'Limits', name: 'rate', label: 'Events a second', kind: 'number', placeholder: 'no limit' },
   { section: 'Limits', name: 'dedupe_window', label: 'Recognise a repeat for', placeholder: '24h' },
   { section: 'Limits', name: 'delivery_retention', label: 'Keep attempts for', placeholder: '7d' },
+  { section: 'Access', name: 'accept.from', label: 'Only from these addresses', kind: 'words', placeholder: 'any' },
   { section: 'Access', name: 'owner', label: 'Owner' },
   {
     section: 'Access',
@@ -84,7 +130,9 @@ const FIELDS = [
 /** @param {Topic} [topic] */
 function fieldsFor(topic) {
   const isOwner = !topic || topic.owner === session.user;
-  return FIELDS.filter(({ name }) => isAdmin() || (name !== 'owner' && (isOwner || name !== 'share_credentials')));
+  return FIELDS.filter(
+    ({ name }) => isAdmin() || (!['owner', 'hosts'].includes(name) && (isOwner || name !== 'share_credentials')),
+  );
 }
 
 /** Returns false if the user may create no topic. */

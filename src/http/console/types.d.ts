@@ -111,6 +111,7 @@ export type Subscription = {
   sign: { kind: 'standard-webhooks' | 'ed25519' | 'provider' | 'none' };
   sign_follows_topic: boolean;
   ca?: string;
+  client_cert?: string;
   public_key: string | null;
   /** Present only in the response that creates or rotates the secret. */
   secret?: string;
@@ -249,7 +250,7 @@ export type FieldKind =
   | 'number'
   | 'boolean'
   | 'words'
-  | 'numbers'
+  | 'statuses'
   | 'multiline'
   | 'lines'
   | 'headers'
@@ -270,6 +271,8 @@ export type Field = {
   options?: (string | string[])[];
   /** It is shown only while the `kind` beside it, such as `order.kind`, has one of these values. */
   forKinds?: string[];
+  /** Emptying this field removes the whole setting that it is part of. */
+  isEssential?: boolean;
   /** What an empty text means, if not the default. */
   whenEmpty?: unknown;
   required?: boolean;

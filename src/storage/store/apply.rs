@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::damage::DamageTracker;
 use super::shared::{AppliedState, StoreShared};
-use crate::catalog::{ApplyResult, CatalogUpdate, SealedKeys, Stamp};
+use crate::catalog::{ApplyResult, CatalogUpdate, SealedKeys, Stamp, records_in_reports};
 use crate::model::{Entry, EntryKind, NodeIdentity, Record};
 use crate::storage::checkpoint::{Checkpoint, Checkpoints};
 use crate::storage::error::{Result, StorageError};
@@ -87,14 +87,18 @@ impl Applier {
         let mut keys_to_look_up = Vec::new();
         {
             let directory = &self.0.applied.read().directory;
-            if entry.kind != EntryKind::Events
-                || !directory.has_keys && directory.unindexed.is_empty()
-            {
+            if !directory.has_keys && directory.unindexed.is_empty() {
                 return Ok(found);
             }
-            let records =
-                Stamp::read(&entry.data).and_then(|(_, records)| Record::parse_all(records));
-            for key in records.iter().flatten().filter_map(|record| Some(record.dedupe?.key)) {
+            let records = match entry.kind {
+                EntryKind::Events => {
+                    Stamp::read(&entry.data).and_then(|(_, records)| Record::parse_all(records))
+                }
+                EntryKind::Reports => Some(records_in_reports(&entry.data).collect()),
+                _ => None,
+            };
+            let keys_of = |it: &Record| [it.dedupe.map(|it| it.key), it.former_dedupe_key()];
+            for key in records.iter().flatten().flat_map(keys_of).flatten() {
                 match directory.unindexed.iter().rev().find_map(|chunk| chunk.keys.get(&key)) {
                     Some(first_use) => _ = found.insert(key, *first_use),
                     None => keys_to_look_up.extend(directory.has_keys.then_some(key)),

@@ -16,9 +16,11 @@ use tokio::sync::watch;
 
 use self::states::{Bootstrap, BootstrapIo, Tried};
 use super::{Consistency, Rejection, TopicHandles, TopicsConfig};
-use crate::catalog::{Change, Precondition};
+use crate::catalog::{Change, Precondition, Topic};
 use crate::consensus::{ClusterStatus, Role};
-use crate::model::{Accept, Caller, Name, SubscriberUrl, SubscriptionSpec, TokenHash, TopicSpec};
+use crate::model::{
+    Accept, Caller, Name, Respond, SubscriberUrl, SubscriptionSpec, TokenHash, TopicSpec,
+};
 use crate::storage::{NodeMetadata, OperatorFiles};
 
 /// The I/O half.
@@ -97,10 +99,12 @@ impl BootstrapTask {
             tracing::warn!("admin_token is ignored: it is used only at a cluster's first start");
         }
         if let Some(url) = self.forward_to {
-            set_up_forwarding(&self.topics, url).await
-        } else {
-            Ok(())
+            set_up_forwarding(&self.topics, url).await?;
         }
+        if self.config.responds {
+            set_up_responding(&self.topics).await?;
+        }
+        Ok(())
     }
 
     /// Founds the cluster. Only the leader does, so that only one node generates an admin token.
@@ -150,7 +154,8 @@ async fn set_up_forwarding(topics: &TopicHandles, url: SubscriberUrl) -> Result<
         }
         Ok(None) => (SubscriptionSpec::new(default.clone(), url), Precondition::Nothing),
         Err(Rejection::NoTopic(_)) => {
-            let topic = TopicSpec { accept: Accept::Open {}, ..TopicSpec::new(default.clone()) };
+            let topic =
+                TopicSpec { accept: Accept::Open {}.into(), ..TopicSpec::new(default.clone()) };
             topics.topic_admin().put_topic(Caller::HOST, topic, Precondition::Nothing).await?;
             (SubscriptionSpec::new(default.clone(), url), Precondition::Nothing)
         }
@@ -161,4 +166,22 @@ async fn set_up_forwarding(topics: &TopicHandles, url: SubscriberUrl) -> Result<
         .put_subscription(Caller::HOST, default, spec.into(), expect)
         .await
         .map(drop)
+}
+
+/// Makes the subscription `default` answer the callers of the topic `default`, reads included. A `wait` that has
+/// been set stays.
+async fn set_up_responding(topics: &TopicHandles) -> Result<(), Rejection> {
+    let default = Name::new_unchecked("default");
+    let read = |it: &Topic| Ok((TopicSpec::clone(&it.spec), it.revision));
+    let (mut spec, revision) =
+        topics.reader.topic(default.as_str(), Consistency::Strong, read).await?;
+    let mut respond = Respond::with_reads(default);
+    respond.wait = spec.respond.as_ref().map_or(respond.wait, |it| it.wait.clone());
+    if spec.respond.replace(respond) != spec.respond {
+        topics
+            .topic_admin()
+            .put_topic(Caller::HOST, spec, Precondition::Revision(revision))
+            .await?;
+    }
+    Ok(())
 }

@@ -6,8 +6,12 @@
 //! down, and no event uses up a retry. A refusal concerns one event, which uses up a retry, and
 //! becomes a dead letter when none is left.
 //!
-//! The other failures are neither, and say nothing about an outage: a status in `disable_on` or
-//! `give_up_on`, and an attempt that sent no request (`Expired`, `Unreadable` or `Withheld`).
+//! A 4xx other than 429 is never an outage, because the subscriber runs and may accept the next event. If many
+//! events in a row get one, the subscriber is *refusing*: new events are still sent at once, but no event uses up a
+//! retry until one succeeds.
+//!
+//! The other failures say nothing about an outage: a status in `disable_on` or `give_up_on`, and an attempt that
+//! sent no request (`Expired`, `Unreadable` or `Withheld`).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -16,7 +20,7 @@ use crate::catalog::UnfinishedEvent;
 use crate::delivery::subscriber::subsystem::SubscriberSignal;
 use crate::delivery::subscriber::tracker::{DeliveryTracker, EventEnd};
 use crate::delivery::subscriber::{AttemptDetails, AttemptResult, Subscriber};
-use crate::model::{Offset, Timestamp, digest, limits};
+use crate::model::{Offset, Timestamp, Verdict, digest, limits};
 
 /// The error is for the subscription's owner, so it names no file.
 pub(super) const UNREADABLE: &str = "the leader cannot read an event of this topic; see its log";
@@ -29,9 +33,17 @@ pub(super) struct RecentFailures {
     /// The events that have failed. A failure of an event that is listed here is never blamed on
     /// that event, because no success has shown since then that the subscriber works.
     events: BTreeSet<Offset>,
-    /// The failed events that count as evidence of an outage, each with the number of retries that
-    /// it has used up since the last success. It gets them back if an outage is declared.
-    outage_evidence: BTreeMap<Offset, usize>,
+    /// The failed events that count as evidence that the fault is the subscriber's.
+    outage_evidence: BTreeMap<Offset, Evidence>,
+}
+
+#[derive(Debug, Default)]
+struct Evidence {
+    /// The retries that the event has used up since the last success. It gets them back if the subscriber turns out
+    /// to be down or refusing.
+    retries_used: usize,
+    /// Its last attempt got a 4xx other than 429.
+    is_client_error: bool,
 }
 
 impl RecentFailures {
@@ -50,6 +62,11 @@ impl RecentFailures {
     /// Whether the event's failure counts towards an outage, so that it may yet get its retries back.
     pub(super) fn is_evidence(&self, offset: Offset) -> bool {
         self.outage_evidence.contains_key(&offset)
+    }
+
+    /// Whether the event has failed since the last success.
+    pub(super) fn has_failed(&self, offset: Offset) -> bool {
+        self.events.contains(&offset)
     }
 
     /// Records an attempt, and finishes or reschedules its event. Returns `None` if the attempt
@@ -77,32 +94,42 @@ impl RecentFailures {
         let count_attempt = |it: &mut UnfinishedEvent| {
             (it.attempts, it.delivered_at_failure) = (it.attempts.saturating_add(1), delivered)
         };
-        let make_dead_letter = |tracker: &mut DeliveryTracker| {
+        let mut answer = details.answer.map(|it| *it);
+        let verdict = match attempt {
+            AttemptResult::Answered(status) => {
+                Some((spec.verdict(status, answer.is_some()), status))
+            }
+            _ => None,
+        };
+        if let Some((verdict @ (Verdict::Success | Verdict::Reject), _)) = verdict {
+            if verdict == Verdict::Reject {
+                tracker.note_rejection(offset, answer.as_ref());
+            }
+            answer.into_iter().for_each(|it| tracker.record_answer(it, false));
+            tracker.finish(
+                offset,
+                if verdict == Verdict::Reject { EventEnd::Rejected } else { EventEnd::Delivered },
+            );
+            self.succeeded(tracker);
+            return Some(SubscriberSignal::Up);
+        }
+        let mut make_dead_letter = |tracker: &mut DeliveryTracker| {
             tracing::warn!(%topic, %subscription, %offset, ?attempt, "an event has become a dead letter");
+            answer.take().into_iter().for_each(|it| tracker.record_answer(it, true));
             tracker.finish(offset, EventEnd::Dead);
         };
         match attempt {
-            AttemptResult::Answered(status) if spec.is_success(status) => {
-                tracker.finish(offset, EventEnd::Delivered);
-                self.succeeded(tracker);
-                return Some(SubscriberSignal::Up);
-            }
-            AttemptResult::Answered(status) if spec.is_rejection(status) => {
-                tracker.finish(offset, EventEnd::Rejected);
-                self.succeeded(tracker);
-                return Some(SubscriberSignal::Up);
-            }
             _ if before.is_cancelled || attempt == AttemptResult::Cancelled => {
                 tracker.finish(offset, EventEnd::Cancelled);
                 return None;
             }
-            AttemptResult::Answered(status) if spec.retry.disable_on.contains(&status) => {
+            AttemptResult::Answered(status) if verdict == Some((Verdict::Disable, status)) => {
                 tracing::warn!(%topic, %subscription, status, "the subscription is disabled until it is resumed");
                 tracker.reschedule(offset, count_attempt);
                 tracker.disable(status);
                 return None;
             }
-            AttemptResult::Answered(status) if spec.retry.give_up_on.contains(&status) => {
+            AttemptResult::Answered(status) if verdict == Some((Verdict::GiveUp, status)) => {
                 make_dead_letter(tracker);
                 return None;
             }
@@ -161,29 +188,44 @@ impl RecentFailures {
             // `Retry-After`.
             it.hurried |= retry_after_time.is_some();
         });
-        if during_outage {
+        let is_client_error = matches!(attempt, AttemptResult::Answered(400..=428 | 430..=499));
+        if during_outage && !is_client_error {
             return None;
         }
-        if !is_at_fault {
-            self.outage_evidence.entry(offset).or_default();
+        // A subscriber that is refusing stays so for any status that shows it to be running.
+        let is_running = matches!(attempt, AttemptResult::Answered(..=428 | 430..=501));
+        let goes_on_refusing = during_outage || tracker.is_refusing() && is_running;
+        if !is_at_fault && !goes_on_refusing {
+            self.outage_evidence.entry(offset).or_default().is_client_error = is_client_error;
         }
+        let other_failures = self.outage_evidence.values().filter(|it| !it.is_client_error).count();
         let is_outage = match attempt {
             AttemptResult::NoConnection(_) => true,
-            _ if is_at_fault => false,
+            _ if is_at_fault || is_client_error || goes_on_refusing => false,
             AttemptResult::Answered(429 | 502..=504) if !tracker.has_others_to_try() => true,
-            _ => self.outage_evidence.len() >= limits::FAILURES_FOR_DOWN,
+            _ => other_failures >= limits::FAILURES_FOR_DOWN,
         };
         if is_outage {
             tracing::warn!(%topic, %subscription, ?attempt, "the subscriber is down; its events wait, and it is probed");
-            self.outage_evidence.entry(offset).or_default();
-            // These failures were part of the outage, so give back the retries that they used up.
-            // `update` also clears each event's due time, which makes it available to probes.
-            // A `Retry-After` still holds, because `Down` sends no probe before it.
-            for (failed, retries_used) in std::mem::take(&mut self.outage_evidence) {
-                tracker.update(failed, |it| it.refusals = it.refusals.saturating_sub(retries_used));
-            }
+            // This makes the events available to probes. A `Retry-After` still holds, because `Down` sends no probe
+            // before it.
+            self.give_retries_back(tracker, |_, _| None);
             tracker.reschedule(offset, |it| it.due = retry_after_time);
             return Some(SubscriberSignal::Down);
+        }
+        let starts_refusing =
+            !is_at_fault && self.outage_evidence.len() >= limits::FAILURES_FOR_DOWN;
+        if starts_refusing || goes_on_refusing || tracker.is_refusing() {
+            if starts_refusing {
+                self.outage_evidence.remove(&offset);
+                self.give_retries_back(tracker, |tracker, attempts| {
+                    Some(tracker.next_probe_time(attempts, true))
+                });
+            }
+            let due =
+                tracker.next_probe_time(before.attempts.saturating_add(1), is_first_since_success);
+            tracker.reschedule(offset, |it| it.due = Some(due).max(retry_after_time));
+            return during_outage.then_some(SubscriberSignal::Up);
         }
         match wait {
             Some(wait) => tracker.reschedule(offset, |it| {
@@ -192,15 +234,35 @@ impl RecentFailures {
             }),
             None => make_dead_letter(tracker),
         }
-        self.outage_evidence.entry(offset).and_modify(|retries_used| *retries_used += 1);
+        self.outage_evidence.entry(offset).and_modify(|it| it.retries_used += 1);
         None
+    }
+
+    /// Gives back the retries that the failures since the last success have used up, because they were the
+    /// subscriber's fault. `due` gives each event's new due time, from its number of attempts.
+    fn give_retries_back(
+        &mut self,
+        tracker: &mut DeliveryTracker,
+        due: impl Fn(&mut DeliveryTracker, u32) -> Option<Timestamp>,
+    ) {
+        for (offset, Evidence { retries_used, .. }) in std::mem::take(&mut self.outage_evidence) {
+            let Some(event) = tracker.unfinished(offset) else { continue };
+            // `hurried` may stand for a `Retry-After`, which a probe's turn must not shorten.
+            let due = due(tracker, event.attempts)
+                .map(|it| it.max(event.due.filter(|_| event.hurried).unwrap_or(it)));
+            tracker.update(offset, |it| {
+                (it.refusals, it.due) = (it.refusals.saturating_sub(retries_used), due)
+            });
+        }
     }
 
     /// Forgets the failures. Two or more in a row may have been an outage that was too short to
     /// detect, so their events are retried at once. Each event gets this early retry only once.
     fn succeeded(&mut self, tracker: &mut DeliveryTracker) {
         let RecentFailures { count, events, .. } = std::mem::take(self);
-        for offset in events.into_iter().filter(|_| count > 1) {
+        let were_several = count > 1 || tracker.is_refusing();
+        tracker.end_refusing();
+        for offset in events.into_iter().filter(|_| were_several) {
             if tracker.unfinished(offset).is_some_and(|it| it.due.is_some() && !it.hurried) {
                 // `update` clears the due time before it runs the closure, which is what makes the
                 // event ready now. Setting `hurried` only prevents a second early retry.

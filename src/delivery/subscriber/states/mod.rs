@@ -195,7 +195,10 @@ fn start_read(choose: impl FnOnce(&DeliveryTracker) -> Option<Read>, cx: Cx) -> 
     if running.scanning {
         return false;
     }
-    tracker.park(|offset| running.failures.is_evidence(offset));
+    let keeps_refused = tracker.is_refusing() && !tracker.has_refused_many();
+    tracker.park(|offset| {
+        running.failures.is_evidence(offset) || keeps_refused && running.failures.has_failed(offset)
+    });
     match tracker.may_read().then(|| choose(tracker)).flatten() {
         Some(Read::Events(scan)) => client.scan(scan),
         Some(Read::Rows(scan)) => client.load(scan),

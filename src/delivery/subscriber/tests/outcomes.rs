@@ -24,7 +24,7 @@ fn one_event_that_is_always_refused_gets_its_retries_and_no_more() {
 #[test]
 fn a_six_hour_outage_of_any_kind_loses_no_event_and_sends_few_probes() {
     for failure in [
-        AttemptResult::Answered(404),
+        AttemptResult::Answered(500),
         AttemptResult::Answered(503),
         AttemptResult::NoResponse("late".into()),
         connection_refused(),
@@ -179,4 +179,40 @@ fn a_clock_that_goes_back_does_not_delay_a_retry() {
     // The restarted machine's clock starts at 0 again.
     assert!(bench.restart().run(SECOND * 59, |_| OK).is_empty());
     assert_eq!(bench.run(SECOND * 8, |_| OK), [0]);
+}
+
+#[test]
+fn a_run_of_4xx_is_no_outage_and_holds_no_new_event_up() {
+    let mut bench = Fixture::new(json!({}));
+    let refuses_the_first_30 =
+        |offset: Offset| if offset.0 < 30 { AttemptResult::Answered(401) } else { OK };
+    assert_eq!(bench.post(30).run(Duration::ZERO, refuses_the_first_30).len(), 30);
+    for valid in 30..40 {
+        bench.run(SECOND * 7, refuses_the_first_30);
+        assert_eq!(bench.post(1).run(Duration::ZERO, refuses_the_first_30).first(), Some(&valid));
+    }
+    assert_eq!((bench.wait(SECOND).counts(), &bench.alerts[..]), ((10, 0, 0), &[][..]));
+}
+
+#[test]
+fn six_hours_of_404_cost_no_event_and_few_requests() {
+    for (count, begins_with_outage) in [(20, false), (12_000, false), (300, true)] {
+        let mut bench = Fixture::new(json!({ "retry": { "waits": ["1s"] } }));
+        bench.post(count).run(
+            if begins_with_outage { SECOND * 60 } else { Duration::ZERO },
+            |_| match begins_with_outage {
+                true => connection_refused(),
+                false => AttemptResult::Answered(404),
+            },
+        );
+        let sent = bench.run(HOUR * 3, |_| AttemptResult::Answered(404)).len()
+            + bench.restart().run(HOUR * 3, |_| AttemptResult::Answered(404)).len();
+        assert!(sent < 2 * count + 6 * 3600 && !bench.progress.standing.down, "{sent}");
+        assert_eq!(
+            bench.post(1).run(Duration::ZERO, |_| AttemptResult::Answered(404)).last(),
+            Some(&(count as u64))
+        );
+        bench.run(SECOND * 7, |_| OK);
+        assert_eq!(bench.counts(), (count as u64 + 1, 0, 0));
+    }
 }

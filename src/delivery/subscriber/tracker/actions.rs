@@ -4,7 +4,7 @@
 
 use super::DeliveryTracker;
 use crate::catalog::{BlockedKey, HaltReason, SubscriptionAction, UnfinishedEvent};
-use crate::model::{LogIndex, Offset, SubscriptionAlert};
+use crate::model::{LogIndex, Offset, SubscriptionAlert, Timestamp};
 
 impl DeliveryTracker {
     /// Why the subscription is sending nothing, if it is paused or disabled.
@@ -38,18 +38,14 @@ impl DeliveryTracker {
                 SubscriptionAction::Pause
                     | SubscriptionAction::Cancel(_)
                     | SubscriptionAction::CancelDead
+                    | SubscriptionAction::ReportRefusedReplies(_)
             );
             match action {
                 SubscriptionAction::Pause => self.progress.standing.halt = Some(HaltReason::Paused),
                 SubscriptionAction::Resume => self.progress.standing.halt = None,
-                SubscriptionAction::RetryNow => {
-                    let waiting =
-                        self.progress.unfinished.iter().filter(|(_, it)| it.due.is_some());
-                    for (offset, it) in Vec::from_iter(waiting.map(|(offset, it)| (*offset, *it))) {
-                        self.clear_due_time(offset, it);
-                    }
-                    let wait = self.progress.parked.last_due.since(self.table_now());
-                    self.progress.parked.bring_forward(wait);
+                SubscriptionAction::RetryNow => self.retry_all_now(),
+                SubscriptionAction::ReportRefusedReplies(count) => {
+                    self.raise_alert(SubscriptionAlert::RepliesRefused(count))
                 }
                 SubscriptionAction::Replay(runs) => self.add_replay(runs),
                 SubscriptionAction::ReplayDead => self.add_dead_replay(),
@@ -58,6 +54,21 @@ impl DeliveryTracker {
             }
         }
         wants_attempt
+    }
+
+    /// Ends the wait of every event that waits for a retry, in memory or parked.
+    pub(super) fn retry_all_now(&mut self) {
+        let waiting = self.progress.unfinished.iter().filter(|(_, it)| it.due.is_some());
+        for (offset, it) in Vec::from_iter(waiting.map(|(offset, it)| (*offset, *it))) {
+            self.clear_due_time(offset, it);
+        }
+        let wait = self.progress.parked.last_due.since(self.table_now());
+        self.progress.parked.bring_forward(wait);
+        self.progress
+            .standing
+            .refusing
+            .iter_mut()
+            .for_each(|it| it.last_due = Timestamp::default());
     }
 
     /// Clears an event's due time. The event becomes ready only if it was in `waiting`: it may

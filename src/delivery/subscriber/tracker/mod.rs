@@ -7,8 +7,10 @@
 //! time, in order). Or it is not in memory at all, but parked in the tables: see `parking`.
 
 mod actions;
+mod answers;
 mod cancelling;
 mod parking;
+mod refusing;
 mod replaying;
 mod saving;
 mod scan;
@@ -21,6 +23,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use self::answers::PendingAnswer;
 use self::scan::Turn;
 pub(crate) use self::scan::{FoundRows, Read, RowScan, Scan};
 pub(crate) use self::topic_view::TopicView;
@@ -74,6 +77,8 @@ pub(super) struct DeliveryTracker {
     /// The oldest parked event may be newer than the progress says.
     is_oldest_stale: bool,
     are_rows_unreadable: bool,
+    /// The last time at which the subscription is known to have been down, paused or disabled.
+    last_stalled: Timestamp,
 }
 
 /// The unfinished events of one order key. Only the first may be sent.
@@ -143,6 +148,7 @@ impl DeliveryTracker {
             turn: Turn::NewEvents,
             dead_letters_to_read: None,
             are_rows_unreadable: false,
+            last_stalled: Timestamp::default(),
         };
         tracker.change_order();
         let known = Vec::from_iter(
@@ -164,6 +170,8 @@ impl DeliveryTracker {
     /// Records whether the subscriber is in an outage, and raises an alert if that has changed.
     pub(super) fn set_down(&mut self, down: bool) {
         if std::mem::replace(&mut self.progress.standing.down, down) != down {
+            // Waiting callers are told of an outage as soon as it is saved.
+            self.unsaved.urgent = true;
             self.raise_alert(if down {
                 SubscriptionAlert::Down(self.progress.standing.error.clone())
             } else {
@@ -346,10 +354,18 @@ impl DeliveryTracker {
     /// Records the wall-clock time. If the clock went back, or this leader's clock is behind the
     /// previous leader's, due times move back by the same amount, so that no wait gets longer.
     pub(super) fn observe_clock(&mut self, now: Timestamp) {
+        if self.is_down() || self.halt_reason().is_some() {
+            self.last_stalled = now;
+        }
         let set_back_by = std::mem::replace(&mut self.progress.standing.clock, now).since(now);
         if set_back_by.is_zero() {
             return;
         }
+        self.progress
+            .standing
+            .refusing
+            .iter_mut()
+            .for_each(|it| it.last_due = it.last_due.minus(set_back_by));
         if self.progress.parked.next_wake.is_some() {
             self.progress.parked.bring_forward(set_back_by);
             self.unsaved.has_changes = true;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::answers::PendingAnswer;
 use crate::catalog::RowMove;
 use crate::model::{AttemptRecord, Offset, Offsets, OrderKey, SubscriptionAlert};
 
@@ -43,9 +44,10 @@ pub(super) struct Unsaved {
     pub(super) records: PendingRecords,
 }
 
-/// The delivery history and alerts that are committed in the same log entry as a `ProgressDelta`.
+/// The delivery history, alerts and answers that are committed in the same log entry as a `ProgressDelta`.
 #[derive(Debug, Default)]
 pub(crate) struct PendingRecords {
     pub(crate) attempts: Vec<AttemptRecord>,
     pub(crate) alerts: Vec<SubscriptionAlert>,
+    pub(crate) answers: Vec<PendingAnswer>,
 }

@@ -3,18 +3,31 @@
 //! headers and any signature. `EventSender` calls this for every attempt.
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, HOST};
-use http::{HeaderName, Request};
+use http::header::{CONTENT_LENGTH, HOST, USER_AGENT};
+use http::{HeaderName, HeaderValue, Request};
 use http_body_util::Full;
 
 use crate::model::{
-    Accept, Caller, Event, HOPS_HEADER, Sign, SubscriptionSpec, Timestamp, TopicSpec,
+    Accept, Caller, Event, HOPS_HEADER, REPLY_GRANT_HEADER, REPLY_TO_HEADER, Secret, Sign,
+    SubscriptionSpec, Timestamp, TopicSpec, WAIT_HEADER, is_forwarding_header,
 };
 use crate::signatures::{self, WebhookKey};
 
+/// Stored headers that are for Nightdesk itself.
+const NOT_DELIVERED: [&str; 4] = [HOPS_HEADER, WAIT_HEADER, REPLY_TO_HEADER, REPLY_GRANT_HEADER];
+
+pub(in crate::delivery) fn signing_keys(
+    secrets: &[(Secret, Timestamp)],
+) -> Vec<(WebhookKey, Timestamp)> {
+    secrets
+        .iter()
+        .filter_map(|(secret, until)| Some((WebhookKey::parse(secret)?, *until)))
+        .collect()
+}
+
 /// Each of `keys` comes with the time at which it stops signing. Unless `with_credentials` is true,
 /// the sender's `Authorization` and `Cookie` headers are left out. `attempt` counts from 1.
-pub(super) fn build(
+pub(in crate::delivery) fn build(
     topic: &TopicSpec,
     spec: &SubscriptionSpec,
     keys: &[(WebhookKey, Timestamp)],
@@ -46,10 +59,12 @@ pub(super) fn build(
             let keys = keys.iter().filter(|(_, until)| now < *until).map(|(key, _)| key);
             Some(signatures::standard_headers(keys, event.id().to_string(), now, &body))
         }
-        Sign::Provider {} if !is_verified || topic.accept.signs_url() && !with_credentials => None,
+        Sign::Provider {} if !is_verified || topic.accept.kind.signs_url() && !with_credentials => {
+            None
+        }
         Sign::Provider {} => {
             let url = || format!("{}://{host}{target}", uri.scheme_str().unwrap_or_default());
-            let mut headers = signatures::sign_again(&topic.accept, &event.record(), url, now);
+            let mut headers = signatures::sign_again(&topic.accept.kind, &event.record(), url, now);
             // Whoever manages the topic chooses these names, and may not change the subscription.
             let is_free = |name: &str| {
                 Accept::may_carry_signature(name)
@@ -60,11 +75,23 @@ pub(super) fn build(
         }
         Sign::None {} => None,
     };
-    let request = Request::builder().method(event.method()).uri(target).header(HOST, host);
+    let mut request = Request::builder().method(event.method()).uri(target).header(HOST, host);
+    // A service that trusts forwarding headers builds the signed URL from them, so they must name that URL.
+    let signs_url =
+        sign == Sign::Provider {} && signature_headers.is_some() && topic.accept.kind.signs_url();
+    if signs_url {
+        request = request
+            .header("x-forwarded-host", host)
+            .header("x-forwarded-proto", uri.scheme_str().unwrap_or_default());
+    }
+    let names_other_url =
+        |name: &str| signs_url && is_forwarding_header(name) && name != "x-forwarded-for";
     let mut request = event
         .headers()
         .filter(|(name, _)| {
-            *name != HOPS_HEADER && (with_credentials || !Event::is_credential(name))
+            !NOT_DELIVERED.contains(name)
+                && !names_other_url(name)
+                && (with_credentials || !Event::is_credential(name))
         })
         .fold(request, |request, (name, value)| request.header(name, value))
         // hyper would omit this header for an empty body, and some servers require it.
@@ -76,6 +103,18 @@ pub(super) fn build(
         .header(header_name(HOPS_HEADER), event.hops().saturating_add(1))
         .header(header_name("nightdesk-received-at"), event.time.to_string())
         .body(Full::new(body))?;
+    // Only a request from a sender has `x-forwarded-for`. Firewalls refuse the others unless they name a client.
+    if !request.headers().contains_key("x-forwarded-for") {
+        let ours = HeaderValue::from_static(concat!("nightdesk/", env!("CARGO_PKG_VERSION")));
+        request.headers_mut().entry(USER_AGENT).or_insert(ours);
+    }
+    // The topic's own secret is not stored with the event, where every reader would see it.
+    if let Some((name, value)) = signatures::shared_secret_header(&topic.accept.kind)
+        && with_credentials
+        && event.record().caller == Caller::SIGNED
+    {
+        request.headers_mut().insert(HeaderName::try_from(name)?, value.try_into()?);
+    }
     // An `hmac` topic may have its signature in `Authorization`, which then counts as a credential.
     let signature_headers = signature_headers
         .iter()
@@ -87,6 +126,22 @@ pub(super) fn build(
         request.headers_mut().insert(HeaderName::try_from(name)?, value.try_into()?);
     }
     Ok(request)
+}
+
+/// Turns a request from `build` into a read, which has no stored event to refer to.
+pub(super) fn into_read(
+    mut request: Request<Full<Bytes>>,
+    method: &http::Method,
+) -> Request<Full<Bytes>> {
+    *request.method_mut() = method.clone();
+    let headers = request.headers_mut();
+    for name in ["nightdesk-id", "nightdesk-offset", "nightdesk-attempt"] {
+        headers.remove(name);
+    }
+    if headers.get(CONTENT_LENGTH).is_some_and(|it| it == "0") {
+        headers.remove(CONTENT_LENGTH);
+    }
+    request
 }
 
 #[cfg(test)]

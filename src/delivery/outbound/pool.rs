@@ -1,0 +1,233 @@
+//! A pool of HTTP/1.1 connections to one subscriber. Nightdesk has its own pool for two reasons. It never opens
+//! more connections than there are requests, and it distinguishes a failure to connect from a failure to respond.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, select};
+use http::header::PROXY_AUTHORIZATION;
+use http::{HeaderMap, Request, StatusCode};
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Incoming};
+use hyper::client::conn::http1::{Builder, SendRequest};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::connector::{Connectors, DialError, Dialer};
+use super::tap::{ResponseStart, TappedStream, status_in};
+use crate::budget::DeliveryBudget;
+use crate::model::{SubscriptionSpec, limits};
+
+/// Runs a named task in the scope of the pool's owner.
+pub(crate) type Spawner = Arc<dyn Fn(&'static str, BoxFuture<'static, ()>) + Send + Sync>;
+
+struct PooledConnection {
+    sender: SendRequest<Full<Bytes>>,
+    response_start: ResponseStart,
+    /// Dropping this closes the socket at once. Otherwise hyper would first send the rest of a
+    /// request that has timed out, which could then arrive after the next event.
+    _close_on_drop: oneshot::Sender<()>,
+}
+
+/// Why there is no response. Each holds a description.
+pub(in crate::delivery) enum SendError {
+    NoConnection(String),
+    NoResponse(String),
+}
+
+/// A response whose body is still to be read. Dropping it closes its connection.
+pub(in crate::delivery) struct Exchange {
+    pub(in crate::delivery) status: u16,
+    pub(in crate::delivery) headers: HeaderMap,
+    /// When the subscription's timeout ends.
+    pub(in crate::delivery) deadline: Instant,
+    /// `None` if only the status could be read, because the head is malformed.
+    body: Option<(Incoming, PooledConnection)>,
+    has_large_request: bool,
+}
+
+pub(in crate::delivery) struct ConnectionPool {
+    spawn: Spawner,
+    dialer: Dialer,
+    /// The idle connections, newest last. Each has the time of its last use, and its permit from
+    /// the node's budget of idle connections.
+    idle: Arc<Mutex<Vec<(PooledConnection, Instant, OwnedSemaphorePermit)>>>,
+    budget: Arc<DeliveryBudget>,
+}
+
+impl Exchange {
+    /// The next piece of the body, or `None` at its end.
+    pub(in crate::delivery) async fn next_piece(&mut self) -> Result<Option<Bytes>, String> {
+        let (body, _) = self.body.as_mut().ok_or("the head of the response is malformed")?;
+        let frame = body.frame().await.transpose().map_err(|error| error_chain(&error))?;
+        Ok(frame.map(|it| it.into_data().unwrap_or_default()))
+    }
+
+    pub(super) fn is_malformed(&self) -> bool {
+        self.body.is_none()
+    }
+
+    /// The body's length, if the head declares it.
+    pub(in crate::delivery) fn declared_len(&self) -> Option<u64> {
+        self.body.as_ref()?.0.size_hint().exact()
+    }
+}
+
+impl ConnectionPool {
+    /// Also starts a task that closes connections which have been idle for too long.
+    pub(in crate::delivery) fn new(
+        spawn: Spawner,
+        spec: Arc<SubscriptionSpec>,
+        guarded: bool,
+        connectors: &Connectors,
+        budget: Arc<DeliveryBudget>,
+    ) -> Self {
+        let pool = ConnectionPool {
+            spawn,
+            dialer: connectors.dialer(spec, guarded),
+            idle: Arc::default(),
+            budget,
+        };
+        let idle = Arc::downgrade(&pool.idle);
+        let close_old = async move {
+            loop {
+                tokio::time::sleep(limits::IDLE_SUBSCRIBER_CONNECTION_TIMEOUT).await;
+                let Some(idle) = idle.upgrade() else { return };
+                idle.lock().retain(|(_, last_used, _)| {
+                    last_used.elapsed() < limits::IDLE_SUBSCRIBER_CONNECTION_TIMEOUT
+                });
+            }
+        };
+        (pool.spawn)("idle connections", close_old.boxed());
+        pool
+    }
+
+    /// Sends the request that `build` makes on an idle connection, or else on a new one. A server may close an idle
+    /// connection just as it is used. So if that one ends with no byte of a response, the request is sent once more,
+    /// on a new connection.
+    pub(in crate::delivery) async fn send(
+        &self,
+        build: impl Fn() -> http::Result<Request<Full<Bytes>>>,
+    ) -> Result<Exchange, SendError> {
+        let attempt_timeout = self.dialer.spec.timeout.length();
+        let deadline = Instant::now() + attempt_timeout;
+        let mut reused = self.take_idle().await;
+        loop {
+            let request = build().and_then(|it| self.addressed(it));
+            let request = request.map_err(|error| {
+                SendError::NoResponse(format!("no request can be made of it: {error}"))
+            })?;
+            let has_large_request = request.body().size_hint().lower() > limits::SCAN_BYTES as u64;
+            let is_new = reused.is_none();
+            let mut connection = match reused.take() {
+                Some(connection) => connection,
+                None => {
+                    timeout(attempt_timeout.min(limits::CONNECT_TIMEOUT), Box::pin(self.connect()))
+                        .await
+                        .map_err(|_| SendError::NoConnection("no connection in time".into()))?
+                        .map_err(|error| SendError::NoConnection(error_chain(&*error)))?
+                }
+            };
+            connection.response_start.lock().clear();
+            let result = timeout_at(deadline, connection.sender.try_send_request(request)).await;
+            let result = result.map_err(|_| {
+                SendError::NoResponse(format!("no answer within {attempt_timeout:?}"))
+            })?;
+            let (status, headers, body) = match result {
+                Ok(response) => {
+                    let (head, body) = response.into_parts();
+                    (head.status.as_u16(), head.headers, Some((body, connection)))
+                }
+                Err(mut error) => {
+                    let start = connection.response_start.lock();
+                    let was_sent = error.take_message().is_none();
+                    match status_in(&start).filter(|_| was_sent) {
+                        Some(status) => (status, HeaderMap::new(), None),
+                        None if !is_new && (start.is_empty() || !was_sent) => continue,
+                        None if was_sent => {
+                            return Err(SendError::NoResponse(error_chain(&error.into_error())));
+                        }
+                        None => {
+                            return Err(SendError::NoConnection(error_chain(&error.into_error())));
+                        }
+                    }
+                }
+            };
+            if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED
+                && self.dialer.forwarding_proxy().is_some()
+            {
+                return Err(SendError::NoConnection("the delivery_proxy answered 407".into()));
+            }
+            return Ok(Exchange { status, headers, deadline, body, has_large_request });
+        }
+    }
+
+    /// Discards the idle connections that are closed, or are still busy with their last request.
+    async fn take_idle(&self) -> Option<PooledConnection> {
+        loop {
+            let (mut connection, ..) = self.idle.lock().pop()?;
+            if matches!(timeout(limits::RESPONSE_WAIT, connection.sender.ready()).await, Ok(Ok(())))
+            {
+                return Some(connection);
+            }
+        }
+    }
+
+    /// A proxy that forwards a request needs its whole URL.
+    fn addressed(&self, mut request: Request<Full<Bytes>>) -> http::Result<Request<Full<Bytes>>> {
+        if let Some(proxy) = self.dialer.forwarding_proxy() {
+            *request.uri_mut() =
+                format!("{}{}", self.dialer.spec.url.origin(), request.uri()).try_into()?;
+            request
+                .headers_mut()
+                .extend(proxy.authorization.clone().map(|it| (PROXY_AUTHORIZATION, it)));
+        }
+        Ok(request)
+    }
+
+    async fn connect(&self) -> Result<PooledConnection, DialError> {
+        let (stream, response_start) = TappedStream::new(self.dialer.connect().await?);
+        let (sender, driver) = Builder::new()
+            .title_case_headers(true)
+            .max_buf_size(2 * limits::READ_BUFFER_BYTES)
+            // Otherwise hyper may copy the body, which many deliveries share.
+            .writev(true)
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .ignore_invalid_headers_in_responses(true)
+            .handshake(hyper_util::rt::TokioIo::new(stream))
+            .await?;
+        let (_close_on_drop, dropped) = oneshot::channel();
+        // The driver's result can be ignored, because hyper reports its errors to the request.
+        (self.spawn)("connection", select(driver, dropped).map(drop).boxed());
+        Ok(PooledConnection { sender, response_start, _close_on_drop })
+    }
+
+    /// Keeps the connection of a response that has been read to its end, if the budget allows.
+    ///
+    /// A subscriber may respond before it has read the request. An idle connection must not go on holding a large
+    /// body, because no budget would count that memory. So this first waits until that has been written.
+    pub(in crate::delivery) async fn reuse(&self, exchange: Exchange) {
+        let Some((_, mut connection)) = exchange.body else { return };
+        if exchange.has_large_request {
+            let is_success = self.dialer.spec.is_success(exchange.status);
+            let deadline =
+                if is_success { exchange.deadline } else { Instant::now() + limits::RESPONSE_WAIT };
+            if !matches!(timeout_at(deadline, connection.sender.ready()).await, Ok(Ok(()))) {
+                return;
+            }
+        }
+        if let Some(permit) = self.budget.try_acquire_idle() {
+            self.idle.lock().push((connection, Instant::now(), permit));
+        }
+    }
+}
+
+/// Joins the messages of an error and of all its sources.
+fn error_chain(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| (*error).source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
