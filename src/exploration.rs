@@ -65,6 +65,7 @@ fn the_explorer_finds_no_fault_and_the_charts_show_what_it_reaches() {
         ("fleet", vec![fleet::exploration::explore()]),
         ("custom fleet, for a host's store", vec![fleet::custom::exploration::explore()]),
         ("topics", vec![topics::exploration::explore()]),
+        ("timers", vec![topics::timers::exploration::explore()]),
         ("founding", vec![topics::bootstrap::exploration::explore()]),
         ("delivery", vec![delivery::exploration::explore()]),
         ("subscriber, a child of delivery", vec![delivery::exploration::explore_subscriber()]),

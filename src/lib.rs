@@ -23,6 +23,7 @@
 //! | start and stop a whole node | [`Config`], [`Node`] |
 //! | make topics and subscriptions | [`Topics`], [`NewTopic`], [`NewSubscription`] |
 //! | publish and read | [`Topics`], [`Receipt`], [`Page`], [`Event`] |
+//! | publish later, or again and again | [`Delay`], [`NewSchedule`] |
 //! | use only some of a node's subsystems | [`storage`], [`network`], [`nodes`], [`topics`] |
 //! | make the copies of your own store answer alike | [`fleet`] |
 //! | add subsystems of your own | [`Node::system`], [`actors`], [`states`] |
@@ -105,7 +106,7 @@ pub use model::{Event, EventId, NodeId, Offset, Page};
 pub use nightdesk_actors as actors;
 pub use nightdesk_states as states;
 pub use storage::{Damage, SyncPolicy};
-pub use topics::{NewSubscription, NewTopic, Receipt, Topics};
+pub use topics::{Delay, NewSchedule, NewSubscription, NewTopic, Receipt, Topics};
 
 // The Rust in the manual is compiled and run as doctests.
 #[cfg(doctest)]

@@ -46,7 +46,7 @@ pub fn member(id: NodeId, name: &str) -> ClusterMember {
 
 /// The receipt for a new event at `offset`. Its id is that of the same offset in a [`page`].
 pub fn receipt(offset: Offset) -> Receipt {
-    Receipt { id: EventId::new(offset.0, 0), offset: Some(offset), duplicate: false }
+    Receipt { id: EventId::new(offset.0, 0), offset: Some(offset), duplicate: false, due_at: None }
 }
 
 /// A page of POSTs with these bodies, of which the first is at `from`.

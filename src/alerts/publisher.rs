@@ -2,6 +2,7 @@
 //! health and the subscriptions' backlogs. It also publishes each alert to the built-in topic
 //! `_alerts`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use nightdesk_actors::Scope;
@@ -35,6 +36,7 @@ pub(super) struct AlertPublisher {
 pub(super) struct Survey {
     backlogs: Vec<ExpiringBacklog>,
     failing: Vec<FailingSubscription>,
+    overdue: BTreeMap<TopicId, Alert>,
     /// How many more observations may use it.
     reuses: usize,
 }
@@ -51,6 +53,7 @@ impl Survey {
         Survey {
             backlogs,
             failing: failing_subscriptions(&catalog, now),
+            overdue: overdue_topics(&catalog, now),
             reuses: count / limits::SUBSCRIPTIONS_PER_ALERT_CHECK,
         }
     }
@@ -119,6 +122,14 @@ fn failing_subscriptions(catalog: &Catalog, now: Timestamp) -> Vec<FailingSubscr
     .collect()
 }
 
+fn overdue_topics(catalog: &Catalog, now: Timestamp) -> BTreeMap<TopicId, Alert> {
+    let cutoff = now.minus(limits::OVERDUE_ALERT_AFTER);
+    let runs =
+        catalog.schedules().due(cutoff).filter_map(|(topic, it)| Some((it.next_run?, topic)));
+    let alert = |(due, id)| Some((id, Alert::Overdue(catalog.topic(id)?.spec.name.clone(), due)));
+    runs.chain(catalog.topics_with_due_events(cutoff)).filter_map(alert).collect()
+}
+
 impl AlertsIo for AlertPublisher {
     fn observe(&self, as_leader: bool) {
         let sources = self.sources.clone();
@@ -141,6 +152,7 @@ impl AlertsIo for AlertPublisher {
                 let survey = survey.renewed(&sources, now).await;
                 (observation.backlogs, observation.failing) =
                     (survey.backlogs.clone(), survey.failing.clone());
+                observation.overdue = survey.overdue.clone();
                 *last_survey.lock() = survey;
                 observation.time_ahead = Some(sources.catalog.read().time())
                     .filter(|time| time.since(now) > limits::LOG_TIME_AHEAD);

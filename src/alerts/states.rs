@@ -9,7 +9,7 @@ use nightdesk_states::prelude::*;
 
 use super::{Alerts, AlertsMessage, ExpiringBacklog, FailingSubscription};
 use crate::consensus::Role;
-use crate::model::{Alert, NodeId, SubscriptionAlert, SubscriptionId, limits};
+use crate::model::{Alert, NodeId, SubscriptionAlert, SubscriptionId, TopicId, limits};
 
 /// The timer for the next observation.
 const OBSERVE: &str = "look";
@@ -90,6 +90,8 @@ pub(super) struct Leading {
     time_quiet_until: Duration,
     /// The same for each subscription that has been reported as failing.
     failing_quiet_until: BTreeMap<SubscriptionId, Duration>,
+    /// When to raise the alert for each overdue topic. A new leader first has time to catch up after an outage.
+    overdue_alert_at: BTreeMap<TopicId, Duration>,
 }
 
 #[derive(Debug, Default)]
@@ -129,6 +131,23 @@ impl Leading {
                 alerts.io.raise(it.alert.clone());
                 now + limits::ALERT_REPEAT_INTERVAL
             });
+        }
+    }
+
+    fn review_overdue(
+        &mut self,
+        overdue: &BTreeMap<TopicId, Alert>,
+        alerts: &Alerts,
+        now: Duration,
+    ) {
+        self.overdue_alert_at.retain(|topic, _| overdue.contains_key(topic));
+        for (topic, alert) in overdue {
+            let at =
+                self.overdue_alert_at.entry(*topic).or_insert(now + limits::FAILING_ALERT_AFTER);
+            if now >= *at {
+                alerts.io.raise(alert.clone());
+                *at = now + limits::ALERT_REPEAT_INTERVAL;
+            }
         }
     }
 
@@ -190,6 +209,7 @@ impl State<Alerts> for Leading {
                 self.review_peers(&observation.peers, cx.subsystem);
                 self.review_backlogs(&observation.backlogs, cx.subsystem, cx.now());
                 self.review_failing(&observation.failing, cx.subsystem, cx.now());
+                self.review_overdue(&observation.overdue, cx.subsystem, cx.now());
                 if let Some(time) =
                     observation.time_ahead.filter(|_| cx.now() >= self.time_quiet_until)
                 {

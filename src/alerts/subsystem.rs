@@ -30,6 +30,8 @@ pub(super) struct Observation {
     pub(super) peers: Vec<(NodeId, String, bool)>,
     pub(super) backlogs: Vec<ExpiringBacklog>,
     pub(super) failing: Vec<FailingSubscription>,
+    /// The topics whose delayed events or runs are long overdue, each with the alert for that.
+    pub(super) overdue: std::collections::BTreeMap<crate::model::TopicId, Alert>,
     /// The log's time, if that is far ahead of the leader's clock.
     pub(super) time_ahead: Option<Timestamp>,
 }

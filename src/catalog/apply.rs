@@ -91,6 +91,7 @@ impl Catalog {
                 }
             }
             EntryKind::Reports => return self.apply_reports(entry, keys, updates),
+            EntryKind::Release => return self.apply_release(entry, updates),
             EntryKind::Cluster => {
                 return self.apply_cluster_command(
                     entry.id.index,

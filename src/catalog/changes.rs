@@ -37,6 +37,7 @@ impl Catalog {
                 | Change::DeleteTopic { .. }
                 | Change::DeleteSubscription { .. }
                 | Change::DeleteUser { .. }
+                | Change::DeleteSchedule { .. }
         );
         let outcome =
             allowed.and_then(|()| self.make_change(entry.id.index, caller, change, updates));
@@ -90,6 +91,17 @@ impl Catalog {
             Change::MakeToken { hash, token, expect, challenge } => {
                 self.create_token(at, hash, token, expect, challenge)
             }
+            Change::PutSchedule { topic, spec, first_run, expect } => {
+                updates.push(CatalogUpdate::TimerSet);
+                self.put_schedule(at, caller, &topic, spec, first_run, expect)
+            }
+            Change::DeleteSchedule { topic, name, expect } => {
+                self.delete_schedule(&topic, &name, expect)
+            }
+            Change::ControlSchedule { topic, name, resume_at, expect } => {
+                updates.push(CatalogUpdate::TimerSet);
+                self.control_schedule(&topic, &name, resume_at, expect)
+            }
             Change::RevokeToken { id } => self.revoke_token(id),
             Change::PutTopic { spec, expect, answer_key } => {
                 let name = spec.name.clone();
@@ -114,6 +126,8 @@ impl Catalog {
             Change::DeleteTopic { name, expect } => {
                 let &mut Topic { id, revision, .. } = self.topic_mut(&name)?;
                 expect.check(Some(revision), ChangeRefusal::NoTopic)?;
+                self.update_delayed(id, at, |it| it.count = 0);
+                self.schedules.remove_topic(id);
                 for mut removed in
                     id.journals().into_iter().chain([id]).filter_map(|id| self.topics.remove(&id))
                 {

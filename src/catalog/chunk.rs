@@ -71,6 +71,7 @@ pub(crate) struct Row {
 pub(crate) struct FirstUse {
     pub(crate) id: EventId,
     pub(crate) fingerprint: [u8; 16],
+    /// For a delayed event, this is the offset that the topic had reached.
     pub(crate) offset: Offset,
     pub(crate) time: Timestamp,
     /// When the key expires, by the dedupe window that the topic had when the event was stored. A

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{PasswordChange, Token};
 use crate::model::{
-    Caller, ClusterId, EventId, LogIndex, Name, NodeId, Offset, Period, Secret, SubscriptionSpec,
-    Timestamp, TokenHash, TopicId, TopicSpec, UserSpec,
+    Caller, ClusterId, EventId, LogIndex, Name, NodeId, Offset, Period, ScheduleSpec, Secret,
+    SubscriptionSpec, Timestamp, TokenHash, TopicId, TopicSpec, UserSpec,
 };
 
 /// Identifies a proposer: one run of one node.
@@ -149,6 +149,24 @@ pub(crate) enum Change {
         #[serde(default)]
         id_time: Timestamp,
     },
+    PutSchedule {
+        topic: Name,
+        spec: ScheduleSpec,
+        first_run: Timestamp,
+        expect: Precondition,
+    },
+    DeleteSchedule {
+        topic: Name,
+        name: Name,
+        expect: Precondition,
+    },
+    /// Resumes a schedule with this next run, or pauses it.
+    ControlSchedule {
+        topic: Name,
+        name: Name,
+        resume_at: Option<Timestamp>,
+        expect: Precondition,
+    },
 }
 
 /// What an operator can tell a subscription to do.
@@ -202,8 +220,11 @@ impl Change {
             | Change::EraseEvent { topic: name, .. }
             | Change::DeleteTopic { name, .. } => (name, name),
             Change::PutSubscription { topic, spec, .. } => (topic, &spec.name),
+            Change::PutSchedule { topic, spec, .. } => (topic, &spec.name),
             Change::DeleteSubscription { topic, name, .. }
             | Change::ControlSubscription { topic, name, .. }
+            | Change::DeleteSchedule { topic, name, .. }
+            | Change::ControlSchedule { topic, name, .. }
             | Change::RotateSecret { topic, name, .. } => (topic, name),
         };
         (topic.to_string(), name.to_string())
@@ -271,6 +292,12 @@ pub(crate) enum EventResult {
     OverQuota,
     /// A reply is larger than its topic's `max_body`.
     TooLarge,
+    /// An envelope has set or cancelled a delayed event.
+    Done,
+    /// The event to cancel is not waiting.
+    NotWaiting,
+    /// The record depends on a read of rows that is out of date.
+    Stale,
 }
 
 /// The result of a change that was made.
@@ -328,6 +355,10 @@ pub(crate) enum ChangeRefusal {
     HostTaken,
     /// The topic's `respond` names the new subscription, and was set by someone else.
     NamedByRespond,
+    NoSchedule,
+    /// The owner's topics already have as many schedules as the quota of subscriptions.
+    ScheduleQuota(u64),
+    TooManySchedules,
 }
 
 /// Serializes a value for storage. The catalog and all commands except batches of events are stored

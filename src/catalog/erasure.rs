@@ -86,7 +86,7 @@ impl Catalog {
             unlisted_until: if is_thorough || has_tombstones {
                 as_of
             } else {
-                self.compaction.removal
+                self.compaction.removal.max(self.compaction.row_removal)
             },
         }
     }

@@ -26,18 +26,30 @@ impl Catalog {
         keys: &SealedKeys,
         updates: &mut Vec<CatalogUpdate>,
     ) -> Result<ApplyResult, String> {
+        self.store_each(entry, bytes, updates, |catalog, record, position, updates| {
+            if entry.kind == EntryKind::Reports && catalog.exceeds_max_body(record) {
+                return EventResult::TooLarge;
+            }
+            catalog
+                .store_one(record, (entry.id.index, position), keys, updates)
+                .unwrap_or_else(|refusal| refusal)
+        })
+    }
+
+    /// Passes each record at `bytes` to `store`, with its position in the entry, and tells of what that has stored.
+    pub(super) fn store_each(
+        &mut self,
+        entry: &Entry,
+        bytes: Range<usize>,
+        updates: &mut Vec<CatalogUpdate>,
+        mut store: impl FnMut(&mut Self, &Record, usize, &mut Vec<CatalogUpdate>) -> EventResult,
+    ) -> Result<ApplyResult, String> {
         let mut position = bytes.start;
         let records =
             Record::parse_all(&entry.data[bytes]).ok_or("the entry's events are malformed")?;
-        if entry.kind == EntryKind::Events || self.has_tables() {
-            self.compute_bytes_left();
-        }
         let mut grown_topics = BTreeSet::new();
         let results = records.iter().map(|record| {
-            let result = match entry.kind == EntryKind::Reports && self.exceeds_max_body(record) {
-                true => EventResult::TooLarge,
-                false => self.store_one(record, entry.id.index, position, keys),
-            };
+            let result = store(self, record, position, updates);
             position += record.bytes.len();
             if let EventResult::Stored(offset) = result
                 && record.topic.is_journal()
@@ -77,14 +89,20 @@ impl Catalog {
         topic.is_some_and(|it| record.body.len() as u64 > it.spec.max_body)
     }
 
+    /// Checks a record, and stores or delays its event.
     fn store_one(
         &mut self,
         record: &Record,
-        entry: LogIndex,
-        position_in_entry: usize,
+        (entry, position_in_entry): (LogIndex, usize),
         keys: &SealedKeys,
-    ) -> EventResult {
-        let Some(topic) = self.topics.get(&record.topic) else { return EventResult::NoTopic };
+        updates: &mut Vec<CatalogUpdate>,
+    ) -> Result<EventResult, EventResult> {
+        let is_envelope = record.is_envelope();
+        let Some(event) = (if is_envelope { Record::parse(record.body) } else { Some(*record) })
+        else {
+            return self.cancel_delayed(record, entry);
+        };
+        let topic = self.topics.get(&record.topic).ok_or(EventResult::NoTopic)?;
         let allowed = match topic.spec.accept.kind {
             Accept::Open {} => true,
             // An audit record is always stored, even if its change revoked the token that made it.
@@ -98,12 +116,12 @@ impl Catalog {
             }
             _ => matches!(record.caller, Caller::SIGNED | Caller::HOST),
         };
-        let is_encrypted = || record.header(crate::model::ENCRYPTED_HEADER).is_some();
+        let is_encrypted = || event.header(crate::model::ENCRYPTED_HEADER).is_some();
         if allowed && !topic.spec.encrypt_to.is_empty() && !is_encrypted() {
-            return EventResult::Unsealed;
+            return Err(EventResult::Unsealed);
         }
         if !allowed {
-            return EventResult::Unauthorized;
+            return Err(EventResult::Unauthorized);
         }
 
         let now = self.time;
@@ -121,20 +139,23 @@ impl Catalog {
             };
             let former_use = record.former_dedupe_key().and_then(use_of).filter(is_in_force);
             if let Some(first_use) = former_use {
-                return EventResult::Duplicate(first_use.id, first_use.offset);
+                return Err(EventResult::Duplicate(first_use.id, first_use.offset));
             }
             match use_of(dedupe.key).filter(is_in_force) {
                 Some(first_use) if first_use.fingerprint != dedupe.fingerprint => {
-                    return EventResult::KeyReused;
+                    return Err(EventResult::KeyReused);
                 }
-                Some(first_use) => return EventResult::Duplicate(first_use.id, first_use.offset),
+                Some(first_use) => {
+                    return Err(EventResult::Duplicate(first_use.id, first_use.offset));
+                }
                 None => {}
             }
         }
-        if !self.charge_quota(record.topic, record.bytes.len() as u64) {
-            return EventResult::OverQuota;
+        if is_envelope {
+            self.set_delayed(record, entry, updates)?;
+        } else if !self.charge_quota(record.topic, record.bytes.len() as u64) {
+            return Err(EventResult::OverQuota);
         }
-        let Some(topic) = self.topics.get_mut(&record.topic) else { return EventResult::NoTopic };
         if let Some(dedupe) = dedupe {
             let id = record.id;
             let fingerprint = dedupe.fingerprint;
@@ -144,6 +165,22 @@ impl Catalog {
                 .insert(dedupe.key, FirstUse { id, fingerprint, offset, time: now, expires });
         }
 
+        Ok(if is_envelope {
+            EventResult::Done
+        } else {
+            self.append(record, entry, position_in_entry)
+        })
+    }
+
+    /// Gives the event its offset, with no check.
+    pub(super) fn append(
+        &mut self,
+        record: &Record,
+        entry: LogIndex,
+        position_in_entry: usize,
+    ) -> EventResult {
+        let Some(topic) = self.topics.get_mut(&record.topic) else { return EventResult::NoTopic };
+        let (now, offset) = (self.time, topic.next);
         let row = Row {
             id: record.id,
             time: now,

@@ -71,6 +71,9 @@ impl Catalog {
             Change::PutTopic { spec, .. } => spec.setting_that_needs_format_2(),
             Change::PutUser { spec, .. } => spec.quota.map(|_| "a quota"),
             Change::EraseEvent { .. } => Some("erasing an event"),
+            Change::PutSchedule { .. }
+            | Change::DeleteSchedule { .. }
+            | Change::ControlSchedule { .. } => Some("a schedule"),
             Change::ControlSubscription {
                 action: SubscriptionAction::Cancel(_) | SubscriptionAction::CancelDead,
                 ..

@@ -16,6 +16,8 @@ mod clock_history;
 mod clock_reset;
 mod cluster;
 mod command;
+mod delayed;
+mod delayed_rows;
 mod erasure;
 mod events;
 mod filter_history;
@@ -28,10 +30,12 @@ mod parked;
 mod progress;
 mod quota;
 mod recent;
+mod release;
 mod reports;
 mod responding;
 mod rights;
 mod rows;
+mod schedules;
 mod state;
 mod stored;
 mod subscription;
@@ -56,6 +60,8 @@ pub(crate) use self::command::{
     ApplyResult, Change, ChangeRefusal, Changed, EventResult, Origin, Precondition, Stamp,
     SubscriptionAction, Trim, to_json,
 };
+pub(crate) use self::delayed::{DelayedSummary, Lookup};
+pub(crate) use self::delayed_rows::{DelayedRows, ListedEvent, WaitingEvent};
 pub(crate) use self::erasure::{COMPACT, RetainedData};
 use self::format::FormatRules;
 pub(crate) use self::invitation::InvitationError;
@@ -63,11 +69,13 @@ pub(crate) use self::parked::{ParkedEvent, ParkedRows, ParkedSummary, RowMove, o
 pub(crate) use self::progress::{
     BlockedKey, HaltReason, Progress, ProgressDelta, ProgressReport, Refusing,
 };
+pub(crate) use self::release::{Release, ScheduleRuns, TopicRelease};
 pub(crate) use self::reports::{encode_reports, records_in_reports};
 pub(crate) use self::rights::Permission;
 #[cfg(test)]
 pub(crate) use self::rows::ChangedRows;
 pub(crate) use self::rows::{RowSource, TableRow};
+pub(crate) use self::schedules::Schedule;
 use self::state::range_update;
 pub(crate) use self::state::{Catalog, CatalogUpdate, SealedKeys};
 pub(crate) use self::stored::SealedCatalog;

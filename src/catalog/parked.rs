@@ -154,9 +154,9 @@ fn row_key(subscription: SubscriptionId, kind: RowKind, numbers: &[u64]) -> Vec<
     key
 }
 
-/// The id of the subscription that a row of the delivery table belongs to.
-pub(crate) fn owner_of_row(mut key: &[u8]) -> SubscriptionId {
-    SubscriptionId(key.try_get_u64().unwrap_or(0))
+/// The id of the subscription or the topic that a row of the delivery table belongs to. Both are log indexes.
+pub(crate) fn owner_of_row(mut key: &[u8]) -> u64 {
+    key.try_get_u64().unwrap_or(0)
 }
 
 impl ParkedEvent {
@@ -232,10 +232,10 @@ impl RowMove {
         match self {
             RowMove::Park(parked) => {
                 let value = parked.encode();
-                parked.keys(subscription).for_each(|key| rows.add(key, &value));
+                parked.keys(subscription).for_each(|key| rows.add(key, &value[..]));
             }
             RowMove::Unpark(parked) => parked.keys(subscription).for_each(|key| rows.remove(key)),
-            RowMove::AddDead(offset) => rows.add(dead_key(offset), &[VERSION]),
+            RowMove::AddDead(offset) => rows.add(dead_key(offset), [VERSION]),
             RowMove::RemoveDead(offset) => rows.remove(dead_key(offset)),
         }
     }

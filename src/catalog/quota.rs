@@ -49,6 +49,7 @@ impl Catalog {
 
     /// Counts `bytes` more in a topic, and returns false if its owner's quota forbids that. A journal is never refused.
     pub(super) fn charge_quota(&mut self, topic: TopicId, bytes: u64) -> bool {
+        self.compute_bytes_left();
         let has_quotas = self.bytes_left.as_ref().is_some_and(|it| !it.is_empty());
         let payer = has_quotas.then(|| self.payer(topic).cloned()).flatten();
         let Some(left) = payer.and_then(|it| self.bytes_left.as_mut()?.get_mut(&it)) else {
@@ -57,6 +58,12 @@ impl Catalog {
         let is_allowed = bytes <= *left || topic.is_journal();
         *left = left.saturating_sub(if is_allowed { bytes } else { 0 });
         is_allowed
+    }
+
+    pub(super) fn refund_quota(&mut self, topic: TopicId, bytes: u64) {
+        let has_quota = self.quota_of(self.payer(topic)).bytes.is_some();
+        // An owner who was over the quota has nothing left, so the refund cannot just be added.
+        self.bytes_left.take_if(|_| has_quota && bytes > 0);
     }
 
     /// Fills in `bytes_left`, unless it is current.
@@ -72,7 +79,9 @@ impl Catalog {
         if !left.is_empty() {
             for topic in self.topics.values() {
                 if let Some(left) = self.payer(topic.id).and_then(|it| left.get_mut(it)) {
-                    *left = left.saturating_sub(topic.bytes_ever - topic.bytes_trimmed);
+                    *left = left.saturating_sub(
+                        topic.bytes_ever - topic.bytes_trimmed + topic.delayed.bytes,
+                    );
                 }
             }
         }

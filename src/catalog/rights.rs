@@ -30,6 +30,8 @@ pub(crate) enum Permission<'a> {
     ReadEvents(&'a str),
     /// To store events as they are given, with no signature: as the topic's owner or an admin, with `manage`.
     Import(&'a str),
+    /// To publish to the topic, or to manage it.
+    CancelDelayed(&'a str),
     /// This right on the topic.
     Topic(&'a str, Right),
     /// To read the topic's events with no header masked. Its owner and admins may, and so may every
@@ -302,6 +304,10 @@ impl Catalog {
                         && principal.may(Right::Publish, topic),
                 )
             }
+            Permission::CancelDelayed(name) => {
+                let topic = &visible_topic(name)?.spec;
+                require(principal.may(Right::Publish, topic) || principal.may(Right::Manage, topic))
+            }
             Permission::RawEvents(name) => {
                 let topic = &visible_topic(name)?.spec;
                 require(
@@ -365,7 +371,11 @@ impl Catalog {
                     Permission::PutTopic(spec.name.as_str())
                 }
             }
-            Change::DeleteTopic { name, .. } | Change::EraseEvent { topic: name, .. } => {
+            Change::DeleteTopic { name, .. }
+            | Change::PutSchedule { topic: name, .. }
+            | Change::DeleteSchedule { topic: name, .. }
+            | Change::ControlSchedule { topic: name, .. }
+            | Change::EraseEvent { topic: name, .. } => {
                 Permission::Topic(name.as_str(), Right::Manage)
             }
             Change::PutSubscription { topic, spec, .. } => {

@@ -1,5 +1,5 @@
-//! The catalog's side of the replicated tables, which are ordered rows on disk. `apply` only writes rows,
-//! and never reads them. Its changes stay in the open chunk until a seal hands them to storage.
+//! The catalog's side of the replicated tables, which are ordered rows on disk. `apply` never reads them
+//! from disk. Its changes stay in the open chunk until a seal hands them to storage.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -27,6 +27,8 @@ enum RowChange {
     Added(Box<[u8]>),
     Replaced(Box<[u8]>),
     Removed,
+    /// The row was added and removed since the last seal. This is never written.
+    Transient,
 }
 
 impl ChangedRows {
@@ -35,9 +37,12 @@ impl ChangedRows {
     }
 
     /// Adds a row that does not exist.
-    pub(crate) fn add(&mut self, key: Vec<u8>, value: &[u8]) {
+    pub(crate) fn add(&mut self, key: Vec<u8>, value: impl Into<Box<[u8]>>) {
         match self.0.entry(key.into()) {
             Entry::Vacant(slot) => _ = slot.insert(RowChange::Added(value.into())),
+            Entry::Occupied(mut slot) if matches!(slot.get(), RowChange::Transient) => {
+                _ = slot.insert(RowChange::Added(value.into()))
+            }
             Entry::Occupied(mut slot) => _ = slot.insert(RowChange::Replaced(value.into())),
         }
     }
@@ -49,13 +54,36 @@ impl ChangedRows {
         }
     }
 
+    /// Like `remove`, but `get` shows the removal until the next seal.
+    pub(crate) fn remove_visibly(&mut self, key: Vec<u8>) {
+        let change = self.0.entry(key.into()).or_insert(RowChange::Removed);
+        *change = if let RowChange::Added(_) = change {
+            RowChange::Transient
+        } else {
+            RowChange::Removed
+        };
+    }
+
+    /// The row's value, or `Some(None)` if it has been removed. `None` if it has not changed since the last seal.
+    pub(crate) fn get(&self, key: &[u8]) -> Option<Option<&[u8]>> {
+        self.0.get(key).map(|change| match change {
+            RowChange::Added(value) | RowChange::Replaced(value) => Some(&**value),
+            RowChange::Removed | RowChange::Transient => None,
+        })
+    }
+
     /// The changes from the key `from` on, in order. The value of a removed row is `None`.
     pub(crate) fn starting_at(&self, from: &[u8]) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
         use std::ops::Bound::{Included, Unbounded};
-        self.0.range::<[u8], _>((Included(from), Unbounded)).map(|(key, change)| match change {
-            RowChange::Added(value) | RowChange::Replaced(value) => (&**key, Some(&**value)),
-            RowChange::Removed => (&**key, None),
-        })
+        self.0.range::<[u8], _>((Included(from), Unbounded)).filter_map(
+            |(key, change)| match change {
+                RowChange::Added(value) | RowChange::Replaced(value) => {
+                    Some((&**key, Some(&**value)))
+                }
+                RowChange::Removed => Some((&**key, None)),
+                RowChange::Transient => None,
+            },
+        )
     }
 }
 

@@ -1,6 +1,6 @@
 //! The catalog's data, and the types that applying an entry takes and returns.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +57,11 @@ pub(crate) struct Catalog {
     /// For each user with a quota of bytes, how many more their topics may take. `None` if it must be computed.
     #[serde(skip)]
     pub(super) bytes_left: Option<BTreeMap<Name, u64>>,
+    #[serde(skip)]
+    pub(super) schedules: super::schedules::Schedules,
+    /// The topics that have delayed events, by the due time of `DelayedSummary::earliest`.
+    #[serde(skip)]
+    pub(super) delaying_topics: BTreeSet<(Timestamp, TopicId)>,
     /// What has been stored since the last seal.
     #[serde(skip)]
     pub(super) open: Chunk,
@@ -76,6 +81,9 @@ pub(crate) struct Catalog {
 pub(crate) struct CompactionMarks {
     /// The last entry that erased an event, or deleted a topic, a subscription or a user.
     pub(super) removal: LogIndex,
+    /// The last entry that removed a row which held users' data, such as a delayed event.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) row_removal: LogIndex,
     /// When something was first erased, deleted or expired after the last request.
     pub(crate) needed_since: Option<Timestamp>,
     /// The last seal that asked every node to compact its files.
@@ -86,9 +94,14 @@ pub(crate) struct CompactionMarks {
 }
 
 impl CompactionMarks {
-    /// Whether the catalog table's files may hold a removed row.
+    /// Whether the tables' files may hold a removed row that has users' data.
     pub(crate) fn has_removal(&self) -> bool {
-        self.removal > self.requested
+        self.removal.max(self.row_removal) > self.requested
+    }
+
+    pub(super) fn note_removed_rows(&mut self, at: LogIndex, now: Timestamp) {
+        self.row_removal = at;
+        self.needed_since.get_or_insert(now);
     }
 }
 
@@ -130,6 +143,8 @@ pub(crate) enum CatalogUpdate {
     },
     /// The subscription that answers this topic's callers is down, paused or disabled.
     ResponderStalled(TopicId),
+    /// A delayed event or a run of a schedule may now be due earlier than any before.
+    TimerSet,
 }
 
 /// The effects of applying one entry.

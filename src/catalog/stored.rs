@@ -16,8 +16,8 @@ use super::subscription_set::SubscriptionSet;
 use super::topic::Tombstones;
 use super::unfinished::is_default;
 use super::{
-    Catalog, ClockResets, DeliveryState, Progress, Subscription, SubscriptionAction, Token, Topic,
-    User, from_json, owner_of_row, to_json,
+    Catalog, ClockResets, DelayedSummary, DeliveryState, Progress, Schedule, Subscription,
+    SubscriptionAction, Token, Topic, User, from_json, owner_of_row, to_json,
 };
 use crate::model::{
     Caller, LogIndex, Name, Offset, Secret, SubscriptionId, SubscriptionSpec, Timestamp, TokenHash,
@@ -32,6 +32,7 @@ const USER: u8 = 1;
 const TOKEN: u8 = 2;
 const TOPIC: u8 = 3;
 const SUBSCRIPTION: u8 = 4;
+const SCHEDULE: u8 = 5;
 // The last byte of the key of a topic or a subscription. Settings may be large and rarely change, so they
 // have their own row.
 const SETTINGS: u8 = 0;
@@ -44,9 +45,9 @@ pub(crate) struct SealedCatalog {
     pub(crate) document: Bytes,
     /// The changed rows of the catalog table, in order of key. `None` removes a row.
     pub(crate) rows: Vec<(Vec<u8>, Option<CatalogRow>)>,
-    /// The subscriptions that may have rows in the delivery table. Other rows there are garbage.
-    pub(crate) row_owners: BTreeSet<SubscriptionId>,
-    /// The whole catalog table is to be rewritten, so that no file keeps a removed row.
+    /// The ids of the subscriptions and topics that may have rows in the delivery table. Other rows there are garbage.
+    pub(crate) row_owners: BTreeSet<u64>,
+    /// The tables are to be rewritten, so that no file keeps a removed row.
     pub(crate) rewrites_table: bool,
 }
 
@@ -56,6 +57,7 @@ pub(crate) enum CatalogRow {
     Encoded(Vec<u8>),
     TopicSettings(Arc<TopicSpec>),
     SubscriptionSettings(Arc<SubscriptionSpec>),
+    Schedule(Box<Schedule>),
 }
 
 impl CatalogRow {
@@ -64,6 +66,7 @@ impl CatalogRow {
             CatalogRow::Encoded(value) => value.clone(),
             CatalogRow::TopicSettings(spec) => encode(spec),
             CatalogRow::SubscriptionSettings(spec) => encode(spec),
+            CatalogRow::Schedule(schedule) => encode(schedule),
         }
     }
 }
@@ -109,7 +112,7 @@ state_row! {
     TopicState of Topic {
         revision: LogIndex, created: Timestamp, first: Offset, next: Offset, oldest: Timestamp,
         bytes_ever: u64, bytes_trimmed: u64, clock_resets: ClockResets, erased: Tombstones,
-        answer_key: Option<Secret>, respond_set_by: Option<Name>
+        answer_key: Option<Secret>, respond_set_by: Option<Name>, delayed: DelayedSummary
     }
     with id: TopicId, spec: Arc<TopicSpec>, subscriptions: SubscriptionSet
 }
@@ -138,8 +141,12 @@ impl Catalog {
         let mut rows = self.take_changed_rows();
         rows.sort_unstable_by(|one, other| one.0.cmp(&other.0));
         let subscriptions = self.topics.values().flat_map(|it| it.subscriptions.values());
-        let row_owners =
-            subscriptions.filter(|it| it.progress.parked.version > 0).map(|it| it.id).collect();
+        let topics = self.topics.values().filter(|it| it.delayed.has_had_rows).map(|it| it.id.0);
+        let row_owners = subscriptions
+            .filter(|it| it.progress.parked.version > 0)
+            .map(|it| it.id.0)
+            .chain(topics)
+            .collect();
         let rewrites_table = take(&mut self.compaction.rewrites_table);
         SealedCatalog { document: self.document_without_rows(), rows, row_owners, rewrites_table }
     }
@@ -147,7 +154,7 @@ impl Catalog {
     /// Says, for a report of damage, whose rows may lie between these keys of the delivery table.
     pub(crate) fn describe_rows(&self, first_key: &[u8], last_key: &[u8]) -> String {
         const LISTED: usize = 10;
-        let ids = owner_of_row(first_key)..=owner_of_row(last_key);
+        let ids = SubscriptionId(owner_of_row(first_key))..=SubscriptionId(owner_of_row(last_key));
         let mut names = Vec::new();
         for topic in self.topics.values() {
             let owners = topic
@@ -156,6 +163,8 @@ impl Catalog {
                 .range(ids.clone())
                 .filter(|(_, it)| it.progress.parked.version > 0);
             names.extend(owners.map(|(_, it)| format!("{}/{}", topic.spec.name, it.spec.name)));
+            let has_delayed = topic.delayed.count > 0 && ids.contains(&SubscriptionId(topic.id.0));
+            names.extend(has_delayed.then(|| format!("the delayed events of {}", topic.spec.name)));
         }
         let more = names
             .len()
@@ -165,11 +174,9 @@ impl Catalog {
         names.truncate(LISTED);
         match names.is_empty() {
             true => "no subscription needs it".into(),
-            false => format!(
-                "it may hold retries and dead letters of {}{}",
-                names.join(", "),
-                more.unwrap_or_default()
-            ),
+            false => {
+                format!("it may hold rows of {}{}", names.join(", "), more.unwrap_or_default())
+            }
         }
     }
 
@@ -193,6 +200,10 @@ impl Catalog {
         self.accounts.tokens.take_changes(|id, token| {
             let key = [&[TOKEN][..], &id.0.to_be_bytes()].concat();
             rows.push((key, token.map(|it| CatalogRow::Encoded(encode(it)))));
+        });
+        self.schedules.all.take_changes(|(topic, name), schedule| {
+            let key = [&[SCHEDULE][..], &topic.0.to_be_bytes(), name.as_str().as_bytes()].concat();
+            rows.push((key, schedule.map(|it| CatalogRow::Schedule(it.clone()))));
         });
         let stored_until = self.stored_until.replace(self.applied_index());
         let is_new = |revision: LogIndex| Some(revision) > stored_until;
@@ -275,9 +286,12 @@ impl Catalog {
                 self.accounts.tokens.load(id, *token);
             }
             Item::Topic(topic) => {
+                self.delaying_topics
+                    .extend(topic.delayed.earliest.map(|it| (it.created_at(), topic.id)));
                 self.names.insert(topic.spec.name.clone(), topic.id);
                 self.topics.load(topic.id, *topic);
             }
+            Item::Schedule(topic, schedule) => self.schedules.load(topic, schedule),
             Item::Subscription(topic, it) => self
                 .topics
                 .loaded_mut(&topic)
@@ -301,6 +315,7 @@ enum Item {
     Token(Caller, Box<(TokenHash, Token)>),
     Topic(Box<Topic>),
     Subscription(TopicId, Box<Subscription>),
+    Schedule(TopicId, Box<Schedule>),
 }
 
 impl EncodedItem {
@@ -310,6 +325,7 @@ impl EncodedItem {
         let mut next_id = || ids.try_get_u64().map_err(|error| error.to_string());
         Ok(match *kind {
             USER => Item::User(decode(value)?),
+            SCHEDULE => Item::Schedule(TopicId(next_id()?), decode(value)?),
             TOKEN => Item::Token(Caller(next_id()?), decode(value)?),
             TOPIC => {
                 let state: TopicState = decode(value)?;

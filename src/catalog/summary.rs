@@ -17,6 +17,7 @@ pub(crate) struct TopicSummary {
     pub(crate) next: Offset,
     /// The total size of the retained events.
     pub(crate) bytes: u64,
+    pub(crate) delayed: u64,
     pub(crate) erased: super::topic::Tombstones,
 }
 
@@ -41,6 +42,7 @@ impl From<&Topic> for TopicSummary {
             next: topic.next,
             bytes: topic.bytes_ever - topic.bytes_trimmed,
             erased: topic.erased.clone(),
+            delayed: topic.delayed.count,
         }
     }
 }

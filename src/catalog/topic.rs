@@ -40,6 +40,8 @@ pub(crate) struct Topic {
     /// The member who last changed `respond`. `None` if an admin or the host did.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) respond_set_by: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) delayed: super::DelayedSummary,
 }
 
 /// The erased events, each with its time, by which its attempts are found.
@@ -72,6 +74,7 @@ impl Topic {
             erased: Tombstones::default(),
             answer_key: None,
             respond_set_by: None,
+            delayed: Default::default(),
         }
     }
 

@@ -102,6 +102,15 @@ impl ChunkServer {
         timeout(limits::AVAILABILITY_TIMEOUT, sealed).await.unwrap_or(Err(NoLeader))
     }
 
+    /// Like `seal`, but seals again until the newest checkpoint's tables hold nothing that a compaction is to remove.
+    pub(crate) async fn seal_and_purge_tables(&self, data: &'static [u8]) -> Result<(), NoLeader> {
+        self.seal(data).await?;
+        while self.chunks.checkpoints().borrow().tables().is_purging() {
+            self.seal(b"").await?;
+        }
+        Ok(())
+    }
+
     /// Starts a backup. Returns its approximate size, the stream of its bytes, and the future that
     /// produces them. Run that future in its own task, so that it can fail after `stall_timeout`
     /// even if nobody polls the stream.
@@ -123,7 +132,7 @@ impl ChunkServer {
                 catalog.compaction.has_removal(),
             )
         };
-        self.seal(if has_removal { COMPACT } else { b"" }).await?;
+        self.seal_and_purge_tables(if has_removal { COMPACT } else { b"" }).await?;
         let (finish, finished) = Reply::channel();
         let write = async move {
             match pin.write_backup(retained, &sender, stall_timeout).await {

@@ -16,7 +16,8 @@ use super::{CliError, Result, output, topic};
 
 #[derive(clap::Args)]
 pub(super) struct ApplyCommand {
-    /// A TOML file with `[topics.NAME]` and `[topics.NAME.subscriptions.NAME]` tables, or - for
+    /// A TOML file with `[topics.NAME]`, `[topics.NAME.subscriptions.NAME]` and `[topics.NAME.schedules.NAME]`
+    /// tables, or - for
     /// standard input; ${NAME} is replaced by that environment variable
     #[arg(long, short)]
     file: PathBuf,
@@ -26,7 +27,7 @@ pub(super) struct ApplyCommand {
     /// With --dry-run, exit with code 3 if anything would change
     #[arg(long, requires = "dry_run")]
     exit_code: bool,
-    /// Remove the topics and subscriptions that the file does not name, with their events
+    /// Remove the topics, subscriptions and schedules that the file does not name, with their events
     #[arg(long)]
     prune: bool,
     #[command(flatten)]
@@ -130,15 +131,22 @@ impl ApplyCommand {
                 error_at_line((nearest.map_or(0, |(_, position)| *position), why))
             })?;
         let Value::Array(changes) = report["changes"].take() else { return output::json(&report) };
-        let columns = ["action", "topic", "subscription", "secret"];
-        let column_count = if changes.iter().any(|it| it["secret"].is_string()) { 4 } else { 3 };
+        let mut columns = vec!["action", "topic", "subscription"];
+        columns.extend(
+            ["schedule", "secret"]
+                .into_iter()
+                .filter(|column| changes.iter().any(|it| it[column].is_string())),
+        );
         let has_drift =
             changes.iter().any(|it| it["action"] != "unchanged" && it["action"] != "extra");
-        output::list("changes", &columns[..column_count], changes.clone(), client.json)?;
+        output::list("changes", &columns, changes.clone(), client.json)?;
         for change in changes.iter().filter(|_| !client.json) {
             let details = topic::effects(change);
             if !details.is_empty() {
-                let name = [&change["topic"], &change["subscription"]].map(output::text).join("/");
+                let name =
+                    [&change["topic"], change.get("schedule").unwrap_or(&change["subscription"])]
+                        .map(output::text)
+                        .join("/");
                 writeln!(
                     io::stdout(),
                     "\n{}:\n  {}",

@@ -38,6 +38,22 @@ pub(super) enum EventCommand {
     /// Send an event
     #[command(visible_alias = "publish")]
     Send(SendFlags),
+    /// List a page of a topic's delayed events, by due time
+    Delayed {
+        topic: String,
+        /// The id of the first event
+        #[arg(long, value_name = "ID")]
+        from: Option<String>,
+        /// How many events to list, at most 500
+        #[arg(long, default_value_t = 100, value_name = "N")]
+        limit: u64,
+    },
+    /// Cancel a delayed event
+    Cancel {
+        topic: String,
+        /// The event's id, or its --timer
+        event: String,
+    },
     /// Erase an event; it leaves the disks within an hour, or at `nightdesk compact`
     Erase(EventRef),
     /// Write a topic's events to standard output, as JSON lines
@@ -193,6 +209,15 @@ pub(super) struct SendFlags {
     /// A header, as 'Name: value'; repeat the flag for more
     #[arg(long, short = 'H', value_parser = super::fields::header)]
     header: Vec<(String, String)>,
+    /// Let the event join the topic only after this long, such as 30m
+    #[arg(long, value_name = "DURATION")]
+    delay: Option<String>,
+    /// Let the event join the topic only at this RFC 3339 time
+    #[arg(long, value_name = "TIME", conflicts_with = "delay")]
+    not_before: Option<String>,
+    /// Name the delayed event, and replace any of that name
+    #[arg(long, value_name = "NAME")]
+    timer: Option<String>,
 }
 
 impl EventRef {
@@ -209,6 +234,13 @@ impl SendFlags {
             client.request(self.method, &format!("/in/{}{slash}{path}", url_encode(&self.topic)));
         for (name, value) in &self.header {
             request = request.header(name, value);
+        }
+        for (name, value) in [
+            ("nightdesk-delay", &self.delay),
+            ("nightdesk-not-before", &self.not_before),
+            ("nightdesk-timer", &self.timer),
+        ] {
+            request = value.iter().fold(request, |request, value| request.header(name, value));
         }
         if let Some(token) = &client.token {
             request = request.header("nightdesk-token", token);
@@ -256,6 +288,26 @@ impl EventCommand {
                 Ok(io::stdout().write_all(&body).and_then(|()| io::stdout().flush())?)
             }
             EventCommand::Send(flags) => flags.run(client).await,
+            EventCommand::Delayed { topic, from, limit } => {
+                let from = from.map_or(String::new(), |it| format!("&from={}", url_encode(&it)));
+                let page = client
+                    .get(&format!("{}/delayed?limit={limit}{from}", topic::path(&topic)))
+                    .await?;
+                output::page(
+                    &page,
+                    "delayed",
+                    &["due_at", "id", "name", "method", "path"],
+                    client.json,
+                )
+            }
+            EventCommand::Cancel { topic, event } => client
+                .call_raw(
+                    Method::DELETE,
+                    &format!("{}/delayed/{}", topic::path(&topic), url_encode(&event)),
+                    None,
+                )
+                .await
+                .map(drop),
             EventCommand::Erase(event_ref) => {
                 client.call_raw(Method::DELETE, &event_ref.path(), None).await.map(drop)
             }

@@ -22,6 +22,7 @@ mod limits;
 mod listen;
 mod login;
 mod output;
+mod schedule;
 mod serve;
 mod settings;
 mod socket;
@@ -54,6 +55,8 @@ enum Command {
     Topic(RemoteCommand<topic::TopicCommand>),
     /// Create, change and show a topic's subscriptions
     Subscription(RemoteCommand<subscription::SubscriptionCommand>),
+    /// Create, change and show the schedules that send events to a topic
+    Schedule(RemoteCommand<schedule::ScheduleCommand>),
     /// Send and read events
     Event {
         #[command(flatten)]
@@ -129,6 +132,7 @@ fn execute(command: Command) -> Result {
             Command::Event { remote, identity } => {
                 remote.verb.run(&ApiClient::new(remote.connection)?, &identity.load()?).await
             }
+            Command::Schedule(it) => it.verb.run(&ApiClient::new(it.connection)?).await,
             Command::Cluster(it) => it.verb.run(&ApiClient::new(it.connection)?).await,
             Command::User(it) => it.verb.run(&ApiClient::new(it.connection)?).await,
             Command::Token(it) => it.verb.run(&ApiClient::new(it.connection)?).await,

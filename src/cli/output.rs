@@ -76,8 +76,8 @@ pub(super) fn page(page: &Value, key: &str, columns: &[&str], as_json: bool) -> 
     }
     table(columns, page[key].as_array().map_or(&[], Vec::as_slice))?;
     // A page of events has a `next` even at the end of the topic, so `more` decides there.
-    if page["next"].is_u64() && (page["more"] == true || key != "events") {
-        writeln!(io::stderr(), "There is more: add --from {}", page["next"])?;
+    if !page["next"].is_null() && (page["more"] == true || key != "events") {
+        writeln!(io::stderr(), "There is more: add --from {}", text(&page["next"]))?;
     }
     Ok(())
 }

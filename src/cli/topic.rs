@@ -98,6 +98,9 @@ pub(super) struct TopicFlags {
     /// How long events are retained [default: 7d]
     #[arg(long, value_name = "DURATION")]
     retention: Option<String>,
+    /// The longest that a sender may delay an event [default: 365d; the retention if the topic is open; 0s for a provider]
+    #[arg(long, value_name = "DURATION")]
+    max_delay: Option<String>,
     /// The largest body that the topic accepts [default: 25MiB]
     #[arg(long, value_name = "SIZE")]
     max_body: Option<ByteSize>,
@@ -136,6 +139,7 @@ impl TopicFlags {
             "delivery_retention": self.delivery_retention,
             "ack": self.ack,
             "retention": self.retention,
+            "max_delay": self.max_delay,
             "max_body": self.max_body.map(|it| it.0),
             "dedupe_window": self.dedupe_window,
             "reply": { "status": self.reply_status, "body": self.reply_body, "content_type": self.reply_content_type },

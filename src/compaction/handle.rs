@@ -39,7 +39,7 @@ pub(crate) struct NodeCompaction {
 impl Compactor {
     /// Returns when every node that answers has removed all that was erased, expired or deleted before the call.
     pub(crate) async fn compact_all(&self) -> Result<Vec<NodeCompaction>, NoLeader> {
-        self.chunk_server.seal(COMPACT).await?;
+        self.chunk_server.seal_and_purge_tables(COMPACT).await?;
         let requested = self.purger.status().requested;
         self.chunk_server.seal(b"").await?;
         let nodes = self.cluster.members().nodes.into_iter().map(async |(id, member)| {
@@ -79,7 +79,7 @@ impl Compactor {
 
     async fn compact_through(&self, requested: LogIndex) -> Result<Vec<String>, String> {
         let ready = async {
-            while !self.purger.has_reached(requested) {
+            while !self.purger.has_reached(requested) || self.purger.has_unpurged_tables() {
                 sleep(limits::SEAL_RETRY_DELAY).await;
             }
         };

@@ -40,7 +40,9 @@ impl LogWriter {
         data: Bytes,
         done: impl FnOnce(Result<ApplyResult, ProposalError>) + Send + Sync + 'static,
     ) {
-        if kind == EntryKind::Events && matches!(self.0.role(), Role::Leading { .. }) {
+        if matches!(kind, EntryKind::Events | EntryKind::Release)
+            && matches!(self.0.role(), Role::Leading { .. })
+        {
             if !self.majority_has_space() {
                 return done(Err(ProposalError::Full));
             }

@@ -82,7 +82,14 @@ pub(super) async fn scrape(
     let (applied, _, bytes) = node.catalog.size();
     let now = app.topics.reader.now();
     let machine_time = app.cluster_clock.machine_time();
-    let log_time = node.catalog.read().time();
+    let (log_time, schedules, late_run) = {
+        let catalog = node.catalog.read();
+        (
+            catalog.time(),
+            catalog.schedules().len(),
+            catalog.schedules().due(now).next().and_then(|(_, it)| it.next_run),
+        )
+    };
     let gauges = [
         (
             "has_leader",
@@ -106,6 +113,12 @@ pub(super) async fn scrape(
             "fleet_tip",
             "The log index from which fleet reads are answered",
             app.node.tip.last_seen().map(|it| it.0),
+        ),
+        ("schedules", "The schedules of all topics", Some(schedules as u64)),
+        (
+            "schedules_overdue_seconds",
+            "How long ago the first run that has not been made was due",
+            Some(late_run.map_or(0, |it| now.since(it).as_secs())),
         ),
         ("log_bytes", "The size of the log", Some(bytes)),
         (

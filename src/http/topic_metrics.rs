@@ -55,7 +55,12 @@ fn add_from_catalog(
         |topic: &Topic| principal.scope_allows(Right::Monitor, Some(topic.spec.name.as_str()));
     let topics =
         Vec::from_iter(catalog.all_topics().filter(|it| !it.id.is_journal() && is_in_scope(it)));
-    add_topics(&topics, app.topics.reader.now(), registry);
+    add_topics(
+        &topics,
+        topics.len() <= app.config.metrics_subscriptions,
+        app.topics.reader.now(),
+        registry,
+    );
     let refused = register_family::<Counter>(
         registry,
         "topic_refused",
@@ -108,10 +113,12 @@ fn is_in_trouble((topic, it): &Listed) -> bool {
         || it.backlog(topic.retained()) > u64::from(it.spec.concurrency)
 }
 
-fn add_topics(topics: &[&Topic], now: Timestamp, registry: &mut Registry) {
+fn add_topics(topics: &[&Topic], lists_all: bool, now: Timestamp, registry: &mut Registry) {
     let events =
         register_family::<Counter>(registry, "topic_events", "Events that a topic has ever stored");
-    let [bytes, age] = [
+    let [delayed, overdue, bytes, age] = [
+        ("topic_delayed", "Delayed events that are waiting to join a topic"),
+        ("topic_overdue_seconds", "How long ago the first of them was due"),
         ("topic_bytes", "The size of the events that a topic keeps"),
         ("topic_oldest_seconds", "The age of the oldest event that a topic keeps"),
     ]
@@ -119,6 +126,12 @@ fn add_topics(topics: &[&Topic], now: Timestamp, registry: &mut Registry) {
     for topic in topics {
         let labels = vec![("topic", topic.spec.name.to_string())];
         events.get_or_create(&labels).inc_by(topic.next.0);
+        if topic.delayed.count > 0 || lists_all {
+            delayed.get_or_create(&labels).set(topic.delayed.count as i64);
+            overdue.get_or_create(&labels).set(
+                topic.delayed.earliest.map_or(0, |it| now.since(it.created_at()).as_secs() as i64),
+            );
+        }
         bytes.get_or_create(&labels).set((topic.bytes_ever - topic.bytes_trimmed) as i64);
         let oldest = if topic.retained().is_empty() { now } else { topic.oldest };
         age.get_or_create(&labels).set(now.since(oldest).as_secs() as i64);

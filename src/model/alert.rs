@@ -25,6 +25,8 @@ pub(crate) enum Alert {
     },
     /// The log's time, given here, is far ahead of the leader's clock.
     LogTimeAhead(Timestamp),
+    /// A topic has a delayed event or a run of a schedule that was due at this time, and is not stored yet.
+    Overdue(Name, Timestamp),
 }
 
 /// What happened to one subscription.
@@ -84,6 +86,13 @@ impl Alert {
                         "the log's time, {time}, is ahead of the leader's clock; if the clock is right, run `nightdesk cluster reset-clock`"
                     ),
                     json!({ "log_time": time.to_string() }),
+                ),
+                Alert::Overdue(topic, due) => (
+                    "events.overdue",
+                    format!(
+                        "{topic}: a delayed or scheduled event that was due at {due} has not joined the topic"
+                    ),
+                    json!({ "topic": topic, "due_at": due.to_string() }),
                 ),
                 Alert::Subscription { .. } => Default::default(),
             };

@@ -78,6 +78,8 @@ pub(crate) enum EntryKind {
     Cluster = 8,
     /// The delivery progress of any number of subscriptions.
     Reports = 9,
+    /// Delayed events that have fallen due, and runs of schedules.
+    Release = 10,
 }
 
 impl EntryKind {
@@ -89,7 +91,7 @@ impl EntryKind {
 
     pub(crate) fn from_number(number: u32) -> Option<Self> {
         use EntryKind::*;
-        [Blank, Members, Events, Change, Progress, Trim, Seal, Cluster, Reports]
+        [Blank, Members, Events, Change, Progress, Trim, Seal, Cluster, Reports, Release]
             .into_iter()
             .find(|it| *it as u32 == number)
     }

@@ -325,6 +325,35 @@ pub(crate) const STATUS_LINE_BYTES: usize = KIB;
 /// How far in the future a JWT's `nbf` may be, because the issuer's clock may be ahead.
 pub(crate) const JWT_LEEWAY: Duration = Duration::from_secs(60);
 
+// Delayed events and schedules.
+
+/// The default `max_delay` of a topic whose senders need a credential.
+pub(crate) const DEFAULT_MAX_DELAY: Duration = Duration::from_secs(365 * 86_400);
+/// The length of a `Nightdesk-Timer`.
+pub(crate) const TIMER_NAME_BYTES: usize = 200;
+/// How much of a delayed event one row holds. It is part of the format.
+pub(crate) const DELAYED_ROW_BYTES: usize = 16 * KIB;
+/// The rows of one topic that one entry releases, and the runs of schedules in one entry.
+pub(crate) const RELEASED_PER_ENTRY: usize = 512;
+/// The topics whose delayed events one entry releases.
+pub(crate) const TOPICS_PER_RELEASE: usize = 256;
+/// The pause after a release that has taken all that was due, so that the next is not just one event.
+pub(crate) const RELEASE_INTERVAL: Duration = Duration::from_millis(3);
+/// The first and the longest pause after a release that has failed.
+pub(crate) const RELEASE_RETRY_DELAY: (Duration, Duration) = (Duration::from_millis(5), SECOND);
+/// How long a delayed event or a run may be overdue before that raises an alert.
+pub(crate) const OVERDUE_ALERT_AFTER: Duration = Duration::from_secs(120);
+/// A schedule has missed its runs if the first was due this long before the leader's process started.
+pub(crate) const MISSED_BEFORE_START: Duration = SECOND;
+/// It has also missed them if the first is this late.
+pub(crate) const MISSED_AFTER: Duration = Duration::from_secs(60);
+/// How many runs `missed: all` makes up for.
+pub(crate) const MISSED_RUNS: usize = 1000;
+/// The memory for all schedules of a cluster.
+pub(crate) const SCHEDULE_MEMORY: usize = 256 * MIB;
+/// How much of the table files a seal rewrites to remove deleted data, roughly.
+pub(crate) const TABLE_PURGE_STEP_BYTES: usize = 64 * MIB;
+
 // Between nodes.
 /// The default Raft election timeout.
 pub(crate) const ELECTION_TIMEOUT: Duration = Duration::from_millis(500);

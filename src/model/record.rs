@@ -18,6 +18,7 @@ const DEDUPE_BYTES: usize = 32;
 const HAS_QUERY: u8 = 1;
 const HAS_DEDUPE: u8 = 2;
 const IS_REDACTED: u8 = 4;
+const IS_ENVELOPE: u8 = 8;
 /// The position of the flags byte.
 const FLAGS_AT: usize = 41;
 
@@ -130,6 +131,19 @@ impl<'a> Record<'a> {
     pub(crate) fn former_dedupe_key(&self) -> Option<DedupeKey> {
         let fingerprint = self.dedupe?.fingerprint;
         (self.caller == Caller::SIGNED && fingerprint != [0; 16]).then_some(DedupeKey(fingerprint))
+    }
+
+    /// Whether the record is no event, but sets or cancels a delayed one. See `catalog/delayed.rs`.
+    pub(crate) fn is_envelope(&self) -> bool {
+        self.bytes.get(FLAGS_AT).is_some_and(|flags| flags & IS_ENVELOPE != 0)
+    }
+
+    /// The size, the method and as much of the path as there is in `start`, which is the start of a record.
+    pub(crate) fn outline(start: &[u8]) -> Option<(usize, Method, &[u8])> {
+        let (fixed, rest) = start.split_at_checked(FIXED_BYTES)?;
+        let method = Method::ALL.into_iter().find(|it| *it as u8 == fixed[FLAGS_AT - 1])?;
+        let path_len = (&fixed[FLAGS_AT + 3..]).get_u32_le() as usize;
+        Some(((&fixed[..4]).get_u32_le() as usize, method, rest.get(..path_len).unwrap_or(rest)))
     }
 
     /// Whether the checksum is correct.
@@ -329,10 +343,19 @@ impl RecordBuilder {
     }
 
     /// Adds the dedupe trailer, fills in the fixed part, and returns the encoded record.
-    pub(crate) fn finish(mut self, id: EventId, dedupe: Option<Dedupe>) -> Vec<u8> {
+    pub(crate) fn finish(self, id: EventId, dedupe: Option<Dedupe>) -> Vec<u8> {
+        self.finish_with(id, dedupe, 0)
+    }
+
+    /// See [`Record::is_envelope`].
+    pub(crate) fn finish_envelope(self, id: EventId, dedupe: Option<Dedupe>) -> Vec<u8> {
+        self.finish_with(id, dedupe, IS_ENVELOPE)
+    }
+
+    fn finish_with(mut self, id: EventId, dedupe: Option<Dedupe>, mut flags: u8) -> Vec<u8> {
         let query_len = self.query_len.unwrap_or(0);
         let headers_start = FIXED_BYTES + self.path_len + query_len;
-        let mut flags = if self.query_len.is_some() { HAS_QUERY } else { 0 };
+        flags |= if self.query_len.is_some() { HAS_QUERY } else { 0 };
         if let Some(Dedupe { key, fingerprint }) = dedupe {
             self.bytes.put_slice(&key.0);
             self.bytes.put_slice(&fingerprint);

@@ -63,6 +63,10 @@ pub(crate) struct TopicSpec {
     pub(crate) hosts: BTreeSet<HostName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) cors: Option<Cors>,
+    /// The longest that a sender may delay an event. If absent, it is 365 days if senders need a credential, the
+    /// retention if the topic is open, and zero for a provider, whose signature does not cover the delay.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) max_delay: Option<Period>,
 }
 
 /// When a sender gets its 2xx: once the event is in one node's memory (`received`), in the logs of
@@ -114,6 +118,7 @@ impl TopicSpec {
             respond: None,
             hosts: BTreeSet::new(),
             cors: None,
+            max_delay: None,
             max_body: default_max_body(),
             dedupe_window: None,
             reply: ReplySpec::default(),
@@ -132,11 +137,20 @@ impl TopicSpec {
             ("respond", self.respond.is_some()),
             ("hosts", !self.hosts.is_empty()),
             ("cors", self.cors.is_some()),
+            ("max_delay", self.max_delay.is_some()),
             ("the handshake `probe`", self.handshakes.contains(&Handshake::Probe)),
             ("this kind of `accept`", self.accept.kind.secret_header().is_some()),
             ("accept.from", self.accept.from.is_some()),
         ];
         settings.into_iter().find_map(|(name, is_set)| is_set.then_some(name))
+    }
+
+    pub(crate) fn effective_max_delay(&self) -> Period {
+        self.max_delay.clone().unwrap_or_else(|| match &self.accept.kind {
+            Accept::Open {} => self.retention.clone(),
+            kind if kind.is_provider() => Duration::ZERO.into(),
+            _ => limits::DEFAULT_MAX_DELAY.into(),
+        })
     }
 
     /// The dedupe window in effect. Zero turns deduplication off.

@@ -11,6 +11,7 @@ use super::checkpoint::{Checkpoint, Checkpoints};
 use super::error::Result;
 use super::folder::{FileName, Folder};
 use super::format::index::{self, IndexContents};
+use super::format::table::TableFile;
 use super::history::ChunkFile;
 use super::keys::KeyTable;
 
@@ -92,9 +93,13 @@ impl Archive {
         };
         let mut writer =
             TableWriter { keeps_second_copies: false, is_needed: &has_owner, ..writer };
+        let delivery = writer.write(&old.delivery, chunk.rows.starting_at(&[]))?;
+        // A file that has one owner's rows is removed with that owner.
+        let has_several_owners =
+            |it: &TableFile| owner_of_row(&it.first_key) != owner_of_row(&it.last_key);
         Ok(Manifest {
             catalog: catalog_table,
-            delivery: writer.write(&old.delivery, chunk.rows.starting_at(&[]))?,
+            delivery: writer.purge(delivery, catalog.rewrites_table, has_several_owners)?,
         })
     }
 
@@ -110,7 +115,9 @@ impl Archive {
             keys.ok_or_else(|| self.folder.damaged(name, "a key's checksum is wrong"))?;
         let known = self.keys.find(&Vec::from_iter(keys.iter().map(|(key, _)| *key)))?;
         keys.retain(|(key, first_use)| {
-            known.get(key).is_none_or(|known| known.offset < first_use.offset)
+            known
+                .get(key)
+                .is_none_or(|known| (known.offset, known.time) < (first_use.offset, first_use.time))
         });
         self.merge_keys(keys, contents.last)
     }

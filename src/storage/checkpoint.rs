@@ -40,7 +40,7 @@ pub(crate) struct Checkpoints {
 
 impl Checkpoints {
     /// The tables at the newer checkpoint.
-    pub(super) fn tables(&self) -> Arc<Manifest> {
+    pub(crate) fn tables(&self) -> Arc<Manifest> {
         self.newer.as_ref().map(|it| it.tables.clone()).unwrap_or_default()
     }
 }

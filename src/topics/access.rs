@@ -51,6 +51,7 @@ impl AccessControl {
             | Permission::ListSubscriptions(topic)
             | Permission::ReadEvents(topic)
             | Permission::Import(topic)
+            | Permission::CancelDelayed(topic)
             | Permission::RawEvents(topic)
             | Permission::Topic(topic, _)
             | Permission::PutTopic(topic) => (topic, topic),

@@ -77,7 +77,7 @@ impl NewSubscription {
     }
 }
 
-fn parse_name(field: &str, text: &str) -> Result<Name, Invalid> {
+pub(super) fn parse_name(field: &str, text: &str) -> Result<Name, Invalid> {
     text.parse().map_err(|problem: String| Invalid::new(field, problem))
 }
 

@@ -4,18 +4,20 @@
 
 use serde_json::{Value, json};
 
-use super::difference::{FieldChange, between_subscriptions, between_topics};
+use super::difference::{FieldChange, between_schedules, between_subscriptions, between_topics};
 use super::{
-    CatalogReader, ChangeWriter, Consistency, Rejection, SubscriptionAdmin, SubscriptionWrite,
-    TopicAdmin,
+    CatalogReader, ChangeWriter, Consistency, Rejection, ScheduleAdmin, SubscriptionAdmin,
+    SubscriptionWrite, TopicAdmin,
 };
 use crate::catalog::{Catalog, Change, Precondition};
-use crate::model::{Caller, Invalid, Secret, Sign, Start, SubscriptionSpec, TopicSpec};
+use crate::model::{
+    Caller, Invalid, ScheduleSpec, Secret, Sign, Start, SubscriptionSpec, TopicSpec,
+};
 use crate::signatures::WebhookKey;
 
-/// The topics and subscriptions that should exist.
+/// The topics, subscriptions and schedules that should exist.
 pub(crate) struct Manifest {
-    pub(crate) topics: Vec<(TopicSpec, Vec<SubscriptionWrite>)>,
+    pub(crate) topics: Vec<(TopicSpec, Vec<SubscriptionWrite>, Vec<ScheduleSpec>)>,
     /// Delete the topics and subscriptions that are not listed, if the caller may delete them.
     pub(crate) prune: bool,
     /// Only report what would be done.
@@ -47,6 +49,7 @@ pub(crate) struct ManifestApplier {
     pub(super) changes: ChangeWriter,
     pub(super) topics: TopicAdmin,
     pub(super) subscriptions: SubscriptionAdmin,
+    pub(super) schedules: ScheduleAdmin,
 }
 
 impl ManifestApplier {
@@ -125,6 +128,28 @@ impl ManifestApplier {
         Ok(PlannedChange { action, change, fields })
     }
 
+    /// Whoever may store the topic may also store its schedules.
+    fn plan_schedule(
+        &self,
+        topic: &TopicSpec,
+        spec: ScheduleSpec,
+    ) -> Result<PlannedChange, Rejection> {
+        let catalog = self.reader.catalog();
+        let old = catalog
+            .topic_named(topic.name.as_str())
+            .and_then(|it| catalog.schedules().get(it.id, &spec.name));
+        let fields = old.map(|it| between_schedules(&it.spec, &spec));
+        drop(catalog);
+        let action = fields
+            .as_ref()
+            .map_or("create", |it| if it.is_empty() { "unchanged" } else { "update" });
+        Ok(PlannedChange {
+            action,
+            change: self.schedules.prepare(topic, spec, Precondition::Anything)?,
+            fields: fields.unwrap_or_default(),
+        })
+    }
+
     fn plan_topic(&self, by: Caller, spec: &mut TopicSpec) -> Result<PlannedChange, Rejection> {
         let put = |spec: &TopicSpec, expect| Change::put_topic(spec.clone(), expect);
         // Check the permission first, because the next step reads the existing topic's secrets. Check
@@ -155,7 +180,7 @@ impl ManifestApplier {
     ) -> Result<Vec<PlannedChange>, Rejection> {
         let mut steps = Vec::new();
         let listed =
-            std::collections::BTreeSet::from_iter(topics.iter().map(|(it, _)| it.name.clone()));
+            std::collections::BTreeSet::from_iter(topics.iter().map(|(it, ..)| it.name.clone()));
         // Plans the deletion of something that the manifest does not list, if the caller may delete
         // it.
         let plan_unlisted = |catalog: &Catalog, change| {
@@ -165,7 +190,7 @@ impl ManifestApplier {
                 fields: Vec::new(),
             })
         };
-        for (mut spec, subscriptions) in topics {
+        for (mut spec, subscriptions, schedules) in topics {
             let path = format!("topics.{}", spec.name);
             let topic_step =
                 self.plan_topic(by, &mut spec).map_err(|it| at_manifest_path(&path, it))?;
@@ -195,7 +220,26 @@ impl ManifestApplier {
                     },
                 ));
             }
+            let listed = std::collections::BTreeSet::from_iter(schedules.iter().map(|it| &it.name));
+            let existing = catalog
+                .topic_named(spec.name.as_str())
+                .into_iter()
+                .flat_map(|it| catalog.schedules().of_topic(it.id, ""));
+            for old in existing.filter(|it| !listed.contains(&it.spec.name)) {
+                let (topic, name) = (spec.name.clone(), old.spec.name.clone());
+                steps.extend(plan_unlisted(
+                    &catalog,
+                    Change::DeleteSchedule { topic, name, expect: Precondition::Anything },
+                ));
+            }
             drop(catalog);
+            for schedule in schedules {
+                let path = format!("{path}.schedules.{}", schedule.name);
+                steps.push(
+                    self.plan_schedule(&spec, schedule)
+                        .map_err(|it| at_manifest_path(&path, it))?,
+                );
+            }
             for subscription in subscriptions {
                 let path = format!("{path}.subscriptions.{}", subscription.spec.name);
                 steps.push(
@@ -241,8 +285,14 @@ impl ManifestApplier {
         let mut report = Vec::new();
         for PlannedChange { action, change, fields } in self.plan(by, manifest)? {
             let (topic, name) = change.names();
-            let is_topic = matches!(change, Change::PutTopic { .. } | Change::DeleteTopic { .. });
-            let mut line = json!({ "action": action, "topic": topic, "subscription": (!is_topic).then_some(name) });
+            let mut line = json!({ "action": action, "topic": topic, "subscription": null });
+            match change {
+                Change::PutTopic { .. } | Change::DeleteTopic { .. } => {}
+                Change::PutSchedule { .. } | Change::DeleteSchedule { .. } => {
+                    line["schedule"] = name.into()
+                }
+                _ => line["subscription"] = name.into(),
+            }
             match (&change, action) {
                 (Change::PutTopic { spec, .. }, "update") => {
                     let preview = self.topics.preview(spec).await?;

@@ -44,6 +44,18 @@ fn describe(change: &Change) -> (&'static str, Value) {
                 json!({ "topic": topic, "subscription": spec.name, "settings": settings, "owner": owner }),
             )
         }
+        // A schedule's event may hold secrets.
+        Change::PutSchedule { topic, spec, .. } => (
+            "schedule.put",
+            json!({ "topic": topic, "schedule": spec.name, "cron": spec.cron, "every": spec.every, "time_zone": spec.time_zone }),
+        ),
+        Change::DeleteSchedule { topic, name, .. } => {
+            ("schedule.delete", json!({ "topic": topic, "schedule": name }))
+        }
+        Change::ControlSchedule { topic, name, resume_at, .. } => (
+            if resume_at.is_some() { "schedule.resume" } else { "schedule.pause" },
+            json!({ "topic": topic, "schedule": name }),
+        ),
         Change::DeleteSubscription { topic, name, .. } => {
             ("subscription.delete", subscription_data(topic, name))
         }

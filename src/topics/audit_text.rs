@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde_json::json;
 
-use super::difference::{FieldChange, between_subscriptions, between_topics};
+use super::difference::{FieldChange, between_schedules, between_subscriptions, between_topics};
 use crate::catalog::{Catalog, Change, PasswordChange, Subscription, SubscriptionAction, Token};
 use crate::model::Offset;
 
@@ -76,6 +76,18 @@ pub(super) fn predicate(change: &Change, catalog: &Catalog) -> String {
                 }
             }
         }
+        Change::PutSchedule { spec, .. } => {
+            let old = old_topic.and_then(|it| catalog.schedules().get(it.id, &spec.name));
+            created_or_changed(
+                format!("the schedule {topic}/{name}"),
+                old.map(|it| names(between_schedules(&it.spec, spec))),
+            )
+        }
+        Change::DeleteSchedule { .. } => format!("deleted the schedule {topic}/{name}"),
+        Change::ControlSchedule { resume_at: None, .. } => {
+            format!("paused the schedule {topic}/{name}")
+        }
+        Change::ControlSchedule { .. } => format!("resumed the schedule {topic}/{name}"),
         Change::DeleteSubscription { .. } => format!("deleted {subscription}"),
         Change::RotateSecret { .. } => format!("rotated the secret of {subscription}"),
         Change::ControlSubscription { action, .. } => {

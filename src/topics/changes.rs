@@ -9,7 +9,7 @@ use super::audit::audit_record;
 use super::event_ids::EventIds;
 use super::{CatalogReader, Rejection, TopicsMessage, TopicsSubsystem};
 use crate::catalog::{Catalog, Change, Changed};
-use crate::model::{Caller, Entropy, Secret, TokenHash, TopicSpec, limits};
+use crate::model::{Caller, Entropy, Secret, TokenHash, TopicSpec};
 
 /// The one path by which a [`Change`] reaches the log.
 #[derive(Clone)]
@@ -92,25 +92,8 @@ impl ChangeWriter {
             catalog.needs_format_2(by, change, self.reader.now())
         };
         match needed {
-            Some(feature) => self.require_current_level(feature).await,
+            Some(feature) => self.reader.require_current_level(feature).await,
             None => Ok(()),
         }
-    }
-
-    /// Waits briefly for the cluster to reach this release's format level. If it does not, the
-    /// error names `feature` as what needs that level.
-    pub(crate) async fn require_current_level(
-        &self,
-        feature: &'static str,
-    ) -> Result<(), Rejection> {
-        let mut applied = self.reader.sources.catalog.watch_applied_index();
-        let raised = async {
-            while !self.reader.catalog().is_at_current_level() {
-                applied.changed().await.ok()?;
-            }
-            Some(())
-        };
-        let raised = tokio::time::timeout(limits::FORMAT_LEVEL_WAIT, raised).await;
-        raised.ok().flatten().ok_or(Rejection::OldFormat(feature))
     }
 }

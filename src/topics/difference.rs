@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::model::{Filter, Secret, SubscriptionSpec, TopicSpec};
+use crate::model::{Filter, ScheduleSpec, Secret, SubscriptionSpec, TopicSpec};
 
 #[derive(Serialize)]
 pub(crate) struct FieldChange {
@@ -64,4 +64,12 @@ pub(super) fn between_subscriptions(
     new: &SubscriptionSpec,
 ) -> Vec<FieldChange> {
     between(old, new, masked_subscription)
+}
+
+pub(super) fn between_schedules(old: &ScheduleSpec, new: &ScheduleSpec) -> Vec<FieldChange> {
+    between(old, new, |spec| {
+        let mut masked = spec.clone();
+        masked.headers.values_mut().for_each(|value| *value = Secret::MASK.into());
+        json!(masked)
+    })
 }

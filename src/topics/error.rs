@@ -1,11 +1,11 @@
 //! [`Rejection`], the error of the operations on topics, subscriptions, users and tokens. The HTTP
 //! server maps each variant to a status, and the public API converts it to an [`Error`].
 
-use crate::catalog::ChangeRefusal;
+use crate::catalog::{ChangeRefusal, EventResult};
 use crate::consensus::{NoLeader, ProposalError};
 use crate::error::{Error, ErrorKind};
 use crate::fleet::TipError;
-use crate::model::{EventId, Invalid, Offset, limits};
+use crate::model::{EventId, Invalid, Offset, TopicSpec, limits};
 use crate::storage::StorageError;
 
 /// Why an event, a change or a read failed.
@@ -54,6 +54,10 @@ pub(crate) enum Rejection {
     NoSubscription(String),
     #[error("the topic has no event {0:?}")]
     NoEvent(String),
+    #[error("the topic has no schedule {0:?}")]
+    NoSchedule(String),
+    #[error("no delayed event {0:?} is waiting; it may have joined the topic already")]
+    NotWaiting(String),
     #[error("event {0} has been erased")]
     Erased(Offset),
     #[error("the owner's quota of {0} is used up")]
@@ -166,6 +170,19 @@ impl Rejection {
         )
     }
 
+    /// Converts the result of an event that was not stored.
+    pub(super) fn from_event_result(result: EventResult, topic: &TopicSpec) -> Self {
+        match result {
+            EventResult::KeyReused => Rejection::KeyReused,
+            EventResult::NoTopic => Rejection::NoTopic(topic.name.to_string()),
+            EventResult::Unauthorized => Rejection::Unauthorized,
+            EventResult::OverQuota => Rejection::OverQuota,
+            EventResult::TooLarge => Rejection::TooLarge(topic.max_body),
+            // The event was prepared from what is now out of date, so sending it again will do.
+            _ => Rejection::Unavailable,
+        }
+    }
+
     /// Converts the catalog's refusal. `topic` and `name` are for the message: `name` is the topic,
     /// subscription or user that was to be changed or read.
     pub(super) fn from_refusal(refusal: ChangeRefusal, topic: &str, name: &str) -> Self {
@@ -174,6 +191,13 @@ impl Rejection {
             ChangeRefusal::NoTopic => Rejection::NoTopic(topic.into()),
             ChangeRefusal::NoSubscription => Rejection::NoSubscription(name.into()),
             ChangeRefusal::NoUser => Rejection::NoUser,
+            ChangeRefusal::NoSchedule => Rejection::NoSchedule(name.into()),
+            ChangeRefusal::ScheduleQuota(quota) => {
+                Rejection::Quota(format!("{quota} subscriptions, which also limits schedules,"))
+            }
+            ChangeRefusal::TooManySchedules => Rejection::Conflict(
+                "the cluster's schedules have used up their memory; remove some",
+            ),
             ChangeRefusal::NoToken => Rejection::NoToken,
             ChangeRefusal::Raced => Rejection::Raced,
             ChangeRefusal::Busy => Rejection::Busy,
@@ -226,9 +250,8 @@ impl From<Rejection> for Error {
             | Forbidden | Method | TooLarge(_) | HeadTooLarge | TargetTooLong | Loop(_)
             | TooManyHops(_) | FixedForCustomer | WrongSecret(_) | WrongAddress(_)
             | ReplyForbidden(_) => ErrorKind::Invalid,
-            NoTopic(_) | NoSubscription(_) | NoEvent(_) | Erased(_) | NoUser | NoToken => {
-                ErrorKind::NotFound
-            }
+            NoTopic(_) | NoSubscription(_) | NoEvent(_) | NoSchedule(_) | NotWaiting(_)
+            | Erased(_) | NoUser | NoToken => ErrorKind::NotFound,
             Exists(_) | KeyReused | Conflict(_) | OldFormat(_) | Quota(_) | Outdated => {
                 ErrorKind::Conflict
             }

@@ -2,8 +2,9 @@
 
 use super::answer_waiters::AnswerWaiters;
 use super::{
-    AccessControl, AnswerReader, AuditLog, CatalogReader, ChangeWriter, DeliveryHistory,
-    EventReader, ManifestApplier, Publisher, SubscriptionAdmin, TopicAdmin,
+    AccessControl, AnswerReader, AuditLog, CatalogReader, ChangeWriter, DelayedEvents,
+    DeliveryHistory, EventReader, ManifestApplier, Publisher, ScheduleAdmin, SubscriptionAdmin,
+    TopicAdmin,
 };
 use crate::model::{AllowedNetworks, Entropy};
 use crate::storage::{EventStore, TableStore};
@@ -45,6 +46,18 @@ impl TopicHandles {
         AnswerReader { history: self.history(), waiters: self.waiters.clone() }
     }
 
+    pub(crate) fn delayed(&self) -> DelayedEvents {
+        DelayedEvents { reader: self.reader.clone(), publisher: self.publisher.clone() }
+    }
+
+    pub(crate) fn schedules(&self) -> ScheduleAdmin {
+        ScheduleAdmin {
+            reader: self.reader.clone(),
+            changes: self.changes.clone(),
+            publisher: self.publisher.clone(),
+        }
+    }
+
     pub(crate) fn audit(&self) -> AuditLog {
         AuditLog { reader: self.reader.clone(), publisher: self.publisher.clone() }
     }
@@ -74,6 +87,7 @@ impl TopicHandles {
             changes: self.changes.clone(),
             topics: self.topic_admin(),
             subscriptions: self.subscription_admin(),
+            schedules: self.schedules(),
         }
     }
 }

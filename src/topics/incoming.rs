@@ -3,7 +3,7 @@
 //! one, and submits the event to the topics subsystem to be committed.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use nightdesk_actors::Reply;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -12,8 +12,8 @@ use super::ingest_state::IngestState;
 use super::{Consistency, QueuedEvent, Rejection, TopicsMessage};
 use crate::catalog::EventResult;
 use crate::model::{
-    Ack, Dedupe, DedupeKey, Event, EventId, Offset, Rate, Record, RecordBuilder, TopicSpec,
-    WAIT_HEADER, digest, limits,
+    Ack, Dedupe, DedupeKey, Event, EventId, Offset, Rate, Record, RecordBuilder, RequestedDelay,
+    TopicSpec, WAIT_HEADER, digest, limits,
 };
 use crate::signatures::{self, HandshakeAnswer, SignatureError};
 
@@ -29,6 +29,8 @@ pub struct Receipt {
     /// The request repeats an earlier one, by its `Idempotency-Key` or its provider's event id.
     /// `id` and `offset` are then those of the earlier event.
     pub duplicate: bool,
+    /// When the event joins its topic, if it has asked for a delay. It has no offset until then.
+    pub due_at: Option<SystemTime>,
 }
 
 /// An event whose head has been accepted, and whose body is arriving. Dropping it stores nothing.
@@ -53,10 +55,11 @@ pub(crate) struct IncomingEvent<'a> {
     pub(crate) is_read: bool,
     /// Set if the id was needed before the event was submitted.
     pub(super) id: Option<EventId>,
+    pub(crate) delay: Option<RequestedDelay>,
 }
 
 /// Takes `bytes` from a memory budget, and waits a limited time if they are not available.
-async fn reserve_memory(
+pub(super) async fn reserve_memory(
     budget: &Arc<Semaphore>,
     bytes: u64,
 ) -> Result<OwnedSemaphorePermit, Rejection> {
@@ -168,7 +171,7 @@ impl<'a> IncomingEvent<'a> {
 
     /// The key by which the catalog detects a repeat, with a fingerprint of the request. A
     /// provider's event id takes precedence over an `Idempotency-Key`.
-    fn dedupe(&self) -> Option<Dedupe> {
+    pub(super) fn dedupe(&self) -> Option<Dedupe> {
         if self.spec.effective_dedupe_window().is_zero() {
             return None;
         }
@@ -182,6 +185,8 @@ impl<'a> IncomingEvent<'a> {
             return Some(Dedupe { key: DedupeKey(key), fingerprint });
         }
         let mut dedupe = self.record.dedupe_for(self.key?);
+        // A delayed event has no offset to give to a repeat that has not asked for a delay.
+        dedupe.fingerprint[0] ^= u8::from(self.delay.is_some());
         if !self.spec.encrypt_to.is_empty() {
             // 16 bits are enough to notice a reused key, and too few to confirm a guess at the
             // encrypted body.
@@ -213,14 +218,17 @@ impl<'a> IncomingEvent<'a> {
     /// Queues the event for the log, and waits for as much as the topic's `ack` setting demands.
     pub(crate) async fn submit(self) -> Result<Receipt, Rejection> {
         self.charge_rate_limit(self.ingest.reader.sources.clock.now())?;
-        self.enqueue().await?.await
+        match self.delay.clone() {
+            Some(delay) => Box::pin(self.submit_delayed(delay)).await,
+            None => self.enqueue().await?.await,
+        }
     }
 
-    /// Queues the event, and returns the future of its acknowledgement.
-    pub(super) async fn enqueue(
+    /// Encrypts and encodes the event, which must have its id. Returns it with its share of the memory budget.
+    pub(super) async fn into_record(
         self,
-    ) -> Result<impl Future<Output = Result<Receipt, Rejection>> + use<'a>, Rejection> {
-        let key = self.dedupe();
+        dedupe: Option<Dedupe>,
+    ) -> Result<(Vec<u8>, OwnedSemaphorePermit), Rejection> {
         let IncomingEvent {
             ingest,
             spec,
@@ -228,28 +236,37 @@ impl<'a> IncomingEvent<'a> {
             permit,
             needs_signature: false,
             is_read: false,
-            needs_commit,
-            id,
+            id: Some(id),
             ..
         } = self
         else {
             return Err(SignatureError::Wrong.into());
         };
-        let id = id.unwrap_or_else(|| ingest.ids.next());
-        let received_at: Duration = ingest.reader.sources.clock.now();
         if !spec.encrypt_to.is_empty() {
             Box::pin(super::encryption::encrypt(&mut record, &spec.encrypt_to)).await?;
         }
-        // This node may have missed a revocation of the sender's token.
-        let may_be_revoked = spec.ack == Ack::Received
-            && spec.accept.kind == (crate::model::Accept::Token {})
-            && !ingest.reader.sources.barrier.is_current();
-        let record = record.finish(id, key);
+        let record = record.finish(id, dedupe);
         // A large event releases what it reserved beyond its actual size.
         let permit = match permit {
             Some(mut permit) => permit.split(record.len()).unwrap_or(permit),
             None => reserve_memory(&ingest.small_budget, record.len() as u64).await?,
         };
+        Ok((record, permit))
+    }
+
+    /// Queues the event, and returns the future of its acknowledgement.
+    pub(super) async fn enqueue(
+        mut self,
+    ) -> Result<impl Future<Output = Result<Receipt, Rejection>> + use<'a>, Rejection> {
+        let (ingest, spec, key, needs_commit) =
+            (self.ingest, self.spec.clone(), self.dedupe(), self.needs_commit);
+        let id = *self.id.get_or_insert_with(|| ingest.ids.next());
+        let received_at: Duration = ingest.reader.sources.clock.now();
+        let (record, permit) = self.into_record(key).await?;
+        // This node may have missed a revocation of the sender's token.
+        let may_be_revoked = spec.ack == Ack::Received
+            && spec.accept.kind == (crate::model::Accept::Token {})
+            && !ingest.reader.sources.barrier.is_current();
         // `ack: received` normally answers before the commit. It still waits if the event may be
         // refused: for a dedupe key that was used before, a revoked token, a quota or a full disk.
         let (reply, answer) = (spec.ack != Ack::Received
@@ -269,7 +286,7 @@ impl<'a> IncomingEvent<'a> {
         }
         Ok(async move {
             let Some(answer) = answer else {
-                return Ok(Receipt { id, offset: None, duplicate: false });
+                return Ok(Receipt { id, offset: None, duplicate: false, due_at: None });
             };
             let result = answer.await.ok_or(Rejection::Unknown)??;
             if spec.ack == Ack::Fleet
@@ -281,17 +298,12 @@ impl<'a> IncomingEvent<'a> {
             }
             match result {
                 EventResult::Stored(offset) => {
-                    Ok(Receipt { id, offset: Some(offset), duplicate: false })
+                    Ok(Receipt { id, offset: Some(offset), duplicate: false, due_at: None })
                 }
                 EventResult::Duplicate(id, offset) => {
-                    Ok(Receipt { id, offset: Some(offset), duplicate: true })
+                    Ok(Receipt { id, offset: Some(offset), duplicate: true, due_at: None })
                 }
-                EventResult::Unsealed => Err(Rejection::Unavailable),
-                EventResult::KeyReused => Err(Rejection::KeyReused),
-                EventResult::NoTopic => Err(Rejection::NoTopic(spec.name.to_string())),
-                EventResult::Unauthorized => Err(Rejection::Unauthorized),
-                EventResult::OverQuota => Err(Rejection::OverQuota),
-                EventResult::TooLarge => Err(Rejection::TooLarge(spec.max_body)),
+                refusal => Err(Rejection::from_event_result(refusal, &spec)),
             }
         })
     }

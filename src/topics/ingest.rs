@@ -17,7 +17,8 @@ use crate::budget::Usage;
 use crate::catalog::{Catalog, Topic};
 use crate::model::{
     Accept, Ack, Caller, DedupeKey, HOPS_HEADER, Invalid, Method, Name, REPLY_TO_HEADER,
-    RecordBuilder, ReplyTo, Right, TopicId, TopicSpec, digest, has_dot_segment, limits,
+    RecordBuilder, ReplyTo, RequestedDelay, Right, TIMER_HEADER, TopicId, TopicSpec, digest,
+    has_dot_segment, limits,
 };
 use crate::signatures::{self, HandshakeAnswer};
 
@@ -221,6 +222,23 @@ impl Publisher {
                 &mut record,
             )?;
         }
+        let delay = if is_read {
+            None
+        } else {
+            RequestedDelay::parse(headers, &topic.spec, || self.0.reader.now())?
+        };
+        if let Some(name) = delay.as_ref().and_then(|it| it.name.as_ref()) {
+            // A name replaces another event, which no stranger may do, even on an open topic.
+            match sender {
+                Sender::Anonymous => {
+                    return Err(Invalid::new("Nightdesk-Timer", "needs a token").into());
+                }
+                Sender::User(user) if !user.may(Right::Publish, &topic.spec) => {
+                    return Err(Rejection::Forbidden);
+                }
+                _ => record.header(TIMER_HEADER, name.as_bytes()),
+            }
+        }
         if record.has_oversized_header() {
             return Err(Rejection::HeadTooLarge);
         }
@@ -237,6 +255,7 @@ impl Publisher {
                 is_own_host: matches!(source, EventSource::Remote { is_own_host: true, .. }),
                 is_read,
                 id: None,
+                delay,
                 permit: None,
                 declared_len: None,
                 needs_commit: topic.spec.ack == Ack::Received

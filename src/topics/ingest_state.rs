@@ -6,20 +6,22 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use http::HeaderMap;
-use nightdesk_actors::Address;
+use nightdesk_actors::{Address, Reply};
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::event_ids::EventIds;
-use super::{CatalogReader, Rejection, TopicsSubsystem};
+use super::{CatalogReader, QueuedEvent, Rejection, TopicsMessage, TopicsSubsystem};
+use crate::catalog::EventResult;
 use crate::consensus::LogWriter;
-use crate::model::{HOPS_HEADER, KeyedRateLimiter, TopicId};
-use crate::storage::EventStore;
+use crate::model::{Ack, HOPS_HEADER, KeyedRateLimiter, TopicId, TopicSpec};
+use crate::storage::{EventStore, TableStore};
 
 pub(super) struct IngestState {
     pub(super) address: Address<TopicsSubsystem>,
     pub(super) reader: CatalogReader,
     pub(super) events: EventStore,
+    pub(super) tables: TableStore,
     pub(super) writer: LogWriter,
     pub(super) ids: Arc<EventIds>,
     /// Memory for small events, in bytes. It is separate, so that large uploads cannot use it up.
@@ -34,6 +36,37 @@ pub(super) struct IngestState {
 }
 
 impl IngestState {
+    /// Commits a record for `topic`, and returns its result. Without a `permit`, the record must be small.
+    pub(super) async fn commit(
+        &self,
+        record: Vec<u8>,
+        permit: Option<OwnedSemaphorePermit>,
+        topic: &TopicSpec,
+    ) -> Result<EventResult, Rejection> {
+        let permit = match permit {
+            Some(permit) => permit,
+            None => {
+                super::incoming::reserve_memory(&self.small_budget, record.len() as u64).await?
+            }
+        };
+        let ((reply, answer), received_at) = (Reply::channel(), self.reader.sources.clock.now());
+        if !self.address.tell(TopicsMessage::Publish(QueuedEvent {
+            record,
+            received_at,
+            reply: Some(reply),
+            permit: Some(permit),
+        })) {
+            return Err(Rejection::Unavailable);
+        }
+        let result = answer.await.ok_or(Rejection::Unknown)??;
+        if topic.ack == Ack::Fleet && matches!(result, EventResult::Stored(_) | EventResult::Done) {
+            Box::pin(self.reader.wait_until_readable(received_at))
+                .await
+                .map_err(Rejection::NotReadable)?;
+        }
+        Ok(result)
+    }
+
     /// Reads the header that counts how many deliveries have led to this request. Returns `None` if
     /// it is absent, and an error if the count is over `max_hops`.
     pub(super) fn hops(&self, headers: &HeaderMap) -> Result<Option<u32>, Rejection> {

@@ -30,7 +30,9 @@
 // - `reader` reads the catalog. `events`, `search` and `visibility` read stored events, and `deliveries`,
 //   `waiting` and `troubled_events` say what has happened to them.
 // - `answers` reads the answers for callers, who wait in `answer_waiters` or follow an `answer_link`.
-// - `api` and `client` are the public handles, and `handles` builds the crate's own.
+// - `delaying` submits a delayed event, `delayed` lists and cancels them, and `schedules` changes schedules. `timers`
+//   is the subsystem that stores their events when they are due.
+// - `api`, `later` and `client` are the public handles, and `handles` builds the crate's own.
 
 mod access;
 mod answer_link;
@@ -45,6 +47,8 @@ mod changes;
 mod client;
 mod clock_jumps;
 mod config;
+mod delayed;
+mod delaying;
 mod deliveries;
 mod difference;
 #[cfg_attr(not(feature = "server"), path = "no_encryption.rs")]
@@ -61,9 +65,11 @@ mod incoming;
 mod ingest;
 mod ingest_state;
 mod io;
+mod later;
 mod proposals;
 mod proposer;
 mod reader;
+mod schedules;
 mod search;
 mod selection;
 mod sender;
@@ -73,6 +79,7 @@ mod subscriptions;
 mod subsystem;
 #[cfg(test)]
 pub(crate) mod tests;
+pub(crate) mod timers;
 mod topic_admin;
 mod troubled_events;
 mod visibility;
@@ -91,6 +98,7 @@ pub(crate) use self::changes::ChangeWriter;
 pub use self::client::{MockTopicsConsumer, MockTopicsHandle};
 pub use self::client::{TopicsClient, TopicsConsumer, TopicsHandle};
 pub use self::config::TopicsConfig;
+pub(crate) use self::delayed::DelayedEvents;
 pub(crate) use self::deliveries::{DeliveryHistory, DeliveryOutcome};
 pub(crate) use self::error::Rejection;
 pub(crate) use self::events::EventReader;
@@ -103,7 +111,9 @@ pub(crate) use self::ingest::{EventSource, Publisher};
 #[cfg(test)]
 use self::io::MockTopicsIo;
 use self::io::{ProposalId, QueuedEvent, TopicAge, TopicsIo};
+pub use self::later::{Delay, NewSchedule};
 pub(crate) use self::reader::{CatalogReader, Consistency};
+pub(crate) use self::schedules::ScheduleAdmin;
 pub(crate) use self::search::{Excerpt, FoundEvent, Search};
 pub(crate) use self::selection::{Count, Selection, parse_time};
 pub use self::start::{start, start_alone};

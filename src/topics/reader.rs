@@ -211,6 +211,26 @@ impl CatalogReader {
         ))
     }
 
+    /// Waits briefly for the cluster to reach this release's format level. If it does not, the
+    /// error names `feature` as what needs that level.
+    pub(crate) async fn require_current_level(
+        &self,
+        feature: &'static str,
+    ) -> Result<(), Rejection> {
+        if self.catalog().is_at_current_level() {
+            return Ok(());
+        }
+        let mut applied = self.sources.catalog.watch_applied_index();
+        let raised = async {
+            while !self.catalog().is_at_current_level() {
+                applied.changed().await.ok()?;
+            }
+            Some(())
+        };
+        let raised = tokio::time::timeout(limits::FORMAT_LEVEL_WAIT, raised).await;
+        raised.ok().flatten().ok_or(Rejection::OldFormat(feature))
+    }
+
     /// Waits until the fleet tip includes everything that was committed before the call. It fails
     /// `limits::RESPONSE_DEADLINE` after `received_at`, which is on the monotonic clock.
     pub(super) async fn wait_until_readable(&self, received_at: Duration) -> Result<(), TipError> {

@@ -48,6 +48,7 @@ pub async fn start(
     let address = start_actor(system, nodes, config.chunk_bytes).await?;
     let handles = wire_handles(address, nodes, sources, config.max_hops, member_networks);
 
+    super::timers::start(system, nodes.group.status.clone(), handles.publisher.0.clone()).await?;
     let mut task = BootstrapTask {
         topics: handles.clone(),
         cluster: nodes.group.status.clone(),
@@ -122,6 +123,7 @@ fn wire_handles(
         address: address.clone(),
         reader: reader.clone(),
         events: store.events.clone(),
+        tables: store.tables.clone(),
         writer: nodes.group.writer.clone(),
         ids: ids.clone(),
         small_budget: Semaphore::new(limits::SMALL_IN_FLIGHT_BYTES).into(),

@@ -51,6 +51,11 @@ impl TopicAdmin {
             }
             None => spec.name.check()?,
         }
+        if !self.reader.catalog().has_tables() {
+            // A client may write back the default that it has read, which format level 1 cannot store.
+            let default = TopicSpec { max_delay: None, ..spec.clone() }.effective_max_delay();
+            spec.max_delay.take_if(|it| *it == default);
+        }
         spec.check()?;
         if !spec.encrypt_to.is_empty() {
             super::encryption::check_keys(&spec.encrypt_to)?;

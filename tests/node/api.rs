@@ -47,7 +47,7 @@ async fn a_topic_is_made_changed_listed_and_removed() {
     created["etag"].take();
     let defaults = json!({
         "name": "a", "accept": { "kind": "token" }, "ack": "quorum", "retention": "7d", "delivery_retention": "7d", "max_body": 26214400, "dedupe_window": "24h",
-        "reply": { "status": 202 }, "owner": "admin", "grants": {}, "share_credentials": false, "created_at": null, "first": 0, "next": 0, "events": 0, "bytes": 0,
+        "reply": { "status": 202 }, "owner": "admin", "grants": {}, "share_credentials": false, "max_delay": "365d", "delayed": 0, "created_at": null, "first": 0, "next": 0, "events": 0, "bytes": 0,
         "rights": ["publish", "subscribe", "manage"], "etag": null,
     });
     assert_eq!(created, defaults);

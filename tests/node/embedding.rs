@@ -97,6 +97,7 @@ async fn a_host_starts_only_what_it_needs_in_a_system_of_its_own() {
                 "nodes",
                 "fleet",
                 "topics",
+                "timers",
                 "founding",
                 "users"
             ][..],

@@ -35,6 +35,7 @@ mod secrets;
 mod sockets;
 mod subscription_actions;
 mod support;
+mod timers;
 mod untidy_http;
 mod untrusted;
 mod webhooks;

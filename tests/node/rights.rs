@@ -67,6 +67,18 @@ const TABLE: &str = r#"
 401 404 404  +   +   +  GET /api/v1/topics/{topic}/subscriptions/{name}/dead-letters
 401 404 404  +   +   +  GET /api/v1/topics/{topic}/subscriptions/{name}/retries
 401 404 404  +   +   +  POST /api/v1/topics/{topic}/subscriptions/{name}/cancel {"from":0}
+401 404  +   +   +   +  GET /api/v1/topics/{topic}/delayed
+401 404 404 403 404 404 DELETE /api/v1/topics/{topic}/delayed/{event}
+401  +   +   +   +   +  GET /api/v1/schedule-preview
+401 404 403 403  +   +  GET /api/v1/topics/{topic}/schedules
+401 404 403 403  +   +  POST /api/v1/topics/{topic}/schedules {"name":"fresh","every":"1h"}
+401 404 403 403  +   +  GET /api/v1/topics/{topic}/schedules/{name}
+401 404 403 403  +   +  PUT /api/v1/topics/{topic}/schedules/{name} {"every":"1h"}
+401 404 403 403  +   +  PATCH /api/v1/topics/{topic}/schedules/{name} {}
+401 404 403 403  +   +  DELETE /api/v1/topics/{topic}/schedules/{name}
+401 404 403 403  +   +  POST /api/v1/topics/{topic}/schedules/{name}/pause
+401 404 403 403  +   +  POST /api/v1/topics/{topic}/schedules/{name}/resume
+401 404 403 403  +   +  POST /api/v1/topics/{topic}/schedules/{name}/run-now
 401 403  +  403  +   +  POST /in/{topic}
 401 403  +  403  +   +  PUT /in/{topic}
 401 403  +  403  +   +  PATCH /in/{topic}
@@ -99,6 +111,7 @@ async fn start_fixture(url: &str) -> Fixture {
     .json(200);
     api.send("POST /in/t", &[&format!("Nightdesk-Token: {owner}")], "").await.json(202);
     api.call_as(&owner, "PUT", "/topics/t/subscriptions/s", json!({ "url": url })).await.json(201);
+    api.create("/topics/t/schedules", json!({ "name": "s", "every": "1h" })).await;
     let token = async |body| api.call_as(&owner, "POST", "/tokens", body).await.json(201);
     let scoped =
         token(json!({ "name": "reader", "scope": { "rights": ["subscribe"], "topics": ["t"] } }))
@@ -129,6 +142,7 @@ async fn each_operation_gives_each_caller_the_status_in_the_table() {
                 ("{event}", "0"),
                 ("{user}", "owner"),
                 ("{node}", "none"),
+                ("-preview", "-preview?every=1h"),
                 ("{id}", &fixture.id),
             ];
             let path = values

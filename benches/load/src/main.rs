@@ -8,12 +8,20 @@
 //! | `http`, `nats`, `redis` | Each connection sends 1 KiB, waits for the response, and repeats. |
 //! | `subscriber`, `consumer` | Receives and counts deliveries from Nightdesk, or from NATS. |
 //! | `socket`, `nats-socket` | Times WebSocket round trips through Nightdesk, or through NATS. |
+//!
+//! | Variable | Effect on `http` and `nats` |
+//! |---|---|
+//! | `BODY` | The size of each body in bytes. |
+//! | `COUNT` | Each connection stops after this many events. |
+//! | `HEADERS` | A file with one header on each line. Each event gets one of them, chosen at random. |
 
 mod sockets;
 
 use std::cell::RefCell;
 use std::error::Error;
+use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -26,6 +34,12 @@ type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 const WARM_UP: Duration = Duration::from_millis(500);
 /// The command that starts a NATS connection.
 const NATS_CONNECT: &str = "CONNECT {\"verbose\":false}\r\n";
+
+static HEADERS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let text = std::env::var("HEADERS")
+        .map(|it| std::fs::read_to_string(it).expect("HEADERS names a file"));
+    text.unwrap_or_default().lines().map(|it| format!("{it}\r\n")).collect()
+});
 
 /// A TCP connection, with the last line and the last body that were read from it.
 struct Connection {
@@ -121,23 +135,45 @@ async fn produce(
     topics: usize,
     recorder: Recorder,
 ) -> Result {
-    let (mut connection, body) = (Connection::open(port).await?, "x".repeat(1024));
-    let request = |topic| match &*protocol {
-        "nats" => format!("PUB t{topic} r{number} 1024\r\n{body}\r\n"),
-        "redis" => {
-            format!("*5\r\n$4\r\nXADD\r\n$1\r\nt\r\n$1\r\n*\r\n$1\r\nb\r\n$1024\r\n{body}\r\n")
+    let variable =
+        |name, default| std::env::var(name).map_or(Ok(default), |it| it.parse::<usize>());
+    let (mut connection, len) = (Connection::open(port).await?, variable("BODY", 1024)?);
+    let body = "x".repeat(len);
+    let request = |topic, turn, header: &str| match &*protocol {
+        "nats" if header.is_empty() => format!("PUB t{topic} r{number} {len}\r\n{body}\r\n"),
+        // NATS keeps one schedule for each subject.
+        "nats" => {
+            let head = format!("NATS/1.0\r\n{header}Nats-Schedule-Target: t0\r\n\r\n");
+            format!(
+                "HPUB later.{number}.{turn} r{number} {} {}\r\n{head}{body}\r\n",
+                head.len(),
+                head.len() + len
+            )
         }
-        _ => format!("POST /in/t{topic} HTTP/1.1\r\nHost: h\r\nContent-Length: 1024\r\n\r\n{body}"),
+        "redis" => {
+            format!("*5\r\n$4\r\nXADD\r\n$1\r\nt\r\n$1\r\n*\r\n$1\r\nb\r\n${len}\r\n{body}\r\n")
+        }
+        _ => format!(
+            "POST /in/t{topic} HTTP/1.1\r\nHost: h\r\n{header}Content-Length: {len}\r\n\r\n{body}"
+        ),
     };
     // Each connection cycles through up to 8 topics, so 125 connections cover 1,000 topics.
     let requests =
-        Vec::from_iter((0..topics.min(8)).map(|turn| request((number * 8 + turn) % topics)));
+        Vec::from_iter((0..topics.min(8)).map(|turn| request((number * 8 + turn) % topics, 0, "")));
+    let random = RandomState::new();
     if protocol == "nats" {
         connection.send(format!("{NATS_CONNECT}SUB r{number} 1\r\n")).await?;
     }
-    for request in requests.iter().cycle() {
+    for (turn, plain) in requests.iter().cycle().take(variable("COUNT", usize::MAX)?).enumerate() {
         let began = Instant::now();
-        connection.send(request).await?;
+        match HEADERS.len() {
+            0 => connection.send(plain).await?,
+            count => {
+                connection
+                    .send(request(0, turn, &HEADERS[random.hash_one(turn) as usize % count]))
+                    .await?
+            }
+        }
         match &*protocol {
             "nats" if connection.nats().await?.starts_with(b"{\"stream\"") => {}
             "redis" if connection.line().await?.starts_with('$') => _ = connection.line().await?,

@@ -24,6 +24,7 @@ use super::checker::{
     self, Arrival, Moment, NodeCopy, RunHistory, SendOutcome, StoredEvent, TopicRead,
 };
 use super::net::{Net, SimulatedTransport};
+use super::timers::TimerHistory;
 use crate::network::Transport;
 use crate::storage::{EventStore, PageRequest};
 use crate::topics::Consistency;
@@ -34,6 +35,7 @@ use crate::{ErrorKind, Event, Node, Offset, Topics};
 pub(super) struct World {
     pub(super) net: Arc<Mutex<Net>>,
     pub(super) history: Arc<Mutex<RunHistory>>,
+    pub(super) timers: Arc<Mutex<TimerHistory>>,
     /// The counter from which each `Moment` is taken.
     next_moment: Arc<AtomicU64>,
     /// Counts the sends that await an answer: each holds a clone of the inner `Arc`.
@@ -60,14 +62,14 @@ fn random_sleep(rng: &mut SmallRng, longest_ms: u64) -> tokio::time::Sleep {
 }
 
 impl World {
-    fn now(&self) -> Moment {
+    pub(super) fn now(&self) -> Moment {
         self.next_moment.fetch_add(1, Relaxed)
     }
 
-    /// Spawns one reader and two senders in the current process. `alive` turns false when that
+    /// Spawns one reader, two senders and a user of timers in the current process. `alive` turns false when that
     /// process dies.
     pub(super) fn spawn_clients(&self, node: &Node, alive: &Arc<AtomicBool>, seed: u64) {
-        for client in 0..3 {
+        for client in 0..4 {
             let store = node.nodes.storage.store.events.clone();
             let world = self.clone();
             let topics = node.topics();
@@ -79,6 +81,7 @@ impl World {
                     match client {
                         _ if !world.clients_are_active.load(Relaxed) => {}
                         0 => world.read(&topics, &store, &alive, rng.random()).await,
+                        1 => world.use_timer(&topics, &alive, rng.random()).await,
                         _ => _ = world.send(&topics, &alive, rng.random()).await,
                     }
                 }

@@ -6,7 +6,8 @@
 //!
 //! `run` drives one run, `faults` lists what can go wrong, `host` and `net` simulate the machines
 //! and the network, and `clients` makes the traffic. `journal` counts what the nodes log, and
-//! `checker` compares the run's history with the guarantees.
+//! `checker` compares the run's history with the guarantees. `timers` has the traffic and the checker for delayed
+//! events and schedules.
 
 mod checker;
 mod clients;
@@ -17,9 +18,13 @@ mod journal;
 mod net;
 mod run;
 mod tests;
+mod timers;
 
 use std::time::Duration;
 
 /// The simulated time that passes in one step of a run.
 const TICK: Duration = Duration::from_millis(10);
 const TICKS_PER_SECOND: u64 = 100;
+
+/// The first breach of each kind that a checker has found, with its details.
+type Breaches = std::collections::BTreeMap<&'static str, String>;

@@ -16,6 +16,7 @@ use super::digests::StateDigests;
 use super::faults::{FAULTS, FaultKind};
 use super::host::{Host, Process, address};
 use super::journal::{self, LogCounts};
+use super::timers::TimerHistory;
 use super::{TICK, TICKS_PER_SECOND};
 use crate::catalog::Precondition;
 use crate::storage::SyncPolicy;
@@ -54,6 +55,7 @@ pub(super) struct Run {
 
 pub(super) struct RunReport {
     pub(super) history: RunHistory,
+    pub(super) timers: TimerHistory,
     /// Failures that no injected fault explains, such as a panic.
     pub(super) unexplained_failures: Vec<String>,
     pub(super) counts: LogCounts,
@@ -98,7 +100,7 @@ async fn create_topics_and_subscriptions(topics: Topics) -> Option<()> {
             .await
             .ok()?;
     }
-    Some(())
+    super::timers::create(&topics).await
 }
 
 impl Run {
@@ -311,8 +313,11 @@ impl Run {
                 .filter(|it| matches!(it.outcome, super::checker::SendOutcome::Acknowledged { .. }))
                 .count() as u64,
         );
+        let timers = self.world.timers.lock().clone();
+        journal::count("timers that fired", timers.arrived.len() as u64);
         RunReport {
             history,
+            timers,
             unexplained_failures: self.unexplained_failures,
             counts: journal::end_run(),
         }
@@ -384,6 +389,9 @@ impl Run {
                 Some(dead_letters)
             })?;
         world.history.lock().dead_letters = dead;
+        self.retry_on_node(RECOVERY_TIMEOUT_SECONDS, Run::leader, |topics| {
+            world.clone().read_timers(topics)
+        })?;
         for host in (0..self.hosts.len())
             .filter(|it| self.hosts[*it].is_enabled && self.removed_host != Some(*it))
             .collect::<Vec<_>>()

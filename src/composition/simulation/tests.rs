@@ -11,6 +11,7 @@ use super::checker::{RunHistory, SendOutcome, Violation};
 use super::faults::FAULTS;
 use super::journal::LogCounts;
 use super::run::{Run, RunReport};
+use super::timers::{CallOutcome, TimerHistory};
 use crate::storage::SyncPolicy;
 
 /// Runs one seed, which also selects a cluster of one, three or five nodes.
@@ -31,11 +32,16 @@ fn run_all(seeds: &[u64]) -> LogCounts {
         for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
             threads.spawn(|| {
                 while let Some(&seed) = seeds.get(next.fetch_add(1, Relaxed)) {
-                    let RunReport { history, unexplained_failures: troubles, counts: run_counts } =
-                        run(seed);
+                    let RunReport {
+                        history,
+                        timers,
+                        unexplained_failures: mut troubles,
+                        counts: run_counts,
+                    } = run(seed);
                     run_counts
                         .into_iter()
                         .for_each(|(what, count)| *counts.lock().entry(what).or_default() += count);
+                    troubles.extend(timers.check().into_iter().map(|it| format!("{it:?}")));
                     let violations = history.check();
                     if !violations.is_empty() || !troubles.is_empty() {
                         println!("seed {seed}: {violations:?} {troubles:?}");
@@ -184,4 +190,30 @@ fn the_checker_detects_each_kind_of_violation() {
         [Violation::Undelivered]
     );
     assert_eq!(violations_after(&|it| it.recovery_ms = Some(60_000)), [Violation::NoRecovery]);
+}
+
+#[test]
+fn the_checker_of_timers_detects_each_kind_of_breach() {
+    let valid = Run::new(0, 1, SyncPolicy::Always).execute(&[("nothing", |_, _| false)]).timers;
+    let breaches_after = |tamper: &dyn Fn(&mut TimerHistory)| {
+        let mut history = valid.clone();
+        tamper(&mut history);
+        Vec::from_iter(history.check().into_keys())
+    };
+    assert!(breaches_after(&|_| {}).is_empty());
+    let unnamed =
+        valid.arrived.iter().position(|it| valid.calls[it.0.unwrap()].target.is_none()).unwrap();
+    assert_eq!(breaches_after(&|it| it.arrived[unnamed].2.0 -= 100), ["early timer"]);
+    assert_eq!(breaches_after(&|it| _ = it.arrived.remove(unnamed)), ["lost timer"]);
+    assert_eq!(breaches_after(&|it| it.arrived.push(it.arrived[0])), ["doubled timer"]);
+    let fire_all = |history: &mut TimerHistory| {
+        let set = |(number, it): (usize, &super::timers::TimerCall)| match it.outcome {
+            CallOutcome::Set(id, due) => Some((Some(number), id, due)),
+            _ => None,
+        };
+        history.arrived = history.calls.iter().enumerate().filter_map(set).collect();
+    };
+    assert_eq!(breaches_after(&fire_all), ["cancelled timer"]);
+    assert_eq!(breaches_after(&|it| _ = it.runs.remove(3)), ["lost run"]);
+    assert_eq!(breaches_after(&|it| it.runs.insert(3, it.runs[3])), ["doubled run"]);
 }

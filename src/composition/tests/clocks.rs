@@ -192,3 +192,58 @@ async fn three_nodes_use_the_time_of_the_majority_of_their_clocks() {
     sleep(Duration::from_secs(3)).await;
     assert_eq!([0, 1, 2].map(|n| skew_days(&cluster, n)), [1; 3]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_clock_that_jumps_and_is_corrected_fires_no_timer_early() {
+    let skew = Arc::new(AtomicI64::new(0));
+    let system = system_with_clock_skew(Instant::now(), skew.clone());
+    let node = Node::start_in(&system, Config::in_memory()).await.unwrap();
+    let topics = node.topics();
+    topics.create(NewTopic::named("t")).await.unwrap();
+    topics.publish_delayed("t", "delayed", Delay::by(10 * MINUTE)).await.unwrap();
+    topics.schedule("t", NewSchedule::every("s", 11 * MINUTE).body("run")).await.unwrap();
+    let bodies = async || {
+        Vec::from_iter(topics.read("t", Offset(0), 9).await.unwrap().events.iter().map(Event::body))
+    };
+    skew.store(DAY, SeqCst);
+    sleep(5 * MINUTE).await;
+    skew.store(0, SeqCst);
+    sleep(5 * MINUTE - Duration::from_secs(1)).await;
+    assert!(bodies().await.is_empty());
+    sleep(MINUTE + Duration::from_secs(2)).await;
+    assert_eq!(bodies().await, ["delayed", "run"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn runs_that_an_outage_has_missed_follow_the_setting() {
+    let (disk, began) = (crate::storage::SimulatedDisk::default(), Instant::now());
+    let start = async || {
+        Node::start_in(
+            &system_with_clock_skew(began, Arc::default()),
+            Config::on_test_disk(disk.for_process(Arc::new(true.into()))),
+        )
+        .await
+        .unwrap()
+    };
+    let node = start().await;
+    let every = || NewSchedule::every("s", MINUTE);
+    for (topic, schedule) in
+        [("once", every()), ("skip", every().skip_missed()), ("all", every().run_all_missed())]
+    {
+        node.topics().create(NewTopic::named(topic)).await.unwrap();
+        node.topics().schedule(topic, schedule).await.unwrap();
+    }
+    node.stop().await.unwrap();
+    sleep(1500 * MINUTE + MINUTE / 2).await;
+    let node = start().await;
+    sleep(MINUTE).await;
+    for (topic, missed) in [("once", 1), ("skip", 0), ("all", 1000)] {
+        let page = node.topics().read(topic, Offset(missed), 9).await.unwrap();
+        let time: crate::model::Timestamp =
+            str::from_utf8(page.events[0].record().header("nightdesk-scheduled-for").unwrap())
+                .unwrap()
+                .parse()
+                .unwrap();
+        assert_eq!((page.events.len(), (time.0 / 1000 - START as u64) / 60), (1, 1501), "{topic}");
+    }
+}

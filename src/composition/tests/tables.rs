@@ -113,7 +113,7 @@ async fn a_single_node_names_damaged_rows_and_never_takes_them_for_absent() {
 
     let found = Node::check(config.clone(), |_, _| {}).await.unwrap();
     let of_rows = found.iter().find(|it| it.file.ends_with(&delivery[0])).unwrap();
-    assert!(format!("{of_rows:?}").contains("dead letters of t/s"), "{of_rows:?}");
+    assert!(format!("{of_rows:?}").contains("rows of t/s"), "{of_rows:?}");
     let node = Node::start(config).await.unwrap();
     assert!(dead_letters(&node).await.unwrap_err().contains(&delivery[0]));
     for _ in 0..5 {

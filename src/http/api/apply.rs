@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::input::JsonBody;
+use super::schedules::ScheduleFacts;
 use super::subscriptions::parse_replacement;
 use super::topics::TopicFacts;
 use crate::http::problem::ApiResult;
@@ -22,8 +23,8 @@ type SettingsByName = std::collections::BTreeMap<String, Map<String, Value>>;
 // The OpenAPI document was released with this schema name.
 #[schemars(rename = "Wish")]
 pub(super) struct ApplyRequest {
-    /// Each topic's settings, by name. A topic's `subscriptions` field has its subscriptions'
-    /// settings, also by name.
+    /// Each topic's settings, by name. A topic's `subscriptions` and `schedules` have the settings of those, also by
+    /// name.
     #[serde(default)]
     topics: SettingsByName,
     /// Remove the topics and subscriptions that this request does not list.
@@ -59,9 +60,21 @@ pub(super) async fn apply(
             subscriptions
                 .push(body.and_then(|it| parse_replacement(it, &name)).map_err(with_path)?);
         }
+        let mut schedules = Vec::new();
+        for (name, fields) in
+            topic.take::<SettingsByName>("schedules").map_err(with_path)?.unwrap_or_default()
+        {
+            let with_path = |it: Invalid| {
+                with_path(Invalid::new(format!("schedules.{name}.{}", it.field), it.problem))
+            };
+            schedules.push(
+                JsonBody(fields).parse_replacement::<_, ScheduleFacts>(&name).map_err(with_path)?,
+            );
+        }
         manifest.topics.push((
             topic.parse_replacement::<_, TopicFacts>(&name).map_err(with_path)?,
             subscriptions,
+            schedules,
         ));
     }
     Ok(Json(json!({ "changes": manifests.apply(caller, manifest).await? })))

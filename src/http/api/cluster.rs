@@ -101,7 +101,7 @@ pub(super) async fn reset_clock(
     Extension(caller): Extension<Caller>,
 ) -> ApiResult {
     app.topics.reader.catch_up_for(Consistency::Strong).await?;
-    app.topics.changes.require_current_level("resetting the clock").await?;
+    app.topics.reader.require_current_level("resetting the clock").await?;
     let from = log_time(&app);
     app.cluster_clock.reset().await.map_err(Rejection::from)?;
     app.topics
@@ -117,7 +117,7 @@ pub(super) async fn compact(
     Extension(app): Extension<AppState>,
     Extension(caller): Extension<Caller>,
 ) -> ApiResult {
-    app.topics.changes.require_current_level("a compaction").await?;
+    app.topics.reader.require_current_level("a compaction").await?;
     app.topics
         .audit()
         .record(caller, "cluster.compact", json!({}), "asked for a compaction")

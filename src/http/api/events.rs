@@ -21,7 +21,7 @@ use crate::model::{AttemptRecord, Caller, Event, Invalid, Offset, Period, Right,
 use crate::storage::PageRequest;
 use crate::topics::{
     CatalogReader, Consistency, DeliveryHistory, DeliveryOutcome, EventReader, FoundEvent,
-    ImportedEvent, Rejection, Search, TopicAdmin, parse_time,
+    ImportedEvent, Rejection, Search, parse_time,
 };
 
 /// The topic's name, and the event's offset or id.
@@ -244,11 +244,34 @@ pub(super) async fn body(
 }
 
 pub(super) async fn erase(
-    topics: TopicAdmin,
+    Extension(app): Extension<AppState>,
     Extension(caller): Extension<Caller>,
     Path((topic, event)): EventPath,
 ) -> ApiResult<StatusCode> {
-    topics.erase_event(caller, super::topics::parse_topic_name(&topic)?, &event).await?;
+    // A delayed event is looked for first, so that one which joins the topic meanwhile is found there.
+    if event.parse::<crate::model::EventId>().is_ok() {
+        match app.topics.delayed().cancel(caller, &topic, &event).await {
+            Err(Rejection::NotWaiting(_)) => {}
+            cancelled => {
+                cancelled?;
+                let predicate = format!("erased the delayed event {event} of the topic {topic}");
+                app.topics
+                    .audit()
+                    .record(
+                        caller,
+                        "event.erase",
+                        json!({ "topic": topic, "id": event }),
+                        &predicate,
+                    )
+                    .await?;
+                return Ok(StatusCode::NO_CONTENT);
+            }
+        }
+    }
+    app.topics
+        .topic_admin()
+        .erase_event(caller, super::topics::parse_topic_name(&topic)?, &event)
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

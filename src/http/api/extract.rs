@@ -12,8 +12,8 @@ use super::subscription_view::SubscriptionViewer;
 use crate::http::AppState;
 use crate::http::problem::{ApiResult, Problem};
 use crate::topics::{
-    AuditLog, CatalogReader, ChangeWriter, DeliveryHistory, EventReader, ManifestApplier,
-    Rejection, TopicAdmin,
+    AuditLog, CatalogReader, ChangeWriter, DelayedEvents, DeliveryHistory, EventReader,
+    ManifestApplier, Rejection, ScheduleAdmin, TopicAdmin,
 };
 use crate::users::UserAdmin;
 
@@ -34,9 +34,11 @@ extractors! {
     AuditLog: |app| app.topics.audit();
     CatalogReader: |app| app.topics.reader.clone();
     ChangeWriter: |app| app.topics.changes.clone();
+    DelayedEvents: |app| app.topics.delayed();
     DeliveryHistory: |app| app.topics.history();
     EventReader: |app| app.topics.events();
     ManifestApplier: |app| app.topics.manifest_applier();
+    ScheduleAdmin: |app| app.topics.schedules();
     SubscriptionViewer: SubscriptionViewer::new;
     TopicAdmin: |app| app.topics.topic_admin();
     UserAdmin: |app| app.users.clone();

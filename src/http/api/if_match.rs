@@ -44,12 +44,16 @@ impl IfMatch {
         revision: impl Future<Output = Result<LogIndex, Rejection>>,
         write: impl FnOnce(Precondition) -> Write,
     ) -> Result<T, Rejection> {
-        use Rejection::{NoSubscription, NoTopic, NoUser, Outdated, Raced};
+        use Rejection::{NoSchedule, NoSubscription, NoTopic, NoUser, Outdated, Raced};
         if self.0.is_none() {
             return write(Precondition::Anything).await;
         }
         let revision = revision.await.map_err(|it| {
-            if let NoTopic(_) | NoSubscription(_) | NoUser = it { Outdated } else { it }
+            if let NoTopic(_) | NoSchedule(_) | NoSubscription(_) | NoUser = it {
+                Outdated
+            } else {
+                it
+            }
         })?;
         self.check(revision)?;
         write(Precondition::Revision(revision))

@@ -5,13 +5,15 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use super::credentials::CredentialView;
+use super::delayed::DelayedView;
 use super::operations::{self, BodySchema, Operation};
+use super::schedules::ScheduleFacts;
 use super::subscription_view::SubscriptionFacts;
 use super::topics::TopicFacts;
 use super::users::UserFacts;
 use crate::http::event_view::EventView;
 use crate::http::problem::ProblemBody;
-use crate::model::{SubscriptionSpec, TopicSpec, UserSpec};
+use crate::model::{ScheduleSpec, SubscriptionSpec, TopicSpec, UserSpec};
 
 /// A reference to the schema `name` in the document's `components`.
 fn schema_ref(name: &str) -> Value {
@@ -112,6 +114,8 @@ pub(super) fn document() -> Value {
     let resources = [
         ("Topic", resource_schema::<TopicSpec, TopicFacts>(&mut generator)),
         ("Subscription", resource_schema::<SubscriptionSpec, SubscriptionFacts>(&mut generator)),
+        ("Schedule", resource_schema::<ScheduleSpec, ScheduleFacts>(&mut generator)),
+        ("DelayedEvent", DelayedView::json_schema(&mut generator).into()),
         ("User", resource_schema::<UserSpec, UserFacts>(&mut generator)),
         ("Event", EventView::json_schema(&mut generator).into()),
         ("Credential", CredentialView::json_schema(&mut generator).into()),

@@ -11,8 +11,8 @@ use self::BodySchema::*;
 use super::authorize::PermissionRule;
 use super::input::{ListOptions, ReadOptions};
 use super::{
-    alerts, apply, backup, cluster, credentials, events, node, subscription_actions, subscriptions,
-    topics, users,
+    alerts, apply, backup, cluster, credentials, delayed, events, node, schedules,
+    subscription_actions, subscriptions, topics, users,
 };
 use crate::catalog::Permission;
 use crate::http::AppState;
@@ -119,6 +119,7 @@ pub(super) fn all() -> Vec<Operation> {
         user_operations(),
         topic_operations(),
         subscription_operations(),
+        timer_operations(),
         vec![Operation { path: "/metrics".into(), ..metrics }],
     ]
     .into_iter()
@@ -383,5 +384,71 @@ fn subscription_operations() -> Vec<Operation> {
             may_control,
         )
         .with_query::<OffsetQuery>(),
+    ]
+}
+
+fn timer_operations() -> Vec<Operation> {
+    use schedules::*;
+    const SCHEMA: &str = "Schedule";
+    fn may_manage(path: &[String]) -> Permission<'_> {
+        Permission::Topic(&path[0], Manage)
+    }
+    let route_of = |method, rest| format!("{method} /topics/{{topic}}/schedules{rest}");
+    vec![
+        operation(
+            "GET /topics/{topic}/delayed",
+            "List delayed events, by due time",
+            delayed::list,
+            |it| Permission::Topic(&it[0], Subscribe),
+        )
+        .with_query::<delayed::DelayedQuery>()
+        .lists("delayed", "DelayedEvent"),
+        operation(
+            "DELETE /topics/{topic}/delayed/{event}",
+            "Cancel a delayed event, by id or name",
+            delayed::cancel,
+            |it| Permission::CancelDelayed(&it[0]),
+        ),
+        operation(
+            "GET /schedule-preview",
+            "The next runs of a cron expression or an interval",
+            preview,
+            |_| Permission::Authenticated,
+        )
+        .with_query::<PreviewQuery>(),
+        operation(&route_of("GET", ""), "List schedules", list, may_manage)
+            .with_query::<ListOptions>()
+            .lists("schedules", SCHEMA),
+        operation(&route_of("POST", ""), "Create a schedule", create, may_manage)
+            .stores(201, SCHEMA),
+        operation(&route_of("GET", "/{name}"), "Read a schedule", read, may_manage)
+            .with_query::<ScheduleQuery>()
+            .responds(200, Named(SCHEMA)),
+        operation(&route_of("PUT", "/{name}"), "Create or replace a schedule", put, may_manage)
+            .stores(200, SCHEMA),
+        operation(&route_of("PATCH", "/{name}"), "Change a schedule", patch, may_manage)
+            .stores(200, SCHEMA),
+        operation(&route_of("DELETE", "/{name}"), "Remove a schedule", delete, may_manage),
+        operation(
+            &route_of("POST", "/{name}/pause"),
+            "Pause a schedule",
+            set_paused::<true>,
+            may_manage,
+        )
+        .responds(200, Named(SCHEMA)),
+        operation(
+            &route_of("POST", "/{name}/resume"),
+            "Resume a schedule",
+            set_paused::<false>,
+            may_manage,
+        )
+        .responds(200, Named(SCHEMA)),
+        operation(
+            &route_of("POST", "/{name}/run-now"),
+            "Store a schedule's event now",
+            run_now,
+            may_manage,
+        )
+        .responds(200, Named(SCHEMA)),
     ]
 }

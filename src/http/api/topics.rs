@@ -29,6 +29,8 @@ pub(super) struct TopicFacts {
     events: u64,
     /// The size of those events.
     bytes: u64,
+    /// How many delayed events are waiting to join the topic.
+    delayed: u64,
     /// The caller's rights on the topic.
     rights: Vec<Right>,
     /// For `If-Match`.
@@ -54,6 +56,7 @@ fn view(principal: &Principal, topic: &TopicSummary, warnings: Vec<String>) -> V
         &json!({
             "dedupe_window": spec.dedupe_window.clone().unwrap_or_else(|| Period::from(spec.effective_dedupe_window())),
             "share_credentials": spec.share_credentials,
+            "max_delay": spec.effective_max_delay(),
             "accept": spec.accept.masked(),
             "reply": { "status": spec.reply_status() },
         }),
@@ -64,6 +67,7 @@ fn view(principal: &Principal, topic: &TopicSummary, warnings: Vec<String>) -> V
         next: topic.next,
         events: topic.next.since(topic.first),
         bytes: topic.bytes,
+        delayed: topic.delayed,
         rights: [Right::Publish, Right::Subscribe, Right::Manage]
             .into_iter()
             .filter(|it| principal.may(*it, spec))

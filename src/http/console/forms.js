@@ -182,12 +182,14 @@ export class Form {
  * @param {object} values
  * @param {string} submitLabel
  * @param {(patch: Patch, form: Form) => Promise<unknown>} submit
+ * @param {(form: Form) => void} [extend] Adds to the form before it is shown.
  */
-export function showFormDialog(title, fields, values, submitLabel, submit) {
+export function showFormDialog(title, fields, values, submitLabel, submit, extend) {
   showDialog(title, close => {
     /** @type {(patch: Patch) => Promise<unknown>} */
     const submitAndClose = async patch => (await submit(patch, form)) !== false && close();
     const form = new Form(fields, values, submitLabel, submitAndClose, button('Close', close));
+    extend?.(form);
     return form.element;
   });
 }
@@ -203,8 +205,9 @@ export function showFormDialog(title, fields, values, submitLabel, submit) {
  * @param {(resource: Resource) => object} [editor.valuesOf] What the fields show, if not the resource itself.
  * @param {(patch: Patch) => Promise<boolean>} [editor.confirm] Decides whether the patch is sent.
  * @param {(saved: Resource) => unknown} editor.onSaved
+ * @param {(form: Form) => void} [editor.extend]
  */
-export function showEditDialog({ title, path, resource, fields, valuesOf = it => it, confirm, onSaved }) {
+export function showEditDialog({ title, path, resource, fields, valuesOf = it => it, confirm, onSaved, extend }) {
   let { etag } = resource;
   showFormDialog(title, fields, valuesOf(resource), 'Save', async (patch, form) => {
     if (!Object.keys(patch).length) return true;
@@ -221,5 +224,5 @@ export function showEditDialog({ title, path, resource, fields, valuesOf = it =>
       const message = `Someone else has changed ${changed} meanwhile, so nothing was saved. Check, and save again.`;
       throw new Error(message, { cause: error });
     }
-  });
+  }, extend);
 }

@@ -23,7 +23,7 @@ pub(super) fn router() -> Router<AppState> {
             "access.js", "api.js", "dialogs.js", "dom.js", "event-list.js", "event-text.js",
             "event.js", "fields.js", "format.js", "forms.js", "history.js", "live.js", "login.js",
             "main.js", "status.js", "subscription-actions.js", "subscription-form.js",
-            "subscriptions.js", "topic-form.js", "topics.js";
+            "subscriptions.js", "timers.js", "topic-form.js", "topics.js";
     };
     let all = files.into_iter().chain([("/", "text/html", include_str!("index.html"))]);
     all.fold(Router::new(), |router, (path, kind, text)| {

@@ -98,6 +98,7 @@ const FIELDS = [
   { section: 'Limits', name: 'rate', label: 'Events a second', kind: 'number', placeholder: 'no limit' },
   { section: 'Limits', name: 'dedupe_window', label: 'Recognise a repeat for', placeholder: '24h' },
   { section: 'Limits', name: 'delivery_retention', label: 'Keep attempts for', placeholder: '7d' },
+  { section: 'Limits', name: 'max_delay', label: 'Longest delay', placeholder: 'what suits its senders' },
   { section: 'Access', name: 'accept.from', label: 'Only from these addresses', kind: 'words', placeholder: 'any' },
   { section: 'Access', name: 'owner', label: 'Owner' },
   {

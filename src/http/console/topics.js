@@ -22,6 +22,7 @@ import { counted, formatBytes, formatNumber } from './format.js';
 import { autoRefreshing, Pager } from './live.js';
 import { showNewSubscriptionForm } from './subscription-form.js';
 import { subscriptionTable } from './subscriptions.js';
+import { delayedCard, schedulesCard } from './timers.js';
 import { newTopicButton, showTopicEditor } from './topic-form.js';
 
 /**
@@ -78,6 +79,7 @@ export async function topicPage(name) {
   const ingestUrl = location.origin + path`/in/${name}`;
   const isUserTopic = !isBuiltIn(name);
   const pager = new Pager();
+  const schedulePager = new Pager();
   let mayRead = false;
   const summary = await autoRefreshing(async refresh => {
     /** @type {[Promise<Topic>, Promise<SubscriptionPage>]} */
@@ -105,6 +107,8 @@ export async function topicPage(name) {
         [subscriptionTable(page.subscriptions), pager.controls(page.next, refresh, page.total)],
         maySubscribe && button('New subscription', () => showNewSubscriptionForm(name)),
       ),
+      mayRead && topic.delayed > 0 && (await delayedCard(topic, refresh)),
+      mayManage && isUserTopic && (await schedulesCard(name, schedulePager, refresh)),
       h('section.card', details, isUserTopic && !topic.next && h('div.pad', firstEventHint(topic, ingestUrl))),
     ];
   });

@@ -61,6 +61,7 @@ export type Topic = {
   accept: Accept;
   ack: 'received' | 'quorum' | 'fleet';
   retention: Duration;
+  delayed: number;
   owner: string | null;
   grants: Record<string, Right[]>;
   encrypt_to?: string[];
@@ -279,3 +280,23 @@ export type Field = {
   placeholder?: string;
   autocomplete?: string;
 };
+
+export interface DelayedEvent {
+  id: string;
+  name: string | null;
+  due_at: string;
+  method: string;
+  path: string;
+}
+
+export interface Schedule {
+  name: string;
+  cron?: string;
+  every?: Duration;
+  time_zone: string;
+  state: 'active' | 'paused';
+  last_run: string | null;
+  last_error?: string;
+  next_runs: string[];
+  etag: string;
+}

@@ -89,7 +89,9 @@ async fn store(
         return Box::pin(reads::forward(app, &method, incoming)).await;
     }
     let is_json = incoming.request().body.trim_ascii_start().starts_with(b"{");
-    let caller = wait.and_then(|wait| WaitingCaller::begin(app, &mut incoming, wait));
+    let caller = wait
+        .filter(|_| incoming.delay.is_none())
+        .and_then(|wait| WaitingCaller::begin(app, &mut incoming, wait));
     let receipt = incoming.submit().await?;
     drop(buffer);
     app.ingest_metrics.record_acknowledgement(began.elapsed());

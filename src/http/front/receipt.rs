@@ -1,11 +1,13 @@
 //! The responses that the node itself gives to a sender: to a handshake, and to an event that it has accepted.
 
+use std::fmt::Write;
+
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, StatusCode};
 
-use crate::model::{Accept, TopicSpec};
+use crate::model::{Accept, Timestamp, TopicSpec};
 use crate::signatures::HandshakeAnswer;
 use crate::topics::Receipt;
 
@@ -31,7 +33,7 @@ pub(super) fn handshake_response(handshake: HandshakeAnswer) -> Response {
 /// whether the request's body is JSON.
 pub(super) fn acknowledgement(
     spec @ TopicSpec { reply, .. }: &TopicSpec,
-    Receipt { id, offset, duplicate }: Receipt,
+    Receipt { id, offset, duplicate, due_at }: Receipt,
     is_json: bool,
 ) -> Response {
     let mut response = Response::default();
@@ -40,17 +42,18 @@ pub(super) fn acknowledgement(
     if !may_have_body(response.status()) {
         return response;
     }
-    let (default_type, body) = match (&reply.body, &spec.accept.kind, offset) {
+    let (default_type, body) = match (&reply.body, &spec.accept.kind) {
         (Some(body), ..) => (TEXT, body.clone()),
         // Twilio reads the response to a message or a call as instructions. Slack shows that to a command or a modal.
-        (_, Accept::Twilio { .. }, _) if !is_json => {
+        (_, Accept::Twilio { .. }) if !is_json => {
             ("text/xml", r#"<?xml version="1.0" encoding="UTF-8"?><Response></Response>"#.into())
         }
-        (_, Accept::Slack { .. }, _) if !is_json => (TEXT, String::new()),
-        (.., None) => ("application/json", format!(r#"{{"id":"{id}"}}"#)),
-        (.., Some(offset)) => {
-            let duplicate = if duplicate { r#","duplicate":true"# } else { "" };
-            ("application/json", format!(r#"{{"id":"{id}","offset":{offset}{duplicate}}}"#))
+        (_, Accept::Slack { .. }) if !is_json => (TEXT, String::new()),
+        _ => {
+            let mut receipt = format!(r#"{{"id":"{id}""#);
+            _ = offset.map(|it| write!(receipt, r#","offset":{it}"#));
+            _ = due_at.map(|it| write!(receipt, r#","due_at":"{}""#, Timestamp::from(it)));
+            ("application/json", receipt + if duplicate { r#","duplicate":true}"# } else { "}" })
         }
     };
     *response.body_mut() = Body::from(body);

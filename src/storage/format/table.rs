@@ -30,6 +30,9 @@ pub(crate) struct TableFile {
     list_checksum: u32,
     pub(crate) first_key: Vec<u8>,
     pub(crate) last_key: Vec<u8>,
+    /// How many of its rows record a removal.
+    #[serde(default)]
+    pub(crate) removals: u32,
 }
 
 /// A part of a file, with the checksum that it must have.
@@ -74,6 +77,7 @@ pub(crate) struct TableBuilder {
     block_start: usize,
     first_key: Vec<u8>,
     last_key: Vec<u8>,
+    removals: u32,
 }
 
 impl TableBuilder {
@@ -92,6 +96,7 @@ impl TableBuilder {
         self.bytes.put_slice(key);
         self.bytes.put_slice(value.unwrap_or_default());
         key.clone_into(&mut self.last_key);
+        self.removals += u32::from(value.is_none());
         if self.bytes.len() - self.block_start >= block_bytes {
             self.end_block();
         }
@@ -111,7 +116,7 @@ impl TableBuilder {
     /// The file's description and its contents. `None` if it has no rows.
     pub(crate) fn finish(mut self) -> Option<(TableFile, Vec<u8>)> {
         self.end_block();
-        let TableBuilder { mut bytes, list, first_key, last_key, .. } = self;
+        let TableBuilder { mut bytes, list, first_key, last_key, removals, .. } = self;
         let list_at = Some(bytes.len() as u64).filter(|len| *len > 0)?;
         bytes.extend(&list);
         let (digest, list_checksum) = (Digest::of(&bytes), checksum(0, &list));
@@ -123,6 +128,7 @@ impl TableBuilder {
                 list_checksum,
                 first_key,
                 last_key,
+                removals,
             },
             bytes,
         ))

@@ -18,7 +18,8 @@ pub(crate) struct PurgeStatus {
     pub(crate) needed_since: Option<Timestamp>,
     /// The last seal that asked for a compaction, or 0.
     pub(crate) requested: LogIndex,
-    /// That seal is the newest. Its chunk may be compacted only once another follows.
+    /// That seal is the newest, and its chunk may be compacted only once another follows. Or the tables are being
+    /// purged, which only seals advance.
     pub(crate) awaits_seal: bool,
     /// Every chunk up to that seal may be compacted.
     pub(crate) is_ready: bool,
@@ -59,11 +60,19 @@ impl Purger {
         PurgeStatus {
             needed_since: marks.needed_since,
             requested: marks.requested,
-            awaits_seal: !has_unindexed && newest_seal == Some(marks.requested),
+            awaits_seal: !has_unindexed
+                && (newest_seal == Some(marks.requested) || self.has_unpurged_tables()),
             is_ready: marks.requested > LogIndex(0)
-                && Some(marks.requested) <= self.last_unneeded(),
+                && self.has_reached(marks.requested)
+                && !self.has_unpurged_tables(),
             downloads: self.0.downloads.load(SeqCst),
         }
+    }
+
+    /// Whether either checkpoint's tables still hold rows that a compaction is to remove.
+    pub(crate) fn has_unpurged_tables(&self) -> bool {
+        let checkpoints = self.0.checkpoints.borrow();
+        checkpoints.newer.iter().chain(&checkpoints.older).any(|it| it.tables.is_purging())
     }
 
     /// Whether every chunk up to the entry `position` may be compacted.

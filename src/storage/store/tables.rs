@@ -1,4 +1,4 @@
-//! Reads a subscription's rows of the delivery table. The newest changes are in the chunks that have no
+//! Reads rows of the delivery table. The newest changes are in the chunks that have no
 //! checkpoint yet, and the rest is in the table's files.
 
 use std::collections::BTreeMap;
@@ -10,8 +10,8 @@ use bytes::Bytes;
 
 use super::rows::EventStore;
 use super::shared::{AppliedState, StoreShared};
-use crate::catalog::{ParkedRows, RowSource, TableRow};
-use crate::model::SubscriptionId;
+use crate::catalog::{DelayedRows, ParkedRows, RowSource, TableRow};
+use crate::model::{SubscriptionId, TopicId};
 use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::Folder;
 use crate::storage::tables::{TableReader, read_rows};
@@ -21,11 +21,28 @@ use crate::storage::tables::{TableReader, read_rows};
 pub(crate) struct TableStore(pub(super) Arc<StoreShared>);
 
 impl TableStore {
-    /// Runs `job` on a reader thread. Each of its reads is atomic, but entries may be applied between them.
+    /// Reads a subscription's retries and dead letters.
     pub(crate) async fn read<T: Send + 'static>(
         &self,
         subscription: SubscriptionId,
         job: impl Fn(&mut ParkedRows) -> io::Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
+        self.read_rows(move |source| job(&mut ParkedRows { subscription, source })).await
+    }
+
+    /// Reads a topic's delayed events.
+    pub(crate) async fn read_delayed<T: Send + 'static>(
+        &self,
+        topic: TopicId,
+        job: impl Fn(&mut DelayedRows) -> io::Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
+        self.read_rows(move |source| job(&mut DelayedRows { topic, source })).await
+    }
+
+    /// Runs `job` on a reader thread. Each of its reads is atomic, but entries may be applied between them.
+    async fn read_rows<T: Send + 'static>(
+        &self,
+        job: impl Fn(&mut dyn RowSource) -> io::Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
         let job = Arc::new(job);
         let attempt = || {
@@ -35,8 +52,7 @@ impl TableStore {
                     shared: &shared,
                     reader: TableReader::new(folder, &shared.block_lists),
                 };
-                job(&mut ParkedRows { subscription, source: &mut source })
-                    .map_err(|error| error.downcast().unwrap_or_else(StorageError::Io))
+                job(&mut source).map_err(|error| error.downcast().unwrap_or_else(StorageError::Io))
             })
         };
         EventStore(self.0.clone()).retry_after_repair(attempt).await

@@ -34,6 +34,9 @@ pub(super) struct Tier {
     pub(super) merged: Run,
     /// The key at which the merge continues.
     pub(super) resume_at: Vec<u8>,
+    /// The tier is one run, which is not merged until `purge.rs` has finished with it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_purging: bool,
 }
 
 impl Tier {
@@ -70,7 +73,9 @@ impl Table {
     pub(super) fn start_merge(&mut self) {
         let mut newer_bytes = 0;
         let mut start = None;
-        for (at, tier) in self.0.iter().enumerate().rev().take_while(|(_, it)| !it.is_merging()) {
+        for (at, tier) in
+            self.0.iter().enumerate().rev().take_while(|(_, it)| !it.is_merging() && !it.is_purging)
+        {
             let bytes =
                 tier.runs.iter().flatten().map(|it| it.bytes).sum::<u64>().max(SMALL_RUN_BYTES);
             start = (bytes * 2 <= newer_bytes).then_some(at).or(start);
@@ -97,6 +102,11 @@ impl Manifest {
 
     pub(in crate::storage) fn has_second_copy(&self, file: &TableFile) -> bool {
         self.catalog.files().any(|it| it.digest == file.digest)
+    }
+
+    /// Whether files still hold rows that a compaction is to remove. Each seal removes some.
+    pub(crate) fn is_purging(&self) -> bool {
+        self.delivery.0.iter().any(|it| it.is_purging)
     }
 
     /// The hash of all rows. It is the same on every node at the same seal.

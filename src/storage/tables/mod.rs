@@ -6,11 +6,12 @@
 //! the new rows and the new log position at once. Files never change, and are the same on every node. They
 //! are therefore fetched, repaired and backed up as chunks are.
 //!
-//! `manifest` lists the files, `reader` and `cursor` read them, `writer` makes them, and `upkeep` verifies,
+//! `manifest` lists the files, `reader` and `cursor` read them, `writer` makes them, `purge` rewrites them without removed rows, and `upkeep` verifies,
 //! copies and removes them.
 
 mod cursor;
 mod manifest;
+mod purge;
 mod reader;
 #[cfg(test)]
 mod tests;

@@ -23,6 +23,7 @@ struct Fixture {
     /// Keys that start with a lower byte are garbage.
     first_needed: u8,
     skips_damage: bool,
+    begins_purge: bool,
 }
 
 impl Fixture {
@@ -36,6 +37,7 @@ impl Fixture {
             rng,
             first_needed: 0,
             skips_damage: false,
+            begins_purge: false,
         }
     }
 
@@ -65,12 +67,13 @@ impl Fixture {
         let mut writer = TableWriter {
             folder: &self.folder,
             reader: TableReader::new(&self.folder, &cache),
-            sizes: Sizes { block: 600, file: 5000, merge_step: 20_000 },
+            sizes: Sizes { block: 600, file: 5000, merge_step: 20_000, purge_step: 20_000 },
             keeps_second_copies: false,
             is_needed: &|_, last| last[0] >= self.first_needed,
             skips_damage: self.skips_damage,
         };
-        self.table = writer.write(&self.table, changes.clone().into_iter())?;
+        let written = writer.write(&self.table, changes.clone().into_iter())?;
+        self.table = writer.purge(written, std::mem::take(&mut self.begins_purge), |_| true)?;
         self.expect(changes);
         Ok(())
     }
@@ -168,4 +171,35 @@ fn a_merge_that_meets_damage_fails_or_waits_and_loses_nothing() {
     fixture.folder.replace(name, &intact).unwrap();
     seal_often(&mut fixture).unwrap();
     fixture.read(&[0], &[9], &Changes::new(), usize::MAX).unwrap();
+}
+
+#[test]
+fn a_purge_takes_several_seals_and_leaves_no_version_of_a_removed_row() {
+    let mut fixture = Fixture::new(2);
+    for _ in 0..20 {
+        let changes = fixture.changes(150);
+        fixture.seal(&changes).unwrap();
+    }
+    let stored_keys = |fixture: &Fixture| {
+        let cache = BlockListCache::default();
+        let mut reader = TableReader::new(&fixture.folder, &cache);
+        let mut keys = std::collections::BTreeSet::new();
+        for run in fixture.table.files().map(|it| vec![it.clone()]) {
+            let mut rows = super::MergedRows::new([&run].into_iter(), &[], None);
+            keys.extend(
+                std::iter::from_fn(|| rows.next_version(&mut reader).unwrap()).map(|it| it.0),
+            );
+        }
+        Vec::from_iter(keys)
+    };
+    assert!(stored_keys(&fixture).len() > fixture.expected.len());
+    fixture.begins_purge = true;
+    let mut seals = 0;
+    while seals == 0 || fixture.table.0.iter().any(|it| it.is_purging) {
+        fixture.seal(&Changes::new()).unwrap();
+        fixture.read(&[0], &[9], &Changes::new(), usize::MAX).unwrap();
+        seals += 1;
+    }
+    assert!(seals > 3);
+    assert_eq!(stored_keys(&fixture), Vec::from_iter(fixture.expected.keys().cloned()));
 }

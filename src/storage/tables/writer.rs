@@ -15,6 +15,7 @@ pub(in crate::storage) struct Sizes {
     pub(super) block: usize,
     pub(super) file: usize,
     pub(super) merge_step: usize,
+    pub(super) purge_step: usize,
 }
 
 impl Default for Sizes {
@@ -23,6 +24,7 @@ impl Default for Sizes {
             block: limits::TABLE_BLOCK_BYTES,
             file: limits::TABLE_FILE_BYTES,
             merge_step: limits::TABLE_MERGE_STEP_BYTES,
+            purge_step: limits::TABLE_PURGE_STEP_BYTES,
         }
     }
 }
@@ -40,8 +42,8 @@ pub(in crate::storage) struct TableWriter<'a> {
 
 /// A run that is being written.
 #[derive(Default)]
-struct NewRun {
-    files: Run,
+pub(super) struct NewRun {
+    pub(super) files: Run,
     builder: TableBuilder,
 }
 
@@ -96,6 +98,7 @@ impl TableWriter<'_> {
                     runs: tier.runs.clone(),
                     merged: run.files,
                     resume_at: key.into(),
+                    is_purging: false,
                 });
             }
             bytes_read += key.len() + value.as_ref().map_or(0, |it| it.len());
@@ -106,7 +109,7 @@ impl TableWriter<'_> {
     }
 
     /// The oldest run need not record a removal, because no older version of the row exists.
-    fn add(
+    pub(super) fn add(
         &self,
         run: &mut NewRun,
         key: &[u8],
@@ -119,7 +122,7 @@ impl TableWriter<'_> {
         if run.builder.len() >= self.sizes.file { self.end_file(run) } else { Ok(()) }
     }
 
-    fn end_file(&self, run: &mut NewRun) -> Result<()> {
+    pub(super) fn end_file(&self, run: &mut NewRun) -> Result<()> {
         let Some((file, bytes)) = std::mem::take(&mut run.builder).finish() else { return Ok(()) };
         self.folder.replace(FileName::Table(file.number()), &bytes)?;
         if self.keeps_second_copies {

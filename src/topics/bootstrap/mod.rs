@@ -76,7 +76,7 @@ impl BootstrapTask {
         if self.cluster.is_only_member() {
             // A single node raises its format level at once. Wait for that, so that no request is
             // refused because of the old level.
-            self.topics.changes.require_current_level("a start").await?;
+            self.topics.reader.require_current_level("a start").await?;
         }
         if !self.topics.reader.catalog().is_founded() {
             self.found_cluster().await?;

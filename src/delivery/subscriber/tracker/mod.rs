@@ -10,6 +10,7 @@ mod actions;
 mod answers;
 mod cancelling;
 mod parking;
+mod pending_answer;
 mod refusing;
 mod replaying;
 mod saving;
@@ -23,7 +24,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use self::answers::PendingAnswer;
+pub(crate) use self::pending_answer::PendingAnswer;
 use self::scan::Turn;
 pub(crate) use self::scan::{FoundRows, Read, RowScan, Scan};
 pub(crate) use self::topic_view::TopicView;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::answers::PendingAnswer;
+use super::pending_answer::PendingAnswer;
 use crate::catalog::RowMove;
 use crate::model::{AttemptRecord, Offset, Offsets, OrderKey, SubscriptionAlert};
 
