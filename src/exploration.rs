@@ -68,7 +68,7 @@ fn the_explorer_finds_no_fault_and_the_charts_show_what_it_reaches() {
         ("timers", vec![topics::timers::exploration::explore()]),
         ("founding", vec![topics::bootstrap::exploration::explore()]),
         ("delivery", vec![delivery::exploration::explore()]),
-        ("subscriber, a child of delivery", vec![delivery::exploration::explore_subscriber()]),
+        ("subscriber, a child of delivery", delivery::exploration::explore_subscriber()),
         ("alerts", vec![alerts::exploration::explore()]),
         ("market", vec![market::exploration::explore()]),
         ("socket, one for each connection", vec![market::protocol::exploration::explore()]),

@@ -24,6 +24,7 @@
 //! | make topics and subscriptions | [`Topics`], [`NewTopic`], [`NewSubscription`] |
 //! | publish and read | [`Topics`], [`Receipt`], [`Page`], [`Event`] |
 //! | publish later, or again and again | [`Delay`], [`NewSchedule`] |
+//! | consume with acknowledgements | [`NewSubscription::pull`], `Node::worker` |
 //! | use only some of a node's subsystems | [`storage`], [`network`], [`nodes`], [`topics`] |
 //! | make the copies of your own store answer alike | [`fleet`] |
 //! | add subsystems of your own | [`Node::system`], [`actors`], [`states`] |
@@ -101,6 +102,8 @@ mod scenarios;
 
 pub use bytes::Bytes;
 pub use composition::{Config, Node};
+#[cfg(feature = "server")]
+pub use delivery::workers::{LeaseId, LeasedEvent, Worker};
 pub use error::{Error, ErrorKind};
 pub use model::{Event, EventId, NodeId, Offset, Page};
 pub use nightdesk_actors as actors;
@@ -117,4 +120,6 @@ mod manual {
     struct Subsystem;
     #[doc = include_str!("../docs/composing.md")]
     struct Composing;
+    #[doc = include_str!("../docs/guides/workers.md")]
+    struct Workers;
 }

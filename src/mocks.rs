@@ -60,3 +60,13 @@ pub fn page(from: Offset, bodies: impl IntoIterator<Item = impl AsRef<[u8]>>) ->
     let events = Vec::from_iter(events);
     Page { first: Offset(0), next: from.plus(events.len() as u64), events, read_at: LogIndex(0) }
 }
+
+/// A first attempt at `event`, as [`Worker::receive`](crate::Worker::receive) returns it.
+#[cfg(feature = "server")]
+pub fn leased(event: Event) -> crate::LeasedEvent {
+    crate::LeasedEvent {
+        lease: crate::LeaseId { offset: event.offset(), ticket: 0 },
+        event,
+        attempt: 1,
+    }
+}

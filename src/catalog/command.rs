@@ -323,6 +323,7 @@ pub(crate) enum ChangeRefusal {
     Raced,
     /// The change would alter an existing subscription's `start`.
     StartIsFixed,
+    KindIsFixed,
     /// The subscription would start past the end of its topic.
     StartIsAhead,
     /// The subscription has too many actions or replays queued.

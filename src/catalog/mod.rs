@@ -82,4 +82,4 @@ pub(crate) use self::stored::SealedCatalog;
 pub(crate) use self::subscription::{DeliveryState, Subscription};
 pub(crate) use self::summary::TopicSummary;
 pub(crate) use self::topic::Topic;
-pub(crate) use self::unfinished::UnfinishedEvent;
+pub(crate) use self::unfinished::{Lease, UnfinishedEvent};

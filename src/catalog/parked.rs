@@ -1,5 +1,5 @@
 //! The rows of the delivery table. A subscription *parks* an event there when it cannot be sent soon: it
-//! waits for a retry, or behind another event with its order key. Dead letters are rows too.
+//! waits for a retry, for the end of a lease, or behind another event with its order key. Dead letters are rows too.
 //!
 //! Every key starts with the subscription's id and the kind of row. docs/storage.md has the layouts.
 
@@ -11,7 +11,7 @@ use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
 use super::rows::{ChangedRows, RowSource};
-use super::unfinished::{UnfinishedEvent, is_default};
+use super::unfinished::{Lease, UnfinishedEvent, is_default};
 use crate::model::{Offset, Offsets, OrderKey, SubscriptionId, Timestamp};
 
 /// The first byte of every value.
@@ -62,6 +62,9 @@ pub(crate) struct ParkedSummary {
     /// Those of them that have an order key.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) blocked_keys: u64,
+    /// The parked events that a worker holds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) leased: u64,
     /// The `delivered_at_failure` of the event at `oldest`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) oldest_delivered_at_failure: Option<u64>,
@@ -119,6 +122,7 @@ impl ParkedSummary {
             RowMove::Park(ParkedEvent { offset, event, wake }) => {
                 self.deliveries += u64::from(event.replays.max(1));
                 self.keyed += u64::from(event.key.is_some());
+                self.leased += u64::from(event.lease.is_some());
                 self.last_due = wake.into_iter().chain(event.due).fold(self.last_due, Ord::max);
                 lower(&mut self.next_wake, wake);
                 lower(&mut self.oldest, Some(offset));
@@ -136,6 +140,7 @@ impl ParkedSummary {
                 self.oldest_delivered_at_failure.take_if(|_| self.oldest == Some(offset));
                 self.deliveries = self.deliveries.saturating_sub(event.replays.max(1).into());
                 self.keyed = self.keyed.saturating_sub(event.key.is_some().into());
+                self.leased = self.leased.saturating_sub(event.lease.is_some().into());
                 if self.deliveries == 0 {
                     (self.next_wake, self.oldest) = (None, None);
                 }
@@ -183,6 +188,8 @@ impl ParkedEvent {
             replays,
             delivered_at_failure,
             is_cancelled: _,
+            stored_at,
+            lease,
         } = self.event;
         let optional = [
             key.map(|it| it.0),
@@ -191,11 +198,22 @@ impl ParkedEvent {
             delivered_at_failure,
         ];
         let present = optional.iter().enumerate().map(|(bit, it)| u8::from(it.is_some()) << bit);
-        let mut value = vec![VERSION, present.sum::<u8>() | u8::from(hurried) << 4];
+        let stored_at = Some(stored_at.0).filter(|it| *it > 0);
+        let flags = u8::from(hurried) << 4
+            | u8::from(stored_at.is_some()) << 5
+            | u8::from(lease.is_some()) << 6;
+        let mut value = vec![VERSION, present.sum::<u8>() | flags];
         [size as u32, attempts, refusals as u32, replays]
             .into_iter()
             .for_each(|it| value.put_u32_le(it));
-        optional.into_iter().flatten().for_each(|it| value.put_u64_le(it));
+        let lease =
+            lease.into_iter().flat_map(|it| [it.ticket, it.since.0, it.until.0, it.length_ms]);
+        optional
+            .into_iter()
+            .flatten()
+            .chain(stored_at)
+            .chain(lease)
+            .for_each(|it| value.put_u64_le(it));
         value
     }
 
@@ -217,6 +235,16 @@ impl ParkedEvent {
             replays: replays?,
             delivered_at_failure: optional(3)?,
             is_cancelled: false,
+            stored_at: Timestamp(optional(5)?.unwrap_or(0)),
+            lease: match optional(6)? {
+                Some(ticket) => Some(Lease {
+                    ticket,
+                    since: Timestamp(optional(6)??),
+                    until: Timestamp(optional(6)??),
+                    length_ms: optional(6)??,
+                }),
+                None => None,
+            },
         };
         Some(ParkedEvent { offset: offset_in(key)?, event, wake: wake.map(Timestamp) })
     }

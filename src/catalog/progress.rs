@@ -78,6 +78,9 @@ pub(crate) struct DeliveryStatus {
     pub(crate) cannot_read: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) refusing: Option<Refusing>,
+    /// When a worker last called a pull subscription.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) last_worker_at: Option<Timestamp>,
 }
 
 /// The subscriber runs, but has refused many events with a 4xx and accepted none since. The fault may be its own,
@@ -293,6 +296,11 @@ impl Progress {
             self.parked.retrying + failed().count() as u64,
             self.parked.blocked_keys + failed().filter(|it| it.key.is_some()).count() as u64,
         )
+    }
+
+    /// How many events workers hold.
+    pub(crate) fn leased(&self) -> u64 {
+        self.parked.leased + self.unfinished.values().filter(|it| it.lease.is_some()).count() as u64
     }
 
     /// When the subscription next needs its actor: at once if the result is in the past, and not before

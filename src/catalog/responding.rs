@@ -5,9 +5,11 @@ use super::{Catalog, Change, ChangeRefusal, Subscription, Topic};
 use crate::model::{HostName, Principal, TopicId, TopicSpec};
 
 impl Topic {
-    /// The subscription that `respond` names, if it exists.
+    /// The subscription that `respond` names, if it exists and can answer.
     pub(crate) fn responder(&self) -> Option<&Subscription> {
-        self.subscriptions.get(&self.spec.respond.as_ref()?.subscription)
+        self.subscriptions
+            .get(&self.spec.respond.as_ref()?.subscription)
+            .filter(|it| !it.spec.is_pull())
     }
 
     /// Whether `principal` may create the subscription that `respond` names. Otherwise a member could take the name,
@@ -77,7 +79,7 @@ impl Catalog {
             Change::PutSubscription { topic, spec, .. } => {
                 let is_reserved = self.topic_named(topic.as_str()).is_some_and(|it| {
                     it.spec.responds_with(&spec.name)
-                        && it.responder().is_none()
+                        && it.subscriptions.get(&spec.name).is_none()
                         && !it.lets_create_responder(principal)
                 });
                 if is_reserved { Err(ChangeRefusal::NamedByRespond) } else { Ok(()) }

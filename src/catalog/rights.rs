@@ -45,6 +45,8 @@ pub(crate) enum Permission<'a> {
     RemoveSubscription(&'a str, &'a str),
     /// To control the subscription, as its owner or an admin.
     ControlSubscription(&'a str, &'a str),
+    /// To take a pull subscription's events. Its owner may, even with a token that has only `subscribe`.
+    Work(&'a str, &'a str),
     /// To create the subscription, or to control it if it exists.
     PutSubscription(&'a str, &'a str),
 }
@@ -326,6 +328,14 @@ impl Catalog {
                 .and_then(|(topic, it)| require(it.is_removable_by(rules, principal, topic))),
             Permission::ControlSubscription(topic, name) => subscription(topic, name)
                 .and_then(|(topic, it)| require(it.is_controlled_by(rules, principal, topic))),
+            Permission::Work(topic, name) => subscription(topic, name).and_then(|(topic, it)| {
+                let is_owner = it.owner.as_ref() == Some(principal.user);
+                require(it.is_controlled_by(
+                    if is_owner { FormatRules::Format1 } else { rules },
+                    principal,
+                    topic,
+                ))
+            }),
             Permission::PutSubscription(topic, name) => {
                 let topic = topic_with_subscription(topic, name)?;
                 require(

@@ -91,6 +91,9 @@ impl Topic {
             updates.push(CatalogUpdate::Subscription(self.id, id));
             return Ok(Changed::Created);
         };
+        if old.spec.kind != spec.kind {
+            return Err(ChangeRefusal::KindIsFixed);
+        }
         if old.spec.start != spec.start {
             return Err(ChangeRefusal::StartIsFixed);
         }

@@ -34,6 +34,23 @@ pub(crate) struct UnfinishedEvent {
     /// It was cancelled while in flight, so that attempt is its last. Such an event is never parked.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) is_cancelled: bool,
+    /// When the event was stored. Only a pull subscription keeps it, to record attempts without reading the event.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) stored_at: Timestamp,
+    /// The lease that a worker holds. `due` then only says when to look at the lease again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) lease: Option<Lease>,
+}
+
+/// A worker's claim on one event, for one attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Lease {
+    /// The random number of the call that was given the lease.
+    pub(crate) ticket: u64,
+    pub(crate) since: Timestamp,
+    pub(crate) until: Timestamp,
+    /// The length that the worker last asked for. A new leader grants that much again.
+    pub(crate) length_ms: u64,
 }
 
 /// Lets serde leave out a field that has its default value.

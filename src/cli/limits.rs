@@ -24,3 +24,9 @@ pub(crate) const IMPORT_BATCH_EVENTS: usize = 500;
 pub(crate) const IMPORT_BATCH_BYTES: usize = 4 << 20;
 /// The longest line that `event import` reads. The largest event is shorter.
 pub(crate) const IMPORT_LINE_BYTES: u64 = 140 << 20;
+/// How long one call of `work` or `listen --subscription` waits for an event.
+pub(crate) const RECEIVE_WAIT: &str = "20s";
+/// How much of the end of a failed command's standard error is recorded. The node keeps 1,024 bytes of an error.
+pub(crate) const RECORDED_STDERR_BYTES: usize = 900;
+/// The lease that `listen --subscription` takes, and extends while the service works or is down.
+pub(crate) const LISTEN_LEASE: Duration = Duration::from_secs(30);

@@ -1,7 +1,8 @@
 //! The `nightdesk listen` command, which relays a topic's events to a service that the node cannot
 //! reach, such as one on a developer's laptop. It receives the events over the node's WebSocket,
 //! and sends them to the service one at a time, in order. It saves its position in a file after
-//! each event, so that a later run continues from there.
+//! each event, so that a later run continues from there. With `--subscription`, it is a worker of that pull
+//! subscription instead, and the node keeps the position.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -18,7 +19,9 @@ use tokio::time::{sleep, timeout};
 
 use super::client::{ApiClient, ConnectionFlags, connector};
 use super::identity::{BodyDecryptor, IdentityFlags};
+use super::leasing::{JobResult, LeaseLoop, until_signal};
 use super::socket::SocketClient;
+use super::subscription::SubscriptionRef;
 use super::{CliError, Result, output, topic};
 use crate::cli::limits;
 
@@ -28,6 +31,9 @@ pub(super) struct ListenCommand {
     /// The service's URL, such as http://localhost:3000/hooks
     #[arg(long, value_name = "URL")]
     forward_to: String,
+    /// Take the events from this pull subscription, which then records and retries failures
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["from", "state"])]
+    subscription: Option<String>,
     /// The first offset [default: the saved position, or else the next event]
     #[arg(long, value_name = "OFFSET")]
     from: Option<u64>,
@@ -117,6 +123,18 @@ impl ListenCommand {
             state_file: self.state,
             last_error: None,
         };
+        if let Some(name) = self.subscription {
+            let subscription = SubscriptionRef { topic: relay.topic.clone(), name };
+            let leases = LeaseLoop {
+                client: relay.client.clone(),
+                subscription,
+                lease: limits::LISTEN_LEASE,
+            };
+            return until_signal(async |stop| {
+                leases.run(stop, async |event| relay.relay_leased(event).await).await
+            })
+            .await;
+        }
         loop {
             match relay.follow(&mut from).await {
                 Err(CliError::Unavailable(why)) => relay.pause_before_retry(why).await?,
@@ -178,17 +196,32 @@ impl Relay {
             let status = self.deliver(&event, body).await?;
             next = offset + 1;
             position.write(next)?;
-            let line = json!({ "offset": offset, "method": event["method"], "path": event["path"], "status": status });
-            let text =
-                ["offset", "status", "method", "path"].map(|it| output::text(&line[it])).join(" ");
-            writeln!(io::stdout(), "{}", if self.client.json { line.to_string() } else { text })?;
+            self.print(&event, status)?;
         }
+    }
+
+    async fn relay_leased(&mut self, event: &mut Value) -> Result<JobResult> {
+        let body = self.decryptor.decrypt_event(event)?.into();
+        let status = self.deliver(event, body).await?;
+        self.print(event, status)?;
+        Ok(if (200..300).contains(&status) {
+            Ok(())
+        } else {
+            Err(format!("the answer was {status}"))
+        })
+    }
+
+    fn print(&self, event: &Value, status: u16) -> Result {
+        let line = json!({ "offset": event["offset"], "method": event["method"], "path": event["path"], "status": status });
+        let text =
+            ["offset", "status", "method", "path"].map(|it| output::text(&line[it])).join(" ");
+        Ok(writeln!(io::stdout(), "{}", if self.client.json { line.to_string() } else { text })?)
     }
 
     /// Sends an event to the service, and returns the response's status. It retries while the
     /// service is down, which means no answer, 429, or 502 to 504. Any other status is final.
     async fn deliver(&mut self, event: &Value, body: Bytes) -> Result<u16> {
-        let mut attempt = 0;
+        let mut attempt = event["attempt"].as_u64().map_or(0, |it| it as u32 - 1);
         loop {
             attempt += 1;
             let request = self.request(event, body.clone(), attempt).map_err(|error| {

@@ -18,6 +18,7 @@ mod export;
 mod fields;
 mod folder;
 mod identity;
+mod leasing;
 mod limits;
 mod listen;
 mod login;
@@ -36,6 +37,7 @@ mod url;
 mod values;
 #[path = "../model/wording.rs"]
 mod wording;
+mod work;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -68,6 +70,8 @@ enum Command {
     Apply(apply::ApplyCommand),
     /// Relay a topic's events to a service on this machine
     Listen(listen::ListenCommand),
+    /// Run a command for each event of a pull subscription
+    Work(work::WorkCommand),
     /// Benchmark a running node or cluster
     Bench(RemoteCommand<bench::BenchCommand>),
     /// Create, change and show users
@@ -137,6 +141,7 @@ fn execute(command: Command) -> Result {
             Command::User(it) => it.verb.run(&ApiClient::new(it.connection)?).await,
             Command::Token(it) => it.verb.run(&ApiClient::new(it.connection)?).await,
             Command::Listen(listen) => listen.run().await,
+            Command::Work(work) => work.run().await,
             Command::Bench(it) => it.verb.run(ApiClient::new(it.connection)?).await,
             Command::Apply(apply) => apply.run().await,
             Command::Login(login) => login.run().await,

@@ -21,13 +21,16 @@ pub(super) enum SubscriptionCommand {
     /// List the subscriptions of one topic, or of all
     List { topic: Option<String> },
     /// Create a subscription
-    #[command(mut_arg("url", |url| url.required(true)))]
+    #[command(mut_arg("url", |url| url.required_unless_present("kind")))]
     Create {
         #[command(flatten)]
         which: SubscriptionRef,
         /// Where to start: latest, earliest, an offset or an RFC 3339 time [default: latest]
         #[arg(long)]
         start: Option<String>,
+        /// push sends events to --url, and pull keeps them for workers [default: push]
+        #[arg(long)]
+        kind: Option<String>,
         #[command(flatten)]
         settings: SubscriptionFlags,
     },
@@ -68,6 +71,8 @@ pub(super) enum SubscriptionCommand {
     DeadLetters(EventPage),
     /// List a page of the pending events that have failed, and say which of them block others
     Retries(EventPage),
+    /// List a page of the events that a pull subscription's workers hold
+    Leases(EventPage),
 }
 
 #[derive(clap::Args)]
@@ -114,8 +119,8 @@ pub(super) struct Selection {
 
 #[derive(clap::Args)]
 pub(super) struct SubscriptionRef {
-    topic: String,
-    name: String,
+    pub(super) topic: String,
+    pub(super) name: String,
 }
 
 #[derive(clap::Args)]
@@ -204,7 +209,7 @@ impl SubscriptionRef {
             .await
     }
 
-    fn path(&self) -> String {
+    pub(super) fn path(&self) -> String {
         format!("{}/{}", collection_path(&self.topic), url_encode(&self.name))
     }
 }
@@ -246,7 +251,7 @@ impl Selection {
 impl SubscriptionFlags {
     /// The JSON body that creates or updates the subscription. An update is a merge patch, in which
     /// a null resets a field to its default.
-    fn body(self, name: &str, start: Option<String>) -> Option<Value> {
+    fn body(self, name: &str, start: Option<String>, kind: Option<String>) -> Option<Value> {
         let order = self.order.map(|order| match order.split_once(':') {
             Some(("json", pointer)) => json!({ "kind": "json", "pointer": pointer }),
             Some(("path", count)) => {
@@ -258,6 +263,7 @@ impl SubscriptionFlags {
         let mut body = fields::without_unset(json!({
             "name": name,
             "url": self.url,
+            "kind": kind,
             "start": start.map(|start| start.parse::<u64>().map_or(json!(start), Value::from)),
             "concurrency": self.concurrency,
             "timeout": self.timeout,
@@ -320,12 +326,12 @@ impl SubscriptionCommand {
                 rows.sort_by_cached_key(full_name);
                 return output::list("subscriptions", &COLUMNS, rows, client.json);
             }
-            SubscriptionCommand::Create { which, start, settings } => {
+            SubscriptionCommand::Create { which, start, kind, settings } => {
                 client
                     .call(
                         Method::POST,
                         &collection_path(&which.topic),
-                        settings.body(&which.name, start),
+                        settings.body(&which.name, start, kind),
                     )
                     .await?
             }
@@ -355,9 +361,14 @@ impl SubscriptionCommand {
             SubscriptionCommand::Retries(page) => {
                 return page.print(client, "retries", &["until", "blocks_key"]).await;
             }
+            SubscriptionCommand::Leases(page) => {
+                return page.print(client, "leases", &["leased_at", "until"]).await;
+            }
             SubscriptionCommand::Get(which) => client.get(&which.path()).await?,
             SubscriptionCommand::Update { which, settings } => {
-                client.call(Method::PATCH, &which.path(), settings.body(&which.name, None)).await?
+                client
+                    .call(Method::PATCH, &which.path(), settings.body(&which.name, None, None))
+                    .await?
             }
             SubscriptionCommand::Delete(which) => {
                 return client.call_raw(Method::DELETE, &which.path(), None).await.map(drop);

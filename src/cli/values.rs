@@ -106,3 +106,9 @@ pub(super) fn scalar<'de, D: Deserializer<'de>, T: FromStr<Err: std::fmt::Displa
         .map(Some)
         .map_err(|why| serde::de::Error::custom(format!("{text:?} is not valid: {why}")))
 }
+
+/// Parses the value of a flag such as `--lease 30s`.
+pub(super) fn parse_duration_flag(text: &str) -> Result<std::time::Duration, String> {
+    super::duration::parse_duration(text)
+        .ok_or_else(|| format!("{text:?} is not a duration, such as 30s or 5m"))
+}

@@ -23,6 +23,8 @@ pub struct Node {
     network: Network,
     pub(super) nodes: Nodes,
     pub(super) topics: Topics,
+    #[cfg(feature = "server")]
+    workers: crate::delivery::workers::WorkerGateway,
     /// The address and the URL of the HTTP port, if there is one.
     endpoint: Option<(SocketAddr, String)>,
 }
@@ -72,7 +74,9 @@ impl Node {
         let tip = fleet::start_for_log(system, &nodes, config.fleet, redis).await?;
         let topics = topics::start(system, &nodes, &tip, config.topics).await?;
         #[cfg(feature = "server")]
-        let endpoint = server.start(system, &nodes, &tip, &topics, market).await?;
+        let workers = super::server::worker_gateway(&network, &nodes, &topics);
+        #[cfg(feature = "server")]
+        let endpoint = server.start(system, &nodes, &tip, &topics, market, workers.clone()).await?;
         #[cfg(not(feature = "server"))]
         let endpoint = None;
 
@@ -82,7 +86,15 @@ impl Node {
                 "the node was stopped while it was starting",
             ));
         }
-        Ok(Node { system: system.clone(), network, nodes, topics, endpoint })
+        Ok(Node {
+            system: system.clone(),
+            network,
+            nodes,
+            topics,
+            #[cfg(feature = "server")]
+            workers,
+            endpoint,
+        })
     }
 
     /// The address of the HTTP port, if there is one. If port 0 was requested, this has the port
@@ -99,6 +111,17 @@ impl Node {
     /// The handle for creating topics, and for publishing and reading events.
     pub fn topics(&self) -> Topics {
         self.topics.clone()
+    }
+
+    /// A handle for taking events from a [pull subscription](crate::NewSubscription::pull). Its calls fail if the
+    /// leader runs [without delivery](Config::without_delivery).
+    #[cfg(feature = "server")]
+    pub fn worker(
+        &self,
+        topic: impl Into<String>,
+        subscription: impl Into<String>,
+    ) -> crate::Worker {
+        crate::Worker::new(self.workers.clone(), topic.into(), subscription.into())
     }
 
     /// The handle to the node's cluster, which tells which node is the leader.

@@ -14,6 +14,7 @@ const KEY: SubscriptionKey = (TopicId(1), SubscriptionId(2));
 pub(crate) fn explore() -> Exploration {
     explorer(|replies| {
         let mut subscribers = MockSubscriberActors::new();
+        subscribers.expect_begin_term().return_const(());
         accept_calls!(subscribers: expect_stop, expect_report_crash);
         subscribers.expect_subscriptions().returning(|| vec![KEY]);
         let replies = replies.clone();

@@ -3,6 +3,7 @@
 //!
 //! `states` decides which subscriptions have an actor, `supervisor` starts and stops those actors,
 //! and `subscriber` is the actor itself. `subsystem` has the messages and the I/O trait. `outbound` is the HTTP client.
+//! `workers` takes the calls of pull subscriptions' workers, on any node.
 
 #[cfg(test)]
 pub(crate) mod exploration;
@@ -13,6 +14,7 @@ mod subsystem;
 mod supervisor;
 #[cfg(test)]
 pub(crate) mod tests;
+pub(crate) mod workers;
 
 use nightdesk_actors::{StartError, System};
 
@@ -23,8 +25,13 @@ use self::subsystem::MockSubscriberActors;
 use self::subsystem::{Activity, Delivery, DeliveryMessage, SubscriberActors, SubscriptionKey};
 
 /// Starts the subsystem, and subscribes it to changes of the catalog and of the node's Raft role.
-pub(crate) async fn start(system: &System, resources: DeliveryResources) -> Result<(), StartError> {
+pub(crate) async fn start(
+    system: &System,
+    resources: DeliveryResources,
+    workers: &workers::WorkerRouter,
+) -> Result<(), StartError> {
     let actor = system.actor();
+    workers.serve_with(actor.address());
     resources.catalog.add_observer(actor.address());
     let started = actor.start(move |scope| {
         resources.cluster.report_role_to(scope, DeliveryMessage::Role);

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use nightdesk_states::prelude::*;
 
+use super::workers::WorkerMessage;
 use super::{Activity, Delivery, DeliveryMessage, SubscriberActors, SubscriptionKey};
 use crate::catalog::CatalogUpdate;
 use crate::consensus::Role;
@@ -45,7 +46,7 @@ impl State<Delivery> for Running {
             Message(DeliveryMessage::Ended(key) | DeliveryMessage::Crashed(key)) => {
                 _ = self.alive.remove(&key)
             }
-            Message(DeliveryMessage::CatalogUpdated(_)) => {}
+            Message(DeliveryMessage::CatalogUpdated(_) | DeliveryMessage::Worker(..)) => {}
 
             other => return Parent(other),
         }
@@ -182,6 +183,16 @@ impl Active {
         }
     }
 
+    fn forward_worker(&mut self, key: SubscriptionKey, message: WorkerMessage, cx: Cx) {
+        let may_start = self.crashes.get(&key).is_none_or(|it| it.restart_at <= cx.now());
+        let (alive, actors) =
+            (&mut cx.ancestors.get::<Running>().alive, &mut cx.subsystem.subscribers);
+        if !alive.contains(&key) && may_start && actors.start_for_worker(key) == Activity::Started {
+            alive.insert(key);
+        }
+        actors.forward_worker(key, message);
+    }
+
     fn forget_actor(&mut self, key: SubscriptionKey, cx: Cx) {
         cx.ancestors.get::<Running>().alive.remove(&key);
         if let Some(at) = self.young.iter().position(|(_, it)| *it == key) {
@@ -194,6 +205,7 @@ impl State<Delivery> for Active {
     type Parent = Running;
 
     fn enter(&mut self, cx: &mut Context<Delivery>) {
+        cx.subsystem.subscribers.begin_term();
         for key in cx.subsystem.subscribers.subscriptions() {
             self.plan_start(key, cx.now());
         }
@@ -215,6 +227,7 @@ impl State<Delivery> for Active {
     ) -> Outcome<Delivery> {
         match event {
             Message(DeliveryMessage::CatalogUpdated(update)) => self.catalog_updated(update, cx),
+            Message(DeliveryMessage::Worker(key, message)) => self.forward_worker(key, message, cx),
             // Work may have arrived while the actor was ending.
             Message(DeliveryMessage::Ended(key)) => {
                 self.forget_actor(key, cx);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use nightdesk_actors::Address;
 
+use super::workers::WorkerMessage;
 use crate::catalog::CatalogUpdate;
 use crate::consensus::Role;
 use crate::model::{SubscriptionId, TopicId};
@@ -22,6 +23,8 @@ pub(super) enum DeliveryMessage {
     Role(Role),
     /// A committed entry has changed a subscription, or the range of offsets in a subscribed topic.
     CatalogUpdated(CatalogUpdate),
+    /// A worker has called a pull subscription. The call is dropped if no actor can take it now.
+    Worker(SubscriptionKey, WorkerMessage),
     /// The subscription's actor has stopped without a panic.
     Ended(SubscriptionKey),
     /// The subscription's actor has panicked.
@@ -48,6 +51,14 @@ pub(super) trait SubscriberActors: Send {
     fn subscriptions_of(&self, topic: TopicId, only_unfiltered: bool) -> Vec<SubscriptionKey>;
     /// Starts an actor from the subscription's committed settings and progress, if it has work.
     fn start(&mut self, key: SubscriptionKey) -> Activity;
+
+    /// Like `start`, even if the subscription has no work.
+    fn start_for_worker(&mut self, key: SubscriptionKey) -> Activity;
+
+    /// Notes that this node has just become the leader.
+    fn begin_term(&mut self);
+
+    fn forward_worker(&self, key: SubscriptionKey, message: WorkerMessage);
     /// Asks the actor to stop. It first waits briefly for its deliveries, and saves its progress.
     fn stop(&mut self, key: SubscriptionKey);
     /// Raises an alert, and shows the subscription as down.

@@ -11,6 +11,7 @@ use super::subscriber::{
     ActorCensus, DeliveryResources, Subscriber, SubscriberMessage, SubscriptionSnapshot, TopicView,
     report_crash,
 };
+use super::workers::WorkerMessage;
 use super::{Activity, Delivery, DeliveryMessage, SubscriberActors, SubscriptionKey};
 use crate::model::{LogIndex, Timestamp, TopicId};
 
@@ -20,6 +21,7 @@ pub(super) struct SubscriberSupervisor {
     /// Each actor, with the revision of the settings that it uses.
     children: BTreeMap<SubscriptionKey, (Address<Subscriber>, LogIndex)>,
     census: ActorCensus,
+    leading_since: Timestamp,
 }
 
 impl SubscriberSupervisor {
@@ -30,6 +32,7 @@ impl SubscriberSupervisor {
             resources,
             children: BTreeMap::new(),
             census: ActorCensus::default(),
+            leading_since: Timestamp::default(),
         }
     }
 }
@@ -53,26 +56,28 @@ impl SubscriberActors for SubscriberSupervisor {
 
     fn start(&mut self, key: SubscriptionKey) -> Activity {
         self.children.remove(&key);
-        let snapshot = {
-            let catalog = self.resources.catalog.read();
-            let Some((topic, subscription)) = catalog.subscription(key.0, key.1) else {
-                return Activity::Idle;
-            };
-            // At format level 1, what an actor knows cannot all be stored, so each subscription keeps one.
-            if catalog.has_tables() {
-                let Some(due) = subscription.next_work(topic.retained()) else {
-                    return Activity::Idle;
-                };
-                // A clock that has gone back must not lengthen the wait.
-                let now = Timestamp::from(self.scope.clock().wall())
-                    .max(subscription.progress.standing.clock);
-                if due > now {
-                    return Activity::IdleFor(due.since(now));
-                }
-            }
-            SubscriptionSnapshot::read(&catalog, key.0, key.1)
+        let catalog = self.resources.catalog.read();
+        let Some((topic, subscription)) = catalog.subscription(key.0, key.1) else {
+            return Activity::Idle;
         };
-        let Some(snapshot) = snapshot else { return Activity::Idle };
+        // At format level 1, what an actor knows cannot all be stored, so each subscription keeps one.
+        if catalog.has_tables() {
+            let Some(due) = subscription.next_work(topic.retained()) else { return Activity::Idle };
+            // A clock that has gone back must not lengthen the wait.
+            let now = Timestamp::from(self.scope.clock().wall())
+                .max(subscription.progress.standing.clock);
+            if due > now {
+                return Activity::IdleFor(due.since(now));
+            }
+        }
+        drop(catalog);
+        self.start_for_worker(key)
+    }
+
+    fn start_for_worker(&mut self, key: SubscriptionKey) -> Activity {
+        let snapshot = SubscriptionSnapshot::read(&self.resources.catalog.read(), key.0, key.1);
+        let Some(mut snapshot) = snapshot else { return Activity::Idle };
+        snapshot.leading_since = self.leading_since;
         let (revision, resources, census) =
             (snapshot.revision, self.resources.clone(), Arc::downgrade(&self.census));
         let build = move |scope: &_| {
@@ -90,6 +95,16 @@ impl SubscriberActors for SubscriberSupervisor {
         let scope = self.scope.stopping_children_within(crate::model::limits::CHILD_STOP_TIMEOUT);
         self.children.insert(key, (scope.supervise(build, on_end), revision));
         Activity::Started
+    }
+
+    fn begin_term(&mut self) {
+        self.leading_since = self.scope.clock().wall().into();
+    }
+
+    fn forward_worker(&self, key: SubscriptionKey, message: WorkerMessage) {
+        if let Some((child, _)) = self.children.get(&key) {
+            child.tell(SubscriberMessage::Worker(message));
+        }
     }
 
     fn report_crash(&self, (topic, id): SubscriptionKey) {

@@ -26,6 +26,7 @@ const fn key(id: u64) -> SubscriptionKey {
 /// A rig whose node has just become the leader, with the subscriptions 2 and `DELETED`.
 fn leader_rig() -> Rig<Delivery> {
     let mut subscribers = MockSubscriberActors::new();
+    subscribers.expect_begin_term().return_const(());
     let trace = Trace::new();
     let [start_trace, stop_trace, range_trace, crash_trace] =
         std::array::from_fn(|_| trace.clone());
@@ -91,6 +92,7 @@ fn an_actor_that_keeps_panicking_waits_longer_each_time() -> Trace {
 
 fn an_idle_subscription_has_an_actor_only_while_it_has_work() -> Trace {
     let mut subscribers = MockSubscriberActors::new();
+    subscribers.expect_begin_term().return_const(());
     let trace = Trace::new();
     let start_trace = trace.clone();
     let minute = std::time::Duration::from_secs(60);
@@ -115,6 +117,7 @@ fn many_actors_start_in_groups() {
     let (group, youth) = crate::model::limits::STARTING_ACTORS;
     let started = std::sync::Arc::new(parking_lot::Mutex::new(Vec::new()));
     let mut subscribers = MockSubscriberActors::new();
+    subscribers.expect_begin_term().return_const(());
     subscribers.expect_subscriptions().returning(move || (0..3 * group as u64).map(key).collect());
     let log = started.clone();
     subscribers.expect_start().returning(move |key| {

@@ -26,6 +26,7 @@ pub(super) struct AppState {
     /// checked.
     pub(super) topics: TopicHandles,
     pub(super) users: UserAdmin,
+    pub(super) workers: Arc<crate::delivery::workers::WorkerGateway>,
     pub(super) membership: Arc<Membership>,
     /// Makes backups, and reports the progress of a catch-up.
     pub(super) chunk_server: Arc<ChunkServer>,
@@ -43,7 +44,7 @@ pub(super) struct AppState {
     pub(super) slots: Arc<Semaphore>,
     /// One permit for each connection's file descriptor.
     pub(super) descriptors: Arc<Semaphore>,
-    /// One permit for each caller that waits for an answer.
+    /// One permit for each caller that waits for an answer, and each worker that waits for an event.
     pub(super) waiting_callers: Arc<Semaphore>,
     pub(super) reads: Arc<crate::delivery::ReadForwarder>,
     pub(super) ingest_metrics: Arc<IngestMetrics>,

@@ -285,6 +285,9 @@ impl ConnectionHandler {
             let _pending = request.body().is_end_stream().then(|| info.begin_response());
             let client = info.request_origin(request.headers(), &self.app.config.trusted_proxies);
             request.extensions_mut().insert(client);
+            // HTTP/2 drops the handler of a client that has gone.
+            let hang_up = info.hang_up.get().filter(|_| request.version() < http::Version::HTTP_2);
+            request.extensions_mut().insert(hang_up.cloned().unwrap_or_default());
             let Ok(response) = self.api.clone().call(request).await;
             self.count_against_budget(response, info)
         }

@@ -3,9 +3,9 @@
 //! memory (eviction).
 
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use http::HeaderMap;
@@ -42,6 +42,7 @@ pub(super) struct ConnectionInfo {
     /// A counter that changes whenever a request or a frame has been parsed. `metered.rs` uses it
     /// to tell where one message ends.
     messages: AtomicUsize,
+    pub(super) hang_up: OnceLock<HangUp>,
     /// Whether the connection has become a WebSocket.
     is_socket: AtomicBool,
     /// Signalled when the node needs the memory of this connection's read buffer.
@@ -55,6 +56,24 @@ pub(super) struct ConnectionInfo {
 pub(super) struct RequestOrigin {
     pub(super) ip: IpAddr,
     pub(super) is_tls: bool,
+}
+
+/// Tells a handler that its HTTP/1 client has gone. hyper does not, because senders may half-close their connections.
+#[derive(Clone, Default)]
+pub(super) struct HangUp(pub(super) Weak<Mutex<tokio::net::TcpStream>>);
+
+impl HangUp {
+    /// Waits until the client closes its side or sends anything more, such as TLS's notice of closing. Call it only once
+    /// the request has been read.
+    pub(super) async fn happened(&self) {
+        std::future::poll_fn(|cx| match self.0.upgrade() {
+            Some(stream) => {
+                stream.lock().poll_peek(cx, &mut tokio::io::ReadBuf::new(&mut [0])).map(drop)
+            }
+            None => std::task::Poll::Pending,
+        })
+        .await;
+    }
 }
 
 /// A guard that marks its connection as busy while the node prepares a response.
@@ -73,6 +92,7 @@ impl ConnectionInfo {
             pending_upgrade: Default::default(),
             messages: Default::default(),
             is_socket: Default::default(),
+            hang_up: OnceLock::new(),
             read_eviction: Default::default(),
             write_eviction: Default::default(),
         }

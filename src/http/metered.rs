@@ -10,15 +10,17 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::connection_info::ConnectionInfo;
+use super::connection_info::{ConnectionInfo, HangUp};
 use crate::budget::{Buffer, BufferBudget};
 use crate::model::limits;
 
 pub(super) struct MeteredStream {
-    stream: TcpStream,
+    /// It is shared only with a `HangUp`.
+    stream: Arc<Mutex<TcpStream>>,
     info: Arc<ConnectionInfo>,
     buffer: Buffer,
     /// The connection's message counter, as it was at the last read.
@@ -35,6 +37,8 @@ impl MeteredStream {
         info: Arc<ConnectionInfo>,
         budget: &Arc<BufferBudget>,
     ) -> Self {
+        let stream = Arc::new(Mutex::new(stream));
+        info.hang_up.get_or_init(|| HangUp(Arc::downgrade(&stream)));
         let buffer = budget.buffer(info.read_eviction.clone());
         MeteredStream { stream, info, buffer, messages: 0, message_bytes: 0, estimated_bytes: 0 }
     }
@@ -65,7 +69,7 @@ impl AsyncRead for MeteredStream {
         into: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let before = into.filled().len();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, into))?;
+        ready!(Pin::new(&mut *self.stream.lock()).poll_read(cx, into))?;
         self.count(into.filled().len() - before);
         Poll::Ready(Ok(()))
     }
@@ -73,30 +77,30 @@ impl AsyncRead for MeteredStream {
 
 impl AsyncWrite for MeteredStream {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
+        Pin::new(&mut *self.stream.lock()).poll_write(cx, bytes)
     }
 
     fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         parts: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, parts)
+        Pin::new(&mut *self.stream.lock()).poll_write_vectored(cx, parts)
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
+        self.stream.lock().is_write_vectored()
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.stream.lock()).poll_flush(cx)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.stream.lock()).poll_shutdown(cx)
     }
 }

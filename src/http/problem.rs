@@ -122,7 +122,7 @@ impl From<Rejection> for Problem {
             Full | OverQuota => StatusCode::INSUFFICIENT_STORAGE,
             Loop(_) | TooManyHops(_) => StatusCode::LOOP_DETECTED,
             TargetTooLong => StatusCode::URI_TOO_LONG,
-            Overloaded | Unavailable | Fleet(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Overloaded | NoWorkers(_) | Unavailable | Fleet(_) => StatusCode::SERVICE_UNAVAILABLE,
             Unknown | NotReadable(_) => StatusCode::GATEWAY_TIMEOUT,
             Storage(ref error) => {
                 tracing::error!("{error}");

@@ -12,6 +12,7 @@ use super::{Http, HttpConfig, NodeView, SocketShared};
 use crate::catchup::ChunkServer;
 use crate::clock::ClusterClock;
 use crate::compaction::Compactor;
+use crate::delivery::workers::WorkerGateway;
 use crate::delivery::{Connectors, ReadForwarder};
 use crate::nodes::Membership;
 use crate::topics::TopicHandles;
@@ -28,6 +29,7 @@ pub(crate) struct HttpHandles {
     pub(crate) node: NodeView,
     pub(crate) sockets: SocketShared,
     pub(crate) connectors: Connectors,
+    pub(crate) workers: WorkerGateway,
 }
 
 pub(crate) async fn start(
@@ -54,6 +56,7 @@ pub(crate) async fn start(
             waiting_callers: Semaphore::new(config.max_waiting_callers()).into(),
             topics: handles.topics,
             users: handles.users,
+            workers: handles.workers.into(),
             membership: handles.membership.into(),
             chunk_server: handles.chunk_server.into(),
             compactor: handles.compactor.into(),

@@ -170,7 +170,8 @@ fn add_subscriptions(subscriptions: &[Listed], registry: &mut Registry) {
         ("subscription_expired", "Events that retention removed before they were delivered"),
     ]
     .map(|(name, help)| register_family::<Counter>(registry, name, help));
-    let [backlog, dead, state] = [
+    let [leased, backlog, dead, state] = [
+        ("subscription_leased", "Events that workers hold"),
         ("subscription_backlog", "Deliveries that are still to be made"),
         ("subscription_dead", "Dead letters"),
         ("subscription_state", "1 for the state that a subscription is in, and 0 for the others"),
@@ -182,6 +183,9 @@ fn add_subscriptions(subscriptions: &[Listed], registry: &mut Registry) {
         expired.get_or_create(&labels).inc_by(it.progress.counts.expired);
         backlog.get_or_create(&labels).set(it.backlog(topic.retained()) as i64);
         dead.get_or_create(&labels).set(it.progress.counts.dead as i64);
+        if it.spec.is_pull() {
+            leased.get_or_create(&labels).set(it.progress.leased() as i64);
+        }
         for possible in DeliveryState::ALL {
             let labels = [&labels[..], &[("state", possible.as_str().into())]].concat();
             state.get_or_create(&labels).set((possible == it.state()).into());

@@ -687,3 +687,28 @@ pub(crate) const HTTP_CERTIFICATE_LIFETIME: Duration = Duration::from_secs(30 * 
 // Units.
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 pub(crate) const DAY: Duration = Duration::from_secs(86_400);
+
+// Pull subscriptions.
+
+/// The length of a lease whose worker names none, and the shortest and longest that it may name.
+pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(30);
+pub(crate) const LEASE_LENGTHS: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(86_400);
+/// The longest `delay` of a `nack`.
+pub(crate) const NACK_DELAY: Duration = Duration::from_secs(365 * 86_400);
+/// The most leases that one call may name.
+pub(crate) const LEASES_PER_CALL: usize = 1000;
+/// How much of a worker's error is recorded.
+pub(crate) const WORKER_ERROR_BYTES: usize = 1024;
+/// Above the second number of events in memory, a subscription parks its oldest leases until the first is left.
+pub(crate) const LEASES_IN_MEMORY: (usize, usize) = (2048, 4096);
+/// The most calls of workers that a leader holds, over all subscriptions.
+pub(crate) const WORKER_CALLS: usize = 50_000;
+/// How long past its `wait` a `receive` may be held for a read or a commit that could bring it an event.
+pub(crate) const RECEIVE_GRACE: Duration = Duration::from_secs(1);
+/// The pause before a worker's call is tried again, because the leader or the subscription's actor has changed.
+pub(crate) const WORKER_RETRY_DELAY: Duration = Duration::from_millis(50);
+/// A pull subscription is down when events have waited this long with no call from a worker.
+pub(crate) const NO_WORKER_TIMEOUT: Duration = Duration::from_secs(300);
+/// A worker's call that changes nothing else is saved only this often.
+pub(crate) const LAST_WORKER_PRECISION: Duration = Duration::from_secs(30);

@@ -86,7 +86,7 @@ pub(crate) use record::{Dedupe, DedupeKey, Method, Record, RecordBuilder};
 pub(crate) use sealed::Sealed;
 pub(crate) use secret::Secret;
 pub(crate) use subject::Pattern;
-pub(crate) use subscription::{Sign, Start, SubscriptionSpec};
+pub(crate) use subscription::{Sign, Start, SubscriptionKind, SubscriptionSpec};
 pub(crate) use time::{Period, Timestamp};
 pub(crate) use topic::{Ack, TopicSpec};
 pub(crate) use url::SubscriberUrl;

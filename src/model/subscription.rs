@@ -1,5 +1,5 @@
 //! A subscription's settings, with their defaults and validation. A subscription delivers one
-//! topic's events to one URL. Its progress is separate, in `catalog/progress.rs`.
+//! topic's events to one URL, or to workers that ask for them. Its progress is separate, in `catalog/progress.rs`.
 
 use std::collections::BTreeMap;
 
@@ -25,9 +25,11 @@ const LOOP_DETECTED: u16 = 508;
 #[serde(deny_unknown_fields)]
 pub(crate) struct SubscriptionSpec {
     pub(crate) name: Name,
+    /// Where to deliver. A pull subscription has none.
+    #[serde(default, skip_serializing_if = "SubscriberUrl::is_absent")]
     pub(crate) url: SubscriberUrl,
     #[serde(default)]
-    kind: SubscriptionKind,
+    pub(crate) kind: SubscriptionKind,
     #[serde(default)]
     pub(crate) start: Start,
     #[serde(default)]
@@ -66,11 +68,15 @@ pub(crate) struct SubscriptionSpec {
     pub(crate) client_key: Option<Secret>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// How a subscription hands its events over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-enum SubscriptionKind {
+pub(crate) enum SubscriptionKind {
+    /// The node sends each event to the URL.
     #[default]
     Push,
+    /// Workers ask for events, and hold a lease on each.
+    Pull,
 }
 
 /// How deliveries are signed.
@@ -117,6 +123,38 @@ impl SubscriptionSpec {
         }
     }
 
+    pub(crate) fn is_pull(&self) -> bool {
+        self.kind == SubscriptionKind::Pull
+    }
+
+    /// The settings that concern only requests to a URL, each with whether it differs from its default.
+    pub(crate) fn settings_for_url(&self) -> [(&'static str, bool); 9] {
+        [
+            ("url", !self.url.is_absent()),
+            ("concurrency", self.concurrency != default_concurrency()),
+            ("timeout", self.timeout != default_timeout()),
+            ("success", self.success.is_some()),
+            ("headers", !self.headers.is_empty()),
+            ("sign", self.sign.as_ref().is_some_and(|it| *it != Sign::None {})),
+            ("ca", self.ca.is_some()),
+            ("client_cert", self.client_cert.is_some()),
+            ("client_key", self.client_key.is_some()),
+        ]
+    }
+
+    fn check_kind(&self) -> Result<(), Invalid> {
+        match self.kind {
+            SubscriptionKind::Push => {
+                Invalid::unless(!self.url.is_absent(), "url", "is required, unless kind is `pull`")
+            }
+            SubscriptionKind::Pull => {
+                self.settings_for_url().into_iter().try_for_each(|(field, is_set)| {
+                    Invalid::unless(!is_set, field, "does not apply to a pull subscription")
+                })
+            }
+        }
+    }
+
     pub(crate) fn is_success(&self, status: u16) -> bool {
         let is_listed =
             |statuses: &Statuses| statuses.contains_unless_only_by_class(status, &[LOOP_DETECTED]);
@@ -136,6 +174,7 @@ impl SubscriptionSpec {
     pub(crate) fn setting_that_needs_format_2(&self) -> Option<&'static str> {
         let mut lists = self.retry.lists().map(|(_, list)| list).chain(&self.success);
         let settings = [
+            ("a pull subscription", self.is_pull()),
             ("reject_on", self.retry.reject_on.is_some()),
             ("a class of statuses", lists.any(Statuses::has_class)),
             ("the order `path`", matches!(self.order, Order::Path { .. })),
@@ -235,6 +274,7 @@ impl SubscriptionSpec {
     /// Validates the settings that do not depend on the topic.
     pub(crate) fn check(&self) -> Result<(), Invalid> {
         self.name.check()?;
+        self.check_kind()?;
         let length = self.url.to_string().len();
         let max = limits::URL_BYTES;
         Invalid::unless(length <= max, "url", format!("must have at most {max} bytes"))?;

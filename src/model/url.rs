@@ -8,14 +8,19 @@ use http::Uri;
 
 use super::ids::as_text;
 
-/// A valid `http` or `https` URL. It displays and serializes exactly as the user typed it.
-#[derive(Clone, PartialEq, Eq)]
+/// A valid `http` or `https` URL. It displays and serializes exactly as the user typed it. The default
+/// stands for no URL, in a subscription that has none.
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(crate) struct SubscriberUrl {
     text: Box<str>,
     uri: Uri,
 }
 
 impl SubscriberUrl {
+    pub(crate) fn is_absent(&self) -> bool {
+        self.text.is_empty()
+    }
+
     pub(crate) fn uri(&self) -> &Uri {
         &self.uri
     }

@@ -53,6 +53,8 @@ pub(crate) enum CallKind {
     Host = 20,
     /// Has the peer compact its files, and waits for that.
     Compact = 21,
+    /// A worker's call, which a follower forwards to the leader. It may wait there for minutes.
+    Work = 22,
 }
 
 impl CallKind {
@@ -80,6 +82,7 @@ impl CallKind {
             Clock,
             Host,
             Compact,
+            Work,
         ];
         all.into_iter().find(|route| *route as u8 == number)
     }

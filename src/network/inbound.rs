@@ -131,16 +131,20 @@ async fn answer_calls(
     };
     let serve = async {
         let mut running = FuturesUnordered::new();
+        // Workers' calls have a budget of their own, so that those which wait cannot hold up the others.
+        let mut waiting = FuturesUnordered::new();
         loop {
             let mut done = tokio::select! {
                 biased;
                 Some(done) = running.next() => Some(done),
+                Some(done) = waiting.next() => Some(done),
                 Some(frame) = calls.recv(), if running.len() < max_calls => {
+                    let calls = if frame.route == Some(CallKind::Work) { &mut waiting } else { &mut running };
                     let mut call = Box::pin(dispatch(network, caller, frame));
                     // Poll each call once as it arrives, so that appends reach the Raft engine in
                     // order. `unconstrained` stops tokio from making that first poll yield early.
                     let done = unconstrained(&mut call).now_or_never();
-                    running.extend(done.is_none().then_some(call));
+                    calls.extend(done.is_none().then_some(call));
                     done
                 }
             };

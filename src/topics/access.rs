@@ -58,6 +58,7 @@ impl AccessControl {
             Permission::SeeSubscription(topic, name)
             | Permission::RemoveSubscription(topic, name)
             | Permission::ControlSubscription(topic, name)
+            | Permission::Work(topic, name)
             | Permission::PutSubscription(topic, name) => (topic, name),
             _ => ("", ""),
         };

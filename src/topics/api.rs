@@ -8,8 +8,8 @@ use crate::catalog::Precondition;
 use crate::consensus::ClusterStatus;
 use crate::error::Error;
 use crate::model::{
-    Accept, Caller, Invalid, Name, Offset, Page, Secret, Sign, Start, SubscriptionSpec, TopicSpec,
-    limits,
+    Accept, Caller, Invalid, Name, Offset, Page, Secret, Sign, Start, SubscriptionKind,
+    SubscriptionSpec, TopicSpec, limits,
 };
 use crate::storage::PageRequest;
 
@@ -36,7 +36,8 @@ pub struct NewTopic {
 #[must_use]
 pub struct NewSubscription {
     name: String,
-    url: String,
+    /// `None` for a pull subscription.
+    url: Option<String>,
     start: Start,
     secret: Option<Secret>,
 }
@@ -62,7 +63,12 @@ impl NewTopic {
 impl NewSubscription {
     /// Delivers to an `http` or `https` URL.
     pub fn new(name: impl Into<String>, url: impl Into<String>) -> Self {
-        NewSubscription { name: name.into(), url: url.into(), start: Start::Latest, secret: None }
+        NewSubscription { url: Some(url.into()), ..Self::pull(name) }
+    }
+
+    /// Keeps the events for workers, which ask for them with `Node::worker` or over HTTP.
+    pub fn pull(name: impl Into<String>) -> Self {
+        NewSubscription { name: name.into(), url: None, start: Start::Latest, secret: None }
     }
 
     /// Signs deliveries as the Standard Webhooks specification describes. `secret` is `whsec_`
@@ -105,11 +111,17 @@ impl Topics {
             .await?)
     }
 
-    /// Creates a subscription, which delivers the topic's events to a URL.
+    /// Creates a subscription, which delivers the topic's events to a URL or keeps them for workers.
     pub async fn subscribe(&self, topic: &str, subscription: NewSubscription) -> Result<(), Error> {
-        let url =
-            subscription.url.parse().map_err(|problem: String| Invalid::new("url", problem))?;
-        let mut spec = SubscriptionSpec::new(parse_name("name", &subscription.name)?, url);
+        let url = subscription
+            .url
+            .map(|it| it.parse())
+            .transpose()
+            .map_err(|problem: String| Invalid::new("url", problem))?;
+        let kind = if url.is_some() { SubscriptionKind::Push } else { SubscriptionKind::Pull };
+        let mut spec =
+            SubscriptionSpec::new(parse_name("name", &subscription.name)?, url.unwrap_or_default());
+        spec.kind = kind;
         spec.start = subscription.start;
         if subscription.secret.is_some() {
             spec.sign = Some(Sign::StandardWebhooks {});

@@ -38,7 +38,9 @@ fn describe(change: &Change) -> (&'static str, Value) {
         Change::PutSubscription { topic, spec, owner, .. } => {
             // A credential for the subscriber may be in a header, or in the URL's path or query.
             let mut settings = masked_subscription(spec);
-            settings["url"] = json!(spec.url.origin());
+            if !spec.url.is_absent() {
+                settings["url"] = json!(spec.url.origin());
+            }
             (
                 "subscription.put",
                 json!({ "topic": topic, "subscription": spec.name, "settings": settings, "owner": owner }),

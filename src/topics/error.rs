@@ -101,6 +101,9 @@ pub(crate) enum Rejection {
     KeyReused,
     #[error("event {0} is already in this topic, so a subscription's URL leads back here")]
     Loop(EventId),
+    /// A worker's call has no answer, for this reason.
+    #[error("{0}; try again")]
+    NoWorkers(&'static str),
     /// A memory budget or a queue is full.
     #[error("the node is overloaded; nothing was stored, so try again")]
     Overloaded,
@@ -232,6 +235,9 @@ impl Rejection {
                 "a subscription's order, filter or sign needs the plain body",
             )
             .into(),
+            ChangeRefusal::KindIsFixed => {
+                Invalid::new("kind", "cannot change once the subscription is made").into()
+            }
             ChangeRefusal::StartIsFixed => {
                 Invalid::new("start", "cannot change once the subscription is made").into()
             }
@@ -255,8 +261,8 @@ impl From<Rejection> for Error {
             Exists(_) | KeyReused | Conflict(_) | OldFormat(_) | Quota(_) | Outdated => {
                 ErrorKind::Conflict
             }
-            Raced | Busy | TooOften(..) | Overloaded | Full | OverQuota | Unavailable
-            | Fleet(_) => ErrorKind::Unavailable,
+            Raced | Busy | NoWorkers(_) | TooOften(..) | Overloaded | Full | OverQuota
+            | Unavailable | Fleet(_) => ErrorKind::Unavailable,
             Unknown | NotReadable(_) => ErrorKind::OutcomeUnknown,
             Storage(_) => ErrorKind::Storage,
         };

@@ -120,5 +120,5 @@ pub use self::start::{start, start_alone};
 pub(crate) use self::subscriptions::{SubscriptionAdmin, SubscriptionWrite};
 use self::subsystem::{AuditRecord, TopicsMessage, TopicsSubsystem};
 pub(crate) use self::topic_admin::TopicAdmin;
-pub(crate) use self::troubled_events::TroubledEvent;
+pub(crate) use self::troubled_events::{Pending, TroubledEvent};
 pub(crate) use self::visibility::EventPredicate;

@@ -1,4 +1,4 @@
-//! Lists a subscription's dead letters, and its pending events that have failed, a page at a time.
+//! Lists a subscription's dead letters, and its pending events that have failed or are leased, a page at a time.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +14,22 @@ pub(crate) struct TroubledEvent {
     pub(crate) attempts: Vec<AttemptRecord>,
     /// `None` for a dead letter. Its `due` is on the wall clock.
     pub(crate) pending: Option<UnfinishedEvent>,
+}
+
+/// Which of a subscription's pending events to list.
+#[derive(Clone, Copy)]
+pub(crate) enum Pending {
+    Failed,
+    Leased,
+}
+
+impl Pending {
+    fn includes(self, event: &UnfinishedEvent) -> bool {
+        match self {
+            Pending::Failed => event.attempts > 0,
+            Pending::Leased => event.lease.is_some(),
+        }
+    }
 }
 
 /// Some events, and the offset at which the next page starts, if there is one.
@@ -55,10 +71,11 @@ impl DeliveryHistory {
         .await
     }
 
-    /// Up to `limit` pending events that have failed, starting at `from`. It examines a bounded number of rows,
+    /// Up to `limit` pending events of one kind, starting at `from`. It examines a bounded number of rows,
     /// so a page may be short.
-    pub(crate) async fn retries(
+    pub(crate) async fn pending(
         &self,
+        kind: Pending,
         by: Caller,
         topic: &str,
         name: &str,
@@ -68,20 +85,23 @@ impl DeliveryHistory {
         let visible = self.reader.visible_events(by, topic)?;
         let listed = self.reader.subscription(topic, name, Consistency::Strong, |topic, it| {
             let from = from.max(topic.first);
-            let failed = it.progress.unfinished.range(from..).filter(|(_, it)| it.attempts > 0);
-            let failed = BTreeMap::from_iter(
-                failed.take(limit + 1).map(|(offset, it)| (*offset, Some(*it))),
-            );
-            (topic.id, it.id, from, failed, it.progress.parked.clone())
+            let found = it.progress.unfinished.range(from..).filter(|(_, it)| kind.includes(it));
+            let found =
+                BTreeMap::from_iter(found.take(limit + 1).map(|(offset, it)| (*offset, Some(*it))));
+            (topic.id, it.id, from, found, it.progress.parked.clone())
         });
-        let (topic, id, from, mut failed, summary) = listed.await?;
+        let (topic, id, from, mut found, summary) = listed.await?;
         let read = self
             .tables
             .read(id, move |rows| rows.by_offset(from..Offset(u64::MAX), limits::SEARCH_ROWS + 1));
-        let rows = if summary.retrying > 0 { read.await? } else { Vec::new() };
+        let parked = match kind {
+            Pending::Failed => summary.retrying,
+            Pending::Leased => summary.leased,
+        };
+        let rows = if parked > 0 { read.await? } else { Vec::new() };
         let unexamined = rows.get(limits::SEARCH_ROWS).map(|it| it.offset);
-        for row in rows.iter().filter(|it| it.event.attempts > 0).take(limit + 1) {
-            failed.insert(
+        for row in rows.iter().filter(|it| kind.includes(&it.event)).take(limit + 1) {
+            found.insert(
                 row.offset,
                 Some(UnfinishedEvent {
                     due: row.event.due.map(|it| summary.wall_time(it)),
@@ -89,8 +109,8 @@ impl DeliveryHistory {
                 }),
             );
         }
-        failed.retain(|offset, _| unexamined.is_none_or(|it| *offset < it));
-        let (events, next) = self.describe(visible, topic, id, failed, limit).await?;
+        found.retain(|offset, _| unexamined.is_none_or(|it| *offset < it));
+        let (events, next) = self.describe(visible, topic, id, found, limit).await?;
         Ok((events, next.or(unexamined)))
     }
 

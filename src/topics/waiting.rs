@@ -16,6 +16,8 @@ pub(crate) enum WaitingFor {
     Order { offset: Offset },
     /// `until` is an RFC 3339 time.
     Retry { until: String },
+    /// A worker holds the event. Its lease ends at `until`, unless it is extended.
+    Lease { until: String },
     /// Nothing holds the event up. It is being sent, or soon will be.
     Turn,
 }
@@ -32,6 +34,9 @@ pub(super) fn own_wait(
     first_of_key: Option<Offset>,
     now: Timestamp,
 ) -> WaitingFor {
+    if let Some(lease) = state.lease {
+        return WaitingFor::Lease { until: lease.until.to_string() };
+    }
     match (first_of_key.filter(|it| *it < offset), state.due.filter(|it| *it > now)) {
         (_, Some(until)) => WaitingFor::Retry { until: until.to_string() },
         (Some(offset), None) => WaitingFor::Order { offset },

@@ -39,3 +39,4 @@ mod timers;
 mod untidy_http;
 mod untrusted;
 mod webhooks;
+mod workers;

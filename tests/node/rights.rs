@@ -66,6 +66,11 @@ const TABLE: &str = r#"
 401 404 404  +   +   +  POST /api/v1/topics/{topic}/subscriptions/{name}/rotate-secret
 401 404 404  +   +   +  GET /api/v1/topics/{topic}/subscriptions/{name}/dead-letters
 401 404 404  +   +   +  GET /api/v1/topics/{topic}/subscriptions/{name}/retries
+401 404 404  +   +   +  GET /api/v1/topics/{topic}/subscriptions/{name}/leases
+401 404 404 409 409 409 POST /api/v1/topics/{topic}/subscriptions/{name}/receive {}
+401 404 404 409 409 409 POST /api/v1/topics/{topic}/subscriptions/{name}/ack {"leases":[]}
+401 404 404 409 409 409 POST /api/v1/topics/{topic}/subscriptions/{name}/nack {"leases":[]}
+401 404 404 409 409 409 POST /api/v1/topics/{topic}/subscriptions/{name}/extend {"leases":[]}
 401 404 404  +   +   +  POST /api/v1/topics/{topic}/subscriptions/{name}/cancel {"from":0}
 401 404  +   +   +   +  GET /api/v1/topics/{topic}/delayed
 401 404 404 403 404 404 DELETE /api/v1/topics/{topic}/delayed/{event}

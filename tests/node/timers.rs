@@ -183,6 +183,7 @@ async fn a_delayed_event_outlives_retention_a_kill_and_a_restore_and_an_erased_o
 #[tokio::test]
 async fn an_encrypted_topic_encrypts_delayed_and_scheduled_events() {
     let (_node, api) = start_node().await;
+    #[allow(deprecated)]
     let key = age::x25519::Identity::generate().to_public().to_string();
     api.call("PATCH", "/topics/t", json!({ "encrypt_to": [key] })).await.json(200);
     delay(api, &["Nightdesk-Delay: 50ms"], "plain").await;

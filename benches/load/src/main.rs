@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `http`, `nats`, `redis` | Each connection sends 1 KiB, waits for the response, and repeats. |
 //! | `subscriber`, `consumer` | Receives and counts deliveries from Nightdesk, or from NATS. |
+//! | `worker`, `nats-worker` | Pulls batches of 100 and acknowledges them. |
 //! | `socket`, `nats-socket` | Times WebSocket round trips through Nightdesk, or through NATS. |
 //!
 //! | Variable | Effect on `http` and `nats` |
@@ -16,6 +17,7 @@
 //! | `HEADERS` | A file with one header on each line. Each event gets one of them, chosen at random. |
 
 mod sockets;
+mod workers;
 
 use std::cell::RefCell;
 use std::error::Error;
@@ -244,7 +246,9 @@ async fn run(arguments: Vec<String>) -> Result {
     for number in 0..connections.parse()? {
         match &**protocol {
             "consumer" => tasks.spawn_local(consume(port, recorder.clone())),
-            "subscriber" => tasks.spawn_local(subscribe(port, recorder.clone())),
+            "worker" => tasks.spawn_local(workers::pull(port, recorder.clone())),
+"nats-worker" => tasks.spawn_local(workers::pull_from_nats(port, number, recorder.clone())),
+"subscriber" => tasks.spawn_local(subscribe(port, recorder.clone())),
             "nats-socket" | "socket" => tasks.spawn_local(sockets::round_trips(
                 protocol == "nats-socket",
                 port,

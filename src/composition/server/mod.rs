@@ -7,4 +7,4 @@ mod http_settings;
 mod socket_settings;
 mod start;
 
-pub(super) use self::start::{PendingServer, ServerSettings, start_market};
+pub(super) use self::start::{PendingServer, ServerSettings, start_market, worker_gateway};

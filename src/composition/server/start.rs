@@ -12,6 +12,7 @@ use super::budgets::BudgetSettings;
 use super::http_settings::HttpSettings;
 use super::socket_settings::SocketSettings;
 use crate::alerts::{self, AlertSources};
+use crate::delivery::workers::{WorkerGateway, WorkerRouter};
 use crate::delivery::{self, Connectors, DeliveryProxy, DeliveryResources};
 use crate::error::{Error, ErrorKind};
 use crate::fleet::{LogTip, RedisServer};
@@ -21,7 +22,7 @@ use crate::model::limits;
 use crate::network::{Network, NetworkConfig, Transport};
 use crate::nodes::Nodes;
 use crate::storage::Storage;
-use crate::topics::{TopicHandles, Topics};
+use crate::topics::Topics;
 use crate::users;
 
 #[derive(Clone)]
@@ -73,6 +74,20 @@ pub(in crate::composition) async fn start_market(
     Ok(market::start(&system, storage.store.metadata.clone(), network.peers.clone(), redis).await?)
 }
 
+/// The handle through which this node takes the calls of pull subscriptions' workers.
+pub(in crate::composition) fn worker_gateway(
+    network: &Network,
+    nodes: &Nodes,
+    topics: &Topics,
+) -> WorkerGateway {
+    WorkerGateway {
+        topics: topics.handles.clone(),
+        events: nodes.storage.store.events.clone(),
+        router: WorkerRouter::new(nodes.group.status.clone(), network.peers.clone()),
+        entropy: nodes.storage.entropy.clone(),
+    }
+}
+
 impl PendingServer {
     /// Validates the settings and opens the HTTP port. Also tells `network` how many file
     /// descriptors it may spend on unauthenticated peers.
@@ -104,6 +119,7 @@ impl PendingServer {
         tip: &LogTip,
         topics: &Topics,
         market: MarketHandle,
+        workers: WorkerGateway,
     ) -> Result<Option<(SocketAddr, String)>, Error> {
         let system = &nodes.storage.with_node_clock(system);
         let Storage { store, entropy, .. } = &nodes.storage;
@@ -124,7 +140,7 @@ impl PendingServer {
             self.settings.subscriber_transport.clone(),
         );
         if self.settings.runs_delivery {
-            self.start_delivery(system, nodes, topics, connectors.clone()).await?;
+            self.start_delivery(system, nodes, &workers, connectors.clone()).await?;
         }
         let Some((listener, address)) = self.port else { return Ok(None) };
         let authenticator = SocketAuthenticator {
@@ -151,6 +167,7 @@ impl PendingServer {
             node: NodeView::new(store, &nodes.group, tip),
             sockets,
             connectors,
+            workers,
         };
         let scheme = if self.http.tls.is_some() { "https" } else { "http" };
         http::start(system, listener, handles, self.http).await?;
@@ -162,7 +179,7 @@ impl PendingServer {
         &self,
         system: &System,
         nodes: &Nodes,
-        topics: &TopicHandles,
+        workers: &WorkerGateway,
         connectors: Connectors,
     ) -> Result<(), Error> {
         let Storage { store, entropy, .. } = &nodes.storage;
@@ -181,14 +198,14 @@ impl PendingServer {
         if self.http.pauses_delivery {
             tracing::warn!("delivery is paused: while this node leads, no subscriber is called");
         } else {
-            delivery::start(system, resources).await?;
+            delivery::start(system, resources, &workers.router).await?;
         }
         let sources = AlertSources {
             catalog: store.catalog.clone(),
             events: store.events.clone(),
             disk: store.disk.clone(),
             cluster: nodes.group.status.clone(),
-            publisher: topics.publisher.clone(),
+            publisher: workers.topics.publisher.clone(),
         };
         Ok(alerts::start(system, store.metadata.node(), sources).await?)
     }

@@ -36,6 +36,7 @@ pub(super) struct World {
     pub(super) net: Arc<Mutex<Net>>,
     pub(super) history: Arc<Mutex<RunHistory>>,
     pub(super) timers: Arc<Mutex<TimerHistory>>,
+    pub(super) workers: Arc<Mutex<super::workers::WorkerHistory>>,
     /// The counter from which each `Moment` is taken.
     next_moment: Arc<AtomicU64>,
     /// Counts the sends that await an answer: each holds a clone of the inner `Arc`.
@@ -66,9 +67,15 @@ impl World {
         self.next_moment.fetch_add(1, Relaxed)
     }
 
-    /// Spawns one reader, two senders and a user of timers in the current process. `alive` turns false when that
+    /// Spawns one reader, two senders, a user of timers and a worker in the current process. `alive` turns false when that
     /// process dies.
     pub(super) fn spawn_clients(&self, node: &Node, alive: &Arc<AtomicBool>, seed: u64) {
+        let worker = node.worker("kept", super::workers::SUBSCRIPTION);
+        tokio::spawn(self.clone().run_worker(
+            worker,
+            alive.clone(),
+            SmallRng::seed_from_u64(!seed),
+        ));
         for client in 0..4 {
             let store = node.nodes.storage.store.events.clone();
             let world = self.clone();

@@ -7,7 +7,7 @@
 //! `run` drives one run, `faults` lists what can go wrong, `host` and `net` simulate the machines
 //! and the network, and `clients` makes the traffic. `journal` counts what the nodes log, and
 //! `checker` compares the run's history with the guarantees. `timers` has the traffic and the checker for delayed
-//! events and schedules.
+//! events and schedules, and `workers` those for a pull subscription.
 
 mod checker;
 mod clients;
@@ -19,6 +19,7 @@ mod net;
 mod run;
 mod tests;
 mod timers;
+mod workers;
 
 use std::time::Duration;
 

@@ -56,12 +56,13 @@ pub(super) struct Run {
 pub(super) struct RunReport {
     pub(super) history: RunHistory,
     pub(super) timers: TimerHistory,
+    pub(super) workers: super::workers::WorkerHistory,
     /// Failures that no injected fault explains, such as a panic.
     pub(super) unexplained_failures: Vec<String>,
     pub(super) counts: LogCounts,
 }
 
-/// Creates the topics `kept` and `brief`, two subscriptions to `kept`, and one to `brief`, whose retries and
+/// Creates the topics `kept` and `brief`, three subscriptions to `kept`, and one to `brief`, whose retries and
 /// dead letters expire. Returns `None` on failure.
 async fn create_topics_and_subscriptions(topics: Topics) -> Option<()> {
     for topic in [json!({ "name": "kept" }), json!({ "name": "brief", "retention": "3s" })] {
@@ -100,6 +101,18 @@ async fn create_topics_and_subscriptions(topics: Topics) -> Option<()> {
             .await
             .ok()?;
     }
+    let pulled = json!({ "name": super::workers::SUBSCRIPTION, "kind": "pull", "retry": { "waits": ["100ms"] } });
+    let pulled = from_value::<crate::model::SubscriptionSpec>(pulled).unwrap().into();
+    let admin = topics.handles.subscription_admin();
+    admin
+        .put_subscription(
+            crate::model::Caller::HOST,
+            "kept".parse().unwrap(),
+            pulled,
+            Precondition::Anything,
+        )
+        .await
+        .ok()?;
     super::timers::create(&topics).await
 }
 
@@ -157,6 +170,8 @@ impl Run {
         self.subscriber.run_to(tick);
         for host in (0..count).map(|it| (it + tick as usize) % count) {
             journal::set_turn(tick, host);
+            self.world.workers.lock().clocks_were_wrong |=
+                self.hosts[host].clock_skew_seconds.load(Relaxed) != 0;
             if self.hosts[host].is_enabled && self.hosts[host].paused_until <= tick {
                 self.run_host(host, tick);
                 if let Some(node) = self.hosts[host].node() {
@@ -315,9 +330,12 @@ impl Run {
         );
         let timers = self.world.timers.lock().clone();
         journal::count("timers that fired", timers.arrived.len() as u64);
+        let workers = self.world.workers.lock().clone();
+        journal::count("leases", workers.holds.len() as u64);
         RunReport {
             history,
             timers,
+            workers,
             unexplained_failures: self.unexplained_failures,
             counts: journal::end_run(),
         }
@@ -354,7 +372,7 @@ impl Run {
         (0..RECOVERY_TIMEOUT_SECONDS * TICKS_PER_SECOND)
             .take_while(|_| is_sending())
             .for_each(|_| self.step());
-        let dead =
+        let mut dead =
             self.retry_on_node(RECOVERY_TIMEOUT_SECONDS, Run::leader, async |topics: Topics| {
                 topics
                     .handles
@@ -363,7 +381,7 @@ impl Run {
                     .await
                     .ok()?;
                 let mut dead_letters = BTreeMap::new();
-                for name in ["strict", "resource"] {
+                for name in ["strict", "resource", super::workers::SUBSCRIPTION] {
                     {
                         let catalog = topics.handles.reader.catalog();
                         let topic = catalog.topic_named("kept")?;
@@ -388,6 +406,7 @@ impl Run {
                 }
                 Some(dead_letters)
             })?;
+        world.workers.lock().dead = dead.remove(super::workers::SUBSCRIPTION)?;
         world.history.lock().dead_letters = dead;
         self.retry_on_node(RECOVERY_TIMEOUT_SECONDS, Run::leader, |topics| {
             world.clone().read_timers(topics)
@@ -401,6 +420,7 @@ impl Run {
                 |_| Some(host),
                 async |topics| read_all_topics(topics).await.ok(),
             )?;
+            world.workers.lock().events = copy["kept"].events.len() as u64;
             world.history.lock().copies.push(copy);
         }
         Some(())

@@ -12,6 +12,7 @@ use super::faults::FAULTS;
 use super::journal::LogCounts;
 use super::run::{Run, RunReport};
 use super::timers::{CallOutcome, TimerHistory};
+use super::workers::Hold;
 use crate::storage::SyncPolicy;
 
 /// Runs one seed, which also selects a cluster of one, three or five nodes.
@@ -35,13 +36,20 @@ fn run_all(seeds: &[u64]) -> LogCounts {
                     let RunReport {
                         history,
                         timers,
+                        workers,
                         unexplained_failures: mut troubles,
                         counts: run_counts,
                     } = run(seed);
                     run_counts
                         .into_iter()
                         .for_each(|(what, count)| *counts.lock().entry(what).or_default() += count);
-                    troubles.extend(timers.check().into_iter().map(|it| format!("{it:?}")));
+                    troubles.extend(
+                        timers
+                            .check()
+                            .into_iter()
+                            .chain(workers.check())
+                            .map(|it| format!("{it:?}")),
+                    );
                     let violations = history.check();
                     if !violations.is_empty() || !troubles.is_empty() {
                         println!("seed {seed}: {violations:?} {troubles:?}");
@@ -216,4 +224,29 @@ fn the_checker_of_timers_detects_each_kind_of_breach() {
     assert_eq!(breaches_after(&fire_all), ["cancelled timer"]);
     assert_eq!(breaches_after(&|it| _ = it.runs.remove(3)), ["lost run"]);
     assert_eq!(breaches_after(&|it| it.runs.insert(3, it.runs[3])), ["doubled run"]);
+}
+
+#[test]
+fn the_checker_of_workers_detects_each_kind_of_breach() {
+    let valid = Run::new(0, 1, SyncPolicy::Always).execute(&[("nothing", |_, _| false)]).workers;
+    let breaches_after = |tamper: &dyn Fn(&mut Vec<Hold>)| {
+        let mut history = valid.clone();
+        tamper(&mut history.holds);
+        Vec::from_iter(history.check().into_keys())
+    };
+    assert!(breaches_after(&|_| {}).is_empty());
+    let is_plain = |it: &Hold| it.has_sent_ack && it.settled.is_some() && !it.ticks.is_empty();
+    let at = valid.holds.iter().position(is_plain).unwrap();
+    let hold = Hold { attempt: 99, settled: None, ..valid.holds[at].clone() };
+    assert_eq!(breaches_after(&|it| it.insert(at + 1, hold.clone())), ["event held twice"]);
+    assert_eq!(
+        breaches_after(&|it| it.insert(at + 1, Hold { offset: 9999, ..hold.clone() })),
+        ["key held twice"]
+    );
+    let later = Hold { asked: u64::MAX, got: u64::MAX, ticks: u64::MAX..u64::MAX, ..hold.clone() };
+    assert_eq!(breaches_after(&|it| it.push(later.clone())), ["acknowledged event returned"]);
+    assert_eq!(
+        breaches_after(&|it| it.retain(|it| it.offset != hold.offset)),
+        ["event neither acknowledged nor dead"]
+    );
 }

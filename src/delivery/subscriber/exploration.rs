@@ -9,8 +9,10 @@ use super::tracker::{FoundRows, Scan, TopicView};
 use super::{AttemptDetails, AttemptResult, MockDeliveryClient, Subscriber, SubscriptionSnapshot};
 use crate::budget::DeliveryBudget;
 use crate::catalog::{Progress, SubscriptionAction};
+use crate::delivery::workers::{Demand, Settlement, WorkerCall, WorkerMessage};
 use crate::exploration::{answer, explorer};
 use crate::model::*;
+use nightdesk_actors::Reply;
 
 const EVENTS: u64 = 2;
 
@@ -24,8 +26,12 @@ fn events(scan: Scan) -> Vec<Event> {
     (from.0..EVENTS).take(count).map(event).collect()
 }
 
-pub(crate) fn explore() -> Exploration {
-    let spec = serde_json::json!({ "name": "s", "url": "http://h", "concurrency": 3, "retry": { "disable_on": [410] } });
+pub(crate) fn explore() -> Vec<Exploration> {
+    let push = serde_json::json!({ "name": "s", "url": "http://h", "concurrency": 3, "retry": { "disable_on": [410] } });
+    vec![explore_with(push), explore_with(serde_json::json!({ "name": "s", "kind": "pull" }))]
+}
+
+fn explore_with(spec: serde_json::Value) -> Exploration {
     let snapshot = SubscriptionSnapshot {
         topic: TopicId(1),
         topic_name: Name::new_unchecked("t"),
@@ -38,6 +44,7 @@ pub(crate) fn explore() -> Exploration {
         actions: Vec::new(),
         secrets: Vec::new(),
         guarded: false,
+        leading_since: Timestamp(0),
     };
     let results = || {
         [
@@ -60,7 +67,11 @@ pub(crate) fn explore() -> Exploration {
         let is_halted = machine.subsystem().tracker.halt_reason().is_some();
         let action = if is_halted { SubscriptionAction::Resume } else { SubscriptionAction::Pause };
         // A later action has a higher log index.
-        [Actions(vec![(LogIndex(1 + machine.transitions()), action)])]
+        let action = Actions(vec![(LogIndex(1 + machine.transitions()), action)]);
+let demand = Some(Demand { max: 1, wait: limits::DEFAULT_LEASE, lease: limits::DEFAULT_LEASE });
+let call = WorkerCall { ticket: 1, leases: Vec::new(), settlement: Settlement::Ack, demand };
+let may_call = machine.subsystem().spec.is_pull() && machine.subsystem().workers.is_empty();
+Vec::from_iter([action].into_iter().chain(may_call.then(|| Worker(WorkerMessage::Call(call, Reply::channel().0)))))
     })
     .distinguish(|machine| (machine.subsystem().tracker.is_down(), machine.subsystem().tracker.halt_reason()))
     .invariant("no more deliveries than events are in flight", |it| it.subsystem().tracker.in_flight() <= EVENTS as usize)

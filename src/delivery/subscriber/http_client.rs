@@ -43,6 +43,7 @@ struct SubscriptionIds {
     name: Name,
     revision: LogIndex,
     has_tables: bool,
+    is_pull: bool,
 }
 
 impl SubscriptionIds {
@@ -54,6 +55,7 @@ impl SubscriptionIds {
             name: snapshot.spec.name.clone(),
             revision: snapshot.revision,
             has_tables: snapshot.has_tables,
+            is_pull: snapshot.spec.is_pull(),
         }
     }
 
@@ -186,7 +188,14 @@ impl DeliveryClient for HttpDeliveryClient {
 
     fn idle_timeout(&self) -> Duration {
         let is_crowded = Arc::strong_count(&self.census) > limits::LINGERING_ACTORS;
-        if is_crowded { Duration::ZERO } else { limits::IDLE_ACTOR_TIMEOUT }
+        // A worker's call that has started the actor must find it.
+        if is_crowded && self.ids.is_pull {
+            limits::RECEIVE_GRACE
+        } else if is_crowded {
+            Duration::ZERO
+        } else {
+            limits::IDLE_ACTOR_TIMEOUT
+        }
     }
 
     fn send(&self, outgoing: OutgoingEvent) {

@@ -1,6 +1,7 @@
 //! The actor that delivers one subscription's events. Its `states` decide when to send, and
 //! distinguish a subscriber that is down from one that refuses a single event. The
-//! [`DeliveryTracker`] in `tracker` decides which event may go next.
+//! [`DeliveryTracker`] in `tracker` decides which event may go next. For a pull subscription,
+//! `worker_queue` holds the calls of its workers.
 //!
 //! The other files do the I/O: `http_client` runs it as tasks, `sender` makes one attempt,
 //! `response` reads its response, and `report_writer` commits progress.
@@ -18,6 +19,7 @@ mod subsystem;
 #[cfg(test)]
 pub(crate) mod tests;
 mod tracker;
+mod worker_queue;
 
 use nightdesk_actors::Scope;
 

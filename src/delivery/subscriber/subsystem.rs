@@ -11,10 +11,12 @@ use super::tracker::{
     DeliveryTracker, FoundRows, OutgoingEvent, PendingAnswer, PendingRecords, RowScan, Scan,
     TopicView,
 };
+use super::worker_queue::WorkerQueue;
 use crate::budget::{BufferBudget, DeliveryBudget, Permit, ReadAhead};
 use crate::catalog::{Catalog, Progress, ProgressDelta, SubscriptionAction};
 use crate::consensus::ClusterStatus;
 use crate::delivery::outbound::Connectors;
+use crate::delivery::workers::WorkerMessage;
 use crate::model::{
     AttemptRecord, Entropy, Event, LogIndex, Name, Offset, Secret, SubscriptionId,
     SubscriptionSpec, Timestamp, TopicId,
@@ -26,6 +28,7 @@ use crate::storage::{CatalogView, EventStore, TableStore};
 pub(in crate::delivery) struct Subscriber {
     pub(super) client: Box<dyn DeliveryClient>,
     pub(super) tracker: DeliveryTracker,
+    pub(super) workers: WorkerQueue,
     pub(super) spec: Arc<SubscriptionSpec>,
     pub(super) topic_name: Name,
 }
@@ -49,6 +52,8 @@ pub(in crate::delivery) struct SubscriptionSnapshot {
     pub(super) secrets: Vec<(Secret, Timestamp)>,
     /// The subscription may reach only public addresses, and networks that the operator allows.
     pub(super) guarded: bool,
+    /// When this node became the leader.
+    pub(in crate::delivery) leading_since: Timestamp,
 }
 
 /// The handles and the budget that all subscriptions' actors share.
@@ -87,6 +92,8 @@ pub(in crate::delivery) enum SubscriberMessage {
     /// The operators' actions that are queued in the catalog. An earlier message may have included
     /// some of them.
     Actions(Vec<(LogIndex, SubscriptionAction)>),
+    /// A call from a pull subscription's worker.
+    Worker(WorkerMessage),
     /// The save was committed.
     Saved,
     /// The save was rejected, or its outcome is unknown. Another actor or another leader may have
@@ -200,6 +207,7 @@ impl SubscriptionSnapshot {
             progress: subscription.progress.clone(),
             actions: subscription.actions.clone(),
             guarded: subscription.guarded,
+            leading_since: Timestamp::default(),
             secrets: subscription.secrets(),
         })
     }
@@ -218,12 +226,14 @@ impl Subscriber {
             snapshot.view,
             snapshot.has_tables,
             read_ahead,
+            snapshot.leading_since,
         );
         tracker.observe_clock(now);
         tracker.apply_actions(snapshot.actions);
         Subscriber {
             client: Box::new(client),
             tracker,
+            workers: WorkerQueue::default(),
             spec: snapshot.spec,
             topic_name: snapshot.topic_name,
         }

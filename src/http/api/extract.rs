@@ -9,6 +9,7 @@ use axum::extract::FromRequestParts;
 use http::request::Parts;
 
 use super::subscription_view::SubscriptionViewer;
+use crate::delivery::workers::WorkerGateway;
 use crate::http::AppState;
 use crate::http::problem::{ApiResult, Problem};
 use crate::topics::{
@@ -42,4 +43,5 @@ extractors! {
     SubscriptionViewer: SubscriptionViewer::new;
     TopicAdmin: |app| app.topics.topic_admin();
     UserAdmin: |app| app.users.clone();
+    WorkerGateway: |app| WorkerGateway { topics: app.topics.clone(), ..WorkerGateway::clone(&app.workers) };
 }

@@ -29,5 +29,6 @@ mod subscription_view;
 mod subscriptions;
 mod topics;
 mod users;
+mod workers;
 
 pub(super) use self::router::router;

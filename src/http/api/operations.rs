@@ -12,7 +12,7 @@ use super::authorize::PermissionRule;
 use super::input::{ListOptions, ReadOptions};
 use super::{
     alerts, apply, backup, cluster, credentials, delayed, events, node, schedules,
-    subscription_actions, subscriptions, topics, users,
+    subscription_actions, subscriptions, topics, users, workers,
 };
 use crate::catalog::Permission;
 use crate::http::AppState;
@@ -120,6 +120,7 @@ pub(super) fn all() -> Vec<Operation> {
         topic_operations(),
         subscription_operations(),
         timer_operations(),
+        worker_operations(),
         vec![Operation { path: "/metrics".into(), ..metrics }],
     ]
     .into_iter()
@@ -450,5 +451,41 @@ fn timer_operations() -> Vec<Operation> {
             may_manage,
         )
         .responds(200, Named(SCHEMA)),
+    ]
+}
+
+fn worker_operations() -> Vec<Operation> {
+    use workers::*;
+    fn may_work(path: &[String]) -> Permission<'_> {
+        Permission::Work(&path[0], &path[1])
+    }
+    let route_of =
+        |method, verb| format!("{method} /topics/{{topic}}/subscriptions/{{name}}/{verb}");
+    let settled = || Of(SchemaGenerator::subschema_for::<Settled>);
+    vec![
+        operation(&route_of("POST", "receive"), "Lease events", receive, may_work)
+            .with_body::<Receive>()
+            .responds(200, Of(SchemaGenerator::subschema_for::<Received>)),
+        operation(&route_of("POST", "ack"), "Finish leased events", ack, may_work)
+            .with_body::<Ack>()
+            .responds(200, settled()),
+        operation(
+            &route_of("POST", "nack"),
+            "Report that leased events have failed",
+            nack,
+            may_work,
+        )
+        .with_body::<Nack>()
+        .responds(200, settled()),
+        operation(&route_of("POST", "extend"), "Extend leases", extend, may_work)
+            .with_body::<Extend>()
+            .responds(200, settled()),
+        operation(
+            &route_of("GET", "leases"),
+            "List the events that workers hold",
+            subscription_actions::leases,
+            may_work,
+        )
+        .with_query::<subscription_actions::OffsetQuery>(),
     ]
 }

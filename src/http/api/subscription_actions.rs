@@ -1,4 +1,4 @@
-//! The handlers that act on a subscription, such as pause and replay, and that list its retries and dead letters.
+//! The handlers that act on a subscription, such as pause and replay, and that list its retries, leases and dead letters.
 
 use axum::{Extension, Json};
 use schemars::JsonSchema;
@@ -11,7 +11,7 @@ use super::subscriptions::SubscriptionPath;
 use crate::catalog::SubscriptionAction;
 use crate::http::problem::ApiResult;
 use crate::model::{Caller, Offset, Period, Secret};
-use crate::topics::{Consistency, Count, DeliveryHistory, TroubledEvent};
+use crate::topics::{Consistency, Count, DeliveryHistory, Pending, TroubledEvent};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -124,6 +124,10 @@ fn view(TroubledEvent { event, attempts, pending }: TroubledEvent) -> Value {
     if let Some(pending) = pending {
         (view["until"], view["blocks_key"]) =
             (json!(pending.due.map(|it| it.to_string())), pending.key.is_some().into());
+        if let Some(lease) = pending.lease {
+            (view["leased_at"], view["until"]) =
+                (lease.since.to_string().into(), lease.until.to_string().into());
+        }
     }
     view
 }
@@ -147,6 +151,18 @@ pub(super) async fn retries(
     Path((topic, name)): SubscriptionPath,
     Query(query): Query<OffsetQuery>,
 ) -> ApiResult {
-    let (events, next) = history.retries(caller, &topic, &name, query.from, query.limit.0).await?;
+    let (events, next) =
+        history.pending(Pending::Failed, caller, &topic, &name, query.from, query.limit.0).await?;
     Ok(Json(json!({ "retries": Value::from_iter(events.into_iter().map(view)), "next": next })))
+}
+
+pub(super) async fn leases(
+    history: DeliveryHistory,
+    Extension(caller): Extension<Caller>,
+    Path((topic, name)): SubscriptionPath,
+    Query(query): Query<OffsetQuery>,
+) -> ApiResult {
+    let (events, next) =
+        history.pending(Pending::Leased, caller, &topic, &name, query.from, query.limit.0).await?;
+    Ok(Json(json!({ "leases": Value::from_iter(events.into_iter().map(view)), "next": next })))
 }

@@ -31,6 +31,12 @@ pub(super) struct SubscriptionFacts<'a> {
     /// How many of them have failed, and how many order keys those block.
     retrying: u64,
     blocked_keys: u64,
+    /// For a pull subscription, how many of them workers hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    leased: Option<u64>,
+    /// When a worker last called, to within 30 seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_worker_at: Option<String>,
     delivered: u64,
     /// How many dead letters there are.
     dead: u64,
@@ -92,6 +98,10 @@ impl SubscriptionViewer {
                 "the leader was started with --pause-delivery, so it calls no subscriber",
             ),
             (
+                spec.is_pull() && topic.spec.responds_with(&spec.name),
+                "the topic's `respond` names this subscription, but workers give no answers",
+            ),
+            (
                 spec.lacks_provider(&topic.spec),
                 "`sign` is `provider`, but the topic has no provider, so deliveries are unsigned",
             ),
@@ -110,6 +120,8 @@ impl SubscriptionViewer {
             oldest_pending_at: None,
             retrying,
             blocked_keys,
+            leased: spec.is_pull().then(|| progress.leased()),
+            last_worker_at: progress.standing.last_worker_at.map(|it| it.to_string()),
             delivered: progress.counts.delivered,
             dead: progress.counts.dead,
             expired: progress.counts.expired,
@@ -140,6 +152,9 @@ impl SubscriptionViewer {
         if !shows_secrets {
             json["url"] = spec.url.masked().into();
             json["headers"] = spec.headers.keys().map(|name| (name, Secret::MASK)).collect();
+        }
+        if let Some(fields) = json.as_object_mut().filter(|_| spec.is_pull()) {
+            spec.settings_for_url().into_iter().for_each(|(name, _)| _ = fields.shift_remove(name));
         }
         Draft { json, oldest_pending: oldest_pending.map(|it| (topic.id, it)) }
     }
@@ -173,7 +188,9 @@ impl SubscriptionViewer {
             consistency,
             |principal, topic, it| {
                 let mut draft = self.draft(principal, topic, it);
-                if let Some(secret) = secret.filter(|secret| it.secret == **secret) {
+                if let Some(secret) =
+                    secret.filter(|secret| it.secret == **secret && !it.spec.is_pull())
+                {
                     draft.json["secret"] =
                         json!(WebhookKey::public_of(secret).unwrap_or(secret.0.clone()));
                 }

@@ -114,8 +114,10 @@ export class Form {
 
   #showRelevant() {
     for (const control of this.controls) {
-      const { forKinds } = control.field;
+      const { forKinds, hiddenForKind } = control.field;
+const kind = this.controls.find(it => it.field.name === 'kind')?.input.value;
       control.element.hidden = !!forKinds && !forKinds.includes(this.#kindOf(control)?.input.value ?? '');
+control.element.hidden ||= !!hiddenForKind && hiddenForKind === kind;
     }
   }
 

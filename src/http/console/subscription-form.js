@@ -10,7 +10,7 @@ import { showEditDialog, showFormDialog, valueAt } from './forms.js';
 
 /** @type {Field[]} */
 const FIELDS = [
-  { name: 'url', label: 'URL', required: true, placeholder: 'http://localhost:3000/hooks' },
+  { name: 'url', label: 'URL', placeholder: 'http://localhost:3000/hooks' },
   {
     name: 'headers',
     label: 'Headers to add',
@@ -115,6 +115,15 @@ const FIELDS = [
   },
 ];
 
+/** The fields that only a subscription with a URL has. */
+const FOR_URL = /^(url|headers|concurrency|timeout|success|sign|secret|ca|client_\w+|retry\.\w+_on)$/;
+
+/**
+ * The fields that apply to the subscription.
+ * @param {Subscription} subscription
+ */
+const fieldsOf = ({ url }) => FIELDS.filter(field => url || !FOR_URL.test(field.name));
+
 /** The API's defaults for the fields in which an empty text means "none". */
 const DEFAULTS = { retry: { waits: ['5s', '5m', '30m', '2h', '5h', '10h', '14h', '20h', '24h'], give_up_on: [410] } };
 
@@ -129,7 +138,7 @@ export const subscriptionPath = (topic, name) => path`/topics/${topic}/subscript
  * Whether deliveries are signed with the subscription's own secret.
  * @param {Subscription} subscription
  */
-export const usesOwnSecret = ({ sign }) => ['standard-webhooks', 'ed25519'].includes(sign.kind);
+export const usesOwnSecret = ({ sign }) => ['standard-webhooks', 'ed25519'].includes(sign?.kind ?? '');
 
 /**
  * Shows the signing secret, if the response has one and deliveries are signed with it.
@@ -145,7 +154,8 @@ export function showNewSecret(subscription) {
 export function showNewSubscriptionForm(topic) {
   const fields = [
     { name: 'name', label: 'Name', required: true },
-    FIELDS[0],
+    { name: 'kind', label: 'Kind', options: [['push', 'push: send events to a URL'], ['pull', 'pull: workers ask for events']] },
+FIELDS[0],
     {
       name: 'start',
       label: 'Start with',
@@ -155,7 +165,7 @@ export function showNewSubscriptionForm(topic) {
       ],
     },
     ...FIELDS.slice(1).filter(field => field.name !== 'owner'),
-  ];
+].map(field => (FOR_URL.test(field.name) ? { ...field, hiddenForKind: 'pull' } : field));
   /** @param {Patch} settings */
   const create = async settings => {
     /** @type {Subscription} */
@@ -175,8 +185,8 @@ export function showSubscriptionEditor(subscription) {
     title: `Change ${name}`,
     path: subscriptionPath(topic, name),
     resource: subscription,
-    fields: FIELDS.filter(isAllowed),
-    valuesOf: it => ({ ...it, sign: it.sign_follows_topic ? '' : it.sign.kind }),
+    fields: fieldsOf(subscription).filter(isAllowed),
+    valuesOf: it => ({ ...it, sign: it.sign_follows_topic ? '' : it.sign?.kind }),
     onSaved: saved => {
       navigate(subscriptionPath(topic, name));
       showNewSecret(saved);
@@ -191,15 +201,15 @@ export function showSubscriptionEditor(subscription) {
 export function settingsCard(subscription) {
   const values = {
     ...subscription,
-    sign: subscription.sign.kind,
+    sign: subscription.sign?.kind,
     url: null,
     ca: subscription.ca && 'its own',
     client_cert: subscription.client_cert && 'its own',
   };
   /** @param {Field} field */
   const textOf = field =>
-    field.name === 'headers' ? Object.keys(values.headers).join(', ') : formatValue(field, valueAt(values, field.name));
-  const entries = [...FIELDS.map(field => [field.label, textOf(field)]), ['Public key', subscription.public_key]];
+    field.name === 'headers' ? Object.keys(values.headers ?? {}).join(', ') : formatValue(field, valueAt(values, field.name));
+  const entries = [...fieldsOf(subscription).map(field => [field.label, textOf(field)]), ['Public key', subscription.public_key]];
   const shown = entries.filter(([, text]) => text).map(([label, text]) => [label, h('span.wrap', text)]);
   return card('Settings', definitionList(Object.fromEntries(shown)));
 }

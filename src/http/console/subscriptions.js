@@ -1,4 +1,4 @@
-// The table of subscriptions, and the page that shows one with its failing events and dead letters.
+// The table of subscriptions, and the page that shows one with its leases, failing events and dead letters.
 
 /** @import { Columns, Page, Subscription, Topic, TroubledEvent } from './types.d.ts' */
 
@@ -84,6 +84,20 @@ async function deadLettersCard({ topic, name, dead }, pager, refresh) {
   );
 }
 
+/**
+ * @param {Subscription} subscription
+ * @param {Pager} pager
+ * @param {() => Promise<void>} refresh
+ */
+async function leasesCard({ topic, name, leased }, pager, refresh) {
+  /** @type {Page<'leases', TroubledEvent>} */
+  const { leases, next } = await get(`${subscriptionPath(topic, name)}/leases?${pager.query}`);
+  const { Offset, Request } = troubledEventColumns(topic);
+  /** @type {Columns<TroubledEvent>} */
+  const columns = { Offset, Request, Leased: it => timeAgo(it.leased_at ?? null), Until: it => localTime(it.until ?? null) };
+  return card('Leased events', [table(leases, columns, 'None on this page.'), pager.controls(next, refresh, leased)]);
+}
+
 /** @param {Subscription} subscription */
 function summaryCard(subscription) {
   const { topic, last_error, oldest_pending } = subscription;
@@ -106,7 +120,9 @@ function summaryCard(subscription) {
     Rejected: ifAny(subscription.rejected),
     'Given up': ifAny(subscription.cancelled),
     Filtered: ifAny(subscription.filtered),
-    URL: monospace(subscription.url),
+    Leased: subscription.leased != null && formatNumber(subscription.leased),
+'Last worker': subscription.kind === 'pull' && (subscription.last_worker_at ? timeAgo(subscription.last_worker_at) : 'none yet'),
+URL: subscription.url && monospace(subscription.url),
   });
   return h('section.card', details);
 }
@@ -116,7 +132,7 @@ function summaryCard(subscription) {
  * @param {string} name
  */
 export async function subscriptionPage(topic, name) {
-  const [retryPager, deadPager] = [new Pager(), new Pager()];
+  const [leasePager, retryPager, deadPager] = [new Pager(), new Pager(), new Pager()];
   /** @type {Topic | null} */
   const visibleTopic = await getIfAllowed(path`/topics/${topic}`);
   let mayControl = false;
@@ -129,6 +145,7 @@ export async function subscriptionPage(topic, name) {
       heading(title, actionButtons(subscription, refresh)),
       subscription.warnings?.map(warningCard),
       summaryCard(subscription),
+mayControl && !!subscription.leased && (await leasesCard(subscription, leasePager, refresh)),
       mayControl && subscription.retrying > 0 && (await retriesCard(subscription, retryPager, refresh)),
       mayControl && subscription.dead > 0 && (await deadLettersCard(subscription, deadPager, refresh)),
       settingsCard(subscription),

@@ -100,7 +100,11 @@ export type EventSearchPage = { events: TopicEvent[]; next: number | null; more:
 export type Subscription = {
   name: string;
   topic: string;
-  url: string;
+kind: 'push' | 'pull';
+/** This is absent for a pull subscription, as are `headers` and `sign`. */
+url?: string;
+leased?: number;
+last_worker_at?: Timestamp;
   order: { kind: 'resource' | 'strict' | 'none' | 'header' | 'json'; name?: string; pointer?: string };
   concurrency: number;
   rate: number | null;
@@ -108,8 +112,8 @@ export type Subscription = {
   retry: { waits: Duration[]; give_up_on: number[]; disable_on: number[] };
   success: number[] | null;
   filter: object | null;
-  headers: Record<string, string>;
-  sign: { kind: 'standard-webhooks' | 'ed25519' | 'provider' | 'none' };
+  headers?: Record<string, string>;
+sign?: { kind: 'standard-webhooks' | 'ed25519' | 'provider' | 'none' };
   sign_follows_topic: boolean;
   ca?: string;
   client_cert?: string;
@@ -171,7 +175,8 @@ export type TroubledEvent = {
   /** The time of the last attempt. */
   at: Timestamp | null;
   error: string | null;
-  /** The time of the next attempt. */
+  leased_at?: Timestamp;
+/** The time of the next attempt, or the end of the lease. */
   until?: Timestamp | null;
   blocks_key?: boolean;
 };
@@ -272,6 +277,8 @@ export type Field = {
   options?: (string | string[])[];
   /** It is shown only while the `kind` beside it, such as `order.kind`, has one of these values. */
   forKinds?: string[];
+/** It is hidden while the form's field `kind` has this value. */
+hiddenForKind?: string;
   /** Emptying this field removes the whole setting that it is part of. */
   isEssential?: boolean;
   /** What an empty text means, if not the default. */

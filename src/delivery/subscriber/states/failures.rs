@@ -14,13 +14,12 @@
 //! sent no request (`Expired`, `Unreadable` or `Withheld`).
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use crate::catalog::UnfinishedEvent;
 use crate::delivery::subscriber::subsystem::SubscriberSignal;
 use crate::delivery::subscriber::tracker::{DeliveryTracker, EventEnd};
 use crate::delivery::subscriber::{AttemptDetails, AttemptResult, Subscriber};
-use crate::model::{Offset, Timestamp, Verdict, digest, limits};
+use crate::model::{Offset, Timestamp, Verdict, limits};
 
 /// The error is for the subscription's owner, so it names no file.
 pub(super) const UNREADABLE: &str = "the leader cannot read an event of this topic; see its log";
@@ -169,12 +168,7 @@ impl RecentFailures {
             Some(then) => Some(then) < delivered,
             None => is_first_since_success && before.attempts > 0,
         };
-        // `None` if the event has no retry left.
-        let wait = spec
-            .retry
-            .waits
-            .get(before.refusals)
-            .map(|wait| jittered(wait.length(), offset, before.attempts));
+        let wait = tracker.wait_before_retry(offset, &before);
         // Take the event out of flight, and make it wait, so that `has_others_to_try` below counts
         // only other events. During an outage this due time is final: it is the `Retry-After`, or
         // none. Otherwise it is provisional, and is replaced once the failure has been classified.
@@ -270,12 +264,4 @@ impl RecentFailures {
             }
         }
     }
-}
-
-/// Lengthens `wait` by up to a tenth, so that events which failed together are not retried
-/// together.
-fn jittered(wait: Duration, offset: Offset, attempts: u32) -> Duration {
-    let [hash_byte] = digest(&[&offset.0.to_le_bytes(), &attempts.to_le_bytes()]);
-    // `hash_byte` is 0 to 255, so this adds at most 255/2560 of `wait`: just under a tenth.
-    wait + wait / 2560 * u32::from(hash_byte)
 }

@@ -1,10 +1,11 @@
 //! The states of the actor that delivers one subscription's events. They decide when to scan (read
 //! events from the topic), when and how fast to send, and when to save (commit progress to the Raft
-//! log). `Running` is the parent of `Delivering`, `Down`, `Ramping`, `Halted` and `Finishing`. The
+//! log). `Running` is the parent of `Delivering`, `Down`, `Ramping`, `Leasing`, `Halted` and `Finishing`. The
 //! `DeliveryTracker` decides which event may go next, and [`failures`] interprets each attempt.
 
 mod down;
 mod failures;
+mod leasing;
 
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use nightdesk_states::statechart::*;
 
 use self::down::Down;
 use self::failures::{RecentFailures, UNREADABLE};
+use self::leasing::Leasing;
 use super::subsystem::{Applied, SubscriberSignal};
 use super::tracker::{DeliveryTracker, Read};
 use super::{AttemptResult, Subscriber, SubscriberMessage};
@@ -28,6 +30,8 @@ const PACE: &str = "pace";
 const RESCAN: &str = "rescan";
 /// The timer for the wait after a failed read of the tables.
 const RELOAD: &str = "reload";
+/// The timer for the next worker whose wait ends, or for when no worker has called for too long.
+const WORKERS: &str = "workers";
 /// The timer that ends an actor which has nothing to do.
 const IDLE: &str = "idle";
 /// How many deliveries may be in flight just after an outage.
@@ -42,6 +46,8 @@ impl Subsystem for Subscriber {
     fn initial(&mut self) -> Target<Self> {
         if self.tracker.halt_reason().is_some() {
             Halted.into()
+        } else if self.spec.is_pull() {
+            Leasing.into()
         } else if self.tracker.is_down() {
             Down::new(Duration::ZERO).into()
         } else {
@@ -104,7 +110,10 @@ impl State<Subscriber> for Running {
                     .apply_actions(actions)
                     .then_some(SubscriberSignal::AttemptRequested);
             }
-            Timer(PACE) | Message(SubscriberMessage::ReleasePermit(_)) => {}
+            Message(SubscriberMessage::Worker(message)) => {
+                subscriber.workers.accept(message, &mut subscriber.tracker, actor_now)
+            }
+            Timer(PACE | WORKERS) | Message(SubscriberMessage::ReleasePermit(_)) => {}
             Message(SubscriberMessage::TopicChanged(view)) => subscriber.tracker.set_topic(view),
             // Another actor has changed the rows, so this one's next save would be refused anyway.
             Message(
@@ -117,15 +126,17 @@ impl State<Subscriber> for Running {
             Message(SubscriberMessage::Loaded(scan, rows)) => {
                 (self.scanning, applied.scan_has_ended) = (false, true);
                 subscriber.tracker.loaded(scan, rows);
+                subscriber.workers.end_read(&mut subscriber.tracker, actor_now);
             }
             Message(SubscriberMessage::LoadFailed(why)) => {
                 (self.scanning, applied.scan_has_ended) = (false, true);
                 subscriber.tracker.set_error(why);
                 subscriber.tracker.set_rows_unreadable(true);
+                subscriber.workers.fail_read();
                 cx.start_timer(RELOAD, limits::READ_RETRY_DELAY);
             }
             Timer(RELOAD) => subscriber.tracker.set_rows_unreadable(false),
-            Timer(IDLE) if self.may_end(&subscriber.tracker) => return Stopped,
+            Timer(IDLE) if self.may_end(subscriber) => return Stopped,
             Timer(IDLE) => {}
             Message(SubscriberMessage::ScanFailed(why)) => {
                 subscriber.tracker.set_error(why.unwrap_or(UNREADABLE.into()));
@@ -136,6 +147,7 @@ impl State<Subscriber> for Running {
             Message(SubscriberMessage::Saved) => {
                 self.saving = false;
                 subscriber.tracker.saved();
+                subscriber.workers.answer_committed(subscriber.tracker.version());
             }
             // Another actor or leader may have changed the progress, so stop. The actor that replaces
             // this one starts from the committed progress.
@@ -161,10 +173,11 @@ impl State<Subscriber> for Running {
 impl Running {
     /// Whether the actor can end, because a new one that starts when there is work would do the same. That
     /// is not so while the actor counts failures towards an outage.
-    fn may_end(&self, tracker: &DeliveryTracker) -> bool {
+    fn may_end(&self, Subscriber { tracker, workers, .. }: &Subscriber) -> bool {
         let is_troubled = || tracker.is_down() || !self.failures.is_empty();
         !self.scanning
             && !self.saving
+            && workers.is_empty()
             && tracker.is_idle()
             && (tracker.halt_reason().is_some() || !is_troubled())
     }
@@ -191,7 +204,7 @@ fn save(cx: Cx) {
 /// none, another read is in progress, or moves of rows must be committed first.
 fn start_read(choose: impl FnOnce(&DeliveryTracker) -> Option<Read>, cx: Cx) -> bool {
     let running = cx.ancestors.get::<Running>();
-    let Subscriber { tracker, client, .. } = &mut *cx.subsystem;
+    let Subscriber { tracker, client, workers, .. } = &mut *cx.subsystem;
     if running.scanning {
         return false;
     }
@@ -199,7 +212,11 @@ fn start_read(choose: impl FnOnce(&DeliveryTracker) -> Option<Read>, cx: Cx) -> 
     tracker.park(|offset| {
         running.failures.is_evidence(offset) || keeps_refused && running.failures.has_failed(offset)
     });
-    match tracker.may_read().then(|| choose(tracker)).flatten() {
+    match tracker
+        .may_read()
+        .then(|| workers.begin_read().map(Read::Rows).or_else(|| choose(tracker)))
+        .flatten()
+    {
         Some(Read::Events(scan)) => client.scan(scan),
         Some(Read::Rows(scan)) => client.load(scan),
         None => return false,
@@ -210,7 +227,7 @@ fn start_read(choose: impl FnOnce(&DeliveryTracker) -> Option<Read>, cx: Cx) -> 
 
 /// Starts the timer that ends an idle actor. Work that comes meanwhile restarts the wait.
 fn schedule_end(cx: Cx) {
-    let may_end = cx.ancestors.get::<Running>().may_end(&cx.subsystem.tracker);
+    let may_end = cx.ancestors.get::<Running>().may_end(cx.subsystem);
     match (may_end, cx.timer_is_running(IDLE)) {
         (true, false) => {
             // A new actor would not know when the rate limit allows the next request.
@@ -244,6 +261,11 @@ fn send_and_schedule(window: usize, cx: Cx) {
     }
     let wanted = spec.concurrency as usize;
     start_read(|tracker| tracker.next_read(wanted), cx);
+    schedule_rest(rate_wait, cx);
+}
+
+/// Starts any save and timers that are needed. `rate_wait` is how long the rate limit holds up the next event.
+fn schedule_rest(rate_wait: Option<Duration>, cx: Cx) {
     schedule_save(cx);
     schedule_end(cx);
     if let Some(due) = cx.subsystem.tracker.next_due() {
@@ -335,13 +357,14 @@ impl State<Subscriber> for Ramping {
 }
 
 /// An operator has paused the subscription, or a `disable_on` status has disabled it. This state
-/// sends nothing, but still records results and expiries and saves them.
+/// sends and leases nothing, but still records results and expiries and saves them.
 #[derive(Debug)]
 pub(super) struct Halted;
 
 impl Halted {
     fn tidy_up(cx: Cx) {
         start_read(|tracker| tracker.read_for_removal(true), cx);
+        leasing::answer_workers(None, cx);
         schedule_save(cx);
         schedule_end(cx);
     }

@@ -3,6 +3,7 @@
 //! mock `DeliveryClient`: scans (reads of the topic), sends, and saves (commits of progress).
 
 mod actions;
+mod leases;
 mod outcomes;
 mod parking;
 pub(crate) mod scenarios;
@@ -140,6 +141,7 @@ impl Fixture {
             actions: Vec::new(),
             secrets: Vec::new(),
             guarded: false,
+            leading_since: Timestamp(0),
         };
         (
             Rig::with_trace(

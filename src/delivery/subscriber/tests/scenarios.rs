@@ -21,6 +21,7 @@ crate::scenarios::scenarios!(
     it_is_paused_resumed_and_disabled,
     an_idle_actor_parks_its_retries_and_ends,
     only_candidates_are_read,
+    a_worker_waits_is_given_a_lease_and_acknowledges,
 );
 
 fn an_outage_is_probed_and_then_the_pace_rises() -> Trace {
@@ -119,5 +120,12 @@ fn only_candidates_are_read() -> Trace {
         .answer(OK)
         .wait(SECOND);
     assert_eq!((bench.progress.cursor, bench.progress.counts.filtered), (Offset(7), 5));
+    bench.rig.trace()
+}
+
+fn a_worker_waits_is_given_a_lease_and_acknowledges() -> Trace {
+    let mut bench = super::leases::pull(json!({}));
+    let _answer = bench.ask(1, 1, SECOND * 20);
+    assert!(bench.post(1).settle(0, 1, crate::delivery::workers::Settlement::Ack));
     bench.rig.trace()
 }

@@ -4,11 +4,13 @@
 //! An event is *unfinished* from when it is read from the topic until it is delivered, becomes a
 //! dead letter or expires. Each unfinished event is in exactly one place: `ready`, `waiting`,
 //! `in_flight`, or held in the queue of its order key (events that share a key are sent one at a
-//! time, in order). Or it is not in memory at all, but parked in the tables: see `parking`.
+//! time, in order). Or it is not in memory at all, but parked in the tables: see `parking`. An event that a
+//! worker holds is in `waiting`: see `leasing`.
 
 mod actions;
 mod answers;
 mod cancelling;
+mod leasing;
 mod parking;
 mod pending_answer;
 mod refusing;
@@ -23,6 +25,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use self::pending_answer::PendingAnswer;
 use self::scan::Turn;
@@ -33,7 +36,7 @@ use self::unsaved::Unsaved;
 use crate::budget::ReadAhead;
 use crate::catalog::{ParkedSummary, Progress, UnfinishedEvent};
 use crate::model::{
-    Event, Offset, OrderKey, SubscriptionAlert, SubscriptionSpec, Timestamp, limits,
+    Event, Offset, OrderKey, SubscriptionAlert, SubscriptionSpec, Timestamp, digest, limits,
 };
 
 pub(super) struct DeliveryTracker {
@@ -80,6 +83,8 @@ pub(super) struct DeliveryTracker {
     are_rows_unreadable: bool,
     /// The last time at which the subscription is known to have been down, paused or disabled.
     last_stalled: Timestamp,
+    /// When this node became the leader.
+    leading_since: Timestamp,
 }
 
 /// The unfinished events of one order key. Only the first may be sent.
@@ -125,6 +130,7 @@ impl DeliveryTracker {
         topic: TopicView,
         has_tables: bool,
         read_ahead: ReadAhead,
+        leading_since: Timestamp,
     ) -> Self {
         let mut tracker = DeliveryTracker {
             is_oldest_stale: false,
@@ -150,12 +156,14 @@ impl DeliveryTracker {
             dead_letters_to_read: None,
             are_rows_unreadable: false,
             last_stalled: Timestamp::default(),
+            leading_since,
         };
         tracker.change_order();
-        let known = Vec::from_iter(
-            tracker.progress.unfinished.iter().map(|(offset, it)| (*offset, it.key)),
-        );
-        known.into_iter().for_each(|(offset, key)| tracker.enqueue(offset, key, None));
+        let mut known =
+            Vec::from_iter(tracker.progress.unfinished.iter().map(|(offset, it)| (*offset, *it)));
+        // A leased event stays first in its key's queue, even if a replay has added an older one.
+        known.sort_by_key(|(_, it)| it.lease.is_none());
+        known.into_iter().for_each(|(offset, it)| tracker.enqueue(offset, it.key, None));
         tracker.set_topic(topic);
         let cancelled = tracker.progress.unfinished.iter().filter(|(_, it)| it.is_cancelled);
         for offset in Vec::from_iter(cancelled.map(|(offset, _)| *offset)) {
@@ -290,6 +298,18 @@ impl DeliveryTracker {
         self.schedule(offset, None);
     }
 
+    /// How long an event that has just failed should wait. `None` if it has no retry left. The subscription's wait is
+    /// lengthened by up to a tenth, so that events which failed together are not retried together.
+    pub(super) fn wait_before_retry(
+        &self,
+        offset: Offset,
+        event: &UnfinishedEvent,
+    ) -> Option<Duration> {
+        let wait = self.spec.retry.waits.get(event.refusals)?.length();
+        let [hash_byte] = digest(&[&offset.0.to_le_bytes(), &event.attempts.to_le_bytes()]);
+        Some(wait + wait / 2560 * u32::from(hash_byte))
+    }
+
     /// Like [`reschedule`](Self::reschedule), except that an event in flight stays in flight.
     pub(super) fn update(&mut self, offset: Offset, change: impl FnOnce(&mut UnfinishedEvent)) {
         match self.unfinished(offset).filter(|_| self.in_flight.contains(&offset)) {
@@ -320,12 +340,13 @@ impl DeliveryTracker {
             }
         }
         if unfinished.replays > 1 && !matches!(end, EventEnd::Expired | EventEnd::Cancelled) {
-            let UnfinishedEvent { key, size, replays, .. } = unfinished;
+            let UnfinishedEvent { key, size, replays, stored_at, .. } = unfinished;
             self.set_unfinished(
                 offset,
                 Some(UnfinishedEvent {
                     key,
                     size,
+                    stored_at,
                     replays: replays - 1,
                     ..UnfinishedEvent::default()
                 }),
@@ -394,11 +415,14 @@ impl DeliveryTracker {
         self.waiting.first().map(|(due, _)| *due).into_iter().chain(next_wake).min()
     }
 
-    /// Makes ready every event whose retry is due.
+    /// Makes ready every event whose retry is due, and ends the leases that have run out.
     pub(super) fn make_due_events_ready(&mut self, now: Timestamp) {
         while let Some(&(due, offset)) = self.waiting.first().filter(|(due, _)| *due <= now) {
             self.waiting.remove(&(due, offset));
-            self.make_ready(offset, None);
+            match self.unfinished(offset).and_then(|it| it.lease) {
+                Some(lease) => self.expire_lease_if_over(offset, lease),
+                None => self.make_ready(offset, None),
+            }
         }
     }
 
@@ -417,11 +441,17 @@ impl DeliveryTracker {
 
     /// Puts an event in `waiting` if it has a due time, and otherwise in `ready`.
     fn schedule(&mut self, offset: Offset, event: Option<Event>) {
-        match self.unfinished(offset).and_then(|it| it.due) {
+        let mut state = self.unfinished(offset).unwrap_or_default();
+        // Whatever has ended the wait, such as an operator's retry, a lease lasts to its end.
+        if let Some(lease) = state.lease.filter(|_| state.due.is_none()) {
+            state.due = Some(self.end_of(lease));
+            self.set_unfinished(offset, Some(state));
+        }
+        match state.due {
             Some(due) => _ = self.waiting.insert((due, offset)),
             None => {
-                let event =
-                    event.filter(|it| !self.is_down() && self.read_ahead.try_add(it.size()));
+                let is_needed_soon = !self.is_down() && !self.spec.is_pull();
+                let event = event.filter(|it| is_needed_soon && self.read_ahead.try_add(it.size()));
                 self.make_ready(offset, event);
             }
         }

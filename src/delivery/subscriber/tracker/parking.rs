@@ -78,6 +78,7 @@ impl DeliveryTracker {
             let is_stuck = |key| self.progress.stuck.contains_key(&key);
             *offset < self.progress.cursor
                 && !must_stay(*offset)
+                && self.unfinished(*offset).is_none_or(|it| it.lease.is_none())
                 && !self.unfinished(*offset).and_then(|it| it.key).is_some_and(is_stuck)
         };
         let is_full = self.progress.unfinished.len() >= limits::UNFINISHED_EVENTS / 2;
@@ -86,6 +87,25 @@ impl DeliveryTracker {
                 if self.unsaved.moves.len() < limits::PARKED_PER_SAVE {
                     self.park_waiting(offset);
                 }
+            }
+        }
+        self.park_leases();
+    }
+
+    /// Parks the leases that end first, if there are many. Most leases are settled soon, which is cheaper in memory.
+    fn park_leases(&mut self) {
+        let (few, many) = limits::LEASES_IN_MEMORY;
+        if self.progress.unfinished.len() <= many {
+            return;
+        }
+        let now = self.progress.standing.clock;
+        let lasting = self.waiting.iter().filter(|(due, _)| *due > now).map(|(_, offset)| *offset);
+        let leased = lasting.filter(|it| self.unfinished(*it).is_some_and(|it| it.lease.is_some()));
+        for offset in Vec::from_iter(leased) {
+            if self.progress.unfinished.len() > few
+                && self.unsaved.moves.len() < limits::PARKED_PER_SAVE
+            {
+                self.park_waiting(offset);
             }
         }
     }
@@ -148,6 +168,18 @@ impl DeliveryTracker {
         rows.iter().take(count).for_each(|row| self.unpark(*row));
     }
 
+    /// Loads an event that a worker holds. It is the first of its key, even if a replay has parked an older one.
+    fn unpark_leased(&mut self, row: ParkedEvent, rows: &FoundRows) {
+        if let Some(key) = row.event.key {
+            let has_others = rows
+                .by_key
+                .get(&key)
+                .is_some_and(|all| all.iter().any(|it| it.offset != row.offset));
+            self.set_continued(key, has_others);
+        }
+        self.unpark(row);
+    }
+
     /// The read that removes expired rows. With `or_if_stale`, also if it would only tell which event is oldest.
     pub(super) fn scan_for_oldest(&self, or_if_stale: bool) -> Option<RowScan> {
         let parked = &self.progress.parked;
@@ -191,6 +223,15 @@ impl DeliveryTracker {
             RowScan::Cancelled { offsets, only_dead } => {
                 self.remove_cancelled_rows(offsets, only_dead, rows)
             }
+            RowScan::Leased(_) => {
+                for row in &rows.parked {
+                    if row.event.lease.is_some()
+                        && !self.progress.parked.cancelling.contains(row.offset)
+                    {
+                        self.unpark_leased(*row, &rows);
+                    }
+                }
+            }
             RowScan::DeadLetters(offsets) => self.found_dead_letters(offsets, &rows.dead),
         }
     }
@@ -201,6 +242,7 @@ impl DeliveryTracker {
         self.progress.parked.next_wake = rows.parked.get(due).and_then(|it| it.wake);
         for row in &rows.parked[..due] {
             match row.event.key {
+                _ if row.event.lease.is_some() => self.unpark_leased(*row, rows),
                 None => self.unpark(*row),
                 // Only the first event is loaded, because it will probably fail again.
                 Some(key) if self.queued(key) == 0 && !self.progress.continued.contains(&key) => {

@@ -136,11 +136,13 @@ impl DeliveryTracker {
         match (self.unfinished(offset), parked) {
             // The subscriber may already have received the current attempt, so that attempt
             // does not satisfy this replay. Ask for one more delivery.
-            (Some(it), _) if it.replays > 0 || self.in_flight.contains(&offset) => {
+            (Some(it), _)
+                if it.replays > 0 || it.lease.is_some() || self.in_flight.contains(&offset) =>
+            {
                 self.set_unfinished(offset, Some(once_more(it)))
             }
             (Some(it), _) => self.clear_due_time(offset, it),
-            (None, Ok(row)) if row.event.replays > 0 => {
+            (None, Ok(row)) if row.event.replays > 0 || row.event.lease.is_some() => {
                 self.replace_row(row, ParkedEvent { event: once_more(row.event), ..row })
             }
             (None, Ok(row)) => {

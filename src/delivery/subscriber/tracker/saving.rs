@@ -18,6 +18,17 @@ impl DeliveryTracker {
         self.unsaved.has_changes && self.unsaved.urgent
     }
 
+    /// Asks for a save at once, even if nothing has changed. Returns the version that the save will commit.
+    pub(in super::super) fn require_save(&mut self) -> u64 {
+        (self.unsaved.has_changes, self.unsaved.urgent) = (true, true);
+        self.progress.version + 1
+    }
+
+    /// The version that the latest save commits.
+    pub(in super::super) fn version(&self) -> u64 {
+        self.progress.version
+    }
+
     /// Takes the unsaved changes, for a save. Do not call it again before [`saved`](Self::saved).
     pub(in super::super) fn take_unsaved(&mut self) -> (ProgressDelta, PendingRecords) {
         let unsaved = take(&mut self.unsaved);

@@ -34,6 +34,8 @@ pub(crate) enum RowScan {
     Keys(Vec<OrderKey>),
     /// The oldest parked events and dead letters, each from the given offset. Those below `first` have expired.
     Oldest { parked: Option<Offset>, dead: Option<Offset>, first: Offset },
+    /// The parked events at these offsets, whose workers have called.
+    Leased(Vec<Offset>),
     /// The first dead letters in this range.
     DeadLetters(Range<Offset>),
     /// The first dead letters and parked events in this range, and the next event of each key that they head.
@@ -188,6 +190,13 @@ impl RowScan {
                     }
                     found.by_key.insert(key, next);
                 }
+            }
+            RowScan::Leased(ref offsets) => {
+                for offset in offsets {
+                    found.parked.extend(rows.by_offset(*offset..offset.plus(1), 1)?);
+                }
+                let keys = Vec::from_iter(found.parked.iter().filter_map(|it| it.event.key));
+                found.read_keys(rows, keys, Offset(0), 2)?;
             }
             RowScan::DeadLetters(ref offsets) => {
                 found.dead = rows.dead_letters(offsets.clone(), PAGE_ROWS)?

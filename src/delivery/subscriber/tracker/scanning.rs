@@ -12,7 +12,7 @@ use super::scan::{FoundRows, Read, RowScan, Scan};
 use super::topic_view::TopicView;
 use super::{DeliveryTracker, EventEnd};
 use crate::catalog::{BlockedKey, UnfinishedEvent};
-use crate::model::{Event, Offset, Order, OrderKey, limits};
+use crate::model::{Event, Offset, Order, OrderKey, Timestamp, limits};
 
 impl DeliveryTracker {
     /// What to read, if fewer than `wanted` events are ready.
@@ -312,25 +312,26 @@ impl DeliveryTracker {
         replays: u32,
         rows: &FoundRows,
     ) {
-        let state =
-            UnfinishedEvent { key, size: event.size(), replays, ..UnfinishedEvent::default() };
-        if !self.park_behind_key(event.offset(), state, rows) {
+        if !self.park_behind_key(event.offset(), self.first_state(key, &event, replays), rows) {
             self.track(key, event, replays);
         }
     }
 
     /// Starts tracking an event. `replays` is how many deliveries of it replays have asked for.
     fn track(&mut self, key: Option<OrderKey>, event: Event, replays: u32) {
-        self.set_unfinished(
-            event.offset(),
-            Some(UnfinishedEvent {
-                key,
-                size: event.size(),
-                replays,
-                ..UnfinishedEvent::default()
-            }),
-        );
+        self.set_unfinished(event.offset(), Some(self.first_state(key, &event, replays)));
         self.enqueue(event.offset(), key, Some(event));
+    }
+
+    fn first_state(&self, key: Option<OrderKey>, event: &Event, replays: u32) -> UnfinishedEvent {
+        let stored_at = if self.spec.is_pull() { event.time } else { Timestamp::default() };
+        UnfinishedEvent {
+            key,
+            size: event.size(),
+            replays,
+            stored_at,
+            ..UnfinishedEvent::default()
+        }
     }
 
     pub(super) fn queued(&self, key: OrderKey) -> usize {
