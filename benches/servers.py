@@ -24,7 +24,9 @@ Figures = dict[str, float]
 Measurement = Callable[[Path], Awaitable[Figures]]
 
 
-async def run_client(protocol: str, port: int, connections: int = 1, topics: int = 1, seconds: str = SECONDS, **options: str) -> Figures:
+async def run_client(
+    protocol: str, port: int, connections: int = 1, topics: int = 1, seconds: str = SECONDS, **options: str
+) -> Figures:
     """Runs benches/load against a port, and returns the figures that it prints. `options` are its variables."""
     client = await asyncio.create_subprocess_exec(
         HERE / "load/target/release/load",

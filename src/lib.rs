@@ -25,6 +25,7 @@
 //! | publish and read | [`Topics`], [`Receipt`], [`Page`], [`Event`] |
 //! | publish later, or again and again | [`Delay`], [`NewSchedule`] |
 //! | consume with acknowledgements | [`NewSubscription::pull`], `Node::worker` |
+//! | run a durable state machine for each key | [`NewSubscription::machine`], `Node::run_machine` |
 //! | use only some of a node's subsystems | [`storage`], [`network`], [`nodes`], [`topics`] |
 //! | make the copies of your own store answer alike | [`fleet`] |
 //! | add subsystems of your own | [`Node::system`], [`actors`], [`states`] |
@@ -102,6 +103,8 @@ mod scenarios;
 
 pub use bytes::Bytes;
 pub use composition::{Config, Node};
+#[cfg(feature = "server")]
+pub use delivery::machines::{DurableMachine, Outbox, Publish};
 #[cfg(feature = "server")]
 pub use delivery::workers::{LeaseId, LeasedEvent, Worker};
 pub use error::{Error, ErrorKind};

@@ -14,6 +14,9 @@
 
 use std::time::SystemTime;
 
+#[cfg(feature = "server")]
+#[doc(inline)]
+pub use crate::delivery::machines::MockOutbox;
 #[doc(inline)]
 pub use crate::fleet::{MockFleetConsumer, MockFleetHandle};
 use crate::model::{Caller, LogIndex, Method, RecordBuilder, Sealed, TopicId};

@@ -73,7 +73,10 @@ async fn expiring_backlogs(sources: &AlertSources, now: Timestamp) -> Vec<Expiri
         let cutoff = Some(now.minus(topic.spec.retention.length() * 9 / 10))
             .filter(|cutoff| topic.oldest < *cutoff);
         let candidates = topic.subscriptions.values().filter_map(|it| {
-            let expiring = cutoff.and_then(|_| it.oldest_pending(topic.retained()));
+            // A machine's inputs outlive the retention.
+            let expiring = cutoff
+                .filter(|_| !it.spec.is_machine())
+                .and_then(|_| it.oldest_pending(topic.retained()));
             let expired = it.progress.counts.expired;
             (expired > 0 || expiring.is_some()).then(|| ExpiringBacklog {
                 id: it.id,
@@ -127,7 +130,9 @@ fn overdue_topics(catalog: &Catalog, now: Timestamp) -> BTreeMap<TopicId, Alert>
     let runs =
         catalog.schedules().due(cutoff).filter_map(|(topic, it)| Some((it.next_run?, topic)));
     let alert = |(due, id)| Some((id, Alert::Overdue(catalog.topic(id)?.spec.name.clone(), due)));
-    runs.chain(catalog.topics_with_due_events(cutoff)).filter_map(alert).collect()
+    runs.chain(catalog.due_queues(cutoff).map(|(due, it)| (due, it.topic)))
+        .filter_map(alert)
+        .collect()
 }
 
 impl AlertsIo for AlertPublisher {

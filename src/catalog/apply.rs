@@ -157,7 +157,10 @@ impl Catalog {
     /// or out of range.
     pub(super) fn trim(&mut self, at: LogIndex, trim: Trim) -> Option<CatalogUpdate> {
         let topic = self.topics.get_mut(&trim.topic)?;
-        if trim.revision != topic.revision || trim.first < topic.first || trim.first > topic.next {
+        if trim.revision != topic.revision
+            || trim.first < topic.first
+            || trim.first > topic.oldest_machine_input().unwrap_or(topic.next)
+        {
             return None;
         }
         self.past.save(at, topic);

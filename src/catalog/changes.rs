@@ -13,7 +13,7 @@ use super::{
     SealedKeys, Topic,
 };
 use crate::model::{
-    Caller, Entry, LogIndex, Name, Principal, Record, TopicId, TopicSpec, UserRole,
+    Caller, Entry, LogIndex, Name, Principal, Record, Right, TopicId, TopicSpec, UserRole,
 };
 
 impl Catalog {
@@ -43,6 +43,7 @@ impl Catalog {
             allowed.and_then(|()| self.make_change(entry.id.index, caller, change, updates));
         if outcome.is_ok() && is_removal && self.has_tables() {
             self.compaction.removal = entry.id.index;
+            self.forget_removed_machines();
         }
         if outcome.is_ok() {
             self.store_events(
@@ -102,6 +103,9 @@ impl Catalog {
                 updates.push(CatalogUpdate::TimerSet);
                 self.control_schedule(&topic, &name, resume_at, expect)
             }
+            Change::ChangeInstance { topic, name, read_at, change } => {
+                self.put_instance(at, (&topic, &name), read_at, change, updates)
+            }
             Change::RevokeToken { id } => self.revoke_token(id),
             Change::PutTopic { spec, expect, answer_key } => {
                 let name = spec.name.clone();
@@ -126,7 +130,7 @@ impl Catalog {
             Change::DeleteTopic { name, expect } => {
                 let &mut Topic { id, revision, .. } = self.topic_mut(&name)?;
                 expect.check(Some(revision), ChangeRefusal::NoTopic)?;
-                self.update_delayed(id, at, |it| it.count = 0);
+                self.update_delayed(id.into(), at, |it| it.count = 0);
                 self.schedules.remove_topic(id);
                 for mut removed in
                     id.journals().into_iter().chain([id]).filter_map(|id| self.topics.remove(&id))
@@ -171,8 +175,15 @@ impl Catalog {
                 let recipient = recipient
                     .and_then(|it| Some((self.users().get(&it)?.spec.role == UserRole::Admin, it)));
                 let name = spec.name.clone();
-                let lacks_manage =
-                    |(who, topic): (Principal, &Topic)| !who.has_full_scope(&topic.spec);
+                // A machine publishes to any topic with its owner's rights, which a narrower token must not gain.
+                let is_machine = spec.is_machine();
+                let publishes_anywhere = |who: &Principal| {
+                    who.scope.is_none_or(|it| it.topics.is_none())
+                        && who.scope_allows(Right::Publish, None)
+                };
+                let lacks_manage = |(who, topic): (Principal, &Topic)| {
+                    !who.has_full_scope(&topic.spec) || is_machine && !publishes_anywhere(&who)
+                };
                 let restricted = self.rules() != FormatRules::Format1
                     && self
                         .principal(caller, now)
@@ -202,9 +213,13 @@ impl Catalog {
                 subscription.is_handed_over &= !owner_sets_filter;
                 // Whoever owns it now, senders' credentials must not go to the outsider's URL.
                 subscription.restricted |= leaves_outsider && keeps_url;
+                // Nor may a member's handler publish with the rights of whoever the member hands it to.
+                subscription.restricted |= is_machine && was_handed_over && guarded;
+                let machine = is_machine.then_some(subscription.id);
                 if let Some((is_admin, recipient)) = recipient {
                     subscription.hand_over(recipient, is_admin, now);
                 }
+                self.machines.extend(machine.map(|it| (it, id)));
                 self.set_journals(id, at);
                 Ok(if was_handed_over && changed == Changed::Replaced {
                     Changed::Narrowed

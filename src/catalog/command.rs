@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{PasswordChange, Token};
 use crate::model::{
-    Caller, ClusterId, EventId, LogIndex, Name, NodeId, Offset, Period, ScheduleSpec, Secret,
-    SubscriptionSpec, Timestamp, TokenHash, TopicId, TopicSpec, UserSpec,
+    Caller, ClusterId, EventId, InstanceChange, LogIndex, Name, NodeId, Offset, Period,
+    ScheduleSpec, Secret, SubscriptionSpec, Timestamp, TokenHash, TopicId, TopicSpec, UserSpec,
 };
 
 /// Identifies a proposer: one run of one node.
@@ -160,6 +160,14 @@ pub(crate) enum Change {
         name: Name,
         expect: Precondition,
     },
+    /// Repairs or removes an instance of the machine `name`.
+    ChangeInstance {
+        topic: Name,
+        name: Name,
+        /// The last entry that was applied before the instance was read.
+        read_at: LogIndex,
+        change: InstanceChange,
+    },
     /// Resumes a schedule with this next run, or pauses it.
     ControlSchedule {
         topic: Name,
@@ -177,6 +185,8 @@ pub(crate) enum SubscriptionAction {
     Resume,
     /// Sends the events that are waiting for a retry at once.
     RetryNow,
+    /// Sends this event at once, if it is still pending.
+    RetryEvent(Offset),
     /// Delivers these offsets again.
     Replay(Vec<Range<Offset>>),
     /// Delivers the dead letters again.
@@ -225,6 +235,7 @@ impl Change {
             | Change::ControlSubscription { topic, name, .. }
             | Change::DeleteSchedule { topic, name, .. }
             | Change::ControlSchedule { topic, name, .. }
+            | Change::ChangeInstance { topic, name, .. }
             | Change::RotateSecret { topic, name, .. } => (topic, name),
         };
         (topic.to_string(), name.to_string())
@@ -324,6 +335,8 @@ pub(crate) enum ChangeRefusal {
     /// The change would alter an existing subscription's `start`.
     StartIsFixed,
     KindIsFixed,
+    /// The change would alter a machine's `order`, which names its instances.
+    OrderIsFixed,
     /// The subscription would start past the end of its topic.
     StartIsAhead,
     /// The subscription has too many actions or replays queued.

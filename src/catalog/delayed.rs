@@ -7,12 +7,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, CatalogUpdate, EventResult, WaitingEvent, to_json};
+use super::{Catalog, CatalogUpdate, DelayQueue, EventResult, WaitingEvent, to_json};
 use crate::model::{
     Caller, Dedupe, EventId, LogIndex, Method, Record, RecordBuilder, Right, Timestamp, TopicId,
 };
 
-/// What is known about a topic's delayed events without reading their rows.
+/// What is known about a queue's events without reading their rows. For a machine's timers, `count` and `bytes` only grow,
+/// because a step that clears a timer cannot know whether it has been released.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct DelayedSummary {
     pub(crate) count: u64,
@@ -76,11 +77,12 @@ impl Catalog {
         let lookup = serde_json::from_slice::<Lookup>(envelope.path).ok();
         let Lookup { name, found, .. } =
             lookup.filter(|it| self.knows_changes_since(it.read_at)).ok_or(EventResult::Stale)?;
-        let changed = name.as_ref().and_then(|it| self.open.rows.event_named(envelope.topic, it));
+        let changed =
+            name.as_ref().and_then(|it| self.open.rows.event_named(envelope.topic.into(), it));
         Ok((
             changed
                 .unwrap_or(found)
-                .filter(|it| !self.open.rows.has_removed(envelope.topic, it.id)),
+                .filter(|it| !self.open.rows.has_removed(envelope.topic.into(), it.id)),
             name,
         ))
     }
@@ -103,17 +105,28 @@ impl Catalog {
         }
         if let Some(old) = old {
             self.refund_quota(topic, old.size.saturating_sub(new.size) as u64);
-            self.remove_delayed(topic, &old, at);
+            self.remove_delayed(topic.into(), &old, at);
         }
-        new.add_rows(topic, envelope.body, &mut self.open.rows);
+        self.add_delayed(topic.into(), &new, envelope.body, at, updates);
+        Ok(())
+    }
+
+    pub(super) fn add_delayed(
+        &mut self,
+        queue: DelayQueue,
+        new: &WaitingEvent,
+        record: &[u8],
+        at: LogIndex,
+        updates: &mut Vec<CatalogUpdate>,
+    ) {
+        new.add_rows(queue, record, &mut self.open.rows);
         let lower = |bound: Option<EventId>| Some(bound.map_or(new.id, |it| it.min(new.id)));
-        self.update_delayed(topic, at, |it| {
+        self.update_delayed(queue, at, |it| {
             updates.extend((lower(it.earliest) != it.earliest).then_some(CatalogUpdate::TimerSet));
             (it.earliest, it.earliest_added) = (lower(it.earliest), lower(it.earliest_added));
             (it.count, it.bytes, it.has_had_rows) =
                 (it.count + 1, it.bytes + new.size as u64, true);
         });
-        Ok(())
     }
 
     /// Whoever may publish to the topic or manage it may cancel.
@@ -132,43 +145,60 @@ impl Catalog {
         }
         let old = self.resolve(envelope)?.0.ok_or(EventResult::NotWaiting)?;
         self.refund_quota(envelope.topic, old.size as u64);
-        self.remove_delayed(envelope.topic, &old, at);
+        self.remove_delayed(envelope.topic.into(), &old, at);
         Ok(EventResult::Done)
     }
 
-    pub(super) fn remove_delayed(&mut self, topic: TopicId, event: &WaitingEvent, at: LogIndex) {
-        event.remove_rows(topic, &mut self.open.rows);
-        self.compaction.note_removed_rows(at, self.now);
-        self.update_delayed(topic, at, |it| {
-            (it.count, it.bytes) =
-                (it.count.saturating_sub(1), it.bytes.saturating_sub(event.size as u64));
-        });
-    }
-
-    /// Changes a topic's summary, and keeps `delaying_topics` in step with it.
-    pub(super) fn update_delayed(
-        &mut self,
-        id: TopicId,
-        at: LogIndex,
-        change: impl FnOnce(&mut DelayedSummary),
-    ) {
-        let Some(topic) = self.topics.get_mut(&id) else { return };
-        self.past.save(at, topic);
-        let before = topic.delayed.earliest;
-        change(&mut topic.delayed);
-        let after = topic.delayed.earliest.filter(|_| topic.delayed.count > 0);
-        topic.delayed.earliest = after;
-        if before != after {
-            before.inspect(|it| _ = self.delaying_topics.remove(&(it.created_at(), id)));
-            self.delaying_topics.extend(after.map(|it| (it.created_at(), id)));
+    pub(super) fn remove_delayed(&mut self, queue: DelayQueue, event: &WaitingEvent, at: LogIndex) {
+        event.remove_rows(queue, &mut self.open.rows);
+        // A timer's row has nothing that its instance lacks, and the removal of that is noted.
+        if queue.machine.is_none() {
+            self.compaction.note_removed_rows(at, self.now);
+            self.update_delayed(queue, at, |it| {
+                (it.count, it.bytes) =
+                    (it.count.saturating_sub(1), it.bytes.saturating_sub(event.size as u64));
+            });
         }
     }
 
-    /// The topics that may have a delayed event which is due at `time`, each with its earliest due time.
-    pub(crate) fn topics_with_due_events(
+    pub(crate) fn delayed_summary(&self, queue: DelayQueue) -> Option<DelayedSummary> {
+        match queue.machine {
+            Some(id) => Some(self.subscription(queue.topic, id)?.1.machine.as_ref()?.timers),
+            None => Some(self.topic(queue.topic)?.delayed),
+        }
+    }
+
+    /// Changes a queue's summary, and keeps `delay_queues` in step with it.
+    pub(super) fn update_delayed(
+        &mut self,
+        queue: DelayQueue,
+        at: LogIndex,
+        change: impl FnOnce(&mut DelayedSummary),
+    ) {
+        let Some(topic) = self.topics.get_mut(&queue.topic) else { return };
+        self.past.save(at, topic);
+        let summary = match queue.machine {
+            Some(id) => topic
+                .subscriptions
+                .with_id_mut(id)
+                .and_then(|it| Some(&mut it.machine.as_mut()?.timers)),
+            None => Some(&mut topic.delayed),
+        };
+        let Some(summary) = summary else { return };
+        let before = summary.earliest;
+        change(summary);
+        summary.earliest.take_if(|_| summary.count == 0);
+        if before != summary.earliest {
+            before.inspect(|it| _ = self.delay_queues.remove(&(it.created_at(), queue)));
+            self.delay_queues.extend(summary.earliest.map(|it| (it.created_at(), queue)));
+        }
+    }
+
+    /// The queues that may have an event which is due at `time`, each with its earliest due time.
+    pub(crate) fn due_queues(
         &self,
         time: Timestamp,
-    ) -> impl Iterator<Item = (Timestamp, TopicId)> {
-        self.delaying_topics.iter().copied().take_while(move |(due, _)| *due <= time)
+    ) -> impl Iterator<Item = (Timestamp, DelayQueue)> {
+        self.delay_queues.iter().copied().take_while(move |(due, _)| *due <= time)
     }
 }

@@ -8,15 +8,31 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::rows::{ChangedRows, RowSource, TableRow};
-use crate::model::{EventId, Method, Record, TopicId, limits};
+use crate::model::{EventId, Method, Record, SubscriptionId, TopicId, limits};
 
 /// The first byte of every value.
 const VERSION: u8 = 1;
 // The byte of a key that follows the topic's id.
 const BY_ID: u8 = 1;
 const BY_NAME: u8 = 2;
+/// This one follows a machine's id, which has other kinds of row too.
+const TIMER: u8 = 7;
 
 const LAST_ID: EventId = EventId([u8::MAX; 16]);
+
+/// Events that wait to join a topic: its delayed events, or the timers of one of its machines.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct DelayQueue {
+    pub(crate) topic: TopicId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) machine: Option<SubscriptionId>,
+}
+
+impl From<TopicId> for DelayQueue {
+    fn from(topic: TopicId) -> Self {
+        DelayQueue { topic, machine: None }
+    }
+}
 
 /// What it takes to remove a delayed event's rows without reading them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,12 +50,13 @@ pub(crate) struct ListedEvent {
     pub(crate) path: String,
 }
 
-fn piece_key(topic: TopicId, id: EventId, piece: usize) -> Vec<u8> {
-    [&topic.0.to_be_bytes()[..], &[BY_ID], &id.0, &(piece as u16).to_be_bytes()].concat()
+fn piece_key(queue: DelayQueue, id: EventId, piece: usize) -> Vec<u8> {
+    let (owner, kind) = queue.machine.map_or((queue.topic.0, BY_ID), |it| (it.0, TIMER));
+    [&owner.to_be_bytes()[..], &[kind], &id.0, &(piece as u16).to_be_bytes()].concat()
 }
 
-fn name_key(topic: TopicId, name: &str) -> Vec<u8> {
-    [&topic.0.to_be_bytes()[..], &[BY_NAME], name.as_bytes()].concat()
+fn name_key(queue: DelayQueue, name: &str) -> Vec<u8> {
+    [&queue.topic.0.to_be_bytes()[..], &[BY_NAME], name.as_bytes()].concat()
 }
 
 impl WaitingEvent {
@@ -56,38 +73,42 @@ impl WaitingEvent {
         })
     }
 
-    pub(super) fn add_rows(&self, topic: TopicId, record: &[u8], rows: &mut ChangedRows) {
+    pub(super) fn add_rows(&self, queue: DelayQueue, record: &[u8], rows: &mut ChangedRows) {
         let name = self.name.as_deref().unwrap_or_default().as_bytes();
         for (number, piece) in record.chunks(limits::DELAYED_ROW_BYTES).enumerate() {
             rows.add(
-                piece_key(topic, self.id, number),
+                piece_key(queue, self.id, number),
                 [&[VERSION, name.len() as u8], name, piece].concat(),
             );
         }
         if let Some(name) = &self.name {
             rows.add(
-                name_key(topic, name),
+                name_key(queue, name),
                 [&[VERSION][..], &self.id.0, &(self.size as u32).to_le_bytes()].concat(),
             );
         }
     }
 
-    pub(super) fn remove_rows(&self, topic: TopicId, rows: &mut ChangedRows) {
-        let pieces = (0..self.pieces()).map(|number| piece_key(topic, self.id, number));
+    pub(super) fn remove_rows(&self, queue: DelayQueue, rows: &mut ChangedRows) {
+        let pieces = (0..self.pieces()).map(|number| piece_key(queue, self.id, number));
         pieces
-            .chain(self.name.iter().map(|it| name_key(topic, it)))
+            .chain(self.name.iter().map(|it| name_key(queue, it)))
             .for_each(|key| rows.remove_visibly(key));
     }
 }
 
 impl ChangedRows {
-    pub(super) fn has_removed(&self, topic: TopicId, id: EventId) -> bool {
-        self.get(&piece_key(topic, id, 0)) == Some(None)
+    pub(super) fn has_removed(&self, queue: DelayQueue, id: EventId) -> bool {
+        self.get(&piece_key(queue, id, 0)) == Some(None)
     }
 
     /// The event that has this name, if any. The outer `None` means that this has not changed since the last seal.
-    pub(super) fn event_named(&self, topic: TopicId, name: &str) -> Option<Option<WaitingEvent>> {
-        Some(self.get(&name_key(topic, name))?.and_then(|it| WaitingEvent::from_name_row(name, it)))
+    pub(super) fn event_named(
+        &self,
+        queue: DelayQueue,
+        name: &str,
+    ) -> Option<Option<WaitingEvent>> {
+        Some(self.get(&name_key(queue, name))?.and_then(|it| WaitingEvent::from_name_row(name, it)))
     }
 }
 
@@ -124,15 +145,15 @@ impl Piece {
     }
 }
 
-/// Reads one topic's rows.
+/// Reads one queue's rows.
 pub(crate) struct DelayedRows<'a> {
-    pub(crate) topic: TopicId,
+    pub(crate) queue: DelayQueue,
     pub(crate) source: &'a mut dyn RowSource,
 }
 
 impl DelayedRows<'_> {
     fn pieces(&mut self, ids: Range<EventId>, limit: usize) -> io::Result<Vec<Piece>> {
-        let [start, end] = [ids.start, ids.end].map(|it| piece_key(self.topic, it, 0));
+        let [start, end] = [ids.start, ids.end].map(|it| piece_key(self.queue, it, 0));
         let rows = self.source.rows(&start[..]..&end[..], limit)?;
         rows.into_iter().map(|it| Piece::decode(it).ok_or_else(unknown_form)).collect()
     }
@@ -147,7 +168,7 @@ impl DelayedRows<'_> {
     }
 
     pub(crate) fn named(&mut self, name: &str) -> io::Result<Option<WaitingEvent>> {
-        let start = name_key(self.topic, name);
+        let start = name_key(self.queue, name);
         let rows = self.source.rows(&start[..]..&[&start[..], &[0]].concat()[..], 1)?;
         rows.first()
             .map(|(_, value)| WaitingEvent::from_name_row(name, value).ok_or_else(unknown_form))

@@ -104,6 +104,9 @@ impl Catalog {
         };
         let topic = self.topics.get(&record.topic).ok_or(EventResult::NoTopic)?;
         let allowed = match topic.spec.accept.kind {
+            _ if let Some(id) = record.caller.machine() => {
+                self.machine_may_publish(id, topic, true)
+            }
             Accept::Open {} => true,
             // An audit record is always stored, even if its change revoked the token that made it.
             _ if topic.id == TopicId::AUDIT => true,
@@ -216,7 +219,17 @@ impl Topic {
         }
         let mut to_wake = BTreeSet::new();
         for (offset, record) in events {
-            let found = self.subscriptions.filters.find(record, &mut budget);
+            let found = match record.timer_of() {
+                Some(machine) => Some(
+                    str::from_utf8(machine)
+                        .ok()
+                        .and_then(|it| self.subscriptions.get(it))
+                        .map(|it| it.id)
+                        .into_iter()
+                        .collect(),
+                ),
+                None => self.subscriptions.filters.find(record, &mut budget),
+            };
             let end = if found.is_some() { offset.plus(1) } else { self.next };
             let all = || {
                 self.subscriptions

@@ -23,8 +23,11 @@ mod events;
 mod filter_history;
 mod filter_index;
 mod format;
+mod instance_rows;
 mod invitation;
 mod lockout;
+mod machine_summary;
+mod machines;
 mod ownership;
 mod parked;
 mod progress;
@@ -61,10 +64,13 @@ pub(crate) use self::command::{
     SubscriptionAction, Trim, to_json,
 };
 pub(crate) use self::delayed::{DelayedSummary, Lookup};
-pub(crate) use self::delayed_rows::{DelayedRows, ListedEvent, WaitingEvent};
+pub(crate) use self::delayed_rows::{DelayQueue, DelayedRows, ListedEvent, WaitingEvent};
 pub(crate) use self::erasure::{COMPACT, RetainedData};
 use self::format::FormatRules;
+pub(crate) use self::instance_rows::InstanceRows;
 pub(crate) use self::invitation::InvitationError;
+pub(crate) use self::machine_summary::MachineSummary;
+pub(crate) use self::machines::Steps;
 pub(crate) use self::parked::{ParkedEvent, ParkedRows, ParkedSummary, RowMove, owner_of_row};
 pub(crate) use self::progress::{
     BlockedKey, HaltReason, Progress, ProgressDelta, ProgressReport, Refusing,

@@ -65,6 +65,12 @@ pub(crate) struct ParkedSummary {
     /// The parked events that a worker holds.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) leased: u64,
+    /// The parked events that have run out of retries.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) exhausted: u64,
+    /// The offsets whose rows are still to be made due, because an operator has asked for a retry.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) to_retry: Vec<Offset>,
     /// The `delivered_at_failure` of the event at `oldest`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) oldest_delivered_at_failure: Option<u64>,
@@ -123,6 +129,7 @@ impl ParkedSummary {
                 self.deliveries += u64::from(event.replays.max(1));
                 self.keyed += u64::from(event.key.is_some());
                 self.leased += u64::from(event.lease.is_some());
+                self.exhausted += u64::from(event.is_exhausted);
                 self.last_due = wake.into_iter().chain(event.due).fold(self.last_due, Ord::max);
                 lower(&mut self.next_wake, wake);
                 lower(&mut self.oldest, Some(offset));
@@ -141,6 +148,7 @@ impl ParkedSummary {
                 self.deliveries = self.deliveries.saturating_sub(event.replays.max(1).into());
                 self.keyed = self.keyed.saturating_sub(event.key.is_some().into());
                 self.leased = self.leased.saturating_sub(event.lease.is_some().into());
+                self.exhausted = self.exhausted.saturating_sub(event.is_exhausted.into());
                 if self.deliveries == 0 {
                     (self.next_wake, self.oldest) = (None, None);
                 }
@@ -188,6 +196,7 @@ impl ParkedEvent {
             replays,
             delivered_at_failure,
             is_cancelled: _,
+            is_exhausted,
             stored_at,
             lease,
         } = self.event;
@@ -201,7 +210,8 @@ impl ParkedEvent {
         let stored_at = Some(stored_at.0).filter(|it| *it > 0);
         let flags = u8::from(hurried) << 4
             | u8::from(stored_at.is_some()) << 5
-            | u8::from(lease.is_some()) << 6;
+            | u8::from(lease.is_some()) << 6
+            | u8::from(is_exhausted) << 7;
         let mut value = vec![VERSION, present.sum::<u8>() | flags];
         [size as u32, attempts, refusals as u32, replays]
             .into_iter()
@@ -235,6 +245,7 @@ impl ParkedEvent {
             replays: replays?,
             delivered_at_failure: optional(3)?,
             is_cancelled: false,
+            is_exhausted: flags & 1 << 7 != 0,
             stored_at: Timestamp(optional(5)?.unwrap_or(0)),
             lease: match optional(6)? {
                 Some(ticket) => Some(Lease {

@@ -10,6 +10,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::Steps;
 use super::parked::{ParkedSummary, RowMove};
 use super::unfinished::{UnfinishedEvent, is_default};
 use crate::model::{
@@ -174,6 +175,8 @@ pub(crate) struct ProgressReport {
     /// The revision of the settings with which the events were read.
     #[serde(default)]
     pub(crate) revision: LogIndex,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) steps: Steps,
 }
 
 impl Progress {
@@ -314,6 +317,7 @@ impl Progress {
             self.oldest_unfinished().into_iter().chain(first_unread).any(|it| it < first);
         if has_expired
             || self.parked.is_cancelling()
+            || !self.parked.to_retry.is_empty()
             || self.parked.may_have_rows_before(first)
             || !self.dead.is_empty()
         {

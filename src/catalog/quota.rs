@@ -1,4 +1,4 @@
-//! Users' quotas: how many topics and subscriptions they own, and how many bytes their topics retain.
+//! Users' quotas: how many topics and subscriptions they own, and how many bytes their topics and their machines hold.
 //! Lowering a quota removes nothing. It only refuses what would add to the use.
 
 use std::collections::BTreeMap;
@@ -66,11 +66,41 @@ impl Catalog {
         self.bytes_left.take_if(|_| has_quota && bytes > 0);
     }
 
+    /// Counts `bytes` more in a topic, even beyond its owner's quota.
+    pub(super) fn charge_regardless(&mut self, topic: TopicId, bytes: u64) {
+        let payer = self.payer(topic).filter(|it| self.quota_of(Some(it)).bytes.is_some()).cloned();
+        self.note_resize(payer.as_ref(), [0, bytes]);
+    }
+
+    /// Notes that something of `user`'s has gone from one size to another.
+    pub(super) fn note_resize(&mut self, user: Option<&Name>, [old, new]: [u64; 2]) {
+        match user.and_then(|it| self.bytes_left.as_mut()?.get_mut(it)) {
+            // A user who has nothing left may be over the quota by any amount.
+            Some(0) if new < old => self.bytes_left = None,
+            Some(left) => *left = left.saturating_add(old).saturating_sub(new),
+            None => {}
+        }
+    }
+
+    pub(super) fn has_bytes_left(&self, user: Option<&Name>, bytes: u64) -> bool {
+        let Some(user) = user.filter(|_| self.quota_of(user).bytes.is_some()) else { return true };
+        let fits = |left: &BTreeMap<Name, u64>| left.get(user).is_none_or(|it| bytes <= *it);
+        self.bytes_left.as_ref().map_or_else(|| fits(&self.count_bytes_left()), fits)
+    }
+
+    /// Whether the quota of the topic's owner allows `bytes` more.
+    pub(crate) fn topic_has_room(&self, topic: TopicId, bytes: u64) -> bool {
+        self.has_bytes_left(self.payer(topic), bytes)
+    }
+
     /// Fills in `bytes_left`, unless it is current.
     pub(super) fn compute_bytes_left(&mut self) {
-        if self.bytes_left.is_some() {
-            return;
+        if self.bytes_left.is_none() {
+            self.bytes_left = Some(self.count_bytes_left());
         }
+    }
+
+    fn count_bytes_left(&self) -> BTreeMap<Name, u64> {
         let quotas = self
             .users()
             .iter()
@@ -84,7 +114,19 @@ impl Catalog {
                     );
                 }
             }
+            for (_, machine) in
+                self.machines.iter().filter_map(|(id, topic)| self.subscription(*topic, *id))
+            {
+                if let Some((left, summary)) = machine
+                    .owner
+                    .as_ref()
+                    .and_then(|it| left.get_mut(it))
+                    .zip(machine.machine.as_ref())
+                {
+                    *left = left.saturating_sub(summary.bytes);
+                }
+            }
         }
-        self.bytes_left = Some(left);
+        left
     }
 }

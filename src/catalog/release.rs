@@ -5,7 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ApplyResult, Catalog, CatalogUpdate, EventResult, WaitingEvent, from_json, to_json};
+use super::{
+    ApplyResult, Catalog, CatalogUpdate, DelayQueue, EventResult, WaitingEvent, from_json, to_json,
+};
 use crate::model::{Entry, EventId, LogIndex, Name, TIMER_HEADER, Timestamp, TopicId};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -18,8 +20,8 @@ pub(crate) struct Release {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct TopicRelease {
-    pub(crate) topic: TopicId,
-    /// The topic's count of releases before the read.
+    pub(crate) queue: DelayQueue,
+    /// The queue's count of releases before the read.
     pub(crate) releases: u64,
     /// How many of the records are its events.
     pub(crate) events: usize,
@@ -47,7 +49,7 @@ impl Release {
 /// What to do with one record.
 #[derive(Clone, Copy)]
 enum Step<'a> {
-    Release,
+    Release(DelayQueue),
     Run(&'a ScheduleRuns, Timestamp),
     Skip,
 }
@@ -64,14 +66,14 @@ impl Catalog {
         let (mut steps, mut is_current) = (Vec::new(), true);
         for part in &release.topics {
             let holds = self.knows_changes_since(release.read_at)
-                && self.topic(part.topic).is_some_and(|it| it.delayed.releases == part.releases);
+                && self.delayed_summary(part.queue).is_some_and(|it| it.releases == part.releases);
             steps.extend(std::iter::repeat_n(
-                if holds { Step::Release } else { Step::Skip },
+                if holds { Step::Release(part.queue) } else { Step::Skip },
                 part.events,
             ));
             is_current &= holds;
             if holds {
-                self.update_delayed(part.topic, at, |it| {
+                self.update_delayed(part.queue, at, |it| {
                     it.earliest = part.next.into_iter().chain(it.earliest_added.take()).min();
                     it.releases += 1;
                 });
@@ -93,11 +95,14 @@ impl Catalog {
             updates,
             |catalog, record, position, _| match steps.next() {
                 // The event was acknowledged, so neither its token nor the topic's settings are checked again.
-                Some(Step::Release) if !catalog.open.rows.has_removed(record.topic, record.id) => {
+                Some(Step::Release(queue)) if !catalog.open.rows.has_removed(queue, record.id) => {
+                    if queue.machine.is_some() {
+                        catalog.charge_regardless(record.topic, record.bytes.len() as u64);
+                    }
                     let name =
                         record.header(TIMER_HEADER).map(|it| String::from_utf8_lossy(it).into());
                     catalog.remove_delayed(
-                        record.topic,
+                        queue,
                         &WaitingEvent { id: record.id, size: record.bytes.len(), name },
                         at,
                     );
@@ -117,7 +122,7 @@ impl Catalog {
     /// No delayed event and no run is due before this time. `None` if there is none.
     pub(crate) fn next_due(&self) -> Option<Timestamp> {
         let end = Timestamp(u64::MAX);
-        let of_events = self.topics_with_due_events(end).next().map(|it| it.0);
+        let of_events = self.due_queues(end).next().map(|it| it.0);
         of_events
             .into_iter()
             .chain(self.schedules.due(end).next().and_then(|(_, it)| it.next_run))

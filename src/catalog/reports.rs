@@ -1,5 +1,5 @@
 //! Encodes and applies reports of delivery progress. A report is a line of JSON, followed by the records
-//! of its attempts, alerts, answers and replies. A `Progress` entry is one report, and a `Reports` entry is a list of them,
+//! of a machine's events, and of its attempts, alerts, answers and replies. A `Progress` entry is one report, and a `Reports` entry is a list of them,
 //! each after its length.
 
 use std::ops::Range;
@@ -54,7 +54,7 @@ impl Catalog {
 
     /// Applies the report at `bytes` of the entry's data: updates the progress and the rows, drops the
     /// actions that have been processed, and stores the attempts and alerts. Returns false if the
-    /// subscription is gone, or the report is not based on its current progress.
+    /// subscription is gone, the report is not based on its current progress, or a machine may not publish one of its events.
     pub(super) fn apply_report(
         &mut self,
         entry: &Entry,
@@ -64,8 +64,14 @@ impl Catalog {
     ) -> Result<bool, String> {
         let report = &entry.data[bytes.clone()];
         let end = memchr::memchr(b'\n', report).ok_or("a progress report is not terminated")?;
-        let ProgressReport { topic, subscription, mut advance, revision } =
+        let ProgressReport { topic, subscription, mut advance, revision, steps } =
             from_json(&report[..end])?;
+        let published = bytes.start + end + 1
+            ..bytes.end.min((bytes.start + end + 1).saturating_add(steps.published_bytes));
+        if !self.may_publish_all(subscription, entry, published.clone())? {
+            self.open.has_unlisted_data = true;
+            return Ok(false);
+        }
         let has_tables = self.has_tables();
         let topic_id = topic;
         let topic = self.topics.get_mut(&topic);
@@ -88,7 +94,8 @@ impl Catalog {
         if has_tables {
             found.note_state(self.now);
         }
-        let records = bytes.start + end + 1..bytes.end;
+        let records = published.end..bytes.end;
+        self.apply_steps(entry, (topic_id, subscription), steps.changes, published, updates)?;
         let results = self.store_events(entry, records, keys, updates)?;
         if has_tables {
             self.note_answers(entry.id.index, (topic_id, subscription), &results, updates);

@@ -59,9 +59,12 @@ pub(crate) struct Catalog {
     pub(super) bytes_left: Option<BTreeMap<Name, u64>>,
     #[serde(skip)]
     pub(super) schedules: super::schedules::Schedules,
-    /// The topics that have delayed events, by the due time of `DelayedSummary::earliest`.
+    /// The queues that have events, by the due time of `DelayedSummary::earliest`.
     #[serde(skip)]
-    pub(super) delaying_topics: BTreeSet<(Timestamp, TopicId)>,
+    pub(super) delay_queues: BTreeSet<(Timestamp, super::DelayQueue)>,
+    /// The topic of each machine.
+    #[serde(skip)]
+    pub(super) machines: BTreeMap<SubscriptionId, TopicId>,
     /// What has been stored since the last seal.
     #[serde(skip)]
     pub(super) open: Chunk,

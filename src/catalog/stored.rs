@@ -16,8 +16,8 @@ use super::subscription_set::SubscriptionSet;
 use super::topic::Tombstones;
 use super::unfinished::is_default;
 use super::{
-    Catalog, ClockResets, DelayedSummary, DeliveryState, Progress, Schedule, Subscription,
-    SubscriptionAction, Token, Topic, User, from_json, owner_of_row, to_json,
+    Catalog, ClockResets, DelayedSummary, DeliveryState, MachineSummary, Progress, Schedule,
+    Subscription, SubscriptionAction, Token, Topic, User, from_json, owner_of_row, to_json,
 };
 use crate::model::{
     Caller, LogIndex, Name, Offset, Secret, SubscriptionId, SubscriptionSpec, Timestamp, TokenHash,
@@ -123,8 +123,7 @@ state_row! {
         owner: Option<Name>, guarded: bool, restricted: bool, retired: Vec<(Secret, Timestamp)>,
         actions: Vec<(LogIndex, SubscriptionAction)>, candidates: Option<Candidates>,
         former_filters: FilterHistory, is_handed_over: bool, handed_over_at: Timestamp, stays_guarded: bool,
-        state_since: Option<(DeliveryState, Timestamp)>
-
+        state_since: Option<(DeliveryState, Timestamp)>, machine: Option<Box<MachineSummary>>
     }
     with id: SubscriptionId, spec: Arc<SubscriptionSpec>
 }
@@ -142,11 +141,8 @@ impl Catalog {
         rows.sort_unstable_by(|one, other| one.0.cmp(&other.0));
         let subscriptions = self.topics.values().flat_map(|it| it.subscriptions.values());
         let topics = self.topics.values().filter(|it| it.delayed.has_had_rows).map(|it| it.id.0);
-        let row_owners = subscriptions
-            .filter(|it| it.progress.parked.version > 0)
-            .map(|it| it.id.0)
-            .chain(topics)
-            .collect();
+        let row_owners =
+            subscriptions.filter(|it| it.may_have_rows()).map(|it| it.id.0).chain(topics).collect();
         let rewrites_table = take(&mut self.compaction.rewrites_table);
         SealedCatalog { document: self.document_without_rows(), rows, row_owners, rewrites_table }
     }
@@ -157,11 +153,8 @@ impl Catalog {
         let ids = SubscriptionId(owner_of_row(first_key))..=SubscriptionId(owner_of_row(last_key));
         let mut names = Vec::new();
         for topic in self.topics.values() {
-            let owners = topic
-                .subscriptions
-                .by_id
-                .range(ids.clone())
-                .filter(|(_, it)| it.progress.parked.version > 0);
+            let owners =
+                topic.subscriptions.by_id.range(ids.clone()).filter(|(_, it)| it.may_have_rows());
             names.extend(owners.map(|(_, it)| format!("{}/{}", topic.spec.name, it.spec.name)));
             let has_delayed = topic.delayed.count > 0 && ids.contains(&SubscriptionId(topic.id.0));
             names.extend(has_delayed.then(|| format!("the delayed events of {}", topic.spec.name)));
@@ -286,18 +279,20 @@ impl Catalog {
                 self.accounts.tokens.load(id, *token);
             }
             Item::Topic(topic) => {
-                self.delaying_topics
-                    .extend(topic.delayed.earliest.map(|it| (it.created_at(), topic.id)));
+                self.delay_queues
+                    .extend(topic.delayed.earliest.map(|it| (it.created_at(), topic.id.into())));
                 self.names.insert(topic.spec.name.clone(), topic.id);
                 self.topics.load(topic.id, *topic);
             }
             Item::Schedule(topic, schedule) => self.schedules.load(topic, schedule),
-            Item::Subscription(topic, it) => self
-                .topics
-                .loaded_mut(&topic)
-                .ok_or("a subscription has no topic")?
-                .subscriptions
-                .load(it),
+            Item::Subscription(topic, it) => {
+                self.load_machine(topic, &it);
+                self.topics
+                    .loaded_mut(&topic)
+                    .ok_or("a subscription has no topic")?
+                    .subscriptions
+                    .load(it)
+            }
         }
         Ok(())
     }

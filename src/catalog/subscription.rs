@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::candidates::Candidates;
 use super::filter_history::FilterHistory;
 use super::unfinished::is_default;
-use super::{HaltReason, Progress, SubscriptionAction};
+use super::{HaltReason, MachineSummary, Progress, SubscriptionAction};
 use crate::model::{
     Event, Filter, LogIndex, Name, Offset, Secret, SubscriptionId, SubscriptionSpec, Timestamp,
 };
@@ -59,6 +59,9 @@ pub(crate) struct Subscription {
     /// Its state, and since when it has had it. `None` at format level 1.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) state_since: Option<(DeliveryState, Timestamp)>,
+    /// `None` unless it is a machine.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) machine: Option<Box<MachineSummary>>,
 }
 
 /// A subscription's state, from the least to the most urgent.
@@ -98,6 +101,17 @@ impl Subscription {
             .into_iter()
             .chain(self.retired.clone())
             .collect()
+    }
+
+    pub(super) fn may_have_rows(&self) -> bool {
+        self.progress.parked.version > 0 || self.machine.is_some()
+    }
+
+    /// How many of a machine's instances have an input that has run out of retries.
+    pub(crate) fn parked_instances(&self) -> u64 {
+        let in_memory =
+            |_| self.progress.unfinished.values().filter(|it| it.is_exhausted).count() as u64;
+        self.progress.parked.exhausted + self.machine.as_ref().map_or(0, in_memory)
     }
 
     pub(super) fn indexed_filter(&self) -> Option<&Filter> {
@@ -170,7 +184,7 @@ impl Subscription {
     /// Whether the filter that has judged `event`, or will, lets it through. `None` if that filter is forgotten.
     pub(crate) fn filter_passes(&self, event: &Event) -> Option<bool> {
         let filter = self.former_filters.filter_at(event.offset(), &self.spec.filter)?;
-        Some(filter.as_ref().is_none_or(|it| it.matches(&event.record())))
+        Some(self.spec.passes(filter.as_ref(), event))
     }
 
     pub(crate) fn state(&self) -> DeliveryState {
@@ -178,7 +192,9 @@ impl Subscription {
             Some(HaltReason::Paused) => DeliveryState::Paused,
             Some(HaltReason::Disabled) => DeliveryState::Disabled,
             None if self.progress.standing.down => DeliveryState::Down,
-            None if self.progress.is_failing() => DeliveryState::Failing,
+            None if self.progress.is_failing() || self.parked_instances() > 0 => {
+                DeliveryState::Failing
+            }
             None => DeliveryState::Delivering,
         }
     }

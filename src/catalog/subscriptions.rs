@@ -66,6 +66,7 @@ impl Topic {
                 Progress { cursor: start, orders: vec![spec.order.clone()], ..Progress::default() };
             let mut new = Subscription {
                 id,
+                machine: spec.is_machine().then(Box::default),
                 spec: spec.into(),
                 revision: at,
                 created: now,
@@ -93,6 +94,9 @@ impl Topic {
         };
         if old.spec.kind != spec.kind {
             return Err(ChangeRefusal::KindIsFixed);
+        }
+        if spec.is_machine() && old.spec.order != spec.order {
+            return Err(ChangeRefusal::OrderIsFixed);
         }
         if old.spec.start != spec.start {
             return Err(ChangeRefusal::StartIsFixed);

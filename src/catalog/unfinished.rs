@@ -34,6 +34,9 @@ pub(crate) struct UnfinishedEvent {
     /// It was cancelled while in flight, so that attempt is its last. Such an event is never parked.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) is_cancelled: bool,
+    /// It is a machine's input that has run out of retries, so its instance is parked.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_exhausted: bool,
     /// When the event was stored. Only a pull subscription keeps it, to record attempts without reading the event.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) stored_at: Timestamp,

@@ -18,6 +18,7 @@ mod export;
 mod fields;
 mod folder;
 mod identity;
+mod instance;
 mod leasing;
 mod limits;
 mod listen;
@@ -59,6 +60,8 @@ enum Command {
     Subscription(RemoteCommand<subscription::SubscriptionCommand>),
     /// Create, change and show the schedules that send events to a topic
     Schedule(RemoteCommand<schedule::ScheduleCommand>),
+    /// List, show and repair the instances of a durable machine
+    Instance(RemoteCommand<instance::InstanceCommand>),
     /// Send and read events
     Event {
         #[command(flatten)]
@@ -137,6 +140,7 @@ fn execute(command: Command) -> Result {
                 remote.verb.run(&ApiClient::new(remote.connection)?, &identity.load()?).await
             }
             Command::Schedule(it) => it.verb.run(&ApiClient::new(it.connection)?).await,
+            Command::Instance(it) => it.verb.run(&ApiClient::new(it.connection)?).await,
             Command::Cluster(it) => it.verb.run(&ApiClient::new(it.connection)?).await,
             Command::User(it) => it.verb.run(&ApiClient::new(it.connection)?).await,
             Command::Token(it) => it.verb.run(&ApiClient::new(it.connection)?).await,

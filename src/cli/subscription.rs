@@ -28,7 +28,7 @@ pub(super) enum SubscriptionCommand {
         /// Where to start: latest, earliest, an offset or an RFC 3339 time [default: latest]
         #[arg(long)]
         start: Option<String>,
-        /// push sends events to --url, and pull keeps them for workers [default: push]
+        /// push sends events to --url, pull keeps them for workers, and machine makes them inputs of instances [default: push]
         #[arg(long)]
         kind: Option<String>,
         #[command(flatten)]

@@ -25,6 +25,8 @@ pub struct Node {
     pub(super) topics: Topics,
     #[cfg(feature = "server")]
     workers: crate::delivery::workers::WorkerGateway,
+    #[cfg(feature = "server")]
+    handlers: crate::delivery::machines::Handlers,
     /// The address and the URL of the HTTP port, if there is one.
     endpoint: Option<(SocketAddr, String)>,
 }
@@ -74,7 +76,8 @@ impl Node {
         let tip = fleet::start_for_log(system, &nodes, config.fleet, redis).await?;
         let topics = topics::start(system, &nodes, &tip, config.topics).await?;
         #[cfg(feature = "server")]
-        let workers = super::server::worker_gateway(&network, &nodes, &topics);
+        let (workers, handlers) =
+            (super::server::worker_gateway(&network, &nodes, &topics), server.handlers.clone());
         #[cfg(feature = "server")]
         let endpoint = server.start(system, &nodes, &tip, &topics, market, workers.clone()).await?;
         #[cfg(not(feature = "server"))]
@@ -93,6 +96,8 @@ impl Node {
             topics,
             #[cfg(feature = "server")]
             workers,
+            #[cfg(feature = "server")]
+            handlers,
             endpoint,
         })
     }
@@ -122,6 +127,23 @@ impl Node {
         subscription: impl Into<String>,
     ) -> crate::Worker {
         crate::Worker::new(self.workers.clone(), topic.into(), subscription.into())
+    }
+
+    /// Makes `machine` the handler of a [machine subscription](crate::NewSubscription::machine), which need not exist yet.
+    /// Call this on every node, because the leader runs the steps.
+    ///
+    /// It fails with [`ErrorKind::Conflict`] if instances are in a state that the machine's registry lacks.
+    #[cfg(feature = "server")]
+    pub async fn run_machine<S>(
+        &self,
+        topic: &str,
+        subscription: &str,
+        machine: crate::DurableMachine<S>,
+    ) -> Result<(), Error>
+    where
+        S: nightdesk_states::Subsystem<Message: serde::Serialize + serde::de::DeserializeOwned>,
+    {
+        self.handlers.register(&self.topics.handles.reader, (topic, subscription), machine).await
     }
 
     /// The handle to the node's cluster, which tells which node is the leader.

@@ -3,10 +3,11 @@
 //!
 //! `states` decides which subscriptions have an actor, `supervisor` starts and stops those actors,
 //! and `subscriber` is the actor itself. `subsystem` has the messages and the I/O trait. `outbound` is the HTTP client.
-//! `workers` takes the calls of pull subscriptions' workers, on any node.
+//! `workers` takes the calls of pull subscriptions' workers, on any node. `machines` computes the steps of durable machines.
 
 #[cfg(test)]
 pub(crate) mod exploration;
+pub(crate) mod machines;
 mod outbound;
 mod states;
 mod subscriber;

@@ -112,8 +112,8 @@ impl From<Rejection> for Problem {
             | ReplyForbidden(_) => StatusCode::FORBIDDEN,
             Erased(_) => StatusCode::GONE,
             Outdated => StatusCode::PRECONDITION_FAILED,
-            NoTopic(_) | NoSubscription(_) | NoEvent(_) | NoSchedule(_) | NotWaiting(_)
-            | NoUser | NoToken => StatusCode::NOT_FOUND,
+            NoTopic(_) | NoSubscription(_) | NoEvent(_) | NoSchedule(_) | NoInstance(_)
+            | NotWaiting(_) | NoUser | NoToken => StatusCode::NOT_FOUND,
             Method => StatusCode::METHOD_NOT_ALLOWED,
             Exists(_) | Raced | Busy | Conflict(_) | OldFormat(_) => StatusCode::CONFLICT,
             TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,

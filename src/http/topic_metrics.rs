@@ -105,9 +105,11 @@ fn add_from_catalog(
     Ok(subscriptions.iter().map(|it| (labels_of(it), it.0.id, oldest(it))).collect())
 }
 
+/// Machines count too, because no total says what their series do.
 fn is_in_trouble((topic, it): &Listed) -> bool {
     let progress = &it.progress;
     it.state() != DeliveryState::Delivering
+        || it.spec.is_machine()
         || progress.standing.error.is_some()
         || progress.counts.dead + progress.counts.expired + progress.parked.deliveries > 0
         || it.backlog(topic.retained()) > u64::from(it.spec.concurrency)
@@ -177,6 +179,11 @@ fn add_subscriptions(subscriptions: &[Listed], registry: &mut Registry) {
         ("subscription_state", "1 for the state that a subscription is in, and 0 for the others"),
     ]
     .map(|(name, help)| register_family::<Gauge>(registry, name, help));
+    let [instances, parked] = [
+        ("machine_instances", "A machine's instances, by label"),
+        ("machine_parked", "A machine's instances whose input has run out of retries"),
+    ]
+    .map(|(name, help)| register_family::<Gauge>(registry, name, help));
     for listed @ (topic, it) in subscriptions {
         let labels = labels_of(listed);
         delivered.get_or_create(&labels).inc_by(it.progress.counts.delivered);
@@ -185,6 +192,16 @@ fn add_subscriptions(subscriptions: &[Listed], registry: &mut Registry) {
         dead.get_or_create(&labels).set(it.progress.counts.dead as i64);
         if it.spec.is_pull() {
             leased.get_or_create(&labels).set(it.progress.leased() as i64);
+        }
+        if let Some(machine) = &it.machine {
+            parked.get_or_create(&labels).set(it.parked_instances() as i64);
+            for (label, count) in &machine.labels {
+                // The library writes a label's value as it is, and a handler chooses this one.
+                let escaped = label.replace('\\', "\\\\").replace('"', "\\\"");
+                instances
+                    .get_or_create(&[&labels[..], &[("label", escaped)]].concat())
+                    .set(*count as i64);
+            }
         }
         for possible in DeliveryState::ALL {
             let labels = [&labels[..], &[("state", possible.as_str().into())]].concat();

@@ -43,6 +43,8 @@ pub(crate) enum SubscriptionAlert {
     Disabled(u16),
     /// These events have become dead letters.
     Dead(Vec<Offset>),
+    /// These inputs of a machine have run out of retries, so their instances are parked.
+    Parked(Vec<Offset>),
     /// The subscriber has rejected these events, and their callers were not told.
     Rejected(Vec<Offset>),
     /// The answers to this many events could not be published to their `Nightdesk-Reply-To`.
@@ -115,6 +117,11 @@ impl Alert {
             SubscriptionAlert::Dead(offsets) => (
                 "dead_letter",
                 format!("new dead letters: {}", offsets.len()),
+                json!({ "offsets": offsets }),
+            ),
+            SubscriptionAlert::Parked(offsets) => (
+                "instance.parked",
+                format!("instances that are parked, because an input has run out of retries: {}", offsets.len()),
                 json!({ "offsets": offsets }),
             ),
             SubscriptionAlert::Rejected(offsets) => (

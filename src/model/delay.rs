@@ -80,8 +80,17 @@ fn time_until(text: &str, now: Timestamp) -> Result<Duration, String> {
         .saturating_sub(Duration::from_millis(now.0)))
 }
 
+/// Parses a duration, or an RFC 3339 time, as the wait from `now`.
+pub(crate) fn parse_delay(field: &str, text: &str, now: Timestamp) -> Result<Duration, Invalid> {
+    let wait =
+        text.parse().map(|it: Period| it.length()).or_else(|_| time_until(text.trim(), now)).ok();
+    wait.filter(|it| *it <= limits::LONGEST_PERIOD).ok_or_else(|| {
+        Invalid::new(field, "must be a duration such as 30m, or a time such as 2027-01-05T10:00:00Z, within 100 years")
+    })
+}
+
 /// When an event for `topic` is due after `delay`, rounded up. `field` names the delay in an error.
-fn due_after(
+pub(crate) fn due_after(
     field: &str,
     delay: Duration,
     topic: &TopicSpec,

@@ -70,7 +70,12 @@ impl Event {
             new.header(name, value);
         }
         new.body(&old.body[..body_bytes.min(old.body.len())]);
-        Event { bytes: new.finish(old.id, old.dedupe).into(), ..*self }
+        let bytes = if old.timer_of().is_some() {
+            new.finish_timer(old.id)
+        } else {
+            new.finish(old.id, old.dedupe)
+        };
+        Event { bytes: bytes.into(), ..*self }
     }
 
     /// How many deliveries in a row have led to this event. It is 0 for an ordinary request.
@@ -88,6 +93,12 @@ impl Event {
     /// an empty POST.
     pub fn is_erased(&self) -> bool {
         self.is_erased
+    }
+
+    /// Whether this is a timer of a durable machine's instance, and no request. Only that machine gets it as an input, but
+    /// a read of the topic shows it.
+    pub fn is_machine_timer(&self) -> bool {
+        self.record().timer_of().is_some()
     }
 
     /// The event's unique id.

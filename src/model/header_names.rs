@@ -13,6 +13,9 @@ pub(crate) const HOPS_HEADER: &str = "nightdesk-hops";
 /// The stored header with the milliseconds for which the event's caller waits for the answer. It is not delivered.
 pub(crate) const WAIT_HEADER: &str = "nightdesk-wait-ms";
 
+/// The header of a timer's event that names its machine. The event's body is the instance's key.
+pub(crate) const MACHINE_HEADER: &str = "nightdesk-machine";
+
 /// The name of the cookie that holds a session's token.
 pub(crate) const SESSION_COOKIE: &str = "nightdesk_session";
 

@@ -232,6 +232,18 @@ impl Caller {
     pub(crate) fn with_token(created_by: LogIndex) -> Self {
         Caller(created_by.0)
     }
+
+    /// The bit that marks the id of a machine.
+    const MACHINE: u64 = 1 << 62;
+
+    /// A durable machine, which publishes with its owner's rights.
+    pub(crate) fn of_machine(id: SubscriptionId) -> Self {
+        Caller(Self::MACHINE | id.0)
+    }
+
+    pub(crate) fn machine(self) -> Option<SubscriptionId> {
+        (self.0 / Self::MACHINE == 1).then_some(SubscriptionId(self.0 % Self::MACHINE))
+    }
 }
 
 /// The hash of a token. The token itself is never stored.

@@ -712,3 +712,26 @@ pub(crate) const WORKER_RETRY_DELAY: Duration = Duration::from_millis(50);
 pub(crate) const NO_WORKER_TIMEOUT: Duration = Duration::from_secs(300);
 /// A worker's call that changes nothing else is saved only this often.
 pub(crate) const LAST_WORKER_PRECISION: Duration = Duration::from_secs(30);
+
+// Durable machines
+
+/// The size of an instance's state.
+pub(crate) const INSTANCE_STATE_BYTES: usize = 256 * KIB;
+/// The length of an instance's key, of its label, and of a timer's name.
+pub(crate) const INSTANCE_NAME_BYTES: usize = 512;
+pub(crate) const INSTANCE_TIMERS: usize = 100;
+/// How many of an instance's steps its row lists.
+pub(crate) const RECENT_STEPS: usize = 5;
+/// The labels that a machine's instances may have at one time. They are counted in memory.
+pub(crate) const MACHINE_LABELS: usize = 500;
+/// The transitions that are counted for a machine. Further ones are not.
+pub(crate) const MACHINE_TRANSITIONS: usize = 2000;
+/// The body of a machine's input. A step's request holds it twice.
+pub(crate) const STEP_INPUT_BYTES: usize = 8 * MIB;
+pub(crate) const STEP_EVENTS: usize = 100;
+/// The total size of the events that one step publishes.
+pub(crate) const STEP_EVENT_BYTES: usize = 2 * MIB;
+/// How long the input of a parked instance waits before it is tried once more.
+pub(crate) const PARKED_INPUT_WAIT: Duration = Duration::from_secs(365 * 86_400);
+/// How long a step waits for the host program to register its machine, as it does just after a start.
+pub(crate) const HANDLER_WAIT: Duration = Duration::from_secs(3);

@@ -21,6 +21,7 @@ mod hash;
 mod header_names;
 mod identity;
 mod ids;
+mod instance;
 mod invalid;
 mod json;
 pub(crate) mod limits;
@@ -49,12 +50,14 @@ pub(crate) use accept::{Accept, Algorithm, Encoding, Handshake};
 pub(crate) use access::{Quota, Right, Scope, UserRole, UserSpec};
 pub(crate) use addresses::{AddressBlock, AllowedNetworks};
 pub(crate) use answer::{Answer, AnswerSummary};
-pub(crate) use delay::{DELAY_HEADER, NOT_BEFORE_HEADER, RequestedDelay, TIMER_HEADER};
+pub(crate) use delay::{
+    DELAY_HEADER, NOT_BEFORE_HEADER, RequestedDelay, TIMER_HEADER, due_after, parse_delay,
+};
 pub(crate) use event_target::{check_event_target, has_dot_segment};
 pub(crate) use reply_to::{REPLY_GRANT_HEADER, REPLY_TO_HEADER, ReplyGrant, ReplyTo};
 pub(crate) use respond::{Cors, HostName, Respond};
 pub(crate) use retry::Verdict;
-pub(crate) use schedule::{Missed, ScheduleSpec};
+pub(crate) use schedule::{Missed, ScheduleSpec, check_event_headers};
 pub(crate) use timing::Timing;
 
 pub(crate) use alert::{Alert, SubscriptionAlert};
@@ -69,11 +72,15 @@ pub(crate) use event_field::{EventField, FieldValue};
 pub(crate) use filter::Filter;
 pub(crate) use hash::digest;
 pub(crate) use header_names::{
-    ENCRYPTED_HEADER, HOPS_HEADER, SESSION_COOKIE, WAIT_HEADER, end_to_end, is_forwarding_header,
+    ENCRYPTED_HEADER, HOPS_HEADER, MACHINE_HEADER, SESSION_COOKIE, WAIT_HEADER, end_to_end,
+    is_forwarding_header,
 };
 pub(crate) use identity::{Authority, NodeIdentity};
 pub(crate) use ids::{Caller, ClusterId, Digest, LogIndex, SubscriptionId, TokenHash, TopicId};
 pub use ids::{EventId, NodeId, Offset};
+pub(crate) use instance::{
+    Instance, InstanceChange, InstanceHead, InstanceUpdate, instance_key, timer_record,
+};
 pub(crate) use invalid::Invalid;
 use invalid::check_header_name;
 pub(crate) use json::{json_at, parse_json};

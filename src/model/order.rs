@@ -53,6 +53,7 @@ impl Order {
     /// The key before it is hashed.
     pub(crate) fn key_text<'a>(&self, record: &Record<'a>) -> Option<Cow<'a, [u8]>> {
         match self {
+            _ if record.timer_of().is_some() => Some(record.body.into()),
             Order::Resource {} => (record.method != Method::Post).then_some(record.path.into()),
             Order::Strict {} => Some(Cow::default()),
             Order::None {} => None,

@@ -7,7 +7,7 @@
 use bytes::{Buf, BufMut};
 
 use super::json::json_at;
-use super::{Caller, EventId, TopicId, digest};
+use super::{Caller, EventId, MACHINE_HEADER, TopicId, digest};
 
 /// The size of the fixed part. Its first 8 bytes are the record's length and the checksum of
 /// everything after those 8 bytes.
@@ -19,6 +19,7 @@ const HAS_QUERY: u8 = 1;
 const HAS_DEDUPE: u8 = 2;
 const IS_REDACTED: u8 = 4;
 const IS_ENVELOPE: u8 = 8;
+const IS_TIMER: u8 = 16;
 /// The position of the flags byte.
 const FLAGS_AT: usize = 41;
 
@@ -136,6 +137,14 @@ impl<'a> Record<'a> {
     /// Whether the record is no event, but sets or cancels a delayed one. See `catalog/delayed.rs`.
     pub(crate) fn is_envelope(&self) -> bool {
         self.bytes.get(FLAGS_AT).is_some_and(|flags| flags & IS_ENVELOPE != 0)
+    }
+
+    /// If the record is the event of an instance's timer, the name of its machine. See `instance.rs`.
+    pub(crate) fn timer_of(&self) -> Option<&'a [u8]> {
+        self.bytes
+            .get(FLAGS_AT)
+            .filter(|flags| *flags & IS_TIMER != 0)
+            .and_then(|_| self.header(MACHINE_HEADER))
     }
 
     /// The size, the method and as much of the path as there is in `start`, which is the start of a record.
@@ -350,6 +359,11 @@ impl RecordBuilder {
     /// See [`Record::is_envelope`].
     pub(crate) fn finish_envelope(self, id: EventId, dedupe: Option<Dedupe>) -> Vec<u8> {
         self.finish_with(id, dedupe, IS_ENVELOPE)
+    }
+
+    /// See [`Record::timer_of`].
+    pub(crate) fn finish_timer(self, id: EventId) -> Vec<u8> {
+        self.finish_with(id, None, IS_TIMER)
     }
 
     fn finish_with(mut self, id: EventId, dedupe: Option<Dedupe>, mut flags: u8) -> Vec<u8> {

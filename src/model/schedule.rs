@@ -104,7 +104,7 @@ impl ScheduleSpec {
             "must be POST, PUT, PATCH or DELETE",
         )?;
         check_event_target("path", self.target().0, self.target().1)?;
-        check_event_headers("headers", &self.headers)?;
+        check_event_headers("headers", self.headers.iter())?;
         let max = topic.max_body;
         Invalid::unless(
             self.body.len() as u64 <= max,
@@ -130,15 +130,18 @@ impl ScheduleSpec {
 }
 
 /// Checks the headers of an event that does not come from a request.
-fn check_event_headers(field: &str, headers: &BTreeMap<String, String>) -> Result<(), Invalid> {
-    let bytes: usize = headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+pub(crate) fn check_event_headers<'a>(
+    field: &str,
+    mut headers: impl ExactSizeIterator<Item = (&'a String, &'a String)> + Clone,
+) -> Result<(), Invalid> {
+    let bytes: usize = headers.clone().map(|(name, value)| name.len() + value.len()).sum();
     let (count, size) = (limits::MAX_HEADERS, limits::HEAD_BYTES);
     Invalid::unless(
         headers.len() <= count && bytes < size,
         field,
         format!("must be at most {count}, of less than {size} bytes"),
     )?;
-    headers.iter().try_for_each(|(name, value)| {
+    headers.try_for_each(|(name, value)| {
         check_header_name(field, name)?;
         let lower = name.to_ascii_lowercase();
         Invalid::unless(

@@ -25,7 +25,7 @@ const LOOP_DETECTED: u16 = 508;
 #[serde(deny_unknown_fields)]
 pub(crate) struct SubscriptionSpec {
     pub(crate) name: Name,
-    /// Where to deliver. A pull subscription has none.
+    /// Where to deliver. A pull subscription has none, and neither has a machine that the host program runs.
     #[serde(default, skip_serializing_if = "SubscriberUrl::is_absent")]
     pub(crate) url: SubscriberUrl,
     #[serde(default)]
@@ -77,6 +77,8 @@ pub(crate) enum SubscriptionKind {
     Push,
     /// Workers ask for events, and hold a lease on each.
     Pull,
+    /// Each event is an input of the instance that its order key names. The handler is at the URL, or else in the host program.
+    Machine,
 }
 
 /// How deliveries are signed.
@@ -127,9 +129,14 @@ impl SubscriptionSpec {
         self.kind == SubscriptionKind::Pull
     }
 
-    /// The settings that concern only requests to a URL, each with whether it differs from its default.
-    pub(crate) fn settings_for_url(&self) -> [(&'static str, bool); 9] {
-        [
+    pub(crate) fn is_machine(&self) -> bool {
+        self.kind == SubscriptionKind::Machine
+    }
+
+    /// The settings that do not apply because the subscription has no URL, each with whether it differs from its default.
+    pub(crate) fn inapplicable_settings(&self) -> impl Iterator<Item = (&'static str, bool)> {
+        let has_no_url = self.is_pull() || self.url.is_absent();
+        let settings = [
             ("url", !self.url.is_absent()),
             ("concurrency", self.concurrency != default_concurrency()),
             ("timeout", self.timeout != default_timeout()),
@@ -139,20 +146,41 @@ impl SubscriptionSpec {
             ("ca", self.ca.is_some()),
             ("client_cert", self.client_cert.is_some()),
             ("client_key", self.client_key.is_some()),
-        ]
+        ];
+        settings
+            .into_iter()
+            .filter(move |(name, _)| has_no_url && !(self.is_machine() && *name == "concurrency"))
     }
 
     fn check_kind(&self) -> Result<(), Invalid> {
-        match self.kind {
-            SubscriptionKind::Push => {
-                Invalid::unless(!self.url.is_absent(), "url", "is required, unless kind is `pull`")
-            }
-            SubscriptionKind::Pull => {
-                self.settings_for_url().into_iter().try_for_each(|(field, is_set)| {
-                    Invalid::unless(!is_set, field, "does not apply to a pull subscription")
-                })
-            }
+        let has_url = self.kind != SubscriptionKind::Push || !self.url.is_absent();
+        Invalid::unless(has_url, "url", "is required, unless kind is `pull` or `machine`")?;
+        if self.is_machine() {
+            let names_instance = matches!(
+                self.order,
+                Order::Path { .. } | Order::Header { .. } | Order::Json { .. }
+            );
+            Invalid::unless(
+                names_instance,
+                "order",
+                "a machine needs an order of kind `path`, `header` or `json`, whose key names the instance",
+            )?;
+            let is_credential = matches!(&self.order, Order::Header { name } if super::Event::is_credential(&name.to_ascii_lowercase()));
+            Invalid::unless(
+                !is_credential,
+                "order.name",
+                "a credential cannot be the key of an instance",
+            )?;
+            Invalid::unless(
+                self.sign != Some(Sign::Provider {}),
+                "sign",
+                "a step cannot have a provider's signature",
+            )?;
         }
+        let kind = if self.is_pull() { "a pull subscription" } else { "a machine that has no url" };
+        self.inapplicable_settings().try_for_each(|(field, is_set)| {
+            Invalid::unless(!is_set, field, format!("does not apply to {kind}"))
+        })
     }
 
     pub(crate) fn is_success(&self, status: u16) -> bool {
@@ -175,6 +203,7 @@ impl SubscriptionSpec {
         let mut lists = self.retry.lists().map(|(_, list)| list).chain(&self.success);
         let settings = [
             ("a pull subscription", self.is_pull()),
+            ("a machine", self.is_machine()),
             ("reject_on", self.retry.reject_on.is_some()),
             ("a class of statuses", lists.any(Statuses::has_class)),
             ("the order `path`", matches!(self.order, Order::Path { .. })),
@@ -185,7 +214,16 @@ impl SubscriptionSpec {
 
     /// Whether `event` passes the subscription's filter.
     pub(crate) fn passes_filter(&self, event: &super::Event) -> bool {
-        self.filter.as_ref().is_none_or(|it| it.matches(&event.record()))
+        self.passes(self.filter.as_ref(), event)
+    }
+
+    /// The same under `filter`. A timer's event passes for its own machine, and for no other subscription.
+    pub(crate) fn passes(&self, filter: Option<&Filter>, event: &super::Event) -> bool {
+        let record = event.record();
+        match record.timer_of() {
+            Some(machine) => self.is_machine() && machine == self.name.as_str().as_bytes(),
+            None => filter.is_none_or(|it| it.matches(&record)),
+        }
     }
 
     /// Whether the filter or the order key reads a header that holds a sender's credential.
@@ -209,6 +247,7 @@ impl SubscriptionSpec {
     /// The name of a setting that needs the unencrypted body, if there is one.
     pub(crate) fn setting_that_reads_body(&self) -> Option<&'static str> {
         let fields = [
+            ("kind", self.is_machine()),
             ("order", matches!(self.order, Order::Json { .. })),
             ("filter.json", self.filter.as_ref().is_some_and(Filter::reads_body)),
             ("sign", self.sign == Some(Sign::Provider {})),
@@ -220,6 +259,7 @@ impl SubscriptionSpec {
     /// it is the default only for a subscription that `gets_credentials`.
     pub(crate) fn effective_sign(&self, topic: &TopicSpec, gets_credentials: bool) -> Sign {
         let suits_provider = topic.accept.kind.is_provider()
+            && !self.is_machine()
             && topic.encrypt_to.is_empty()
             && (gets_credentials || !topic.accept.kind.signs_url());
         self.sign.clone().unwrap_or(if suits_provider {
@@ -237,6 +277,11 @@ impl SubscriptionSpec {
     /// Checks that the settings are compatible with the topic.
     pub(crate) fn check_against(&self, topic: &TopicSpec) -> Result<(), Invalid> {
         let is_plain = topic.encrypt_to.is_empty();
+        Invalid::unless(
+            !self.is_machine() || !topic.name.is_built_in(),
+            "kind",
+            "a built-in topic cannot have a machine",
+        )?;
         Invalid::unless(
             !self.lacks_provider(topic),
             "sign",

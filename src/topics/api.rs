@@ -8,7 +8,7 @@ use crate::catalog::Precondition;
 use crate::consensus::ClusterStatus;
 use crate::error::Error;
 use crate::model::{
-    Accept, Caller, Invalid, Name, Offset, Page, Secret, Sign, Start, SubscriptionKind,
+    Accept, Caller, Invalid, Name, Offset, Order, Page, Secret, Sign, Start, SubscriptionKind,
     SubscriptionSpec, TopicSpec, limits,
 };
 use crate::storage::PageRequest;
@@ -28,6 +28,7 @@ pub struct NewTopic {
     name: String,
     open: bool,
     retention: Option<Duration>,
+    responder: Option<String>,
 }
 
 /// The settings of a subscription to create. By default it starts with the topic's next event, and
@@ -36,8 +37,10 @@ pub struct NewTopic {
 #[must_use]
 pub struct NewSubscription {
     name: String,
-    /// `None` for a pull subscription.
+    kind: SubscriptionKind,
     url: Option<String>,
+    order: Order,
+    concurrency: Option<u32>,
     start: Start,
     secret: Option<Secret>,
 }
@@ -46,12 +49,17 @@ impl NewTopic {
     /// A topic with this name, which may have up to 128 letters, digits, dots, hyphens and
     /// underscores.
     pub fn named(name: impl Into<String>) -> Self {
-        NewTopic { name: name.into(), open: false, retention: None }
+        NewTopic { name: name.into(), open: false, retention: None, responder: None }
     }
 
     /// Lets anyone send events over HTTP, without a token.
     pub fn open(self) -> Self {
         NewTopic { open: true, ..self }
+    }
+
+    /// Gives callers the answers of this subscription, as the setting `respond` does.
+    pub fn respond_with(self, subscription: impl Into<String>) -> Self {
+        NewTopic { responder: Some(subscription.into()), ..self }
     }
 
     /// Sets how long the topic retains its events.
@@ -63,12 +71,46 @@ impl NewTopic {
 impl NewSubscription {
     /// Delivers to an `http` or `https` URL.
     pub fn new(name: impl Into<String>, url: impl Into<String>) -> Self {
-        NewSubscription { url: Some(url.into()), ..Self::pull(name) }
+        NewSubscription { kind: SubscriptionKind::Push, url: Some(url.into()), ..Self::pull(name) }
     }
 
     /// Keeps the events for workers, which ask for them with `Node::worker` or over HTTP.
     pub fn pull(name: impl Into<String>) -> Self {
-        NewSubscription { name: name.into(), url: None, start: Start::Latest, secret: None }
+        NewSubscription {
+            name: name.into(),
+            kind: SubscriptionKind::Pull,
+            url: None,
+            order: Order::default(),
+            concurrency: None,
+            start: Start::Latest,
+            secret: None,
+        }
+    }
+
+    /// A durable machine that the program runs with `Node::run_machine`. Call one of the `keyed_by` methods, which says
+    /// what instance an event is for.
+    pub fn machine(name: impl Into<String>) -> Self {
+        NewSubscription { kind: SubscriptionKind::Machine, ..Self::pull(name) }
+    }
+
+    /// Makes the first `segments` segments of an event's path its order key. With 2, `/orders/42/pay` has the key `/orders/42`.
+    pub fn keyed_by_path(self, segments: usize) -> Self {
+        NewSubscription { order: Order::Path { segments }, ..self }
+    }
+
+    /// Makes the value of this header an event's order key.
+    pub fn keyed_by_header(self, name: impl Into<String>) -> Self {
+        NewSubscription { order: Order::Header { name: name.into() }, ..self }
+    }
+
+    /// Makes the value at this JSON pointer in an event's body its order key.
+    pub fn keyed_by_json(self, pointer: impl Into<String>) -> Self {
+        NewSubscription { order: Order::Json { pointer: pointer.into() }, ..self }
+    }
+
+    /// Sets how many deliveries or steps may be in flight at once. The default is 32.
+    pub fn concurrency(self, concurrency: u32) -> Self {
+        NewSubscription { concurrency: Some(concurrency), ..self }
     }
 
     /// Signs deliveries as the Standard Webhooks specification describes. `secret` is `whsec_`
@@ -94,6 +136,10 @@ impl Topics {
         let mut spec = TopicSpec::new(parse_name("name", &topic.name)?);
         spec.accept.kind = if topic.open { Accept::Open {} } else { Accept::Token {} };
         spec.retention = topic.retention.map_or(spec.retention, Into::into);
+        let respond = topic
+            .responder
+            .map(|it| serde_json::from_value(serde_json::json!({ "subscription": it })));
+        spec.respond = respond.transpose().map_err(|error| Invalid::new("respond", error))?;
         Ok(self
             .handles
             .topic_admin()
@@ -111,17 +157,18 @@ impl Topics {
             .await?)
     }
 
-    /// Creates a subscription, which delivers the topic's events to a URL or keeps them for workers.
+    /// Creates a subscription, which delivers the topic's events to a URL, to workers or to a machine.
     pub async fn subscribe(&self, topic: &str, subscription: NewSubscription) -> Result<(), Error> {
         let url = subscription
             .url
             .map(|it| it.parse())
             .transpose()
             .map_err(|problem: String| Invalid::new("url", problem))?;
-        let kind = if url.is_some() { SubscriptionKind::Push } else { SubscriptionKind::Pull };
+
         let mut spec =
             SubscriptionSpec::new(parse_name("name", &subscription.name)?, url.unwrap_or_default());
-        spec.kind = kind;
+        (spec.kind, spec.order) = (subscription.kind, subscription.order);
+        spec.concurrency = subscription.concurrency.unwrap_or(spec.concurrency);
         spec.start = subscription.start;
         if subscription.secret.is_some() {
             spec.sign = Some(Sign::StandardWebhooks {});

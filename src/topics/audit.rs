@@ -58,6 +58,11 @@ fn describe(change: &Change) -> (&'static str, Value) {
             if resume_at.is_some() { "schedule.resume" } else { "schedule.pause" },
             json!({ "topic": topic, "schedule": name }),
         ),
+        // Neither the key nor the state is recorded, because the audit topic would outlast their erasure.
+        Change::ChangeInstance { topic, name, change, .. } => (
+            if change.new.is_some() { "instance.put" } else { "instance.delete" },
+            subscription_data(topic, name),
+        ),
         Change::DeleteSubscription { topic, name, .. } => {
             ("subscription.delete", subscription_data(topic, name))
         }
@@ -69,7 +74,9 @@ fn describe(change: &Change) -> (&'static str, Value) {
                 SubscriptionAction::ReportRefusedReplies(_) => "subscription.alert",
                 SubscriptionAction::Pause => "subscription.pause",
                 SubscriptionAction::Resume => "subscription.resume",
-                SubscriptionAction::RetryNow => "subscription.retry-now",
+                SubscriptionAction::RetryNow | SubscriptionAction::RetryEvent(_) => {
+                    "subscription.retry-now"
+                }
                 SubscriptionAction::Cancel(_) | SubscriptionAction::CancelDead => {
                     "subscription.cancel"
                 }

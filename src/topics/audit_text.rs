@@ -88,6 +88,10 @@ pub(super) fn predicate(change: &Change, catalog: &Catalog) -> String {
             format!("paused the schedule {topic}/{name}")
         }
         Change::ControlSchedule { .. } => format!("resumed the schedule {topic}/{name}"),
+        Change::ChangeInstance { change, .. } => format!(
+            "{} an instance of {subscription}",
+            if change.new.is_some() { "changed" } else { "deleted" }
+        ),
         Change::DeleteSubscription { .. } => format!("deleted {subscription}"),
         Change::RotateSecret { .. } => format!("rotated the secret of {subscription}"),
         Change::ControlSubscription { action, .. } => {
@@ -106,6 +110,9 @@ pub(super) fn predicate(change: &Change, catalog: &Catalog) -> String {
                 SubscriptionAction::Resume => format!("resumed {subscription}"),
                 SubscriptionAction::RetryNow => {
                     format!("retried the waiting events of {subscription}")
+                }
+                SubscriptionAction::RetryEvent(offset) => {
+                    format!("retried event {offset} at {subscription}")
                 }
                 SubscriptionAction::Replay(runs) => {
                     format!("replayed {} to {subscription}", events(runs))

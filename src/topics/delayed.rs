@@ -21,7 +21,7 @@ impl IngestState {
         Ok(Lookup {
             read_at,
             name: id.is_none().then(|| id_or_name.into()),
-            found: self.tables.read_delayed(topic, find).await?,
+            found: self.tables.read_delayed(topic.into(), find).await?,
         })
     }
 }
@@ -51,7 +51,7 @@ impl DelayedEvents {
             }
             Ok((events, next.map(|it| it.waiting.id)))
         };
-        Ok(self.publisher.0.tables.read_delayed(topic, read).await?)
+        Ok(self.publisher.0.tables.read_delayed(topic.into(), read).await?)
     }
 
     /// `Ok` means that the event will never join the topic.

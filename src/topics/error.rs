@@ -54,6 +54,8 @@ pub(crate) enum Rejection {
     NoSubscription(String),
     #[error("the topic has no event {0:?}")]
     NoEvent(String),
+    #[error("the machine has no instance {0:?}")]
+    NoInstance(String),
     #[error("the topic has no schedule {0:?}")]
     NoSchedule(String),
     #[error("no delayed event {0:?} is waiting; it may have joined the topic already")]
@@ -232,12 +234,17 @@ impl Rejection {
             }
             ChangeRefusal::NeedsPlainBody => Invalid::new(
                 "encrypt_to",
-                "a subscription's order, filter or sign needs the plain body",
+                "a machine, or a subscription's order, filter or sign, needs the plain body",
             )
             .into(),
             ChangeRefusal::KindIsFixed => {
                 Invalid::new("kind", "cannot change once the subscription is made").into()
             }
+            ChangeRefusal::OrderIsFixed => Invalid::new(
+                "order",
+                "cannot change, because its keys name the machine's instances",
+            )
+            .into(),
             ChangeRefusal::StartIsFixed => {
                 Invalid::new("start", "cannot change once the subscription is made").into()
             }
@@ -256,8 +263,8 @@ impl From<Rejection> for Error {
             | Forbidden | Method | TooLarge(_) | HeadTooLarge | TargetTooLong | Loop(_)
             | TooManyHops(_) | FixedForCustomer | WrongSecret(_) | WrongAddress(_)
             | ReplyForbidden(_) => ErrorKind::Invalid,
-            NoTopic(_) | NoSubscription(_) | NoEvent(_) | NoSchedule(_) | NotWaiting(_)
-            | Erased(_) | NoUser | NoToken => ErrorKind::NotFound,
+            NoTopic(_) | NoSubscription(_) | NoEvent(_) | NoSchedule(_) | NoInstance(_)
+            | NotWaiting(_) | Erased(_) | NoUser | NoToken => ErrorKind::NotFound,
             Exists(_) | KeyReused | Conflict(_) | OldFormat(_) | Quota(_) | Outdated => {
                 ErrorKind::Conflict
             }

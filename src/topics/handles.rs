@@ -3,8 +3,8 @@
 use super::answer_waiters::AnswerWaiters;
 use super::{
     AccessControl, AnswerReader, AuditLog, CatalogReader, ChangeWriter, DelayedEvents,
-    DeliveryHistory, EventReader, ManifestApplier, Publisher, ScheduleAdmin, SubscriptionAdmin,
-    TopicAdmin,
+    DeliveryHistory, EventReader, InstanceAdmin, ManifestApplier, Publisher, ScheduleAdmin,
+    SubscriptionAdmin, TopicAdmin,
 };
 use crate::model::{AllowedNetworks, Entropy};
 use crate::storage::{EventStore, TableStore};
@@ -48,6 +48,10 @@ impl TopicHandles {
 
     pub(crate) fn delayed(&self) -> DelayedEvents {
         DelayedEvents { reader: self.reader.clone(), publisher: self.publisher.clone() }
+    }
+
+    pub(crate) fn instances(&self) -> InstanceAdmin {
+        InstanceAdmin { subscriptions: self.subscription_admin() }
     }
 
     pub(crate) fn schedules(&self) -> ScheduleAdmin {

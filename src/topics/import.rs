@@ -9,7 +9,8 @@ use serde::Deserialize;
 
 use super::{EventSource, Publisher, Receipt, Rejection};
 use crate::model::{
-    DedupeKey, ENCRYPTED_HEADER, Event, HOPS_HEADER, Invalid, Secret, TopicId, digest,
+    DedupeKey, ENCRYPTED_HEADER, Event, HOPS_HEADER, Invalid, MACHINE_HEADER, Secret, TopicId,
+    digest,
 };
 
 /// An event as the API shows it. Other fields are ignored.
@@ -78,9 +79,17 @@ impl Publisher {
                 .parse()
                 .map_err(|it| Invalid::new(format!("events[{n}].{}", it.field), it.problem))
         };
-        let requests: Vec<_> = events.iter().enumerate().map(parse).collect::<Result<_, _>>()?;
+        // A machine's timer is no request, and would arrive as one.
+        let is_request =
+            |it: &&ImportedEvent| it.headers.iter().all(|(name, _)| name != MACHINE_HEADER);
+        let requests: Vec<_> = events
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| is_request(it))
+            .map(parse)
+            .collect::<Result<_, _>>()?;
         let mut queued = Vec::new();
-        for (event, (head, body)) in events.iter().zip(requests) {
+        for (event, (head, body)) in events.iter().filter(is_request).zip(requests) {
             let mut incoming = self.admit(name, &event.path, &head, EventSource::Host).await?;
             if incoming.spec.name.is_built_in() || incoming.record.view().topic != id {
                 return Err(if incoming.spec.name.is_built_in() {

@@ -64,6 +64,7 @@ mod import;
 mod incoming;
 mod ingest;
 mod ingest_state;
+mod instances;
 mod io;
 mod later;
 mod proposals;
@@ -108,6 +109,7 @@ pub(crate) use self::import::ImportedEvent;
 pub(crate) use self::incoming::IncomingEvent;
 pub use self::incoming::Receipt;
 pub(crate) use self::ingest::{EventSource, Publisher};
+pub(crate) use self::instances::{InstanceAdmin, InstanceFilter, InstanceStatus};
 #[cfg(test)]
 use self::io::MockTopicsIo;
 use self::io::{ProposalId, QueuedEvent, TopicAge, TopicsIo};

@@ -84,7 +84,7 @@ impl SubscriptionAdmin {
             "sign",
             "this provider's signature would let its receiver forge events, so it needs the topic's share_credentials",
         )?;
-        if !catalog.has_tables() && !spec.is_pull() {
+        if !catalog.has_tables() && !spec.url.is_absent() {
             spec.sign = Some(spec.effective_sign(topic, gets_credentials));
         }
         // Refuse an obviously private address early, for a clear error. The check that enforces the

@@ -29,6 +29,25 @@ pub struct Snapshot {
     pub(crate) timers: Vec<SavedTimer>,
 }
 
+impl Snapshot {
+    /// The names of the active states in the [`Registry`], in the order of [`Machine::path`](crate::Machine::path).
+    pub fn path(&self) -> impl Iterator<Item = &str> {
+        self.active.iter().map(|it| &*it.state)
+    }
+
+    /// What is due first, and the time that it has left. The name is a timer's, a scheduled message's key, or that of
+    /// the state whose timeout it is.
+    pub fn next_timer(&self) -> Option<(&str, Duration)> {
+        let timeouts = self.active.iter().rev().filter_map(|it| Some((&*it.state, it.timeout?)));
+        let timers = self.timers.iter().map(|it| match it {
+            SavedTimer::Named { name, left } | SavedTimer::Scheduled { key: name, left, .. } => {
+                (&**name, *left)
+            }
+        });
+        timeouts.chain(timers).min_by_key(|(_, left)| *left)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SavedState {
@@ -118,6 +137,8 @@ pub struct Registry<S: Subsystem> {
 struct RegisteredState<S: Subsystem> {
     name: &'static str,
     id: TypeId,
+    /// It only loads the state of older snapshots.
+    is_migration: bool,
     save: fn(&dyn Any) -> serde_json::Result<Value>,
     load: fn(Value) -> serde_json::Result<BoxedState<S>>,
 }
@@ -148,10 +169,32 @@ impl<S: Subsystem> Registry<S> {
         self.states.push(RegisteredState {
             name,
             id: TypeId::of::<T>(),
+            is_migration: false,
             save: |state| serde_json::to_value(state.downcast_ref::<T>()),
             load: |data| Ok(Box::new(serde_json::from_value::<T>(data)?)),
         });
         self
+    }
+
+    /// Loads a state that older snapshots have under `name`, with data of the type `Old`, as the state `New`. `New` must
+    /// have the same parent. It keeps the old state's timeout, and its `enter` does not run.
+    pub fn migrate<Old: DeserializeOwned, New: State<S> + From<Old>>(
+        mut self,
+        name: &'static str,
+    ) -> Self {
+        self.states.push(RegisteredState {
+            name,
+            id: TypeId::of::<New>(),
+            is_migration: true,
+            save: |_| Ok(Value::Null),
+            load: |data| Ok(Box::new(New::from(serde_json::from_value::<Old>(data)?))),
+        });
+        self
+    }
+
+    /// Whether a state that a snapshot has under this name can be loaded.
+    pub fn has_state(&self, name: &str) -> bool {
+        self.named(name).is_ok()
     }
 
     /// Adds the name of a timer that states start with [`start_timer`](crate::Context::start_timer).
@@ -175,7 +218,7 @@ impl<S: Subsystem> Registry<S> {
 
     /// It also checks that the data can be loaded again, so that a bad snapshot is never stored.
     pub(crate) fn save(&self, state: &dyn ErasedState<S>) -> Result<SavedState, SnapshotError> {
-        let found = self.states.iter().find(|it| it.id == state.id());
+        let found = self.states.iter().find(|it| it.id == state.id() && !it.is_migration);
         let found = found.ok_or_else(|| SnapshotError::UnknownState(state.name().to_string()))?;
         let data = (found.save)(state).map_err(|it| SnapshotError::data(found.name, it))?;
         let saved = SavedState { state: found.name.into(), data, timeout: None, region: false };

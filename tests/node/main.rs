@@ -22,6 +22,7 @@ mod formats;
 mod http_server;
 mod large_state;
 mod listen_command;
+mod machines;
 mod market;
 mod on_call;
 mod panics;

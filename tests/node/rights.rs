@@ -67,6 +67,12 @@ const TABLE: &str = r#"
 401 404 404  +   +   +  GET /api/v1/topics/{topic}/subscriptions/{name}/dead-letters
 401 404 404  +   +   +  GET /api/v1/topics/{topic}/subscriptions/{name}/retries
 401 404 404  +   +   +  GET /api/v1/topics/{topic}/subscriptions/{name}/leases
+401 404 404 409 409 409 GET /api/v1/topics/{topic}/subscriptions/{name}/instances
+401 404 404 409 409 409 GET /api/v1/topics/{topic}/subscriptions/{name}/instances/{key}
+401 404 404 409 409 409 PUT /api/v1/topics/{topic}/subscriptions/{name}/instances/{key} {"version":0}
+401 404 404 409 409 409 DELETE /api/v1/topics/{topic}/subscriptions/{name}/instances/{key}
+401 404 404 409 409 409 POST /api/v1/topics/{topic}/subscriptions/{name}/instances/{key}/retry
+401 404 404 409 409 409 POST /api/v1/topics/{topic}/subscriptions/{name}/instances/{key}/skip
 401 404 404 409 409 409 POST /api/v1/topics/{topic}/subscriptions/{name}/receive {}
 401 404 404 409 409 409 POST /api/v1/topics/{topic}/subscriptions/{name}/ack {"leases":[]}
 401 404 404 409 409 409 POST /api/v1/topics/{topic}/subscriptions/{name}/nack {"leases":[]}
@@ -145,6 +151,7 @@ async fn each_operation_gives_each_caller_the_status_in_the_table() {
                 ("{topic}", "t"),
                 ("{name}", "s"),
                 ("{event}", "0"),
+                ("{key}", "k"),
                 ("{user}", "owner"),
                 ("{node}", "none"),
                 ("-preview", "-preview?every=1h"),

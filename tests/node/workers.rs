@@ -178,7 +178,7 @@ async fn the_console_creates_a_pull_subscription_and_shows_its_leases() {
     let (_node, api) = start_node().await;
     let browser = Browser::logged_in(api, TOKEN, "/topics/t").await;
     browser.click("New subscription").await;
-    browser.fill(&[("name", "s"), ("kind", "pull")]).await;
+    browser.fill(&[("kind", "pull"), ("name", "s")]).await;
     wait_until(async || api.call("GET", SUB, Value::Null).await.status() == 200).await;
     api.send("POST /in/t/job", &[], "").await.json(202);
     receive(api).await;

@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `http`, `nats`, `redis` | Each connection sends 1 KiB, waits for the response, and repeats. |
 //! | `subscriber`, `consumer` | Receives and counts deliveries from Nightdesk, or from NATS. |
+//! | `handler` | Like `subscriber`, and answers as a machine's step: a state, a timer and an event. |
 //! | `worker`, `nats-worker` | Pulls batches of 100 and acknowledges them. |
 //! | `socket`, `nats-socket` | Times WebSocket round trips through Nightdesk, or through NATS. |
 //!
@@ -14,7 +15,7 @@
 //! |---|---|
 //! | `BODY` | The size of each body in bytes. |
 //! | `COUNT` | Each connection stops after this many events. |
-//! | `HEADERS` | A file with one header on each line. Each event gets one of them, chosen at random. |
+//! | `HEADERS` | A file with one header on each line. Each event gets one of them, chosen at random. A `#` in it becomes a number that no other event has. |
 
 mod sockets;
 mod workers;
@@ -172,7 +173,7 @@ async fn produce(
             0 => connection.send(plain).await?,
             count => {
                 connection
-                    .send(request(0, turn, &HEADERS[random.hash_one(turn) as usize % count]))
+                    .send(request(0, turn, &HEADERS[random.hash_one(turn) as usize % count].replace('#', &format!("{turn}.{number}"))))
                     .await?
             }
         }
@@ -214,7 +215,10 @@ async fn consume(port: u16, recorder: Recorder) -> Result {
 }
 
 /// Acts as an HTTP subscriber: counts each delivery and responds with 200.
-async fn subscribe(port: u16, recorder: Recorder) -> Result {
+async fn subscribe(port: u16, is_handler: bool, recorder: Recorder) -> Result {
+let step = format!(r#"{{"state":"{}","label":"Counting","timers":{{"t":"1d"}},"publish":[{{"topic":"t","body":"{}"}}]}}"#, "x".repeat(200), "x".repeat(100));
+let body = if is_handler { &*step } else { "" };
+let response: &str = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len()).leak();
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await?;
     loop {
         let (mut connection, recorder) = (
@@ -227,7 +231,7 @@ async fn subscribe(port: u16, recorder: Recorder) -> Result {
         );
         tokio::task::spawn_local(async move {
             while connection.http("POST").await.is_ok()
-                && connection.send("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").await.is_ok()
+                && connection.send(response).await.is_ok()
             {
                 recorder.record(Instant::now());
             }
@@ -248,7 +252,7 @@ async fn run(arguments: Vec<String>) -> Result {
             "consumer" => tasks.spawn_local(consume(port, recorder.clone())),
             "worker" => tasks.spawn_local(workers::pull(port, recorder.clone())),
 "nats-worker" => tasks.spawn_local(workers::pull_from_nats(port, number, recorder.clone())),
-"subscriber" => tasks.spawn_local(subscribe(port, recorder.clone())),
+"subscriber" | "handler" => tasks.spawn_local(subscribe(port, protocol == "handler", recorder.clone())),
             "nats-socket" | "socket" => tasks.spawn_local(sockets::round_trips(
                 protocol == "nats-socket",
                 port,

@@ -12,6 +12,7 @@ use super::budgets::BudgetSettings;
 use super::http_settings::HttpSettings;
 use super::socket_settings::SocketSettings;
 use crate::alerts::{self, AlertSources};
+use crate::delivery::machines::Handlers;
 use crate::delivery::workers::{WorkerGateway, WorkerRouter};
 use crate::delivery::{self, Connectors, DeliveryProxy, DeliveryResources};
 use crate::error::{Error, ErrorKind};
@@ -55,6 +56,7 @@ impl Default for ServerSettings {
 
 /// A server whose settings have been checked and whose port is open, but which does not serve yet.
 pub(in crate::composition) struct PendingServer {
+    pub(in crate::composition) handlers: Handlers,
     settings: ServerSettings,
     http: HttpConfig,
     issuer: Option<JwtIssuer>,
@@ -107,7 +109,7 @@ impl PendingServer {
             .map(|it| DeliveryProxy::parse(it, &settings.delivery_no_proxy))
             .transpose()?;
         let port = settings.http.listen.map(bind_listener).transpose()?;
-        Ok(PendingServer { settings, http, issuer, proxy, port })
+        Ok(PendingServer { handlers: Handlers::default(), settings, http, issuer, proxy, port })
     }
 
     /// Starts users, delivery, alerts and HTTP, in that order. Returns the address and the URL of
@@ -194,6 +196,7 @@ impl PendingServer {
             answer_memory: self.http.answer_memory.clone(),
             budget: self.http.deliveries.clone(),
             meters: self.http.delivery_meters.clone(),
+            handlers: self.handlers.clone(),
         };
         if self.http.pauses_delivery {
             tracing::warn!("delivery is paused: while this node leads, no subscriber is called");

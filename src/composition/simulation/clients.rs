@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Empty};
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -36,6 +36,7 @@ pub(super) struct World {
     pub(super) net: Arc<Mutex<Net>>,
     pub(super) history: Arc<Mutex<RunHistory>>,
     pub(super) timers: Arc<Mutex<TimerHistory>>,
+    pub(super) machines: Arc<Mutex<super::machines::MachineHistory>>,
     pub(super) workers: Arc<Mutex<super::workers::WorkerHistory>>,
     /// The counter from which each `Moment` is taken.
     next_moment: Arc<AtomicU64>,
@@ -67,7 +68,7 @@ impl World {
         self.next_moment.fetch_add(1, Relaxed)
     }
 
-    /// Spawns one reader, two senders, a user of timers and a worker in the current process. `alive` turns false when that
+    /// Spawns one reader, two senders, a user of timers, a payer and a worker in the current process. `alive` turns false when that
     /// process dies.
     pub(super) fn spawn_clients(&self, node: &Node, alive: &Arc<AtomicBool>, seed: u64) {
         let worker = node.worker("kept", super::workers::SUBSCRIPTION);
@@ -76,7 +77,7 @@ impl World {
             alive.clone(),
             SmallRng::seed_from_u64(!seed),
         ));
-        for client in 0..4 {
+        for client in 0..5 {
             let store = node.nodes.storage.store.events.clone();
             let world = self.clone();
             let topics = node.topics();
@@ -89,6 +90,11 @@ impl World {
                         _ if !world.clients_are_active.load(Relaxed) => {}
                         0 => world.read(&topics, &store, &alive, rng.random()).await,
                         1 => world.use_timer(&topics, &alive, rng.random()).await,
+                        2 if rng.random() => {
+                            let _sending = Arc::clone(&*world.sends_in_flight);
+                            super::machines::order_transfer(&topics, rng.random()).await
+                        }
+                        2 => {}
                         _ => _ = world.send(&topics, &alive, rng.random()).await,
                     }
                 }
@@ -197,11 +203,21 @@ impl World {
         request: http::Request<Incoming>,
         rng: &Mutex<SmallRng>,
         since: &AtomicU64,
-    ) -> http::Response<Empty<Bytes>> {
+    ) -> http::Response<Full<Bytes>> {
         let (head, body) = request.into_parts();
         let roll = rng.lock().random_range(0..100);
         let header = |name| head.headers[name].to_str().unwrap().to_owned();
         let Ok(body) = body.collect().await else { return std::future::pending().await };
+        if head.uri.path().ends_with(super::machines::TOPIC) {
+            // Some answers take longer than an election.
+            sleep(Duration::from_millis(if roll % 25 == 24 { 2500 } else { roll / 4 })).await;
+            let status =
+                if roll < self.subscriber_failure_percent.load(Relaxed) { 500 } else { 200 };
+            return http::Response::builder()
+                .status(status)
+                .body(super::machines::step(&body.to_bytes()).into())
+                .unwrap();
+        }
         let event = StoredEvent {
             offset: header("nightdesk-offset").parse().unwrap(),
             id: header("nightdesk-id"),
@@ -232,7 +248,7 @@ impl World {
         if status == 0 {
             std::future::pending().await
         }
-        http::Response::builder().status(status).body(Empty::new()).unwrap()
+        http::Response::builder().status(status).body(Full::default()).unwrap()
     }
 }
 

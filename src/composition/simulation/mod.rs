@@ -7,7 +7,7 @@
 //! `run` drives one run, `faults` lists what can go wrong, `host` and `net` simulate the machines
 //! and the network, and `clients` makes the traffic. `journal` counts what the nodes log, and
 //! `checker` compares the run's history with the guarantees. `timers` has the traffic and the checker for delayed
-//! events and schedules, and `workers` those for a pull subscription.
+//! events and schedules, `workers` those for a pull subscription, and `machines` those for a durable machine.
 
 mod checker;
 mod clients;
@@ -15,6 +15,7 @@ mod digests;
 mod faults;
 mod host;
 mod journal;
+mod machines;
 mod net;
 mod run;
 mod tests;

@@ -56,6 +56,7 @@ pub(super) struct Run {
 pub(super) struct RunReport {
     pub(super) history: RunHistory,
     pub(super) timers: TimerHistory,
+    pub(super) machines: super::machines::MachineHistory,
     pub(super) workers: super::workers::WorkerHistory,
     /// Failures that no injected fault explains, such as a panic.
     pub(super) unexplained_failures: Vec<String>,
@@ -113,6 +114,11 @@ async fn create_topics_and_subscriptions(topics: Topics) -> Option<()> {
         )
         .await
         .ok()?;
+    super::machines::create(
+        &topics,
+        format!("http://{}/{}", address(SUBSCRIBER_HOST), super::machines::TOPIC),
+    )
+    .await?;
     super::timers::create(&topics).await
 }
 
@@ -332,9 +338,12 @@ impl Run {
         journal::count("timers that fired", timers.arrived.len() as u64);
         let workers = self.world.workers.lock().clone();
         journal::count("leases", workers.holds.len() as u64);
+        let machines = self.world.machines.lock().clone();
+        journal::count("inputs of machines", machines.inputs.len() as u64);
         RunReport {
             history,
             timers,
+            machines,
             workers,
             unexplained_failures: self.unexplained_failures,
             counts: journal::end_run(),
@@ -410,6 +419,9 @@ impl Run {
         world.history.lock().dead_letters = dead;
         self.retry_on_node(RECOVERY_TIMEOUT_SECONDS, Run::leader, |topics| {
             world.clone().read_timers(topics)
+        })?;
+        self.retry_on_node(RECOVERY_TIMEOUT_SECONDS, Run::leader, |topics| {
+            world.clone().read_accounts(topics)
         })?;
         for host in (0..self.hosts.len())
             .filter(|it| self.hosts[*it].is_enabled && self.removed_host != Some(*it))

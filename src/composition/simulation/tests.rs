@@ -36,6 +36,7 @@ fn run_all(seeds: &[u64]) -> LogCounts {
                     let RunReport {
                         history,
                         timers,
+                        machines,
                         workers,
                         unexplained_failures: mut troubles,
                         counts: run_counts,
@@ -48,6 +49,7 @@ fn run_all(seeds: &[u64]) -> LogCounts {
                             .check()
                             .into_iter()
                             .chain(workers.check())
+                            .chain(machines.check())
                             .map(|it| format!("{it:?}")),
                     );
                     let violations = history.check();
@@ -248,5 +250,30 @@ fn the_checker_of_workers_detects_each_kind_of_breach() {
     assert_eq!(
         breaches_after(&|it| it.retain(|it| it.offset != hold.offset)),
         ["event neither acknowledged nor dead"]
+    );
+}
+
+#[test]
+fn the_checker_of_machines_detects_a_double_commit_and_a_lost_one() {
+    let valid = Run::new(0, 1, SyncPolicy::Always).execute(&[("nothing", |_, _| false)]).machines;
+    let breaches_after = |tamper: &dyn Fn(&mut super::machines::MachineHistory)| {
+        let mut history = valid.clone();
+        tamper(&mut history);
+        Vec::from_iter(history.check().into_keys())
+    };
+    assert!(breaches_after(&|_| {}).is_empty());
+    let (offset, key, credit) =
+        valid.inputs.iter().find(|it| it.2.debit.is_some()).unwrap().clone();
+    let commit_twice = |history: &mut super::machines::MachineHistory| {
+        history.inputs.push((u64::MAX, key.clone(), credit.clone()));
+        let account = history.accounts.get_mut(&key).unwrap();
+        account.applied.push(u64::MAX);
+        account.balance += 1;
+    };
+    assert_eq!(breaches_after(&commit_twice), ["changed total", "double commit"]);
+    assert_eq!(breaches_after(&|it| it.inputs.retain(|it| it.0 != offset)), ["lost step"]);
+    assert_eq!(
+        breaches_after(&|it| it.accounts.get_mut(&key).unwrap().applied.reverse()),
+        ["steps out of order"]
     );
 }

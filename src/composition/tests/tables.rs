@@ -41,7 +41,13 @@ async fn fill_tables(leader: &Node) {
         let parked = advance.parked.insert(progress.parked.clone());
         advance.moves.iter().for_each(|it| parked.count(it));
         let revision = subscription.revision;
-        ProgressReport { topic: topic.id, subscription: subscription.id, advance, revision }
+        ProgressReport {
+            steps: Default::default(),
+            topic: topic.id,
+            subscription: subscription.id,
+            advance,
+            revision,
+        }
     };
     let data = encode_reports([&[&to_json(&report), &b"\n"[..]].concat()[..]].into_iter());
     let result = leader.nodes.group.writer.submit(EntryKind::Reports, data).await;

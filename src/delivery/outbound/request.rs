@@ -14,7 +14,8 @@ use crate::model::{
 use crate::signatures::{self, WebhookKey};
 
 /// Stored headers that are for Nightdesk itself.
-const NOT_DELIVERED: [&str; 4] = [HOPS_HEADER, WAIT_HEADER, REPLY_TO_HEADER, REPLY_GRANT_HEADER];
+pub(in crate::delivery) const NOT_DELIVERED: [&str; 4] =
+    [HOPS_HEADER, WAIT_HEADER, REPLY_TO_HEADER, REPLY_GRANT_HEADER];
 
 pub(in crate::delivery) fn signing_keys(
     secrets: &[(Secret, Timestamp)],

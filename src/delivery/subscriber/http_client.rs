@@ -59,11 +59,11 @@ impl SubscriptionIds {
         }
     }
 
-    /// Proposes a report: a line of JSON with `delta`, then the attempts, the answers and the alerts.
+    /// Proposes a report: a line of JSON with `delta`, then a machine's events, the attempts, the answers and the alerts.
     fn commit(
         &self,
         delta: ProgressDelta,
-        records: PendingRecords,
+        mut records: PendingRecords,
         now: Timestamp,
         resources: &DeliveryResources,
         done: impl FnOnce(bool) + Send + Sync + 'static,
@@ -73,8 +73,13 @@ impl SubscriptionIds {
             subscription: self.id,
             advance: delta,
             revision: self.revision,
+            steps: catalog::Steps {
+                changes: records.steps.iter_mut().filter_map(|it| it.change.take()).collect(),
+                published_bytes: records.steps.iter().map(|it| it.published.len()).sum(),
+            },
         };
         let mut data = [&to_json(&report), &b"\n"[..]].concat();
+        records.steps.iter().for_each(|it| data.extend_from_slice(&it.published));
         AttemptRecord::write_all(&records.attempts, self.topic, self.id, &mut data);
         for answer in &records.answers {
             answer.write(self.topic, now, (resources.entropy)(), &mut data);
@@ -94,10 +99,10 @@ impl SubscriptionIds {
             };
             data.extend(alert.record(now, (resources.entropy)()));
         }
-        // The answers hold their share of the memory budget until their copy in `data` is committed.
-        let answers = records.answers;
+        // The answers and the steps hold their share of the memory budget until their copy in `data` is committed.
+        let budgeted = (records.answers, records.steps);
         let done = move |accepted| {
-            drop(answers);
+            drop(budgeted);
             done(accepted);
         };
         resources.reports.commit(data, self.has_tables, Box::new(done));

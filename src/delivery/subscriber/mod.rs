@@ -3,7 +3,7 @@
 //! [`DeliveryTracker`] in `tracker` decides which event may go next. For a pull subscription,
 //! `worker_queue` holds the calls of its workers.
 //!
-//! The other files do the I/O: `http_client` runs it as tasks, `sender` makes one attempt,
+//! The other files do the I/O: `http_client` runs it as tasks, `sender` makes one attempt, `stepping` one of a machine,
 //! `response` reads its response, and `report_writer` commits progress.
 
 #[cfg(test)]
@@ -15,6 +15,7 @@ mod report_writer;
 mod response;
 mod sender;
 mod states;
+mod stepping;
 mod subsystem;
 #[cfg(test)]
 pub(crate) mod tests;

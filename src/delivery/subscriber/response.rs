@@ -12,13 +12,18 @@ use crate::budget::{BufferBudget, Eviction};
 use crate::delivery::outbound::{ConnectionPool, Exchange};
 use crate::model::{BudgetedBytes, end_to_end, limits};
 
+/// A response's headers and body, or why they cannot be kept.
+pub(super) type WholeResponse = Result<(HeaderMap, Bytes), String>;
+
+pub(super) const NO_MEMORY: &str = "the node had no memory left for answers";
+
 pub(super) struct SubscriberResponse {
     pub(super) status: u16,
     pub(super) retry_after: Option<HeaderValue>,
     /// The first bytes of the body, for the delivery history.
     pub(super) body_start: Vec<u8>,
-    /// The headers and the body, or why they cannot be kept. `None` unless they were asked for.
-    pub(super) whole: Option<Result<(HeaderMap, Bytes), String>>,
+    /// `None` unless it was asked for.
+    pub(super) whole: Option<WholeResponse>,
 }
 
 /// With `answer_memory`, the whole response is kept, and counts against that budget until it is dropped.
@@ -62,8 +67,7 @@ async fn read_whole(
     exchange: &mut Exchange,
     budget: &Arc<BufferBudget>,
     body_start: &mut Vec<u8>,
-) -> Result<(HeaderMap, Bytes), String> {
-    const NO_MEMORY: &str = "the node had no memory left for answers";
+) -> WholeResponse {
     // The values are copied, because they would otherwise keep the connection's read buffer in use.
     let copy = |(name, value): (&http::HeaderName, &HeaderValue)| {
         Some((name.clone(), value.as_bytes().try_into().ok()?))

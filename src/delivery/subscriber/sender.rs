@@ -9,17 +9,19 @@ use std::time::{Duration, SystemTime};
 use nightdesk_actors::Scope;
 use nightdesk_states::Clock;
 
-use super::response::{self, SubscriberResponse};
+use super::response::{self, SubscriberResponse, WholeResponse};
 use super::tracker::{FoundRows, OutgoingEvent, PendingAnswer, Scan};
 use super::{AttemptDetails, AttemptResult, DeliveryResources, Subscriber, SubscriptionSnapshot};
 use crate::budget::{BufferBudget, DeliveryBudget, Permit, SubscriptionUsage};
 use crate::catalog::{ParkedRows, ParkedSummary};
 use crate::consensus::ClusterStatus;
+use crate::delivery::machines::Handlers;
 use crate::delivery::outbound::{ConnectionPool, SendError, request};
 use crate::model::{
     AttemptRecord, Event, Name, Offset, SubscriptionId, SubscriptionSpec, Timestamp, TopicId,
     Verdict, limits,
 };
+use crate::model::{Entropy, TopicSpec};
 use crate::signatures::WebhookKey;
 use crate::storage::{CatalogView, EventStore, PageRequest, TableStore};
 
@@ -27,23 +29,33 @@ use crate::storage::{CatalogView, EventStore, PageRequest, TableStore};
 const PREEMPTED: &str = "no answer before other subscriptions needed the node's delivery_connections or delivery_memory";
 
 pub(super) struct EventSender {
-    catalog: CatalogView,
+    pub(super) catalog: CatalogView,
     events: EventStore,
-    tables: TableStore,
+    pub(super) tables: TableStore,
     cluster: ClusterStatus,
-    clock: Arc<dyn Clock>,
-    topic: TopicId,
-    topic_name: Name,
-    id: SubscriptionId,
-    spec: Arc<SubscriptionSpec>,
+    pub(super) clock: Arc<dyn Clock>,
+    pub(super) topic: TopicId,
+    pub(super) topic_name: Name,
+    pub(super) id: SubscriptionId,
+    pub(super) spec: Arc<SubscriptionSpec>,
     /// The signing keys, each with the time at which it stops signing.
     keys: Vec<(WebhookKey, Timestamp)>,
     pool: ConnectionPool,
     budget: Arc<DeliveryBudget>,
     /// This subscription's use of `budget`.
     usage: Arc<SubscriptionUsage>,
-    answer_memory: Arc<BufferBudget>,
-    meters: Arc<super::DeliveryMeters>,
+    pub(super) answer_memory: Arc<BufferBudget>,
+    pub(super) meters: Arc<super::DeliveryMeters>,
+    pub(super) handlers: Handlers,
+    pub(super) entropy: Entropy,
+}
+
+/// An attempt that may go ahead, with what the catalog said when it began.
+pub(super) struct Attempt<'a> {
+    pub(super) topic: &'a TopicSpec,
+    permit: &'a Permit,
+    number: u32,
+    pub(super) gets_credentials: bool,
 }
 
 /// Parses a `Retry-After` header, which holds seconds or a date. The wait is capped.
@@ -72,6 +84,8 @@ impl EventSender {
             budget,
             meters,
             answer_memory,
+            handlers,
+            entropy,
             ..
         } = resources;
         let tasks = scope.clone();
@@ -97,6 +111,8 @@ impl EventSender {
             budget,
             usage: Arc::default(),
             meters,
+            handlers,
+            entropy,
         }
     }
 
@@ -237,20 +253,80 @@ impl EventSender {
         };
         let credentials_withheld =
             !gets_credentials && event.headers().any(|(name, _)| Event::is_credential(name));
-        let at: Timestamp = self.clock.wall().into();
         let began = self.clock.now();
-        let responds = topic.responds_with(&self.spec.name);
+        let attempt = Attempt { topic: &topic, permit: &permit, number: attempt, gets_credentials };
+        let (result, details) = match self.spec.is_machine() {
+            true => Box::pin(self.step(&attempt, &event)).await?,
+            false => self.deliver(&attempt, &event).await,
+        };
+        if let Some(record) = &details.record {
+            let took = self.clock.now() - began;
+            self.meters.record(
+                record.status,
+                took,
+                record.error.is_none().then(|| record.at.since(event.time) + took),
+            );
+        }
+        Ok((result, AttemptDetails { credentials_withheld, ..details }))
+    }
+
+    async fn deliver(
+        &self,
+        attempt: &Attempt<'_>,
+        event: &Event,
+    ) -> (AttemptResult, AttemptDetails) {
+        let responds = attempt.topic.responds_with(&self.spec.name);
+        let (result, mut details, whole) = self.post(attempt, event, responds).await;
+        let status = details.record.as_ref().and_then(|it| it.status);
+        details.answer = responds.then(|| Box::new(PendingAnswer::new(event, status, whole)));
+        self.erase_if_needed(event, &mut details);
+        (result, details)
+    }
+
+    /// A response may quote the event, which may have been erased during the attempt.
+    pub(super) fn erase_if_needed(&self, event: &Event, details: &mut AttemptDetails) {
+        let may_quote =
+            details.answer.is_some() || details.record.iter().any(|it| !it.response.is_empty());
+        if may_quote
+            && self
+                .catalog
+                .read()
+                .topic(self.topic)
+                .is_some_and(|it| it.erased.contains_key(&event.offset()))
+        {
+            details.record.iter_mut().for_each(|it| it.response.clear());
+            details.answer.iter_mut().for_each(|it| it.erase());
+        }
+    }
+
+    /// Sends `event` to the subscription's URL. With `keeps_response`, it also returns the whole response.
+    pub(super) async fn post(
+        &self,
+        attempt: &Attempt<'_>,
+        event: &Event,
+        keeps_response: bool,
+    ) -> (AttemptResult, AttemptDetails, Option<WholeResponse>) {
+        let (at, began): (Timestamp, _) = (self.clock.wall().into(), self.clock.now());
         let build = || {
-            request::build(&topic, &self.spec, &self.keys, &event, gets_credentials, attempt, at)
+            request::build(
+                attempt.topic,
+                &self.spec,
+                &self.keys,
+                event,
+                attempt.gets_credentials,
+                attempt.number,
+                at,
+            )
         };
         let call = async {
             let exchange = self.pool.send(build).await?;
-            Ok(response::read(&self.pool, exchange, responds.then_some(&self.answer_memory)).await)
+            Ok(response::read(&self.pool, exchange, keeps_response.then_some(&self.answer_memory))
+                .await)
         };
         let response: Result<SubscriberResponse, SendError> = tokio::select! {
             biased;
             response = call => response,
-            () = permit.preempted() => Err(SendError::NoResponse(PREEMPTED.into())),
+            () = attempt.permit.preempted() => Err(SendError::NoResponse(PREEMPTED.into())),
         };
         // The budget gives less to a subscription whose last attempt hung.
         let hang_threshold = limits::PREEMPT_AFTER.0.min(self.spec.timeout.length());
@@ -262,7 +338,7 @@ impl EventSender {
         let duration_ms = took.as_millis() as u64;
         let mut record = AttemptRecord {
             event_time: event.time,
-            offset,
+            offset: event.offset(),
             at,
             duration_ms,
             ..AttemptRecord::default()
@@ -287,30 +363,14 @@ impl EventSender {
             AttemptResult::NoConnection(why) | AttemptResult::NoResponse(why) => Some(why.clone()),
             _ => None,
         };
+        let responds = keeps_response && !self.spec.is_machine();
         record.is_rejection =
             record.status.is_some_and(|it| self.spec.verdict(it, responds) == Verdict::Reject);
-        let mut answer =
-            responds.then(|| Box::new(PendingAnswer::new(&event, record.status, whole)));
-        // A response may quote the event, which may have been erased during the attempt.
-        if (responds || !record.response.is_empty())
-            && self
-                .catalog
-                .read()
-                .topic(self.topic)
-                .is_some_and(|it| it.erased.contains_key(&offset))
-        {
-            record.response.clear();
-            answer.iter_mut().for_each(|it| it.erase());
-        }
-        self.meters.record(
-            record.status,
-            took,
-            record.error.is_none().then(|| at.since(event.time) + took),
-        );
-        Ok((
+        (
             result,
-            AttemptDetails { retry_after, record: Some(record), credentials_withheld, answer },
-        ))
+            AttemptDetails { retry_after, record: Some(record), ..AttemptDetails::default() },
+            whole,
+        )
     }
 }
 

@@ -15,6 +15,7 @@ use super::worker_queue::WorkerQueue;
 use crate::budget::{BufferBudget, DeliveryBudget, Permit, ReadAhead};
 use crate::catalog::{Catalog, Progress, ProgressDelta, SubscriptionAction};
 use crate::consensus::ClusterStatus;
+use crate::delivery::machines::{Handlers, PendingStep};
 use crate::delivery::outbound::Connectors;
 use crate::delivery::workers::WorkerMessage;
 use crate::model::{
@@ -69,6 +70,7 @@ pub(crate) struct DeliveryResources {
     pub(crate) budget: Arc<DeliveryBudget>,
     pub(crate) answer_memory: Arc<BufferBudget>,
     pub(crate) meters: Arc<DeliveryMeters>,
+    pub(crate) handlers: Handlers,
 }
 
 #[derive(Debug)]
@@ -136,9 +138,14 @@ pub(in crate::delivery) enum AttemptResult {
     /// No response came, for this reason: the connection broke, the attempt timed out or was
     /// preempted, or the event could not be made into a request.
     NoResponse(String),
+    /// A machine's handler has given an invalid result. Other instances' steps may well succeed.
+    InvalidStep,
+    /// The event cannot be an input of the machine.
+    Unfit,
     /// The event is no longer in the topic.
     Expired,
-    /// An operator has erased the event, or the owner that the subscription was handed to may not get it.
+    /// An operator has erased the event, or the owner that the subscription was handed to may not get it. Or it is a timer
+    /// that a step has replaced or cleared.
     Cancelled,
     /// The event could not be read from storage.
     Unreadable,
@@ -159,6 +166,8 @@ pub(in crate::delivery) struct AttemptDetails {
     /// What to store for the event's caller if this attempt is the last. `None` unless the topic's `respond` names
     /// the subscription.
     pub(super) answer: Option<Box<PendingAnswer>>,
+    /// The result of a machine's step that has succeeded.
+    pub(super) step: Option<Box<PendingStep>>,
 }
 
 impl std::fmt::Debug for AttemptDetails {

@@ -14,7 +14,7 @@ use crate::http::AppState;
 use crate::http::problem::{ApiResult, Problem};
 use crate::topics::{
     AuditLog, CatalogReader, ChangeWriter, DelayedEvents, DeliveryHistory, EventReader,
-    ManifestApplier, Rejection, ScheduleAdmin, TopicAdmin,
+    InstanceAdmin, ManifestApplier, Rejection, ScheduleAdmin, TopicAdmin,
 };
 use crate::users::UserAdmin;
 
@@ -38,6 +38,7 @@ extractors! {
     DelayedEvents: |app| app.topics.delayed();
     DeliveryHistory: |app| app.topics.history();
     EventReader: |app| app.topics.events();
+    InstanceAdmin: |app| app.topics.instances();
     ManifestApplier: |app| app.topics.manifest_applier();
     ScheduleAdmin: |app| app.topics.schedules();
     SubscriptionViewer: SubscriptionViewer::new;

@@ -100,9 +100,9 @@ impl<S: Send + Sync> FromRequest<S> for JsonBody {
 }
 
 impl JsonBody {
-    /// Reads a body of up to `max_bytes`. While it arrives, the request's headers and body count
+    /// Reads a body of up to `max_bytes`, without a byte order mark. While it arrives, the request's headers and body count
     /// against the `request_memory` budget.
-    pub(super) async fn read(request: Request, max_bytes: usize) -> ApiResult<Self> {
+    pub(super) async fn read_bytes(request: Request, max_bytes: usize) -> ApiResult<bytes::Bytes> {
         let (head, body) = request.into_parts();
         let app = head.extensions.get::<AppState>().ok_or(Rejection::Unauthorized)?;
         let eviction = Arc::<Eviction>::default();
@@ -135,11 +135,16 @@ impl JsonBody {
             }
         };
         let body = body.map_err(unreadable)?.to_bytes();
+        // Windows tools start a file with that mark.
+        Ok(body.slice_ref(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body)))
+    }
+
+    pub(super) async fn read(request: Request, max_bytes: usize) -> ApiResult<Self> {
+        let body = JsonBody::read_bytes(request, max_bytes).await?;
         if body.trim_ascii().is_empty() {
             return Ok(JsonBody(Map::new()));
         }
-        // Skip the byte order mark with which Windows tools start a file.
-        let problem = match parse_json(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body)) {
+        let problem = match parse_json(&body) {
             Ok(Value::Object(fields)) => return Ok(JsonBody(fields)),
             Ok(_) => "the body is not a JSON object".into(),
             Err(error) => {

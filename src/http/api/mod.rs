@@ -16,6 +16,7 @@ mod events;
 mod extract;
 mod if_match;
 mod input;
+mod instances;
 mod lenient;
 mod node;
 mod openapi;

@@ -11,7 +11,7 @@ use self::BodySchema::*;
 use super::authorize::PermissionRule;
 use super::input::{ListOptions, ReadOptions};
 use super::{
-    alerts, apply, backup, cluster, credentials, delayed, events, node, schedules,
+    alerts, apply, backup, cluster, credentials, delayed, events, instances, node, schedules,
     subscription_actions, subscriptions, topics, users, workers,
 };
 use crate::catalog::Permission;
@@ -121,6 +121,7 @@ pub(super) fn all() -> Vec<Operation> {
         subscription_operations(),
         timer_operations(),
         worker_operations(),
+        instance_operations(),
         vec![Operation { path: "/metrics".into(), ..metrics }],
     ]
     .into_iter()
@@ -487,5 +488,40 @@ fn worker_operations() -> Vec<Operation> {
             may_work,
         )
         .with_query::<subscription_actions::OffsetQuery>(),
+    ]
+}
+
+fn instance_operations() -> Vec<Operation> {
+    use instances::*;
+    fn may_control(path: &[String]) -> Permission<'_> {
+        Permission::ControlSubscription(&path[0], &path[1])
+    }
+    let route_of =
+        |method, rest| format!("{method} /topics/{{topic}}/subscriptions/{{name}}/instances{rest}");
+    let instance = || Of(SchemaGenerator::subschema_for::<InstanceView>);
+    vec![
+        operation(&route_of("GET", ""), "List instances", list, may_control)
+            .with_query::<InstanceQuery>()
+            .responds(200, Of(SchemaGenerator::subschema_for::<InstanceList>)),
+        operation(&route_of("GET", "/{key}"), "Read an instance", read, may_control)
+            .responds(200, instance()),
+        operation(&route_of("PUT", "/{key}"), "Create or repair an instance", put, may_control)
+            .with_body::<Repair>()
+            .responds(200, instance()),
+        operation(&route_of("DELETE", "/{key}"), "Remove an instance", delete, may_control),
+        operation(
+            &route_of("POST", "/{key}/retry"),
+            "Retry a parked instance's input",
+            go_on::<false>,
+            may_control,
+        )
+        .responds(200, instance()),
+        operation(
+            &route_of("POST", "/{key}/skip"),
+            "Skip a parked instance's input",
+            go_on::<true>,
+            may_control,
+        )
+        .responds(200, instance()),
     ]
 }

@@ -1,5 +1,7 @@
 //! A subscription as the API shows it to one caller: its settings, its progress, and what is wrong with it.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -37,6 +39,16 @@ pub(super) struct SubscriptionFacts<'a> {
     /// When a worker last called, to within 30 seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     last_worker_at: Option<String>,
+    /// For a machine, how many instances it has, how many are parked, and how many have each label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instances: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parked: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    labels: Option<BTreeMap<&'a str, u64>>,
+    /// How often instances have gone from one label to another. The empty label stands for none, and for no instance.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    transitions: Option<&'a BTreeMap<String, BTreeMap<String, u64>>>,
     delivered: u64,
     /// How many dead letters there are.
     dead: u64,
@@ -86,7 +98,8 @@ impl SubscriptionViewer {
         topic: &Topic,
         subscription: &Subscription,
     ) -> Draft {
-        let Subscription { progress, spec, .. } = subscription;
+        let (Subscription { progress, spec, .. }, machine) =
+            (subscription, subscription.machine.as_deref());
         let state =
             if self.is_delivery_paused { DeliveryState::Paused } else { subscription.state() };
         let (retrying, blocked_keys) = progress.retrying_and_blocked_keys();
@@ -100,6 +113,10 @@ impl SubscriptionViewer {
             (
                 spec.is_pull() && topic.spec.responds_with(&spec.name),
                 "the topic's `respond` names this subscription, but workers give no answers",
+            ),
+            (
+                machine.is_some() && subscription.restricted,
+                "it may not publish, because a scoped token chose its url or a member handed it over",
             ),
             (
                 spec.lacks_provider(&topic.spec),
@@ -122,6 +139,16 @@ impl SubscriptionViewer {
             blocked_keys,
             leased: spec.is_pull().then(|| progress.leased()),
             last_worker_at: progress.standing.last_worker_at.map(|it| it.to_string()),
+            instances: machine.map(|it| it.instances()),
+            parked: machine.map(|_| subscription.parked_instances()),
+            labels: machine.map(|it| {
+                it.labels
+                    .iter()
+                    .filter(|(label, _)| !label.is_empty())
+                    .map(|(label, count)| (&**label, *count))
+                    .collect()
+            }),
+            transitions: machine.map(|it| &it.transitions),
             delivered: progress.counts.delivered,
             dead: progress.counts.dead,
             expired: progress.counts.expired,
@@ -153,8 +180,8 @@ impl SubscriptionViewer {
             json["url"] = spec.url.masked().into();
             json["headers"] = spec.headers.keys().map(|name| (name, Secret::MASK)).collect();
         }
-        if let Some(fields) = json.as_object_mut().filter(|_| spec.is_pull()) {
-            spec.settings_for_url().into_iter().for_each(|(name, _)| _ = fields.shift_remove(name));
+        if let Some(fields) = json.as_object_mut() {
+            spec.inapplicable_settings().for_each(|(name, _)| _ = fields.shift_remove(name));
         }
         Draft { json, oldest_pending: oldest_pending.map(|it| (topic.id, it)) }
     }
@@ -189,7 +216,7 @@ impl SubscriptionViewer {
             |principal, topic, it| {
                 let mut draft = self.draft(principal, topic, it);
                 if let Some(secret) =
-                    secret.filter(|secret| it.secret == **secret && !it.spec.is_pull())
+                    secret.filter(|secret| it.secret == **secret && !it.spec.url.is_absent())
                 {
                     draft.json["secret"] =
                         json!(WebhookKey::public_of(secret).unwrap_or(secret.0.clone()));

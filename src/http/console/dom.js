@@ -4,7 +4,7 @@
 
 /** @import { Attributes, Columns, Content, ElementFor, Tone } from './types.d.ts' */
 
-const SVG_TAGS = ['svg', 'polyline', 'polygon'];
+const SVG_TAGS = ['svg', 'polyline', 'polygon', 'g', 'rect', 'path', 'text', 'marker'];
 const NOTICE_MS = 5000;
 
 /**

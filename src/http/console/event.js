@@ -36,7 +36,7 @@ const STATES = ['dead', 'expired', 'pending', 'rejected', 'cancelled', 'delivere
  */
 function describeWait(topic, { reason, until, offset }) {
   if (reason === 'lease') return ['A worker holds it until ', localTime(until ?? null), '.'];
-if (until) return ['It waits for its retry, at ', localTime(until), '.'];
+  if (until) return ['It waits for its retry, at ', localTime(until), '.'];
   if (offset != null) return ['It waits for ', eventLink(topic, offset), ', which has the same order key.'];
   if (reason === 'subscriber') return 'It waits for the subscriber, which is down.';
   return reason === 'pause' ? 'It waits until the subscription is resumed.' : 'It waits for its turn.';

@@ -115,9 +115,9 @@ export class Form {
   #showRelevant() {
     for (const control of this.controls) {
       const { forKinds, hiddenForKind } = control.field;
-const kind = this.controls.find(it => it.field.name === 'kind')?.input.value;
+      const kind = this.controls.find(it => it.field.name === 'kind')?.input.value;
       control.element.hidden = !!forKinds && !forKinds.includes(this.#kindOf(control)?.input.value ?? '');
-control.element.hidden ||= !!hiddenForKind && hiddenForKind === kind;
+      control.element.hidden ||= !!hiddenForKind && hiddenForKind === kind;
     }
   }
 
@@ -211,20 +211,27 @@ export function showFormDialog(title, fields, values, submitLabel, submit, exten
  */
 export function showEditDialog({ title, path, resource, fields, valuesOf = it => it, confirm, onSaved, extend }) {
   let { etag } = resource;
-  showFormDialog(title, fields, valuesOf(resource), 'Save', async (patch, form) => {
-    if (!Object.keys(patch).length) return true;
-    if (confirm && !(await confirm(patch))) return false;
-    try {
-      onSaved(await api('PATCH', path, patch, { etag }));
-      return true;
-    } catch (error) {
-      if (!hasStatus(error, 412)) throw error;
-      /** @type {Resource} */
-      const latest = await get(path);
-      etag = latest.etag;
-      const changed = form.update(valuesOf(latest)).join(', ') || 'this';
-      const message = `Someone else has changed ${changed} meanwhile, so nothing was saved. Check, and save again.`;
-      throw new Error(message, { cause: error });
-    }
-  }, extend);
+  showFormDialog(
+    title,
+    fields,
+    valuesOf(resource),
+    'Save',
+    async (patch, form) => {
+      if (!Object.keys(patch).length) return true;
+      if (confirm && !(await confirm(patch))) return false;
+      try {
+        onSaved(await api('PATCH', path, patch, { etag }));
+        return true;
+      } catch (error) {
+        if (!hasStatus(error, 412)) throw error;
+        /** @type {Resource} */
+        const latest = await get(path);
+        etag = latest.etag;
+        const changed = form.update(valuesOf(latest)).join(', ') || 'this';
+        const message = `Someone else has changed ${changed} meanwhile, so nothing was saved. Check, and save again.`;
+        throw new Error(message, { cause: error });
+      }
+    },
+    extend,
+  );
 }

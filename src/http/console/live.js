@@ -76,7 +76,8 @@ function updateInPlace(current, updated, mayHold) {
     if (current.getAttribute(name) !== value) current.setAttribute(name, value);
   }
   // The old click handler captured old data.
-  if (current instanceof HTMLElement && updated instanceof HTMLElement) current.onclick = updated.onclick;
+  if ('onclick' in current && 'onclick' in updated)
+    Object.assign(current, { onclick: updated.onclick, onkeydown: Reflect.get(updated, 'onkeydown') });
   const unmatched = [...current.childNodes];
   const children = [...updated.childNodes].map(child => {
     const index = unmatched.findIndex(old => identityOf(old) === identityOf(child));

@@ -9,6 +9,7 @@ import { eventPage } from './event.js';
 import { alertsPage, auditPage } from './history.js';
 import { pause, watchNode } from './live.js';
 import { askToLogInAgain, loadSession, loginForm, logOut } from './login.js';
+import { instancePage, instancesPage } from './machines.js';
 import { statusPage } from './status.js';
 import { subscriptionPage } from './subscriptions.js';
 import { topicPage, topicsPage } from './topics.js';
@@ -23,6 +24,8 @@ const ROUTES = [
   [/^\/topics\/([^/]+)$/, topicPage],
   [/^\/topics\/([^/]+)\/events\/([^/]+)$/, eventPage],
   [/^\/topics\/([^/]+)\/subscriptions\/([^/]+)$/, subscriptionPage],
+  [/^\/topics\/([^/]+)\/subscriptions\/([^/]+)\/instances$/, instancesPage],
+  [/^\/topics\/([^/]+)\/subscriptions\/([^/]+)\/instances\/([^/]+)$/, instancePage],
   [/^\/alerts$/, alertsPage],
   [/^\/audit$/, auditPage],
   [/^\/users$/, usersPage],

@@ -22,7 +22,7 @@ pub(super) fn router() -> Router<AppState> {
         "text/javascript":
             "access.js", "api.js", "dialogs.js", "dom.js", "event-list.js", "event-text.js",
             "event.js", "fields.js", "format.js", "forms.js", "history.js", "live.js", "login.js",
-            "main.js", "status.js", "subscription-actions.js", "subscription-form.js",
+            "machine-chart.js", "machines.js", "main.js", "status.js", "subscription-actions.js", "subscription-form.js",
             "subscriptions.js", "timers.js", "topic-form.js", "topics.js";
     };
     let all = files.into_iter().chain([("/", "text/html", include_str!("index.html"))]);

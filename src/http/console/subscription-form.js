@@ -122,7 +122,8 @@ const FOR_URL = /^(url|headers|concurrency|timeout|success|sign|secret|ca|client
  * The fields that apply to the subscription.
  * @param {Subscription} subscription
  */
-const fieldsOf = ({ url }) => FIELDS.filter(field => url || !FOR_URL.test(field.name));
+const fieldsOf = ({ url, kind }) =>
+  FIELDS.filter(field => url || !FOR_URL.test(field.name) || (kind === 'machine' && field.name === 'concurrency'));
 
 /** The API's defaults for the fields in which an empty text means "none". */
 const DEFAULTS = { retry: { waits: ['5s', '5m', '30m', '2h', '5h', '10h', '14h', '20h', '24h'], give_up_on: [410] } };
@@ -154,8 +155,16 @@ export function showNewSecret(subscription) {
 export function showNewSubscriptionForm(topic) {
   const fields = [
     { name: 'name', label: 'Name', required: true },
-    { name: 'kind', label: 'Kind', options: [['push', 'push: send events to a URL'], ['pull', 'pull: workers ask for events']] },
-FIELDS[0],
+    {
+      name: 'kind',
+      label: 'Kind',
+      options: [
+        ['push', 'push: send events to a URL'],
+        ['pull', 'pull: workers ask for events'],
+        ['machine', 'machine: a durable state for each order key'],
+      ],
+    },
+    FIELDS[0],
     {
       name: 'start',
       label: 'Start with',
@@ -165,7 +174,7 @@ FIELDS[0],
       ],
     },
     ...FIELDS.slice(1).filter(field => field.name !== 'owner'),
-].map(field => (FOR_URL.test(field.name) ? { ...field, hiddenForKind: 'pull' } : field));
+  ].map(field => (FOR_URL.test(field.name) ? { ...field, hiddenForKind: 'pull' } : field));
   /** @param {Patch} settings */
   const create = async settings => {
     /** @type {Subscription} */
@@ -208,8 +217,13 @@ export function settingsCard(subscription) {
   };
   /** @param {Field} field */
   const textOf = field =>
-    field.name === 'headers' ? Object.keys(values.headers ?? {}).join(', ') : formatValue(field, valueAt(values, field.name));
-  const entries = [...fieldsOf(subscription).map(field => [field.label, textOf(field)]), ['Public key', subscription.public_key]];
+    field.name === 'headers'
+      ? Object.keys(values.headers ?? {}).join(', ')
+      : formatValue(field, valueAt(values, field.name));
+  const entries = [
+    ...fieldsOf(subscription).map(field => [field.label, textOf(field)]),
+    ['Public key', subscription.public_key],
+  ];
   const shown = entries.filter(([, text]) => text).map(([label, text]) => [label, h('span.wrap', text)]);
   return card('Settings', definitionList(Object.fromEntries(shown)));
 }

@@ -7,6 +7,7 @@ import { badge, button, card, definitionList, h, heading, link, monospace, path,
 import { eventLink, eventListCard } from './event-list.js';
 import { formatNumber, localTime, timeAgo } from './format.js';
 import { autoRefreshing, Pager } from './live.js';
+import { machineCard } from './machines.js';
 import { actionButtons, confirmAndRun } from './subscription-actions.js';
 import { settingsCard, subscriptionPath } from './subscription-form.js';
 
@@ -94,7 +95,12 @@ async function leasesCard({ topic, name, leased }, pager, refresh) {
   const { leases, next } = await get(`${subscriptionPath(topic, name)}/leases?${pager.query}`);
   const { Offset, Request } = troubledEventColumns(topic);
   /** @type {Columns<TroubledEvent>} */
-  const columns = { Offset, Request, Leased: it => timeAgo(it.leased_at ?? null), Until: it => localTime(it.until ?? null) };
+  const columns = {
+    Offset,
+    Request,
+    Leased: it => timeAgo(it.leased_at ?? null),
+    Until: it => localTime(it.until ?? null),
+  };
   return card('Leased events', [table(leases, columns, 'None on this page.'), pager.controls(next, refresh, leased)]);
 }
 
@@ -121,8 +127,9 @@ function summaryCard(subscription) {
     'Given up': ifAny(subscription.cancelled),
     Filtered: ifAny(subscription.filtered),
     Leased: subscription.leased != null && formatNumber(subscription.leased),
-'Last worker': subscription.kind === 'pull' && (subscription.last_worker_at ? timeAgo(subscription.last_worker_at) : 'none yet'),
-URL: subscription.url && monospace(subscription.url),
+    'Last worker':
+      subscription.kind === 'pull' && (subscription.last_worker_at ? timeAgo(subscription.last_worker_at) : 'none yet'),
+    URL: subscription.url && monospace(subscription.url),
   });
   return h('section.card', details);
 }
@@ -145,7 +152,8 @@ export async function subscriptionPage(topic, name) {
       heading(title, actionButtons(subscription, refresh)),
       subscription.warnings?.map(warningCard),
       summaryCard(subscription),
-mayControl && !!subscription.leased && (await leasesCard(subscription, leasePager, refresh)),
+      subscription.kind === 'machine' && machineCard(subscription),
+      mayControl && !!subscription.leased && (await leasesCard(subscription, leasePager, refresh)),
       mayControl && subscription.retrying > 0 && (await retriesCard(subscription, retryPager, refresh)),
       mayControl && subscription.dead > 0 && (await deadLettersCard(subscription, deadPager, refresh)),
       settingsCard(subscription),

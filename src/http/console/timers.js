@@ -17,7 +17,15 @@ const FIELDS = [
   { name: 'cron', label: 'Cron expression', placeholder: '0 3 * * MON', hint: 'Five fields as in crontab, or @daily.' },
   { name: 'every', label: 'Or run every', placeholder: '15m' },
   { name: 'time_zone', label: 'Time zone', placeholder: 'UTC' },
-  { name: 'missed', label: 'After an outage, make up for', options: [['once', 'the last run'], ['skip', 'no run'], ['all', 'the last 1,000 runs']] },
+  {
+    name: 'missed',
+    label: 'After an outage, make up for',
+    options: [
+      ['once', 'the last run'],
+      ['skip', 'no run'],
+      ['all', 'the last 1,000 runs'],
+    ],
+  },
   { section: 'The event', name: 'method', label: 'Method', options: ['POST', 'PUT', 'PATCH', 'DELETE'] },
   { section: 'The event', name: 'path', label: 'Path', placeholder: '/reports' },
   { section: 'The event', name: 'headers', label: 'Headers', kind: 'headers', hint: 'One on each line.' },
@@ -31,7 +39,8 @@ const FIELDS = [
 function addPreview(form) {
   const preview = h('div', { role: 'status' });
   const timing = form.controls.filter(it => ['cron', 'every', 'time_zone'].includes(it.field.name));
-  const currentQuery = () => String(new URLSearchParams(timing.map(it => [it.field.name, it.input.value.trim()]).filter(it => it[1])));
+  const currentQuery = () =>
+    String(new URLSearchParams(timing.map(it => [it.field.name, it.input.value.trim()]).filter(it => it[1])));
   const update = async () => {
     const query = currentQuery();
     let content;
@@ -64,12 +73,16 @@ export async function delayedCard({ name, delayed, rights }, refresh) {
     await refresh();
   };
   const mayCancel = rights.includes('publish') || rights.includes('manage');
-  const events = table(page.delayed, {
-    Due: event => localTime(event.due_at),
-    Name: event => h('span.wrap', event.name ?? '–'),
-    Request: event => monospace(`${event.method} ${event.path || '/'}`),
-    '': event => mayCancel && button('Cancel', () => cancel(event)),
-  }, 'None is waiting.');
+  const events = table(
+    page.delayed,
+    {
+      Due: event => localTime(event.due_at),
+      Name: event => h('span.wrap', event.name ?? '–'),
+      Request: event => monospace(`${event.method} ${event.path || '/'}`),
+      '': event => mayCancel && button('Cancel', () => cancel(event)),
+    },
+    'None is waiting.',
+  );
   return card(`Due next, of ${formatNumber(delayed)} delayed`, events);
 }
 
@@ -86,22 +99,42 @@ export async function schedulesCard(topic, pager, refresh) {
   const actions = schedule => {
     const own = collection + path`/${schedule.name}`;
     const toggle = schedule.state === 'paused' ? 'Resume' : 'Pause';
-    const remove = async () => (await confirmed(`Delete ${schedule.name}?`, ['It makes no more events.'], 'Delete it')) && api('DELETE', own).then(refresh);
-    return h('div.actions',
+    const remove = async () =>
+      (await confirmed(`Delete ${schedule.name}?`, ['It makes no more events.'], 'Delete it')) &&
+      api('DELETE', own).then(refresh);
+    return h(
+      'div.actions',
       button('Run now', () => api('POST', `${own}/run-now`).then(() => showNotice('The event is stored.'))),
       button(toggle, () => api('POST', `${own}/${toggle.toLowerCase()}`).then(refresh)),
-      button('Edit', () => showEditDialog({ title: `Change ${schedule.name}`, path: own, resource: schedule, fields: FIELDS, onSaved: refresh, extend: addPreview })),
+      button('Edit', () =>
+        showEditDialog({
+          title: `Change ${schedule.name}`,
+          path: own,
+          resource: schedule,
+          fields: FIELDS,
+          onSaved: refresh,
+          extend: addPreview,
+        }),
+      ),
       button('Remove', remove, 'bad'),
     );
   };
   const create = (/** @type {Patch} */ settings) => api('POST', collection, settings).then(refresh);
-  const list = table(schedules, {
-    Name: it => it.name,
-    When: it => monospace(it.cron ? `${it.cron} (${it.time_zone})` : `every ${it.every}`),
-    'Last run': it => [timeAgo(it.last_run), it.last_error && h('span.bad.wrap', ` No event: ${it.last_error}.`)],
-    'Next run': it => (it.next_runs.length ? localTime(it.next_runs[0]) : badge(it.state)),
-    '': actions,
-  }, 'There is none. A schedule sends the topic an event at set times.');
+  const list = table(
+    schedules,
+    {
+      Name: it => it.name,
+      When: it => monospace(it.cron ? `${it.cron} (${it.time_zone})` : `every ${it.every}`),
+      'Last run': it => [timeAgo(it.last_run), it.last_error && h('span.bad.wrap', ` No event: ${it.last_error}.`)],
+      'Next run': it => (it.next_runs.length ? localTime(it.next_runs[0]) : badge(it.state)),
+      '': actions,
+    },
+    'There is none. A schedule sends the topic an event at set times.',
+  );
   const fields = [{ name: 'name', label: 'Name', required: true }, ...FIELDS];
-  return card('Schedules', [list, pager.controls(next, refresh)], button('New schedule', () => showFormDialog('New schedule', fields, {}, 'Create', create, addPreview)));
+  return card(
+    'Schedules',
+    [list, pager.controls(next, refresh)],
+    button('New schedule', () => showFormDialog('New schedule', fields, {}, 'Create', create, addPreview)),
+  );
 }

@@ -100,11 +100,15 @@ export type EventSearchPage = { events: TopicEvent[]; next: number | null; more:
 export type Subscription = {
   name: string;
   topic: string;
-kind: 'push' | 'pull';
-/** This is absent for a pull subscription, as are `headers` and `sign`. */
-url?: string;
-leased?: number;
-last_worker_at?: Timestamp;
+  kind: 'push' | 'pull' | 'machine';
+  instances?: number;
+  parked?: number;
+  labels?: Record<string, number>;
+  transitions?: Record<string, Record<string, number>>;
+  /** This is absent for a pull subscription, as are `headers` and `sign`. */
+  url?: string;
+  leased?: number;
+  last_worker_at?: Timestamp;
   order: { kind: 'resource' | 'strict' | 'none' | 'header' | 'json'; name?: string; pointer?: string };
   concurrency: number;
   rate: number | null;
@@ -113,7 +117,7 @@ last_worker_at?: Timestamp;
   success: number[] | null;
   filter: object | null;
   headers?: Record<string, string>;
-sign?: { kind: 'standard-webhooks' | 'ed25519' | 'provider' | 'none' };
+  sign?: { kind: 'standard-webhooks' | 'ed25519' | 'provider' | 'none' };
   sign_follows_topic: boolean;
   ca?: string;
   client_cert?: string;
@@ -176,7 +180,7 @@ export type TroubledEvent = {
   at: Timestamp | null;
   error: string | null;
   leased_at?: Timestamp;
-/** The time of the next attempt, or the end of the lease. */
+  /** The time of the next attempt, or the end of the lease. */
   until?: Timestamp | null;
   blocks_key?: boolean;
 };
@@ -277,8 +281,8 @@ export type Field = {
   options?: (string | string[])[];
   /** It is shown only while the `kind` beside it, such as `order.kind`, has one of these values. */
   forKinds?: string[];
-/** It is hidden while the form's field `kind` has this value. */
-hiddenForKind?: string;
+  /** It is hidden while the form's field `kind` has this value. */
+  hiddenForKind?: string;
   /** Emptying this field removes the whole setting that it is part of. */
   isEssential?: boolean;
   /** What an empty text means, if not the default. */
@@ -306,4 +310,17 @@ export interface Schedule {
   last_error?: string;
   next_runs: string[];
   etag: string;
+}
+
+/** An instance of a durable machine. A list leaves out its state, timers and steps. */
+export interface Instance {
+  key: string;
+  label: string | null;
+  label_since: Timestamp | null;
+  version: number;
+  parked: boolean;
+  parked_at?: number;
+  state: unknown;
+  timers: Record<string, Timestamp>;
+  steps: { offset: number; at: Timestamp }[];
 }

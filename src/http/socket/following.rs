@@ -124,6 +124,11 @@ impl TopicFollower {
                 },
             ))
         };
-        Ok(page.events.iter().filter(|it| !it.is_erased()).map(message).collect())
+        Ok(page
+            .events
+            .iter()
+            .filter(|it| !it.is_erased() && !it.is_machine_timer())
+            .map(message)
+            .collect())
     }
 }

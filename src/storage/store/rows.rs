@@ -307,14 +307,24 @@ impl EventStore {
 
     /// Builds the `Trim` that expires the events older than `cutoff`. `revision` is the revision of
     /// the topic's settings from which `cutoff` was computed. `None` if the topic, or the event
-    /// that would become its first, has been removed meanwhile.
+    /// that would become its first, has been removed meanwhile, or if a machine still needs its oldest event.
     pub(crate) async fn trim_to(
         &self,
         topic: TopicId,
         revision: LogIndex,
         cutoff: Timestamp,
     ) -> Result<Option<Trim>> {
-        let Some(first) = self.offset_at(topic, cutoff).await? else { return Ok(None) };
+        let Some(mut first) = self.offset_at(topic, cutoff).await? else { return Ok(None) };
+        let needed = self
+            .0
+            .catalog()
+            .topic(topic)
+            .and_then(|it| Some((it.first, it.oldest_machine_input()?)));
+        match needed.filter(|(_, needed)| *needed < first) {
+            Some((current, needed)) if needed == current => return Ok(None),
+            Some((_, needed)) => first = needed,
+            None => {}
+        }
         let trim = |bytes_before, oldest| Trim { topic, revision, first, bytes_before, oldest };
         {
             let catalog = self.0.catalog();

@@ -10,8 +10,8 @@ use bytes::Bytes;
 
 use super::rows::EventStore;
 use super::shared::{AppliedState, StoreShared};
-use crate::catalog::{DelayedRows, ParkedRows, RowSource, TableRow};
-use crate::model::{SubscriptionId, TopicId};
+use crate::catalog::{DelayQueue, DelayedRows, InstanceRows, ParkedRows, RowSource, TableRow};
+use crate::model::SubscriptionId;
 use crate::storage::error::{Result, StorageError};
 use crate::storage::folder::Folder;
 use crate::storage::tables::{TableReader, read_rows};
@@ -30,13 +30,22 @@ impl TableStore {
         self.read_rows(move |source| job(&mut ParkedRows { subscription, source })).await
     }
 
-    /// Reads a topic's delayed events.
+    /// Reads a machine's instances.
+    pub(crate) async fn read_instances<T: Send + 'static>(
+        &self,
+        machine: SubscriptionId,
+        job: impl Fn(&mut InstanceRows) -> io::Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
+        self.read_rows(move |source| job(&mut InstanceRows { machine, source })).await
+    }
+
+    /// Reads a topic's delayed events, or a machine's timers.
     pub(crate) async fn read_delayed<T: Send + 'static>(
         &self,
-        topic: TopicId,
+        queue: DelayQueue,
         job: impl Fn(&mut DelayedRows) -> io::Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
-        self.read_rows(move |source| job(&mut DelayedRows { topic, source })).await
+        self.read_rows(move |source| job(&mut DelayedRows { queue, source })).await
     }
 
     /// Runs `job` on a reader thread. Each of its reads is atomic, but entries may be applied between them.

@@ -7,16 +7,16 @@ use nightdesk_actors::Scope;
 use parking_lot::Mutex;
 
 use super::{ReleaseOutcome, Timers, TimersIo, TimersMessage};
-use crate::catalog::{ApplyResult, DelayedRows, Release, ScheduleRuns, TopicRelease};
-use crate::model::{EntryKind, EventId, Timestamp, TopicId, limits};
+use crate::catalog::{ApplyResult, DelayQueue, DelayedRows, Release, ScheduleRuns, TopicRelease};
+use crate::model::{EntryKind, EventId, Timestamp, limits};
 use crate::topics::encryption::encrypt;
 use crate::topics::ingest_state::IngestState;
 
 pub(super) struct Releaser {
     scope: Scope<Timers>,
     ingest: Arc<IngestState>,
-    /// The last topic that was read. Topics take turns, so that one with a million due events holds up no other.
-    last_topic: Arc<Mutex<TopicId>>,
+    /// The last queue that was read. Queues take turns, so that one with a million due events holds up no other.
+    last_queue: Arc<Mutex<DelayQueue>>,
 }
 
 /// The entry that is being built.
@@ -30,7 +30,7 @@ struct Draft {
 
 impl Releaser {
     pub(super) fn new(scope: Scope<Timers>, ingest: Arc<IngestState>) -> Self {
-        Releaser { scope, ingest, last_topic: Arc::default() }
+        Releaser { scope, ingest, last_queue: Arc::default() }
     }
 }
 
@@ -40,10 +40,10 @@ impl TimersIo for Releaser {
     }
 
     fn release(&self, started: Timestamp, now: Timestamp) {
-        let (ingest, last_topic) = (self.ingest.clone(), self.last_topic.clone());
+        let (ingest, last_queue) = (self.ingest.clone(), self.last_queue.clone());
         self.scope.spawn_for("release", async move {
             let mut draft = Draft::default();
-            draft.add_delayed_events(&ingest, &last_topic, now).await;
+            draft.add_delayed_events(&ingest, &last_queue, now).await;
             draft.add_runs(&ingest, started, now).await;
             TimersMessage::Released(draft.commit(&ingest).await)
         });
@@ -54,37 +54,37 @@ impl Draft {
     async fn add_delayed_events(
         &mut self,
         ingest: &IngestState,
-        last_topic: &Mutex<TopicId>,
+        last_queue: &Mutex<DelayQueue>,
         now: Timestamp,
     ) {
         let (topics, until) = {
-            let (catalog, last) = (ingest.reader.catalog(), *last_topic.lock());
+            let (catalog, last) = (ingest.reader.catalog(), *last_queue.lock());
             self.release.read_at = catalog.applied_index();
-            let due = catalog.topics_with_due_events(now).take(limits::TOPICS_PER_RELEASE);
+            let due = catalog.due_queues(now).take(limits::TOPICS_PER_RELEASE);
             let summaries =
-                due.filter_map(|(_, id)| Some(((id <= last, id), catalog.topic(id)?.delayed)));
+                due.filter_map(|(_, id)| Some(((id <= last, id), catalog.delayed_summary(id)?)));
             // An entry that follows this read can add an event that is due before `now`. Stopping at the log's
             // time keeps that event in order. On an idle cluster, a first release only advances that time.
             (BTreeMap::from_iter(summaries), now.min(catalog.last_entry_time()))
         };
-        for ((_, topic), summary) in topics {
+        for ((_, queue), summary) in topics {
             self.is_unfinished |= self.records.len() >= limits::BATCH_BYTES;
             let Some(from) = summary.earliest.filter(|_| self.records.len() < limits::BATCH_BYTES)
             else {
                 continue;
             };
-            *last_topic.lock() = topic;
+            *last_queue.lock() = queue;
             let end = EventId::first_at(Timestamp(until.0 + 1)).max(from);
             let read = move |rows: &mut DelayedRows| {
                 let mut records = Vec::new();
                 Ok((rows.read_into(from..end, limits::RELEASED_PER_ENTRY, &mut records)?, records))
             };
-            match ingest.tables.read_delayed(topic, read).await {
+            match ingest.tables.read_delayed(queue, read).await {
                 Ok(((events, next), records)) => {
                     self.is_unfinished |=
                         next.is_some_and(|it| it < end || events == 0 && it.created_at() <= now);
                     self.release.topics.push(TopicRelease {
-                        topic,
+                        queue,
                         releases: summary.releases,
                         events,
                         next,

@@ -96,7 +96,7 @@ impl RecentFailures {
         let mut answer = details.answer.map(|it| *it);
         let verdict = match attempt {
             AttemptResult::Answered(status) => {
-                Some((spec.verdict(status, answer.is_some()), status))
+                Some((spec.verdict(status, answer.is_some() && !spec.is_machine()), status))
             }
             _ => None,
         };
@@ -104,6 +104,7 @@ impl RecentFailures {
             if verdict == Verdict::Reject {
                 tracker.note_rejection(offset, answer.as_ref());
             }
+            details.step.into_iter().for_each(|it| tracker.record_step(*it));
             answer.into_iter().for_each(|it| tracker.record_answer(it, false));
             tracker.finish(
                 offset,
@@ -129,6 +130,10 @@ impl RecentFailures {
                 return None;
             }
             AttemptResult::Answered(status) if verdict == Some((Verdict::GiveUp, status)) => {
+                make_dead_letter(tracker);
+                return None;
+            }
+            AttemptResult::Unfit => {
                 make_dead_letter(tracker);
                 return None;
             }
@@ -164,6 +169,8 @@ impl RecentFailures {
         // no success in between counts as evidence of an outage.
         let is_first_since_success = self.events.insert(offset);
         let is_at_fault = match before.delivered_at_failure {
+            // The handler runs, and parking the instance loses nothing.
+            _ if attempt == AttemptResult::InvalidStep => true,
             // This also holds for an event that was parked, or was last tried by another actor.
             Some(then) => Some(then) < delivered,
             None => is_first_since_success && before.attempts > 0,
@@ -183,7 +190,8 @@ impl RecentFailures {
             it.hurried |= retry_after_time.is_some();
         });
         let is_client_error = matches!(attempt, AttemptResult::Answered(400..=428 | 430..=499));
-        if during_outage && !is_client_error {
+        let is_invalid_step = attempt == AttemptResult::InvalidStep;
+        if during_outage && !is_client_error && !is_invalid_step {
             return None;
         }
         // A subscriber that is refusing stays so for any status that shows it to be running.
@@ -209,7 +217,7 @@ impl RecentFailures {
         }
         let starts_refusing =
             !is_at_fault && self.outage_evidence.len() >= limits::FAILURES_FOR_DOWN;
-        if starts_refusing || goes_on_refusing || tracker.is_refusing() {
+        if !is_invalid_step && (starts_refusing || goes_on_refusing || tracker.is_refusing()) {
             if starts_refusing {
                 self.outage_evidence.remove(&offset);
                 self.give_retries_back(tracker, |tracker, attempts| {
@@ -226,10 +234,14 @@ impl RecentFailures {
                 (it.refusals, it.due) =
                     (it.refusals + 1, Some(now.plus(wait)).max(retry_after_time))
             }),
+            None if spec.is_machine() => {
+                tracing::warn!(%topic, %subscription, %offset, "an input has run out of retries, so its instance is parked");
+                tracker.exhaust(offset);
+            }
             None => make_dead_letter(tracker),
         }
         self.outage_evidence.entry(offset).and_modify(|it| it.retries_used += 1);
-        None
+        during_outage.then_some(SubscriberSignal::Up)
     }
 
     /// Gives back the retries that the failures since the last success have used up, because they were the
@@ -240,7 +252,9 @@ impl RecentFailures {
         due: impl Fn(&mut DeliveryTracker, u32) -> Option<Timestamp>,
     ) {
         for (offset, Evidence { retries_used, .. }) in std::mem::take(&mut self.outage_evidence) {
-            let Some(event) = tracker.unfinished(offset) else { continue };
+            let Some(event) = tracker.unfinished(offset).filter(|it| !it.is_exhausted) else {
+                continue;
+            };
             // `hurried` may stand for a `Retry-After`, which a probe's turn must not shorten.
             let due = due(tracker, event.attempts)
                 .map(|it| it.max(event.due.filter(|_| event.hurried).unwrap_or(it)));

@@ -4,6 +4,7 @@
 
 mod actions;
 mod leases;
+mod machines;
 mod outcomes;
 mod parking;
 pub(crate) mod scenarios;

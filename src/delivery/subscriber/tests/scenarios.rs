@@ -22,6 +22,7 @@ crate::scenarios::scenarios!(
     an_idle_actor_parks_its_retries_and_ends,
     only_candidates_are_read,
     a_worker_waits_is_given_a_lease_and_acknowledges,
+    an_instance_is_parked_and_an_event_without_a_key_is_dead,
 );
 
 fn an_outage_is_probed_and_then_the_pace_rises() -> Trace {
@@ -128,4 +129,10 @@ fn a_worker_waits_is_given_a_lease_and_acknowledges() -> Trace {
     let _answer = bench.ask(1, 1, SECOND * 20);
     assert!(bench.post(1).settle(0, 1, crate::delivery::workers::Settlement::Ack));
     bench.rig.trace()
+}
+
+fn an_instance_is_parked_and_an_event_without_a_key_is_dead() -> Trace {
+    let mut bench = super::machines::machine(&[]);
+    bench.add(["/a", "", "/a"]).answer_scans_and_saves();
+    bench.answer(AttemptResult::InvalidStep).answer(AttemptResult::Unfit).wait(SECOND).rig.trace()
 }

@@ -44,6 +44,7 @@ impl DeliveryTracker {
                 SubscriptionAction::Pause => self.progress.standing.halt = Some(HaltReason::Paused),
                 SubscriptionAction::Resume => self.progress.standing.halt = None,
                 SubscriptionAction::RetryNow => self.retry_all_now(),
+                SubscriptionAction::RetryEvent(offset) => self.retry_exhausted(offset),
                 SubscriptionAction::ReportRefusedReplies(count) => {
                     self.raise_alert(SubscriptionAlert::RepliesRefused(count))
                 }

@@ -18,6 +18,7 @@ mod replaying;
 mod saving;
 mod scan;
 mod scanning;
+mod stepping;
 mod topic_view;
 mod unsaved;
 
@@ -351,7 +352,11 @@ impl DeliveryTracker {
                     ..UnfinishedEvent::default()
                 }),
             );
-            return self.schedule(offset, None);
+            // A machine's next step reads what this one has written.
+            return match key.filter(|_| self.spec.is_machine()) {
+                Some(key) => self.await_commit(key),
+                None => self.schedule(offset, None),
+            };
         }
         self.set_unfinished(offset, None);
         if offset >= self.progress.cursor {

@@ -232,6 +232,7 @@ impl DeliveryTracker {
                     }
                 }
             }
+            RowScan::Retried(offsets) => self.retry_rows(&offsets, rows),
             RowScan::DeadLetters(offsets) => self.found_dead_letters(offsets, &rows.dead),
         }
     }

@@ -36,6 +36,8 @@ pub(crate) enum RowScan {
     Oldest { parked: Option<Offset>, dead: Option<Offset>, first: Offset },
     /// The parked events at these offsets, whose workers have called.
     Leased(Vec<Offset>),
+    /// The parked events at these offsets, which an operator wants retried.
+    Retried(Vec<Offset>),
     /// The first dead letters in this range.
     DeadLetters(Range<Offset>),
     /// The first dead letters and parked events in this range, and the next event of each key that they head.
@@ -191,7 +193,7 @@ impl RowScan {
                     found.by_key.insert(key, next);
                 }
             }
-            RowScan::Leased(ref offsets) => {
+            RowScan::Leased(ref offsets) | RowScan::Retried(ref offsets) => {
                 for offset in offsets {
                     found.parked.extend(rows.by_offset(*offset..offset.plus(1), 1)?);
                 }

@@ -48,10 +48,16 @@ impl DeliveryTracker {
         in_turn.or_else(|| rows(self.scan_for_oldest(self.ready.is_empty())))
     }
 
-    /// The read that removes cancelled or expired rows, which even a paused subscription makes. With `or_if_stale`,
+    /// The read that removes cancelled or expired rows, or makes retried ones due. Even a paused subscription makes it.
+    /// With `or_if_stale`,
     /// also the one that only tells which parked event is oldest.
     pub(in super::super) fn read_for_removal(&self, or_if_stale: bool) -> Option<Read> {
-        let scan = self.scan_for_cancelled().or_else(|| self.scan_for_oldest(or_if_stale));
+        let to_retry = &self.progress.parked.to_retry;
+        let retried = || (!to_retry.is_empty()).then(|| RowScan::Retried(to_retry.clone()));
+        let scan = self
+            .scan_for_cancelled()
+            .or_else(retried)
+            .or_else(|| self.scan_for_oldest(or_if_stale));
         scan.filter(|_| !self.are_rows_unreadable).map(Read::Rows)
     }
 

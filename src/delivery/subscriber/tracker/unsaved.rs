@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::pending_answer::PendingAnswer;
 use crate::catalog::RowMove;
+use crate::delivery::machines::PendingStep;
 use crate::model::{AttemptRecord, Offset, Offsets, OrderKey, SubscriptionAlert};
 
 /// What has changed since the last save began.
@@ -44,10 +45,11 @@ pub(super) struct Unsaved {
     pub(super) records: PendingRecords,
 }
 
-/// The delivery history, alerts and answers that are committed in the same log entry as a `ProgressDelta`.
+/// The delivery history, alerts, answers and steps that are committed in the same log entry as a `ProgressDelta`.
 #[derive(Debug, Default)]
 pub(crate) struct PendingRecords {
     pub(crate) attempts: Vec<AttemptRecord>,
     pub(crate) alerts: Vec<SubscriptionAlert>,
     pub(crate) answers: Vec<PendingAnswer>,
+    pub(crate) steps: Vec<PendingStep>,
 }
