@@ -1,4 +1,4 @@
-"""Starts Nightdesk and the servers that it is compared with, and measures them in turns with the client benches/load."""
+"""Starts Nightdesk and the servers that it is compared with, and measures them in turns with benches/load."""
 
 import asyncio
 import contextlib
@@ -82,7 +82,7 @@ def build_client() -> None:
 
 @contextlib.asynccontextmanager
 async def running_nats(folder: Path, **stream_settings: object) -> AsyncIterator[tuple[list[int], int, int]]:
-    """Runs three servers with the stream `t`. Yields their ports, and the port and process id of the stream's leader."""
+    """Runs three servers with the stream `t`. Yields their ports, and the port and process id of its leader."""
     ports, routes = [free_port() for _ in range(3)], [f"127.0.0.1:{free_port()}" for _ in range(3)]
     route_urls = json.dumps(["nats://" + route for route in routes])
     servers = []

@@ -196,11 +196,7 @@ fn add_subscriptions(subscriptions: &[Listed], registry: &mut Registry) {
         if let Some(machine) = &it.machine {
             parked.get_or_create(&labels).set(it.parked_instances() as i64);
             for (label, count) in &machine.labels {
-                // The library writes a label's value as it is, and a handler chooses this one.
-                let escaped = label.replace('\\', "\\\\").replace('"', "\\\"");
-                instances
-                    .get_or_create(&[&labels[..], &[("label", escaped)]].concat())
-                    .set(*count as i64);
+                instances.get_or_create(&[&labels[..], &[("label", label.to_string())]].concat()).set(*count as i64);
             }
         }
         for possible in DeliveryState::ALL {

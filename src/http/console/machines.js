@@ -73,8 +73,9 @@ async function lastError(topic, name, offset) {
  * @param {number} offset
  */
 async function describeInput(topic, offset) {
-  /** @type {TopicEvent | null} */
-  const event = await get(path`/topics/${topic}/events/${offset}?preview=0`).catch(() => null);
+  /** @type {Promise<TopicEvent>} */
+  const read = get(path`/topics/${topic}/events/${offset}?preview=0`);
+  const event = await read.catch(() => null);
   const timer = event?.headers.find(([name]) => name === 'nightdesk-machine-timer');
   return timer ? `the timer ${timer[1]}` : event && monospace(`${event.method} ${event.path || '/'}`);
 }

@@ -42,8 +42,11 @@ fn instance(key: &str) -> String {
 }
 
 async fn wait_for(api: Api, key: &str, field: &str, value: impl Into<Value>) {
-    wait_until(async || api.call("GET", &instance(key), Value::Null).await.status() == 200).await;
-    api.wait_for_field(&instance(key), field, value).await;
+    let value = value.into();
+    wait_until(async || {
+        let answer = api.call("GET", &instance(key), Value::Null).await;
+        answer.status() == 200 && answer.json(200)[field] == value
+    }).await;
 }
 
 async fn last_error(api: Api, offset: usize) -> String {

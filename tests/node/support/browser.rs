@@ -146,7 +146,7 @@ impl Browser {
     /// The text of each element that matches a CSS selector.
     pub async fn texts(&self, selector: &str) -> Value {
         self.evaluate(&format!(
-            "[...document.querySelectorAll({})].map(it => it.innerText)",
+            "[...document.querySelectorAll({})].map(it => it.innerText ?? it.textContent)",
             json!(selector)
         ))
         .await
