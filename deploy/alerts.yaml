@@ -27,7 +27,7 @@ groups:
       - alert: NightdeskDamage
         expr: nightdesk_damaged_chunks > 0
         for: 10m
-        annotations: { summary: "{{ $labels.instance }} has damage that no peer has mended" }
+        annotations: { summary: "{{ $labels.instance }} has damage that no peer has repaired" }
       - alert: NightdeskSubscriberDown
         expr: max by (topic, subscription) (nightdesk_subscription_state{state=~"down|disabled"}) == 1
         for: 15m

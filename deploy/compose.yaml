@@ -2,7 +2,7 @@
 # First set the environment variables NIGHTDESK_CLUSTER_SECRET and NIGHTDESK_ADMIN_TOKEN to long random strings.
 x-node: &node
   build: { context: .., dockerfile: deploy/Containerfile }
-  restart: on-failure
+  restart: unless-stopped
   stop_grace_period: 30s
   environment:
     NIGHTDESK_CLUSTER_SECRET: ${NIGHTDESK_CLUSTER_SECRET:?}
@@ -11,9 +11,22 @@ x-node: &node
     NIGHTDESK_PEER_LISTEN: 0.0.0.0:7411
     NIGHTDESK_PLAIN_HTTP: "true"
 
+# The volumes are in the long form, because Compose reads "a:/data" as a path on the Windows drive A.
 services:
-  a: { <<: *node, command: serve --name a, ports: ["127.0.0.1:7410:7410"], volumes: ["a:/data"] }
-  b: { <<: *node, command: serve --name b, ports: ["127.0.0.1:7420:7410"], volumes: ["b:/data"] }
-  c: { <<: *node, command: serve --name c, ports: ["127.0.0.1:7430:7410"], volumes: ["c:/data"] }
+  a:
+    <<: *node
+    command: serve --name a
+    ports: ["127.0.0.1:7410:7410"]
+    volumes: [{ type: volume, source: a, target: /data }]
+  b:
+    <<: *node
+    command: serve --name b
+    ports: ["127.0.0.1:7420:7410"]
+    volumes: [{ type: volume, source: b, target: /data }]
+  c:
+    <<: *node
+    command: serve --name c
+    ports: ["127.0.0.1:7430:7410"]
+    volumes: [{ type: volume, source: c, target: /data }]
 
 volumes: { a: {}, b: {}, c: {} }

@@ -1,7 +1,8 @@
 # Runs three nodes, behind an ingress that terminates TLS.
 # First push the image, put its name in `image` below, and create the secret:
 #   kubectl create secret generic nightdesk \
-#     --from-literal=NIGHTDESK_CLUSTER_SECRET=… --from-literal=NIGHTDESK_ADMIN_TOKEN=…
+#     --from-literal=NIGHTDESK_CLUSTER_SECRET=… --from-literal=NIGHTDESK_ADMIN_TOKEN=… \
+#     --from-literal=NIGHTDESK_SECRETS_KEY=…
 apiVersion: v1
 kind: Service
 metadata: { name: nightdesk }
@@ -38,6 +39,7 @@ spec:
     metadata: { labels: { app: nightdesk } }
     spec:
       enableServiceLinks: false
+      terminationGracePeriodSeconds: 60
       securityContext: { runAsNonRoot: true, fsGroup: 65532, fsGroupChangePolicy: OnRootMismatch }
       topologySpreadConstraints:
         - maxSkew: 1
@@ -47,7 +49,15 @@ spec:
       containers:
         - name: nightdesk
           image: nightdesk
-          args: [serve, --plain-http, --peer-listen=0.0.0.0:7411, --log-format=json]
+          args:
+            - serve
+            - --plain-http
+            - --peer-listen=0.0.0.0:7411
+            - --log-format=json
+            # The ingress needs time to learn that a pod is stopping.
+            - --stop-delay=10s
+            # Replace this with the addresses of your ingress's pods. Any pod in this block can claim a sender's address.
+            - --trusted-proxies=10.0.0.0/8
           envFrom: [{ secretRef: { name: nightdesk } }]
           env:
             - { name: NIGHTDESK_NAME, valueFrom: { fieldRef: { fieldPath: metadata.name } } }

@@ -25,7 +25,7 @@ impl Catalog {
         data: &[u8],
         updates: &mut Vec<CatalogUpdate>,
     ) -> Result<ApplyResult, String> {
-        let (change, audit_record) = Change::decode(data)?;
+        let (change, audit_record) = self.read_change(entry, data)?;
         // Format level 1 treats a change that names no caller as made by the node itself.
         let default_caller =
             if self.rules() == FormatRules::Format1 { Caller::HOST } else { Caller::ANONYMOUS };

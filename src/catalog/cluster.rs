@@ -1,5 +1,5 @@
 //! Applies `Cluster` entries to the catalog. They create and redeem join tokens, which admit new
-//! nodes, and raise the cluster's format level.
+//! nodes, raise the cluster's format level, and switch its secrets key.
 //!
 //! These commands are idempotent, so they need no `Stamp` to guard against being applied twice.
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::invitation::{Invitation, InvitationError};
 use super::{ApplyResult, Catalog, CatalogUpdate, SubscriptionAction};
-use crate::model::{FORMAT_LEVEL, LogIndex, NodeId, Timestamp, TokenHash, limits};
+use crate::model::{FORMAT_LEVEL, KeyId, LogIndex, NodeId, Timestamp, TokenHash, limits};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -20,6 +20,8 @@ pub(crate) enum ClusterCommand {
     Level(u32),
     /// Pauses every subscription. Only a restore writes it.
     PauseAll,
+    /// Encrypts secrets with this key from now on, because every member has it as its first.
+    SecretsKey(KeyId),
 }
 
 impl Catalog {
@@ -44,6 +46,9 @@ impl Catalog {
                     }
                     Err(error) => return Ok(ApplyResult::Uninvited(error)),
                 }
+            }
+            ClusterCommand::SecretsKey(id) => {
+                self.adopt_secrets_key(at, id).map_err(|it| it.to_string())?
             }
             ClusterCommand::PauseAll => {
                 for topic in self.topics.select_mut(|it| !it.subscriptions.is_empty()) {

@@ -39,6 +39,7 @@ mod responding;
 mod rights;
 mod rows;
 mod schedules;
+mod secrets;
 mod state;
 mod stored;
 mod subscription;

@@ -13,8 +13,8 @@ use super::topic::Topic;
 use super::tracked::Tracked;
 use super::unfinished::is_default;
 use crate::model::{
-    ClusterId, DedupeKey, EventId, HostName, LogId, LogIndex, Members, Name, NodeId, Offset,
-    SubscriptionId, Timestamp, TokenHash, TopicId,
+    ClusterId, DedupeKey, EventId, HostName, KeyId, Keyring, LogId, LogIndex, Members, Name,
+    NodeId, Offset, SubscriptionId, Timestamp, TokenHash, TopicId,
 };
 
 /// The cluster's replicated state. A seal stores it, when the open chunk is empty: see `stored.rs`.
@@ -37,6 +37,11 @@ pub(crate) struct Catalog {
     /// The format level that every member supports. See `format.rs`.
     #[serde(default)]
     pub(super) level: u32,
+    /// The key with which secrets are encrypted. See `secrets.rs`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) secrets_key: Option<KeyId>,
+    #[serde(skip)]
+    pub(super) keyring: Keyring,
     /// Join tokens for new nodes.
     #[serde(default)]
     pub(super) invitations: BTreeMap<TokenHash, Invitation>,

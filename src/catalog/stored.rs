@@ -20,12 +20,14 @@ use super::{
     Subscription, SubscriptionAction, Token, Topic, User, from_json, owner_of_row, to_json,
 };
 use crate::model::{
-    Caller, LogIndex, Name, Offset, Secret, SubscriptionId, SubscriptionSpec, Timestamp, TokenHash,
-    TopicId, TopicSpec, limits,
+    Caller, Keyring, LogIndex, Name, Offset, Secret, SecretsKey, SubscriptionId, SubscriptionSpec,
+    Timestamp, TokenHash, TopicId, TopicSpec, limits,
 };
 
 /// The first byte of every value. JSON follows it.
 const VERSION: u8 = 1;
+/// The first byte of a value that is encrypted. Its plaintext starts with `VERSION`.
+const ENCRYPTED: u8 = 2;
 
 // The first byte of a key. Topics come before their subscriptions, which loading relies on.
 const USER: u8 = 1;
@@ -49,6 +51,18 @@ pub(crate) struct SealedCatalog {
     pub(crate) row_owners: BTreeSet<u64>,
     /// The tables are to be rewritten, so that no file keeps a removed row.
     pub(crate) rewrites_table: bool,
+    cipher: Option<Arc<SecretsKey>>,
+}
+
+impl SealedCatalog {
+    /// The changed rows as they are stored.
+    pub(crate) fn encoded_rows(&self) -> impl Iterator<Item = (&Vec<u8>, Option<Vec<u8>>)> {
+        let encode = |row: &CatalogRow| match &self.cipher {
+            Some(key) => [&[ENCRYPTED][..], &key.encrypt(&row.encode())].concat(),
+            None => row.encode(),
+        };
+        self.rows.iter().map(move |(key, row)| (key, row.as_ref().map(encode)))
+    }
 }
 
 /// A row's value. Settings are encoded later, so that a seal copies none of them while it holds up `apply`.
@@ -73,6 +87,13 @@ impl CatalogRow {
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
     [&[VERSION][..], &to_json(value)].concat()
+}
+
+fn decrypt(keyring: &Keyring, value: Bytes) -> Result<Bytes, String> {
+    match value.strip_prefix(&[ENCRYPTED]) {
+        Some(encrypted) => keyring.decrypt(encrypted).map(Bytes::from),
+        None => Ok(value),
+    }
 }
 
 fn decode<T: DeserializeOwned>(value: &[u8]) -> Result<T, String> {
@@ -144,7 +165,13 @@ impl Catalog {
         let row_owners =
             subscriptions.filter(|it| it.may_have_rows()).map(|it| it.id.0).chain(topics).collect();
         let rewrites_table = take(&mut self.compaction.rewrites_table);
-        SealedCatalog { document: self.document_without_rows(), rows, row_owners, rewrites_table }
+        SealedCatalog {
+            document: self.document_without_rows(),
+            rows,
+            row_owners,
+            rewrites_table,
+            cipher: self.cipher(),
+        }
     }
 
     /// Says, for a report of damage, whose rows may lie between these keys of the delivery table.
@@ -243,6 +270,7 @@ impl Catalog {
             |problem| std::io::Error::other(format!("the catalog table cannot be read: {problem}"));
         let (mut settings, mut batch, mut batch_bytes) = (Bytes::new(), Vec::new(), 0);
         while let Some((key, value)) = next_row()? {
+            let value = decrypt(&self.keyring, value).map_err(unreadable)?;
             batch_bytes += value.len();
             if matches!(key[..], [TOPIC | SUBSCRIPTION, .., SETTINGS]) {
                 settings = value;

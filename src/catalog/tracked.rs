@@ -64,6 +64,10 @@ impl<K: Ord + Clone, V> Tracked<K, V> {
         self.items.get_mut(key)
     }
 
+    pub(super) fn mark_all(&mut self) {
+        self.changed.extend(self.items.keys().cloned());
+    }
+
     /// Marks every item, and forgets those that were removed.
     pub(super) fn mark_only_present(&mut self) {
         self.changed = self.items.keys().cloned().collect();

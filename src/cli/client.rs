@@ -18,6 +18,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use serde_json::Value;
 
+use super::local_node::LocalNode;
 use super::settings::DEFAULT_DATA;
 use super::url::url_encode;
 use super::{CliError, Result};
@@ -26,15 +27,9 @@ use crate::cli::limits;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub(super) struct ConnectionFlags {
-    /// The node to call
-    #[arg(
-        long,
-        global = true,
-        env = "NIGHTDESK_URL",
-        value_name = "URL",
-        default_value = "http://127.0.0.1:7410"
-    )]
-    node: String,
+    /// The node to call [default: the one whose data folder is NIGHTDESK_DATA, or else http://127.0.0.1:7410]
+    #[arg(long, global = true, env = "NIGHTDESK_URL", value_name = "URL")]
+    node: Option<String>,
     /// The credential to use [default: the session from `nightdesk login`, or else the token in
     /// ./nightdesk-data/admin.token]
     #[arg(long, global = true, env = "NIGHTDESK_TOKEN", hide_env_values = true)]
@@ -87,18 +82,23 @@ pub(super) fn connector(ca: Option<&Path>, url: &str) -> Result<HttpsConnector<H
 
 impl ApiClient {
     /// Uses the first credential that exists: `--token`, the saved session for this URL, or
-    /// `admin.token` in the default data folder.
+    /// the admin's token of a node on this machine.
     pub(super) fn new(ConnectionFlags { node, token, ca, json }: ConnectionFlags) -> Result<Self> {
+        let (node, local_token, local_ca) = match LocalNode::find().filter(|_| node.is_none()) {
+            Some(local) => (local.url, local.admin_token, local.ca),
+            None => (node.unwrap_or("http://127.0.0.1:7410".into()), None, None),
+        };
         if !["http://", "https://"].iter().any(|scheme| node.starts_with(scheme)) {
             return Err(CliError::Usage(format!(
                 "the node's URL, {node:?}, must start with http:// or https://"
             )));
         }
-        let connector = connector(ca.as_deref(), &node)?;
+        let connector = connector(ca.or(local_ca).as_deref(), &node)?;
         let token = token
             .filter(|token| !token.is_empty())
             .or_else(|| super::state_folder::saved_session(node.trim_end_matches('/')));
         let token = token
+            .or(local_token)
             .or_else(|| std::fs::read_to_string(Path::new(DEFAULT_DATA).join("admin.token")).ok());
         Ok(ApiClient {
             http: legacy::Client::builder(TokioExecutor::new()).build(connector),

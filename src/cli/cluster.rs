@@ -10,6 +10,7 @@ use nightdesk::{Config, Node};
 
 use super::client::ApiClient;
 use super::output::{self, text};
+use super::secrets_key::SecretsKeyFlags;
 use super::settings::DEFAULT_DATA;
 use super::url::url_encode;
 use super::{CliError, Result};
@@ -35,6 +36,17 @@ pub(super) enum ClusterSubcommand {
         #[arg(id = "member", value_name = "NODE")]
         node: String,
     },
+    /// Replace the key of the cluster's certificate authority, so that removed nodes can no longer connect
+    RotateAuthority {
+        /// The new secret for nodes that use --peers [default: a random key, so that nodes need a join token]
+        #[arg(
+            long,
+            env = "NIGHTDESK_NEW_CLUSTER_SECRET",
+            value_name = "SECRET",
+            hide_env_values = true
+        )]
+        new_cluster_secret: Option<String>,
+    },
     /// Set the log time to the leader's clock, after a wrong clock has been corrected
     ResetClock,
     /// Turn a stopped node into a single-node cluster, after a majority is permanently lost
@@ -45,6 +57,8 @@ pub(super) enum ClusterSubcommand {
         /// The node's name [default: its id]
         #[arg(long, env = "NIGHTDESK_NAME")]
         name: Option<String>,
+        #[command(flatten)]
+        key: SecretsKeyFlags,
         /// Run the recovery. Without this flag, the command only explains what may be lost
         #[arg(long)]
         accept_loss: bool,
@@ -70,6 +84,9 @@ impl ClusterSubcommand {
                 if let Some(tip) = cluster["tip"].as_u64() {
                     writeln!(io::stdout(), "\nThe fleet tip is at {tip}.")?;
                 }
+                if let Some(key) = cluster["secrets_key"].as_str() {
+                    writeln!(io::stdout(), "Secrets are encrypted with the key {key}.")?;
+                }
                 if cluster["leader"].is_null() {
                     writeln!(
                         io::stdout(),
@@ -90,6 +107,19 @@ impl ClusterSubcommand {
                 .call_raw(Method::DELETE, &format!("/cluster/nodes/{}", url_encode(&node)), None)
                 .await
                 .map(drop),
+            ClusterSubcommand::RotateAuthority { new_cluster_secret } => {
+                let body = serde_json::json!({ "cluster_secret": new_cluster_secret });
+                let rotated =
+                    client.call(Method::POST, "/cluster/rotate-authority", Some(body)).await?;
+                if client.json {
+                    return output::json(&rotated);
+                }
+                writeln!(
+                    io::stderr(),
+                    "Rotated. A node that has a ca.pem replaces it with this certificate at its next start:"
+                )?;
+                Ok(write!(io::stdout(), "{}", rotated["ca"].as_str().unwrap_or_default())?)
+            }
             ClusterSubcommand::ResetClock => {
                 let reset = client.call(Method::POST, "/cluster/reset-clock", None).await?;
                 output::record(&reset, client.json)
@@ -97,9 +127,11 @@ impl ClusterSubcommand {
             ClusterSubcommand::Recover { accept_loss: false, .. } => Err(CliError::Usage(format!(
                 "{DATA_LOSS_WARNING}\nTo go ahead, add --accept-loss."
             ))),
-            ClusterSubcommand::Recover { data, name, .. } => {
-                Node::recover_alone(name.into_iter().fold(Config::on_disk(data), Config::name))
-                    .await?;
+            ClusterSubcommand::Recover { data, name, key, .. } => {
+                Node::recover_alone(
+                    name.into_iter().fold(key.add_to(Config::on_disk(data))?, Config::name),
+                )
+                .await?;
                 Ok(writeln!(
                     io::stdout(),
                     "This node is now a cluster of one. Start it, and then restart the others."

@@ -14,6 +14,9 @@ use nightdesk::{Config, Damage, Node};
 use serde_json::{Value, json};
 
 use super::client::{ApiClient, ConnectionFlags};
+use super::identity::IdentityFlags;
+use super::recipient::parse_recipient;
+use super::secrets_key::SecretsKeyFlags;
 use super::settings::DEFAULT_DATA;
 use super::{CliError, Result, limits, output};
 
@@ -24,6 +27,8 @@ pub(super) struct CheckCommand {
     /// The data folder of a node that is stopped
     #[arg(long, env = "NIGHTDESK_DATA", value_name = "DIR", default_value = DEFAULT_DATA)]
     data: PathBuf,
+    #[command(flatten)]
+    key: SecretsKeyFlags,
     /// Print JSON, not a table
     #[arg(long)]
     json: bool,
@@ -33,6 +38,9 @@ pub(super) struct CheckCommand {
 pub(super) struct BackupCommand {
     /// The file to write the backup to
     file: PathBuf,
+    /// Encrypt the backup to this age or SSH Ed25519 public key; repeat it for more keys
+    #[arg(long, value_name = "KEY")]
+    encrypt_to: Vec<String>,
     #[command(flatten)]
     connection: ConnectionFlags,
 }
@@ -53,6 +61,10 @@ pub(super) struct RestoreCommand {
     /// Pause every subscription, so that the new cluster calls no subscriber until it is resumed
     #[arg(long)]
     paused: bool,
+    #[command(flatten)]
+    key: SecretsKeyFlags,
+    #[command(flatten)]
+    identity: IdentityFlags,
 }
 
 /// Returns a callback that takes the bytes done and the total bytes, and updates a progress bar.
@@ -82,7 +94,7 @@ fn damage_row(Damage { file, problem, events, .. }: Damage) -> Value {
 impl CheckCommand {
     pub(super) async fn run(self) -> Result {
         let rows = Vec::from_iter(
-            Node::check(Config::on_disk(self.data), progress_bar())
+            Node::check(self.key.add_to(Config::on_disk(self.data))?, progress_bar())
                 .await?
                 .into_iter()
                 .map(damage_row),
@@ -103,9 +115,11 @@ impl CheckCommand {
 impl BackupCommand {
     pub(super) async fn run(self) -> Result {
         let client = ApiClient::new(self.connection)?;
+        let encryptor =
+            (!self.encrypt_to.is_empty()).then(|| encryptor(&self.encrypt_to)).transpose()?;
         let mut temp_path = self.file.clone().into_os_string();
         temp_path.push(".part");
-        let written = download(&client, temp_path.as_ref()).await;
+        let written = download(&client, temp_path.as_ref(), encryptor).await;
         // Download to a temporary file, so that only a complete backup replaces an older one.
         let bytes = written.inspect_err(|_| _ = fs::remove_file(&temp_path))?;
         fs::rename(&temp_path, &self.file)?;
@@ -116,9 +130,22 @@ impl BackupCommand {
     }
 }
 
-/// Streams a backup into the file `to` and syncs it. Returns its size in bytes. Only the file's
+fn encryptor(keys: &[String]) -> Result<age::Encryptor> {
+    // The error does not quote the key, which may be a private key that was given by mistake.
+    let unusable = || {
+        CliError::Usage(
+            "--encrypt-to takes a public key that starts with age1 or ssh-ed25519".into(),
+        )
+    };
+    let recipients = Option::<Vec<_>>::from_iter(keys.iter().map(|it| parse_recipient(it)))
+        .ok_or_else(unusable)?;
+    age::Encryptor::with_recipients(recipients.iter().map(|it| &**it))
+        .map_err(|error| CliError::Usage(format!("--encrypt-to: {error}")))
+}
+
+/// Downloads a backup into the file `to` and syncs it. Returns its size in bytes. Only the file's
 /// owner may read it, because a backup holds secrets.
-async fn download(client: &ApiClient, to: &Path) -> Result<u64> {
+async fn download(client: &ApiClient, to: &Path, encryptor: Option<age::Encryptor>) -> Result<u64> {
     let write_error = |error| CliError::Other(format!("cannot write {}: {error}", to.display()));
     let mut file = OpenOptions::new()
         .write(true)
@@ -127,6 +154,17 @@ async fn download(client: &ApiClient, to: &Path) -> Result<u64> {
         .mode(0o600)
         .open(to)
         .map_err(write_error)?;
+    if let Some(encryptor) = encryptor {
+        let mut encrypted = encryptor.wrap_output(&mut file).map_err(write_error)?;
+        stream_backup(client, |piece| encrypted.write_all(piece).map_err(write_error)).await?;
+        encrypted.finish().map_err(write_error)?;
+    } else {
+        stream_backup(client, |piece| file.write_all(piece).map_err(write_error)).await?;
+    }
+    file.sync_all().and_then(|()| file.metadata()).map(|it| it.len()).map_err(write_error)
+}
+
+async fn stream_backup(client: &ApiClient, mut write: impl FnMut(&[u8]) -> Result) -> Result {
     let (head, mut body) = client
         .send_streaming(client.api_request(Method::GET, "/backup"), Default::default())
         .await?
@@ -145,17 +183,17 @@ async fn download(client: &ApiClient, to: &Path) -> Result<u64> {
         .map_err(|_| interrupted())?
     {
         let piece = frame.map_err(|_| interrupted())?.into_data().unwrap_or_default();
-        file.write_all(&piece).map_err(write_error)?;
+        write(&piece)?;
         done += piece.len() as u64;
         progress(done, total);
     }
-    file.sync_all().map_err(write_error)?;
-    Ok(done)
+    Ok(())
 }
 
 impl RestoreCommand {
     pub(super) async fn run(self) -> Result {
-        let config = self.name.into_iter().fold(Config::on_disk(self.data), Config::name);
+        let config =
+            self.name.into_iter().fold(self.key.add_to(Config::on_disk(self.data))?, Config::name);
         let config = self
             .cluster_secret
             .iter()
@@ -163,7 +201,9 @@ impl RestoreCommand {
             .filter(|it| !it.is_empty())
             .fold(config, Config::cluster_secret);
         let config = if self.paused { config.pause_delivery() } else { config };
-        Node::restore(config, self.file, progress_bar()).await?;
+        let keys = self.identity.load()?;
+        Node::restore_with(config, self.file, move |file| keys.decrypt_file(file), progress_bar())
+            .await?;
         if self.paused {
             writeln!(io::stdout(), "Every subscription is paused.")?;
         }

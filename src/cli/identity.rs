@@ -1,8 +1,9 @@
-//! Decrypts event bodies for the `event` and `listen` commands. A topic can encrypt its bodies to
+//! Decrypts event bodies for the `event` and `listen` commands, and backups for `restore`. A topic can encrypt its bodies to
 //! public keys, in the age format. An identity is the matching private key, which is used only
 //! locally and is never sent to the node.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::PathBuf;
 
 use base64::Engine;
@@ -16,14 +17,14 @@ const ENCRYPTED_HEADER: &str = "nightdesk-encrypted";
 
 #[derive(clap::Args)]
 pub(super) struct IdentityFlags {
-    /// Decrypt bodies with this age identity or OpenSSH key
+    /// Decrypt with this age identity or OpenSSH key
     #[arg(long, short, global = true, value_name = "FILE")]
     identity: Option<PathBuf>,
 }
 
 /// The private keys from `--identity`. If there are none, bodies are left encrypted.
 #[derive(Default)]
-pub(super) struct BodyDecryptor(Vec<Box<dyn age::Identity>>);
+pub(super) struct BodyDecryptor(Vec<Box<dyn age::Identity + Send + Sync>>);
 
 /// Asks the user for the passphrase of an encrypted OpenSSH key when age needs it.
 #[derive(Clone)]
@@ -76,6 +77,22 @@ impl IdentityFlags {
 }
 
 impl BodyDecryptor {
+    /// Reads `file`, decrypted if it is in the age format.
+    pub(super) fn decrypt_file(&self, file: File) -> io::Result<Box<dyn Read>> {
+        let mut file = BufReader::new(file);
+        if !file.fill_buf()?.starts_with(b"age-encryption.org/") {
+            return Ok(Box::new(file));
+        }
+        if self.0.is_empty() {
+            return Err(io::Error::other("it is encrypted; give its key with --identity"));
+        }
+        let reader = age::Decryptor::new_buffered(file)
+            .and_then(|it| it.decrypt(self.0.iter().map(|it| &**it as _)));
+        Ok(Box::new(
+            reader.map_err(|error| io::Error::other(format!("it cannot be decrypted: {error}")))?,
+        ))
+    }
+
     /// Returns the body of `event`, which is in the API's JSON form.
     ///
     /// An encrypted body is decrypted if there are keys. `event` is then updated too: it gets the
@@ -98,7 +115,7 @@ impl BodyDecryptor {
         };
         headers.retain(|it| it[0] != ENCRYPTED_HEADER);
         let reader = age::Decryptor::new_buffered(&body[..])
-            .and_then(|it| it.decrypt(self.0.iter().map(|it| &**it)));
+            .and_then(|it| it.decrypt(self.0.iter().map(|it| &**it as _)));
         let mut plaintext = Vec::new();
         reader
             .map_err(|it| body_error(&it))?

@@ -22,9 +22,13 @@ mod instance;
 mod leasing;
 mod limits;
 mod listen;
+mod local_node;
 mod login;
 mod output;
+#[path = "../model/recipient.rs"]
+mod recipient;
 mod schedule;
+mod secrets_key;
 mod serve;
 mod settings;
 mod socket;
@@ -101,6 +105,8 @@ enum Command {
     Restore(folder::RestoreCommand),
     /// Print a shell completion script
     Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command into this folder
+    ManPages { folder: std::path::PathBuf },
 }
 
 // A group of subcommands, together with the flags that say which node they call.
@@ -159,6 +165,12 @@ fn execute(command: Command) -> Result {
                     &mut script,
                 );
                 Ok(std::io::stdout().write_all(&script)?)
+            }
+            Command::ManPages { folder } => {
+                let written = std::fs::create_dir_all(&folder).and_then(|()| {
+                    clap_mangen::generate_to(<Command as clap::CommandFactory>::command(), &folder)
+                });
+                written.map_err(|error| CliError::Other(format!("{}: {error}", folder.display())))
             }
             Command::Alerts(alerts) => alerts.run().await,
             Command::Compact(connection) => cluster::compact(&ApiClient::new(connection)?).await,

@@ -10,6 +10,7 @@ use nightdesk::{Config, SyncPolicy};
 use serde::Deserialize;
 use toml::de::DeValue;
 
+use super::secrets_key::SecretsKeyFlags;
 use super::toml_file::{TomlFile, leading_variable, variable};
 use super::values::{ByteSize, Level, ListenAddress, LogFormat, TextList, scalar};
 use super::wording::without_type_names;
@@ -26,7 +27,7 @@ const LOCALHOST: [u8; 4] = [127, 0, 0, 1];
 pub(super) struct NodeSettings {
     /// The data folder [default: ./nightdesk-data]
     #[arg(long, env = "NIGHTDESK_DATA", value_name = "DIR")]
-    data: Option<PathBuf>,
+    pub(super) data: Option<PathBuf>,
     /// The address for senders, the API and the console; port 0 picks a free port [default:
     /// 127.0.0.1:7410]
     #[arg(long, env = "NIGHTDESK_LISTEN", value_name = "ADDR")]
@@ -75,6 +76,18 @@ pub(super) struct NodeSettings {
     #[arg(long, env = "NIGHTDESK_CLUSTER_SECRET", value_name = "SECRET", hide_env_values = true)]
     #[serde(alias = "cluster-secret")]
     cluster_secret: Option<String>,
+    /// Encrypt stored secrets with this key of 32 or more random characters; NEW,OLD rotates it
+    #[arg(long, env = "NIGHTDESK_SECRETS_KEY", value_name = "KEY", hide_env_values = true)]
+    #[serde(alias = "secrets-key")]
+    secrets_key: Option<String>,
+    /// A file that holds the value of --secrets-key
+    #[arg(long, env = "NIGHTDESK_SECRETS_KEY_FILE", value_name = "FILE")]
+    #[serde(alias = "secrets-key-file")]
+    secrets_key_file: Option<PathBuf>,
+    /// After SIGTERM, fail /readyz but go on serving for this long, so that a load balancer can react [default: 0s]
+    #[arg(long, env = "NIGHTDESK_STOP_DELAY", value_name = "DURATION")]
+    #[serde(alias = "stop-delay")]
+    stop_delay: Option<String>,
     /// Join as a node that never votes
     #[arg(long, env = "NIGHTDESK_LEARNER", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(value_parser = BoolishValueParser::new(), value_name = "BOOL", hide_possible_values = true)]
@@ -223,7 +236,16 @@ impl NodeSettings {
 
     /// Fills each setting that `self` lacks from `fallback`.
     pub(super) fn with_fallback(self, fallback: NodeSettings) -> NodeSettings {
+        // The two are one setting, so either overrides both.
+        let key = if self.secrets_key.is_some() || self.secrets_key_file.is_some() {
+            &self
+        } else {
+            &fallback
+        };
         NodeSettings {
+            secrets_key: key.secrets_key.clone(),
+            secrets_key_file: key.secrets_key_file.clone(),
+            stop_delay: self.stop_delay.or(fallback.stop_delay),
             data: self.data.or(fallback.data),
             listen: self.listen.or(fallback.listen),
             forward_to: self.forward_to.or(fallback.forward_to),
@@ -277,6 +299,11 @@ impl NodeSettings {
         }
         let listen = self.listen.map_or(SocketAddr::from((LOCALHOST, 7410)), |it| it.0);
         let mut config = Config::on_disk(data).listen(listen).sync(self.sync.unwrap_or_default());
+        config = SecretsKeyFlags {
+            secrets_key: self.secrets_key,
+            secrets_key_file: self.secrets_key_file,
+        }
+        .add_to(config)?;
         config = match self.peer_listen {
             Some(address) => config.peer_listen(address.0),
             None => config.peer_listen_or_any(
@@ -359,6 +386,7 @@ impl NodeSettings {
             ("election_timeout", self.election_timeout, Config::election_timeout),
             ("fleet_lease", self.fleet_lease, Config::fleet_lease),
             ("backup_stall", self.backup_stall, Config::backup_stall),
+            ("stop_delay", self.stop_delay, Config::stop_delay),
         ];
         for (key, text, set) in durations {
             let Some(text) = text else { continue };

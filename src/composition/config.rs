@@ -80,6 +80,12 @@ impl Config {
         Config { storage: self.storage.sync(sync), ..self }
     }
 
+    /// Encrypts the secrets of topics and subscriptions with this key, once every member of the cluster has it. A key
+    /// is 32 or more random ASCII characters. To rotate it, give `NEW,OLD`.
+    pub fn secrets_key(self, keys: impl Into<String>) -> Self {
+        Config { storage: self.storage.secrets_key(keys), ..self }
+    }
+
     /// Sets the token of the user `admin`. This has an effect only at a cluster's first start. If
     /// it is not set, a random token is written to `admin.token` in the data folder.
     pub fn admin_token(self, token: impl Into<String>) -> Self {
@@ -164,6 +170,7 @@ impl Config {
     pub(super) fn check(&mut self) -> Result<(), Error> {
         // With a fixed list of peers, the others look for this node at its listed port only.
         self.network.or_any_port &= self.nodes.peers.is_empty();
+        self.storage.keyring()?;
         self.topics.check()?;
         self.network.check()?;
         self.nodes.check(&self.network, &self.storage.entropy)?;

@@ -3,6 +3,7 @@
 
 use std::net::SocketAddr;
 
+use futures_util::future::BoxFuture;
 use nightdesk_actors::System;
 
 use super::Config;
@@ -47,13 +48,19 @@ impl Node {
     pub async fn start_in(system: &System, config: Config) -> Result<Node, Error> {
         // If the caller drops this future halfway, the guard stops whatever has started.
         let mut guard = StopOnDrop(Some(system));
-        match Box::pin(Node::assemble(system, config)).await {
+        match Node::assemble_boxed(system, config).await {
             Ok(node) => {
                 guard.0 = None;
                 Ok(node)
             }
             Err(error) => Err(system.stop().await.map_or_else(Error::from, |()| error)),
         }
+    }
+
+    /// An async function is compiled in each crate that awaits it. Behind a `dyn`, the start is compiled once, here.
+    #[inline(never)]
+    fn assemble_boxed(system: &System, config: Config) -> BoxFuture<'_, Result<Node, Error>> {
+        Box::pin(Node::assemble(system, config))
     }
 
     async fn assemble(system: &System, mut config: Config) -> Result<Node, Error> {

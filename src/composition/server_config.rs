@@ -76,6 +76,13 @@ impl Config {
         self
     }
 
+    /// When the node stops, fails `/readyz` but goes on serving for this long, so that a load balancer has time to stop
+    /// sending. The default is 0.
+    pub fn stop_delay(mut self, delay: Duration) -> Self {
+        self.server.http.stop_delay = delay;
+        self
+    }
+
     /// Serves plain HTTP even on an address that is not loopback. Use this behind a load balancer
     /// that terminates TLS.
     pub fn plain_http(mut self) -> Self {

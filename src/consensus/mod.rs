@@ -88,6 +88,7 @@ pub(crate) async fn start(
         shared_read_index: Default::default(),
         handed_over_term: 0.into(),
         full_followers: Default::default(),
+        last_forwarded: Default::default(),
         leader_refuses_events: false.into(),
         follower_acks: Default::default(),
         forwarded_budget: Semaphore::new(limits::FORWARDED_BYTES).into(),

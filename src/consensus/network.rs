@@ -102,6 +102,11 @@ impl PeerClient {
         }
     }
 
+    fn has_callers(&self) -> bool {
+        let forwarded = self.group.last_forwarded.lock();
+        forwarded.get(&self.id).is_some_and(|it| it.elapsed() < limits::FOLLOWER_CALLER_INTERVAL)
+    }
+
     async fn request_vote(
         &self,
         route: CallKind,
@@ -188,8 +193,8 @@ impl RaftNetworkV2<RaftTypes> for PeerClient {
             _latest = Some(latest);
             // An append with no entries only announces a commit, and so does the next append. So
             // while replication is busy, it waits for `COMMIT_LINGER`, and is skipped (`None`) if
-            // another append follows in that time.
-            let appended = match last.is_none() && is_busy {
+            // another append follows in that time. A follower that has callers of its own gets it at once.
+            let appended = match last.is_none() && is_busy && !peer.has_callers() {
                 true => Either::Left(async move {
                     timeout(limits::COMMIT_LINGER, superseded).await.err()?;
                     Some(peer.append(request).await)

@@ -37,10 +37,13 @@ pub(super) struct RaftService(pub(super) Arc<GroupShared>);
 impl PeerService for RaftService {
     fn call(
         self: Arc<Self>,
-        _: PeerCaller,
+        caller: PeerCaller,
         route: CallKind,
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>> {
+        if let (CallKind::Propose, PeerCaller::Member(follower)) = (route, caller) {
+            self.0.last_forwarded.lock().insert(follower, tokio::time::Instant::now());
+        }
         Box::pin(
             async move { self.answer(route, payload).await.map_err(|error| error.to_string()) },
         )

@@ -50,6 +50,8 @@ pub(super) struct GroupShared {
     pub(super) handed_over_term: AtomicU64,
     /// The followers whose last answer said that their disk is full.
     pub(super) full_followers: Mutex<std::collections::BTreeSet<NodeId>>,
+    /// When each follower last forwarded a proposal.
+    pub(super) last_forwarded: Mutex<std::collections::BTreeMap<NodeId, Instant>>,
     /// Whether the leader's last append said that it refuses events for lack of disk space.
     pub(super) leader_refuses_events: AtomicBool,
     /// The memory budget, in bytes, for proposals that followers have forwarded. A proposal counts

@@ -25,6 +25,8 @@ pub(crate) struct HttpConfig {
     pub(crate) delivery_meters: Arc<crate::delivery::DeliveryMeters>,
     /// This node delivers nothing, even while it leads.
     pub(crate) pauses_delivery: bool,
+    /// How long the port stays open after the node has begun to stop.
+    pub(crate) stop_delay: std::time::Duration,
     /// How long a client may leave one piece of a backup unread before the download fails.
     pub(crate) backup_stall: std::time::Duration,
     /// The most subscriptions that have their own series in `/metrics`.

@@ -10,7 +10,7 @@ pub(crate) fn explore() -> Exploration {
         let mut io = MockHttpIo::new();
         accept_calls!(io: expect_serve, expect_reload_certificate);
         answer!(replies, io.expect_drain(), () => [Drained]);
-        Http { io: Box::new(io) }
+        Http { io: Box::new(io), stop_delay: std::time::Duration::from_secs(5) }
     })
     .events(|_| [Event::FileChanged("cert.pem".into())])
     .run()

@@ -14,6 +14,7 @@ use crate::clock::ClusterClock;
 use crate::compaction::Compactor;
 use crate::delivery::workers::WorkerGateway;
 use crate::delivery::{Connectors, ReadForwarder};
+use crate::model::limits;
 use crate::nodes::Membership;
 use crate::topics::TopicHandles;
 use crate::users::UserAdmin;
@@ -41,7 +42,10 @@ pub(crate) async fn start(
     let system = system.clone();
     // The listener can be used only once, so the actor must not restart, whatever restart policy
     // the host program has set.
-    let started = system.actor().policy(Policy::Stop).start_once(move |scope| {
+    let stop_delay = config.stop_delay;
+    let actor =
+        system.actor().policy(Policy::Stop).stop_deadline(stop_delay + limits::DRAIN_TIMEOUT * 2);
+    let started = actor.start_once(move |scope| {
         let (drain, draining) = watch::channel(false);
         let tasks = scope.with_policy(Policy::Isolate);
         let spawn = Arc::new(move |name, task| tasks.spawn(name, task));
@@ -72,7 +76,7 @@ pub(crate) async fn start(
             system,
             draining,
         };
-        Http { io: Box::new(Server::new(scope, Some(listener), app, drain)) }
+        Http { io: Box::new(Server::new(scope, Some(listener), app, drain)), stop_delay }
     });
     started.await.map(drop)
 }

@@ -28,7 +28,8 @@ impl State<Http> for Serving {
 
     fn handle(&mut self, event: Event<Drained>, cx: &mut Context<Http>) -> Outcome<Http> {
         match event {
-            Stop => goto(Draining),
+            Stop if cx.subsystem.stop_delay.is_zero() => goto(Draining),
+            Stop => goto(Unready),
             // A certificate and its key are seldom replaced at the same instant, so wait for the
             // other file before reloading.
             FileChanged(_) => {
@@ -41,6 +42,22 @@ impl State<Http> for Serving {
             }
             other => Parent(other),
         }
+    }
+}
+
+/// The node is stopping, so `/readyz` fails. It serves for `stop_delay`, while load balancers learn of that.
+#[derive(Debug)]
+pub(super) struct Unready;
+
+impl State<Http> for Unready {
+    type Parent = Top;
+
+    fn enter(&mut self, cx: &mut Context<Http>) {
+        cx.timeout(cx.subsystem.stop_delay);
+    }
+
+    fn handle(&mut self, event: Event<Drained>, _: &mut Context<Http>) -> Outcome<Http> {
+        if let Timeout = event { goto(Draining) } else { Handled }
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub(super) struct Http {
     pub(super) io: Box<dyn HttpIo>,
+    pub(super) stop_delay: std::time::Duration,
 }
 
 /// Every connection has ended. It is the answer to [`HttpIo::drain`].

@@ -196,7 +196,9 @@ fn add_subscriptions(subscriptions: &[Listed], registry: &mut Registry) {
         if let Some(machine) = &it.machine {
             parked.get_or_create(&labels).set(it.parked_instances() as i64);
             for (label, count) in &machine.labels {
-                instances.get_or_create(&[&labels[..], &[("label", label.to_string())]].concat()).set(*count as i64);
+                instances
+                    .get_or_create(&[&labels[..], &[("label", label.to_string())]].concat())
+                    .set(*count as i64);
             }
         }
         for possible in DeliveryState::ALL {

@@ -9,7 +9,7 @@ use std::num::NonZeroU32;
 use ring::pbkdf2;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Entropy, Members, NodeId};
+use super::{ClusterId, Entropy, Members, NodeId, Rotation};
 
 /// PBKDF2 iterations for deriving the authority's key from a shared secret. Anyone who connects to
 /// a peer port sees a signature by that key, and can test guesses at the secret against it. Each
@@ -18,7 +18,7 @@ const PBKDF2_ITERATIONS: NonZeroU32 =
     NonZeroU32::new(if cfg!(test) { 1 } else { 200_000 }).unwrap();
 
 /// The private key of a cluster's certificate authority.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub(crate) struct Authority(pub(crate) [u8; 32]);
 
 /// A node's stored credentials and contacts for its cluster.
@@ -37,6 +37,12 @@ pub(crate) struct NodeIdentity {
     pub(crate) succeeds: Option<ClusterId>,
     /// Set while this node is not yet a member, and asks to replace the given member.
     pub(crate) replaces: Option<NodeId>,
+    /// Further authorities whose certificates the node accepts, during a rotation.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) also_trusted: Vec<Authority>,
+    /// The latest rotation that the node has taken part in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) rotation: Option<Rotation>,
 }
 
 impl NodeIdentity {
@@ -50,6 +56,8 @@ impl NodeIdentity {
             voters: BTreeSet::new(),
             succeeds: None,
             replaces: None,
+            also_trusted: Vec::new(),
+            rotation: None,
         }
     }
 

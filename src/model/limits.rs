@@ -63,6 +63,8 @@ pub(crate) const GRACE_PERIOD: Duration = Duration::from_secs(2);
 pub(crate) const CONTENDED_MIN_BODY_BYTES_PER_SECOND: u32 = MIB as u32;
 /// How long a stopping node waits for its clients' connections to finish.
 pub(crate) const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// The longest `stop_delay`.
+pub(crate) const MAX_STOP_DELAY: Duration = Duration::from_secs(600);
 
 // Events between ingest and the log. Large events have their own memory budget, so that they cannot
 // starve small ones.
@@ -224,6 +226,11 @@ pub(crate) const COMPACTION_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) const CHUNK_CLAIM_TRIES: usize = 600;
 /// The pause after a compaction that has failed.
 pub(crate) const COMPACTION_RETRY_DELAY: Duration = Duration::from_secs(60);
+/// The keys in `secrets_key`, and the length of each. A key is not stretched, so it must be random.
+pub(crate) const SECRETS_KEYS: usize = 8;
+pub(crate) const MIN_SECRETS_KEY_CHARS: usize = 32;
+/// How long a change that has secrets waits for a new cluster to adopt this node's key.
+pub(crate) const SECRETS_KEY_WAIT: Duration = Duration::from_secs(2);
 /// How often one cause of refusals on one topic is logged.
 pub(crate) const SENDER_REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(60);
 /// The default of `metrics_subscriptions`.
@@ -372,6 +379,8 @@ pub(crate) const BUSY_APPEND_INTERVAL: Duration = Duration::from_millis(4);
 /// While replication is busy, a message that only announces a commit waits this long. If an append
 /// follows in that time, it announces the commit instead.
 pub(crate) const COMMIT_LINGER: Duration = Duration::from_millis(1);
+/// For this long after it has forwarded a proposal, a follower may have a caller that waits for an answer.
+pub(crate) const FOLLOWER_CALLER_INTERVAL: Duration = Duration::from_millis(100);
 /// The number of appends to one follower that have no answer yet.
 pub(crate) const APPENDS_IN_FLIGHT: usize = 1024;
 /// The total size of those appends.

@@ -24,16 +24,20 @@ mod ids;
 mod instance;
 mod invalid;
 mod json;
+mod keyring;
 pub(crate) mod limits;
 mod name;
 mod offsets;
 mod order;
 mod principal;
 mod rate;
+#[cfg(feature = "server")]
+mod recipient;
 mod record;
 mod reply_to;
 mod respond;
 mod retry;
+mod rotation;
 mod schedule;
 mod sealed;
 mod secret;
@@ -57,6 +61,7 @@ pub(crate) use event_target::{check_event_target, has_dot_segment};
 pub(crate) use reply_to::{REPLY_GRANT_HEADER, REPLY_TO_HEADER, ReplyGrant, ReplyTo};
 pub(crate) use respond::{Cors, HostName, Respond};
 pub(crate) use retry::Verdict;
+pub(crate) use rotation::{Rotation, RotationStep};
 pub(crate) use schedule::{Missed, ScheduleSpec, check_event_headers};
 pub(crate) use timing::Timing;
 
@@ -84,11 +89,14 @@ pub(crate) use instance::{
 pub(crate) use invalid::Invalid;
 use invalid::check_header_name;
 pub(crate) use json::{json_at, parse_json};
+pub(crate) use keyring::{KeyId, Keyring, MissingKey, SecretsKey};
 pub(crate) use name::Name;
 pub(crate) use offsets::Offsets;
 pub(crate) use order::{Order, OrderKey};
 pub(crate) use principal::Principal;
 pub(crate) use rate::{KeyedRateLimiter, Rate, RateLimiter};
+#[cfg(feature = "server")]
+pub(crate) use recipient::parse_recipient;
 pub(crate) use record::{Dedupe, DedupeKey, Method, Record, RecordBuilder};
 pub(crate) use sealed::Sealed;
 pub(crate) use secret::Secret;

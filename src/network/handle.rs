@@ -45,6 +45,8 @@ struct NetworkShared {
     watchers: RwLock<Vec<PeerWatcher>>,
     /// The keys of `connections`.
     connected: watch::Sender<BTreeSet<NodeId>>,
+    /// Changes when the open incoming connections are to close.
+    closing_inbound: watch::Sender<()>,
 }
 
 impl PeerNetwork {
@@ -62,6 +64,7 @@ impl PeerNetwork {
             services,
             watchers,
             connected: Default::default(),
+            closing_inbound: Default::default(),
         }))
     }
 
@@ -76,6 +79,15 @@ impl PeerNetwork {
         (own.0.cluster, own.0.succeeds) =
             (identity.map(|it| it.cluster), identity.and_then(|it| it.succeeds));
         own.1 = Some(credentials.into());
+    }
+
+    /// Makes every caller connect again, and so prove itself to the current credentials.
+    pub(crate) fn close_inbound_connections(&self) {
+        self.0.closing_inbound.send_replace(());
+    }
+
+    pub(super) fn watch_closing_inbound(&self) -> watch::Receiver<()> {
+        self.0.closing_inbound.subscribe()
     }
 
     /// Connects to `address`, exchanges hellos and disconnects. The caller must set a timeout.

@@ -13,7 +13,7 @@ use super::PeerCaller;
 use super::frame::{self, CallKind};
 use super::transport::Stream;
 use crate::catalog::to_json;
-use crate::model::{ClusterId, FORMAT_LEVEL, NodeId, limits};
+use crate::model::{ClusterId, FORMAT_LEVEL, KeyId, NodeId, limits};
 
 /// The oldest and the newest protocol version that this release speaks. The range must include the
 /// previous release's version, so that nodes can be upgraded one at a time.
@@ -34,6 +34,9 @@ pub(crate) struct Hello {
     pub(crate) succeeds: Option<ClusterId>,
     /// Where peers can reach the node now.
     pub(crate) address: String,
+    /// The first key in the node's `secrets_key`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) secrets_key: Option<KeyId>,
 }
 
 /// Why a connection to another node failed. In the messages, "it" is the other node.
@@ -101,6 +104,7 @@ impl Hello {
             cluster: None,
             succeeds: None,
             address,
+            secrets_key: None,
         }
     }
 

@@ -35,7 +35,15 @@ pub(super) async fn accept(
             continue;
         };
         let slot = slots.take(&from);
-        scope.spawn("peer's connection", serve(network.clone(), scope.clone(), stream, from, slot));
+        let mut closing = network.watch_closing_inbound();
+        let served = serve(network.clone(), scope.clone(), stream, from, slot);
+        scope.spawn("peer's connection", async move {
+            tokio::select! {
+                biased;
+                _ = closing.changed() => {}
+                () = served => {}
+            }
+        });
         // Let a connection that has lost its slot close, before another descriptor is taken.
         tokio::task::yield_now().await;
     }

@@ -21,7 +21,8 @@ pub async fn start(
     config.check()?;
     let config = config.bind()?;
     let address = config.advertise.clone().or(config.local_address().map(|it| it.to_string()));
-    let hello = Hello::new(storage.node_id(), address.unwrap_or_default());
+    let mut hello = Hello::new(storage.node_id(), address.unwrap_or_default());
+    hello.secrets_key = storage.store.catalog.read().keyring().ids().next();
     start_actor(&storage.with_node_clock(system), config, hello).await
 }
 

@@ -16,7 +16,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::ConnectError;
 use super::transport::Stream;
-use crate::model::{Authority, limits};
+use crate::model::{Authority, NodeIdentity, limits};
 
 /// The name on every node's certificate. The hello that follows the handshake says which node it
 /// is.
@@ -36,7 +36,11 @@ pub(crate) enum PeerCredentials {
     /// For a node that is joining. It can verify the members, but has no certificate.
     Pinned(AuthorityPin),
     /// For a node that has the authority's key. The certificate is issued when it is first needed.
-    Member(Authority, Mutex<Option<IssuedCertificate>>),
+    Member {
+        authority: Authority,
+        also_trusted: Vec<Authority>,
+        issued: Mutex<Option<IssuedCertificate>>,
+    },
 }
 
 /// The TLS client and server settings that hold one certificate.
@@ -56,13 +60,18 @@ impl AuthorityPin {
 
 impl PeerCredentials {
     pub(crate) fn member(authority: Authority) -> Self {
-        PeerCredentials::Member(authority, Mutex::default())
+        PeerCredentials::Member { authority, also_trusted: Vec::new(), issued: Mutex::default() }
+    }
+
+    pub(crate) fn of(identity: &NodeIdentity) -> Self {
+        let NodeIdentity { authority, also_trusted, .. } = identity.clone();
+        PeerCredentials::Member { authority, also_trusted, issued: Mutex::default() }
     }
 
     /// Returns this node's certificate, and first issues a new one if the last is a day old. Open
     /// connections keep the certificate that they started with.
     fn current_certificate(&self, now: SystemTime) -> Result<IssuedCertificate, TlsSetupError> {
-        let PeerCredentials::Member(authority, issued) = self else {
+        let PeerCredentials::Member { authority, also_trusted, issued } = self else {
             return Err("this node has not joined yet".into());
         };
         let mut issued = issued.lock();
@@ -71,7 +80,7 @@ impl PeerCredentials {
             .filter(|it| now.duration_since(it.issued_at).is_ok_and(|age| age < limits::DAY))
         {
             Some(fresh) => Ok(fresh),
-            None => Ok(issued.insert(issue(*authority, now)?).clone()),
+            None => Ok(issued.insert(issue(*authority, also_trusted, now)?).clone()),
         }
     }
 
@@ -83,7 +92,7 @@ impl PeerCredentials {
     ) -> Result<Stream, ConnectError> {
         let connector = match self {
             PeerCredentials::Pinned(pin) => anonymous_connector(*pin),
-            PeerCredentials::Member(..) => self.current_certificate(now).map(|it| it.connector),
+            PeerCredentials::Member { .. } => self.current_certificate(now).map(|it| it.connector),
         };
         let name = ServerName::try_from(SERVER_NAME).expect("it is a valid name");
         Ok(Box::new(
@@ -126,15 +135,19 @@ fn authority_params() -> CertificateParams {
     params
 }
 
-/// A root store that trusts only the authority with the public key `pin`.
+/// A root store that trusts only the authorities with these public keys.
 ///
 /// A trust anchor is just a name and a public key. So this builds one from a certificate for a
-/// dummy key, and then overwrites the key with `pin`. That needs no private key.
-fn root_store(pin: AuthorityPin) -> Result<Arc<RootCertStore>, TlsSetupError> {
+/// dummy key, and then overwrites the key. That needs no private key.
+fn root_store(pins: &[AuthorityPin]) -> Result<Arc<RootCertStore>, TlsSetupError> {
     let mut roots = RootCertStore::empty();
-    roots.add(authority_params().self_signed(&authority_key_pair(Authority([0; 32]))?)?.into())?;
-    let key = &mut roots.roots[0].subject_public_key_info;
-    *key = [&key[..key.len() - pin.0.len()], &pin.0].concat().into();
+    for (at, pin) in pins.iter().enumerate() {
+        roots.add(
+            authority_params().self_signed(&authority_key_pair(Authority([0; 32]))?)?.into(),
+        )?;
+        let key = &mut roots.roots[at].subject_public_key_info;
+        *key = [&key[..key.len() - pin.0.len()], &pin.0].concat().into();
+    }
     Ok(roots.into())
 }
 
@@ -152,21 +165,26 @@ fn peer_crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
 }
 
 fn client_builder(
-    pin: AuthorityPin,
+    pins: &[AuthorityPin],
 ) -> Result<rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert>, TlsSetupError> {
     let builder = ClientConfig::builder_with_provider(peer_crypto_provider())
         .with_protocol_versions(&[&rustls::version::TLS13])?;
-    Ok(builder.with_root_certificates(root_store(pin)?))
+    Ok(builder.with_root_certificates(root_store(pins)?))
 }
 
 fn anonymous_connector(pin: AuthorityPin) -> Result<TlsConnector, TlsSetupError> {
-    Ok(Arc::new(client_builder(pin)?.with_no_client_auth()).into())
+    Ok(Arc::new(client_builder(&[pin])?.with_no_client_auth()).into())
 }
 
 /// Generates a key, and signs a certificate for it. The certificate is valid both before and after
 /// `now`, so that the nodes' clocks need not agree.
-fn issue(authority: Authority, now: SystemTime) -> Result<IssuedCertificate, TlsSetupError> {
-    let pin = AuthorityPin::of(authority);
+fn issue(
+    authority: Authority,
+    also_trusted: &[Authority],
+    now: SystemTime,
+) -> Result<IssuedCertificate, TlsSetupError> {
+    let pins =
+        Vec::from_iter(also_trusted.iter().copied().chain([authority]).map(AuthorityPin::of));
     let key = KeyPair::generate_for(&PKCS_ED25519)?;
     let mut params = CertificateParams::new([SERVER_NAME.to_owned()])?;
     (params.not_before, params.not_after) = (
@@ -182,7 +200,7 @@ fn issue(authority: Authority, now: SystemTime) -> Result<IssuedCertificate, Tls
 
     // A node that is joining has no certificate yet, so a client need not show one.
     let client_verifier =
-        WebPkiClientVerifier::builder_with_provider(root_store(pin)?, crypto_provider())
+        WebPkiClientVerifier::builder_with_provider(root_store(&pins)?, crypto_provider())
             .allow_unauthenticated()
             .build()?;
     let server = ServerConfig::builder_with_provider(peer_crypto_provider())
@@ -191,7 +209,7 @@ fn issue(authority: Authority, now: SystemTime) -> Result<IssuedCertificate, Tls
         .with_client_cert_verifier(client_verifier)
         .with_single_cert(chain.clone(), key.clone_key())?;
     server.send_tls13_tickets = 0;
-    let connector = Arc::new(client_builder(pin)?.with_client_auth_cert(chain, key)?).into();
+    let connector = Arc::new(client_builder(&pins)?.with_client_auth_cert(chain, key)?).into();
     Ok(IssuedCertificate { issued_at: now, connector, acceptor: Arc::new(server).into() })
 }
 

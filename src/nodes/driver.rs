@@ -15,7 +15,7 @@ use super::{JoinMethod, Membership, MembershipIo, NodesMessage, NodesSubsystem};
 use crate::catalog::{ClusterCommand, to_json};
 use crate::consensus::{FollowerProgress, MemberControl, MembershipChange};
 use crate::model::{
-    ClusterId, FORMAT_LEVEL, LogIndex, Member, Members, NodeId, NodeIdentity, limits,
+    ClusterId, FORMAT_LEVEL, KeyId, LogIndex, Member, Members, NodeId, NodeIdentity, limits,
 };
 use crate::network::{CallKind, PeerCredentials};
 use crate::storage::DiskSpace;
@@ -59,6 +59,13 @@ impl MembershipDriver {
         MembershipDriver { scope: scope.clone(), membership, control, join_method, join_failure }
     }
 
+    fn commit(&self, command: ClusterCommand) {
+        self.spawn("cluster command", async move |membership| {
+            let committed = membership.commit_command(command).await;
+            NodesMessage::ChangeFinished(committed.map(drop).map_err(|why| why.to_string()))
+        });
+    }
+
     /// Runs `task`, and sends its result to the state machine.
     fn spawn<F: Future<Output = NodesMessage> + Send + 'static>(
         &self,
@@ -87,7 +94,7 @@ async fn adopt_identity(
         .save_identity(identity.clone())
         .await
         .map_err(|error| MembershipError::Refused(error.to_string()))?;
-    membership.network.set_identity(PeerCredentials::member(identity.authority), Some(&identity));
+    membership.network.set_identity(PeerCredentials::of(&identity), Some(&identity));
     Ok(())
 }
 
@@ -156,7 +163,8 @@ impl MembershipIo for MembershipDriver {
             level: FORMAT_LEVEL,
             replaces,
         };
-        let request = to_json(&MembershipRequest::Join { applicant, invitation });
+        let secrets_keys = self.membership.catalog.read().keyring().ids().collect();
+        let request = to_json(&MembershipRequest::Join { applicant, invitation, secrets_keys });
         self.spawn("join request", async move |membership| {
             if addresses.is_empty() {
                 let why = "it knows no other node of the cluster; give it peers or a join token";
@@ -209,15 +217,17 @@ impl MembershipIo for MembershipDriver {
     }
 
     fn raise_format_level(&self, level: u32) {
-        self.spawn("format level", async move |membership| {
-            NodesMessage::ChangeFinished(
-                membership
-                    .commit_command(ClusterCommand::Level(level))
-                    .await
-                    .map(drop)
-                    .map_err(|why| why.to_string()),
-            )
-        });
+        self.commit(ClusterCommand::Level(level));
+    }
+
+    fn adopt_secrets_key(&self, key: KeyId) {
+        tracing::info!("encrypting the cluster's secrets with the key {key}");
+        self.commit(ClusterCommand::SecretsKey(key));
+    }
+
+    fn unadopted_secrets_key(&self) -> Option<KeyId> {
+        let catalog = self.membership.catalog.read();
+        catalog.keyring().ids().next().filter(|it| Some(*it) != catalog.secrets_key())
     }
 
     fn hand_over(&self, to: NodeId) {
@@ -253,14 +263,15 @@ impl MembershipIo for MembershipDriver {
 
     fn save_contacts(&self, members: Members) {
         let metadata = self.membership.metadata.clone();
-        let changed = metadata
-            .identity()
-            .and_then(|old| Some(old.clone().with_members(&members)).filter(|new| *new != old));
-        if let Some(identity) = changed {
+        if metadata.identity().is_some_and(|old| old.clone().with_members(&members) != old) {
+            let update = self.membership.identity_update.clone();
             self.scope.spawn("saving the contacts", async move {
+                let _alone = update.lock().await;
                 // The error can be dropped, because a failed save leaves the old identity in place.
                 // The next call then finds the same difference, and saves again.
-                _ = metadata.save_identity(identity).await
+                if let Some(old) = metadata.identity() {
+                    _ = metadata.save_identity(old.with_members(&members)).await;
+                }
             });
         }
     }

@@ -42,6 +42,7 @@ fn node(join_method: Option<JoinMethod>, replies: &Replies<NodesMessage>) -> Nod
     let progress =
         FollowerProgress { matched: Some(LogIndex(9)), is_responsive: true, is_full: false };
     io.expect_followers().return_const(BTreeMap::from([(NodeId(2), progress)]));
+    io.expect_unadopted_secrets_key().return_const(None);
     io.expect_contacts().returning(BTreeMap::new);
     io.expect_is_abstaining().return_const(false);
     io.expect_applied_index().return_const(LogIndex(9));

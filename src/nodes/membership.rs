@@ -20,7 +20,7 @@ use super::{JoinToken, NodesMessage, NodesSubsystem};
 use crate::catalog::{ApplyResult, ClusterCommand, to_json};
 use crate::consensus::{ClusterStatus, LogWriter, NoLeader, ReadBarrier, Role};
 use crate::model::{
-    Entropy, EntryKind, LogIndex, Member, NodeId, NodeIdentity, Timestamp, TokenHash, limits,
+    Entropy, EntryKind, KeyId, LogIndex, Member, NodeId, NodeIdentity, Timestamp, TokenHash, limits,
 };
 use crate::network::{AuthorityPin, CallKind, Channel, PeerCaller, PeerNetwork, PeerService};
 use crate::storage::{CatalogView, NodeMetadata};
@@ -37,6 +37,8 @@ pub(crate) struct Membership {
     pub(super) entropy: Entropy,
     pub(super) clock: Arc<dyn Clock>,
     pub(super) me: Member,
+    /// Held while the stored identity is read, changed and saved.
+    pub(super) identity_update: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// One member, as this node sees it.
@@ -153,7 +155,7 @@ impl Membership {
             .map_err(MembershipError::later)?
     }
 
-    fn ask_peer<T: DeserializeOwned>(
+    pub(super) fn ask_peer<T: DeserializeOwned>(
         &self,
         peer: NodeId,
         request: &MembershipRequest,
@@ -182,12 +184,19 @@ impl Membership {
         caller: PeerCaller,
         applicant: JoinCandidate,
         invitation: Option<[u8; 16]>,
+        secrets_keys: &[KeyId],
     ) -> Result<NodeIdentity, MembershipError> {
         let identity = self
             .metadata
             .identity()
             .filter(|it| it.replaces.is_none())
             .ok_or(MembershipError::later("that node is in no cluster yet"))?;
+        if let Some(key) = self.catalog.read().secrets_key().filter(|it| !secrets_keys.contains(it))
+        {
+            return Err(MembershipError::Refused(format!(
+                "the cluster's secrets are encrypted with the key {key}, which its secrets_key lacks"
+            )));
+        }
         if caller == PeerCaller::Stranger {
             self.redeem_join_token(invitation.unwrap_or_default(), applicant.id).await?;
         }
@@ -198,6 +207,8 @@ impl Membership {
         if applicant.replaces.is_some() || !members.nodes.contains_key(&applicant.id) {
             self.send_to_leader(LeaderRequest::Admit(applicant)).await?;
         }
+        // A rotation of the authority may have begun during the admission.
+        let identity = self.metadata.identity().unwrap_or(identity);
         // While this node is still receiving the log, its members are missing or out of date. The
         // new node then gets the contacts that this node has saved.
         let members = self.cluster.members();
@@ -229,7 +240,7 @@ impl Membership {
 }
 
 /// Repeats `attempt` after each temporary failure, for up to `AVAILABILITY_TIMEOUT`.
-async fn with_retries<T, F: Future<Output = Result<T, MembershipError>>>(
+pub(super) async fn with_retries<T, F: Future<Output = Result<T, MembershipError>>>(
     attempt: impl Fn() -> F,
 ) -> Result<T, MembershipError> {
     let deadline = Instant::now() + limits::AVAILABILITY_TIMEOUT;
@@ -263,10 +274,14 @@ impl PeerService for Membership {
                 (MembershipRequest::Motion(request), PeerCaller::Member(_)) => {
                     Ok(to_json(&self.send_to_actor(request).await))
                 }
-                (MembershipRequest::Join { applicant, invitation }, _) => {
+                (MembershipRequest::Rotate(rotation, step), PeerCaller::Member(_)) => {
+                    Ok(to_json(&self.apply_rotation_step(rotation, step).await))
+                }
+                (MembershipRequest::Join { applicant, invitation, secrets_keys }, _) => {
                     let node = applicant.id;
                     let address = applicant.member.address.clone();
-                    let result = self.handle_join(caller, applicant, invitation).await;
+                    let result =
+                        self.handle_join(caller, applicant, invitation, &secrets_keys).await;
                     if let Err(MembershipError::Refused(why)) = &result {
                         tracing::warn!(%node, address, "a node's request to join was refused: {}", why.escape_debug());
                     }

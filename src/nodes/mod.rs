@@ -15,6 +15,7 @@ mod driver;
 pub(crate) mod exploration;
 mod membership;
 mod request;
+mod rotation;
 mod start;
 mod states;
 mod subsystem;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{LogIndex, Member, NodeId};
+use crate::model::{KeyId, LogIndex, Member, NodeId, Rotation, RotationStep};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -15,9 +15,16 @@ pub(super) enum MembershipRequest {
     Standing,
     /// A new node asks any member to admit it, and gets the `NodeIdentity` that it must save.
     /// `invitation` is the secret of a join token. A node with a cluster certificate needs none.
-    Join { applicant: JoinCandidate, invitation: Option<[u8; 16]> },
+    Join {
+        applicant: JoinCandidate,
+        invitation: Option<[u8; 16]>,
+        #[serde(default)]
+        secrets_keys: Vec<KeyId>,
+    },
     /// A member forwards a change of the members to the leader.
     Motion(LeaderRequest),
+    /// Asks the node to make one step of a rotation of the cluster's certificate authority.
+    Rotate(Rotation, RotationStep),
 }
 
 /// A node that asks to join.

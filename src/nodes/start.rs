@@ -98,7 +98,7 @@ async fn start_membership(
     let Group { status, writer, barrier, control, .. } = group.clone();
     match (metadata.identity(), &join_method) {
         (Some(identity), _) => {
-            network.set_identity(PeerCredentials::member(identity.authority), Some(&identity))
+            network.set_identity(PeerCredentials::of(&identity), Some(&identity))
         }
         (None, JoinMethod::Rejoin(_)) => {}
         (None, JoinMethod::Invited(token)) => {
@@ -120,6 +120,7 @@ async fn start_membership(
         entropy: storage.entropy.clone(),
         clock: system.clock(),
         me: me.clone(),
+        identity_update: Default::default(),
     };
     let (failure_reply, mut join_failure) = Reply::channel();
     let mut failure_reply = Some(failure_reply);

@@ -9,7 +9,7 @@ use nightdesk_actors::Reply;
 use super::request::{LeaderRequest, MembershipError, NodeStatus};
 use super::token::JoinToken;
 use crate::consensus::{FollowerProgress, MembershipChange, Role};
-use crate::model::{Authority, LogIndex, Member, Members, NodeId};
+use crate::model::{Authority, KeyId, LogIndex, Member, Members, NodeId};
 use crate::network::{Hello, PeerEvent};
 
 /// How a node that is not a member of a cluster becomes one.
@@ -66,7 +66,7 @@ pub(super) enum NodesMessage {
     JoinFailed(MembershipError),
     /// A request to admit or remove a node. Only the leader can grant it.
     ChangeRequested(LeaderRequest, Reply<Result<(), MembershipError>>),
-    /// A change of the members or of the format level has ended.
+    /// A change of the members, the format level or the secrets key has ended.
     ChangeFinished(Result<(), String>),
     /// The status of each member that answered, including this node.
     Polled(Vec<NodeStatus>),
@@ -96,6 +96,8 @@ pub(super) trait MembershipIo: Send {
     fn change_members(&self, change: MembershipChange);
     /// Proposes a new format level for the cluster. Answers `ChangeFinished`.
     fn raise_format_level(&self, level: u32);
+    /// Proposes that the cluster encrypts its secrets with this key. Answers `ChangeFinished`.
+    fn adopt_secrets_key(&self, key: KeyId);
     /// Transfers leadership to the node `to`.
     fn hand_over(&self, to: NodeId);
     /// If the dead node `leader` is the current leader, ends its lease and starts a pre-vote. Only
@@ -117,4 +119,6 @@ pub(super) trait MembershipIo: Send {
     fn applied_index(&self) -> LogIndex;
     /// The cluster's format level, which is the version of the data format that it uses.
     fn format_level(&self) -> u32;
+    /// This node's first secrets key, unless the cluster already uses it.
+    fn unadopted_secrets_key(&self) -> Option<KeyId>;
 }

@@ -19,7 +19,7 @@ pub(crate) async fn follow_successor(
     probe_timeout: Duration,
 ) -> Result<(), StorageError> {
     let Some(identity) = store.metadata.identity() else { return Ok(()) };
-    network.set_identity(PeerCredentials::member(identity.authority), Some(&identity));
+    network.set_identity(PeerCredentials::of(&identity), Some(&identity));
     let others = identity.contacts.iter().filter(|(id, _)| **id != store.metadata.node());
     let probes =
         others.map(|(_, address)| tokio::time::timeout(probe_timeout, network.probe(address)));

@@ -14,7 +14,7 @@ use super::{
     PeerView,
 };
 use crate::consensus::{FollowerProgress, Role};
-use crate::model::{Authority, LogIndex, Member, Members, NodeId};
+use crate::model::{Authority, KeyId, Keyring, LogIndex, Member, Members, NodeId};
 use crate::network::{AuthorityPin, Hello, PeerEvent};
 
 crate::scenarios::scenarios!(
@@ -37,6 +37,7 @@ const INTERVAL: Duration = Duration::from_millis(200);
 thread_local! {
 /// Whether the disk of node 2 is full.
 static NODE_2_IS_FULL: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+static NEW_KEY: std::cell::Cell<Option<KeyId>> = const { std::cell::Cell::new(None) };
 }
 
 fn member(id: u64) -> Member {
@@ -76,6 +77,9 @@ fn rig(join_method: Option<JoinMethod>) -> Rig<NodesSubsystem> {
         )
     };
     io.expect_followers().returning(move || BTreeMap::from([2, 3, 4].map(progress)));
+    io.expect_unadopted_secrets_key().returning(|| NEW_KEY.get());
+    let adoptions = note();
+    io.expect_adopt_secrets_key().returning(move |_| adoptions("adopt the key".into()));
     io.expect_contacts().returning(BTreeMap::new);
     io.expect_save_contacts().return_const(());
     io.expect_is_abstaining().return_const(false);
@@ -317,4 +321,20 @@ fn a_leader_that_is_out_of_space_hands_over_if_a_majority_is_not() -> Trace {
         .send(NodesMessage::OutOfSpace)
         .advance(Duration::from_secs(5));
     rig.send(NodesMessage::OutOfSpace).trace()
+}
+
+#[test]
+fn a_secrets_key_is_adopted_only_when_every_member_has_it_first() {
+    let [old, new] = ["a", "b"].map(|it| Keyring::parse(&it.repeat(32)).unwrap().ids().next());
+    NEW_KEY.set(new);
+    let mut rig = leading(&[2, 3]);
+    for (id, key, is_adopted) in
+        [(2, new, false), (3, None, false), (3, old, false), (3, new, true)]
+    {
+        let mut hello = Hello::new(NodeId(id), member(id).address);
+        hello.secrets_key = key;
+        rig.send(NodesMessage::Peer(PeerEvent::HelloReceived(hello))).advance(INTERVAL);
+        assert_eq!(rig.trace().to_string().contains("adopt the key"), is_adopted);
+    }
+    NEW_KEY.set(None);
 }

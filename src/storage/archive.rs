@@ -83,8 +83,7 @@ impl Archive {
             is_needed: &|_, _| true,
             skips_damage,
         };
-        let rows = catalog.rows.iter().map(|(key, row)| (key, row.as_ref().map(|it| it.encode())));
-        let mut catalog_table = writer.write(&old.catalog, rows)?;
+        let mut catalog_table = writer.write(&old.catalog, catalog.encoded_rows())?;
         if catalog.rewrites_table {
             catalog_table = writer.merge_all(catalog_table)?;
         }

@@ -16,7 +16,7 @@ use super::inspection::{ChunkDefect, find_defects};
 use super::replay::replay;
 use super::{Checkpoint, Disk, keys, tables, vote_files};
 use crate::catalog::{Catalog, SealedKeys};
-use crate::model::{LogIndex, Offset, TopicId};
+use crate::model::{Keyring, LogIndex, Offset, TopicId};
 
 /// A file in a data folder that is missing, or whose contents are not what was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,9 +44,13 @@ struct FolderCheck {
 /// number of bytes checked so far and the total.
 pub(crate) fn check_folder(
     disk: Arc<dyn Disk>,
+    keyring: Keyring,
     mut progress: impl FnMut(u64, u64),
 ) -> Result<Vec<Damage>> {
-    let mut check = FolderCheck { folder: Folder::open_existing(disk)?, found: Vec::new() };
+    let mut check = FolderCheck {
+        folder: Folder::open_existing(disk)?.with_keyring(keyring),
+        found: Vec::new(),
+    };
     let listing = check.folder.list()?;
     let mut catalog = {
         check.check_small_files()?;
@@ -72,11 +76,16 @@ pub(crate) fn check_folder(
     // Apply the entries after the checkpoint, to learn each topic's offsets. The dedupe keys of
     // sealed chunks are not looked up, so a duplicate may count as an event. That can only widen
     // the reported ranges.
+    let mut has_keys = Ok(());
     let end = replay(&check.folder, &listing, sealed_end, |entry| {
+        if has_keys.is_ok() {
+            has_keys = check.folder.keyring.require(Catalog::key_needed_by(&entry));
+        }
         let sealed =
             catalog.apply(&entry, &SealedKeys::new()).ok().and_then(|applied| applied.sealed);
         directory.unindexed.extend(sealed.map(Arc::new));
     })?;
+    has_keys?;
     progress(total, total);
     let segment = FileName::Segment(end.location.chunk);
     let problem = match end.damage {
@@ -206,7 +215,7 @@ impl FolderCheck {
                 }
             }
         }
-        Ok(newest.unwrap_or_default())
+        Ok(newest.unwrap_or_default().with_keyring(self.folder.keyring.clone())?)
     }
 
     /// Checks one sealed chunk, and adds it to `directory` if its table of contents is readable.

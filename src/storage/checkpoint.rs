@@ -12,7 +12,7 @@ use super::folder::{FileName, Folder};
 use super::format::document;
 use super::tables::{BlockListCache, Manifest, MergedRows, TableReader};
 use crate::catalog::Catalog;
-use crate::model::{FORMAT_LEVEL, LogId, LogIndex, Members, Timestamp};
+use crate::model::{FORMAT_LEVEL, KeyId, LogId, LogIndex, Members, Timestamp};
 
 /// A checkpoint's file, with the few fields of its catalog that are needed without parsing it.
 #[derive(Clone, Debug, PartialEq)]
@@ -88,6 +88,11 @@ impl Checkpoint {
             .filter(|it| it.level <= FORMAT_LEVEL)
     }
 
+    /// The key without which the checkpoint in `file` cannot be loaded.
+    pub(super) fn key_needed_by(file: &[u8]) -> Option<KeyId> {
+        decode(file)?.catalog.secrets_key()
+    }
+
     /// Reads the checkpoint that was taken at `seal`, but none of its tables.
     pub(super) fn read(folder: &Folder, seal: LogIndex) -> Result<Self> {
         let name = FileName::Checkpoint(seal);
@@ -101,8 +106,10 @@ impl Checkpoint {
     pub(super) fn load_catalog(&self, folder: &Folder) -> Result<Catalog> {
         let damaged =
             |problem: String| folder.damaged(FileName::Checkpoint(self.seal.index), problem);
-        let mut catalog =
-            decode(&self.file).ok_or_else(|| damaged("its checksum is wrong".into()))?.catalog;
+        let mut catalog = decode(&self.file)
+            .ok_or_else(|| damaged("its checksum is wrong".into()))?
+            .catalog
+            .with_keyring(folder.keyring.clone())?;
         if !catalog.has_tables() {
             return Ok(catalog);
         }

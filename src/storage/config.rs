@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{Disk, MemoryDisk, RealDisk, SyncPolicy};
-use crate::model::Entropy;
+use crate::model::{Entropy, Invalid, Keyring, Secret};
 
 /// The settings for [`start`](super::start).
 #[derive(Clone)]
@@ -15,6 +15,7 @@ pub struct StorageConfig {
     /// The node's source of randomness. A simulation replaces it, so that it can repeat a run.
     pub(crate) entropy: Entropy,
     pub(crate) sync: SyncPolicy,
+    secrets_key: Option<Secret>,
 }
 
 impl StorageConfig {
@@ -34,7 +35,18 @@ impl StorageConfig {
             disk: Arc::new(disk),
             entropy: Arc::new(rand::random),
             sync: SyncPolicy::Always,
+            secrets_key: None,
         }
+    }
+
+    /// Encrypts the secrets of topics and subscriptions with this key, once every member of the cluster has it. A key
+    /// is 32 or more random ASCII characters. To rotate it, give `NEW,OLD`.
+    pub fn secrets_key(self, keys: impl Into<String>) -> Self {
+        StorageConfig { secrets_key: Some(Secret(keys.into())), ..self }
+    }
+
+    pub(crate) fn keyring(&self) -> Result<Keyring, Invalid> {
+        self.secrets_key.as_ref().map_or(Ok(Keyring::default()), |it| Keyring::parse(&it.0))
     }
 
     /// Sets when writes are synced to disk. The default is before each acknowledgement.

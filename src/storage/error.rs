@@ -26,6 +26,8 @@ pub(crate) enum StorageError {
     Unreadable { chunk: Option<crate::model::LogIndex>, problem: String },
     #[error(transparent)]
     Io(#[from] io::Error),
+    #[error(transparent)]
+    MissingKey(#[from] crate::model::MissingKey),
     #[error("the node's storage has stopped")]
     Stopped,
 }

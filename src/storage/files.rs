@@ -20,11 +20,12 @@ use super::{
     Disk, FIRST_TABLE_FILE, Installation, LogStorage, LogWrite, Maintenance, Reclaim, Replacement,
     SealedChunk, StorageMessage, StorageSubsystem, WriteJob,
 };
-use crate::model::{Entropy, limits};
+use crate::model::{Entropy, Keyring, limits};
 
 pub(super) struct Files {
     scope: Scope<StorageSubsystem>,
     disk: Arc<dyn Disk>,
+    keyring: Keyring,
     entropy: Entropy,
     /// Recovery may discard the log after damage, even if no peer can supply it again.
     forced: bool,
@@ -47,6 +48,7 @@ impl Files {
     pub(super) fn new(
         scope: &Scope<StorageSubsystem>,
         disk: Arc<dyn Disk>,
+        keyring: Keyring,
         entropy: Entropy,
         forced: bool,
         opened: Option<Reply<Result<Store>>>,
@@ -54,6 +56,7 @@ impl Files {
         Files {
             scope: scope.clone(),
             disk,
+            keyring,
             entropy,
             forced,
             opened: opened.into(),
@@ -89,13 +92,14 @@ impl StorageWorkers {
 impl LogStorage for Files {
     fn recover(&self) {
         let scope = self.scope.clone();
-        let disk = self.disk.clone();
+        let (disk, keyring) = (self.disk.clone(), self.keyring.clone());
         let entropy = self.entropy.clone();
         let opened = self.opened.lock().take();
         let workers = self.workers.clone();
         let forced = self.forced;
         self.scope.workers("recovery", [()]).run(move |()| {
             let recovered = Folder::claim(disk)
+                .map(|it| it.with_keyring(keyring))
                 .and_then(|folder| Recovery { folder, entropy, keys: None, forced }.run());
             let store = recovered
                 .map(|it| workers.get_or_init(|| StorageWorkers::start(&scope, it)).store.clone());

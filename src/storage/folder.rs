@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::disk::{Disk, File, Lock};
 use super::error::{Result, StorageError};
-use crate::model::{FORMAT_LEVEL, LogIndex, limits};
+use crate::model::{FORMAT_LEVEL, Keyring, LogIndex, limits};
 
 /// The format of a new folder. It is the oldest one, because the node may join a cluster that is
 /// still at this format, and may then be downgraded to the release which that cluster runs.
@@ -25,6 +25,8 @@ pub(super) struct Folder {
     /// The subfolder in which this handle finds the log's files. It is `GROUP`, except in a handle
     /// to staged files or to files that recovery has set aside.
     log_path: Arc<str>,
+    /// The keys for the secrets in the folder.
+    pub(super) keyring: Keyring,
     _lock: Arc<Lock>,
 }
 
@@ -113,7 +115,12 @@ impl Folder {
         // Check the format before locking as well as after, because locking may create a file.
         format_of(&*disk)?;
         let lock = disk.lock()?.ok_or_else(|| StorageError::Locked(disk.describe("")))?;
-        let folder = Folder { disk, log_path: LOG_PATH.into(), _lock: Arc::new(lock) };
+        let folder = Folder {
+            disk,
+            log_path: LOG_PATH.into(),
+            keyring: Keyring::default(),
+            _lock: Arc::new(lock),
+        };
         if format_of(&*folder.disk)?.is_none() {
             folder.replace(FileName::Format, format!("{FIRST_FORMAT}\n").as_bytes())?;
         }
@@ -145,7 +152,16 @@ impl Folder {
             );
         }
         let lock = disk.lock()?.ok_or_else(|| StorageError::Locked(disk.describe("")))?;
-        Ok(Folder { disk, log_path: LOG_PATH.into(), _lock: Arc::new(lock) })
+        Ok(Folder {
+            disk,
+            log_path: LOG_PATH.into(),
+            keyring: Keyring::default(),
+            _lock: Arc::new(lock),
+        })
+    }
+
+    pub(super) fn with_keyring(self, keyring: Keyring) -> Self {
+        Folder { keyring, ..self }
     }
 
     pub(super) fn list(&self) -> Result<FolderListing> {

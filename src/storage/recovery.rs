@@ -132,11 +132,16 @@ impl Recovery {
         let (catalog, checkpoints) = load_checkpoints(folder, &listing)?;
         let mut tail = Tail::after(catalog.applied());
         let sealed_end = tail.end().chunk;
+        let mut has_keys = Ok(());
         let end = replay(folder, &listing, sealed_end, |entry| {
+            if has_keys.is_ok() {
+                has_keys = folder.keyring.require(Catalog::key_needed_by(&entry));
+            }
             let next = entry.id.index.next();
             tail.push(entry);
             tail.mark_written_before(next);
         })?;
+        has_keys?;
         let commit_hint: Option<LogId> =
             folder.read(FileName::Commit)?.and_then(|bytes| document::decode(&bytes));
         tail.committed = commit_hint.filter(|id| tail.contains(*id));
@@ -342,7 +347,8 @@ fn load_checkpoints(folder: &Folder, listing: &FolderListing) -> Result<(Catalog
         Arc::make_mut(&mut newest.tables).delivery.forget_newest_run();
     }
     let mut intact = intact.into_iter();
-    Ok((catalog.unwrap_or_default(), Checkpoints { newer: intact.next(), older: intact.next() }))
+    let catalog = catalog.unwrap_or_default().with_keyring(folder.keyring.clone())?;
+    Ok((catalog, Checkpoints { newer: intact.next(), older: intact.next() }))
 }
 
 #[cfg(test)]

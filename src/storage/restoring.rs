@@ -11,17 +11,24 @@ use super::format::backup;
 use super::history::{self, ChunkFile, InstallPlan};
 use super::recovery::Recovery;
 use super::{Checkpoint, Disk, inspection, tables};
-use crate::model::{Entropy, LogIndex};
+use crate::model::{Entropy, Keyring, LogIndex};
 
-/// Reads a whole backup and checks its hash. `progress` is called with each piece's size in bytes.
+/// Reads a whole backup, and checks its hash and that `keyring` has its key. `progress` is called with each piece's
+/// size in bytes.
 pub(crate) fn verify_backup(
     source: impl Read,
+    keyring: &Keyring,
     mut progress: impl FnMut(u64),
 ) -> std::io::Result<()> {
-    backup::read(source, |_, piece| {
+    let mut checkpoint = Vec::new();
+    backup::read(source, |name, piece| {
+        if let FileName::Checkpoint(_) = name {
+            checkpoint.extend_from_slice(piece);
+        }
         progress(piece.len() as u64);
-        Ok(())
-    })
+        std::io::Result::Ok(())
+    })?;
+    keyring.require(Checkpoint::key_needed_by(&checkpoint)).map_err(std::io::Error::other)
 }
 
 /// Unpacks a backup into the staging folder, verifies its chunks, and records an install, which the

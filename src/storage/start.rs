@@ -11,15 +11,18 @@ use super::{
     Disk, Storage, StorageConfig, StorageError, StorageSubsystem, Store, SyncPolicy, folder,
 };
 use crate::error::{Error, ErrorKind};
-use crate::model::Entropy;
+use crate::model::{Entropy, Keyring};
 use crate::steady_clock::SteadyClock;
 
 /// Opens or creates the data folder, and recovers its log. The folder stays locked until `system`
 /// has stopped. After an error, stop `system`.
 pub async fn start(system: &System, config: StorageConfig) -> Result<Storage, Error> {
-    let StorageConfig { disk, entropy, sync } = config;
+    let keyring = config.keyring()?;
+    let StorageConfig { disk, entropy, sync, .. } = config;
     let clock = Arc::new(SteadyClock::new(system.clock()));
-    let store = open(&system.with_clock(clock.clone()), disk, sync, entropy.clone(), false).await?;
+    let store =
+        open(&system.with_clock(clock.clone()), disk, keyring, sync, entropy.clone(), false)
+            .await?;
     Ok(Storage { store, clock, entropy })
 }
 
@@ -28,6 +31,7 @@ pub async fn start(system: &System, config: StorageConfig) -> Result<Storage, Er
 pub(crate) async fn open(
     system: &System,
     disk: Arc<dyn Disk>,
+    keyring: Keyring,
     policy: SyncPolicy,
     entropy: Entropy,
     forced: bool,
@@ -37,7 +41,8 @@ pub(crate) async fn open(
     // There is no deadline, because rebuilding the table of dedupe keys can take arbitrarily long.
     let actor = system.actor().policy(Policy::Stop).start_deadline(Duration::MAX);
     let started = actor.stop_deadline(Duration::from_secs(30)).start(move |scope| {
-        let log = Files::new(scope, disk.clone(), entropy.clone(), forced, reply.take());
+        let log =
+            Files::new(scope, disk.clone(), keyring.clone(), entropy.clone(), forced, reply.take());
         StorageSubsystem { log: Box::new(log), policy }
     });
     // Ignore a failed start: `opened` carries a more specific error.
@@ -57,6 +62,11 @@ impl From<StorageError> for Error {
                       have the node join again. If not, restore a backup, or continue without \
                       those events by running `nightdesk cluster recover`";
         let advice = if matches!(error, StorageError::Damaged { .. }) { advice } else { "" };
-        Error::new(ErrorKind::Storage, format!("{error}{advice}"))
+        let kind = if matches!(error, StorageError::MissingKey(_)) {
+            ErrorKind::Invalid
+        } else {
+            ErrorKind::Storage
+        };
+        Error::new(kind, format!("{error}{advice}"))
     }
 }

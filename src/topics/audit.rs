@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::audit_text::predicate;
 use super::difference::{masked_subscription, masked_topic};
-use super::{AuditRecord, CatalogReader, Publisher, Rejection};
+use super::{CatalogReader, Publisher, Rejection};
 use crate::catalog::{Change, PasswordChange, SubscriptionAction};
 use crate::model::{Caller, EventId, Method, RecordBuilder, TopicId};
 
@@ -114,7 +114,7 @@ pub(super) fn audit_record(
     id: EventId,
     by: Caller,
     change: &Change,
-) -> AuditRecord {
+) -> Vec<u8> {
     let predicate = predicate(change, &reader.catalog());
     // A login has no credential yet.
     let otherwise =
@@ -122,7 +122,7 @@ pub(super) fn audit_record(
     let mut record = RecordBuilder::new(TopicId::AUDIT, by, Method::Post, "", None);
     record.header("content-type", b"application/json");
     record.body(audit_body(reader, by, otherwise, describe(change), &predicate).as_bytes());
-    AuditRecord(record.finish(id, None))
+    record.finish(id, None)
 }
 
 /// Records an operator's actions that do not change the catalog, such as taking a backup.

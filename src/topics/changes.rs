@@ -7,9 +7,9 @@ use nightdesk_actors::{Address, Reply};
 
 use super::audit::audit_record;
 use super::event_ids::EventIds;
-use super::{CatalogReader, Rejection, TopicsMessage, TopicsSubsystem};
+use super::{CatalogReader, EncodedChange, Rejection, TopicsMessage, TopicsSubsystem};
 use crate::catalog::{Catalog, Change, Changed};
-use crate::model::{Caller, Entropy, Secret, TokenHash, TopicSpec};
+use crate::model::{Caller, Entropy, Secret, TokenHash, TopicSpec, limits};
 
 /// The one path by which a [`Change`] reaches the log.
 #[derive(Clone)]
@@ -36,15 +36,23 @@ impl ChangeWriter {
         if !self.reader.catalog().is_at_current_level() {
             Box::pin(self.check_at_old_level(by, &change)).await?;
         }
+        if change.has_secrets() {
+            // If another member lacks the key, the change is stored unencrypted until that member has it.
+            let awaits_key =
+                |it: &Catalog| it.secrets_key().is_none() && it.keyring().ids().next().is_some();
+            Box::pin(self.reader.wait_for_catalog(limits::SECRETS_KEY_WAIT, |it| !awaits_key(it)))
+                .await;
+        }
         let (topic, name) = change.names();
         let audit = audit_record(&self.reader, self.ids.next(), by, &change);
         // An entry that the catalog cannot decode would stop every node, at every start.
-        if !Change::decode(&change.encode(&audit.0)).is_ok_and(|(decoded, _)| decoded == change) {
+        if !Change::decode(&change.encode(&audit)).is_ok_and(|(decoded, _)| decoded == change) {
             return Err(Rejection::Malformed("these settings cannot be stored as they are"));
         }
+        let encoded = EncodedChange(self.reader.catalog().encode_change(&change, &audit));
         let (reply, answer) = Reply::channel();
         self.address
-            .send(TopicsMessage::Change(change.into(), audit, reply))
+            .send(TopicsMessage::Change(encoded, reply))
             .await
             .map_err(|_| Rejection::Unavailable)?;
         let changed = answer

@@ -4,26 +4,12 @@
 
 use std::io::Write;
 
-use age::{Encryptor, Recipient};
+use age::Encryptor;
 
-use crate::model::{ENCRYPTED_HEADER, Invalid, RecordBuilder, limits};
+use crate::model::{ENCRYPTED_HEADER, Invalid, RecordBuilder, limits, parse_recipient};
 
 /// How much of a body is encrypted before the task yields to others.
 const PIECE_BYTES: usize = 256 << 10;
-
-/// Parses a public key of type SSH Ed25519, post-quantum age or X25519 age.
-#[allow(deprecated, reason = "these are the keys that people have")]
-fn recipient(text: &str) -> Option<Box<dyn Recipient>> {
-    match text.trim() {
-        text if text.starts_with("ssh-ed25519 ") => {
-            Some(Box::new(text.parse::<age::ssh::Recipient>().ok()?))
-        }
-        text if text.starts_with("age1pq1") => {
-            Some(Box::new(text.parse::<age::pq::Recipient>().ok()?))
-        }
-        text => Some(Box::new(text.parse::<age::x25519::Recipient>().ok()?)),
-    }
-}
 
 /// Checks the keys of an `encrypt_to` setting.
 pub(super) fn check_keys(keys: &[String]) -> Result<(), Invalid> {
@@ -46,7 +32,7 @@ fn encryptor(keys: &[String]) -> Result<Encryptor, Invalid> {
     let recipients = keys
         .iter()
         .enumerate()
-        .map(|(index, key)| recipient(key).ok_or_else(|| unusable(index)))
+        .map(|(index, key)| parse_recipient(key).ok_or_else(|| unusable(index)))
         .collect::<Result<Vec<_>, _>>()?;
     Encryptor::with_recipients(recipients.iter().map(|it| &**it))
         .map_err(|error| Invalid::new("encrypt_to", error))

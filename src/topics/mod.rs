@@ -120,7 +120,7 @@ pub(crate) use self::search::{Excerpt, FoundEvent, Search};
 pub(crate) use self::selection::{Count, Selection, parse_time};
 pub use self::start::{start, start_alone};
 pub(crate) use self::subscriptions::{SubscriptionAdmin, SubscriptionWrite};
-use self::subsystem::{AuditRecord, TopicsMessage, TopicsSubsystem};
+use self::subsystem::{EncodedChange, TopicsMessage, TopicsSubsystem};
 pub(crate) use self::topic_admin::TopicAdmin;
 pub(crate) use self::troubled_events::{Pending, TroubledEvent};
 pub(crate) use self::visibility::EventPredicate;

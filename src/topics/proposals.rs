@@ -9,7 +9,7 @@ use bytes::Bytes;
 use nightdesk_actors::Reply;
 
 use super::{ProposalId, QueuedEvent, TopicsIo};
-use crate::catalog::{ApplyResult, Change, ChangeRefusal, Changed, EventResult, Origin, Stamp};
+use crate::catalog::{ApplyResult, ChangeRefusal, Changed, EventResult, Origin, Stamp};
 use crate::consensus::ProposalError;
 use crate::model::{BudgetedBytes, EntryKind, limits};
 
@@ -74,15 +74,9 @@ impl PendingProposals {
         self.waiting.push_back(event);
     }
 
-    pub(super) fn add_change(
-        &mut self,
-        change: &Change,
-        audit: &[u8],
-        reply: ChangeReply,
-        now: Duration,
-    ) {
+    pub(super) fn add_change(&mut self, change: &[u8], reply: ChangeReply, now: Duration) {
         let mut data = self.stamp(0);
-        data.extend(change.encode(audit));
+        data.extend(change);
         self.add_entry(data.into(), now, Waiters::ChangeCaller(reply));
     }
 

@@ -217,18 +217,25 @@ impl CatalogReader {
         &self,
         feature: &'static str,
     ) -> Result<(), Rejection> {
-        if self.catalog().is_at_current_level() {
-            return Ok(());
-        }
+        let is_raised =
+            self.wait_for_catalog(limits::FORMAT_LEVEL_WAIT, Catalog::is_at_current_level).await;
+        is_raised.then_some(()).ok_or(Rejection::OldFormat(feature))
+    }
+
+    /// Waits up to `limit` for `condition` to hold, and returns whether it does.
+    pub(super) async fn wait_for_catalog(
+        &self,
+        limit: Duration,
+        condition: impl Fn(&Catalog) -> bool,
+    ) -> bool {
         let mut applied = self.sources.catalog.watch_applied_index();
-        let raised = async {
-            while !self.catalog().is_at_current_level() {
+        let holds = async {
+            while !condition(&self.catalog()) {
                 applied.changed().await.ok()?;
             }
             Some(())
         };
-        let raised = tokio::time::timeout(limits::FORMAT_LEVEL_WAIT, raised).await;
-        raised.ok().flatten().ok_or(Rejection::OldFormat(feature))
+        tokio::time::timeout(limit, holds).await.ok().flatten().is_some()
     }
 
     /// Waits until the fleet tip includes everything that was committed before the call. It fails

@@ -59,8 +59,8 @@ impl State<TopicsSubsystem> for Running {
             Message(TopicsMessage::Publish(queued)) if !self.draining => {
                 proposals.add_event(queued)
             }
-            Message(TopicsMessage::Change(change, audit, reply)) if !self.draining => {
-                proposals.add_change(&change, &audit.0, reply, now)
+            Message(TopicsMessage::Change(change, reply)) if !self.draining => {
+                proposals.add_change(&change.0, reply, now)
             }
             Message(TopicsMessage::Publish(late)) => {
                 late.reply.into_iter().for_each(|it| it.send(Err(ProposalError::NotTaken)))

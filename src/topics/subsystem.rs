@@ -5,7 +5,7 @@ use nightdesk_actors::Reply;
 
 use super::io::{ProposalId, QueuedEvent, TopicsIo};
 use super::proposals::PendingProposals;
-use crate::catalog::{ApplyResult, Change, ChangeRefusal, Changed};
+use crate::catalog::{ApplyResult, ChangeRefusal, Changed};
 use crate::consensus::{ProposalError, Role};
 
 pub(super) struct TopicsSubsystem {
@@ -22,7 +22,7 @@ pub(super) enum TopicsMessage {
     Publish(QueuedEvent),
     /// Commit this change of settings, with its record for the audit topic. The reply's outer error
     /// means that the entry may not be committed. The inner one means that the catalog refused it.
-    Change(Box<Change>, AuditRecord, Reply<Result<Result<Changed, ChangeRefusal>, ProposalError>>),
+    Change(EncodedChange, Reply<Result<Result<Changed, ChangeRefusal>, ProposalError>>),
     /// This node's Raft role, or the leader, has changed.
     Role(Role),
     /// The result of [`TopicsIo::propose`].
@@ -49,10 +49,10 @@ pub(super) enum UpdateCause {
     Other,
 }
 
-/// The encoded event that the audit topic gets for a change.
-pub(super) struct AuditRecord(pub(super) Vec<u8>);
+/// The part of a change's entry that follows the stamp. It may hold secrets.
+pub(super) struct EncodedChange(pub(super) Vec<u8>);
 
-impl std::fmt::Debug for AuditRecord {
+impl std::fmt::Debug for EncodedChange {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("_")
     }

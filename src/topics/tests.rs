@@ -158,8 +158,10 @@ fn a_stop_waits_for_answers_and_takes_nothing_new() -> Trace {
     let mut fixture = Fixture::new();
     let (reply, mut changed) = Reply::channel();
     fixture.lead(1).rig.send(TopicsMessage::Change(
-        Change::DeleteTopic { name: "t".parse().unwrap(), expect: Default::default() }.into(),
-        super::AuditRecord(Vec::new()),
+        super::EncodedChange(
+            Change::DeleteTopic { name: "t".parse().unwrap(), expect: Default::default() }
+                .encode(&[]),
+        ),
         reply,
     ));
     fixture.rig.dispatch(Event::Stop);

@@ -137,3 +137,31 @@ async fn the_client_commands_find_the_token_and_manage_topics_events_and_subscri
     assert_eq!(client("topic create x --retention soon").await.0, 2);
     assert_eq!(client("status --token wrong").await.0, 1);
 }
+
+#[tokio::test]
+async fn during_the_stop_delay_a_node_is_unready_and_takes_events() {
+    let folder = tempfile::tempdir().unwrap();
+    let node = Process::serve(folder.path(), &["--stop-delay", "10m"]).await;
+    node.api.create("/topics", serde_json::json!({ "name": "t", "accept": "open" })).await;
+    node.signal("TERM");
+    wait_until(async || node.api.send("GET /readyz", &[], "").await.status() == 503).await;
+    node.api.send("POST /in/t", &[], "").await.json(202);
+}
+
+#[tokio::test]
+async fn commands_find_the_scheme_port_authority_and_token_in_the_data_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    for (data, token) in [("generated", None), ("given", Some(("NIGHTDESK_ADMIN_TOKEN", TOKEN)))] {
+        let command = |line: &str| {
+            let mut command = nightdesk(folder.path(), &Vec::from_iter(line.split(' ')));
+            command.env("NIGHTDESK_DATA", data).envs(token);
+            command
+        };
+        let _node = Process::start(&mut command(
+            "serve --listen 127.0.0.1:0 --tls-names localhost --log error",
+        ))
+        .await;
+        let (code, output) = run(&mut command("topic create t")).await;
+        assert_eq!(code, 0, "{output}");
+    }
+}

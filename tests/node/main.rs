@@ -20,6 +20,7 @@ mod erasure;
 mod fault_injection;
 mod formats;
 mod http_server;
+mod key_rotation;
 mod large_state;
 mod listen_command;
 mod machines;

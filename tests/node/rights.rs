@@ -23,6 +23,7 @@ const TABLE: &str = r#"
 401 403 403 403 403  +  GET /api/v1/cluster
 401 403 403 403 403  +  POST /api/v1/cluster/join-tokens
 401 403 403 403 403  +  POST /api/v1/cluster/reset-clock
+401 403 403 403 403  +  POST /api/v1/cluster/rotate-authority
 401 403 403 403 403 404 DELETE /api/v1/cluster/nodes/{node}
 401  +   +  403  +   +  GET /api/v1/users
 401 403 403 403 403  +  POST /api/v1/users {"name":"fresh"}

@@ -165,7 +165,8 @@ async fn produce(
         Vec::from_iter((0..topics.min(8)).map(|turn| request((number * 8 + turn) % topics, 0, "")));
     let random = RandomState::new();
     if protocol == "nats" {
-        connection.send(format!("{NATS_CONNECT}SUB r{number} 1\r\n")).await?;
+        let connect = NATS_CONNECT.replace('}', &format!(",\"headers\":{}}}", !HEADERS.is_empty()));
+        connection.send(format!("{connect}SUB r{number} 1\r\n")).await?;
     }
     for (turn, plain) in requests.iter().cycle().take(variable("COUNT", usize::MAX)?).enumerate() {
         let began = Instant::now();
@@ -173,7 +174,12 @@ async fn produce(
             0 => connection.send(plain).await?,
             count => {
                 connection
-                    .send(request(0, turn, &HEADERS[random.hash_one(turn) as usize % count].replace('#', &format!("{turn}.{number}"))))
+                    .send(request(
+                        0,
+                        turn,
+                        &HEADERS[random.hash_one(turn) as usize % count]
+                            .replace('#', &format!("{turn}.{number}")),
+                    ))
                     .await?
             }
         }
@@ -216,9 +222,14 @@ async fn consume(port: u16, recorder: Recorder) -> Result {
 
 /// Acts as an HTTP subscriber: counts each delivery and responds with 200.
 async fn subscribe(port: u16, is_handler: bool, recorder: Recorder) -> Result {
-let step = format!(r#"{{"state":"{}","label":"Counting","timers":{{"t":"1d"}},"publish":[{{"topic":"t","body":"{}"}}]}}"#, "x".repeat(200), "x".repeat(100));
-let body = if is_handler { &*step } else { "" };
-let response: &str = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len()).leak();
+    let step = format!(
+        r#"{{"state":"{}","label":"Counting","timers":{{"t":"1d"}},"publish":[{{"topic":"t","body":"{}"}}]}}"#,
+        "x".repeat(200),
+        "x".repeat(100)
+    );
+    let body = if is_handler { &*step } else { "" };
+    let response: &str =
+        format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len()).leak();
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await?;
     loop {
         let (mut connection, recorder) = (
@@ -230,9 +241,7 @@ let response: &str = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body
             recorder.clone(),
         );
         tokio::task::spawn_local(async move {
-            while connection.http("POST").await.is_ok()
-                && connection.send(response).await.is_ok()
-            {
+            while connection.http("POST").await.is_ok() && connection.send(response).await.is_ok() {
                 recorder.record(Instant::now());
             }
         });
@@ -251,8 +260,12 @@ async fn run(arguments: Vec<String>) -> Result {
         match &**protocol {
             "consumer" => tasks.spawn_local(consume(port, recorder.clone())),
             "worker" => tasks.spawn_local(workers::pull(port, recorder.clone())),
-"nats-worker" => tasks.spawn_local(workers::pull_from_nats(port, number, recorder.clone())),
-"subscriber" | "handler" => tasks.spawn_local(subscribe(port, protocol == "handler", recorder.clone())),
+            "nats-worker" => {
+                tasks.spawn_local(workers::pull_from_nats(port, number, recorder.clone()))
+            }
+            "subscriber" | "handler" => {
+                tasks.spawn_local(subscribe(port, protocol == "handler", recorder.clone()))
+            }
             "nats-socket" | "socket" => tasks.spawn_local(sockets::round_trips(
                 protocol == "nats-socket",
                 port,

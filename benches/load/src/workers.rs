@@ -15,7 +15,11 @@ pub(crate) async fn pull(port: u16, recorder: Recorder) -> Result {
         connection.send(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len())).await?;
         connection.http("HTTP/1.1 200").await?;
         let answer = str::from_utf8(&connection.body)?;
-        leases = answer.split(r#""lease":"#).skip(1).filter_map(|it| Some(it.split_once(',')?.0.into())).collect();
+        leases = answer
+            .split(r#""lease":"#)
+            .skip(1)
+            .filter_map(|it| Some(it.split_once(',')?.0.into()))
+            .collect();
         leases.iter().for_each(|_| _ = recorder.record(Instant::now()));
     }
 }
@@ -32,7 +36,9 @@ pub(crate) async fn pull_from_nats(port: u16, number: usize, recorder: Recorder)
         while expected > 0 {
             connection.nats().await?;
             expected -= 1;
-            if let Some(subject) = connection.line.split(' ').nth(3).filter(|it| it.starts_with("$JS.ACK")) {
+            if let Some(subject) =
+                connection.line.split(' ').nth(3).filter(|it| it.starts_with("$JS.ACK"))
+            {
                 subjects.push(subject.to_owned());
                 recorder.record(Instant::now());
             }

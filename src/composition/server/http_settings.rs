@@ -8,7 +8,7 @@ use super::budgets::BudgetSettings;
 use crate::budget::{BufferBudget, DeliveryBudget, Descriptors};
 use crate::error::{Error, ErrorKind};
 use crate::http::{HttpConfig, ServerTls};
-use crate::model::{AllowedNetworks, Invalid};
+use crate::model::{AllowedNetworks, Invalid, limits};
 use crate::nodes::Nodes;
 
 #[derive(Clone, Default)]
@@ -21,6 +21,7 @@ pub(in crate::composition) struct HttpSettings {
     pub(in crate::composition) tls_names: Vec<String>,
     /// The addresses or blocks whose `X-Forwarded-*` headers are trusted.
     pub(in crate::composition) trusted_proxies: Vec<String>,
+    pub(in crate::composition) stop_delay: std::time::Duration,
 }
 
 impl HttpSettings {
@@ -44,6 +45,11 @@ impl HttpSettings {
             "tls_names",
             "each must be a host name or an IP address, with no port",
         )?;
+        Invalid::unless(
+            self.stop_delay <= limits::MAX_STOP_DELAY,
+            "stop_delay",
+            "must be at most 10m",
+        )?;
         let config = HttpConfig {
             tls: self.certificate.clone().map(ServerTls::from_files).transpose()?,
             trusted_proxies: AllowedNetworks::parse(
@@ -56,8 +62,9 @@ impl HttpSettings {
             response_memory: BufferBudget::new("response_memory", budgets.response_memory),
             deliveries: DeliveryBudget::new(descriptors.deliveries, budgets.delivery_memory),
             delivery_meters: Default::default(),
-            answer_memory: BufferBudget::new("answer_memory", crate::model::limits::ANSWER_MEMORY),
+            answer_memory: BufferBudget::new("answer_memory", limits::ANSWER_MEMORY),
             pauses_delivery: false,
+            stop_delay: self.stop_delay,
             backup_stall: budgets.backup_stall,
             metrics_subscriptions: budgets.metrics_subscriptions,
         };

@@ -1,15 +1,19 @@
-//! The handlers under `/cluster`: the cluster's status, join tokens, removing a node, resetting
+//! The handlers under `/cluster`: the cluster's status, join tokens, removing a node, rotating the authority, resetting
 //! the log time, and compacting every node's files.
+
+use std::fmt::Display;
 
 use axum::{Extension, Json};
 use http::StatusCode;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::input::Path;
+use super::input::{JsonBody, Path};
 use crate::consensus::Role;
-use crate::http::AppState;
-use crate::http::problem::ApiResult;
-use crate::model::{Caller, NodeId, Period};
+use crate::http::problem::{ApiResult, Problem};
+use crate::http::{AppState, ServerTls};
+use crate::model::{Authority, Caller, Invalid, NodeId, Period, Secret};
 use crate::topics::{Consistency, Rejection};
 
 fn leader(app: &AppState) -> Option<NodeId> {
@@ -49,13 +53,17 @@ pub(super) async fn status(Extension(app): Extension<AppState>) -> Json<Value> {
             "applied": it.applied, "live": live, "lag": lag, "lease": lease,
         })
     });
-    let level = app.node.catalog.read().format_level();
+    let (level, secrets_key) = {
+        let catalog = app.node.catalog.read();
+        (catalog.format_level(), catalog.secrets_key().map(|it| it.to_string()))
+    };
     Json(json!({
         "id": app.node.metadata.identity().map(|it| it.cluster),
         "leader": leader(&app),
         "term": app.node.metadata.vote().map_or(0, |vote| vote.term),
         "tip": app.node.tip.last_seen(),
         "format_level": level,
+        "secrets_key": secrets_key,
         "log_time": log_time(&app),
         "nodes": Vec::from_iter(nodes),
     }))
@@ -88,6 +96,46 @@ pub(super) async fn remove(
         .await?;
     app.membership.remove(&node).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewAuthority {
+    /// The new `cluster_secret`, for a cluster whose nodes join by `peers`. Without it, the new key is random.
+    cluster_secret: Option<Secret>,
+}
+
+/// `POST /cluster/rotate-authority`. Returns the certificate that clients must trust once the nodes have restarted.
+pub(super) async fn rotate_authority(
+    Extension(app): Extension<AppState>,
+    Extension(caller): Extension<Caller>,
+    body: JsonBody,
+) -> ApiResult {
+    let NewAuthority { cluster_secret } = body.parse()?;
+    let failed =
+        |error: &dyn Display| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string());
+    let authority = match cluster_secret {
+        Some(Secret(secret)) => {
+            Invalid::unless(!secret.trim().is_empty(), "cluster_secret", "must not be empty")?;
+            let derived =
+                tokio::task::spawn_blocking(move || Authority::from_secret(secret.trim()));
+            derived.await.map_err(|it| failed(&it))?
+        }
+        None => Authority(rand::random()),
+    };
+    let (_, ca) = ServerTls::issued(authority, Vec::new()).map_err(|it| failed(&it))?;
+    app.topics.reader.require_current_level("rotating the authority").await?;
+    app.topics
+        .audit()
+        .record(
+            caller,
+            "cluster.rotate-authority",
+            json!({}),
+            "asked to rotate the cluster's authority",
+        )
+        .await?;
+    app.membership.rotate_authority(authority).await?;
+    Ok(Json(json!({ "ca": ca })))
 }
 
 fn log_time(app: &AppState) -> String {
@@ -129,7 +177,7 @@ pub(super) async fn compact(
     if !failures.is_empty() {
         let detail =
             format!("the compaction has not finished on every node. {}", failures.join("; "));
-        return Err(crate::http::problem::Problem::new(StatusCode::INTERNAL_SERVER_ERROR, detail));
+        return Err(Problem::new(StatusCode::INTERNAL_SERVER_ERROR, detail));
     }
     Ok(Json(json!({ "nodes": nodes })))
 }

@@ -20,19 +20,72 @@ fn schema_ref(name: &str) -> Value {
     json!({ "$ref": format!("#/components/schemas/{name}") })
 }
 
+/// A page of events ends at an offset, and any other page at a name or an id.
+fn page_schema(key: &str, name: &str) -> Value {
+    let mut fields = json!({ key: { "type": "array", "items": schema_ref(name) } });
+    if name == "Event" {
+        let offset = json!({ "type": "integer" });
+        (fields["first"], fields["skipped"]) = (offset.clone(), offset);
+        fields["more"] = json!({ "type": "boolean" });
+    }
+    fields["next"] =
+        json!({ "type": [if name == "Event" { "integer" } else { "string" }, "null"] });
+    json!({ "type": "object", "properties": fields, "required": [key] })
+}
+
+/// The method and the path's fixed words, each in the singular if a parameter follows it. For example, `GET
+/// /topics/{topic}/events` is `get_topic_events`. Generated clients name their functions so, so an id never changes.
+fn operation_id(route: &Operation) -> String {
+    let path = route.path.trim_start_matches("/api/v1").replace("s/{", "/{");
+    let words = path.split(['/', '-']).filter(|it| !it.is_empty() && !it.starts_with('{'));
+    words.fold(route.method.as_str().to_lowercase(), |id, word| format!("{id}_{word}"))
+}
+
+/// The operation that sends an event with `method`. It is not in the list of operations, because it bypasses the router.
+fn describe_ingest(method: &str, generator: &mut SchemaGenerator) -> Value {
+    let headers = ["Idempotency-Key", "Nightdesk-Delay", "Nightdesk-Not-Before", "Nightdesk-Timer"]
+        .map(|name| json!({ "name": name, "in": "header", "schema": { "type": "string" } }));
+    let mut bodies = content(&BodySchema::Object, generator);
+    json_patch::merge(&mut bodies, &content(&BodySchema::Bytes, generator));
+    json!({
+        "operationId": if method == "post" { "send_event".into() } else { format!("send_{method}_event") },
+        "summary": "Send an event",
+        "description": "Any path and query may follow, and the body may be of any type. \
+                        A topic's `reply` or `respond` replaces the receipt.",
+        "parameters": Vec::from_iter(path_parameters("/{topic}").chain(headers)),
+        "requestBody": { "content": bodies },
+        "responses": {
+            "202": { "description": "Stored", "content": content(&BodySchema::Named("Receipt"), generator) },
+            "2XX": { "description": "Stored, by a topic that has its own reply" },
+            "default": problem_response(),
+        },
+        "security": [{ "bearer": [] }, {}],
+    })
+}
+
+fn receipt_schema() -> Value {
+    let fields = json!({
+        "id": { "type": "string" },
+        "offset": { "type": "integer", "description": "Absent if the event is delayed, or not yet committed" },
+        "due_at": { "type": "string" },
+        "duplicate": { "type": "boolean" },
+    });
+    json!({ "type": "object", "properties": fields, "required": ["id"] })
+}
+
 /// The OpenAPI `content` object for a body of this shape.
 fn content(shape: &BodySchema, generator: &mut SchemaGenerator) -> Value {
     let schema = match shape {
         BodySchema::Empty => return json!({}),
-        BodySchema::Bytes => return json!({ "*/*": {} }),
+        BodySchema::Bytes => {
+            return json!({ "application/octet-stream": { "schema": { "type": "string", "format": "binary" } } });
+        }
+        BodySchema::Text(media_type) => {
+            return json!({ *media_type: { "schema": { "type": "string" } } });
+        }
         BodySchema::Object => json!({ "type": "object" }),
         BodySchema::Named(name) => schema_ref(name),
-        BodySchema::Page(key, name) => {
-            json!({
-                "type": "object",
-                "properties": { *key: { "type": "array", "items": schema_ref(name) }, "next": {} },
-            })
-        }
+        BodySchema::Page(key, name) => page_schema(key, name),
         BodySchema::Of(describe) => describe(generator).into(),
     };
     json!({ "application/json": { "schema": schema } })
@@ -77,6 +130,7 @@ fn describe_operation(route: &Operation, generator: &mut SchemaGenerator) -> Val
     let success =
         json!({ "description": "Done", "content": content(&route.response.1, generator) });
     let mut operation = json!({
+        "operationId": operation_id(route),
         "summary": route.summary,
         "parameters": Vec::from_iter(path_parameters(&route.path).chain(query)),
         "responses": { route.response.0.to_string(): success, "default": problem_response() },
@@ -101,15 +155,8 @@ pub(super) fn document() -> Value {
         paths[&operation.path][operation.method.as_str().to_lowercase()] =
             describe_operation(&operation, &mut generator);
     }
-    // Ingest is not in the list of operations, because it bypasses the router.
     for method in ["post", "put", "patch", "delete"] {
-        paths["/in/{topic}"][method] = json!({
-            "summary": "Send an event. Any path and query may follow",
-            "parameters": Vec::from_iter(path_parameters("/{topic}")),
-            "requestBody": { "content": { "*/*": {} } },
-            "responses": { "2XX": { "description": "Stored" }, "default": problem_response() },
-            "security": [{ "bearer": [] }, {}],
-        });
+        paths["/in/{topic}"][method] = describe_ingest(method, &mut generator);
     }
     let resources = [
         ("Topic", resource_schema::<TopicSpec, TopicFacts>(&mut generator)),
@@ -120,6 +167,7 @@ pub(super) fn document() -> Value {
         ("Event", EventView::json_schema(&mut generator).into()),
         ("Credential", CredentialView::json_schema(&mut generator).into()),
         ("Problem", ProblemBody::json_schema(&mut generator).into()),
+        ("Receipt", receipt_schema()),
     ];
     let mut schemas = Map::from_iter(resources.map(|(name, schema)| (name.into(), schema)));
     // The handlers take these two secrets out of the body, so the settings types do not have them.

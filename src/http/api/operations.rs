@@ -26,6 +26,8 @@ pub(super) type SchemaFn = fn(&mut SchemaGenerator) -> Schema;
 pub(super) enum BodySchema {
     Empty,
     Bytes,
+    /// Text of this media type.
+    Text(&'static str),
     /// A JSON object whose fields are not described.
     Object,
     /// The schema with this name in the OpenAPI document's `components`.
@@ -113,7 +115,7 @@ pub(super) fn all() -> Vec<Operation> {
         operation("GET /metrics", "Metrics for Prometheus", crate::http::metrics::scrape, |_| {
             Permission::Monitor
         })
-        .responds(200, Bytes);
+        .responds(200, Text("application/openmetrics-text"));
     [
         node_operations(),
         user_operations(),
@@ -166,6 +168,13 @@ fn node_operations() -> Vec<Operation> {
             cluster::reset_clock,
             |_| Permission::Admin,
         ),
+        operation(
+            "POST /cluster/rotate-authority",
+            "Replace the key of the cluster's certificate authority",
+            cluster::rotate_authority,
+            |_| Permission::Admin,
+        )
+        .with_body::<cluster::NewAuthority>(),
         operation("DELETE /cluster/nodes/{node}", "Remove a node", cluster::remove, |_| {
             Permission::Admin
         }),

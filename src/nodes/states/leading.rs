@@ -1,6 +1,6 @@
 //! The `Leading` state, in which the leader manages the cluster's members, one change at a time. It
 //! admits and removes nodes on request. By itself it promotes learners that have caught up, records
-//! changed addresses, and raises the format level (the version of the data format). It hands over
+//! changed addresses, raises the format level (the version of the data format), and adopts a secrets key. It hands over
 //! leadership when it stops or runs out of disk space.
 
 use std::collections::BTreeSet;
@@ -11,7 +11,7 @@ use nightdesk_states::prelude::*;
 
 use super::{Cx, Leaving, Member};
 use crate::consensus::{FollowerProgress, MembershipChange};
-use crate::model::{self, FORMAT_LEVEL, LogIndex, NodeId, limits};
+use crate::model::{self, FORMAT_LEVEL, KeyId, LogIndex, NodeId, limits};
 use crate::network::PeerEvent;
 use crate::nodes::request::{JoinCandidate, LeaderRequest};
 use crate::nodes::{MembershipError, NodesMessage, NodesSubsystem};
@@ -131,6 +131,16 @@ impl NodesSubsystem {
         self.view.members.nodes.keys().map(level_of).min()?
     }
 
+    /// The secrets key to switch to, once every member is connected and has it as its first.
+    fn common_secrets_key(&self) -> Option<KeyId> {
+        let key = self.io.unadopted_secrets_key()?;
+        let has_it = |id: &NodeId| {
+            self.view.connected.contains(id)
+                && self.view.hellos.get(id).is_some_and(|it| it.secrets_key == Some(key))
+        };
+        self.view.members.nodes.keys().all(|id| *id == self.id || has_it(id)).then_some(key)
+    }
+
     /// The best live voter to lead next. It prefers one with disk space, and then the longest log.
     fn best_successor(&self) -> Option<(NodeId, FollowerProgress)> {
         let live = self.live();
@@ -186,6 +196,9 @@ impl Leading {
             nodes.common_format_level().filter(|level| *level > nodes.io.format_level())
         {
             nodes.io.raise_format_level(level);
+            self.pending_change = Some(None);
+        } else if let Some(key) = nodes.common_secrets_key() {
+            nodes.io.adopt_secrets_key(key);
             self.pending_change = Some(None);
         } else if !candidates.is_empty() {
             cx.timeout(limits::MEMBERSHIP_REVIEW_INTERVAL);

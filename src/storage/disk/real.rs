@@ -42,6 +42,17 @@ fn sync_folder_at(folder: &Path) -> io::Result<()> {
         .map_err(io::Error::other)
 }
 
+#[cfg(target_os = "linux")]
+fn allocate(file: &fs::File, bytes: u64) -> io::Result<()> {
+    Ok(rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, bytes)?)
+}
+
+/// Other systems cannot allocate past the end of a file, so a node has no reserve there.
+#[cfg(not(target_os = "linux"))]
+fn allocate(_: &fs::File, _: u64) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 impl Disk for RealDisk {
     fn open(&self, path: &str) -> io::Result<Box<dyn File>> {
         Ok(Box::new(self.file(path, &mut OpenOptions::new())?))
@@ -96,12 +107,7 @@ impl Disk for RealDisk {
         let RealFile { file, path } = self.file("lock", &mut OpenOptions::new())?;
         // The reserve is allocated to the lock file, past its end. It therefore needs no file of
         // its own, and does not show in a file's size.
-        let result = if bytes == 0 {
-            file.set_len(0)
-        } else {
-            rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, bytes)
-                .map_err(Into::into)
-        };
+        let result = if bytes == 0 { file.set_len(0) } else { allocate(&file, bytes) };
         with_context("reserve disk space in", &path, result)
     }
 

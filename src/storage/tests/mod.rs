@@ -17,7 +17,15 @@ use crate::model::{Entry, LogIndex};
 /// order.
 pub(crate) async fn open(disk: Arc<dyn Disk>) -> Result<(System, Store), StorageError> {
     let system = System::builder().inline_workers().build();
-    let store = super::open(&system, disk, SyncPolicy::Always, Arc::new(rand::random), false).await;
+    let store = super::open(
+        &system,
+        disk,
+        Default::default(),
+        SyncPolicy::Always,
+        Arc::new(rand::random),
+        false,
+    )
+    .await;
     if store.is_err() {
         system.stop().await.unwrap();
     }

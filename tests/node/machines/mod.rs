@@ -46,7 +46,8 @@ async fn wait_for(api: Api, key: &str, field: &str, value: impl Into<Value>) {
     wait_until(async || {
         let answer = api.call("GET", &instance(key), Value::Null).await;
         answer.status() == 200 && answer.json(200)[field] == value
-    }).await;
+    })
+    .await;
 }
 
 async fn last_error(api: Api, offset: usize) -> String {
