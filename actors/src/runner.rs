@@ -2,12 +2,12 @@
 //! states run. The [`Runner`] passes the mailbox's events to the machine, fires its timers,
 //! publishes its status, and rebuilds it when a panic leads to a restart.
 
-use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use nightdesk_states::{Machine, Panic, Subsystem};
 use parking_lot::Mutex;
 use ractor::{ActorProcessingErr, ActorRef, ActorRuntime};
@@ -41,7 +41,7 @@ pub(crate) struct Unstarted<S: Subsystem> {
     pub(crate) address: Address<S>,
     pub(crate) cell: Arc<Cell>,
     /// Passes the runner to the ractor actor, which waits for it in `pre_start`.
-    runner_sender: oneshot::Sender<Runner<S>>,
+    runner_sender: oneshot::Sender<Box<dyn AnyRunner>>,
 }
 
 impl<S: Subsystem> Unstarted<S> {
@@ -55,9 +55,8 @@ impl<S: Subsystem> Unstarted<S> {
     ) -> Self {
         let _runtime = system.runtime().enter();
         let (runner_sender, runner) = oneshot::channel();
-        let (actor, started) =
-            ActorRuntime::spawn_instant(None, RactorAdapter(PhantomData), runner)
-                .expect("only a name can make ractor refuse an actor, and ours have none");
+        let (actor, started) = ActorRuntime::spawn_instant(None, RactorAdapter, runner)
+            .expect("only a name can make ractor refuse an actor, and ours have none");
         let address = Address::new(Arc::new(Mailbox::new(Some(actor.clone()))));
         let cell = Arc::new(Cell {
             name: S::NAME,
@@ -92,32 +91,61 @@ impl<S: Subsystem> Unstarted<S> {
     pub(crate) fn run(self, factory: Factory<S>) {
         let Unstarted { address, cell, runner_sender } = self;
         let resources = Resources::open(&cell);
-        let _ = runner_sender.send(Runner {
+        let _ = runner_sender.send(Box::new(Runner {
             address,
             cell,
             factory,
             resources,
             running: None,
             wake_timer: None,
-        });
+        }));
+    }
+}
+
+/// A [`Runner`] of any subsystem. ractor sees only this, so its code is compiled once and not for each subsystem.
+trait AnyRunner: Send {
+    fn start(&mut self);
+    /// Handles up to `budget` of the mailbox's items. Stops early, and returns the restart, if one is needed.
+    fn take_turn(&mut self, budget: &mut usize) -> Option<BoxFuture<'_, ()>>;
+}
+
+impl<S: Subsystem> AnyRunner for Runner<S> {
+    fn start(&mut self) {
+        self.build();
+    }
+
+    fn take_turn(&mut self, budget: &mut usize) -> Option<BoxFuture<'_, ()>> {
+        while let Some(rest) = budget.checked_sub(1) {
+            *budget = rest;
+            if self.resources.is_closed() {
+                return Some(Box::pin(async {
+                    self.restart().await;
+                    self.address.mailbox.take().into_iter().for_each(|item| self.receive(item));
+                }));
+            }
+            self.receive(self.address.mailbox.take()?);
+        }
+        // The mailbox may have more items, so ask for another turn.
+        self.address.mailbox.schedule_actor();
+        None
     }
 }
 
 /// The adapter to ractor. Its only message, `()`, says that the mailbox has items.
-struct RactorAdapter<S>(PhantomData<fn() -> S>);
+struct RactorAdapter;
 
-impl<S: Subsystem> ractor::Actor for RactorAdapter<S> {
+impl ractor::Actor for RactorAdapter {
     type Msg = ();
-    type State = Runner<S>;
-    type Arguments = oneshot::Receiver<Runner<S>>;
+    type State = Box<dyn AnyRunner>;
+    type Arguments = oneshot::Receiver<Self::State>;
 
     async fn pre_start(
         &self,
         _: ActorRef<()>,
         runner: Self::Arguments,
-    ) -> Result<Runner<S>, ActorProcessingErr> {
+    ) -> Result<Self::State, ActorProcessingErr> {
         let mut runner = runner.await?;
-        runner.build();
+        runner.start();
         Ok(runner)
     }
 
@@ -125,19 +153,12 @@ impl<S: Subsystem> ractor::Actor for RactorAdapter<S> {
         &self,
         _: ActorRef<()>,
         (): (),
-        runner: &mut Runner<S>,
+        runner: &mut Self::State,
     ) -> Result<(), ActorProcessingErr> {
-        for _ in 0..MAX_ITEMS_PER_TURN {
-            if runner.resources.is_closed() {
-                // Restarts are rare. Boxing keeps their state out of the future of every `handle`
-                // call.
-                Box::pin(runner.restart()).await;
-            }
-            let Some(item) = runner.address.mailbox.take() else { return Ok(()) };
-            runner.receive(item);
+        let mut budget = MAX_ITEMS_PER_TURN;
+        while let Some(restart) = runner.take_turn(&mut budget) {
+            restart.await;
         }
-        // The mailbox may have more items, so ask for another turn.
-        runner.address.mailbox.schedule_actor();
         Ok(())
     }
 }

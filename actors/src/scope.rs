@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+
 use nightdesk_states::{CancelToken, Clock, Event, Panic, Subsystem};
 
 use crate::cell::{Phase, Supervisor};
@@ -84,7 +85,8 @@ impl<S: Subsystem> Scope<S> {
 
     /// Spawns a task, unless the actor is ending. `name` identifies the task if it panics.
     pub fn spawn(&self, name: &'static str, task: impl Future<Output = ()> + Send + 'static) {
-        let guarded = Task::new(name, task, self.owner.clone(), self.address.token().cloned());
+        let guarded =
+            Task::new(name, Box::pin(task), self.owner.clone(), self.address.token().cloned());
         let mut owned = self.owner.resources.owned.lock();
         if !self.owner.resources.is_closed() {
             // Remove finished tasks, which the `JoinSet` would otherwise accumulate.

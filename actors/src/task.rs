@@ -10,32 +10,28 @@ use nightdesk_states::{CancelToken, Panic};
 
 use crate::resources::Owner;
 
-pin_project_lite::pin_project! {
-    /// Runs `work` as its actor's code, reports its panic, and drops it when its token is cancelled.
-    /// An async block could do the same, but would store `work` twice and double a task's size.
-    pub(crate) struct Task<F> {
-        name: &'static str,
-        #[pin]
-        work: Option<F>,
-        owner: Owner,
-        token: Option<CancelToken>,
-        cancelled: Option<BoxFuture<'static, ()>>,
-    }
+/// Runs `work` as its actor's code, reports its panic, and drops it when its token is cancelled. The work is boxed, so
+/// that tokio's code for a task is compiled once.
+pub(crate) struct Task {
+    name: &'static str,
+    work: Option<BoxFuture<'static, ()>>,
+    owner: Owner,
+    token: Option<CancelToken>,
+    cancelled: Option<BoxFuture<'static, ()>>,
+}
 
-    impl<F> PinnedDrop for Task<F> {
-        // What the destructors in an aborted task send is the actor's own result too.
-        fn drop(task: Pin<&mut Self>) {
-            let mut task = task.project();
-            let _origin = task.owner.resources.cell.origin.enter();
-            task.work.set(None);
-        }
+impl Drop for Task {
+    // What the destructors in an aborted task send is the actor's own result too.
+    fn drop(&mut self) {
+        let _origin = self.owner.resources.cell.origin.enter();
+        self.work = None;
     }
 }
 
-impl<F> Task<F> {
+impl Task {
     pub(crate) fn new(
         name: &'static str,
-        work: F,
+        work: BoxFuture<'static, ()>,
         owner: Owner,
         token: Option<CancelToken>,
     ) -> Self {
@@ -44,17 +40,17 @@ impl<F> Task<F> {
     }
 }
 
-impl<F: Future<Output = ()>> Future for Task<F> {
+impl Future for Task {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let task = self.project();
+        let task = self.get_mut();
         if task.cancelled.as_mut().is_some_and(|it| it.poll_unpin(cx).is_ready()) {
             return Poll::Ready(());
         }
         let _origin = task.owner.resources.cell.origin.enter();
-        let Some(work) = task.work.as_pin_mut() else { return Poll::Ready(()) };
-        catch_unwind(AssertUnwindSafe(|| work.poll(cx))).unwrap_or_else(|payload| {
+        let Some(work) = &mut task.work else { return Poll::Ready(()) };
+        catch_unwind(AssertUnwindSafe(|| work.poll_unpin(cx))).unwrap_or_else(|payload| {
             task.owner.fail(task.name, Panic::cause_of(payload), task.token.take());
             Poll::Ready(())
         })

@@ -119,21 +119,25 @@ impl<T: Send + 'static> Workers<T> {
 
     /// Queues a job. It never waits, unless the System runs its workers inline.
     pub fn run(&self, job: impl FnOnce(&mut T) + Send + 'static) {
+        self.run_boxed(Box::new(job));
+    }
+
+    fn run_boxed(&self, job: Job<T>) {
         let Some(token) = self.token.clone() else { return self.queue(job) };
         let (name, owner) = (self.pool.name, self.pool.owner.clone());
-        self.queue(move |state| {
+        self.queue(Box::new(move |state| {
             if !token.is_cancelled() {
                 run_job(name, &owner, Some(token), || job(state));
             }
-        });
+        }));
     }
 
-    fn queue(&self, job: impl FnOnce(&mut T) + Send + 'static) {
+    fn queue(&self, job: Job<T>) {
         let Pool { name, owner, executor } = &*self.pool;
         match &*executor.read() {
-            Some(Executor::Threads(jobs)) => _ = jobs.send(Box::new(job)),
+            Some(Executor::Threads(jobs)) => _ = jobs.send(job),
             #[cfg(feature = "testing")]
-            Some(Executor::Task(jobs)) => _ = jobs.send(Box::new(job)),
+            Some(Executor::Task(jobs)) => _ = jobs.send(job),
             Some(Executor::Inline(state)) => run_job(name, owner, None, || job(&mut state.lock())),
             None => {}
         }

@@ -16,6 +16,8 @@ pub(crate) enum ClusterCommand {
     Invite { token: TokenHash, expires: Timestamp },
     /// Marks a join token as used by `node`.
     Redeem { token: TokenHash, node: NodeId },
+    /// Removes every join token.
+    RevokeInvitations,
     /// Raises the format level, because every member supports this one.
     Level(u32),
     /// Pauses every subscription. Only a restore writes it.
@@ -50,6 +52,7 @@ impl Catalog {
             ClusterCommand::SecretsKey(id) => {
                 self.adopt_secrets_key(at, id).map_err(|it| it.to_string())?
             }
+            ClusterCommand::RevokeInvitations => self.invitations.clear(),
             ClusterCommand::PauseAll => {
                 for topic in self.topics.select_mut(|it| !it.subscriptions.is_empty()) {
                     for subscription in topic.subscriptions.by_id.select_mut(|_| true) {

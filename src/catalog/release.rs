@@ -35,6 +35,8 @@ pub(crate) struct ScheduleRuns {
     pub(crate) name: Name,
     /// The runs are made only if the schedule still has this revision and this next run. So none is made twice.
     pub(crate) expected: (LogIndex, Timestamp),
+    /// The revision of the topic's settings by which the records were encrypted. It must be current too.
+    pub(crate) topic_revision: LogIndex,
     /// The time of each run, for which there is one record.
     pub(crate) runs: Vec<Timestamp>,
     pub(crate) next_run: Option<Timestamp>,
@@ -80,7 +82,8 @@ impl Catalog {
             }
         }
         for part in &release.schedules {
-            let holds = self.schedules.advance(part);
+            let holds = self.topic(part.topic).is_some_and(|it| it.revision == part.topic_revision)
+                && self.schedules.advance(part);
             steps.extend(
                 part.runs
                     .iter()

@@ -191,12 +191,7 @@ impl Membership {
             .identity()
             .filter(|it| it.replaces.is_none())
             .ok_or(MembershipError::later("that node is in no cluster yet"))?;
-        if let Some(key) = self.catalog.read().secrets_key().filter(|it| !secrets_keys.contains(it))
-        {
-            return Err(MembershipError::Refused(format!(
-                "the cluster's secrets are encrypted with the key {key}, which its secrets_key lacks"
-            )));
-        }
+        self.check_secrets_keys(secrets_keys)?;
         if caller == PeerCaller::Stranger {
             self.redeem_join_token(invitation.unwrap_or_default(), applicant.id).await?;
         }
@@ -205,7 +200,15 @@ impl Membership {
         let committed = self.catalog.read().members().map(|(_, members)| members.clone());
         let members = committed.unwrap_or_else(|| self.cluster.members());
         if applicant.replaces.is_some() || !members.nodes.contains_key(&applicant.id) {
+            if self.catalog.read().keyring().ids().next().is_some() {
+                // This node may not yet know which key the cluster uses.
+                self.barrier.wait_until_current().await.map_err(MembershipError::later)?;
+                self.check_secrets_keys(secrets_keys)?;
+            }
             self.send_to_leader(LeaderRequest::Admit(applicant)).await?;
+        } else if self.metadata.identity().is_some_and(|it| !it.also_trusted.is_empty()) {
+            // Otherwise a holder of the old key could fetch the new one, with no change of the members to show it.
+            return Err(MembershipError::later("the cluster's authority is being rotated"));
         }
         // A rotation of the authority may have begun during the admission.
         let identity = self.metadata.identity().unwrap_or(identity);
@@ -215,6 +218,15 @@ impl Membership {
         let is_current =
             members.nodes.contains_key(&self.metadata.node()) && !self.metadata.is_abstaining();
         Ok(if is_current { identity.with_members(&members) } else { identity })
+    }
+
+    fn check_secrets_keys(&self, keys: &[KeyId]) -> Result<(), MembershipError> {
+        match self.catalog.read().secrets_key().filter(|it| !keys.contains(it)) {
+            Some(key) => Err(MembershipError::Refused(format!(
+                "the cluster's secrets are encrypted with the key {key}, which its secrets_key lacks"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Uses up a join token for `node`. The token is checked before anything is proposed, so that

@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use super::membership::with_retries;
 use super::request::MembershipRequest;
 use super::{Membership, MembershipError};
+use crate::catalog::ClusterCommand;
 use crate::model::{Authority, Rotation, RotationStep};
 use crate::network::PeerCredentials;
 
@@ -13,14 +14,13 @@ impl Membership {
     /// Makes `to` the only authority that the members trust. Every member must answer. After an error, the members
     /// still trust each other.
     pub(crate) async fn rotate_authority(&self, to: Authority) -> Result<(), MembershipError> {
+        self.commit_command(ClusterCommand::RevokeInvitations).await?;
         self.barrier.wait_until_current().await.map_err(MembershipError::later)?;
-        if self
+        // The steps run even then, because another member may not have finished an earlier try.
+        let was_current = self
             .metadata
             .identity()
-            .is_some_and(|it| it.authority == to && it.also_trusted.is_empty())
-        {
-            return Err(MembershipError::Refused("that is the current cluster secret".into()));
-        }
+            .is_some_and(|it| it.authority == to && it.also_trusted.is_empty());
         let rotation = Rotation { started_at: self.catalog.read().applied_index(), to };
         let members = self.cluster.members().nodes;
         for step in RotationStep::ALL {
@@ -36,7 +36,7 @@ impl Membership {
                 })
             });
             Result::<(), _>::from_iter(join_all(asked).await)?;
-            // This node goes last, so that the check above passes until every other has finished.
+
             self.apply_rotation_step(rotation, step).await?;
             // A node that has joined meanwhile may have missed the step.
             self.barrier.wait_until_current().await.map_err(MembershipError::later)?;
@@ -44,7 +44,12 @@ impl Membership {
                 return Err(MembershipError::later("the members have changed; rotate again"));
             }
         }
-        Ok(())
+        match was_current {
+            true => Err(MembershipError::Refused(
+                "that was already the cluster secret; every member now trusts it alone".into(),
+            )),
+            false => Ok(()),
+        }
     }
 
     pub(super) async fn apply_rotation_step(

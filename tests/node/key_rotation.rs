@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use base64::prelude::*;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -14,7 +15,7 @@ const SECRET: &str = "whsec_c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0";
 async fn store_secrets(api: Api, topic: &str, url: &str) {
     let accept = json!({ "kind": "header", "name": "x-key", "secrets": ["hidden-provider"] });
     api.create("/topics", json!({ "name": topic, "accept": accept })).await;
-    let url = url.replace("//", "//user:hidden-password@");
+    let url = format!("{url}?key=hidden-query");
     let settings = json!({ "name": "s", "url": url, "secret": SECRET, "headers": { "x-api": "hidden-header" } });
     api.create(&format!("/topics/{topic}/subscriptions"), settings).await;
     let schedule =
@@ -187,6 +188,7 @@ async fn after_a_rotation_a_removed_nodes_folder_cannot_connect() {
     assert!(code == 1 && output.contains("the node c does not answer"), "{output}");
     assert_eq!(a.command("cluster remove c", "").await.0, 0);
 
+    let token = create_join_token(a).await;
     let sending = async {
         loop {
             a.send("POST /in/t", &[], "").await.json(202);
@@ -201,6 +203,16 @@ async fn after_a_rotation_a_removed_nodes_folder_cannot_connect() {
     b.call("POST", "/cluster/rotate-authority", json!({ "cluster_secret": "second" }))
         .await
         .json(409);
+
+    // The holder of an old token could put the new authority's pin, which is public, into it.
+    let decode = |token: &str| BASE64_URL_SAFE_NO_PAD.decode(&token[4..]).unwrap();
+    let (old, new) = (decode(&token), decode(&create_join_token(a).await));
+    let mixed = [&new[..32], &old[32..old.len() - 4]].concat();
+    let mixed = BASE64_URL_SAFE_NO_PAD
+        .encode([&mixed[..], &crc32fast::hash(&mixed).to_le_bytes()].concat());
+    let join = ["serve", "--listen=127.0.0.1:0", "--data=e", "--join", &format!("ndj_{mixed}")];
+    let (code, output) = run(&mut nightdesk(folder, &join)).await;
+    assert!(code == 1 && output.contains("token") && !output.contains("authority"), "{output}");
 
     let mut removed = nightdesk(folder, &["serve", "--listen", "127.0.0.1:0", "--data", "c"]);
     let mut removed = removed
@@ -223,7 +235,8 @@ async fn after_a_rotation_a_removed_nodes_folder_cannot_connect() {
     nodes.pop().unwrap().signal_and_wait("KILL").await;
     let b = Process::serve(folder, &["--data", "b"]).await;
     wait_until(async || b.api.send("POST /in/t", &[], "").await.status() == 202).await;
-    let peer = a.get("/cluster").await["nodes"][0]["address"].take();
+    let listed = a.get("/cluster").await["nodes"].take();
+    let peer = &listed.as_array().unwrap().iter().find(|it| it["name"] == "a").unwrap()["address"];
     let flags = [
         "--data",
         "d",

@@ -80,8 +80,10 @@ fn content(shape: &BodySchema, generator: &mut SchemaGenerator) -> Value {
         BodySchema::Bytes => {
             return json!({ "application/octet-stream": { "schema": { "type": "string", "format": "binary" } } });
         }
-        BodySchema::Text(media_type) => {
-            return json!({ *media_type: { "schema": { "type": "string" } } });
+        BodySchema::Metrics => {
+            // Generators of clients do not know that the first type is text.
+            let text = json!({ "schema": { "type": "string" } });
+            return json!({ "application/openmetrics-text": text, "text/plain": text });
         }
         BodySchema::Object => json!({ "type": "object" }),
         BodySchema::Named(name) => schema_ref(name),
@@ -104,6 +106,24 @@ fn resource_schema<Settings: JsonSchema, Facts: JsonSchema>(
     }
     json_patch::merge(&mut schema, &json!({ "additionalProperties": null }));
     schema
+}
+
+/// Replaces two things in a schema's fields that generators of clients refuse: `true` as a schema, and an object as a
+/// default.
+fn simplify_fields(schema: &mut Value) {
+    let fields = schema.get_mut("properties").and_then(Value::as_object_mut);
+    for field in fields.into_iter().flat_map(Map::values_mut) {
+        if field.is_boolean() {
+            *field = json!({});
+        } else if field["default"].is_object() {
+            let text = format!(
+                "{} The default is `{}`.",
+                field["description"].as_str().unwrap_or_default(),
+                field["default"]
+            );
+            json_patch::merge(field, &json!({ "default": null, "description": text.trim() }));
+        }
+    }
 }
 
 fn path_parameters(path: &str) -> impl Iterator<Item = Value> {
@@ -177,6 +197,7 @@ pub(super) fn document() -> Value {
     schemas["User"]["properties"]["password"] =
         json!({ "type": ["string", "null"], "writeOnly": true });
     schemas.extend(generator.take_definitions(true));
+    schemas.values_mut().for_each(simplify_fields);
     json!({
         "openapi": "3.1.0",
         "info": { "title": "Nightdesk", "version": env!("CARGO_PKG_VERSION") },

@@ -26,8 +26,7 @@ pub(super) type SchemaFn = fn(&mut SchemaGenerator) -> Schema;
 pub(super) enum BodySchema {
     Empty,
     Bytes,
-    /// Text of this media type.
-    Text(&'static str),
+    Metrics,
     /// A JSON object whose fields are not described.
     Object,
     /// The schema with this name in the OpenAPI document's `components`.
@@ -115,7 +114,7 @@ pub(super) fn all() -> Vec<Operation> {
         operation("GET /metrics", "Metrics for Prometheus", crate::http::metrics::scrape, |_| {
             Permission::Monitor
         })
-        .responds(200, Text("application/openmetrics-text"));
+        .responds(200, Metrics);
     [
         node_operations(),
         user_operations(),

@@ -32,6 +32,8 @@ pub(super) struct Receive {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+// The OpenAPI document was released with a topic's `ack` as the schema `Ack`.
+#[schemars(rename = "Acknowledgement")]
 pub(super) struct Ack {
     #[schemars(with = "Vec<String>")]
     leases: Vec<LeaseId>,

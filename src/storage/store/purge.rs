@@ -104,6 +104,7 @@ impl Purger {
             "some files cannot be examined or removed; `nightdesk status` lists any damage";
         result = result.and(removed.map_err(|_| std::io::Error::other(problem).into()));
         let suspects = self.0.damage.borrow().clone();
+
         let tidy_up = move |folder: &Folder| {
             // A download of an older chunk is left over, unless a repair needs it.
             let (staging, staged) = (folder.staging(), folder.staging().list()?);
@@ -117,7 +118,9 @@ impl Purger {
             }
             staging.sync()?;
 
-            Ok(folder.set_aside_paths()?)
+            // A staged table file may be left over too, or a catch-up may be about to install it.
+            let tables = staged.tables.iter().map(|it| staging.describe(FileName::Table(*it)));
+            Ok(Vec::from_iter(folder.set_aside_paths()?.into_iter().chain(tables)))
         };
         result.and(self.0.run_on_bulk_worker(tidy_up).await)
     }

@@ -102,12 +102,12 @@ impl Draft {
             let catalog = ingest.reader.catalog();
             let due = catalog.schedules().due(now).take(limits::RELEASED_PER_ENTRY);
             Vec::from_iter(due.filter_map(|(topic, it)| {
-                Some((topic, catalog.topic(topic)?.spec.clone(), it.clone()))
+                catalog.topic(topic).map(|own| (topic, own.spec.clone(), own.revision, it.clone()))
             }))
         };
         let end = self.records.len() + limits::BATCH_BYTES;
         self.is_unfinished |= due.len() == limits::RELEASED_PER_ENTRY;
-        for (topic, topic_spec, schedule) in due {
+        for (topic, topic_spec, topic_revision, schedule) in due {
             let (spec, Some(due)) = (&schedule.spec, schedule.next_run) else { continue };
             if self.records.len() >= end {
                 self.is_unfinished = true;
@@ -136,6 +136,7 @@ impl Draft {
                 topic,
                 name: spec.name.clone(),
                 expected,
+                topic_revision,
                 runs,
                 next_run: plan.next_run,
             });
