@@ -21,14 +21,14 @@ client = AuthenticatedClient(base_url=sys.argv[1], token=sys.argv[2])
 
 topic = post_topics.sync(client=client, body=models.Topic(name="python", retention="30d"))
 assert isinstance(topic, models.Topic) and topic.retention == "30d", topic
-jobs = post_topic_subscriptions.sync("python", client=client, body=models.Subscription(name="jobs", kind="pull"))
+jobs = post_topic_subscriptions.sync("python", client=client, body=models.Subscription(name="jobs", kind=models.SubscriptionKind.PULL))
 assert isinstance(jobs, models.Subscription) and jobs.backlog == 0, jobs
 
 for is_repeat in (False, True):
     receipt = send_event.sync("python", client=client, body=File(io.BytesIO(b"\xff coffee")), idempotency_key="1")
     assert isinstance(receipt, models.Receipt) and (receipt.offset, bool(receipt.duplicate)) == (0, is_repeat), receipt
 
-page = get_topic_events.sync("python", client=client, consistency="strong")
+page = get_topic_events.sync("python", client=client, consistency=models.Consistency.STRONG)
 assert isinstance(page, models.GetTopicEventsResponse200) and page.next_ == 1, page
 assert [base64.b64decode(event.body_base64) for event in page.events] == [b"\xff coffee"]
 body = get_topic_event_body.sync("python", "0", client=client)

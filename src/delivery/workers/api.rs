@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Demand, LeaseId, Settlement, WorkerGateway};
+use super::{Demand, LeaseId, LeasedEvent, Settlement, WorkerGateway};
 use crate::error::Error;
-use crate::model::{Caller, Event, limits};
+use crate::model::{Caller, limits};
 
 /// A worker of one pull subscription. It is cheap to clone, and works on any node of the cluster.
 ///
@@ -15,18 +15,6 @@ pub struct Worker {
     topic: String,
     subscription: String,
     lease: Duration,
-}
-
-/// An event that no other worker gets until its lease runs out.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct LeasedEvent {
-    /// The stored request.
-    pub event: Event,
-    /// What to acknowledge.
-    pub lease: LeaseId,
-    /// The number of this attempt, from 1.
-    pub attempt: u32,
 }
 
 impl Worker {

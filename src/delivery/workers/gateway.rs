@@ -9,7 +9,7 @@ use futures_util::future::FusedFuture;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::router::{OnDrop, Request, Unanswered, WorkerRouter};
-use super::{Demand, LeaseId, LeasedEvent, Settlement, WorkerAnswer, WorkerCall};
+use super::{Demand, LeaseId, Settlement, WorkerAnswer, WorkerCall};
 use crate::catalog::Permission;
 use crate::delivery::SubscriptionKey;
 use crate::model::{Caller, Entropy, Event, Invalid, Offset, TopicId, limits};
@@ -22,6 +22,18 @@ pub(crate) struct WorkerGateway {
     pub(crate) events: EventStore,
     pub(crate) router: WorkerRouter,
     pub(crate) entropy: Entropy,
+}
+
+/// An event that no other worker gets until its lease runs out.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LeasedEvent {
+    /// The stored request.
+    pub event: Event,
+    /// What to acknowledge.
+    pub lease: LeaseId,
+    /// The number of this attempt, from 1.
+    pub attempt: u32,
 }
 
 /// The names of a topic and of its subscription.

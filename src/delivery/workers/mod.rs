@@ -8,7 +8,8 @@ mod gateway;
 mod messages;
 mod router;
 
-pub use self::api::{LeasedEvent, Worker};
+pub use self::api::Worker;
+pub use self::gateway::LeasedEvent;
 pub(crate) use self::gateway::WorkerGateway;
 pub use self::messages::LeaseId;
 pub(crate) use self::messages::{Demand, Settlement};

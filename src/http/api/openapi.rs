@@ -87,6 +87,10 @@ fn content(shape: &BodySchema, generator: &mut SchemaGenerator) -> Value {
         }
         BodySchema::Object => json!({ "type": "object" }),
         BodySchema::Named(name) => schema_ref(name),
+        BodySchema::NamedOrReport(name) => {
+            let report = json!({ "type": "object", "description": "What a dry run would change", "properties": { "name": { "type": "null" } } });
+            json!({ "anyOf": [schema_ref(name), report] })
+        }
         BodySchema::Page(key, name) => page_schema(key, name),
         BodySchema::Of(describe) => describe(generator).into(),
     };
@@ -124,6 +128,25 @@ fn simplify_fields(schema: &mut Value) {
             json_patch::merge(field, &json!({ "default": null, "description": text.trim() }));
         }
     }
+}
+
+/// Turns a choice between constants into one `enum`, because generated clients parse only the first constant.
+fn merge_choices(schema: &mut Value) {
+    let Some(choices) =
+        schema["oneOf"].as_array().filter(|all| all.iter().all(|it| it["type"] == "string"))
+    else {
+        return;
+    };
+    let values = choices.iter().flat_map(|it| {
+        it.get("const").into_iter().chain(it["enum"].as_array().into_iter().flatten())
+    });
+    let meanings = choices.iter().filter_map(|it| {
+        Some(format!("`{}`: {}", it["const"].as_str()?, it["description"].as_str()?))
+    });
+    let text = Vec::from_iter(
+        schema["description"].as_str().map(String::from).into_iter().chain(meanings),
+    );
+    *schema = json!({ "type": "string", "enum": Vec::from_iter(values), "description": text.join("\n\n") });
 }
 
 fn path_parameters(path: &str) -> impl Iterator<Item = Value> {
@@ -198,6 +221,7 @@ pub(super) fn document() -> Value {
         json!({ "type": ["string", "null"], "writeOnly": true });
     schemas.extend(generator.take_definitions(true));
     schemas.values_mut().for_each(simplify_fields);
+    schemas.values_mut().for_each(merge_choices);
     json!({
         "openapi": "3.1.0",
         "info": { "title": "Nightdesk", "version": env!("CARGO_PKG_VERSION") },

@@ -31,6 +31,8 @@ pub(super) enum BodySchema {
     Object,
     /// The schema with this name in the OpenAPI document's `components`.
     Named(&'static str),
+    /// Like `Named`, or with `dry_run` a report of what would change.
+    NamedOrReport(&'static str),
     /// A page of a list: the name of the field that has the items, and the name of their schema.
     Page(&'static str, &'static str),
     /// The schema of a Rust type.
@@ -95,6 +97,13 @@ impl Operation {
     fn stores(self, status: u16, name: &'static str) -> Self {
         let takes = if self.method == Method::PATCH { Object } else { Named(name) };
         Operation { request_body: Some(takes), ..self.responds(status, Named(name)) }
+    }
+
+    fn with_dry_run(self) -> Self {
+        match self.response {
+            (status, Named(name)) => self.responds(status, NamedOrReport(name)),
+            _ => self,
+        }
     }
 
     /// The operation returns a page, whose field `key` has items with the schema `name`.
@@ -261,12 +270,14 @@ fn topic_operations() -> Vec<Operation> {
             Permission::PutTopic(&it[0])
         })
         .with_query::<WriteOptions>()
-        .stores(200, "Topic"),
+        .stores(200, "Topic")
+        .with_dry_run(),
         operation("PATCH /topics/{topic}", "Change a topic", patch, |it| {
             Permission::Topic(&it[0], Manage)
         })
         .with_query::<WriteOptions>()
-        .stores(200, "Topic"),
+        .stores(200, "Topic")
+        .with_dry_run(),
         operation("DELETE /topics/{topic}", "Remove a topic", delete, |it| {
             Permission::Topic(&it[0], Manage)
         }),
