@@ -103,7 +103,7 @@ impl Catalog {
                 updates.push(CatalogUpdate::TimerSet);
                 self.control_schedule(&topic, &name, resume_at, expect)
             }
-            Change::ChangeInstance { topic, name, read_at, change } => {
+            Change::PutInstance { topic, name, read_at, change } => {
                 self.put_instance(at, (&topic, &name), read_at, change, updates)
             }
             Change::RevokeToken { id } => self.revoke_token(id),

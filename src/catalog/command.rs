@@ -161,7 +161,7 @@ pub(crate) enum Change {
         expect: Precondition,
     },
     /// Repairs or removes an instance of the machine `name`.
-    ChangeInstance {
+    PutInstance {
         topic: Name,
         name: Name,
         /// The last entry that was applied before the instance was read.
@@ -235,7 +235,7 @@ impl Change {
             | Change::ControlSubscription { topic, name, .. }
             | Change::DeleteSchedule { topic, name, .. }
             | Change::ControlSchedule { topic, name, .. }
-            | Change::ChangeInstance { topic, name, .. }
+            | Change::PutInstance { topic, name, .. }
             | Change::RotateSecret { topic, name, .. } => (topic, name),
         };
         (topic.to_string(), name.to_string())

@@ -395,7 +395,7 @@ impl Catalog {
                 Permission::RemoveSubscription(topic.as_str(), name.as_str())
             }
             Change::ControlSubscription { topic, name, .. }
-            | Change::ChangeInstance { topic, name, .. }
+            | Change::PutInstance { topic, name, .. }
             | Change::RotateSecret { topic, name, .. } => {
                 Permission::ControlSubscription(topic.as_str(), name.as_str())
             }

@@ -31,9 +31,9 @@ pub(super) enum InstanceCommand {
     Get(InstanceRef),
     /// Remove an instance and its timers
     Delete(InstanceRef),
-    /// Try the input of a parked instance once more
+    /// Try an instance's failed input again now
     Retry(InstanceRef),
-    /// Give up the input of a parked instance, and go on with the next
+    /// Give up an instance's failed input, and go on with the next
     Skip(InstanceRef),
 }
 
@@ -63,7 +63,7 @@ impl InstanceCommand {
                 return output::page(
                     &page,
                     "instances",
-                    &["key", "label", "label_since", "parked"],
+                    &["key", "label", "label_since", "parked", "failing_at"],
                     client.json,
                 );
             }

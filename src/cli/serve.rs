@@ -12,8 +12,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::Result;
-use super::local_node::LocalNode;
-use super::settings::{DEFAULT_DATA, NodeSettings};
+
+use super::settings::NodeSettings;
 use super::values::{Level, LogFormat};
 
 /// The soft limit on open files to ask for. The hard limit may cap it.
@@ -54,7 +54,7 @@ impl ServeCommand {
         // reload: the node already watches its certificate files.
         let _hangup = signal(SignalKind::hangup())?;
         let has_forward_to = settings.forward_to.is_some();
-        let folder = settings.data.clone().unwrap_or(DEFAULT_DATA.into());
+
         let mut stop_signal = std::pin::pin!(async {
             tokio::select! {
                 _ = terminate.recv() => {}
@@ -72,10 +72,7 @@ impl ServeCommand {
         let Some(node) = node else {
             return Ok(system.stop().await.map_err(nightdesk::Error::from)?);
         };
-        if let Some((url, address)) = node.url().zip(node.address()) {
-            if let Err(error) = LocalNode::save_url(&folder, url, address) {
-                tracing::warn!("cannot save the node's URL in {}: {error}", folder.display());
-            }
+        if let Some(url) = node.url() {
             let hint =
                 if has_forward_to { format!("post to {url}/in/default\n") } else { String::new() };
             // Ignore a write error: the node must keep running if standard output is closed.

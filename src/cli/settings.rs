@@ -27,7 +27,7 @@ const LOCALHOST: [u8; 4] = [127, 0, 0, 1];
 pub(super) struct NodeSettings {
     /// The data folder [default: ./nightdesk-data]
     #[arg(long, env = "NIGHTDESK_DATA", value_name = "DIR")]
-    pub(super) data: Option<PathBuf>,
+    data: Option<PathBuf>,
     /// The address for senders, the API and the console; port 0 picks a free port [default:
     /// 127.0.0.1:7410]
     #[arg(long, env = "NIGHTDESK_LISTEN", value_name = "ADDR")]

@@ -37,6 +37,8 @@ pub(crate) enum FileName {
     AdminToken,
     /// The certificate of the cluster's certificate authority.
     Authority,
+    /// Where commands on this machine reach the node.
+    Url,
     /// A marker that exists until a restore has finished.
     Restoring,
     /// One of the two copies of the stored vote, `'a'` or `'b'`.
@@ -74,6 +76,7 @@ impl FileName {
             FileName::Format => "format".into(),
             FileName::AdminToken => "admin.token".into(),
             FileName::Authority => "ca.pem".into(),
+            FileName::Url => "url".into(),
             FileName::Restoring => "restoring".into(),
             FileName::Vote(copy) => format!("{log_path}/vote-{copy}"),
             FileName::End => format!("{log_path}/end"),

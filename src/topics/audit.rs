@@ -59,7 +59,7 @@ fn describe(change: &Change) -> (&'static str, Value) {
             json!({ "topic": topic, "schedule": name }),
         ),
         // Neither the key nor the state is recorded, because the audit topic would outlast their erasure.
-        Change::ChangeInstance { topic, name, change, .. } => (
+        Change::PutInstance { topic, name, change, .. } => (
             if change.new.is_some() { "instance.put" } else { "instance.delete" },
             subscription_data(topic, name),
         ),

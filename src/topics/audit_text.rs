@@ -88,7 +88,7 @@ pub(super) fn predicate(change: &Change, catalog: &Catalog) -> String {
             format!("paused the schedule {topic}/{name}")
         }
         Change::ControlSchedule { .. } => format!("resumed the schedule {topic}/{name}"),
-        Change::ChangeInstance { change, .. } => format!(
+        Change::PutInstance { change, .. } => format!(
             "{} an instance of {subscription}",
             if change.new.is_some() { "changed" } else { "deleted" }
         ),

@@ -1,11 +1,13 @@
 //! Lists, reads and repairs the instances of a durable machine, for the HTTP API.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Consistency, Rejection, SubscriptionAdmin};
-use crate::catalog::{Change, Changed, InstanceRows, ParkedRows, SubscriptionAction};
+use crate::catalog::{
+    Change, Changed, InstanceRows, ParkedRows, SubscriptionAction, UnfinishedEvent,
+};
 use crate::model::{
     Caller, Instance, InstanceUpdate, Invalid, LogIndex, Name, Offset, OrderKey, SubscriptionId,
     SubscriptionSpec, Timestamp, TopicId, instance_key, limits,
@@ -21,10 +23,12 @@ pub(crate) struct InstanceAdmin {
 
 pub(crate) struct InstanceStatus {
     pub(crate) key: String,
-    /// It has the defaults if the instance was parked at its first input.
+    /// It has the defaults if the instance's first input has failed.
     pub(crate) instance: Instance,
     /// The input that has run out of retries.
     pub(crate) parked_at: Option<Offset>,
+    /// The input that has failed and holds up the others, whether or not it has retries left.
+    pub(crate) failing_at: Option<Offset>,
 }
 
 pub(crate) struct InstanceFilter {
@@ -47,9 +51,16 @@ struct MachineFacts {
     id: SubscriptionId,
     spec: Arc<SubscriptionSpec>,
     labels: Vec<String>,
-    /// The inputs in memory that have run out of retries, with their keys.
-    exhausted: BTreeMap<Offset, Option<OrderKey>>,
+    /// The inputs in memory that have run out of retries.
+    exhausted: BTreeSet<Offset>,
     has_exhausted_rows: bool,
+    /// For each key, its input in memory that has failed, and whether that has run out of retries.
+    failed: BTreeMap<OrderKey, (Offset, bool)>,
+    has_failed_rows: bool,
+}
+
+fn has_failed(input: &UnfinishedEvent) -> bool {
+    input.is_exhausted || input.refusals > 0 || input.due.is_some()
 }
 
 impl InstanceFilter {
@@ -74,7 +85,15 @@ impl InstanceAdmin {
                 id: it.id,
                 spec: it.spec.clone(),
                 labels: it.machine.as_ref()?.labels.keys().cloned().collect(),
-                exhausted: exhausted.map(|(offset, it)| (*offset, it.key)).collect(),
+                exhausted: exhausted.map(|(offset, _)| *offset).collect(),
+                failed: it
+                    .progress
+                    .unfinished
+                    .iter()
+                    .filter(|(_, it)| has_failed(it))
+                    .filter_map(|(offset, it)| Some((it.key?, (*offset, it.is_exhausted))))
+                    .collect(),
+                has_failed_rows: it.progress.parked.keyed > 0,
                 has_exhausted_rows: it.progress.parked.exhausted > 0,
             })
         });
@@ -83,34 +102,41 @@ impl InstanceAdmin {
             .ok_or(Rejection::Conflict("this subscription is no machine, so it has no instances"))
     }
 
-    /// Reads the instances that exist or are parked. Their states are dropped unless `with_state`.
+    /// Reads the instances that exist or have a failed input. Their states are dropped unless `with_state`.
     async fn read(
         &self,
         machine: &MachineFacts,
         keys: Vec<String>,
         with_state: bool,
     ) -> Result<Vec<InstanceStatus>, Rejection> {
-        let in_memory = BTreeMap::from_iter(
-            machine.exhausted.iter().filter_map(|(offset, key)| Some(((*key)?, *offset))),
-        );
-        let has_exhausted_rows = machine.has_exhausted_rows;
+        let (in_memory, has_failed_rows) = (machine.failed.clone(), machine.has_failed_rows);
         let read = move |rows: &mut InstanceRows| {
             let mut found = Vec::new();
             for key in &keys {
                 let hash = OrderKey::of(key.as_bytes());
-                let mut parked_at = in_memory.get(&hash).copied();
-                if has_exhausted_rows && parked_at.is_none() {
+                let mut failed = in_memory.get(&hash).copied();
+                if has_failed_rows && failed.is_none() {
                     // A replay can put older inputs in front of it.
                     let queue = ParkedRows { subscription: rows.machine, source: rows.source }
                         .with_key(hash, Offset(0), limits::QUEUED_PER_KEY)?;
-                    parked_at = queue.iter().find(|it| it.event.is_exhausted).map(|it| it.offset);
+                    failed = queue
+                        .iter()
+                        .find(|it| has_failed(&it.event))
+                        .map(|it| (it.offset, it.event.is_exhausted));
                 }
+                let (failing_at, parked_at) =
+                    (failed.map(|it| it.0), failed.filter(|it| it.1).map(|it| it.0));
                 if let Some(Instance { head, state }) =
-                    rows.get(key)?.or(parked_at.map(|_| Instance::default()))
+                    rows.get(key)?.or(failing_at.map(|_| Instance::default()))
                 {
                     let instance =
                         Instance { head, state: if with_state { state } else { String::new() } };
-                    found.push(InstanceStatus { key: key.clone(), instance, parked_at });
+                    found.push(InstanceStatus {
+                        key: key.clone(),
+                        instance,
+                        parked_at,
+                        failing_at,
+                    });
                 }
             }
             Ok(found)
@@ -203,9 +229,7 @@ impl InstanceAdmin {
         let rows = if machine.has_exhausted_rows { read.await? } else { Vec::new() };
         let unexamined = rows.get(limits::SEARCH_ROWS).map(|it| it.offset);
         let in_rows = rows.iter().filter(|it| it.event.is_exhausted).map(|it| it.offset);
-        let mut offsets = Vec::from_iter(
-            in_rows.chain(machine.exhausted.range(from..).map(|(offset, _)| *offset)),
-        );
+        let mut offsets = Vec::from_iter(in_rows.chain(machine.exhausted.range(from..).copied()));
         offsets.retain(|offset| unexamined.is_none_or(|it| *offset < it));
         offsets.sort_unstable();
         offsets.dedup();
@@ -257,7 +281,7 @@ impl InstanceAdmin {
             match changes
                 .commit(
                     by,
-                    Change::ChangeInstance {
+                    Change::PutInstance {
                         topic: topic.1,
                         name: spec.name.clone(),
                         read_at,
@@ -282,7 +306,8 @@ impl InstanceAdmin {
         skips: bool,
     ) -> Result<InstanceStatus, Rejection> {
         let parked = self.get(names, key).await?;
-        let offset = parked.parked_at.ok_or(Rejection::Conflict("the instance is not parked"))?;
+        let offset =
+            parked.failing_at.ok_or(Rejection::Conflict("no input of this instance has failed"))?;
         let action = if skips {
             SubscriptionAction::Cancel(vec![offset..offset.plus(1)])
         } else {

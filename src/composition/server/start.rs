@@ -2,7 +2,7 @@
 //! `Node::assemble` calls this file at three points: `PendingServer::bind` before any file changes,
 //! `start_market` just after the network starts, and `PendingServer::start` last.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 use nightdesk_actors::System;
@@ -172,6 +172,12 @@ impl PendingServer {
             workers,
         };
         let scheme = if self.http.tls.is_some() { "https" } else { "http" };
+        // Commands only fall back on this file, so a full disk must not fail the start.
+        if let Err(error) =
+            store.operator_files.save_url(format!("{scheme}://{}", local_address(address))).await
+        {
+            tracing::warn!("{error}");
+        }
         http::start(system, listener, handles, self.http).await?;
         Ok(Some((address, format!("{scheme}://{address}"))))
     }
@@ -211,6 +217,15 @@ impl PendingServer {
             publisher: workers.topics.publisher.clone(),
         };
         Ok(alerts::start(system, store.metadata.node(), sources).await?)
+    }
+}
+
+/// Where this machine reaches a port that is bound to `address`.
+fn local_address(address: SocketAddr) -> SocketAddr {
+    match address {
+        _ if !address.ip().is_unspecified() => address,
+        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, address.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, address.port()).into(),
     }
 }
 

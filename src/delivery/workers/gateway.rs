@@ -67,7 +67,10 @@ impl WorkerGateway {
     async fn before_retry(&self, why: Unanswered, deadline: Instant) -> Result<(), Rejection> {
         match why {
             Unanswered::Overloaded => Err(Rejection::Overloaded),
-            _ if Instant::now() < deadline => Ok(sleep(limits::WORKER_RETRY_DELAY).await),
+            _ if Instant::now() < deadline => {
+                sleep(limits::WORKER_RETRY_DELAY).await;
+                Ok(())
+            }
             Unanswered::NoDelivery => {
                 Err(Rejection::NoWorkers("the leader was started with delivery paused or off"))
             }

@@ -57,6 +57,9 @@ struct InstanceSummary {
     /// The offset of the input that has run out of retries.
     #[serde(skip_serializing_if = "Option::is_none")]
     parked_at: Option<Offset>,
+    /// The offset of the input that has failed and holds up the others, whether or not it has retries left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failing_at: Option<Offset>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -91,11 +94,21 @@ pub(super) struct Repair {
     timers: Option<BTreeMap<String, Option<String>>>,
 }
 
-const FIELDS: [&str; 9] =
-    ["version", "state", "label", "timers", "key", "label_since", "parked", "parked_at", "steps"];
+const FIELDS: [&str; 10] = [
+    "version",
+    "state",
+    "label",
+    "timers",
+    "key",
+    "label_since",
+    "parked",
+    "parked_at",
+    "failing_at",
+    "steps",
+];
 
 fn view(
-    InstanceStatus { key, instance: Instance { head, state }, parked_at }: InstanceStatus,
+    InstanceStatus { key, instance: Instance { head, state }, parked_at, failing_at }: InstanceStatus,
 ) -> InstanceView {
     InstanceView {
         summary: InstanceSummary {
@@ -105,6 +118,7 @@ fn view(
             version: head.version.0,
             parked: parked_at.is_some(),
             parked_at,
+            failing_at,
         },
         state: RawValue::from_string(state).ok(),
         timers: head

@@ -530,14 +530,14 @@ fn instance_operations() -> Vec<Operation> {
         operation(&route_of("DELETE", "/{key}"), "Remove an instance", delete, may_control),
         operation(
             &route_of("POST", "/{key}/retry"),
-            "Retry a parked instance's input",
+            "Retry an instance's failed input",
             go_on::<false>,
             may_control,
         )
         .responds(200, instance()),
         operation(
             &route_of("POST", "/{key}/skip"),
-            "Skip a parked instance's input",
+            "Skip an instance's failed input",
             go_on::<true>,
             may_control,
         )

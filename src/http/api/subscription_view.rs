@@ -168,7 +168,8 @@ impl SubscriptionViewer {
         let mut json = resource(spec, &facts);
         json["sign"] =
             json!(spec.effective_sign(&topic.spec, subscription.gets_credentials(topic)));
-        json["retry"] = json!(spec.retry.resolved(topic.spec.responds_with(&spec.name)));
+        json["retry"] =
+            json!(spec.retry.resolved(topic.spec.responds_with(&spec.name) && !spec.is_machine()));
         if spec.client_key.is_some() {
             json["client_key"] = Secret::MASK.into();
         }

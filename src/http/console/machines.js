@@ -45,7 +45,7 @@ export function instancesPage(topic, name) {
       instances,
       {
         Key: it => link(machine + path`/instances/${it.key}`, it.key),
-        Label: it => [h('span.wrap', it.label ?? '–'), ' ', it.parked && badge('parked', 'bad')],
+        Label: it => [h('span.wrap', it.label ?? '–'), ' ', it.failing_at != null && badge(it.parked ? 'parked' : 'failing', 'bad')],
         Since: it => timeAgo(it.label_since),
       },
       'None on this page.',
@@ -97,7 +97,7 @@ export function instancePage(topic, name, key) {
   return autoRefreshing(async () => {
     /** @type {Instance} */
     const instance = await get(own);
-    const { parked_at } = instance;
+    const { failing_at } = instance;
     const steps = await Promise.all(
       instance.steps.map(async it => ({ ...it, input: await describeInput(topic, it.offset) })),
     );
@@ -105,16 +105,16 @@ export function instancePage(topic, name, key) {
       Label: h('span.wrap', instance.label ?? '–'),
       Since: localTime(instance.label_since),
       Version: instance.version,
-      'Parked at': parked_at != null && [
-        eventLink(topic, parked_at),
+      [instance.parked ? 'Parked at' : 'Failing at']: failing_at != null && [
+        eventLink(topic, failing_at),
         ' ',
-        h('span.bad.wrap', await lastError(topic, name, parked_at)),
+        h('span.bad.wrap', await lastError(topic, name, failing_at)),
       ],
     });
     return [
       heading(
         [link(machine, `${topic} / ${name}`), ` / ${key}`],
-        instance.parked && [button('Retry the input', retry, 'primary'), button('Skip the input', skip, 'bad')],
+        failing_at != null && [button('Retry the input', retry, 'primary'), button('Skip the input', skip, 'bad')],
       ),
       h('section.card', facts),
       card('State', h('pre', JSON.stringify(instance.state, null, 2))),

@@ -320,6 +320,7 @@ export interface Instance {
   version: number;
   parked: boolean;
   parked_at?: number;
+  failing_at?: number;
   state: unknown;
   timers: Record<string, Timestamp>;
   steps: { offset: number; at: Timestamp }[];

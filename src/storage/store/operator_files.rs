@@ -6,28 +6,29 @@ use super::shared::StoreShared;
 use crate::storage::error::Result;
 use crate::storage::folder::FileName;
 
-/// Writes `admin.token` and `ca.pem`.
+/// Writes `admin.token`, `ca.pem` and `url`. Each method returns the file's path for display.
 #[derive(Clone)]
 pub(crate) struct OperatorFiles(pub(super) Arc<StoreShared>);
 
 impl OperatorFiles {
-    /// Writes the admin's token, and returns the file's path for display.
     pub(crate) async fn save_admin_token(&self, token: String) -> Result<String> {
-        self.0
-            .run_on_reader(move |folder| {
-                folder.replace(FileName::AdminToken, format!("{token}\n").as_bytes())?;
-                Ok(folder.describe(FileName::AdminToken))
-            })
-            .await
+        self.save(FileName::AdminToken, token + "\n").await
     }
 
-    /// Writes the certificate of the authority that clients must trust, and returns the file's path
-    /// for display.
+    /// Writes the certificate of the authority that clients must trust.
     pub(crate) async fn save_authority(&self, pem: String) -> Result<String> {
+        self.save(FileName::Authority, pem).await
+    }
+
+    pub(crate) async fn save_url(&self, url: String) -> Result<String> {
+        self.save(FileName::Url, url + "\n").await
+    }
+
+    async fn save(&self, name: FileName, text: String) -> Result<String> {
         self.0
             .run_on_reader(move |folder| {
-                folder.replace(FileName::Authority, pem.as_bytes())?;
-                Ok(folder.describe(FileName::Authority))
+                folder.replace(name, text.as_bytes())?;
+                Ok(folder.describe(name))
             })
             .await
     }

@@ -251,7 +251,7 @@ async fn instances_are_listed_by_label_repaired_and_erased_and_survive_a_restart
     let holders = read_files(folder.path())
         .into_iter()
         .filter(|(_, bytes)| memchr::memmem::find(bytes, b"only-in-a-row").is_some());
-    assert_eq!(Vec::from_iter(holders.map(|(path, _)| path)), [std::path::PathBuf::new(); 0]);
+    assert_eq!(Vec::from_iter(holders.map(|(path, _)| path)), Vec::<std::path::PathBuf>::new());
 }
 
 #[tokio::test]
@@ -280,6 +280,21 @@ async fn a_machine_has_only_its_owners_rights_and_quota() {
     send(api, "a", json!({ "publish": [{ "topic": "private" }] })).await;
     api.wait_for_field(SUB, "parked", 1).await;
     assert_eq!(api.get("/topics/private?consistency=strong").await["next"], 0);
+}
+
+#[tokio::test]
+async fn an_input_that_still_has_retries_is_shown_and_can_be_skipped() {
+    let (_node, api) = start_node().await;
+    let _handler = create(api).await;
+    api.call("PATCH", SUB, json!({ "retry": { "waits": ["1h", "1h"] } })).await.json(200);
+    for body in ["bad", r#"{"label": "Next"}"#] {
+        send(api, "a", body).await;
+    }
+    wait_for(api, "a", "failing_at", 0).await;
+    assert_eq!(api.get(&instance("a")).await["parked"], false);
+    assert_eq!(api.command("instance skip t s /a", "").await.0, 0);
+    wait_for(api, "a", "label", "Next").await;
+    wait_for(api, "a", "failing_at", Value::Null).await;
 }
 
 #[tokio::test]
