@@ -29,6 +29,7 @@ BINARY = Path(os.environ.get("NIGHTDESK_BINARY") or Path(__file__).resolve().par
 ADMIN_TOKEN = "bench"
 ADMIN_HEADER = f"Authorization: Bearer {ADMIN_TOKEN}"
 now = time.monotonic
+ports_in_use: set[int] = set()
 
 # A parsed JSON response. The scripts read a few fields of many kinds of response, so the values are not typed.
 JsonObject = dict[str, Any]
@@ -43,9 +44,14 @@ class SendRequest(Protocol):
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """Returns a port that is free now. It never returns one twice, because its first user may not have bound it yet."""
+    while True:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = int(probe.getsockname()[1])
+        if port not in ports_in_use:
+            ports_in_use.add(port)
+            return port
 
 
 def port_of(server: asyncio.Server) -> int:

@@ -3,6 +3,9 @@
 use http::header::CONNECTION;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+/// The start of the name of each header that is Nightdesk's own.
+const OWN_PREFIX: &str = "nightdesk-";
+
 /// The header that marks an event whose body is encrypted, in the age file format.
 pub(crate) const ENCRYPTED_HEADER: &str = "nightdesk-encrypted";
 
@@ -31,7 +34,7 @@ pub(super) fn is_reserved_header(name: &str) -> bool {
         "transfer-encoding",
         "upgrade",
     ];
-    RESERVED.contains(&name) || name.starts_with("nightdesk-")
+    RESERVED.contains(&name) || name.starts_with(OWN_PREFIX)
 }
 
 /// The headers of a request or a response that a relay passes on: all but the hop-by-hop ones, `Content-Length`,
@@ -54,4 +57,9 @@ pub(crate) fn end_to_end(headers: &HeaderMap) -> impl Iterator<Item = (&HeaderNa
 /// Whether a proxy uses this header to describe the original request. `name` is in lower case.
 pub(crate) fn is_forwarding_header(name: &str) -> bool {
     name == "forwarded" || name.starts_with("x-forwarded-")
+}
+
+/// Returns `headers` if any of them is Nightdesk's own. Most requests have none, and this is quicker than looking for each.
+pub(crate) fn with_own_headers(headers: &HeaderMap) -> Option<&HeaderMap> {
+    headers.keys().any(|it| it.as_str().starts_with(OWN_PREFIX)).then_some(headers)
 }

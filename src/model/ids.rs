@@ -194,7 +194,10 @@ impl EventId {
 
 impl Display for EventId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "nde_{:032x}", u128::from_be_bytes(self.0))
+        // Every receipt and delivery has an id, and `{:032x}` takes several times as long.
+        let mut text = *b"nde_0123456789abcdef0123456789abcdef";
+        hex::encode_to_slice(self.0, &mut text[4..]).map_err(|_| fmt::Error)?;
+        f.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)
     }
 }
 

@@ -78,7 +78,7 @@ pub(crate) use filter::Filter;
 pub(crate) use hash::digest;
 pub(crate) use header_names::{
     ENCRYPTED_HEADER, HOPS_HEADER, MACHINE_HEADER, SESSION_COOKIE, WAIT_HEADER, end_to_end,
-    is_forwarding_header,
+    is_forwarding_header, with_own_headers,
 };
 pub(crate) use identity::{Authority, NodeIdentity};
 pub(crate) use ids::{Caller, ClusterId, Digest, LogIndex, SubscriptionId, TokenHash, TopicId};

@@ -17,6 +17,9 @@ const LARGE_ENTRY_BYTES: usize = 64 << 10;
 /// The largest sync for which the file is extended with zeros in advance. A sync is twice as fast
 /// if it does not grow the file, but above this size writing the zeros costs as much as it saves.
 const SMALL_SYNC_BYTES: u64 = 64 << 10;
+/// How many syncs in a row must be small. Under load, a single small one is followed by large ones, which gain nothing
+/// from zeros.
+const SMALL_SYNCS_BEFORE_ZEROS: u32 = 8;
 /// The minimum and maximum number of zeros to write ahead. Within these bounds, the number equals
 /// the segment's current size.
 const ZERO_AHEAD_BYTES: (u64, u64) = (4 << 10, 1 << 20);
@@ -36,6 +39,8 @@ pub(super) struct Writer {
     written: u64,
     /// The file holds zeros from `written` up to this position.
     zeroed: u64,
+    /// How many of the latest syncs in a row were small.
+    small_syncs: u32,
     /// Appended bytes that are yet to be written, at `written`.
     buffer: Vec<u8>,
     /// The data of a large entry, to be written after `buffer`, which ends with its header.
@@ -65,6 +70,7 @@ impl Writer {
             synced: end,
             written: end,
             zeroed: end,
+            small_syncs: 0,
             buffer: Vec::new(),
             large_data: None,
             next_segment: None,
@@ -144,7 +150,9 @@ impl Writer {
     pub(super) fn sync(&mut self) -> Result<()> {
         self.flush()?;
         if self.synced < self.written {
-            if self.zeroed <= self.written && self.written - self.synced <= SMALL_SYNC_BYTES {
+            let is_small = self.written - self.synced <= SMALL_SYNC_BYTES;
+            self.small_syncs = if is_small { self.small_syncs.saturating_add(1) } else { 0 };
+            if self.zeroed <= self.written && self.small_syncs >= SMALL_SYNCS_BEFORE_ZEROS {
                 self.zero_ahead()?;
             }
             self.segment.sync()?;

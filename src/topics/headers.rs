@@ -69,7 +69,7 @@ pub(super) fn write_relayed(
             (token.starts_with(b"ndt_") || token.starts_with(b"nds_"))
                 && !headers.contains_key("nightdesk-token")
         };
-        if !token.is_some_and(|token| is_known(token) || has_our_format(token)) {
+        if !token.is_some_and(|token| has_our_format(token) || is_known(token)) {
             record.header(name.as_str(), value.as_bytes());
         }
     }

@@ -66,11 +66,8 @@ pub(super) async fn reserve_memory(
     if let Ok(permit) = budget.clone().try_acquire_many_owned(bytes as u32) {
         return Ok(permit);
     }
-    let permit = tokio::time::timeout(
-        limits::AVAILABILITY_TIMEOUT,
-        budget.clone().acquire_many_owned(bytes as u32),
-    )
-    .await;
+    let permit = budget.clone().acquire_many_owned(bytes as u32);
+    let permit = Box::pin(tokio::time::timeout(limits::AVAILABILITY_TIMEOUT, permit)).await;
     permit.ok().and_then(Result::ok).ok_or(Rejection::Overloaded)
 }
 
@@ -126,8 +123,9 @@ impl<'a> IncomingEvent<'a> {
     }
 
     /// Counts the event against the topic's rate limit, which allows a burst of one second's worth.
-    fn charge_rate_limit(&self, now: Duration) -> Result<(), Rejection> {
+    fn charge_rate_limit(&self) -> Result<(), Rejection> {
         let Some(interval) = self.spec.interval() else { return Ok(()) };
+        let now = self.ingest.reader.sources.clock.now();
         let mut rates = self.ingest.rates.lock();
         let limiter = rates.entry(self.record.view().topic, now);
         limiter.try_charge(Rate::with_one_second_burst(interval), now).map_err(|wait| {
@@ -156,11 +154,10 @@ impl<'a> IncomingEvent<'a> {
         let mut result = verify(&self.spec);
         if result == Err(SignatureError::Wrong) {
             // This node may not have the newest secret yet.
-            let newest = self
-                .ingest
-                .reader
-                .topic(self.spec.name.as_str(), Consistency::Strong, |it| Ok(it.spec.clone()))
-                .await?;
+            let name = self.spec.name.as_str();
+            let newest =
+                self.ingest.reader.topic(name, Consistency::Strong, |it| Ok(it.spec.clone()));
+            let newest = Box::pin(newest).await?;
             if newest.accept.kind != self.spec.accept.kind {
                 result = verify(&newest);
             }
@@ -217,7 +214,7 @@ impl<'a> IncomingEvent<'a> {
 
     /// Queues the event for the log, and waits for as much as the topic's `ack` setting demands.
     pub(crate) async fn submit(self) -> Result<Receipt, Rejection> {
-        self.charge_rate_limit(self.ingest.reader.sources.clock.now())?;
+        self.charge_rate_limit()?;
         match self.delay.clone() {
             Some(delay) => Box::pin(self.submit_delayed(delay)).await,
             None => self.enqueue().await?.await,

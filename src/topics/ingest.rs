@@ -6,9 +6,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use http::request::Parts;
+use http::{HeaderMap, HeaderName};
 
 use super::ingest_state::IngestState;
 use super::sender::Sender;
@@ -18,9 +18,11 @@ use crate::catalog::{Catalog, Topic};
 use crate::model::{
     Accept, Ack, Caller, DedupeKey, HOPS_HEADER, Invalid, Method, Name, REPLY_TO_HEADER,
     RecordBuilder, ReplyTo, RequestedDelay, Right, TIMER_HEADER, TopicId, TopicSpec, digest,
-    has_dot_segment, limits,
+    has_dot_segment, limits, with_own_headers,
 };
 use crate::signatures::{self, HandshakeAnswer};
+
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// Where a request comes from.
 #[derive(Clone, Copy)]
@@ -90,9 +92,11 @@ impl Publisher {
             .await?;
         // Each delivery carries its event's id. If this topic has that event, a subscription is
         // delivering the topic to itself.
-        for event_id in head.headers.get_all("nightdesk-id") {
+        for event_id in
+            with_own_headers(&head.headers).into_iter().flat_map(|it| it.get_all("nightdesk-id"))
+        {
             if let Some(event_id) = event_id.to_str().ok().and_then(|text| text.parse().ok())
-                && self.0.events.offset_of(id, event_id).await?.is_some()
+                && Box::pin(self.0.events.offset_of(id, event_id)).await?.is_some()
             {
                 return Err(Rejection::Loop(event_id));
             }
@@ -114,7 +118,9 @@ impl Publisher {
         {
             return Ok(None);
         }
-        match self.0.reader.topic(topic, Consistency::Local, |it| Ok(it.spec.clone())).await {
+        match Box::pin(self.0.reader.topic(topic, Consistency::Local, |it| Ok(it.spec.clone())))
+            .await
+        {
             Ok(spec) => {
                 check_address(&spec, source)?;
                 Ok(signatures::unsigned_handshake(&spec, head)?)
@@ -133,6 +139,7 @@ impl Publisher {
         source: EventSource,
     ) -> Result<(TopicId, IncomingEvent<'_>), Rejection> {
         let headers = &head.headers;
+        let own_headers = with_own_headers(headers);
         let query = head.uri.query();
         let takes_reads = |it: &Topic| it.spec.respond.as_ref().is_some_and(|it| it.reads);
         let is_read =
@@ -163,8 +170,8 @@ impl Publisher {
             return Err(Rejection::BuiltIn);
         }
         check_address(&topic.spec, source)?;
-        let presented_token = headers
-            .get("nightdesk-token")
+        let presented_token = own_headers
+            .and_then(|it| it.get("nightdesk-token"))
             .map(|it| it.as_bytes())
             .or_else(|| headers::bearer(headers.get(AUTHORIZATION)?));
         let principal = presented_token
@@ -201,14 +208,18 @@ impl Publisher {
                 &mut record,
             );
         }
-        if let Some(hops) = self.0.hops(headers)? {
+        if let Some(headers) = own_headers
+            && let Some(hops) = self.0.hops(headers)?
+        {
             record.header(HOPS_HEADER, hops.to_string().as_bytes());
         }
         let sender = match source {
             EventSource::Host => Sender::Host,
             EventSource::Remote { .. } => principal.map_or(Sender::Anonymous, Sender::User),
         };
-        if let Some(target) = headers.get(REPLY_TO_HEADER).filter(|_| !is_read) {
+        if let Some(target) =
+            own_headers.and_then(|it| it.get(REPLY_TO_HEADER)).filter(|_| !is_read)
+        {
             let field = "Nightdesk-Reply-To";
             Invalid::unless(
                 topic.spec.respond.is_some(),
@@ -222,10 +233,9 @@ impl Publisher {
                 &mut record,
             )?;
         }
-        let delay = if is_read {
-            None
-        } else {
-            RequestedDelay::parse(headers, &topic.spec, || self.0.reader.now())?
+        let delay = match own_headers.filter(|_| !is_read) {
+            Some(headers) => RequestedDelay::parse(headers, &topic.spec, || self.0.reader.now())?,
+            None => None,
         };
         if let Some(name) = delay.as_ref().and_then(|it| it.name.as_ref()) {
             // A name replaces another event, which no stranger may do, even on an open topic.
@@ -277,7 +287,7 @@ fn check_address(topic: &TopicSpec, source: EventSource) -> Result<(), Rejection
 /// Hashes the `Idempotency-Key` header with the topic and the sender's identity, so that different
 /// senders' keys do not collide. A sender that is not a user is identified by `Authorization`.
 fn dedupe_key(topic: TopicId, headers: &HeaderMap, user: Option<&Name>) -> Option<DedupeKey> {
-    let key = headers.get("idempotency-key").filter(|key| !key.is_empty())?;
+    let key = headers.get(IDEMPOTENCY_KEY).filter(|key| !key.is_empty())?;
     let (kind, caller): (&[u8], &[u8]) = match user {
         Some(user) => (b"user", user.as_str().as_bytes()),
         None => (b"other", headers.get(AUTHORIZATION).map_or(&[], |value| value.as_bytes())),

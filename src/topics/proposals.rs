@@ -69,6 +69,10 @@ impl PendingProposals {
         !self.waiting.is_empty()
     }
 
+    pub(super) fn has_full_batch(&self) -> bool {
+        self.waiting_bytes >= limits::BATCH_BYTES
+    }
+
     pub(super) fn add_event(&mut self, event: QueuedEvent) {
         self.waiting_bytes += event.record.len();
         self.waiting.push_back(event);
@@ -86,7 +90,7 @@ impl PendingProposals {
     pub(super) fn propose_ready(&mut self, log: &dyn TopicsIo, flush: bool) {
         while self.has_waiting()
             && self.entries.len() < limits::BATCHES_IN_FLIGHT
-            && (flush || self.entries.is_empty() || self.waiting_bytes >= limits::BATCH_BYTES)
+            && (flush || self.entries.is_empty() || self.has_full_batch())
         {
             self.pack_batch();
         }

@@ -84,7 +84,9 @@ impl CatalogReader {
             (!self.waits_for_founding || founded.wait_for(|founded| *founded).await.is_ok())
                 && self.sources.barrier.wait_until_current().await.is_ok()
         };
-        if !tokio::time::timeout(limits::AVAILABILITY_TIMEOUT, ready).await.unwrap_or(false) {
+        // Boxed, because this is rare and would enlarge the future of every request.
+        let ready = Box::pin(tokio::time::timeout(limits::AVAILABILITY_TIMEOUT, ready));
+        if !ready.await.unwrap_or(false) {
             return Err(Rejection::Unavailable);
         }
         find(&self.catalog())

@@ -57,7 +57,12 @@ impl State<TopicsSubsystem> for Running {
         let mut cause = UpdateCause::Other;
         match event {
             Message(TopicsMessage::Publish(queued)) if !self.draining => {
-                proposals.add_event(queued)
+                let joins_batch = proposals.has_waiting();
+                proposals.add_event(queued);
+                // The timers that the batch's first event started cover this one too.
+                if joins_batch && !proposals.has_full_batch() {
+                    return Handled;
+                }
             }
             Message(TopicsMessage::Change(change, reply)) if !self.draining => {
                 proposals.add_change(&change.0, reply, now)

@@ -2,18 +2,21 @@
 //! more connections than there are requests, and it distinguishes a failure to connect from a failure to respond.
 
 use std::error::Error;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, select};
+use futures_util::future::BoxFuture;
 use http::header::PROXY_AUTHORIZATION;
 use http::{HeaderMap, Request, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
-use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper::client::conn::http1::{Builder, Connection, SendRequest};
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::connector::{Connectors, DialError, Dialer};
@@ -24,12 +27,27 @@ use crate::model::{SubscriptionSpec, limits};
 /// Runs a named task in the scope of the pool's owner.
 pub(crate) type Spawner = Arc<dyn Fn(&'static str, BoxFuture<'static, ()>) + Send + Sync>;
 
+/// Dropping this closes the socket at once, so the rest of a request that has timed out cannot arrive after the next event.
 struct PooledConnection {
     sender: SendRequest<Full<Bytes>>,
+    driver: Driver,
     response_start: ResponseStart,
-    /// Dropping this closes the socket at once. Otherwise hyper would first send the rest of a
-    /// request that has timed out, which could then arrive after the next event.
-    _close_on_drop: oneshot::Sender<()>,
+}
+
+/// The part of a connection that reads and writes. The task that uses the connection polls it, which saves two wake-ups
+/// for each request. It is `None` once the connection has ended.
+struct Driver(Option<Box<Connection<TokioIo<TappedStream>, Full<Bytes>>>>);
+
+impl Driver {
+    async fn run_until<F: Future>(&mut self, work: F) -> F::Output {
+        let mut work = pin!(work);
+        poll_fn(|cx| {
+            // The result can be ignored, because hyper reports its errors to the request.
+            self.0.take_if(|it| it.poll_unpin(cx).is_ready());
+            work.as_mut().poll(cx)
+        })
+        .await
+    }
 }
 
 /// Why there is no response. Each holds a description.
@@ -46,11 +64,9 @@ pub(in crate::delivery) struct Exchange {
     pub(in crate::delivery) deadline: Instant,
     /// `None` if only the status could be read, because the head is malformed.
     body: Option<(Incoming, PooledConnection)>,
-    has_large_request: bool,
 }
 
 pub(in crate::delivery) struct ConnectionPool {
-    spawn: Spawner,
     dialer: Dialer,
     /// The idle connections, newest last. Each has the time of its last use, and its permit from
     /// the node's budget of idle connections.
@@ -61,8 +77,10 @@ pub(in crate::delivery) struct ConnectionPool {
 impl Exchange {
     /// The next piece of the body, or `None` at its end.
     pub(in crate::delivery) async fn next_piece(&mut self) -> Result<Option<Bytes>, String> {
-        let (body, _) = self.body.as_mut().ok_or("the head of the response is malformed")?;
-        let frame = body.frame().await.transpose().map_err(|error| error_chain(&error))?;
+        let (body, connection) =
+            self.body.as_mut().ok_or("the head of the response is malformed")?;
+        let frame = connection.driver.run_until(body.frame()).await;
+        let frame = frame.transpose().map_err(|error| error_chain(&error))?;
         Ok(frame.map(|it| it.into_data().unwrap_or_default()))
     }
 
@@ -86,7 +104,6 @@ impl ConnectionPool {
         budget: Arc<DeliveryBudget>,
     ) -> Self {
         let pool = ConnectionPool {
-            spawn,
             dialer: connectors.dialer(spec, guarded),
             idle: Arc::default(),
             budget,
@@ -101,12 +118,12 @@ impl ConnectionPool {
                 });
             }
         };
-        (pool.spawn)("idle connections", close_old.boxed());
+        spawn("idle connections", close_old.boxed());
         pool
     }
 
-    /// Sends the request that `build` makes on an idle connection, or else on a new one. A server may close an idle
-    /// connection just as it is used. So if that one ends with no byte of a response, the request is sent once more,
+    /// Sends the request that `build` makes on an idle connection, or else on a new one. The server may have closed an
+    /// idle connection. So if that one ends with no byte of a response, the request is sent once more,
     /// on a new connection.
     pub(in crate::delivery) async fn send(
         &self,
@@ -114,13 +131,12 @@ impl ConnectionPool {
     ) -> Result<Exchange, SendError> {
         let attempt_timeout = self.dialer.spec.timeout.length();
         let deadline = Instant::now() + attempt_timeout;
-        let mut reused = self.take_idle().await;
+        let mut reused = self.idle.lock().pop().map(|(connection, ..)| connection);
         loop {
             let request = build().and_then(|it| self.addressed(it));
             let request = request.map_err(|error| {
                 SendError::NoResponse(format!("no request can be made of it: {error}"))
             })?;
-            let has_large_request = request.body().size_hint().lower() > limits::SCAN_BYTES as u64;
             let is_new = reused.is_none();
             let mut connection = match reused.take() {
                 Some(connection) => connection,
@@ -132,7 +148,8 @@ impl ConnectionPool {
                 }
             };
             connection.response_start.lock().clear();
-            let result = timeout_at(deadline, connection.sender.try_send_request(request)).await;
+            let response = connection.sender.try_send_request(request);
+            let result = timeout_at(deadline, connection.driver.run_until(response)).await;
             let result = result.map_err(|_| {
                 SendError::NoResponse(format!("no answer within {attempt_timeout:?}"))
             })?;
@@ -161,18 +178,7 @@ impl ConnectionPool {
             {
                 return Err(SendError::NoConnection("the delivery_proxy answered 407".into()));
             }
-            return Ok(Exchange { status, headers, deadline, body, has_large_request });
-        }
-    }
-
-    /// Discards the idle connections that are closed, or are still busy with their last request.
-    async fn take_idle(&self) -> Option<PooledConnection> {
-        loop {
-            let (mut connection, ..) = self.idle.lock().pop()?;
-            if matches!(timeout(limits::RESPONSE_WAIT, connection.sender.ready()).await, Ok(Ok(())))
-            {
-                return Some(connection);
-            }
+            return Ok(Exchange { status, headers, deadline, body });
         }
     }
 
@@ -198,29 +204,24 @@ impl ConnectionPool {
             .allow_spaces_after_header_name_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true)
             .ignore_invalid_headers_in_responses(true)
-            .handshake(hyper_util::rt::TokioIo::new(stream))
+            .handshake(TokioIo::new(stream))
             .await?;
-        let (_close_on_drop, dropped) = oneshot::channel();
-        // The driver's result can be ignored, because hyper reports its errors to the request.
-        (self.spawn)("connection", select(driver, dropped).map(drop).boxed());
-        Ok(PooledConnection { sender, response_start, _close_on_drop })
+        Ok(PooledConnection { sender, driver: Driver(Some(driver.into())), response_start })
     }
 
     /// Keeps the connection of a response that has been read to its end, if the budget allows.
     ///
-    /// A subscriber may respond before it has read the request. An idle connection must not go on holding a large
-    /// body, because no budget would count that memory. So this first waits until that has been written.
+    /// A subscriber may respond before it has read the request, and nothing writes to an idle connection. So this first
+    /// waits until the request has been written.
     pub(in crate::delivery) async fn reuse(&self, exchange: Exchange) {
         let Some((_, mut connection)) = exchange.body else { return };
-        if exchange.has_large_request {
-            let is_success = self.dialer.spec.is_success(exchange.status);
-            let deadline =
-                if is_success { exchange.deadline } else { Instant::now() + limits::RESPONSE_WAIT };
-            if !matches!(timeout_at(deadline, connection.sender.ready()).await, Ok(Ok(()))) {
-                return;
-            }
-        }
-        if let Some(permit) = self.budget.try_acquire_idle() {
+        let is_success = self.dialer.spec.is_success(exchange.status);
+        let deadline =
+            if is_success { exchange.deadline } else { Instant::now() + limits::RESPONSE_WAIT };
+        let ready = timeout_at(deadline, connection.driver.run_until(connection.sender.ready()));
+        if matches!(ready.await, Ok(Ok(())))
+            && let Some(permit) = self.budget.try_acquire_idle()
+        {
             self.idle.lock().push((connection, Instant::now(), permit));
         }
     }

@@ -4,7 +4,7 @@
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, HOST, USER_AGENT};
-use http::{HeaderName, HeaderValue, Request};
+use http::{HeaderMap, HeaderName, HeaderValue, Request};
 use http_body_util::Full;
 
 use crate::model::{
@@ -16,6 +16,20 @@ use crate::signatures::{self, WebhookKey};
 /// Stored headers that are for Nightdesk itself.
 pub(in crate::delivery) const NOT_DELIVERED: [&str; 4] =
     [HOPS_HEADER, WAIT_HEADER, REPLY_TO_HEADER, REPLY_GRANT_HEADER];
+
+// Constants, so that these names are not parsed for each delivery.
+const ID: HeaderName = HeaderName::from_static("nightdesk-id");
+const TOPIC: HeaderName = HeaderName::from_static("nightdesk-topic");
+const OFFSET: HeaderName = HeaderName::from_static("nightdesk-offset");
+const ATTEMPT: HeaderName = HeaderName::from_static("nightdesk-attempt");
+const HOPS: HeaderName = HeaderName::from_static(HOPS_HEADER);
+const RECEIVED_AT: HeaderName = HeaderName::from_static("nightdesk-received-at");
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+/// Enough for most deliveries, so that the map of headers seldom grows.
+const USUAL_HEADERS: usize = 24;
 
 pub(in crate::delivery) fn signing_keys(
     secrets: &[(Secret, Timestamp)],
@@ -38,7 +52,6 @@ pub(in crate::delivery) fn build(
     now: Timestamp,
 ) -> http::Result<Request<Full<Bytes>>> {
     let body = event.body();
-    let header_name = HeaderName::from_static;
     let uri = spec.url.uri();
     let configured_host = spec
         .headers
@@ -76,45 +89,50 @@ pub(in crate::delivery) fn build(
         }
         Sign::None {} => None,
     };
-    let mut request = Request::builder().method(event.method()).uri(target).header(HOST, host);
+    let mut headers = HeaderMap::with_capacity(USUAL_HEADERS);
+    headers.append(HOST, host.try_into()?);
     // A service that trusts forwarding headers builds the signed URL from them, so they must name that URL.
     let signs_url =
         sign == Sign::Provider {} && signature_headers.is_some() && topic.accept.kind.signs_url();
     if signs_url {
-        request = request
-            .header("x-forwarded-host", host)
-            .header("x-forwarded-proto", uri.scheme_str().unwrap_or_default());
+        headers.append(FORWARDED_HOST, host.try_into()?);
+        headers.append(FORWARDED_PROTO, uri.scheme_str().unwrap_or_default().try_into()?);
     }
     let names_other_url =
         |name: &str| signs_url && is_forwarding_header(name) && name != "x-forwarded-for";
-    let mut request = event
-        .headers()
-        .filter(|(name, _)| {
-            !NOT_DELIVERED.contains(name)
-                && !names_other_url(name)
-                && (with_credentials || !Event::is_credential(name))
-        })
-        .fold(request, |request, (name, value)| request.header(name, value))
-        // hyper would omit this header for an empty body, and some servers require it.
-        .header(CONTENT_LENGTH, body.len())
-        .header(header_name("nightdesk-id"), event.id().to_string())
-        .header(header_name("nightdesk-topic"), topic.name.as_str())
-        .header(header_name("nightdesk-offset"), event.offset().0)
-        .header(header_name("nightdesk-attempt"), attempt)
-        .header(header_name(HOPS_HEADER), event.hops().saturating_add(1))
-        .header(header_name("nightdesk-received-at"), event.time.to_string())
-        .body(Full::new(body))?;
+    let is_delivered = |name: &str| {
+        !NOT_DELIVERED.contains(&name)
+            && !names_other_url(name)
+            && (with_credentials || !Event::is_credential(name))
+    };
+    for (name, value) in event.headers().filter(|(name, _)| is_delivered(name)) {
+        let name = match name {
+            "x-forwarded-for" => FORWARDED_FOR,
+            "x-forwarded-host" => FORWARDED_HOST,
+            "x-forwarded-proto" => FORWARDED_PROTO,
+            other => other.try_into()?,
+        };
+        headers.try_append(name, value.try_into()?)?;
+    }
+    // hyper would omit this header for an empty body, and some servers require it.
+    headers.append(CONTENT_LENGTH, body.len().into());
+    headers.append(ID, event.id().to_string().try_into()?);
+    headers.append(TOPIC, topic.name.as_str().try_into()?);
+    headers.append(OFFSET, event.offset().0.into());
+    headers.append(ATTEMPT, attempt.into());
+    headers.append(HOPS, event.hops().saturating_add(1).into());
+    headers.append(RECEIVED_AT, event.time.to_string().try_into()?);
     // Only a request from a sender has `x-forwarded-for`. Firewalls refuse the others unless they name a client.
-    if !request.headers().contains_key("x-forwarded-for") {
+    if !headers.contains_key(FORWARDED_FOR) {
         let ours = HeaderValue::from_static(concat!("nightdesk/", env!("CARGO_PKG_VERSION")));
-        request.headers_mut().entry(USER_AGENT).or_insert(ours);
+        headers.entry(USER_AGENT).or_insert(ours);
     }
     // The topic's own secret is not stored with the event, where every reader would see it.
     if let Some((name, value)) = signatures::shared_secret_header(&topic.accept.kind)
         && with_credentials
         && event.record().caller == Caller::SIGNED
     {
-        request.headers_mut().insert(HeaderName::try_from(name)?, value.try_into()?);
+        headers.insert(HeaderName::try_from(name)?, value.try_into()?);
     }
     // An `hmac` topic may have its signature in `Authorization`, which then counts as a credential.
     let signature_headers = signature_headers
@@ -124,8 +142,11 @@ pub(in crate::delivery) fn build(
     for (name, value) in
         spec.headers.iter().chain(signature_headers.map(|(name, value)| (name, value)))
     {
-        request.headers_mut().insert(HeaderName::try_from(name)?, value.try_into()?);
+        headers.insert(HeaderName::try_from(name)?, value.try_into()?);
     }
+    let mut request =
+        Request::builder().method(event.method()).uri(target).body(Full::new(body))?;
+    *request.headers_mut() = headers;
     Ok(request)
 }
 
@@ -136,7 +157,7 @@ pub(super) fn into_read(
 ) -> Request<Full<Bytes>> {
     *request.method_mut() = method.clone();
     let headers = request.headers_mut();
-    for name in ["nightdesk-id", "nightdesk-offset", "nightdesk-attempt"] {
+    for name in [ID, OFFSET, ATTEMPT] {
         headers.remove(name);
     }
     if headers.get(CONTENT_LENGTH).is_some_and(|it| it == "0") {

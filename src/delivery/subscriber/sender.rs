@@ -328,13 +328,10 @@ impl EventSender {
             response = call => response,
             () = attempt.permit.preempted() => Err(SendError::NoResponse(PREEMPTED.into())),
         };
+        let took = self.clock.now() - began;
         // The budget gives less to a subscription whose last attempt hung.
         let hang_threshold = limits::PREEMPT_AFTER.0.min(self.spec.timeout.length());
-        self.usage.record_result(
-            response.is_ok(),
-            response.is_err() && self.clock.now() - began >= hang_threshold,
-        );
-        let took = self.clock.now() - began;
+        self.usage.record_result(response.is_ok(), response.is_err() && took >= hang_threshold);
         let duration_ms = took.as_millis() as u64;
         let mut record = AttemptRecord {
             event_time: event.time,

@@ -61,7 +61,7 @@ async fn store(
         && !app.topics.access().is_current()
     {
         // No log entry will check a read's credential again, and this node may have missed its revocation.
-        app.topics.access().make_current().await?;
+        Box::pin(app.topics.access().make_current()).await?;
         incoming = publisher.admit(&route.topic, path, &head, source).await?;
     }
     let wait = spec.respond.as_ref().map(|it| it.wait.length().min(preferred_wait(&head.headers)));

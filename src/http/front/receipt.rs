@@ -11,7 +11,11 @@ use crate::model::{Accept, Timestamp, TopicSpec};
 use crate::signatures::HandshakeAnswer;
 use crate::topics::Receipt;
 
-const TEXT: &str = "text/plain; charset=utf-8";
+const TEXT: HeaderValue = HeaderValue::from_static("text/plain; charset=utf-8");
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+const XML: HeaderValue = HeaderValue::from_static("text/xml");
+/// Enough for any receipt, so that its text is allocated once.
+const RECEIPT_BYTES: usize = 128;
 
 /// The response to a provider's handshake.
 pub(super) fn handshake_response(handshake: HandshakeAnswer) -> Response {
@@ -46,21 +50,20 @@ pub(super) fn acknowledgement(
         (Some(body), ..) => (TEXT, body.clone()),
         // Twilio reads the response to a message or a call as instructions. Slack shows that to a command or a modal.
         (_, Accept::Twilio { .. }) if !is_json => {
-            ("text/xml", r#"<?xml version="1.0" encoding="UTF-8"?><Response></Response>"#.into())
+            (XML, r#"<?xml version="1.0" encoding="UTF-8"?><Response></Response>"#.into())
         }
         (_, Accept::Slack { .. }) if !is_json => (TEXT, String::new()),
         _ => {
-            let mut receipt = format!(r#"{{"id":"{id}""#);
+            let mut receipt = String::with_capacity(RECEIPT_BYTES);
+            _ = write!(receipt, r#"{{"id":"{id}""#);
             _ = offset.map(|it| write!(receipt, r#","offset":{it}"#));
             _ = due_at.map(|it| write!(receipt, r#","due_at":"{}""#, Timestamp::from(it)));
-            ("application/json", receipt + if duplicate { r#","duplicate":true}"# } else { "}" })
+            (JSON, receipt + if duplicate { r#","duplicate":true}"# } else { "}" })
         }
     };
     *response.body_mut() = Body::from(body);
     let configured_type = reply.content_type.as_ref().and_then(|it| it.parse().ok());
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, configured_type.unwrap_or(HeaderValue::from_static(default_type)));
+    response.headers_mut().insert(CONTENT_TYPE, configured_type.unwrap_or(default_type));
     response
 }
 
