@@ -36,6 +36,7 @@ pub(super) struct World {
     pub(super) net: Arc<Mutex<Net>>,
     pub(super) history: Arc<Mutex<RunHistory>>,
     pub(super) timers: Arc<Mutex<TimerHistory>>,
+    pub(super) answers: Arc<Mutex<super::answers::AnswerHistory>>,
     pub(super) machines: Arc<Mutex<super::machines::MachineHistory>>,
     pub(super) workers: Arc<Mutex<super::workers::WorkerHistory>>,
     /// The counter from which each `Moment` is taken.
@@ -68,7 +69,7 @@ impl World {
         self.next_moment.fetch_add(1, Relaxed)
     }
 
-    /// Spawns one reader, two senders, a user of timers, a payer and a worker in the current process. `alive` turns false when that
+    /// Spawns one reader, two senders, a user of timers, a payer, a caller and a worker in the current process. `alive` turns false when that
     /// process dies.
     pub(super) fn spawn_clients(&self, node: &Node, alive: &Arc<AtomicBool>, seed: u64) {
         let worker = node.worker("kept", super::workers::SUBSCRIPTION);
@@ -93,6 +94,10 @@ impl World {
                         2 if rng.random() => {
                             let _sending = Arc::clone(&*world.sends_in_flight);
                             super::machines::order_transfer(&topics, rng.random()).await
+                        }
+                        2 if rng.random() => {
+                            let _sending = Arc::clone(&*world.sends_in_flight);
+                            world.ask(&topics, rng.random()).await
                         }
                         2 => {}
                         _ => _ = world.send(&topics, &alive, rng.random()).await,
@@ -217,6 +222,13 @@ impl World {
                 .status(status)
                 .body(super::machines::step(&body.to_bytes()).into())
                 .unwrap();
+        }
+        if head.uri.path().starts_with(&format!("/{}", super::answers::TOPIC)) {
+            sleep(Duration::from_millis(roll)).await;
+            let status =
+                if roll < self.subscriber_failure_percent.load(Relaxed) { 500 } else { 200 };
+            let answer = super::answers::answer(&body.to_bytes());
+            return http::Response::builder().status(status).body(answer.into()).unwrap();
         }
         let event = StoredEvent {
             offset: header("nightdesk-offset").parse().unwrap(),

@@ -7,8 +7,10 @@
 //! `run` drives one run, `faults` lists what can go wrong, `host` and `net` simulate the machines
 //! and the network, and `clients` makes the traffic. `journal` counts what the nodes log, and
 //! `checker` compares the run's history with the guarantees. `timers` has the traffic and the checker for delayed
-//! events and schedules, `workers` those for a pull subscription, and `machines` those for a durable machine.
+//! events and schedules, `workers` those for a pull subscription, `machines` those for a durable machine, and
+//! `answers` those for replies and erasure.
 
+mod answers;
 mod checker;
 mod clients;
 mod digests;

@@ -39,6 +39,7 @@ pub(super) struct Run {
     subscriber: Process,
     sync: SyncPolicy,
     chunk_bytes: u64,
+    has_secrets_key: bool,
     /// Each host's longest disk delay, in milliseconds, while it has no "slow disk" fault.
     pub(super) usual_disk_delay_ms: u64,
     /// The actions that end the current faults, each with the tick at which it is due.
@@ -56,6 +57,7 @@ pub(super) struct Run {
 pub(super) struct RunReport {
     pub(super) history: RunHistory,
     pub(super) timers: TimerHistory,
+    pub(super) answers: super::answers::AnswerHistory,
     pub(super) machines: super::machines::MachineHistory,
     pub(super) workers: super::workers::WorkerHistory,
     /// Failures that no injected fault explains, such as a panic.
@@ -119,6 +121,8 @@ async fn create_topics_and_subscriptions(topics: Topics) -> Option<()> {
         format!("http://{}/{}", address(SUBSCRIBER_HOST), super::machines::TOPIC),
     )
     .await?;
+    let url = format!("http://{}/{}", address(SUBSCRIBER_HOST), super::answers::TOPIC);
+    super::answers::create(&topics, url).await?;
     super::timers::create(&topics).await
 }
 
@@ -144,6 +148,7 @@ impl Run {
             Default::default();
         Run {
             world,
+            has_secrets_key: rng.random(),
             rng,
             hosts,
             subscriber,
@@ -201,9 +206,11 @@ impl Run {
             // founders do not wait for it.
             let peers = self.hosts.len() - usize::from(self.terms.is_empty());
             let sync = self.sync;
-            let chunk_bytes = self.chunk_bytes;
+            let (chunk_bytes, has_secrets_key) = (self.chunk_bytes, self.has_secrets_key);
             let config = |mut it: Config| {
                 it.topics.chunk_bytes = chunk_bytes;
+                let it =
+                    if has_secrets_key { it.secrets_key("0123456789abcdef".repeat(2)) } else { it };
                 it.sync(sync).peers((0..peers).map(address)).cluster_secret("secret")
             };
             // A restart corrects the host's clock.
@@ -340,8 +347,12 @@ impl Run {
         journal::count("leases", workers.holds.len() as u64);
         let machines = self.world.machines.lock().clone();
         journal::count("inputs of machines", machines.inputs.len() as u64);
+        let answers = self.world.answers.lock().clone();
+        journal::count("replies", answers.replies.len() as u64);
+        journal::count("erasures", answers.erasures.len() as u64);
         RunReport {
             history,
+            answers,
             timers,
             machines,
             workers,
@@ -422,6 +433,9 @@ impl Run {
         })?;
         self.retry_on_node(RECOVERY_TIMEOUT_SECONDS, Run::leader, |topics| {
             world.clone().read_accounts(topics)
+        })?;
+        self.retry_on_node(RECOVERY_TIMEOUT_SECONDS, Run::leader, |topics| {
+            world.clone().read_answers(topics)
         })?;
         for host in (0..self.hosts.len())
             .filter(|it| self.hosts[*it].is_enabled && self.removed_host != Some(*it))

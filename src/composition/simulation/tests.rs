@@ -36,6 +36,7 @@ fn run_all(seeds: &[u64]) -> LogCounts {
                     let RunReport {
                         history,
                         timers,
+                        answers,
                         machines,
                         workers,
                         unexplained_failures: mut troubles,
@@ -50,6 +51,7 @@ fn run_all(seeds: &[u64]) -> LogCounts {
                             .into_iter()
                             .chain(workers.check())
                             .chain(machines.check())
+                            .chain(answers.check())
                             .map(|it| format!("{it:?}")),
                     );
                     let violations = history.check();
@@ -276,4 +278,22 @@ fn the_checker_of_machines_detects_a_double_commit_and_a_lost_one() {
         breaches_after(&|it| it.accounts.get_mut(&key).unwrap().applied.reverse()),
         ["steps out of order"]
     );
+}
+
+#[test]
+fn the_checker_of_answers_detects_each_kind_of_breach() {
+    let valid = Run::new(0, 1, SyncPolicy::Always).execute(&[("nothing", |_, _| false)]).answers;
+    let breaches_after = |tamper: &dyn Fn(&mut super::answers::AnswerHistory)| {
+        let mut history = valid.clone();
+        tamper(&mut history);
+        Vec::from_iter(history.check().into_keys())
+    };
+    assert!(breaches_after(&|_| {}).is_empty());
+    let at = valid.replies.iter().position(|(id, _)| valid.requests[id].is_some()).unwrap();
+    let id = valid.replies[at].0;
+    assert_eq!(breaches_after(&|it| it.replies.push(valid.replies[at].clone())), ["doubled reply"]);
+    assert_eq!(breaches_after(&|it| _ = it.replies.remove(at)), ["lost reply"]);
+    assert_eq!(breaches_after(&|it| it.replies[at].1 = Some(Vec::new())), ["wrong reply"]);
+    assert_eq!(breaches_after(&|it| _ = it.erasures.insert(id, true)), ["erased event returned"]);
+    assert_eq!(breaches_after(&|it| _ = it.requests.insert(id, None)), ["event erased unasked"]);
 }
