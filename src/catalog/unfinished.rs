@@ -56,6 +56,18 @@ pub(crate) struct Lease {
     pub(crate) length_ms: u64,
 }
 
+impl Lease {
+    /// The same lease on a clock that has gone back by `length`.
+    pub(crate) fn moved_back(self, length: std::time::Duration) -> Lease {
+        Lease { since: self.since.minus(length), until: self.until.minus(length), ..self }
+    }
+
+    /// The lease with at most its length left at `now`. It has more only if the clock has gone back while it was parked.
+    pub(crate) fn begun_by(self, now: Timestamp) -> Lease {
+        self.moved_back(self.until.since(Timestamp(now.0 + self.length_ms)))
+    }
+}
+
 /// Lets serde leave out a field that has its default value.
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use nightdesk_actors::{Address, Policy, Scope};
 
@@ -21,7 +22,8 @@ pub(super) struct SubscriberSupervisor {
     /// Each actor, with the revision of the settings that it uses.
     children: BTreeMap<SubscriptionKey, (Address<Subscriber>, LogIndex)>,
     census: ActorCensus,
-    leading_since: Timestamp,
+    /// On the monotonic clock, because the time of day may be corrected during a term.
+    leading_since: Duration,
 }
 
 impl SubscriberSupervisor {
@@ -32,7 +34,7 @@ impl SubscriberSupervisor {
             resources,
             children: BTreeMap::new(),
             census: ActorCensus::default(),
-            leading_since: Timestamp::default(),
+            leading_since: Duration::ZERO,
         }
     }
 }
@@ -77,7 +79,9 @@ impl SubscriberActors for SubscriberSupervisor {
     fn start_for_worker(&mut self, key: SubscriptionKey) -> Activity {
         let snapshot = SubscriptionSnapshot::read(&self.resources.catalog.read(), key.0, key.1);
         let Some(mut snapshot) = snapshot else { return Activity::Idle };
-        snapshot.leading_since = self.leading_since;
+        let clock = self.scope.clock();
+        snapshot.leading_since =
+            Timestamp::from(clock.wall()).minus(clock.now() - self.leading_since);
         let (revision, resources, census) =
             (snapshot.revision, self.resources.clone(), Arc::downgrade(&self.census));
         let build = move |scope: &_| {
@@ -98,7 +102,7 @@ impl SubscriberActors for SubscriberSupervisor {
     }
 
     fn begin_term(&mut self) {
-        self.leading_since = self.scope.clock().wall().into();
+        self.leading_since = self.scope.clock().now();
     }
 
     fn forward_worker(&self, key: SubscriptionKey, message: WorkerMessage) {

@@ -155,6 +155,31 @@ fn many_leases_are_parked_and_can_still_be_settled_or_run_out() {
 }
 
 #[test]
+fn a_clock_that_goes_back_lengthens_neither_a_lease_nor_the_wait_for_a_worker() {
+    // With the larger count, the leases are parked.
+    for count in [1, 2 * limits::LEASES_IN_MEMORY.1] {
+        let mut bench = pull(json!({}));
+        bench.wait(SECOND * 3_600_000).post(count);
+        for ticket in 0..count.div_ceil(100) {
+            bench.receive(ticket as u64, 500);
+            bench.rig.trace().clear();
+        }
+        assert_eq!(bench.progress.leased(), count as u64);
+        // The restarted machine's clock starts at 0 again.
+        bench.restart().answer_scans_and_saves().wait(LEASE).wait(LEASE).wait(SECOND);
+        assert!(bench.progress.leased() < count as u64);
+        bench.wait(limits::NO_WORKER_TIMEOUT);
+        assert!(bench.progress.standing.down);
+        let mut again = Vec::new();
+        for ticket in 0..count.div_ceil(100) {
+            again.extend(bench.wait(LEASE / 2).receive(ticket as u64, 500));
+            bench.rig.trace().clear();
+        }
+        assert!(again.contains(&(0, 2)), "{count}");
+    }
+}
+
+#[test]
 fn a_backlog_without_a_worker_is_an_outage_after_five_minutes() {
     let mut bench = pull(json!({}));
     bench.post(1).wait(limits::NO_WORKER_TIMEOUT - SECOND);

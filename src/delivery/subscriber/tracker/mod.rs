@@ -379,7 +379,7 @@ impl DeliveryTracker {
     }
 
     /// Records the wall-clock time. If the clock went back, or this leader's clock is behind the
-    /// previous leader's, due times move back by the same amount, so that no wait gets longer.
+    /// previous leader's, due times and leases move back by the same amount, so that no wait gets longer.
     pub(super) fn observe_clock(&mut self, now: Timestamp) {
         if self.is_down() || self.halt_reason().is_some() {
             self.last_stalled = now;
@@ -388,6 +388,10 @@ impl DeliveryTracker {
         if set_back_by.is_zero() {
             return;
         }
+        self.leading_since = self.leading_since.min(now);
+        self.last_stalled = self.last_stalled.min(now);
+        let last_worker_at = &mut self.progress.standing.last_worker_at;
+        *last_worker_at = last_worker_at.map(|it| it.minus(set_back_by));
         self.progress
             .standing
             .refusing
@@ -403,9 +407,10 @@ impl DeliveryTracker {
             .iter()
             .filter_map(|(offset, it)| Some((*offset, *it, it.due?)));
         for (offset, it, due) in Vec::from_iter(due_times) {
+            let lease = it.lease.map(|it| it.moved_back(set_back_by));
             self.set_unfinished(
                 offset,
-                Some(UnfinishedEvent { due: Some(due.minus(set_back_by)), ..it }),
+                Some(UnfinishedEvent { due: Some(due.minus(set_back_by)), lease, ..it }),
             );
         }
         self.waiting =
