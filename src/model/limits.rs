@@ -122,6 +122,9 @@ pub(crate) const CHUNK_AGE: Duration = Duration::from_secs(3600);
 pub(crate) const UNINDEXED_CHUNKS: usize = 2;
 /// The cache of the newest entries. Entries that are not yet on disk are never evicted from it.
 pub(crate) const LOG_CACHE_BYTES: usize = 8 * MIB;
+/// The capacity of a buffer for a whole chunk. glibc returns an allocation of over 32 MiB to the system when it is freed,
+/// but may keep a smaller one for its thread. The unused part costs no memory.
+pub(crate) const UNPOOLED_ALLOCATION_BYTES: usize = 33 * MIB;
 /// How much of the log Raft reads at a time.
 pub(crate) const LOG_READ_BYTES: usize = MIB;
 /// The cache of the on-disk table of dedupe keys.

@@ -4,9 +4,9 @@
 use super::error::Result;
 use super::folder::{FileName, Folder};
 use super::format::index::{self, IndexContents, ROW_BYTES, TopicSpan};
-use super::records::Records;
+use super::records::{Records, read_index};
 use crate::catalog::{RetainedData, Row};
-use crate::model::{Offset, TopicId};
+use crate::model::{Offset, TopicId, limits};
 
 fn parse_rows(folder: &Folder, span: &TopicSpan, from: Offset, bytes: &[u8]) -> Result<Vec<Row>> {
     let rows = bytes
@@ -26,10 +26,9 @@ pub(super) fn compacted(
     keys: bool,
     redact: impl Fn(TopicId, Offset, &mut [u8]),
 ) -> Result<Vec<u8>> {
-    let name = FileName::Index(old.first);
-    let index = folder.read(name)?.filter(|it| it.len() as u64 == old.file_len);
-    let index = index.ok_or_else(|| folder.damaged(name, "it changed while it was read"))?;
+    let index = read_index(folder, old)?;
     let mut out = index::encode_compacted(&index, old, topics, keys);
+    out.reserve(limits::UNPOOLED_ALLOCATION_BYTES);
     let records = Records::open(folder, old.first, old.frame_bytes.is_none())?;
     for (span, _) in old.spans.iter().filter(|(span, _)| topics.binary_search(&span.topic).is_ok())
     {

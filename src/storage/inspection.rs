@@ -9,7 +9,7 @@ use super::archive::read_contents;
 use super::error::{Result, StorageError};
 use super::folder::{FileName, Folder};
 use super::format::index::IndexContents;
-use super::records::Records;
+use super::records::{Records, read_index};
 use super::segment::{Segment, file_position};
 use crate::model::{Digest, EntryKind, LogIndex, Offset, TopicId};
 
@@ -39,8 +39,7 @@ pub(super) fn find_defects(folder: &Folder, contents: &IndexContents) -> Result<
     let name = FileName::Index(contents.first);
     let mut defects = Vec::new();
     let mut events = Vec::new();
-    let index = folder.read(name)?.filter(|it| it.len() as u64 == contents.file_len);
-    let index = index.ok_or_else(|| folder.damaged(name, "it changed while it was read"))?;
+    let index = read_index(folder, contents)?;
     for (span, digest) in &contents.spans {
         let earlier_defects = defects.len();
         let offsets = span.extent.first..span.extent.next;

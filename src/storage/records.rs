@@ -6,6 +6,7 @@ use std::io;
 use super::disk::File;
 use super::folder::{FileName, Folder};
 use super::format::frame::SEGMENT_HEADER_BYTES;
+use super::format::index::IndexContents;
 use crate::catalog::Row;
 use crate::model::{LogIndex, Record};
 
@@ -80,5 +81,20 @@ impl Records {
             }
         }
         Ok(())
+    }
+}
+
+/// Reads a chunk's index file, without the records that a compacted one has.
+pub(super) fn read_index(
+    folder: &Folder,
+    contents: &IndexContents,
+) -> super::error::Result<Vec<u8>> {
+    let name = FileName::Index(contents.first);
+    match folder.open(name) {
+        Ok(file) if file.len()? == contents.file_len => {
+            Ok(file.read_vec(0, contents.len_without_records() as usize)?)
+        }
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
+        _ => Err(folder.damaged(name, "it changed while it was read")),
     }
 }

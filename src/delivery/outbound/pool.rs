@@ -2,8 +2,6 @@
 //! more connections than there are requests, and it distinguishes a failure to connect from a failure to respond.
 
 use std::error::Error;
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,42 +11,18 @@ use http::header::PROXY_AUTHORIZATION;
 use http::{HeaderMap, Request, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
-use hyper::client::conn::http1::{Builder, Connection, SendRequest};
-use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::connection::PooledConnection;
 use super::connector::{Connectors, DialError, Dialer};
-use super::tap::{ResponseStart, TappedStream, status_in};
+use super::tap::status_in;
 use crate::budget::DeliveryBudget;
 use crate::model::{SubscriptionSpec, limits};
 
 /// Runs a named task in the scope of the pool's owner.
 pub(crate) type Spawner = Arc<dyn Fn(&'static str, BoxFuture<'static, ()>) + Send + Sync>;
-
-/// Dropping this closes the socket at once, so the rest of a request that has timed out cannot arrive after the next event.
-struct PooledConnection {
-    sender: SendRequest<Full<Bytes>>,
-    driver: Driver,
-    response_start: ResponseStart,
-}
-
-/// The part of a connection that reads and writes. The task that uses the connection polls it, which saves two wake-ups
-/// for each request. It is `None` once the connection has ended.
-struct Driver(Option<Box<Connection<TokioIo<TappedStream>, Full<Bytes>>>>);
-
-impl Driver {
-    async fn run_until<F: Future>(&mut self, work: F) -> F::Output {
-        let mut work = pin!(work);
-        poll_fn(|cx| {
-            // The result can be ignored, because hyper reports its errors to the request.
-            self.0.take_if(|it| it.poll_unpin(cx).is_ready());
-            work.as_mut().poll(cx)
-        })
-        .await
-    }
-}
 
 /// Why there is no response. Each holds a description.
 pub(in crate::delivery) enum SendError {
@@ -147,7 +121,7 @@ impl ConnectionPool {
                         .map_err(|error| SendError::NoConnection(error_chain(&*error)))?
                 }
             };
-            connection.response_start.lock().clear();
+            connection.tap.lock().response_start.clear();
             let response = connection.sender.try_send_request(request);
             let result = timeout_at(deadline, connection.driver.run_until(response)).await;
             let result = result.map_err(|_| {
@@ -159,9 +133,9 @@ impl ConnectionPool {
                     (head.status.as_u16(), head.headers, Some((body, connection)))
                 }
                 Err(mut error) => {
-                    let start = connection.response_start.lock();
+                    let start = &connection.tap.lock().response_start;
                     let was_sent = error.take_message().is_none();
-                    match status_in(&start).filter(|_| was_sent) {
+                    match status_in(start).filter(|_| was_sent) {
                         Some(status) => (status, HeaderMap::new(), None),
                         None if !is_new && (start.is_empty() || !was_sent) => continue,
                         None if was_sent => {
@@ -195,18 +169,7 @@ impl ConnectionPool {
     }
 
     async fn connect(&self) -> Result<PooledConnection, DialError> {
-        let (stream, response_start) = TappedStream::new(self.dialer.connect().await?);
-        let (sender, driver) = Builder::new()
-            .title_case_headers(true)
-            .max_buf_size(2 * limits::READ_BUFFER_BYTES)
-            // Otherwise hyper may copy the body, which many deliveries share.
-            .writev(true)
-            .allow_spaces_after_header_name_in_responses(true)
-            .allow_obsolete_multiline_headers_in_responses(true)
-            .ignore_invalid_headers_in_responses(true)
-            .handshake(TokioIo::new(stream))
-            .await?;
-        Ok(PooledConnection { sender, driver: Driver(Some(driver.into())), response_start })
+        Ok(PooledConnection::new(self.dialer.connect().await?).await?)
     }
 
     /// Keeps the connection of a response that has been read to its end, if the budget allows.
@@ -218,8 +181,8 @@ impl ConnectionPool {
         let is_success = self.dialer.spec.is_success(exchange.status);
         let deadline =
             if is_success { exchange.deadline } else { Instant::now() + limits::RESPONSE_WAIT };
-        let ready = timeout_at(deadline, connection.driver.run_until(connection.sender.ready()));
-        if matches!(ready.await, Ok(Ok(())))
+        let ready = timeout_at(deadline, connection.finish_request());
+        if ready.await == Ok(true)
             && let Some(permit) = self.budget.try_acquire_idle()
         {
             self.idle.lock().push((connection, Instant::now(), permit));

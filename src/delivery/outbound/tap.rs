@@ -12,12 +12,18 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use crate::model::limits;
 use crate::network::Stream;
 
-/// The first bytes that have been read since it was last cleared.
-pub(super) type ResponseStart = Arc<Mutex<Vec<u8>>>;
+/// What has passed through a `TappedStream`.
+#[derive(Default)]
+pub(super) struct Tap {
+    /// The first bytes that have been read since it was last cleared.
+    pub(super) response_start: Vec<u8>,
+    /// Written bytes may still be in a buffer, such as that of TLS.
+    pub(super) is_unflushed: bool,
+}
 
 pub(super) struct TappedStream {
     stream: Stream,
-    start: ResponseStart,
+    tap: Arc<Mutex<Tap>>,
     /// A write has failed. Further writes are discarded, so that hyper goes on to read what the server has sent.
     is_write_broken: bool,
 }
@@ -41,9 +47,8 @@ pub(super) fn status_in(bytes: &[u8]) -> Option<u16> {
 }
 
 impl TappedStream {
-    pub(super) fn new(stream: Stream) -> (Self, ResponseStart) {
-        let start = ResponseStart::default();
-        (TappedStream { stream, start: start.clone(), is_write_broken: false }, start)
+    pub(super) fn new(stream: Stream, tap: Arc<Mutex<Tap>>) -> Self {
+        TappedStream { stream, tap, is_write_broken: false }
     }
 
     /// Runs `write`, and returns `if_broken` in place of its error or of any later write.
@@ -70,7 +75,7 @@ impl AsyncRead for TappedStream {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        let (mut start, read) = (self.start.lock(), &buffer.filled()[before..]);
+        let (start, read) = (&mut self.tap.lock().response_start, &buffer.filled()[before..]);
         let room = limits::STATUS_LINE_BYTES - start.len();
         start.extend_from_slice(&read[..read.len().min(room)]);
         Poll::Ready(Ok(()))
@@ -83,6 +88,7 @@ impl AsyncWrite for TappedStream {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
+        self.tap.lock().is_unflushed = true;
         self.write_or(bytes.len(), |stream| stream.poll_write(cx, bytes))
     }
 
@@ -91,6 +97,7 @@ impl AsyncWrite for TappedStream {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        self.tap.lock().is_unflushed = true;
         self.write_or(slices.iter().map(|it| it.len()).sum(), |stream| {
             stream.poll_write_vectored(cx, slices)
         })
@@ -101,7 +108,9 @@ impl AsyncWrite for TappedStream {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.write_or((), |stream| stream.poll_flush(cx))
+        let flushed = ready!(self.write_or((), |stream| stream.poll_flush(cx)));
+        self.tap.lock().is_unflushed = false;
+        Poll::Ready(flushed)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

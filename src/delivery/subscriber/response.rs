@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderValue};
 use tokio::time::{timeout, timeout_at};
 
 use crate::budget::{BufferBudget, Eviction};
-use crate::delivery::outbound::{ConnectionPool, Exchange};
+use crate::delivery::outbound::Exchange;
 use crate::model::{BudgetedBytes, end_to_end, limits};
 
 /// A response's headers and body, or why they cannot be kept.
@@ -24,11 +24,12 @@ pub(super) struct SubscriberResponse {
     pub(super) body_start: Vec<u8>,
     /// `None` unless it was asked for.
     pub(super) whole: Option<WholeResponse>,
+    /// Present if the body has been read to its end, so that the connection can be used again.
+    pub(super) finished: Option<Exchange>,
 }
 
 /// With `answer_memory`, the whole response is kept, and counts against that budget until it is dropped.
 pub(super) async fn read(
-    pool: &ConnectionPool,
     mut exchange: Exchange,
     answer_memory: Option<&Arc<BufferBudget>>,
 ) -> SubscriberResponse {
@@ -43,10 +44,13 @@ pub(super) async fn read(
         }
     };
     let (status, retry_after) = (exchange.status, exchange.headers.remove(RETRY_AFTER));
-    if is_complete {
-        pool.reuse(exchange).await;
+    SubscriberResponse {
+        status,
+        retry_after,
+        body_start,
+        whole,
+        finished: is_complete.then_some(exchange),
     }
-    SubscriberResponse { status, retry_after, body_start, whole }
 }
 
 fn keep_start(body_start: &mut Vec<u8>, piece: &[u8]) {

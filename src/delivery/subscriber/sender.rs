@@ -320,14 +320,21 @@ impl EventSender {
         };
         let call = async {
             let exchange = self.pool.send(build).await?;
-            Ok(response::read(&self.pool, exchange, keeps_response.then_some(&self.answer_memory))
-                .await)
+            Ok(response::read(exchange, keeps_response.then_some(&self.answer_memory)).await)
         };
-        let response: Result<SubscriberResponse, SendError> = tokio::select! {
+        let mut response: Result<SubscriberResponse, SendError> = tokio::select! {
             biased;
             response = call => response,
             () = attempt.permit.preempted() => Err(SendError::NoResponse(PREEMPTED.into())),
         };
+        // From here on, a preemption costs the connection, and not the status.
+        if let Some(exchange) = response.as_mut().ok().and_then(|it| it.finished.take()) {
+            tokio::select! {
+                biased;
+                () = self.pool.reuse(exchange) => {}
+                () = attempt.permit.preempted() => {}
+            }
+        }
         let took = self.clock.now() - began;
         // The budget gives less to a subscription whose last attempt hung.
         let hang_threshold = limits::PREEMPT_AFTER.0.min(self.spec.timeout.length());

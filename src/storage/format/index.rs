@@ -116,6 +116,13 @@ pub(crate) struct KeySection {
     pub(crate) digest: Digest,
 }
 
+impl IndexContents {
+    /// The size in bytes of the index file without the records that a compacted one has at its end.
+    pub(crate) fn len_without_records(&self) -> u64 {
+        self.spans.first().and_then(|(span, _)| span.records_at).unwrap_or(self.file_len)
+    }
+}
+
 impl TopicSpan {
     /// The byte position in the index file of the row for the event at `offset`.
     pub(crate) fn position_of(&self, offset: Offset) -> u64 {

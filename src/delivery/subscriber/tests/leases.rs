@@ -55,6 +55,15 @@ impl Fixture {
         granted(answer).unwrap()
     }
 
+    fn receive_all(&mut self) -> Vec<(u64, u32)> {
+        let mut all = Vec::new();
+        while let more @ [_, ..] = &self.receive(all.len() as u64 + 1, 500)[..] {
+            all.extend(more);
+            self.rig.trace().clear();
+        }
+        all
+    }
+
     /// Returns whether the lease still held.
     pub(super) fn settle(&mut self, offset: u64, ticket: u64, settlement: Settlement) -> bool {
         let leases = vec![LeaseId { offset: Offset(offset), ticket }];
@@ -160,21 +169,13 @@ fn a_clock_that_goes_back_lengthens_neither_a_lease_nor_the_wait_for_a_worker() 
     for count in [1, 2 * limits::LEASES_IN_MEMORY.1] {
         let mut bench = pull(json!({}));
         bench.wait(SECOND * 3_600_000).post(count);
-        for ticket in 0..count.div_ceil(100) {
-            bench.receive(ticket as u64, 500);
-            bench.rig.trace().clear();
-        }
-        assert_eq!(bench.progress.leased(), count as u64);
+        assert_eq!(bench.receive_all().len(), count);
         // The restarted machine's clock starts at 0 again.
-        bench.restart().answer_scans_and_saves().wait(LEASE).wait(LEASE).wait(SECOND);
-        assert!(bench.progress.leased() < count as u64);
-        bench.wait(limits::NO_WORKER_TIMEOUT);
+        bench.restart().answer_scans_and_saves().wait(LEASE).wait(limits::NO_WORKER_TIMEOUT);
         assert!(bench.progress.standing.down);
-        let mut again = Vec::new();
-        for ticket in 0..count.div_ceil(100) {
-            again.extend(bench.wait(LEASE / 2).receive(ticket as u64, 500));
-            bench.rig.trace().clear();
-        }
+        let mut again = bench.receive_all();
+        // A parked lease gets its length once more when it is loaded.
+        again.extend(bench.wait(LEASE).receive_all());
         assert!(again.contains(&(0, 2)), "{count}");
     }
 }
