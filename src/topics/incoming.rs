@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use nightdesk_actors::Reply;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 
-use super::ingest_state::IngestState;
+use super::ingest_state::{IngestState, reserve_memory};
 use super::{Consistency, QueuedEvent, Rejection, TopicsMessage};
 use crate::catalog::EventResult;
 use crate::model::{
@@ -56,19 +56,6 @@ pub(crate) struct IncomingEvent<'a> {
     /// Set if the id was needed before the event was submitted.
     pub(super) id: Option<EventId>,
     pub(crate) delay: Option<RequestedDelay>,
-}
-
-/// Takes `bytes` from a memory budget, and waits a limited time if they are not available.
-pub(super) async fn reserve_memory(
-    budget: &Arc<Semaphore>,
-    bytes: u64,
-) -> Result<OwnedSemaphorePermit, Rejection> {
-    if let Ok(permit) = budget.clone().try_acquire_many_owned(bytes as u32) {
-        return Ok(permit);
-    }
-    let permit = budget.clone().acquire_many_owned(bytes as u32);
-    let permit = Box::pin(tokio::time::timeout(limits::AVAILABILITY_TIMEOUT, permit)).await;
-    permit.ok().and_then(Result::ok).ok_or(Rejection::Overloaded)
 }
 
 impl<'a> IncomingEvent<'a> {

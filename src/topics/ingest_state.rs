@@ -14,7 +14,7 @@ use super::event_ids::EventIds;
 use super::{CatalogReader, QueuedEvent, Rejection, TopicsMessage, TopicsSubsystem};
 use crate::catalog::EventResult;
 use crate::consensus::LogWriter;
-use crate::model::{Ack, HOPS_HEADER, KeyedRateLimiter, TopicId, TopicSpec};
+use crate::model::{Ack, HOPS_HEADER, KeyedRateLimiter, TopicId, TopicSpec, limits};
 use crate::storage::{EventStore, TableStore};
 
 pub(super) struct IngestState {
@@ -35,6 +35,19 @@ pub(super) struct IngestState {
     pub(super) highest_hops: AtomicU32,
 }
 
+/// Takes `bytes` from a memory budget, and waits a limited time if they are not available.
+pub(super) async fn reserve_memory(
+    budget: &Arc<Semaphore>,
+    bytes: u64,
+) -> Result<OwnedSemaphorePermit, Rejection> {
+    if let Ok(permit) = budget.clone().try_acquire_many_owned(bytes as u32) {
+        return Ok(permit);
+    }
+    let permit = budget.clone().acquire_many_owned(bytes as u32);
+    let permit = Box::pin(tokio::time::timeout(limits::AVAILABILITY_TIMEOUT, permit)).await;
+    permit.ok().and_then(Result::ok).ok_or(Rejection::Overloaded)
+}
+
 impl IngestState {
     /// Commits a record for `topic`, and returns its result. Without a `permit`, the record must be small.
     pub(super) async fn commit(
@@ -45,9 +58,7 @@ impl IngestState {
     ) -> Result<EventResult, Rejection> {
         let permit = match permit {
             Some(permit) => permit,
-            None => {
-                super::incoming::reserve_memory(&self.small_budget, record.len() as u64).await?
-            }
+            None => reserve_memory(&self.small_budget, record.len() as u64).await?,
         };
         let ((reply, answer), received_at) = (Reply::channel(), self.reader.sources.clock.now());
         if !self.address.tell(TopicsMessage::Publish(QueuedEvent {

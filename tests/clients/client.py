@@ -21,7 +21,9 @@ client = AuthenticatedClient(base_url=sys.argv[1], token=sys.argv[2])
 
 topic = post_topics.sync(client=client, body=models.Topic(name="python", retention="30d"))
 assert isinstance(topic, models.Topic) and topic.retention == "30d", topic
-jobs = post_topic_subscriptions.sync("python", client=client, body=models.Subscription(name="jobs", kind=models.SubscriptionKind.PULL))
+jobs = post_topic_subscriptions.sync(
+    "python", client=client, body=models.Subscription(name="jobs", kind=models.SubscriptionKind.PULL)
+)
 assert isinstance(jobs, models.Subscription) and jobs.backlog == 0, jobs
 
 for is_repeat in (False, True):

@@ -45,7 +45,11 @@ export function instancesPage(topic, name) {
       instances,
       {
         Key: it => link(machine + path`/instances/${it.key}`, it.key),
-        Label: it => [h('span.wrap', it.label ?? '–'), ' ', it.failing_at != null && badge(it.parked ? 'parked' : 'failing', 'bad')],
+        Label: it => [
+          h('span.wrap', it.label ?? '–'),
+          ' ',
+          it.failing_at != null && badge(it.parked ? 'parked' : 'failing', 'bad'),
+        ],
         Since: it => timeAgo(it.label_since),
       },
       'None on this page.',
