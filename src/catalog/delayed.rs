@@ -7,25 +7,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, CatalogUpdate, DelayQueue, EventResult, WaitingEvent, to_json};
+use super::{
+    Catalog, CatalogUpdate, DelayQueue, DelayedSummary, EventResult, WaitingEvent, to_json,
+};
 use crate::model::{
     Caller, Dedupe, EventId, LogIndex, Method, Record, RecordBuilder, Right, Timestamp, TopicId,
 };
-
-/// What is known about a queue's events without reading their rows. For a machine's timers, `count` and `bytes` only grow,
-/// because a step that clears a timer cannot know whether it has been released.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct DelayedSummary {
-    pub(crate) count: u64,
-    pub(crate) bytes: u64,
-    /// No delayed event has a lower id. `None` if there is none.
-    pub(crate) earliest: Option<EventId>,
-    /// The lowest id that has been added since the last release, whose proposer may not have seen it.
-    pub(super) earliest_added: Option<EventId>,
-    /// How many releases have been applied.
-    pub(crate) releases: u64,
-    pub(super) has_had_rows: bool,
-}
 
 /// The event that an envelope replaces or cancels, as its proposer has read it. It is the envelope's path, as JSON.
 #[derive(Debug, Serialize, Deserialize)]

@@ -6,8 +6,6 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use super::command::ChangeResult;
 use super::{
     Catalog, CatalogUpdate, ChangeRefusal, Changed, DelayQueue, EventResult, Subscription, Topic,
@@ -17,14 +15,6 @@ use crate::model::{
     Accept, Caller, Entry, InstanceChange, Invalid, LogIndex, Name, Offset, Principal, Record,
     Right, SubscriptionId, TopicId, timer_record,
 };
-
-/// The part of a report that only a machine has.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Steps {
-    pub(crate) changes: Vec<InstanceChange>,
-    /// The size of the report's first records, which are the events that the steps publish.
-    pub(crate) published_bytes: usize,
-}
 
 impl Topic {
     /// The oldest event that a machine still needs, and that retention must therefore keep.

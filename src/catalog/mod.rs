@@ -38,6 +38,7 @@ mod reports;
 mod responding;
 mod rights;
 mod rows;
+mod schedule_set;
 mod schedules;
 mod secrets;
 mod state;
@@ -64,25 +65,26 @@ pub(crate) use self::command::{
     ApplyResult, Change, ChangeRefusal, Changed, EventResult, Origin, Precondition, Stamp,
     SubscriptionAction, Trim, to_json,
 };
-pub(crate) use self::delayed::{DelayedSummary, Lookup};
-pub(crate) use self::delayed_rows::{DelayQueue, DelayedRows, ListedEvent, WaitingEvent};
+pub(crate) use self::delayed::Lookup;
+pub(crate) use self::delayed_rows::{
+    DelayQueue, DelayedRows, DelayedSummary, ListedEvent, WaitingEvent,
+};
 pub(crate) use self::erasure::{COMPACT, RetainedData};
 use self::format::FormatRules;
 pub(crate) use self::instance_rows::InstanceRows;
 pub(crate) use self::invitation::InvitationError;
 pub(crate) use self::machine_summary::MachineSummary;
-pub(crate) use self::machines::Steps;
 pub(crate) use self::parked::{ParkedEvent, ParkedRows, ParkedSummary, RowMove, owner_of_row};
 pub(crate) use self::progress::{
-    BlockedKey, HaltReason, Progress, ProgressDelta, ProgressReport, Refusing,
+    BlockedKey, HaltReason, Progress, ProgressDelta, ProgressReport, Refusing, Steps,
 };
-pub(crate) use self::release::{Release, ScheduleRuns, TopicRelease};
+pub(crate) use self::release::{Release, TopicRelease};
 pub(crate) use self::reports::{encode_reports, records_in_reports};
 pub(crate) use self::rights::Permission;
 #[cfg(test)]
 pub(crate) use self::rows::ChangedRows;
 pub(crate) use self::rows::{RowSource, TableRow};
-pub(crate) use self::schedules::Schedule;
+pub(crate) use self::schedule_set::{Schedule, ScheduleRuns};
 use self::state::range_update;
 pub(crate) use self::state::{Catalog, CatalogUpdate, SealedKeys};
 pub(crate) use self::stored::SealedCatalog;

@@ -10,11 +10,11 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::Steps;
 use super::parked::{ParkedSummary, RowMove};
 use super::unfinished::{UnfinishedEvent, is_default};
 use crate::model::{
-    LogIndex, Offset, Offsets, Order, OrderKey, SubscriptionId, Timestamp, TopicId, limits,
+    InstanceChange, LogIndex, Offset, Offsets, Order, OrderKey, SubscriptionId, Timestamp, TopicId,
+    limits,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -163,6 +163,14 @@ pub(crate) struct ProgressDelta {
     /// Offsets to add to `expired`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) expired: Offsets,
+}
+
+/// The part of a report that only a machine has.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Steps {
+    pub(crate) changes: Vec<InstanceChange>,
+    /// The size of the report's first records, which are the events that the steps publish.
+    pub(crate) published_bytes: usize,
 }
 
 /// The JSON at the start of a report. A line feed follows, and then records of attempts

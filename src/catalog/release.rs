@@ -6,9 +6,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ApplyResult, Catalog, CatalogUpdate, DelayQueue, EventResult, WaitingEvent, from_json, to_json,
+    ApplyResult, Catalog, CatalogUpdate, DelayQueue, EventResult, ScheduleRuns, WaitingEvent,
+    from_json, to_json,
 };
-use crate::model::{Entry, EventId, LogIndex, Name, TIMER_HEADER, Timestamp, TopicId};
+use crate::model::{Entry, EventId, LogIndex, TIMER_HEADER, Timestamp};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Release {
@@ -27,19 +28,6 @@ pub(crate) struct TopicRelease {
     pub(crate) events: usize,
     /// The first event that the read has left.
     pub(crate) next: Option<EventId>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct ScheduleRuns {
-    pub(crate) topic: TopicId,
-    pub(crate) name: Name,
-    /// The runs are made only if the schedule still has this revision and this next run. So none is made twice.
-    pub(crate) expected: (LogIndex, Timestamp),
-    /// The revision of the topic's settings by which the records were encrypted. It must be current too.
-    pub(crate) topic_revision: LogIndex,
-    /// The time of each run, for which there is one record.
-    pub(crate) runs: Vec<Timestamp>,
-    pub(crate) next_run: Option<Timestamp>,
 }
 
 impl Release {

@@ -63,7 +63,7 @@ pub(crate) struct Catalog {
     #[serde(skip)]
     pub(super) bytes_left: Option<BTreeMap<Name, u64>>,
     #[serde(skip)]
-    pub(super) schedules: super::schedules::Schedules,
+    pub(super) schedules: super::schedule_set::Schedules,
     /// The queues that have events, by the due time of `DelayedSummary::earliest`.
     #[serde(skip)]
     pub(super) delay_queues: BTreeSet<(Timestamp, super::DelayQueue)>,

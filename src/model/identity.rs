@@ -9,7 +9,7 @@ use std::num::NonZeroU32;
 use ring::pbkdf2;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterId, Entropy, Members, NodeId, Rotation};
+use super::{ClusterId, Entropy, LogIndex, Members, NodeId};
 
 /// PBKDF2 iterations for deriving the authority's key from a shared secret. Anyone who connects to
 /// a peer port sees a signature by that key, and can test guesses at the secret against it. Each
@@ -43,6 +43,13 @@ pub(crate) struct NodeIdentity {
     /// The latest rotation that the node has taken part in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) rotation: Option<Rotation>,
+}
+
+/// One attempt to rotate the authority. Of two that overlap, the greater wins, and the other's remaining steps are refused.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub(crate) struct Rotation {
+    pub(crate) started_at: LogIndex,
+    pub(crate) to: Authority,
 }
 
 impl NodeIdentity {

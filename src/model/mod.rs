@@ -61,9 +61,9 @@ pub(crate) use event_target::{check_event_target, has_dot_segment};
 pub(crate) use reply_to::{REPLY_GRANT_HEADER, REPLY_TO_HEADER, ReplyGrant, ReplyTo};
 pub(crate) use respond::{Cors, HostName, Respond};
 pub(crate) use retry::Verdict;
-pub(crate) use rotation::{Rotation, RotationStep};
-pub(crate) use schedule::{Missed, ScheduleSpec, check_event_headers};
-pub(crate) use timing::Timing;
+pub(crate) use rotation::RotationStep;
+pub(crate) use schedule::{ScheduleSpec, check_event_headers};
+pub(crate) use timing::{Missed, Timing};
 
 pub(crate) use alert::{Alert, SubscriptionAlert};
 pub(crate) use attempt::AttemptRecord;
@@ -80,7 +80,7 @@ pub(crate) use header_names::{
     ENCRYPTED_HEADER, HOPS_HEADER, MACHINE_HEADER, SESSION_COOKIE, WAIT_HEADER, end_to_end,
     is_forwarding_header, with_own_headers,
 };
-pub(crate) use identity::{Authority, NodeIdentity};
+pub(crate) use identity::{Authority, NodeIdentity, Rotation};
 pub(crate) use ids::{Caller, ClusterId, Digest, LogIndex, SubscriptionId, TokenHash, TopicId};
 pub use ids::{EventId, NodeId, Offset};
 pub(crate) use instance::{

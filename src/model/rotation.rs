@@ -3,14 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Authority, LogIndex, NodeIdentity};
-
-/// One attempt to rotate. Of two that overlap, the greater wins, and the other's remaining steps are refused.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
-pub(crate) struct Rotation {
-    pub(crate) started_at: LogIndex,
-    pub(crate) to: Authority,
-}
+use super::{NodeIdentity, Rotation};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -47,7 +40,7 @@ impl NodeIdentity {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::ClusterId;
+    use crate::model::{Authority, ClusterId, LogIndex};
 
     /// Tries every order of the remaining steps of two rotations on two nodes. Returns how many end with a rotation
     /// complete.

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::header_names::is_reserved_header;
 use super::{
-    Caller, Invalid, Method, Name, Period, RecordBuilder, Timestamp, Timing, TopicId, TopicSpec,
-    check_event_target, check_header_name, limits,
+    Caller, Invalid, Method, Missed, Name, Period, RecordBuilder, Timestamp, Timing, TopicId,
+    TopicSpec, check_event_target, check_header_name, limits,
 };
 
 /// A schedule's settings, in the same form in the API and in the log.
@@ -37,16 +37,6 @@ pub(crate) struct ScheduleSpec {
     pub(crate) body: String,
     #[serde(default)]
     pub(crate) missed: Missed,
-}
-
-/// What to do about the runs that were missed while the cluster was down: make the last, none, or the last 1,000.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Missed {
-    #[default]
-    Once,
-    Skip,
-    All,
 }
 
 fn default_time_zone() -> String {

@@ -6,8 +6,20 @@ use std::time::Duration;
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 use jiff::tz::TimeZone;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::{Invalid, Missed, Period, Timestamp, limits};
+use super::{Invalid, Period, Timestamp, limits};
+
+/// What to do about the runs that were missed while the cluster was down: make the last, none, or the last 1,000.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Missed {
+    #[default]
+    Once,
+    Skip,
+    All,
+}
 
 const CRON_BYTES: usize = 1000;
 

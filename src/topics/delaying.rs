@@ -1,6 +1,6 @@
 //! Submits an incoming event that has asked for a delay. `catalog/delayed.rs` says how the log carries it.
 
-use super::incoming::reserve_memory;
+use super::ingest_state::reserve_memory;
 use super::{IncomingEvent, Receipt, Rejection};
 use crate::catalog::{EventResult, Lookup};
 use crate::model::{EventId, Record, RequestedDelay, limits};
