@@ -65,7 +65,14 @@ impl RaftLogReader<RaftTypes> for RaftLog {
         start: u64,
         end: u64,
     ) -> io::Result<Vec<EntryOf<RaftTypes>>> {
-        self.read_entries(start..end, limits::LOG_READ_BYTES).await
+        let entries = self.read_entries(start..end, limits::LOG_READ_BYTES).await?;
+        // A stream that openraft has abandoned may still read after a purge. It would send the remaining entries as if
+        // they began at `start`. With none, it sends a heartbeat.
+        Ok(if entries.first().is_some_and(|it| it.log_id.index == start) {
+            entries
+        } else {
+            Vec::new()
+        })
     }
 
     async fn entries_stream<R: RangeBounds<u64> + Clone + Debug + Send>(

@@ -86,6 +86,11 @@ impl AppendCall {
         {
             return Err(io::Error::other("an append carries the commit of a later term"));
         }
+        // openraft does not check this, and the leader may run an earlier release.
+        let first = self.previous.map_or(0, |it| it.index.0.saturating_add(1));
+        if self.entries.iter().zip(first..=u64::MAX).any(|((id, ..), index)| id.index.0 != index) {
+            return Err(io::Error::other("an append has a gap between its entries"));
+        }
         let entry = |(id, time, kind, len)| {
             let kind = EntryKind::from_number(kind)
                 .ok_or_else(|| io::Error::other("an entry is of an unknown kind"))?;
@@ -220,6 +225,33 @@ mod tests {
                 entries: Vec::new(),
             };
             assert_eq!(append.into_request(Bytes::new()).is_ok(), is_accepted, "{committed:?}");
+        }
+    }
+
+    #[test]
+    fn an_append_with_a_gap_is_refused() {
+        let id = |index| LogId { term: 5, leader: NodeId(2), index: LogIndex(index) };
+        for (previous, indexes, is_accepted) in [
+            (None, [0, 1], true),
+            (Some(7), [8, 9], true),
+            (Some(7), [9, 10], false),
+            (Some(7), [8, 10], false),
+        ] {
+            let append = AppendCall {
+                vote: Vote { term: 5, leader: NodeId(2), committed: true },
+                previous: previous.map(id),
+                committed: None,
+                lapsed: false,
+                full: false,
+                entries: indexes
+                    .map(|it| (id(it), Timestamp(0), EntryKind::Blank as u32, 0))
+                    .into(),
+            };
+            assert_eq!(
+                append.into_request(Bytes::new()).is_ok(),
+                is_accepted,
+                "{previous:?} {indexes:?}"
+            );
         }
     }
 }

@@ -80,7 +80,7 @@ const REGRESSION_SEEDS: [u64; 8] = [
     9,    // A leader that had been paused mistook a late answer for a new lease, and delivered.
     10,   // An empty node would not start on a damaged, empty log.
     14,   // Abstaining nodes waited for a voter whose disk was gone.
-    164,  // A lease that began while the clock was far ahead did not run out.
+    164,  // A lease outlasted a clock that was far ahead. An append skipped purged entries.
     651,  // A clock that was far ahead at a start made events expire.
     872,  // A member that had lost its identity told the operator to recover the whole cluster.
     1726, // A node that was admitted by a node with no log yet assumed that it was alone.
