@@ -6,6 +6,8 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::panic_order::PanicOrder;
+
 /// Identifies one mailbox in this process.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct MailboxId(u64);
@@ -49,12 +51,13 @@ impl Origin {
     }
 }
 
-/// Restores the thread's earlier origin.
+/// Restores the thread's earlier origin. By then, any panic in the actor's code has been reported.
 pub(crate) struct OriginGuard(Origin);
 
 impl Drop for OriginGuard {
     #[inline]
     fn drop(&mut self) {
         CURRENT.set(self.0);
+        PanicOrder::forget_caught();
     }
 }

@@ -7,9 +7,15 @@ use std::task::{Context, Poll};
 
 use tokio::sync::oneshot;
 
+use crate::panic_order::UnwindingGuard;
+
 /// The sending end, through which a state answers a message. It needs no runtime, so it also works
 /// in tests of states.
-pub struct Reply<T>(oneshot::Sender<T>);
+pub struct Reply<T> {
+    /// The first field, so that it is dropped before the asker can see that `sender` was.
+    _unwinding: UnwindingGuard,
+    sender: oneshot::Sender<T>,
+}
 
 /// The other end of a [`Reply`]. As a future it gives `None` if the reply was dropped.
 #[derive(Debug)]
@@ -19,12 +25,12 @@ impl<T> Reply<T> {
     /// Creates a reply to put in a message, and the answer to wait for.
     pub fn channel() -> (Reply<T>, Answer<T>) {
         let (sender, receiver) = oneshot::channel();
-        (Reply(sender), Answer(receiver))
+        (Reply { _unwinding: UnwindingGuard, sender }, Answer(receiver))
     }
 
     /// Sends the answer. If the asker has stopped waiting, the value is dropped.
     pub fn send(self, value: T) {
-        let _ = self.0.send(value);
+        let _ = self.sender.send(value);
     }
 }
 

@@ -111,7 +111,7 @@ impl Resources {
     }
 
     /// Decides what follows a panic, and acts on that before returning, so that no further message
-    /// or job starts after a fatal panic. Panics after a fatal one are only logged. [`Cell::handle_panic`]
+    /// or job starts after a fatal panic. A panic after a fatal one has no further effect, but may turn out to be its cause. [`Cell::handle_panic`]
     /// explains the parameters.
     pub(crate) fn report(
         &self,
@@ -122,6 +122,9 @@ impl Resources {
         let mut fatal = self.fatal_action.lock();
         if let Some(action) = *fatal {
             tracing::error!("{panic}");
+            if action == PanicAction::Stop {
+                self.cell.system.fail_again(panic);
+            }
             return action;
         }
         let action = self.cell.handle_panic(panic, survivable, task_policy);

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 
 use crate::cell::Cell;
 use crate::clock::{TokioClock, WallClock};
+use crate::panic_order::PanicOrder;
 use crate::workers::WorkerMode;
 use crate::{Actor, Policy, StartError, Status};
 
@@ -29,6 +30,8 @@ struct Inner {
     /// The top-level actors, in the order in which they started.
     actors: Mutex<Vec<Arc<StartedActor>>>,
     failure: Mutex<Failure>,
+    /// The position of the panic in `failure`. Lock this first.
+    panic_order: Mutex<Option<PanicOrder>>,
     phase: watch::Sender<SystemPhase>,
 }
 
@@ -106,6 +109,7 @@ impl SystemBuilder {
                 runtime: Handle::current(),
                 actors: Mutex::default(),
                 failure: Mutex::default(),
+                panic_order: Mutex::default(),
                 phase: watch::Sender::new(SystemPhase::Running),
             }),
             Arc::new(TokioClock::new(self.wall)),
@@ -233,10 +237,23 @@ impl System {
         running
     }
 
-    /// Records `panic` unless an earlier one is recorded, and requests a stop.
+    /// Records `panic` unless one that began earlier is recorded, and requests a stop.
     pub(crate) fn fail(&self, panic: Panic) {
-        self.0.failure.lock().panic.get_or_insert(panic);
+        let mut recorded = self.0.panic_order.lock();
+        let order = PanicOrder::current();
+        if recorded.is_none_or(|it| order < it) {
+            *recorded = Some(order);
+            self.0.failure.lock().panic = Some(panic);
+        }
+        drop(recorded);
         self.request_stop();
+    }
+
+    /// Like [`fail`](Self::fail), but does nothing unless another panic is already stopping the System.
+    pub(crate) fn fail_again(&self, panic: Panic) {
+        if self.first_panic().is_some() {
+            self.fail(panic);
+        }
     }
 
     /// Requests a stop, because an actor did not start. That is a failure, unless the System was already

@@ -173,6 +173,8 @@ impl WriteCallback {
 
 impl Drop for WriteCallback {
     fn drop(&mut self) {
+        // Consensus fails when a write does. The node must still name the panic in storage.
+        nightdesk_actors::note_unwinding();
         self.complete(false);
     }
 }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use nightdesk_actors::{Address, AskError, Policy, StartError, System};
+use nightdesk_actors::{Address, AskError, Policy, Reply, StartError, System};
 use nightdesk_states::prelude::*;
 
 use crate::probe::*;
@@ -78,6 +78,66 @@ async fn stop_ends_the_others_in_reverse_and_returns_the_panic() {
         assert_eq!(*log.lock(), ["last stops", "first stops"]);
         assert_eq!(middle.ask(Command::Count, TIMEOUT).await, Err(AskError::Stopped));
     }
+}
+
+/// Holds up a panic's unwinding until the System stops, so that another panic is reported first.
+struct SlowUnwinding(System);
+
+impl Drop for SlowUnwinding {
+    fn drop(&mut self) {
+        let deadline = std::time::Instant::now() + TIMEOUT;
+        while !self.0.is_stopping() && std::time::Instant::now() < deadline {
+            std::thread::yield_now();
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_failure_is_the_panic_that_dropped_a_reply_and_not_that_of_its_asker() {
+    for asks_itself in [false, true] {
+        let (system, middle, log) = start_three_actors(Policy::Stop).await;
+        let asker = match asks_itself {
+            true => middle.clone(),
+            false => start(system.actor(), "asker", &log).await,
+        };
+        let (reply, answer) = Reply::<()>::channel();
+        asker.tell(with_probe(|probe| {
+            probe.scope.spawn("task", async { answer.await.expect("consequence") });
+        }));
+        let slow = SlowUnwinding(system.clone());
+        middle.tell(with_probe(|probe| {
+            probe.workers.run(|_| {
+                let _dropped_in_order = (reply, slow);
+                panic!("cause");
+            });
+        }));
+        assert_eq!(system.stopped().await.unwrap_err().panic.unwrap().cause, "cause");
+    }
+}
+
+#[tokio::test]
+async fn a_panic_that_was_caught_does_not_make_a_later_one_the_failure() {
+    let (system, middle, log) = start_three_actors(Policy::Stop).await;
+    let other = start(system.actor(), "other", &log).await;
+    let (running, is_running) = Reply::channel();
+    let slow = SlowUnwinding(system.clone());
+    middle.tell(with_probe(|probe| {
+        probe.workers.run(|_| {
+            let caught = std::panic::catch_unwind(|| {
+                let _reply = Reply::<()>::channel();
+                panic!("caught");
+            });
+            drop(caught);
+        });
+        probe.workers.run(|_| {
+            running.send(());
+            drop(slow);
+            panic!("second");
+        });
+    }));
+    is_running.await.unwrap();
+    other.tell(run(|_| panic!("first")));
+    assert_eq!(system.stopped().await.unwrap_err().panic.unwrap().cause, "first");
 }
 
 #[tokio::test]
