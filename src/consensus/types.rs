@@ -113,7 +113,9 @@ impl From<LogIdOf<RaftTypes>> for LogId {
     }
 }
 
-impl From<Vote> for VoteOf<RaftTypes> {
+// This names the type, and not the associated type `VoteOf`. Otherwise rustc rejects any
+// `impl<E: Into<T>> From<E> for U` in a crate that uses this one.
+impl From<Vote> for openraft::impls::Vote<LeaderId<u64, NodeId>> {
     fn from(vote: Vote) -> Self {
         Self {
             leader_id: LeaderId { term: vote.term, node_id: vote.leader },

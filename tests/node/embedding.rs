@@ -108,3 +108,20 @@ async fn a_host_starts_only_what_it_needs_in_a_system_of_its_own() {
     drop(node);
     with_timeout(system.stopped()).await.unwrap();
 }
+
+/// The usual error type of a web application. An impl of `From` for an associated type, in this crate or a dependency,
+/// makes its conversion fail to compile.
+struct HostError(Box<dyn std::error::Error>);
+
+impl<E: Into<Box<dyn std::error::Error>>> From<E> for HostError {
+    fn from(error: E) -> Self {
+        HostError(error.into())
+    }
+}
+
+#[tokio::test]
+async fn a_host_may_convert_every_error_into_its_own_type() {
+    let node = Node::start(Config::in_memory()).await.unwrap();
+    let HostError(error) = node.topics().publish("missing", "x").await.unwrap_err().into();
+    assert_eq!(error.downcast::<nightdesk::Error>().unwrap().kind(), ErrorKind::NotFound);
+}
