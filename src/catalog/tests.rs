@@ -243,6 +243,32 @@ fn a_key_that_expired_before_a_reset_of_the_clock_stays_expired() {
 }
 
 #[test]
+fn a_run_that_was_prepared_under_former_settings_of_its_topic_is_not_made() {
+    let mut log = Log::new(open_topic("a"));
+    let spec: crate::model::ScheduleSpec = from_json(br#"{"name":"s","every":"1s"}"#).unwrap();
+    let (name, due) = (spec.name.clone(), Timestamp(1000));
+    let (topic, expect) = ("a".parse().unwrap(), Precondition::Anything);
+    log.change(Change::PutSchedule { topic, spec, first_run: due, expect }).unwrap();
+    log.change(put(TopicSpec::new("a".parse().unwrap()))).unwrap();
+    for (topic_revision, expected) in [(0, (ApplyResult::Stale, 0)), (2, (ApplyResult::Done, 1))] {
+        let runs = ScheduleRuns {
+            topic: TopicId(0),
+            name: name.clone(),
+            expected: (LogIndex(1), due),
+            topic_revision: LogIndex(topic_revision),
+            runs: vec![due],
+            next_run: Some(Timestamp(2000)),
+        };
+        let mut event = RecordBuilder::new(TopicId(0), Caller::HOST, Method::Post, "", None);
+        event.body(b"");
+        let data = Release { schedules: vec![runs], ..Release::default() }
+            .encode(&event.finish(EventId::new(log.1, 0), None));
+        let result = log.apply(|index| entry(index, EntryKind::Release, data)).result;
+        assert_eq!((result, log.0.topic(TopicId(0)).unwrap().next.0), expected);
+    }
+}
+
+#[test]
 fn time_never_goes_back() {
     let mut log = Log::new(open_topic("a"));
     log.publish("x", None);

@@ -69,6 +69,37 @@ async fn subscribers_that_hang_leave_connections_for_one_that_answers() {
 }
 
 #[tokio::test]
+async fn a_delivery_that_is_preempted_after_its_answer_keeps_that_status() {
+    let (_node, api) = start_node_with(Config::in_memory().delivery_connections(16)).await;
+    let answers_early = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", answers_early.local_addr().unwrap());
+    for n in 0..12 {
+        let settings = json!({ "name": format!("e{n}"), "url": url, "timeout": "1d", "sign": { "kind": "none" } });
+        api.create("/topics/t/subscriptions", settings).await;
+    }
+    api.send("POST /in/t", &[], vec![7; 20 * MIB]).await.json(202);
+    let mut unread = Vec::new();
+    for _ in 0..12 {
+        let (mut stream, _) = with_timeout(answers_early.accept()).await.unwrap();
+        stream.read_u8().await.unwrap();
+        stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").await.unwrap();
+        unread.push(stream);
+    }
+    // This subscription gets a connection only by preempting another.
+    let mut healthy = Port::closed().open_healthy();
+    api.subscribe(healthy.url(), json!({})).await;
+    api.send("POST /in/t", &[], "x").await.json(202);
+    healthy.next().await;
+    let statuses = async || {
+        let history = api.get("/topics/t/events/0/deliveries").await;
+        let deliveries = history["deliveries"].as_array().unwrap().iter();
+        Vec::from_iter(deliveries.filter_map(|it| Some(it["attempts"].get(0)?["status"].clone())))
+    };
+    wait_until(async || !statuses().await.is_empty()).await;
+    assert!(statuses().await.iter().all(|it| it == 200));
+}
+
+#[tokio::test]
 async fn stalled_requests_are_dropped_to_free_memory_for_complete_ones() {
     let upload = request("POST /in/t", &[], &[7; 128 << 10]);
     let login = request("POST /api/v1/sessions", &[], &[b' '; 60_000]);
