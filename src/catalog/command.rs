@@ -407,6 +407,6 @@ impl Precondition {
     }
 }
 
-pub(super) fn from_json<T: DeserializeOwned>(data: &[u8]) -> Result<T, String> {
+pub(crate) fn from_json<T: DeserializeOwned>(data: &[u8]) -> Result<T, String> {
     serde_json::from_slice(data).map_err(|error| error.to_string())
 }

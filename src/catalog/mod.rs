@@ -60,10 +60,9 @@ pub(crate) use self::chunk::{Chunk, Extent, FirstUse, Row};
 pub(crate) use self::clock_history::ClockResets;
 pub(crate) use self::clock_reset::RESET_CLOCK;
 pub(crate) use self::cluster::ClusterCommand;
-use self::command::from_json;
 pub(crate) use self::command::{
     ApplyResult, Change, ChangeRefusal, Changed, EventResult, Origin, Precondition, Stamp,
-    SubscriptionAction, Trim, to_json,
+    SubscriptionAction, Trim, from_json, to_json,
 };
 pub(crate) use self::delayed::Lookup;
 pub(crate) use self::delayed_rows::{

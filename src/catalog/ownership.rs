@@ -25,13 +25,8 @@ impl Subscription {
 
     /// Whether its owner must not get `event`. A former filter may have taken events that are meant for others.
     pub(crate) fn is_withheld_from_owner(&self, topic: &Topic, event: &Event) -> bool {
-        if !self.is_handed_over {
-            return false;
-        }
-        match self.spec.reads_credentials() && !self.gets_credentials(topic) {
-            true => !self.spec.passes_filter(&event.without_credentials()),
-            false => !self.spec.passes_filter(event),
-        }
+        self.is_handed_over
+            && !self.spec.passes_filter(&self.spec.as_seen(event, self.gets_credentials(topic)))
     }
 
     /// Whether a user other than an admin or the topic's owner may have chosen its destination and its secret.

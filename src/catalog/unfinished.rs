@@ -63,7 +63,7 @@ impl Lease {
     }
 
     /// The lease with at most its length left at `now`. It has more only if the clock has gone back while it was parked.
-    pub(crate) fn begun_by(self, now: Timestamp) -> Lease {
+    pub(crate) fn capped_at(self, now: Timestamp) -> Lease {
         self.moved_back(self.until.since(Timestamp(now.0 + self.length_ms)))
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::{ClockCheck, ClockIo, Readings, SteadyClock};
-use crate::catalog::{RESET_CLOCK, to_json};
+use crate::catalog::{RESET_CLOCK, from_json, to_json};
 use crate::consensus::{ClusterStatus, LogWriter, ProposalError};
 use crate::model::{EntryKind, Timestamp, limits};
 use crate::network::{CallKind, Channel, PeerCaller, PeerNetwork, PeerService};
@@ -76,7 +76,7 @@ impl PeerService for ClusterClock {
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>> {
         Box::pin(async move {
-            match serde_json::from_slice(&payload).map_err(|error| error.to_string())? {
+            match from_json(&payload)? {
                 ClockRequest::Read => {}
                 ClockRequest::Adopt => self.clock.adopt_machine_time(),
             }

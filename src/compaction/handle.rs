@@ -7,7 +7,7 @@ use futures_util::future::{BoxFuture, join_all};
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
-use crate::catalog::{COMPACT, to_json};
+use crate::catalog::{COMPACT, from_json, to_json};
 use crate::catchup::ChunkServer;
 use crate::consensus::{ClusterStatus, NoLeader};
 use crate::model::{LogIndex, NodeId, limits};
@@ -69,7 +69,7 @@ impl Compactor {
         };
         tokio::select! {
             answer = self.network.call(peer, Channel::Bulk, CallKind::Compact, vec![to_json(&requested)]) => match answer {
-                Ok(paths) => Some(serde_json::from_slice(&paths).map_err(|error| error.to_string())),
+                Ok(paths) => Some(from_json(&paths)),
                 Err(CallError::Failed(error)) => Some(Err(error)),
                 Err(_) => None,
             },
@@ -99,7 +99,7 @@ impl PeerService for Compactor {
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>> {
         Box::pin(async move {
-            let requested = serde_json::from_slice(&payload).map_err(|error| error.to_string())?;
+            let requested = from_json(&payload)?;
             Ok(to_json(&self.compact_through(requested).await?))
         })
     }

@@ -15,7 +15,7 @@ use super::register::{
     BoardSnapshot, LogAuthority, LogRegister, PositionRange, RegisterOp, TipError,
 };
 use super::{Board, Views};
-use crate::catalog::to_json;
+use crate::catalog::{from_json, to_json};
 use crate::consensus::{ClusterStatus, Role};
 use crate::model::{NodeId, limits};
 use crate::network::{CallKind, Channel, PeerCaller, PeerNetwork, PeerService};
@@ -93,7 +93,7 @@ impl PeerService for LeaderMemory {
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>> {
         Box::pin(async move {
-            let op = serde_json::from_slice(&payload).map_err(|error| error.to_string())?;
+            let op = from_json(&payload)?;
             self.execute(op)
                 .await
                 .map(|snapshot| to_json(&snapshot))

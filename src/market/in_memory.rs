@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use super::record::{MarketRecord, RecordKey};
 use super::store::{MarketStore, PutResult, RecordSink};
 use super::table::{Insertion, RecordTable};
-use crate::catalog::to_json;
+use crate::catalog::{from_json, to_json};
 use crate::model::{NodeId, limits};
 use crate::network::{
     CallError, CallKind, Channel, PeerCaller, PeerEvent, PeerNetwork, PeerService,
@@ -200,16 +200,15 @@ impl PeerService for MemoryStore {
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>> {
         async move {
-            let (records, cached) =
-                match serde_json::from_slice(&payload).map_err(|error| error.to_string())? {
-                    // One page is enough. The caller gets any further records by `Put` or
-                    // `Restock`.
-                    MarketCall::Get(id) => {
-                        return Ok(to_json(&first_page(self.table().with_request_id(&id))));
-                    }
-                    MarketCall::Put(record) => (vec![record], false),
-                    MarketCall::Restock(records) => (records, true),
-                };
+            let (records, cached) = match from_json(&payload)? {
+                // One page is enough. The caller gets any further records by `Put` or
+                // `Restock`.
+                MarketCall::Get(id) => {
+                    return Ok(to_json(&first_page(self.table().with_request_id(&id))));
+                }
+                MarketCall::Put(record) => (vec![record], false),
+                MarketCall::Restock(records) => (records, true),
+            };
             let sink = self.sink.get().ok_or("this node is starting")?;
             records.iter().for_each(|record| _ = self.table().insert(record));
             sink(records, cached).await;

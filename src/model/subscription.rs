@@ -1,8 +1,8 @@
 //! A subscription's settings, with their defaults and validation. A subscription delivers one
 //! topic's events to one URL, or to workers that ask for them. Its progress is separate, in `catalog/progress.rs`.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
-
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -13,8 +13,8 @@ use super::header_names::is_reserved_header;
 use super::retry::{Retry, Verdict};
 use super::statuses::Statuses;
 use super::{
-    Filter, Invalid, Name, Offset, Order, Period, Secret, SubscriberUrl, Timestamp, TopicSpec,
-    check_header_name, limits,
+    Event, Filter, Invalid, Name, Offset, Order, Period, Secret, SubscriberUrl, Timestamp,
+    TopicSpec, check_header_name, limits,
 };
 
 /// The status with which a node reports a delivery loop. It never counts as a success.
@@ -165,7 +165,7 @@ impl SubscriptionSpec {
                 "order",
                 "a machine needs an order of kind `path`, `header` or `json`, whose key names the instance",
             )?;
-            let is_credential = matches!(&self.order, Order::Header { name } if super::Event::is_credential(&name.to_ascii_lowercase()));
+            let is_credential = matches!(&self.order, Order::Header { name } if Event::is_credential(&name.to_ascii_lowercase()));
             Invalid::unless(
                 !is_credential,
                 "order.name",
@@ -213,12 +213,12 @@ impl SubscriptionSpec {
     }
 
     /// Whether `event` passes the subscription's filter.
-    pub(crate) fn passes_filter(&self, event: &super::Event) -> bool {
+    pub(crate) fn passes_filter(&self, event: &Event) -> bool {
         self.passes(self.filter.as_ref(), event)
     }
 
     /// The same under `filter`. A timer's event passes for its own machine, and for no other subscription.
-    pub(crate) fn passes(&self, filter: Option<&Filter>, event: &super::Event) -> bool {
+    pub(crate) fn passes(&self, filter: Option<&Filter>, event: &Event) -> bool {
         let record = event.record();
         match record.timer_of() {
             Some(machine) => self.is_machine() && machine == self.name.as_str().as_bytes(),
@@ -229,7 +229,16 @@ impl SubscriptionSpec {
     /// Whether the filter or the order key reads a header that holds a sender's credential.
     pub(crate) fn reads_credentials(&self) -> bool {
         self.filter.as_ref().is_some_and(Filter::reads_credentials)
-            || matches!(&self.order, Order::Header { name } if super::Event::is_credential(&name.to_ascii_lowercase()))
+            || matches!(&self.order, Order::Header { name } if Event::is_credential(&name.to_ascii_lowercase()))
+    }
+
+    /// `event` as the filter and the order key may see it. Unless the subscription gets senders' credentials, they must
+    /// not see them either, because their results could confirm a guess.
+    pub(crate) fn as_seen<'a>(&self, event: &'a Event, gets_credentials: bool) -> Cow<'a, Event> {
+        match gets_credentials || !self.reads_credentials() {
+            true => Cow::Borrowed(event),
+            false => Cow::Owned(event.without_credentials()),
+        }
     }
 
     /// Whether both subscriptions deliver to the same server. Besides the URL, a `Host` header or

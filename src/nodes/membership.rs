@@ -17,7 +17,7 @@ use super::request::{
     JoinCandidate, LeaderRequest, MembershipError, MembershipRequest, NodeStatus,
 };
 use super::{JoinToken, NodesMessage, NodesSubsystem};
-use crate::catalog::{ApplyResult, ClusterCommand, to_json};
+use crate::catalog::{ApplyResult, ClusterCommand, from_json, to_json};
 use crate::consensus::{ClusterStatus, LogWriter, NoLeader, ReadBarrier, Role};
 use crate::model::{
     Entropy, EntryKind, KeyId, LogIndex, Member, NodeId, NodeIdentity, Timestamp, TokenHash, limits,
@@ -279,7 +279,7 @@ impl PeerService for Membership {
         payload: Bytes,
     ) -> BoxFuture<'static, Result<Bytes, String>> {
         Box::pin(async move {
-            match (serde_json::from_slice(&payload).map_err(|error| error.to_string())?, caller) {
+            match (from_json(&payload)?, caller) {
                 (MembershipRequest::Standing, PeerCaller::Member(_) | PeerCaller::Certified) => {
                     Ok(to_json(&Ok::<_, MembershipError>(self.own_status())))
                 }

@@ -185,10 +185,7 @@ impl SubscriptionAdmin {
             else {
                 return Ok(());
             };
-            let passes = |it: &Event| match gets_credentials || !spec.reads_credentials() {
-                true => spec.passes_filter(it),
-                false => spec.passes_filter(&it.without_credentials()),
-            };
+            let passes = |it: &Event| spec.passes_filter(&spec.as_seen(it, gets_credentials));
             count.events += page
                 .events
                 .iter()

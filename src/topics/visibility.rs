@@ -36,11 +36,7 @@ impl CatalogReader {
                     {
                         return false;
                     }
-                    let judged = if it.gets_credentials(topic) || !it.spec.reads_credentials() {
-                        event.clone()
-                    } else {
-                        event.without_credentials()
-                    };
+                    let judged = it.spec.as_seen(event, it.gets_credentials(topic));
                     event.offset() >= it.start && it.filter_passes(&judged) == Some(true)
                 })
         })))

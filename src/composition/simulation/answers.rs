@@ -3,12 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{from_value, json};
+use serde_json::json;
 
 use super::Breaches;
+use super::api::{put_subscription, put_topic, read_all};
 use super::clients::World;
-use crate::catalog::Precondition;
-use crate::model::{Caller, SubscriptionSpec};
+use crate::model::Caller;
 use crate::topics::Consistency;
 use crate::{Event, EventId, NewTopic, Offset, Topics};
 
@@ -32,32 +32,9 @@ pub(super) fn answer(request: &[u8]) -> Vec<u8> {
 
 pub(super) async fn create(topics: &Topics, url: String) -> Option<()> {
     _ = topics.create(NewTopic::named(REPLIES)).await;
-    let topic = from_value(json!({ "name": TOPIC, "respond": { "subscription": TOPIC } })).unwrap();
-    topics
-        .handles
-        .topic_admin()
-        .put_topic(Caller::HOST, topic, Precondition::Anything)
-        .await
-        .ok()?;
+    put_topic(topics, json!({ "name": TOPIC, "respond": { "subscription": TOPIC } })).await?;
     let spec = json!({ "name": TOPIC, "url": url, "timeout": "1s", "retry": { "waits": ["100ms", "1s"] } });
-    let spec = from_value::<SubscriptionSpec>(spec).unwrap().into();
-    let admin = topics.handles.subscription_admin();
-    admin
-        .put_subscription(Caller::HOST, TOPIC.parse().unwrap(), spec, Precondition::Anything)
-        .await
-        .ok()
-        .map(drop)
-}
-
-async fn read_all(topics: &Topics, topic: &str) -> Option<Vec<Event>> {
-    let mut events = Vec::new();
-    loop {
-        let page = topics.read(topic, Offset(events.len() as u64), 500).await.ok()?;
-        if page.events.is_empty() {
-            return Some(events);
-        }
-        events.extend(page.events);
-    }
+    put_subscription(topics, TOPIC, spec).await
 }
 
 impl World {

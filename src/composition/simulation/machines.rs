@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, from_value, json};
 
 use super::Breaches;
+use super::api::put_subscription;
 use super::clients::World;
-use crate::catalog::Precondition;
-use crate::model::{Caller, SubscriptionSpec};
+use crate::model::Caller;
 use crate::topics::Consistency;
 use crate::{NewTopic, Offset, Topics};
 
@@ -46,14 +46,7 @@ pub(super) async fn create(topics: &Topics, url: String) -> Option<()> {
         "name": TOPIC, "kind": "machine", "url": url, "order": { "kind": "path", "segments": 1 }, "timeout": "4s",
         "retry": { "waits": ["100ms"] },
     });
-    let spec = from_value::<SubscriptionSpec>(spec).unwrap().into();
-    topics
-        .handles
-        .subscription_admin()
-        .put_subscription(Caller::HOST, TOPIC.parse().unwrap(), spec, Precondition::Anything)
-        .await
-        .ok()
-        .map(drop)
+    put_subscription(topics, TOPIC, spec).await
 }
 
 pub(super) async fn order_transfer(topics: &Topics, random: u64) {

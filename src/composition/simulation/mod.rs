@@ -8,9 +8,10 @@
 //! and the network, and `clients` makes the traffic. `journal` counts what the nodes log, and
 //! `checker` compares the run's history with the guarantees. `timers` has the traffic and the checker for delayed
 //! events and schedules, `workers` those for a pull subscription, `machines` those for a durable machine, and
-//! `answers` those for replies and erasure.
+//! `answers` those for replies and erasure. `api` has the calls that they share.
 
 mod answers;
+mod api;
 mod checker;
 mod clients;
 mod digests;

@@ -8,8 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::FutureExt;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use serde_json::{from_value, json};
+use serde_json::json;
 
+use super::api::{put_subscription, put_topic};
 use super::checker::RunHistory;
 use super::clients::{World, read_all_topics};
 use super::digests::StateDigests;
@@ -18,7 +19,6 @@ use super::host::{Host, Process, address};
 use super::journal::{self, LogCounts};
 use super::timers::TimerHistory;
 use super::{TICK, TICKS_PER_SECOND};
-use crate::catalog::Precondition;
 use crate::storage::SyncPolicy;
 use crate::{Config, ErrorKind, Topics};
 
@@ -69,16 +69,7 @@ pub(super) struct RunReport {
 /// dead letters expire. Returns `None` on failure.
 async fn create_topics_and_subscriptions(topics: Topics) -> Option<()> {
     for topic in [json!({ "name": "kept" }), json!({ "name": "brief", "retention": "3s" })] {
-        topics
-            .handles
-            .topic_admin()
-            .put_topic(
-                crate::model::Caller::HOST,
-                from_value(topic).unwrap(),
-                Precondition::Anything,
-            )
-            .await
-            .ok()?;
+        put_topic(&topics, topic).await?;
     }
     for (topic, name, order) in [
         ("kept", "strict", "strict"),
@@ -92,30 +83,10 @@ async fn create_topics_and_subscriptions(topics: Topics) -> Option<()> {
             (name != "strict")
                 .then(|| json!({ "path_prefix": if topic == "kept" { "/" } else { "/1" } }))
         );
-        topics
-            .handles
-            .subscription_admin()
-            .put_subscription(
-                crate::model::Caller::HOST,
-                topic.parse().unwrap(),
-                from_value::<crate::model::SubscriptionSpec>(spec).unwrap().into(),
-                Precondition::Anything,
-            )
-            .await
-            .ok()?;
+        put_subscription(&topics, topic, spec).await?;
     }
     let pulled = json!({ "name": super::workers::SUBSCRIPTION, "kind": "pull", "retry": { "waits": ["100ms"] } });
-    let pulled = from_value::<crate::model::SubscriptionSpec>(pulled).unwrap().into();
-    let admin = topics.handles.subscription_admin();
-    admin
-        .put_subscription(
-            crate::model::Caller::HOST,
-            "kept".parse().unwrap(),
-            pulled,
-            Precondition::Anything,
-        )
-        .await
-        .ok()?;
+    put_subscription(&topics, "kept", pulled).await?;
     super::machines::create(
         &topics,
         format!("http://{}/{}", address(SUBSCRIBER_HOST), super::machines::TOPIC),

@@ -7,11 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Breaches;
+use super::api::read_all;
 use super::checker::Moment;
 use super::clients::World;
 use crate::model::Timestamp;
 use crate::topics::Consistency;
-use crate::{Delay, ErrorKind, EventId, NewSchedule, NewTopic, Offset, Topics};
+use crate::{Delay, ErrorKind, EventId, NewSchedule, NewTopic, Topics};
 
 const TOPIC: &str = "later";
 const LONGEST_DELAY: Duration = Duration::from_secs(3);
@@ -118,12 +119,7 @@ impl World {
         (waiting.iter().all(|it| it.waiting.id.created_at() > soon)
             && counted == waiting.len() as u64)
             .then_some(())?;
-        let mut events = Vec::new();
-        while let page = topics.read(TOPIC, Offset(events.len() as u64), 500).await.ok()?
-            && !page.events.is_empty()
-        {
-            events.extend(page.events);
-        }
+        let events = read_all(&topics, TOPIC).await?;
         let history = &mut *self.timers.lock();
         history.waiting = waiting.iter().map(|it| it.waiting.id).collect();
         for event in events {

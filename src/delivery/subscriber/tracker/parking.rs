@@ -157,7 +157,7 @@ impl DeliveryTracker {
         self.newest_unparked = self.newest_unparked.max(Some(row.offset));
         let due = row.event.due.map(|it| self.progress.parked.wall_time(it));
         let due = due.filter(|due| *due > self.progress.standing.clock);
-        let lease = row.event.lease.map(|it| it.begun_by(self.progress.standing.clock));
+        let lease = row.event.lease.map(|it| it.capped_at(self.progress.standing.clock));
         self.set_unfinished(row.offset, Some(UnfinishedEvent { due, lease, ..row.event }));
         self.enqueue(row.offset, row.event.key, None);
     }
