@@ -47,17 +47,17 @@ impl Origin {
     /// Makes this the thread's origin until the guard is dropped. Do not hold it across an `await`.
     #[inline]
     pub(crate) fn enter(self) -> OriginGuard {
+        PanicOrder::forget_caught();
         OriginGuard(CURRENT.replace(self))
     }
 }
 
-/// Restores the thread's earlier origin. By then, any panic in the actor's code has been reported.
+/// Restores the thread's earlier origin.
 pub(crate) struct OriginGuard(Origin);
 
 impl Drop for OriginGuard {
     #[inline]
     fn drop(&mut self) {
         CURRENT.set(self.0);
-        PanicOrder::forget_caught();
     }
 }

@@ -13,7 +13,7 @@ use std::thread;
 pub(crate) struct PanicOrder(u64);
 
 thread_local! {
-    /// The position of the panic that this thread is unwinding, or has caught and not yet reported.
+    /// The position of the panic that this thread is unwinding, or has last caught.
     static NOTED: Cell<Option<PanicOrder>> = const { Cell::new(None) };
 }
 
@@ -24,7 +24,8 @@ impl PanicOrder {
         NOTED.get().unwrap_or_else(|| PanicOrder(NEXT.fetch_add(1, SeqCst)))
     }
 
-    /// Forgets a noted panic once it has been caught, so that a later one does not get its position.
+    /// Forgets a noted panic that has been caught, so that a later one does not get its position. Each step of an
+    /// actor's code begins with this.
     #[inline]
     pub(crate) fn forget_caught() {
         if NOTED.get().is_some() && !thread::panicking() {

@@ -13,7 +13,7 @@ use crate::panic_order::UnwindingGuard;
 /// in tests of states.
 pub struct Reply<T> {
     /// The first field, so that it is dropped before the asker can see that `sender` was.
-    _unwinding: UnwindingGuard,
+    unwinding: UnwindingGuard,
     sender: oneshot::Sender<T>,
 }
 
@@ -25,11 +25,12 @@ impl<T> Reply<T> {
     /// Creates a reply to put in a message, and the answer to wait for.
     pub fn channel() -> (Reply<T>, Answer<T>) {
         let (sender, receiver) = oneshot::channel();
-        (Reply { _unwinding: UnwindingGuard, sender }, Answer(receiver))
+        (Reply { unwinding: UnwindingGuard, sender }, Answer(receiver))
     }
 
     /// Sends the answer. If the asker has stopped waiting, the value is dropped.
     pub fn send(self, value: T) {
+        drop(self.unwinding);
         let _ = self.sender.send(value);
     }
 }

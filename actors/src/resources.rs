@@ -122,7 +122,7 @@ impl Resources {
         let mut fatal = self.fatal_action.lock();
         if let Some(action) = *fatal {
             tracing::error!("{panic}");
-            if action == PanicAction::Stop {
+            if action == PanicAction::Stop && matches!(task_policy, None | Some(Policy::Stop)) {
                 self.cell.system.fail_again(panic);
             }
             return action;
