@@ -213,6 +213,8 @@ pub(crate) const EXPIRED_RUNS: usize = 256;
 pub(crate) const CANCELLED_RUNS: usize = 65_536;
 /// The most events that are read to count what a replay or a cancellation touches. The rest is estimated.
 pub(crate) const COUNTED_EVENTS: u64 = 100_000;
+/// How many times a cancellation counts the parked events, if they keep changing. The last count stands.
+pub(crate) const COUNT_TRIES: u32 = 3;
 /// How long the response to a cancellation waits for it to be carried out.
 pub(crate) const CANCELLATION_WAIT: Duration = Duration::from_secs(2);
 /// The largest body of an import: one event of the largest size, in base64.

@@ -297,7 +297,7 @@ impl SubscriptionAdmin {
         offsets: Range<Offset>,
         count: &mut Count,
     ) -> Result<(), Rejection> {
-        let found = self.view(names, |topic, it| {
+        let read_progress = |topic: &Topic, it: &Subscription| {
             let progress = &it.progress;
             let unread = it.first_unread(topic.next).unwrap_or(topic.next)..topic.next;
             let mut to_read = Offsets::from_iter(progress.cancelled.gaps_within(unread));
@@ -306,13 +306,23 @@ impl SubscriptionAdmin {
             let in_memory = progress.unfinished.range(read).count() as u64
                 + progress.dead.within(offsets.clone()).map(|it| len(&it)).sum::<u64>();
             let has_rows = progress.parked.may_have_rows_before(offsets.end);
-            (has_rows.then_some(it.id), in_memory, Vec::from_iter(to_read.within(offsets.clone())))
-        });
-        let (rows_of, in_memory, to_read) = found.await?;
-        count.events += in_memory;
-        if let Some(id) = rows_of {
-            count.events += self.count_rows(id, offsets).await?;
-        }
+            let rows_of = has_rows.then_some((it.id, progress.parked.version));
+            (rows_of, in_memory, Vec::from_iter(to_read.within(offsets.clone())))
+        };
+        // An event that is parked between the two reads is counted twice, so count again if the rows have changed.
+        let mut tries = 0;
+        let (known, to_read) = loop {
+            tries += 1;
+            let (rows_of, in_memory, to_read) = self.view(names, read_progress).await?;
+            let Some((id, version)) = rows_of else { break (in_memory, to_read) };
+            let rows = self.count_rows(id, offsets.clone()).await?;
+            if tries == limits::COUNT_TRIES
+                || self.view(names, |_, it| it.progress.parked.version).await? == version
+            {
+                break (in_memory + rows, to_read);
+            }
+        };
+        count.events += known;
         for range in to_read {
             self.count_taken(names, range, count).await?;
         }
