@@ -29,7 +29,7 @@ BINARY = Path(os.environ.get("NIGHTDESK_BINARY") or Path(__file__).resolve().par
 ADMIN_TOKEN = "bench"
 ADMIN_HEADER = f"Authorization: Bearer {ADMIN_TOKEN}"
 now = time.monotonic
-ports_in_use: set[int] = set()
+reserved_ports: list[socket.socket] = []
 
 # A parsed JSON response. The scripts read a few fields of many kinds of response, so the values are not typed.
 JsonObject = dict[str, Any]
@@ -44,14 +44,12 @@ class SendRequest(Protocol):
 
 
 def free_port() -> int:
-    """Returns a port that is free now. It never returns one twice, because its first user may not have bound it yet."""
-    while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = int(probe.getsockname()[1])
-        if port not in ports_in_use:
-            ports_in_use.add(port)
-            return port
+    """Reserves a port. The reserving socket does not listen, so a server that sets SO_REUSEADDR can bind the port."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    reserved_ports.append(reservation)
+    return int(reservation.getsockname()[1])
 
 
 def port_of(server: asyncio.Server) -> int:

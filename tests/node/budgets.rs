@@ -78,6 +78,7 @@ async fn a_delivery_that_is_preempted_after_its_answer_keeps_that_status() {
         api.create("/topics/t/subscriptions", settings).await;
     }
     api.send("POST /in/t", &[], vec![7; 20 * MIB]).await.json(202);
+    // A large event may use only ten connections, so the last two subscriptions preempt others.
     let mut unread = Vec::new();
     for _ in 0..12 {
         let (mut stream, _) = with_timeout(answers_early.accept()).await.unwrap();
@@ -85,11 +86,6 @@ async fn a_delivery_that_is_preempted_after_its_answer_keeps_that_status() {
         stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").await.unwrap();
         unread.push(stream);
     }
-    // This subscription gets a connection only by preempting another.
-    let mut healthy = Port::closed().open_healthy();
-    api.subscribe(healthy.url(), json!({})).await;
-    api.send("POST /in/t", &[], "x").await.json(202);
-    healthy.next().await;
     let statuses = async || {
         let history = api.get("/topics/t/events/0/deliveries").await;
         let deliveries = history["deliveries"].as_array().unwrap().iter();

@@ -150,6 +150,10 @@ async fn one_paths_changes_keep_their_order_through_retries_a_failover_and_a_res
         for node in to_kill {
             node.signal_and_wait("KILL").await;
         }
+        let _reserved = (step == 1).then(|| {
+            let b = members.as_array().unwrap().iter().find(|it| it["name"] == "b").unwrap();
+            reserve_port(b["address"].as_str().unwrap().parse().unwrap())
+        });
         for member in members.as_array().unwrap().iter().filter(|_| step == 1) {
             let [name, address] = ["name", "address"].map(|it| member[it].as_str().unwrap());
             // Only `b` keeps its peer address. One unchanged address is enough for the nodes to

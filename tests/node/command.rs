@@ -15,7 +15,10 @@ async fn a_start_that_is_refused_names_the_cause_and_changes_no_file() {
     std::fs::create_dir(dir.join("newer")).unwrap();
     std::fs::write(dir.join("newer/format"), "99\n").unwrap();
     std::fs::write(dir.join("typo.toml"), "sync = \"os\"\nlisen = \"127.0.0.1:0\"\n").unwrap();
-    let before = read_files(dir);
+    // The running node writes its commit hint whenever it likes.
+    let files =
+        || Vec::from_iter(read_files(dir).into_iter().filter(|it| !it.0.ends_with("commit")));
+    let before = files();
     let used_address = running.api.0.to_string();
     let cases: [(&[&str], i32, &[&str]); _] = [
         (&["--sync", "never"], 2, &["--sync", "never"]),
@@ -38,7 +41,7 @@ async fn a_start_that_is_refused_names_the_cause_and_changes_no_file() {
             "{arguments:?}: {code}, {output}"
         );
     }
-    assert!(read_files(dir) == before && !dir.join("nightdesk-data").exists());
+    assert!(files() == before && !dir.join("nightdesk-data").exists());
 }
 
 #[tokio::test]

@@ -88,6 +88,7 @@ async fn restart_all(folder: &Path, nodes: &mut Vec<Process>, keys: &str) {
     for name in ["a", "b", "c"] {
         let own = listed.as_array().unwrap().iter().find(|it| it["name"] == name).unwrap();
         nodes.remove(0).signal_and_wait("TERM").await;
+        let _reserved = reserve_port(own["address"].as_str().unwrap().parse().unwrap());
         let flags = [
             "--data",
             name,

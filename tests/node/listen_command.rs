@@ -47,12 +47,9 @@ async fn relay_across_restarts(payloads: BTreeMap<String, Vec<u8>>) {
             .await
             .json(202);
         if offset == third {
-            // Reserve the port during the restart with a socket that is bound but not listening, so
-            // that no other test takes it.
             let address = node.api.0;
-            let reservation = tokio::net::TcpSocket::new_v4().unwrap();
             node.signal_and_wait("KILL").await;
-            reservation.set_reuseaddr(true).and_then(|()| reservation.bind(address)).unwrap();
+            let _reserved = reserve_port(address);
             node = Process::start(&mut nightdesk(
                 folder.path(),
                 &[

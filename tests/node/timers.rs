@@ -28,22 +28,30 @@ fn holds(folder: &std::path::Path, text: &str) -> bool {
 
 #[tokio::test]
 async fn events_join_in_order_of_due_time_and_never_early() {
-    let (_node, api) = start_node().await;
-    let mut subscriber = Port::closed().open_healthy();
-    api.subscribe(subscriber.url(), json!({ "order": "strict" })).await;
     let large = "0123456789".repeat(900_000);
-    let mut receipts = Vec::new();
-    for (ms, body) in [(900, &*large), (600, "b"), (300, "a")] {
-        receipts.push((
-            delay(api, &[&format!("Nightdesk-Delay: {ms}ms"), "X-Own: 1"], body).await,
-            body,
-        ));
-    }
-    let same_time = format!("Nightdesk-Not-Before: {}", time_in(Duration::from_secs(2)));
-    for body in ["1", "2", "3", "4"] {
-        receipts.push((delay(api, &[&same_time, "X-Own: 1"], body).await, body));
-    }
-    receipts.sort_by_key(|(it, _)| it["due_at"].to_string());
+    let mut margin = 1000;
+    // An event that is due when it is committed may overtake others. So try again until none is due that soon.
+    let (_node, api, mut subscriber, receipts) = loop {
+        let (node, api) = start_node().await;
+        let subscriber = Port::closed().open_healthy();
+        api.subscribe(subscriber.url(), json!({ "order": "strict" })).await;
+        let mut receipts = Vec::new();
+        for (ms, body) in [(900, &*large), (600, "b"), (300, "a")] {
+            let header = format!("Nightdesk-Delay: {}ms", margin + ms);
+            receipts.push((delay(api, &[&header, "X-Own: 1"], body).await, body));
+        }
+        let same_time =
+            format!("Nightdesk-Not-Before: {}", time_in(Duration::from_millis(margin + 1000)));
+        for body in ["1", "2", "3", "4"] {
+            receipts.push((delay(api, &[&same_time, "X-Own: 1"], body).await, body));
+        }
+        receipts.sort_by_key(|(it, _)| it["due_at"].to_string());
+        if receipts[0].0["due_at"].as_str() > Some(&time_in(Duration::ZERO)) {
+            break (node, api, subscriber, receipts);
+        }
+        margin *= 2;
+        assert!(margin < 60_000, "the events are never delayed");
+    };
     for (receipt, body) in receipts {
         let arrived = subscriber.next().await;
         assert!(

@@ -28,8 +28,10 @@ async fn a_form_shows_the_current_settings_and_saves_only_what_was_changed() {
     browser.click("Save").await;
     browser.wait_for_text("Waits before retries: \"soon\" is not a duration").await;
     browser.set("retry.waits", "10s").await;
+    // A save closes the dialog first, and replaces the page later.
+    browser.evaluate("document.querySelector('main').dataset.old = 1").await;
     browser.click("Save").await;
-    browser.wait_for_texts("dialog", json!([])).await;
+    browser.wait_for_texts("dialog, main[data-old]", json!([])).await;
     let saved = api.get(SUBSCRIPTION).await;
     expected["retry"]["waits"] = json!(["10s"]);
     expected["headers"]["X-New"] = json!("1");

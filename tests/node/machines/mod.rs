@@ -59,7 +59,9 @@ async fn last_error(api: Api, offset: usize) -> String {
 async fn a_step_keeps_its_state_byte_for_byte_and_publishes_and_replies() {
     let (_node, api) = start_node().await;
     let (mut handler, mut service) = (create(api).await, Port::closed().open_healthy());
-    api.call("PATCH", "/topics/t", json!({ "respond": { "subscription": "s" } })).await.json(200);
+    api.call("PATCH", "/topics/t", json!({ "respond": { "subscription": "s", "wait": "60s" } }))
+        .await
+        .json(200);
     api.create("/topics", json!({ "name": "charges", "respond": { "subscription": "pay" } })).await;
     api.create("/topics/charges/subscriptions", json!({ "name": "pay", "url": service.url() }))
         .await;
@@ -309,6 +311,7 @@ async fn a_waiting_input_outlives_the_retention() {
     api.send("POST /in/clock", &[], "").await.json(202);
     api.wait_for_field("/topics/clock", "first", 1).await;
     api.wait_for_field("/topics/t", "first", 1).await;
+    wait_for(api, "a", "parked", true).await;
     api.call("POST", &format!("{}/skip", instance("a")), Value::Null).await.json(200);
     api.wait_for_field(SUB, "labels", json!({ "Late": 1 })).await;
     api.wait_for_field("/topics/t", "first", 3).await;

@@ -117,19 +117,20 @@ impl Browser {
     /// Moves the mouse to the link or button that has exactly this text, and clicks `clicks` times in quick succession.
     pub async fn point_at(&self, text: &str, clicks: usize) {
         let query = json!({ "using": "xpath", "value": format!("(//a|//button)[.='{text}']") });
-        wait_until(async || self.call("/element", query.clone()).await.is_ok()).await;
-        let element = self.call("/element", query).await.unwrap();
-        let mut actions = vec![json!({ "type": "pointerMove", "origin": element, "x": 0, "y": 0 })];
-        for _ in 0..clicks {
-            actions
-                .extend(["pointerDown", "pointerUp"].map(|it| json!({ "type": it, "button": 0 })));
-        }
-        self.call(
-            "/actions",
-            json!({ "actions": [{ "type": "pointer", "id": "mouse", "actions": actions }] }),
-        )
-        .await
-        .unwrap();
+        // The page may replace the element between the two calls.
+        let try_pointing = async || {
+            let element = self.call("/element", query.clone()).await?;
+            let mut actions =
+                vec![json!({ "type": "pointerMove", "origin": element, "x": 0, "y": 0 })];
+            for _ in 0..clicks {
+                actions.extend(
+                    ["pointerDown", "pointerUp"].map(|it| json!({ "type": it, "button": 0 })),
+                );
+            }
+            let mouse = json!({ "type": "pointer", "id": "mouse", "actions": actions });
+            self.call("/actions", json!({ "actions": [mouse] })).await
+        };
+        wait_until(async || try_pointing().await.is_ok()).await;
     }
 
     /// Replaces the text of the field with this name.

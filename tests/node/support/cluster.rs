@@ -22,19 +22,26 @@ pub async fn roles(api: Api) -> Vec<String> {
 
 /// Starts the voters `a`, `b` and `c`, with a topic `t` that needs no token. `a` is the leader.
 pub async fn start_three_nodes(folder: &Path) -> Vec<Process> {
-    let mut nodes = vec![Process::serve(folder, &["--data", "a", "--name", "a"]).await];
+    start_three_nodes_with(folder, &[]).await
+}
+
+/// The same, with these `flags` for every node.
+pub async fn start_three_nodes_with(folder: &Path, flags: &[&str]) -> Vec<Process> {
+    let serve = async |own: &[&str]| Process::serve(folder, &[own, flags].concat()).await;
+    let mut nodes = vec![serve(&["--data", "a", "--name", "a"]).await];
     let first = nodes[0].api;
     first.create("/topics", json!({ "name": "t", "accept": { "kind": "open" } })).await;
     for name in ["b", "c"] {
         let token = create_join_token(nodes.last().unwrap().api).await;
-        nodes.push(
-            Process::serve(folder, &["--data", name, "--name", name, "--join", &token]).await,
-        );
+        nodes.push(serve(&["--data", name, "--name", name, "--join", &token]).await);
     }
     for node in &nodes {
         wait_until(async || roles(node.api).await == ["follower", "follower", "leader"]).await;
     }
-    // Wait for the change of voters to end: the leader answers a removal only after that.
-    assert_eq!(first.call("DELETE", "/cluster/nodes/nobody", Value::Null).await.status(), 404);
+    // The roles show the first of the two entries that change the voters. The leader appends the second when that one
+    // is committed, so the second of these commits follows both.
+    for _ in 0..2 {
+        create_join_token(first).await;
+    }
     nodes
 }

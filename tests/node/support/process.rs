@@ -1,9 +1,11 @@
 //! Runs the `nightdesk` binary as a child process of a test, either as a node or as a command.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::TcpSocket;
 use tokio::process::{Child, Command};
 
 use super::{Api, TOKEN, with_timeout};
@@ -63,6 +65,13 @@ impl Process {
         self.signal(signal);
         with_timeout(self.child.wait()).await.unwrap().code()
     }
+}
+
+/// Keeps other tests from taking a stopped node's port. The socket does not listen, so the node can bind the port again.
+pub fn reserve_port(address: SocketAddr) -> TcpSocket {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(true).and_then(|()| socket.bind(address)).unwrap();
+    socket
 }
 
 /// Runs a command to its end. Returns its exit code, and its stdout followed by its stderr.
