@@ -115,6 +115,7 @@ class Node:
             *("--name", self.name),
             *("--listen", f"127.0.0.1:{self.port}"),
             *("--peer-listen", f"127.0.0.1:{self.peer_port}"),
+            *("--advertise", f"127.0.0.1:{self.advertised_port}"),
             *("--peers", peers),
             *("--log", os.environ.get("LOG", "error")),
             *flags,
