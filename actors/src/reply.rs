@@ -12,7 +12,7 @@ use crate::panic_order::UnwindingGuard;
 /// The sending end, through which a state answers a message. It needs no runtime, so it also works
 /// in tests of states.
 pub struct Reply<T> {
-    /// The first field, so that it is dropped before the asker can see that `sender` was.
+    /// Declared first, so that a panic is noted before the drop of `sender` wakes the asker.
     unwinding: UnwindingGuard,
     sender: oneshot::Sender<T>,
 }
@@ -30,6 +30,7 @@ impl<T> Reply<T> {
 
     /// Sends the answer. If the asker has stopped waiting, the value is dropped.
     pub fn send(self, value: T) {
+        // A destructor may answer during a panic, which must be noted before the asker wakes.
         drop(self.unwinding);
         let _ = self.sender.send(value);
     }

@@ -111,8 +111,8 @@ impl Resources {
     }
 
     /// Decides what follows a panic, and acts on that before returning, so that no further message
-    /// or job starts after a fatal panic. A panic after a fatal one has no further effect, but may turn out to be its cause. [`Cell::handle_panic`]
-    /// explains the parameters.
+    /// or job starts after a fatal panic. A panic that is reported after a fatal one is logged, and becomes the
+    /// System's failure if it began earlier. [`Cell::handle_panic`] explains the parameters.
     pub(crate) fn report(
         &self,
         panic: Panic,

@@ -30,7 +30,7 @@ struct Inner {
     /// The top-level actors, in the order in which they started.
     actors: Mutex<Vec<Arc<StartedActor>>>,
     failure: Mutex<Failure>,
-    /// The position of the panic in `failure`. Lock this first.
+    /// The position of the panic in `failure`. Lock this before `failure`.
     panic_order: Mutex<Option<PanicOrder>>,
     phase: watch::Sender<SystemPhase>,
 }

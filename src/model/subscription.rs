@@ -232,8 +232,8 @@ impl SubscriptionSpec {
             || matches!(&self.order, Order::Header { name } if Event::is_credential(&name.to_ascii_lowercase()))
     }
 
-    /// `event` as the filter and the order key may see it. Unless the subscription gets senders' credentials, they must
-    /// not see them either, because their results could confirm a guess.
+    /// The event to which the filter is applied. Its credentials are removed unless the subscription gets them, because
+    /// the filter's result could otherwise confirm a guess at one.
     pub(crate) fn as_seen<'a>(&self, event: &'a Event, gets_credentials: bool) -> Cow<'a, Event> {
         match gets_credentials || !self.reads_credentials() {
             true => Cow::Borrowed(event),

@@ -15,7 +15,7 @@ async fn a_start_that_is_refused_names_the_cause_and_changes_no_file() {
     std::fs::create_dir(dir.join("newer")).unwrap();
     std::fs::write(dir.join("newer/format"), "99\n").unwrap();
     std::fs::write(dir.join("typo.toml"), "sync = \"os\"\nlisen = \"127.0.0.1:0\"\n").unwrap();
-    // The running node writes its commit hint whenever it likes.
+    // The running node may still be writing its commit hint, so that file is left out.
     let files =
         || Vec::from_iter(read_files(dir).into_iter().filter(|it| !it.0.ends_with("commit")));
     let before = files();

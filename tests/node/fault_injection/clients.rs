@@ -52,7 +52,7 @@ impl Workload {
             logical_clock: Arc::default(),
             is_running: Arc::new(true.into()),
         };
-        let listener = super::reserve_port().listen(128).unwrap();
+        let listener = reserve_port(ANY_PORT).listen(128).unwrap();
         wait_until(async || apis[0].send("GET /readyz", &[], "").await.status() == 200).await;
         apis[0].create("/topics", json!({ "name": "kept" })).await;
         apis[0].create("/topics", json!({ "name": "brief", "retention": "5s" })).await;

@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use self::clients::Workload;
-use self::proxy::{ProxyNetwork, reserve_port};
+use self::proxy::ProxyNetwork;
 use crate::support::*;
 
 /// Injects faults for `FAULT_INJECTION_SECONDS` seconds (15 by default).
@@ -26,7 +26,7 @@ use crate::support::*;
 async fn no_event_is_lost() {
     let folder = tempfile::tempdir().unwrap();
     let seconds = std::env::var("FAULT_INJECTION_SECONDS").map_or(15, |it| it.parse().unwrap());
-    let ports = [(); 3].map(|()| [reserve_port(), reserve_port()]);
+    let ports = [(); 3].map(|()| [reserve_port(ANY_PORT), reserve_port(ANY_PORT)]);
     let mut tasks = JoinSet::new();
     let network = ProxyNetwork::default();
     // Each node has two ports: 0 for HTTP and 1 for its peers.

@@ -7,18 +7,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-/// Binds a loopback port without listening. A node can bind the same port after each restart, while
-/// the system gives it to no other test.
-pub fn reserve_port() -> TcpSocket {
-    let socket = TcpSocket::new_v4().unwrap();
-    socket.set_reuseaddr(true).and_then(|()| socket.bind(([127, 0, 0, 1], 0).into())).unwrap();
-    socket
-}
+use crate::support::{ANY_PORT, reserve_port};
 
 #[derive(Clone, Default)]
 pub struct ProxyNetwork {
@@ -42,7 +36,7 @@ impl ProxyNetwork {
 
     /// Starts a proxy to `target`, and returns the address at which the other nodes reach `node`.
     pub fn proxy(&self, node: usize, target: SocketAddr, tasks: &mut JoinSet<()>) -> SocketAddr {
-        let listener = reserve_port().listen(128).unwrap();
+        let listener = reserve_port(ANY_PORT).listen(128).unwrap();
         let network = self.clone();
         let address = listener.local_addr().unwrap();
         tasks.spawn(async move {

@@ -38,8 +38,7 @@ pub async fn start_three_nodes_with(folder: &Path, flags: &[&str]) -> Vec<Proces
     for node in &nodes {
         wait_until(async || roles(node.api).await == ["follower", "follower", "leader"]).await;
     }
-    // The roles show the first of the two entries that change the voters. The leader appends the second when that one
-    // is committed, so the second of these commits follows both.
+    // A change of voters takes two log entries, and the roles show only the first. Two more commits wait for the second.
     for _ in 0..2 {
         create_join_token(first).await;
     }

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 pub use self::browser::Browser;
 pub use self::cluster::*;
-pub use self::process::{Process, nightdesk, read_files, reserve_port, run};
+pub use self::process::{ANY_PORT, Process, nightdesk, read_files, reserve_port, run};
 pub use self::raw_http::{Message, exchange, request};
 pub use self::subscriber::{Port, Subscriber};
 

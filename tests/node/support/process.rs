@@ -1,6 +1,6 @@
 //! Runs the `nightdesk` binary as a child process of a test, either as a node or as a command.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
@@ -67,7 +67,11 @@ impl Process {
     }
 }
 
-/// Keeps other tests from taking a stopped node's port. The socket does not listen, so the node can bind the port again.
+/// A loopback address whose port the system chooses.
+pub const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+
+/// Binds `address` without listening. A node can then bind the same port after each restart, while the system gives
+/// it to no other test.
 pub fn reserve_port(address: SocketAddr) -> TcpSocket {
     let socket = TcpSocket::new_v4().unwrap();
     socket.set_reuseaddr(true).and_then(|()| socket.bind(address)).unwrap();
